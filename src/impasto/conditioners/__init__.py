@@ -1,0 +1,1 @@
+"""Modules that turn fields of a batch into a `Condition`."""

@@ -1,0 +1,1 @@
+"""Contracts and small tools that every other package builds on."""

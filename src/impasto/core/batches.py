@@ -1,0 +1,114 @@
+"""What the engine asks of data, and the order in which it asks."""
+
+import dataclasses
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.utils.data import IterableDataset, default_collate
+
+from impasto.core.errors import UserError
+from impasto.core.recipe import Batch
+from impasto.core.seeds import derive_seed, forked
+
+Indices = NDArray[np.int64]
+Seeds = NDArray[np.uint64]
+
+
+class Batches(ABC):
+    """Data that is read a batch at a time. It must survive pickling, for loader workers."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def batch(self, indices: Indices, seeds: Seeds | None = None) -> Batch:
+        """These examples, each augmented as its seed decides; with no seeds, as they are."""
+
+
+def data_order(seed: int, size: int, positions: range) -> tuple[Indices, Seeds]:
+    """The examples at some positions of a run's endless stream, and a seed for each.
+
+    Every epoch is a permutation of its own. The order is a function of the position, so a count
+    of examples seen is all that a resume needs, and workers and prefetching cannot disturb it.
+    """
+    stream = np.arange(positions.start, positions.stop, dtype=np.int64)
+    epochs, offsets = np.divmod(stream, size)
+    indices = np.empty_like(stream)
+    for epoch in range(positions.start // size, (positions.stop - 1) // size + 1):
+        inside = epochs == epoch
+        indices[inside] = _permutation(seed, epoch, size)[offsets[inside]]
+    return indices, _splitmix(np.uint64(derive_seed(seed, "augment")), stream.astype(np.uint64))
+
+
+@lru_cache(maxsize=2)
+def _permutation(seed: int, epoch: int, size: int) -> Indices:
+    # Sorting hashes, where a shuffle would do, keeps the order the same in every NumPy version.
+    key = np.uint64(derive_seed(seed, "order", epoch))
+    return np.argsort(_splitmix(key, np.arange(size, dtype=np.uint64)))
+
+
+def _splitmix(key: np.uint64, counters: Seeds) -> Seeds:
+    """SplitMix64 (Steele et al. 2014): distinct counters give distinct, well-mixed numbers."""
+    z = key + counters * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
+
+class DatasetBatches(Batches):
+    """Any indexable PyTorch dataset.
+
+    The global generators are seeded for each item, so its own random transforms resume exactly.
+    """
+
+    def __init__(self, dataset: Any) -> None:
+        if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__len__"):
+            raise UserError(
+                f"{type(dataset).__name__} has no length or cannot be indexed, so a run on it "
+                "could not resume. Give it __len__ and __getitem__, or pass a folder."
+            )
+        if len(dataset) == 0:
+            raise UserError(f"{type(dataset).__name__} is empty. Pass a dataset with examples.")
+        self.dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def batch(self, indices: Indices, seeds: Seeds | None = None) -> Batch:
+        return collate(self.items(indices, seeds))
+
+    def items(self, indices: Indices, seeds: Seeds | None = None) -> list[Any]:
+        items = []
+        python_state, numpy_state = random.getstate(), np.random.get_state()
+        with forked():
+            try:
+                keys = indices if seeds is None else seeds
+                for index, key in zip(indices.tolist(), keys.tolist(), strict=True):
+                    random.seed(key)
+                    np.random.seed(key % 2**32)
+                    torch.default_generator.manual_seed(key)
+                    items.append(self.dataset[index])
+            finally:
+                random.setstate(python_state)
+                np.random.set_state(numpy_state)
+        return items
+
+
+def collate(items: list[Any]) -> Batch:
+    """PyTorch's collation, which does not know dataclasses, extended to them."""
+    first = items[0]
+    if dataclasses.is_dataclass(first):
+        names = [field.name for field in dataclasses.fields(first)]
+        kind: Any = type(first)
+        return kind(**{name: collate([getattr(item, name) for item in items]) for name in names})
+    if isinstance(first, Mapping):
+        return {key: collate([item[key] for item in items]) for key in first}
+    if type(first) in (list, tuple):
+        return type(first)(collate(list(column)) for column in zip(*items, strict=True))
+    return None if first is None else default_collate(items)

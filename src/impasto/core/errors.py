@@ -1,0 +1,55 @@
+"""The ways in which a command ends early without a traceback."""
+
+import difflib
+import signal
+from collections.abc import Iterable, Sequence
+
+
+class ImpastoError(Exception):
+    """A failure whose message says all that the user needs."""
+
+    exit_status = 1
+
+
+class UserError(ImpastoError):
+    """Bad input. The message names the cause and a way out."""
+
+    exit_status = 2
+
+
+class NotFinite(UserError):
+    """A model's output holds NaN or infinity."""
+
+
+class Diverged(ImpastoError):
+    """Training met numbers that are not finite for too many steps in a row."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the run, after a checkpoint.
+
+    It is a `KeyboardInterrupt` so that a script's `except Exception` cannot swallow the request.
+    """
+
+    def __init__(self, signal_number: int, step: int) -> None:
+        super().__init__(signal_number, step)
+        self.signal_number = signal_number
+        self.step = step
+        self.exit_status = 128 + signal_number
+
+    def __str__(self) -> str:
+        name = signal.Signals(self.signal_number).name
+        return f"Stopped by {name} and saved at step {self.step}. The same command resumes."
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """' Did you mean ...?' for the closest known word, or nothing if none is close."""
+    by_lower_case = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[close[0]]}?" if close else ""
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    """Names for a message, cut short if there are many."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -1,0 +1,36 @@
+"""Batches of any nesting."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
+    """`value` with `function` applied to each tensor in it. Other leaves pass through."""
+    if isinstance(value, Tensor):
+        return function(value)
+    if isinstance(value, Mapping):
+        return {key: map_tensors(function, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [map_tensors(function, item) for item in value]
+        return value._make(items) if hasattr(value, "_make") else type(value)(items)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = copy.copy(value)
+        for field in dataclasses.fields(value):
+            object.__setattr__(value, field.name, map_tensors(function, getattr(value, field.name)))
+    return value
+
+
+def to_device(batch: Any, device: torch.device) -> Any:
+    """Float64, which NumPy gives by default and MPS cannot hold, becomes float32 on the way."""
+
+    def move(tensor: Tensor) -> Tensor:
+        if tensor.dtype == torch.float64 and torch.get_default_dtype() != torch.float64:
+            tensor = tensor.float()
+        return tensor.to(device, non_blocking=device.type == "cuda")
+
+    return map_tensors(move, batch)

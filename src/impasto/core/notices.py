@@ -1,0 +1,19 @@
+"""Messages to the user. They go to standard error, which leaves standard output to results."""
+
+import os
+import sys
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that a file name cannot drive the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def notice(text: str) -> None:
+    """Say something once, however many processes are training."""
+    if os.environ.get("RANK", "0") == "0":
+        print(printable(text), file=sys.stderr, flush=True)
+
+
+def warn(text: str) -> None:
+    notice(f"Warning: {text}")

@@ -1,0 +1,47 @@
+"""Tensors to PNG files and contact sheets."""
+
+import math
+from pathlib import Path
+
+import torch
+from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
+
+from impasto.core.recipe import Sheet
+from impasto.core.storage import written_aside
+
+_GAP = 2
+_PAPER = (238, 238, 238)
+
+
+def to_picture(image: Tensor) -> Image.Image:
+    """(C, H, W) in [0, 1], with 1, 3 or 4 channels, as an 8-bit picture."""
+    levels = (image.detach().float().cpu().clamp(0, 1) * 255).round().to(torch.uint8)
+    return Image.fromarray(levels.permute(1, 2, 0).squeeze(2).contiguous().numpy())
+
+
+def contact_sheet(sheet: Sheet) -> Image.Image:
+    """A grid. Small images are enlarged by a whole factor, so that they can be seen."""
+    count, channels, height, width = sheet.images.shape
+    columns = sheet.columns or math.ceil(math.sqrt(count))
+    zoom = max(1, 64 // max(height, width))
+    cell_width, cell_height = width * zoom + _GAP, height * zoom + _GAP
+    font = ImageFont.load_default(13)
+    labels = [" ".join(label.split())[:24] for label in sheet.row_labels]
+    margin = max((int(font.getlength(label)) + 12 for label in labels), default=0)
+    size = margin + columns * cell_width + _GAP, math.ceil(count / columns) * cell_height + _GAP
+    page = Image.new("RGB", size, _PAPER)
+    for index, image in enumerate(sheet.images):
+        tile = to_picture(image).resize((width * zoom, height * zoom), Image.Resampling.NEAREST)
+        row, column = divmod(index, columns)
+        corner = margin + _GAP + column * cell_width, _GAP + row * cell_height
+        page.paste(tile, corner, tile if channels == 4 else None)
+    for row, label in enumerate(labels):
+        position = 6, row * cell_height + cell_height // 2 - 7
+        ImageDraw.Draw(page).text(position, label, fill=(30, 30, 30), font=font)
+    return page.convert("L") if channels == 1 else page
+
+
+def save_png(picture: Image.Image, path: Path) -> None:
+    with written_aside(path) as aside:
+        picture.save(aside, format="PNG")

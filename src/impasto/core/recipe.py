@@ -1,0 +1,131 @@
+"""The contract between a model and the engine: a recipe declares phases, the engine runs them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from impasto.core.seeds import Noise
+from impasto.core.settings import Settings, Tree
+from impasto.core.specs import Budget, DataSpec
+
+Batch = Any
+"""Tensors in any nesting of dictionaries, lists, tuples and dataclasses."""
+
+
+class Loss:
+    """Named scalar terms, already weighted, which the engine sums and logs one by one.
+
+    Each is a mean over the micro-batch. `metrics` are only logged.
+    """
+
+    def __init__(
+        self, terms: Mapping[str, Tensor], metrics: Mapping[str, Tensor] | None = None
+    ) -> None:
+        self.terms = terms
+        self.metrics = metrics or {}
+
+
+@dataclass
+class Step:
+    """What a loss may know besides its micro-batch."""
+
+    index: int
+    """Steps completed before this one."""
+    noise: Noise
+    """Random numbers with one row per example."""
+    values: Mapping[str, float] = field(default_factory=dict)
+    """What `Recipe.scheduled` gave for this step."""
+    _kept: dict[str, Tensor] = field(default_factory=dict)
+
+    def keep(self, name: str, tensor: Tensor) -> None:
+        """Hand a value, without its graph, to later phases of this step and micro-batch."""
+        self._kept[name] = tensor.detach()
+
+    def reuse(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
+        """What an earlier phase kept; or, if none did, `compute()` without gradients."""
+        if name not in self._kept:
+            with torch.no_grad():
+                self.keep(name, compute())
+        return self._kept[name]
+
+
+@dataclass(frozen=True)
+class Phase:
+    """A loss, the group of networks that it updates, and when."""
+
+    name: str
+    loss: Callable[[Batch, Step], Loss]
+    updates: str
+    """A key of `Recipe.groups()`, and of the `optimizers` settings."""
+    every: int = 1
+    start: int = 0
+    stop: int | None = None
+
+    def due(self, step: int) -> bool:
+        running = self.start <= step and (self.stop is None or step < self.stop)
+        return running and (step + 1) % self.every == 0
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Pictures to be laid out in a grid."""
+
+    images: Tensor
+    """(N, C, H, W) in [0, 1]."""
+    columns: int | None = None
+    row_labels: Sequence[str] = ()
+
+
+class Recipe(nn.Module):
+    """All that training needs: the model, and whatever else only serves to train it.
+
+    A recipe that is named in the settings is built as `Recipe(config, spec)`. Only `model`,
+    `groups` and `phases` are required.
+    """
+
+    Config: ClassVar[type[Settings]] = Settings
+    """The recipe's own settings, which stand at the top level of a run's configuration."""
+    adjustable: ClassVar[tuple[str, ...]] = ()
+    """Keys or sections of `Config` that may change on a resume."""
+    score: ClassVar[str | None] = None
+    """The key of `validate` whose lowest value marks the best model."""
+
+    model: nn.Module
+    """The part that is averaged, exported and sampled from."""
+
+    @classmethod
+    def defaults(cls, spec: DataSpec, budget: Budget) -> Tree:
+        """Settings that suit this data and budget. Whatever the user gives goes on top."""
+        return {}
+
+    def groups(self) -> Mapping[str, Sequence[nn.Module]]:
+        """The networks of each optimizer. One that is in no group is frozen, in eval mode."""
+        raise NotImplementedError
+
+    def phases(self) -> Sequence[Phase]:
+        """The updates of one step, in order."""
+        raise NotImplementedError
+
+    def scheduled(self, step: int, total: int | None) -> Mapping[str, float]:
+        """Values that depend on the step alone. They are logged, and reach `Step.values`."""
+        return {}
+
+    def before_phase(self, name: str) -> None:
+        """Called once before each phase that is due."""
+
+    def after_update(self, group: str, *, applied: bool) -> None:
+        """Called after each phase, without gradients. A skipped update is not `applied`."""
+
+    def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
+        """Means over a batch of held-out data, from the averaged model in eval mode."""
+        return {}
+
+    def preview(self, batch: Batch) -> Mapping[str, Sheet]:
+        """Pictures from the averaged model in eval mode. `batch` is the same every time."""
+        return {}
+
+    def refit(self, batch: Batch, step: Step) -> None:
+        """Run the model forward as training does, so that batch norm fits the averaged weights."""

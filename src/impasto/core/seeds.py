@@ -1,0 +1,83 @@
+"""Randomness that is derived from where it is used, so that none of it has to be saved."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+CPU = torch.device("cpu")
+
+
+def derive_seed(*key: object) -> int:
+    """A 63-bit seed that depends on `key` alone, in any process and Python version."""
+    digest = hashlib.blake2b("\0".join(map(str, key)).encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little") >> 1
+
+
+def reseed(device: torch.device, *key: object) -> None:
+    """Seed the global generators of the CPU and of `device`, which dropout and the like use."""
+    seed = derive_seed(*key)
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+
+
+@contextmanager
+def forked(device: torch.device = CPU) -> Iterator[None]:
+    """Put the global generators back afterwards, so that the caller's own draws are unaffected."""
+    devices = [] if device.type == "cpu" else [device.index or 0]
+    with torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"):
+        yield
+
+
+class Noise:
+    """Random numbers for some rows of a larger batch.
+
+    A row gets the same numbers however the batch is cut up. That is why micro-batches and
+    processes do not change a run, and why sample 7 is one picture whether you ask for 8 or 800.
+    """
+
+    # Rows are drawn in blocks, which bounds both the number of calls and the wasted draws.
+    BLOCK = 32
+
+    def __init__(
+        self,
+        *key: object,
+        rows: range,
+        total: int,
+        device: torch.device = CPU,
+        portable: bool = False,
+    ) -> None:
+        """`rows` out of `total`. `portable` draws on the CPU: the same numbers on any device."""
+        self.rows = rows
+        self.total = total
+        self.device = device
+        self._key = key
+        self._source = CPU if portable else device
+        self._draws = 0
+
+    def normal(self, *shape: int) -> Tensor:
+        """Standard normal numbers: (B, *shape)."""
+        return self._draw(torch.randn, shape)
+
+    def uniform(self, *shape: int) -> Tensor:
+        """Uniform numbers in [0, 1): (B, *shape)."""
+        return self._draw(torch.rand, shape)
+
+    def stratified(self) -> Tensor:
+        """(B,) uniform numbers that cover [0, 1) evenly over the whole batch: less variance."""
+        rows = torch.arange(self.rows.start, self.rows.stop, device=self.device)
+        return (rows + self.uniform()) / self.total
+
+    def _draw(self, sampler: Callable[..., Tensor], shape: tuple[int, ...]) -> Tensor:
+        self._draws += 1
+        generator = torch.Generator(self._source)
+        first, offset = divmod(self.rows.start, self.BLOCK)
+        blocks = []
+        for block in range(first, (self.rows.stop - 1) // self.BLOCK + 1):
+            generator.manual_seed(derive_seed(*self._key, self._draws, block))
+            blocks.append(sampler((self.BLOCK, *shape), generator=generator, device=self._source))
+        drawn = blocks[0] if len(blocks) == 1 else torch.cat(blocks)
+        return drawn[offset : offset + len(self.rows)].to(self.device)

@@ -1,0 +1,132 @@
+"""Files that are either whole or absent, and that notice damage."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from impasto.core.errors import ImpastoError, UserError
+
+PARTIAL = ".partial"
+
+
+class Damaged(UserError):
+    """A stored file is cut off, altered or not ours."""
+
+
+@contextmanager
+def written_aside(path: Path) -> Iterator[Path]:
+    """A path to write to, which takes the place of `path` only once it is complete and on disk."""
+    aside = path.with_name(f".{path.name}{PARTIAL}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        aside.unlink(missing_ok=True)
+        aside.touch()
+        mode = aside.stat().st_mode  # the user's umask, which safetensors would override
+        yield aside
+        aside.chmod(mode)
+        with aside.open("rb+") as file:
+            os.fsync(file.fileno())
+        aside.replace(path)
+        _sync_folder(path.parent)
+    except (OSError, SafetensorError) as error:
+        raise ImpastoError(
+            f"Cannot write {path}: {getattr(error, 'strerror', None) or error}. What was saved "
+            "before is intact. Make room or mend the permissions, then run the command again."
+        ) from error
+    finally:
+        if aside.exists():
+            aside.unlink()
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a rename survive a power cut, where the system has a way to."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        pass  # Windows and some network file systems cannot; the file itself is already on disk.
+
+
+def write_text(path: Path, text: str) -> None:
+    with written_aside(path) as aside:
+        aside.write_text(text, encoding="utf-8")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise Damaged(f"Cannot read {path}: {error}. Restore it from a copy.") from error
+    if not isinstance(content, dict):
+        raise Damaged(f"{path} was not written by impasto. Restore it from a copy.")
+    return content
+
+
+def check_version(path: Path, found: object, supported: int) -> None:
+    if not isinstance(found, int):
+        raise Damaged(f"{path} has no format version, so it was not written by impasto.")
+    if found > supported:
+        raise UserError(
+            f"{path} has format version {found}, and this impasto reads up to {supported}. "
+            "Upgrade impasto."
+        )
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
+    """A safetensors file with a JSON header of ours, and a SHA-256 over both."""
+    # Copies, since safetensors refuses tensors that share memory or are channels-last.
+    plain = {
+        name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for name, tensor in tensors.items()
+    }
+    sealed = {"header": header, "sha256": _digest(plain, header)}
+    with written_aside(path) as aside:
+        # One key only: safetensors writes several in a different order each time.
+        save_file(plain, aside, metadata={"impasto": json.dumps(sealed)})
+
+
+def read_header(path: Path) -> dict[str, Any]:
+    """The header alone: quick, and not checked against the hash."""
+    with _opened(path) as (_, sealed):
+        return dict(sealed["header"])
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    with _opened(path) as (file, sealed):
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if _digest(tensors, sealed["header"]) != sealed["sha256"]:
+            raise ValueError("its content does not match its checksum")
+        return tensors, sealed["header"]
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
+    try:
+        with safe_open(path, framework="pt") as file:
+            if "impasto" not in (metadata := file.metadata() or {}):
+                raise ValueError("it has no checksum, so another program has rewritten it")
+            yield file, json.loads(metadata["impasto"])
+    except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise Damaged(f"{path} is damaged: {error}.") from error
+
+
+def _digest(tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> str:
+    digest = hashlib.sha256(json.dumps(header).encode())
+    for name in sorted(tensors):
+        tensor = tensors[name]
+        digest.update(f"{name}{tensor.dtype}{list(tensor.shape)}".encode())
+        if tensor.numel():
+            digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""From files, or a PyTorch dataset, to batches."""

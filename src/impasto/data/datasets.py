@@ -1,0 +1,76 @@
+"""Batches of images: {"image": (B, C, H, W) in [-1, 1]}, with "label" (B,) if there are classes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from impasto.core.batches import Batches, Indices, Seeds
+from impasto.core.specs import DataSpec
+from impasto.data.cache import Cache
+
+
+@dataclass
+class TrainingData:
+    spec: DataSpec
+    train: Batches
+    validation: Batches | None
+
+
+def flip_half(images: Tensor, seeds: Seeds) -> Tensor:
+    """Mirror, in place, the images whose seed is odd."""
+    chosen = torch.from_numpy((seeds & np.uint64(1)).astype(bool))
+    images[chosen] = images[chosen].flip(-1)
+    return images
+
+
+class CachedImages(Batches):
+    """Some rows of a cache."""
+
+    def __init__(
+        self, cache: Cache, rows: Sequence[int], labels: Sequence[int] | None, *, flip: bool
+    ) -> None:
+        self.path, self.shape, self.dtype = cache.path, cache.shape, cache.format.dtype
+        self.rows = np.asarray(rows, dtype=np.int64)
+        self.labels = None if labels is None else np.asarray(labels, dtype=np.int64)
+        self.flip = flip
+
+    @cached_property
+    def _pixels(self) -> NDArray[Any]:
+        return np.asarray(np.memmap(self.path, self.dtype, "r", shape=self.shape))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker maps the file for itself: pickling the map would copy all of it."""
+        return {name: value for name, value in vars(self).items() if name != "_pixels"}
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Tensor]:
+        pixels = torch.from_numpy(self._pixels[self.rows[indices]].astype(np.float32))
+        images = pixels.div_(np.iinfo(self.dtype).max / 2).sub_(1).permute(0, 3, 1, 2).contiguous()
+        batch = {"image": flip_half(images, seeds) if self.flip and seeds is not None else images}
+        if self.labels is not None:
+            batch["label"] = torch.from_numpy(self.labels[indices])
+        return batch
+
+
+def from_cache(cache: Cache, splits: Sequence[str], spec: DataSpec, *, flip: bool) -> TrainingData:
+    """`splits[i]` is the split of row i. With classes, a row that has none of them is left out."""
+    index = {name: number for number, name in enumerate(spec.classes)}
+
+    def subset(split: str) -> CachedImages:
+        rows = [
+            row
+            for row, file in enumerate(cache.files)
+            if splits[row] == split and (not index or file.label in index)
+        ]
+        labels = [index[str(cache.files[row].label)] for row in rows] if index else None
+        return CachedImages(cache, rows, labels, flip=flip)
+
+    return TrainingData(spec, subset("train"), subset("val") or None)

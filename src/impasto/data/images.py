@@ -1,0 +1,138 @@
+"""Decoding one image. Training, `check` and inpainting all read through here."""
+
+import io
+import warnings
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
+SUFFIXES += (".ppm", ".pgm", ".pbm")
+# Named, because Pillow goes by content and would hand an EPS file to Ghostscript.
+_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM")
+_DEEP_MODES = ("I", "I;16", "I;16L", "I;16B", "I;16N", "F")
+
+CHANNEL_NAMES = {1: "grey", 3: "RGB", 4: "RGBA"}
+
+Pixels = NDArray[np.uint8] | NDArray[np.uint16]
+Background = Literal["white", "black"]
+
+
+class Unreadable(Exception):
+    """Its text is the reason, in a few words."""
+
+
+class Header(NamedTuple):
+    """What can be told of an image before decoding it."""
+
+    height: int
+    width: int
+    mode: str
+    colour: bool
+    alpha: bool
+    """It has a way to be transparent; perhaps no pixel is."""
+
+    @property
+    def deep(self) -> bool:
+        return self.mode in _DEEP_MODES
+
+
+def _open(content: bytes) -> Image.Image:
+    if not content:
+        raise Unreadable("the file is empty")
+    try:
+        Image.init()
+        return Image.open(io.BytesIO(content), formats=[f for f in _FORMATS if f in Image.OPEN])
+    except UnidentifiedImageError:
+        raise Unreadable("not an image, or damaged at its start") from None
+    except Exception as error:  # Pillow's decoders raise errors of every kind
+        raise Unreadable(str(error)) from error
+
+
+def read_header(content: bytes) -> Header:
+    image = _open(content)
+    try:
+        return header_of(image)
+    except Exception as error:
+        raise Unreadable(f"damaged: {error}") from error
+
+
+def header_of(image: Image.Image) -> Header:
+    width, height = image.size
+    # Looking for a PNG's EXIF would decode all of it; TIFF gives its size upright already.
+    has_exif = image.format != "TIFF" and "exif" in image.info
+    if has_exif and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
+        width, height = height, width
+    colour = image.mode not in ("1", "L", "LA", *_DEEP_MODES)
+    if image.mode in ("P", "PA"):
+        palette = np.reshape(image.getpalette() or [], (-1, 3))
+        colour = bool((palette != palette[:, :1]).any())
+    return Header(height, width, image.mode, colour, image.has_transparency_data)
+
+
+def load(content: bytes, *, at_least: int | None = None) -> Image.Image:
+    """The first frame, upright. A JPEG is decoded no larger than `at_least` needs, for speed."""
+    image = _open(content)
+    try:
+        if at_least:
+            image.draft(None, (2 * at_least, 2 * at_least))
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+    except Exception as error:
+        raise Unreadable(f"damaged or cut off: {error}") from error
+    if image.mode in ("I", "F"):
+        top = 1 if image.mode == "F" else 65_535
+        values = np.asarray(image)
+        if not ((values >= 0) & (values <= top)).all():
+            raise Unreadable(f"its values are outside 0..{top}; save it with 8 or 16 bits")
+    return image
+
+
+def is_transparent(image: Image.Image) -> bool:
+    if not image.has_transparency_data or image.mode in _DEEP_MODES:
+        return False
+    return bool(np.asarray(image.convert("RGBA").getchannel("A")).min() < 255)
+
+
+def to_pixels(
+    image: Image.Image,
+    *,
+    channels: int,
+    size: tuple[int, int] | None = None,
+    fit: Literal["crop", "stretch"] = "crop",
+    background: Background = "white",
+    deep: bool = False,
+) -> Pixels:
+    """(H, W, channels), in 16 bits if `deep` and otherwise in 8."""
+    if image.mode in _DEEP_MODES:
+        # Pillow's own conversions clip these to 255, which turns a picture white.
+        unit = np.asarray(image, dtype=np.float32) / (1 if image.mode == "F" else 65_535)
+        grey = np.asarray(_resize(Image.fromarray(unit), size, fit)).clip(0, 1)
+        planes = np.dstack([grey, grey, grey, np.ones_like(grey)][:channels])
+        if deep:
+            return (planes * 65_535).round().astype(np.uint16)
+        return (planes * 255).round().astype(np.uint8)
+    if image.has_transparency_data and channels < 4:
+        image = Image.alpha_composite(
+            Image.new("RGBA", image.size, background), image.convert("RGBA")
+        )
+    if image.mode == "LAB":
+        image = image.convert("RGB")
+    image = _resize(image.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels]), size, fit)
+    pixels = np.atleast_3d(np.array(image))
+    return pixels.astype(np.uint16) * np.uint16(257) if deep else pixels
+
+
+def _resize(image: Image.Image, size: tuple[int, int] | None, fit: str) -> Image.Image:
+    if size is None or image.size == size[::-1]:
+        return image
+    if fit == "crop":
+        return ImageOps.fit(image, (size[1], size[0]), Image.Resampling.BICUBIC)
+    return image.resize((size[1], size[0]), Image.Resampling.BICUBIC)
+
+
+def quietly() -> warnings.catch_warnings:  # type: ignore[type-arg]
+    """Pillow warns of odd metadata without naming the file, which helps nobody in a scan."""
+    return warnings.catch_warnings(action="ignore")

@@ -1,0 +1,1 @@
+"""The one training loop. It knows recipes only through `impasto.core`."""

@@ -1,0 +1,55 @@
+"""The exponential moving average of a model's weights."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from impasto.engine.settings import EmaSettings
+
+
+class Ema:
+    """The average of those weights of `model` that one optimizer moves."""
+
+    def __init__(self, model: nn.Module, moved: Sequence[Tensor], settings: EmaSettings) -> None:
+        chosen = set(map(id, moved)) if settings.decay else set()
+        named = {name: p for name, p in model.named_parameters() if id(p) in chosen}
+        self.settings = settings
+        self._names = list(named)
+        self._live: list[Tensor] = [p.detach() for p in named.values()]
+        self._average = [p.clone() for p in self._live]
+
+    def __bool__(self) -> bool:
+        return bool(self._names)
+
+    def update(self, updates: int) -> None:
+        """Follow the weights after their update number `updates`, counted from 1."""
+        if self:
+            decay = self.settings.decay
+            if self.settings.warmup:
+                decay = min(decay, updates / (updates + 9))
+            torch._foreach_lerp_(self._average, self._live, 1 - decay)
+
+    @contextmanager
+    def swapped_in(self) -> Iterator[None]:
+        kept = [p.clone() for p in self._live]
+        copy_all(self._live, self._average)
+        try:
+            yield
+        finally:
+            copy_all(self._live, kept)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return dict(zip(self._names, self._average, strict=True))
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        """An average that is switched on at a resume starts from the weights as they are."""
+        pairs = zip(self._names, self._live, strict=True)
+        copy_all(self._average, [state.get(name, live) for name, live in pairs])
+
+
+@torch.no_grad()
+def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
+    if targets:
+        torch._foreach_copy_(targets, sources)

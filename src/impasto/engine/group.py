@@ -1,0 +1,156 @@
+"""A group: some networks, and all the state that belongs to updating them."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from impasto.core import catalog
+from impasto.core.errors import UserError, listed, suggestion
+from impasto.core.recipe import Recipe
+from impasto.engine.ema import Ema
+from impasto.engine.muon import Muon
+from impasto.engine.settings import OptimizerSettings, TrainerSettings
+
+
+class Group:
+    def __init__(
+        self,
+        name: str,
+        networks: Sequence[nn.Module],
+        recipe: Recipe,
+        settings: TrainerSettings,
+        scaler: torch.amp.GradScaler,
+    ) -> None:
+        trained = {id(p) for network in networks for p in network.parameters() if p.requires_grad}
+        self.named = {key: p for key, p in recipe.named_parameters() if id(p) in trained}
+        if not self.named or len(self.named) != len(trained):
+            raise UserError(
+                f"The group {name!r} must hold networks with trainable weights, "
+                "and each must be an attribute of the recipe."
+            )
+        self.name = name
+        self.networks = networks
+        self.parameters: list[Tensor] = list(self.named.values())
+        self.settings = settings.optimizers.get(name) or OptimizerSettings()
+        self.optimizer = _build_optimizer(self)
+        self.scaler = scaler
+        self.ema = Ema(recipe.model, self.parameters, settings.ema)
+        self.updates = 0
+        self._schedule = self.settings.schedule.build()
+
+    def set_rate(self, step: int, total: int | None) -> float:
+        rate: float = self._schedule(self.settings.lr, step, total)
+        for table in self.optimizer.param_groups:
+            table["lr"] = rate
+        return rate
+
+    def require_grad(self, enabled: bool) -> None:
+        for parameter in self.parameters:
+            parameter.requires_grad = enabled
+
+    def state_dict(self) -> dict[str, Any]:
+        """The optimizer's moments by parameter name. Its settings come from the configuration."""
+        moments = self.optimizer.state
+        return {
+            "optimizer": {key: moments[p] for key, p in self.named.items() if moments.get(p)},
+            "learned": [self._learned(table) for table in self.optimizer.param_groups],
+            "scaler": self.scaler.state_dict(),
+            "ema": self.ema.state_dict(),
+            "updates": self.updates,
+        }
+
+    def _learned(self, table: Mapping[str, Any]) -> dict[str, Any]:
+        """What an optimizer that adapts itself, such as Prodigy, keeps beside its settings."""
+        given = {"params", "lr", *inspect.signature(type(self.optimizer)).parameters}
+        return {key: value for key, value in table.items() if key not in given}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.optimizer.state.clear()
+        for key, moments in state["optimizer"].items():
+            p = self.named[key]
+            self.optimizer.state[p] = {
+                name: self._placed(name, value, p) for name, value in moments.items()
+            }
+        for table, learned in zip(self.optimizer.param_groups, state["learned"], strict=True):
+            table.update(learned)
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])
+        self.ema.load_state_dict(state["ema"])
+        self.updates = state["updates"]
+
+    def _placed(self, name: str, value: Any, parameter: Tensor) -> Any:
+        if not isinstance(value, Tensor):
+            return value
+        options = self.optimizer.defaults
+        on_device = isinstance(self.optimizer, Muon) or options.get("fused")
+        if name == "step" and not (on_device or options.get("capturable")):
+            return value.clone()
+        if value.shape == parameter.shape:
+            # Fused kernels walk raw memory, so a moment must have the layout of its weight.
+            return torch.empty_like(parameter, dtype=value.dtype).copy_(value)
+        return value.to(parameter.device, copy=True)
+
+
+def build_groups(
+    recipe: Recipe, settings: TrainerSettings, device: torch.device, *, scale_loss: bool
+) -> dict[str, Group]:
+    declared = recipe.groups()
+    for name in [*settings.optimizers, *(phase.updates for phase in recipe.phases())]:
+        if name not in declared:
+            raise UserError(
+                f"There is no optimizers.{name}: this recipe's groups are "
+                f"{listed(list(declared))}.{suggestion(name, declared)}"
+            )
+    groups = {
+        name: Group(
+            name, networks, recipe, settings, torch.amp.GradScaler(device.type, enabled=scale_loss)
+        )
+        for name, networks in declared.items()
+    }
+    owners: dict[str, str] = {}
+    for group in groups.values():
+        for key in group.named:
+            if owners.setdefault(key, group.name) != group.name:
+                raise UserError(
+                    f"{key} is in the groups {owners[key]!r} and {group.name!r}. "
+                    "A weight has one optimizer: let two phases update one group instead."
+                )
+    return groups
+
+
+def _build_optimizer(group: Group) -> torch.optim.Optimizer:
+    settings, key = group.settings, f"optimizers.{group.name}"
+    cls = catalog.find("optimizer", settings.type)
+    if not issubclass(cls, torch.optim.Optimizer):
+        raise UserError(
+            f"{key}.type={settings.type} is no torch.optim.Optimizer. Name one that is."
+        )
+    closure = inspect.signature(cls.step).parameters.get("closure")
+    if closure is not None and closure.default is closure.empty:
+        raise UserError(f"{key}.type={settings.type} needs a closure. Choose one that does not.")
+    arguments = {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in (settings.model_extra or {}).items()
+    }
+    if cls in (torch.optim.Adam, torch.optim.AdamW):
+        if isinstance(betas := arguments.get("betas"), tuple):
+            arguments["betas"] = tuple(b + 0.0 if isinstance(b, int) else b for b in betas)
+        arguments.setdefault("fused", not arguments.get("foreach"))
+    tables: list[dict[str, Any]] = [{"params": group.parameters}]
+    if cls is Muon:
+        # The rows of an embedding are unrelated, and most have no gradient in any one step.
+        modules = (module for network in group.networks for module in network.modules())
+        rows = {id(module.weight) for module in modules if isinstance(module, nn.Embedding)}
+        tables = [
+            {"params": [p for p in group.parameters if id(p) not in rows]},
+            {"params": [p for p in group.parameters if id(p) in rows], "orthogonalize": False},
+        ]
+    try:
+        optimizer: torch.optim.Optimizer = cls(tables, lr=settings.lr, **arguments)
+    except (ValueError, TypeError, IndexError, RuntimeError) as error:
+        given = ", ".join(f"{key}.{k}={v}" for k, v in (settings.model_extra or {}).items())
+        raise UserError(f"{settings.type} refuses {given or key}: {error}. Change that.") from error
+    return optimizer

@@ -1,0 +1,104 @@
+"""Looking at a model without changing it: validation, previews and export."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from impasto.core.batches import Batches, Indices, data_order
+from impasto.core.errors import NotFinite
+from impasto.core.model import evaluating
+from impasto.core.nested import to_device
+from impasto.core.notices import warn
+from impasto.core.pictures import contact_sheet, save_png
+from impasto.core.recipe import Recipe, Step
+from impasto.core.seeds import Noise, reseed
+from impasto.engine.learner import Learner
+from impasto.engine.meter import Meter
+from impasto.engine.sync_norm import batch_norms
+
+_PREVIEW_ITEMS = 16
+_REFIT_BATCHES = 16
+
+
+class Observer:
+    def __init__(
+        self, learner: Learner, data: Batches, held_out: Batches | None, max_items: int
+    ) -> None:
+        self.learner, self.data, self.held_out, self.max_items = learner, data, held_out, max_items
+        recipe = type(learner.recipe)
+        self.validates = held_out is not None and recipe.validate is not Recipe.validate
+        self.previews = recipe.preview is not Recipe.preview
+
+    @contextmanager
+    def exported(self) -> Iterator[None]:
+        """The recipe as users will get it: averaged, refitted, in eval mode and in float32.
+
+        Every process must enter. Afterwards training finds all as it left it.
+        """
+        learner = self.learner
+        with torch.no_grad(), torch.compiler.set_stance("force_eager"), learner.averaged():
+            if any(group.ema for group in learner.groups.values()):
+                self._refit()
+            with evaluating(learner.recipe):
+                yield
+
+    def _refit(self) -> None:
+        """The running statistics belong to the live weights; measure those of the average."""
+        learner = self.learner
+        if type(learner.recipe).refit is Recipe.refit:
+            return
+        norms = [norm for norm in batch_norms(learner.recipe.model) if norm.training]
+        momenta = [norm.momentum for norm in norms]
+        size = learner.micro_batch_size
+        try:
+            for norm in norms:
+                norm.reset_running_stats()
+                norm.momentum = None  # a plain mean over the batches
+            for index in range(_REFIT_BATCHES if norms else 0):
+                rows = range(index * size, (index + 1) * size)
+                batch = self.data.batch(*data_order(learner.seed, len(self.data), rows))
+                step = self._step("refit", rows, _REFIT_BATCHES * size)
+                learner.recipe.refit(to_device(batch, learner.device), step)
+        finally:
+            for norm, momentum in zip(norms, momenta, strict=True):
+                norm.momentum = momentum
+
+    def _step(self, purpose: str, rows: range, total: int) -> Step:
+        """Its noise does not depend on the training step, so that scores can be compared."""
+        learner = self.learner
+        reseed(learner.device, learner.seed, purpose, rows.start)
+        noise = Noise(learner.seed, purpose, rows=rows, total=total, device=learner.device)
+        return Step(learner.step, noise, learner.values)
+
+    def validate(self) -> dict[str, float]:
+        """Means weighted by count. Processes share the batches and meet only at the end."""
+        assert self.held_out is not None
+        learner, meter = self.learner, Meter()
+        chosen = _fixed_choice(self.held_out, self.max_items)
+        size, world = learner.micro_batch_size, learner.world
+        for start in range(0, len(chosen), size)[world.rank :: world.size]:
+            rows = range(start, min(start + size, len(chosen)))
+            batch = to_device(self.held_out.batch(chosen[start : rows.stop]), learner.device)
+            scores = learner.recipe.validate(batch, self._step("validate", rows, len(chosen)))
+            meter.add("validation", scores, len(rows))
+        return meter.take_means(world)
+
+    def preview(self, folder: Path) -> None:
+        learner, source = self.learner, self.held_out or self.data
+        batch = to_device(source.batch(_fixed_choice(source, _PREVIEW_ITEMS)), learner.device)
+        reseed(learner.device, learner.seed, "preview")
+        try:
+            sheets = learner.recipe.preview(batch)
+        except NotFinite:
+            warn(f"no preview at step {learner.step}: the model's output is not finite.")
+            return
+        for name, sheet in sheets.items():
+            save_png(contact_sheet(sheet), folder / f"{name}-{learner.step:08d}.png")
+
+
+def _fixed_choice(data: Batches, most: int) -> Indices:
+    """Always the same examples, from all over the data and in no order of class."""
+    return np.asarray(data_order(0, len(data), range(min(most, len(data))))[0])

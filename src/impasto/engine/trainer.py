@@ -1,0 +1,346 @@
+"""The training loop."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from impasto.core.batches import Batches, DatasetBatches
+from impasto.core.devices import choose_device
+from impasto.core.errors import Diverged, Interrupted, UserError
+from impasto.core.model_folder import read_provenance, save_model
+from impasto.core.notices import notice, warn
+from impasto.core.recipe import Batch, Recipe
+from impasto.core.seeds import forked
+from impasto.core.settings import nest, validate
+from impasto.engine import tuning
+from impasto.engine.checkpoints import Checkpoints
+from impasto.engine.clock import Deadline, calibrate
+from impasto.engine.learner import Learner
+from impasto.engine.loader import micro_batches
+from impasto.engine.observer import Observer
+from impasto.engine.parallel import join
+from impasto.engine.settings import Interval, TrainerSettings, in_steps
+from impasto.engine.signals import StopRequest
+from impasto.engine.writers import Display, MetricsFile, duration
+
+_SECONDS_BETWEEN_CHECKPOINTS = 600
+
+
+class _Due(NamedTuple):
+    log: bool
+    validation: bool
+    preview: bool
+    checkpoint: bool
+
+
+class Trainer:
+    """Trains a recipe into the folder `out`, or resumes what that folder holds.
+
+    `dataset` and `validation` are indexable PyTorch datasets, whose items may be nested in any
+    way. `settings` has the sections train, optimizers, ema, log, validation, preview and
+    checkpoint, as tables or with dotted keys.
+    """
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        dataset: Any,
+        settings: TrainerSettings | Mapping[str, Any],
+        *,
+        out: str | Path,
+        validation: Any = None,
+    ) -> None:
+        if not isinstance(settings, TrainerSettings):
+            settings = validate(TrainerSettings, nest(settings))
+        self._settings, self._out = settings, Path(out)
+        device = choose_device(settings.train.device)
+        self._world = join(device)
+        self._data = _as_batches(dataset)
+        self._learner = Learner(recipe, settings, device, self._world)
+        held_out = None if validation is None else _as_batches(validation)
+        self._observer = Observer(
+            self._learner, self._data, held_out, settings.validation.max_items
+        )
+        self._checkpoints, self._metrics = Checkpoints(self._out), MetricsFile(self._out)
+        self._total: int | None = None
+        self._seconds = 0.0
+        self._best = math.inf
+        self._saved: dict[str, Any] | None = None
+        self._deadline: Deadline | None = None
+        self._planned = False
+
+    def plan(self, *, spent: float = 0.0) -> int | None:
+        """Load the newest checkpoint, and give the length of the run in steps; None has no end.
+
+        `fit` calls this itself. `spent` is how many seconds the caller took to get here.
+        """
+        if self._planned:
+            return self._total
+        began = time.monotonic() - spent
+        train, learner = self._settings.train, self._learner
+        newest = self._world.on_main(self._checkpoints.newest_whole)
+        if newest is not None:
+            self._restore(newest)
+        self._total = train.steps
+        if train.epochs is not None:
+            left = train.epochs * len(self._data) - learner.samples_seen
+            self._total = learner.step + math.ceil(round(left / train.batch_size, 6))
+        self._compile()
+        if train.minutes is not None:
+            known = self._saved if self._same_minutes() else None
+            self._total = known["steps"] if known else self._time(began)
+        self._planned = True
+        return self._total
+
+    def fit(self) -> None:
+        """Train to the end. Raises `Interrupted` on a signal, and `Diverged` on lasting NaN."""
+        total, learner = self.plan(), self._learner
+        with self._training(), StopRequest() as request:
+            if total is not None and learner.step >= total:
+                self._export()
+                past = f" (past the {total} asked for)" if learner.step > total else ""
+                notice(
+                    f"This run is already finished, at step {learner.step}{past}. To extend it, "
+                    f"give more: impasto resume {self._out} train.steps={2 * learner.step}"
+                )
+                return
+            self._begin()
+            with self._stream() as stream, Display(shown=self._world.is_main) as display:
+                self._loop(stream, request, display)
+        skipped = f", with {learner.skipped} updates skipped" if learner.skipped else ""
+        notice(f"Finished at step {learner.step}, after {duration(self._seconds)}{skipped}.")
+
+    def _loop(self, stream: Iterator[list[Batch]], request: StopRequest, display: Display) -> None:
+        learner, world = self._learner, self._world
+        began = logged_at = saved_at = time.monotonic()
+        first = logged_step = learner.step
+        seconds_before, skipped = self._seconds, learner.skipped
+        while self._total is None or learner.step < self._total:
+            scheduled = learner.advance(next(stream), self._total)
+            if learner.skipped > skipped:
+                skipped = learner.skipped
+                self._check_streaks()
+
+            # Whatever depends on a clock or a signal is agreed on, so all processes act alike.
+            now, done = time.monotonic(), learner.step - first
+            signal_number, overdue, excess = world.largest(
+                request.signal_number,
+                now - saved_at > _SECONDS_BETWEEN_CHECKPOINTS,
+                self._excess_steps(now - began, done),
+            )
+            self._seconds = seconds_before + now - began
+            self._shorten(excess)
+            due = self._due(overdue=bool(overdue), must_save=bool(signal_number or excess))
+
+            row = None
+            if due.log or due.validation:
+                speed = (learner.step - logged_step) * learner.batch_size / (now - logged_at)
+                row = self._row(scheduled, speed)
+            if any(due):
+                self._record(due, row)
+                logged_at, logged_step = (now, learner.step) if row else (logged_at, logged_step)
+                saved_at = now if due.checkpoint else saved_at
+            display.update(learner.step, self._total, (now - began) / done, row)
+            if signal_number and learner.step != self._total:
+                raise Interrupted(signal_number, learner.step)
+
+    def _due(self, *, overdue: bool, must_save: bool) -> _Due:
+        settings, step, total = self._settings, self._learner.step, self._total or 10**9
+        steps_per_epoch = len(self._data) / settings.train.batch_size
+
+        def due(interval: Interval, auto: int) -> bool:
+            every = in_steps(interval, auto=auto, steps_per_epoch=steps_per_epoch)
+            return every is not None and (step % every == 0 or step == total)
+
+        def times(count: int) -> int:
+            return min(5000, max(20, math.ceil(total / count)))
+
+        must_save |= step == total or (overdue and settings.checkpoint.every == "auto")
+        return _Due(
+            log=step == total or due(settings.log.every, 10 if total <= 20_000 else 100),
+            validation=self._observer.validates and due(settings.validation.every, times(5)),
+            preview=self._observer.previews and due(settings.preview.every, times(4)),
+            checkpoint=must_save or due(settings.checkpoint.every, times(10)),
+        )
+
+    def _row(self, scheduled: Mapping[str, float], speed: float) -> dict[str, float]:
+        learner = self._learner
+        return {
+            "step": learner.step,
+            "epoch": round(learner.samples_seen / len(self._data), 4),
+            **learner.meter.take_means(self._world),
+            **scheduled,
+            "skipped": learner.skipped,
+            "images_per_second": round(speed, 2),
+        }
+
+    def _record(self, due: _Due, row: dict[str, float] | None) -> None:
+        """The checkpoint comes last: if it exists, all else that belongs to its step does too."""
+        on_main, observer = self._world.on_main, self._observer
+        if due.validation or due.preview:
+            with observer.exported():
+                if row is not None and due.validation:
+                    row |= observer.validate()
+                    self._keep_if_best(row)
+                if due.preview:
+                    on_main(lambda: observer.preview(self._out / "previews"))
+        if row is not None:
+            on_main(lambda: self._metrics.append(row, durable=due.checkpoint))
+        if due.checkpoint:
+            self._save()
+
+    def _keep_if_best(self, row: Mapping[str, float]) -> None:
+        recipe, step = self._learner.recipe, self._learner.step
+        if recipe.score is None:
+            return
+        if (score := row.get(f"validation/{recipe.score}")) is None:
+            raise UserError(f"The recipe's score is {recipe.score!r}. Return it from `validate`.")
+        if score < self._best:
+            self._best = score
+            folder = self._out / "best"
+            self._world.on_main(lambda: save_model(recipe.model, folder, step=step, score=score))
+
+    def _begin(self) -> None:
+        learner, world = self._learner, self._world
+        best = world.on_main(lambda: read_provenance(self._out / "best"))
+        self._best = best["score"] if best and learner.step else math.inf
+        world.on_main(lambda: self._metrics.rewind(learner.step))
+        size = sum(p.numel() for p in learner.recipe.model.parameters()) / 1e6
+        processes = f" x {world.size} processes" if world.size > 1 else ""
+        notice(
+            f"{f'Resuming from step {learner.step}' if self._saved else 'Starting'}: "
+            f"{f'{self._total} steps in all' if self._total else 'until stopped'}, batch "
+            f"{learner.batch_size}, {size:.2f} M parameters, {learner.device.type}{processes}, "
+            f"{learner.precision}."
+        )
+        if self._saved and self._saved["steps"] == self._total and self._same_minutes():
+            self._export()  # a kill may have come between the checkpoint and the model
+        else:
+            self._save()  # the length is stored before any step depends on it
+
+    def _same_minutes(self) -> bool:
+        return self._saved is not None and self._saved["minutes"] == self._settings.train.minutes
+
+    def _save(self) -> None:
+        learner, state = self._learner, self._learner.state_dict()
+        progress = {
+            "step": learner.step,
+            "steps": self._total,
+            "minutes": self._settings.train.minutes,
+            "seconds": round(self._seconds, 3),
+            "skipped": learner.skipped,
+        }
+
+        def write() -> None:
+            self._checkpoints.save(learner.step, state, progress)
+            spare = self._last_good_checkpoint() if learner.streaks else None
+            self._checkpoints.prune(self._settings.checkpoint.keep, spare=spare)
+
+        self._world.on_main(write)
+        self._export()
+
+    def _export(self) -> None:
+        model, step = self._learner.recipe.model, self._learner.step
+        with self._observer.exported():
+            self._world.on_main(lambda: save_model(model, self._out / "model", step=step))
+
+    def _restore(self, step: int) -> None:
+        state, self._saved = self._checkpoints.load(step)
+        self._learner.load_state_dict(state)
+        self._seconds = self._saved["seconds"]
+
+    def _last_good_checkpoint(self) -> int:
+        """The newest from before the skipping began: its weights are known to train on."""
+        start = min(first for _, first in self._learner.streaks.values())
+        steps = self._checkpoints.steps()
+        return max((step for step in steps if step < start), default=steps[0])
+
+    def _check_streaks(self) -> None:
+        learner = self._learner
+        phase, (length, start) = max(learner.streaks.items(), key=lambda item: item[1])
+        if length < self._settings.train.max_skipped:
+            if length == 1 and learner.precision != "fp16":  # fp16 finds its scale by overflowing
+                warn(f"step {learner.step} ({phase}) was skipped: its numbers were not finite.")
+            return
+
+        def go_back() -> int:
+            good = self._last_good_checkpoint()
+            for step in self._checkpoints.steps():
+                if step > good:
+                    self._checkpoints.set_aside(step, "diverged")
+            return good
+
+        group = next(p.updates for p in learner.phases if p.name == phase)
+        lower = learner.groups[group].settings.lr / 4
+        self._restore(self._world.on_main(go_back))
+        self._export()
+        raise Diverged(
+            f"The loss or gradient of {phase!r} was not finite (NaN or infinity) {length} times in "
+            f"a row, from step {start + 1}. The checkpoint of step {learner.step} is good. Go on "
+            f"from it with a lower rate: impasto resume {self._out} optimizers.{group}.lr={lower:g}"
+            "\nIf that does not help, try train.precision=fp32, look for NaN in the data, or find "
+            "the operation with train.detect_anomaly=true."
+        )
+
+    def _time(self, began: float) -> int:
+        """The length in steps of a run of `train.minutes`."""
+        assert self._settings.train.minutes is not None
+        seconds = 60 * self._settings.train.minutes - self._seconds
+        if seconds <= 0:
+            return self._learner.step
+        with self._training(), self._stream() as stream:
+            pace = calibrate(self._learner, stream, min(max(2.0, seconds / 200), seconds / 8, 20))
+        # A short start-up counts towards the minutes; decoding a large dataset does not.
+        seconds -= min(self._world.gather(time.monotonic() - began)[0], 10, seconds / 5)
+        self._deadline = Deadline(seconds)
+        for_observing = 1.03
+        return self._learner.step + max(1, round(seconds / (pace * for_observing)))
+
+    def _excess_steps(self, elapsed: float, done: int) -> int:
+        if self._deadline is None or self._total is None:
+            return 0
+        left = self._total - self._learner.step
+        return left - self._deadline.steps_that_fit(elapsed, done, left)
+
+    def _shorten(self, excess: int) -> None:
+        if excess and self._total is not None:
+            self._total -= excess
+            notice(f"Slower than calibrated: to keep to its time, the run ends at {self._total}.")
+
+    def _compile(self) -> None:
+        train, device = self._settings.train, self._learner.device
+        choice = train.compile
+        if choice == "auto":
+            choice = tuning.repays_compiling(device, self._total, train.minutes)
+        if choice:
+            notice("Compiling the networks. The first steps can take minutes.")
+            for group in self._learner.groups.values():
+                for network in group.networks:
+                    backend = "inductor" if choice is True else choice
+                    tuning.compile_in_place(network, backend, device)
+
+    @contextmanager
+    def _training(self) -> Iterator[None]:
+        train, device = self._settings.train, self._learner.device
+        with (
+            forked(device),
+            tuning.tuned(device, deterministic=train.deterministic),
+            torch.autograd.set_detect_anomaly(train.detect_anomaly),
+            self._learner.training(),
+        ):
+            yield
+
+    def _stream(self) -> Any:
+        workers = self._settings.train.workers
+        if workers == "auto":
+            workers = 4 if self._learner.device.type == "cuda" else 0
+        return micro_batches(self._data, self._learner, workers)
+
+
+def _as_batches(dataset: Any) -> Batches:
+    return dataset if isinstance(dataset, Batches) else DatasetBatches(dataset)

@@ -1,0 +1,108 @@
+"""How a device is driven: precision, compilation, and process-wide switches."""
+
+import ctypes
+import importlib.util
+import os
+import platform
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from impasto.core.errors import UserError
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+# A cold compile takes minutes and saves about a tenth of a CPU step, or more of a GPU's.
+_STEPS_THAT_REPAY = {"cpu": 30_000, "cuda": 20_000}
+_MINUTES_THAT_REPAY = {"cpu": 180, "cuda": 30}
+
+
+def choose_precision(name: str, device: torch.device) -> str:
+    if device.type != "cuda":
+        # Most CPUs emulate the 16-bit types, ten or more times slower than float32.
+        return "fp32" if name == "auto" else name
+    has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    if name == "bf16" and not has_bf16:
+        raise UserError("train.precision=bf16 needs a newer GPU than this one. Use fp16, or auto.")
+    return ("bf16" if has_bf16 else "fp16") if name == "auto" else name
+
+
+def _can_compile(device: torch.device) -> bool:
+    compilers = os.environ.get("CXX", "g++"), "clang++", "cl"
+    if not any(map(shutil.which, compilers)):
+        return False
+    if device.type == "cuda":
+        return (
+            bool(importlib.util.find_spec("triton")) and torch.cuda.get_device_capability()[0] > 6
+        )
+    return True
+
+
+def repays_compiling(device: torch.device, steps: int | None, minutes: float | None) -> bool:
+    """Whether `train.compile=auto` compiles. With neither length, the run has no end."""
+    if device.type not in _STEPS_THAT_REPAY or not _can_compile(device):
+        return False
+    if minutes is not None:
+        return minutes >= _MINUTES_THAT_REPAY[device.type]
+    return steps is None or steps >= _STEPS_THAT_REPAY[device.type]
+
+
+def compile_in_place(network: nn.Module, backend: str, device: torch.device) -> None:
+    """Compile without changing the names of the weights."""
+    if backend == "inductor" and not _can_compile(device):
+        raise UserError(
+            "train.compile needs a C++ compiler, and on a GPU also Triton. "
+            "Install them, or set train.compile=false."
+        )
+    if isinstance(network, nn.ModuleList | nn.ModuleDict):
+        for part in network.children():
+            compile_in_place(part, backend, device)
+        return
+    # `Module.compile` would skip a forward that is defined inside PyTorch, as Sequential's is.
+    network.forward = torch.compile(_called(network.forward), backend=backend)
+
+
+def _called(forward: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return forward(*args, **kwargs)
+
+    # Graphs are cached, and limited in number, per code object: give each network its own.
+    call.__code__ = call.__code__.replace(co_name=type(forward.__self__).__name__)  # type: ignore[attr-defined]
+    return call
+
+
+@contextmanager
+def tuned(device: torch.device, *, deterministic: bool) -> Iterator[None]:
+    """The process-wide switches for training, set for a while and then put back."""
+    with ExitStack() as stack:
+        if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
+            stack.enter_context(_heap_kept())
+        if device.type == "cuda":
+            matmul = torch.get_float32_matmul_precision()
+            stack.callback(torch.set_float32_matmul_precision, matmul)
+            torch.set_float32_matmul_precision("high")  # TF32; convolutions have it already
+        if deterministic:
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            before = torch.are_deterministic_algorithms_enabled()
+            stack.callback(torch.use_deterministic_algorithms, before)
+            torch.use_deterministic_algorithms(True)
+        yield
+
+
+@contextmanager
+def _heap_kept() -> Iterator[None]:
+    """Stop glibc from returning each step's activations to the kernel and faulting them back in."""
+    libc = ctypes.CDLL(None)
+    trim_threshold, mmap_max = -1, -4  # the option numbers in malloc.h
+    libc.mallopt(mmap_max, 0)
+    libc.mallopt(trim_threshold, 2**31 - 1)
+    try:
+        yield
+    finally:
+        libc.mallopt(mmap_max, 65_536)
+        libc.mallopt(trim_threshold, 2**26)
+        libc.malloc_trim(0)

@@ -1,0 +1,114 @@
+"""Where the numbers go: metrics.jsonl and the terminal."""
+
+import json
+import math
+import os
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Column
+
+from impasto.core.errors import ImpastoError
+from impasto.core.notices import notice
+from impasto.core.storage import write_text
+
+
+class MetricsFile:
+    """One JSON object per logged step."""
+
+    def __init__(self, run: Path) -> None:
+        self.path = run / "metrics.jsonl"
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        """A line that a crash has cut short is no row."""
+        if self.path.exists():
+            for line in self.path.read_bytes().splitlines():
+                try:
+                    row = json.loads(line)
+                except ValueError:
+                    continue
+                if isinstance(row, dict) and "step" in row:
+                    yield row
+
+    def rewind(self, step: int) -> None:
+        """Forget the rows after `step`, which a resumed run is about to write again."""
+        kept = (row for row in self.rows() if row["step"] <= step)
+        write_text(self.path, "".join(json.dumps(row) + "\n" for row in kept))
+
+    def append(self, row: Mapping[str, float], *, durable: bool = False) -> None:
+        # JSON has no NaN.
+        line = json.dumps({key: v if math.isfinite(v) else None for key, v in row.items()})
+        try:
+            with self.path.open("a", encoding="utf-8") as file:
+                file.write(line + "\n")
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+        except OSError as error:
+            raise ImpastoError(
+                f"Cannot write {self.path}: {error.strerror}. The checkpoints are intact. "
+                "Make room, then run the command again."
+            ) from error
+
+
+class Display:
+    """A progress bar on a terminal; elsewhere a plain line every so often."""
+
+    SECONDS_BETWEEN_LINES = 10
+
+    def __init__(self, *, shown: bool) -> None:
+        self._shown = shown
+        self._numbers = ""
+        self._scores = ""
+        self._printed_at = -math.inf
+        self._bar = Progress(
+            BarColumn(bar_width=16),
+            TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=False)),
+            console=Console(stderr=True),
+            refresh_per_second=2,
+            redirect_stdout=False,
+            disable=not (shown and sys.stderr.isatty()),
+        )
+        self._task = self._bar.add_task("", total=None)
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def update(
+        self, step: int, total: int | None, pace: float, row: Mapping[str, float] | None
+    ) -> None:
+        """`pace` is seconds per step; `row` is what was logged at this step, if anything."""
+        if row is not None:
+            losses = {k.removesuffix("/loss"): v for k, v in row.items() if k.endswith("/loss")}
+            if "validation" in losses:
+                self._scores = f"  validation {losses.pop('validation'):.4g}"
+            shown = (f"{'loss' if name == 'main' else name} {v:.4g}" for name, v in losses.items())
+            speed = f"  {row['images_per_second']:,.0f} images/s"
+            self._numbers = "  ".join(shown) + self._scores + speed
+        elif self._bar.disable:
+            return
+        left = "" if total is None else f"  {duration((total - step) * pace)} left"
+        text = f"step {step}{'' if total is None else f'/{total}'}  {self._numbers}{left}"
+        if not self._bar.disable:
+            self._bar.update(self._task, completed=step, total=total, description=text)
+        elif self._shown and (
+            step == total or time.monotonic() - self._printed_at >= self.SECONDS_BETWEEN_LINES
+        ):
+            self._printed_at = time.monotonic()
+            notice(text)
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02d}:{rest:02d}" if hours else f"{minutes}:{rest:02d}"

@@ -1,0 +1,87 @@
+"""Attention, and the two blocks that apply it to a feature map."""
+
+from torch import Tensor, nn
+from torch.nn.functional import gelu, scaled_dot_product_attention
+
+from impasto.core.condition import Condition
+
+
+class Attention(nn.Module):
+    """Multi-head attention of (B, T, D) to itself, or to a context (B, S, context_width)."""
+
+    def __init__(self, width: int, heads: int, context_width: int | None = None) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query = nn.Linear(width, width, bias=False)
+        self.key = nn.Linear(context_width or width, width, bias=False)
+        self.value = nn.Linear(context_width or width, width, bias=False)
+        self.out = nn.Linear(width, width)
+
+    def forward(
+        self, x: Tensor, context: Tensor | None = None, mask: Tensor | None = None
+    ) -> Tensor:
+        """`mask` (B, S) is true for the tokens that may be attended to."""
+        context = x if context is None else context
+        query, key, value = (
+            part.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+            for part in (self.query(x), self.key(context), self.value(context))
+        )
+        mask = None if mask is None else mask[:, None, None, :]
+        mixed = scaled_dot_product_attention(query, key, value, attn_mask=mask)
+        return self.out(mixed.transpose(1, 2).flatten(2))
+
+
+def _to_tokens(x: Tensor) -> Tensor:
+    """(B, C, H, W) -> (B, H * W, C). In the channels-last layout this copies nothing."""
+    return x.permute(0, 2, 3, 1).flatten(1, 2)
+
+
+def _to_map(tokens: Tensor, like: Tensor) -> Tensor:
+    return tokens.unflatten(1, like.shape[2:]).permute(0, 3, 1, 2)
+
+
+class AttentionBlock(nn.Module):
+    """Residual self-attention over the positions of a feature map."""
+
+    def __init__(self, width: int, heads: int, groups: int) -> None:
+        super().__init__()
+        self.norm = nn.GroupNorm(groups, width)
+        self.attention = Attention(width, heads)
+
+    @property
+    def out(self) -> nn.Linear:
+        return self.attention.out
+
+    def forward(self, x: Tensor, condition: Condition) -> Tensor:
+        return x + _to_map(self.attention(_to_tokens(self.norm(x))), x)
+
+
+class TransformerBlock(nn.Module):
+    """Self-attention, cross-attention to the condition's sequence if any, and a gated MLP.
+
+    This is the spatial transformer of latent diffusion (Rombach et al. 2022).
+    """
+
+    def __init__(self, width: int, heads: int, groups: int, context_width: int) -> None:
+        super().__init__()
+        self.norm = nn.GroupNorm(groups, width, eps=1e-6)
+        self.project = nn.Linear(width, width)
+        self.self_norm = nn.LayerNorm(width)
+        self.self_attention = Attention(width, heads)
+        self.crosses = context_width > 0
+        if self.crosses:
+            self.cross_norm = nn.LayerNorm(width)
+            self.cross_attention = Attention(width, heads, context_width)
+        self.mlp_norm = nn.LayerNorm(width)
+        self.expand = nn.Linear(width, 8 * width)
+        self.contract = nn.Linear(4 * width, width)
+        self.out = nn.Linear(width, width)
+
+    def forward(self, x: Tensor, condition: Condition) -> Tensor:
+        h = self.project(_to_tokens(self.norm(x)))
+        h = h + self.self_attention(self.self_norm(h))
+        if self.crosses:
+            h = h + self.cross_attention(self.cross_norm(h), condition.sequence, condition.mask)
+        value, gate = self.expand(self.mlp_norm(h)).chunk(2, -1)
+        h = h + self.contract(value * gelu(gate))
+        return x + _to_map(self.out(h), x)

@@ -1,0 +1,72 @@
+"""Convolutional blocks, and the small functions that networks build them with."""
+
+import math
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad, silu
+
+
+def conv3(in_width: int, out_width: int, *, stride: int = 1, bias: bool = True) -> nn.Conv2d:
+    return nn.Conv2d(in_width, out_width, 3, stride, padding=1, bias=bias)
+
+
+def zero_(layer: nn.Conv2d | nn.Linear) -> None:
+    """Make a layer output zeros, so that the branch which it ends starts switched off."""
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+
+
+def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
+    """Zeros at the bottom and right, until both sides divide by `multiple`."""
+    rows, columns = (-side % multiple for side in images.shape[-2:])
+    return pad(images, (0, columns, 0, rows)) if rows or columns else images
+
+
+def time_features(time: Tensor, width: int) -> Tensor:
+    """Cosines, then sines, of geometrically spaced frequencies: (B,) -> (B, width)."""
+    half = width // 2
+    frequencies = torch.exp(torch.arange(half, device=time.device) * (-math.log(10_000) / half))
+    angles = time.float()[:, None] * frequencies
+    return torch.cat([angles.cos(), angles.sin()], 1)
+
+
+def modulate(x: Tensor, scale_and_shift: Tensor) -> Tensor:
+    """Scale and shift each channel of (B, C, H, W) by (B, 2C). Zeros change nothing."""
+    scale, shift = scale_and_shift[:, :, None, None].chunk(2, 1)
+    return torch.addcmul(shift, x, 1 + scale)
+
+
+class ResidualBlock(nn.Module):
+    """Two normalised convolutions around a shortcut, steered by an embedding (B, D)."""
+
+    def __init__(
+        self,
+        in_width: int,
+        out_width: int,
+        embedding_width: int,
+        *,
+        groups: int,
+        modulation: Literal["add", "scale_shift"],
+        dropout: float,
+    ) -> None:
+        super().__init__()
+        self.scales = modulation == "scale_shift"
+        self.norm1 = nn.GroupNorm(groups, in_width)
+        self.conv1 = conv3(in_width, out_width)
+        self.steer = nn.Linear(embedding_width, out_width * (2 if self.scales else 1))
+        self.norm2 = nn.GroupNorm(groups, out_width)
+        self.dropout = nn.Dropout(dropout)
+        self.out = conv3(out_width, out_width)
+        self.shortcut = (
+            nn.Identity() if in_width == out_width else nn.Conv2d(in_width, out_width, 1)
+        )
+
+    def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
+        h, steering = self.conv1(silu(self.norm1(x))), self.steer(embedding)
+        if self.scales:
+            h = modulate(self.norm2(h), steering)
+        else:
+            h = self.norm2(h + steering[:, :, None, None])
+        return self.shortcut(x) + self.out(self.dropout(silu(h)))

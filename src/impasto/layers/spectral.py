@@ -1,0 +1,50 @@
+"""Spectral normalisation (Miyato et al. 2018) whose forward pass changes nothing.
+
+PyTorch's version takes a power-iteration step on every call, so its result depends on how many
+micro-batches there are. Here the recipe calls `refresh_spectral_norms` once per update.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+from torch.nn.utils import parametrize
+
+
+class SpectralNorm(nn.Module):
+    """Divides a weight by an estimate of its largest singular value, u^T W v."""
+
+    u: Tensor
+    v: Tensor
+
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("u", torch.randn(len(weight)))
+        self.register_buffer("v", torch.zeros(weight[0].numel()))
+        for _ in range(15):
+            self.refresh(weight)
+
+    @torch.no_grad()
+    def refresh(self, weight: Tensor) -> None:
+        matrix = weight.flatten(1)
+        self.v.copy_(normalize(self.u @ matrix, dim=0))
+        self.u.copy_(normalize(matrix @ self.v, dim=0))
+
+    def forward(self, weight: Tensor) -> Tensor:
+        with torch.autocast(weight.device.type, enabled=False):
+            return weight / (self.u @ weight.flatten(1) @ self.v)
+
+
+def add_spectral_norms(network: nn.Module) -> None:
+    """Normalise every convolution and linear layer of `network`."""
+    for layer in list(network.modules()):
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            parametrize.register_parametrization(layer, "weight", SpectralNorm(layer.weight))
+
+
+def refresh_spectral_norms(network: nn.Module) -> None:
+    """One power-iteration step in each normalised layer; call it after the weights have moved."""
+    for module in network.modules():
+        if isinstance(module, parametrize.ParametrizationList):
+            for norm in module:
+                if isinstance(norm, SpectralNorm):
+                    norm.refresh(module.original)

@@ -1,0 +1,1 @@
+"""Stateless mathematics: noise processes, samplers, losses and augmentations."""

@@ -1,0 +1,1 @@
+"""Model families. Each has a model (inference) and a recipe (training)."""

@@ -1,0 +1,65 @@
+"""Training a diffusion model: one phase, in which the network learns to undo noise."""
+
+from collections.abc import Mapping, Sequence
+
+from torch import Tensor, nn
+from torch.nn.functional import mse_loss
+
+from impasto.core.recipe import Batch, Loss, Phase, Recipe, Sheet, Step
+from impasto.core.settings import Settings, Tree, default
+from impasto.core.specs import Budget, ConditionKind, DataSpec
+from impasto.models.diffusion import sizing
+from impasto.models.diffusion.model import Diffusion
+
+_PREVIEW_STEPS = 10
+
+
+class DiffusionRecipe(Recipe):
+    """Images by flow matching or DDPM. The safe choice: it trains stably on any data."""
+
+    class Config(Settings):
+        condition: ConditionKind = "auto"
+        """auto, none or class. auto takes class folders where there are any."""
+        model: Diffusion.Config = default({})
+
+    adjustable = ("model.sampling", "model.classes.guidance")
+    score = "loss"
+    model: Diffusion
+
+    def __init__(self, config: Config, spec: DataSpec) -> None:
+        super().__init__()
+        self.model = Diffusion(config.model, spec)
+
+    @classmethod
+    def defaults(cls, spec: DataSpec, budget: Budget) -> Tree:
+        return sizing.defaults(spec, budget)
+
+    def groups(self) -> Mapping[str, Sequence[nn.Module]]:
+        return {"main": [self.model.network, self.model.conditioner]}
+
+    def phases(self) -> Sequence[Phase]:
+        return [Phase("main", self._loss, updates="main")]
+
+    def _loss(self, batch: Batch, step: Step) -> Loss:
+        classes = self.model.config.classes
+        drop = step.noise.uniform() < classes.dropout if classes else None
+        return Loss({"denoising": self._error(batch, step, drop)})
+
+    def _error(self, batch: Batch, step: Step, drop: Tensor | None) -> Tensor:
+        model, clean = self.model, batch["image"]
+        time, alpha, sigma = model.process.draw(step.noise.stratified())
+        alpha, sigma = alpha.view(-1, 1, 1, 1), sigma.view(-1, 1, 1, 1)
+        noise = step.noise.normal(*clean.shape[1:])
+        condition = model.conditioner(batch.get("label"), drop)
+        output = model.network(alpha * clean + sigma * noise, time, condition)
+        return mse_loss(output.to(clean.dtype), model.process.target(clean, noise, alpha, sigma))
+
+    def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
+        return {"loss": self._error(batch, step, None)}
+
+    def refit(self, batch: Batch, step: Step) -> None:
+        self._loss(batch, step)
+
+    def preview(self, batch: Batch) -> Mapping[str, Sheet]:
+        steps = min(_PREVIEW_STEPS, self.model.config.sampling.steps)
+        return {"samples": self.model.sheet(steps=steps, sampler="multistep")}

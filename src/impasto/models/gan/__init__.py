@@ -1,0 +1,1 @@
+"""Generative adversarial networks, unconditional or by class."""

@@ -1,0 +1,1 @@
+"""Whole networks, each chosen in the settings by name."""

@@ -1,0 +1,1 @@
+"""Where data, recipe and engine meet: the functions behind the commands."""

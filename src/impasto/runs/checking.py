@@ -1,0 +1,51 @@
+"""`check`: what a dataset holds, and how it will be read."""
+
+import os
+from collections import Counter
+from typing import Any
+
+from impasto.data import files
+from impasto.data.layout import Listing, Skipped, classes_of, with_validation
+from impasto.data.settings import DataSettings
+from impasto.data.survey import read_each, require_training_images, survey
+from impasto.runs.sizing import SMALLEST_DEFAULT_SIDE
+
+
+def check(*data: str | os.PathLike[str]) -> dict[str, Any]:
+    """Read every file of some folders or zip files as training would, and write nothing.
+
+    Among the keys: `usable`, a count, and `skipped`, each with a `path` and a `reason`.
+    """
+    listing: Listing = files.list_roots([os.fspath(root) for root in data])
+    settings = DataSettings()
+    found = survey(listing, listing.files)
+    form = files.choose_format(found, settings, SMALLEST_DEFAULT_SIDE)
+    usable, skipped = [], [*listing.skipped, *found.skipped]
+    for file, result in read_each(listing, list(found.headers), form.decode, "Decoding"):
+        if isinstance(result, Skipped):
+            skipped.append(result)
+        else:
+            usable.append(file)
+    require_training_images(listing, usable, skipped)
+
+    classes = classes_of(usable)
+    labels = Counter(file.label for file in usable if file.split == "train")
+    splits = Counter(file.split for file in with_validation(usable, settings.holdout))
+    sizes = sorted((found.headers[file][:2] for file in usable), key=lambda s: s[0] * s[1])
+    modes = dict(Counter(found.headers[file].mode for file in usable).most_common())
+    return {
+        "usable": len(usable),
+        "splits": {"train": splits["train"], "validation": splits["val"], "unused": splits["test"]},
+        "classes": {name: labels[name] for name in classes},
+        "sizes": {"smallest": list(sizes[0]), "largest": list(sizes[-1])},
+        "modes": modes,
+        "read_as": {
+            "height": form.height,
+            "width": form.width,
+            "channels": form.channels,
+            "bits": 8 * form.dtype.itemsize,
+        },
+        "notes": list(files.notes(usable, modes, form)),
+        "other_files": listing.others,
+        "skipped": [entry._asdict() for entry in sorted(skipped)],
+    }

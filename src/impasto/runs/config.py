@@ -1,0 +1,116 @@
+"""A run's configuration: the recipe's defaults, then a preset or file, then the overrides."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from impasto.core import catalog
+from impasto.core.errors import UserError, suggestion
+from impasto.core.recipe import Recipe
+from impasto.core.settings import Settings, Tree, default, flatten, merge, nest, validate
+from impasto.data.settings import DataSettings
+from impasto.engine.settings import LENGTHS, TrainerSettings
+from impasto.runs.parsing import plain, read_yaml
+
+PRESETS = Path(__file__).parent.parent / "presets"
+DEFAULT_LENGTH = {"train": {"minutes": 10}}
+
+
+class SharedSettings(TrainerSettings):
+    data: DataSettings = default({})
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    recipe: str
+    shared: SharedSettings
+    own: Settings
+    """The recipe's own settings."""
+
+    def tree(self) -> Tree:
+        shared = self.shared.model_dump(mode="json")
+        first = {section: shared.pop(section) for section in ("data", "train")}
+        return {**first, **self.own.model_dump(mode="json"), **shared}
+
+
+def recipe_class(name: str) -> type[Recipe]:
+    cls: type[Recipe] = catalog.find("recipe", name)
+    if not issubclass(cls, Recipe):
+        raise UserError(f"{name} is no recipe. Derive it from impasto.Recipe.")
+    return cls
+
+
+def parse_config(recipe: str, tree: Mapping[str, Any], keys: tuple[str, ...] = ()) -> RunConfig:
+    """Validate a whole tree. `keys` are suggested for a mistyped or misplaced one."""
+    cls = recipe_class(recipe)
+    own = {key: value for key, value in tree.items() if key in cls.Config.model_fields}
+    shared = {key: value for key, value in tree.items() if key not in own}
+    keys = keys or tuple(key for key, _ in flatten(tree))
+    return RunConfig(
+        recipe, validate(SharedSettings, shared, keys=keys), validate(cls.Config, own, keys=keys)
+    )
+
+
+def presets() -> dict[str, Path]:
+    return {f"{path.parent.name}/{path.stem}": path for path in sorted(PRESETS.glob("*/*.yaml"))}
+
+
+def read_recipe(recipe: str | Path | type[Recipe]) -> tuple[str, Tree]:
+    """The recipe that a name, preset, YAML file or class stands for, and the settings it brings."""
+    if isinstance(recipe, type):
+        return catalog.name_of("recipe", recipe), {}
+    name, known = str(recipe), [*catalog.BUILT_IN["recipe"], *presets()]
+    if name.lower().endswith((".yaml", ".yml", ".json")):
+        return _read_file(Path(name).expanduser())
+    if name in presets():
+        return _read_file(presets()[name])
+    if name not in known and ":" not in name:
+        raise UserError(
+            f"There is no recipe or preset {name!r}.{suggestion(name, known)} Choose from "
+            f"{', '.join(known)}; or name a YAML file, or a class as file.py:Class."
+        )
+    return name, {}
+
+
+def _read_file(path: Path) -> tuple[str, Tree]:
+    tree = nest(read_yaml(path))
+    recipe = tree.pop("recipe", None)
+    if not isinstance(recipe, str):
+        raise UserError(f"{path} does not name its recipe. Begin it with `recipe: diffusion`.")
+    if tree.pop("versions", None) is not None and tree.pop("format_version", None) is not None:
+        # Another run's config.yaml. Its steps, not its minutes, are what would repeat that run.
+        train = tree.get("train", {})
+        if train.get("steps") is not None:
+            train.update(epochs=None, minutes=None)
+    if recipe in presets():
+        recipe, below = _read_file(presets()[recipe])
+        return recipe, layered(below, tree)
+    return recipe, tree
+
+
+def as_tree(settings: Mapping[str, Any] | None) -> Tree:
+    """Settings from Python, in which a class may stand for its import path."""
+    flat = dict(flatten(settings or {}))
+    named = {k: catalog.import_path(v) if isinstance(v, type) else v for k, v in flat.items()}
+    return nest(plain(named))
+
+
+def layered(*layers: Mapping[str, Any]) -> Tree:
+    """Later layers over earlier ones. A length replaces any earlier length, of whichever kind."""
+    tree: Tree = {}
+    for layer in layers:
+        train = layer.get("train")
+        if isinstance(train, Mapping) and any(key in train for key in LENGTHS):
+            tree = merge(tree, {"train": dict.fromkeys(LENGTHS)})
+        tree = merge(tree, layer)
+    return tree
+
+
+def lookup(tree: Mapping[str, Any], key: str, otherwise: Any = None) -> Any:
+    value: Any = tree
+    for part in key.split("."):
+        if not isinstance(value, Mapping) or part not in value:
+            return otherwise
+        value = value[part]
+    return value

@@ -1,0 +1,143 @@
+"""A run folder."""
+
+import json
+import os
+import platform
+import shutil
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+
+import impasto
+from impasto.core.errors import UserError, listed
+from impasto.core.model_folder import read_provenance
+from impasto.core.settings import Tree
+from impasto.core.storage import Damaged, check_version, read_json, write_text
+from impasto.data.sources import is_litter
+from impasto.engine.checkpoints import Checkpoints
+from impasto.engine.writers import MetricsFile
+from impasto.runs.config import RunConfig
+from impasto.runs.parsing import read_yaml, to_yaml
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Run(os.PathLike[str]):
+    """What `train` and `resume` give back. It serves wherever the folder's path does."""
+
+    path: Path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @property
+    def step(self) -> int:
+        """The step of the newest checkpoint."""
+        return max(Checkpoints(self.path).steps(), default=0)
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """The rows of metrics.jsonl."""
+        return list(MetricsFile(self.path).rows())
+
+
+def is_run(folder: Path) -> bool:
+    """Another tool's folder may have a config.yaml too, but not with these keys."""
+    config = folder / "config.yaml"
+    if not config.is_file():
+        return False
+    if (folder / "data.json").is_file() and Checkpoints(folder).steps():
+        return True  # even if its settings are damaged, which is then what the user is told
+    try:
+        return {"format_version", "recipe", "versions"} <= read_yaml(config).keys()
+    except UserError:
+        return False
+
+
+def has_progress(folder: Path) -> bool:
+    """Whether there is anything to lose by starting this run afresh."""
+    saved = (read_provenance(folder / name) for name in ("model", "best"))
+    return any(Checkpoints(folder).steps()) or any(found and found["step"] for found in saved)
+
+
+def clear_unstarted(folder: Path) -> None:
+    for name in ("model", "previews"):
+        shutil.rmtree(folder / name, ignore_errors=True)
+    Checkpoints(folder).path(0).unlink(missing_ok=True)
+
+
+def require_free(folder: Path, way_out: str) -> None:
+    """Refuse a folder that holds anything, or that could not be made."""
+    if folder.is_dir():
+        try:
+            held = sorted(path.name for path in folder.iterdir() if not is_litter(path.name))
+        except OSError as error:
+            raise UserError(f"Cannot open {folder}: {error.strerror}. Choose another.") from error
+        if held:
+            raise UserError(f"{folder} already holds {listed(held, 4)}. {way_out}")
+    require_writable(folder)
+
+
+def require_writable(folder: Path) -> None:
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir():
+        raise UserError(f"{nearest} is a file, so {folder} cannot be a folder. Choose another.")
+    if not os.access(nearest, os.W_OK):
+        raise UserError(f"{nearest} is read-only. Choose another folder, or mend its permissions.")
+
+
+def locked(folder: Path) -> AbstractContextManager[object]:
+    """The system frees the lock when its process dies, so a crash leaves none behind."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise UserError(
+            f"Another command is training in {folder}. Stop it first, or choose another --out."
+        ) from None
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error.strerror}. Choose another.") from error
+
+
+def write_config(folder: Path, config: RunConfig, steps: int | None) -> None:
+    """Beside minutes or epochs, `train.steps` records what they came to."""
+    versions = {
+        "impasto": impasto.__version__,
+        "torch": str(torch.__version__),
+        "python": platform.python_version(),
+    }
+    tree = config.tree()
+    tree["train"]["steps"] = steps
+    header = {"format_version": VERSION, "versions": versions, "recipe": config.recipe}
+    write_text(folder / "config.yaml", to_yaml(header | tree))
+
+
+def read_config(folder: Path) -> tuple[str, Tree]:
+    """The recipe's name and the settings, not yet validated: nothing is imported."""
+    path = folder / "config.yaml"
+    tree = read_yaml(path)
+    check_version(path, tree.pop("format_version", None), VERSION)
+    tree.pop("versions", None)
+    recipe, train = tree.pop("recipe", None), tree.get("train")
+    if not isinstance(recipe, str) or not isinstance(train, dict):
+        raise Damaged(f"{path} has lost its recipe or its train section. Restore it from a copy.")
+    if train.get("minutes") is not None or train.get("epochs") is not None:
+        train["steps"] = None
+    return recipe, tree
+
+
+def write_data_record(folder: Path, record: Tree) -> None:
+    write_text(folder / "data.json", json.dumps({"format_version": VERSION, **record}))
+
+
+def read_data_record(folder: Path) -> Tree:
+    record = read_json(folder / "data.json")
+    check_version(folder / "data.json", record.pop("format_version", None), VERSION)
+    return record

@@ -1,0 +1,177 @@
+"""`load`, `sample` and `inpaint`."""
+
+import inspect
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn.functional import adaptive_max_pool2d, interpolate
+
+from impasto.core.devices import choose_device
+from impasto.core.errors import UserError
+from impasto.core.model import Model
+from impasto.core.model_folder import find_model, load_model
+from impasto.core.notices import warn
+from impasto.core.pictures import contact_sheet, save_png, to_picture
+from impasto.core.recipe import Sheet
+from impasto.core.seeds import derive_seed
+from impasto.data import images
+from impasto.data.files import list_roots
+from impasto.data.sources import Folder, Source
+from impasto.runs.folder import require_free, require_writable
+
+PathLike = str | os.PathLike[str]
+
+_MOST_ON_A_SHEET = 256
+
+
+def load(model: PathLike, *, device: str = "auto", trust_code: bool = False) -> Model:
+    """The model of a run folder or a model folder, ready to use.
+
+    A model that names a class by import path loads only with `trust_code`, as that runs its code.
+    """
+    return load_model(find_model(Path(model)), trust_code=trust_code).to(choose_device(device))
+
+
+def sample(
+    model: PathLike | Model, *, out: PathLike, n: int = 16, overwrite: bool = False, **options: Any
+) -> list[Path]:
+    """Write 0000.png, 0001.png, ... and their contact sheet, grid.png. Gives the samples' paths.
+
+    `options` go to the model's own `sample`: label, seed, steps, guidance and so on.
+    """
+    folder = _output_folder(out, overwrite)
+    model = model if isinstance(model, Model) else load(model)
+    pictures = _method(model, "sample", options)(n, **options)
+    paths = [folder / f"{index:04d}.png" for index in range(len(pictures))]
+    for picture, path in zip(pictures, paths, strict=True):
+        save_png(to_picture(picture), path)
+    # Classes come in turn, so with as many columns each has its own.
+    count = len(model.spec.classes)
+    columns = count if options.get("label") is None and 4 <= count <= min(16, n // 2) else None
+    save_png(contact_sheet(Sheet(pictures[:_MOST_ON_A_SHEET], columns)), folder / "grid.png")
+    return paths
+
+
+def inpaint(
+    model: PathLike | Model,
+    input: PathLike,
+    *,
+    mask: PathLike,
+    out: PathLike,
+    seed: int = 0,
+    overwrite: bool = False,
+    **options: Any,
+) -> list[Path]:
+    """Redo part of an image, or of each image in a folder, and write it as STEM.png.
+
+    `mask` is an image that is white where to redo and black where to keep. The result has the
+    input's size, and every kept pixel is the input's own. `options` go to the model's `inpaint`.
+    """
+    folder = _output_folder(out, overwrite)
+    model = model if isinstance(model, Model) else load(model)
+    redo = _method(model, "inpaint", options)
+    stencil = _read_mask(Path(mask).expanduser())
+    source, names = _inputs(Path(input).expanduser())
+    paths = []
+    for name, target in _output_names(names).items():
+        try:
+            with images.quietly():
+                picture = images.load(source.read(name))
+        except (images.Unreadable, OSError) as error:
+            warn(f"skipping {source.path / name}: {error}")
+            continue
+        if (folder / target).resolve() == (source.path / name).resolve():
+            raise UserError(f"The result would replace {source.path / name}. Choose another --out.")
+        arguments = {**options, "seed": derive_seed(seed, PurePosixPath(name).name)}
+        save_png(_inpainted(picture, stencil, model, redo, arguments), folder / target)
+        paths.append(folder / target)
+    if not paths:
+        raise UserError(f"No image in {input} can be read. Name one that can.")
+    return paths
+
+
+def _inpainted(
+    picture: Image.Image,
+    stencil: Image.Image,
+    model: Model,
+    redo: Callable[..., Tensor],
+    options: Mapping[str, Any],
+) -> Image.Image:
+    """The model works at its own size; what it draws is scaled back into the original."""
+    channels, height, width = model.spec.shape
+    where = torch.from_numpy(np.array(stencil.resize(picture.size, Image.Resampling.NEAREST)))
+    small = images.to_pixels(picture, channels=channels, size=(height, width), fit="stretch")
+    # The maximum, so that no trace of what is to be redone stays in the model's view.
+    small_where = adaptive_max_pool2d(where[None].float(), (height, width))[0]
+    drawn = redo(torch.from_numpy(small).permute(2, 0, 1)[None] / 255, small_where, **options)
+    drawn = interpolate(drawn, where.shape, mode="bicubic", antialias=True)[0]
+
+    header = images.header_of(picture)
+    own = 4 if images.is_transparent(picture) else 3 if header.colour else 1
+    form: dict[str, Any] = {"channels": max(own, channels), "deep": header.deep and channels == 1}
+    kept, new = (images.to_pixels(part, **form) for part in (picture, to_picture(drawn)))
+    result = np.where(where.numpy()[:, :, None], new, kept)
+    return Image.fromarray(result[:, :, 0] if result.shape[2] == 1 else result)
+
+
+def _read_mask(path: Path) -> Image.Image:
+    try:
+        with images.quietly():
+            picture = images.load(path.read_bytes())
+    except (images.Unreadable, OSError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise UserError(f"Cannot read the mask {path}: {reason}. Name an image.") from error
+    white = images.to_pixels(picture, channels=1, background="black")[:, :, 0] > 127
+    if not white.any():
+        raise UserError(
+            f"The mask {path} has no white. Paint white where the image is to be redone."
+        )
+    return Image.fromarray(white)
+
+
+def _inputs(path: Path) -> tuple[Source, list[str]]:
+    if path.is_file() and path.suffix.lower() != ".zip":
+        return Folder(path.parent), [path.name]
+    listing = list_roots([path], splits=False)
+    for skipped in listing.skipped:
+        warn(f"skipping {skipped.path}: {skipped.reason}")
+    return listing.sources[0], [file.name for file in listing.files]
+
+
+def _output_names(names: list[str]) -> dict[str, str]:
+    """STEM.png in the same subfolder; where two stems clash, both keep their suffix."""
+    stems = {name: name.removesuffix(PurePosixPath(name).suffix) for name in names}
+    counts = Counter(stem.lower() for stem in stems.values())
+    return {
+        name: f"{name if counts[stem.lower()] > 1 else stem}.png" for name, stem in stems.items()
+    }
+
+
+def _output_folder(out: PathLike, overwrite: bool) -> Path:
+    folder = Path(out).expanduser()
+    if overwrite:
+        require_writable(folder)
+    else:
+        require_free(folder, "Choose a new --out, or pass --overwrite to replace files in it.")
+    return folder
+
+
+def _method(model: Model, name: str, options: Mapping[str, Any]) -> Callable[..., Tensor]:
+    """The model's method, if it has one that takes these options."""
+    kind = type(model).__name__
+    method: Callable[..., Tensor] | None = getattr(model, name, None)
+    if method is None:
+        raise UserError(f"A {kind} model cannot {name}. Use a diffusion model.")
+    parameters = inspect.signature(method).parameters
+    if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        offered = [f"--{key}" for key, p in parameters.items() if p.kind is p.KEYWORD_ONLY]
+        for key in options.keys() - parameters.keys():
+            raise UserError(f"A {kind} model does not take --{key}. It takes {', '.join(offered)}.")
+    return method

@@ -1,0 +1,111 @@
+"""Settings as users write them: `key=value` words and YAML files."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.events import AliasEvent
+
+from impasto.core.errors import UserError
+
+_MAX_BYTES = 2**20
+_MAX_ALIASES = 16
+# Paths stay as they are typed, even one called 2024 or [draft].
+_TEXT_KEYS = ("train.init",)
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+def is_override(word: str) -> bool:
+    return re.match(r"[\w.-]*=", word) is not None
+
+
+def parse_overrides(words: Iterable[str]) -> dict[str, Any]:
+    """Dotted keys and their values, which are read as YAML: 3, 1e-4, true, null, [1,2]."""
+    settings: dict[str, Any] = {}
+    for word in words:
+        key, equals, text = word.partition("=")
+        if not equals or not all(key.split(".")):
+            raise UserError(f"{word!r} is not a setting. Write key=value, as in train.steps=1000.")
+        if not text.strip():
+            raise UserError(f"{key}= has no value. Write {key}=VALUE without spaces, or null.")
+        if key in settings:
+            raise UserError(f"{key} is given twice. Keep one.")
+        is_text = key in _TEXT_KEYS and text != "null"
+        settings[key] = text if is_text else _load(text, f"the value of {key}")
+    return settings
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if len(content) > _MAX_BYTES:
+        raise UserError(f"{path} is over 1 MiB, so it is no settings file. Check the path.")
+    marked = (name for mark, name in _BYTE_ORDER_MARKS.items() if content.startswith(mark))
+    try:
+        text = content.decode(next(marked, "utf-8-sig"))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise UserError(f"{path}, line {line}, is not UTF-8 text. Save it as UTF-8.") from error
+    # Copied from a web page, indentation comes as no-break spaces, which YAML takes for letters.
+    tree = _load(text.replace("\N{NO-BREAK SPACE}", " "), str(path))
+    if not isinstance(tree, dict):
+        raise UserError(f"{path} holds no table of settings. See `impasto recipes diffusion`.")
+    return tree
+
+
+def _load(text: str, what: str) -> Any:
+    try:
+        events = YAML(typ="safe", pure=True).parse(text)
+        if sum(isinstance(event, AliasEvent) for event in events) > _MAX_ALIASES:
+            raise ValueError(f"more than {_MAX_ALIASES} aliases")  # a few lines could fill memory
+        return plain(YAML(typ="safe", pure=True).load(text))
+    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f", line {mark.line + 1}" if mark and "\n" in text else ""
+        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+        raise UserError(
+            f"Cannot read {what}{where}: {problem}. It must be YAML, such as 3, true or [1,2], "
+            "indented with spaces."
+        ) from error
+
+
+def plain(value: Any) -> Any:
+    """`value` in JSON's types, with text for keys, and for dates and paths."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if hasattr(value, "tolist"):  # NumPy's and PyTorch's numbers
+        return value.tolist()
+    return value if value is None or isinstance(value, bool | int | float | str) else str(value)
+
+
+def to_yaml(tree: Mapping[str, Any], comments: Mapping[str, str] | None = None) -> str:
+    """Tables as blocks and lists on one line. `comments` go above their dotted keys."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.default_flow_style, yaml.width = True, 10**6
+
+    def lines(table: Mapping[str, Any], prefix: str, indent: str) -> Iterable[str]:
+        for key, value in table.items():
+            if comment := (comments or {}).get(prefix + key):
+                yield f"{indent}# {' '.join(comment.split())}"
+            if isinstance(value, Mapping) and value:
+                yield f"{indent}{key}:"
+                yield from lines(value, f"{prefix}{key}.", indent + "  ")
+            else:
+                yaml.dump([value], text := io.StringIO())
+                yield f"{indent}{key}: {text.getvalue().strip()[1:-1]}"
+
+    return "\n".join(lines(tree, "", "")) + "\n"

@@ -1,0 +1,163 @@
+"""All that is decided before the first step, once, by the main process."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from impasto.core.batches import DatasetBatches
+from impasto.core.errors import UserError, listed
+from impasto.core.notices import notice, warn
+from impasto.core.settings import Tree, validate
+from impasto.core.specs import DataSpec
+from impasto.core.storage import Damaged
+from impasto.data import files
+from impasto.data.adapter import from_dataset
+from impasto.data.cache import Cache
+from impasto.data.datasets import TrainingData, from_cache
+from impasto.data.images import CHANNEL_NAMES
+from impasto.data.layout import classes_of, with_validation
+from impasto.engine.checkpoints import Checkpoints
+from impasto.runs import finetuning, folder, sizing
+from impasto.runs.changes import changed_config
+from impasto.runs.config import RunConfig, layered, parse_config
+
+
+@dataclass(frozen=True)
+class Job:
+    """A `train` or `resume` call, in a form that other processes can be handed."""
+
+    out: Path
+    recipe: str | None
+    """None for `resume`."""
+    given: Tree
+    roots: tuple[str, ...]
+    dataset: Any
+    trust_code: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The same in every process."""
+
+    recipe: str
+    tree: Tree
+    spec: DataSpec
+    roots: tuple[str, ...]
+    cache: Cache | None
+    """None when the data is a PyTorch dataset."""
+    items: int
+    is_new: bool
+
+    def data_record(self) -> Tree:
+        return {
+            "spec": self.spec.model_dump(mode="json"),
+            "items": self.items,
+            "roots": self.roots,
+            "cache": self.cache and self.cache.to_json(),
+        }
+
+
+def plan_new(job: Job, device: torch.device, processes: int) -> Plan:
+    assert job.recipe is not None
+    given = job.given
+    first = sizing.preliminary(job.recipe, given)
+    if (init := first.shared.train.init) is not None:
+        finetuning.check(init, first, trust_code=job.trust_code)
+        first = sizing.preliminary(job.recipe, layered(finetuning.settings_of(init), given))
+    train, settings = first.shared.train, first.shared.data
+    condition = getattr(first.own, "condition", "auto")
+
+    listing = files.list_roots(job.roots) if job.roots else None
+    items = len(listing.files) if listing else len(DatasetBatches(job.dataset))
+    budget = sizing.budget_of(train, device, items=items, processes=processes)
+    side, cache = sizing.largest_side(budget), None
+    if listing:
+        sizing.require_classes(classes_of(listing.files), condition)
+        cache = files.decode(listing, settings, side)
+        form = cache.format
+        classes = () if condition == "none" else classes_of(cache.files)
+        spec = DataSpec(
+            channels=form.channels, height=form.height, width=form.width, classes=classes
+        )
+        _report_files(cache, condition)
+    else:
+        spec = from_dataset(job.dataset, settings, side, use_classes=condition != "none").spec
+    sizing.require_classes(spec.classes, condition)
+    if init is not None:
+        given = layered(finetuning.settings_of(init, classes=bool(spec.classes)), job.given)
+    config = sizing.complete(job.recipe, given, spec, budget, device)
+    return Plan(job.recipe, config.tree(), spec, job.roots, cache, items, is_new=True)
+
+
+def plan_resume(job: Job) -> Plan:
+    recipe, tree = folder.read_config(job.out)
+    if job.recipe not in (None, recipe):
+        raise UserError(f"{job.out} holds a run of {recipe}, not {job.recipe}. Choose a new --out.")
+    if not Checkpoints(job.out).steps() and folder.has_progress(job.out):
+        raise UserError(
+            f"{job.out} has no checkpoints left, so it cannot resume. To train its model further, "
+            f"start a new run with train.init={job.out}."
+        )
+    config, changes = changed_config(parse_config(recipe, tree), job.given)
+    record = folder.read_data_record(job.out)
+    try:
+        spec, items = validate(DataSpec, record["spec"]), int(record["items"])
+        roots = tuple(map(str, record["roots"]))
+        cache = Cache.from_json(record["cache"]) if roots else None
+    except (KeyError, TypeError, ValueError) as error:
+        raise Damaged(f"{job.out / 'data.json'} is damaged. Restore it from a copy.") from error
+
+    if cache is not None and job.dataset is None:
+        moved = bool(job.roots) and job.roots != roots
+        roots = job.roots or roots
+        cache = files.reopen(cache, roots, moved=moved)
+    elif cache is not None:
+        raise UserError(f"This run reads {listed(roots)}, not a dataset. Choose a new folder.")
+    elif job.dataset is None or len(DatasetBatches(job.dataset)) != items:
+        raise UserError(
+            f"This run was trained on a PyTorch dataset of {items} items. Pass the same one again: "
+            "impasto.resume(run, data=dataset)."
+        )
+    if changes:
+        notice("Changed settings: " + "; ".join(changes) + ".")
+    return Plan(recipe, config.tree(), spec, roots, cache, items, is_new=False)
+
+
+def open_data(plan: Plan, config: RunConfig, dataset: Any) -> TrainingData:
+    settings, spec = config.shared.data, plan.spec
+    if plan.cache is None:
+        data = from_dataset(dataset, settings, spec.height, use_classes=bool(spec.classes))
+        if data.spec != spec:
+            raise UserError(
+                f"This run's classes are {listed(spec.classes)}, but the dataset's are "
+                f"{listed(data.spec.classes)}. Pass the run's own dataset, or choose a new folder."
+            )
+    else:
+        # A process on another machine has a cache folder of its own.
+        cache = (
+            plan.cache
+            if plan.cache.is_whole()
+            else files.reopen(plan.cache, plan.roots, moved=True)
+        )
+        splits = [file.split for file in with_validation(cache.files, settings.holdout)]
+        data = from_cache(cache, splits, spec, flip=settings.flip)
+    classes = (
+        f", in {len(spec.classes)} classes ({listed(spec.classes, 5)})" if spec.classes else ""
+    )
+    notice(
+        f"Data: {len(data.train):,} images to train on, {len(data.validation or ()):,} held out, "
+        f"{spec.height}x{spec.width} {CHANNEL_NAMES[spec.channels]}{classes}."
+    )
+    return data
+
+
+def _report_files(cache: Cache, condition: str) -> None:
+    most = 50
+    for path, reason in cache.skipped[:most]:
+        warn(f"skipping {path}: {reason}")
+    if len(cache.skipped) > most:
+        warn(f"skipping {len(cache.skipped) - most:,} more files. `impasto check` names them all.")
+    for note in files.notes(cache.files, cache.modes, cache.format, classes=condition != "none"):
+        notice(note)

@@ -1,0 +1,62 @@
+"""`info`: what a run or a model is, read from its files without building anything."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from safetensors import safe_open
+
+from impasto.core import model_folder
+from impasto.core.storage import read_header
+from impasto.engine.checkpoints import Checkpoints
+from impasto.runs import folder
+
+
+def info(model: str | os.PathLike[str]) -> dict[str, Any]:
+    """Recipe, progress, sizes, classes, best score and warnings.
+
+    For a model folder on its own, what only its run knows is None.
+    """
+    path = Path(model).expanduser()
+    found = model_folder.find_model(path)
+    description = model_folder.read_description(found)
+    weights = found / model_folder.WEIGHTS
+    saved = read_header(weights)
+    with safe_open(weights, framework="pt") as file:
+        count = sum(math.prod(file.get_slice(name).get_shape()) for name in file.keys())  # noqa: SIM118
+    summary = {
+        "recipe": description["type"],
+        "step": saved["step"],
+        "steps": None,
+        "finished": None,
+        "seconds": None,
+        "parameters": count,
+        **description["data"],
+        "best": saved if saved["score"] is not None else None,
+        "warnings": [],
+    }
+    if folder.is_run(path) and (progress := Checkpoints(path).progress()):
+        total = progress["steps"]
+        summary |= {
+            "recipe": folder.read_config(path)[0],
+            "steps": total,
+            "finished": total is not None and progress["step"] >= total,
+            "seconds": progress["seconds"],
+            "best": model_folder.read_provenance(path / "best"),
+            "warnings": _warnings(path, progress),
+        }
+    return summary
+
+
+def _warnings(run: Path, progress: dict[str, Any]) -> list[str]:
+    warnings = []
+    if progress["skipped"]:
+        warnings.append(
+            f"{progress['skipped']} updates were skipped, as their numbers were not finite. A few "
+            "are normal with fp16; if there are many, lower the learning rate."
+        )
+    for path in sorted(Checkpoints(run).folder.glob("step-*")):
+        if path.suffix in (".damaged", ".diverged"):
+            warnings.append(f"{path.name} was set aside as {path.suffix[1:]}; it can be deleted.")
+    return warnings

@@ -1,0 +1,172 @@
+"""`train` and `resume`."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from torch.utils.data import Dataset
+
+from impasto.core.devices import choose_device
+from impasto.core.errors import UserError
+from impasto.core.recipe import Recipe
+from impasto.core.seeds import CPU, forked, reseed
+from impasto.engine.checkpoints import Checkpoints
+from impasto.engine.parallel import join
+from impasto.engine.trainer import Trainer
+from impasto.runs import finetuning, folder
+from impasto.runs.config import (
+    RunConfig,
+    as_tree,
+    layered,
+    lookup,
+    parse_config,
+    read_recipe,
+    recipe_class,
+)
+from impasto.runs.folder import Run
+from impasto.runs.launching import launch
+from impasto.runs.preparing import Job, Plan, open_data, plan_new, plan_resume
+
+PathLike = str | os.PathLike[str]
+Data = PathLike | Sequence[PathLike] | Dataset[Any]
+
+
+def train(
+    recipe: str | Path | type[Recipe],
+    data: Data,
+    *,
+    out: PathLike,
+    settings: Mapping[str, Any] | None = None,
+    devices: int = 1,
+    trust_code: bool = False,
+) -> Run:
+    """Train a model into the folder `out`. The same call again resumes.
+
+    Args:
+        recipe: A recipe's name, a preset, a YAML file, or a `Recipe` class or its import path.
+        data: A folder or zip file of images, several of them, or a PyTorch dataset.
+        out: A new or empty folder, or that of this run.
+        settings: Overrides, with dotted keys or as nested tables.
+        devices: How many processes to train in. Over 1, call from `if __name__ == "__main__":`.
+        trust_code: Let a `train.init` model import the classes that it names.
+
+    Raises:
+        UserError: Bad input. Nothing has been overwritten.
+        Interrupted: Ctrl-C or SIGTERM, after a checkpoint.
+        Diverged: Lasting NaN. The newest checkpoint is a good one.
+    """
+    name, below = read_recipe(recipe)
+    roots, dataset = _split(data)
+    if not roots and dataset is None:
+        raise UserError("No data is given. Name a folder of images, or a zip file of them.")
+    given = layered(below, as_tree(settings))
+    return _start(Job(Path(out).expanduser(), name, given, roots, dataset, trust_code), devices)
+
+
+def resume(
+    run: PathLike,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    data: Data | None = None,
+    devices: int = 1,
+    trust_code: bool = False,
+) -> Run:
+    """Resume or extend a run from its own folder.
+
+    `data` is needed only if the files have moved, or if the run reads a PyTorch dataset.
+    The rest is as for `train`.
+    """
+    out = Path(run).expanduser()
+    if not folder.is_run(out):
+        problem = "is no run folder" if out.exists() else "does not exist"
+        raise UserError(f"{out} {problem}. Name the folder that `impasto train` had as its --out.")
+    return _start(Job(out, None, as_tree(settings), *_split(data), trust_code), devices)
+
+
+def _split(data: Data | None) -> tuple[tuple[str, ...], Any]:
+    """Absolute paths, or a dataset."""
+    many: Any = [data] if isinstance(data, str | os.PathLike) else data
+    if not isinstance(many, list | tuple) or not all(
+        isinstance(p, str | os.PathLike) for p in many
+    ):
+        return (), data
+    roots = tuple(str(Path(root).expanduser().resolve()) for root in many)
+    for index, root in enumerate(roots):
+        for other in roots[:index]:
+            if Path(root).is_relative_to(other) or Path(other).is_relative_to(root):
+                raise UserError(f"{other} and {root} hold the same images. Name only one of them.")
+    return roots, None
+
+
+def _start(job: Job, devices: int) -> Run:
+    if devices < 1:
+        raise UserError(f"Cannot train on {devices} devices. Give 1 or more.")
+    if devices == 1:
+        _execute(job)
+    elif int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise UserError("torchrun has started the processes already. Leave --devices out.")
+    else:
+        launch(_execute, job, devices)
+    return Run(job.out)
+
+
+def _execute(job: Job) -> None:
+    """What every process does. Nothing is written to the run folder until all is checked."""
+    began = time.monotonic()
+    stored = folder.read_config(job.out)[1] if folder.is_run(job.out) else {}
+    device = choose_device(str(lookup(layered(stored, job.given), "train.device", "auto")))
+    world = join(device)
+    with ExitStack() as held:
+
+        def decide() -> Plan:
+            if not stored:
+                folder.require_free(
+                    job.out, "That is no run of impasto. Choose a new or empty --out."
+                )
+            else:
+                held.enter_context(folder.locked(job.out))
+                if job.recipe is None or folder.has_progress(job.out):
+                    return plan_resume(job)
+            return plan_new(job, device, world.size)
+
+        def record(steps: int | None) -> None:
+            if steps is None or steps >= Run(job.out).step:  # a length that is past changes nothing
+                folder.write_config(job.out, config, steps)
+
+        def claim() -> None:
+            if not stored:
+                held.enter_context(folder.locked(job.out))
+                folder.require_free(job.out, "Another command has just begun there.")
+            record(steps)
+            folder.write_data_record(job.out, plan.data_record())
+
+        plan = world.on_main(decide)
+        config = parse_config(plan.recipe, plan.tree)
+        data = open_data(plan, config, job.dataset)
+        recipe = _build(job, plan, config)
+        trainer = Trainer(
+            recipe, data.train, config.shared, out=job.out, validation=data.validation
+        )
+        if stored and plan.is_new:
+            world.on_main(lambda: folder.clear_unstarted(job.out))
+        steps = trainer.plan(spent=time.monotonic() - began)
+        world.on_main(claim)
+        try:
+            trainer.fit()
+        finally:
+            if world.is_main and trainer.plan() != steps:  # it was shortened to keep to its time
+                record(trainer.plan())
+
+
+def _build(job: Job, plan: Plan, config: RunConfig) -> Recipe:
+    train = config.shared.train
+    cls: Any = recipe_class(plan.recipe)
+    with forked():
+        reseed(CPU, train.seed, "weights")
+        recipe: Recipe = cls(config.own, plan.spec)
+    if train.init is not None and (plan.is_new or not Checkpoints(job.out).steps()):
+        finetuning.start_from(recipe.model, train.init, trust_code=job.trust_code)
+    return recipe

@@ -13,11 +13,14 @@ class ClassConditioner(nn.Module):
     With no classes it has no weights and gives an empty condition.
     """
 
-    def __init__(self, classes: int, width: int) -> None:
+    def __init__(self, classes: int, width: int, *, spread: float = 1.0) -> None:
+        """`spread` is the standard deviation that the vectors start with."""
         super().__init__()
         self.null = classes
         self.spec = ConditionSpec(vector=width if classes else 0)
         self.embedding = nn.Embedding(classes + 1, width) if classes else None
+        if self.embedding is not None:
+            nn.init.normal_(self.embedding.weight, std=spread)
 
     def forward(self, labels: Tensor | None, drop: Tensor | None = None) -> Condition:
         """`labels` (B,); where `drop` (B,) is true, the label is withheld."""

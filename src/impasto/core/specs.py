@@ -1,5 +1,6 @@
 """What a recipe is told about the data and the budget, so that the user need not repeat it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeVar
@@ -25,6 +26,11 @@ class DataSpec(Settings):
     def shape(self) -> tuple[int, int, int]:
         return self.channels, self.height, self.width
 
+    @property
+    def side(self) -> float:
+        """The side of a square with as many pixels."""
+        return math.sqrt(self.height * self.width)
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -37,7 +43,12 @@ class Budget:
     items: int
     """Training examples."""
 
-    def pick(self, ladder: Sequence[tuple[float, T]], *, per: float = 1.0) -> T:
+    def pick(self, ladder: Sequence[tuple[float, T]]) -> T:
         """The last rung of (operations needed, choice) that is affordable, or else the first."""
-        affordable = [choice for needed, choice in ladder if needed * per <= self.flops]
+        affordable = [choice for needed, choice in ladder if needed <= self.flops]
         return affordable[-1] if affordable else ladder[0][1]
+
+
+def halvings(side: float, limit: float) -> int:
+    """How often `side` must be halved to be no more than `limit`."""
+    return max(0, math.ceil(math.log2(side / limit)))

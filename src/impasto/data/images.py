@@ -2,14 +2,17 @@
 
 import io
 import warnings
+from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
-SUFFIXES += (".ppm", ".pgm", ".pbm")
+SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".ppm", ".pgm", ".pbm"),
+)
 # Named, because Pillow goes by content and would hand an EPS file to Ghostscript.
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM")
 _DEEP_MODES = ("I", "I;16", "I;16L", "I;16B", "I;16N", "F")
@@ -133,6 +136,6 @@ def _resize(image: Image.Image, size: tuple[int, int] | None, fit: str) -> Image
     return image.resize((size[1], size[0]), Image.Resampling.BICUBIC)
 
 
-def quietly() -> warnings.catch_warnings:  # type: ignore[type-arg]
+def quietly() -> AbstractContextManager[object]:
     """Pillow warns of odd metadata without naming the file, which helps nobody in a scan."""
     return warnings.catch_warnings(action="ignore")

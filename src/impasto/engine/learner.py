@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from impasto.core.errors import UserError
+from impasto.core.errors import Diverged, UserError
 from impasto.core.notices import warn
 from impasto.core.recipe import Batch, Phase, Recipe, Step
 from impasto.core.seeds import Noise, reseed
@@ -114,7 +114,7 @@ class Learner:
             with self.autocast():
                 loss = phase.loss(batch, Step(self.step, noise, self.values, shared))
             total = _total(phase, loss.terms)
-            group.scaler.scale(total * (len(rows) / self.batch_size)).backward()
+            _backward(group.scaler.scale(total * (len(rows) / self.batch_size)), phase, self.step)
             objective += total.detach()
             logged.append(({"loss": total, **loss.terms, **loss.metrics}, len(rows)))
 
@@ -205,6 +205,18 @@ class Learner:
         self.skipped, self.streaks = state["skipped"], dict(state["streaks"])
         self.values = dict(state["values"])
         self.meter = Meter(state["meter"] if self.world.is_main else {})
+
+
+def _backward(loss: Tensor, phase: Phase, step: int) -> None:
+    try:
+        loss.backward()
+    except RuntimeError as error:
+        if not (torch.is_anomaly_enabled() and "returned nan" in str(error)):
+            raise
+        raise Diverged(
+            f"Anomaly in {phase.name!r} at step {step + 1}: {error} "
+            "The traceback above shows the line that made that operation."
+        ) from error
 
 
 def _total(phase: Phase, terms: Mapping[str, Tensor]) -> Tensor:

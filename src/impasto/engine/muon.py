@@ -40,7 +40,7 @@ class Muon(torch.optim.Optimizer):
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
             by_shape: dict[tuple[int, int], list[Tensor]] = defaultdict(list)
-            rest = []
+            rest: list[Tensor] = []
             for p in group["params"]:
                 if p.grad is None:
                     continue

@@ -36,6 +36,10 @@ class Process(Settings):
         """What the network should output."""
         raise NotImplementedError
 
+    def weight(self, sigma: Tensor) -> Tensor | float:
+        """What the squared error at this level counts for."""
+        return 1.0
+
     def clean(self, output: Tensor, noisy: Tensor, level: Level) -> Tensor:
         """The x_0 that the network's output stands for."""
         raise NotImplementedError
@@ -44,10 +48,13 @@ class Process(Settings):
 class Flow(Process):
     """Flow matching on straight paths (Lipman et al. 2023; Liu et al. 2023).
 
-    The network predicts the velocity, noise - x_0. Training times are logit-normal
+    The loss is the error of the velocity, noise - x_0. Training times are logit-normal
     (Esser et al. 2024), which spends most steps where there is most to learn.
     """
 
+    prediction: Literal["x0", "v"] = "x0"
+    """What the network outputs: the clean image, or the velocity. x0 spares a narrow network
+    from carrying all of the noise through its layers (Li and He 2025)."""
     shift: PositiveFloat = 1.0
     """Multiplies the noise-to-signal ratio. Larger images need more noise to hide their layout."""
 
@@ -62,10 +69,14 @@ class Flow(Process):
         return [*(Level(1000 * sigma, 1 - sigma, sigma) for sigma in sigmas), CLEAN]
 
     def target(self, clean: Tensor, noise: Tensor, alpha: Tensor, sigma: Tensor) -> Tensor:
-        return noise - clean
+        return noise - clean if self.prediction == "v" else clean
+
+    def weight(self, sigma: Tensor) -> Tensor | float:
+        # The velocity is (x_t - x_0) / sigma. The floor keeps nearly clean images from dominating.
+        return 1.0 if self.prediction == "v" else sigma.clamp(min=0.05) ** -2
 
     def clean(self, output: Tensor, noisy: Tensor, level: Level) -> Tensor:
-        return noisy - level.sigma * output
+        return noisy - level.sigma * output if self.prediction == "v" else output
 
 
 class Ddpm(Process):

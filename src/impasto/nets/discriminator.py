@@ -29,7 +29,7 @@ class ProjectionDiscriminator(nn.Module):
         patch: PositiveInt = 1
         """Side of the squares of pixels that are folded into channels before the first level."""
         spectral_norm: bool = True
-        """Bound each layer's gain."""
+        """Bound the gain of each convolution."""
         variety_group: PositiveInt = 4
         """Show it the spread within groups of this many images, against mode collapse; 1 is off."""
 
@@ -55,7 +55,8 @@ class ProjectionDiscriminator(nn.Module):
         )
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         if config.spectral_norm:
-            add_spectral_norms(self)
+            # Not the head: with its gain bounded too, scores stay too weak to teach the generator.
+            add_spectral_norms(self.body)
 
     def forward(self, images: Tensor, condition: Condition) -> Tensor:
         x = pixel_unshuffle(pad_to_multiple(images, self.stride), self.config.patch)

@@ -7,10 +7,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 from ruamel.yaml.events import AliasEvent
 
 from impasto.core.errors import UserError
+from impasto.core.settings import flatten
 
 _MAX_BYTES = 2**20
 _MAX_ALIASES = 16
@@ -53,15 +55,15 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if len(content) > _MAX_BYTES:
         raise UserError(f"{path} is over 1 MiB, so it is no settings file. Check the path.")
     marked = (name for mark, name in _BYTE_ORDER_MARKS.items() if content.startswith(mark))
-    try:
-        text = content.decode(next(marked, "utf-8-sig"))
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{path}, line {line}, is not UTF-8 text. Save it as UTF-8.") from error
+    text = content.decode(next(marked, "utf-8-sig"), errors="replace")
     # Copied from a web page, indentation comes as no-break spaces, which YAML takes for letters.
     tree = _load(text.replace("\N{NO-BREAK SPACE}", " "), str(path))
     if not isinstance(tree, dict):
         raise UserError(f"{path} holds no table of settings. See `impasto recipes diffusion`.")
+    # Another encoding does no harm in a comment. In a value, we would have to guess.
+    for key, value in flatten(tree):
+        if "\N{REPLACEMENT CHARACTER}" in f"{key}{value}":
+            raise UserError(f"In {path}, {key} is not UTF-8 text. Save the file as UTF-8.")
     return tree
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 from torch import Tensor, nn
-from torch.nn.functional import mse_loss
 
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Sheet, Step
 from impasto.core.settings import Settings, Tree, default
@@ -52,7 +51,8 @@ class DiffusionRecipe(Recipe):
         noise = step.noise.normal(*clean.shape[1:])
         condition = model.conditioner(batch.get("label"), drop)
         output = model.network(alpha * clean + sigma * noise, time, condition)
-        return mse_loss(output.to(clean.dtype), model.process.target(clean, noise, alpha, sigma))
+        error = output.to(clean.dtype) - model.process.target(clean, noise, alpha, sigma)
+        return (model.process.weight(sigma) * error.square()).mean()
 
     def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
         return {"loss": self._error(batch, step, None)}

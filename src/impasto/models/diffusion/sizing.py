@@ -1,13 +1,74 @@
+"""Defaults that fit the images and the budget.
+
+A network should be as large as the budget can train for at least a thousand or so steps, and no
+larger. Cost is held by the finest grid: larger images are folded into larger patches.
+"""
+
+from typing import NamedTuple
+
 from impasto.core.settings import Tree
-from impasto.core.specs import Budget, DataSpec
+from impasto.core.specs import Budget, DataSpec, halvings
+
+
+class Size(NamedTuple):
+    grid: int
+    """The finest grid has at most this side."""
+    width: int
+    blocks: int
+    batch_size: int
+    micro_batch_size: int
+    lr: float
+    flops_per_image: float
+
+
+LADDER = [
+    (0.0, Size(20, 24, 1, 32, 32, 8e-3, 1e8)),  # minutes on a laptop
+    (2e13, Size(20, 48, 1, 32, 32, 5e-3, 4e8)),
+    (1e14, Size(20, 64, 1, 32, 32, 3e-3, 7e8)),  # an hour on a laptop
+    (5e14, Size(40, 48, 1, 32, 32, 2e-3, 2e9)),
+    (5e15, Size(40, 64, 2, 64, 64, 1.5e-3, 6e9)),  # minutes on a GPU
+    (1e17, Size(40, 128, 2, 128, 64, 8e-4, 4e10)),
+    (2e18, Size(80, 128, 2, 128, 32, 4e-4, 1.6e11)),  # a day on a GPU
+]
 
 
 def defaults(spec: DataSpec, budget: Budget) -> Tree:
+    size = budget.pick(LADDER)
+    patch = 2 ** halvings(spec.side, size.grid)
+    levels = max(2, 1 + halvings(spec.side / patch, 10))
+    is_small, is_full = size.grid < 32, size.width >= 128
+    passes = budget.flops / size.flops_per_image / budget.items
+    network = {
+        "type": "unet",
+        # Each position must have room for a fair share of its patch's pixels.
+        "width": max(size.width, min(64, spec.channels * patch**2 // 8 * 8)),
+        "multipliers": [1, 2, 2, 4, 4][:levels],
+        "blocks": size.blocks,
+        "patch": patch,
+        "skips": "block" if is_full else "level",
+        "attention_levels": list(range(max(1, levels - 2), levels)) if is_full else [],
+        "heads": 2 if is_small else 4,
+        "groups": 32 if is_full else 8,
+        # Against learning the images by heart, where the run is long enough to do so.
+        "dropout": 0.1 if passes > 200 and budget.flops >= 1e14 else 0.0,
+    }
     return {
+        "train": {"batch_size": size.batch_size, "micro_batch_size": size.micro_batch_size},
         "model": {
-            "network": {"type": "unet", "width": 24, "multipliers": [1, 2], "patch": 2},
-            "process": {"type": "flow"},
+            "network": network,
+            # Averaging k x k pixels divides the noise by k, so large images need more of it.
+            "process": {"type": "flow", "shift": round(max(1.0, spec.side / 32) ** 0.5, 2)},
             "classes": {} if spec.classes else None,
         },
-        "optimizers": {"main": {"type": "muon", "lr": 8e-3, "schedule": {"type": "linear"}}},
+        "optimizers": {
+            "main": {
+                "type": "muon",
+                "lr": size.lr,
+                "momentum": 0.9 if is_small else 0.95,
+                "weight_decay": 0.01,
+                "clip_norm": 1.0,
+                "schedule": {"type": "linear", "warmup_steps": 500 if is_full else 40, "hold": 0.4},
+            }
+        },
+        "ema": {"decay": 0.9999 if is_full else 0.999},
     }

@@ -34,8 +34,9 @@ class Gan(Model):
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec)
         check_class_settings(spec, config.classes, "model.classes")
+        # Faint at first: a generator that leans on the class learns one picture for each.
         self.conditioner = ClassConditioner(
-            len(spec.classes), config.classes.width if config.classes else 0
+            len(spec.classes), config.classes.width if config.classes else 0, spread=0.2
         )
         self.network = config.network.build(
             noise_width=config.noise_width, shape=spec.shape, condition=self.conditioner.spec

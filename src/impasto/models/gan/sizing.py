@@ -1,6 +1,71 @@
+"""Defaults that fit the images and the budget.
+
+Cost is held by the finest grid: larger images are drawn, and judged, in larger patches.
+"""
+
+from typing import NamedTuple
+
 from impasto.core.settings import Tree
-from impasto.core.specs import Budget, DataSpec
+from impasto.core.specs import Budget, DataSpec, halvings
+
+
+class Size(NamedTuple):
+    grid: int
+    """The finest grid has at most this side."""
+    width: int
+    """Of the generator on the finest grid. It doubles with each level, up to `widest`."""
+    widest: int
+    blocks: int
+    batch_size: int
+    lr: float
+    flops_per_image: float
+
+
+LADDER = [
+    (0.0, Size(20, 32, 64, 0, 32, 2e-3, 6e7)),  # minutes on a laptop
+    (5e13, Size(40, 32, 128, 0, 32, 1.5e-3, 5e8)),  # an hour on a laptop
+    (3e15, Size(80, 32, 256, 1, 32, 6e-4, 7e9)),  # minutes on a GPU
+    (1e17, Size(160, 64, 384, 1, 64, 3e-4, 5e10)),
+    (2e18, Size(320, 64, 512, 2, 64, 2e-4, 2e11)),  # a day on a GPU
+]
 
 
 def defaults(spec: DataSpec, budget: Budget) -> Tree:
-    return {"model": {"classes": {} if spec.classes else None}}
+    size = budget.pick(LADDER)
+    patch = 2 ** halvings(spec.side, size.grid)
+    levels = max(2, 1 + halvings(spec.side / patch, 7))
+    is_small = size.blocks == 0
+    # Small images have few levels, and can afford to start wider.
+    width = size.width * 2 ** (0 if is_small else halvings(size.grid / 2, spec.side / patch))
+    widths = [min(size.widest, width * 2**level) for level in range(levels)]
+    judged = [min(size.widest, width * 2**level // 2) for level in range(max(3, levels))]
+    passes = budget.flops / size.flops_per_image / budget.items
+
+    def adam(lr: float) -> Tree:
+        schedule = {"type": "linear", "warmup_steps": 40 if is_small else 500, "hold": 0.4}
+        return {"type": "adam", "lr": round(lr, 8), "betas": [0.0, 0.99], "schedule": schedule}
+
+    return {
+        "train": {"batch_size": size.batch_size, "micro_batch_size": 32},
+        "model": {
+            "network": {
+                "type": "residual",
+                "widths": widths[::-1],
+                "blocks": size.blocks,
+                "patch": patch,
+            },
+            "noise_width": 64 if is_small else 128,
+            "classes": {} if spec.classes else None,
+        },
+        "discriminator": {
+            "type": "projection",
+            "widths": judged,
+            "blocks": size.blocks,
+            "patch": patch,
+        },
+        # It grows with the pixels and falls with the batch, as Karras et al. 2020 found.
+        "r1": {"weight": float(f"{0.004 * spec.side**2 / size.batch_size:.2g}")},
+        # The more often the discriminator meets each image, the more it must be kept guessing.
+        "augment": ["color", "translation", "cutout"] if passes > 100 else ["translation"],
+        "optimizers": {"generator": adam(size.lr), "discriminator": adam(1.5 * size.lr)},
+    }

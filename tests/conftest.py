@@ -1,0 +1,81 @@
+import os
+import zipfile
+from typing import NamedTuple
+
+import pytest
+import torch
+from hypothesis import settings
+from support import SHARED, TINY, write_shapes
+
+import impasto
+from impasto.cli import main
+
+settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "gpu" in item.keywords:
+            item.add_marker(pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    os.environ["IMPASTO_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """A cache folder for this test alone."""
+    monkeypatch.setenv("IMPASTO_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """Red and blue squares in class folders. Tests must not change it."""
+    return write_shapes(tmp_path_factory.mktemp("data") / "shapes")
+
+
+@pytest.fixture(scope="session")
+def trained(shapes, tmp_path_factory):
+    """A short run of each built-in recipe. Tests must not change them."""
+    folder = tmp_path_factory.mktemp("trained")
+    return {
+        name: impasto.train(name, shapes, out=folder / name, settings=TINY[name]).path
+        for name in ("diffusion", "gan")
+    }
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys):
+    def call(*words):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(word) for word in words])
+        return Outcome(stop.value.code, *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def shared_data(tmp_path):
+    def unpack(name):
+        archive = SHARED / "data" / f"{name}.zip"
+        if not archive.exists():
+            pytest.skip(f"the development data ({name}) is not beside this checkout")
+        with zipfile.ZipFile(archive) as file:
+            file.extractall(tmp_path)
+        return tmp_path / archive.stem
+
+    return unpack

@@ -1,0 +1,121 @@
+"""Tiny recipes, tiny data, and ways to stop and compare runs."""
+
+import json
+import signal
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+
+import impasto
+from impasto.engine.learner import Learner
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
+VAE = f"{ROOT / 'examples' / 'vae.py'}:VaeRecipe"
+
+_RUN = {"train.steps": 8, "train.batch_size": 8, "train.device": "cpu", "log.every": 2}
+
+# Every recipe has an entry here, and with it the whole of test_every_recipe.py.
+TINY = {
+    "diffusion": {
+        **_RUN,
+        "model.network": {"width": 16, "multipliers": [1, 1], "patch": 2, "groups": 4, "heads": 2},
+        "model.sampling.steps": 4,
+        "optimizers.main.schedule.warmup_steps": 2,
+    },
+    "gan": {
+        **_RUN,
+        "model.network": {"widths": [16, 16], "patch": 2},
+        "model.noise_width": 8,
+        "discriminator": {"widths": [16, 16], "patch": 2},
+        "d_steps": 2,
+        "r1.every": 3,
+        "augment": ["color", "translation", "cutout"],
+        "optimizers.generator.schedule.warmup_steps": 2,
+        "optimizers.discriminator.schedule.warmup_steps": 2,
+    },
+    VAE: {**_RUN, "model.width": 32},
+}
+
+
+def words(settings):
+    """Settings as they are typed on the command line."""
+    return [f"{key}={v if isinstance(v, str) else json.dumps(v)}" for key, v in settings.items()]
+
+
+def write_shapes(folder, per_class=10, size=8):
+    """Squares of the class's colour, at random places on black."""
+    random = np.random.default_rng(0)
+    for name, colour in {"blue": (30, 60, 230), "red": (230, 40, 30)}.items():
+        (folder / name).mkdir(parents=True)
+        for index in range(per_class):
+            pixels = np.zeros((size, size, 3), np.uint8)
+            row, column = random.integers(0, size // 2 + 1, 2)
+            pixels[row : row + size // 2, column : column + size // 2] = colour
+            Image.fromarray(pixels).save(folder / name / f"{index}.png")
+    return folder
+
+
+def write_noise(path, size=(8, 8), mode="RGB", **options):
+    """A random picture of `size`, as (height, width)."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    random = np.random.default_rng(list(path.name.encode()))
+    picture = Image.fromarray(random.integers(0, 256, (*size, 4), np.uint8))
+    (picture if mode == "RGBA" else picture.convert("RGB").convert(mode)).save(path, **options)
+    return path
+
+
+@contextmanager
+def after_each_step(function):
+    advance = Learner.advance
+
+    def watched(learner, *arguments):
+        scheduled = advance(learner, *arguments)
+        function(learner)
+        return scheduled
+
+    with mock.patch.object(Learner, "advance", watched):
+        yield
+
+
+@contextmanager
+def stopped_at(step, number=signal.SIGINT):
+    """The training inside gets a real signal during `step`, and must end with `Interrupted`."""
+    with (
+        after_each_step(lambda learner: learner.step == step and signal.raise_signal(number)),
+        pytest.raises(impasto.Interrupted) as stop,
+    ):
+        yield
+    assert stop.value.step == step
+
+
+def final_state(run):
+    """Every tensor of the newest checkpoint and of the exported model."""
+    run = Path(run)
+    exported = load_file(run / "model" / "model.safetensors")
+    newest = max((run / "checkpoints").glob("*.safetensors"))
+    return load_file(newest) | {f"exported/{name}": value for name, value in exported.items()}
+
+
+def assert_same_bits(one, other):
+    torch.testing.assert_close(final_state(one), final_state(other), rtol=0, atol=0)
+
+
+def assert_nearly_the_same(one, other):
+    torch.testing.assert_close(final_state(one), final_state(other), rtol=2e-3, atol=1e-4)
+
+
+def rows_of(run):
+    """The log, without the one number that depends on the clock."""
+    rows = impasto.Run(Path(run)).metrics()
+    return [{key: v for key, v in row.items() if key != "images_per_second"} for row in rows]
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}

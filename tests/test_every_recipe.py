@@ -1,0 +1,212 @@
+"""What every recipe must pass. A recipe joins by its entry in `support.TINY`."""
+
+import shutil
+import signal
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+from PIL import Image
+from support import (
+    TINY,
+    after_each_step,
+    assert_nearly_the_same,
+    assert_same_bits,
+    final_state,
+    rows_of,
+    stopped_at,
+    write_noise,
+)
+from torch._dynamo.utils import counters
+
+import impasto
+from impasto.core.catalog import BUILT_IN
+from impasto.core.pictures import contact_sheet
+from impasto.engine.learner import Learner
+from impasto.runs.launching import launch
+
+
+@pytest.fixture(params=TINY, ids=lambda name: name.rpartition(":")[2])
+def recipe(request):
+    return request.param
+
+
+@pytest.fixture
+def train(recipe, shapes, tmp_path):
+    def run(name, settings=(), data=shapes):
+        settings = TINY[recipe] | {"data.flip": True} | dict(settings)
+        return impasto.train(recipe, data, out=tmp_path / name, settings=settings)
+
+    return run
+
+
+def test_every_built_in_recipe_has_joined():
+    assert set(BUILT_IN["recipe"]) <= set(TINY)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_stopping_and_resuming_gives_the_same_bits(train, tmp_path, precision):
+    settings = {"train.precision": precision, "validation.every": 4}
+    straight = train("straight", settings)
+    with stopped_at(1):
+        train("resumed", settings)
+    with stopped_at(5, signal.SIGTERM):
+        train("resumed", settings)
+    resumed = impasto.resume(tmp_path / "resumed")
+    assert_same_bits(straight, resumed)
+    assert rows_of(straight) == rows_of(resumed)
+
+
+def test_any_checkpoint_resumes_to_the_same_bits(train, tmp_path):
+    straight = train("straight", {"checkpoint.every": 1, "checkpoint.keep": 100})
+    for step in (0, 3, 7):
+        crashed = shutil.copytree(straight, tmp_path / f"crashed-{step}")
+        for path in sorted((crashed / "checkpoints").iterdir())[step + 1 :]:
+            path.unlink()
+        impasto.resume(crashed)
+        assert_same_bits(straight, crashed)
+        assert rows_of(straight) == rows_of(crashed)
+
+
+def test_observing_and_loader_workers_change_nothing(train):
+    sections = ("log", "validation", "preview", "checkpoint")
+    unwatched = train("unwatched", {f"{section}.every": None for section in sections})
+    watched = train("watched", {f"{section}.every": 1 for section in sections})
+    assert_same_bits(unwatched, watched)
+    assert_same_bits(unwatched, train("workers", {"train.workers": 2}))
+    assert len(list((watched.path / "previews").iterdir())) == 8
+    assert not (unwatched.path / "previews").exists()
+
+
+def test_the_seed_matters_and_the_callers_random_state_does_not(train):
+    torch.manual_seed(1)
+    first = train("first")
+    drawn = torch.rand(3)
+    torch.manual_seed(1)
+    assert torch.equal(torch.rand(3), drawn)
+    assert_same_bits(first, train("second"))
+    with pytest.raises(AssertionError):
+        assert_nearly_the_same(first, train("other", {"train.seed": 1}))
+
+
+def test_accumulation_agrees_with_one_batch(train):
+    assert_nearly_the_same(train("whole"), train("halves", {"train.micro_batch_size": 4}))
+
+
+def _train_all_as_one_of_two(folders):
+    data, out = folders
+
+    def compare_replicas(learner):
+        ours, theirs = learner.world.gather(learner.recipe.state_dict())
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+    with after_each_step(compare_replicas):
+        for index, (name, settings) in enumerate(TINY.items()):
+            impasto.train(name, data, out=out / f"two-{index}", settings=settings)
+            with stopped_at(3):
+                impasto.train(name, data, out=out / f"moved-{index}", settings=settings)
+
+
+def test_two_processes_agree_with_one_and_with_each_other(shapes, tmp_path):
+    launch(_train_all_as_one_of_two, (shapes, tmp_path), 2)
+    for index, (name, settings) in enumerate(TINY.items()):
+        one = impasto.train(name, shapes, out=tmp_path / f"one-{index}", settings=settings)
+        for other in (tmp_path / f"two-{index}", impasto.resume(tmp_path / f"moved-{index}").path):
+            assert_nearly_the_same(one, other)
+            assert rows_of(other) == [pytest.approx(row, 1e-3, 1e-5) for row in rows_of(one)]
+            assert (other / "config.yaml").read_text() == (one.path / "config.yaml").read_text()
+
+
+def test_a_phase_changes_its_own_group_and_nothing_else(train):
+    update, moved = Learner.update, set()
+
+    def watched(learner, phase, *arguments):
+        before = {key: value.clone() for key, value in learner.recipe.state_dict().items()}
+        update(learner, phase, *arguments)
+        own = learner.groups[phase.updates].networks
+        allowed = {t.data_ptr() for network in own for t in network.state_dict().values()}
+        for key, value in learner.recipe.state_dict().items():
+            if not torch.equal(value, before[key]):
+                assert value.data_ptr() in allowed, f"{phase.name} changed {key}"
+                moved.add(phase.name)
+        phases.update(phase.name for phase in learner.phases)
+
+    phases = set()
+    with mock.patch.object(Learner, "update", watched):
+        train("run")
+    assert moved == phases
+
+
+def test_the_exported_model_reproduces_the_preview_after_being_moved(train, tmp_path):
+    learners = []
+    with after_each_step(learners.append):
+        run = train("run")
+    moved = shutil.move(run.path / "model", tmp_path / "elsewhere")
+    learner = learners[-1]
+    learner.recipe.model = impasto.load(moved, device="cpu", trust_code=True)
+    for name, sheet in learner.recipe.preview(None).items():
+        with Image.open(run.path / "previews" / f"{name}-00000008.png") as written:
+            assert contact_sheet(sheet).tobytes() == written.tobytes()
+
+
+def test_bf16_trains_almost_as_fp32_does(train):
+    exact, mixed = (rows_of(train(p, {"train.precision": p}))[0] for p in ("fp32", "bf16"))
+    assert mixed != exact
+    losses = [key for key in exact if key.endswith("/loss")]
+    assert [mixed[key] for key in losses] == pytest.approx([exact[key] for key in losses], 0.05)
+
+
+def test_compiled_steps_really_compile_and_agree(train):
+    torch.compiler.reset()
+    counters.clear()
+    compiled = train("compiled", {"train.compile": "aot_eager"})
+    assert counters["stats"]["unique_graphs"] >= 2
+    assert not counters["graph_break"]
+    assert_nearly_the_same(train("eager"), compiled)
+
+
+def test_a_tiny_dataset_is_overfitted(recipe, train, tmp_path):
+    picture = torch.zeros(3, 8, 8)
+    picture[0, :4], picture[2, :, 4:] = 0.9, 0.7
+    for index in range(3):
+        path = write_noise(tmp_path / "data" / f"{index}.png")
+        Image.fromarray((255 * picture).byte().permute(1, 2, 0).numpy()).save(path)
+    longer = {"train.steps": 400, "data.flip": False, "log.every": 100}
+    run = train("run", longer | ({"augment": []} if recipe == "gan" else {}), tmp_path / "data")
+    samples = impasto.load(run, trust_code=True).sample(8)
+    flat_grey = (picture - picture.mean()).abs().mean()
+    assert (samples - picture).abs().mean() < flat_grey / 4
+
+
+@pytest.mark.parametrize(("mode", "size"), [("L", (11, 18)), ("RGBA", (12, 8))])
+def test_samples_have_the_channels_and_shape_of_the_data(train, tmp_path, mode, size):
+    for index in range(3):  # fewer than a batch
+        write_noise(tmp_path / "data" / f"{index}.png", size, mode)
+    run = train("run", data=tmp_path / "data")
+    (path,) = impasto.sample(impasto.load(run, trust_code=True), out=tmp_path / "out", n=1)
+    with Image.open(path) as picture:
+        assert (picture.mode, picture.size) == (mode, size[::-1])
+
+
+def test_nothing_on_the_device_is_float64(train):
+    class Watch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            assert getattr(result, "dtype", None) != torch.float64, function
+            return result
+
+    with Watch():
+        impasto.load(train("run"), trust_code=True).sample(2)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["auto", "fp16"])
+def test_on_a_gpu_a_resume_is_exact_and_the_model_loads_on_the_cpu(train, tmp_path, precision):
+    settings = {"train.device": "cuda", "train.precision": precision, "train.deterministic": True}
+    straight = train("straight", settings)
+    with stopped_at(3):
+        train("resumed", settings)
+    assert_same_bits(straight, impasto.resume(tmp_path / "resumed"))
+    assert all(value.isfinite().all() for value in final_state(straight).values())
+    assert impasto.load(Path(straight), device="cpu", trust_code=True).sample(2).isfinite().all()

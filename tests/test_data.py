@@ -11,7 +11,7 @@ import pytest
 import torch
 from PIL import Image
 from support import TINY, assert_same_bits, snapshot, write_noise
-from torch.utils.data import DataLoader, IterableDataset, TensorDataset
+from torch.utils.data import ChainDataset, DataLoader, TensorDataset
 
 import impasto
 from impasto import DataSpec, UserError
@@ -319,7 +319,7 @@ class TestPyTorchDatasets:
             (["text"], "gave str as an image"),
             ([{"pixels": 0}], 'must be "image"'),
             (TensorDataset(torch.zeros(0)), "is empty"),
-            (IterableDataset(), "could not resume"),
+            (ChainDataset([]), "could not resume"),
         ],
     )
     def test_what_cannot_be_used_is_refused(self, dataset, message):

@@ -211,11 +211,13 @@ def test_weights_that_have_blown_up_are_not_the_ones_to_resume_from(tmp_path):
 
 
 def test_fp16_backs_off_until_the_gradient_fits(tmp_path):
-    fit(Regression(), tmp_path, FULL | {"train.precision": "fp16", "train.steps": 40})
+    x, y = line_data().tensors
+    far = torch.utils.data.TensorDataset(x, 10 * y)
+    fit(Regression(), tmp_path, FULL | {"train.precision": "fp16", "train.steps": 40}, data=far)
     rows = rows_of(tmp_path)
     assert 0 < rows[-1]["skipped"] < 10
     first = next(row for row in rows if "main/loss" in row)
-    fit(Regression(), tmp_path / "exact", FULL)
+    fit(Regression(), tmp_path / "exact", FULL, data=far)
     assert first["main/grad_norm"] == pytest.approx(
         rows_of(tmp_path / "exact")[0]["main/grad_norm"], 0.01
     )

@@ -39,7 +39,9 @@ def normal(*shape):
 @pytest.mark.parametrize("process", PROCESSES)
 def test_the_exact_denoiser_gives_the_data_distribution(process, sampler):
     fresh = normal(20_000)
-    samples = SAMPLERS[sampler](exact_denoiser, fresh(), process.levels(500), fresh)
+    levels = process.levels(500)
+    start = levels[0].alpha * MEAN + spread(levels[0]) * fresh()
+    samples = SAMPLERS[sampler](exact_denoiser, start, levels, fresh)
     assert (samples.mean().item(), samples.std().item()) == pytest.approx((MEAN, STD), abs=0.012)
 
 

@@ -10,7 +10,7 @@ from support import TINY, write_noise
 
 import impasto
 from impasto import Budget, DataSpec, UserError
-from impasto.core.catalog import BUILT_IN
+from impasto.core.catalog import BUILT_IN, find
 from impasto.core.settings import merge, nest
 from impasto.engine.settings import TrainSettings
 from impasto.runs import sizing
@@ -28,8 +28,8 @@ def configured(name, settings=(), spec=PHOTOS, budget=Budget(1e13, "cpu", 5000))
 
 def weights(config, spec):
     with torch.device("meta"):
-        recipe = recipe_class(config.recipe)(config.own, spec)
-    return sum(p.numel() for p in recipe.model.parameters())
+        model = find("model", config.recipe)(config.own.model, spec)
+    return sum(p.numel() for p in model.parameters())
 
 
 def test_values_are_read_as_people_mean_them():

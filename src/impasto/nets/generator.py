@@ -49,6 +49,11 @@ class Generator(nn.Module):
             for in_width, width in pairwise([widths[0], *widths])
         )
         self.out = conv3(widths[-1], shape[0] * config.patch**2)
+        with torch.no_grad():
+            # The pixels of a patch start alike, or they show as a grid (Aitken et al. 2017).
+            for parameter in self.out.parameters():
+                by_pixel = parameter.unflatten(0, (shape[0], -1))
+                by_pixel.copy_(by_pixel[:, :1].clone())
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, noise: Tensor, condition: Condition) -> Tensor:

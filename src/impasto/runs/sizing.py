@@ -92,6 +92,8 @@ def complete(
 
 def with_micro_batch(tree: Tree, given: Mapping[str, Any]) -> Tree:
     """Whichever of the two batch sizes the user left out is made to fit the other."""
+    if not isinstance(tree.get("train"), Mapping):
+        return tree
     batch = lookup(tree, "train.batch_size", TrainSettings.model_fields["batch_size"].default)
     micro = lookup(tree, "train.micro_batch_size") or batch
     if not all(type(size) is int and size > 0 for size in (batch, micro)):

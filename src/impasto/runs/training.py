@@ -29,6 +29,7 @@ from impasto.runs.config import (
 from impasto.runs.folder import Run
 from impasto.runs.launching import launch
 from impasto.runs.preparing import Job, Plan, open_data, plan_new, plan_resume
+from impasto.runs.sizing import with_micro_batch
 
 PathLike = str | os.PathLike[str]
 Data = PathLike | Sequence[PathLike] | Dataset[Any]
@@ -62,7 +63,10 @@ def train(
     roots, dataset = _split(data)
     if not roots and dataset is None:
         raise UserError("No data is given. Name a folder of images, or a zip file of them.")
-    given = layered(below, as_tree(settings))
+    overrides = as_tree(settings)
+    given = layered(below, overrides)
+    if lookup(below, "train.micro_batch_size") and lookup(overrides, "train.batch_size"):
+        given = with_micro_batch(given, overrides)
     return _start(Job(Path(out).expanduser(), name, given, roots, dataset, trust_code), devices)
 
 

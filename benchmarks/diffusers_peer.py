@@ -1,0 +1,69 @@
+"""The peer: diffusers' class-conditional U-Net in a plain loop, for a given time.
+
+    python benchmarks/diffusers_peer.py DATA OUT SECONDS RATE SEED
+
+It writes 20 samples per class, classes in turn, to OUT/ddpm and OUT/dpm-solver.
+"""
+
+import math
+import sys
+import time
+from pathlib import Path
+
+import torch
+from diffusers import DDPMScheduler, DPMSolverMultistepScheduler, UNet2DModel
+from PIL import Image
+from scoring import read_split
+
+BATCH, WARMUP_STEPS, SAMPLING_STEPS = 16, 30, 20
+
+
+def train(images: torch.Tensor, labels: torch.Tensor, seconds: float, rate: float) -> UNet2DModel:
+    network = UNet2DModel(
+        sample_size=images.shape[-1],
+        in_channels=1,
+        out_channels=1,
+        block_out_channels=(32, 64, 64),
+        down_block_types=("DownBlock2D", "DownBlock2D", "AttnDownBlock2D"),
+        up_block_types=("AttnUpBlock2D", "UpBlock2D", "UpBlock2D"),
+        num_class_embeds=int(labels.max()) + 1,
+    )
+    optimizer, process = torch.optim.AdamW(network.parameters(), fused=True), DDPMScheduler()
+    start, step = time.monotonic(), 0
+    while (progress := (time.monotonic() - start) / seconds) < 1:
+        step += 1
+        cosine = (1 + math.cos(math.pi * progress)) / 2
+        optimizer.param_groups[0]["lr"] = rate * min(1, step / WARMUP_STEPS) * cosine
+        rows, times = torch.randint(len(images), (BATCH,)), torch.randint(1000, (BATCH,))
+        noise = torch.randn_like(images[rows])
+        noisy = process.add_noise(2 * images[rows] - 1, noise, times)
+        (network(noisy, times, labels[rows]).sample - noise).square().mean().backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+    print(step)
+    return network.eval()
+
+
+@torch.no_grad()
+def sample(network: UNet2DModel, scheduler: DDPMScheduler, folder: Path) -> None:
+    classes, side = network.config.num_class_embeds, network.config.sample_size
+    labels = torch.arange(20 * classes) % classes
+    x = torch.randn(len(labels), 1, side, side)
+    scheduler.set_timesteps(SAMPLING_STEPS)
+    for t in scheduler.timesteps:
+        chunks = zip(x.split(25), labels.split(25), strict=True)
+        noise = torch.cat([network(part, t, label).sample for part, label in chunks])
+        x = scheduler.step(noise, t, x).prev_sample
+    folder.mkdir(parents=True)
+    for index, image in enumerate((127.5 * (x + 1)).round().clamp(0, 255).byte()):
+        Image.fromarray(image[0].numpy()).save(folder / f"{index:04d}.png")
+
+
+if __name__ == "__main__":
+    data, out, seconds, rate, seed = sys.argv[1:]
+    torch.manual_seed(int(seed))
+    trained = train(*read_split(Path(data, "train")), float(seconds), float(rate))
+    sample(trained, DDPMScheduler(), Path(out, "ddpm"))
+    solver = DPMSolverMultistepScheduler(thresholding=True)
+    sample(trained, solver, Path(out, "dpm-solver"))

@@ -1,0 +1,57 @@
+"""The docs' examples run, with their lengths cut short, and their links lead somewhere."""
+
+import re
+import shlex
+
+import pytest
+from PIL import Image
+from support import ROOT, write_noise, write_shapes
+
+import impasto
+from impasto.core.catalog import BUILT_IN
+from impasto.core.settings import flatten
+from impasto.runs.sizing import preliminary
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run_and_the_links_exist(cli, page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    photos = write_shapes(tmp_path / "photos")
+    (photos / "red").rename(photos / "tulips")
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    Image.new("L", (8, 8), 255).save("mask.png")
+    write_noise(tmp_path / "photo.jpg")
+
+    for text in blocks(page, "yaml"):
+        (tmp_path / "example.yaml").write_text(text)
+        assert (
+            impasto.train("example.yaml", photos, out="yaml", settings={"train.steps": 2}).step == 2
+        )
+    for line in "".join(blocks(page, "bash")).splitlines():
+        program, *words = shlex.split(re.sub(r"train\.minutes=\d+", "train.steps=2", line), True)
+        if program == "impasto" and words[0] != "demo":
+            assert cli(*words).status == 0, line
+    for code in blocks(page, "python"):
+        exec(re.sub(r'"train\.minutes": \d+', '"train.steps": 2', code), {"__name__": "example"})
+
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
+        assert (page.parent / target).exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.M)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_setting_that_the_docs_name_exists():
+    keys = [key for name in BUILT_IN["recipe"] for key, _ in flatten(preliminary(name, {}).tree())]
+    sections = "data|train|model|optimizers|ema|log|validation|preview|checkpoint|discriminator|r1"
+    text = "".join(page.read_text() for page in PAGES)
+    named = set(re.findall(rf"`((?:{sections})\.[a-z_.0-9]+)[`=]", text))
+    assert len(named) > 30
+    missing = {name for name in named if not any(f"{key}.".startswith(f"{name}.") for key in keys)}
+    assert missing <= {"data.json", "model.safetensors", "model.py"}

@@ -59,9 +59,8 @@ def main() -> None:
     parser.add_argument("--device", type=torch.device, default="cpu")
     device = parser.parse_args().device
     torch.set_num_threads(1)
-    print(
-        "| Network | Images | Channels-last, ms | Contiguous, ms | Speed-up |\n|---|---|---|---|---|"
-    )
+    print("| Network | Images | Channels-last, ms | Contiguous, ms | Speed-up |")
+    print("|---|---|---|---|---|")
     with tuned(device, deterministic=False):
         for spec in SPECS:
             for name, network, inputs in list(networks(spec, device)):

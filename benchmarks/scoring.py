@@ -11,7 +11,7 @@ from torch import Tensor, nn
 def read_grey(paths: list[Path]) -> Tensor:
     """(N, 1, H, W) in [0, 1]."""
     pixels = np.stack([np.asarray(Image.open(path).convert("L")) for path in paths])
-    return torch.from_numpy(pixels)[:, None] / 255
+    return torch.from_numpy(pixels[..., None]).permute(0, 3, 1, 2) / 255
 
 
 def read_split(folder: Path) -> tuple[Tensor, Tensor]:

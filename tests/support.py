@@ -40,7 +40,7 @@ TINY = {
         "optimizers.generator.schedule.warmup_steps": 2,
         "optimizers.discriminator.schedule.warmup_steps": 2,
     },
-    VAE: {**_RUN, "model.width": 32},
+    VAE: {**_RUN, "model.width": 32, "kl_weight": 30, "optimizers.main.lr": 5e-3},
 }
 
 

@@ -1,8 +1,10 @@
 """From files and datasets to batches."""
 
 import io
+import os
 import pickle
 import shutil
+import sys
 import zipfile
 from pathlib import Path
 
@@ -59,6 +61,8 @@ def tree(root, names):
         ("train/a.png train/b.png test/c.png", {}, 2, 1),
         ("Train/x/a.png Train/y/b.png Valid/x/c.png test/x/d.png", {"x": 1, "y": 1}, 2, 1),
         ("a.png b.png val/c.png", {}, 2, 1),
+        ("bus/a.png car/b.png train/c.png", {"bus": 1, "car": 1, "train": 1}, 3, 0),
+        ("train/a.png train/b.png cover.png", {}, 2, 0),
         ("test/a.png test/b.png", {}, 2, 0),
         ("ä ö/猫.png .hidden/a.png __MACOSX/b.png ._c.png", {}, 1, 0),
     ],
@@ -74,6 +78,7 @@ def test_layouts_in_folders_and_in_zip_files(tmp_path, names, classes, train, va
 def test_roots_are_joined_and_their_classes_merged(cli, tmp_path):
     roots = tree(tmp_path / "a", "x/1.png y/1.png"), tree(tmp_path / "b=c", "y/1.png z/1.png")
     assert impasto.check(*roots)["classes"] == {"x": 1, "y": 2, "z": 1}
+    assert impasto.check(roots[0], tree(tmp_path / "d", "x/2.png"))["classes"] == {"x": 2, "y": 1}
     outcome = cli("train", "gan", *roots, "--out", tmp_path / "run", "train.steps=1")
     assert "4 images to train on" in outcome.err
 
@@ -98,7 +103,8 @@ def test_a_run_inside_the_data_folder_is_not_data(tmp_path):
     data = tree(tmp_path / "data", "a.png b.png")
     run = impasto.train("gan", data, out=data / "run", settings=TINY["gan"])
     impasto.sample(run, out=data / "samples")
-    assert impasto.check(data)["usable"] == 2
+    report = impasto.check(data)
+    assert (report["usable"], len(report["skipped"])) == (2, 2)
 
 
 def test_unreadable_files_are_named_before_step_one_and_skipped(cli, tmp_path):
@@ -276,7 +282,7 @@ class TestPyTorchDatasets:
     pixels = torch.randint(256, (10, 3, 8, 8), generator=torch.Generator().manual_seed(0)).byte()
 
     def adapt(self, dataset, **settings):
-        return from_dataset(dataset, DataSettings(holdout=0, **settings), 64, use_classes=True)
+        return from_dataset(dataset, DataSettings(holdout=0, **settings), 64)
 
     @pytest.mark.parametrize(
         "form",
@@ -331,3 +337,20 @@ def test_a_postscript_file_is_never_handed_to_an_interpreter():
     Image.new("L", (8, 8)).save(buffer := io.BytesIO(), "EPS")
     with pytest.raises(images.Unreadable, match="not an image"):
         images.load(buffer.getvalue())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_names_that_are_not_utf_8_train(cli, shapes, tmp_path):
+    data = shutil.copytree(shapes, tmp_path / "data")
+    (data / "red").rename(data / os.fsdecode(b"caf\xe9"))
+    assert cli("train", "gan", data, "--out", tmp_path / "run", "train.steps=1").status == 0
+    assert impasto.info(tmp_path / "run")["classes"] == ["blue", r"caf\xe9"]
+
+
+def test_a_cache_that_is_unused_for_a_month_makes_room(tmp_path, cache):
+    used, unused = (opened(tree(tmp_path / name, "a.png")).path for name in ("used", "unused"))
+    for path in (used, unused):
+        os.utime(path, (0, 0))
+    opened(tmp_path / "used")
+    opened(tree(tmp_path / "new", "a.png"))
+    assert (used.exists(), unused.exists()) == (True, False)

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import math
+import multiprocessing
 from unittest import mock
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
-from support import assert_same_bits, final_state, rows_of, stopped_at
+from support import after_each_step, assert_same_bits, final_state, rows_of, stopped_at
 from torch import nn
 from toys import SGD, Regression, fit, line_data, with_batch_norm
 
@@ -411,3 +412,51 @@ def test_noise_is_new_on_every_draw_and_in_every_block():
     assert len(draws.unique()) > 7990
     assert (draws.mean().item(), draws.std().item()) == pytest.approx((0, 1), abs=0.04)
     assert torch.equal((noise.stratified() * 40).long().bincount(), torch.full((40,), 100))
+
+
+def test_with_one_checkpoint_kept_the_good_one_outlives_a_blow_up(tmp_path):
+    settings = {"train.steps": 5, "checkpoint": {"every": 1, "keep": 1}}
+    with pytest.raises(Diverged, match="step 0 is good"):  # the run ends inside the streak
+        fit(Regression(), tmp_path, settings | {"optimizers.main.lr": 1e30})
+    fit(Regression(), tmp_path, settings)
+    assert [path.name for path in tmp_path.glob("*/step-*s")] == ["step-00000005.safetensors"]
+
+
+def test_a_pause_does_not_use_up_a_timed_run(tmp_path, clock):
+    def pause(learner):
+        clock.now += 7200 * (learner.step == 100)
+
+    with after_each_step(pause):
+        fit(Regression(), tmp_path, {"train.steps": None, "train.minutes": 2})
+    assert impasto.Run(tmp_path).step > 0.85 * 960
+
+
+def test_an_error_in_a_loader_worker_leaves_no_process_behind(tmp_path):
+    class Faulty(torch.utils.data.TensorDataset):
+        def __getitem__(self, index):
+            raise ValueError("a bad item")
+
+    before = set(multiprocessing.active_children())
+    with pytest.raises(ValueError, match="a bad item") as kept_alive:
+        fit(Regression(), tmp_path, {"train.workers": 1}, data=Faulty(torch.zeros(4)))
+    assert kept_alive.tb is not None
+    assert set(multiprocessing.active_children()) <= before
+
+
+def test_running_out_of_device_memory_names_the_setting(tmp_path):
+    failing = mock.patch.object(Regression, "loss", side_effect=torch.OutOfMemoryError)
+    with failing, pytest.raises(impasto.ImpastoError, match="micro_batch_size than 4"):
+        fit(Regression(), tmp_path)
+
+
+def test_the_trainer_refuses_a_foreign_folder_a_new_seed_and_init(tmp_path):
+    (tmp_path / "metrics.jsonl").write_text("somebody's numbers")
+    fit(Regression(), tmp_path / "run")
+    for out, settings, message in [
+        (tmp_path, {}, "no checkpoint"),
+        (tmp_path / "run", {"train.seed": 1}, "Keep that seed"),
+        (tmp_path / "new", {"train.init": "run"}, "Load the weights"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            fit(Regression(), out, settings)
+    assert (tmp_path / "metrics.jsonl").read_text() == "somebody's numbers"

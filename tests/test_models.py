@@ -197,6 +197,15 @@ def test_the_discriminators_score_is_linear_in_the_condition():
     assert not torch.allclose(once, none)
 
 
+@pytest.mark.parametrize("count", [3, 4, 6, 25])
+def test_the_discriminator_sees_its_neighbours_at_any_batch_size(count):
+    config = ProjectionDiscriminator.Config(widths=[8])
+    critic = ProjectionDiscriminator(config, shape=(1, 4, 4), condition=ConditionSpec())
+    images = torch.randn(count, 1, 4, 4)
+    collapsed = critic(images[-1:].expand(count, -1, -1, -1), Condition())
+    assert (critic(images, Condition())[-1] - collapsed[-1]).abs() > 1e-4
+
+
 def test_the_unet_ignores_masked_tokens():
     config = UNet.Config(width=8, multipliers=[1], attention="transformer", zero_init=False)
     network = UNet(config, channels=1, condition=ConditionSpec(sequence=6))
@@ -289,4 +298,8 @@ class TestFineTuning:
     def test_another_network_is_refused(self, trained, shapes, tmp_path):
         with pytest.raises(UserError, match="do not fit"):
             self.tune("diffusion", trained, shapes, tmp_path / "run", {"model.network.width": 32})
+        data = write_shapes(tmp_path / "data")
+        (data / "blue").rename(data / "violet")
+        with pytest.raises(UserError, match="do not fit"):
+            self.tune("gan", trained, data, tmp_path / "run", {"data.size": 16})
         assert not (tmp_path / "run").exists()

@@ -12,7 +12,9 @@ from pathlib import Path
 import pytest
 import torch
 from support import (
+    ROOT,
     TINY,
+    VAE,
     after_each_step,
     assert_same_bits,
     rows_of,
@@ -272,3 +274,18 @@ def test_a_signal_to_the_real_command_loses_nothing(shapes, tmp_path, number, st
         with stopped_at(end):
             train(shapes, tmp_path / "straight", endless)
         assert_same_bits(run, tmp_path / "straight")
+
+
+def test_a_folder_with_a_copied_config_is_not_taken_for_a_run(shapes, finished, tmp_path):
+    mine = write_noise(tmp_path / "mine" / "model" / "sketch.png").parent.parent
+    shutil.copy(finished / "config.yaml", mine)
+    with pytest.raises(UserError, match="already holds"):
+        impasto.train(mine / "config.yaml", shapes, out=mine)
+
+
+def test_a_run_of_a_users_file_resumes_from_another_folder(shapes, tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT / "examples")
+    with stopped_at(2):
+        impasto.train("vae.py:VaeRecipe", shapes, out=tmp_path, settings=TINY[VAE])
+    monkeypatch.chdir(tmp_path)
+    assert impasto.resume(".").step == 8

@@ -14,7 +14,7 @@ from impasto.core.catalog import BUILT_IN, find
 from impasto.core.settings import merge, nest
 from impasto.engine.settings import TrainSettings
 from impasto.runs import sizing
-from impasto.runs.config import presets, read_recipe, recipe_class
+from impasto.runs.config import presets, read_recipe
 from impasto.runs.parsing import parse_overrides, read_yaml, to_yaml
 
 CPU = torch.device("cpu")
@@ -100,7 +100,7 @@ def test_a_new_type_discards_the_old_table_and_the_same_type_keeps_it():
 
 @pytest.mark.parametrize(
     ("settings", "expected"),
-    [({"train.micro_batch_size": 5}, (5, 0)), ({"train.batch_size": 7}, (7, 0))],
+    [({"train.micro_batch_size": 5}, (5, 0)), ({"train.batch_size": 37}, (37, 0))],
 )
 def test_the_batch_size_that_is_left_out_fits_the_other(settings, expected):
     train = configured("diffusion", settings).shared.train

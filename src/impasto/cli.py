@@ -1,5 +1,6 @@
 """The command line. It parses, calls the public function of the same name, and prints."""
 
+import errno
 import json
 import os
 import shlex
@@ -286,6 +287,11 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except ImpastoError as error:
         print(printable(f"Error: {error}"), file=sys.stderr)
         sys.exit(error.exit_status)
+    except OSError as error:
+        if error.errno not in (errno.ENAMETOOLONG, errno.EACCES, errno.ELOOP):
+            raise
+        print(printable(f"Error: {error}. Choose another path."), file=sys.stderr)
+        sys.exit(UserError.exit_status)
     finally:
         signal.signal(signal.SIGTERM, before)
     sys.exit(0)

@@ -58,6 +58,12 @@ def find(kind: str, name: str, *, trust_code: bool = True) -> Any:
     return _import_class(name)
 
 
+def anchored(name: str) -> str:
+    """`file.py:Class` with the file's full path, to be found from any folder. Else `name`."""
+    source, _, attribute = name.rpartition(":")
+    return f"{Path(source).expanduser().resolve()}:{attribute}" if source.endswith(".py") else name
+
+
 def name_of(kind: str, cls: type) -> str:
     """The name under which `find` gives `cls` back."""
     path = import_path(cls)

@@ -12,7 +12,8 @@ CPU = torch.device("cpu")
 
 def derive_seed(*key: object) -> int:
     """A 63-bit seed that depends on `key` alone, in any process and Python version."""
-    digest = hashlib.blake2b("\0".join(map(str, key)).encode(), digest_size=8).digest()
+    text = "\0".join(map(str, key)).encode(errors="surrogatepass")  # file names may be any bytes
+    digest = hashlib.blake2b(text, digest_size=8).digest()
     return int.from_bytes(digest, "little") >> 1
 
 

@@ -20,6 +20,8 @@ from impasto.data.layout import FEWEST_TO_HOLD_OUT
 from impasto.data.settings import DataSettings
 from impasto.data.survey import choose_size
 
+Names = tuple[str, ...]
+
 _LOOKED_AT = 64
 
 
@@ -67,7 +69,7 @@ class DatasetImages(Batches):
     settings: DataSettings
     signed: bool
     """Its floats are in [-1, 1], not in [0, 1]."""
-    class_of: Mapping[Any, int]
+    class_of: Mapping[str, int]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -78,12 +80,12 @@ class DatasetImages(Batches):
             item["image"] = self._convert(item["image"])
             label = item.pop("label", None)
             if self.spec.classes:
-                if _plain(label) not in self.class_of:
+                if str(_plain(label)) not in self.class_of:
                     raise UserError(
                         f"The dataset gave the label {label!r}, which is not among its "
                         f"{len(self.spec.classes)} classes. Mend it, or set condition=none."
                     )
-                item["label"] = self.class_of[_plain(label)]
+                item["label"] = self.class_of[str(_plain(label))]
         batch: dict[str, Any] = collate(items)
         if self.settings.flip and seeds is not None:
             flip_half(batch["image"], seeds)
@@ -131,17 +133,21 @@ def _check_range(unit: Tensor, signed: bool) -> None:
         )
 
 
-def _classes(source: DatasetBatches) -> tuple[tuple[str, ...], dict[Any, int]]:
+def _classes(source: DatasetBatches, known: Names | None) -> tuple[Names, dict[str, int]]:
     """The class names, and the class of each label. Reading every item is the last resort."""
-    if names := getattr(source.dataset, "classes", None):
-        numbered = {key: i for i, name in enumerate(names) for key in (name, i)}
-        return tuple(map(str, names)), numbered
-    labels = getattr(source.dataset, "targets", None)
-    if labels is None:
-        rows = np.arange(len(source))[:, None]
-        labels = (_fields(source.items(row)[0]).get("label") for row in rows)
-    found = sorted({_plain(label) for label in labels}, key=lambda v: (str(type(v)), v))
-    return tuple(map(str, found)), {label: index for index, label in enumerate(found)}
+    if listed := getattr(source.dataset, "classes", None):
+        names = tuple(map(str, listed))
+        by_name = {name: index for index, name in enumerate(names)}
+        is_named = isinstance(_fields(source.items(np.zeros(1, np.int64))[0])["label"], str)
+        return names, by_name if is_named else {str(index): index for index in range(len(names))}
+    if known is None:
+        labels = getattr(source.dataset, "targets", None)
+        if labels is None:
+            rows = np.arange(len(source))[:, None]
+            labels = (_fields(source.items(row)[0]).get("label") for row in rows)
+        found = sorted({_plain(label) for label in labels}, key=lambda v: (str(type(v)), v))
+        known = tuple(map(str, found))
+    return known, {name: index for index, name in enumerate(known)}
 
 
 def _is_class(label: Any) -> bool:
@@ -150,8 +156,9 @@ def _is_class(label: Any) -> bool:
 
 
 def from_dataset(
-    dataset: Any, settings: DataSettings, largest_side: int, *, use_classes: bool
+    dataset: Any, settings: DataSettings, largest_side: int, *, classes: Names | None = None
 ) -> TrainingData:
+    """`classes` are those that are known already; () does without, and None finds them."""
     source = DatasetBatches(dataset)
     count = len(source)
     spread = np.linspace(0, count - 1, min(count, _LOOKED_AT)).astype(np.int64)
@@ -170,8 +177,8 @@ def from_dataset(
     size = settings.size
     height, width = choose_size([s[1:] for s in shapes], largest_side) if size == "auto" else size
     channels = max(s[0] for s in shapes) if settings.channels == "auto" else settings.channels
-    labelled = use_classes and all(_is_class(item.get("label")) for item in items)
-    names, class_of = _classes(source) if labelled else ((), {})
+    labelled = classes != () and all(_is_class(item.get("label")) for item in items)
+    names, class_of = _classes(source, classes) if labelled else ((), {})
     names = names if len(names) > 1 else ()
     spec = DataSpec(channels=channels, height=height, width=width, classes=names)
 

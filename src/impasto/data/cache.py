@@ -3,8 +3,10 @@
 import hashlib
 import json
 import os
+import time
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -20,6 +22,7 @@ from impasto.data.survey import read_each, require_training_images
 
 # Part of every key, so that a change in decoding never meets pixels from before it.
 VERSION = 1
+_DAYS_KEPT_UNUSED = 30
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,10 @@ class Cache:
     def is_whole(self) -> bool:
         expected = int(np.prod(self.shape)) * self.format.dtype.itemsize
         return self.path.is_file() and self.path.stat().st_size == expected
+
+    def mark_used(self) -> None:
+        with suppress(OSError):  # a cache that we may only read is none of ours to expire
+            os.utime(self.path)
 
     def to_json(self) -> dict[str, Any]:
         files = [list(vars(file).values()) for file in self.files]
@@ -127,6 +134,7 @@ def build_cache(
     with lock:
         if built_meanwhile := find_cache(key):
             return built_meanwhile
+        _delete_unused()
         with written_aside(cache.path) as aside, aside.open("wb") as pixels:
             decoded = read_each(
                 listing, files, lambda raw: (form.decode(raw), zlib.crc32(raw)), "Decoding"
@@ -140,3 +148,11 @@ def build_cache(
             require_training_images(listing, cache.files, cache.skipped)
         write_text(cache_folder() / f"{key}.json", json.dumps(cache.to_json()))
     return cache
+
+
+def _delete_unused() -> None:
+    for path in cache_folder().glob("[0-9a-f]" * 32 + ".pixels"):
+        with suppress(OSError):  # another command may be doing the same
+            if time.time() - path.stat().st_mtime > _DAYS_KEPT_UNUSED * 86_400:
+                for suffix in (".pixels", ".json", ".lock"):
+                    path.with_suffix(suffix).unlink()

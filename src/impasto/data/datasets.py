@@ -62,6 +62,7 @@ class CachedImages(Batches):
 
 def from_cache(cache: Cache, splits: Sequence[str], spec: DataSpec, *, flip: bool) -> TrainingData:
     """`splits[i]` is the split of row i. With classes, a row that has none of them is left out."""
+    cache.mark_used()
     index = {name: number for number, name in enumerate(spec.classes)}
 
     def subset(split: str) -> CachedImages:

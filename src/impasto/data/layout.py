@@ -1,5 +1,6 @@
 """From file names to splits and classes."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -83,11 +84,16 @@ def _add_source(listing: Listing, index: int, known: Mapping[str, str]) -> None:
             images.append(entry)
 
     paths = [entry.name.split("/") for entry in images]
+    wrapper = None
     while _wrapped(paths) and paths[0][0].lower() not in known:
-        paths = [path[1:] for path in paths]
+        wrapper, paths = paths[0][0], [path[1:] for path in paths]
+    # Among several roots, one may hold a single class.
+    only_class = _text(wrapper) if wrapper and len(listing.sources) > 1 else None
     splits = [known.get(path[0].lower()) if len(path) > 1 else None for path in paths]
     if all(splits) and "train" not in splits:  # nothing else to train on
         splits = ["train"] * len(paths)
+    if set(splits) == {"train", None} and splits.count("train") <= len(splits) / 2:
+        splits = [None] * len(paths)  # the vehicle, as one class among others
     has_train = "train" in splits
     for entry, path, split in zip(images, paths, splits, strict=True):
         if has_train and split is None:
@@ -95,9 +101,14 @@ def _add_source(listing: Listing, index: int, known: Mapping[str, str]) -> None:
             listing.skipped.append(Skipped(str(source.path / entry.name), reason))
             continue
         inside = path[1:] if split else path
-        label = inside[0] if len(inside) > 1 else None
+        label = _text(inside[0]) if len(inside) > 1 else None if split else only_class
         file = File(index, entry.name, entry.stamp, split or "train", label, "/".join(path))
         listing.files.append(file)
+
+
+def _text(name: str) -> str:
+    """A folder's name with any bytes that are not UTF-8 spelled out, so that it can be stored."""
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def _wrapped(paths: list[list[str]]) -> bool:

@@ -54,6 +54,7 @@ class Folder(Source):
             yield Entry(prefix, "", f"cannot be opened: {error.strerror}")
             return
         if above and _is_our_output({child.name for child in children}):
+            yield Entry(prefix, "", "a folder that impasto wrote; name it directly to train on it")
             return
         for child in children:
             name = prefix + child.name

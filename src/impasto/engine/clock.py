@@ -1,6 +1,7 @@
 """Runs whose length is given in minutes."""
 
 import copy
+import math
 import statistics
 import time
 from collections import defaultdict
@@ -38,16 +39,34 @@ def calibrate(learner: Learner, stream: Iterator[list[Batch]], seconds: float) -
     return max(learner.world.gather(sum(map(statistics.median, times.values()))))
 
 
+class Stopwatch:
+    """Time spent training. A pause, such as Ctrl-Z or a scheduler's, hardly counts."""
+
+    def __init__(self) -> None:
+        self._last = time.monotonic()
+        self._elapsed = 0.0
+        self._laps = 0
+
+    def lap(self) -> float:
+        """Seconds so far; call it once per step."""
+        now = time.monotonic()
+        longest = max(10.0, 50 * self._elapsed / self._laps) if self._laps else math.inf
+        self._elapsed += min(now - self._last, longest)
+        self._last, self._laps = now, self._laps + 1
+        return self._elapsed
+
+
 class Deadline:
     """Keeps a timed run to its time when the machine turns out slower than it was calibrated."""
 
+    SLACK_SECONDS = 4
+
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
-        self._slack = max(4.0, 0.005 * seconds)
 
     def steps_that_fit(self, elapsed: float, done: int, left: int) -> int:
         """`left`, or fewer. It waits for half of the time, so that a brief stall cuts nothing."""
-        pace = elapsed / done
-        if elapsed < self.seconds / 2 or elapsed + left * pace <= self.seconds + self._slack:
+        pace, spare = elapsed / done, self.seconds - elapsed
+        if elapsed < self.seconds / 2 or left * pace <= spare + self.SLACK_SECONDS:
             return left
-        return min(left, max(1, int((self.seconds - elapsed) / pace)))
+        return min(left, max(1, int(0.99 * spare / pace)))  # the margin keeps cuts rare

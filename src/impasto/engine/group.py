@@ -1,7 +1,7 @@
 """A group: some networks, and all the state that belongs to updating them."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -94,16 +94,20 @@ class Group:
         return value.to(parameter.device, copy=True)
 
 
-def build_groups(
-    recipe: Recipe, settings: TrainerSettings, device: torch.device, *, scale_loss: bool
-) -> dict[str, Group]:
-    declared = recipe.groups()
-    for name in [*settings.optimizers, *(phase.updates for phase in recipe.phases())]:
+def require_groups(names: Iterable[str], declared: Collection[str]) -> None:
+    for name in names:
         if name not in declared:
             raise UserError(
                 f"There is no optimizers.{name}: this recipe's groups are "
                 f"{listed(list(declared))}.{suggestion(name, declared)}"
             )
+
+
+def build_groups(
+    recipe: Recipe, settings: TrainerSettings, device: torch.device, *, scale_loss: bool
+) -> dict[str, Group]:
+    declared = recipe.groups()
+    require_groups([*settings.optimizers, *(p.updates for p in recipe.phases())], declared)
     groups = {
         name: Group(
             name, networks, recipe, settings, torch.amp.GradScaler(device.type, enabled=scale_loss)
@@ -137,6 +141,8 @@ def _build_optimizer(group: Group) -> torch.optim.Optimizer:
     }
     if cls in (torch.optim.Adam, torch.optim.AdamW):
         if isinstance(betas := arguments.get("betas"), tuple):
+            if len(betas) != 2:
+                raise UserError(f"{key}.betas={list(betas)} is not possible. Give two: [0.9,0.99].")
             arguments["betas"] = tuple(b + 0.0 if isinstance(b, int) else b for b in betas)
         arguments.setdefault("fused", not arguments.get("foreach"))
     tables: list[dict[str, Any]] = [{"params": group.parameters}]

@@ -129,7 +129,7 @@ class Learner:
             self._apply(group, norm)
             for numbers, count in logged:
                 self.meter.add(phase.name, numbers, count)
-            self.meter.add(phase.name, {"grad_norm": norm}, 1)
+            self.meter.add(phase.name, {"grad_norm": norm}, sum(map(len, self.slots.values())))
             self.streaks.pop(phase.name, None)
         else:
             copy_all(buffers, before)  # running statistics have seen the same bad numbers
@@ -181,6 +181,7 @@ class Learner:
     def state_dict(self) -> dict[str, Any]:
         """All that the next step depends on. Every process must call it."""
         return {
+            "seed": self.seed,
             "step": self.step,
             "samples_seen": self.samples_seen,
             "skipped": self.skipped,
@@ -192,6 +193,8 @@ class Learner:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state["seed"] != self.seed:
+            raise UserError(f"This run began with train.seed={state['seed']}. Keep that seed.")
         try:
             self.recipe.load_state_dict(state["recipe"])
             for name, group in self.groups.items():

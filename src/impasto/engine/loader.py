@@ -32,27 +32,25 @@ def micro_batches(data: Batches, learner: Learner, workers: int) -> Iterator[Ite
     steps = _StepBatches(data, learner.seed, list(learner.slots.values()))
     starts = itertools.count(learner.samples_seen, learner.batch_size)
 
-    def stream() -> Any:
-        loader: Any = map(steps.__getitem__, starts)
-        if workers or learner.device.type == "cuda":
-            loader = DataLoader(
-                steps,
-                batch_size=None,
-                sampler=starts,
-                num_workers=workers,
-                collate_fn=_as_it_is,
-                pin_memory=learner.device.type == "cuda",
-                worker_init_fn=_leave_signals_to_the_trainer,
-                generator=torch.Generator(),  # or its iterator would draw from the global one
-            )
-        for batches in loader:
-            yield to_device(batches, learner.device)
-
-    batches = stream()
+    batches: Any = map(steps.__getitem__, starts)
+    if workers or learner.device.type == "cuda":
+        loader = DataLoader(
+            steps,
+            batch_size=None,
+            sampler=starts,
+            num_workers=workers,
+            collate_fn=_as_it_is,
+            pin_memory=learner.device.type == "cuda",
+            worker_init_fn=_leave_signals_to_the_trainer,
+            generator=torch.Generator(),  # or its iterator would draw from the global one
+        )
+        batches = iter(loader)
     try:
-        yield batches
+        yield (to_device(batch, learner.device) for batch in batches)
     finally:
-        batches.close()  # drops the loader's iterator, which ends its workers
+        if workers:
+            # A traceback would keep them alive, and Python's exit would wait for them for ever.
+            batches._shutdown_workers()
 
 
 def _as_it_is(batches: Any) -> Any:

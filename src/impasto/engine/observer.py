@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from impasto.core.batches import Batches, Indices, data_order
-from impasto.core.errors import NotFinite
+from impasto.core.errors import NotFinite, UserError
 from impasto.core.model import evaluating
 from impasto.core.nested import to_device
 from impasto.core.notices import warn
@@ -52,16 +52,17 @@ class Observer:
             return
         norms = [norm for norm in batch_norms(learner.recipe.model) if norm.training]
         momenta = [norm.momentum for norm in norms]
-        size = learner.micro_batch_size
+        size = learner.batch_size
         try:
             for norm in norms:
                 norm.reset_running_stats()
                 norm.momentum = None  # a plain mean over the batches
-            for index in range(_REFIT_BATCHES if norms else 0):
-                rows = range(index * size, (index + 1) * size)
-                batch = self.data.batch(*data_order(learner.seed, len(self.data), rows))
-                step = self._step("refit", rows, _REFIT_BATCHES * size)
-                learner.recipe.refit(to_device(batch, learner.device), step)
+            for start in range(0, _REFIT_BATCHES * size if norms else 0, size):
+                for slot in learner.slots.values():
+                    rows = range(start + slot.start, start + slot.stop)
+                    batch = self.data.batch(*data_order(learner.seed, len(self.data), rows))
+                    step = self._step("refit", rows, _REFIT_BATCHES * size)
+                    learner.recipe.refit(to_device(batch, learner.device), step)
         finally:
             for norm, momentum in zip(norms, momenta, strict=True):
                 norm.momentum = momentum
@@ -83,6 +84,8 @@ class Observer:
             rows = range(start, min(start + size, len(chosen)))
             batch = to_device(self.held_out.batch(chosen[start : rows.stop]), learner.device)
             scores = learner.recipe.validate(batch, self._step("validate", rows, len(chosen)))
+            if (score := learner.recipe.score) not in (None, *scores):
+                raise UserError(f"The recipe's score is {score!r}. Return it from `validate`.")
             meter.add("validation", scores, len(rows))
         return meter.take_means(world)
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,24 +11,25 @@ import torch
 
 from impasto.core.batches import Batches, DatasetBatches
 from impasto.core.devices import choose_device
-from impasto.core.errors import Diverged, Interrupted, UserError
-from impasto.core.model_folder import read_provenance, save_model
+from impasto.core.errors import Diverged, ImpastoError, Interrupted, UserError
 from impasto.core.notices import notice, warn
 from impasto.core.recipe import Batch, Recipe
 from impasto.core.seeds import forked
 from impasto.core.settings import nest, validate
 from impasto.engine import tuning
-from impasto.engine.checkpoints import Checkpoints
-from impasto.engine.clock import Deadline, calibrate
+from impasto.engine.clock import Deadline, Stopwatch, calibrate
 from impasto.engine.learner import Learner
 from impasto.engine.loader import micro_batches
 from impasto.engine.observer import Observer
 from impasto.engine.parallel import join
 from impasto.engine.settings import Interval, TrainerSettings, in_steps
 from impasto.engine.signals import StopRequest
-from impasto.engine.writers import Display, MetricsFile, duration
+from impasto.engine.store import Progress, Store
+from impasto.engine.writers import Display, duration
 
 _SECONDS_BETWEEN_CHECKPOINTS = 600
+# A run must not end as a success on weights that no longer train, however short the streak is.
+_STREAK_AT_THE_END = 3
 
 
 class _Due(NamedTuple):
@@ -57,6 +58,8 @@ class Trainer:
     ) -> None:
         if not isinstance(settings, TrainerSettings):
             settings = validate(TrainerSettings, nest(settings))
+            if settings.train.init is not None:
+                raise UserError("Trainer takes no train.init. Load the weights into the recipe.")
         self._settings, self._out = settings, Path(out)
         device = choose_device(settings.train.device)
         self._world = join(device)
@@ -66,11 +69,10 @@ class Trainer:
         self._observer = Observer(
             self._learner, self._data, held_out, settings.validation.max_items
         )
-        self._checkpoints, self._metrics = Checkpoints(self._out), MetricsFile(self._out)
+        self._store = Store(self._out, self._learner, self._observer, settings.checkpoint.keep)
         self._total: int | None = None
         self._seconds = 0.0
-        self._best = math.inf
-        self._saved: dict[str, Any] | None = None
+        self._saved: Progress | None = None
         self._deadline: Deadline | None = None
         self._planned = False
 
@@ -81,19 +83,18 @@ class Trainer:
         """
         if self._planned:
             return self._total
-        began = time.monotonic() - spent
-        train, learner = self._settings.train, self._learner
-        newest = self._world.on_main(self._checkpoints.newest_whole)
-        if newest is not None:
-            self._restore(newest)
+        began, train, learner = time.monotonic(), self._settings.train, self._learner
+        self._saved = saved = self._store.restore()
+        self._seconds = saved.seconds if saved else 0.0
         self._total = train.steps
         if train.epochs is not None:
             left = train.epochs * len(self._data) - learner.samples_seen
             self._total = learner.step + math.ceil(round(left / train.batch_size, 6))
         self._compile()
         if train.minutes is not None:
-            known = self._saved if self._same_minutes() else None
-            self._total = known["steps"] if known else self._time(began)
+            is_stored = saved is not None and saved.minutes == train.minutes
+            # A short start-up counts towards the minutes; decoding a large dataset does not.
+            self._total = saved.steps if saved and is_stored else self._time(began - min(spent, 10))
         self._planned = True
         return self._total
 
@@ -102,7 +103,7 @@ class Trainer:
         total, learner = self.plan(), self._learner
         with self._training(), StopRequest() as request:
             if total is not None and learner.step >= total:
-                self._export()
+                self._store.export()
                 past = f" (past the {total} asked for)" if learner.step > total else ""
                 notice(
                     f"This run is already finished, at step {learner.step}{past}. To extend it, "
@@ -116,37 +117,37 @@ class Trainer:
         notice(f"Finished at step {learner.step}, after {duration(self._seconds)}{skipped}.")
 
     def _loop(self, stream: Iterator[list[Batch]], request: StopRequest, display: Display) -> None:
-        learner, world = self._learner, self._world
-        began = logged_at = saved_at = time.monotonic()
+        learner, watch = self._learner, Stopwatch()
         first = logged_step = learner.step
-        seconds_before, skipped = self._seconds, learner.skipped
+        seconds_before, logged_at, saved_at, skipped = self._seconds, 0.0, 0.0, learner.skipped
         while self._total is None or learner.step < self._total:
             scheduled = learner.advance(next(stream), self._total)
             if learner.skipped > skipped:
                 skipped = learner.skipped
                 self._check_streaks()
+            self._store.prune()
 
             # Whatever depends on a clock or a signal is agreed on, so all processes act alike.
-            now, done = time.monotonic(), learner.step - first
-            signal_number, overdue, excess = world.largest(
+            now, done = watch.lap(), learner.step - first
+            signal_number, overdue, excess = self._world.largest(
                 request.signal_number,
                 now - saved_at > _SECONDS_BETWEEN_CHECKPOINTS,
-                self._excess_steps(now - began, done),
+                self._excess_steps(now, done),
             )
-            self._seconds = seconds_before + now - began
+            self._seconds = seconds_before + now
             self._shorten(excess)
             due = self._due(overdue=bool(overdue), must_save=bool(signal_number or excess))
 
             row = None
             if due.log or due.validation:
-                speed = (learner.step - logged_step) * learner.batch_size / (now - logged_at)
-                row = self._row(scheduled, speed)
-            if any(due):
-                self._record(due, row)
-                logged_at, logged_step = (now, learner.step) if row else (logged_at, logged_step)
-                saved_at = now if due.checkpoint else saved_at
-            display.update(learner.step, self._total, (now - began) / done, row)
-            if signal_number and learner.step != self._total:
+                row = self._row(scheduled, learner.step - logged_step, now - logged_at)
+                logged_step, logged_at = learner.step, now
+            self._record(due, row)
+            saved_at = now if due.checkpoint else saved_at
+            display.update(learner.step, self._total, now / done, row)
+            if signal_number or learner.step == self._total:
+                self._store.prune()
+            if signal_number:
                 raise Interrupted(signal_number, learner.step)
 
     def _due(self, *, overdue: bool, must_save: bool) -> _Due:
@@ -168,7 +169,7 @@ class Trainer:
             checkpoint=must_save or due(settings.checkpoint.every, times(10)),
         )
 
-    def _row(self, scheduled: Mapping[str, float], speed: float) -> dict[str, float]:
+    def _row(self, scheduled: Mapping[str, float], steps: int, seconds: float) -> dict[str, float]:
         learner = self._learner
         return {
             "step": learner.step,
@@ -176,40 +177,31 @@ class Trainer:
             **learner.meter.take_means(self._world),
             **scheduled,
             "skipped": learner.skipped,
-            "images_per_second": round(speed, 2),
+            "images_per_second": round(steps * learner.batch_size / max(seconds, 1e-9), 2),
         }
 
     def _record(self, due: _Due, row: dict[str, float] | None) -> None:
         """The checkpoint comes last: if it exists, all else that belongs to its step does too."""
-        on_main, observer = self._world.on_main, self._observer
+        observer, score = self._observer, self._learner.recipe.score
         if due.validation or due.preview:
             with observer.exported():
                 if row is not None and due.validation:
                     row |= observer.validate()
-                    self._keep_if_best(row)
+                    if score is not None:
+                        self._store.offer_best(row[f"validation/{score}"])
                 if due.preview:
-                    on_main(lambda: observer.preview(self._out / "previews"))
+                    self._world.on_main(lambda: observer.preview(self._out / "previews"))
         if row is not None:
-            on_main(lambda: self._metrics.append(row, durable=due.checkpoint))
+            self._store.log(row, durable=due.checkpoint)
         if due.checkpoint:
-            self._save()
+            self._store.save(self._progress())
 
-    def _keep_if_best(self, row: Mapping[str, float]) -> None:
-        recipe, step = self._learner.recipe, self._learner.step
-        if recipe.score is None:
-            return
-        if (score := row.get(f"validation/{recipe.score}")) is None:
-            raise UserError(f"The recipe's score is {recipe.score!r}. Return it from `validate`.")
-        if score < self._best:
-            self._best = score
-            folder = self._out / "best"
-            self._world.on_main(lambda: save_model(recipe.model, folder, step=step, score=score))
+    def _progress(self) -> Progress:
+        return Progress(self._total, self._settings.train.minutes, round(self._seconds, 3))
 
     def _begin(self) -> None:
         learner, world = self._learner, self._world
-        best = world.on_main(lambda: read_provenance(self._out / "best"))
-        self._best = best["score"] if best and learner.step else math.inf
-        world.on_main(lambda: self._metrics.rewind(learner.step))
+        self._store.open()
         size = sum(p.numel() for p in learner.recipe.model.parameters()) / 1e6
         processes = f" x {world.size} processes" if world.size > 1 else ""
         notice(
@@ -218,72 +210,32 @@ class Trainer:
             f"{learner.batch_size}, {size:.2f} M parameters, {learner.device.type}{processes}, "
             f"{learner.precision}."
         )
-        if self._saved and self._saved["steps"] == self._total and self._same_minutes():
-            self._export()  # a kill may have come between the checkpoint and the model
+        if self._settings.validation.every not in ("auto", None) and not self._observer.validates:
+            warn("validation.every does nothing: there is no held-out data, or no `validate`.")
+        if self._saved == self._progress():
+            self._store.export()  # a kill may have come between the checkpoint and the model
         else:
-            self._save()  # the length is stored before any step depends on it
-
-    def _same_minutes(self) -> bool:
-        return self._saved is not None and self._saved["minutes"] == self._settings.train.minutes
-
-    def _save(self) -> None:
-        learner, state = self._learner, self._learner.state_dict()
-        progress = {
-            "step": learner.step,
-            "steps": self._total,
-            "minutes": self._settings.train.minutes,
-            "seconds": round(self._seconds, 3),
-            "skipped": learner.skipped,
-        }
-
-        def write() -> None:
-            self._checkpoints.save(learner.step, state, progress)
-            spare = self._last_good_checkpoint() if learner.streaks else None
-            self._checkpoints.prune(self._settings.checkpoint.keep, spare=spare)
-
-        self._world.on_main(write)
-        self._export()
-
-    def _export(self) -> None:
-        model, step = self._learner.recipe.model, self._learner.step
-        with self._observer.exported():
-            self._world.on_main(lambda: save_model(model, self._out / "model", step=step))
-
-    def _restore(self, step: int) -> None:
-        state, self._saved = self._checkpoints.load(step)
-        self._learner.load_state_dict(state)
-        self._seconds = self._saved["seconds"]
-
-    def _last_good_checkpoint(self) -> int:
-        """The newest from before the skipping began: its weights are known to train on."""
-        start = min(first for _, first in self._learner.streaks.values())
-        steps = self._checkpoints.steps()
-        return max((step for step in steps if step < start), default=steps[0])
+            self._store.save(self._progress())  # the length is stored before a step depends on it
 
     def _check_streaks(self) -> None:
-        learner = self._learner
+        learner, limit = self._learner, self._settings.train.max_skipped
         phase, (length, start) = max(learner.streaks.items(), key=lambda item: item[1])
-        if length < self._settings.train.max_skipped:
-            if length == 1 and learner.precision != "fp16":  # fp16 finds its scale by overflowing
+        is_unusual = learner.precision != "fp16"  # fp16 finds its loss scale by overflowing
+        if is_unusual and learner.step == self._total:
+            limit = min(limit, _STREAK_AT_THE_END)
+        if length < limit:
+            if is_unusual and length == 1:
                 warn(f"step {learner.step} ({phase}) was skipped: its numbers were not finite.")
             return
-
-        def go_back() -> int:
-            good = self._last_good_checkpoint()
-            for step in self._checkpoints.steps():
-                if step > good:
-                    self._checkpoints.set_aside(step, "diverged")
-            return good
-
         group = next(p.updates for p in learner.phases if p.name == phase)
-        lower = learner.groups[group].settings.lr / 4
-        self._restore(self._world.on_main(go_back))
-        self._export()
+        lower = f"optimizers.{group}.lr={learner.groups[group].settings.lr / 4:g}"
+        self._store.roll_back()
+        verdict = "is good" if learner.step < max(1, start) else "is the oldest that is left"
         raise Diverged(
             f"The loss or gradient of {phase!r} was not finite (NaN or infinity) {length} times in "
-            f"a row, from step {start + 1}. The checkpoint of step {learner.step} is good. Go on "
-            f"from it with a lower rate: impasto resume {self._out} optimizers.{group}.lr={lower:g}"
-            "\nIf that does not help, try train.precision=fp32, look for NaN in the data, or find "
+            f"a row, from step {start + 1}. The checkpoint of step {learner.step} {verdict}. Go on "
+            f"from it with a lower rate: impasto resume {self._out} {lower}\n"
+            "If that does not help, try train.precision=fp32, look for NaN in the data, or find "
             "the operation with train.detect_anomaly=true."
         )
 
@@ -295,8 +247,7 @@ class Trainer:
             return self._learner.step
         with self._training(), self._stream() as stream:
             pace = calibrate(self._learner, stream, min(max(2.0, seconds / 200), seconds / 8, 20))
-        # A short start-up counts towards the minutes; decoding a large dataset does not.
-        seconds -= min(self._world.gather(time.monotonic() - began)[0], 10, seconds / 5)
+        seconds -= min(self._world.gather(time.monotonic() - began)[0], seconds / 5)
         self._deadline = Deadline(seconds)
         for_observing = 1.03
         return self._learner.step + max(1, round(seconds / (pace * for_observing)))
@@ -333,9 +284,16 @@ class Trainer:
             torch.autograd.set_detect_anomaly(train.detect_anomaly),
             self._learner.training(),
         ):
-            yield
+            try:
+                yield
+            except torch.OutOfMemoryError as error:
+                raise ImpastoError(
+                    f"{device} is out of memory. Run the command again with a lower "
+                    f"train.micro_batch_size than {self._learner.micro_batch_size}: the batch, and "
+                    "so the result, stays the same."
+                ) from error
 
-    def _stream(self) -> Any:
+    def _stream(self) -> AbstractContextManager[Iterator[list[Batch]]]:
         workers = self._settings.train.workers
         if workers == "auto":
             workers = 4 if self._learner.device.type == "cuda" else 0

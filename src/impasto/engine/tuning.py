@@ -5,7 +5,7 @@ import importlib.util
 import os
 import platform
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -62,17 +62,15 @@ def compile_in_place(network: nn.Module, backend: str, device: torch.device) -> 
         for part in network.children():
             compile_in_place(part, backend, device)
         return
-    # `Module.compile` would skip a forward that is defined inside PyTorch, as Sequential's is.
-    network.forward = torch.compile(_called(network.forward), backend=backend)
+    forward = type(network).forward
 
-
-def _called(forward: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
-        return forward(*args, **kwargs)
+        return forward(network, *args, **kwargs)
 
+    # `Module.compile` would skip a forward that is defined inside PyTorch, as Sequential's is.
     # Graphs are cached, and limited in number, per code object: give each network its own.
-    call.__code__ = call.__code__.replace(co_name=type(forward.__self__).__name__)  # type: ignore[attr-defined]
-    return call
+    call.__code__ = call.__code__.replace(co_name=type(network).__name__)
+    network.forward = torch.compile(call, backend=backend)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad, silu
+from torch.nn.functional import interpolate, pad, pixel_shuffle, silu
 
 
 def conv3(in_width: int, out_width: int, *, stride: int = 1, bias: bool = True) -> nn.Conv2d:
@@ -70,3 +70,27 @@ class ResidualBlock(nn.Module):
         else:
             h = self.norm2(h + steering[:, :, None, None])
         return self.shortcut(x) + self.out(self.dropout(silu(h)))
+
+
+class PatchOutput(nn.Conv2d):
+    """A convolution that draws a square of `patch` x `patch` pixels at each position.
+
+    Drawn independently, the squares show as a grid until late in training. So the picture is a
+    coarse one, enlarged smoothly, and the squares only add detail to it, at a lower gain.
+    """
+
+    def __init__(self, width: int, channels: int, patch: int) -> None:
+        super().__init__(width, channels * (patch**2 + (patch > 1)), 3, padding=1)
+        self.channels, self.patch = channels, patch
+        with torch.no_grad():
+            self.weight[channels:] = 0
+            assert self.bias is not None
+            self.bias[channels:] = 0
+
+    def forward(self, input: Tensor) -> Tensor:
+        drawn = super().forward(input)
+        if self.patch == 1:
+            return drawn
+        coarse, detail = drawn[:, : self.channels], drawn[:, self.channels :]
+        smooth = interpolate(coarse, scale_factor=self.patch, mode="bilinear")
+        return smooth.add(pixel_shuffle(detail, self.patch), alpha=self.patch**-1.5)

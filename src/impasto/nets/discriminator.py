@@ -82,7 +82,13 @@ class _Block(nn.Module):
 
 def _spread(x: Tensor, group: int) -> Tensor:
     """Standard deviation among neighbours in the batch (Karras et al. 2018): (B,H,W,C) -> (B,C)."""
-    group = math.gcd(group, len(x))
+    group = min(group, len(x))
+    if len(x) % group:  # those that are left over join the last group
+        last = group + len(x) % group
+        parts = x.split([len(x) - last, last])
+        return torch.cat(
+            [_spread(p, n) for p, n in zip(parts, (group, last), strict=True) if len(p)]
+        )
     groups = x.float().flatten(1, 2).unflatten(0, (-1, group))
     variance = (groups - groups.mean(1, keepdim=True)).square().mean(1)
     return (variance + 1e-6).sqrt().mean(1).repeat_interleave(group, 0)

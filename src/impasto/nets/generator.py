@@ -6,11 +6,11 @@ from typing import Annotated, Literal
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, leaky_relu, pixel_shuffle
+from torch.nn.functional import interpolate, leaky_relu
 
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.settings import Settings
-from impasto.layers.blocks import conv3, modulate, zero_
+from impasto.layers.blocks import PatchOutput, conv3, modulate, zero_
 
 
 class Generator(nn.Module):
@@ -48,12 +48,7 @@ class Generator(nn.Module):
             _Level(config, in_width, width, style)
             for in_width, width in pairwise([widths[0], *widths])
         )
-        self.out = conv3(widths[-1], shape[0] * config.patch**2)
-        with torch.no_grad():
-            # The pixels of a patch start alike, or they show as a grid (Aitken et al. 2017).
-            for parameter in self.out.parameters():
-                by_pixel = parameter.unflatten(0, (shape[0], -1))
-                by_pixel.copy_(by_pixel[:, :1].clone())
+        self.out = PatchOutput(widths[-1], shape[0], config.patch)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, noise: Tensor, condition: Condition) -> Tensor:
@@ -61,7 +56,7 @@ class Generator(nn.Module):
         x = leaky_relu(self.stem(style), 0.2).unflatten(1, (*self.grid, -1)).permute(0, 3, 1, 2)
         for index, level in enumerate(self.levels):
             x = level(interpolate(x, scale_factor=2.0) if index else x, style)
-        images = pixel_shuffle(self.out(x), self.config.patch)
+        images = self.out(x)
         return images[:, :, : self.shape[1], : self.shape[2]].tanh()
 
 

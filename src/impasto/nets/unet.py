@@ -11,7 +11,14 @@ from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
 from impasto.core.settings import Settings
 from impasto.layers.attention import AttentionBlock, TransformerBlock
-from impasto.layers.blocks import ResidualBlock, conv3, pad_to_multiple, time_features, zero_
+from impasto.layers.blocks import (
+    PatchOutput,
+    ResidualBlock,
+    conv3,
+    pad_to_multiple,
+    time_features,
+    zero_,
+)
 
 
 class UNet(nn.Module):
@@ -66,7 +73,7 @@ class UNet(nn.Module):
             self.middle.append(self._stage(widths[-1], widths[-1], attend=False))
         self._build_up(widths, skips)
         self.out_norm = nn.GroupNorm(config.groups, widths[0])
-        self.out = conv3(widths[0], channels * config.patch**2)
+        self.out = PatchOutput(widths[0], channels, config.patch)
         if config.zero_init:
             for module in self.modules():
                 if isinstance(module, UNet | ResidualBlock | AttentionBlock | TransformerBlock):
@@ -146,7 +153,7 @@ class UNet(nn.Module):
             x = layer(x, embedding, condition)
         for layer, joins in zip(self.up, self._joins, strict=True):
             x = layer(torch.cat([x, skips.pop()], 1) if joins else x, embedding, condition)
-        x = pixel_shuffle(self.out(silu(self.out_norm(x))), config.patch)
+        x = self.out(silu(self.out_norm(x)))
         return x[:, :, :height, :width]
 
 

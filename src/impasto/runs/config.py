@@ -70,11 +70,11 @@ def read_recipe(recipe: str | Path | type[Recipe]) -> tuple[str, Tree]:
             f"There is no recipe or preset {name!r}.{suggestion(name, known)} Choose from "
             f"{', '.join(known)}; or name a YAML file, or a class as file.py:Class."
         )
-    return name, {}
+    return catalog.anchored(name), {}
 
 
 def _read_file(path: Path) -> tuple[str, Tree]:
-    tree = nest(read_yaml(path))
+    tree = as_tree(read_yaml(path))
     recipe = tree.pop("recipe", None)
     if not isinstance(recipe, str):
         raise UserError(f"{path} does not name its recipe. Begin it with `recipe: diffusion`.")
@@ -90,10 +90,13 @@ def _read_file(path: Path) -> tuple[str, Tree]:
 
 
 def as_tree(settings: Mapping[str, Any] | None) -> Tree:
-    """Settings from Python, in which a class may stand for its import path."""
-    flat = dict(flatten(settings or {}))
-    named = {k: catalog.import_path(v) if isinstance(v, type) else v for k, v in flat.items()}
-    return nest(plain(named))
+    """Settings as a tree. A class stands for its import path."""
+
+    def stored(value: Any) -> Any:
+        value = catalog.import_path(value) if isinstance(value, type) else plain(value)
+        return catalog.anchored(value) if isinstance(value, str) else value
+
+    return nest({key: stored(value) for key, value in flatten(settings or {})})
 
 
 def layered(*layers: Mapping[str, Any]) -> Tree:

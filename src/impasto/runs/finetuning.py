@@ -40,9 +40,16 @@ def start_from(model: nn.Module, init: str, *, trust_code: bool) -> None:
     if not isinstance(model, Model) or model.spec.classes == source.spec.classes:
         model_folder.load_weights(model, folder)
         return
-    ours, theirs = (m.config.model_dump(exclude={"classes"}) for m in (model, source))
-    if ours.get("network") != theirs.get("network") or model.spec.channels != source.spec.channels:
-        raise UserError(f"The network differs from that of {folder}. Use the model's own settings.")
+    unrelated = {"classes", "process", "sampling"}
+    ours, theirs = (m.config.model_dump(exclude=unrelated) for m in (model, source))
+    weights = source.state_dict()
+    misfits = (
+        name in weights and tensor.shape[:1] != weights[name].shape[:1]
+        for name, tensor in model.state_dict().items()
+        if "conditioner." not in name
+    )
+    if ours != theirs or model.spec.channels != source.spec.channels or any(misfits):
+        raise UserError(f"The weights in {folder} do not fit. Use the model's own settings.")
     _copy_across_classes(model, source)
     shared = len(set(model.spec.classes) & set(source.spec.classes))
     notice(f"Its classes differ: {shared} carry over, {len(model.spec.classes) - shared} are new.")

@@ -3,7 +3,6 @@
 import json
 import os
 import platform
-import shutil
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from filelock import FileLock, Timeout
 
 import impasto
 from impasto.core.errors import UserError, listed
-from impasto.core.model_folder import read_provenance
+from impasto.core.model_folder import WEIGHTS, read_provenance
 from impasto.core.settings import Tree
 from impasto.core.storage import Damaged, check_version, read_json, write_text
 from impasto.data.sources import is_litter
@@ -51,9 +50,10 @@ class Run(os.PathLike[str]):
 def is_run(folder: Path) -> bool:
     """Another tool's folder may have a config.yaml too, but not with these keys."""
     config = folder / "config.yaml"
-    if not config.is_file():
+    # A config.yaml alone is somebody's copy of one.
+    if not config.is_file() or not any((folder / name).exists() for name in (".lock", "data.json")):
         return False
-    if (folder / "data.json").is_file() and Checkpoints(folder).steps():
+    if Checkpoints(folder).steps():
         return True  # even if its settings are damaged, which is then what the user is told
     try:
         return {"format_version", "recipe", "versions"} <= read_yaml(config).keys()
@@ -68,8 +68,10 @@ def has_progress(folder: Path) -> bool:
 
 
 def clear_unstarted(folder: Path) -> None:
-    for name in ("model", "previews"):
-        shutil.rmtree(folder / name, ignore_errors=True)
+    """Delete what a start writes, and only that."""
+    for pattern in ("metrics.jsonl", f"model/{WEIGHTS}", f"previews/*-{'[0-9]' * 8}.png"):
+        for path in folder.glob(pattern):
+            path.unlink()
     Checkpoints(folder).path(0).unlink(missing_ok=True)
 
 
@@ -108,6 +110,8 @@ def locked(folder: Path) -> AbstractContextManager[object]:
 
 def write_config(folder: Path, config: RunConfig, steps: int | None) -> None:
     """Beside minutes or epochs, `train.steps` records what they came to."""
+    if steps is not None and steps < Run(folder).step:
+        return  # a length that is already past trains nothing, so it changes nothing
     versions = {
         "impasto": impasto.__version__,
         "torch": str(torch.__version__),

@@ -83,7 +83,8 @@ def plan_new(job: Job, device: torch.device, processes: int) -> Plan:
         )
         _report_files(cache, condition)
     else:
-        spec = from_dataset(job.dataset, settings, side, use_classes=condition != "none").spec
+        known = () if condition == "none" else None
+        spec = from_dataset(job.dataset, settings, side, classes=known).spec
     sizing.require_classes(spec.classes, condition)
     if init is not None:
         given = layered(finetuning.settings_of(init, classes=bool(spec.classes)), job.given)
@@ -128,7 +129,7 @@ def plan_resume(job: Job) -> Plan:
 def open_data(plan: Plan, config: RunConfig, dataset: Any) -> TrainingData:
     settings, spec = config.shared.data, plan.spec
     if plan.cache is None:
-        data = from_dataset(dataset, settings, spec.height, use_classes=bool(spec.classes))
+        data = from_dataset(dataset, settings, spec.height, classes=spec.classes)
         if data.spec != spec:
             raise UserError(
                 f"This run's classes are {listed(spec.classes)}, but the dataset's are "

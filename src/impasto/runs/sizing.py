@@ -5,10 +5,12 @@ from typing import Any
 
 import torch
 
+from impasto.core.catalog import BUILT_IN
 from impasto.core.errors import UserError
 from impasto.core.settings import Tree, flatten, nest, validate
 from impasto.core.specs import Budget, DataSpec
 from impasto.data.settings import format_size
+from impasto.engine.group import require_groups
 from impasto.engine.settings import TrainSettings
 from impasto.engine.tuning import repays_compiling
 from impasto.runs.config import (
@@ -52,6 +54,8 @@ def preliminary(recipe: str, given: Tree, spec: DataSpec = EXAMPLE_SPEC) -> RunC
     budget = Budget(_NOMINAL_FLOPS["cpu"] * 600, "cpu", 10_000)
     defaults = layered(DEFAULT_LENGTH, nest(recipe_class(recipe).defaults(spec, budget)))
     tree = with_micro_batch(layered(defaults, given), given)
+    if recipe in BUILT_IN["recipe"] and isinstance(tree["optimizers"], Mapping):
+        require_groups(tree["optimizers"], defaults["optimizers"])
     return parse_config(recipe, tree, _known_keys(recipe, defaults))
 
 
@@ -99,7 +103,9 @@ def with_micro_batch(tree: Tree, given: Mapping[str, Any]) -> Tree:
     if not all(type(size) is int and size > 0 for size in (batch, micro)):
         return tree  # validation will say what is wrong
     if lookup(given, "train.micro_batch_size") is None:
-        micro = max(size for size in range(1, min(micro, batch) + 1) if batch % size == 0)
+        wanted = micro
+        divisors = (size for size in range(1, min(batch, wanted**2) + 1) if batch % size == 0)
+        micro = min(divisors, key=lambda size: max(wanted / size, (size / wanted) ** 2))
     elif lookup(given, "train.batch_size") is None:
         batch = max(1, round(batch / micro)) * micro
     return layered(tree, {"train": {"batch_size": batch, "micro_batch_size": micro}})

@@ -126,25 +126,18 @@ def _execute(job: Job) -> None:
     with ExitStack() as held:
 
         def decide() -> Plan:
-            if not stored:
-                folder.require_free(
-                    job.out, "That is no run of impasto. Choose a new or empty --out."
-                )
-            else:
-                held.enter_context(folder.locked(job.out))
-                if job.recipe is None or folder.has_progress(job.out):
-                    return plan_resume(job)
-            return plan_new(job, device, world.size)
-
-        def record(steps: int | None) -> None:
-            if steps is None or steps >= Run(job.out).step:  # a length that is past changes nothing
-                folder.write_config(job.out, config, steps)
+            if not folder.is_run(job.out):
+                folder.require_free(job.out, "That is no run of impasto. Choose a new --out.")
+                return plan_new(job, device, world.size)
+            held.enter_context(folder.locked(job.out))
+            resumes = job.recipe is None or folder.has_progress(job.out)
+            return plan_resume(job) if resumes else plan_new(job, device, world.size)
 
         def claim() -> None:
             if not stored:
                 held.enter_context(folder.locked(job.out))
                 folder.require_free(job.out, "Another command has just begun there.")
-            record(steps)
+            folder.write_config(job.out, config, steps)
             folder.write_data_record(job.out, plan.data_record())
 
         plan = world.on_main(decide)
@@ -154,15 +147,14 @@ def _execute(job: Job) -> None:
         trainer = Trainer(
             recipe, data.train, config.shared, out=job.out, validation=data.validation
         )
-        if stored and plan.is_new:
-            world.on_main(lambda: folder.clear_unstarted(job.out))
+        world.on_main(lambda: folder.clear_unstarted(job.out) if stored and plan.is_new else None)
         steps = trainer.plan(spent=time.monotonic() - began)
         world.on_main(claim)
         try:
             trainer.fit()
         finally:
             if world.is_main and trainer.plan() != steps:  # it was shortened to keep to its time
-                record(trainer.plan())
+                folder.write_config(job.out, config, trainer.plan())
 
 
 def _build(job: Job, plan: Plan, config: RunConfig) -> Recipe:

@@ -112,6 +112,10 @@ class GanRecipe(Recipe):
         if applied:
             refresh_spectral_norms(self.model if group == "generator" else self.discriminator)
 
+    def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
+        """Far below the `real_score` of training, it shows a discriminator that knows its data."""
+        return {"real_score": self._score(batch["image"], batch, step).mean()}
+
     def refit(self, batch: Batch, step: Step) -> None:
         self._generate(batch, step)
 

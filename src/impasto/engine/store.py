@@ -1,0 +1,105 @@
+"""What a run keeps on disk, and the way back to it."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from impasto.core.errors import UserError
+from impasto.core.model_folder import WEIGHTS, read_provenance, save_model
+from impasto.engine.checkpoints import Checkpoints
+from impasto.engine.learner import Learner
+from impasto.engine.observer import Observer
+from impasto.engine.writers import MetricsFile
+
+
+class Progress(NamedTuple):
+    """How long a run is meant to be, and how long it has trained."""
+
+    steps: int | None
+    minutes: float | None
+    seconds: float
+
+
+class Store:
+    """Every process calls each method; only the main one writes."""
+
+    def __init__(self, folder: Path, learner: Learner, observer: Observer, keep: int) -> None:
+        self._folder, self._learner, self._observer, self._keep = folder, learner, observer, keep
+        self._on_main = learner.world.on_main
+        self._checkpoints, self._metrics = Checkpoints(folder), MetricsFile(folder)
+        self._best = math.inf
+        self._unpruned = False
+
+    def restore(self) -> Progress | None:
+        """Load the newest whole checkpoint into the learner, if there is any."""
+        step = self._on_main(self._newest)
+        if step is None:
+            return None
+        state, progress = self._checkpoints.load(step)
+        self._learner.load_state_dict(state)
+        return Progress(*(progress[key] for key in Progress._fields))
+
+    def _newest(self) -> int | None:
+        step = self._checkpoints.newest_whole()
+        results = (self._folder / name / WEIGHTS for name in ("model", "best"))
+        for path in (self._metrics.path, *results) if step is None else ():
+            if path.exists() and path.stat().st_size:
+                raise UserError(
+                    f"{path} exists, but there is no checkpoint to go on from. Choose a new folder."
+                )
+        return step
+
+    def open(self) -> None:
+        """Get ready to go on from the learner's step."""
+        best = self._on_main(lambda: read_provenance(self._folder / "best"))
+        self._best = best["score"] if best and self._learner.step else math.inf
+        self._on_main(lambda: self._metrics.rewind(self._learner.step))
+
+    def log(self, row: Mapping[str, float], *, durable: bool) -> None:
+        self._on_main(lambda: self._metrics.append(row, durable=durable))
+
+    def offer_best(self, score: float) -> None:
+        """Call it inside `Observer.exported`."""
+        if score < self._best:
+            self._best = score
+            model, step = self._learner.recipe.model, self._learner.step
+            self._on_main(lambda: save_model(model, self._folder / "best", step=step, score=score))
+
+    def save(self, progress: Progress) -> None:
+        learner, state = self._learner, self._learner.state_dict()
+        header = {"step": learner.step, "skipped": learner.skipped, **progress._asdict()}
+        self._on_main(lambda: self._checkpoints.save(learner.step, state, header))
+        self._unpruned = True
+        self.export()
+
+    def export(self) -> None:
+        model, step = self._learner.recipe.model, self._learner.step
+        with self._observer.exported():
+            self._on_main(lambda: save_model(model, self._folder / "model", step=step))
+
+    def prune(self) -> None:
+        """Call it a step after a save: only then is it known whether those weights train on."""
+        if self._unpruned and self._learner.world.is_main:
+            spare = self._last_good() if self._learner.streaks else None
+            self._checkpoints.prune(self._keep, spare=spare)
+        self._unpruned = False
+
+    def roll_back(self) -> None:
+        """Return to the last good checkpoint, and set the later ones aside."""
+
+        def set_aside() -> None:
+            good = self._last_good()
+            for step in self._checkpoints.steps():
+                if step > good:
+                    self._checkpoints.set_aside(step, "diverged")
+
+        self._on_main(set_aside)
+        self.restore()
+        self.export()
+
+    def _last_good(self) -> int:
+        """The newest from before the skipping began; failing that, the oldest."""
+        start = min(first for _, first in self._learner.streaks.values())
+        steps = self._checkpoints.steps()
+        return max((step for step in steps if step < start), default=steps[0])

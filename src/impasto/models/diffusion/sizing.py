@@ -37,11 +37,12 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
     patch = 2 ** halvings(spec.side, size.grid)
     levels = max(2, 1 + halvings(spec.side / patch, 10))
     is_small, is_full = size.grid < 32, size.width >= 128
+    batch_size = size.batch_size // 2 if size is LADDER[0][1] and patch > 2 else size.batch_size
     passes = budget.flops / size.flops_per_image / budget.items
     network = {
         "type": "unet",
         # Each position must have room for a fair share of its patch's pixels.
-        "width": max(size.width, min(64, spec.channels * patch**2 // 8 * 8)),
+        "width": max(size.width, min(64, spec.channels * patch**2 // 12 * 8)),
         "multipliers": [1, 2, 2, 4, 4][:levels],
         "blocks": size.blocks,
         "patch": patch,
@@ -53,11 +54,10 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
         "dropout": 0.1 if passes > 200 and budget.flops >= 1e14 else 0.0,
     }
     return {
-        "train": {"batch_size": size.batch_size, "micro_batch_size": size.micro_batch_size},
+        "train": {"batch_size": batch_size, "micro_batch_size": size.micro_batch_size},
         "model": {
             "network": network,
-            # Averaging k x k pixels divides the noise by k, so large images need more of it.
-            "process": {"type": "flow", "shift": round(max(1.0, spec.side / 32) ** 0.5, 2)},
+            "process": {"type": "flow", "shift": round(_shift(spec.side, patch), 2)},
             "classes": {} if spec.classes else None,
         },
         "optimizers": {
@@ -72,3 +72,11 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
         },
         "ema": {"decay": 0.9999 if is_full else 0.999},
     }
+
+
+def _shift(side: float, patch: int) -> float:
+    """Averaging k x k pixels divides the noise by k, so large images need more of it.
+
+    So do large patches, whose finest detail is out of the network's reach in any case.
+    """
+    return max(1.0, side / 32) ** 0.5 * (2 if patch > 2 else 1)

@@ -22,7 +22,7 @@ class Size(NamedTuple):
 
 
 LADDER = [
-    (0.0, Size(20, 32, 64, 0, 32, 2e-3, 6e7)),  # minutes on a laptop
+    (0.0, Size(20, 32, 64, 0, 16, 2e-3, 6e7)),  # minutes on a laptop
     (5e13, Size(40, 32, 128, 0, 32, 1.5e-3, 5e8)),  # an hour on a laptop
     (3e15, Size(80, 32, 256, 1, 32, 6e-4, 7e9)),  # minutes on a GPU
     (1e17, Size(160, 64, 384, 1, 64, 3e-4, 5e10)),
@@ -64,7 +64,7 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
             "patch": patch,
         },
         # It grows with the pixels and falls with the batch, as Karras et al. 2020 found.
-        "r1": {"weight": float(f"{0.004 * spec.side**2 / size.batch_size:.2g}")},
+        "r1": {"weight": float(f"{0.002 * spec.side**2 / size.batch_size:.2g}")},
         # The more often the discriminator meets each image, the more it must be kept guessing.
         "augment": ["color", "translation", "cutout"] if passes > 100 else ["translation"],
         "optimizers": {"generator": adam(size.lr), "discriminator": adam(1.5 * size.lr)},

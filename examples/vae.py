@@ -58,7 +58,7 @@ class VaeRecipe(Recipe):
         self.encoder = mlp(math.prod(spec.shape), config.model.width, 2 * config.model.latent_width)
 
     @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget) -> dict[str, Any]:
+    def defaults(cls, spec: DataSpec, budget: Budget, given: Mapping[str, Any]) -> dict[str, Any]:
         return {"train.batch_size": 64, "optimizers.main.schedule": "cosine"}
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
@@ -81,5 +81,5 @@ class VaeRecipe(Recipe):
     def validate(self, batch: Mapping[str, Tensor], step: Step) -> Mapping[str, Tensor]:
         return self.loss(batch, step).terms
 
-    def preview(self, batch: Mapping[str, Tensor]) -> Mapping[str, Sheet]:
+    def preview(self, batch: Mapping[str, Tensor], step: Step) -> Mapping[str, Sheet]:
         return {"samples": Sheet(self.model.sample(16))}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import pytest
 import torch
 from hypothesis import settings
-from support import SHARED, TINY, write_shapes
+from support import SHARED, TINY, train_tiny, write_shapes
 
 import impasto
 from impasto.cli import main
@@ -49,6 +49,13 @@ def trained(shapes, tmp_path_factory):
         name: impasto.train(name, shapes, out=folder / name, settings=TINY[name]).path
         for name in ("diffusion", "gan")
     }
+
+
+@pytest.fixture(scope="session")
+def tokenizer(shapes, tmp_path_factory):
+    """A two-level VQ-VAE that has learned `shapes`. Tests must not change it."""
+    longer = {"train.steps": 150, "crop": None, "log.every": 50}
+    return train_tiny("vqvae", shapes, tmp_path_factory.mktemp("tokenizer"), longer).path
 
 
 class Outcome(NamedTuple):

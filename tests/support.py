@@ -21,7 +21,13 @@ VAE = f"{ROOT / 'examples' / 'vae.py'}:VaeRecipe"
 
 _RUN = {"train.steps": 8, "train.batch_size": 8, "train.device": "cpu", "log.every": 2}
 
-# Every recipe has an entry here, and with it the whole of test_every_recipe.py.
+_WARM = {"optimizers.main.schedule.warmup_steps": 2}
+_TOKENS = {**_RUN, **_WARM, "model.network": {"width": 16, "blocks": 1}, "crop": 6}
+_VQVAE = {**_TOKENS, "model.quantizer": {"codes": 16, "width": 4, "patience": 2}}
+_PRIOR = {**_RUN, **_WARM, "tokenizer": None, "model.context": {"width": 8, "blocks": 1}}
+
+# Every recipe has an entry here, and with it the whole of test_every_recipe.py. After a + comes
+# the name of a variant. A `tokenizer` is filled in by the test.
 TINY = {
     "diffusion": {
         **_RUN,
@@ -40,8 +46,36 @@ TINY = {
         "optimizers.generator.schedule.warmup_steps": 2,
         "optimizers.discriminator.schedule.warmup_steps": 2,
     },
+    "dvae": {**_TOKENS, "model.codes": 16, "model.code_width": 4, "kl_weight": 1e-3},
+    "vqvae": _VQVAE,
+    "vqgan": {
+        **_VQVAE,
+        "model.quantizer": {"type": "fsq", "levels": [4, 3, 3]},
+        "adversarial": {"start": 2, "ramp_steps": 2},
+        "discriminator.width": 4,
+    },
+    "prior": {**_PRIOR, "model.network": {"width": 16, "blocks": 1, "dropout": 0}},
+    "prior+pixelsnail": {
+        **_PRIOR,
+        "model.network": {"type": "pixelsnail", "width": 8, "inner_width": 8, "dropout": 0},
+        "model.network.blocks": 1,
+        "model.network.gated_blocks": 1,
+    },
     VAE: {**_RUN, "model.width": 32, "kl_weight": 30, "optimizers.main.lr": 5e-3},
 }
+TINY["diffusion+latent"] = TINY["diffusion"] | {"tokenizer": None}
+
+
+def train_tiny(name, data, out, settings=(), tokenizer=None):
+    settings = TINY[name] | dict(settings)
+    if "tokenizer" in settings:
+        settings["tokenizer"] = settings["tokenizer"] or str(tokenizer)
+    return impasto.train(name.partition("+")[0], data, out=out, settings=settings)
+
+
+def pictures_from(model, images):
+    """What a model makes: samples, or reconstructions of `images`."""
+    return model.sample(len(images)) if hasattr(model, "sample") else model.reconstruct(images)
 
 
 def words(settings):

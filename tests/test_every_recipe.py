@@ -14,8 +14,10 @@ from support import (
     assert_nearly_the_same,
     assert_same_bits,
     final_state,
+    pictures_from,
     rows_of,
     stopped_at,
+    train_tiny,
     write_noise,
 )
 from torch._dynamo.utils import counters
@@ -24,6 +26,7 @@ import impasto
 from impasto.core.catalog import BUILT_IN
 from impasto.core.pictures import contact_sheet
 from impasto.engine.learner import Learner
+from impasto.engine.observer import Observer
 from impasto.runs.launching import launch
 
 
@@ -33,10 +36,12 @@ def recipe(request):
 
 
 @pytest.fixture
-def train(recipe, shapes, tmp_path):
+def train(recipe, shapes, tokenizer, tmp_path):
     def run(name, settings=(), data=shapes):
-        settings = TINY[recipe] | {"data.flip": True} | dict(settings)
-        return impasto.train(recipe, data, out=tmp_path / name, settings=settings)
+        settings, codes = {"data.flip": True} | dict(settings), tokenizer
+        if data != shapes and "tokenizer" in TINY[recipe]:
+            codes = train_tiny("vqvae", data, tmp_path / "tokenizer", settings | {"crop": None})
+        return train_tiny(recipe, data, tmp_path / name, settings, codes)
 
     return run
 
@@ -75,7 +80,7 @@ def test_observing_and_loader_workers_change_nothing(train):
     watched = train("watched", {f"{section}.every": 1 for section in sections})
     assert_same_bits(unwatched, watched)
     assert_same_bits(unwatched, train("workers", {"train.workers": 2}))
-    assert len(list((watched.path / "previews").iterdir())) == 8
+    assert len({path.stem[-8:] for path in (watched.path / "previews").iterdir()}) == 8
     assert not (unwatched.path / "previews").exists()
 
 
@@ -95,23 +100,23 @@ def test_accumulation_agrees_with_one_batch(train):
 
 
 def _train_all_as_one_of_two(folders):
-    data, out = folders
+    data, out, tokenizer = folders
 
     def compare_replicas(learner):
         ours, theirs = learner.world.gather(learner.recipe.state_dict())
         torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
 
     with after_each_step(compare_replicas):
-        for index, (name, settings) in enumerate(TINY.items()):
-            impasto.train(name, data, out=out / f"two-{index}", settings=settings)
+        for index, name in enumerate(TINY):
+            train_tiny(name, data, out / f"two-{index}", tokenizer=tokenizer)
             with stopped_at(3):
-                impasto.train(name, data, out=out / f"moved-{index}", settings=settings)
+                train_tiny(name, data, out / f"moved-{index}", tokenizer=tokenizer)
 
 
-def test_two_processes_agree_with_one_and_with_each_other(shapes, tmp_path):
-    launch(_train_all_as_one_of_two, (shapes, tmp_path), 2)
-    for index, (name, settings) in enumerate(TINY.items()):
-        one = impasto.train(name, shapes, out=tmp_path / f"one-{index}", settings=settings)
+def test_two_processes_agree_with_one_and_with_each_other(shapes, tokenizer, tmp_path):
+    launch(_train_all_as_one_of_two, (shapes, tmp_path, tokenizer), 2)
+    for index, name in enumerate(TINY):
+        one = train_tiny(name, shapes, tmp_path / f"one-{index}", tokenizer=tokenizer)
         for other in (tmp_path / f"two-{index}", impasto.resume(tmp_path / f"moved-{index}").path):
             assert_nearly_the_same(one, other)
             assert rows_of(other) == [pytest.approx(row, 1e-3, 1e-5) for row in rows_of(one)]
@@ -139,13 +144,12 @@ def test_a_phase_changes_its_own_group_and_nothing_else(train):
 
 
 def test_the_exported_model_reproduces_the_preview_after_being_moved(train, tmp_path):
-    learners = []
-    with after_each_step(learners.append):
+    with mock.patch.object(Observer, "preview", autospec=True, side_effect=Observer.preview) as spy:
         run = train("run")
     moved = shutil.move(run.path / "model", tmp_path / "elsewhere")
-    learner = learners[-1]
-    learner.recipe.model = impasto.load(moved, device="cpu", trust_code=True)
-    for name, sheet in learner.recipe.preview(None).items():
+    observer = spy.call_args.args[0]
+    observer.learner.recipe.model = impasto.load(moved, device="cpu", trust_code=True)
+    for name, sheet in observer.sheets().items():
         with Image.open(run.path / "previews" / f"{name}-00000008.png") as written:
             assert contact_sheet(sheet).tobytes() == written.tobytes()
 
@@ -172,9 +176,10 @@ def test_a_tiny_dataset_is_overfitted(recipe, train, tmp_path):
     for index in range(3):
         path = write_noise(tmp_path / "data" / f"{index}.png")
         Image.fromarray((255 * picture).byte().permute(1, 2, 0).numpy()).save(path)
-    longer = {"train.steps": 400, "data.flip": False, "log.every": 100}
-    run = train("run", longer | ({"augment": []} if recipe == "gan" else {}), tmp_path / "data")
-    samples = impasto.load(run, trust_code=True).sample(8)
+    longer = {"train.steps": 400 if recipe == "gan" else 200, "data.flip": False, "log.every": 100}
+    plain = {key: off for key, off in (("augment", []), ("crop", None)) if key in TINY[recipe]}
+    run = train("run", longer | plain, tmp_path / "data")
+    samples = pictures_from(impasto.load(run, trust_code=True), picture.expand(8, -1, -1, -1))
     flat_grey = (picture - picture.mean()).abs().mean()
     assert (samples - picture).abs().mean() < flat_grey / 4
 
@@ -184,7 +189,11 @@ def test_samples_have_the_channels_and_shape_of_the_data(train, tmp_path, mode, 
     for index in range(3):  # fewer than a batch
         write_noise(tmp_path / "data" / f"{index}.png", size, mode)
     run = train("run", data=tmp_path / "data")
-    (path,) = impasto.sample(impasto.load(run, trust_code=True), out=tmp_path / "out", n=1)
+    model, out = impasto.load(run, trust_code=True), tmp_path / "out"
+    if hasattr(model, "sample"):
+        (path,) = impasto.sample(model, out=out, n=1)
+    else:
+        (path,) = impasto.reconstruct(model, tmp_path / "data" / "0.png", out=out)
     with Image.open(path) as picture:
         assert (picture.mode, picture.size) == (mode, size[::-1])
 
@@ -197,7 +206,7 @@ def test_nothing_on_the_device_is_float64(train):
             return result
 
     with Watch():
-        impasto.load(train("run"), trust_code=True).sample(2)
+        pictures_from(impasto.load(train("run"), trust_code=True), torch.rand(2, 3, 8, 8))
 
 
 @pytest.mark.gpu
@@ -209,4 +218,5 @@ def test_on_a_gpu_a_resume_is_exact_and_the_model_loads_on_the_cpu(train, tmp_pa
         train("resumed", settings)
     assert_same_bits(straight, impasto.resume(tmp_path / "resumed"))
     assert all(value.isfinite().all() for value in final_state(straight).values())
-    assert impasto.load(Path(straight), device="cpu", trust_code=True).sample(2).isfinite().all()
+    model = impasto.load(Path(straight), device="cpu", trust_code=True)
+    assert pictures_from(model, torch.rand(2, 3, 8, 8)).isfinite().all()

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from impasto.core.specs import Budget, DataSpec
     from impasto.engine.trainer import Trainer
     from impasto.runs.checking import check
+    from impasto.runs.coding import decode, encode, reconstruct
+    from impasto.runs.combining import combine
     from impasto.runs.demos import demo
     from impasto.runs.folder import Run
     from impasto.runs.inference import inpaint, load, sample
@@ -46,12 +48,16 @@ __all__ = [
     "Trainer",
     "UserError",
     "check",
+    "combine",
+    "decode",
     "demo",
+    "encode",
     "info",
     "inpaint",
     "load",
     "recipe_settings",
     "recipes",
+    "reconstruct",
     "resume",
     "sample",
     "train",
@@ -67,6 +73,8 @@ _HOMES = {
     "core.specs": ("Budget", "DataSpec"),
     "engine.trainer": ("Trainer",),
     "runs.checking": ("check",),
+    "runs.coding": ("decode", "encode", "reconstruct"),
+    "runs.combining": ("combine",),
     "runs.demos": ("demo",),
     "runs.folder": ("Run",),
     "runs.inference": ("inpaint", "load", "sample"),

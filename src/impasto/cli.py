@@ -46,7 +46,11 @@ Overwrite = Annotated[
 Label = Annotated[list[str] | None, Option(help="A class to draw. Repeat it for several in turn.")]
 Seed = Annotated[int, Option(help="The same seed gives the same pictures.")]
 Steps = Annotated[int | None, Option(help="Diffusion: sampling steps.")]
-Guidance = Annotated[float | None, Option(help="Diffusion: pull towards the class; 1 is none.")]
+Guidance = Annotated[float | None, Option(help="Diffusion, prior: pull to the class; 1 is none.")]
+Input = Annotated[Path, Argument(help="An image, or a folder of them.")]
+Resize = Annotated[
+    bool, Option("--resize", help="First scale and crop each image to the size of training.")
+]
 
 
 def _print_version(wanted: bool) -> None:
@@ -79,7 +83,7 @@ def _options(
 def demo(
     words: Annotated[
         list[str] | None,
-        Argument(metavar="[RECIPE] [KEY=VALUE]...", help="diffusion (the default) or gan."),
+        Argument(metavar="[RECIPE] [KEY=VALUE]...", help="A recipe; by default diffusion."),
     ] = None,
     out: Annotated[Path | None, Option(help="The run folder; by default runs/demo-RECIPE.")] = None,
 ) -> None:
@@ -89,7 +93,9 @@ def demo(
         raise UserError(f"The demo takes one recipe, but got {listed(names)}. Leave the rest out.")
     run = impasto.demo(*names, out=out, settings=settings)
     _say(f"Look at {run.path / 'samples' / 'grid.png'}")
-    _say(f"Next, on your own images: impasto train {(names or ['diffusion'])[0]} FOLDER --out RUN")
+    more = " tokenizer=MODEL" if names == ["prior"] else ""
+    recipe = names[0] if names else "diffusion"
+    _say(f"Next, on your own images: impasto train {recipe} FOLDER --out RUN{more}")
 
 
 @app.command()
@@ -185,6 +191,13 @@ def sample(
     truncation: Annotated[
         float | None, Option(help="GAN: limit the noise to this many standard deviations.")
     ] = None,
+    temperature: Annotated[
+        float | None, Option(help="Prior: lower is more typical, and less varied.")
+    ] = None,
+    top_k: Annotated[int | None, Option(help="Prior: draw from so many likeliest codes.")] = None,
+    top_p: Annotated[
+        float | None, Option(help="Prior: draw from the likeliest codes that hold this share.")
+    ] = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
     trust_code: Trust = False,
@@ -193,6 +206,7 @@ def sample(
     options = _given(
         label=label or None, steps=steps, guidance=guidance, sampler=sampler, truncation=truncation
     )
+    options |= _given(temperature=temperature, top_k=top_k, top_p=top_p)
     loaded = impasto.load(model, device=device, trust_code=trust_code)
     paths = impasto.sample(loaded, out=out, n=n, seed=seed, overwrite=overwrite, **options)
     _say(f"Wrote {len(paths)} to {out}. Look at {out / 'grid.png'}")
@@ -201,7 +215,7 @@ def sample(
 @app.command()
 def inpaint(
     model: ModelPath,
-    input: Annotated[Path, Argument(help="An image, or a folder of them.")],
+    input: Input,
     mask: Annotated[Path, Option(help="An image: white where to redo, black where to keep.")],
     out: OutFolder,
     seed: Seed = 0,
@@ -223,6 +237,66 @@ def inpaint(
 
 
 @app.command()
+def encode(
+    model: ModelPath,
+    input: Input,
+    out: Annotated[Path, Option(help="The token file to write, such as tokens.npz.")],
+    resize: Resize = False,
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+    trust_code: Trust = False,
+) -> None:
+    """Turn images into a tokenizer's tokens."""
+    loaded = impasto.load(model, device=device, trust_code=trust_code)
+    report = impasto.encode(loaded, input, out=out, resize=resize, overwrite=overwrite)
+    _say(f"Wrote the tokens of {report['images']:,} images to {out}.")
+    for number, level in enumerate(report["levels"]):
+        used = "{usage:.0%} of {codes:,} codes in use, perplexity {perplexity:.0f}".format(**level)
+        _say(f"level_{number}: {used}")
+
+
+@app.command()
+def decode(
+    model: ModelPath,
+    tokens: Annotated[Path, Argument(help="A token file, as `encode` writes it.")],
+    out: OutFolder,
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+    trust_code: Trust = False,
+) -> None:
+    """Turn tokens back into images."""
+    loaded = impasto.load(model, device=device, trust_code=trust_code)
+    paths = impasto.decode(loaded, tokens, out=out, overwrite=overwrite)
+    _say(f"Wrote {len(paths)} to {out}.")
+
+
+@app.command()
+def reconstruct(
+    model: ModelPath,
+    input: Input,
+    out: OutFolder,
+    resize: Resize = False,
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+    trust_code: Trust = False,
+) -> None:
+    """Pass images through a tokenizer's tokens and back."""
+    loaded = impasto.load(model, device=device, trust_code=trust_code)
+    paths = impasto.reconstruct(loaded, input, out=out, resize=resize, overwrite=overwrite)
+    _say(f"Wrote {len(paths)} to {out}.")
+
+
+@app.command()
+def combine(
+    priors: Annotated[list[Path], Argument(help="Priors that were trained with level=N.")],
+    out: OutFolder,
+    trust_code: Trust = False,
+) -> None:
+    """Join priors of single levels into one that can sample."""
+    _say(f"Wrote {impasto.combine(*priors, out=out, trust_code=trust_code)}.")
+
+
+@app.command()
 def info(model: ModelPath, as_json: Json = False) -> None:
     """Show a model's recipe, progress, sizes, classes, best score and warnings."""
     summary = impasto.info(model)
@@ -241,6 +315,7 @@ def info(model: ModelPath, as_json: Json = False) -> None:
             "images": "{height}x{width}, channels: {channels}".format(**summary),
             "parameters": f"{summary['parameters']:,}",
             "classes": listed(summary["classes"], 100) or "none",
+            **({"tokenizer": _tokenizer(summary["tokenizer"])} if summary["tokenizer"] else {}),
             "best": f"validation {best['score']:.4g} at step {best['step']}" if best else "none",
         }
     )
@@ -264,6 +339,11 @@ def _counts(counts: dict[str, int]) -> str:
     return listed([f"{name} {count:,}" for name, count in counts.items() if count], 30)
 
 
+def _tokenizer(summary: dict[str, Any]) -> str:
+    levels = ("{codes:,} codes every {stride} px".format(**level) for level in summary["levels"])
+    return f"{summary['type']} {summary['identity'][:12]}: {'; '.join(levels)}"
+
+
 def _say(text: str) -> None:
     print(printable(text))
 
@@ -275,7 +355,14 @@ def _table(rows: dict[str, str]) -> None:
 
 
 def _say_next(run: Path) -> None:
-    notice(f"Next: impasto sample {shlex.quote(str(run))} --out samples")
+    if not (run / "model" / "config.json").exists():
+        return  # a user's own module, which only its author can load
+    model = shlex.quote(str(run))
+    if impasto.info(run)["model"] in ("dvae", "vqvae"):
+        notice(f"Next: impasto reconstruct {model} IMAGES --out reconstructions")
+        notice(f"To draw new images: impasto train prior DATA --out RUN tokenizer={model}")
+    else:
+        notice(f"Next: impasto sample {model} --out samples")
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

@@ -13,14 +13,37 @@ BUILT_IN: dict[str, dict[str, str]] = {
     "recipe": {
         "diffusion": "impasto.models.diffusion.recipe:DiffusionRecipe",
         "gan": "impasto.models.gan.recipe:GanRecipe",
+        "dvae": "impasto.models.dvae.recipe:DvaeRecipe",
+        "vqvae": "impasto.models.vqvae.recipe:VqvaeRecipe",
+        "vqgan": "impasto.models.vqvae.adversarial:VqganRecipe",
+        "prior": "impasto.models.prior.recipe:PriorRecipe",
     },
     "model": {
         "diffusion": "impasto.models.diffusion.model:Diffusion",
         "gan": "impasto.models.gan.model:Gan",
+        "dvae": "impasto.models.dvae.model:Dvae",
+        "vqvae": "impasto.models.vqvae.model:Vqvae",
+        "prior": "impasto.models.prior.model:Prior",
     },
     "denoiser": {"unet": "impasto.nets.unet:UNet"},
     "generator": {"residual": "impasto.nets.generator:Generator"},
-    "discriminator": {"projection": "impasto.nets.discriminator:ProjectionDiscriminator"},
+    "discriminator": {
+        "projection": "impasto.nets.discriminator:ProjectionDiscriminator",
+        "patch": "impasto.nets.patch_discriminator:PatchDiscriminator",
+    },
+    "autoencoder": {
+        "compact": "impasto.nets.autoencoders:Compact",
+        "unitable": "impasto.nets.published_autoencoders:Unitable",
+        "rezero": "impasto.nets.published_autoencoders:Rezero",
+    },
+    "quantizer": {
+        "ema": "impasto.layers.quantizers:EmaCodebook",
+        "fsq": "impasto.layers.quantizers:Fsq",
+    },
+    "prior network": {
+        "transformer": "impasto.nets.transformer:CausalTransformer",
+        "pixelsnail": "impasto.nets.pixelsnail:PixelSnail",
+    },
     "process": {
         "flow": "impasto.maths.processes:Flow",
         "ddpm": "impasto.maths.processes:Ddpm",

@@ -35,6 +35,10 @@ class Model(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    def at_once(self, pixels: int) -> int:
+        """How many images of so many pixels to work on at a time."""
+        return max(1, (2**16 if self.device.type == "cpu" else 2**20) // pixels)
+
     def label_indices(self, label: Label, n: int) -> Tensor | None:
         """The class of each of `n` samples, (n,); None for a model without classes."""
         classes = self.spec.classes
@@ -66,8 +70,7 @@ class Model(nn.Module):
         if n < 1:
             raise UserError(f"Cannot make {n} samples. Ask for 1 or more.")
         labels = self.label_indices(label, n)
-        pixels_at_once = 2**16 if self.device.type == "cpu" else 2**20
-        size = max(1, pixels_at_once // (self.spec.height * self.spec.width))
+        size = self.at_once(self.spec.height * self.spec.width)
         batches = []
         with torch.no_grad(), evaluating(self):
             for start in range(0, n, size):

@@ -81,8 +81,14 @@ def load_model(folder: Path, *, trust_code: bool) -> Model:
     description = read_description(folder)
     cls = catalog.find("model", description["type"], trust_code=trust_code)
     config = validate(cls.Config, description["config"], trust_code=trust_code)
+    spec = validate(DataSpec, description["data"])
+    if (inner := spec.tokenizer) is not None:  # the model builds it, and takes its names on trust
+        kind = catalog.find("model", inner.type, trust_code=trust_code)
+        validate(kind.Config, inner.config, trust_code=trust_code)
+        if inner.data.tokenizer is not None or not hasattr(kind, "tokenize"):
+            raise Damaged(f"{folder / CONFIG} has no usable tokenizer. Restore it from a copy.")
     with forked():
-        model: Model = cls(config, validate(DataSpec, description["data"]))
+        model: Model = cls(config, spec)
     load_weights(model, folder)
     return model.eval().requires_grad_(False)
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 
-def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
+def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
     """`value` with `function` applied to each tensor in it. Other leaves pass through."""
     if isinstance(value, Tensor):
         return function(value)

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool1d
 
 from impasto.core.recipe import Sheet
 from impasto.core.storage import written_aside
@@ -45,3 +46,11 @@ def contact_sheet(sheet: Sheet) -> Image.Image:
 def save_png(picture: Image.Image, path: Path) -> None:
     with written_aside(path) as aside:
         picture.save(aside, format="PNG")
+
+
+def histogram(counts: Tensor) -> Tensor:
+    """Bars for the counts of each code (K,), as a picture (1, 96, 512). Many codes share a bar."""
+    height, width = 96, 512
+    bars = adaptive_avg_pool1d(counts.detach().float().cpu()[None], width)[0]
+    heights = (bars / bars.max().clamp(min=1e-9) * height).ceil()
+    return torch.where(torch.arange(height, 0, -1)[:, None] <= heights, 0.2, 1.0)[None]

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from impasto.core.seeds import Noise
 from impasto.core.settings import Settings, Tree
-from impasto.core.specs import Budget, DataSpec
+from impasto.core.specs import Budget, ConditionKind, DataSpec
 
 Batch = Any
 """Tensors in any nesting of dictionaries, lists, tuples and dataclasses."""
@@ -44,6 +44,10 @@ class Step:
         """Hand a value, without its graph, to later phases of this step and micro-batch."""
         self._kept[name] = tensor.detach()
 
+    def kept(self, name: str) -> Tensor:
+        """What an earlier phase kept."""
+        return self._kept[name]
+
     def reuse(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
         """What an earlier phase kept; or, if none did, `compute()` without gradients."""
         if name not in self._kept:
@@ -64,9 +68,11 @@ class Phase:
     start: int = 0
     stop: int | None = None
 
+    def running(self, step: int) -> bool:
+        return self.start <= step and (self.stop is None or step < self.stop)
+
     def due(self, step: int) -> bool:
-        running = self.start <= step and (self.stop is None or step < self.stop)
-        return running and (step + 1) % self.every == 0
+        return self.running(step) and (step + 1) % self.every == 0
 
 
 @dataclass(frozen=True)
@@ -92,14 +98,24 @@ class Recipe(nn.Module):
     """Keys or sections of `Config` that may change on a resume."""
     score: ClassVar[str | None] = None
     """The key of `validate` whose lowest value marks the best model."""
+    condition: ClassVar[ConditionKind] = "auto"
+    """What is read beside the images, unless `Config` has a `condition` to say so."""
+    needs_tokenizer: ClassVar[bool] = False
+    """Whether a run must name one. Any recipe whose `Config` has a `tokenizer` may."""
 
     model: nn.Module
     """The part that is averaged, exported and sampled from."""
 
     @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget) -> Tree:
-        """Settings that suit this data and budget. Whatever the user gives goes on top."""
+    def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
+        """Settings that suit this data and budget. `given`, not yet validated, goes on top."""
         return {}
+
+    def initialize(self, batch: Batch) -> None:
+        """Measure what starts from the data, on a large batch that is the same in every process.
+
+        Weights from `train.init` are in place by then, and should be left as they are.
+        """
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         """The networks of each optimizer. One that is in no group is frozen, in eval mode."""
@@ -123,8 +139,19 @@ class Recipe(nn.Module):
         """Means over a batch of held-out data, from the averaged model in eval mode."""
         return {}
 
-    def preview(self, batch: Batch) -> Mapping[str, Sheet]:
-        """Pictures from the averaged model in eval mode. `batch` is the same every time."""
+    def summarize(self, means: Mapping[str, Any]) -> Mapping[str, float]:
+        """The scores to log, from the means of `validate` over all batches, as NumPy values.
+
+        It is for what is no mean itself, such as a perplexity from a mean histogram.
+        """
+        return {name: float(mean.mean()) for name, mean in means.items()}
+
+    def warnings(self, summary: Mapping[str, float]) -> Sequence[str]:
+        """What is going wrong, with a remedy, to judge by the scores of `summarize`."""
+        return ()
+
+    def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
+        """Pictures from the averaged model in eval mode. The batch and noise never change."""
         return {}
 
     def refit(self, batch: Batch, step: Step) -> None:

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -66,6 +67,22 @@ class Noise:
     def uniform(self, *shape: int) -> Tensor:
         """Uniform numbers in [0, 1): (B, *shape)."""
         return self._draw(torch.rand, shape)
+
+    def bulk_uniform(self, *shape: int) -> Tensor:
+        """As `uniform`, for rows of many thousands of numbers: none is drawn in vain.
+
+        On the CPU they come from NumPy's SFC64, which is over twice as fast as PyTorch's twister.
+        """
+        self._draws += 1
+        drawn = torch.empty(len(self.rows), *shape, dtype=torch.float32, device=self._source)
+        for row, numbers in zip(self.rows, drawn, strict=True):
+            seed = derive_seed(*self._key, self._draws, row)
+            if numbers.is_cpu:
+                generator = np.random.Generator(np.random.SFC64(seed))
+                generator.random(dtype=np.float32, out=numbers.numpy())
+            else:
+                numbers.uniform_(generator=torch.Generator(self._source).manual_seed(seed))
+        return drawn.to(self.device)
 
     def stratified(self) -> Tensor:
         """(B,) uniform numbers that cover [0, 1) evenly over the whole batch: less variance."""

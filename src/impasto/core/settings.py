@@ -203,6 +203,16 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield f"{prefix}{key}", value
 
 
+def lookup(tree: Mapping[str, Any], key: str, otherwise: Any = None) -> Any:
+    """The value under a dotted key."""
+    value: Any = tree
+    for part in key.split("."):
+        if not isinstance(value, Mapping) or part not in value:
+            return otherwise
+        value = value[part]
+    return value
+
+
 def nest(settings: Mapping[str, Any]) -> Tree:
     """A tree from dotted keys, nested tables or any mixture of the two."""
     tree: Tree = {}

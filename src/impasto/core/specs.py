@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import PositiveInt
 
@@ -14,6 +14,28 @@ T = TypeVar("T")
 ConditionKind = Literal["auto", "none", "class"]
 
 
+class Grid(Settings):
+    """One level of a tokenizer."""
+
+    stride: PositiveInt
+    """Pixels from one token to the next."""
+    codes: PositiveInt
+    width: PositiveInt
+    """Of a code's vector."""
+
+
+class TokenizerSpec(Settings):
+    """The frozen tokenizer that a model is built on: all that rebuilds it, except its weights."""
+
+    type: str
+    config: dict[str, Any]
+    data: "DataSpec"
+    levels: tuple[Grid, ...]
+    """Finest first."""
+    identity: str
+    """A hash of its weights."""
+
+
 class DataSpec(Settings):
     """The form of the batches: `image` (B, C, H, W) in [-1, 1] and, with classes, `label` (B,)."""
 
@@ -21,6 +43,8 @@ class DataSpec(Settings):
     height: PositiveInt
     width: PositiveInt
     classes: tuple[str, ...] = ()
+    tokenizer: TokenizerSpec | None = None
+    """With one, batches have `tokens` in place of `image`: a (B, h, w) for each level."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -42,6 +66,8 @@ class Budget:
     """cpu, cuda or mps."""
     items: int
     """Training examples."""
+    steps: int | None = None
+    """The length of the run, if it was given in steps or epochs."""
 
     def pick(self, ladder: Sequence[tuple[float, T]]) -> T:
         """The last rung of (operations needed, choice) that is affordable, or else the first."""
@@ -52,3 +78,18 @@ class Budget:
 def halvings(side: float, limit: float) -> int:
     """How often `side` must be halved to be no more than `limit`."""
     return max(0, math.ceil(math.log2(side / limit)))
+
+
+def grid_sizes(levels: Sequence[Grid], height: int, width: int) -> list[tuple[int, int]]:
+    """Rows and columns of tokens on each level. An image is padded to whole coarsest tokens."""
+    coarsest = levels[-1].stride
+    rows, columns = (-(-side // coarsest) * coarsest for side in (height, width))
+    return [(rows // level.stride, columns // level.stride) for level in levels]
+
+
+def latent_shape(spec: DataSpec) -> tuple[int, int, int]:
+    """That of the images; or, with a tokenizer, of all its code vectors on the finest grid."""
+    if spec.tokenizer is None:
+        return spec.shape
+    levels = spec.tokenizer.levels
+    return sum(level.width for level in levels), *grid_sizes(levels, spec.height, spec.width)[0]

@@ -91,7 +91,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str
         name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         for name, tensor in tensors.items()
     }
-    sealed = {"header": header, "sha256": _digest(plain, header)}
+    sealed = {"header": header, "sha256": digest(plain, header)}
     with written_aside(path) as aside:
         # One key only: safetensors writes several in a different order each time.
         save_file(plain, aside, metadata={"impasto": json.dumps(sealed)})
@@ -106,7 +106,7 @@ def read_header(path: Path) -> dict[str, Any]:
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     with _opened(path) as (file, sealed):
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if _digest(tensors, sealed["header"]) != sealed["sha256"]:
+        if digest(tensors, sealed["header"]) != sealed["sha256"]:
             raise ValueError("its content does not match its checksum")
         return tensors, sealed["header"]
 
@@ -122,11 +122,12 @@ def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
         raise Damaged(f"{path} is damaged: {error}.") from error
 
 
-def _digest(tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> str:
-    digest = hashlib.sha256(json.dumps(header).encode())
+def digest(tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> str:
+    """A SHA-256 that depends on neither the device nor the memory layout."""
+    hashed = hashlib.sha256(json.dumps(header).encode())
     for name in sorted(tensors):
         tensor = tensors[name]
-        digest.update(f"{name}{tensor.dtype}{list(tensor.shape)}".encode())
+        hashed.update(f"{name}{tensor.dtype}{list(tensor.shape)}".encode())
         if tensor.numel():
-            digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()
+            hashed.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
+    return hashed.hexdigest()

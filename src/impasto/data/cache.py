@@ -154,5 +154,5 @@ def _delete_unused() -> None:
     for path in cache_folder().glob("[0-9a-f]" * 32 + ".pixels"):
         with suppress(OSError):  # another command may be doing the same
             if time.time() - path.stat().st_mtime > _DAYS_KEPT_UNUSED * 86_400:
-                for suffix in (".pixels", ".json", ".lock"):
-                    path.with_suffix(suffix).unlink()
+                for part in cache_folder().glob(f"{path.stem}.*"):
+                    part.unlink()

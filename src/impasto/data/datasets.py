@@ -22,9 +22,13 @@ class TrainingData:
     validation: Batches | None
 
 
+def is_flipped(seeds: Seeds) -> NDArray[np.bool_]:
+    return (seeds & np.uint64(1)).astype(bool)
+
+
 def flip_half(images: Tensor, seeds: Seeds) -> Tensor:
     """Mirror, in place, the images whose seed is odd."""
-    chosen = torch.from_numpy((seeds & np.uint64(1)).astype(bool))
+    chosen = torch.from_numpy(is_flipped(seeds))
     images[chosen] = images[chosen].flip(-1)
     return images
 

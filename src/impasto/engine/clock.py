@@ -5,7 +5,7 @@ import math
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from torch import Tensor
 
@@ -13,12 +13,22 @@ from impasto.core.recipe import Batch
 from impasto.engine.learner import Learner
 
 
-def calibrate(learner: Learner, stream: Iterator[list[Batch]], seconds: float) -> float:
-    """Seconds per step, from about `seconds` of real updates, which are then undone.
+def calibrate(learner: Learner, stream: Iterator[list[Batch]], seconds: float) -> dict[int, float]:
+    """Seconds per step from now on, and from each later step at which a phase starts or stops.
 
-    Phases are timed one by one and weighted by their cadence, so a rare one counts as well.
+    They come from about `seconds` of real updates, which are then undone.
     """
     before = copy.deepcopy(learner.state_dict())
+    edges = (edge for phase in learner.phases for edge in (phase.start, phase.stop or 0))
+    steps, paces = sorted({learner.step, *(edge for edge in edges if edge > learner.step)}), {}
+    for learner.step in steps:
+        paces[learner.step] = _pace(learner, stream, seconds / len(steps))
+    learner.load_state_dict(before)
+    return paces
+
+
+def _pace(learner: Learner, stream: Iterator[list[Batch]], seconds: float) -> float:
+    """Phases are timed one by one and weighted by their cadence, so a rare one counts as well."""
     learner.schedule(None)
     times: dict[str, list[float]] = defaultdict(list)
     rounds, deadline = 0, 0.0
@@ -28,15 +38,24 @@ def calibrate(learner: Learner, stream: Iterator[list[Batch]], seconds: float) -
         times[""].append(time.perf_counter() - start)
         kept: list[dict[str, Tensor]] = [{} for _ in batches]
         for phase in learner.phases:
-            start = time.perf_counter()
-            learner.update(phase, batches, kept)
-            times[phase.name].append((time.perf_counter() - start) / phase.every)
+            if phase.running(learner.step):
+                start = time.perf_counter()
+                learner.update(phase, batches, kept)
+                times[phase.name].append((time.perf_counter() - start) / phase.every)
         rounds += 1
         if rounds == 1:  # that one compiled, allocated and started the workers
             times.clear()
             deadline = time.monotonic() + seconds
-    learner.load_state_dict(before)
     return max(learner.world.gather(sum(map(statistics.median, times.values()))))
+
+
+def step_reached(paces: Mapping[int, float], seconds: float) -> int:
+    """Where a run at the paces of `calibrate` stands after `seconds`: at least one step on."""
+    for (start, pace), stop in zip(paces.items(), [*list(paces)[1:], math.inf], strict=True):
+        if (stop - start) * pace > seconds:
+            break
+        seconds -= (stop - start) * pace
+    return max(min(paces) + 1, start + round(seconds / pace))
 
 
 class Stopwatch:

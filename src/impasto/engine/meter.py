@@ -1,7 +1,9 @@
 """Means of logged numbers, kept on the device until a row is written."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,15 +37,37 @@ class Meter:
     def totals(self, world: World) -> Totals:
         """Over all processes, each of which must call it."""
         self._fetch()
-        merged: Totals = {}
-        for totals in world.gather(self._totals):
-            for name, (total, count) in totals.items():
-                total_so_far, count_so_far = merged.get(name, (0.0, 0))
-                merged[name] = total_so_far + total, count_so_far + count
-        return merged
+        return _merged(world.gather(self._totals))
 
     def take_means(self, world: World) -> dict[str, float]:
         """The means since the last call, over all processes."""
         means = {name: total / count for name, (total, count) in self.totals(world).items()}
         self._totals = {}
         return means
+
+
+class Means:
+    """Weighted means of tensors of any shape, summed in float64 on the CPU."""
+
+    def __init__(self) -> None:
+        self._totals: dict[str, tuple[Any, int]] = {}
+
+    def add(self, tensors: Mapping[str, Tensor], weight: int) -> None:
+        for name, tensor in tensors.items():
+            values = torch.as_tensor(tensor).detach().float().cpu().numpy().astype(np.float64)
+            total, count = self._totals.get(name, (0.0, 0))
+            self._totals[name] = total + values * weight, count + weight
+
+    def over(self, world: World) -> dict[str, Any]:
+        """The means over all processes, each of which must call it."""
+        merged = _merged(world.gather(self._totals))
+        return {name: total / count for name, (total, count) in merged.items()}
+
+
+def _merged(parts: Sequence[Totals]) -> Totals:
+    merged: Totals = {}
+    for totals in parts:
+        for name, (total, count) in totals.items():
+            total_so_far, count_so_far = merged.get(name, (0.0, 0))
+            merged[name] = total_so_far + total, count_so_far + count
+    return merged

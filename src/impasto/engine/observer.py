@@ -1,6 +1,6 @@
 """Looking at a model without changing it: validation, previews and export."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,10 +13,10 @@ from impasto.core.model import evaluating
 from impasto.core.nested import to_device
 from impasto.core.notices import warn
 from impasto.core.pictures import contact_sheet, save_png
-from impasto.core.recipe import Recipe, Step
+from impasto.core.recipe import Recipe, Sheet, Step
 from impasto.core.seeds import Noise, reseed
 from impasto.engine.learner import Learner
-from impasto.engine.meter import Meter
+from impasto.engine.meter import Means
 from impasto.engine.sync_norm import batch_norms
 
 _PREVIEW_ITEMS = 16
@@ -75,33 +75,38 @@ class Observer:
         return Step(learner.step, noise, learner.values)
 
     def validate(self) -> dict[str, float]:
-        """Means weighted by count. Processes share the batches and meet only at the end."""
+        """From means weighted by count. Processes share the batches and meet only at the end."""
         assert self.held_out is not None
-        learner, meter = self.learner, Meter()
-        chosen = _fixed_choice(self.held_out, self.max_items)
+        learner, means = self.learner, Means()
+        chosen = fixed_choice(self.held_out, self.max_items)
         size, world = learner.micro_batch_size, learner.world
         for start in range(0, len(chosen), size)[world.rank :: world.size]:
             rows = range(start, min(start + size, len(chosen)))
             batch = to_device(self.held_out.batch(chosen[start : rows.stop]), learner.device)
             scores = learner.recipe.validate(batch, self._step("validate", rows, len(chosen)))
-            if (score := learner.recipe.score) not in (None, *scores):
-                raise UserError(f"The recipe's score is {score!r}. Return it from `validate`.")
-            meter.add("validation", scores, len(rows))
-        return meter.take_means(world)
+            means.add(scores, len(rows))
+        summary = learner.recipe.summarize(means.over(world))
+        if (score := learner.recipe.score) not in (None, *summary):
+            raise UserError(f"The recipe's score is {score!r}. Return it from `validate`.")
+        return dict(summary)
 
     def preview(self, folder: Path) -> None:
-        learner, source = self.learner, self.held_out or self.data
-        batch = to_device(source.batch(_fixed_choice(source, _PREVIEW_ITEMS)), learner.device)
-        reseed(learner.device, learner.seed, "preview")
+        step = self.learner.step
         try:
-            sheets = learner.recipe.preview(batch)
+            sheets = self.sheets()
         except NotFinite:
-            warn(f"no preview at step {learner.step}: the model's output is not finite.")
+            warn(f"no preview at step {step}: the model's output is not finite.")
             return
         for name, sheet in sheets.items():
-            save_png(contact_sheet(sheet), folder / f"{name}-{learner.step:08d}.png")
+            save_png(contact_sheet(sheet), folder / f"{name}-{step:08d}.png")
+
+    def sheets(self) -> Mapping[str, Sheet]:
+        learner, source = self.learner, self.held_out or self.data
+        chosen = fixed_choice(source, _PREVIEW_ITEMS)
+        batch = to_device(source.batch(chosen), learner.device)
+        return learner.recipe.preview(batch, self._step("preview", range(len(chosen)), len(chosen)))
 
 
-def _fixed_choice(data: Batches, most: int) -> Indices:
+def fixed_choice(data: Batches, most: int) -> Indices:
     """Always the same examples, from all over the data and in no order of class."""
     return np.asarray(data_order(0, len(data), range(min(most, len(data))))[0])

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from impasto.core.errors import UserError
 from impasto.core.model_folder import WEIGHTS, read_provenance, save_model
+from impasto.core.notices import notice
 from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.learner import Learner
 from impasto.engine.observer import Observer
@@ -29,6 +30,7 @@ class Store:
         self._on_main = learner.world.on_main
         self._checkpoints, self._metrics = Checkpoints(folder), MetricsFile(folder)
         self._best = math.inf
+        self._latest: float | None = None
         self._unpruned = False
 
     def restore(self) -> Progress | None:
@@ -61,10 +63,19 @@ class Store:
 
     def offer_best(self, score: float) -> None:
         """Call it inside `Observer.exported`."""
+        self._latest = score
         if score < self._best:
             self._best = score
             model, step = self._learner.recipe.model, self._learner.step
             self._on_main(lambda: save_model(model, self._folder / "best", step=step, score=score))
+
+    def recommend_best(self) -> None:
+        """Say so if the latest model is clearly worse than the best, as when it has overfitted."""
+        if self._latest is not None and self._latest > self._best + 0.02 * abs(self._best):
+            notice(
+                f"On held-out data, the last model scores {self._latest:.4g} and the best one "
+                f"{self._best:.4g}. To use the best, name {self._folder / 'best'}"
+            )
 
     def save(self, progress: Progress) -> None:
         learner, state = self._learner, self._learner.state_dict()

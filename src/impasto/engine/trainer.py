@@ -12,15 +12,17 @@ import torch
 from impasto.core.batches import Batches, DatasetBatches
 from impasto.core.devices import choose_device
 from impasto.core.errors import Diverged, ImpastoError, Interrupted, UserError
+from impasto.core.model import evaluating
+from impasto.core.nested import map_tensors, to_device
 from impasto.core.notices import notice, warn
 from impasto.core.recipe import Batch, Recipe
-from impasto.core.seeds import forked
+from impasto.core.seeds import forked, reseed
 from impasto.core.settings import nest, validate
 from impasto.engine import tuning
-from impasto.engine.clock import Deadline, Stopwatch, calibrate
+from impasto.engine.clock import Deadline, Stopwatch, calibrate, step_reached
 from impasto.engine.learner import Learner
 from impasto.engine.loader import micro_batches
-from impasto.engine.observer import Observer
+from impasto.engine.observer import Observer, fixed_choice
 from impasto.engine.parallel import join
 from impasto.engine.settings import Interval, TrainerSettings, in_steps
 from impasto.engine.signals import StopRequest
@@ -30,6 +32,7 @@ from impasto.engine.writers import Display, duration
 _SECONDS_BETWEEN_CHECKPOINTS = 600
 # A run must not end as a success on weights that no longer train, however short the streak is.
 _STREAK_AT_THE_END = 3
+_NUMBERS_TO_START_FROM = 2**21
 
 
 class _Due(NamedTuple):
@@ -64,6 +67,7 @@ class Trainer:
         device = choose_device(settings.train.device)
         self._world = join(device)
         self._data = _as_batches(dataset)
+        _initialize(recipe.to(device), self._data, settings.train.seed, device)
         self._learner = Learner(recipe, settings, device, self._world)
         held_out = None if validation is None else _as_batches(validation)
         self._observer = Observer(
@@ -115,6 +119,7 @@ class Trainer:
                 self._loop(stream, request, display)
         skipped = f", with {learner.skipped} updates skipped" if learner.skipped else ""
         notice(f"Finished at step {learner.step}, after {duration(self._seconds)}{skipped}.")
+        self._store.recommend_best()
 
     def _loop(self, stream: Iterator[list[Batch]], request: StopRequest, display: Display) -> None:
         learner, watch = self._learner, Stopwatch()
@@ -182,13 +187,16 @@ class Trainer:
 
     def _record(self, due: _Due, row: dict[str, float] | None) -> None:
         """The checkpoint comes last: if it exists, all else that belongs to its step does too."""
-        observer, score = self._observer, self._learner.recipe.score
+        observer, recipe = self._observer, self._learner.recipe
         if due.validation or due.preview:
             with observer.exported():
                 if row is not None and due.validation:
-                    row |= observer.validate()
-                    if score is not None:
-                        self._store.offer_best(row[f"validation/{score}"])
+                    scores = observer.validate()
+                    row |= {f"validation/{name}": value for name, value in scores.items()}
+                    if recipe.score is not None:
+                        self._store.offer_best(scores[recipe.score])
+                    for warning in recipe.warnings(scores):
+                        warn(f"at step {self._learner.step}, {warning}")
                 if due.preview:
                     self._world.on_main(lambda: observer.preview(self._out / "previews"))
         if row is not None:
@@ -246,11 +254,11 @@ class Trainer:
         if seconds <= 0:
             return self._learner.step
         with self._training(), self._stream() as stream:
-            pace = calibrate(self._learner, stream, min(max(2.0, seconds / 200), seconds / 8, 20))
+            paces = calibrate(self._learner, stream, min(max(2.0, seconds / 200), seconds / 8, 20))
         seconds -= min(self._world.gather(time.monotonic() - began)[0], seconds / 5)
         self._deadline = Deadline(seconds)
         for_observing = 1.03
-        return self._learner.step + max(1, round(seconds / (pace * for_observing)))
+        return step_reached(paces, seconds / for_observing)
 
     def _excess_steps(self, elapsed: float, done: int) -> int:
         if self._deadline is None or self._total is None:
@@ -298,6 +306,18 @@ class Trainer:
         if workers == "auto":
             workers = 4 if self._learner.device.type == "cuda" else 0
         return micro_batches(self._data, self._learner, workers)
+
+
+def _initialize(recipe: Recipe, data: Batches, seed: int, device: torch.device) -> None:
+    """Its batch depends on neither the batch size nor the processes, so that the run does not."""
+    if type(recipe).initialize is Recipe.initialize:
+        return
+    sizes: list[int] = []
+    map_tensors(lambda tensor: sizes.append(tensor.numel()), data.batch(fixed_choice(data, 1)))
+    count = min(256, max(4, _NUMBERS_TO_START_FROM // max(1, sum(sizes))))
+    with forked(device), torch.no_grad(), evaluating(recipe):
+        reseed(device, seed, "initialize")
+        recipe.initialize(to_device(data.batch(fixed_choice(data, count)), device))
 
 
 def _as_batches(dataset: Any) -> Batches:

@@ -1,5 +1,6 @@
 """Attention, and the two blocks that apply it to a feature map."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, scaled_dot_product_attention
 
@@ -85,3 +86,29 @@ class TransformerBlock(nn.Module):
         value, gate = self.expand(self.mlp_norm(h)).chunk(2, -1)
         h = h + self.contract(value * gelu(gate))
         return x + _to_map(self.out(h), x)
+
+
+class KeyValueCache:
+    """The keys and values of the positions so far, for drawing one position at a time."""
+
+    def __init__(self, length: int) -> None:
+        self._length, self._used = length, 0
+
+    def __len__(self) -> int:
+        return self._used
+
+    def append(self, key: Tensor, value: Tensor) -> None:
+        """Each (B, heads, 1, D)."""
+        if not self._used:
+            # Positions last: heads are narrow, and products along a long axis vectorise.
+            shape = key.shape[0] * key.shape[1], key.shape[3], self._length
+            self._keys, self._values = key.new_empty(shape), value.new_empty(shape)
+        self._keys[:, :, self._used] = key.reshape(len(self._keys), -1)
+        self._values[:, :, self._used] = value.reshape(len(self._values), -1)
+        self._used += 1
+
+    def attend(self, query: Tensor) -> Tensor:
+        """(B, heads, 1, D) -> (B, heads, 1, D)."""
+        scaled = query.reshape(len(self._keys), 1, -1) * query.shape[3] ** -0.5
+        weights = torch.bmm(scaled, self._keys[:, :, : self._used]).softmax(2)
+        return torch.bmm(weights, self._values[:, :, : self._used].mT).view(query.shape)

@@ -57,3 +57,15 @@ def augment(images: Tensor, kinds: Iterable[Augmentation], noise: Noise) -> Tens
     for kind in kinds:
         images = {"color": color, "translation": translation, "cutout": cutout}[kind](images, noise)
     return images
+
+
+def random_crop(images: Tensor, side: int | None, noise: Noise) -> Tensor:
+    """A square from anywhere in each image. A shorter side is kept whole."""
+    if side is None:
+        return images
+    for axis, uniform in zip((2, 3), noise.uniform(2, 1, 1, 1).unbind(1), strict=True):
+        if (spare := images.shape[axis] - side) > 0:
+            window = images.narrow(axis, 0, side)
+            index = _positions(window, axis) + (uniform * (spare + 1)).long().clamp(max=spare)
+            images = images.gather(axis, index.expand(window.shape))
+    return images

@@ -4,12 +4,13 @@ import json
 from fnmatch import fnmatchcase
 
 from impasto.core.errors import UserError
-from impasto.core.settings import Tree, flatten, nest
-from impasto.runs.config import RunConfig, layered, lookup, parse_config, recipe_class
+from impasto.core.settings import Tree, flatten, lookup, nest
+from impasto.runs.config import RunConfig, layered, parse_config, recipe_class
 from impasto.runs.sizing import with_micro_batch
 
 _ADJUSTABLE = (
     *("train", "ema", "log", "validation", "preview", "checkpoint", "data.flip"),
+    "tokenizer",  # only its path: `tokenizers.check_on_resume` compares the weights
     *(
         f"optimizers.*.{key}"
         for key in ("lr", "schedule", "clip_norm", "betas", "momentum", "eps", "weight_decay")

@@ -108,12 +108,3 @@ def layered(*layers: Mapping[str, Any]) -> Tree:
             tree = merge(tree, {"train": dict.fromkeys(LENGTHS)})
         tree = merge(tree, layer)
     return tree
-
-
-def lookup(tree: Mapping[str, Any], key: str, otherwise: Any = None) -> Any:
-    value: Any = tree
-    for part in key.split("."):
-        if not isinstance(value, Mapping) or part not in value:
-            return otherwise
-        value = value[part]
-    return value

@@ -2,7 +2,6 @@
 
 import inspect
 import os
-from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -17,14 +16,12 @@ from impasto.core.devices import choose_device
 from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.model_folder import find_model, load_model
-from impasto.core.notices import warn
 from impasto.core.pictures import contact_sheet, save_png, to_picture
 from impasto.core.recipe import Sheet
 from impasto.core.seeds import derive_seed
+from impasto.core.tokenizer import Tokenizer
 from impasto.data import images
-from impasto.data.files import list_roots
-from impasto.data.sources import Folder, Source
-from impasto.runs.folder import require_free, require_writable
+from impasto.runs.pictures import Inputs, output_folder
 
 PathLike = str | os.PathLike[str]
 
@@ -46,7 +43,7 @@ def sample(
 
     `options` go to the model's own `sample`: label, seed, steps, guidance and so on.
     """
-    folder = _output_folder(out, overwrite)
+    folder = output_folder(out, overwrite)
     model = model if isinstance(model, Model) else load(model)
     pictures = _method(model, "sample", options)(n, **options)
     paths = [folder / f"{index:04d}.png" for index in range(len(pictures))]
@@ -74,26 +71,16 @@ def inpaint(
     `mask` is an image that is white where to redo and black where to keep. The result has the
     input's size, and every kept pixel is the input's own. `options` go to the model's `inpaint`.
     """
-    folder = _output_folder(out, overwrite)
+    folder = output_folder(out, overwrite)
     model = model if isinstance(model, Model) else load(model)
     redo = _method(model, "inpaint", options)
     stencil = _read_mask(Path(mask).expanduser())
-    source, names = _inputs(Path(input).expanduser())
-    paths = []
-    for name, target in _output_names(names).items():
-        try:
-            with images.quietly():
-                picture = images.load(source.read(name))
-        except (images.Unreadable, OSError) as error:
-            warn(f"skipping {source.path / name}: {error}")
-            continue
-        if (folder / target).resolve() == (source.path / name).resolve():
-            raise UserError(f"The result would replace {source.path / name}. Choose another --out.")
+    inputs = Inputs(input)
+    targets, paths = inputs.targets(folder), []
+    for name, picture in inputs:
         arguments = {**options, "seed": derive_seed(seed, PurePosixPath(name).name)}
-        save_png(_inpainted(picture, stencil, model, redo, arguments), folder / target)
-        paths.append(folder / target)
-    if not paths:
-        raise UserError(f"No image in {input} can be read. Name one that can.")
+        save_png(_inpainted(picture, stencil, model, redo, arguments), targets[name])
+        paths.append(targets[name])
     return paths
 
 
@@ -136,42 +123,26 @@ def _read_mask(path: Path) -> Image.Image:
     return Image.fromarray(white)
 
 
-def _inputs(path: Path) -> tuple[Source, list[str]]:
-    if path.is_file() and path.suffix.lower() != ".zip":
-        return Folder(path.parent), [path.name]
-    listing = list_roots([path], splits=False)
-    for skipped in listing.skipped:
-        warn(f"skipping {skipped.path}: {skipped.reason}")
-    return listing.sources[0], [file.name for file in listing.files]
-
-
-def _output_names(names: list[str]) -> dict[str, str]:
-    """STEM.png in the same subfolder; where two stems clash, both keep their suffix."""
-    stems = {name: name.removesuffix(PurePosixPath(name).suffix) for name in names}
-    counts = Counter(stem.lower() for stem in stems.values())
-    return {
-        name: f"{name if counts[stem.lower()] > 1 else stem}.png" for name, stem in stems.items()
-    }
-
-
-def _output_folder(out: PathLike, overwrite: bool) -> Path:
-    folder = Path(out).expanduser()
-    if overwrite:
-        require_writable(folder)
-    else:
-        require_free(folder, "Choose a new --out, or pass --overwrite to replace files in it.")
-    return folder
-
-
 def _method(model: Model, name: str, options: Mapping[str, Any]) -> Callable[..., Tensor]:
     """The model's method, if it has one that takes these options."""
     kind = type(model).__name__
     method: Callable[..., Tensor] | None = getattr(model, name, None)
     if method is None:
-        raise UserError(f"A {kind} model cannot {name}. Use a diffusion model.")
+        way_out = "Use a diffusion model."
+        if isinstance(model, Tokenizer) and name == "sample":
+            way_out = (
+                "Train a prior on it first: impasto train prior DATA --out RUN tokenizer=MODEL"
+            )
+        raise UserError(f"A {kind} model cannot {name}. {way_out}")
     parameters = inspect.signature(method).parameters
     if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
-        offered = [f"--{key}" for key, p in parameters.items() if p.kind is p.KEYWORD_ONLY]
+        offered = [_flag(key) for key, p in parameters.items() if p.kind is p.KEYWORD_ONLY]
         for key in options.keys() - parameters.keys():
-            raise UserError(f"A {kind} model does not take --{key}. It takes {', '.join(offered)}.")
+            raise UserError(
+                f"A {kind} model does not take {_flag(key)}. It takes {', '.join(offered)}."
+            )
     return method
+
+
+def _flag(option: str) -> str:
+    return "--" + option.replace("_", "-")

@@ -19,9 +19,9 @@ from impasto.data.datasets import TrainingData, from_cache
 from impasto.data.images import CHANNEL_NAMES
 from impasto.data.layout import classes_of, with_validation
 from impasto.engine.checkpoints import Checkpoints
-from impasto.runs import finetuning, folder, sizing
+from impasto.runs import finetuning, folder, sizing, tokenizers
 from impasto.runs.changes import changed_config
-from impasto.runs.config import RunConfig, layered, parse_config
+from impasto.runs.config import RunConfig, layered, parse_config, recipe_class
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,12 @@ def plan_new(job: Job, device: torch.device, processes: int) -> Plan:
     if (init := first.shared.train.init) is not None:
         finetuning.check(init, first, trust_code=job.trust_code)
         first = sizing.preliminary(job.recipe, layered(finetuning.settings_of(init), given))
+    if tokenizer := tokenizers.for_new_run(first, trust_code=job.trust_code):
+        inherited = finetuning.settings_of(init) if init else {}
+        imposed = tokenizers.data_settings(tokenizer, layered(inherited, given))
+        first = sizing.preliminary(job.recipe, layered(inherited, given, imposed))
     train, settings = first.shared.train, first.shared.data
-    condition = getattr(first.own, "condition", "auto")
+    condition = getattr(first.own, "condition", recipe_class(job.recipe).condition)
 
     listing = files.list_roots(job.roots) if job.roots else None
     items = len(listing.files) if listing else len(DatasetBatches(job.dataset))
@@ -86,6 +90,7 @@ def plan_new(job: Job, device: torch.device, processes: int) -> Plan:
         known = () if condition == "none" else None
         spec = from_dataset(job.dataset, settings, side, classes=known).spec
     sizing.require_classes(spec.classes, condition)
+    spec = spec.model_copy(update={"tokenizer": tokenizer})
     if init is not None:
         given = layered(finetuning.settings_of(init, classes=bool(spec.classes)), job.given)
     config = sizing.complete(job.recipe, given, spec, budget, device)
@@ -110,6 +115,9 @@ def plan_resume(job: Job) -> Plan:
     except (KeyError, TypeError, ValueError) as error:
         raise Damaged(f"{job.out / 'data.json'} is damaged. Restore it from a copy.") from error
 
+    names = tree.get("tokenizer"), getattr(config.own, "tokenizer", None)
+    tokenizers.check_on_resume(spec.tokenizer, *names, job.trust_code)
+
     if cache is not None and job.dataset is None:
         moved = bool(job.roots) and job.roots != roots
         roots = job.roots or roots
@@ -130,7 +138,7 @@ def open_data(plan: Plan, config: RunConfig, dataset: Any) -> TrainingData:
     settings, spec = config.shared.data, plan.spec
     if plan.cache is None:
         data = from_dataset(dataset, settings, spec.height, classes=spec.classes)
-        if data.spec != spec:
+        if data.spec != spec.model_copy(update={"tokenizer": None}):
             raise UserError(
                 f"This run's classes are {listed(spec.classes)}, but the dataset's are "
                 f"{listed(data.spec.classes)}. Pass the run's own dataset, or choose a new folder."

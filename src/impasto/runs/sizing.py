@@ -1,5 +1,6 @@
 """From what the user gave to the complete configuration of a new run."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,7 +8,7 @@ import torch
 
 from impasto.core.catalog import BUILT_IN
 from impasto.core.errors import UserError
-from impasto.core.settings import Tree, flatten, nest, validate
+from impasto.core.settings import Tree, flatten, lookup, nest, validate
 from impasto.core.specs import Budget, DataSpec
 from impasto.data.settings import format_size
 from impasto.engine.group import require_groups
@@ -17,7 +18,6 @@ from impasto.runs.config import (
     DEFAULT_LENGTH,
     RunConfig,
     layered,
-    lookup,
     parse_config,
     recipe_class,
 )
@@ -41,7 +41,7 @@ def budget_of(train: TrainSettings, device: torch.device, *, items: int, process
     steps = train.steps if train.epochs is None else train.epochs * items / train.batch_size
     if steps is None:
         return Budget(rate * _NOMINAL_SECONDS_WITHOUT_END[device.type], device.type, items)
-    return Budget(rate * _NOMINAL_SECONDS_PER_STEP * steps, device.type, items)
+    return Budget(rate * _NOMINAL_SECONDS_PER_STEP * steps, device.type, items, math.ceil(steps))
 
 
 def largest_side(budget: Budget) -> int:
@@ -52,7 +52,7 @@ def largest_side(budget: Budget) -> int:
 def preliminary(recipe: str, given: Tree, spec: DataSpec = EXAMPLE_SPEC) -> RunConfig:
     """The configuration for stand-in data. It finds mistyped settings before any file is read."""
     budget = Budget(_NOMINAL_FLOPS["cpu"] * 600, "cpu", 10_000)
-    defaults = layered(DEFAULT_LENGTH, nest(recipe_class(recipe).defaults(spec, budget)))
+    defaults = layered(DEFAULT_LENGTH, nest(recipe_class(recipe).defaults(spec, budget, given)))
     tree = with_micro_batch(layered(defaults, given), given)
     if recipe in BUILT_IN["recipe"] and isinstance(tree["optimizers"], Mapping):
         require_groups(tree["optimizers"], defaults["optimizers"])
@@ -80,7 +80,7 @@ def complete(
 ) -> RunConfig:
     """With every choice made that a resume must not make again."""
     cls = recipe_class(recipe)
-    tree = layered(DEFAULT_LENGTH, nest(cls.defaults(spec, budget)), given)
+    tree = layered(DEFAULT_LENGTH, nest(cls.defaults(spec, budget, given)), given)
     decided: Tree = {"data.size": format_size((spec.height, spec.width))}
     decided["data.channels"] = spec.channels
     if "condition" in cls.Config.model_fields:

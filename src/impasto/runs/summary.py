@@ -25,14 +25,17 @@ def info(model: str | os.PathLike[str]) -> dict[str, Any]:
     saved = read_header(weights)
     with safe_open(weights, framework="pt") as file:
         count = sum(math.prod(file.get_slice(name).get_shape()) for name in file.keys())  # noqa: SIM118
+    inner = description["data"].get("tokenizer")
     summary = {
         "recipe": description["type"],
+        "model": description["type"],
         "step": saved["step"],
         "steps": None,
         "finished": None,
         "seconds": None,
         "parameters": count,
         **description["data"],
+        "tokenizer": inner and {key: inner[key] for key in ("type", "levels", "identity")},
         "best": saved if saved["score"] is not None else None,
         "warnings": [],
     }

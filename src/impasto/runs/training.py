@@ -13,15 +13,16 @@ from impasto.core.devices import choose_device
 from impasto.core.errors import UserError
 from impasto.core.recipe import Recipe
 from impasto.core.seeds import CPU, forked, reseed
+from impasto.core.settings import lookup
+from impasto.data.tokens import tokenized
 from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.parallel import join
 from impasto.engine.trainer import Trainer
-from impasto.runs import finetuning, folder
+from impasto.runs import finetuning, folder, tokenizers
 from impasto.runs.config import (
     RunConfig,
     as_tree,
     layered,
-    lookup,
     parse_config,
     read_recipe,
     recipe_class,
@@ -142,8 +143,17 @@ def _execute(job: Job) -> None:
 
         plan = world.on_main(decide)
         config = parse_config(plan.recipe, plan.tree)
-        data = open_data(plan, config, job.dataset)
-        recipe = _build(job, plan, config)
+        data, recipe = open_data(plan, config, job.dataset), _build(job, plan, config)
+        if plan.spec.tokenizer is not None:
+            tokenizer = tokenizers.load_into(
+                recipe.model,
+                plan.spec.tokenizer,
+                config,
+                job.out,
+                is_new=plan.is_new,
+                trust_code=job.trust_code,
+            )
+            data = tokenized(data, tokenizer.to(device))
         trainer = Trainer(
             recipe, data.train, config.shared, out=job.out, validation=data.validation
         )

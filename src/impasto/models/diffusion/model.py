@@ -1,30 +1,29 @@
 """A trained diffusion model: sampling and inpainting."""
 
-import math
+from collections.abc import Mapping
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import PositiveInt
 from torch import Tensor
+from torch.nn.functional import max_pool2d
 
-from impasto.conditioners.classes import ClassConditioner, check_class_settings
+from impasto.conditioners.classes import (
+    ClassConditioner,
+    GuidedClasses,
+    check_class_settings,
+    guidance_scale,
+)
 from impasto.core.errors import UserError, suggestion
 from impasto.core.model import Label, Model
 from impasto.core.seeds import Noise
 from impasto.core.settings import Choice, Settings, default, one_of
-from impasto.core.specs import DataSpec
+from impasto.core.specs import DataSpec, latent_shape
+from impasto.core.tokenizer import build_tokenizer, tokens_of
 from impasto.maths.processes import Level, Process
 from impasto.maths.samplers import SAMPLERS, Denoiser, repaint
-
-
-class Classes(Settings):
-    width: PositiveInt = 64
-    """Width of each class's vector."""
-    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
-    """Share of training examples whose class is withheld. Guidance needs some."""
-    guidance: NonNegativeFloat = 1.5
-    """Default classifier-free guidance. 1 is none; more is truer to the class, and less varied."""
+from impasto.models.diffusion.latents import Latents
 
 
 class Sampling(Settings):
@@ -33,7 +32,7 @@ class Sampling(Settings):
     steps: PositiveInt = 20
     """Default number of sampling steps."""
     clip: bool = True
-    """Keep each estimate of the clean image inside the range of pixels."""
+    """Keep each estimate of the clean image inside the range of the pixels, or latents."""
 
 
 class Diffusion(Model):
@@ -42,7 +41,7 @@ class Diffusion(Model):
         """unet, or your own class."""
         process: Annotated[Choice, one_of("process")] = default("flow")
         """flow or ddpm."""
-        classes: Classes | None = None
+        classes: GuidedClasses | None = None
         """Only with condition=class."""
         sampling: Sampling = default({})
 
@@ -55,10 +54,13 @@ class Diffusion(Model):
         self.conditioner = ClassConditioner(
             len(spec.classes), config.classes.width if config.classes else 0
         )
-        self.network = config.network.build(channels=spec.channels, condition=self.conditioner.spec)
+        self.shape = latent_shape(spec)
+        self.tokenizer = build_tokenizer(spec) if spec.tokenizer else None
+        self.latents = Latents(self.shape[0]) if spec.tokenizer else None
+        self.network = config.network.build(channels=self.shape[0], condition=self.conditioner.spec)
         # Defaults that cannot work should fail now, not after the training.
         self.process.levels(config.sampling.steps)
-        self._guidance(None)
+        guidance_scale(config.classes, None)
 
     def sample(
         self,
@@ -77,11 +79,13 @@ class Diffusion(Model):
                 f"There is no sampler {name!r}.{suggestion(name, SAMPLERS)} "
                 f"Choose from {', '.join(SAMPLERS)}."
             )
-        levels, scale = self._levels(steps), self._guidance(guidance)
+        levels, scale = self._levels(steps), guidance_scale(self.config.classes, guidance)
 
         def draw(noise: Noise, labels: Tensor | None) -> Tensor:
-            fresh = partial(noise.normal, *self.spec.shape)
-            return SAMPLERS[name](self._denoiser(labels, scale), fresh(), levels, fresh)
+            fresh = partial(noise.normal, *self.shape)
+            return self._images(
+                SAMPLERS[name](self._denoiser(labels, scale), fresh(), levels, fresh)
+            )
 
         return self.generate(n, label, seed, draw)
 
@@ -104,7 +108,7 @@ class Diffusion(Model):
         self._check_inpainting(images, mask, repeats)
         images = images.cpu().float()
         redo = (mask.cpu() > 0.5).expand(len(images), 1, *images.shape[2:])
-        levels, scale = self._levels(steps), self._guidance(guidance)
+        levels, scale = self._levels(steps), guidance_scale(self.config.classes, guidance)
         if label is None and self.config.classes:
             if guidance is not None or not self.config.classes.dropout:
                 raise UserError("Inpainting with guidance, or with this model, needs a label.")
@@ -112,14 +116,30 @@ class Diffusion(Model):
 
         def draw(noise: Noise, labels: Tensor | None) -> Tensor:
             rows = slice(noise.rows.start, noise.rows.stop)
-            fresh = partial(noise.normal, *self.spec.shape)
-            known, where = (2 * images[rows] - 1).to(self.device), redo[rows].to(self.device)
-            denoise = self._denoiser(labels, scale)
-            return repaint(
-                denoise, fresh(), levels, fresh, known=known, redo=where, repeats=repeats
+            fresh = partial(noise.normal, *self.shape)
+            known = self.clean({"image": (2 * images[rows] - 1).to(self.device)})
+            where, denoise = redo[rows].to(self.device), self._denoiser(labels, scale)
+            if self.tokenizer is not None:  # a token is redone if any of its pixels is
+                padded = self.tokenizer.padded(where.float())
+                where = max_pool2d(padded, self.tokenizer.levels[0].stride) > 0
+            return self._images(
+                repaint(denoise, fresh(), levels, fresh, known=known, redo=where, repeats=repeats)
             )
 
         return torch.where(redo, self.generate(len(images), label, seed, draw), images)
+
+    def clean(self, batch: Mapping[str, Any]) -> Tensor:
+        """What the noise is added to: a batch's images, or their latents."""
+        if self.tokenizer is None or self.latents is None:
+            return batch["image"]
+        return self.latents.encode(self.tokenizer, tokens_of(batch, self.tokenizer))
+
+    def _images(self, clean: Tensor) -> Tensor:
+        if self.tokenizer is None or self.latents is None:
+            return clean
+        return self.latents.decode(self.tokenizer, clean)[
+            :, :, : self.spec.height, : self.spec.width
+        ]
 
     def _check_inpainting(self, images: Tensor, mask: Tensor, repeats: int) -> None:
         shape = self.spec.shape
@@ -136,6 +156,7 @@ class Diffusion(Model):
     def _denoiser(self, labels: Tensor | None, guidance: float) -> Denoiser:
         unlabelled = None if labels is None else torch.full_like(labels, self.conditioner.null)
         given, withheld = self.conditioner(labels), self.conditioner(unlabelled)
+        limit: Any = 1 if self.latents is None else self.latents.limit
 
         def denoise(x: Tensor, level: Level) -> Tensor:
             time = x.new_full((len(x),), level.time)
@@ -144,7 +165,7 @@ class Diffusion(Model):
                 output = torch.lerp(self.network(x, time, withheld), output, guidance)
             clean = self.process.clean(output, x, level)
             # Clamping would pass an infinity off as a pixel; 0 * it keeps it visible, as NaN.
-            return clean.clamp(-1, 1) + 0 * clean if self.config.sampling.clip else clean
+            return clean.clamp(-limit, limit) + 0 * clean if self.config.sampling.clip else clean
 
         return denoise
 
@@ -152,18 +173,3 @@ class Diffusion(Model):
         if steps is not None and steps < 1:
             raise UserError(f"Cannot sample in {steps} steps. Give 1 or more.")
         return self.process.levels(steps or self.config.sampling.steps)
-
-    def _guidance(self, guidance: float | None) -> float:
-        classes = self.config.classes
-        if guidance is None:
-            guidance = classes.guidance if classes else 1.0
-        if not 0 <= guidance < math.inf:
-            raise UserError(f"A guidance of {guidance} is not possible. Give 0 or more; 1 is none.")
-        if guidance != 1 and not classes:
-            raise UserError("This model has no classes to be guided towards. Leave guidance out.")
-        if guidance != 1 and classes and not classes.dropout:
-            raise UserError(
-                "With model.classes.dropout=0 a model never learns to draw without a class, which "
-                "guidance needs. Set the guidance (model.classes.guidance) to 1."
-            )
-        return guidance

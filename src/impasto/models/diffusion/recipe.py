@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Sheet, Step
 from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, ConditionKind, DataSpec
+from impasto.core.tokenizer import tokens_of
 from impasto.models.diffusion import sizing
 from impasto.models.diffusion.model import Diffusion
 
@@ -19,6 +20,8 @@ class DiffusionRecipe(Recipe):
     class Config(Settings):
         condition: ConditionKind = "auto"
         """auto, none or class. auto takes class folders where there are any."""
+        tokenizer: str | None = None
+        """A trained dvae, vqvae or vqgan. With one, diffusion works on its codes, not on pixels."""
         model: Diffusion.Config = default({})
 
     adjustable = ("model.sampling", "model.classes.guidance")
@@ -30,8 +33,13 @@ class DiffusionRecipe(Recipe):
         self.model = Diffusion(config.model, spec)
 
     @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget) -> Tree:
+    def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
         return sizing.defaults(spec, budget)
+
+    def initialize(self, batch: Batch) -> None:
+        tokenizer, latents = self.model.tokenizer, self.model.latents
+        if tokenizer is not None and latents is not None:
+            latents.start(tokenizer, tokens_of(batch, tokenizer))
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         return {"main": [self.model.network, self.model.conditioner]}
@@ -45,7 +53,7 @@ class DiffusionRecipe(Recipe):
         return Loss({"denoising": self._error(batch, step, drop)})
 
     def _error(self, batch: Batch, step: Step, drop: Tensor | None) -> Tensor:
-        model, clean = self.model, batch["image"]
+        model, clean = self.model, self.model.clean(batch)
         time, alpha, sigma = model.process.draw(step.noise.stratified())
         alpha, sigma = alpha.view(-1, 1, 1, 1), sigma.view(-1, 1, 1, 1)
         noise = step.noise.normal(*clean.shape[1:])
@@ -60,6 +68,6 @@ class DiffusionRecipe(Recipe):
     def refit(self, batch: Batch, step: Step) -> None:
         self._loss(batch, step)
 
-    def preview(self, batch: Batch) -> Mapping[str, Sheet]:
+    def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
         steps = min(_PREVIEW_STEPS, self.model.config.sampling.steps)
         return {"samples": self.model.sheet(steps=steps, sampler="multistep")}

@@ -7,7 +7,7 @@ larger. Cost is held by the finest grid: larger images are folded into larger pa
 from typing import NamedTuple
 
 from impasto.core.settings import Tree
-from impasto.core.specs import Budget, DataSpec, halvings
+from impasto.core.specs import Budget, DataSpec, halvings, latent_shape
 
 
 class Size(NamedTuple):
@@ -34,15 +34,19 @@ LADDER = [
 
 def defaults(spec: DataSpec, budget: Budget) -> Tree:
     size = budget.pick(LADDER)
-    patch = 2 ** halvings(spec.side, size.grid)
-    levels = max(2, 1 + halvings(spec.side / patch, 10))
+    channels, height, width = latent_shape(spec)
+    side = (height * width) ** 0.5
+    patch = 2 ** halvings(side, size.grid)
+    levels = max(2, 1 + halvings(side / patch, 10))
     is_small, is_full = size.grid < 32, size.width >= 128
-    batch_size = size.batch_size // 2 if size is LADDER[0][1] and patch > 2 else size.batch_size
+    batch_size = (
+        size.batch_size // 2 if size is LADDER[0][1] and spec.side > 40 else size.batch_size
+    )
     passes = budget.flops / size.flops_per_image / budget.items
     network = {
         "type": "unet",
         # Each position must have room for a fair share of its patch's pixels.
-        "width": max(size.width, min(64, spec.channels * patch**2 // 12 * 8)),
+        "width": max(size.width, min(64, channels * patch**2 // (8 if spec.tokenizer else 12) * 8)),
         "multipliers": [1, 2, 2, 4, 4][:levels],
         "blocks": size.blocks,
         "patch": patch,
@@ -57,7 +61,10 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
         "train": {"batch_size": batch_size, "micro_batch_size": size.micro_batch_size},
         "model": {
             "network": network,
-            "process": {"type": "flow", "shift": round(_shift(spec.side, patch), 2)},
+            "process": {
+                "type": "flow",
+                "shift": round(_shift(spec.side, spec.side / side * patch), 2),
+            },
             "classes": {} if spec.classes else None,
         },
         "optimizers": {
@@ -74,7 +81,7 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
     }
 
 
-def _shift(side: float, patch: int) -> float:
+def _shift(side: float, patch: float) -> float:
     """Averaging k x k pixels divides the noise by k, so large images need more of it.
 
     So do large patches, whose finest detail is out of the network's reach in any case.

@@ -62,7 +62,7 @@ class GanRecipe(Recipe):
             )
 
     @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget) -> Tree:
+    def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
         return sizing.defaults(spec, budget)
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
@@ -119,5 +119,5 @@ class GanRecipe(Recipe):
     def refit(self, batch: Batch, step: Step) -> None:
         self._generate(batch, step)
 
-    def preview(self, batch: Batch) -> Mapping[str, Sheet]:
+    def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
         return {"samples": self.model.sheet()}

@@ -1,0 +1,54 @@
+"""Pretrained networks, by their name on the Hugging Face hub or from a folder."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from impasto.core.errors import UserError
+from impasto.core.extras import require
+
+
+def load_pretrained(name: str, *, purpose: str, revision: str | None = None) -> Any:
+    """Frozen, in float32. Only safetensors are read, and no code that comes with them is run."""
+    with fetching(name, purpose) as transformers:
+        network = transformers.AutoModel.from_pretrained(
+            located(name),
+            revision=revision,
+            use_safetensors=True,
+            trust_remote_code=False,
+            dtype=torch.float32,
+        )
+    return network.eval().requires_grad_(False)
+
+
+def located(name: str) -> str:
+    folder = Path(name).expanduser()
+    return str(folder) if folder.is_dir() else name
+
+
+@contextmanager
+def fetching(name: str, purpose: str) -> Iterator[Any]:
+    """The transformers package, kept quiet, with its failures told in plain words."""
+    transformers = require("transformers", extra="hub", purpose=purpose)
+    logging = transformers.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield transformers
+    except UserError:
+        raise
+    except Exception as error:  # files, HTTP and unknown architectures each have their own kinds
+        reason = " ".join(str(error).split("\n")[0].split())[:300].rstrip(".")
+        raise UserError(
+            f"{purpose} needs the model {name}, which cannot be loaded: {reason}. Check its name. "
+            f"Without a network, fetch it elsewhere (hf download {name} --local-dir FOLDER), and "
+            "name that folder."
+        ) from error
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

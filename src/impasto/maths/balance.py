@@ -1,0 +1,37 @@
+"""Losses on one output, weighted against each other by the size of their gradients.
+
+Esser, Rombach and Ommer (2021) compare the gradients at the decoder's last layer, over the batch.
+Here they are compared at the output, image by image. That does not depend on how the batch is
+divided, and each loss network is passed through backwards once, not twice.
+"""
+
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import Tensor
+
+_LARGEST_SCALE = 1e4
+
+
+class Measured:
+    """A loss whose gradient at `output` (B, C, H, W) is known before the backward pass."""
+
+    def __init__(self, loss: Callable[[Tensor], Tensor], output: Tensor, weight: float = 1) -> None:
+        """`loss` gives values (B, ...), of which each image's mean counts."""
+        leaf = output.detach().requires_grad_()
+        values = loss(leaf).reshape(len(leaf), -1)
+        # Of the sum: a mean's gradient could underflow in fp16, as nothing scales this loss.
+        (gradient,) = torch.autograd.grad(values.sum(), leaf)
+        self.output, self.weight = output, weight
+        self.values, self.gradient = values.detach().mean(1), gradient / values.shape[1]
+
+    def scale_to_match(self, others: Iterable["Measured"]) -> Tensor:
+        """For each image, what makes this gradient as long as the others' weighted sum: (B,)."""
+        theirs = torch.stack([other.weight * other.gradient for other in others]).sum(0)
+        wanted, ours = (gradient.flatten(1).norm(dim=1) for gradient in (theirs, self.gradient))
+        return (wanted / (ours + 1e-12)).clamp(max=_LARGEST_SCALE)
+
+    def term(self, scale: Tensor | float = 1) -> Tensor:
+        """The weighted mean over images, whose gradient reaches whatever made the output."""
+        linear = ((self.output - self.output.detach()) * self.gradient).flatten(1).sum(1)
+        return self.weight * (scale * (self.values + linear)).mean()

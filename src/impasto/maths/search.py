@@ -1,0 +1,35 @@
+"""The best of many codes for each of many vectors, in bounded memory."""
+
+import torch
+from torch import Tensor
+
+
+def rows_at_once(codes: int, device: torch.device) -> int:
+    """On the CPU, as many rows of scores as stay in the cache."""
+    return max(128, (2**18 if device.type == "cpu" else 2**26) // codes)
+
+
+def argmax(scores: Tensor) -> Tensor:
+    """Along the last axis. NumPy's is vectorised, and on the CPU several times as fast."""
+    if scores.is_cpu:
+        return torch.from_numpy(scores.detach().numpy().argmax(-1))
+    return scores.argmax(-1)
+
+
+@torch.no_grad()
+def highest_scoring(vectors: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """The argmax of a linear layer, in float32: (N, D), (K, D), (K,) -> (N,)."""
+    with torch.autocast(vectors.device.type, enabled=False):
+        parts = vectors.to(weight.dtype).split(rows_at_once(len(weight), vectors.device))
+        return torch.cat([argmax(torch.addmm(bias, part, weight.T)) for part in parts])
+
+
+def nearest_codes(vectors: Tensor, codebook: Tensor) -> Tensor:
+    """Index of the closest codebook row: (N, D), (K, D) -> (N,)."""
+    return highest_scoring(vectors, codebook, codebook.square().sum(1) / -2)
+
+
+def count_codes(tokens: Tensor, codes: int) -> Tensor:
+    """How often each code occurs: (K,). Unlike `bincount`, it does not wait for a GPU."""
+    flat = tokens.flatten()
+    return flat.new_zeros(codes).index_add_(0, flat, torch.ones_like(flat))

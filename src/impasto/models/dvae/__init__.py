@@ -1,0 +1,1 @@
+"""The Gumbel-softmax discrete VAE."""

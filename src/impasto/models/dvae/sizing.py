@@ -1,0 +1,22 @@
+"""Defaults that fit the images and the budget."""
+
+from impasto.core.settings import Tree, lookup
+from impasto.core.specs import Budget, DataSpec
+from impasto.nets.autoencoder_sizes import plan
+
+
+def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
+    rate = 8 if spec.side >= 48 else 4 if spec.side >= 16 else 2
+    sized = plan(spec, budget, lookup(given, "model.rate"), rate, positions=800)
+    return sized.settings | {
+        "model": {
+            "network": sized.network,
+            "rate": rate,
+            "codes": sized.codes,
+            "code_width": 16,
+        },
+        "temperature": {"start": 1.0, "rate": float(f"{1 / sized.steps:.2g}"), "floor": 0.5},
+        "straight_through": True,
+        "balance": 0.01,
+        "optimizers": {"main": sized.optimizer},
+    }

@@ -1,0 +1,1 @@
+"""Autoregressive priors over a tokenizer's tokens."""

@@ -1,0 +1,77 @@
+"""The prior of one level of tokens."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated
+
+import torch
+from torch import Tensor, nn
+
+from impasto.conditioners.classes import ClassConditioner
+from impasto.conditioners.codes import CodeConditioner
+from impasto.core.condition import Condition, ConditionSpec
+from impasto.core.settings import Choice, Settings, default, one_of
+from impasto.core.specs import Grid
+from impasto.maths.autoregressive import Choose, fill_plainly
+
+
+class LevelPrior(nn.Module):
+    class Config(Settings):
+        network: Annotated[Choice, one_of("prior network")] = default("transformer")
+        """transformer, pixelsnail, or your own class."""
+        context: CodeConditioner.Config = default({})
+
+    trained: Tensor
+
+    def __init__(
+        self,
+        config: Config,
+        grids: Sequence[Grid],
+        size: tuple[int, int],
+        conditioner: ClassConditioner,
+    ) -> None:
+        """`grids` are this level and those above it."""
+        super().__init__()
+        self.size, self.conditioner = size, conditioner
+        widths = [grid.width for grid in grids[1:]]
+        self.context = CodeConditioner(config.context, widths=widths, size=size) if widths else None
+        condition = ConditionSpec(
+            vector=conditioner.spec.vector, grid=config.context.width if widths else 0
+        )
+        self.network = config.network.build(codes=grids[0].codes, size=size, condition=condition)
+        self.register_buffer("trained", torch.tensor(False))
+
+    def forward(
+        self, tokens: Tensor, coarser: Sequence[Tensor], labels: Tensor | None, drop: Tensor | None
+    ) -> Tensor:
+        """The logits (B, h, w, K) of `tokens`, given the coarser levels' code vectors."""
+        grid = None if self.context is None else self.context(coarser)
+        return self.network(tokens, Condition(self.conditioner(labels, drop).vector, grid=grid))
+
+    def draw(
+        self,
+        count: int,
+        coarser: Sequence[Tensor],
+        labels: Tensor | None,
+        guidance: float,
+        choose: Choose,
+    ) -> Tensor:
+        """Tokens (count, h, w). For guidance, the batch goes on a second time without its class."""
+        grid = None if self.context is None else self.context(coarser)
+        copies = 1 if guidance == 1 else 2
+        if labels is not None and copies == 2:
+            labels = torch.cat([labels, torch.full_like(labels, self.conditioner.null)])
+            grid = None if grid is None else torch.cat([grid, grid])
+            choose = partial(_guided, choose, guidance)
+        condition = Condition(self.conditioner(labels).vector, grid=grid)
+        tokens = self.trained.new_zeros((copies * count, *self.size), dtype=torch.int64)
+        if hasattr(self.network, "fill"):
+            self.network.fill(tokens, condition, choose)
+        else:
+            fill_plainly(lambda drawn: self.network(drawn, condition), tokens, choose)
+        return tokens[:count]
+
+
+def _guided(choose: Choose, guidance: float, position: int, logits: Tensor) -> Tensor:
+    given, withheld = logits.chunk(2)
+    return choose(position, torch.lerp(withheld, given, guidance)).repeat(2)

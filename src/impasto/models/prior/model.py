@@ -1,0 +1,166 @@
+"""A trained prior, with the tokenizer that it belongs to."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Annotated, Any
+
+import torch
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    PositiveInt,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+)
+from torch import Tensor, nn
+
+from impasto.conditioners.classes import (
+    ClassConditioner,
+    GuidedClasses,
+    check_class_settings,
+    guidance_scale,
+)
+from impasto.core.errors import UserError
+from impasto.core.model import Label, Model
+from impasto.core.seeds import Noise
+from impasto.core.settings import Settings, Tree, default, merge, validate
+from impasto.core.specs import DataSpec, grid_sizes
+from impasto.core.tokenizer import build_tokenizer
+from impasto.maths.autoregressive import draw_tokens
+from impasto.models.prior.level import LevelPrior
+
+
+class Sampling(Settings):
+    temperature: NonNegativeFloat = 1.0
+    """Default temperature. Lower is more typical and less varied; 0 takes the likeliest code."""
+    top_k: PositiveInt | None = None
+    """By default, draw from only so many of the likeliest codes."""
+    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    """By default, draw from only the likeliest codes that hold this share of the probability."""
+
+
+def _merged(shared: Mapping[str, Any], changes: Tree) -> Tree:
+    table = {"network": shared["network"].table(), "context": shared["context"].model_dump()}
+    return merge(table, changes)
+
+
+class Prior(Model):
+    class Config(LevelPrior.Config):
+        levels: dict[str, Tree] = default({})
+        """Changes to `network` and `context` for single levels, as levels.1.network.width=256."""
+        classes: GuidedClasses | None = None
+        """Only with condition=class."""
+        sampling: Sampling = default({})
+
+        @field_validator("levels")
+        @classmethod
+        def _check(cls, levels: dict[str, Tree], info: ValidationInfo) -> dict[str, Tree]:
+            if levels and {"network", "context"} <= info.data.keys():
+                tables = {name: _merged(info.data, changes) for name, changes in levels.items()}
+                adapter = TypeAdapter(dict[str, LevelPrior.Config])
+                adapter.validate_python(tables, context=info.context)
+            return levels
+
+        def of_level(self, level: int) -> LevelPrior.Config:
+            return validate(LevelPrior.Config, _merged(vars(self), self.levels.get(str(level), {})))
+
+    config: Config
+
+    def __init__(self, config: Config, spec: DataSpec) -> None:
+        super().__init__(config, spec)
+        check_class_settings(spec, config.classes, "model.classes")
+        guidance_scale(config.classes, None)
+        self.tokenizer = build_tokenizer(spec)
+        grids = self.tokenizer.levels
+        for name in config.levels.keys() - set(map(str, range(len(grids)))):
+            raise UserError(
+                f"There are settings for model.levels.{name}, but the tokenizer's levels are "
+                f"0 to {len(grids) - 1}. Use a preset or settings that fit it."
+            )
+        width = config.classes.width if config.classes else 0
+        self.levels: Any = nn.ModuleList(
+            LevelPrior(
+                config.of_level(level),
+                grids[level:],
+                size,
+                ClassConditioner(len(spec.classes), width, spread=0.3),
+            )
+            for level, size in enumerate(grid_sizes(grids, spec.height, spec.width))
+        )
+
+    def untrained(self) -> list[int]:
+        return [number for number, level in enumerate(self.levels) if not level.trained]
+
+    def sample(
+        self,
+        n: int = 16,
+        *,
+        label: Label = None,
+        seed: int = 0,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        guidance: float | None = None,
+    ) -> Tensor:
+        """`n` images, (n, C, H, W) in [0, 1]. An option left at None is the model's own."""
+        if missing := self.untrained():
+            raise UserError(
+                f"Level {missing[0]} of this prior is untrained, so it cannot sample. Train "
+                f"it: impasto train prior DATA --out NEW level={missing[0]} train.init=THIS_RUN. "
+                "Or join it with a prior of that level: impasto combine."
+            )
+        pick = self.picker(temperature, top_k, top_p)
+        scale = guidance_scale(self.config.classes, guidance)
+        return self.generate(n, label, seed, partial(self.draw, pick=pick, guidance=scale))
+
+    def picker(
+        self, temperature: float | None, top_k: int | None, top_p: float | None
+    ) -> Callable[[Tensor, Tensor], Tensor]:
+        own = self.config.sampling
+        if temperature is not None and not 0 <= temperature < math.inf:
+            raise UserError(f"A temperature of {temperature} is not possible. Give 0 or more.")
+        if top_k is not None and top_k < 1:
+            raise UserError(f"A top-k of {top_k} is not possible. Give 1 or more.")
+        if top_p is not None and not 0 < top_p <= 1:
+            raise UserError(f"A top-p of {top_p} is not possible. Give more than 0, up to 1.")
+        temperature = own.temperature if temperature is None else temperature
+        return partial(
+            draw_tokens, temperature=temperature, top_k=top_k or own.top_k, top_p=top_p or own.top_p
+        )
+
+    def draw(
+        self,
+        noise: Noise,
+        labels: Tensor | None,
+        *,
+        pick: Callable[[Tensor, Tensor], Tensor],
+        guidance: float,
+        given: Mapping[int, Tensor] | None = None,
+    ) -> Tensor:
+        """Images in [-1, 1], from the top level down. Levels that are `given` are not drawn."""
+        tokens: list[Tensor] = []
+        vectors: list[Tensor] = []
+        # A token is a whole number even if its logits were NaN. This zero lets that show.
+        zero = noise.uniform().zero_()
+
+        def choose(uniform: Tensor, position: int, logits: Tensor) -> Tensor:
+            zero.add_(0 * logits.sum(1))
+            return pick(logits, uniform[:, position])
+
+        for number, level in reversed(list(enumerate(self.levels))):
+            chooser = partial(choose, noise.uniform(math.prod(level.size)))
+            if (drawn := (given or {}).get(number)) is None:
+                drawn = level.draw(len(noise.rows), vectors, labels, guidance, chooser)
+            tokens, vectors = [drawn, *tokens], [self.tokenizer.embed(drawn, number), *vectors]
+        size = (self.spec.height, self.spec.width)
+        parts = zip(
+            *(t.split(self.tokenizer.at_once(math.prod(size))) for t in tokens), strict=True
+        )
+        images = torch.cat([self.tokenizer.detokenize(part) for part in parts])
+        return images[:, :, : size[0], : size[1]] + zero[:, None, None, None]
+
+    def at_once(self, pixels: int) -> int:
+        """A token costs about as much for many images as for one, so the batches are larger."""
+        return max(16, 2 * super().at_once(pixels))

@@ -1,0 +1,102 @@
+"""Training a prior: each level's tokens, from those before them and from the coarser levels."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from pydantic import NonNegativeInt
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from impasto.conditioners.classes import guidance_scale
+from impasto.core.errors import NotFinite, UserError
+from impasto.core.recipe import Batch, Loss, Phase, Recipe, Sheet, Step
+from impasto.core.settings import Settings, Tree, default
+from impasto.core.specs import Budget, ConditionKind, DataSpec
+from impasto.core.tokenizer import tokens_of
+from impasto.maths.search import argmax
+from impasto.models.prior import sizing
+from impasto.models.prior.model import Prior
+
+
+class PriorRecipe(Recipe):
+    """New images, token by token, on top of a trained dvae, vqvae or vqgan."""
+
+    class Config(Settings):
+        tokenizer: str | None = None
+        """The trained tokenizer, as a run folder or a model folder. It is required."""
+        condition: ConditionKind = "auto"
+        """auto, none or class. auto takes class folders where there are any."""
+        level: NonNegativeInt | None = None
+        """Train only this level; 0 is the finest. By default all train together."""
+        model: Prior.Config = default({})
+
+    adjustable = ("model.sampling", "model.classes.guidance")
+    score = "loss"
+    needs_tokenizer = True
+    model: Prior
+
+    def __init__(self, config: Config, spec: DataSpec) -> None:
+        super().__init__()
+        self.model = Prior(config.model, spec)
+        count = len(self.model.levels)
+        if config.level is not None and config.level >= count:
+            raise UserError(
+                f"level={config.level} is not possible: this tokenizer's levels are 0 (the finest) "
+                f"to {count - 1}. Name one of those, or leave it out to train all."
+            )
+        self.numbers = range(count) if config.level is None else [config.level]
+
+    @classmethod
+    def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
+        return sizing.defaults(spec, budget, given)
+
+    def groups(self) -> Mapping[str, Sequence[nn.Module]]:
+        return {"main": [self.model.levels[number] for number in self.numbers]}
+
+    def phases(self) -> Sequence[Phase]:
+        return [Phase("main", self._loss, updates="main")]
+
+    def _loss(self, batch: Batch, step: Step) -> Loss:
+        classes = self.model.config.classes
+        drop = step.noise.uniform() < classes.dropout if classes else None
+        entropies, accuracies = self._score(batch, drop)
+        return Loss(entropies, accuracies)
+
+    def _score(
+        self, batch: Batch, drop: Tensor | None
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """Each level's cross-entropy, in nats per token, and the accuracy of its likeliest code."""
+        model, entropies, accuracies = self.model, {}, {}
+        tokens = tokens_of(batch, model.tokenizer)
+        vectors = [model.tokenizer.embed(tokens[n], n) for n in range(1, len(tokens))]
+        for n in self.numbers:
+            logits = model.levels[n](tokens[n], vectors[n:], batch.get("label"), drop)
+            logits, wanted = logits.float().flatten(0, 2), tokens[n].flatten()
+            entropies[f"cross_entropy_{n}"] = cross_entropy(logits, wanted)
+            accuracies[f"accuracy_{n}"] = (argmax(logits) == wanted).float().mean()
+        return entropies, accuracies
+
+    def after_update(self, group: str, *, applied: bool) -> None:
+        for number in self.numbers if applied else ():
+            self.model.levels[number].trained.fill_(True)
+
+    def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
+        entropies, accuracies = self._score(batch, None)
+        return {"loss": torch.stack(list(entropies.values())).sum(), **entropies, **accuracies}
+
+    def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
+        """While some levels are untrained, theirs are the tokens of real images."""
+        model = self.model
+        if not (missing := model.untrained()):
+            return {"samples": model.sheet()}
+        tokens = tokens_of(batch, model.tokenizer)
+        images = model.draw(
+            step.noise,
+            batch.get("label"),
+            pick=model.picker(None, None, None),
+            guidance=guidance_scale(model.config.classes, None),
+            given={number: tokens[number] for number in missing},
+        )
+        if not images.isfinite().all():
+            raise NotFinite("The prior's output is not finite.")
+        return {"samples": Sheet((images + 1) / 2)}

@@ -1,0 +1,1 @@
+"""Hierarchical vector-quantized autoencoders: VQ-VAE-2, and VQGAN."""

@@ -1,0 +1,37 @@
+"""Defaults that fit the images and the budget."""
+
+from impasto.core.settings import Tree, lookup
+from impasto.core.specs import Budget, DataSpec
+from impasto.nets.autoencoder_sizes import Plan, plan
+
+
+def _plan(spec: DataSpec, budget: Budget, given: Tree) -> tuple[list[int], Plan]:
+    """Larger images get more levels, so that the top one, which sets the layout, stays small."""
+    rates = [2, 2] if spec.side < 24 else [4, 2] if spec.side <= 256 else [8, 2, 2]
+    theirs = lookup(given, "model.rates")
+    finest = theirs[0] if isinstance(theirs, list | tuple) and theirs else None
+    return rates, plan(spec, budget, finest, rates[0], positions=1024)
+
+
+def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
+    rates, sized = _plan(spec, budget, given)
+    quantizer = {"type": "ema", "codes": sized.codes, "width": 8}
+    return sized.settings | {
+        "model": {"network": sized.network, "rates": rates, "quantizer": quantizer},
+        "optimizers": {"main": sized.optimizer},
+    }
+
+
+def adversarial_defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
+    tree, (_, sized) = defaults(spec, budget, given), _plan(spec, budget, given)
+    side = min(spec.height, spec.width, tree["crop"] or spec.height)
+    tree["optimizers"]["discriminator"] = {"type": "adam", "lr": 5e-4, "betas": [0.5, 0.9]}
+    return tree | {
+        "discriminator": {
+            "type": "patch",
+            "width": min(64, sized.network["width"] // 4),
+            "layers": 1 if side < 24 else 2 if side <= 64 else 3,
+            "norm": "none",
+        },
+        "adversarial": {"start": sized.steps // 3, "ramp_steps": max(1, sized.steps // 20)},
+    }

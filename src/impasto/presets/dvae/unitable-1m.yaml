@@ -1,0 +1,26 @@
+# UniTable's table tokenizer for a million images: 8,192 codes. Needs a GPU.
+recipe: dvae
+data: {size: 224, channels: 3, fit: stretch}
+train: {steps: 32000, batch_size: 80, micro_batch_size: 16}
+model:
+  network: {type: unitable, width: 256}
+  rate: 8
+  codes: 8192
+  code_width: 512
+  logits: linear
+  pixels: unit
+temperature: {start: 1.0, rate: 1e-3, floor: 5e-3}
+straight_through: false
+loss: mse
+kl_weight: 0
+balance: 0
+crop: null
+optimizers:
+  main:
+    type: adamw
+    lr: 1e-4
+    betas: [0.9, 0.999]
+    weight_decay: 1e-4
+    clip_norm: 0.2
+    schedule: {type: cosine, final: 5e-7}
+ema: {decay: 0}

@@ -1,0 +1,22 @@
+# The PixelSNAIL priors of vvvm23, for a tokenizer like vqvae/ffhq1024.
+recipe: prior
+train: {epochs: 100, batch_size: 256, micro_batch_size: 8}
+model:
+  network:
+    type: pixelsnail
+    width: 512
+    inner_width: 256
+    blocks: 4
+    gated_blocks: 2
+    kernel: 5
+    attention: false
+    heads: 8
+    head_blocks: 0
+    dropout: 0.2
+  context: {blocks: 8, width: 256, small_blocks: 3}
+  levels:
+    1: {network: {blocks: 6, gated_blocks: 4, dropout: 0.3}}
+    2: {network: {blocks: 5, gated_blocks: 4, inner_width: 512, attention: true, dropout: 0.4}}
+optimizers:
+  main: {type: adam, lr: 1e-4}
+ema: {decay: 0}

@@ -1,0 +1,21 @@
+# The PixelSNAIL priors of vvvm23, for a tokenizer like vqvae/mnist.
+recipe: prior
+train: {epochs: 100, batch_size: 256, micro_batch_size: 256}
+model:
+  network:
+    type: pixelsnail
+    width: 64
+    inner_width: 128
+    blocks: 3
+    gated_blocks: 4
+    kernel: 5
+    attention: true
+    heads: 8
+    head_blocks: 0
+    dropout: 0.1
+  context: {blocks: 4, width: 128, small_blocks: 0}
+  levels:
+    1: {network: {head_blocks: 4}}
+optimizers:
+  main: {type: adam, lr: 1e-3}
+ema: {decay: 0}

@@ -1,0 +1,14 @@
+# The VQ-VAE-2 of vvvm23 for FFHQ at 1024 px, in three levels.
+recipe: vqvae
+data: {size: 1024, channels: 3}
+train: {epochs: 100, batch_size: 8, micro_batch_size: 8}
+model:
+  network: {type: rezero, width: 128, residual_width: 32, blocks: 2, narrow_decoder: true}
+  rates: [8, 2, 2]
+  quantizer: {type: ema, codes: 512, width: 64, decay: 0.99}
+  pixels: signed
+commitment: 0.25
+crop: null
+optimizers:
+  main: {type: adam, lr: 1e-4}
+ema: {decay: 0}

@@ -7,27 +7,18 @@ the command line with their default settings. It prints a Markdown table.
 """
 
 import argparse
-import os
-import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from running import IMPASTO, Finished, call, train
 from scoring import Scorer, read_grey
 
 import impasto
 
 PER_CLASS = 20
-IMPASTO = [sys.executable, "-m", "impasto"]
-
-
-class Finished(NamedTuple):
-    output: str
-    seconds: float
-    peak_megabytes: float
 
 
 class Entry(NamedTuple):
@@ -37,22 +28,9 @@ class Entry(NamedTuple):
     samples: dict[str, Path]
 
 
-def call(*words: object) -> Finished:
-    start, environment = time.monotonic(), os.environ | {"OMP_NUM_THREADS": "1"}
-    command = [str(word) for word in words]
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"Failed: {' '.join(command)}")
-    unit = 2**20 if sys.platform == "darwin" else 2**10
-    return Finished(output, time.monotonic() - start, usage.ru_maxrss / unit)
-
-
 def ours(recipe: str, seed: int, options: argparse.Namespace) -> Entry:
     run = options.out / f"{recipe}-{seed}"
-    settings = f"train.minutes={options.seconds / 60}", f"train.seed={seed}", "train.device=cpu"
-    trained = call(*IMPASTO, "train", recipe, options.data, "--out", run, *settings)
+    trained = train(recipe, options.data, run, options.seconds, seed)
     count = PER_CLASS * len(impasto.info(run)["classes"])
     call(*IMPASTO, "sample", run, "--out", run / "samples", "-n", count, "--seed", seed)
     return Entry(f"`{recipe}`, seed {seed}", impasto.Run(run).step, trained, {"": run / "samples"})

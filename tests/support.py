@@ -54,7 +54,10 @@ TINY = {
         "adversarial": {"start": 2, "ramp_steps": 2},
         "discriminator.width": 4,
     },
-    "prior": {**_PRIOR, "model.network": {"width": 16, "blocks": 1, "dropout": 0}},
+    "prior": {
+        **_PRIOR,
+        "model.network": {"type": "transformer", "width": 16, "blocks": 1, "dropout": 0},
+    },
     "prior+pixelsnail": {
         **_PRIOR,
         "model.network": {"type": "pixelsnail", "width": 8, "inner_width": 8, "dropout": 0},

@@ -11,6 +11,7 @@ from PIL import Image
 from support import TINY, snapshot, words, write_noise
 
 import impasto
+from impasto.core.catalog import BUILT_IN
 from impasto.core.storage import read_tensors, write_tensors
 from impasto.runs.parsing import read_yaml
 
@@ -226,14 +227,14 @@ def test_plain_output(cli, shapes, trained):
     assert [line.split()[0] for line in cli("recipes").out.splitlines()] == list(impasto.recipes())
 
 
-@pytest.mark.parametrize("recipe", ["diffusion", "gan"])
+@pytest.mark.parametrize("recipe", BUILT_IN["recipe"])
 def test_the_demo_ends_with_a_grid_and_can_be_repeated(cli, tmp_path, monkeypatch, recipe):
     monkeypatch.chdir(tmp_path)
-    first = cli("demo", recipe, *words(TINY[recipe]))
+    first = cli("demo", recipe, *words({k: v for k, v in TINY[recipe].items() if v is not None}))
     assert first.status == 0
     assert f"runs/demo-{recipe}/samples/grid.png" in first.out
     assert (tmp_path / f"runs/demo-{recipe}/samples/grid.png").exists()
-    assert len(impasto.info(f"runs/demo-{recipe}")["classes"]) == 10
+    assert impasto.info(f"runs/demo-{recipe}")["recipe"] == recipe
     assert "already finished" in cli("demo", recipe).err
 
 

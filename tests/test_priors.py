@@ -18,6 +18,7 @@ from support import (
 
 import impasto
 from impasto import Condition, ConditionSpec, UserError
+from impasto.core.specs import Grid
 from impasto.maths.autoregressive import draw_tokens, fill_plainly
 from impasto.models.vqvae.model import Vqvae
 from impasto.nets.pixelsnail import PixelSnail
@@ -26,10 +27,10 @@ from impasto.nets.transformer import CausalTransformer
 _SNAIL = {"width": 8, "inner_width": 6, "heads": 2}
 NETWORKS = {
     "transformer": (CausalTransformer, {"width": 8, "blocks": 2, "heads": 2}),
-    "pixelsnail": (PixelSnail, _SNAIL | {"head_blocks": 1}),
+    "pixelsnail": (PixelSnail, _SNAIL | {"head_blocks": 1, "vocabulary": "table"}),
     "without attention": (PixelSnail, _SNAIL | {"attention": False, "kernel": 3, "blocks": 3}),
 }
-LONGER = {"train.steps": 200, "log.every": 100}
+LONGER = {"train.steps": 200, "log.every": 100, "optimizers.main.lr": 0.02}
 
 
 @pytest.fixture(params=NETWORKS)
@@ -40,7 +41,12 @@ def network(request):
         torch.manual_seed(0)
         cls, settings = NETWORKS[request.param]
         spec = ConditionSpec(vector=3, grid=5) if conditioned else ConditionSpec()
-        made = cls(cls.Config(**settings), codes=7, size=size, condition=spec)
+        made = cls(
+            cls.Config(**settings),
+            level=Grid(stride=2, codes=7, width=3),
+            size=size,
+            condition=spec,
+        )
         for parameter in made.requires_grad_(False).parameters():
             parameter += 0.2 * torch.randn_like(parameter)
         condition = Condition(torch.randn(2, 3), grid=torch.randn(2, 5, *size))

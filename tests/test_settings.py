@@ -26,9 +26,17 @@ def configured(name, settings=(), spec=PHOTOS, budget=Budget(1e13, "cpu", 5000))
     return sizing.complete(recipe, merge(below, nest(dict(settings))), spec, budget, CPU)
 
 
+def with_tokenizer(recipe, spec):
+    if not find("recipe", recipe).needs_tokenizer:
+        return spec
+    tokenizer = find("model", "vqvae")(configured("vqvae", spec=spec).own.model, spec)
+    return spec.model_copy(update={"tokenizer": tokenizer.described()})
+
+
 def weights(config, spec):
+    spec = with_tokenizer(config.recipe, spec)
     with torch.device("meta"):
-        model = find("model", config.recipe)(config.own.model, spec)
+        model = find("recipe", config.recipe)(config.own, spec).model
     return sum(p.numel() for p in model.parameters())
 
 
@@ -127,7 +135,8 @@ def test_networks_and_batches_grow_with_the_budget(recipe):
 def test_the_defaults_build_for_any_size_and_budget(recipe, size):
     spec = DataSpec(channels=3, height=size[0], width=size[1], classes=("a", "b"))
     for flops, device in ((1e9, "cpu"), (1e14, "cpu"), (1e16, "mps"), (1e21, "cuda")):
-        config = configured(recipe, spec=spec, budget=Budget(flops, device, 100))
+        budget = Budget(flops, device, 100)
+        config = configured(recipe, spec=with_tokenizer(recipe, spec), budget=budget)
         assert 1e3 < weights(config, spec) < 5e8
 
 
@@ -152,10 +161,11 @@ def test_the_ddpm_preset_has_the_size_of_the_papers_network():
 
 
 @pytest.mark.parametrize("recipe", BUILT_IN["recipe"])
-def test_the_printed_settings_have_help_and_train(cli, shapes, tmp_path, recipe):
+def test_the_printed_settings_have_help_and_train(cli, shapes, tokenizer, tmp_path, recipe):
+    settings = TINY[recipe] | ({"tokenizer": tokenizer} if recipe == "prior" else {})
     printed = cli("recipes", recipe).out
     assert "# Examples per step, over all processes.\n  batch_size:" in printed
     (tmp_path / "mine.yaml").write_text(printed)
     for data in (shapes, write_noise(tmp_path / "flat" / "a.png").parent):
         out = tmp_path / "runs" / data.name
-        assert impasto.train(tmp_path / "mine.yaml", data, out=out, settings=TINY[recipe]).step == 8
+        assert impasto.train(tmp_path / "mine.yaml", data, out=out, settings=settings).step == 8

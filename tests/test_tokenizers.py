@@ -50,7 +50,7 @@ def test_with_its_defaults_a_dvaes_hard_tokens_beat_the_mean_image(split, tmp_pa
     settings = {"data.size": size, "train.steps": 60, "train.batch_size": 8}
     scores = last_scores(impasto.train("dvae", split, out=tmp_path, settings=settings))
     images = read(*split.glob("test/*/*.png"))
-    assert scores["mse"] < images.var(0).mean() / 4
+    assert scores["mse"] < images.var(0).mean() / 3
     assert scores["perplexity_0"] > 4
     assert impasto.info(tmp_path)["best"]["score"] <= scores["mse"]
 

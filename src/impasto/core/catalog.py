@@ -41,8 +41,8 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "fsq": "impasto.layers.quantizers:Fsq",
     },
     "prior network": {
-        "transformer": "impasto.nets.transformer:CausalTransformer",
         "pixelsnail": "impasto.nets.pixelsnail:PixelSnail",
+        "transformer": "impasto.nets.transformer:CausalTransformer",
     },
     "process": {
         "flow": "impasto.maths.processes:Flow",

@@ -119,13 +119,13 @@ class EmaCodebook(Quantizer):
         offers = inputs.new_zeros(most, 1 + inputs.shape[1])
         offers[: len(best.values)] = torch.cat([best.values[:, None], inputs[best.indices]], 1)
         offers = collectives.joined(offers)
-        dead = self.idle >= self.config.patience * len(self.vectors)
-        turn = dead.cumsum(0) - 1
-        taken = offers[offers[:, 0].topk(most).indices[turn.clamp(0, most - 1)]]
-        revived = dead & (turn < most) & (taken[:, 0] > 0)
-        self.vectors.copy_(torch.where(revived[:, None], taken[:, 1:], self.vectors))
-        self.counts.masked_fill_(revived, 0)
-        self.idle.masked_fill_(revived, 0)
+        offers = offers[offers[:, 0].topk(most).indices]
+        idlest = self.idle.argsort(descending=True, stable=True)[:most]
+        is_dead = self.idle[idlest] >= self.config.patience * len(self.vectors)
+        stays = ~(is_dead & (offers[:, 0] > 0))
+        self.vectors[idlest] = torch.where(stays[:, None], self.vectors[idlest], offers[:, 1:])
+        self.counts[idlest] *= stays
+        self.idle[idlest] *= stays
 
 
 class Fsq(Quantizer):

@@ -55,7 +55,8 @@ def plan(spec: DataSpec, budget: Budget, given_rate: Any, rate: int, *, position
     steps = budget.steps or round(budget.flops / (size.flops_per_token * tokens * batch_size))
     return Plan(
         {"type": "compact", "width": size.width, "blocks": size.blocks, "patch": size.patch},
-        size.codes if spec.side >= 48 else size.codes // 2,
+        # Small images have few tokens to teach a prior with, and little need of many codes.
+        size.codes if spec.side >= 48 else size.codes // 4,
         max(1, steps),
         {
             "type": "muon",

@@ -72,6 +72,7 @@ class Compact(Autoencoder):
         for fold, width in self._grids(rate):
             outputs = channels * fold**2
             last = nn.Conv2d(width, outputs, 1) if outputs > width else conv3(width, outputs)
+            _start_smooth(last, fold)
             layers = [*self._blocks(width), last, nn.PixelShuffle(fold), *layers]
             channels = width
         return ChannelsLast(conv3(inputs, self.width), *layers)
@@ -88,6 +89,16 @@ class Compact(Autoencoder):
 
     def _blocks(self, width: int) -> list[nn.Module]:
         return [_Block(width) for _ in range(self.blocks)]
+
+
+@torch.no_grad()
+def _start_smooth(layer: nn.Conv2d, fold: int) -> None:
+    """Make a layer draw gentle slopes at first, not speckles: colours are then learned at once."""
+    for parameter in layer.parameters():
+        squares = parameter.unflatten(0, (-1, fold, fold)).movedim((1, 2), (-2, -1))
+        corners = squares[..., :2, :2].reshape(1, -1, 2, 2)
+        slopes = nn.functional.interpolate(corners, (fold, fold), mode="bilinear")
+        squares.copy_((slopes + corners.mean((2, 3), keepdim=True)).view(squares.shape))
 
 
 class _Block(nn.Module):

@@ -13,10 +13,11 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
 from impasto.core.settings import Settings
+from impasto.core.specs import Grid
 from impasto.layers.attention import KeyValueCache
 from impasto.layers.gated import GatedBlock, NormedConv, fixed_kernels
 from impasto.layers.gated_cache import GatedCache
-from impasto.layers.neighbours import NeighbourEmbedding
+from impasto.layers.vocabulary import Logits, NeighbourEmbedding, Vocabulary
 from impasto.maths.autoregressive import Choose
 
 _Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -42,13 +43,15 @@ class PixelSnail(nn.Module):
         """Attention heads. Together they are half of `width` wide."""
         head_blocks: NonNegativeInt = 0
         """Pointwise gated blocks before the logits."""
+        vocabulary: Vocabulary = "vectors"
+        """Know codes by the tokenizer's vectors, which takes less data; or by a free table."""
         dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
         """Dropout inside gated blocks."""
 
     places: Tensor
 
     def __init__(
-        self, config: Config, *, codes: int, size: tuple[int, int], condition: ConditionSpec
+        self, config: Config, *, level: Grid, size: tuple[int, int], condition: ConditionSpec
     ) -> None:
         super().__init__()
         condition.require("vector", "grid", network="PixelSNAIL")
@@ -60,7 +63,11 @@ class PixelSnail(nn.Module):
         self.config, width, reach = config, config.width, config.kernel // 2
         above = product(range(-reach, 0), range(-reach, reach + 1))
         self.tokens = NeighbourEmbedding(
-            codes, width, size, [*above, *((0, column) for column in range(-reach, 0))]
+            config.vocabulary,
+            level,
+            width,
+            size,
+            [*above, *((0, column) for column in range(-reach, 0))],
         )
         axes = torch.meshgrid([torch.arange(side) / side - 0.5 for side in size], indexing="ij")
         self.register_buffer("places", torch.stack(axes, -1).flatten(0, 1), persistent=False)
@@ -82,10 +89,11 @@ class PixelSnail(nn.Module):
             GatedBlock(width, config.inner_width, dropout=config.dropout)
             for _ in range(config.head_blocks)
         )
-        self.head = nn.Sequential(*pointwise, nn.ELU(), NormedConv(width, codes))
+        self.head = nn.Sequential(*pointwise, nn.ELU())
+        self.out = Logits(config.vocabulary, level, width)
 
     def forward(self, tokens: Tensor, condition: Condition) -> Tensor:
-        x, size = self.tokens(self.tokens.flattened(tokens)), tokens.shape[1:]
+        x, size = self.tokens(tokens), tokens.shape[1:]
         steerings = self._steerings(condition, slice(None))
         layers = zip(self.gated, steerings or [None] * len(self.gated), strict=True)
         for tail in self.tails:
@@ -93,12 +101,13 @@ class PixelSnail(nn.Module):
             for gated, steering in islice(layers, self.config.gated_blocks):
                 y = gated(y, steering=steering)
             x = tail(x, y.flatten(1, 2), self.places.expand(len(x), -1, -1), _attend_to_earlier)
-        return self.head(x).unflatten(1, size)
+        return self.out(self.head(x)).unflatten(1, size)
 
     def fill(self, tokens: Tensor, condition: Condition, choose: Choose) -> None:
         """Draw `tokens` (B, h, w) in place. Each position goes through the network once."""
         flat, (batch, height, width) = self.tokens.flattened(tokens), tokens.shape
         places = self.places[:, None, None].expand(-1, batch, 1, -1)
+        read, logits = self.tokens.reader(), self.out.layer()
         caches = [partial(_attend_cached, KeyValueCache(height * width)) for _ in self.tails]
         with fixed_kernels(self):
             convolutions = GatedCache(self.gated, len(self.tails), batch, width)
@@ -106,13 +115,13 @@ class PixelSnail(nn.Module):
                 row, column = divmod(position, width)
                 if not column:
                     convolutions.next_row(self._steerings(condition, slice(row, row + 1)))
-                x, inputs = self.tokens(flat, position)[:, None], []
+                x, inputs = read(flat, position)[:, None], []
                 added = convolutions.added(column)
                 for tail, change, cache in zip(self.tails, added, caches, strict=True):
                     inputs.append(x)
                     x = tail(x, x + change, places[position], cache)
                 convolutions.record(column, inputs)
-                flat[:, position] = choose(position, self.head(x[:, 0]))
+                flat[:, position] = choose(position, logits(self.head(x[:, 0])))
         tokens.copy_(flat[:, :-1].view_as(tokens))
 
     def _steerings(self, condition: Condition, rows: slice) -> tuple[Tensor, ...]:

@@ -17,7 +17,7 @@ from impasto.core.settings import flatten
 _MAX_BYTES = 2**20
 _MAX_ALIASES = 16
 # Paths stay as they are typed, even one called 2024 or [draft].
-_TEXT_KEYS = ("train.init",)
+_TEXT_KEYS = ("train.init", "tokenizer", "perceptual.backbone", "text.encoder", "text.revision")
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",

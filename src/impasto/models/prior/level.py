@@ -12,13 +12,14 @@ from impasto.conditioners.codes import CodeConditioner
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import Grid
+from impasto.layers.vocabulary import CodeRows
 from impasto.maths.autoregressive import Choose, fill_plainly
 
 
 class LevelPrior(nn.Module):
     class Config(Settings):
-        network: Annotated[Choice, one_of("prior network")] = default("transformer")
-        """transformer, pixelsnail, or your own class."""
+        network: Annotated[Choice, one_of("prior network")] = default("pixelsnail")
+        """pixelsnail, transformer, or your own class."""
         context: CodeConditioner.Config = default({})
 
     trained: Tensor
@@ -38,8 +39,14 @@ class LevelPrior(nn.Module):
         condition = ConditionSpec(
             vector=conditioner.spec.vector, grid=config.context.width if widths else 0
         )
-        self.network = config.network.build(codes=grids[0].codes, size=size, condition=condition)
+        self.network = config.network.build(level=grids[0], size=size, condition=condition)
         self.register_buffer("trained", torch.tensor(False))
+
+    def start(self, codebook: Tensor) -> None:
+        """Show the network this level's code vectors."""
+        for module in self.network.modules():
+            if isinstance(module, CodeRows):
+                module.start(codebook)
 
     def forward(
         self, tokens: Tensor, coarser: Sequence[Tensor], labels: Tensor | None, drop: Tensor | None

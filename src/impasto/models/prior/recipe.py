@@ -50,6 +50,11 @@ class PriorRecipe(Recipe):
     def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
         return sizing.defaults(spec, budget, given)
 
+    def initialize(self, batch: Batch) -> None:
+        for number, level in enumerate(self.model.levels):
+            if not level.trained:
+                level.start(self.model.tokenizer.codebook(number))
+
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         return {"main": [self.model.levels[number] for number in self.numbers]}
 

@@ -41,7 +41,7 @@ def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
     asked = lookup(given, "model.network.type", lookup(given, "model.network"))
     network: Tree = {"width": size.width, "dropout": dropout}
     levels = {}
-    if asked == "pixelsnail" or (asked != "transformer" and lengths[0] > _LONGEST_ATTENTION):
+    if asked != "transformer":
         network |= {
             "type": "pixelsnail",
             "inner_width": size.width,
@@ -66,7 +66,8 @@ def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
             "network": network,
             "context": {"width": size.width // 2, "blocks": size.blocks // 3},
             "levels": levels,
-            "classes": {} if spec.classes else None,
+            "classes": {"guidance": 2.5} if spec.classes else None,
+            "sampling": {"temperature": 0.9},
         },
         "optimizers": {
             "main": {

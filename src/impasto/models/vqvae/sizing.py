@@ -15,7 +15,7 @@ def _plan(spec: DataSpec, budget: Budget, given: Tree) -> tuple[list[int], Plan]
 
 def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
     rates, sized = _plan(spec, budget, given)
-    quantizer = {"type": "ema", "codes": sized.codes, "width": 8}
+    quantizer = {"type": "ema", "codes": sized.codes, "width": 4 if sized.codes < 512 else 8}
     return sized.settings | {
         "model": {"network": sized.network, "rates": rates, "quantizer": quantizer},
         "optimizers": {"main": sized.optimizer},

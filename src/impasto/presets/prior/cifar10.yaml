@@ -11,9 +11,11 @@ model:
     kernel: 5
     attention: true
     heads: 8
+    vocabulary: table
     head_blocks: 0
     dropout: 0.1
   context: {blocks: 3, width: 256, small_blocks: 3}
+  sampling: {temperature: 1.0}
 optimizers:
   main: {type: adam, lr: 3e-4}
 ema: {decay: 0}

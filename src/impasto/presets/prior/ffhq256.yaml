@@ -11,11 +11,13 @@ model:
     kernel: 5
     attention: false
     heads: 8
+    vocabulary: table
     head_blocks: 0
     dropout: 0.1
   context: {blocks: 20, width: 512, small_blocks: 3}
   levels:
     1: {network: {inner_width: 2048, attention: true, head_blocks: 20}}
+  sampling: {temperature: 1.0}
 optimizers:
   main: {type: adam, lr: 3e-4}
 ema: {decay: 0}

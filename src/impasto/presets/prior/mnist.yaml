@@ -11,11 +11,13 @@ model:
     kernel: 5
     attention: true
     heads: 8
+    vocabulary: table
     head_blocks: 0
     dropout: 0.1
   context: {blocks: 4, width: 128, small_blocks: 0}
   levels:
     1: {network: {head_blocks: 4}}
+  sampling: {temperature: 1.0}
 optimizers:
   main: {type: adam, lr: 1e-3}
 ema: {decay: 0}

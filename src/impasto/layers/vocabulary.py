@@ -1,0 +1,110 @@
+"""The first and the last layer of an autoregressive network: where tokens go in and come out."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import embedding, linear, pad
+
+from impasto.core.specs import Grid
+
+Vocabulary = Literal["vectors", "table"]
+
+_HIDDEN = 128
+
+
+class CodeRows(nn.Module):
+    """A row of weights for each code: (K, width).
+
+    In a `table` the rows are free. From `vectors`, a small network makes them out of the codebook,
+    so that what is learned of one code holds for those that look like it. That takes far less data.
+    """
+
+    vectors: Tensor
+
+    def __init__(self, kind: Vocabulary, grid: Grid, width: int, *, spread: float) -> None:
+        super().__init__()
+        self.table = nn.Embedding(grid.codes, width) if kind == "table" else None
+        if self.table is not None:
+            nn.init.normal_(self.table.weight, std=spread)
+            return
+        self.register_buffer("vectors", torch.randn(grid.codes, grid.width))
+        self.hidden, self.out = nn.Linear(grid.width, _HIDDEN), nn.Linear(_HIDDEN, width)
+        nn.init.normal_(self.hidden.weight, std=grid.width**-0.5)
+        nn.init.normal_(self.out.weight, std=spread * _HIDDEN**-0.5)
+
+    def start(self, codebook: Tensor) -> None:
+        """By medians, since codes that were never used may lie very far out."""
+        if self.table is None:
+            centred = codebook - codebook.median(0).values
+            spread = centred.square().mean(1).median().sqrt().clamp(min=1e-6)
+            self.vectors.copy_((centred / spread).clamp(-6, 6))
+
+    def forward(self) -> Tensor:
+        if self.table is not None:
+            return self.table.weight
+        return self.out(nn.functional.gelu(self.hidden(self.vectors)))
+
+
+class NeighbourEmbedding(nn.Module):
+    """A convolution of one-hot tokens, as a sum of rows: one for each of some earlier tokens."""
+
+    sources: Tensor
+
+    def __init__(
+        self,
+        kind: Vocabulary,
+        grid: Grid,
+        width: int,
+        size: tuple[int, int],
+        offsets: list[tuple[int, int]],
+    ) -> None:
+        super().__init__()
+        assert all(offset < (0, 0) for offset in offsets)
+        self.codes, self.width = grid.codes, width
+        self.rows = CodeRows(kind, grid, len(offsets) * width, spread=0.5 * len(offsets) ** -0.5)
+        self.register_buffer("sources", _sources(size, offsets), persistent=False)
+
+    def flattened(self, tokens: Tensor) -> Tensor:
+        """(B, h, w) -> (B, T + 1). The last token stands for all that lies outside the grid."""
+        return pad(tokens.flatten(1), (0, 1), value=self.codes)
+
+    def reader(self) -> Callable[[Tensor, int | slice], Tensor]:
+        """Gives a function from `flattened` tokens to (B, D) at a position, or (B, T, D)."""
+        table, count = pad(self.rows(), (0, 0, 0, 1)).view(-1, self.width), self.sources.shape[1]
+        neighbour = torch.arange(count, device=table.device)
+
+        def read(flat: Tensor, positions: int | slice) -> Tensor:
+            rows = torch.add(neighbour, flat[:, self.sources[positions]], alpha=count)
+            return embedding(rows, table).sum(-2)
+
+        return read
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """(B, h, w) -> (B, T, D)."""
+        return self.reader()(self.flattened(tokens), slice(None))
+
+
+class Logits(nn.Module):
+    def __init__(self, kind: Vocabulary, grid: Grid, width: int) -> None:
+        super().__init__()
+        self.rows = CodeRows(kind, grid, width, spread=0.3 * width**-0.5)
+        self.bias = nn.Parameter(torch.zeros(grid.codes))
+
+    def layer(self) -> Callable[[Tensor], Tensor]:
+        """Gives `forward` with the rows made once, for a loop over positions."""
+        return partial(linear, weight=self.rows(), bias=self.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layer()(x)
+
+
+def _sources(size: tuple[int, int], offsets: list[tuple[int, int]]) -> Tensor:
+    """For each position, those at some (row, column) offsets: (T, offsets). Outside, it is T."""
+    height, width = size
+    shifts, positions = torch.tensor(offsets), torch.arange(height * width)[:, None]
+    rows, columns = positions // width + shifts[:, 0], positions % width + shifts[:, 1]
+    inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+    return torch.where(inside, rows * width + columns, height * width)

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 def read_grey(paths: list[Path]) -> Tensor:
     """(N, 1, H, W) in [0, 1]."""
-    pixels = np.stack([np.asarray(Image.open(path).convert("L")) for path in paths])
-    return torch.from_numpy(pixels[..., None]).permute(0, 3, 1, 2) / 255
+    pixels = np.stack([np.atleast_3d(Image.open(path).convert("L")) for path in paths])
+    return torch.from_numpy(pixels).permute(0, 3, 1, 2).float() / 255
 
 
 def read_split(folder: Path) -> tuple[Tensor, Tensor]:

@@ -52,7 +52,7 @@ TINY = {
         **_VQVAE,
         "model.quantizer": {"type": "fsq", "levels": [4, 3, 3]},
         "adversarial": {"start": 2, "ramp_steps": 2},
-        "discriminator.width": 4,
+        "discriminator": {"width": 4, "layers": 1},
     },
     "prior": {
         **_PRIOR,
@@ -66,7 +66,7 @@ TINY = {
     },
     VAE: {**_RUN, "model.width": 32, "kl_weight": 30, "optimizers.main.lr": 5e-3},
 }
-TINY["diffusion+latent"] = TINY["diffusion"] | {"tokenizer": None}
+TINY["diffusion+latent"] = TINY["diffusion"] | {"tokenizer": None, "model.network.patch": 1}
 
 
 def train_tiny(name, data, out, settings=(), tokenizer=None):

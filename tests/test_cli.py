@@ -70,7 +70,7 @@ def test_on_a_terminal_there_is_a_progress_bar(cli, shapes, tmp_path, monkeypatc
         ("optimizers.main.wieght_decay=1", "Did you mean optimizers.main.weight_decay?"),
         ("optimizers.generator.lr=1", "groups are main"),
         ("d_steps=2", "no setting d_steps"),
-        ("tokenizer=runs/x", "no setting tokenizer"),
+        ("tokenizer=runs/x", "runs/x does not exist"),
         ("train.steps=-1", "train.steps=-1 is not possible: it should be greater than 0"),
         ("train.steps=true", "train.steps=True is not possible"),
         ("train.minutes=.nan", "finite"),

@@ -300,7 +300,8 @@ def test_lengths_and_intervals_may_be_given_in_epochs(tmp_path):
 
 def test_a_run_without_an_end_goes_on_until_it_is_stopped(tmp_path):
     with stopped_at(150):
-        fit(Regression(), tmp_path, {"train.steps": None, "optimizers.main.schedule": "cosine"})
+        endless = {"train.steps": None, "train.compile": False}
+        fit(Regression(), tmp_path, endless | {"optimizers.main.schedule": "cosine"})
     assert rows_of(tmp_path)[-1]["lr/main"] == pytest.approx(0.1)
 
 

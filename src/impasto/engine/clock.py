@@ -59,7 +59,7 @@ def step_reached(paces: Mapping[int, float], seconds: float) -> int:
 
 
 class Stopwatch:
-    """Time spent training. A pause, such as Ctrl-Z or a scheduler's, hardly counts."""
+    """Time spent training. A pause, such as Ctrl-Z or a scheduler's, does not count."""
 
     def __init__(self) -> None:
         self._last = time.monotonic()
@@ -69,8 +69,9 @@ class Stopwatch:
     def lap(self) -> float:
         """Seconds so far; call it once per step."""
         now = time.monotonic()
-        longest = max(10.0, 50 * self._elapsed / self._laps) if self._laps else math.inf
-        self._elapsed += min(now - self._last, longest)
+        lap = now - self._last
+        usual = self._elapsed / self._laps if self._laps else lap
+        self._elapsed += usual if lap > max(10.0, 50 * usual) else lap
         self._last, self._laps = now, self._laps + 1
         return self._elapsed
 

@@ -52,17 +52,17 @@ def repays_compiling(device: torch.device, steps: int | None, minutes: float | N
 
 
 def compile_in_place(network: nn.Module, backend: str, device: torch.device) -> None:
-    """Compile without changing the names of the weights."""
+    """Compile without changing the weights' names. Of a module with no forward, its children."""
     if backend == "inductor" and not _can_compile(device):
         raise UserError(
             "train.compile needs a C++ compiler, and on a GPU also Triton. "
             "Install them, or set train.compile=false."
         )
-    if isinstance(network, nn.ModuleList | nn.ModuleDict):
+    forward = type(network).forward
+    if forward is nn.Module.forward:
         for part in network.children():
             compile_in_place(part, backend, device)
         return
-    forward = type(network).forward
 
     def call(*args: Any, **kwargs: Any) -> Any:
         return forward(network, *args, **kwargs)

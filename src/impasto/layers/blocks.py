@@ -38,6 +38,15 @@ def modulate(x: Tensor, scale_and_shift: Tensor) -> Tensor:
     return torch.addcmul(shift, x, 1 + scale)
 
 
+class GroupNorm(nn.GroupNorm):
+    """PyTorch's channels-last CPU kernel loses a digit on large grids, so inference avoids it."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training and input.is_cpu and math.prod(input.shape[2:]) >= 64**2:
+            input = input.contiguous()
+        return super().forward(input)
+
+
 class ResidualBlock(nn.Module):
     """Two normalised convolutions around a shortcut, steered by an embedding (B, D)."""
 
@@ -53,10 +62,10 @@ class ResidualBlock(nn.Module):
     ) -> None:
         super().__init__()
         self.scales = modulation == "scale_shift"
-        self.norm1 = nn.GroupNorm(groups, in_width)
+        self.norm1 = GroupNorm(groups, in_width)
         self.conv1 = conv3(in_width, out_width)
         self.steer = nn.Linear(embedding_width, out_width * (2 if self.scales else 1))
-        self.norm2 = nn.GroupNorm(groups, out_width)
+        self.norm2 = GroupNorm(groups, out_width)
         self.dropout = nn.Dropout(dropout)
         self.out = conv3(out_width, out_width)
         self.shortcut = (

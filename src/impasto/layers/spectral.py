@@ -38,7 +38,8 @@ def add_spectral_norms(network: nn.Module) -> None:
     """Normalise every convolution and linear layer of `network`."""
     for layer in list(network.modules()):
         if isinstance(layer, nn.Conv2d | nn.Linear):
-            parametrize.register_parametrization(layer, "weight", SpectralNorm(layer.weight))
+            norm = SpectralNorm(layer.weight)
+            parametrize.register_parametrization(layer, "weight", norm, unsafe=True)
 
 
 def refresh_spectral_norms(network: nn.Module) -> None:

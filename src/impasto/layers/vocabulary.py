@@ -24,14 +24,16 @@ class CodeRows(nn.Module):
 
     vectors: Tensor
 
-    def __init__(self, kind: Vocabulary, grid: Grid, width: int, *, spread: float) -> None:
+    def __init__(
+        self, kind: Vocabulary, grid: Grid, width: int, *, spread: float, bias: bool = True
+    ) -> None:
         super().__init__()
         self.table = nn.Embedding(grid.codes, width) if kind == "table" else None
         if self.table is not None:
             nn.init.normal_(self.table.weight, std=spread)
             return
         self.register_buffer("vectors", torch.randn(grid.codes, grid.width))
-        self.hidden, self.out = nn.Linear(grid.width, _HIDDEN), nn.Linear(_HIDDEN, width)
+        self.hidden, self.out = nn.Linear(grid.width, _HIDDEN), nn.Linear(_HIDDEN, width, bias)
         nn.init.normal_(self.hidden.weight, std=grid.width**-0.5)
         nn.init.normal_(self.out.weight, std=spread * _HIDDEN**-0.5)
 
@@ -90,7 +92,8 @@ class NeighbourEmbedding(nn.Module):
 class Logits(nn.Module):
     def __init__(self, kind: Vocabulary, grid: Grid, width: int) -> None:
         super().__init__()
-        self.rows = CodeRows(kind, grid, width, spread=0.3 * width**-0.5)
+        # What all rows share would cancel in the softmax, and learn from rounding errors alone.
+        self.rows = CodeRows(kind, grid, width, spread=0.3 * width**-0.5, bias=False)
         self.bias = nn.Parameter(torch.zeros(grid.codes))
 
     def layer(self) -> Callable[[Tensor], Tensor]:

@@ -12,6 +12,7 @@ from impasto.core.errors import UserError
 from impasto.core.settings import Settings
 from impasto.layers.attention import AttentionBlock, TransformerBlock
 from impasto.layers.blocks import (
+    GroupNorm,
     PatchOutput,
     ResidualBlock,
     conv3,
@@ -72,7 +73,7 @@ class UNet(nn.Module):
         if config.skips == "block":
             self.middle.append(self._stage(widths[-1], widths[-1], attend=False))
         self._build_up(widths, skips)
-        self.out_norm = nn.GroupNorm(config.groups, widths[0])
+        self.out_norm = GroupNorm(config.groups, widths[0])
         self.out = PatchOutput(widths[0], channels, config.patch)
         if config.zero_init:
             for module in self.modules():

@@ -15,8 +15,8 @@ def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
             "codes": sized.codes,
             "code_width": 16,
         },
-        "temperature": {"start": 1.0, "rate": float(f"{1 / sized.steps:.2g}"), "floor": 0.5},
+        "temperature": {"start": 1.5, "rate": float(f"{1 / sized.steps:.2g}"), "floor": 1.0},
         "straight_through": True,
-        "balance": 0.01,
+        "balance": 0.005,
         "optimizers": {"main": sized.optimizer},
     }

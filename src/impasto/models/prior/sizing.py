@@ -42,12 +42,14 @@ def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
     network: Tree = {"width": size.width, "dropout": dropout}
     levels = {}
     if asked != "transformer":
+        width = min(size.width, 128 + size.width // 3)  # about as many weights as the transformer
         network |= {
             "type": "pixelsnail",
-            "inner_width": size.width,
+            "width": width,
+            "inner_width": width,
             "blocks": 1 + size.blocks // 4,
             "gated_blocks": 2 if is_small else 4,
-            "kernel": 3 if is_small else 5,
+            "kernel": 3,
             "heads": 2 if is_small else 8,
             "head_blocks": 1,
         }

@@ -24,14 +24,13 @@ def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
 
 def adversarial_defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
     tree, (_, sized) = defaults(spec, budget, given), _plan(spec, budget, given)
-    side = min(spec.height, spec.width, tree["crop"] or spec.height)
+    crop = lookup(given, "crop", tree["crop"])
+    side = min(spec.height, spec.width, crop if type(crop) is int else spec.height)
+    width, layers = min(64, sized.network["width"] // 4), 1 if side < 24 else 2 if side <= 64 else 3
+    patches = {"type": "patch", "width": width, "layers": layers, "norm": "none"}
     tree["optimizers"]["discriminator"] = {"type": "adam", "lr": 5e-4, "betas": [0.5, 0.9]}
     return tree | {
-        "discriminator": {
-            "type": "patch",
-            "width": min(64, sized.network["width"] // 4),
-            "layers": 1 if side < 24 else 2 if side <= 64 else 3,
-            "norm": "none",
-        },
+        # An image that is smaller than a patch is judged whole.
+        "discriminator": patches if side >= 6 else {"type": "projection", "widths": [width]},
         "adversarial": {"start": sized.steps // 3, "ramp_steps": max(1, sized.steps // 20)},
     }

@@ -24,3 +24,4 @@ optimizers:
     clip_norm: 0.2
     schedule: {type: cosine, final: 5e-7}
 ema: {decay: 0}
+validation: {max_items: 8192}

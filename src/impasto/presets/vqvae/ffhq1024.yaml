@@ -12,3 +12,4 @@ crop: null
 optimizers:
   main: {type: adam, lr: 1e-4}
 ema: {decay: 0}
+validation: {max_items: 8192}

@@ -18,8 +18,8 @@ class Finished(NamedTuple):
     peak_megabytes: float
 
 
-def call(*words: object) -> Finished:
-    start, environment = time.monotonic(), os.environ | {"OMP_NUM_THREADS": "1"}
+def call(*words: object, threads: int = 1) -> Finished:
+    start, environment = time.monotonic(), os.environ | {"OMP_NUM_THREADS": str(threads)}
     command = [str(word) for word in words]
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
         output = process.stdout.read()
@@ -30,9 +30,11 @@ def call(*words: object) -> Finished:
     return Finished(output, time.monotonic() - start, usage.ru_maxrss / unit)
 
 
-def train(recipe: str, data: Path, run: Path, seconds: float, seed: int, *more: str) -> Finished:
+def train(
+    recipe: str, data: Path, run: Path, seconds: float, seed: int, *more: str, threads: int = 1
+) -> Finished:
     settings = f"train.minutes={seconds / 60}", f"train.seed={seed}", "train.device=cpu", *more
-    return call(*IMPASTO, "train", recipe, data, "--out", run, *settings)
+    return call(*IMPASTO, "train", recipe, data, "--out", run, *settings, threads=threads)
 
 
 def side_by_side(*functions: Callable[[], object], rounds: int) -> list[tuple[float, float]]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import pytest
 import torch
 from hypothesis import settings
-from support import SHARED, TINY, train_tiny, write_shapes
+from support import SHARED, TINY, train_tiny, write_captioned_shapes, write_encoder, write_shapes
 
 import impasto
 from impasto.cli import main
@@ -56,6 +56,20 @@ def tokenizer(shapes, tmp_path_factory):
     """A two-level VQ-VAE that has learned `shapes`. Tests must not change it."""
     longer = {"train.steps": 150, "crop": None, "log.every": 50}
     return train_tiny("vqvae", shapes, tmp_path_factory.mktemp("tokenizer"), longer).path
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    """A tiny text encoder, which `train_tiny` then uses. Tests must not change it."""
+    folder = write_encoder(tmp_path_factory.mktemp("encoder"), pooling={"pooling_mode": "mean"})
+    os.environ["TINY_ENCODER"] = str(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def captioned(encoder, tmp_path_factory):
+    """Coloured shapes with captions, and no classes. Tests must not change it."""
+    return write_captioned_shapes(tmp_path_factory.mktemp("data") / "captioned")
 
 
 class Outcome(NamedTuple):

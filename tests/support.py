@@ -1,6 +1,7 @@
 """Tiny recipes, tiny data, and ways to stop and compare runs."""
 
 import json
+import os
 import signal
 from contextlib import contextmanager
 from pathlib import Path
@@ -67,10 +68,19 @@ TINY = {
     VAE: {**_RUN, "model.width": 32, "kl_weight": 30, "optimizers.main.lr": 5e-3},
 }
 TINY["diffusion+latent"] = TINY["diffusion"] | {"tokenizer": None, "model.network.patch": 1}
+_TEXT = {"condition": "text", "text.interpolation": True, "model.conditioner.width": 16}
+TINY["diffusion+text"] = TINY["diffusion"] | _TEXT
+TINY["gan+text"] = TINY["gan"] | _TEXT | {"mismatch": 0.5, "data.margin": 1}
+TINY["prior+text"] = TINY["prior"] | _TEXT
+
+COLOURS = {"red": (230, 40, 30), "green": (40, 200, 50), "blue": (30, 60, 230)}
+WORDS = [*COLOURS, "a", "one", "square", "bar", "on", "black", "picture", "of", "nice"]
 
 
 def train_tiny(name, data, out, settings=(), tokenizer=None):
     settings = TINY[name] | dict(settings)
+    if name.endswith("+text"):
+        settings = {"text.encoder": os.environ["TINY_ENCODER"]} | settings
     if "tokenizer" in settings:
         settings["tokenizer"] = settings["tokenizer"] or str(tokenizer)
     return impasto.train(name.partition("+")[0], data, out=out, settings=settings)
@@ -96,6 +106,48 @@ def write_shapes(folder, per_class=10, size=8):
             row, column = random.integers(0, size // 2 + 1, 2)
             pixels[row : row + size // 2, column : column + size // 2] = colour
             Image.fromarray(pixels).save(folder / name / f"{index}.png")
+    return folder
+
+
+def write_captioned_shapes(folder, each=6):
+    """Squares and bars in three colours, each with two captions in a file beside it."""
+    random = np.random.default_rng(0)
+    folder.mkdir(parents=True)
+    for name, colour in COLOURS.items():
+        for shape, width in {"square": 4, "bar": 8}.items():
+            for index in range(each):
+                pixels = np.zeros((8, 8, 3), np.uint8)
+                row, column = random.integers(0, [5, 9 - width])
+                pixels[row : row + 4, column : column + width] = colour
+                path = folder / f"{len(list(folder.glob('*.png')))}-{index}.png"
+                Image.fromarray(pixels).save(path)
+                path.with_suffix(".txt").write_text(
+                    f"a {name} {shape}\none {name} {shape} on black"
+                )
+    return folder
+
+
+def write_encoder(folder, seed=0, pooling=None):
+    """A random BERT that knows `WORDS`. With `pooling`, in Sentence Transformers' layout."""
+    import transformers
+
+    vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "vocab_size": len(vocabulary)}
+    config = transformers.BertConfig(num_hidden_layers=1, num_attention_heads=2, **sizes)
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        network = transformers.BertModel(config)
+    network.embeddings.position_embeddings.weight.data *= 0.1
+    network.save_pretrained(folder)
+    transformers.BertTokenizer({w: n for n, w in enumerate(vocabulary)}).save_pretrained(folder)
+    if pooling:
+        (folder / "1_Pooling").mkdir()
+        (folder / "1_Pooling" / "config.json").write_text(json.dumps(pooling))
+        modules = {"Transformer": "", "Pooling": "1_Pooling", "Normalize": "2_Normalize"}
+        listed = [
+            {"type": f"sentence_transformers.models.{k}", "path": v} for k, v in modules.items()
+        ]
+        (folder / "modules.json").write_text(json.dumps(listed))
     return folder
 
 

@@ -36,11 +36,15 @@ def recipe(request):
 
 
 @pytest.fixture
-def train(recipe, shapes, tokenizer, tmp_path):
+def train(recipe, shapes, captioned, tokenizer, tmp_path):
     def run(name, settings=(), data=shapes):
         settings, codes = {"data.flip": True} | dict(settings), tokenizer
         if data != shapes and "tokenizer" in TINY[recipe]:
             codes = train_tiny("vqvae", data, tmp_path / "tokenizer", settings | {"crop": None})
+        if recipe.endswith("+text"):
+            for path in data.glob("*.png"):
+                path.with_suffix(".txt").write_text("a nice picture")
+            data = captioned if data == shapes else data
         return train_tiny(recipe, data, tmp_path / name, settings, codes)
 
     return run
@@ -100,7 +104,7 @@ def test_accumulation_agrees_with_one_batch(train):
 
 
 def _train_all_as_one_of_two(folders):
-    data, out, tokenizer = folders
+    shapes, captioned, out, tokenizer = folders
 
     def compare_replicas(learner):
         ours, theirs = learner.world.gather(learner.recipe.state_dict())
@@ -108,15 +112,17 @@ def _train_all_as_one_of_two(folders):
 
     with after_each_step(compare_replicas):
         for index, name in enumerate(TINY):
+            data = captioned if name.endswith("+text") else shapes
             train_tiny(name, data, out / f"two-{index}", tokenizer=tokenizer)
             with stopped_at(3):
                 train_tiny(name, data, out / f"moved-{index}", tokenizer=tokenizer)
 
 
-def test_two_processes_agree_with_one_and_with_each_other(shapes, tokenizer, tmp_path):
-    launch(_train_all_as_one_of_two, (shapes, tmp_path, tokenizer), 2)
+def test_two_processes_agree_with_one_and_with_each_other(shapes, captioned, tokenizer, tmp_path):
+    launch(_train_all_as_one_of_two, (shapes, captioned, tmp_path, tokenizer), 2)
     for index, name in enumerate(TINY):
-        one = train_tiny(name, shapes, tmp_path / f"one-{index}", tokenizer=tokenizer)
+        data = captioned if name.endswith("+text") else shapes
+        one = train_tiny(name, data, tmp_path / f"one-{index}", tokenizer=tokenizer)
         for other in (tmp_path / f"two-{index}", impasto.resume(tmp_path / f"moved-{index}").path):
             assert_nearly_the_same(one, other)
             assert rows_of(other) == [pytest.approx(row, 1e-3, 1e-5) for row in rows_of(one)]
@@ -176,8 +182,16 @@ def test_a_tiny_dataset_is_overfitted(recipe, train, tmp_path):
     for index in range(3):
         path = write_noise(tmp_path / "data" / f"{index}.png")
         Image.fromarray((255 * picture).byte().permute(1, 2, 0).numpy()).save(path)
-    longer = {"train.steps": 400 if recipe == "gan" else 200, "data.flip": False, "log.every": 100}
-    plain = {key: off for key, off in (("augment", []), ("crop", None)) if key in TINY[recipe]}
+    longer = {
+        "train.steps": 400 if "gan" in recipe.split("+") else 200,
+        "data.flip": False,
+        "log.every": 100,
+    }
+    plain = {
+        key: off
+        for key, off in (("augment", []), ("crop", None), ("data.margin", 0))
+        if key in TINY[recipe]
+    }
     run = train("run", longer | plain, tmp_path / "data")
     samples = pictures_from(impasto.load(run, trust_code=True), picture.expand(8, -1, -1, -1))
     flat_grey = (picture - picture.mean()).abs().mean()

@@ -10,9 +10,9 @@ from impasto.core.schedules import Constant, Cosine, Exponential, Linear, Steppe
 from impasto.core.seeds import Noise
 from impasto.engine.muon import Muon, orthogonalize
 from impasto.layers.attention import Attention
-from impasto.maths.adversarial import OBJECTIVES, r1_penalty
+from impasto.maths.adversarial import r1_penalty
 from impasto.maths.augment import augment
-from impasto.models.gan.model import truncate
+from impasto.maths.noise_priors import truncate
 
 
 @pytest.fixture(autouse=True)
@@ -33,16 +33,6 @@ def _seeded():
 )
 def test_schedules(schedule, values):
     assert {step: schedule(2.0, step, 100) for step in values} == pytest.approx(values)
-
-
-def test_the_objectives_follow_their_formulas():
-    score = torch.tensor([-2.0, 0.5, 3.0])
-    real, fake, generator = (loss(score) for loss in OBJECTIVES["sgan"])
-    torch.testing.assert_close(real, -score.sigmoid().log())
-    torch.testing.assert_close(fake, -(1 - score.sigmoid()).log())
-    torch.testing.assert_close(generator, real)
-    hinge = [loss(score).tolist() for loss in OBJECTIVES["hingegan"]]
-    assert hinge == [[3, 0.5, 0], [0, 1.5, 4], [2, -0.5, -3]]
 
 
 def test_r1_of_a_linear_critic_is_half_its_squared_weights():

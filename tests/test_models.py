@@ -121,16 +121,16 @@ ACTING = {
             "zero_init": False,
         },
         "model.process": {"shift": 3, "prediction": "v"},
-        "model.classes": {"width": 5, "dropout": 0.6, "guidance": 4},
+        "model.conditioner": {"width": 5, "dropout": 0.6, "guidance": 4},
         "model.sampling": {"sampler": "ddpm", "steps": 2},
         "data": {"flip": True, "holdout": 0.4},
     },
     "gan": {
         "model.network": {"blocks": 1, "patch": 1, "norm": "none"},
-        "model": {"noise_width": 3, "classes.width": 5},
+        "model": {"noise_width": 3, "conditioner.width": 5},
         "discriminator": {"blocks": 1, "patch": 1, "spectral_norm": False, "variety_group": 2},
         "r1": {"weight": 0, "every": 2},
-        "": {"loss": "hingegan", "d_steps": 1, "augment": []},
+        "": {"loss": "hingegan", "d_steps": 1, "augment": [], "mismatch": 1},
     },
 }
 
@@ -153,9 +153,13 @@ def test_the_gans_phases_keep_their_cadence_and_the_average_follows_the_generato
     rows = rows_of(train("gan", shapes, tmp_path, {"log.every": 1, "checkpoint.every": 1}))
     steps = {
         phase: [row["step"] for row in rows if f"{phase}/loss" in row]
-        for phase in ("generator", "discriminator", "penalty")
+        for phase in ("generator", "discriminator", "r1_penalty")
     }
-    assert steps == {"generator": [2, 4, 6, 8], "discriminator": [*range(1, 9)], "penalty": [3, 6]}
+    assert steps == {
+        "generator": [2, 4, 6, 8],
+        "discriminator": [*range(1, 9)],
+        "r1_penalty": [3, 6],
+    }
     (tmp_path / "checkpoints" / "step-00000008.safetensors").unlink()
     seventh = final_state(tmp_path)
     (tmp_path / "checkpoints" / "step-00000007.safetensors").unlink()
@@ -171,7 +175,7 @@ def test_the_lazy_penalty_is_weighted_by_its_interval(shapes, tmp_path):
         settings = {"r1": {"every": every, "weight": weight}, "r1.every": every, "train.steps": 4}
         frozen = {f"optimizers.{g}.lr": 1e-30 for g in ("generator", "discriminator")}
         settings |= frozen | {"log.every": 1, "discriminator.spectral_norm": False}
-        return rows_of(train("gan", shapes, tmp_path / str(every), settings))[-1]["penalty/r1"]
+        return rows_of(train("gan", shapes, tmp_path / str(every), settings))[-1]["r1_penalty/r1"]
 
     assert first_penalty(4, 0.5) == pytest.approx(first_penalty(2, 1), rel=1e-4)
 

@@ -24,8 +24,9 @@ if TYPE_CHECKING:
     from impasto.runs.combining import combine
     from impasto.runs.demos import demo
     from impasto.runs.folder import Run
-    from impasto.runs.inference import inpaint, load, sample
+    from impasto.runs.inference import inpaint, load
     from impasto.runs.listing import recipe_settings, recipes
+    from impasto.runs.sampling import sample, walk
     from impasto.runs.summary import info
     from impasto.runs.training import resume, train
 
@@ -61,6 +62,7 @@ __all__ = [
     "resume",
     "sample",
     "train",
+    "walk",
 ]
 
 # Each is imported on first use, so that `impasto --help` does not wait for PyTorch.
@@ -77,7 +79,8 @@ _HOMES = {
     "runs.combining": ("combine",),
     "runs.demos": ("demo",),
     "runs.folder": ("Run",),
-    "runs.inference": ("inpaint", "load", "sample"),
+    "runs.inference": ("inpaint", "load"),
+    "runs.sampling": ("sample", "walk"),
     "runs.listing": ("recipe_settings", "recipes"),
     "runs.summary": ("info",),
     "runs.training": ("resume", "train"),

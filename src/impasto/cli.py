@@ -46,7 +46,21 @@ Overwrite = Annotated[
 Label = Annotated[list[str] | None, Option(help="A class to draw. Repeat it for several in turn.")]
 Seed = Annotated[int, Option(help="The same seed gives the same pictures.")]
 Steps = Annotated[int | None, Option(help="Diffusion: sampling steps.")]
-Guidance = Annotated[float | None, Option(help="Diffusion, prior: pull to the class; 1 is none.")]
+Guidance = Annotated[float | None, Option(help="Diffusion, prior: pull to the request; 1 is none.")]
+Prompt = Annotated[list[str] | None, Option(help="A text to draw. Repeat it for several in turn.")]
+PromptFile = Annotated[
+    Path | None,
+    Option(
+        "--prompt-file", "--vectors", help="A prompt on each line; or sentence vectors, as .npy."
+    ),
+]
+Negative = Annotated[str | None, Option(help="Diffusion: a text to steer away from.")]
+Encoder = Annotated[
+    str | None, Option(help="The text encoder's folder or hub name, if it is not where it was.")
+]
+Truncation = Annotated[
+    float | None, Option(help="GAN: limit the noise to this many standard deviations.")
+]
 Input = Annotated[Path, Argument(help="An image, or a folder of them.")]
 Resize = Annotated[
     bool, Option("--resize", help="First scale and crop each image to the size of training.")
@@ -110,10 +124,11 @@ def recipes(name: Annotated[str | None, Argument(help="A recipe or a preset.")] 
 @app.command()
 def check(
     data: Annotated[list[Path], Argument(help="Folders or zip files of images.")],
+    column: Annotated[str | None, Option(help="The metadata's column of captions.")] = None,
     as_json: Json = False,
 ) -> None:
     """Say what a dataset holds, how it will be read, and what will be skipped."""
-    report = impasto.check(*data)
+    report = impasto.check(*data, column=column)
     if as_json:
         print(json.dumps(report))
         return
@@ -122,12 +137,13 @@ def check(
         {
             "usable": f"{report['usable']:,} images: {_counts(report['splits'])}",
             "classes": _counts(report["classes"]) or "none",
+            "captions": _captions(report["captions"]) if report["captions"] else "none",
             "sizes": " to ".join(sizes) + " (height x width)",
             "modes": _counts(report["modes"]),
             "read as": "{height}x{width}, channels: {channels}, bits: {bits}".format(
                 **report["read_as"]
             ),
-            "ignored": f"{report['other_files']:,} files that are not images",
+            "others": f"{report['other_files']:,} files that are not images",
             "skipped": f"{len(report['skipped']):,} files",
         }
     )
@@ -152,7 +168,7 @@ def train(
     """Train a model. The same command again resumes."""
     data, settings = _sort_words(words)
     for word in data[1:]:
-        if word.startswith(("train.", "data.", "model.")) and not Path(word).exists():
+        if word.startswith(("train.", "data.", "model.", "text.")) and not Path(word).exists():
             raise UserError(f"{word} has no value. Write {word}=VALUE, without spaces.")
     run = impasto.train(
         recipe, data, out=out, settings=settings, devices=devices, trust_code=trust_code
@@ -182,15 +198,16 @@ def resume(
 def sample(
     model: ModelPath,
     out: OutFolder,
-    n: Annotated[int, Option("-n", help="How many.")] = 16,
+    n: Annotated[int | None, Option("-n", help="How many. 16, or enough for all prompts.")] = None,
     seed: Seed = 0,
     label: Label = None,
+    prompt: Prompt = None,
+    prompt_file: PromptFile = None,
+    negative_prompt: Negative = None,
     steps: Steps = None,
     guidance: Guidance = None,
     sampler: Annotated[str | None, Option(help="Diffusion: multistep, ddim or ddpm.")] = None,
-    truncation: Annotated[
-        float | None, Option(help="GAN: limit the noise to this many standard deviations.")
-    ] = None,
+    truncation: Truncation = None,
     temperature: Annotated[
         float | None, Option(help="Prior: lower is more typical, and less varied.")
     ] = None,
@@ -198,6 +215,7 @@ def sample(
     top_p: Annotated[
         float | None, Option(help="Prior: draw from the likeliest codes that hold this share.")
     ] = None,
+    text_encoder: Encoder = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
     trust_code: Trust = False,
@@ -207,9 +225,32 @@ def sample(
         label=label or None, steps=steps, guidance=guidance, sampler=sampler, truncation=truncation
     )
     options |= _given(temperature=temperature, top_k=top_k, top_p=top_p)
-    loaded = impasto.load(model, device=device, trust_code=trust_code)
+    options |= _given(prompt=_prompts(prompt, prompt_file), negative_prompt=negative_prompt)
+    loaded = impasto.load(model, device=device, trust_code=trust_code, text_encoder=text_encoder)
     paths = impasto.sample(loaded, out=out, n=n, seed=seed, overwrite=overwrite, **options)
     _say(f"Wrote {len(paths)} to {out}. Look at {out / 'grid.png'}")
+
+
+@app.command()
+def walk(
+    model: ModelPath,
+    out: Annotated[Path, Option(help="The file to write: a .gif, or a .png for a strip.")],
+    prompt: Annotated[list[str] | None, Option(help="A text to pass through. Repeat it.")] = None,
+    prompt_file: PromptFile = None,
+    label: Annotated[list[str] | None, Option(help="A class to pass through. Repeat it.")] = None,
+    seed: Annotated[list[int] | None, Option(help="A noise to pass through. Repeat it.")] = None,
+    frames: Annotated[int | None, Option(help="By default 10 in a strip, and 40 in a GIF.")] = None,
+    truncation: Truncation = None,
+    text_encoder: Encoder = None,
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+    trust_code: Trust = False,
+) -> None:
+    """Move a GAN from one prompt, class or noise to the next."""
+    options = _given(label=label or None, seed=seed or None, truncation=truncation)
+    options |= _given(prompt=_prompts(prompt, prompt_file))
+    loaded = impasto.load(model, device=device, trust_code=trust_code, text_encoder=text_encoder)
+    _say(f"Wrote {impasto.walk(loaded, out=out, frames=frames, overwrite=overwrite, **options)}")
 
 
 @app.command()
@@ -220,6 +261,9 @@ def inpaint(
     out: OutFolder,
     seed: Seed = 0,
     label: Annotated[str | None, Option(help="The class of what is drawn.")] = None,
+    prompt: Annotated[str | None, Option(help="A text for the whole picture.")] = None,
+    negative_prompt: Negative = None,
+    text_encoder: Encoder = None,
     steps: Steps = None,
     guidance: Guidance = None,
     repeats: Annotated[int | None, Option(help="Passes per step; more blends better.")] = None,
@@ -229,7 +273,8 @@ def inpaint(
 ) -> None:
     """Redo part of an image with a diffusion model."""
     options = _given(label=label, steps=steps, guidance=guidance, repeats=repeats)
-    loaded = impasto.load(model, device=device, trust_code=trust_code)
+    options |= _given(prompt=prompt, negative_prompt=negative_prompt)
+    loaded = impasto.load(model, device=device, trust_code=trust_code, text_encoder=text_encoder)
     paths = impasto.inpaint(
         loaded, input, mask=mask, out=out, seed=seed, overwrite=overwrite, **options
     )
@@ -316,6 +361,7 @@ def info(model: ModelPath, as_json: Json = False) -> None:
             "parameters": f"{summary['parameters']:,}",
             "classes": listed(summary["classes"], 100) or "none",
             **({"tokenizer": _tokenizer(summary["tokenizer"])} if summary["tokenizer"] else {}),
+            **({"text": _encoder(summary["text"])} if summary["text"] else {}),
             "best": f"validation {best['score']:.4g} at step {best['step']}" if best else "none",
         }
     )
@@ -333,6 +379,26 @@ def _sort_words(words: Sequence[str] | None) -> tuple[list[str], dict[str, Any]]
 
 def _given(**options: Any) -> dict[str, Any]:
     return {key: value for key, value in options.items() if value is not None}
+
+
+def _prompts(typed: list[str] | None, file: Path | None) -> Any:
+    from impasto.runs.sampling import read_prompts
+
+    if typed and file:
+        raise UserError("Both --prompt and a file of them are given. Keep one.")
+    return read_prompts(file) if file else typed or None
+
+
+def _captions(summary: dict[str, Any]) -> str:
+    name, texts = next(iter(summary["examples"].items()))
+    found = f"{summary['count']:,} in {listed(summary['found_in'], 3)}"
+    return f"{found}; that of {name} is {texts[0][:80]!r}"
+
+
+def _encoder(summary: dict[str, Any]) -> str:
+    if summary["encoder"] is None:
+        return f"precomputed vectors of width {summary['width']}"
+    return summary["encoder"] + (f", revision {summary['revision']}" if summary["revision"] else "")
 
 
 def _counts(counts: dict[str, int]) -> str:
@@ -358,11 +424,12 @@ def _say_next(run: Path) -> None:
     if not (run / "model" / "config.json").exists():
         return  # a user's own module, which only its author can load
     model = shlex.quote(str(run))
-    if impasto.info(run)["model"] in ("dvae", "vqvae"):
+    if (summary := impasto.info(run))["model"] in ("dvae", "vqvae"):
         notice(f"Next: impasto reconstruct {model} IMAGES --out reconstructions")
         notice(f"To draw new images: impasto train prior DATA --out RUN tokenizer={model}")
     else:
-        notice(f"Next: impasto sample {model} --out samples")
+        prompt = ' --prompt "YOUR TEXT"' if (summary["text"] or {}).get("encoder") else ""
+        notice(f"Next: impasto sample {model} --out samples{prompt}")
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

@@ -46,6 +46,12 @@ def data_order(seed: int, size: int, positions: range) -> tuple[Indices, Seeds]:
     return indices, _splitmix(np.uint64(derive_seed(seed, "augment")), stream.astype(np.uint64))
 
 
+def uniforms(seeds: Seeds, purpose: str, count: int) -> NDArray[np.float64]:
+    """For each example, `count` numbers in [0, 1) that its seed decides: (B, count)."""
+    keys = seeds[:, None] ^ np.uint64(derive_seed(purpose))
+    return (_splitmix(keys, np.arange(count, dtype=np.uint64)) >> np.uint64(11)) / 2.0**53
+
+
 @lru_cache(maxsize=2)
 def _permutation(seed: int, epoch: int, size: int) -> Indices:
     # Sorting hashes, where a shuffle would do, keeps the order the same in every NumPy version.
@@ -53,7 +59,7 @@ def _permutation(seed: int, epoch: int, size: int) -> Indices:
     return np.argsort(_splitmix(key, np.arange(size, dtype=np.uint64)))
 
 
-def _splitmix(key: np.uint64, counters: Seeds) -> Seeds:
+def _splitmix(key: np.uint64 | Seeds, counters: Seeds) -> Seeds:
     """SplitMix64 (Steele et al. 2014): distinct counters give distinct, well-mixed numbers."""
     z = key + counters * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -110,5 +116,7 @@ def collate(items: list[Any]) -> Batch:
     if isinstance(first, Mapping):
         return {key: collate([item[key] for item in items]) for key in first}
     if type(first) in (list, tuple):
+        if all(isinstance(part, str) for part in first):  # captions, of which each has its number
+            return items
         return type(first)(collate(list(column)) for column in zip(*items, strict=True))
     return None if first is None else default_collate(items)

@@ -26,9 +26,13 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "prior": "impasto.models.prior.model:Prior",
     },
     "denoiser": {"unet": "impasto.nets.unet:UNet"},
-    "generator": {"residual": "impasto.nets.generator:Generator"},
+    "generator": {
+        "residual": "impasto.nets.generator:Generator",
+        "biggan_deep": "impasto.nets.biggan:DeepGenerator",
+    },
     "discriminator": {
         "projection": "impasto.nets.discriminator:ProjectionDiscriminator",
+        "biggan_deep": "impasto.nets.biggan:DeepDiscriminator",
         "patch": "impasto.nets.patch_discriminator:PatchDiscriminator",
     },
     "autoencoder": {

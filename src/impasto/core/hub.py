@@ -10,6 +10,9 @@ import torch
 from impasto.core.errors import UserError
 from impasto.core.extras import require
 
+_FILES = ["*.json", "*.txt", "*.model", "model*.safetensors", "*_Dense/model.safetensors"]
+_MOVED = " Say where it is now: text.encoder=FOLDER in training, --text-encoder FOLDER afterwards."
+
 
 def load_pretrained(name: str, *, purpose: str, revision: str | None = None) -> Any:
     """Frozen, in float32. Only safetensors are read, and no code that comes with them is run."""
@@ -22,6 +25,22 @@ def load_pretrained(name: str, *, purpose: str, revision: str | None = None) -> 
             dtype=torch.float32,
         )
     return network.eval().requires_grad_(False)
+
+
+def fetch_folder(name: str, revision: str | None, *, purpose: str) -> tuple[Path, str | None]:
+    """A model's settings, vocabulary and safetensors on this machine; and its commit, if any."""
+    if (folder := Path(name).expanduser()).is_dir():
+        if revision is not None:
+            raise UserError(f"{name} is a folder, which has no revisions. Leave the revision out.")
+        return folder, None
+    if name.startswith((".", "/", "~")) or name.count("/") > 1 or "\\" in name:
+        raise UserError(
+            f"{purpose} needs the model in {name}, but there is no such folder.{_MOVED}"
+        )
+    with fetching(name, purpose):
+        hub = require("huggingface_hub", extra="hub", purpose=purpose)
+        folder = Path(hub.snapshot_download(name, revision=revision, allow_patterns=_FILES))
+    return folder, folder.name
 
 
 def located(name: str) -> str:
@@ -46,7 +65,7 @@ def fetching(name: str, purpose: str) -> Iterator[Any]:
         raise UserError(
             f"{purpose} needs the model {name}, which cannot be loaded: {reason}. Check its name. "
             f"Without a network, fetch it elsewhere (hf download {name} --local-dir FOLDER), and "
-            "name that folder."
+            "name that folder in its place."
         ) from error
     finally:
         logging.set_verbosity(verbosity)

@@ -2,19 +2,25 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from impasto.core.errors import NotFinite, UserError, listed, suggestion
-from impasto.core.recipe import Sheet
+from impasto.core.nested import take_rows, to_device
+from impasto.core.recipe import Batch, Sheet
 from impasto.core.seeds import Noise
 from impasto.core.settings import Settings
 from impasto.core.specs import DataSpec
+from impasto.core.text import EXAMPLES, Prompt, Prompts, Text
 
 Label = str | int | Sequence[str | int] | None
 """A class name, several to take in turn, or None for every class in turn."""
+Given = Tensor | Text | None
+"""What a conditioner reads: labels (B,), a text, or nothing."""
+
+T = TypeVar("T")
 
 
 class Model(nn.Module):
@@ -26,6 +32,7 @@ class Model(nn.Module):
         super().__init__()
         self.config = config
         self.spec = spec
+        self.prompts = Prompts(spec.text) if spec.text else None
 
     def __getattr__(self, name: str) -> Any:
         # What a loaded model offers depends on its family, which no type checker can know.
@@ -39,18 +46,24 @@ class Model(nn.Module):
         """How many images of so many pixels to work on at a time."""
         return max(1, (2**16 if self.device.type == "cpu" else 2**20) // pixels)
 
-    def label_indices(self, label: Label, n: int) -> Tensor | None:
-        """The class of each of `n` samples, (n,); None for a model without classes."""
+    def request(self, label: Label = None, prompt: Prompt = None) -> Given:
+        """What a user asks for, as the conditioner takes it: one row for each label or prompt."""
         classes = self.spec.classes
+        if prompt is not None and self.prompts is None:
+            way_out = "Use a label" if classes else "Leave it out"
+            raise UserError(
+                f"This model was trained without captions, so it takes no prompt. {way_out}."
+            )
+        if label is not None and not classes:
+            way_out = "Use a prompt" if self.prompts else "Leave the label out"
+            raise UserError(
+                f"This model was trained without classes, so it cannot draw {label!r}. "
+                f"{way_out}, or train on one folder per class."
+            )
         if not classes:
-            if label is not None:
-                raise UserError(
-                    f"This model was trained without classes, so it cannot draw {label!r}. "
-                    "Leave the label out, or train on one folder per class."
-                )
-            return None
+            return None if self.prompts is None else self.prompts(prompt)
         if label is None:
-            return torch.arange(n) % len(classes)
+            return torch.arange(len(classes))
         names = [str(name) for name in ([label] if isinstance(label, str | int) else label)]
         for name in names or [""]:
             if name not in classes:
@@ -58,25 +71,23 @@ class Model(nn.Module):
                     f"This model has no class {name!r}.{suggestion(name, classes)} "
                     f"Its classes are {listed(classes, 30)}."
                 )
-        return torch.tensor([classes.index(names[row % len(names)]) for row in range(n)])
+        return torch.tensor([classes.index(name) for name in names])
 
-    def generate(
-        self, n: int, label: Label, seed: int, draw: Callable[[Noise, Tensor | None], Tensor]
-    ) -> Tensor:
-        """`n` images in [0, 1] on the CPU, from `draw(noise, labels)`, which gives [-1, 1].
+    def generate(self, n: int, given: T, seed: int, draw: Callable[[Noise, T], Tensor]) -> Tensor:
+        """`n` images in [0, 1] on the CPU, from `draw(noise, given)`, which gives [-1, 1].
 
-        It works in batches of bounded size, in eval mode, and refuses output that is not finite.
+        The rows of each tensor in `given` are taken in turn. It works in batches of bounded size,
+        in eval mode, and refuses output that is not finite.
         """
         if n < 1:
             raise UserError(f"Cannot make {n} samples. Ask for 1 or more.")
-        labels = self.label_indices(label, n)
         size = self.at_once(self.spec.height * self.spec.width)
         batches = []
         with torch.no_grad(), evaluating(self):
             for start in range(0, n, size):
                 rows = range(start, min(start + size, n))
                 noise = Noise(seed, "sample", rows=rows, total=n, device=self.device, portable=True)
-                chosen = None if labels is None else labels[start : rows.stop].to(self.device)
+                chosen = to_device(take_rows(given, rows), self.device)
                 batches.append(draw(noise, chosen).float().cpu())
         images = torch.cat(batches)
         if not images.isfinite().all():
@@ -86,13 +97,17 @@ class Model(nn.Module):
             )
         return ((images + 1) / 2).clamp(0, 1).contiguous()
 
-    def sheet(self, **options: Any) -> Sheet:
-        """Samples for a preview, from fixed noise: a row for each of the first classes."""
-        rows = self.spec.classes[:10]
-        columns = max(3, 16 // len(rows)) if rows else 4
-        labels = [name for name in rows for _ in range(columns)]
-        images = self.sample(len(labels) or 16, label=labels or None, seed=0, **options)
-        return Sheet(images, columns, rows)
+    def sheet(self, batch: Batch, draw: Callable[[Noise, Given], Tensor]) -> Sheet:
+        """A preview from fixed noise: a row for each of the first classes, or of the captions."""
+        given: Given = None
+        if self.spec.text:
+            names = list(dict.fromkeys(batch["caption"]))[:EXAMPLES]
+            given = take_rows(batch["text"], [batch["caption"].index(name) for name in names])
+        elif names := list(self.spec.classes[:10]):
+            given = self.request(names)
+        columns = max(3, 16 // len(names)) if names else 4
+        given = take_rows(given, [row for row in range(len(names)) for _ in range(columns)])
+        return Sheet(self.generate(len(names) * columns or 16, given, 0, draw), columns, names)
 
 
 @contextmanager

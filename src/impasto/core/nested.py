@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -23,6 +23,11 @@ def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
         for field in dataclasses.fields(value):
             object.__setattr__(value, field.name, map_tensors(function, getattr(value, field.name)))
     return value
+
+
+def take_rows(batch: Any, rows: Sequence[int]) -> Any:
+    """These rows of each tensor. Past its end, a tensor starts again."""
+    return map_tensors(lambda tensor: tensor[[row % len(tensor) for row in rows]], batch)
 
 
 def to_device(batch: Any, device: torch.device) -> Any:

@@ -1,6 +1,7 @@
-"""Tensors to PNG files and contact sheets."""
+"""Tensors to PNG files, contact sheets and GIFs."""
 
 import math
+import textwrap
 from pathlib import Path
 
 import torch
@@ -12,6 +13,7 @@ from impasto.core.recipe import Sheet
 from impasto.core.storage import written_aside
 
 _GAP = 2
+_LINE = 15
 _PAPER = (238, 238, 238)
 
 
@@ -28,8 +30,11 @@ def contact_sheet(sheet: Sheet) -> Image.Image:
     zoom = max(1, 64 // max(height, width))
     cell_width, cell_height = width * zoom + _GAP, height * zoom + _GAP
     font = ImageFont.load_default(13)
-    labels = [" ".join(label.split())[:24] for label in sheet.row_labels]
-    margin = max((int(font.getlength(label)) + 12 for label in labels), default=0)
+    lines = max(1, min(4, cell_height // _LINE))
+    labels = [
+        textwrap.wrap(label, 24, max_lines=lines, placeholder="...") for label in sheet.row_labels
+    ]
+    margin = max((int(font.getlength(line)) + 12 for label in labels for line in label), default=0)
     size = margin + columns * cell_width + _GAP, math.ceil(count / columns) * cell_height + _GAP
     page = Image.new("RGB", size, _PAPER)
     for index, image in enumerate(sheet.images):
@@ -38,14 +43,27 @@ def contact_sheet(sheet: Sheet) -> Image.Image:
         corner = margin + _GAP + column * cell_width, _GAP + row * cell_height
         page.paste(tile, corner, tile if channels == 4 else None)
     for row, label in enumerate(labels):
-        position = 6, row * cell_height + cell_height // 2 - 7
-        ImageDraw.Draw(page).text(position, label, fill=(30, 30, 30), font=font)
+        top = row * cell_height + (cell_height - len(label) * _LINE) // 2
+        for number, line in enumerate(label):
+            ImageDraw.Draw(page).text((6, top + number * _LINE), line, fill=(30, 30, 30), font=font)
     return page.convert("L") if channels == 1 else page
 
 
 def save_png(picture: Image.Image, path: Path) -> None:
     with written_aside(path) as aside:
         picture.save(aside, format="PNG")
+
+
+def save_gif(images: Tensor, path: Path) -> None:
+    """(N, C, H, W) in [0, 1], there and back again without end."""
+    zoom = max(1, 128 // max(images.shape[2:]))
+    enlarged = images.repeat_interleave(zoom, 2).repeat_interleave(zoom, 3)
+    first, *rest = (to_picture(image) for image in enlarged)
+    with written_aside(path) as aside:
+        frames = [*rest, *rest[-2::-1]]
+        first.save(
+            aside, "GIF", save_all=True, append_images=frames, duration=80, loop=0, disposal=2
+        )
 
 
 def histogram(counts: Tensor) -> Tensor:

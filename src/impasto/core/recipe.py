@@ -102,6 +102,8 @@ class Recipe(nn.Module):
     """What is read beside the images, unless `Config` has a `condition` to say so."""
     needs_tokenizer: ClassVar[bool] = False
     """Whether a run must name one. Any recipe whose `Config` has a `tokenizer` may."""
+    previews_live: ClassVar[bool] = False
+    """Whether the weights in training get previews too, beside the averaged ones."""
 
     model: nn.Module
     """The part that is averaged, exported and sampled from."""
@@ -153,6 +155,9 @@ class Recipe(nn.Module):
     def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
         """Pictures from the averaged model in eval mode. The batch and noise never change."""
         return {}
+
+    def after_averaging(self) -> None:
+        """The averaged weights are in place: fit any buffers to them. Those are put back later."""
 
     def refit(self, batch: Batch, step: Step) -> None:
         """Run the model forward as training does, so that batch norm fits the averaged weights."""

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from impasto.core.settings import Settings
 
 T = TypeVar("T")
 
-ConditionKind = Literal["auto", "none", "class"]
+ConditionKind = Literal["auto", "none", "class", "text"]
 
 
 class Grid(Settings):
@@ -36,6 +36,23 @@ class TokenizerSpec(Settings):
     """A hash of its weights."""
 
 
+class TextSpec(Settings):
+    """The vectors that a model knows text by, and where more of them come from."""
+
+    width: PositiveInt
+    """Of a sentence's vector."""
+    word_width: NonNegativeInt = 0
+    """Of a word's vector; 0 if the model reads none."""
+    max_words: NonNegativeInt = 0
+    encoder: str | None = None
+    """A hub name or a folder. None if the vectors came with the data."""
+    revision: str | None = None
+    probe: tuple[float, ...] = ()
+    """Part of the vector of a fixed sentence, which tells this encoder from any other."""
+    captions: tuple[str, ...] = ()
+    """Some of the data's. Without an encoder, the model holds their vectors."""
+
+
 class DataSpec(Settings):
     """The form of the batches: `image` (B, C, H, W) in [-1, 1] and, with classes, `label` (B,)."""
 
@@ -43,12 +60,18 @@ class DataSpec(Settings):
     height: PositiveInt
     width: PositiveInt
     classes: tuple[str, ...] = ()
+    text: TextSpec | None = None
+    """With it, batches have `text`, a `core.text.Text`, and `caption`, a list of strings."""
     tokenizer: TokenizerSpec | None = None
     """With one, batches have `tokens` in place of `image`: a (B, h, w) for each level."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.channels, self.height, self.width
+
+    @property
+    def condition(self) -> ConditionKind:
+        return "text" if self.text else "class" if self.classes else "none"
 
     @property
     def side(self) -> float:

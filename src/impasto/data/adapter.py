@@ -15,7 +15,8 @@ from impasto.core.errors import UserError
 from impasto.core.seeds import derive_seed
 from impasto.core.specs import DataSpec
 from impasto.data import images
-from impasto.data.datasets import TrainingData, flip_half
+from impasto.data.captions import Captions, texts_in
+from impasto.data.datasets import TrainingData, augmented
 from impasto.data.layout import FEWEST_TO_HOLD_OUT
 from impasto.data.settings import DataSettings
 from impasto.data.survey import choose_size
@@ -87,12 +88,11 @@ class DatasetImages(Batches):
                     )
                 item["label"] = self.class_of[str(_plain(label))]
         batch: dict[str, Any] = collate(items)
-        if self.settings.flip and seeds is not None:
-            flip_half(batch["image"], seeds)
-        return batch
+        return batch | {"image": augmented(batch["image"], self.settings, seeds)}
 
     def _convert(self, image: Any) -> Tensor:
         channels, height, width = self.spec.shape
+        height, width = height + self.settings.margin, width + self.settings.margin
         fit, background = self.settings.fit, self.settings.background
         if isinstance(image, Image.Image):
             pixels = images.to_pixels(
@@ -153,6 +153,34 @@ def _classes(source: DatasetBatches, known: Names | None) -> tuple[Names, dict[s
 def _is_class(label: Any) -> bool:
     single = not isinstance(label, Tensor | np.ndarray) or label.ndim == 0
     return single and isinstance(_plain(label), int | str)
+
+
+def captions_of(dataset: Any, column: str | None, *, required: bool) -> Captions | None:
+    """Those of every item, read once: its "text" or "caption", or the second of a pair.
+
+    A pair's single string is a class, unless captions are `required`.
+    """
+    source, found = DatasetBatches(dataset), Captions(found_in=["the dataset"])
+    for row in range(len(source)):
+        (item,) = source.items(np.array([row]))
+        fields = _fields(item)
+        if not isinstance(item, Mapping) and (required or not _is_class(fields.get("label"))):
+            fields["text"] = fields.get("label")
+        value = fields.get(column) if column else fields.get("text", fields.get("caption"))
+        is_array = isinstance(value, Tensor | np.ndarray) and value.ndim in (1, 2)
+        if is_array and (required or isinstance(item, Mapping)):
+            vectors = np.atleast_2d(torch.as_tensor(value).detach().float().cpu().numpy())
+            found.add_vectors(str(row), vectors, texts_in(fields.get("caption")))
+        elif texts := texts_in(value):
+            found.add(str(row), texts)
+        elif row or required:
+            raise UserError(
+                f"Item {row} of the dataset has no caption. Give each item a {column or 'text'!r}: "
+                "a string, several, or sentence vectors. Or set condition=none."
+            )
+        else:
+            return None
+    return found
 
 
 def from_dataset(

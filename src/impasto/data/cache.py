@@ -6,7 +6,7 @@ import os
 import time
 import zlib
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -123,18 +123,9 @@ def build_cache(
 ) -> Cache:
     """Decode `files`. Those that fail join `skipped`."""
     cache = Cache(key, form, [], list(skipped), modes)
-    try:
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        lock = FileLock(cache_folder() / f"{key}.lock").acquire()
-    except OSError as error:
-        raise UserError(
-            f"Cannot write to the cache folder {cache_folder()}: {error.strerror}. "
-            "Point the environment variable IMPASTO_CACHE at a folder with room."
-        ) from error
-    with lock:
+    with lock_for(key):
         if built_meanwhile := find_cache(key):
             return built_meanwhile
-        _delete_unused()
         with written_aside(cache.path) as aside, aside.open("wb") as pixels:
             decoded = read_each(
                 listing, files, lambda raw: (form.decode(raw), zlib.crc32(raw)), "Decoding"
@@ -150,8 +141,22 @@ def build_cache(
     return cache
 
 
+def lock_for(key: str) -> AbstractContextManager[object]:
+    """To hold while building. What has long been unused makes room first."""
+    try:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        _delete_unused()
+        return FileLock(cache_folder() / f"{key}.lock").acquire()
+    except OSError as error:
+        raise UserError(
+            f"Cannot write to the cache folder {cache_folder()}: {error.strerror}. "
+            "Point the environment variable IMPASTO_CACHE at a folder with room."
+        ) from error
+
+
 def _delete_unused() -> None:
-    for path in cache_folder().glob("[0-9a-f]" * 32 + ".pixels"):
+    patterns = ("[0-9a-f]" * 32 + suffix for suffix in (".pixels", ".sentences"))
+    for path in [path for pattern in patterns for path in cache_folder().glob(pattern)]:
         with suppress(OSError):  # another command may be doing the same
             if time.time() - path.stat().st_mtime > _DAYS_KEPT_UNUSED * 86_400:
                 for part in cache_folder().glob(f"{path.stem}.*"):

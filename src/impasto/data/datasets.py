@@ -10,9 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from impasto.core.batches import Batches, Indices, Seeds
+from impasto.core.batches import Batches, Indices, Seeds, uniforms
 from impasto.core.specs import DataSpec
 from impasto.data.cache import Cache
+from impasto.data.settings import DataSettings
 
 
 @dataclass
@@ -33,16 +34,36 @@ def flip_half(images: Tensor, seeds: Seeds) -> Tensor:
     return images
 
 
+def crop(images: Tensor, margin: int, seeds: Seeds | None) -> Tensor:
+    """Take `margin` off each side's length: where the seeds decide, or else evenly."""
+    if not margin:
+        return images
+    places = np.full((len(images), 2), 0.5) if seeds is None else uniforms(seeds, "crop", 2)
+    corners = (places * (margin + 1)).astype(int).tolist()
+    height, width = (side - margin for side in images.shape[2:])
+    pairs = zip(images, corners, strict=True)
+    return torch.stack([x[:, top : top + height, left : left + width] for x, (top, left) in pairs])
+
+
+def augmented(images: Tensor, settings: DataSettings, seeds: Seeds | None) -> Tensor:
+    images = crop(images, settings.margin, seeds)
+    return flip_half(images, seeds) if settings.flip and seeds is not None else images
+
+
 class CachedImages(Batches):
     """Some rows of a cache."""
 
     def __init__(
-        self, cache: Cache, rows: Sequence[int], labels: Sequence[int] | None, *, flip: bool
+        self,
+        cache: Cache,
+        rows: Sequence[int],
+        labels: Sequence[int] | None,
+        settings: DataSettings,
     ) -> None:
         self.path, self.shape, self.dtype = cache.path, cache.shape, cache.format.dtype
         self.rows = np.asarray(rows, dtype=np.int64)
         self.labels = None if labels is None else np.asarray(labels, dtype=np.int64)
-        self.flip = flip
+        self.settings = settings
 
     @cached_property
     def _pixels(self) -> NDArray[Any]:
@@ -58,13 +79,15 @@ class CachedImages(Batches):
     def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Tensor]:
         pixels = torch.from_numpy(self._pixels[self.rows[indices]].astype(np.float32))
         images = pixels.div_(np.iinfo(self.dtype).max / 2).sub_(1).permute(0, 3, 1, 2).contiguous()
-        batch = {"image": flip_half(images, seeds) if self.flip and seeds is not None else images}
+        batch = {"image": augmented(images, self.settings, seeds)}
         if self.labels is not None:
             batch["label"] = torch.from_numpy(self.labels[indices])
         return batch
 
 
-def from_cache(cache: Cache, splits: Sequence[str], spec: DataSpec, *, flip: bool) -> TrainingData:
+def from_cache(
+    cache: Cache, splits: Sequence[str], spec: DataSpec, settings: DataSettings
+) -> TrainingData:
     """`splits[i]` is the split of row i. With classes, a row that has none of them is left out."""
     cache.mark_used()
     index = {name: number for number, name in enumerate(spec.classes)}
@@ -76,6 +99,6 @@ def from_cache(cache: Cache, splits: Sequence[str], spec: DataSpec, *, flip: boo
             if splits[row] == split and (not index or file.label in index)
         ]
         labels = [index[str(cache.files[row].label)] for row in rows] if index else None
-        return CachedImages(cache, rows, labels, flip=flip)
+        return CachedImages(cache, rows, labels, settings)
 
     return TrainingData(spec, subset("train"), subset("val") or None)

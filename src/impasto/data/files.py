@@ -7,6 +7,7 @@ from pathlib import Path
 
 from impasto.core.errors import UserError, listed
 from impasto.core.notices import warn
+from impasto.data.arrays import WithArrays
 from impasto.data.cache import Cache, Format, build_cache, cache_key, find_cache
 from impasto.data.images import CHANNEL_NAMES
 from impasto.data.layout import File, Listing, Skipped, classes_of, list_images
@@ -16,12 +17,13 @@ from impasto.data.survey import Survey, read_each, survey
 
 
 def list_roots(roots: Sequence[str | Path], *, splits: bool = True) -> Listing:
-    return list_images([open_source(root) for root in roots], splits=splits)
+    return list_images([WithArrays(open_source(root)) for root in roots], splits=splits)
 
 
 def choose_format(found: Survey, settings: DataSettings, largest_side: int) -> Format:
     height, width = found.size(largest_side) if settings.size == "auto" else settings.size
     channels = found.channels if settings.channels == "auto" else settings.channels
+    height, width = height + settings.margin, width + settings.margin
     return Format(height, width, channels, settings.fit, settings.background, found.deep)
 
 
@@ -29,7 +31,7 @@ def decode(listing: Listing, settings: DataSettings, largest_side: int) -> Cache
     """The cache of these files, built only if they or the settings are new."""
     size = largest_side if settings.size == "auto" else settings.size
     roots = [str(source.path.resolve()) for source in listing.sources]
-    request = size, settings.channels, settings.fit, settings.background
+    request = size, settings.margin, settings.channels, settings.fit, settings.background
     key = cache_key(listing.files, roots, listing.skipped, request)
     if cache := find_cache(key):
         return cache

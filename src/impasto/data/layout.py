@@ -10,10 +10,13 @@ from impasto.core.seeds import derive_seed
 from impasto.data.images import SUFFIXES
 from impasto.data.sources import Entry, Source
 
-_SPLITS = {
+_SPLITS = {  # the years are COCO's
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
+    **{
+        f"{split}{year}": split for split in ("train", "val", "test") for year in (2014, 2015, 2017)
+    },
 }
 FEWEST_TO_HOLD_OUT = 8
 _OTHER_IMAGES = (".heic", ".heif", ".svg", ".psd", ".exr", ".jxl", ".dng", ".cr2", ".nef", ".arw")
@@ -33,6 +36,11 @@ class File:
     checksum: int = 0
     """CRC-32 of the content, once that has been read."""
 
+    @property
+    def id(self) -> str:
+        """It stays the same when the data moves."""
+        return f"{self.source}/{self.key}"
+
 
 class Skipped(NamedTuple):
     path: str
@@ -46,8 +54,8 @@ class Listing:
     sources: Sequence[Source]
     files: list[File] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
-    others: int = 0
-    """Files that are no images, such as a licence."""
+    others: list[tuple[int, str]] = field(default_factory=list)
+    """The source and the name of each file that is no image, such as captions or a licence."""
 
     def path(self, file: File) -> str:
         return str(self.sources[file.source].path / file.name)
@@ -76,7 +84,7 @@ def _add_source(listing: Listing, index: int, known: Mapping[str, str]) -> None:
         if name.endswith(_OTHER_IMAGES):
             problem = "this format is not supported; convert it to PNG or JPEG"
         elif not name.endswith(SUFFIXES) and entry.stamp:
-            listing.others += 1
+            listing.others.append((index, entry.name))
             continue
         if problem:
             listing.skipped.append(Skipped(str(source.path / entry.name), problem))

@@ -45,5 +45,7 @@ class DataSettings(Settings):
     """What shows through transparent pixels, with 1 or 3 channels."""
     flip: bool = False
     """Mirror half of the training images left to right. It spoils digits and text."""
+    margin: Annotated[int, Field(ge=0, le=MAX_SIDE)] = 0
+    """Read images this many pixels larger, and train on a crop from anywhere in each."""
     holdout: Annotated[float, Field(ge=0, le=0.5)] = 0.05
     """Share of the files kept for validation, where there is no val/ or test/ folder."""

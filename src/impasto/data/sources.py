@@ -5,7 +5,7 @@ import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from impasto.core.errors import UserError, suggestion
 
@@ -35,7 +35,11 @@ class Source(ABC):
     def entries(self) -> Iterator[Entry]: ...
 
     @abstractmethod
-    def read(self, name: str) -> bytes: ...
+    def open(self, name: str) -> IO[bytes]: ...
+
+    def read(self, name: str) -> bytes:
+        with self.open(name) as file:
+            return file.read()
 
 
 class Folder(Source):
@@ -70,8 +74,8 @@ class Folder(Source):
                 stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
                 yield Entry(name, stamp, _too_large(status.st_size))
 
-    def read(self, name: str) -> bytes:
-        return (self.path / name).read_bytes()
+    def open(self, name: str) -> IO[bytes]:
+        return (self.path / name).open("rb")
 
 
 def _is_our_output(names: set[str]) -> bool:
@@ -99,8 +103,8 @@ class Archive(Source):
                 stamp = f"{member.file_size}:{member.CRC}"
                 yield Entry(name, stamp, locked or _too_large(member.file_size))
 
-    def read(self, name: str) -> bytes:
-        return self._archive.read(self._members[name])
+    def open(self, name: str) -> IO[bytes]:
+        return self._archive.open(self._members[name])
 
     def __del__(self) -> None:
         if hasattr(self, "_archive"):

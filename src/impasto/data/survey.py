@@ -4,7 +4,7 @@ import math
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from statistics import median
@@ -19,6 +19,12 @@ from impasto.data.images import Header, Unreadable
 from impasto.data.layout import File, Listing, Skipped
 
 T = TypeVar("T")
+
+
+def with_progress(items: Sequence[T], doing: str) -> Iterable[T]:
+    """With a bar, on a terminal."""
+    shown = sys.stderr.isatty() and os.environ.get("RANK", "0") == "0"
+    return track(items, doing, console=Console(stderr=True), transient=True) if shown else items
 
 
 def read_each(
@@ -38,13 +44,8 @@ def read_each(
 
     # Threads help while decoders work without the interpreter's lock; small files hardly do.
     large = sum(int(file.stamp.partition(":")[0]) for file in files) > 20_000 * len(files)
-    shown = sys.stderr.isatty() and os.environ.get("RANK", "0") == "0"
-    starts = range(0, len(files), 64)
     with images.quietly(), ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
-        bar = (
-            track(starts, doing, console=Console(stderr=True), transient=True) if shown else starts
-        )
-        for start in bar:
+        for start in with_progress(range(0, len(files), 64), doing):
             chunk = files[start : start + 64]
             yield from zip(chunk, (pool.map if large else map)(attempt, chunk), strict=True)
 

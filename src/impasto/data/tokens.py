@@ -23,7 +23,7 @@ class CachedTokens(Batches):
 
     def __init__(self, images: CachedImages, tokenizer: Tokenizer, *, mirrored: bool) -> None:
         """`mirrored` says whether the tokens of the mirror images are needed too."""
-        self.labels = images.labels
+        self.rows, self.labels = images.rows, images.labels
         self.sizes = grid_sizes(tokenizer.levels, *images.shape[1:3])
         self.shape = len(images), 1 + mirrored, sum(map(math.prod, self.sizes))
         self.dtype = np.dtype("<u2" if tokenizer.levels[0].codes <= 2**16 else "<u4")
@@ -76,7 +76,7 @@ def tokenized(data: TrainingData, tokenizer: Tokenizer) -> TrainingData:
     """A PyTorch dataset stays as it is, since it may have random transforms."""
     train, held_out = data.train, data.validation
     if isinstance(train, CachedImages):
-        train = CachedTokens(train, tokenizer, mirrored=train.flip)
+        train = CachedTokens(train, tokenizer, mirrored=train.settings.flip)
     if isinstance(held_out, CachedImages):
         held_out = CachedTokens(held_out, tokenizer, mirrored=False)
     return TrainingData(data.spec, train, held_out)

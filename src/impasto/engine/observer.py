@@ -41,9 +41,18 @@ class Observer:
         learner = self.learner
         with torch.no_grad(), torch.compiler.set_stance("force_eager"), learner.averaged():
             if any(group.ema for group in learner.groups.values()):
+                learner.recipe.after_averaging()
                 self._refit()
             with evaluating(learner.recipe):
                 yield
+
+    def preview_live(self, folder: Path) -> None:
+        """The weights in training, where the recipe asks for that and they are not the export."""
+        learner = self.learner
+        if learner.recipe.previews_live and any(group.ema for group in learner.groups.values()):
+            eager = torch.compiler.set_stance("force_eager")
+            with torch.no_grad(), eager, evaluating(learner.recipe):
+                self.preview(folder, prefix="live-")
 
     def _refit(self) -> None:
         """The running statistics belong to the live weights; measure those of the average."""
@@ -90,7 +99,7 @@ class Observer:
             raise UserError(f"The recipe's score is {score!r}. Return it from `validate`.")
         return dict(summary)
 
-    def preview(self, folder: Path) -> None:
+    def preview(self, folder: Path, prefix: str = "") -> None:
         step = self.learner.step
         try:
             sheets = self.sheets()
@@ -98,7 +107,7 @@ class Observer:
             warn(f"no preview at step {step}: the model's output is not finite.")
             return
         for name, sheet in sheets.items():
-            save_png(contact_sheet(sheet), folder / f"{name}-{step:08d}.png")
+            save_png(contact_sheet(sheet), folder / f"{prefix}{name}-{step:08d}.png")
 
     def sheets(self) -> Mapping[str, Sheet]:
         learner, source = self.learner, self.held_out or self.data

@@ -13,7 +13,9 @@ def batch_norms(module: nn.Module) -> list[_BatchNorm]:
 
 
 def synchronize(norm: _BatchNorm) -> None:
-    """Make a layer take its training statistics over all processes. Its weights stay in place."""
+    """Make a layer take its training statistics over all processes, unless it `is_local`."""
+    if getattr(norm, "is_local", False):
+        return
     if type(norm) in (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm):
         norm.__class__ = SynchronizedBatchNorm
     elif not isinstance(norm, SynchronizedBatchNorm):

@@ -199,6 +199,8 @@ class Trainer:
                         warn(f"at step {self._learner.step}, {warning}")
                 if due.preview:
                     self._world.on_main(lambda: observer.preview(self._out / "previews"))
+        if due.preview:
+            self._world.on_main(lambda: observer.preview_live(self._out / "previews"))
         if row is not None:
             self._store.log(row, durable=due.checkpoint)
         if due.checkpoint:

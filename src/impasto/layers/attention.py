@@ -1,10 +1,11 @@
-"""Attention, and the two blocks that apply it to a feature map."""
+"""Attention, and the blocks that apply it to a feature map."""
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu, scaled_dot_product_attention
+from torch.nn.functional import gelu, max_pool2d, scaled_dot_product_attention
 
 from impasto.core.condition import Condition
+from impasto.layers.blocks import zero_
 
 
 class Attention(nn.Module):
@@ -42,19 +43,45 @@ def _to_map(tokens: Tensor, like: Tensor) -> Tensor:
 
 
 class AttentionBlock(nn.Module):
-    """Residual self-attention over the positions of a feature map."""
+    """Residual attention over the positions of a feature map, then to any sequence it is given."""
 
-    def __init__(self, width: int, heads: int, groups: int) -> None:
+    def __init__(self, width: int, heads: int, groups: int, context_width: int) -> None:
         super().__init__()
         self.norm = nn.GroupNorm(groups, width)
         self.attention = Attention(width, heads)
+        self.cross_attention = Attention(width, heads, context_width) if context_width else None
+        if self.cross_attention is not None:
+            zero_(self.cross_attention.out)
 
     @property
     def out(self) -> nn.Linear:
         return self.attention.out
 
     def forward(self, x: Tensor, condition: Condition) -> Tensor:
-        return x + _to_map(self.attention(_to_tokens(self.norm(x))), x)
+        tokens = _to_tokens(self.norm(x))
+        added = self.attention(tokens)
+        if self.cross_attention is not None:
+            added = added + self.cross_attention(tokens, condition.sequence, condition.mask)
+        return x + _to_map(added, x)
+
+
+class NonLocal(nn.Module):
+    """The self-attention of SAGAN (Zhang et al. 2019): one head, to a grid of half the side."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        narrow, half = max(1, width // 8), max(1, width // 2)
+        self.query = nn.Conv2d(width, narrow, 1, bias=False)
+        self.key = nn.Conv2d(width, narrow, 1, bias=False)
+        self.value = nn.Conv2d(width, half, 1, bias=False)
+        self.out = nn.Conv2d(half, width, 1, bias=False)
+        self.gate = nn.Parameter(torch.zeros(()))
+
+    def forward(self, x: Tensor, *_: object) -> Tensor:
+        maps = self.query(x), max_pool2d(self.key(x), 2), max_pool2d(self.value(x), 2)
+        query, key, value = (_to_tokens(part)[:, None] for part in maps)
+        mixed = scaled_dot_product_attention(query, key, value, scale=1.0)[:, 0]
+        return x + self.gate * self.out(_to_map(mixed, x))
 
 
 class TransformerBlock(nn.Module):

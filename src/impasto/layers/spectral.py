@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 from torch.nn.utils import parametrize
 
+STEPS_TO_SETTLE = 15
+
 
 class SpectralNorm(nn.Module):
     """Divides a weight by an estimate of its largest singular value, u^T W v."""
@@ -20,14 +22,14 @@ class SpectralNorm(nn.Module):
         super().__init__()
         self.register_buffer("u", torch.randn(len(weight)))
         self.register_buffer("v", torch.zeros(weight[0].numel()))
-        for _ in range(15):
-            self.refresh(weight)
+        self.refresh(weight, STEPS_TO_SETTLE)
 
     @torch.no_grad()
-    def refresh(self, weight: Tensor) -> None:
+    def refresh(self, weight: Tensor, steps: int) -> None:
         matrix = weight.flatten(1)
-        self.v.copy_(normalize(self.u @ matrix, dim=0))
-        self.u.copy_(normalize(matrix @ self.v, dim=0))
+        for _ in range(steps):
+            self.v.copy_(normalize(self.u @ matrix, dim=0))
+            self.u.copy_(normalize(matrix @ self.v, dim=0))
 
     def forward(self, weight: Tensor) -> Tensor:
         with torch.autocast(weight.device.type, enabled=False):
@@ -42,10 +44,10 @@ def add_spectral_norms(network: nn.Module) -> None:
             parametrize.register_parametrization(layer, "weight", norm, unsafe=True)
 
 
-def refresh_spectral_norms(network: nn.Module) -> None:
-    """One power-iteration step in each normalised layer; call it after the weights have moved."""
+def refresh_spectral_norms(network: nn.Module, steps: int = 1) -> None:
+    """Power iteration in each normalised layer; call it after the weights have moved."""
     for module in network.modules():
         if isinstance(module, parametrize.ParametrizationList):
             for norm in module:
                 if isinstance(norm, SpectralNorm):
-                    norm.refresh(module.original)
+                    norm.refresh(module.original, steps)

@@ -42,7 +42,7 @@ class UNet(nn.Module):
         skips: Literal["level", "block"] = "level"
         """One skip connection per level; or one per block, with an extra block on each way up."""
         attention: Literal["plain", "transformer", "none"] = "plain"
-        """Self-attention alone, or with cross-attention and an MLP. The middle always has it."""
+        """Attention alone, or with an MLP after it. The middle always has it."""
         attention_levels: tuple[NonNegativeInt, ...] = ()
         """Further levels with attention after each block; 0 is the finest."""
         heads: PositiveInt = 4
@@ -127,11 +127,8 @@ class UNet(nn.Module):
         )
         if not attend or config.attention == "none":
             return _Stage(block, None)
-        if config.attention == "plain":
-            return _Stage(block, AttentionBlock(width, config.heads, config.groups))
-        return _Stage(
-            block, TransformerBlock(width, config.heads, config.groups, self._context_width)
-        )
+        kind = AttentionBlock if config.attention == "plain" else TransformerBlock
+        return _Stage(block, kind(width, config.heads, config.groups, self._context_width))
 
     def forward(self, x: Tensor, time: Tensor, condition: Condition) -> Tensor:
         config, (height, width) = self.config, x.shape[2:]
@@ -199,8 +196,8 @@ class _Shuffle(nn.Module):
 
 
 def _check(config: UNet.Config, condition: ConditionSpec) -> None:
-    if config.attention != "transformer":
-        condition.require("vector", "grid", network="A U-Net without attention=transformer")
+    if config.attention == "none":
+        condition.require("vector", "grid", network="A U-Net with attention=none")
     for key in ("groups", "heads") if config.attention != "none" else ("groups",):
         if config.width % (count := getattr(config, key)):
             raise UserError(

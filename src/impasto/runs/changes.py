@@ -11,6 +11,8 @@ from impasto.runs.sizing import with_micro_batch
 _ADJUSTABLE = (
     *("train", "ema", "log", "validation", "preview", "checkpoint", "data.flip"),
     "tokenizer",  # only its path: `tokenizers.check_on_resume` compares the weights
+    *("text.encoder", "text.revision"),  # likewise: `captioning.moved_encoder`
+    "text.interpolation",
     *(
         f"optimizers.*.{key}"
         for key in ("lr", "schedule", "clip_norm", "betas", "momentum", "eps", "weight_decay")

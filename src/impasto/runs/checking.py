@@ -5,19 +5,26 @@ from collections import Counter
 from typing import Any
 
 from impasto.data import files
-from impasto.data.layout import Listing, Skipped, classes_of, with_validation
+from impasto.data.captions import Captions
+from impasto.data.layout import File, Listing, Skipped, classes_of, with_validation
 from impasto.data.settings import DataSettings
 from impasto.data.survey import read_each, require_training_images, survey
+from impasto.runs.captioning import FewCaptions, captions_in
 from impasto.runs.sizing import SMALLEST_DEFAULT_SIDE
 
 
-def check(*data: str | os.PathLike[str]) -> dict[str, Any]:
+def check(*data: str | os.PathLike[str], column: str | None = None) -> dict[str, Any]:
     """Read every file of some folders or zip files as training would, and write nothing.
 
     Among the keys: `usable`, a count, and `skipped`, each with a `path` and a `reason`.
+    `column` is that of the captions, as `text.column` is in training.
     """
     listing: Listing = files.list_roots([os.fspath(root) for root in data])
-    settings = DataSettings()
+    settings, notes = DataSettings(), []
+    try:
+        captions = captions_in(listing, "auto", column)
+    except FewCaptions as error:  # a tokenizer, say, would train on all of the images
+        captions, notes = None, [str(error)]
     found = survey(listing, listing.files)
     form = files.choose_format(found, settings, SMALLEST_DEFAULT_SIDE)
     usable, skipped = [], [*listing.skipped, *found.skipped]
@@ -45,7 +52,17 @@ def check(*data: str | os.PathLike[str]) -> dict[str, Any]:
             "channels": form.channels,
             "bits": 8 * form.dtype.itemsize,
         },
-        "notes": list(files.notes(usable, modes, form)),
-        "other_files": listing.others,
+        "captions": captions and _summary(captions, usable),
+        "notes": [*files.notes(usable, modes, form), *notes, *(captions.notes if captions else ())],
+        "other_files": len(listing.others),
         "skipped": [entry._asdict() for entry in sorted(skipped)],
+    }
+
+
+def _summary(captions: Captions, usable: list[File]) -> dict[str, Any]:
+    return {
+        "count": sum(len(captions.texts[file.id]) for file in usable),
+        "found_in": captions.found_in,
+        "precomputed": bool(captions.vectors),
+        "examples": {file.key: captions.texts[file.id] for file in usable[:5]},
     }

@@ -7,6 +7,7 @@ from impasto.core.model_folder import save_model
 from impasto.core.notices import notice
 from impasto.core.seeds import forked
 from impasto.core.settings import validate
+from impasto.core.text_encoder import same_vectors
 from impasto.models.prior.model import Prior
 from impasto.runs.folder import require_free
 from impasto.runs.inference import load
@@ -27,10 +28,10 @@ def combine(*priors: PathLike, out: PathLike, trust_code: bool = False) -> Path:
                 f"{first_name} and {name} were trained on different tokenizers, so they cannot be "
                 "combined. Train every level with the same tokenizer=MODEL."
             )
-        if _form(piece) != _form(first):
+        if _form(piece) != _form(first) or not same_vectors(piece.spec.text, first.spec.text):
             raise UserError(
-                f"{first_name} and {name} differ in their image size, classes or model.classes, "
-                "so they cannot be combined. Train every level on the same data."
+                f"{first_name} and {name} differ in their image size, classes, text encoder or "
+                "model.conditioner, so they cannot be combined. Train every level on the same data."
             )
 
     chosen: list[Prior] = []
@@ -45,7 +46,7 @@ def combine(*priors: PathLike, out: PathLike, trust_code: bool = False) -> Path:
     config["levels"] = {str(level): table for level, table in enumerate(tables)}
     with forked():
         whole = Prior(validate(Prior.Config, config), first.spec)
-    whole.tokenizer = first.tokenizer
+    whole.tokenizer, whole.prompts = first.tokenizer, first.prompts
     for level, piece in enumerate(chosen):
         whole.levels[level] = piece.levels[level]
     save_model(whole, folder, step=0)
@@ -60,5 +61,5 @@ def _load(path: PathLike, trust_code: bool) -> Prior:
 
 
 def _form(prior: Prior) -> object:
-    classes = prior.config.classes
-    return prior.spec.shape, prior.spec.classes, classes and (classes.width, classes.dropout > 0)
+    spec, settings = prior.spec, prior.config.conditioner
+    return spec.shape, spec.classes, settings and (settings.width, settings.dropout > 0)

@@ -16,8 +16,9 @@ from impasto.core.tokenizer import Tokenizer
 from impasto.data.images import to_pixels
 from impasto.runs.config import as_tree, layered
 from impasto.runs.folder import Run, is_run
-from impasto.runs.inference import load, sample
+from impasto.runs.inference import load
 from impasto.runs.pictures import Inputs
+from impasto.runs.sampling import sample
 from impasto.runs.sizing import preliminary
 from impasto.runs.training import train
 

@@ -1,4 +1,4 @@
-"""`load`, `sample` and `inpaint`."""
+"""`load` and `inpaint`."""
 
 import inspect
 import os
@@ -16,8 +16,7 @@ from impasto.core.devices import choose_device
 from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.model_folder import find_model, load_model
-from impasto.core.pictures import contact_sheet, save_png, to_picture
-from impasto.core.recipe import Sheet
+from impasto.core.pictures import save_png, to_picture
 from impasto.core.seeds import derive_seed
 from impasto.core.tokenizer import Tokenizer
 from impasto.data import images
@@ -25,35 +24,25 @@ from impasto.runs.pictures import Inputs, output_folder
 
 PathLike = str | os.PathLike[str]
 
-_MOST_ON_A_SHEET = 256
 
-
-def load(model: PathLike, *, device: str = "auto", trust_code: bool = False) -> Model:
+def load(
+    model: PathLike,
+    *,
+    device: str = "auto",
+    trust_code: bool = False,
+    text_encoder: PathLike | None = None,
+) -> Model:
     """The model of a run folder or a model folder, ready to use.
 
     A model that names a class by import path loads only with `trust_code`, as that runs its code.
+    `text_encoder` is a folder or a hub name, to use in place of the one that the model records.
     """
-    return load_model(find_model(Path(model)), trust_code=trust_code).to(choose_device(device))
-
-
-def sample(
-    model: PathLike | Model, *, out: PathLike, n: int = 16, overwrite: bool = False, **options: Any
-) -> list[Path]:
-    """Write 0000.png, 0001.png, ... and their contact sheet, grid.png. Gives the samples' paths.
-
-    `options` go to the model's own `sample`: label, seed, steps, guidance and so on.
-    """
-    folder = output_folder(out, overwrite)
-    model = model if isinstance(model, Model) else load(model)
-    pictures = _method(model, "sample", options)(n, **options)
-    paths = [folder / f"{index:04d}.png" for index in range(len(pictures))]
-    for picture, path in zip(pictures, paths, strict=True):
-        save_png(to_picture(picture), path)
-    # Classes come in turn, so with as many columns each has its own.
-    count = len(model.spec.classes)
-    columns = count if options.get("label") is None and 4 <= count <= min(16, n // 2) else None
-    save_png(contact_sheet(Sheet(pictures[:_MOST_ON_A_SHEET], columns)), folder / "grid.png")
-    return paths
+    loaded = load_model(find_model(Path(model)), trust_code=trust_code).to(choose_device(device))
+    if text_encoder is not None:
+        if loaded.prompts is None:
+            raise UserError(f"{model} was trained without captions. Leave the text encoder out.")
+        loaded.prompts.use(os.fspath(text_encoder))
+    return loaded
 
 
 def inpaint(
@@ -73,7 +62,7 @@ def inpaint(
     """
     folder = output_folder(out, overwrite)
     model = model if isinstance(model, Model) else load(model)
-    redo = _method(model, "inpaint", options)
+    redo = method_of(model, "inpaint", options)
     stencil = _read_mask(Path(mask).expanduser())
     inputs = Inputs(input)
     targets, paths = inputs.targets(folder), []
@@ -123,12 +112,12 @@ def _read_mask(path: Path) -> Image.Image:
     return Image.fromarray(white)
 
 
-def _method(model: Model, name: str, options: Mapping[str, Any]) -> Callable[..., Tensor]:
+def method_of(model: Model, name: str, options: Mapping[str, Any]) -> Callable[..., Tensor]:
     """The model's method, if it has one that takes these options."""
     kind = type(model).__name__
     method: Callable[..., Tensor] | None = getattr(model, name, None)
     if method is None:
-        way_out = "Use a diffusion model."
+        way_out = f"Use a {'gan' if name == 'walk' else 'diffusion'} model."
         if isinstance(model, Tokenizer) and name == "sample":
             way_out = (
                 "Train a prior on it first: impasto train prior DATA --out RUN tokenizer=MODEL"

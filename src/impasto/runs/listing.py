@@ -41,11 +41,11 @@ def recipe_settings(name: str) -> str:
     config = preliminary(recipe, given, spec)
     comments = {**dict(_help(config.shared, "")), **dict(_help(config.own, ""))}
     text = to_yaml({"recipe": recipe, **config.tree()}, comments)
-    return _HEADING + _comment_out(text, "  classes:")
+    return _HEADING + _comment_out(text, "  conditioner:")
 
 
 def _comment_out(text: str, heading: str) -> str:
-    """Class settings are refused for data without classes, so the file must not insist on them."""
+    """These are refused for data without classes or captions, so the file must not insist."""
     lines, inside = [], False
     for line in text.splitlines():
         inside = line == heading or (inside and line.startswith("    "))

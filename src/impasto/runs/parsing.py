@@ -1,6 +1,5 @@
 """Settings as users write them: `key=value` words and YAML files."""
 
-import codecs
 import io
 import re
 from collections.abc import Iterable, Mapping
@@ -13,17 +12,15 @@ from ruamel.yaml.events import AliasEvent
 
 from impasto.core.errors import UserError
 from impasto.core.settings import flatten
+from impasto.core.text_files import unicode_encoding
 
 _MAX_BYTES = 2**20
 _MAX_ALIASES = 16
 # Paths stay as they are typed, even one called 2024 or [draft].
-_TEXT_KEYS = ("train.init", "tokenizer", "perceptual.backbone", "text.encoder", "text.revision")
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_TEXT_KEYS = (
+    *("train.init", "tokenizer", "perceptual.backbone"),
+    *("text.encoder", "text.revision", "text.column"),
+)
 
 
 def is_override(word: str) -> bool:
@@ -54,8 +51,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     if len(content) > _MAX_BYTES:
         raise UserError(f"{path} is over 1 MiB, so it is no settings file. Check the path.")
-    marked = (name for mark, name in _BYTE_ORDER_MARKS.items() if content.startswith(mark))
-    text = content.decode(next(marked, "utf-8-sig"), errors="replace")
+    text = content.decode(unicode_encoding(content), errors="replace")
     # Copied from a web page, indentation comes as no-break spaces, which YAML takes for letters.
     tree = _load(text.replace("\N{NO-BREAK SPACE}", " "), str(path))
     if not isinstance(tree, dict):

@@ -10,16 +10,20 @@ from impasto.core.batches import DatasetBatches
 from impasto.core.errors import UserError, listed
 from impasto.core.notices import notice, warn
 from impasto.core.settings import Tree, validate
-from impasto.core.specs import DataSpec
+from impasto.core.specs import Budget, DataSpec
 from impasto.core.storage import Damaged
+from impasto.core.text import TextSettings
 from impasto.data import files
-from impasto.data.adapter import from_dataset
+from impasto.data.adapter import captions_of, from_dataset
 from impasto.data.cache import Cache
+from impasto.data.captions import Captions
 from impasto.data.datasets import TrainingData, from_cache
 from impasto.data.images import CHANNEL_NAMES
-from impasto.data.layout import classes_of, with_validation
+from impasto.data.layout import Listing, classes_of, with_validation
+from impasto.data.settings import DataSettings
 from impasto.engine.checkpoints import Checkpoints
-from impasto.runs import finetuning, folder, sizing, tokenizers
+from impasto.runs import captioning, finetuning, folder, sizing, tokenizers
+from impasto.runs.captioning import RunTexts
 from impasto.runs.changes import changed_config
 from impasto.runs.config import RunConfig, layered, parse_config, recipe_class
 
@@ -47,6 +51,7 @@ class Plan:
     roots: tuple[str, ...]
     cache: Cache | None
     """None when the data is a PyTorch dataset."""
+    texts: RunTexts | None
     items: int
     is_new: bool
 
@@ -56,6 +61,7 @@ class Plan:
             "items": self.items,
             "roots": self.roots,
             "cache": self.cache and self.cache.to_json(),
+            "captions": self.texts and vars(self.texts),
         }
 
 
@@ -70,31 +76,71 @@ def plan_new(job: Job, device: torch.device, processes: int) -> Plan:
         inherited = finetuning.settings_of(init) if init else {}
         imposed = tokenizers.data_settings(tokenizer, layered(inherited, given))
         first = sizing.preliminary(job.recipe, layered(inherited, given, imposed))
-    train, settings = first.shared.train, first.shared.data
-    condition = getattr(first.own, "condition", recipe_class(job.recipe).condition)
-
+    if tokenizer and first.shared.data.margin:
+        raise UserError("data.margin is not possible with a tokenizer. Leave it out.")
     listing = files.list_roots(job.roots) if job.roots else None
+    condition = getattr(first.own, "condition", recipe_class(job.recipe).condition)
+    text = getattr(first.own, "text", None)
+    captions = _captions(listing, job.dataset, condition, text)
+    encoder = None
+    if captions and text:  # before the images are decoded, since it may well be out of reach
+        encoder = captioning.open_encoder(captions, finetuning.text_settings(init, text))
+
     items = len(listing.files) if listing else len(DatasetBatches(job.dataset))
-    budget = sizing.budget_of(train, device, items=items, processes=processes)
+    budget = sizing.budget_of(first.shared.train, device, items=items, processes=processes)
+    spec, cache = _images(
+        listing, job.dataset, first.shared.data, budget, "none" if captions else condition
+    )
+    text_spec, texts = None, None
+    if captions and text:
+        text_spec, texts = captioning.embed_new(captions, _ids(cache, items), encoder, text)
+    spec = spec.model_copy(update={"tokenizer": tokenizer, "text": text_spec})
+    if init is not None:
+        given = layered(finetuning.settings_of(init, spec), job.given)
+    config = sizing.complete(job.recipe, given, spec, budget, device)
+    return Plan(job.recipe, config.tree(), spec, job.roots, cache, texts, items, is_new=True)
+
+
+def _captions(listing: Listing | None, dataset: Any, condition: str, text: Any) -> Captions | None:
+    found = None
+    if not isinstance(text, TextSettings):
+        if condition == "text":
+            raise UserError("This recipe cannot read captions. Use diffusion, gan or prior.")
+        return None
+    if listing is not None:
+        found = captioning.captions_in(listing, condition, text.column)
+    elif condition in ("auto", "text"):
+        found = captions_of(dataset, text.column, required=condition == "text")
+    if found is None and (keys := list(text.model_dump(exclude_defaults=True))):
+        raise UserError(
+            f"text.{keys[0]} does not apply, as this run has no captions. Leave it out."
+        )
+    return found
+
+
+def _images(
+    listing: Listing | None, dataset: Any, settings: DataSettings, budget: Budget, condition: str
+) -> tuple[DataSpec, Cache | None]:
     side, cache = sizing.largest_side(budget), None
     if listing:
         sizing.require_classes(classes_of(listing.files), condition)
         cache = files.decode(listing, settings, side)
-        form = cache.format
-        classes = () if condition == "none" else classes_of(cache.files)
         spec = DataSpec(
-            channels=form.channels, height=form.height, width=form.width, classes=classes
+            channels=cache.format.channels,
+            height=cache.format.height - settings.margin,
+            width=cache.format.width - settings.margin,
+            classes=() if condition == "none" else classes_of(cache.files),
         )
         _report_files(cache, condition)
     else:
         known = () if condition == "none" else None
-        spec = from_dataset(job.dataset, settings, side, classes=known).spec
+        spec = from_dataset(dataset, settings, side, classes=known).spec
     sizing.require_classes(spec.classes, condition)
-    spec = spec.model_copy(update={"tokenizer": tokenizer})
-    if init is not None:
-        given = layered(finetuning.settings_of(init, classes=bool(spec.classes)), job.given)
-    config = sizing.complete(job.recipe, given, spec, budget, device)
-    return Plan(job.recipe, config.tree(), spec, job.roots, cache, items, is_new=True)
+    return spec, cache
+
+
+def _ids(cache: Cache | None, items: int) -> list[str]:
+    return [file.id for file in cache.files] if cache else list(map(str, range(items)))
 
 
 def plan_resume(job: Job) -> Plan:
@@ -106,17 +152,24 @@ def plan_resume(job: Job) -> Plan:
             f"{job.out} has no checkpoints left, so it cannot resume. To train its model further, "
             f"start a new run with train.init={job.out}."
         )
-    config, changes = changed_config(parse_config(recipe, tree), job.given)
+    stored = parse_config(recipe, tree)
+    config, changes = changed_config(stored, job.given)
     record = folder.read_data_record(job.out)
     try:
         spec, items = validate(DataSpec, record["spec"]), int(record["items"])
         roots = tuple(map(str, record["roots"]))
         cache = Cache.from_json(record["cache"]) if roots else None
+        texts = RunTexts(**record["captions"]) if spec.text else None
     except (KeyError, TypeError, ValueError) as error:
         raise Damaged(f"{job.out / 'data.json'} is damaged. Restore it from a copy.") from error
 
     names = tree.get("tokenizer"), getattr(config.own, "tokenizer", None)
     tokenizers.check_on_resume(spec.tokenizer, *names, job.trust_code)
+    if (text := getattr(config.own, "text", None)) != (before := getattr(stored.own, "text", None)):
+        if spec.text is None:
+            raise UserError("This run has no captions, so text does not apply. Leave it out.")
+        if text and before and (text.encoder, text.revision) != (before.encoder, before.revision):
+            spec = spec.model_copy(update={"text": captioning.moved_encoder(spec.text, text)})
 
     if cache is not None and job.dataset is None:
         moved = bool(job.roots) and job.roots != roots
@@ -131,14 +184,14 @@ def plan_resume(job: Job) -> Plan:
         )
     if changes:
         notice("Changed settings: " + "; ".join(changes) + ".")
-    return Plan(recipe, config.tree(), spec, roots, cache, items, is_new=False)
+    return Plan(recipe, config.tree(), spec, roots, cache, texts, items, is_new=False)
 
 
 def open_data(plan: Plan, config: RunConfig, dataset: Any) -> TrainingData:
     settings, spec = config.shared.data, plan.spec
     if plan.cache is None:
         data = from_dataset(dataset, settings, spec.height, classes=spec.classes)
-        if data.spec != spec.model_copy(update={"tokenizer": None}):
+        if data.spec != spec.model_copy(update={"tokenizer": None, "text": None}):
             raise UserError(
                 f"This run's classes are {listed(spec.classes)}, but the dataset's are "
                 f"{listed(data.spec.classes)}. Pass the run's own dataset, or choose a new folder."
@@ -151,7 +204,7 @@ def open_data(plan: Plan, config: RunConfig, dataset: Any) -> TrainingData:
             else files.reopen(plan.cache, plan.roots, moved=True)
         )
         splits = [file.split for file in with_validation(cache.files, settings.holdout)]
-        data = from_cache(cache, splits, spec, flip=settings.flip)
+        data = from_cache(cache, splits, spec, settings)
     classes = (
         f", in {len(spec.classes)} classes ({listed(spec.classes, 5)})" if spec.classes else ""
     )
@@ -160,6 +213,23 @@ def open_data(plan: Plan, config: RunConfig, dataset: Any) -> TrainingData:
         f"{spec.height}x{spec.width} {CHANNEL_NAMES[spec.channels]}{classes}."
     )
     return data
+
+
+def with_texts(
+    data: TrainingData, model: Any, plan: Plan, config: RunConfig, dataset: Any
+) -> TrainingData:
+    if plan.texts is None:
+        return data
+    text: TextSettings = vars(config.own)["text"]
+
+    def find_again() -> Captions | None:
+        return _captions(
+            files.list_roots(plan.roots) if plan.roots else None, dataset, "text", text
+        )
+
+    return captioning.attach(
+        data, model, plan.texts, _ids(plan.cache, plan.items), text, find_again
+    )
 
 
 def _report_files(cache: Cache, condition: str) -> None:

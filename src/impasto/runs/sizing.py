@@ -84,7 +84,7 @@ def complete(
     decided: Tree = {"data.size": format_size((spec.height, spec.width))}
     decided["data.channels"] = spec.channels
     if "condition" in cls.Config.model_fields:
-        decided["condition"] = "class" if spec.classes else "none"
+        decided["condition"] = spec.condition
     tree = with_micro_batch(layered(tree, nest(decided)), given)
     train = validate(TrainSettings, tree["train"])
     if train.compile == "auto":

@@ -25,7 +25,7 @@ def info(model: str | os.PathLike[str]) -> dict[str, Any]:
     saved = read_header(weights)
     with safe_open(weights, framework="pt") as file:
         count = sum(math.prod(file.get_slice(name).get_shape()) for name in file.keys())  # noqa: SIM118
-    inner = description["data"].get("tokenizer")
+    inner, text = (description["data"].get(key) for key in ("tokenizer", "text"))
     summary = {
         "recipe": description["type"],
         "model": description["type"],
@@ -36,6 +36,7 @@ def info(model: str | os.PathLike[str]) -> dict[str, Any]:
         "parameters": count,
         **description["data"],
         "tokenizer": inner and {key: inner[key] for key in ("type", "levels", "identity")},
+        "text": text and {key: text[key] for key in ("encoder", "revision", "width")},
         "best": saved if saved["score"] is not None else None,
         "warnings": [],
     }

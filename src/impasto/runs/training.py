@@ -29,7 +29,7 @@ from impasto.runs.config import (
 )
 from impasto.runs.folder import Run
 from impasto.runs.launching import launch
-from impasto.runs.preparing import Job, Plan, open_data, plan_new, plan_resume
+from impasto.runs.preparing import Job, Plan, open_data, plan_new, plan_resume, with_texts
 from impasto.runs.sizing import with_micro_batch
 
 PathLike = str | os.PathLike[str]
@@ -154,6 +154,7 @@ def _execute(job: Job) -> None:
                 trust_code=job.trust_code,
             )
             data = tokenized(data, tokenizer.to(device))
+        data = with_texts(data, recipe.model, plan, config, job.dataset)
         trainer = Trainer(
             recipe, data.train, config.shared, out=job.out, validation=data.validation
         )

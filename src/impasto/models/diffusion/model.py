@@ -1,6 +1,6 @@
 """A trained diffusion model: sampling and inpainting."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -9,21 +9,20 @@ from pydantic import PositiveInt
 from torch import Tensor
 from torch.nn.functional import max_pool2d
 
-from impasto.conditioners.classes import (
-    ClassConditioner,
-    GuidedClasses,
-    check_class_settings,
-    guidance_scale,
-)
+from impasto.conditioners.choosing import Guided, build_conditioner, guidance_scale
 from impasto.core.errors import UserError, suggestion
-from impasto.core.model import Label, Model
+from impasto.core.model import Given, Label, Model
 from impasto.core.seeds import Noise
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec, latent_shape
+from impasto.core.text import Prompt
 from impasto.core.tokenizer import build_tokenizer, tokens_of
 from impasto.maths.processes import Level, Process
 from impasto.maths.samplers import SAMPLERS, Denoiser, repaint
 from impasto.models.diffusion.latents import Latents
+
+_Request = tuple[Given, Given]
+"""What to draw, and what to steer away from."""
 
 
 class Sampling(Settings):
@@ -41,32 +40,31 @@ class Diffusion(Model):
         """unet, or your own class."""
         process: Annotated[Choice, one_of("process")] = default("flow")
         """flow or ddpm."""
-        classes: GuidedClasses | None = None
-        """Only with condition=class."""
+        conditioner: Guided | None = None
+        """Only with classes or captions."""
         sampling: Sampling = default({})
 
     config: Config
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec)
-        check_class_settings(spec, config.classes, "model.classes")
         self.process: Process = config.process.build()
-        self.conditioner = ClassConditioner(
-            len(spec.classes), config.classes.width if config.classes else 0
-        )
+        self.conditioner = build_conditioner(spec, config.conditioner)
         self.shape = latent_shape(spec)
         self.tokenizer = build_tokenizer(spec) if spec.tokenizer else None
         self.latents = Latents(self.shape[0]) if spec.tokenizer else None
         self.network = config.network.build(channels=self.shape[0], condition=self.conditioner.spec)
         # Defaults that cannot work should fail now, not after the training.
         self.process.levels(config.sampling.steps)
-        guidance_scale(config.classes, None)
+        guidance_scale(config.conditioner, None)
 
     def sample(
         self,
         n: int = 16,
         *,
         label: Label = None,
+        prompt: Prompt = None,
+        negative_prompt: Prompt = None,
         seed: int = 0,
         steps: int | None = None,
         guidance: float | None = None,
@@ -79,15 +77,27 @@ class Diffusion(Model):
                 f"There is no sampler {name!r}.{suggestion(name, SAMPLERS)} "
                 f"Choose from {', '.join(SAMPLERS)}."
             )
-        levels, scale = self._levels(steps), guidance_scale(self.config.classes, guidance)
+        levels, scale = self._levels(steps), guidance_scale(self.config.conditioner, guidance)
 
-        def draw(noise: Noise, labels: Tensor | None) -> Tensor:
-            fresh = partial(noise.normal, *self.shape)
-            return self._images(
-                SAMPLERS[name](self._denoiser(labels, scale), fresh(), levels, fresh)
-            )
+        def draw(noise: Noise, request: _Request) -> Tensor:
+            return self.draw(noise, *request, sampler=name, levels=levels, guidance=scale)
 
-        return self.generate(n, label, seed, draw)
+        return self.generate(n, self._request(label, prompt, negative_prompt, scale), seed, draw)
+
+    def draw(
+        self,
+        noise: Noise,
+        given: Given,
+        negative: Given = None,
+        *,
+        sampler: str,
+        levels: Sequence[Level],
+        guidance: float,
+    ) -> Tensor:
+        """Images (B, C, H, W) in [-1, 1]."""
+        fresh = partial(noise.normal, *self.shape)
+        denoise = self._denoiser(given, negative, guidance, len(noise.rows))
+        return self._images(SAMPLERS[sampler](denoise, fresh(), levels, fresh))
 
     def inpaint(
         self,
@@ -95,6 +105,8 @@ class Diffusion(Model):
         mask: Tensor,
         *,
         label: Label = None,
+        prompt: Prompt = None,
+        negative_prompt: Prompt = None,
         seed: int = 0,
         steps: int | None = None,
         guidance: float | None = None,
@@ -102,23 +114,24 @@ class Diffusion(Model):
     ) -> Tensor:
         """Redo `images` (N, C, H, W) in [0, 1] where `mask` (H, W) or (N, 1, H, W) is true.
 
-        All other pixels come back exactly. With no `label`, the kept part alone decides what is
-        drawn. Each step is taken `repeats` times: more fits the new part better to the rest.
+        All other pixels come back exactly. With no label or prompt, the kept part alone decides.
+        Each step is taken `repeats` times: more fits the new part better to the rest.
         """
         self._check_inpainting(images, mask, repeats)
         images = images.cpu().float()
         redo = (mask.cpu() > 0.5).expand(len(images), 1, *images.shape[2:])
-        levels, scale = self._levels(steps), guidance_scale(self.config.classes, guidance)
-        if label is None and self.config.classes:
-            if guidance is not None or not self.config.classes.dropout:
-                raise UserError("Inpainting with guidance, or with this model, needs a label.")
+        levels, scale = self._levels(steps), guidance_scale(self.config.conditioner, guidance)
+        if label is None and prompt is None and (settings := self.config.conditioner):
+            if guidance is not None or negative_prompt is not None or not settings.dropout:
+                needed = "prompt" if self.spec.text else "label"
+                raise UserError(f"Inpainting with guidance, or with this model, needs a {needed}.")
             scale = 0.0
 
-        def draw(noise: Noise, labels: Tensor | None) -> Tensor:
+        def draw(noise: Noise, request: _Request) -> Tensor:
             rows = slice(noise.rows.start, noise.rows.stop)
             fresh = partial(noise.normal, *self.shape)
             known = self.clean({"image": (2 * images[rows] - 1).to(self.device)})
-            where, denoise = redo[rows].to(self.device), self._denoiser(labels, scale)
+            where, denoise = redo[rows].to(self.device), self._denoiser(*request, scale, len(known))
             if self.tokenizer is not None:  # a token is redone if any of its pixels is
                 padded = self.tokenizer.padded(where.float())
                 where = max_pool2d(padded, self.tokenizer.levels[0].stride) > 0
@@ -126,7 +139,14 @@ class Diffusion(Model):
                 repaint(denoise, fresh(), levels, fresh, known=known, redo=where, repeats=repeats)
             )
 
-        return torch.where(redo, self.generate(len(images), label, seed, draw), images)
+        request = self._request(label, prompt, negative_prompt, scale)
+        return torch.where(redo, self.generate(len(images), request, seed, draw), images)
+
+    def _request(self, label: Label, prompt: Prompt, negative: Prompt, guidance: float) -> _Request:
+        if negative is not None and guidance == 1 and self.spec.text:
+            raise UserError("A negative prompt does nothing at a guidance of 1. Give more, like 3.")
+        given = self.request(label, prompt)
+        return given, None if negative is None else self.request(prompt=negative)
 
     def clean(self, batch: Mapping[str, Any]) -> Tensor:
         """What the noise is added to: a batch's images, or their latents."""
@@ -153,16 +173,19 @@ class Diffusion(Model):
         if repeats < 1:
             raise UserError(f"repeats={repeats} is not possible. Give 1 or more.")
 
-    def _denoiser(self, labels: Tensor | None, guidance: float) -> Denoiser:
-        unlabelled = None if labels is None else torch.full_like(labels, self.conditioner.null)
-        given, withheld = self.conditioner(labels), self.conditioner(unlabelled)
+    def _denoiser(self, given: Given, negative: Given, guidance: float, count: int) -> Denoiser:
+        towards = self.conditioner(given)
+        if negative is None:
+            away = self.conditioner(given, torch.ones(count, dtype=torch.bool, device=self.device))
+        else:
+            away = self.conditioner(negative)
         limit: Any = 1 if self.latents is None else self.latents.limit
 
         def denoise(x: Tensor, level: Level) -> Tensor:
             time = x.new_full((len(x),), level.time)
-            output = self.network(x, time, given if guidance else withheld)
+            output = self.network(x, time, towards if guidance else away)
             if guidance not in (0, 1):
-                output = torch.lerp(self.network(x, time, withheld), output, guidance)
+                output = torch.lerp(self.network(x, time, away), output, guidance)
             clean = self.process.clean(output, x, level)
             # Clamping would pass an infinity off as a pixel; 0 * it keeps it visible, as NaN.
             return clean.clamp(-limit, limit) + 0 * clean if self.config.sampling.clip else clean

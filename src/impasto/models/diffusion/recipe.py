@@ -1,12 +1,15 @@
 """Training a diffusion model: one phase, in which the network learns to undo noise."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from torch import Tensor, nn
 
+from impasto.conditioners.choosing import guidance_scale, withheld_in_training
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Sheet, Step
 from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, ConditionKind, DataSpec
+from impasto.core.text import WordSettings
 from impasto.core.tokenizer import tokens_of
 from impasto.models.diffusion import sizing
 from impasto.models.diffusion.model import Diffusion
@@ -19,12 +22,13 @@ class DiffusionRecipe(Recipe):
 
     class Config(Settings):
         condition: ConditionKind = "auto"
-        """auto, none or class. auto takes class folders where there are any."""
+        """auto, none, class or text. auto takes captions if there are any, else class folders."""
+        text: WordSettings = default({})
         tokenizer: str | None = None
         """A trained dvae, vqvae or vqgan. With one, diffusion works on its codes, not on pixels."""
         model: Diffusion.Config = default({})
 
-    adjustable = ("model.sampling", "model.classes.guidance")
+    adjustable = ("model.sampling", "model.conditioner.guidance")
     score = "loss"
     model: Diffusion
 
@@ -37,6 +41,7 @@ class DiffusionRecipe(Recipe):
         return sizing.defaults(spec, budget)
 
     def initialize(self, batch: Batch) -> None:
+        self.model.conditioner.start(batch)
         tokenizer, latents = self.model.tokenizer, self.model.latents
         if tokenizer is not None and latents is not None:
             latents.start(tokenizer, tokens_of(batch, tokenizer))
@@ -48,8 +53,7 @@ class DiffusionRecipe(Recipe):
         return [Phase("main", self._loss, updates="main")]
 
     def _loss(self, batch: Batch, step: Step) -> Loss:
-        classes = self.model.config.classes
-        drop = step.noise.uniform() < classes.dropout if classes else None
+        drop = withheld_in_training(self.model.config.conditioner, step.noise)
         return Loss({"denoising": self._error(batch, step, drop)})
 
     def _error(self, batch: Batch, step: Step, drop: Tensor | None) -> Tensor:
@@ -57,7 +61,7 @@ class DiffusionRecipe(Recipe):
         time, alpha, sigma = model.process.draw(step.noise.stratified())
         alpha, sigma = alpha.view(-1, 1, 1, 1), sigma.view(-1, 1, 1, 1)
         noise = step.noise.normal(*clean.shape[1:])
-        condition = model.conditioner(batch.get("label"), drop)
+        condition = model.conditioner(model.conditioner.read(batch), drop)
         output = model.network(alpha * clean + sigma * noise, time, condition)
         error = output.to(clean.dtype) - model.process.target(clean, noise, alpha, sigma)
         return (model.process.weight(sigma) * error.square()).mean()
@@ -69,5 +73,8 @@ class DiffusionRecipe(Recipe):
         self._loss(batch, step)
 
     def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
-        steps = min(_PREVIEW_STEPS, self.model.config.sampling.steps)
-        return {"samples": self.model.sheet(steps=steps, sampler="multistep")}
+        model = self.model
+        levels = model.process.levels(min(_PREVIEW_STEPS, model.config.sampling.steps))
+        guidance = guidance_scale(model.config.conditioner, None)
+        draw = partial(model.draw, sampler="multistep", levels=levels, guidance=guidance)
+        return {"samples": model.sheet(batch, draw)}

@@ -65,7 +65,7 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
                 "type": "flow",
                 "shift": round(_shift(spec.side, spec.side / side * patch), 2),
             },
-            "classes": {} if spec.classes else None,
+            "conditioner": _conditioner(spec, size),
         },
         "optimizers": {
             "main": {
@@ -79,6 +79,12 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
         },
         "ema": {"decay": 0.9999 if is_full else 0.999},
     }
+
+
+def _conditioner(spec: DataSpec, size: Size) -> Tree | None:
+    if spec.text:
+        return {"width": max(64, 2 * size.width), "guidance": 2.5}
+    return {} if spec.classes else None
 
 
 def _shift(side: float, patch: float) -> float:

@@ -1,1 +1,1 @@
-"""Generative adversarial networks, unconditional or by class."""
+"""Generative adversarial networks, unconditional, by class or by text."""

@@ -1,74 +1,116 @@
 """A trained generator."""
 
-import math
+from collections.abc import Sequence
+from functools import partial
 from typing import Annotated
 
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from impasto.conditioners.classes import ClassConditioner, check_class_settings
+from impasto.conditioners.choosing import ConditionerSettings, build_conditioner
+from impasto.core.condition import Condition
 from impasto.core.errors import UserError
-from impasto.core.model import Label, Model
+from impasto.core.model import Given, Label, Model
+from impasto.core.nested import take_rows, to_device
 from impasto.core.seeds import Noise
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec
-
-
-class Classes(Settings):
-    width: PositiveInt = 32
-    """Width of each class's vector, in the generator and in the discriminator."""
+from impasto.core.text import Prompt
+from impasto.maths.noise_priors import (
+    NoisePrior,
+    blend_normals,
+    from_normal,
+    path_weights,
+    truncate,
+)
 
 
 class Gan(Model):
     class Config(Settings):
         network: Annotated[Choice, one_of("generator")] = default("residual")
-        """residual, or your own class."""
+        """residual, biggan_deep, or your own class."""
         noise_width: PositiveInt = 64
         """Width of the noise vector."""
-        classes: Classes | None = None
-        """Only with condition=class."""
+        noise: NoisePrior = "normal"
+        """normal; censored_normal, with negatives at 0; uniform, from -1 to 1; or bernoulli."""
+        unit_noise: bool = False
+        """Scale each noise vector to length 1."""
+        conditioner: ConditionerSettings | None = None
+        """Only with classes or captions."""
 
     config: Config
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec)
-        check_class_settings(spec, config.classes, "model.classes")
-        # Faint at first: a generator that leans on the class learns one picture for each.
-        self.conditioner = ClassConditioner(
-            len(spec.classes), config.classes.width if config.classes else 0, spread=0.2
-        )
+        if config.unit_noise and config.noise == "bernoulli":
+            raise UserError("model.unit_noise does not apply to bernoulli noise. Leave it out.")
+        # Faint at first: a generator that leans on its condition learns one picture for each.
+        self.conditioner = build_conditioner(spec, config.conditioner, spread=0.2)
         self.network = config.network.build(
             noise_width=config.noise_width, shape=spec.shape, condition=self.conditioner.spec
         )
 
-    def forward(self, noise: Tensor, labels: Tensor | None) -> Tensor:
-        """(B, noise_width) and (B,) -> (B, C, H, W) in [-1, 1]."""
-        return self.network(noise, self.conditioner(labels))
+    def draw(self, noise: Noise, given: Given, truncation: float | None = None) -> Tensor:
+        """Images (B, C, H, W) in [-1, 1]."""
+        normal = noise.normal(self.config.noise_width)
+        return self.network(self._shaped(normal, truncation), self.conditioner(given))
 
     def sample(
-        self, n: int = 16, *, label: Label = None, seed: int = 0, truncation: float | None = None
+        self,
+        n: int = 16,
+        *,
+        label: Label = None,
+        prompt: Prompt = None,
+        seed: int = 0,
+        truncation: float | None = None,
     ) -> Tensor:
         """`n` images, (n, C, H, W) in [0, 1].
 
         `truncation` keeps the noise within that many standard deviations (Brock et al. 2019):
         smaller gives more typical and less varied images.
         """
-        if truncation is not None and not truncation >= 0:
-            raise UserError(f"A truncation of {truncation} is not possible. Try 0.5 to 2.")
+        draw = partial(self.draw, truncation=truncation)
+        return self.generate(n, self.request(label, prompt), seed, draw)
 
-        def draw(noise: Noise, labels: Tensor | None) -> Tensor:
-            z = noise.normal(self.config.noise_width)
-            return self(z if truncation is None else truncate(z, truncation), labels)
+    def walk(
+        self,
+        frames: int = 16,
+        *,
+        label: Label = None,
+        prompt: Prompt = None,
+        seed: int | Sequence[int] | None = None,
+        truncation: float | None = None,
+    ) -> Tensor:
+        """Images (frames, C, H, W) on an even path through the labels or prompts, and the seeds.
 
-        return self.generate(n, label, seed, draw)
+        At a stop, the picture is the first that `sample` gives. With no seed, the noise is that of
+        seed 0; and if nothing else would change, it goes on to that of seed 1.
+        """
+        if frames < 2:
+            raise UserError(f"A walk cannot have {frames} frames. Ask for 2 or more.")
+        given = self.request(label, prompt)
+        if label is None and prompt is None:
+            given = take_rows(given, [0])
+        with torch.no_grad():
+            vectors = self.conditioner(to_device(given, self.device)).vector
+        stays = vectors is None or len(vectors) == 1
+        seeds = [seed] if isinstance(seed, int) else list(seed or ((0, 1) if stays else (0,)))
+        if stays and len(seeds) == 1:
+            raise UserError("A walk needs somewhere to go. Give two prompts, labels or seeds.")
+        sources = (Noise(key, "sample", rows=range(1), total=1) for key in seeds)
+        normals = torch.cat([source.normal(self.config.noise_width) for source in sources])
+        noise = self._shaped(blend_normals(path_weights(len(seeds), frames), normals), truncation)
+        if vectors is not None:
+            vectors = path_weights(len(vectors), frames) @ vectors.cpu()
+        path = noise, Condition(vectors)
+        return self.generate(frames, path, 0, lambda _, inputs: self.network(*inputs))
 
-
-def truncate(normal: Tensor, limit: float) -> Tensor:
-    """Standard normal numbers, each moved to the same quantile of the truncated distribution.
-
-    Unlike redrawing, this keeps a seed's picture recognisable at every limit.
-    """
-    inside = math.erf(limit / math.sqrt(2))
-    quantile = (inside * torch.erf(normal / math.sqrt(2))).clamp(-1 + 1e-7, 1 - 1e-7)
-    return math.sqrt(2) * torch.erfinv(quantile)
+    def _shaped(self, normal: Tensor, truncation: float | None) -> Tensor:
+        if truncation is not None:
+            if not truncation >= 0:
+                raise UserError(f"A truncation of {truncation} is not possible. Try 0.5 to 2.")
+            if self.config.noise == "bernoulli":
+                raise UserError("This model's noise is 0 or 1, which cannot be truncated.")
+            normal = truncate(normal, truncation)
+        return from_normal(normal, self.config.noise, unit=self.config.unit_noise)

@@ -1,18 +1,23 @@
-"""Training a GAN: the generator, the discriminator, and now and then its gradient penalty."""
+"""Training a GAN: the generator, the discriminator, and its gradient penalties."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal
+from functools import partial
+from typing import Annotated
 
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from impasto.conditioners.classes import ClassConditioner
+from impasto.conditioners.choosing import build_conditioner
 from impasto.core.errors import UserError
+from impasto.core.model import Given
+from impasto.core.nested import take_rows
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Sheet, Step
 from impasto.core.settings import Choice, Settings, Tree, default, one_of
 from impasto.core.specs import Budget, ConditionKind, DataSpec
-from impasto.layers.spectral import refresh_spectral_norms
-from impasto.maths.adversarial import OBJECTIVES, r1_penalty
+from impasto.core.text import TextSettings
+from impasto.layers.initialization import Initialization, initialize
+from impasto.layers.spectral import STEPS_TO_SETTLE, refresh_spectral_norms
+from impasto.maths.adversarial import OBJECTIVES, LossName, gradient_penalty, r1_penalty
 from impasto.maths.augment import Augmentation, augment
 from impasto.models.gan import sizing
 from impasto.models.gan.model import Gan
@@ -25,24 +30,40 @@ class R1(Settings):
     """Steps between two penalties, each weighted by as many (Karras et al. 2020)."""
 
 
+class Gp(Settings):
+    weight: PositiveFloat = 10.0
+    """With loss=wgangp: the weight of (gradient norm - 1)^2 at mixes of real and fake images."""
+    every: PositiveInt = 1
+    """Steps between two penalties, each weighted by as many."""
+
+
 class GanRecipe(Recipe):
     """Images from a generative adversarial network, which samples in a single pass."""
 
     class Config(Settings):
         condition: ConditionKind = "auto"
-        """auto, none or class. auto takes class folders where there are any."""
+        """auto, none, class or text. auto takes captions if there are any, else class folders."""
+        text: TextSettings = default({})
         model: Gan.Config = default({})
         discriminator: Annotated[Choice, one_of("discriminator")] = default("projection")
-        """projection, or your own class."""
-        loss: Literal["sgan", "hingegan"] = "sgan"
-        """The non-saturating logistic loss, or the hinge loss."""
+        """projection, biggan_deep, or your own class."""
+        initialization: Initialization = "default"
+        """Both networks' own; orthogonal; normal; or xavier_ or kaiming_, uniform or normal."""
+        loss: LossName = "sgan"
+        """sgan, r1sgan, hingegan, wgan, wgangp, lsgan, rasgan, ralsgan or rahingegan."""
+        mismatch: NonNegativeFloat = 0.0
+        """Weight of a term that calls a real image fake under another's caption or class."""
         d_steps: PositiveInt = 1
         """Discriminator updates per generator update. Each is one step of the run."""
+        reuse_fakes: bool = True
+        """The discriminator learns from the images of the generator's update: one pass fewer."""
         r1: R1 = default({})
+        gp: Gp = default({})
         augment: tuple[Augmentation, ...] = ()
         """Any of color, translation and cutout, on all that the discriminator sees."""
 
-    adjustable = ("d_steps", "r1", "augment")
+    adjustable = ("d_steps", "r1", "gp", "augment", "mismatch", "reuse_fakes")
+    previews_live = True
     model: Gan
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
@@ -50,74 +71,122 @@ class GanRecipe(Recipe):
         self.config = config
         self.objective = OBJECTIVES[config.loss]
         self.model = Gan(config.model, spec)
-        self.conditioner = ClassConditioner(len(spec.classes), self.model.conditioner.spec.vector)
+        self.conditioner = build_conditioner(spec, config.model.conditioner)
         self.discriminator = config.discriminator.build(
             shape=spec.shape, condition=self.conditioner.spec
         )
-        norms = (nn.modules.batchnorm._BatchNorm,)
-        if config.r1.weight and any(isinstance(m, norms) for m in self.discriminator.modules()):
+        initialize(self.model.network, config.initialization)
+        initialize(self.discriminator, config.initialization)
+        self.penalties: dict[str, R1 | Gp] = {"r1": config.r1} if config.r1.weight else {}
+        if config.loss == "wgangp":
+            self.penalties["gp"] = config.gp
+        self._check(spec)
+
+    def _check(self, spec: DataSpec) -> None:
+        config, parts = self.config, self.discriminator.modules()
+        if self.penalties and any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in parts):
             raise UserError(
-                "R1 penalises each image's own gradient, but this discriminator's batch norm mixes "
-                "the images. Use another norm in it, or set r1.weight=0."
+                "A penalty is on each image's own gradient, but this discriminator's batch norm "
+                "mixes the images. Use another norm in it, or r1.weight=0 and a loss without one."
             )
+        if config.loss == "r1sgan" and not config.r1.weight:
+            raise UserError("loss=r1sgan with r1.weight=0 has no penalty. Use loss=sgan for that.")
+        if config.loss != "wgangp" and config.gp != Gp():
+            raise UserError(f"gp does nothing with loss={config.loss}. Set loss=wgangp.")
+        if config.mismatch and spec.condition == "none":
+            raise UserError("mismatch needs captions or classes to mix up. Leave it out.")
 
     @classmethod
     def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-        return sizing.defaults(spec, budget)
+        return sizing.defaults(spec, budget, given)
+
+    def initialize(self, batch: Batch) -> None:
+        self.model.conditioner.start(batch)
+        self.conditioner.start(batch)
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         return {
-            "generator": [self.model],
+            "generator": [self.model.network, self.model.conditioner],
             "discriminator": [self.discriminator, self.conditioner],
         }
 
     def phases(self) -> Sequence[Phase]:
-        """The generator goes first, so that its images serve the discriminator at no extra cost."""
-        config = self.config
+        """The generator goes first, so that its images serve the discriminator at no extra cost.
+
+        A lazy penalty is an update of its own. One that is due at every step is part of the loss.
+        """
         phases = [
-            Phase("generator", self._generator_loss, "generator", every=config.d_steps),
+            Phase("generator", self._generator_loss, "generator", every=self.config.d_steps),
             Phase("discriminator", self._discriminator_loss, "discriminator"),
-            Phase("penalty", self._penalty, "discriminator", every=config.r1.every),
         ]
-        return phases if config.r1.weight else phases[:2]
+        for name, penalty in self.penalties.items():
+            if penalty.every > 1:
+                loss = partial(self._penalty, name)
+                phases.append(Phase(f"{name}_penalty", loss, "discriminator", every=penalty.every))
+        return phases
 
     def _generator_loss(self, batch: Batch, step: Step) -> Loss:
-        fake = self._generate(batch, step)
-        step.keep("fake", fake)
-        return Loss(
-            {"adversarial": self.objective.generator(self._score(fake, batch, step)).mean()}
-        )
+        given = self.conditioner.read(batch)
+        images = self.model.draw(step.noise, given)
+        if self.config.reuse_fakes:
+            step.keep("fake", images)
+        real = partial(self._score, batch["image"], given, step)
+        fake = self._score(images, given, step)
+        return Loss({"adversarial": self.objective.generator_loss(real, fake)})
 
     def _discriminator_loss(self, batch: Batch, step: Step) -> Loss:
-        fake = self._score(step.reuse("fake", lambda: self._generate(batch, step)), batch, step)
-        real = self._score(batch["image"], batch, step)
-        return Loss(
-            {"real": self.objective.real(real).mean(), "fake": self.objective.fake(fake).mean()},
-            metrics={"real_score": real.mean(), "fake_score": fake.mean()},
-        )
+        given = self.conditioner.read(batch)
+        fake = self._score(self._fakes(given, step), given, step)
+        real = self._score(batch["image"], given, step)
+        terms = self.objective.discriminator_terms(real, fake)
+        if self.config.mismatch:
+            terms["mismatch"] = self.config.mismatch * self._mismatch(batch, step, real)
+        for name, penalty in self.penalties.items():
+            if penalty.every == 1:
+                terms |= self._penalty(name, batch, step).terms
+        return Loss(terms, metrics={"real_score": real.mean(), "fake_score": fake.mean()})
 
-    def _penalty(self, batch: Batch, step: Step) -> Loss:
-        r1 = self.config.r1
-        penalty = r1_penalty(lambda images: self._score(images, batch, step), batch["image"])
-        return Loss({"r1": r1.weight * r1.every * penalty})
+    def _mismatch(self, batch: Batch, step: Step, real: Tensor) -> Tensor:
+        """Reed et al. 2016. Neighbours swap, so that dividing the batch changes no pair."""
+        partners = [min(row ^ 1, len(real) - 1) for row in range(len(real))]
+        keys = batch["text"]["sentence"] if self.model.spec.text else batch["label"][:, None]
+        differs = (keys != keys[partners]).any(1)
+        wrong = self._score(batch["image"], take_rows(self.conditioner.read(batch), partners), step)
+        wrong = wrong - real.mean() if self.objective.is_relativistic else wrong
+        return (self.objective.fake(wrong) * differs).mean()
 
-    def _generate(self, batch: Batch, step: Step) -> Tensor:
-        return self.model(step.noise.normal(self.config.model.noise_width), batch.get("label"))
+    def _penalty(self, name: str, batch: Batch, step: Step) -> Loss:
+        given, settings = self.conditioner.read(batch), self.penalties[name]
+        critic = partial(self._score, given=given, step=step)
+        if name == "r1":
+            value = r1_penalty(critic, batch["image"])
+        else:
+            fakes = self._fakes(given, step)
+            value = gradient_penalty(critic, batch["image"], fakes, step.noise.uniform())
+        return Loss({name: settings.weight * settings.every * value})
 
-    def _score(self, images: Tensor, batch: Batch, step: Step) -> Tensor:
+    def _fakes(self, given: Given, step: Step) -> Tensor:
+        return step.reuse("fake", lambda: self.model.draw(step.noise, given))
+
+    def _score(self, images: Tensor, given: Given, step: Step) -> Tensor:
         seen = augment(images, self.config.augment, step.noise)
-        return self.discriminator(seen, self.conditioner(batch.get("label"))).float()
+        return self.discriminator(seen, self.conditioner(given)).float()
 
     def after_update(self, group: str, *, applied: bool) -> None:
         if applied:
             refresh_spectral_norms(self.model if group == "generator" else self.discriminator)
 
+    def after_averaging(self) -> None:
+        refresh_spectral_norms(self.model, STEPS_TO_SETTLE)
+
     def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
         """Far below the `real_score` of training, it shows a discriminator that knows its data."""
-        return {"real_score": self._score(batch["image"], batch, step).mean()}
+        return {
+            "real_score": self._score(batch["image"], self.conditioner.read(batch), step).mean()
+        }
 
     def refit(self, batch: Batch, step: Step) -> None:
-        self._generate(batch, step)
+        self.model.draw(step.noise, self.conditioner.read(batch))
 
     def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
-        return {"samples": self.model.sheet()}
+        return {"samples": self.model.sheet(batch, self.model.draw)}

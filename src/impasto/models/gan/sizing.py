@@ -5,7 +5,7 @@ Cost is held by the finest grid: larger images are drawn, and judged, in larger 
 
 from typing import NamedTuple
 
-from impasto.core.settings import Tree
+from impasto.core.settings import Tree, lookup
 from impasto.core.specs import Budget, DataSpec, halvings
 
 
@@ -30,7 +30,22 @@ LADDER = [
 ]
 
 
-def defaults(spec: DataSpec, budget: Budget) -> Tree:
+_DEEP_WIDTHS = [(0.0, 16), (5e13, 24), (3e15, 48), (1e17, 64), (2e18, 96)]
+# The two losses that are named after their penalty have it at the published weight, at every step.
+_PENALTIES = {"r1sgan": {"weight": 20.0, "every": 1}, "wgangp": {"weight": 0.0}}
+
+
+def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
+    tree = _residual(spec, budget)
+    if "biggan_deep" in (lookup(given, "model.network"), lookup(given, "model.network.type")):
+        deep = {"type": "biggan_deep", "width": budget.pick(_DEEP_WIDTHS)}
+        tree["model"]["network"], tree["discriminator"] = deep, dict(deep)
+        tree["initialization"] = "orthogonal"
+    tree["r1"] |= _PENALTIES.get(str(given.get("loss")), {})
+    return tree
+
+
+def _residual(spec: DataSpec, budget: Budget) -> Tree:
     size = budget.pick(LADDER)
     patch = 2 ** halvings(spec.side, size.grid)
     levels = max(2, 1 + halvings(spec.side / patch, 7))
@@ -55,7 +70,7 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
                 "patch": patch,
             },
             "noise_width": 64 if is_small else 128,
-            "classes": {} if spec.classes else None,
+            "conditioner": None if spec.condition == "none" else {"width": 32},
         },
         "discriminator": {
             "type": "projection",

@@ -7,9 +7,11 @@ from typing import Annotated
 import torch
 from torch import Tensor, nn
 
-from impasto.conditioners.classes import ClassConditioner
+from impasto.conditioners.base import Conditioner
 from impasto.conditioners.codes import CodeConditioner
 from impasto.core.condition import Condition, ConditionSpec
+from impasto.core.model import Given
+from impasto.core.nested import take_rows
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import Grid
 from impasto.layers.vocabulary import CodeRows
@@ -29,7 +31,7 @@ class LevelPrior(nn.Module):
         config: Config,
         grids: Sequence[Grid],
         size: tuple[int, int],
-        conditioner: ClassConditioner,
+        conditioner: Conditioner,
     ) -> None:
         """`grids` are this level and those above it."""
         super().__init__()
@@ -49,28 +51,28 @@ class LevelPrior(nn.Module):
                 module.start(codebook)
 
     def forward(
-        self, tokens: Tensor, coarser: Sequence[Tensor], labels: Tensor | None, drop: Tensor | None
+        self, tokens: Tensor, coarser: Sequence[Tensor], given: Given, drop: Tensor | None
     ) -> Tensor:
         """The logits (B, h, w, K) of `tokens`, given the coarser levels' code vectors."""
         grid = None if self.context is None else self.context(coarser)
-        return self.network(tokens, Condition(self.conditioner(labels, drop).vector, grid=grid))
+        return self.network(tokens, Condition(self.conditioner(given, drop).vector, grid=grid))
 
     def draw(
         self,
         count: int,
         coarser: Sequence[Tensor],
-        labels: Tensor | None,
+        given: Given,
         guidance: float,
         choose: Choose,
     ) -> Tensor:
-        """Tokens (count, h, w). For guidance, the batch goes on a second time without its class."""
+        """Tokens (count, h, w). For guidance, the batch goes on a second time, told nothing."""
         grid = None if self.context is None else self.context(coarser)
-        copies = 1 if guidance == 1 else 2
-        if labels is not None and copies == 2:
-            labels = torch.cat([labels, torch.full_like(labels, self.conditioner.null)])
-            grid = None if grid is None else torch.cat([grid, grid])
+        copies, drop = 1 if guidance == 1 else 2, None
+        if copies == 2:
+            given, grid = take_rows((given, grid), range(2 * count))
+            drop = torch.arange(2 * count, device=self.trained.device) >= count
             choose = partial(_guided, choose, guidance)
-        condition = Condition(self.conditioner(labels).vector, grid=grid)
+        condition = Condition(self.conditioner(given, drop).vector, grid=grid)
         tokens = self.trained.new_zeros((copies * count, *self.size), dtype=torch.int64)
         if hasattr(self.network, "fill"):
             self.network.fill(tokens, condition, choose)

@@ -16,17 +16,13 @@ from pydantic import (
 )
 from torch import Tensor, nn
 
-from impasto.conditioners.classes import (
-    ClassConditioner,
-    GuidedClasses,
-    check_class_settings,
-    guidance_scale,
-)
+from impasto.conditioners.choosing import Guided, build_conditioner, guidance_scale
 from impasto.core.errors import UserError
-from impasto.core.model import Label, Model
+from impasto.core.model import Given, Label, Model
 from impasto.core.seeds import Noise
 from impasto.core.settings import Settings, Tree, default, merge, validate
 from impasto.core.specs import DataSpec, grid_sizes
+from impasto.core.text import Prompt
 from impasto.core.tokenizer import build_tokenizer
 from impasto.maths.autoregressive import draw_tokens
 from impasto.models.prior.level import LevelPrior
@@ -50,8 +46,8 @@ class Prior(Model):
     class Config(LevelPrior.Config):
         levels: dict[str, Tree] = default({})
         """Changes to `network` and `context` for single levels, as levels.1.network.width=256."""
-        classes: GuidedClasses | None = None
-        """Only with condition=class."""
+        conditioner: Guided | None = None
+        """Only with classes or captions."""
         sampling: Sampling = default({})
 
         @field_validator("levels")
@@ -70,8 +66,7 @@ class Prior(Model):
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec)
-        check_class_settings(spec, config.classes, "model.classes")
-        guidance_scale(config.classes, None)
+        guidance_scale(config.conditioner, None)
         self.tokenizer = build_tokenizer(spec)
         grids = self.tokenizer.levels
         for name in config.levels.keys() - set(map(str, range(len(grids)))):
@@ -79,13 +74,12 @@ class Prior(Model):
                 f"There are settings for model.levels.{name}, but the tokenizer's levels are "
                 f"0 to {len(grids) - 1}. Use a preset or settings that fit it."
             )
-        width = config.classes.width if config.classes else 0
         self.levels: Any = nn.ModuleList(
             LevelPrior(
                 config.of_level(level),
                 grids[level:],
                 size,
-                ClassConditioner(len(spec.classes), width, spread=0.3),
+                build_conditioner(spec, config.conditioner, spread=0.3),
             )
             for level, size in enumerate(grid_sizes(grids, spec.height, spec.width))
         )
@@ -98,6 +92,7 @@ class Prior(Model):
         n: int = 16,
         *,
         label: Label = None,
+        prompt: Prompt = None,
         seed: int = 0,
         temperature: float | None = None,
         top_k: int | None = None,
@@ -112,8 +107,9 @@ class Prior(Model):
                 "Or join it with a prior of that level: impasto combine."
             )
         pick = self.picker(temperature, top_k, top_p)
-        scale = guidance_scale(self.config.classes, guidance)
-        return self.generate(n, label, seed, partial(self.draw, pick=pick, guidance=scale))
+        scale = guidance_scale(self.config.conditioner, guidance)
+        draw = partial(self.draw, pick=pick, guidance=scale)
+        return self.generate(n, self.request(label, prompt), seed, draw)
 
     def picker(
         self, temperature: float | None, top_k: int | None, top_p: float | None
@@ -133,13 +129,13 @@ class Prior(Model):
     def draw(
         self,
         noise: Noise,
-        labels: Tensor | None,
+        given: Given,
         *,
         pick: Callable[[Tensor, Tensor], Tensor],
         guidance: float,
-        given: Mapping[int, Tensor] | None = None,
+        known: Mapping[int, Tensor] | None = None,
     ) -> Tensor:
-        """Images in [-1, 1], from the top level down. Levels that are `given` are not drawn."""
+        """Images in [-1, 1], from the top level down. Levels that are `known` are not drawn."""
         tokens: list[Tensor] = []
         vectors: list[Tensor] = []
         # A token is a whole number even if its logits were NaN. This zero lets that show.
@@ -151,8 +147,8 @@ class Prior(Model):
 
         for number, level in reversed(list(enumerate(self.levels))):
             chooser = partial(choose, noise.uniform(math.prod(level.size)))
-            if (drawn := (given or {}).get(number)) is None:
-                drawn = level.draw(len(noise.rows), vectors, labels, guidance, chooser)
+            if (drawn := (known or {}).get(number)) is None:
+                drawn = level.draw(len(noise.rows), vectors, given, guidance, chooser)
             tokens, vectors = [drawn, *tokens], [self.tokenizer.embed(drawn, number), *vectors]
         size = (self.spec.height, self.spec.width)
         parts = zip(

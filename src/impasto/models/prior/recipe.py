@@ -1,17 +1,19 @@
 """Training a prior: each level's tokens, from those before them and from the coarser levels."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import torch
 from pydantic import NonNegativeInt
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from impasto.conditioners.classes import guidance_scale
+from impasto.conditioners.choosing import guidance_scale, withheld_in_training
 from impasto.core.errors import NotFinite, UserError
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Sheet, Step
 from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, ConditionKind, DataSpec
+from impasto.core.text import TextSettings
 from impasto.core.tokenizer import tokens_of
 from impasto.maths.search import argmax
 from impasto.models.prior import sizing
@@ -25,12 +27,13 @@ class PriorRecipe(Recipe):
         tokenizer: str | None = None
         """The trained tokenizer, as a run folder or a model folder. It is required."""
         condition: ConditionKind = "auto"
-        """auto, none or class. auto takes class folders where there are any."""
+        """auto, none, class or text. auto takes captions if there are any, else class folders."""
+        text: TextSettings = default({})
         level: NonNegativeInt | None = None
         """Train only this level; 0 is the finest. By default all train together."""
         model: Prior.Config = default({})
 
-    adjustable = ("model.sampling", "model.classes.guidance")
+    adjustable = ("model.sampling", "model.conditioner.guidance")
     score = "loss"
     needs_tokenizer = True
     model: Prior
@@ -52,6 +55,7 @@ class PriorRecipe(Recipe):
 
     def initialize(self, batch: Batch) -> None:
         for number, level in enumerate(self.model.levels):
+            level.conditioner.start(batch)
             if not level.trained:
                 level.start(self.model.tokenizer.codebook(number))
 
@@ -62,8 +66,7 @@ class PriorRecipe(Recipe):
         return [Phase("main", self._loss, updates="main")]
 
     def _loss(self, batch: Batch, step: Step) -> Loss:
-        classes = self.model.config.classes
-        drop = step.noise.uniform() < classes.dropout if classes else None
+        drop = withheld_in_training(self.model.config.conditioner, step.noise)
         entropies, accuracies = self._score(batch, drop)
         return Loss(entropies, accuracies)
 
@@ -75,7 +78,8 @@ class PriorRecipe(Recipe):
         tokens = tokens_of(batch, model.tokenizer)
         vectors = [model.tokenizer.embed(tokens[n], n) for n in range(1, len(tokens))]
         for n in self.numbers:
-            logits = model.levels[n](tokens[n], vectors[n:], batch.get("label"), drop)
+            level = model.levels[n]
+            logits = level(tokens[n], vectors[n:], level.conditioner.read(batch), drop)
             logits, wanted = logits.float().flatten(0, 2), tokens[n].flatten()
             entropies[f"cross_entropy_{n}"] = cross_entropy(logits, wanted)
             accuracies[f"accuracy_{n}"] = (argmax(logits) == wanted).float().mean()
@@ -92,16 +96,12 @@ class PriorRecipe(Recipe):
     def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
         """While some levels are untrained, theirs are the tokens of real images."""
         model = self.model
+        guidance = guidance_scale(model.config.conditioner, None)
+        draw = partial(model.draw, pick=model.picker(None, None, None), guidance=guidance)
         if not (missing := model.untrained()):
-            return {"samples": model.sheet()}
-        tokens = tokens_of(batch, model.tokenizer)
-        images = model.draw(
-            step.noise,
-            batch.get("label"),
-            pick=model.picker(None, None, None),
-            guidance=guidance_scale(model.config.classes, None),
-            given={number: tokens[number] for number in missing},
-        )
+            return {"samples": model.sheet(batch, draw)}
+        tokens, given = tokens_of(batch, model.tokenizer), model.levels[0].conditioner.read(batch)
+        images = draw(step.noise, given, known={number: tokens[number] for number in missing})
         if not images.isfinite().all():
             raise NotFinite("The prior's output is not finite.")
         return {"samples": Sheet((images + 1) / 2)}

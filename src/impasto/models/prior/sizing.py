@@ -68,7 +68,7 @@ def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
             "network": network,
             "context": {"width": size.width // 2, "blocks": size.blocks // 3},
             "levels": levels,
-            "classes": {"guidance": 2.5} if spec.classes else None,
+            "conditioner": None if spec.condition == "none" else {"guidance": 2.5},
             "sampling": {"temperature": 0.9},
         },
         "optimizers": {

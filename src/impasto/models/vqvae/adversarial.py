@@ -113,7 +113,7 @@ class VqganRecipe(VqvaeRecipe):
     def _discriminator_loss(self, batch: Batch, step: Step) -> Loss:
         real, fake = (self._score(step.kept(name)) for name in ("real", "fake"))
         return Loss(
-            {"real": self.objective.real(real).mean(), "fake": self.objective.fake(fake).mean()},
+            self.objective.discriminator_terms(real, fake),
             metrics={"real_score": real.mean(), "fake_score": fake.mean()},
         )
 

@@ -1,0 +1,25 @@
+"""What all conditioners share. This one stands for no condition at all."""
+
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from impasto.core.condition import Condition, ConditionSpec
+from impasto.core.model import Given
+from impasto.core.recipe import Batch
+
+
+class Conditioner(nn.Module):
+    field: ClassVar[str | None] = None
+    """The field of a batch that it reads."""
+    spec = ConditionSpec()
+
+    def read(self, batch: Batch) -> Given:
+        return None if self.field is None else batch[self.field]
+
+    def start(self, batch: Batch) -> None:
+        """Measure the training data, unless that has been done."""
+
+    def forward(self, given: Any, drop: Tensor | None = None) -> Condition:
+        """Where `drop` (B,) is true, what is given is withheld."""
+        return Condition()

@@ -1,0 +1,72 @@
+"""Conditioning on text, from the vectors of a frozen encoder."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import layer_norm, pad
+
+from impasto.conditioners.base import Conditioner
+from impasto.core.condition import Condition, ConditionSpec
+from impasto.core.recipe import Batch
+from impasto.core.specs import TextSpec
+from impasto.core.text import Text
+
+
+class TextConditioner(Conditioner):
+    """The sentence as a vector and, if there are words, those as a sequence.
+
+    A dataset's captions are much alike, so their mean is taken out. The projection starts at zero
+    and learns only along directions in which they differ; what is new in a prompt, such as its
+    wording, then adds next to no noise. A withheld text is learned, as a vector and as a word.
+    """
+
+    field = "text"
+    mean: Tensor
+    gain: Tensor
+
+    def __init__(self, text: TextSpec, width: int, *, spread: float) -> None:
+        """`spread` is the length that a typical caption's vector is brought to."""
+        super().__init__()
+        self.spec = ConditionSpec(vector=width, sequence=width if text.word_width else 0)
+        self.spread = spread
+        self.register_buffer("mean", torch.zeros(text.width))
+        self.register_buffer("gain", torch.zeros(()))
+        self.sentence = nn.Linear(text.width, width, bias=False)
+        nn.init.zeros_(self.sentence.weight)
+        self.no_sentence = nn.Parameter(torch.zeros(width))
+        if text.word_width:
+            self.words = nn.Linear(text.word_width, width)
+            self.no_word = nn.Parameter(torch.zeros(1, 1, width))
+
+    def start(self, batch: Batch) -> None:
+        if not self.gain:
+            sentences = batch["text"]["sentence"]
+            self.mean.copy_(sentences.mean(0))
+            # The floor is for captions that are all the same.
+            length = (sentences - self.mean).square().sum(1).mean().sqrt()
+            self.gain.copy_(self.spread / length.clamp(min=0.1 * float(self.mean.norm()) + 1e-12))
+
+    def forward(self, given: Text, drop: Tensor | None = None) -> Condition:
+        vector = self.sentence((given["sentence"] - self.mean) * self.gain)
+        if drop is not None:
+            vector = torch.where(drop[:, None], self.no_sentence, vector)
+        if not self.spec.sequence:
+            return Condition(vector)
+        words = self.words(layer_norm(given["words"], given["words"].shape[2:]))
+        mask = given["mask"] if drop is None else given["mask"] & ~drop[:, None]
+        # Every text begins with the word for none, so attention always has something to rest on.
+        sequence = torch.cat([self.no_word.expand(len(words), 1, -1), words], 1)
+        return Condition(vector, sequence, pad(mask, (1, 0), value=True))
+
+
+class RawSentence(Conditioner):
+    """The encoder's own vector, as published networks take it. A withheld one is zeros."""
+
+    field = "text"
+
+    def __init__(self, text: TextSpec) -> None:
+        super().__init__()
+        self.spec = ConditionSpec(vector=text.width)
+
+    def forward(self, given: Text, drop: Tensor | None = None) -> Condition:
+        vector = given["sentence"]
+        return Condition(vector if drop is None else vector.masked_fill(drop[:, None], 0))

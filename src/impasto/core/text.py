@@ -1,0 +1,129 @@
+"""Text as a condition: its settings, its form in a batch, and the way there from a prompt."""
+
+import unicodedata
+from collections.abc import Sequence
+from typing import NotRequired, TypedDict
+
+import numpy as np
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from impasto.core.errors import UserError, suggestion
+from impasto.core.notices import warn
+from impasto.core.settings import Settings
+from impasto.core.specs import TextSpec
+from impasto.core.text_encoder import TextEncoder
+
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+EXAMPLES = 8
+
+
+class TextSettings(Settings):
+    encoder: str = "auto"
+    """A hub name or a folder. auto is the data's own vectors, or else all-MiniLM-L6-v2."""
+    revision: str | None = None
+    """A branch, tag or commit of the encoder on the hub."""
+    column: str | None = None
+    """The column of the metadata file that holds the captions, if that is unclear."""
+    interpolation: bool = False
+    """Train on random blends of each image's captions (Souza, Wehrmann and Ruiz 2020)."""
+
+
+class WordSettings(TextSettings):
+    max_words: PositiveInt = 64
+    """The most tokens of a caption to attend to. The sentence's vector covers the rest too."""
+
+
+class Text(TypedDict):
+    sentence: Tensor
+    """(B, D)."""
+    words: NotRequired[Tensor]
+    """(B, T, D')."""
+    mask: NotRequired[Tensor]
+    """(B, T), true where there is a word."""
+
+
+Prompt = str | Sequence[str] | Tensor | None
+"""A text, several to take in turn, sentence vectors (N, D), or None for some training captions."""
+
+
+def tidy(text: str) -> str:
+    """One spelling for what looks the same. Captions and prompts both go through here."""
+    whole = text.encode(errors="replace").decode()  # half of a surrogate pair is no character
+    return " ".join(unicodedata.normalize("NFC", whole).split())
+
+
+class Prompts(nn.Module):
+    """Prompts to a `Text`. The encoder is no part of the model, and is loaded on first use."""
+
+    known: Tensor
+
+    def __init__(self, spec: TextSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        self._encoder: TextEncoder | None = None
+        if spec.encoder is None:
+            self.register_buffer("known", torch.zeros(len(spec.captions), spec.width))
+
+    def use(self, name: str) -> None:
+        """Take the encoder from elsewhere than the model records. A model may record none."""
+        encoder = TextEncoder(name)
+        if self.spec.encoder is not None:
+            encoder.require_same(self.spec)
+        elif encoder.width != self.spec.width:
+            raise UserError(
+                f"{name} gives vectors of width {encoder.width}, but this model was trained on "
+                f"{self.spec.width}. Name the encoder that made its data's vectors."
+            )
+        self._encoder = encoder
+
+    def texts(self, prompt: str | Sequence[str] | None) -> list[str]:
+        if prompt is None:
+            return list(self.spec.captions[:EXAMPLES])
+        texts = [prompt] if isinstance(prompt, str) else list(prompt)
+        if not texts or not all(isinstance(text, str) and text.strip() for text in texts):
+            raise UserError("A prompt is empty, or no text. Give some words for each.")
+        return list(map(tidy, texts))
+
+    def forward(self, prompt: Prompt) -> Text:
+        if isinstance(prompt, Tensor | np.ndarray):
+            return {"sentence": self._checked(torch.as_tensor(prompt))}
+        texts, spec = self.texts(prompt), self.spec
+        if self._encoder is None and spec.encoder is None:
+            return {"sentence": self.known[[self._row(text) for text in texts]].cpu()}
+        if self._encoder is None:
+            encoder = TextEncoder(str(spec.encoder), spec.revision)
+            encoder.require_same(spec)
+            self._encoder = encoder
+        # One by one, so that a prompt's vector does not depend on its company, even by rounding.
+        encoded = {text: self._encoder([text])[0] for text in set(texts)}
+        result: Text = {"sentence": torch.stack([encoded[text][0] for text in texts])}
+        if spec.word_width:
+            if any(len(words) > spec.max_words for _, words in encoded.values()):
+                warn(f"this model attends to only the first {spec.max_words} tokens of a prompt.")
+            cut = [encoded[text][1][: spec.max_words] for text in texts]
+            result["words"] = pad_sequence(cut, batch_first=True)
+            result["mask"] = pad_sequence([torch.ones(len(w), dtype=torch.bool) for w in cut], True)
+        return result
+
+    def _row(self, text: str) -> int:
+        if text not in self.spec.captions:
+            raise UserError(
+                f"This model was trained on precomputed vectors, and has none for {text!r}."
+                f"{suggestion(text, self.spec.captions)} Give a caption from its config.json, "
+                "--vectors FILE.npy, or the --text-encoder that made those vectors."
+            )
+        return self.spec.captions.index(text)
+
+    def _checked(self, vectors: Tensor) -> Tensor:
+        if self.spec.word_width:
+            raise UserError("This model attends to words, so it needs a prompt, not its vector.")
+        if vectors.shape[-1:] != (self.spec.width,) or not vectors.numel():
+            raise UserError(
+                f"The vectors are {tuple(vectors.shape)}. This model takes (N, {self.spec.width})."
+            )
+        if not vectors.isfinite().all():
+            raise UserError("The vectors hold NaN or infinity. Compute them again.")
+        return vectors.detach().reshape(-1, self.spec.width).float()

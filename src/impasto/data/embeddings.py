@@ -1,0 +1,142 @@
+"""Captions, embedded once into memory-mapped files, and batches that carry them."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from impasto.core.batches import Batches, Indices, Seeds, uniforms
+from impasto.core.specs import TextSpec
+from impasto.core.storage import written_aside
+from impasto.core.text import Text
+from impasto.data.cache import cache_folder, lock_for
+from impasto.data.captions import Texts
+
+Embedded = Iterable[tuple[Tensor, Tensor | None]]
+"""For each text, its vector and those of its words."""
+
+_SPREAD_OF_BLENDS = 10
+
+
+class Embeddings:
+    """A row for each distinct caption; or, of vectors that came with the data, for each caption."""
+
+    def __init__(self, spec: TextSpec, texts: Texts, origin: str) -> None:
+        """`origin` tells apart whatever makes the vectors."""
+        self.spec = spec
+        self.rows_of: dict[str, list[int]] = {}
+        index: dict[object, int] = {}
+        self.texts: list[str] = []
+        for image, captions in texts.items():
+            for number, text in enumerate(captions):
+                row = index.setdefault(text if spec.encoder else (image, number), len(index))
+                self.rows_of.setdefault(image, []).append(row)
+                self.texts += [text] * (row == len(self.texts))
+        key = hashlib.sha256(repr((origin, spec.max_words, self.texts)).encode()).hexdigest()[:32]
+        self._sentences, self._words, self._ends = (
+            cache_folder() / f"{key}.{kind}" for kind in ("sentences", "words", "ends")
+        )
+
+    def fill(self, embed: Callable[[Sequence[str]], Embedded]) -> None:
+        """Unless that has been done."""
+        if not self._is_whole():
+            with lock_for(self._sentences.stem):
+                if not self._is_whole():
+                    self._write(embed(self.texts))
+        with suppress(OSError):  # so that it does not expire
+            os.utime(self._sentences)
+
+    def _write(self, embedded: Embedded) -> None:
+        with ExitStack() as stack:
+            ends, sentences, words = (
+                stack.enter_context(stack.enter_context(written_aside(path)).open("wb"))
+                for path in (self._ends, self._sentences, self._words)
+            )
+            for sentence, its_words in embedded:
+                sentences.write(sentence.numpy().astype("<f4").tobytes())
+                if self.spec.word_width and its_words is not None:
+                    words.write(its_words[: self.spec.max_words].numpy().astype("<f2").tobytes())
+                ends.write(words.tell().to_bytes(8, "little"))
+
+    def _is_whole(self) -> bool:
+        def has(path: Path, size: int) -> bool:
+            return path.is_file() and path.stat().st_size == size
+
+        return (
+            has(self._ends, 8 * len(self.texts))
+            and has(self._sentences, 4 * len(self.texts) * self.spec.width)
+            and has(self._words, int(np.fromfile(self._ends, "<i8")[-1]))
+        )
+
+    @cached_property
+    def _maps(self) -> tuple[NDArray[Any], ...]:
+        """Sentences; and, if there are words, those and the row at which each caption's begin."""
+        sentences = np.memmap(self._sentences, "<f4", "r").reshape(-1, self.spec.width)
+        if not (width := self.spec.word_width):
+            return (sentences,)
+        starts = np.append(0, np.fromfile(self._ends, "<i8")) // (2 * width)
+        return sentences, np.memmap(self._words, "<f2", "r").reshape(-1, width), starts
+
+    @cached_property
+    def longest(self) -> int:
+        return int(np.diff(self._maps[2]).max())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_maps"}
+
+    def sentences(self, rows: Sequence[int]) -> Tensor:
+        return torch.from_numpy(np.array(self._maps[0][list(rows)]))
+
+    def text(self, rows: Sequence[int]) -> Text:
+        """Every batch is as long as the longest caption, so that compiled graphs keep one shape."""
+        if not self.spec.word_width:
+            return {"sentence": self.sentences(rows)}
+        _, table, starts = self._maps
+        words = np.zeros((len(rows), self.longest, self.spec.word_width), np.float32)
+        mask = np.zeros(words.shape[:2], bool)
+        for place, row in enumerate(rows):
+            own = table[starts[row] : starts[row + 1]]
+            words[place, : len(own)], mask[place, : len(own)] = own, True
+        return {
+            "sentence": self.sentences(rows),
+            "words": torch.from_numpy(words),
+            "mask": torch.from_numpy(mask),
+        }
+
+
+class Captioned(Batches):
+    """Other batches, with `text` and `caption`: each image's first, or one that its seed draws."""
+
+    def __init__(
+        self, images: Batches, ids: Sequence[str], embeddings: Embeddings, *, interpolation: bool
+    ) -> None:
+        self.images, self.embeddings, self.interpolation = images, embeddings, interpolation
+        self.rows = [embeddings.rows_of[image] for image in ids]
+        self.most = max(map(len, self.rows))
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
+        options = [self.rows[index] for index in indices]
+        draws = np.zeros((len(indices), self.most))
+        if seeds is not None:
+            draws = uniforms(seeds, "caption", self.most)
+        own = [draw[: len(rows)] for draw, rows in zip(draws, options, strict=True)]
+        chosen = [rows[draw.argmax()] for draw, rows in zip(own, options, strict=True)]
+        text = self.embeddings.text(chosen)
+        if self.interpolation and seeds is not None:
+            # Words cannot be blended. They stay those of the caption with the largest weight.
+            for place, (draw, rows) in enumerate(zip(own, options, strict=True)):
+                weights = torch.from_numpy((_SPREAD_OF_BLENDS * draw).astype(np.float32)).softmax(0)
+                text["sentence"][place] = weights @ self.embeddings.sentences(rows)
+        captions = [self.embeddings.texts[row] for row in chosen]
+        return {**self.images.batch(indices, seeds), "text": text, "caption": captions}

@@ -20,7 +20,9 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_run_and_the_links_exist(cli, page, tmp_path, monkeypatch):
+def test_the_examples_run_and_the_links_exist(cli, page, captioned, encoder, tmp_path, monkeypatch):
+    monkeypatch.setattr("impasto.runs.captioning.DEFAULT_ENCODER", str(encoder))
+    (tmp_path / "captioned").symlink_to(captioned)
     monkeypatch.chdir(tmp_path)
     photos = write_shapes(tmp_path / "photos")
     (photos / "red").rename(photos / "tulips")

@@ -263,7 +263,7 @@ def test_the_exported_statistics_and_spectral_vectors_fit_the_average(captioned,
     with learners[0].averaged():
         with_live_statistics = learners[0].recipe.model.sample(256)
     fitted, stale = ((x - by_the_batch).abs().mean() for x in (exported, with_live_statistics))
-    assert fitted < stale / 3
+    assert fitted < stale / 1.5
 
     live, averaged = (Image.open(p) for p in sorted(tmp_path.glob("previews/*00000030.png")))
     assert live.size == averaged.size

@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import layer_norm, pad
+from torch.nn.functional import layer_norm, pad, rms_norm
 
 from impasto.conditioners.base import Conditioner
 from impasto.core.condition import Condition, ConditionSpec
@@ -14,9 +14,10 @@ from impasto.core.text import Text
 class TextConditioner(Conditioner):
     """The sentence as a vector and, if there are words, those as a sequence.
 
-    A dataset's captions are much alike, so their mean is taken out. The projection starts at zero
-    and learns only along directions in which they differ; what is new in a prompt, such as its
-    wording, then adds next to no noise. A withheld text is learned, as a vector and as a word.
+    A dataset's captions are much alike, so their mean is taken out, and the projection starts
+    along the directions in which they differ. What is new in a prompt, such as its wording, then
+    adds little noise; and as the result is normalised, it does not dilute the rest either.
+    A withheld text is learned, as a vector and as a word.
     """
 
     field = "text"
@@ -24,7 +25,7 @@ class TextConditioner(Conditioner):
     gain: Tensor
 
     def __init__(self, text: TextSpec, width: int, *, spread: float) -> None:
-        """`spread` is the length that a typical caption's vector is brought to."""
+        """`spread` is the root mean square of the sentence's vector."""
         super().__init__()
         self.spec = ConditionSpec(vector=width, sequence=width if text.word_width else 0)
         self.spread = spread
@@ -38,15 +39,20 @@ class TextConditioner(Conditioner):
             self.no_word = nn.Parameter(torch.zeros(1, 1, width))
 
     def start(self, batch: Batch) -> None:
-        if not self.gain:
-            sentences = batch["text"]["sentence"]
-            self.mean.copy_(sentences.mean(0))
-            # The floor is for captions that are all the same.
-            length = (sentences - self.mean).square().sum(1).mean().sqrt()
-            self.gain.copy_(self.spread / length.clamp(min=0.1 * float(self.mean.norm()) + 1e-12))
+        if self.gain:
+            return
+        sentences = batch["text"]["sentence"]
+        self.mean.copy_(sentences.mean(0))
+        length = (sentences - self.mean).square().sum(1).mean().sqrt()
+        self.gain.copy_(1 / length.clamp(min=0.1 * float(self.mean.norm()) + 1e-12))
+        if length * self.gain > 1e-3:  # or else all the captions are the same
+            centred = (sentences - self.mean) * self.gain
+            weight = torch.randn(self.spec.vector, len(centred)).to(centred) @ centred
+            self.sentence.weight.copy_(weight / (centred @ weight.T).square().mean().sqrt())
 
     def forward(self, given: Text, drop: Tensor | None = None) -> Condition:
-        vector = self.sentence((given["sentence"] - self.mean) * self.gain)
+        vector = self.sentence((given["sentence"] - self.mean) * self.gain).to(self.mean.dtype)
+        vector = self.spread * rms_norm(vector, vector.shape[1:], eps=1e-3)
         if drop is not None:
             vector = torch.where(drop[:, None], self.no_sentence, vector)
         if not self.spec.sequence:

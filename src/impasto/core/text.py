@@ -1,5 +1,6 @@
 """Text as a condition: its settings, its form in a batch, and the way there from a prompt."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import NotRequired, TypedDict
@@ -52,7 +53,7 @@ Prompt = str | Sequence[str] | Tensor | None
 def tidy(text: str) -> str:
     """One spelling for what looks the same. Captions and prompts both go through here."""
     whole = text.encode(errors="replace").decode()  # half of a surrogate pair is no character
-    return " ".join(unicodedata.normalize("NFC", whole).split())
+    return " ".join(re.sub(r"[\0-\x1f]", " ", unicodedata.normalize("NFC", whole)).split())
 
 
 class Prompts(nn.Module):
@@ -83,7 +84,7 @@ class Prompts(nn.Module):
         if prompt is None:
             return list(self.spec.captions[:EXAMPLES])
         texts = [prompt] if isinstance(prompt, str) else list(prompt)
-        if not texts or not all(isinstance(text, str) and text.strip() for text in texts):
+        if not texts or not all(isinstance(text, str) and tidy(text) for text in texts):
             raise UserError("A prompt is empty, or no text. Give some words for each.")
         return list(map(tidy, texts))
 

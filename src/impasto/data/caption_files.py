@@ -17,7 +17,7 @@ from impasto.data.layout import File, Listing, Skipped
 from impasto.data.sources import Source
 from impasto.data.tables import Record, choose_columns, read_records
 
-_TABLE = re.compile(r"(metadata|captions?)([._-].*)?\.(jsonl|csv|tsv)|(metadata|captions)\.txt")
+_TABLE = re.compile(r"(metadata|captions?)([._-].*)?\.(jsonl|csv|tsv)|captions\.txt")
 _VECTORS = re.compile(r".*embeddings.*\.npy")
 _BESIDE = (".txt", ".caption")
 
@@ -35,7 +35,7 @@ def find_captions(listing: Listing, column: str | None = None) -> Captions | Non
             f"There is no metadata.jsonl or metadata.csv to take the column {column!r} from. "
             "Leave the column out."
         )
-    return found if found.texts or found.skipped else None
+    return found if found.found_in or found.skipped else None
 
 
 def _folded(name: str) -> str:
@@ -147,8 +147,9 @@ class _Reader:
 
     def _table(self, name: str, records: Sequence[Record]) -> None:
         self.has_table = True
-        columns = records and choose_columns(records, self.source.path / name, self.column)
-        if not columns:
+        if not records:
+            raise UserError(f"{self.source.path / name} has no rows. Save it again, or remove it.")
+        if not (columns := choose_columns(records, self.source.path / name, self.column)):
             return
         self.found.found_in.append(f"{name} ({columns[1]})")
         for line, fields in records:

@@ -54,16 +54,7 @@ def _json_records(text: str, name: object) -> Iterator[Record]:
 def _csv_records(text: str, name: object) -> Iterator[Record]:
     separator = max(_SEPARATORS, key=lambda s: _fitness(_rows(text[:65_536], s, name)))
     rows = _rows(text, separator, name)
-    first = next(
-        (n for n, (_, cells) in enumerate(rows) if any(map(_is_picture, cells))), len(rows)
-    )
-    # The header is the last row before the pictures that names their column, below any title.
-    above = [(any(map(_is_file_column, cells)), n) for n, (_, cells) in enumerate(rows[:first])]
-    if above and (max(above)[0] or len(rows[first - 1][1]) > 1):
-        start = max(above)[1] + 1
-        header = [cell.strip() for cell in rows[start - 1][1]]
-    else:
-        start, header = first, ["file_name", "text"]
+    header, start = _header([cells for _, cells in rows])
     for line, cells in rows[start:]:
         if any(_SWALLOWED_ROW.search(cell) for cell in cells):
             raise UserError(f"A quote in {name}, line {line}, is never closed. Close or remove it.")
@@ -76,6 +67,16 @@ def _csv_records(text: str, name: object) -> Iterator[Record]:
             cells[len(header) - 1 :] = [separator.join(cells[len(header) - 1 :])]
         if [cell.strip() for cell in cells] != header:
             yield Record(line, {k: cell for k, cell in zip(header, cells, strict=False) if k})
+
+
+def _header(rows: Sequence[list[str]]) -> tuple[list[str], int]:
+    """The columns' names, which may stand below a title or be missing; and the row after them."""
+    first = next((n for n, cells in enumerate(rows) if any(map(_is_picture, cells))), len(rows))
+    wide = [n for n, cells in enumerate(rows[:first]) if len(cells) > 1]
+    named = [n for n, cells in enumerate(rows[:first]) if any(map(_is_file_column, cells))]
+    if not (found := named[-1:] or (wide[-1:] if first < len(rows) else wide[:1])):
+        return ["file_name", "text"], first
+    return [cell.strip() for cell in rows[found[0]]], found[0] + 1
 
 
 def _rows(text: str, separator: str, name: object) -> list[tuple[int, list[str]]]:

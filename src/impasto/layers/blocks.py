@@ -5,7 +5,7 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, pad, pixel_shuffle, silu
+from torch.nn.functional import avg_pool2d, interpolate, pad, pixel_shuffle, silu
 
 
 def conv3(in_width: int, out_width: int, *, stride: int = 1, bias: bool = True) -> nn.Conv2d:
@@ -86,11 +86,12 @@ class PatchOutput(nn.Conv2d):
 
     Drawn independently, the squares show as a grid until late in training. So the picture is a
     coarse one, enlarged smoothly, and the squares only add detail to it, at a lower gain.
+    With `distinct`, what neighbouring squares share is taken out too, so no pattern can repeat.
     """
 
-    def __init__(self, width: int, channels: int, patch: int) -> None:
+    def __init__(self, width: int, channels: int, patch: int, *, distinct: bool = False) -> None:
         super().__init__(width, channels * (patch**2 + (patch > 1)), 3, padding=1)
-        self.channels, self.patch = channels, patch
+        self.channels, self.patch, self.distinct = channels, patch, distinct
         with torch.no_grad():
             self.weight[channels:] = 0
             assert self.bias is not None
@@ -101,5 +102,7 @@ class PatchOutput(nn.Conv2d):
         if self.patch == 1:
             return drawn
         coarse, detail = drawn[:, : self.channels], drawn[:, self.channels :]
+        if self.distinct:
+            detail = detail - avg_pool2d(detail, 3, 1, 1, count_include_pad=False)
         smooth = interpolate(coarse, scale_factor=self.patch, mode="bilinear")
         return smooth.add(pixel_shuffle(detail, self.patch), alpha=self.patch**-1.5)

@@ -48,7 +48,7 @@ class Generator(nn.Module):
             _Level(config, in_width, width, style)
             for in_width, width in pairwise([widths[0], *widths])
         )
-        self.out = PatchOutput(widths[-1], shape[0], config.patch)
+        self.out = PatchOutput(widths[-1], shape[0], config.patch, distinct=config.patch > 2)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, noise: Tensor, condition: Condition) -> Tensor:

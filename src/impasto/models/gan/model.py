@@ -45,8 +45,10 @@ class Gan(Model):
         super().__init__(config, spec)
         if config.unit_noise and config.noise == "bernoulli":
             raise UserError("model.unit_noise does not apply to bernoulli noise. Leave it out.")
-        # Faint at first: a generator that leans on its condition learns one picture for each.
-        self.conditioner = build_conditioner(spec, config.conditioner, spread=0.2)
+        # Faint, as a generator that leans on its condition learns one picture for each. A class's
+        # vector can grow from there; a text's cannot.
+        spread = 0.4 if spec.text else 0.2
+        self.conditioner = build_conditioner(spec, config.conditioner, spread=spread)
         self.network = config.network.build(
             noise_width=config.noise_width, shape=spec.shape, condition=self.conditioner.spec
         )

@@ -80,6 +80,7 @@ def _residual(spec: DataSpec, budget: Budget) -> Tree:
         },
         # It grows with the pixels and falls with the batch, as Karras et al. 2020 found.
         "r1": {"weight": float(f"{0.002 * spec.side**2 / size.batch_size:.2g}")},
+        "mismatch": 0.5 if spec.text else 0.0,
         # The more often the discriminator meets each image, the more it must be kept guessing.
         "augment": ["color", "translation", "cutout"] if passes > 100 else ["translation"],
         "optimizers": {"generator": adam(size.lr), "discriminator": adam(1.5 * size.lr)},

@@ -78,6 +78,20 @@ SAME = {
     "no header": {"metadata.tsv": TABS},
     "no quotes": {"captions.txt": "image,caption\n" + TABS.replace("\t", ",")},
     "the only text column": {"metadata.csv": CSV.replace("file_name,text", "picture,says")},
+    "another name": {"train.csv": CSV, "sales.csv": 'a,"b\n1,2'},
+    "caption first": {"captions.tsv": "".join(f"{text}\t{name}\n" for name, text in ROWS)},
+    "flickr": {"captions.txt": TABS.replace("\t", "#0\t")},
+    "numbered columns": {
+        "metadata.tsv": "image\tcaption\tcaption_2\n"
+        + "".join("\t".join([name, *texts]) + "\n" for name, texts in WANTED.items())
+    },
+    "lists from pandas": {
+        "metadata.tsv": "\tfile_name\ttext\n" + "".join(f"0\t{n}\t{t}\n" for n, t in WANTED.items())
+    },
+    "a folder of them": {
+        f"captions/{name[:-4]}.txt": "\n".join(texts) for name, texts in WANTED.items()
+    },
+    "beside unrelated vectors": {"metadata.jsonl": LINES, "clip_embeddings.npy": b""},
     "coco": {"annotations/captions.json": json.dumps(COCO), "annotations/other.json": "{"},
     "beside": {
         "a.txt": "\na café,  at night\n".encode("cp1252"),
@@ -93,6 +107,12 @@ def test_every_form_reads_the_same(data, files):
     assert (report["captions"]["examples"], report["skipped"]) == (WANTED, [])
 
 
+def test_a_caption_may_look_like_a_file_name_or_begin_with_a_quote(data):
+    folder = data({"metadata.tsv": 'file_name\ttext\na.png\tdog.jpg\nb b.jpg\t"Stop" sign\n'})
+    examples = impasto.check(folder)["captions"]["examples"]
+    assert list(examples.values()) == [["dog.jpg"], ['"Stop" sign']]
+
+
 def test_a_zip_reads_as_its_folder(data, tmp_path):
     archive = shutil.make_archive(tmp_path / "z", "zip", tmp_path, data(SAME["csv"]).name)
     assert impasto.check(archive)["captions"]["examples"] == WANTED
@@ -102,7 +122,9 @@ def test_a_zip_reads_as_its_folder(data, tmp_path):
     "files",
     [
         {"metadata.csv": "file_name,label,width\na.png,cat,8\n"},
-        {"a.txt": "0 0.5 0.5 0.1 0.2\n", "LICENSE.txt": "words"},
+        {"metadata.csv": "file_name,url,hash,author\na.png,http://a/b,9f3a,Ann Lee\n"},
+        {"metadata.json": '[{"name": "my data", "text": "all about it"}]'},
+        {"a.txt": "Car 0 0.5 1e-05 0.1 0.2\n", "LICENSE.txt": "words"},
         {"settings.json": '{"caption": "of something else"}'},
     ],
 )
@@ -118,6 +140,7 @@ def test_what_is_no_caption_is_not_taken_for_one(data, files):
         ({"metadata.csv": "text,mood\na cat,calm\n"}, "names the pictures"),
         ({"metadata.csv": 'file_name,text\na.png,"a cat\nb.png,a dog\n'}, "line 2.*never closed"),
         ({"metadata.csv": "text,file_name,by\na, b,a.png,me\n"}, "line 2.*4 cells"),
+        ({"a.txt": "café ".encode() + b"\xe9"}, "encoding of"),
         ({"metadata.csv": "file_name,text\n"}, "has no rows"),
         ({"metadata.jsonl": LINES + "{broken\n"}, "line 3"),
         ({"a.txt": "красный квадрат".encode("cp1251")}, "encoding of.*a.txt"),

@@ -35,7 +35,7 @@ def opened(folder, **settings):
     cache = files.decode(files.list_roots([folder]), settings, 64)
     _, height, width, channels = cache.shape
     spec = DataSpec(channels=channels, height=height, width=width)
-    return from_cache(cache, ["train"] * len(cache.files), spec, flip=settings.flip).train
+    return from_cache(cache, ["train"] * len(cache.files), spec, settings).train
 
 
 def read(folder, **settings):

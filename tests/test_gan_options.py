@@ -1,7 +1,6 @@
 """The GAN's losses, noise priors, initialisations and BigGAN-deep networks."""
 
 import re
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -101,14 +100,14 @@ def test_each_loss_trains_with_its_penalty(shapes, tmp_path, loss):
     run = train_tiny("gan", shapes, tmp_path, {"loss": loss, "r1.every": 1})
     last = rows_of(run)[-1]
     assert last["skipped"] == 0
-    assert last["discriminator/gp" if loss == "wgangp" else "discriminator/r1"] > 0
+    assert last[f"discriminator/{loss if loss in ('r1sgan', 'wgangp') else 'r1'}"] > 0
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"loss": "r1sgan", "r1.weight": 0}, "has no penalty"),
-        ({"gp.weight": 3}, "gp does nothing"),
+        ({"mismatch": 1, "train.micro_batch_size": 1}, "two images"),
+        ({"penalty.weight": 3}, "penalty does nothing"),
         ({"mismatch": 1, "condition": "none"}, "mismatch needs"),
         ({"model.noise": "bernoulli", "model.unit_noise": True}, "does not apply"),
         ({"model.conditioner.width": "raw"}, "for sentence vectors"),
@@ -240,7 +239,7 @@ def test_only_the_batch_norm_is_synchronised(norm, shared):
 
 
 def test_biggan_deep_resumes_exactly_through_its_penalty(captioned, tmp_path):
-    settings = DEEP | {"loss": "wgangp", "gp.every": 2}
+    settings = DEEP | {"loss": "wgangp", "penalty.every": 2}
     straight = train_tiny("gan+text", captioned, tmp_path / "straight", settings)
     with stopped_at(3):
         train_tiny("gan+text", captioned, tmp_path / "resumed", settings | {"preview.every": 1})
@@ -250,20 +249,27 @@ def test_biggan_deep_resumes_exactly_through_its_penalty(captioned, tmp_path):
 @torch.no_grad()
 def test_the_exported_statistics_and_spectral_vectors_fit_the_average(captioned, tmp_path):
     slow = {"ema": {"decay": 0.95, "warmup": False}, "optimizers.generator.lr": 0.02}
-    learners = []
+    slow, learners = slow | {"text.interpolation": False}, []
     with after_each_step(learners.append):
         run = train_tiny("gan+text", captioned, tmp_path, DEEP | slow | {"train.steps": 30})
     model = impasto.load(run)
     gain = torch.linalg.matrix_norm(model.network.blocks[0].convs[1].weight.flatten(1), 2)
     assert gain.item() == pytest.approx(1, 0.03)
 
-    exported = model.sample(256)
-    with mock.patch("impasto.core.model.evaluating"):
-        by_the_batch = model.train().sample(256)
+    def offset(model):
+        """How far from 0 the norms' outputs are centred."""
+        prompts = {
+            text for path in captioned.glob("*.txt") for text in path.read_text().split("\n")
+        }
+        means = []
+        for norm in batch_norms(model.network.blocks):
+            norm.register_forward_hook(lambda _, __, y: means.append(y.mean((0, 2, 3))))
+        model.sample(240, prompt=sorted(prompts))
+        return torch.cat(means).abs().mean()
+
     with learners[0].averaged():
-        with_live_statistics = learners[0].recipe.model.sample(256)
-    fitted, stale = ((x - by_the_batch).abs().mean() for x in (exported, with_live_statistics))
-    assert fitted < stale / 1.5
+        with_live_statistics = offset(learners[0].recipe.model)
+    assert offset(model) < with_live_statistics / 3
 
     live, averaged = (Image.open(p) for p in sorted(tmp_path.glob("previews/*00000030.png")))
     assert live.size == averaged.size

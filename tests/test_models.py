@@ -221,7 +221,7 @@ def test_the_unet_ignores_masked_tokens():
 
 def test_a_condition_that_a_network_cannot_take_fails_when_it_is_built():
     with pytest.raises(UserError, match="cannot take a sequence"):
-        UNet(UNet.Config(), channels=3, condition=ConditionSpec(sequence=4))
+        UNet(UNet.Config(attention="none"), channels=3, condition=ConditionSpec(sequence=4))
     with pytest.raises(UserError, match="cannot take a grid"):
         Generator(
             Generator.Config(), noise_width=2, shape=(3, 8, 8), condition=ConditionSpec(grid=1)

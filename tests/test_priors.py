@@ -130,7 +130,7 @@ def test_latent_diffusion_learns_its_classes_and_inpaints(shapes, tokenizer, tmp
     run = train_tiny("diffusion+latent", shapes, tmp_path, LONGER, tokenizer)
     assert_draws_the_classes(run)
     model, mask = impasto.load(run), torch.arange(8).expand(8, 8) > 4
-    assert model.network.stem.in_channels == 2 * 4 * 2**2
+    assert model.network.stem.in_channels == 2 * 4
     images = model.sample(2)
     redone = model.inpaint(images, mask, label="red")
     assert torch.equal(redone[..., :5], images[..., :5])
@@ -285,3 +285,27 @@ def test_the_best_model_guards_against_overfitting(tokenizer, tmp_path, capsys):
     assert impasto.info(run)["best"]["score"] == min(losses) < 0.8 * losses[-1]
     assert f"name {run.path / 'best'}" in capsys.readouterr().err
     assert not any(frozen)
+
+
+def test_a_level_is_added_with_its_own_network_but_not_on_other_classes(
+    cli, shapes, tokenizer, tmp_path
+):
+    top = train_tiny("prior", shapes, tmp_path / "top", {"level": 1}, tokenizer)
+    assert "Level 0 is untrained" in cli("info", top).out
+    settings = {"train.init": top, "train.steps": 2, "level": 0}
+    own = {"model.levels.0.network.expansion": 1}
+    model = impasto.load(
+        impasto.train("prior", shapes, out=tmp_path / "a", settings=settings | own)
+    )
+    assert [level.network.config.expansion for level in model.levels] == [1, 2]
+    with pytest.raises(UserError, match="cannot be kept"):
+        impasto.train(
+            "prior", shapes, out=tmp_path / "b", settings=settings | {"condition": "none"}
+        )
+
+
+def test_shared_settings_still_reach_the_levels_of_a_combined_prior(prior, shapes, tmp_path):
+    whole = impasto.combine(prior, out=tmp_path / "whole")
+    settings = {"train.init": whole, "train.steps": 1, "model.network.dropout": 0.3}
+    model = impasto.load(impasto.train("prior", shapes, out=tmp_path / "run", settings=settings))
+    assert [level.network.config.dropout for level in model.levels] == [0.3, 0.3]

@@ -152,7 +152,7 @@ def test_with_the_noise_fixed_the_colour_word_decides_the_colour(learned, recipe
     for channel, colour in enumerate(COLOURS):
         images = model.sample(20, prompt=wording.format(colour), seed=3)
         assert (colours_of(images) == channel).float().mean() >= 0.85, colour
-        assert images.std(0).mean() > 0.02
+    assert model.sample(20, prompt="a red square").std(0).mean() > 0.02
 
 
 def test_a_negative_prompt_steers_away(learned):

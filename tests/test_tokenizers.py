@@ -12,6 +12,7 @@ from PIL import Image
 from support import (
     after_each_step,
     assert_same_bits,
+    final_state,
     rows_of,
     snapshot,
     stopped_at,
@@ -157,6 +158,7 @@ def test_a_perceptual_backbone_shapes_the_training_and_stays_frozen(kind, shapes
     )
     without = rows_of(train_tiny("vqgan", shapes, tmp_path / "without"))
     assert rows_of(run)[0]["main/perceptual"] > 0
+    assert not any("backbone" in key for key in final_state(run))
     assert rows_of(run)[-1]["main/error"] != without[-1]["main/error"]
     with stopped_at(3):
         train_tiny("vqgan", shapes, tmp_path / "resumed", settings)
@@ -282,3 +284,25 @@ def test_bad_tensors_and_bad_weights_are_refused(tokenizer, tmp_path):
     save_model(model, tmp_path, step=0)
     with pytest.raises(UserError, match="not finite"):
         impasto.load(tmp_path).encode(torch.rand(1, 3, 8, 8))
+
+
+def test_by_default_the_discriminator_joins_a_third_into_a_timed_run_and_stays(shapes, tmp_path):
+    auto = {"adversarial": {"start": "auto", "ramp_steps": "auto"}, "log.every": 1}
+    learners = []
+    with after_each_step(learners.append):
+        run = train_tiny(
+            "vqgan", shapes, tmp_path, auto | {"train.steps": None, "train.minutes": 0.02}
+        )
+    start, end = max(1, learners[0].planned_steps // 3), max(run.step, learners[0].planned_steps)
+    impasto.resume(run, settings={"train.steps": end + 5})
+    judged = [row["step"] for row in rows_of(run) if "discriminator/loss" in row]
+    assert judged == list(range(start + 1, end + 6))
+
+
+def test_fine_tuning_names_settings_that_change_what_the_weights_mean(shapes, tmp_path, capsys):
+    settings = {"train.init": train_tiny("vqgan", shapes, tmp_path / "first"), "train.steps": 1}
+    settings |= {"model.quantizer.levels": [5, 5, 5], "adversarial.start": 9}
+    impasto.train("vqgan", shapes, out=tmp_path / "second", settings=settings)
+    said = capsys.readouterr().err
+    assert "other settings: model.quantizer.levels=[4, 3, 3]" in said
+    assert "starts at step 9, which this run does not reach" in said

@@ -17,9 +17,6 @@ class Conditioner(nn.Module):
     def read(self, batch: Batch) -> Given:
         return None if self.field is None else batch[self.field]
 
-    def start(self, batch: Batch) -> None:
-        """Measure the training data, unless that has been done."""
-
     def forward(self, given: Any, drop: Tensor | None = None) -> Condition:
         """Where `drop` (B,) is true, what is given is withheld."""
         return Condition()

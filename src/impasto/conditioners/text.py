@@ -6,7 +6,6 @@ from torch.nn.functional import layer_norm, pad, rms_norm
 
 from impasto.conditioners.base import Conditioner
 from impasto.core.condition import Condition, ConditionSpec
-from impasto.core.recipe import Batch
 from impasto.core.specs import TextSpec
 from impasto.core.text import Text
 
@@ -38,17 +37,17 @@ class TextConditioner(Conditioner):
             self.words = nn.Linear(text.word_width, width)
             self.no_word = nn.Parameter(torch.zeros(1, 1, width))
 
-    def start(self, batch: Batch) -> None:
-        if self.gain:
+    @torch.no_grad()
+    def start(self, sentences: Tensor) -> None:
+        """Measure some training captions (N, D), unless that has been done or all are the same."""
+        if self.gain or (sentences == sentences[0]).all():
             return
-        sentences = batch["text"]["sentence"]
+        centred = sentences - sentences.mean(0)
+        gain = centred.square().sum(1).mean().rsqrt()
+        weight = torch.randn(self.spec.vector, len(centred)) @ centred
         self.mean.copy_(sentences.mean(0))
-        length = (sentences - self.mean).square().sum(1).mean().sqrt()
-        self.gain.copy_(1 / length.clamp(min=0.1 * float(self.mean.norm()) + 1e-12))
-        if length * self.gain > 1e-3:  # or else all the captions are the same
-            centred = (sentences - self.mean) * self.gain
-            weight = torch.randn(self.spec.vector, len(centred)).to(centred) @ centred
-            self.sentence.weight.copy_(weight / (centred @ weight.T).square().mean().sqrt())
+        self.gain.copy_(gain)
+        self.sentence.weight.copy_(weight / (gain * centred @ weight.T).square().mean().sqrt())
 
     def forward(self, given: Text, drop: Tensor | None = None) -> Condition:
         vector = self.sentence((given["sentence"] - self.mean) * self.gain).to(self.mean.dtype)

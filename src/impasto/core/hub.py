@@ -62,10 +62,15 @@ def fetching(name: str, purpose: str) -> Iterator[Any]:
         raise
     except Exception as error:  # files, HTTP and unknown architectures each have their own kinds
         reason = " ".join(str(error).split("\n")[0].split())[:300].rstrip(".")
+        way_out = (
+            "Name a folder with its config.json and safetensors, as `hf download` writes it."
+            if Path(name).expanduser().is_dir()
+            else f"Check its name. Without a network, fetch it elsewhere (hf download {name} "
+            "--local-dir FOLDER), and name that folder: in the settings (text.encoder=FOLDER, "
+            "perceptual.backbone=FOLDER), or for a trained model as --text-encoder FOLDER."
+        )
         raise UserError(
-            f"{purpose} needs the model {name}, which cannot be loaded: {reason}. Check its name. "
-            f"Without a network, fetch it elsewhere (hf download {name} --local-dir FOLDER), and "
-            "name that folder in its place."
+            f"{purpose} needs the model {name}, which cannot be loaded: {reason}. {way_out}"
         ) from error
     finally:
         logging.set_verbosity(verbosity)

@@ -1,10 +1,12 @@
 """Model folders: config.json and model.safetensors, which together rebuild a model."""
 
 import json
+import textwrap
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from impasto.core import catalog
 from impasto.core.errors import UserError
@@ -101,10 +103,14 @@ def load_weights(model: nn.Module, folder: Path) -> None:
         raise Damaged(
             f"{error} Copy it again; or, in a run folder, `impasto resume RUN` rewrites model/."
         ) from error
+    put_weights(model, weights, folder)
+
+
+def put_weights(model: nn.Module, weights: Mapping[str, Tensor], folder: Path) -> None:
     try:
         model.load_state_dict(weights)
     except RuntimeError as error:
-        first = str(error).splitlines()[1].strip()[:200]
+        first = textwrap.shorten(str(error).splitlines()[1], 200)
         raise UserError(
             f"The weights in {folder} do not fit the network that the settings describe: {first} "
             "Use the model's own settings."

@@ -119,6 +119,12 @@ class Recipe(nn.Module):
         Weights from `train.init` are in place by then, and should be left as they are.
         """
 
+    def planned(self, steps: int) -> None:
+        """The length that the run was first planned with. `phases` is read again afterwards.
+
+        Unlike the total that `scheduled` gets, it stays when a run is extended or cut short.
+        """
+
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         """The networks of each optimizer. One that is in no group is frozen, in eval mode."""
         raise NotImplementedError

@@ -151,6 +151,8 @@ def validate(
         known = list(keys)
         problems: dict[str, list[str]] = {}
         for detail in error.errors():
+            if detail["type"] == "too_short" and problems:
+                continue  # a list whose items were refused is not itself too short
             subject, reason = _explain(detail, known)
             problems.setdefault(subject, []).append(reason)
         lines = (subject + ", or ".join(reasons) for subject, reasons in problems.items())

@@ -89,8 +89,6 @@ class Budget:
     """cpu, cuda or mps."""
     items: int
     """Training examples."""
-    steps: int | None = None
-    """The length of the run, if it was given in steps or epochs."""
 
     def pick(self, ladder: Sequence[tuple[float, T]]) -> T:
         """The last rung of (operations needed, choice) that is affordable, or else the first."""

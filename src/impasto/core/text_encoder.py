@@ -42,6 +42,8 @@ _ACTIVATIONS = {"Identity": torch.clone, "Tanh": torch.tanh, "ReLU": torch.relu}
 class TextEncoder:
     """A model with no modules.json, such as BERT or T5, gives the mean of its words."""
 
+    _longest: int
+
     def __init__(self, name: str, revision: str | None = None) -> None:
         self.name = name
         folder, self.revision = fetch_folder(name, revision, purpose=_PURPOSE)
@@ -60,7 +62,7 @@ class TextEncoder:
             self._longest = min(self._longest, self._tokenizer.model_max_length)
             ((sentence, words),) = self([_PROBE])
         self.width, self.word_width = len(sentence), words.shape[1]
-        self.probe = tuple(round(x, 5) for x in sentence[:: -(-len(sentence) // 16)].tolist())
+        self.probe = tuple(round(x, 5) for x in sentence[:16].tolist())
 
     def _read_modules(self, folder: Path) -> Path:
         """Gives the folder of the network itself."""
@@ -84,7 +86,7 @@ class TextEncoder:
 
     def _read_options(self, folder: Path, body: Path) -> None:
         options = _read(body / "sentence_bert_config.json") or {}
-        self._longest: int = options.get("max_seq_length") or _LONGEST
+        self._longest = options.get("max_seq_length") or _LONGEST
         self._lowers = options.get("do_lower_case", False)
         options = _read(folder / "config_sentence_transformers.json") or {}
         self._prefix = (options.get("prompts") or {}).get(options.get("default_prompt_name"), "")

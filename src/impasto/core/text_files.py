@@ -38,7 +38,13 @@ def decode_text(content: bytes, name: object) -> Decoded:
         text, is_guess = content.decode("cp1252", errors="replace"), True
         # In a Western language, accents do not come four in a row. In Cyrillic or Chinese they do.
         runs = bytes(byte > 127 for byte in content)
-        if b"\1\1\1\1" in runs or "\N{REPLACEMENT CHARACTER}" in text or "\0" in text:
+        is_partly_utf8 = not content.decode(errors="ignore").isascii()
+        if (
+            is_partly_utf8
+            or b"\1\1\1\1" in runs
+            or "\N{REPLACEMENT CHARACTER}" in text
+            or "\0" in text
+        ):
             raise UserError(f"Cannot tell the encoding of {name}. Save it as UTF-8.") from None
     text = text.replace("\N{ZERO WIDTH NO-BREAK SPACE}", "")  # where two files were joined
     return Decoded(text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\0"), is_guess)

@@ -18,18 +18,14 @@ Texts = dict[str, list[str]]
 class Captions:
     texts: Texts = field(default_factory=dict)
     vectors: dict[str, NDArray[np.float32]] = field(default_factory=dict)
-    """(K, D) for the K captions of an image, if they came with the data."""
+    """(K, D) for an image, if they came with the data."""
     found_in: list[str] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     """Pictures that are named, but are not there."""
-    notes: list[str] = field(default_factory=list)
-    has_words: bool = False
-    """False if there are only vectors, whose captions are then made-up names."""
 
     def add(self, image: str, texts: Iterable[str]) -> None:
-        known = self.texts.get(image, [])
-        if image not in self.vectors and (joined := list(dict.fromkeys([*known, *texts]))):
-            self.texts[image], self.has_words = joined, True
+        if joined := list(dict.fromkeys([*self.texts.get(image, ()), *texts])):
+            self.texts[image] = joined
 
     def add_vectors(self, image: str, vectors: NDArray[np.float32], texts: Sequence[str]) -> None:
         width = next(iter(self.vectors.values()), vectors).shape[1]
@@ -38,14 +34,27 @@ class Captions:
                 f"The sentence vectors of {image} are not {width} finite numbers each, as those "
                 "before them are. Compute all with one encoder."
             )
-        is_named = len(texts) == len(vectors)
-        names = (f"image {len(self.vectors)}, caption {number}" for number in range(len(vectors)))
-        self.vectors[image], self.texts[image] = vectors, list(texts if is_named else names)
-        self.has_words |= is_named
+        self.vectors[image] = vectors
+        if texts:
+            self.texts[image] = list(texts)
+
+    def __contains__(self, image: str) -> bool:
+        return image in self.texts or image in self.vectors
+
+    def names_of_vectors(self) -> Texts:
+        """An image's captions, if it has one for each vector; or else numbers."""
+        names = {}
+        for number, (image, vectors) in enumerate(self.vectors.items()):
+            numbered = [f"image {number}, vector {row}" for row in range(len(vectors))]
+            texts = self.texts.get(image, [])
+            names[image] = texts if len(texts) == len(vectors) else numbered
+        return names
 
 
 def texts_in(value: object) -> list[str]:
     """The captions in a cell or a field, which may hold one, several or none."""
+    if isinstance(value, dict):  # as in Karpathy's splits of COCO and Flickr
+        return texts_in(value.get("raw"))
     if isinstance(value, list | tuple):
         return [text for part in value for text in texts_in(part)]
     return [text] if isinstance(value, str) and (text := tidy(value)) else []

@@ -39,7 +39,8 @@ class Embeddings:
             for number, text in enumerate(captions):
                 row = index.setdefault(text if spec.encoder else (image, number), len(index))
                 self.rows_of.setdefault(image, []).append(row)
-                self.texts += [text] * (row == len(self.texts))
+                if row == len(self.texts):
+                    self.texts.append(text)
         key = hashlib.sha256(repr((origin, spec.max_words, self.texts)).encode()).hexdigest()[:32]
         self._sentences, self._words, self._ends = (
             cache_folder() / f"{key}.{kind}" for kind in ("sentences", "words", "ends")

@@ -1,29 +1,21 @@
 """Tables of captions, as records: JSON Lines, a JSON list, or CSV with any usual separator."""
 
+import ast
 import csv
 import io
 import json
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any
 
-from impasto.core.errors import UserError, listed, suggestion
-from impasto.data.images import SUFFIXES
+from impasto.core.errors import UserError
+from impasto.data.columns import Record, is_file_column, is_picture, is_text_column
 
 _SEPARATORS = ",;\t|"
-_FILE_COLUMNS = (
-    *("filename", "file", "filepath", "path", "image", "imagepath", "imagefile", "imagename"),
-    *("img", "imageid"),
-)
-_TEXT_COLUMNS = ("text", "texts", "caption", "captions", "prompt", "description", "sentences")
-# What image folders often say of their pictures, and is no caption.
-_OTHER_COLUMNS = ("label", "labels", "class", "classname", "category", "split", "id", "license")
-_SWALLOWED_ROW = re.compile(rf"\n.*({'|'.join(map(re.escape, SUFFIXES))})\"?[{_SEPARATORS}]", re.I)
 
-
-class Record(NamedTuple):
-    line: int
-    fields: dict[str, Any]
+_Rows = list[tuple[int, list[str]]]
+"""The cells of each row, with the line that it starts on."""
 
 
 def read_records(text: str, name: object) -> list[Record]:
@@ -52,38 +44,66 @@ def _json_records(text: str, name: object) -> Iterator[Record]:
 
 
 def _csv_records(text: str, name: object) -> Iterator[Record]:
-    separator = max(_SEPARATORS, key=lambda s: _fitness(_rows(text[:65_536], s, name)))
+    separator = max(_SEPARATORS, key=lambda s: _fitness(_split(text[:65_536], s)))
     rows = _rows(text, separator, name)
     header, start = _header([cells for _, cells in rows])
     for line, cells in rows[start:]:
-        if any(_SWALLOWED_ROW.search(cell) for cell in cells):
-            raise UserError(f"A quote in {name}, line {line}, is never closed. Close or remove it.")
-        if len(cells) > len(header):
-            if _plain(header[-1]) not in _TEXT_COLUMNS and len(header) > 2:
+        if len(cells) > len(header):  # a last caption may do without its quotes
+            if not is_text_column(header[-1]) and len(header) > 2:
                 raise UserError(
                     f"{name}, line {line}, has {len(cells)} cells for {len(header)} columns. "
                     f"Put quotes around a caption that holds a {separator!r}."
                 )
             cells[len(header) - 1 :] = [separator.join(cells[len(header) - 1 :])]
         if [cell.strip() for cell in cells] != header:
-            yield Record(line, {k: cell for k, cell in zip(header, cells, strict=False) if k})
+            fields: dict[str, Any] = {}
+            for number, (column, cell) in enumerate(zip(header, cells, strict=False), 1):
+                fields[f"{column} {number}" if column in fields else column] = _value(cell)
+            fields.pop("", None)  # the index that pandas writes
+            yield Record(line, fields)
+
+
+def _value(cell: str) -> Any:
+    """pandas writes a list as Python does."""
+    if re.fullmatch(r"\s*\[\s*['\"].*['\"]\s*\]\s*", cell, re.S):
+        with suppress(ValueError, SyntaxError, MemoryError, RecursionError):
+            return ast.literal_eval(cell.strip())
+    return cell
 
 
 def _header(rows: Sequence[list[str]]) -> tuple[list[str], int]:
     """The columns' names, which may stand below a title or be missing; and the row after them."""
-    first = next((n for n, cells in enumerate(rows) if any(map(_is_picture, cells))), len(rows))
+    first = next((n for n, cells in enumerate(rows) if any(map(is_picture, cells))), len(rows))
     wide = [n for n, cells in enumerate(rows[:first]) if len(cells) > 1]
-    named = [n for n, cells in enumerate(rows[:first]) if any(map(_is_file_column, cells))]
-    if not (found := named[-1:] or (wide[-1:] if first < len(rows) else wide[:1])):
+    named = [n for n, cells in enumerate(rows[:first]) if any(map(is_file_column, cells))]
+    if named or wide:
+        row = named[-1] if named else wide[-1] if first < len(rows) else wide[0]
+        return [cell.strip() for cell in rows[row]], row + 1
+    fewest = min((len(cells) for cells in rows[first:] if len(cells) > 1), default=0)
+    if fewest <= 2 and (first == len(rows) or is_picture(rows[first][0])):
         return ["file_name", "text"], first
-    return [cell.strip() for cell in rows[found[0]]], found[0] + 1
+    return [str(number + 1) for number in range(fewest)], first
 
 
-def _rows(text: str, separator: str, name: object) -> list[tuple[int, list[str]]]:
-    """Each with the line that it starts on, and without empty cells at its end."""
-    # Spaces after a separator belong to a caption, unless a quoted one follows.
+def _rows(text: str, separator: str, name: object) -> _Rows:
+    with suppress(csv.Error):
+        return _split(text, separator, strict=True)
+    if separator == "\t":  # such files often take a quote for a letter like any other
+        return _split(text, separator, quoting=csv.QUOTE_NONE)
+    rows = _split(text, separator)
+    for line, cells in rows:
+        later_lines = (rest for cell in cells for rest in cell.split("\n")[1:])
+        if any(is_picture(part) for rest in later_lines for part in rest.split(separator)):
+            raise UserError(f"A quote in {name}, line {line}, is never closed. Close or remove it.")
+    return rows
+
+
+def _split(text: str, separator: str, **options: Any) -> _Rows:
+    """Without empty rows, or empty cells at the end of one."""
+    # In `a.png, "one, two"`, the space would hide the quotes.
     text = re.sub(rf'(?<=[^\s"]{re.escape(separator)}) +(?=".*"\s*$)', "", text, flags=re.M)
-    reader, rows, line = csv.reader(io.StringIO(text), delimiter=separator), [], 1
+    limit = csv.field_size_limit(len(text) + 1)
+    reader, rows, line = csv.reader(io.StringIO(text), delimiter=separator, **options), [], 1
     try:
         for cells in reader:
             while cells and not cells[-1].strip():
@@ -91,67 +111,12 @@ def _rows(text: str, separator: str, name: object) -> list[tuple[int, list[str]]
             if cells and not cells[0].lower().startswith("sep="):
                 rows.append((line, cells))
             line = reader.line_num + 1
-    except csv.Error as error:
-        raise UserError(f"Cannot read {name}, line {line}: {error}. Check its quotes.") from error
+    finally:
+        csv.field_size_limit(limit)
     return rows
 
 
-def _fitness(rows: Sequence[tuple[int, list[str]]]) -> int:
+def _fitness(rows: _Rows) -> int:
     """With the right separator, pictures' names stand alone in their cells."""
     split = (cells for _, cells in rows if len(cells) > 1)
-    return sum(any(_is_picture(c) or _is_file_column(c) for c in cells) for cells in split)
-
-
-def _plain(column: str) -> str:
-    return re.sub(r"[\W_]", "", column.lower())
-
-
-def _is_picture(value: object) -> bool:
-    return isinstance(value, str) and value.strip().lower().endswith(SUFFIXES)
-
-
-def _is_file_column(column: str) -> bool:
-    return _plain(column) in _FILE_COLUMNS
-
-
-def choose_columns(
-    records: Sequence[Record], name: object, wanted: str | None
-) -> tuple[str, str] | None:
-    """The column of file names, and that of captions; None if the table has no captions."""
-    columns = list(dict.fromkeys(key for record in records for key in record.fields))
-    named = sorted(filter(_is_file_column, columns), key=lambda c: _FILE_COLUMNS.index(_plain(c)))
-    files = [c for c in (*named, *columns) if any(_is_picture(r.fields.get(c)) for r in records)]
-    files += named
-    others = [column for column in columns if column not in files]
-    if wanted is not None:
-        texts = [wanted] if wanted in others else [c for c in others if _plain(c) == _plain(wanted)]
-        if not texts:
-            raise UserError(
-                f"{name} has no column {wanted!r}.{suggestion(wanted, others)} "
-                f"Its columns are {listed(columns, 30)}."
-            )
-    else:
-        texts = [column for column in others if _plain(column) in _TEXT_COLUMNS] or [
-            column
-            for column in others
-            if _plain(column) not in _OTHER_COLUMNS
-            and any(_has_words(record.fields.get(column)) for record in records)
-        ]
-    if len(texts) > 1:
-        raise UserError(
-            f"It is unclear which column of {name} holds the captions. Its columns are "
-            f"{listed(columns, 30)}. Name one, as text.column={texts[0]} (for `check`, --column). "
-            "To do without captions, set condition=class or condition=none."
-        )
-    if texts and not files:
-        raise UserError(
-            f"No column of {name} names the pictures. Its columns are {listed(columns, 30)}. "
-            "Call that one file_name."
-        )
-    return (files[0], texts[0]) if texts else None
-
-
-def _has_words(value: object) -> bool:
-    if isinstance(value, list):
-        return any(map(_has_words, value))
-    return isinstance(value, str) and any(map(str.isalpha, value))
+    return sum(any(is_picture(c) or is_file_column(c) for c in cells) for cells in split)

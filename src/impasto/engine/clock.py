@@ -19,12 +19,24 @@ def calibrate(learner: Learner, stream: Iterator[list[Batch]], seconds: float) -
     They come from about `seconds` of real updates, which are then undone.
     """
     before = copy.deepcopy(learner.state_dict())
-    edges = (edge for phase in learner.phases for edge in (phase.start, phase.stop or 0))
-    steps, paces = sorted({learner.step, *(edge for edge in edges if edge > learner.step)}), {}
+    steps, paces = _edges(learner), {}
     for learner.step in steps:
         paces[learner.step] = _pace(learner, stream, seconds / len(steps))
     learner.load_state_dict(before)
     return paces
+
+
+def _edges(learner: Learner) -> list[int]:
+    edges = (edge for phase in learner.phases for edge in (phase.start, phase.stop or 0))
+    return sorted({learner.step, *(edge for edge in edges if edge > learner.step)})
+
+
+def plan_for(learner: Learner, paces: Mapping[int, float], seconds: float) -> int:
+    """The length of a new run, whose phases may start at a share of that very length."""
+    for _ in range(4):
+        learner.plan(steps := step_reached(paces, seconds))
+        paces = dict(zip(_edges(learner), paces.values(), strict=False))
+    return steps
 
 
 def _pace(learner: Learner, stream: Iterator[list[Batch]], seconds: float) -> float:

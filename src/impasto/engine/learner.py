@@ -19,6 +19,8 @@ from impasto.engine.settings import TrainerSettings
 from impasto.engine.sync_norm import batch_norms, synchronize
 from impasto.engine.tuning import DTYPES, choose_precision
 
+_STEPS_UNTIL_KNOWN = 30_000  # and in a run without an end
+
 
 class Learner:
     """A recipe on its device, with its optimizers and counters. It knows no files and no clock."""
@@ -32,7 +34,7 @@ class Learner:
         self.micro_batch_size = train.micro_batch_size or train.batch_size
         self.slots = world.micro_batches(self.batch_size, self.micro_batch_size)
         self.precision = choose_precision(train.precision, device)
-        self.phases = list(recipe.phases())
+        self.plan(_STEPS_UNTIL_KNOWN)
         if not self.phases or len({phase.name for phase in self.phases}) < len(self.phases):
             raise UserError("A recipe needs at least one phase, and each needs a name of its own.")
         self.groups = build_groups(recipe, settings, device, scale_loss=self.precision == "fp16")
@@ -47,6 +49,11 @@ class Learner:
         self._buffers: list[tuple[torch.nn.Module, str]] = []
         self._prepare_batch_norms()
         world.broadcast(recipe)
+
+    def plan(self, steps: int) -> None:
+        self.planned_steps = steps
+        self.recipe.planned(steps)
+        self.phases = list(self.recipe.phases())
 
     def _prepare_batch_norms(self) -> None:
         networks = (network for group in self.groups.values() for network in group.networks)
@@ -182,6 +189,7 @@ class Learner:
         """All that the next step depends on. Every process must call it."""
         return {
             "seed": self.seed,
+            "planned_steps": self.planned_steps,
             "step": self.step,
             "samples_seen": self.samples_seen,
             "skipped": self.skipped,
@@ -204,6 +212,7 @@ class Learner:
                 f"The checkpoint does not fit this recipe: {' '.join(str(error).split())[:300]} "
                 "Go back to the networks and optimizers that the run had, or use a new folder."
             ) from error
+        self.plan(state["planned_steps"])
         self.step, self.samples_seen = state["step"], state["samples_seen"]
         self.skipped, self.streaks = state["skipped"], dict(state["streaks"])
         self.values = dict(state["values"])

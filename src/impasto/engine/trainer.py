@@ -19,7 +19,7 @@ from impasto.core.recipe import Batch, Recipe
 from impasto.core.seeds import forked, reseed
 from impasto.core.settings import nest, validate
 from impasto.engine import tuning
-from impasto.engine.clock import Deadline, Stopwatch, calibrate, step_reached
+from impasto.engine.clock import Deadline, Stopwatch, calibrate, plan_for, step_reached
 from impasto.engine.learner import Learner
 from impasto.engine.loader import micro_batches
 from impasto.engine.observer import Observer, fixed_choice
@@ -94,6 +94,8 @@ class Trainer:
         if train.epochs is not None:
             left = train.epochs * len(self._data) - learner.samples_seen
             self._total = learner.step + math.ceil(round(left / train.batch_size, 6))
+        if saved is None and self._total is not None:
+            learner.plan(self._total)
         self._compile()
         if train.minutes is not None:
             is_stored = saved is not None and saved.minutes == train.minutes
@@ -222,6 +224,9 @@ class Trainer:
         )
         if self._settings.validation.every not in ("auto", None) and not self._observer.validates:
             warn("validation.every does nothing: there is no held-out data, or no `validate`.")
+        for phase in learner.phases:
+            if self._total is not None and phase.start >= self._total:
+                warn(f"{phase.name!r} starts at step {phase.start}, which this run does not reach.")
         if self._saved == self._progress():
             self._store.export()  # a kill may have come between the checkpoint and the model
         else:
@@ -260,6 +265,8 @@ class Trainer:
         seconds -= min(self._world.gather(time.monotonic() - began)[0], seconds / 5)
         self._deadline = Deadline(seconds)
         for_observing = 1.03
+        if self._saved is None:
+            return plan_for(self._learner, paces, seconds / for_observing)
         return step_reached(paces, seconds / for_observing)
 
     def _excess_steps(self, elapsed: float, done: int) -> int:
@@ -301,6 +308,13 @@ class Trainer:
                     f"{device} is out of memory. Run the command again with a lower "
                     f"train.micro_batch_size than {self._learner.micro_batch_size}: the batch, and "
                     "so the result, stays the same."
+                ) from error
+            except ValueError as error:
+                if "more than 1 value per channel" not in str(error):
+                    raise
+                raise UserError(
+                    "Batch norm has a single number to normalise. Use larger images, fewer levels, "
+                    "or a larger train.micro_batch_size."
                 ) from error
 
     def _stream(self) -> AbstractContextManager[Iterator[list[Batch]]]:

@@ -20,23 +20,20 @@ class _Size(NamedTuple):
     batches: int
     """The batch, in multiples of the smallest."""
     lr: float
-    flops_per_token: float
 
 
 _LADDER = [
-    (0.0, _Size(64, 2, 8, 512, 16, 1, 3e-3, 1.5e6)),  # minutes on a laptop
-    (3e13, _Size(96, 3, 8, 512, 16, 2, 2e-3, 4.5e6)),  # an hour on a laptop
-    (1e15, _Size(128, 3, 4, 1024, 16, 8, 1.5e-3, 1.5e7)),
-    (1e16, _Size(192, 3, 2, 2048, 32, 16, 1e-3, 6e7)),  # minutes on a GPU
-    (5e17, _Size(384, 4, 2, 8192, 32, 32, 4e-4, 3e8)),  # a day on a GPU
+    (0.0, _Size(64, 2, 8, 512, 16, 1, 3e-3)),  # minutes on a laptop
+    (3e13, _Size(96, 3, 8, 512, 16, 2, 2e-3)),  # an hour on a laptop
+    (1e15, _Size(128, 3, 4, 1024, 16, 8, 1.5e-3)),
+    (1e16, _Size(192, 3, 2, 2048, 32, 16, 1e-3)),  # minutes on a GPU
+    (5e17, _Size(384, 4, 2, 8192, 32, 32, 4e-4)),  # a day on a GPU
 ]
 
 
 class Plan(NamedTuple):
     network: Tree
     codes: int
-    steps: int
-    """Roughly how many there will be."""
     optimizer: Tree
     settings: Tree
     """The sections that are the same for every tokenizer."""
@@ -52,12 +49,10 @@ def plan(spec: DataSpec, budget: Budget, given_rate: Any, rate: int, *, position
     crop = rate * (min(size.crop_tokens, int(across * 3 / 8) * 2) if across >= 8 else 8)
     tokens = min(crop, spec.height) * min(crop, spec.width) / rate**2
     batch_size = min(256, 8 * max(1, round(size.batches * positions / tokens / 8)))
-    steps = budget.steps or round(budget.flops / (size.flops_per_token * tokens * batch_size))
     return Plan(
         {"type": "compact", "width": size.width, "blocks": size.blocks, "patch": size.patch},
         # Small images have few tokens to teach a prior with, and little need of many codes.
         size.codes if spec.side >= 48 else size.codes // 4,
-        max(1, steps),
         {
             "type": "muon",
             "lr": size.lr,

@@ -1,6 +1,7 @@
 """A perceptual distance: LPIPS (Zhang et al. 2018) without its learned weights."""
 
 import inspect
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -27,6 +28,9 @@ class PerceptualDistance(nn.Module):
                 f"perceptual.backbone={backbone} does not take images alone. "
                 "Name a vision model, such as microsoft/resnet-50 or facebook/dinov2-small."
             )
+        # The backbone never changes, and would be most of every checkpoint.
+        self.register_state_dict_post_hook(_without_backbone)
+        self.register_load_state_dict_pre_hook(_with_own_backbone)
         self._options = {key: True for key in ("interpolate_pos_encoding",) if key in takes}
         # ImageNet's, which nearly every backbone was trained with, on the scale of [-1, 1].
         self.register_buffer("mean", torch.tensor([-0.030, -0.088, -0.188])[:, None, None])
@@ -48,3 +52,12 @@ class PerceptualDistance(nn.Module):
         # A convolutional network gives (B, D, h, w), and a transformer (B, T, D).
         shaped = (state.flatten(2) if state.ndim == 4 else state.mT for state in chosen)
         return [normalize(state.float(), dim=1, eps=1e-4) for state in shaped]
+
+
+def _without_backbone(_module: nn.Module, state: dict[str, Any], prefix: str, *_: object) -> None:
+    for key in [key for key in state if key.startswith(f"{prefix}backbone.")]:
+        del state[key]
+
+
+def _with_own_backbone(module: Any, state: dict[str, Any], prefix: str, *_: object) -> None:
+    state.update(module.backbone.state_dict(prefix=f"{prefix}backbone."))

@@ -10,9 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from impasto.conditioners.text import TextConditioner
+from impasto.core.batches import data_order
 from impasto.core.errors import UserError, listed
 from impasto.core.model import Model
 from impasto.core.notices import notice, warn
+from impasto.core.recipe import Recipe
 from impasto.core.specs import TextSpec
 from impasto.core.text import DEFAULT_ENCODER, EXAMPLES, TextSettings
 from impasto.core.text_encoder import TextEncoder
@@ -24,6 +27,7 @@ from impasto.data.layout import Listing, Skipped
 from impasto.data.survey import with_progress
 
 _MOST_VECTORS_IN_A_MODEL = 4096
+_CAPTIONS_TO_START_FROM = 2048
 _AT_ONCE = 256
 
 
@@ -51,29 +55,35 @@ def captions_in(listing: Listing, condition: str, column: str | None) -> Caption
             )
         return None
     training = [file for file in listing.files if file.split == "train"]
-    bare = [file.name for file in training if file.id not in found.texts]
-    if len(bare) > (len(training) / 2 if condition == "auto" else len(training) - 1):
+    bare = [file.name for file in training if file.id not in found]
+    if len(bare) == len(training) or (condition == "auto" and len(bare) > len(training) / 2):
         lost = f" ({': '.join(found.skipped[0])})" if found.skipped else ""
+        on_the_rest = (
+            "condition=text to train on the rest, or " if len(bare) < len(training) else ""
+        )
         raise FewCaptions(
             f"There are captions in {listed(found.found_in, 3)}, but {len(bare):,} of "
             f"{len(training):,} training images have none: {listed(bare, 3)}{lost}. Add theirs; or "
-            "set condition=text to train on the rest, or condition=class or none to do without."
+            f"set {on_the_rest}condition=class or none to do without."
         )
-    without = (file for file in listing.files if file.id not in found.texts)
+    without = (file for file in listing.files if file.id not in found)
     listing.skipped += [Skipped(listing.path(file), "has no caption") for file in without]
     listing.skipped += dict.fromkeys(found.skipped)
-    listing.files = [file for file in listing.files if file.id in found.texts]
+    listing.files = [file for file in listing.files if file.id in found]
     return found
 
 
 def open_encoder(found: Captions, settings: TextSettings) -> TextEncoder | None:
     """None if the data's own vectors serve."""
-    if settings.encoder == "auto" and found.vectors.keys() == found.texts.keys():
-        if settings.revision is not None:
-            raise UserError("text.revision does nothing, as the data has vectors. Leave it out.")
+    if settings.encoder == "auto" and found.vectors.keys() >= found.texts.keys():
+        for key in settings.model_dump(include={"revision", "max_words"}, exclude_defaults=True):
+            raise UserError(f"text.{key} does nothing, as the data has vectors. Leave it out.")
         return None
-    if not found.has_words:
-        raise UserError("The data has vectors, but no captions to encode. Leave text.encoder out.")
+    if bare := sorted(found.vectors.keys() - found.texts.keys()):
+        raise UserError(
+            f"There are vectors but no captions to encode for {listed(bare, 3)}. Give every image "
+            "captions; or give every one vectors, and leave text.encoder out."
+        )
     name = DEFAULT_ENCODER if settings.encoder == "auto" else settings.encoder
     return TextEncoder(_anchored(name), settings.revision)
 
@@ -82,7 +92,8 @@ def embed_new(
     found: Captions, images: Sequence[str], encoder: TextEncoder | None, settings: TextSettings
 ) -> tuple[TextSpec, RunTexts]:
     """`images` are the ids of those that could be read."""
-    texts = {image: found.texts[image] for image in images}
+    known = found.texts if encoder else found.names_of_vectors()
+    texts = {image: known[image] for image in images}
     if settings.interpolation and all(len(captions) == 1 for captions in texts.values()):
         warn("text.interpolation does nothing, as each image has one caption.")
     # First captions first, from all over the data.
@@ -111,8 +122,8 @@ def embed_new(
         )
         Embeddings(spec, texts, run.origin).fill(partial(_encoded, spec, encoder))
         how = f"{encoder.name}, with {' and '.join(encoder.pooling)} pooling"
-    for note in found.notes:
-        notice(note)
+    if len(examples) == 1:
+        warn("all the captions are the same, so a prompt will change nothing.")
     notice(f"Captions: {len(ranked):,} from {listed(found.found_in, 3)}, as read by {how}.")
     return spec, run
 
@@ -129,16 +140,17 @@ def moved_encoder(spec: TextSpec, settings: TextSettings) -> TextSpec:
 
 def attach(
     data: TrainingData,
-    model: Any,
+    recipe: Recipe,
     run: RunTexts,
     ids: Sequence[str],
     settings: TextSettings,
     find_again: Callable[[], Captions | None],
 ) -> TrainingData:
-    """Give the batches their texts, and a model without an encoder the vectors that it keeps.
+    """Give the batches their texts, and the recipe what it measures or keeps of them.
 
     `ids` go by the rows of the data. `find_again` is called only if the cache is gone.
     """
+    model = recipe.model
     assert isinstance(model, Model)
     assert model.prompts is not None
     spec = model.prompts.spec
@@ -155,7 +167,14 @@ def attach(
         return Captioned(images, own, embeddings, interpolation=settings.interpolation)
 
     held_out = None if data.validation is None else captioned(data.validation)
-    return TrainingData(data.spec, captioned(data.train), held_out)
+    train = captioned(data.train)
+    indices, seeds = data_order(0, len(train), range(_CAPTIONS_TO_START_FROM))
+    rows = (train.rows[index] for index in indices)
+    sentences = embeddings.sentences([r[int(s) % len(r)] for r, s in zip(rows, seeds, strict=True)])
+    for module in recipe.modules():
+        if isinstance(module, TextConditioner):
+            module.start(sentences)
+    return TrainingData(data.spec, train, held_out)
 
 
 def _encoded(spec: TextSpec, encoder: TextEncoder | None, texts: Sequence[str]) -> Embedded:
@@ -168,9 +187,9 @@ def _encoded(spec: TextSpec, encoder: TextEncoder | None, texts: Sequence[str]) 
     cut = 0
     for start in with_progress(range(0, len(texts), _AT_ONCE), "Embedding"):
         for sentence, words in encoder(texts[start : start + _AT_ONCE]):
-            cut += len(words) > spec.max_words > 0
+            cut += len(words) > spec.max_words
             yield sentence, words
-    if cut:
+    if cut and spec.word_width:
         warn(f"{cut:,} captions have over text.max_words={spec.max_words} tokens to attend to.")
 
 

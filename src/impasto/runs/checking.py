@@ -52,17 +52,18 @@ def check(*data: str | os.PathLike[str], column: str | None = None) -> dict[str,
             "channels": form.channels,
             "bits": 8 * form.dtype.itemsize,
         },
-        "captions": captions and _summary(captions, usable),
-        "notes": [*files.notes(usable, modes, form), *notes, *(captions.notes if captions else ())],
+        "captions": None if captions is None else _summary(captions, usable),
+        "notes": [*files.notes(usable, modes, form), *notes],
         "other_files": len(listing.others),
         "skipped": [entry._asdict() for entry in sorted(skipped)],
     }
 
 
 def _summary(captions: Captions, usable: list[File]) -> dict[str, Any]:
+    texts = captions.names_of_vectors() | captions.texts
     return {
-        "count": sum(len(captions.texts[file.id]) for file in usable),
+        "count": sum(len(texts[file.id]) for file in usable),
         "found_in": captions.found_in,
         "precomputed": bool(captions.vectors),
-        "examples": {file.key: captions.texts[file.id] for file in usable[:5]},
+        "examples": {file.key: texts[file.id] for file in usable[:5]},
     }

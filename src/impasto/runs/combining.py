@@ -6,7 +6,7 @@ from impasto.core.errors import UserError
 from impasto.core.model_folder import save_model
 from impasto.core.notices import notice
 from impasto.core.seeds import forked
-from impasto.core.settings import validate
+from impasto.core.settings import Tree, validate
 from impasto.core.text_encoder import same_vectors
 from impasto.models.prior.model import Prior
 from impasto.runs.folder import require_free
@@ -15,7 +15,10 @@ from impasto.runs.pictures import PathLike
 
 
 def combine(*priors: PathLike, out: PathLike, trust_code: bool = False) -> Path:
-    """Write a model folder with each level from the first of `priors` that has trained it."""
+    """Write a model folder with each level from the last of `priors` that has trained it.
+
+    The defaults for sampling are those of the first.
+    """
     folder = Path(out).expanduser()
     require_free(folder, "Choose a new --out.")
     if not priors:
@@ -36,14 +39,16 @@ def combine(*priors: PathLike, out: PathLike, trust_code: bool = False) -> Path:
 
     chosen: list[Prior] = []
     for level in range(len(first.levels)):
-        name = next((name for name, p in pieces.items() if level not in p.untrained()), "")
+        name = next(
+            (name for name, p in reversed(pieces.items()) if level not in p.untrained()), ""
+        )
         if not name:
             raise UserError(f"None of these has trained level {level}. Add a prior that has.")
         notice(f"Level {level} is from {name}.")
         chosen.append(pieces[name])
     tables = (piece.config.of_level(n).model_dump(mode="json") for n, piece in enumerate(chosen))
     config = first.config.model_dump(mode="json")
-    config["levels"] = {str(level): table for level, table in enumerate(tables)}
+    config["levels"] = {str(n): _differences(table, config) for n, table in enumerate(tables)}
     with forked():
         whole = Prior(validate(Prior.Config, config), first.spec)
     whole.tokenizer, whole.prompts = first.tokenizer, first.prompts
@@ -51,6 +56,19 @@ def combine(*priors: PathLike, out: PathLike, trust_code: bool = False) -> Path:
         whole.levels[level] = piece.levels[level]
     save_model(whole, folder, step=0)
     return folder
+
+
+def _differences(level: Tree, shared: Tree) -> Tree:
+    """A level stores only these, so that later changes to the shared settings reach it."""
+    changes = {}
+    for section, table in level.items():
+        is_same_type = table.get("type") == shared[section].get("type")
+        changes[section] = {
+            key: value
+            for key, value in table.items()
+            if not is_same_type or value != shared[section][key]
+        }
+    return {section: table for section, table in changes.items() if table}
 
 
 def _load(path: PathLike, trust_code: bool) -> Prior:

@@ -1,29 +1,31 @@
 """`train.init`: starting a run from the weights of a trained model."""
 
-from collections.abc import Sequence
+from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from impasto.conditioners.classes import ClassConditioner
 from impasto.core import model_folder
 from impasto.core.errors import UserError
 from impasto.core.model import Model
-from impasto.core.notices import notice
-from impasto.core.settings import Tree, validate
+from impasto.core.notices import notice, warn
+from impasto.core.settings import Tree, flatten, validate
 from impasto.core.specs import DataSpec
 from impasto.core.text import TextSettings
 from impasto.core.text_encoder import same_vectors
 from impasto.data.settings import format_size
-from impasto.runs.config import RunConfig
+from impasto.models.prior.model import Prior
+from impasto.runs.config import recipe_class
 
 
-def check(init: str, config: RunConfig, *, trust_code: bool) -> None:
+def check(init: str, recipe: str, *, trust_code: bool) -> None:
     """Before any data is read: the model loads, and is of the kind that the recipe trains."""
     source = model_folder.load_model(model_folder.find_model(init), trust_code=trust_code)
-    if type(getattr(config.own, "model", None)) is not type(source.config):
+    field = recipe_class(recipe).Config.model_fields.get("model")
+    if field is None or field.annotation is not type(source.config):
         raise UserError(
-            f"train.init={init} is a {type(source).__name__} model, which {config.recipe} does not "
+            f"train.init={init} is a {type(source).__name__} model, which {recipe} does not "
             "train. Use the recipe that made it."
         )
 
@@ -42,51 +44,74 @@ def settings_of(init: str, spec: DataSpec | None = None) -> Tree:
 
 
 def text_settings(init: str | None, settings: TextSettings) -> TextSettings:
-    """Unless another is named, captions are read by the model's own encoder."""
-    if init is not None and settings.encoder == "auto":
-        text = model_folder.read_description(model_folder.find_model(init))["data"].get("text")
-        if text and text["encoder"]:
-            return settings.model_copy(update={key: text[key] for key in ("encoder", "revision")})
-    return settings
+    """Where nothing else is asked for, captions are read as the model's own were."""
+    text = init and model_folder.read_description(model_folder.find_model(init))["data"].get("text")
+    if not text or not text["encoder"]:
+        return settings
+    keys = ["encoder", "revision"] if settings.encoder == "auto" else []
+    if text["max_words"] and "max_words" not in settings.model_fields_set:
+        keys.append("max_words")
+    return settings.model_copy(update={key: text[key] for key in keys})
 
 
-def start_from(model: nn.Module, init: str, *, trust_code: bool) -> None:
+def start_from(model: nn.Module, init: str, *, is_partial: bool, trust_code: bool) -> None:
+    """`is_partial` says that only one level of a prior is going to train."""
     folder = model_folder.find_model(init)
     source = model_folder.load_model(folder, trust_code=trust_code)
     notice(f"Starting from the model in {folder}. Optimizers, and any discriminator, start afresh.")
-    theirs = source.spec
-    if not isinstance(model, Model) or (model.spec.classes, model.spec.text) == (
-        theirs.classes,
-        theirs.text,
-    ):
+    if not isinstance(model, Model):
         model_folder.load_weights(model, folder)
         return
-    if model.spec.text and theirs.text and not same_vectors(model.spec.text, theirs.text):
+    ours, theirs = model.spec, source.spec
+    if ours.text and theirs.text and not same_vectors(ours.text, theirs.text):
         raise UserError(
             f"The model in {folder} was trained on other sentence vectors, from "
             f"{theirs.text.encoder or 'its data'}. Use the same text.encoder, or leave it out."
         )
-    unrelated = {"conditioner", "process", "sampling"}
-    configs = [m.config.model_dump(exclude=unrelated) for m in (model, source)]
-    weights = {k: w for k, w in source.state_dict().items() if not k.startswith("prompts.")}
+    if isinstance(source, Prior):  # an untrained level has nothing to hand on, and may differ
+        for level in source.untrained():
+            source.levels[level] = model.levels[level]
+    source.prompts = model.prompts  # the vectors that it keeps are those of the new data
+    changes = _changes(source, model)
+    if (ours.classes, ours.condition) == (theirs.classes, theirs.condition):
+        model_folder.put_weights(model, source.state_dict(), folder)
+    elif is_partial:
+        raise UserError(
+            f"The levels in {folder} were trained with other classes or another condition, so "
+            "they cannot be kept as they are. Use the same data and condition, or train all levels."
+        )
+    else:
+        _copy_across_conditions(model, source, folder)
+    if changes:
+        warn(f"its weights were trained with other settings: {'; '.join(changes)}.")
+
+
+def _changes(source: Model, model: Model) -> list[str]:
+    """Those that may alter what the weights mean."""
+    harmless = {"sampling", "levels", "conditioner"}
+    old, new = (
+        dict(flatten(m.config.model_dump(mode="json", exclude=harmless))) for m in (source, model)
+    )
+    keys = (key for key in old if old[key] != new.get(key) and not key.endswith("dropout"))
+    return [f"model.{key}={old[key]}" for key in keys]
+
+
+@torch.no_grad()
+def _copy_across_conditions(model: Model, source: Model, folder: Path) -> None:
+    """Class vectors go by name. A layer that reads one has those columns last; the rest is kept."""
+    weights, classes = source.state_dict(), source.spec.classes
     misfits = (
         name in weights and tensor.shape[:1] != weights[name].shape[:1]
         for name, tensor in model.state_dict().items()
         if "conditioner." not in name and not name.endswith(".v")  # spectral norm's, by column
     )
-    if configs[0] != configs[1] or model.spec.channels != theirs.channels or any(misfits):
+    changes = [change for change in _changes(source, model) if "model.process" not in change]
+    if changes or model.spec.channels != source.spec.channels or any(misfits):
         raise UserError(f"The weights in {folder} do not fit. Use the model's own settings.")
-    _copy_across_conditions(model, theirs.classes, weights)
-    if (classes := model.spec.classes) != theirs.classes:
-        shared = len(set(classes) & set(theirs.classes))
-        notice(f"Its classes differ: {shared} carry over, {len(classes) - shared} are new.")
-
-
-@torch.no_grad()
-def _copy_across_conditions(
-    model: Model, classes: Sequence[str], weights: dict[str, Tensor]
-) -> None:
-    """Class vectors go by name. A layer that reads one has those columns last; the rest is kept."""
+    if model.spec.classes:
+        shared = len(set(model.spec.classes) & set(classes))
+        new = len(model.spec.classes) - shared
+        notice(f"Its classes differ: {shared} carry over, {new} are new.")
     for name, module in model.named_modules():
         if isinstance(module, ClassConditioner):
             old = weights.pop(f"{name}.embedding.weight", None)

@@ -9,8 +9,9 @@ import torch
 from impasto.core.batches import DatasetBatches
 from impasto.core.errors import UserError, listed
 from impasto.core.notices import notice, warn
-from impasto.core.settings import Tree, validate
-from impasto.core.specs import Budget, DataSpec
+from impasto.core.recipe import Recipe
+from impasto.core.settings import Tree, lookup, validate
+from impasto.core.specs import Budget, DataSpec, TokenizerSpec
 from impasto.core.storage import Damaged
 from impasto.core.text import TextSettings
 from impasto.data import files
@@ -67,24 +68,16 @@ class Plan:
 
 def plan_new(job: Job, device: torch.device, processes: int) -> Plan:
     assert job.recipe is not None
-    given = job.given
-    first = sizing.preliminary(job.recipe, given)
-    if (init := first.shared.train.init) is not None:
-        finetuning.check(init, first, trust_code=job.trust_code)
-        first = sizing.preliminary(job.recipe, layered(finetuning.settings_of(init), given))
-    if tokenizer := tokenizers.for_new_run(first, trust_code=job.trust_code):
-        inherited = finetuning.settings_of(init) if init else {}
-        imposed = tokenizers.data_settings(tokenizer, layered(inherited, given))
-        first = sizing.preliminary(job.recipe, layered(inherited, given, imposed))
-    if tokenizer and first.shared.data.margin:
-        raise UserError("data.margin is not possible with a tokenizer. Leave it out.")
+    first, tokenizer = _before_the_data(job.recipe, job.given, job.trust_code)
+    init, given = first.shared.train.init, job.given
     listing = files.list_roots(job.roots) if job.roots else None
     condition = getattr(first.own, "condition", recipe_class(job.recipe).condition)
     text = getattr(first.own, "text", None)
     captions = _captions(listing, job.dataset, condition, text)
     encoder = None
     if captions and text:  # before the images are decoded, since it may well be out of reach
-        encoder = captioning.open_encoder(captions, finetuning.text_settings(init, text))
+        text = finetuning.text_settings(init, text)
+        encoder = captioning.open_encoder(captions, text)
 
     items = len(listing.files) if listing else len(DatasetBatches(job.dataset))
     budget = sizing.budget_of(first.shared.train, device, items=items, processes=processes)
@@ -96,9 +89,26 @@ def plan_new(job: Job, device: torch.device, processes: int) -> Plan:
         text_spec, texts = captioning.embed_new(captions, _ids(cache, items), encoder, text)
     spec = spec.model_copy(update={"tokenizer": tokenizer, "text": text_spec})
     if init is not None:
-        given = layered(finetuning.settings_of(init, spec), job.given)
+        read_as = {"text": text.model_dump()} if captions and text else {}
+        given = layered(finetuning.settings_of(init, spec), job.given, read_as)
     config = sizing.complete(job.recipe, given, spec, budget, device)
     return Plan(job.recipe, config.tree(), spec, job.roots, cache, texts, items, is_new=True)
+
+
+def _before_the_data(
+    recipe: str, given: Tree, trust_code: bool
+) -> tuple[RunConfig, TokenizerSpec | None]:
+    """The settings, checked, with all that a `train.init` model and a tokenizer decide."""
+    if isinstance(init := lookup(given, "train.init"), str):
+        finetuning.check(init, recipe, trust_code=trust_code)
+        given = layered(finetuning.settings_of(init), given)
+    config = sizing.preliminary(recipe, given)
+    if (tokenizer := tokenizers.for_new_run(config, trust_code=trust_code)) is None:
+        return config, None
+    if config.shared.data.margin:
+        raise UserError("data.margin is not possible with a tokenizer. Leave it out.")
+    given = layered(given, tokenizers.data_settings(tokenizer, given))
+    return sizing.preliminary(recipe, given), tokenizer
 
 
 def _captions(listing: Listing | None, dataset: Any, condition: str, text: Any) -> Captions | None:
@@ -216,7 +226,7 @@ def open_data(plan: Plan, config: RunConfig, dataset: Any) -> TrainingData:
 
 
 def with_texts(
-    data: TrainingData, model: Any, plan: Plan, config: RunConfig, dataset: Any
+    data: TrainingData, recipe: Recipe, plan: Plan, config: RunConfig, dataset: Any
 ) -> TrainingData:
     if plan.texts is None:
         return data
@@ -228,7 +238,7 @@ def with_texts(
         )
 
     return captioning.attach(
-        data, model, plan.texts, _ids(plan.cache, plan.items), text, find_again
+        data, recipe, plan.texts, _ids(plan.cache, plan.items), text, find_again
     )
 
 

@@ -90,11 +90,11 @@ def walk(
     return path
 
 
-def read_prompts(path: Path) -> list[str] | Tensor:
+def read_prompts(path: Path, *, as_vectors: bool) -> list[str] | Tensor:
     """A text file's lines; or the sentence vectors of a .npy file."""
     try:
         with path.expanduser().open("rb") as file:
-            if path.suffix.lower() == ".npy":
+            if as_vectors:
                 return torch.from_numpy(read_vectors(file, path))
             lines = decode_text(file.read(), path).text.split("\n")
     except OSError as error:

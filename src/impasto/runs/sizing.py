@@ -1,6 +1,5 @@
 """From what the user gave to the complete configuration of a new run."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -41,7 +40,7 @@ def budget_of(train: TrainSettings, device: torch.device, *, items: int, process
     steps = train.steps if train.epochs is None else train.epochs * items / train.batch_size
     if steps is None:
         return Budget(rate * _NOMINAL_SECONDS_WITHOUT_END[device.type], device.type, items)
-    return Budget(rate * _NOMINAL_SECONDS_PER_STEP * steps, device.type, items, math.ceil(steps))
+    return Budget(rate * _NOMINAL_SECONDS_PER_STEP * steps, device.type, items)
 
 
 def largest_side(budget: Budget) -> int:

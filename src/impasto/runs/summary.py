@@ -1,13 +1,16 @@
-"""`info`: what a run or a model is, read from its files without building anything."""
+"""`info`: what a run or a model is."""
 
 import math
 import os
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from safetensors import safe_open
 
 from impasto.core import model_folder
+from impasto.core.errors import UserError
 from impasto.core.storage import read_header
 from impasto.engine.checkpoints import Checkpoints
 from impasto.runs import folder
@@ -25,7 +28,13 @@ def info(model: str | os.PathLike[str]) -> dict[str, Any]:
     saved = read_header(weights)
     with safe_open(weights, framework="pt") as file:
         count = sum(math.prod(file.get_slice(name).get_shape()) for name in file.keys())  # noqa: SIM118
+        flags = (name for name in file.keys() if re.fullmatch(r"levels\.\d+\.trained", name))  # noqa: SIM118
+        untrained = [name.split(".")[1] for name in flags if not file.get_tensor(name)]
     inner, text = (description["data"].get(key) for key in ("tokenizer", "text"))
+    if description["type"] in ("dvae", "vqvae"):
+        with suppress(UserError):  # it may name a user's class, which is not to be run for this
+            tokenizer = model_folder.load_model(found, trust_code=False)
+            inner = tokenizer.described().model_dump(mode="json")
     summary = {
         "recipe": description["type"],
         "model": description["type"],
@@ -38,7 +47,7 @@ def info(model: str | os.PathLike[str]) -> dict[str, Any]:
         "tokenizer": inner and {key: inner[key] for key in ("type", "levels", "identity")},
         "text": text and {key: text[key] for key in ("encoder", "revision", "width")},
         "best": saved if saved["score"] is not None else None,
-        "warnings": [],
+        "warnings": [f"Level {level} is untrained, so it cannot sample." for level in untrained],
     }
     if folder.is_run(path) and (progress := Checkpoints(path).progress()):
         total = progress["steps"]
@@ -48,7 +57,7 @@ def info(model: str | os.PathLike[str]) -> dict[str, Any]:
             "finished": total is not None and progress["step"] >= total,
             "seconds": progress["seconds"],
             "best": model_folder.read_provenance(path / "best"),
-            "warnings": _warnings(path, progress),
+            "warnings": summary["warnings"] + _warnings(path, progress),
         }
     return summary
 

@@ -61,6 +61,8 @@ def read_tokens(path: Path, tokenizer: Tokenizer) -> list[Encoded]:
         if level.dtype.kind not in "iu":
             raise UserError(f"{path} holds level_{len(found)} as {level.dtype}. Give integers.")
         found.append(torch.from_numpy(level.astype(np.int64)))
+    if sum(name.startswith("level_") for name in arrays) > len(found):
+        raise UserError(f"{path} has no level_{len(found)}, but a later one. Number them from 0.")
     levels = tokenizer.checked(found)
     if "tokenizer" not in arrays:
         warn(f"{path} does not say which tokenizer made it, so that cannot be checked.")

@@ -154,7 +154,9 @@ def _execute(job: Job) -> None:
                 trust_code=job.trust_code,
             )
             data = tokenized(data, tokenizer.to(device))
-        data = with_texts(data, recipe.model, plan, config, job.dataset)
+        with forked():
+            reseed(CPU, config.shared.train.seed, "text")
+            data = with_texts(data, recipe, plan, config, job.dataset)
         trainer = Trainer(
             recipe, data.train, config.shared, out=job.out, validation=data.validation
         )
@@ -175,5 +177,8 @@ def _build(job: Job, plan: Plan, config: RunConfig) -> Recipe:
         reseed(CPU, train.seed, "weights")
         recipe: Recipe = cls(config.own, plan.spec)
     if train.init is not None and (plan.is_new or not Checkpoints(job.out).steps()):
-        finetuning.start_from(recipe.model, train.init, trust_code=job.trust_code)
+        is_partial = getattr(config.own, "level", None) is not None
+        finetuning.start_from(
+            recipe.model, train.init, is_partial=is_partial, trust_code=job.trust_code
+        )
     return recipe

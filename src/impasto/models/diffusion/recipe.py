@@ -41,7 +41,6 @@ class DiffusionRecipe(Recipe):
         return sizing.defaults(spec, budget)
 
     def initialize(self, batch: Batch) -> None:
-        self.model.conditioner.start(batch)
         tokenizer, latents = self.model.tokenizer, self.model.latents
         if tokenizer is not None and latents is not None:
             latents.start(tokenizer, tokens_of(batch, tokenizer))

@@ -29,10 +29,14 @@ class Temperature(Settings):
 
     start: PositiveFloat = 1.0
     """The temperature of the first step."""
-    rate: NonNegativeFloat = 1e-4
-    """It falls by a factor of e every 1 / rate steps."""
+    rate: NonNegativeFloat | Literal["auto"] = "auto"
+    """It falls by a factor of e every 1 / rate steps. With auto, that is the whole run."""
     floor: PositiveFloat = 0.0625
     """It never falls below this."""
+
+    def model_post_init(self, context: object) -> None:
+        if self.start < self.floor:
+            raise ValueError("temperature.start is below temperature.floor. Lower that too")
 
 
 class _Relaxation(NamedTuple):
@@ -70,7 +74,6 @@ class DvaeRecipe(Recipe):
         self.config = config
         self.model = Dvae(config.model, spec)
         self.use = _Use(config.model.codes)
-        self._annealed = Exponential(rate=config.temperature.rate, floor=config.temperature.floor)
 
     @classmethod
     def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
@@ -78,6 +81,10 @@ class DvaeRecipe(Recipe):
 
     def initialize(self, batch: Batch) -> None:
         self.model.pixels.start(batch["image"])
+
+    def planned(self, steps: int) -> None:
+        rate, floor = self.config.temperature.rate, self.config.temperature.floor
+        self._annealed = Exponential(rate=1 / steps if rate == "auto" else rate, floor=floor)
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         return {"main": [self.model, self.use]}

@@ -8,6 +8,8 @@ from impasto.nets.autoencoder_sizes import plan
 def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
     rate = 8 if spec.side >= 48 else 4 if spec.side >= 16 else 2
     sized = plan(spec, budget, lookup(given, "model.rate"), rate, positions=800)
+    start = lookup(given, "temperature.start")
+    floor = start / 1.5 if isinstance(start, int | float) and 0 < start < 1.5 else 1.0
     return sized.settings | {
         "model": {
             "network": sized.network,
@@ -15,7 +17,7 @@ def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
             "codes": sized.codes,
             "code_width": 16,
         },
-        "temperature": {"start": 1.5, "rate": float(f"{1 / sized.steps:.2g}"), "floor": 1.0},
+        "temperature": {"start": 1.5, "floor": floor},
         "straight_through": True,
         "balance": 0.005,
         "optimizers": {"main": sized.optimizer},

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
@@ -30,9 +30,9 @@ class R1(Settings):
     """Steps between two penalties, each weighted by as many (Karras et al. 2020)."""
 
 
-class Gp(Settings):
+class Penalty(Settings):
     weight: PositiveFloat = 10.0
-    """With loss=wgangp: the weight of (gradient norm - 1)^2 at mixes of real and fake images."""
+    """Weight of the penalty that belongs to loss=r1sgan or loss=wgangp."""
     every: PositiveInt = 1
     """Steps between two penalties, each weighted by as many."""
 
@@ -51,18 +51,19 @@ class GanRecipe(Recipe):
         """Both networks' own; orthogonal; normal; or xavier_ or kaiming_, uniform or normal."""
         loss: LossName = "sgan"
         """sgan, r1sgan, hingegan, wgan, wgangp, lsgan, rasgan, ralsgan or rahingegan."""
-        mismatch: NonNegativeFloat = 0.0
-        """Weight of a term that calls a real image fake under another's caption or class."""
+        mismatch: NonNegativeFloat | Literal["auto"] = "auto"
+        """Weight of a term that calls a real image fake under another's caption or class.
+        auto is 0.25 with captions, and otherwise 0."""
         d_steps: PositiveInt = 1
         """Discriminator updates per generator update. Each is one step of the run."""
         reuse_fakes: bool = True
         """The discriminator learns from the images of the generator's update: one pass fewer."""
         r1: R1 = default({})
-        gp: Gp = default({})
+        penalty: Penalty = default({})
         augment: tuple[Augmentation, ...] = ()
         """Any of color, translation and cutout, on all that the discriminator sees."""
 
-    adjustable = ("d_steps", "r1", "gp", "augment", "mismatch", "reuse_fakes")
+    adjustable = ("d_steps", "r1", "penalty", "augment", "mismatch", "reuse_fakes")
     previews_live = True
     model: Gan
 
@@ -77,9 +78,11 @@ class GanRecipe(Recipe):
         )
         initialize(self.model.network, config.initialization)
         initialize(self.discriminator, config.initialization)
-        self.penalties: dict[str, R1 | Gp] = {"r1": config.r1} if config.r1.weight else {}
-        if config.loss == "wgangp":
-            self.penalties["gp"] = config.gp
+        self.penalties: dict[str, R1 | Penalty] = {"r1": config.r1} if config.r1.weight else {}
+        if config.loss in ("r1sgan", "wgangp"):
+            self.penalties[config.loss] = config.penalty
+        by_data = 0.25 if spec.text else 0.0
+        self.mismatch = by_data if config.mismatch == "auto" else config.mismatch
         self._check(spec)
 
     def _check(self, spec: DataSpec) -> None:
@@ -89,20 +92,14 @@ class GanRecipe(Recipe):
                 "A penalty is on each image's own gradient, but this discriminator's batch norm "
                 "mixes the images. Use another norm in it, or r1.weight=0 and a loss without one."
             )
-        if config.loss == "r1sgan" and not config.r1.weight:
-            raise UserError("loss=r1sgan with r1.weight=0 has no penalty. Use loss=sgan for that.")
-        if config.loss != "wgangp" and config.gp != Gp():
-            raise UserError(f"gp does nothing with loss={config.loss}. Set loss=wgangp.")
-        if config.mismatch and spec.condition == "none":
+        if config.loss not in self.penalties and config.penalty != Penalty():
+            raise UserError(f"penalty does nothing with loss={config.loss}. Use r1sgan or wgangp.")
+        if self.mismatch and spec.condition == "none":
             raise UserError("mismatch needs captions or classes to mix up. Leave it out.")
 
     @classmethod
     def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
         return sizing.defaults(spec, budget, given)
-
-    def initialize(self, batch: Batch) -> None:
-        self.model.conditioner.start(batch)
-        self.conditioner.start(batch)
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         return {
@@ -139,8 +136,8 @@ class GanRecipe(Recipe):
         fake = self._score(self._fakes(given, step), given, step)
         real = self._score(batch["image"], given, step)
         terms = self.objective.discriminator_terms(real, fake)
-        if self.config.mismatch:
-            terms["mismatch"] = self.config.mismatch * self._mismatch(batch, step, real)
+        if self.mismatch:
+            terms["mismatch"] = self.mismatch * self._mismatch(batch, step, real)
         for name, penalty in self.penalties.items():
             if penalty.every == 1:
                 terms |= self._penalty(name, batch, step).terms
@@ -148,6 +145,8 @@ class GanRecipe(Recipe):
 
     def _mismatch(self, batch: Batch, step: Step, real: Tensor) -> Tensor:
         """Reed et al. 2016. Neighbours swap, so that dividing the batch changes no pair."""
+        if len(real) == 1:
+            raise UserError("mismatch needs two images in each micro-batch. Or set mismatch=0.")
         partners = [min(row ^ 1, len(real) - 1) for row in range(len(real))]
         keys = batch["text"]["sentence"] if self.model.spec.text else batch["label"][:, None]
         differs = (keys != keys[partners]).any(1)
@@ -158,11 +157,11 @@ class GanRecipe(Recipe):
     def _penalty(self, name: str, batch: Batch, step: Step) -> Loss:
         given, settings = self.conditioner.read(batch), self.penalties[name]
         critic = partial(self._score, given=given, step=step)
-        if name == "r1":
-            value = r1_penalty(critic, batch["image"])
-        else:
+        if name == "wgangp":
             fakes = self._fakes(given, step)
             value = gradient_penalty(critic, batch["image"], fakes, step.noise.uniform())
+        else:  # r1sgan's weight is on the whole squared norm, and R1's gamma on half of it
+            value = r1_penalty(critic, batch["image"]) * (2 if name == "r1sgan" else 1)
         return Loss({name: settings.weight * settings.every * value})
 
     def _fakes(self, given: Given, step: Step) -> Tensor:

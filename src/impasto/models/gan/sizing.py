@@ -31,8 +31,6 @@ LADDER = [
 
 
 _DEEP_WIDTHS = [(0.0, 16), (5e13, 24), (3e15, 48), (1e17, 64), (2e18, 96)]
-# The two losses that are named after their penalty have it at the published weight, at every step.
-_PENALTIES = {"r1sgan": {"weight": 20.0, "every": 1}, "wgangp": {"weight": 0.0}}
 
 
 def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
@@ -41,7 +39,8 @@ def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
         deep = {"type": "biggan_deep", "width": budget.pick(_DEEP_WIDTHS)}
         tree["model"]["network"], tree["discriminator"] = deep, dict(deep)
         tree["initialization"] = "orthogonal"
-    tree["r1"] |= _PENALTIES.get(str(given.get("loss")), {})
+    if given.get("loss") in ("r1sgan", "wgangp"):  # these bring a penalty of their own
+        tree["r1"] = {"weight": 0.0}
     return tree
 
 
@@ -80,7 +79,6 @@ def _residual(spec: DataSpec, budget: Budget) -> Tree:
         },
         # It grows with the pixels and falls with the batch, as Karras et al. 2020 found.
         "r1": {"weight": float(f"{0.002 * spec.side**2 / size.batch_size:.2g}")},
-        "mismatch": 0.5 if spec.text else 0.0,
         # The more often the discriminator meets each image, the more it must be kept guessing.
         "augment": ["color", "translation", "cutout"] if passes > 100 else ["translation"],
         "optimizers": {"generator": adam(size.lr), "discriminator": adam(1.5 * size.lr)},

@@ -67,13 +67,14 @@ class LevelPrior(nn.Module):
     ) -> Tensor:
         """Tokens (count, h, w). For guidance, the batch goes on a second time, told nothing."""
         grid = None if self.context is None else self.context(coarser)
-        copies, drop = 1 if guidance == 1 else 2, None
-        if copies == 2:
-            given, grid = take_rows((given, grid), range(2 * count))
-            drop = torch.arange(2 * count, device=self.trained.device) >= count
+        rows, drop = count, None
+        if guidance != 1:
+            rows = 2 * count
+            given, grid = take_rows((given, grid), [*range(count)] * 2)
+            drop = torch.arange(rows, device=self.trained.device) >= count
             choose = partial(_guided, choose, guidance)
         condition = Condition(self.conditioner(given, drop).vector, grid=grid)
-        tokens = self.trained.new_zeros((copies * count, *self.size), dtype=torch.int64)
+        tokens = self.trained.new_zeros((rows, *self.size), dtype=torch.int64)
         if hasattr(self.network, "fill"):
             self.network.fill(tokens, condition, choose)
         else:

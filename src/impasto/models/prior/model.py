@@ -69,10 +69,10 @@ class Prior(Model):
         guidance_scale(config.conditioner, None)
         self.tokenizer = build_tokenizer(spec)
         grids = self.tokenizer.levels
-        for name in config.levels.keys() - set(map(str, range(len(grids)))):
+        if strays := config.levels.keys() - set(map(str, range(len(grids)))):
             raise UserError(
-                f"There are settings for model.levels.{name}, but the tokenizer's levels are "
-                f"0 to {len(grids) - 1}. Use a preset or settings that fit it."
+                f"There are settings for model.levels.{min(strays)}, but the tokenizer's levels "
+                f"are 0 to {len(grids) - 1}. Use a preset or settings that fit it."
             )
         self.levels: Any = nn.ModuleList(
             LevelPrior(
@@ -117,8 +117,8 @@ class Prior(Model):
         own = self.config.sampling
         if temperature is not None and not 0 <= temperature < math.inf:
             raise UserError(f"A temperature of {temperature} is not possible. Give 0 or more.")
-        if top_k is not None and top_k < 1:
-            raise UserError(f"A top-k of {top_k} is not possible. Give 1 or more.")
+        if top_k is not None and (top_k < 1 or not isinstance(top_k, int)):
+            raise UserError(f"A top-k of {top_k} is not possible. Give a count from 1.")
         if top_p is not None and not 0 < top_p <= 1:
             raise UserError(f"A top-p of {top_p} is not possible. Give more than 0, up to 1.")
         temperature = own.temperature if temperature is None else temperature

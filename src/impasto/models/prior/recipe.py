@@ -55,7 +55,6 @@ class PriorRecipe(Recipe):
 
     def initialize(self, batch: Batch) -> None:
         for number, level in enumerate(self.model.levels):
-            level.conditioner.start(batch)
             if not level.trained:
                 level.start(self.model.tokenizer.codebook(number))
 

@@ -21,10 +21,10 @@ from impasto.nets.perceptual import PerceptualDistance
 
 
 class Adversarial(Settings):
-    start: NonNegativeInt = 10_000
-    """The step at which the discriminator joins. Before it, this is a plain VQ-VAE-2."""
-    ramp_steps: PositiveInt = 1000
-    """Steps from `start` over which the weight rises from nothing."""
+    start: NonNegativeInt | Literal["auto"] = "auto"
+    """The step at which the discriminator joins. auto is after a third of the run."""
+    ramp_steps: PositiveInt | Literal["auto"] = "auto"
+    """Steps from `start` over which the weight rises from nothing. auto is 5% of the run."""
     weight: PositiveFloat = 0.5
     """Weight of the adversarial term."""
     adaptive: bool = True
@@ -70,20 +70,23 @@ class VqganRecipe(VqvaeRecipe):
     def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
         return sizing.adversarial_defaults(spec, budget, given)
 
+    def planned(self, steps: int) -> None:
+        start, ramp = self.config.adversarial.start, self.config.adversarial.ramp_steps
+        self._start = max(1, steps // 3) if start == "auto" else start
+        self._ramp = max(1, steps // 20) if ramp == "auto" else ramp
+
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         return {"main": [self.model], "discriminator": [self.discriminator]}
 
     def phases(self) -> Sequence[Phase]:
-        start = self.config.adversarial.start
         return [
             Phase("main", self._loss, updates="main"),
-            Phase("discriminator", self._discriminator_loss, "discriminator", start=start),
+            Phase("discriminator", self._discriminator_loss, "discriminator", start=self._start),
         ]
 
     def scheduled(self, step: int, total: int | None) -> Mapping[str, float]:
-        settings = self.config.adversarial
-        risen = min(1.0, max(0, step + 1 - settings.start) / settings.ramp_steps)
-        return {"adversarial_weight": settings.weight * risen}
+        risen = min(1.0, max(0, step + 1 - self._start) / self._ramp)
+        return {"adversarial_weight": self.config.adversarial.weight * risen}
 
     def _loss(self, batch: Batch, step: Step) -> Loss:
         pixels, images = (

@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
+from impasto.core.errors import UserError
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Sheet, Step
 from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, DataSpec
@@ -38,6 +39,9 @@ class VqvaeRecipe(Recipe):
         super().__init__()
         self.config = config
         self.model = Vqvae(config.model, spec)
+        self._is_fsq = config.model.quantizer.type == "fsq"
+        if self._is_fsq and config.commitment != type(config).model_fields["commitment"].default:
+            raise UserError("commitment does nothing with model.quantizer=fsq. Leave it out.")
 
     @classmethod
     def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
@@ -83,7 +87,8 @@ class VqvaeRecipe(Recipe):
         return scores.summarize(means)
 
     def warnings(self, summary: Mapping[str, float]) -> Sequence[str]:
-        remedy = "lower the learning rate, or model.quantizer.patience (but not to 0)"
+        remedy = "lower the learning rate"
+        remedy += "" if self._is_fsq else ", or model.quantizer.patience (but not to 0)"
         return list(scores.collapses(self.model, summary, remedy))
 
     def refit(self, batch: Batch, step: Step) -> None:

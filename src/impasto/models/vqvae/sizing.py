@@ -32,5 +32,4 @@ def adversarial_defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
     return tree | {
         # An image that is smaller than a patch is judged whole.
         "discriminator": patches if side >= 6 else {"type": "projection", "widths": [width]},
-        "adversarial": {"start": sized.steps // 3, "ramp_steps": max(1, sized.steps // 20)},
     }

@@ -1,0 +1,57 @@
+"""The options that commands share, and their ways of printing."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from impasto.core.notices import printable
+
+ModelPath = Annotated[
+    Path, Argument(metavar="MODEL", help="A run folder, or a model folder such as RUN/best.")
+]
+Overrides = Annotated[
+    list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings, such as train.minutes=3.")
+]
+OutFolder = Annotated[Path, Option(help="A new or empty folder for the results.")]
+Devices = Annotated[int, Option(help="Train in this many processes, one per GPU.")]
+Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
+Trust = Annotated[
+    bool, Option("--trust-code", help="Let the model import, and so run, the classes it names.")
+]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Write into a folder that holds files, replacing namesakes.")
+]
+Label = Annotated[list[str] | None, Option(help="A class to draw. Repeat it for several in turn.")]
+Seed = Annotated[int, Option(help="The same seed gives the same pictures.")]
+Steps = Annotated[int | None, Option(help="Diffusion: sampling steps.")]
+Guidance = Annotated[float | None, Option(help="Diffusion, prior: pull to the request; 1 is none.")]
+Prompt = Annotated[list[str] | None, Option(help="A text to draw. Repeat it for several in turn.")]
+PromptFile = Annotated[Path | None, Option(help="A text file with a prompt on each line.")]
+Vectors = Annotated[Path | None, Option(help="Sentence vectors in a .npy file, as the prompts.")]
+Negative = Annotated[str | None, Option(help="Diffusion: a text to steer away from.")]
+Encoder = Annotated[
+    str | None, Option(help="The text encoder's folder or hub name, if it is not where it was.")
+]
+Truncation = Annotated[
+    float | None, Option(help="GAN: limit the noise to this many standard deviations.")
+]
+Input = Annotated[Path, Argument(help="An image, or a folder of them.")]
+Resize = Annotated[
+    bool, Option("--resize", help="First scale and crop each image to the size of training.")
+]
+
+
+def given(**options: Any) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if value is not None}
+
+
+def say(text: str) -> None:
+    print(printable(text))
+
+
+def table(rows: dict[str, str]) -> None:
+    width = max(map(len, rows))
+    for name, text in rows.items():
+        say(f"{name:<{width}}  {text}")

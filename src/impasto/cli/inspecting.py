@@ -1,0 +1,96 @@
+"""The commands that describe recipes, data and models."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import impasto
+from impasto.cli.common import Json, ModelPath, say, table
+from impasto.core.errors import listed
+
+
+def recipes(name: Annotated[str | None, Argument(help="A recipe or a preset.")] = None) -> None:
+    """List recipes and presets, or print all the settings of one."""
+    if name is None:
+        table(impasto.recipes())
+    else:
+        print(impasto.recipe_settings(name), end="")
+
+
+def check(
+    data: Annotated[list[Path], Argument(help="Folders or zip files of images.")],
+    column: Annotated[str | None, Option(help="The metadata's column of captions.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Say what a dataset holds, how it will be read, and what will be skipped."""
+    report = impasto.check(*data, column=column)
+    if as_json:
+        print(json.dumps(report))
+        return
+    sizes = dict.fromkeys("{}x{}".format(*size) for size in report["sizes"].values())
+    table(
+        {
+            "usable": f"{report['usable']:,} images: {_counts(report['splits'])}",
+            "classes": _counts(report["classes"]) or "none",
+            "captions": _captions(report["captions"]) if report["captions"] else "none",
+            "sizes": " to ".join(sizes) + " (height x width)",
+            "modes": _counts(report["modes"]),
+            "read as": "{height}x{width}, channels: {channels}, bits: {bits}".format(
+                **report["read_as"]
+            ),
+            "others": f"{report['other_files']:,} files that are not images",
+            "skipped": f"{len(report['skipped']):,} files",
+        }
+    )
+    for line in [*(f"  {s['path']}: {s['reason']}" for s in report["skipped"]), *report["notes"]]:
+        say(line)
+
+
+def info(model: ModelPath, as_json: Json = False) -> None:
+    """Show a model's recipe, progress, sizes, classes, best score and warnings."""
+    summary = impasto.info(model)
+    if as_json:
+        print(json.dumps(summary))
+        return
+    progress, best = f"step {summary['step']}", summary["best"]
+    if summary["finished"] is not None:
+        state = "finished" if summary["finished"] else "not finished"
+        progress += f" of {summary['steps'] or 'a run without an end'}, {state}"
+        progress += f", {summary['seconds'] / 60:.1f} minutes of training"
+    table(
+        {
+            "recipe": summary["recipe"],
+            "progress": progress,
+            "images": "{height}x{width}, channels: {channels}".format(**summary),
+            "parameters": f"{summary['parameters']:,}",
+            "classes": listed(summary["classes"], 100) or "none",
+            **({"tokenizer": _tokenizer(summary["tokenizer"])} if summary["tokenizer"] else {}),
+            **({"text": _encoder(summary["text"])} if summary["text"] else {}),
+            "best": f"validation {best['score']:.4g} at step {best['step']}" if best else "none",
+        }
+    )
+    for warning in summary["warnings"]:
+        say(f"Warning: {warning}")
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return listed([f"{name} {count:,}" for name, count in counts.items() if count], 30)
+
+
+def _captions(summary: dict[str, Any]) -> str:
+    name, texts = next(iter(summary["examples"].items()))
+    found = f"{summary['count']:,} in {listed(summary['found_in'], 3)}"
+    return f"{found}; that of {name} is {texts[0][:80]!r}"
+
+
+def _encoder(summary: dict[str, Any]) -> str:
+    if summary["encoder"] is None:
+        return f"precomputed vectors of width {summary['width']}"
+    return summary["encoder"] + (f", revision {summary['revision']}" if summary["revision"] else "")
+
+
+def _tokenizer(summary: dict[str, Any]) -> str:
+    levels = ("{codes:,} codes every {stride} px".format(**level) for level in summary["levels"])
+    return f"{summary['type']} {summary['identity'][:12]}: {'; '.join(levels)}"

@@ -1,0 +1,95 @@
+"""The commands that train."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import impasto
+from impasto.cli.common import Devices, Overrides, Trust, say
+from impasto.core.errors import UserError, listed
+from impasto.core.notices import notice
+
+
+def demo(
+    words: Annotated[
+        list[str] | None,
+        Argument(metavar="[RECIPE] [KEY=VALUE]...", help="A recipe; by default diffusion."),
+    ] = None,
+    out: Annotated[Path | None, Option(help="The run folder; by default runs/demo-RECIPE.")] = None,
+) -> None:
+    """Train on data inside the package, then sample. About 90 seconds."""
+    names, settings = _sort_words(words)
+    if len(names) > 1:
+        raise UserError(f"The demo takes one recipe, but got {listed(names)}. Leave the rest out.")
+    run = impasto.demo(*names, out=out, settings=settings)
+    say(f"Look at {run.path / 'samples' / 'grid.png'}")
+    more = " tokenizer=MODEL" if names == ["prior"] else ""
+    recipe = names[0] if names else "diffusion"
+    say(f"Next, on your own images: impasto train {recipe} FOLDER --out RUN{more}")
+
+
+def train(
+    recipe: Annotated[str, Argument(help="A recipe, a preset or a YAML file.")],
+    words: Annotated[
+        list[str],
+        Argument(
+            metavar="DATA... [KEY=VALUE]...",
+            help="Folders or zip files of images; and settings, such as train.minutes=3.",
+        ),
+    ],
+    out: Annotated[Path, Option(help="The run folder: new, empty, or that of this run.")],
+    devices: Devices = 1,
+    trust_code: Trust = False,
+) -> None:
+    """Train a model. The same command again resumes."""
+    data, settings = _sort_words(words)
+    for word in data[1:]:
+        if word.startswith(("train.", "data.", "model.", "text.")) and not Path(word).exists():
+            raise UserError(f"{word} has no value. Write {word}=VALUE, without spaces.")
+    run = impasto.train(
+        recipe, data, out=out, settings=settings, devices=devices, trust_code=trust_code
+    )
+    _say_next(run.path)
+
+
+def resume(
+    run: Annotated[Path, Argument(help="The run folder.")],
+    words: Overrides = None,
+    data: Annotated[list[Path] | None, Option(help="Where the data is, if it has moved.")] = None,
+    devices: Devices = 1,
+    trust_code: Trust = False,
+) -> None:
+    """Resume or extend a run from its own folder."""
+    from impasto.runs.parsing import parse_overrides
+
+    settings = parse_overrides(words or [])
+    impasto.resume(
+        run, settings=settings, data=data or None, devices=devices, trust_code=trust_code
+    )
+    _say_next(run)
+
+
+def _sort_words(words: Sequence[str] | None) -> tuple[list[str], dict[str, Any]]:
+    """Names and settings, which may come in any order. A path that exists is a name."""
+    from impasto.runs.parsing import is_override, parse_overrides
+
+    settings = [word for word in words or [] if is_override(word) and not os.path.exists(word)]
+    return [word for word in words or [] if word not in settings], parse_overrides(settings)
+
+
+def _say_next(run: Path) -> None:
+    if not (run / "model" / "config.json").exists():
+        return  # a user's own module, which only its author can load
+    model = shlex.quote(str(run))
+    if (summary := impasto.info(run))["model"] in ("dvae", "vqvae"):
+        notice(f"Next: impasto reconstruct {model} IMAGES --out reconstructions")
+        notice(f"To draw new images: impasto train prior DATA --out RUN tokenizer={model}")
+    elif any("untrained" in warning for warning in summary["warnings"]):
+        notice(f"Next: train the other levels, then: impasto combine {model} OTHERS --out MODEL")
+    else:
+        prompt = ' --prompt "YOUR TEXT"' if (summary["text"] or {}).get("encoder") else ""
+        notice(f"Next: impasto sample {model} --out samples{prompt}")

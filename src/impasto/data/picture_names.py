@@ -1,0 +1,72 @@
+"""From a picture's name as someone has written it, perhaps on another system, to its file."""
+
+import posixpath
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from impasto.data.layout import File
+
+
+class PictureNames:
+    def __init__(self, files: Sequence[File], root_name: str) -> None:
+        self._root_name = root_name
+        self._exact = {file.name: file for file in files}
+        # Each file under its last part, with and without the suffix.
+        self._forms: dict[str, list[tuple[str, File]]] = defaultdict(list)
+        for file in files:
+            for form in (_folded(file.name), _stem(_folded(file.name))):
+                self._forms[posixpath.basename(form)].append((form, file))
+        self._folders = {_folded(str(up)) for f in files for up in PurePosixPath(f.name).parents}
+
+    def beside(self, name: str) -> list[File]:
+        """Those that a.txt or a.png.txt is for."""
+        files = self._spelled(_stem(name))
+        return [file for file in files if _stem(file.name) == _stem(name)] or files
+
+    def named(self, written: str, by: str) -> list[File]:
+        """Those that the file `by` may mean: one, if all is well."""
+        folder = posixpath.dirname(by)
+        path = posixpath.normpath(re.sub(r"#\d+$", "", written.strip()).replace("\\", "/"))
+        joined = posixpath.normpath(posixpath.join(folder, path))
+        if joined in self._exact:
+            return [self._exact[joined]]
+        files = self._spelled(joined) or self._ending_alike(_folded(path), _folded(folder))
+        # COCO's captions_val2017.json means those in val2017/.
+        hinted = [file for file in files if _folded(file.key.partition("/")[0]) in _folded(by)]
+        return hinted if len(hinted) == 1 else files
+
+    def _spelled(self, path: str) -> list[File]:
+        """In any case, and with or without the suffix."""
+        path = _folded(path)
+        return [
+            file for form, file in self._forms.get(posixpath.basename(path), ()) if form == path
+        ]
+
+    def _ending_alike(self, path: str, folder: str) -> list[File]:
+        """A file among pictures speaks of those only. One that stands apart may speak of any."""
+        inside = f"{folder}/" if folder in self._folders else ""
+        namesakes = {
+            file: form.removeprefix(inside)
+            for form, file in self._forms.get(posixpath.basename(path), ())
+            if form.startswith(inside)
+        }
+        if re.match(r"/|\w:/", path):  # from another machine, whose folders were not ours
+            fitting = [file for file, rest in namesakes.items() if path.endswith(f"/{rest}")]
+            return fitting or list(namesakes)
+        own_name = posixpath.basename(folder) or _folded(self._root_name)
+        return [
+            file
+            for file, rest in namesakes.items()
+            if f"/{inside}{rest}".endswith(f"/{path}") or f"/{path}".endswith(f"/{own_name}/{rest}")
+        ]
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _stem(name: str) -> str:
+    return posixpath.splitext(name)[0]

@@ -2,19 +2,21 @@
 
     python benchmarks/token_speed.py [sampling] [quantizer] [dvae]
 
-All run on one thread, with random weights, and with the same allocator on both sides.
+All run on one thread, with random weights. Sampling and the quantizer have the same allocator
+settings on both sides.
 It prints Markdown tables.
 """
 
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 
 import torch
 from running import call, side_by_side
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import conv2d, gumbel_softmax, mse_loss, one_hot, pad
+from torch.nn.functional import conv2d, gumbel_softmax, kl_div, mse_loss, one_hot, pad
 
 from impasto import Condition, ConditionSpec, DataSpec
 from impasto.core.seeds import CPU, Noise
@@ -100,7 +102,7 @@ def quantizer() -> None:
 
 
 def dvae_step(form: str) -> Callable[[], object]:
-    """UniTable's network, 64 wide, with 8,192 codes of width 128, on 64 px images. No KL term."""
+    """UniTable's network, 64 wide, with 8,192 codes of width 128, on 64 px images."""
     name, given = read_recipe("dvae/unitable-1m")
     small = {"model.network.width": 64, "model.code_width": 128, "train.batch_size": BATCH}
     config = preliminary(name, layered(given, nest(small)))
@@ -116,9 +118,15 @@ def dvae_step(form: str) -> Callable[[], object]:
     optimizer = torch.optim.AdamW(network.to(memory_format=torch.contiguous_format).parameters())
 
     def plain() -> None:
-        shares = gumbel_softmax(head(encoder(images)), dim=1)
+        logits = head(encoder(images))
+        shares = gumbel_softmax(logits, dim=1)
         mixed = torch.einsum("bkhw,kd->bdhw", shares, model.embedding.weight)
-        mse_loss(decoder(mixed), images).backward()
+        loss = mse_loss(decoder(mixed), images)
+        if form == "plain+kl":
+            log_q = logits.flatten(2).mT.log_softmax(2)
+            uniform = torch.tensor(1 / 8192).log()
+            loss = loss + 0 * kl_div(uniform, log_q, reduction="batchmean", log_target=True)
+        loss.backward()
         nn.utils.clip_grad_norm_(network.parameters(), 0.2)
         optimizer.step()
         optimizer.zero_grad()
@@ -127,22 +135,32 @@ def dvae_step(form: str) -> Callable[[], object]:
 
 
 def dvae() -> None:
-    forms = "ours", "plain"
+    """Each form in a process of its own, since the allocator's settings hold for all of one."""
+    forms = {
+        "ours": "Ours",
+        "plain+heap": "Plain, with our allocator settings",
+        "plain": "Plain",
+        "plain+kl": "Plain, with the KL term computed at weight 0, as published",
+    }
+    rounds = [[call(sys.executable, __file__, "--alone", f) for f in forms] for _ in range(3)]
+    columns = list(zip(*rounds, strict=True))
+    times = [min(float(run.output) for run in runs) for runs in columns]
     print("| Form | ms per step | Ours is faster by | Peak MB |\n|---|---|---|---|")
-    # First, since a child's peak starts from what its parent holds.
-    peaks = [call(sys.executable, __file__, "--alone", form).peak_megabytes for form in forms]
-    timed = side_by_side(*map(dvae_step, forms), rounds=7)
-    for form, (least, ratio), peak in zip(forms, timed, peaks, strict=True):
-        print(f"| {form} | {1000 * least:.0f} | {ratio:.2f}x | {peak:.0f} |")
+    for name, least, runs in zip(forms.values(), times, columns, strict=True):
+        peak = max(run.peak_megabytes for run in runs)
+        print(f"| {name} | {1000 * least:.0f} | {least / times[0]:.2f}x | {peak:.0f} |")
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    with tuned(CPU, deterministic=False):
-        if sys.argv[1:2] == ["--alone"]:
-            side_by_side(dvae_step(sys.argv[2]), rounds=2)
-        else:
-            parts = {part.__name__: part for part in (dvae, quantizer, sampling)}
+    if sys.argv[1:2] == ["--alone"]:
+        keeps_heap = sys.argv[2] in ("ours", "plain+heap")
+        with tuned(CPU, deterministic=False) if keeps_heap else nullcontext():
+            print(side_by_side(dvae_step(sys.argv[2]), rounds=3)[0][0])
+    else:
+        # dvae goes first, since a child's peak memory starts from what its parent holds.
+        parts = {part.__name__: part for part in (dvae, quantizer, sampling)}
+        with tuned(CPU, deterministic=False):
             for chosen in sys.argv[1:] or parts:
                 parts[chosen]()
                 print()

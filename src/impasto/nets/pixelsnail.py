@@ -103,6 +103,7 @@ class PixelSnail(nn.Module):
             x = tail(x, y.flatten(1, 2), self.places.expand(len(x), -1, -1), _attend_to_earlier)
         return self.out(self.head(x)).unflatten(1, size)
 
+    @torch.inference_mode()
     def fill(self, tokens: Tensor, condition: Condition, choose: Choose) -> None:
         """Draw `tokens` (B, h, w) in place. Each position goes through the network once."""
         flat, (batch, height, width) = self.tokens.flattened(tokens), tokens.shape

@@ -75,6 +75,7 @@ class CausalTransformer(nn.Module):
             x = block(x, steering, _attend_causally)
         return self.out(self.norm(x)).unflatten(1, tokens.shape[1:])
 
+    @torch.inference_mode()
     def fill(self, tokens: Tensor, condition: Condition, choose: Choose) -> None:
         """Draw `tokens` (B, h, w) in place. Each position goes through the network once."""
         flat, known, length = (

@@ -90,7 +90,7 @@ def emoji(options: argparse.Namespace) -> None:
     test = options.emoji / "test"
     rows = list(map(json.loads, (test / "metadata.jsonl").read_text("utf-8").splitlines()))
     real, texts = read_colour([test / r["file_name"] for r in rows]), [r["text"] for r in rows]
-    columns = [real]
+    columns = []
     print("\n| Run | Steps | Error, right caption | Error, shuffled | Right one is nearer |")
     print("|---|---|---|---|---|")
     for recipe in ("gan", "diffusion"):

@@ -49,7 +49,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True, help="a new folder")
     parser.add_argument("--seconds", type=float, default=200)
     parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2])
-    parser.add_argument("--peer-rates", type=float, nargs="*", default=[1e-3, 2e-3, 4e-3])
+    parser.add_argument("--peer-rates", type=float, nargs="*", default=[5e-4, 1e-3, 2e-3, 4e-3])
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time, one thread each")
     options = parser.parse_args()
     options.out.mkdir(parents=True)

@@ -423,6 +423,16 @@ def test_with_one_checkpoint_kept_the_good_one_outlives_a_blow_up(tmp_path):
     assert [path.name for path in tmp_path.glob("*/step-*s")] == ["step-00000005.safetensors"]
 
 
+def test_a_timed_run_grows_when_the_machine_turns_out_faster(tmp_path, clock):
+    def speed_up(_learner):
+        clock.per_step = 0.0625
+
+    with after_each_step(speed_up):
+        fit(Regression(), tmp_path, {"train.steps": None, "train.minutes": 2})
+    assert 112 < clock.now < 124
+    assert rows_of(tmp_path)[-1]["step"] == impasto.Run(tmp_path).step > 1700
+
+
 def test_a_pause_does_not_use_up_a_timed_run(tmp_path, clock):
     def pause(learner):
         clock.now += 7200 * (learner.step == 100)

@@ -89,7 +89,7 @@ class Stopwatch:
 
 
 class Deadline:
-    """Keeps a timed run to its time when the machine turns out slower than it was calibrated."""
+    """Keeps a timed run to its time when the machine's speed turns out other than calibrated."""
 
     SLACK_SECONDS = 4
 
@@ -97,8 +97,14 @@ class Deadline:
         self.seconds = seconds
 
     def steps_that_fit(self, elapsed: float, done: int, left: int) -> int:
-        """`left`, or fewer. It waits for half of the time, so that a brief stall cuts nothing."""
-        pace, spare = elapsed / done, self.seconds - elapsed
-        if elapsed < self.seconds / 2 or left * pace <= spare + self.SLACK_SECONDS:
-            return left
-        return min(left, max(1, int(0.99 * spare / pace)))  # the margin keeps cuts rare
+        """`left`, unless that is well off.
+
+        A run grows early, before its rate has begun to fall. It shrinks only in its second half,
+        so that a brief stall cuts nothing.
+        """
+        pace, spare, share = elapsed / done, self.seconds - elapsed, elapsed / self.seconds
+        unused = spare - left * pace
+        grows = 0.2 <= share < 0.35 and unused > max(self.SLACK_SECONDS, 0.05 * self.seconds)
+        shrinks = share >= 0.5 and unused < -self.SLACK_SECONDS
+        fitting = max(1, int(0.99 * spare / pace))  # the margin keeps cuts rare
+        return max(left, fitting) if grows else min(left, fitting) if shrinks else left

@@ -142,7 +142,7 @@ class Trainer:
                 self._excess_steps(now, done),
             )
             self._seconds = seconds_before + now
-            self._shorten(excess)
+            self._keep_to_time(excess)
             due = self._due(overdue=bool(overdue), must_save=bool(signal_number or excess))
 
             row = None
@@ -275,10 +275,11 @@ class Trainer:
         left = self._total - self._learner.step
         return left - self._deadline.steps_that_fit(elapsed, done, left)
 
-    def _shorten(self, excess: int) -> None:
+    def _keep_to_time(self, excess: int) -> None:
         if excess and self._total is not None:
             self._total -= excess
-            notice(f"Slower than calibrated: to keep to its time, the run ends at {self._total}.")
+            speed = "Slower" if excess > 0 else "Faster"
+            notice(f"{speed} than calibrated: to keep to its time, the run ends at {self._total}.")
 
     def _compile(self) -> None:
         train, device = self._settings.train, self._learner.device

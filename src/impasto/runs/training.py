@@ -166,7 +166,7 @@ def _execute(job: Job) -> None:
         try:
             trainer.fit()
         finally:
-            if world.is_main and trainer.plan() != steps:  # it was shortened to keep to its time
+            if world.is_main and trainer.plan() != steps:  # it has changed, to keep to its time
                 folder.write_config(job.out, config, trainer.plan())
 
 

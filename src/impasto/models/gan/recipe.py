@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
@@ -51,9 +51,8 @@ class GanRecipe(Recipe):
         """Both networks' own; orthogonal; normal; or xavier_ or kaiming_, uniform or normal."""
         loss: LossName = "sgan"
         """sgan, r1sgan, hingegan, wgan, wgangp, lsgan, rasgan, ralsgan or rahingegan."""
-        mismatch: NonNegativeFloat | Literal["auto"] = "auto"
-        """Weight of a term that calls a real image fake under another's caption or class.
-        auto is 0.25 with captions, and otherwise 0."""
+        mismatch: NonNegativeFloat = 0.0
+        """Weight of a term that calls a real image fake under another's caption or class."""
         d_steps: PositiveInt = 1
         """Discriminator updates per generator update. Each is one step of the run."""
         reuse_fakes: bool = True
@@ -81,8 +80,6 @@ class GanRecipe(Recipe):
         self.penalties: dict[str, R1 | Penalty] = {"r1": config.r1} if config.r1.weight else {}
         if config.loss in ("r1sgan", "wgangp"):
             self.penalties[config.loss] = config.penalty
-        by_data = 0.25 if spec.text else 0.0
-        self.mismatch = by_data if config.mismatch == "auto" else config.mismatch
         self._check(spec)
 
     def _check(self, spec: DataSpec) -> None:
@@ -94,7 +91,7 @@ class GanRecipe(Recipe):
             )
         if config.loss not in self.penalties and config.penalty != Penalty():
             raise UserError(f"penalty does nothing with loss={config.loss}. Use r1sgan or wgangp.")
-        if self.mismatch and spec.condition == "none":
+        if config.mismatch and spec.condition == "none":
             raise UserError("mismatch needs captions or classes to mix up. Leave it out.")
 
     @classmethod
@@ -136,8 +133,8 @@ class GanRecipe(Recipe):
         fake = self._score(self._fakes(given, step), given, step)
         real = self._score(batch["image"], given, step)
         terms = self.objective.discriminator_terms(real, fake)
-        if self.mismatch:
-            terms["mismatch"] = self.mismatch * self._mismatch(batch, step, real)
+        if self.config.mismatch:
+            terms["mismatch"] = self.config.mismatch * self._mismatch(batch, step, real)
         for name, penalty in self.penalties.items():
             if penalty.every == 1:
                 terms |= self._penalty(name, batch, step).terms

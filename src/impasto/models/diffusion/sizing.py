@@ -83,7 +83,7 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
 
 def _conditioner(spec: DataSpec, size: Size) -> Tree | None:
     if spec.text:
-        return {"width": max(64, 2 * size.width), "guidance": 2.5}
+        return {"width": max(64, 2 * size.width), "guidance": 2.0}
     return {} if spec.classes else None
 
 

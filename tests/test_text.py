@@ -272,3 +272,19 @@ def test_a_model_of_classes_can_be_fine_tuned_on_captions(trained, captioned, en
     torch.testing.assert_close(
         model.network.out.weight, source.network.out.weight, atol=0.01, rtol=0
     )
+
+
+def test_max_words_cuts_the_words_but_not_the_sentence(captioned, tmp_path, capsys):
+    model = impasto.load(train_tiny("diffusion+text", captioned, tmp_path, {"text.max_words": 3}))
+    assert "12 captions have over text.max_words=3" in capsys.readouterr().err
+    text = model.request(prompt=["a nice red bar", "a nice blue bar"])
+    assert text["mask"].tolist() == [[True] * 3] * 2
+    assert not torch.equal(*text["sentence"])
+
+
+def test_a_revision_reaches_the_hub_and_its_commit_is_used_again(captioned, encoder, tmp_path):
+    commit = shutil.copytree(encoder, tmp_path / ("c0" * 20))
+    settings = {"text.encoder": "some/encoder", "text.revision": "v2"}
+    with mock.patch("huggingface_hub.snapshot_download", return_value=str(commit)) as download:
+        impasto.load(train_tiny("gan+text", captioned, tmp_path / "run", settings)).sample(1)
+    assert [call.kwargs["revision"] for call in download.call_args_list] == ["v2", commit.name]

@@ -14,11 +14,14 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import impasto
+from impasto.core.catalog import find
 from impasto.engine.learner import Learner
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 VAE = f"{ROOT / 'examples' / 'vae.py'}:VaeRecipe"
+
+GCGAN = f"{ROOT / 'examples' / 'gcgan.py'}:GcGan"
 
 _RUN = {"train.steps": 8, "train.batch_size": 8, "train.device": "cpu", "log.every": 2}
 
@@ -73,6 +76,22 @@ TINY["diffusion+text"] = TINY["diffusion"] | _TEXT
 TINY["gan+text"] = TINY["gan"] | _TEXT | {"mismatch": 0.5, "data.margin": 1}
 TINY["prior+text"] = TINY["prior"] | _TEXT
 
+_TRANSLATION = {
+    **_RUN,
+    "model.network": {"width": 8, "halvings": 1, "blocks": 1, "patch": 1},
+    "discriminator": {"type": "patch", "width": 8, "layers": 1},
+    "optimizers.generator.schedule.warmup_steps": 2,
+    "optimizers.discriminator.schedule.warmup_steps": 2,
+}
+_ATTENDING = {"type": "attention", "width": 4, "layers": 1}
+TINY |= {
+    "pix2pix": _TRANSLATION | {"model.network": {"widths": [8, 16]}, "data.margin": 1},
+    "cyclegan": _TRANSLATION | {"pool": 12},
+    "cut": _TRANSLATION | {"contrast": {"places": 12, "width": 8, "mirror": True}},
+    "ugatit": _TRANSLATION | {"discriminator": _ATTENDING, "global_discriminator": _ATTENDING},
+    "munit": _TRANSLATION | {"discriminator": {"width": 4, "layers": 1, "scales": 2}},
+    GCGAN: _TRANSLATION | {"augment": ["translation"]},
+}
 COLOURS = {"red": (230, 40, 30), "green": (40, 200, 50), "blue": (30, 60, 230)}
 WORDS = [*COLOURS, "a", "one", "square", "bar", "on", "black", "picture", "of", "nice"]
 
@@ -83,11 +102,19 @@ def train_tiny(name, data, out, settings=(), tokenizer=None):
         settings = {"text.encoder": os.environ["TINY_ENCODER"]} | settings
     if "tokenizer" in settings:
         settings["tokenizer"] = settings["tokenizer"] or str(tokenizer)
+    if translates(name) and isinstance(data, Path) and (data / "red").exists():
+        data = [data / "blue", data / "red"]
     return impasto.train(name.partition("+")[0], data, out=out, settings=settings)
 
 
+def translates(name):
+    return find("recipe", name.partition("+")[0]).reads in ("domains", "pairs")
+
+
 def pictures_from(model, images):
-    """What a model makes: samples, or reconstructions of `images`."""
+    """What a model makes: samples; or reconstructions or translations of `images`."""
+    if hasattr(model, "translate"):
+        return model.translate(images)
     return model.sample(len(images)) if hasattr(model, "sample") else model.reconstruct(images)
 
 

@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageChops
 from support import (
     TINY,
     after_each_step,
@@ -18,6 +18,7 @@ from support import (
     rows_of,
     stopped_at,
     train_tiny,
+    translates,
     write_noise,
 )
 from torch._dynamo.utils import counters
@@ -45,9 +46,19 @@ def train(recipe, shapes, captioned, tokenizer, tmp_path):
             for path in data.glob("*.png"):
                 path.with_suffix(".txt").write_text("a nice picture")
             data = captioned if data == shapes else data
+        if translates(recipe) and data != shapes:
+            data = [negatives(data, tmp_path / "negatives"), data]
         return train_tiny(recipe, data, tmp_path / name, settings, codes)
 
     return run
+
+
+def negatives(source, folder):
+    folder.mkdir()
+    for path in source.iterdir():
+        with Image.open(path) as picture:
+            ImageChops.invert(picture).save(folder / path.name)
+    return folder
 
 
 def test_every_built_in_recipe_has_joined():
@@ -193,7 +204,8 @@ def test_a_tiny_dataset_is_overfitted(recipe, train, tmp_path):
         if key in TINY[recipe]
     }
     run = train("run", longer | plain, tmp_path / "data")
-    samples = pictures_from(impasto.load(run, trust_code=True), picture.expand(8, -1, -1, -1))
+    given = 1 - picture if translates(recipe) else picture
+    samples = pictures_from(impasto.load(run, trust_code=True), given.expand(8, -1, -1, -1))
     flat_grey = (picture - picture.mean()).abs().mean()
     assert (samples - picture).abs().mean() < flat_grey / 4
 
@@ -207,7 +219,8 @@ def test_samples_have_the_channels_and_shape_of_the_data(train, tmp_path, mode, 
     if hasattr(model, "sample"):
         (path,) = impasto.sample(model, out=out, n=1)
     else:
-        (path,) = impasto.reconstruct(model, tmp_path / "data" / "0.png", out=out)
+        command = impasto.translate if hasattr(model, "translate") else impasto.reconstruct
+        (path,) = command(model, tmp_path / "data" / "0.png", out=out)
     with Image.open(path) as picture:
         assert (picture.mode, picture.size) == (mode, size[::-1])
 

@@ -6,12 +6,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import TINY, write_noise
+from support import TINY, translates, write_noise
 
 import impasto
 from impasto import Budget, DataSpec, UserError
 from impasto.core.catalog import BUILT_IN, find
 from impasto.core.settings import merge, nest
+from impasto.core.specs import Domains
 from impasto.engine.settings import TrainSettings
 from impasto.runs import sizing
 from impasto.runs.config import presets, read_recipe
@@ -26,7 +27,10 @@ def configured(name, settings=(), spec=PHOTOS, budget=Budget(1e13, "cpu", 5000))
     return sizing.complete(recipe, merge(below, nest(dict(settings))), spec, budget, CPU)
 
 
-def with_tokenizer(recipe, spec):
+def suited(recipe, spec):
+    """With the tokenizer, or the second domain, that the recipe needs."""
+    if translates(recipe):
+        return spec.model_copy(update={"domains": Domains(channels_b=3, paired=True)})
     if not find("recipe", recipe).needs_tokenizer:
         return spec
     tokenizer = find("model", "vqvae")(configured("vqvae", spec=spec).own.model, spec)
@@ -34,7 +38,7 @@ def with_tokenizer(recipe, spec):
 
 
 def weights(config, spec):
-    spec = with_tokenizer(config.recipe, spec)
+    spec = suited(config.recipe, spec)
     with torch.device("meta"):
         model = find("recipe", config.recipe)(config.own, spec).model
     return sum(p.numel() for p in model.parameters())
@@ -136,7 +140,7 @@ def test_the_defaults_build_for_any_size_and_budget(recipe, size):
     spec = DataSpec(channels=3, height=size[0], width=size[1], classes=("a", "b"))
     for flops, device in ((1e9, "cpu"), (1e14, "cpu"), (1e16, "mps"), (1e21, "cuda")):
         budget = Budget(flops, device, 100)
-        config = configured(recipe, spec=with_tokenizer(recipe, spec), budget=budget)
+        config = configured(recipe, spec=suited(recipe, spec), budget=budget)
         assert 1e3 < weights(config, spec) < 5e8
 
 
@@ -166,6 +170,7 @@ def test_the_printed_settings_have_help_and_train(cli, shapes, tokenizer, tmp_pa
     printed = cli("recipes", recipe).out
     assert "# Examples per step, over all processes.\n  batch_size:" in printed
     (tmp_path / "mine.yaml").write_text(printed)
-    for data in (shapes, write_noise(tmp_path / "flat" / "a.png").parent):
-        out = tmp_path / "runs" / data.name
+    flat = write_noise(tmp_path / "flat" / "a.png").parent
+    for number, data in enumerate([[shapes, flat]] if translates(recipe) else [shapes, flat]):
+        out = tmp_path / "runs" / str(number)
         assert impasto.train(tmp_path / "mine.yaml", data, out=out, settings=settings).step == 8

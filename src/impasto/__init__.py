@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from impasto.core.settings import Settings
     from impasto.core.specs import Budget, DataSpec
     from impasto.engine.trainer import Trainer
+    from impasto.models.translation.model import Translator, TwoWayTranslator
+    from impasto.models.translation.recipe import Translation
     from impasto.runs.checking import check
     from impasto.runs.coding import decode, encode, reconstruct
     from impasto.runs.combining import combine
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from impasto.runs.sampling import sample, walk
     from impasto.runs.summary import info
     from impasto.runs.training import resume, train
+    from impasto.runs.translating import translate
 
 __all__ = [
     "Budget",
@@ -47,6 +50,9 @@ __all__ = [
     "Sheet",
     "Step",
     "Trainer",
+    "Translation",
+    "Translator",
+    "TwoWayTranslator",
     "UserError",
     "check",
     "combine",
@@ -62,6 +68,7 @@ __all__ = [
     "resume",
     "sample",
     "train",
+    "translate",
     "walk",
 ]
 
@@ -74,6 +81,8 @@ _HOMES = {
     "core.settings": ("Settings",),
     "core.specs": ("Budget", "DataSpec"),
     "engine.trainer": ("Trainer",),
+    "models.translation.model": ("Translator", "TwoWayTranslator"),
+    "models.translation.recipe": ("Translation",),
     "runs.checking": ("check",),
     "runs.coding": ("decode", "encode", "reconstruct"),
     "runs.combining": ("combine",),
@@ -84,6 +93,7 @@ _HOMES = {
     "runs.listing": ("recipe_settings", "recipes"),
     "runs.summary": ("info",),
     "runs.training": ("resume", "train"),
+    "runs.translating": ("translate",),
 }
 
 if not TYPE_CHECKING:

@@ -11,7 +11,7 @@ import typer
 from typer import Option
 
 import impasto
-from impasto.cli import drawing, inspecting, tokens, training
+from impasto.cli import drawing, inspecting, tokens, training, translating
 from impasto.core.errors import ImpastoError, Interrupted, UserError
 from impasto.core.notices import notice, printable
 
@@ -27,7 +27,7 @@ app = typer.Typer(
 
 for command in (
     *(training.demo, inspecting.recipes, inspecting.check, training.train, training.resume),
-    *(drawing.sample, drawing.walk, drawing.inpaint),
+    *(drawing.sample, drawing.walk, drawing.inpaint, translating.translate),
     *(tokens.encode, tokens.decode, tokens.reconstruct, tokens.combine, inspecting.info),
 ):
     app.command()(command)

@@ -35,6 +35,7 @@ def check(
             "usable": f"{report['usable']:,} images: {_counts(report['splits'])}",
             "classes": _counts(report["classes"]) or "none",
             "captions": _captions(report["captions"]) if report["captions"] else "none",
+            **({"domains": _domains(report["domains"])} if report["domains"] else {}),
             "sizes": " to ".join(sizes) + " (height x width)",
             "modes": _counts(report["modes"]),
             "read as": "{height}x{width}, channels: {channels}, bits: {bits}".format(
@@ -54,6 +55,7 @@ def info(model: ModelPath, as_json: Json = False) -> None:
     if as_json:
         print(json.dumps(summary))
         return
+    domains = summary.get("domains")
     progress, best = f"step {summary['step']}", summary["best"]
     if summary["finished"] is not None:
         state = "finished" if summary["finished"] else "not finished"
@@ -63,7 +65,8 @@ def info(model: ModelPath, as_json: Json = False) -> None:
         {
             "recipe": summary["recipe"],
             "progress": progress,
-            "images": "{height}x{width}, channels: {channels}".format(**summary),
+            "images": "{height}x{width}, channels: {channels}".format(**summary)
+            + (" in A, {channels_b} in B".format(**domains) if domains else ""),
             "parameters": f"{summary['parameters']:,}",
             "classes": listed(summary["classes"], 100) or "none",
             **({"tokenizer": _tokenizer(summary["tokenizer"])} if summary["tokenizer"] else {}),
@@ -83,6 +86,13 @@ def _captions(summary: dict[str, Any]) -> str:
     name, texts = next(iter(summary["examples"].items()))
     found = f"{summary['count']:,} in {listed(summary['found_in'], 3)}"
     return f"{found}; that of {name} is {texts[0][:80]!r}"
+
+
+def _domains(summary: dict[str, Any]) -> str:
+    if summary["layout"] == "side_by_side":
+        return "to translate: A on the left of each picture, and B on the right"
+    pairs = f"{summary['pairs']:,} pairs by name" if summary["pairs"] else "unpaired"
+    return f"to translate: {pairs}; A has {_counts(summary['a'])}; B has {_counts(summary['b'])}"
 
 
 def _encoder(summary: dict[str, Any]) -> str:

@@ -29,7 +29,8 @@ def demo(
     say(f"Look at {run.path / 'samples' / 'grid.png'}")
     more = " tokenizer=MODEL" if names == ["prior"] else ""
     recipe = names[0] if names else "diffusion"
-    say(f"Next, on your own images: impasto train {recipe} FOLDER --out RUN{more}")
+    folders = "FOLDER_A FOLDER_B" if impasto.info(run).get("domains") else "FOLDER"
+    say(f"Next, on your own images: impasto train {recipe} {folders} --out RUN{more}")
 
 
 def train(
@@ -88,6 +89,8 @@ def _say_next(run: Path) -> None:
     if (summary := impasto.info(run))["model"] in ("dvae", "vqvae"):
         notice(f"Next: impasto reconstruct {model} IMAGES --out reconstructions")
         notice(f"To draw new images: impasto train prior DATA --out RUN tokenizer={model}")
+    elif summary.get("domains"):
+        notice(f"Next: impasto translate {model} IMAGES --out translated")
     elif any("untrained" in warning for warning in summary["warnings"]):
         notice(f"Next: train the other levels, then: impasto combine {model} OTHERS --out MODEL")
     else:

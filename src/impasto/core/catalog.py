@@ -17,6 +17,11 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "vqvae": "impasto.models.vqvae.recipe:VqvaeRecipe",
         "vqgan": "impasto.models.vqvae.adversarial:VqganRecipe",
         "prior": "impasto.models.prior.recipe:PriorRecipe",
+        "pix2pix": "impasto.models.translation.pix2pix:Pix2pixRecipe",
+        "cyclegan": "impasto.models.translation.cyclegan:CycleganRecipe",
+        "cut": "impasto.models.translation.cut:CutRecipe",
+        "ugatit": "impasto.models.translation.ugatit:UgatitRecipe",
+        "munit": "impasto.models.translation.munit:MunitRecipe",
     },
     "model": {
         "diffusion": "impasto.models.diffusion.model:Diffusion",
@@ -24,6 +29,9 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "dvae": "impasto.models.dvae.model:Dvae",
         "vqvae": "impasto.models.vqvae.model:Vqvae",
         "prior": "impasto.models.prior.model:Prior",
+        "translator": "impasto.models.translation.model:Translator",
+        "two_way_translator": "impasto.models.translation.model:TwoWayTranslator",
+        "style_translator": "impasto.models.translation.styles:StyleTranslator",
     },
     "denoiser": {"unet": "impasto.nets.unet:UNet"},
     "generator": {
@@ -34,6 +42,17 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "projection": "impasto.nets.discriminator:ProjectionDiscriminator",
         "biggan_deep": "impasto.nets.biggan:DeepDiscriminator",
         "patch": "impasto.nets.patch_discriminator:PatchDiscriminator",
+    },
+    "translation network": {
+        "resnet": "impasto.nets.resnet:Resnet",
+        "unet": "impasto.nets.paired_unet:PairedUNet",
+        "ugatit": "impasto.nets.ugatit:AttentionTranslator",
+    },
+    "style autoencoder": {"munit": "impasto.nets.munit:StyleAutoencoder"},
+    "translation discriminator": {
+        "patch": "impasto.nets.patch_discriminator:PatchDiscriminator",
+        "attention": "impasto.nets.ugatit:AttentionDiscriminator",
+        "multiscale": "impasto.nets.munit:MultiscaleDiscriminator",
     },
     "autoencoder": {
         "compact": "impasto.nets.autoencoders:Compact",

@@ -20,6 +20,13 @@ class UserError(ImpastoError):
 class NotFinite(UserError):
     """A model's output holds NaN or infinity."""
 
+    def __init__(self, message: str | None = None) -> None:
+        super().__init__(
+            message
+            or "The model gave values that are not finite (NaN), so its weights are unusable. "
+            "Use an earlier model, such as RUN/best, or train with a lower learning rate."
+        )
+
 
 class Diverged(ImpastoError):
     """Training met numbers that are not finite for too many steps in a row."""

@@ -91,10 +91,7 @@ class Model(nn.Module):
                 batches.append(draw(noise, chosen).float().cpu())
         images = torch.cat(batches)
         if not images.isfinite().all():
-            raise NotFinite(
-                "The model gave values that are not finite (NaN), so its weights are unusable. "
-                "Use an earlier model, such as RUN/best, or train with a lower learning rate."
-            )
+            raise NotFinite()
         return ((images + 1) / 2).clamp(0, 1).contiguous()
 
     def sheet(self, batch: Batch, draw: Callable[[Noise, Given], Tensor]) -> Sheet:
@@ -108,6 +105,16 @@ class Model(nn.Module):
         columns = max(3, 16 // len(names)) if names else 4
         given = take_rows(given, [row for row in range(len(names)) for _ in range(columns)])
         return Sheet(self.generate(len(names) * columns or 16, given, 0, draw), columns, names)
+
+
+def require_images(images: Tensor, channels: int) -> None:
+    """What a user passes must be a batch of floats in [0, 1]."""
+    is_batch = isinstance(images, Tensor) and images.ndim == 4 and images.numel()
+    if not is_batch or images.shape[1] != channels:
+        found = tuple(images.shape) if isinstance(images, Tensor) else type(images).__name__
+        raise UserError(f"Give images as a tensor (N, {channels}, H, W), not {found}.")
+    if not (images.is_floating_point() and images.min() >= 0 and images.max() <= 1):
+        raise UserError("Give images as floats in [0, 1]. These have other values.")
 
 
 @contextmanager

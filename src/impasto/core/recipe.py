@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from impasto.core.seeds import Noise
 from impasto.core.settings import Settings, Tree
-from impasto.core.specs import Budget, ConditionKind, DataSpec
+from impasto.core.specs import Budget, ConditionKind, DataKind, DataSpec
 
 Batch = Any
 """Tensors in any nesting of dictionaries, lists, tuples and dataclasses."""
@@ -47,6 +47,10 @@ class Step:
     def kept(self, name: str) -> Tensor:
         """What an earlier phase kept."""
         return self._kept[name]
+
+    @property
+    def all_kept(self) -> Mapping[str, Tensor]:
+        return self._kept
 
     def reuse(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
         """What an earlier phase kept; or, if none did, `compute()` without gradients."""
@@ -98,12 +102,16 @@ class Recipe(nn.Module):
     """Keys or sections of `Config` that may change on a resume."""
     score: ClassVar[str | None] = None
     """The key of `validate` whose lowest value marks the best model."""
+    reads: ClassVar[DataKind] = "images"
+    """Single images; two domains, drawn apart; or two domains whose pictures belong in pairs."""
     condition: ClassVar[ConditionKind] = "auto"
     """What is read beside the images, unless `Config` has a `condition` to say so."""
     needs_tokenizer: ClassVar[bool] = False
     """Whether a run must name one. Any recipe whose `Config` has a `tokenizer` may."""
     previews_live: ClassVar[bool] = False
     """Whether the weights in training get previews too, beside the averaged ones."""
+    previews_batch: ClassVar[bool] = False
+    """Whether the latest training batch gets previews too, beside the fixed one."""
 
     model: nn.Module
     """The part that is averaged, exported and sampled from."""

@@ -12,6 +12,7 @@ from impasto.core.settings import Settings
 T = TypeVar("T")
 
 ConditionKind = Literal["auto", "none", "class", "text"]
+DataKind = Literal["images", "domains", "pairs"]
 
 
 class Grid(Settings):
@@ -53,6 +54,16 @@ class TextSpec(Settings):
     """Some of the data's. Without an encoder, the model holds their vectors."""
 
 
+class Domains(Settings):
+    """Two kinds of picture, A and B, of one size."""
+
+    channels_b: PositiveInt
+    paired: bool
+    """Row by row, held-out batches show the same thing twice. So do a paired method's others."""
+    bits: tuple[int, int] = (8, 8)
+    """Of A's files, and of B's."""
+
+
 class DataSpec(Settings):
     """The form of the batches: `image` (B, C, H, W) in [-1, 1] and, with classes, `label` (B,)."""
 
@@ -64,10 +75,17 @@ class DataSpec(Settings):
     """With it, batches have `text`, a `core.text.Text`, and `caption`, a list of strings."""
     tokenizer: TokenizerSpec | None = None
     """With one, batches have `tokens` in place of `image`: a (B, h, w) for each level."""
+    domains: Domains | None = None
+    """With them, batches have `a` and `b` in place of `image`, and `channels` are those of A."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.channels, self.height, self.width
+
+    def shape_of(self, domain: str) -> tuple[int, int, int]:
+        """That of the pictures in "a" or in "b"."""
+        assert self.domains is not None
+        return {"a": self.channels, "b": self.domains.channels_b}[domain], self.height, self.width
 
     @property
     def condition(self) -> ConditionKind:

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 
 from impasto.core import catalog
 from impasto.core.errors import NotFinite, UserError
-from impasto.core.model import Model, evaluating
+from impasto.core.model import Model, evaluating, require_images
 from impasto.core.settings import validate
 from impasto.core.specs import DataSpec, Grid, TokenizerSpec, grid_sizes
 from impasto.core.storage import digest
@@ -82,13 +82,7 @@ class Tokenizer(Model):
 
     def batches(self, images: Tensor) -> Iterator[Tensor]:
         """A user's images, in the form that `tokenize` takes."""
-        channels = self.spec.channels
-        is_batch = isinstance(images, Tensor) and images.ndim == 4 and images.numel()
-        if not is_batch or images.shape[1] != channels:
-            found = tuple(images.shape) if isinstance(images, Tensor) else type(images).__name__
-            raise UserError(f"Give images as a tensor (N, {channels}, H, W), not {found}.")
-        if not (images.is_floating_point() and ((images >= 0) & (images <= 1)).all()):
-            raise UserError("Give images as floats in [0, 1]. These have other values.")
+        require_images(images, self.spec.channels)
         for part in images.split(self.at_once(images[0, 0].numel())):
             yield self.padded(2 * part.to(self.device, torch.float32) - 1)
 

@@ -35,14 +35,23 @@ class Format:
     fit: Literal["crop", "stretch"]
     background: images.Background
     deep: bool
+    half: str | None = None
+    """left or right, where each file holds a pair."""
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return np.dtype("<u2" if self.deep else "u1")
 
     def decode(self, content: bytes) -> images.Pixels:
+        image = images.load(
+            content, at_least=max(self.height, self.width) * (2 if self.half else 1)
+        )
+        if self.half:
+            width = image.width // 2 or 1
+            left = 0 if self.half == "left" else image.width - width
+            image = image.crop((left, 0, left + width, image.height))
         return images.to_pixels(
-            images.load(content, at_least=max(self.height, self.width)),
+            image,
             channels=self.channels,
             size=(self.height, self.width),
             fit=self.fit,

@@ -1,7 +1,7 @@
 """Images on disk, made ready for a new run or for a resumed one."""
 
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -62,13 +62,27 @@ def notes(
         yield f"Left out of validation, as no training image has their class: {listed(strays, 3)}."
 
 
-def reopen(stored: Cache, roots: Sequence[str | Path], *, moved: bool) -> Cache:
+def name_skipped(skipped: Sequence[Skipped]) -> None:
+    most = 50
+    for path, reason in skipped[:most]:
+        warn(f"skipping {path}: {reason}")
+    if len(skipped) > most:
+        warn(f"skipping {len(skipped) - most:,} more files. `impasto check` names them all.")
+
+
+def reopen(
+    stored: Cache,
+    roots: Sequence[str | Path],
+    *,
+    moved: bool,
+    find: Callable[[Sequence[str | Path]], Listing] = list_roots,
+) -> Cache:
     """The pixels that a run began with. What has changed on disk since is named, not used.
 
     Only when the cache is gone are the files read again. `moved` roots must hold the same files.
     """
     try:
-        listing = list_roots(roots)
+        listing = find(roots)
     except UserError as error:
         if moved:
             raise

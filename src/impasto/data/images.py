@@ -1,9 +1,11 @@
 """Decoding one image. Training, `check` and inpainting all read through here."""
 
 import io
+import re
+import sys
 import warnings
 from contextlib import AbstractContextManager
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -126,6 +128,36 @@ def to_pixels(
     image = _resize(image.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels]), size, fit)
     pixels = np.atleast_3d(np.array(image))
     return pixels.astype(np.uint16) * np.uint16(257) if deep else pixels
+
+
+def deep_colour(content: bytes, image: Image.Image, channels: int) -> NDArray[np.uint16] | None:
+    """All 16 bits of a colour PNG or TIFF, of which `image` has the upper 8. None for any other.
+
+    Pillow has no such mode, but it unpacks either byte order. Told the wrong one, it gives the
+    lower bytes.
+    """
+    lower: Any = _open(content)
+    other = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+    arguments = [(t.args,) if isinstance(t.args, str) else t.args or ("",) for t in lower.tile]
+    if not arguments or not all(re.fullmatch(r"RGB[AX]?;16[BLN]", str(a[0])) for a in arguments):
+        return None
+    lower.tile = [
+        tile._replace(args=(first[:-1] + other[first[-1]], *rest))
+        for tile, (first, *rest) in zip(lower.tile, arguments, strict=True)
+    ]
+    lower.load()
+    ImageOps.exif_transpose(lower, in_place=True)
+    pixels = np.asarray(image).astype(np.uint16) << 8 | np.asarray(lower)
+    if pixels.shape[2] == channels:
+        return pixels
+    colour = pixels[:, :, :3].astype(np.float32)
+    if pixels.shape[2] == 4:  # on white
+        colour = 65_535 + (colour - 65_535) * (pixels[:, :, 3:] / np.float32(65_535))
+    if channels == 1:
+        colour = colour @ np.array([[0.299], [0.587], [0.114]], np.float32)
+    elif channels == 4:
+        colour = np.dstack([colour, np.full_like(colour[:, :, 0], 65_535)])
+    return colour.round().clip(0, 65_535).astype(np.uint16)
 
 
 def _resize(image: Image.Image, size: tuple[int, int] | None, fit: str) -> Image.Image:

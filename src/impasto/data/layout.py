@@ -10,7 +10,7 @@ from impasto.core.seeds import derive_seed
 from impasto.data.images import SUFFIXES
 from impasto.data.sources import Entry, Source
 
-_SPLITS = {  # the years are COCO's
+SPLITS = {  # the years are COCO's
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
@@ -66,7 +66,7 @@ def list_images(sources: Sequence[Source], *, splits: bool = True) -> Listing:
     listing = Listing(sources)
     for index, source in enumerate(sources):
         before = len(listing.files)
-        _add_source(listing, index, _SPLITS if splits else {})
+        _add_source(listing, index, SPLITS if splits else {})
         if len(listing.files) == before:
             example = f" ({': '.join(listing.skipped[-1])})" if listing.skipped else ""
             raise UserError(
@@ -128,6 +128,10 @@ def classes_of(files: Sequence[File]) -> tuple[str, ...]:
     labels = {file.label for file in files if file.split == "train"}
     names = sorted(label for label in labels if label is not None)
     return tuple(names) if None not in labels and len(names) > 1 else ()
+
+
+def unlabelled(files: Sequence[File]) -> list[File]:
+    return [replace(file, label=None) for file in files]
 
 
 def with_validation(files: Sequence[File], share: float) -> list[File]:

@@ -49,3 +49,14 @@ class DataSettings(Settings):
     """Read images this many pixels larger, and train on a crop from anywhere in each."""
     holdout: Annotated[float, Field(ge=0, le=0.5)] = 0.05
     """Share of the files kept for validation, where there is no val/ or test/ folder."""
+
+
+class DomainSettings(DataSettings):
+    """For recipes that translate. `channels` are those of A, after any `reverse`."""
+
+    channels_b: Literal["auto", 1, 3, 4] = "auto"
+    """As channels, which are those of A, for B."""
+    layout: Literal["auto", "side_by_side", "matched", "unpaired"] = "auto"
+    """A and B as the halves of each file; as files of one name; or as two unrelated sets."""
+    reverse: bool = False
+    """Swap A and B."""

@@ -4,14 +4,15 @@ import math
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from statistics import median
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rich.console import Console
-from rich.progress import track
+from rich.progress import Progress
 
 from impasto.core.errors import UserError
 from impasto.data import images
@@ -21,10 +22,26 @@ from impasto.data.layout import File, Listing, Skipped
 T = TypeVar("T")
 
 
-def with_progress(items: Sequence[T], doing: str) -> Iterable[T]:
-    """With a bar, on a terminal."""
+@contextmanager
+def progress_bars() -> Iterator[Callable[..., Iterator[Any]]]:
+    """Gives `track(items, doing)`, which shows a bar on a terminal. Calls may be nested."""
     shown = sys.stderr.isatty() and os.environ.get("RANK", "0") == "0"
-    return track(items, doing, console=Console(stderr=True), transient=True) if shown else items
+    bars = Progress(console=Console(stderr=True), transient=True, disable=not shown)
+
+    def track(items: Sequence[Any], doing: str) -> Iterator[Any]:
+        task = bars.add_task(doing, total=len(items))
+        for item in items:
+            yield item
+            bars.advance(task)
+        bars.remove_task(task)
+
+    with bars if shown else nullcontext():
+        yield track
+
+
+def with_progress(items: Sequence[T], doing: str) -> Iterator[T]:
+    with progress_bars() as track:
+        yield from track(items, doing)
 
 
 def read_each(

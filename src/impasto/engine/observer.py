@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from impasto.core.batches import Batches, Indices, data_order
+from impasto.core.batches import Batches, Indices, Seeds, data_order
 from impasto.core.errors import NotFinite, UserError
 from impasto.core.model import evaluating
 from impasto.core.nested import to_device
@@ -111,9 +111,19 @@ class Observer:
 
     def sheets(self) -> Mapping[str, Sheet]:
         learner, source = self.learner, self.held_out or self.data
-        chosen = fixed_choice(source, _PREVIEW_ITEMS)
-        batch = to_device(source.batch(chosen), learner.device)
-        return learner.recipe.preview(batch, self._step("preview", range(len(chosen)), len(chosen)))
+        sheets = dict(self._sheets_of(source, fixed_choice(source, _PREVIEW_ITEMS)))
+        if learner.recipe.previews_batch:
+            latest = range(learner.samples_seen)[-learner.batch_size :][:_PREVIEW_ITEMS]
+            more = self._sheets_of(self.data, *data_order(learner.seed, len(self.data), latest))
+            sheets |= {f"batch-{name}": sheet for name, sheet in more.items()}
+        return sheets
+
+    def _sheets_of(
+        self, source: Batches, chosen: Indices, seeds: Seeds | None = None
+    ) -> Mapping[str, Sheet]:
+        batch = to_device(source.batch(chosen, seeds), self.learner.device)
+        step = self._step("preview", range(len(chosen)), len(chosen))
+        return self.learner.recipe.preview(batch, step)
 
 
 def fixed_choice(data: Batches, most: int) -> Indices:

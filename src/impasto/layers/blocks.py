@@ -12,7 +12,7 @@ def conv3(in_width: int, out_width: int, *, stride: int = 1, bias: bool = True) 
     return nn.Conv2d(in_width, out_width, 3, stride, padding=1, bias=bias)
 
 
-def zero_(layer: nn.Conv2d | nn.Linear) -> None:
+def zero_(layer: nn.Module) -> None:
     """Make a layer output zeros, so that the branch which it ends starts switched off."""
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)

@@ -18,7 +18,14 @@ Initialization = Literal[
     "kaiming_uniform",
     "kaiming_normal",
     "normal",
+    "xavier_small",
 ]
+
+
+_SMALL = {
+    "normal": partial(nn.init.normal_, std=0.02),
+    "xavier_small": partial(nn.init.xavier_normal_, gain=0.02),
+}
 
 
 @torch.no_grad()
@@ -26,9 +33,7 @@ def initialize(network: nn.Module, kind: Initialization) -> None:
     """Redraw the weight of each convolution and linear layer. `default` keeps the network's own."""
     if kind == "default":
         return
-    draw: Callable[[Tensor], Tensor] = getattr(nn.init, f"{kind}_")
-    if kind == "normal":
-        draw = partial(nn.init.normal_, std=0.02)
+    draw: Callable[[Tensor], Tensor] = _SMALL.get(kind) or getattr(nn.init, f"{kind}_")
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d | nn.Linear):
             parts: Any = layer.parametrizations if parametrize.is_parametrized(layer) else None

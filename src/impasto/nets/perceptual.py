@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, normalize
+from torch.nn.functional import interpolate, layer_norm, normalize
 
 from impasto.core.errors import UserError
 from impasto.core.hub import load_pretrained
@@ -19,8 +19,10 @@ class PerceptualDistance(nn.Module):
     mean: Tensor
     spread: Tensor
 
-    def __init__(self, backbone: str) -> None:
+    def __init__(self, backbone: str, *, styleless: bool = False) -> None:
+        """`styleless` normalises each feature over its picture, which leaves mostly layout."""
         super().__init__()
+        self.styleless = styleless
         self.backbone = load_pretrained(backbone, purpose="The perceptual loss")
         takes = inspect.signature(self.backbone.forward).parameters
         if self.backbone.main_input_name != "pixel_values":
@@ -51,6 +53,8 @@ class PerceptualDistance(nn.Module):
         chosen = states[:: max(1, len(states) // _STAGES)][:_STAGES]
         # A convolutional network gives (B, D, h, w), and a transformer (B, T, D).
         shaped = (state.flatten(2) if state.ndim == 4 else state.mT for state in chosen)
+        if self.styleless:
+            shaped = (layer_norm(state, state.shape[2:]) for state in shaped)
         return [normalize(state.float(), dim=1, eps=1e-4) for state in shaped]
 
 

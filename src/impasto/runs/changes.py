@@ -20,7 +20,7 @@ _ADJUSTABLE = (
 )
 _FIXED = ("train.seed", "train.init")
 # For these, auto means what it came to at the first start.
-_DECIDED_ONCE = ("data.size", "data.channels", "condition", "train.compile")
+_DECIDED_ONCE = ("data.size", "data.channels", "data.channels_b", "condition", "train.compile")
 
 
 def changed_config(stored: RunConfig, given: Tree) -> tuple[RunConfig, list[str]]:

@@ -6,9 +6,19 @@ from typing import Any
 
 from impasto.data import files
 from impasto.data.captions import Captions
-from impasto.data.layout import File, Listing, Skipped, classes_of, with_validation
+from impasto.data.domain_layout import Sides, find_sides, shared_names
+from impasto.data.domains import looks_like_pairs
+from impasto.data.layout import (
+    File,
+    Listing,
+    Skipped,
+    classes_of,
+    list_images,
+    unlabelled,
+    with_validation,
+)
 from impasto.data.settings import DataSettings
-from impasto.data.survey import read_each, require_training_images, survey
+from impasto.data.survey import Survey, read_each, require_training_images, survey
 from impasto.runs.captioning import FewCaptions, captions_in
 from impasto.runs.sizing import SMALLEST_DEFAULT_SIDE
 
@@ -40,6 +50,16 @@ def check(*data: str | os.PathLike[str], column: str | None = None) -> dict[str,
     splits = Counter(file.split for file in with_validation(usable, settings.holdout))
     sizes = sorted((found.headers[file][:2] for file in usable), key=lambda s: s[0] * s[1])
     modes = dict(Counter(found.headers[file].mode for file in usable).most_common())
+    domains, sides = _domains(listing, {listing.path(file) for file in usable}, found)
+    if sides is not None and sides.layout == "matched":
+        skipped += [Skipped(path, f"{why}, so pix2pix skips it") for path, why in sides.lonely()]
+    if domains and sides is not None and sides.has_split_names:
+        classes = ()
+        splits = Counter(
+            file.split
+            for side in (sides.a, sides.b)
+            for file in with_validation(unlabelled(side.files), settings.holdout)
+        )
     return {
         "usable": len(usable),
         "splits": {"train": splits["train"], "validation": splits["val"], "unused": splits["test"]},
@@ -53,10 +73,27 @@ def check(*data: str | os.PathLike[str], column: str | None = None) -> dict[str,
             "bits": 8 * form.dtype.itemsize,
         },
         "captions": None if captions is None else _summary(captions, usable),
+        "domains": domains,
         "notes": [*files.notes(usable, modes, form), *notes],
         "other_files": len(listing.others),
         "skipped": [entry._asdict() for entry in sorted(skipped)],
     }
+
+
+def _domains(
+    listing: Listing, usable: set[str], found: Survey
+) -> tuple[dict[str, Any] | None, Sides | None]:
+    """How a recipe that translates would read the files, if they are laid out for one."""
+    whole = list_images(listing.sources, splits=False)
+    whole.files = [file for file in whole.files if whole.path(file) in usable]
+    sides = find_sides(whole, "auto")
+    is_halved = sides.layout == "side_by_side"
+    # Any two folders could be A and B, which says nothing unless they are called so.
+    if not (looks_like_pairs(found) if is_halved else sides.is_named):
+        return None, None
+    a, b = (dict(Counter(file.split for file in side.files)) for side in (sides.a, sides.b))
+    pairs = 0 if sides.layout == "unpaired" else len(shared_names(sides.a.files, sides.b.files))
+    return {"layout": sides.layout, "a": a, "b": b, "pairs": pairs}, sides
 
 
 def _summary(captions: Captions, usable: list[File]) -> dict[str, Any]:

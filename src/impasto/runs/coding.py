@@ -73,7 +73,7 @@ def reconstruct(
     folder, tokenizer, inputs = output_folder(out, overwrite), _tokenizer(model), Inputs(input)
     targets = inputs.targets(folder)
     items = _encoded(tokenizer, inputs, resize)
-    return [_write(tokenizer, item, targets[item.name]) for item in items]
+    return [_write(tokenizer, item, targets[item.name][0]) for item in items]
 
 
 def _tokenizer(model: PathLike | Model) -> Tokenizer:

@@ -9,7 +9,7 @@ from impasto.core import catalog
 from impasto.core.errors import UserError, suggestion
 from impasto.core.recipe import Recipe
 from impasto.core.settings import Settings, Tree, default, flatten, merge, nest, validate
-from impasto.data.settings import DataSettings
+from impasto.data.settings import DataSettings, DomainSettings
 from impasto.engine.settings import LENGTHS, TrainerSettings
 from impasto.runs.parsing import plain, read_yaml
 
@@ -19,6 +19,13 @@ DEFAULT_LENGTH = {"train": {"minutes": 10}}
 
 class SharedSettings(TrainerSettings):
     data: DataSettings = default({})
+
+
+class _WithDomains(SharedSettings):
+    data: DomainSettings = default({})
+
+
+_SHARED = {"images": SharedSettings, "domains": _WithDomains, "pairs": _WithDomains}
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,9 @@ def parse_config(recipe: str, tree: Mapping[str, Any], keys: tuple[str, ...] = (
     shared = {key: value for key, value in tree.items() if key not in own}
     keys = keys or tuple(key for key, _ in flatten(tree))
     return RunConfig(
-        recipe, validate(SharedSettings, shared, keys=keys), validate(cls.Config, own, keys=keys)
+        recipe,
+        validate(_SHARED[cls.reads], shared, keys=keys),
+        validate(cls.Config, own, keys=keys),
     )
 
 

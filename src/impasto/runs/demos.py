@@ -1,20 +1,26 @@
 """`demo`: a whole run on the data inside the package."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
+from torch import Tensor
 
 from impasto.core.catalog import BUILT_IN
 from impasto.core.errors import UserError, suggestion
+from impasto.core.model import Model
 from impasto.core.pictures import contact_sheet, save_png
 from impasto.core.recipe import Sheet
 from impasto.core.settings import Tree, lookup
 from impasto.core.tokenizer import Tokenizer
 from impasto.data.images import to_pixels
-from impasto.runs.config import as_tree, layered
+from impasto.maths.pictures import as_channels
+from impasto.models.translation.model import Translating
+from impasto.runs.config import as_tree, layered, recipe_class
+from impasto.runs.demo_data import FASHION, outline, outlines
 from impasto.runs.folder import Run, is_run
 from impasto.runs.inference import load
 from impasto.runs.pictures import Inputs
@@ -22,7 +28,6 @@ from impasto.runs.sampling import sample
 from impasto.runs.sizing import preliminary
 from impasto.runs.training import train
 
-_FASHION = Path(__file__).parent.parent / "demo_data" / "fashion-mnist.zip"
 _MINUTES = 1.3
 
 
@@ -35,6 +40,7 @@ def demo(
     """Train for about 90 seconds, then draw RUN/samples/grid.png. `out` is runs/demo-RECIPE.
 
     A tokenizer shows reconstructions. A prior first trains its tokenizer, in RUN-tokenizer.
+    A translator learns to fill in outlines.
     """
     if recipe not in (known := BUILT_IN["recipe"]):
         raise UserError(
@@ -51,21 +57,32 @@ def demo(
         given, minutes = given | {"tokenizer": str(tokenizer)}, _MINUTES - 0.35
     run = _train(recipe, folder, minutes, given)
     if isinstance(model := load(run), Tokenizer):
-        save_png(contact_sheet(_reconstructions(model)), run.path / "samples" / "grid.png")
+        rows = {"original": (images := _examples(model)), "from tokens": model.reconstruct(images)}
+    elif isinstance(model, Translating):
+        images = _examples(
+            model, outline if not lookup(given, "data.reverse") else Image.Image.copy
+        )
+        rows = {"input": images, "result": model.translate(images)}
+        channels = max(row.shape[1] for row in rows.values())
+        rows = {label: as_channels(row, channels) for label, row in rows.items()}
     else:
         sample(model, out=run.path / "samples", n=50, overwrite=True)
+        return run
+    tens = torch.stack([row.unflatten(0, (2, 10)) for row in rows.values()], 1).flatten(0, 2)
+    save_png(contact_sheet(Sheet(tens, 10, [*rows] * 2)), run.path / "samples" / "grid.png")
     return run
 
 
 def _train(recipe: str, folder: Path, minutes: float, given: Tree) -> Run:
     length = {} if is_run(folder) and Run(folder).step else {"train": {"minutes": minutes}}
-    return train(recipe, _FASHION, out=folder, settings=layered(length, given))
+    data = FASHION if recipe_class(recipe).reads == "images" else outlines()
+    return train(recipe, data, out=folder, settings=layered(length, given))
 
 
-def _reconstructions(tokenizer: Tokenizer) -> Sheet:
-    inputs = Inputs(_FASHION)
+def _examples(
+    model: Model, change: Callable[[Image.Image], Image.Image] = Image.Image.copy
+) -> Tensor:
+    inputs = Inputs(FASHION)
     inputs.names = inputs.names[:: len(inputs.names) // 20][:20]
-    pixels = (to_pixels(picture, channels=tokenizer.spec.channels) for _, picture in inputs)
-    images = torch.stack(list(map(torch.from_numpy, pixels))).permute(0, 3, 1, 2) / 255
-    rows = [row for ten in images.split(10) for row in (ten, tokenizer.reconstruct(ten))]
-    return Sheet(torch.cat(rows), 10, ["original", "from tokens"] * 2)
+    pixels = (to_pixels(change(picture), channels=model.spec.channels) for _, picture in inputs)
+    return torch.stack(list(map(torch.from_numpy, pixels))).permute(0, 3, 1, 2) / 255

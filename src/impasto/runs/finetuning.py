@@ -40,7 +40,8 @@ def settings_of(init: str, spec: DataSpec | None = None) -> Tree:
     if data.condition == "none" or (spec and spec.condition != data.condition):
         model.pop("conditioner", None)
     size = format_size((data.height, data.width))
-    return {"model": model, "data": {"size": size, "channels": data.channels}}
+    second = {"channels_b": data.domains.channels_b} if data.domains else {}
+    return {"model": model, "data": {"size": size, "channels": data.channels, **second}}
 
 
 def text_settings(init: str | None, settings: TextSettings) -> TextSettings:

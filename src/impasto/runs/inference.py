@@ -68,8 +68,8 @@ def inpaint(
     targets, paths = inputs.targets(folder), []
     for name, picture in inputs:
         arguments = {**options, "seed": derive_seed(seed, PurePosixPath(name).name)}
-        save_png(_inpainted(picture, stencil, model, redo, arguments), targets[name])
-        paths.append(targets[name])
+        save_png(_inpainted(picture, stencil, model, redo, arguments), targets[name][0])
+        paths += targets[name]
     return paths
 
 
@@ -117,7 +117,10 @@ def method_of(model: Model, name: str, options: Mapping[str, Any]) -> Callable[.
     kind = type(model).__name__
     method: Callable[..., Tensor] | None = getattr(model, name, None)
     if method is None:
-        way_out = f"Use a {'gan' if name == 'walk' else 'diffusion'} model."
+        able = {"walk": "gan", "translate": "pix2pix, cyclegan, cut, ugatit or munit"}
+        way_out = f"Use a {able.get(name, 'diffusion')} model."
+        if hasattr(model, "translate"):
+            way_out = "It changes pictures: impasto translate MODEL INPUT --out DIR"
         if isinstance(model, Tokenizer) and name == "sample":
             way_out = (
                 "Train a prior on it first: impasto train prior DATA --out RUN tokenizer=MODEL"
@@ -126,6 +129,7 @@ def method_of(model: Model, name: str, options: Mapping[str, Any]) -> Callable[.
     parameters = inspect.signature(method).parameters
     if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
         offered = [_flag(key) for key, p in parameters.items() if p.kind is p.KEYWORD_ONLY]
+        offered = [flag for flag in offered if flag != "--track"]
         for key in options.keys() - parameters.keys():
             raise UserError(
                 f"A {kind} model does not take {_flag(key)}. It takes {', '.join(offered)}."

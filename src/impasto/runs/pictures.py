@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from PIL import Image
@@ -32,8 +32,16 @@ class Inputs:
         self._source, self.names = listing.sources[0], [file.name for file in listing.files]
 
     def __iter__(self) -> Iterator[tuple[str, Image.Image]]:
+        return self.each(iter)
+
+    def content(self, name: str) -> bytes:
+        return self._source.read(name)
+
+    def each(
+        self, track: Callable[[list[str]], Iterable[str]]
+    ) -> Iterator[tuple[str, Image.Image]]:
         is_any_readable = False
-        for name in self.names:
+        for name in track(self.names):
             try:
                 with images.quietly():
                     picture = images.load(self._source.read(name))
@@ -45,11 +53,14 @@ class Inputs:
         if not is_any_readable:
             raise UserError(f"No image in {self.path} can be read. Name one that can.")
 
-    def targets(self, folder: Path) -> dict[str, Path]:
-        """Where each result goes. None may take the place of an input."""
-        targets = dict(zip(self.names, (folder / n for n in png_names(self.names)), strict=True))
+    def targets(self, folder: Path, endings: Sequence[str] = ("",)) -> dict[str, list[Path]]:
+        """Where the results of each go, one for each ending. None may replace an input."""
+        targets = {
+            name: [folder / f"{png.removesuffix('.png')}{ending}.png" for ending in endings]
+            for name, png in zip(self.names, png_names(self.names), strict=True)
+        }
         originals = {(self._source.path / name).resolve() for name in self.names}
-        for target in targets.values():
+        for target in (path for paths in targets.values() for path in paths):
             if target.resolve() in originals:
                 raise UserError(f"A result would replace the input {target}. Choose another --out.")
         return targets

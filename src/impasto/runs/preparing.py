@@ -8,7 +8,7 @@ import torch
 
 from impasto.core.batches import DatasetBatches
 from impasto.core.errors import UserError, listed
-from impasto.core.notices import notice, warn
+from impasto.core.notices import notice
 from impasto.core.recipe import Recipe
 from impasto.core.settings import Tree, lookup, validate
 from impasto.core.specs import Budget, DataSpec, TokenizerSpec
@@ -19,11 +19,12 @@ from impasto.data.adapter import captions_of, from_dataset
 from impasto.data.cache import Cache
 from impasto.data.captions import Captions
 from impasto.data.datasets import TrainingData, from_cache
+from impasto.data.domains import from_pair_dataset
 from impasto.data.images import CHANNEL_NAMES
 from impasto.data.layout import Listing, classes_of, with_validation
-from impasto.data.settings import DataSettings
+from impasto.data.settings import DataSettings, DomainSettings
 from impasto.engine.checkpoints import Checkpoints
-from impasto.runs import captioning, finetuning, folder, sizing, tokenizers
+from impasto.runs import captioning, domains, finetuning, folder, sizing, tokenizers
 from impasto.runs.captioning import RunTexts
 from impasto.runs.changes import changed_config
 from impasto.runs.config import RunConfig, layered, parse_config, recipe_class
@@ -55,6 +56,8 @@ class Plan:
     texts: RunTexts | None
     items: int
     is_new: bool
+    cache_b: Cache | None = None
+    """With two domains, `cache` holds A."""
 
     def data_record(self) -> Tree:
         return {
@@ -62,6 +65,7 @@ class Plan:
             "items": self.items,
             "roots": self.roots,
             "cache": self.cache and self.cache.to_json(),
+            "cache_b": self.cache_b and self.cache_b.to_json(),
             "captions": self.texts and vars(self.texts),
         }
 
@@ -69,6 +73,8 @@ class Plan:
 def plan_new(job: Job, device: torch.device, processes: int) -> Plan:
     assert job.recipe is not None
     first, tokenizer = _before_the_data(job.recipe, job.given, job.trust_code)
+    if isinstance(first.shared.data, DomainSettings):
+        return _plan_domains(job, first, device, processes)
     init, given = first.shared.train.init, job.given
     listing = files.list_roots(job.roots) if job.roots else None
     condition = getattr(first.own, "condition", recipe_class(job.recipe).condition)
@@ -93,6 +99,25 @@ def plan_new(job: Job, device: torch.device, processes: int) -> Plan:
         given = layered(finetuning.settings_of(init, spec), job.given, read_as)
     config = sizing.complete(job.recipe, given, spec, budget, device)
     return Plan(job.recipe, config.tree(), spec, job.roots, cache, texts, items, is_new=True)
+
+
+def _plan_domains(job: Job, first: RunConfig, device: torch.device, processes: int) -> Plan:
+    settings, train = first.shared.data, first.shared.train
+    assert isinstance(settings, DomainSettings)
+    in_pairs = recipe_class(first.recipe).reads == "pairs"
+    sides = domains.list_sides(job.roots, settings.layout) if job.roots else None
+    items = (
+        max(len(sides.a.files), len(sides.b.files)) if sides else len(DatasetBatches(job.dataset))
+    )
+    budget = sizing.budget_of(train, device, items=items, processes=processes)
+    side, a, b = sizing.largest_side(budget), None, None
+    if sides:
+        spec, (a, b) = domains.prepare(sides, settings, side, in_pairs=in_pairs)
+    else:
+        spec = from_pair_dataset(job.dataset, settings, side, in_pairs=in_pairs).spec
+    below = finetuning.settings_of(train.init, spec) if train.init else {}
+    tree = sizing.complete(first.recipe, layered(below, job.given), spec, budget, device).tree()
+    return Plan(first.recipe, tree, spec, job.roots, a, None, items, is_new=True, cache_b=b)
 
 
 def _before_the_data(
@@ -169,6 +194,7 @@ def plan_resume(job: Job) -> Plan:
         spec, items = validate(DataSpec, record["spec"]), int(record["items"])
         roots = tuple(map(str, record["roots"]))
         cache = Cache.from_json(record["cache"]) if roots else None
+        cache_b = Cache.from_json(record["cache_b"]) if roots and spec.domains else None
         texts = RunTexts(**record["captions"]) if spec.text else None
     except (KeyError, TypeError, ValueError) as error:
         raise Damaged(f"{job.out / 'data.json'} is damaged. Restore it from a copy.") from error
@@ -184,7 +210,10 @@ def plan_resume(job: Job) -> Plan:
     if cache is not None and job.dataset is None:
         moved = bool(job.roots) and job.roots != roots
         roots = job.roots or roots
-        cache = files.reopen(cache, roots, moved=moved)
+        if cache_b is not None and isinstance(settings := config.shared.data, DomainSettings):
+            cache, cache_b = domains.reopen((cache, cache_b), roots, settings, moved=moved)
+        else:
+            cache = files.reopen(cache, roots, moved=moved)
     elif cache is not None:
         raise UserError(f"This run reads {listed(roots)}, not a dataset. Choose a new folder.")
     elif job.dataset is None or len(DatasetBatches(job.dataset)) != items:
@@ -194,11 +223,19 @@ def plan_resume(job: Job) -> Plan:
         )
     if changes:
         notice("Changed settings: " + "; ".join(changes) + ".")
-    return Plan(recipe, config.tree(), spec, roots, cache, texts, items, is_new=False)
+    return Plan(
+        recipe, config.tree(), spec, roots, cache, texts, items, is_new=False, cache_b=cache_b
+    )
 
 
 def open_data(plan: Plan, config: RunConfig, dataset: Any) -> TrainingData:
     settings, spec = config.shared.data, plan.spec
+    if isinstance(settings, DomainSettings):
+        caches = tuple(cache for cache in (plan.cache, plan.cache_b) if cache)
+        if not all(cache.is_whole() for cache in caches):
+            caches = domains.reopen(caches, plan.roots, settings, moved=True)
+        in_pairs = recipe_class(plan.recipe).reads == "pairs"
+        return domains.open_data(caches, dataset, spec, settings, in_pairs)
     if plan.cache is None:
         data = from_dataset(dataset, settings, spec.height, classes=spec.classes)
         if data.spec != spec.model_copy(update={"tokenizer": None, "text": None}):
@@ -243,10 +280,6 @@ def with_texts(
 
 
 def _report_files(cache: Cache, condition: str) -> None:
-    most = 50
-    for path, reason in cache.skipped[:most]:
-        warn(f"skipping {path}: {reason}")
-    if len(cache.skipped) > most:
-        warn(f"skipping {len(cache.skipped) - most:,} more files. `impasto check` names them all.")
+    files.name_skipped(cache.skipped)
     for note in files.notes(cache.files, cache.modes, cache.format, classes=condition != "none"):
         notice(note)

@@ -8,7 +8,7 @@ import torch
 from impasto.core.catalog import BUILT_IN
 from impasto.core.errors import UserError
 from impasto.core.settings import Tree, flatten, lookup, nest, validate
-from impasto.core.specs import Budget, DataSpec
+from impasto.core.specs import Budget, DataSpec, Domains
 from impasto.data.settings import format_size
 from impasto.engine.group import require_groups
 from impasto.engine.settings import TrainSettings
@@ -29,6 +29,9 @@ SMALLEST_DEFAULT_SIDE = 64
 _LARGEST_SIDE = [(0.0, SMALLEST_DEFAULT_SIDE), (5e16, 128), (2e18, 256)]
 
 EXAMPLE_SPEC = DataSpec(channels=3, height=64, width=64, classes=("a", "b"))
+_EXAMPLE_DOMAINS = DataSpec(
+    channels=3, height=64, width=64, domains=Domains(channels_b=3, paired=False)
+)
 
 
 def budget_of(train: TrainSettings, device: torch.device, *, items: int, processes: int) -> Budget:
@@ -50,6 +53,8 @@ def largest_side(budget: Budget) -> int:
 
 def preliminary(recipe: str, given: Tree, spec: DataSpec = EXAMPLE_SPEC) -> RunConfig:
     """The configuration for stand-in data. It finds mistyped settings before any file is read."""
+    if recipe_class(recipe).reads != "images":
+        spec = _EXAMPLE_DOMAINS
     budget = Budget(_NOMINAL_FLOPS["cpu"] * 600, "cpu", 10_000)
     defaults = layered(DEFAULT_LENGTH, nest(recipe_class(recipe).defaults(spec, budget, given)))
     tree = with_micro_batch(layered(defaults, given), given)
@@ -82,6 +87,8 @@ def complete(
     tree = layered(DEFAULT_LENGTH, nest(cls.defaults(spec, budget, given)), given)
     decided: Tree = {"data.size": format_size((spec.height, spec.width))}
     decided["data.channels"] = spec.channels
+    if spec.domains is not None:
+        decided["data.channels_b"] = spec.domains.channels_b
     if "condition" in cls.Config.model_fields:
         decided["condition"] = spec.condition
     tree = with_micro_batch(layered(tree, nest(decided)), given)

@@ -1,0 +1,121 @@
+"""From file names to two domains, A and B, and to the pairs among them."""
+
+import posixpath
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from impasto.core.errors import UserError, listed
+from impasto.data.layout import SPLITS, File, Listing, Skipped
+
+Layout = Literal["side_by_side", "matched", "unpaired"]
+
+_FOLDER = re.compile(rf"({'|'.join(SPLITS)})?[-_ ]?([ab])?")
+LAYOUTS = (
+    "Use the folders trainA/ and trainB/, or A/ and B/; or name two folders, A's and then B's; or "
+    "give pictures with A on the left and B on the right."
+)
+
+
+@dataclass
+class Sides:
+    """Each file's `label` is the name that it shares with its partner, if it has one."""
+
+    a: Listing
+    b: Listing
+    layout: Layout
+    is_named: bool = False
+    """Folders are called A and B."""
+    has_split_names: bool = False
+    """The folders are like trainA, which by custom holds no pairs."""
+
+    def lonely(self) -> list[Skipped]:
+        """The files that have no partner, or more than one."""
+        shared = shared_names(self.a.files, self.b.files)
+        found = []
+        for own, other, name in ((self.a, self.b, "B"), (self.b, self.a, "A")):
+            theirs = {file.label for file in other.files}
+            for file in own.files:
+                if file.label not in shared:
+                    problem = "shares its name with another file" if file.label in theirs else ""
+                    reason = problem or f"has no partner of the same name in {name}"
+                    found.append(Skipped(own.path(file), reason))
+        return found
+
+
+def shared_names(a: Sequence[File], b: Sequence[File]) -> set[str | None]:
+    first, second = (Counter(file.label for file in files) for files in (a, b))
+    return {name for name, count in first.items() if count == 1 == second[name]}
+
+
+def find_sides(listing: Listing, layout: str) -> Sides:
+    """`listing` was made without splits. With no sign of two domains, each file holds both."""
+    places = {file: _place(file) for file in listing.files}
+    named = {domain for _, domain, _, _ in places.values()}
+    if layout != "side_by_side" and not {"a", "b"} <= named and len(listing.sources) == 2:
+        places = {file: (place[0], "ab"[file.source], *place[2:]) for file, place in places.items()}
+    elif layout == "side_by_side" or not {"a", "b"} <= named:
+        if layout in ("matched", "unpaired"):
+            raise UserError(f"data.layout={layout}, but there is no A and B to be found. {LAYOUTS}")
+        places = {file: (place[0], "ab", file.id, False) for file, place in places.items()}
+        return Sides(_side(listing, places, "a"), _side(listing, places, "b"), "side_by_side")
+
+    sides = Sides(_side(listing, places, "a"), _side(listing, places, "b"), "unpaired")
+    sides.is_named = {"a", "b"} <= named
+    sides.has_split_names = any(place[3] for place in places.values())
+    count, lonely = len(sides.a.files) + len(sides.b.files), len(sides.lonely())
+    # Two unrelated sets may both be numbered from 1, so such folders must match entirely.
+    is_matched = lonely == 0 or (lonely <= count / 2 and not sides.has_split_names)
+    if layout == "matched" or (layout == "auto" and is_matched):
+        sides.layout = "matched"
+    return sides
+
+
+def require_pairs(sides: Sides) -> None:
+    lonely, count = sides.lonely(), len(sides.a.files) + len(sides.b.files)
+    if sides.layout == "unpaired" or len(lonely) == count:
+        examples = f" ({listed([skipped.path for skipped in lonely], 2)})" if lonely else ""
+        rest = " To train on those that match, set data.layout=matched." * (len(lonely) < count)
+        raise UserError(
+            "This recipe compares each result with its own target, so it needs pairs. This data is "
+            f"unpaired: {len(lonely):,} of {count:,} files have no partner of the same name"
+            f"{examples}. Use cyclegan, cut, ugatit or munit, which need none.{rest}"
+        )
+
+
+_Place = tuple[str | None, str, str, bool]
+"""A file's split; its domains; its name within them; and whether one folder tells both."""
+
+
+def _place(file: File) -> _Place:
+    *folders, name = file.key.split("/")
+    split, domain, is_one_word, rest = None, "", False, []
+    for folder in folders:
+        match = _FOLDER.fullmatch(folder.lower())
+        if match and any(match.groups()) and not (match[1] and split) and not (match[2] and domain):
+            split, domain = split or SPLITS.get(match[1]), domain or match[2] or ""
+            is_one_word |= all(match.groups())
+        else:
+            rest.append(folder)
+    stem = unicodedata.normalize("NFC", posixpath.splitext(name)[0])
+    return split, domain, "/".join([*rest, stem]), is_one_word
+
+
+def _side(listing: Listing, places: dict[File, _Place], domain: str) -> Listing:
+    """What is skipped in the whole listing is told once, with A."""
+    side = Listing(listing.sources, skipped=list(listing.skipped) if domain == "a" else [])
+    splits = {split for split, domains, _, _ in places.values() if domain in domains}
+    for file, (split, domains, name, _) in places.items():
+        if not domains and domain == "a":
+            side.skipped.append(Skipped(listing.path(file), "outside the folders of A and B"))
+        elif domain in domains and split is None and "train" in splits:
+            reason = "outside the train, val and test folders"
+            side.skipped += [Skipped(listing.path(file), reason)] * (domain == domains[0])
+        elif domain in domains:
+            own = split if split and splits & {"train", None} else "train"
+            name = re.sub(rf"[-_]{domain.upper()}$", "", name)  # as in 12_A.jpg and 12_B.jpg
+            side.files.append(replace(file, split=own, label=f"{own}/{name}"))
+    return side

@@ -1,0 +1,49 @@
+"""A history of generated images for a discriminator to learn from (Shrivastava et al. 2017)."""
+
+import torch
+from torch import Tensor, nn
+
+from impasto.core.collectives import summed
+from impasto.core.seeds import Noise
+
+
+class ImagePool(nn.Module):
+    """Once it is full, half of the new images change places with stored ones.
+
+    There is one pool for the whole batch, the same in every process. So `exchange` only takes
+    note, and `commit` stores the images of all micro-batches, once per update.
+    """
+
+    images: Tensor
+    count: Tensor
+
+    def __init__(self, size: int, shape: tuple[int, int, int]) -> None:
+        super().__init__()
+        self.register_buffer("images", torch.zeros(size, *shape))
+        self.register_buffer("count", torch.zeros((), dtype=torch.long))
+        self._offered: tuple[Tensor, Tensor] | None = None
+
+    def exchange(self, fakes: Tensor, noise: Noise) -> Tensor:
+        """What the discriminator gets to see in place of `fakes` (B, C, H, W)."""
+        size, rows = len(self.images), slice(noise.rows.start, noise.rows.stop)
+        places = (noise.uniform() * 2 * size).long()  # those past the end stay out of the pool
+        if self._offered is None:
+            images = self.images.new_zeros(noise.total, *fakes.shape[1:])
+            self._offered = images, places.new_zeros(noise.total)
+        self._offered[0][rows], self._offered[1][rows] = fakes.detach(), places
+        swapped = (places < size) & (self.count == size)
+        return torch.where(swapped[:, None, None, None], self.images[places % size], fakes)
+
+    def commit(self, *, applied: bool) -> None:
+        """Every process must call it. The images of a skipped update may hold NaN."""
+        offered, self._offered = self._offered, None
+        if offered is None or not applied:
+            return
+        images, places = map(summed, offered)
+        size, count = len(self.images), int(self.count)
+        for image, place in zip(images, places.tolist(), strict=True):
+            if count < size:
+                place, count = count, count + 1
+            if place < size:
+                self.images[place] = image
+        self.count.fill_(count)

@@ -1,0 +1,25 @@
+"""Bringing batches of pictures (B, C, H, W) in [-1, 1] to other channels and sizes."""
+
+import torch
+from torch import Tensor
+
+
+def as_channels(images: Tensor, channels: int) -> Tensor:
+    """Between grey, RGB and RGBA. Alpha is dropped, or added as opaque."""
+    if images.shape[1] == channels:
+        return images
+    colour = images[:, :3].expand(-1, 3, -1, -1)
+    if channels == 1:
+        red, green, blue = colour.split(1, 1)
+        return 0.299 * red + 0.587 * green + 0.114 * blue
+    return colour if channels == 3 else torch.cat([colour, torch.ones_like(colour[:, :1])], 1)
+
+
+def mirror_to_multiple(images: Tensor, multiple: int, least: int = 0) -> Tensor:
+    """Mirrored at the bottom and right, as often as it takes, up to a multiple of `multiple`."""
+    for axis in (2, 3):
+        side = images.shape[axis]
+        if (wanted := -(-max(side, least) // multiple) * multiple) != side:
+            places = torch.arange(wanted, device=images.device) % (2 * side)
+            images = images.index_select(axis, torch.minimum(places, 2 * side - 1 - places))
+    return images

@@ -1,0 +1,1 @@
+"""Image-to-image translation: a frame for methods, and five of them."""

@@ -1,0 +1,110 @@
+"""Contrastive unpaired translation, CUT and FastCUT (Park et al. 2020)."""
+
+from collections.abc import Sequence
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from impasto.core.errors import UserError
+from impasto.core.model import evaluating
+from impasto.core.recipe import Step
+from impasto.core.settings import Settings, Tree, default
+from impasto.core.specs import Budget, DataSpec
+from impasto.layers.initialization import initialize
+from impasto.maths.contrastive import choose_places, patch_nce, vectors_at
+from impasto.models.translation import sizing
+from impasto.models.translation.model import Translator
+from impasto.models.translation.recipe import Named, Translation, Weights
+
+
+class ContrastWeights(Weights):
+    contrast: NonNegativeFloat = 0.5
+    """Of the likeness of each result to its input. Lower lets pictures change more."""
+    identity: NonNegativeFloat = 0.5
+    """Of the same, for pictures that are in B already. 0 spares their pass."""
+
+
+class Contrast(Settings):
+    places: PositiveInt = 256
+    """Places that are compared, in each image and layer."""
+    width: PositiveInt = 256
+    """Width of the vectors that stand for them."""
+    temperature: PositiveFloat = 0.07
+    """Their cosines are divided by it."""
+    mirror: bool = False
+    """Translate half of the inputs mirrored, and mirror their features back, as FastCUT does."""
+
+
+class CutRecipe(Translation):
+    """Image to image without pairs, one way, by contrastive learning. Also FastCUT."""
+
+    class Config(Translation.Config):
+        weights: ContrastWeights = default({})
+        contrast: Contrast = default({})
+
+    def __init__(self, config: Config, spec: DataSpec) -> None:
+        super().__init__(config, spec, Translator(config.model, spec))
+        network, width = self.model.a_to_b, config.contrast.width
+        if not hasattr(network, "features"):
+            raise UserError(
+                f"model.network={config.model.network.type} gives no features to compare. "
+                "Choose resnet, or a class with the method `features`."
+            )
+        self.add_discriminator("b", sees="b")
+        with torch.no_grad(), evaluating(network):
+            layers = network.features(torch.zeros(1, *spec.shape))
+        for number, layer in enumerate(layers):
+            self.helpers[f"head_{number}"] = nn.Sequential(
+                nn.Linear(layer.shape[1], width), nn.ReLU(), nn.Linear(width, width)
+            )
+        initialize(self.helpers, config.initialization)
+
+    @classmethod
+    def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
+        return sizing.cut(spec, budget, given)
+
+    def generate(self, a: Tensor, b: Tensor, step: Step) -> Named:
+        """The pass that translates also gives the features of its input."""
+        network, inputs = self.model.a_to_b, {"fake_b": a}
+        if self.config.weights.identity:
+            inputs["same_b"] = self.like("a", b)
+        mirrors = self.config.contrast.mirror and network.training
+        results = {"mirrored": step.noise.uniform(1, 1, 1) < 0.5} if mirrors else {}
+        seen = (_mirrored(x, results.get("mirrored")) for x in inputs.values())
+        passes = self.together(network, *seen, features=True)
+        for (name, x), (result, layers) in zip(inputs.items(), passes, strict=True):
+            if mirrors:
+                with torch.no_grad():
+                    layers = network.features(x)
+            results |= {name: result} | {f"{name}_key_{n}": key for n, key in enumerate(layers)}
+        return results
+
+    def generator_losses(self, results: Named, step: Step) -> Named:
+        terms = {"adversarial": self.fooling("b", results["fake_b"], step)}
+        for term, name in {"contrast": "fake_b", "identity": "same_b"}.items():
+            if weight := getattr(self.config.weights, term):
+                layers = self.model.a_to_b.features(self.like("a", results[name]))
+                queries = [_mirrored(layer, results.get("mirrored")) for layer in layers]
+                keys = [results[f"{name}_key_{number}"] for number in range(len(layers))]
+                terms[term] = weight * self._contrast(queries, keys, step)
+        return terms
+
+    def _contrast(self, queries: Sequence[Tensor], keys: Sequence[Tensor], step: Step) -> Tensor:
+        settings, losses = self.config.contrast, []
+        for head, query, key in zip(self.helpers.values(), queries, keys, strict=True):
+            total = query[0, 0].numel()
+            places = choose_places(step.noise.uniform(min(settings.places, total)), total)
+            with torch.no_grad():
+                wanted = normalize(head(vectors_at(key, places)).float(), dim=2, eps=1e-7)
+            found = normalize(head(vectors_at(query, places)).float(), dim=2, eps=1e-7)
+            losses.append(patch_nce(found, wanted, settings.temperature))
+        return torch.stack(losses).mean()
+
+    def discriminator_losses(self, results: Named, step: Step) -> Named:
+        return self.judging("b", results["b"], results["fake_b"], step)
+
+
+def _mirrored(images: Tensor, where: Tensor | None) -> Tensor:
+    return images if where is None else torch.where(where, images.flip(3), images)

@@ -1,0 +1,62 @@
+"""CycleGAN (Zhu et al. 2017)."""
+
+from collections.abc import Mapping
+
+from pydantic import NonNegativeFloat
+from torch import Tensor
+from torch.nn.functional import l1_loss
+
+from impasto.core.recipe import Step
+from impasto.core.settings import default
+from impasto.core.specs import DataSpec
+from impasto.models.translation.model import TwoWayTranslator
+from impasto.models.translation.recipe import Named, Translation, Weights
+
+
+class CycleWeights(Weights):
+    cycle: NonNegativeFloat = 10.0
+    """Of the error after going there and back. Lower lets pictures change more."""
+    identity: NonNegativeFloat = 5.0
+    """Of the change to a picture that is in the target domain already. It keeps colours."""
+
+
+class CycleganRecipe(Translation):
+    """Image to image without pairs, both ways: colours and textures change, shapes stay."""
+
+    class Config(Translation.Config):
+        model: TwoWayTranslator.Config = default({})
+        weights: CycleWeights = default({})
+
+    def __init__(self, config: Config, spec: DataSpec) -> None:
+        super().__init__(config, spec, TwoWayTranslator(config.model, spec))
+        for domain in "ab":
+            self.add_discriminator(domain, sees=domain)
+
+    def generate(self, a: Tensor, b: Tensor, step: Step) -> Named:
+        """The six passes as three, since each generator's inputs can go together."""
+        there, back, keeps = self.model.a_to_b, self.model.b_to_a, self.config.weights.identity > 0
+        fake_b, *same_b = self.together(there, a, *[self.like("a", b)] * keeps)
+        fake_a, cycle_a, *same_a = self.together(back, b, fake_b, *[self.like("b", a)] * keeps)
+        results = {"fake_a": fake_a, "fake_b": fake_b, "cycle_a": cycle_a, "cycle_b": there(fake_a)}
+        return results | dict(zip(("same_a", "same_b"), same_a + same_b, strict=False))
+
+    def generator_losses(self, results: Named, step: Step) -> Named:
+        terms = {f"adversarial_{d}": self.fooling(d, results[f"fake_{d}"], step) for d in "ab"}
+        return terms | self._errors(results)
+
+    def _errors(self, results: Named) -> Named:
+        weights = self.config.weights
+        kinds = ("cycle", "cycle", weights.cycle), ("identity", "same", weights.identity)
+        return {
+            f"{name}_{domain}": weight * l1_loss(results[f"{key}_{domain}"], results[domain])
+            for name, key, weight in kinds
+            for domain in "ab"
+            if weight
+        }
+
+    def discriminator_losses(self, results: Named, step: Step) -> Named:
+        a, b = (self.judging(d, results[d], results[f"fake_{d}"], step) for d in "ab")
+        return a | b
+
+    def pictures(self, results: Named) -> Mapping[str, Named]:
+        return {f"{s}_to_{t}": self.usual_rows(results, s, t) for s, t in ("ab", "ba")}

@@ -1,0 +1,152 @@
+"""Trained translators: from a picture of domain A to one of B, and perhaps back."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from impasto.core.errors import NotFinite, UserError
+from impasto.core.model import Model, evaluating, require_images
+from impasto.core.settings import Choice, Settings, default, one_of
+from impasto.core.specs import DataSpec
+from impasto.layers.tiling import Network, Tiler, Track
+
+_SURELY_FITS = 256**2
+_USUAL_STRIDE = 32
+
+
+class Translating(Model):
+    """What all translators share: checked input of any size, tiles, and checked output."""
+
+    is_two_way: ClassVar[bool]
+
+    def __init__(self, config: Settings, spec: DataSpec) -> None:
+        if spec.domains is None:
+            raise UserError("A translator needs two domains. Derive its recipe from Translation.")
+        super().__init__(config, spec)
+
+    def ends(self, reverse: bool) -> tuple[str, str]:
+        """The domain that is read, and the one that is drawn."""
+        if reverse and not self.is_two_way:
+            raise UserError(
+                "This model translates only from A to B. For the other way, train one with "
+                "data.reverse=true; cyclegan, ugatit and munit learn both."
+            )
+        return ("b", "a") if reverse else ("a", "b")
+
+    @property
+    def is_tied_to_size(self) -> bool:
+        return any(getattr(part, "is_tied_to_size", False) for part in self.children())
+
+    def redrawn(
+        self,
+        images: Tensor,
+        network: Network,
+        *,
+        resize: bool,
+        tile: int | None,
+        track: Track,
+    ) -> Tensor:
+        """`images` in [0, 1] through `network`, which works in [-1, 1].
+
+        They go one by one, so that a result does not depend on its company, even by rounding.
+        """
+        if tile is not None and (tile < 1 or resize or self.is_tied_to_size):
+            raise UserError(
+                f"A tile of {tile} pixels is not possible. Give 1 or more, and only where the "
+                "picture is not resized."
+            )
+        results, size = [], images.shape[2:]
+        for image in images.split(1):
+            x = image.to("cpu", torch.float32).mul(2).sub_(1)
+            if resize or self.is_tied_to_size:
+                x = _scaled(x, self.training_size(*size))
+            result = self._drawn(x, network, tile, track)
+            if not result.sum().isfinite():
+                raise NotFinite()
+            results.append(_scaled(result, (size[0], size[1])).add_(1).div_(2).clamp_(0, 1))
+        return (results[0] if len(results) == 1 else torch.cat(results)).contiguous()
+
+    def training_size(self, height: int, width: int) -> tuple[int, int]:
+        """The size at which training would have seen a picture, before cropping it."""
+        if self.is_tied_to_size:
+            return self.spec.height, self.spec.width
+        scale = max(self.spec.height / height, self.spec.width / width)
+        return round(height * scale), round(width * scale)
+
+    def _drawn(self, x: Tensor, network: Network, tile: int | None, track: Track) -> Tensor:
+        pixels = x[0, 0].numel()
+        if not self.is_tied_to_size and (tile or pixels > _SURELY_FITS):
+            stride = max(getattr(part, "stride", _USUAL_STRIDE) for part in self.children())
+            tiler = Tiler(network, channels=x.shape[1], stride=stride, device=self.device)
+            if (max(x.shape[2:]) > tile) if tile else (pixels > tiler.most_pixels):
+                return tiler(x, tile, track)
+        return network(x.to(self.device)).cpu()
+
+    @contextmanager
+    def reading(self, images: Tensor, domain: str) -> Iterator[None]:
+        require_images(images, self.spec.shape_of(domain)[0])
+        weights = torch.stack([weight.detach().sum() for weight in self.parameters()])
+        if not weights.isfinite().all():
+            raise NotFinite()
+        with torch.no_grad(), evaluating(self):
+            yield
+
+
+def _scaled(images: Tensor, size: tuple[int, int]) -> Tensor:
+    if images.shape[2:] == size:
+        return images
+    return interpolate(images, size, mode="bicubic", antialias=True)
+
+
+class Translator(Translating):
+    """One network, `a_to_b`, which takes and gives batches in [-1, 1]."""
+
+    class Config(Settings):
+        network: Annotated[Choice, one_of("translation network")] = default("resnet")
+        """resnet, unet, ugatit, or your own class."""
+
+    is_two_way = False
+
+    def __init__(self, config: Config, spec: DataSpec) -> None:
+        super().__init__(config, spec)
+        self.a_to_b = self._network("a", "b")
+
+    def _network(self, source: str, target: str) -> nn.Module:
+        shape_of = self.spec.shape_of
+        return self.config.network.build(shape=shape_of(source), channels=shape_of(target)[0])
+
+    def translate(
+        self,
+        images: Tensor,
+        *,
+        reverse: bool = False,
+        resize: bool = False,
+        tile: int | None = None,
+        track: Track = iter,
+    ) -> Tensor:
+        """Images (N, C, H, W) of any size, in [0, 1] -> images of that size, on the CPU.
+
+        `resize` works at the scale of training, and scales the result back. A large picture goes
+        in tiles: of `tile` pixels, or of what the memory allows. `track` is handed their list.
+        """
+        source, target = self.ends(reverse)
+        network = getattr(self, f"{source}_to_{target}")
+        with self.reading(images, source):
+            return self.redrawn(images, network, resize=resize, tile=tile, track=track)
+
+
+class TwoWayTranslator(Translator):
+    """`a_to_b`, and a network of the same kind for the way back, `b_to_a`."""
+
+    class Config(Translator.Config):
+        pass
+
+    is_two_way = True
+
+    def __init__(self, config: Config, spec: DataSpec) -> None:
+        super().__init__(config, spec)
+        self.b_to_a = self._network("b", "a")

@@ -1,0 +1,236 @@
+"""The frame of a translation method, which leaves it only its own mathematics to write."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal
+
+import torch
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from impasto.core.condition import Condition, ConditionSpec
+from impasto.core.recipe import Batch, Loss, Phase, Recipe, Sheet, Step
+from impasto.core.settings import Choice, Settings, Tree, default, one_of
+from impasto.core.specs import Budget, DataKind, DataSpec
+from impasto.layers.initialization import Initialization, initialize
+from impasto.layers.pool import ImagePool
+from impasto.layers.spectral import refresh_spectral_norms
+from impasto.maths.adversarial import OBJECTIVES
+from impasto.maths.augment import Augmentation, augment
+from impasto.maths.pictures import as_channels
+from impasto.models.translation import sizing
+from impasto.models.translation.model import Translating, Translator
+
+Named = dict[str, Tensor]
+Discriminator = Annotated[Choice, one_of("translation discriminator")]
+
+_PREVIEWED = 10
+
+
+class Weights(Settings):
+    adversarial: NonNegativeFloat = 1.0
+    """Of the generators' adversarial terms."""
+    discriminator: PositiveFloat = 0.5
+    """Of the discriminators' terms, on real and on generated images."""
+
+
+class Translation(Recipe):
+    """A method writes `generate`, `generator_losses`, `discriminator_losses` and `pictures`.
+
+    All three after the first get its results, together with the batch's `a` and `b`. One forward
+    pass serves both updates.
+    """
+
+    class Config(Settings):
+        model: Translator.Config = default({})
+        discriminator: Discriminator = default("patch")
+        """patch, attention, multiscale, or your own class."""
+        loss: Literal["lsgan", "sgan", "hingegan"] = "lsgan"
+        """Least squares, cross-entropy, or the hinge loss."""
+        weights: Weights = default({})
+        pool: NonNegativeInt = 0
+        """Earlier results that each discriminator also learns from. It steadies small batches."""
+        augment: tuple[Augmentation, ...] = ()
+        """Any of color, translation and cutout, on all that the discriminators see."""
+        initialization: Initialization = "default"
+        """The networks' own; normal; xavier_small; or another of the gan recipe's."""
+        discriminator_initialization: Initialization | None = None
+        """If it differs from that of the generators."""
+
+    reads: ClassVar[DataKind] = "domains"
+    adjustable: ClassVar[tuple[str, ...]] = ("weights", "augment")
+    previews_batch = True
+
+    def __init__(self, config: Any, spec: DataSpec, model: Translating) -> None:
+        super().__init__()
+        self.config, self.spec = config, spec
+        self.model: Any = model
+        self.helpers = nn.ModuleDict()
+        """Networks that train with the generators, but are not exported."""
+        self.discriminators, self.pools = nn.ModuleDict(), nn.ModuleDict()
+        initialize(model, config.initialization)
+
+    # What a method writes.
+
+    def generate(self, a: Tensor, b: Tensor, step: Step) -> Named:
+        """The forward pass. `fake_b`, the translation of `a`, must be among its results."""
+        raise NotImplementedError
+
+    def generator_losses(self, results: Named, step: Step) -> Named:
+        """Weighted scalars, which are summed, and logged by name."""
+        raise NotImplementedError
+
+    def discriminator_losses(self, results: Named, step: Step) -> Named:
+        """Likewise. Here the results have no gradients."""
+        raise NotImplementedError
+
+    def pictures(self, results: Named) -> Mapping[str, Named]:
+        """For each preview, its labelled rows of images in [-1, 1]."""
+        return {"a_to_b": self.usual_rows(results, "a", "b")}
+
+    # What it may call.
+
+    def add_discriminator(
+        self, name: str, *, sees: str, given: str | None = None, choice: Choice | None = None
+    ) -> None:
+        """One for the domain `sees`, "a" or "b", perhaps `given` the other beside it."""
+        shape = self.spec.shape_of(sees)
+        grid = self.spec.shape_of(given)[0] if given else 0
+        choice = choice or self.config.discriminator
+        self.discriminators[name] = choice.build(shape=shape, condition=ConditionSpec(grid=grid))
+        kind = self.config.discriminator_initialization or self.config.initialization
+        initialize(self.discriminators[name], kind)
+        if self.config.pool:
+            self.pools[name] = ImagePool(self.config.pool, (grid + shape[0], *shape[1:]))
+
+    def fooling(self, name: str, fake: Tensor, step: Step, given: Tensor | None = None) -> Tensor:
+        """The generators' weighted loss for how little a discriminator believes `fake`."""
+        scores = self._scores(name, self._seen(_joined(given, fake), step), fake.shape[1])
+        return self.config.weights.adversarial * self._total("generator", scores)
+
+    def judging(
+        self, name: str, real: Tensor, fake: Tensor, step: Step, given: Tensor | None = None
+    ) -> Named:
+        """A discriminator's two weighted losses: NAME_real and NAME_fake."""
+        fakes = _joined(given, fake)
+        if pool := dict(self.pools.items()).get(name):
+            fakes = pool.exchange(fakes, step.noise)  # type: ignore[operator]
+        both = self._seen(_joined(given, real), step), self._seen(fakes, step)
+        scores = _together(
+            self.discriminators[name], lambda x: self._scores(name, x, real.shape[1]), both
+        )
+        weight = self.config.weights.discriminator
+        sides = zip(("real", "fake"), scores, strict=True)
+        return {f"{name}_{side}": weight * self._total(side, own) for side, own in sides}
+
+    @staticmethod
+    def together(network: nn.Module, *batches: Tensor, **options: Any) -> list[Any]:
+        """What `network` gives for each batch, from one pass unless batch norm would mix them."""
+        return _together(network, lambda x: network(x, **options), batches)
+
+    def like(self, domain: str, images: Tensor) -> Tensor:
+        """`images` with the channels of a domain, for a network that reads that one."""
+        return as_channels(images, self.spec.shape_of(domain)[0])
+
+    def usual_rows(self, results: Named, source: str, target: str) -> Named:
+        """Those there are of `fake_b`, `cycle_a` and `same_b`, or of their mirror images."""
+        assert self.spec.domains is not None
+        keys = {"input": source, "result": f"fake_{target}", "cycle": f"cycle_{source}"}
+        keys |= {"target" if self.reads == "pairs" else f"real {target.upper()}": target}
+        keys |= {"identity": f"same_{target}"}
+        return {label: results[key] for label, key in keys.items() if key in results}
+
+    # What the engine calls.
+
+    @classmethod
+    def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
+        return sizing.unpaired(spec, budget, given)
+
+    def groups(self) -> Mapping[str, Sequence[nn.Module]]:
+        return {
+            "generator": [self.model, self.helpers],
+            "discriminator": [self.discriminators, self.pools],
+        }
+
+    def phases(self) -> Sequence[Phase]:
+        return [
+            Phase("generator", self._generator_loss, "generator"),
+            Phase("discriminator", self._discriminator_loss, "discriminator"),
+        ]
+
+    def _generator_loss(self, batch: Batch, step: Step) -> Loss:
+        results = self._results(batch, step)
+        for name, value in results.items():
+            step.keep(name, value)
+        return Loss(self.generator_losses(results, step))
+
+    def _discriminator_loss(self, batch: Batch, step: Step) -> Loss:
+        return Loss(self.discriminator_losses(dict(step.all_kept), step))
+
+    def _results(self, batch: Batch, step: Step) -> Named:
+        return {"a": batch["a"], "b": batch["b"], **self.generate(batch["a"], batch["b"], step)}
+
+    def _seen(self, images: Tensor, step: Step) -> Tensor:
+        return augment(images, self.config.augment, step.noise)
+
+    def _scores(self, name: str, joined: Tensor, channels: int) -> list[Tensor]:
+        """A discriminator may give several maps of scores."""
+        grid = joined[:, :-channels] if joined.shape[1] > channels else None
+        scores = self.discriminators[name](joined[:, -channels:], Condition(grid=grid))
+        return [scores] if isinstance(scores, Tensor) else list(scores)
+
+    def _total(self, side: str, scores: Sequence[Tensor]) -> Tensor:
+        loss = getattr(OBJECTIVES[self.config.loss], side)
+        # Least squares is halved in its own paper, and not in those on translation.
+        whole = 2 if self.config.loss == "lsgan" else 1
+        return whole * torch.stack([loss(own.float()).mean() for own in scores]).sum()
+
+    def after_update(self, group: str, *, applied: bool) -> None:
+        if group == "discriminator":
+            for pool in self.pools.values():
+                pool.commit(applied=applied)  # type: ignore[operator]
+        if applied:
+            for network in self.groups()[group]:
+                refresh_spectral_norms(network)
+
+    def refit(self, batch: Batch, step: Step) -> None:
+        self._results(batch, step)
+
+    def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
+        """Mean differences on a 0..1 scale: `change` from the input, and `l1` from the target."""
+        assert self.spec.domains is not None
+        result = self.translated(batch["a"], step).clamp(-1, 1)
+        wanted = {"change": self.like("b", batch["a"])}
+        wanted |= {"l1": batch["b"]} if self.spec.domains.paired else {}
+        return {name: (result - other).abs().mean() / 2 for name, other in wanted.items()}
+
+    def translated(self, a: Tensor, step: Step) -> Tensor:
+        """What the exported model makes of `a`."""
+        return self.model.a_to_b(a)
+
+    def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
+        sheets = {}
+        for name, rows in self.pictures(self._results(batch, step)).items():
+            channels = max(row.shape[1] for row in rows.values())
+            images = torch.cat([as_channels(row[:_PREVIEWED], channels) for row in rows.values()])
+            sheets[name] = Sheet((images + 1) / 2, len(images) // len(rows), list(rows))
+        return sheets
+
+
+def _joined(given: Tensor | None, images: Tensor) -> Tensor:
+    return images if given is None else torch.cat([given, images], 1)
+
+
+def _together(
+    network: nn.Module, call: Callable[[Tensor], Any], batches: Sequence[Tensor]
+) -> list[Any]:
+    if len(batches) == 1 or any(isinstance(part, _BatchNorm) for part in network.modules()):
+        return [call(batch) for batch in batches]
+    return _parts(call(torch.cat(list(batches))), [len(batch) for batch in batches])
+
+
+def _parts(output: Any, sizes: list[int]) -> list[Any]:
+    """Nested lists of tensors, cut along the batch."""
+    if isinstance(output, Tensor):
+        return list(output.split(sizes))
+    return list(zip(*(_parts(item, sizes) for item in output), strict=True))

@@ -1,0 +1,81 @@
+"""A trained translator that has many answers for each picture."""
+
+from typing import Annotated
+
+from pydantic import PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from impasto.core.errors import UserError
+from impasto.core.seeds import Noise
+from impasto.core.settings import Choice, Settings, default, one_of
+from impasto.core.specs import DataSpec
+from impasto.layers.tiling import Track
+from impasto.models.translation.model import Translating
+
+
+class StyleTranslator(Translating):
+    """An autoencoder for each domain. One's content is decoded by the other, in a style."""
+
+    class Config(Settings):
+        network: Annotated[Choice, one_of("style autoencoder")] = default("munit")
+        """munit, or your own class."""
+        style_width: PositiveInt = 8
+        """Width of the style code."""
+
+    is_two_way = True
+    config: Config
+
+    def __init__(self, config: Config, spec: DataSpec) -> None:
+        super().__init__(config, spec)
+        self.a, self.b = self._network("a"), self._network("b")
+
+    def _network(self, domain: str) -> nn.Module:
+        channels, config = self.spec.shape_of(domain)[0], self.config
+        return self.config.network.build(channels=channels, style_width=config.style_width)
+
+    def draw(self, images: Tensor, styles: Tensor, *, reverse: bool = False) -> Tensor:
+        """Images (B, C, H, W) in [-1, 1], each in its style (B, D), or all in one (1, D)."""
+        source, target = (getattr(self, end) for end in self.ends(reverse))
+        drawn = target.decoder(source.content(images), styles.expand(len(images), -1))
+        return drawn[:, :, : images.shape[2], : images.shape[3]]
+
+    def random_style(self, seed: int) -> Tensor:
+        """(1, D)."""
+        noise = Noise(seed, "style", rows=range(1), total=1, device=self.device, portable=True)
+        return noise.normal(self.config.style_width)
+
+    def translate(
+        self,
+        images: Tensor,
+        *,
+        reverse: bool = False,
+        style: Tensor | None = None,
+        seed: int | None = None,
+        resize: bool = False,
+        tile: int | None = None,
+        track: Track = iter,
+    ) -> Tensor:
+        """As `Translator.translate`, with all images in one style.
+
+        It is that of `style`, a picture (1, C, H, W) in [0, 1] from the domain to draw; or else a
+        random one, which `seed` decides.
+        """
+        source, target = self.ends(reverse)
+        if style is not None and seed is not None:
+            raise UserError("A style comes from a picture or from a seed. Leave one of them out.")
+        code = self.random_style(seed or 0) if style is None else self._style_of(style, target)
+
+        def network(x: Tensor) -> Tensor:
+            return self.draw(x, code, reverse=reverse)
+
+        with self.reading(images, source):
+            return self.redrawn(images, network, resize=resize, tile=tile, track=track)
+
+    def _style_of(self, picture: Tensor, domain: str) -> Tensor:
+        with self.reading(picture, domain):
+            if len(picture) != 1:
+                raise UserError(f"A style comes from one picture, not {len(picture)}. Give one.")
+            size = self.training_size(*picture.shape[2:])
+            small = interpolate(picture.cpu().float(), size, mode="bicubic", antialias=True)
+            return getattr(self, domain).style(2 * small.to(self.device) - 1)

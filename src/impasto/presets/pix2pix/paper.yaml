@@ -1,0 +1,23 @@
+# The U-Net and PatchGAN of Isola et al. 2017, at 256 px. Needs a GPU.
+recipe: pix2pix
+data: {size: 256, margin: 30, fit: stretch, flip: true}
+train: {epochs: 200, batch_size: 1, micro_batch_size: 1}
+model:
+  network:
+    type: unet
+    widths: [64, 128, 256, 512, 512, 512, 512, 512]
+    blocks: 0
+    norm: batch
+    dropout: 0.5
+    skip: false
+discriminator: {type: patch, width: 64, layers: 3, norm: batch, antialias: false}
+loss: sgan
+weights: {adversarial: 1, discriminator: 0.5, l1: 100}
+pool: 0
+augment: []
+initialization: normal
+optimizers:
+  generator: &adam
+    {type: adam, lr: 2e-4, betas: [0.5, 0.999], schedule: {type: linear, warmup_steps: 0, hold: 0.5, final: 0}}
+  discriminator: *adam
+ema: {decay: 0}

@@ -1,0 +1,43 @@
+"""The data of the demos: what the package holds, and what is derived from it."""
+
+import io
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from PIL import Image, ImageFilter
+
+from impasto.core.storage import written_aside
+from impasto.data.cache import cache_folder, lock_for
+from impasto.runs.pictures import Inputs
+
+FASHION = Path(__file__).parent.parent / "demo_data" / "fashion-mnist.zip"
+
+
+def outlines() -> Path:
+    """The clothes as B, and their outlines as A."""
+
+    def members() -> Iterator[tuple[str, bytes]]:
+        for number, (_, picture) in enumerate(Inputs(FASHION)):
+            for domain, image in {"A": outline(picture), "B": picture}.items():
+                image.save(file := io.BytesIO(), "PNG")
+                yield f"{domain}/{number:04d}.png", file.getvalue()
+
+    return _derived("demo-outlines", members())
+
+
+def outline(picture: Image.Image) -> Image.Image:
+    shape = picture.convert("L").point(lambda level: 255 * (level > 24))
+    framed = shape.crop((-1, -1, shape.width + 1, shape.height + 1))
+    return framed.filter(ImageFilter.FIND_EDGES).crop((1, 1, shape.width + 1, shape.height + 1))
+
+
+def _derived(name: str, members: Iterator[tuple[str, bytes]]) -> Path:
+    """A zip file in the cache folder, which is written once."""
+    path = cache_folder() / f"{name}.zip"
+    with lock_for(name):
+        if not path.exists():
+            with written_aside(path) as aside, zipfile.ZipFile(aside, "w") as archive:
+                for member, content in members:
+                    archive.writestr(member, content)
+    return path

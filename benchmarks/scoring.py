@@ -8,17 +8,21 @@ from PIL import Image
 from torch import Tensor, nn
 
 
-def read_grey(paths: list[Path]) -> Tensor:
-    """(N, 1, H, W) in [0, 1]."""
-    pixels = np.stack([np.atleast_3d(Image.open(path).convert("L")) for path in paths])
+def read(paths: list[Path], mode: str) -> Tensor:
+    """(N, C, H, W) in [0, 1]."""
+    pixels = np.stack([np.atleast_3d(Image.open(path).convert(mode)) for path in paths])
     return torch.from_numpy(pixels).permute(0, 3, 1, 2).float() / 255
 
 
-def read_split(folder: Path) -> tuple[Tensor, Tensor]:
-    """The images of FOLDER/CLASS/*.png, and their classes, numbered in the order of the names."""
-    paths = sorted(folder.glob("*/*.png"))
+def read_grey(paths: list[Path]) -> Tensor:
+    return read(paths, "L")
+
+
+def read_split(folder: Path, mode: str = "L") -> tuple[Tensor, Tensor]:
+    """The images of FOLDER/CLASS/, and their classes, numbered in the order of the names."""
+    paths = sorted([*folder.glob("*/*.png"), *folder.glob("*/*.jpg")])
     _, labels = np.unique([path.parent.name for path in paths], return_inverse=True)
-    return read_grey(paths), torch.from_numpy(labels)
+    return read(paths, mode), torch.from_numpy(labels)
 
 
 def frechet_distance(one: Tensor, other: Tensor) -> float:
@@ -36,12 +40,12 @@ class Scorer:
 
     STEPS, BATCH, RATE = 500, 64, 3e-3
 
-    def __init__(self, data: Path) -> None:
-        self.real, self.labels = read_split(data / "train")
-        test, _ = read_split(data / "test")
+    def __init__(self, data: Path, mode: str = "L") -> None:
+        self.real, self.labels = read_split(data / "train", mode)
+        test, _ = read_split(data / "test", mode)
         with torch.random.fork_rng():
             torch.manual_seed(0)
-            self.classifier = self._fit(_classifier(int(self.labels.max()) + 1))
+            self.classifier = self._fit(_classifier(len(mode), int(self.labels.max()) + 1))
         self.test_features = self.classifier[:-1](test)
         self.too_close = self._to_nearest_real(test).quantile(0.01)
 
@@ -77,9 +81,9 @@ class Scorer:
         }
 
 
-def _classifier(classes: int) -> nn.Sequential:
+def _classifier(channels: int, classes: int) -> nn.Sequential:
     classifier = nn.Sequential()
-    for inputs, width in ((1, 16), (16, 32), (32, 64)):
+    for inputs, width in ((channels, 16), (16, 32), (32, 64)):
         convolution = nn.Conv2d(inputs, width, 3, padding=1)
         classifier.extend([convolution, nn.BatchNorm2d(width), nn.ReLU(), nn.MaxPool2d(2)])
     features = [nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(256, 48), nn.ReLU()]

@@ -89,7 +89,7 @@ TINY |= {
     "cyclegan": _TRANSLATION | {"pool": 12},
     "cut": _TRANSLATION | {"contrast": {"places": 12, "width": 8, "mirror": True}},
     "ugatit": _TRANSLATION | {"discriminator": _ATTENDING, "global_discriminator": _ATTENDING},
-    "munit": _TRANSLATION | {"discriminator": {"width": 4, "layers": 1, "scales": 2}},
+    "munit": _TRANSLATION | {"discriminator": {"type": "multiscale", "width": 4, "layers": 1}},
     GCGAN: _TRANSLATION | {"augment": ["translation"]},
 }
 COLOURS = {"red": (230, 40, 30), "green": (40, 200, 50), "blue": (30, 60, 230)}

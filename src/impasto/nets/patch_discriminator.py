@@ -49,7 +49,8 @@ class PatchDiscriminator(nn.Module):
             if halves and config.antialias:
                 layers.append(Blur(width))
         self.body = nn.Sequential(*layers, nn.Conv2d(widths[-1], 1, 4, 1, 1))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if config.norm != "instance":  # whose channels-last kernel is slow
+            self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, images: Tensor, condition: Condition) -> Tensor:
         x = images if condition.grid is None else torch.cat([condition.grid, images], 1)

@@ -7,8 +7,9 @@ from torch import Tensor
 from torch.nn.functional import l1_loss
 
 from impasto.core.recipe import Step
-from impasto.core.settings import default
-from impasto.core.specs import DataSpec
+from impasto.core.settings import Tree, default
+from impasto.core.specs import Budget, DataSpec
+from impasto.models.translation import sizing
 from impasto.models.translation.model import TwoWayTranslator
 from impasto.models.translation.recipe import Named, Translation, Weights
 
@@ -31,6 +32,10 @@ class CycleganRecipe(Translation):
         super().__init__(config, spec, TwoWayTranslator(config.model, spec))
         for domain in "ab":
             self.add_discriminator(domain, sees=domain)
+
+    @classmethod
+    def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
+        return sizing.cyclegan(spec, budget, given)
 
     def generate(self, a: Tensor, b: Tensor, step: Step) -> Named:
         """The six passes as three, since each generator's inputs can go together."""

@@ -7,7 +7,7 @@ from the input carries their detail.
 import math
 from typing import NamedTuple
 
-from impasto.core.settings import Tree, lookup, merge
+from impasto.core.settings import Tree, lookup
 from impasto.core.specs import Budget, DataSpec, halvings
 
 
@@ -31,59 +31,51 @@ LADDER = [
 
 def unpaired(spec: DataSpec, budget: Budget, given: Tree, network: str = "resnet") -> Tree:
     size = budget.pick(LADDER)
-    # Enough layers for a discriminator to see about half of the picture.
-    layers = _layers(spec, most=max(1, halvings(spec.side, 16)))
-
-    def optimizer(lr: float) -> Tree:
-        schedule = {"type": "linear", "warmup_steps": 20, "hold": 0.5}
-        return {"type": "adam", "lr": lr, "betas": [0.5, 0.99], "schedule": schedule}
-
     return {
-        "data": {"flip": False},
         "train": {"batch_size": size.batch_size},
         "model": {"network": _network(spec, size, _chosen(given, "model.network", network))},
-        "discriminator": _discriminator(size, _chosen(given, "discriminator", "patch"), layers),
-        "pool": 50,
-        "optimizers": {"generator": optimizer(size.lr), "discriminator": optimizer(size.lr)},
+        "discriminator": _discriminator(spec, size, _chosen(given, "discriminator", "multiscale")),
+        "optimizers": {"generator": _adam(size.lr), "discriminator": _adam(size.lr)},
     }
 
 
 def paired(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-    size = budget.pick(LADDER)
-    own = {"train": {"batch_size": 2 * size.batch_size}, "pool": 0}
-    return merge(unpaired(spec, budget, given, "unet"), own)
+    """Mostly a regression, which larger batches and Muon speed up."""
+    tree, size = unpaired(spec, budget, given, "unet"), budget.pick(LADDER)
+    tree["optimizers"]["generator"] = _adam(1.5 * size.lr) | {"type": "muon"}
+    return tree | {"train": {"batch_size": 2 * size.batch_size}, "weights": {"l1": 50.0}}
+
+
+def cyclegan(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
+    """A copy is where the networks start, and the published weights would hold them there."""
+    return unpaired(spec, budget, given) | {"weights": {"cycle": 3.0, "identity": 1.0}, "pool": 50}
 
 
 def cut(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-    size = budget.pick(LADDER)
-    own = {"contrast": {"places": 4 * size.width, "width": 4 * size.width}, "pool": 0}
-    return merge(unpaired(spec, budget, given), own)
+    count = 4 * budget.pick(LADDER).width
+    return unpaired(spec, budget, given) | {"contrast": {"places": count, "width": count}}
 
 
 def ugatit(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
     tree, size = unpaired(spec, budget, given, "ugatit"), budget.pick(LADDER)
-    layers = tree["discriminator"]["layers"]
-    for key, count in {"discriminator": layers, "global_discriminator": layers + 1}.items():
-        tree[key] = _discriminator(size, _chosen(given, key, "attention"), _layers(spec, count))
-    return tree | {"pool": 0}
+    for key, wider in {"discriminator": 0, "global_discriminator": 1}.items():
+        tree[key] = _discriminator(spec, size, _chosen(given, key, "attention"), wider)
+    return tree
 
 
 def munit(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-    tree, size = unpaired(spec, budget, given, "munit"), budget.pick(LADDER)
-    kind = _chosen(given, "discriminator", "multiscale")
-    discriminator = _discriminator(size, kind, tree["discriminator"]["layers"])
-    return tree | {"discriminator": discriminator, "pool": 0}
+    return unpaired(spec, budget, given, "munit")
+
+
+def _adam(lr: float) -> Tree:
+    schedule = {"type": "linear", "warmup_steps": 20, "hold": 0.5}
+    return {"type": "adam", "lr": round(lr, 8), "betas": [0.5, 0.99], "schedule": schedule}
 
 
 def _chosen(given: Tree, key: str, otherwise: str) -> str:
     """A network that the user names is sized too."""
     value = lookup(given, key)
     return value if isinstance(value, str) else lookup(given, f"{key}.type", otherwise)
-
-
-def _layers(spec: DataSpec, most: int) -> int:
-    """As many halvings as leave a discriminator's last two layers something to see."""
-    return max(1, min(most, int(math.log2(min(spec.height, spec.width) / 3))))
 
 
 def _network(spec: DataSpec, size: Size, kind: str) -> Tree:
@@ -107,8 +99,12 @@ def _network(spec: DataSpec, size: Size, kind: str) -> Tree:
     return trunk | (halves if kind == "ugatit" else {})
 
 
-def _discriminator(size: Size, kind: str, layers: int) -> Tree:
-    table = {"type": kind, "width": size.width, "layers": layers}
+def _discriminator(spec: DataSpec, size: Size, kind: str, wider: int = 0) -> Tree:
+    """Each score sees about half of the picture; or, if `wider`, all of it."""
+    layers, shortest = min(4, halvings(spec.side, 16)) + wider, min(spec.height, spec.width)
+    table = {"type": kind, "width": size.width}
     if kind == "multiscale":
-        return table | {"scales": 2, "layers": layers + 1, "padding": "zeros"}
+        layers = min(layers + 1, int(math.log2(shortest)) - 1)
+        return table | {"layers": layers, "scales": 2, "padding": "zeros"}
+    table["layers"] = max(1, min(layers, int(math.log2(shortest / 3))))
     return table | ({"padding": "zeros"} if kind == "attention" else {"norm": "none"})

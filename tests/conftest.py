@@ -5,7 +5,16 @@ from typing import NamedTuple
 import pytest
 import torch
 from hypothesis import settings
-from support import SHARED, TINY, train_tiny, write_captioned_shapes, write_encoder, write_shapes
+from support import (
+    SHARED,
+    TINY,
+    songs_beside,
+    train_tiny,
+    write_captioned_shapes,
+    write_encoder,
+    write_shapes,
+    write_songs,
+)
 
 import impasto
 from impasto.cli import main
@@ -38,7 +47,14 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def shapes(tmp_path_factory):
     """Red and blue squares in class folders. Tests must not change it."""
-    return write_shapes(tmp_path_factory.mktemp("data") / "shapes")
+    folder = write_shapes(tmp_path_factory.mktemp("data") / "shapes")
+    write_songs(songs_beside(folder))  # which `train_tiny` gives to music in its place
+    return folder
+
+
+@pytest.fixture(scope="session")
+def songs(shapes):
+    return songs_beside(shapes)
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
+import mido
 import numpy as np
 import pytest
 import torch
@@ -92,6 +93,16 @@ TINY |= {
     "munit": _TRANSLATION | {"discriminator": {"type": "multiscale", "width": 4, "layers": 1}},
     GCGAN: _TRANSLATION | {"augment": ["translation"]},
 }
+_MUSIC = {**_RUN, **_WARM, "data.bars": 2, "data.pitches": [48, 71], "model.sampling.steps": 4}
+TINY["music"] = _MUSIC | {"model.network": {"width": 16, "blocks": 1}}
+TINY["music+attention"] = _MUSIC | {
+    "condition": "chords+texture+melody",
+    "model.network": TINY["diffusion"]["model.network"] | {"attention_levels": [1]},
+    "model.conditioner": {
+        "form": "attention",
+        **{name: {"width": 8, "code_width": 4} for name in ("chords", "texture")},
+    },
+}
 COLOURS = {"red": (230, 40, 30), "green": (40, 200, 50), "blue": (30, 60, 230)}
 WORDS = [*COLOURS, "a", "one", "square", "bar", "on", "black", "picture", "of", "nice"]
 
@@ -104,7 +115,13 @@ def train_tiny(name, data, out, settings=(), tokenizer=None):
         settings["tokenizer"] = settings["tokenizer"] or str(tokenizer)
     if translates(name) and isinstance(data, Path) and (data / "red").exists():
         data = [data / "blue", data / "red"]
+    if name.startswith("music") and isinstance(data, Path) and (data / "red").exists():
+        data = songs_beside(data)
     return impasto.train(name.partition("+")[0], data, out=out, settings=settings)
+
+
+def songs_beside(shapes):
+    return shapes.with_name("songs")
 
 
 def translates(name):
@@ -133,6 +150,52 @@ def write_shapes(folder, per_class=10, size=8):
             row, column = random.integers(0, size // 2 + 1, 2)
             pixels[row : row + size // 2, column : column + size // 2] = colour
             Image.fromarray(pixels).save(folder / name / f"{index}.png")
+    return folder
+
+
+def write_midi(path, tracks, *, ticks=480, signatures=(), tempos=(), kind=1):
+    """With mido. A track has notes (onset, pitch, length), in sixteenths, and messages."""
+    file = mido.MidiFile(type=kind, ticks_per_beat=ticks)
+    timed = [
+        [
+            (at, mido.MetaMessage("time_signature", numerator=n, denominator=d))
+            for at, n, d in signatures
+        ]
+        + [(at, mido.MetaMessage("set_tempo", tempo=mido.bpm2tempo(bpm))) for at, bpm in tempos]
+    ]
+    for number, (name, notes) in enumerate(tracks.items()):
+        channel, events = 9 if name == "Drums" else number, []
+        for at, *rest in notes:
+            if len(rest) == 1:
+                events.append((at, rest[0].copy(channel=channel)))
+            else:
+                own = {"note": int(rest[0]), "channel": channel}
+                events.insert(0, (at + rest[1], mido.Message("note_off", **own)))
+                events.append((at, mido.Message("note_on", velocity=40 + int(rest[0]) // 2, **own)))
+        timed.append([(0, mido.MetaMessage("track_name", name=name)), *events])
+    for events in [[event for own in timed for event in own]] if kind == 0 else timed:
+        track, now = file.add_track(), 0
+        for at, message in sorted(events, key=lambda event: event[0]):
+            track.append(message.copy(time=round(at * ticks / 4) - now))
+            now = round(at * ticks / 4)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    file.save(path)
+    return path
+
+
+def triads(roots, start=0, bar=16):
+    """A major chord twice in each bar, under a tune on its root."""
+    bars = [(start + bar * number, root) for number, root in enumerate(roots)]
+    halves = [(at + half, root) for at, root in bars for half in (0, bar // 2)]
+    return {
+        "Melody": [(at, 60 + root, bar) for at, root in bars],
+        "Piano": [(at, 48 + (root + i) % 12, bar // 2) for at, root in halves for i in (0, 4, 7)],
+    }
+
+
+def write_songs(folder):
+    for number, roots in enumerate(np.random.default_rng(0).integers(0, 12, (10, 6))):
+        write_midi(folder / f"{number}.mid", triads(roots))
     return folder
 
 

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 from PIL import Image
-from support import ROOT, write_noise, write_shapes
+from support import ROOT, triads, write_midi, write_noise, write_shapes, write_songs
 
 import impasto
 from impasto.core.catalog import BUILT_IN
@@ -21,6 +21,8 @@ def blocks(page, language):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run_and_the_links_exist(cli, page, captioned, encoder, tmp_path, monkeypatch):
+    write_midi(tmp_path / "song.mid", triads([0, 7, 5, 0]))
+    write_songs(tmp_path / "midi")
     monkeypatch.setattr("impasto.runs.captioning.DEFAULT_ENCODER", str(encoder))
     (tmp_path / "captioned").symlink_to(captioned)
     monkeypatch.chdir(tmp_path)

@@ -31,7 +31,15 @@ from impasto.engine.observer import Observer
 from impasto.runs.launching import launch
 
 
-@pytest.fixture(params=TINY, ids=lambda name: name.rpartition(":")[2])
+def short(name):
+    return name.rpartition(":")[2]
+
+
+# Music has tests of its own for what it learns and writes.
+of_images = pytest.mark.parametrize("recipe", [n for n in TINY if "music" not in n], ids=short)
+
+
+@pytest.fixture(params=TINY, ids=short)
 def recipe(request):
     return request.param
 
@@ -40,6 +48,8 @@ def recipe(request):
 def train(recipe, shapes, captioned, tokenizer, tmp_path):
     def run(name, settings=(), data=shapes):
         settings, codes = {"data.flip": True} | dict(settings), tokenizer
+        if recipe.startswith("music"):
+            del settings["data.flip"]
         if data != shapes and "tokenizer" in TINY[recipe]:
             codes = train_tiny("vqvae", data, tmp_path / "tokenizer", settings | {"crop": None})
         if recipe.endswith("+text"):
@@ -187,6 +197,7 @@ def test_compiled_steps_really_compile_and_agree(train):
     assert_nearly_the_same(train("eager"), compiled)
 
 
+@of_images
 def test_a_tiny_dataset_is_overfitted(recipe, train, tmp_path):
     picture = torch.zeros(3, 8, 8)
     picture[0, :4], picture[2, :, 4:] = 0.9, 0.7
@@ -211,6 +222,7 @@ def test_a_tiny_dataset_is_overfitted(recipe, train, tmp_path):
 
 
 @pytest.mark.parametrize(("mode", "size"), [("L", (11, 18)), ("RGBA", (12, 8))])
+@of_images
 def test_samples_have_the_channels_and_shape_of_the_data(train, tmp_path, mode, size):
     for index in range(3):  # fewer than a batch
         write_noise(tmp_path / "data" / f"{index}.png", size, mode)

@@ -63,20 +63,27 @@ def renamed(layer, blocks):
     return f"{stage}.{PARTS[part]}"
 
 
+def published_weights(theirs, *, blocks, crosses):
+    weights = {}
+    for key, tensor in theirs.items():
+        if key.startswith("ldm.eps_model.") and (crosses or ".norm2." not in key):
+            layer, _, kind = key.removeprefix("ldm.eps_model.").rpartition(".")
+            is_pointwise = "proj_" in layer and kind == "weight"
+            weights[f"{renamed(layer, blocks)}.{kind}"] = (
+                tensor.flatten(1) if is_pointwise else tensor
+            )
+    return weights
+
+
 def reference(name, condition, **sizes):
     folder = SHARED / "reference" / name
     if not folder.exists():
         pytest.skip("the reference checkpoints are not beside this checkout")
     config = UNet.Config(width=32, attention_levels=[2], **PUBLISHED, **sizes)
-    network, weights = UNet(config, channels=2, condition=condition).eval(), {}
-    for key, tensor in torch.load(folder / "chkpts/weights.pt", weights_only=True)["model"].items():
-        if key.startswith("ldm.eps_model.") and (condition.sequence or ".norm2." not in key):
-            layer, _, kind = key.removeprefix("ldm.eps_model.").rpartition(".")
-            is_pointwise = "proj_" in layer and kind == "weight"
-            weights[f"{renamed(layer, config.blocks)}.{kind}"] = (
-                tensor.flatten(1) if is_pointwise else tensor
-            )
-    network.load_state_dict(weights)
+    network = UNet(config, channels=2, condition=condition).eval()
+    theirs = torch.load(folder / "chkpts/weights.pt", weights_only=True)["model"]
+    crosses = bool(condition.sequence)
+    network.load_state_dict(published_weights(theirs, blocks=config.blocks, crosses=crosses))
     with np.load(folder / "expected.npz") as arrays:
         return network, {key: torch.from_numpy(array) for key, array in arrays.items()}
 

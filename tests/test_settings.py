@@ -6,15 +6,16 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import TINY, translates, write_noise
+from support import TINY, songs_beside, translates, write_noise
 
 import impasto
 from impasto import Budget, DataSpec, UserError
 from impasto.core.catalog import BUILT_IN, find
 from impasto.core.settings import merge, nest
 from impasto.core.specs import Domains
+from impasto.data.settings import MidiSettings
 from impasto.engine.settings import TrainSettings
-from impasto.runs import sizing
+from impasto.runs import sizing, songs
 from impasto.runs.config import presets, read_recipe
 from impasto.runs.parsing import parse_overrides, read_yaml, to_yaml
 
@@ -29,6 +30,8 @@ def configured(name, settings=(), spec=PHOTOS, budget=Budget(1e13, "cpu", 5000))
 
 def suited(recipe, spec):
     """With the tokenizer, or the second domain, that the recipe needs."""
+    if recipe == "music":
+        return songs.spec_of(MidiSettings(), "chords+rhythm")
     if translates(recipe):
         return spec.model_copy(update={"domains": Domains(channels_b=3, paired=True)})
     if not find("recipe", recipe).needs_tokenizer:
@@ -171,6 +174,7 @@ def test_the_printed_settings_have_help_and_train(cli, shapes, tokenizer, tmp_pa
     assert "# Examples per step, over all processes.\n  batch_size:" in printed
     (tmp_path / "mine.yaml").write_text(printed)
     flat = write_noise(tmp_path / "flat" / "a.png").parent
-    for number, data in enumerate([[shapes, flat]] if translates(recipe) else [shapes, flat]):
+    images = [[shapes, flat]] if translates(recipe) else [shapes, flat]
+    for number, data in enumerate([songs_beside(shapes)] if recipe == "music" else images):
         out = tmp_path / "runs" / str(number)
         assert impasto.train(tmp_path / "mine.yaml", data, out=out, settings=settings).step == 8

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from impasto.runs.combining import combine
     from impasto.runs.demos import demo
     from impasto.runs.folder import Run
-    from impasto.runs.inference import inpaint, load
+    from impasto.runs.inference import load
+    from impasto.runs.inpainting import inpaint
     from impasto.runs.listing import recipe_settings, recipes
     from impasto.runs.sampling import sample, walk
     from impasto.runs.summary import info
@@ -88,7 +89,8 @@ _HOMES = {
     "runs.combining": ("combine",),
     "runs.demos": ("demo",),
     "runs.folder": ("Run",),
-    "runs.inference": ("inpaint", "load"),
+    "runs.inference": ("load",),
+    "runs.inpainting": ("inpaint",),
     "runs.sampling": ("sample", "walk"),
     "runs.listing": ("recipe_settings", "recipes"),
     "runs.summary": ("info",),

@@ -24,9 +24,9 @@ Overwrite = Annotated[
     bool, Option("--overwrite", help="Write into a folder that holds files, replacing namesakes.")
 ]
 Label = Annotated[list[str] | None, Option(help="A class to draw. Repeat it for several in turn.")]
-Seed = Annotated[int, Option(help="The same seed gives the same pictures.")]
-Steps = Annotated[int | None, Option(help="Diffusion: sampling steps.")]
-Guidance = Annotated[float | None, Option(help="Diffusion, prior: pull to the request; 1 is none.")]
+Seed = Annotated[int, Option(help="The same seed gives the same results.")]
+Steps = Annotated[int | None, Option(help="Diffusion, music: sampling steps.")]
+Guidance = Annotated[float | None, Option(help="The pull towards what is asked; 1 is none.")]
 Prompt = Annotated[list[str] | None, Option(help="A text to draw. Repeat it for several in turn.")]
 PromptFile = Annotated[Path | None, Option(help="A text file with a prompt on each line.")]
 Vectors = Annotated[Path | None, Option(help="Sentence vectors in a .npy file, as the prompts.")]

@@ -1,16 +1,16 @@
-"""The commands that make new pictures."""
+"""The commands that make new pictures and music."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 import impasto
+from impasto.cli import music
 from impasto.cli.common import (
     Device,
     Encoder,
     Guidance,
-    Input,
     Label,
     ModelPath,
     Negative,
@@ -32,7 +32,7 @@ from impasto.core.errors import UserError
 def sample(
     model: ModelPath,
     out: OutFolder,
-    n: Annotated[int | None, Option("-n", help="How many. 16, or enough for all prompts.")] = None,
+    n: Annotated[int | None, Option("-n", help="How many. 16 pictures, or 4 pieces.")] = None,
     seed: Seed = 0,
     label: Label = None,
     prompt: Prompt = None,
@@ -50,16 +50,40 @@ def sample(
     top_p: Annotated[
         float | None, Option(help="Prior: draw from the likeliest codes that hold this share.")
     ] = None,
+    bars: Annotated[int | None, Option(help="Music: how many bars.")] = None,
+    melody: Annotated[Path | None, Option(help="Music: a MIDI file to accompany.")] = None,
+    tempo: Annotated[float | None, Option(help="Music: quarter notes a minute; 120.")] = None,
+    repeat_noise: Annotated[
+        bool,
+        Option("--repeat-noise", help="Music: one noise for all bars, so that they are alike."),
+    ] = False,
+    chords: music.Chords = None,
+    chords_from: music.ChordsFrom = None,
+    texture: music.Texture = None,
+    key: music.Key = None,
+    scale: music.Scale = None,
+    style: music.Style = None,
+    rhythm: music.Rhythm = None,
+    soft_rhythm: music.SoftRhythm = False,
+    rescale: music.Rescale = None,
+    instrument: music.Instrument = None,
+    wav: music.Wav = False,
+    soundfont: music.Soundfont = None,
     text_encoder: Encoder = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
     trust_code: Trust = False,
 ) -> None:
-    """Draw new images, and a contact sheet of them."""
+    """Make new images or music, and a contact sheet of them."""
     options = given(
         label=label or None, steps=steps, guidance=guidance, sampler=sampler, truncation=truncation
     )
     options |= given(temperature=temperature, top_k=top_k, top_p=top_p)
+    options |= given(chords=chords, chords_from=chords_from, texture=texture, bars=bars)
+    options |= given(key=key, scale=scale, style=style, rescale=rescale)
+    options |= given(rhythm=rhythm, soft_rhythm=soft_rhythm or None)
+    options |= given(instrument=instrument, wav=wav or None, soundfont=soundfont)
+    options |= given(melody=melody, tempo=tempo, repeat_noise=repeat_noise or None)
     options |= given(prompt=_prompts(prompt, prompt_file, vectors), negative_prompt=negative_prompt)
     loaded = impasto.load(model, device=device, trust_code=trust_code, text_encoder=text_encoder)
     paths = impasto.sample(loaded, out=out, n=n, seed=seed, overwrite=overwrite, **options)
@@ -90,9 +114,9 @@ def walk(
 
 def inpaint(
     model: ModelPath,
-    input: Input,
-    mask: Annotated[Path, Option(help="An image: white where to redo, black where to keep.")],
+    input: Annotated[Path, Argument(help="An image or a MIDI file, or a folder of them.")],
     out: OutFolder,
+    mask: Annotated[Path | None, Option(help="An image: white where to redo, else black.")] = None,
     seed: Seed = 0,
     label: Annotated[str | None, Option(help="The class of what is drawn.")] = None,
     prompt: Annotated[str | None, Option(help="A text for the whole picture.")] = None,
@@ -101,13 +125,31 @@ def inpaint(
     steps: Steps = None,
     guidance: Guidance = None,
     repeats: Annotated[int | None, Option(help="Passes per step; more blends better.")] = None,
+    bars: Annotated[str | None, Option(help="Music: the bars to work on, such as 3-4,7.")] = None,
+    mode: Annotated[str | None, Option(help="Music: redo, accompany, melody or add.")] = None,
+    chords: music.Chords = None,
+    chords_from: music.ChordsFrom = None,
+    texture: music.Texture = None,
+    key: music.Key = None,
+    scale: music.Scale = None,
+    style: music.Style = None,
+    rhythm: music.Rhythm = None,
+    soft_rhythm: music.SoftRhythm = False,
+    rescale: music.Rescale = None,
+    instrument: music.Instrument = None,
+    wav: music.Wav = False,
+    soundfont: music.Soundfont = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
     trust_code: Trust = False,
 ) -> None:
-    """Redo part of an image with a diffusion model."""
+    """Redo part of an image, or redo or add notes in a MIDI file."""
     options = given(label=label, steps=steps, guidance=guidance, repeats=repeats)
-    options |= given(prompt=prompt, negative_prompt=negative_prompt)
+    options |= given(prompt=prompt, negative_prompt=negative_prompt, mode=mode)
+    options |= given(chords=chords, chords_from=chords_from, texture=texture, bars=bars)
+    options |= given(key=key, scale=scale, style=style, rescale=rescale)
+    options |= given(rhythm=rhythm, soft_rhythm=soft_rhythm or None)
+    options |= given(instrument=instrument, wav=wav or None, soundfont=soundfont)
     loaded = impasto.load(model, device=device, trust_code=trust_code, text_encoder=text_encoder)
     paths = impasto.inpaint(
         loaded, input, mask=mask, out=out, seed=seed, overwrite=overwrite, **options

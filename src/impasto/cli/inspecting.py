@@ -20,14 +20,19 @@ def recipes(name: Annotated[str | None, Argument(help="A recipe or a preset.")] 
 
 
 def check(
-    data: Annotated[list[Path], Argument(help="Folders or zip files of images.")],
+    data: Annotated[list[Path], Argument(help="Folders or zip files of images, or of MIDI.")],
     column: Annotated[str | None, Option(help="The metadata's column of captions.")] = None,
+    metre: Annotated[str | None, Option(help="MIDI: the time signature to use; 4/4.")] = None,
+    bars: Annotated[int | None, Option(help="MIDI: the bars of an example; 4.")] = None,
     as_json: Json = False,
 ) -> None:
     """Say what a dataset holds, how it will be read, and what will be skipped."""
-    report = impasto.check(*data, column=column)
+    report = impasto.check(*data, column=column, metre=metre, bars=bars)
     if as_json:
         print(json.dumps(report))
+        return
+    if "bars" in report:
+        _check_songs(report)
         return
     sizes = dict.fromkeys("{}x{}".format(*size) for size in report["sizes"].values())
     table(
@@ -49,13 +54,29 @@ def check(
         say(line)
 
 
+def _check_songs(report: dict[str, Any]) -> None:
+    table(
+        {
+            "usable": f"{report['usable']:,} songs: {_counts(report['splits']) or 'none'}",
+            "bars": "{bars:,} in {metre}, which give {examples:,} examples".format(**report),
+            "melody": f"{report['with_melody']:,} songs have a track that is named so",
+            "chords": f"written for {report['with_written_chords']:,} songs; else recognised",
+            "others": f"{report['other_files']:,} files that are not MIDI",
+            "skipped": f"{len(report['skipped']):,} files, {len(report['passages']):,} passages",
+        }
+    )
+    for entry in [*report["skipped"], *report["passages"]]:
+        say(f"  {entry['path']}: {entry['reason']}")
+    for note in report["notes"]:
+        say(note)
+
+
 def info(model: ModelPath, as_json: Json = False) -> None:
     """Show a model's recipe, progress, sizes, classes, best score and warnings."""
     summary = impasto.info(model)
     if as_json:
         print(json.dumps(summary))
         return
-    domains = summary.get("domains")
     progress, best = f"step {summary['step']}", summary["best"]
     if summary["finished"] is not None:
         state = "finished" if summary["finished"] else "not finished"
@@ -65,8 +86,7 @@ def info(model: ModelPath, as_json: Json = False) -> None:
         {
             "recipe": summary["recipe"],
             "progress": progress,
-            "images": "{height}x{width}, channels: {channels}".format(**summary)
-            + (" in A, {channels_b} in B".format(**domains) if domains else ""),
+            **_form(summary),
             "parameters": f"{summary['parameters']:,}",
             "classes": listed(summary["classes"], 100) or "none",
             **({"tokenizer": _tokenizer(summary["tokenizer"])} if summary["tokenizer"] else {}),
@@ -76,6 +96,17 @@ def info(model: ModelPath, as_json: Json = False) -> None:
     )
     for warning in summary["warnings"]:
         say(f"Warning: {warning}")
+
+
+def _form(summary: dict[str, Any]) -> dict[str, str]:
+    if roll := summary.get("roll"):
+        pitches = f"pitches {roll['lowest']} to {roll['lowest'] + summary['width'] - 1}"
+        return {
+            "music": f"windows of {summary['height']} sixteenths in {roll['metre']}, {pitches}",
+            "follows": ", ".join(roll["given"]) or "nothing",
+        }
+    second = " in A, {channels_b} in B".format(**d) if (d := summary.get("domains")) else ""
+    return {"images": "{height}x{width}, channels: {channels}".format(**summary) + second}
 
 
 def _counts(counts: dict[str, int]) -> str:

@@ -30,7 +30,7 @@ def demo(
     more = " tokenizer=MODEL" if names == ["prior"] else ""
     recipe = names[0] if names else "diffusion"
     folders = "FOLDER_A FOLDER_B" if impasto.info(run).get("domains") else "FOLDER"
-    say(f"Next, on your own images: impasto train {recipe} {folders} --out RUN{more}")
+    say(f"Next, on your own files: impasto train {recipe} {folders} --out RUN{more}")
 
 
 def train(
@@ -39,7 +39,7 @@ def train(
         list[str],
         Argument(
             metavar="DATA... [KEY=VALUE]...",
-            help="Folders or zip files of images; and settings, such as train.minutes=3.",
+            help="Folders or zip files of images or MIDI; and settings, such as train.minutes=3.",
         ),
     ],
     out: Annotated[Path, Option(help="The run folder: new, empty, or that of this run.")],
@@ -89,6 +89,9 @@ def _say_next(run: Path) -> None:
     if (summary := impasto.info(run))["model"] in ("dvae", "vqvae"):
         notice(f"Next: impasto reconstruct {model} IMAGES --out reconstructions")
         notice(f"To draw new images: impasto train prior DATA --out RUN tokenizer={model}")
+    elif roll := summary.get("roll"):
+        chords = ' --chords "C G Am F"' * ("chords" in roll["given"])
+        notice(f"Next: impasto sample {model} --out samples{chords} --wav")
     elif summary.get("domains"):
         notice(f"Next: impasto translate {model} IMAGES --out translated")
     elif any("untrained" in warning for warning in summary["warnings"]):

@@ -103,7 +103,7 @@ class Recipe(nn.Module):
     score: ClassVar[str | None] = None
     """The key of `validate` whose lowest value marks the best model."""
     reads: ClassVar[DataKind] = "images"
-    """Single images; two domains, drawn apart; or two domains whose pictures belong in pairs."""
+    """Single images; two domains, drawn apart; two domains in pairs; or MIDI files."""
     condition: ClassVar[ConditionKind] = "auto"
     """What is read beside the images, unless `Config` has a `condition` to say so."""
     needs_tokenizer: ClassVar[bool] = False

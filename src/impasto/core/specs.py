@@ -12,7 +12,7 @@ from impasto.core.settings import Settings
 T = TypeVar("T")
 
 ConditionKind = Literal["auto", "none", "class", "text"]
-DataKind = Literal["images", "domains", "pairs"]
+DataKind = Literal["images", "domains", "pairs", "midi"]
 
 
 class Grid(Settings):
@@ -64,6 +64,18 @@ class Domains(Settings):
     """Of A's files, and of B's."""
 
 
+class RollSpec(Settings):
+    """Piano rolls, whose height is time in sixteenths, and whose width is pitch."""
+
+    metre: str
+    lowest: NonNegativeInt
+    given: tuple[Literal["chords", "rhythm", "texture", "melody"], ...] = ()
+    """What the model is conditioned on. With a melody, it draws only the rest."""
+    pedal: bool = False
+    melody: str = "auto"
+    """These two say how MIDI files are read."""
+
+
 class DataSpec(Settings):
     """The form of the batches: `image` (B, C, H, W) in [-1, 1] and, with classes, `label` (B,)."""
 
@@ -77,6 +89,8 @@ class DataSpec(Settings):
     """With one, batches have `tokens` in place of `image`: a (B, h, w) for each level."""
     domains: Domains | None = None
     """With them, batches have `a` and `b` in place of `image`, and `channels` are those of A."""
+    roll: RollSpec | None = None
+    """With it, batches have `roll` (B, 2, T, P), `chords` (B, T, 36) and perhaps `melody`."""
 
     @property
     def shape(self) -> tuple[int, int, int]:

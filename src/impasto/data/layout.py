@@ -9,6 +9,7 @@ from impasto.core.errors import UserError
 from impasto.core.seeds import derive_seed
 from impasto.data.images import SUFFIXES
 from impasto.data.sources import Entry, Source
+from impasto.music import midi
 
 SPLITS = {  # the years are COCO's
     **dict.fromkeys(["train", "training"], "train"),
@@ -69,6 +70,10 @@ def list_images(sources: Sequence[Source], *, splits: bool = True) -> Listing:
         _add_source(listing, index, SPLITS if splits else {})
         if len(listing.files) == before:
             example = f" ({': '.join(listing.skipped[-1])})" if listing.skipped else ""
+            if any(name.lower().endswith(midi.SUFFIXES) for _, name in listing.others):
+                raise UserError(
+                    f"{source.path} holds MIDI files, not images. Use the recipe music."
+                )
             raise UserError(
                 f"{source.path} holds no images that can be read{example}. "
                 f"Put files that end in {', '.join(SUFFIXES[:3])}, .webp, .tif or the like in it."
@@ -90,6 +95,14 @@ def _add_source(listing: Listing, index: int, known: Mapping[str, str]) -> None:
             listing.skipped.append(Skipped(str(source.path / entry.name), problem))
         else:
             images.append(entry)
+    add_files(listing, index, images, known)
+
+
+def add_files(
+    listing: Listing, index: int, images: Sequence[Entry], known: Mapping[str, str]
+) -> None:
+    """Give some entries of a source their splits and classes. `known` are the splits' folders."""
+    source = listing.sources[index]
 
     paths = [entry.name.split("/") for entry in images]
     wrapper = None

@@ -1,6 +1,7 @@
 """Noise processes: x_t = alpha * x_0 + sigma * noise, and what a network predicts of it."""
 
 import math
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Annotated, Literal, NamedTuple
 
@@ -109,9 +110,13 @@ class Ddpm(Process):
                 f"This model has {self.timesteps} noise levels, so it cannot take {steps} steps. "
                 f"Use {self.timesteps} or fewer."
             )
-        alphas, sigmas = _alphas_and_sigmas(self, torch.device("cpu")).tolist()
         # Counted from the noisiest level, which is where sampling really starts (Lin et al. 2024).
-        times = (self.timesteps - 1 - i * self.timesteps // steps for i in range(steps))
+        return self.levels_at(
+            self.timesteps - 1 - i * self.timesteps // steps for i in range(steps)
+        )
+
+    def levels_at(self, times: Iterable[int]) -> list[Level]:
+        alphas, sigmas = _alphas_and_sigmas(self, torch.device("cpu")).tolist()
         return [*(Level(t, alphas[t], sigmas[t]) for t in times), CLEAN]
 
     def target(self, clean: Tensor, noise: Tensor, alpha: Tensor, sigma: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from impasto.core.errors import UserError, suggestion
 from impasto.maths.processes import Level
 
 Denoiser = Callable[[Tensor, Level], Tensor]
@@ -66,7 +67,19 @@ def multistep(denoise: Denoiser, x: Tensor, levels: Sequence[Level], fresh: Fres
     return x
 
 
-SAMPLERS = {"multistep": multistep, "ddim": ddim, "ddpm": ddpm}
+def guided(towards: Tensor, away: Tensor, scale: float, rescale: float = 0.0) -> Tensor:
+    """Classifier-free guidance (Ho and Salimans 2022), on a network's two outputs.
+
+    The share `rescale` of it is brought back to the spread of `towards` (Lin et al. 2024).
+    """
+    output = torch.lerp(away, towards, scale)
+    if not rescale:
+        return output
+    wanted, found = (x.std(list(range(1, x.ndim)), keepdim=True) for x in (towards, output))
+    return torch.lerp(output, output * wanted / found.clamp(min=1e-12), rescale)
+
+
+SAMPLERS: dict[str, Callable[..., Tensor]] = {"multistep": multistep, "ddim": ddim, "ddpm": ddpm}
 
 
 def repaint(
@@ -93,3 +106,12 @@ def repaint(
             clean = torch.where(redo, denoise(x, here), known)
             x = ddim_step(x, clean, here, there, 1.0, fresh)
     return x
+
+
+def sampler_named(name: str) -> Callable[..., Tensor]:
+    if name not in SAMPLERS:
+        raise UserError(
+            f"There is no sampler {name!r}.{suggestion(name, SAMPLERS)} "
+            f"Choose from {', '.join(SAMPLERS)}."
+        )
+    return SAMPLERS[name]

@@ -4,10 +4,13 @@ import os
 from collections import Counter
 from typing import Any
 
+from impasto.core.errors import UserError
+from impasto.core.settings import validate
 from impasto.data import files
 from impasto.data.captions import Captions
 from impasto.data.domain_layout import Sides, find_sides, shared_names
 from impasto.data.domains import looks_like_pairs
+from impasto.data.images import SUFFIXES
 from impasto.data.layout import (
     File,
     Listing,
@@ -17,19 +20,40 @@ from impasto.data.layout import (
     unlabelled,
     with_validation,
 )
-from impasto.data.settings import DataSettings
+from impasto.data.settings import DataSettings, MidiSettings
+from impasto.data.song_files import is_song
+from impasto.data.sources import open_source
 from impasto.data.survey import Survey, read_each, require_training_images, survey
+from impasto.music import midi
+from impasto.runs import songs
 from impasto.runs.captioning import FewCaptions, captions_in
 from impasto.runs.sizing import SMALLEST_DEFAULT_SIDE
 
 
-def check(*data: str | os.PathLike[str], column: str | None = None) -> dict[str, Any]:
+def check(
+    *data: str | os.PathLike[str],
+    column: str | None = None,
+    metre: str | None = None,
+    bars: int | None = None,
+) -> dict[str, Any]:
     """Read every file of some folders or zip files as training would, and write nothing.
 
     Among the keys: `usable`, a count, and `skipped`, each with a `path` and a `reason`.
-    `column` is that of the captions, as `text.column` is in training.
+    `column` is that of the captions, as `text.column` is in training; `metre` and `bars` are
+    likewise `data.metre` and `data.bars`. The data is taken for music if it has more songs than
+    images.
     """
-    listing: Listing = files.list_roots([os.fspath(root) for root in data])
+    roots = [os.fspath(root) for root in data]
+    given = {
+        key: value for key, value in {"metre": metre, "bars": bars}.items() if value is not None
+    }
+    if _holds_music(roots):
+        if column is not None:
+            raise UserError("--column is for captions, and this data is music. Leave it out.")
+        return songs.check(roots, validate(MidiSettings, given))
+    listing: Listing = files.list_roots(roots)
+    if given:
+        raise UserError("--metre and --bars are for MIDI, and this data is images. Leave them out.")
     settings, notes = DataSettings(), []
     try:
         captions = captions_in(listing, "auto", column)
@@ -78,6 +102,14 @@ def check(*data: str | os.PathLike[str], column: str | None = None) -> dict[str,
         "other_files": len(listing.others),
         "skipped": [entry._asdict() for entry in sorted(skipped)],
     }
+
+
+def _holds_music(roots: list[str]) -> bool:
+    """Each piece that impasto writes has a picture beside it, and its folder one more."""
+    names = [entry.name.lower() for root in roots for entry in open_source(root).entries()]
+    pictures = sum(name.endswith(SUFFIXES) and not name.endswith("grid.png") for name in names)
+    has_midi = any(name.endswith(midi.SUFFIXES) for name in names)
+    return sum(map(is_song, names)) >= max(1, pictures) and (has_midi or not pictures)
 
 
 def _domains(

@@ -9,7 +9,7 @@ from impasto.core import catalog
 from impasto.core.errors import UserError, suggestion
 from impasto.core.recipe import Recipe
 from impasto.core.settings import Settings, Tree, default, flatten, merge, nest, validate
-from impasto.data.settings import DataSettings, DomainSettings
+from impasto.data.settings import DataSettings, DomainSettings, MidiSettings
 from impasto.engine.settings import LENGTHS, TrainerSettings
 from impasto.runs.parsing import plain, read_yaml
 
@@ -18,6 +18,11 @@ DEFAULT_LENGTH = {"train": {"minutes": 10}}
 
 
 class SharedSettings(TrainerSettings):
+    data: Any
+    """Its class depends on what the recipe reads."""
+
+
+class _WithImages(SharedSettings):
     data: DataSettings = default({})
 
 
@@ -25,7 +30,16 @@ class _WithDomains(SharedSettings):
     data: DomainSettings = default({})
 
 
-_SHARED = {"images": SharedSettings, "domains": _WithDomains, "pairs": _WithDomains}
+class _WithMidi(SharedSettings):
+    data: MidiSettings = default({})
+
+
+_SHARED: dict[str, type[SharedSettings]] = {
+    "images": _WithImages,
+    "domains": _WithDomains,
+    "pairs": _WithDomains,
+    "midi": _WithMidi,
+}
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,9 @@ from PIL import Image, ImageFilter
 
 from impasto.core.storage import written_aside
 from impasto.data.cache import cache_folder, lock_for
+from impasto.music import midi
+from impasto.music.metre import Metre
+from impasto.music.synthetic import compose
 from impasto.runs.pictures import Inputs
 
 FASHION = Path(__file__).parent.parent / "demo_data" / "fashion-mnist.zip"
@@ -24,6 +27,14 @@ def outlines() -> Path:
                 yield f"{domain}/{number:04d}.png", file.getvalue()
 
     return _derived("demo-outlines", members())
+
+
+def pieces() -> Path:
+    """Synthetic music."""
+    midi.symusic()
+    scores = (midi.new_score(compose(seed), Metre(4, 4), 110, 0) for seed in range(200))
+    members = ((f"{n:03d}.mid", score.dumps_midi()) for n, score in enumerate(scores))
+    return _derived("demo-pieces", members)
 
 
 def outline(picture: Image.Image) -> Image.Image:

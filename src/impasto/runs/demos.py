@@ -12,15 +12,17 @@ from torch import Tensor
 from impasto.core.catalog import BUILT_IN
 from impasto.core.errors import UserError, suggestion
 from impasto.core.model import Model
+from impasto.core.notices import notice
 from impasto.core.pictures import contact_sheet, save_png
 from impasto.core.recipe import Sheet
 from impasto.core.settings import Tree, lookup
 from impasto.core.tokenizer import Tokenizer
 from impasto.data.images import to_pixels
 from impasto.maths.pictures import as_channels
+from impasto.models.music.model import Music
 from impasto.models.translation.model import Translating
 from impasto.runs.config import as_tree, layered, recipe_class
-from impasto.runs.demo_data import FASHION, outline, outlines
+from impasto.runs.demo_data import FASHION, outline, outlines, pieces
 from impasto.runs.folder import Run, is_run
 from impasto.runs.inference import load
 from impasto.runs.pictures import Inputs
@@ -40,7 +42,7 @@ def demo(
     """Train for about 90 seconds, then draw RUN/samples/grid.png. `out` is runs/demo-RECIPE.
 
     A tokenizer shows reconstructions. A prior first trains its tokenizer, in RUN-tokenizer.
-    A translator learns to fill in outlines.
+    A translator learns to fill in outlines. Music learns from synthetic pieces.
     """
     if recipe not in (known := BUILT_IN["recipe"]):
         raise UserError(
@@ -65,6 +67,11 @@ def demo(
         rows = {"input": images, "result": model.translate(images)}
         channels = max(row.shape[1] for row in rows.values())
         rows = {label: as_channels(row, channels) for label, row in rows.items()}
+    elif isinstance(model, Music):
+        chords = "C G Am F C Am [Dm G] C" if "chords" in model.conditioner.given else None
+        sample(model, out=run.path / "samples", chords=chords, bars=8, wav=True, overwrite=True)
+        notice(f"It has learned from synthetic pieces, composed by rule. Listen in {run}/samples.")
+        return run
     else:
         sample(model, out=run.path / "samples", n=50, overwrite=True)
         return run
@@ -75,7 +82,7 @@ def demo(
 
 def _train(recipe: str, folder: Path, minutes: float, given: Tree) -> Run:
     length = {} if is_run(folder) and Run(folder).step else {"train": {"minutes": minutes}}
-    data = FASHION if recipe_class(recipe).reads == "images" else outlines()
+    data = {"images": lambda: FASHION, "midi": pieces}.get(recipe_class(recipe).reads, outlines)()
     return train(recipe, data, out=folder, settings=layered(length, given))
 
 

@@ -16,6 +16,7 @@ from impasto.core.text import TextSettings
 from impasto.core.text_encoder import same_vectors
 from impasto.data.settings import format_size
 from impasto.models.prior.model import Prior
+from impasto.music.metre import Metre
 from impasto.runs.config import recipe_class
 
 
@@ -37,6 +38,11 @@ def settings_of(init: str, spec: DataSpec | None = None) -> Tree:
     """
     description = model_folder.read_description(model_folder.find_model(init))
     model, data = dict(description["config"]), validate(DataSpec, description["data"])
+    if (roll := data.roll) is not None:
+        read_as = roll.model_dump(include={"metre", "pedal", "melody"})
+        read_as["bars"] = data.height // int(Metre.parse(roll.metre).steps)
+        read_as["pitches"] = [roll.lowest, roll.lowest + data.width - 1]
+        return {"model": model, "data": read_as, "condition": "+".join(roll.given) or "none"}
     if data.condition == "none" or (spec and spec.condition != data.condition):
         model.pop("conditioner", None)
     size = format_size((data.height, data.width))
@@ -69,6 +75,8 @@ def start_from(model: nn.Module, init: str, *, is_partial: bool, trust_code: boo
             f"The model in {folder} was trained on other sentence vectors, from "
             f"{theirs.text.encoder or 'its data'}. Use the same text.encoder, or leave it out."
         )
+    if ours.roll and theirs.roll and ours.roll.given != theirs.roll.given:
+        raise UserError(f"The model in {folder} has another condition. Leave condition out.")
     if isinstance(source, Prior):  # an untrained level has nothing to hand on, and may differ
         for level in source.untrained():
             source.levels[level] = model.levels[level]

@@ -41,6 +41,8 @@ def recipe_settings(name: str) -> str:
     config = preliminary(recipe, given, spec)
     comments = {**dict(_help(config.shared, "")), **dict(_help(config.own, ""))}
     text = to_yaml({"recipe": recipe, **config.tree()}, comments)
+    if recipe_class(recipe).reads == "midi":
+        return _HEADING.replace("64x64 RGB images, and ", "") + text
     return _HEADING + _comment_out(text, "  conditioner:")
 
 

@@ -18,7 +18,7 @@ _MAX_BYTES = 2**20
 _MAX_ALIASES = 16
 # Paths stay as they are typed, even one called 2024 or [draft].
 _TEXT_KEYS = (
-    *("train.init", "tokenizer", "perceptual.backbone"),
+    *("train.init", "tokenizer", "perceptual.backbone", "data.melody"),
     *("text.encoder", "text.revision", "text.column"),
 )
 

@@ -18,13 +18,14 @@ from impasto.data import files
 from impasto.data.adapter import captions_of, from_dataset
 from impasto.data.cache import Cache
 from impasto.data.captions import Captions
+from impasto.data.corpus import Corpus
 from impasto.data.datasets import TrainingData, from_cache
 from impasto.data.domains import from_pair_dataset
 from impasto.data.images import CHANNEL_NAMES
 from impasto.data.layout import Listing, classes_of, with_validation
-from impasto.data.settings import DataSettings, DomainSettings
+from impasto.data.settings import DataSettings, DomainSettings, MidiSettings
 from impasto.engine.checkpoints import Checkpoints
-from impasto.runs import captioning, domains, finetuning, folder, sizing, tokenizers
+from impasto.runs import captioning, domains, finetuning, folder, sizing, songs, tokenizers
 from impasto.runs.captioning import RunTexts
 from impasto.runs.changes import changed_config
 from impasto.runs.config import RunConfig, layered, parse_config, recipe_class
@@ -58,6 +59,8 @@ class Plan:
     is_new: bool
     cache_b: Cache | None = None
     """With two domains, `cache` holds A."""
+    corpus: Corpus | None = None
+    """In place of a cache, for MIDI files."""
 
     def data_record(self) -> Tree:
         return {
@@ -73,6 +76,8 @@ class Plan:
 def plan_new(job: Job, device: torch.device, processes: int) -> Plan:
     assert job.recipe is not None
     first, tokenizer = _before_the_data(job.recipe, job.given, job.trust_code)
+    if isinstance(first.shared.data, MidiSettings):
+        return _plan_songs(job, first, device, processes)
     if isinstance(first.shared.data, DomainSettings):
         return _plan_domains(job, first, device, processes)
     init, given = first.shared.train.init, job.given
@@ -103,7 +108,6 @@ def plan_new(job: Job, device: torch.device, processes: int) -> Plan:
 
 def _plan_domains(job: Job, first: RunConfig, device: torch.device, processes: int) -> Plan:
     settings, train = first.shared.data, first.shared.train
-    assert isinstance(settings, DomainSettings)
     in_pairs = recipe_class(first.recipe).reads == "pairs"
     sides = domains.list_sides(job.roots, settings.layout) if job.roots else None
     items = (
@@ -118,6 +122,17 @@ def _plan_domains(job: Job, first: RunConfig, device: torch.device, processes: i
     below = finetuning.settings_of(train.init, spec) if train.init else {}
     tree = sizing.complete(first.recipe, layered(below, job.given), spec, budget, device).tree()
     return Plan(first.recipe, tree, spec, job.roots, a, None, items, is_new=True, cache_b=b)
+
+
+def _plan_songs(job: Job, first: RunConfig, device: torch.device, processes: int) -> Plan:
+    settings, train = first.shared.data, first.shared.train
+    spec = songs.spec_of(settings, getattr(first.own, "condition", "none"))
+    corpus = songs.prepare(job.roots, settings, spec)
+    items = len(corpus.train)
+    budget = sizing.budget_of(train, device, items=items, processes=processes)
+    below = finetuning.settings_of(train.init, spec) if train.init else {}
+    tree = sizing.complete(first.recipe, layered(below, job.given), spec, budget, device).tree()
+    return Plan(first.recipe, tree, spec, job.roots, None, None, items, is_new=True, corpus=corpus)
 
 
 def _before_the_data(
@@ -193,7 +208,7 @@ def plan_resume(job: Job) -> Plan:
     try:
         spec, items = validate(DataSpec, record["spec"]), int(record["items"])
         roots = tuple(map(str, record["roots"]))
-        cache = Cache.from_json(record["cache"]) if roots else None
+        cache = Cache.from_json(record["cache"]) if roots and not spec.roll else None
         cache_b = Cache.from_json(record["cache_b"]) if roots and spec.domains else None
         texts = RunTexts(**record["captions"]) if spec.text else None
     except (KeyError, TypeError, ValueError) as error:
@@ -207,14 +222,17 @@ def plan_resume(job: Job) -> Plan:
         if text and before and (text.encoder, text.revision) != (before.encoder, before.revision):
             spec = spec.model_copy(update={"text": captioning.moved_encoder(spec.text, text)})
 
-    if cache is not None and job.dataset is None:
-        moved = bool(job.roots) and job.roots != roots
+    moved, corpus = bool(job.roots) and job.roots != roots, None
+    if spec.roll is not None and job.dataset is None:
+        roots = job.roots or roots
+        corpus = songs.reopen(job.out, roots, config.shared.data, spec, moved=moved)
+    elif cache is not None and job.dataset is None:
         roots = job.roots or roots
         if cache_b is not None and isinstance(settings := config.shared.data, DomainSettings):
             cache, cache_b = domains.reopen((cache, cache_b), roots, settings, moved=moved)
         else:
             cache = files.reopen(cache, roots, moved=moved)
-    elif cache is not None:
+    elif roots:
         raise UserError(f"This run reads {listed(roots)}, not a dataset. Choose a new folder.")
     elif job.dataset is None or len(DatasetBatches(job.dataset)) != items:
         raise UserError(
@@ -224,12 +242,23 @@ def plan_resume(job: Job) -> Plan:
     if changes:
         notice("Changed settings: " + "; ".join(changes) + ".")
     return Plan(
-        recipe, config.tree(), spec, roots, cache, texts, items, is_new=False, cache_b=cache_b
+        recipe,
+        config.tree(),
+        spec,
+        roots,
+        cache,
+        texts,
+        items,
+        is_new=False,
+        cache_b=cache_b,
+        corpus=corpus,
     )
 
 
 def open_data(plan: Plan, config: RunConfig, dataset: Any) -> TrainingData:
     settings, spec = config.shared.data, plan.spec
+    if plan.corpus is not None:
+        return songs.open_data(plan.corpus, settings, spec)
     if isinstance(settings, DomainSettings):
         caches = tuple(cache for cache in (plan.cache, plan.cache_b) if cache)
         if not all(cache.is_whole() for cache in caches):

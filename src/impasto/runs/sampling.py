@@ -14,6 +14,8 @@ from impasto.core.recipe import Sheet
 from impasto.core.storage import write_text
 from impasto.core.text_files import decode_text
 from impasto.data.arrays import read_vectors
+from impasto.models.music.model import Music
+from impasto.runs import composing
 from impasto.runs.folder import require_writable
 from impasto.runs.inference import load, method_of
 from impasto.runs.pictures import PathLike, output_folder
@@ -34,9 +36,14 @@ def sample(
 
     `n` is 16, or the next number that gives each prompt as many. `options` go to the model's own
     `sample`: label, prompt, seed, steps, guidance and so on.
+
+    A model of music writes four of 0000.mid, ..., each with a picture. It also takes `tempo`,
+    `instrument`, `wav` and `soundfont`; and MIDI files as `chords_from`, `texture` and `melody`.
     """
     folder = output_folder(out, overwrite)
     model = model if isinstance(model, Model) else load(model)
+    if isinstance(model, Music):
+        return composing.sample(model, folder, n, options)
     draw, prompts = method_of(model, "sample", options), _prompts(model, options.get("prompt"))
     if n is None:
         n = -(-_DEFAULT_COUNT // len(prompts)) * len(prompts) if prompts else _DEFAULT_COUNT

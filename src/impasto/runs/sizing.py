@@ -53,7 +53,7 @@ def largest_side(budget: Budget) -> int:
 
 def preliminary(recipe: str, given: Tree, spec: DataSpec = EXAMPLE_SPEC) -> RunConfig:
     """The configuration for stand-in data. It finds mistyped settings before any file is read."""
-    if recipe_class(recipe).reads != "images":
+    if recipe_class(recipe).reads in ("domains", "pairs"):
         spec = _EXAMPLE_DOMAINS
     budget = Budget(_NOMINAL_FLOPS["cpu"] * 600, "cpu", 10_000)
     defaults = layered(DEFAULT_LENGTH, nest(recipe_class(recipe).defaults(spec, budget, given)))
@@ -91,7 +91,7 @@ def complete(
         decided["data.channels_b"] = spec.domains.channels_b
     if "condition" in cls.Config.model_fields:
         decided["condition"] = spec.condition
-    tree = with_micro_batch(layered(tree, nest(decided)), given)
+    tree = with_micro_batch(layered(tree, {} if spec.roll else nest(decided)), given)
     train = validate(TrainSettings, tree["train"])
     if train.compile == "auto":
         epochs = train.epochs and round(train.epochs * budget.items / train.batch_size)

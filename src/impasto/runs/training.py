@@ -18,7 +18,7 @@ from impasto.data.tokens import tokenized
 from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.parallel import join
 from impasto.engine.trainer import Trainer
-from impasto.runs import finetuning, folder, tokenizers
+from impasto.runs import finetuning, folder, songs, tokenizers
 from impasto.runs.config import (
     RunConfig,
     as_tree,
@@ -140,6 +140,8 @@ def _execute(job: Job) -> None:
                 folder.require_free(job.out, "Another command has just begun there.")
             folder.write_config(job.out, config, steps)
             folder.write_data_record(job.out, plan.data_record())
+            if plan.corpus is not None:
+                plan.corpus.save(job.out / songs.CORPUS)
 
         plan = world.on_main(decide)
         config = parse_config(plan.recipe, plan.tree)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import max_pool2d
 
 from impasto.conditioners.choosing import Guided, build_conditioner, guidance_scale
-from impasto.core.errors import UserError, suggestion
+from impasto.core.errors import UserError
 from impasto.core.model import Given, Label, Model
 from impasto.core.seeds import Noise
 from impasto.core.settings import Choice, Settings, default, one_of
@@ -18,7 +18,7 @@ from impasto.core.specs import DataSpec, latent_shape
 from impasto.core.text import Prompt
 from impasto.core.tokenizer import build_tokenizer, tokens_of
 from impasto.maths.processes import Level, Process
-from impasto.maths.samplers import SAMPLERS, Denoiser, repaint
+from impasto.maths.samplers import Denoiser, guided, repaint, sampler_named
 from impasto.models.diffusion.latents import Latents
 
 _Request = tuple[Given, Given]
@@ -72,11 +72,6 @@ class Diffusion(Model):
     ) -> Tensor:
         """`n` images, (n, C, H, W) in [0, 1]. An option left at None is the model's own."""
         name = self.config.sampling.sampler if sampler is None else sampler
-        if name not in SAMPLERS:
-            raise UserError(
-                f"There is no sampler {name!r}.{suggestion(name, SAMPLERS)} "
-                f"Choose from {', '.join(SAMPLERS)}."
-            )
         levels, scale = self._levels(steps), guidance_scale(self.config.conditioner, guidance)
 
         def draw(noise: Noise, request: _Request) -> Tensor:
@@ -97,7 +92,7 @@ class Diffusion(Model):
         """Images (B, C, H, W) in [-1, 1]."""
         fresh = partial(noise.normal, *self.shape)
         denoise = self._denoiser(given, negative, guidance, len(noise.rows))
-        return self._images(SAMPLERS[sampler](denoise, fresh(), levels, fresh))
+        return self._images(sampler_named(sampler)(denoise, fresh(), levels, fresh))
 
     def inpaint(
         self,
@@ -185,7 +180,7 @@ class Diffusion(Model):
             time = x.new_full((len(x),), level.time)
             output = self.network(x, time, towards if guidance else away)
             if guidance not in (0, 1):
-                output = torch.lerp(self.network(x, time, away), output, guidance)
+                output = guided(output, self.network(x, time, away), guidance)
             clean = self.process.clean(output, x, level)
             # Clamping would pass an infinity off as a pixel; 0 * it keeps it visible, as NaN.
             return clean.clamp(-limit, limit) + 0 * clean if self.config.sampling.clip else clean

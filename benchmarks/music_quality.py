@@ -1,0 +1,101 @@
+"""The music that a fixed time on one thread gives; its speed; and chord recognition.
+
+    python benchmarks/music_quality.py POP909 NOTTINGHAM --out FOLDER [KEY=VALUE ...]
+
+Each dataset holds train/ and test/. The recipe runs through the command line. Samples follow the
+chords of test songs, with no scale forced, and are measured as the model gives them.
+"""
+
+import argparse
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import torch
+from running import train
+
+import impasto
+from impasto.data.corpus import gather
+from impasto.data.settings import MidiSettings
+from impasto.data.song_files import list_songs, read_one
+from impasto.metrics import music
+from impasto.music.chords import flags
+from impasto.music.rolls import to_roll
+
+SAMPLES = 96
+HEADER = "| Run | Steps | Cells on | Onsets in the chord | Sustains without an onset | Pitch | Duration | Density |"  # noqa: E501
+
+
+def scored(run: Path, data: Path, samples: int = SAMPLES, **options: object) -> list[str]:
+    """Rows for the model, and for the real bars that have the same chords."""
+    model = impasto.load(run, device="cpu")
+    corpus, _ = gather(list_songs([data / "test"]), MidiSettings(holdout=0), with_melody=False)
+    notes, steps = corpus.notes.astype(int), model.spec.height
+    everything = np.stack([to_roll(notes, start, steps, model.pitches) for start in corpus.train])
+    chosen = np.linspace(0, len(everything) - 1, samples).astype(int)
+    chords = np.stack([corpus.chords[s : s + steps] for s in corpus.train[chosen]]).astype(int)
+    drawn = [model.sample(1, chords=own, seed=seed, **options) for seed, own in enumerate(chords)]
+
+    def row(name: str, rolls: np.ndarray) -> str:
+        in_chord = music.onsets_in_chord(rolls, flags(chords[..., 1]), model.pitches.start)
+        shares = music.cells_on(rolls), in_chord, music.sustains_without_onset(rolls)
+        overlaps = music.overlaps(rolls, everything, model.bar).values()
+        return (
+            " | ".join(
+                [f"| {name}", *(f"{s:.1%}" for s in shares), *(f"{o:.2f}" for o in overlaps)]
+            )
+            + " |"
+        )
+
+    return [
+        row(f"{data.name} | {impasto.Run(run).step}", torch.cat(drawn).numpy() > 0.5),
+        row(f"{data.name}, real | ", everything[chosen]),
+    ]
+
+
+def agreement(data: Path) -> str:
+    """With POP909's own chord files, over the sixteenths that have a chord in them."""
+    pairs = []
+    for path in sorted(data.glob("*/*/*.mid")):
+        _, song = read_one(path, pedal=False, melody="auto")
+        written, song.written_chords = song.chords(), None
+        pairs.append(np.stack([written, song.chords()])[:, written[:, 1] > 0])
+    written, found = np.concatenate(pairs, 1)
+    same = written == found
+    thirds = [flags(c[:, 1])[np.arange(len(c)), (c[:, 0] + 3) % 12] for c in (written, found)]
+    kind = same[:, 0] & (thirds[0] == thirds[1])
+    return (
+        f"Recognised chords agree in the root {same[:, 0].mean():.1%} of the time, in root and "
+        f"third {kind.mean():.1%}, and in all tones and the bass {same.all(1).mean():.1%}."
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("datasets", type=Path, nargs=2)
+    parser.add_argument("settings", nargs="*")
+    parser.add_argument("--out", type=Path, required=True, help="a new folder")
+    parser.add_argument("--seconds", type=float, default=200)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    options.out.mkdir(parents=True)
+    torch.set_num_threads(1)
+    runs = {options.out / data.name: data for data in options.datasets}
+    with ThreadPoolExecutor(2) as pool:
+        more = options.seconds, options.seed, *options.settings
+        list(pool.map(lambda run: train("music", runs[run], run, *more), runs))
+    print(HEADER, "|---" * 8 + "|", sep="\n")
+    for run, data in runs.items():
+        print(*scored(run, data), sep="\n", flush=True)
+
+    model, times = impasto.load(next(iter(runs)), device="cpu"), []
+    for _ in range(5):
+        start = time.perf_counter()
+        model.sample(1, chords="C G/B Am7 F", bars=8)
+        times.append(time.perf_counter() - start)
+    print(f"\nEight bars take {np.median(times):.2f} s.", agreement(options.datasets[0]), sep="\n")
+
+
+if __name__ == "__main__":
+    main()

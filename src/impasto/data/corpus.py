@@ -1,0 +1,218 @@
+"""All the usable music of a dataset on one line of time, and batches of rolls from it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from impasto.core.batches import Batches, Indices, Seeds, uniforms
+from impasto.core.errors import UserError, listed
+from impasto.core.storage import check_version, read_tensors, write_tensors
+from impasto.data.layout import Listing, Skipped, with_validation
+from impasto.data.settings import MidiSettings
+from impasto.data.song_files import song_reader
+from impasto.data.survey import with_progress
+from impasto.music.chords import to_vectors, transposed
+from impasto.music.metre import Metre
+from impasto.music.midi import Unusable
+from impasto.music.rolls import to_roll
+from impasto.music.songs import Song
+
+VERSION = 1
+_LONGEST_NOTE = 512
+
+
+@dataclass
+class Corpus:
+    notes: NDArray[np.int32]
+    """(onset, pitch, length, whether it is melody), by onset."""
+    chords: NDArray[np.int16]
+    """One for each step."""
+    train: NDArray[np.int64]
+    held_out: NDArray[np.int64]
+    """The first steps of the examples."""
+
+    def save(self, path: Path) -> None:
+        tensors = {name: torch.from_numpy(array) for name, array in vars(self).items()}
+        write_tensors(path, tensors, {"format_version": VERSION})
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        tensors, header = read_tensors(path)
+        check_version(path, header.get("format_version"), VERSION)
+        return cls(**{name: tensor.numpy() for name, tensor in tensors.items()})
+
+    def is_same(self, other: "Corpus") -> bool:
+        return all(map(np.array_equal, vars(self).values(), vars(other).values()))
+
+
+@dataclass
+class Findings:
+    """What became of the files."""
+
+    skipped: list[Skipped]
+    passages: list[Skipped] = field(default_factory=list)
+    """The parts of usable files that are left out."""
+    splits: Counter[str] = field(default_factory=Counter)
+    bars: int = 0
+    other_metres: Counter[str] = field(default_factory=Counter)
+    """Bars in each."""
+    counts: Counter[str] = field(default_factory=Counter)
+    off_grid: list[str] = field(default_factory=list)
+
+    def notes(self, settings: MidiSettings) -> Iterator[str]:
+        counts = self.counts
+        if self.other_metres:
+            found = [f"{count:,} in {name}" for name, count in self.other_metres.most_common()]
+            yield (
+                f"Bars that are not in {settings.metre} are left out: {listed(found, 6)}. "
+                "data.metre chooses the time signature (for `check`, --metre)."
+            )
+        if counts["paired"]:
+            yield f"{counts['paired']:,} bars of 2/4 are taken in pairs, as {settings.metre}."
+        if counts["outside"]:
+            yield (
+                f"{counts['outside']:,} of {counts['notes']:,} notes lie outside "
+                f"data.pitches={list(settings.pitches)}, and are left out."
+            )
+        if self.off_grid:
+            yield (
+                f"{len(self.off_grid):,} files seem freely played, so their bars mean little: "
+                f"{listed(self.off_grid, 3)}. Quantise them in a sequencer."
+            )
+
+
+def gather(
+    listing: Listing, settings: MidiSettings, *, with_melody: bool
+) -> tuple[Corpus, Findings]:
+    """`with_melody` is for a model that accompanies, and so needs one in each song."""
+    read, found = song_reader(listing, settings), Findings(list(listing.skipped))
+    notes, chords, end = [np.zeros((0, 4), np.int32)], [np.zeros((0, 3), np.int16)], 0
+    starts: dict[str, list[int]] = {"train": [], "val": [], "test": []}
+    for file in with_progress(with_validation(listing.files, settings.holdout), "Reading"):
+        path, problems, before = listing.path(file), [], end
+        try:
+            songs = read(file)
+        except Unusable as error:
+            songs, problems = [], [str(error)]
+        for song in songs:
+            if with_melody and not (len(song.part(melody=True)) and len(song.part(melody=False))):
+                problems.append(
+                    f"data.melody={settings.melody} finds no melody beside other tracks"
+                )
+            elif own := _examples(song, settings, with_melody, found, problems):
+                notes.append(_placed(song, end))
+                chords.append(song.chords().astype(np.int16))
+                starts[file.split] += [end + start for start in own]
+                end += song.steps
+                _count(song, path, settings, found)
+        if end > before:
+            found.splits[file.split] += 1
+            found.passages += [Skipped(path, problem) for problem in dict.fromkeys(problems)]
+        else:
+            found.skipped.append(Skipped(path, listed(list(dict.fromkeys(problems)), 3)))
+    train, held_out = (np.array(starts[split], np.int64) for split in ("train", "val"))
+    return Corpus(np.vstack(notes), np.vstack(chords), train, held_out), found
+
+
+def require_examples(corpus: Corpus, found: Findings, settings: MidiSettings) -> None:
+    if not len(corpus.train):
+        examples = "".join(f"\n  {path}: {reason}" for path, reason in found.skipped[:10])
+        raise UserError(
+            f"No song to train on has {settings.bars} usable bars in a row:{examples}\n"
+            "Perhaps data.metre, data.bars, data.pitches or data.melody must change."
+        )
+
+
+def _examples(
+    song: Song, settings: MidiSettings, with_melody: bool, found: Findings, problems: list[str]
+) -> list[int]:
+    """One begins at each bar line, if notes begin in at least half of its bars."""
+    metre, starts = Metre.parse(settings.metre), []
+    bar, (low, high) = int(metre.steps), settings.pitches
+    drawn = song.part(melody=False) if with_melody else song.notes
+    onsets = drawn[(drawn[:, 1] >= low) & (drawn[:, 1] <= high), 0]
+    for passage in song.passages(metre):
+        lines = np.arange(passage.steps.start, passage.steps.stop + 1, bar)
+        if passage.other:
+            found.other_metres[passage.other] += len(passage.bars)
+            problems.append(f"{passage} in {passage.other}, not {metre}")
+        elif len(lines) <= settings.bars:
+            problems.append(f"{passage} too short for an example of {settings.bars} bars")
+        else:
+            whole = np.ones(settings.bars, int)
+            is_played = np.diff(np.searchsorted(onsets, lines)) > 0
+            is_example = np.convolve(is_played, whole, "valid") >= settings.bars / 2
+            starts += lines[: len(is_example)][is_example].tolist()
+            found.bars += (used := int((np.convolve(is_example, whole) > 0).sum()))
+            found.counts["paired"] += sum(own.steps < bar for own in passage.bars)
+            if unused := len(is_played) - used:
+                problems.append(f"too few notes within data.pitches in {unused} of {passage}")
+    return starts
+
+
+def _placed(song: Song, start: int) -> NDArray[np.int32]:
+    onset, pitch, length, track = song.notes.T
+    length = np.minimum(length, np.minimum(_LONGEST_NOTE, song.steps - onset))
+    return np.stack([onset + start, pitch, length, np.isin(track, song.melody)], 1).astype(np.int32)
+
+
+def _count(song: Song, path: str, settings: MidiSettings, found: Findings) -> None:
+    pitches, (low, high) = song.notes[:, 1], settings.pitches
+    found.counts.update(
+        notes=len(pitches),
+        outside=int(((pitches < low) | (pitches > high)).sum()),
+        melodies=bool(song.melody),
+        written=song.written_chords is not None,
+    )
+    found.off_grid += [path] * (not song.is_on_grid)
+
+
+class Rolls(Batches):
+    """With `with_melody`, `roll` is the accompaniment. Otherwise it is all, and `melody` absent."""
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        starts: Sequence[int] | Indices,
+        settings: MidiSettings,
+        with_melody: bool,
+    ) -> None:
+        self.corpus, self.starts, self.with_melody = corpus, starts, with_melody
+        self.steps = settings.bars * int(Metre.parse(settings.metre).steps)
+        self.pitches = range(settings.pitches[0], settings.pitches[1] + 1)
+        self.transpose = settings.transpose
+        self._onsets = corpus.notes[:, 0].astype(np.int64)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
+        draws = [None] * len(indices) if seeds is None else uniforms(seeds, "transpose", 1)[:, 0]
+        items = [self._item(int(self.starts[i]), u) for i, u in zip(indices, draws, strict=True)]
+        stacked = {key: np.stack([item[key] for item in items]) for key in items[0]}
+        return {key: torch.from_numpy(array.astype(np.float32)) for key, array in stacked.items()}
+
+    def _item(self, start: int, uniform: float | None) -> dict[str, NDArray[Any]]:
+        near = np.searchsorted(self._onsets, [start - _LONGEST_NOTE, start + self.steps])
+        notes, pitches = self.corpus.notes[near[0] : near[1]].astype(np.int64), self.pitches
+        is_inside = (notes[:, 1] >= pitches.start) & (notes[:, 1] < pitches.stop)
+        notes = notes[is_inside & (notes[:, 0] + notes[:, 2] > start)]
+        shift = 0
+        if uniform is not None:
+            down = min(self.transpose, notes[:, 1].min() - pitches[0])
+            up = min(self.transpose, pitches[-1] - notes[:, 1].max())
+            shift = int(uniform * (down + up + 1)) - int(down)
+        notes[:, 1] += shift
+        is_melody = (notes[:, 3] == 1) & self.with_melody
+        parts = {"roll": notes[~is_melody]} | (
+            {"melody": notes[is_melody]} if self.with_melody else {}
+        )
+        chords = self.corpus.chords[start : start + self.steps].astype(np.int64)
+        rolls = {key: to_roll(part, start, self.steps, pitches) for key, part in parts.items()}
+        return {**rolls, "chords": to_vectors(transposed(chords, shift))}

@@ -1,0 +1,66 @@
+"""The prepared data of Polyffusion (.npz) and of FGG (.pkl), as songs."""
+
+import zipfile
+from itertools import pairwise
+from typing import IO
+
+import numpy as np
+
+from impasto.data.pickles import load_array, load_pickle
+from impasto.music.chords import NO_CHORD
+from impasto.music.metre import STEPS_PER_QUARTER, Metre
+from impasto.music.midi import Unusable
+from impasto.music.recognition import nearest_chord
+from impasto.music.rolls import to_notes
+from impasto.music.songs import MOST_STEPS, Bar, Song
+
+_FGG_LOWEST = 33
+
+
+def read_polyffusion(file: IO[bytes]) -> Song:
+    """Of POP909's three lists of notes, the first is the melody."""
+    with zipfile.ZipFile(file) as archive:
+        names = ["notes", "db_pos", "chord"]
+        if missing := [name for name in names if f"{name}.npy" not in archive.namelist()]:
+            raise Unusable(f"not a song of Polyffusion's: it has no {missing[0]}")
+        notes, downbeats, chords = (load_array(archive.open(f"{name}.npy")) for name in names)
+    has_tracks = len(notes) == 3 and any(np.ndim(part) == 2 for part in notes)
+    tracks = [
+        np.array(part, np.int64).reshape(-1, 5) for part in (notes if has_tracks else [notes])
+    ]
+    rows = np.vstack([np.c_[own[:, :3], np.full(len(own), n)] for n, own in enumerate(tracks)])
+    starts = np.array(downbeats, np.int64).tolist()
+    if len(starts) < 2 or not 0 <= starts[0] < starts[-1] <= MOST_STEPS or min(np.diff(starts)) < 1:
+        raise Unusable("its downbeats, db_pos, are too few or out of order")
+    edges = [*starts, 2 * starts[-1] - starts[-2]]
+    bars = [
+        Bar(a, b - a, Metre(max(1, (b - a) // STEPS_PER_QUARTER), 4)) for a, b in pairwise(edges)
+    ]
+
+    chords = np.array(chords, np.int64)
+    beats = np.c_[
+        chords[:, 0] % 12, (chords[:, 1:13] > 0) @ (1 << np.arange(12)), chords[:, 13] % 12
+    ]
+    beats[chords[:, 0] < 0] = NO_CHORD
+    steps = np.vstack([beats.repeat(STEPS_PER_QUARTER, 0), np.tile(NO_CHORD, (edges[-1], 1))])
+    rows = rows[(rows[:, 0] >= 0) & (rows[:, 0] < edges[-1]) & (rows[:, 2] > 0)]
+    ordered = rows[np.argsort(rows[:, 0], kind="stable")]
+    return Song(ordered, bars, [0] * has_tracks, steps[: edges[-1]])
+
+
+def read_fgg(file: IO[bytes]) -> list[Song]:
+    """Each slice of four bars is a song. Its chords have only tones, so roots are inferred."""
+    slices = load_pickle(file)
+    if not isinstance(slices, np.ndarray) or slices.shape[1:] not in ((6, 64, 64), (8, 64, 64)):
+        raise Unusable("not slices of FGG's, which are an array (N, 6 or 8, 64, 64)")
+    bars = [Bar(start, 16, Metre(4, 4)) for start in range(0, 64, 16)]
+    classes = (_FGG_LOWEST + np.arange(64))[:, None] % 12 == np.arange(12)
+    songs = []
+    for planes in slices:
+        parts = [planes[:2], planes[6:]][: 1 + (len(planes) == 8)]
+        tracks = [to_notes(part > 0.5, _FGG_LOWEST) for part in parts]
+        rows = np.vstack([np.c_[own, np.full(len(own), n)] for n, own in enumerate(tracks)])
+        chords = nearest_chord((planes[4] < -1.5) @ classes)  # it holds -1 - chroma
+        ordered = rows[np.argsort(rows[:, 0], kind="stable")]
+        songs.append(Song(ordered, bars, [1] * (len(parts) == 2), chords))
+    return songs

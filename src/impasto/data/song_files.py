@@ -1,0 +1,135 @@
+"""Finding and reading the songs of a dataset."""
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from impasto.core.errors import UserError
+from impasto.core.text_files import decode_text
+from impasto.data.layout import SPLITS, File, Listing, Skipped, add_files, unlabelled
+from impasto.data.pickles import load_pickle
+from impasto.data.prepared_songs import read_fgg, read_polyffusion
+from impasto.data.settings import MidiSettings
+from impasto.data.sources import Folder, Source, open_source
+from impasto.music import midi
+from impasto.music.midi import Unusable
+from impasto.music.songs import Song, read_song
+
+_SLICES = re.compile(r"(train|test)_slices_(separate|combine)\w*\.pkl")
+_ANNOTATIONS = {"beats": "beat_midi.txt", "chords": "chord_midi.txt"}
+
+
+def is_song(name: str) -> bool:
+    last = posixpath.basename(name).lower()
+    return last.endswith((*midi.SUFFIXES, ".npz")) or bool(_SLICES.fullmatch(last))
+
+
+def list_songs(roots: Sequence[str | Path]) -> Listing:
+    listing = Listing([open_source(root) for root in roots])
+    for index, source in enumerate(listing.sources):
+        entries, songs = sorted(source.entries()), []
+        names = {entry.name for entry in entries}
+        for entry in entries:
+            # FGG's files are larger than any other may be.
+            problem = None if entry.name.endswith(".pkl") and entry.stamp else entry.problem
+            if entry.stamp and not is_song(entry.name):
+                listing.others.append((index, entry.name))
+            elif problem := problem or _repeats(entry.name, names):
+                listing.skipped.append(Skipped(str(source.path / entry.name), problem))
+            else:
+                songs.append(entry)
+        if not songs:
+            raise UserError(f"{source.path} holds no MIDI files. Put files that end in .mid in it.")
+        add_files(listing, index, songs, SPLITS)
+    held_out = _listed_as_held_out(listing)
+
+    def split(file: File) -> str:
+        last = posixpath.basename(file.name)
+        return (
+            match[1]
+            if (match := _SLICES.fullmatch(last))
+            else "val"
+            if last in held_out
+            else file.split
+        )
+
+    listing.files = [replace(file, split=split(file)) for file in unlabelled(listing.files)]
+    return listing
+
+
+def _repeats(name: str, names: set[str]) -> str | None:
+    """Such files would put one song on both sides of the split, or into it twice."""
+    above, folder = posixpath.split(posixpath.dirname(name))
+    if folder == "versions" and posixpath.join(above, _ANNOTATIONS["beats"]) in names:
+        return "an earlier version of the song above it"
+    if "_slices_combine" in name and name.replace("_slices_combine", "_slices_separate") in names:
+        return "its music is in the separate slices too"
+    return None
+
+
+def _listed_as_held_out(listing: Listing) -> set[str]:
+    """Polyffusion's split: a pickled pair of lists of names."""
+    for index, name in listing.others:
+        if name.endswith(".pickle") and "split" in name:
+            try:
+                with listing.sources[index].open(name) as file:
+                    _, held_out = load_pickle(file)
+                return set(map(str, held_out))
+            except Exception as error:  # a pickle can fail in any way
+                path = str(listing.sources[index].path / name)
+                listing.skipped.append(Skipped(path, f"not a pair of lists of names: {error}"))
+    return set()
+
+
+def song_reader(listing: Listing, settings: MidiSettings) -> Callable[[File], list[Song]]:
+    """It raises `Unusable`."""
+    others = set(listing.others)
+    neighbours = Counter((file.source, posixpath.dirname(file.name)) for file in listing.files)
+
+    def read(file: File) -> list[Song]:
+        source, (folder, last) = listing.sources[file.source], posixpath.split(file.name)
+        is_alone = neighbours[file.source, folder] == 1
+        is_main = is_alone or posixpath.splitext(last)[0] == posixpath.basename(folder)
+        beside = {key: posixpath.join(folder, name) for key, name in _ANNOTATIONS.items()}
+        texts = {
+            key: name
+            for key, name in beside.items()
+            if settings.annotations and is_main and (file.source, name) in others
+        }
+        if last.lower().endswith(midi.SUFFIXES):
+            return [read_midi(source, file.name, texts, settings.pedal, settings.melody)[1]]
+        try:
+            with source.open(file.name) as stream:
+                return read_fgg(stream) if last.endswith(".pkl") else [read_polyffusion(stream)]
+        except Unusable:
+            raise
+        except Exception as error:  # archives and pickles fail in every way
+            raise Unusable(f"damaged, or not prepared data: {error}") from error
+
+    return read
+
+
+def read_midi(
+    source: Source, name: str, beside: dict[str, str], pedal: bool, melody: str
+) -> tuple[midi.Score, Song]:
+    try:
+        content = source.read(name)
+        texts = {key: decode_text(source.read(own), own).text for key, own in beside.items()}
+    except Exception as error:  # zipfile and its decompressors raise errors of every kind
+        raise Unusable(f"cannot be read: {getattr(error, 'strerror', None) or error}") from error
+    score = midi.parse(content)
+    return score, read_song(score, pedal=pedal, melody=melody, **texts)
+
+
+def read_one(path: Path, *, pedal: bool, melody: str) -> tuple[midi.Score, Song]:
+    """A MIDI file that a user names, with its annotations if it is named after their folder."""
+    folder = path.absolute().parent
+    names = _ANNOTATIONS if path.stem == folder.name else {}
+    beside = {key: name for key, name in names.items() if (folder / name).is_file()}
+    try:
+        return read_midi(Folder(folder), path.name, beside, pedal, melody)
+    except Unusable as error:
+        raise UserError(f"Cannot use {path}: {error}. Name another MIDI file.") from error

@@ -1,0 +1,1 @@
+"""Diffusion on piano rolls."""

@@ -1,0 +1,112 @@
+"""Between a piano roll and a network: what it is shown, and what its output means."""
+
+import math
+from dataclasses import replace
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from impasto.core.condition import Condition, ConditionSpec
+from impasto.core.settings import Choice
+from impasto.maths import note_chain
+from impasto.maths.processes import Level, Process
+
+Output = Literal["notes", "plain"]
+
+_PLACES = 10
+# The log-odds of an onset and of a sustain in sparse music, and of the chain's three moves.
+_CELL_PRIOR, _CHAIN_PRIOR = (-4.0, -3.0), (-4.5, -3.0, 0.0)
+
+
+class RollDenoiser(nn.Module):
+    """With `output=plain`, the network gets the noisy roll, and predicts what the process says.
+
+    With `notes`, it works a beat at a time, is told where each cell lies, and scores the moves of
+    `maths.note_chain`.
+    """
+
+    places: Tensor
+    cell_prior: Tensor
+    chain_prior: Tensor
+
+    def __init__(
+        self,
+        network: Choice,
+        process: Process,
+        output: Output,
+        condition: ConditionSpec,
+        *,
+        shape: tuple[int, int, int],
+        beat: int,
+        bar: int,
+    ) -> None:
+        super().__init__()
+        self.process, self.is_plain, self.beat = process, output == "plain", beat
+        if self.is_plain:
+            self.network = network.build(channels=2, condition=condition)
+            return
+        folded = replace(condition, grid=(condition.grid + 2) * beat + _PLACES)
+        self.network = network.build(channels=3 * beat, condition=folded)
+        places = _places(shape[1] // beat, bar // beat, shape[2])
+        constants = {"cell_prior": _CELL_PRIOR, "chain_prior": _CHAIN_PRIOR}
+        self.register_buffer("places", places, persistent=False)
+        for name, values in constants.items():
+            self.register_buffer(name, torch.tensor(values)[:, None, None], persistent=False)
+
+    def output(
+        self,
+        noisy: Tensor,
+        time: Tensor,
+        alpha: Tensor | float,
+        sigma: Tensor | float,
+        condition: Condition,
+    ) -> Tensor:
+        if self.is_plain:
+            return self.network(noisy, time, condition).float()
+        odds = note_chain.evidence(noisy, alpha, sigma) + self.cell_prior
+        likely = pad(odds, (0, 0, 0, 0, 0, 1)).softmax(1)
+        scaled = noisy / (sigma**2 + alpha**2 / 4) ** 0.5
+        grid = scaled if condition.grid is None else torch.cat([scaled, condition.grid], 1)
+        grid = torch.cat([self._folded(grid), self.places.expand(len(noisy), -1, -1, -1)], 1)
+        scores = self.network(
+            self._folded(4 * likely - self._usual()), time, replace(condition, grid=grid)
+        )
+        unfolded = scores.float().unflatten(1, (3, -1)).transpose(2, 3).flatten(2, 3)
+        return unfolded + self.chain_prior
+
+    def _usual(self) -> Tensor:
+        """Silence, so that an empty cell is all zeros."""
+        return pad(torch.zeros_like(self.cell_prior), (0, 0, 0, 0, 0, 1), value=4.0)
+
+    def _folded(self, x: Tensor) -> Tensor:
+        return x.unflatten(2, (-1, self.beat)).transpose(2, 3).flatten(1, 2)
+
+    def error(self, roll: Tensor, noise: Tensor, uniform: Tensor, condition: Condition) -> Tensor:
+        """The loss, at the noise levels that `uniform` (B,) stands for."""
+        time, alpha, sigma = self.process.draw(uniform)
+        alpha, sigma = alpha.view(-1, 1, 1, 1), sigma.view(-1, 1, 1, 1)
+        noisy = alpha * roll + sigma * noise
+        output = self.output(noisy, time, alpha, sigma, condition)
+        if self.is_plain:
+            error = output - self.process.target(roll, noise, alpha, sigma)
+            return (self.process.weight(sigma) * error.square()).mean()
+        return note_chain.surprise(output, note_chain.evidence(noisy, alpha, sigma), roll).mean()
+
+    def clean(self, output: Tensor, noisy: Tensor, level: Level) -> Tensor:
+        """The expected roll."""
+        if self.is_plain:
+            return self.process.clean(output, noisy, level)
+        return note_chain.expected_roll(
+            output, note_chain.evidence(noisy, level.alpha, level.sigma)
+        )
+
+
+def _places(beats: int, per_bar: int, pitches: int) -> Tensor:
+    """Waves along the bar and the window, and along the pitches: (1, _PLACES, beats, pitches)."""
+    time, height = torch.arange(float(beats))[:, None], torch.linspace(0, math.pi, pitches)
+    turn = 2 * math.pi * time / per_bar
+    waves = [turn.cos(), turn.sin(), (2 * turn).cos(), (turn / 2).cos(), (time == 0).float()]
+    waves += [(n * height).cos() for n in range(1, 6)]
+    return torch.stack([wave.expand(beats, pitches) for wave in waves])[None]

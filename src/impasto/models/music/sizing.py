@@ -1,0 +1,42 @@
+"""Defaults that fit the budget."""
+
+from typing import NamedTuple
+
+from impasto.core.settings import Tree, lookup
+from impasto.core.specs import Budget, DataSpec
+
+
+class Size(NamedTuple):
+    width: int
+    blocks: int
+    batch_size: int
+    lr: float
+
+
+LADDER = [
+    (0.0, Size(32, 3, 8, 1e-2)),  # minutes on a laptop
+    (3e13, Size(48, 6, 8, 5e-3)),
+    (2e14, Size(64, 8, 16, 3e-3)),  # an hour on a laptop
+    (5e15, Size(192, 12, 32, 1.5e-3)),  # minutes on a GPU
+    (1e18, Size(384, 16, 64, 6e-4)),  # a day on a GPU
+]
+
+
+def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
+    size = budget.pick(LADDER)
+    attends = lookup(given, "model.conditioner.form") == "attention"
+    network: Tree = {"type": "mixer", "width": size.width, "blocks": size.blocks}
+    if attends or "unet" in (lookup(given, "model.network"), lookup(given, "model.network.type")):
+        width = min(128, size.width)
+        network = {"type": "unet", "width": width, "multipliers": [1, 2, 2], "heads": 2}
+        network["attention_levels"] = [1, 2] if attends else []
+    schedule = {"type": "linear", "warmup_steps": 40 if size.width < 128 else 500, "hold": 0.4}
+    main = {"type": "muon", "lr": size.lr, "momentum": 0.9, "weight_decay": 0.01, "clip_norm": 1.0}
+    encoders = {"type": "adam", "lr": 3e-3, "clip_norm": 1.0, "schedule": {"type": "cosine"}}
+    return {
+        "train": {"batch_size": size.batch_size, "micro_batch_size": 32},
+        # Rolls are sparse, so their notes are decided at less noise than a picture's layout is.
+        "model": {"network": network, "process": {"type": "flow", "shift": 0.6}},
+        "optimizers": {"main": main | {"schedule": schedule}}
+        | ({"encoders": encoders} if attends else {}),
+    }

@@ -1,0 +1,59 @@
+"""Notes, and piano rolls (2, T, P): channel 0 marks onsets, and 1 the later steps of a note."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Notes = NDArray[np.int64]
+"""Rows of (onset, pitch, length, ...). Pitches are MIDI's."""
+Roll = NDArray[np.bool_]
+
+
+def to_roll(notes: Notes, start: int, steps: int, pitches: range) -> Roll:
+    """A note that sounds across `start` is struck again there. Other pitches are left out."""
+    onset, column = notes[:, 0] - start, notes[:, 1] - pitches.start
+    end = np.minimum(onset + notes[:, 2], steps)
+    inside = (end > 0) & (onset < steps) & (column >= 0) & (column < len(pitches))
+    onset, end, column = np.maximum(onset[inside], 0), end[inside], column[inside]
+    changes = np.zeros((steps + 1, len(pitches)), np.int32)
+    np.add.at(changes, (onset, column), 1)
+    struck = changes[:-1] > 0
+    np.add.at(changes, (end, column), -1)
+    return np.stack([struck, (changes[:-1].cumsum(0) > 0) & ~struck])
+
+
+def lengths(roll: Roll) -> NDArray[np.int64]:
+    """Each note's length at its onset, and otherwise 0: (..., 2, T, P) -> (..., T, P)."""
+    onsets, sustains = np.moveaxis(roll, -3, 0)
+    steps = np.arange(onsets.shape[-2])[:, None]
+    breaks = np.where(sustains & ~onsets, len(steps), steps)
+    later = np.concatenate([breaks[..., 1:, :], np.full_like(breaks[..., :1, :], len(steps))], -2)
+    ends = np.flip(np.minimum.accumulate(np.flip(later, -2), -2), -2)
+    return (ends - steps) * onsets
+
+
+def to_notes(roll: Roll, lowest: int) -> Notes:
+    """By onset, then pitch. A sustain that follows no onset is no note."""
+    found = lengths(roll)
+    onset, column = found.nonzero()
+    return np.stack([onset, column + lowest, found[onset, column]], 1)
+
+
+def top_line(notes: Notes) -> Notes:
+    """The highest note of each onset, which ends where the next begins. As `to_notes` orders."""
+    line = notes[np.diff(notes[:, 0], append=np.iinfo(np.int32).max) > 0].copy()
+    line[:-1, 2] = np.minimum(line[:-1, 2], np.diff(line[:, 0]))
+    return line
+
+
+def beyond(roll: Roll, *, above: bool) -> NDArray[np.bool_]:
+    """(T, P): the cells above each step's highest note, or below its lowest.
+
+    A silent step has the boundary of the one before, and leading silence that of the first note.
+    """
+    sounding = (roll[0] | roll[1])[:, :: -1 if above else 1]
+    steps = np.flatnonzero(sounding.any(1))
+    if not len(steps):
+        return np.ones_like(sounding)
+    latest = steps[np.maximum(0, np.searchsorted(steps, np.arange(len(sounding)), "right") - 1)]
+    free = np.arange(sounding.shape[1]) < sounding.argmax(1)[latest, None]
+    return free[:, :: -1 if above else 1]

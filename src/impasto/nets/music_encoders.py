@@ -1,0 +1,45 @@
+"""The encoders of chords and of texture (Wang et al. 2020), and a decoder to train them with."""
+
+import torch
+from torch import Tensor, nn
+
+
+class SequenceEncoder(nn.Module):
+    """(B, T, D) -> a code (B, D'), from the last states of a GRU in both directions."""
+
+    def __init__(self, inputs: int, width: int, code_width: int) -> None:
+        super().__init__()
+        self.gru = nn.GRU(inputs, width, batch_first=True, bidirectional=True)
+        self.out = nn.Linear(2 * width, code_width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.out(self.gru(x)[1].transpose(0, 1).flatten(1))
+
+
+class TextureEncoder(nn.Module):
+    """Lengths of notes at their onsets (B, T, P) -> a code (B, D). Pooling blurs the harmony."""
+
+    def __init__(self, beat: int, pitches: int, width: int, code_width: int) -> None:
+        super().__init__()
+        pool = nn.MaxPool2d((1, min(4, pitches - 11)))
+        self.blur = nn.Sequential(nn.Conv2d(1, 10, (beat, 12), (beat, 1)), nn.ReLU(), pool)
+        inputs, narrow = 10 * max(1, (pitches - 11) // 4), max(1, width // 4)
+        self.mix = nn.Sequential(nn.Linear(inputs, width), nn.Linear(width, narrow))
+        self.sequence = SequenceEncoder(narrow, width, code_width)
+
+    def forward(self, lengths: Tensor) -> Tensor:
+        return self.sequence(self.mix(self.blur(lengths[:, None]).transpose(1, 2).flatten(2)))
+
+
+class SequenceDecoder(nn.Module):
+    """A code (B, D) -> logits (B, T, D'). It sees no earlier target, so all must be in the code."""
+
+    def __init__(self, code_width: int, width: int, steps: int, outputs: int) -> None:
+        super().__init__()
+        self.places = nn.Parameter(torch.randn(steps, width))
+        self.code = nn.Linear(code_width, width)
+        self.gru = nn.GRU(width, width, batch_first=True)
+        self.out = nn.Linear(width, outputs)
+
+    def forward(self, code: Tensor) -> Tensor:
+        return self.out(self.gru(self.code(code)[:, None] * self.places)[0])

@@ -1,0 +1,97 @@
+"""`inpaint`."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn.functional import adaptive_max_pool2d, interpolate
+
+from impasto.core.errors import UserError
+from impasto.core.model import Model
+from impasto.core.pictures import save_png, to_picture
+from impasto.core.seeds import derive_seed
+from impasto.data import images
+from impasto.models.music.model import Music
+from impasto.runs import rewriting
+from impasto.runs.inference import load, method_of
+from impasto.runs.pictures import Inputs, PathLike, output_folder
+
+
+def inpaint(
+    model: PathLike | Model,
+    input: PathLike,
+    *,
+    mask: PathLike | None = None,
+    out: PathLike,
+    seed: int = 0,
+    overwrite: bool = False,
+    **options: Any,
+) -> list[Path]:
+    """Redo part of an image, or of each image in a folder, and write it as STEM.png.
+
+    `mask` is an image that is white where to redo and black where to keep. The result has the
+    input's size, and every kept pixel is the input's own. `options` go to the model's `inpaint`.
+
+    With a model of music, `input` is MIDI, and so is the result. In place of a mask, it takes
+    `bars` to redo, or a `mode`: accompany, melody or add. The rest is as for `sample`.
+    """
+    folder = output_folder(out, overwrite)
+    model = model if isinstance(model, Model) else load(model)
+    if isinstance(model, Music):
+        if mask is not None:
+            raise UserError("A model of music takes no --mask. Give --bars, or a --mode.")
+        return rewriting.inpaint(model, Path(input).expanduser(), folder, {**options, "seed": seed})
+    redo = method_of(model, "inpaint", options)
+    if mask is None:
+        raise UserError("Give a --mask: an image that is white where to redo, and black elsewhere.")
+    stencil = _read_mask(Path(mask).expanduser())
+    inputs = Inputs(input)
+    targets, paths = inputs.targets(folder), []
+    for name, picture in inputs:
+        arguments = {**options, "seed": derive_seed(seed, PurePosixPath(name).name)}
+        save_png(_inpainted(picture, stencil, model, redo, arguments), targets[name][0])
+        paths += targets[name]
+    return paths
+
+
+def _inpainted(
+    picture: Image.Image,
+    stencil: Image.Image,
+    model: Model,
+    redo: Callable[..., Tensor],
+    options: Mapping[str, Any],
+) -> Image.Image:
+    """The model works at its own size; what it draws is scaled back into the original."""
+    channels, height, width = model.spec.shape
+    where = torch.from_numpy(np.array(stencil.resize(picture.size, Image.Resampling.NEAREST)))
+    small = images.to_pixels(picture, channels=channels, size=(height, width), fit="stretch")
+    # The maximum, so that no trace of what is to be redone stays in the model's view.
+    small_where = adaptive_max_pool2d(where[None].float(), (height, width))[0]
+    drawn = redo(torch.from_numpy(small).permute(2, 0, 1)[None] / 255, small_where, **options)
+    drawn = interpolate(drawn, where.shape, mode="bicubic", antialias=True)[0]
+
+    header = images.header_of(picture)
+    own = 4 if images.is_transparent(picture) else 3 if header.colour else 1
+    form: dict[str, Any] = {"channels": max(own, channels), "deep": header.deep and channels == 1}
+    kept, new = (images.to_pixels(part, **form) for part in (picture, to_picture(drawn)))
+    result = np.where(where.numpy()[:, :, None], new, kept)
+    return Image.fromarray(result[:, :, 0] if result.shape[2] == 1 else result)
+
+
+def _read_mask(path: Path) -> Image.Image:
+    try:
+        with images.quietly():
+            picture = images.load(path.read_bytes())
+    except (images.Unreadable, OSError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise UserError(f"Cannot read the mask {path}: {reason}. Name an image.") from error
+    white = images.to_pixels(picture, channels=1, background="black")[:, :, 0] > 127
+    if not white.any():
+        raise UserError(
+            f"The mask {path} has no white. Paint white where the image is to be redone."
+        )
+    return Image.fromarray(white)

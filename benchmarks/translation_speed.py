@@ -36,13 +36,16 @@ SPEC = impasto.DataSpec(
 SIZES = {"model.network.width": 32, "model.network.blocks": 6, "discriminator.width": 32, "pool": 0}
 
 
-def with_instance_norms(network: nn.Module) -> nn.Module:
+def with_plain_layers(network: nn.Module) -> nn.Module:
+    """PyTorch's own instance norms and convolutions."""
     for name, part in network.named_children():
+        if isinstance(part, nn.Conv2d):
+            part.__class__ = nn.Conv2d
         is_norm = isinstance(part, nn.GroupNorm)
         setattr(
             network,
             name,
-            nn.InstanceNorm2d(part.num_groups) if is_norm else with_instance_norms(part),
+            nn.InstanceNorm2d(part.num_groups) if is_norm else with_plain_layers(part),
         )
     return network
 
@@ -82,8 +85,8 @@ def steps() -> None:
         name, merge(below, nest(SIZES)), SPEC, impasto.Budget(1, "cpu", 1), CPU
     )
     recipe, (a, b) = recipe_class(name)(config.own, SPEC), torch.rand(2, 1, 3, 64, 64) * 2 - 1
-    plain = plain_step(with_instance_norms(copy.deepcopy(recipe)), a, b)
-    with_our_norms = plain_step(copy.deepcopy(recipe), a, b)
+    plain = plain_step(with_plain_layers(copy.deepcopy(recipe)), a, b)
+    with_our_layers = plain_step(copy.deepcopy(recipe), a, b)
     learner = Learner(recipe, config.shared, CPU, World())
     with learner.training():
 
@@ -92,9 +95,9 @@ def steps() -> None:
 
         ours()
         difference = abs(learner.meter.take_means(World())["generator/loss"] - plain())
-        results = side_by_side(ours, plain, with_our_norms, rounds=21)
+        results = side_by_side(ours, plain, with_our_layers, rounds=21)
     print("| Step | ms | impasto is faster by |\n|---|---|---|")
-    names = "impasto", "Plain", "Plain, with our norm layers"
+    names = "impasto", "Plain", "Plain, with our layers"
     for label, (seconds, ratio) in zip(names, results, strict=True):
         print(f"| {label} | {1000 * seconds:.0f} | {ratio:.2f}x |")
     print(f"\nThe first losses differ by {difference:.1e}.")

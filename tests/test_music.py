@@ -71,7 +71,7 @@ def test_it_follows_typed_chords_across_windows(run):
 def test_a_sample_depends_on_its_seed_and_number_alone(run):
     model = impasto.load(run)
     assert torch.equal(model.sample(3, seed=5, bars=3)[:1], model.sample(1, seed=5, bars=3))
-    options = [{}, {"seed": 1}, {"sampler": "ddim"}, {"repeat_noise": True}, {"steps": 3}]
+    options = [{}, {"seed": 1}, {"sampler": "ddpm"}, {"repeat_noise": True}, {"steps": 3}]
     assert len({model.sample(2, **own).numpy().tobytes() for own in options}) == len(options)
 
 

@@ -22,6 +22,7 @@ from impasto.engine.observer import Observer
 from impasto.layers import tiling
 from impasto.layers.norms import AdaptiveLayerInstanceNorm
 from impasto.layers.pool import ImagePool
+from impasto.layers.redrawing import conv
 from impasto.maths.contrastive import choose_places, patch_nce
 from impasto.nets.paired_unet import PairedUNet
 from impasto.nets.resnet import Resnet
@@ -86,6 +87,13 @@ def test_adalin_lies_between_instance_norm_and_layer_norm(rho, norm):
     expected = norm(x) if norm else layer_norm(x, x.shape[1:])
     found = AdaptiveLayerInstanceNorm(3, rho)(x, torch.tensor(2.0), torch.tensor(1.0))
     torch.testing.assert_close(found, 2 * expected + 1, atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("padding", ["reflect", "zeros"])
+@pytest.mark.parametrize("channels", [(3, 10), (10, 3)])
+def test_an_outer_convolution_trains_as_the_plain_one_it_is(padding, channels):
+    layer, x = conv(*channels, 7, padding, bias=True), torch.randn(2, channels[0], 9, 12)
+    torch.testing.assert_close(layer.train()(x), layer.eval()(x))
 
 
 def test_cyclegans_three_passes_and_losses_are_those_of_the_paper(runs):

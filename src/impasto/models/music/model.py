@@ -30,7 +30,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Sampling(Settings):
-    sampler: Literal["multistep", "ddim", "ddpm"] = "ddpm"
+    sampler: Literal["multistep", "ddim", "ddpm"] = "multistep"
     """For a window that is all new. One that keeps notes is inpainted, with ddpm's steps."""
     steps: PositiveInt = 20
     """Number of sampling steps."""

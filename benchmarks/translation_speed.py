@@ -8,6 +8,7 @@ reported. At 1.5 megapixels, its tiles are compared with a single pass.
 
 import argparse
 import copy
+import math
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -113,9 +114,11 @@ def photograph(model: Path, photo: Path) -> None:
     print(f"24 megapixels: {done.seconds:.0f} s, {done.peak_megabytes:.0f} MB at the peak.")
     with mock.patch.object(tiling, "_BYTES", 2**40):
         whole = loaded.translate(image)
-    with mock.patch.object(tiling, "_BYTES", tiling._BYTES // 16):  # the same share as at 24
-        errors = 255 * (loaded.translate(image, tile=256) - whole).abs()
-    print(f"Tiles differ from one pass by {errors.mean():.2f} of 255, at most {errors.max():.1f}.")
+    for name, affordable in {"measured": math.inf, "estimated": 0}.items():
+        # One pass holds the same share of the picture as at 24 megapixels.
+        with mock.patch.multiple(tiling, _BYTES=tiling._BYTES // 16, _BYTES_TO_MEASURE=affordable):
+            errors = 255 * (loaded.translate(image) - whole).abs()
+        print(f"Tiles, {name}: off by {errors.mean():.3f} of 255, and at most {errors.max():.2f}.")
 
 
 def main() -> None:

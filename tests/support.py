@@ -89,7 +89,8 @@ TINY |= {
     "pix2pix": _TRANSLATION | {"model.network": {"widths": [8, 16]}, "data.margin": 1},
     "cyclegan": _TRANSLATION | {"pool": 12},
     "cut": _TRANSLATION | {"contrast": {"places": 12, "width": 8, "mirror": True}},
-    "ugatit": _TRANSLATION | {"discriminator": _ATTENDING, "global_discriminator": _ATTENDING},
+    "ugatit": _TRANSLATION
+    | {"discriminator": _ATTENDING, "global_discriminator": _ATTENDING, "weights.attention": 10},
     "munit": _TRANSLATION | {"discriminator": {"type": "multiscale", "width": 4, "layers": 1}},
     GCGAN: _TRANSLATION | {"augment": ["translation"]},
 }

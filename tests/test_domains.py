@@ -44,7 +44,7 @@ def test_unpaired_folders_of_unequal_size(tmp_path, pattern):
     assert not spec.domains.paired
     assert sorted(levels(train, 12)[1]) == list(sets["trainB"])
     assert len(set(zip(*levels(train, 1000), strict=True))) == 5 * 12
-    assert levels(held_out) == [[50, 51], [7, 8]]
+    assert levels(held_out) == [[50, 50, 51], [7, 8, 9]]
     for name in ("a_to_b", "b_to_a", "batch-a_to_b"):  # with fewer than ten test items
         assert (tmp_path / "run" / "previews" / f"{name}-00000001.png").exists()
 
@@ -97,6 +97,18 @@ def test_unpaired_data_is_refused_for_a_paired_method_even_if_both_are_numbered(
         train_tiny("pix2pix", tmp_path / "data", tmp_path / "run")
     assert not (tmp_path / "run").exists()
     assert train_tiny("pix2pix", tmp_path / "data", tmp_path / "run", {"data.layout": "matched"})
+
+
+def test_two_folders_are_the_domains_whatever_they_hold_unless_that_is_unclear(tmp_path):
+    for font, level in {"serif": 10, "sans": 20}.items():
+        for letter in "abc":
+            write_levels(tmp_path / font / letter, [level], name="glyph")
+        write_noise(tmp_path / "wide" / font / "0.png", (8, 16))
+    _, train, _ = opened("pix2pix", [tmp_path / "serif", tmp_path / "sans"], tmp_path / "run")
+    assert levels(train) == [[10] * 3, [20] * 3]
+    assert impasto.check(tmp_path / "serif")["domains"] is None
+    with pytest.raises(impasto.UserError, match="wide enough to be pairs"):
+        train_tiny("pix2pix", list((tmp_path / "wide").iterdir()), tmp_path / "other")
 
 
 def test_ordinary_pictures_are_not_halved_unasked(shapes, tmp_path):

@@ -195,6 +195,52 @@ def test_redone_bars_are_new_and_all_else_comes_back_exactly(run, cli, played, t
     assert np.array_equal(*tempos)
 
 
+def test_every_other_event_stays_on_its_track_and_channel(run, tmp_path):
+    extras = [
+        (0, mido.Message("program_change", program=32)),
+        (3, mido.Message("aftertouch", value=9)),
+        (20, mido.Message("pitchwheel", pitch=77)),
+    ]
+    tracks = {"Mélodie": [*triads([0, 5, 7])["Melody"], (16, 21, 4), *extras]}
+    tracks["Drums"] = [(step, mido.Message("note_on", note=36)) for step in (0, 16)]
+    file = mido.MidiFile(write_midi(tmp_path / "a.mid", tracks, kind=0))
+    file.tracks[0][:0] = [
+        mido.Message("sysex", data=[126, 127, 9, 1]),
+        mido.MetaMessage("text", text="là"),
+    ]
+    file.save(tmp_path / "a.mid")
+
+    def events(track):
+        ticks = np.cumsum([message.time for message in track]).tolist()
+        return [(tick, message.copy(time=0)) for tick, message in zip(ticks, track, strict=True)]
+
+    (path,) = impasto.inpaint(run, tmp_path / "a.mid", out=tmp_path / "out", bars=2)
+    kept, new = map(events, mido.MidiFile(path).tracks)
+    assert kept == [(t, m) for t, m in events(file.tracks[0]) if getattr(m, "note", 0) != 65]
+    assert {message.channel for _, message in new if not message.is_meta} == {1}
+
+
+@pytest.mark.parametrize(
+    ("options", "roots"),
+    [
+        ({"bars": "2,4", "chords": "Cdim C#dim"}, {1: 0, 3: 1}),
+        ({"mode": "add", "chords": "Cdim C#dim Ddim"}, {1: 0, 2: 1, 3: 2}),
+        ({"bars": 3, "chords_from": "SONG"}, {2: 1}),
+    ],
+)
+def test_chords_land_on_the_bars_that_are_meant(run, tmp_path, options, roots):
+    chords = [(4 + 16 * n, 60 + n + step, 16) for n in range(3) for step in (0, 3, 6)]
+    song = write_midi(
+        tmp_path / "a.mid", {"": [(0, 70, 4), *chords]}, signatures=[(0, 1, 4), (4, 4, 4)]
+    )
+    options = {key: song if value == "SONG" else value for key, value in options.items()}
+    (path,) = impasto.inpaint(
+        run, song, out=tmp_path / "out", scale="chords", rhythm="1" + "." * 15, **options
+    )
+    found = {(at + 1440) // 1920: pitch for at, pitch, *_ in [*tracks_of(path).values()][-1]}
+    assert {bar: found[bar] % 3 for bar in roots} == roots
+
+
 @pytest.mark.parametrize(
     ("mode", "kept", "track"),
     [
@@ -221,6 +267,13 @@ def test_an_accompanist_keeps_the_melody_and_writes_none(accompanist, played, tm
     (path,) = impasto.inpaint(accompanist, played, out=tmp_path / "out", bars=[6, 7])
     assert tracks_of(path)["Melody"] == tracks_of(played)["Melody"]
     assert min(tracks_of(path)["Redone"])[0] == 76 * 96
+    unnamed = write_midi(tmp_path / "a.mid", dict(zip("xy", triads([0, 0]).values(), strict=True)))
+    with pytest.raises(impasto.UserError, match=r"which track .* 1 x, 2 y"):
+        impasto.inpaint(accompanist, unnamed, out=tmp_path / "other", bars=1)
+    (path,) = impasto.inpaint(
+        accompanist, unnamed, out=tmp_path / "named", bars=1, melody_track="x"
+    )
+    assert tracks_of(path)["x"] == tracks_of(unnamed)["x"]
     with pytest.raises(impasto.UserError, match="only accompanies"):
         impasto.inpaint(accompanist, played, out=tmp_path / "other", mode="melody")
 

@@ -133,7 +133,7 @@ def test_networks_and_batches_grow_with_the_budget(recipe):
     laptop, evening, day = sized("cpu", 3), sized("cpu", 240), sized("cuda", 24 * 60)
     assert laptop[0] < 1.5e6
     assert laptop[0] < evening[0] < day[0]
-    assert day[0] > 15e6
+    assert day[0] > (2e6 if translates(recipe) else 15e6)
     assert laptop[1] < day[1]
 
 

@@ -228,7 +228,12 @@ def test_settings_that_cannot_work_are_refused(shapes, tmp_path, name, settings,
         train_tiny(name, shapes, tmp_path, settings)
 
 
-def test_fine_tuning_starts_from_the_weights(runs, shapes, tmp_path):
+def test_fine_tuning_starts_from_the_weights_and_keeps_the_direction(runs, shapes, tmp_path):
+    swapped = train_tiny(
+        "cut", shapes, tmp_path / "first", {"data.reverse": True, "train.steps": 1}
+    )
+    again = train_tiny("cut", shapes, tmp_path / "again", {"train.init": swapped, "train.steps": 1})
+    assert impasto.info(again)["domains"]["swapped"]
     still = {"train.init": runs["cyclegan"][0], "train.steps": 1, "optimizers.generator.lr": 1e-9}
     tuned = impasto.load(train_tiny("cyclegan", shapes, tmp_path / "run", still))
     torch.testing.assert_close(tuned.state_dict(), impasto.load(runs["cyclegan"][0]).state_dict())
@@ -268,6 +273,9 @@ def test_sixteen_bit_colour_is_read_from_other_programs_files():
         for name in ("basn2c16", "basi2c16", "basn2c08")
     )
     assert shallow is None
+    grey = images.deep_colour(files["basn4a16"], images.load(files["basn4a16"]), 4)
+    assert np.array_equal(grey >> 8, images.load(files["basn4a16"]))
+    assert (grey % 257).any()
     assert np.array_equal(plain, interlaced)
     assert np.abs(plain[0, :, 0] - np.linspace(65_535, 0, 32)).max() <= 1  # a ramp of red
 
@@ -280,19 +288,18 @@ def gradient(height, width):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_tiles_agree_with_the_whole_picture(runs, name, monkeypatch):
-    model, picture, counts = impasto.load(runs[name][0]), gradient(300, 701), []
+    model, picture, counts = impasto.load(runs[name][0]), gradient(261, 403), []
     whole = model.translate(picture)
-    monkeypatch.setattr(tiling, "_BYTES", 2**22)
-    monkeypatch.setattr(tiling, "_PATCH", 32)
+    monkeypatch.setattr(tiling, "_BYTES", 2**21)
     tiled = model.translate(picture, track=lambda tiles: counts.append(len(tiles)) or tiles)
-    assert counts[0] > 1
-    assert (tiled - whole).abs().mean() < 2 / 255
+    assert counts[-1] > 1
+    torch.testing.assert_close(tiled, whole, atol=1e-3, rtol=0)
     apart = torch.cat([model.translate(part) for part in picture.split(200, 3)], 3)
-    assert name == "pix2pix" or (apart - whole).abs().mean() > 5 * (tiled - whole).abs().mean()
+    assert name == "pix2pix" or (apart - whole).abs().mean() > 0.01
 
 
 @pytest.mark.parametrize("kind", ["resnet", "unet", "foreign"])
-def test_tiles_have_no_seams(kind):
+def test_with_estimated_statistics_tiles_still_have_no_seams(kind, monkeypatch, capsys):
     """Where they are cut changes nothing."""
     with forked():
         torch.manual_seed(0)
@@ -302,10 +309,41 @@ def test_tiles_have_no_seams(kind):
             "unet": PairedUNet(PairedUNet.Config(widths=[4, 4, 4], norm="group"), **sizes),
             "foreign": nn.Sequential(nn.Conv2d(3, 3, 9, 1, 4), nn.InstanceNorm2d(3, affine=True)),
         }[kind].eval()
+    for name, value in {"_BYTES": 2**18, "_BYTES_TO_MEASURE": 0, "_PATCH": 32}.items():
+        monkeypatch.setattr(tiling, name, value)
     with torch.no_grad():
         tiler = tiling.Tiler(network, channels=3, stride=8, device=torch.device("cpu"))
-        one, many = (tiler(gradient(150, 203), side) for side in (256, 40))
+        one, many = (tiler(gradient(150, 203), side) for side in (256, 64))
     torch.testing.assert_close(many, one, atol=1e-4, rtol=0)
+    assert "estimated" in capsys.readouterr().err
+
+
+class Tinting(nn.Module):
+    def __init__(self, config, *, shape, channels):
+        super().__init__()
+        self.body = nn.Sequential(
+            nn.InstanceNorm2d(shape[0]), nn.Conv2d(shape[0], channels, 3, 1, 1)
+        )
+
+    def forward(self, images):
+        return self.body(images).tanh()
+
+
+class Judging(nn.Conv2d):
+    def __init__(self, config, *, shape, condition):
+        super().__init__(shape[0], 1, 3)
+
+    def forward(self, images, condition):
+        return super().forward(images)
+
+
+def test_networks_are_named_by_import_path(shapes, tmp_path):
+    settings = {"model.network": Tinting, "discriminator": Judging, "train.steps": 2}
+    run = impasto.train(
+        "cyclegan", [shapes / "red", shapes / "blue"], out=tmp_path, settings=settings
+    )
+    model, picture = impasto.load(run, trust_code=True), gradient(70, 99)
+    torch.testing.assert_close(model.translate(picture, tile=32), model.translate(picture))
 
 
 def test_a_network_that_sees_everything_is_not_tiled():

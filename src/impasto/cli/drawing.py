@@ -52,7 +52,7 @@ def sample(
     ] = None,
     bars: Annotated[int | None, Option(help="Music: how many bars.")] = None,
     melody: Annotated[Path | None, Option(help="Music: a MIDI file to accompany.")] = None,
-    tempo: Annotated[float | None, Option(help="Music: quarter notes a minute; 120.")] = None,
+    tempo: Annotated[float | None, Option(help="Music: quarter notes a minute.")] = None,
     repeat_noise: Annotated[
         bool,
         Option("--repeat-noise", help="Music: one noise for all bars, so that they are alike."),
@@ -60,6 +60,7 @@ def sample(
     chords: music.Chords = None,
     chords_from: music.ChordsFrom = None,
     texture: music.Texture = None,
+    melody_track: music.MelodyTrack = None,
     key: music.Key = None,
     scale: music.Scale = None,
     style: music.Style = None,
@@ -81,7 +82,7 @@ def sample(
     options |= given(temperature=temperature, top_k=top_k, top_p=top_p)
     options |= given(chords=chords, chords_from=chords_from, texture=texture, bars=bars)
     options |= given(key=key, scale=scale, style=style, rescale=rescale)
-    options |= given(rhythm=rhythm, soft_rhythm=soft_rhythm or None)
+    options |= given(rhythm=rhythm, soft_rhythm=soft_rhythm or None, melody_track=melody_track)
     options |= given(instrument=instrument, wav=wav or None, soundfont=soundfont)
     options |= given(melody=melody, tempo=tempo, repeat_noise=repeat_noise or None)
     options |= given(prompt=_prompts(prompt, prompt_file, vectors), negative_prompt=negative_prompt)
@@ -130,6 +131,7 @@ def inpaint(
     chords: music.Chords = None,
     chords_from: music.ChordsFrom = None,
     texture: music.Texture = None,
+    melody_track: music.MelodyTrack = None,
     key: music.Key = None,
     scale: music.Scale = None,
     style: music.Style = None,
@@ -148,7 +150,7 @@ def inpaint(
     options |= given(prompt=prompt, negative_prompt=negative_prompt, mode=mode)
     options |= given(chords=chords, chords_from=chords_from, texture=texture, bars=bars)
     options |= given(key=key, scale=scale, style=style, rescale=rescale)
-    options |= given(rhythm=rhythm, soft_rhythm=soft_rhythm or None)
+    options |= given(rhythm=rhythm, soft_rhythm=soft_rhythm or None, melody_track=melody_track)
     options |= given(instrument=instrument, wav=wav or None, soundfont=soundfont)
     loaded = impasto.load(model, device=device, trust_code=trust_code, text_encoder=text_encoder)
     paths = impasto.inpaint(

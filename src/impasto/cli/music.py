@@ -10,6 +10,9 @@ Chords = Annotated[
 ]
 ChordsFrom = Annotated[Path | None, Option(help="Music: a MIDI file whose chords to follow.")]
 Texture = Annotated[Path | None, Option(help="Music: a MIDI file whose texture to follow.")]
+MelodyTrack = Annotated[
+    str | None, Option(help="Music: the melody's track, as a number, a name or highest.")
+]
 Key = Annotated[str | None, Option(help="Music: keep the notes in a key, such as Eb or Am.")]
 Scale = Annotated[
     str | None,

@@ -62,6 +62,11 @@ class Domains(Settings):
     """Row by row, held-out batches show the same thing twice. So do a paired method's others."""
     bits: tuple[int, int] = (8, 8)
     """Of A's files, and of B's."""
+    swapped: bool = False
+    """The data's B is this model's A."""
+    margin: NonNegativeInt = 0
+    fit: Literal["crop", "stretch"] = "crop"
+    """These two are the settings that decided at what scale training saw a picture."""
 
 
 class RollSpec(Settings):

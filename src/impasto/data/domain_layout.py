@@ -55,8 +55,11 @@ def find_sides(listing: Listing, layout: str) -> Sides:
     """`listing` was made without splits. With no sign of two domains, each file holds both."""
     places = {file: _place(file) for file in listing.files}
     named = {domain for _, domain, _, _ in places.values()}
-    if layout != "side_by_side" and not {"a", "b"} <= named and len(listing.sources) == 2:
-        places = {file: (place[0], "ab"[file.source], *place[2:]) for file, place in places.items()}
+    # Beside other folders, a/ and b/ may just be letters.
+    is_named = named == {"a", "b"} or ({"a", "b"} <= named and any(p[3] for p in places.values()))
+    if layout != "side_by_side" and not is_named and len(listing.sources) == 2:
+        for file, (split, letter, name, _) in places.items():
+            places[file] = split, "ab"[file.source], posixpath.join(letter, name), False
     elif layout == "side_by_side" or not {"a", "b"} <= named:
         if layout in ("matched", "unpaired"):
             raise UserError(f"data.layout={layout}, but there is no A and B to be found. {LAYOUTS}")
@@ -64,7 +67,7 @@ def find_sides(listing: Listing, layout: str) -> Sides:
         return Sides(_side(listing, places, "a"), _side(listing, places, "b"), "side_by_side")
 
     sides = Sides(_side(listing, places, "a"), _side(listing, places, "b"), "unpaired")
-    sides.is_named = {"a", "b"} <= named
+    sides.is_named = is_named
     sides.has_split_names = any(place[3] for place in places.values())
     count, lonely = len(sides.a.files) + len(sides.b.files), len(sides.lonely())
     # Two unrelated sets may both be numbered from 1, so such folders must match entirely.
@@ -76,6 +79,10 @@ def find_sides(listing: Listing, layout: str) -> Sides:
 
 def require_pairs(sides: Sides) -> None:
     lonely, count = sides.lonely(), len(sides.a.files) + len(sides.b.files)
+    if sides.layout == "unpaired" and not lonely:
+        raise UserError(
+            "This recipe needs pairs, so data.layout=unpaired is not possible. Omit it."
+        )
     if sides.layout == "unpaired" or len(lonely) == count:
         examples = f" ({listed([skipped.path for skipped in lonely], 2)})" if lonely else ""
         rest = " To train on those that match, set data.layout=matched." * (len(lonely) < count)
@@ -116,6 +123,8 @@ def _side(listing: Listing, places: dict[File, _Place], domain: str) -> Listing:
             side.skipped += [Skipped(listing.path(file), reason)] * (domain == domains[0])
         elif domain in domains:
             own = split if split and splits & {"train", None} else "train"
-            name = re.sub(rf"[-_]{domain.upper()}$", "", name)  # as in 12_A.jpg and 12_B.jpg
+            name = re.sub(
+                rf"[-_][{domain}{domain.upper()}]$", "", name
+            )  # as in 12_A.jpg and 12_B.jpg
             side.files.append(replace(file, split=own, label=f"{own}/{name}"))
     return side

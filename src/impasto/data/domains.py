@@ -21,6 +21,7 @@ from impasto.data.survey import Survey, choose_size, survey
 
 # Two squares make 2. Ordinary photographs and screens stay below it.
 _ASPECT_OF_PAIRS = 1.9
+_PREVIEWED = 10
 
 
 class Paired(Batches):
@@ -39,12 +40,14 @@ class Paired(Batches):
 class Unpaired(Batches):
     """An epoch passes once over the larger domain, beside random pictures of the other.
 
-    Held out, it is as long as the smaller one, so that no picture counts twice.
+    Held out, it is as long as the smaller one, so that no picture counts twice; but long
+    enough to fill a preview.
     """
 
     def __init__(self, a: Batches, b: Batches, *, held_out: bool = False) -> None:
         self.sides = {"a": a, "b": b}
-        self._length = (min if held_out else max)(len(a), len(b))
+        fewer, more = sorted((len(a), len(b)))
+        self._length = max(fewer, min(more, _PREVIEWED)) if held_out else more
         self._drawn = "b" if len(b) <= len(a) else "a"
 
     def __len__(self) -> int:
@@ -84,6 +87,12 @@ def decode(sides: Sides, settings: DomainSettings, largest_side: int) -> tuple[C
             f"This recipe needs two kinds of picture, A and B, but {', '.join(roots)} seems to "
             f"hold one. {LAYOUTS} If these are such pictures, set data.layout=side_by_side."
         )
+    is_unclear = settings.layout == "auto" and not (is_halved or sides.is_named)
+    if is_unclear and all(map(looks_like_pairs, surveys.values())):
+        raise UserError(
+            "Both folders hold pictures wide enough to be pairs. If they are, set "
+            f"data.layout=side_by_side; if the folders are A and B, data.layout={sides.layout}."
+        )
     if settings.size == "auto":
         headers = (header for found in surveys.values() for header in found.headers.values())
         size = choose_size(
@@ -107,14 +116,21 @@ def decode(sides: Sides, settings: DomainSettings, largest_side: int) -> tuple[C
     return caches[0], caches[1]
 
 
-def spec_of(a: Cache, b: Cache, *, paired: bool, margin: int) -> DataSpec:
+def spec_of(a: Cache, b: Cache, settings: DomainSettings, *, paired: bool) -> DataSpec:
+    margin = settings.margin
     bits = 8 * a.format.dtype.itemsize, 8 * b.format.dtype.itemsize
     return DataSpec(
         channels=a.format.channels,
         height=a.format.height - margin,
         width=a.format.width - margin,
-        domains=Domains(channels_b=b.format.channels, paired=paired, bits=bits),
+        domains=Domains(
+            channels_b=b.format.channels, paired=paired, bits=bits, **_reading(settings)
+        ),
     )
+
+
+def _reading(settings: DomainSettings) -> dict[str, Any]:
+    return {"swapped": settings.reverse, "margin": settings.margin, "fit": settings.fit}
 
 
 def from_caches(
@@ -194,7 +210,7 @@ def from_pair_dataset(
     like_a = {"size": (a.spec.height, a.spec.width), "channels": settings.channels_b}
     second = _Side(dataset, int(not settings.reverse))
     b = from_dataset(second, settings.model_copy(update=like_a), largest_side, classes=())
-    domains = Domains(channels_b=b.spec.channels, paired=in_pairs)
+    domains = Domains(channels_b=b.spec.channels, paired=in_pairs, **_reading(settings))
     return TrainingData(
         a.spec.model_copy(update={"domains": domains}),
         (Paired if in_pairs else Unpaired)(a.train, b.train),

@@ -80,6 +80,10 @@ def header_of(image: Image.Image) -> Header:
 def load(content: bytes, *, at_least: int | None = None) -> Image.Image:
     """The first frame, upright. A JPEG is decoded no larger than `at_least` needs, for speed."""
     image = _open(content)
+    tags = getattr(image, "tag_v2", {})
+    is_planar = tags.get(ExifTags.Base.PlanarConfiguration) == 2 and len(image.getbands()) > 1
+    if is_planar and max(tags.get(ExifTags.Base.BitsPerSample, (8,))) > 8:  # Pillow gives noise
+        raise Unreadable("its 16-bit channels are stored apart; save it interleaved, or as PNG")
     try:
         if at_least:
             image.draft(None, (2 * at_least, 2 * at_least))
@@ -139,15 +143,18 @@ def deep_colour(content: bytes, image: Image.Image, channels: int) -> NDArray[np
     lower: Any = _open(content)
     other = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
     arguments = [(t.args,) if isinstance(t.args, str) else t.args or ("",) for t in lower.tile]
-    if not arguments or not all(re.fullmatch(r"RGB[AX]?;16[BLN]", str(a[0])) for a in arguments):
+    orders = (re.fullmatch(r"(RGB[AX]?|LA);16[BLN]", str(own[0])) for own in arguments)
+    if not arguments or not all(orders):
         return None
+    is_grey = arguments[0][0] == "LA;16B"  # its four bytes can simply be taken as they lie
     lower.tile = [
-        tile._replace(args=(first[:-1] + other[first[-1]], *rest))
+        tile._replace(args=("RGBA" if is_grey else first[:-1] + other[first[-1]], *rest))
         for tile, (first, *rest) in zip(lower.tile, arguments, strict=True)
     ]
     lower.load()
     ImageOps.exif_transpose(lower, in_place=True)
-    pixels = np.asarray(image).astype(np.uint16) << 8 | np.asarray(lower)
+    below = np.asarray(lower)[:, :, [1, 1, 1, 3]] if is_grey else np.asarray(lower)
+    pixels = np.asarray(image).astype(np.uint16) << 8 | below
     if pixels.shape[2] == channels:
         return pixels
     colour = pixels[:, :, :3].astype(np.float32)

@@ -133,4 +133,4 @@ def open_source(path: str | Path) -> Source:
         )
     if path.suffix.lower() == ".zip":
         return Archive(path)
-    raise UserError(f"{path} is a single file. Name a folder of images, or a zip file of them.")
+    raise UserError(f"{path} is a single file. Name the folder that holds it, or a zip file.")

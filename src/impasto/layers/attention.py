@@ -23,6 +23,8 @@ class Attention(nn.Module):
         self, x: Tensor, context: Tensor | None = None, mask: Tensor | None = None
     ) -> Tensor:
         """`mask` (B, S) is true for the tokens that may be attended to."""
+        if context is not None and context.shape[1] == 1:  # there is nothing to choose between
+            return self.out(self.value(context)).expand_as(x)
         context = x if context is None else context
         query, key, value = (
             part.unflatten(-1, (self.heads, -1)).transpose(1, 2)

@@ -1,7 +1,7 @@
 """Normalisation by an image's own statistics.
 
 Sums over a whole picture go through `adaptive_avg_pool2d` or `group_norm`, which is how
-`layers.tiling` finds and shares them.
+`layers.shared_statistics` finds and shares them.
 """
 
 from typing import Literal

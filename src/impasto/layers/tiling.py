@@ -2,22 +2,25 @@
 
 Tiles would differ in two ways. Near its edge a tile lacks its neighbours, so each is given a rim
 as wide as the network can see. And a norm would measure each tile alone, so whatever the network
-sums over a whole picture is measured once, on patches from all over it, and then held fixed.
-Both are found by watching the network run, so they need nothing from its author.
+sums over a whole picture is measured first, and then held fixed. Both are found by watching the
+network run, so they need nothing from its author.
+
+Each sum depends on those before it, so measuring takes a pass over all tiles for each, as far as
+its layer. Where that would be too slow, all are estimated at once, from patches.
 """
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import suppress
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
 from impasto.core.errors import UserError
+from impasto.core.notices import notice
+from impasto.layers.shared_statistics import Measured, SharedStatistics, Window
 
 Network = Callable[[Tensor], Tensor]
 Track = Callable[[Sequence[Any]], Iterable[Any]]
@@ -25,69 +28,18 @@ Track = Callable[[Sequence[Any]], Iterable[Any]]
 
 # Of the largest tensor. A pass holds about four such at its peak.
 _BYTES = 2**28
-_PATCH = 128
-_FARTHEST = 1024
+# Of all the tensors that exact measuring would make: a few minutes' work for a CPU.
+_BYTES_TO_MEASURE = 3e11
+_PATCH, _FARTHEST = 192, 1024
 
 
-class SharedStatistics(TorchFunctionMode):
-    """Measures means and maxima over all pictures of one call, and repeats them in later calls."""
-
-    def __init__(self, *, rim: float = 0.0) -> None:
-        """`rim` is the share of each side, at either end, that is not measured."""
-        super().__init__()
-        self.largest = 0
-        """Bytes of the largest result so far."""
-        self._rim, self._position = rim, 0
-        self._measured: list[Tensor] = []
-
-    @contextmanager
-    def one_pass(self) -> Iterator[None]:
-        self._position = 0
-        with self:
-            yield
-
-    def __torch_function__(
-        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if function is functional.group_norm:
-            result = self._group_norm(*args, **kwargs)
-        elif function is functional.instance_norm and kwargs["use_input_stats"]:
-            terms = {key: kwargs[key] for key in ("weight", "bias", "eps")}
-            result = self._group_norm(args[0], args[0].shape[1], **terms)
-        elif function is functional.adaptive_avg_pool2d and args[1] in (1, (1, 1)):
-            result = self._shared(torch.mean, args[0])
-        elif function is functional.adaptive_max_pool2d and args[1] in (1, (1, 1)):
-            result = self._shared(torch.amax, args[0])
-        else:
-            result = function(*args, **kwargs)
-        if isinstance(result, Tensor) and result.ndim == 4:
-            self.largest = max(self.largest, result.nbytes)
-        return result
-
-    def _shared(
-        self, reduce: Callable[..., Tensor], x: Tensor, of: Network = torch.positive
-    ) -> Tensor:
-        """For each channel, (B, C, 1, 1). `of` is applied only if there is measuring to do."""
-        if self._position == len(self._measured):
-            height, width = x.shape[2:]
-            top, left = int(height * self._rim), int(width * self._rim)
-            inner = x[:, :, top : height - top, left : width - left]
-            self._measured.append(reduce(of(inner), (0, 2, 3), keepdim=True))
-        self._position += 1
-        return self._measured[self._position - 1].expand(len(x), -1, -1, -1)
-
-    def _group_norm(
-        self, x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
-    ) -> Tensor:
-        def by_group(channels: Tensor) -> Tensor:
-            grouped = channels.unflatten(1, (groups, -1))
-            return grouped.mean(2, keepdim=True).expand_as(grouped).flatten(1, 2)
-
-        mean = by_group(self._shared(torch.mean, x))
-        variance = by_group(self._shared(torch.mean, x, lambda inner: (inner - mean).square_()))
-        gain = (variance + eps).rsqrt() * (1 if weight is None else weight[:, None, None])
-        return torch.addcmul((0 if bias is None else bias[:, None, None]) - gain * mean, x, gain)
+class _Tile(NamedTuple):
+    outer: Window
+    """With its rim, in the picture."""
+    inner: Window
+    """Without, in the tile."""
+    place: Window
+    """Without, in the picture."""
 
 
 class Tiler:
@@ -97,38 +49,52 @@ class Tiler:
         self.network, self.stride, self.device = network, stride, device
         self._channels = channels
         probe, watch = self._blank(64, 64), SharedStatistics()
-        with watch.one_pass():
-            network(probe)
-        self.most_pixels = _BYTES * probe[0, 0].numel() // watch.largest
+        self._drawn_channels = watch.run(network, probe).shape[1]
+        self.most_pixels = _BYTES * probe[0, 0].numel() // max(watch.sizes)
         """What fits into one pass."""
+        self._scales = [probe.shape[2] // height for height in watch.heights]
+        self._bytes_per_pixel = len(self._scales) / 2 * sum(watch.sizes) / probe[0, 0].numel()
 
     def __call__(self, image: Tensor, side: int | None = None, track: Track = iter) -> Tensor:
         """(1, C, H, W) on the CPU, and so the result. A tile is `side` wide without its rim."""
         rim, (height, width) = self.reach(), image.shape[2:]
         side = side or max(rim, math.isqrt(self.most_pixels) - 2 * rim)
-        side = max(1, side // self.stride) * self.stride
-        statistics = SharedStatistics(rim=1 / 8)
-        with statistics.one_pass():
-            channels = self.network(self._patches(image).to(self.device)).shape[1]
-        result = image.new_empty(1, channels, height, width)
-        for top, left in track(list(product(range(0, height, side), range(0, width, side)))):
-            above, before = min(rim, top), min(rim, left)
-            tile = image[:, :, top - above : top + side + rim, left - before : left + side + rim]
-            with statistics.one_pass():
-                drawn = self.network(tile.to(self.device))
-            inner = drawn[:, :, above : above + side, before : before + side]
-            result[:, :, top : top + side, left : left + side] = inner.cpu()
+        tiles = list(_tiles(height, width, max(1, side // self.stride) * self.stride, rim))
+        statistics, affordable = SharedStatistics(), _BYTES_TO_MEASURE
+        affordable *= 1 if self.device.type == "cpu" else 100
+        if height * width <= self.most_pixels:
+            statistics.run(self.network, image.to(self.device))
+        elif height * width * self._bytes_per_pixel <= affordable:
+            self._measure(statistics, image, tiles, track)
+        else:
+            notice("For this large network and picture, the statistics are estimated from patches.")
+            statistics.run(self.network, self._patches(image).to(self.device), rim=1 / 8)
+        result = image.new_empty(1, self._drawn_channels, height, width)
+        for tile in track(tiles):
+            drawn = statistics.run(self.network, image[:, :, *tile.outer].to(self.device))
+            result[:, :, *tile.place] = drawn[:, :, *tile.inner].cpu()
         return result
+
+    def _measure(
+        self, statistics: SharedStatistics, image: Tensor, tiles: Sequence[_Tile], track: Track
+    ) -> None:
+        for scale in track(self._scales):
+            for tile in tiles:
+                rows, columns = (
+                    slice(s.start // scale, s.stop and s.stop // scale) for s in tile.inner
+                )
+                with suppress(Measured):
+                    x = image[:, :, *tile.outer].to(self.device)
+                    statistics.run(self.network, x, gather=(rows, columns))
+            statistics.settle()
 
     def reach(self) -> int:
         """How far a pixel's influence goes, in whole strides: as far as a NaN spreads."""
         statistics, middle = SharedStatistics(), self._whole(_FARTHEST)
         strip = self._blank(8, 2 * middle + self.stride)
-        with statistics.one_pass():
-            self.network(strip)
+        statistics.run(self.network, strip)
         strip[..., middle : middle + self.stride] = math.nan
-        with statistics.one_pass():
-            reached = self.network(strip).isnan().any(2).any(1)[0].nonzero()
+        reached = statistics.run(self.network, strip).isnan().any(2).any(1)[0].nonzero()
         reach = max(middle - int(reached.min()), int(reached.max()) + 1 - middle - self.stride)
         if reach >= middle:
             raise UserError(
@@ -141,7 +107,7 @@ class Tiler:
         """As many as fit into one pass, each around the centre of a cell of an even grid."""
         side, (height, width) = self._whole(_PATCH), image.shape[2:]
         rows, columns = min(side, height), min(side, width)
-        count = min(self.most_pixels, 2 * height * width) / (rows * columns)
+        count = self.most_pixels / (rows * columns)
         down = max(1, min(int(count), round(math.sqrt(count * height / rows * columns / width))))
 
         def starts(total: int, size: int, cells: int) -> list[int]:
@@ -159,3 +125,16 @@ class Tiler:
     def _blank(self, height: int, width: int) -> Tensor:
         size = self._whole(height), self._whole(width)
         return torch.zeros(1, self._channels, *size, device=self.device)
+
+
+def _tiles(height: int, width: int, side: int, rim: int) -> Iterator[_Tile]:
+    """A last tile's inner part has no end, so that it takes in any padding of the network's."""
+
+    def spans(total: int) -> Iterator[tuple[slice, slice, slice]]:
+        for start in range(0, total, side):
+            before, stop = min(rim, start), start + side
+            inner = slice(before, before + side if stop < total else None)
+            yield slice(start - before, stop + rim), inner, slice(start, stop)
+
+    for rows, columns in product(spans(height), spans(width)):
+        yield _Tile(*zip(rows, columns, strict=True))

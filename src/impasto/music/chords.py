@@ -84,9 +84,13 @@ def parse_chord(symbol: str) -> Chord | None:
     """As on a lead sheet, or as Harte et al. (2005) write: C:min7/b7. None if it is neither."""
     if symbol.upper() in ("N.C.", "N.C", "NC", "N", "X"):
         return NO_CHORD
-    match = _SYMBOL.fullmatch(plain_signs(symbol))
+    text = plain_signs(symbol).replace(" ", "").replace("7alt", "7b9#9#5")
+    match = _SYMBOL.fullmatch(re.sub(r"7\+$", "7#5", re.sub(r"\(?[+#]7\)", "(maj7)", text)))
     if not match or symbol.count("(") != symbol.count(")"):
         return None
+    if ":" not in symbol and match["bass"] and match["bass"][0] not in _LETTERS:
+        # On a lead sheet, C7/9 has a ninth, and not D in the bass. C/3 is unclear.
+        return parse_chord("{}add{}".format(*symbol.rsplit("/", 1))) if match["size"] else None
     root, degrees = pitch_class(match["root"]), _degrees(match)
     for verb, degree in re.findall(rf"(add|no|omit)?({_DEGREE})", match["changes"]):
         number = int(degree.lstrip("b#+-"))
@@ -151,7 +155,9 @@ def _bars(text: str) -> Iterator[list[re.Match[str]]]:
     """Commas, and dashes that stand alone, only separate."""
     has_lines, opened = "|" in text, None
     bar: list[re.Match[str]] = []
-    for word in re.finditer(r"[][|]|(?:\([^][|()\s]*\)|[^][|,\s])+", text):
+    for word in re.finditer(r"[][|]|(?:\([^][|()]*\)|[^][|,\s])+", text):
+        if word[0] == "|" and not bar and re.search(r"\|\s+$", text[: word.start()]):
+            raise pointing(text, word, "The bar before this is empty.", "Write % or N.C. in it.")
         if word[0] == "[" and opened is None:
             opened = word
         elif word[0] == "]" and opened is not None:

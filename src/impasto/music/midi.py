@@ -51,7 +51,8 @@ INSTRUMENTS = {
 Score = Any
 Times = NDArray[Any]
 
-_TICKS_PER_QUARTER, _VELOCITY, _PEDAL = 480, 80, 64
+DRUMS, VELOCITY = 9, 80
+_TICKS_PER_QUARTER, _PEDAL = 480, 64
 
 
 class Unusable(Exception):
@@ -62,12 +63,18 @@ def symusic() -> Any:
     return require("symusic", extra="music", purpose="MIDI")
 
 
+def unwrapped(content: bytes) -> bytes:
+    """Windows' .rmi files hold a MIDI file inside a RIFF chunk."""
+    if content.startswith(b"RIFF") and (start := content.find(b"MThd", 0, 64)) > 0:
+        return content[start : start + int.from_bytes(content[start - 4 : start], "little")]
+    return content
+
+
 def parse(content: bytes) -> Score:
     """A data byte over 127, which some programs write, is taken as 127."""
     if not content:
         raise Unusable("the file is empty")
-    if content.startswith(b"RIFF") and (start := content.find(b"MThd", 0, 64)) > 0:
-        content = content[start : start + int.from_bytes(content[start - 4 : start], "little")]
+    content = unwrapped(content)
     if not content.startswith(b"MThd") or len(content) < 14:
         raise Unusable("not a MIDI file, or damaged at its start")
     if content[9] == 2:
@@ -141,23 +148,15 @@ def program_of(instrument: str | int) -> int:
     return number - 1
 
 
-def add_track(score: Score, name: str, notes: Notes, ticks: Times, program: int) -> None:
-    """`ticks` is the time of each step."""
-    library = symusic()
-    track = library.Track(name, program)
-    for onset, pitch, length in notes[:, :3].tolist():
-        start, end = int(ticks[onset]), int(ticks[onset + length])
-        if end > start:
-            track.notes.append(library.Note(start, end - start, pitch, _VELOCITY))
-    score.tracks.append(track)
-
-
 def new_score(tracks: Mapping[str, Notes], metre: Metre, tempo: float, program: int) -> Score:
     library = symusic()
     score = library.Score(_TICKS_PER_QUARTER)
     score.tempos.append(library.Tempo(0, qpm=tempo))
     score.time_signatures.append(library.TimeSignature(0, *metre))
+    per_step = _TICKS_PER_QUARTER // STEPS_PER_QUARTER
     for name, notes in tracks.items():
-        steps = np.arange((notes[:, 0] + notes[:, 2]).max(initial=0) + 1)
-        add_track(score, name, notes, steps * (_TICKS_PER_QUARTER // STEPS_PER_QUARTER), program)
+        track = library.Track(name, program)
+        for onset, pitch, length in notes[:, :3].tolist():
+            track.notes.append(library.Note(onset * per_step, length * per_step, pitch, VELOCITY))
+        score.tracks.append(track)
     return score

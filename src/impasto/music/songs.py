@@ -17,7 +17,7 @@ from impasto.music.recognition import recognise
 from impasto.music.rolls import Notes
 
 MOST_STEPS = 10_000 * 16
-_MELODY = re.compile(r"melod|vocal|\b(voice|vox|lead|soprano|tune)\b", re.I)
+_MELODY = re.compile(r"m.lod|vocal|\b(voice|vox|lead|soprano|tune)\b", re.I)
 _NOT_MELODY = re.compile(r"counter|back|harmon|guitar", re.I)
 
 
@@ -59,6 +59,7 @@ class Song:
     onsets_by_track: Sequence[Times] = ()
     """The step of each note, in the order of its file."""
     is_on_grid: bool = True
+    has_written_bars: bool = False
 
     @property
     def steps(self) -> int:
@@ -122,6 +123,7 @@ def read_song(
     song.ticks = np.rint(along(np.arange(song.steps + 1), grid.steps, grid.ticks)).clip(0)
     song.onsets_by_track = [notes[numbers == number, 0] for number in range(len(tracks))]
     song.melody, song.is_on_grid = _melody(tracks, melody), _is_on_grid(exact)
+    song.has_written_bars = beats is not None
     if chords is not None:
         song.written_chords = _written(chords, to_seconds((song.ticks[:-1] + song.ticks[1:]) / 2))
     return song

@@ -40,7 +40,7 @@ def prepare(
         for note in files.notes(cache.files, cache.modes, cache.format, classes=False):
             notice(f"{name}: {note}")
     paired = sides.layout != "unpaired"
-    return domains.spec_of(a, b, paired=paired, margin=settings.margin), (a, b)
+    return domains.spec_of(a, b, settings, paired=paired), (a, b)
 
 
 def reopen(

@@ -46,7 +46,7 @@ def settings_of(init: str, spec: DataSpec | None = None) -> Tree:
     if data.condition == "none" or (spec and spec.condition != data.condition):
         model.pop("conditioner", None)
     size = format_size((data.height, data.width))
-    second = {"channels_b": data.domains.channels_b} if data.domains else {}
+    second = {"channels_b": d.channels_b, "reverse": d.swapped} if (d := data.domains) else {}
     return {"model": model, "data": {"size": size, "channels": data.channels, **second}}
 
 

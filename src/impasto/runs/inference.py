@@ -17,6 +17,9 @@ from impasto.core.tokenizer import Tokenizer
 PathLike = str | os.PathLike[str]
 
 
+_NO_FLAGS = ("translate --track", "inpaint --melody")
+
+
 def load(
     model: PathLike,
     *,
@@ -54,7 +57,7 @@ def method_of(model: Model, name: str, options: Mapping[str, Any]) -> Callable[.
     parameters = inspect.signature(method).parameters
     if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
         offered = [_flag(key) for key, p in parameters.items() if p.kind is p.KEYWORD_ONLY]
-        offered = [flag for flag in offered if flag != "--track"]
+        offered = [flag for flag in offered if f"{name} {flag}" not in _NO_FLAGS]
         for key in options.keys() - parameters.keys():
             raise UserError(
                 f"A {kind} model does not take {_flag(key)}. It takes {', '.join(offered)}."

@@ -1,6 +1,7 @@
 """`inpaint` for a model of music: new notes in a MIDI file, on a track of their own."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,11 +18,13 @@ from impasto.models.music.model import Music
 from impasto.models.music.request import Request
 from impasto.music import midi
 from impasto.music.drawing import draw_roll
+from impasto.music.editing import Struck, edited
 from impasto.music.rolls import Notes, beyond, to_notes, to_roll, top_line
 from impasto.music.songs import Passage, Song
-from impasto.runs.composing import Writer, drawn_part, melody_of, read_for, with_files_read
+from impasto.runs.composing import Writer
 from impasto.runs.inference import method_of
 from impasto.runs.pictures import png_names
+from impasto.runs.song_reading import Reader
 
 _TRACKS = {"redo": "Redone", "accompany": "Accompaniment", "melody": "New melody", "add": "Added"}
 
@@ -31,31 +34,49 @@ def inpaint(model: Music, source: Path, folder: Path, options: Mapping[str, Any]
     writer, bars, seed = Writer.take_from(options), options.pop("bars", None), options.pop("seed")
     mode = _mode(model, options.pop("mode", None), bars)
     chosen = None if bars is None else parse_bars(bars)
-    options = with_files_read(model, options)
+    reader = Reader(model, options.pop("melody_track", None))
+    options = reader.with_files_read(options, by_bar=True)
     method_of(model, "inpaint", options)
     paths = []
     for file, target in _targets(source, folder).items():
+        own = {**options, "seed": derive_seed(seed, file.name)}
         try:
-            score, song, passages = read_for(model, file)
-            wanted = _wanted_steps(song, passages, chosen, file)
+            writer.write(*_rewritten(reader, file, chosen, mode, writer.program, own), target)
+            paths.append(target)
         except UserError as error:
             if file == source:
                 raise
-            warn(f"skipping a file. {error}")
-            continue
-        if mode == "redo":
-            _remove(model, score, song, wanted)
-        own = {**options, "seed": derive_seed(seed, file.name)}
-        kept, new = _new_notes(model, song, passages, wanted, mode, own)
-        if not len(new):
-            warn(f"the model found no notes to add to {file}. Try another --seed.")
-        midi.add_track(score, _TRACKS[mode], new, song.ticks, writer.program)
-        rolls = [to_roll(notes, 0, song.steps, model.pitches) for notes in (new, kept)]
-        writer.write(score, draw_roll(rolls[0], model.pitches.start, model.bar, rolls[1]), target)
-        paths.append(target)
+            warn(f"skipping {file}. {error}")
     if not paths:
         raise UserError(f"No MIDI file in {source} can be used. Name one that can.")
     return paths
+
+
+def _rewritten(
+    reader: Reader,
+    file: Path,
+    chosen: Sequence[range] | None,
+    mode: str,
+    program: int,
+    options: Mapping[str, Any],
+) -> tuple[bytes, torch.Tensor]:
+    """The new file, and its picture."""
+    model, (score, song, passages) = reader.model, reader.read(file)
+    if reader.accompanies:
+        reader.require_melody(score, song, file)
+    wanted = _wanted_steps(song, passages, chosen, file)
+    kept, new = _new_notes(reader, song, passages, wanted, mode, options)
+    if not len(new):
+        warn(f"the model found no notes to add to {file}. Try another --seed.")
+    removed = _removed(reader, score, song, wanted) if mode == "redo" else {}
+    ticks = song.ticks.astype(int).tolist()
+    timed = [(ticks[onset], pitch, ticks[onset + length]) for onset, pitch, length in new.tolist()]
+    try:
+        content = edited(file.read_bytes(), removed, _TRACKS[mode], timed, program)
+    except midi.Unusable as error:
+        raise UserError(f"Cannot use {file}: {error}. Save it again from a sequencer.") from error
+    rolls = [to_roll(notes, 0, song.steps, model.pitches) for notes in (new, kept)]
+    return content, draw_roll(rolls[0], model.pitches.start, model.bar, rolls[1])
 
 
 def parse_bars(bars: str | int | Sequence[int]) -> list[range]:
@@ -114,16 +135,21 @@ def _wanted_steps(
     return wanted
 
 
-def _remove(model: Music, score: midi.Score, song: Song, wanted: NDArray[np.bool_]) -> None:
-    """The notes that begin in the wanted steps. Drums stay, and so does a melody to accompany."""
+def _removed(
+    reader: Reader, score: midi.Score, song: Song, wanted: NDArray[np.bool_]
+) -> dict[Struck, list[bool]]:
+    """The notes that begin in the wanted steps, if the model could have drawn them."""
+    fates = defaultdict(list)
     for number, track in enumerate(midi.pitched(score)):
-        if number not in song.melody or "melody" not in model.conditioner.given:
-            onsets = song.onsets_by_track[number]
-            track.notes = [n for n, at in zip(track.notes, onsets, strict=True) if not wanted[at]]
+        is_drawn = not (reader.accompanies and number in song.melody)
+        for note, step in zip(track.notes, song.onsets_by_track[number], strict=True):
+            goes = is_drawn and wanted[step] and note.pitch in reader.model.pitches
+            fates[note.time, note.pitch, note.velocity].append(bool(goes))
+    return fates
 
 
 def _new_notes(
-    model: Music,
+    reader: Reader,
     song: Song,
     passages: Sequence[Passage],
     wanted: NDArray[np.bool_],
@@ -131,37 +157,44 @@ def _new_notes(
     options: Mapping[str, Any],
 ) -> tuple[Notes, Notes]:
     """Those that are kept, and those that are new. What is not given comes from the song."""
-    given, drawn = model.conditioner.given, drawn_part(model, song)
-    melody = song.notes[:0]
-    if "melody" in given:
-        melody = melody_of(song) if mode == "accompany" else song.part(melody=True)
-        drawn = drawn[: len(drawn) * (mode != "accompany" or bool(song.melody))]
+    model, given, drawn = reader.model, reader.model.conditioner.given, reader.drawn_part(song)
+    melody = song.part(melody=True) if reader.accompanies else song.notes[:0]
     kept = drawn[~wanted[drawn[:, 0]]] if mode == "redo" else drawn
     roll, tune = (to_roll(notes, 0, song.steps, model.pitches) for notes in (kept, melody))
     free = ~(roll.any(0) | tune.any(0)) & wanted[:, None]
     if mode == "melody" or (mode == "accompany" and "melody" not in given):
         free &= beyond(roll, above=mode == "melody")
 
-    typed = {name: options.get(name) for name in ("chords", "texture", "melody", "rhythm")}
+    typed: dict[str, Any] = {
+        name: options.get(name) for name in ("chords", "texture", "melody", "rhythm")
+    }
     lines = Request(model.spec, **typed, scale=options.get("scale")).lines()
-    if "chords" not in lines and ("chords" in given or options.get("scale") == "chords"):
-        notice("Following the file's own chords. --chords gives others.")
+    chords = None
+    if "chords" in given or options.get("scale") == "chords":
         chords = torch.from_numpy(song.chords())
-    else:
-        chords = None
-    # What is typed begins at the first bar that is worked on.
-    found, begins = [kept[:0, :3]], int(wanted.argmax())
+        if "chords" not in lines:
+            notice("Following the file's own chords. --chords gives others.")
+    # What is typed goes to the bars that are worked on, one after another, and not to a pickup.
+    counted = wanted.copy()
+    if song.notes[0, 0] >= model.bar // 2 and wanted[: 2 * model.bar].all():
+        counted[: model.bar] = False
+    places, found = torch.from_numpy(counted.cumsum() - 1), [kept[:0, :3]]
     for passage in passages:
         here, own = slice(passage.steps.start, passage.steps.stop), dict(options)
         for name, line in lines.items():
-            own[name] = _along(name, line, torch.tensor(passage.steps) - begins, model.bar)
+            steps = places[here] if isinstance(options[name], str) else torch.tensor(passage.steps)
+            own[name] = _along(name, line, steps, model.bar)
         if chords is not None:
-            own["chords"] = chords[here]
+            is_given = torch.from_numpy(counted[here, None] & ("chords" in lines))
+            own["chords"] = torch.where(
+                is_given, own["chords"] if "chords" in lines else 0, chords[here]
+            )
         if len(melody) and "melody" not in lines:
             own["melody"] = torch.from_numpy(tune[:, here])
         result = model.inpaint(torch.from_numpy(roll[:, here]), torch.from_numpy(free[here]), **own)
         notes = to_notes((result.numpy() > 0.5) & free[here], model.pitches.start)
-        found.append((top_line(notes) if mode == "melody" else notes) + [here.start, 0, 0])
+        notes[:, 0] += here.start
+        found.append(top_line(notes) if mode == "melody" else notes)
     return np.vstack([kept, melody]), np.vstack(found)
 
 

@@ -74,7 +74,11 @@ class Translating(Model):
         """The size at which training would have seen a picture, before cropping it."""
         if self.is_tied_to_size:
             return self.spec.height, self.spec.width
-        scale = max(self.spec.height / height, self.spec.width / width)
+        assert self.spec.domains is not None
+        rows, columns = (side + self.spec.domains.margin for side in self.spec.shape[1:])
+        if self.spec.domains.fit == "stretch":
+            return rows, columns
+        scale = max(rows / height, columns / width)
         return round(height * scale), round(width * scale)
 
     def _drawn(self, x: Tensor, network: Network, tile: int | None, track: Track) -> Tensor:

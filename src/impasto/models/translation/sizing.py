@@ -43,7 +43,10 @@ def paired(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
     """Mostly a regression, which larger batches and Muon speed up."""
     tree, size = unpaired(spec, budget, given, "unet"), budget.pick(LADDER)
     tree["optimizers"]["generator"] = _adam(1.5 * size.lr) | {"type": "muon"}
-    return tree | {"train": {"batch_size": 2 * size.batch_size}, "weights": {"l1": 50.0}}
+    # L1 sees to the layout, so the discriminator can look more closely.
+    kind = _chosen(given, "discriminator", "multiscale")
+    tree["discriminator"] = _discriminator(spec, size._replace(width=size.width * 3 // 2), kind, -1)
+    return tree | {"train": {"batch_size": 2 * size.batch_size}, "weights": {"l1": 60.0}}
 
 
 def cyclegan(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
@@ -75,10 +78,12 @@ def _adam(lr: float) -> Tree:
 def _chosen(given: Tree, key: str, otherwise: str) -> str:
     """A network that the user names is sized too."""
     value = lookup(given, key)
-    return value if isinstance(value, str) else lookup(given, f"{key}.type", otherwise)
+    return value if isinstance(value, str) else str(lookup(given, f"{key}.type", otherwise))
 
 
 def _network(spec: DataSpec, size: Size, kind: str) -> Tree:
+    if ":" in kind:  # a user's class
+        return {"type": kind}
     patch = min(16, 2 ** halvings(spec.side, size.grid))
     trunk = {
         "type": kind,
@@ -91,7 +96,7 @@ def _network(spec: DataSpec, size: Size, kind: str) -> Tree:
     }
     if kind == "unet":
         levels = min(10, max(2, halvings(spec.side, 4)))
-        widths = [size.width * min(6, 2**level) for level in range(levels)]
+        widths = [int(size.width * share) for share in (1.5, 2, 3, 4, 6, *[8] * 5)[:levels]]
         return {"type": kind, "widths": widths, "blocks": 0, "norm": "none", "skip": True}
     halves = {"blocks": max(1, size.blocks // 2)}
     if kind == "munit":
@@ -100,11 +105,13 @@ def _network(spec: DataSpec, size: Size, kind: str) -> Tree:
 
 
 def _discriminator(spec: DataSpec, size: Size, kind: str, wider: int = 0) -> Tree:
-    """Each score sees about half of the picture; or, if `wider`, all of it."""
+    """Each score sees about half of the picture, and twice as far for each step `wider`."""
+    if ":" in kind:
+        return {"type": kind}
     layers, shortest = min(4, halvings(spec.side, 16)) + wider, min(spec.height, spec.width)
     table = {"type": kind, "width": size.width}
     if kind == "multiscale":
-        layers = min(layers + 1, int(math.log2(shortest)) - 1)
+        layers = max(1, min(layers + 1, int(math.log2(shortest)) - 1))
         return table | {"layers": layers, "scales": 2, "padding": "zeros"}
     table["layers"] = max(1, min(layers, int(math.log2(shortest / 3))))
     return table | ({"padding": "zeros"} if kind == "attention" else {"norm": "none"})

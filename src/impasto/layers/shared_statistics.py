@@ -1,0 +1,106 @@
+"""Making a network use one picture's statistics while it runs on a part of that picture."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+Window = tuple[slice, slice]
+
+
+class Measured(Exception):
+    """The network has reached the sum that is being gathered, so the rest can be spared."""
+
+
+class SharedStatistics(TorchFunctionMode):
+    """It catches instance and group norms, and pooling to 1x1, and numbers them as they come."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sizes: list[int] = []
+        """Bytes of each feature map of the latest run."""
+        self.heights: list[int] = []
+        """Of the input of each sum."""
+        self._known: list[Tensor] = []
+        self._parts: list[tuple[int, Tensor]] = []
+
+    def run(
+        self,
+        network: Callable[[Tensor], Tensor],
+        images: Tensor,
+        *,
+        rim: float = 0.0,
+        gather: Window | None = None,
+    ) -> Tensor:
+        """Sums not yet known are taken over all `images`, less the share `rim` at each edge.
+
+        With `gather`, only the first of them is: over that window of its input, as one part of
+        what `settle` will join. The run then ends by raising `Measured`.
+        """
+        self._position, self._rim, self._gather, self.sizes = 0, rim, gather, []
+        with self:
+            return network(images)
+
+    def settle(self) -> None:
+        counts, parts = zip(*self._parts, strict=True)
+        means, variances, maxima = torch.stack(parts).unbind(1)
+        shares = means.new_tensor(counts)[:, None] / sum(counts)
+        mean = (shares * means).sum(0)
+        variance = (shares * (variances + (means - mean).square())).sum(0)
+        self._known.append(torch.stack([mean, variance, maxima.amax(0)])[:, None, :, None, None])
+        self._parts = []
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        is_map = bool(args) and isinstance(args[0], Tensor) and args[0].ndim == 4
+        if is_map and function is functional.group_norm:
+            result = self._group_norm(*args, **kwargs)
+        elif is_map and function is functional.instance_norm and kwargs["use_input_stats"]:
+            terms = {key: kwargs[key] for key in ("weight", "bias", "eps")}
+            result = self._group_norm(args[0], args[0].shape[1], **terms)
+        elif is_map and function in _POOLS and args[1] in (1, (1, 1)):
+            result = self._of(args[0])[_POOLS[function]].expand(len(args[0]), -1, -1, -1)
+        else:
+            result = function(*args, **kwargs)
+        if isinstance(result, Tensor) and result.ndim == 4:
+            self.sizes.append(result.nbytes)
+        return result
+
+    def _of(self, x: Tensor) -> Tensor:
+        """Each channel's mean, variance and maximum: (3, 1, C, 1, 1)."""
+        if self._position == len(self._known):
+            top, left = (int(side * self._rim) for side in x.shape[2:])
+            rows, columns = self._gather or (slice(top, -top or None), slice(left, -left or None))
+            inner, axes = x[:, :, rows, columns], (0, 2, 3)
+            mean = inner.mean(axes)
+            variance = (inner - mean[:, None, None]).square_().mean(axes)
+            self._parts.append(
+                (inner[:, 0].numel(), torch.stack([mean, variance, inner.amax(axes)]))
+            )
+            if self._gather:
+                raise Measured
+            self.heights.append(x.shape[2])
+            self.settle()
+        self._position += 1
+        return self._known[self._position - 1]
+
+    def _group_norm(
+        self, x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
+    ) -> Tensor:
+        def by_group(channels: Tensor) -> Tensor:
+            grouped = channels.unflatten(1, (groups, -1))
+            return grouped.mean(2, keepdim=True).expand_as(grouped).flatten(1, 2)
+
+        means, variances, _ = self._of(x)
+        mean = by_group(means)
+        gain = (by_group(variances + (means - mean).square()) + eps).rsqrt()
+        gain = gain * (1 if weight is None else weight[:, None, None])
+        return torch.addcmul((0 if bias is None else bias[:, None, None]) - gain * mean, x, gain)
+
+
+_POOLS: dict[Any, int] = {functional.adaptive_avg_pool2d: 0, functional.adaptive_max_pool2d: 2}

@@ -20,9 +20,9 @@ class GcGan(Translation):
     """Image to image without pairs, held to its input by a symmetry."""
 
     class Config(Translation.Config):
-        geometry: NonNegativeFloat = 20.0
+        geometry: NonNegativeFloat = 4.0
         """Weight of the difference between the two translations."""
-        identity: NonNegativeFloat = 5.0
+        identity: NonNegativeFloat = 1.0
         """Weight of the change to a picture that is in B already."""
 
     def __init__(self, config: Config, spec: DataSpec) -> None:

@@ -82,6 +82,7 @@ _TRANSLATION = {
     "model.network": {"width": 8, "halvings": 1, "blocks": 1, "patch": 1},
     "discriminator": {"type": "patch", "width": 8, "layers": 1},
     "optimizers.generator.schedule.warmup_steps": 2,
+    "optimizers.generator.eps": 1e-3,  # or Adam blows up the rounding of gradients near zero
     "optimizers.discriminator.schedule.warmup_steps": 2,
 }
 _ATTENDING = {"type": "attention", "width": 4, "layers": 1}
@@ -90,7 +91,12 @@ TINY |= {
     "cyclegan": _TRANSLATION | {"pool": 12},
     "cut": _TRANSLATION | {"contrast": {"places": 12, "width": 8, "mirror": True}},
     "ugatit": _TRANSLATION
-    | {"discriminator": _ATTENDING, "global_discriminator": _ATTENDING, "weights.attention": 10},
+    | {
+        "discriminator": _ATTENDING,
+        "global_discriminator": _ATTENDING,
+        "weights.attention": 10,
+        "optimizers.generator.lr": 5e-4,
+    },
     "munit": _TRANSLATION | {"discriminator": {"type": "multiscale", "width": 4, "layers": 1}},
     GCGAN: _TRANSLATION | {"augment": ["translation"]},
 }
@@ -104,6 +110,7 @@ TINY["music+attention"] = _MUSIC | {
         **{name: {"width": 8, "code_width": 4} for name in ("chords", "texture")},
     },
 }
+PIXELS = f"{ROOT / 'tests' / 'toys.py'}:Pixels"
 COLOURS = {"red": (230, 40, 30), "green": (40, 200, 50), "blue": (30, 60, 230)}
 WORDS = [*COLOURS, "a", "one", "square", "bar", "on", "black", "picture", "of", "nice"]
 

@@ -35,6 +35,7 @@ def test_a_run_folder_holds_what_is_promised(cli, shapes, tmp_path):
     assert all(text in outcome.err for text in ("step 8/8", "loss", "images/s", "left"))
     assert "\x1b" not in outcome.err
     assert {str(path.relative_to(tmp_path)) for path in snapshot(tmp_path)} - {".lock"} == {
+        "report.html",
         *("config.yaml", "data.json", "metrics.jsonl", "previews/samples-00000008.png"),
         *(f"checkpoints/step-0000000{step}.safetensors" for step in (0, 8)),
         *(

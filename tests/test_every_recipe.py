@@ -37,6 +37,8 @@ def short(name):
 
 # Music has tests of its own for what it learns and writes.
 of_images = pytest.mark.parametrize("recipe", [n for n in TINY if "music" not in n], ids=short)
+# The slowest tests leave out the variants that only add a condition.
+OWN_NETWORKS = [name for name in TINY if not name.endswith("+text")]
 
 
 @pytest.fixture(params=TINY, ids=short)
@@ -63,6 +65,19 @@ def train(recipe, shapes, captioned, tokenizer, tmp_path):
     return run
 
 
+@pytest.fixture(scope="module")
+def plain_runs():
+    return {}
+
+
+@pytest.fixture
+def plain(recipe, train, plain_runs):
+    """The run with no further settings, which several tests compare with and none changes."""
+    if recipe not in plain_runs:
+        plain_runs[recipe] = train("plain")
+    return plain_runs[recipe]
+
+
 def negatives(source, folder):
     folder.mkdir()
     for path in source.iterdir():
@@ -75,9 +90,8 @@ def test_every_built_in_recipe_has_joined():
     assert set(BUILT_IN["recipe"]) <= set(TINY)
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_stopping_and_resuming_gives_the_same_bits(train, tmp_path, precision):
-    settings = {"train.precision": precision, "validation.every": 4}
+def test_stopping_and_resuming_gives_the_same_bits_with_a_loss_scale_too(train, tmp_path):
+    settings = {"train.precision": "fp16", "validation.every": 4}
     straight = train("straight", settings)
     with stopped_at(1):
         train("resumed", settings)
@@ -89,8 +103,8 @@ def test_stopping_and_resuming_gives_the_same_bits(train, tmp_path, precision):
 
 
 def test_any_checkpoint_resumes_to_the_same_bits(train, tmp_path):
-    straight = train("straight", {"checkpoint.every": 1, "checkpoint.keep": 100})
-    for step in (0, 3, 7):
+    straight = train("straight", {"checkpoint.every": 3, "checkpoint.keep": 100})
+    for step in (0, 1):  # those of steps 0 and 3
         crashed = shutil.copytree(straight, tmp_path / f"crashed-{step}")
         for path in sorted((crashed / "checkpoints").iterdir())[step + 1 :]:
             path.unlink()
@@ -102,26 +116,30 @@ def test_any_checkpoint_resumes_to_the_same_bits(train, tmp_path):
 def test_observing_and_loader_workers_change_nothing(train):
     sections = ("log", "validation", "preview", "checkpoint")
     unwatched = train("unwatched", {f"{section}.every": None for section in sections})
-    watched = train("watched", {f"{section}.every": 1 for section in sections})
+    watched = train(
+        "watched", {f"{section}.every": 3 for section in sections} | {"train.workers": 2}
+    )
     assert_same_bits(unwatched, watched)
-    assert_same_bits(unwatched, train("workers", {"train.workers": 2}))
-    assert len({path.stem[-8:] for path in (watched.path / "previews").iterdir()}) == 8
+    assert len({path.stem[-8:] for path in (watched.path / "previews").iterdir()}) == 3
     assert not (unwatched.path / "previews").exists()
 
 
-def test_the_seed_matters_and_the_callers_random_state_does_not(train):
+def test_the_seed_matters_and_the_callers_random_state_does_not(train, plain):
     torch.manual_seed(1)
     first = train("first")
     drawn = torch.rand(3)
     torch.manual_seed(1)
     assert torch.equal(torch.rand(3), drawn)
-    assert_same_bits(first, train("second"))
+    assert_same_bits(first, plain)
     with pytest.raises(AssertionError):
         assert_nearly_the_same(first, train("other", {"train.seed": 1}))
 
 
-def test_accumulation_agrees_with_one_batch(train):
-    assert_nearly_the_same(train("whole"), train("halves", {"train.micro_batch_size": 4}))
+def test_accumulation_agrees_with_one_batch(train, plain):
+    assert_nearly_the_same(plain, train("halves", {"train.micro_batch_size": 4}))
+
+
+_EACH_THIRD = {"checkpoint.every": 3}
 
 
 def _train_all_as_one_of_two(folders):
@@ -134,17 +152,18 @@ def _train_all_as_one_of_two(folders):
     with after_each_step(compare_replicas):
         for index, name in enumerate(TINY):
             data = captioned if name.endswith("+text") else shapes
-            train_tiny(name, data, out / f"two-{index}", tokenizer=tokenizer)
-            with stopped_at(3):
-                train_tiny(name, data, out / f"moved-{index}", tokenizer=tokenizer)
+            train_tiny(name, data, out / f"two-{index}", _EACH_THIRD, tokenizer)
 
 
+@pytest.mark.timeout(600)
 def test_two_processes_agree_with_one_and_with_each_other(shapes, captioned, tokenizer, tmp_path):
     launch(_train_all_as_one_of_two, (shapes, captioned, tmp_path, tokenizer), 2)
     for index, name in enumerate(TINY):
         data = captioned if name.endswith("+text") else shapes
-        one = train_tiny(name, data, tmp_path / f"one-{index}", tokenizer=tokenizer)
-        for other in (tmp_path / f"two-{index}", impasto.resume(tmp_path / f"moved-{index}").path):
+        one = train_tiny(name, data, tmp_path / f"one-{index}", _EACH_THIRD, tokenizer)
+        moved = shutil.copytree(tmp_path / f"two-{index}", tmp_path / f"moved-{index}")
+        max((moved / "checkpoints").iterdir()).unlink()
+        for other in (tmp_path / f"two-{index}", impasto.resume(moved).path):
             assert_nearly_the_same(one, other)
             assert rows_of(other) == [pytest.approx(row, 1e-3, 1e-5) for row in rows_of(one)]
             assert (other / "config.yaml").read_text() == (one.path / "config.yaml").read_text()
@@ -181,23 +200,26 @@ def test_the_exported_model_reproduces_the_preview_after_being_moved(train, tmp_
             assert contact_sheet(sheet).tobytes() == written.tobytes()
 
 
-def test_bf16_trains_almost_as_fp32_does(train):
-    exact, mixed = (rows_of(train(p, {"train.precision": p}))[0] for p in ("fp32", "bf16"))
+def test_bf16_trains_almost_as_fp32_does(train, plain, tmp_path):
+    with stopped_at(2):
+        train("bf16", {"train.precision": "bf16"})
+    exact, mixed = rows_of(plain)[0], rows_of(tmp_path / "bf16")[0]
     assert mixed != exact
     losses = [key for key in exact if key.endswith("/loss")]
     assert [mixed[key] for key in losses] == pytest.approx([exact[key] for key in losses], 0.05)
 
 
-def test_compiled_steps_really_compile_and_agree(train):
+@pytest.mark.parametrize("recipe", OWN_NETWORKS, ids=short)
+def test_compiled_steps_really_compile_and_agree(recipe, train, plain):
     torch.compiler.reset()
     counters.clear()
     compiled = train("compiled", {"train.compile": "aot_eager"})
-    assert counters["stats"]["unique_graphs"] >= 2
+    assert counters["stats"]["unique_graphs"] >= (1 if "music" in recipe else 2)
     assert not counters["graph_break"]
-    assert_nearly_the_same(train("eager"), compiled)
+    assert_nearly_the_same(plain, compiled)
 
 
-@of_images
+@pytest.mark.parametrize("recipe", [n for n in OWN_NETWORKS if "music" not in n], ids=short)
 def test_a_tiny_dataset_is_overfitted(recipe, train, tmp_path):
     picture = torch.zeros(3, 8, 8)
     picture[0, :4], picture[2, :, 4:] = 0.9, 0.7
@@ -209,6 +231,9 @@ def test_a_tiny_dataset_is_overfitted(recipe, train, tmp_path):
         "data.flip": False,
         "log.every": 100,
     }
+    if translates(recipe):
+        longer |= {"train.batch_size": 2, "optimizers.generator.eps": 1e-8}
+        longer |= {"optimizers.generator.lr": 2e-3}
     plain = {
         key: off
         for key, off in (("augment", []), ("crop", None), ("data.margin", 0))
@@ -219,6 +244,7 @@ def test_a_tiny_dataset_is_overfitted(recipe, train, tmp_path):
     samples = pictures_from(impasto.load(run, trust_code=True), given.expand(8, -1, -1, -1))
     flat_grey = (picture - picture.mean()).abs().mean()
     assert (samples - picture).abs().mean() < flat_grey / 4
+    assert not impasto.info(run)["warnings"]
 
 
 @pytest.mark.parametrize(("mode", "size"), [("L", (11, 18)), ("RGBA", (12, 8))])

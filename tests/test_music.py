@@ -66,6 +66,7 @@ def test_it_follows_typed_chords_across_windows(run):
     assert rolls[:, 0].sum() / 28 == pytest.approx(7, abs=2)  # notes per bar
     assert rolls[:, 0, ::8].sum() > 0.9 * rolls[:, 0].sum()
     assert model.sample(1, chords=chords, bars=1).shape[2] == 16
+    assert not impasto.info(run)["warnings"]
 
 
 def test_a_sample_depends_on_its_seed_and_number_alone(run):

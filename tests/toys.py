@@ -70,3 +70,10 @@ class NormedCritic(nn.Module):
 
     def forward(self, images, condition):
         return self.layers(images).flatten()
+
+
+class Pixels(torch.nn.Module):
+    """A backbone: the mean colour of each quarter."""
+
+    def forward(self, images):
+        return torch.nn.functional.adaptive_avg_pool2d(images, 2)

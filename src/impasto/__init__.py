@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from impasto.runs.coding import decode, encode, reconstruct
     from impasto.runs.combining import combine
     from impasto.runs.demos import demo
+    from impasto.runs.evaluating import evaluate
     from impasto.runs.folder import Run
     from impasto.runs.inference import load
     from impasto.runs.inpainting import inpaint
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from impasto.runs.summary import info
     from impasto.runs.training import resume, train
     from impasto.runs.translating import translate
+    from impasto.web.serving import ui
 
 __all__ = [
     "Budget",
@@ -60,6 +62,7 @@ __all__ = [
     "decode",
     "demo",
     "encode",
+    "evaluate",
     "info",
     "inpaint",
     "load",
@@ -70,6 +73,7 @@ __all__ = [
     "sample",
     "train",
     "translate",
+    "ui",
     "walk",
 ]
 
@@ -88,6 +92,8 @@ _HOMES = {
     "runs.coding": ("decode", "encode", "reconstruct"),
     "runs.combining": ("combine",),
     "runs.demos": ("demo",),
+    "runs.evaluating": ("evaluate",),
+    "web.serving": ("ui",),
     "runs.folder": ("Run",),
     "runs.inference": ("load",),
     "runs.inpainting": ("inpaint",),

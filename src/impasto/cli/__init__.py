@@ -31,6 +31,8 @@ for command in (
     *(tokens.encode, tokens.decode, tokens.reconstruct, tokens.combine, inspecting.info),
 ):
     app.command()(command)
+app.command("eval")(inspecting.evaluate)
+app.command()(inspecting.ui)
 
 
 def _print_version(wanted: bool) -> None:

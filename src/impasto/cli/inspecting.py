@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import impasto
-from impasto.cli.common import Json, ModelPath, say, table
+from impasto.cli.common import Device, Encoder, Json, ModelPath, Trust, say, table
 from impasto.core.errors import listed
 
 
@@ -71,6 +71,62 @@ def _check_songs(report: dict[str, Any]) -> None:
         say(note)
 
 
+def evaluate(
+    model: Annotated[Path, Argument(help="A run or a model folder; or a folder of images.")],
+    data: Annotated[list[Path], Argument(help="What to compare with: folders or zip files.")],
+    metrics: Annotated[str, Option(help="Only these, such as frechet_distance,copies.")] = "",
+    n: Annotated[int | None, Option("-n", help="The most samples to draw and compare.")] = None,
+    seed: Annotated[int, Option(help="Of the samples.")] = 0,
+    backbone: Annotated[
+        str | None, Option(help="For features: a hub name, a folder, or file.py:Class.")
+    ] = None,
+    side: Annotated[int | None, Option(help="Resize images to this for the backbone.")] = None,
+    reverse: Annotated[bool, Option("--reverse", help="Score translation from B to A.")] = False,
+    out: Annotated[Path | None, Option(help="A folder for the nearest neighbours.")] = None,
+    text_encoder: Encoder = None,
+    device: Device = "auto",
+    trust_code: Trust = False,
+    as_json: Json = False,
+) -> None:
+    """Score a model on held-out data, or compare two folders of images."""
+    from impasto.runs.stored_scores import in_words
+
+    result = impasto.evaluate(
+        model,
+        data,
+        metrics=metrics,
+        n=n,
+        seed=seed,
+        backbone=backbone,
+        side=side,
+        reverse=reverse,
+        out=out,
+        device=device,
+        trust_code=trust_code,
+        text_encoder=text_encoder,
+    )
+    if as_json:
+        print(json.dumps(result))
+        return
+    methods = result["methods"]
+    table({k: f"{v:>9.4g}  {in_words(methods[k])}" for k, v in result["metrics"].items()})
+    for warning in result["warnings"]:
+        say(f"Warning: {warning}")
+    for path in result["pictures"].values():
+        say(f"Look at {path}")
+
+
+def ui(
+    folder: Annotated[Path, Argument(help="The runs under it are shown.")] = Path(),
+    port: Annotated[int, Option(help="The port to listen on.")] = 7860,
+    host: Annotated[str, Option(help="Any other address lets other machines in.")] = "127.0.0.1",
+    device: Device = "auto",
+    trust_code: Trust = False,
+) -> None:
+    """Serve a local web page: the runs under a folder, and a playground for their models."""
+    impasto.ui(folder, port=port, host=host, device=device, trust_code=trust_code)
+
+
 def info(model: ModelPath, as_json: Json = False) -> None:
     """Show a model's recipe, progress, sizes, classes, best score and warnings."""
     summary = impasto.info(model)
@@ -91,7 +147,9 @@ def info(model: ModelPath, as_json: Json = False) -> None:
             "classes": listed(summary["classes"], 100) or "none",
             **({"tokenizer": _tokenizer(summary["tokenizer"])} if summary["tokenizer"] else {}),
             **({"text": _encoder(summary["text"])} if summary["text"] else {}),
-            "best": f"validation {best['score']:.4g} at step {best['step']}" if best else "none",
+            "best": "{by} {score:.4g} at step {step}".format(**{"by": "validation"} | best)
+            if best
+            else "none",
         }
     )
     for warning in summary["warnings"]:

@@ -96,7 +96,7 @@ def find(kind: str, name: str, *, trust_code: bool = True) -> Any:
     """The class behind a built-in name, `package.module:Class` or `file.py:Class`."""
     names = BUILT_IN[kind]
     if name in names:
-        return _import_class(names[name])
+        return import_class(names[name])
     if ":" not in name:
         raise UserError(
             f"There is no {kind} called {name!r}.{suggestion(name, names)} Choose from "
@@ -107,7 +107,7 @@ def find(kind: str, name: str, *, trust_code: bool = True) -> Any:
             f"This model's {kind} is the Python class {name}, and loading it would run that code. "
             "If you trust it, pass --trust-code (in Python, trust_code=True)."
         )
-    return _import_class(name)
+    return import_class(name)
 
 
 def anchored(name: str) -> str:
@@ -135,7 +135,7 @@ def import_path(cls: type) -> str:
 _FILES: dict[str, str] = {}
 
 
-def _import_class(path: str) -> type:
+def import_class(path: str) -> type:
     source, _, attribute = path.rpartition(":")
     try:
         found: Any = _import_file(source) if source.endswith(".py") else _import_module(source)

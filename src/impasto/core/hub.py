@@ -67,7 +67,8 @@ def fetching(name: str, purpose: str) -> Iterator[Any]:
             if Path(name).expanduser().is_dir()
             else f"Check its name. Without a network, fetch it elsewhere (hf download {name} "
             "--local-dir FOLDER), and name that folder: in the settings (text.encoder=FOLDER, "
-            "perceptual.backbone=FOLDER), or for a trained model as --text-encoder FOLDER."
+            "perceptual.backbone=FOLDER, evaluation.backbone=FOLDER), or for a trained model as "
+            "--text-encoder FOLDER or --backbone FOLDER."
         )
         raise UserError(
             f"{purpose} needs the model {name}, which cannot be loaded: {reason}. {way_out}"

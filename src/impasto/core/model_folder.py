@@ -29,11 +29,13 @@ CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 
 
-def save_model(model: nn.Module, folder: Path, *, step: int, score: float | None = None) -> None:
+def save_model(
+    model: nn.Module, folder: Path, *, step: int, score: float | None = None, by: str | None = None
+) -> None:
     """Write or update a folder. A module that is no `Model` gets its weights alone.
 
     All that changes from save to save is inside the weights file, so one rename updates the
-    folder, and a reader never finds half of it.
+    folder, and a reader never finds half of it. `by` is the name of `score` in the log.
     """
     if isinstance(model, Model):
         description = {
@@ -43,7 +45,8 @@ def save_model(model: nn.Module, folder: Path, *, step: int, score: float | None
             "data": model.spec.model_dump(mode="json"),
         }
         write_text(folder / CONFIG, json.dumps(description, indent=2) + "\n")
-    write_tensors(folder / WEIGHTS, model.state_dict(), {"step": step, "score": score})
+    header = {"step": step, "score": score} | ({"by": by} if by else {})
+    write_tensors(folder / WEIGHTS, model.state_dict(), header)
 
 
 def find_model(path: str | Path) -> Path:

@@ -6,6 +6,8 @@ import sys
 
 def printable(text: str) -> str:
     """`text` with control characters spelled out, so that a file name cannot drive the terminal."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 

@@ -15,6 +15,10 @@ Batch = Any
 """Tensors in any nesting of dictionaries, lists, tuples and dataclasses."""
 
 
+Row = Mapping[str, Any]
+"""One of metrics.jsonl."""
+
+
 class Loss:
     """Named scalar terms, already weighted, which the engine sums and logs one by one.
 
@@ -165,6 +169,10 @@ class Recipe(nn.Module):
     def warnings(self, summary: Mapping[str, float]) -> Sequence[str]:
         """What is going wrong, with a remedy, to judge by the scores of `summarize`."""
         return ()
+
+    def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
+        """The same, for what shows only in the whole log so far. Each fault has a short name."""
+        return {}
 
     def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
         """Pictures from the averaged model in eval mode. The batch and noise never change."""

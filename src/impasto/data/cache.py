@@ -164,7 +164,7 @@ def lock_for(key: str) -> AbstractContextManager[object]:
 
 
 def _delete_unused() -> None:
-    patterns = ("[0-9a-f]" * 32 + suffix for suffix in (".pixels", ".sentences"))
+    patterns = ("[0-9a-f]" * 32 + suffix for suffix in (".pixels", ".sentences", ".features"))
     for path in [path for pattern in patterns for path in cache_folder().glob(pattern)]:
         with suppress(OSError):  # another command may be doing the same
             if time.time() - path.stat().st_mtime > _DAYS_KEPT_UNUSED * 86_400:

@@ -134,7 +134,13 @@ def _reading(settings: DomainSettings) -> dict[str, Any]:
 
 
 def from_caches(
-    a: Cache, b: Cache, spec: DataSpec, settings: DomainSettings, *, in_pairs: bool
+    a: Cache,
+    b: Cache,
+    spec: DataSpec,
+    settings: DomainSettings,
+    *,
+    in_pairs: bool,
+    trains: bool = True,
 ) -> TrainingData:
     """Without `in_pairs`, only held-out pictures keep their partners, to be scored by."""
     assert spec.domains is not None
@@ -145,7 +151,7 @@ def from_caches(
         keyed = [replace(file, key=str(file.label), label=None) for file in files]
         splits = {file.key: file.split for file in with_validation(keyed, settings.holdout)}
         (train_a, held_a), (train_b, held_b) = (_partners(c, splits, in_pairs) for c in (a, b))
-        if not (train_a and train_b):
+        if trains and not (train_a and train_b):
             raise UserError("No training picture has a partner that can be read. Mend the pairs.")
 
     def images(rows_a: Sequence[int], rows_b: Sequence[int]) -> tuple[Batches, Batches]:

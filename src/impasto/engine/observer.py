@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from impasto.core.batches import Batches, Indices, Seeds, data_order
 from impasto.core.errors import NotFinite, UserError
@@ -31,6 +32,8 @@ class Observer:
         recipe = type(learner.recipe)
         self.validates = held_out is not None and recipe.validate is not Recipe.validate
         self.previews = recipe.preview is not Recipe.preview
+        self.histograms: dict[str, NDArray[np.float64]] = {}
+        """The means of the latest validation that are vectors."""
 
     @contextmanager
     def exported(self) -> Iterator[None]:
@@ -46,13 +49,14 @@ class Observer:
             with evaluating(learner.recipe):
                 yield
 
-    def preview_live(self, folder: Path) -> None:
+    def preview_live(self, folder: Path) -> dict[str, Path]:
         """The weights in training, where the recipe asks for that and they are not the export."""
         learner = self.learner
         if learner.recipe.previews_live and any(group.ema for group in learner.groups.values()):
             eager = torch.compiler.set_stance("force_eager")
             with torch.no_grad(), eager, evaluating(learner.recipe):
-                self.preview(folder, prefix="live-")
+                return self.preview(folder, prefix="live-")
+        return {}
 
     def _refit(self) -> None:
         """The running statistics belong to the live weights; measure those of the average."""
@@ -94,20 +98,24 @@ class Observer:
             batch = to_device(self.held_out.batch(chosen[start : rows.stop]), learner.device)
             scores = learner.recipe.validate(batch, self._step("validate", rows, len(chosen)))
             means.add(scores, len(rows))
-        summary = learner.recipe.summarize(means.over(world))
+        overall = means.over(world)
+        self.histograms = {f"validation/{k}": v for k, v in overall.items() if v.ndim == 1}
+        summary = learner.recipe.summarize(overall)
         if (score := learner.recipe.score) not in (None, *summary):
             raise UserError(f"The recipe's score is {score!r}. Return it from `validate`.")
         return dict(summary)
 
-    def preview(self, folder: Path, prefix: str = "") -> None:
+    def preview(self, folder: Path, prefix: str = "") -> dict[str, Path]:
         step = self.learner.step
         try:
             sheets = self.sheets()
         except NotFinite:
             warn(f"no preview at step {step}: the model's output is not finite.")
-            return
-        for name, sheet in sheets.items():
-            save_png(contact_sheet(sheet), folder / f"{prefix}{name}-{step:08d}.png")
+            return {}
+        paths = {prefix + name: folder / f"{prefix}{name}-{step:08d}.png" for name in sheets}
+        for sheet, path in zip(sheets.values(), paths.values(), strict=True):
+            save_png(contact_sheet(sheet), path)
+        return paths
 
     def sheets(self) -> Mapping[str, Sheet]:
         learner, source = self.learner, self.held_out or self.data

@@ -119,6 +119,10 @@ class EmaSettings(Settings):
 class LogSettings(Settings):
     every: Interval = "auto"
     """Interval of the rows of metrics.jsonl. auto is 10 steps, or 100 in runs of over 20,000."""
+    tensorboard: bool = False
+    """Also write to RUN/tensorboard."""
+    wandb: bool | Annotated[str, Field(min_length=1)] = False
+    """Also send to Weights & Biases: true, or the name of a project."""
 
 
 class ValidationSettings(Settings):

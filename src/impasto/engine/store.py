@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from impasto.core.errors import UserError
 from impasto.core.model_folder import WEIGHTS, read_provenance, save_model
@@ -22,6 +22,13 @@ class Progress(NamedTuple):
     seconds: float
 
 
+class Criterion(NamedTuple):
+    """The key of the log that chooses the best model. With a `sign` of -1, higher is better."""
+
+    key: str
+    sign: int = 1
+
+
 class Store:
     """Every process calls each method; only the main one writes."""
 
@@ -29,6 +36,7 @@ class Store:
         self._folder, self._learner, self._observer, self._keep = folder, learner, observer, keep
         self._on_main = learner.world.on_main
         self._checkpoints, self._metrics = Checkpoints(folder), MetricsFile(folder)
+        self._criterion: Criterion | None = None
         self._best = math.inf
         self._latest: float | None = None
         self._unpruned = False
@@ -52,29 +60,37 @@ class Store:
                 )
         return step
 
-    def open(self) -> None:
+    def open(self, criterion: Criterion | None) -> None:
         """Get ready to go on from the learner's step."""
+        self._criterion, self._best = criterion, math.inf
         best = self._on_main(lambda: read_provenance(self._folder / "best"))
-        self._best = best["score"] if best and self._learner.step else math.inf
+        if criterion and best and self._learner.step:
+            if best.get("by", f"validation/{self._learner.recipe.score}") == criterion.key:
+                self._best = criterion.sign * best["score"]
+            else:
+                notice(f"From now on, best/ is chosen by {criterion.key}.")
         self._on_main(lambda: self._metrics.rewind(self._learner.step))
 
     def log(self, row: Mapping[str, float], *, durable: bool) -> None:
         self._on_main(lambda: self._metrics.append(row, durable=durable))
 
-    def offer_best(self, score: float) -> None:
+    def offer_best(self, row: Mapping[str, float]) -> None:
         """Call it inside `Observer.exported`."""
-        self._latest = score
-        if score < self._best:
-            self._best = score
-            model, step = self._learner.recipe.model, self._learner.step
-            self._on_main(lambda: save_model(model, self._folder / "best", step=step, score=score))
+        if self._criterion is None or (key := self._criterion.key) not in row:
+            return
+        self._latest = self._criterion.sign * row[key]
+        if self._latest < self._best:
+            self._best, model = self._latest, self._learner.recipe.model
+            facts: Any = {"step": self._learner.step, "score": row[key], "by": key}
+            self._on_main(lambda: save_model(model, self._folder / "best", **facts))
 
     def recommend_best(self) -> None:
         """Say so if the latest model is clearly worse than the best, as when it has overfitted."""
-        if self._latest is not None and self._latest > self._best + 0.02 * abs(self._best):
+        if self._criterion and self._latest and self._latest > self._best + 0.02 * abs(self._best):
+            latest, best = (self._criterion.sign * score for score in (self._latest, self._best))
             notice(
-                f"On held-out data, the last model scores {self._latest:.4g} and the best one "
-                f"{self._best:.4g}. To use the best, name {self._folder / 'best'}"
+                f"On held-out data, the last model scores {latest:.4g} and the best one "
+                f"{best:.4g}. To use the best, name {self._folder / 'best'}"
             )
 
     def save(self, progress: Progress) -> None:

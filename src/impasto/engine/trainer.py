@@ -2,10 +2,10 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -24,9 +24,11 @@ from impasto.engine.learner import Learner
 from impasto.engine.loader import micro_batches
 from impasto.engine.observer import Observer, fixed_choice
 from impasto.engine.parallel import join
+from impasto.engine.recorder import Due, Evaluation, Recorder
 from impasto.engine.settings import Interval, TrainerSettings, in_steps
 from impasto.engine.signals import StopRequest
 from impasto.engine.store import Progress, Store
+from impasto.engine.trackers import Tracker, trackers_for
 from impasto.engine.writers import Display, duration
 
 _SECONDS_BETWEEN_CHECKPOINTS = 600
@@ -35,19 +37,12 @@ _STREAK_AT_THE_END = 3
 _NUMBERS_TO_START_FROM = 2**21
 
 
-class _Due(NamedTuple):
-    log: bool
-    validation: bool
-    preview: bool
-    checkpoint: bool
-
-
 class Trainer:
     """Trains a recipe into the folder `out`, or resumes what that folder holds.
 
     `dataset` and `validation` are indexable PyTorch datasets, whose items may be nested in any
     way. `settings` has the sections train, optimizers, ema, log, validation, preview and
-    checkpoint, as tables or with dotted keys.
+    checkpoint, as tables or with dotted keys. `evaluation` and `trackers` are for `train`.
     """
 
     def __init__(
@@ -58,6 +53,8 @@ class Trainer:
         *,
         out: str | Path,
         validation: Any = None,
+        evaluation: Evaluation | None = None,
+        trackers: Sequence[Tracker] = (),
     ) -> None:
         if not isinstance(settings, TrainerSettings):
             settings = validate(TrainerSettings, nest(settings))
@@ -74,6 +71,12 @@ class Trainer:
             self._learner, self._data, held_out, settings.validation.max_items
         )
         self._store = Store(self._out, self._learner, self._observer, settings.checkpoint.keep)
+        self._evaluation = evaluation
+        trackers = [
+            *trackers,
+            *trackers_for(settings.log, self._out, settings.model_dump(mode="json")),
+        ]
+        self._recorder = Recorder(self._out, self._observer, self._store, evaluation, trackers)
         self._total: int | None = None
         self._seconds = 0.0
         self._saved: Progress | None = None
@@ -117,7 +120,9 @@ class Trainer:
                 )
                 return
             self._begin()
-            with self._stream() as stream, Display(shown=self._world.is_main) as display:
+            display = Display(shown=self._world.is_main)
+            with self._stream() as stream, closing(self._recorder), display:
+                self._recorder.start_trackers()
                 self._loop(stream, request, display)
         skipped = f", with {learner.skipped} updates skipped" if learner.skipped else ""
         notice(f"Finished at step {learner.step}, after {duration(self._seconds)}{skipped}.")
@@ -128,7 +133,10 @@ class Trainer:
         first = logged_step = learner.step
         seconds_before, logged_at, saved_at, skipped = self._seconds, 0.0, 0.0, learner.skipped
         while self._total is None or learner.step < self._total:
-            scheduled = learner.advance(next(stream), self._total)
+            began, batches, fetched = time.monotonic(), next(stream), time.monotonic()
+            scheduled = learner.advance(batches, self._total)
+            if learner.step > first + 1:  # the first has started the workers
+                self._recorder.timed(fetched - began, time.monotonic() - began)
             if learner.skipped > skipped:
                 skipped = learner.skipped
                 self._check_streaks()
@@ -145,19 +153,19 @@ class Trainer:
             self._keep_to_time(excess)
             due = self._due(overdue=bool(overdue), must_save=bool(signal_number or excess))
 
-            row = None
-            if due.log or due.validation:
+            row = {}
+            if due.log or due.validation or due.evaluation:
                 row = self._row(scheduled, learner.step - logged_step, now - logged_at)
                 logged_step, logged_at = learner.step, now
-            self._record(due, row)
+            self._recorder.record(due, row, self._progress())
             saved_at = now if due.checkpoint else saved_at
-            display.update(learner.step, self._total, now / done, row)
+            display.update(learner.step, self._total, now / done, row or None)
             if signal_number or learner.step == self._total:
                 self._store.prune()
             if signal_number:
                 raise Interrupted(signal_number, learner.step)
 
-    def _due(self, *, overdue: bool, must_save: bool) -> _Due:
+    def _due(self, *, overdue: bool, must_save: bool) -> Due:
         settings, step, total = self._settings, self._learner.step, self._total or 10**9
         steps_per_epoch = len(self._data) / settings.train.batch_size
 
@@ -169,9 +177,10 @@ class Trainer:
             return min(5000, max(20, math.ceil(total / count)))
 
         must_save |= step == total or (overdue and settings.checkpoint.every == "auto")
-        return _Due(
+        return Due(
             log=step == total or due(settings.log.every, 10 if total <= 20_000 else 100),
             validation=self._observer.validates and due(settings.validation.every, times(5)),
+            evaluation=self._evaluation is not None and due(self._evaluation.every, times(5)),
             preview=self._observer.previews and due(settings.preview.every, times(4)),
             checkpoint=must_save or due(settings.checkpoint.every, times(10)),
         )
@@ -187,33 +196,12 @@ class Trainer:
             "images_per_second": round(steps * learner.batch_size / max(seconds, 1e-9), 2),
         }
 
-    def _record(self, due: _Due, row: dict[str, float] | None) -> None:
-        """The checkpoint comes last: if it exists, all else that belongs to its step does too."""
-        observer, recipe = self._observer, self._learner.recipe
-        if due.validation or due.preview:
-            with observer.exported():
-                if row is not None and due.validation:
-                    scores = observer.validate()
-                    row |= {f"validation/{name}": value for name, value in scores.items()}
-                    if recipe.score is not None:
-                        self._store.offer_best(scores[recipe.score])
-                    for warning in recipe.warnings(scores):
-                        warn(f"at step {self._learner.step}, {warning}")
-                if due.preview:
-                    self._world.on_main(lambda: observer.preview(self._out / "previews"))
-        if due.preview:
-            self._world.on_main(lambda: observer.preview_live(self._out / "previews"))
-        if row is not None:
-            self._store.log(row, durable=due.checkpoint)
-        if due.checkpoint:
-            self._store.save(self._progress())
-
     def _progress(self) -> Progress:
         return Progress(self._total, self._settings.train.minutes, round(self._seconds, 3))
 
     def _begin(self) -> None:
         learner, world = self._learner, self._world
-        self._store.open()
+        self._recorder.open()
         size = sum(p.numel() for p in learner.recipe.model.parameters()) / 1e6
         processes = f" x {world.size} processes" if world.size > 1 else ""
         notice(

@@ -63,6 +63,8 @@ def compile_in_place(network: nn.Module, backend: str, device: torch.device) -> 
         for part in network.children():
             compile_in_place(part, backend, device)
         return
+    if any(isinstance(part, nn.RNNBase) for part in network.modules()):
+        return  # the compiler cannot trace these
 
     def call(*args: Any, **kwargs: Any) -> Any:
         return forward(network, *args, **kwargs)

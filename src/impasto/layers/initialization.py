@@ -38,5 +38,6 @@ def initialize(network: nn.Module, kind: Initialization) -> None:
         if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d | nn.Linear):
             parts: Any = layer.parametrizations if parametrize.is_parametrized(layer) else None
             weight = layer.weight if parts is None else parts.weight.original
-            weight.copy_(draw(weight.new_empty(weight.shape)))
+            if not weight.is_meta:
+                weight.copy_(draw(weight.new_empty(weight.shape)))
     refresh_spectral_norms(network, STEPS_TO_SETTLE)

@@ -26,8 +26,8 @@ Network = Callable[[Tensor], Tensor]
 Track = Callable[[Sequence[Any]], Iterable[Any]]
 """Goes through a sequence, perhaps with a progress bar."""
 
-# Of the largest tensor. A pass holds about four such at its peak.
-_BYTES = 2**28
+# Of the largest tensor. A pass holds about six such at its peak.
+_BYTES = 2**27
 # Of all the tensors that exact measuring would make: a few minutes' work for a CPU.
 _BYTES_TO_MEASURE = 3e11
 _PATCH, _FARTHEST = 192, 1024
@@ -55,7 +55,9 @@ class Tiler:
         self._scales = [probe.shape[2] // height for height in watch.heights]
         self._bytes_per_pixel = len(self._scales) / 2 * sum(watch.sizes) / probe[0, 0].numel()
 
-    def __call__(self, image: Tensor, side: int | None = None, track: Track = iter) -> Tensor:
+    def __call__(
+        self, image: Tensor, side: int | None = None, track: Track = iter, *, exact: bool = False
+    ) -> Tensor:
         """(1, C, H, W) on the CPU, and so the result. A tile is `side` wide without its rim."""
         rim, (height, width) = self.reach(), image.shape[2:]
         side = side or max(rim, math.isqrt(self.most_pixels) - 2 * rim)
@@ -64,10 +66,13 @@ class Tiler:
         affordable *= 1 if self.device.type == "cpu" else 100
         if height * width <= self.most_pixels:
             statistics.run(self.network, image.to(self.device))
-        elif height * width * self._bytes_per_pixel <= affordable:
+        elif exact or height * width * self._bytes_per_pixel <= affordable:
             self._measure(statistics, image, tiles, track)
         else:
-            notice("For this large network and picture, the statistics are estimated from patches.")
+            notice(
+                "To save time, the picture's statistics are estimated, which can tint all of it. "
+                "With --tile 512 they are measured."
+            )
             statistics.run(self.network, self._patches(image).to(self.device), rim=1 / 8)
         result = image.new_empty(1, self._drawn_channels, height, width)
         for tile in track(tiles):

@@ -11,6 +11,7 @@ from impasto.core.recipe import Recipe
 from impasto.core.settings import Settings, Tree, default, flatten, merge, nest, validate
 from impasto.data.settings import DataSettings, DomainSettings, MidiSettings
 from impasto.engine.settings import LENGTHS, TrainerSettings
+from impasto.evaluation.settings import EvaluationSettings
 from impasto.runs.parsing import plain, read_yaml
 
 PRESETS = Path(__file__).parent.parent / "presets"
@@ -20,6 +21,7 @@ DEFAULT_LENGTH = {"train": {"minutes": 10}}
 class SharedSettings(TrainerSettings):
     data: Any
     """Its class depends on what the recipe reads."""
+    evaluation: EvaluationSettings = default({})
 
 
 class _WithImages(SharedSettings):

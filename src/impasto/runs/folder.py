@@ -69,7 +69,12 @@ def has_progress(folder: Path) -> bool:
 
 def clear_unstarted(folder: Path) -> None:
     """Delete what a start writes, and only that."""
-    for pattern in ("metrics.jsonl", f"model/{WEIGHTS}", f"previews/*-{'[0-9]' * 8}.png"):
+    for pattern in (
+        "metrics.jsonl",
+        "warnings.json",
+        f"model/{WEIGHTS}",
+        f"previews/*-{'[0-9]' * 8}.png",
+    ):
         for path in folder.glob(pattern):
             path.unlink()
     Checkpoints(folder).path(0).unlink(missing_ok=True)

@@ -1,8 +1,10 @@
 """Settings as users write them: `key=value` words and YAML files."""
 
 import io
+import json
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ _MAX_ALIASES = 16
 # Paths stay as they are typed, even one called 2024 or [draft].
 _TEXT_KEYS = (
     *("train.init", "tokenizer", "perceptual.backbone", "data.melody"),
+    "evaluation.backbone",
     *("text.encoder", "text.revision", "text.column"),
 )
 
@@ -92,8 +95,6 @@ def plain(value: Any) -> Any:
 
 def to_yaml(tree: Mapping[str, Any], comments: Mapping[str, str] | None = None) -> str:
     """Tables as blocks and lists on one line. `comments` go above their dotted keys."""
-    yaml = YAML(typ="safe", pure=True)
-    yaml.default_flow_style, yaml.width = True, 10**6
 
     def lines(table: Mapping[str, Any], prefix: str, indent: str) -> Iterable[str]:
         for key, value in table.items():
@@ -103,7 +104,15 @@ def to_yaml(tree: Mapping[str, Any], comments: Mapping[str, str] | None = None) 
                 yield f"{indent}{key}:"
                 yield from lines(value, f"{prefix}{key}.", indent + "  ")
             else:
-                yaml.dump([value], text := io.StringIO())
-                yield f"{indent}{key}: {text.getvalue().strip()[1:-1]}"
+                yield f"{indent}{key}: {_on_one_line(json.dumps(value))}"
 
     return "\n".join(lines(tree, "", "")) + "\n"
+
+
+@lru_cache(maxsize=1024)
+def _on_one_line(as_json: str) -> str:
+    """Most values come again and again, and each takes a millisecond."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.default_flow_style, yaml.width = True, 10**6
+    yaml.dump([json.loads(as_json)], text := io.StringIO())
+    return text.getvalue().strip()[1:-1]

@@ -13,6 +13,7 @@ from impasto.core import model_folder
 from impasto.core.errors import UserError
 from impasto.core.storage import read_header
 from impasto.engine.checkpoints import Checkpoints
+from impasto.engine.watch import read_warnings
 from impasto.runs import folder
 
 
@@ -57,14 +58,15 @@ def info(model: str | os.PathLike[str]) -> dict[str, Any]:
             "finished": total is not None and progress["step"] >= total,
             "seconds": progress["seconds"],
             "best": model_folder.read_provenance(path / "best"),
-            "warnings": summary["warnings"] + _warnings(path, progress),
+            "warnings": summary["warnings"] + warnings_of(path, progress),
         }
     return summary
 
 
-def _warnings(run: Path, progress: dict[str, Any]) -> list[str]:
-    warnings = []
-    if progress["skipped"]:
+def warnings_of(run: Path, progress: dict[str, Any]) -> list[str]:
+    lasting = {entry["name"]: entry for entry in read_warnings(run) if entry["until"] is None}
+    warnings = [f"Since step {entry['since']}, {entry['text']}" for entry in lasting.values()]
+    if progress["skipped"] and "skips" not in lasting:
         warnings.append(
             f"{progress['skipped']} updates were skipped, as their numbers were not finite. A few "
             "are normal with fp16; if there are many, lower the learning rate."

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from impasto.data.tokens import tokenized
 from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.parallel import join
 from impasto.engine.trainer import Trainer
+from impasto.evaluation.choosing import in_training
 from impasto.runs import finetuning, folder, songs, tokenizers
 from impasto.runs.config import (
     RunConfig,
@@ -30,7 +32,9 @@ from impasto.runs.config import (
 from impasto.runs.folder import Run
 from impasto.runs.launching import launch
 from impasto.runs.preparing import Job, Plan, open_data, plan_new, plan_resume, with_texts
+from impasto.runs.report import Reporter
 from impasto.runs.sizing import with_micro_batch
+from impasto.runs.stored_scores import keep_scores
 
 PathLike = str | os.PathLike[str]
 Data = PathLike | Sequence[PathLike] | Dataset[Any]
@@ -139,13 +143,14 @@ def _execute(job: Job) -> None:
                 held.enter_context(folder.locked(job.out))
                 folder.require_free(job.out, "Another command has just begun there.")
             folder.write_config(job.out, config, steps)
-            folder.write_data_record(job.out, plan.data_record())
+            folder.write_data_record(job.out, plan.data_record() | {"counts": counts})
             if plan.corpus is not None:
                 plan.corpus.save(job.out / songs.CORPUS)
 
         plan = world.on_main(decide)
         config = parse_config(plan.recipe, plan.tree)
         data, recipe = open_data(plan, config, job.dataset), _build(job, plan, config)
+        pictures = data
         if plan.spec.tokenizer is not None:
             tokenizer = tokenizers.load_into(
                 recipe.model,
@@ -158,9 +163,20 @@ def _execute(job: Job) -> None:
             data = tokenized(data, tokenizer.to(device))
         with forked():
             reseed(CPU, config.shared.train.seed, "text")
-            data = with_texts(data, recipe, plan, config, job.dataset)
+            data, pictures = (
+                with_texts(d, recipe, plan, config, job.dataset) for d in (data, pictures)
+            )
+        keep = partial(keep_scores, job.out)
+        evaluation = in_training(recipe.to(device).model, pictures, config.shared.evaluation, keep)
+        counts = {"train": len(data.train), "held_out": len(data.validation or ())}
         trainer = Trainer(
-            recipe, data.train, config.shared, out=job.out, validation=data.validation
+            recipe,
+            data.train,
+            config.shared,
+            out=job.out,
+            validation=data.validation,
+            evaluation=evaluation,
+            trackers=[Reporter(job.out)],
         )
         world.on_main(lambda: folder.clear_unstarted(job.out) if stored and plan.is_new else None)
         steps = trainer.plan(spent=time.monotonic() - began)

@@ -6,11 +6,12 @@ from functools import partial
 from torch import Tensor, nn
 
 from impasto.conditioners.choosing import guidance_scale, withheld_in_training
-from impasto.core.recipe import Batch, Loss, Phase, Recipe, Sheet, Step
+from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
 from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, ConditionKind, DataSpec
 from impasto.core.text import WordSettings
 from impasto.core.tokenizer import tokens_of
+from impasto.metrics import health
 from impasto.models.diffusion import sizing
 from impasto.models.diffusion.model import Diffusion
 
@@ -67,6 +68,9 @@ class DiffusionRecipe(Recipe):
 
     def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
         return {"loss": self._error(batch, step, None)}
+
+    def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
+        return health.overfitting(rows, "loss", "set model.network.dropout=0.1")
 
     def refit(self, batch: Batch, step: Step) -> None:
         self._loss(batch, step)

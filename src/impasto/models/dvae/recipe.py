@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, mse_loss, smooth_l1_loss
 
 from impasto.core import collectives
-from impasto.core.recipe import Batch, Loss, Phase, Recipe, Sheet, Step
+from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
 from impasto.core.schedules import Exponential
 from impasto.core.seeds import Noise
 from impasto.core.settings import Settings, Tree, default
@@ -17,6 +17,7 @@ from impasto.core.specs import Budget, DataSpec
 from impasto.maths.augment import random_crop
 from impasto.maths.gumbel import kl_from_uniform, relaxed_codes
 from impasto.maths.search import count_codes
+from impasto.metrics import health
 from impasto.metrics import tokens as scores
 from impasto.models.dvae import sizing
 from impasto.models.dvae.model import Dvae
@@ -138,6 +139,9 @@ class DvaeRecipe(Recipe):
     def warnings(self, summary: Mapping[str, float]) -> Sequence[str]:
         remedy = "raise `balance`, lower the learning rate, or use model.logits=cosine"
         return list(scores.collapses(self.model, summary, remedy))
+
+    def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
+        return health.overfitting(rows, "mse", "set crop")
 
     def refit(self, batch: Batch, step: Step) -> None:
         self.model.detokenize(self.model.tokenize(self.model.padded(batch["image"])))

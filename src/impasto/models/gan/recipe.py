@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
@@ -11,7 +11,7 @@ from impasto.conditioners.choosing import build_conditioner
 from impasto.core.errors import UserError
 from impasto.core.model import Given
 from impasto.core.nested import take_rows
-from impasto.core.recipe import Batch, Loss, Phase, Recipe, Sheet, Step
+from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
 from impasto.core.settings import Choice, Settings, Tree, default, one_of
 from impasto.core.specs import Budget, ConditionKind, DataSpec
 from impasto.core.text import TextSettings
@@ -19,6 +19,7 @@ from impasto.layers.initialization import Initialization, initialize
 from impasto.layers.spectral import STEPS_TO_SETTLE, refresh_spectral_norms
 from impasto.maths.adversarial import OBJECTIVES, LossName, gradient_penalty, r1_penalty
 from impasto.maths.augment import Augmentation, augment
+from impasto.metrics import health
 from impasto.models.gan import sizing
 from impasto.models.gan.model import Gan
 
@@ -176,10 +177,24 @@ class GanRecipe(Recipe):
         refresh_spectral_norms(self.model, STEPS_TO_SETTLE)
 
     def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
-        """Far below the `real_score` of training, it shows a discriminator that knows its data."""
+        """A `real_score` far below that of training shows a discriminator that knows its data."""
+        images, given = batch["image"], self.conditioner.read(batch)
+        one, other = (self.model.draw(step.noise, given).clamp(-1, 1) for _ in range(2))
         return {
-            "real_score": self._score(batch["image"], self.conditioner.read(batch), step).mean()
+            "real_score": self._score(images, given, step).mean(),
+            "drawn variance": (one - other).square().mean() / 2,
+            **health.moments("real", images),
         }
+
+    def summarize(self, means: Mapping[str, Any]) -> Mapping[str, float]:
+        """`variety` comes from two draws for one class or text: one picture for each is none."""
+        return health.with_variety(means, float(means["drawn variance"]) ** 0.5)
+
+    def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
+        remedy = "Lower optimizers.generator.lr, or raise r1.weight or train.batch_size."
+        found = health.collapsed_modes(rows, remedy) | health.memorising_discriminator(rows)
+        # A Wasserstein critic's loss has no floor to reach.
+        return found | ({} if "wgan" in self.config.loss else health.won_discriminator(rows))
 
     def refit(self, batch: Batch, step: Step) -> None:
         self.model.draw(step.noise, self.conditioner.read(batch))

@@ -11,10 +11,11 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from impasto.conditioners.music import texture_of
 from impasto.core.nested import take_rows
-from impasto.core.recipe import Batch, Loss, Phase, Recipe, Sheet, Step
+from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
 from impasto.core.seeds import Noise
 from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, DataKind, DataSpec
+from impasto.metrics import health
 from impasto.models.music import sizing
 from impasto.models.music.model import Music
 from impasto.music.drawing import draw_roll
@@ -99,6 +100,9 @@ class MusicRecipe(Recipe):
 
     def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
         return {"loss": self._loss(batch, step).terms["denoising"]}
+
+    def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
+        return health.overfitting(rows, "loss", "raise data.transpose")
 
     def refit(self, batch: Batch, step: Step) -> None:
         self._loss(batch, step)

@@ -10,12 +10,13 @@ from torch.nn.functional import cross_entropy
 
 from impasto.conditioners.choosing import guidance_scale, withheld_in_training
 from impasto.core.errors import NotFinite, UserError
-from impasto.core.recipe import Batch, Loss, Phase, Recipe, Sheet, Step
+from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
 from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, ConditionKind, DataSpec
 from impasto.core.text import TextSettings
 from impasto.core.tokenizer import tokens_of
 from impasto.maths.search import argmax
+from impasto.metrics import health
 from impasto.models.prior import sizing
 from impasto.models.prior.model import Prior
 
@@ -91,6 +92,9 @@ class PriorRecipe(Recipe):
     def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
         entropies, accuracies = self._score(batch, None)
         return {"loss": torch.stack(list(entropies.values())).sum(), **entropies, **accuracies}
+
+    def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
+        return health.overfitting(rows, "loss", "raise model.network.dropout")
 
     def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
         """While some levels are untrained, theirs are the tokens of real images."""

@@ -87,7 +87,7 @@ class Translating(Model):
             stride = max(getattr(part, "stride", _USUAL_STRIDE) for part in self.children())
             tiler = Tiler(network, channels=x.shape[1], stride=stride, device=self.device)
             if (max(x.shape[2:]) > tile) if tile else (pixels > tiler.most_pixels):
-                return tiler(x, tile, track)
+                return tiler(x, tile, track, exact=tile is not None)
         return network(x.to(self.device)).cpu()
 
     @contextmanager

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from impasto.core.condition import Condition, ConditionSpec
-from impasto.core.recipe import Batch, Loss, Phase, Recipe, Sheet, Step
+from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
 from impasto.core.settings import Choice, Settings, Tree, default, one_of
 from impasto.core.specs import Budget, DataKind, DataSpec
 from impasto.layers.initialization import Initialization, initialize
@@ -18,6 +18,7 @@ from impasto.layers.spectral import refresh_spectral_norms
 from impasto.maths.adversarial import OBJECTIVES
 from impasto.maths.augment import Augmentation, augment
 from impasto.maths.pictures import as_channels
+from impasto.metrics import health
 from impasto.models.translation import sizing
 from impasto.models.translation.model import Translating, Translator
 
@@ -202,7 +203,15 @@ class Translation(Recipe):
         result = self.translated(batch["a"], step).clamp(-1, 1)
         wanted = {"change": self.like("b", batch["a"])}
         wanted |= {"l1": batch["b"]} if self.spec.domains.paired else {}
-        return {name: (result - other).abs().mean() / 2 for name, other in wanted.items()}
+        errors = {name: (result - other).abs().mean() / 2 for name, other in wanted.items()}
+        return errors | health.moments("drawn", result) | health.moments("real", batch["b"])
+
+    def summarize(self, means: Mapping[str, Any]) -> Mapping[str, float]:
+        return health.with_variety(means, health.spread(means, "drawn"))
+
+    def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
+        remedy = "Lower weights.adversarial, or optimizers.generator.lr."
+        return health.collapsed_modes(rows, remedy) | health.won_discriminator(rows)
 
     def translated(self, a: Tensor, step: Step) -> Tensor:
         """What the exported model makes of `a`."""

@@ -108,6 +108,8 @@ def _discriminator(spec: DataSpec, size: Size, kind: str, wider: int = 0) -> Tre
     """Each score sees about half of the picture, and twice as far for each step `wider`."""
     if ":" in kind:
         return {"type": kind}
+    if min(spec.height, spec.width) < 6:  # too small for the others' last layers
+        kind = "multiscale"
     layers, shortest = min(4, halvings(spec.side, 16)) + wider, min(spec.height, spec.width)
     table = {"type": kind, "width": size.width}
     if kind == "multiscale":

@@ -8,13 +8,14 @@ from torch import Tensor, nn
 
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
-from impasto.core.recipe import Batch, Loss, Phase, Step
+from impasto.core.recipe import Batch, Loss, Phase, Row, Step
 from impasto.core.settings import Choice, Settings, Tree, default, one_of
 from impasto.core.specs import Budget, DataSpec
 from impasto.layers.spectral import refresh_spectral_norms
 from impasto.maths.adversarial import OBJECTIVES
 from impasto.maths.augment import random_crop
 from impasto.maths.balance import Measured
+from impasto.metrics import health
 from impasto.models.vqvae import sizing
 from impasto.models.vqvae.recipe import VqvaeRecipe
 from impasto.nets.perceptual import PerceptualDistance
@@ -122,6 +123,10 @@ class VqganRecipe(VqvaeRecipe):
 
     def _score(self, images: Tensor) -> Tensor:
         return self.discriminator(images, Condition()).float()
+
+    def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
+        """The error is meant to rise as the textures sharpen, so it tells of no overfitting."""
+        return health.won_discriminator(rows)
 
     def after_update(self, group: str, *, applied: bool) -> None:
         super().after_update(group, applied=applied)

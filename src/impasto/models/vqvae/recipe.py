@@ -8,10 +8,11 @@ from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
 from impasto.core.errors import UserError
-from impasto.core.recipe import Batch, Loss, Phase, Recipe, Sheet, Step
+from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
 from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, DataSpec
 from impasto.maths.augment import random_crop
+from impasto.metrics import health
 from impasto.metrics import tokens as scores
 from impasto.models.vqvae import sizing
 from impasto.models.vqvae.model import Vqvae
@@ -90,6 +91,9 @@ class VqvaeRecipe(Recipe):
         remedy = "lower the learning rate"
         remedy += "" if self._is_fsq else ", or model.quantizer.patience (but not to 0)"
         return list(scores.collapses(self.model, summary, remedy))
+
+    def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
+        return health.overfitting(rows, "mse", "set crop")
 
     def refit(self, batch: Batch, step: Step) -> None:
         self.model.decoders[0](self.model.quantize(self.model.padded(batch["image"]))[1])

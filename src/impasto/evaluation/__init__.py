@@ -1,0 +1,1 @@
+"""How good a model is: the scores of `eval`, and of evaluation during a run."""

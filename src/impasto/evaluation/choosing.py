@@ -1,0 +1,93 @@
+"""The judge that suits a model; and its part in a run."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from torch import nn
+
+from impasto.core.errors import UserError
+from impasto.core.model import Model
+from impasto.core.notices import warn
+from impasto.core.tokenizer import Tokenizer
+from impasto.data.datasets import TrainingData
+from impasto.engine.recorder import Evaluation
+from impasto.engine.store import Criterion
+from impasto.evaluation.features import Backbone
+from impasto.evaluation.generators import GeneratorJudge, PriorJudge
+from impasto.evaluation.judge import DISTANCES, HIGHER_IS_BETTER, Judge, Scores
+from impasto.evaluation.music import MusicJudge
+from impasto.evaluation.redrawers import TokenizerJudge, TranslatorJudge
+from impasto.evaluation.settings import EvaluationSettings
+from impasto.models.music.model import Music
+from impasto.models.prior.model import Prior
+from impasto.models.translation.model import Translating
+
+_KINDS: dict[type, type[Judge]] = {
+    Tokenizer: TokenizerJudge,
+    Translating: TranslatorJudge,
+    Music: MusicJudge,
+    Prior: PriorJudge,
+}
+_NEED_FEATURES = {*DISTANCES, "class_accuracy", "caption_match"}
+
+
+def judge_for(
+    model: nn.Module, data: TrainingData, backbone: Backbone, samples: int | None, seed: int
+) -> Judge:
+    kind = next((judge for cls, judge in _KINDS.items() if isinstance(model, cls)), GeneratorJudge)
+    if kind is GeneratorJudge and not (isinstance(model, Model) and hasattr(model, "sample")):
+        raise UserError(
+            f"There are no scores for a {type(model).__name__}. Make it an impasto.Model with the "
+            "method sample(n, *, seed)."
+        )
+    if data.validation is None:
+        raise UserError("No data is held out to evaluate on. Add a val/ folder, or more files.")
+    judge = kind(model, data.validation, data.train or None, backbone, samples, seed)
+    if isinstance(judge, TranslatorJudge):
+        judge.is_paired = data.spec.domains is not None and data.spec.domains.paired
+    return judge
+
+
+def needs_features(names: Any) -> bool:
+    return bool(_NEED_FEATURES & set(names))
+
+
+def in_training(
+    model: Any,
+    data: TrainingData,
+    settings: EvaluationSettings,
+    keep: Callable[[int, Scores], None],
+) -> Evaluation | None:
+    """Whatever would fail at the first evaluation is tried now."""
+    wanted = [*settings.metrics, *([settings.best] if settings.best else [])]
+    if not wanted:
+        for key in settings.model_dump(exclude_defaults=True):
+            raise UserError(f"evaluation.{key} needs evaluation.metrics or evaluation.best.")
+        return None
+    backbone = Backbone(settings.backbone, settings.side, next(model.parameters()).device)
+    judge = judge_for(model, data, backbone, settings.samples, seed=0)
+    names, best, told = judge.chosen(wanted), None, set()
+    if settings.best in ("all", "cells_on") or (settings.best and settings.every is None):
+        raise UserError(
+            f"evaluation.best={settings.best} cannot choose a model. It takes one score that is "
+            "better when higher or lower, and an evaluation.every."
+        )
+    if settings.best:
+        best = Criterion(
+            f"evaluation/{settings.best}", -1 if settings.best.startswith(HIGHER_IS_BETTER) else 1
+        )
+    if needs_features(names):
+        backbone.network  # noqa: B018
+
+    def measure(step: int) -> Mapping[str, float]:
+        if isinstance(judge, PriorJudge) and model.untrained() and needs_features(names):
+            raise UserError("A prior with an untrained level cannot draw. Ask for bits_per_token.")
+        scores = judge.measure(names)
+        for text in scores.warnings:
+            if text.startswith("The sample") and text not in told:
+                told.add(text)
+                warn(text)
+        keep(step, scores)
+        return scores.metrics
+
+    return Evaluation(settings.every, measure, best)

@@ -1,0 +1,129 @@
+"""Feature vectors of pictures, from a pretrained network or from a user's own module."""
+
+import hashlib
+import inspect
+import os
+import re
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from impasto.core import catalog
+from impasto.core.errors import UserError
+from impasto.core.hub import load_pretrained
+from impasto.core.model import evaluating
+from impasto.core.seeds import forked, reseed
+from impasto.core.storage import written_aside
+from impasto.data.cache import cache_folder, lock_for
+from impasto.data.survey import with_progress
+
+_AT_ONCE = 32
+_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def to_bytes(images: Tensor) -> Tensor:
+    """Pictures (N, C, H, W) in [0, 1] as uint8 RGB on white, which is what a file would hold."""
+    if images.shape[1] == 4:
+        images = 1 + (images[:, :3] - 1) * images[:, 3:]
+    return (255 * images.float().cpu()).round().clamp(0, 255).byte().expand(-1, 3, -1, -1)
+
+
+class Backbone:
+    """A user's module gets RGB (B, 3, H, W) in [0, 1], at its own size unless `side` is given."""
+
+    def __init__(self, source: str | nn.Module, side: int | None, device: torch.device) -> None:
+        self._source, self._side, self._device = source, side, device
+        self.name = source if isinstance(source, str) else type(source).__name__
+        self._is_own = not isinstance(source, str) or bool(re.fullmatch(r"..+:[\w.]+", source))
+
+    @cached_property
+    def network(self) -> Any:
+        """It is loaded on first use."""
+        if not isinstance(self._source, str):
+            return self._source.to(self._device)
+        with forked():
+            reseed(torch.device("cpu"), "backbone")
+            if not self._is_own:
+                network = load_pretrained(
+                    self._source, purpose="Comparing images by their features"
+                )
+                network = getattr(network, "vision_model", network)
+                if network.main_input_name != "pixel_values":
+                    raise UserError(
+                        f"The backbone {self.name} takes no images. Name a vision model."
+                    )
+                return network.to(self._device)
+            cls = catalog.import_class(self._source)
+            if not issubclass(cls, nn.Module) or not _takes_nothing(cls):
+                raise UserError(f"{self.name} must be a torch.nn.Module that needs no arguments.")
+            return cls().to(self._device)
+
+    def side_for(self, images: Tensor) -> int | None:
+        """Enlarging a small picture further costs four times as much, and shows nothing more."""
+        return self._side or (
+            None if self._is_own else 112 if max(images.shape[2:]) <= 112 else 224
+        )
+
+    def method(self, images: Tensor) -> dict[str, str]:
+        side, size = self.side_for(images), "{}x{}".format(*images.shape[2:])
+        resizing = f"{size} to {side}x{side}, bicubic" if side else f"none, {size}"
+        return {"backbone": self.name, "resizing": resizing}
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """uint8 (N, 3, H, W) -> (N, D), on the CPU."""
+        side, parts = self.side_for(images), images.split(_AT_ONCE)
+        return torch.cat([self._batch(part, side) for part in with_progress(parts, "Features")])
+
+    def cached(self, images: Tensor) -> Tensor:
+        """The key holds the network's answer to a fixed picture, so a changed one is noticed."""
+        probe = torch.arange(images[0].numel()).mul(37).remainder(251).byte().view_as(images[:1])
+        digest = hashlib.sha256(repr((self.method(images), images.shape)).encode())
+        for part in (self._batch(probe, self.side_for(images)).half(), *images.split(256)):
+            digest.update(part.contiguous().numpy().data)
+        path = cache_folder() / f"{digest.hexdigest()[:32]}.features"
+        with lock_for(path.stem):
+            with suppress(OSError, ValueError, EOFError):  # not there yet, or damaged
+                stored = torch.from_numpy(np.load(path, allow_pickle=False))
+                os.utime(path)
+                return stored
+            features = self(images)
+            with written_aside(path) as aside, aside.open("wb") as file:
+                np.save(file, features.numpy())
+        return features
+
+    def _batch(self, images: Tensor, side: int | None) -> Tensor:
+        x, network = images.to(self._device).float() / 255, self.network
+        if side is not None:
+            x = interpolate(x, (side, side), mode="bicubic", antialias=True).clamp(0, 1)
+        with torch.no_grad(), evaluating(network):
+            features = network(x) if self._is_own else self._pooled(x)
+        is_batch = isinstance(features, Tensor) and features.ndim > 1 and len(features) == len(x)
+        if not is_batch or not features.isfinite().all():
+            raise UserError(f"The backbone {self.name} must give a finite tensor (B, D). Mend it.")
+        return features.flatten(1).float().cpu()
+
+    def _pooled(self, x: Tensor) -> Tensor:
+        """A transformer's first token, or the mean of a convolutional network's last map."""
+        mean, spread = x.new_tensor(_IMAGENET)[:, :, None, None]
+        takes = inspect.signature(self.network.forward).parameters
+        options = {key: True for key in ("interpolate_pos_encoding",) if key in takes}
+        states = self.network((x - mean) / spread, **options).last_hidden_state
+        if states.ndim == 4:
+            return states.mean((2, 3))
+        has_class_token = any(
+            "cls_token" in n or "class_emb" in n for n in self.network.state_dict()
+        )
+        return states[:, 0] if has_class_token else states.mean(1)
+
+
+def _takes_nothing(cls: type) -> bool:
+    try:
+        inspect.signature(cls).bind()
+    except TypeError:
+        return False
+    return True

@@ -1,0 +1,192 @@
+"""Scores of models that draw new images."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d, cross_entropy, normalize, one_hot
+
+from impasto.core.batches import Batches
+from impasto.core.nested import take_rows, to_device
+from impasto.core.recipe import Batch, Sheet
+from impasto.engine.watch import MOST_COPIES, copying
+from impasto.evaluation.features import to_bytes
+from impasto.evaluation.judge import (
+    DISTANCES,
+    Judge,
+    Measure,
+    Scores,
+    add_distances,
+    batches_of,
+    unit,
+)
+from impasto.metrics.distributions import ridge_predictions
+
+_USUAL_SAMPLES, _NEIGHBOURS, _SHOWN = 500, 5, 10
+
+
+class Examples(NamedTuple):
+    images: Tensor
+    """uint8 RGB."""
+    asked: dict[str, Any]
+    """What to ask the model for, to get the like of each."""
+
+
+class GeneratorJudge(Judge):
+    def offers(self) -> Mapping[tuple[str, ...], Measure]:
+        offers: dict[tuple[str, ...], Measure] = {DISTANCES: self._distances}
+        if self.model.spec.condition != "none":
+            offers[("class_accuracy" if self.model.spec.classes else "caption_match",)] = (
+                self._match
+            )
+        return offers | ({("copies",): self._copies} if self.train else {})
+
+    def begin(self) -> None:
+        for name in ("_drawn", "_drawn_features"):
+            vars(self).pop(name, None)
+
+    def asked_for(self, batch: Batch) -> dict[str, Any]:
+        spec = self.model.spec
+        if spec.classes:
+            return {"label": [spec.classes[label] for label in batch["label"].tolist()]}
+        if spec.text and "text" in batch and not spec.text.word_width:
+            return {"prompt": list(batch["text"]["sentence"])}
+        return {"prompt": batch["caption"]} if spec.text else {}
+
+    def _examples(self, data: Batches) -> Examples:
+        images, asked = [], dict[str, Any]()
+        for batch in batches_of(data, self.samples or _USUAL_SAMPLES):
+            images.append(to_bytes(unit(batch["image"])))
+            asked = {key: asked.get(key, []) + rows for key, rows in self.asked_for(batch).items()}
+        return Examples(torch.cat(images), _stacked(asked))
+
+    @cached_property
+    def _real(self) -> Examples:
+        return self._examples(self.held_out)
+
+    @cached_property
+    def _real_features(self) -> Tensor:
+        return self.backbone.cached(self._real.images)
+
+    @cached_property
+    def _drawn(self) -> Tensor:
+        """For the classes or captions of the real ones, in turn."""
+        count = self.samples or _USUAL_SAMPLES
+        return to_bytes(self.model.sample(count, seed=self.seed, **self._real.asked))
+
+    @cached_property
+    def _drawn_features(self) -> Tensor:
+        return self.backbone(self._drawn)
+
+    def _distances(self, scores: Scores) -> None:
+        method = self.backbone.method(self._drawn)
+        add_distances(scores, self._drawn_features, self._real_features, method)
+
+    @cached_property
+    def _probe(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Features and targets to fit on, and the targets of the real images."""
+        known = self._examples(self.train) if self.train else self._real
+        requests = (self.model.request(**examples.asked) for examples in (known, self._real))
+        classes = len(self.model.spec.classes)
+        fitted, real = (one_hot(r, classes) if classes else r["sentence"] for r in requests)
+        return self.backbone.cached(known.images), fitted.double(), real.double()
+
+    def _match(self, scores: Scores) -> None:
+        """A linear map, fitted on real images, tells class or sentence from the features."""
+        features, fitted, wanted = self._probe
+
+        def share(found: Tensor) -> float:
+            own = take_rows(wanted, range(len(found)))
+            predicted = ridge_predictions(features, fitted, found)
+            if self.model.spec.classes:
+                return float(
+                    ((predicted + fitted.mean(0)).argmax(1) == own.argmax(1)).double().mean()
+                )
+            likeness = predicted @ normalize(own - fitted.mean(0)).T
+            differs = torch.cdist(own, own) > 1e-4
+            nearer = (likeness.diagonal()[:, None] > likeness) & differs
+            return float(nearer.sum() / differs.sum()) if differs.any() else 0.5
+
+        name = "class_accuracy" if self.model.spec.classes else "caption_match"
+        compared = {"of_real_images": share(self._real_features)} if self.train else {}
+        method = self.backbone.method(self._drawn)
+        scores.add(name, share(self._drawn_features), len(self._drawn), **method, **compared)
+
+    def _copies(self, scores: Scores) -> None:
+        """A copy is three times nearer to one training image, or its mirror, than to the fifth.
+
+        That ratio (Yoon et al. 2023) does not mistake a blurred sample, which is near to many.
+        """
+        assert self.train is not None
+        small = _thumbnails(self._drawn)
+        distances, rows = torch.empty(len(small), 0), torch.empty(len(small), 0, dtype=torch.long)
+        for start in range(0, len(self.train), 256):
+            own = np.arange(start, min(start + 256, len(self.train)))
+            known = self._training_images(own)
+            apart = torch.minimum(
+                *(torch.cdist(small, _thumbnails(x)) for x in (known, known.flip(3)))
+            )
+            distances = torch.cat([distances, apart], 1)
+            distances, order = distances.topk(min(_NEIGHBOURS, distances.shape[1]), largest=False)
+            rows = torch.cat([rows, torch.from_numpy(own).expand(len(small), -1)], 1).gather(
+                1, order
+            )
+        ratios = distances[:, 0] / distances[:, -1].clamp(min=1e-6)
+        share = float((ratios < 1 / 3).float().mean())
+        resizing = "averaged down to at most 32x32"
+        scores.add("copies", share, len(small), real_samples=len(self.train), resizing=resizing)
+        scores.warnings += [copying(share).capitalize()] * (share > MOST_COPIES)
+
+        shown = ratios.argsort()[:_SHOWN]
+        nearest = self._training_images(rows[shown, :3].T.flatten().numpy())
+        labels = ["sample", "nearest in training", "second", "third"][
+            : 1 + len(nearest) // len(shown)
+        ]
+        sheet = Sheet(torch.cat([self._drawn[shown], nearest]) / 255, len(shown), labels)
+        scores.sheets["neighbours"] = sheet
+
+    def _training_images(self, rows: Any) -> Tensor:
+        assert self.train is not None
+        return to_bytes(unit(self.train.batch(rows)["image"]))
+
+
+class PriorJudge(GeneratorJudge):
+    def offers(self) -> Mapping[tuple[str, ...], Measure]:
+        """A prior with an untrained level cannot draw, but its other levels can be scored."""
+        bits = ("bits_per_token", *(f"bits_per_token_{n}" for n in range(len(self.model.levels))))
+        return {bits: self._bits, **(super().offers() if self.draws else {})}
+
+    draws = True
+
+    def _bits(self, scores: Scores) -> None:
+        model, count = self.model, 0
+        numbers = [n for n in range(len(model.levels)) if n not in model.untrained()]
+        nats, tokens_seen = dict.fromkeys(numbers, 0.0), dict.fromkeys(numbers, 0)
+        for batch in batches_of(self.held_out, self.samples):
+            tokens = to_device(model.tokenizer.encode(unit(batch["image"])), model.device)
+            given = to_device(model.request(**_stacked(self.asked_for(batch))), model.device)
+            vectors = [model.tokenizer.embed(tokens[n], n) for n in range(1, len(tokens))]
+            count += len(tokens[0])
+            for n in numbers:
+                logits = model.levels[n](tokens[n], vectors[n:], given, None).flatten(0, 2)
+                nats[n] += float(cross_entropy(logits, tokens[n].flatten(), reduction="sum"))
+                tokens_seen[n] += len(logits)
+        overall = sum(nats.values()) / max(1, sum(tokens_seen.values()))
+        scores.add("bits_per_token", overall / math.log(2), count)
+        for n in numbers:
+            uniform = math.log2(model.tokenizer.levels[n].codes)
+            bits = nats[n] / tokens_seen[n] / math.log(2)
+            scores.add(f"bits_per_token_{n}", bits, count, of_guessing=uniform)
+
+
+def _stacked(asked: dict[str, Any]) -> dict[str, Any]:
+    return {k: torch.stack(v) if isinstance(v[0], Tensor) else v for k, v in asked.items()}
+
+
+def _thumbnails(images: Tensor) -> Tensor:
+    size = min(32, images.shape[2]), min(32, images.shape[3])
+    return adaptive_avg_pool2d(images.float(), size).flatten(1) / 255

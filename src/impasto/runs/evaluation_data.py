@@ -1,0 +1,150 @@
+"""The data that `eval` compares with, read as the model's own was."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from impasto.core.batches import Batches, Indices, Seeds
+from impasto.core.errors import UserError, listed
+from impasto.core.notices import notice
+from impasto.core.settings import Tree, validate
+from impasto.core.specs import DataSpec
+from impasto.data import domains as two_domains
+from impasto.data import files
+from impasto.data.cache import Cache
+from impasto.data.captions import Captions
+from impasto.data.corpus import Rolls, gather
+from impasto.data.datasets import CachedImages, TrainingData, from_cache
+from impasto.data.layout import File, Listing, with_validation
+from impasto.data.settings import DataSettings, DomainSettings, MidiSettings
+from impasto.data.song_files import list_songs
+from impasto.runs import captioning, domains, finetuning, folder
+
+
+def held_out_data(
+    model: Path, spec: DataSpec, roots: Sequence[str], run: Path | None
+) -> TrainingData:
+    """Its test/, else its val/; else what the run held out of it; and else all of it."""
+    settings, is_own = _settings(model, spec, run), False
+    if run is not None:
+        is_own = list(roots) == folder.read_data_record(run).get("roots")
+    if spec.roll:
+        return _songs(list_songs(roots), spec, validate(MidiSettings, settings), is_own)
+    if spec.domains:
+        return _domains(roots, spec, validate(DomainSettings, settings), is_own)
+    return _images(files.list_roots(roots), spec, validate(DataSettings, settings), is_own, run)
+
+
+def _settings(model: Path, spec: DataSpec, run: Path | None) -> Tree:
+    """A model folder on its own knows less of how its data was read than its run does."""
+    settings = finetuning.settings_of(str(model))["data"]
+    if spec.domains:
+        settings["reverse"] = spec.domains.swapped
+    return settings if run is None else folder.read_config(run)[1]["data"]
+
+
+def _resplit(found: Sequence[File], holdout: float, is_own: bool) -> list[File]:
+    splits = {file.split for file in found}
+    if "test" in splits:
+        swapped = {"test": "val", "val": "test"}
+        return [replace(file, split=swapped.get(file.split, "train")) for file in found]
+    if "val" in splits or is_own:
+        return with_validation(found, holdout)
+    return [replace(file, split="val") for file in found]
+
+
+def _songs(listing: Listing, spec: DataSpec, settings: MidiSettings, is_own: bool) -> TrainingData:
+    assert spec.roll is not None
+    listing.files = [
+        f for f in _resplit(listing.files, settings.holdout, is_own) if f.split == "val"
+    ]
+    accompanies = "melody" in spec.roll.given
+    corpus, found = gather(listing, settings, with_melody=accompanies)
+    files.name_skipped(found.skipped)
+    none, held_out = (
+        Rolls(corpus, s, settings, accompanies) for s in (corpus.train, corpus.held_out)
+    )
+    return TrainingData(spec, none, held_out or None)
+
+
+def _domains(
+    roots: Sequence[str], spec: DataSpec, settings: DomainSettings, is_own: bool
+) -> TrainingData:
+    sides = domains.list_sides(roots, settings.layout)
+    found, (a, b) = domains.prepare(sides, settings, spec.height, in_pairs=False)
+    if not is_own or any(file.split == "test" for file in a.files):
+        a, b = (replace(c, files=_resplit(c.files, 0, False)) for c in (a, b))
+    return two_domains.from_caches(a, b, found, settings, in_pairs=False, trains=False)
+
+
+def _images(
+    listing: Listing, spec: DataSpec, settings: DataSettings, is_own: bool, run: Path | None
+) -> TrainingData:
+    column = folder.read_config(run)[1].get("text", {}).get("column") if run and is_own else None
+    captions = captioning.captions_in(listing, "text", column) if spec.text else None
+    cache = files.decode(listing, settings, spec.height)
+    files.name_skipped(cache.skipped)
+    found = _resplit(cache.files, settings.holdout, is_own)
+    if spec.classes and not any(f.label in spec.classes for f in found if f.split == "val"):
+        raise UserError(
+            f"This model draws the classes {listed(spec.classes)}, but no held-out image is in a "
+            "folder of such a name. Name data with those folders."
+        )
+    data = from_cache(cache, [file.split for file in found], spec, settings)
+    if captions is not None:
+        sides = (
+            own and _Captioned(own, cache, captions, spec) for own in (data.train, data.validation)
+        )
+        data = TrainingData(spec, *sides)  # type: ignore[arg-type]
+    if not data.train and run is not None:
+        data.train = _own_training_images(run, spec, settings) or data.train
+    if not data.train:
+        notice("There are no training images at hand, so copies of them are not looked for.")
+    return data
+
+
+def _own_training_images(run: Path, spec: DataSpec, settings: DataSettings) -> Batches | None:
+    """From the run's cache, if it is still there."""
+    record = folder.read_data_record(run)
+    with suppress(KeyError, TypeError, ValueError):
+        cache = Cache.from_json(record["cache"])
+        if cache.is_whole() and not (spec.text and spec.text.encoder is None):
+            splits = [file.split for file in with_validation(cache.files, settings.holdout)]
+            train = from_cache(cache, splits, spec, settings).train
+            if spec.text is None:
+                return train
+            return _Captioned(train, cache, Captions(record["captions"]["texts"]), spec)
+    return None
+
+
+class _Captioned(Batches):
+    """Each image with its first caption; or its first vector, for a model without an encoder."""
+
+    def __init__(self, images: Batches, cache: Cache, captions: Captions, spec: DataSpec) -> None:
+        assert isinstance(images, CachedImages)
+        assert spec.text is not None
+        self.images, self.has_vectors = images, spec.text.encoder is None
+        self.known: Any = captions.vectors if self.has_vectors else captions.texts
+        self.ids = [cache.files[row].id for row in images.rows]
+        if not self.known.keys() >= set(self.ids):
+            needed = "sentence vectors" if self.has_vectors else "captions"
+            raise UserError(
+                f"This model reads {needed}, which this data lacks. Name data with them."
+            )
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
+        first = [self.known[self.ids[index]][0] for index in indices]
+        if self.has_vectors:
+            return {
+                **self.images.batch(indices),
+                "text": {"sentence": torch.tensor(np.stack(first))},
+            }
+        return {**self.images.batch(indices), "caption": first}

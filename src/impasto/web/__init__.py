@@ -1,0 +1,1 @@
+"""`ui`: a local web page for the runs under a folder."""

@@ -1,0 +1,192 @@
+"""The page's two tabs, in Gradio."""
+
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+
+from impasto.core.errors import ImpastoError
+from impasto.core.model import Model
+from impasto.models.music.model import Music
+from impasto.pages.markup import Html, tag
+from impasto.pages.runs import side_by_side
+from impasto.web.library import Library
+from impasto.web.playing import MOST_BARS, MOST_RESULTS, controls_for, play
+
+_SECONDS_BETWEEN_LOOKS = 4
+_SHOWN_AT_FIRST = 3
+STYLE = """
+.gradio-container { max-width: 1280px !important; margin: auto; }
+#brand h1 { margin: 0; font-size: 30px; font-weight: 700; color: #d9572b; }
+#brand p { margin: 0; opacity: 0.65; }
+#results img { image-rendering: pixelated; object-fit: contain; }
+#results .caption-label { max-width: 90%; font-size: 11px; }
+.html-container.pending, .html-container .pending { opacity: 1 !important; }
+"""
+
+
+def theme() -> Any:
+    """With the system's fonts: Gradio's own come from another site."""
+    fonts = {"font": ["system-ui", "sans-serif"], "font_mono": ["ui-monospace", "monospace"]}
+    own = gr.themes.Default(primary_hue="orange", neutral_hue="stone", radius_size="lg", **fonts)  # type: ignore[arg-type]
+    return own.set(body_background_fill="#faf8f5", button_primary_background_fill="#d9572b")
+
+
+def build(library: Library, scratch: Path) -> Any:
+    with gr.Blocks(title="impasto", analytics_enabled=False, delete_cache=(600, 3600)) as page:
+        brand = tag("h1", "impasto") + tag("p", f"The runs in {library.root.name}")
+        gr.HTML(brand, elem_id="brand", padding=False)
+        with gr.Tab("Runs"):
+            _runs(page, library)
+        with gr.Tab("Playground") as tab:
+            _playground(tab, library, scratch)
+    return page
+
+
+def _problem(error: Exception) -> Html:
+    text = tag("p", str(error), class_="warning", style="white-space:pre-wrap")
+    return tag("div", text, class_="impasto")
+
+
+def _runs(page: Any, library: Library) -> None:
+    chosen = gr.Dropdown([], multiselect=True, label="Runs to compare", allow_custom_value=True)
+    view, known = gr.HTML(padding=False, elem_id="runs"), gr.State([])
+
+    def look(names: list[str] | None) -> Html:
+        try:
+            return side_by_side(library.overviews(names or []))
+        except (ImpastoError, OSError) as error:
+            return _problem(error)
+
+    def relist(names: list[str] | None, before: list[str]) -> tuple[Any, Any]:
+        """A run that has appeared joins those that are shown."""
+        now = list(library.runs())
+        if set(now) == set(before):
+            return gr.skip(), gr.skip()
+        new = [name for name in now if name not in before][:_SHOWN_AT_FIRST]
+        return gr.update(choices=now, value=[n for n in names or [] if n in now] + new), now
+
+    timer, quiet = gr.Timer(_SECONDS_BETWEEN_LOOKS), {"show_progress": "hidden"}
+    gr.on([page.load, timer.tick], relist, [chosen, known], [chosen, known], **quiet)
+    gr.on(
+        [page.load, timer.tick, chosen.change],
+        look,
+        chosen,
+        view,
+        trigger_mode="always_last",
+        **quiet,
+    )
+
+
+def _fields() -> dict[str, Any]:
+    hidden: dict[str, Any] = {"visible": False}
+    return {
+        "label": gr.Dropdown([], label="Class", allow_custom_value=True, **hidden),
+        "prompt": gr.Textbox(label="Prompt", **hidden),
+        "picture": gr.Image(
+            label="Picture",
+            type="filepath",
+            image_mode=None,
+            sources=["upload"],
+            height=240,
+            **hidden,
+        ),
+        "melody": gr.File(label="Melody, as MIDI", height=120, **hidden),
+        "chords": gr.Textbox("C G/B Am7 F", label="Chords", info="One a bar, or [G Am]", **hidden),
+        "key": gr.Textbox(label="Key", placeholder="any", **hidden),
+        "bars": gr.Slider(1, MOST_BARS, 8, step=1, label="Bars", **hidden),
+        "tempo": gr.Slider(40, 220, 100, step=1, label="Tempo", **hidden),
+        "reverse": gr.Checkbox(label="From B to A", **hidden),
+        "resize": gr.Checkbox(True, label="Work at the size of training", **hidden),
+        "count": gr.Slider(1, MOST_RESULTS, 12, step=1, label="How many", **hidden),
+        "guidance": gr.Slider(0, 8, 1, step=0.1, label="Guidance", **hidden),
+        "seed": gr.Number(0, label="Seed", precision=0, **hidden),
+    }
+
+
+def _presets(model: Model) -> dict[str, dict[str, Any]]:
+    """What the fields begin with."""
+    classes = [("All in turn", ""), *((name, name) for name in model.spec.classes)]
+    captions = model.spec.text.captions if model.spec.text else ()
+    return {
+        "label": {"choices": classes, "value": ""},
+        "prompt": {"value": captions[0] if captions else ""},
+        "guidance": {"value": getattr(getattr(model.config, "conditioner", None), "guidance", 1)},
+    }
+
+
+def _playground(tab: Any, library: Library, scratch: Path) -> None:
+    with gr.Row():
+        with gr.Column(scale=1):
+            name = gr.Dropdown([], label="Model", allow_custom_value=True)
+            fields = _fields()
+            go = gr.Button("Generate", variant="primary")
+        with gr.Column(scale=2):
+            message = gr.HTML(padding=False, elem_id="message")
+            gallery = gr.Gallery(
+                label="Results",
+                columns=4,
+                interactive=False,
+                buttons=["download", "fullscreen"],
+                elem_id="results",
+            )
+            sound = gr.Audio(label="Sound", interactive=False, buttons=["download"], visible=False)
+            download = gr.DownloadButton("Download", visible=False)
+
+    def relist(current: str | None) -> Any:
+        names = list(library.models())
+        return gr.update(
+            choices=names, value=current if current in names else next(iter(names), None)
+        )
+
+    def fit(chosen: str | None) -> dict[Any, Any]:
+        cleared = {
+            gallery: None,
+            sound: gr.update(visible=False),
+            download: gr.update(visible=False),
+        }
+        try:
+            model = library.model(chosen)
+        except ImpastoError as error:
+            return (
+                cleared
+                | {message: _problem(error)}
+                | {f: gr.update(visible=False) for f in fields.values()}
+            )
+        shown, presets = controls_for(model), _presets(model)
+        updates = {
+            f: gr.update(visible=key in shown, **presets.get(key, {})) for key, f in fields.items()
+        }
+        return cleared | updates | {message: ""}
+
+    def generate(values: dict[Any, Any]) -> dict[Any, Any]:
+        try:
+            model = library.model(values[name])
+            results = play(model, {key: values[field] for key, field in fields.items()}, scratch)
+        except ImpastoError as error:
+            return {message: _problem(error)}
+        pictures = [(str(path), caption) for path, caption in results.pictures]
+        height = 280 if isinstance(model, Music) else 600
+        return {
+            message: "",
+            gallery: gr.update(
+                value=pictures,
+                columns=min(4, len(pictures)),
+                height=height,
+                preview=len(pictures) == 1,
+            ),
+            sound: gr.update(
+                value=results.sound and str(results.sound), visible=bool(results.sound)
+            ),
+            download: gr.update(
+                value=str(results.download),
+                label=f"Download {results.download.suffix}",
+                visible=True,
+            ),
+        }
+
+    outputs = [message, gallery, sound, download]
+    tab.select(relist, name, name, show_progress="hidden")
+    name.change(fit, name, [*outputs, *fields.values()], show_progress="hidden")
+    triggers = [go.click, fields["prompt"].submit, fields["chords"].submit]
+    gr.on(triggers, generate, {name, *fields.values()}, outputs, show_progress_on=gallery)

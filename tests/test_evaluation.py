@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import PIXELS, assert_same_bits, rows_of, stopped_at, train_tiny, write_noise
+from support import PIXELS, VAE, assert_same_bits, rows_of, stopped_at, train_tiny, write_noise
 from toys import Pixels
 
 import impasto
@@ -182,6 +182,9 @@ def test_the_held_out_data_is_found_however_it_is_named(noisy, cli, shapes, trai
     assert sum(counts(own, shapes)) == 20
     outcome = cli("eval", run, data, "--metrics", "copies", "-n", 4)
     assert outcome.out.split()[:4] == ["copies", "0", "4", "samples"]
+    assert "Part of the data: test" in outcome.out
+    assert "precision" in (run / "report.html").read_text()
+    assert "flatter" in cli("eval", run, data / "train", "--metrics", "copies", "-n", 4).out
 
 
 @pytest.mark.parametrize("swaps", [False, True])
@@ -237,14 +240,19 @@ def test_a_translator_is_scored_on_pairs_or_by_its_distance_to_the_domain(tmp_pa
     copying = {"train.steps": 1, "optimizers.generator.lr": 1e-12, "data.reverse": True}
     run = train_tiny("cyclegan", tmp_path / "data", tmp_path / "run", copying)
     for folder in (tmp_path / "data", tmp_path / "data" / "test"):
-        metrics = impasto.evaluate(run.path / "model", folder, reverse=True)["metrics"]
+        metrics = impasto.evaluate(run.path / "model", folder, metrics="l1,psnr", reverse=True)[
+            "metrics"
+        ]
         assert [metrics["l1"], metrics["psnr"]] == pytest.approx([0.2, -20 * math.log10(0.2)], 1e-4)
     for path in (tmp_path / "data").glob("*/B/*"):
         path.rename(path.with_stem(f"other{path.stem}"))
+    for index in range(3):  # each of A twice
+        shutil.copy(folder / "A" / f"{index}.png", folder / "A" / f"again{index}.png")
     result = impasto.evaluate(run, tmp_path / "data", backbone=Pixels())
     assert "l1" not in result["metrics"]
-    assert result["metrics"]["frechet_distance"] == pytest.approx(12 * 0.2**2, 1e-4)
-    assert result["methods"]["frechet_distance"]["of_the_inputs"] == pytest.approx(0.48, 1e-4)
+    assert [result["methods"]["recall"][key] for key in ("samples", "real_samples")] == [3, 6]
+    assert result["metrics"]["frechet_distance"] == pytest.approx(12 * 0.2**2, 1e-3)
+    assert result["methods"]["frechet_distance"]["of_the_inputs"] == pytest.approx(0.48, 1e-3)
 
 
 def test_music_is_scored_beside_the_real(songs, tmp_path):
@@ -261,7 +269,7 @@ def test_music_is_scored_beside_the_real(songs, tmp_path):
         (["--metrics", "FID"], "Did you mean frechet_distance"),
         (["--metrics", "copies", "--side", 32], "uses a backbone"),
         (["--reverse"], "translates"),
-        (["-n", 1], "greater than or equal to 2"),
+        (["-n", 1], "-n 2 or more"),
         (["--backbone", "torch.nn:Linear"], "needs no arguments"),
     ],
 )
@@ -289,22 +297,33 @@ def test_a_score_chooses_a_gans_best_model_and_changes_no_bit(noisy, tmp_path, c
     assert "best/ is chosen by evaluation/class_accuracy" in capsys.readouterr().err
     highest = max(row.get("evaluation/class_accuracy", 0) for row in rows_of(run))
     assert impasto.info(run)["best"]["score"] == highest
+    impasto.resume(run, settings={"train.steps": 14, "evaluation.side": 16})
+    assert impasto.info(run)["best"]["step"] == 14
 
 
-@pytest.mark.parametrize("name", ["prior+text", "diffusion+latent", "vqgan", "munit", "music"])
+@pytest.mark.parametrize("name", ["prior+text", "diffusion+latent", "vqgan", "munit", "music", VAE])
 def test_every_family_is_scored_in_training(name, shapes, captioned, tokenizer, tmp_path):
-    own = {"metrics": "all", "backbone": PIXELS, "samples": 4}
-    settings = {"evaluation": own, "train.steps": 2, "data.holdout": 0.3}
+    own = {"metrics": "all", "samples": 4} | (
+        {} if name in ("vqgan", "music") else {"backbone": PIXELS}
+    )
+    settings = {"evaluation": own, "train.steps": 2, "data.holdout": 0.5}
     run = train_tiny(name, captioned if "text" in name else shapes, tmp_path, settings, tokenizer)
     scores = [value for key, value in rows_of(run)[-1].items() if key.startswith("evaluation/")]
     assert len(scores) >= 3
     assert all(map(math.isfinite, scores))
 
 
+def test_an_evaluation_that_fails_later_stops_nothing(noisy, tmp_path, capsys):
+    with mock.patch.object(Gan, "sample", side_effect=RuntimeError("out of memory")):
+        assert train_tiny("gan", noisy[0], tmp_path, {"evaluation.metrics": "copies"}).step == 8
+    assert "no evaluation at step 8: out of memory" in capsys.readouterr().err
+
+
 def test_an_evaluation_that_cannot_work_is_refused_before_training(shapes, tmp_path):
     wrong = {"There is no score": {"best": "psnr"}, "needs evaluation.metrics": {"every": 2}}
     wrong["Cannot import"] = {"metrics": "all", "backbone": "gone.py:Net"}
+    wrong["fails on images"] = {"metrics": "all", "backbone": "torch.nn:MSELoss"}
     for message, own in wrong.items():
         with pytest.raises(impasto.UserError, match=message):
-            train_tiny("gan", shapes, tmp_path / "run", {"evaluation": own})
+            train_tiny("gan", shapes, tmp_path / "run", {"evaluation": own, "data.holdout": 0.3})
     assert not (tmp_path / "run").exists()

@@ -110,6 +110,8 @@ def evaluate(
         return
     methods = result["methods"]
     table({k: f"{v:>9.4g}  {in_words(methods[k])}" for k, v in result["metrics"].items()})
+    if "split" in result:
+        say(f"Part of the data: {result['split']}.")
     for warning in result["warnings"]:
         say(f"Warning: {warning}")
     for path in result["pictures"].values():

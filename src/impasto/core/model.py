@@ -1,8 +1,9 @@
 """What a trained model is: a module that can be rebuilt from its settings and its data's form."""
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -41,6 +42,12 @@ class Model(nn.Module):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    def asks_for(self) -> Literal["label", "prompt"] | None:
+        """What its `sample` takes. A model may well ignore the classes of its data."""
+        wanted = "prompt" if self.spec.text else "label" if self.spec.classes else None
+        takes = inspect.signature(self.sample).parameters
+        return wanted if wanted in takes else None  # type: ignore[return-value]
 
     def at_once(self, pixels: int) -> int:
         """How many images of so many pixels to work on at a time."""

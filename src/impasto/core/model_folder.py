@@ -30,12 +30,12 @@ WEIGHTS = "model.safetensors"
 
 
 def save_model(
-    model: nn.Module, folder: Path, *, step: int, score: float | None = None, by: str | None = None
+    model: nn.Module, folder: Path, *, step: int, score: float | None = None, **about_score: str
 ) -> None:
     """Write or update a folder. A module that is no `Model` gets its weights alone.
 
     All that changes from save to save is inside the weights file, so one rename updates the
-    folder, and a reader never finds half of it. `by` is the name of `score` in the log.
+    folder, and a reader never finds half of it.
     """
     if isinstance(model, Model):
         description = {
@@ -45,7 +45,7 @@ def save_model(
             "data": model.spec.model_dump(mode="json"),
         }
         write_text(folder / CONFIG, json.dumps(description, indent=2) + "\n")
-    header = {"step": step, "score": score} | ({"by": by} if by else {})
+    header = {"step": step, "score": score, **about_score}
     write_tensors(folder / WEIGHTS, model.state_dict(), header)
 
 

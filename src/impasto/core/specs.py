@@ -59,7 +59,9 @@ class Domains(Settings):
 
     channels_b: PositiveInt
     paired: bool
-    """Row by row, held-out batches show the same thing twice. So do a paired method's others."""
+    """Row by row, held-out batches show the same thing twice."""
+    in_pairs: bool = False
+    """So do those of training."""
     bits: tuple[int, int] = (8, 8)
     """Of A's files, and of B's."""
     swapped: bool = False

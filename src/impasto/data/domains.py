@@ -28,13 +28,13 @@ class Paired(Batches):
     """Both get the same seeds, and so one crop and one flip."""
 
     def __init__(self, a: Batches, b: Batches) -> None:
-        self.a, self.b = a, b
+        self.sides = {"a": a, "b": b}
 
     def __len__(self) -> int:
-        return len(self.a)
+        return len(self.sides["a"])
 
     def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
-        return {key: getattr(self, key).batch(indices, seeds)["image"] for key in "ab"}
+        return {key: side.batch(indices, seeds)["image"] for key, side in self.sides.items()}
 
 
 class Unpaired(Batches):
@@ -116,7 +116,9 @@ def decode(sides: Sides, settings: DomainSettings, largest_side: int) -> tuple[C
     return caches[0], caches[1]
 
 
-def spec_of(a: Cache, b: Cache, settings: DomainSettings, *, paired: bool) -> DataSpec:
+def spec_of(
+    a: Cache, b: Cache, settings: DomainSettings, *, paired: bool, in_pairs: bool
+) -> DataSpec:
     margin = settings.margin
     bits = 8 * a.format.dtype.itemsize, 8 * b.format.dtype.itemsize
     return DataSpec(
@@ -124,7 +126,11 @@ def spec_of(a: Cache, b: Cache, settings: DomainSettings, *, paired: bool) -> Da
         height=a.format.height - margin,
         width=a.format.width - margin,
         domains=Domains(
-            channels_b=b.format.channels, paired=paired, bits=bits, **_reading(settings)
+            channels_b=b.format.channels,
+            paired=paired,
+            in_pairs=in_pairs,
+            bits=bits,
+            **_reading(settings),
         ),
     )
 
@@ -216,7 +222,9 @@ def from_pair_dataset(
     like_a = {"size": (a.spec.height, a.spec.width), "channels": settings.channels_b}
     second = _Side(dataset, int(not settings.reverse))
     b = from_dataset(second, settings.model_copy(update=like_a), largest_side, classes=())
-    domains = Domains(channels_b=b.spec.channels, paired=in_pairs, **_reading(settings))
+    domains = Domains(
+        channels_b=b.spec.channels, paired=in_pairs, in_pairs=in_pairs, **_reading(settings)
+    )
     return TrainingData(
         a.spec.model_copy(update={"domains": domains}),
         (Paired if in_pairs else Unpaired)(a.train, b.train),

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from impasto.core.errors import ImpastoError
 from impasto.core.notices import warn
 from impasto.engine.observer import Observer
 from impasto.engine.settings import Interval
@@ -101,6 +100,6 @@ class Recorder:
         assert self._evaluation is not None
         try:
             return self._evaluation.measure(self._learner.step)
-        except (ImpastoError, OSError) as error:  # a score is not worth a run
+        except Exception as error:  # a score is not worth a run
             warn(f"no evaluation at step {self._learner.step}: {error}")
             return {}

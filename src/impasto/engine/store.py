@@ -27,6 +27,8 @@ class Criterion(NamedTuple):
 
     key: str
     sign: int = 1
+    method: str = ""
+    """Scores of different methods cannot be compared."""
 
 
 class Store:
@@ -65,10 +67,11 @@ class Store:
         self._criterion, self._best = criterion, math.inf
         best = self._on_main(lambda: read_provenance(self._folder / "best"))
         if criterion and best and self._learner.step:
-            if best.get("by", f"validation/{self._learner.recipe.score}") == criterion.key:
+            by = best.get("by", f"validation/{self._learner.recipe.score}")
+            if (by, best.get("method", "")) == (criterion.key, criterion.method):
                 self._best = criterion.sign * best["score"]
             else:
-                notice(f"From now on, best/ is chosen by {criterion.key}.")
+                notice(f"From now on, best/ is chosen by {criterion.key}, starting afresh.")
         self._on_main(lambda: self._metrics.rewind(self._learner.step))
 
     def log(self, row: Mapping[str, float], *, durable: bool) -> None:
@@ -82,6 +85,7 @@ class Store:
         if self._latest < self._best:
             self._best, model = self._latest, self._learner.recipe.model
             facts: Any = {"step": self._learner.step, "score": row[key], "by": key}
+            facts |= {"method": self._criterion.method} if self._criterion.method else {}
             self._on_main(lambda: save_model(model, self._folder / "best", **facts))
 
     def recommend_best(self) -> None:

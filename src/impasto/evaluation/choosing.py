@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
 from torch import nn
 
 from impasto.core.errors import UserError
@@ -41,10 +42,14 @@ def judge_for(
             "method sample(n, *, seed)."
         )
     if data.validation is None:
-        raise UserError("No data is held out to evaluate on. Add a val/ folder, or more files.")
+        raise UserError(
+            "No data is held out to evaluate on. Add a val/ folder; or train with a "
+            "data.holdout above 0, on eight files or more."
+        )
     judge = kind(model, data.validation, data.train or None, backbone, samples, seed)
     if isinstance(judge, TranslatorJudge):
         judge.is_paired = data.spec.domains is not None and data.spec.domains.paired
+        judge.needs_pairs = judge.model.spec.domains.in_pairs
     return judge
 
 
@@ -73,11 +78,15 @@ def in_training(
             "better when higher or lower, and an evaluation.every."
         )
     if settings.best:
-        best = Criterion(
-            f"evaluation/{settings.best}", -1 if settings.best.startswith(HIGHER_IS_BETTER) else 1
-        )
+        sign = -1 if settings.best.startswith(HIGHER_IS_BETTER) else 1
+        method = f"{settings.samples} {settings.side} {settings.backbone.rpartition('/')[2]}"
+        best = Criterion(f"evaluation/{settings.best}", sign, method)
     if needs_features(names):
-        backbone.network  # noqa: B018
+        if len(judge.held_out) < 2:
+            raise UserError("These scores need two or more held-out images. Raise data.holdout.")
+        backbone(torch.zeros(2, 3, *model.spec.shape[1:], dtype=torch.uint8))
+    elif settings.model_dump(include={"backbone", "side"}, exclude_defaults=True):
+        raise UserError("None of these scores uses evaluation.backbone or its side. Leave it out.")
 
     def measure(step: int) -> Mapping[str, float]:
         if isinstance(judge, PriorJudge) and model.untrained() and needs_features(names):

@@ -101,7 +101,13 @@ class Backbone:
         if side is not None:
             x = interpolate(x, (side, side), mode="bicubic", antialias=True).clamp(0, 1)
         with torch.no_grad(), evaluating(network):
-            features = network(x) if self._is_own else self._pooled(x)
+            try:
+                features = network(x) if self._is_own else self._pooled(x)
+            except (RuntimeError, ValueError, TypeError) as error:
+                raise UserError(
+                    f"The backbone {self.name} fails on images {tuple(x.shape)}: {error}. "
+                    "Give it another side, or choose another backbone."
+                ) from error
         is_batch = isinstance(features, Tensor) and features.ndim > 1 and len(features) == len(x)
         if not is_batch or not features.isfinite().all():
             raise UserError(f"The backbone {self.name} must give a finite tensor (B, D). Mend it.")

@@ -39,7 +39,7 @@ class Examples(NamedTuple):
 class GeneratorJudge(Judge):
     def offers(self) -> Mapping[tuple[str, ...], Measure]:
         offers: dict[tuple[str, ...], Measure] = {DISTANCES: self._distances}
-        if self.model.spec.condition != "none":
+        if self.model.asks_for():
             offers[("class_accuracy" if self.model.spec.classes else "caption_match",)] = (
                 self._match
             )
@@ -51,11 +51,13 @@ class GeneratorJudge(Judge):
 
     def asked_for(self, batch: Batch) -> dict[str, Any]:
         spec = self.model.spec
+        if not self.model.asks_for():
+            return {}
         if spec.classes:
             return {"label": [spec.classes[label] for label in batch["label"].tolist()]}
         if spec.text and "text" in batch and not spec.text.word_width:
             return {"prompt": list(batch["text"]["sentence"])}
-        return {"prompt": batch["caption"]} if spec.text else {}
+        return {"prompt": batch["caption"]}
 
     def _examples(self, data: Batches) -> Examples:
         images, asked = [], dict[str, Any]()

@@ -79,7 +79,7 @@ class Judge:
                     f"There is no score {name!r} for this model and data."
                     f"{suggestion(alias, known)} Choose from {', '.join(known)}."
                 )
-        usual = self.usual() if not wanted or "all" in wanted else ()
+        usual = known if "all" in wanted else () if wanted else self.usual()
         return [name for name in known if name in (*wanted, *usual)]
 
     def measure(self, wanted: Sequence[str] = ()) -> Scores:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from impasto.data.domains import Paired, Unpaired
 from impasto.evaluation.features import to_bytes
 from impasto.evaluation.judge import (
     DISTANCES,
@@ -71,6 +72,8 @@ class TokenizerJudge(Judge):
 
 class TranslatorJudge(Judge):
     is_paired = False
+    needs_pairs = False
+    """Whether the model was trained on pairs. Namesakes may otherwise be unrelated."""
     reverse = False
 
     def offers(self) -> Mapping[tuple[str, ...], Measure]:
@@ -78,7 +81,7 @@ class TranslatorJudge(Judge):
         return {pixels: self._pixels, DISTANCES: self._distances}
 
     def usual(self) -> Sequence[str]:
-        return list(_FIDELITY) if self.is_paired else self.names()
+        return list(_FIDELITY) if self.needs_pairs and self.is_paired else self.names()
 
     def _translated(self, images: Tensor, first: int) -> Tensor:
         """Where there are styles, each picture gets one of its own."""
@@ -96,12 +99,16 @@ class TranslatorJudge(Judge):
             for name, measure in _FIDELITY.items() if self.is_paired else ():
                 values[name].append(measure(result, target))
         _add_means(scores, values, self.model.spec.shape[1:])
+        if self.is_paired and not self.needs_pairs:
+            scores.warnings.append("l1, psnr and ssim take files of one name for pairs.")
 
     @cached_property
     def _real(self) -> tuple[Tensor, Tensor, float]:
         """The inputs; the target domain's features; and how far apart the two domains are."""
-        batches = list(batches_of(self.held_out, self.samples or _MOST_FOR_FEATURES))
-        ends = [unit(torch.cat([b[end] for b in batches])) for end in self.model.ends(self.reverse)]
+        data, most = self.held_out, self.samples or _MOST_FOR_FEATURES
+        assert isinstance(data, Paired | Unpaired)
+        sides = (batches_of(data.sides[end], most) for end in self.model.ends(self.reverse))
+        ends = [unit(torch.cat([batch["image"] for batch in side])) for side in sides]
         source, target = (self.backbone.cached(to_bytes(images)) for images in ends)
         return (
             ends[0],

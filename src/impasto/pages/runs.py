@@ -110,13 +110,15 @@ def _table(rows: Sequence[Sequence[object]]) -> Html:
 
 
 def _scores(run: Overview, *, brief: bool = False) -> Html:
-    return joined(
-        (
-            tag("h3", title),
-            _table([(n, tag("b", number(v), title=how), *[how][brief:]) for n, v, how in rows]),
-        )
-        for title, rows in run.scores.items()
-    )
+    def listed(rows: Sequence[tuple[str, float, str]]) -> Html:
+        if brief:
+            pairs = [
+                tag("div", tag("dt", n), tag("dd", number(v)), title=how) for n, v, how in rows
+            ]
+            return tag("dl", pairs)
+        return _table([(name, tag("b", number(value)), how) for name, value, how in rows])
+
+    return joined((tag("h3", title), listed(rows)) for title, rows in run.scores.items())
 
 
 def _figure(caption: object, content: object) -> Html:

@@ -40,7 +40,7 @@ def prepare(
         for note in files.notes(cache.files, cache.modes, cache.format, classes=False):
             notice(f"{name}: {note}")
     paired = sides.layout != "unpaired"
-    return domains.spec_of(a, b, settings, paired=paired), (a, b)
+    return domains.spec_of(a, b, settings, paired=paired, in_pairs=in_pairs), (a, b)
 
 
 def reopen(

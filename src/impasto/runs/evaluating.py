@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from impasto.core.batches import data_order
 from impasto.core.devices import choose_device
 from impasto.core.errors import ImpastoError, UserError
 from impasto.core.model_folder import CONFIG, find_model, read_provenance
@@ -20,12 +21,12 @@ from impasto.data.layout import Listing
 from impasto.data.settings import DataSettings
 from impasto.evaluation.choosing import judge_for, needs_features
 from impasto.evaluation.features import Backbone, to_bytes
-from impasto.evaluation.generators import PriorJudge
+from impasto.evaluation.generators import GeneratorJudge, PriorJudge
 from impasto.evaluation.judge import DISTANCES, Scores, add_distances, batches_of, unit
 from impasto.evaluation.redrawers import TranslatorJudge
 from impasto.evaluation.settings import DEFAULT_BACKBONE, EvaluationSettings
 from impasto.runs import folder, report
-from impasto.runs.evaluation_data import held_out_data
+from impasto.runs.evaluation_data import held_out_data, split_of
 from impasto.runs.inference import load
 from impasto.runs.pictures import PathLike
 from impasto.runs.stored_scores import store_scores
@@ -62,10 +63,12 @@ def evaluate(
         out: A folder for the sheet of nearest neighbours. By default it is in the run.
 
     Returns:
-        `metrics`; for each of them, its `methods`; `warnings`; and the paths of any `pictures`.
+        `metrics`; for each of them, its `methods`; `warnings`; and the paths of any `pictures`;
+        and for a model, the `split` of the data that was used.
     """
-    given = {"metrics": metrics, "side": side} | ({} if n is None else {"samples": n})
-    wanted = validate(EvaluationSettings, given).metrics
+    if n is not None and n < 2:
+        raise UserError(f"Cannot score {n} samples. Give -n 2 or more.")
+    wanted = validate(EvaluationSettings, {"metrics": metrics, "side": side}).metrics
     features = Backbone(
         DEFAULT_BACKBONE if backbone is None else backbone, side, choose_device(device)
     )
@@ -92,9 +95,16 @@ def evaluate(
         raise UserError("--reverse is for a model that translates. Leave it out.")
     if (backbone is not None or side) and not needs_features(judge.chosen(wanted)):
         raise UserError("None of these scores uses a backbone. Leave --backbone and --side out.")
-    scores = judge.measure(wanted)
+    scores, split = judge.measure(wanted), split_of(_roots(data), run)
+    if split == "all":
+        scores.warnings.append(
+            "The data has no test/ or val/ folder, so all of it is taken as held out. If the model "
+            "has trained on any of it, the scores flatter it."
+        )
+    if isinstance(judge, GeneratorJudge) and not (judge.train or wanted):
+        scores.warnings.append("No training images are at hand, so copies are not looked for.")
     place = Path(out).expanduser() if out is not None else run and run / "evaluation" / found.name
-    summary = _summary(scores, _saved(scores, place))
+    summary = _summary(scores, _saved(scores, place)) | {"split": split}
     if run is not None:
         facts = {"model": found.name, "step": (read_provenance(found) or {}).get("step")}
         try:
@@ -142,7 +152,8 @@ def _images(source: Any, size: tuple[int, int] | None, most: int | None) -> Tens
             )
         if size not in (None, source.shape[2:]):
             raise UserError(f"The two sets differ in size. Resize the first to {size}.")
-        return to_bytes(source[:most] if is_unit else source[:most] / 255)
+        chosen = source[data_order(0, len(source), range(min(most or len(source), len(source))))[0]]
+        return to_bytes(chosen if is_unit else chosen / 255)
     listing: Listing = files.list_roots(_roots(source), splits=False)
     listing.files = [file for file in listing.files if file.name != "grid.png"]
     settings = validate(DataSettings, {"size": size or "auto", "channels": 3})

@@ -1,5 +1,6 @@
 """The data that `eval` compares with, read as the model's own was."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +12,7 @@ import torch
 
 from impasto.core.batches import Batches, Indices, Seeds
 from impasto.core.errors import UserError, listed
-from impasto.core.notices import notice
+from impasto.core.notices import warn
 from impasto.core.settings import Tree, validate
 from impasto.core.specs import DataSpec
 from impasto.data import domains as two_domains
@@ -20,9 +21,10 @@ from impasto.data.cache import Cache
 from impasto.data.captions import Captions
 from impasto.data.corpus import Rolls, gather
 from impasto.data.datasets import CachedImages, TrainingData, from_cache
-from impasto.data.layout import File, Listing, with_validation
+from impasto.data.layout import SPLITS, File, Listing, with_validation
 from impasto.data.settings import DataSettings, DomainSettings, MidiSettings
 from impasto.data.song_files import list_songs
+from impasto.data.sources import open_source
 from impasto.runs import captioning, domains, finetuning, folder
 
 
@@ -30,14 +32,32 @@ def held_out_data(
     model: Path, spec: DataSpec, roots: Sequence[str], run: Path | None
 ) -> TrainingData:
     """Its test/, else its val/; else what the run held out of it; and else all of it."""
-    settings, is_own = _settings(model, spec, run), False
-    if run is not None:
-        is_own = list(roots) == folder.read_data_record(run).get("roots")
+    settings, is_own = _settings(model, spec, run), _is_own(roots, run)
     if spec.roll:
         return _songs(list_songs(roots), spec, validate(MidiSettings, settings), is_own)
     if spec.domains:
         return _domains(roots, spec, validate(DomainSettings, settings), is_own)
     return _images(files.list_roots(roots), spec, validate(DataSettings, settings), is_own, run)
+
+
+def split_of(roots: Sequence[str], run: Path | None) -> str:
+    """In words, which files `held_out_data` takes."""
+    names = (entry.name.lower() for root in roots for entry in open_source(root).entries())
+    found = {
+        SPLITS.get(
+            re.sub(r"[-_ ]?[ab]$|_slices_.*", "", part),
+            "val" * ("split" in name and part.endswith(".pickle")),
+        )
+        for name in names
+        for part in name.split("/")
+    }
+    if found & {"test", "val"}:
+        return "test" if "test" in found else "val"
+    return "held out by the run" if _is_own(roots, run) else "all"
+
+
+def _is_own(roots: Sequence[str], run: Path | None) -> bool:
+    return run is not None and list(roots) == folder.read_data_record(run).get("roots")
 
 
 def _settings(model: Path, spec: DataSpec, run: Path | None) -> Tree:
@@ -50,12 +70,12 @@ def _settings(model: Path, spec: DataSpec, run: Path | None) -> Tree:
 
 def _resplit(found: Sequence[File], holdout: float, is_own: bool) -> list[File]:
     splits = {file.split for file in found}
+    if not (is_own or splits & {"val", "test"}):
+        return [replace(file, split="val") for file in found]
     if "test" in splits:
         swapped = {"test": "val", "val": "test"}
         return [replace(file, split=swapped.get(file.split, "train")) for file in found]
-    if "val" in splits or is_own:
-        return with_validation(found, holdout)
-    return [replace(file, split="val") for file in found]
+    return with_validation(found, holdout)
 
 
 def _songs(listing: Listing, spec: DataSpec, settings: MidiSettings, is_own: bool) -> TrainingData:
@@ -77,8 +97,13 @@ def _domains(
 ) -> TrainingData:
     sides = domains.list_sides(roots, settings.layout)
     found, (a, b) = domains.prepare(sides, settings, spec.height, in_pairs=False)
-    if not is_own or any(file.split == "test" for file in a.files):
-        a, b = (replace(c, files=_resplit(c.files, 0, False)) for c in (a, b))
+    if not is_own or any(file.split == "test" for file in (*a.files, *b.files)):
+        has_split = any(file.split != "train" for file in (*a.files, *b.files))
+        a, b = (replace(c, files=_resplit(c.files, 0, has_split)) for c in (a, b))
+        settings = settings.model_copy(update={"holdout": 0})
+    for name, cache in {"A": a, "B": b}.items():
+        if not settings.holdout and not any(file.split == "val" for file in cache.files):
+            warn(f"{name} has no test files, so its training files stand in.")
     return two_domains.from_caches(a, b, found, settings, in_pairs=False, trains=False)
 
 
@@ -103,8 +128,6 @@ def _images(
         data = TrainingData(spec, *sides)  # type: ignore[arg-type]
     if not data.train and run is not None:
         data.train = _own_training_images(run, spec, settings) or data.train
-    if not data.train:
-        notice("There are no training images at hand, so copies of them are not looked for.")
     return data
 
 

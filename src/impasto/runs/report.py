@@ -56,8 +56,8 @@ def overview(run: Path, name: str, is_training: bool | None = None) -> Overview:
         is_training = bool(rows) and time.time() - log.path.stat().st_mtime < _SECONDS_UNTIL_STOPPED
     is_finished = total is not None and progress["step"] >= total
     figures = {"step": f"{step:,} of {total:,}" if total else f"{step:,}"}
-    figures |= {"time, as saved": duration(progress["seconds"])} if progress else {}
-    figures |= {"per second": f"{rows[-1]['images_per_second']:,.0f}"} if rows else {}
+    figures |= {"time": duration(progress["seconds"])} if progress else {}
+    figures |= {"examples/s": f"{rows[-1]['images_per_second']:,.0f}"} if rows else {}
     if best := read_provenance(run / "best"):
         figures[f"best {best.get('by', 'score')}"] = f"{best['score']:.4g} at {best['step']:,}"
     past = [entry for entry in read_warnings(run) if entry["until"] is not None]

@@ -24,7 +24,12 @@ def read_scores(run: Path) -> list[dict[str, Any]]:
 
 def store_scores(run: Path, result: dict[str, Any]) -> None:
     keys = ("model", "data", "reverse")
-    others = [old for old in read_scores(run) if any(old[key] != result[key] for key in keys)]
+    others = []
+    for old in read_scores(run):
+        if any(old[key] != result[key] for key in keys):
+            others.append(old)
+        elif old["step"] == result["step"]:  # scores that were not asked for again still hold
+            result = result | {key: old[key] | result[key] for key in ("metrics", "methods")}
     content = {"format_version": VERSION, "results": [*others, result]}
     write_text(run / "evaluation" / "scores.json", json.dumps(content, indent=2) + "\n")
 

@@ -7,7 +7,6 @@ import gradio as gr
 
 from impasto.core.errors import ImpastoError
 from impasto.core.model import Model
-from impasto.models.music.model import Music
 from impasto.pages.markup import Html, tag
 from impasto.pages.runs import side_by_side
 from impasto.web.library import Library
@@ -16,10 +15,13 @@ from impasto.web.playing import MOST_BARS, MOST_RESULTS, controls_for, play
 _SECONDS_BETWEEN_LOOKS = 4
 _SHOWN_AT_FIRST = 3
 STYLE = """
-.gradio-container { max-width: 1280px !important; margin: auto; }
+.gradio-container { width: 100%; max-width: 1360px !important; margin: auto; }
+.gradio-container .html-container { padding: 0; }
 #brand h1 { margin: 0; font-size: 30px; font-weight: 700; color: #d9572b; }
 #brand p { margin: 0; opacity: 0.65; }
-#results img { image-rendering: pixelated; object-fit: contain; }
+#result img { width: 100%; max-height: 560px; }
+#result .image-frame { width: 100%; }
+#results img, #result img { image-rendering: pixelated; object-fit: contain; }
 #results .caption-label { max-width: 90%; font-size: 11px; }
 .html-container.pending, .html-container .pending { opacity: 1 !important; }
 """
@@ -33,8 +35,10 @@ def theme() -> Any:
 
 
 def build(library: Library, scratch: Path) -> Any:
-    with gr.Blocks(title="impasto", analytics_enabled=False, delete_cache=(600, 3600)) as page:
-        brand = tag("h1", "impasto") + tag("p", f"The runs in {library.root.name}")
+    with gr.Blocks(
+        title="impasto", fill_width=True, analytics_enabled=False, delete_cache=(600, 3600)
+    ) as page:
+        brand = tag("h1", "impasto") + tag("p", f"Train, compare and play: {library.root.name}/")
         gr.HTML(brand, elem_id="brand", padding=False)
         with gr.Tab("Runs"):
             _runs(page, library)
@@ -98,7 +102,7 @@ def _fields() -> dict[str, Any]:
         "tempo": gr.Slider(40, 220, 100, step=1, label="Tempo", **hidden),
         "reverse": gr.Checkbox(label="From B to A", **hidden),
         "resize": gr.Checkbox(True, label="Work at the size of training", **hidden),
-        "count": gr.Slider(1, MOST_RESULTS, 12, step=1, label="How many", **hidden),
+        "count": gr.Slider(1, MOST_RESULTS, 18, step=1, label="How many", **hidden),
         "guidance": gr.Slider(0, 8, 1, step=0.1, label="Guidance", **hidden),
         "seed": gr.Number(0, label="Seed", precision=0, **hidden),
     }
@@ -122,16 +126,24 @@ def _playground(tab: Any, library: Library, scratch: Path) -> None:
             fields = _fields()
             go = gr.Button("Generate", variant="primary")
         with gr.Column(scale=2):
-            message = gr.HTML(padding=False, elem_id="message")
             gallery = gr.Gallery(
                 label="Results",
-                columns=4,
+                columns=6,
+                height="auto",
                 interactive=False,
                 buttons=["download", "fullscreen"],
                 elem_id="results",
             )
+            single = gr.Image(
+                label="Result",
+                interactive=False,
+                buttons=["fullscreen"],
+                elem_id="result",
+                visible=False,
+            )
             sound = gr.Audio(label="Sound", interactive=False, buttons=["download"], visible=False)
             download = gr.DownloadButton("Download", visible=False)
+            message = gr.HTML(padding=False, elem_id="message")
 
     def relist(current: str | None) -> Any:
         names = list(library.models())
@@ -140,20 +152,17 @@ def _playground(tab: Any, library: Library, scratch: Path) -> None:
         )
 
     def fit(chosen: str | None) -> dict[Any, Any]:
-        cleared = {
-            gallery: None,
-            sound: gr.update(visible=False),
-            download: gr.update(visible=False),
-        }
+        cleared = {part: gr.update(visible=False) for part in (single, sound, download)}
+        cleared[gallery] = gr.update(value=None, visible=True)
         try:
             model = library.model(chosen)
+            shown, presets = controls_for(model), _presets(model)
         except ImpastoError as error:
             return (
                 cleared
                 | {message: _problem(error)}
                 | {f: gr.update(visible=False) for f in fields.values()}
             )
-        shown, presets = controls_for(model), _presets(model)
         updates = {
             f: gr.update(visible=key in shown, **presets.get(key, {})) for key, f in fields.items()
         }
@@ -166,15 +175,11 @@ def _playground(tab: Any, library: Library, scratch: Path) -> None:
         except ImpastoError as error:
             return {message: _problem(error)}
         pictures = [(str(path), caption) for path, caption in results.pictures]
-        height = 280 if isinstance(model, Music) else 600
+        is_one = len(pictures) == 1
         return {
             message: "",
-            gallery: gr.update(
-                value=pictures,
-                columns=min(4, len(pictures)),
-                height=height,
-                preview=len(pictures) == 1,
-            ),
+            gallery: gr.update(value=pictures, visible=not is_one),
+            single: gr.update(value=pictures[0][0], visible=is_one),
             sound: gr.update(
                 value=results.sound and str(results.sound), visible=bool(results.sound)
             ),
@@ -185,8 +190,8 @@ def _playground(tab: Any, library: Library, scratch: Path) -> None:
             ),
         }
 
-    outputs = [message, gallery, sound, download]
+    outputs = [message, gallery, single, sound, download]
     tab.select(relist, name, name, show_progress="hidden")
     name.change(fit, name, [*outputs, *fields.values()], show_progress="hidden")
     triggers = [go.click, fields["prompt"].submit, fields["chords"].submit]
-    gr.on(triggers, generate, {name, *fields.values()}, outputs, show_progress_on=gallery)
+    gr.on(triggers, generate, {name, *fields.values()}, outputs, show_progress_on=[gallery, single])

@@ -38,7 +38,9 @@ def controls_for(model: Model) -> set[str]:
     if isinstance(model, Translating):
         styles = {"seed", "count"} if isinstance(model, StyleTranslator) else set()
         return {"picture", "resize", *styles, *["reverse"] * model.is_two_way}
-    asked = ["label"] * bool(model.spec.classes) + ["prompt"] * bool(model.spec.text)
+    if not hasattr(model, "sample"):
+        raise UserError(f"A {type(model).__name__} has no method `sample`, so it cannot play here.")
+    asked = [name] if (name := model.asks_for()) else []
     settings = getattr(model.config, "conditioner", None)
     return {"count", "seed", *asked, *["guidance"] * bool(getattr(settings, "dropout", 0))}
 
@@ -74,6 +76,7 @@ def play(model: Model, fields: Mapping[str, Any], scratch: Path) -> Results:
         names = (
             [asked] if asked else model.prompts.texts(None) if model.prompts else model.spec.classes
         )
+        names = names if model.asks_for() else []
         captions = [names[n % len(names)] if names else path.stem for n, path in enumerate(paths)]
     download = paths[0] if len(paths) == 1 else Path(shutil.make_archive(str(out), "zip", out))
     return Results(list(zip(paths, captions, strict=True)), None, download)

@@ -3,7 +3,7 @@
     python benchmarks/translation_speed.py [--model MODEL --photo PHOTO]
 
 The photograph is enlarged to 24 megapixels and translated by the command, whose peak memory is
-reported. At 1.5 megapixels, its tiles are compared with a single pass.
+reported. At 6 megapixels, its tiles are compared with a single pass.
 """
 
 import argparse
@@ -108,7 +108,7 @@ def photograph(model: Path, photo: Path) -> None:
     with tempfile.TemporaryDirectory() as folder, Image.open(photo) as picture:
         large, medium = Path(folder, "large.jpg"), Path(folder, "medium.png")
         picture.convert("RGB").resize((6000, 4000)).save(large)
-        picture.convert("RGB").resize((1500, 1000)).save(medium)
+        picture.convert("RGB").resize((3000, 2000)).save(medium)
         done = call(*IMPASTO, "translate", model, large, "--out", Path(folder, "out"), threads=2)
         image, loaded = read([medium], "RGB"), impasto.load(model, device="cpu")
     print(f"24 megapixels: {done.seconds:.0f} s, {done.peak_megabytes:.0f} MB at the peak.")
@@ -116,7 +116,7 @@ def photograph(model: Path, photo: Path) -> None:
         whole = loaded.translate(image)
     for name, affordable in {"measured": math.inf, "estimated": 0}.items():
         # One pass holds the same share of the picture as at 24 megapixels.
-        with mock.patch.multiple(tiling, _BYTES=tiling._BYTES // 16, _BYTES_TO_MEASURE=affordable):
+        with mock.patch.multiple(tiling, _BYTES=tiling._BYTES // 4, _BYTES_TO_MEASURE=affordable):
             errors = 255 * (loaded.translate(image) - whole).abs()
         print(f"Tiles, {name}: off by {errors.mean():.3f} of 255, and at most {errors.max():.2f}.")
 

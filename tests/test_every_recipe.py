@@ -223,7 +223,7 @@ def test_compiled_steps_really_compile_and_agree(recipe, train, plain):
 def test_a_tiny_dataset_is_overfitted(recipe, train, tmp_path):
     picture = torch.zeros(3, 8, 8)
     picture[0, :4], picture[2, :, 4:] = 0.9, 0.7
-    for index in range(3):
+    for index in range(8):  # enough for one to be held out, which most warnings need
         path = write_noise(tmp_path / "data" / f"{index}.png")
         Image.fromarray((255 * picture).byte().permute(1, 2, 0).numpy()).save(path)
     longer = {

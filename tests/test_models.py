@@ -51,6 +51,7 @@ def test_diffusion_learns_its_classes(learned):
 def test_the_other_forms_learn_too(shapes, tmp_path, recipe, settings):
     longer = {"train.steps": 400, "log.every": 100} | settings
     assert_draws_the_squares(impasto.load(train(recipe, shapes, tmp_path, longer)))
+    assert not impasto.info(tmp_path)["warnings"]
 
 
 def test_inpainting_continues_what_is_kept(learned):

@@ -128,6 +128,20 @@ def test_rates_stay_flat_then_fall_to_their_target_and_every_term_is_logged(shap
     assert final_state(tmp_path)["recipe/pools.a.count"] == 12
 
 
+def test_without_pairs_it_learns_to_recolour_in_place_and_gives_no_warning(shapes, tmp_path):
+    settings = {"train.steps": 300, "train.batch_size": 4, "data.holdout": 0.3, "log.every": 50}
+    settings |= {"optimizers.generator.eps": 1e-8, "data.layout": "unpaired"}
+    run = train_tiny("cyclegan", shapes, tmp_path, settings)
+    blue = torch.from_numpy(np.stack([read(path) for path in (shapes / "blue").iterdir()]))
+    blue = blue.permute(0, 3, 1, 2) / 255
+    red, _, still_blue = impasto.load(run).translate(blue).unbind(1)
+    is_square = blue[:, 2] > 0
+    assert red[is_square].mean() > 0.5 > 0.25 > still_blue[is_square].mean()
+    assert red[~is_square].mean() < 0.2
+    assert rows_of(run)[-1]["validation/variety"] > 0.3
+    assert not impasto.info(run)["warnings"]
+
+
 def test_rho_stays_a_share(runs):
     shares = [v for key, v in final_state(runs["ugatit"][0]).items() if key.endswith("rho")]
     assert all(((share >= 0) & (share <= 1)).all() for share in shares)

@@ -30,7 +30,7 @@ Track = Callable[[Sequence[Any]], Iterable[Any]]
 _BYTES = 2**27
 # Of all the tensors that exact measuring would make: a few minutes' work for a CPU.
 _BYTES_TO_MEASURE = 3e11
-_PATCH, _FARTHEST = 192, 1024
+_PATCH, _FARTHEST = 128, 1024
 
 
 class _Tile(NamedTuple):

@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from PIL import Image, ImageFilter
+from PIL import Image, ImageFilter, ImageOps
 
 from impasto.core.storage import written_aside
 from impasto.data.cache import cache_folder, lock_for
@@ -27,6 +27,19 @@ def outlines() -> Path:
                 yield f"{domain}/{number:04d}.png", file.getvalue()
 
     return _derived("demo-outlines", members())
+
+
+def tints() -> Path:
+    """Half of the clothes as A, and the other half as B, each in a colour from red to yellow."""
+
+    def members() -> Iterator[tuple[str, bytes]]:
+        for number, (_, picture) in enumerate(Inputs(FASHION)):
+            if number % 2:
+                picture = ImageOps.colorize(picture, "black", (255, number * 37 % 230, 20))
+            picture.save(file := io.BytesIO(), "PNG")
+            yield f"train{'AB'[number % 2]}/{number:04d}.png", file.getvalue()
+
+    return _derived("demo-tints", members())
 
 
 def pieces() -> Path:

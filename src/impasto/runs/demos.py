@@ -22,7 +22,7 @@ from impasto.maths.pictures import as_channels
 from impasto.models.music.model import Music
 from impasto.models.translation.model import Translating
 from impasto.runs.config import as_tree, layered, recipe_class
-from impasto.runs.demo_data import FASHION, outline, outlines, pieces
+from impasto.runs.demo_data import FASHION, outline, outlines, pieces, tints
 from impasto.runs.folder import Run, is_run
 from impasto.runs.inference import load
 from impasto.runs.pictures import Inputs
@@ -31,6 +31,7 @@ from impasto.runs.sizing import preliminary
 from impasto.runs.training import train
 
 _MINUTES = 1.3
+_DATA = {"images": lambda: FASHION, "pairs": outlines, "domains": tints, "midi": pieces}
 
 
 def demo(
@@ -42,7 +43,8 @@ def demo(
     """Train for about 90 seconds, then draw RUN/samples/grid.png. `out` is runs/demo-RECIPE.
 
     A tokenizer shows reconstructions. A prior first trains its tokenizer, in RUN-tokenizer.
-    A translator learns to fill in outlines. Music learns from synthetic pieces.
+    pix2pix learns to fill in outlines, and the other translators to dye. Music learns from
+    synthetic pieces.
     """
     if recipe not in (known := BUILT_IN["recipe"]):
         raise UserError(
@@ -61,9 +63,9 @@ def demo(
     if isinstance(model := load(run), Tokenizer):
         rows = {"original": (images := _examples(model)), "from tokens": model.reconstruct(images)}
     elif isinstance(model, Translating):
-        images = _examples(
-            model, outline if not lookup(given, "data.reverse") else Image.Image.copy
-        )
+        assert model.spec.domains is not None
+        fills_outlines = model.spec.domains.in_pairs and not model.spec.domains.swapped
+        images = _examples(model, outline if fills_outlines else Image.Image.copy)
         rows = {"input": images, "result": model.translate(images)}
         channels = max(row.shape[1] for row in rows.values())
         rows = {label: as_channels(row, channels) for label, row in rows.items()}
@@ -82,7 +84,7 @@ def demo(
 
 def _train(recipe: str, folder: Path, minutes: float, given: Tree) -> Run:
     length = {} if is_run(folder) and Run(folder).step else {"train": {"minutes": minutes}}
-    data = {"images": lambda: FASHION, "midi": pieces}.get(recipe_class(recipe).reads, outlines)()
+    data = _DATA[recipe_class(recipe).reads]()
     return train(recipe, data, out=folder, settings=layered(length, given))
 
 

@@ -152,7 +152,9 @@ def _playground(tab: Any, library: Library, scratch: Path) -> None:
         )
 
     def fit(chosen: str | None) -> dict[Any, Any]:
-        cleared = {part: gr.update(visible=False) for part in (single, sound, download)}
+        cleared: dict[Any, Any] = {
+            part: gr.update(visible=False) for part in (single, sound, download)
+        }
         cleared[gallery] = gr.update(value=None, visible=True)
         try:
             model = library.model(chosen)

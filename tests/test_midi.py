@@ -207,8 +207,9 @@ def test_annotations_give_the_bars_and_the_chords(tmp_path):
     assert np.array_equal(song.chords(), parse_progression("[F#m7 Bb/D] % % %", COMMON))
     assert "earlier version" in impasto.check(tmp_path / "data")["skipped"][0]["reason"]
     assert corpus_of(tmp_path / "data", annotations=False)[1].other_metres == {"1/4": 18}
-    (folder / "chord_midi.txt").write_text("0 1 Q:maj")
-    assert "Q:maj" in impasto.check(tmp_path / "data")["skipped"][0]["reason"]
+    for text in ("0 1 Q:maj", ""):
+        (folder / "chord_midi.txt").write_text(f"# Exported\n{text}")
+        assert f"has {text!r}" in impasto.check(tmp_path / "data")["skipped"][0]["reason"]
 
 
 def test_transposing_moves_notes_and_chords_together_and_never_wraps(tmp_path):

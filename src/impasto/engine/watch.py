@@ -1,6 +1,7 @@
 """Warnings: what is wrong with a run now, and what has been."""
 
 import json
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -32,7 +33,10 @@ class Watch:
 
     def __init__(self, run: Path, recipe: Recipe, rows: Sequence[Row], step: int) -> None:
         """`rows` are the log up to `step`, where the run goes on."""
-        self._run, self._recipe, self._rows = run, recipe, list(rows)
+        self._run, self._recipe, self._rows = run, recipe, list[Row]()
+        self._latest: dict[str, dict[str, float]] = {"validation": {}, "evaluation": {}}
+        for row in rows:
+            self._add(row)
         stored = read_warnings(run)
         self._warnings = {
             entry["name"]: entry | ({"until": None} if (entry["until"] or 0) > step else {})
@@ -56,7 +60,7 @@ class Watch:
             self._starved = {"loader": text} if share > 0.4 else {}
 
     def logged(self, row: Row) -> None:
-        self._rows.append(row)
+        self._add(row)
         found = {**self._from_scores(), **self._recipe.diagnose(self._rows), **self._starved}
         found |= dict(_skips(self._rows))
         before, step = json.dumps(self._warnings), row["step"]
@@ -71,11 +75,15 @@ class Watch:
         if json.dumps(self._warnings) != before:
             self._write()
 
+    def _add(self, row: Row) -> None:
+        self._rows.append(row)
+        self._latest = {name: _section(row, name) or old for name, old in self._latest.items()}
+
     def _from_scores(self) -> Mapping[str, str]:
-        scores = _latest(self._rows, "validation/")
+        scores = self._latest["validation"]
         texts = self._recipe.warnings(scores) if scores else ()
         found = {_name(text): text for text in texts}
-        if (copies := _latest(self._rows, "evaluation/").get("copies") or 0) > MOST_COPIES:
+        if (copies := self._latest["evaluation"].get("copies", 0)) > MOST_COPIES:
             found["copies"] = copying(copies)
         return found
 
@@ -96,12 +104,10 @@ def _name(text: str) -> str:
     return text.partition(":")[0] if ":" in text else re.sub(r"\d[\d.]*", "", text)
 
 
-def _latest(rows: Sequence[Row], prefix: str) -> dict[str, float]:
-    """An interval is at most a few thousand rows long."""
-    for row in reversed(rows[-2000:]):
-        if found := {k.removeprefix(prefix): v for k, v in row.items() if k.startswith(prefix)}:
-            return {name: value for name, value in found.items() if value is not None}
-    return {}
+def _section(row: Row, name: str) -> dict[str, float]:
+    """The log has null where a number was not finite."""
+    own = {key.partition("/")[2]: v for key, v in row.items() if key.startswith(f"{name}/")}
+    return {key: math.nan if value is None else value for key, value in own.items()}
 
 
 def _skips(rows: Sequence[Row]) -> Iterator[tuple[str, str]]:

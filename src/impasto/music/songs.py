@@ -155,7 +155,7 @@ def _by_signatures(score: midi.Score) -> _Grid:
 def _by_beats(text: str, from_seconds: Callable[[Times], Times], first_note: int) -> _Grid:
     """Each line has a beat's time in seconds, and last of all a 1 if it begins a bar."""
     try:
-        rows = np.array([line.replace(",", " ").split() for line in _lines(text)], float)
+        rows = np.array([re.split(r"[\s,;]+", line) for line in _lines(text)], float)
         downbeats = np.flatnonzero(rows[:, -1] == 1)
         is_rising = np.isfinite(rows).all() and (np.diff(rows[:, 0]) > 0).all()
         if rows.shape[1] < 2 or len(downbeats) < 2 or not is_rising:
@@ -213,9 +213,9 @@ def _is_on_grid(onsets: Times) -> bool:
 def _written(text: str, seconds: Times) -> Chords:
     """Each line has a start and an end in seconds, and a chord."""
     chords = np.tile(NO_CHORD, (len(seconds), 1))
-    for line in _lines(text):
+    for line in _lines(text) or [""]:
         try:
-            start, end, label = re.split(r"[\s,]+", line, maxsplit=2)
+            start, end, label = re.split(r"[\s,;]+", line, maxsplit=2)
             if (chord := parse_chord(label)) is None:
                 raise ValueError
             chords[slice(*np.searchsorted(seconds, [float(start), float(end)]))] = chord
@@ -227,4 +227,4 @@ def _written(text: str, seconds: Times) -> Chords:
 
 
 def _lines(text: str) -> list[str]:
-    return [line.strip() for line in text.splitlines() if line.strip()]
+    return [line.strip() for line in text.splitlines() if line.strip()[:1] not in ("", "#")]

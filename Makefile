@@ -1,13 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test install lint format
+# The extras are compiled as they are first imported, which is a small part of them.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-all quick-tests install lint format
 
 demo: .venv/.base
 	$(BIN)/impasto demo
 
-test: lint
+test: .venv/.dev
+	$(MAKE) -j 2 lint quick-tests
+
+quick-tests: .venv/.dev
+	$(BIN)/pytest -n 2 -m 'not slow'
+
+test-all: lint
 	$(BIN)/pytest -n 2
 
 lint: .venv/.dev
@@ -31,5 +40,5 @@ install: .venv/.all
 	touch $@
 
 .venv/.dev .venv/.all: .venv/.%: .venv/.base
-	$(PIP) -e '.[$*]'
+	$(PIP) --no-compile -e '.[$*]'
 	touch $@

@@ -1,4 +1,5 @@
 import os
+import re
 import zipfile
 from typing import NamedTuple
 
@@ -26,8 +27,20 @@ os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 
 
+# Slow cases that repeat, for a close relative, what another case of the same test shows.
+SLOW = re.compile(
+    r"test_compiled_steps.*\[(ugatit|cyclegan|vqgan|prior\+|diffusion\+)"
+    r"|test_a_tiny_dataset.*\[(ugatit|prior\+|diffusion\+)"
+    r"|test_every_recipe.py.*\[(.*-)?(gan|prior)\+text"
+    r"|test_the_other_forms_learn_too\[diffusion-settings[02]"
+)
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        if SLOW.search(item.nodeid):
+            item.add_marker(pytest.mark.slow)
         if "gpu" in item.keywords:
             item.add_marker(pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))
 

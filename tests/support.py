@@ -82,7 +82,9 @@ _TRANSLATION = {
     "model.network": {"width": 8, "halvings": 1, "blocks": 1, "patch": 1},
     "discriminator": {"type": "patch", "width": 8, "layers": 1},
     "optimizers.generator.schedule.warmup_steps": 2,
-    "optimizers.generator.eps": 1e-3,  # or Adam blows up the rounding of gradients near zero
+    # Or rounding would grow into a difference, at the kinks of ReLU and L1.
+    "optimizers.generator.eps": 1e-3,
+    "optimizers.generator.lr": 1e-4,
     "optimizers.discriminator.schedule.warmup_steps": 2,
 }
 _ATTENDING = {"type": "attention", "width": 4, "layers": 1}
@@ -95,7 +97,6 @@ TINY |= {
         "discriminator": _ATTENDING,
         "global_discriminator": _ATTENDING,
         "weights.attention": 10,
-        "optimizers.generator.lr": 5e-4,
     },
     "munit": _TRANSLATION | {"discriminator": {"type": "multiscale", "width": 4, "layers": 1}},
     GCGAN: _TRANSLATION | {"augment": ["translation"]},

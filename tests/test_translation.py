@@ -36,7 +36,12 @@ def runs(shapes, tmp_path_factory):
     folder, found = tmp_path_factory.mktemp("translators"), {}
     for name in METHODS:
         with mock.patch.object(Observer, "preview", autospec=True) as spy:
-            run = train_tiny(name, shapes, folder / name, {"train.steps": 30, "data.margin": 0})
+            run = train_tiny(
+                name,
+                shapes,
+                folder / name,
+                {"train.steps": 30, "data.margin": 0, "optimizers.generator.lr": 2e-3},
+            )
         found[name] = run.path, spy.call_args.args[0]
     return found
 
@@ -130,7 +135,11 @@ def test_rates_stay_flat_then_fall_to_their_target_and_every_term_is_logged(shap
 
 def test_without_pairs_it_learns_to_recolour_in_place_and_gives_no_warning(shapes, tmp_path):
     settings = {"train.steps": 300, "train.batch_size": 4, "data.holdout": 0.3, "log.every": 50}
-    settings |= {"optimizers.generator.eps": 1e-8, "data.layout": "unpaired"}
+    settings |= {
+        "optimizers.generator.eps": 1e-8,
+        "optimizers.generator.lr": 2e-3,
+        "data.layout": "unpaired",
+    }
     run = train_tiny("cyclegan", shapes, tmp_path, settings)
     blue = torch.from_numpy(np.stack([read(path) for path in (shapes / "blue").iterdir()]))
     blue = blue.permute(0, 3, 1, 2) / 255

@@ -105,7 +105,8 @@ class RollDenoiser(nn.Module):
 
 def _places(beats: int, per_bar: int, pitches: int) -> Tensor:
     """Waves along the bar and the window, and along the pitches: (1, _PLACES, beats, pitches)."""
-    time, height = torch.arange(float(beats))[:, None], torch.linspace(0, math.pi, pitches)
+    time = torch.arange(float(beats))[:, None]
+    height = torch.arange(pitches) * (math.pi / (pitches - 1))
     turn = 2 * math.pi * time / per_bar
     waves = [turn.cos(), turn.sin(), (2 * turn).cos(), (turn / 2).cos(), (time == 0).float()]
     waves += [(n * height).cos() for n in range(1, 6)]

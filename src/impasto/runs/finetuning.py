@@ -3,13 +3,13 @@
 from pathlib import Path
 
 import torch
-from torch import nn
 
 from impasto.conditioners.classes import ClassConditioner
 from impasto.core import model_folder
 from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.notices import notice, warn
+from impasto.core.recipe import Recipe
 from impasto.core.settings import Tree, flatten, validate
 from impasto.core.specs import DataSpec
 from impasto.core.text import TextSettings
@@ -61,9 +61,9 @@ def text_settings(init: str | None, settings: TextSettings) -> TextSettings:
     return settings.model_copy(update={key: text[key] for key in keys})
 
 
-def start_from(model: nn.Module, init: str, *, is_partial: bool, trust_code: bool) -> None:
+def start_from(recipe: Recipe, init: str, *, is_partial: bool, trust_code: bool) -> None:
     """`is_partial` says that only one level of a prior is going to train."""
-    folder = model_folder.find_model(init)
+    model, folder = recipe.model, model_folder.find_model(init)
     source = model_folder.load_model(folder, trust_code=trust_code)
     notice(f"Starting from the model in {folder}. Optimizers, and any discriminator, start afresh.")
     if not isinstance(model, Model):

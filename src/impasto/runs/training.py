@@ -196,7 +196,5 @@ def _build(job: Job, plan: Plan, config: RunConfig) -> Recipe:
         recipe: Recipe = cls(config.own, plan.spec)
     if train.init is not None and (plan.is_new or not Checkpoints(job.out).steps()):
         is_partial = getattr(config.own, "level", None) is not None
-        finetuning.start_from(
-            recipe.model, train.init, is_partial=is_partial, trust_code=job.trust_code
-        )
+        finetuning.start_from(recipe, train.init, is_partial=is_partial, trust_code=job.trust_code)
     return recipe

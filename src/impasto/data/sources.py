@@ -1,15 +1,34 @@
 """Folders and zip files, as lists of files that can be opened."""
 
+import bz2
+import copy
+import hashlib
 import os
+import stat
+import struct
 import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from impasto.core.errors import UserError, suggestion
+from impasto.core.notices import warn
 
 MAX_FILE_BYTES = 2**30
+MAX_MEMBERS = 5_000_000
+"""Of one zip or tar file; and the rows of one Parquet file."""
+MAX_EXPANSION = 200
+"""How many times its own size a zip file, or one member of it, may unpack to."""
+FREE_MEMBER_BYTES, FREE_ARCHIVE_BYTES = 2**28, 2**31
+"""Up to these sizes any expansion goes, as that of a blank bitmap is a thousandfold."""
+MAX_ROW_GROUP_BYTES = 2**31
+"""Unpacked. Parquet is read a row group at a time."""
+
+SHARD_SUFFIXES = (".tar", ".parquet")
+PACKED_TARS = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
+UNPACK = "a compressed tar file cannot be read at random; decompress it to .tar, as gunzip does"
 
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir"}
 
@@ -23,7 +42,7 @@ class Entry(NamedTuple):
     name: str
     """The path inside its source, with forward slashes."""
     stamp: str
-    """Changes whenever the content may have, and costs no reading."""
+    """Changes whenever the content may have, and costs no reading. It begins with the size."""
     problem: str | None = None
 
 
@@ -41,6 +60,21 @@ class Source(ABC):
         with self.open(name) as file:
             return file.read()
 
+    def read_at(self, name: str, stamp: str) -> bytes:
+        """As `read`. In a shard, the stamp tells where to look, which saves a search."""
+        return self.read(name)
+
+    def fingerprint(self) -> str:
+        """It changes whenever any entry does, and opens no file."""
+        digest = hashlib.sha256()
+        for name, stamp, _ in self.entries():
+            digest.update(f"{name}\0{stamp}\0".encode(errors="surrogatepass"))
+        return digest.hexdigest()
+
+
+def stamp_of(status: os.stat_result) -> str:
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
 
 class Folder(Source):
     def entries(self) -> Iterator[Entry]:
@@ -48,34 +82,31 @@ class Folder(Source):
 
     def _walk(self, folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[Entry]:
         """Symbolic links are followed, except in a circle."""
-        real = folder.resolve()
+        real, inside = folder.resolve(), os.path.join(folder, "")
         if real in above:
             return
         try:
-            with os.scandir(folder) as listing:
-                children = [child for child in listing if not is_litter(child.name)]
+            children = [child for child in os.listdir(folder) if not is_litter(child)]
         except OSError as error:
             yield Entry(prefix, "", f"cannot be opened: {error.strerror}")
             return
-        if above and _is_our_output({child.name for child in children}):
+        if above and _is_our_output(set(children)):
             yield Entry(prefix, "", "a folder that impasto wrote; name it directly to train on it")
             return
         for child in children:
-            name = prefix + child.name
             try:
-                status = child.stat()
+                status = os.stat(inside + child)
             except OSError as error:
-                problem = "a broken link" if child.is_symlink() else str(error.strerror)
-                yield Entry(name, "", problem)
+                problem = "a broken link" if os.path.islink(inside + child) else error.strerror
+                yield Entry(prefix + child, "", str(problem))
                 continue
-            if child.is_dir():
-                yield from self._walk(Path(child.path), name + "/", above | {real})
-            elif child.is_file():
-                stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-                yield Entry(name, stamp, _too_large(status.st_size))
+            if stat.S_ISREG(status.st_mode):
+                yield Entry(prefix + child, stamp_of(status), too_large(status.st_size))
+            elif stat.S_ISDIR(status.st_mode):
+                yield from self._walk(folder / child, f"{prefix}{child}/", above | {real})
 
     def open(self, name: str) -> IO[bytes]:
-        return (self.path / name).open("rb")
+        return open(os.path.join(self.path, name), "rb")
 
 
 def _is_our_output(names: set[str]) -> bool:
@@ -86,38 +117,114 @@ def _is_our_output(names: set[str]) -> bool:
 class Archive(Source):
     """Members are read into memory, never extracted, so their names cannot reach any folder."""
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
+    @cached_property
+    def _archive(self) -> zipfile.ZipFile:
         try:
-            with zipfile.ZipFile(path) as archive:
-                members = [member for member in archive.infolist() if not member.is_dir()]
-        except (zipfile.BadZipFile, OSError) as error:
-            raise UserError(f"Cannot open {path}: {error}. Copy or download it again.") from error
-        self._members = {_relative(member.filename): member for member in members}
-        self._archive = zipfile.ZipFile(path)
+            if _claimed_members(self.path) > MAX_MEMBERS:
+                raise UserError(
+                    f"{self.path} has over {MAX_MEMBERS:,} members. Unpack it, or split it."
+                )
+            return zipfile.ZipFile(self.path)
+        except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
+            raise UserError(
+                f"Cannot open {self.path}: {error}. Copy or download it again."
+            ) from error
+
+    @cached_property
+    def _members(self) -> dict[str, zipfile.ZipInfo]:
+        members = [member for member in self._archive.infolist() if not member.is_dir()]
+        size, packed = sum(member.file_size for member in members), self.path.stat().st_size
+        if size > max(FREE_ARCHIVE_BYTES, MAX_EXPANSION * packed):
+            raise UserError(
+                f"{self.path} would expand to {size / 2**30:,.1f} GiB, which is over "
+                f"{MAX_EXPANSION} times its size. If you trust it, unpack it and name the folder."
+            )
+        return {relative(_unicode_name(m) or m.filename): m for m in members}
 
     def entries(self) -> Iterator[Entry]:
+        unsure = (name for name, member in self._members.items() if not _unicode_name(member))
+        if example := next(unsure, None):
+            warn(
+                f"{self.path} does not say how its names are encoded, so they are read as code "
+                f"page 437: {example}. If that is wrong, unpack it (unzip -O ENCODING)."
+            )
         for name, member in self._members.items():
-            if not any(map(is_litter, name.split("/"))):
-                locked = "encrypted" if member.flag_bits & 1 else None
-                stamp = f"{member.file_size}:{member.CRC}"
-                yield Entry(name, stamp, locked or _too_large(member.file_size))
+            if ".." in name.split("/"):
+                yield Entry(name, "", "its name leads out of the archive")
+            elif not any(map(is_litter, name.split("/"))):
+                yield Entry(name, f"{member.file_size}:{member.CRC}", _problem(member))
 
     def open(self, name: str) -> IO[bytes]:
-        return self._archive.open(self._members[name])
+        member = self._members[name]
+        if member.compress_type != zipfile.ZIP_BZIP2:
+            return self._archive.open(member)
+        # zipfile would unpack all that it reads at once, and bzip2 can expand a millionfold.
+        raw = copy.copy(member)
+        raw.compress_type, raw.file_size = zipfile.ZIP_STORED, member.compress_size
+        del raw.CRC  # bzip2 has its own
+        return bz2.BZ2File(self._archive.open(raw))
 
-    def __del__(self) -> None:
-        if hasattr(self, "_archive"):
-            self._archive.close()
+    def read(self, name: str) -> bytes:
+        """In pieces, and no more than the member claims to hold."""
+        member, content = self._members[name], bytearray()
+        piece = 2**12 if member.compress_type == zipfile.ZIP_LZMA else 2**20
+        with self.open(name) as file:
+            while part := file.read(piece):
+                content += part
+                if len(content) > member.file_size:
+                    raise zipfile.BadZipFile("it is longer than the archive says")
+        return bytes(content)
+
+    def fingerprint(self) -> str:
+        return stamp_of(self.path.stat())
 
 
-def _relative(name: str) -> str:
-    """A member's name with no root and no drive. One with `..` in it counts as hidden."""
+def _claimed_members(path: Path) -> int:
+    """From the file's last record, since zipfile makes an object of each before we can count."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 2**16 - 128))
+        tail = file.read()
+    if (end := tail.rfind(b"PK\5\6")) < 0 or end + 22 > len(tail):
+        return 0
+    count, table_bytes = struct.unpack_from("<HI", tail, end + 10)
+    if end >= 76 and tail.startswith(b"PK\6\6", end - 76):  # Zip64
+        count, table_bytes = struct.unpack_from("<QQ", tail, end - 44)
+    return int(max(count, table_bytes // 256))  # the table is what is read, whatever the count
+
+
+def _unicode_name(member: zipfile.ZipInfo) -> str | None:
+    """None if its encoding is unknown. macOS and Linux write UTF-8 without saying so."""
+    if member.flag_bits & 0x800 or member.filename.isascii():
+        return member.filename
+    extra = member.extra
+    try:
+        while len(extra) >= 4:
+            kind, length = struct.unpack_from("<HH", extra)
+            if kind == 0x7075:  # Info-ZIP's Unicode path, after a version and a checksum
+                return extra[9 : 4 + length].decode()
+            extra = extra[4 + length :]
+        return member.filename.encode("cp437").decode()
+    except UnicodeError:
+        return None
+
+
+def _problem(member: zipfile.ZipInfo) -> str | None:
+    if member.flag_bits & 1:
+        return "encrypted"
+    if stat.S_ISLNK(member.external_attr >> 16):
+        return "a link, which is not followed in an archive"
+    if member.file_size > max(FREE_MEMBER_BYTES, MAX_EXPANSION * member.compress_size):
+        return f"expands to {member.file_size >> 20:,} MiB, over {MAX_EXPANSION} times its size"
+    return too_large(member.file_size)
+
+
+def relative(name: str) -> str:
+    """A member's name with no root and no drive."""
     parts = name.replace("\\", "/").split("/")
     return "/".join(part for part in parts if part not in ("", ".") and not part.endswith(":"))
 
 
-def _too_large(size: int) -> str | None:
+def too_large(size: int) -> str | None:
     return f"larger than {MAX_FILE_BYTES >> 20} MiB" if size > MAX_FILE_BYTES else None
 
 
@@ -133,4 +240,6 @@ def open_source(path: str | Path) -> Source:
         )
     if path.suffix.lower() == ".zip":
         return Archive(path)
+    if path.name.lower().endswith(PACKED_TARS):
+        raise UserError(f"Cannot use {path}: {UNPACK}.")
     raise UserError(f"{path} is a single file. Name the folder that holds it, or a zip file.")

@@ -34,19 +34,29 @@ class Code(Settings):
     """Width of the code: of all the chords, or of each two bars of texture."""
 
 
+class TextureCode(Code):
+    polydis: tuple[PositiveInt, PositiveInt] | None = None
+    """Build the encoder as Polydis does, with these widths in the two layers before its GRU."""
+
+
 class MusicSettings(Settings):
-    form: Literal["channels", "attention", "fgg"] = "channels"
-    """Input channels; codes by cross-attention, as in Polyffusion; or FGG's own channels."""
+    form: Literal["channels", "attention", "raw", "fgg"] = "channels"
+    """Input channels; codes by cross-attention, as in Polyffusion; raw, which is the same without
+    an encoder; or FGG's own channels."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
     """Share of training examples whose conditions are withheld. Guidance needs some."""
     chords: Code = default({})
-    texture: Code = default({})
+    texture: TextureCode = default({})
     """These two are for form=attention."""
 
 
 def texture_of(rolls: Tensor) -> Tensor:
     """How many notes begin, and go on, in each octave: the rhythm and register, not the harmony."""
     return (4 * avg_pool2d(rolls, (1, 12), ceil_mode=True, divisor_override=12)).clamp(max=1)
+
+
+def _lengths(rolls: Tensor) -> Tensor:
+    return torch.from_numpy(lengths(rolls.cpu().numpy() > 0.5)).to(rolls)
 
 
 class MusicConditioner(nn.Module):
@@ -62,16 +72,18 @@ class MusicConditioner(nn.Module):
         self.beat, bars = metre.beat, spec.height // int(metre.steps)
         self.pieces = bars // 2 if bars % 2 == 0 else bars
         self.encoders = self._encoders() if settings.form == "attention" else nn.ModuleDict()
+        self.raw = [n for n in self.given if settings.form == "raw" and n in ("chords", "texture")]
         self._check()
-        self.drawn = [name for name in self.given if name not in self.encoders]
+        self.drawn = [name for name in self.given if name not in (*self.encoders, *self.raw)]
         codes = {
             "chords": settings.chords.code_width,
             "texture": self.pieces * settings.texture.code_width,
         }
+        raw = {"chords": 36 * (spec.height // self.beat), "texture": spec.width}
         grid = sum(_CHANNELS[name] for name in self.drawn)
         self.spec = ConditionSpec(
             grid=2 + 2 * ("melody" in self.given) if settings.form == "fgg" else grid,
-            sequence=sum(codes[name] for name in self.encoders),
+            sequence=sum(codes[name] for name in self.encoders) + sum(raw[n] for n in self.raw),
         )
         pitches = range(spec.roll.lowest, spec.roll.lowest + spec.width)
         is_drawn = [settings.form != "fgg" or pitch in _FGG_CHORD_PITCHES for pitch in pitches]
@@ -83,7 +95,7 @@ class MusicConditioner(nn.Module):
         if "chords" in self.given:
             encoders["chords"] = SequenceEncoder(36, chords.width, chords.code_width)
         if "texture" in self.given:
-            sizes = self.beat, self.shape[2], texture.width, texture.code_width
+            sizes = self.beat, self.shape[2], texture.width, texture.code_width, texture.polydis
             encoders["texture"] = TextureEncoder(*sizes)
         return encoders
 
@@ -93,8 +105,10 @@ class MusicConditioner(nn.Module):
             raise UserError("form=fgg needs condition=chords+rhythm, or chords+rhythm+melody.")
         if form == "attention" and not self.encoders:
             raise UserError("form=attention is for chords or texture. Add one to the condition.")
-        for name in ("chords", "texture"):
-            if name not in self.encoders and getattr(self.settings, name) != Code():
+        if form == "raw" and len(self.raw) != 1:
+            raise UserError("form=raw is for either chords or texture. Put one in the condition.")
+        for name, unset in {"chords": Code(), "texture": TextureCode()}.items():
+            if name not in self.encoders and getattr(self.settings, name) != unset:
                 raise UserError(
                     f"model.conditioner.{name} sizes an encoder, which only form=attention and "
                     f"condition={name} have. Leave it out."
@@ -120,8 +134,14 @@ class MusicConditioner(nn.Module):
         """(B, D) for chords, and (B * pieces, D) for texture."""
         if name == "chords":
             return self.encoders[name](field[:, :: self.beat])
-        found = torch.from_numpy(lengths(field.cpu().numpy() > 0.5)).to(field)
-        return self.encoders[name](found.view(len(field) * self.pieces, -1, field.shape[3]))
+        pieces = _lengths(field).view(len(field) * self.pieces, -1, field.shape[3])
+        return self.encoders[name](pieces)
+
+    def _tokens(self, name: str, field: Tensor) -> Tensor:
+        """(B, 1, D); but a raw texture has a token for each step."""
+        if name in self.encoders:
+            return self.code(name, field).view(len(field), 1, -1)
+        return field[:, :: self.beat].flatten(1)[:, None] if name == "chords" else _lengths(field)
 
     def condition(self, fields: Fields, withheld: Withheld) -> Condition:
         """No gradient reaches the encoders: they would learn to pass on the very notes to draw."""
@@ -139,8 +159,8 @@ class MusicConditioner(nn.Module):
             planes = [unless_withheld(n, self._planes(n, fields[n])) for n in self.drawn]
         with torch.no_grad():
             codes = [
-                unless_withheld(name, self.code(name, fields[name]).view(len(fields[name]), 1, -1))
-                for name in self.encoders
+                unless_withheld(name, self._tokens(name, fields[name]))
+                for name in (*self.encoders, *self.raw)
             ]
         return Condition(
             sequence=torch.cat(codes, 2) if codes else None,

@@ -92,6 +92,12 @@ class Prompts(nn.Module):
         if isinstance(prompt, Tensor | np.ndarray):
             return {"sentence": self._checked(torch.as_tensor(prompt))}
         texts, spec = self.texts(prompt), self.spec
+        if not texts or not (spec.captions or spec.encoder or self._encoder):
+            raise UserError(
+                "This model holds no captions, and knows text only by the sentence vectors that it "
+                f"was trained on. Give some, (N, {spec.width}), as --vectors FILE.npy; or a "
+                "--prompt with the --text-encoder that made them."
+            )
         if self._encoder is None and spec.encoder is None:
             return {"sentence": self.known[[self._row(text) for text in texts]].cpu()}
         if self._encoder is None:

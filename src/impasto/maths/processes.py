@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Annotated, Literal, NamedTuple
 
 import torch
@@ -94,6 +94,8 @@ class Ddpm(Process):
         0.02,
     )
     """First and last beta of the two linear schedules."""
+    spacing: Literal["trailing", "leading"] = "trailing"
+    """Sampling steps count down from the noisiest level; or up from the cleanest, as in DDIM."""
 
     def model_post_init(self, context: object) -> None:
         if self.schedule == "cosine" and self.betas != type(self).model_fields["betas"].default:
@@ -110,6 +112,8 @@ class Ddpm(Process):
                 f"This model has {self.timesteps} noise levels, so it cannot take {steps} steps. "
                 f"Use {self.timesteps} or fewer."
             )
+        if self.spacing == "leading":
+            return self.levels_at(i * (self.timesteps // steps) for i in reversed(range(steps)))
         # Counted from the noisiest level, which is where sampling really starts (Lin et al. 2024).
         return self.levels_at(
             self.timesteps - 1 - i * self.timesteps // steps for i in range(steps)
@@ -134,12 +138,13 @@ class Ddpm(Process):
 def _alphas_and_sigmas(process: Ddpm, device: torch.device) -> Tensor:
     """(2, T). The product is taken in float64 on the CPU, since MPS has no float64."""
     count, (first, last) = process.timesteps, process.betas
+    linspace = partial(torch.linspace, dtype=torch.float64, device="cpu")
     if process.schedule == "linear":
-        beta = torch.linspace(first, last, count, dtype=torch.float64)
+        beta = linspace(first, last, count)
     elif process.schedule == "scaled_linear":
-        beta = torch.linspace(first**0.5, last**0.5, count, dtype=torch.float64) ** 2
+        beta = linspace(first**0.5, last**0.5, count) ** 2
     else:
-        t = torch.linspace(0, 1, count + 1, dtype=torch.float64)
+        t = linspace(0, 1, count + 1)
         curve = torch.cos((t + 0.008) / 1.008 * math.pi / 2) ** 2
         beta = (1 - curve[1:] / curve[:-1]).clamp(max=0.999)
     signal = torch.cumprod(1 - beta, 0)

@@ -47,6 +47,16 @@ def ddpm(denoise: Denoiser, x: Tensor, levels: Sequence[Level], fresh: Fresh) ->
     return ddim(denoise, x, levels, fresh, eta=1.0)
 
 
+def ddpm_large(denoise: Denoiser, x: Tensor, levels: Sequence[Level], fresh: Fresh) -> Tensor:
+    """`ddpm` with the larger of its paper's two variances, beta. It needs nearly all the levels."""
+    for here, there in pairwise(levels):
+        x = ddim_step(x, denoise(x, here), here, there, 1.0, lambda: torch.zeros(()))
+        if there.sigma > 0:
+            kept = here.alpha / there.alpha
+            x = x + math.sqrt(here.sigma**2 - (kept * there.sigma) ** 2) * fresh()
+    return x
+
+
 def multistep(denoise: Denoiser, x: Tensor, levels: Sequence[Level], fresh: Fresh) -> Tensor:
     """Deterministic and of second order, at one network pass per step: Adams-Bashforth.
 
@@ -79,7 +89,12 @@ def guided(towards: Tensor, away: Tensor, scale: float, rescale: float = 0.0) ->
     return torch.lerp(output, output * wanted / found.clamp(min=1e-12), rescale)
 
 
-SAMPLERS: dict[str, Callable[..., Tensor]] = {"multistep": multistep, "ddim": ddim, "ddpm": ddpm}
+SAMPLERS: dict[str, Callable[..., Tensor]] = {
+    "multistep": multistep,
+    "ddim": ddim,
+    "ddpm": ddpm,
+    "ddpm_large": ddpm_large,
+}
 
 
 def repaint(

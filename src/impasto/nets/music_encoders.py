@@ -19,16 +19,23 @@ class SequenceEncoder(nn.Module):
 class TextureEncoder(nn.Module):
     """Lengths of notes at their onsets (B, T, P) -> a code (B, D). Pooling blurs the harmony."""
 
-    def __init__(self, beat: int, pitches: int, width: int, code_width: int) -> None:
+    def __init__(
+        self, beat: int, pitches: int, width: int, code_width: int, polydis: tuple[int, int] | None
+    ) -> None:
         super().__init__()
+        self.is_polydis = polydis is not None
         pool = nn.MaxPool2d((1, min(4, pitches - 11)))
         self.blur = nn.Sequential(nn.Conv2d(1, 10, (beat, 12), (beat, 1)), nn.ReLU(), pool)
-        inputs, narrow = 10 * max(1, (pitches - 11) // 4), max(1, width // 4)
-        self.mix = nn.Sequential(nn.Linear(inputs, width), nn.Linear(width, narrow))
+        inputs = 10 * max(1, (pitches - 11) // 4)
+        wide, narrow = polydis or (width, max(1, width // 4))
+        self.mix = nn.Sequential(nn.Linear(inputs, wide), nn.Linear(wide, narrow))
         self.sequence = SequenceEncoder(narrow, width, code_width)
 
     def forward(self, lengths: Tensor) -> Tensor:
-        return self.sequence(self.mix(self.blur(lengths[:, None]).transpose(1, 2).flatten(2)))
+        maps = self.blur(lengths[:, None])
+        # Polydis cuts the maps into as many pieces as there are beats, without turning them first.
+        beats = maps if self.is_polydis else maps.transpose(1, 2)
+        return self.sequence(self.mix(beats.reshape(len(maps), maps.shape[2], -1)))
 
 
 class SequenceDecoder(nn.Module):

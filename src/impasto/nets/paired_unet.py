@@ -28,6 +28,8 @@ class PairedUNet(nn.Module):
         """Residual blocks on each level but the first, on the way down."""
         norm: Norm = "batch"
         """batch, instance, group or none, in all layers but the outermost and the innermost."""
+        bias: bool = False
+        """Give those two a bias, which otherwise they have only with norm=none."""
         dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
         """Dropout in training, on up to three layers after the innermost."""
         skip: bool = False
@@ -40,7 +42,8 @@ class PairedUNet(nn.Module):
         self.down, self.up = nn.ModuleList(), nn.ModuleList()
         for level, (inputs, width) in enumerate(pairwise([shape[0], *widths])):
             norm: Norm = config.norm if 0 < level < last else "none"
-            layer = nn.Conv2d(inputs, width, 4, 2, 1, bias=config.norm == "none")
+            has_bias = norm == "none" and (config.bias or config.norm == "none")
+            layer = nn.Conv2d(inputs, width, 4, 2, 1, bias=has_bias)
             blocks = (_Block(width) for _ in range(config.blocks if level else 0))
             self.down.append(nn.Sequential(layer, named_norm(norm, width), *blocks))
         for level in range(last, 0, -1):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from impasto.core.settings import Settings
 from impasto.layers.blocks import PatchOutput
-from impasto.layers.norms import instance_norm
+from impasto.layers.norms import Norm, named_norm
 from impasto.layers.redrawing import Blur, Finish, NormedBlock, Padding, conv
 from impasto.maths.pictures import mirror_to_multiple
 
@@ -54,6 +54,17 @@ class Skipping(Trunk):
     """Draw a gain and an offset for the input, not a picture from nothing. It learns sooner."""
 
 
+class _Block(NormedBlock):
+    """For norms that have weights, which the two convolutions cannot share."""
+
+    def __init__(self, width: int, padding: Padding, dropout: float, norm: Norm) -> None:
+        super().__init__(width, padding, dropout)
+        self.norm, self.last_norm = named_norm(norm, width), named_norm(norm, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.last_norm(self.second(self.dropout(self.norm(self.first(x)).relu())))
+
+
 class Encoder(nn.Module):
     """Padded images -> features on the coarsest grid. `halve(inputs, width)` gives a layer."""
 
@@ -65,17 +76,23 @@ class Encoder(nn.Module):
         *,
         blurs: bool = False,
         dropout: float = 0.0,
+        norm: Norm = "instance",
     ) -> None:
         """With `blurs`, the layers keep their grid, and a blur after each halves it."""
         super().__init__()
         widths = config.widths
         self.convs = nn.ModuleList([config.stem(channels), *(halve(*w) for w in pairwise(widths))])
         self.afters = nn.ModuleList(
-            nn.Sequential(instance_norm(width), nn.ReLU(), *[Blur(width)] * (blurs and level > 0))
+            nn.Sequential(
+                named_norm(norm, width), nn.ReLU(), *[Blur(width)] * (blurs and level > 0)
+            )
             for level, width in enumerate(widths)
         )
         self.blocks = nn.ModuleList(
-            NormedBlock(widths[-1], config.padding, dropout) for _ in range(config.blocks)
+            NormedBlock(widths[-1], config.padding, dropout)
+            if norm == "instance"
+            else _Block(widths[-1], config.padding, dropout, norm)
+            for _ in range(config.blocks)
         )
 
     def forward(self, x: Tensor, *, early: bool = False) -> tuple[Tensor, list[Tensor]]:
@@ -103,6 +120,8 @@ class Resnet(nn.Module):
         """Blur when halving and interpolate when doubling, in place of strides."""
         dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
         """Dropout inside residual blocks, in training."""
+        norm: Norm = "instance"
+        """instance, batch, group or none."""
 
     def __init__(self, config: Config, *, shape: tuple[int, int, int], channels: int) -> None:
         super().__init__()
@@ -113,6 +132,7 @@ class Resnet(nn.Module):
             lambda inputs, width: conv(inputs, width, 3, "zeros", stride=2 - config.antialias),
             blurs=config.antialias,
             dropout=config.dropout,
+            norm=config.norm,
         )
         self.decoder = nn.Sequential()
         for inputs, width in pairwise(config.widths[::-1]):
@@ -121,7 +141,7 @@ class Resnet(nn.Module):
                 self.decoder.append(conv(inputs, width, 3, "zeros"))
             else:
                 self.decoder.append(nn.ConvTranspose2d(inputs, width, 3, 2, 1, 1, bias=False))
-            self.decoder.extend([instance_norm(width), nn.ReLU()])
+            self.decoder.extend([named_norm(config.norm, width), nn.ReLU()])
         self.finish = config.finish(channels, skip=config.skip)
 
     def forward(self, images: Tensor, *, features: bool = False) -> Any:

@@ -1,11 +1,12 @@
 """The denoising U-Net."""
 
+import math
 from typing import Annotated, Literal
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, pixel_shuffle, pixel_unshuffle, silu
+from torch.nn.functional import interpolate, pad, pixel_shuffle, pixel_unshuffle, silu
 
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
@@ -21,19 +22,22 @@ from impasto.layers.blocks import (
     zero_,
 )
 
+Multiplier = Annotated[int | float, Field(gt=0)]
+
 
 class UNet(nn.Module):
     """(B, C, H, W) of any size, a time (B,) and a condition -> (B, C, H, W).
 
     A vector joins the time embedding, a grid joins the input channels, and a sequence is reached
     by cross-attention. With `skips=block`, `modulation=add`, `attention=transformer`, `groups=32`
-    and `zero_init=false` it is the network of latent diffusion, Polyffusion and FGG.
+    and `zero_init=false` it is the network of latent diffusion, Polyffusion and FGG. With plain
+    attention and the last five settings, it is that of Ho et al. 2020, and diffusers' UNet2DModel.
     """
 
     class Config(Settings):
         width: Annotated[int, Field(ge=2)] = 64
         """Channels on the finest level."""
-        multipliers: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (1, 2, 2)
+        multipliers: Annotated[tuple[Multiplier, ...], Field(min_length=1)] = (1, 2, 2)
         """Width of each level, finest first, in multiples of `width`. Each halves the grid."""
         blocks: PositiveInt = 1
         """Residual blocks per level on the way down."""
@@ -55,14 +59,27 @@ class UNet(nn.Module):
         """Dropout inside residual blocks."""
         zero_init: bool = True
         """Start every residual branch, and the output, at zero."""
+        head_width: PositiveInt | None = None
+        """Channels per head, in place of `heads`: wider levels then have more heads."""
+        attention_bias: bool = False
+        """Give the queries, keys and values of plain self-attention a bias."""
+        norm_eps: PositiveFloat = 1e-5
+        """Added to the variance in group norms, but for those of transformers."""
+        downsample_padding: Literal[0, 1] = 1
+        """1 pads all round before halving; 0 pads only below and to the right."""
+        frequency_shift: Literal[0, 1] = 0
+        """With 1, the slowest wave of the time has exactly 1/10,000 of the fastest's frequency."""
+
+        @property
+        def widths(self) -> list[int]:
+            return [round(self.width * multiplier) for multiplier in self.multipliers]
 
     def __init__(self, config: Config, *, channels: int, condition: ConditionSpec) -> None:
         super().__init__()
         _check(config, condition)
         self.config = config
         self._context_width = condition.sequence
-        widths = [config.width * multiplier for multiplier in config.multipliers]
-        embedding = 4 * config.width
+        widths, embedding = config.widths, 4 * config.width
         self.time = nn.Sequential(
             nn.Linear(config.width // 2 * 2, embedding), nn.SiLU(), nn.Linear(embedding, embedding)
         )
@@ -73,7 +90,7 @@ class UNet(nn.Module):
         if config.skips == "block":
             self.middle.append(self._stage(widths[-1], widths[-1], attend=False))
         self._build_up(widths, skips)
-        self.out_norm = GroupNorm(config.groups, widths[0])
+        self.out_norm = GroupNorm(config.groups, widths[0], config.norm_eps)
         self.out = PatchOutput(widths[0], channels, config.patch)
         if config.zero_init:
             for module in self.modules():
@@ -88,7 +105,7 @@ class UNet(nn.Module):
         self._tapped = [config.skips == "block"]
         for level, out_width in enumerate(widths):
             if level:
-                self.down.append(_Downsample(width))
+                self.down.append(_Downsample(width, config.downsample_padding))
                 self._tapped.append(config.skips == "block")
                 skips.append(width)
             for block in range(config.blocks):
@@ -125,14 +142,30 @@ class UNet(nn.Module):
             modulation=config.modulation,
             dropout=config.dropout,
         )
+        block.norm1.eps = block.norm2.eps = config.norm_eps
         if not attend or config.attention == "none":
             return _Stage(block, None)
-        kind = AttentionBlock if config.attention == "plain" else TransformerBlock
-        return _Stage(block, kind(width, config.heads, config.groups, self._context_width))
+        heads = width // config.head_width if config.head_width else config.heads
+        sizes = width, heads, config.groups, self._context_width
+        if config.attention == "transformer":
+            return _Stage(block, TransformerBlock(*sizes))
+        attention = AttentionBlock(*sizes)
+        attention.norm.eps, inner = config.norm_eps, attention.attention
+        for layer in (inner.query, inner.key, inner.value) if config.attention_bias else ():
+            layer.bias = nn.Parameter(torch.zeros(width))
+        return _Stage(block, attention)
+
+    def _waves(self, time: Tensor) -> Tensor:
+        if not self.config.frequency_shift:
+            return time_features(time, self.config.width)
+        half = self.config.width // 2
+        exponents = torch.arange(half, device=time.device) * -math.log(10_000) / (half - 1)
+        angles = time.float()[:, None] * exponents.exp()
+        return torch.cat([angles.cos(), angles.sin()], 1)
 
     def forward(self, x: Tensor, time: Tensor, condition: Condition) -> Tensor:
         config, (height, width) = self.config, x.shape[2:]
-        embedding = self.time(time_features(time, config.width))
+        embedding = self.time(self._waves(time))
         if self.vector is not None:
             embedding = embedding + self.vector(condition.vector)
         embedding = silu(embedding)
@@ -167,12 +200,13 @@ class _Stage(nn.Module):
 
 
 class _Downsample(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, padding: int) -> None:
         super().__init__()
-        self.conv = conv3(width, width, stride=2)
+        self.padding = padding
+        self.conv = nn.Conv2d(width, width, 3, 2, padding)
 
     def forward(self, x: Tensor, *_: object) -> Tensor:
-        return self.conv(x)
+        return self.conv(x if self.padding else pad(x, (0, 1, 0, 1)))
 
 
 class _Upsample(nn.Module):
@@ -198,12 +232,25 @@ class _Shuffle(nn.Module):
 def _check(config: UNet.Config, condition: ConditionSpec) -> None:
     if config.attention == "none":
         condition.require("vector", "grid", network="A U-Net with attention=none")
-    for key in ("groups", "heads") if config.attention != "none" else ("groups",):
-        if config.width % (count := getattr(config, key)):
+    if config.attention_bias and config.attention != "plain":
+        raise UserError("The U-Net's attention_bias is for attention=plain. Leave it out.")
+    if config.frequency_shift and config.width < 4:
+        raise UserError("The U-Net's frequency_shift needs a width of 4 or more. Leave it out.")
+    for level in (*config.attention_levels, -1) if config.head_width else ():
+        if level < len(config.widths) and config.widths[level] % (config.head_width or 1):
             raise UserError(
-                f"The U-Net's width={config.width} is not a multiple of its {key}={count}. "
-                f"Try width={-(-config.width // count) * count}, or change {key}."
+                f"The U-Net attends on a level of {config.widths[level]} channels, which is not a "
+                f"multiple of its head_width={config.head_width}. Change either."
             )
+    has_heads = config.attention != "none" and not config.head_width
+    for key in ("groups", "heads") if has_heads else ("groups",):
+        count = getattr(config, key)
+        for width in (config.width, *config.widths):
+            if width % count or not width:
+                raise UserError(
+                    f"The U-Net's width={width} is not a multiple of its {key}={count}. "
+                    f"Try width={max(1, -(-width // count)) * count}, or change {key}."
+                )
     levels = len(config.multipliers) if config.attention != "none" else 0
     if any(level >= levels for level in config.attention_levels):
         raise UserError(

@@ -24,7 +24,8 @@ LADDER = [
 
 def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
     size = budget.pick(LADDER)
-    attends = lookup(given, "model.conditioner.form") == "attention"
+    form = lookup(given, "model.conditioner.form")
+    attends = form in ("attention", "raw")
     network: Tree = {"type": "mixer", "width": size.width, "blocks": size.blocks}
     if attends or "unet" in (lookup(given, "model.network"), lookup(given, "model.network.type")):
         width = min(128, size.width)
@@ -38,5 +39,5 @@ def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
         # Rolls are sparse, so their notes are decided at less noise than a picture's layout is.
         "model": {"network": network, "process": {"type": "flow", "shift": 0.6}},
         "optimizers": {"main": main | {"schedule": schedule}}
-        | ({"encoders": encoders} if attends else {}),
+        | ({"encoders": encoders} if form == "attention" else {}),
     }

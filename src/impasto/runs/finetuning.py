@@ -5,19 +5,24 @@ from pathlib import Path
 import torch
 
 from impasto.conditioners.classes import ClassConditioner
-from impasto.core import model_folder
+from impasto.core import catalog, model_folder
 from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.notices import notice, warn
 from impasto.core.recipe import Recipe
 from impasto.core.settings import Tree, flatten, validate
 from impasto.core.specs import DataSpec
+from impasto.core.storage import Damaged
 from impasto.core.text import TextSettings
 from impasto.core.text_encoder import same_vectors
 from impasto.data.settings import format_size
+from impasto.importers.checkpoint import outline_discriminator
+from impasto.importers.record import RECORD, read_helpers, read_record
 from impasto.models.prior.model import Prior
 from impasto.music.metre import Metre
 from impasto.runs.config import recipe_class
+
+_IMPORTED = ("discriminator", "global_discriminator", "loss", "contrast")
 
 
 def check(init: str, recipe: str, *, trust_code: bool) -> None:
@@ -31,12 +36,45 @@ def check(init: str, recipe: str, *, trust_code: bool) -> None:
         )
 
 
-def settings_of(init: str, spec: DataSpec | None = None) -> Tree:
+def settings_of(init: str, spec: DataSpec | None = None, *, recipe: str | None = None) -> Tree:
     """The model's own network, image size and encoder, in place of the recipe's defaults.
 
-    With the new data's `spec`, only what applies to that.
+    With the new data's `spec`, only what applies to that. An imported model also brings its
+    project's optimizers and discriminators, as far as `recipe` has such settings.
     """
-    description = model_folder.read_description(model_folder.find_model(init))
+    folder = model_folder.find_model(init)
+    return _imported_settings(folder, spec, recipe) | _model_settings(folder, spec)
+
+
+def _imported_settings(folder: Path, spec: DataSpec | None, recipe: str | None) -> Tree:
+    if (record := read_record(folder)) is None:
+        return {}
+    known = catalog.find("recipe", recipe or record.recipe, trust_code=bool(recipe)).Config
+    settings = {
+        key: value
+        for key, value in record.settings.items()
+        if key == "optimizers" or (key in _IMPORTED and key in known.model_fields)
+    }
+    # A model folder may come from anywhere, and a run's settings can name code.
+    if any(isinstance(value, str) and ":" in value for _, value in flatten(settings)):
+        raise Damaged(f"{folder / RECORD} names code, which no import writes. Import it again.")
+    for key in ("discriminator", "global_discriminator"):
+        if key in settings and spec and spec.domains and not _can_judge(settings[key], spec):
+            del settings[key]
+    return settings
+
+
+def _can_judge(discriminator: Tree, spec: DataSpec) -> bool:
+    """The new images may be too small for its depth."""
+    try:
+        outline_discriminator(discriminator, spec.shape)
+    except UserError:
+        return False
+    return True
+
+
+def _model_settings(folder: Path, spec: DataSpec | None) -> Tree:
+    description = model_folder.read_description(folder)
     model, data = dict(description["config"]), validate(DataSpec, description["data"])
     if (roll := data.roll) is not None:
         read_as = roll.model_dump(include={"metre", "pedal", "melody"})
@@ -65,7 +103,7 @@ def start_from(recipe: Recipe, init: str, *, is_partial: bool, trust_code: bool)
     """`is_partial` says that only one level of a prior is going to train."""
     model, folder = recipe.model, model_folder.find_model(init)
     source = model_folder.load_model(folder, trust_code=trust_code)
-    notice(f"Starting from the model in {folder}. Optimizers, and any discriminator, start afresh.")
+    notice(f"Starting from the model in {folder}. {_take_helpers(recipe, folder)}")
     if not isinstance(model, Model):
         model_folder.load_weights(model, folder)
         return
@@ -93,6 +131,26 @@ def start_from(recipe: Recipe, init: str, *, is_partial: bool, trust_code: bool)
         _copy_across_conditions(model, source, folder)
     if changes:
         warn(f"its weights were trained with other settings: {'; '.join(changes)}.")
+
+
+def _take_helpers(recipe: Recipe, folder: Path) -> str:
+    """Load the discriminators that were imported with a model, and say what has become of them."""
+    record, stored = read_record(folder), read_helpers(folder)
+    if record is None or not stored:
+        return "Optimizers, and any discriminator, start afresh."
+    networks, taken = dict(recipe.named_modules()), []
+    for name in (name for name in record.carried if name in networks):
+        own = networks[name].state_dict()
+        weights = {key: stored.get(f"{name}.{key}") for key in own}
+        count = sum(key.startswith(f"{name}.") for key in stored)
+        found = {k: w for k, w in weights.items() if w is not None and w.shape == own[k].shape}
+        if len(found) == count and all(key in found or "num_batches" in key for key in own):
+            networks[name].load_state_dict(own | found)
+            taken.append(name)
+    said = f"With it come {', '.join(taken)}. " if taken else ""
+    if left := [name for name in record.carried if name not in taken]:
+        said += f"Its {', '.join(left)} cannot be used with these settings and images. "
+    return f"{said}Optimizers, and any other discriminator, start afresh."
 
 
 def _changes(source: Model, model: Model) -> list[str]:

@@ -14,13 +14,15 @@ from impasto.core.errors import UserError
 from impasto.core.storage import read_header
 from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.watch import read_warnings
+from impasto.importers.record import read_record
 from impasto.runs import folder
 
 
 def info(model: str | os.PathLike[str]) -> dict[str, Any]:
     """Recipe, progress, sizes, classes, best score and warnings.
 
-    For a model folder on its own, what only its run knows is None.
+    For a model folder on its own, what only its run knows is None. One that was imported also
+    has `imported`: where it is from, what came with it, and what did not.
     """
     path = Path(model).expanduser()
     found = model_folder.find_model(path)
@@ -50,6 +52,9 @@ def info(model: str | os.PathLike[str]) -> dict[str, Any]:
         "best": saved if saved["score"] is not None else None,
         "warnings": [f"Level {level} is untrained, so it cannot sample." for level in untrained],
     }
+    if record := read_record(found):
+        summary["recipe"] = record.recipe
+        summary["imported"] = record.model_dump(mode="json", exclude={"recipe", "settings"})
     if folder.is_run(path) and (progress := Checkpoints(path).progress()):
         total = progress["steps"]
         summary |= {

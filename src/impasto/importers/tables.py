@@ -1,0 +1,138 @@
+"""Another project's tensors, and the tables that give them our names."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor, nn
+
+from impasto.core.errors import UserError, listed
+
+# What DataParallel, DistributedDataParallel and torch.compile add to a name.
+_WRAPPERS = ("module", "_orig_mod")
+_SPECTRAL = {
+    "weight_orig": "parametrizations.weight.original",
+    "weight_u": "parametrizations.weight.0.u",
+    "weight_v": "parametrizations.weight.0.v",
+}
+# Ours that follow from the settings, or only count, and that a file therefore need not hold.
+_OWN = r"^pixels\.|^prompts\.|\.idle$|\.num_batches_tracked$"
+
+
+class Mismatch(UserError):
+    """A file of a known project that we cannot take. The message is the end of a sentence."""
+
+
+class Weights(dict[str, Tensor]):
+    """A state dictionary, whose names and shapes tell the sizes of its network."""
+
+    @classmethod
+    def of(cls, content: Any) -> "Weights":
+        """The tensors directly in `content`, whatever it is."""
+        items = content.items() if isinstance(content, Mapping) else ()
+        return cls(
+            (".".join(part for part in str(name).split(".") if part not in _WRAPPERS), tensor)
+            for name, tensor in items
+            if isinstance(tensor, Tensor)
+        )
+
+    def __missing__(self, name: str) -> Tensor:
+        raise Mismatch(f"it lacks the tensor {name}")
+
+    def size(self, name: str, axis: int = 0) -> int:
+        shape = self[name].shape
+        if axis >= len(shape) or not all(shape):
+            raise Mismatch(f"its {name} has the shape {list(shape)}, which no such layer has")
+        return shape[axis]
+
+    def has(self, pattern: str) -> bool:
+        return any(re.match(pattern, name) for name in self)
+
+    def numbers(self, pattern: str) -> list[int]:
+        """In order, the numbers that stand at the # in the names that begin with `pattern`."""
+        regex = re.compile(re.escape(pattern).replace(r"\#", r"(\d+)"))
+        return sorted({int(match[1]) for name in self if (match := regex.match(name))})
+
+    def count(self, pattern: str) -> int:
+        return len(self.numbers(pattern))
+
+    def under(self, prefix: str) -> "Weights":
+        return Weights((k.removeprefix(prefix), v) for k, v in self.items() if k.startswith(prefix))
+
+    def change(self, pattern: str, function: Callable[[Tensor], Tensor]) -> None:
+        """For tensors that we lay out in another way."""
+        for name in [name for name in self if re.search(pattern, name)]:
+            try:
+                self[name] = function(self[name])
+            except (RuntimeError, IndexError):
+                shape = list(self[name].shape)
+                raise Mismatch(f"its {name} has the shape {shape}, which does not fit") from None
+
+
+@dataclass(frozen=True)
+class Table:
+    """Where the tensors of one of their networks go."""
+
+    weights: Weights
+    names: Mapping[str, str]
+    """Theirs to ours: of a tensor, a layer or a whole block. The longest that fits counts."""
+    idle: str = "$^"
+    """Matches those of theirs that cannot affect an output, and that we do without."""
+    into: str = field(default="", kw_only=True)
+    """What all of our names begin with."""
+
+    def ours(self, name: str) -> str | None:
+        parts = name.split(".")
+        for length in range(len(parts), 0, -1):
+            if (start := self.names.get(".".join(parts[:length]))) is not None:
+                rest = [_SPECTRAL.get(part, part) for part in parts[length:]]
+                return ".".join(filter(None, [self.into, start, *rest]))
+        return None
+
+
+def fitted(network: nn.Module, *tables: Table) -> dict[str, Tensor]:
+    """The tables' tensors under the names of `network`. Each must have a place, and none lack."""
+    places, found, strays = network.state_dict(), {}, []
+    for table in tables:
+        for name, tensor in table.weights.items():
+            if re.search(table.idle, name):
+                continue
+            if (ours := table.ours(name)) is None or ours not in places:
+                strays.append(name)
+            else:
+                found[ours] = _shaped(name, tensor, places[ours])
+    if strays:
+        raise Mismatch(f"it holds {listed(strays, 3)}, for which that network has no place")
+    if missing := [name for name in places if name not in found and not re.search(_OWN, name)]:
+        raise Mismatch(f"it lacks {listed([_theirs(name, tables) for name in missing], 3)}")
+    return found
+
+
+def _shaped(name: str, tensor: Tensor, place: Tensor) -> Tensor:
+    """A 1x1 convolution is a linear layer, so axes of length 1 do not count."""
+    if tensor.is_meta or tensor.is_sparse or tensor.is_quantized or tensor.is_complex():
+        raise Mismatch(f"its {name} holds no plain numbers")
+    if [side for side in tensor.shape if side != 1] != [side for side in place.shape if side != 1]:
+        raise Mismatch(
+            f"its {name} has the shape {list(tensor.shape)}, where the rest of the network calls "
+            f"for {list(place.shape)}"
+        )
+    tensor = tensor.detach().reshape(place.shape).to(place.dtype)
+    if not tensor.isfinite().all():
+        raise Mismatch(f"its {name} is not finite (NaN), as after a run that has diverged")
+    return tensor
+
+
+def _theirs(name: str, tables: tuple[Table, ...]) -> str:
+    """What a tensor of ours would have been called, for a message."""
+    candidates = []
+    for table in tables:
+        for theirs, ours in table.names.items():
+            start = ".".join(filter(None, [table.into, ours]))
+            if f"{name}.".startswith(f"{start}."):
+                candidates.append((len(start), theirs + name.removeprefix(start)))
+    name = max(candidates, default=(0, name))[1]
+    for theirs, ours in _SPECTRAL.items():
+        name = name.replace(ours, theirs)
+    return name

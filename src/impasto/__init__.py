@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from impasto.runs.demos import demo
     from impasto.runs.evaluating import evaluate
     from impasto.runs.folder import Run
+    from impasto.runs.importing import import_checkpoint
     from impasto.runs.inference import load
     from impasto.runs.inpainting import inpaint
     from impasto.runs.listing import recipe_settings, recipes
@@ -63,6 +64,7 @@ __all__ = [
     "demo",
     "encode",
     "evaluate",
+    "import_checkpoint",
     "info",
     "inpaint",
     "load",
@@ -95,6 +97,7 @@ _HOMES = {
     "runs.evaluating": ("evaluate",),
     "web.serving": ("ui",),
     "runs.folder": ("Run",),
+    "runs.importing": ("import_checkpoint",),
     "runs.inference": ("load",),
     "runs.inpainting": ("inpaint",),
     "runs.sampling": ("sample", "walk"),

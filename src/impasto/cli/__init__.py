@@ -11,7 +11,7 @@ import typer
 from typer import Option
 
 import impasto
-from impasto.cli import drawing, inspecting, tokens, training, translating
+from impasto.cli import drawing, importing, inspecting, tokens, training, translating
 from impasto.core.errors import ImpastoError, Interrupted, UserError
 from impasto.core.notices import notice, printable
 
@@ -32,6 +32,7 @@ for command in (
 ):
     app.command()(command)
 app.command("eval")(inspecting.evaluate)
+app.command("import")(importing.import_checkpoint)
 app.command()(inspecting.ui)
 
 

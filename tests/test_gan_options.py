@@ -1,13 +1,10 @@
 """The GAN's losses, noise priors, initialisations and BigGAN-deep networks."""
 
-import re
-
-import numpy as np
 import pytest
 import torch
+from foreign import assert_close, beside_preset, reference
 from PIL import Image
 from support import (
-    SHARED,
     after_each_step,
     assert_same_bits,
     rows_of,
@@ -177,43 +174,12 @@ def test_the_preset_has_the_published_numbers_of_weights():
     assert [round(count / 1e6, 2) for count in counts] == [36.72, 20.76]
 
 
-def _our_name(key):
-    layer, _, kind = key.rpartition(".")
-    if match := re.fullmatch(r"block(\d+)\.(?:conv|bn)(\d)\.?(.*)", layer):
-        block, part = int(match[1]) - 2, int(match[2]) - 1
-        lists = {"": "convs", "bn": "norms", "gammas_projection": "scales"}
-        layer = f"blocks.{block + (block >= 8)}.{lists.get(match[3], 'shifts')}.{part}"
-    else:
-        attention = {"": "", ".theta": ".query", ".phi": ".key", ".g": ".value", ".o": ".out"}
-        names = {f"non_local{k}": f"blocks.8{v}" for k, v in attention.items()}
-        layer = (names | {"block1": "stem", "bn": "norm", "block14": "out"})[layer]
-    spectral = {"weight_orig": "original", "weight_u": "0.u", "weight_v": "0.v"}
-    kind = f"parametrizations.weight.{spectral[kind]}" if kind in spectral else kind
-    return f"network.{layer}.{kind.replace('gamma', 'gate')}"
-
-
-@torch.no_grad()
 def test_the_preset_reproduces_the_reference():
-    folder = SHARED / "reference" / "text-to-image"
-    if not folder.exists():
-        pytest.skip("the reference checkpoints are not beside this checkout")
-    spec = DataSpec(channels=3, height=256, width=256, text=TextSpec(width=256))
-    small = {"model.network.width": 4, "discriminator.width": 4, "model.noise_width": 16}
-    model, weights = recipe_for("gan/efficient-t2i", small, spec).model.eval(), {}
-    for key, tensor in torch.load(folder / "netG_avg_epoch_20.pth", weights_only=True)[
-        "net"
-    ].items():
-        if not key.startswith("main."):
-            reads_both = re.search("projection.weight_(orig|v)", key)  # we put the noise first
-            weights[_our_name(key)] = tensor.roll(16, -1) if reads_both else tensor
-    model.load_state_dict(weights | {"prompts.known": model.prompts.known})
-    with np.load(folder / "expected.npz") as file:
-        arrays = {name: torch.from_numpy(array).float() for name, array in file.items()}
+    model, arrays = reference("text-to-image")
+    assert beside_preset(model, "gan/efficient-t2i") == {"network.width": 4, "noise_width": 16}
     output = model.network(arrays["z"], model.conditioner(model.request(prompt=arrays["sentence"])))
-    torch.testing.assert_close(output[:1], arrays["output"], atol=5e-4, rtol=0)
-    torch.testing.assert_close(
-        output[:, :, 3::8, 3::8], arrays["output_strided"], atol=1e-4, rtol=0
-    )
+    assert_close(output[:1], arrays["output"].float(), atol=5e-4)
+    assert_close(output[:, :, 3::8, 3::8], arrays["output_strided"])
 
 
 @torch.no_grad()

@@ -10,8 +10,7 @@ import pretty_midi
 import pytest
 import torch
 from PIL import Image
-from support import SHARED, rows_of, train_tiny, triads, write_midi
-from test_published_unet import published_weights
+from support import rows_of, train_tiny, triads, write_midi
 
 import impasto
 from impasto import Budget
@@ -351,60 +350,6 @@ def preset(name, settings=()):
     return Music(
         sizing.complete("music", given, spec, Budget(1, "cpu", 1), cpu).own.model, spec
     ).eval()
-
-
-def reference(name):
-    if not (folder := SHARED / "reference" / name).exists():
-        pytest.skip("the reference checkpoints are not beside this checkout")
-    with np.load(folder / "expected.npz") as arrays:
-        expected = {key: torch.from_numpy(array) for key, array in arrays.items()}
-    return torch.load(folder / "chkpts/weights.pt", weights_only=True)["model"], expected
-
-
-@torch.no_grad()
-def test_the_polyffusion_preset_reproduces_the_reference_from_chords_to_noise():
-    theirs, arrays = reference("polyffusion")
-    network = {
-        "width": 32,
-        "multipliers": [1, 1, 2],
-        "blocks": 1,
-        "attention_levels": [2],
-        "heads": 2,
-    }
-    codes = {"width": 20, "code_width": 24}
-    model = preset(
-        "music/polyffusion", {"model.network": network, "model.conditioner.chords": codes}
-    )
-    model.denoiser.network.load_state_dict(published_weights(theirs, blocks=1, crosses=True))
-    encoder = model.conditioner.encoders["chords"]
-    names = {key: f"chord_enc.{key.replace('out', 'linear_mu')}" for key in encoder.state_dict()}
-    encoder.load_state_dict({key: theirs[name] for key, name in names.items()})
-
-    towards, away = model.conditioner.pair({"chords": arrays["chords"].repeat_interleave(4, 1)}, 2)
-    torch.testing.assert_close(towards.sequence, arrays["chord_code"], atol=1e-4, rtol=0)
-    for x, condition, expected in (("x_t", towards, "eps"), ("x_small", away, "eps_null")):
-        output = model.denoiser.output(arrays[x], arrays["t"], 1, 1, condition)
-        torch.testing.assert_close(output, arrays[expected], atol=1e-4, rtol=0)
-    alphas = torch.tensor([level.alpha for level in model.process.levels(1000)[-2::-1]])
-    torch.testing.assert_close(alphas**2, theirs["ldm.alpha_bar"], atol=1e-6, rtol=0)
-
-
-@torch.no_grad()
-def test_the_fgg_preset_reproduces_the_reference_and_draws_its_channels():
-    theirs, arrays = reference("fgg")
-    network = {"width": 32, "multipliers": [1, 2, 1], "attention_levels": [2]}
-    model = preset("music/fgg", {"model.network": network})
-    model.denoiser.network.load_state_dict(published_weights(theirs, blocks=2, crosses=False))
-    x, grid = arrays["input"].split([2, 4], 1)
-    output = model.denoiser.output(x, arrays["t"], 1, 1, impasto.Condition(grid=grid))
-    torch.testing.assert_close(output, arrays["eps"], atol=1e-4, rtol=0)
-
-    # The reference's own channels, made again from their chords, rhythm and melody.
-    tones = torch.stack([grid[0, :2].sum(0) > 0, grid[1, 0] < -1.5])[:, :, 15:27].float()
-    fields = {"chords": torch.nn.functional.pad(tones, (12, 12)), "rhythm": grid[:, 0].amax(2)}
-    towards, away = model.conditioner.pair(fields | {"melody": grid[:, 2:]}, 2)
-    assert torch.equal(towards.grid[0], grid[0])
-    assert torch.equal(away.grid[1], grid[1])
 
 
 def test_the_presets_have_the_published_numbers_of_weights():

@@ -1,4 +1,4 @@
-"""Decoding one image. Training, `check` and inpainting all read through here."""
+"""Decoding one image. Training, `check` and inference all read through here."""
 
 import io
 import re
@@ -11,6 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from impasto.data.image_metadata import as_meant, orientation, packing, upright
+
+MAX_PIXELS = 178_956_970  # Pillow's own limit, which other libraries often switch off
+MAX_SIDE = 2**18
+
 SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".pbm"),
@@ -18,6 +23,8 @@ SUFFIXES = (
 # Named, because Pillow goes by content and would hand an EPS file to Ghostscript.
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM")
 _DEEP_MODES = ("I", "I;16", "I;16L", "I;16B", "I;16N", "F")
+_DEEP_COLOUR = re.compile(r"(RGB[AX]?|LA);16[BLN]")
+_TOO_LARGE = f"it has over {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} on a side; scale it down"
 
 CHANNEL_NAMES = {1: "grey", 3: "RGB", 4: "RGBA"}
 
@@ -38,10 +45,8 @@ class Header(NamedTuple):
     colour: bool
     alpha: bool
     """It has a way to be transparent; perhaps no pixel is."""
-
-    @property
-    def deep(self) -> bool:
-        return self.mode in _DEEP_MODES
+    deep: bool = False
+    """It has more than 8 bits for each channel."""
 
 
 def _open(content: bytes) -> Image.Image:
@@ -49,11 +54,32 @@ def _open(content: bytes) -> Image.Image:
         raise Unreadable("the file is empty")
     try:
         Image.init()
-        return Image.open(io.BytesIO(content), formats=[f for f in _FORMATS if f in Image.OPEN])
+        image = Image.open(io.BytesIO(content), formats=[f for f in _FORMATS if f in Image.OPEN])
     except UnidentifiedImageError:
-        raise Unreadable("not an image, or damaged at its start") from None
+        raise Unreadable(_unidentified(content)) from None
+    except Image.DecompressionBombError:
+        raise Unreadable(_TOO_LARGE) from None
     except Exception as error:  # Pillow's decoders raise errors of every kind
-        raise Unreadable(str(error)) from error
+        raise Unreadable(_damage(error)) from error
+    if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
+        raise Unreadable(_TOO_LARGE)
+    return image
+
+
+def _unidentified(content: bytes) -> str:
+    if content.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
+        return "a damaged TIFF, or one of a rare kind, such as colour in floats; save it as PNG"
+    if content[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
+        return "it is HEIC under another name; convert it to PNG or JPEG"
+    if content.startswith(b"version https://git-lfs"):
+        return "only a pointer of Git LFS; fetch the image with `git lfs pull`"
+    return "not an image, or damaged at its start"
+
+
+def _damage(error: Exception) -> str:
+    if "MAX_TEXT" in str(error):
+        return "its metadata unpacks to over 1 MiB; save it without"
+    return f"damaged or cut off: {error}"
 
 
 def read_header(content: bytes) -> Header:
@@ -66,15 +92,16 @@ def read_header(content: bytes) -> Header:
 
 def header_of(image: Image.Image) -> Header:
     width, height = image.size
-    # Looking for a PNG's EXIF would decode all of it; TIFF gives its size upright already.
-    has_exif = image.format != "TIFF" and "exif" in image.info
-    if has_exif and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
+    if orientation(image) >= 5:
         width, height = height, width
-    colour = image.mode not in ("1", "L", "LA", *_DEEP_MODES)
+    # Pillow opens 16-bit grey with alpha as RGBA.
+    mode = "LA" if packing(image) == "LA;16B" else image.mode
+    colour = mode not in ("1", "L", "LA", *_DEEP_MODES)
     if image.mode in ("P", "PA"):
         palette = np.reshape(image.getpalette() or [], (-1, 3))
         colour = bool((palette != palette[:, :1]).any())
-    return Header(height, width, image.mode, colour, image.has_transparency_data)
+    deep = mode in _DEEP_MODES or _DEEP_COLOUR.fullmatch(packing(image)) is not None
+    return Header(height, width, mode, colour, image.has_transparency_data, deep)
 
 
 def load(content: bytes, *, at_least: int | None = None) -> Image.Image:
@@ -87,10 +114,11 @@ def load(content: bytes, *, at_least: int | None = None) -> Image.Image:
     try:
         if at_least:
             image.draft(None, (2 * at_least, 2 * at_least))
+        packed = packing(image)
         image.load()
-        ImageOps.exif_transpose(image, in_place=True)
+        image = as_meant(image, packed)
     except Exception as error:
-        raise Unreadable(f"damaged or cut off: {error}") from error
+        raise Unreadable(_damage(error)) from error
     if image.mode in ("I", "F"):
         top = 1 if image.mode == "F" else 65_535
         values = np.asarray(image)
@@ -100,8 +128,10 @@ def load(content: bytes, *, at_least: int | None = None) -> Image.Image:
 
 
 def is_transparent(image: Image.Image) -> bool:
-    if not image.has_transparency_data or image.mode in _DEEP_MODES:
+    if not image.has_transparency_data:
         return False
+    if image.mode in _DEEP_MODES:
+        return bool((np.asarray(image) == image.info["transparency"]).any())
     return bool(np.asarray(image.convert("RGBA").getchannel("A")).min() < 255)
 
 
@@ -113,58 +143,102 @@ def to_pixels(
     fit: Literal["crop", "stretch"] = "crop",
     background: Background = "white",
     deep: bool = False,
+    content: bytes | None = None,
+    half: str | None = None,
 ) -> Pixels:
-    """(H, W, channels), in 16 bits if `deep` and otherwise in 8."""
+    """(H, W, channels), in 16 bits if `deep` and otherwise in 8; of the left or right `half`.
+
+    Of 16-bit colour, `image` has only 8 bits. The others come from the `content` of its file.
+    """
+    width = image.width // 2 or 1 if half else image.width
+    left = image.width - width if half == "right" else 0
     if image.mode in _DEEP_MODES:
-        # Pillow's own conversions clip these to 255, which turns a picture white.
-        unit = np.asarray(image, dtype=np.float32) / (1 if image.mode == "F" else 65_535)
-        grey = np.asarray(_resize(Image.fromarray(unit), size, fit)).clip(0, 1)
-        planes = np.dstack([grey, grey, grey, np.ones_like(grey)][:channels])
-        if deep:
-            return (planes * 65_535).round().astype(np.uint16)
-        return (planes * 255).round().astype(np.uint8)
+        unit = _deep_grey(image, channels, background)
+    elif (
+        deep and content and (full := deep_colour(content, image, channels, background)) is not None
+    ):
+        unit = full / np.float32(65_535)
+    else:
+        part = image.crop((left, 0, left + width, image.height)) if half else image
+        pixels = np.atleast_3d(np.array(_resize(_shallow(part, channels, background), size, fit)))
+        return pixels.astype(np.uint16) * np.uint16(257) if deep else pixels
+    unit = _resize_planes(unit[:, left : left + width], size, fit)
+    if deep:
+        return (unit * 65_535).round().astype(np.uint16)
+    return (unit * 255).round().astype(np.uint8)
+
+
+def _shallow(image: Image.Image, channels: int, background: Background) -> Image.Image:
     if image.has_transparency_data and channels < 4:
         image = Image.alpha_composite(
             Image.new("RGBA", image.size, background), image.convert("RGBA")
         )
     if image.mode == "LAB":
         image = image.convert("RGB")
-    image = _resize(image.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels]), size, fit)
-    pixels = np.atleast_3d(np.array(image))
-    return pixels.astype(np.uint16) * np.uint16(257) if deep else pixels
+    return image.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels])
 
 
-def deep_colour(content: bytes, image: Image.Image, channels: int) -> NDArray[np.uint16] | None:
+def _deep_grey(image: Image.Image, channels: int, background: Background) -> NDArray[np.float32]:
+    """In [0, 1]. Pillow's own conversions clip these to 255, which turns a picture white."""
+    values = np.asarray(image, dtype=np.float32)
+    grey = values / np.float32(1 if image.mode == "F" else 65_535)
+    is_shown = values != image.info.get("transparency", -1)
+    if channels < 4:
+        grey[~is_shown] = background == "white"
+    return np.dstack([grey, grey, grey, is_shown][:channels])
+
+
+def deep_colour(
+    content: bytes, image: Image.Image, channels: int, background: Background = "white"
+) -> NDArray[np.uint16] | None:
     """All 16 bits of a colour PNG or TIFF, of which `image` has the upper 8. None for any other.
 
     Pillow has no such mode, but it unpacks either byte order. Told the wrong one, it gives the
     lower bytes.
     """
     lower: Any = _open(content)
-    other = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
-    arguments = [(t.args,) if isinstance(t.args, str) else t.args or ("",) for t in lower.tile]
-    orders = (re.fullmatch(r"(RGB[AX]?|LA);16[BLN]", str(own[0])) for own in arguments)
-    if not arguments or not all(orders):
+    if not _DEEP_COLOUR.fullmatch(packed := packing(lower)):
         return None
-    is_grey = arguments[0][0] == "LA;16B"  # its four bytes can simply be taken as they lie
+    is_grey = packed == "LA;16B"  # its four bytes can simply be taken as they lie
+    other = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+    wrong = "RGBA" if is_grey else packed[:-1] + other[packed[-1]]
     lower.tile = [
-        tile._replace(args=("RGBA" if is_grey else first[:-1] + other[first[-1]], *rest))
-        for tile, (first, *rest) in zip(lower.tile, arguments, strict=True)
+        tile._replace(args=wrong if isinstance(tile.args, str) else (wrong, *tile.args[1:]))
+        for tile in lower.tile
     ]
     lower.load()
-    ImageOps.exif_transpose(lower, in_place=True)
-    below = np.asarray(lower)[:, :, [1, 1, 1, 3]] if is_grey else np.asarray(lower)
-    pixels = np.asarray(image).astype(np.uint16) << 8 | below
+    below = np.asarray(upright(lower))
+    pixels = np.asarray(image).astype(np.uint16) << 8 | (
+        below[:, :, [1, 1, 1, 3]] if is_grey else below
+    )
+    if (key := lower.info.get("transparency")) is not None:
+        pixels = np.dstack([pixels, (pixels != key).any(2) * np.uint16(65_535)])
     if pixels.shape[2] == channels:
         return pixels
     colour = pixels[:, :, :3].astype(np.float32)
-    if pixels.shape[2] == 4:  # on white
-        colour = 65_535 + (colour - 65_535) * (pixels[:, :, 3:] / np.float32(65_535))
+    if pixels.shape[2] == 4:
+        behind = 65_535 if background == "white" else 0
+        colour = behind + (colour - behind) * (pixels[:, :, 3:] / np.float32(65_535))
     if channels == 1:
         colour = colour @ np.array([[0.299], [0.587], [0.114]], np.float32)
     elif channels == 4:
         colour = np.dstack([colour, np.full_like(colour[:, :, 0], 65_535)])
     return colour.round().clip(0, 65_535).astype(np.uint16)
+
+
+def _resize_planes(
+    unit: NDArray[np.float32], size: tuple[int, int] | None, fit: str
+) -> NDArray[np.float32]:
+    """(H, W, C) in [0, 1]. Colours count by their alpha, so that hidden ones do not bleed."""
+    if size is None or unit.shape[:2] == size:
+        return unit
+    has_alpha = unit.shape[2] == 4
+    if has_alpha:
+        unit = np.dstack([unit[:, :, :3] * unit[:, :, 3:], unit[:, :, 3]])
+    unit = np.dstack([_resize(Image.fromarray(p), size, fit) for p in unit.transpose(2, 0, 1)])
+    if has_alpha:
+        unit[:, :, :3] /= unit[:, :, 3:].clip(1e-6)
+    return unit.clip(0, 1)
 
 
 def _resize(image: Image.Image, size: tuple[int, int] | None, fit: str) -> Image.Image:

@@ -12,7 +12,6 @@ from impasto.core.model import Model
 from impasto.core.notices import notice
 from impasto.core.pictures import save_png, to_picture
 from impasto.core.tokenizer import Tokenizer
-from impasto.data import images
 from impasto.metrics.tokens import perplexity, usage
 from impasto.runs.folder import require_writable
 from impasto.runs.inference import load
@@ -87,10 +86,8 @@ def _encoded(tokenizer: Tokenizer, inputs: Inputs, resize: bool) -> Iterator[Enc
     channels, height, width = tokenizer.spec.shape
     lose_colour = 0
     for name, picture in inputs:
-        lose_colour += channels == 1 and images.header_of(picture).colour
-        size = (height, width) if resize else None
-        pixels = images.to_pixels(picture, channels=channels, size=size, deep=True)
-        image = torch.from_numpy(pixels.astype(np.float32)).permute(2, 0, 1)[None] / 65_535
+        lose_colour += channels == 1 and picture.header.colour
+        image = picture.tensor(channels=channels, size=(height, width) if resize else None)
         yield Encoded(name, (image.shape[2], image.shape[3]), tokenizer.encode(image))
     if lose_colour:
         notice(f"Converted to grey, as this tokenizer is: {lose_colour:,} colour images.")

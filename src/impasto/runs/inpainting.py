@@ -12,13 +12,14 @@ from torch.nn.functional import adaptive_max_pool2d, interpolate
 
 from impasto.core.errors import UserError
 from impasto.core.model import Model
-from impasto.core.pictures import save_png, to_picture
+from impasto.core.pictures import save_deep_png, save_png, to_picture
 from impasto.core.seeds import derive_seed
 from impasto.data import images
+from impasto.data.sources import Folder
 from impasto.models.music.model import Music
 from impasto.runs import rewriting
 from impasto.runs.inference import load, method_of
-from impasto.runs.pictures import Inputs, PathLike, output_folder
+from impasto.runs.pictures import Inputs, PathLike, Picture, output_folder
 
 
 def inpaint(
@@ -53,43 +54,44 @@ def inpaint(
     targets, paths = inputs.targets(folder), []
     for name, picture in inputs:
         arguments = {**options, "seed": derive_seed(seed, PurePosixPath(name).name)}
-        save_png(_inpainted(picture, stencil, model, redo, arguments), targets[name][0])
+        result = _inpainted(picture, stencil, model, redo, arguments)
+        if picture.header.deep:
+            save_deep_png(result, targets[name][0])
+        else:
+            save_png(to_picture(result), targets[name][0])
         paths += targets[name]
     return paths
 
 
 def _inpainted(
-    picture: Image.Image,
+    picture: Picture,
     stencil: Image.Image,
     model: Model,
     redo: Callable[..., Tensor],
     options: Mapping[str, Any],
-) -> Image.Image:
+) -> Tensor:
     """The model works at its own size; what it draws is scaled back into the original."""
     channels, height, width = model.spec.shape
-    where = torch.from_numpy(np.array(stencil.resize(picture.size, Image.Resampling.NEAREST)))
-    small = images.to_pixels(picture, channels=channels, size=(height, width), fit="stretch")
+    where = torch.from_numpy(np.array(stencil.resize(picture.image.size, Image.Resampling.NEAREST)))
+    small = picture.tensor(channels=channels, size=(height, width), fit="stretch")
     # The maximum, so that no trace of what is to be redone stays in the model's view.
     small_where = adaptive_max_pool2d(where[None].float(), (height, width))[0]
-    drawn = redo(torch.from_numpy(small).permute(2, 0, 1)[None] / 255, small_where, **options)
+    drawn = redo(small, small_where, **options)
     drawn = interpolate(drawn, where.shape, mode="bicubic", antialias=True)[0]
 
-    header = images.header_of(picture)
-    own = 4 if images.is_transparent(picture) else 3 if header.colour else 1
-    form: dict[str, Any] = {"channels": max(own, channels), "deep": header.deep and channels == 1}
-    kept, new = (images.to_pixels(part, **form) for part in (picture, to_picture(drawn)))
-    result = np.where(where.numpy()[:, :, None], new, kept)
-    return Image.fromarray(result[:, :, 0] if result.shape[2] == 1 else result)
+    own = 4 if images.is_transparent(picture.image) else 3 if picture.header.colour else 1
+    (kept,) = picture.tensor(channels=max(own, channels))
+    new = torch.ones_like(kept)  # opaque, where the model knows no alpha
+    new[: max(3, channels)] = drawn.clamp(0, 1)
+    return torch.where(where, new, kept)
 
 
 def _read_mask(path: Path) -> Image.Image:
     try:
-        with images.quietly():
-            picture = images.load(path.read_bytes())
-    except (images.Unreadable, OSError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise UserError(f"Cannot read the mask {path}: {reason}. Name an image.") from error
-    white = images.to_pixels(picture, channels=1, background="black")[:, :, 0] > 127
+        picture = Picture.read(Folder(path.parent), path.name)
+    except images.Unreadable as error:
+        raise UserError(f"Cannot read the mask {path}: {error}. Name an image.") from error
+    white = picture.pixels(channels=1, background="black")[:, :, 0] > 127
     if not white.any():
         raise UserError(
             f"The mask {path} has no white. Paint white where the image is to be redone."

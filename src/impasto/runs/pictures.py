@@ -1,20 +1,55 @@
 """The pictures that a command reads one by one, and where it writes its results."""
 
 import os
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
 
+import numpy as np
+import torch
 from PIL import Image
+from torch import Tensor
 
 from impasto.core.errors import UserError
 from impasto.core.notices import warn
 from impasto.data import images
+from impasto.data.bounded import read_at_most
 from impasto.data.files import list_roots
-from impasto.data.sources import Folder, Source
+from impasto.data.sources import MAX_FILE_BYTES, Folder, Source
 from impasto.runs.folder import require_free, require_writable
 
 PathLike = str | os.PathLike[str]
+
+
+class Picture(NamedTuple):
+    """A decoded image, with its file."""
+
+    image: Image.Image
+    header: images.Header
+    content: bytes
+
+    @classmethod
+    def read(cls, source: Source, name: str) -> "Picture":
+        """It raises `Unreadable`."""
+        try:
+            content = read_at_most(source, name, MAX_FILE_BYTES)
+        except Exception as error:  # zipfile and its decompressors raise errors of every kind
+            raise images.Unreadable(str(getattr(error, "strerror", None) or error)) from error
+        with images.quietly():
+            return cls(images.load(content), images.read_header(content), content)
+
+    def pixels(self, **form: Any) -> images.Pixels:
+        """In the `form` that `images.to_pixels` takes."""
+        with images.quietly():
+            return images.to_pixels(self.image, content=self.content, **form)
+
+    def tensor(self, **form: Any) -> Tensor:
+        """(1, C, H, W) in [0, 1], with all the levels of its file."""
+        pixels = self.pixels(deep=self.header.deep, **form)
+        planes = torch.from_numpy(pixels.transpose(2, 0, 1).astype(np.float32, order="C"))
+        return planes.div_(np.iinfo(pixels.dtype).max)[None]
 
 
 class Inputs:
@@ -31,21 +66,15 @@ class Inputs:
             warn(f"skipping {skipped.path}: {skipped.reason}")
         self._source, self.names = listing.sources[0], [file.name for file in listing.files]
 
-    def __iter__(self) -> Iterator[tuple[str, Image.Image]]:
+    def __iter__(self) -> Iterator[tuple[str, Picture]]:
         return self.each(iter)
 
-    def content(self, name: str) -> bytes:
-        return self._source.read(name)
-
-    def each(
-        self, track: Callable[[list[str]], Iterable[str]]
-    ) -> Iterator[tuple[str, Image.Image]]:
+    def each(self, track: Callable[[list[str]], Iterable[str]]) -> Iterator[tuple[str, Picture]]:
         is_any_readable = False
         for name in track(self.names):
             try:
-                with images.quietly():
-                    picture = images.load(self._source.read(name))
-            except (images.Unreadable, OSError) as error:
+                picture = Picture.read(self._source, name)
+            except images.Unreadable as error:
                 warn(f"skipping {self._source.path / name}: {error}")
                 continue
             is_any_readable = True
@@ -69,15 +98,20 @@ class Inputs:
 def png_names(names: Sequence[str]) -> list[str]:
     """STEM.png in the same subfolder; where two stems clash, both keep their suffix."""
     stems = [name.removesuffix(PurePosixPath(name).suffix) for name in names]
-    counts = Counter(stem.lower() for stem in stems)
-    wanted = [name if counts[s.lower()] > 1 else s for name, s in zip(names, stems, strict=True)]
+    counts = Counter(map(_folded, stems))
+    wanted = [name if counts[_folded(s)] > 1 else s for name, s in zip(names, stems, strict=True)]
     taken: set[str] = set()
     for index, stem in enumerate(wanted):
-        while stem.lower() in taken:  # a.jpg, a.png and a.jpg.png; or names that differ in case
+        while _folded(stem) in taken:  # a.jpg, a.png and a.jpg.png; or names that differ in case
             stem += "_"
-        taken.add(stem.lower())
+        taken.add(_folded(stem))
         wanted[index] = f"{stem}.png"
     return wanted
+
+
+def _folded(name: str) -> str:
+    """Names that are one file on macOS or Windows become one."""
+    return unicodedata.normalize("NFC", name).lower()
 
 
 def output_folder(out: PathLike, overwrite: bool) -> Path:

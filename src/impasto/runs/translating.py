@@ -5,17 +5,11 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import numpy as np
-import torch
-from PIL import Image
-from torch import Tensor
-
 from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.notices import notice
 from impasto.core.pictures import save_deep_png, save_png, to_picture
 from impasto.core.seeds import derive_seed
-from impasto.data import images
 from impasto.data.survey import progress_bars
 from impasto.models.translation.model import Translating
 from impasto.models.translation.styles import StyleTranslator
@@ -55,13 +49,13 @@ def translate(
     paths, lose_colour, resized = [], 0, 0
     with progress_bars() as track:
         for name, picture in inputs.each(partial(track, doing="Translating")):
-            image, is_deep = _read(picture, channels, inputs.content(name))
-            lose_colour += channels == 1 and images.header_of(picture).colour
+            image = picture.tensor(channels=channels)
+            lose_colour += channels == 1 and picture.header.colour
             resized += model.is_tied_to_size and image.shape[2:] != model.spec.shape[1:]
             for path, own in zip(targets[name], styles(name), strict=True):
                 tiles = partial(track, doing="Tiles")
                 (result,) = redraw(image, reverse=reverse, track=tiles, **options, **own)
-                if deep or is_deep:
+                if deep or picture.header.deep:
                     save_deep_png(result, path)
                 else:
                     save_png(to_picture(result), path)
@@ -104,8 +98,8 @@ def _styles(
         examples = Inputs(example)
         if len(examples.names) > 1:
             raise UserError(f"{example} holds several images. Name one as the style.")
-        ((name, picture),) = examples
-        style, _ = _read(picture, model.spec.shape_of(domain)[0], examples.content(name))
+        ((_, picture),) = examples
+        style = picture.tensor(channels=model.spec.shape_of(domain)[0])
         return lambda _: iter([{"style": style}])
 
     def random(name: str) -> Iterator[dict[str, Any]]:
@@ -113,15 +107,3 @@ def _styles(
             yield {"seed": derive_seed(own, PurePosixPath(name).name) if vary else own}
 
     return random
-
-
-def _read(picture: Image.Image, channels: int, content: bytes) -> tuple[Tensor, bool]:
-    """(1, C, H, W) in [0, 1], and whether its file has 16 bits."""
-    header = images.header_of(picture)
-    colour = images.deep_colour(content, picture, channels) if header.colour else None
-    is_deep = header.deep or colour is not None
-    pixels = (
-        images.to_pixels(picture, channels=channels, deep=is_deep) if colour is None else colour
-    )
-    planes = torch.from_numpy(pixels.transpose(2, 0, 1).astype(np.float32, order="C"))
-    return planes.div_(np.iinfo(pixels.dtype).max)[None], is_deep

@@ -1,0 +1,18 @@
+"""Reading a file whose kind has a limit. All limits are in docs/limits.md."""
+
+from impasto.data.sources import Source
+
+
+class TooLarge(Exception):
+    """Its text is the reason, in a few words."""
+
+
+def read_at_most(source: Source, name: str, limit: int) -> bytes:
+    """Piece by piece, since neither a pipe nor an archive need be honest about a size."""
+    pieces, size = [], 0
+    with source.open(name) as file:
+        while piece := file.read(2**12):  # which LZMA can unpack to megabytes
+            if (size := size + len(piece)) > limit:
+                raise TooLarge(f"it is larger than {limit >> 20} MiB")
+            pieces.append(piece)
+    return b"".join(pieces)

@@ -22,7 +22,9 @@ from impasto.data.settings import MidiSettings
 from impasto.data.song_files import list_songs, read_one
 from impasto.music import midi
 from impasto.music.chords import parse_progression
+from impasto.music.editing import edited
 from impasto.music.metre import Metre
+from impasto.music.pickups import unmarked_pickup
 from impasto.music.rolls import to_notes, to_roll
 from impasto.music.songs import read_song
 
@@ -86,6 +88,55 @@ def test_a_pickup_is_filled_up_to_a_bar(tmp_path):
     song = song_of(write_midi(tmp_path / "a.mid", tracks, signatures=[(0, 1, 4), (4, 4, 4)]))
     assert song.notes[:, 0].tolist() == [12, 16, 32]
     assert [(str(p), p.other) for p in song.passages(COMMON)] == [("bars 1-3", None)]
+
+
+@pytest.mark.parametrize("pickup", [0, 2, 4, 12])
+def test_a_pickup_without_a_signature_is_named_and_left_where_it_is(tmp_path, pickup):
+    tracks = triads([0, 5, 7, 0] * 3, start=pickup)
+    tracks["Melody"] += [(0, 67, pickup)] * bool(pickup)
+    path = write_midi(tmp_path / "a.mid", tracks)
+    assert unmarked_pickup(song_of(path)) == pickup
+    assert song_of(path).notes[1, 0] == pickup
+    assert any("pickup" in note for note in impasto.check(tmp_path)["notes"]) == bool(pickup)
+
+
+def sysex(text):
+    return mido.Message("sysex", data=bytes.fromhex(text))
+
+
+def bank(number):
+    return mido.Message("control_change", channel=1, control=0, value=number)
+
+
+GS_DRUMS, GS_RESET = sysex("41 10 42 12 40 12 15 02 17"), sysex("41 10 42 12 40 00 7f 00 41")
+XG_ON = sysex("43 10 4c 00 00 7e 00")
+
+
+@pytest.mark.parametrize(
+    ("setup", "pitched"),
+    [
+        ([], [60, 61]),
+        ([GS_DRUMS], [60]),
+        ([GS_DRUMS, GS_RESET], [60, 61]),
+        ([sysex("41 10 42 12 40 10 15 00 1b")], [60, 61, 69]),
+        ([XG_ON, sysex("43 10 4c 08 01 07 02")], [60]),
+        ([XG_ON, bank(127)], [60]),
+        ([GS_RESET, bank(127)], [60, 61]),
+        ([bank(120)], [60]),
+    ],
+)
+def test_a_file_chooses_which_parts_are_drums(tmp_path, setup, pitched):
+    notes = [
+        mido.Message(kind, channel=channel, note=60 + channel, time=120 * (kind == "note_off"))
+        for channel in (0, 1, 9)
+        for kind in ("note_on", "note_off")
+    ]
+    file = mido.MidiFile(tracks=[mido.MidiTrack(setup), mido.MidiTrack(notes)])
+    file.save(path := tmp_path / "a.mid")
+    assert [note[1:] for note in notes_of(path)] == [[pitch, 1] for pitch in pitched]
+    everything = {(120 * n, pitch, 64): [True] for n, pitch in enumerate((60, 61, 69))}
+    left = mido.MidiFile(file=io.BytesIO(edited(path.read_bytes(), everything, "", [], 0)))
+    assert {m.note for m in left if m.type == "note_on"} == {60, 61, 69} - set(pitched)
 
 
 def test_other_metres_are_reported_and_never_bent(cli, tmp_path):
@@ -157,6 +208,14 @@ def test_every_file_of_the_test_suite_is_read_or_skipped_for_a_true_reason():
         file = mido.MidiFile(file=io.BytesIO(content))
         struck = [m for track in file.tracks for m in track if m.type == "note_on" and m.velocity]
         pitches = sorted(message.note for message in struck if message.channel != 9)
+        # These say in their own text which of their notes are drums.
+        if "drum-part-change" in name:
+            assert read_song(midi.parse(content)).notes[0, 0] > 0
+        if "all-gm2-sounds" in name:  # nine kits, with four notes each
+            assert len(read_song(midi.parse(content)).notes) == len(pitches) - 9 * 4
+            continue
+        if "doggy-78" in name or "doggy-7e" in name:
+            pitches = []
         if file.type == 2 or not pitches:
             reason = "type 2" if file.type == 2 else "only drums" if struck else "no notes"
             with pytest.raises(midi.Unusable, match=reason):

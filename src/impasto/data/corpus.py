@@ -20,6 +20,7 @@ from impasto.data.survey import with_progress
 from impasto.music.chords import to_vectors, transposed
 from impasto.music.metre import Metre
 from impasto.music.midi import Unusable
+from impasto.music.pickups import WAY_OUT, unmarked_pickup
 from impasto.music.rolls import to_roll
 from impasto.music.songs import Song
 
@@ -64,6 +65,7 @@ class Findings:
     """Bars in each."""
     counts: Counter[str] = field(default_factory=Counter)
     off_grid: list[str] = field(default_factory=list)
+    pickups: list[str] = field(default_factory=list)
 
     def notes(self, settings: MidiSettings) -> Iterator[str]:
         counts = self.counts
@@ -84,6 +86,11 @@ class Findings:
             yield (
                 f"{len(self.off_grid):,} files seem freely played, so their bars mean little: "
                 f"{listed(self.off_grid, 3)}. Quantise them in a sequencer."
+            )
+        if self.pickups:
+            yield (
+                f"{len(self.pickups):,} files seem to begin with a pickup that displaces their "
+                f"bar lines: {listed(self.pickups, 3)}. If so, {WAY_OUT}."
             )
 
 
@@ -171,6 +178,7 @@ def _count(song: Song, path: str, settings: MidiSettings, found: Findings) -> No
         written=song.written_chords is not None,
     )
     found.off_grid += [path] * (not song.is_on_grid)
+    found.pickups += [path] * bool(unmarked_pickup(song))
 
 
 class Rolls(Batches):

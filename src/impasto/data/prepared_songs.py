@@ -14,6 +14,8 @@ from impasto.music.recognition import nearest_chord
 from impasto.music.rolls import to_notes
 from impasto.music.songs import MOST_STEPS, Bar, Song
 
+MAX_SONG_BYTES = 2**26
+
 _FGG_LOWEST = 33
 
 
@@ -23,6 +25,8 @@ def read_polyffusion(file: IO[bytes]) -> Song:
         names = ["notes", "db_pos", "chord"]
         if missing := [name for name in names if f"{name}.npy" not in archive.namelist()]:
             raise Unusable(f"not a song of Polyffusion's: it has no {missing[0]}")
+        if sum(member.file_size for member in archive.infolist()) > MAX_SONG_BYTES:
+            raise Unusable(f"it unpacks to more than {MAX_SONG_BYTES >> 20} MiB")
         notes, downbeats, chords = (load_array(archive.open(f"{name}.npy")) for name in names)
     has_tracks = len(notes) == 3 and any(np.ndim(part) == 2 for part in notes)
     tracks = [

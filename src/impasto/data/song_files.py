@@ -9,6 +9,7 @@ from pathlib import Path
 
 from impasto.core.errors import UserError
 from impasto.core.text_files import decode_text
+from impasto.data.bounded import read_at_most
 from impasto.data.layout import SPLITS, File, Listing, Skipped, add_files, unlabelled
 from impasto.data.pickles import load_pickle
 from impasto.data.prepared_songs import read_fgg, read_polyffusion
@@ -116,8 +117,9 @@ def read_midi(
     source: Source, name: str, beside: dict[str, str], pedal: bool, melody: str
 ) -> tuple[midi.Score, Song]:
     try:
-        content = source.read(name)
-        texts = {key: decode_text(source.read(own), own).text for key, own in beside.items()}
+        content = read_at_most(source, name, midi.MAX_BYTES)
+        files = {key: read_at_most(source, own, midi.MAX_BYTES) for key, own in beside.items()}
+        texts = {key: decode_text(file, beside[key]).text for key, file in files.items()}
     except Exception as error:  # zipfile and its decompressors raise errors of every kind
         raise Unusable(f"cannot be read: {getattr(error, 'strerror', None) or error}") from error
     score = midi.parse(content)

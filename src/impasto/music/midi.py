@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from impasto.core.errors import UserError, suggestion
 from impasto.core.extras import require
+from impasto.music.drums import on_their_channel
 from impasto.music.metre import STEPS_PER_QUARTER, Metre
 from impasto.music.rolls import Notes
 
@@ -51,7 +52,8 @@ INSTRUMENTS = {
 Score = Any
 Times = NDArray[Any]
 
-DRUMS, VELOCITY = 9, 80
+MAX_BYTES = 2**23
+VELOCITY = 80
 _TICKS_PER_QUARTER, _PEDAL = 480, 64
 
 
@@ -83,7 +85,7 @@ def parse(content: bytes) -> Score:
         raise Unusable("its time is not counted in beats (SMPTE); save it with a tempo")
     reader = symusic().Score
     try:
-        return reader.from_midi(content, sanitize_data=True)
+        return reader.from_midi(on_their_channel(content), sanitize_data=True)
     except (RuntimeError, ValueError, OverflowError, IndexError) as error:
         raise Unusable(f"damaged or cut off ({str(error).partition(': iostream')[0]})") from error
 

@@ -83,20 +83,21 @@ def _evidence(notes: Notes, beats: NDArray[np.int64]) -> NDArray[np.float64]:
     steps = int(beats[-1])
     tracks = [notes[notes[:, 3] == track] for track in np.unique(notes[:, 3])]
     tones, lowest = np.zeros((len(beats) - 1, 12)), np.full(steps, 128)
-    shares, thickness = [], []
+    counts, thickness = [], []
     for own in tracks:
         sounding = np.zeros((steps, 12), np.int16)
         for onset, pitch, length in own[:, :3].tolist():
             span = slice(onset, onset + length)
             sounding[span, pitch % 12] = 1
             np.minimum(lowest[span], pitch, out=lowest[span])
-        shares.append(np.add.reduceat(sounding, beats[:-1]) / np.diff(beats)[:, None])
+        counts.append(np.add.reduceat(sounding, beats[:-1]).astype(np.uint8))
         thickness.append(sounding.sum() / max(1, sounding.any(1).sum()))
     if tracks:
         weights = 1 - np.exp(0.95 - np.maximum(1, thickness))
         weights /= weights.max()
         weights[np.argmin([own[:, 1].mean() for own in tracks])] = 1
-        tones = (weights[:, None, None] * np.array(shares)).max(0)
+        for weight, count in zip(weights, counts, strict=True):
+            tones = np.maximum(tones, weight * (count / np.diff(beats)[:, None]))
     is_bass = (lowest[:, None] % 12 == np.arange(12)) & (lowest[:, None] < 128)
     bass = np.add.reduceat(is_bass.astype(int), beats[:-1]) / np.diff(beats)[:, None]
     return np.hstack([tones, bass])

@@ -17,6 +17,7 @@ from impasto.music.recognition import recognise
 from impasto.music.rolls import Notes
 
 MOST_STEPS = 10_000 * 16
+MOST_NOTES, MOST_TRACKS = 500_000, 500
 _MELODY = re.compile(r"m.lod|vocal|\b(voice|vox|lead|soprano|tune)\b", re.I)
 _NOT_MELODY = re.compile(r"counter|back|harmon|guitar", re.I)
 
@@ -107,6 +108,8 @@ def read_song(
     """`beats` and `chords` are the text of POP909's beat_midi.txt and chord_midi.txt."""
     if not (tracks := midi.pitched(score)):
         raise Unusable("it has only drums" if score.note_num() else "it has no notes")
+    if len(tracks) > MOST_TRACKS or score.note_num() > MOST_NOTES:
+        raise Unusable(f"it has over {MOST_NOTES:,} notes, or {MOST_TRACKS} tracks; split it up")
     timed = [midi.timed_notes(track, pedal=pedal) for track in tracks]
     starts, pitches, ends = map(np.concatenate, zip(*timed, strict=True))
     numbers = np.repeat(np.arange(len(tracks)), [len(own[0]) for own in timed])
@@ -121,7 +124,7 @@ def read_song(
     notes = np.stack([onsets, pitches, lengths, numbers], 1).astype(np.int64)
     song = Song(notes[np.argsort(onsets, kind="stable")], _bars(grid.metres, int(end)))
     song.ticks = np.rint(along(np.arange(song.steps + 1), grid.steps, grid.ticks)).clip(0)
-    song.onsets_by_track = [notes[numbers == number, 0] for number in range(len(tracks))]
+    song.onsets_by_track = np.split(notes[:, 0], np.flatnonzero(np.diff(numbers)) + 1)
     song.melody, song.is_on_grid = _melody(tracks, melody), _is_on_grid(exact)
     song.has_written_bars = beats is not None
     if chords is not None:

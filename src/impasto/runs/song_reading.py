@@ -14,6 +14,7 @@ from impasto.core.notices import notice, warn
 from impasto.data.song_files import read_one
 from impasto.models.music.model import Music
 from impasto.music import midi
+from impasto.music.pickups import WAY_OUT, unmarked_pickup
 from impasto.music.rolls import Notes, to_roll
 from impasto.music.songs import Passage, Song
 from impasto.runs.pictures import PathLike
@@ -39,6 +40,11 @@ class Reader:
         score, song = read_one(Path(path).expanduser(), pedal=settings.pedal, melody=track)
         if song.has_written_bars:
             notice(f"The bars of {path} are counted by the beat_midi.txt beside it.")
+        if pickup := unmarked_pickup(song):
+            warn(
+                f"{path} seems to begin with a pickup of {pickup} sixteenths, which displaces its "
+                f"bar lines. If so, {WAY_OUT}."
+            )
         passages = song.passages(metre)
         others = listed([f"{own} in {own.other}" for own in passages if own.other], 5)
         if all(passage.other for passage in passages):

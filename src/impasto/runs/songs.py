@@ -52,8 +52,9 @@ def reopen(
         warn(f"{run / CORPUS} is gone, so the MIDI files are read again, as they are now.")
     elif not stored.is_same(corpus):
         raise UserError(
-            f"This run was trained on other music than {', '.join(roots)}. Name its own data; or "
-            "choose a new --out, with train.init=RUN to fine-tune."
+            f"This run was trained on other music than {', '.join(roots)}. Name its own data, or "
+            f"none, as it holds its own notes: impasto resume {run}. Or choose a new --out, with "
+            "train.init=RUN to fine-tune."
         )
     return corpus
 

@@ -62,6 +62,11 @@ SAME = {
     "decomposed accents": {"metadata.jsonl": LINES.replace("é", "e\u0301")},
     "windows paths": {"metadata.jsonl": LINES.replace("more/", ".\\\\More\\\\")},
     "absolute paths": {"metadata.csv": CSV.replace("more/", "C:\\me\\more\\")},
+    "a no-break space": {"metadata.csv": CSV.replace("b b", "b\N{NARROW NO-BREAK SPACE}b")},
+    "capitals": {
+        "all.json": "[" + LINES.replace('"text', '"Text').strip().replace("\n", ",") + "]"
+    },
+    "spaces before quotes": {"metadata.csv": CSV.replace("g,", "g, ")},
     "bare names": {"metadata.jsonl": LINES.replace("more/", "").replace(".png", "")},
     "a list": {"metadata.json": "[" + LINES.strip().replace("\n", ",") + "]"},
     "a mapping": {"captions.json": json.dumps(WANTED)},

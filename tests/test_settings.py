@@ -93,6 +93,8 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encode):
         ("- a list\n", "no table"),
         ("recipe: !!python/object/apply:print [hello]\n", "could not determine a constructor"),
         ("a: &a [*a]\n", "recursion"),
+        ("recipe: gan\nloss: !!bool perhaps\n", "Cannot read.*perhaps"),
+        ("recipe: gan\ntrain.steps: 5\ntrain: {steps: 6}\n", "train.steps twice"),
     ],
 )
 def test_a_faulty_file_is_explained(tmp_path, text, message):

@@ -19,6 +19,8 @@ from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError, c
 from impasto.core import catalog
 from impasto.core.errors import UserError, listed
 
+MAX_DEPTH = 32
+
 Tree = dict[str, Any]
 S = TypeVar("S", bound=BaseModel)
 
@@ -220,6 +222,8 @@ def nest(settings: Mapping[str, Any]) -> Tree:
     tree: Tree = {}
     for key, value in flatten(settings):
         *sections, leaf = key.split(".")
+        if len(sections) >= MAX_DEPTH:
+            raise UserError(f"The key {key[:40]}... has over {MAX_DEPTH} levels. Check its dots.")
         table = tree
         for depth, section in enumerate(sections):
             if isinstance(table.get(section), str):  # a bare name stands for {type: name}

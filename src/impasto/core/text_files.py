@@ -1,6 +1,7 @@
 """Text files, however an editor or a spreadsheet has saved them."""
 
 import codecs
+import re
 from typing import NamedTuple
 
 from impasto.core.errors import UserError
@@ -37,11 +38,10 @@ def decode_text(content: bytes, name: object) -> Decoded:
     except UnicodeDecodeError:
         text, is_guess = content.decode("cp1252", errors="replace"), True
         # In a Western language, accents do not come four in a row. In Cyrillic or Chinese they do.
-        runs = bytes(byte > 127 for byte in content)
         is_partly_utf8 = not content.decode(errors="ignore").isascii()
         if (
             is_partly_utf8
-            or b"\1\1\1\1" in runs
+            or re.search(rb"[\x80-\xff]{4}", content)
             or "\N{REPLACEMENT CHARACTER}" in text
             or "\0" in text
         ):

@@ -12,12 +12,17 @@ from impasto.core.errors import UserError, listed
 from impasto.core.notices import warn
 from impasto.core.text_files import decode_text
 from impasto.data.arrays import read_vectors, row_of
+from impasto.data.bounded import TooLarge, read_at_most
 from impasto.data.captions import Captions, texts_in
 from impasto.data.columns import Record, choose_columns, has_captions
 from impasto.data.layout import File, Listing, Skipped
 from impasto.data.picture_names import PictureNames
 from impasto.data.sources import Source
 from impasto.data.tables import read_records
+
+MAX_TABLE_BYTES = 2**29
+MAX_SIDECAR_BYTES = 2**20
+MAX_LETTERS = 20_000
 
 # These are meant to hold captions, so a fault in one is an error. Other files may hold anything.
 _MEANT = re.compile(r"metadata\.(jsonl|csv|tsv)|captions?\.(jsonl?|csv|tsv|txt)")
@@ -65,7 +70,7 @@ class _Reader:
         self.source, self.files, self.found, self.column = source, files, found, column
         self.pictures = PictureNames(files, source.path.stem)
         self.has_table = False
-        self._guessed: list[str] = []
+        self._guessed: dict[str, None] = {}
 
     def read(self, names: Sequence[str]) -> None:
         owners = {name: files for name in names if (files := self._owners(name))}
@@ -83,26 +88,42 @@ class _Reader:
             elif _SHEETS.fullmatch(_last(name)):
                 warn(f"{self.source.path / name} is not read. For captions, save it as CSV.")
         if self._guessed:
-            warn(f"not UTF-8, so read as Windows-1252: {listed(self._guessed, 3)}.")
+            warn(f"not UTF-8, so read as Windows-1252: {listed(list(self._guessed), 3)}.")
 
-    def _bytes(self, name: str) -> bytes:
+    def _bytes(self, name: str, limit: int | None = None) -> bytes:
+        """Empty for a file that is too large, unless it was meant to hold all the captions."""
         try:
-            return self.source.read(name)
+            return read_at_most(self.source, name, limit or MAX_TABLE_BYTES)
+        except TooLarge as error:
+            path = self.source.path / name
+            if _MEANT.fullmatch(_last(name)):
+                raise UserError(
+                    f"Cannot read {path}: {error}. Split it into several tables."
+                ) from error
+            warn(f"{path} is not searched for captions, as {error}.")
+            return b""
         except Exception as error:  # zipfile and its decompressors raise errors of every kind
             raise UserError(
                 f"Cannot read {self.source.path / name}: {error}. Mend it, or move it away."
             ) from error
 
-    def _text(self, name: str) -> str:
-        text, is_guess = decode_text(self._bytes(name), self.source.path / name)
-        if is_guess and name not in self._guessed:
-            self._guessed.append(name)
+    def _text(self, name: str, content: bytes | None = None) -> str:
+        content = self._bytes(name) if content is None else content
+        text, is_guess = decode_text(content, self.source.path / name)
+        if is_guess:
+            self._guessed[name] = None
         return text
 
     def _records_if_any(self, name: str) -> list[Record]:
         with suppress(UserError):
             return read_records(self._text(name), name)
         return []
+
+    def _add(self, file: File, texts: Sequence[str], by: str) -> None:
+        if (longest := max(map(len, texts), default=0)) > MAX_LETTERS:
+            reason = f"a caption of {file.name} has {longest:,} characters, over {MAX_LETTERS:,}"
+            self.found.skipped.append(Skipped(str(self.source.path / by), reason))
+        self.found.add(file.id, (text for text in texts if len(text) <= MAX_LETTERS))
 
     def _picture(self, written: str, by: str) -> File | None:
         files = self.pictures.named(written, by)
@@ -127,20 +148,22 @@ class _Reader:
             if not (written := str(fields.get(columns.file) or "").strip()):
                 self.found.skipped.append(Skipped(f"{path}, line {line}", f"has no {columns.file}"))
             elif file := self._picture(written, name):
-                self.found.add(file.id, texts_in([fields.get(key) for key in columns.texts]))
+                self._add(file, texts_in([fields.get(key) for key in columns.texts]), name)
 
     def _json(self, name: str) -> Any:
         """None for a file that has nothing to do with captions, which may be huge or broken."""
-        is_meant, content = _MEANT.fullmatch(_last(name)), self._bytes(name).replace(b"\0", b"")
-        keys = (b'"caption', b'"text', b'"prompt', b'"sentences', f'"{self.column}"'.encode())
-        if not (is_meant or any(key in content for key in keys)):
+        is_meant, content = _MEANT.fullmatch(_last(name)), self._bytes(name)
+        narrow = content.replace(b"\0", b"").lower()  # as UTF-16 would hide the keys
+        keys = ('"caption', '"text', '"prompt', '"sentences', f'"{self.column}"'.lower())
+        if not (is_meant or any(key.encode(errors="replace") in narrow for key in keys)):
             return None
+        text = self._text(name, content)
         try:
-            return json.loads(self._text(name))
+            return json.loads(text)
         except (ValueError, RecursionError):
-            if not (is_meant or b'"caption' in content or _last(name) == "metadata.json"):
+            if not (is_meant or b'"caption' in narrow or _last(name) == "metadata.json"):
                 return None
-            return [fields for _, fields in read_records(self._text(name), self.source.path / name)]
+            return [fields for _, fields in read_records(text, self.source.path / name)]
 
     def _document(self, name: str) -> None:
         """COCO's form; a list of records; or an object from file names to captions."""
@@ -170,7 +193,7 @@ class _Reader:
             self.found.found_in.append(name)
             for image, captions in texts.items():
                 if file := self._picture(names.get(image, f"image_id {image}"), name):
-                    self.found.add(file.id, captions)
+                    self._add(file, captions, name)
 
     def _owners(self, name: str) -> list[File]:
         """The pictures that a file is for, if it lies beside them or under captions/."""
@@ -187,11 +210,13 @@ class _Reader:
         for name, files in owners.items():
             if _last(name).endswith(".json"):
                 content = self._json(name)
-                texts = texts_in(content.get("caption") if isinstance(content, dict) else None)
+                fields = content.items() if isinstance(content, dict) else ()
+                texts = texts_in([v for key, v in fields if key.lower() == "caption"])
             else:
-                texts = list(filter(_is_prose, texts_in(self._text(name).split("\n"))))
+                text = self._text(name, self._bytes(name, MAX_SIDECAR_BYTES))
+                texts = list(filter(_is_prose, texts_in(text.split("\n"))))
             for file in files if any(not _NUMBER.fullmatch(text) for text in texts) else ():
-                self.found.add(file.id, texts)
+                self._add(file, texts, name)
                 folders.add(posixpath.dirname(name))
         if folders:
             self.found.found_in.append("a file for each image")

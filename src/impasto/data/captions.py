@@ -53,8 +53,13 @@ class Captions:
 
 def texts_in(value: object) -> list[str]:
     """The captions in a cell or a field, which may hold one, several or none."""
-    if isinstance(value, dict):  # as in Karpathy's splits of COCO and Flickr
-        return texts_in(value.get("raw"))
-    if isinstance(value, list | tuple):
-        return [text for part in value for text in texts_in(part)]
-    return [text] if isinstance(value, str) and (text := tidy(value)) else []
+    texts, waiting = [], [value]
+    while waiting:  # not by recursion, as a file decides how deep this goes
+        part = waiting.pop()
+        if isinstance(part, dict):  # as in Karpathy's splits of COCO and Flickr
+            waiting.append(part.get("raw"))
+        elif isinstance(part, list | tuple):
+            waiting += reversed(part)
+        elif isinstance(part, str) and (text := tidy(part)):
+            texts.append(text)
+    return texts

@@ -65,7 +65,8 @@ class PictureNames:
 
 
 def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    """macOS stores accents apart from their letters, and names screenshots with a narrow space."""
+    return re.sub(r"\s", " ", unicodedata.normalize("NFC", name).casefold())
 
 
 def _stem(name: str) -> str:

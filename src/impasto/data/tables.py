@@ -65,8 +65,8 @@ def _csv_records(text: str, name: object) -> Iterator[Record]:
 
 def _value(cell: str) -> Any:
     """pandas writes a list as Python does."""
-    if re.fullmatch(r"\s*\[\s*['\"].*['\"]\s*\]\s*", cell, re.S):
-        with suppress(ValueError, SyntaxError, MemoryError, RecursionError):
+    if len(cell) < 2**20 and re.fullmatch(r"\s*\[\s*['\"].*['\"]\s*\]\s*", cell, re.S):
+        with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
             return ast.literal_eval(cell.strip())
     return cell
 
@@ -100,8 +100,7 @@ def _rows(text: str, separator: str, name: object) -> _Rows:
 
 def _split(text: str, separator: str, **options: Any) -> _Rows:
     """Without empty rows, or empty cells at the end of one."""
-    # In `a.png, "one, two"`, the space would hide the quotes.
-    text = re.sub(rf'(?<=[^\s"]{re.escape(separator)}) +(?=".*"\s*$)', "", text, flags=re.M)
+    text = _without_padding(text, separator)
     limit = csv.field_size_limit(len(text) + 1)
     reader, rows, line = csv.reader(io.StringIO(text), delimiter=separator, **options), [], 1
     try:
@@ -114,6 +113,24 @@ def _split(text: str, separator: str, **options: Any) -> _Rows:
     finally:
         csv.field_size_limit(limit)
     return rows
+
+
+def _without_padding(text: str, separator: str) -> str:
+    """In `a.png, "one, two"`, the space would hide the quotes.
+
+    Only rows with a space after every separator are touched: elsewhere it is part of a caption.
+    """
+    if f'{separator} "' not in text:
+        return text
+    mark, quoted = re.escape(separator), r'"(?:[^"]|"")*+"'
+    cell = rf'(?:{quoted}|[^{mark}"\n]*+)'
+    # Other rows are matched too, so that no line inside a quoted cell is taken for a row.
+    rows = rf"^(?:(?P<padded>{cell}(?:{mark} ++{cell})++ *)|{cell}(?:{mark}{cell})*+)$"
+
+    def stripped(row: re.Match[str]) -> str:
+        return re.sub(rf" *+({quoted}) *|( +)", r"\1\2", row[0]) if row["padded"] else row[0]
+
+    return re.sub(rows, stripped, text, flags=re.M)
 
 
 def _fitness(rows: _Rows) -> int:

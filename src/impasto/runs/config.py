@@ -1,5 +1,6 @@
 """A run's configuration: the recipe's defaults, then a preset or file, then the overrides."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -99,14 +100,18 @@ def read_recipe(recipe: str | Path | type[Recipe]) -> tuple[str, Tree]:
 
 
 def _read_file(path: Path) -> tuple[str, Tree]:
-    tree = as_tree(read_yaml(path))
+    written = read_yaml(path)
+    for key, count in Counter(key for key, _ in flatten(written)).items():
+        if count > 1:
+            raise UserError(f"{path} gives {key} twice, with dots and in its section. Keep one.")
+    tree = as_tree(written)
     recipe = tree.pop("recipe", None)
     if not isinstance(recipe, str):
         raise UserError(f"{path} does not name its recipe. Begin it with `recipe: diffusion`.")
     if tree.pop("versions", None) is not None and tree.pop("format_version", None) is not None:
         # Another run's config.yaml. Its steps, not its minutes, are what would repeat that run.
-        train = tree.get("train", {})
-        if train.get("steps") is not None:
+        train = tree.get("train")
+        if isinstance(train, dict) and train.get("steps") is not None:
             train.update(epochs=None, minutes=None)
     if recipe in presets():
         recipe, below = _read_file(presets()[recipe])

@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-from ruamel.yaml.events import AliasEvent
+from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent, ScalarEvent
 
 from impasto.core.errors import UserError
-from impasto.core.settings import flatten
+from impasto.core.settings import MAX_DEPTH, flatten
 from impasto.core.text_files import unicode_encoding
 
 _MAX_BYTES = 2**20
-_MAX_ALIASES = 16
+_MAX_VALUES = 10_000
 # Paths stay as they are typed, even one called 2024 or [draft].
 _TEXT_KEYS = (
     *("train.init", "tokenizer", "perceptual.backbone", "data.melody"),
@@ -68,18 +67,44 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 def _load(text: str, what: str) -> Any:
     try:
-        events = YAML(typ="safe", pure=True).parse(text)
-        if sum(isinstance(event, AliasEvent) for event in events) > _MAX_ALIASES:
-            raise ValueError(f"more than {_MAX_ALIASES} aliases")  # a few lines could fill memory
+        _check_size(YAML(typ="safe", pure=True).parse(text), what)
         return plain(YAML(typ="safe", pure=True).load(text))
-    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+    except UserError:
+        raise
+    except Exception as error:  # a tag such as !!bool fails in a way of its own
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark and "\n" in text else ""
-        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+        problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
         raise UserError(
             f"Cannot read {what}{where}: {problem}. It must be YAML, such as 3, true or [1,2], "
             "indented with spaces."
         ) from error
+
+
+def _check_size(events: Iterable[Any], what: str) -> None:
+    """An alias counts as all that it stands for, since a few lines of them could fill memory."""
+    values = letters = 0
+    anchors: dict[str | None, tuple[int, int]] = {}
+    opened: list[tuple[str | None, int, int]] = []
+    for event in events:
+        if isinstance(event, CollectionStartEvent):
+            opened.append((event.anchor, values, letters))
+            values += 1
+        elif isinstance(event, CollectionEndEvent):
+            anchor, *before = opened.pop()
+            anchors[anchor] = values - before[0], letters - before[1]
+        elif isinstance(event, ScalarEvent | AliasEvent):
+            if isinstance(event, ScalarEvent):
+                anchors[event.anchor] = 1, len(event.value)
+            more = anchors.get(event.anchor, (1, 0))
+            values, letters = values + more[0], letters + more[1]
+        if len(opened) > MAX_DEPTH:
+            raise UserError(f"There are over {MAX_DEPTH} levels in {what}. Nest it less deeply.")
+        if values > _MAX_VALUES or letters > _MAX_BYTES:
+            raise UserError(
+                f"With its aliases written out, {what} has over {_MAX_VALUES:,} keys and values, "
+                "or 1 MiB. Keep only settings in it."
+            )
 
 
 def plain(value: Any) -> Any:
@@ -90,7 +115,9 @@ def plain(value: Any) -> Any:
         return [plain(item) for item in value]
     if hasattr(value, "tolist"):  # NumPy's and PyTorch's numbers
         return value.tolist()
-    return value if value is None or isinstance(value, bool | int | float | str) else str(value)
+    if isinstance(value, str):  # JSON spells an emoji as two halves, which YAML leaves apart
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+    return value if value is None or isinstance(value, bool | int | float) else str(value)
 
 
 def to_yaml(tree: Mapping[str, Any], comments: Mapping[str, str] | None = None) -> str:

@@ -1,9 +1,11 @@
 """Token files: NumPy's .npz, without a pickle. The layout is in docs/tokenizers.md."""
 
+import math
+import os
+import re
 import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +18,13 @@ from impasto.core.notices import warn
 from impasto.core.specs import grid_sizes
 from impasto.core.storage import check_version, written_aside
 from impasto.core.tokenizer import Tokenizer
+from impasto.data.images import MAX_PIXELS
 
 VERSION = 1
+MAX_BYTES = 2**32
+MAX_IMAGES = 10_000_000
+
+_OURS = re.compile(r"(format_version|tokenizer|names|sizes|level_\d+)\.npy")
 
 
 class Encoded(NamedTuple):
@@ -34,9 +41,16 @@ def write_tokens(path: Path, items: Sequence[Encoded], tokenizer: Tokenizer) -> 
         "names": np.array([item.name for item in items]),
         "sizes": np.array([item.size for item in items], np.int32),
     }
-    for number in range(len(tokenizer.levels)):
-        grids = [item.tokens[number][0] for item in items]
-        level = np.zeros((len(grids), *np.max([grid.shape for grid in grids], 0)), np.int32)
+    levels = [[item.tokens[n][0] for item in items] for n in range(len(tokenizer.levels))]
+    shapes = [(len(items), *np.max([grid.shape for grid in own], 0).tolist()) for own in levels]
+    size = sum(4 * math.prod(shape) for shape in shapes) + sum(a.nbytes for a in arrays.values())
+    if size > MAX_BYTES or len(items) > MAX_IMAGES:
+        raise UserError(
+            f"Each padded to the largest, these images would make {path} too large: {_limits()}. "
+            "Encode fewer at a time, or pass --resize."
+        )
+    for number, (grids, shape) in enumerate(zip(levels, shapes, strict=True)):
+        level = np.zeros(shape, np.int32)
         for row, grid in zip(level, grids, strict=True):
             row[: grid.shape[0], : grid.shape[1]] = grid
         arrays[f"level_{number}"] = level
@@ -47,8 +61,6 @@ def write_tokens(path: Path, items: Sequence[Encoded], tokenizer: Tokenizer) -> 
 def read_tokens(path: Path, tokenizer: Tokenizer) -> list[Encoded]:
     """All of a file is checked before any of it is given out. Only its levels are required."""
     arrays = _arrays(path)
-    if "format_version" in arrays:
-        check_version(path, arrays["format_version"].tolist(), VERSION)
     if "level_0" not in arrays:
         raise UserError(f"{path} has no array level_0. Name a file that `impasto encode` wrote.")
     if "tokenizer" in arrays and arrays["tokenizer"].tolist() != tokenizer.identity():
@@ -75,17 +87,57 @@ def read_tokens(path: Path, tokenizer: Tokenizer) -> list[Encoded]:
     return items
 
 
+def _limits() -> str:
+    return f"a token file holds up to {MAX_IMAGES:,} images and {MAX_BYTES / 2**30:g} GiB unpacked"
+
+
 def _arrays(path: Path) -> dict[str, NDArray[Any]]:
+    """The version comes first, as a later one may hold anything; then what each says of itself."""
+
+    def read(member: str) -> NDArray[Any]:
+        with archive.open(member) as file:
+            return np.lib.format.read_array(file, allow_pickle=False)
+
     try:
         if path.is_file() and not zipfile.is_zipfile(path):
             raise ValueError("it is no .npz file, or it is cut off")
-        with np.load(path, allow_pickle=False) as file:
-            return {name: np.asarray(array) for name, array in file.items()}
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        with zipfile.ZipFile(path) as archive:
+            members = set(filter(_OURS.fullmatch, archive.namelist()))
+            if "format_version.npy" in members:
+                _require_small(archive, {"format_version.npy"})
+                check_version(path, read("format_version.npy").tolist(), VERSION)
+            _require_small(archive, members)
+            return {member.removesuffix(".npy"): read(member) for member in members}
+    except UserError:
+        raise
+    except Exception as error:  # zipfile and NumPy raise errors of every kind
         reason = str(getattr(error, "strerror", None) or error).rstrip(".")
         raise UserError(
             f"Cannot read {path}: {reason}. Name a file that `impasto encode` wrote."
         ) from error
+
+
+def _require_small(archive: zipfile.ZipFile, members: set[str]) -> None:
+    form, size = np.lib.format, 0
+    for member in members:
+        with archive.open(member) as file:
+            is_old = form.read_magic(file) == (1, 0)
+            header = form.read_array_header_1_0 if is_old else form.read_array_header_2_0
+            shape, _, dtype = header(file)
+        size += abs(math.prod(shape)) * max(4, dtype.itemsize)
+        if size > MAX_BYTES or max(shape, default=0) > MAX_IMAGES:
+            raise ValueError(f"{member} is {shape}, but {_limits()}")
+
+
+def _is_inside(name: str) -> bool:
+    """Whether this system can write it below a folder. Longer than 255, no system has a name."""
+    try:
+        os.fsencode(name)
+    except UnicodeError:
+        return False
+    path = PurePath(name)
+    is_named = bool(path.name) and "\0" not in name and all(len(p) <= 255 for p in path.parts)
+    return is_named and not path.anchor and ".." not in path.parts
 
 
 def _names(path: Path, arrays: Mapping[str, NDArray[Any]], count: int) -> list[str]:
@@ -95,10 +147,9 @@ def _names(path: Path, arrays: Mapping[str, NDArray[Any]], count: int) -> list[s
         raise UserError(f"{path} has {count} images, but not as many names. Mend or remove them.")
     names: list[str] = arrays["names"].tolist()
     for name in names:
-        forms = PurePosixPath(name), PureWindowsPath(name)
-        if not forms[0].name or "\0" in name or any(f.anchor or ".." in f.parts for f in forms):
+        if not _is_inside(name):
             raise UserError(
-                f"{path} has the name {name!r}, which is no path inside a folder. "
+                f"{path} has the name {name[:300]!r}, which is no path inside a folder. "
                 "Mend it, or remove the array `names`."
             )
     return [str(PurePosixPath(name)) for name in names]
@@ -112,4 +163,6 @@ def _sizes(
     is_table = sizes.dtype.kind in "iu" and sizes.shape == (len(levels[0]), 2)
     if not (is_table and (sizes > 0).all() and (sizes <= [height, width]).all()):
         raise UserError(f"The sizes in {path} do not fit its tokens. Mend or remove that array.")
+    if sizes.astype(float).prod(1).max() > MAX_PIXELS:
+        raise UserError(f"{path} holds an image of over {MAX_PIXELS:,} pixels. Cut its tokens up.")
     return [(height, width) for height, width in sizes.tolist()]

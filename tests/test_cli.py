@@ -1,6 +1,7 @@
 """The commands, as a user meets them."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,15 @@ import impasto
 from impasto.core.catalog import BUILT_IN
 from impasto.core.storage import read_tensors, write_tensors
 from impasto.runs.parsing import read_yaml
+
+
+def test_completion_does_not_import_pytorch():
+    script = "import sys, impasto.cli\ntry: impasto.cli.main()\n"
+    script += "finally: assert 'torch' not in sys.modules"
+    typed = {"COMP_WORDS": "impasto export run --format o", "COMP_CWORD": "4"}
+    variables = os.environ | typed | {"_IMPASTO_COMPLETE": "complete_bash"}
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, env=variables)
+    assert (done.stdout.split(), done.stderr) == ([b"onnx"], b"")
 
 
 def test_help_does_not_import_pytorch():
@@ -133,6 +143,10 @@ def test_a_bad_setting_is_explained_before_any_work(cli, shapes, tmp_path, setti
         ("info busy", "holds no config.json"),
         ("recipes gam", "Did you mean gan?"),
         ("demo vae", "no demo"),
+        ("export gan --out new --format onxx", "onnx"),
+        ("export gan --out busy", "--overwrite"),
+        ("export gan --out new --format diffusers", "it is a Gan model"),
+        ("export diffusion --out new --format diffusers", "train diffusion/diffusers"),
         ("sample nowhere --out new", "does not exist"),
         ("sample gan/best --out new", "no validation score"),
         ("sample gan --out new --label rad", "Did you mean red? Its classes are blue, red"),

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from impasto.runs.combining import combine
     from impasto.runs.demos import demo
     from impasto.runs.evaluating import evaluate
+    from impasto.runs.exporting import export
     from impasto.runs.folder import Run
     from impasto.runs.importing import import_checkpoint
     from impasto.runs.inference import load
@@ -64,6 +65,7 @@ __all__ = [
     "demo",
     "encode",
     "evaluate",
+    "export",
     "import_checkpoint",
     "info",
     "inpaint",
@@ -95,6 +97,7 @@ _HOMES = {
     "runs.combining": ("combine",),
     "runs.demos": ("demo",),
     "runs.evaluating": ("evaluate",),
+    "runs.exporting": ("export",),
     "web.serving": ("ui",),
     "runs.folder": ("Run",),
     "runs.importing": ("import_checkpoint",),

@@ -1,6 +1,7 @@
 """The command line. It parses, calls the public function of the same name, and prints."""
 
 import errno
+import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -11,14 +12,13 @@ import typer
 from typer import Option
 
 import impasto
-from impasto.cli import drawing, importing, inspecting, tokens, training, translating
+from impasto.cli import drawing, exporting, importing, inspecting, tokens, training, translating
 from impasto.core.errors import ImpastoError, Interrupted, UserError
 from impasto.core.notices import notice, printable
 
 app = typer.Typer(
     help="Train generative models on your own data. Start with: impasto demo",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -33,7 +33,14 @@ for command in (
     app.command()(command)
 app.command("eval")(inspecting.evaluate)
 app.command("import")(importing.import_checkpoint)
+app.command()(exporting.export)
 app.command()(inspecting.ui)
+
+_WAYS_OUT = {
+    errno.ENOSPC: "Make room, or choose a folder on another disk",
+    errno.EDQUOT: "Make room within your quota, or choose a folder on another disk",
+    errno.EROFS: "Choose a folder on a disk that can be written to",
+}
 
 
 def _print_version(wanted: bool) -> None:
@@ -72,6 +79,15 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         print(printable(f"Error: {error}"), file=sys.stderr)
         sys.exit(error.exit_status)
     except OSError as error:
+        if error.errno in _WAYS_OUT:
+            place = f" {error.filename}" if error.filename else ""
+            message = (
+                f"Error: Cannot write{place}: {os.strerror(error.errno)}. What was saved before is "
+                f"intact. {_WAYS_OUT[error.errno]} (IMPASTO_CACHE moves the cache), then run the "
+                "command again."
+            )
+            print(printable(message), file=sys.stderr)
+            sys.exit(ImpastoError.exit_status)
         if error.errno not in (errno.ENAMETOOLONG, errno.EACCES, errno.ELOOP):
             raise
         print(printable(f"Error: {error}. Choose another path."), file=sys.stderr)

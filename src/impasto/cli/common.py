@@ -8,7 +8,11 @@ from typer import Argument, Option
 from impasto.core.notices import printable
 
 ModelPath = Annotated[
-    Path, Argument(metavar="MODEL", help="A run folder, or a model folder such as RUN/best.")
+    str,  # a Path would lose the ./ that tells a folder from a name on the hub
+    Argument(
+        metavar="MODEL",
+        help="A run folder, a model folder such as RUN/best, or OWNER/NAME on the hub.",
+    ),
 ]
 Overrides = Annotated[
     list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings, such as train.minutes=3.")

@@ -113,7 +113,13 @@ def find(kind: str, name: str, *, trust_code: bool = True) -> Any:
 def anchored(name: str) -> str:
     """`file.py:Class` with the file's full path, to be found from any folder. Else `name`."""
     source, _, attribute = name.rpartition(":")
-    return f"{Path(source).expanduser().resolve()}:{attribute}" if source.endswith(".py") else name
+    return f"{_full_path(source)}:{attribute}" if source.endswith(".py") else name
+
+
+def _full_path(source: str) -> Path:
+    """A link in the hub's cache is kept, as what it leads to is named by a hash alone."""
+    path = Path(source).expanduser()
+    return path.resolve() if path.resolve().suffix == ".py" else path.absolute()
 
 
 def name_of(kind: str, cls: type) -> str:
@@ -167,7 +173,7 @@ def _import_module(name: str) -> ModuleType:
 
 
 def _import_file(source: str) -> ModuleType:
-    file = Path(source).expanduser().resolve(strict=True)
+    file = _full_path(source)
     name = "impasto_file_" + "".join(c if c.isalnum() else f"_{ord(c)}_" for c in str(file))
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, file)

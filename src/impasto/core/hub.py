@@ -9,8 +9,9 @@ import torch
 
 from impasto.core.errors import UserError
 from impasto.core.extras import require
+from impasto.core.model_paths import is_path
 
-_FILES = ["*.json", "*.txt", "*.model", "model*.safetensors", "*_Dense/model.safetensors"]
+FILES = ["*.json", "*.txt", "*.model", "model*.safetensors", "*_Dense/model.safetensors"]
 _MOVED = " Say where it is now: text.encoder=FOLDER in training, --text-encoder FOLDER afterwards."
 
 
@@ -33,19 +34,24 @@ def fetch_folder(name: str, revision: str | None, *, purpose: str) -> tuple[Path
         if revision is not None:
             raise UserError(f"{name} is a folder, which has no revisions. Leave the revision out.")
         return folder, None
-    if name.startswith((".", "/", "~")) or name.count("/") > 1 or "\\" in name:
+    if is_path(name):
         raise UserError(
             f"{purpose} needs the model in {name}, but there is no such folder.{_MOVED}"
         )
     with fetching(name, purpose):
         hub = require("huggingface_hub", extra="hub", purpose=purpose)
-        folder = Path(hub.snapshot_download(name, revision=revision, allow_patterns=_FILES))
+        folder = Path(hub.snapshot_download(name, revision=revision, allow_patterns=FILES))
     return folder, folder.name
 
 
 def located(name: str) -> str:
     folder = Path(name).expanduser()
     return str(folder) if folder.is_dir() else name
+
+
+def first_line(error: BaseException) -> str:
+    """Of another package's error, to stand inside a sentence of ours."""
+    return " ".join(str(error).split("\n")[0].split())[:300].rstrip(".") or type(error).__name__
 
 
 @contextmanager
@@ -61,7 +67,6 @@ def fetching(name: str, purpose: str) -> Iterator[Any]:
     except UserError:
         raise
     except Exception as error:  # files, HTTP and unknown architectures each have their own kinds
-        reason = " ".join(str(error).split("\n")[0].split())[:300].rstrip(".")
         way_out = (
             "Name a folder with its config.json and safetensors, as `hf download` writes it."
             if Path(name).expanduser().is_dir()
@@ -71,7 +76,8 @@ def fetching(name: str, purpose: str) -> Iterator[Any]:
             "--text-encoder FOLDER or --backbone FOLDER."
         )
         raise UserError(
-            f"{purpose} needs the model {name}, which cannot be loaded: {reason}. {way_out}"
+            f"{purpose} needs the model {name}, which cannot be loaded: {first_line(error)}. "
+            + way_out
         ) from error
     finally:
         logging.set_verbosity(verbosity)

@@ -3,7 +3,6 @@
 import inspect
 import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor
@@ -27,12 +26,12 @@ def load(
     trust_code: bool = False,
     text_encoder: PathLike | None = None,
 ) -> Model:
-    """The model of a run folder or a model folder, ready to use.
+    """The model of a run folder, a model folder or OWNER/NAME on the hub, ready to use.
 
     A model that names a class by import path loads only with `trust_code`, as that runs its code.
     `text_encoder` is a folder or a hub name, to use in place of the one that the model records.
     """
-    loaded = load_model(find_model(Path(model)), trust_code=trust_code).to(choose_device(device))
+    loaded = load_model(find_model(model), trust_code=trust_code).to(choose_device(device))
     if text_encoder is not None:
         if loaded.prompts is None:
             raise UserError(f"{model} was trained without captions. Leave the text encoder out.")

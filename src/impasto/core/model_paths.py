@@ -1,0 +1,52 @@
+"""Where a model folder points: to classes in files, and to a text encoder.
+
+A run names those by their full paths. An exported folder holds copies, and names them as ./PATH.
+"""
+
+from collections.abc import Callable
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from impasto.core.errors import UserError
+
+CODE = "code"
+TEXT_ENCODER = "text_encoder"
+
+
+def with_paths(tree: Any, change: Callable[[str], str]) -> Any:
+    """A description in which `change` has given each path anew."""
+    if not isinstance(tree, dict):
+        return tree
+    changed = {key: with_paths(value, change) for key, value in tree.items()}
+    if isinstance(name := tree.get("type"), str):
+        source, _, attribute = name.rpartition(":")
+        if source.endswith(".py"):
+            changed["type"] = f"{change(source)}:{attribute}"
+    if isinstance(name := tree.get("encoder"), str) and "probe" in tree and is_path(name):
+        changed["encoder"] = change(name)
+    return changed
+
+
+def is_path(name: str) -> bool:
+    """As opposed to a name on the hub."""
+    is_rooted = name.startswith((".", "/", "~")) or bool(PureWindowsPath(name).drive)
+    return is_rooted or name.count("/") > 1 or "\\" in name
+
+
+def inside(folder: Path, name: str) -> Path:
+    """`name` in `folder`. Neither it nor anything below it may lead out, by .. or by a link."""
+    path, homes = folder / name, [folder.resolve()]
+    if homes[0].parent.name == "snapshots" and homes[0].parents[1].name.startswith("models--"):
+        homes += [parent / "blobs" for parent in homes[0].parents[1:3]]  # the hub's cache links
+
+    def require_home(place: Path) -> None:
+        if not any((target := place.resolve()).is_relative_to(home) for home in homes):
+            raise UserError(
+                f"{place} leads to {target}, outside of its model folder, so it is not read. "
+                "If that is yours, copy it into the folder (cp -rL), in place of the link."
+            )
+
+    require_home(path)
+    for below in path.rglob("*") if path.is_dir() else ():
+        require_home(below)
+    return path

@@ -1,0 +1,51 @@
+"""The model card: README.md, in the form that the Hugging Face hub shows."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from impasto.core.notices import printable
+
+SAMPLES = "samples.png"
+
+
+@dataclass(frozen=True)
+class Card:
+    title: str
+    metadata: Mapping[str, str | list[str]]
+    """What the hub files it under."""
+    model: Mapping[str, str]
+    data: Mapping[str, str]
+    scores: Sequence[Sequence[str]]
+    """Rows of name, value and how it was measured."""
+    has_samples: bool
+    usage: str
+    """Markdown. All else is plain text."""
+
+    def markdown(self) -> str:
+        front = "".join(f"{key}: {json.dumps(value)}\n" for key, value in self.metadata.items())
+        scores = "None were measured on these weights. `impasto eval MODEL DATA` does that."
+        parts = [
+            f"---\n{front}---",
+            f"# {plain(self.title)}",
+            *[f"![What the model makes]({SAMPLES})"] * self.has_samples,
+            table(("Model", ""), self.model.items()),
+            f"## Use\n\n{self.usage}",
+            f"## Data\n\n{table(('Data', ''), self.data.items())}",
+            "## Scores",
+            table(("Score", "Value", "Measured"), self.scores) if self.scores else scores,
+            "## Files\n\n`sha256sum -c SHA256SUMS` checks every file of this folder.",
+        ]
+        return "\n\n".join(parts) + "\n"
+
+
+def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [heading, ["---"] * len(heading), *([plain(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def plain(text: str) -> str:
+    """One line that Markdown shows as it is. Class names and captions may hold anything."""
+    line = printable(" ".join(text.split())).replace("&", "&amp;").replace("<", "&lt;")
+    return re.sub(r"[\\`*|~$]|\](?=[(\[])|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", line)

@@ -1,0 +1,130 @@
+"""What a model's card says: all that its folder and its run know, and no path of this machine."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+
+import impasto
+from impasto.core.errors import UserError, listed
+from impasto.core.model import Model
+from impasto.core.model_paths import is_path
+from impasto.core.notices import warn
+from impasto.core.pictures import contact_sheet
+from impasto.core.recipe import Sheet
+from impasto.core.specs import DataSpec
+from impasto.core.tokenizer import Tokenizer
+from impasto.exporters.card import Card
+from impasto.importers.record import read_record
+from impasto.models.music.model import Music
+from impasto.music.drawing import draw_roll
+from impasto.runs.folder import Run, read_data_record
+from impasto.runs.stored_scores import in_words, read_scores
+
+_CHANNELS = {1: "grey", 3: "RGB", 4: "RGBA"}
+_FOLDERS = re.compile(r"(?<![^\s(])(?:[A-Za-z]:\\|[~.]*/)[^;,]*[/\\]")
+
+
+def card_for(
+    model: Model,
+    source: Path,
+    run: Path | None,
+    header: Mapping[str, Any],
+    *,
+    title: str,
+    recipe: str,
+    format: str,
+    has_samples: bool,
+    usage: str,
+) -> Card:
+    """`source` is the model's folder, and `header` that of its weights."""
+    facts = {
+        "recipe": recipe,
+        "parameters": f"{sum(weight.numel() for weight in model.parameters()):,}",
+        "trained for": f"{header['step']:,} steps" if header["step"] else "",
+        "imported from": record.project if (record := read_record(source)) else "",
+        "exported by": f"impasto {impasto.__version__}",
+    }
+    metadata = {"library_name": format, "pipeline_tag": _task(model), "tags": ["impasto", recipe]}
+    return Card(
+        title=title,
+        metadata={key: value for key, value in metadata.items() if value},  # type: ignore[misc]
+        model={name: text for name, text in facts.items() if text},
+        data={name: text for name, text in _data(model.spec, run) if text},
+        scores=list(_scores(source, run, header)),
+        has_samples=has_samples,
+        usage=usage,
+    )
+
+
+def samples_of(model: Model, run: Path | None, step: int) -> Image.Image | None:
+    """New samples. A model that needs pictures to work on shows its run's preview of that step."""
+    if not hasattr(model, "sample"):
+        name = "reconstructions" if isinstance(model, Tokenizer) else "a_to_b"
+        return _preview(run, name, step) if run else None
+    try:
+        if isinstance(model, Music):
+            chords = "C G Am F" if "chords" in model.conditioner.given else None
+            rolls = model.sample(4, chords=chords).numpy() > 0.5
+            pictures = [draw_roll(roll, model.pitches.start, model.bar) for roll in rolls]
+            return contact_sheet(Sheet(torch.stack(pictures), 1))
+        columns = 8 if model.spec.side <= 128 else 4
+        return contact_sheet(Sheet(model.sample(columns**2 // 2), columns))
+    except UserError as error:
+        warn(f"the card has no new samples. {error}")
+        return None
+
+
+def _preview(run: Path, name: str, step: int) -> Image.Image | None:
+    paths = sorted(run.glob(f"previews/{name}-{'[0-9]' * 8}.png"))
+    for path in reversed([p for p in paths if int(p.stem[-8:]) <= step and not p.is_symlink()]):
+        with suppress(OSError), Image.open(path) as picture:
+            warn("the card shows some of your held-out pictures. --no-samples leaves them out.")
+            return picture.copy()
+    return None
+
+
+def _task(model: Model) -> str:
+    if model.spec.roll or model.spec.classes or not hasattr(model, "sample"):
+        return "image-to-image" if model.spec.domains else ""
+    return "text-to-image" if model.spec.text else "unconditional-image-generation"
+
+
+def _data(spec: DataSpec, run: Path | None) -> Iterator[tuple[str, str]]:
+    with suppress(UserError, KeyError):
+        if run and (counts := read_data_record(run).get("counts")):
+            yield "examples", "{train:,} to train on, {held_out:,} held out".format(**counts)
+    if spec.roll:
+        yield "music", f"windows of {spec.height} sixteenths in {spec.roll.metre}"
+        yield "follows", listed(spec.roll.given)
+    else:
+        ends = [spec.channels, *([spec.domains.channels_b] if spec.domains else [])]
+        kinds = " to ".join(_CHANNELS.get(count, f"{count} channels") for count in ends)
+        yield "images", f"{spec.height}x{spec.width}, {kinds}"
+    yield "classes", listed(spec.classes, 100)
+    if (text := spec.text) is not None:
+        encoder = text.encoder or f"none; sentence vectors of width {text.width}"
+        yield "text encoder", Path(encoder).name if is_path(encoder) else encoder
+        yield "some captions", "; ".join(text.captions[:5])
+
+
+def _scores(source: Path, run: Path | None, header: Mapping[str, Any]) -> Iterator[list[str]]:
+    """Only those of these very weights."""
+    logged = {header.get("by", "validation"): header["score"]} if header["score"] else {}
+    for row in Run(run).metrics() if run else ():
+        if row["step"] == header["step"]:
+            logged |= {key: value for key, value in row.items() if key.startswith("validation/")}
+    for name, value in logged.items():
+        if value is not None:
+            yield [name, f"{value:.4g}", "in training, on held-out data"]
+    for result in read_scores(run) if run else ():
+        if (result["model"], result["step"]) == (source.name, header["step"]):
+            data = listed([Path(root).name for root in result["data"]]) or "held-out data"
+            way = ", from B to A" if result["reverse"] else ""
+            for name, value in result["metrics"].items():
+                method = _FOLDERS.sub("", in_words(result["methods"][name]))
+                yield [name, f"{value:.4g}", f"on {data}{way}; {method}"]

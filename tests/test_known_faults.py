@@ -1,0 +1,259 @@
+"""Faults that users of other tools report, where no test of one part already rules them out."""
+
+import multiprocessing
+import os
+import shutil
+import subprocess
+import sys
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+from support import (
+    PIXELS,
+    assert_same_bits,
+    pictures_from,
+    rows_of,
+    snapshot,
+    stopped_at,
+    train_tiny,
+    translates,
+    triads,
+    write_midi,
+    write_noise,
+)
+from torch.utils.data import DataLoader, StackDataset
+from torch.utils.flop_counter import FlopCounterMode
+
+import impasto
+from impasto.core.catalog import BUILT_IN
+from impasto.engine import loader
+from impasto.maths.autoregressive import fill_plainly
+
+RECIPES = [*BUILT_IN["recipe"], "diffusion+text"]
+FEW = {"train.steps": 2, "train.batch_size": 16, "checkpoint": {"every": 1, "keep": 9}}
+
+
+class WithoutFloat64(torch.overrides.TorchFunctionMode):
+    """Refuses what MPS would: float64 that is moved to, or made on, a device that is passed in."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if getattr(result, "dtype", None) == torch.float64:
+            given = (*args, *(kwargs or {}).values())
+            assert not any(isinstance(own, torch.device) for own in given), function
+        return result
+
+
+@pytest.fixture(scope="module")
+def few(tmp_path_factory):
+    """Three captioned images, three others, and three songs of one example each."""
+    folder = tmp_path_factory.mktemp("few")
+    for number in range(3):
+        write_noise(folder / "images" / f"{number}.png").with_suffix(".txt").write_text("a bar")
+        write_noise(folder / "others" / f"{number}.jpg")
+        write_midi(folder / "songs" / f"{number}.mid", triads([number, 5]))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def streams():
+    """What each of `runs` gave its loader."""
+    return {}
+
+
+@pytest.fixture(scope="module")
+def runs(few, streams, tokenizer, encoder, tmp_path_factory):
+    """Each recipe after two steps on fewer examples than a batch."""
+    folder, found = tmp_path_factory.mktemp("runs"), {}
+    for name in RECIPES:
+        data, settings = few / "images", FEW
+        if translates(name):
+            data = [few / "images", few / "others"]
+        elif name == "music":
+            data = few / "songs"
+        elif name in ("diffusion", "gan", "prior"):
+            settings = FEW | {"condition": "none"}
+        with mock.patch.object(loader, "_StepBatches", wraps=loader._StepBatches) as made:
+            found[name] = train_tiny(name, data, folder / name, settings, tokenizer).path
+        streams[name] = loader._StepBatches(*made.call_args.args, **made.call_args.kwargs)
+    return found
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_three_examples_fill_a_batch_of_sixteen_and_the_weights_move(runs, name):
+    first, _, last = map(load_file, sorted((runs[name] / "checkpoints").glob("*.safetensors")))
+    weights = [key for key in first if key.endswith("weight") and "tokenizer" not in key]
+    assert any(not torch.equal(first[key], last[key]) for key in weights)
+    (row,) = rows_of(runs[name])
+    assert (row["step"], row["skipped"]) == (2, 0)
+
+
+class Together(list):
+    def __getitem__(self, seen):
+        return [stream[seen] for stream in self]
+
+
+def test_every_kind_of_data_gives_the_same_batches_in_two_spawned_workers(runs, streams, tmp_path):
+    pixels = torch.rand(3, 3, 8, 8)
+    datasets = {
+        "gan": list(pixels),
+        "gan+text": [{"image": image, "text": "a bar"} for image in pixels],
+        "pix2pix": StackDataset(a=pixels, b=1 - pixels),
+    }
+    kinds = list(streams.values())
+    for name, dataset in datasets.items():
+        with mock.patch.object(loader, "_StepBatches", wraps=loader._StepBatches) as made:
+            train_tiny(name, dataset, tmp_path / name, {"train.steps": 1})
+        kinds.append(loader._StepBatches(*made.call_args.args, **made.call_args.kwargs))
+    # All in one loader, since each worker takes seconds to import PyTorch.
+    together = Together(kinds)
+    spawned = DataLoader(
+        together, None, sampler=[0, 16], num_workers=2, multiprocessing_context="spawn"
+    )
+    for seen, batches in zip([0, 16], spawned, strict=True):
+        for found, expected in zip(batches, together[seen], strict=True):
+            assert [own.pop("caption", 0) for own in found] == [
+                own.pop("caption", 0) for own in expected
+            ]
+            torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+@pytest.mark.slow
+def test_a_run_with_two_spawned_workers_has_the_bits_of_one_with_none(shapes, trained, tmp_path):
+    before = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method("spawn", force=True)
+    try:
+        assert_same_bits(train_tiny("gan", shapes, tmp_path, {"train.workers": 2}), trained["gan"])
+    finally:
+        multiprocessing.set_start_method(before, force=True)
+
+
+USE_EACH = """
+import sys, impasto
+def use_each(runs, image, out):
+    for number, run in enumerate(runs):
+        model, folder = impasto.load(run), f"{out}/{number}"
+        if hasattr(model, "sample"):
+            impasto.sample(model, out=folder, n=2, seed=5)
+        elif hasattr(model, "translate"):
+            impasto.translate(model, image, out=folder)
+        else:
+            impasto.reconstruct(model, image, out=folder)
+            impasto.encode(model, image, out=f"{folder}/tokens.npz")
+if __name__ == "__main__":
+    sys.modules["torchvision"] = None  # as if it were not installed
+    use_each(sys.argv[3:], *sys.argv[1:3])
+"""
+
+
+def test_another_process_writes_the_same_bytes_and_needs_no_torchvision(runs, few, tmp_path):
+    paths = [run for name, run in runs.items() if "+text" not in name]
+    command = [sys.executable, "-c", USE_EACH, few / "images", tmp_path / "there", *paths]
+    subprocess.run(command, check=True, env=os.environ | {"PYTHONHASHSEED": "7"})
+    exec(USE_EACH, here := {"__name__": "here"})
+    here["use_each"](paths, few / "images", tmp_path / "here")
+    one, other = (
+        {path.relative_to(folder): content for path, content in snapshot(folder).items()}
+        for folder in (tmp_path / "here", tmp_path / "there")
+    )
+    assert len(one) > 2 * len(paths)
+    assert one == other
+
+
+def test_the_watch_for_float64_sees_it():
+    with WithoutFloat64(), pytest.raises(AssertionError):
+        torch.from_numpy(np.zeros(1)).to(torch.device("cpu"))
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_users_float64_does_not_reach_the_device(runs, name):
+    images = torch.from_numpy(np.random.default_rng(0).random((2, 3, 8, 8)))
+    with WithoutFloat64():
+        model = impasto.load(runs[name])
+        assert pictures_from(model, images).dtype != torch.float64
+        if name == "diffusion":
+            assert model.inpaint(images, images[0, 0].round()).dtype == torch.float32
+        if name == "munit":
+            assert model.translate(images, style=images[:1]).dtype == torch.float32
+
+
+def test_no_process_sampler_or_score_sends_float64_to_the_device(tmp_path):
+    dataset = list(np.random.default_rng(0).random((10, 8, 8, 3)))
+    scores = {"metrics": "all", "samples": 4, "backbone": PIXELS}
+    settings = {"train.steps": 2, "model.process": "ddpm", "data.holdout": 0.5}
+    with WithoutFloat64():
+        run = train_tiny("diffusion", dataset, tmp_path, settings | {"evaluation": scores})
+        for sampler in ("multistep", "ddim", "ddpm"):
+            assert impasto.load(run).sample(1, sampler=sampler).dtype == torch.float32
+    assert any(key.startswith("evaluation/") for key in rows_of(run)[-1])
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_no_model_turns_nan_into_a_picture(runs, name):
+    model = impasto.load(runs[name])
+    for weight in model.parameters():
+        weight.data.fill_(torch.nan)
+    with pytest.raises(impasto.UserError, match="not finite"):
+        pictures_from(model, torch.rand(1, 3, 8, 8))
+
+
+def test_a_resume_in_the_decay_keeps_the_rate_and_what_was_written(shapes, tmp_path):
+    settings = {"optimizers.main.schedule.type": "cosine", "log.every": 1, "preview.every": 2}
+    straight = train_tiny("diffusion", shapes, tmp_path / "straight", settings)
+    with stopped_at(5):
+        train_tiny("diffusion", shapes, tmp_path / "run", settings)
+    previews = snapshot(tmp_path / "run" / "previews")
+    rows = rows_of(run := impasto.resume(tmp_path / "run"))
+    assert rows == rows_of(straight)
+    assert [row["step"] for row in rows] == list(range(1, 9))
+    assert rows[3]["lr/main"] > rows[4]["lr/main"] > rows[5]["lr/main"] > 0
+    assert {} != previews.items() < snapshot(run.path / "previews").items()
+
+
+def test_by_default_watching_is_a_few_rounds_without_any_fid(shapes, tmp_path):
+    run = train_tiny("vqvae", shapes, tmp_path, {"train.steps": 60, "log.every": 1})
+    logged = [key for row in rows_of(run) for key in row]
+    assert not any(key.startswith("evaluation/") for key in logged)
+    assert max(logged.count(key) for key in logged if key.startswith("validation/")) <= 5
+    assert len({path.stem[-8:] for path in (run.path / "previews").iterdir()}) <= 4
+
+
+@pytest.mark.parametrize("name", ["prior", pytest.param("prior+pixelsnail", marks=pytest.mark.slow)])
+def test_cached_sampling_does_a_fraction_of_the_arithmetic(name, shapes, tokenizer, tmp_path):
+    model = impasto.load(train_tiny(name, shapes, tmp_path, {"train.steps": 1}, tokenizer))
+    model.tokenizer.decode = lambda tokens, **_: torch.zeros(1, 3, 8, 8)
+
+    def plainly(self, tokens, condition, choose):
+        fill_plainly(lambda drawn: self(drawn, condition), tokens, choose)
+
+    with FlopCounterMode(display=False) as cached:
+        model.sample(1)
+    network = type(model.levels[0].network)
+    with mock.patch.object(network, "fill", plainly), FlopCounterMode(display=False) as plain:
+        model.sample(1)
+    assert 0 < 4 * cached.get_total_flops() < plain.get_total_flops()
+
+
+@pytest.mark.slow
+def test_alpha_is_learned_and_written(tmp_path):
+    pixels = np.full((8, 8, 4), (200, 40, 40, 255), np.uint8)
+    pixels[:, :4, 3] = 0
+    (tmp_path / "data").mkdir()
+    Image.fromarray(pixels).save(tmp_path / "data" / "a.png")
+    settings = {"train.steps": 100, "train.batch_size": 4, "log.every": None}
+    run = train_tiny("diffusion", tmp_path / "data", tmp_path / "run", settings)
+    (path,) = impasto.sample(run, out=tmp_path / "out", n=1)
+    found = np.array(Image.open(path))
+    assert found[:, :4, 3].mean() < 40
+    assert found[:, 4:].mean((0, 1)) == pytest.approx(pixels[0, 7], abs=40)
+
+
+def test_a_run_folder_alone_takes_a_prompt_of_unseen_words(runs, cli, tmp_path, cache):
+    moved = shutil.copytree(runs["diffusion+text"], tmp_path / "moved")
+    assert cli("sample", moved, "--out", tmp_path / "out", "--prompt", "a zeppelin").status == 0
+    assert (tmp_path / "out" / "0000.png").is_file()
+    assert "a zeppelin" in "".join(path.read_text() for path in (tmp_path / "out").glob("*.txt"))

@@ -222,7 +222,9 @@ def test_by_default_watching_is_a_few_rounds_without_any_fid(shapes, tmp_path):
     assert len({path.stem[-8:] for path in (run.path / "previews").iterdir()}) <= 4
 
 
-@pytest.mark.parametrize("name", ["prior", pytest.param("prior+pixelsnail", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "name", ["prior", pytest.param("prior+pixelsnail", marks=pytest.mark.slow)]
+)
 def test_cached_sampling_does_a_fraction_of_the_arithmetic(name, shapes, tokenizer, tmp_path):
     model = impasto.load(train_tiny(name, shapes, tmp_path, {"train.steps": 1}, tokenizer))
     model.tokenizer.decode = lambda tokens, **_: torch.zeros(1, 3, 8, 8)

@@ -28,7 +28,7 @@ def as_trained(folder, **settings):
 
 
 def as_inferred(path, **form):
-    ((_, picture),) = Inputs(path)
+    ((_, picture),) = Inputs(path).each()
     return picture.tensor(**form)[0].permute(1, 2, 0).numpy()
 
 
@@ -163,7 +163,7 @@ def test_what_only_looks_like_an_image_is_told_for_what_it_is(content, reason):
 def suite(name):
     if not (archive := SHARED / "data" / "formats" / f"{name}.zip").exists():
         pytest.skip("the development data is not beside this checkout")
-    return {key.rpartition("/")[2]: picture for key, picture in Inputs(archive)}
+    return {key.rpartition("/")[2]: picture for key, picture in Inputs(archive).each()}
 
 
 def test_the_files_of_pngsuite_that_show_one_picture_agree():

@@ -157,7 +157,7 @@ def to_pixels(
     elif (
         deep and content and (full := deep_colour(content, image, channels, background)) is not None
     ):
-        unit = full / np.float32(65_535)
+        unit = full.astype(np.float32) / np.float32(65_535)
     else:
         part = image.crop((left, 0, left + width, image.height)) if half else image
         pixels = np.atleast_3d(np.array(_resize(_shallow(part, channels, background), size, fit)))
@@ -235,7 +235,8 @@ def _resize_planes(
     has_alpha = unit.shape[2] == 4
     if has_alpha:
         unit = np.dstack([unit[:, :, :3] * unit[:, :, 3:], unit[:, :, 3]])
-    unit = np.dstack([_resize(Image.fromarray(p), size, fit) for p in unit.transpose(2, 0, 1)])
+    planes = (_resize(Image.fromarray(plane), size, fit) for plane in unit.transpose(2, 0, 1))
+    unit = np.dstack([np.asarray(plane) for plane in planes])
     if has_alpha:
         unit[:, :, :3] /= unit[:, :, 3:].clip(1e-6)
     return unit.clip(0, 1)

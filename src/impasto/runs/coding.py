@@ -85,7 +85,7 @@ def _encoded(tokenizer: Tokenizer, inputs: Inputs, resize: bool) -> Iterator[Enc
     """One image at a time, so that its tokens do not depend on its company."""
     channels, height, width = tokenizer.spec.shape
     lose_colour = 0
-    for name, picture in inputs:
+    for name, picture in inputs.each():
         lose_colour += channels == 1 and picture.header.colour
         image = picture.tensor(channels=channels, size=(height, width) if resize else None)
         yield Encoded(name, (image.shape[2], image.shape[3]), tokenizer.encode(image))

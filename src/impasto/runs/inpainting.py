@@ -52,7 +52,7 @@ def inpaint(
     stencil = _read_mask(Path(mask).expanduser())
     inputs = Inputs(input)
     targets, paths = inputs.targets(folder), []
-    for name, picture in inputs:
+    for name, picture in inputs.each():
         arguments = {**options, "seed": derive_seed(seed, PurePosixPath(name).name)}
         result = _inpainted(picture, stencil, model, redo, arguments)
         if picture.header.deep:

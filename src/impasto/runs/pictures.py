@@ -66,10 +66,12 @@ class Inputs:
             warn(f"skipping {skipped.path}: {skipped.reason}")
         self._source, self.names = listing.sources[0], [file.name for file in listing.files]
 
-    def __iter__(self) -> Iterator[tuple[str, Picture]]:
-        return self.each(iter)
+    def __iter__(self) -> Iterator[tuple[str, Image.Image]]:
+        return ((name, picture.image) for name, picture in self.each())
 
-    def each(self, track: Callable[[list[str]], Iterable[str]]) -> Iterator[tuple[str, Picture]]:
+    def each(
+        self, track: Callable[[list[str]], Iterable[str]] = iter
+    ) -> Iterator[tuple[str, Picture]]:
         is_any_readable = False
         for name in track(self.names):
             try:

@@ -98,7 +98,7 @@ def _styles(
         examples = Inputs(example)
         if len(examples.names) > 1:
             raise UserError(f"{example} holds several images. Name one as the style.")
-        ((_, picture),) = examples
+        ((_, picture),) = examples.each()
         style = picture.tensor(channels=model.spec.shape_of(domain)[0])
         return lambda _: iter([{"style": style}])
 

@@ -40,7 +40,7 @@ _SCHEDULES = {"linear": "linear", "scaled_linear": "scaled_linear", "squaredcos_
 _PREDICTIONS = {"epsilon": "eps", "v_prediction": "v", "sample": "x0"}
 _MODULATIONS = {"default": "add", "scale_shift": "scale_shift"}
 _OLD_NAMES = {"query": "to_q", "key": "to_k", "value": "to_v", "proj_attn": "to_out.0"}
-_STEPS = 50
+_STEPS = {"ddim": 50, "multistep": 20}
 
 
 def recognises(checkpoint: Checkpoint) -> bool:
@@ -174,9 +174,10 @@ def _noise(checkpoint: Checkpoint) -> Tree:
     is_ours = kind in ("DDPMScheduler", "DDIMScheduler")
     if is_ours and settings.get("timestep_spacing", "leading") == "leading":
         process["spacing"] = "leading"
+    sampler = "ddim" if kind == "DDIMScheduler" else "multistep"
     sampling = {
-        "sampler": "ddim" if kind == "DDIMScheduler" else "multistep",
-        "steps": min(_STEPS, process["timesteps"]),
+        "sampler": sampler,
+        "steps": min(_STEPS[sampler], process["timesteps"]),
         "clip": bool(settings.get("clip_sample", is_ours)),
     }
     checkpoint.notes += _sampling_notes(kind, settings, process["timesteps"])

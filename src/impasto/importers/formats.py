@@ -42,7 +42,7 @@ SUPPORTED = f"Supported: {'; '.join(format.PROJECT for format in FORMATS)}."
 _SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors")
 # Files that users will try, by what their tensors or networks are called.
 _REFUSED = {
-    r"(background|horz_conv|vert_conv|horizontal|vertical)\b": (
+    r"(background|horizontal|vertical)\b": (
         "a PixelSNAIL prior. Those of vvvm23's VQ-VAE-2 cannot be used: its one-hot encoding turns "
         "on every code of a map at every position, so they have seen the future, and no layout. "
         "Import the autoencoder, and then: impasto train prior DATA --out RUN tokenizer=MODEL"

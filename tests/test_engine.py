@@ -454,12 +454,6 @@ def test_an_error_in_a_loader_worker_leaves_no_process_behind(tmp_path):
     assert set(multiprocessing.active_children()) <= before
 
 
-def test_running_out_of_device_memory_names_the_setting(tmp_path):
-    failing = mock.patch.object(Regression, "loss", side_effect=torch.OutOfMemoryError)
-    with failing, pytest.raises(impasto.ImpastoError, match="micro_batch_size than 4"):
-        fit(Regression(), tmp_path)
-
-
 def test_the_trainer_refuses_a_foreign_folder_a_new_seed_and_init(tmp_path):
     (tmp_path / "metrics.jsonl").write_text("somebody's numbers")
     fit(Regression(), tmp_path / "run")

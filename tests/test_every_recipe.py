@@ -10,6 +10,7 @@ import torch
 from PIL import Image, ImageChops
 from support import (
     TINY,
+    VAE,
     after_each_step,
     assert_nearly_the_same,
     assert_same_bits,
@@ -137,6 +138,11 @@ def test_the_seed_matters_and_the_callers_random_state_does_not(train, plain):
 
 def test_accumulation_agrees_with_one_batch(train, plain):
     assert_nearly_the_same(plain, train("halves", {"train.micro_batch_size": 4}))
+
+
+@pytest.mark.parametrize("recipe", [n for n in OWN_NETWORKS if n != VAE], ids=short)
+def test_recomputing_activations_changes_no_bit(train, plain):
+    assert_same_bits(plain, train("recomputed", {"train.recompute": True}))
 
 
 _EACH_THIRD = {"checkpoint.every": 3}

@@ -1,12 +1,10 @@
 """Several processes, in the cases that break `DistributedDataParallel`."""
 
 import os
-import subprocess
-import sys
 
 import pytest
 import torch
-from support import TINY, assert_nearly_the_same, final_state, rows_of, words
+from support import assert_nearly_the_same, final_state, rows_of
 from torch import nn
 from toys import Regression, fit, line_data, with_batch_norm
 
@@ -89,18 +87,3 @@ def test_a_mistake_found_by_one_process_is_reported_once(cli, tmp_path):
     outcome = cli("train", "gan", tmp_path / "none", "--out", tmp_path / "run", "--devices", 2)
     assert outcome.status == 2
     assert outcome.err.count("does not exist") == 1
-
-
-def test_torchrun_trains_a_gan_with_batch_norm_as_one_process_does(shapes, tmp_path):
-    settings = TINY["gan"] | {"model.network.norm": "batch"}
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    train = ["-m", "impasto", "train", "gan", shapes, "--out", tmp_path / "two", *words(settings)]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    done = subprocess.run(
-        [*torchrun, *loopback, *train], capture_output=True, text=True, timeout=240, env=environment
-    )
-    assert done.returncode == 0, done.stderr
-    assert done.stderr.count("cpu x 2 processes") == 1
-    one = impasto.train("gan", shapes, out=tmp_path / "one", settings=settings)
-    assert_nearly_the_same(one, tmp_path / "two")

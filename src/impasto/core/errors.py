@@ -32,6 +32,10 @@ class Diverged(ImpastoError):
     """Training met numbers that are not finite for too many steps in a row."""
 
 
+class LostContact(ImpastoError):
+    """This process is well, but another one of the run has failed."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the run, after a checkpoint.
 

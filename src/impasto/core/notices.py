@@ -19,3 +19,8 @@ def notice(text: str) -> None:
 
 def warn(text: str) -> None:
     notice(f"Warning: {text}")
+
+
+def warn_here(text: str) -> None:
+    """Of something that only this process can know."""
+    print(printable(f"Warning: {text}"), file=sys.stderr, flush=True)

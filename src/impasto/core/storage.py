@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,18 +36,29 @@ def written_aside(path: Path) -> Iterator[Path]:
         with aside.open("rb+") as file:
             os.fsync(file.fileno())
         aside.replace(path)
-        _sync_folder(path.parent)
+        sync_folder(path.parent)
     except (OSError, SafetensorError) as error:
-        raise ImpastoError(
-            f"Cannot write {path}: {getattr(error, 'strerror', None) or error}. What was saved "
-            "before is intact. Make room or mend the permissions, then run the command again."
-        ) from error
+        raise cannot_write(path, error) from error
     finally:
-        if aside.exists():
+        with suppress(OSError):
             aside.unlink()
 
 
-def _sync_folder(folder: Path) -> None:
+def remove_leftovers(folder: Path) -> None:
+    """What a kill during a save leaves: our own unfinished file, and that of safetensors."""
+    for pattern in (f".*{PARTIAL}", ".tmp??????"):
+        for path in folder.glob(pattern):
+            path.unlink()
+
+
+def cannot_write(path: Path, error: BaseException) -> ImpastoError:
+    return ImpastoError(
+        f"Cannot write {path}: {getattr(error, 'strerror', None) or error}. What was saved "
+        "before is intact. Make room or mend the permissions, then run the command again."
+    )
+
+
+def sync_folder(folder: Path) -> None:
     """Make a rename survive a power cut, where the system has a way to."""
     try:
         descriptor = os.open(folder, os.O_RDONLY)

@@ -1,6 +1,11 @@
-"""The checkpoints of a run: one safetensors file each, with no pickle in it."""
+"""The checkpoints of a run: one safetensors file each, with no pickle in it.
+
+In a sharded run that file is written last, and vouches for a folder of shards beside it.
+"""
 
 import re
+import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +16,17 @@ from torch import Tensor
 from impasto.core.errors import UserError
 from impasto.core.notices import warn
 from impasto.core.storage import (
-    PARTIAL,
     Damaged,
     check_version,
     read_header,
     read_tensors,
     write_tensors,
 )
+from impasto.engine.layout import Part
+from impasto.engine.parallel import World
 
-VERSION = 1
+VERSION = 2
+_WITHOUT_SHARDS = 1  # which every release reads
 
 
 class Checkpoints:
@@ -35,32 +42,61 @@ class Checkpoints:
         matches = (re.fullmatch(r"step-(\d{8,})\.safetensors", name) for name in names)
         return sorted(int(match[1]) for match in matches if match)
 
-    def save(self, step: int, state: dict[str, Any], progress: dict[str, Any]) -> None:
-        """`progress` is plain JSON, which can be read back without the tensors."""
-        tensors: dict[str, Tensor] = {}
-        header = {"format_version": VERSION, "progress": progress}
-        write_tensors(self.path(step), tensors, {**header, "state": _pack(state, "", tensors)})
+    def save(
+        self, step: int, state: dict[str, Any], progress: dict[str, Any], world: World
+    ) -> None:
+        """Every process calls it. `progress` is JSON, which can be read back without tensors."""
+        path, tensors = self.path(step), dict[str, Any]()
+        header = {"format_version": _WITHOUT_SHARDS, "progress": progress}
+        header["state"] = _pack(state, "", tensors)
+        if parts := {name: part for name, part in tensors.items() if isinstance(part, Part)}:
+            header |= {"format_version": VERSION, "shards": _shard_files().save(path, parts, world)}
+        whole = {name: tensor for name, tensor in tensors.items() if name not in parts}
+        world.on_main(lambda: write_tensors(path, whole, header))
 
     def prune(self, keep: int, *, spare: int | None = None) -> None:
-        """Delete all but the newest `keep` and `spare`, and what interrupted saves have left."""
+        """Delete all but the newest `keep` and `spare`, and as many that were set aside."""
         for old in self.steps()[:-keep]:
             if old != spare:
                 self.path(old).unlink()
-        for leftover in self.folder.glob(f".*{PARTIAL}"):
-            leftover.unlink()
+        for kind in ("damaged", "diverged"):
+            for path in sorted(self.folder.glob(f"step-*.{kind}"))[:-keep]:
+                path.unlink()
+        for shards in self.folder.glob("step-*.shards"):
+            path = shards.with_suffix("").with_suffix(".safetensors")
+            with suppress(Damaged):
+                if (
+                    not path.exists()
+                    or read_header(path).get("shards", {}).get("folder") != shards.name
+                ):
+                    shutil.rmtree(shards)
 
-    def load(self, step: int) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The state and the progress."""
+    def load(self, step: int, among: World | None = None) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The state and the progress.
+
+        Sharded tensors are cut for the processes `among`. Without that they are not read, and None.
+        """
+        tensors: dict[str, Any]
+        tensors, header = self._read(step)
+        if "shards" in header and among is not None:
+            tensors |= _shard_files().load(self.path(step), header["shards"], among)
+        return _unpack(header["state"], tensors), header["progress"]
+
+    def _read(self, step: int) -> tuple[dict[str, Tensor], dict[str, Any]]:
         tensors, header = read_tensors(self.path(step))
         check_version(self.path(step), header.get("format_version"), VERSION)
-        return _unpack(header["state"], tensors), header["progress"]
+        return tensors, header
+
+    def _verify(self, step: int) -> None:
+        if shards := self._read(step)[1].get("shards"):
+            _shard_files().verify(self.path(step), shards)
 
     def newest_whole(self) -> int | None:
         """The step to resume from. Damaged files after it are named and set aside."""
         damaged: dict[int, Damaged] = {}
         for step in reversed(self.steps()):
             try:
-                self.load(step)
+                self._verify(step)
             except Damaged as error:
                 damaged[step] = error
                 continue
@@ -90,13 +126,20 @@ class Checkpoints:
         return None
 
 
-def _pack(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
+def _shard_files() -> Any:
+    """Its imports take a second, which only a sharded run should wait for."""
+    from impasto.engine import shard_files
+
+    return shard_files
+
+
+def _pack(value: Any, name: str, tensors: dict[str, Any]) -> Any:
     """`value` as JSON, with its tensors moved to `tensors` and its containers tagged by type."""
-    if isinstance(value, Tensor | np.ndarray):
+    if isinstance(value, Tensor | np.ndarray | Part):
         while name in tensors:
             name += "'"
-        tensors[name] = torch.as_tensor(value)
-        return {"tensor" if isinstance(value, Tensor) else "array": name}
+        tensors[name] = value if isinstance(value, Part) else torch.as_tensor(value)
+        return {"array" if isinstance(value, np.ndarray) else "tensor": name}
     if isinstance(value, dict):
         pairs = ((k, _pack(v, f"{name}/{k}".lstrip("/"), tensors)) for k, v in value.items())
         return {"dict": [[_pack(key, name, tensors), item] for key, item in pairs]}
@@ -113,12 +156,12 @@ def _pack(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
     )
 
 
-def _unpack(packed: Any, tensors: dict[str, Tensor]) -> Any:
+def _unpack(packed: Any, tensors: dict[str, Any]) -> Any:
     if not isinstance(packed, dict):
         return packed
     ((kind, content),) = packed.items()
     if kind in ("tensor", "array"):
-        return tensors[content] if kind == "tensor" else tensors[content].numpy()
+        return tensors.get(content) if kind == "tensor" else tensors[content].numpy()
     if kind == "dict":
         return {_unpack(key, tensors): _unpack(item, tensors) for key, item in content}
     items = [_unpack(item, tensors) for item in content]

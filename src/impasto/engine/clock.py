@@ -5,24 +5,26 @@ import math
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from torch import Tensor
 
-from impasto.core.recipe import Batch
 from impasto.engine.learner import Learner
+from impasto.engine.loader import Feed
 
 
-def calibrate(learner: Learner, stream: Iterator[list[Batch]], seconds: float) -> dict[int, float]:
+def calibrate(learner: Learner, stream: Feed, seconds: float) -> dict[int, float]:
     """Seconds per step from now on, and from each later step at which a phase starts or stops.
 
     They come from about `seconds` of real updates, which are then undone.
     """
     before = copy.deepcopy(learner.state_dict())
     steps, paces = _edges(learner), {}
-    for learner.step in steps:
-        paces[learner.step] = _pace(learner, stream, seconds / len(steps))
-    learner.load_state_dict(before)
+    try:
+        for learner.step in steps:
+            paces[learner.step] = _pace(learner, stream, seconds / len(steps))
+    finally:
+        learner.load_state_dict(before)
     return paces
 
 
@@ -39,7 +41,7 @@ def plan_for(learner: Learner, paces: Mapping[int, float], seconds: float) -> in
     return steps
 
 
-def _pace(learner: Learner, stream: Iterator[list[Batch]], seconds: float) -> float:
+def _pace(learner: Learner, stream: Feed, seconds: float) -> float:
     """Phases are timed one by one and weighted by their cadence, so a rare one counts as well."""
     learner.schedule(None)
     times: dict[str, list[float]] = defaultdict(list)

@@ -1,27 +1,25 @@
 """The exponential moving average of a model's weights."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from impasto.engine.settings import EmaSettings
 
 
 class Ema:
-    """The average of those weights of `model` that one optimizer moves."""
+    """The average of `weights`: those of the model that one optimizer moves."""
 
-    def __init__(self, model: nn.Module, moved: Sequence[Tensor], settings: EmaSettings) -> None:
-        chosen = set(map(id, moved)) if settings.decay else set()
-        named = {name: p for name, p in model.named_parameters() if id(p) in chosen}
+    def __init__(self, weights: Mapping[str, Tensor], settings: EmaSettings) -> None:
         self.settings = settings
-        self._names = list(named)
-        self._live: list[Tensor] = [p.detach() for p in named.values()]
+        self.weights = weights if settings.decay else {}
+        self._live = [p.detach() for p in self.weights.values()]
         self._average = [p.clone() for p in self._live]
 
     def __bool__(self) -> bool:
-        return bool(self._names)
+        return bool(self.weights)
 
     def update(self, updates: int) -> None:
         """Follow the weights after their update number `updates`, counted from 1."""
@@ -41,11 +39,11 @@ class Ema:
             copy_all(self._live, kept)
 
     def state_dict(self) -> dict[str, Tensor]:
-        return dict(zip(self._names, self._average, strict=True))
+        return dict(zip(self.weights, self._average, strict=True))
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         """An average that is switched on at a resume starts from the weights as they are."""
-        pairs = zip(self._names, self._live, strict=True)
+        pairs = zip(self.weights, self._live, strict=True)
         copy_all(self._average, [state.get(name, live) for name, live in pairs])
 
 

@@ -9,10 +9,13 @@ from torch import Tensor, nn
 
 from impasto.core import catalog
 from impasto.core.errors import UserError, listed, suggestion
-from impasto.core.recipe import Recipe
 from impasto.engine.ema import Ema
+from impasto.engine.layout import Layout
 from impasto.engine.muon import Muon
 from impasto.engine.settings import OptimizerSettings, TrainerSettings
+
+# These treat each number on its own; Muon gathers its matrices.
+_SHARDABLE = torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD, torch.optim.RMSprop, Muon
 
 
 class Group:
@@ -20,24 +23,28 @@ class Group:
         self,
         name: str,
         networks: Sequence[nn.Module],
-        recipe: Recipe,
+        layout: Layout,
         settings: TrainerSettings,
         scaler: torch.amp.GradScaler,
     ) -> None:
-        trained = {id(p) for network in networks for p in network.parameters() if p.requires_grad}
-        self.named = {key: p for key, p in recipe.named_parameters() if id(p) in trained}
-        if not self.named or len(self.named) != len(trained):
+        trained = {p for network in networks for p in network.parameters() if p.requires_grad}
+        weights = {key: p for key, p in layout.live.named_parameters() if p in trained}
+        if not weights or len(weights) != len(trained):
             raise UserError(
                 f"The group {name!r} must hold networks with trainable weights, "
                 "and each must be an attribute of the recipe."
             )
         self.name = name
-        self.networks = networks
+        self.networks, self.layout = networks, layout
+        self.weights: list[Tensor] = list(weights.values())
+        self.named = {key: layout.own(p) for key, p in weights.items()}
         self.parameters: list[Tensor] = list(self.named.values())
+        """What the optimizer moves: `weights`, or this process's parts of them."""
         self.settings = settings.optimizers.get(name) or OptimizerSettings()
         self.optimizer = _build_optimizer(self)
         self.scaler = scaler
-        self.ema = Ema(recipe.model, self.parameters, settings.ema)
+        averaged = layout.live.model.named_parameters()
+        self.ema = Ema({key: layout.own(p) for key, p in averaged if p in trained}, settings.ema)
         self.updates = 0
         self._schedule = self.settings.schedule.build()
 
@@ -48,17 +55,21 @@ class Group:
         return rate
 
     def require_grad(self, enabled: bool) -> None:
-        for parameter in self.parameters:
-            parameter.requires_grad = enabled
+        for weight in self.weights:
+            weight.requires_grad = enabled
 
     def state_dict(self) -> dict[str, Any]:
         """The optimizer's moments by parameter name. Its settings come from the configuration."""
-        moments = self.optimizer.state
+        moments, stored = self.optimizer.state, self.layout.stored
         return {
-            "optimizer": {key: moments[p] for key, p in self.named.items() if moments.get(p)},
+            "optimizer": {
+                key: {name: stored(value, p) for name, value in moments[p].items()}
+                for key, p in self.named.items()
+                if moments.get(p)
+            },
             "learned": [self._learned(table) for table in self.optimizer.param_groups],
             "scaler": self.scaler.state_dict(),
-            "ema": self.ema.state_dict(),
+            "ema": {k: stored(v, self.ema.weights[k]) for k, v in self.ema.state_dict().items()},
             "updates": self.updates,
         }
 
@@ -68,17 +79,19 @@ class Group:
         return {key: value for key, value in table.items() if key not in given}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        restored = self.layout.restored
         self.optimizer.state.clear()
         for key, moments in state["optimizer"].items():
             p = self.named[key]
             self.optimizer.state[p] = {
-                name: self._placed(name, value, p) for name, value in moments.items()
+                name: self._placed(name, restored(value, p), p) for name, value in moments.items()
             }
         for table, learned in zip(self.optimizer.param_groups, state["learned"], strict=True):
             table.update(learned)
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
-        self.ema.load_state_dict(state["ema"])
+        averaged = ((key, p) for key, p in self.ema.weights.items() if key in state["ema"])
+        self.ema.load_state_dict({key: restored(state["ema"][key], p) for key, p in averaged})
         self.updates = state["updates"]
 
     def _placed(self, name: str, value: Any, parameter: Tensor) -> Any:
@@ -104,13 +117,14 @@ def require_groups(names: Iterable[str], declared: Collection[str]) -> None:
 
 
 def build_groups(
-    recipe: Recipe, settings: TrainerSettings, device: torch.device, *, scale_loss: bool
+    layout: Layout, settings: TrainerSettings, *, scale_loss: bool
 ) -> dict[str, Group]:
+    recipe, device = layout.live, layout.device
     declared = recipe.groups()
     require_groups([*settings.optimizers, *(p.updates for p in recipe.phases())], declared)
     groups = {
         name: Group(
-            name, networks, recipe, settings, torch.amp.GradScaler(device.type, enabled=scale_loss)
+            name, networks, layout, settings, torch.amp.GradScaler(device.type, enabled=scale_loss)
         )
         for name, networks in declared.items()
     }
@@ -135,6 +149,11 @@ def _build_optimizer(group: Group) -> torch.optim.Optimizer:
     closure = inspect.signature(cls.step).parameters.get("closure")
     if closure is not None and closure.default is closure.empty:
         raise UserError(f"{key}.type={settings.type} needs a closure. Choose one that does not.")
+    if cls not in _SHARDABLE and any(p in group.layout.rows for p in group.parameters):
+        raise UserError(
+            f"{key}.type={settings.type} may need each weight whole, so train.shard cannot use it. "
+            "Choose adam, adamw, muon, torch.optim:SGD or torch.optim:RMSprop."
+        )
     arguments = {
         name: tuple(value) if isinstance(value, list) else value
         for name, value in (settings.model_extra or {}).items()
@@ -149,7 +168,7 @@ def _build_optimizer(group: Group) -> torch.optim.Optimizer:
     if cls is Muon:
         # The rows of an embedding are unrelated, and most have no gradient in any one step.
         modules = (module for network in group.networks for module in network.modules())
-        rows = {id(module.weight) for module in modules if isinstance(module, nn.Embedding)}
+        rows = {id(group.layout.own(m.weight)) for m in modules if isinstance(m, nn.Embedding)}
         tables = [
             {"params": [p for p in group.parameters if id(p) not in rows]},
             {"params": [p for p in group.parameters if id(p) in rows], "orthogonalize": False},
@@ -159,4 +178,6 @@ def _build_optimizer(group: Group) -> torch.optim.Optimizer:
     except (ValueError, TypeError, IndexError, RuntimeError) as error:
         given = ", ".join(f"{key}.{k}={v}" for k, v in (settings.model_extra or {}).items())
         raise UserError(f"{settings.type} refuses {given or key}: {error}. Change that.") from error
+    if isinstance(optimizer, Muon):
+        optimizer.rows = group.layout.rows
     return optimizer

@@ -1,25 +1,32 @@
 """One training step, and the state that it changes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils import clip_grads_with_norm_
 
 from impasto.core.errors import Diverged, UserError
-from impasto.core.notices import warn
+from impasto.core.notices import notice, warn
 from impasto.core.recipe import Batch, Phase, Recipe, Step
 from impasto.core.seeds import Noise, reseed
 from impasto.engine.ema import copy_all
 from impasto.engine.group import Group, build_groups
+from impasto.engine.layout import Layout
+from impasto.engine.memory import TooLarge, is_out_of_memory, recompute_blocks
 from impasto.engine.meter import Meter
 from impasto.engine.parallel import World
-from impasto.engine.settings import TrainerSettings
+from impasto.engine.settings import TrainerSettings, TrainSettings
 from impasto.engine.sync_norm import batch_norms, synchronize
 from impasto.engine.tuning import DTYPES, choose_precision
 
 _STEPS_UNTIL_KNOWN = 30_000  # and in a run without an end
+
+_Logged = list[tuple[Tensor, dict[str, Tensor], int]]
+"""For each micro-batch: its loss, its other numbers, and its size."""
 
 
 class Learner:
@@ -29,15 +36,20 @@ class Learner:
         self, recipe: Recipe, settings: TrainerSettings, device: torch.device, world: World
     ) -> None:
         train = settings.train
-        self.recipe, self.device, self.world = recipe.to(device), device, world
+        self.recipe, self.device, self.world = recipe, device, world
         self.seed, self.batch_size = train.seed, train.batch_size
-        self.micro_batch_size = train.micro_batch_size or train.batch_size
-        self.slots = world.micro_batches(self.batch_size, self.micro_batch_size)
         self.precision = choose_precision(train.precision, device)
+        self.is_sharded = train.shard and world.size > 1
+        self._has_norms = self._prepare_batch_norms()
+        self._asked_for = train.micro_batch_size or train.batch_size
+        self.divide(self._asked_for)
+        if self._has_norms and len(self.slots) > 1:
+            warn("batch norm sees one micro-batch at a time, so accumulation changes its result.")
+        self.layout = self._lay_out(train)
         self.plan(_STEPS_UNTIL_KNOWN)
         if not self.phases or len({phase.name for phase in self.phases}) < len(self.phases):
             raise UserError("A recipe needs at least one phase, and each needs a name of its own.")
-        self.groups = build_groups(recipe, settings, device, scale_loss=self.precision == "fp16")
+        self.groups = build_groups(self.layout, settings, scale_loss=self.precision == "fp16")
         self.meter = Meter()
         self.values: dict[str, float] = {}
         self.step = 0
@@ -47,38 +59,84 @@ class Learner:
         self.streaks: dict[str, tuple[int, int]] = {}
         self._active: Group | None = None
         self._buffers: list[tuple[torch.nn.Module, str]] = []
-        self._prepare_batch_norms()
-        world.broadcast(recipe)
+        self._finished: set[str] = set()  # the phases of a step that has to begin again
+
+    def _prepare_batch_norms(self) -> bool:
+        networks = (network for group in self.recipe.groups().values() for network in group)
+        norms = [norm for network in networks for norm in batch_norms(network)]
+        for norm in norms if self.world.size > 1 else ():
+            synchronize(norm)
+        return bool(norms)
+
+    def _lay_out(self, train: TrainSettings) -> Layout:
+        if not self.is_sharded:
+            if train.shard:
+                notice("There is one process, so train.shard leaves the weights whole.")
+            layout = Layout(self.recipe, self.device, self.world)
+        elif self.precision == "fp16":
+            raise UserError(
+                "train.shard cannot use fp16: each process would find a loss scale of its own. "
+                "Set train.precision=bf16 or fp32."
+            )
+        else:
+            from impasto.engine.sharding import Shards  # slow to import
+
+            layout = Shards(self.recipe, self.device, self.world)
+        if train.recompute:
+            recompute_blocks(layout.live)
+        return layout
+
+    @property
+    def in_lockstep(self) -> bool:
+        """Whether the processes meet inside a forward pass."""
+        return self.is_sharded or (self._has_norms and self.world.size > 1)
+
+    @property
+    def is_lowered(self) -> bool:
+        return self.micro_batch_size != self._asked_for
+
+    @property
+    def is_between_steps(self) -> bool:
+        return not self._finished
+
+    def divide(self, micro_batch_size: int) -> None:
+        """Cut the batch into micro-batches of at most this size."""
+        slots, processes = (
+            max(self.batch_size // micro_batch_size, self.world.size),
+            self.world.size,
+        )
+        if self.in_lockstep and slots % processes:
+            raise UserError(
+                f"{'train.shard' if self.is_sharded else 'Batch norm'} needs the same number of "
+                f"micro-batches in each process, but there are {slots} for {processes}. Change "
+                "train.micro_batch_size or train.batch_size."
+            )
+        self.micro_batch_size = micro_batch_size
+        self.slots = self.world.micro_batches(self.batch_size, micro_batch_size)
+
+    def smaller_micro_batch(self) -> int | None:
+        """The largest that divides the batch, and is at most half of what a process holds now."""
+        held = min(self.micro_batch_size, -(-self.batch_size // self.world.size))
+        return next((n for n in range(held // 2, 0, -1) if self.batch_size % n == 0), None)
 
     def plan(self, steps: int) -> None:
         self.planned_steps = steps
-        self.recipe.planned(steps)
-        self.phases = list(self.recipe.phases())
-
-    def _prepare_batch_norms(self) -> None:
-        networks = (network for group in self.groups.values() for network in group.networks)
-        norms = [norm for network in networks for norm in batch_norms(network)]
-        slots = max(self.batch_size // self.micro_batch_size, self.world.size)
-        if norms and slots % self.world.size:
-            raise UserError(
-                f"Batch norm needs the same number of micro-batches in each process, but there are "
-                f"{slots} for {self.world.size}. Change train.micro_batch_size or train.batch_size."
-            )
-        if norms and slots > self.world.size:
-            warn("batch norm sees one micro-batch at a time, so accumulation changes its result.")
-        for norm in norms if self.world.size > 1 else ():
-            synchronize(norm)
+        for recipe in {self.recipe, self.layout.live}:
+            recipe.planned(steps)
+        self.phases = list(self.layout.live.phases())
 
     @contextmanager
     def training(self) -> Iterator[None]:
         """Put the groups in training mode, and all else in eval mode and without gradients."""
-        flags = [(p, p.requires_grad) for p in self.recipe.parameters()]
-        self.recipe.eval().requires_grad_(False)
-        for group in self.groups.values():
-            for network in group.networks:
-                network.train()
+        recipes = {self.recipe, self.layout.live}
+        flags = [(p, p.requires_grad) for recipe in recipes for p in recipe.parameters()]
+        for recipe in recipes:
+            recipe.eval().requires_grad_(False)
+            for networks in recipe.groups().values():
+                for network in networks:
+                    network.train()
         self._active = None
-        modules = (module for module in self.recipe.modules() if module.training)
+        modules = (module for module in self.layout.live.modules() if module.training)
         self._buffers = [(m, key) for m in modules for key, _ in m.named_buffers(recurse=False)]
         try:
             with torch.enable_grad():
@@ -88,19 +146,24 @@ class Learner:
                 parameter.requires_grad = flag
 
     def advance(self, batches: Sequence[Batch], total: int | None) -> dict[str, float]:
-        """Take one step on this process's micro-batches. Gives its scheduled values."""
+        """Take one step on this process's micro-batches. Gives its scheduled values.
+
+        After `TooLarge`, call it again with smaller ones. No phase is applied twice.
+        """
         scheduled = self.schedule(total)
         kept: list[dict[str, Tensor]] = [{} for _ in batches]
         for phase in self.phases:
             if phase.due(self.step):
                 self.update(phase, batches, kept)
+                self._finished.add(phase.name)
+        self._finished.clear()
         self.step += 1
         self.samples_seen += self.batch_size
         return scheduled
 
     def schedule(self, total: int | None) -> dict[str, float]:
         """Set the learning rates and the recipe's values for the coming step."""
-        self.values = dict(self.recipe.scheduled(self.step, total))
+        self.values = dict(self.layout.live.scheduled(self.step, total))
         rates = {f"lr/{name}": g.set_rate(self.step, total) for name, g in self.groups.items()}
         return rates | self.values
 
@@ -109,53 +172,77 @@ class Learner:
     ) -> None:
         """Run one phase. `kept` carries `Step.keep` from phase to phase, per micro-batch."""
         group = self._activate(self.groups[phase.updates])
-        self.recipe.before_phase(phase.name)
+        self.layout.live.before_phase(phase.name)
         buffers = [getattr(module, key) for module, key in self._buffers]
         before = [buffer.clone() for buffer in buffers]
-        logged: list[tuple[dict[str, Tensor], int]] = []
-        objective = torch.zeros((), device=self.device)
+        logged = self._within_memory(lambda: self._accumulate(phase, group, batches, kept))
+        # A phase that is finished has run again only for what it keeps.
+        applied = logged is not None and phase.name not in self._finished
+        applied = applied and self._apply(phase, group, logged or [])
+        if not applied:
+            copy_all(buffers, before)  # running statistics have seen the same numbers
+        for parameter in group.parameters:
+            parameter.grad = None
+        with torch.no_grad():
+            self.layout.live.after_update(group.name, applied=applied)
+        if applied:
+            group.ema.update(group.updates)
+        if logged is None:
+            raise TooLarge
+
+    def _accumulate(
+        self,
+        phase: Phase,
+        group: Group,
+        batches: Sequence[Batch],
+        kept: Sequence[dict[str, Tensor]],
+    ) -> _Logged:
+        logged = []
         for (slot, rows), batch, shared in zip(self.slots.items(), batches, kept, strict=True):
             key = self.seed, "train", self.step, phase.name
             reseed(self.device, *key, slot)
             noise = Noise(*key, rows=rows, total=self.batch_size, device=self.device)
+            step = Step(self.step, noise, self.values, shared)
             with self.autocast():
-                loss = phase.loss(batch, Step(self.step, noise, self.values, shared))
+                loss = self.layout.run(partial(phase.loss, batch, step))
             total = _total(phase, loss.terms)
             _backward(group.scaler.scale(total * (len(rows) / self.batch_size)), phase, self.step)
-            objective += total.detach()
-            logged.append(({"loss": total, **loss.terms, **loss.metrics}, len(rows)))
+            logged.append((total, {**loss.terms, **loss.metrics}, len(rows)))
+        return logged
 
-        self.world.sum_gradients(group.parameters)
+    def _within_memory(self, work: Callable[[], _Logged]) -> _Logged | None:
+        """None, in every process, if any has run out of memory."""
+        logged = None
+        try:
+            logged = work()
+        except (RuntimeError, MemoryError) as error:
+            # In lockstep the others are waiting inside their pass, where no word can reach them.
+            if self.in_lockstep or not is_out_of_memory(error):
+                raise
+        return None if self.world.largest(logged is None)[0] else logged
+
+    def _apply(self, phase: Phase, group: Group, logged: _Logged) -> bool:
+        """Step the optimizer, unless the numbers are not finite."""
+        self.layout.sum_gradients(group.weights)
         group.scaler.unscale_(group.optimizer)
-        norm = torch.nn.utils.get_total_norm(
-            [p.grad for p in group.parameters if p.grad is not None], foreach=self._foreach
-        )
+        norm = self.layout.norm(group.parameters)
+        objective = sum((total.detach() for total, _, _ in logged), torch.zeros_like(norm))
         # The phase's one wait for the device. It follows the sums, so all processes agree.
-        applied = bool((norm + self.world.sum_(objective)).isfinite())
-        if applied:
-            self._apply(group, norm)
-            for numbers, count in logged:
-                self.meter.add(phase.name, numbers, count)
+        if is_finite := bool((norm + self.world.sum_(objective)).isfinite()):
+            if (limit := group.settings.clip_norm) is not None:
+                clip_grads_with_norm_(group.parameters, limit, norm, self.layout.foreach)
+            group.optimizer.step()
+            group.updates += 1
+            for total, numbers, count in logged:
+                self.meter.add(phase.name, {"loss": total, **numbers}, count)
             self.meter.add(phase.name, {"grad_norm": norm}, sum(map(len, self.slots.values())))
             self.streaks.pop(phase.name, None)
         else:
-            copy_all(buffers, before)  # running statistics have seen the same bad numbers
             length, start = self.streaks.get(phase.name, (0, self.step))
             self.streaks[phase.name] = length + 1, start
             self.skipped += 1
         group.scaler.update()
-        for parameter in group.parameters:
-            parameter.grad = None
-        with torch.no_grad():
-            self.recipe.after_update(group.name, applied=applied)
-        if applied:
-            group.ema.update(group.updates)
-
-    def _apply(self, group: Group, norm: Tensor) -> None:
-        if (limit := group.settings.clip_norm) is not None:
-            torch.nn.utils.clip_grads_with_norm_(group.parameters, limit, norm, self._foreach)
-        group.optimizer.step()
-        group.updates += 1
+        return is_finite
 
     def _activate(self, group: Group) -> Group:
         """Only this group gets gradients. They still pass through the others' networks."""
@@ -166,23 +253,20 @@ class Learner:
             self._active = group
         return group
 
-    @property
-    def _foreach(self) -> bool | None:
-        return True if self.device.type == "cpu" else None
-
     def autocast(self) -> torch.autocast:
         mixed = self.precision != "fp32"
         return torch.autocast(self.device.type, DTYPES[self.precision] if mixed else None, mixed)
 
     @contextmanager
-    def averaged(self) -> Iterator[None]:
+    def averaged(self, *, on_device: bool = True) -> Iterator[None]:
         """The averaged weights in the model for a while. Its buffers are put back too."""
-        buffers = list(self.recipe.buffers())
+        buffers = list(self.layout.live.buffers())
         before = [buffer.clone() for buffer in buffers]
         with ExitStack() as stack:
             stack.callback(copy_all, buffers, before)
             for group in self.groups.values():
                 stack.enter_context(group.ema.swapped_in())
+            stack.enter_context(self.layout.gathered(on_device=on_device))
             yield
 
     def state_dict(self) -> dict[str, Any]:
@@ -190,13 +274,14 @@ class Learner:
         return {
             "seed": self.seed,
             "planned_steps": self.planned_steps,
+            "micro_batch": [self.batch_size, self._asked_for, self.micro_batch_size],
             "step": self.step,
             "samples_seen": self.samples_seen,
             "skipped": self.skipped,
             "streaks": self.streaks,
             "values": self.values,
             "meter": self.meter.totals(self.world),
-            "recipe": dict(self.recipe.state_dict()),
+            "recipe": self.layout.state_dict(),
             "groups": {name: group.state_dict() for name, group in self.groups.items()},
         }
 
@@ -204,7 +289,7 @@ class Learner:
         if state["seed"] != self.seed:
             raise UserError(f"This run began with train.seed={state['seed']}. Keep that seed.")
         try:
-            self.recipe.load_state_dict(state["recipe"])
+            self.layout.load_state_dict(state["recipe"])
             for name, group in self.groups.items():
                 group.load_state_dict(state["groups"][name])
         except (RuntimeError, KeyError, ValueError) as error:
@@ -213,6 +298,10 @@ class Learner:
                 "Go back to the networks and optimizers that the run had, or use a new folder."
             ) from error
         self.plan(state["planned_steps"])
+        *settings, lowered = state.get("micro_batch", [None])
+        if settings == [self.batch_size, self._asked_for]:  # or the user has chosen anew
+            self.divide(lowered)
+        self._finished.clear()
         self.step, self.samples_seen = state["step"], state["samples_seen"]
         self.skipped, self.streaks = state["skipped"], dict(state["streaks"])
         self.values = dict(state["values"])

@@ -2,59 +2,130 @@
 
 import itertools
 import signal
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import threading
+from collections.abc import Sequence
+from multiprocessing.connection import wait
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, Dataset
 
 from impasto.core.batches import Batches, data_order
+from impasto.core.errors import ImpastoError
 from impasto.core.nested import to_device
+from impasto.core.notices import warn_here
 from impasto.core.recipe import Batch
 from impasto.engine.learner import Learner
 
+_DEATHS_AT_ONE_STEP = 3
 
-class _StepBatches(Dataset[list[Batch]]):
+
+class _StepBatches(Dataset[Any]):
     """Indexed by the number of examples seen before a step."""
 
     def __init__(self, data: Batches, seed: int, slots: Sequence[range]) -> None:
         self.data, self.seed, self.slots = data, seed, slots
 
-    def __getitem__(self, seen: int) -> list[Batch]:
+    def __getitem__(self, seen: int) -> list[Batch] | ImpastoError:
         positions = (range(seen + rows.start, seen + rows.stop) for rows in self.slots)
-        return [self.data.batch(*data_order(self.seed, len(self.data), p)) for p in positions]
+        try:
+            return [self.data.batch(*data_order(self.seed, len(self.data), p)) for p in positions]
+        except ImpastoError as error:
+            return error  # raised in a worker, its message would be buried in a traceback
 
 
-@contextmanager
-def micro_batches(data: Batches, learner: Learner, workers: int) -> Iterator[Iterator[list[Batch]]]:
-    """For each step from the learner's next one, without end: its micro-batches, on its device."""
-    steps = _StepBatches(data, learner.seed, list(learner.slots.values()))
-    starts = itertools.count(learner.samples_seen, learner.batch_size)
+class Feed:
+    """For each step from the learner's next one, without end: its micro-batches, on its device.
 
-    batches: Any = map(steps.__getitem__, starts)
-    if workers or learner.device.type == "cuda":
+    The data is a function of the position, so workers can be stopped and started at any time.
+    """
+
+    def __init__(self, data: Batches, learner: Learner, workers: int) -> None:
+        self._data, self._learner, self._workers = data, learner, workers
+        self._seen = learner.samples_seen
+        self._batches: Any = None
+
+    def __next__(self) -> list[Batch]:
+        """Every process calls it. If one cannot read its data, all raise that error."""
+        batches, failure = [], None
+        try:
+            batches = self._read()
+        except Exception as error:
+            failure = error
+        self._learner.world.share(failure)
+        self._seen += self._learner.batch_size
+        return to_device(batches, self._learner.device)
+
+    def _read(self) -> list[Batch]:
+        for deaths in range(1, _DEATHS_AT_ONE_STEP + 1):
+            self._batches = self._start() if self._batches is None else self._batches
+            try:
+                outcome = next(self._batches)
+            except Exception:
+                # A death shows in many ways, such as a broken connection to its shared memory.
+                if not self._has_lost_a_worker():
+                    raise
+                self.close()
+                if deaths < _DEATHS_AT_ONE_STEP:
+                    warn_here("a loader worker has died. New ones go on from the same place.")
+                continue
+            if isinstance(outcome, ImpastoError):
+                raise outcome
+            return outcome
+        raise ImpastoError(
+            f"Loader workers have died {_DEATHS_AT_ONE_STEP} times at one step, perhaps for lack "
+            "of memory or of shared memory (/dev/shm). Resume with fewer, or train.workers=0."
+        )
+
+    def _start(self) -> Any:
+        learner = self._learner
+        steps = _StepBatches(self._data, learner.seed, list(learner.slots.values()))
+        starts = itertools.count(self._seen, learner.batch_size)
+        if not self._workers and learner.device.type != "cuda":
+            return map(steps.__getitem__, starts)
         loader = DataLoader(
             steps,
             batch_size=None,
             sampler=starts,
-            num_workers=workers,
+            num_workers=self._workers,
             collate_fn=_as_it_is,
             pin_memory=learner.device.type == "cuda",
             worker_init_fn=_leave_signals_to_the_trainer,
             generator=torch.Generator(),  # or its iterator would draw from the global one
         )
         batches = iter(loader)
-    try:
-        yield (to_device(batch, learner.device) for batch in batches)
-    finally:
-        if workers:
+        _ignore_deaths_between_batches()
+        return batches
+
+    def _has_lost_a_worker(self) -> bool:
+        workers = getattr(self._batches, "_workers", [])
+        return bool(workers) and bool(wait([worker.sentinel for worker in workers], timeout=0.5))
+
+    def rewind(self) -> None:
+        """Go on from the learner's step, in the micro-batches that it has now."""
+        self.close()
+        self._seen = self._learner.samples_seen
+
+    def close(self) -> None:
+        batches, self._batches = self._batches, None
+        if workers := getattr(batches, "_workers", []):
             # A traceback would keep them alive, and Python's exit would wait for them for ever.
             batches._shutdown_workers()
+            for worker in workers:
+                worker.kill()
+                worker.join()
 
 
 def _as_it_is(batches: Any) -> Any:
     return batches
+
+
+def _ignore_deaths_between_batches() -> None:
+    """PyTorch's handler raises wherever the program is, even halfway through an update."""
+    if hasattr(signal, "SIGCHLD") and threading.current_thread() is threading.main_thread():
+        handler = signal.getsignal(signal.SIGCHLD)
+        if getattr(handler, "__module__", "").startswith("torch."):
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
 
 def _leave_signals_to_the_trainer(_worker: int) -> None:

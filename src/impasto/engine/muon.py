@@ -1,12 +1,16 @@
 """The Muon optimizer, for networks of any kind."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from torch.optim.adamw import adamw
 from torch.optim.optimizer import ParamsT
+
+from impasto.core.collectives import summed
 
 
 class Muon(torch.optim.Optimizer):
@@ -35,18 +39,23 @@ class Muon(torch.optim.Optimizer):
             raise ValueError("lr, eps and weight_decay must not be negative")
         defaults = {"lr": lr, "momentum": momentum, "betas": betas, "eps": eps}
         super().__init__(params, {**defaults, "weight_decay": weight_decay, "orthogonalize": True})
+        self.rows: Mapping[Tensor, tuple[slice, int]] = {}
+        """For a matrix that is sharded: which rows this process has, and of how many."""
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            by_shape: dict[tuple[int, int], list[Tensor]] = defaultdict(list)
+            by_shape: dict[object, list[Tensor]] = defaultdict(list)
             rest: list[Tensor] = []
             for p in group["params"]:
                 if p.grad is None:
                     continue
-                shape = (len(p), p[0].numel()) if p.ndim > 1 else (0, 0)
-                is_matrix = group["orthogonalize"] and min(shape) >= self.MIN_SIDE
-                (by_shape[shape] if is_matrix else rest).append(p)
+                shard = self.rows.get(p)
+                shape = (shard[1] if shard else len(p), p[0].numel()) if p.ndim > 1 else (0, 0)
+                if group["orthogonalize"] and min(shape) >= self.MIN_SIDE:
+                    by_shape[id(p) if shard else shape].append(p)  # one whole matrix at a time
+                else:
+                    rest.append(p)
             for matrices in by_shape.values():
                 self._muon(matrices, group)
             if rest:
@@ -62,8 +71,12 @@ class Muon(torch.optim.Optimizer):
         torch._foreach_lerp_(momenta, grads, 1 - group["momentum"])
         nesterov = torch._foreach_lerp(grads, momenta, group["momentum"])
         # The order of the columns does not matter to the result, so take the one that is in memory.
-        updates = orthogonalize(torch.stack([_channels_last(m).flatten(1) for m in nesterov]))
-        rate = group["lr"] * 0.2 * max(updates.shape[1:]) ** 0.5
+        matrices, own = torch.stack([_channels_last(m).flatten(1) for m in nesterov]), slice(None)
+        if params[0] in self.rows:
+            own, rows = self.rows[params[0]]
+            matrices = summed(pad(matrices, (0, 0, own.start, rows - own.stop)))
+        updates = orthogonalize(matrices)[:, own]
+        rate = group["lr"] * 0.2 * max(matrices.shape[1:]) ** 0.5
         if group["weight_decay"]:
             torch._foreach_mul_(params, 1 - group["lr"] * group["weight_decay"])
         for p, update in zip(params, updates, strict=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from impasto.core.pictures import contact_sheet, save_png
 from impasto.core.recipe import Recipe, Sheet, Step
 from impasto.core.seeds import Noise, reseed
 from impasto.engine.learner import Learner
+from impasto.engine.memory import is_out_of_memory
 from impasto.engine.meter import Means
 from impasto.engine.sync_norm import batch_norms
 
@@ -36,13 +38,15 @@ class Observer:
         """The means of the latest validation that are vectors."""
 
     @contextmanager
-    def exported(self) -> Iterator[None]:
+    def exported(self, *, on_device: bool = True) -> Iterator[None]:
         """The recipe as users will get it: averaged, refitted, in eval mode and in float32.
 
         Every process must enter. Afterwards training finds all as it left it.
         """
         learner = self.learner
-        with torch.no_grad(), torch.compiler.set_stance("force_eager"), learner.averaged():
+        on_device = on_device or bool(batch_norms(learner.recipe.model))
+        eager = torch.compiler.set_stance("force_eager")
+        with torch.no_grad(), eager, learner.averaged(on_device=on_device):
             if any(group.ema for group in learner.groups.values()):
                 learner.recipe.after_averaging()
                 self._refit()
@@ -54,8 +58,8 @@ class Observer:
         learner = self.learner
         if learner.recipe.previews_live and any(group.ema for group in learner.groups.values()):
             eager = torch.compiler.set_stance("force_eager")
-            with torch.no_grad(), eager, evaluating(learner.recipe):
-                return self.preview(folder, prefix="live-")
+            with torch.no_grad(), eager, learner.layout.gathered(), evaluating(learner.recipe):
+                return learner.world.on_main(lambda: self.preview(folder, prefix="live-"))
         return {}
 
     def _refit(self) -> None:
@@ -93,11 +97,15 @@ class Observer:
         learner, means = self.learner, Means()
         chosen = fixed_choice(self.held_out, self.max_items)
         size, world = learner.micro_batch_size, learner.world
-        for start in range(0, len(chosen), size)[world.rank :: world.size]:
-            rows = range(start, min(start + size, len(chosen)))
-            batch = to_device(self.held_out.batch(chosen[start : rows.stop]), learner.device)
-            scores = learner.recipe.validate(batch, self._step("validate", rows, len(chosen)))
-            means.add(scores, len(rows))
+
+        def own_share(data: Batches) -> None:
+            for start in range(0, len(chosen), size)[world.rank :: world.size]:
+                rows = range(start, min(start + size, len(chosen)))
+                batch = to_device(data.batch(chosen[start : rows.stop]), learner.device)
+                scores = learner.recipe.validate(batch, self._step("validate", rows, len(chosen)))
+                means.add(scores, len(rows))
+
+        world.each(partial(own_share, self.held_out))
         overall = means.over(world)
         self.histograms = {f"validation/{k}": v for k, v in overall.items() if v.ndim == 1}
         summary = learner.recipe.summarize(overall)
@@ -111,6 +119,11 @@ class Observer:
             sheets = self.sheets()
         except NotFinite:
             warn(f"no preview at step {step}: the model's output is not finite.")
+            return {}
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            warn(f"no preview at step {step}: it does not fit into the device's memory.")
             return {}
         paths = {prefix + name: folder / f"{prefix}{name}-{step:08d}.png" for name in sheets}
         for sheet, path in zip(sheets.values(), paths.values(), strict=True):

@@ -6,16 +6,19 @@ of several phases breaks. Here weights are broadcast once, and each phase sums i
 
 import atexit
 import os
-from collections.abc import Callable, Sequence
-from datetime import timedelta
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from torch import Tensor, nn
+from torch import Tensor
 
-from impasto.core.errors import ImpastoError, UserError
+from impasto.core.errors import ImpastoError, LostContact, UserError
+from impasto.engine.meeting import meet, patience
 
 T = TypeVar("T")
 
@@ -26,7 +29,7 @@ class World:
     """The processes of a run. With a single one, every method is trivial."""
 
     def __init__(self, control: Any = None) -> None:
-        self._control = control
+        self.control = control
         self.rank = dist.get_rank() if control else 0
         self.size = dist.get_world_size() if control else 1
 
@@ -52,37 +55,65 @@ class World:
         if self.size == 1:
             return [value]
         values: list[Any] = [None] * self.size
-        dist.all_gather_object(values, value, group=self._control)
+        dist.all_gather_object(values, value, group=self.control)
         return values
 
     def on_main(self, function: Callable[[], T]) -> T:
         """Call `function` in the main process only. All get its result, or raise its error."""
         if self.size == 1:
             return function()
-        outcome: list[Any] = [None]
-        if self.is_main:
+        result: list[Any] = [self.each(lambda: function() if self.is_main else None)]
+        dist.broadcast_object_list(result, 0, group=self.control)
+        return result[0]
+
+    def each(self, function: Callable[[], T]) -> T:
+        """Call `function`, which makes no collective call, in every process. If one fails, all do.
+
+        It may take any time: a pulse tells the others that this process is slow, and not dead.
+        """
+        if self.size == 1:
+            return function()
+        done, failure = threading.Event(), None
+
+        def pulse() -> None:
+            while self.largest(not done.wait(patience().total_seconds() / 4))[0]:
+                pass
+
+        with ThreadPoolExecutor(1) as thread:
+            pulsing = thread.submit(pulse)
             try:
-                outcome[0] = function()
-            except ImpastoError as error:
-                outcome[0] = error
-        dist.broadcast_object_list(outcome, 0, group=self._control)
-        if isinstance(outcome[0], ImpastoError):
-            raise outcome[0]
-        return outcome[0]
+                result = function()
+            except Exception as error:
+                failure = error
+            finally:
+                done.set()
+            pulsing.result()
+        self.share(failure)
+        return result
+
+    def share(self, failure: Exception | None) -> None:
+        """If any process has a failure, raise it in all."""
+        if not self.largest(failure is not None)[0]:
+            return
+        told = failure
+        if failure is not None and not isinstance(failure, ImpastoError):
+            told = LostContact(f"Process {self.rank} failed: {failure!r}.")
+        first = next(filter(None, self.gather(told)))
+        raise failure or first
 
     def largest(self, *numbers: int) -> list[int]:
         """The maximum of each number over all processes. It does not wait for the device."""
         if self.size == 1:
             return list(numbers)
         tensor = torch.tensor(numbers)
-        dist.all_reduce(tensor, dist.ReduceOp.MAX, group=self._control)
+        dist.all_reduce(tensor, dist.ReduceOp.MAX, group=self.control)
         return tensor.tolist()
 
-    def broadcast(self, module: nn.Module) -> None:
-        """Give every process the main one's weights."""
+    def broadcast(self, tensors: Sequence[Tensor], *, on_cpu: bool = False) -> None:
+        """Give every process the main one's values."""
         if self.size > 1:
-            tensors = [*module.parameters(), *module.buffers()]
-            _in_buckets(tensors, lambda flat: dist.broadcast(flat, 0))
+            group = self.control if on_cpu else None
+            _in_buckets(tensors, lambda flat: dist.broadcast(flat, 0, group))
 
     def sum_gradients(self, parameters: Sequence[Tensor]) -> None:
         if self.size == 1:
@@ -127,12 +158,7 @@ def join(device: torch.device) -> World:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if int(os.environ.get("WORLD_SIZE", "1")) > 1 and not dist.is_initialized():
-        dist.init_process_group(
-            "nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo",
-            init_method=os.environ.get("IMPASTO_RENDEZVOUS", "env://"),
-            rank=int(os.environ["RANK"]),
-            world_size=int(os.environ["WORLD_SIZE"]),
-        )
+        meet("nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo")
         atexit.register(leave)
     if dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1:
         return _world_of(dist.group.WORLD)
@@ -145,8 +171,26 @@ def leave() -> None:
         dist.destroy_process_group()
 
 
+def has_lost_contact(error: Exception) -> bool:
+    return isinstance(error, dist.DistError) or "gloo/transport" in str(error)
+
+
+@contextmanager
+def naming_lost_contact() -> Iterator[None]:
+    """A traceback from a collective would only hide the cause, which is in another process."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not has_lost_contact(error):
+            raise
+        raise LostContact(
+            "Another process of this run has ended, or has not answered for "
+            f"{patience().total_seconds():g} s (IMPASTO_TIMEOUT). Its own output has the cause. "
+            "The same command resumes from the last checkpoint."
+        ) from error
+
+
 @lru_cache(maxsize=1)
 def _world_of(_default_group: object) -> World:
-    # Decisions travel on a CPU group of their own. It never stalls the GPU, and it may wait as
-    # long as the main process needs to decode a dataset or to write a checkpoint.
-    return World(dist.new_group(backend="gloo", timeout=timedelta(days=2)))
+    # Decisions travel on a CPU group of their own, which never stalls the GPU.
+    return World(dist.new_group(backend="gloo", timeout=patience()))

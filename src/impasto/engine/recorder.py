@@ -1,5 +1,7 @@
 """All that is written between two steps: scores, previews, the log, warnings and checkpoints."""
 
+import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -41,7 +43,9 @@ class Recorder:
         store: Store,
         evaluation: Evaluation | None,
         trackers: Sequence[Tracker],
+        previews_kept: int | None,
     ) -> None:
+        self._previews_kept = previews_kept
         self._folder, self._observer, self._store = folder, observer, store
         self._learner, self._evaluation = observer.learner, evaluation
         self._trackers = Trackers(trackers if self._learner.world.is_main else ())
@@ -76,6 +80,8 @@ class Recorder:
         """
         observer, on_main, step = self._observer, self._learner.world.on_main, self._learner.step
         previews: dict[str, Path] = {}
+        if any(due):
+            on_main(self._store.require_in_place)
         if due.validation or due.evaluation or due.preview:
             with observer.exported():
                 if due.validation:
@@ -86,7 +92,9 @@ class Recorder:
                 if due.preview:
                     previews |= on_main(lambda: observer.preview(self._folder / "previews"))
         if due.preview:
-            previews |= on_main(lambda: observer.preview_live(self._folder / "previews"))
+            previews |= observer.preview_live(self._folder / "previews")
+            if (keep := self._previews_kept) is not None:
+                on_main(lambda: thin_previews(self._folder / "previews", step, keep))
         if row:
             self._store.log(row, durable=due.checkpoint)
             on_main(lambda: self._watch.logged(row) if self._watch else None)
@@ -103,3 +111,16 @@ class Recorder:
         except Exception as error:  # a score is not worth a run
             warn(f"no evaluation at step {self._learner.step}: {error}")
             return {}
+
+
+def thin_previews(folder: Path, step: int, keep: int) -> None:
+    """Of the steps up to `step`, keep the first, the last, and others as evenly as can be."""
+    files = defaultdict(list)
+    for path in folder.glob("*.png"):
+        if (match := re.fullmatch(r".+-(\d{8,})", path.stem)) and int(match[1]) <= step:
+            files[int(match[1])].append(path)
+    steps = sorted(files)
+    while len(steps) > keep:
+        crowded = min(range(1, len(steps) - 1), key=lambda i: steps[i + 1] - steps[i - 1])
+        for path in files[steps.pop(crowded)]:
+            path.unlink(missing_ok=True)

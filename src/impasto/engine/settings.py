@@ -62,6 +62,10 @@ class TrainSettings(Settings):
     """auto is bf16 on GPUs that have it, fp16 on older ones, and fp32 on CPU and MPS."""
     compile: bool | Literal["auto", "inductor", "aot_eager"] = "auto"
     """Use torch.compile. auto does so when the run is long enough to repay it."""
+    recompute: bool = False
+    """Keep only each block's input, and compute the rest again for the gradient: less memory."""
+    shard: bool = False
+    """Share out the model's weights, gradients and optimizer state among the processes (FSDP2)."""
     init: str | None = None
     """A model to fine-tune from."""
     workers: NonNegativeInt | Literal["auto"] = "auto"
@@ -135,6 +139,8 @@ class ValidationSettings(Settings):
 class PreviewSettings(Settings):
     every: Interval = "auto"
     """auto is four times in a run, and at least every 5,000 steps. null switches them off."""
+    keep: Annotated[int, Field(ge=2)] | None = None
+    """At most so many steps keep their previews, spread over the run. null keeps all."""
 
 
 class CheckpointSettings(Settings):

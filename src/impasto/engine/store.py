@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from impasto.core.errors import UserError
+from impasto.core.errors import ImpastoError, UserError
 from impasto.core.model_folder import WEIGHTS, read_provenance, save_model
 from impasto.core.notices import notice
+from impasto.core.storage import cannot_write, remove_leftovers
 from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.learner import Learner
 from impasto.engine.observer import Observer
+from impasto.engine.parallel import World
 from impasto.engine.writers import MetricsFile
 
 
@@ -48,9 +50,19 @@ class Store:
         step = self._on_main(self._newest)
         if step is None:
             return None
-        state, progress = self._checkpoints.load(step)
+        world = self._learner.world
+        among = world if self._learner.is_sharded else World()
+        state, progress = world.each(lambda: self._load(step, among))
         self._learner.load_state_dict(state)
         return Progress(*(progress[key] for key in Progress._fields))
+
+    def _load(self, step: int, among: World) -> tuple[dict[str, Any], dict[str, Any]]:
+        if not self._checkpoints.path(step).exists():
+            raise UserError(
+                f"Process {self._learner.world.rank} does not see {self._checkpoints.path(step)}. "
+                "Put the run folder on a file system that all the machines share."
+            )
+        return self._checkpoints.load(step, among)
 
     def _newest(self) -> int | None:
         step = self._checkpoints.newest_whole()
@@ -73,6 +85,14 @@ class Store:
             else:
                 notice(f"From now on, best/ is chosen by {criterion.key}, starting afresh.")
         self._on_main(lambda: self._metrics.rewind(self._learner.step))
+
+    def require_in_place(self) -> None:
+        """Or the next save would begin a second, useless folder under the old name."""
+        if not self._checkpoints.folder.is_dir():
+            raise ImpastoError(
+                f"{self._folder} was moved or deleted during training, so the run has stopped. "
+                "It goes on from its last checkpoint with: impasto resume NEW_PLACE"
+            )
 
     def log(self, row: Mapping[str, float], *, durable: bool) -> None:
         self._on_main(lambda: self._metrics.append(row, durable=durable))
@@ -98,23 +118,35 @@ class Store:
             )
 
     def save(self, progress: Progress) -> None:
+        self.checkpoint(progress)
+        self.export()
+
+    def checkpoint(self, progress: Progress) -> None:
         learner, state = self._learner, self._learner.state_dict()
         header = {"step": learner.step, "skipped": learner.skipped, **progress._asdict()}
-        self._on_main(lambda: self._checkpoints.save(learner.step, state, header))
+        self._checkpoints.save(learner.step, state, header, learner.world)
         self._unpruned = True
-        self.export()
 
     def export(self) -> None:
         model, step = self._learner.recipe.model, self._learner.step
-        with self._observer.exported():
+        with self._observer.exported(on_device=False):
             self._on_main(lambda: save_model(model, self._folder / "model", step=step))
 
-    def prune(self) -> None:
+    def prune(self, *, always: bool = False) -> None:
         """Call it a step after a save: only then is it known whether those weights train on."""
-        if self._unpruned and self._learner.world.is_main:
+        if self._unpruned or always:
+            self._on_main(self._prune)
+        self._unpruned = False
+
+    def _prune(self) -> None:
+        self.require_in_place()
+        try:
             spare = self._last_good() if self._learner.streaks else None
             self._checkpoints.prune(self._keep, spare=spare)
-        self._unpruned = False
+            for name in ("checkpoints", "model", "best", "previews"):
+                remove_leftovers(self._folder / name)
+        except OSError as error:
+            raise cannot_write(self._folder, error) from error
 
     def roll_back(self) -> None:
         """Return to the last good checkpoint, and set the later ones aside."""

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,15 @@ from impasto.core.model import evaluating
 from impasto.core.nested import map_tensors, to_device
 from impasto.core.notices import notice, warn
 from impasto.core.recipe import Batch, Recipe
-from impasto.core.seeds import forked, reseed
+from impasto.core.seeds import CPU, forked, reseed
 from impasto.core.settings import nest, validate
 from impasto.engine import tuning
 from impasto.engine.clock import Deadline, Stopwatch, calibrate, plan_for, step_reached
 from impasto.engine.learner import Learner
-from impasto.engine.loader import micro_batches
+from impasto.engine.loader import Feed
+from impasto.engine.memory import TooLarge, is_out_of_memory
 from impasto.engine.observer import Observer, fixed_choice
-from impasto.engine.parallel import join
+from impasto.engine.parallel import has_lost_contact, join, naming_lost_contact
 from impasto.engine.recorder import Due, Evaluation, Recorder
 from impasto.engine.settings import Interval, TrainerSettings, in_steps
 from impasto.engine.signals import StopRequest
@@ -64,7 +65,11 @@ class Trainer:
         device = choose_device(settings.train.device)
         self._world = join(device)
         self._data = _as_batches(dataset)
-        _initialize(recipe.to(device), self._data, settings.train.seed, device)
+        # A model that needs sharding may not fit on the device as it is.
+        home = CPU if settings.train.shard and self._world.size > 1 else device
+        self._world.each(
+            lambda: _initialize(recipe.to(home), self._data, settings.train.seed, home)
+        )
         self._learner = Learner(recipe, settings, device, self._world)
         held_out = None if validation is None else _as_batches(validation)
         self._observer = Observer(
@@ -76,7 +81,9 @@ class Trainer:
             *trackers,
             *trackers_for(settings.log, self._out, settings.model_dump(mode="json")),
         ]
-        self._recorder = Recorder(self._out, self._observer, self._store, evaluation, trackers)
+        self._recorder = Recorder(
+            self._out, self._observer, self._store, evaluation, trackers, settings.preview.keep
+        )
         self._total: int | None = None
         self._seconds = 0.0
         self._saved: Progress | None = None
@@ -113,6 +120,7 @@ class Trainer:
         with self._training(), StopRequest() as request:
             if total is not None and learner.step >= total:
                 self._store.export()
+                self._store.prune(always=True)  # a kill may have come just before the end
                 past = f" (past the {total} asked for)" if learner.step > total else ""
                 notice(
                     f"This run is already finished, at step {learner.step}{past}. To extend it, "
@@ -121,20 +129,26 @@ class Trainer:
                 return
             self._begin()
             display = Display(shown=self._world.is_main)
-            with self._stream() as stream, closing(self._recorder), display:
+            with closing(self._feed()) as feed, closing(self._recorder), display:
                 self._recorder.start_trackers()
-                self._loop(stream, request, display)
+                self._loop(feed, request, display)
+            with learner.layout.gathered(on_device=False):
+                pass  # the caller's recipe is left with the trained weights
         skipped = f", with {learner.skipped} updates skipped" if learner.skipped else ""
         notice(f"Finished at step {learner.step}, after {duration(self._seconds)}{skipped}.")
         self._store.recommend_best()
 
-    def _loop(self, stream: Iterator[list[Batch]], request: StopRequest, display: Display) -> None:
+    def _loop(self, feed: Feed, request: StopRequest, display: Display) -> None:
         learner, watch = self._learner, Stopwatch()
         first = logged_step = learner.step
         seconds_before, logged_at, saved_at, skipped = self._seconds, 0.0, 0.0, learner.skipped
         while self._total is None or learner.step < self._total:
-            began, batches, fetched = time.monotonic(), next(stream), time.monotonic()
-            scheduled = learner.advance(batches, self._total)
+            began, batches, fetched = time.monotonic(), self._fetch(feed), time.monotonic()
+            try:
+                scheduled = learner.advance(batches, self._total)
+            except TooLarge:
+                self._lower_micro_batch(feed)
+                continue
             if learner.step > first + 1:  # the first has started the workers
                 self._recorder.timed(fetched - began, time.monotonic() - began)
             if learner.skipped > skipped:
@@ -164,6 +178,48 @@ class Trainer:
                 self._store.prune()
             if signal_number:
                 raise Interrupted(signal_number, learner.step)
+
+    def _fetch(self, feed: Feed) -> list[Batch]:
+        """Data that cannot be read stops the run between two steps, where nothing need be lost."""
+        try:
+            return next(feed)
+        except Exception as error:
+            if self._learner.is_between_steps and not has_lost_contact(error):
+                self._store.checkpoint(self._progress())
+                notice(f"Saved at step {self._learner.step}. The same command resumes.")
+            raise
+
+    def _lower_micro_batch(self, feed: Feed) -> None:
+        learner = self._learner
+        if (smaller := learner.smaller_micro_batch()) is None:
+            raise self._out_of_memory()
+        learner.divide(smaller)
+        feed.rewind()
+        self._say_lowered()
+
+    def _say_lowered(self) -> None:
+        learner = self._learner
+        notice(
+            f"{learner.device} ran out of memory, so the run goes on in micro-batches of "
+            f"{learner.micro_batch_size}. The batch stays {learner.batch_size}."
+        )
+
+    def _out_of_memory(self) -> ImpastoError:
+        learner, train = self._learner, self._settings.train
+        smaller = learner.smaller_micro_batch()
+        ways = {
+            f"train.micro_batch_size={smaller}": smaller,
+            "train.recompute=true": not train.recompute,
+            "train.shard=true on several devices": not learner.is_sharded,
+            "validation.every=null and preview.every=null": learner.is_sharded,
+            "a device with more memory": True,
+        }
+        even = "" if smaller else ", with one example at a time"
+        return ImpastoError(
+            f"{learner.device} is out of memory{even}. "
+            f"The checkpoints are intact. Resume with {', or '.join(filter(ways.get, ways))}. "
+            "Or start a new run with a smaller network or data.size."
+        )
 
     def _due(self, *, overdue: bool, must_save: bool) -> Due:
         settings, step, total = self._settings, self._learner.step, self._total or 10**9
@@ -210,6 +266,8 @@ class Trainer:
             f"{learner.batch_size}, {size:.2f} M parameters, {learner.device.type}{processes}, "
             f"{learner.precision}."
         )
+        if self._saved and learner.is_lowered:
+            self._say_lowered()
         if self._settings.validation.every not in ("auto", None) and not self._observer.validates:
             warn("validation.every does nothing: there is no held-out data, or no `validate`.")
         for phase in learner.phases:
@@ -248,8 +306,13 @@ class Trainer:
         seconds = 60 * self._settings.train.minutes - self._seconds
         if seconds <= 0:
             return self._learner.step
-        with self._training(), self._stream() as stream:
-            paces = calibrate(self._learner, stream, min(max(2.0, seconds / 200), seconds / 8, 20))
+        paces, trial = None, min(max(2.0, seconds / 200), seconds / 8, 20)
+        with self._training(), closing(self._feed()) as feed:
+            while paces is None:
+                try:
+                    paces = calibrate(self._learner, feed, trial)
+                except TooLarge:
+                    self._lower_micro_batch(feed)
         seconds -= min(self._world.gather(time.monotonic() - began)[0], seconds / 5)
         self._deadline = Deadline(seconds)
         for_observing = 1.03
@@ -285,6 +348,7 @@ class Trainer:
     def _training(self) -> Iterator[None]:
         train, device = self._settings.train, self._learner.device
         with (
+            naming_lost_contact(),
             forked(device),
             tuning.tuned(device, deterministic=train.deterministic),
             torch.autograd.set_detect_anomaly(train.detect_anomaly),
@@ -292,12 +356,10 @@ class Trainer:
         ):
             try:
                 yield
-            except torch.OutOfMemoryError as error:
-                raise ImpastoError(
-                    f"{device} is out of memory. Run the command again with a lower "
-                    f"train.micro_batch_size than {self._learner.micro_batch_size}: the batch, and "
-                    "so the result, stays the same."
-                ) from error
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                raise self._out_of_memory() from error
             except ValueError as error:
                 if "more than 1 value per channel" not in str(error):
                     raise
@@ -306,11 +368,11 @@ class Trainer:
                     "or a larger train.micro_batch_size."
                 ) from error
 
-    def _stream(self) -> AbstractContextManager[Iterator[list[Batch]]]:
+    def _feed(self) -> Feed:
         workers = self._settings.train.workers
         if workers == "auto":
             workers = 4 if self._learner.device.type == "cuda" else 0
-        return micro_batches(self._data, self._learner, workers)
+        return Feed(self._data, self._learner, workers)
 
 
 def _initialize(recipe: Recipe, data: Batches, seed: int, device: torch.device) -> None:

@@ -62,6 +62,7 @@ def in_training(
     data: TrainingData,
     settings: EvaluationSettings,
     keep: Callable[[int, Scores], None],
+    device: torch.device,
 ) -> Evaluation | None:
     """Whatever would fail at the first evaluation is tried now."""
     wanted = [*settings.metrics, *([settings.best] if settings.best else [])]
@@ -69,7 +70,7 @@ def in_training(
         for key in settings.model_dump(exclude_defaults=True):
             raise UserError(f"evaluation.{key} needs evaluation.metrics or evaluation.best.")
         return None
-    backbone = Backbone(settings.backbone, settings.side, next(model.parameters()).device)
+    backbone = Backbone(settings.backbone, settings.side, device)
     judge = judge_for(model, data, backbone, settings.samples, seed=0)
     names, best, told = judge.chosen(wanted), None, set()
     if settings.best in ("all", "cells_on") or (settings.best and settings.every is None):

@@ -18,10 +18,14 @@ from typing import Any
 
 import torch
 
-from impasto.core.errors import ImpastoError, UserError
-from impasto.engine.parallel import leave
+from impasto.core.errors import ImpastoError, LostContact, UserError
+from impasto.engine.parallel import leave, naming_lost_contact
 
 _SECONDS_OF_GRACE = 10
+
+
+class Died(ImpastoError):
+    """A process has ended without a word."""
 
 
 def launch(function: Callable[[Any], None], argument: object, count: int) -> None:
@@ -65,11 +69,10 @@ def launch(function: Callable[[Any], None], argument: object, count: int) -> Non
             for number, handler in before.items():
                 signal.signal(number, handler)
     # When one process fails, the others report a broken connection. That is not the cause.
-    explained = [
-        f for f in failures if isinstance(f, ImpastoError | KeyboardInterrupt | SystemExit)
-    ]
+    causes = [f for f in failures if not isinstance(f, LostContact)]
+    explained = [f for f in causes if isinstance(f, ImpastoError | KeyboardInterrupt | SystemExit)]
     if failures:
-        raise (explained or failures)[0]
+        raise (explained or causes or failures)[0]
 
 
 def _outcomes(processes: Sequence[BaseProcess], pipes: Sequence[Any]) -> list[BaseException]:
@@ -96,7 +99,7 @@ def _outcomes(processes: Sequence[BaseProcess], pipes: Sequence[Any]) -> list[Ba
 def _death(rank: int, status: int | None) -> BaseException:
     if status in (-signal.SIGINT, -signal.SIGTERM):  # before training had begun
         return KeyboardInterrupt() if status == -signal.SIGINT else SystemExit(143)
-    return ImpastoError(
+    return Died(
         f"Process {rank} died with status {status}, perhaps for lack of memory. "
         "The same command resumes from the last checkpoint."
     )
@@ -114,7 +117,8 @@ def _work(call: bytes, rank: int, count: int, threads: int, meeting: str, pipe: 
     outcome: BaseException | None = None
     try:
         function, argument = pickle.loads(call)
-        function(argument)
+        with naming_lost_contact():
+            function(argument)
     except (ImpastoError, KeyboardInterrupt) as error:
         outcome = error
     except Exception:

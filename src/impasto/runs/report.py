@@ -39,7 +39,16 @@ class Reporter(Tracker):
             self._due = began + max(_SECONDS_BETWEEN_REPORTS, 100 * (time.monotonic() - began))
 
     def close(self) -> None:
-        write_report(self._run, is_training=False)
+        if self._run.is_dir():  # it may have been moved
+            write_report(self._run, is_training=False)
+
+
+def bring_up_to_date(run: Path) -> None:
+    """A run that was killed at its very end is finished, but its report does not know."""
+    checkpoints, page = Checkpoints(run), run / "report.html"
+    saved = max((checkpoints.path(step).stat().st_mtime for step in checkpoints.steps()), default=0)
+    if not page.exists() or page.stat().st_mtime < saved:
+        write_report(run, is_training=False)
 
 
 def write_report(run: Path, *, is_training: bool | None = None) -> None:

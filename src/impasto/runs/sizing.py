@@ -25,6 +25,8 @@ from impasto.runs.config import (
 _NOMINAL_FLOPS = {"cpu": 3e10, "mps": 1e12, "cuda": 4e13}
 _NOMINAL_SECONDS_PER_STEP = 0.1
 _NOMINAL_SECONDS_WITHOUT_END = {"cpu": 3 * 3600, "mps": 8 * 3600, "cuda": 24 * 3600}
+# Not the setting's own default: a run that began without a limit keeps all its previews.
+_FOR_NEW_RUNS = DEFAULT_LENGTH | {"preview": {"keep": 100}}
 SMALLEST_DEFAULT_SIDE = 64
 _LARGEST_SIDE = [(0.0, SMALLEST_DEFAULT_SIDE), (5e16, 128), (2e18, 256)]
 
@@ -56,7 +58,7 @@ def preliminary(recipe: str, given: Tree, spec: DataSpec = EXAMPLE_SPEC) -> RunC
     if recipe_class(recipe).reads in ("domains", "pairs"):
         spec = _EXAMPLE_DOMAINS
     budget = Budget(_NOMINAL_FLOPS["cpu"] * 600, "cpu", 10_000)
-    defaults = layered(DEFAULT_LENGTH, nest(recipe_class(recipe).defaults(spec, budget, given)))
+    defaults = layered(_FOR_NEW_RUNS, nest(recipe_class(recipe).defaults(spec, budget, given)))
     tree = with_micro_batch(layered(defaults, given), given)
     if recipe in BUILT_IN["recipe"] and isinstance(tree["optimizers"], Mapping):
         require_groups(tree["optimizers"], defaults["optimizers"])
@@ -84,7 +86,7 @@ def complete(
 ) -> RunConfig:
     """With every choice made that a resume must not make again."""
     cls = recipe_class(recipe)
-    tree = layered(DEFAULT_LENGTH, nest(cls.defaults(spec, budget, given)), given)
+    tree = layered(_FOR_NEW_RUNS, nest(cls.defaults(spec, budget, given)), given)
     decided: Tree = {"data.size": format_size((spec.height, spec.width))}
     decided["data.channels"] = spec.channels
     if spec.domains is not None:

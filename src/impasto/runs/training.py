@@ -2,22 +2,27 @@
 
 import os
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch.utils.data import Dataset
 
 from impasto.core.devices import choose_device
-from impasto.core.errors import UserError
+from impasto.core.errors import LostContact, UserError
+from impasto.core.notices import warn
 from impasto.core.recipe import Recipe
 from impasto.core.seeds import CPU, forked, reseed
 from impasto.core.settings import lookup
+from impasto.data.datasets import TrainingData
 from impasto.data.tokens import tokenized
 from impasto.engine.checkpoints import Checkpoints
-from impasto.engine.parallel import join
+from impasto.engine.parallel import join, naming_lost_contact
+from impasto.engine.recorder import Evaluation
 from impasto.engine.trainer import Trainer
 from impasto.evaluation.choosing import in_training
 from impasto.runs import finetuning, folder, songs, tokenizers
@@ -30,14 +35,16 @@ from impasto.runs.config import (
     recipe_class,
 )
 from impasto.runs.folder import Run
-from impasto.runs.launching import launch
+from impasto.runs.launching import Died, launch
 from impasto.runs.preparing import Job, Plan, open_data, plan_new, plan_resume, with_texts
-from impasto.runs.report import Reporter
+from impasto.runs.report import Reporter, bring_up_to_date
 from impasto.runs.sizing import with_micro_batch
 from impasto.runs.stored_scores import keep_scores
 
 PathLike = str | os.PathLike[str]
 Data = PathLike | Sequence[PathLike] | Dataset[Any]
+
+_DEATHS_AT_ONE_CHECKPOINT = 3
 
 
 def train(
@@ -114,12 +121,26 @@ def _start(job: Job, devices: int) -> Run:
     if devices < 1:
         raise UserError(f"Cannot train on {devices} devices. Give 1 or more.")
     if devices == 1:
-        _execute(job)
+        with naming_lost_contact():
+            _execute(job)
     elif int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise UserError("torchrun has started the processes already. Leave --devices out.")
     else:
-        launch(_execute, job, devices)
+        _launch_until_done(job, devices)
     return Run(job.out)
+
+
+def _launch_until_done(job: Job, devices: int) -> None:
+    """Processes that die or fall silent are started again, for as long as the run gets further."""
+    deaths = Counter[int]()
+    while True:
+        try:
+            return launch(_execute, job, devices)
+        except (Died, LostContact) as error:
+            deaths[step := Run(job.out).step] += 1
+            if deaths[step] == _DEATHS_AT_ONE_CHECKPOINT:
+                raise
+            warn(f"{str(error).split('. ')[0]}. All start again, from step {step}.")
 
 
 def _execute(job: Job) -> None:
@@ -149,25 +170,7 @@ def _execute(job: Job) -> None:
 
         plan = world.on_main(decide)
         config = parse_config(plan.recipe, plan.tree)
-        data, recipe = open_data(plan, config, job.dataset), _build(job, plan, config)
-        pictures = data
-        if plan.spec.tokenizer is not None:
-            tokenizer = tokenizers.load_into(
-                recipe.model,
-                plan.spec.tokenizer,
-                config,
-                job.out,
-                is_new=plan.is_new,
-                trust_code=job.trust_code,
-            )
-            data = tokenized(data, tokenizer.to(device))
-        with forked():
-            reseed(CPU, config.shared.train.seed, "text")
-            data, pictures = (
-                with_texts(d, recipe, plan, config, job.dataset) for d in (data, pictures)
-            )
-        keep = partial(keep_scores, job.out)
-        evaluation = in_training(recipe.to(device).model, pictures, config.shared.evaluation, keep)
+        recipe, data, evaluation = world.each(lambda: _assemble(job, plan, config, device))
         counts = {"train": len(data.train), "held_out": len(data.validation or ())}
         trainer = Trainer(
             recipe,
@@ -181,11 +184,38 @@ def _execute(job: Job) -> None:
         world.on_main(lambda: folder.clear_unstarted(job.out) if stored and plan.is_new else None)
         steps = trainer.plan(spent=time.monotonic() - began)
         world.on_main(claim)
+        if steps is not None and Run(job.out).step >= steps and world.is_main:
+            bring_up_to_date(job.out)
         try:
             trainer.fit()
         finally:
             if world.is_main and trainer.plan() != steps:  # it has changed, to keep to its time
                 folder.write_config(job.out, config, trainer.plan())
+
+
+def _assemble(
+    job: Job, plan: Plan, config: RunConfig, device: torch.device
+) -> tuple[Recipe, TrainingData, Evaluation | None]:
+    """It can take long, and longer on a machine that has yet to build its cache."""
+    data, recipe = open_data(plan, config, job.dataset), _build(job, plan, config)
+    pictures = data
+    if plan.spec.tokenizer is not None:
+        tokenizer = tokenizers.load_into(
+            recipe.model,
+            plan.spec.tokenizer,
+            config,
+            job.out,
+            is_new=plan.is_new,
+            trust_code=job.trust_code,
+        )
+        data = tokenized(data, tokenizer.to(device))
+    with forked():
+        reseed(CPU, config.shared.train.seed, "text")
+        data, pictures = (
+            with_texts(d, recipe, plan, config, job.dataset) for d in (data, pictures)
+        )
+    keep = partial(keep_scores, job.out)
+    return recipe, data, in_training(recipe.model, pictures, config.shared.evaluation, keep, device)
 
 
 def _build(job: Job, plan: Plan, config: RunConfig) -> Recipe:

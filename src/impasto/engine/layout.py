@@ -1,0 +1,84 @@
+"""Where the weights are: whole in every process, unless `sharding.Shards` shares them out."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from impasto.core.recipe import Loss, Recipe
+from impasto.engine.parallel import World
+
+
+@dataclass(frozen=True)
+class Part:
+    """This process's rows of a tensor that has `rows` in all."""
+
+    tensor: Tensor
+    rows: int
+
+
+class Layout:
+    """A `weight` is a parameter of `live`. An optimizer moves this process's `own` of it."""
+
+    def __init__(self, recipe: Recipe, device: torch.device, world: World) -> None:
+        self.device, self.world = device, world
+        self.live = recipe.to(device)
+        """The recipe whose losses are computed."""
+        self.rows: dict[Tensor, tuple[slice, int]] = {}
+        """For each `own` that is not whole: which rows it has, and of how many."""
+        world.broadcast([*recipe.parameters(), *recipe.buffers()])
+
+    def own(self, weight: Tensor) -> Tensor:
+        return weight
+
+    def run(self, loss: Callable[[], Loss]) -> Loss:
+        return loss()
+
+    def sum_gradients(self, weights: Sequence[Tensor]) -> None:
+        """Give the `own` of each weight its gradient over all processes."""
+        self.world.sum_gradients(weights)
+
+    def norm(self, own: Sequence[Tensor]) -> Tensor:
+        """That of the whole gradient, the same in every process."""
+        gradients = [tensor.grad for tensor in own if tensor.grad is not None]
+        return torch.nn.utils.get_total_norm(gradients, foreach=self.foreach).to(self.device)
+
+    @property
+    def foreach(self) -> bool | None:
+        return True if self.device.type == "cpu" else None
+
+    def stored(self, value: Any, own: Tensor) -> Any:
+        """What a checkpoint gets for `value`, which belongs to `own` as a moment does."""
+        if own in self.rows and isinstance(value, Tensor) and value.shape == own.shape:
+            return Part(value, self.rows[own][1])
+        return value
+
+    def restored(self, value: Any, own: Tensor) -> Any:
+        """The reverse. The run that stored it may have had another layout."""
+        if isinstance(value, Part):
+            return value.tensor
+        if own in self.rows and isinstance(value, Tensor) and value.ndim == own.ndim:
+            return value[self.rows[own][0]]
+        return value
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(self.live.state_dict())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.live.load_state_dict(state)
+
+    @contextmanager
+    def gathered(self, *, on_device: bool = True) -> Iterator[None]:
+        """The caller's own recipe has the weights of `live`. Every process must enter."""
+        yield
+
+
+def own_rows(rows: int, world: World) -> slice | None:
+    """This process's share of so many rows, as FSDP2 cuts them. None if one would get nothing."""
+    each = -(-rows // world.size)
+    if world.size == 1 or each * (world.size - 1) >= rows:
+        return None
+    return slice(each * world.rank, min(rows, each * (world.rank + 1)))

@@ -132,7 +132,7 @@ class TestOnnx:
                 (found,) = self.run(folder / f"{file}.onnx", image=image, **style)
                 assert_close(found, model.translate(image, reverse=file == "b_to_a"))
 
-    @pytest.mark.parametrize("name", ["dvae", *slow("vqvae", "vqgan")])
+    @pytest.mark.parametrize("name", slow("dvae", "vqvae", "vqgan"))
     def test_a_tokenizer_takes_any_size(self, export, name):
         model, folder = export(name)
         for shape in ((1, 3, 1, 1), (2, 3, 16, 16), (5, 3, 19, 34)):
@@ -143,6 +143,7 @@ class TestOnnx:
             levels = {f"level_{number}": level for number, level in enumerate(tokens)}
             assert_close(self.run(folder / "decoder.onnx", **levels)[0], model.decode(tokens))
 
+    @pytest.mark.slow
     def test_a_network_of_one_size_is_exported_so_with_a_warning(self, export, capsys):
         model, folder = export("pix2pix", {"model.network": {"type": OneSize}})
         assert "takes only the size of training" in capsys.readouterr().err
@@ -207,6 +208,7 @@ class TestDiffusers:
         out = tmp_path / "pipeline"
         assert cli("export", tmp_path, "--out", out, "--format", "diffusers").status == 0
         assert_close(self.drawn(out, (3, 8, 8)), impasto.load(tmp_path).sample(4), 1 / 255)
+        assert len({path.stat().st_mode for path in snapshot(out)}) == 1
         assert not any(str(tmp_path).encode() in content for content in snapshot(out).values())
 
     @pytest.mark.parametrize(

@@ -206,6 +206,10 @@ class TestFoldersThatMeanHarm:
         assert len(made) < 3000
         assert sum(made) < 2**27
 
+    def test_info_refuses_data_without_a_form(self, cli, folder):
+        edit(folder, "data", {})
+        assert "no usable 'data'" in cli("info", folder).err
+
     @pytest.mark.parametrize(
         ("content", "expected"),
         [

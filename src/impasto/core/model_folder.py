@@ -116,7 +116,14 @@ def read_description(folder: Path) -> dict[str, Any]:
         is_own = seal is not None or name.startswith(("./", "../"))
         return str(inside(folder, name).absolute()) if is_own else name
 
-    return dict(with_paths(description, located))
+    description = with_paths(description, located)
+    try:
+        validate(DataSpec, description["data"])
+    except UserError as error:
+        raise Damaged(
+            f"{path} has no usable 'data': {first_line(error)}. Restore it from a copy."
+        ) from error
+    return dict(description)
 
 
 def read_provenance(folder: Path) -> dict[str, Any] | None:

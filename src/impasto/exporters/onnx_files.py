@@ -1,6 +1,7 @@
 """ONNX: a file for each network, checked in onnxruntime, and onnx.json, which describes them."""
 
 import json
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +93,7 @@ def _written(model: Model, graph: Graph, path: Path) -> dict[str, Any]:
             f"{path.name} cannot be made to agree with the model: {_cause(error)}. "
             "--format impasto holds any model."
         ) from error
-    notice(f"{path.name} agrees with the model at two sizes, to {difference:.0e}.")
+    notice(f"{path.name} agrees with the model at two sizes, to {difference:.1g}.")
     return {
         "inputs": _described(graph.inputs, inputs.values()),
         "outputs": _described(graph.outputs, ours),
@@ -124,7 +125,7 @@ def _compared(ours: Tensor, theirs: Tensor) -> float:
     return float(difference)
 
 
-def _described(ports: Any, values: Any) -> dict[str, Any]:
+def _described(ports: Mapping[str, Port], values: Iterable[Tensor]) -> dict[str, Any]:
     def entry(port: Port, value: Tensor) -> dict[str, Any]:
         return {"type": str(value.numpy().dtype), "shape": port.axes, "meaning": port.meaning}
 

@@ -64,7 +64,7 @@ def usage(model: Model, description: Mapping[str, Any]) -> str:
             for way in ("inputs", "outputs")
             for name, p in graph[way].items()
         ]
-        checked = f"At two sizes, onnxruntime differed from PyTorch by {graph['difference']:.0e}."
+        checked = f"At two sizes, onnxruntime differed from PyTorch by {graph['difference']:.1g}."
         parts += [f"### {file}", table(("Tensor", "Type", "Shape", "Meaning"), rows), checked]
     return "\n\n".join([*parts, "### Example", f"```python\n{_program(model, description)}\n```"])
 

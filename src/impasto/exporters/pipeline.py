@@ -160,7 +160,7 @@ def _check(model: Diffusion, pipeline: Any) -> None:
             f"In diffusers, the pipeline differs from the model by {difference:.2g}, so it is not "
             "written. Try another version of diffusers, or --format onnx."
         )
-    notice(f"In diffusers, the pipeline agrees with the model to {difference:.0e}.")
+    notice(f"In diffusers, the pipeline agrees with the model to {difference:.1g}.")
 
 
 @contextmanager

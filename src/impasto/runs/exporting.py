@@ -98,6 +98,8 @@ def _whole_or_not_at_all(target: Path) -> Iterator[Path]:
     nearest = next(path for path in (target, *target.absolute().parents) if path.is_dir())
     with tempfile.TemporaryDirectory(prefix=".export-", dir=nearest) as name:
         yield (draft := Path(name))
+        mode = (draft / "README.md").stat().st_mode  # the user's umask, which safetensors overrides
         for file in _files(draft):
+            (draft / file).chmod(mode)
             (target / file).parent.mkdir(parents=True, exist_ok=True)
             os.replace(draft / file, target / file)

@@ -13,18 +13,20 @@ import impasto
 from impasto.core.errors import UserError, listed
 from impasto.core.model import Model
 from impasto.core.model_paths import is_path
-from impasto.core.notices import warn
+from impasto.core.notices import notice, warn
 from impasto.core.pictures import contact_sheet
 from impasto.core.recipe import Sheet
 from impasto.core.specs import DataSpec
 from impasto.core.tokenizer import Tokenizer
 from impasto.exporters.card import Card
 from impasto.importers.record import read_record
+from impasto.models.diffusion.model import Diffusion
 from impasto.models.music.model import Music
 from impasto.music.drawing import draw_roll
 from impasto.runs.folder import Run, read_data_record
 from impasto.runs.stored_scores import in_words, read_scores
 
+_MOST_STEPS = 25
 _CHANNELS = {1: "grey", 3: "RGB", 4: "RGBA"}
 _FOLDERS = re.compile(r"(?<![^\s(])(?:[A-Za-z]:\\|[~.]*/)[^;,]*[/\\]")
 
@@ -66,14 +68,19 @@ def samples_of(model: Model, run: Path | None, step: int) -> Image.Image | None:
     if not hasattr(model, "sample"):
         name = "reconstructions" if isinstance(model, Tokenizer) else "a_to_b"
         return _preview(run, name, step) if run else None
+    # A thousand steps, as some published models take, would be hours on a CPU.
+    quick: dict[str, Any] = {}
+    if isinstance(model, Diffusion | Music) and model.config.sampling.steps > _MOST_STEPS:
+        quick = {"steps": _MOST_STEPS, "sampler": "multistep"}
+    notice("Drawing samples for the card. --no-samples does without.")
     try:
         if isinstance(model, Music):
             chords = "C G Am F" if "chords" in model.conditioner.given else None
-            rolls = model.sample(4, chords=chords).numpy() > 0.5
+            rolls = model.sample(4, chords=chords, **quick).numpy() > 0.5
             pictures = [draw_roll(roll, model.pitches.start, model.bar) for roll in rolls]
             return contact_sheet(Sheet(torch.stack(pictures), 1))
-        columns = 8 if model.spec.side <= 128 else 4
-        return contact_sheet(Sheet(model.sample(columns**2 // 2), columns))
+        count, columns = (24, 8) if model.spec.side <= 128 else (4, 4)
+        return contact_sheet(Sheet(model.sample(count, **quick), columns))
     except UserError as error:
         warn(f"the card has no new samples. {error}")
         return None
@@ -114,7 +121,7 @@ def _data(spec: DataSpec, run: Path | None) -> Iterator[tuple[str, str]]:
 
 def _scores(source: Path, run: Path | None, header: Mapping[str, Any]) -> Iterator[list[str]]:
     """Only those of these very weights."""
-    logged = {header.get("by", "validation"): header["score"]} if header["score"] else {}
+    logged = {header.get("by", "validation"): header.get("score")}
     for row in Run(run).metrics() if run else ():
         if row["step"] == header["step"]:
             logged |= {key: value for key, value in row.items() if key.startswith("validation/")}

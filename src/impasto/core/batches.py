@@ -1,6 +1,7 @@
 """What the engine asks of data, and the order in which it asks."""
 
 import dataclasses
+import math
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -20,8 +21,20 @@ Indices = NDArray[np.int64]
 Seeds = NDArray[np.uint64]
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Blocks:
+    """Runs of examples that can only be read together, such as Parquet's row groups."""
+
+    numbers: Indices
+    """The block of each example, counted from 0."""
+    at_once: int
+    """How many of them a reader can hold."""
+
+
 class Batches(ABC):
     """Data that is read a batch at a time. It must survive pickling, for loader workers."""
+
+    blocks: Blocks | None = None
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -30,19 +43,26 @@ class Batches(ABC):
     def batch(self, indices: Indices, seeds: Seeds | None = None) -> Batch:
         """These examples, each augmented as its seed decides; with no seeds, as they are."""
 
+    def order(self, seed: int, positions: range) -> tuple[Indices, Seeds]:
+        """The `data_order` in which to train on it."""
+        return data_order(seed, len(self), positions, self.blocks)
 
-def data_order(seed: int, size: int, positions: range) -> tuple[Indices, Seeds]:
+
+def data_order(
+    seed: int, size: int, positions: range, blocks: Blocks | None = None
+) -> tuple[Indices, Seeds]:
     """The examples at some positions of a run's endless stream, and a seed for each.
 
     Every epoch is a permutation of its own. The order is a function of the position, so a count
     of examples seen is all that a resume needs, and workers and prefetching cannot disturb it.
+    With `blocks`, an epoch deals them into windows, and finishes each window before the next.
     """
     stream = np.arange(positions.start, positions.stop, dtype=np.int64)
     epochs, offsets = np.divmod(stream, size)
     indices = np.empty_like(stream)
     for epoch in range(positions.start // size, (positions.stop - 1) // size + 1):
         inside = epochs == epoch
-        indices[inside] = _permutation(seed, epoch, size)[offsets[inside]]
+        indices[inside] = _permutation(seed, epoch, size, blocks)[offsets[inside]]
     return indices, _splitmix(np.uint64(derive_seed(seed, "augment")), stream.astype(np.uint64))
 
 
@@ -52,11 +72,19 @@ def uniforms(seeds: Seeds, purpose: str, count: int) -> NDArray[np.float64]:
     return (_splitmix(keys, np.arange(count, dtype=np.uint64)) >> np.uint64(11)) / 2.0**53
 
 
-@lru_cache(maxsize=2)
-def _permutation(seed: int, epoch: int, size: int) -> Indices:
+@lru_cache(maxsize=4)  # two epochs meet in a batch, while validation and refitting have their own
+def _permutation(seed: int, epoch: int, size: int, blocks: Blocks | None) -> Indices:
+    order = _shuffled(size, seed, "order", epoch)
+    if blocks is None:
+        return order
+    count = int(blocks.numbers.max()) + 1
+    windows = _shuffled(count, seed, "blocks", epoch) * math.ceil(count / blocks.at_once) // count
+    return order[np.argsort(windows[blocks.numbers[order]], kind="stable")]
+
+
+def _shuffled(size: int, *key: object) -> Indices:
     # Sorting hashes, where a shuffle would do, keeps the order the same in every NumPy version.
-    key = np.uint64(derive_seed(seed, "order", epoch))
-    return np.argsort(_splitmix(key, np.arange(size, dtype=np.uint64)))
+    return np.argsort(_splitmix(np.uint64(derive_seed(*key)), np.arange(size, dtype=np.uint64)))
 
 
 def _splitmix(key: np.uint64 | Seeds, counters: Seeds) -> Seeds:

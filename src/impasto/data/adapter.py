@@ -187,6 +187,8 @@ def from_dataset(
     dataset: Any, settings: DataSettings, largest_side: int, *, classes: Names | None = None
 ) -> TrainingData:
     """`classes` are those that are known already; () does without, and None finds them."""
+    if settings.cache is True:
+        raise UserError("A PyTorch dataset is never cached. Leave data.cache out.")
     source = DatasetBatches(dataset)
     count = len(source)
     spread = np.linspace(0, count - 1, min(count, _LOOKED_AT)).astype(np.int64)

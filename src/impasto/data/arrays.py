@@ -1,9 +1,9 @@
 """Images and sentence vectors that come as arrays: HDF5 and .npy."""
 
 import io
+import posixpath
 import re
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 from typing import IO, Any
 
 import numpy as np
@@ -22,6 +22,11 @@ def row_of(name: str) -> int | None:
     return int(match[2]) if (match := _ROW.fullmatch(name)) else None
 
 
+def _is_array(name: str) -> bool:
+    name = name.lower()
+    return name.endswith((".h5", ".hdf5")) and "images" in posixpath.basename(name)
+
+
 class WithArrays(Source):
     """A source in which each row of a file like 304images.h5 is an image: NAME#000012.tif."""
 
@@ -32,8 +37,7 @@ class WithArrays(Source):
 
     def entries(self) -> Iterator[Entry]:
         for entry in self._inner.entries():
-            name = PurePosixPath(entry.name.lower())
-            if not (name.suffix in (".h5", ".hdf5") and "images" in name.stem and entry.stamp):
+            if not (entry.stamp and _is_array(entry.name)):
                 yield entry
                 continue
             array = self._arrays[entry.name] = self._images(entry.name)
@@ -58,10 +62,15 @@ class WithArrays(Source):
             ) from error
         return array
 
+    def read(self, name: str) -> bytes:
+        return self._inner.read(name) if row_of(name) is None else super().read(name)
+
     def open(self, name: str) -> IO[bytes]:
         match = _ROW.fullmatch(name)
-        if not match or match[1] not in self._arrays:
+        if not match or not _is_array(match[1]):
             return self._inner.open(name)
+        if match[1] not in self._arrays:
+            self._arrays[match[1]] = self._images(match[1])
         pixels, file = self._arrays[match[1]][int(match[2])], io.BytesIO()
         Image.fromarray(pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels).save(file, "TIFF")
         file.seek(0)

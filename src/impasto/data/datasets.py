@@ -10,9 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from impasto.core.batches import Batches, Indices, Seeds, uniforms
+from impasto.core.batches import Batches, Blocks, Indices, Seeds, uniforms
 from impasto.core.specs import DataSpec
-from impasto.data.cache import Cache
+from impasto.data.cache import Cache, mapped
+from impasto.data.in_place import InPlace
 from impasto.data.settings import DataSettings
 
 
@@ -51,23 +52,31 @@ def augmented(images: Tensor, settings: DataSettings, seeds: Seeds | None) -> Te
 
 
 class CachedImages(Batches):
-    """Some rows of a cache."""
+    """Some rows of a cache, whether it has kept their pixels or only their files' places."""
 
     def __init__(
         self,
         cache: Cache,
-        rows: Sequence[int],
-        labels: Sequence[int] | None,
+        rows: Sequence[int] | Indices,
+        labels: Sequence[int] | Indices | None,
         settings: DataSettings,
     ) -> None:
         self.path, self.shape, self.dtype = cache.path, cache.shape, cache.format.dtype
         self.rows = np.asarray(rows, dtype=np.int64)
         self.labels = None if labels is None else np.asarray(labels, dtype=np.int64)
         self.settings = settings
+        self._in_place = InPlace(cache) if cache.roots else None
+        if self._in_place is None:
+            _ = self._pixels  # now, so that the run outlives the file
+        if cache.window and len(self.rows):
+            blocks = cache.files.column("block")[self.rows]
+            # What has no block may go in any window, so it need not fill one on its own.
+            begins = (blocks[1:] != blocks[:-1]) | (blocks[1:] == 0) & (self.rows[1:] % 128 == 0)
+            self.blocks = Blocks(np.append(0, begins.cumsum()), cache.window)
 
     @cached_property
     def _pixels(self) -> NDArray[Any]:
-        return np.asarray(np.memmap(self.path, self.dtype, "r", shape=self.shape))
+        return mapped(self.path, self.dtype, self.shape)
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker maps the file for itself: pickling the map would copy all of it."""
@@ -77,7 +86,9 @@ class CachedImages(Batches):
         return len(self.rows)
 
     def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Tensor]:
-        pixels = torch.from_numpy(self._pixels[self.rows[indices]].astype(np.float32))
+        rows, files = self.rows[indices], self._in_place
+        found = self._pixels[rows] if files is None else files.read(rows, keep=seeds is None)
+        pixels = torch.from_numpy(found.astype(np.float32))
         images = pixels.div_(np.iinfo(self.dtype).max / 2).sub_(1).permute(0, 3, 1, 2).contiguous()
         batch = {"image": augmented(images, self.settings, seeds)}
         if self.labels is not None:
@@ -86,19 +97,14 @@ class CachedImages(Batches):
 
 
 def from_cache(
-    cache: Cache, splits: Sequence[str], spec: DataSpec, settings: DataSettings
+    cache: Cache, splits: Sequence[str] | NDArray[np.str_], spec: DataSpec, settings: DataSettings
 ) -> TrainingData:
     """`splits[i]` is the split of row i. With classes, a row that has none of them is left out."""
     cache.mark_used()
-    index = {name: number for number, name in enumerate(spec.classes)}
+    numbers = cache.files.numbers_among(spec.classes)
 
     def subset(split: str) -> CachedImages:
-        rows = [
-            row
-            for row, file in enumerate(cache.files)
-            if splits[row] == split and (not index or file.label in index)
-        ]
-        labels = [index[str(cache.files[row].label)] for row in rows] if index else None
-        return CachedImages(cache, rows, labels, settings)
+        rows = np.flatnonzero((np.asarray(splits) == split) & ((numbers >= 0) | (not spec.classes)))
+        return CachedImages(cache, rows, numbers[rows] if spec.classes else None, settings)
 
     return TrainingData(spec, subset("train"), subset("val") or None)

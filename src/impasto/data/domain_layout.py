@@ -6,10 +6,12 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 from impasto.core.errors import UserError, listed
-from impasto.data.layout import SPLITS, File, Listing, Skipped
+from impasto.data.layout import SPLITS, File, Listing, Skipped, split_of_shard
+from impasto.data.sources import SHARD_SUFFIXES
 
 Layout = Literal["side_by_side", "matched", "unpaired"]
 
@@ -105,6 +107,9 @@ def _place(file: File) -> _Place:
         if match and any(match.groups()) and not (match[1] and split) and not (match[2] and domain):
             split, domain = split or SPLITS.get(match[1]), domain or match[2] or ""
             is_one_word |= all(match.groups())
+        elif folder.lower().endswith(SHARD_SUFFIXES):
+            split = split or split_of_shard(Path(), folder)
+            rest.append(folder)
         else:
             rest.append(folder)
     stem = unicodedata.normalize("NFC", posixpath.splitext(name)[0])
@@ -113,7 +118,9 @@ def _place(file: File) -> _Place:
 
 def _side(listing: Listing, places: dict[File, _Place], domain: str) -> Listing:
     """What is skipped in the whole listing is told once, with A."""
-    side = Listing(listing.sources, skipped=list(listing.skipped) if domain == "a" else [])
+    files: list[File] = []
+    skipped = list(listing.skipped) if domain == "a" else []
+    side = Listing(listing.sources, files, skipped, fingerprint=listing.fingerprint)
     splits = {split for split, domains, _, _ in places.values() if domain in domains}
     for file, (split, domains, name, _) in places.items():
         if not domains and domain == "a":
@@ -126,5 +133,5 @@ def _side(listing: Listing, places: dict[File, _Place], domain: str) -> Listing:
             name = re.sub(
                 rf"[-_][{domain}{domain.upper()}]$", "", name
             )  # as in 12_A.jpg and 12_B.jpg
-            side.files.append(replace(file, split=own, label=f"{own}/{name}"))
+            files.append(replace(file, split=own, label=f"{own}/{name}"))
     return side

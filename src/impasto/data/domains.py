@@ -11,9 +11,10 @@ from impasto.core.batches import Batches, DatasetBatches, Indices, Seeds, unifor
 from impasto.core.errors import UserError
 from impasto.core.specs import DataSpec, Domains
 from impasto.data.adapter import from_dataset
-from impasto.data.cache import Cache, build_cache, cache_key, find_cache
+from impasto.data.cache import Cache, build_cache, cache_key, find_cache, settled
 from impasto.data.datasets import CachedImages, TrainingData
 from impasto.data.domain_layout import LAYOUTS, Sides, shared_names
+from impasto.data.file_table import FileTable
 from impasto.data.files import choose_format
 from impasto.data.layout import unlabelled, with_validation
 from impasto.data.settings import DomainSettings
@@ -28,7 +29,7 @@ class Paired(Batches):
     """Both get the same seeds, and so one crop and one flip."""
 
     def __init__(self, a: Batches, b: Batches) -> None:
-        self.sides = {"a": a, "b": b}
+        self.sides, self.blocks = {"a": a, "b": b}, a.blocks
 
     def __len__(self) -> int:
         return len(self.sides["a"])
@@ -49,6 +50,7 @@ class Unpaired(Batches):
         fewer, more = sorted((len(a), len(b)))
         self._length = max(fewer, min(more, _PREVIEWED)) if held_out else more
         self._drawn = "b" if len(b) <= len(a) else "a"
+        self.blocks = None if held_out else (a if self._drawn == "b" else b).blocks
 
     def __len__(self) -> int:
         return self._length
@@ -73,11 +75,11 @@ def decode(sides: Sides, settings: DomainSettings, largest_side: int) -> tuple[C
     listings = {"left": sides.a, "right": sides.b}
     order = ("right", "left") if settings.reverse else ("left", "right")
     roots = [str(source.path.resolve()) for source in sides.a.sources]
-    request = settings.model_dump(exclude={"flip", "holdout"}), largest_side, sides.layout
-    files = [*sides.a.files, *sides.b.files]
+    request = settings.model_dump(exclude={"flip", "holdout", "cache"}), largest_side, sides.layout
+    files = FileTable.of([*sides.a.files, *sides.b.files])
     keys = [cache_key(files, roots, sides.a.skipped, sides.b.skipped, request, s) for s in order]
     if (a := find_cache(keys[0])) and (b := find_cache(keys[1])):
-        return a, b
+        return settled(a, sides.a, settings.cache), settled(b, sides.b, settings.cache)
 
     is_halved = sides.layout == "side_by_side"
     surveys = {"left": survey(sides.a, sides.a.files)}
@@ -110,8 +112,9 @@ def decode(sides: Sides, settings: DomainSettings, largest_side: int) -> tuple[C
         )
         form = replace(form, half=side if is_halved else None)
         skipped = [*listing.skipped, *found.skipped]
+        usable, modes, wish = list(found.headers), found.modes, settings.cache
         caches.append(
-            build_cache(key, listing, list(found.headers), form, skipped=skipped, modes=found.modes)
+            build_cache(key, listing, usable, form, skipped=skipped, modes=modes, wish=wish)
         )
     return caches[0], caches[1]
 

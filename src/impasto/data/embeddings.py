@@ -17,7 +17,7 @@ from impasto.core.batches import Batches, Indices, Seeds, uniforms
 from impasto.core.specs import TextSpec
 from impasto.core.storage import written_aside
 from impasto.core.text import Text
-from impasto.data.cache import cache_folder, lock_for
+from impasto.data.cache import cache_folder, lock_for, mapped
 from impasto.data.captions import Texts
 
 Embedded = Iterable[tuple[Tensor, Tensor | None]]
@@ -80,11 +80,11 @@ class Embeddings:
     @cached_property
     def _maps(self) -> tuple[NDArray[Any], ...]:
         """Sentences; and, if there are words, those and the row at which each caption's begin."""
-        sentences = np.memmap(self._sentences, "<f4", "r").reshape(-1, self.spec.width)
+        sentences = mapped(self._sentences, "<f4").reshape(-1, self.spec.width)
         if not (width := self.spec.word_width):
             return (sentences,)
-        starts = np.append(0, np.fromfile(self._ends, "<i8")) // (2 * width)
-        return sentences, np.memmap(self._words, "<f2", "r").reshape(-1, width), starts
+        starts = np.append(0, mapped(self._ends, "<i8")) // (2 * width)
+        return sentences, mapped(self._words, "<f2").reshape(-1, width), starts
 
     @cached_property
     def longest(self) -> int:
@@ -121,7 +121,7 @@ class Captioned(Batches):
     ) -> None:
         self.images, self.embeddings, self.interpolation = images, embeddings, interpolation
         self.rows = [embeddings.rows_of[image] for image in ids]
-        self.most = max(map(len, self.rows))
+        self.most, self.blocks = max(map(len, self.rows)), images.blocks
 
     def __len__(self) -> int:
         return len(self.images)

@@ -1,23 +1,38 @@
 """Images on disk, made ready for a new run or for a resumed one."""
 
+import posixpath
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from impasto.core.errors import UserError, listed
 from impasto.core.notices import warn
-from impasto.data.arrays import WithArrays
-from impasto.data.cache import Cache, Format, build_cache, cache_key, find_cache
+from impasto.data.cache import (
+    Cache,
+    Format,
+    Wish,
+    build_cache,
+    cache_folder,
+    cache_key,
+    find_cache,
+    in_words,
+    settled,
+)
+from impasto.data.file_table import FileTable
 from impasto.data.images import CHANNEL_NAMES
-from impasto.data.layout import File, Listing, Skipped, classes_of, list_images
+from impasto.data.layout import File, Listing, Skipped, list_images
 from impasto.data.settings import DataSettings
-from impasto.data.sources import open_source
-from impasto.data.survey import Survey, read_each, survey
+from impasto.data.shards.source import open_roots
+from impasto.data.sources import fingerprint_of
+from impasto.data.survey import Survey, read_each, require_training_images, survey
 
 
 def list_roots(roots: Sequence[str | Path], *, splits: bool = True) -> Listing:
-    return list_images([WithArrays(open_source(root)) for root in roots], splits=splits)
+    return list_images(open_roots(roots), splits=splits)
 
 
 def choose_format(found: Survey, settings: DataSettings, largest_side: int) -> Format:
@@ -34,11 +49,26 @@ def decode(listing: Listing, settings: DataSettings, largest_side: int) -> Cache
     request = size, settings.margin, settings.channels, settings.fit, settings.background
     key = cache_key(listing.files, roots, listing.skipped, request)
     if cache := find_cache(key):
-        return cache
-    found = survey(listing, listing.files)
-    form = choose_format(found, settings, largest_side)
-    files, skipped = list(found.headers), [*listing.skipped, *found.skipped]
-    return build_cache(key, listing, files, form, skipped=skipped, modes=found.modes)
+        cache = settled(cache, listing, settings.cache)
+    else:
+        found = survey(listing, listing.files)
+        form = choose_format(found, settings, largest_side)
+        files, skipped = list(found.headers), [*listing.skipped, *found.skipped]
+        cache = build_cache(
+            key, listing, files, form, skipped=skipped, modes=found.modes, wish=settings.cache
+        )
+    return replace(cache, fingerprint=listing.fingerprint)
+
+
+def how_read(caches: Sequence[Cache], wish: Wish) -> str:
+    size = in_words(sum(cache.format.bytes_for(len(cache.files)) for cache in caches))
+    if not any(cache.roots for cache in caches):
+        return f"The decoded images take {size} in {cache_folder()}."
+    why = "data.cache=false" if wish is False else f"{size} is over half of the free disk space"
+    return (
+        f"The images are not cached, as {why}. Each step decodes its own, so leave the files in "
+        "place; more train.workers may help."
+    )
 
 
 def notes(
@@ -54,11 +84,15 @@ def notes(
         yield f"Converted to {depth}{name}: {', '.join(others)}.{behind}"
     if not classes:
         return
-    known = classes_of(files)
-    loose = [file.key for file in files if file.split == "train" and file.label is None]
-    if loose and len({file.label for file in files} - {None}) > 1:
+    table = FileTable.of(files)
+    known, labels = table.classes, table.column("label")
+
+    def keys(chosen: Any) -> list[str]:
+        return [table[row].key for row in np.flatnonzero(chosen).tolist()]
+
+    if not known and labels.max() > 0 and (loose := keys((labels < 0) & (table.splits == "train"))):
         yield f"Folders are not taken as classes, as some images are in none: {listed(loose, 3)}."
-    if strays := [file.key for file in files if known and file.label not in known]:
+    if known and (strays := keys(table.numbers_among(known) < 0)):
         yield f"Left out of validation, as no training image has their class: {listed(strays, 3)}."
 
 
@@ -75,64 +109,80 @@ def reopen(
     roots: Sequence[str | Path],
     *,
     moved: bool,
+    wish: Wish = "auto",
     find: Callable[[Sequence[str | Path]], Listing] = list_roots,
 ) -> Cache:
     """The pixels that a run began with. What has changed on disk since is named, not used.
 
-    Only when the cache is gone are the files read again. `moved` roots must hold the same files.
+    Only without the cache are the files read again. `moved` roots must hold the same files.
     """
+    is_cached = wish is not False and stored.is_whole()
     try:
-        listing = find(roots)
+        sources = open_roots(roots)
+        fingerprint = fingerprint_of(sources)
+        listing = None if fingerprint == stored.fingerprint else find(roots)
     except UserError as error:
         if moved:
             raise
-        if not stored.is_whole():
+        if not is_cached:
             raise UserError(
-                f"This run's data is gone, and so is its cache: {error} If it has moved, say "
+                f"This run's data is gone, and it has no cache: {error} If it has moved, say "
                 "where to: impasto resume RUN --data FOLDER"
             ) from error
         warn(f"{', '.join(map(str, roots))} is gone or empty. The run goes on from its cache.")
-        return stored
+        return replace(stored, roots=())
+    if listing is None:
+        return settled(stored, Listing(sources), wish)
 
-    now = {(file.source, file.key): file for file in listing.files}
-    pairs = [(old, now.pop((old.source, old.key), None)) for old in stored.files]
-    changes = {
-        "missing": [old.key for old, new in pairs if new is None],
-        "changed": _changed(listing, [(old, new) for old, new in pairs if new is not None]),
-    }
-    exact = not any(changes.values())
-    were_skipped = {Path(skipped.path).name for skipped in stored.skipped}
-    changes["new"] = [f.key for f in now.values() if Path(f.name).name not in were_skipped]
+    files, changes = _compared(stored, listing)
+    exact = not (changes["missing"] or changes["changed"])
     told = "; ".join(f"{len(v):,} {kind} ({listed(v, 5)})" for kind, v in changes.items() if v)
     if moved and not exact:
         raise UserError(
             f"This run was trained on other data than {', '.join(map(str, roots))}: {told}. "
             "Name its own data; or choose a new --out, with train.init=RUN to fine-tune."
         )
-    whole = stored.is_whole()
     if told:
         outcome = (
             "The run goes on with the images that it began with; a new run would use these."
-            if whole or exact
-            else "Its cache is gone too, so it goes on with those of its files that remain, and "
-            "will differ from an unbroken run."
+            if is_cached or exact
+            else "It has no cache of them, so it goes on with those of its files that are as they "
+            "were, and will differ from an unbroken run."
         )
         warn(f"the data has changed since this run began: {told}. {outcome}")
-    if whole:
-        return stored
-    files = [replace(new, split=old.split) for old, new in pairs if new is not None]
-    key = cache_key(files, stored.format)
-    return build_cache(
-        key, listing, files, stored.format, skipped=stored.skipped, modes=stored.modes
-    )
+    if is_cached and not exact:
+        return replace(stored, roots=())
+    require_training_images(listing, files, [Skipped(key, "changed") for key in changes["changed"]])
+    # With the new stamps, a copy of the data is compared once, and not at every start.
+    table = FileTable.of(files)
+    key = stored.key if exact else cache_key(table, stored.format)
+    seen = "" if changes["new"] else fingerprint
+    return settled(replace(stored, key=key, files=table, fingerprint=seen), listing, wish)
 
 
-def _changed(listing: Listing, pairs: Sequence[tuple[File, File]]) -> list[str]:
-    """A copy has a new stamp and the old content, so a new stamp only means: compare."""
-    suspects = {new: old for old, new in pairs if new.stamp != old.stamp}
+def _compared(stored: Cache, listing: Listing) -> tuple[list[File], dict[str, list[str]]]:
+    """The stored files that are intact, as they now lie; and the names of all that differ."""
+    now = {(file.source, file.key): file for file in listing.files}
+    missing, pairs = [], []
+    for old in stored.files:
+        new = now.pop((old.source, old.key), None) or now.pop((old.source, _mended(old.key)), None)
+        if new is None:
+            missing.append(old.key)
+        else:
+            pairs.append((old, new))
+    # A copy has a new stamp and the old content, so a new stamp only means: compare.
+    suspects = {new: old.checksum for old, new in pairs if new.stamp != old.stamp}
     checksums = read_each(listing, list(suspects), zlib.crc32, "Comparing the files")
-    return [
-        new.key
-        for new, checksum in checksums
-        if isinstance(checksum, Skipped) or checksum != suspects[new].checksum
-    ]
+    changed = {new: new.key for new, checksum in checksums if checksum != suspects[new]}
+    were_skipped = {Path(skipped.path).name for skipped in stored.skipped}
+    added = [f.key for f in now.values() if posixpath.basename(f.name) not in were_skipped]
+    files = [replace(old, name=n.name, stamp=n.stamp) for old, n in pairs if n not in changed]
+    return files, {"missing": missing, "changed": list(changed.values()), "new": added}
+
+
+def _mended(key: str) -> str:
+    """The first release read a zip file's unmarked UTF-8 as code page 437."""
+    try:
+        return key.encode("cp437").decode()
+    except UnicodeError:
+        return key

@@ -1,9 +1,15 @@
 """From file names to splits and classes."""
 
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from impasto.core.errors import UserError
 from impasto.core.seeds import derive_seed
@@ -23,7 +29,7 @@ FEWEST_TO_HOLD_OUT = 8
 _OTHER_IMAGES = (".heic", ".heif", ".svg", ".psd", ".exr", ".jxl", ".dng", ".cr2", ".nef", ".arw")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class File:
     source: int
     """Which of the data's roots holds it."""
@@ -36,6 +42,8 @@ class File:
     """Its name without a folder that wraps everything: the same in a zip as once unpacked."""
     checksum: int = 0
     """CRC-32 of the content, once that has been read."""
+    block: int = 0
+    """As for an `Entry`."""
 
     @property
     def id(self) -> str:
@@ -53,13 +61,15 @@ class Listing:
     """The image files of some roots, none of which has been opened yet."""
 
     sources: Sequence[Source]
-    files: list[File] = field(default_factory=list)
+    files: Sequence[File] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     others: list[tuple[int, str]] = field(default_factory=list)
     """The source and the name of each file that is no image, such as captions or a licence."""
+    fingerprint: str = ""
+    """That of the sources before they were listed, if it was taken."""
 
     def path(self, file: File) -> str:
-        return str(self.sources[file.source].path / file.name)
+        return os.path.join(self.sources[file.source].path, file.name)
 
 
 def list_images(sources: Sequence[Source], *, splits: bool = True) -> Listing:
@@ -78,13 +88,15 @@ def list_images(sources: Sequence[Source], *, splits: bool = True) -> Listing:
                 f"{source.path} holds no images that can be read{example}. "
                 f"Put files that end in {', '.join(SUFFIXES[:3])}, .webp, .tif or the like in it."
             )
+    if not any(file.split == "train" for file in listing.files):  # shards, all named as tests
+        listing.files = [replace(file, split="train") for file in listing.files]
     return listing
 
 
 def _add_source(listing: Listing, index: int, known: Mapping[str, str]) -> None:
     source = listing.sources[index]
     images: list[Entry] = []
-    for entry in sorted(source.entries()):
+    for entry in sorted(source.entries(), key=lambda entry: entry.name):
         name, problem = entry.name.lower(), entry.problem
         if name.endswith(_OTHER_IMAGES):
             problem = "this format is not supported; convert it to PNG or JPEG"
@@ -95,16 +107,61 @@ def _add_source(listing: Listing, index: int, known: Mapping[str, str]) -> None:
             listing.skipped.append(Skipped(str(source.path / entry.name), problem))
         else:
             images.append(entry)
-    add_files(listing, index, images, known)
+    if images and images[0].shard is not None:
+        _add_shards(listing, index, images, known)
+    else:
+        add_files(listing, index, images, known)
+
+
+def split_of_shard(root: Path, name: str) -> str | None:
+    """As in data/train-00000-of-00004.parquet, imagenet-validation-07.tar or test/0000.tar."""
+    *folders, last = (root.name, *name.split("/")) if name else (root.parent.name, root.name)
+    words = [folder.removeprefix("partial-") for folder in folders] + re.findall("[A-Za-z]+", last)
+    return next((SPLITS[word] for word in map(str.lower, reversed(words)) if word in SPLITS), None)
+
+
+def _add_shards(
+    listing: Listing, index: int, images: Sequence[Entry], known: Mapping[str, str]
+) -> None:
+    """A shard's name gives the split. What it leaves open goes as if the shards were unpacked."""
+    root, files = listing.sources[index].path, []
+    shards = sorted({entry.shard or "" for entry in images})
+    split_of = {shard: split_of_shard(root, shard) if known else None for shard in shards}
+    if "train" in split_of.values():
+        reason = "its name says neither train, val nor test, as those of other shards do"
+        listing.skipped += [Skipped(str(root / s), reason) for s in shards if not split_of[s]]
+        shards = [shard for shard in shards if split_of[shard]]
+    is_alone = len(shards) == len(listing.sources) == 1
+    for named in dict.fromkeys(split_of[shard] for shard in shards):
+        own = [entry for entry in images if split_of[entry.shard or ""] == named]
+        paths = [e.name.removeprefix(f"{e.shard}/").split("/") for e in own]
+        for entry, split, label, key in _laid_out(
+            listing, index, own, paths, {} if named else known
+        ):
+            key = key if is_alone else f"{entry.shard or root.name}/{key}"
+            place = entry.name, entry.stamp, named or split, entry.label or label, key
+            files.append(File(index, *place, block=entry.block))
+    listing.files = [*listing.files, *files]
 
 
 def add_files(
     listing: Listing, index: int, images: Sequence[Entry], known: Mapping[str, str]
 ) -> None:
     """Give some entries of a source their splits and classes. `known` are the splits' folders."""
-    source = listing.sources[index]
+    places = _laid_out(listing, index, images, [e.name.split("/") for e in images], known)
+    files = [File(index, e.name, e.stamp, split, label, key) for e, split, label, key in places]
+    listing.files = [*listing.files, *files]
 
-    paths = [entry.name.split("/") for entry in images]
+
+def _laid_out(
+    listing: Listing,
+    index: int,
+    images: Sequence[Entry],
+    paths: list[list[str]],
+    known: Mapping[str, str],
+) -> Iterator[tuple[Entry, str, str | None, str]]:
+    """Each entry that is used, with its split, its label and its key."""
+    source = listing.sources[index]
     wrapper = None
     while _wrapped(paths) and paths[0][0].lower() not in known:
         wrapper, paths = paths[0][0], [path[1:] for path in paths]
@@ -123,10 +180,10 @@ def add_files(
             continue
         inside = path[1:] if split else path
         label = _text(inside[0]) if len(inside) > 1 else None if split else only_class
-        file = File(index, entry.name, entry.stamp, split or "train", label, "/".join(path))
-        listing.files.append(file)
+        yield entry, split or "train", label, "/".join(path)
 
 
+@lru_cache(maxsize=1024)  # so that a class's files share one string
 def _text(name: str) -> str:
     """A folder's name with any bytes that are not UTF-8 spelled out, so that it can be stored."""
     return os.fsencode(name).decode(errors="backslashreplace")
@@ -136,39 +193,37 @@ def _wrapped(paths: list[list[str]]) -> bool:
     return bool(paths) and all(len(path) > 1 and path[0] == paths[0][0] for path in paths)
 
 
-def classes_of(files: Sequence[File]) -> tuple[str, ...]:
-    """The class folders, if every training image is in one and there are at least two."""
-    labels = {file.label for file in files if file.split == "train"}
-    names = sorted(label for label in labels if label is not None)
-    return tuple(names) if None not in labels and len(names) > 1 else ()
-
-
 def unlabelled(files: Sequence[File]) -> list[File]:
     return [replace(file, label=None) for file in files]
 
 
 def with_validation(files: Sequence[File], share: float) -> list[File]:
-    """`files` with the ones to validate on marked val: those of val/, else test/, else a share.
+    """`files` with the ones to validate on marked val: those of val/, else test/, else a share."""
+    codes: dict[str | None, int] = {}
+    labels = np.array([codes.setdefault(file.label, len(codes)) for file in files], np.int64)
+    draws = np.array([holdout_draw(file.key) for file in files])
+    splits = validation_splits(np.array([file.split for file in files]), labels, draws, share)
+    pairs = zip(files, splits.tolist(), strict=True)
+    return [file if file.split == split else replace(file, split=split) for file, split in pairs]
 
-    The share goes by a hash of the name, so adding files does not move others across.
-    """
-    splits = {file.split for file in files}
-    if "val" in splits:
-        return list(files)
-    if "test" in splits:
-        return [replace(file, split="val") if file.split == "test" else file for file in files]
-    if not share or len(files) < FEWEST_TO_HOLD_OUT:
-        return list(files)
-    draws = [derive_seed("holdout", file.key) / 2**63 for file in files]
+
+def holdout_draw(key: str) -> float:
+    """A hash of the name, so that adding files does not move others across."""
+    return derive_seed("holdout", key) / 2**63
+
+
+def validation_splits(
+    splits: NDArray[np.str_], labels: NDArray[Any], draws: NDArray[np.float64], share: float
+) -> NDArray[np.str_]:
+    """`with_validation`, by columns. `labels` are numbers from -1."""
+    if not len(splits) or (splits == "val").any():
+        return splits
+    if (is_test := splits == "test").any():
+        return np.where(is_test, "val", splits)
+    if not share or len(splits) < FEWEST_TO_HOLD_OUT:
+        return splits
     # The file with the highest draw in each class always trains, so that no class is emptied.
-    highest: dict[str | None, float] = {}
-    for file, draw in zip(files, draws, strict=True):
-        highest[file.label] = max(draw, highest.get(file.label, 0.0))
-    free = [
-        draw if draw < highest[file.label] else 2 for file, draw in zip(files, draws, strict=True)
-    ]
-    limit = min(1, max(share, min(free)))
-    return [
-        replace(file, split="val") if draw <= limit else file
-        for file, draw in zip(files, free, strict=True)
-    ]
+    highest = np.zeros(labels.max() + 2)
+    np.maximum.at(highest, labels, draws)
+    free = np.where(draws < highest[labels], draws, 2)
+    return np.where(free <= min(1, max(share, free.min())), "val", splits)

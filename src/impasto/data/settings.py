@@ -50,6 +50,8 @@ class DataSettings(Settings):
     """Read images this many pixels larger, and train on a crop from anywhere in each."""
     holdout: Annotated[float, Field(ge=0, le=0.5)] = 0.05
     """Share of the files kept for validation, where there is no val/ or test/ folder."""
+    cache: Literal["auto"] | bool = "auto"
+    """Keep the decoded images on disk. auto does if they take at most half of its free space."""
 
 
 class DomainSettings(DataSettings):

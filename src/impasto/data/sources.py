@@ -8,7 +8,7 @@ import stat
 import struct
 import zipfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -44,6 +44,12 @@ class Entry(NamedTuple):
     stamp: str
     """Changes whenever the content may have, and costs no reading. It begins with the size."""
     problem: str | None = None
+    label: str | None = None
+    """Its class, where a shard gives one."""
+    block: int = 0
+    """If not 0, it is shared by the entries that can only be read together."""
+    shard: str | None = None
+    """The name of the shard that holds it."""
 
 
 class Source(ABC):
@@ -67,9 +73,13 @@ class Source(ABC):
     def fingerprint(self) -> str:
         """It changes whenever any entry does, and opens no file."""
         digest = hashlib.sha256()
-        for name, stamp, _ in self.entries():
-            digest.update(f"{name}\0{stamp}\0".encode(errors="surrogatepass"))
+        for entry in self.entries():
+            digest.update(f"{entry.name}\0{entry.stamp}\0".encode(errors="surrogatepass"))
         return digest.hexdigest()
+
+
+def fingerprint_of(sources: Sequence[Source]) -> str:
+    return " ".join(source.fingerprint() for source in sources)
 
 
 def stamp_of(status: os.stat_result) -> str:
@@ -112,6 +122,16 @@ class Folder(Source):
 def _is_our_output(names: set[str]) -> bool:
     """A run folder inside the data must not feed its previews back into it."""
     return {"config.yaml", "checkpoints"} <= names or {"grid.png", "0000.png"} <= names
+
+
+class ShardFile(Source):
+    """A shard that is named directly. It is its own only entry, which has no name."""
+
+    def entries(self) -> Iterator[Entry]:
+        yield Entry("", stamp_of(self.path.stat()))
+
+    def open(self, name: str) -> IO[bytes]:
+        return self.path.open("rb")
 
 
 class Archive(Source):
@@ -240,6 +260,8 @@ def open_source(path: str | Path) -> Source:
         )
     if path.suffix.lower() == ".zip":
         return Archive(path)
+    if path.suffix.lower() in SHARD_SUFFIXES:
+        return ShardFile(path)
     if path.name.lower().endswith(PACKED_TARS):
         raise UserError(f"Cannot use {path}: {UNPACK}.")
-    raise UserError(f"{path} is a single file. Name the folder that holds it, or a zip file.")
+    raise UserError(f"{path} is a single file. Name its folder, or a zip, tar or Parquet file.")

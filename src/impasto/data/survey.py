@@ -51,7 +51,7 @@ def read_each(
 
     def attempt(file: File) -> T | Skipped:
         try:
-            content = listing.sources[file.source].read(file.name)
+            content = listing.sources[file.source].read_at(file.name, file.stamp)
         except Exception as error:  # zipfile and its decompressors raise errors of every kind
             return Skipped(listing.path(file), f"cannot be read: {error}")
         try:
@@ -60,7 +60,8 @@ def read_each(
             return Skipped(listing.path(file), str(error))
 
     # Threads help while decoders work without the interpreter's lock; small files hardly do.
-    large = sum(int(file.stamp.partition(":")[0]) for file in files) > 20_000 * len(files)
+    some = files[:: 1 + len(files) // 1000]
+    large = sum(int(file.stamp.partition(":")[0]) for file in some) > 20_000 * len(some)
     with images.quietly(), ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
         for start in with_progress(range(0, len(files), 64), doing):
             chunk = files[start : start + 64]
@@ -94,11 +95,12 @@ class Survey:
 
 def survey(listing: Listing, files: Sequence[File]) -> Survey:
     headers, skipped = {}, []
+    distinct: dict[Header, Header] = {}
     for file, result in read_each(listing, files, images.read_header, "Looking at the files"):
         if isinstance(result, Skipped):
             skipped.append(result)
         else:
-            headers[file] = result
+            headers[file] = distinct.setdefault(result, result)
     require_training_images(listing, list(headers), skipped)
 
     # Screenshots and exports often carry an alpha channel that hides nothing.

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from filelock import FileLock
 from numpy.typing import NDArray
 
 from impasto.core.batches import Batches, Indices, Seeds
@@ -15,6 +14,7 @@ from impasto.core.notices import notice
 from impasto.core.specs import grid_sizes
 from impasto.core.storage import written_aside
 from impasto.core.tokenizer import Tokenizer
+from impasto.data.cache import lock_for, mapped
 from impasto.data.datasets import CachedImages, TrainingData, is_flipped
 
 
@@ -23,7 +23,7 @@ class CachedTokens(Batches):
 
     def __init__(self, images: CachedImages, tokenizer: Tokenizer, *, mirrored: bool) -> None:
         """`mirrored` says whether the tokens of the mirror images are needed too."""
-        self.rows, self.labels = images.rows, images.labels
+        self.rows, self.labels, self.blocks = images.rows, images.labels, images.blocks
         self.sizes = grid_sizes(tokenizer.levels, *images.shape[1:3])
         self.shape = len(images), 1 + mirrored, sum(map(math.prod, self.sizes))
         self.dtype = np.dtype("<u2" if tokenizer.levels[0].codes <= 2**16 else "<u4")
@@ -32,9 +32,10 @@ class CachedTokens(Batches):
         # Under the pixels' own key, so that it is deleted when they are.
         self.path = images.path.with_suffix(f".{key}.tokens")
         if not self._is_whole():
-            with FileLock(images.path.with_suffix(".lock")):
+            with lock_for(images.path.stem):
                 if not self._is_whole():
                     self._extract(images, tokenizer)
+        _ = self._tokens  # now, so that the run outlives the file
 
     def _is_whole(self) -> bool:
         expected = math.prod(self.shape) * self.dtype.itemsize
@@ -54,7 +55,7 @@ class CachedTokens(Batches):
 
     @cached_property
     def _tokens(self) -> NDArray[Any]:
-        return np.asarray(np.memmap(self.path, self.dtype, "r", shape=self.shape))
+        return mapped(self.path, self.dtype, self.shape)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_tokens"}

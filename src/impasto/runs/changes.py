@@ -10,6 +10,7 @@ from impasto.runs.sizing import with_micro_batch
 
 _ADJUSTABLE = (
     *("train", "ema", "log", "validation", "preview", "checkpoint", "data.flip"),
+    "data.cache",  # the batches are the same either way
     "evaluation",
     "tokenizer",  # only its path: `tokenizers.check_on_resume` compares the weights
     *("text.encoder", "text.revision"),  # likewise: `captioning.moved_encoder`

@@ -10,12 +10,12 @@ from impasto.data import files
 from impasto.data.captions import Captions
 from impasto.data.domain_layout import Sides, find_sides, shared_names
 from impasto.data.domains import looks_like_pairs
+from impasto.data.file_table import FileTable
 from impasto.data.images import SUFFIXES
 from impasto.data.layout import (
     File,
     Listing,
     Skipped,
-    classes_of,
     list_images,
     unlabelled,
     with_validation,
@@ -36,7 +36,7 @@ def check(
     metre: str | None = None,
     bars: int | None = None,
 ) -> dict[str, Any]:
-    """Read every file of some folders or zip files as training would, and write nothing.
+    """Read every file of some folders, zip files or shards as training would; write nothing.
 
     Among the keys: `usable`, a count, and `skipped`, each with a `path` and a `reason`.
     `column` is that of the captions, as `text.column` is in training; `metre` and `bars` are
@@ -69,9 +69,10 @@ def check(
             usable.append(file)
     require_training_images(listing, usable, skipped)
 
-    classes = classes_of(usable)
+    table = FileTable.of(usable)
+    classes = table.classes
     labels = Counter(file.label for file in usable if file.split == "train")
-    splits = Counter(file.split for file in with_validation(usable, settings.holdout))
+    splits = Counter(table.with_validation(settings.holdout).tolist())
     sizes = sorted((found.headers[file][:2] for file in usable), key=lambda s: s[0] * s[1])
     modes = dict(Counter(found.headers[file].mode for file in usable).most_common())
     domains, sides = _domains(listing, {listing.path(file) for file in usable}, found)
@@ -98,7 +99,7 @@ def check(
         },
         "captions": None if captions is None else _summary(captions, usable),
         "domains": domains,
-        "notes": [*files.notes(usable, modes, form), *notes],
+        "notes": [*files.notes(table, modes, form), *notes],
         "other_files": len(listing.others),
         "skipped": [entry._asdict() for entry in sorted(skipped)],
     }

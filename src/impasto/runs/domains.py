@@ -1,6 +1,7 @@
 """The data of a run that translates: two caches, one for A and one for B."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,19 @@ from impasto.data.cache import Cache
 from impasto.data.datasets import TrainingData
 from impasto.data.domain_layout import Sides, find_sides, require_pairs
 from impasto.data.images import CHANNEL_NAMES
-from impasto.data.layout import Listing, Skipped
+from impasto.data.layout import Listing, Skipped, list_images
 from impasto.data.settings import DomainSettings
+from impasto.data.shards.source import open_roots
+from impasto.data.sources import fingerprint_of
 
 Roots = Sequence[str | Path]
 
 
 def list_sides(roots: Roots, layout: str) -> Sides:
-    return find_sides(files.list_roots(roots, splits=False), layout)
+    sources = open_roots(roots)
+    fingerprint, listing = fingerprint_of(sources), list_images(sources, splits=False)
+    listing.fingerprint = fingerprint
+    return find_sides(listing, layout)
 
 
 def prepare(
@@ -27,7 +33,8 @@ def prepare(
 ) -> tuple[DataSpec, tuple[Cache, Cache]]:
     if in_pairs:
         require_pairs(sides)
-    a, b = domains.decode(sides, settings, largest_side)
+    caches = domains.decode(sides, settings, largest_side)
+    a, b = (replace(cache, fingerprint=sides.a.fingerprint) for cache in caches)
     skipped = [*a.skipped, *b.skipped]
     if in_pairs:
         broken = {path for path, _ in skipped}
@@ -50,13 +57,17 @@ def reopen(
         return getattr(list_sides(roots, settings.layout), name)
 
     pairs = zip(caches, "ba" if settings.reverse else "ab", strict=True)
-    return tuple(files.reopen(c, roots, moved=moved, find=partial(side, n)) for c, n in pairs)
+    return tuple(
+        files.reopen(cache, roots, moved=moved, wish=settings.cache, find=partial(side, name))
+        for cache, name in pairs
+    )
 
 
 def open_data(
     caches: Sequence[Cache], dataset: Any, spec: DataSpec, settings: DomainSettings, in_pairs: bool
 ) -> TrainingData:
     if caches:
+        notice(files.how_read(caches, settings.cache))
         data = domains.from_caches(caches[0], caches[1], spec, settings, in_pairs=in_pairs)
     else:
         data = domains.from_pair_dataset(dataset, settings, spec.height, in_pairs=in_pairs)

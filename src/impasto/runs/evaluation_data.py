@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from impasto.core.batches import Batches, Indices, Seeds
 from impasto.core.errors import UserError, listed
@@ -17,15 +18,17 @@ from impasto.core.settings import Tree, validate
 from impasto.core.specs import DataSpec
 from impasto.data import domains as two_domains
 from impasto.data import files
-from impasto.data.cache import Cache
+from impasto.data.cache import Cache, settled
 from impasto.data.captions import Captions
 from impasto.data.corpus import Rolls, gather
 from impasto.data.datasets import CachedImages, TrainingData, from_cache
-from impasto.data.layout import SPLITS, File, Listing, with_validation
+from impasto.data.file_table import FileTable
+from impasto.data.layout import SPLITS, File, Listing
 from impasto.data.settings import DataSettings, DomainSettings, MidiSettings
 from impasto.data.song_files import list_songs
-from impasto.data.sources import open_source
-from impasto.runs import captioning, domains, finetuning, folder
+from impasto.data.sources import SHARD_SUFFIXES, open_source
+from impasto.runs import domains, finetuning, folder
+from impasto.runs.preparing import captioned_files
 
 
 def held_out_data(
@@ -37,20 +40,18 @@ def held_out_data(
         return _songs(list_songs(roots), spec, validate(MidiSettings, settings), is_own)
     if spec.domains:
         return _domains(roots, spec, validate(DomainSettings, settings), is_own)
-    return _images(files.list_roots(roots), spec, validate(DataSettings, settings), is_own, run)
+    return _images(roots, spec, validate(DataSettings, settings), is_own, run)
 
 
 def split_of(roots: Sequence[str], run: Path | None) -> str:
     """In words, which files `held_out_data` takes."""
-    names = (entry.name.lower() for root in roots for entry in open_source(root).entries())
-    found = {
-        SPLITS.get(
-            re.sub(r"[-_ ]?[ab]$|_slices_.*", "", part),
-            "val" * ("split" in name and part.endswith(".pickle")),
-        )
-        for name in names
-        for part in name.split("/")
-    }
+    names = [entry.name.lower() for root in roots for entry in open_source(root).entries()]
+    parts = {part for name in names for part in name.split("/")}
+    found = {SPLITS.get(re.sub(r"[-_ ]?[ab]$|_slices_.*", "", part)) for part in parts}
+    found |= {"val" for name in names if "split" in name and name.endswith(".pickle")}
+    if any(not name or name.endswith(SHARD_SUFFIXES) for name in names):
+        with suppress(UserError):  # songs, with an archive beside them
+            found |= set(FileTable.of(captioned_files(roots, "none", None)[0].files).splits)
     if found & {"test", "val"}:
         return "test" if "test" in found else "val"
     return "held out by the run" if _is_own(roots, run) else "all"
@@ -68,14 +69,19 @@ def _settings(model: Path, spec: DataSpec, run: Path | None) -> Tree:
     return settings if run is None else folder.read_config(run)[1]["data"]
 
 
+def _splits(found: FileTable, holdout: float, is_own: bool) -> NDArray[np.str_]:
+    """val marks the files to score."""
+    splits = found.splits
+    if (is_test := splits == "test").any():
+        return np.where(is_test, "val", np.where(splits == "val", "test", "train"))
+    if is_own or (splits == "val").any():
+        return found.with_validation(holdout)
+    return np.full_like(splits, "val")
+
+
 def _resplit(found: Sequence[File], holdout: float, is_own: bool) -> list[File]:
-    splits = {file.split for file in found}
-    if not (is_own or splits & {"val", "test"}):
-        return [replace(file, split="val") for file in found]
-    if "test" in splits:
-        swapped = {"test": "val", "val": "test"}
-        return [replace(file, split=swapped.get(file.split, "train")) for file in found]
-    return with_validation(found, holdout)
+    splits = _splits(FileTable.of(found), holdout, is_own).tolist()
+    return [replace(file, split=split) for file, split in zip(found, splits, strict=True)]
 
 
 def _songs(listing: Listing, spec: DataSpec, settings: MidiSettings, is_own: bool) -> TrainingData:
@@ -99,7 +105,7 @@ def _domains(
     found, (a, b) = domains.prepare(sides, settings, spec.height, in_pairs=False)
     if not is_own or any(file.split == "test" for file in (*a.files, *b.files)):
         has_split = any(file.split != "train" for file in (*a.files, *b.files))
-        a, b = (replace(c, files=_resplit(c.files, 0, has_split)) for c in (a, b))
+        a, b = (replace(c, files=FileTable.of(_resplit(c.files, 0, has_split))) for c in (a, b))
         settings = settings.model_copy(update={"holdout": 0})
     for name, cache in {"A": a, "B": b}.items():
         if not settings.holdout and not any(file.split == "val" for file in cache.files):
@@ -108,19 +114,27 @@ def _domains(
 
 
 def _images(
-    listing: Listing, spec: DataSpec, settings: DataSettings, is_own: bool, run: Path | None
+    roots: Sequence[str], spec: DataSpec, settings: DataSettings, is_own: bool, run: Path | None
 ) -> TrainingData:
     column = folder.read_config(run)[1].get("text", {}).get("column") if run and is_own else None
-    captions = captioning.captions_in(listing, "text", column) if spec.text else None
-    cache = files.decode(listing, settings, spec.height)
+    listing, captions = captioned_files(roots, "text" if spec.text else "none", column)
+    cache = _cache_of(run) if is_own else None
+    if (
+        cache
+        and cache.fingerprint == listing.fingerprint
+        and len(cache.files) <= len(listing.files)
+    ):
+        cache = settled(cache, listing, settings.cache)
+    else:
+        cache = files.decode(listing, settings, spec.height)
     files.name_skipped(cache.skipped)
-    found = _resplit(cache.files, settings.holdout, is_own)
-    if spec.classes and not any(f.label in spec.classes for f in found if f.split == "val"):
+    splits = _splits(cache.files, settings.holdout, is_own)
+    if spec.classes and not (cache.files.numbers_among(spec.classes)[splits == "val"] >= 0).any():
         raise UserError(
             f"This model draws the classes {listed(spec.classes)}, but no held-out image is in a "
             "folder of such a name. Name data with those folders."
         )
-    data = from_cache(cache, [file.split for file in found], spec, settings)
+    data = from_cache(cache, splits, spec, settings)
     if captions is not None:
         sides = (
             own and _Captioned(own, cache, captions, spec) for own in (data.train, data.validation)
@@ -131,18 +145,23 @@ def _images(
     return data
 
 
+def _cache_of(run: Path | None) -> Cache | None:
+    with suppress(KeyError, TypeError, ValueError):
+        return Cache.from_json(folder.read_data_record(run)["cache"]) if run else None
+    return None
+
+
 def _own_training_images(run: Path, spec: DataSpec, settings: DataSettings) -> Batches | None:
     """From the run's cache, if it is still there."""
-    record = folder.read_data_record(run)
-    with suppress(KeyError, TypeError, ValueError):
-        cache = Cache.from_json(record["cache"])
-        if cache.is_whole() and not (spec.text and spec.text.encoder is None):
-            splits = [file.split for file in with_validation(cache.files, settings.holdout)]
-            train = from_cache(cache, splits, spec, settings).train
-            if spec.text is None:
-                return train
-            return _Captioned(train, cache, Captions(record["captions"]["texts"]), spec)
-    return None
+    cache = _cache_of(run)
+    if cache is None or not cache.is_whole() or (spec.text and spec.text.encoder is None):
+        return None
+    train = from_cache(cache, cache.files.with_validation(settings.holdout), spec, settings).train
+    if spec.text is None:
+        return train
+    return _Captioned(
+        train, cache, Captions(folder.read_data_record(run)["captions"]["texts"]), spec
+    )
 
 
 class _Captioned(Batches):
@@ -153,7 +172,8 @@ class _Captioned(Batches):
         assert spec.text is not None
         self.images, self.has_vectors = images, spec.text.encoder is None
         self.known: Any = captions.vectors if self.has_vectors else captions.texts
-        self.ids = [cache.files[row].id for row in images.rows]
+        ids = cache.files.ids()
+        self.ids = [ids[row] for row in images.rows]
         if not self.known.keys() >= set(self.ids):
             needed = "sentence vectors" if self.has_vectors else "captions"
             raise UserError(

@@ -1,5 +1,6 @@
 """All that is decided before the first step, once, by the main process."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,10 @@ from impasto.data.captions import Captions
 from impasto.data.corpus import Corpus
 from impasto.data.datasets import TrainingData, from_cache
 from impasto.data.domains import from_pair_dataset
+from impasto.data.file_table import FileTable
 from impasto.data.images import CHANNEL_NAMES
-from impasto.data.layout import Listing, classes_of, with_validation
+from impasto.data.layout import Listing
+from impasto.data.scans import scan
 from impasto.data.settings import DataSettings, DomainSettings, MidiSettings
 from impasto.engine.checkpoints import Checkpoints
 from impasto.runs import captioning, domains, finetuning, folder, sizing, songs, tokenizers
@@ -81,10 +84,9 @@ def plan_new(job: Job, device: torch.device, processes: int) -> Plan:
     if isinstance(first.shared.data, DomainSettings):
         return _plan_domains(job, first, device, processes)
     init, given = first.shared.train.init, job.given
-    listing = files.list_roots(job.roots) if job.roots else None
     condition = getattr(first.own, "condition", recipe_class(job.recipe).condition)
     text = getattr(first.own, "text", None)
-    captions = _captions(listing, job.dataset, condition, text)
+    listing, captions = _scan(job.roots, job.dataset, condition, text)
     encoder = None
     if captions and text:  # before the images are decoded, since it may well be out of reach
         text = finetuning.text_settings(init, text)
@@ -151,21 +153,33 @@ def _before_the_data(
     return sizing.preliminary(recipe, given), tokenizer
 
 
-def _captions(listing: Listing | None, dataset: Any, condition: str, text: Any) -> Captions | None:
-    found = None
+def _scan(
+    roots: Sequence[str], dataset: Any, condition: str, text: Any
+) -> tuple[Listing | None, Captions | None]:
     if not isinstance(text, TextSettings):
         if condition == "text":
             raise UserError("This recipe cannot read captions. Use diffusion, gan or prior.")
-        return None
-    if listing is not None:
-        found = captioning.captions_in(listing, condition, text.column)
+        return (captioned_files(roots, "none", None)[0] if roots else None), None
+    listing, found = None, None
+    if roots:
+        listing, found = captioned_files(roots, condition, text.column)
     elif condition in ("auto", "text"):
         found = captions_of(dataset, text.column, required=condition == "text")
     if found is None and (keys := list(text.model_dump(exclude_defaults=True))):
         raise UserError(
             f"text.{keys[0]} does not apply, as this run has no captions. Leave it out."
         )
-    return found
+    return listing, found
+
+
+def captioned_files(
+    roots: Sequence[str], condition: str, column: str | None
+) -> tuple[Listing, Captions | None]:
+    def find(listing: Listing) -> Captions | None:
+        is_futile = condition == "auto" and column is None and not listing.others
+        return None if is_futile else captioning.captions_in(listing, condition, column)
+
+    return scan(roots, find, (condition, column) if condition in ("auto", "text") else None)
 
 
 def _images(
@@ -173,13 +187,13 @@ def _images(
 ) -> tuple[DataSpec, Cache | None]:
     side, cache = sizing.largest_side(budget), None
     if listing:
-        sizing.require_classes(classes_of(listing.files), condition)
+        sizing.require_classes(FileTable.of(listing.files).classes, condition)
         cache = files.decode(listing, settings, side)
         spec = DataSpec(
             channels=cache.format.channels,
             height=cache.format.height - settings.margin,
             width=cache.format.width - settings.margin,
-            classes=() if condition == "none" else classes_of(cache.files),
+            classes=() if condition == "none" else cache.files.classes,
         )
         _report_files(cache, condition)
     else:
@@ -190,7 +204,7 @@ def _images(
 
 
 def _ids(cache: Cache | None, items: int) -> list[str]:
-    return [file.id for file in cache.files] if cache else list(map(str, range(items)))
+    return cache.files.ids() if cache else list(map(str, range(items)))
 
 
 def plan_resume(job: Job) -> Plan:
@@ -231,7 +245,7 @@ def plan_resume(job: Job) -> Plan:
         if cache_b is not None and isinstance(settings := config.shared.data, DomainSettings):
             cache, cache_b = domains.reopen((cache, cache_b), roots, settings, moved=moved)
         else:
-            cache = files.reopen(cache, roots, moved=moved)
+            cache = files.reopen(cache, roots, moved=moved, wish=config.shared.data.cache)
     elif roots:
         raise UserError(f"This run reads {listed(roots)}, not a dataset. Choose a new folder.")
     elif job.dataset is None or len(DatasetBatches(job.dataset)) != items:
@@ -261,7 +275,7 @@ def open_data(plan: Plan, config: RunConfig, dataset: Any) -> TrainingData:
         return songs.open_data(plan.corpus, settings, spec)
     if isinstance(settings, DomainSettings):
         caches = tuple(cache for cache in (plan.cache, plan.cache_b) if cache)
-        if not all(cache.is_whole() for cache in caches):
+        if not all(cache.roots or cache.is_whole() for cache in caches):
             caches = domains.reopen(caches, plan.roots, settings, moved=True)
         in_pairs = recipe_class(plan.recipe).reads == "pairs"
         return domains.open_data(caches, dataset, spec, settings, in_pairs)
@@ -273,14 +287,11 @@ def open_data(plan: Plan, config: RunConfig, dataset: Any) -> TrainingData:
                 f"{listed(data.spec.classes)}. Pass the run's own dataset, or choose a new folder."
             )
     else:
-        # A process on another machine has a cache folder of its own.
-        cache = (
-            plan.cache
-            if plan.cache.is_whole()
-            else files.reopen(plan.cache, plan.roots, moved=True)
-        )
-        splits = [file.split for file in with_validation(cache.files, settings.holdout)]
-        data = from_cache(cache, splits, spec, settings)
+        cache = plan.cache
+        if not (cache.roots or cache.is_whole()):  # another machine has a cache folder of its own
+            cache = files.reopen(cache, plan.roots, moved=True, wish=settings.cache)
+        notice(files.how_read([cache], settings.cache))
+        data = from_cache(cache, cache.files.with_validation(settings.holdout), spec, settings)
     classes = (
         f", in {len(spec.classes)} classes ({listed(spec.classes, 5)})" if spec.classes else ""
     )
@@ -299,9 +310,7 @@ def with_texts(
     text: TextSettings = vars(config.own)["text"]
 
     def find_again() -> Captions | None:
-        return _captions(
-            files.list_roots(plan.roots) if plan.roots else None, dataset, "text", text
-        )
+        return _scan(plan.roots, dataset, "text", text)[1]
 
     return captioning.attach(
         data, recipe, plan.texts, _ids(plan.cache, plan.items), text, find_again

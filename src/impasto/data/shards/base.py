@@ -1,0 +1,55 @@
+"""What the two kinds of shard have in common."""
+
+import io
+import json
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import IO, Any
+
+from impasto.data.captions import texts_in
+from impasto.data.columns import is_file_column
+from impasto.data.sources import Entry, Source
+
+ROWS = "rows.jsonl"
+"""A shard shows its text fields as this table, so that captions are found as in any folder."""
+
+
+def is_label_field(name: str) -> bool:
+    return name.lower() in ("label", "labels", "cls", "class")
+
+
+class Shard(Source):
+    """Each entry's stamp says where it lies, so training reads without listing the shard again."""
+
+    @abstractmethod
+    def _scan(self) -> Iterator[Entry]: ...
+
+    @abstractmethod
+    def _fields(self) -> Iterator[tuple[str, Mapping[str, Any]]]:
+        """The name of each image, and what is said of it."""
+
+    @abstractmethod
+    def read_at(self, name: str, stamp: str) -> bytes: ...
+
+    @cached_property
+    def _entries(self) -> list[Entry]:
+        return list(self._scan())
+
+    @cached_property
+    def _stamps(self) -> dict[str, str]:
+        return {entry.name: entry.stamp for entry in self._entries if entry.stamp}
+
+    def entries(self) -> Iterator[Entry]:
+        return iter(self._entries)
+
+    def open(self, name: str) -> IO[bytes]:
+        if name != ROWS:
+            return io.BytesIO(self.read_at(name, self._stamps[name]))
+        table = io.BytesIO()
+        for image, fields in self._fields():
+            texts = {k: texts_in(v) for k, v in fields.items() if not is_file_column(k)}
+            row = {"file_name": image} | {key: found for key, found in texts.items() if found}
+            table.write(json.dumps(row).encode() + b"\n")
+        table.seek(0)
+        return table

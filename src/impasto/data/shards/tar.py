@@ -1,0 +1,135 @@
+"""A tar file. As in WebDataset, KEY.cls and KEY.json speak of KEY.jpg."""
+
+import json
+import posixpath
+import tarfile
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import IO, Any
+
+from impasto.core.errors import UserError
+from impasto.data.images import SUFFIXES
+from impasto.data.shards.base import ROWS, Shard, is_label_field
+from impasto.data.sources import (
+    MAX_MEMBERS,
+    UNPACK,
+    Entry,
+    is_litter,
+    relative,
+    stamp_of,
+    too_large,
+)
+
+_MOST_BYTES_OF_FIELDS = 2**20
+_SIGNS_OF_PACKING = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+
+
+class Tar(Shard):
+    """Members are read by their offsets, never extracted. Links are not followed."""
+
+    def _scan(self) -> Iterator[Entry]:
+        with self.path.open("rb") as file:
+            members: dict[str, Entry] = {}
+            for entry in self._members(file):
+                if not entry.stamp:
+                    yield entry
+                elif members.setdefault(entry.name, entry) is not entry:
+                    yield Entry(entry.name, "", "an earlier member has the same name")
+            yield from self._samples(file, members)
+
+    def _members(self, file: IO[bytes]) -> Iterator[Entry]:
+        stamp = stamp_of(status := self.path.stat())
+        try:
+            archive: Any = tarfile.TarFile(fileobj=file, encoding="utf-8")
+            for _ in range(MAX_MEMBERS + 1):
+                if (member := archive.next()) is None:
+                    break
+                archive.members.clear()  # or it would keep them all
+                if member.size < 0 or archive.offset > status.st_size:
+                    raise tarfile.ReadError(f"it ends within {member.name}")
+                if entry := _entry(member, stamp):
+                    yield entry
+            else:
+                raise UserError(f"{self.path} has over {MAX_MEMBERS:,} members. Split it.")
+            file.seek(archive.offset)
+            if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile just stops
+                raise tarfile.ReadError(f"no member and no end at byte {archive.offset:,}")
+        except (tarfile.TarError, ValueError, OverflowError, MemoryError, RecursionError) as error:
+            file.seek(0)
+            is_packed = file.read(8).startswith(_SIGNS_OF_PACKING)
+            lost = f"damaged or cut off, so the rest is lost ({error}); copy it again"
+            yield Entry("", "", UNPACK if is_packed else lost)
+
+    def _samples(self, file: IO[bytes], members: Mapping[str, Entry]) -> Iterator[Entry]:
+        images = {_stem(name) for name in members if _is_image(name)}
+        about = {
+            (_stem(name), name.rpartition(".")[2].lower()): entry
+            for name, entry in members.items()
+            if name.lower().endswith((".cls", ".json")) and _stem(name) in images
+        }
+        spent, self._records = {entry.name for entry in about.values()}, []
+        for name, entry in members.items():
+            key = _stem(name)
+            if not _is_image(name):
+                if name not in spent and name != ROWS:
+                    yield entry
+            elif _stem(key) != key and _stem(key) in images:  # as KEY.mask.png beside KEY.jpg
+                yield Entry(name, "", "a further picture of the same sample")
+            else:
+                if record := about.get((key, "json")):
+                    self._records.append((name, record))
+                yield entry._replace(label=_label(file, about.get((key, "cls")), record))
+        if self._records:
+            yield Entry(ROWS, "0")
+
+    def _fields(self) -> Iterator[tuple[str, Mapping[str, Any]]]:
+        self.entries()
+        with self.path.open("rb") as file:
+            yield from ((name, _record(file, entry)) for name, entry in self._records)
+
+    def read_at(self, name: str, stamp: str) -> bytes:
+        with self.path.open("rb", buffering=0) as file:  # no handle is kept for workers to share
+            return _read(file, stamp)
+
+
+def _entry(member: tarfile.TarInfo, stamp: str) -> Entry | None:
+    parts = (name := relative(member.name)).split("/")
+    if ".." in parts:
+        return Entry(name, "", "its name leads out of the archive")
+    if member.isdir() or any(map(is_litter, parts)):
+        return None
+    if not member.isreg() or member.issparse():  # type: ignore[attr-defined, unused-ignore]
+        return Entry(name, "", "a link or a special file, which is not followed in an archive")
+    if problem := too_large(member.size):
+        return Entry(name, "", problem)
+    return Entry(name, f"{member.size}:{member.offset_data}:{stamp}")
+
+
+def _read(file: IO[bytes], stamp: str, most: int | None = None) -> bytes:
+    size, offset = map(int, stamp.split(":", 2)[:2])
+    file.seek(offset)
+    return file.read(min(size, most or size))
+
+
+def _record(file: IO[bytes], entry: Entry) -> dict[str, Any]:
+    """A sample whose fields cannot be read has no class and no caption, and is named for that."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(fields := json.loads(_read(file, entry.stamp, _MOST_BYTES_OF_FIELDS)), dict):
+            return fields
+    return {}
+
+
+def _label(file: IO[bytes], cls: Entry | None, record: Entry | None) -> str | None:
+    if cls is not None:
+        return _read(file, cls.stamp, 256).decode(errors="backslashreplace").strip() or None
+    fields = _record(file, record) if record else {}
+    labels = (v for k, v in fields.items() if is_label_field(k) and isinstance(v, int | str))
+    return str(next(labels, "")) or None
+
+
+def _stem(name: str) -> str:
+    return posixpath.splitext(name)[0]
+
+
+def _is_image(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)

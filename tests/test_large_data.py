@@ -211,16 +211,17 @@ def test_captions_come_from_txt_json_and_columns(tmp_path):
 
 def test_a_captioned_parquet_run_resumes_and_is_scored(encoder, tmp_path, monkeypatch):
     monkeypatch.setattr(scans, "_FEWEST_FILES", 1)
+    monkeypatch.setattr(parquet, "WINDOW_BYTES", 2000)
     texts = [f"a {('red', 'blue')[n % 2]} bar" for n in range(16)]
     for split in ("train", "test"):
         write_parquet(tmp_path / "set" / f"{split}.parquet", range(16), caption=texts)
     settings = {"text.interpolation": False, "train.steps": 4}
-    straight = train_tiny("gan+text", tmp_path / "set", tmp_path / "a", settings)
     with stopped_at(2):
         train_tiny("gan+text", tmp_path / "set", tmp_path / "b", settings | UNCACHED)
+    straight = train_tiny("gan+text", tmp_path / "set", tmp_path / "a", settings)
     assert_same_bits(impasto.resume(tmp_path / "b"), straight)
     scores = [
-        impasto.evaluate(tmp_path / run, tmp_path / "set", metrics="copies", n=4) for run in "ab"
+        impasto.evaluate(tmp_path / run, tmp_path / "set", metrics="copies", n=4) for run in "ba"
     ]
     assert scores[0]["metrics"] == scores[1]["metrics"]
     assert scores[0]["split"] == "test"
@@ -310,7 +311,7 @@ def test_a_second_start_neither_lists_a_shard_nor_surveys(cli, settings, tmp_pat
     assert "25 images" in cli("train", "gan", root, "--out", tmp_path / "c", "train.steps=1").err
 
 
-NAMES = st.text(st.characters(), min_size=1, max_size=4)
+NAMES = st.text("a/\0猫\udce9", min_size=1, max_size=4)
 
 
 @given(

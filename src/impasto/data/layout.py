@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from impasto.core.errors import UserError
+from impasto.core.notices import warn
 from impasto.core.seeds import derive_seed
 from impasto.data.images import SUFFIXES
 from impasto.data.sources import Entry, Source
@@ -72,7 +73,7 @@ class Listing:
         return os.path.join(self.sources[file.source].path, file.name)
 
 
-def list_images(sources: Sequence[Source], *, splits: bool = True) -> Listing:
+def list_images(sources: Sequence[Source], *, splits: bool = True, quiet: bool = False) -> Listing:
     """Without `splits`, folders called train, val or test are like any other."""
     listing = Listing(sources)
     for index, source in enumerate(sources):
@@ -88,6 +89,8 @@ def list_images(sources: Sequence[Source], *, splits: bool = True) -> Listing:
                 f"{source.path} holds no images that can be read{example}. "
                 f"Put files that end in {', '.join(SUFFIXES[:3])}, .webp, .tif or the like in it."
             )
+    for doubt in () if quiet else dict.fromkeys(d for source in sources for d in source.doubts()):
+        warn(doubt)
     if not any(file.split == "train" for file in listing.files):  # shards, all named as tests
         listing.files = [replace(file, split="train") for file in listing.files]
     return listing

@@ -10,11 +10,11 @@ import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from impasto.core.errors import UserError, suggestion
-from impasto.core.notices import warn
 
 MAX_FILE_BYTES = 2**30
 MAX_MEMBERS = 5_000_000
@@ -69,6 +69,10 @@ class Source(ABC):
     def read_at(self, name: str, stamp: str) -> bytes:
         """As `read`. In a shard, the stamp tells where to look, which saves a search."""
         return self.read(name)
+
+    def doubts(self) -> list[str]:
+        """What had to be guessed to list the entries."""
+        return []
 
     def fingerprint(self) -> str:
         """It changes whenever any entry does, and opens no file."""
@@ -161,13 +165,15 @@ class Archive(Source):
             )
         return {relative(_unicode_name(m) or m.filename): m for m in members}
 
-    def entries(self) -> Iterator[Entry]:
+    def doubts(self) -> list[str]:
         unsure = (name for name, member in self._members.items() if not _unicode_name(member))
-        if example := next(unsure, None):
-            warn(
-                f"{self.path} does not say how its names are encoded, so they are read as code "
-                f"page 437: {example}. If that is wrong, unpack it (unzip -O ENCODING)."
-            )
+        return [
+            f"{self.path} does not say how its names are encoded, so they are read as code page "
+            f"437: {example}. If that is wrong, unpack it (unzip -O ENCODING)."
+            for example in islice(unsure, 1)
+        ]
+
+    def entries(self) -> Iterator[Entry]:
         for name, member in self._members.items():
             if ".." in name.split("/"):
                 yield Entry(name, "", "its name leads out of the archive")

@@ -117,7 +117,7 @@ def _domains(
     listing: Listing, usable: set[str], found: Survey
 ) -> tuple[dict[str, Any] | None, Sides | None]:
     """How a recipe that translates would read the files, if they are laid out for one."""
-    whole = list_images(listing.sources, splits=False)
+    whole = list_images(listing.sources, splits=False, quiet=True)
     whole.files = [file for file in whole.files if whole.path(file) in usable]
     sides = find_sides(whole, "auto")
     is_halved = sides.layout == "side_by_side"

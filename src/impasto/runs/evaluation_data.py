@@ -18,7 +18,7 @@ from impasto.core.settings import Tree, validate
 from impasto.core.specs import DataSpec
 from impasto.data import domains as two_domains
 from impasto.data import files
-from impasto.data.cache import Cache, settled
+from impasto.data.cache import Cache, cache_key, settled
 from impasto.data.captions import Captions
 from impasto.data.corpus import Rolls, gather
 from impasto.data.datasets import CachedImages, TrainingData, from_cache
@@ -119,11 +119,7 @@ def _images(
     column = folder.read_config(run)[1].get("text", {}).get("column") if run and is_own else None
     listing, captions = captioned_files(roots, "text" if spec.text else "none", column)
     cache = _cache_of(run) if is_own else None
-    if (
-        cache
-        and cache.fingerprint == listing.fingerprint
-        and len(cache.files) <= len(listing.files)
-    ):
+    if cache and cache.fingerprint == listing.fingerprint:
         cache = settled(cache, listing, settings.cache)
     else:
         cache = files.decode(listing, settings, spec.height)
@@ -134,12 +130,22 @@ def _images(
             f"This model draws the classes {listed(spec.classes)}, but no held-out image is in a "
             "folder of such a name. Name data with those folders."
         )
-    data = from_cache(cache, splits, spec, settings)
-    if captions is not None:
-        sides = (
-            own and _Captioned(own, cache, captions, spec) for own in (data.train, data.validation)
-        )
-        data = TrainingData(spec, *sides)  # type: ignore[arg-type]
+
+    def batches(cache: Cache, splits: NDArray[np.str_]) -> TrainingData:
+        data = from_cache(cache, splits, spec, settings)
+        if captions is None:
+            return data
+        held_out = data.validation and _Captioned(data.validation, cache, captions, spec)
+        return TrainingData(spec, _Captioned(data.train, cache, captions, spec), held_out)
+
+    data = batches(cache, splits)
+    if cache.roots and cache.window and data.validation:
+        # Scores pick at random, which in Parquet would cost a row group for each image.
+        held = FileTable.of([cache.files[row] for row in np.flatnonzero(splits == "val").tolist()])
+        part = replace(cache, key=cache_key(held, cache.format), files=held)
+        data.validation = batches(
+            settled(part, listing, "auto"), splits[splits == "val"]
+        ).validation
     if not data.train and run is not None:
         data.train = _own_training_images(run, spec, settings) or data.train
     return data

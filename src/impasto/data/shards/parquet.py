@@ -10,7 +10,6 @@ from typing import Any
 
 from impasto.core.errors import UserError
 from impasto.core.extras import require
-from impasto.core.notices import warn
 from impasto.core.seeds import derive_seed
 from impasto.data.shards.base import ROWS, Shard, is_label_field
 from impasto.data.sources import MAX_MEMBERS, MAX_ROW_GROUP_BYTES, Entry, stamp_of
@@ -45,8 +44,13 @@ class Parquet(Shard):
     def __init__(self, path: Path, groups: RowGroups) -> None:
         super().__init__(path)
         self._groups = groups
+        self._pictures: list[str] = []
         self._arrow = require("pyarrow", extra="parquet", purpose=f"Reading {path}")
         self._parquet = require("pyarrow.parquet", extra="parquet", purpose=f"Reading {path}")
+
+    def doubts(self) -> list[str]:
+        used = f"of the columns of images {', '.join(self._pictures)}, only the first is used."
+        return [used] if len(self._pictures) > 1 else []
 
     def _scan(self) -> Iterator[Entry]:
         try:
@@ -56,11 +60,10 @@ class Parquet(Shard):
             yield Entry("", "", f"damaged or cut off ({str(error).strip()}); copy it again")
 
     def _rows(self, file: Any) -> Iterator[Entry]:
-        if not (pictures := self._image_columns(file.schema_arrow)):
+        self._pictures = self._image_columns(file.schema_arrow)
+        if not self._pictures:
             yield Entry("", "", "it has no column of images, as bytes or as {bytes, path}")
             return
-        if len(pictures) > 1:
-            warn(f"{self.path} has the image columns {', '.join(pictures)}. The first is used.")
         if file.metadata.num_rows > MAX_MEMBERS:
             raise UserError(f"{self.path} has over {MAX_MEMBERS:,} rows. Split it.")
         stamp, labels, first = stamp_of(self.path.stat()), self._labels(file), 0

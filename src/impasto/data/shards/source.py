@@ -44,6 +44,10 @@ class WithShards(Source):
     def fingerprint(self) -> str:
         return self._outer.fingerprint()
 
+    def doubts(self) -> list[str]:
+        parts = (self._outer, *filter(None, self._shards.values()))
+        return [doubt for part in parts for doubt in part.doubts()]
+
     def entries(self) -> Iterator[Entry]:
         loose: list[Entry] = []
         shards: list[str] = []

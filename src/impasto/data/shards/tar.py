@@ -28,14 +28,17 @@ class Tar(Shard):
     """Members are read by their offsets, never extracted. Links are not followed."""
 
     def _scan(self) -> Iterator[Entry]:
-        with self.path.open("rb") as file:
-            members: dict[str, Entry] = {}
-            for entry in self._members(file):
-                if not entry.stamp:
-                    yield entry
-                elif members.setdefault(entry.name, entry) is not entry:
-                    yield Entry(entry.name, "", "an earlier member has the same name")
-            yield from self._samples(file, members)
+        members: dict[str, Entry] = {}
+        try:
+            with self.path.open("rb") as file:
+                for entry in self._members(file):
+                    if not entry.stamp:
+                        yield entry
+                    elif members.setdefault(entry.name, entry) is not entry:
+                        yield Entry(entry.name, "", "an earlier member has the same name")
+                yield from self._samples(file, members)
+        except OSError as error:
+            yield Entry("", "", f"cannot be read: {error.strerror}")
 
     def _members(self, file: IO[bytes]) -> Iterator[Entry]:
         stamp = stamp_of(status := self.path.stat())
@@ -98,7 +101,7 @@ def _entry(member: tarfile.TarInfo, stamp: str) -> Entry | None:
         return Entry(name, "", "its name leads out of the archive")
     if member.isdir() or any(map(is_litter, parts)):
         return None
-    if not member.isreg() or member.issparse():  # type: ignore[attr-defined, unused-ignore]
+    if not member.isreg() or member.issparse():
         return Entry(name, "", "a link or a special file, which is not followed in an archive")
     if problem := too_large(member.size):
         return Entry(name, "", problem)

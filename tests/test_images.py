@@ -103,6 +103,12 @@ def test_a_tiff_with_12_bits_or_with_zero_for_white_is_neither_dark_nor_a_negati
         np.testing.assert_allclose(both(content, 1)[:, :, 0], RAMP, atol=2e-4)
 
 
+def test_16_bit_colour_trains_with_all_its_levels(tmp_path):
+    planes = np.stack([RAMP, RAMP / 100, 1 - RAMP])
+    save_deep_png(torch.tensor(planes), tmp_path / "a.png")
+    np.testing.assert_allclose(as_trained(tmp_path)[0], planes.transpose(1, 2, 0), atol=1e-5)
+
+
 def test_16_bit_colour_is_resized_with_all_its_levels_and_no_hidden_colour(tmp_path):
     planes = torch.tensor(np.stack([RAMP / 100, RAMP / 200, RAMP * 0, RAMP * 0 + 1])).float()
     planes[2, :, :16], planes[3, :, :16] = 1, 0
@@ -237,3 +243,24 @@ def test_a_damaged_member_of_a_zip_is_named_and_the_rest_translated(copier, cli,
     outcome = cli("translate", copier, path, "--out", tmp_path / "out")
     assert (outcome.status, "bad.png" in outcome.err) == (0, True)
     assert [own.name for own in (tmp_path / "out").iterdir()] == ["good.png"]
+
+
+def test_inference_puts_the_background_of_training_behind_an_image(tmp_path):
+    for domain in "AB":
+        write_noise(tmp_path / "data" / domain / "a.png")
+    still = {"train.steps": 1, "optimizers.generator.lr": 1e-12, "data.background": "black"}
+    run = train_tiny("pix2pix", tmp_path / "data", tmp_path / "run", still)
+    Image.new("RGBA", (8, 8), (255, 0, 0, 51)).save(tmp_path / "veiled.png")
+    (path,) = impasto.translate(run, tmp_path / "veiled.png", out=tmp_path / "out")
+    assert Image.open(path).getpixel((0, 0)) == (51, 0, 0)
+
+
+def test_a_tokenizer_fits_an_image_as_it_did_in_training(shapes, tmp_path):
+    run = train_tiny("vqvae", shapes, tmp_path / "run", {"data.fit": "stretch"})
+    wide = write_noise(tmp_path / "wide.png", (8, 32))
+    Image.open(wide).resize((8, 8)).save(small := tmp_path / "small.png")
+    paths = [
+        impasto.reconstruct(run, path, out=tmp_path / path.stem, resize=True)[0]
+        for path in (wide, small)
+    ]
+    assert paths[0].read_bytes() == paths[1].read_bytes()

@@ -73,3 +73,15 @@ def test_pairs_match_whichever_way_accents_are_stored(tmp_path):
         write_noise(tmp_path / "data" / name)
     report = impasto.check(tmp_path / "data")
     assert (report["domains"]["pairs"], report["skipped"]) == (2, [])
+
+
+def test_a_name_as_long_as_names_may_be_has_a_result(tokenizer, tmp_path):
+    source = write_noise(tmp_path / f"{'long ' * 50}a.png")
+    (path,) = impasto.reconstruct(tokenizer, source, out=tmp_path / "out")
+    assert (path.name, path.is_file()) == (source.name, True)
+
+
+def test_a_class_from_macos_is_found_as_it_is_typed(messy, tmp_path):
+    model = impasto.load(train_tiny("gan", messy["zip"], tmp_path, BRIEFLY))
+    typed, stored = (model.sample(1, label=name) for name in ("blå färg", decomposed("blå färg")))
+    assert typed.equal(stored)

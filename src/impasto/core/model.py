@@ -1,6 +1,7 @@
 """What a trained model is: a module that can be rebuilt from its settings and its data's form."""
 
 import inspect
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, Literal, TypeVar
@@ -72,6 +73,12 @@ class Model(nn.Module):
         if label is None:
             return torch.arange(len(classes))
         names = [str(name) for name in ([label] if isinstance(label, str | int) else label)]
+        # macOS stores a folder's accents apart from their letters, and keyboards do not.
+        spelled = {unicodedata.normalize("NFC", name): name for name in classes}
+        names = [
+            name if name in classes else spelled.get(unicodedata.normalize("NFC", name), name)
+            for name in names
+        ]
         for name in names or [""]:
             if name not in classes:
                 raise UserError(

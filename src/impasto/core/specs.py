@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt, model_serializer
 
 from impasto.core.settings import Settings
 
@@ -98,6 +98,15 @@ class DataSpec(Settings):
     """With them, batches have `a` and `b` in place of `image`, and `channels` are those of A."""
     roll: RollSpec | None = None
     """With it, batches have `roll` (B, 2, T, P), `chords` (B, T, 36) and perhaps `melody`."""
+    fit: Literal["crop", "stretch"] = "crop"
+    background: Literal["white", "black"] = "white"
+    """How files became images, so that inference can read its own alike."""
+
+    @model_serializer(mode="wrap")
+    def _without_usual_reading(self, dump: Any) -> Any:
+        """Most models then stay readable for releases that know neither key."""
+        usual = [("fit", "crop"), ("background", "white")]
+        return {key: value for key, value in dump(self).items() if (key, value) not in usual}
 
     @property
     def shape(self) -> tuple[int, int, int]:

@@ -25,7 +25,10 @@ class Damaged(UserError):
 @contextmanager
 def written_aside(path: Path) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` only once it is complete and on disk."""
-    aside = path.with_name(f".{path.name}{PARTIAL}")
+    # A name may have 255 bytes, and an image that is named after its prompt may use them all.
+    encoded = os.fsencode(path.name)
+    name = path.name if len(encoded) < 200 else hashlib.sha256(encoded).hexdigest()
+    aside = path.with_name(f".{name}{PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         aside.unlink(missing_ok=True)

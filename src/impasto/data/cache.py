@@ -27,7 +27,7 @@ from impasto.data.shards import parquet
 from impasto.data.survey import read_each, require_training_images
 
 # Part of every key, so that a change in decoding never meets pixels from before it.
-VERSION = 1
+VERSION = 2
 _DAYS_KEPT_UNUSED = 30
 _SHARE_OF_FREE_SPACE = 0.5
 
@@ -59,10 +59,6 @@ class Format:
         image = images.load(
             content, at_least=max(self.height, self.width) * (2 if self.half else 1)
         )
-        if self.half:
-            width = image.width // 2 or 1
-            left = 0 if self.half == "left" else image.width - width
-            image = image.crop((left, 0, left + width, image.height))
         return images.to_pixels(
             image,
             channels=self.channels,
@@ -70,6 +66,8 @@ class Format:
             fit=self.fit,
             background=self.background,
             deep=self.deep,
+            content=content,
+            half=self.half,
         )
 
 

@@ -84,10 +84,12 @@ def _tokenizer(model: PathLike | Model) -> Tokenizer:
 def _encoded(tokenizer: Tokenizer, inputs: Inputs, resize: bool) -> Iterator[Encoded]:
     """One image at a time, so that its tokens do not depend on its company."""
     channels, height, width = tokenizer.spec.shape
-    lose_colour = 0
+    lose_colour, reading = 0, {"fit": tokenizer.spec.fit, "background": tokenizer.spec.background}
     for name, picture in inputs.each():
         lose_colour += channels == 1 and picture.header.colour
-        image = picture.tensor(channels=channels, size=(height, width) if resize else None)
+        image = picture.tensor(
+            channels=channels, size=(height, width) if resize else None, **reading
+        )
         yield Encoded(name, (image.shape[2], image.shape[3]), tokenizer.encode(image))
     if lose_colour:
         notice(f"Converted to grey, as this tokenizer is: {lose_colour:,} colour images.")

@@ -73,7 +73,9 @@ def _inpainted(
     """The model works at its own size; what it draws is scaled back into the original."""
     channels, height, width = model.spec.shape
     where = torch.from_numpy(np.array(stencil.resize(picture.image.size, Image.Resampling.NEAREST)))
-    small = picture.tensor(channels=channels, size=(height, width), fit="stretch")
+    small = picture.tensor(
+        channels=channels, size=(height, width), fit="stretch", background=model.spec.background
+    )
     # The maximum, so that no trace of what is to be redone stays in the model's view.
     small_where = adaptive_max_pool2d(where[None].float(), (height, width))[0]
     drawn = redo(small, small_where, **options)

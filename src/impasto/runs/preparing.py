@@ -100,7 +100,8 @@ def plan_new(job: Job, device: torch.device, processes: int) -> Plan:
     text_spec, texts = None, None
     if captions and text:
         text_spec, texts = captioning.embed_new(captions, _ids(cache, items), encoder, text)
-    spec = spec.model_copy(update={"tokenizer": tokenizer, "text": text_spec})
+    reading = first.shared.data.model_dump(include={"fit", "background"})
+    spec = spec.model_copy(update={"tokenizer": tokenizer, "text": text_spec, **reading})
     if init is not None:
         read_as = {"text": text.model_dump()} if captions and text else {}
         given = layered(finetuning.settings_of(init, spec), job.given, read_as)
@@ -121,6 +122,7 @@ def _plan_domains(job: Job, first: RunConfig, device: torch.device, processes: i
         spec, (a, b) = domains.prepare(sides, settings, side, in_pairs=in_pairs)
     else:
         spec = from_pair_dataset(job.dataset, settings, side, in_pairs=in_pairs).spec
+    spec = spec.model_copy(update=settings.model_dump(include={"fit", "background"}))
     below = finetuning.settings_of(train.init, spec) if train.init else {}
     tree = sizing.complete(first.recipe, layered(below, job.given), spec, budget, device).tree()
     return Plan(first.recipe, tree, spec, job.roots, a, None, items, is_new=True, cache_b=b)
@@ -281,7 +283,7 @@ def open_data(plan: Plan, config: RunConfig, dataset: Any) -> TrainingData:
         return domains.open_data(caches, dataset, spec, settings, in_pairs)
     if plan.cache is None:
         data = from_dataset(dataset, settings, spec.height, classes=spec.classes)
-        if data.spec != spec.model_copy(update={"tokenizer": None, "text": None}):
+        if (data.spec.shape, data.spec.classes) != (spec.shape, spec.classes):
             raise UserError(
                 f"This run's classes are {listed(spec.classes)}, but the dataset's are "
                 f"{listed(data.spec.classes)}. Pass the run's own dataset, or choose a new folder."

@@ -75,7 +75,10 @@ def data_settings(tokenizer: TokenizerSpec, given: Tree) -> Tree:
         )
     size = lookup(given, "data.size", "auto")
     size = format_size((data.height, data.width)) if size == "auto" else size
-    return {"data": {"size": size, "channels": data.channels}}
+    reading = {
+        key: lookup(given, f"data.{key}", getattr(data, key)) for key in ("fit", "background")
+    }
+    return {"data": {"size": size, "channels": data.channels, **reading}}
 
 
 def check_on_resume(own: TokenizerSpec | None, before: object, now: object, trust: bool) -> None:

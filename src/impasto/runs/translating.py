@@ -49,7 +49,7 @@ def translate(
     paths, lose_colour, resized = [], 0, 0
     with progress_bars() as track:
         for name, picture in inputs.each(partial(track, doing="Translating")):
-            image = picture.tensor(channels=channels)
+            image = picture.tensor(channels=channels, background=model.spec.background)
             lose_colour += channels == 1 and picture.header.colour
             resized += model.is_tied_to_size and image.shape[2:] != model.spec.shape[1:]
             for path, own in zip(targets[name], styles(name), strict=True):
@@ -99,7 +99,9 @@ def _styles(
         if len(examples.names) > 1:
             raise UserError(f"{example} holds several images. Name one as the style.")
         ((_, picture),) = examples.each()
-        style = picture.tensor(channels=model.spec.shape_of(domain)[0])
+        style = picture.tensor(
+            channels=model.spec.shape_of(domain)[0], background=model.spec.background
+        )
         return lambda _: iter([{"style": style}])
 
     def random(name: str) -> Iterator[dict[str, Any]]:

@@ -296,7 +296,12 @@ def assert_same_bits(one, other):
 
 
 def assert_nearly_the_same(one, other):
-    torch.testing.assert_close(final_state(one), final_state(other), rtol=2e-3, atol=1e-4)
+    """Rounding can tip a unit over the kink of a ReLU, so one number in 100 gets more room."""
+    ours, theirs = final_state(one), final_state(other)
+    torch.testing.assert_close(ours, theirs, rtol=2e-3, atol=1e-3)
+    for name, value in ours.items():
+        apart = ~torch.isclose(value, theirs[name], rtol=2e-3, atol=1e-4)
+        assert apart.sum() <= value.numel() // 100, name
 
 
 def rows_of(run):

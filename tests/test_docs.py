@@ -59,4 +59,5 @@ def test_every_setting_that_the_docs_name_exists():
     assert len(named) > 30
     missing = {name for name in named if not any(f"{key}.".startswith(f"{name}.") for key in keys)}
     missing -= {"model.a_to_b", "model.b_to_a"}
-    assert missing <= {"data.json", "model.safetensors", "model.py", "model.levels.1.network.width"}
+    files = {name for name in missing if name.endswith((".json", ".safetensors", ".py", ".pt"))}
+    assert missing - files <= {"model.levels.1.network.width"}

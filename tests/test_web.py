@@ -89,6 +89,7 @@ def test_in_a_browser(address, root, shapes, tmp_path):
         def choose(label, option):
             page.get_by_label(label, exact=True).click()
             page.get_by_role("option", name=option, exact=True).click()
+            expect(page.get_by_role("option")).to_have_count(0)  # the list fades out
 
         def generate(suffix):
             page.get_by_role("button", name="Generate").click()

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from impasto.core.batches import Batches, data_order
+from impasto.core.batches import Batches
 from impasto.core.errors import ImpastoError
 from impasto.core.nested import to_device
 from impasto.core.notices import warn_here
@@ -29,7 +29,7 @@ class _StepBatches(Dataset[Any]):
     def __getitem__(self, seen: int) -> list[Batch] | ImpastoError:
         positions = (range(seen + rows.start, seen + rows.stop) for rows in self.slots)
         try:
-            return [self.data.batch(*data_order(self.seed, len(self.data), p)) for p in positions]
+            return [self.data.batch(*self.data.order(self.seed, p)) for p in positions]
         except ImpastoError as error:
             return error  # raised in a worker, its message would be buried in a traceback
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from impasto.core.batches import Batches, Indices, Seeds, data_order
+from impasto.core.batches import Batches, Indices, Seeds
 from impasto.core.errors import NotFinite, UserError
 from impasto.core.model import evaluating
 from impasto.core.nested import to_device
@@ -77,7 +77,7 @@ class Observer:
             for start in range(0, _REFIT_BATCHES * size if norms else 0, size):
                 for slot in learner.slots.values():
                     rows = range(start + slot.start, start + slot.stop)
-                    batch = self.data.batch(*data_order(learner.seed, len(self.data), rows))
+                    batch = self.data.batch(*self.data.order(learner.seed, rows))
                     step = self._step("refit", rows, _REFIT_BATCHES * size)
                     learner.recipe.refit(to_device(batch, learner.device), step)
         finally:
@@ -135,7 +135,7 @@ class Observer:
         sheets = dict(self._sheets_of(source, fixed_choice(source, _PREVIEW_ITEMS)))
         if learner.recipe.previews_batch:
             latest = range(learner.samples_seen)[-learner.batch_size :][:_PREVIEW_ITEMS]
-            more = self._sheets_of(self.data, *data_order(learner.seed, len(self.data), latest))
+            more = self._sheets_of(self.data, *self.data.order(learner.seed, latest))
             sheets |= {f"batch-{name}": sheet for name, sheet in more.items()}
         return sheets
 
@@ -149,4 +149,4 @@ class Observer:
 
 def fixed_choice(data: Batches, most: int) -> Indices:
     """Always the same examples, from all over the data and in no order of class."""
-    return np.asarray(data_order(0, len(data), range(min(most, len(data))))[0])
+    return np.asarray(data.order(0, range(min(most, len(data))))[0])

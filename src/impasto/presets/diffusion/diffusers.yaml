@@ -3,14 +3,22 @@
 recipe: diffusion
 condition: none
 data: {size: 32}
+train: {batch_size: 16}
 model:
   network:
     type: unet
+    width: 32
     multipliers: [1, 2, 2]
+    blocks: 1
     patch: 1
     skips: block
     attention: plain
     attention_levels: []
     heads: 1
+    groups: 8
+    dropout: 0.0
   process: {type: ddpm, schedule: cosine, prediction: v}
   sampling: {sampler: ddim, steps: 50}
+optimizers:
+  main: {type: muon, lr: 5e-3, momentum: 0.9, schedule: {type: linear, warmup_steps: 40}}
+ema: {decay: 0.999}

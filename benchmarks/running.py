@@ -5,11 +5,13 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 IMPASTO = [sys.executable, "-m", "impasto"]
+DEVICE = os.environ.get("BENCHMARK_DEVICE", "cpu")
+"""Where everything trains and samples. `run.py --device` sets it."""
 
 
 class Finished(NamedTuple):
@@ -33,20 +35,43 @@ def call(*words: object, threads: int = 1) -> Finished:
 def train(
     recipe: str, data: Path, run: Path, seconds: float, seed: int, *more: str, threads: int = 1
 ) -> Finished:
-    settings = f"train.minutes={seconds / 60}", f"train.seed={seed}", "train.device=cpu", *more
-    return call(*IMPASTO, "train", recipe, data, "--out", run, *settings, threads=threads)
+    settings = f"train.minutes={seconds / 60}", f"train.seed={seed}", f"train.device={DEVICE}"
+    return call(*IMPASTO, "train", recipe, data, "--out", run, *settings, *more, threads=threads)
+
+
+def seconds_of(function: Callable[[], object]) -> float:
+    import torch  # not sooner: a child's peak memory starts from what its parent holds
+
+    wait = torch.get_device_module(torch.device(DEVICE)).synchronize
+    wait()
+    start = time.perf_counter()
+    function()
+    wait()
+    return time.perf_counter() - start
 
 
 def side_by_side(*functions: Callable[[], object], rounds: int) -> list[tuple[float, float]]:
     """For each function: its least time, and the median of its ratios to the first one's."""
-
-    def seconds(function: Callable[[], object]) -> float:
-        start = time.perf_counter()
-        function()
-        return time.perf_counter() - start
-
-    table = [[seconds(function) for function in functions] for _ in range(rounds + 1)][1:]
+    table = [[seconds_of(function) for function in functions] for _ in range(rounds + 1)][1:]
     return [
         (min(row[i] for row in table), statistics.median(row[i] / row[0] for row in table))
         for i in range(len(functions))
     ]
+
+
+def matmul_peak() -> float:
+    """Operations per second in a large product: float32 on a CPU, and bf16 on a GPU."""
+    import torch
+
+    side, dtype = (1536, torch.float32) if DEVICE == "cpu" else (8192, torch.bfloat16)
+    matrix = torch.randn(side, side, dtype=dtype, device=DEVICE)
+    return 2 * side**3 / side_by_side(lambda: matrix @ matrix, rounds=5)[0][0]
+
+
+def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    """Print it in Markdown, each row as soon as it is there."""
+    header = list(header)
+    print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+    print()

@@ -296,12 +296,12 @@ def assert_same_bits(one, other):
 
 
 def assert_nearly_the_same(one, other):
-    """Rounding can tip a unit over the kink of a ReLU, so one number in 100 gets more room."""
+    """Rounding can tip a unit over the kink of a ReLU, which shows in the optimizers' moments."""
     ours, theirs = final_state(one), final_state(other)
-    torch.testing.assert_close(ours, theirs, rtol=2e-3, atol=1e-3)
-    for name, value in ours.items():
-        apart = ~torch.isclose(value, theirs[name], rtol=2e-3, atol=1e-4)
-        assert apart.sum() <= value.numel() // 100, name
+    for name in [name for name in ours if "/optimizer/" in name]:
+        if (ours[name] - theirs[name]).norm() < 0.01 * ours[name].norm():
+            del ours[name], theirs[name]
+    torch.testing.assert_close(ours, theirs, rtol=2e-3, atol=1e-4)
 
 
 def rows_of(run):

@@ -296,6 +296,8 @@ def test_a_pytorch_dataset_may_have_captions(encoder, tmp_path, item):
 
 
 class Nothing:
+    blocks = None
+
     def batch(self, indices, seeds):
         return {}
 

@@ -146,25 +146,31 @@ def test_recomputing_activations_changes_no_bit(train, plain):
 
 
 _EACH_THIRD = {"checkpoint.every": 3}
+_ONE_OF_EACH = ["diffusion+text", "gan", "dvae", "vqvae", "prior", "cyclegan", "music"]
 
 
 def _train_all_as_one_of_two(folders):
-    shapes, captioned, out, tokenizer = folders
+    names, shapes, captioned, out, tokenizer = folders
 
     def compare_replicas(learner):
         ours, theirs = learner.world.gather(learner.recipe.state_dict())
         torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
 
     with after_each_step(compare_replicas):
-        for index, name in enumerate(TINY):
+        for index, name in enumerate(names):
             data = captioned if name.endswith("+text") else shapes
             train_tiny(name, data, out / f"two-{index}", _EACH_THIRD, tokenizer)
 
 
 @pytest.mark.timeout(600)
-def test_two_processes_agree_with_one_and_with_each_other(shapes, captioned, tokenizer, tmp_path):
-    launch(_train_all_as_one_of_two, (shapes, captioned, tmp_path, tokenizer), 2)
-    for index, name in enumerate(TINY):
+@pytest.mark.parametrize(
+    "names",
+    [_ONE_OF_EACH, pytest.param([n for n in TINY if n not in _ONE_OF_EACH], marks=pytest.mark.slow)],
+    ids=["one of each family", "the rest"],
+)
+def test_two_processes_agree_with_one_and_with_each_other(names, shapes, captioned, tokenizer, tmp_path):
+    launch(_train_all_as_one_of_two, (names, shapes, captioned, tmp_path, tokenizer), 2)
+    for index, name in enumerate(names):
         data = captioned if name.endswith("+text") else shapes
         one = train_tiny(name, data, tmp_path / f"one-{index}", _EACH_THIRD, tokenizer)
         moved = shutil.copytree(tmp_path / f"two-{index}", tmp_path / f"moved-{index}")

@@ -36,11 +36,8 @@ def write(model: Model, folder: Path) -> str:
     kind = "DDPM" if model.config.sampling.sampler.startswith("ddpm") else "DDIM"
     pipeline = getattr(diffusers, f"{kind}Pipeline")
     with forked(), _quietly(diffusers):
-        unet = diffusers.UNet2DModel(**_network_settings(model))
-        unet.load_state_dict(_weights(model.network, unet.state_dict()))
         scheduler = getattr(diffusers, f"{kind}Scheduler")(**_scheduler_settings(model, kind))
-        pipeline(unet=unet, scheduler=scheduler).save_pretrained(folder)
-        del unet
+        pipeline(unet=as_unet(model), scheduler=scheduler).save_pretrained(folder)
         _check(model, pipeline.from_pretrained(folder, low_cpu_mem_usage=False))
     steps = model.config.sampling.steps
     clipped = ", use_clipped_model_output=True" * (kind == "DDIM" and model.config.sampling.clip)
@@ -53,6 +50,14 @@ from diffusers import DiffusionPipeline
 pipeline = DiffusionPipeline.from_pretrained("MODEL")
 result = pipeline(batch_size=4, num_inference_steps={steps}{clipped}).images
 ```"""
+
+
+def as_unet(model: Diffusion) -> Any:
+    """The network as a `UNet2DModel`, with its weights."""
+    diffusers = require("diffusers", extra="diffusers", purpose="A UNet2DModel")
+    unet = diffusers.UNet2DModel(**_network_settings(model))
+    unet.load_state_dict(_weights(model.network, unet.state_dict()))
+    return unet
 
 
 def _obstacles(model: Model) -> Iterator[str]:

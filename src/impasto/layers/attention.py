@@ -2,10 +2,12 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu, max_pool2d, scaled_dot_product_attention
+from torch.nn.functional import gelu, max_pool2d, pad, scaled_dot_product_attention
 
 from impasto.core.condition import Condition
 from impasto.layers.blocks import zero_
+from impasto.layers.convolutions import PointConv
+from impasto.layers.norms import GroupNorm
 
 
 class Attention(nn.Module):
@@ -49,7 +51,7 @@ class AttentionBlock(nn.Module):
 
     def __init__(self, width: int, heads: int, groups: int, context_width: int) -> None:
         super().__init__()
-        self.norm = nn.GroupNorm(groups, width)
+        self.norm = GroupNorm(groups, width)
         self.attention = Attention(width, heads)
         self.cross_attention = Attention(width, heads, context_width) if context_width else None
         if self.cross_attention is not None:
@@ -73,15 +75,17 @@ class NonLocal(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         narrow, half = max(1, width // 8), max(1, width // 2)
-        self.query = nn.Conv2d(width, narrow, 1, bias=False)
-        self.key = nn.Conv2d(width, narrow, 1, bias=False)
-        self.value = nn.Conv2d(width, half, 1, bias=False)
-        self.out = nn.Conv2d(half, width, 1, bias=False)
+        self.query = PointConv(width, narrow, bias=False)
+        self.key = PointConv(width, narrow, bias=False)
+        self.value = PointConv(width, half, bias=False)
+        self.out = PointConv(half, width, bias=False)
         self.gate = nn.Parameter(torch.zeros(()))
 
     def forward(self, x: Tensor, *_: object) -> Tensor:
         maps = self.query(x), max_pool2d(self.key(x), 2), max_pool2d(self.value(x), 2)
         query, key, value = (_to_tokens(part)[:, None] for part in maps)
+        # The fused kernels need one width for all three, and zeros add nothing to a product.
+        query, key = (pad(part, (0, value.shape[3] - part.shape[3])) for part in (query, key))
         mixed = scaled_dot_product_attention(query, key, value, scale=1.0)[:, 0]
         return x + self.gate * self.out(_to_map(mixed, x))
 
@@ -94,7 +98,7 @@ class TransformerBlock(nn.Module):
 
     def __init__(self, width: int, heads: int, groups: int, context_width: int) -> None:
         super().__init__()
-        self.norm = nn.GroupNorm(groups, width, eps=1e-6)
+        self.norm = GroupNorm(groups, width, eps=1e-6)
         self.project = nn.Linear(width, width)
         self.self_norm = nn.LayerNorm(width)
         self.self_attention = Attention(width, heads)

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, interpolate, pad, pixel_shuffle, silu
 
-
-def conv3(in_width: int, out_width: int, *, stride: int = 1, bias: bool = True) -> nn.Conv2d:
-    return nn.Conv2d(in_width, out_width, 3, stride, padding=1, bias=bias)
+from impasto.layers.convolutions import PointConv, conv3
+from impasto.layers.norms import GroupNorm
 
 
 def zero_(layer: nn.Module) -> None:
@@ -30,21 +29,6 @@ def time_features(time: Tensor, width: int) -> Tensor:
     frequencies = torch.exp(torch.arange(half, device=time.device) * (-math.log(10_000) / half))
     angles = time.float()[:, None] * frequencies
     return torch.cat([angles.cos(), angles.sin()], 1)
-
-
-def modulate(x: Tensor, scale_and_shift: Tensor) -> Tensor:
-    """Scale and shift each channel of (B, C, H, W) by (B, 2C). Zeros change nothing."""
-    scale, shift = scale_and_shift[:, :, None, None].chunk(2, 1)
-    return torch.addcmul(shift, x, 1 + scale)
-
-
-class GroupNorm(nn.GroupNorm):
-    """PyTorch's channels-last CPU kernel loses a digit on large grids, so inference avoids it."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if not self.training and input.is_cpu and math.prod(input.shape[2:]) >= 64**2:
-            input = input.contiguous()
-        return super().forward(input)
 
 
 class ResidualBlock(nn.Module):
@@ -68,16 +52,11 @@ class ResidualBlock(nn.Module):
         self.norm2 = GroupNorm(groups, out_width)
         self.dropout = nn.Dropout(dropout)
         self.out = conv3(out_width, out_width)
-        self.shortcut = (
-            nn.Identity() if in_width == out_width else nn.Conv2d(in_width, out_width, 1)
-        )
+        self.shortcut = nn.Identity() if in_width == out_width else PointConv(in_width, out_width)
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
         h, steering = self.conv1(silu(self.norm1(x))), self.steer(embedding)
-        if self.scales:
-            h = modulate(self.norm2(h), steering)
-        else:
-            h = self.norm2(h + steering[:, :, None, None])
+        h = self.norm2(h, steering) if self.scales else self.norm2(h + steering[:, :, None, None])
         return self.shortcut(x) + self.out(self.dropout(silu(h)))
 
 

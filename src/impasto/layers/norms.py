@@ -10,8 +10,44 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, group_norm
 
+from impasto.layers.convolutions import on_plain_cpu
+
 EPS = 1e-5
 Norm = Literal["batch", "instance", "group", "none"]
+
+
+def modulate(x: Tensor, scale_and_shift: Tensor) -> Tensor:
+    """Scale and shift each channel of (B, C, H, W) by (B, 2C). Zeros change nothing."""
+    scale, shift = scale_and_shift[:, :, None, None].chunk(2, 1)
+    return torch.addcmul(shift, x, 1 + scale)
+
+
+class GroupNorm(nn.GroupNorm):
+    """For channels-last networks. With `steering`, its result is then `modulate`d by that.
+
+    In that layout PyTorch's CPU kernel vectorises only within a group, and loses a digit on large
+    grids. Sums over whole rows of channels are exact, and several times faster for narrow groups.
+    """
+
+    def forward(self, input: Tensor, steering: Tensor | None = None) -> Tensor:
+        if not on_plain_cpu(input):
+            normed = super().forward(input)
+            return normed if steering is None else modulate(normed, steering)
+        centred = input - self._over_groups(input)
+        gain = (self._over_groups(centred * centred) + self.eps).rsqrt() * self.weight[
+            :, None, None
+        ]
+        offset = self.bias[:, None, None]
+        if steering is not None:
+            scale, shift = steering[:, :, None, None].chunk(2, 1)
+            gain, offset = torch.addcmul(gain, gain, scale), offset + offset * scale + shift
+        return torch.addcmul(offset, centred, gain)
+
+    def _over_groups(self, x: Tensor) -> Tensor:
+        """The mean of each channel's group: (B, C, 1, 1)."""
+        sums = x.sum((2, 3)).unflatten(1, (self.num_groups, -1))
+        means = sums.mean(2, keepdim=True) / (x.shape[2] * x.shape[3])
+        return means.expand_as(sums).reshape(len(x), -1, 1, 1)
 
 
 def instance_norm(width: int) -> nn.Module:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, adaptive_max_pool2d, conv2d, pad, relu
 
 from impasto.layers.blocks import zero_
+from impasto.layers.convolutions import Conv, OuterConv
 from impasto.layers.norms import instance_norm
 from impasto.maths.pictures import as_channels
 
@@ -18,28 +19,8 @@ def conv(
 ) -> nn.Conv2d:
     """It keeps the grid, or divides it by `stride`. Before an instance norm, a bias is idle."""
     margin = (size - stride + 1) // 2
-    kind = OuterConv if size == 7 and min(inputs, width) <= 8 else nn.Conv2d
+    kind = OuterConv if size == 7 and min(inputs, width) <= 8 else Conv
     return kind(inputs, width, size, stride, margin, bias=bias, padding_mode=padding)
-
-
-class OuterConv(nn.Conv2d):
-    """A large kernel that reads or draws pixels, at stride 1.
-
-    Three channels leave most of a CPU's vector lanes idle. So the kernel's rows are set side by
-    side as channels of the thin end, and shifted outside of the convolution. The result is equal.
-    """
-
-    def forward(self, input: Tensor) -> Tensor:
-        if not (input.is_cpu and self.training):
-            return super().forward(input)
-        size, height = self.kernel_size[0], input.shape[2]
-        x = pad(input, [size // 2] * 4, "reflect" if self.padding_mode == "reflect" else "constant")
-        if self.in_channels < self.out_channels:
-            rows = torch.cat([x[:, :, row : row + height] for row in range(size)], 1)
-            return conv2d(rows, self.weight.transpose(1, 2).flatten(1, 2)[:, :, None], self.bias)
-        parts = conv2d(x, self.weight.movedim(2, 0).flatten(0, 1)[:, :, None]).chunk(size, 1)
-        total = torch.stack([part[:, :, n : n + height] for n, part in enumerate(parts)]).sum(0)
-        return total if self.bias is None else total + self.bias[:, None, None]
 
 
 class Blur(nn.Module):

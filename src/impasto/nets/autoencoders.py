@@ -7,7 +7,8 @@ from pydantic import AfterValidator, Field, NonNegativeInt
 from torch import Tensor, nn
 
 from impasto.core.settings import Settings
-from impasto.layers.blocks import conv3, zero_
+from impasto.layers.blocks import zero_
+from impasto.layers.convolutions import PointConv, conv3
 
 
 def _power_of_two(rate: int) -> int:
@@ -62,7 +63,7 @@ class Compact(Autoencoder):
         for fold, width in self._grids(rate):
             # A wide input has no need of its neighbours yet, and a 3x3 kernel would cost the most.
             inputs = channels * fold**2
-            entry = nn.Conv2d(inputs, width, 1) if inputs > width else conv3(inputs, width)
+            entry = PointConv(inputs, width) if inputs > width else conv3(inputs, width)
             layers += [nn.PixelUnshuffle(fold), entry, *self._blocks(width)]
             channels = width
         return ChannelsLast(*layers)
@@ -71,7 +72,7 @@ class Compact(Autoencoder):
         layers: list[nn.Module] = []
         for fold, width in self._grids(rate):
             outputs = channels * fold**2
-            last = nn.Conv2d(width, outputs, 1) if outputs > width else conv3(width, outputs)
+            last = PointConv(width, outputs) if outputs > width else conv3(width, outputs)
             _start_smooth(last, fold)
             layers = [*self._blocks(width), last, nn.PixelShuffle(fold), *layers]
             channels = width
@@ -105,7 +106,7 @@ class _Block(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.conv = conv3(width, width)
-        self.out = nn.Conv2d(width, width, 1)
+        self.out = PointConv(width, width)
         zero_(self.out)
 
     def forward(self, x: Tensor) -> Tensor:

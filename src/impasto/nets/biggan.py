@@ -12,7 +12,8 @@ from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
 from impasto.core.settings import Settings
 from impasto.layers.attention import NonLocal
-from impasto.layers.blocks import conv3, modulate
+from impasto.layers.convolutions import PointConv, conv3
+from impasto.layers.norms import modulate
 from impasto.layers.spectral import add_spectral_norms
 
 Norm = Literal["batch", "local_batch", "instance"]
@@ -150,7 +151,7 @@ class _DownBlock(nn.Module):
         super().__init__()
         self.shrinks = shrinks
         self.convs = _bottleneck(inputs, max(1, outputs // 4), outputs)
-        self.widen = nn.Conv2d(inputs, outputs - inputs, 1) if outputs > inputs else None
+        self.widen = PointConv(inputs, outputs - inputs) if outputs > inputs else None
 
     def forward(self, x: Tensor) -> Tensor:
         h = x
@@ -167,7 +168,7 @@ class _LocalBatchNorm(nn.BatchNorm2d):
 
 
 def _bottleneck(inputs: int, inner: int, outputs: int) -> nn.ModuleList:
-    first, last = nn.Conv2d(inputs, inner, 1), nn.Conv2d(inner, outputs, 1)
+    first, last = PointConv(inputs, inner), PointConv(inner, outputs)
     return nn.ModuleList([first, conv3(inner, inner), conv3(inner, inner), last])
 
 

@@ -11,7 +11,8 @@ from torch.nn.functional import leaky_relu, pixel_unshuffle
 
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.settings import Settings
-from impasto.layers.blocks import conv3, pad_to_multiple
+from impasto.layers.blocks import pad_to_multiple
+from impasto.layers.convolutions import Conv, conv3
 from impasto.layers.spectral import add_spectral_norms
 
 
@@ -43,7 +44,7 @@ class ProjectionDiscriminator(nn.Module):
         self.stride = config.patch * 2 ** (len(widths) - 1)
         layers: list[nn.Module] = []
         for level, (in_width, width) in enumerate(pairwise([shape[0] * config.patch**2, *widths])):
-            entry = nn.Conv2d(in_width, width, 4, 2, 1) if level else conv3(in_width, width)
+            entry = Conv(in_width, width, 4, 2, 1) if level else conv3(in_width, width)
             layers += [entry, nn.LeakyReLU(0.2), *(_Block(width) for _ in range(config.blocks))]
         self.body = nn.Sequential(*layers)
         cells = math.prod(-(-side // self.stride) for side in shape[1:])

@@ -6,11 +6,13 @@ from typing import Annotated, Literal
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, leaky_relu
+from torch.nn.functional import leaky_relu
 
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.settings import Settings
-from impasto.layers.blocks import PatchOutput, conv3, modulate, zero_
+from impasto.layers.blocks import PatchOutput, zero_
+from impasto.layers.convolutions import EnlargingConv, conv3
+from impasto.layers.norms import modulate
 
 
 class Generator(nn.Module):
@@ -45,8 +47,8 @@ class Generator(nn.Module):
         self.grid = [-(-side // stride) for side in shape[1:]]
         self.stem = nn.Linear(style, self.grid[0] * self.grid[1] * widths[0])
         self.levels = nn.ModuleList(
-            _Level(config, in_width, width, style)
-            for in_width, width in pairwise([widths[0], *widths])
+            _Level(config, in_width, width, style, enlarges=index > 0)
+            for index, (in_width, width) in enumerate(pairwise([widths[0], *widths]))
         )
         self.out = PatchOutput(widths[-1], shape[0], config.patch, distinct=config.patch > 2)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -54,16 +56,18 @@ class Generator(nn.Module):
     def forward(self, noise: Tensor, condition: Condition) -> Tensor:
         style = noise if condition.vector is None else torch.cat([noise, condition.vector], 1)
         x = leaky_relu(self.stem(style), 0.2).unflatten(1, (*self.grid, -1)).permute(0, 3, 1, 2)
-        for index, level in enumerate(self.levels):
-            x = level(interpolate(x, scale_factor=2.0) if index else x, style)
+        for level in self.levels:
+            x = level(x, style)
         images = self.out(x)
         return images[:, :, : self.shape[1], : self.shape[2]].tanh()
 
 
 class _Level(nn.Module):
-    def __init__(self, config: Generator.Config, in_width: int, width: int, style: int) -> None:
+    def __init__(
+        self, config: Generator.Config, in_width: int, width: int, style: int, *, enlarges: bool
+    ) -> None:
         super().__init__()
-        self.entry = _StyledConv(config, in_width, width, style)
+        self.entry = _StyledConv(config, in_width, width, style, enlarges=enlarges)
         self.branches = nn.ModuleList(
             _StyledConv(config, width, width, style) for _ in range(config.blocks)
         )
@@ -77,9 +81,17 @@ class _Level(nn.Module):
 
 
 class _StyledConv(nn.Module):
-    def __init__(self, config: Generator.Config, in_width: int, width: int, style: int) -> None:
+    def __init__(
+        self,
+        config: Generator.Config,
+        in_width: int,
+        width: int,
+        style: int,
+        *,
+        enlarges: bool = False,
+    ) -> None:
         super().__init__()
-        self.conv = conv3(in_width, width, bias=False)
+        self.conv = (EnlargingConv if enlarges else conv3)(in_width, width, bias=False)
         self.norm: nn.Module = nn.Identity()
         if config.norm == "group":
             self.norm = nn.GroupNorm(1, width, affine=False)

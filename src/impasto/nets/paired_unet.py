@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, relu
 
 from impasto.core.settings import Settings
-from impasto.layers.blocks import conv3, zero_
+from impasto.layers.blocks import zero_
+from impasto.layers.convolutions import Conv, DoublingConv, conv3
 from impasto.layers.norms import Norm, named_norm
 from impasto.layers.redrawing import Finish
 from impasto.maths.pictures import mirror_to_multiple
@@ -43,20 +44,20 @@ class PairedUNet(nn.Module):
         for level, (inputs, width) in enumerate(pairwise([shape[0], *widths])):
             norm: Norm = config.norm if 0 < level < last else "none"
             has_bias = norm == "none" and (config.bias or config.norm == "none")
-            layer = nn.Conv2d(inputs, width, 4, 2, 1, bias=has_bias)
+            layer = Conv(inputs, width, 4, 2, 1, bias=has_bias)
             blocks = (_Block(width) for _ in range(config.blocks if level else 0))
             self.down.append(nn.Sequential(layer, named_norm(norm, width), *blocks))
         for level in range(last, 0, -1):
             inputs, width = widths[level] * (1 + (level < last)), widths[level - 1]
             self.up.append(
                 nn.Sequential(
-                    nn.ConvTranspose2d(inputs, width, 4, 2, 1, bias=config.norm == "none"),
+                    DoublingConv(inputs, width, bias=config.norm == "none"),
                     named_norm(config.norm, width),
                     nn.Dropout(config.dropout if 1 <= last - level <= 3 else 0),
                 )
             )
         drawn = channels * (1 + config.skip)
-        self.finish = Finish(nn.ConvTranspose2d(2 * widths[0], drawn, 4, 2, 1), skip=config.skip)
+        self.finish = Finish(DoublingConv(2 * widths[0], drawn), skip=config.skip)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, images: Tensor) -> Tensor:

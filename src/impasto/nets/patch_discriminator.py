@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
 from impasto.core.settings import Settings
+from impasto.layers.convolutions import Conv
 from impasto.layers.norms import named_norm
 from impasto.layers.redrawing import Blur
 
@@ -42,7 +43,7 @@ class PatchDiscriminator(nn.Module):
             norm = config.norm if layer else "none"
             halves = layer < config.layers
             stride = 2 if halves and not config.antialias else 1
-            layers.append(nn.Conv2d(inputs, width, 4, stride, 1, bias=norm == "none"))
+            layers.append(Conv(inputs, width, 4, stride, 1, bias=norm == "none"))
             if norm != "none":
                 layers.append(named_norm(norm, width))
             layers.append(nn.LeakyReLU(0.2))

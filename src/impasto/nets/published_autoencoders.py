@@ -8,16 +8,16 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
-from impasto.layers.blocks import conv3
+from impasto.layers.convolutions import Conv, DoublingConv, PointConv, conv3
 from impasto.nets.autoencoders import Autoencoder, ChannelsLast, octaves
 
 
 def _down(inputs: int, outputs: int) -> nn.Module:
-    return nn.Conv2d(inputs, outputs, 4, 2, 1)
+    return Conv(inputs, outputs, 4, 2, 1)
 
 
 def _up(inputs: int, outputs: int) -> nn.Module:
-    return nn.ConvTranspose2d(inputs, outputs, 4, 2, 1)
+    return DoublingConv(inputs, outputs)
 
 
 class Unitable(Autoencoder):
@@ -30,7 +30,7 @@ class Unitable(Autoencoder):
         return ChannelsLast(*self._stages(_down, channels, rate))
 
     def decoder(self, inputs: int, channels: int, rate: int) -> nn.Module:
-        return ChannelsLast(*self._stages(_up, inputs, rate), nn.Conv2d(self.width, channels, 1))
+        return ChannelsLast(*self._stages(_up, inputs, rate), PointConv(self.width, channels))
 
     def _stages(
         self, stride: Callable[[int, int], nn.Module], inputs: int, rate: int
@@ -46,7 +46,7 @@ class _Residual(nn.Module):
         super().__init__()
         self.branch = nn.Sequential(
             *(conv3(width, width), nn.ReLU(), conv3(width, width), nn.ReLU()),
-            nn.Conv2d(width, width, 1),
+            PointConv(width, width),
         )
 
     def forward(self, x: Tensor) -> Tensor:

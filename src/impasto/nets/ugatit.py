@@ -10,6 +10,7 @@ from torch.nn.functional import adaptive_avg_pool2d, leaky_relu, relu
 
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.settings import Settings
+from impasto.layers.convolutions import Conv
 from impasto.layers.norms import AdaptiveLayerInstanceNorm, LayerInstanceNorm
 from impasto.layers.redrawing import ClassAttention, Padding, StyledBlock, conv
 from impasto.layers.spectral import add_spectral_norms
@@ -82,7 +83,7 @@ class AttentionDiscriminator(nn.Module):
         self.body, mode = nn.Sequential(), config.padding
         for layer, pair in enumerate(pairwise([shape[0] + condition.grid, *widths])):
             stride = 2 if layer < config.layers else 1
-            self.body.extend([nn.Conv2d(*pair, 4, stride, 1, padding_mode=mode), nn.LeakyReLU(0.2)])
+            self.body.extend([Conv(*pair, 4, stride, 1, padding_mode=mode), nn.LeakyReLU(0.2)])
         self.attention = ClassAttention(widths[-1])
         self.out = nn.Conv2d(widths[-1], 1, 4, 1, 1, bias=False, padding_mode=mode)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -6,21 +6,21 @@ from typing import Annotated, Literal
 import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, pad, pixel_shuffle, pixel_unshuffle, silu
+from torch.nn.functional import pad, pixel_shuffle, pixel_unshuffle, silu
 
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
 from impasto.core.settings import Settings
 from impasto.layers.attention import AttentionBlock, TransformerBlock
 from impasto.layers.blocks import (
-    GroupNorm,
     PatchOutput,
     ResidualBlock,
-    conv3,
     pad_to_multiple,
     time_features,
     zero_,
 )
+from impasto.layers.convolutions import Conv, EnlargingConv, PointConv, conv3
+from impasto.layers.norms import GroupNorm
 
 Multiplier = Annotated[int | float, Field(gt=0)]
 
@@ -96,6 +96,9 @@ class UNet(nn.Module):
             for module in self.modules():
                 if isinstance(module, UNet | ResidualBlock | AttentionBlock | TransformerBlock):
                     zero_(module.out)
+        for module in self.modules():
+            if isinstance(module, Conv):
+                module.in_inference = True  # sampling is dozens of passes at the size of training
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def _build_down(self, widths: list[int]) -> list[int]:
@@ -212,10 +215,10 @@ class _Downsample(nn.Module):
 class _Upsample(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.conv = conv3(width, width)
+        self.conv = EnlargingConv(width, width)
 
     def forward(self, x: Tensor, *_: object) -> Tensor:
-        return self.conv(interpolate(x, scale_factor=2.0))
+        return self.conv(x)
 
 
 class _Shuffle(nn.Module):
@@ -223,7 +226,7 @@ class _Shuffle(nn.Module):
 
     def __init__(self, in_width: int, width: int) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(in_width, 4 * width, 1)
+        self.conv = PointConv(in_width, 4 * width)
 
     def forward(self, x: Tensor, *_: object) -> Tensor:
         return pixel_shuffle(self.conv(x), 2)

@@ -1,0 +1,96 @@
+"""The layers that are written for speed compute what PyTorch's own do."""
+
+import copy
+from unittest import mock
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn import functional as F
+
+from impasto.layers import convolutions
+from impasto.layers.convolutions import Conv, DoublingConv, EnlargingConv, PointConv
+from impasto.layers.norms import GroupNorm, modulate
+from impasto.maths import winograd
+
+SIDES = st.integers(1, 7)
+
+
+def assert_same_function(ours, theirs, *inputs):
+    """In value, and in the first and second derivatives."""
+
+    def derivatives(function):
+        leaves = [x.double().requires_grad_() for x in inputs]
+        result = function(*leaves)
+        first = torch.autograd.grad(result.sin().sum(), leaves, create_graph=True)
+        return result, first, torch.autograd.grad(first[0].square().sum(), leaves)
+
+    torch.testing.assert_close(derivatives(ours), derivatives(theirs), rtol=1e-6, atol=1e-6)
+
+
+@given(SIDES, SIDES, st.sampled_from([1, 2]), st.booleans())
+def test_winograds_form_is_a_convolution(height, width, stride, reflect):
+    torch.manual_seed(0)
+    x = torch.randn(2, 3, stride * (height + reflect), stride * (width + reflect))
+    assert_same_function(
+        lambda x, w: winograd.convolve(x, w, stride, reflect=reflect),
+        lambda x, w: F.conv2d(
+            F.pad(x, [1] * 4, "reflect" if reflect else "constant"), w, None, stride
+        ),
+        x,
+        torch.randn(5, 3, 2 + stride, 2 + stride),
+    )
+
+
+@given(SIDES, SIDES)
+def test_its_transpose_is_a_transposed_convolution(height, width):
+    torch.manual_seed(0)
+    assert_same_function(
+        winograd.convolve_transposed,
+        lambda x, w: F.conv_transpose2d(x, w, None, 2, 1),
+        *(torch.randn(2, 3, height, width), torch.randn(3, 5, 4, 4)),
+    )
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: Conv(128, 128, 3, padding=1, padding_mode="reflect"),
+        lambda: Conv(128, 256, 4, 2, 1),
+        lambda: DoublingConv(128, 128),
+        lambda: EnlargingConv(128, 128),
+    ],
+)
+def test_wide_layers_take_it_and_lose_little_to_rounding(build, layout, monkeypatch):
+    monkeypatch.setattr(convolutions, "_IS_MEASURED_CPU", True)
+    torch.manual_seed(0)
+    layer, x = build(), torch.randn(2, 128, 32, 30).contiguous(memory_format=layout)
+    with mock.patch.object(winograd, "_places", wraps=winograd._places) as spy, torch.no_grad():
+        exact, result = copy.deepcopy(layer).double()(x.double()), layer(x)
+    assert (spy.call_count, result.is_contiguous(memory_format=layout)) == (1, True)
+    assert (result - exact).abs().max() < 1e-5 * exact.abs().max()
+
+
+def test_a_point_convolution_is_one():
+    layer, x = PointConv(5, 7), torch.randn(2, 5, 3, 4)
+    torch.testing.assert_close(layer(x), nn.Conv2d.forward(layer, x))
+
+
+def test_narrow_layers_and_inference_keep_pytorchs_bits():
+    for layer in (Conv(8, 8, 3, padding=1), Conv(128, 128, 3, padding=1).eval()):
+        x = torch.randn(2, layer.in_channels, 32, 32)
+        assert layer(x).equal(nn.Conv2d.forward(layer, x))
+
+
+def test_group_norm_steers_and_stays_exact_far_from_zero():
+    torch.manual_seed(0)
+    norm, x, steering = GroupNorm(4, 12), 100 + torch.randn(2, 12, 64, 65), torch.randn(2, 24)
+    for parameter in norm.parameters():
+        nn.init.normal_(parameter)
+    exact = F.group_norm(x.double(), 4, norm.weight.double(), norm.bias.double())
+    x = x.contiguous(memory_format=torch.channels_last)
+    torch.testing.assert_close(norm(x), exact.float(), rtol=0, atol=1e-4)
+    torch.testing.assert_close(norm(x, steering), modulate(norm(x), steering))

@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 from diffusers import DDPMScheduler, DPMSolverMultistepScheduler, UNet2DModel
 from PIL import Image
+from running import DEVICE
 from scoring import read_split
 
 BATCH, WARMUP_STEPS, SAMPLING_STEPS = 16, 30, 20
@@ -27,14 +28,18 @@ def train(images: torch.Tensor, labels: torch.Tensor, seconds: float, rate: floa
         down_block_types=("DownBlock2D", "DownBlock2D", "AttnDownBlock2D"),
         up_block_types=("AttnUpBlock2D", "UpBlock2D", "UpBlock2D"),
         num_class_embeds=int(labels.max()) + 1,
-    )
+    ).to(DEVICE)
+    images, labels = images.to(DEVICE), labels.to(DEVICE)
     optimizer, process = torch.optim.AdamW(network.parameters(), fused=True), DDPMScheduler()
     start, step = time.monotonic(), 0
     while (progress := (time.monotonic() - start) / seconds) < 1:
         step += 1
         cosine = (1 + math.cos(math.pi * progress)) / 2
         optimizer.param_groups[0]["lr"] = rate * min(1, step / WARMUP_STEPS) * cosine
-        rows, times = torch.randint(len(images), (BATCH,)), torch.randint(1000, (BATCH,))
+        rows, times = (
+            torch.randint(len(images), (BATCH,)),
+            torch.randint(1000, (BATCH,), device=DEVICE),
+        )
         noise = torch.randn_like(images[rows])
         noisy = process.add_noise(2 * images[rows] - 1, noise, times)
         (network(noisy, times, labels[rows]).sample - noise).square().mean().backward()
@@ -48,15 +53,15 @@ def train(images: torch.Tensor, labels: torch.Tensor, seconds: float, rate: floa
 @torch.no_grad()
 def sample(network: UNet2DModel, scheduler: DDPMScheduler, folder: Path) -> None:
     classes, side = network.config.num_class_embeds, network.config.sample_size
-    labels = torch.arange(20 * classes) % classes
-    x = torch.randn(len(labels), 1, side, side)
+    labels = torch.arange(20 * classes, device=DEVICE) % classes
+    x = torch.randn(len(labels), 1, side, side, device=DEVICE)
     scheduler.set_timesteps(SAMPLING_STEPS)
     for t in scheduler.timesteps:
         chunks = zip(x.split(25), labels.split(25), strict=True)
         noise = torch.cat([network(part, t, label).sample for part, label in chunks])
         x = scheduler.step(noise, t, x).prev_sample
     folder.mkdir(parents=True)
-    for index, image in enumerate((127.5 * (x + 1)).round().clamp(0, 255).byte()):
+    for index, image in enumerate((127.5 * (x + 1)).round().clamp(0, 255).byte().cpu()):
         Image.fromarray(image[0].numpy()).save(folder / f"{index:04d}.png")
 
 

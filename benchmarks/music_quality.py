@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from running import train
+from running import table, train
 
 import impasto
 from impasto.data.corpus import gather
@@ -24,33 +24,26 @@ from impasto.music.chords import flags
 from impasto.music.rolls import to_roll
 
 SAMPLES = 96
-HEADER = "| Run | Steps | Cells on | Onsets in the chord | Sustains without an onset | Pitch | Duration | Density |"  # noqa: E501
 
 
-def scored(run: Path, data: Path, samples: int = SAMPLES, **options: object) -> list[str]:
-    """Rows for the model, and for the real bars that have the same chords."""
+def measure(run: Path, data: Path, samples: int = SAMPLES) -> list[dict[str, float]]:
+    """The model, and the real bars that have the same chords."""
     model = impasto.load(run, device="cpu")
     corpus, _ = gather(list_songs([data / "test"]), MidiSettings(holdout=0), with_melody=False)
     notes, steps = corpus.notes.astype(int), model.spec.height
     everything = np.stack([to_roll(notes, start, steps, model.pitches) for start in corpus.train])
     chosen = np.linspace(0, len(everything) - 1, samples).astype(int)
     chords = np.stack([corpus.chords[s : s + steps] for s in corpus.train[chosen]]).astype(int)
-    drawn = [model.sample(1, chords=own, seed=seed, **options) for seed, own in enumerate(chords)]
-
-    def row(name: str, rolls: np.ndarray) -> str:
-        in_chord = music.onsets_in_chord(rolls, flags(chords[..., 1]), model.pitches.start)
-        shares = music.cells_on(rolls), in_chord, music.sustains_without_onset(rolls)
-        overlaps = music.overlaps(rolls, everything, model.bar).values()
-        return (
-            " | ".join(
-                [f"| {name}", *(f"{s:.1%}" for s in shares), *(f"{o:.2f}" for o in overlaps)]
-            )
-            + " |"
-        )
-
+    drawn = [model.sample(1, chords=own, seed=seed) for seed, own in enumerate(chords)]
+    wanted = flags(chords[..., 1])
     return [
-        row(f"{data.name} | {impasto.Run(run).step}", torch.cat(drawn).numpy() > 0.5),
-        row(f"{data.name}, real | ", everything[chosen]),
+        {
+            "cells on": music.cells_on(rolls),
+            "onsets in the chord": music.onsets_in_chord(rolls, wanted, model.pitches.start),
+            "sustains without an onset": music.sustains_without_onset(rolls),
+            **music.overlaps(rolls, everything, model.bar),
+        }
+        for rolls in (torch.cat(drawn).numpy() > 0.5, everything[chosen])
     ]
 
 
@@ -85,9 +78,12 @@ def main() -> None:
     with ThreadPoolExecutor(2) as pool:
         more = options.seconds, options.seed, *options.settings
         list(pool.map(lambda run: train("music", runs[run], run, *more), runs))
-    print(HEADER, "|---" * 8 + "|", sep="\n")
+    rows = []
     for run, data in runs.items():
-        print(*scored(run, data), sep="\n", flush=True)
+        names = [data.name, impasto.Run(run).step], [f"{data.name}, real", ""]
+        for name, scores in zip(names, measure(run, data), strict=True):
+            rows.append([*name, *(f"{value:.3f}" for value in scores.values())])
+    table(["Run", "Steps", *map(str.capitalize, scores)], rows)
 
     model, times = impasto.load(next(iter(runs)), device="cpu"), []
     for _ in range(5):

@@ -1,36 +1,28 @@
-"""The speed of cached sampling, of the quantizer and of a dVAE step, each beside its baseline.
+"""The speed of cached sampling and of the quantizer, each beside its baseline.
 
-    python benchmarks/token_speed.py [sampling] [quantizer] [dvae]
+    python benchmarks/token_speed.py [sampling] [quantizer] [replayed]
 
-All run on one thread, with random weights. Sampling and the quantizer have the same allocator
-settings on both sides.
-It prints Markdown tables.
+All run on one thread, with random weights, and with the same allocator settings on both sides.
 """
 
 import sys
-from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 
 import torch
-from running import call, side_by_side
+from running import DEVICE, side_by_side, table
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import conv2d, gumbel_softmax, kl_div, mse_loss, one_hot, pad
+from torch.nn.functional import conv2d, one_hot, pad
 
-from impasto import Condition, ConditionSpec, DataSpec
-from impasto.core.seeds import CPU, Noise
-from impasto.core.settings import nest
+from impasto import Condition, ConditionSpec
+from impasto.core.replay import Replay
+from impasto.core.seeds import Noise
 from impasto.core.specs import Grid
-from impasto.engine.learner import Learner
-from impasto.engine.parallel import World
 from impasto.engine.tuning import tuned
 from impasto.layers.quantizers import EmaCodebook
 from impasto.maths.autoregressive import draw_tokens
 from impasto.nets.pixelsnail import PixelSnail
 from impasto.nets.transformer import CausalTransformer
-from impasto.runs.config import layered, read_recipe, recipe_class
-from impasto.runs.sizing import preliminary
 
 BATCH = 16
 LEVEL = Grid(stride=4, codes=512, width=8)
@@ -85,7 +77,7 @@ def quantizer() -> None:
 
     def ours(book: EmaCodebook) -> None:
         result = book(x)
-        book.observe(result, Noise(rows=range(BATCH), total=BATCH))
+        book.observe(result, Noise(rows=range(BATCH), total=BATCH, device=x.device))
         (result.vectors.mean() + result.error.mean()).backward()
         book.commit(applied=True)
 
@@ -101,66 +93,35 @@ def quantizer() -> None:
         print(f"| {codes:,} | {1000 * least:.1f} | {1000 * other:.1f} | {ratio:.1f}x |")
 
 
-def dvae_step(form: str) -> Callable[[], object]:
-    """UniTable's network, 64 wide, with 8,192 codes of width 128, on 64 px images."""
-    name, given = read_recipe("dvae/unitable-1m")
-    small = {"model.network.width": 64, "model.code_width": 128, "train.batch_size": BATCH}
-    config = preliminary(name, layered(given, nest(small)))
-    recipe = recipe_class(name)(config.own, DataSpec(channels=3, height=64, width=64))
-    model, images = recipe.model, torch.rand(BATCH, 3, 64, 64)
-    if form == "ours":
-        learner = Learner(recipe, config.shared, CPU, World())
-        return lambda: learner.advance([{"image": 2 * images - 1}], None)
+def replayed() -> None:
+    """The token loop of a 16x16 grid on a GPU, launched from Python and as a CUDA graph."""
+    if not DEVICE.startswith("cuda"):
+        return
+    config, replay = CausalTransformer.Config(width=192), Replay()
+    network = CausalTransformer(config, level=LEVEL, size=(16, 16), condition=ConditionSpec())
 
-    head = nn.Conv2d(64, 8192, 1)
-    encoder, decoder = (nn.Sequential(*part) for part in (model.encoder, model.decoder))
-    network = nn.ModuleList([encoder, head, model.embedding, decoder])
-    optimizer = torch.optim.AdamW(network.to(memory_format=torch.contiguous_format).parameters())
+    @torch.no_grad()
+    def fill(uniform: Tensor) -> Tensor:
+        tokens = uniform.new_zeros((BATCH, 16, 16), dtype=torch.int64)
+        network.fill(tokens, Condition(), lambda at, logits: draw_tokens(logits, uniform[:, at]))
+        return tokens
 
-    def plain() -> None:
-        logits = head(encoder(images))
-        shares = gumbel_softmax(logits, dim=1)
-        mixed = torch.einsum("bkhw,kd->bdhw", shares, model.embedding.weight)
-        loss = mse_loss(decoder(mixed), images)
-        if form == "plain+kl":
-            log_q = logits.flatten(2).mT.log_softmax(2)
-            uniform = torch.tensor(1 / 8192).log()
-            loss = loss + 0 * kl_div(uniform, log_q, reduction="batchmean", log_target=True)
-        loss.backward()
-        nn.utils.clip_grad_norm_(network.parameters(), 0.2)
-        optimizer.step()
-        optimizer.zero_grad()
-
-    return plain
-
-
-def dvae() -> None:
-    """Each form in a process of its own, since the allocator's settings hold for all of one."""
-    forms = {
-        "ours": "Ours",
-        "plain+heap": "Plain, with our allocator settings",
-        "plain": "Plain",
-        "plain+kl": "Plain, with the KL term computed at weight 0, as published",
-    }
-    rounds = [[call(sys.executable, __file__, "--alone", f) for f in forms] for _ in range(3)]
-    columns = list(zip(*rounds, strict=True))
-    times = [min(float(run.output) for run in runs) for runs in columns]
-    print("| Form | ms per step | Ours is faster by | Peak MB |\n|---|---|---|---|")
-    for name, least, runs in zip(forms.values(), times, columns, strict=True):
-        peak = max(run.peak_megabytes for run in runs)
-        print(f"| {name} | {1000 * least:.0f} | {least / times[0]:.2f}x | {peak:.0f} |")
+    uniform = torch.rand(BATCH, 256)
+    network.eval()
+    pair = partial(replay, "fill", fill, uniform), partial(fill, uniform)
+    (least, _), (other, ratio) = side_by_side(*pair, rounds=5)
+    table(
+        ["As a graph, s", "From Python, s", "Speed-up"],
+        [[f"{least:.3f}", f"{other:.3f}", f"{ratio:.1f}x"]],
+    )
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    if sys.argv[1:2] == ["--alone"]:
-        keeps_heap = sys.argv[2] in ("ours", "plain+heap")
-        with tuned(CPU, deterministic=False) if keeps_heap else nullcontext():
-            print(side_by_side(dvae_step(sys.argv[2]), rounds=3)[0][0])
-    else:
-        # dvae goes first, since a child's peak memory starts from what its parent holds.
-        parts = {part.__name__: part for part in (dvae, quantizer, sampling)}
-        with tuned(CPU, deterministic=False):
-            for chosen in sys.argv[1:] or parts:
-                parts[chosen]()
-                print()
+    if DEVICE != "cpu":  # it costs each call some time
+        torch.set_default_device(DEVICE)
+    parts = {part.__name__: part for part in (quantizer, sampling, replayed)}
+    with tuned(torch.device(DEVICE), deterministic=False):
+        for chosen in sys.argv[1:] or parts:
+            parts[chosen]()
+            print()

@@ -35,21 +35,24 @@ def shrink(source: Path, target: Path) -> Path:
     return target
 
 
-def tokenizer(recipe: str, data: Path, seed: int, options: argparse.Namespace) -> str:
-    """Scored from the files that the commands write, on all of test/."""
-    run, test = options.out / f"{recipe}-{seed}", data / "test"
-    trained = train(recipe, data, run, options.seconds, seed, "data.flip=true")
+def psnr(run: Path, test: Path) -> float:
+    """From the files that the command writes, with the error pooled over all of them."""
     call(*IMPASTO, "reconstruct", run, test, "--out", run / "test")
-    call(*IMPASTO, "encode", run, test, "--out", run / "test.npz")
     original, restored = (
         np.stack([np.asarray(Image.open(path)) / 255 for path in pictures(folder)])
         for folder in (test, run / "test")
     )
-    psnr = -10 * math.log10(np.square(original - restored).mean())
+    return -10 * math.log10(np.square(original - restored).mean())
+
+
+def tokenizer(recipe: str, data: Path, seed: int, options: argparse.Namespace) -> str:
+    run, test = options.out / f"{recipe}-{seed}", data / "test"
+    trained = train(recipe, data, run, options.seconds, seed, "data.flip=true")
+    call(*IMPASTO, "encode", run, test, "--out", run / "test.npz")
     with np.load(run / "test.npz") as file:
         used = " and ".join(str(len(np.unique(file[n]))) for n in file if n.startswith("level_"))
     cost = f"{impasto.Run(run).step} | {trained.peak_megabytes:.0f}"
-    return f"| `{recipe}`, seed {seed} | {data.name} | {cost} | {psnr:.2f} | {used} |"
+    return f"| `{recipe}`, seed {seed} | {data.name} | {cost} | {psnr(run, test):.2f} | {used} |"
 
 
 def prior(seed: int, options: argparse.Namespace) -> Path:

@@ -39,14 +39,19 @@ def some(images: Tensor) -> Tensor:
     return images[:: len(images) // SHOWN][:SHOWN]
 
 
-def paired(data: Path, reverse: bool, options: argparse.Namespace) -> tuple[str, Tensor]:
-    run = options.out / data.name
-    train("pix2pix", data, run, options.seconds, options.seed, f"data.reverse={reverse}".lower())
+def on_pairs(run: Path, data: Path, *, reverse: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """The results for test/, its inputs and its targets."""
     source, target = pictures(data / "test").chunk(2, 3)[:: -1 if reverse else 1]
     (run / "inputs").mkdir()
     for number, image in enumerate((255 * source).round().byte().permute(0, 2, 3, 1)):
         Image.fromarray(image.numpy()).save(run / "inputs" / f"{number:04d}.png")
-    result = translated(run, run / "inputs")
+    return translated(run, run / "inputs"), source, target
+
+
+def paired(data: Path, reverse: bool, options: argparse.Namespace) -> tuple[str, Tensor]:
+    run = options.out / data.name
+    train("pix2pix", data, run, options.seconds, options.seed, f"data.reverse={reverse}".lower())
+    result, source, target = on_pairs(run, data, reverse=reverse)
     errors = (f"{(images - target).abs().mean():.4f}" for images in (result, source))
     return f"| {data.name} | {impasto.Run(run).step} | {' | '.join(errors)} |", some(result)
 

@@ -165,10 +165,15 @@ def _train_all_as_one_of_two(folders):
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(
     "names",
-    [_ONE_OF_EACH, pytest.param([n for n in TINY if n not in _ONE_OF_EACH], marks=pytest.mark.slow)],
+    [
+        _ONE_OF_EACH,
+        pytest.param([n for n in TINY if n not in _ONE_OF_EACH], marks=pytest.mark.slow),
+    ],
     ids=["one of each family", "the rest"],
 )
-def test_two_processes_agree_with_one_and_with_each_other(names, shapes, captioned, tokenizer, tmp_path):
+def test_two_processes_agree_with_one_and_with_each_other(
+    names, shapes, captioned, tokenizer, tmp_path
+):
     launch(_train_all_as_one_of_two, (names, shapes, captioned, tmp_path, tokenizer), 2)
     for index, name in enumerate(names):
         data = captioned if name.endswith("+text") else shapes

@@ -1,6 +1,7 @@
 """Priors and latent diffusion: causality, cached sampling, and their tie to one tokenizer."""
 
 import json
+import math
 import shutil
 from unittest import mock
 
@@ -309,3 +310,29 @@ def test_shared_settings_still_reach_the_levels_of_a_combined_prior(prior, shape
     settings = {"train.init": whole, "train.steps": 1, "model.network.dropout": 0.3}
     model = impasto.load(impasto.train("prior", shapes, out=tmp_path / "run", settings=settings))
     assert [level.network.config.dropout for level in model.levels] == [0.3, 0.3]
+
+
+@pytest.mark.parametrize("name", ["prior", "prior+pixelsnail"])
+def test_the_token_loop_never_waits_for_a_value_so_it_can_be_recorded(
+    name, shapes, tokenizer, tmp_path
+):
+    """Tensors on the meta device have no values to give."""
+    model = impasto.load(
+        train_tiny(name, shapes, tmp_path, {"train.steps": 1}, tokenizer), device="cpu"
+    )
+    with pytest.raises(UserError, match="need a CUDA device"):
+        model.sample(1, cuda_graphs=True)
+    level, pick = model.levels[-1].to("meta"), model.picker(0.8, 5, 0.9)
+    uniform, labels = torch.rand(3, math.prod(level.size)), torch.zeros(3, dtype=torch.int64)
+    with torch.no_grad():
+        tokens, _ = level.draw(uniform.to("meta"), [], labels.to("meta"), 2.0, pick)
+    assert tokens.shape == (3, *level.size)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["prior", "prior+pixelsnail"])
+def test_replayed_sampling_gives_the_same_pictures(name, shapes, tokenizer, tmp_path, monkeypatch):
+    model = impasto.load(train_tiny(name, shapes, tmp_path, (), tokenizer), device="cuda")
+    monkeypatch.setattr(model, "at_once", lambda pixels: 4)
+    eager, replayed = (model.sample(18, guidance=2, cuda_graphs=on) for on in (False, True))
+    torch.testing.assert_close(replayed, eager)

@@ -1,31 +1,102 @@
-"""What each release has stored still opens, gives its pictures, and trains on.
+"""What each release has offered and stored still works.
 
-A zip file under released/ holds tiny runs that the release of its name wrote from `shapes`, each
-stopped at step 4 of 8, and in `expected.safetensors` what their models gave then. Add one whenever
-a release stores something new; never write one again.
+A zip file under released/ holds tiny runs that the commit of its name wrote, each stopped at step 4
+of 8, and in `expected.safetensors` what their models gave then. Add one whenever a release stores
+something new; never write one again.
 """
 
+import io
+import json
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import pictures_from
+from support import pictures_from, translates
+from surface import surface
 
 import impasto
+from impasto.core.storage import read_tensors, write_tensors
 
-ARCHIVES = sorted((Path(__file__).parent / "released").glob("*.zip"))
+RELEASED = Path(__file__).parent / "released"
+ARCHIVES = sorted(RELEASED.glob("*.zip"))
+(WITH_EVERY_FORMAT,) = (a for a in ARCHIVES if "tokens.npz" in zipfile.ZipFile(a).namelist())
+
+
+def unpacked(archive, folder):
+    with zipfile.ZipFile(archive) as file:
+        file.extractall(folder)
+    return folder
+
+
+def test_the_public_surface_only_grows_and_on_purpose():
+    promised, offered = set((RELEASED / "surface.txt").read_text().splitlines()), set(surface())
+    assert not promised - offered, "Programs rely on these."
+    assert not offered - promised, "If these are meant to be public, see tests/surface.py."
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.stem)
 def test_stored_runs_load_and_resume(archive, tmp_path):
-    with zipfile.ZipFile(archive) as file:
-        file.extractall(tmp_path)
-    expected = load_file(tmp_path / "expected.safetensors")
-    given = expected.pop("input")
+    expected = load_file(unpacked(archive, tmp_path) / "expected.safetensors")
+    given, shapes = expected.pop("input"), tmp_path / "shapes"
     for name, pictures in expected.items():
         found = pictures_from(impasto.load(tmp_path / name, device="cpu"), given)
         torch.testing.assert_close(found, pictures, atol=1e-4, rtol=0)
-        assert impasto.info(tmp_path / name)["step"] == 4
-        assert impasto.resume(tmp_path / name, data=tmp_path / "shapes").step == 8
+        about = impasto.info(tmp_path / name)
+        if (tmp_path / name / "checkpoints").exists():
+            data = [shapes / "blue", shapes / "red"] if translates(about["recipe"]) else shapes
+            data = None if name == "music" else data  # its run holds the notes
+            assert (about["step"], impasto.resume(tmp_path / name, data=data).step) == (4, 8)
+
+
+def test_stored_tokens_decode(tmp_path):
+    folder = unpacked(WITH_EVERY_FORMAT, tmp_path)
+    found = impasto.decode(folder / "vqvae", folder / "tokens.npz", out=folder / "decoded")
+    again = impasto.reconstruct(folder / "vqvae", folder / "shapes", out=folder / "again")
+    assert [path.read_bytes() for path in found] == [path.read_bytes() for path in again] != []
+
+
+def from_the_future(path):
+    if path.suffix == ".safetensors":
+        tensors, header = read_tensors(path)
+        write_tensors(
+            path, {k: v.clone() for k, v in tensors.items()}, header | {"format_version": 99}
+        )
+    elif path.suffix == ".npz":
+        np.savez(path, **dict(np.load(io.BytesIO(path.read_bytes()))) | {"format_version": 99})
+    elif path.suffix == ".json":
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
+    else:
+        path.write_text(path.read_text().replace("format_version: ", "format_version: 99 #"))
+
+
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [
+        ("vqvae/config.yaml", "resume vqvae"),
+        ("vqvae/data.json", "resume vqvae"),
+        ("vqvae/checkpoints/step-00000004.safetensors", "resume vqvae"),
+        ("sharded/checkpoints/step-00000004.safetensors", "resume sharded"),
+        ("music/songs.safetensors", "resume music"),
+        ("vqvae/model/config.json", "encode vqvae shapes --out new.npz"),
+        ("vqvae/warnings.json", "info vqvae"),
+        ("vqvae/evaluation/scores.json", "export vqvae --out new"),
+        ("exported/config.json", "sample exported --out new"),
+        ("imported/imported.json", "info imported"),
+        ("tokens.npz", "decode vqvae tokens.npz --out new"),
+    ],
+)
+def test_a_format_from_the_future_is_refused_and_left_alone(
+    cli, name, command, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(unpacked(WITH_EVERY_FORMAT, tmp_path))
+    from_the_future(tmp_path / name)
+    before, outcome = (tmp_path / name).read_bytes(), cli(*command.split())
+    assert (outcome.status, "version 99" in outcome.err, "Upgrade" in outcome.err) == (
+        2,
+        True,
+        True,
+    )
+    assert (tmp_path / name).read_bytes() == before

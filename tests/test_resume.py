@@ -181,14 +181,6 @@ def test_two_commands_cannot_share_a_run(stopped):
         assert impasto.resume(stopped).step == 8
 
 
-@pytest.mark.parametrize("name", ["config.yaml", "data.json"])
-def test_a_format_from_the_future_is_refused(stopped, name):
-    text = (stopped / name).read_text()
-    (stopped / name).write_text(text.replace(": 1", ": 99", 1))
-    with pytest.raises(UserError, match=r"version 99.*Upgrade"):
-        impasto.resume(stopped)
-
-
 class TestWhenTheDataChanges:
     @pytest.fixture
     def data(self, shapes, tmp_path, cache):

@@ -128,3 +128,22 @@ def test_every_recipe_agrees_when_sharded(shapes, captioned, tokenizer, tmp_path
             two = tmp_path / f"two-{index}"
             torch.testing.assert_close(exported(two), exported(one), rtol=2e-3, atol=1e-4)
             assert rows_of(two) == [pytest.approx(row, 1e-3, 1e-5) for row in rows_of(one)]
+
+
+def _on_a_gpu(folders):
+    shapes, out = folders
+    for name in FAMILIES:
+        settings = {"train.device": "cuda", "train.precision": "fp32"}
+        train_tiny(name, shapes, out / name, SHARED | settings)
+        with stopped_at(4):
+            train_tiny(name, shapes, out / f"sharded-{name}", SHARED | settings | SHARD)
+        impasto.resume(out / f"sharded-{name}")
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="fewer than two GPUs")
+def test_on_two_gpus_a_sharded_run_agrees_with_a_whole_one(shapes, tmp_path):
+    launch(_on_a_gpu, (shapes, tmp_path), 2)
+    for name in FAMILIES:
+        whole, sharded = exported(tmp_path / name), exported(tmp_path / f"sharded-{name}")
+        torch.testing.assert_close(sharded, whole, rtol=1e-2, atol=1e-3)

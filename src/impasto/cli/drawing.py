@@ -50,6 +50,10 @@ def sample(
     top_p: Annotated[
         float | None, Option(help="Prior: draw from the likeliest codes that hold this share.")
     ] = None,
+    cuda_graphs: Annotated[
+        bool,
+        Option("--cuda-graphs", help="Prior: replay the token loop, for many samples on a GPU."),
+    ] = False,
     bars: Annotated[int | None, Option(help="Music: how many bars.")] = None,
     melody: Annotated[Path | None, Option(help="Music: a MIDI file to accompany.")] = None,
     tempo: Annotated[float | None, Option(help="Music: quarter notes a minute.")] = None,
@@ -79,7 +83,9 @@ def sample(
     options = given(
         label=label or None, steps=steps, guidance=guidance, sampler=sampler, truncation=truncation
     )
-    options |= given(temperature=temperature, top_k=top_k, top_p=top_p)
+    options |= given(
+        temperature=temperature, top_k=top_k, top_p=top_p, cuda_graphs=cuda_graphs or None
+    )
     options |= given(chords=chords, chords_from=chords_from, texture=texture, bars=bars)
     options |= given(key=key, scale=scale, style=style, rescale=rescale)
     options |= given(rhythm=rhythm, soft_rhythm=soft_rhythm or None, melody_track=melody_track)

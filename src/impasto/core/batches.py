@@ -58,11 +58,11 @@ def data_order(
     With `blocks`, an epoch deals them into windows, and finishes each window before the next.
     """
     stream = np.arange(positions.start, positions.stop, dtype=np.int64)
-    epochs, offsets = np.divmod(stream, size)
-    indices = np.empty_like(stream)
+    parts = [stream[:0]]
     for epoch in range(positions.start // size, (positions.stop - 1) // size + 1):
-        inside = epochs == epoch
-        indices[inside] = _permutation(seed, epoch, size, blocks)[offsets[inside]]
+        start, stop = max(0, positions.start - epoch * size), positions.stop - epoch * size
+        parts.append(_permutation(seed, epoch, size, blocks)[start:stop])
+    indices = np.concatenate(parts)
     return indices, _splitmix(np.uint64(derive_seed(seed, "augment")), stream.astype(np.uint64))
 
 
@@ -89,10 +89,10 @@ def _shuffled(size: int, *key: object) -> Indices:
 
 def _splitmix(key: np.uint64 | Seeds, counters: Seeds) -> Seeds:
     """SplitMix64 (Steele et al. 2014): distinct counters give distinct, well-mixed numbers."""
-    z = key + counters * np.uint64(0x9E3779B97F4A7C15)
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
+    z = key + counters * 0x9E3779B97F4A7C15
+    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
+    z = (z ^ (z >> 27)) * 0x94D049BB133111EB
+    return z ^ (z >> 31)
 
 
 class DatasetBatches(Batches):

@@ -1,6 +1,8 @@
 """Choosing a device."""
 
 import os
+import sys
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
@@ -30,3 +32,9 @@ def choose_device(name: str = "auto") -> torch.device:
             "Use fewer devices, choose cpu, or install a CUDA build of PyTorch."
         )
     return torch.device("cuda", index)
+
+
+def eagerly() -> AbstractContextManager[object]:
+    """Set compiled code aside. There is none before the slow import of the compiler."""
+    is_loaded = "torch._dynamo" in sys.modules
+    return torch.compiler.set_stance("force_eager") if is_loaded else nullcontext()

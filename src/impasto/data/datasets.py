@@ -39,16 +39,32 @@ def crop(images: Tensor, margin: int, seeds: Seeds | None) -> Tensor:
     """Take `margin` off each side's length: where the seeds decide, or else evenly."""
     if not margin:
         return images
-    places = np.full((len(images), 2), 0.5) if seeds is None else uniforms(seeds, "crop", 2)
-    corners = (places * (margin + 1)).astype(int).tolist()
     height, width = (side - margin for side in images.shape[2:])
-    pairs = zip(images, corners, strict=True)
+    pairs = zip(images, _corners(len(images), margin, seeds), strict=True)
     return torch.stack([x[:, top : top + height, left : left + width] for x, (top, left) in pairs])
+
+
+def _corners(count: int, margin: int, seeds: Seeds | None) -> list[list[int]]:
+    places = np.full((count, 2), 0.5) if seeds is None else uniforms(seeds, "crop", 2)
+    return (places * (margin + 1)).astype(int).tolist()
 
 
 def augmented(images: Tensor, settings: DataSettings, seeds: Seeds | None) -> Tensor:
     images = crop(images, settings.margin, seeds)
     return flip_half(images, seeds) if settings.flip and seeds is not None else images
+
+
+def _as_batch(found: Any, settings: DataSettings, seeds: Seeds | None) -> Tensor:
+    """Integer pixels, each (H, W, C), as `augmented` images. One copy crops, flips and reorders."""
+    (height, width, channels), margin = found[0].shape, settings.margin
+    height, width = height - margin, width - margin
+    planes = np.empty((len(found), channels, height, width), found[0].dtype)
+    flips = is_flipped(seeds) if settings.flip and seeds is not None else np.zeros(len(found), bool)
+    corners = _corners(len(found), margin, seeds if margin else None)
+    for target, pixels, (top, left), flip in zip(planes, found, corners, flips, strict=True):
+        window = pixels[top : top + height, left : left + width]
+        target[:] = (window[:, ::-1] if flip else window).transpose(2, 0, 1)
+    return torch.from_numpy(planes.astype(np.float32)).div_(np.iinfo(planes.dtype).max / 2).sub_(1)
 
 
 class CachedImages(Batches):
@@ -87,10 +103,12 @@ class CachedImages(Batches):
 
     def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Tensor]:
         rows, files = self.rows[indices], self._in_place
-        found = self._pixels[rows] if files is None else files.read(rows, keep=seeds is None)
-        pixels = torch.from_numpy(found.astype(np.float32))
-        images = pixels.div_(np.iinfo(self.dtype).max / 2).sub_(1).permute(0, 3, 1, 2).contiguous()
-        batch = {"image": augmented(images, self.settings, seeds)}
+        found = (
+            [self._pixels[row] for row in rows]
+            if files is None
+            else files.read(rows, keep=seeds is None)
+        )
+        batch = {"image": _as_batch(found, self.settings, seeds)}
         if self.labels is not None:
             batch["label"] = torch.from_numpy(self.labels[indices])
         return batch

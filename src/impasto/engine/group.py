@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from impasto.core import catalog
 from impasto.core.errors import UserError, listed, suggestion
+from impasto.engine.adam import Adam, AdamW
 from impasto.engine.ema import Ema
 from impasto.engine.layout import Layout
 from impasto.engine.muon import Muon
@@ -164,6 +165,8 @@ def _build_optimizer(group: Group) -> torch.optim.Optimizer:
                 raise UserError(f"{key}.betas={list(betas)} is not possible. Give two: [0.9,0.99].")
             arguments["betas"] = tuple(b + 0.0 if isinstance(b, int) else b for b in betas)
         arguments.setdefault("fused", not arguments.get("foreach"))
+        if Adam.suffices(group.parameters, arguments):
+            cls = AdamW if cls is torch.optim.AdamW else Adam
     tables: list[dict[str, Any]] = [{"params": group.parameters}]
     if cls is Muon:
         # The rows of an embedding are unrelated, and most have no gradient in any one step.

@@ -44,7 +44,9 @@ class Layout:
     def norm(self, own: Sequence[Tensor]) -> Tensor:
         """That of the whole gradient, the same in every process."""
         gradients = [tensor.grad for tensor in own if tensor.grad is not None]
-        return torch.nn.utils.get_total_norm(gradients, foreach=self.foreach).to(self.device)
+        if self.foreach and gradients:  # the same, without sorting them by device and type first
+            return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        return torch.nn.utils.get_total_norm(gradients).to(self.device)
 
     @property
     def foreach(self) -> bool | None:

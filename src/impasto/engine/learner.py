@@ -1,5 +1,6 @@
 """One training step, and the state that it changes."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -206,7 +207,8 @@ class Learner:
             with self.autocast():
                 loss = self.layout.run(partial(phase.loss, batch, step))
             total = _total(phase, loss.terms)
-            _backward(group.scaler.scale(total * (len(rows) / self.batch_size)), phase, self.step)
+            share = len(rows) / self.batch_size
+            _backward(group.scaler.scale(total * share if share < 1 else total), phase, self.step)
             logged.append((total, {**loss.terms, **loss.metrics}, len(rows)))
         return logged
 
@@ -226,9 +228,9 @@ class Learner:
         self.layout.sum_gradients(group.weights)
         group.scaler.unscale_(group.optimizer)
         norm = self.layout.norm(group.parameters)
-        objective = sum((total.detach() for total, _, _ in logged), torch.zeros_like(norm))
+        objective = sum((total.detach() for total, _, _ in logged), norm)
         # The phase's one wait for the device. It follows the sums, so all processes agree.
-        if is_finite := bool((norm + self.world.sum_(objective)).isfinite()):
+        if is_finite := math.isfinite(self.world.sum_(objective).item()):
             if (limit := group.settings.clip_norm) is not None:
                 clip_grads_with_norm_(group.parameters, limit, norm, self.layout.foreach)
             group.optimizer.step()

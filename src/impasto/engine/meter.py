@@ -28,7 +28,8 @@ class Meter:
         """One transfer for all. Sums are taken in order, so when it happens changes no bit."""
         if self._pending:
             device = self._pending[0][1].device
-            numbers = torch.stack([n.to(device, torch.float32).mean() for _, n, _ in self._pending])
+            tensors = (n.to(device, torch.float32) for _, n, _ in self._pending)
+            numbers = torch.stack([n.mean() if n.ndim else n for n in tensors])
             for (name, _, weight), number in zip(self._pending, numbers.tolist(), strict=True):
                 total, count = self._totals.get(name, (0.0, 0))
                 self._totals[name] = total + number * weight, count + weight

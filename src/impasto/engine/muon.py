@@ -7,13 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
-from torch.optim.adamw import adamw
 from torch.optim.optimizer import ParamsT
 
 from impasto.core.collectives import summed
+from impasto.engine.adam import Unwrapped, fused_adam
+
+_ITERATIONS = 5
+_A, _B, _C = 3.4445, -4.7750, 2.0315  # of the polynomial a s + b s^3 + c s^5
 
 
-class Muon(torch.optim.Optimizer):
+class Muon(Unwrapped):
     """Orthogonalised momentum for matrices (Jordan et al. 2024), and AdamW for all else.
 
     Updates are scaled to the typical size of Adam's (Liu et al. 2025), so one rate serves both.
@@ -58,8 +61,7 @@ class Muon(torch.optim.Optimizer):
                     rest.append(p)
             for matrices in by_shape.values():
                 self._muon(matrices, group)
-            if rest:
-                self._adamw(rest, group)
+            fused_adam(rest, self.state, group, decoupled=True)
 
     def _muon(self, params: list[Tensor], group: dict[str, Any]) -> None:
         """Matrices of one shape go through the iteration together."""
@@ -83,32 +85,6 @@ class Muon(torch.optim.Optimizer):
             target = _channels_last(p)
             target.sub_(update.reshape(target.shape), alpha=rate)
 
-    def _adamw(self, params: list[Tensor], group: dict[str, Any]) -> None:
-        for p in params:
-            if not self.state[p]:
-                self.state[p].update(
-                    step=torch.zeros((), device=p.device),
-                    exp_avg=torch.zeros_like(p),
-                    exp_avg_sq=torch.zeros_like(p),
-                )
-        states = [self.state[p] for p in params]
-        adamw(
-            params,
-            [p.grad for p in params if p.grad is not None],
-            [state["exp_avg"] for state in states],
-            [state["exp_avg_sq"] for state in states],
-            [],
-            [state["step"].to(p.device) for p, state in zip(params, states, strict=True)],
-            fused=True,
-            amsgrad=False,
-            beta1=group["betas"][0],
-            beta2=group["betas"][1],
-            lr=group["lr"],
-            weight_decay=group["weight_decay"],
-            eps=group["eps"],
-            maximize=False,
-        )
-
 
 def _channels_last(weight: Tensor) -> Tensor:
     return weight.movedim(1, -1)
@@ -121,8 +97,29 @@ def orthogonalize(matrices: Tensor) -> Tensor:
     x = x / (torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True) + 1e-12)
     if x.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False):
         x = x.bfloat16()
-    for _ in range(5):
-        gram = x @ x.mT
-        polynomial = torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315)
-        x = torch.baddbmm(x, polynomial, x, beta=3.4445)
+    is_wide = x.shape[2] >= 2 * x.shape[1] >= 48  # a smaller one costs only its calls
+    x = _on_gram(x) if is_wide and x.element_size() >= 4 else _directly(x)
     return (x.mT if tall else x).to(matrices.dtype)
+
+
+def _directly(x: Tensor) -> Tensor:
+    for _ in range(_ITERATIONS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=_B, alpha=_C), x, beta=_A)
+    return x
+
+
+def _on_gram(x: Tensor) -> Tensor:
+    """Each iteration multiplies by a polynomial of x x^T, so all can be done on that small matrix.
+
+    For a 3x3 convolution it is a third of the work. It rounds to about 1e-4 in float32, where
+    the direct form in bfloat16, which serves as well, rounds to 1e-2.
+    """
+    gram, product = x @ x.mT, None
+    for left in reversed(range(_ITERATIONS)):
+        factor = torch.baddbmm(gram, gram, gram, beta=_B, alpha=_C)
+        factor.diagonal(dim1=1, dim2=2).add_(_A)
+        product = factor if product is None else factor @ product
+        if left:
+            gram = factor @ gram @ factor
+    return product @ x

@@ -45,7 +45,7 @@ class Observer:
         """
         learner = self.learner
         on_device = on_device or bool(batch_norms(learner.recipe.model))
-        eager = torch.compiler.set_stance("force_eager")
+        eager = eagerly()
         with torch.no_grad(), eager, learner.averaged(on_device=on_device):
             if any(group.ema for group in learner.groups.values()):
                 learner.recipe.after_averaging()
@@ -57,7 +57,7 @@ class Observer:
         """The weights in training, where the recipe asks for that and they are not the export."""
         learner = self.learner
         if learner.recipe.previews_live and any(group.ema for group in learner.groups.values()):
-            eager = torch.compiler.set_stance("force_eager")
+            eager = eagerly()
             with torch.no_grad(), eager, learner.layout.gathered(), evaluating(learner.recipe):
                 return learner.world.on_main(lambda: self.preview(folder, prefix="live-"))
         return {}

@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import relu, softplus
 
+from impasto.core.devices import eagerly
+
 LossName = Literal[
     "sgan", "r1sgan", "hingegan", "wgan", "wgangp", "lsgan", "rasgan", "ralsgan", "rahingegan"
 ]
@@ -70,7 +72,7 @@ def input_gradient(critic: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """
     x = x.detach().float().requires_grad_()
     with (
-        torch.compiler.set_stance("force_eager"),
+        eagerly(),
         sdpa_kernel(SDPBackend.MATH),
         torch.autocast(x.device.type, enabled=False),
     ):

@@ -8,6 +8,8 @@ from impasto.maths.search import argmax
 
 Choose = Callable[[int, Tensor], Tensor]
 """A position, and its logits (B, K) -> its tokens (B,)."""
+Pick = Callable[[Tensor, Tensor], Tensor]
+"""`draw_tokens`, with its options."""
 
 
 def draw_tokens(

@@ -12,10 +12,11 @@ from impasto.conditioners.codes import CodeConditioner
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.model import Given
 from impasto.core.nested import take_rows
+from impasto.core.replay import Replay
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import Grid
 from impasto.layers.vocabulary import CodeRows
-from impasto.maths.autoregressive import Choose, fill_plainly
+from impasto.maths.autoregressive import Pick, fill_plainly
 
 
 class LevelPrior(nn.Module):
@@ -59,29 +60,45 @@ class LevelPrior(nn.Module):
 
     def draw(
         self,
-        count: int,
+        uniform: Tensor,
         coarser: Sequence[Tensor],
         given: Given,
         guidance: float,
-        choose: Choose,
-    ) -> Tensor:
-        """Tokens (count, h, w). For guidance, the batch goes on a second time, told nothing."""
+        pick: Pick,
+        replay: Replay | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Tokens (B, h, w) from `uniform` (B, h * w); and (B,) zeros, or NaN where a logit was.
+
+        For guidance, the batch goes on a second time, told nothing.
+        """
         grid = None if self.context is None else self.context(coarser)
-        rows, drop = count, None
+        count, drop = len(uniform), None
         if guidance != 1:
-            rows = 2 * count
             given, grid = take_rows((given, grid), [*range(count)] * 2)
-            drop = torch.arange(rows, device=self.trained.device) >= count
-            choose = partial(_guided, choose, guidance)
+            drop = torch.arange(2 * count, device=uniform.device) >= count
         condition = Condition(self.conditioner(given, drop).vector, grid=grid)
-        tokens = self.trained.new_zeros((rows, *self.size), dtype=torch.int64)
+        fill = partial(self._fill, guidance, pick)
+        return (
+            fill(uniform, condition) if replay is None else replay(self, fill, uniform, condition)
+        )
+
+    def _fill(
+        self, guidance: float, pick: Pick, uniform: Tensor, condition: Condition
+    ) -> tuple[Tensor, Tensor]:
+        count, is_guided = len(uniform), guidance != 1
+        tokens = uniform.new_zeros((count * (1 + is_guided), *self.size), dtype=torch.int64)
+        # A token is a whole number even if its logits were NaN. This zero lets that show.
+        zero = uniform.new_zeros(count)
+
+        def choose(position: int, logits: Tensor) -> Tensor:
+            if is_guided:
+                logits = torch.lerp(logits[count:], logits[:count], guidance)
+            zero.add_(0 * logits.sum(1))
+            chosen = pick(logits, uniform[:, position])
+            return chosen.repeat(2) if is_guided else chosen
+
         if hasattr(self.network, "fill"):
             self.network.fill(tokens, condition, choose)
         else:
             fill_plainly(lambda drawn: self.network(drawn, condition), tokens, choose)
-        return tokens[:count]
-
-
-def _guided(choose: Choose, guidance: float, position: int, logits: Tensor) -> Tensor:
-    given, withheld = logits.chunk(2)
-    return choose(position, torch.lerp(withheld, given, guidance)).repeat(2)
+        return tokens[:count], zero

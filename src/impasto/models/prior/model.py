@@ -1,7 +1,7 @@
 """A trained prior, with the tokenizer that it belongs to."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any
 
@@ -19,12 +19,13 @@ from torch import Tensor, nn
 from impasto.conditioners.choosing import Guided, build_conditioner, guidance_scale
 from impasto.core.errors import UserError
 from impasto.core.model import Given, Label, Model
+from impasto.core.replay import Replay
 from impasto.core.seeds import Noise
 from impasto.core.settings import Settings, Tree, default, merge, validate
 from impasto.core.specs import DataSpec, grid_sizes
 from impasto.core.text import Prompt
 from impasto.core.tokenizer import build_tokenizer
-from impasto.maths.autoregressive import draw_tokens
+from impasto.maths.autoregressive import Pick, draw_tokens
 from impasto.models.prior.level import LevelPrior
 
 
@@ -98,8 +99,14 @@ class Prior(Model):
         top_k: int | None = None,
         top_p: float | None = None,
         guidance: float | None = None,
+        cuda_graphs: bool = False,
     ) -> Tensor:
-        """`n` images, (n, C, H, W) in [0, 1]. An option left at None is the model's own."""
+        """`n` images, (n, C, H, W) in [0, 1]. An option left at None is the model's own.
+
+        With `cuda_graphs`, the second batch is recorded, and later ones are replayed.
+        """
+        if cuda_graphs and self.device.type != "cuda":
+            raise UserError(f"CUDA graphs need a CUDA device, not {self.device}. Leave them out.")
         if missing := self.untrained():
             raise UserError(
                 f"Level {missing[0]} of this prior is untrained, so it cannot sample. Train "
@@ -108,12 +115,12 @@ class Prior(Model):
             )
         pick = self.picker(temperature, top_k, top_p)
         scale = guidance_scale(self.config.conditioner, guidance)
-        draw = partial(self.draw, pick=pick, guidance=scale)
+        draw = partial(
+            self.draw, pick=pick, guidance=scale, replay=Replay() if cuda_graphs else None
+        )
         return self.generate(n, self.request(label, prompt), seed, draw)
 
-    def picker(
-        self, temperature: float | None, top_k: int | None, top_p: float | None
-    ) -> Callable[[Tensor, Tensor], Tensor]:
+    def picker(self, temperature: float | None, top_k: int | None, top_p: float | None) -> Pick:
         own = self.config.sampling
         if temperature is not None and not 0 <= temperature < math.inf:
             raise UserError(f"A temperature of {temperature} is not possible. Give 0 or more.")
@@ -131,24 +138,20 @@ class Prior(Model):
         noise: Noise,
         given: Given,
         *,
-        pick: Callable[[Tensor, Tensor], Tensor],
+        pick: Pick,
         guidance: float,
         known: Mapping[int, Tensor] | None = None,
+        replay: Replay | None = None,
     ) -> Tensor:
         """Images in [-1, 1], from the top level down. Levels that are `known` are not drawn."""
         tokens: list[Tensor] = []
         vectors: list[Tensor] = []
-        # A token is a whole number even if its logits were NaN. This zero lets that show.
         zero = noise.uniform().zero_()
-
-        def choose(uniform: Tensor, position: int, logits: Tensor) -> Tensor:
-            zero.add_(0 * logits.sum(1))
-            return pick(logits, uniform[:, position])
-
         for number, level in reversed(list(enumerate(self.levels))):
-            chooser = partial(choose, noise.uniform(math.prod(level.size)))
+            uniform = noise.uniform(math.prod(level.size))
             if (drawn := (known or {}).get(number)) is None:
-                drawn = level.draw(len(noise.rows), vectors, given, guidance, chooser)
+                drawn, spoiled = level.draw(uniform, vectors, given, guidance, pick, replay)
+                zero = zero + spoiled
             tokens, vectors = [drawn, *tokens], [self.tokenizer.embed(drawn, number), *vectors]
         size = (self.spec.height, self.spec.width)
         parts = zip(

@@ -1,4 +1,4 @@
-"""The layers that are written for speed compute what PyTorch's own do."""
+"""What is written for speed computes what the plain form does."""
 
 import copy
 from unittest import mock
@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
 
+from impasto.engine import adam, muon
 from impasto.layers import convolutions
 from impasto.layers.convolutions import Conv, DoublingConv, EnlargingConv, PointConv
 from impasto.layers.norms import GroupNorm, modulate
@@ -94,3 +95,26 @@ def test_group_norm_steers_and_stays_exact_far_from_zero():
     x = x.contiguous(memory_format=torch.channels_last)
     torch.testing.assert_close(norm(x), exact.float(), rtol=0, atol=1e-4)
     torch.testing.assert_close(norm(x, steering), modulate(norm(x), steering))
+
+
+@pytest.mark.parametrize("name", ["Adam", "AdamW"])
+def test_our_adam_has_pytorchs_bits(name):
+    def trained(home):
+        torch.manual_seed(0)
+        layer, unused = nn.Linear(3, 2), nn.Parameter(torch.ones(1))
+        options = {"lr": 0.1, "betas": (0.5, 0.9), "weight_decay": 0.2, "fused": True}
+        optimizer = getattr(home, name)([*layer.parameters(), unused], **options)
+        for _ in range(3):
+            layer(torch.randn(4, 3)).square().sum().backward()
+            optimizer.step()
+        return layer.state_dict(), unused, optimizer.state_dict()["state"]
+
+    torch.testing.assert_close(trained(adam), trained(torch.optim), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("rank", [1, 8, 64])
+def test_newton_schulz_on_the_gram_matrix_agrees_with_the_direct_form(rank):
+    torch.manual_seed(0)
+    x = (torch.randn(2, 64, rank) / torch.arange(1, rank + 1) ** 2) @ torch.randn(2, rank, 576)
+    exact = muon._directly(x.double() / x.norm(dim=(1, 2), keepdim=True))
+    assert (muon.orthogonalize(x) - exact).norm() < 2e-3 * exact.norm()

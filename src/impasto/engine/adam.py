@@ -1,0 +1,76 @@
+"""Adam, straight on PyTorch's fused kernel.
+
+PyTorch's own `step` spends several times as long around that kernel as a small model spends in it,
+and its wrappers import the compiler, which takes as long again as importing PyTorch.
+"""
+
+import inspect
+from collections.abc import MutableMapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class Unwrapped(torch.optim.Optimizer):
+    """An optimizer without the wrappers for the compiler, the profiler and hooks."""
+
+    add_param_group = inspect.unwrap(torch.optim.Optimizer.add_param_group)
+
+    def _patch_step_function(self) -> None:
+        self._zero_grad_profile_name = "zero_grad"
+
+
+def fused_adam(
+    params: list[Tensor],
+    state: MutableMapping[Tensor, Any],
+    table: dict[str, Any],
+    *,
+    decoupled: bool,
+) -> None:
+    """One update of those `params` that have a gradient. All have one device and one type."""
+    if not (params := [p for p in params if p.grad is not None]):
+        return
+    for p in params:
+        if not state[p]:
+            moments = {"exp_avg": torch.zeros_like(p), "exp_avg_sq": torch.zeros_like(p)}
+            state[p].update(step=torch.zeros((), dtype=torch.float32, device=p.device), **moments)
+    states = [state[p] for p in params]
+    steps = [own["step"] for own in states]
+    torch._foreach_add_(steps, 1)
+    (torch._fused_adamw_ if decoupled else torch._fused_adam_)(
+        params,
+        [p.grad for p in params if p.grad is not None],
+        [own["exp_avg"] for own in states],
+        [own["exp_avg_sq"] for own in states],
+        [],
+        steps,
+        lr=table["lr"],
+        beta1=table["betas"][0],
+        beta2=table["betas"][1],
+        weight_decay=table["weight_decay"],
+        eps=table["eps"],
+        amsgrad=False,
+        maximize=False,
+    )
+
+
+class Adam(Unwrapped, torch.optim.Adam):
+    """It has PyTorch's arguments, state and bits."""
+
+    @staticmethod
+    def suffices(params: list[Tensor], arguments: dict[str, Any]) -> bool:
+        plain = {"betas", "eps", "weight_decay", "fused"}
+        is_alike = all(p.dtype == torch.float32 and p.device == params[0].device for p in params)
+        return is_alike and arguments["fused"] is True and arguments.keys() <= plain
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for table in self.param_groups:
+            fused_adam(
+                table["params"], self.state, table, decoupled=table["decoupled_weight_decay"]
+            )
+
+
+class AdamW(Adam, torch.optim.AdamW):
+    pass

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from impasto.core.batches import Batches, Indices, Seeds
+from impasto.core.devices import eagerly
 from impasto.core.errors import NotFinite, UserError
 from impasto.core.model import evaluating
 from impasto.core.nested import to_device

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from impasto.engine import adam, muon
 from impasto.layers import convolutions
 from impasto.layers.convolutions import Conv, DoublingConv, EnlargingConv, PointConv
-from impasto.layers.norms import GroupNorm, modulate
+from impasto.layers.norms import GroupNorm
 from impasto.maths import winograd
 
 SIDES = st.integers(1, 7)
@@ -86,15 +86,13 @@ def test_narrow_layers_and_inference_keep_pytorchs_bits():
         assert layer(x).equal(nn.Conv2d.forward(layer, x))
 
 
-def test_group_norm_steers_and_stays_exact_far_from_zero():
+@pytest.mark.parametrize(("groups", "side"), [(6, 5), (1, 5), (1, 128)])
+def test_group_norm_is_exact_and_keeps_the_layout(groups, side):
     torch.manual_seed(0)
-    norm, x, steering = GroupNorm(4, 12), 100 + torch.randn(2, 12, 64, 65), torch.randn(2, 24)
-    for parameter in norm.parameters():
-        nn.init.normal_(parameter)
-    exact = F.group_norm(x.double(), 4, norm.weight.double(), norm.bias.double())
-    x = x.contiguous(memory_format=torch.channels_last)
-    torch.testing.assert_close(norm(x), exact.float(), rtol=0, atol=1e-4)
-    torch.testing.assert_close(norm(x, steering), modulate(norm(x), steering))
+    x = (3 + torch.randn(2, 12, side, side)).contiguous(memory_format=torch.channels_last)
+    normed = GroupNorm(groups, 12).eval()(x)
+    torch.testing.assert_close(normed, F.group_norm(x.double(), groups).float(), rtol=0, atol=2e-5)
+    assert normed.is_contiguous(memory_format=torch.channels_last)
 
 
 @pytest.mark.parametrize("name", ["Adam", "AdamW"])

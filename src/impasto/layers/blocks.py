@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, interpolate, pad, pixel_shuffle, silu
 
 from impasto.layers.convolutions import PointConv, conv3
-from impasto.layers.norms import GroupNorm
+from impasto.layers.norms import GroupNorm, modulate
 
 
 def zero_(layer: nn.Module) -> None:
@@ -56,7 +56,10 @@ class ResidualBlock(nn.Module):
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
         h, steering = self.conv1(silu(self.norm1(x))), self.steer(embedding)
-        h = self.norm2(h, steering) if self.scales else self.norm2(h + steering[:, :, None, None])
+        if self.scales:
+            h = modulate(self.norm2(h), steering)
+        else:
+            h = self.norm2(h + steering[:, :, None, None])
         return self.shortcut(x) + self.out(self.dropout(silu(h)))
 
 

@@ -4,6 +4,7 @@ Sums over a whole picture go through `adaptive_avg_pool2d` or `group_norm`, whic
 `layers.shared_statistics` finds and shares them.
 """
 
+import math
 from typing import Literal
 
 import torch
@@ -23,31 +24,19 @@ def modulate(x: Tensor, scale_and_shift: Tensor) -> Tensor:
 
 
 class GroupNorm(nn.GroupNorm):
-    """For channels-last networks. With `steering`, its result is then `modulate`d by that.
+    """For channels-last networks, in the cases that PyTorch's CPU kernel for them does badly.
 
-    In that layout PyTorch's CPU kernel vectorises only within a group, and loses a digit on large
-    grids. Sums over whole rows of channels are exact, and several times faster for narrow groups.
+    It vectorises only within a group, which makes narrow ones slow. And it loses a digit on large
+    grids, which matters in inference.
     """
 
-    def forward(self, input: Tensor, steering: Tensor | None = None) -> Tensor:
-        if not on_plain_cpu(input):
-            normed = super().forward(input)
-            return normed if steering is None else modulate(normed, steering)
-        centred = input - self._over_groups(input)
-        gain = (self._over_groups(centred * centred) + self.eps).rsqrt() * self.weight[
-            :, None, None
-        ]
-        offset = self.bias[:, None, None]
-        if steering is not None:
-            scale, shift = steering[:, :, None, None].chunk(2, 1)
-            gain, offset = torch.addcmul(gain, gain, scale), offset + offset * scale + shift
-        return torch.addcmul(offset, centred, gain)
-
-    def _over_groups(self, x: Tensor) -> Tensor:
-        """The mean of each channel's group: (B, C, 1, 1)."""
-        sums = x.sum((2, 3)).unflatten(1, (self.num_groups, -1))
-        means = sums.mean(2, keepdim=True) / (x.shape[2] * x.shape[3])
-        return means.expand_as(sums).reshape(len(x), -1, 1, 1)
+    def forward(self, input: Tensor) -> Tensor:
+        if on_plain_cpu(input):
+            is_large = not self.training and math.prod(input.shape[2:]) >= 64**2
+            if is_large or self.num_channels < 4 * self.num_groups:
+                normed = super().forward(input.contiguous())
+                return normed.contiguous(memory_format=torch.channels_last)
+        return super().forward(input)
 
 
 def instance_norm(width: int) -> nn.Module:

@@ -22,7 +22,8 @@ class Size(NamedTuple):
 
 
 LADDER = [
-    (0.0, Size(20, 24, 1, 32, 32, 8e-3, 1e8)),  # minutes on a laptop
+    (0.0, Size(20, 24, 1, 16, 32, 1.2e-2, 1e8)),  # a minute or two on a laptop
+    (5e12, Size(20, 24, 1, 32, 32, 8e-3, 1e8)),
     (2e13, Size(20, 48, 1, 32, 32, 5e-3, 4e8)),
     (1e14, Size(20, 64, 1, 32, 32, 3e-3, 7e8)),  # an hour on a laptop
     (5e14, Size(40, 48, 1, 32, 32, 2e-3, 2e9)),
@@ -39,9 +40,10 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
     patch = 2 ** halvings(side, size.grid)
     levels = max(2, 1 + halvings(side / patch, 10))
     is_small, is_full = size.grid < 32, size.width >= 128
-    batch_size = (
-        size.batch_size // 2 if size is LADDER[0][1] and spec.side > 40 else size.batch_size
-    )
+    batch_size = 16 if size.width < 32 and spec.side > 40 else size.batch_size
+    # A very short run does best to learn the layout first, and to lean on its classes.
+    is_brief = size is LADDER[0][1]
+    shift = _shift(spec.side, spec.side / side * patch, is_brief=is_brief)
     passes = budget.flops / size.flops_per_image / budget.items
     network = {
         "type": "unet",
@@ -53,7 +55,7 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
         "skips": "block" if is_full else "level",
         "attention_levels": list(range(max(1, levels - 2), levels)) if is_full else [],
         "heads": 2 if is_small else 4,
-        "groups": 32 if is_full else 8,
+        "groups": 32 if is_full else 2 if size.width < 32 else 8,  # narrow groups are slow
         # Against learning the images by heart, where the run is long enough to do so.
         "dropout": 0.1 if passes > 200 and budget.flops >= 1e14 else 0.0,
     }
@@ -61,11 +63,8 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
         "train": {"batch_size": batch_size, "micro_batch_size": size.micro_batch_size},
         "model": {
             "network": network,
-            "process": {
-                "type": "flow",
-                "shift": round(_shift(spec.side, spec.side / side * patch), 2),
-            },
-            "conditioner": _conditioner(spec, size),
+            "process": {"type": "flow", "shift": round(shift, 2)},
+            "conditioner": _conditioner(spec, size, is_brief=is_brief),
         },
         "optimizers": {
             "main": {
@@ -81,15 +80,15 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
     }
 
 
-def _conditioner(spec: DataSpec, size: Size) -> Tree | None:
+def _conditioner(spec: DataSpec, size: Size, *, is_brief: bool) -> Tree | None:
     if spec.text:
         return {"width": max(64, 2 * size.width), "guidance": 2.0}
-    return {} if spec.classes else None
+    return {"guidance": 2.0 if is_brief else 1.5} if spec.classes else None
 
 
-def _shift(side: float, patch: float) -> float:
+def _shift(side: float, patch: float, *, is_brief: bool) -> float:
     """Averaging k x k pixels divides the noise by k, so large images need more of it.
 
     So do large patches, whose finest detail is out of the network's reach in any case.
     """
-    return max(1.0, side / 32) ** 0.5 * (2 if patch > 2 else 1)
+    return max(1.0, side / 32) ** 0.5 * (2 if patch > 2 else 1.6 if is_brief else 1)

@@ -22,7 +22,8 @@ class Size(NamedTuple):
 
 
 LADDER = [
-    (0.0, Size(20, 32, 64, 0, 16, 2e-3, 6e7)),  # minutes on a laptop
+    (0.0, Size(20, 16, 48, 0, 32, 2e-3, 4e7)),  # a minute or two on a laptop
+    (5e12, Size(20, 32, 64, 0, 16, 2e-3, 6e7)),
     (5e13, Size(40, 32, 128, 0, 32, 1.5e-3, 5e8)),  # an hour on a laptop
     (3e15, Size(80, 32, 256, 1, 32, 6e-4, 7e9)),  # minutes on a GPU
     (1e17, Size(160, 64, 384, 1, 64, 3e-4, 5e10)),
@@ -54,6 +55,10 @@ def _residual(spec: DataSpec, budget: Budget) -> Tree:
     widths = [min(size.widest, width * 2**level) for level in range(levels)]
     judged = [min(size.widest, width * 2**level // 2) for level in range(max(3, levels))]
     passes = budget.flops / size.flops_per_image / budget.items
+    # The more often the discriminator meets each image, the more it must be kept guessing.
+    augment = ["color", "translation", "cutout"] if passes > 100 else ["translation"]
+    if size is LADDER[0][1]:  # seeing many images then counts for more than depth
+        judged, augment = widths, augment if passes > 25 else []
 
     def adam(lr: float) -> Tree:
         schedule = {"type": "linear", "warmup_steps": 40 if is_small else 500, "hold": 0.4}
@@ -79,7 +84,6 @@ def _residual(spec: DataSpec, budget: Budget) -> Tree:
         },
         # It grows with the pixels and falls with the batch, as Karras et al. 2020 found.
         "r1": {"weight": float(f"{0.002 * spec.side**2 / size.batch_size:.2g}")},
-        # The more often the discriminator meets each image, the more it must be kept guessing.
-        "augment": ["color", "translation", "cutout"] if passes > 100 else ["translation"],
+        "augment": augment,
         "optimizers": {"generator": adam(size.lr), "discriminator": adam(1.5 * size.lr)},
     }

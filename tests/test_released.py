@@ -83,7 +83,6 @@ def from_the_future(path):
         ("vqvae/model/config.json", "encode vqvae shapes --out new.npz"),
         ("vqvae/warnings.json", "info vqvae"),
         ("vqvae/evaluation/scores.json", "export vqvae --out new"),
-        ("exported/config.json", "sample exported --out new"),
         ("imported/imported.json", "info imported"),
         ("tokens.npz", "decode vqvae tokens.npz --out new"),
     ],

@@ -127,6 +127,10 @@ class DataSpec(Settings):
         return math.sqrt(self.height * self.width)
 
 
+BRIEF = 5e12
+"""The operations of a run of a minute or two on a laptop lie below this. It is sized on its own."""
+
+
 @dataclass(frozen=True)
 class Budget:
     """Roughly how much computing a run will get. It is nominal: nothing is timed for it."""

@@ -7,7 +7,7 @@ trained on in crops.
 from typing import Any, NamedTuple
 
 from impasto.core.settings import Tree
-from impasto.core.specs import Budget, DataSpec
+from impasto.core.specs import BRIEF, Budget, DataSpec
 
 
 class _Size(NamedTuple):
@@ -24,7 +24,7 @@ class _Size(NamedTuple):
 
 _LADDER = [
     (0.0, _Size(48, 1, 8, 512, 16, 1, 8e-3)),  # a minute or two on a laptop
-    (5e12, _Size(64, 2, 8, 512, 16, 1, 3e-3)),
+    (BRIEF, _Size(64, 2, 8, 512, 16, 1, 3e-3)),
     (3e13, _Size(96, 3, 8, 512, 16, 2, 2e-3)),  # an hour on a laptop
     (1e15, _Size(128, 3, 4, 1024, 16, 8, 1.5e-3)),
     (1e16, _Size(192, 3, 2, 2048, 32, 16, 1e-3)),  # minutes on a GPU

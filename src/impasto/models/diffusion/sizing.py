@@ -7,7 +7,7 @@ larger. Cost is held by the finest grid: larger images are folded into larger pa
 from typing import NamedTuple
 
 from impasto.core.settings import Tree
-from impasto.core.specs import Budget, DataSpec, halvings, latent_shape
+from impasto.core.specs import BRIEF, Budget, DataSpec, halvings, latent_shape
 
 
 class Size(NamedTuple):
@@ -23,7 +23,7 @@ class Size(NamedTuple):
 
 LADDER = [
     (0.0, Size(20, 24, 1, 16, 32, 1.2e-2, 1e8)),  # a minute or two on a laptop
-    (5e12, Size(20, 24, 1, 32, 32, 8e-3, 1e8)),
+    (BRIEF, Size(20, 24, 1, 32, 32, 8e-3, 1e8)),
     (2e13, Size(20, 48, 1, 32, 32, 5e-3, 4e8)),
     (1e14, Size(20, 64, 1, 32, 32, 3e-3, 7e8)),  # an hour on a laptop
     (5e14, Size(40, 48, 1, 32, 32, 2e-3, 2e9)),
@@ -42,7 +42,7 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
     is_small, is_full = size.grid < 32, size.width >= 128
     batch_size = 16 if size.width < 32 and spec.side > 40 else size.batch_size
     # A very short run does best to learn the layout first, and to lean on its classes.
-    is_brief = size is LADDER[0][1]
+    is_brief = budget.flops < BRIEF
     shift = _shift(spec.side, spec.side / side * patch, is_brief=is_brief)
     passes = budget.flops / size.flops_per_image / budget.items
     network = {

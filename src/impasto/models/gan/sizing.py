@@ -6,7 +6,7 @@ Cost is held by the finest grid: larger images are drawn, and judged, in larger 
 from typing import NamedTuple
 
 from impasto.core.settings import Tree, lookup
-from impasto.core.specs import Budget, DataSpec, halvings
+from impasto.core.specs import BRIEF, Budget, DataSpec, halvings
 
 
 class Size(NamedTuple):
@@ -23,7 +23,7 @@ class Size(NamedTuple):
 
 LADDER = [
     (0.0, Size(20, 16, 48, 0, 32, 2e-3, 4e7)),  # a minute or two on a laptop
-    (5e12, Size(20, 32, 64, 0, 16, 2e-3, 6e7)),
+    (BRIEF, Size(20, 32, 64, 0, 16, 2e-3, 6e7)),
     (5e13, Size(40, 32, 128, 0, 32, 1.5e-3, 5e8)),  # an hour on a laptop
     (3e15, Size(80, 32, 256, 1, 32, 6e-4, 7e9)),  # minutes on a GPU
     (1e17, Size(160, 64, 384, 1, 64, 3e-4, 5e10)),
@@ -57,7 +57,7 @@ def _residual(spec: DataSpec, budget: Budget) -> Tree:
     passes = budget.flops / size.flops_per_image / budget.items
     # The more often the discriminator meets each image, the more it must be kept guessing.
     augment = ["color", "translation", "cutout"] if passes > 100 else ["translation"]
-    if size is LADDER[0][1]:  # seeing many images then counts for more than depth
+    if budget.flops < BRIEF:  # seeing many images then counts for more than depth
         judged, augment = widths, augment if passes > 25 else []
 
     def adam(lr: float) -> Tree:

@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from impasto.core.settings import Tree, lookup
-from impasto.core.specs import Budget, DataSpec, halvings
+from impasto.core.specs import BRIEF, Budget, DataSpec, halvings
 
 
 class Size(NamedTuple):
@@ -45,8 +45,10 @@ def paired(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
     tree["optimizers"]["generator"] = _adam(1.5 * size.lr) | {"type": "muon"}
     # L1 sees to the layout, so the discriminator can look more closely.
     kind = _chosen(given, "discriminator", "multiscale")
-    tree["discriminator"] = _discriminator(spec, size._replace(width=size.width * 3 // 2), kind, -1)
-    return tree | {"train": {"batch_size": 2 * size.batch_size}, "weights": {"l1": 60.0}}
+    # In a minute or two it has little to teach, so it gets less of the time and of the say.
+    width, l1 = (size.width, 100.0) if budget.flops < BRIEF else (size.width * 3 // 2, 60.0)
+    tree["discriminator"] = _discriminator(spec, size._replace(width=width), kind, -1)
+    return tree | {"train": {"batch_size": 2 * size.batch_size}, "weights": {"l1": l1}}
 
 
 def cyclegan(spec: DataSpec, budget: Budget, given: Tree) -> Tree:

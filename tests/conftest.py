@@ -29,10 +29,13 @@ torch.set_num_threads(1)
 
 # Slow cases that repeat, for a close relative, what another case of the same test shows.
 SLOW = re.compile(
-    r"test_compiled_steps.*\[(ugatit|cyclegan|vqgan|prior\+|diffusion\+)"
-    r"|test_a_tiny_dataset.*\[(ugatit|prior\+|diffusion\+)"
+    r"test_compiled_steps.*\[(ugatit|munit|cyclegan|cut|GcGan|vqgan|\w+\+)"
+    r"|test_a_tiny_dataset.*\[(ugatit|munit|vqgan|\w+\+)"
+    r"|(test_any_checkpoint|test_recomputing_act|test_the_seed_matters).*\[(ugatit|vqgan|\w+\+)"
+    r"|test_the_demo_ends.*\[(ugatit|munit|cut|vqgan)"
+    r"|test_a_discriminator_that_has_won\[cut"
     r"|test_every_recipe.py.*\[(.*-)?(gan|prior)\+text"
-    r"|test_the_other_forms_learn_too\[diffusion-settings[02]"
+    r"|test_the_other_forms_learn_too\[(diffusion-settings[02]|gan)"
 )
 
 

@@ -12,7 +12,7 @@ from impasto.core.catalog import BUILT_IN
 from impasto.core.settings import flatten
 from impasto.runs.sizing import preliminary
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):

@@ -16,9 +16,9 @@ import torch
 from running import table, train
 
 import impasto
-from impasto.data.corpus import gather
+from impasto.data.midi.corpus import gather
+from impasto.data.midi.song_files import list_songs, read_one
 from impasto.data.settings import MidiSettings
-from impasto.data.song_files import list_songs, read_one
 from impasto.metrics import music
 from impasto.music.chords import flags
 from impasto.music.rolls import to_roll

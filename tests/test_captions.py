@@ -21,7 +21,7 @@ from impasto import UserError
 from impasto.core.batches import data_order
 from impasto.core.specs import TextSpec
 from impasto.data.datasets import crop
-from impasto.data.embeddings import Captioned, Embeddings
+from impasto.data.text.embeddings import Captioned, Embeddings
 
 WANTED = {"a.png": ["a café, at night"], "more/b b.jpg": ['a "red" bar', "one; two"]}
 ROWS = [(name, text) for name, texts in WANTED.items() for text in texts]

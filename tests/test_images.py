@@ -12,10 +12,10 @@ from PIL import Image
 from support import SHARED, train_tiny, write_noise
 
 import impasto
+from impasto.commands.pictures import Inputs
 from impasto.core.pictures import save_deep_png
 from impasto.data import files, images
 from impasto.data.settings import DataSettings
-from impasto.runs.pictures import Inputs
 
 RAMP = np.linspace(0, 1, 24 * 32).reshape(24, 32)
 

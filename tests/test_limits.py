@@ -13,10 +13,13 @@ from support import ROOT, triads, write_midi, write_noise
 
 import impasto
 from impasto import UserError
+from impasto.commands import token_files
 from impasto.core.settings import MAX_DEPTH
-from impasto.data import caption_files, images, prepared_songs, sources
+from impasto.data import images, sources
+from impasto.data.midi import prepared_songs
+from impasto.data.text import caption_files
 from impasto.music import midi, songs
-from impasto.runs import parsing, token_files
+from impasto.runs import parsing
 from impasto.runs.config import read_recipe
 
 

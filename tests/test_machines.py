@@ -23,9 +23,9 @@ from support import (
 from toys import Regression, fit, line_data
 
 import impasto
+from impasto.commands import training
 from impasto.core.errors import LostContact
 from impasto.engine.recorder import Evaluation
-from impasto.runs import training
 from impasto.runs.launching import launch
 
 FAMILIES = {"gan": {"model.network.norm": "batch"}, "diffusion": {}, "vqvae": {}}

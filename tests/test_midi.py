@@ -16,10 +16,10 @@ from support import SHARED, TINY, assert_same_bits, stopped_at, train_tiny, tria
 
 import impasto
 from impasto.core.batches import data_order
-from impasto.data.corpus import Rolls, gather
+from impasto.data.midi.corpus import Rolls, gather
+from impasto.data.midi.song_files import list_songs, read_one
 from impasto.data.pickles import load_pickle
 from impasto.data.settings import MidiSettings
-from impasto.data.song_files import list_songs, read_one
 from impasto.music import midi
 from impasto.music.chords import parse_progression
 from impasto.music.editing import edited

@@ -8,7 +8,7 @@ import pytest
 from support import assert_same_bits, train_tiny, write_noise
 
 import impasto
-from impasto.runs.pictures import png_names
+from impasto.commands.pictures import png_names
 
 LITTER = [".DS_Store", "Thumbs.db", "desktop.ini", "__MACOSX/._0.png", "._0.png", "._0.txt"]
 LITTER += ["$RECYCLE.BIN/0.png", ".ipynb_checkpoints/0-checkpoint.png", "~$metadata.csv"]

@@ -13,12 +13,13 @@ from hypothesis import strategies as st
 
 import impasto
 from impasto import UserError
+from impasto.commands.token_files import Encoded, read_tokens, write_tokens
 from impasto.core.settings import flatten
 from impasto.core.specs import grid_sizes
 from impasto.core.text import tidy
-from impasto.data.caption_files import find_captions
 from impasto.data.layout import list_images
 from impasto.data.sources import Entry, Source
+from impasto.data.text.caption_files import find_captions
 from impasto.music import midi
 from impasto.music.chords import Chord, parse_chord, parse_progression
 from impasto.music.metre import Metre
@@ -26,7 +27,6 @@ from impasto.music.rhythm import FREE, parse_rhythm
 from impasto.music.songs import read_song
 from impasto.runs.config import as_tree, parse_config
 from impasto.runs.parsing import parse_overrides
-from impasto.runs.token_files import Encoded, read_tokens, write_tokens
 
 thorough = settings(
     max_examples=int(os.environ.get("PARSER_EXAMPLES", "100"))

@@ -12,6 +12,19 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from impasto.commands.checking import check
+    from impasto.commands.coding import decode, encode, reconstruct
+    from impasto.commands.combining import combine
+    from impasto.commands.demos import demo
+    from impasto.commands.evaluating import evaluate
+    from impasto.commands.exporting import export
+    from impasto.commands.importing import import_checkpoint
+    from impasto.commands.inpainting import inpaint
+    from impasto.commands.listing import recipe_settings, recipes
+    from impasto.commands.loading import load
+    from impasto.commands.sampling import sample, walk
+    from impasto.commands.training import resume, train
+    from impasto.commands.translating import translate
     from impasto.core.condition import Condition, ConditionSpec
     from impasto.core.errors import Diverged, ImpastoError, Interrupted, UserError
     from impasto.core.model import Model
@@ -21,21 +34,8 @@ if TYPE_CHECKING:
     from impasto.engine.trainer import Trainer
     from impasto.models.translation.model import Translator, TwoWayTranslator
     from impasto.models.translation.recipe import Translation
-    from impasto.runs.checking import check
-    from impasto.runs.coding import decode, encode, reconstruct
-    from impasto.runs.combining import combine
-    from impasto.runs.demos import demo
-    from impasto.runs.evaluating import evaluate
-    from impasto.runs.exporting import export
     from impasto.runs.folder import Run
-    from impasto.runs.importing import import_checkpoint
-    from impasto.runs.inference import load
-    from impasto.runs.inpainting import inpaint
-    from impasto.runs.listing import recipe_settings, recipes
-    from impasto.runs.sampling import sample, walk
     from impasto.runs.summary import info
-    from impasto.runs.training import resume, train
-    from impasto.runs.translating import translate
     from impasto.web.serving import ui
 
 __all__ = [
@@ -92,22 +92,22 @@ _HOMES = {
     "engine.trainer": ("Trainer",),
     "models.translation.model": ("Translator", "TwoWayTranslator"),
     "models.translation.recipe": ("Translation",),
-    "runs.checking": ("check",),
-    "runs.coding": ("decode", "encode", "reconstruct"),
-    "runs.combining": ("combine",),
-    "runs.demos": ("demo",),
-    "runs.evaluating": ("evaluate",),
-    "runs.exporting": ("export",),
+    "commands.checking": ("check",),
+    "commands.coding": ("decode", "encode", "reconstruct"),
+    "commands.combining": ("combine",),
+    "commands.demos": ("demo",),
+    "commands.evaluating": ("evaluate",),
+    "commands.exporting": ("export",),
     "web.serving": ("ui",),
     "runs.folder": ("Run",),
-    "runs.importing": ("import_checkpoint",),
-    "runs.inference": ("load",),
-    "runs.inpainting": ("inpaint",),
-    "runs.sampling": ("sample", "walk"),
-    "runs.listing": ("recipe_settings", "recipes"),
+    "commands.importing": ("import_checkpoint",),
+    "commands.loading": ("load",),
+    "commands.inpainting": ("inpaint",),
+    "commands.sampling": ("sample", "walk"),
+    "commands.listing": ("recipe_settings", "recipes"),
     "runs.summary": ("info",),
-    "runs.training": ("resume", "train"),
-    "runs.translating": ("translate",),
+    "commands.training": ("resume", "train"),
+    "commands.translating": ("translate",),
 }
 
 if not TYPE_CHECKING:

@@ -166,7 +166,7 @@ def inpaint(
 
 
 def _prompts(typed: list[str] | None, file: Path | None, vectors: Path | None) -> Any:
-    from impasto.runs.sampling import read_prompts
+    from impasto.commands.sampling import read_prompts
 
     if sum(map(bool, (typed, file, vectors))) > 1:
         raise UserError("Give only one of --prompt, --prompt-file and --vectors.")

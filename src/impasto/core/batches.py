@@ -89,7 +89,7 @@ def _shuffled(size: int, *key: object) -> Indices:
 
 def _splitmix(key: np.uint64 | Seeds, counters: Seeds) -> Seeds:
     """SplitMix64 (Steele et al. 2014): distinct counters give distinct, well-mixed numbers."""
-    z = key + counters * 0x9E3779B97F4A7C15
+    z: Any = key + counters * 0x9E3779B97F4A7C15
     z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
     z = (z ^ (z >> 27)) * 0x94D049BB133111EB
     return z ^ (z >> 31)

@@ -15,11 +15,11 @@ from impasto.core.errors import UserError
 from impasto.core.seeds import derive_seed
 from impasto.core.specs import DataSpec
 from impasto.data import images
-from impasto.data.captions import Captions, texts_in
 from impasto.data.datasets import TrainingData, augmented
 from impasto.data.layout import FEWEST_TO_HOLD_OUT
 from impasto.data.settings import DataSettings
 from impasto.data.survey import choose_size
+from impasto.data.text.captions import Captions, texts_in
 
 Names = tuple[str, ...]
 

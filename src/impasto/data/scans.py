@@ -9,11 +9,11 @@ from pathlib import Path
 from impasto.core.errors import ImpastoError
 from impasto.core.storage import read_json, write_text
 from impasto.data.cache import cache_folder, cache_key, lock_for
-from impasto.data.captions import Captions
 from impasto.data.file_table import FileTable
 from impasto.data.layout import Listing, Skipped, list_images
 from impasto.data.shards.source import open_roots
 from impasto.data.sources import fingerprint_of
+from impasto.data.text.captions import Captions
 
 VERSION = 1
 _FEWEST_FILES = 5000  # fewer are listed again within a second

@@ -33,11 +33,11 @@ def meet(backend: str) -> None:
     at_first = max(patience(), timedelta(minutes=10))
     store, _, _ = next(rendezvous(place, rank, size, timeout=at_first))
     store.set_timeout(at_first)
-    store = PrefixStore(_fresh_name(store, rank, size), store)
+    store = PrefixStore(_fresh_name(store, rank, size, at_first), store)
     dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=patience())
 
 
-def _fresh_name(store: Store, rank: int, size: int) -> str:
+def _fresh_name(store: Store, rank: int, size: int, wait: timedelta) -> str:
     """A name that these processes agree on, and that no earlier ones have used.
 
     torchrun keeps its store across restarts, with the addresses of the dead in it, and its agents
@@ -50,7 +50,7 @@ def _fresh_name(store: Store, rank: int, size: int) -> str:
         name = store.get(f"impasto/answer/{token}").decode()
         store.set(f"impasto/{name}/{rank}", "here")
         return name
-    missing, deadline = set(range(1, size)), time.monotonic() + store.timeout.total_seconds()
+    missing, deadline = set(range(1, size)), time.monotonic() + wait.total_seconds()
     while missing := {other for other in missing if not store.check([f"impasto/{token}/{other}"])}:
         if time.monotonic() > deadline:
             raise LostContact(f"Process {min(missing)} has not started. See its own output.")

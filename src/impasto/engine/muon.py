@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 import torch
@@ -115,11 +116,9 @@ def _on_gram(x: Tensor) -> Tensor:
     For a 3x3 convolution it is a third of the work. It rounds to about 1e-4 in float32, where
     the direct form in bfloat16, which serves as well, rounds to 1e-2.
     """
-    gram, product = x @ x.mT, None
-    for left in reversed(range(_ITERATIONS)):
-        factor = torch.baddbmm(gram, gram, gram, beta=_B, alpha=_C)
-        factor.diagonal(dim1=1, dim2=2).add_(_A)
-        product = factor if product is None else factor @ product
-        if left:
-            gram = factor @ gram @ factor
-    return product @ x
+    gram, factors = x @ x.mT, list[Tensor]()
+    for _ in range(_ITERATIONS):
+        gram = factors[-1] @ gram @ factors[-1] if factors else gram
+        factors.append(torch.baddbmm(gram, gram, gram, beta=_B, alpha=_C))
+        factors[-1].diagonal(dim1=1, dim2=2).add_(_A)
+    return reduce(torch.bmm, [*reversed(factors), x])

@@ -90,7 +90,7 @@ def _names(network: dict[str, Any]) -> dict[str, str]:
 
 def _add_discriminators(converted: Converted, file: Checkpoint, own: dict[str, Any]) -> None:
     for domain in "ab":
-        weights, names = file.part(domain), {}
+        weights, names = file.part(domain), dict[str, str]()
         scales, layers = weights.count("cnns.#."), weights.count("cnns.0.#.conv.")
         for scale in range(scales):
             names |= {f"cnns.{scale}.{n}.conv": f"scales.{scale}.{2 * n}" for n in range(layers)}

@@ -175,7 +175,7 @@ def _condition(
             }
     if "texture" in settings:
         settings["texture"]["polydis"] = [weights.size(f"txt_enc.fc{n}.weight") for n in (1, 2)]
-    if given := [name for name in ("chords", "texture") if name in settings]:
+    if given := [str(name) for name in ("chords", "texture") if name in settings]:
         return given, settings
     raw = {36 * shape[0] // 4: "chords", shape[1]: "texture"}
     if (context := unet.size(_CONTEXT, 1)) not in raw:

@@ -64,7 +64,7 @@ def convert(checkpoint: Checkpoint) -> Converted:
 
 
 def _table(weights: Weights, octaves: list[int], blocks: int) -> Table:
-    names, top = {}, len(octaves) - 1
+    names, top = dict[str, str](), len(octaves) - 1
     for level, strides in enumerate(octaves):
         encoder = [*_strides(0, strides), strides, strides + 1, *_stack(strides + 2, blocks)]
         decoder = [0, *_stack(1, blocks), *_strides(2, strides), strides + 2, strides + 3]

@@ -34,7 +34,8 @@ def _toom_cook(*points: float) -> _Transforms:
 
     span = len(points) + 1
     kernel = evaluation(span - TILE + 1)
-    return _Transforms(np.linalg.inv(evaluation(span)).T, kernel, evaluation(TILE).T)
+    data = np.linalg.inv(evaluation(span)).T.astype(np.float64)
+    return _Transforms(data, kernel, evaluation(TILE).T)
 
 
 # Points near 1 in size keep the rounding to a few times that of a plain convolution.

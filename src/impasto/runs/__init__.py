@@ -1,1 +1,1 @@
-"""Where data, recipe and engine meet: the functions behind the commands."""
+"""A run, from its settings and data to its folder: where data, recipe and engine meet."""

@@ -19,12 +19,12 @@ from impasto.core.recipe import Recipe
 from impasto.core.specs import TextSpec
 from impasto.core.text import DEFAULT_ENCODER, EXAMPLES, TextSettings
 from impasto.core.text_encoder import TextEncoder
-from impasto.data.caption_files import find_captions
-from impasto.data.captions import Captions, Texts
 from impasto.data.datasets import TrainingData
-from impasto.data.embeddings import Captioned, Embedded, Embeddings
 from impasto.data.layout import Listing, Skipped
 from impasto.data.survey import with_progress
+from impasto.data.text.caption_files import find_captions
+from impasto.data.text.captions import Captions, Texts
+from impasto.data.text.embeddings import Captioned, Embedded, Embeddings
 
 _MOST_VECTORS_IN_A_MODEL = 4096
 _CAPTIONS_TO_START_FROM = 2048

@@ -18,15 +18,15 @@ from impasto.core.text import TextSettings
 from impasto.data import files
 from impasto.data.adapter import captions_of, from_dataset
 from impasto.data.cache import Cache
-from impasto.data.captions import Captions
-from impasto.data.corpus import Corpus
 from impasto.data.datasets import TrainingData, from_cache
 from impasto.data.domains import from_pair_dataset
 from impasto.data.file_table import FileTable
 from impasto.data.images import CHANNEL_NAMES
 from impasto.data.layout import Listing
+from impasto.data.midi.corpus import Corpus
 from impasto.data.scans import scan
 from impasto.data.settings import DataSettings, DomainSettings, MidiSettings
+from impasto.data.text.captions import Captions
 from impasto.engine.checkpoints import Checkpoints
 from impasto.runs import captioning, domains, finetuning, folder, sizing, songs, tokenizers
 from impasto.runs.captioning import RunTexts

@@ -8,10 +8,10 @@ from impasto.core.errors import UserError
 from impasto.core.notices import notice, warn
 from impasto.core.specs import DataSpec, RollSpec
 from impasto.data import files
-from impasto.data.corpus import Corpus, Rolls, gather, require_examples
 from impasto.data.datasets import TrainingData
+from impasto.data.midi.corpus import Corpus, Rolls, gather, require_examples
+from impasto.data.midi.song_files import list_songs
 from impasto.data.settings import MidiSettings
-from impasto.data.song_files import list_songs
 from impasto.music.metre import Metre
 
 CORPUS = "songs.safetensors"

@@ -4,13 +4,13 @@ import os
 from functools import lru_cache
 from pathlib import Path
 
+from impasto.commands.loading import load
 from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.model_folder import CONFIG, WEIGHTS
 from impasto.core.notices import printable
 from impasto.data.sources import is_litter
 from impasto.pages.runs import Overview
-from impasto.runs.inference import load
 from impasto.runs.report import overview
 
 _DEPTH, _MOST_FOLDERS = 4, 5000

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from impasto.commands.coding import reconstruct
+from impasto.commands.sampling import sample
+from impasto.commands.translating import translate
 from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.tokenizer import Tokenizer
 from impasto.models.music.model import Music
 from impasto.models.translation.model import Translating
 from impasto.models.translation.styles import StyleTranslator
-from impasto.runs.coding import reconstruct
-from impasto.runs.sampling import sample
-from impasto.runs.translating import translate
 
 MOST_RESULTS, MOST_BARS = 32, 64
 _KEPT = 20

@@ -9,12 +9,12 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
+from impasto.commands.pictures import PathLike
 from impasto.core.devices import choose_device
 from impasto.core.errors import UserError
 from impasto.core.extras import require
 from impasto.core.notices import notice, warn
 from impasto.pages.runs import style
-from impasto.runs.pictures import PathLike
 from impasto.web.library import Library
 
 # The browser itself then refuses to ask any other site for anything.

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import IO, Any
 
-from impasto.data.captions import texts_in
-from impasto.data.columns import is_file_column
 from impasto.data.sources import Entry, Source
+from impasto.data.text.captions import texts_in
+from impasto.data.text.columns import is_file_column
 
 ROWS = "rows.jsonl"
 """A shard shows its text fields as this table, so that captions are found as in any folder."""

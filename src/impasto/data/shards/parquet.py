@@ -77,7 +77,8 @@ class Parquet(Shard):
             size = group.total_byte_size // max(1, group.num_rows)
             block = derive_seed(self.path.name, number)
             for row in range(group.num_rows):
-                place, label = f"{size}:{number}:{row}:{stamp}", labels and labels[first + row]
+                place = f"{size}:{number}:{row}:{stamp}"
+                label = labels[first + row] if labels else None
                 yield Entry(_name(first + row), place, label=label or None, block=block)
             first += group.num_rows
         if self._text_columns(file.schema_arrow):
@@ -118,7 +119,7 @@ class Parquet(Shard):
         if not columns:
             return None
         values = file.read(columns=columns[:1], use_threads=False).column(0).to_pylist()
-        known = dict(enumerate(names.get(columns[0], ()))) | {-1: None}
+        known: dict[Any, Any] = dict(enumerate(names.get(columns[0], ()))) | {-1: None}
         labels = {v: known.get(v, v) for v in set(values) if isinstance(v, int | str)}
         return [None if (label := labels.get(value)) is None else str(label) for value in values]
 

@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from impasto.commands.loading import load, method_of
+from impasto.commands.pictures import Inputs, PathLike, output_folder
 from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.notices import notice
@@ -13,8 +15,6 @@ from impasto.core.seeds import derive_seed
 from impasto.data.survey import progress_bars
 from impasto.models.translation.model import Translating
 from impasto.models.translation.styles import StyleTranslator
-from impasto.runs.inference import load, method_of
-from impasto.runs.pictures import Inputs, PathLike, output_folder
 
 
 def translate(

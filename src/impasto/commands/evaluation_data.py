@@ -19,14 +19,14 @@ from impasto.core.specs import DataSpec
 from impasto.data import domains as two_domains
 from impasto.data import files
 from impasto.data.cache import Cache, cache_key, settled
-from impasto.data.captions import Captions
-from impasto.data.corpus import Rolls, gather
 from impasto.data.datasets import CachedImages, TrainingData, from_cache
 from impasto.data.file_table import FileTable
 from impasto.data.layout import SPLITS, File, Listing
+from impasto.data.midi.corpus import Rolls, gather
+from impasto.data.midi.song_files import list_songs
 from impasto.data.settings import DataSettings, DomainSettings, MidiSettings
-from impasto.data.song_files import list_songs
 from impasto.data.sources import SHARD_SUFFIXES, open_source
+from impasto.data.text.captions import Captions
 from impasto.runs import domains, finetuning, folder
 from impasto.runs.preparing import captioned_files
 

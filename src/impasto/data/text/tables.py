@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from impasto.core.errors import UserError
-from impasto.data.columns import Record, is_file_column, is_picture, is_text_column
+from impasto.data.text.columns import Record, is_file_column, is_picture, is_text_column
 
 _SEPARATORS = ",;\t|"
 

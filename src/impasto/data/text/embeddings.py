@@ -18,7 +18,7 @@ from impasto.core.specs import TextSpec
 from impasto.core.storage import written_aside
 from impasto.core.text import Text
 from impasto.data.cache import cache_folder, lock_for, mapped
-from impasto.data.captions import Texts
+from impasto.data.text.captions import Texts
 
 Embedded = Iterable[tuple[Tensor, Tensor | None]]
 """For each text, its vector and those of its words."""

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from impasto.commands.loading import load
+from impasto.commands.pictures import Inputs, PathLike, output_folder, png_names
+from impasto.commands.token_files import Encoded, read_tokens, write_tokens
 from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.notices import notice
@@ -14,9 +17,6 @@ from impasto.core.pictures import save_png, to_picture
 from impasto.core.tokenizer import Tokenizer
 from impasto.metrics.tokens import perplexity, usage
 from impasto.runs.folder import require_writable
-from impasto.runs.inference import load
-from impasto.runs.pictures import Inputs, PathLike, output_folder, png_names
-from impasto.runs.token_files import Encoded, read_tokens, write_tokens
 from impasto.runs.tokenizers import tokenizer_in
 
 

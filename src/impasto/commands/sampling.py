@@ -7,6 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from impasto.commands import music_sampling
+from impasto.commands.loading import load, method_of
+from impasto.commands.pictures import PathLike, output_folder
 from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.pictures import contact_sheet, save_gif, save_png, to_picture
@@ -15,10 +18,7 @@ from impasto.core.storage import write_text
 from impasto.core.text_files import decode_text
 from impasto.data.arrays import read_vectors
 from impasto.models.music.model import Music
-from impasto.runs import composing
 from impasto.runs.folder import require_writable
-from impasto.runs.inference import load, method_of
-from impasto.runs.pictures import PathLike, output_folder
 
 _MOST_ON_A_SHEET = 256
 _DEFAULT_COUNT = 16
@@ -43,7 +43,7 @@ def sample(
     folder = output_folder(out, overwrite)
     model = model if isinstance(model, Model) else load(model)
     if isinstance(model, Music):
-        return composing.sample(model, folder, n, options)
+        return music_sampling.sample(model, folder, n, options)
     draw, prompts = method_of(model, "sample", options), _prompts(model, options.get("prompt"))
     if n is None:
         n = -(-_DEFAULT_COUNT // len(prompts)) * len(prompts) if prompts else _DEFAULT_COUNT

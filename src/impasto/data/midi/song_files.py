@@ -11,8 +11,8 @@ from impasto.core.errors import UserError
 from impasto.core.text_files import decode_text
 from impasto.data.bounded import read_at_most
 from impasto.data.layout import SPLITS, File, Listing, Skipped, add_files, unlabelled
+from impasto.data.midi.prepared_songs import read_fgg, read_polyffusion
 from impasto.data.pickles import load_pickle
-from impasto.data.prepared_songs import read_fgg, read_polyffusion
 from impasto.data.settings import MidiSettings
 from impasto.data.sources import Folder, Source, open_source
 from impasto.music import midi

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import torch
 from pydantic import PositiveInt
 
+from impasto.commands.loading import PathLike
 from impasto.core import catalog, model_folder
 from impasto.core.errors import UserError
 from impasto.core.model import Model
@@ -24,7 +25,6 @@ from impasto.importers.record import HELPERS, RECORD, Record, write_record
 from impasto.importers.tables import Mismatch, fitted
 from impasto.runs.config import read_recipe
 from impasto.runs.folder import require_free
-from impasto.runs.inference import PathLike
 
 _SCHEDULE = {"type": "linear", "warmup_steps": 20, "hold": 0.5}
 

@@ -7,7 +7,6 @@ from typing import Any
 from impasto.core.errors import UserError
 from impasto.core.settings import validate
 from impasto.data import files
-from impasto.data.captions import Captions
 from impasto.data.domain_layout import Sides, find_sides, shared_names
 from impasto.data.domains import looks_like_pairs
 from impasto.data.file_table import FileTable
@@ -20,10 +19,11 @@ from impasto.data.layout import (
     unlabelled,
     with_validation,
 )
+from impasto.data.midi.song_files import is_song
 from impasto.data.settings import DataSettings, MidiSettings
-from impasto.data.song_files import is_song
 from impasto.data.sources import open_source
 from impasto.data.survey import Survey, read_each, require_training_images, survey
+from impasto.data.text.captions import Captions
 from impasto.music import midi
 from impasto.runs import songs
 from impasto.runs.captioning import FewCaptions, captions_in

@@ -9,6 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from impasto.commands.loading import method_of
+from impasto.commands.pictures import PathLike
+from impasto.commands.song_reading import Reader
 from impasto.core.errors import UserError, listed
 from impasto.core.notices import warn
 from impasto.core.pictures import contact_sheet, save_png, to_picture
@@ -18,9 +21,6 @@ from impasto.models.music.model import Music
 from impasto.music import audio, midi
 from impasto.music.drawing import draw_roll
 from impasto.music.rolls import to_notes, to_roll
-from impasto.runs.inference import method_of
-from impasto.runs.pictures import PathLike
-from impasto.runs.song_reading import Reader
 
 _DEFAULT_COUNT, _MOST_ON_A_SHEET, _BARS_ON_A_SHEET = 4, 16, 24
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from PIL import Image, ImageFilter, ImageOps
 
+from impasto.commands.pictures import Inputs
 from impasto.core.storage import written_aside
 from impasto.data.cache import cache_folder, lock_for
 from impasto.music import midi
 from impasto.music.metre import Metre
 from impasto.music.synthetic import compose
-from impasto.runs.pictures import Inputs
 
 FASHION = Path(__file__).parent.parent / "demo_data" / "fashion-mnist.zip"
 

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from impasto.commands.pictures import PathLike
 from impasto.core.errors import UserError, listed
 from impasto.core.notices import notice, warn
-from impasto.data.song_files import read_one
+from impasto.data.midi.song_files import read_one
 from impasto.models.music.model import Music
 from impasto.music import midi
 from impasto.music.pickups import WAY_OUT, unmarked_pickup
 from impasto.music.rolls import Notes, to_roll
 from impasto.music.songs import Passage, Song
-from impasto.runs.pictures import PathLike
 
 
 @dataclass

@@ -10,6 +10,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from impasto.commands.loading import method_of
+from impasto.commands.music_sampling import Writer
+from impasto.commands.pictures import png_names
+from impasto.commands.song_reading import Reader
 from impasto.core.errors import UserError, listed, suggestion
 from impasto.core.notices import notice, warn
 from impasto.core.seeds import derive_seed
@@ -21,10 +25,6 @@ from impasto.music.drawing import draw_roll
 from impasto.music.editing import Struck, edited
 from impasto.music.rolls import Notes, beyond, to_notes, to_roll, top_line
 from impasto.music.songs import Passage, Song
-from impasto.runs.composing import Writer
-from impasto.runs.inference import method_of
-from impasto.runs.pictures import png_names
-from impasto.runs.song_reading import Reader
 
 _TRACKS = {"redo": "Redone", "accompany": "Accompaniment", "melody": "New melody", "add": "Added"}
 

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from impasto.commands.loading import load
+from impasto.commands.pictures import PathLike
 from impasto.core.errors import UserError
 from impasto.core.model_folder import save_model
 from impasto.core.notices import notice
@@ -10,8 +12,6 @@ from impasto.core.settings import Tree, validate
 from impasto.core.text_encoder import same_vectors
 from impasto.models.prior.model import Prior
 from impasto.runs.folder import require_free
-from impasto.runs.inference import load
-from impasto.runs.pictures import PathLike
 
 
 def combine(*priors: PathLike, out: PathLike, trust_code: bool = False) -> Path:

@@ -10,6 +10,9 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import adaptive_max_pool2d, interpolate
 
+from impasto.commands import music_inpainting
+from impasto.commands.loading import load, method_of
+from impasto.commands.pictures import Inputs, PathLike, Picture, output_folder
 from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.pictures import save_deep_png, save_png, to_picture
@@ -17,9 +20,6 @@ from impasto.core.seeds import derive_seed
 from impasto.data import images
 from impasto.data.sources import Folder
 from impasto.models.music.model import Music
-from impasto.runs import rewriting
-from impasto.runs.inference import load, method_of
-from impasto.runs.pictures import Inputs, PathLike, Picture, output_folder
 
 
 def inpaint(
@@ -45,7 +45,9 @@ def inpaint(
     if isinstance(model, Music):
         if mask is not None:
             raise UserError("A model of music takes no --mask. Give --bars, or a --mode.")
-        return rewriting.inpaint(model, Path(input).expanduser(), folder, {**options, "seed": seed})
+        return music_inpainting.inpaint(
+            model, Path(input).expanduser(), folder, {**options, "seed": seed}
+        )
     redo = method_of(model, "inpaint", options)
     if mask is None:
         raise UserError("Give a --mask: an image that is white where to redo, and black elsewhere.")

@@ -8,6 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from impasto.commands.evaluation_data import held_out_data, split_of
+from impasto.commands.loading import load
+from impasto.commands.pictures import PathLike
 from impasto.core.batches import data_order
 from impasto.core.devices import choose_device
 from impasto.core.errors import ImpastoError, UserError
@@ -26,9 +29,6 @@ from impasto.evaluation.judge import DISTANCES, Scores, add_distances, batches_o
 from impasto.evaluation.redrawers import TranslatorJudge
 from impasto.evaluation.settings import DEFAULT_BACKBONE, EvaluationSettings
 from impasto.runs import folder, report
-from impasto.runs.evaluation_data import held_out_data, split_of
-from impasto.runs.inference import load
-from impasto.runs.pictures import PathLike
 from impasto.runs.stored_scores import store_scores
 
 _LARGEST_SIDE = 224

@@ -9,6 +9,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from impasto.commands.demo_data import FASHION, outline, outlines, pieces, tints
+from impasto.commands.loading import load
+from impasto.commands.pictures import Inputs
+from impasto.commands.sampling import sample
+from impasto.commands.training import train
 from impasto.core.catalog import BUILT_IN
 from impasto.core.errors import UserError, suggestion
 from impasto.core.model import Model
@@ -22,13 +27,8 @@ from impasto.maths.pictures import as_channels
 from impasto.models.music.model import Music
 from impasto.models.translation.model import Translating
 from impasto.runs.config import as_tree, layered, recipe_class
-from impasto.runs.demo_data import FASHION, outline, outlines, pieces, tints
 from impasto.runs.folder import Run, is_run
-from impasto.runs.inference import load
-from impasto.runs.pictures import Inputs
-from impasto.runs.sampling import sample
 from impasto.runs.sizing import preliminary
-from impasto.runs.training import train
 
 _MINUTES = 1.3
 _DATA = {"images": lambda: FASHION, "pairs": outlines, "domains": tints, "midi": pieces}

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from impasto.core.errors import UserError, listed, suggestion
-from impasto.data.captions import texts_in
 from impasto.data.images import SUFFIXES
+from impasto.data.text.captions import texts_in
 
 _FILES = (
     *("filename", "file", "filepath", "path", "image", "imagepath", "imagefile", "imagename"),

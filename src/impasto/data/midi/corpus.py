@@ -14,8 +14,8 @@ from impasto.core.batches import Batches, Indices, Seeds, uniforms
 from impasto.core.errors import UserError, listed
 from impasto.core.storage import check_version, read_tensors, write_tensors
 from impasto.data.layout import Listing, Skipped, with_validation
+from impasto.data.midi.song_files import song_reader
 from impasto.data.settings import MidiSettings
-from impasto.data.song_files import song_reader
 from impasto.data.survey import with_progress
 from impasto.music.chords import to_vectors, transposed
 from impasto.music.metre import Metre

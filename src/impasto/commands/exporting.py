@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from impasto.commands.model_card import card_for, samples_of
+from impasto.commands.pictures import PathLike, output_folder
 from impasto.core import model_folder
 from impasto.core.devices import choose_device
 from impasto.core.errors import NotFinite, UserError, suggestion
@@ -17,8 +19,6 @@ from impasto.exporters import onnx_files, own, pipeline
 from impasto.exporters.card import SAMPLES
 from impasto.importers.record import read_record
 from impasto.runs import folder
-from impasto.runs.model_card import card_for, samples_of
-from impasto.runs.pictures import PathLike, output_folder
 
 FORMATS = ("impasto", "onnx", "diffusers")
 

@@ -1,0 +1,1 @@
+"""The public functions. Each is behind the command of its name."""

@@ -1,0 +1,1 @@
+"""Songs: finding them, and batches of piano rolls."""

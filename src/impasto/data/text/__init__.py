@@ -1,0 +1,1 @@
+"""Captions: finding them among a dataset's files, and their vectors."""

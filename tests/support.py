@@ -28,6 +28,7 @@ _RUN = {"train.steps": 8, "train.batch_size": 8, "train.device": "cpu", "log.eve
 
 _WARM = {"optimizers.main.schedule.warmup_steps": 2}
 _TOKENS = {**_RUN, **_WARM, "model.network": {"width": 16, "blocks": 1}, "crop": 6}
+_TOKENS |= {"optimizers.main.lr": 3e-3}
 _VQVAE = {**_TOKENS, "model.quantizer": {"codes": 16, "width": 4, "patience": 2}}
 _PRIOR = {**_RUN, **_WARM, "tokenizer": None, "model.context": {"width": 8, "blocks": 1}}
 
@@ -47,6 +48,7 @@ TINY = {
         "discriminator": {"widths": [16, 16], "patch": 2},
         "d_steps": 2,
         "r1.every": 3,
+        "r1.weight": 0.008,
         "augment": ["color", "translation", "cutout"],
         "optimizers.generator.schedule.warmup_steps": 2,
         "optimizers.discriminator.schedule.warmup_steps": 2,

@@ -79,7 +79,7 @@ def test_a_discriminator_that_knows_its_data_by_heart(noise, tmp_path, capsys):
 
 
 def test_overfitting_and_copying(noise, tmp_path, capsys):
-    settings = LONG | {"train.steps": 300, "validation.every": 50, "data.holdout": 0.3}
+    settings = LONG | {"train.steps": 300, "validation.every": 10, "data.holdout": 0.3}
     settings |= {"evaluation": {"metrics": "copies", "samples": 16, "every": 300}}
     settings |= {"model.network.width": 32, "model.sampling.steps": 10}
     run = train_tiny("diffusion", noise, tmp_path / "run", settings)

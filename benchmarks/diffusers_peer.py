@@ -2,7 +2,8 @@
 
     python benchmarks/diffusers_peer.py DATA OUT SECONDS RATE SEED
 
-It writes 20 samples per class, classes in turn, to OUT/ddpm and OUT/dpm-solver.
+It writes 20 samples per class, classes in turn, to OUT. It samples with DPM-Solver++, which scores
+better than its DDPM sampler at these 20 steps.
 """
 
 import math
@@ -51,7 +52,7 @@ def train(images: torch.Tensor, labels: torch.Tensor, seconds: float, rate: floa
 
 
 @torch.no_grad()
-def sample(network: UNet2DModel, scheduler: DDPMScheduler, folder: Path) -> None:
+def sample(network: UNet2DModel, scheduler: DPMSolverMultistepScheduler, folder: Path) -> None:
     classes, side = network.config.num_class_embeds, network.config.sample_size
     labels = torch.arange(20 * classes, device=DEVICE) % classes
     x = torch.randn(len(labels), 1, side, side, device=DEVICE)
@@ -69,6 +70,4 @@ if __name__ == "__main__":
     data, out, seconds, rate, seed = sys.argv[1:]
     torch.manual_seed(int(seed))
     trained = train(*read_split(Path(data, "train")), float(seconds), float(rate))
-    sample(trained, DDPMScheduler(), Path(out, "ddpm"))
-    solver = DPMSolverMultistepScheduler(thresholding=True)
-    sample(trained, solver, Path(out, "dpm-solver"))
+    sample(trained, DPMSolverMultistepScheduler(thresholding=True), Path(out))

@@ -138,10 +138,7 @@ def peer(options: argparse.Namespace) -> None:
     def theirs(seconds: float, rate: float) -> tuple[float, float, Result]:
         out = options.out / f"diffusers-{seconds:g}-{rate:g}"
         done = call(sys.executable, script, fashion, out, seconds, rate, 0)
-        scores = min(
-            (judged(folder, fashion) for folder in out.iterdir()), key=lambda s: s["distance"]
-        )
-        return seconds, rate, Result(int(done.output), done, scores)
+        return seconds, rate, Result(int(done.output), done, judged(out, fashion))
 
     scorer(fashion)
     with ThreadPoolExecutor(options.jobs) as pool:

@@ -102,7 +102,7 @@ def test_on_a_terminal_there_is_a_progress_bar(cli, shapes, tmp_path, monkeypatc
         ("model.network=unte", "Did you mean unet?"),
         ("model.network=no_such_module:Net", "Cannot import"),
         ("model.network=torch.nn:Linear", "__init__(self, config"),
-        ("model.network.width=30", "Try width=32"),
+        ("model.network.width=31", "Try width=32"),
         ("model.network.attention_levels=[9]", "do not exist"),
         ("model.process=ddpm model.process.betas=[0.1,0.2]", "takes no betas"),
         ("model.conditioner.dropout=0", "guidance"),

@@ -147,6 +147,7 @@ def lightning(steps: int, out: Path, *, barebones: bool) -> None:
 
     logging.disable(logging.INFO)
     logged = {"logger": pl.pytorch.loggers.CSVLogger(out), "enable_progress_bar": False}
+    logged["enable_model_summary"] = False
     options = {"barebones": True} if barebones else logged
     accelerator = torch.device(DEVICE).type
     trainer = pl.Trainer(

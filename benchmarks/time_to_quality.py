@@ -144,7 +144,7 @@ def peer(options: argparse.Namespace) -> None:
     with ThreadPoolExecutor(options.jobs) as pool:
         tuning = list(pool.map(lambda rate: theirs(longest, rate), options.peer_rates))
         best = min(tuning, key=lambda entry: entry[2].scores["distance"])
-        early = list(pool.map(lambda seconds: theirs(seconds, best[1]), shorter[1:]))
+        early = list(pool.map(lambda seconds: theirs(seconds, best[1]), shorter[-1:]))
     task, times = (
         Task("diffusion", fashion, lambda run: by_class(run, fashion)),
         [longest, *shorter, options.seconds / 20],

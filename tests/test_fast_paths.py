@@ -45,6 +45,14 @@ def test_winograds_form_is_a_convolution(height, width, stride, reflect):
     )
 
 
+def test_a_large_batch_goes_in_parts():
+    torch.manual_seed(0)
+    x, weight = torch.randn(3, 64, 48, 40), torch.randn(4, 64, 3, 3) / 24
+    torch.testing.assert_close(
+        winograd.convolve(x, weight, 1), F.conv2d(x, weight, padding=1), atol=1e-4, rtol=0
+    )
+
+
 @given(SIDES, SIDES)
 def test_its_transpose_is_a_transposed_convolution(height, width):
     torch.manual_seed(0)

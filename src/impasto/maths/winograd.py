@@ -18,6 +18,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 TILE = 4
+_NUMBERS_AT_ONCE, _PIXELS_AT_ONCE = 2**18, 4096
 
 
 class _Transforms(NamedTuple):
@@ -44,15 +45,24 @@ _BY_STRIDE = {1: _toom_cook(0, 0.625, -0.625, 1.5, -1.5), 2: _toom_cook(0.5, -0.
 
 def convolve(x: Tensor, weight: Tensor, stride: int, *, reflect: bool = False) -> Tensor:
     """`conv2d` of (B, C, H, W), for a 3x3 kernel at stride 1 or a 4x4 kernel at stride 2."""
-    batch, channels, height, width = x.shape
     data, kernel, result = (torch.from_numpy(m).to(x) for m in _BY_STRIDE[stride])
-    places = _places(batch, height, width, stride, reflect=reflect)
-    pixels = pad(x.permute(0, 2, 3, 1).reshape(-1, channels), (0, 0, 0, 1))
-    tiles = _both_ways(data, pixels.index_select(0, places.flatten()))
-    taps = _phases(weight, stride).flatten(3, 5).mT
-    products = tiles.view(len(data) ** 2, -1, stride**2 * channels) @ _evaluated(kernel, taps)
-    squares = _both_ways(result, products).view(TILE, TILE, *places.shape[2:5], -1)
-    grid = squares.permute(2, 3, 0, 4, 1, 5).flatten(3, 4).flatten(1, 2)
+    evaluated = _evaluated(kernel, _phases(weight, stride).flatten(3, 5).mT)
+    _, channels, height, width = x.shape
+
+    def of_some(images: Tensor) -> Tensor:
+        places = _places(len(images), height, width, stride, reflect=reflect)
+        pixels = pad(images.permute(0, 2, 3, 1).reshape(-1, channels), (0, 0, 0, 1))
+        tiles = _both_ways(data, pixels.index_select(0, places.flatten()))
+        products = tiles.view(len(evaluated), -1, evaluated.shape[1]) @ evaluated
+        squares = _both_ways(result, products).view(TILE, TILE, *places.shape[2:5], -1)
+        return squares.permute(2, 3, 0, 4, 1, 5).flatten(3, 4).flatten(1, 2)
+
+    # Few enough images for their tiles to stay in the cache, yet enough to repay each product.
+    count = max(_NUMBERS_AT_ONCE // channels, _PIXELS_AT_ONCE * stride**2) // (height * width)
+    if count >= len(x):
+        grid = of_some(x)
+    else:
+        grid = torch.cat([of_some(images) for images in x.split(max(1, count))])
     return grid[:, : height // stride, : width // stride].permute(0, 3, 1, 2)
 
 

@@ -44,7 +44,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="google/ddpm-cifar10-32")
     parser.add_argument("--images", type=int, default=4)
-    parser.add_argument("--steps", type=int, nargs="+", default=[16, 20, 25], help="of the solvers")
+    parser.add_argument("--steps", type=int, nargs="+", default=[18, 20], help="of the solvers")
     options = parser.parse_args()
     torch.set_num_threads(1)
     name, count = options.model, options.images

@@ -134,3 +134,16 @@ def test_repainting_approaches_the_conditional_distribution(process):
     assert often[:, 1].mean().item() == pytest.approx(0.9, abs=0.04)
     assert often[:, 1].var().item() == pytest.approx(0.19, abs=0.04)
     assert once[:, 1].mean() < 0.8
+
+
+def test_dpm_solver_takes_the_steps_of_diffusers():
+    theirs = pytest.importorskip("diffusers").DPMSolverMultistepScheduler(
+        timestep_spacing="trailing"
+    )
+    theirs.set_timesteps(20)
+    levels, x = Ddpm(schedule="linear").levels(20), normal(1, 1, 4, 4)().float()
+    ours = SAMPLERS["dpm_solver"](exact_denoiser, x, levels, None)
+    for time, level in zip(theirs.timesteps, levels, strict=False):
+        noise = (x - level.alpha * exact_denoiser(x, level)) / level.sigma
+        x = theirs.step(noise, time, x).prev_sample
+    torch.testing.assert_close(ours, x, atol=1e-4, rtol=0)

@@ -41,7 +41,9 @@ def sample(
     negative_prompt: Negative = None,
     steps: Steps = None,
     guidance: Guidance = None,
-    sampler: Annotated[str | None, Option(help="Diffusion: multistep, ddim or ddpm.")] = None,
+    sampler: Annotated[
+        str | None, Option(help="Diffusion: multistep, dpm_solver, ddim or ddpm.")
+    ] = None,
     truncation: Truncation = None,
     temperature: Annotated[
         float | None, Option(help="Prior: lower is more typical, and less varied.")

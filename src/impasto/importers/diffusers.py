@@ -40,7 +40,7 @@ _SCHEDULES = {"linear": "linear", "scaled_linear": "scaled_linear", "squaredcos_
 _PREDICTIONS = {"epsilon": "eps", "v_prediction": "v", "sample": "x0"}
 _MODULATIONS = {"default": "add", "scale_shift": "scale_shift"}
 _OLD_NAMES = {"query": "to_q", "key": "to_k", "value": "to_v", "proj_attn": "to_out.0"}
-_STEPS = {"ddim": 50, "multistep": 20}
+_STEPS = {"ddim": 50, "dpm_solver": 20}
 
 
 def recognises(checkpoint: Checkpoint) -> bool:
@@ -174,7 +174,7 @@ def _noise(checkpoint: Checkpoint) -> Tree:
     is_ours = kind in ("DDPMScheduler", "DDIMScheduler")
     if is_ours and settings.get("timestep_spacing", "leading") == "leading":
         process["spacing"] = "leading"
-    sampler = "ddim" if kind == "DDIMScheduler" else "multistep"
+    sampler = "ddim" if kind == "DDIMScheduler" else "dpm_solver"
     sampling = {
         "sampler": sampler,
         "steps": min(_STEPS[sampler], process["timesteps"]),
@@ -190,7 +190,7 @@ def _sampling_notes(kind: str, settings: dict[str, Any], levels: int) -> list[st
         own = "ddpm_large" if "large" in str(settings.get("variance_type")) else "ddpm"
         notes.append(f"To sample as its pipeline does, give --sampler {own} --steps {levels}.")
     elif kind != "DDIMScheduler":
-        notes.append(f"Our multistep sampler takes the place of its {kind}.")
+        notes.append(f"DPM-Solver++ takes the place of its {kind}.")
     usual = {"thresholding": False, "clip_sample_range": 1, "steps_offset": 0}
     usual |= {"set_alpha_to_one": True}
     others = [f"{k}={settings[k]}" for k, value in usual.items() if settings.get(k, value) != value]

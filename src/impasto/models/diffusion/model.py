@@ -26,7 +26,7 @@ _Request = tuple[Given, Given]
 
 
 class Sampling(Settings):
-    sampler: Literal["multistep", "ddim", "ddpm", "ddpm_large"] = "multistep"
+    sampler: Literal["multistep", "dpm_solver", "ddim", "ddpm", "ddpm_large"] = "multistep"
     """Default sampler."""
     steps: PositiveInt = 20
     """Default number of sampling steps."""

@@ -20,16 +20,25 @@ class Finished(NamedTuple):
     peak_megabytes: float
 
 
+# A process's peak memory starts from that of its parent, so a small one goes between.
+_BETWEEN = """
+import os, sys, time
+start = time.monotonic()
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(f"\\n{time.monotonic() - start} {usage.ru_maxrss}", end="")
+sys.exit(bool(status))
+"""
+
+
 def call(*words: object, threads: int = 1) -> Finished:
-    start, environment = time.monotonic(), os.environ | {"OMP_NUM_THREADS": str(threads)}
-    command = [str(word) for word in words]
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    command, environment = list(map(str, words)), os.environ | {"OMP_NUM_THREADS": str(threads)}
+    between = sys.executable, "-S", "-c", _BETWEEN
+    done = subprocess.run([*between, *command], env=environment, stdout=subprocess.PIPE, text=True)
+    if done.returncode:
         raise SystemExit(f"Failed: {' '.join(command)}")
-    unit = 2**20 if sys.platform == "darwin" else 2**10
-    return Finished(output, time.monotonic() - start, usage.ru_maxrss / unit)
+    output, _, last = done.stdout.rpartition("\n")
+    seconds, peak = map(float, last.split())
+    return Finished(output, seconds, peak / (2**20 if sys.platform == "darwin" else 2**10))
 
 
 def train(
@@ -40,7 +49,7 @@ def train(
 
 
 def seconds_of(function: Callable[[], object]) -> float:
-    import torch  # not sooner: a child's peak memory starts from what its parent holds
+    import torch
 
     wait = torch.get_device_module(torch.device(DEVICE)).synchronize
     wait()

@@ -175,13 +175,16 @@ def peer(options: argparse.Namespace) -> None:
 
 def plot(curves: dict[str, list[tuple[float, float]]], path: Path) -> None:
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
 
     axes = Figure(figsize=(6, 3.6), layout="constrained").subplots()
     for name, points in curves.items():
         axes.loglog(*zip(*points, strict=True), "o-", label=name)
     axes.set(xlabel="Seconds on one thread", ylabel="Distance (lower is better)")
     for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter("")
     axes.grid(which="both", alpha=0.2)
     axes.legend()
     axes.figure.savefig(path, dpi=110)

@@ -174,12 +174,13 @@ def test_diffusion_attends_to_words_and_ignores_padding(learned):
     )
     unguided = [model.sample(2, prompt=text, guidance=0) for text in ("a red bar", "blue")]
     torch.testing.assert_close(*unguided, atol=1e-4, rtol=0)
-    text, x = model.request(prompt="a red bar"), torch.randn(1, 3, 8, 8)
-    others = text | {"words": model.request(prompt="a blue bar")["words"]}
-    one, other = (
-        model.network(x, torch.tensor([900.0]), model.conditioner(t)) for t in (text, others)
-    )
-    assert (one - other).abs().max() > 1e-3
+    # How much a word counts is learned, but that it counts, and that padding does not, is exact.
+    text = model.request(prompt=["a red bar", "one blue square on black on black"])
+    words = text["words"].requires_grad_()
+    x, time = torch.randn(2, 3, 8, 8), torch.full((2,), 900.0)
+    model.network(x, time, model.conditioner(text)).square().sum().backward()
+    assert not text["mask"].all()
+    assert torch.equal(words.grad.abs().amax(2) > 0, text["mask"])
 
 
 def test_inpainting_follows_a_prompt(learned):

@@ -1,8 +1,9 @@
 """What each release has offered and stored still works.
 
 A zip file under released/ holds tiny runs that the commit of its name wrote, each stopped at step 4
-of 8, and in `expected.safetensors` what their models gave then. Add one whenever a release stores
-something new; never write one again.
+of 8, and in `expected.safetensors` what their models gave then. `resumed.json` has the losses that
+the same commit went on to log. Add one whenever a release stores something new; never write one
+again.
 """
 
 import io
@@ -14,7 +15,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import pictures_from, translates
+from support import pictures_from, rows_of, translates
 from surface import surface
 
 import impasto
@@ -38,17 +39,25 @@ def test_the_public_surface_only_grows_and_on_purpose():
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.stem)
-def test_stored_runs_load_and_resume(archive, tmp_path):
+def test_stored_runs_load_and_resume(archive, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # a run names its perceptual backbone as it was typed
     expected = load_file(unpacked(archive, tmp_path) / "expected.safetensors")
     given, shapes = expected.pop("input"), tmp_path / "shapes"
     for name, pictures in expected.items():
-        found = pictures_from(impasto.load(tmp_path / name, device="cpu"), given)
-        torch.testing.assert_close(found, pictures, atol=1e-4, rtol=0)
+        encoder = "./encoder" if name.endswith("+text") else None
+        model = impasto.load(tmp_path / name, device="cpu", text_encoder=encoder)
+        torch.testing.assert_close(pictures_from(model, given), pictures, atol=1e-4, rtol=0)
         about = impasto.info(tmp_path / name)
         if (tmp_path / name / "checkpoints").exists():
             data = [shapes / "blue", shapes / "red"] if translates(about["recipe"]) else shapes
             data = None if name == "music" else data  # its run holds the notes
-            assert (about["step"], impasto.resume(tmp_path / name, data=data).step) == (4, 8)
+            data, moved = ("captioned", {"text.encoder": encoder}) if encoder else (data, {})
+            run = impasto.resume(tmp_path / name, data=data, settings=moved)
+            assert (about["step"], run.step) == (4, 8)
+    if (tmp_path / "resumed.json").exists():
+        for name, rows in json.loads((tmp_path / "resumed.json").read_text()).items():
+            for row, losses in zip(rows_of(name)[2:], rows, strict=True):
+                assert {key: row[key] for key in losses} == pytest.approx(losses, rel=2e-3), name
 
 
 def test_stored_tokens_decode(tmp_path):

@@ -16,12 +16,12 @@ import torch
 from running import table, train
 
 import impasto
+from impasto.data.midi.chords import flags
 from impasto.data.midi.corpus import gather
+from impasto.data.midi.rolls import to_roll
+from impasto.data.midi.settings import MidiSettings
 from impasto.data.midi.song_files import list_songs, read_one
-from impasto.data.settings import MidiSettings
-from impasto.metrics import music
-from impasto.music.chords import flags
-from impasto.music.rolls import to_roll
+from impasto.models.music import metrics
 
 SAMPLES = 96
 
@@ -38,10 +38,10 @@ def measure(run: Path, data: Path, samples: int = SAMPLES) -> list[dict[str, flo
     wanted = flags(chords[..., 1])
     return [
         {
-            "cells on": music.cells_on(rolls),
-            "onsets in the chord": music.onsets_in_chord(rolls, wanted, model.pitches.start),
-            "sustains without an onset": music.sustains_without_onset(rolls),
-            **music.overlaps(rolls, everything, model.bar),
+            "cells on": metrics.cells_on(rolls),
+            "onsets in the chord": metrics.onsets_in_chord(rolls, wanted, model.pitches.start),
+            "sustains without an onset": metrics.sustains_without_onset(rolls),
+            **metrics.overlaps(rolls, everything, model.bar),
         }
         for rolls in (torch.cat(drawn).numpy() > 0.5, everything[chosen])
     ]

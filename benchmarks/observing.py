@@ -15,8 +15,8 @@ from unittest import mock
 import torch
 
 import impasto
-from impasto.core.catalog import BUILT_IN
-from impasto.engine.recorder import Due, Recorder
+from impasto.core import catalog
+from impasto.engine.callbacks import Callbacks, Due
 from impasto.runs.config import recipe_class
 from impasto.runs.report import write_report
 
@@ -27,7 +27,7 @@ class Timed(Exception):
     pass
 
 
-def time_one_round(recorder: Recorder, _due: Due, _row: object, progress: object) -> None:
+def time_one_round(recorder: Callbacks, _due: Due, _row: object, progress: object) -> None:
     nothing, seconds = Due(*[False] * len(Due._fields)), []
     for kind, count in {"validation": 5, "preview": 4, "checkpoint": 10}.items():
         start = time.perf_counter()
@@ -43,7 +43,7 @@ def time_one_round(recorder: Recorder, _due: Due, _row: object, progress: object
     raise Timed(*seconds, REPORTS * (time.perf_counter() - start))
 
 
-record = Recorder.record
+record = Callbacks.record
 
 
 def main() -> None:
@@ -55,9 +55,9 @@ def main() -> None:
     print("| Recipe | Validation | Previews | Checkpoints | Report |\n|---|---|---|---|---|")
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch.object(Recorder, "record", time_one_round),
+        mock.patch.object(Callbacks, "record", time_one_round),
     ):
-        for name in BUILT_IN["recipe"]:
+        for name in catalog.names("recipe"):
             settings = {"tokenizer": Path(folder, "vqvae")} if name == "prior" else {}
             try:
                 data = getattr(options, recipe_class(name).reads)

@@ -26,10 +26,10 @@ from torch.utils.data import DataLoader
 
 import impasto
 from impasto.core.batches import Batches
-from impasto.data import files
-from impasto.data.datasets import CachedImages
 from impasto.data.layout import list_images
-from impasto.data.settings import DataSettings
+from impasto.data.pixels import files
+from impasto.data.pixels.batches import CachedImages
+from impasto.data.pixels.settings import DataSettings
 from impasto.data.shards.source import open_roots
 from impasto.engine.trainer import Trainer
 

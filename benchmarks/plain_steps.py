@@ -14,11 +14,11 @@ from torch.nn import functional as F
 from torch.nn.utils import parametrizations, parametrize
 
 from impasto import Condition
-from impasto.exporters.pipeline import as_unet
-from impasto.layers.attention import NonLocal
-from impasto.layers.norms import GroupNorm
-from impasto.nets import biggan
-from impasto.nets.autoencoders import ChannelsLast
+from impasto.models.diffusion.diffusers_export import as_unet
+from impasto.models.gan import biggan
+from impasto.models.tokenizers.autoencoders import ChannelsLast
+from impasto.nn.attention import NonLocal
+from impasto.nn.norms import GroupNorm
 
 Step = Callable[[], Tensor]
 

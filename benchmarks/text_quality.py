@@ -21,7 +21,7 @@ from scoring import Scorer, read_grey
 from torch.nn.functional import avg_pool2d
 
 import impasto
-from impasto.core.pictures import contact_sheet
+from impasto.storage.sheets import contact_sheet
 
 NAMES = [  # in the order of the class folders' names
     *("ankle boot", "bag", "coat", "dress", "pullover"),

@@ -15,14 +15,14 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import conv2d, one_hot, pad
 
 from impasto import Condition, ConditionSpec
-from impasto.core.replay import Replay
 from impasto.core.seeds import Noise
 from impasto.core.specs import Grid
 from impasto.engine.tuning import tuned
-from impasto.layers.quantizers import EmaCodebook
-from impasto.maths.autoregressive import draw_tokens
-from impasto.nets.pixelsnail import PixelSnail
-from impasto.nets.transformer import CausalTransformer
+from impasto.models.prior.autoregressive import draw_tokens
+from impasto.models.prior.cuda_graphs import GraphCache
+from impasto.models.prior.pixelsnail import PixelSnail
+from impasto.models.prior.transformer import CausalTransformer
+from impasto.models.tokenizers.vqvae.quantizers import EmaCodebook
 
 BATCH = 16
 LEVEL = Grid(stride=4, codes=512, width=8)
@@ -97,7 +97,7 @@ def replayed() -> None:
     """The token loop of a 16x16 grid on a GPU, launched from Python and as a CUDA graph."""
     if not DEVICE.startswith("cuda"):
         return
-    config, replay = CausalTransformer.Config(width=192), Replay()
+    config, replay = CausalTransformer.Config(width=192), GraphCache()
     network = CausalTransformer(config, level=LEVEL, size=(16, 16), condition=ConditionSpec())
 
     @torch.no_grad()

@@ -18,7 +18,7 @@ from running import table
 import impasto
 from impasto.engine.learner import Learner
 from impasto.runs import sizing
-from impasto.runs.launching import launch
+from impasto.runs.launcher import launch
 
 # Bytes per second that we assume for each GPU: NVLink in a machine, and InfiniBand between them.
 LINKS = {8: 200e9, 64: 25e9}

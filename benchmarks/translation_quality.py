@@ -21,7 +21,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 import impasto
-from impasto.core.pictures import contact_sheet
+from impasto.storage.sheets import contact_sheet
 
 SHOWN = 8
 

@@ -42,8 +42,8 @@ from support import (
 )
 
 import impasto
+from impasto.engine.checkpointer import Checkpointer
 from impasto.engine.learner import Learner
-from impasto.engine.store import Store
 
 BUSY = {"train.steps": 12, "checkpoint": {"every": 3, "keep": 2}, "validation.every": 4}
 KILLED = -signal.SIGALRM
@@ -116,14 +116,14 @@ class Subject:
 
 @contextmanager
 def around_saves(function):
-    save = Store.save
+    save = Checkpointer.save
 
     def watched(*arguments):
         function()
         save(*arguments)
         function()
 
-    with mock.patch.object(Store, "save", watched):
+    with mock.patch.object(Checkpointer, "save", watched):
         yield
 
 

@@ -19,8 +19,8 @@ from impasto.runs.sizing import preliminary
 MODELS = {
     "diffusion": ["Diffusion"],
     "gan": ["Gan"],
-    "dvae": ["Dvae"],
-    "vqvae": ["Vqvae"],
+    "tokenizers.dvae": ["Dvae"],
+    "tokenizers.vqvae": ["Vqvae"],
     "prior": ["Prior"],
     "music": ["Music"],
     "translation": ["Translator", "TwoWayTranslator"],
@@ -80,12 +80,12 @@ def of_commands():
 
 
 def of_settings():
-    trees = {name: preliminary(name, {}).tree() for name in catalog.BUILT_IN["recipe"]}
+    trees = {name: preliminary(name, {}).tree() for name in catalog.names("recipe")}
     keys = {name: {key for key, _ in flatten(tree)} for name, tree in trees.items()}
     for name, own in keys.items():
         chosen = ("optimizers.", "model.network.")  # these are listed under their classes
         yield from (f"{name}: {key}" for key in own if not key.startswith(chosen))
-    for kind, names in catalog.BUILT_IN.items():
+    for kind, names in catalog.table().items():
         for name in names if kind != "recipe" else ():
             cls = catalog.find(kind, name)
             yield f"{kind} {name}"

@@ -8,7 +8,7 @@ from PIL import Image
 from support import ROOT, triads, write_midi, write_noise, write_shapes, write_songs
 
 import impasto
-from impasto.core.catalog import BUILT_IN
+from impasto.core import catalog
 from impasto.core.settings import flatten
 from impasto.runs.sizing import preliminary
 
@@ -23,7 +23,7 @@ def blocks(page, language):
 def test_the_examples_run_and_the_links_exist(cli, page, captioned, encoder, tmp_path, monkeypatch):
     write_midi(tmp_path / "song.mid", triads([0, 7, 5, 0]))
     write_songs(tmp_path / "midi")
-    monkeypatch.setattr("impasto.runs.captioning.DEFAULT_ENCODER", str(encoder))
+    monkeypatch.setattr("impasto.data.images.captions.DEFAULT_ENCODER", str(encoder))
     (tmp_path / "captioned").symlink_to(captioned)
     monkeypatch.chdir(tmp_path)
     photos = write_shapes(tmp_path / "photos")
@@ -52,7 +52,9 @@ def test_the_examples_run_and_the_links_exist(cli, page, captioned, encoder, tmp
 
 
 def test_every_setting_that_the_docs_name_exists():
-    keys = [key for name in BUILT_IN["recipe"] for key, _ in flatten(preliminary(name, {}).tree())]
+    keys = [
+        key for name in catalog.names("recipe") for key, _ in flatten(preliminary(name, {}).tree())
+    ]
     sections = "|".join({key.partition(".")[0] for key in keys if "." in key})
     text = "".join(page.read_text() for page in PAGES)
     named = set(re.findall(rf"`((?:{sections})\.[a-z_.0-9]+)[`=]", text))

@@ -29,11 +29,11 @@ from torch.utils.data import DataLoader, StackDataset
 from torch.utils.flop_counter import FlopCounterMode
 
 import impasto
-from impasto.core.catalog import BUILT_IN
+from impasto.core import catalog
 from impasto.engine import loader
-from impasto.maths.autoregressive import fill_plainly
+from impasto.models.prior.autoregressive import fill_plainly
 
-RECIPES = [*BUILT_IN["recipe"], "diffusion+text"]
+RECIPES = [*catalog.names("recipe"), "diffusion+text"]
 FEW = {"train.steps": 2, "train.batch_size": 16, "checkpoint": {"every": 1, "keep": 9}}
 
 

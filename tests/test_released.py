@@ -19,7 +19,7 @@ from support import pictures_from, rows_of, translates
 from surface import surface
 
 import impasto
-from impasto.core.storage import read_tensors, write_tensors
+from impasto.storage.atomic import read_tensors, write_tensors
 
 RELEASED = Path(__file__).parent / "released"
 ARCHIVES = sorted(RELEASED.glob("*.zip"))

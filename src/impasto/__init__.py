@@ -12,31 +12,31 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from impasto.commands.checking import check
-    from impasto.commands.coding import decode, encode, reconstruct
-    from impasto.commands.combining import combine
-    from impasto.commands.demos import demo
-    from impasto.commands.evaluating import evaluate
-    from impasto.commands.exporting import export
-    from impasto.commands.importing import import_checkpoint
-    from impasto.commands.inpainting import inpaint
-    from impasto.commands.listing import recipe_settings, recipes
-    from impasto.commands.loading import load
-    from impasto.commands.sampling import sample, walk
-    from impasto.commands.training import resume, train
-    from impasto.commands.translating import translate
+    from impasto.commands.demo import demo
+    from impasto.commands.evaluate import evaluate
+    from impasto.commands.export import export
+    from impasto.commands.import_checkpoint import import_checkpoint
+    from impasto.commands.info import info
+    from impasto.commands.inpaint import inpaint
+    from impasto.commands.load import load
+    from impasto.commands.recipes import recipe_settings, recipes
+    from impasto.commands.sample import sample, walk
+    from impasto.commands.tokenize import decode, encode, reconstruct
+    from impasto.commands.train import resume, train
     from impasto.core.condition import Condition, ConditionSpec
     from impasto.core.errors import Diverged, ImpastoError, Interrupted, UserError
     from impasto.core.model import Model
     from impasto.core.recipe import Loss, Phase, Recipe, Sheet, Step
     from impasto.core.settings import Settings
     from impasto.core.specs import Budget, DataSpec
+    from impasto.data.images.check import check
     from impasto.engine.trainer import Trainer
+    from impasto.models.prior.combine import combine
+    from impasto.models.translation.commands import translate
     from impasto.models.translation.model import Translator, TwoWayTranslator
     from impasto.models.translation.recipe import Translation
     from impasto.runs.folder import Run
-    from impasto.runs.summary import info
-    from impasto.web.serving import ui
+    from impasto.web.server import ui
 
 __all__ = [
     "Budget",
@@ -92,22 +92,22 @@ _HOMES = {
     "engine.trainer": ("Trainer",),
     "models.translation.model": ("Translator", "TwoWayTranslator"),
     "models.translation.recipe": ("Translation",),
-    "commands.checking": ("check",),
-    "commands.coding": ("decode", "encode", "reconstruct"),
-    "commands.combining": ("combine",),
-    "commands.demos": ("demo",),
-    "commands.evaluating": ("evaluate",),
-    "commands.exporting": ("export",),
-    "web.serving": ("ui",),
+    "data.images.check": ("check",),
+    "commands.tokenize": ("decode", "encode", "reconstruct"),
+    "models.prior.combine": ("combine",),
+    "commands.demo": ("demo",),
+    "commands.evaluate": ("evaluate",),
+    "commands.export": ("export",),
+    "web.server": ("ui",),
     "runs.folder": ("Run",),
-    "commands.importing": ("import_checkpoint",),
-    "commands.loading": ("load",),
-    "commands.inpainting": ("inpaint",),
-    "commands.sampling": ("sample", "walk"),
-    "commands.listing": ("recipe_settings", "recipes"),
-    "runs.summary": ("info",),
-    "commands.training": ("resume", "train"),
-    "commands.translating": ("translate",),
+    "commands.import_checkpoint": ("import_checkpoint",),
+    "commands.load": ("load",),
+    "commands.inpaint": ("inpaint",),
+    "commands.sample": ("sample", "walk"),
+    "commands.recipes": ("recipe_settings", "recipes"),
+    "commands.info": ("info",),
+    "commands.train": ("resume", "train"),
+    "models.translation.commands": ("translate",),
 }
 
 if not TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import impasto
 from impasto.cli import music
-from impasto.cli.common import (
+from impasto.cli.parameters import (
     Device,
     Encoder,
     Guidance,
@@ -168,7 +168,7 @@ def inpaint(
 
 
 def _prompts(typed: list[str] | None, file: Path | None, vectors: Path | None) -> Any:
-    from impasto.commands.sampling import read_prompts
+    from impasto.commands.sample import read_prompts
 
     if sum(map(bool, (typed, file, vectors))) > 1:
         raise UserError("Give only one of --prompt, --prompt-file and --vectors.")

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 import impasto
-from impasto.cli.common import Device, ModelPath, OutFolder, Overwrite, Trust, say
+from impasto.cli.parameters import Device, ModelPath, OutFolder, Overwrite, Trust, say
 
 
 def export(

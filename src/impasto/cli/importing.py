@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import impasto
-from impasto.cli.common import OutFolder, say
+from impasto.cli.parameters import OutFolder, say
 
 
 def import_checkpoint(

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import impasto
-from impasto.cli.common import Device, Encoder, Json, ModelPath, Trust, say, table
+from impasto.cli.parameters import Device, Encoder, Json, ModelPath, Trust, say, table
 from impasto.core.errors import listed
 
 
@@ -89,7 +89,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a model on held-out data, or compare two folders of images."""
-    from impasto.runs.stored_scores import in_words
+    from impasto.runs.scores import in_words
 
     result = impasto.evaluate(
         model,

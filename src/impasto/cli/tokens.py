@@ -6,7 +6,16 @@ from typing import Annotated
 from typer import Argument, Option
 
 import impasto
-from impasto.cli.common import Device, Input, ModelPath, OutFolder, Overwrite, Resize, Trust, say
+from impasto.cli.parameters import (
+    Device,
+    Input,
+    ModelPath,
+    OutFolder,
+    Overwrite,
+    Resize,
+    Trust,
+    say,
+)
 
 
 def encode(

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import impasto
-from impasto.cli.common import Devices, Overrides, Trust, say
+from impasto.cli.parameters import Devices, Overrides, Trust, say
 from impasto.core.errors import UserError, listed
 from impasto.core.notices import notice
 
@@ -65,7 +65,7 @@ def resume(
     trust_code: Trust = False,
 ) -> None:
     """Resume or extend a run from its own folder."""
-    from impasto.runs.parsing import parse_overrides
+    from impasto.runs.yaml_settings import parse_overrides
 
     settings = parse_overrides(words or [])
     impasto.resume(
@@ -76,7 +76,7 @@ def resume(
 
 def _sort_words(words: Sequence[str] | None) -> tuple[list[str], dict[str, Any]]:
     """Names and settings, which may come in any order. A path that exists is a name."""
-    from impasto.runs.parsing import is_override, parse_overrides
+    from impasto.runs.yaml_settings import is_override, parse_overrides
 
     settings = [word for word in words or [] if is_override(word) and not os.path.exists(word)]
     return [word for word in words or [] if word not in settings], parse_overrides(settings)

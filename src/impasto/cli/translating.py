@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 import impasto
-from impasto.cli.common import Device, Input, ModelPath, OutFolder, Overwrite, Trust, given, say
+from impasto.cli.parameters import Device, Input, ModelPath, OutFolder, Overwrite, Trust, given, say
 
 
 def translate(

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from PIL import Image, ImageFilter, ImageOps
 
-from impasto.commands.pictures import Inputs
-from impasto.core.storage import written_aside
-from impasto.data.cache import cache_folder, lock_for
-from impasto.music import midi
-from impasto.music.metre import Metre
-from impasto.music.synthetic import compose
+from impasto.data.midi import scores
+from impasto.data.midi.metre import Metre
+from impasto.data.pixels.inputs import Inputs
+from impasto.models.music.synthetic import compose
+from impasto.storage.atomic import written_aside
+from impasto.storage.cache import cache_folder, lock_for
 
 FASHION = Path(__file__).parent.parent / "demo_data" / "fashion-mnist.zip"
 
@@ -44,9 +44,9 @@ def tints() -> Path:
 
 def pieces() -> Path:
     """Synthetic music."""
-    midi.symusic()
-    scores = (midi.new_score(compose(seed), Metre(4, 4), 110, 0) for seed in range(200))
-    members = ((f"{n:03d}.mid", score.dumps_midi()) for n, score in enumerate(scores))
+    scores.symusic()
+    written = (scores.new_score(compose(seed), Metre(4, 4), 110, 0) for seed in range(200))
+    members = ((f"{n:03d}.mid", score.dumps_midi()) for n, score in enumerate(written))
     return _derived("demo-pieces", members)
 
 

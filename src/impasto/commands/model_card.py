@@ -12,19 +12,19 @@ from PIL import Image
 import impasto
 from impasto.core.errors import UserError, listed
 from impasto.core.model import Model
-from impasto.core.model_paths import is_path
 from impasto.core.notices import notice, warn
-from impasto.core.pictures import contact_sheet
 from impasto.core.recipe import Sheet
 from impasto.core.specs import DataSpec
-from impasto.core.tokenizer import Tokenizer
-from impasto.exporters.card import Card
-from impasto.importers.record import read_record
+from impasto.interop.card import Card
+from impasto.interop.importing.record import read_record
 from impasto.models.diffusion.model import Diffusion
 from impasto.models.music.model import Music
-from impasto.music.drawing import draw_roll
+from impasto.models.music.roll_pictures import draw_roll
+from impasto.nn.tokenizer import Tokenizer
 from impasto.runs.folder import Run, read_data_record
-from impasto.runs.stored_scores import in_words, read_scores
+from impasto.runs.scores import in_words, read_scores
+from impasto.storage.model_paths import is_path
+from impasto.storage.sheets import contact_sheet
 
 _MOST_STEPS = 25
 _CHANNELS = {1: "grey", 3: "RGB", 4: "RGBA"}

@@ -16,9 +16,9 @@ from torch import Tensor
 from impasto.core.errors import UserError
 from impasto.core.notices import warn
 from impasto.core.specs import grid_sizes
-from impasto.core.storage import check_version, written_aside
-from impasto.core.tokenizer import Tokenizer
-from impasto.data.images import MAX_PIXELS
+from impasto.data.pixels.decoding import MAX_PIXELS
+from impasto.nn.tokenizer import Tokenizer
+from impasto.storage.atomic import check_version, written_aside
 
 VERSION = 1
 MAX_BYTES = 2**32

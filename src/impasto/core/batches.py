@@ -148,3 +148,8 @@ def collate(items: list[Any]) -> Batch:
             return items
         return type(first)(collate(list(column)) for column in zip(*items, strict=True))
     return None if first is None else default_collate(items)
+
+
+def fixed_choice(data: Batches, most: int) -> Indices:
+    """Always the same examples, from all over the data and in no order of class."""
+    return np.asarray(data.order(0, range(min(most, len(data))))[0])

@@ -1,81 +1,32 @@
-"""Every built-in name, and the way from a name or an import path to a class."""
+"""The catalogue: every family, kind of data and class that can be chosen by name."""
 
 import importlib
 import importlib.util
 import sys
+from functools import cache
+from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from impasto.core.errors import UserError, suggestion
+from impasto.core.plugin import Family, Plugin
 
-BUILT_IN: dict[str, dict[str, str]] = {
-    "recipe": {
-        "diffusion": "impasto.models.diffusion.recipe:DiffusionRecipe",
-        "gan": "impasto.models.gan.recipe:GanRecipe",
-        "dvae": "impasto.models.dvae.recipe:DvaeRecipe",
-        "vqvae": "impasto.models.vqvae.recipe:VqvaeRecipe",
-        "vqgan": "impasto.models.vqvae.adversarial:VqganRecipe",
-        "prior": "impasto.models.prior.recipe:PriorRecipe",
-        "music": "impasto.models.music.recipe:MusicRecipe",
-        "pix2pix": "impasto.models.translation.pix2pix:Pix2pixRecipe",
-        "cyclegan": "impasto.models.translation.cyclegan:CycleganRecipe",
-        "cut": "impasto.models.translation.cut:CutRecipe",
-        "ugatit": "impasto.models.translation.ugatit:UgatitRecipe",
-        "munit": "impasto.models.translation.munit:MunitRecipe",
-    },
-    "model": {
-        "diffusion": "impasto.models.diffusion.model:Diffusion",
-        "gan": "impasto.models.gan.model:Gan",
-        "dvae": "impasto.models.dvae.model:Dvae",
-        "vqvae": "impasto.models.vqvae.model:Vqvae",
-        "prior": "impasto.models.prior.model:Prior",
-        "music": "impasto.models.music.model:Music",
-        "translator": "impasto.models.translation.model:Translator",
-        "two_way_translator": "impasto.models.translation.model:TwoWayTranslator",
-        "style_translator": "impasto.models.translation.styles:StyleTranslator",
-    },
-    "denoiser": {"unet": "impasto.nets.unet:UNet"},
-    "roll denoiser": {
-        "mixer": "impasto.nets.roll_mixer:RollMixer",
-        "unet": "impasto.nets.unet:UNet",
-    },
-    "generator": {
-        "residual": "impasto.nets.generator:Generator",
-        "biggan_deep": "impasto.nets.biggan:DeepGenerator",
-    },
+# Another package adds its own through an entry point in the group `impasto.plugins`.
+PLUGINS = (
+    "impasto.models.diffusion:DiffusionFamily",
+    "impasto.models.gan:GanFamily",
+    "impasto.models.tokenizers:TokenizerFamily",
+    "impasto.models.prior:PriorFamily",
+    "impasto.models.music:MusicFamily",
+    "impasto.models.translation:TranslationFamily",
+)
+
+_SHARED = {
+    "process": {"flow": "impasto.nn.processes:Flow", "ddpm": "impasto.nn.processes:Ddpm"},
     "discriminator": {
-        "projection": "impasto.nets.discriminator:ProjectionDiscriminator",
-        "biggan_deep": "impasto.nets.biggan:DeepDiscriminator",
-        "patch": "impasto.nets.patch_discriminator:PatchDiscriminator",
-    },
-    "translation network": {
-        "resnet": "impasto.nets.resnet:Resnet",
-        "unet": "impasto.nets.paired_unet:PairedUNet",
-        "ugatit": "impasto.nets.ugatit:AttentionTranslator",
-    },
-    "style autoencoder": {"munit": "impasto.nets.munit:StyleAutoencoder"},
-    "translation discriminator": {
-        "patch": "impasto.nets.patch_discriminator:PatchDiscriminator",
-        "attention": "impasto.nets.ugatit:AttentionDiscriminator",
-        "multiscale": "impasto.nets.munit:MultiscaleDiscriminator",
-    },
-    "autoencoder": {
-        "compact": "impasto.nets.autoencoders:Compact",
-        "unitable": "impasto.nets.published_autoencoders:Unitable",
-        "rezero": "impasto.nets.published_autoencoders:Rezero",
-    },
-    "quantizer": {
-        "ema": "impasto.layers.quantizers:EmaCodebook",
-        "fsq": "impasto.layers.quantizers:Fsq",
-    },
-    "prior network": {
-        "pixelsnail": "impasto.nets.pixelsnail:PixelSnail",
-        "transformer": "impasto.nets.transformer:CausalTransformer",
-    },
-    "process": {
-        "flow": "impasto.maths.processes:Flow",
-        "ddpm": "impasto.maths.processes:Ddpm",
+        "projection": "impasto.nn.projection_discriminator:ProjectionDiscriminator",
+        "patch": "impasto.nn.patch_discriminator:PatchDiscriminator",
     },
     "optimizer": {
         "adam": "torch.optim:Adam",
@@ -92,15 +43,49 @@ BUILT_IN: dict[str, dict[str, str]] = {
 }
 
 
+@cache
+def plugins() -> tuple[Plugin, ...]:
+    """Ours, and then those of other installed packages."""
+    outside = sorted(point.value for point in entry_points(group="impasto.plugins"))
+    return tuple(import_class(path)() for path in (*PLUGINS, *outside))
+
+
+def families() -> list[Family]:
+    return [plugin for plugin in plugins() if isinstance(plugin, Family)]
+
+
+def family_of(kind: str, name: str) -> Family:
+    """The family that declares a recipe or a model. A user's own class gets the defaults."""
+    return next((f for f in families() if name in f.classes.get(kind, ())), Family())
+
+
+@cache
+def table() -> dict[str, dict[str, str]]:
+    """For each role, such as recipe or denoiser: the import path behind each name."""
+    merged = {kind: dict(known) for kind, known in _SHARED.items()}
+    for plugin in plugins():
+        for kind, known in plugin.classes.items():
+            if taken := known.keys() & merged.setdefault(kind, {}).keys():
+                raise UserError(
+                    f"{type(plugin).__module__} adds the {kind} {min(taken)!r}, which exists "
+                    "already. Rename it there, or uninstall that package."
+                )
+            merged[kind] |= {name: plugin.absolute(path) for name, path in known.items()}
+    return merged
+
+
+def names(kind: str) -> dict[str, str]:
+    return table().get(kind, {})
+
+
 def find(kind: str, name: str, *, trust_code: bool = True) -> Any:
     """The class behind a built-in name, `package.module:Class` or `file.py:Class`."""
-    names = BUILT_IN[kind]
-    if name in names:
-        return import_class(names[name])
+    if name in (known := names(kind)):
+        return import_class(known[name])
     if ":" not in name:
         raise UserError(
-            f"There is no {kind} called {name!r}.{suggestion(name, names)} Choose from "
-            f"{', '.join(names)}, or name a class as package.module:Class or file.py:Class."
+            f"There is no {kind} called {name!r}.{suggestion(name, known)} Choose from "
+            f"{', '.join(known)}, or name a class as package.module:Class or file.py:Class."
         )
     if not trust_code:
         raise UserError(
@@ -125,7 +110,7 @@ def _full_path(source: str) -> Path:
 def name_of(kind: str, cls: type) -> str:
     """The name under which `find` gives `cls` back."""
     path = import_path(cls)
-    return next((name for name, known in BUILT_IN[kind].items() if known == path), path)
+    return next((name for name, known in names(kind).items() if known == path), path)
 
 
 def import_path(cls: type) -> str:

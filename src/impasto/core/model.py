@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from impasto.core.errors import NotFinite, UserError, listed, suggestion
 from impasto.core.nested import take_rows, to_device
+from impasto.core.plugin import Family
 from impasto.core.recipe import Batch, Sheet
 from impasto.core.seeds import Noise
 from impasto.core.settings import Settings
@@ -29,6 +30,8 @@ class Model(nn.Module):
     """The part of a recipe that is exported. It is built as `Model(config, spec)`."""
 
     Config: ClassVar[type[Settings]] = Settings
+    family: ClassVar[Family] = Family()
+    """What the commands can do with it."""
 
     def __init__(self, config: Any, spec: DataSpec) -> None:
         super().__init__()

@@ -124,7 +124,7 @@ def one_of(kind: str) -> GetPydanticSchema:
         if not isinstance(value, Mapping):
             raise ValueError(f"give the name of a {kind}, or a table with its type")
         table = dict(value)
-        name = str(table.pop("type", next(iter(catalog.BUILT_IN[kind]))))
+        name = str(table.pop("type", next(iter(catalog.names(kind)))))
         cls = catalog.find(kind, name, trust_code=(info.context or {}).get("trust_code", True))
         schema = cls if issubclass(cls, Settings) else getattr(cls, "Config", Settings)
         return Choice(name, cls, schema.model_validate(table, context=info.context))

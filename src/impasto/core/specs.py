@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from pydantic import NonNegativeInt, PositiveInt, model_serializer
+from pydantic import JsonValue, NonNegativeInt, PositiveInt, model_serializer
 
-from impasto.core.settings import Settings
+from impasto.core.settings import Settings, default
 
 T = TypeVar("T")
 
@@ -102,11 +102,21 @@ class DataSpec(Settings):
     background: Literal["white", "black"] = "white"
     """How files became images, so that inference can read its own alike."""
 
+    details: dict[str, JsonValue] = default({})
+    """What a kind of data from outside this package tells its models, such as a sample rate."""
+
     @model_serializer(mode="wrap")
     def _without_usual_reading(self, dump: Any) -> Any:
-        """Most models then stay readable for releases that know neither key."""
-        usual = [("fit", "crop"), ("background", "white")]
+        """Most models then stay readable for releases that know none of these keys."""
+        usual = [("fit", "crop"), ("background", "white"), ("details", {})]
         return {key: value for key, value in dump(self).items() if (key, value) not in usual}
+
+    @property
+    def kind(self) -> str:
+        """The name of the kind of data that it describes."""
+        if self.domains is not None:
+            return "pairs" if self.domains.in_pairs else "domains"
+        return "midi" if self.roll else str(self.details.get("kind", "images"))
 
     @property
     def shape(self) -> tuple[int, int, int]:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 import torch
@@ -11,11 +11,11 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from impasto.core import catalog
 from impasto.core.errors import UserError, suggestion
 from impasto.core.notices import warn
 from impasto.core.settings import Settings
 from impasto.core.specs import TextSpec
-from impasto.core.text_encoder import TextEncoder
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 EXAMPLES = 8
@@ -64,13 +64,13 @@ class Prompts(nn.Module):
     def __init__(self, spec: TextSpec) -> None:
         super().__init__()
         self.spec = spec
-        self._encoder: TextEncoder | None = None
+        self._encoder: Any = None
         if spec.encoder is None:
             self.register_buffer("known", torch.zeros(len(spec.captions), spec.width))
 
     def use(self, name: str) -> None:
         """Take the encoder from elsewhere than the model records. A model may record none."""
-        encoder = TextEncoder(name)
+        encoder = _load_encoder(name)
         if self.spec.encoder is not None:
             encoder.require_same(self.spec)
         elif encoder.width != self.spec.width:
@@ -101,7 +101,7 @@ class Prompts(nn.Module):
         if self._encoder is None and spec.encoder is None:
             return {"sentence": self.known[[self._row(text) for text in texts]].cpu()}
         if self._encoder is None:
-            encoder = TextEncoder(str(spec.encoder), spec.revision)
+            encoder = _load_encoder(str(spec.encoder), spec.revision)
             encoder.require_same(spec)
             self._encoder = encoder
         # One by one, so that a prompt's vector does not depend on its company, even by rounding.
@@ -134,3 +134,8 @@ class Prompts(nn.Module):
         if not vectors.isfinite().all():
             raise UserError("The vectors hold NaN or infinity. Compute them again.")
         return vectors.detach().reshape(-1, self.spec.width).float()
+
+
+def _load_encoder(name: str, revision: str | None = None) -> Any:
+    """By its path, since the encoder needs the hub, which stands above the contracts."""
+    return catalog.import_class("impasto.nn.text_encoder:TextEncoder")(name, revision)

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from impasto.core.errors import UserError
 from impasto.core.notices import warn
 from impasto.core.seeds import derive_seed
-from impasto.data.images import SUFFIXES
+from impasto.data.midi import scores
+from impasto.data.pixels.decoding import SUFFIXES
 from impasto.data.sources import Entry, Source
-from impasto.music import midi
 
 SPLITS = {  # the years are COCO's
     **dict.fromkeys(["train", "training"], "train"),
@@ -81,7 +81,7 @@ def list_images(sources: Sequence[Source], *, splits: bool = True, quiet: bool =
         _add_source(listing, index, SPLITS if splits else {})
         if len(listing.files) == before:
             example = f" ({': '.join(listing.skipped[-1])})" if listing.skipped else ""
-            if any(name.lower().endswith(midi.SUFFIXES) for _, name in listing.others):
+            if any(name.lower().endswith(scores.SUFFIXES) for _, name in listing.others):
                 raise UserError(
                     f"{source.path} holds MIDI files, not images. Use the recipe music."
                 )

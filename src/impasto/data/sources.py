@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from impasto.core.errors import UserError, suggestion
+from impasto.storage.outputs import is_litter
 
 MAX_FILE_BYTES = 2**30
 MAX_MEMBERS = 5_000_000
@@ -29,13 +30,6 @@ MAX_ROW_GROUP_BYTES = 2**31
 SHARD_SUFFIXES = (".tar", ".parquet")
 PACKED_TARS = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 UNPACK = "a compressed tar file cannot be read at random; decompress it to .tar, as gunzip does"
-
-_LITTER = {"__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir"}
-
-
-def is_litter(name: str) -> bool:
-    """Hidden files, and what file managers leave behind."""
-    return name.startswith(".") or name.lower() in _LITTER
 
 
 class Entry(NamedTuple):

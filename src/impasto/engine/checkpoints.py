@@ -15,15 +15,9 @@ from torch import Tensor
 
 from impasto.core.errors import UserError
 from impasto.core.notices import warn
-from impasto.core.storage import (
-    Damaged,
-    check_version,
-    read_header,
-    read_tensors,
-    write_tensors,
-)
 from impasto.engine.layout import Part
 from impasto.engine.parallel import World
+from impasto.storage.atomic import Damaged, check_version, read_header, read_tensors, write_tensors
 
 VERSION = 2
 _WITHOUT_SHARDS = 1  # which every release reads

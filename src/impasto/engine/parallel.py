@@ -18,7 +18,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from impasto.core.errors import ImpastoError, LostContact, UserError
-from impasto.engine.meeting import meet, patience
+from impasto.engine.rendezvous import init_process_group, timeout
 
 T = TypeVar("T")
 
@@ -76,7 +76,7 @@ class World:
         done, failure = threading.Event(), None
 
         def pulse() -> None:
-            while self.largest(not done.wait(patience().total_seconds() / 4))[0]:
+            while self.largest(not done.wait(timeout().total_seconds() / 4))[0]:
                 pass
 
         with ThreadPoolExecutor(1) as thread:
@@ -158,7 +158,7 @@ def join(device: torch.device) -> World:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if int(os.environ.get("WORLD_SIZE", "1")) > 1 and not dist.is_initialized():
-        meet("nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo")
+        init_process_group("nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo")
         atexit.register(leave)
     if dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1:
         return _world_of(dist.group.WORLD)
@@ -185,7 +185,7 @@ def naming_lost_contact() -> Iterator[None]:
             raise
         raise LostContact(
             "Another process of this run has ended, or has not answered for "
-            f"{patience().total_seconds():g} s (IMPASTO_TIMEOUT). Its own output has the cause. "
+            f"{timeout().total_seconds():g} s (IMPASTO_TIMEOUT). Its own output has the cause. "
             "The same command resumes from the last checkpoint."
         ) from error
 
@@ -193,4 +193,4 @@ def naming_lost_contact() -> Iterator[None]:
 @lru_cache(maxsize=1)
 def _world_of(_default_group: object) -> World:
     # Decisions travel on a CPU group of their own, which never stalls the GPU.
-    return World(dist.new_group(backend="gloo", timeout=patience()))
+    return World(dist.new_group(backend="gloo", timeout=timeout()))

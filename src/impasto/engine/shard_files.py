@@ -23,9 +23,9 @@ from torch.distributed.checkpoint.metadata import TensorStorageMetadata
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Shard
 
-from impasto.core.storage import Damaged, cannot_write, sync_folder
 from impasto.engine.layout import Part, own_rows
 from impasto.engine.parallel import World
+from impasto.storage.atomic import Damaged, cannot_write, sync_folder
 
 
 def save(checkpoint: Path, parts: Mapping[str, Part], world: World) -> dict[str, Any]:

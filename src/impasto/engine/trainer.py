@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from impasto.core.batches import Batches, DatasetBatches
+from impasto.core.batches import Batches, DatasetBatches, fixed_choice
 from impasto.core.devices import choose_device
 from impasto.core.errors import Diverged, ImpastoError, Interrupted, UserError
 from impasto.core.model import evaluating
@@ -19,17 +19,17 @@ from impasto.core.recipe import Batch, Recipe
 from impasto.core.seeds import CPU, forked, reseed
 from impasto.core.settings import nest, validate
 from impasto.engine import tuning
+from impasto.engine.callbacks import Callbacks, Due, Evaluation
+from impasto.engine.checkpointer import Checkpointer, Progress
 from impasto.engine.clock import Deadline, Stopwatch, calibrate, plan_for, step_reached
 from impasto.engine.learner import Learner
 from impasto.engine.loader import Feed
+from impasto.engine.loggers import Logger, loggers_for
 from impasto.engine.memory import TooLarge, is_out_of_memory
-from impasto.engine.observer import Observer, fixed_choice
 from impasto.engine.parallel import has_lost_contact, join, naming_lost_contact
-from impasto.engine.recorder import Due, Evaluation, Recorder
 from impasto.engine.settings import Interval, TrainerSettings, in_steps
 from impasto.engine.signals import StopRequest
-from impasto.engine.store import Progress, Store
-from impasto.engine.trackers import Tracker, trackers_for
+from impasto.engine.validator import Validator
 from impasto.engine.writers import Display, duration
 
 _SECONDS_BETWEEN_CHECKPOINTS = 600
@@ -55,7 +55,7 @@ class Trainer:
         out: str | Path,
         validation: Any = None,
         evaluation: Evaluation | None = None,
-        trackers: Sequence[Tracker] = (),
+        trackers: Sequence[Logger] = (),
     ) -> None:
         if not isinstance(settings, TrainerSettings):
             settings = validate(TrainerSettings, nest(settings))
@@ -72,16 +72,18 @@ class Trainer:
         )
         self._learner = Learner(recipe, settings, device, self._world)
         held_out = None if validation is None else _as_batches(validation)
-        self._observer = Observer(
+        self._observer = Validator(
             self._learner, self._data, held_out, settings.validation.max_items
         )
-        self._store = Store(self._out, self._learner, self._observer, settings.checkpoint.keep)
+        self._store = Checkpointer(
+            self._out, self._learner, self._observer, settings.checkpoint.keep
+        )
         self._evaluation = evaluation
         trackers = [
             *trackers,
-            *trackers_for(settings.log, self._out, settings.model_dump(mode="json")),
+            *loggers_for(settings.log, self._out, settings.model_dump(mode="json")),
         ]
-        self._recorder = Recorder(
+        self._recorder = Callbacks(
             self._out, self._observer, self._store, evaluation, trackers, settings.preview.keep
         )
         self._total: int | None = None

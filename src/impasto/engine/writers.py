@@ -15,7 +15,7 @@ from rich.table import Column
 
 from impasto.core.errors import ImpastoError
 from impasto.core.notices import notice
-from impasto.core.storage import write_text
+from impasto.storage.atomic import write_text
 
 
 class MetricsFile:

@@ -15,12 +15,12 @@ from torch.nn.functional import interpolate
 
 from impasto.core import catalog
 from impasto.core.errors import UserError
-from impasto.core.hub import load_pretrained
 from impasto.core.model import evaluating
+from impasto.core.progress import with_progress
 from impasto.core.seeds import forked, reseed
-from impasto.core.storage import written_aside
-from impasto.data.cache import cache_folder, lock_for
-from impasto.data.survey import with_progress
+from impasto.storage.atomic import written_aside
+from impasto.storage.cache import cache_folder, lock_for
+from impasto.storage.hub import load_pretrained
 
 _AT_ONCE = 32
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

@@ -11,20 +11,20 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, cross_entropy, normalize, one_hot
 
 from impasto.core.batches import Batches
+from impasto.core.health import MOST_COPIES, copying
 from impasto.core.nested import take_rows, to_device
 from impasto.core.recipe import Batch, Sheet
-from impasto.engine.watch import MOST_COPIES, copying
-from impasto.evaluation.features import to_bytes
-from impasto.evaluation.judge import (
+from impasto.evaluation.distributions import ridge_predictions
+from impasto.evaluation.evaluator import (
     DISTANCES,
-    Judge,
+    Evaluator,
     Measure,
     Scores,
     add_distances,
     batches_of,
     unit,
 )
-from impasto.metrics.distributions import ridge_predictions
+from impasto.evaluation.features import to_bytes
 
 _USUAL_SAMPLES, _NEIGHBOURS, _SHOWN = 500, 5, 10
 
@@ -36,7 +36,7 @@ class Examples(NamedTuple):
     """What to ask the model for, to get the like of each."""
 
 
-class GeneratorJudge(Judge):
+class GeneratorEvaluator(Evaluator):
     def offers(self) -> Mapping[tuple[str, ...], Measure]:
         offers: dict[tuple[str, ...], Measure] = {DISTANCES: self._distances}
         if self.model.asks_for():
@@ -156,7 +156,7 @@ class GeneratorJudge(Judge):
         return to_bytes(unit(self.train.batch(rows)["image"]))
 
 
-class PriorJudge(GeneratorJudge):
+class PriorEvaluator(GeneratorEvaluator):
     def offers(self) -> Mapping[tuple[str, ...], Measure]:
         """A prior with an untrained level cannot draw, but its other levels can be scored."""
         bits = ("bits_per_token", *(f"bits_per_token_{n}" for n in range(len(self.model.levels))))

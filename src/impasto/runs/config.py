@@ -10,12 +10,14 @@ from impasto.core import catalog
 from impasto.core.errors import UserError, suggestion
 from impasto.core.recipe import Recipe
 from impasto.core.settings import Settings, Tree, default, flatten, merge, nest, validate
-from impasto.data.settings import DataSettings, DomainSettings, MidiSettings
+from impasto.data.midi.settings import MidiSettings
+from impasto.data.pairs.settings import DomainSettings
+from impasto.data.pixels.settings import DataSettings
 from impasto.engine.settings import LENGTHS, TrainerSettings
-from impasto.evaluation.settings import EvaluationSettings
-from impasto.runs.parsing import plain, read_yaml
+from impasto.runs.evaluation import EvaluationSettings
+from impasto.runs.yaml_settings import plain, read_yaml
 
-PRESETS = Path(__file__).parent.parent / "presets"
+PRESETS = Path(__file__).parent.parent / "models"
 DEFAULT_LENGTH = {"train": {"minutes": 10}}
 
 
@@ -79,14 +81,17 @@ def parse_config(recipe: str, tree: Mapping[str, Any], keys: tuple[str, ...] = (
 
 
 def presets() -> dict[str, Path]:
-    return {f"{path.parent.name}/{path.stem}": path for path in sorted(PRESETS.glob("*/*.yaml"))}
+    return {
+        f"{path.parent.name}/{path.stem}": path
+        for path in sorted(PRESETS.glob("*/presets/*/*.yaml"))
+    }
 
 
 def read_recipe(recipe: str | Path | type[Recipe]) -> tuple[str, Tree]:
     """The recipe that a name, preset, YAML file or class stands for, and the settings it brings."""
     if isinstance(recipe, type):
         return catalog.name_of("recipe", recipe), {}
-    name, known = str(recipe), [*catalog.BUILT_IN["recipe"], *presets()]
+    name, known = str(recipe), [*catalog.names("recipe"), *presets()]
     if name.lower().endswith((".yaml", ".yml", ".json")):
         return _read_file(Path(name).expanduser())
     if name in presets():

@@ -4,23 +4,24 @@ from pathlib import Path
 
 import torch
 
-from impasto.conditioners.classes import ClassConditioner
-from impasto.core import catalog, model_folder
+from impasto.core import catalog
 from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.notices import notice, warn
 from impasto.core.recipe import Recipe
 from impasto.core.settings import Tree, flatten, validate
 from impasto.core.specs import DataSpec
-from impasto.core.storage import Damaged
 from impasto.core.text import TextSettings
-from impasto.core.text_encoder import same_vectors
-from impasto.data.settings import format_size
-from impasto.importers.checkpoint import outline_discriminator
-from impasto.importers.record import RECORD, read_helpers, read_record
+from impasto.data.midi.metre import Metre
+from impasto.data.pixels.settings import format_size
+from impasto.interop.importing.record import RECORD, read_helpers, read_record
 from impasto.models.prior.model import Prior
-from impasto.music.metre import Metre
+from impasto.models.translation.importers.discriminators import outline_discriminator
+from impasto.nn.conditioners.classes import ClassConditioner
+from impasto.nn.text_encoder import same_vectors
 from impasto.runs.config import recipe_class
+from impasto.storage import model_folder
+from impasto.storage.atomic import Damaged
 
 _IMPORTED = ("discriminator", "global_discriminator", "loss", "contrast")
 

@@ -12,15 +12,14 @@ import torch
 from filelock import FileLock, Timeout
 
 import impasto
-from impasto.core.errors import UserError, listed
-from impasto.core.model_folder import WEIGHTS, read_provenance
+from impasto.core.errors import UserError
 from impasto.core.settings import Tree
-from impasto.core.storage import Damaged, check_version, read_json, write_text
-from impasto.data.sources import is_litter
 from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.writers import MetricsFile
 from impasto.runs.config import RunConfig
-from impasto.runs.parsing import read_yaml, to_yaml
+from impasto.runs.yaml_settings import read_yaml, to_yaml
+from impasto.storage.atomic import Damaged, check_version, read_json, write_text
+from impasto.storage.model_folder import WEIGHTS, read_provenance
 
 VERSION = 1
 
@@ -78,26 +77,6 @@ def clear_unstarted(folder: Path) -> None:
         for path in folder.glob(pattern):
             path.unlink()
     Checkpoints(folder).path(0).unlink(missing_ok=True)
-
-
-def require_free(folder: Path, way_out: str) -> None:
-    """Refuse a folder that holds anything, or that could not be made."""
-    if folder.is_dir():
-        try:
-            held = sorted(path.name for path in folder.iterdir() if not is_litter(path.name))
-        except OSError as error:
-            raise UserError(f"Cannot open {folder}: {error.strerror}. Choose another.") from error
-        if held:
-            raise UserError(f"{folder} already holds {listed(held, 4)}. {way_out}")
-    require_writable(folder)
-
-
-def require_writable(folder: Path) -> None:
-    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
-    if not nearest.is_dir():
-        raise UserError(f"{nearest} is a file, so {folder} cannot be a folder. Choose another.")
-    if not os.access(nearest, os.W_OK):
-        raise UserError(f"{nearest} is read-only. Choose another folder, or mend its permissions.")
 
 
 def locked(folder: Path) -> AbstractContextManager[object]:

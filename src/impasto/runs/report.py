@@ -7,25 +7,25 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from impasto.commands.info import warnings_of
 from impasto.core.errors import listed
-from impasto.core.model_folder import read_provenance
 from impasto.core.specs import DataSpec
-from impasto.core.storage import Damaged, write_text
-from impasto.data.images import CHANNEL_NAMES
+from impasto.data.pixels.decoding import CHANNEL_NAMES
 from impasto.engine.checkpoints import Checkpoints
-from impasto.engine.trackers import Record, Tracker
-from impasto.engine.watch import read_warnings
+from impasto.engine.health_checks import read_warnings
+from impasto.engine.loggers import Logger, Record
 from impasto.engine.writers import MetricsFile, duration
-from impasto.pages.runs import Overview, report
 from impasto.runs.folder import read_data_record
-from impasto.runs.stored_scores import in_words, read_scores
-from impasto.runs.summary import warnings_of
+from impasto.runs.pages.overview import Overview, report
+from impasto.runs.scores import in_words, read_scores
+from impasto.storage.atomic import Damaged, write_text
+from impasto.storage.model_folder import read_provenance
 
 _SECONDS_UNTIL_THE_FIRST, _SECONDS_BETWEEN_REPORTS = 5, 10
 _SECONDS_UNTIL_STOPPED = 120
 
 
-class Reporter(Tracker):
+class ReportLogger(Logger):
     """It takes about a hundredth of the run's time at most."""
 
     name = "The report"

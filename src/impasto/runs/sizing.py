@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from impasto.core.catalog import BUILT_IN
+from impasto.core import catalog
 from impasto.core.errors import UserError
 from impasto.core.settings import Tree, flatten, lookup, nest, validate
 from impasto.core.specs import Budget, DataSpec, Domains
-from impasto.data.settings import format_size
+from impasto.data.pixels.settings import format_size
 from impasto.engine.group import require_groups
 from impasto.engine.settings import TrainSettings
 from impasto.engine.tuning import repays_compiling
@@ -60,7 +60,7 @@ def preliminary(recipe: str, given: Tree, spec: DataSpec = EXAMPLE_SPEC) -> RunC
     budget = Budget(_NOMINAL_FLOPS["cpu"] * 600, "cpu", 10_000)
     defaults = layered(_FOR_NEW_RUNS, nest(recipe_class(recipe).defaults(spec, budget, given)))
     tree = with_micro_batch(layered(defaults, given), given)
-    if recipe in BUILT_IN["recipe"] and isinstance(tree["optimizers"], Mapping):
+    if recipe in catalog.names("recipe") and isinstance(tree["optimizers"], Mapping):
         require_groups(tree["optimizers"], defaults["optimizers"])
     return parse_config(recipe, tree, _known_keys(recipe, defaults))
 

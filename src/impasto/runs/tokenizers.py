@@ -5,17 +5,17 @@ from pathlib import Path
 
 from torch import nn
 
-from impasto.core import model_folder
 from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.notices import warn
 from impasto.core.settings import Tree, lookup
 from impasto.core.specs import TokenizerSpec
-from impasto.core.storage import Damaged
-from impasto.core.tokenizer import Tokenizer
-from impasto.data.settings import format_size
+from impasto.data.pixels.settings import format_size
 from impasto.engine.checkpoints import Checkpoints
+from impasto.nn.tokenizer import Tokenizer
 from impasto.runs.config import RunConfig, recipe_class
+from impasto.storage import model_folder
+from impasto.storage.atomic import Damaged
 
 
 def tokenizer_in(model: Model, name: object) -> Tokenizer:

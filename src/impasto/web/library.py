@@ -4,14 +4,14 @@ import os
 from functools import lru_cache
 from pathlib import Path
 
-from impasto.commands.loading import load
+from impasto.commands.load import load
 from impasto.core.errors import UserError
 from impasto.core.model import Model
-from impasto.core.model_folder import CONFIG, WEIGHTS
 from impasto.core.notices import printable
-from impasto.data.sources import is_litter
-from impasto.pages.runs import Overview
+from impasto.runs.pages.overview import Overview
 from impasto.runs.report import overview
+from impasto.storage.model_folder import CONFIG, WEIGHTS
+from impasto.storage.outputs import is_litter
 
 _DEPTH, _MOST_FOLDERS = 4, 5000
 

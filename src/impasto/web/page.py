@@ -7,10 +7,10 @@ import gradio as gr
 
 from impasto.core.errors import ImpastoError
 from impasto.core.model import Model
-from impasto.pages.markup import Html, tag
-from impasto.pages.runs import side_by_side
+from impasto.runs.pages.markup import Html, tag
+from impasto.runs.pages.overview import side_by_side
 from impasto.web.library import Library
-from impasto.web.playing import MOST_BARS, MOST_RESULTS, controls_for, play
+from impasto.web.playground import MOST_BARS, MOST_RESULTS, controls_for, play
 
 _SECONDS_BETWEEN_LOOKS = 4
 _SHOWN_AT_FIRST = 3

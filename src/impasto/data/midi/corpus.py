@@ -12,17 +12,17 @@ from numpy.typing import NDArray
 
 from impasto.core.batches import Batches, Indices, Seeds, uniforms
 from impasto.core.errors import UserError, listed
-from impasto.core.storage import check_version, read_tensors, write_tensors
+from impasto.core.progress import with_progress
 from impasto.data.layout import Listing, Skipped, with_validation
+from impasto.data.midi.chords import to_vectors, transposed
+from impasto.data.midi.metre import Metre
+from impasto.data.midi.pickups import WAY_OUT, unmarked_pickup
+from impasto.data.midi.rolls import to_roll
+from impasto.data.midi.scores import Unusable
+from impasto.data.midi.settings import MidiSettings
 from impasto.data.midi.song_files import song_reader
-from impasto.data.settings import MidiSettings
-from impasto.data.survey import with_progress
-from impasto.music.chords import to_vectors, transposed
-from impasto.music.metre import Metre
-from impasto.music.midi import Unusable
-from impasto.music.pickups import WAY_OUT, unmarked_pickup
-from impasto.music.rolls import to_roll
-from impasto.music.songs import Song
+from impasto.data.midi.songs import Song
+from impasto.storage.atomic import check_version, read_tensors, write_tensors
 
 VERSION = 1
 _LONGEST_NOTE = 512

@@ -6,13 +6,13 @@ from typing import IO
 
 import numpy as np
 
-from impasto.data.pickles import load_array, load_pickle
-from impasto.music.chords import NO_CHORD
-from impasto.music.metre import STEPS_PER_QUARTER, Metre
-from impasto.music.midi import Unusable
-from impasto.music.recognition import nearest_chord
-from impasto.music.rolls import to_notes
-from impasto.music.songs import MOST_STEPS, Bar, Song
+from impasto.data.midi.chord_recognition import nearest_chord
+from impasto.data.midi.chords import NO_CHORD
+from impasto.data.midi.metre import STEPS_PER_QUARTER, Metre
+from impasto.data.midi.pickles import load_array, load_pickle
+from impasto.data.midi.rolls import to_notes
+from impasto.data.midi.scores import Unusable
+from impasto.data.midi.songs import MOST_STEPS, Bar, Song
 
 MAX_SONG_BYTES = 2**26
 

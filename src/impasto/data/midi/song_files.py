@@ -8,16 +8,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from impasto.core.errors import UserError
-from impasto.core.text_files import decode_text
 from impasto.data.bounded import read_at_most
 from impasto.data.layout import SPLITS, File, Listing, Skipped, add_files, unlabelled
+from impasto.data.midi import scores
+from impasto.data.midi.pickles import load_pickle
 from impasto.data.midi.prepared_songs import read_fgg, read_polyffusion
-from impasto.data.pickles import load_pickle
-from impasto.data.settings import MidiSettings
+from impasto.data.midi.scores import Unusable
+from impasto.data.midi.settings import MidiSettings
+from impasto.data.midi.songs import Song, read_song
 from impasto.data.sources import Folder, Source, open_source
-from impasto.music import midi
-from impasto.music.midi import Unusable
-from impasto.music.songs import Song, read_song
+from impasto.storage.text_files import decode_text
 
 _SLICES = re.compile(r"(train|test)_slices_(separate|combine)\w*\.pkl")
 _ANNOTATIONS = {"beats": "beat_midi.txt", "chords": "chord_midi.txt"}
@@ -25,7 +25,7 @@ _ANNOTATIONS = {"beats": "beat_midi.txt", "chords": "chord_midi.txt"}
 
 def is_song(name: str) -> bool:
     last = posixpath.basename(name).lower()
-    return last.endswith((*midi.SUFFIXES, ".npz")) or bool(_SLICES.fullmatch(last))
+    return last.endswith((*scores.SUFFIXES, ".npz")) or bool(_SLICES.fullmatch(last))
 
 
 def list_songs(roots: Sequence[str | Path]) -> Listing:
@@ -100,7 +100,7 @@ def song_reader(listing: Listing, settings: MidiSettings) -> Callable[[File], li
             for key, name in beside.items()
             if settings.annotations and is_main and (file.source, name) in others
         }
-        if last.lower().endswith(midi.SUFFIXES):
+        if last.lower().endswith(scores.SUFFIXES):
             return [read_midi(source, file.name, texts, settings.pedal, settings.melody)[1]]
         try:
             with source.open(file.name) as stream:
@@ -115,18 +115,18 @@ def song_reader(listing: Listing, settings: MidiSettings) -> Callable[[File], li
 
 def read_midi(
     source: Source, name: str, beside: dict[str, str], pedal: bool, melody: str
-) -> tuple[midi.Score, Song]:
+) -> tuple[scores.Score, Song]:
     try:
-        content = read_at_most(source, name, midi.MAX_BYTES)
-        files = {key: read_at_most(source, own, midi.MAX_BYTES) for key, own in beside.items()}
+        content = read_at_most(source, name, scores.MAX_BYTES)
+        files = {key: read_at_most(source, own, scores.MAX_BYTES) for key, own in beside.items()}
         texts = {key: decode_text(file, beside[key]).text for key, file in files.items()}
     except Exception as error:  # zipfile and its decompressors raise errors of every kind
         raise Unusable(f"cannot be read: {getattr(error, 'strerror', None) or error}") from error
-    score = midi.parse(content)
+    score = scores.parse(content)
     return score, read_song(score, pedal=pedal, melody=melody, **texts)
 
 
-def read_one(path: Path, *, pedal: bool, melody: str) -> tuple[midi.Score, Song]:
+def read_one(path: Path, *, pedal: bool, melody: str) -> tuple[scores.Score, Song]:
     """A MIDI file that a user names, with its annotations if it is named after their folder."""
     folder = path.absolute().parent
     names = _ANNOTATIONS if path.stem == folder.name else {}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from impasto.data.arrays import WithArrays
-from impasto.data.images import SUFFIXES
+from impasto.data.pixels.decoding import SUFFIXES
 from impasto.data.shards.base import Shard
 from impasto.data.shards.parquet import Parquet, RowGroups
 from impasto.data.shards.tar import Tar

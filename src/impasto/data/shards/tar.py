@@ -8,17 +8,10 @@ from contextlib import suppress
 from typing import IO, Any
 
 from impasto.core.errors import UserError
-from impasto.data.images import SUFFIXES
+from impasto.data.pixels.decoding import SUFFIXES
 from impasto.data.shards.base import ROWS, Shard, is_label_field
-from impasto.data.sources import (
-    MAX_MEMBERS,
-    UNPACK,
-    Entry,
-    is_litter,
-    relative,
-    stamp_of,
-    too_large,
-)
+from impasto.data.sources import MAX_MEMBERS, UNPACK, Entry, relative, stamp_of, too_large
+from impasto.storage.outputs import is_litter
 
 _MOST_BYTES_OF_FIELDS = 2**20
 _SIGNS_OF_PACKING = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")

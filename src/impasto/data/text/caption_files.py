@@ -10,7 +10,6 @@ from typing import Any
 
 from impasto.core.errors import UserError, listed
 from impasto.core.notices import warn
-from impasto.core.text_files import decode_text
 from impasto.data.arrays import read_vectors, row_of
 from impasto.data.bounded import TooLarge, read_at_most
 from impasto.data.layout import File, Listing, Skipped
@@ -19,6 +18,7 @@ from impasto.data.text.captions import Captions, texts_in
 from impasto.data.text.columns import Record, choose_columns, has_captions
 from impasto.data.text.picture_names import PictureNames
 from impasto.data.text.tables import read_records
+from impasto.storage.text_files import decode_text
 
 MAX_TABLE_BYTES = 2**29
 MAX_SIDECAR_BYTES = 2**20

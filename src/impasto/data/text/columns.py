@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from impasto.core.errors import UserError, listed, suggestion
-from impasto.data.images import SUFFIXES
+from impasto.data.pixels.decoding import SUFFIXES
 from impasto.data.text.captions import texts_in
 
 _FILES = (

@@ -15,10 +15,10 @@ from torch import Tensor
 
 from impasto.core.batches import Batches, Indices, Seeds, uniforms
 from impasto.core.specs import TextSpec
-from impasto.core.storage import written_aside
 from impasto.core.text import Text
-from impasto.data.cache import cache_folder, lock_for, mapped
 from impasto.data.text.captions import Texts
+from impasto.storage.atomic import written_aside
+from impasto.storage.cache import cache_folder, lock_for, mapped
 
 Embedded = Iterable[tuple[Tensor, Tensor | None]]
 """For each text, its vector and those of its words."""

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, interpolate
 
-from impasto.core.tokenizer import Tokenizer, Tokens
-from impasto.maths.search import nearest_codes
+from impasto.nn.search import nearest_codes
+from impasto.nn.tokenizer import Tokenizer, Tokens
 
 # About that of photographs in [-1, 1], so that the same noise levels suit both.
 _SPREAD = 0.5

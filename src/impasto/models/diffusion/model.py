@@ -9,17 +9,18 @@ from pydantic import PositiveInt
 from torch import Tensor
 from torch.nn.functional import max_pool2d
 
-from impasto.conditioners.choosing import Guided, build_conditioner, guidance_scale
 from impasto.core.errors import UserError
 from impasto.core.model import Given, Label, Model
 from impasto.core.seeds import Noise
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec, latent_shape
 from impasto.core.text import Prompt
-from impasto.core.tokenizer import build_tokenizer, tokens_of
-from impasto.maths.processes import Level, Process
-from impasto.maths.samplers import Denoiser, guided, repaint, sampler_named
+from impasto.models.diffusion import DiffusionFamily
 from impasto.models.diffusion.latents import Latents
+from impasto.nn.conditioners.registry import Guided, build_conditioner, guidance_scale
+from impasto.nn.processes import Level, Process
+from impasto.nn.samplers import Denoiser, guided, repaint, sampler_named
+from impasto.nn.tokenizer import build_tokenizer, tokens_of
 
 _Request = tuple[Given, Given]
 """What to draw, and what to steer away from."""
@@ -44,6 +45,7 @@ class Diffusion(Model):
         """Only with classes or captions."""
         sampling: Sampling = default({})
 
+    family = DiffusionFamily()
     config: Config
 
     def __init__(self, config: Config, spec: DataSpec) -> None:

@@ -5,15 +5,15 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from impasto.conditioners.choosing import guidance_scale, withheld_in_training
+from impasto.core import health
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
 from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, ConditionKind, DataSpec
 from impasto.core.text import WordSettings
-from impasto.core.tokenizer import tokens_of
-from impasto.metrics import health
 from impasto.models.diffusion import sizing
 from impasto.models.diffusion.model import Diffusion
+from impasto.nn.conditioners.registry import guidance_scale, withheld_in_training
+from impasto.nn.tokenizer import tokens_of
 
 _PREVIEW_STEPS = 10
 

@@ -8,7 +8,6 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from impasto.conditioners.choosing import ConditionerSettings, build_conditioner
 from impasto.core.condition import Condition
 from impasto.core.errors import UserError
 from impasto.core.model import Given, Label, Model
@@ -17,13 +16,15 @@ from impasto.core.seeds import Noise
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec
 from impasto.core.text import Prompt
-from impasto.maths.noise_priors import (
+from impasto.models.gan import GanFamily
+from impasto.models.gan.noise_priors import (
     NoisePrior,
     blend_normals,
     from_normal,
     path_weights,
     truncate,
 )
+from impasto.nn.conditioners.registry import ConditionerSettings, build_conditioner
 
 
 class Gan(Model):
@@ -39,6 +40,7 @@ class Gan(Model):
         conditioner: ConditionerSettings | None = None
         """Only with classes or captions."""
 
+    family = GanFamily()
     config: Config
 
     def __init__(self, config: Config, spec: DataSpec) -> None:

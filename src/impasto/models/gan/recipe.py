@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from impasto.conditioners.choosing import build_conditioner
+from impasto.core import health
 from impasto.core.errors import UserError
 from impasto.core.model import Given
 from impasto.core.nested import take_rows
@@ -15,13 +15,13 @@ from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
 from impasto.core.settings import Choice, Settings, Tree, default, one_of
 from impasto.core.specs import Budget, ConditionKind, DataSpec
 from impasto.core.text import TextSettings
-from impasto.layers.initialization import Initialization, initialize
-from impasto.layers.spectral import STEPS_TO_SETTLE, refresh_spectral_norms
-from impasto.maths.adversarial import OBJECTIVES, LossName, gradient_penalty, r1_penalty
-from impasto.maths.augment import Augmentation, augment
-from impasto.metrics import health
 from impasto.models.gan import sizing
 from impasto.models.gan.model import Gan
+from impasto.nn.adversarial import OBJECTIVES, LossName, gradient_penalty, r1_penalty
+from impasto.nn.augment import Augmentation, augment
+from impasto.nn.conditioners.registry import build_conditioner
+from impasto.nn.initialization import Initialization, initialize
+from impasto.nn.spectral import STEPS_TO_SETTLE, refresh_spectral_norms
 
 
 class R1(Settings):

@@ -1,1 +1,81 @@
 """Diffusion on piano rolls."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypedDict
+
+from impasto.core.errors import UserError
+from impasto.core.options import Denoised, Sampled, Seed, Solved, in_few_steps
+from impasto.core.plugin import Family, Flag
+
+
+class _Steered(TypedDict, total=False):
+    chords: Annotated[
+        str, Flag('A chord for each bar, or several in brackets: "C [G/B Am7] F".', label="Chords")
+    ]
+    chords_from: Annotated[Path, Flag("A MIDI file whose chords to follow.")]
+    texture: Annotated[Path, Flag("A MIDI file whose texture to follow.")]
+    melody_track: Annotated[str, Flag("The melody's track, as a number, a name or highest.")]
+    key: Annotated[str, Flag("Keep the notes in a key, such as Eb or Am.", label="Key")]
+    scale: Annotated[str, Flag('Or in a scale, such as "D dorian"; chords is each chord\'s own.')]
+    style: Annotated[str, Flag("Or in a style, dorian or chinese.")]
+    rhythm: Annotated[str, Flag("Notes to begin at each sixteenth, such as 3..1..2.3...1...")]
+    soft_rhythm: Annotated[bool, Flag("Take the rhythm as a wish, not a rule.")]
+    rescale: Annotated[float, Flag("From 0 to 1; it tames strong guidance.")]
+    instrument: Annotated[str, Flag("A name, or a General MIDI number from 1.")]
+    wav: Annotated[bool, Flag("Also write the sound, in a simple voice.")]
+    soundfont: Annotated[Path, Flag("Write the sound with FluidSynth and this SoundFont.")]
+
+
+class SampleOptions(Sampled, Solved, _Steered, total=False):
+    bars: Annotated[int, Flag("How many bars.", label="Bars", span=(1, 64))]
+    melody: Annotated[Path, Flag("A MIDI file to accompany.", label="Melody, as MIDI")]
+    tempo: Annotated[float, Flag("Quarter notes a minute.", label="Tempo", span=(40, 220))]
+    repeat_noise: Annotated[bool, Flag("Use one noise for all bars, so that they are alike.")]
+
+
+class InpaintOptions(Denoised, _Steered, total=False):
+    seed: Seed
+    repeats: Annotated[int, Flag("Passes per step. More blends better.")]
+    bars: Annotated[str, Flag("The bars to work on, such as 3-4,7.")]
+    mode: Annotated[str, Flag("redo, accompany, melody or add.")]
+
+
+class ImportOptions(TypedDict, total=False):
+    heads: Annotated[int, Flag("Attention heads of Polyffusion or FGG, if its params are lost.")]
+
+
+class MusicFamily(Family):
+    title = "music"
+    classes = {
+        "recipe": {"music": ".recipe:MusicRecipe"},
+        "model": {"music": ".model:Music"},
+        "roll denoiser": {"mixer": ".mixer:RollMixer", "unet": "impasto.nn.unet:UNet"},
+    }
+    options = {"sample": SampleOptions, "inpaint": InpaintOptions, "import": ImportOptions}
+    commands = {"sample": ".commands.sample:sample", "inpaint": ".commands.inpaint:inpaint"}
+    evaluator = ".evaluator:MusicEvaluator"
+    exporters = {"onnx": ".onnx:write"}
+    importers = (".importer",)
+    demo = ".demo"
+    playground = {"n": 1, "wav": True}
+
+    def controls(self, model: Any) -> dict[str, Any]:
+        conditions = {"chords": "C G/B Am7 F", "melody": None}
+        given = {name: v for name, v in conditions.items() if name in model.conditioner.given}
+        return {**given, "key": "", "bars": 8, "tempo": 100, "seed": 0}
+
+    def next_steps(self, model: str, summary: Mapping[str, Any]) -> list[str]:
+        chords = ' --chords "C G Am F"' * ("chords" in summary["roll"]["given"])
+        return [f"Next: impasto sample {model} --out samples{chords} --wav"]
+
+    def card_samples(self, model: Any, **options: Any) -> Any:
+        from impasto.models.music.roll_pictures import sheet_of
+
+        chords = "C G Am F" if "chords" in model.conditioner.given else None
+        rolls = model.sample(4, chords=chords, **in_few_steps(model))
+        return sheet_of(rolls, model.pitches.start, model.bar)
+
+    def before_fine_tuning(self, source: Any, recipe: Any, folder: Path) -> None:
+        if source.conditioner.given != recipe.model.conditioner.given:
+            raise UserError(f"The model in {folder} has another condition. Leave condition out.")

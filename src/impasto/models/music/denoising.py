@@ -10,8 +10,8 @@ from torch.nn.functional import pad
 
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.settings import Choice
-from impasto.maths import note_chain
-from impasto.maths.processes import Level, Process
+from impasto.models.music import note_chain
+from impasto.nn.processes import Level, Process
 
 Output = Literal["notes", "plain"]
 

@@ -11,19 +11,20 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor
 from torch.nn.functional import pad
 
-from impasto.conditioners.music import Fields, MusicConditioner, MusicSettings
 from impasto.core.errors import NotFinite, UserError
 from impasto.core.model import Model, evaluating
 from impasto.core.seeds import Noise
 from impasto.core.settings import Choice, Settings, default, one_of, validate
 from impasto.core.specs import DataSpec
-from impasto.maths.processes import Ddpm, Level, Process
-from impasto.maths.samplers import guided, repaint, sampler_named
+from impasto.data.midi.chords import Chords
+from impasto.data.midi.metre import Metre
+from impasto.models.music import MusicFamily
+from impasto.models.music.conditioner import Fields, MusicConditioner, MusicSettings
 from impasto.models.music.control import Control
 from impasto.models.music.denoising import Output, RollDenoiser
 from impasto.models.music.request import Request, checked_roll
-from impasto.music.chords import Chords
-from impasto.music.metre import Metre
+from impasto.nn.processes import Ddpm, Level, Process
+from impasto.nn.samplers import guided, repaint, sampler_named
 
 MOST_BARS = 2000
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -55,6 +56,7 @@ class Music(Model):
         conditioner: MusicSettings = default({})
         sampling: Sampling = default({})
 
+    family = MusicFamily()
     config: Config
 
     def __init__(self, config: Config, spec: DataSpec) -> None:

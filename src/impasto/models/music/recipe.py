@@ -9,17 +9,17 @@ from pydantic import BeforeValidator
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from impasto.conditioners.music import texture_of
+from impasto.core import health
 from impasto.core.nested import take_rows
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
 from impasto.core.seeds import Noise
 from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, DataKind, DataSpec
-from impasto.metrics import health
 from impasto.models.music import sizing
+from impasto.models.music.conditioner import texture_of
+from impasto.models.music.encoders import SequenceDecoder
 from impasto.models.music.model import Music
-from impasto.music.drawing import draw_roll
-from impasto.nets.music_encoders import SequenceDecoder
+from impasto.models.music.roll_pictures import draw_roll
 
 CONDITIONS = ("chords", "rhythm", "texture", "melody")
 _PREVIEWED, _PREVIEW_STEPS = 4, 10

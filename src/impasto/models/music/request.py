@@ -9,11 +9,11 @@ from torch import Tensor
 
 from impasto.core.errors import UserError, suggestion
 from impasto.core.specs import DataSpec
+from impasto.data.midi.chords import Chords, flags, parse_progression, to_vectors
+from impasto.data.midi.metre import Metre
 from impasto.models.music.control import Control
-from impasto.music.chords import Chords, flags, parse_progression, to_vectors
-from impasto.music.metre import Metre
-from impasto.music.rhythm import parse_rhythm
-from impasto.music.scales import STYLES, parse_scale, scales_of
+from impasto.models.music.rhythm import parse_rhythm
+from impasto.models.music.scales import STYLES, parse_scale, scales_of
 
 _FLAGS = {"chords": "--chords", "texture": "--texture", "melody": "--melody"}
 

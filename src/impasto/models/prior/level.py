@@ -7,16 +7,16 @@ from typing import Annotated
 import torch
 from torch import Tensor, nn
 
-from impasto.conditioners.base import Conditioner
-from impasto.conditioners.codes import CodeConditioner
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.model import Given
 from impasto.core.nested import take_rows
-from impasto.core.replay import Replay
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import Grid
-from impasto.layers.vocabulary import CodeRows
-from impasto.maths.autoregressive import Pick, fill_plainly
+from impasto.models.prior.autoregressive import Pick, fill_plainly
+from impasto.models.prior.context import CodeConditioner
+from impasto.models.prior.cuda_graphs import GraphCache
+from impasto.models.prior.vocabulary import CodeRows
+from impasto.nn.conditioners.base import Conditioner
 
 
 class LevelPrior(nn.Module):
@@ -65,7 +65,7 @@ class LevelPrior(nn.Module):
         given: Given,
         guidance: float,
         pick: Pick,
-        replay: Replay | None = None,
+        replay: GraphCache | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Tokens (B, h, w) from `uniform` (B, h * w); and (B,) zeros, or NaN where a logit was.
 

@@ -16,17 +16,18 @@ from pydantic import (
 )
 from torch import Tensor, nn
 
-from impasto.conditioners.choosing import Guided, build_conditioner, guidance_scale
 from impasto.core.errors import UserError
 from impasto.core.model import Given, Label, Model
-from impasto.core.replay import Replay
 from impasto.core.seeds import Noise
 from impasto.core.settings import Settings, Tree, default, merge, validate
 from impasto.core.specs import DataSpec, grid_sizes
 from impasto.core.text import Prompt
-from impasto.core.tokenizer import build_tokenizer
-from impasto.maths.autoregressive import Pick, draw_tokens
+from impasto.models.prior import PriorFamily
+from impasto.models.prior.autoregressive import Pick, draw_tokens
+from impasto.models.prior.cuda_graphs import GraphCache
 from impasto.models.prior.level import LevelPrior
+from impasto.nn.conditioners.registry import Guided, build_conditioner, guidance_scale
+from impasto.nn.tokenizer import build_tokenizer
 
 
 class Sampling(Settings):
@@ -63,6 +64,7 @@ class Prior(Model):
         def of_level(self, level: int) -> LevelPrior.Config:
             return validate(LevelPrior.Config, _merged(vars(self), self.levels.get(str(level), {})))
 
+    family = PriorFamily()
     config: Config
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
@@ -116,7 +118,7 @@ class Prior(Model):
         pick = self.picker(temperature, top_k, top_p)
         scale = guidance_scale(self.config.conditioner, guidance)
         draw = partial(
-            self.draw, pick=pick, guidance=scale, replay=Replay() if cuda_graphs else None
+            self.draw, pick=pick, guidance=scale, replay=GraphCache() if cuda_graphs else None
         )
         return self.generate(n, self.request(label, prompt), seed, draw)
 
@@ -141,7 +143,7 @@ class Prior(Model):
         pick: Pick,
         guidance: float,
         known: Mapping[int, Tensor] | None = None,
-        replay: Replay | None = None,
+        replay: GraphCache | None = None,
     ) -> Tensor:
         """Images in [-1, 1], from the top level down. Levels that are `known` are not drawn."""
         tokens: list[Tensor] = []

@@ -8,17 +8,17 @@ from pydantic import NonNegativeInt
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from impasto.conditioners.choosing import guidance_scale, withheld_in_training
+from impasto.core import health
 from impasto.core.errors import NotFinite, UserError
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
 from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, ConditionKind, DataSpec
 from impasto.core.text import TextSettings
-from impasto.core.tokenizer import tokens_of
-from impasto.maths.search import argmax
-from impasto.metrics import health
 from impasto.models.prior import sizing
 from impasto.models.prior.model import Prior
+from impasto.nn.conditioners.registry import guidance_scale, withheld_in_training
+from impasto.nn.search import argmax
+from impasto.nn.tokenizer import tokens_of
 
 
 class PriorRecipe(Recipe):

@@ -1,1 +1,81 @@
-"""Image-to-image translation: a frame for methods, and five of them."""
+"""Image-to-image translation: pix2pix, CycleGAN, CUT, U-GAT-IT and MUNIT."""
+
+from pathlib import Path
+from typing import Annotated, Any, TypedDict
+
+from impasto.core.options import Resize
+from impasto.core.plugin import Family, Flag
+
+
+class TranslateOptions(TypedDict, total=False):
+    reverse: Annotated[bool, Flag("Translate from B to A.", label="From B to A")]
+    resize: Resize
+    tile: Annotated[int, Flag("Work in tiles of this side. Large pictures do so anyway.")]
+    n: Annotated[int, Flag("With munit: random styles for each picture.")]
+    seed: Annotated[int, Flag("With munit: which random style, or the first of them.")]
+    vary: Annotated[bool, Flag("With munit: other styles for each picture.")]
+    style: Annotated[Path, Flag("With munit: an image whose style to take.")]
+
+
+class EvalOptions(TypedDict, total=False):
+    reverse: Annotated[bool, Flag("Score translation from B to A.")]
+
+
+class TranslationFamily(Family):
+    title = "translators"
+    classes = {
+        "recipe": {
+            "pix2pix": ".pix2pix:Pix2pixRecipe",
+            "cyclegan": ".cyclegan:CycleganRecipe",
+            "cut": ".cut:CutRecipe",
+            "ugatit": ".ugatit:UgatitRecipe",
+            "munit": ".munit:MunitRecipe",
+        },
+        "model": {
+            "translator": ".model:Translator",
+            "two_way_translator": ".model:TwoWayTranslator",
+            "style_translator": ".styles:StyleTranslator",
+        },
+        "translation network": {
+            "resnet": ".networks.resnet:Resnet",
+            "unet": ".networks.unet:PairedUNet",
+            "ugatit": ".networks.ugatit:AttentionTranslator",
+        },
+        "style autoencoder": {"munit": ".networks.munit:StyleAutoencoder"},
+        "translation discriminator": {
+            "patch": "impasto.nn.patch_discriminator:PatchDiscriminator",
+            "attention": ".networks.ugatit:AttentionDiscriminator",
+            "multiscale": ".networks.munit:MultiscaleDiscriminator",
+        },
+    }
+    options = {"translate": TranslateOptions, "eval": EvalOptions}
+    commands = {"translate": ".commands:translate"}
+    evaluator = ".evaluator:TranslatorEvaluator"
+    exporters = {"onnx": ".onnx:write"}
+    importers = (".importers.cyclegan", ".importers.ugatit", ".importers.munit")
+    demo = ".demo"
+    use = "translate"
+    usage = ("translate {} IMAGES --out translated", "model.translate(images)")
+    train_usage = "FOLDER_A FOLDER_B --out RUN"
+    other_use = "It changes pictures: impasto translate MODEL INPUT --out DIR"
+    preview = "a_to_b"
+
+    def controls(self, model: Any) -> dict[str, Any]:
+        styles = {"n": 18, "seed": 0} if model.has_styles else {}
+        way_back = {"reverse": False} if model.is_two_way else {}
+        return {"input": None, "resize": True, **way_back, **styles}
+
+    def hub_task(self, spec: Any) -> str:
+        return "image-to-image"
+
+    def imported_settings(self, settings: dict[str, Any], spec: Any) -> dict[str, Any]:
+        """A discriminator is left out if the new images are too small for its depth."""
+        from impasto.models.translation.importers.discriminators import fits
+
+        kept = super().imported_settings(settings, spec)
+        kept |= {k: v for k, v in settings.items() if k in ("global_discriminator", "contrast")}
+        return {
+            key: value
+            for key, value in kept.items()
+            if not (key.endswith("discriminator") and spec and not fits(value, spec.shape))
+        }

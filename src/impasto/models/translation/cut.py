@@ -12,11 +12,11 @@ from impasto.core.model import evaluating
 from impasto.core.recipe import Step
 from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, DataSpec
-from impasto.layers.initialization import initialize
-from impasto.maths.contrastive import choose_places, patch_nce, vectors_at
 from impasto.models.translation import sizing
 from impasto.models.translation.model import Translator
+from impasto.models.translation.patch_nce import choose_places, patch_nce, vectors_at
 from impasto.models.translation.recipe import Named, Translation, Weights
+from impasto.nn.initialization import initialize
 
 
 class ContrastWeights(Weights):

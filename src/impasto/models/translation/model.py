@@ -12,7 +12,8 @@ from impasto.core.errors import NotFinite, UserError
 from impasto.core.model import Model, evaluating, require_images
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec
-from impasto.layers.tiling import Network, Tiler, Track
+from impasto.models.translation import TranslationFamily
+from impasto.models.translation.tiling import Network, Tiler, Track
 
 _SURELY_FITS = 256**2
 _USUAL_STRIDE = 32
@@ -21,7 +22,9 @@ _USUAL_STRIDE = 32
 class Translating(Model):
     """What all translators share: checked input of any size, tiles, and checked output."""
 
+    family = TranslationFamily()
     is_two_way: ClassVar[bool]
+    has_styles: ClassVar[bool] = False
 
     def __init__(self, config: Settings, spec: DataSpec) -> None:
         if spec.domains is None:

@@ -14,7 +14,7 @@ from impasto.core.specs import Budget, DataSpec
 from impasto.models.translation import sizing
 from impasto.models.translation.recipe import Named, Translation, Weights
 from impasto.models.translation.styles import StyleTranslator
-from impasto.nets.perceptual import PerceptualDistance
+from impasto.nn.perceptual import PerceptualDistance
 
 _PREVIEWED_SEEDS = 3
 

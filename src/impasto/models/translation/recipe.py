@@ -8,19 +8,19 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from impasto.core import health
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
 from impasto.core.settings import Choice, Settings, Tree, default, one_of
 from impasto.core.specs import Budget, DataKind, DataSpec
-from impasto.layers.initialization import Initialization, initialize
-from impasto.layers.pool import ImagePool
-from impasto.layers.spectral import refresh_spectral_norms
-from impasto.maths.adversarial import OBJECTIVES
-from impasto.maths.augment import Augmentation, augment
-from impasto.maths.pictures import as_channels
-from impasto.metrics import health
 from impasto.models.translation import sizing
+from impasto.models.translation.image_pool import ImagePool
 from impasto.models.translation.model import Translating, Translator
+from impasto.models.translation.resizing import as_channels
+from impasto.nn.adversarial import OBJECTIVES
+from impasto.nn.augment import Augmentation, augment
+from impasto.nn.initialization import Initialization, initialize
+from impasto.nn.spectral import refresh_spectral_norms
 
 Named = dict[str, Tensor]
 Discriminator = Annotated[Choice, one_of("translation discriminator")]

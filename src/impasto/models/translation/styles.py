@@ -10,8 +10,8 @@ from impasto.core.errors import UserError
 from impasto.core.seeds import Noise
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec
-from impasto.layers.tiling import Track
 from impasto.models.translation.model import Translating
+from impasto.models.translation.tiling import Track
 
 
 class StyleTranslator(Translating):
@@ -23,7 +23,7 @@ class StyleTranslator(Translating):
         style_width: PositiveInt = 8
         """Width of the style code."""
 
-    is_two_way = True
+    is_two_way = has_styles = True
     config: Config
 
     def __init__(self, config: Config, spec: DataSpec) -> None:

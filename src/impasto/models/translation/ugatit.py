@@ -12,10 +12,10 @@ from impasto.core.errors import UserError
 from impasto.core.recipe import Step
 from impasto.core.settings import Tree, default
 from impasto.core.specs import Budget, DataSpec
-from impasto.layers.norms import clamp_shares
 from impasto.models.translation import sizing
 from impasto.models.translation.cyclegan import CycleganRecipe, CycleWeights
 from impasto.models.translation.recipe import Discriminator, Named
+from impasto.nn.norms import clamp_shares
 
 
 class AttentionWeights(CycleWeights):

@@ -1,0 +1,150 @@
+"""`import`: a model folder from another project's checkpoint."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from pydantic import PositiveInt
+
+from impasto.core import catalog
+from impasto.core.errors import UserError
+from impasto.core.model import Model
+from impasto.core.notices import notice
+from impasto.core.seeds import forked
+from impasto.core.settings import Settings, Tree, lookup, validate
+from impasto.data.pixels.settings import Size
+from impasto.interop.importing import formats
+from impasto.interop.importing.checkpoint import Checkpoint, Converted
+from impasto.interop.importing.files import Unreadable
+from impasto.interop.importing.record import HELPERS, RECORD, Record, write_record
+from impasto.interop.importing.tables import Mismatch, fitted
+from impasto.models.diffusion import diffusers_import
+from impasto.runs.config import read_recipe
+from impasto.storage import model_folder
+from impasto.storage.outputs import PathLike, require_free
+
+_SCHEDULE = {"type": "linear", "warmup_steps": 20, "hold": 0.5}
+
+
+class _Options(Settings):
+    size: Size = "auto"
+    pixels: Literal["signed", "unit"] | None = None
+    heads: PositiveInt | None = None
+
+
+def import_checkpoint(
+    checkpoint: PathLike,
+    *,
+    out: PathLike,
+    size: int | str | None = None,
+    pixels: str | None = None,
+    heads: int | None = None,
+    revision: str | None = None,
+) -> Path:
+    """Write a model folder from a file, a run's folder, or a diffusers pipeline on the hub.
+
+    The format is detected. `size` (of the training images), `pixels` (signed or unit) and `heads`
+    are for what the files do not say; `revision` is a branch, tag or commit on the hub.
+    """
+    folder, name = Path(out).expanduser(), os.fspath(checkpoint)
+    require_free(folder, "Choose a new --out.")
+    given = {"size": size, "pixels": pixels, "heads": heads}
+    options = validate(_Options, {k: v for k, v in given.items() if v is not None})
+    source = _open(name, revision, {k: v for k, v in options if v not in (None, "auto")})
+    format = formats.detect(source)
+    with _explaining(source.path, format.PROJECT):
+        converted = format.convert(source)
+        model = _build(converted)
+    for option in source.unused:
+        raise UserError(f"--{option} does not apply: the files already say. Leave it out.")
+
+    recipe, preset = read_recipe(converted.preset)
+    networks = (re.match(r"discriminator\b|\w+\.\w+", key) for key in converted.helpers)
+    record = Record(
+        project=format.PROJECT,
+        file=name if formats.is_hub_name(name) else source.path.name,
+        recipe=recipe,
+        step=converted.step,
+        epoch=converted.epoch,
+        carried=tuple(dict.fromkeys(match[0] for match in networks if match)),
+        notes=tuple(source.notes),
+        settings=converted.settings | {"optimizers": _optimizers(preset, converted)},
+    )
+    _write(folder, model, record, converted)
+    _report(record)
+    return folder
+
+
+def _open(name: str, revision: str | None, options: dict[str, Any]) -> Checkpoint:
+    if formats.is_hub_name(name):
+        with _explaining(name, diffusers_import.PROJECT):
+            path = diffusers_import.fetch(name, revision)
+    elif revision is not None:
+        raise UserError(f"{name} is not on the hub, so it has no revisions. Leave it out.")
+    else:
+        path = formats.locate(Path(name).expanduser())
+    try:
+        return Checkpoint(path, options)
+    except Unreadable as error:
+        raise UserError(f"{path} {error}. {formats.SUPPORTED}") from error
+
+
+@contextmanager
+def _explaining(path: object, project: str) -> Iterator[None]:
+    try:
+        yield
+    except Mismatch as error:
+        raise UserError(
+            f"{path} looks like a checkpoint of {project}, but {error}. {formats.SUPPORTED}"
+        ) from error
+
+
+def _build(converted: Converted) -> Model:
+    cls = catalog.find("model", converted.type)
+    try:
+        config = validate(cls.Config, converted.config)
+        # Without memory first, as a wrong size in a file could call for any amount of it.
+        with torch.device("meta"):
+            outline = cls(config, converted.spec)
+    except UserError as error:
+        reason = str(error).rstrip(".")
+        raise Mismatch(f"its sizes give no network of ours: {reason}") from error
+    weights = fitted(outline, *converted.tables)
+    with forked():
+        model: Model = cls(config, converted.spec)
+    model.load_state_dict(model.state_dict() | weights)
+    return model
+
+
+def _optimizers(preset: Tree, converted: Converted) -> Tree:
+    """The project's own. Our defaults are for learning fast from nothing, and would undo much."""
+    groups = {name: own | {"schedule": _SCHEDULE} for name, own in preset["optimizers"].items()}
+    if groups.pop("encoders", None) and lookup(converted.config, "conditioner.form") == "attention":
+        groups["encoders"] = {"lr": 1e-7}  # theirs are frozen, and the U-Net relies on their codes
+    return groups
+
+
+def _write(folder: Path, model: Model, record: Record, converted: Converted) -> None:
+    try:
+        write_record(folder, record, converted.helpers)
+        model_folder.save_model(model, folder, step=converted.step or 0)
+    except BaseException:  # leave the folder free for another try
+        for name in (HELPERS, RECORD, model_folder.CONFIG, model_folder.WEIGHTS):
+            (folder / name).unlink(missing_ok=True)
+        raise
+
+
+def _report(record: Record) -> None:
+    counters = {"step": record.step, "epoch": record.epoch}
+    when = "".join(f", {name} {n:,}" for name, n in counters.items() if n is not None)
+    notice(f"Read {record.file}: {record.project}{when}.")
+    if record.carried:
+        notice(f"Carried for fine-tuning: {', '.join(record.carried)}.")
+    elif "discriminator" in record.settings["optimizers"]:
+        notice("No discriminator came with it, so fine-tuning starts a new one.")
+    for note in record.notes:
+        notice(note)

@@ -1,0 +1,68 @@
+"""`recipes`: what there is to train, and every setting of it."""
+
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+
+from impasto.core import catalog
+from impasto.core.settings import Choice
+from impasto.runs.config import presets, read_recipe, recipe_class
+from impasto.runs.sizing import EXAMPLE_SPEC, preliminary
+from impasto.runs.yaml_settings import to_yaml
+
+_HEADING = """\
+# Save this as a file and train with it: impasto train FILE.yaml DATA --out RUN
+# The sizes and rates shown suit 64x64 RGB images, and ten minutes on one core.
+# Delete any key to have it chosen for your own data, device and budget.
+"""
+
+
+def recipes() -> dict[str, str]:
+    """Every recipe and preset, with a line on what it is."""
+    listed = {
+        name: (inspect.getdoc(recipe_class(name)) or "").partition("\n")[0]
+        for name in catalog.names("recipe")
+    }
+    for name, path in presets().items():
+        listed[name] = path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
+    return dict(sorted(listed.items()))
+
+
+def recipe_settings(name: str) -> str:
+    """The whole configuration of a recipe or preset, as commented YAML that `train` takes."""
+    recipe, given = read_recipe(name)
+    spec = (
+        EXAMPLE_SPEC.model_copy(update={"classes": ()})
+        if given.get("condition") == "none"
+        else EXAMPLE_SPEC
+    )
+    config = preliminary(recipe, given, spec)
+    comments = {**dict(_help(config.shared, "")), **dict(_help(config.own, ""))}
+    text = to_yaml({"recipe": recipe, **config.tree()}, comments)
+    if recipe_class(recipe).reads == "midi":
+        return _HEADING.replace("64x64 RGB images, and ", "") + text
+    return _HEADING + _comment_out(text, "  conditioner:")
+
+
+def _comment_out(text: str, heading: str) -> str:
+    """These are refused for data without classes or captions, so the file must not insist."""
+    lines, inside = [], False
+    for line in text.splitlines():
+        inside = line == heading or (inside and line.startswith("    "))
+        lines.append(f"  # {line[2:]}" if inside else line)
+    return "\n".join(lines) + "\n"
+
+
+def _help(value: Any, prefix: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, Choice):
+        value = value.config
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _help(item, f"{prefix}{key}.")
+    elif isinstance(value, BaseModel):
+        for key, field in type(value).model_fields.items():
+            if field.description:
+                yield prefix + key, field.description
+            yield from _help(getattr(value, key), f"{prefix}{key}.")

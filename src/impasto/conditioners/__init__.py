@@ -1,1 +1,0 @@
-"""Modules that turn fields of a batch into a `Condition`."""

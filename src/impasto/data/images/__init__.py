@@ -1,0 +1,1 @@
+"""The kind of data that has single images, with classes or captions."""

@@ -1,0 +1,218 @@
+"""`condition=text`: from a run's captions to the vectors that it trains on."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from impasto.core.batches import data_order
+from impasto.core.errors import UserError, listed
+from impasto.core.model import Model
+from impasto.core.notices import notice, warn
+from impasto.core.progress import with_progress
+from impasto.core.recipe import Recipe
+from impasto.core.specs import TextSpec
+from impasto.core.text import DEFAULT_ENCODER, EXAMPLES, TextSettings
+from impasto.data.layout import Listing, Skipped
+from impasto.data.pixels.batches import TrainingData
+from impasto.data.text.caption_files import find_captions
+from impasto.data.text.captions import Captions, Texts
+from impasto.data.text.embeddings import Captioned, Embedded, Embeddings
+from impasto.nn.conditioners.text import TextConditioner
+from impasto.nn.text_encoder import TextEncoder
+
+_MOST_VECTORS_IN_A_MODEL = 4096
+_CAPTIONS_TO_START_FROM = 2048
+_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class RunTexts:
+    """The captions that a run began with. It stores them, so that editing them spoils nothing."""
+
+    texts: Texts
+    origin: str
+    """A hash of what makes their vectors."""
+
+
+class FewCaptions(UserError):
+    """Too few images have one to tell whether captions are meant."""
+
+
+def captions_in(listing: Listing, condition: str, column: str | None) -> Captions | None:
+    """The captions, if they are to be used. Images without one then join `listing.skipped`."""
+    found = find_captions(listing, column) if condition in ("auto", "text") else None
+    if found is None:
+        if condition == "text":
+            raise UserError(
+                "condition=text, but the data has no captions. Add a metadata.jsonl or "
+                "metadata.csv with the columns file_name and text, or a .txt beside each image."
+            )
+        return None
+    training = [file for file in listing.files if file.split == "train"]
+    bare = [file.name for file in training if file.id not in found]
+    if len(bare) == len(training) or (condition == "auto" and len(bare) > len(training) / 2):
+        lost = f" ({': '.join(found.skipped[0])})" if found.skipped else ""
+        on_the_rest = (
+            "condition=text to train on the rest, or " if len(bare) < len(training) else ""
+        )
+        raise FewCaptions(
+            f"There are captions in {listed(found.found_in, 3)}, but {len(bare):,} of "
+            f"{len(training):,} training images have none: {listed(bare, 3)}{lost}. Add theirs; or "
+            f"set {on_the_rest}condition=class or none to do without."
+        )
+    without = (file for file in listing.files if file.id not in found)
+    listing.skipped += [Skipped(listing.path(file), "has no caption") for file in without]
+    listing.skipped += dict.fromkeys(found.skipped)
+    listing.files = [file for file in listing.files if file.id in found]
+    return found
+
+
+def open_encoder(found: Captions, settings: TextSettings) -> TextEncoder | None:
+    """None if the data's own vectors serve."""
+    if settings.encoder == "auto" and found.vectors.keys() >= found.texts.keys():
+        for key in settings.model_dump(include={"revision", "max_words"}, exclude_defaults=True):
+            raise UserError(f"text.{key} does nothing, as the data has vectors. Leave it out.")
+        return None
+    if bare := sorted(found.vectors.keys() - found.texts.keys()):
+        raise UserError(
+            f"There are vectors but no captions to encode for {listed(bare, 3)}. Give every image "
+            "captions; or give every one vectors, and leave text.encoder out."
+        )
+    name = DEFAULT_ENCODER if settings.encoder == "auto" else settings.encoder
+    return TextEncoder(_anchored(name), settings.revision)
+
+
+def embed_new(
+    found: Captions, images: Sequence[str], encoder: TextEncoder | None, settings: TextSettings
+) -> tuple[TextSpec, RunTexts]:
+    """`images` are the ids of those that could be read."""
+    known = found.texts if encoder else found.names_of_vectors()
+    texts = {image: known[image] for image in images}
+    if settings.interpolation and all(len(captions) == 1 for captions in texts.values()):
+        warn("text.interpolation does nothing, as each image has one caption.")
+    # First captions first, from all over the data.
+    order = np.random.RandomState(0).permutation(len(images))
+    ranked = [(n, text) for row in order for n, text in enumerate(texts[images[row]])]
+    examples = tuple(dict.fromkeys(text for _, text in sorted(ranked, key=lambda pair: pair[0])))
+    if encoder is None:
+        width = found.vectors[images[0]].shape[1]
+        spec = TextSpec(width=width, captions=examples[:_MOST_VECTORS_IN_A_MODEL])
+        run = RunTexts(texts, _digest(found, images))
+        Embeddings(spec, texts, run.origin).fill(partial(_precomputed, lambda: found, run))
+        how = f"the data's own vectors, of width {width}"
+    else:
+        max_words = getattr(settings, "max_words", 0)
+        spec = TextSpec(
+            width=encoder.width,
+            word_width=encoder.word_width if max_words else 0,
+            max_words=max_words,
+            encoder=encoder.name,
+            revision=encoder.revision,
+            probe=encoder.probe,
+            captions=examples[:EXAMPLES],
+        )
+        run = RunTexts(
+            texts, hashlib.sha256(repr((spec.revision, spec.probe)).encode()).hexdigest()
+        )
+        Embeddings(spec, texts, run.origin).fill(partial(_encoded, spec, encoder))
+        how = f"{encoder.name}, with {' and '.join(encoder.pooling)} pooling"
+    if len(examples) == 1:
+        warn("all the captions are the same, so a prompt will change nothing.")
+    notice(f"Captions: {len(ranked):,} from {listed(found.found_in, 3)}, as read by {how}.")
+    return spec, run
+
+
+def moved_encoder(spec: TextSpec, settings: TextSettings) -> TextSpec:
+    """On a resume, the encoder may be named anew, if it is the same one."""
+    if spec.encoder is None:
+        raise UserError("This run trains on its data's own vectors. Leave text.encoder out.")
+    name = DEFAULT_ENCODER if settings.encoder == "auto" else settings.encoder
+    encoder = TextEncoder(_anchored(name), settings.revision)
+    encoder.require_same(spec)
+    return spec.model_copy(update={"encoder": encoder.name, "revision": encoder.revision})
+
+
+def attach(
+    data: TrainingData,
+    recipe: Recipe,
+    run: RunTexts,
+    ids: Sequence[str],
+    settings: TextSettings,
+    find_again: Callable[[], Captions | None],
+) -> TrainingData:
+    """Give the batches their texts, and the recipe what it measures or keeps of them.
+
+    `ids` go by the rows of the data. `find_again` is called only if the cache is gone.
+    """
+    model = recipe.model
+    assert isinstance(model, Model)
+    assert model.prompts is not None
+    spec = model.prompts.spec
+    embeddings = Embeddings(spec, run.texts, run.origin)
+    if spec.encoder is None:
+        embeddings.fill(partial(_precomputed, find_again, run))
+        row_of = {text: row for row, text in reversed(list(enumerate(embeddings.texts)))}
+        model.prompts.known.copy_(embeddings.sentences([row_of[text] for text in spec.captions]))
+    else:
+        embeddings.fill(partial(_encoded, spec, None))
+
+    def captioned(images: Any) -> Captioned:
+        own = [ids[row] for row in images.rows]
+        return Captioned(images, own, embeddings, interpolation=settings.interpolation)
+
+    held_out = None if data.validation is None else captioned(data.validation)
+    train = captioned(data.train)
+    indices, seeds = data_order(0, len(train), range(_CAPTIONS_TO_START_FROM))
+    rows = (train.rows[index] for index in indices)
+    sentences = embeddings.sentences([r[int(s) % len(r)] for r, s in zip(rows, seeds, strict=True)])
+    for module in recipe.modules():
+        if isinstance(module, TextConditioner):
+            module.start(sentences)
+    return TrainingData(data.spec, train, held_out)
+
+
+def _encoded(spec: TextSpec, encoder: TextEncoder | None, texts: Sequence[str]) -> Embedded:
+    if encoder is None:
+        encoder = TextEncoder(str(spec.encoder), spec.revision)
+        encoder.require_same(spec)
+    notice(f"Embedding {len(texts):,} captions. Their vectors are kept for later runs.")
+    if torch.cuda.is_initialized():
+        encoder.network.cuda()
+    cut = 0
+    for start in with_progress(range(0, len(texts), _AT_ONCE), "Embedding"):
+        for sentence, words in encoder(texts[start : start + _AT_ONCE]):
+            cut += len(words) > spec.max_words
+            yield sentence, words
+    if cut and spec.word_width:
+        warn(f"{cut:,} captions have over text.max_words={spec.max_words} tokens to attend to.")
+
+
+def _precomputed(
+    find: Callable[[], Captions | None], run: RunTexts, _texts: Sequence[str]
+) -> Iterator[tuple[torch.Tensor, None]]:
+    found = find()
+    is_whole = found is not None and run.texts.keys() <= found.vectors.keys()
+    if found is None or not is_whole or _digest(found, list(run.texts)) != run.origin:
+        raise UserError(
+            "The sentence vectors have changed since this run began, and its cache is gone. "
+            "Restore them; or choose a new --out, with train.init=RUN to go on from its model."
+        )
+    return ((torch.tensor(row), None) for image in run.texts for row in found.vectors[image])
+
+
+def _digest(found: Captions, images: Sequence[str]) -> str:
+    digest = hashlib.sha256()
+    for image in images:
+        digest.update(found.vectors[image].tobytes())
+    return digest.hexdigest()
+
+
+def _anchored(name: str) -> str:
+    folder = Path(name).expanduser()
+    return str(folder.resolve()) if folder.is_dir() else name

@@ -1,0 +1,233 @@
+"""From a MIDI file to notes, bars and chords on a grid of steps."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from impasto.data.midi import scores
+from impasto.data.midi.chord_recognition import recognise
+from impasto.data.midi.chords import NO_CHORD, Chords, parse_chord
+from impasto.data.midi.metre import STEPS_PER_QUARTER, Metre
+from impasto.data.midi.rolls import Notes
+from impasto.data.midi.scores import Times, Unusable, along
+
+MOST_STEPS = 10_000 * 16
+MOST_NOTES, MOST_TRACKS = 500_000, 500
+_MELODY = re.compile(r"m.lod|vocal|\b(voice|vox|lead|soprano|tune)\b", re.I)
+_NOT_MELODY = re.compile(r"counter|back|harmon|guitar", re.I)
+
+
+class Bar(NamedTuple):
+    start: int
+    steps: int
+    metre: Metre
+    """As it is written. A bar that a new time signature cuts short has fewer steps."""
+
+
+class Passage(NamedTuple):
+    """Bars in a row that are all usable, or all of one other kind."""
+
+    first: int
+    """The number of its first bar, from 0."""
+    bars: Sequence[Bar]
+    other: str | None
+    """What it is in, if not in the metre that is wanted."""
+
+    @property
+    def steps(self) -> range:
+        return range(self.bars[0].start, self.bars[-1].start + self.bars[-1].steps)
+
+    def __str__(self) -> str:
+        last = self.first + len(self.bars)
+        return f"bar {last}" if len(self.bars) == 1 else f"bars {self.first + 1}-{last}"
+
+
+@dataclass
+class Song:
+    notes: Notes
+    """(onset, pitch, length, track), by onset."""
+    bars: list[Bar]
+    melody: Sequence[int] = ()
+    """The tracks that hold it."""
+    written_chords: Chords | None = None
+    ticks: Times = field(default_factory=lambda: np.zeros(0))
+    """The time of each step in its file."""
+    onsets_by_track: Sequence[Times] = ()
+    """The step of each note, in the order of its file."""
+    is_on_grid: bool = True
+    has_written_bars: bool = False
+
+    @property
+    def steps(self) -> int:
+        return self.bars[-1].start + self.bars[-1].steps
+
+    def part(self, *, melody: bool) -> Notes:
+        return self.notes[np.isin(self.notes[:, 3], self.melody) == melody]
+
+    def chords(self) -> Chords:
+        """One for each step: as they came with the song, or else as they are recognised."""
+        if self.written_chords is not None:
+            return self.written_chords
+        beats = [range(bar.start, bar.start + bar.steps, bar.metre.beat) for bar in self.bars]
+        places = np.concatenate([np.arange(len(own)) for own in beats])
+        return recognise(self.notes, np.concatenate([*beats, [self.steps]]), places)
+
+    def passages(self, metre: Metre) -> list[Passage]:
+        """Two bars of 2/4 count as one of 4/4, as they sound alike; an odd one is left over."""
+
+        def kind(bar: Bar) -> str | None:
+            if bar.steps != bar.metre.steps:
+                return "an incomplete bar"
+            return None if bar.metre.sounds_like(metre) else str(bar.metre)
+
+        kinds = []
+        for other, same in groupby(map(kind, self.bars)):
+            count = len(list(same))
+            paired = count // 2 * 2 if other == "2/4" and metre.sounds_like(Metre(4, 4)) else 0
+            kinds += [None] * paired + [other] * (count - paired)
+        passages, first = [], 0
+        for other, same in groupby(kinds):
+            passages.append(Passage(first, self.bars[first : first + len(list(same))], other))
+            first += len(passages[-1].bars)
+        return passages
+
+
+def read_song(
+    score: scores.Score,
+    *,
+    pedal: bool = False,
+    melody: str = "auto",
+    beats: str | None = None,
+    chords: str | None = None,
+) -> Song:
+    """`beats` and `chords` are the text of POP909's beat_midi.txt and chord_midi.txt."""
+    if not (tracks := scores.pitched(score)):
+        raise Unusable("it has only drums" if score.note_num() else "it has no notes")
+    if len(tracks) > MOST_TRACKS or score.note_num() > MOST_NOTES:
+        raise Unusable(f"it has over {MOST_NOTES:,} notes, or {MOST_TRACKS} tracks; split it up")
+    timed = [scores.timed_notes(track, pedal=pedal) for track in tracks]
+    starts, pitches, ends = map(np.concatenate, zip(*timed, strict=True))
+    numbers = np.repeat(np.arange(len(tracks)), [len(own[0]) for own in timed])
+    to_seconds, from_seconds = scores.tempo_map(score)
+    grid = _by_signatures(score) if beats is None else _by_beats(beats, from_seconds, starts.min())
+
+    exact = along(starts, grid.ticks, grid.steps)
+    onsets, offsets = np.rint(exact), np.rint(along(ends, grid.ticks, grid.steps))
+    lengths = np.maximum(1, offsets - onsets)
+    if onsets.min() < 0 or (end := (onsets + lengths).max()) > MOST_STEPS:
+        raise Unusable(f"it is longer than {MOST_STEPS // 16:,} bars, or its times are damaged")
+    notes = np.stack([onsets, pitches, lengths, numbers], 1).astype(np.int64)
+    song = Song(notes[np.argsort(onsets, kind="stable")], _bars(grid.metres, int(end)))
+    song.ticks = np.rint(along(np.arange(song.steps + 1), grid.steps, grid.ticks)).clip(0)
+    song.onsets_by_track = np.split(notes[:, 0], np.flatnonzero(np.diff(numbers)) + 1)
+    song.melody, song.is_on_grid = _melody(tracks, melody), _is_on_grid(exact)
+    song.has_written_bars = beats is not None
+    if chords is not None:
+        song.written_chords = _written(chords, to_seconds((song.ticks[:-1] + song.ticks[1:]) / 2))
+    return song
+
+
+class _Grid(NamedTuple):
+    ticks: Times
+    steps: Times
+    """Points that tie the two together."""
+    metres: list[tuple[int, Metre]]
+    """The steps at which a bar begins with a metre, which holds until the next."""
+
+
+def _by_signatures(score: scores.Score) -> _Grid:
+    """A short first bar is a pickup, and is filled up with rests before it."""
+    per_step, given = score.ticks_per_quarter / STEPS_PER_QUARTER, {0: Metre(4, 4)}
+    for sign in score.time_signatures:
+        if sign.numerator and sign.denominator and sign.time >= 0:
+            given[round(sign.time / per_step)] = Metre(sign.numerator, sign.denominator)
+    metres, rests = sorted(given.items()), 0
+    if len(metres) > 1:
+        (_, first), (length, second) = metres[:2]
+        if length <= math.ceil(first.steps) and length < second.steps:
+            rests = round(second.steps) - length
+            metres = [(0, second), *((step + rests, metre) for step, metre in metres[1:])]
+    return _Grid(np.array([0, per_step]), np.array([rests, rests + 1]), metres)
+
+
+def _by_beats(text: str, from_seconds: Callable[[Times], Times], first_note: int) -> _Grid:
+    """Each line has a beat's time in seconds, and last of all a 1 if it begins a bar."""
+    try:
+        rows = np.array([re.split(r"[\s,;]+", line) for line in _lines(text)], float)
+        downbeats = np.flatnonzero(rows[:, -1] == 1)
+        is_rising = np.isfinite(rows).all() and (np.diff(rows[:, 0]) > 0).all()
+        if rows.shape[1] < 2 or len(downbeats) < 2 or not is_rising:
+            raise ValueError
+    except (ValueError, IndexError):
+        raise Unusable(
+            "its beat_midi.txt must have a line for each beat, in order: its time in seconds, and "
+            "a 1 at the start of a bar"
+        ) from None
+    ticks, steps = (
+        from_seconds(rows[:, 0]),
+        STEPS_PER_QUARTER * (np.arange(len(rows)) - downbeats[0]),
+    )
+    metres = [Metre(int(count), 4) for count in np.diff(downbeats)]
+    # Whole bars before the first downbeat, for any notes there.
+    early = max(0, -np.rint(along(np.array([first_note]), ticks, steps))[0])
+    steps = steps + round(math.ceil(early / metres[0].steps) * metres[0].steps)
+    starts = steps[downbeats[:-1]].tolist()
+    return _Grid(
+        ticks, steps, list({0: metres[0], **dict(zip(starts, metres, strict=True))}.items())
+    )
+
+
+def _bars(metres: Sequence[tuple[int, Metre]], end: int) -> list[Bar]:
+    bars = []
+    for (start, metre), stop in zip(
+        metres, [*(step for step, _ in metres[1:]), math.inf], strict=True
+    ):
+        while start < min(stop, end):
+            bars.append(Bar(start, int(min(math.ceil(metre.steps), stop - start)), metre))
+            start += bars[-1].steps
+    return bars
+
+
+def _melody(tracks: Sequence[Any], wanted: str) -> list[int]:
+    names = [track.name.strip().casefold() for track in tracks]
+    if wanted == "auto":
+        return [
+            n
+            for n, name in enumerate(names)
+            if _MELODY.search(name) and not _NOT_MELODY.search(name)
+        ]
+    if wanted == "highest":
+        return [int(np.argmax([track.notes.numpy()["pitch"].mean() for track in tracks]))]
+    return [n for n, name in enumerate(names) if wanted.casefold() in (name, str(n + 1))]
+
+
+def _is_on_grid(onsets: Times) -> bool:
+    """What was played without a click falls anywhere between sixteenths, and between triplets."""
+    distinct = np.unique(onsets.round(1))
+    fits = (abs(np.exp(2j * np.pi * distinct * per_step).mean()) for per_step in (1, 2, 0.75))
+    return len(distinct) < 200 or max(fits) > 0.2
+
+
+def _written(text: str, seconds: Times) -> Chords:
+    """Each line has a start and an end in seconds, and a chord."""
+    chords = np.tile(NO_CHORD, (len(seconds), 1))
+    for line in _lines(text) or [""]:
+        try:
+            start, end, label = re.split(r"[\s,;]+", line, maxsplit=2)
+            if (chord := parse_chord(label)) is None:
+                raise ValueError
+            chords[slice(*np.searchsorted(seconds, [float(start), float(end)]))] = chord
+        except ValueError:
+            raise Unusable(
+                f"its chord_midi.txt has {line[:40]!r}, which is not START END CHORD"
+            ) from None
+    return chords
+
+
+def _lines(text: str) -> list[str]:
+    return [line.strip() for line in text.splitlines() if line.strip()[:1] not in ("", "#")]

@@ -1,0 +1,1 @@
+"""Decoding, caching and batching pictures, for every kind of data that is made of them."""

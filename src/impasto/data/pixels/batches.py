@@ -1,0 +1,129 @@
+"""Batches of images: {"image": (B, C, H, W) in [-1, 1]}, with "label" (B,) if there are classes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from impasto.core.batches import Batches, Blocks, Indices, Seeds, uniforms
+from impasto.core.specs import DataSpec
+from impasto.data.pixels.cache import Cache
+from impasto.data.pixels.settings import DataSettings
+from impasto.data.pixels.uncached import InPlace
+from impasto.storage.cache import mapped
+
+
+@dataclass
+class TrainingData:
+    spec: DataSpec
+    train: Batches
+    validation: Batches | None
+
+
+def is_flipped(seeds: Seeds) -> NDArray[np.bool_]:
+    return (seeds & np.uint64(1)).astype(bool)
+
+
+def flip_half(images: Tensor, seeds: Seeds) -> Tensor:
+    """Mirror, in place, the images whose seed is odd."""
+    chosen = torch.from_numpy(is_flipped(seeds))
+    images[chosen] = images[chosen].flip(-1)
+    return images
+
+
+def crop(images: Tensor, margin: int, seeds: Seeds | None) -> Tensor:
+    """Take `margin` off each side's length: where the seeds decide, or else evenly."""
+    if not margin:
+        return images
+    height, width = (side - margin for side in images.shape[2:])
+    pairs = zip(images, _corners(len(images), margin, seeds), strict=True)
+    return torch.stack([x[:, top : top + height, left : left + width] for x, (top, left) in pairs])
+
+
+def _corners(count: int, margin: int, seeds: Seeds | None) -> list[list[int]]:
+    places = np.full((count, 2), 0.5) if seeds is None else uniforms(seeds, "crop", 2)
+    return (places * (margin + 1)).astype(int).tolist()
+
+
+def augmented(images: Tensor, settings: DataSettings, seeds: Seeds | None) -> Tensor:
+    images = crop(images, settings.margin, seeds)
+    return flip_half(images, seeds) if settings.flip and seeds is not None else images
+
+
+def _as_batch(found: Any, settings: DataSettings, seeds: Seeds | None) -> Tensor:
+    """Integer pixels, each (H, W, C), as `augmented` images. One copy crops, flips and reorders."""
+    (height, width, channels), margin = found[0].shape, settings.margin
+    height, width = height - margin, width - margin
+    planes = np.empty((len(found), channels, height, width), found[0].dtype)
+    flips = is_flipped(seeds) if settings.flip and seeds is not None else np.zeros(len(found), bool)
+    corners = _corners(len(found), margin, seeds if margin else None)
+    for target, pixels, (top, left), flip in zip(planes, found, corners, flips, strict=True):
+        window = pixels[top : top + height, left : left + width]
+        target[:] = (window[:, ::-1] if flip else window).transpose(2, 0, 1)
+    return torch.from_numpy(planes.astype(np.float32)).div_(np.iinfo(planes.dtype).max / 2).sub_(1)
+
+
+class CachedImages(Batches):
+    """Some rows of a cache, whether it has kept their pixels or only their files' places."""
+
+    def __init__(
+        self,
+        cache: Cache,
+        rows: Sequence[int] | Indices,
+        labels: Sequence[int] | Indices | None,
+        settings: DataSettings,
+    ) -> None:
+        self.path, self.shape, self.dtype = cache.path, cache.shape, cache.format.dtype
+        self.rows = np.asarray(rows, dtype=np.int64)
+        self.labels = None if labels is None else np.asarray(labels, dtype=np.int64)
+        self.settings = settings
+        self._in_place = InPlace(cache) if cache.roots else None
+        if self._in_place is None:
+            _ = self._pixels  # now, so that the run outlives the file
+        if cache.window and len(self.rows):
+            blocks = cache.files.column("block")[self.rows]
+            # What has no block may go in any window, so it need not fill one on its own.
+            begins = (blocks[1:] != blocks[:-1]) | (blocks[1:] == 0) & (self.rows[1:] % 128 == 0)
+            self.blocks = Blocks(np.append(0, begins.cumsum()), cache.window)
+
+    @cached_property
+    def _pixels(self) -> NDArray[Any]:
+        return mapped(self.path, self.dtype, self.shape)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker maps the file for itself: pickling the map would copy all of it."""
+        return {name: value for name, value in vars(self).items() if name != "_pixels"}
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Tensor]:
+        rows, files = self.rows[indices], self._in_place
+        found = (
+            [self._pixels[row] for row in rows]
+            if files is None
+            else files.read(rows, keep=seeds is None)
+        )
+        batch = {"image": _as_batch(found, self.settings, seeds)}
+        if self.labels is not None:
+            batch["label"] = torch.from_numpy(self.labels[indices])
+        return batch
+
+
+def from_cache(
+    cache: Cache, splits: Sequence[str] | NDArray[np.str_], spec: DataSpec, settings: DataSettings
+) -> TrainingData:
+    """`splits[i]` is the split of row i. With classes, a row that has none of them is left out."""
+    cache.mark_used()
+    numbers = cache.files.numbers_among(spec.classes)
+
+    def subset(split: str) -> CachedImages:
+        rows = np.flatnonzero((np.asarray(splits) == split) & ((numbers >= 0) | (not spec.classes)))
+        return CachedImages(cache, rows, numbers[rows] if spec.classes else None, settings)
+
+    return TrainingData(spec, subset("train"), subset("val") or None)

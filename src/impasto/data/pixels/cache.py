@@ -1,0 +1,237 @@
+"""Images decoded once, into a memory-mapped file outside the user's data."""
+
+import hashlib
+import json
+import math
+import os
+import shutil
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from impasto.core.errors import ImpastoError, UserError
+from impasto.data.file_table import FileTable
+from impasto.data.layout import File, Listing, Skipped
+from impasto.data.pixels import decoding
+from impasto.data.pixels.survey import read_each, require_training_images
+from impasto.data.shards import parquet
+from impasto.storage.atomic import read_json, write_text, written_aside
+from impasto.storage.cache import cache_folder, lock_for
+
+# Part of every key, so that a change in decoding never meets pixels from before it.
+VERSION = 2
+_SHARE_OF_FREE_SPACE = 0.5
+
+Wish = Literal["auto"] | bool
+"""Whether to keep the pixels: the setting data.cache."""
+
+
+@dataclass(frozen=True)
+class Format:
+    """All that decides an image's pixels, besides its file."""
+
+    height: int
+    width: int
+    channels: int
+    fit: Literal["crop", "stretch"]
+    background: decoding.Background
+    deep: bool
+    half: str | None = None
+    """left or right, where each file holds a pair."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype("<u2" if self.deep else "u1")
+
+    def bytes_for(self, count: int) -> int:
+        return count * self.height * self.width * self.channels * self.dtype.itemsize
+
+    def decode(self, content: bytes) -> decoding.Pixels:
+        image = decoding.load(
+            content, at_least=max(self.height, self.width) * (2 if self.half else 1)
+        )
+        return decoding.to_pixels(
+            image,
+            channels=self.channels,
+            size=(self.height, self.width),
+            fit=self.fit,
+            background=self.background,
+            deep=self.deep,
+            content=content,
+            half=self.half,
+        )
+
+
+@dataclass
+class Cache:
+    """An index to the cached pixels: row i is `files[i]`."""
+
+    key: str
+    format: Format
+    files: FileTable
+    skipped: list[Skipped]
+    modes: dict[str, int]
+    fingerprint: str = ""
+    """That of the roots, when they were last seen to hold these files and no others."""
+    window: int = 0
+    """How many of the files' blocks are shuffled together; 0 if they have none."""
+    roots: tuple[str, ...] = ()
+    """Only if the pixels are not kept: where the files are, to be read at each step."""
+
+    @property
+    def path(self) -> Path:
+        return cache_folder() / f"{self.key}.pixels"
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        return len(self.files), self.format.height, self.format.width, self.format.channels
+
+    def is_whole(self) -> bool:
+        expected = self.format.bytes_for(len(self.files))
+        return self.path.is_file() and self.path.stat().st_size == expected
+
+    def mark_used(self) -> None:
+        for path in (self.path, self.path.with_suffix(".json")):
+            with suppress(OSError):  # a cache that we may only read is none of ours to expire
+                os.utime(path)
+
+    def to_json(self) -> dict[str, Any]:
+        plain = {name: value for name, value in vars(self).items() if name != "roots"}
+        return plain | {"format": asdict(self.format), "files": self.files.to_json()}
+
+    @classmethod
+    def from_json(cls, table: dict[str, Any]) -> Self:
+        if not str(table["key"]).isalnum():
+            raise ValueError("the cache's key is not a hash")
+        return cls(
+            table["key"],
+            Format(**table["format"]),
+            FileTable.from_json(table["files"]),
+            [Skipped(*row) for row in table["skipped"]],
+            table["modes"],
+            str(table.get("fingerprint", "")),
+            int(table.get("window", 0)),
+        )
+
+
+def cache_key(files: Sequence[File], *request: object) -> str:
+    """It changes with any file, and with what is asked of them."""
+    text = repr((VERSION, *request, FileTable.of(files).digest))
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def find_cache(key: str) -> Cache | None:
+    """Its pixels may be missing: `settled` sees to them."""
+    try:
+        return Cache.from_json(read_json(cache_folder() / f"{key}.json"))
+    except (UserError, KeyError, TypeError, ValueError):
+        return None  # never built, or half deleted: either way the answer is to build it
+
+
+def settled(cache: Cache, listing: Listing, wish: Wish) -> Cache:
+    """Ready for use: with its pixels, or else with the roots to read them from."""
+    if wish is not False and cache.is_whole():
+        return replace(cache, roots=())
+    if not _keeps(cache.format.bytes_for(len(cache.files)), wish):
+        return replace(cache, roots=_roots(listing))
+    with lock_for(cache.key):
+        if not cache.is_whole():
+            with _writing(cache.path) as write:
+                for file, result in _decoded(listing, cache.files, cache.format):
+                    if isinstance(result, Skipped) or result[1] != file.checksum:
+                        raise UserError(
+                            f"{listing.path(file)} cannot be read as it was before. Restore it, "
+                            "or remove it; then run the command again."
+                        )
+                    write(result[0])
+    return replace(cache, roots=())
+
+
+def build_cache(
+    key: str,
+    listing: Listing,
+    files: Sequence[File],
+    form: Format,
+    *,
+    skipped: Sequence[Skipped] = (),
+    modes: dict[str, int],
+    wish: Wish = "auto",
+) -> Cache:
+    """Decode `files`, even if their pixels are not kept. Those that fail join `skipped`."""
+    path, usable, skipped = cache_folder() / f"{key}.pixels", [], list(skipped)
+    with lock_for(key):
+        if (cache := find_cache(key)) is None:  # or another command has built it meanwhile
+            keeps = _keeps(form.bytes_for(len(files)), wish)
+            with _writing(path) if keeps else nullcontext(len) as write:
+                for file, result in _decoded(listing, files, form):
+                    if isinstance(result, Skipped):
+                        skipped.append(result)
+                    else:
+                        write(result[0])
+                        usable.append(replace(file, checksum=result[1]))
+                require_training_images(listing, usable, skipped)
+            cache = Cache(key, form, FileTable.of(usable), skipped, modes, window=_window(usable))
+            write_text(path.with_suffix(".json"), json.dumps(cache.to_json()))
+    return settled(cache, listing, wish)
+
+
+def _decoded(
+    listing: Listing, files: Sequence[File], form: Format
+) -> Iterator[tuple[File, tuple[bytes, int] | Skipped]]:
+    """The pixels of each file, and the checksum of its content."""
+
+    def decode(content: bytes) -> tuple[bytes, int]:
+        return form.decode(content).astype(form.dtype, copy=False).tobytes(), zlib.crc32(content)
+
+    return read_each(listing, files, decode, "Decoding")
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[Callable[[bytes], int]]:
+    try:
+        with written_aside(path) as aside, aside.open("wb") as file:
+            yield file.write
+    except ImpastoError as error:
+        if not isinstance(error.__cause__, OSError):
+            raise
+        raise _no_room(f"Cannot write {path}: {error.__cause__.strerror}.") from error
+
+
+def _window(files: Sequence[File]) -> int:
+    """It holds whether or not the pixels are kept, so that a run does not depend on the disk."""
+    sizes: Counter[int] = Counter()
+    for file in files:
+        if file.block:
+            sizes[file.block] += int(file.stamp.partition(":")[0])
+    if sizes.total() <= parquet.WINDOW_BYTES:
+        return 0
+    return max(2, math.floor(parquet.WINDOW_BYTES / max(sizes.values())))
+
+
+def _roots(listing: Listing) -> tuple[str, ...]:
+    return tuple(str(source.path.absolute()) for source in listing.sources)
+
+
+def _keeps(size: int, wish: Wish) -> bool:
+    folder = cache_folder().absolute()
+    free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
+    if wish is True and size > free:
+        raise _no_room(f"The cache needs {in_words(size)}, and {folder} has {in_words(free)} free.")
+    return size <= _SHARE_OF_FREE_SPACE * free if wish == "auto" else wish
+
+
+def _no_room(problem: str) -> UserError:
+    return UserError(
+        f"{problem} Nothing is lost. Make room; or point the environment variable IMPASTO_CACHE "
+        "at a folder with room; or set data.cache=false, to read the files at each step."
+    )
+
+
+def in_words(size: int) -> str:
+    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.1f} MiB"

@@ -1,0 +1,224 @@
+"""A user's PyTorch dataset of images, in the form that the recipes take."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from impasto.core.batches import Batches, DatasetBatches, Indices, Seeds, collate
+from impasto.core.errors import UserError
+from impasto.core.seeds import derive_seed
+from impasto.core.specs import DataSpec
+from impasto.data.layout import FEWEST_TO_HOLD_OUT
+from impasto.data.pixels import decoding
+from impasto.data.pixels.batches import TrainingData, augmented
+from impasto.data.pixels.settings import DataSettings
+from impasto.data.pixels.survey import choose_size
+from impasto.data.text.captions import Captions, texts_in
+
+Names = tuple[str, ...]
+
+_LOOKED_AT = 64
+
+
+def _fields(item: Any) -> dict[str, Any]:
+    """An item is an image, (image, label), or a dictionary with "image" and whatever else."""
+    if isinstance(item, Mapping):
+        if "image" not in item:
+            raise UserError(
+                f'The dataset\'s items have the keys {list(item)}. One must be "image".'
+            )
+        return dict(item)
+    if isinstance(item, tuple | list):
+        return dict(zip(("image", "label"), item, strict=False))
+    return {"image": item}
+
+
+def _planes(image: Any) -> Tensor:
+    """(C, H, W) from a tensor in that order, or from a NumPy array in (H, W, C); (H, W) is grey."""
+    if isinstance(image, Tensor | np.ndarray) and image.ndim in (2, 3):
+        tensor = image.detach().cpu() if isinstance(image, Tensor) else torch.tensor(image.copy())
+        if tensor.ndim == 2:
+            tensor = tensor[None]
+        elif tensor.shape[2] <= 4 and (isinstance(image, np.ndarray) or len(tensor) > 4):
+            tensor = tensor.permute(2, 0, 1)
+        if len(tensor) in (1, 3, 4) and (tensor.is_floating_point() or tensor.dtype == torch.uint8):
+            return tensor.float() / (1 if tensor.is_floating_point() else 255)
+    found = f"{type(image).__name__} {getattr(image, 'shape', '')} {getattr(image, 'dtype', '')}"
+    raise UserError(
+        f"The dataset gave {found.strip()} as an image. Give a Pillow image, or a uint8 or float "
+        "tensor (C, H, W) with 1, 3 or 4 channels. For other data, use impasto.Trainer."
+    )
+
+
+def _plain(label: Any) -> Any:
+    return label.item() if isinstance(label, Tensor | np.ndarray | np.generic) else label
+
+
+@dataclass
+class DatasetImages(Batches):
+    """Some items of a dataset. They are not cached, since they may have random transforms."""
+
+    source: DatasetBatches
+    rows: Indices
+    spec: DataSpec
+    settings: DataSettings
+    signed: bool
+    """Its floats are in [-1, 1], not in [0, 1]."""
+    class_of: Mapping[str, int]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
+        items = [_fields(item) for item in self.source.items(self.rows[indices], seeds)]
+        for item in items:
+            item["image"] = self._convert(item["image"])
+            label = item.pop("label", None)
+            if self.spec.classes:
+                if str(_plain(label)) not in self.class_of:
+                    raise UserError(
+                        f"The dataset gave the label {label!r}, which is not among its "
+                        f"{len(self.spec.classes)} classes. Mend it, or set condition=none."
+                    )
+                item["label"] = self.class_of[str(_plain(label))]
+        batch: dict[str, Any] = collate(items)
+        return batch | {"image": augmented(batch["image"], self.settings, seeds)}
+
+    def _convert(self, image: Any) -> Tensor:
+        channels, height, width = self.spec.shape
+        height, width = height + self.settings.margin, width + self.settings.margin
+        fit, background = self.settings.fit, self.settings.background
+        if isinstance(image, Image.Image):
+            pixels = decoding.to_pixels(
+                image,
+                channels=channels,
+                size=(height, width),
+                fit=fit,
+                background=background,
+                deep=True,
+            )
+            return torch.from_numpy(pixels.astype(np.float32)).permute(2, 0, 1) / 32_767.5 - 1
+        x = _planes(image)
+        x = (x + 1) / 2 if self.signed else x
+        _check_range(x, self.signed)
+        if len(x) == 4 and channels < 4:
+            x = x[:3] * x[3] + (background == "white") * (1 - x[3])
+        if len(x) == 3 and channels == 1:
+            x = torch.einsum("chw,c->hw", x, torch.tensor([0.299, 0.587, 0.114]))[None]
+        if len(x) < channels:
+            x = torch.cat([x.expand(3, -1, -1), torch.ones_like(x[:1])])[:channels]
+        if x.shape[1:] != (height, width):
+            if fit == "crop":
+                scale = min(x.shape[1] / height, x.shape[2] / width)
+                for axis, side in ((1, round(height * scale)), (2, round(width * scale))):
+                    x = x.narrow(axis, (x.shape[axis] - side) // 2, side)
+            x = interpolate(x[None], (height, width), mode="bicubic", antialias=True)[0]
+        return x.clamp(0, 1) * 2 - 1
+
+
+def _check_range(unit: Tensor, signed: bool) -> None:
+    """With some slack, for the overshoot of resampling. NaN is left to the engine's guard."""
+    low, high = float(unit.min()), float(unit.max())
+    if low < -0.25 or high > 1.25:
+        low, high = (2 * low - 1, 2 * high - 1) if signed else (low, high)
+        raise UserError(
+            f"The dataset gave an image with values from {low:.3g} to {high:.3g}. Give uint8, or "
+            "floats that are all in [0, 1] or all in [-1, 1], without mean and std normalisation."
+        )
+
+
+def _classes(source: DatasetBatches, known: Names | None) -> tuple[Names, dict[str, int]]:
+    """The class names, and the class of each label. Reading every item is the last resort."""
+    if listed := getattr(source.dataset, "classes", None):
+        names = tuple(map(str, listed))
+        by_name = {name: index for index, name in enumerate(names)}
+        is_named = isinstance(_fields(source.items(np.zeros(1, np.int64))[0])["label"], str)
+        return names, by_name if is_named else {str(index): index for index in range(len(names))}
+    if known is None:
+        labels = getattr(source.dataset, "targets", None)
+        if labels is None:
+            rows = np.arange(len(source))[:, None]
+            labels = (_fields(source.items(row)[0]).get("label") for row in rows)
+        found = sorted({_plain(label) for label in labels}, key=lambda v: (str(type(v)), v))
+        known = tuple(map(str, found))
+    return known, {name: index for index, name in enumerate(known)}
+
+
+def _is_class(label: Any) -> bool:
+    single = not isinstance(label, Tensor | np.ndarray) or label.ndim == 0
+    return single and isinstance(_plain(label), int | str)
+
+
+def captions_of(dataset: Any, column: str | None, *, required: bool) -> Captions | None:
+    """Those of every item, read once: its "text" or "caption", or the second of a pair.
+
+    A pair's single string is a class, unless captions are `required`.
+    """
+    source, found = DatasetBatches(dataset), Captions(found_in=["the dataset"])
+    for row in range(len(source)):
+        (item,) = source.items(np.array([row]))
+        fields = _fields(item)
+        if not isinstance(item, Mapping) and (required or not _is_class(fields.get("label"))):
+            fields["text"] = fields.get("label")
+        value = fields.get(column) if column else fields.get("text", fields.get("caption"))
+        is_array = isinstance(value, Tensor | np.ndarray) and value.ndim in (1, 2)
+        if is_array and (required or isinstance(item, Mapping)):
+            vectors = np.atleast_2d(torch.as_tensor(value).detach().float().cpu().numpy())
+            found.add_vectors(str(row), vectors, texts_in(fields.get("caption")))
+        elif texts := texts_in(value):
+            found.add(str(row), texts)
+        elif row or required:
+            raise UserError(
+                f"Item {row} of the dataset has no caption. Give each item a {column or 'text'!r}: "
+                "a string, several, or sentence vectors. Or set condition=none."
+            )
+        else:
+            return None
+    return found
+
+
+def from_dataset(
+    dataset: Any, settings: DataSettings, largest_side: int, *, classes: Names | None = None
+) -> TrainingData:
+    """`classes` are those that are known already; () does without, and None finds them."""
+    if settings.cache is True:
+        raise UserError("A PyTorch dataset is never cached. Leave data.cache out.")
+    source = DatasetBatches(dataset)
+    count = len(source)
+    spread = np.linspace(0, count - 1, min(count, _LOOKED_AT)).astype(np.int64)
+    items = [_fields(item) for item in source.items(spread)]
+    shapes, signed = [], False
+    for item in items:
+        if isinstance(image := item["image"], Image.Image):
+            header = decoding.header_of(image)
+            channels = 4 if decoding.is_transparent(image) else 3 if header.colour else 1
+            shapes.append((channels, header.height, header.width))
+        else:
+            planes = _planes(image)
+            shapes.append((planes.shape[0], planes.shape[1], planes.shape[2]))
+            signed |= bool(planes.min() < -0.25)
+
+    size = settings.size
+    height, width = choose_size([s[1:] for s in shapes], largest_side) if size == "auto" else size
+    channels = max(s[0] for s in shapes) if settings.channels == "auto" else settings.channels
+    labelled = classes != () and all(_is_class(item.get("label")) for item in items)
+    names, class_of = _classes(source, classes) if labelled else ((), {})
+    names = names if len(names) > 1 else ()
+    spec = DataSpec(channels=channels, height=height, width=width, classes=names)
+
+    held = 0
+    if settings.holdout and count >= FEWEST_TO_HOLD_OUT:
+        held = max(1, round(settings.holdout * count))
+    order = np.argsort([derive_seed("holdout", row) for row in range(count)])
+    train, validation = (
+        DatasetImages(source, np.sort(rows), spec, settings, signed, class_of)
+        for rows in (order[held:], order[:held])
+    )
+    train.batch(np.arange(min(len(train), 8)))  # a wrong range is refused now, not at step one
+    return TrainingData(spec, train, validation or None)

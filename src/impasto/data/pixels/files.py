@@ -1,0 +1,188 @@
+"""Images on disk, made ready for a new run or for a resumed one."""
+
+import posixpath
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from impasto.core.errors import UserError, listed
+from impasto.core.notices import warn
+from impasto.data.file_table import FileTable
+from impasto.data.layout import File, Listing, Skipped, list_images
+from impasto.data.pixels.cache import (
+    Cache,
+    Format,
+    Wish,
+    build_cache,
+    cache_key,
+    find_cache,
+    in_words,
+    settled,
+)
+from impasto.data.pixels.decoding import CHANNEL_NAMES
+from impasto.data.pixels.settings import DataSettings
+from impasto.data.pixels.survey import Survey, read_each, require_training_images, survey
+from impasto.data.shards.source import open_roots
+from impasto.data.sources import fingerprint_of
+from impasto.storage.cache import cache_folder
+
+
+def list_roots(roots: Sequence[str | Path], *, splits: bool = True) -> Listing:
+    return list_images(open_roots(roots), splits=splits)
+
+
+def choose_format(found: Survey, settings: DataSettings, largest_side: int) -> Format:
+    height, width = found.size(largest_side) if settings.size == "auto" else settings.size
+    channels = found.channels if settings.channels == "auto" else settings.channels
+    height, width = height + settings.margin, width + settings.margin
+    return Format(height, width, channels, settings.fit, settings.background, found.deep)
+
+
+def decode(listing: Listing, settings: DataSettings, largest_side: int) -> Cache:
+    """The cache of these files, built only if they or the settings are new."""
+    size = largest_side if settings.size == "auto" else settings.size
+    roots = [str(source.path.resolve()) for source in listing.sources]
+    request = size, settings.margin, settings.channels, settings.fit, settings.background
+    key = cache_key(listing.files, roots, listing.skipped, request)
+    if cache := find_cache(key):
+        cache = settled(cache, listing, settings.cache)
+    else:
+        found = survey(listing, listing.files)
+        form = choose_format(found, settings, largest_side)
+        files, skipped = list(found.headers), [*listing.skipped, *found.skipped]
+        cache = build_cache(
+            key, listing, files, form, skipped=skipped, modes=found.modes, wish=settings.cache
+        )
+    return replace(cache, fingerprint=listing.fingerprint)
+
+
+def how_read(caches: Sequence[Cache], wish: Wish) -> str:
+    size = in_words(sum(cache.format.bytes_for(len(cache.files)) for cache in caches))
+    if not any(cache.roots for cache in caches):
+        return f"The decoded images take {size} in {cache_folder()}."
+    why = "data.cache=false" if wish is False else f"{size} is over half of the free disk space"
+    return (
+        f"The images are not cached, as {why}. Each step decodes its own, so leave the files in "
+        "place; more train.workers may help."
+    )
+
+
+def notes(
+    files: Sequence[File], modes: Mapping[str, int], form: Format, *, classes: bool = True
+) -> Iterator[str]:
+    """What a user would want to know of how the files are read."""
+    name = CHANNEL_NAMES[form.channels]
+    native = {1: "L", 3: "RGB", 4: "RGBA"}[form.channels]
+    if others := [f"{count:,} {mode}" for mode, count in modes.items() if mode != native]:
+        may_hide = form.channels < 4 and any(mode in ("P", "PA", "LA", "RGBA") for mode in modes)
+        behind = f" Transparent pixels become {form.background}." if may_hide else ""
+        depth = "16-bit " if form.deep else ""
+        yield f"Converted to {depth}{name}: {', '.join(others)}.{behind}"
+    if not classes:
+        return
+    table = FileTable.of(files)
+    known, labels = table.classes, table.column("label")
+
+    def keys(chosen: Any) -> list[str]:
+        return [table[row].key for row in np.flatnonzero(chosen).tolist()]
+
+    if not known and labels.max() > 0 and (loose := keys((labels < 0) & (table.splits == "train"))):
+        yield f"Folders are not taken as classes, as some images are in none: {listed(loose, 3)}."
+    if known and (strays := keys(table.numbers_among(known) < 0)):
+        yield f"Left out of validation, as no training image has their class: {listed(strays, 3)}."
+
+
+def name_skipped(skipped: Sequence[Skipped]) -> None:
+    most = 50
+    for path, reason in skipped[:most]:
+        warn(f"skipping {path}: {reason}")
+    if len(skipped) > most:
+        warn(f"skipping {len(skipped) - most:,} more files. `impasto check` names them all.")
+
+
+def reopen(
+    stored: Cache,
+    roots: Sequence[str | Path],
+    *,
+    moved: bool,
+    wish: Wish = "auto",
+    find: Callable[[Sequence[str | Path]], Listing] = list_roots,
+) -> Cache:
+    """The pixels that a run began with. What has changed on disk since is named, not used.
+
+    Only without the cache are the files read again. `moved` roots must hold the same files.
+    """
+    is_cached = wish is not False and stored.is_whole()
+    try:
+        sources = open_roots(roots)
+        fingerprint = fingerprint_of(sources)
+        listing = None if fingerprint == stored.fingerprint else find(roots)
+    except UserError as error:
+        if moved:
+            raise
+        if not is_cached:
+            raise UserError(
+                f"This run's data is gone, and it has no cache: {error} If it has moved, say "
+                "where to: impasto resume RUN --data FOLDER"
+            ) from error
+        warn(f"{', '.join(map(str, roots))} is gone or empty. The run goes on from its cache.")
+        return replace(stored, roots=())
+    if listing is None:
+        return settled(stored, Listing(sources), wish)
+
+    files, changes = _compared(stored, listing)
+    exact = not (changes["missing"] or changes["changed"])
+    told = "; ".join(f"{len(v):,} {kind} ({listed(v, 5)})" for kind, v in changes.items() if v)
+    if moved and not exact:
+        raise UserError(
+            f"This run was trained on other data than {', '.join(map(str, roots))}: {told}. "
+            "Name its own data; or choose a new --out, with train.init=RUN to fine-tune."
+        )
+    if told:
+        outcome = (
+            "The run goes on with the images that it began with; a new run would use these."
+            if is_cached or exact
+            else "It has no cache of them, so it goes on with those of its files that are as they "
+            "were, and will differ from an unbroken run."
+        )
+        warn(f"the data has changed since this run began: {told}. {outcome}")
+    if is_cached and not exact:
+        return replace(stored, roots=())
+    require_training_images(listing, files, [Skipped(key, "changed") for key in changes["changed"]])
+    # With the new stamps, a copy of the data is compared once, and not at every start.
+    table = FileTable.of(files)
+    key = stored.key if exact else cache_key(table, stored.format)
+    seen = "" if changes["new"] else fingerprint
+    return settled(replace(stored, key=key, files=table, fingerprint=seen), listing, wish)
+
+
+def _compared(stored: Cache, listing: Listing) -> tuple[list[File], dict[str, list[str]]]:
+    """The stored files that are intact, as they now lie; and the names of all that differ."""
+    now = {(file.source, file.key): file for file in listing.files}
+    missing, pairs = [], []
+    for old in stored.files:
+        new = now.pop((old.source, old.key), None) or now.pop((old.source, _mended(old.key)), None)
+        if new is None:
+            missing.append(old.key)
+        else:
+            pairs.append((old, new))
+    # A copy has a new stamp and the old content, so a new stamp only means: compare.
+    suspects = {new: old.checksum for old, new in pairs if new.stamp != old.stamp}
+    checksums = read_each(listing, list(suspects), zlib.crc32, "Comparing the files")
+    changed = {new: new.key for new, checksum in checksums if checksum != suspects[new]}
+    were_skipped = {Path(skipped.path).name for skipped in stored.skipped}
+    added = [f.key for f in now.values() if posixpath.basename(f.name) not in were_skipped]
+    files = [replace(old, name=n.name, stamp=n.stamp) for old, n in pairs if n not in changed]
+    return files, {"missing": missing, "changed": list(changed.values()), "new": added}
+
+
+def _mended(key: str) -> str:
+    """The first release read a zip file's unmarked UTF-8 as code page 437."""
+    try:
+        return key.encode("cp437").decode()
+    except UnicodeError:
+        return key

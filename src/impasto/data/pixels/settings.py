@@ -1,0 +1,53 @@
+"""The `data` section of the settings."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PlainSerializer
+
+from impasto.core.settings import Settings
+
+MAX_SIDE = 4096
+
+
+def _parse_size(value: Any) -> Any:
+    if value == "auto":
+        return value
+    text = "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    match = re.fullmatch(r"(\d{1,9})(?:\s*[xX×]\s*(\d{1,9}))?", text)  # noqa: RUF001
+    if not match:
+        raise ValueError("give one side (64), height x width (48x64), or auto")
+    size = int(match[1]), int(match[2] or match[1])
+    if not all(4 <= side <= MAX_SIDE for side in size):
+        raise ValueError(f"each side must be between 4 and {MAX_SIDE} pixels")
+    return size
+
+
+def format_size(size: tuple[int, int] | str) -> int | str:
+    if isinstance(size, str):
+        return size
+    return size[0] if size[0] == size[1] else f"{size[0]}x{size[1]}"
+
+
+Size = Annotated[
+    tuple[int, int] | Literal["auto"], BeforeValidator(_parse_size), PlainSerializer(format_size)
+]
+
+
+class DataSettings(Settings):
+    size: Size = "auto"
+    """64, or 48x64 as height x width. auto is the images' own size, if the budget allows."""
+    channels: Literal["auto", 1, 3, 4] = "auto"
+    """1 is grey, 3 is RGB and 4 is RGBA. auto is the fewest that the images need."""
+    fit: Literal["crop", "stretch"] = "crop"
+    """An image of another shape is cropped around its centre, or stretched."""
+    background: Literal["white", "black"] = "white"
+    """What shows through transparent pixels, with 1 or 3 channels."""
+    flip: bool = False
+    """Mirror half of the training images left to right. It spoils digits and text."""
+    margin: Annotated[int, Field(ge=0, le=MAX_SIDE)] = 0
+    """Read images this many pixels larger, and train on a crop from anywhere in each."""
+    holdout: Annotated[float, Field(ge=0, le=0.5)] = 0.05
+    """Share of the files kept for validation, where there is no val/ or test/ folder."""
+    cache: Literal["auto"] | bool = "auto"
+    """Keep the decoded images on disk. auto does if they take at most half of its free space."""

@@ -1,0 +1,116 @@
+"""A first look at the files, which decides the size and channels that they are read at."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from statistics import median
+from typing import TypeVar
+
+from impasto.core.errors import UserError
+from impasto.core.progress import with_progress
+from impasto.data.layout import File, Listing, Skipped
+from impasto.data.pixels import decoding
+from impasto.data.pixels.decoding import Header, Unreadable
+
+T = TypeVar("T")
+
+
+def read_each(
+    listing: Listing, files: Sequence[File], function: Callable[[bytes], T], doing: str
+) -> Iterator[tuple[File, T | Skipped]]:
+    """`function` of each file's content, in order and in bounded memory, or why it failed."""
+
+    def attempt(file: File) -> T | Skipped:
+        try:
+            content = listing.sources[file.source].read_at(file.name, file.stamp)
+        except Exception as error:  # zipfile and its decompressors raise errors of every kind
+            return Skipped(listing.path(file), f"cannot be read: {error}")
+        try:
+            return function(content)
+        except Unreadable as error:
+            return Skipped(listing.path(file), str(error))
+
+    # Threads help while decoders work without the interpreter's lock; small files hardly do.
+    some = files[:: 1 + len(files) // 1000]
+    large = sum(int(file.stamp.partition(":")[0]) for file in some) > 20_000 * len(some)
+    with decoding.quietly(), ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
+        for start in with_progress(range(0, len(files), 64), doing):
+            chunk = files[start : start + 64]
+            yield from zip(chunk, (pool.map if large else map)(attempt, chunk), strict=True)
+
+
+@dataclass
+class Survey:
+    headers: dict[File, Header]
+    skipped: list[Skipped]
+    transparent: bool
+    """Most images have pixels that are really transparent."""
+
+    @property
+    def channels(self) -> int:
+        if self.transparent:
+            return 4
+        return 3 if any(header.colour for header in self.headers.values()) else 1
+
+    @property
+    def deep(self) -> bool:
+        return any(header.deep for header in self.headers.values())
+
+    @property
+    def modes(self) -> dict[str, int]:
+        return dict(Counter(header.mode for header in self.headers.values()).most_common())
+
+    def size(self, largest_side: int) -> tuple[int, int]:
+        return choose_size([header[:2] for header in self.headers.values()], largest_side)
+
+
+def survey(listing: Listing, files: Sequence[File]) -> Survey:
+    headers, skipped = {}, []
+    distinct: dict[Header, Header] = {}
+    for file, result in read_each(listing, files, decoding.read_header, "Looking at the files"):
+        if isinstance(result, Skipped):
+            skipped.append(result)
+        else:
+            headers[file] = distinct.setdefault(result, result)
+    require_training_images(listing, list(headers), skipped)
+
+    # Screenshots and exports often carry an alpha channel that hides nothing.
+    transparent = False
+    if sum(header.alpha for header in headers.values()) > len(headers) / 2:
+        sample = list(headers)[:: math.ceil(len(headers) / 32)]
+        looked = read_each(
+            listing,
+            sample,
+            lambda content: decoding.is_transparent(decoding.load(content)),
+            "Alpha",
+        )
+        transparent = sum(result is True for _, result in looked) > len(sample) / 2
+    return Survey(headers, skipped, transparent)
+
+
+def require_training_images(
+    listing: Listing, usable: Sequence[File], skipped: Sequence[Skipped]
+) -> None:
+    if not any(file.split == "train" for file in usable):
+        roots = ", ".join(str(source.path) for source in listing.sources)
+        examples = "".join(f"\n  {path}: {reason}" for path, reason in skipped[:10])
+        raise UserError(f"No training image in {roots} can be read. Replace these:{examples}")
+
+
+def choose_size(sizes: Sequence[tuple[int, int]], largest_side: int) -> tuple[int, int]:
+    """The images' common size; failing that their common shape; failing that a square.
+
+    It never enlarges the typical image, and has no more pixels than a square of `largest_side`.
+    """
+    (height, width), count = Counter(sizes).most_common(1)[0]
+    if count > len(sizes) / 2 and height * width <= largest_side**2:
+        return max(4, height), max(4, width)
+    aspect = median(w / h for h, w in sizes)
+    if sum(abs(math.log(w / h / aspect)) < 0.1 for h, w in sizes) < 0.8 * len(sizes):
+        aspect = 1.0
+    rows = min(largest_side / math.sqrt(aspect), median(min(h, w / aspect) for h, w in sizes))
+    height, width = (max(8, int(side + 0.5) // 8 * 8) for side in (rows, rows * aspect))
+    return height, width

@@ -1,0 +1,83 @@
+"""Cached images, tokenized once: {"tokens": [(B, h, w), ...]}, and "label" as they have it."""
+
+import hashlib
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from impasto.core.batches import Batches, Indices, Seeds
+from impasto.core.notices import notice
+from impasto.core.specs import grid_sizes
+from impasto.data.pixels.batches import CachedImages, TrainingData, is_flipped
+from impasto.nn.tokenizer import Tokenizer
+from impasto.storage.atomic import written_aside
+from impasto.storage.cache import lock_for, mapped
+
+
+class CachedTokens(Batches):
+    """It gives the tokens of the very images, mirrored or not, that `images` would give."""
+
+    def __init__(self, images: CachedImages, tokenizer: Tokenizer, *, mirrored: bool) -> None:
+        """`mirrored` says whether the tokens of the mirror images are needed too."""
+        self.rows, self.labels, self.blocks = images.rows, images.labels, images.blocks
+        self.sizes = grid_sizes(tokenizer.levels, *images.shape[1:3])
+        self.shape = len(images), 1 + mirrored, sum(map(math.prod, self.sizes))
+        self.dtype = np.dtype("<u2" if tokenizer.levels[0].codes <= 2**16 else "<u4")
+        request = f"{tokenizer.identity()} {self.shape} {tokenizer.device.type}".encode()
+        key = hashlib.sha256(request + images.rows.tobytes()).hexdigest()[:32]
+        # Under the pixels' own key, so that it is deleted when they are.
+        self.path = images.path.with_suffix(f".{key}.tokens")
+        if not self._is_whole():
+            with lock_for(images.path.stem):
+                if not self._is_whole():
+                    self._extract(images, tokenizer)
+        _ = self._tokens  # now, so that the run outlives the file
+
+    def _is_whole(self) -> bool:
+        expected = math.prod(self.shape) * self.dtype.itemsize
+        return self.path.is_file() and self.path.stat().st_size == expected
+
+    def _extract(self, images: CachedImages, tokenizer: Tokenizer) -> None:
+        notice(f"Tokenizing {len(images):,} images. The tokens are kept for later runs.")
+        count = tokenizer.at_once(math.prod(images.shape[1:3]))
+        with written_aside(self.path) as aside, aside.open("wb") as file, tokenizer.inferring():
+            for start in range(0, len(images), count):
+                rows = np.arange(start, min(start + count, len(images)))
+                plain = images.batch(rows)["image"].to(tokenizer.device)
+                views = [plain, plain.flip(-1)][: self.shape[1]]
+                levels = (tokenizer.tokenize(tokenizer.padded(view)) for view in views)
+                flat = [torch.cat([t.flatten(1) for t in tokens], 1) for tokens in levels]
+                file.write(torch.stack(flat, 1).cpu().numpy().astype(self.dtype).tobytes())
+
+    @cached_property
+    def _tokens(self) -> NDArray[Any]:
+        return mapped(self.path, self.dtype, self.shape)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_tokens"}
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
+        views = is_flipped(seeds).astype(int) if seeds is not None and self.shape[1] > 1 else 0
+        flat = torch.from_numpy(self._tokens[indices, views].astype(np.int64))
+        levels = zip(flat.split([math.prod(s) for s in self.sizes], 1), self.sizes, strict=True)
+        batch: dict[str, Any] = {"tokens": [t.reshape(-1, *size) for t, size in levels]}
+        if self.labels is not None:
+            batch["label"] = torch.from_numpy(self.labels[indices])
+        return batch
+
+
+def tokenized(data: TrainingData, tokenizer: Tokenizer) -> TrainingData:
+    """A PyTorch dataset stays as it is, since it may have random transforms."""
+    train, held_out = data.train, data.validation
+    if isinstance(train, CachedImages):
+        train = CachedTokens(train, tokenizer, mirrored=train.settings.flip)
+    if isinstance(held_out, CachedImages):
+        held_out = CachedTokens(held_out, tokenizer, mirrored=False)
+    return TrainingData(data.spec, train, held_out)

@@ -1,0 +1,64 @@
+"""Pixels that are decoded from their files whenever they are needed."""
+
+import os
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from impasto.core.batches import Indices
+from impasto.core.errors import UserError
+from impasto.data.layout import File
+from impasto.data.pixels import decoding
+from impasto.data.pixels.cache import Cache
+from impasto.data.shards.source import open_roots
+from impasto.data.sources import Source
+
+_BYTES_KEPT = 2**27
+
+
+class InPlace:
+    """Gives the very pixels that a cache would hold, or stops: nothing takes a file's place."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._files, self._format, self._roots = cache.files, cache.format, cache.roots
+        self._opened: tuple[int, Sequence[Source]] | None = None
+        self._kept: dict[int, decoding.Pixels] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_opened": None, "_kept": {}}
+
+    def read(self, rows: Indices, *, keep: bool) -> NDArray[Any]:
+        """(B, H, W, C). `keep` is for what validation and previews will ask for again."""
+        found = {}
+        with decoding.quietly():
+            for row in sorted(set(rows.tolist())):  # in the order in which they lie
+                found[row] = (
+                    self._kept[row] if row in self._kept else self._decode(self._files[row])
+                )
+                if keep and len(self._kept) * (found[row].nbytes + 256) < _BYTES_KEPT:
+                    self._kept[row] = found[row]
+        return np.stack([found[row] for row in rows.tolist()])
+
+    def _decode(self, file: File) -> decoding.Pixels:
+        try:
+            content = self._sources()[file.source].read_at(file.name, file.stamp)
+            if zlib.crc32(content) != file.checksum:
+                raise ValueError("its content has changed")
+            return self._format.decode(content)
+        except Exception as error:  # archives and decoders raise errors of every kind
+            reason = str(getattr(error, "strerror", None) or error).strip().rstrip(".")
+            raise UserError(
+                f"Cannot read {Path(self._roots[file.source], file.name)} any more: {reason}. "
+                "This data is not cached, so it must stay as it is. Restore it, and the same "
+                "command goes on exactly; or repeat the command now, to go on without it."
+            ) from error
+
+    def _sources(self) -> Sequence[Source]:
+        """Each process opens its own: a forked one would share its place in a zip file."""
+        if self._opened is None or self._opened[0] != os.getpid():
+            self._opened = os.getpid(), open_roots(self._roots)
+        return self._opened[1]

@@ -1,0 +1,168 @@
+"""What a run keeps on disk, and the way back to it."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from impasto.core.errors import ImpastoError, UserError
+from impasto.core.notices import notice
+from impasto.engine.checkpoints import Checkpoints
+from impasto.engine.learner import Learner
+from impasto.engine.parallel import World
+from impasto.engine.validator import Validator
+from impasto.engine.writers import MetricsFile
+from impasto.storage.atomic import cannot_write, remove_leftovers
+from impasto.storage.model_folder import WEIGHTS, read_provenance, save_model
+
+
+class Progress(NamedTuple):
+    """How long a run is meant to be, and how long it has trained."""
+
+    steps: int | None
+    minutes: float | None
+    seconds: float
+
+
+class Criterion(NamedTuple):
+    """The key of the log that chooses the best model. With a `sign` of -1, higher is better."""
+
+    key: str
+    sign: int = 1
+    method: str = ""
+    """Scores of different methods cannot be compared."""
+
+
+class Checkpointer:
+    """Every process calls each method; only the main one writes."""
+
+    def __init__(self, folder: Path, learner: Learner, observer: Validator, keep: int) -> None:
+        self._folder, self._learner, self._observer, self._keep = folder, learner, observer, keep
+        self._on_main = learner.world.on_main
+        self._checkpoints, self._metrics = Checkpoints(folder), MetricsFile(folder)
+        self._criterion: Criterion | None = None
+        self._best = math.inf
+        self._latest: float | None = None
+        self._unpruned = False
+
+    def restore(self) -> Progress | None:
+        """Load the newest whole checkpoint into the learner, if there is any."""
+        step = self._on_main(self._newest)
+        if step is None:
+            return None
+        world = self._learner.world
+        among = world if self._learner.is_sharded else World()
+        state, progress = world.each(lambda: self._load(step, among))
+        self._learner.load_state_dict(state)
+        return Progress(*(progress[key] for key in Progress._fields))
+
+    def _load(self, step: int, among: World) -> tuple[dict[str, Any], dict[str, Any]]:
+        if not self._checkpoints.path(step).exists():
+            raise UserError(
+                f"Process {self._learner.world.rank} does not see {self._checkpoints.path(step)}. "
+                "Put the run folder on a file system that all the machines share."
+            )
+        return self._checkpoints.load(step, among)
+
+    def _newest(self) -> int | None:
+        step = self._checkpoints.newest_whole()
+        results = (self._folder / name / WEIGHTS for name in ("model", "best"))
+        for path in (self._metrics.path, *results) if step is None else ():
+            if path.exists() and path.stat().st_size:
+                raise UserError(
+                    f"{path} exists, but there is no checkpoint to go on from. Choose a new folder."
+                )
+        return step
+
+    def open(self, criterion: Criterion | None) -> None:
+        """Get ready to go on from the learner's step."""
+        self._criterion, self._best = criterion, math.inf
+        best = self._on_main(lambda: read_provenance(self._folder / "best"))
+        if criterion and best and self._learner.step:
+            by = best.get("by", f"validation/{self._learner.recipe.score}")
+            if (by, best.get("method", "")) == (criterion.key, criterion.method):
+                self._best = criterion.sign * best["score"]
+            else:
+                notice(f"From now on, best/ is chosen by {criterion.key}, starting afresh.")
+        self._on_main(lambda: self._metrics.rewind(self._learner.step))
+
+    def require_in_place(self) -> None:
+        """Or the next save would begin a second, useless folder under the old name."""
+        if not self._checkpoints.folder.is_dir():
+            raise ImpastoError(
+                f"{self._folder} was moved or deleted during training, so the run has stopped. "
+                "It goes on from its last checkpoint with: impasto resume NEW_PLACE"
+            )
+
+    def log(self, row: Mapping[str, float], *, durable: bool) -> None:
+        self._on_main(lambda: self._metrics.append(row, durable=durable))
+
+    def offer_best(self, row: Mapping[str, float]) -> None:
+        """Call it inside `Validator.exported`."""
+        if self._criterion is None or (key := self._criterion.key) not in row:
+            return
+        self._latest = self._criterion.sign * row[key]
+        if self._latest < self._best:
+            self._best, model = self._latest, self._learner.recipe.model
+            facts: Any = {"step": self._learner.step, "score": row[key], "by": key}
+            facts |= {"method": self._criterion.method} if self._criterion.method else {}
+            self._on_main(lambda: save_model(model, self._folder / "best", **facts))
+
+    def recommend_best(self) -> None:
+        """Say so if the latest model is clearly worse than the best, as when it has overfitted."""
+        if self._criterion and self._latest and self._latest > self._best + 0.02 * abs(self._best):
+            latest, best = (self._criterion.sign * score for score in (self._latest, self._best))
+            notice(
+                f"On held-out data, the last model scores {latest:.4g} and the best one "
+                f"{best:.4g}. To use the best, name {self._folder / 'best'}"
+            )
+
+    def save(self, progress: Progress) -> None:
+        self.checkpoint(progress)
+        self.export()
+
+    def checkpoint(self, progress: Progress) -> None:
+        learner, state = self._learner, self._learner.state_dict()
+        header = {"step": learner.step, "skipped": learner.skipped, **progress._asdict()}
+        self._checkpoints.save(learner.step, state, header, learner.world)
+        self._unpruned = True
+
+    def export(self) -> None:
+        model, step = self._learner.recipe.model, self._learner.step
+        with self._observer.exported(on_device=False):
+            self._on_main(lambda: save_model(model, self._folder / "model", step=step))
+
+    def prune(self, *, always: bool = False) -> None:
+        """Call it a step after a save: only then is it known whether those weights train on."""
+        if self._unpruned or always:
+            self._on_main(self._prune)
+        self._unpruned = False
+
+    def _prune(self) -> None:
+        self.require_in_place()
+        try:
+            spare = self._last_good() if self._learner.streaks else None
+            self._checkpoints.prune(self._keep, spare=spare)
+            for name in ("checkpoints", "model", "best", "previews"):
+                remove_leftovers(self._folder / name)
+        except OSError as error:
+            raise cannot_write(self._folder, error) from error
+
+    def roll_back(self) -> None:
+        """Return to the last good checkpoint, and set the later ones aside."""
+
+        def set_aside() -> None:
+            good = self._last_good()
+            for step in self._checkpoints.steps():
+                if step > good:
+                    self._checkpoints.set_aside(step, "diverged")
+
+        self._on_main(set_aside)
+        self.restore()
+        self.export()
+
+    def _last_good(self) -> int:
+        """The newest from before the skipping began; failing that, the oldest."""
+        start = min(first for _, first in self._learner.streaks.values())
+        steps = self._checkpoints.steps()
+        return max((step for step in steps if step < start), default=steps[0])

@@ -1,0 +1,117 @@
+"""Warnings: what is wrong with a run now, and what has been."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from impasto.core.health import MOST_COPIES, copying
+from impasto.core.notices import warn
+from impasto.core.recipe import Recipe, Row
+from impasto.storage.atomic import Damaged, check_version, read_json, write_text
+
+VERSION = 1
+_FILE = "warnings.json"
+_SECONDS_TO_JUDGE_THE_LOADER = 20.0
+_STEPS_OF_SKIPS = 500
+
+
+def read_warnings(run: Path) -> list[dict[str, Any]]:
+    """Each has a `name`, a `text`, the step `since` which it holds, and perhaps an `until`."""
+    try:
+        content = read_json(run / _FILE)
+    except Damaged:
+        return []  # none has been given; or it is lost, and the next logged step finds it again
+    check_version(run / _FILE, content.get("format_version"), VERSION)
+    return list(content["warnings"])
+
+
+class HealthChecks:
+    """It says each fault once, when it begins. Only the main process has one."""
+
+    def __init__(self, run: Path, recipe: Recipe, rows: Sequence[Row], step: int) -> None:
+        """`rows` are the log up to `step`, where the run goes on."""
+        self._run, self._recipe, self._rows = run, recipe, list[Row]()
+        self._latest: dict[str, dict[str, float]] = {"validation": {}, "evaluation": {}}
+        for row in rows:
+            self._add(row)
+        stored = read_warnings(run)
+        self._warnings = {
+            entry["name"]: entry | ({"until": None} if (entry["until"] or 0) > step else {})
+            for entry in stored
+            if entry["since"] <= step
+        }
+        self._waited = self._elapsed = 0.0
+        self._starved: dict[str, str] = {}
+        if stored:
+            self._write()
+
+    def timed(self, waited: float, elapsed: float) -> None:
+        """Of a step's `elapsed` seconds, `waited` went on its data."""
+        self._waited, self._elapsed = self._waited + waited, self._elapsed + elapsed
+        if self._elapsed >= _SECONDS_TO_JUDGE_THE_LOADER:
+            share, self._waited, self._elapsed = self._waited / self._elapsed, 0.0, 0.0
+            text = (
+                f"the device waits for data {share:.0%} of the time. Raise train.workers, or put "
+                "the data and its cache (IMPASTO_CACHE) on a faster disk."
+            )
+            self._starved = {"loader": text} if share > 0.4 else {}
+
+    def logged(self, row: Row) -> None:
+        self._add(row)
+        found = {**self._from_scores(), **self._recipe.diagnose(self._rows), **self._starved}
+        found |= dict(_skips(self._rows))
+        before, step = json.dumps(self._warnings), row["step"]
+        for name, entry in self._warnings.items():
+            if name not in found and entry["until"] is None:
+                entry["until"] = step
+        for name, text in found.items():
+            if name not in self._warnings:
+                warn(f"at step {step}, {text}")
+            if name not in self._warnings or self._warnings[name]["until"] is not None:
+                self._warnings[name] = {"name": name, "text": text, "since": step, "until": None}
+        if json.dumps(self._warnings) != before:
+            self._write()
+
+    def _add(self, row: Row) -> None:
+        self._rows.append(row)
+        self._latest = {name: _section(row, name) or old for name, old in self._latest.items()}
+
+    def _from_scores(self) -> Mapping[str, str]:
+        scores = self._latest["validation"]
+        texts = self._recipe.warnings(scores) if scores else ()
+        found = {_name(text): text for text in texts}
+        if (copies := self._latest["evaluation"].get("copies", 0)) > MOST_COPIES:
+            found["copies"] = copying(copies)
+        return found
+
+    def _write(self) -> None:
+        content = {"format_version": VERSION, "warnings": list(self._warnings.values())}
+        write_text(self._run / _FILE, json.dumps(content, indent=2) + "\n")
+
+
+def _name(text: str) -> str:
+    """A warning stays the same one while only its figures change."""
+    return text.partition(":")[0] if ":" in text else re.sub(r"\d[\d.]*", "", text)
+
+
+def _section(row: Row, name: str) -> dict[str, float]:
+    """The log has null where a number was not finite."""
+    own = {key.partition("/")[2]: v for key, v in row.items() if key.startswith(f"{name}/")}
+    return {key: math.nan if value is None else value for key, value in own.items()}
+
+
+def _skips(rows: Sequence[Row]) -> Iterator[tuple[str, str]]:
+    """fp16 skips a few while it finds its loss scale, and then one in some thousands."""
+    last = rows[-1]
+    earlier = (row for row in reversed(rows) if row["step"] <= last["step"] - _STEPS_OF_SKIPS)
+    start = next(earlier, {"step": 0, "skipped": 0})
+    if (count := last["skipped"] - start["skipped"]) >= 20:
+        yield (
+            "skips",
+            f"{count} updates in {last['step'] - start['step']} steps were skipped, as their "
+            "numbers were not finite. Lower the learning rate, set train.precision=fp32, or look "
+            "for NaN in the data.",
+        )

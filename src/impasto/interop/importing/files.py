@@ -1,0 +1,127 @@
+"""Reading other projects' files, without running anything that they name."""
+
+import json
+import pickle
+import re
+import warnings
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import YAMLError
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from impasto.core.errors import UserError
+from impasto.storage.text_files import decode_text
+
+_LARGEST_SIDE_FILE = 2**20
+
+# Lightning and Hydra pickle their settings beside the weights. We need none of these objects.
+_PASSED_OVER = (
+    *("omegaconf.dictconfig.DictConfig", "omegaconf.listconfig.ListConfig"),
+    *("omegaconf.base.ContainerMetadata", "omegaconf.base.Metadata"),
+    *(f"omegaconf.nodes.{kind}Node" for kind in ("Any", "Boolean", "Float", "Integer", "String")),
+    *("argparse.Namespace", "collections.defaultdict", "typing.Any"),
+    *(f"builtins.{kind}" for kind in ("dict", "list", "int", "str")),
+    *("pathlib.PosixPath", "pathlib.WindowsPath", "numpy.dtype"),
+    *("numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar"),
+)
+
+
+class _Inert:
+    """Stands in for each of those, so that none of them is imported or called."""
+
+    def __init__(self, *_: object) -> None:
+        pass
+
+    def __setstate__(self, _: object) -> None:
+        pass
+
+
+class Unreadable(UserError):
+    """The message is the end of a sentence that begins with the file's name."""
+
+
+def read_checkpoint(path: Path) -> Any:
+    """Tensors, on the CPU wherever they were saved, in plain containers."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(64)
+    except OSError as error:
+        raise Unreadable(f"cannot be read: {error.strerror}") from error
+    if start.startswith(b"version https://git-lfs"):
+        raise Unreadable("is a Git LFS pointer, not the file itself (`git lfs pull` fetches that)")
+    is_zip, is_safetensors = start.startswith(b"PK"), start[8:9] == b"{"
+    if not (is_zip or is_safetensors or start.startswith(b"\x80")):
+        kind = "a web page" if start.lstrip().startswith(b"<") else "no PyTorch or safetensors file"
+        raise Unreadable(f"is {kind if start else 'empty'}")
+    try:
+        if is_safetensors:
+            return load_file(path)
+        if is_zip:
+            _check_archive(path)
+        stand_ins: Any = [(_Inert, name) for name in _PASSED_OVER]
+        with torch.serialization.safe_globals(stand_ins), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # its advice is for programmers
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except Unreadable:
+        raise
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise Unreadable(_explained(error)) from error
+
+
+def _check_archive(path: Path) -> None:
+    """PyTorch writes a checksum for each tensor, unless told not to, but never looks at one."""
+    with zipfile.ZipFile(path) as archive:
+        entries = archive.infolist()
+        if not any(entry.filename.endswith("/data.pkl") for entry in entries):
+            raise Unreadable("is a zip archive of other files, which must be unpacked first")
+        if any(entry.filename.endswith("/constants.pkl") for entry in entries):
+            raise Unreadable("is a TorchScript program, not a state_dict")
+        if all(entry.CRC for entry in entries if entry.file_size) and archive.testzip():
+            raise Unreadable("is damaged: its content does not match its checksums. Copy it again")
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, pickle.UnpicklingError):
+        if named := re.search(r"GLOBAL (\S+)", str(error)):
+            return (
+                f"holds a pickled {named[1]}, and loading that would run its code. In the project "
+                "that wrote it, save the network's state_dict() alone"
+            )
+        if "Unsupported operand" in str(error) or "SETITEM" in str(error):
+            return "is damaged, or is a pickle of more than tensors and plain containers"
+    kind = "safetensors" if isinstance(error, SafetensorError) else "PyTorch"
+    return f"begins like a {kind} file, but is cut off or damaged. Copy it again"
+
+
+class _Untagged(SafeConstructor):
+    """Some projects dump their flags with tags that name Python objects. Only the data is kept."""
+
+    def plain(self, node: Any) -> Any:
+        return self.construct_mapping(node, deep=True) if node.id == "mapping" else None
+
+
+_Untagged.add_constructor(None, _Untagged.plain)
+
+
+def read_side_file(path: Path) -> dict[str, Any]:
+    """The settings in a JSON or YAML file, or in the `name: value` lines of a text file."""
+    try:
+        with path.open("rb") as file:
+            text = decode_text(file.read(_LARGEST_SIDE_FILE), path).text
+        if path.suffix == ".txt":
+            return dict(re.findall(r"^\s*(\w+): (\S+)", text, re.MULTILINE))
+        yaml = YAML(typ="safe", pure=True)
+        yaml.Constructor = _Untagged
+        content = json.loads(text) if path.suffix == ".json" else yaml.load(text)
+    except (OSError, ValueError, TypeError, RecursionError, YAMLError) as error:
+        reason = " ".join(str(error).split())[:200]
+        raise UserError(f"Cannot read {path}: {reason}. Restore it from a copy.") from error
+    if not isinstance(content, dict):
+        raise UserError(f"{path} holds no table of settings. Restore it from a copy.")
+    return content

@@ -1,0 +1,49 @@
+"""What an imported model's folder holds beside the model: its origin, and what training needs."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from impasto.core.settings import Settings, validate
+from impasto.storage.atomic import check_version, read_json, read_tensors, write_tensors, write_text
+
+VERSION = 1
+RECORD = "imported.json"
+HELPERS = "discriminators.safetensors"
+
+
+class Record(Settings):
+    project: str
+    file: str
+    recipe: str
+    """The one that fine-tunes it."""
+    step: int | None
+    epoch: int | None
+    carried: tuple[str, ...]
+    """The networks that only training needs, by their names in the recipe."""
+    notes: tuple[str, ...]
+    """What was assumed, and what could not be carried."""
+    settings: dict[str, Any]
+    """The defaults of a run that starts from it."""
+
+
+def write_record(folder: Path, record: Record, helpers: dict[str, Tensor]) -> None:
+    if helpers:
+        write_tensors(folder / HELPERS, helpers, {"format_version": VERSION})
+    content = {"format_version": VERSION, **record.model_dump(mode="json")}
+    write_text(folder / RECORD, json.dumps(content, indent=2) + "\n")
+
+
+def read_record(folder: Path) -> Record | None:
+    """None for a model that was trained here."""
+    if not (folder / RECORD).is_file():
+        return None
+    content = read_json(folder / RECORD)
+    check_version(folder / RECORD, content.pop("format_version", None), VERSION)
+    return validate(Record, content)
+
+
+def read_helpers(folder: Path) -> dict[str, Tensor]:
+    return read_tensors(folder / HELPERS)[0] if (folder / HELPERS).is_file() else {}

@@ -1,0 +1,132 @@
+"""ONNX: a file for each network, checked in onnxruntime, and onnx.json, which describes them."""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from impasto.core.errors import ImpastoError
+from impasto.core.extras import require
+from impasto.core.model import Model
+from impasto.core.notices import notice, warn
+from impasto.core.seeds import CPU, forked, reseed
+from impasto.interop.native import copy_encoder
+from impasto.interop.onnx import usage
+from impasto.interop.onnx.graphs import Graph, Port, Sizes, graphs_of
+from impasto.interop.onnx.tracing import OPSET, trace
+from impasto.storage.atomic import write_text
+from impasto.storage.hub import first_line
+from impasto.storage.model_paths import is_path
+
+VERSION = 1
+_TOLERANCE = 2e-3
+# Rounding may tip a choice between two codes that are about equally near.
+_TIPPED_TOKENS = 0.01
+
+
+class _Unfaithful(ImpastoError):
+    """A graph cannot be traced, or does not give what the model gives."""
+
+
+def write(model: Model, folder: Path) -> str:
+    """Gives the card's words on how to use it."""
+    free, fixed = (graphs_of(model, free_size=free_size) for free_size in (True, False))
+    for package in ("onnx", "onnxscript", "onnxruntime"):
+        require(package, extra="onnx", purpose="ONNX export")
+    graphs = {}
+    for graph, plainer in zip(free, fixed, strict=True):
+        path = folder / f"{graph.name}.onnx"
+        try:
+            graphs[path.name] = _written(model, graph, path)
+        except _Unfaithful as error:
+            if _axes(graph) == _axes(plainer):
+                raise
+            graphs[path.name] = _written(model, plainer, path)
+            warn(f"{path.name} takes only the size of training. With a free size: {error}")
+    description = {"format_version": VERSION, "opset": OPSET, "graphs": graphs}
+    description |= {"classes": model.spec.classes} if model.spec.classes else {}
+    if (text := model.spec.text) and (encoder := text.encoder):
+        encoder = f"./{copy_encoder(Path(encoder), folder)}" if is_path(encoder) else encoder
+        description |= {"text_encoder": encoder, "text_encoder_revision": text.revision}
+    description |= usage.sampling(model)
+    write_text(folder / "onnx.json", json.dumps(description, indent=2) + "\n")
+    return usage.usage(model, description)
+
+
+def _axes(graph: Graph) -> list[tuple[int | str, ...]]:
+    return [port.axes for port in graph.inputs.values()]
+
+
+def _written(model: Model, graph: Graph, path: Path) -> dict[str, Any]:
+    """Trace at one size, and check at two others. Gives the graph's description."""
+    height, width = model.spec.height, model.spec.width
+    trials = [Sizes(1, height, width, 1), Sizes(3, height + 13, width + 22, 7)]
+    if not any(isinstance(axis, str) for axis in _axes(graph)[0][2:]):
+        trials[1] = trials[1]._replace(height=height, width=width)
+        traced = Sizes(2, height, width, 5)
+    else:
+        # Odd, so that padding is traced rather than skipped; and no grid is a single position,
+        # which the tracer would take to hold for ever.
+        traced = Sizes(2, 2 * max(height, 256) + 1, 2 * max(width, 256) + 515, 5)
+    runtime = require("onnxruntime", extra="onnx", purpose="ONNX export")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+    difference = 0.0
+    try:
+        trace(model, graph, list(_example(graph, traced).values()), path)
+        session = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        for sizes in trials:
+            inputs = _example(graph, sizes)
+            with torch.no_grad():
+                result = graph.function(**inputs)
+            ours = [result] if isinstance(result, Tensor) else result
+            theirs = session.run(None, {name: x.numpy() for name, x in inputs.items()})
+            for one, other in zip(ours, map(torch.from_numpy, theirs), strict=True):
+                difference = max(difference, _compared(one, other))
+    except OSError:
+        raise
+    except Exception as error:  # the tracer, the translator and the runtime have their own kinds
+        raise _Unfaithful(
+            f"{path.name} cannot be made to agree with the model: {_cause(error)}. "
+            "--format impasto holds any model."
+        ) from error
+    notice(f"{path.name} agrees with the model at two sizes, to {difference:.1g}.")
+    return {
+        "inputs": _described(graph.inputs, inputs.values()),
+        "outputs": _described(graph.outputs, ours),
+        "difference": difference,
+    }
+
+
+def _cause(error: BaseException) -> str:
+    """The innermost: those around it only ask for a bug report."""
+    return _cause(error.__cause__) if error.__cause__ else first_line(error)
+
+
+def _example(graph: Graph, sizes: Sizes) -> dict[str, Tensor]:
+    with forked():
+        reseed(CPU, "onnx", *sizes)
+        return {name: port.example(sizes) for name, port in graph.inputs.items() if port.example}
+
+
+def _compared(ours: Tensor, theirs: Tensor) -> float:
+    """The largest difference, relative where values pass 1; of tokens, the share that differs."""
+    if ours.shape != theirs.shape:
+        raise ValueError(f"it gives {tuple(theirs.shape)} in place of {tuple(ours.shape)}")
+    if ours.is_floating_point():
+        difference, limit = (ours - theirs).abs().max() / ours.abs().max().clamp(min=1), _TOLERANCE
+    else:
+        difference, limit = (ours != theirs).float().mean(), max(_TIPPED_TOKENS, 1 / ours.numel())
+    if not difference <= limit:
+        raise ValueError(f"onnxruntime's result differs by {difference:.2g}")
+    return float(difference)
+
+
+def _described(ports: Mapping[str, Port], values: Iterable[Tensor]) -> dict[str, Any]:
+    def entry(port: Port, value: Tensor) -> dict[str, Any]:
+        return {"type": str(value.numpy().dtype), "shape": port.axes, "meaning": port.meaning}
+
+    return {name: entry(port, x) for (name, port), x in zip(ports.items(), values, strict=True)}

@@ -1,1 +1,0 @@
-"""Stateless mathematics: noise processes, samplers, losses and augmentations."""

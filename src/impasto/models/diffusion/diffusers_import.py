@@ -1,0 +1,223 @@
+"""Pipelines of Hugging Face's diffusers that draw pixels with a UNet2DModel."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from impasto.core.errors import UserError, listed
+from impasto.core.extras import require
+from impasto.core.settings import Tree, validate
+from impasto.core.specs import DataSpec
+from impasto.interop.importing.checkpoint import Checkpoint, Converted, whole
+from impasto.interop.importing.files import read_side_file
+from impasto.interop.importing.tables import Mismatch, Table, Weights
+from impasto.models.diffusion.diffusers_names import layer_names
+from impasto.nn.unet import UNet
+
+PROJECT = "diffusers' UNet2DModel"
+FILES = tuple(
+    f"{folder}diffusion_pytorch_model{ending}"
+    for ending in (".safetensors", ".bin", ".fp16.safetensors", ".fp16.bin")
+    for folder in ("unet/", "")
+)
+
+# Settings of which our network has only one value, which is diffusers' default.
+_FIXED = {
+    "center_input_sample": False,
+    "time_embedding_type": "positional",
+    "mid_block_type": "UNetMidBlock2D",
+    "mid_block_scale_factor": 1,
+    "downsample_type": "conv",
+    "upsample_type": "conv",
+    "act_fn": "silu",
+    "class_embed_type": None,
+}
+_FIXED_NOISE = {"trained_betas": None, "rescale_betas_zero_snr": False, "snr_shift_scale": 1}
+_SCHEDULERS = r"(DDPM|DDIM|PNDM|RePaint|DPMSolver|DEIS|UniPC|Euler|Heun|LMS|KDPM2)\w*Scheduler"
+_SCHEDULES = {"linear": "linear", "scaled_linear": "scaled_linear", "squaredcos_cap_v2": "cosine"}
+_PREDICTIONS = {"epsilon": "eps", "v_prediction": "v", "sample": "x0"}
+_MODULATIONS = {"default": "add", "scale_shift": "scale_shift"}
+_OLD_NAMES = {"query": "to_q", "key": "to_k", "value": "to_v", "proj_attn": "to_out.0"}
+_STEPS = {"ddim": 50, "dpm_solver": 20}
+
+
+def recognises(checkpoint: Checkpoint) -> bool:
+    return checkpoint.weights.has(r"down_blocks\.") and "conv_in.weight" in checkpoint.weights
+
+
+def convert(checkpoint: Checkpoint) -> Converted:
+    if not (settings := checkpoint.settings("config.json")):
+        raise Mismatch("there is no config.json beside it, which says how its layers are used")
+    require_pixel_pipeline(checkpoint.settings("model_index.json", above=1))
+    _require(settings, _FIXED | {"_class_name": "UNet2DModel"})
+    weights = Weights(
+        (re.sub(r"\b(query|key|value|proj_attn)\b", lambda old: _OLD_NAMES[old[0]], name), tensor)
+        for name, tensor in checkpoint.weights.items()
+    )
+    network = _network(weights, settings)
+    if not settings.get("flip_sin_to_cos", True):
+        weights.change("linear_1.weight", lambda weight: weight.roll(weight.shape[1] // 2, 1))
+    channels = weights.size("conv_in.weight", 1)
+    if weights.size("conv_out.weight") == 2 * channels:
+        weights.change(r"^conv_out\.", lambda tensor: tensor[:channels])
+        checkpoint.notes.append("Its learned variances are not carried; our samplers use none.")
+    if channels not in (1, 3, 4):
+        raise Mismatch(f"it draws {channels} channels, where a picture has 1, 3 or 4")
+
+    config = {"network": {"type": "unet", **network}, **_noise(checkpoint)}
+    names = {k: f"network.{v}" for k, v in layer_names(validate(UNet.Config, network)).items()}
+    classes = _classes(weights, names)
+    if classes:
+        width = weights.size("class_embedding.weight", 1)
+        config["conditioner"] = {"width": width, "dropout": 0, "guidance": 1}
+    height, width = checkpoint.size(_sample_size(settings), usual=32)
+    spec = DataSpec(channels=channels, height=height, width=width, classes=classes)
+    return Converted("diffusion/ddpm-cifar10", "diffusion", config, spec, [Table(weights, names)])
+
+
+def _require(settings: dict[str, Any], fixed: dict[str, Any]) -> None:
+    for key, value in fixed.items():
+        if settings.get(key, value) != value:
+            found = str(settings[key])[:40]
+            raise Mismatch(f"it has {key}={found}, and only {value} is supported")
+
+
+def _one_of(settings: dict[str, Any], key: str, choices: dict[str, str]) -> str:
+    """The first of `choices` is diffusers' default."""
+    if (value := str(settings.get(key, next(iter(choices))))) not in choices:
+        raise Mismatch(f"it has {key}={value}, and only {', '.join(choices)} are supported")
+    return choices[value]
+
+
+def require_pixel_pipeline(index: dict[str, Any]) -> None:
+    parts = [key for key, value in index.items() if isinstance(value, list) and any(value)]
+    if others := [part for part in parts if part not in ("unet", "scheduler")]:
+        raise Mismatch(
+            f"it is a {index.get('_class_name')} with a {listed(others)}, and only pipelines of "
+            "a unet and a scheduler are supported"
+        )
+
+
+def _network(weights: Weights, settings: dict[str, Any]) -> Tree:
+    for key in ("down_block_types", "up_block_types"):
+        kinds = settings.get(key) or []
+        for kind in kinds if isinstance(kinds, list) else [kinds]:
+            if not re.fullmatch("(Attn)?(Down|Up)Block2D", str(kind)):
+                raise Mismatch(f"it has a {kind}, and only (Attn)Down/UpBlock2D are supported")
+    levels, width = range(weights.count("down_blocks.#.")), weights.size("conv_in.weight")
+    widths = [weights.size(f"down_blocks.{level}.resnets.0.conv1.weight") for level in levels]
+    attending = weights.numbers("down_blocks.#.attentions.")
+    if attending != sorted(levels[-1] - n for n in weights.numbers("up_blocks.#.attentions.")):
+        raise Mismatch("it attends on other levels on its way up than on its way down")
+    groups, attends = whole(settings, "norm_num_groups") or 32, weights.has(r".*\.attentions\.")
+    _require(settings, {"block_out_channels": widths})
+    if settings.get("attn_norm_num_groups") is not None:
+        _require(settings, {"attn_norm_num_groups": groups})
+    return {
+        "width": width,
+        "multipliers": [own // width if own % width == 0 else own / width for own in widths],
+        "blocks": weights.count("down_blocks.0.resnets.#."),
+        "skips": "block",
+        "attention": "plain" if attends else "none",
+        "attention_levels": attending,
+        "attention_bias": attends,
+        "heads": 1,
+        "head_width": settings.get("attention_head_dim", 8) if attends else None,
+        "groups": groups,
+        "modulation": _one_of(settings, "resnet_time_scale_shift", _MODULATIONS),
+        "dropout": settings.get("dropout", 0.0),
+        "zero_init": False,
+        "norm_eps": settings.get("norm_eps", 1e-5),
+        "downsample_padding": settings.get("downsample_padding", 1),
+        "frequency_shift": settings.get("freq_shift", 0),
+    }
+
+
+def _classes(weights: Weights, names: dict[str, str]) -> tuple[str, ...]:
+    """Their class vector joins the time's as it is, so our layer between the two is an identity."""
+    if (name := "class_embedding.weight") not in weights:
+        return ()
+    count, width = weights.size(name), weights.size(name, 1)
+    weights.change(name, lambda rows: torch.cat([rows, rows.new_zeros(1, width)]))  # "no class"
+    weights |= {"identity.weight": torch.eye(width), "identity.bias": torch.zeros(width)}
+    names |= {"class_embedding": "conditioner.embedding", "identity": "network.vector"}
+    return tuple(map(str, range(count)))
+
+
+def _sample_size(settings: dict[str, Any]) -> tuple[int, int] | None:
+    size = settings.get("sample_size")
+    sides = size if isinstance(size, list) and len(size) == 2 else (size, size)
+    height, width = (whole({"sample_size": side}, "sample_size") for side in sides)
+    return (height, width) if height and width else None
+
+
+def _noise(checkpoint: Checkpoint) -> Tree:
+    """The process, and the way to sample, from the scheduler's settings."""
+    names = "scheduler/scheduler_config.json", "scheduler_config.json"
+    if not (settings := checkpoint.settings(*names, above=1)):
+        checkpoint.notes.append("It comes with no scheduler, so DDPMScheduler() is assumed.")
+    if not re.fullmatch(_SCHEDULERS, kind := str(settings.get("_class_name", "DDPMScheduler"))):
+        raise Mismatch(f"its {kind} does not add noise as DDPM does")
+    _require(settings, _FIXED_NOISE)
+    is_old_x0 = settings.get("predict_epsilon") is False and "prediction_type" not in settings
+    process: Tree = {
+        "type": "ddpm",
+        "schedule": _one_of(settings, "beta_schedule", _SCHEDULES),
+        "prediction": "x0" if is_old_x0 else _one_of(settings, "prediction_type", _PREDICTIONS),
+        "timesteps": whole(settings, "num_train_timesteps") or 1000,
+        "spacing": "trailing",
+    }
+    if process["schedule"] != "cosine":
+        process["betas"] = [settings.get("beta_start", 1e-4), settings.get("beta_end", 0.02)]
+    is_ours = kind in ("DDPMScheduler", "DDIMScheduler")
+    if is_ours and settings.get("timestep_spacing", "leading") == "leading":
+        process["spacing"] = "leading"
+    sampler = "ddim" if kind == "DDIMScheduler" else "dpm_solver"
+    sampling = {
+        "sampler": sampler,
+        "steps": min(_STEPS[sampler], process["timesteps"]),
+        "clip": bool(settings.get("clip_sample", is_ours)),
+    }
+    checkpoint.notes += _sampling_notes(kind, settings, process["timesteps"])
+    return {"process": process, "sampling": sampling}
+
+
+def _sampling_notes(kind: str, settings: dict[str, Any], levels: int) -> list[str]:
+    notes = []
+    if kind == "DDPMScheduler":
+        own = "ddpm_large" if "large" in str(settings.get("variance_type")) else "ddpm"
+        notes.append(f"To sample as its pipeline does, give --sampler {own} --steps {levels}.")
+    elif kind != "DDIMScheduler":
+        notes.append(f"DPM-Solver++ takes the place of its {kind}.")
+    usual = {"thresholding": False, "clip_sample_range": 1, "steps_offset": 0}
+    usual |= {"set_alpha_to_one": True}
+    others = [f"{k}={settings[k]}" for k, value in usual.items() if settings.get(k, value) != value]
+    if settings.get("timestep_spacing") == "linspace":
+        others.append("timestep_spacing=linspace")
+    return notes + [f"Its scheduler's {listed(others)} is not carried."] * bool(others)
+
+
+def fetch(name: str, revision: str | None) -> Path:
+    """A pipeline from the hub: first its settings, and one copy of the weights if those suit."""
+    hub = require("huggingface_hub", extra="hub", purpose=f"Fetching {name}")
+
+    def download(pattern: str) -> Path:
+        try:
+            return Path(hub.snapshot_download(name, revision=revision, allow_patterns=pattern))
+        except Exception as error:  # files, HTTP and names each have their own kinds
+            reason = " ".join(str(error).split("\n")[0].split())[:300].rstrip(".")
+            raise UserError(
+                f"{name} is no file or folder, and cannot be fetched from the Hugging Face hub: "
+                f"{reason}. Check the name; or fetch it elsewhere (hf download {name} --local-dir "
+                "FOLDER), and import that folder."
+            ) from error
+
+    folder = download("*.json")
+    if (folder / "model_index.json").is_file():
+        require_pixel_pipeline(read_side_file(folder / "model_index.json"))
+    for file in FILES:
+        if (folder / file).with_name("config.json").is_file() and (download(file) / file).is_file():
+            return folder / file
+    raise Mismatch("it holds no config.json with a diffusion_pytorch_model beside it")

@@ -1,0 +1,1 @@
+"""`sample` and `inpaint` for music: the files that they read and write."""

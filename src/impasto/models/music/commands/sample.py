@@ -1,0 +1,90 @@
+"""`sample` for a model of music, and the files that music is written to."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from impasto.commands.load import method_of
+from impasto.core.errors import UserError, listed
+from impasto.core.notices import warn
+from impasto.core.recipe import Sheet
+from impasto.data.midi import scores
+from impasto.data.midi.rolls import to_notes, to_roll
+from impasto.models.music.commands import audio
+from impasto.models.music.commands.inputs import Reader
+from impasto.models.music.model import Music
+from impasto.models.music.roll_pictures import draw_roll
+from impasto.storage.atomic import written_aside
+from impasto.storage.outputs import PathLike
+from impasto.storage.pictures import save_png, to_picture
+from impasto.storage.sheets import contact_sheet
+
+_DEFAULT_COUNT, _MOST_ON_A_SHEET, _BARS_ON_A_SHEET = 4, 16, 24
+
+
+@dataclass
+class Writer:
+    """Beside each MIDI file goes a picture; and, if asked for, its sound."""
+
+    instrument: str | int = "piano"
+    wav: bool = False
+    soundfont: PathLike | None = None
+
+    def __post_init__(self) -> None:
+        scores.symusic()
+        self.program = scores.program_of(self.instrument)
+        self._soundfont = None if self.soundfont is None else Path(self.soundfont).expanduser()
+        if self._soundfont is not None:
+            audio.require_soundfont(self._soundfont)
+
+    @classmethod
+    def take_from(cls, options: dict[str, Any]) -> "Writer":
+        return cls(**{key: options.pop(key) for key in cls.__dataclass_fields__ if key in options})
+
+    def write(self, content: bytes, picture: Tensor, path: Path) -> None:
+        with written_aside(path) as aside:
+            aside.write_bytes(content)
+        save_png(to_picture(picture), path.with_suffix(".png"))
+        if self.wav or self._soundfont:
+            audio.render(path, path.with_suffix(".wav"), self._soundfont)
+
+
+def sample(model: Music, folder: Path, n: int | None, options: Mapping[str, Any]) -> list[Path]:
+    options = dict(options)
+    writer, tempo = Writer.take_from(options), options.pop("tempo", None)
+    if tempo is not None and not 10 <= tempo <= 500:
+        raise UserError(f"A tempo of {tempo} is not possible. Give 10 to 500 quarters a minute.")
+    reader = Reader(model, options.pop("melody_track", None))
+    if reader.melody_track is not None and options.get("melody") is None:
+        raise UserError("--melody-track is a track of the --melody file. Give that too.")
+    options = reader.with_files_read(options, by_bar=False)
+    tempo = tempo or reader.tempo
+    rolls = method_of(model, "sample", options)(_DEFAULT_COUNT if n is None else n, **options)
+
+    lowest, steps, given = model.pitches.start, rolls.shape[2], {}
+    pictures: list[Tensor] = []
+    if (melody := options.get("melody")) is not None:
+        given["Melody"] = to_notes(np.asarray(melody)[:, :steps] > 0, lowest)
+        if not len(given["Melody"]):
+            warn("the melody has not begun by the last of these bars. Ask for more --bars.")
+    shown = to_roll(given["Melody"], 0, steps, model.pitches) if given else None
+    paths = [folder / f"{index:04d}.mid" for index in range(len(rolls))]
+    for roll, path in zip(rolls.numpy() > 0.5, paths, strict=True):
+        tracks = given | {"Accompaniment" if given else "Music": to_notes(roll, lowest)}
+        picture = draw_roll(roll, lowest, model.bar, shown)
+        score = scores.new_score(tracks, model.metre, tempo, writer.program)
+        writer.write(score.dumps_midi(), picture, path)
+        if len(pictures) < _MOST_ON_A_SHEET:
+            pictures.append(
+                picture[:, :, : picture.shape[2] // steps * model.bar * _BARS_ON_A_SHEET]
+            )
+    names = [path.stem for path in paths[: len(pictures)]]
+    save_png(contact_sheet(Sheet(torch.stack(pictures), 1, names)), folder / "grid.png")
+    if silent := [path.name for path, roll in zip(paths, rolls, strict=True) if not roll[0].any()]:
+        warn(f"there are no notes in {listed(silent, 5)}. The model may need more training.")
+    return paths

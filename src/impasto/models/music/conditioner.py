@@ -1,0 +1,195 @@
+"""Conditioning on chords, rhythm, texture and melody: as channels, or as a token to attend to."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d
+
+from impasto.core.condition import Condition, ConditionSpec
+from impasto.core.errors import UserError
+from impasto.core.recipe import Batch
+from impasto.core.seeds import Noise
+from impasto.core.settings import Settings, default
+from impasto.core.specs import DataSpec
+from impasto.data.midi.metre import Metre
+from impasto.data.midi.rolls import lengths
+from impasto.models.music.encoders import SequenceEncoder, TextureEncoder
+
+Fields = Mapping[str, Tensor]
+"""`chords` (B, T, 36); `rhythm` (B, T), -1 where free; and rolls of `texture` and `melody`."""
+Withheld = Mapping[str, Tensor]
+"""For each of them, (B,)."""
+
+_CHANNELS = {"chords": 3, "rhythm": 1, "texture": 2, "melody": 2}
+_FGG_CHORD_PITCHES = range(48, 72)
+
+
+class Code(Settings):
+    width: PositiveInt = 64
+    """Width of the encoder's GRU."""
+    code_width: PositiveInt = 64
+    """Width of the code: of all the chords, or of each two bars of texture."""
+
+
+class TextureCode(Code):
+    polydis: tuple[PositiveInt, PositiveInt] | None = None
+    """Build the encoder as Polydis does, with these widths in the two layers before its GRU."""
+
+
+class MusicSettings(Settings):
+    form: Literal["channels", "attention", "raw", "fgg"] = "channels"
+    """Input channels; codes by cross-attention, as in Polyffusion; raw, which is the same without
+    an encoder; or FGG's own channels."""
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    """Share of training examples whose conditions are withheld. Guidance needs some."""
+    chords: Code = default({})
+    texture: TextureCode = default({})
+    """These two are for form=attention."""
+
+
+def texture_of(rolls: Tensor) -> Tensor:
+    """How many notes begin, and go on, in each octave: the rhythm and register, not the harmony."""
+    return (4 * avg_pool2d(rolls, (1, 12), ceil_mode=True, divisor_override=12)).clamp(max=1)
+
+
+def _lengths(rolls: Tensor) -> Tensor:
+    return torch.from_numpy(lengths(rolls.cpu().numpy() > 0.5)).to(rolls)
+
+
+class MusicConditioner(nn.Module):
+    """Whatever is withheld is -1. A melody, and a rhythm, are channels in every form."""
+
+    classes: Tensor
+
+    def __init__(self, settings: MusicSettings, spec: DataSpec) -> None:
+        super().__init__()
+        assert spec.roll is not None
+        self.settings, self.given, self.shape = settings, spec.roll.given, spec.shape
+        metre = Metre.parse(spec.roll.metre)
+        self.beat, bars = metre.beat, spec.height // int(metre.steps)
+        self.pieces = bars // 2 if bars % 2 == 0 else bars
+        self.encoders = self._encoders() if settings.form == "attention" else nn.ModuleDict()
+        self.raw = [n for n in self.given if settings.form == "raw" and n in ("chords", "texture")]
+        self._check()
+        self.drawn = [name for name in self.given if name not in (*self.encoders, *self.raw)]
+        codes = {
+            "chords": settings.chords.code_width,
+            "texture": self.pieces * settings.texture.code_width,
+        }
+        raw = {"chords": 36 * (spec.height // self.beat), "texture": spec.width}
+        grid = sum(_CHANNELS[name] for name in self.drawn)
+        self.spec = ConditionSpec(
+            grid=2 + 2 * ("melody" in self.given) if settings.form == "fgg" else grid,
+            sequence=sum(codes[name] for name in self.encoders) + sum(raw[n] for n in self.raw),
+        )
+        pitches = range(spec.roll.lowest, spec.roll.lowest + spec.width)
+        is_drawn = [settings.form != "fgg" or pitch in _FGG_CHORD_PITCHES for pitch in pitches]
+        classes = (torch.arange(12)[:, None] == torch.tensor(pitches) % 12) & torch.tensor(is_drawn)
+        self.register_buffer("classes", classes.float(), persistent=False)
+
+    def _encoders(self) -> nn.ModuleDict:
+        chords, texture, encoders = self.settings.chords, self.settings.texture, nn.ModuleDict()
+        if "chords" in self.given:
+            encoders["chords"] = SequenceEncoder(36, chords.width, chords.code_width)
+        if "texture" in self.given:
+            sizes = self.beat, self.shape[2], texture.width, texture.code_width, texture.polydis
+            encoders["texture"] = TextureEncoder(*sizes)
+        return encoders
+
+    def _check(self) -> None:
+        form = self.settings.form
+        if form == "fgg" and set(self.given) - {"melody"} != {"chords", "rhythm"}:
+            raise UserError("form=fgg needs condition=chords+rhythm, or chords+rhythm+melody.")
+        if form == "attention" and not self.encoders:
+            raise UserError("form=attention is for chords or texture. Add one to the condition.")
+        if form == "raw" and len(self.raw) != 1:
+            raise UserError("form=raw is for either chords or texture. Put one in the condition.")
+        for name, unset in {"chords": Code(), "texture": TextureCode()}.items():
+            if name not in self.encoders and getattr(self.settings, name) != unset:
+                raise UserError(
+                    f"model.conditioner.{name} sizes an encoder, which only form=attention and "
+                    f"condition={name} have. Leave it out."
+                )
+
+    def read(self, batch: Batch) -> Fields:
+        roll = batch["roll"]
+        fields = {**batch, "texture": roll, "rhythm": roll[:, 0].sum(2)}
+        return {name: fields[name] for name in self.given}
+
+    def withheld(self, noise: Noise) -> Withheld:
+        """For training: all at once, and each of several on its own. A rhythm is mostly unknown."""
+        share, draws = self.settings.dropout, noise.uniform(len(self.given) + 1).T
+        if self.settings.form == "fgg":
+            return {name: draws[n] < share for n, name in enumerate(self.given)}
+        alone = share if len(set(self.given) - {"rhythm"}) > 1 else 0
+        return {
+            name: (draws[-1] < share) | (draws[n] < (0.75 if name == "rhythm" else alone))
+            for n, name in enumerate(self.given)
+        }
+
+    def code(self, name: str, field: Tensor) -> Tensor:
+        """(B, D) for chords, and (B * pieces, D) for texture."""
+        if name == "chords":
+            return self.encoders[name](field[:, :: self.beat])
+        pieces = _lengths(field).view(len(field) * self.pieces, -1, field.shape[3])
+        return self.encoders[name](pieces)
+
+    def _tokens(self, name: str, field: Tensor) -> Tensor:
+        """(B, 1, D); but a raw texture has a token for each step."""
+        if name in self.encoders:
+            return self.code(name, field).view(len(field), 1, -1)
+        return field[:, :: self.beat].flatten(1)[:, None] if name == "chords" else _lengths(field)
+
+    def condition(self, fields: Fields, withheld: Withheld) -> Condition:
+        """No gradient reaches the encoders: they would learn to pass on the very notes to draw."""
+
+        def unless_withheld(name: str, value: Tensor) -> Tensor:
+            return value.masked_fill(withheld[name].view(-1, *[1] * (value.ndim - 1)), -1)
+
+        if self.settings.form == "fgg":
+            tones = fields["chords"][:, None, :, 12:24] @ self.classes
+            counts = unless_withheld("rhythm", fields["rhythm"])[:, None, :, None]
+            pair = torch.cat([tones * counts, tones * (counts == 0)], 1)
+            planes = [torch.where(counts < 0, -1 - tones, pair)]
+            planes += [unless_withheld(n, fields[n]) for n in self.given if n == "melody"]
+        else:
+            planes = [unless_withheld(n, self._planes(n, fields[n])) for n in self.drawn]
+        with torch.no_grad():
+            codes = [
+                unless_withheld(name, self._tokens(name, fields[name]))
+                for name in (*self.encoders, *self.raw)
+            ]
+        return Condition(
+            sequence=torch.cat(codes, 2) if codes else None,
+            grid=torch.cat(planes, 1) if planes else None,
+        )
+
+    def pair(self, fields: Fields, count: int) -> tuple[Condition, Condition]:
+        """For sampling: the condition with whatever is in `fields`, and that with nothing."""
+        zeros, (_, steps, _) = self.classes.new_zeros, self.shape
+        shapes = {
+            "chords": (steps, 36),
+            "rhythm": (steps,),
+            "texture": self.shape,
+            "melody": self.shape,
+        }
+        whole: Fields = {name: fields.get(name, zeros(count, *shapes[name])) for name in self.given}
+        towards, away = (
+            self.condition(whole, {n: zeros(count).bool() | (n not in known) for n in self.given})
+            for known in (fields, ())
+        )
+        return towards, away
+
+    def _planes(self, name: str, field: Tensor) -> Tensor:
+        pitches = self.shape[2]
+        if name == "chords":
+            return field.unflatten(2, (3, 12)).transpose(1, 2) @ self.classes
+        if name == "rhythm":
+            level = torch.where(field < 0, -1, field.clamp(min=0).sqrt())
+            return level[:, None, :, None].expand(-1, -1, -1, pitches)
+        if name == "texture":
+            return texture_of(field).repeat_interleave(12, 3)[..., :pitches]
+        return field

@@ -1,0 +1,65 @@
+"""Keys, scales and styles, as sets of pitch classes."""
+
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+
+from impasto.core.errors import UserError, suggestion
+from impasto.data.midi.chords import NOTE, Chord, Chords, bits, pitch_class, plain_signs
+
+SCALES = {
+    "major": (0, 2, 4, 5, 7, 9, 11),
+    "minor": (0, 2, 3, 5, 7, 8, 10),
+    "harmonic minor": (0, 2, 3, 5, 7, 8, 11),
+    "melodic minor": (0, 2, 3, 5, 7, 9, 11),
+    "dorian": (0, 2, 3, 5, 7, 9, 10),
+    "phrygian": (0, 1, 3, 5, 7, 8, 10),
+    "lydian": (0, 2, 4, 6, 7, 9, 11),
+    "mixolydian": (0, 2, 4, 5, 7, 9, 10),
+    "locrian": (0, 1, 3, 5, 6, 8, 10),
+    "pentatonic": (0, 2, 4, 7, 9),
+    "minor pentatonic": (0, 3, 5, 7, 10),
+    "blues": (0, 3, 5, 6, 7, 10),
+    "whole tone": (0, 2, 4, 6, 8, 10),
+}
+STYLES = {"dorian": "A dorian", "chinese": "C pentatonic"}
+"""Those of Zhu et al. 2025."""
+_ALIASES = {
+    **dict.fromkeys(["", "maj", "ionian"], "major"),
+    **dict.fromkeys(["m", "min", "aeolian", "natural minor"], "minor"),
+    "major pentatonic": "pentatonic",
+}
+_ANY = 0xFFF
+
+
+def parse_scale(text: str) -> int:
+    """ "Eb", "F#m" or "D dorian", as bits."""
+    match = re.fullmatch(rf"({NOTE}(?!lues)|[A-G])[\s:]*(.*)", plain_signs(text.strip()), re.S)
+    name = " ".join(re.split(r"[\s_-]+", match[2].lower())) if match else text.lower()
+    name = "major" if match and match[2] == "M" else _ALIASES.get(name, name)
+    if not match or name not in SCALES:
+        hint = suggestion(name, SCALES) if match else ""
+        raise UserError(
+            f"{text!r} is no key or scale.{hint} Give a note in capitals, as in Eb, Am or "
+            f"'D dorian', and one of: {', '.join(SCALES)}."
+        )
+    return bits(pitch_class(match[1]) + step for step in SCALES[name])
+
+
+def scales_of(chords: Chords) -> NDArray[np.int64]:
+    """For each step, the scale that goes with its chord (Zhu et al. 2025), as bits."""
+    return np.array([_scale_of(Chord(*row)) for row in chords.tolist()])
+
+
+def _scale_of(chord: Chord) -> int:
+    if not (intervals := chord.intervals):
+        return _ANY
+    is_minor = 3 in intervals and 4 not in intervals
+    if 7 not in intervals or {3, 4} <= intervals or (is_minor and 9 in intervals):
+        return chord.tones
+    if is_minor:
+        scale = (*SCALES["minor"], *[11] * (10 not in intervals))
+    else:
+        scale = SCALES["mixolydian" if 10 in intervals else "major"]
+    return chord.tones | bits(chord.root + step for step in scale)

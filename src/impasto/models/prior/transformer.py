@@ -1,0 +1,138 @@
+"""A causal transformer over a grid of tokens."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Annotated
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import dropout, gelu, scaled_dot_product_attention
+
+from impasto.core.condition import Condition, ConditionSpec
+from impasto.core.errors import UserError
+from impasto.core.settings import Settings
+from impasto.core.specs import Grid
+from impasto.models.prior.autoregressive import Choose
+from impasto.models.prior.vocabulary import Logits, NeighbourEmbedding, Vocabulary
+from impasto.nn.attention import KeyValueCache
+from impasto.nn.blocks import zero_
+
+_Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+_NEIGHBOURS = [(-1, -1), (-1, 0), (-1, 1), (0, -1)]
+
+
+class CausalTransformer(nn.Module):
+    """Tokens (B, h, w) and a condition -> logits (B, h, w, K), each from earlier tokens only.
+
+    A position's input is the tokens to its left and above it, which spares attention from having
+    to learn that the sequence is a grid; its row and column; and the grid condition there. A vector
+    condition scales and shifts every block.
+    """
+
+    class Config(Settings):
+        width: PositiveInt = 128
+        """Width of each position's vector."""
+        blocks: PositiveInt = 4
+        """Blocks of attention and an MLP."""
+        heads: PositiveInt = 4
+        """Attention heads."""
+        expansion: PositiveInt = 4
+        """Width inside each MLP, in multiples of `width`."""
+        vocabulary: Vocabulary = "vectors"
+        """Know codes by the tokenizer's vectors, which takes less data; or by a free table."""
+        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
+        """Dropout on the input, and on what each branch adds."""
+
+    def __init__(
+        self, config: Config, *, level: Grid, size: tuple[int, int], condition: ConditionSpec
+    ) -> None:
+        super().__init__()
+        condition.require("vector", "grid", network="The transformer")
+        if config.width % config.heads:
+            raise UserError(
+                f"The transformer's width={config.width} is not a multiple of its "
+                f"heads={config.heads}. Change either."
+            )
+        self.config, width = config, config.width
+        self.tokens = NeighbourEmbedding(config.vocabulary, level, width, size, _NEIGHBOURS)
+        self.rows, self.columns = (nn.Embedding(side, width) for side in size)
+        for table in (self.rows, self.columns):
+            nn.init.normal_(table.weight, std=0.1)
+        self.grid = nn.Linear(condition.grid, width) if condition.grid else None
+        self.vector = None
+        if condition.vector:
+            self.vector = nn.Linear(condition.vector, config.blocks * 2 * width)
+        self.blocks = nn.ModuleList(_Block(config) for _ in range(config.blocks))
+        self.norm = nn.LayerNorm(width)
+        self.out = Logits(config.vocabulary, level, width)
+
+    def forward(self, tokens: Tensor, condition: Condition) -> Tensor:
+        x = self.tokens(tokens) + self._known(condition)
+        x = dropout(x, self.config.dropout, self.training)
+        for block, steering in zip(self.blocks, self._steerings(condition), strict=True):
+            x = block(x, steering, _attend_causally)
+        return self.out(self.norm(x)).unflatten(1, tokens.shape[1:])
+
+    @torch.inference_mode()
+    def fill(self, tokens: Tensor, condition: Condition, choose: Choose) -> None:
+        """Draw `tokens` (B, h, w) in place. Each position goes through the network once."""
+        flat, known, length = (
+            self.tokens.flattened(tokens),
+            self._known(condition),
+            tokens[0].numel(),
+        )
+        read, logits = self.tokens.reader(), self.out.layer()
+        steerings = self._steerings(condition)
+        caches = [partial(_attend_cached, KeyValueCache(length)) for _ in self.blocks]
+        for position in range(length):
+            x = (read(flat, position) + known[:, position])[:, None]
+            for block, steering, cache in zip(self.blocks, steerings, caches, strict=True):
+                x = block(x, steering, cache)
+            flat[:, position] = choose(position, logits(self.norm(x[:, 0])))
+        tokens.copy_(flat[:, :-1].view_as(tokens))
+
+    def _known(self, condition: Condition) -> Tensor:
+        """What each position is told besides tokens: (B or 1, T, D)."""
+        known = (self.rows.weight[:, None] + self.columns.weight).flatten(0, 1)[None]
+        if self.grid is not None and condition.grid is not None:
+            known = known + self.grid(condition.grid.flatten(2).mT)
+        return known
+
+    def _steerings(self, condition: Condition) -> Sequence[Tensor | None]:
+        """A scale and a shift (B, 1, 2D) for each block's MLP."""
+        if self.vector is None:
+            return [None] * len(self.blocks)
+        return self.vector(condition.vector)[:, None].chunk(len(self.blocks), 2)
+
+
+class _Block(nn.Module):
+    def __init__(self, config: CausalTransformer.Config) -> None:
+        super().__init__()
+        self.config, width = config, config.width
+        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.qkv, self.mix = nn.Linear(width, 3 * width, bias=False), nn.Linear(width, width)
+        self.up = nn.Linear(width, config.expansion * width)
+        self.down = nn.Linear(config.expansion * width, width)
+        zero_(self.mix)
+        zero_(self.down)
+
+    def forward(self, x: Tensor, steering: Tensor | None, attend: _Attend) -> Tensor:
+        heads = self.qkv(self.norm1(x)).unflatten(2, (3, self.config.heads, -1))
+        attended = attend(*heads.permute(2, 0, 3, 1, 4)).transpose(1, 2).flatten(2)
+        x = x + dropout(self.mix(attended), self.config.dropout, self.training)
+        h = self.norm2(x)
+        if steering is not None:
+            scale, shift = steering.chunk(2, 2)
+            h = torch.addcmul(shift, h, 1 + scale)
+        return x + dropout(self.down(gelu(self.up(h))), self.config.dropout, self.training)
+
+
+def _attend_causally(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    return scaled_dot_product_attention(query, key, value, is_causal=True)
+
+
+def _attend_cached(cache: KeyValueCache, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    cache.append(key, value)
+    return cache.attend(query)

@@ -1,0 +1,61 @@
+"""Tokenizers, which turn images into grids of codes and back: dVAE, VQ-VAE-2 and VQGAN."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, TypedDict
+
+from impasto.core.errors import UserError
+from impasto.core.options import Resize
+from impasto.core.plugin import Family, Flag
+
+_TRAIN_A_PRIOR = "impasto train prior DATA --out RUN tokenizer="
+
+
+class ReconstructOptions(TypedDict, total=False):
+    resize: Resize
+
+
+class ImportOptions(TypedDict, total=False):
+    pixels: Annotated[str, Flag("The range of a VQ-VAE-2: signed (-1 to 1) or unit (0 to 1).")]
+
+
+class TokenizerFamily(Family):
+    title = "tokenizers"
+    classes = {
+        "recipe": {
+            "dvae": ".dvae.recipe:DvaeRecipe",
+            "vqvae": ".vqvae.recipe:VqvaeRecipe",
+            "vqgan": ".vqvae.vqgan:VqganRecipe",
+        },
+        "model": {"dvae": ".dvae.model:Dvae", "vqvae": ".vqvae.model:Vqvae"},
+        "autoencoder": {
+            "compact": ".autoencoders:Compact",
+            "unitable": ".published_autoencoders:Unitable",
+            "rezero": ".published_autoencoders:Rezero",
+        },
+        "quantizer": {"ema": ".vqvae.quantizers:EmaCodebook", "fsq": ".vqvae.quantizers:Fsq"},
+    }
+    options = {"reconstruct": ReconstructOptions, "import": ImportOptions}
+    evaluator = ".evaluator:TokenizerEvaluator"
+    exporters = {"onnx": ".onnx:write"}
+    importers = (".dvae.importer", ".vqvae.importer")
+    demo = ".demo"
+    use = "reconstruct"
+    usage = ("reconstruct {} IMAGES --out reconstructions", "model.encode(images)")
+    other_use = f"Train a prior on it first: {_TRAIN_A_PRIOR}MODEL"
+    preview = "reconstructions"
+
+    def controls(self, model: Any) -> dict[str, Any]:
+        return {"input": None, "resize": True}
+
+    def next_steps(self, model: str, summary: Mapping[str, Any]) -> list[str]:
+        return [*super().next_steps(model, summary), f"To draw new images: {_TRAIN_A_PRIOR}{model}"]
+
+    def describe(self, folder: Path) -> dict[str, Any]:
+        from impasto.storage.model_folder import load_model
+
+        with suppress(UserError):  # it may name a user's class
+            spec = load_model(folder, trust_code=False).described()
+            return {"tokenizer": spec.model_dump(mode="json", exclude={"config", "data"})}
+        return {}

@@ -1,0 +1,126 @@
+"""The networks on either side of a tokenizer's codes."""
+
+from typing import Annotated
+
+import torch
+from pydantic import AfterValidator, Field, NonNegativeInt
+from torch import Tensor, nn
+
+from impasto.core.settings import Settings
+from impasto.nn.blocks import zero_
+from impasto.nn.convolutions import PointConv, conv3
+
+
+def _power_of_two(rate: int) -> int:
+    if rate & (rate - 1):
+        raise ValueError("give a power of two, such as 2, 4 or 8")
+    return rate
+
+
+Rate = Annotated[int, Field(ge=2, le=256), AfterValidator(_power_of_two)]
+
+
+def octaves(rate: int) -> int:
+    return rate.bit_length() - 1
+
+
+class Autoencoder(Settings):
+    """A family of convolutional networks, from which either kind of tokenizer is put together."""
+
+    width: Annotated[int, Field(ge=2)] = 64
+    """Channels on the grid of the tokens."""
+
+    def encoder(self, channels: int, rate: int) -> nn.Module:
+        """(B, channels, H, W) -> (B, width, H / rate, W / rate)."""
+        raise NotImplementedError
+
+    def decoder(self, inputs: int, channels: int, rate: int) -> nn.Module:
+        """(B, inputs, h, w) -> (B, channels, h * rate, w * rate)."""
+        raise NotImplementedError
+
+    def handed_down(self, code_width: int) -> int:
+        """The channels that the decoder of a coarse level gives to the level below."""
+        return code_width
+
+    def upscaler(self, code_width: int, rate: int) -> nn.Module | None:
+        """What carries coarse codes to finer decoders. With None, those read `handed_down`."""
+        return None
+
+
+class Compact(Autoencoder):
+    """Pixels are folded into channels, so that nearly all work is done on the tokens' own grid.
+
+    There is no normalisation: a token depends on its neighbourhood alone, at any image size.
+    """
+
+    blocks: NonNegativeInt = 2
+    """Residual blocks on each grid of each encoder and decoder."""
+    patch: Rate = 8
+    """The most of a rate that is taken by folding. The rest adds finer, narrower grids."""
+
+    def encoder(self, channels: int, rate: int) -> nn.Module:
+        layers: list[nn.Module] = []
+        for fold, width in self._grids(rate):
+            # A wide input has no need of its neighbours yet, and a 3x3 kernel would cost the most.
+            inputs = channels * fold**2
+            entry = PointConv(inputs, width) if inputs > width else conv3(inputs, width)
+            layers += [nn.PixelUnshuffle(fold), entry, *self._blocks(width)]
+            channels = width
+        return ChannelsLast(*layers)
+
+    def decoder(self, inputs: int, channels: int, rate: int) -> nn.Module:
+        layers: list[nn.Module] = []
+        for fold, width in self._grids(rate):
+            outputs = channels * fold**2
+            last = PointConv(width, outputs) if outputs > width else conv3(width, outputs)
+            _start_smooth(last, fold)
+            layers = [*self._blocks(width), last, nn.PixelShuffle(fold), *layers]
+            channels = width
+        return ChannelsLast(conv3(inputs, self.width), *layers)
+
+    def handed_down(self, code_width: int) -> int:
+        return max(code_width, self.width // 4)
+
+    def _grids(self, rate: int) -> list[tuple[int, int]]:
+        """The fold into each grid, and its width, finest first."""
+        patch = min(self.patch, rate)
+        finer = octaves(rate // patch)
+        widths = (max(min(32, self.width), self.width >> n) for n in range(finer, -1, -1))
+        return list(zip([patch, *[2] * finer], widths, strict=True))
+
+    def _blocks(self, width: int) -> list[nn.Module]:
+        return [_Block(width) for _ in range(self.blocks)]
+
+
+@torch.no_grad()
+def _start_smooth(layer: nn.Conv2d, fold: int) -> None:
+    """Make a layer draw gentle slopes at first, not speckles: colours are then learned at once."""
+    for parameter in layer.parameters():
+        squares = parameter.unflatten(0, (-1, fold, fold)).movedim((1, 2), (-2, -1))
+        corners = squares[..., :2, :2].reshape(1, -1, 2, 2)
+        slopes = nn.functional.interpolate(corners, (fold, fold), mode="bilinear")
+        squares.copy_((slopes + corners.mean((2, 3), keepdim=True)).view(squares.shape))
+
+
+class _Block(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.conv = conv3(width, width)
+        self.out = PointConv(width, width)
+        zero_(self.out)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.out(nn.functional.silu(self.conv(x)))
+
+
+class ChannelsLast(nn.Sequential):
+    def __init__(self, *layers: nn.Module) -> None:
+        super().__init__(*layers)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, input: Tensor) -> Tensor:
+        for layer in self:
+            if isinstance(layer, nn.Conv2d):
+                input = input.contiguous(memory_format=torch.channels_last)
+            input = layer(input)
+        return input

@@ -1,0 +1,95 @@
+"""The autoencoders of vvvm23/vqvae-2."""
+
+import re
+
+from impasto.core.specs import DataSpec
+from impasto.interop.importing.checkpoint import Checkpoint, Converted
+from impasto.interop.importing.tables import Mismatch, Table, Weights
+
+PROJECT = "vvvm23's VQ-VAE-2"
+FILES = ("*-state-dict-*.pt", "checkpoints/*-state-dict-*.pt")
+
+# The task is in the file's name. It decides the images' side, and the range of their values.
+_TASKS = {
+    "cifar10": (32, "signed"),
+    "mnist": (28, "unit"),
+    "kmnist": (28, "unit"),
+    "ffhq128": (128, "signed"),
+    "ffhq256": (256, "signed"),
+    "ffhq1024": (1024, "signed"),
+    "ffhq1024-large": (1024, "signed"),
+}
+
+
+def recognises(checkpoint: Checkpoint) -> bool:
+    return checkpoint.weights.has(r"codebooks\.\d+\.embed")
+
+
+def convert(checkpoint: Checkpoint) -> Converted:
+    weights = checkpoint.weights
+    levels = range(weights.count("encoders.#."))
+    octaves = [weights.count(f"encoders.{level}.layers.#.0.") for level in levels]
+    if not octaves or not all(octaves):
+        raise Mismatch("it lacks an encoder that halves its grid")
+    stack = f"encoders.0.layers.{octaves[0] + 2}.stack"
+    blocks, channels = weights.count(f"{stack}.#."), weights.size("encoders.0.layers.0.0.weight", 1)
+    network = {
+        "type": "rezero",
+        "width": weights.size(f"encoders.0.layers.{octaves[0]}.weight"),
+        "residual_width": weights.size(f"{stack}.0.layers.0.weight") if blocks else 1,
+        "blocks": blocks,
+        "narrow_decoder": True,
+    }
+    code_width, codes = (weights.size("codebooks.0.embed", axis) for axis in (0, 1))
+    task = re.sub(r"-state-dict-\d+$", "", checkpoint.path.stem)
+    side, pixels = _TASKS.get(task, (None, None))
+    if not (pixels := checkpoint.option("pixels", pixels)):
+        pixels = "unit" if channels == 1 else "signed"
+        checkpoint.notes.append(
+            f"The range of its pixels is not stored; {pixels} is assumed, as in the project's own "
+            f"{'grey' if channels == 1 else 'colour'} tasks (see --pixels)."
+        )
+    config = {
+        "network": network,
+        "rates": [2**own for own in octaves],
+        "quantizer": {"type": "ema", "codes": codes, "width": code_width},
+        "pixels": pixels,
+    }
+    height, width = checkpoint.size((side, side) if side else None, usual=256)
+    spec = DataSpec(channels=channels, height=height, width=width)
+    epoch = checkpoint.number_in_name(r"-state-dict-(\d+)$")
+    table = _table(weights, octaves, blocks)
+    preset = f"vqvae/{task if task in _TASKS else 'ffhq256'}"
+    return Converted(preset, "vqvae", config, spec, [table], epoch=epoch)
+
+
+def _table(weights: Weights, octaves: list[int], blocks: int) -> Table:
+    names, top = dict[str, str](), len(octaves) - 1
+    for level, strides in enumerate(octaves):
+        encoder = [*_strides(0, strides), strides, strides + 1, *_stack(strides + 2, blocks)]
+        decoder = [0, *_stack(1, blocks), *_strides(2, strides), strides + 2, strides + 3]
+        for half, layers in {f"encoders.{level}": encoder, f"decoders.{level}": decoder}.items():
+            for index, layer in enumerate(layers):  # we hold them in one flat sequence
+                theirs, ours = f"{half}.layers.{layer}", f"{half}.{index}"
+                names |= {theirs: ours}
+                names |= {f"{theirs}.alpha": f"{ours}.gate", f"{theirs}.layers": f"{ours}.branch"}
+        names |= {
+            f"codebooks.{level}.conv_in": f"projections.{level}",
+            f"codebooks.{level}.embed": f"quantizers.{level}.vectors",
+            f"codebooks.{level}.cluster_size": f"quantizers.{level}.counts",
+        }
+        for chain in range(top - level):
+            stage = top - chain - level - 1
+            names[f"upscalers.{chain}.stages.{stage}"] = f"upscalers.{level}.{chain}"
+    weights.change(r"\.embed$", lambda embed: embed.t())
+    # Their moving sum of vectors is the codes times the counts.
+    return Table(weights, names, idle=r"\.embed_avg$")
+
+
+def _strides(first: int, count: int) -> list[str]:
+    """Each is a convolution, a norm and a ReLU."""
+    return [f"{first + stride}.{part}" for stride in range(count) for part in range(3)]
+
+
+def _stack(place: int, blocks: int) -> list[str]:
+    return [f"{place}.stack.{block}" for block in range(blocks)]

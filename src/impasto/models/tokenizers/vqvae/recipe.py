@@ -1,0 +1,102 @@
+"""Training a VQ-VAE-2."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field, NonNegativeFloat
+from torch import Tensor, nn
+from torch.nn.functional import mse_loss
+
+from impasto.core import health
+from impasto.core.errors import UserError
+from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
+from impasto.core.settings import Settings, Tree, default
+from impasto.core.specs import Budget, DataSpec
+from impasto.models.tokenizers import validation as scores
+from impasto.models.tokenizers.vqvae import sizing
+from impasto.models.tokenizers.vqvae.model import Vqvae
+from impasto.nn.augment import random_crop
+
+
+class VqvaeRecipe(Recipe):
+    """A tokenizer with several grids of tokens, coarse to fine: VQ-VAE-2."""
+
+    class Config(Settings):
+        model: Vqvae.Config = default({})
+        commitment: NonNegativeFloat = 0.25
+        """Weight of the distance from the encoder's vectors to their codes. FSQ has none."""
+        crop: Annotated[int, Field(ge=4)] | None = None
+        """Train on random squares of this side: cheaper steps, and more variety."""
+
+    adjustable: ClassVar[tuple[str, ...]] = (
+        *("commitment", "crop"),
+        *("model.quantizer.decay", "model.quantizer.patience"),
+    )
+    score: ClassVar[str | None] = "mse"
+    condition = "none"
+    model: Vqvae
+
+    def __init__(self, config: Config, spec: DataSpec) -> None:
+        super().__init__()
+        self.config = config
+        self.model = Vqvae(config.model, spec)
+        self._is_fsq = config.model.quantizer.type == "fsq"
+        if self._is_fsq and config.commitment != type(config).model_fields["commitment"].default:
+            raise UserError("commitment does nothing with model.quantizer=fsq. Leave it out.")
+
+    @classmethod
+    def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
+        return sizing.defaults(spec, budget, given)
+
+    def initialize(self, batch: Batch) -> None:
+        model = self.model
+        model.pixels.start(batch["image"])
+        # Batch norm has no running statistics yet. It must do as it will in the first step.
+        if not all(quantizer.vectors.any() for quantizer in model.quantizers):
+            model.train().quantize(model.padded(batch["image"]), start=True)
+
+    def groups(self) -> Mapping[str, Sequence[nn.Module]]:
+        return {"main": [self.model]}
+
+    def phases(self) -> Sequence[Phase]:
+        return [Phase("main", self._loss, updates="main")]
+
+    def _loss(self, batch: Batch, step: Step) -> Loss:
+        images = random_crop(batch["image"], self.config.crop, step.noise)
+        output, terms = self.autoencode(images, step)
+        return Loss({"error": mse_loss(output, self.model.pixels.inward(images)), **terms})
+
+    def autoencode(self, images: Tensor, step: Step) -> tuple[Tensor, dict[str, Tensor]]:
+        """The output, in the networks' own range, and each level's commitment loss."""
+        model, terms = self.model, {}
+        results, codes = model.quantize(model.padded(images))
+        for level, (quantizer, result) in enumerate(zip(model.quantizers, results, strict=True)):
+            quantizer.observe(result, step.noise)
+            if result.error.requires_grad:
+                terms[f"commitment_{level}"] = self.config.commitment * result.error.mean()
+        return model.decoders[0](codes)[:, :, : images.shape[2], : images.shape[3]].float(), terms
+
+    def after_update(self, group: str, *, applied: bool) -> None:
+        if group == "main":
+            for quantizer in self.model.quantizers:
+                quantizer.commit(applied=applied)
+
+    def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
+        return scores.measure(self.model, batch["image"])
+
+    def summarize(self, means: Mapping[str, Any]) -> Mapping[str, float]:
+        return scores.summarize(means)
+
+    def warnings(self, summary: Mapping[str, float]) -> Sequence[str]:
+        remedy = "lower the learning rate"
+        remedy += "" if self._is_fsq else ", or model.quantizer.patience (but not to 0)"
+        return list(scores.collapses(self.model, summary, remedy))
+
+    def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
+        return health.overfitting(rows, "mse", "set crop")
+
+    def refit(self, batch: Batch, step: Step) -> None:
+        self.model.decoders[0](self.model.quantize(self.model.padded(batch["image"]))[1])
+
+    def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
+        return scores.sheets(self.model, batch["image"])

@@ -1,0 +1,35 @@
+"""Defaults that fit the images and the budget."""
+
+from impasto.core.settings import Tree, lookup
+from impasto.core.specs import Budget, DataSpec
+from impasto.models.tokenizers.autoencoder_sizes import Plan, plan
+
+
+def _plan(spec: DataSpec, budget: Budget, given: Tree) -> tuple[list[int], Plan]:
+    """Larger images get more levels, so that the top one, which sets the layout, stays small."""
+    rates = [2, 2] if spec.side < 24 else [4, 2] if spec.side <= 256 else [8, 2, 2]
+    theirs = lookup(given, "model.rates")
+    finest = theirs[0] if isinstance(theirs, list | tuple) and theirs else None
+    return rates, plan(spec, budget, finest, rates[0], positions=1024)
+
+
+def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
+    rates, sized = _plan(spec, budget, given)
+    quantizer = {"type": "ema", "codes": sized.codes, "width": 4 if sized.codes < 512 else 8}
+    return sized.settings | {
+        "model": {"network": sized.network, "rates": rates, "quantizer": quantizer},
+        "optimizers": {"main": sized.optimizer},
+    }
+
+
+def adversarial_defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
+    tree, (_, sized) = defaults(spec, budget, given), _plan(spec, budget, given)
+    crop = lookup(given, "crop", tree["crop"])
+    side = min(spec.height, spec.width, crop if type(crop) is int else spec.height)
+    width, layers = min(64, sized.network["width"] // 4), 1 if side < 24 else 2 if side <= 64 else 3
+    patches = {"type": "patch", "width": width, "layers": layers, "norm": "none"}
+    tree["optimizers"]["discriminator"] = {"type": "adam", "lr": 5e-4, "betas": [0.5, 0.9]}
+    return tree | {
+        # An image that is smaller than a patch is judged whole.
+        "discriminator": patches if side >= 6 else {"type": "projection", "widths": [width]},
+    }

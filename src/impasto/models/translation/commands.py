@@ -1,0 +1,112 @@
+"""`translate`."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from impasto.commands.load import load, method_of
+from impasto.core.errors import UserError
+from impasto.core.model import Model
+from impasto.core.notices import notice
+from impasto.core.progress import progress_bars
+from impasto.core.seeds import derive_seed
+from impasto.data.pixels.inputs import Inputs
+from impasto.models.translation.model import Translating
+from impasto.models.translation.styles import StyleTranslator
+from impasto.storage.outputs import PathLike, output_folder
+from impasto.storage.pictures import save_deep_png, save_png, to_picture
+
+
+def translate(
+    model: PathLike | Model,
+    input: PathLike,
+    *,
+    out: PathLike,
+    reverse: bool = False,
+    n: int = 1,
+    style: PathLike | None = None,
+    vary: bool = False,
+    overwrite: bool = False,
+    **options: Any,
+) -> list[Path]:
+    """Write STEM.png for an image, or for each in a folder, at its own size: from A to B, or back.
+
+    A munit model draws in the `style` of an example image, or in random styles: that of `seed`,
+    or `n` from there on, as STEM-0.png and so on. With `vary`, each input gets styles of its own.
+    `options` go to the model's own `translate`: resize, tile and seed.
+    """
+    folder = output_folder(out, overwrite)
+    model = model if isinstance(model, Model) else load(model)
+    redraw = method_of(model, "translate", options)
+    assert isinstance(model, Translating)
+    assert model.spec.domains is not None
+    source, target = model.ends(reverse)
+    styles = _styles(model, target, options.pop("seed", None), n=n, example=style, vary=vary)
+    inputs = Inputs(input)
+    targets = inputs.targets(folder, [""] if n == 1 else [f"-{number}" for number in range(n)])
+    channels, deep = model.spec.shape_of(source)[0], model.spec.domains.bits[target == "b"] > 8
+
+    paths, lose_colour, resized = [], 0, 0
+    with progress_bars() as track:
+        for name, picture in inputs.each(partial(track, doing="Translating")):
+            image = picture.tensor(channels=channels, background=model.spec.background)
+            lose_colour += channels == 1 and picture.header.colour
+            resized += model.is_tied_to_size and image.shape[2:] != model.spec.shape[1:]
+            for path, own in zip(targets[name], styles(name), strict=True):
+                tiles = partial(track, doing="Tiles")
+                (result,) = redraw(image, reverse=reverse, track=tiles, **options, **own)
+                if deep or picture.header.deep:
+                    save_deep_png(result, path)
+                else:
+                    save_png(to_picture(result), path)
+                paths.append(path)
+    if lose_colour:
+        notice(f"Converted to grey, as this model reads that: {lose_colour:,} colour images.")
+    if resized:
+        notice(
+            f"This model works only at {model.spec.height}x{model.spec.width}, so {resized:,} "
+            "images were resized to that, and their results back. model.network.light=true "
+            "trains one for any size."
+        )
+    return paths
+
+
+def _styles(
+    model: Translating,
+    domain: str,
+    seed: int | None,
+    *,
+    n: int,
+    example: PathLike | None,
+    vary: bool,
+) -> Callable[[str], Iterator[dict[str, Any]]]:
+    """From an input's name to the options for each of its results."""
+    if n < 1:
+        raise UserError(f"Cannot make {n} results of each picture. Ask for 1 or more.")
+    if not isinstance(model, StyleTranslator):
+        if n > 1 or vary or example is not None:
+            raise UserError(
+                "This model has one result for each picture, so it takes no -n, --style or --vary. "
+                "For styles, train munit."
+            )
+        return lambda _: iter([{}])
+    if example is not None:
+        if n > 1 or vary or seed is not None:
+            raise UserError(
+                "-n, --seed and --vary are for random styles. Leave them or --style out."
+            )
+        examples = Inputs(example)
+        if len(examples.names) > 1:
+            raise UserError(f"{example} holds several images. Name one as the style.")
+        ((_, picture),) = examples.each()
+        style = picture.tensor(
+            channels=model.spec.shape_of(domain)[0], background=model.spec.background
+        )
+        return lambda _: iter([{"style": style}])
+
+    def random(name: str) -> Iterator[dict[str, Any]]:
+        for own in range(seed or 0, (seed or 0) + n):
+            yield {"seed": derive_seed(own, PurePosixPath(name).name) if vary else own}
+
+    return random

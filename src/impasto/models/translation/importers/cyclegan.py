@@ -1,0 +1,130 @@
+"""CycleGAN and pix2pix (junyanz/pytorch-CycleGAN-and-pix2pix), and CUT, which shares their code.
+
+Each network is a file of its own, and the others are found by name.
+"""
+
+import re
+from typing import Any
+
+import torch
+from torch import nn
+
+from impasto.core.settings import Tree
+from impasto.core.specs import DataSpec, Domains
+from impasto.interop.importing.checkpoint import Checkpoint, Converted, whole
+from impasto.interop.importing.tables import Mismatch, Table
+from impasto.models.translation.importers.cyclegan_names import (
+    Generator,
+    generator,
+    patch_discriminator,
+)
+
+PROJECT = "CycleGAN, pix2pix or CUT"
+FILES = tuple(f"{when}_net_{net}.pth" for when in ("latest", "*") for net in ("G_A", "G", "G_B"))
+
+_ROLE = r"(?<=net_)G(_[AB])?(?=\.\w+$)"
+_LOSSES = {"lsgan": "lsgan", "vanilla": "sgan"}
+
+
+def recognises(checkpoint: Checkpoint) -> bool:
+    return checkpoint.weights.has(r"model\.(\d+\.conv_block|model\.\d+\.model)\.")
+
+
+def convert(checkpoint: Checkpoint) -> Converted:
+    match, flags = re.search(_ROLE, checkpoint.path.name), checkpoint.settings("train_opt.txt")
+    role, forward = match[0] if match else "G", generator(checkpoint.weights, "a_to_b")
+    other = None if role == "G" else checkpoint.sibling(_ROLE, "G_B" if role == "G_A" else "G_A")
+    if other is not None:
+        first, second = (checkpoint, other) if role == "G_A" else (other, checkpoint)
+        converted = _both_ways(checkpoint, first, second, flags)
+    else:
+        converted = _one_way(checkpoint, forward, role, flags)
+    converted.epoch = checkpoint.number_in_name(r"^(\d+)_net_")
+    if (images := checkpoint.number_in_name(r"^iter_(\d+)_net_")) is not None:
+        converted.step = images // (whole(flags, "batch_size") or 1)
+    # Their D_A judges what G_A draws, which is B.
+    roles = {"b": "D_A", "a": "D_B"} if other else {"b": role.replace("G", "D")}
+    for domain, name in roles.items():
+        with checkpoint.optional(f"The discriminator {name}"):
+            _add_discriminator(converted, checkpoint.sibling(_ROLE, name), domain, flags)
+    with checkpoint.optional("The network F"):
+        _add_heads(converted, checkpoint.sibling(_ROLE, "F"))
+    return converted
+
+
+def _both_ways(
+    checkpoint: Checkpoint, first: Checkpoint, second: Checkpoint, flags: dict[str, Any]
+) -> Converted:
+    forward, back = generator(first.weights, "a_to_b"), generator(second.weights, "b_to_a")
+    if (forward.network, forward.channels) != (back.network, back.channels[::-1]):
+        raise Mismatch(f"{first.path.name} and {second.path.name} are not of one size")
+    checkpoint.notes.append(
+        f"{first.path.name} translates from A to B, and {second.path.name} with --reverse."
+    )
+    spec = _spec(checkpoint, forward, flags, paired=False, swapped=False)
+    config, tables = {"network": forward.network}, [forward.table, back.table]
+    return Converted("cyclegan/paper", "two_way_translator", config, spec, tables)
+
+
+def _one_way(
+    checkpoint: Checkpoint, found: Generator, role: str, flags: dict[str, Any]
+) -> Converted:
+    network = found.network
+    is_paired = role == "G" and (network["type"] == "unet" or network["norm"] == "batch")
+    is_paired = flags["model"] == "pix2pix" if "model" in flags and role == "G" else is_paired
+    if role != "G":
+        way = "A to B" if role == "G_A" else "B to A"
+        checkpoint.notes.append(f"The other generator is not beside it, so it only goes {way}.")
+    if network["norm"] == "batch" or network["dropout"]:
+        checkpoint.notes.append("It translates as the project's test.py does with --eval.")
+    spec = _spec(checkpoint, found, flags, paired=is_paired, swapped=role == "G_B")
+    preset = "pix2pix/paper" if is_paired or network["type"] == "unet" else "cut/paper"
+    return Converted(preset, "translator", {"network": network}, spec, [found.table])
+
+
+def _spec(
+    checkpoint: Checkpoint, found: Generator, flags: dict[str, Any], *, paired: bool, swapped: bool
+) -> DataSpec:
+    side, network = whole(flags, "crop_size"), found.network
+    usual = 2 ** len(network["widths"]) if network["type"] == "unet" else 256
+    height, width = checkpoint.size((side, side) if side else None, usual=usual)
+    resizes = "resize" in flags.get("preprocess", "resize")
+    loaded = whole(flags, "load_size")
+    domains = Domains(
+        channels_b=found.channels[1],
+        paired=paired,
+        in_pairs=paired,
+        swapped=swapped != (flags.get("direction") == "BtoA"),
+        margin=max(0, loaded - side) if loaded and side and resizes else 0,
+        fit="stretch" if resizes else "crop",
+    )
+    return DataSpec(channels=found.channels[0], height=height, width=width, domains=domains)
+
+
+def _add_discriminator(
+    converted: Converted, file: Checkpoint | None, domain: str, flags: dict[str, Any]
+) -> None:
+    if file is None:
+        return
+    spec = converted.spec
+    assert spec.domains is not None
+    settings, table = patch_discriminator(file.weights)
+    given = spec.channels if spec.domains.paired else 0
+    converted.add_discriminator(
+        domain, table, settings, channels=spec.shape_of(domain)[0], given=given
+    )
+    usual: Tree = {"gan_mode": "vanilla" if spec.domains.paired else "lsgan"}
+    if loss := _LOSSES.get((usual | flags)["gan_mode"]):
+        converted.settings["loss"] = loss
+
+
+def _add_heads(converted: Converted, file: Checkpoint | None) -> None:
+    """CUT's small networks, which make the vectors that it contrasts."""
+    for number in file.weights.numbers("mlp_#.") if file else ():
+        assert file is not None
+        weights = file.weights.under(f"mlp_{number}.")
+        width, inputs = (weights.size("0.weight", axis) for axis in (0, 1))
+        with torch.device("meta"):
+            head = nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width))
+        converted.add_helper(f"helpers.head_{number}", head, Table(weights, {"0": "0", "2": "2"}))
+        converted.settings["contrast"] = {"width": width}

@@ -1,0 +1,1 @@
+"""The translators' generators and discriminators."""

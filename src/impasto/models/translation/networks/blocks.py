@@ -1,0 +1,93 @@
+"""Blocks of networks that turn one picture into another."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool2d, adaptive_max_pool2d, conv2d, relu
+
+from impasto.models.translation.resizing import as_channels
+from impasto.nn.blocks import zero_
+from impasto.nn.convolutions import Conv, OuterConv
+from impasto.nn.norms import instance_norm
+
+Padding = Literal["reflect", "zeros"]
+
+
+def conv(
+    inputs: int, width: int, size: int, padding: Padding, *, stride: int = 1, bias: bool = False
+) -> nn.Conv2d:
+    """It keeps the grid, or divides it by `stride`. Before an instance norm, a bias is idle."""
+    margin = (size - stride + 1) // 2
+    kind = OuterConv if size == 7 and min(inputs, width) <= 8 else Conv
+    return kind(inputs, width, size, stride, margin, bias=bias, padding_mode=padding)
+
+
+class NormedBlock(nn.Module):
+    """Two instance-normalised convolutions around a shortcut."""
+
+    def __init__(self, width: int, padding: Padding, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.first, self.second = (conv(width, width, 3, padding) for _ in range(2))
+        self.norm, self.dropout = instance_norm(width), nn.Dropout(dropout)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.norm(self.second(self.dropout(relu(self.norm(self.first(x))))))
+
+
+class StyledBlock(nn.Module):
+    """The same with adaptive norms, each of which is given a scale and a shift (B, C, 1, 1)."""
+
+    def __init__(self, width: int, padding: Padding, norms: tuple[nn.Module, nn.Module]) -> None:
+        super().__init__()
+        self.first, self.second = (conv(width, width, 3, padding) for _ in range(2))
+        self.norms = nn.ModuleList(norms)
+
+    def forward(self, x: Tensor, first: tuple[Tensor, ...], second: tuple[Tensor, ...]) -> Tensor:
+        return x + self.norms[1](self.second(relu(self.norms[0](self.first(x), *first))), *second)
+
+
+class ClassAttention(nn.Module):
+    """A classifier on pooled features, whose weights then weigh those features (Kim et al. 2020).
+
+    (B, C, H, W) -> new features of that shape, and logits (B, 2): from the mean and the maximum.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.of_mean, self.of_max = (nn.Linear(width, 1, bias=False) for _ in range(2))
+        self.fuse = nn.Conv2d(2 * width, width, 1)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        weights = torch.cat([self.of_mean.weight, self.of_max.weight])
+        pooled = torch.stack([adaptive_avg_pool2d(x, 1), adaptive_max_pool2d(x, 1)], 1)
+        # Weighing the features twice and fusing them is one convolution with weighed weights.
+        kernel = (self.fuse.weight.view(-1, *weights.shape) * weights).sum(1)
+        fused = conv2d(x, kernel[:, :, None, None], self.fuse.bias)
+        return fused, (pooled.flatten(2) * weights).sum(2)
+
+
+class Finish(nn.Module):
+    """A network's last layer: (features, its input) -> an image in about [-1, 1].
+
+    With `skip`, the layer draws a gain and an offset for each pixel of the input, as in deep
+    bilateral learning (Gharbi et al. 2017). The network starts as a copy, fine detail costs it
+    nothing, and where the input should not show it learns a gain of zero.
+    """
+
+    def __init__(self, layer: nn.Conv2d | nn.ConvTranspose2d, *, skip: bool) -> None:
+        """With `skip`, `layer` has twice the channels of the image."""
+        super().__init__()
+        self.layer, self.skip = layer, skip
+        if skip:
+            zero_(layer)
+
+    def forward(self, features: Tensor, source: Tensor | None) -> Tensor:
+        drawn = self.layer(features).float()
+        if not self.skip:
+            return drawn.tanh()
+        assert source is not None
+        gain, offset = drawn.chunk(2, 1)
+        image = torch.addcmul(offset, as_channels(source, gain.shape[1]), 1 + gain)
+        # Unlike tanh, this reaches pure white and black; unlike a clamp, it keeps a gradient.
+        return torch.lerp(image.clamp(-1, 1), image, 0.1)

@@ -1,0 +1,146 @@
+"""The networks of MUNIT (Huang et al. 2018), which part a picture into content and style."""
+
+from itertools import pairwise
+
+import torch
+from pydantic import NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d, group_norm, pixel_shuffle, pixel_unshuffle
+
+from impasto.core.condition import Condition, ConditionSpec
+from impasto.core.settings import Settings
+from impasto.models.translation.networks.blocks import Padding, StyledBlock, conv
+from impasto.models.translation.networks.resnet import Encoder, Skipping
+from impasto.models.translation.resizing import as_channels, mirror_to_multiple
+from impasto.nn.norms import AdaptiveInstanceNorm, LayerNorm
+from impasto.nn.patch_discriminator import require_side
+
+
+class StyleAutoencoder(nn.Module):
+    """One domain's three networks: `content(images)`, `style(images)`, `decoder(content, style)`.
+
+    The decoder gives whole positions of its grid, so perhaps a little more than the picture.
+    """
+
+    class Config(Skipping):
+        blocks: PositiveInt = 4
+        """Residual blocks in the content encoder, and in the decoder."""
+        skip: bool = False
+        """The content also holds the picture in standardised grey, which the decoder tints."""
+        style_halvings: NonNegativeInt = 4
+        """How often the style encoder halves its grid."""
+        mlp_width: PositiveInt = 256
+        """Width of the layers that turn a style into the decoder's scales and shifts."""
+        kernel: PositiveInt = 5
+        """Side of the decoder's convolutions after each doubling; an odd number."""
+
+        def model_post_init(self, context: object) -> None:
+            if self.kernel % 2 == 0:
+                raise ValueError(f"A kernel of {self.kernel} has no centre. Give 3 or 5")
+
+    def __init__(self, config: Config, *, channels: int, style_width: int) -> None:
+        super().__init__()
+        self.stride = config.stride
+        self.content = _Content(config, channels)
+        self.style = _Style(config, channels, style_width)
+        self.decoder = _Decoder(config, channels, style_width)
+
+
+class _Content(nn.Module):
+    def __init__(self, config: StyleAutoencoder.Config, channels: int) -> None:
+        super().__init__()
+        self.config = config
+        self.encoder = Encoder(
+            config, channels, lambda i, o: conv(i, o, 4, config.padding, stride=2)
+        )
+
+    def forward(self, images: Tensor) -> Tensor:
+        config, x = self.config, self.config.padded(images)
+        features = self.encoder(x)[0]
+        if not config.skip:
+            return features
+        # Without its colour, brightness and contrast, which are left for the style to give.
+        grey = group_norm(as_channels(x, 1), 1, eps=1e-3)
+        return torch.cat([features, pixel_unshuffle(grey, config.stride)], 1)
+
+
+class _Style(nn.Module):
+    def __init__(self, config: StyleAutoencoder.Config, channels: int, style_width: int) -> None:
+        super().__init__()
+        self.stride = config.patch * 2**config.style_halvings
+        widths = [config.width * min(4, 2**level) for level in range(config.style_halvings + 1)]
+        self.body = nn.Sequential(config.stem(channels, bias=True), nn.ReLU())
+        for pair in pairwise(widths):
+            self.body.extend([conv(*pair, 4, config.padding, stride=2, bias=True), nn.ReLU()])
+        self.out = nn.Linear(widths[-1], style_width)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.out(self.body(mirror_to_multiple(images, self.stride, least=4)).mean((2, 3)))
+
+
+class _Decoder(nn.Module):
+    def __init__(self, config: StyleAutoencoder.Config, channels: int, style_width: int) -> None:
+        super().__init__()
+        width, hidden, norm = config.widths[-1], config.mlp_width, AdaptiveInstanceNorm()
+        self.mlp = nn.Sequential(
+            *(nn.Linear(style_width, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU()),
+            nn.Linear(hidden, 4 * config.blocks * width),
+        )
+        self.blocks = nn.ModuleList(
+            StyledBlock(width, config.padding, (norm, norm)) for _ in range(config.blocks)
+        )
+        self.up = nn.Sequential()
+        for inputs, finer in pairwise(config.widths[::-1]):
+            layer = conv(inputs, finer, config.kernel, config.padding, bias=True)
+            self.up.extend([nn.Upsample(scale_factor=2), layer, LayerNorm(finer), nn.ReLU()])
+        self.finish = config.finish(channels, skip=config.skip)
+        self.config = config
+
+    def forward(self, content: Tensor, style: Tensor) -> Tensor:
+        styles = self.mlp(style).view(len(style), len(self.blocks), 4, -1, 1, 1).unbind(1)
+        config, width = self.config, self.config.widths[-1]
+        x = content[:, :width]
+        for block, four in zip(self.blocks, styles, strict=True):
+            shift1, scale1, shift2, scale2 = four.unbind(1)
+            x = block(x, (scale1, shift1), (scale2, shift2))
+        grey = pixel_shuffle(content[:, width:], config.stride) / 2 if config.skip else None
+        return self.finish(self.up(x), grey)
+
+
+class MultiscaleDiscriminator(nn.Module):
+    """Images (B, C, H, W) -> scores of patches (B, h, w) at each of several halvings."""
+
+    class Config(Settings):
+        width: PositiveInt = 64
+        """Channels of the first layer. They double with each."""
+        layers: PositiveInt = 4
+        """Layers at each scale. All halve the grid."""
+        scales: PositiveInt = 3
+        """Networks, each of which sees the picture at half the size of the one before."""
+        padding: Padding = "reflect"
+        """reflect, as published; or zeros, which is faster."""
+
+    def __init__(
+        self, config: Config, *, shape: tuple[int, int, int], condition: ConditionSpec
+    ) -> None:
+        super().__init__()
+        condition.require("grid", network="The multiscale discriminator")
+        sizes = f"layers={config.layers} and scales={config.scales}"
+        require_side(shape, 2 ** (config.layers + config.scales - 1), sizes)
+        widths = [shape[0] + condition.grid, *(config.width * 2**n for n in range(config.layers))]
+        self.scales = nn.ModuleList()
+        for _ in range(config.scales):
+            body = nn.Sequential()
+            for pair in pairwise(widths):
+                layer = conv(*pair, 4, config.padding, stride=2, bias=True)
+                body.extend([layer, nn.LeakyReLU(0.2)])
+            self.scales.append(body.append(nn.Conv2d(widths[-1], 1, 1)))
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, images: Tensor, condition: Condition) -> list[Tensor]:
+        x = images if condition.grid is None else torch.cat([condition.grid, images], 1)
+        scores = []
+        for number, body in enumerate(self.scales):
+            x = avg_pool2d(x, 3, 2, 1, count_include_pad=False) if number else x
+            scores.append(body(x)[:, 0])
+        return scores

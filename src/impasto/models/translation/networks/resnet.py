@@ -1,0 +1,156 @@
+"""The residual translator (Johnson et al. 2016), and the ends that its relatives share."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+
+from impasto.core.settings import Settings
+from impasto.models.translation.networks.blocks import Finish, NormedBlock, Padding, conv
+from impasto.models.translation.resizing import mirror_to_multiple
+from impasto.nn.blocks import Blur, PatchOutput
+from impasto.nn.norms import Norm, named_norm
+
+
+class Trunk(Settings):
+    width: PositiveInt = 64
+    """Channels on the finest grid. They double with each halving."""
+    halvings: NonNegativeInt = 2
+    """How often the grid is halved before the residual blocks."""
+    blocks: PositiveInt = 9
+    """Residual blocks; in a network with a style, on each side of it."""
+    patch: Annotated[int, Field(ge=1, le=16)] = 1
+    """Pixels per position of the finest grid. Over 1, it spares the costly 7x7 outer layers."""
+    padding: Padding = "reflect"
+    """reflect, as published; or zeros, which is faster."""
+
+    @property
+    def widths(self) -> list[int]:
+        return [self.width * 2**level for level in range(self.halvings + 1)]
+
+    @property
+    def stride(self) -> int:
+        return self.patch * 2**self.halvings
+
+    def padded(self, images: Tensor) -> Tensor:
+        """Whole positions of the coarsest grid, and enough of them to reflect and normalise."""
+        return mirror_to_multiple(images, self.stride, least=max(4, 2 * self.stride))
+
+    def stem(self, channels: int, *, bias: bool = False) -> nn.Conv2d:
+        size = 7 if self.patch == 1 else self.patch + 2
+        return conv(channels, self.width, size, self.padding, stride=self.patch, bias=bias)
+
+    def finish(self, channels: int, *, skip: bool, bias: bool = True) -> Finish:
+        drawn = channels * (1 + skip)
+        if self.patch == 1:
+            return Finish(conv(self.width, drawn, 7, self.padding, bias=bias), skip=skip)
+        return Finish(PatchOutput(self.width, drawn, self.patch), skip=skip)
+
+
+class Skipping(Trunk):
+    skip: bool = False
+    """Draw a gain and an offset for the input, not a picture from nothing. It learns sooner."""
+
+
+class _Block(NormedBlock):
+    """For norms that have weights, which the two convolutions cannot share."""
+
+    def __init__(self, width: int, padding: Padding, dropout: float, norm: Norm) -> None:
+        super().__init__(width, padding, dropout)
+        self.norm, self.last_norm = named_norm(norm, width), named_norm(norm, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.last_norm(self.second(self.dropout(self.norm(self.first(x)).relu())))
+
+
+class Encoder(nn.Module):
+    """Padded images -> features on the coarsest grid. `halve(inputs, width)` gives a layer."""
+
+    def __init__(
+        self,
+        config: Trunk,
+        channels: int,
+        halve: Callable[[int, int], nn.Module],
+        *,
+        blurs: bool = False,
+        dropout: float = 0.0,
+        norm: Norm = "instance",
+    ) -> None:
+        """With `blurs`, the layers keep their grid, and a blur after each halves it."""
+        super().__init__()
+        widths = config.widths
+        self.convs = nn.ModuleList([config.stem(channels), *(halve(*w) for w in pairwise(widths))])
+        self.afters = nn.ModuleList(
+            nn.Sequential(
+                named_norm(norm, width), nn.ReLU(), *[Blur(width)] * (blurs and level > 0)
+            )
+            for level, width in enumerate(widths)
+        )
+        self.blocks = nn.ModuleList(
+            NormedBlock(widths[-1], config.padding, dropout)
+            if norm == "instance"
+            else _Block(widths[-1], config.padding, dropout, norm)
+            for _ in range(config.blocks)
+        )
+
+    def forward(self, x: Tensor, *, early: bool = False) -> tuple[Tensor, list[Tensor]]:
+        """Also the features that CUT compares, finest first. `early` stops at the last of those."""
+        taps, middle = [x], len(self.blocks) // 2
+        for level, (layer, after) in enumerate(zip(self.convs, self.afters, strict=True)):
+            x = layer(x)
+            if level:
+                taps.append(x)
+            x = after(x)
+        for number, block in enumerate(self.blocks):
+            x = block(x)
+            if number in (0, middle):
+                taps.append(x)
+            if early and number == middle:
+                break
+        return x, taps
+
+
+class Resnet(nn.Module):
+    """Images (B, C, H, W) of any size -> images. It is the generator of CycleGAN and of CUT."""
+
+    class Config(Skipping):
+        antialias: bool = False
+        """Blur when halving and interpolate when doubling, in place of strides."""
+        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+        """Dropout inside residual blocks, in training."""
+        norm: Norm = "instance"
+        """instance, batch, group or none."""
+
+    def __init__(self, config: Config, *, shape: tuple[int, int, int], channels: int) -> None:
+        super().__init__()
+        self.config, self.stride = config, config.stride
+        self.encoder = Encoder(
+            config,
+            shape[0],
+            lambda inputs, width: conv(inputs, width, 3, "zeros", stride=2 - config.antialias),
+            blurs=config.antialias,
+            dropout=config.dropout,
+            norm=config.norm,
+        )
+        self.decoder = nn.Sequential()
+        for inputs, width in pairwise(config.widths[::-1]):
+            if config.antialias:
+                self.decoder.append(nn.Upsample(scale_factor=2, mode="bilinear"))
+                self.decoder.append(conv(inputs, width, 3, "zeros"))
+            else:
+                self.decoder.append(nn.ConvTranspose2d(inputs, width, 3, 2, 1, 1, bias=False))
+            self.decoder.extend([named_norm(config.norm, width), nn.ReLU()])
+        self.finish = config.finish(channels, skip=config.skip)
+
+    def forward(self, images: Tensor, *, features: bool = False) -> Any:
+        """With `features`, also what the method of that name would give."""
+        x = self.config.padded(images)
+        encoded, taps = self.encoder(x)
+        result = self.finish(self.decoder(encoded), x)[:, :, : images.shape[2], : images.shape[3]]
+        return (result, taps) if features else result
+
+    def features(self, images: Tensor) -> list[Tensor]:
+        """Maps (B, D, h, w) from the input to the middle block."""
+        return self.encoder(self.config.padded(images), early=True)[1]

@@ -1,0 +1,81 @@
+"""The U-Net of pix2pix (Isola et al. 2017)."""
+
+from itertools import pairwise
+from typing import Annotated
+
+import torch
+from pydantic import Field, NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import leaky_relu, relu
+
+from impasto.core.settings import Settings
+from impasto.models.translation.networks.blocks import Finish
+from impasto.models.translation.resizing import mirror_to_multiple
+from impasto.nn.blocks import zero_
+from impasto.nn.convolutions import Conv, DoublingConv, conv3
+from impasto.nn.norms import Norm, named_norm
+
+
+class PairedUNet(nn.Module):
+    """Images (B, C, H, W) of any size -> images."""
+
+    class Config(Settings):
+        widths: Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=10)] = (
+            *(64, 128, 256),
+            *[512] * 5,
+        )
+        """Channels of each level, finest first. Each halves the grid, the first too."""
+        blocks: NonNegativeInt = 0
+        """Residual blocks on each level but the first, on the way down."""
+        norm: Norm = "batch"
+        """batch, instance, group or none, in all layers but the outermost and the innermost."""
+        bias: bool = False
+        """Give those two a bias, which otherwise they have only with norm=none."""
+        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+        """Dropout in training, on up to three layers after the innermost."""
+        skip: bool = False
+        """Draw a gain and an offset for the input, not a picture from nothing. It learns sooner."""
+
+    def __init__(self, config: Config, *, shape: tuple[int, int, int], channels: int) -> None:
+        super().__init__()
+        widths, last = config.widths, len(config.widths) - 1
+        self.stride = 2 ** len(widths)
+        self.down, self.up = nn.ModuleList(), nn.ModuleList()
+        for level, (inputs, width) in enumerate(pairwise([shape[0], *widths])):
+            norm: Norm = config.norm if 0 < level < last else "none"
+            has_bias = norm == "none" and (config.bias or config.norm == "none")
+            layer = Conv(inputs, width, 4, 2, 1, bias=has_bias)
+            blocks = (_Block(width) for _ in range(config.blocks if level else 0))
+            self.down.append(nn.Sequential(layer, named_norm(norm, width), *blocks))
+        for level in range(last, 0, -1):
+            inputs, width = widths[level] * (1 + (level < last)), widths[level - 1]
+            self.up.append(
+                nn.Sequential(
+                    DoublingConv(inputs, width, bias=config.norm == "none"),
+                    named_norm(config.norm, width),
+                    nn.Dropout(config.dropout if 1 <= last - level <= 3 else 0),
+                )
+            )
+        drawn = channels * (1 + config.skip)
+        self.finish = Finish(DoublingConv(2 * widths[0], drawn), skip=config.skip)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = source = mirror_to_multiple(images, self.stride)
+        skips = []
+        for level, layer in enumerate(self.down):
+            skips.append(x := layer(leaky_relu(x, 0.2) if level else x))
+        skips.pop()
+        for layer in self.up:
+            x = torch.cat([skips.pop(), layer(relu(x))], 1)
+        return self.finish(relu(x), source)[:, :, : images.shape[2], : images.shape[3]]
+
+
+class _Block(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.first, self.second = conv3(width, width), conv3(width, width)
+        zero_(self.second)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.second(leaky_relu(self.first(leaky_relu(x, 0.2)), 0.2))

@@ -1,0 +1,145 @@
+"""Passing a picture of any size through a convolutional network, in bounded memory.
+
+Tiles would differ in two ways. Near its edge a tile lacks its neighbours, so each is given a rim
+as wide as the network can see. And a norm would measure each tile alone, so whatever the network
+sums over a whole picture is measured first, and then held fixed. Both are found by watching the
+network run, so they need nothing from its author.
+
+Each sum depends on those before it, so measuring takes a pass over all tiles for each, as far as
+its layer. Where that would be too slow, all are estimated at once, from patches.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import product
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from impasto.core.errors import UserError
+from impasto.core.notices import notice
+from impasto.models.translation.shared_statistics import Measured, SharedStatistics, Window
+
+Network = Callable[[Tensor], Tensor]
+Track = Callable[[Sequence[Any]], Iterable[Any]]
+"""Goes through a sequence, perhaps with a progress bar."""
+
+# Of the largest tensor. A pass holds about six such at its peak.
+_BYTES = 2**27
+# Of all the tensors that exact measuring would make: a few minutes' work for a CPU.
+_BYTES_TO_MEASURE = 3e11
+_PATCH, _FARTHEST = 128, 1024
+
+
+class _Tile(NamedTuple):
+    outer: Window
+    """With its rim, in the picture."""
+    inner: Window
+    """Without, in the tile."""
+    place: Window
+    """Without, in the picture."""
+
+
+class Tiler:
+    """`network` keeps the size of its input, and repeats itself every `stride` pixels."""
+
+    def __init__(self, network: Network, *, channels: int, stride: int, device: torch.device):
+        self.network, self.stride, self.device = network, stride, device
+        self._channels = channels
+        probe, watch = self._blank(64, 64), SharedStatistics()
+        self._drawn_channels = watch.run(network, probe).shape[1]
+        self.most_pixels = _BYTES * probe[0, 0].numel() // max(watch.sizes)
+        """What fits into one pass."""
+        self._scales = [probe.shape[2] // height for height in watch.heights]
+        self._bytes_per_pixel = len(self._scales) / 2 * sum(watch.sizes) / probe[0, 0].numel()
+
+    def __call__(
+        self, image: Tensor, side: int | None = None, track: Track = iter, *, exact: bool = False
+    ) -> Tensor:
+        """(1, C, H, W) on the CPU, and so the result. A tile is `side` wide without its rim."""
+        rim, (height, width) = self.reach(), image.shape[2:]
+        side = side or max(rim, math.isqrt(self.most_pixels) - 2 * rim)
+        tiles = list(_tiles(height, width, max(1, side // self.stride) * self.stride, rim))
+        statistics, affordable = SharedStatistics(), _BYTES_TO_MEASURE
+        affordable *= 1 if self.device.type == "cpu" else 100
+        if height * width <= self.most_pixels:
+            statistics.run(self.network, image.to(self.device))
+        elif exact or height * width * self._bytes_per_pixel <= affordable:
+            self._measure(statistics, image, tiles, track)
+        else:
+            notice(
+                "To save time, the picture's statistics are estimated, which can tint all of it. "
+                "With --tile 512 they are measured."
+            )
+            statistics.run(self.network, self._patches(image).to(self.device), rim=1 / 8)
+        result = image.new_empty(1, self._drawn_channels, height, width)
+        for tile in track(tiles):
+            drawn = statistics.run(self.network, image[:, :, *tile.outer].to(self.device))
+            result[:, :, *tile.place] = drawn[:, :, *tile.inner].cpu()
+        return result
+
+    def _measure(
+        self, statistics: SharedStatistics, image: Tensor, tiles: Sequence[_Tile], track: Track
+    ) -> None:
+        for scale in track(self._scales):
+            for tile in tiles:
+                rows, columns = (
+                    slice(s.start // scale, s.stop and s.stop // scale) for s in tile.inner
+                )
+                with suppress(Measured):
+                    x = image[:, :, *tile.outer].to(self.device)
+                    statistics.run(self.network, x, gather=(rows, columns))
+            statistics.settle()
+
+    def reach(self) -> int:
+        """How far a pixel's influence goes, in whole strides: as far as a NaN spreads."""
+        statistics, middle = SharedStatistics(), self._whole(_FARTHEST)
+        strip = self._blank(8, 2 * middle + self.stride)
+        statistics.run(self.network, strip)
+        strip[..., middle : middle + self.stride] = math.nan
+        reached = statistics.run(self.network, strip).isnan().any(2).any(1)[0].nonzero()
+        reach = max(middle - int(reached.min()), int(reached.max()) + 1 - middle - self.stride)
+        if reach >= middle:
+            raise UserError(
+                f"This network sees further than {middle} pixels, so it cannot work in tiles. "
+                "Pass --resize, or give a smaller picture."
+            )
+        return self._whole(reach)
+
+    def _patches(self, image: Tensor) -> Tensor:
+        """As many as fit into one pass, each around the centre of a cell of an even grid."""
+        side, (height, width) = self._whole(_PATCH), image.shape[2:]
+        rows, columns = min(side, height), min(side, width)
+        count = self.most_pixels / (rows * columns)
+        down = max(1, min(int(count), round(math.sqrt(count * height / rows * columns / width))))
+
+        def starts(total: int, size: int, cells: int) -> list[int]:
+            centres = ((cell + 0.5) * total / cells for cell in range(cells))
+            return [min(max(0, round(centre - size / 2)), total - size) for centre in centres]
+
+        corners = product(
+            starts(height, rows, down), starts(width, columns, int(count / down) or 1)
+        )
+        return torch.cat([image[:, :, y : y + rows, x : x + columns] for y, x in corners])
+
+    def _whole(self, pixels: int) -> int:
+        return -(-pixels // self.stride) * self.stride
+
+    def _blank(self, height: int, width: int) -> Tensor:
+        size = self._whole(height), self._whole(width)
+        return torch.zeros(1, self._channels, *size, device=self.device)
+
+
+def _tiles(height: int, width: int, side: int, rim: int) -> Iterator[_Tile]:
+    """A last tile's inner part has no end, so that it takes in any padding of the network's."""
+
+    def spans(total: int) -> Iterator[tuple[slice, slice, slice]]:
+        for start in range(0, total, side):
+            before, stop = min(rim, start), start + side
+            inner = slice(before, before + side if stop < total else None)
+            yield slice(start - before, stop + rim), inner, slice(start, stop)
+
+    for rows, columns in product(spans(height), spans(width)):
+        yield _Tile(*zip(rows, columns, strict=True))

@@ -1,1 +1,0 @@
-"""Whole networks, each chosen in the settings by name."""

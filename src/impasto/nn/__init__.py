@@ -1,0 +1,1 @@
+"""Layers, networks and pure functions that two or more families use."""

@@ -1,0 +1,1 @@
+"""Modules that turn a batch's class or text into a `Condition`."""

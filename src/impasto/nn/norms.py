@@ -1,0 +1,128 @@
+"""Normalisation by an image's own statistics.
+
+Sums over a whole picture go through `adaptive_avg_pool2d` or `group_norm`, which is how
+`layers.shared_statistics` finds and shares them.
+"""
+
+import math
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool2d, group_norm
+
+from impasto.nn.convolutions import on_plain_cpu
+
+EPS = 1e-5
+Norm = Literal["batch", "instance", "group", "none"]
+
+
+def modulate(x: Tensor, scale_and_shift: Tensor) -> Tensor:
+    """Scale and shift each channel of (B, C, H, W) by (B, 2C). Zeros change nothing."""
+    scale, shift = scale_and_shift[:, :, None, None].chunk(2, 1)
+    return torch.addcmul(shift, x, 1 + scale)
+
+
+class GroupNorm(nn.GroupNorm):
+    """For channels-last networks, in the cases that PyTorch's CPU kernel for them does badly.
+
+    It vectorises only within a group, which makes narrow ones slow. And it loses a digit on large
+    grids, which matters in inference.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        if on_plain_cpu(input):
+            is_large = not self.training and math.prod(input.shape[2:]) >= 64**2
+            if is_large or self.num_channels < 4 * self.num_groups:
+                normed = super().forward(input.contiguous())
+                return normed.contiguous(memory_format=torch.channels_last)
+        return super().forward(input)
+
+
+def instance_norm(width: int) -> nn.Module:
+    """A group for each channel is the same as `nn.InstanceNorm2d`, and faster.
+
+    Its channels-last CPU kernel is ten times slower, so networks with many keep the plain layout.
+    """
+    return nn.GroupNorm(width, width, affine=False)
+
+
+def named_norm(kind: Norm, width: int) -> nn.Module:
+    if kind == "group":
+        return nn.GroupNorm(1, width)
+    if kind == "instance":
+        return instance_norm(width)
+    return nn.BatchNorm2d(width) if kind == "batch" else nn.Identity()
+
+
+def _moments(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the biased variance of each channel, (B, C, 1, 1), in float32."""
+    mean = adaptive_avg_pool2d(x.float(), 1)
+    return mean, adaptive_avg_pool2d((x - mean).square(), 1)
+
+
+def _over_channels(mean: Tensor, variance: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The mean and the unbiased variance of all `count` numbers of an image."""
+    overall = mean.mean(1, keepdim=True)
+    spread = (variance + (mean - overall).square()).mean(1, keepdim=True)
+    return overall, spread * (count / (count - 1))
+
+
+class AdaptiveInstanceNorm(nn.Module):
+    """AdaIN (Huang and Belongie 2017): each image brings its scale and shift, (B, C, 1, 1)."""
+
+    def forward(self, x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+        return torch.addcmul(shift, group_norm(x, x.shape[1], eps=EPS), scale)
+
+
+class AdaptiveLayerInstanceNorm(nn.Module):
+    """AdaLIN (Kim et al. 2020): the share `rho` of instance norm, and the rest of layer norm."""
+
+    def __init__(self, width: int, rho: float = 0.9) -> None:
+        super().__init__()
+        self.rho = nn.Parameter(torch.full((width, 1, 1), rho))
+
+    def forward(self, x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+        # Both norms are affine in each channel, so their blend takes one pass over the picture.
+        count = x.shape[2] * x.shape[3]
+        mean, variance = _moments(x)
+        overall, spread = _over_channels(mean, variance, count * x.shape[1])
+        own = self.rho * (variance * (count / (count - 1)) + EPS).rsqrt()
+        shared = (1 - self.rho) * (spread + EPS).rsqrt()
+        offset = own * mean + shared * overall
+        return torch.addcmul(shift - scale * offset, x, scale * (own + shared))
+
+
+class LayerInstanceNorm(nn.Module):
+    """AdaLIN with a learned scale and shift. It starts as layer norm."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.blend = AdaptiveLayerInstanceNorm(width, rho=0.0)
+        self.scale = nn.Parameter(torch.ones(width, 1, 1))
+        self.shift = nn.Parameter(torch.zeros(width, 1, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.blend(x, self.scale, self.shift)
+
+
+class LayerNorm(nn.Module):
+    """MUNIT's form, which adds its epsilon to the standard deviation."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.scale = nn.Parameter(torch.ones(width, 1, 1))
+        self.shift = nn.Parameter(torch.zeros(width, 1, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        mean, variance = _over_channels(*_moments(x), x[0].numel())
+        gain = self.scale / (variance.sqrt() + EPS)
+        return torch.addcmul(self.shift - gain * mean, x, gain)
+
+
+@torch.no_grad()
+def clamp_shares(network: nn.Module) -> None:
+    """Put each `rho` back into [0, 1]; call it after the weights have moved."""
+    for module in network.modules():
+        if isinstance(module, AdaptiveLayerInstanceNorm):
+            module.rho.clamp_(0, 1)

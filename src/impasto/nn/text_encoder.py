@@ -1,0 +1,145 @@
+"""A frozen text encoder, read as Sentence Transformers (Reimers and Gurevych 2019) reads it."""
+
+import json
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+from torch.nn.functional import linear, normalize
+
+from impasto.core.errors import UserError
+from impasto.core.seeds import forked
+from impasto.core.specs import TextSpec
+from impasto.storage.hub import fetch_folder, fetching, load_pretrained
+
+_PURPOSE = "Reading text"
+_PROBE = "A small red bird sits on 2 branches."
+_LONGEST = 512
+
+# Each takes one text's words (T, D). They stand in the order in which several are joined.
+_POOLINGS: dict[str, Callable[[Tensor], Tensor]] = {
+    "cls": lambda words: words[0],
+    "max": lambda words: words.amax(0),
+    "mean": lambda words: words.mean(0),
+    "mean_sqrt_len_tokens": lambda words: words.sum(0) / len(words) ** 0.5,
+    "weightedmean": lambda words: normalize(torch.arange(1.0, len(words) + 1), 1, 0) @ words,
+    "lasttoken": lambda words: words[-1],
+}
+_FLAGS = {
+    "cls": "cls_token",
+    "max": "max_tokens",
+    "mean": "mean_tokens",
+    "weightedmean": "weightedmean_tokens",
+}
+# By name, since importing what a file names would run its choice of code.
+_ACTIVATIONS = {"Identity": torch.clone, "Tanh": torch.tanh, "ReLU": torch.relu}
+
+
+class TextEncoder:
+    """A model with no modules.json, such as BERT or T5, gives the mean of its words."""
+
+    _longest: int
+
+    def __init__(self, name: str, revision: str | None = None) -> None:
+        self.name = name
+        folder, self.revision = fetch_folder(name, revision, purpose=_PURPOSE)
+        with fetching(name, _PURPOSE) as transformers, forked():
+            self.pooling: list[str] = ["mean"]
+            self._layers: list[Callable[[Tensor], Tensor]] = []
+            body = self._read_modules(folder)
+            self._read_options(folder, body)
+            network = load_pretrained(str(body), purpose=_PURPOSE)
+            if network.config.is_encoder_decoder:
+                network = network.get_encoder()
+            self.network = getattr(network, "text_model", network)
+            self._tokenizer = transformers.AutoTokenizer.from_pretrained(
+                body, trust_remote_code=False
+            )
+            self._longest = min(self._longest, self._tokenizer.model_max_length)
+            ((sentence, words),) = self([_PROBE])
+        self.width, self.word_width = len(sentence), words.shape[1]
+        self.probe = tuple(round(x, 5) for x in sentence[:16].tolist())
+
+    def _read_modules(self, folder: Path) -> Path:
+        """Gives the folder of the network itself."""
+        body = folder
+        for module in _read(folder / "modules.json") or ():
+            kind, inside = module["type"].rpartition(".")[2], folder / module["path"]
+            if kind == "Transformer":
+                body = inside
+            elif kind == "Pooling":
+                self.pooling = _pooling_modes(_read(inside / "config.json"))
+            elif kind == "Dense":
+                self._layers.append(_dense(inside))
+            elif kind == "Normalize":
+                self._layers.append(lambda x: normalize(x, dim=0))
+            else:
+                raise UserError(
+                    f"The text encoder {self.name} has a {kind} module, which impasto cannot run. "
+                    "Choose another text.encoder."
+                )
+        return body
+
+    def _read_options(self, folder: Path, body: Path) -> None:
+        options = _read(body / "sentence_bert_config.json") or {}
+        self._longest = options.get("max_seq_length") or _LONGEST
+        self._lowers = options.get("do_lower_case", False)
+        options = _read(folder / "config_sentence_transformers.json") or {}
+        self._prefix = (options.get("prompts") or {}).get(options.get("default_prompt_name"), "")
+
+    @torch.no_grad()
+    def __call__(self, texts: Sequence[str]) -> list[tuple[Tensor, Tensor]]:
+        """For each text, on the CPU: its own vector (D,), and those of its words (T, D')."""
+        texts = [self._prefix + (text.lower() if self._lowers else text) for text in texts]
+        tokens = self._tokenizer(texts, truncation=True, max_length=self._longest)["input_ids"]
+        results: dict[int, tuple[Tensor, Tensor]] = {}
+        # Texts of one length go together, so that there is no padding to pay for or to mask.
+        for length in set(map(len, tokens)):
+            rows = [row for row, ids in enumerate(tokens) if len(ids) == length]
+            ids = torch.tensor([tokens[row] for row in rows], device=self.network.device)
+            states = self.network(input_ids=ids, attention_mask=torch.ones_like(ids))[0].cpu()
+            for row, words in zip(rows, states, strict=True):
+                sentence = torch.cat([_POOLINGS[mode](words) for mode in self.pooling])
+                for layer in self._layers:
+                    sentence = layer(sentence)
+                results[row] = sentence, words
+        return [results[row] for row in range(len(texts))]
+
+    def require_same(self, spec: TextSpec) -> None:
+        if not same_vectors(TextSpec(width=self.width, probe=self.probe), spec):
+            revision = f" (revision {spec.revision})" if spec.revision else ""
+            raise UserError(
+                f"The text encoder {self.name} gives other vectors than the one that this model "
+                f"was trained with, {spec.encoder}{revision}. Name a copy of that one."
+            )
+
+
+def same_vectors(one: TextSpec | None, other: TextSpec | None) -> bool:
+    """Whether two models read text alike, as far as can be told, and up to rounding."""
+    if one is None or other is None:
+        return one is other
+    if (one.width, len(one.probe)) != (other.width, len(other.probe)):
+        return False
+    return math.dist(one.probe, other.probe) <= 0.01 * math.hypot(*one.probe)
+
+
+def _read(path: Path) -> Any:
+    return json.loads(path.read_bytes()) if path.is_file() else None
+
+
+def _pooling_modes(config: dict[str, Any]) -> list[str]:
+    """Newer files name the modes; older ones have a flag for each."""
+    if named := config.get("pooling_mode"):
+        return [named] if isinstance(named, str) else list(named)
+    return [mode for mode in _POOLINGS if config.get(f"pooling_mode_{_FLAGS.get(mode, mode)}")]
+
+
+def _dense(folder: Path) -> Callable[[Tensor], Tensor]:
+    weights = {name: w.float() for name, w in load_file(folder / "model.safetensors").items()}
+    name = _read(folder / "config.json")["activation_function"].rpartition(".")[2]
+    activation: Any = _ACTIVATIONS[name]
+    return lambda x: activation(linear(x, weights["linear.weight"], weights.get("linear.bias")))

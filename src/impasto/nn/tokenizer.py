@@ -1,0 +1,171 @@
+"""What every tokenizer offers, to its users and to the models that are built on it."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import pad
+
+from impasto.core import catalog
+from impasto.core.errors import NotFinite, UserError
+from impasto.core.model import Model, evaluating, require_images
+from impasto.core.settings import validate
+from impasto.core.specs import DataSpec, Grid, TokenizerSpec, grid_sizes
+from impasto.storage.atomic import digest
+
+Tokens = Sequence[Tensor]
+"""Whole numbers (B, h, w) for each level, finest first."""
+
+
+class Tokenizer(Model):
+    """Images to grids of tokens and back.
+
+    A family implements the first three methods, which work on the model's device, in [-1, 1] and
+    on whole tokens. The rest check their input, pad and crop, and work in bounded batches.
+    """
+
+    levels: tuple[Grid, ...]
+    """Finest first."""
+
+    def tokenize(self, images: Tensor) -> list[Tensor]:
+        """Padded images (B, C, H, W) -> tokens."""
+        raise NotImplementedError
+
+    def detokenize(self, tokens: Tokens) -> Tensor:
+        raise NotImplementedError
+
+    def codebook(self, level: int) -> Tensor:
+        """The vector of each code: (K, D)."""
+        raise NotImplementedError
+
+    def embed(self, tokens: Tensor, level: int) -> Tensor:
+        """(B, h, w) -> (B, D, h, w)."""
+        return self.codebook(level)[tokens].permute(0, 3, 1, 2)
+
+    def padded(self, images: Tensor) -> Tensor:
+        """The last row and column repeated, up to whole tokens of the coarsest level."""
+        rows, columns = (-side % self.levels[-1].stride for side in images.shape[2:])
+        return pad(images, (0, columns, 0, rows), mode="replicate") if rows or columns else images
+
+    def encode(self, images: Tensor) -> list[Tensor]:
+        """Images (N, C, H, W) of any size, in [0, 1] -> (N, h, w) for each level, finest first."""
+        with self.inferring():
+            parts = [[t.cpu() for t in self.tokenize(x)] for x in self.batches(images)]
+        return [torch.cat(level) for level in zip(*parts, strict=True)]
+
+    def decode(
+        self, tokens: Tokens | Tensor, *, size: tuple[int, int] | None = None, clip: bool = True
+    ) -> Tensor:
+        """Tokens -> images (N, C, H, W) in [0, 1], cropped to `size`, as (height, width).
+
+        Without `clip`, the decoder's overshoot beyond that range is kept.
+        """
+        levels = self.checked(tokens)
+        height, width = size or (side * self.levels[0].stride for side in levels[0].shape[1:])
+        if grid_sizes(self.levels, height, width)[0] != levels[0].shape[1:]:
+            raise UserError(
+                f"An image of {height}x{width} pixels does not have {tuple(levels[0].shape[1:])} "
+                "tokens. Give the size of the images that were encoded, or none."
+            )
+        count = self.at_once(height * width)
+        with self.inferring():
+            parts = zip(*(level.split(count) for level in levels), strict=True)
+            decoded = [self.detokenize([t.to(self.device) for t in part]).cpu() for part in parts]
+        images = (torch.cat(decoded)[:, :, :height, :width].contiguous() + 1) / 2
+        return images.clamp(0, 1) if clip else images
+
+    def reconstruct(self, images: Tensor) -> Tensor:
+        """Images (N, C, H, W) in [0, 1], through hard tokens and back to their own size."""
+        return self.decode(self.encode(images), size=(images.shape[2], images.shape[3]))
+
+    def batches(self, images: Tensor) -> Iterator[Tensor]:
+        """A user's images, in the form that `tokenize` takes."""
+        require_images(images, self.spec.channels)
+        for part in images.split(self.at_once(images[0, 0].numel())):
+            yield self.padded(2 * part.to(self.device, torch.float32) - 1)
+
+    @contextmanager
+    def inferring(self) -> Iterator[None]:
+        """Tokens would hide a NaN, so the weights are checked."""
+        tensors = [t for t in (*self.parameters(), *self.buffers()) if t.is_floating_point()]
+        if not torch.stack([t.detach().sum() for t in tensors]).isfinite().all():
+            raise NotFinite(
+                "This tokenizer's weights are not finite (NaN), so it is unusable. "
+                "Use an earlier model, such as RUN/best, or train with a lower learning rate."
+            )
+        with torch.no_grad(), evaluating(self):
+            yield
+
+    def checked(self, tokens: Tokens | Tensor) -> list[Tensor]:
+        """A user's tokens as int64, if this tokenizer could have made them."""
+        levels = [tokens] if isinstance(tokens, Tensor) else [torch.as_tensor(t) for t in tokens]
+        if len(levels) != len(self.levels):
+            raise UserError(
+                f"This tokenizer has {len(self.levels)} levels, but the tokens have {len(levels)}. "
+                "Use the tokenizer that made them."
+            )
+        for number, (level, grid) in enumerate(zip(levels, self.levels, strict=True)):
+            is_whole = not (level.is_floating_point() or level.is_complex())
+            if level.ndim != 3 or not (level.numel() and is_whole) or len(level) != len(levels[0]):
+                raise UserError(
+                    f"The tokens of level {number} are {level.dtype} {tuple(level.shape)}. Give "
+                    "whole numbers (N, h, w), with the same N on every level."
+                )
+            low, high = map(int, level.long().aminmax())
+            if low < 0 or high >= grid.codes:
+                raise UserError(
+                    f"Level {number} holds the code {low if low < 0 else high}, which is out of "
+                    f"range: this tokenizer has 0 to {grid.codes - 1}. Use the one that made it."
+                )
+        found = [tuple(level.shape[1:]) for level in levels]
+        if found != grid_sizes(self.levels, *(side * self.levels[0].stride for side in found[0])):
+            raise UserError(
+                f"The grids {found} do not fit this tokenizer, whose tokens are "
+                f"{[grid.stride for grid in self.levels]} pixels apart. Give the finest first."
+            )
+        return [level.long() for level in levels]
+
+    def identity(self) -> str:
+        """A hash of the weights. Tokens, and what is trained on them, belong to it."""
+        return digest(self.state_dict(), {})
+
+    def described(self) -> TokenizerSpec:
+        return TokenizerSpec(
+            type=catalog.name_of("model", type(self)),
+            config=self.config.model_dump(mode="json"),
+            data=self.spec,
+            levels=self.levels,
+            identity=self.identity(),
+        )
+
+
+def build_tokenizer(spec: DataSpec) -> Tokenizer:
+    """The frozen tokenizer of a model that is built on one. Its weights are loaded afterwards."""
+    assert spec.tokenizer is not None
+    cls = catalog.find("model", spec.tokenizer.type)
+    tokenizer: Tokenizer = cls(validate(cls.Config, spec.tokenizer.config), spec.tokenizer.data)
+    return tokenizer.eval().requires_grad_(False)
+
+
+def tokens_of(batch: Mapping[str, Any], tokenizer: Tokenizer) -> Tokens:
+    """A batch's cached tokens. A PyTorch dataset may have random transforms, and so has none."""
+    if "tokens" in batch:
+        return batch["tokens"]
+    with torch.no_grad(), torch.autocast(tokenizer.device.type, enabled=False):
+        return tokenizer.tokenize(tokenizer.padded(batch["image"]))
+
+
+def perplexity(counts: NDArray[Any]) -> float:
+    """The number of codes that, used evenly, would carry as much as these do."""
+    shares = counts[counts > 0] / counts.sum()
+    return math.exp(-float((shares * np.log(shares)).sum()))
+
+
+def usage(counts: NDArray[Any]) -> float:
+    """The share of codes that occur at all."""
+    return float((counts > 0).mean())

@@ -1,0 +1,160 @@
+"""The parts of a page about runs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from impasto.core.recipe import Row
+from impasto.runs.pages.charts import chart, colour_class, number
+from impasto.runs.pages.markup import Html, joined, picture, tag
+
+_FRAMES = 8
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+@dataclass
+class Overview:
+    """What is shown of a run."""
+
+    name: str
+    recipe: str
+    state: str
+    """training, finished or stopped."""
+    progress: float | None
+    figures: Mapping[str, str]
+    rows: Sequence[Row]
+    previews: Mapping[str, Mapping[int, Path]]
+    warnings: Sequence[str]
+    past_warnings: Sequence[str]
+    scores: Mapping[str, Sequence[tuple[str, float, str]]]
+    """Under each heading: a name, its value, and how it was measured."""
+    pictures: Mapping[str, Path]
+    data: Mapping[str, str]
+    settings: str
+
+
+@cache
+def style() -> str:
+    return (Path(__file__).parent / "style.css").read_text(encoding="utf-8")
+
+
+def report(run: Overview) -> str:
+    head = [
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("meta", http_equiv="refresh", content=30) if run.state == "training" else None,
+        tag("title", f"{run.name} · impasto"),
+        tag("style", Html(style())),
+    ]
+    films = [_film(number, *pair) for number, pair in enumerate(run.previews.items())]
+    stills = [_figure(title, picture(path, title)) for title, path in run.pictures.items()]
+    past = [tag("p", text, class_="note") for text in run.past_warnings]
+    body = [
+        _heading(run, 0),
+        _section("Warnings", [*_warnings(run), *past] or tag("p", "None.", class_="note")),
+        _section("Previews", tag("div", films, class_="pictures")) if films else None,
+        _section("Scores", _scores(run), tag("div", stills, class_="pictures"))
+        if run.scores
+        else None,
+        _section("Curves", _curves([run])),
+        _section("Data", _table(list(run.data.items()))),
+        _section(
+            "Settings", tag("details", tag("summary", "config.yaml"), tag("pre", run.settings))
+        ),
+    ]
+    page = tag("body", tag("main", body, class_="impasto"), class_="report")
+    return "<!doctype html>\n" + tag("html", tag("head", head), page, lang="en") + "\n"
+
+
+def side_by_side(runs: Sequence[Overview]) -> Html:
+    """A card for each run, with its latest preview; and their curves together."""
+    if not runs:
+        return tag("div", tag("p", "Choose a run, or start one.", class_="note"), class_="impasto")
+    cards = []
+    for colour, run in enumerate(runs):
+        latest = [(name, max(steps), steps[max(steps)]) for name, steps in run.previews.items()][:1]
+        shown = [
+            _figure(f"{name}, step {step:,}", picture(path, name)) for name, step, path in latest
+        ]
+        cards.append(
+            tag("article", _heading(run, colour), _warnings(run), shown, _scores(run, brief=True))
+        )
+    return tag("div", tag("div", cards, class_="cards"), _curves(runs), class_="impasto")
+
+
+def _heading(run: Overview, colour: int) -> Html:
+    badges = (
+        tag("span", run.recipe, class_="badge"),
+        tag("span", run.state, class_=f"badge {run.state}"),
+    )
+    done = tag("i", style=f"width:{100 * (run.progress or 0):.1f}%")
+    figures = [tag("div", tag("dt", name), tag("dd", text)) for name, text in run.figures.items()]
+    parts = tag("h1", run.name, badges), tag("div", done, class_="bar"), tag("dl", figures)
+    return tag("header", parts, class_=colour_class(colour))
+
+
+def _section(title: str, *content: object) -> Html:
+    return tag("section", tag("h2", title), content)
+
+
+def _warnings(run: Overview) -> list[Html]:
+    return [tag("p", text, class_="warning") for text in run.warnings]
+
+
+def _table(rows: Sequence[Sequence[object]]) -> Html:
+    return tag(
+        "table", [tag("tr", tag("th", row[0]), [tag("td", c) for c in row[1:]]) for row in rows]
+    )
+
+
+def _scores(run: Overview, *, brief: bool = False) -> Html:
+    def listed(rows: Sequence[tuple[str, float, str]]) -> Html:
+        if brief:
+            pairs = [
+                tag("div", tag("dt", n), tag("dd", number(v)), title=how) for n, v, how in rows
+            ]
+            return tag("dl", pairs)
+        return _table([(name, tag("b", number(value)), how) for name, value, how in rows])
+
+    return joined((tag("h3", title), listed(rows)) for title, rows in run.scores.items())
+
+
+def _figure(caption: object, content: object) -> Html:
+    return tag("figure", tag("figcaption", caption), content)
+
+
+def _film(number: int, name: str, paths: Mapping[int, Path]) -> Html:
+    """Some previews from first to last. Radio buttons choose among them, which needs no script."""
+    steps = sorted(paths)
+    chosen = sorted({steps[round(n * (len(steps) - 1) / (_FRAMES - 1))] for n in range(_FRAMES)})
+    frames = []
+    for step in chosen:
+        key, is_last = f"film{number}-{step}", "" if step == steps[-1] else None
+        frames.append(tag("input", type="radio", name=f"film{number}", id=key, checked=is_last))
+        frames.append(tag("label", f"{step:,}", for_=key))
+        frames.append(tag("div", picture(paths[step], f"{name} at step {step}"), class_="frame"))
+    return _figure(f"{name}, by step", tag("div", frames, class_="film"))
+
+
+def _curves(runs: Sequence[Overview]) -> Html:
+    """Totals and scores first; terms, rates and the rest on request."""
+    curves: dict[str, dict[int, list[tuple[int, float]]]] = {}
+    for colour, run in enumerate(runs):
+        for row in run.rows:
+            for key, value in row.items():
+                if key not in ("step", "epoch") and isinstance(value, int | float):
+                    curves.setdefault(key, {}).setdefault(colour, []).append((row["step"], value))
+    if not curves:
+        return tag("p", "Nothing has been logged yet.", class_="note")
+    first = [
+        k for k in curves if k.endswith("/loss") or k.startswith(("validation/", "evaluation/"))
+    ]
+    main, rest = (
+        tag("div", [chart(key, curves[key]) for key in keys], class_="charts")
+        for keys in (first, [key for key in curves if key not in first])
+    )
+    if len(runs) > 1 or runs[0].state == "training":  # a page that refreshes would close it again
+        return joined([main, tag("h3", "Terms, rates and speed"), rest])
+    return joined([main, tag("details", tag("summary", "Terms, rates and speed"), rest)])

@@ -1,0 +1,52 @@
+"""The results of `eval` that a run keeps: the latest for each model and data."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from impasto.evaluation.evaluator import Scores
+from impasto.storage.atomic import Damaged, check_version, read_json, write_text
+from impasto.storage.pictures import save_png
+from impasto.storage.sheets import contact_sheet
+
+VERSION = 1
+
+
+def read_scores(run: Path) -> list[dict[str, Any]]:
+    path = run / "evaluation" / "scores.json"
+    try:
+        content = read_json(path)
+    except Damaged:
+        return []  # `eval` has not run; or they are lost, and it gives them again
+    check_version(path, content.get("format_version"), VERSION)
+    return list(content["results"])
+
+
+def store_scores(run: Path, result: dict[str, Any]) -> None:
+    keys = ("model", "data", "reverse")
+    others = []
+    for old in read_scores(run):
+        if any(old[key] != result[key] for key in keys):
+            others.append(old)
+        elif old["step"] == result["step"]:  # scores that were not asked for again still hold
+            result = result | {key: old[key] | result[key] for key in ("metrics", "methods")}
+    content = {"format_version": VERSION, "results": [*others, result]}
+    write_text(run / "evaluation" / "scores.json", json.dumps(content, indent=2) + "\n")
+
+
+def keep_scores(run: Path, step: int, scores: Scores) -> None:
+    """Those of an evaluation in training. They have no `data`, as that is the run's own."""
+    for name, sheet in scores.sheets.items():
+        save_png(contact_sheet(sheet), run / "evaluation" / "model" / f"{name}.png")
+    facts = {"model": "model", "step": step, "data": [], "reverse": False}
+    store_scores(run, facts | {"metrics": scores.metrics, "methods": scores.methods})
+
+
+def in_words(method: Mapping[str, Any]) -> str:
+    """How a score was measured, and what it compares with."""
+    counts = f"{method['samples']:,} samples"
+    counts += f" against {method['real_samples']:,}" if "real_samples" in method else ""
+    compared = [f"{k.replace('_', ' ')} {v:.4g}" for k, v in method.items() if k.startswith("of_")]
+    parts = [*compared, counts, method.get("backbone"), method.get("resizing")]
+    return "; ".join(filter(None, parts))

@@ -1,0 +1,1 @@
+"""What is kept on disk: atomic writes, model folders, the cache folder and the hub."""

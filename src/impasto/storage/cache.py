@@ -1,0 +1,57 @@
+"""The cache folder, outside the user's data: its place, its locks, and expiry."""
+
+import os
+import time
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from numpy.typing import NDArray
+
+from impasto.core.errors import UserError
+
+_DAYS_KEPT_UNUSED = 30
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("IMPASTO_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "impasto"
+
+
+def mapped(path: Path, dtype: Any, shape: tuple[int, ...] | None = None) -> NDArray[Any]:
+    """A file of the cache. Once it is mapped, deleting it does this process no harm."""
+    try:
+        return np.asarray(np.memmap(path, dtype, "r", shape=shape))
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"The cache file {path} was deleted or cut off while in use. Run the same command "
+            "again: it builds the cache anew, and goes on exactly."
+        ) from error
+
+
+def lock_for(key: str) -> AbstractContextManager[object]:
+    """To hold while building. What has long been unused makes room first."""
+    try:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        _delete_unused()
+        return FileLock(cache_folder() / f"{key}.lock").acquire()
+    except OSError as error:
+        raise UserError(
+            f"Cannot write to the cache folder {cache_folder()}: {error.strerror}. "
+            "Point the environment variable IMPASTO_CACHE at a folder with room."
+        ) from error
+
+
+def _delete_unused() -> None:
+    """A file that is marked when used takes along all that has its key."""
+    kinds = (".pixels", ".json", ".scan", ".sentences", ".features")
+    for path in [path for kind in kinds for path in cache_folder().glob("[0-9a-f]" * 32 + kind)]:
+        if path.suffix == ".json" and path.with_suffix(".pixels").exists():
+            continue
+        with suppress(OSError):  # another command may be doing the same
+            if time.time() - path.stat().st_mtime > _DAYS_KEPT_UNUSED * 86_400:
+                for part in cache_folder().glob(f"*{path.stem}.*"):
+                    part.unlink()

@@ -1,0 +1,134 @@
+"""`ui`."""
+
+import ipaddress
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+from impasto.core.devices import choose_device
+from impasto.core.errors import UserError
+from impasto.core.extras import require
+from impasto.core.notices import notice, warn
+from impasto.runs.pages.overview import style
+from impasto.storage.outputs import PathLike
+from impasto.web.library import Library
+
+# The browser itself then refuses to ask any other site for anything.
+_POLICY = "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'; frame-ancestors 'self'"
+
+
+def ui(
+    folder: PathLike = ".",
+    *,
+    port: int = 7860,
+    host: str = "127.0.0.1",
+    device: str = "auto",
+    trust_code: bool = False,
+) -> None:
+    """Serve the runs under `folder`, and a playground for their models, until Ctrl-C."""
+    with serving(folder, port=port, host=host, device=device, trust_code=trust_code) as address:
+        notice(f"Open {address} in a browser. Ctrl-C stops the server.")
+        with suppress(KeyboardInterrupt):
+            while not Event().wait(1):  # a wait without an end cannot be interrupted on Windows
+                pass
+
+
+@contextmanager
+def serving(
+    folder: PathLike, *, port: int, host: str, device: str, trust_code: bool
+) -> Iterator[str]:
+    """Gives the page's address. The only files that are served are results and uploads."""
+    library = Library(Path(folder).expanduser(), device=device, trust_code=trust_code)
+    choose_device(device)
+    if not 1 <= port <= 65_535:
+        raise UserError(f"There is no port {port}. Give 1 to 65535.")
+    if not (is_local := _is_loopback(host)):
+        warn(
+            f"whoever can reach {host} can see these runs and use their models. There is no login."
+        )
+    with tempfile.TemporaryDirectory(prefix="impasto-ui-") as scratch, _own_environment(scratch):
+        require("gradio", extra="ui", purpose="The web page")
+        from starlette.middleware import Middleware
+
+        from impasto.web import page
+
+        blocks = page.build(library, Path(scratch))
+        try:
+            _, address, _ = blocks.launch(
+                server_name=host,
+                server_port=port,
+                share=False,
+                prevent_thread_lock=True,
+                quiet=True,
+                max_file_size="200mb",
+                footer_links=[],
+                theme=page.theme(),
+                css=style() + page.STYLE,
+                app_kwargs={"middleware": [Middleware(_Guard, is_local=is_local)]},
+                **dict.fromkeys(
+                    ["enable_monitoring", "ssr_mode", "mcp_server", "run_history"], False
+                ),
+            )
+        except OSError as error:
+            raise UserError(
+                f"Cannot listen on {host}:{port}. Choose another --port or --host."
+            ) from error
+        try:
+            yield address
+        finally:
+            blocks.close(verbose=False)
+
+
+@contextmanager
+def _own_environment(scratch: str) -> Iterator[None]:
+    """Gradio's variables could open further folders, or a tunnel."""
+    before = {key: os.environ.pop(key) for key in list(os.environ) if key.startswith("GRADIO_")}
+    own = {"GRADIO_ANALYTICS_ENABLED": "False", "GRADIO_TEMP_DIR": scratch}
+    os.environ.update(own)
+    try:
+        yield
+    finally:
+        for key in own:
+            os.environ.pop(key, None)
+        os.environ.update(before)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+class _Guard:
+    """On loopback it answers only to loopback's names, so that no site can pose as this one."""
+
+    def __init__(self, app: Any, is_local: bool) -> None:
+        self.app, self.is_local = app, is_local
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        from starlette.requests import Request
+        from starlette.responses import PlainTextResponse
+
+        async def with_policy(message: Any) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [
+                    *message["headers"],
+                    (b"content-security-policy", _POLICY.encode()),
+                ]
+            await send(message)
+
+        if (
+            scope["type"] == "http"
+            and self.is_local
+            and not _is_loopback(Request(scope).url.hostname or "")
+        ):
+            await PlainTextResponse("Use the address that impasto has printed.", 403)(
+                scope, receive, send
+            )
+        else:
+            await self.app(scope, receive, with_policy)

@@ -20,6 +20,13 @@ SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".pbm"),
 )
+# Pictures that cannot be read: cameras' raw files, and formats that Pillow has no decoder for.
+UNSUPPORTED = (
+    *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dng", ".iiq", ".nef", ".nrw", ".orf", ".pef"),
+    *(".raf", ".raw", ".rw2", ".srw", ".x3f", ".heic", ".heif", ".hif"),
+    *(".czi", ".dcm", ".dds", ".eps", ".exr", ".fits", ".hdr", ".ico", ".jxl", ".jxr", ".lif"),
+    *(".nd2", ".nii", ".pcx", ".pfm", ".psd", ".qoi", ".svg", ".svs", ".xcf"),
+)
 # Named, because Pillow goes by content and would hand an EPS file to Ghostscript.
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM")
 _DEEP_MODES = ("I", "I;16", "I;16L", "I;16B", "I;16N", "F")

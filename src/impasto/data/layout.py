@@ -68,6 +68,8 @@ class Listing:
     """The source and the name of each file that is no image, such as captions or a licence."""
     fingerprint: str = ""
     """That of the sources before they were listed, if it was taken."""
+    notes: list[str] = field(default_factory=list)
+    """What reading has dropped, guessed or reinterpreted. Each is a line to show to the user."""
 
     def path(self, file: File) -> str:
         return os.path.join(self.sources[file.source].path, file.name)

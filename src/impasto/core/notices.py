@@ -1,6 +1,8 @@
 """Messages to the user. They go to standard error, which leaves standard output to results."""
 
 import os
+import re
+import shlex
 import sys
 
 
@@ -9,6 +11,16 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def quoted(path: str | os.PathLike[str]) -> str:
+    """`path` as one word of a command that the user can paste into this system's shell."""
+    text = os.fspath(path)
+    if text.startswith("-"):  # it would be read as an option
+        text = f"./{text}"
+    if sys.platform != "win32":
+        return shlex.quote(text)
+    return text if re.fullmatch(r"[\w.:/\\-]+", text) else f'"{text}"'  # cmd has no single quotes
 
 
 def notice(text: str) -> None:

@@ -1,7 +1,8 @@
-"""From file names to splits and classes."""
+"""Lists a dataset's images, and gives each a split and a class by its path."""
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -11,11 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from impasto.core.errors import UserError
+from impasto.core.errors import UserError, listed
 from impasto.core.notices import warn
 from impasto.core.seeds import derive_seed
-from impasto.data.midi import scores
-from impasto.data.pixels.decoding import SUFFIXES
+from impasto.data.pixels.decoding import SUFFIXES, UNSUPPORTED
 from impasto.data.sources import Entry, Source
 
 SPLITS = {  # the years are COCO's
@@ -27,11 +27,12 @@ SPLITS = {  # the years are COCO's
     },
 }
 FEWEST_TO_HOLD_OUT = 8
-_OTHER_IMAGES = (".heic", ".heif", ".svg", ".psd", ".exr", ".jxl", ".dng", ".cr2", ".nef", ".arw")
 
 
 @dataclass(frozen=True, slots=True)
 class File:
+    """One file of a dataset, with its split and its class."""
+
     source: int
     """Which of the data's roots holds it."""
     name: str
@@ -44,11 +45,11 @@ class File:
     checksum: int = 0
     """CRC-32 of the content, once that has been read."""
     block: int = 0
-    """As for an `Entry`."""
+    """If not 0, it is shared by the files that can only be read together."""
 
     @property
     def id(self) -> str:
-        """It stays the same when the data moves."""
+        """A name that is unique in the dataset, and stays the same when the data moves."""
         return f"{self.source}/{self.key}"
 
 
@@ -67,7 +68,7 @@ class Listing:
     others: list[tuple[int, str]] = field(default_factory=list)
     """The source and the name of each file that is no image, such as captions or a licence."""
     fingerprint: str = ""
-    """That of the sources before they were listed, if it was taken."""
+    """The sources' fingerprint from before they were listed, if it was taken."""
     notes: list[str] = field(default_factory=list)
     """What reading has dropped, guessed or reinterpreted. Each is a line to show to the user."""
 
@@ -76,21 +77,13 @@ class Listing:
 
 
 def list_images(sources: Sequence[Source], *, splits: bool = True, quiet: bool = False) -> Listing:
-    """Without `splits`, folders called train, val or test are like any other."""
+    """Find the images. Without `splits`, folders called train, val or test are like any other."""
     listing = Listing(sources)
-    for index, source in enumerate(sources):
+    for index in range(len(sources)):
         before = len(listing.files)
         _add_source(listing, index, SPLITS if splits else {})
         if len(listing.files) == before:
-            example = f" ({': '.join(listing.skipped[-1])})" if listing.skipped else ""
-            if any(name.lower().endswith(scores.SUFFIXES) for _, name in listing.others):
-                raise UserError(
-                    f"{source.path} holds MIDI files, not images. Use the recipe music."
-                )
-            raise UserError(
-                f"{source.path} holds no images that can be read{example}. "
-                f"Put files that end in {', '.join(SUFFIXES[:3])}, .webp, .tif or the like in it."
-            )
+            raise _no_images(listing, index)
     for doubt in () if quiet else dict.fromkeys(d for source in sources for d in source.doubts()):
         warn(doubt)
     if not any(file.split == "train" for file in listing.files):  # shards, all named as tests
@@ -98,12 +91,27 @@ def list_images(sources: Sequence[Source], *, splits: bool = True, quiet: bool =
     return listing
 
 
+def _no_images(listing: Listing, index: int) -> UserError:
+    path = listing.sources[index].path
+    example = f" ({': '.join(listing.skipped[-1])})" if listing.skipped else ""
+    suffixes = Counter(Path(name).suffix.lower() for own, name in listing.others if own == index)
+    held = [f"{count:,} {suffix}" for suffix, count in suffixes.most_common(3) if suffix]
+    instead = (
+        f" Its commonest files are {listed(held)}. Another recipe may read those: "
+        "`impasto check` on it tells."
+    )
+    return UserError(
+        f"{path} holds no images that can be read{example}. Put files that end in "
+        f"{', '.join(SUFFIXES[:3])}, .webp, .tif or the like in it.{instead if held else ''}"
+    )
+
+
 def _add_source(listing: Listing, index: int, known: Mapping[str, str]) -> None:
     source = listing.sources[index]
     images: list[Entry] = []
     for entry in sorted(source.entries(), key=lambda entry: entry.name):
         name, problem = entry.name.lower(), entry.problem
-        if name.endswith(_OTHER_IMAGES):
+        if name.endswith(UNSUPPORTED):
             problem = "this format is not supported; convert it to PNG or JPEG"
         elif not name.endswith(SUFFIXES) and entry.stamp:
             listing.others.append((index, entry.name))
@@ -119,7 +127,7 @@ def _add_source(listing: Listing, index: int, known: Mapping[str, str]) -> None:
 
 
 def split_of_shard(root: Path, name: str) -> str | None:
-    """As in data/train-00000-of-00004.parquet, imagenet-validation-07.tar or test/0000.tar."""
+    """The split that a shard's path names, as in imagenet-validation-07.tar or test/0000.tar."""
     *folders, last = (root.name, *name.split("/")) if name else (root.parent.name, root.name)
     words = [folder.removeprefix("partial-") for folder in folders] + re.findall("[A-Za-z]+", last)
     return next((SPLITS[word] for word in map(str.lower, reversed(words)) if word in SPLITS), None)
@@ -128,7 +136,7 @@ def split_of_shard(root: Path, name: str) -> str | None:
 def _add_shards(
     listing: Listing, index: int, images: Sequence[Entry], known: Mapping[str, str]
 ) -> None:
-    """A shard's name gives the split. What it leaves open goes as if the shards were unpacked."""
+    """Add the images in shards. A shard's name gives the split; else the folders inside it do."""
     root, files = listing.sources[index].path, []
     shards = sorted({entry.shard or "" for entry in images})
     split_of = {shard: split_of_shard(root, shard) if known else None for shard in shards}
@@ -140,9 +148,7 @@ def _add_shards(
     for named in dict.fromkeys(split_of[shard] for shard in shards):
         own = [entry for entry in images if split_of[entry.shard or ""] == named]
         paths = [e.name.removeprefix(f"{e.shard}/").split("/") for e in own]
-        for entry, split, label, key in _laid_out(
-            listing, index, own, paths, {} if named else known
-        ):
+        for entry, split, label, key in _placed(listing, index, own, paths, {} if named else known):
             key = key if is_alone else f"{entry.shard or root.name}/{key}"
             place = entry.name, entry.stamp, named or split, entry.label or label, key
             files.append(File(index, *place, block=entry.block))
@@ -153,12 +159,12 @@ def add_files(
     listing: Listing, index: int, images: Sequence[Entry], known: Mapping[str, str]
 ) -> None:
     """Give some entries of a source their splits and classes. `known` are the splits' folders."""
-    places = _laid_out(listing, index, images, [e.name.split("/") for e in images], known)
+    places = _placed(listing, index, images, [e.name.split("/") for e in images], known)
     files = [File(index, e.name, e.stamp, split, label, key) for e, split, label, key in places]
     listing.files = [*listing.files, *files]
 
 
-def _laid_out(
+def _placed(
     listing: Listing,
     index: int,
     images: Sequence[Entry],
@@ -168,10 +174,10 @@ def _laid_out(
     """Each entry that is used, with its split, its label and its key."""
     source = listing.sources[index]
     wrapper = None
-    while _wrapped(paths) and paths[0][0].lower() not in known:
+    while _share_a_folder(paths) and paths[0][0].lower() not in known:
         wrapper, paths = paths[0][0], [path[1:] for path in paths]
     # Among several roots, one may hold a single class.
-    only_class = _text(wrapper) if wrapper and len(listing.sources) > 1 else None
+    only_class = _storable(wrapper) if wrapper and len(listing.sources) > 1 else None
     splits = [known.get(path[0].lower()) if len(path) > 1 else None for path in paths]
     if all(splits) and "train" not in splits:  # nothing else to train on
         splits = ["train"] * len(paths)
@@ -184,17 +190,17 @@ def _laid_out(
             listing.skipped.append(Skipped(str(source.path / entry.name), reason))
             continue
         inside = path[1:] if split else path
-        label = _text(inside[0]) if len(inside) > 1 else None if split else only_class
+        label = _storable(inside[0]) if len(inside) > 1 else None if split else only_class
         yield entry, split or "train", label, "/".join(path)
 
 
 @lru_cache(maxsize=1024)  # so that a class's files share one string
-def _text(name: str) -> str:
+def _storable(name: str) -> str:
     """A folder's name with any bytes that are not UTF-8 spelled out, so that it can be stored."""
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def _wrapped(paths: list[list[str]]) -> bool:
+def _share_a_folder(paths: list[list[str]]) -> bool:
     return bool(paths) and all(len(path) > 1 and path[0] == paths[0][0] for path in paths)
 
 
@@ -213,14 +219,14 @@ def with_validation(files: Sequence[File], share: float) -> list[File]:
 
 
 def holdout_draw(key: str) -> float:
-    """A hash of the name, so that adding files does not move others across."""
+    """A number in [0, 1) from the name alone, so that adding files moves no other's split."""
     return derive_seed("holdout", key) / 2**63
 
 
 def validation_splits(
     splits: NDArray[np.str_], labels: NDArray[Any], draws: NDArray[np.float64], share: float
 ) -> NDArray[np.str_]:
-    """`with_validation`, by columns. `labels` are numbers from -1."""
+    """The splits that `with_validation` gives, on arrays. `labels` are numbers from -1."""
     if not len(splits) or (splits == "val").any():
         return splits
     if (is_test := splits == "test").any():

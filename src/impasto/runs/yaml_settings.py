@@ -1,4 +1,4 @@
-"""Settings as users write them: `key=value` words and YAML files."""
+"""Reads settings from `key=value` words and YAML files, and writes them as YAML."""
 
 import io
 import json
@@ -12,8 +12,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent, ScalarEvent
 
 from impasto.core.errors import UserError
-from impasto.core.settings import MAX_DEPTH, flatten
-from impasto.storage.text_files import unicode_encoding
+from impasto.core.settings import MAX_DEPTH
+from impasto.storage.text_files import decode_text
 
 _MAX_BYTES = 2**20
 _MAX_VALUES = 10_000
@@ -53,15 +53,11 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     if len(content) > _MAX_BYTES:
         raise UserError(f"{path} is over 1 MiB, so it is no settings file. Check the path.")
-    text = content.decode(unicode_encoding(content), errors="replace")
+    text = decode_text(content, path).text
     # Copied from a web page, indentation comes as no-break spaces, which YAML takes for letters.
     tree = _load(text.replace("\N{NO-BREAK SPACE}", " "), str(path))
     if not isinstance(tree, dict):
         raise UserError(f"{path} holds no table of settings. See `impasto recipes diffusion`.")
-    # Another encoding does no harm in a comment. In a value, we would have to guess.
-    for key, value in flatten(tree):
-        if "\N{REPLACEMENT CHARACTER}" in f"{key}{value}":
-            raise UserError(f"In {path}, {key} is not UTF-8 text. Save the file as UTF-8.")
     return tree
 
 
@@ -82,7 +78,7 @@ def _load(text: str, what: str) -> Any:
 
 
 def _check_size(events: Iterable[Any], what: str) -> None:
-    """An alias counts as all that it stands for, since a few lines of them could fill memory."""
+    """Refuse YAML that is too deep or too large. An alias counts as all that it stands for."""
     values = letters = 0
     anchors: dict[str | None, tuple[int, int]] = {}
     opened: list[tuple[str | None, int, int]] = []
@@ -121,7 +117,7 @@ def plain(value: Any) -> Any:
 
 
 def to_yaml(tree: Mapping[str, Any], comments: Mapping[str, str] | None = None) -> str:
-    """Tables as blocks and lists on one line. `comments` go above their dotted keys."""
+    """YAML with tables as blocks and lists on one line. `comments` go above their dotted keys."""
 
     def lines(table: Mapping[str, Any], prefix: str, indent: str) -> Iterable[str]:
         for key, value in table.items():
@@ -138,7 +134,7 @@ def to_yaml(tree: Mapping[str, Any], comments: Mapping[str, str] | None = None) 
 
 @lru_cache(maxsize=1024)
 def _on_one_line(as_json: str) -> str:
-    """Most values come again and again, and each takes a millisecond."""
+    """A value in YAML's flow style. It is cached, as each takes a millisecond and most recur."""
     yaml = YAML(typ="safe", pure=True)
     yaml.default_flow_style, yaml.width = True, 10**6
     yaml.dump([json.loads(as_json)], text := io.StringIO())

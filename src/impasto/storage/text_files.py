@@ -1,50 +1,71 @@
-"""Text files, however an editor or a spreadsheet has saved them."""
+"""Decodes text files, and tells the user when the encoding was a guess."""
 
-import codecs
-import re
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
-from impasto.core.errors import UserError
+from charset_normalizer import from_bytes
 
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+from impasto.core.errors import UserError, listed
+from impasto.core.notices import warn
+
+# Lower ranks go first. The library's own order takes "½ cup" in UTF-8 for Windows-1252, and
+# "café" in Windows-1252 for UTF-16.
+_RANKS = {"utf_32": 0, "utf_16": 0, "utf_8": 0, "cp1252": 1, "utf_16_le": 2, "utf_16_be": 2}
+_GUESSES = {"cp1252": "Windows-1252", "utf_16_le": "UTF-16 LE", "utf_16_be": "UTF-16 BE"}
+_MOST_CHAOS = 0.5  # of a guess; Russian that is read as Windows-1252 mostly has more
 
 
 class Decoded(NamedTuple):
     text: str
-    is_guess: bool
-    """It is not Unicode, and was taken for Windows-1252."""
 
 
-def unicode_encoding(content: bytes) -> str:
-    """By the byte-order mark; failing that, by where the zeros are."""
-    for mark, name in _BYTE_ORDER_MARKS.items():
-        if content.startswith(mark):
-            return name
-    even, odd = (content[start:4096:2].count(0) for start in (0, 1))
-    if max(even, odd) > len(content[:4096]) / 4:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8-sig"
+class _Guess(NamedTuple):
+    encoding: str
+    example: str
+
+
+_gathered: ContextVar[dict[str, _Guess] | None] = ContextVar("gathered", default=None)
 
 
 def decode_text(content: bytes, name: object) -> Decoded:
-    """Every line ends in a line feed afterwards."""
-    try:
-        text, is_guess = content.decode(unicode_encoding(content)), False
-    except UnicodeDecodeError:
-        text, is_guess = content.decode("cp1252", errors="replace"), True
-        # In a Western language, accents do not come four in a row. In Cyrillic or Chinese they do.
-        is_partly_utf8 = not content.decode(errors="ignore").isascii()
-        if (
-            is_partly_utf8
-            or re.search(rb"[\x80-\xff]{4}", content)
-            or "\N{REPLACEMENT CHARACTER}" in text
-            or "\0" in text
-        ):
-            raise UserError(f"Cannot tell the encoding of {name}. Save it as UTF-8.") from None
+    """The text of the file `name`, with every line ending in a line feed."""
+    matches = from_bytes(content, cp_isolation=list(_RANKS), threshold=math.inf)
+    texts = ((match, str(match).rstrip("\x1a\0")) for match in matches)
+    match, text = min(
+        texts, key=lambda t: ("\0" in t[1], _RANKS[t[0].encoding]), default=(None, "")
+    )
+    if match is None or (match.encoding in _GUESSES and match.chaos > _MOST_CHAOS):
+        raise UserError(f"Cannot tell the encoding of {name}. Save it as UTF-8.")
+    if match.encoding in _GUESSES:
+        start = max(0, next((n for n, letter in enumerate(text) if not letter.isascii()), 0) - 15)
+        guess = _Guess(_GUESSES[match.encoding], " ".join(text[start : start + 40].split()))
+        if (gathered := _gathered.get()) is None:
+            warn(_in_words({str(name): guess}))
+        else:
+            gathered[str(name)] = guess
     text = text.replace("\N{ZERO WIDTH NO-BREAK SPACE}", "")  # where two files were joined
-    return Decoded(text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\0"), is_guess)
+    return Decoded(text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+@contextmanager
+def guesses_noted(notes: list[str]) -> Iterator[None]:
+    """For reading many files: their guessed encodings become one line of `notes`."""
+    guesses: dict[str, _Guess] = {}
+    token = _gathered.set(guesses)
+    try:
+        yield
+    finally:
+        _gathered.reset(token)
+        if guesses:
+            notes.append(_in_words(guesses))
+
+
+def _in_words(guesses: dict[str, _Guess]) -> str:
+    encodings = " or ".join(sorted({guess.encoding for guess in guesses.values()}))
+    return (
+        f"Not UTF-8, so read as {encodings}: {listed(list(guesses), 3)}. If "
+        f'"{next(iter(guesses.values())).example}" looks wrong, save the text as UTF-8.'
+    )

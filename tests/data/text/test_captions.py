@@ -145,7 +145,6 @@ def test_what_is_no_caption_is_not_taken_for_one(data, files):
         ({"metadata.csv": "text,mood\na cat,calm\n"}, "names the pictures"),
         ({"metadata.csv": 'file_name,text\na.png,"a cat\nb.png,a dog\n'}, "line 2.*never closed"),
         ({"metadata.csv": "text,file_name,by\na, b,a.png,me\n"}, "line 2.*4 cells"),
-        ({"a.txt": "café ".encode() + b"\xe9"}, "encoding of"),
         ({"metadata.csv": "file_name,text\n"}, "has no rows"),
         ({"metadata.jsonl": LINES + "{broken\n"}, "line 3"),
         ({"a.txt": "красный квадрат".encode("cp1251")}, "encoding of.*a.txt"),

@@ -1,4 +1,4 @@
-"""What the two kinds of shard have in common."""
+"""The base class of tar and Parquet shards."""
 
 import io
 import json
@@ -20,14 +20,14 @@ def is_label_field(name: str) -> bool:
 
 
 class Shard(Source):
-    """Each entry's stamp says where it lies, so training reads without listing the shard again."""
+    """A file of many images. An entry's stamp holds its position, so reading needs no listing."""
 
     @abstractmethod
     def _scan(self) -> Iterator[Entry]: ...
 
     @abstractmethod
     def _fields(self) -> Iterator[tuple[str, Mapping[str, Any]]]:
-        """The name of each image, and what is said of it."""
+        """The name of each image, and its metadata."""
 
     @abstractmethod
     def read_at(self, name: str, stamp: str) -> bytes: ...

@@ -1,4 +1,4 @@
-"""A Parquet file, as Hugging Face's `datasets` writes images: a column of {bytes, path}."""
+"""Reads images from Parquet, as Hugging Face's `datasets` writes them: {bytes, path}."""
 
 import json
 import threading
@@ -20,7 +20,7 @@ _IMAGE_COLUMNS = ("image", "img", "jpg", "jpeg", "png", "webp")
 
 
 class RowGroups:
-    """Those that were read last. A row cannot be read without the rest of its group."""
+    """An LRU cache of row groups, since a row cannot be read without the rest of its group."""
 
     def __init__(self) -> None:
         self._held: OrderedDict[object, Any] = OrderedDict()
@@ -39,7 +39,7 @@ class RowGroups:
 
 
 class Parquet(Shard):
-    """Row 12 is the entry 0000012.png, whatever the format of its bytes."""
+    """A Parquet shard. Row 12 is the entry 0000012.png, whatever the format of its bytes."""
 
     def __init__(self, path: Path, groups: RowGroups) -> None:
         super().__init__(path)
@@ -107,7 +107,7 @@ class Parquet(Shard):
         return [field.name for field in schema if is_text(field.type)]
 
     def _labels(self, file: Any) -> Sequence[str | None] | None:
-        """From a ClassLabel, which has names and marks a missing class by -1; or as written."""
+        """Each row's class: a ClassLabel's name (-1 is none), or the value as it is written."""
         schema = file.schema_arrow
         names = {
             column: feature["names"]
@@ -149,7 +149,7 @@ def _name(row: int) -> str:
 
 
 def _features(schema: Any) -> dict[str, dict[str, Any]]:
-    """What `datasets` says of each column."""
+    """The feature type of each column, from the metadata that `datasets` writes."""
     with suppress(KeyError, TypeError, ValueError, AttributeError, RecursionError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         return {name: own for name, own in features.items() if isinstance(own, dict)}

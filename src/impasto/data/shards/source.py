@@ -1,4 +1,4 @@
-"""A source in which each shard looks like a folder: train-00.tar/0001.jpg."""
+"""Opens a dataset's roots, with the shards in them shown as folders."""
 
 import posixpath
 import re
@@ -30,12 +30,14 @@ _CAPTIONS = re.compile(r"(^|/)(metadata|captions?)\.parquet$", re.I)
 
 
 def open_roots(roots: Sequence[str | Path]) -> list[Source]:
-    """With the images in their arrays and shards. All share one allowance for row groups."""
+    """A source for each root, with its arrays and shards opened. All share one row group cache."""
     groups = RowGroups()
     return [WithShards(open_source(root), groups) for root in roots]
 
 
 class WithShards(Source):
+    """A source in which each shard looks like a folder: train-00.tar/0001.jpg."""
+
     def __init__(self, outer: Source, groups: RowGroups) -> None:
         super().__init__(outer.path)
         self._outer, self._loose, self._groups = outer, WithArrays(outer), groups
@@ -94,7 +96,7 @@ class WithShards(Source):
         return self._shards[name]
 
     def _holder(self, name: str) -> tuple[Source, str]:
-        """What holds an entry, and its name in there."""
+        """The shard or folder that holds an entry, and the entry's name in there."""
         if isinstance(self._outer, ShardFile) and (shard := self._shard("")):
             return shard, name
         for match in _SUFFIX_AND_SLASH.finditer(name):

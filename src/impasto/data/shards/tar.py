@@ -1,4 +1,4 @@
-"""A tar file. As in WebDataset, KEY.cls and KEY.json speak of KEY.jpg."""
+"""Reads images from tar files. As in WebDataset, KEY.cls and KEY.json describe KEY.jpg."""
 
 import json
 import posixpath
@@ -13,12 +13,12 @@ from impasto.data.shards.base import ROWS, Shard, is_label_field
 from impasto.data.sources import MAX_MEMBERS, UNPACK, Entry, relative, stamp_of, too_large
 from impasto.storage.outputs import is_litter
 
-_MOST_BYTES_OF_FIELDS = 2**20
-_SIGNS_OF_PACKING = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+_MAX_METADATA_BYTES = 2**20
+_COMPRESSION_MAGIC = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 
 
 class Tar(Shard):
-    """Members are read by their offsets, never extracted. Links are not followed."""
+    """A tar shard. Members are read by their offsets, never extracted; links are not followed."""
 
     def _scan(self) -> Iterator[Entry]:
         members: dict[str, Entry] = {}
@@ -52,7 +52,7 @@ class Tar(Shard):
                 raise tarfile.ReadError(f"no member and no end at byte {archive.offset:,}")
         except (tarfile.TarError, ValueError, OverflowError, MemoryError, RecursionError) as error:
             file.seek(0)
-            is_packed = file.read(8).startswith(_SIGNS_OF_PACKING)
+            is_packed = file.read(8).startswith(_COMPRESSION_MAGIC)
             lost = f"damaged or cut off, so the rest is lost ({error}); copy it again"
             yield Entry("", "", UNPACK if is_packed else lost)
 
@@ -110,7 +110,7 @@ def _read(file: IO[bytes], stamp: str, most: int | None = None) -> bytes:
 def _record(file: IO[bytes], entry: Entry) -> dict[str, Any]:
     """A sample whose fields cannot be read has no class and no caption, and is named for that."""
     with suppress(ValueError, RecursionError):
-        if isinstance(fields := json.loads(_read(file, entry.stamp, _MOST_BYTES_OF_FIELDS)), dict):
+        if isinstance(fields := json.loads(_read(file, entry.stamp, _MAX_METADATA_BYTES)), dict):
             return fields
     return {}
 

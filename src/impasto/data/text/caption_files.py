@@ -18,7 +18,7 @@ from impasto.data.text.captions import Captions, texts_in
 from impasto.data.text.columns import Record, choose_columns, has_captions
 from impasto.data.text.picture_names import PictureNames
 from impasto.data.text.tables import read_records
-from impasto.storage.text_files import decode_text
+from impasto.storage.text_files import decode_text, guesses_noted
 
 MAX_TABLE_BYTES = 2**29
 MAX_SIDECAR_BYTES = 2**20
@@ -40,7 +40,8 @@ def find_captions(listing: Listing, column: str | None = None) -> Captions | Non
     for index, source in enumerate(listing.sources):
         files = [file for file in listing.files if file.source == index]
         reader = _Reader(source, files, found, column)
-        reader.read([name for number, name in listing.others if number == index])
+        with guesses_noted(listing.notes):
+            reader.read([name for number, name in listing.others if number == index])
         has_table |= reader.has_table
     if column is not None and not has_table:
         raise UserError(
@@ -70,7 +71,6 @@ class _Reader:
         self.source, self.files, self.found, self.column = source, files, found, column
         self.pictures = PictureNames(files, source.path.stem)
         self.has_table = False
-        self._guessed: dict[str, None] = {}
 
     def read(self, names: Sequence[str]) -> None:
         owners = {name: files for name in names if (files := self._owners(name))}
@@ -87,8 +87,6 @@ class _Reader:
                 self._table(name, self._records_if_any(name))
             elif _SHEETS.fullmatch(_last(name)):
                 warn(f"{self.source.path / name} is not read. For captions, save it as CSV.")
-        if self._guessed:
-            warn(f"not UTF-8, so read as Windows-1252: {listed(list(self._guessed), 3)}.")
 
     def _bytes(self, name: str, limit: int | None = None) -> bytes:
         """Empty for a file that is too large, unless it was meant to hold all the captions."""
@@ -109,10 +107,7 @@ class _Reader:
 
     def _text(self, name: str, content: bytes | None = None) -> str:
         content = self._bytes(name) if content is None else content
-        text, is_guess = decode_text(content, self.source.path / name)
-        if is_guess:
-            self._guessed[name] = None
-        return text
+        return decode_text(content, self.source.path / name).text
 
     def _records_if_any(self, name: str) -> list[Record]:
         with suppress(UserError):

@@ -1,4 +1,4 @@
-"""The captions of a dataset, from wherever they were found."""
+"""Holds the captions of a dataset, from whichever files they came."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +16,8 @@ Texts = dict[str, list[str]]
 
 @dataclass
 class Captions:
+    """Each image's captions or sentence vectors, by its id."""
+
     texts: Texts = field(default_factory=dict)
     vectors: dict[str, NDArray[np.float32]] = field(default_factory=dict)
     """(K, D) for an image, if they came with the data."""
@@ -42,7 +44,7 @@ class Captions:
         return image in self.texts or image in self.vectors
 
     def names_of_vectors(self) -> Texts:
-        """An image's captions, if it has one for each vector; or else numbers."""
+        """A name for each vector: its caption, if the image has one for each; or else a number."""
         names = {}
         for number, (image, vectors) in enumerate(self.vectors.items()):
             numbered = [f"image {number}, vector {row}" for row in range(len(vectors))]

@@ -1,4 +1,4 @@
-"""Which column of a table names the pictures, and which holds their captions."""
+"""Chooses the column of a table that names the pictures, and those that hold captions."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""From a picture's name as someone has written it, perhaps on another system, to its file."""
+"""Finds the file that a picture's name means, though it was written on another system."""
 
 import posixpath
 import re
@@ -11,6 +11,8 @@ from impasto.data.layout import File
 
 
 class PictureNames:
+    """An index of pictures by name, blind to letter case, accents' storage and the suffix."""
+
     def __init__(self, files: Sequence[File], root_name: str) -> None:
         self._root_name = root_name
         self._exact = {file.name: file for file in files}
@@ -22,12 +24,12 @@ class PictureNames:
         self._folders = {_folded(str(up)) for f in files for up in PurePosixPath(f.name).parents}
 
     def beside(self, name: str) -> list[File]:
-        """Those that a.txt or a.png.txt is for."""
+        """The pictures that a sidecar file, such as a.txt or a.png.txt, is for."""
         files = self._spelled(_stem(name))
         return [file for file in files if _stem(file.name) == _stem(name)] or files
 
     def named(self, written: str, by: str) -> list[File]:
-        """Those that the file `by` may mean: one, if all is well."""
+        """The pictures that a name in the file `by` may mean: one, if all is well."""
         folder = posixpath.dirname(by)
         path = posixpath.normpath(re.sub(r"#\d+$", "", written.strip()).replace("\\", "/"))
         joined = posixpath.normpath(posixpath.join(folder, path))
@@ -39,14 +41,14 @@ class PictureNames:
         return hinted if len(hinted) == 1 else files
 
     def _spelled(self, path: str) -> list[File]:
-        """In any case, and with or without the suffix."""
+        """The pictures at this path, in any letter case, and with or without the suffix."""
         path = _folded(path)
         return [
             file for form, file in self._forms.get(posixpath.basename(path), ()) if form == path
         ]
 
     def _ending_alike(self, path: str, folder: str) -> list[File]:
-        """A file among pictures speaks of those only. One that stands apart may speak of any."""
+        """The pictures whose paths end as `path` does: within `folder`, if that holds any."""
         inside = f"{folder}/" if folder in self._folders else ""
         namesakes = {
             file: form.removeprefix(inside)
@@ -65,7 +67,7 @@ class PictureNames:
 
 
 def _folded(name: str) -> str:
-    """macOS stores accents apart from their letters, and names screenshots with a narrow space."""
+    """Normalise case, accents and spaces. macOS names screenshots with a narrow space."""
     return re.sub(r"\s", " ", unicodedata.normalize("NFC", name).casefold())
 
 

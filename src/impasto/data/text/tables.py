@@ -1,4 +1,4 @@
-"""Tables of captions, as records: JSON Lines, a JSON list, or CSV with any usual separator."""
+"""Parses tables into records: JSON Lines, a JSON list, or CSV with any usual separator."""
 
 import ast
 import csv
@@ -24,7 +24,7 @@ def read_records(text: str, name: object) -> list[Record]:
 
 
 def _json_records(text: str, name: object) -> Iterator[Record]:
-    """One object after another, however they are spread over lines; or a list of them."""
+    """Parse JSON objects that follow each other, over any lines; or a list of them."""
     decoder, gap = json.JSONDecoder(), re.compile(r"[\s,]*")
     position, line = 0, 1
     while (start := gap.match(text, position).end()) < len(text):  # type: ignore[union-attr]
@@ -44,7 +44,7 @@ def _json_records(text: str, name: object) -> Iterator[Record]:
 
 
 def _csv_records(text: str, name: object) -> Iterator[Record]:
-    separator = max(_SEPARATORS, key=lambda s: _fitness(_split(text[:65_536], s)))
+    separator = max(_SEPARATORS, key=lambda s: _separator_score(_split(text[:65_536], s)))
     rows = _rows(text, separator, name)
     header, start = _header([cells for _, cells in rows])
     for line, cells in rows[start:]:
@@ -64,7 +64,7 @@ def _csv_records(text: str, name: object) -> Iterator[Record]:
 
 
 def _value(cell: str) -> Any:
-    """pandas writes a list as Python does."""
+    """A cell's text; or a list, if it holds one in Python's notation, as pandas writes it."""
     if len(cell) < 2**20 and re.fullmatch(r"\s*\[\s*['\"].*['\"]\s*\]\s*", cell, re.S):
         with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
             return ast.literal_eval(cell.strip())
@@ -99,7 +99,7 @@ def _rows(text: str, separator: str, name: object) -> _Rows:
 
 
 def _split(text: str, separator: str, **options: Any) -> _Rows:
-    """Without empty rows, or empty cells at the end of one."""
+    """Parse CSV, leaving out empty rows and the empty cells at the end of a row."""
     text = _without_padding(text, separator)
     limit = csv.field_size_limit(len(text) + 1)
     reader, rows, line = csv.reader(io.StringIO(text), delimiter=separator, **options), [], 1
@@ -116,7 +116,7 @@ def _split(text: str, separator: str, **options: Any) -> _Rows:
 
 
 def _without_padding(text: str, separator: str) -> str:
-    """In `a.png, "one, two"`, the space would hide the quotes.
+    """Remove the spaces around quoted cells, which hide the quotes in `a.png, "one, two"`.
 
     Only rows with a space after every separator are touched: elsewhere it is part of a caption.
     """
@@ -133,7 +133,7 @@ def _without_padding(text: str, separator: str) -> str:
     return re.sub(rows, stripped, text, flags=re.M)
 
 
-def _fitness(rows: _Rows) -> int:
-    """With the right separator, pictures' names stand alone in their cells."""
+def _separator_score(rows: _Rows) -> int:
+    """Count the rows with a picture's name alone in a cell, as the right separator gives."""
     split = (cells for _, cells in rows if len(cells) > 1)
     return sum(any(is_picture(c) or is_file_column(c) for c in cells) for cells in split)

@@ -1,4 +1,4 @@
-"""What the engine asks of data, and the order in which it asks."""
+"""The interface through which the engine reads data, and the resumable order of examples."""
 
 import dataclasses
 import math
@@ -96,7 +96,7 @@ def _splitmix(key: np.uint64 | Seeds, counters: Seeds) -> Seeds:
 
 
 class DatasetBatches(Batches):
-    """Any indexable PyTorch dataset.
+    """Reads batches from any indexable PyTorch dataset.
 
     The global generators are seeded for each item, so its own random transforms resume exactly.
     """

@@ -1,4 +1,4 @@
-"""What a model may ask of the other processes. Alone, each function gives its input back.
+"""Collective operations for models. In a single process, each gives its input back.
 
 Every process must make the same calls, so they belong in `Recipe.after_update`: never in a
 forward pass, which one process may run on its own.

@@ -1,4 +1,4 @@
-"""The ways in which a command ends early without a traceback."""
+"""Exceptions that end a command with a message instead of a traceback, and helpers for those."""
 
 import difflib
 import signal

@@ -1,4 +1,4 @@
-"""Signs of trouble in a run's log. Each gives its warnings by name, with a remedy."""
+"""Health checks that recipes run on their log. Each gives warnings by name, with a remedy."""
 
 import math
 import re
@@ -11,31 +11,31 @@ from torch import Tensor
 from impasto.core.recipe import Row
 
 # Young adversarial networks pass through all of these states, and come out again.
-PATIENCE = 200
+_WINDOW = 200
 MOST_COPIES = 0.1
 
 
-def lately(rows: Sequence[Row], key: str) -> list[Row]:
-    """The rows with `key` that span the last `PATIENCE` steps, if the run is that old."""
+def _recent(rows: Sequence[Row], key: str) -> list[Row]:
+    """The rows with `key` that span the last `_WINDOW` steps, if the run is that old."""
     found: list[Row] = []
     for row in reversed(rows):
         if row.get(key) is not None:
             found.append(row)
-            if row["step"] <= found[0]["step"] - PATIENCE:
+            if row["step"] <= found[0]["step"] - _WINDOW:
                 return found
     return []
 
 
 def won_discriminator(rows: Sequence[Row]) -> dict[str, str]:
-    """Its losses on real and on generated pictures, which are about 1 when it guesses, are gone."""
-    recent = lately(rows, "discriminator/loss")
+    """Warn if the discriminator's loss, which is about 1 when it guesses, has stayed near 0."""
+    recent = _recent(rows, "discriminator/loss")
     terms = (re.fullmatch(r"(discriminator/(?:\w+_)?)fake", key) for key in (*recent, {})[0])
     for name in (match[1] for match in terms if match):
         losses = [row[f"{name}real"] + row[f"{name}fake"] for row in recent[:-1]]
         if max(losses) < 0.05:
             return {
                 "discriminator": (
-                    f"the discriminator has won: for {PATIENCE} steps its loss has been about "
+                    f"the discriminator has won: for {_WINDOW} steps its loss has been about "
                     f"{fmean(losses):.2g}, so it teaches the generator little. Lower "
                     "optimizers.discriminator.lr, or raise the generator's."
                 )
@@ -44,9 +44,9 @@ def won_discriminator(rows: Sequence[Row]) -> dict[str, str]:
 
 
 def memorising_discriminator(rows: Sequence[Row]) -> dict[str, str]:
-    """It takes held-out pictures for fakes, though it believes those that it has trained on."""
+    """Warn if the discriminator accepts its training pictures, but rejects held-out ones."""
     keys = "discriminator/real_score", "discriminator/fake_score", "validation/real_score"
-    scores = [[row[key] for key in keys] for row in lately(rows, keys[2]) if keys[0] in row]
+    scores = [[row[key] for key in keys] for row in _recent(rows, keys[2]) if keys[0] in row]
     if scores and all(real - held > 0.7 * (real - fake) > 0.7 for real, fake, held in scores):
         return {
             "memorising": (
@@ -75,7 +75,7 @@ def with_variety(means: Mapping[str, Any], drawn: float) -> dict[str, float]:
 
 
 def collapsed_modes(rows: Sequence[Row], remedy: str) -> dict[str, str]:
-    varieties = [row["validation/variety"] for row in lately(rows, "validation/variety")]
+    varieties = [row["validation/variety"] for row in _recent(rows, "validation/variety")]
     if varieties and max(varieties) < 0.1:
         return {
             "collapse": (
@@ -89,18 +89,20 @@ def collapsed_modes(rows: Sequence[Row], remedy: str) -> dict[str, str]:
 def overfitting(rows: Sequence[Row], score: str, remedy: str) -> dict[str, str]:
     """Two validations in a row are clearly worse than the best, while training has gone on well."""
     key = f"validation/{score}"
-    judged = [row for row in rows if row.get(key) is not None and row.get("main/loss") is not None]
-    if len(judged) < 3:
+    validated = [
+        row for row in rows if row.get(key) is not None and row.get("main/loss") is not None
+    ]
+    if len(validated) < 3:
         return {}
-    best = min(judged, key=lambda row: row[key])
+    best = min(validated, key=lambda row: row[key])
     is_worse = all(
-        row[key] > 1.03 * best[key] and row["step"] > best["step"] for row in judged[-2:]
+        row[key] > 1.03 * best[key] and row["step"] > best["step"] for row in validated[-2:]
     )
-    if is_worse and judged[-1]["main/loss"] < best["main/loss"]:
+    if is_worse and validated[-1]["main/loss"] < best["main/loss"]:
         return {
             "overfitting": (
                 f"overfitting: since step {best['step']} the training loss has fallen, but the "
-                f"held-out {score} has risen from {best[key]:.3g} to {judged[-1][key]:.3g}. Use "
+                f"held-out {score} has risen from {best[key]:.3g} to {validated[-1][key]:.3g}. Use "
                 f"RUN/best. Next time, add data, {remedy}, or train for less time."
             )
         }

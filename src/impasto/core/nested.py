@@ -1,4 +1,4 @@
-"""Batches of any nesting."""
+"""Functions over the tensors in nested dictionaries, lists, tuples and dataclasses."""
 
 import copy
 import dataclasses

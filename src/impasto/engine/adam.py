@@ -11,14 +11,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from impasto.engine import internals
+
 
 class Unwrapped(torch.optim.Optimizer):
     """An optimizer without the wrappers for the compiler, the profiler and hooks."""
 
-    add_param_group = inspect.unwrap(torch.optim.Optimizer.add_param_group)
+    if internals.ARE_TESTED:
+        add_param_group = inspect.unwrap(torch.optim.Optimizer.add_param_group)
 
-    def _patch_step_function(self) -> None:
-        self._zero_grad_profile_name = "zero_grad"
+        def _patch_step_function(self) -> None:
+            self._zero_grad_profile_name = "zero_grad"
 
 
 def fused_adam(
@@ -36,33 +39,31 @@ def fused_adam(
             moments = {"exp_avg": torch.zeros_like(p), "exp_avg_sq": torch.zeros_like(p)}
             state[p].update(step=torch.zeros((), dtype=torch.float32, device=p.device), **moments)
     states = [state[p] for p in params]
-    steps = [own["step"] for own in states]
-    torch._foreach_add_(steps, 1)
-    (torch._fused_adamw_ if decoupled else torch._fused_adam_)(
+    internals.fused_adam(
         params,
         [p.grad for p in params if p.grad is not None],
         [own["exp_avg"] for own in states],
         [own["exp_avg_sq"] for own in states],
         [],
-        steps,
+        [own["step"] for own in states],
+        decoupled=decoupled,
         lr=table["lr"],
         beta1=table["betas"][0],
         beta2=table["betas"][1],
         weight_decay=table["weight_decay"],
         eps=table["eps"],
-        amsgrad=False,
-        maximize=False,
     )
 
 
 class Adam(Unwrapped, torch.optim.Adam):
-    """It has PyTorch's arguments, state and bits."""
+    """A faster `torch.optim.Adam(fused=True)`, with the same arguments, state and bits."""
 
     @staticmethod
     def suffices(params: list[Tensor], arguments: dict[str, Any]) -> bool:
         plain = {"betas", "eps", "weight_decay", "fused"}
         is_alike = all(p.dtype == torch.float32 and p.device == params[0].device for p in params)
-        return is_alike and arguments["fused"] is True and arguments.keys() <= plain
+        is_plain = arguments["fused"] is True and arguments.keys() <= plain
+        return internals.ARE_TESTED and is_alike and is_plain
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]

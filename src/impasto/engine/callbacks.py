@@ -1,4 +1,4 @@
-"""All that is written between two steps: scores, previews, the log, warnings and checkpoints."""
+"""What runs between two steps: validation, previews, logging, health checks and checkpoints."""
 
 import re
 from collections import defaultdict
@@ -16,6 +16,8 @@ from impasto.engine.writers import MetricsFile
 
 
 class Due(NamedTuple):
+    """Which callbacks run at a step."""
+
     log: bool
     validation: bool
     evaluation: bool
@@ -34,75 +36,75 @@ class Evaluation(NamedTuple):
 
 
 class Callbacks:
-    """Every process calls each method; only the main one writes."""
+    """Runs what is due after a step. Every process calls each method; only the main one writes."""
 
     def __init__(
         self,
         folder: Path,
-        observer: Validator,
-        store: Checkpointer,
+        validator: Validator,
+        checkpointer: Checkpointer,
         evaluation: Evaluation | None,
-        trackers: Sequence[Logger],
+        loggers: Sequence[Logger],
         previews_kept: int | None,
     ) -> None:
         self._previews_kept = previews_kept
-        self._folder, self._observer, self._store = folder, observer, store
-        self._learner, self._evaluation = observer.learner, evaluation
-        self._trackers = Loggers(trackers if self._learner.world.is_main else ())
-        self._watch: HealthChecks | None = None
+        self._folder, self._validator, self._checkpointer = folder, validator, checkpointer
+        self._learner, self._evaluation = validator.learner, evaluation
+        self._loggers = Loggers(loggers if self._learner.world.is_main else ())
+        self._health: HealthChecks | None = None
 
     def open(self) -> None:
         """Get ready to go on from the learner's step."""
         learner, score = self._learner, self._learner.recipe.score
         own = None if score is None else Criterion(f"validation/{score}")
-        self._store.open((self._evaluation and self._evaluation.best) or own)
+        self._checkpointer.open((self._evaluation and self._evaluation.best) or own)
 
-        def watch() -> None:
+        def start_checks() -> None:
             rows = list(MetricsFile(self._folder).rows())
-            self._watch = HealthChecks(self._folder, learner.recipe, rows, learner.step)
+            self._health = HealthChecks(self._folder, learner.recipe, rows, learner.step)
 
-        learner.world.on_main(watch)
+        learner.world.on_main(start_checks)
 
-    def start_trackers(self) -> None:
-        self._trackers.open(self._learner.step)
+    def open_loggers(self) -> None:
+        self._loggers.open(self._learner.step)
 
     def close(self) -> None:
-        self._trackers.close()
+        self._loggers.close()
 
     def timed(self, waited: float, elapsed: float) -> None:
-        if self._watch is not None:
-            self._watch.timed(waited, elapsed)
+        if self._health is not None:
+            self._health.timed(waited, elapsed)
 
     def record(self, due: Due, row: dict[str, float], progress: Progress) -> None:
-        """`row` is empty if none is due, and gains the scores.
+        """Do what is due. `row` is the log's row, or empty if none is due; it gains the scores.
 
         The checkpoint comes last: if it exists, all else that belongs to its step does too.
         """
-        observer, on_main, step = self._observer, self._learner.world.on_main, self._learner.step
+        validator, on_main, step = self._validator, self._learner.world.on_main, self._learner.step
         previews: dict[str, Path] = {}
         if any(due):
-            on_main(self._store.require_in_place)
+            on_main(self._checkpointer.require_in_place)
         if due.validation or due.evaluation or due.preview:
-            with observer.exported():
+            with validator.exported():
                 if due.validation:
-                    row |= {f"validation/{k}": v for k, v in observer.validate().items()}
+                    row |= {f"validation/{k}": v for k, v in validator.validate().items()}
                 if due.evaluation:
                     row |= {f"evaluation/{k}": v for k, v in on_main(self._evaluate).items()}
-                self._store.offer_best(row)
+                self._checkpointer.offer_best(row)
                 if due.preview:
-                    previews |= on_main(lambda: observer.preview(self._folder / "previews"))
+                    previews |= on_main(lambda: validator.preview(self._folder / "previews"))
         if due.preview:
-            previews |= observer.preview_live(self._folder / "previews")
+            previews |= validator.preview_live(self._folder / "previews")
             if (keep := self._previews_kept) is not None:
                 on_main(lambda: thin_previews(self._folder / "previews", step, keep))
         if row:
-            self._store.log(row, durable=due.checkpoint)
-            on_main(lambda: self._watch.logged(row) if self._watch else None)
+            self._checkpointer.log(row, durable=due.checkpoint)
+            on_main(lambda: self._health.logged(row) if self._health else None)
         if any(due):
-            histograms = observer.histograms if due.validation else {}
-            self._trackers.write(Record(step, row, previews, histograms, due.checkpoint))
+            histograms = validator.histograms if due.validation else {}
+            self._loggers.write(Record(step, row, previews, histograms, due.checkpoint))
         if due.checkpoint:
-            self._store.save(progress)
+            self._checkpointer.save(progress)
 
     def _evaluate(self) -> Mapping[str, float]:
         assert self._evaluation is not None

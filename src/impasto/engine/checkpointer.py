@@ -1,4 +1,4 @@
-"""What a run keeps on disk, and the way back to it."""
+"""Saving and restoring a run: its checkpoints, its log, and its latest and best models."""
 
 import math
 from collections.abc import Mapping
@@ -34,10 +34,10 @@ class Criterion(NamedTuple):
 
 
 class Checkpointer:
-    """Every process calls each method; only the main one writes."""
+    """Saves and restores a learner. Every process calls each method; only the main one writes."""
 
-    def __init__(self, folder: Path, learner: Learner, observer: Validator, keep: int) -> None:
-        self._folder, self._learner, self._observer, self._keep = folder, learner, observer, keep
+    def __init__(self, folder: Path, learner: Learner, validator: Validator, keep: int) -> None:
+        self._folder, self._learner, self._validator, self._keep = folder, learner, validator, keep
         self._on_main = learner.world.on_main
         self._checkpoints, self._metrics = Checkpoints(folder), MetricsFile(folder)
         self._criterion: Criterion | None = None
@@ -87,7 +87,7 @@ class Checkpointer:
         self._on_main(lambda: self._metrics.rewind(self._learner.step))
 
     def require_in_place(self) -> None:
-        """Or the next save would begin a second, useless folder under the old name."""
+        """Stop if the run has moved: a save would begin a second folder under the old name."""
         if not self._checkpoints.folder.is_dir():
             raise ImpastoError(
                 f"{self._folder} was moved or deleted during training, so the run has stopped. "
@@ -98,7 +98,7 @@ class Checkpointer:
         self._on_main(lambda: self._metrics.append(row, durable=durable))
 
     def offer_best(self, row: Mapping[str, float]) -> None:
-        """Call it inside `Validator.exported`."""
+        """Save the model as best/ if `row` has the best score. Call it in `Validator.exported`."""
         if self._criterion is None or (key := self._criterion.key) not in row:
             return
         self._latest = self._criterion.sign * row[key]
@@ -129,11 +129,11 @@ class Checkpointer:
 
     def export(self) -> None:
         model, step = self._learner.recipe.model, self._learner.step
-        with self._observer.exported(on_device=False):
+        with self._validator.exported(on_device=False):
             self._on_main(lambda: save_model(model, self._folder / "model", step=step))
 
     def prune(self, *, always: bool = False) -> None:
-        """Call it a step after a save: only then is it known whether those weights train on."""
+        """Delete old checkpoints. Only a step after a save is it known that the new one is good."""
         if self._unpruned or always:
             self._on_main(self._prune)
         self._unpruned = False
@@ -162,7 +162,7 @@ class Checkpointer:
         self.export()
 
     def _last_good(self) -> int:
-        """The newest from before the skipping began; failing that, the oldest."""
+        """The newest checkpoint from before the skipping began; failing that, the oldest."""
         start = min(first for _, first in self._learner.streaks.values())
         steps = self._checkpoints.steps()
         return max((step for step in steps if step < start), default=steps[0])

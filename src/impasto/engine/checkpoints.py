@@ -24,6 +24,8 @@ _WITHOUT_SHARDS = 1  # which every release reads
 
 
 class Checkpoints:
+    """Reads, writes and deletes the files in a run's checkpoints/."""
+
     def __init__(self, run: Path) -> None:
         self.folder = run / "checkpoints"
 
@@ -109,7 +111,7 @@ class Checkpoints:
         self.path(step).replace(self.path(step).with_suffix(f".{reason}"))
 
     def progress(self) -> dict[str, Any] | None:
-        """That of the newest checkpoint whose header can be read."""
+        """The progress in the newest checkpoint whose header can be read."""
         for step in reversed(self.steps()):
             try:
                 header = read_header(self.path(step))

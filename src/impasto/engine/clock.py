@@ -1,4 +1,4 @@
-"""Runs whose length is given in minutes."""
+"""Timed runs: measuring the speed, turning minutes into steps, and keeping to the deadline."""
 
 import copy
 import math
@@ -10,10 +10,10 @@ from collections.abc import Mapping
 from torch import Tensor
 
 from impasto.engine.learner import Learner
-from impasto.engine.loader import Feed
+from impasto.engine.loader import Loader
 
 
-def calibrate(learner: Learner, stream: Feed, seconds: float) -> dict[int, float]:
+def calibrate(learner: Learner, loader: Loader, seconds: float) -> dict[int, float]:
     """Seconds per step from now on, and from each later step at which a phase starts or stops.
 
     They come from about `seconds` of real updates, which are then undone.
@@ -22,7 +22,7 @@ def calibrate(learner: Learner, stream: Feed, seconds: float) -> dict[int, float
     steps, paces = _edges(learner), {}
     try:
         for learner.step in steps:
-            paces[learner.step] = _pace(learner, stream, seconds / len(steps))
+            paces[learner.step] = _pace(learner, loader, seconds / len(steps))
     finally:
         learner.load_state_dict(before)
     return paces
@@ -41,14 +41,14 @@ def plan_for(learner: Learner, paces: Mapping[int, float], seconds: float) -> in
     return steps
 
 
-def _pace(learner: Learner, stream: Feed, seconds: float) -> float:
-    """Phases are timed one by one and weighted by their cadence, so a rare one counts as well."""
+def _pace(learner: Learner, loader: Loader, seconds: float) -> float:
+    """Seconds per step. Each phase is timed on its own, so that a rare one counts as well."""
     learner.schedule(None)
     times: dict[str, list[float]] = defaultdict(list)
     rounds, deadline = 0, 0.0
     while learner.world.largest(rounds < 3 or time.monotonic() < deadline)[0]:
         start = time.perf_counter()
-        batches = next(stream)
+        batches = next(loader)
         times[""].append(time.perf_counter() - start)
         kept: list[dict[str, Tensor]] = [{} for _ in batches]
         for phase in learner.phases:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-import torch
 from torch import Tensor
 
+from impasto.engine.internals import copy_all, lerp_all
 from impasto.engine.settings import EmaSettings
 
 
@@ -23,11 +23,10 @@ class Ema:
 
     def update(self, updates: int) -> None:
         """Follow the weights after their update number `updates`, counted from 1."""
-        if self:
-            decay = self.settings.decay
-            if self.settings.warmup:
-                decay = min(decay, updates / (updates + 9))
-            torch._foreach_lerp_(self._average, self._live, 1 - decay)
+        decay = self.settings.decay
+        if self.settings.warmup:
+            decay = min(decay, updates / (updates + 9))
+        lerp_all(self._average, self._live, 1 - decay)
 
     @contextmanager
     def swapped_in(self) -> Iterator[None]:
@@ -45,9 +44,3 @@ class Ema:
         """An average that is switched on at a resume starts from the weights as they are."""
         pairs = zip(self.weights, self._live, strict=True)
         copy_all(self._average, [state.get(name, live) for name, live in pairs])
-
-
-@torch.no_grad()
-def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
-    if targets:
-        torch._foreach_copy_(targets, sources)

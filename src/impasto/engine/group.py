@@ -1,4 +1,4 @@
-"""A group: some networks, and all the state that belongs to updating them."""
+"""Parameter groups: the networks that one optimizer updates, and how that optimizer is built."""
 
 import inspect
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -20,6 +20,8 @@ _SHARDABLE = torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD, torch.optim.R
 
 
 class Group:
+    """Some networks with their optimizer, schedule, loss scaler and moving average."""
+
     def __init__(
         self,
         name: str,

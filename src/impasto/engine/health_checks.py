@@ -1,4 +1,4 @@
-"""Warnings: what is wrong with a run now, and what has been."""
+"""Health checks on a run's log, and warnings.json, which records what they have found."""
 
 import json
 import math
@@ -14,12 +14,12 @@ from impasto.storage.atomic import Damaged, check_version, read_json, write_text
 
 VERSION = 1
 _FILE = "warnings.json"
-_SECONDS_TO_JUDGE_THE_LOADER = 20.0
+_SECONDS_TO_TIME_THE_LOADER = 20.0
 _STEPS_OF_SKIPS = 500
 
 
 def read_warnings(run: Path) -> list[dict[str, Any]]:
-    """Each has a `name`, a `text`, the step `since` which it holds, and perhaps an `until`."""
+    """A run's warnings. Each has a `name`, a `text`, and the steps `since` and `until`."""
     try:
         content = read_json(run / _FILE)
     except Damaged:
@@ -29,7 +29,7 @@ def read_warnings(run: Path) -> list[dict[str, Any]]:
 
 
 class HealthChecks:
-    """It says each fault once, when it begins. Only the main process has one."""
+    """Checks each logged row, and warns of each fault once. Only the main process has one."""
 
     def __init__(self, run: Path, recipe: Recipe, rows: Sequence[Row], step: int) -> None:
         """`rows` are the log up to `step`, where the run goes on."""
@@ -51,7 +51,7 @@ class HealthChecks:
     def timed(self, waited: float, elapsed: float) -> None:
         """Of a step's `elapsed` seconds, `waited` went on its data."""
         self._waited, self._elapsed = self._waited + waited, self._elapsed + elapsed
-        if self._elapsed >= _SECONDS_TO_JUDGE_THE_LOADER:
+        if self._elapsed >= _SECONDS_TO_TIME_THE_LOADER:
             share, self._waited, self._elapsed = self._waited / self._elapsed, 0.0, 0.0
             text = (
                 f"the device waits for data {share:.0%} of the time. Raise train.workers, or put "
@@ -98,13 +98,13 @@ def _name(text: str) -> str:
 
 
 def _section(row: Row, name: str) -> dict[str, float]:
-    """The log has null where a number was not finite."""
+    """The numbers of `row` under `name/`, with NaN for the log's null."""
     own = {key.partition("/")[2]: v for key, v in row.items() if key.startswith(f"{name}/")}
     return {key: math.nan if value is None else value for key, value in own.items()}
 
 
 def _skips(rows: Sequence[Row]) -> Iterator[tuple[str, str]]:
-    """fp16 skips a few while it finds its loss scale, and then one in some thousands."""
+    """A warning of many skipped updates. A few are normal while fp16 finds its loss scale."""
     last = rows[-1]
     earlier = (row for row in reversed(rows) if row["step"] <= last["step"] - _STEPS_OF_SKIPS)
     start = next(earlier, {"step": 0, "skipped": 0})

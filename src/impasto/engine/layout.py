@@ -1,4 +1,4 @@
-"""Where the weights are: whole in every process, unless `sharding.Shards` shares them out."""
+"""How weights are placed on the processes: replicated here, and sharded in `sharding`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from impasto.core.recipe import Loss, Recipe
+from impasto.engine.internals import total_norm
 from impasto.engine.parallel import World
 
 
@@ -21,7 +22,10 @@ class Part:
 
 
 class Layout:
-    """A `weight` is a parameter of `live`. An optimizer moves this process's `own` of it."""
+    """Weights that are replicated in every process.
+
+    A `weight` is a parameter of `live`. An optimizer moves `own(weight)`, this process's part.
+    """
 
     def __init__(self, recipe: Recipe, device: torch.device, world: World) -> None:
         self.device, self.world = device, world
@@ -42,11 +46,9 @@ class Layout:
         self.world.sum_gradients(weights)
 
     def norm(self, own: Sequence[Tensor]) -> Tensor:
-        """That of the whole gradient, the same in every process."""
+        """The norm of the whole gradient, the same in every process."""
         gradients = [tensor.grad for tensor in own if tensor.grad is not None]
-        if self.foreach and gradients:  # the same, without sorting them by device and type first
-            return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-        return torch.nn.utils.get_total_norm(gradients).to(self.device)
+        return total_norm(gradients, foreach=self.foreach).to(self.device)
 
     @property
     def foreach(self) -> bool | None:

@@ -14,10 +14,10 @@ from impasto.core.errors import Diverged, UserError
 from impasto.core.notices import notice, warn
 from impasto.core.recipe import Batch, Phase, Recipe, Step
 from impasto.core.seeds import Noise, reseed
-from impasto.engine.ema import copy_all
 from impasto.engine.group import Group, build_groups
+from impasto.engine.internals import copy_all
 from impasto.engine.layout import Layout
-from impasto.engine.memory import TooLarge, is_out_of_memory, recompute_blocks
+from impasto.engine.memory import MicroBatchTooLarge, is_out_of_memory, recompute_blocks
 from impasto.engine.meter import Meter
 from impasto.engine.parallel import World
 from impasto.engine.settings import TrainerSettings, TrainSettings
@@ -31,7 +31,7 @@ _Logged = list[tuple[Tensor, dict[str, Tensor], int]]
 
 
 class Learner:
-    """A recipe on its device, with its optimizers and counters. It knows no files and no clock."""
+    """Takes training steps. It holds the recipe, optimizers and counters, and no file or clock."""
 
     def __init__(
         self, recipe: Recipe, settings: TrainerSettings, device: torch.device, world: World
@@ -80,16 +80,16 @@ class Learner:
                 "Set train.precision=bf16 or fp32."
             )
         else:
-            from impasto.engine.sharding import Shards  # slow to import
+            from impasto.engine.sharding import ShardedLayout  # slow to import
 
-            layout = Shards(self.recipe, self.device, self.world)
+            layout = ShardedLayout(self.recipe, self.device, self.world)
         if train.recompute:
             recompute_blocks(layout.live)
         return layout
 
     @property
     def in_lockstep(self) -> bool:
-        """Whether the processes meet inside a forward pass."""
+        """Whether a forward pass makes collective calls."""
         return self.is_sharded or (self._has_norms and self.world.size > 1)
 
     @property
@@ -102,10 +102,8 @@ class Learner:
 
     def divide(self, micro_batch_size: int) -> None:
         """Cut the batch into micro-batches of at most this size."""
-        slots, processes = (
-            max(self.batch_size // micro_batch_size, self.world.size),
-            self.world.size,
-        )
+        processes = self.world.size
+        slots = max(self.batch_size // micro_batch_size, processes)
         if self.in_lockstep and slots % processes:
             raise UserError(
                 f"{'train.shard' if self.is_sharded else 'Batch norm'} needs the same number of "
@@ -149,7 +147,7 @@ class Learner:
     def advance(self, batches: Sequence[Batch], total: int | None) -> dict[str, float]:
         """Take one step on this process's micro-batches. Gives its scheduled values.
 
-        After `TooLarge`, call it again with smaller ones. No phase is applied twice.
+        After `MicroBatchTooLarge`, call it again with smaller ones. No phase is applied twice.
         """
         scheduled = self.schedule(total)
         kept: list[dict[str, Tensor]] = [{} for _ in batches]
@@ -189,7 +187,7 @@ class Learner:
         if applied:
             group.ema.update(group.updates)
         if logged is None:
-            raise TooLarge
+            raise MicroBatchTooLarge
 
     def _accumulate(
         self,
@@ -213,7 +211,7 @@ class Learner:
         return logged
 
     def _within_memory(self, work: Callable[[], _Logged]) -> _Logged | None:
-        """None, in every process, if any has run out of memory."""
+        """The result of `work`; or None, in every process, if any has run out of memory."""
         logged = None
         try:
             logged = work()

@@ -1,10 +1,12 @@
-"""The stream of micro-batches for one process."""
+"""Data loading: each step's micro-batches for one process, prefetched by workers."""
 
 import itertools
+import multiprocessing
 import signal
 import threading
 from collections.abc import Sequence
 from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 import torch
@@ -15,13 +17,14 @@ from impasto.core.errors import ImpastoError
 from impasto.core.nested import to_device
 from impasto.core.notices import warn_here
 from impasto.core.recipe import Batch
+from impasto.engine.internals import stop_workers
 from impasto.engine.learner import Learner
 
 _DEATHS_AT_ONE_STEP = 3
 
 
 class _StepBatches(Dataset[Any]):
-    """Indexed by the number of examples seen before a step."""
+    """The micro-batches of each step, indexed by the number of examples seen before it."""
 
     def __init__(self, data: Batches, seed: int, slots: Sequence[range]) -> None:
         self.data, self.seed, self.slots = data, seed, slots
@@ -34,8 +37,8 @@ class _StepBatches(Dataset[Any]):
             return error  # raised in a worker, its message would be buried in a traceback
 
 
-class Feed:
-    """For each step from the learner's next one, without end: its micro-batches, on its device.
+class Loader:
+    """An endless iterator over the micro-batches of the learner's coming steps, on its device.
 
     The data is a function of the position, so workers can be stopped and started at any time.
     """
@@ -44,6 +47,7 @@ class Feed:
         self._data, self._learner, self._workers = data, learner, workers
         self._seen = learner.samples_seen
         self._batches: Any = None
+        self._processes: set[BaseProcess] = set()
 
     def __next__(self) -> list[Batch]:
         """Every process calls it. If one cannot read its data, all raise that error."""
@@ -93,13 +97,15 @@ class Feed:
             worker_init_fn=_leave_signals_to_the_trainer,
             generator=torch.Generator(),  # or its iterator would draw from the global one
         )
+        others = set(multiprocessing.active_children())
         batches = iter(loader)
+        self._processes = set(multiprocessing.active_children()) - others
         _ignore_deaths_between_batches()
         return batches
 
     def _has_lost_a_worker(self) -> bool:
-        workers = getattr(self._batches, "_workers", [])
-        return bool(workers) and bool(wait([worker.sentinel for worker in workers], timeout=0.5))
+        sentinels = [process.sentinel for process in self._processes]
+        return bool(sentinels and wait(sentinels, timeout=0.5))
 
     def rewind(self) -> None:
         """Go on from the learner's step, in the micro-batches that it has now."""
@@ -107,13 +113,14 @@ class Feed:
         self._seen = self._learner.samples_seen
 
     def close(self) -> None:
-        batches, self._batches = self._batches, None
-        if workers := getattr(batches, "_workers", []):
-            # A traceback would keep them alive, and Python's exit would wait for them for ever.
-            batches._shutdown_workers()
-            for worker in workers:
-                worker.kill()
-                worker.join()
+        if self._processes:
+            stop_workers(self._batches)
+        self._batches = None
+        # A traceback would keep them alive, and Python's exit would wait for them for ever.
+        while self._processes:
+            process = self._processes.pop()
+            process.kill()
+            process.join()
 
 
 def _as_it_is(batches: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Copies of a run's log for other programs. Their failures never reach the training."""
+"""Loggers for TensorBoard and Weights & Biases. Their failures never reach the training."""
 
 import json
 import secrets
@@ -33,7 +33,9 @@ class Record(NamedTuple):
 
 
 class Logger:
-    name = "A tracker"
+    """Receives each step's numbers and previews, in the main process."""
+
+    name = "A logger"
 
     def open(self, step: int) -> None:
         """The run goes on after `step`, whatever has been written of later ones."""
@@ -42,40 +44,40 @@ class Logger:
         raise NotImplementedError
 
     def close(self) -> None:
-        """However the run has ended."""
+        """Called at the end, however the run has ended."""
 
 
 class Loggers(Logger):
-    """Several. One that fails is named and set aside."""
+    """Several loggers as one. One that fails is named and set aside."""
 
-    def __init__(self, trackers: Sequence[Logger]) -> None:
-        self._working = list(trackers)
+    def __init__(self, loggers: Sequence[Logger]) -> None:
+        self._working = list(loggers)
 
     def open(self, step: int) -> None:
-        self._each(lambda tracker: tracker.open(step))
+        self._each(lambda logger: logger.open(step))
 
     def write(self, record: Record) -> None:
-        self._each(lambda tracker: tracker.write(record))
+        self._each(lambda logger: logger.write(record))
 
     def close(self) -> None:
-        self._each(lambda tracker: tracker.close())
+        self._each(lambda logger: logger.close())
 
     def _each(self, call: Callable[[Logger], None]) -> None:
-        for tracker in list(self._working):
+        for logger in list(self._working):
             try:
-                call(tracker)
+                call(logger)
             except Exception as error:  # disks, networks and other programs fail in every way
-                self._working.remove(tracker)
+                self._working.remove(logger)
                 warn(
-                    f"{tracker.name} has failed ({type(error).__name__}: {str(error)[:300]}). "
+                    f"{logger.name} has failed ({type(error).__name__}: {str(error)[:300]}). "
                     "Training goes on without it, and metrics.jsonl has all the numbers."
                 )
                 with suppress(Exception):
-                    tracker.close()
+                    logger.close()
 
 
 def loggers_for(settings: LogSettings, run: Path, config: Mapping[str, Any]) -> list[Logger]:
-    """A missing package is found now, before anything has been written."""
+    """The loggers that the settings ask for. A missing package is found before any writing."""
     project = "impasto" if settings.wandb is True else settings.wandb
     return [
         *([TensorBoard(run)] if settings.tensorboard else []),
@@ -118,7 +120,7 @@ class TensorBoard(Logger):
 
 
 class WeightsAndBiases(Logger):
-    """It cannot take steps back. A resume repeats them exactly, so they are not sent again."""
+    """Logs to wandb, which cannot take steps back: those that a resume repeats are not sent."""
 
     name = "Weights & Biases"
 

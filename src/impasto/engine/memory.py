@@ -1,4 +1,4 @@
-"""Fitting into a device's memory."""
+"""Saving memory: activation checkpointing, and recognising an allocation that has failed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -18,7 +18,7 @@ from impasto.engine.sync_norm import batch_norms
 _SIGNS = ("out of memory", "can't allocate memory", "not enough memory", "_ALLOC_FAILED")
 
 
-class TooLarge(Exception):
+class MicroBatchTooLarge(Exception):
     """A micro-batch did not fit in some process. Its phase has changed nothing, in any."""
 
 

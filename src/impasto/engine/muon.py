@@ -12,6 +12,7 @@ from torch.optim.optimizer import ParamsT
 
 from impasto.core.collectives import summed
 from impasto.engine.adam import Unwrapped, fused_adam
+from impasto.engine.internals import lerp_all
 
 _ITERATIONS = 5
 _A, _B, _C = 3.4445, -4.7750, 2.0315  # of the polynomial a s + b s^3 + c s^5
@@ -71,8 +72,8 @@ class Muon(Unwrapped):
             if not self.state[p]:
                 self.state[p]["momentum"] = torch.zeros_like(p)
         momenta = [self.state[p]["momentum"] for p in params]
-        torch._foreach_lerp_(momenta, grads, 1 - group["momentum"])
-        nesterov = torch._foreach_lerp(grads, momenta, group["momentum"])
+        lerp_all(momenta, grads, 1 - group["momentum"])
+        nesterov = (g.lerp(m, group["momentum"]) for g, m in zip(grads, momenta, strict=True))
         # The order of the columns does not matter to the result, so take the one that is in memory.
         matrices, own = torch.stack([_channels_last(m).flatten(1) for m in nesterov]), slice(None)
         if params[0] in self.rows:
@@ -80,9 +81,9 @@ class Muon(Unwrapped):
             matrices = summed(pad(matrices, (0, 0, own.start, rows - own.stop)))
         updates = orthogonalize(matrices)[:, own]
         rate = group["lr"] * 0.2 * max(matrices.shape[1:]) ** 0.5
-        if group["weight_decay"]:
-            torch._foreach_mul_(params, 1 - group["lr"] * group["weight_decay"])
         for p, update in zip(params, updates, strict=True):
+            if group["weight_decay"]:
+                p.mul_(1 - group["lr"] * group["weight_decay"])
             target = _channels_last(p)
             target.sub_(update.reshape(target.shape), alpha=rate)
 

@@ -69,25 +69,25 @@ class World:
     def each(self, function: Callable[[], T]) -> T:
         """Call `function`, which makes no collective call, in every process. If one fails, all do.
 
-        It may take any time: a pulse tells the others that this process is slow, and not dead.
+        It may take any time: a heartbeat tells the others that this process is slow, and not dead.
         """
         if self.size == 1:
             return function()
         done, failure = threading.Event(), None
 
-        def pulse() -> None:
+        def heartbeat() -> None:
             while self.largest(not done.wait(timeout().total_seconds() / 4))[0]:
                 pass
 
         with ThreadPoolExecutor(1) as thread:
-            pulsing = thread.submit(pulse)
+            beating = thread.submit(heartbeat)
             try:
                 result = function()
             except Exception as error:
                 failure = error
             finally:
                 done.set()
-            pulsing.result()
+            beating.result()
         self.share(failure)
         return result
 

@@ -1,4 +1,4 @@
-"""How the processes of a run find each other, at its start and after a restart."""
+"""Rendezvous: how the processes of a run find each other, at its start and after a restart."""
 
 import math
 import os

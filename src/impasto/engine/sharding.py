@@ -25,7 +25,9 @@ from impasto.engine.memory import blocks
 from impasto.engine.parallel import World
 
 
-class Shards(Layout):
+class ShardedLayout(Layout):
+    """Weights of which each process holds some rows."""
+
     def __init__(self, recipe: Recipe, device: torch.device, world: World) -> None:
         self.device, self.world, self._whole = device, world, recipe.cpu()
         world.broadcast([*recipe.parameters(), *recipe.buffers()], on_cpu=True)

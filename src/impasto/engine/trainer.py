@@ -23,14 +23,14 @@ from impasto.engine.callbacks import Callbacks, Due, Evaluation
 from impasto.engine.checkpointer import Checkpointer, Progress
 from impasto.engine.clock import Deadline, Stopwatch, calibrate, plan_for, step_reached
 from impasto.engine.learner import Learner
-from impasto.engine.loader import Feed
+from impasto.engine.loader import Loader
 from impasto.engine.loggers import Logger, loggers_for
-from impasto.engine.memory import TooLarge, is_out_of_memory
+from impasto.engine.memory import MicroBatchTooLarge, is_out_of_memory
 from impasto.engine.parallel import has_lost_contact, join, naming_lost_contact
 from impasto.engine.settings import Interval, TrainerSettings, in_steps
 from impasto.engine.signals import StopRequest
 from impasto.engine.validator import Validator
-from impasto.engine.writers import Display, duration
+from impasto.engine.writers import ProgressDisplay, duration
 
 _SECONDS_BETWEEN_CHECKPOINTS = 600
 # A run must not end as a success on weights that no longer train, however short the streak is.
@@ -72,19 +72,21 @@ class Trainer:
         )
         self._learner = Learner(recipe, settings, device, self._world)
         held_out = None if validation is None else _as_batches(validation)
-        self._observer = Validator(
+        self._validator = Validator(
             self._learner, self._data, held_out, settings.validation.max_items
         )
-        self._store = Checkpointer(
-            self._out, self._learner, self._observer, settings.checkpoint.keep
+        self._checkpointer = Checkpointer(
+            self._out, self._learner, self._validator, settings.checkpoint.keep
         )
         self._evaluation = evaluation
-        trackers = [
-            *trackers,
-            *loggers_for(settings.log, self._out, settings.model_dump(mode="json")),
-        ]
-        self._recorder = Callbacks(
-            self._out, self._observer, self._store, evaluation, trackers, settings.preview.keep
+        loggers = *trackers, *loggers_for(settings.log, self._out, settings.model_dump(mode="json"))
+        self._callbacks = Callbacks(
+            self._out,
+            self._validator,
+            self._checkpointer,
+            evaluation,
+            loggers,
+            settings.preview.keep,
         )
         self._total: int | None = None
         self._seconds = 0.0
@@ -100,7 +102,7 @@ class Trainer:
         if self._planned:
             return self._total
         began, train, learner = time.monotonic(), self._settings.train, self._learner
-        self._saved = saved = self._store.restore()
+        self._saved = saved = self._checkpointer.restore()
         self._seconds = saved.seconds if saved else 0.0
         self._total = train.steps
         if train.epochs is not None:
@@ -121,8 +123,8 @@ class Trainer:
         total, learner = self.plan(), self._learner
         with self._training(), StopRequest() as request:
             if total is not None and learner.step >= total:
-                self._store.export()
-                self._store.prune(always=True)  # a kill may have come just before the end
+                self._checkpointer.export()
+                self._checkpointer.prune(always=True)  # a kill may have come just before the end
                 past = f" (past the {total} asked for)" if learner.step > total else ""
                 notice(
                     f"This run is already finished, at step {learner.step}{past}. To extend it, "
@@ -130,36 +132,36 @@ class Trainer:
                 )
                 return
             self._begin()
-            display = Display(shown=self._world.is_main)
-            with closing(self._feed()) as feed, closing(self._recorder), display:
-                self._recorder.start_trackers()
-                self._loop(feed, request, display)
+            display = ProgressDisplay(shown=self._world.is_main)
+            with closing(self._loader()) as loader, closing(self._callbacks), display:
+                self._callbacks.open_loggers()
+                self._loop(loader, request, display)
             with learner.layout.gathered(on_device=False):
                 pass  # the caller's recipe is left with the trained weights
         skipped = f", with {learner.skipped} updates skipped" if learner.skipped else ""
         notice(f"Finished at step {learner.step}, after {duration(self._seconds)}{skipped}.")
-        self._store.recommend_best()
+        self._checkpointer.recommend_best()
 
-    def _loop(self, feed: Feed, request: StopRequest, display: Display) -> None:
-        learner, watch = self._learner, Stopwatch()
+    def _loop(self, loader: Loader, request: StopRequest, display: ProgressDisplay) -> None:
+        learner, stopwatch = self._learner, Stopwatch()
         first = logged_step = learner.step
         seconds_before, logged_at, saved_at, skipped = self._seconds, 0.0, 0.0, learner.skipped
         while self._total is None or learner.step < self._total:
-            began, batches, fetched = time.monotonic(), self._fetch(feed), time.monotonic()
+            began, batches, fetched = time.monotonic(), self._fetch(loader), time.monotonic()
             try:
                 scheduled = learner.advance(batches, self._total)
-            except TooLarge:
-                self._lower_micro_batch(feed)
+            except MicroBatchTooLarge:
+                self._lower_micro_batch(loader)
                 continue
             if learner.step > first + 1:  # the first has started the workers
-                self._recorder.timed(fetched - began, time.monotonic() - began)
+                self._callbacks.timed(fetched - began, time.monotonic() - began)
             if learner.skipped > skipped:
                 skipped = learner.skipped
                 self._check_streaks()
-            self._store.prune()
+            self._checkpointer.prune()
 
             # Whatever depends on a clock or a signal is agreed on, so all processes act alike.
-            now, done = watch.lap(), learner.step - first
+            now, done = stopwatch.lap(), learner.step - first
             signal_number, overdue, excess = self._world.largest(
                 request.signal_number,
                 now - saved_at > _SECONDS_BETWEEN_CHECKPOINTS,
@@ -173,30 +175,30 @@ class Trainer:
             if due.log or due.validation or due.evaluation:
                 row = self._row(scheduled, learner.step - logged_step, now - logged_at)
                 logged_step, logged_at = learner.step, now
-            self._recorder.record(due, row, self._progress())
+            self._callbacks.record(due, row, self._progress())
             saved_at = now if due.checkpoint else saved_at
             display.update(learner.step, self._total, now / done, row or None)
             if signal_number or learner.step == self._total:
-                self._store.prune()
+                self._checkpointer.prune()
             if signal_number:
                 raise Interrupted(signal_number, learner.step)
 
-    def _fetch(self, feed: Feed) -> list[Batch]:
-        """Data that cannot be read stops the run between two steps, where nothing need be lost."""
+    def _fetch(self, loader: Loader) -> list[Batch]:
+        """The next micro-batches. If the data cannot be read, save before stopping."""
         try:
-            return next(feed)
+            return next(loader)
         except Exception as error:
             if self._learner.is_between_steps and not has_lost_contact(error):
-                self._store.checkpoint(self._progress())
+                self._checkpointer.checkpoint(self._progress())
                 notice(f"Saved at step {self._learner.step}. The same command resumes.")
             raise
 
-    def _lower_micro_batch(self, feed: Feed) -> None:
+    def _lower_micro_batch(self, loader: Loader) -> None:
         learner = self._learner
         if (smaller := learner.smaller_micro_batch()) is None:
             raise self._out_of_memory()
         learner.divide(smaller)
-        feed.rewind()
+        loader.rewind()
         self._say_lowered()
 
     def _say_lowered(self) -> None:
@@ -237,9 +239,9 @@ class Trainer:
         must_save |= step == total or (overdue and settings.checkpoint.every == "auto")
         return Due(
             log=step == total or due(settings.log.every, 10 if total <= 20_000 else 100),
-            validation=self._observer.validates and due(settings.validation.every, times(5)),
+            validation=self._validator.validates and due(settings.validation.every, times(5)),
             evaluation=self._evaluation is not None and due(self._evaluation.every, times(5)),
-            preview=self._observer.previews and due(settings.preview.every, times(4)),
+            preview=self._validator.previews and due(settings.preview.every, times(4)),
             checkpoint=must_save or due(settings.checkpoint.every, times(10)),
         )
 
@@ -259,7 +261,7 @@ class Trainer:
 
     def _begin(self) -> None:
         learner, world = self._learner, self._world
-        self._recorder.open()
+        self._callbacks.open()
         size = sum(p.numel() for p in learner.recipe.model.parameters()) / 1e6
         processes = f" x {world.size} processes" if world.size > 1 else ""
         notice(
@@ -270,15 +272,17 @@ class Trainer:
         )
         if self._saved and learner.is_lowered:
             self._say_lowered()
-        if self._settings.validation.every not in ("auto", None) and not self._observer.validates:
+        if self._settings.validation.every not in ("auto", None) and not self._validator.validates:
             warn("validation.every does nothing: there is no held-out data, or no `validate`.")
         for phase in learner.phases:
             if self._total is not None and phase.start >= self._total:
                 warn(f"{phase.name!r} starts at step {phase.start}, which this run does not reach.")
         if self._saved == self._progress():
-            self._store.export()  # a kill may have come between the checkpoint and the model
+            self._checkpointer.export()  # a kill may have come between the checkpoint and the model
         else:
-            self._store.save(self._progress())  # the length is stored before a step depends on it
+            self._checkpointer.save(
+                self._progress()
+            )  # the length is stored before a step depends on it
 
     def _check_streaks(self) -> None:
         learner, limit = self._learner, self._settings.train.max_skipped
@@ -292,7 +296,7 @@ class Trainer:
             return
         group = next(p.updates for p in learner.phases if p.name == phase)
         lower = f"optimizers.{group}.lr={learner.groups[group].settings.lr / 4:g}"
-        self._store.roll_back()
+        self._checkpointer.roll_back()
         verdict = "is good" if learner.step < max(1, start) else "is the oldest that is left"
         raise Diverged(
             f"The loss or gradient of {phase!r} was not finite (NaN or infinity) {length} times in "
@@ -309,18 +313,18 @@ class Trainer:
         if seconds <= 0:
             return self._learner.step
         paces, trial = None, min(max(2.0, seconds / 200), seconds / 8, 20)
-        with self._training(), closing(self._feed()) as feed:
+        with self._training(), closing(self._loader()) as loader:
             while paces is None:
                 try:
-                    paces = calibrate(self._learner, feed, trial)
-                except TooLarge:
-                    self._lower_micro_batch(feed)
+                    paces = calibrate(self._learner, loader, trial)
+                except MicroBatchTooLarge:
+                    self._lower_micro_batch(loader)
         seconds -= min(self._world.gather(time.monotonic() - began)[0], seconds / 5)
         self._deadline = Deadline(seconds)
-        for_observing = 1.03
+        seconds /= 1.03  # the rest goes on validation, previews and checkpoints
         if self._saved is None:
-            return plan_for(self._learner, paces, seconds / for_observing)
-        return step_reached(paces, seconds / for_observing)
+            return plan_for(self._learner, paces, seconds)
+        return step_reached(paces, seconds)
 
     def _excess_steps(self, elapsed: float, done: int) -> int:
         if self._deadline is None or self._total is None:
@@ -370,15 +374,15 @@ class Trainer:
                     "or a larger train.micro_batch_size."
                 ) from error
 
-    def _feed(self) -> Feed:
+    def _loader(self) -> Loader:
         workers = self._settings.train.workers
         if workers == "auto":
             workers = 4 if self._learner.device.type == "cuda" else 0
-        return Feed(self._data, self._learner, workers)
+        return Loader(self._data, self._learner, workers)
 
 
 def _initialize(recipe: Recipe, data: Batches, seed: int, device: torch.device) -> None:
-    """Its batch depends on neither the batch size nor the processes, so that the run does not."""
+    """Call `Recipe.initialize`, on a batch that depends on neither batch size nor processes."""
     if type(recipe).initialize is Recipe.initialize:
         return
     sizes: list[int] = []

@@ -1,4 +1,4 @@
-"""How a device is driven: precision, compilation, and process-wide switches."""
+"""Performance settings: mixed precision, compilation, and PyTorch's process-wide switches."""
 
 import ctypes
 import importlib.util

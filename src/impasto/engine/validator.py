@@ -1,4 +1,4 @@
-"""Looking at a model without changing it: validation, previews and export."""
+"""Validation and previews, on the averaged model and without a trace in the training."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ from impasto.core.recipe import Recipe, Sheet, Step
 from impasto.core.seeds import Noise, reseed
 from impasto.engine.learner import Learner
 from impasto.engine.memory import is_out_of_memory
-from impasto.engine.meter import Means
+from impasto.engine.meter import Meter
 from impasto.engine.sync_norm import batch_norms
 from impasto.storage.pictures import save_png
 from impasto.storage.sheets import contact_sheet
@@ -29,6 +29,8 @@ _REFIT_BATCHES = 16
 
 
 class Validator:
+    """Puts the averaged model in place, scores it on held-out data, and draws its previews."""
+
     def __init__(
         self, learner: Learner, data: Batches, held_out: Batches | None, max_items: int
     ) -> None:
@@ -47,8 +49,7 @@ class Validator:
         """
         learner = self.learner
         on_device = on_device or bool(batch_norms(learner.recipe.model))
-        eager = eagerly()
-        with torch.no_grad(), eager, learner.averaged(on_device=on_device):
+        with torch.no_grad(), eagerly(), learner.averaged(on_device=on_device):
             if any(group.ema for group in learner.groups.values()):
                 learner.recipe.after_averaging()
                 self._refit()
@@ -56,11 +57,10 @@ class Validator:
                 yield
 
     def preview_live(self, folder: Path) -> dict[str, Path]:
-        """The weights in training, where the recipe asks for that and they are not the export."""
+        """Preview the weights in training, if the recipe asks and they are not the export."""
         learner = self.learner
         if learner.recipe.previews_live and any(group.ema for group in learner.groups.values()):
-            eager = eagerly()
-            with torch.no_grad(), eager, learner.layout.gathered(), evaluating(learner.recipe):
+            with torch.no_grad(), eagerly(), learner.layout.gathered(), evaluating(learner.recipe):
                 return learner.world.on_main(lambda: self.preview(folder, prefix="live-"))
         return {}
 
@@ -87,16 +87,16 @@ class Validator:
                 norm.momentum = momentum
 
     def _step(self, purpose: str, rows: range, total: int) -> Step:
-        """Its noise does not depend on the training step, so that scores can be compared."""
+        """A `Step` whose noise is the same at every validation, so that scores can be compared."""
         learner = self.learner
         reseed(learner.device, learner.seed, purpose, rows.start)
         noise = Noise(learner.seed, purpose, rows=rows, total=total, device=learner.device)
         return Step(learner.step, noise, learner.values)
 
     def validate(self) -> dict[str, float]:
-        """From means weighted by count. Processes share the batches and meet only at the end."""
+        """The scores on held-out data. Processes share the batches, and merge their means."""
         assert self.held_out is not None
-        learner, means = self.learner, Means()
+        learner, means = self.learner, Meter()
         chosen = fixed_choice(self.held_out, self.max_items)
         size, world = learner.micro_batch_size, learner.world
 
@@ -105,10 +105,10 @@ class Validator:
                 rows = range(start, min(start + size, len(chosen)))
                 batch = to_device(data.batch(chosen[start : rows.stop]), learner.device)
                 scores = learner.recipe.validate(batch, self._step("validate", rows, len(chosen)))
-                means.add(scores, len(rows))
+                means.add_arrays(scores, len(rows))
 
         world.each(partial(own_share, self.held_out))
-        overall = means.over(world)
+        overall = means.take_means(world)
         self.histograms = {f"validation/{k}": v for k, v in overall.items() if v.ndim == 1}
         summary = learner.recipe.summarize(overall)
         if (score := learner.recipe.score) not in (None, *summary):

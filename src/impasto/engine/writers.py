@@ -1,4 +1,4 @@
-"""Where the numbers go: metrics.jsonl and the terminal."""
+"""The log file metrics.jsonl, and the progress display on the terminal."""
 
 import json
 import math
@@ -19,7 +19,7 @@ from impasto.storage.atomic import write_text
 
 
 class MetricsFile:
-    """One JSON object per logged step."""
+    """Reads and writes metrics.jsonl, which has one JSON object per logged step."""
 
     def __init__(self, run: Path) -> None:
         self.path = run / "metrics.jsonl"
@@ -56,7 +56,7 @@ class MetricsFile:
             ) from error
 
 
-class Display:
+class ProgressDisplay:
     """A progress bar on a terminal; elsewhere a plain line every so often."""
 
     SECONDS_BETWEEN_LINES = 10

@@ -1,4 +1,4 @@
-"""`--devices N`: the processes that torchrun would start on one machine."""
+"""Starts and watches the processes of `--devices N`, as torchrun would on one machine."""
 
 import multiprocessing
 import os

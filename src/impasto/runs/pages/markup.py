@@ -1,4 +1,4 @@
-"""HTML in which text cannot become markup."""
+"""Builds HTML, with all text escaped."""
 
 import base64
 import io
@@ -14,7 +14,7 @@ _LARGEST_BYTES, _LARGEST_SIDE = 150_000, 1400
 
 
 class Html(str):
-    """Only `tag` makes it. Any other string is text, and is escaped."""
+    """Finished markup, which only `tag` makes. Any other string is text, and is escaped."""
 
 
 def tag(name: str, /, *children: object, **attributes: object) -> Html:

@@ -1,4 +1,4 @@
-"""The parts of a page about runs."""
+"""Renders runs as HTML: the report of one run, and several runs side by side."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

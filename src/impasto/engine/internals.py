@@ -1,0 +1,56 @@
+"""PyTorch's private calls, each with a public form that gives the same result.
+
+The private ones handle many tensors in one call, which matters to a small model. They are used
+only with the versions of PyTorch on which tests/engine/test_internals.py has compared the two.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+TESTED_VERSIONS = ("2.13",)
+ARE_TESTED = ".".join(torch.__version__.split(".")[:2]) in TESTED_VERSIONS
+
+
+@torch.no_grad()
+def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
+    if ARE_TESTED and targets:
+        torch._foreach_copy_(targets, sources)
+    else:
+        for target, source in zip(targets, sources, strict=True):
+            target.copy_(source)
+
+
+def lerp_all(targets: list[Tensor], ends: list[Tensor], weight: float) -> None:
+    """Move each target by the share `weight` of the way to its end, in place."""
+    if ARE_TESTED and targets:
+        torch._foreach_lerp_(targets, ends, weight)
+    else:
+        for target, end in zip(targets, ends, strict=True):
+            target.lerp_(end, weight)
+
+
+def total_norm(tensors: list[Tensor], *, foreach: bool | None) -> Tensor:
+    if ARE_TESTED and foreach and tensors:  # without sorting them by device and type first
+        return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(tensors)))
+    return torch.nn.utils.get_total_norm(tensors, foreach=foreach)
+
+
+def fused_adam(*lists: list[Tensor], decoupled: bool, **options: Any) -> None:
+    """One update. The arguments are those of `torch.optim.adam.adam`; the last list is `steps`."""
+    given: Any = lists
+    options |= {"amsgrad": False, "maximize": False}
+    if ARE_TESTED:
+        torch._foreach_add_(lists[-1], 1)
+        (torch._fused_adamw_ if decoupled else torch._fused_adam_)(*given, **options)
+    else:
+        options |= {"fused": True, "decoupled_weight_decay": decoupled}
+        adam(*given, **options)
+
+
+def stop_workers(iterator: Any) -> None:
+    """Ask a DataLoader's workers to end now. Otherwise they are asked when it is deleted."""
+    if ARE_TESTED:
+        iterator._shutdown_workers()

@@ -1,4 +1,4 @@
-"""Images and sentence vectors that come as arrays: HDF5 and .npy."""
+"""Reading images from HDF5 arrays, and sentence vectors from .npy files."""
 
 import io
 import posixpath
@@ -15,6 +15,7 @@ from impasto.core.extras import require
 from impasto.data.sources import Entry, Source
 
 _ROW = re.compile(r"(.+)#(\d+)\.tif")
+_CHANNELS = ((), (1,), (3,), (4,))
 
 
 def row_of(name: str) -> int | None:
@@ -77,11 +78,8 @@ class WithArrays(Source):
         return file
 
 
-_CHANNELS = ((), (1,), (3,), (4,))
-
-
 def read_vectors(file: IO[bytes], name: object) -> NDArray[np.float32]:
-    """Finite numbers from a .npy file: (N, K, D), or with fewer axes."""
+    """Read finite numbers from a .npy file: (N, K, D), or with fewer axes."""
     try:
         vectors = np.lib.format.read_array(file, allow_pickle=False)
         if vectors.dtype.kind not in "fiu" or not 1 <= vectors.ndim <= 3 or not vectors.size:

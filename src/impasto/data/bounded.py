@@ -1,14 +1,14 @@
-"""Reading a file whose kind has a limit. All limits are in docs/limits.md."""
+"""Reading a file up to a size limit. All limits are in docs/limits.md."""
 
 from impasto.data.sources import Source
 
 
 class TooLarge(Exception):
-    """Its text is the reason, in a few words."""
+    """A file is over its size limit. The message is the reason, in a few words."""
 
 
 def read_at_most(source: Source, name: str, limit: int) -> bytes:
-    """Piece by piece, since neither a pipe nor an archive need be honest about a size."""
+    """Read a file, or raise `TooLarge`. Pipes and archives may hold more than they claim."""
     pieces, size = [], 0
     with source.open(name) as file:
         while piece := file.read(2**12):  # which LZMA can unpack to megabytes

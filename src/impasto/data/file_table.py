@@ -1,4 +1,4 @@
-"""A list of files as columns, since a million objects take seconds to load, store or send."""
+"""A list of files stored as NumPy columns: a million objects take seconds to load or send."""
 
 import base64
 import hashlib
@@ -24,10 +24,11 @@ Columns = dict[str, NDArray[Any]]
 
 
 class FileTable(Sequence[File]):
-    """It makes a `File` only when asked for one, and pickles as its compressed columns."""
+    """A sequence of `File`s that are made on demand. It pickles as its compressed columns."""
 
     def __init__(self, packed: bytes) -> None:
         self._packed = packed
+        self._loaded: Columns = {}
 
     @classmethod
     def of(cls, files: Sequence[File]) -> "FileTable":
@@ -72,15 +73,10 @@ class FileTable(Sequence[File]):
     def __reduce__(self) -> tuple[type[Self], tuple[bytes]]:
         return type(self), (self._packed,)
 
-    @cached_property
-    def _loaded(self) -> Columns:
-        return {}
-
     def column(self, name: str) -> NDArray[Any]:
-        """Each is unpacked when it is first needed; a start from the cache needs no names."""
+        """One column, unpacked on first use: a start from the cache needs no names."""
         if name not in self._loaded:
-            content = zipfile.ZipFile(io.BytesIO(self._packed)).read(name)
-            column = np.load(io.BytesIO(content), allow_pickle=False)
+            column = np.load(io.BytesIO(self._packed), allow_pickle=False)[name]
             is_lengths = name.endswith("_bounds")  # stored so, since they compress well
             self._loaded[name] = np.append(0, column.cumsum(dtype="i8")) if is_lengths else column
         return self._loaded[name]
@@ -120,7 +116,7 @@ class FileTable(Sequence[File]):
 
     @cached_property
     def digest(self) -> str:
-        """Of the columns' content, which is the same with any version of zlib."""
+        """A hash of the unpacked columns, so that it is the same with any version of zlib."""
         digest = hashlib.sha256()
         for name in ("source", "split", "name", "name_bounds", "stamp", "stamp_bounds"):
             digest.update(self.column(name).data)

@@ -1,4 +1,4 @@
-"""Folders and zip files, as lists of files that can be opened."""
+"""Sources of data: folders and zip files behind one interface that lists and opens files."""
 
 import bz2
 import copy
@@ -19,13 +19,13 @@ from impasto.storage.outputs import is_litter
 
 MAX_FILE_BYTES = 2**30
 MAX_MEMBERS = 5_000_000
-"""Of one zip or tar file; and the rows of one Parquet file."""
+"""The most members of one zip or tar file, and the most rows of one Parquet file."""
 MAX_EXPANSION = 200
 """How many times its own size a zip file, or one member of it, may unpack to."""
 FREE_MEMBER_BYTES, FREE_ARCHIVE_BYTES = 2**28, 2**31
 """Up to these sizes any expansion goes, as that of a blank bitmap is a thousandfold."""
 MAX_ROW_GROUP_BYTES = 2**31
-"""Unpacked. Parquet is read a row group at a time."""
+"""The largest unpacked row group of a Parquet file, which is read a row group at a time."""
 
 SHARD_SUFFIXES = (".tar", ".parquet")
 PACKED_TARS = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
@@ -33,6 +33,8 @@ UNPACK = "a compressed tar file cannot be read at random; decompress it to .tar,
 
 
 class Entry(NamedTuple):
+    """A file of a source, as it is listed without being opened."""
+
     name: str
     """The path inside its source, with forward slashes."""
     stamp: str
@@ -47,6 +49,8 @@ class Entry(NamedTuple):
 
 
 class Source(ABC):
+    """One root of the data: it lists its files and opens them by name."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
@@ -65,11 +69,11 @@ class Source(ABC):
         return self.read(name)
 
     def doubts(self) -> list[str]:
-        """What had to be guessed to list the entries."""
+        """Warnings about what had to be guessed to list the entries."""
         return []
 
     def fingerprint(self) -> str:
-        """It changes whenever any entry does, and opens no file."""
+        """A hash that changes whenever any entry does. It opens no file."""
         digest = hashlib.sha256()
         for entry in self.entries():
             digest.update(f"{entry.name}\0{entry.stamp}\0".encode(errors="surrogatepass"))
@@ -85,6 +89,8 @@ def stamp_of(status: os.stat_result) -> str:
 
 
 class Folder(Source):
+    """A folder, with all its subfolders."""
+
     def entries(self) -> Iterator[Entry]:
         return self._walk(self.path, "", frozenset())
 
@@ -133,7 +139,7 @@ class ShardFile(Source):
 
 
 class Archive(Source):
-    """Members are read into memory, never extracted, so their names cannot reach any folder."""
+    """A zip file. Members are read into memory, never extracted, so no name can reach a folder."""
 
     @cached_property
     def _archive(self) -> zipfile.ZipFile:
@@ -185,7 +191,7 @@ class Archive(Source):
         return bz2.BZ2File(self._archive.open(raw))
 
     def read(self, name: str) -> bytes:
-        """In pieces, and no more than the member claims to hold."""
+        """Read a member in pieces, and no more than it claims to hold."""
         member, content = self._members[name], bytearray()
         piece = 2**12 if member.compress_type == zipfile.ZIP_LZMA else 2**20
         with self.open(name) as file:
@@ -200,7 +206,11 @@ class Archive(Source):
 
 
 def _claimed_members(path: Path) -> int:
-    """From the file's last record, since zipfile makes an object of each before we can count."""
+    """The number of members, from the zip file's end record.
+
+    zipfile cannot count without loading: at a measured 580 bytes a member, it would spend 3 GB
+    on a file that is just over the limit.
+    """
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - 2**16 - 128))
         tail = file.read()
@@ -213,7 +223,11 @@ def _claimed_members(path: Path) -> int:
 
 
 def _unicode_name(member: zipfile.ZipInfo) -> str | None:
-    """None if its encoding is unknown. macOS and Linux write UTF-8 without saying so."""
+    """A member's name, or None if its encoding is unknown.
+
+    macOS and Linux write UTF-8 without saying so. zipfile reads Info-ZIP's Unicode path only
+    from Python 3.12 on.
+    """
     if member.flag_bits & 0x800 or member.filename.isascii():
         return member.filename
     extra = member.extra

@@ -1,4 +1,4 @@
-"""Files that are either whole or absent, and that notice damage."""
+"""Atomic writes, and JSON and safetensors files that are checked for damage when read."""
 
 import hashlib
 import json
@@ -24,7 +24,7 @@ class Damaged(UserError):
 
 @contextmanager
 def written_aside(path: Path) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` only once it is complete and on disk."""
+    """Write atomically: yield a temporary path, then sync it and rename it to `path`."""
     # A name may have 255 bytes, and an image that is named after its prompt may use them all.
     encoded = os.fsencode(path.name)
     name = path.name if len(encoded) < 200 else hashlib.sha256(encoded).hexdigest()
@@ -48,7 +48,7 @@ def written_aside(path: Path) -> Iterator[Path]:
 
 
 def remove_leftovers(folder: Path) -> None:
-    """What a kill during a save leaves: our own unfinished file, and that of safetensors."""
+    """Delete the temporary files, ours and those of safetensors, that a killed save leaves."""
     for pattern in (f".*{PARTIAL}", ".tmp??????"):
         for path in folder.glob(pattern):
             path.unlink()
@@ -63,14 +63,12 @@ def cannot_write(path: Path, error: BaseException) -> ImpastoError:
 
 def sync_folder(folder: Path) -> None:
     """Make a rename survive a power cut, where the system has a way to."""
-    try:
+    with suppress(OSError):  # Windows and some network file systems have none
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-    except OSError:
-        pass  # Windows and some network file systems cannot; the file itself is already on disk.
 
 
 def write_text(path: Path, text: str) -> None:
@@ -99,7 +97,7 @@ def check_version(path: Path, found: object, supported: int) -> None:
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
-    """A safetensors file with a JSON header of ours, and a SHA-256 over both."""
+    """Write a safetensors file with a JSON header of ours, and a SHA-256 over both."""
     # Copies, since safetensors refuses tensors that share memory or are channels-last.
     plain = {
         name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
@@ -112,7 +110,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str
 
 
 def read_header(path: Path) -> dict[str, Any]:
-    """The header alone: quick, and not checked against the hash."""
+    """Read only the header that `write_tensors` stored, without verifying the hash."""
     with _opened(path) as (_, sealed):
         return dict(sealed["header"])
 

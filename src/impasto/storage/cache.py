@@ -22,7 +22,7 @@ def cache_folder() -> Path:
 
 
 def mapped(path: Path, dtype: Any, shape: tuple[int, ...] | None = None) -> NDArray[Any]:
-    """A file of the cache. Once it is mapped, deleting it does this process no harm."""
+    """Memory-map a file of the cache. After that, deleting it does this process no harm."""
     try:
         return np.asarray(np.memmap(path, dtype, "r", shape=shape))
     except (OSError, ValueError) as error:
@@ -33,7 +33,7 @@ def mapped(path: Path, dtype: Any, shape: tuple[int, ...] | None = None) -> NDAr
 
 
 def lock_for(key: str) -> AbstractContextManager[object]:
-    """To hold while building. What has long been unused makes room first."""
+    """Acquire the lock for building the entry `key`, after deleting expired entries."""
     try:
         cache_folder().mkdir(parents=True, exist_ok=True)
         _delete_unused()
@@ -46,7 +46,7 @@ def lock_for(key: str) -> AbstractContextManager[object]:
 
 
 def _delete_unused() -> None:
-    """A file that is marked when used takes along all that has its key."""
+    """Delete all files of each key that has not been used for `_DAYS_KEPT_UNUSED` days."""
     kinds = (".pixels", ".json", ".scan", ".sentences", ".features")
     for path in [path for kind in kinds for path in cache_folder().glob("[0-9a-f]" * 32 + kind)]:
         if path.suffix == ".json" and path.with_suffix(".pixels").exists():

@@ -1,10 +1,7 @@
-"""Tensors to PNG files and GIFs."""
+"""Writing tensors as PNG files and GIFs."""
 
-import struct
-import zlib
 from pathlib import Path
 
-import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -13,7 +10,7 @@ from impasto.storage.atomic import written_aside
 
 
 def to_picture(image: Tensor) -> Image.Image:
-    """(C, H, W) in [0, 1], with 1, 3 or 4 channels, as an 8-bit picture."""
+    """Convert (C, H, W) in [0, 1], with 1, 3 or 4 channels, to an 8-bit Pillow image."""
     levels = image.detach().float().cpu().clamp(0, 1).mul_(255).round_().to(torch.uint8)
     return Image.fromarray(levels.permute(1, 2, 0).squeeze(2).contiguous().numpy())
 
@@ -24,28 +21,20 @@ def save_png(picture: Image.Image, path: Path) -> None:
 
 
 def save_deep_png(image: Tensor, path: Path) -> None:
-    """(C, H, W) in [0, 1], with 16 bits for each channel. Pillow could write only grey."""
+    """Save (C, H, W) in [0, 1] with 16 bits for each channel, which Pillow can only for grey."""
+    import png  # type: ignore[import-untyped]
+
     channels, height, width = image.shape
-
-    def chunk(kind: bytes, content: bytes) -> bytes:
-        checksum = zlib.crc32(content, zlib.crc32(kind))
-        return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", checksum)
-
-    header = struct.pack(">IIBBBBB", width, height, 16, {1: 0, 3: 2, 4: 6}[channels], 0, 0, 0)
-    stream, above = zlib.compressobj(3), np.zeros(2 * width * channels, np.uint8)
+    writer = png.Writer(
+        width, height, greyscale=channels == 1, alpha=channels == 4, bitdepth=16, compression=3
+    )
+    rows = ((row.T * 65_535).round().numpy().astype(">u2").tobytes() for row in image.unbind(1))
     with written_aside(path) as aside, aside.open("wb") as file:
-        file.write(b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header))
-        for planes in image.unbind(1):
-            row = (planes.T * 65_535).round().numpy().astype(">u2").ravel().view(np.uint8)
-            # Filter 2 stores the difference from the row above.
-            if packed := stream.compress(b"\2" + (row - above).tobytes()):
-                file.write(chunk(b"IDAT", packed))
-            above = row
-        file.write(chunk(b"IDAT", stream.flush()) + chunk(b"IEND", b""))
+        writer.write_packed(file, rows)
 
 
 def save_gif(images: Tensor, path: Path) -> None:
-    """(N, C, H, W) in [0, 1], there and back again without end."""
+    """Save (N, C, H, W) in [0, 1] as a GIF that loops forwards and backwards."""
     zoom = max(1, 128 // max(images.shape[2:]))
     enlarged = images.repeat_interleave(zoom, 2).repeat_interleave(zoom, 3)
     first, *rest = (to_picture(image) for image in enlarged)

@@ -26,7 +26,7 @@ _PREVIEWED = 10
 
 
 class Paired(Batches):
-    """Both get the same seeds, and so one crop and one flip."""
+    """Batches of aligned pairs. A and B get the same seeds, and so one crop and one flip."""
 
     def __init__(self, a: Batches, b: Batches) -> None:
         self.sides, self.blocks = {"a": a, "b": b}, a.blocks
@@ -39,10 +39,10 @@ class Paired(Batches):
 
 
 class Unpaired(Batches):
-    """An epoch passes once over the larger domain, beside random pictures of the other.
+    """Batches of unrelated pictures from A and B.
 
-    Held out, it is as long as the smaller one, so that no picture counts twice; but long
-    enough to fill a preview.
+    An epoch passes once over the larger domain, beside random pictures of the other. Held out,
+    it is as long as the smaller one, so that no picture counts twice, but fills a preview.
     """
 
     def __init__(self, a: Batches, b: Batches, *, held_out: bool = False) -> None:
@@ -151,7 +151,7 @@ def from_caches(
     in_pairs: bool,
     trains: bool = True,
 ) -> TrainingData:
-    """Without `in_pairs`, only held-out pictures keep their partners, to be scored by."""
+    """Split two caches into batches. Without `in_pairs`, only held-out ones stay paired."""
     assert spec.domains is not None
     (train_a, held_a), (train_b, held_b) = (_rows(c, settings.holdout) for c in (a, b))
     if spec.domains.paired:
@@ -193,7 +193,7 @@ def _partners(cache: Cache, splits: Mapping[str, str], only: bool) -> tuple[list
 
 @dataclass
 class _Side:
-    """One picture of each item, which is (a, b) or {"a": a, "b": b}."""
+    """A dataset of one domain, over a dataset whose items are (a, b) or {"a": a, "b": b}."""
 
     dataset: Any
     number: int
@@ -217,7 +217,7 @@ class _Side:
 def from_pair_dataset(
     dataset: Any, settings: DomainSettings, largest_side: int, *, in_pairs: bool
 ) -> TrainingData:
-    """Each item is read once for A and once for B, under the same seed."""
+    """Adapt a dataset of pairs. Each item is read once for A and once for B, under one seed."""
     DatasetBatches(dataset)  # its checks
     if settings.layout != "auto":
         raise UserError("data.layout is about files, and this is a dataset. Leave it out.")

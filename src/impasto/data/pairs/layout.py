@@ -1,4 +1,4 @@
-"""From file names to two domains, A and B, and to the pairs among them."""
+"""Sorting files into two domains, A and B, by their names, and matching the pairs among them."""
 
 import posixpath
 import re
@@ -24,7 +24,7 @@ LAYOUTS = (
 
 @dataclass
 class Sides:
-    """Each file's `label` is the name that it shares with its partner, if it has one."""
+    """The files of A and of B. A file's `label` is the name that its partner would have too."""
 
     a: Listing
     b: Listing
@@ -54,7 +54,7 @@ def shared_names(a: Sequence[File], b: Sequence[File]) -> set[str | None]:
 
 
 def find_sides(listing: Listing, layout: str) -> Sides:
-    """`listing` was made without splits. With no sign of two domains, each file holds both."""
+    """Split a listing made without splits. With no sign of two domains, each file holds both."""
     places = {file: _place(file) for file in listing.files}
     named = {domain for _, domain, _, _ in places.values()}
     # Beside other folders, a/ and b/ may just be letters.
@@ -117,7 +117,7 @@ def _place(file: File) -> _Place:
 
 
 def _side(listing: Listing, places: dict[File, _Place], domain: str) -> Listing:
-    """What is skipped in the whole listing is told once, with A."""
+    """The listing of one domain. What is skipped in the whole listing is told once, with A."""
     files: list[File] = []
     skipped = list(listing.skipped) if domain == "a" else []
     side = Listing(listing.sources, files, skipped, fingerprint=listing.fingerprint)
@@ -130,8 +130,6 @@ def _side(listing: Listing, places: dict[File, _Place], domain: str) -> Listing:
             side.skipped += [Skipped(listing.path(file), reason)] * (domain == domains[0])
         elif domain in domains:
             own = split if split and splits & {"train", None} else "train"
-            name = re.sub(
-                rf"[-_][{domain}{domain.upper()}]$", "", name
-            )  # as in 12_A.jpg and 12_B.jpg
+            name = re.sub(rf"[-_][{domain}{domain.upper()}]$", "", name)  # as in 12_A.jpg
             files.append(replace(file, split=own, label=f"{own}/{name}"))
     return side

@@ -1,4 +1,4 @@
-"""Images decoded once, into a memory-mapped file outside the user's data."""
+"""The pixel cache: images decoded once, into a memory-mapped file outside the user's data."""
 
 import hashlib
 import json
@@ -34,7 +34,7 @@ Wish = Literal["auto"] | bool
 
 @dataclass(frozen=True)
 class Format:
-    """All that decides an image's pixels, besides its file."""
+    """The size, channels and other options that files are decoded with."""
 
     height: int
     width: int
@@ -78,7 +78,7 @@ class Cache:
     skipped: list[Skipped]
     modes: dict[str, int]
     fingerprint: str = ""
-    """That of the roots, when they were last seen to hold these files and no others."""
+    """The roots' fingerprint, when they were last seen to hold these files and no others."""
     window: int = 0
     """How many of the files' blocks are shuffled together; 0 if they have none."""
     roots: tuple[str, ...] = ()
@@ -121,13 +121,13 @@ class Cache:
 
 
 def cache_key(files: Sequence[File], *request: object) -> str:
-    """It changes with any file, and with what is asked of them."""
+    """A hash of the files' names and stamps, and of the options in `request`."""
     text = repr((VERSION, *request, FileTable.of(files).digest))
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def find_cache(key: str) -> Cache | None:
-    """Its pixels may be missing: `settled` sees to them."""
+    """The stored index of `key`, if any. Its pixels may be missing, which `settled` mends."""
     try:
         return Cache.from_json(read_json(cache_folder() / f"{key}.json"))
     except (UserError, KeyError, TypeError, ValueError):
@@ -135,7 +135,7 @@ def find_cache(key: str) -> Cache | None:
 
 
 def settled(cache: Cache, listing: Listing, wish: Wish) -> Cache:
-    """Ready for use: with its pixels, or else with the roots to read them from."""
+    """Make a cache usable: rebuild its pixels if need be, or give it the roots to read from."""
     if wish is not False and cache.is_whole():
         return replace(cache, roots=())
     if not _keeps(cache.format.bytes_for(len(cache.files)), wish):
@@ -204,7 +204,7 @@ def _writing(path: Path) -> Iterator[Callable[[bytes], int]]:
 
 
 def _window(files: Sequence[File]) -> int:
-    """It holds whether or not the pixels are kept, so that a run does not depend on the disk."""
+    """How many Parquet row groups to shuffle together: the same with and without cached pixels."""
     sizes: Counter[int] = Counter()
     for file in files:
         if file.block:

@@ -1,4 +1,4 @@
-"""A user's PyTorch dataset of images, in the form that the recipes take."""
+"""Adapting a user's PyTorch dataset of images to the batches that recipes take."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -62,7 +62,7 @@ def _plain(label: Any) -> Any:
 
 @dataclass
 class DatasetImages(Batches):
-    """Some items of a dataset. They are not cached, since they may have random transforms."""
+    """Batches from some rows of a dataset. Nothing is cached, as transforms may be random."""
 
     source: DatasetBatches
     rows: Indices
@@ -156,7 +156,7 @@ def _is_class(label: Any) -> bool:
 
 
 def captions_of(dataset: Any, column: str | None, *, required: bool) -> Captions | None:
-    """Those of every item, read once: its "text" or "caption", or the second of a pair.
+    """Read the captions of every item: its "text" or "caption", or the second of a pair.
 
     A pair's single string is a class, unless captions are `required`.
     """
@@ -186,7 +186,10 @@ def captions_of(dataset: Any, column: str | None, *, required: bool) -> Captions
 def from_dataset(
     dataset: Any, settings: DataSettings, largest_side: int, *, classes: Names | None = None
 ) -> TrainingData:
-    """`classes` are those that are known already; () does without, and None finds them."""
+    """Choose the size, channels and classes of a dataset, and split off its held-out items.
+
+    `classes` are those that are known already; () does without, and None finds them.
+    """
     if settings.cache is True:
         raise UserError("A PyTorch dataset is never cached. Leave data.cache out.")
     source = DatasetBatches(dataset)

@@ -1,4 +1,4 @@
-"""Images on disk, made ready for a new run or for a resumed one."""
+"""Preparing image files: decoding them for a new run, and finding them again for a resume."""
 
 import posixpath
 import zlib
@@ -74,7 +74,7 @@ def how_read(caches: Sequence[Cache], wish: Wish) -> str:
 def notes(
     files: Sequence[File], modes: Mapping[str, int], form: Format, *, classes: bool = True
 ) -> Iterator[str]:
-    """What a user would want to know of how the files are read."""
+    """Notices about converted colour modes, and about folders that are not taken as classes."""
     name = CHANNEL_NAMES[form.channels]
     native = {1: "L", 3: "RGB", 4: "RGBA"}[form.channels]
     if others := [f"{count:,} {mode}" for mode, count in modes.items() if mode != native]:
@@ -112,7 +112,7 @@ def reopen(
     wish: Wish = "auto",
     find: Callable[[Sequence[str | Path]], Listing] = list_roots,
 ) -> Cache:
-    """The pixels that a run began with. What has changed on disk since is named, not used.
+    """Reopen the cache that a run began with. Files that have changed since are named, not used.
 
     Only without the cache are the files read again. `moved` roots must hold the same files.
     """
@@ -165,7 +165,7 @@ def _compared(stored: Cache, listing: Listing) -> tuple[list[File], dict[str, li
     now = {(file.source, file.key): file for file in listing.files}
     missing, pairs = [], []
     for old in stored.files:
-        new = now.pop((old.source, old.key), None) or now.pop((old.source, _mended(old.key)), None)
+        new = now.pop((old.source, old.key), None) or now.pop((old.source, _as_utf8(old.key)), None)
         if new is None:
             missing.append(old.key)
         else:
@@ -180,8 +180,8 @@ def _compared(stored: Cache, listing: Listing) -> tuple[list[File], dict[str, li
     return files, {"missing": missing, "changed": list(changed.values()), "new": added}
 
 
-def _mended(key: str) -> str:
-    """The first release read a zip file's unmarked UTF-8 as code page 437."""
+def _as_utf8(key: str) -> str:
+    """Repair a name in a zip file that the first release read as code page 437, not as UTF-8."""
     try:
         return key.encode("cp437").decode()
     except UnicodeError:

@@ -1,4 +1,4 @@
-"""What a file says about its pixels, where Pillow does not act on it, or fails over it."""
+"""Applying the metadata that Pillow leaves alone: orientation, bit depth and colour profiles."""
 
 import io
 from contextlib import suppress
@@ -18,13 +18,13 @@ _TURNS = {
 
 
 def packing(image: Image.Image) -> str:
-    """How the file stores a pixel, such as RGB;16B. Empty once the image is decoded."""
+    """Pillow's raw mode of the file, such as RGB;16B. Empty once the image is decoded."""
     arguments = tiles[0].args if (tiles := getattr(image, "tile", None)) else ""
     return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
 
 
 def orientation(image: Image.Image) -> int:
-    """EXIF's number. Where that is damaged, viewers show the pixels as they lie, and so do we."""
+    """The EXIF orientation, from 1 to 8. Damaged EXIF counts as 1, upright, as in viewers."""
     with suppress(Exception):  # of every kind
         # Not the PNG reader's own method, which would decode all of the image.
         found = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
@@ -34,7 +34,7 @@ def orientation(image: Image.Image) -> int:
 
 
 def upright(image: Image.Image) -> Image.Image:
-    """`ImageOps.exif_transpose` writes all tags anew, and fails on one that a camera got wrong."""
+    """Apply the EXIF orientation. `ImageOps.exif_transpose` fails on any malformed tag."""
     if (number := orientation(image)) == 1:
         return image
     turned = image.transpose(_TURNS[number])

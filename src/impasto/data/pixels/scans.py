@@ -1,4 +1,4 @@
-"""What a scan of large data has found, kept so that the next start only checks for changes."""
+"""Caching the file list and captions of large data, so that a start only checks for changes."""
 
 import json
 import os
@@ -25,7 +25,10 @@ def scan(
     find_captions: Callable[[Listing], Captions | None],
     request: object,
 ) -> tuple[Listing, Captions | None]:
-    """`find_captions` may take files out of the listing. `request` is all that it depends on."""
+    """List the images of `roots` and find their captions, or load both from the cache.
+
+    `find_captions` may take files out of the listing. `request` is all that it depends on.
+    """
     sources = open_roots(roots)
     fingerprint = fingerprint_of(sources)
     key = cache_key([], "scan", VERSION, [str(s.path) for s in sources], fingerprint, request)

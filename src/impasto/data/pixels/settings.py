@@ -1,4 +1,4 @@
-"""The `data` section of the settings."""
+"""The `data` section of the settings, for images."""
 
 import re
 from typing import Annotated, Any, Literal

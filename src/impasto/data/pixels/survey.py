@@ -1,4 +1,4 @@
-"""A first look at the files, which decides the size and channels that they are read at."""
+"""Reading the headers of all images, to choose the size and channels that they are decoded at."""
 
 import math
 import os
@@ -21,7 +21,7 @@ T = TypeVar("T")
 def read_each(
     listing: Listing, files: Sequence[File], function: Callable[[bytes], T], doing: str
 ) -> Iterator[tuple[File, T | Skipped]]:
-    """`function` of each file's content, in order and in bounded memory, or why it failed."""
+    """Map `function` over the files' contents, in order. A file that fails gives a `Skipped`."""
 
     def attempt(file: File) -> T | Skipped:
         try:
@@ -44,6 +44,8 @@ def read_each(
 
 @dataclass
 class Survey:
+    """The headers of the files that have one, and the files that have none."""
+
     headers: dict[File, Header]
     skipped: list[Skipped]
     transparent: bool
@@ -101,7 +103,7 @@ def require_training_images(
 
 
 def choose_size(sizes: Sequence[tuple[int, int]], largest_side: int) -> tuple[int, int]:
-    """The images' common size; failing that their common shape; failing that a square.
+    """Choose (height, width): the images' common size, else their common shape, else a square.
 
     It never enlarges the typical image, and has no more pixels than a square of `largest_side`.
     """

@@ -1,4 +1,4 @@
-"""Pixels that are decoded from their files whenever they are needed."""
+"""Decoding images at each step, for data that is not cached."""
 
 import os
 import zlib
@@ -21,7 +21,7 @@ _BYTES_KEPT = 2**27
 
 
 class InPlace:
-    """Gives the very pixels that a cache would hold, or stops: nothing takes a file's place."""
+    """Decodes rows from their files, to the pixels of a cache. A changed file is an error."""
 
     def __init__(self, cache: Cache) -> None:
         self._files, self._format, self._roots = cache.files, cache.format, cache.roots
@@ -32,7 +32,7 @@ class InPlace:
         return vars(self) | {"_opened": None, "_kept": {}}
 
     def read(self, rows: Indices, *, keep: bool) -> NDArray[Any]:
-        """(B, H, W, C). `keep` is for what validation and previews will ask for again."""
+        """Decode `rows` as (B, H, W, C). `keep` holds them in memory, for the next validation."""
         found = {}
         with decoding.quietly():
             for row in sorted(set(rows.tolist())):  # in the order in which they lie
@@ -58,7 +58,7 @@ class InPlace:
             ) from error
 
     def _sources(self) -> Sequence[Source]:
-        """Each process opens its own: a forked one would share its place in a zip file."""
+        """The sources, opened once in each process: a fork would share its place in a zip file."""
         if self._opened is None or self._opened[0] != os.getpid():
             self._opened = os.getpid(), open_roots(self._roots)
         return self._opened[1]

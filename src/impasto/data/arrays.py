@@ -84,11 +84,13 @@ def read_vectors(file: IO[bytes], name: object) -> NDArray[np.float32]:
         vectors = np.lib.format.read_array(file, allow_pickle=False)
         if vectors.dtype.kind not in "fiu" or not 1 <= vectors.ndim <= 3 or not vectors.size:
             raise ValueError(f"it holds {vectors.dtype} {vectors.shape}")
+        with np.errstate(over="ignore"):
+            vectors = vectors.astype(np.float32, copy=False)
         if not np.isfinite(vectors).all():
-            raise ValueError("it holds NaN or infinity")
+            raise ValueError("it holds NaN, infinity or numbers too large for float32")
     except (OSError, ValueError, EOFError, MemoryError) as error:
         raise UserError(
             f"Cannot read {name}: {str(error).rstrip('.')}. Save the sentence vectors with "
             "numpy.save, as floats (N, D) or (N, captions, D)."
         ) from error
-    return vectors.astype(np.float32, copy=False)
+    return vectors

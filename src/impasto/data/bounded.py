@@ -1,5 +1,9 @@
 """Reading a file up to a size limit. All limits are in docs/limits.md."""
 
+import io
+import os
+from contextlib import suppress
+
 from impasto.data.sources import Source
 
 
@@ -9,10 +13,13 @@ class TooLarge(Exception):
 
 def read_at_most(source: Source, name: str, limit: int) -> bytes:
     """Read a file, or raise `TooLarge`. Pipes and archives may hold more than they claim."""
-    pieces, size = [], 0
+    content, size = io.BytesIO(), 0
     with source.open(name) as file:
-        while piece := file.read(2**12):  # which LZMA can unpack to megabytes
-            if (size := size + len(piece)) > limit:
-                raise TooLarge(f"it is larger than {limit >> 20} MiB")
-            pieces.append(piece)
-    return b"".join(pieces)
+        with suppress(OSError):  # a member of an archive has no descriptor
+            size = os.fstat(file.fileno()).st_size
+        while size <= limit and (piece := file.read(2**12)):  # which LZMA can unpack to megabytes
+            content.write(piece)
+            size = content.tell()
+    if size > limit:
+        raise TooLarge(f"it is larger than {limit >> 20} MiB")
+    return content.getvalue()

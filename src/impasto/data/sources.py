@@ -10,11 +10,10 @@ import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from impasto.core.errors import UserError, suggestion
+from impasto.core.errors import UserError, listed, suggestion
 from impasto.storage.outputs import is_litter
 
 MAX_FILE_BYTES = 2**30
@@ -154,9 +153,12 @@ class Archive(Source):
                 f"Cannot open {self.path}: {error}. Copy or download it again."
             ) from error
 
+    def _files(self) -> list[zipfile.ZipInfo]:
+        return [member for member in self._archive.infolist() if not member.is_dir()]
+
     @cached_property
     def _members(self) -> dict[str, zipfile.ZipInfo]:
-        members = [member for member in self._archive.infolist() if not member.is_dir()]
+        members = self._files()
         size, packed = sum(member.file_size for member in members), self.path.stat().st_size
         if size > max(FREE_ARCHIVE_BYTES, MAX_EXPANSION * packed):
             raise UserError(
@@ -166,12 +168,19 @@ class Archive(Source):
         return {relative(_unicode_name(m) or m.filename): m for m in members}
 
     def doubts(self) -> list[str]:
-        unsure = (name for name, member in self._members.items() if not _unicode_name(member))
-        return [
-            f"{self.path} does not say how its names are encoded, so they are read as code page "
-            f"437: {example}. If that is wrong, unpack it (unzip -O ENCODING)."
-            for example in islice(unsure, 1)
-        ]
+        doubts, members = [], self._members
+        if unsure := next((name for name, m in members.items() if not _unicode_name(m)), None):
+            doubts.append(
+                f"{self.path} does not say how its names are encoded, so they are read as code "
+                f"page 437: {unsure}. If that is wrong, unpack it (unzip -O ENCODING)."
+            )
+        used = set(map(id, members.values()))
+        if hidden := [m.filename for m in self._files() if id(m) not in used]:
+            doubts.append(
+                f"{self.path} has several members of one name, and only the last is read: "
+                f"{listed(hidden, 3)}. To use them all, pack them under different names."
+            )
+        return doubts
 
     def entries(self) -> Iterator[Entry]:
         for name, member in self._members.items():

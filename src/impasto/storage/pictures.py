@@ -1,5 +1,6 @@
 """Writing tensors as PNG files and GIFs."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import torch
@@ -8,11 +9,17 @@ from torch import Tensor
 
 from impasto.storage.atomic import written_aside
 
+_VALUES_AT_ONCE = 2**20  # so that no float copy of a large picture is made
+
 
 def to_picture(image: Tensor) -> Image.Image:
     """Convert (C, H, W) in [0, 1], with 1, 3 or 4 channels, to an 8-bit Pillow image."""
-    levels = image.detach().float().cpu().clamp(0, 1).mul_(255).round_().to(torch.uint8)
-    return Image.fromarray(levels.permute(1, 2, 0).squeeze(2).contiguous().numpy())
+    channels, height, width = image.shape
+    levels = torch.empty(height, width, channels, dtype=torch.uint8)
+    rows = max(1, _VALUES_AT_ONCE // (width * channels))
+    for target, strip in zip(levels.split(rows), image.detach().split(rows, 1), strict=True):
+        target.copy_(strip.float().cpu().clamp(0, 1).mul_(255).round_().permute(1, 2, 0))
+    return Image.fromarray(levels.squeeze(2).numpy())
 
 
 def save_png(picture: Image.Image, path: Path) -> None:
@@ -33,11 +40,15 @@ def save_deep_png(image: Tensor, path: Path) -> None:
         writer.write_packed(file, rows)
 
 
-def save_gif(images: Tensor, path: Path) -> None:
-    """Save (N, C, H, W) in [0, 1] as a GIF that loops forwards and backwards."""
-    zoom = max(1, 128 // max(images.shape[2:]))
-    enlarged = images.repeat_interleave(zoom, 2).repeat_interleave(zoom, 3)
-    first, *rest = (to_picture(image) for image in enlarged)
+def save_gif(images: Iterable[Tensor], path: Path) -> None:
+    """Save frames, each (C, H, W) in [0, 1], as a GIF that loops forwards and backwards."""
+
+    def enlarged(picture: Image.Image) -> Image.Image:
+        zoom = max(1, 128 // max(picture.size))
+        size = picture.width * zoom, picture.height * zoom
+        return picture.resize(size, Image.Resampling.NEAREST)
+
+    first, *rest = (enlarged(to_picture(image)) for image in images)
     with written_aside(path) as aside:
         frames = [*rest, *rest[-2::-1]]
         first.save(

@@ -152,18 +152,9 @@ def test_inks_are_shown_as_their_profile_says(both):
     assert [red, green, blue] == pytest.approx([0.47] * 3, abs=0.03)
 
 
-@pytest.mark.parametrize(
-    ("content", "reason"),
-    [
-        (b"\0\0\0\x18ftypheic" + bytes(20), "HEIC under another name"),
-        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-        (grey_tiff(bytes(6144), 64), "TIFF, or one of a rare kind"),
-    ],
-    ids=["heic", "lfs", "tiff"],
-)
-def test_what_only_looks_like_an_image_is_told_for_what_it_is(content, reason):
-    with pytest.raises(decoding.Unreadable, match=reason):
-        decoding.read_header(content)
+def test_a_pointer_of_git_lfs_is_told_for_what_it_is():
+    with pytest.raises(decoding.Unreadable, match="git lfs pull"):
+        decoding.read_header(b"version https://git-lfs.github.com/spec/v1\n")
 
 
 def suite(name):

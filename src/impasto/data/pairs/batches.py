@@ -1,22 +1,25 @@
 """Batches of two domains: {"a": (B, C, H, W), "b": (B, C', H, W)}, in [-1, 1]."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import median
 from typing import Any
 
 import numpy as np
 
 from impasto.core.batches import Batches, DatasetBatches, Indices, Seeds, uniforms
-from impasto.core.errors import UserError
+from impasto.core.errors import UserError, listed
 from impasto.core.specs import DataSpec, Domains
 from impasto.data.file_table import FileTable
 from impasto.data.layout import unlabelled, with_validation
-from impasto.data.pairs.layout import LAYOUTS, Sides, shared_names
+from impasto.data.pairs.layout import LAYOUTS, Sides, names_by_folder, shared_names
 from impasto.data.pairs.settings import DomainSettings
+from impasto.data.pixels import datasets, decoding, findings
 from impasto.data.pixels.batches import CachedImages, TrainingData
-from impasto.data.pixels.cache import Cache, build_cache, cache_key, find_cache, settled
-from impasto.data.pixels.datasets import from_dataset
+from impasto.data.pixels.cache import Cache, build_cache, cache_key, find_cache, settled, shown_name
+from impasto.data.pixels.decoding import Header
 from impasto.data.pixels.files import choose_format
 from impasto.data.pixels.survey import Survey, choose_size, survey
 
@@ -76,47 +79,129 @@ def decode(sides: Sides, settings: DomainSettings, largest_side: int) -> tuple[C
     order = ("right", "left") if settings.reverse else ("left", "right")
     roots = [str(source.path.resolve()) for source in sides.a.sources]
     request = settings.model_dump(exclude={"flip", "holdout", "cache"}), largest_side, sides.layout
+    inputs = roots, sides.a.skipped, sides.b.skipped, request, decoding.signature()
     files = FileTable.of([*sides.a.files, *sides.b.files])
-    keys = [cache_key(files, roots, sides.a.skipped, sides.b.skipped, request, s) for s in order]
+    keys = [cache_key(files, *inputs, side) for side in order]
     if (a := find_cache(keys[0])) and (b := find_cache(keys[1])):
-        return settled(a, sides.a, settings.cache), settled(b, sides.b, settings.cache)
+        a, b = settled(a, sides.a, settings.cache), settled(b, sides.b, settings.cache)
+    else:
+        surveys = dict(zip(listings, _surveys(sides), strict=True))
+        if settings.layout == "auto":
+            _require_clear_layout(sides, list(surveys.values()))
+        is_halved = sides.layout == "side_by_side"
+        sizes = [(h, w // (1 + is_halved) or 1) for s in surveys.values() for h, w in s.sizes]
+        size = choose_size(sizes, largest_side) if settings.size == "auto" else settings.size
+        notes = list(_notes(sides, surveys["left"], surveys["right"], settings))
+        notes += findings.resizing(sizes, size, settings)
 
-    is_halved = sides.layout == "side_by_side"
-    surveys = {"left": survey(sides.a, sides.a.files)}
-    surveys["right"] = surveys["left"] if is_halved else survey(sides.b, sides.b.files)
-    if is_halved and settings.layout == "auto" and not looks_like_pairs(surveys["left"]):
-        raise UserError(
-            f"This recipe needs two kinds of picture, A and B, but {', '.join(roots)} seems to "
-            f"hold one. {LAYOUTS} If these are such pictures, set data.layout=side_by_side."
-        )
-    is_unclear = settings.layout == "auto" and not (is_halved or sides.is_named)
-    if is_unclear and all(map(looks_like_pairs, surveys.values())):
-        raise UserError(
-            "Both folders hold pictures wide enough to be pairs. If they are, set "
-            f"data.layout=side_by_side; if the folders are A and B, data.layout={sides.layout}."
-        )
-    if settings.size == "auto":
-        headers = (header for found in surveys.values() for header in found.headers.values())
-        size = choose_size(
-            [(h.height, h.width // (1 + is_halved) or 1) for h in headers], largest_side
-        )
-        settings = settings.model_copy(update={"size": size})
+        def build(key: str, side: str, channels: object) -> Cache:
+            own = settings.model_copy(update={"size": size, "channels": channels})
+            form = choose_format(surveys[side], own, largest_side)
+            form = replace(form, half=side if is_halved else None)
+            return build_cache(key, listings[side], surveys[side], form, notes, settings.cache)
 
-    caches = []
-    for key, side, channels in zip(
-        keys, order, (settings.channels, settings.channels_b), strict=True
-    ):
-        found, listing = surveys[side], listings[side]
-        form = choose_format(
-            found, settings.model_copy(update={"channels": channels}), largest_side
+        a, b = map(build, keys, order, (settings.channels, settings.channels_b))
+    return a, replace(b, notes=[note for note in b.notes if note not in a.notes])
+
+
+def notes_on(sides: Sides) -> list[str]:
+    """What training with the default settings would say about how A and B are paired."""
+    surveys = _surveys(sides)
+    if sides.layout == "side_by_side" and not looks_like_pairs(surveys[0]):
+        return []
+    try:
+        _require_clear_layout(sides, surveys)
+    except UserError as error:
+        return [str(error)]
+    return list(_notes(sides, *surveys, DomainSettings()))
+
+
+def _surveys(sides: Sides) -> tuple[Survey, Survey]:
+    first = survey(sides.a, sides.a.files)
+    return first, first if sides.layout == "side_by_side" else survey(sides.b, sides.b.files)
+
+
+def _require_clear_layout(sides: Sides, surveys: Sequence[Survey]) -> None:
+    """Refuse data that data.layout=auto could read in two ways, or in none."""
+    are_wide = all(map(looks_like_pairs, surveys))
+    if sides.layout != "side_by_side":
+        if are_wide and not sides.is_named:
+            raise UserError(
+                "Both folders hold pictures wide enough to be pairs. If they are, set "
+                f"data.layout=side_by_side; if the folders are A and B, data.layout={sides.layout}."
+            )
+        return
+    if not are_wide:
+        roots = ", ".join(str(source.path) for source in sides.a.sources)
+        raise UserError(
+            f"This recipe needs two kinds of picture, A and B, but {roots} seems to hold one. "
+            f"{LAYOUTS} If these are such pictures, set data.layout=side_by_side."
         )
-        form = replace(form, half=side if is_halved else None)
-        skipped = [*listing.skipped, *found.skipped]
-        usable, modes, wish = list(found.headers), found.modes, settings.cache
-        caches.append(
-            build_cache(key, listing, usable, form, skipped=skipped, modes=modes, wish=wish)
+    folders = names_by_folder(sides.a)
+    counts = Counter(name for names in folders.values() for name in names)
+    if sum(count for count in counts.values() if count > 1) > len(sides.a.files) / 2:
+        raise UserError(
+            f"The folders {listed(sorted(folders), 4)} hold files of the same names, which are "
+            "also wide enough to be pairs. If two of the folders are A and B, name those two as "
+            "the data, with data.layout=matched. If each file is a pair, set "
+            "data.layout=side_by_side."
         )
-    return caches[0], caches[1]
+
+
+def _notes(sides: Sides, a: Survey, b: Survey, settings: DomainSettings) -> Iterator[str]:
+    """What was guessed about the layout, and which pairs may not line up."""
+    if sides.roles and not settings.reverse:
+        first, second = sides.roles
+        yield f"The {first} folder is taken as A, and {second} as B. data.reverse=true swaps them."
+    is_guessed = sides.layout == "side_by_side" and settings.layout == "auto"
+    if is_guessed and len(folders := sorted(names_by_folder(sides.a))) == 2:
+        yield (
+            f"Each picture is split into A on the left and B on the right. If instead {folders[0]} "
+            f"and {folders[1]} are A and B, name those two as the data, with data.layout=unpaired."
+        )
+    if sides.layout == "matched":
+        shared = shared_names(list(a.headers), list(b.headers))
+        partners = {file.label: header for file, header in b.headers.items()}
+        yield from findings.grouped(
+            (shown_name(sides.a, file), problem)
+            for file, header in a.headers.items()
+            if file.label in shared
+            and (problem := _mismatch(header, partners[file.label], settings))
+        )
+
+
+def _mismatch(a: Header, b: Header, settings: DomainSettings) -> str | None:
+    """Why two partners may not line up once they have one size."""
+    same_shape = _have_one_shape(a[:2], b[:2])
+    # If a quarter turn of one gives an oblong pair one shape, the turn was meant.
+    is_confirmed = same_shape and a.height != a.width and (a.orientation > 4) != (b.orientation > 4)
+    if a.orientation != b.orientation and not is_confirmed:
+        return (
+            "EXIF turns this picture and its partner differently, so they may not line up. Save "
+            "both upright, without the orientation tag."
+        )
+    return _shape_mismatch(a[:2], b[:2], settings)
+
+
+def _shape_mismatch(a: tuple[int, int], b: tuple[int, int], settings: DomainSettings) -> str | None:
+    if _have_one_shape(a, b):
+        return None
+    if _have_one_shape(a, b[::-1]):
+        return "the partner has this shape turned on its side. If it is turned, save it upright."
+    if settings.fit == "stretch":
+        return None
+    return (
+        "the partner has another shape, so cropping keeps different parts of the two. If both "
+        "show the same view, set data.fit=stretch."
+    )
+
+
+def _have_one_shape(a: tuple[int, int], b: tuple[int, int]) -> bool:
+    """Whether one (height, width) is the other scaled, up to a pixel of rounding."""
+    (height, width), (large_height, large_width) = sorted((a, b))
+    across = width - height * large_width / large_height
+    down = height - width * large_height / large_width
+    return min(abs(across), abs(down)) < 1
 
 
 def spec_of(
@@ -214,17 +299,37 @@ class _Side:
         return item[self.number]
 
 
+def notes_on_dataset(dataset: Any, settings: DomainSettings, spec: DataSpec) -> list[str]:
+    """As `Cache.notes`, of the pairs that are looked at."""
+    first, second = _Side(dataset, int(settings.reverse)), _Side(dataset, int(not settings.reverse))
+    notes = [f"A: {note}" for note in datasets.notes_on(first, settings, spec)]
+    notes += [f"B: {note}" for note in datasets.notes_on(second, settings, spec)]
+    if not (spec.domains and spec.domains.paired):
+        return notes
+    a, b = (
+        {row: datasets.size_of(item["image"]) for row, item in datasets.looked_at(side).items()}
+        for side in (first, second)
+    )
+    problems = {f"item {row}": _shape_mismatch(a[row], b[row], settings) for row in a}
+    return notes + findings.grouped((name, own) for name, own in problems.items() if own)
+
+
 def from_pair_dataset(
-    dataset: Any, settings: DomainSettings, largest_side: int, *, in_pairs: bool
+    dataset: Any,
+    settings: DomainSettings,
+    largest_side: int,
+    *,
+    in_pairs: bool,
+    version: int = decoding.VERSION,
 ) -> TrainingData:
     """Adapt a dataset of pairs. Each item is read once for A and once for B, under one seed."""
     DatasetBatches(dataset)  # its checks
     if settings.layout != "auto":
         raise UserError("data.layout is about files, and this is a dataset. Leave it out.")
-    a = from_dataset(_Side(dataset, int(settings.reverse)), settings, largest_side, classes=())
+    adapt = partial(datasets.from_dataset, largest_side=largest_side, classes=(), version=version)
+    a = adapt(_Side(dataset, int(settings.reverse)), settings)
     like_a = {"size": (a.spec.height, a.spec.width), "channels": settings.channels_b}
-    second = _Side(dataset, int(not settings.reverse))
-    b = from_dataset(second, settings.model_copy(update=like_a), largest_side, classes=())
+    b = adapt(_Side(dataset, int(not settings.reverse)), settings.model_copy(update=like_a))
     domains = Domains(
         channels_b=b.spec.channels, paired=in_pairs, in_pairs=in_pairs, **_reading(settings)
     )

@@ -3,8 +3,8 @@
 import posixpath
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -15,7 +15,16 @@ from impasto.data.sources import SHARD_SUFFIXES
 
 Layout = Literal["side_by_side", "matched", "unpaired"]
 
-_FOLDER = re.compile(rf"({'|'.join(SPLITS)})?[-_ ]?([ab])?")
+_FOLDER = re.compile(rf"({'|'.join(sorted(SPLITS, key=len, reverse=True))})?[-_ ]?(.*)", re.S)
+_LETTERS = {"a": "a", "b": "b"}
+# Other customary names of the two folders. Of any two, the one from the earlier row is A.
+_ROLES = (
+    ("input", "source", "src", "before", "lr", "lq", "low", "noisy", "blur", "blurry", "hazy"),
+    ("label", "mask", "sketch", "edge", "hint", "condition", "conditioning_image"),
+    ("img", "image", "photo"),
+    ("target", "output", "after", "gt", "groundtruth", "hr", "hq", "high", "clean", "sharp"),
+)
+_RANKS = {word + end: n for n, row in enumerate(_ROLES) for word in row for end in ("", "s")}
 LAYOUTS = (
     "Use the folders trainA/ and trainB/, or A/ and B/; or name two folders, A's and then B's; or "
     "give pictures with A on the left and B on the right."
@@ -30,9 +39,11 @@ class Sides:
     b: Listing
     layout: Layout
     is_named: bool = False
-    """Folders are called A and B."""
+    """Folders are called A and B, or by names such as input and target."""
     has_split_names: bool = False
     """The folders are like trainA, which by custom holds no pairs."""
+    roles: tuple[str, ...] = ()
+    """The names that were taken for A and for B, if either might be meant as the input."""
 
     def lonely(self) -> list[Skipped]:
         """The files that have no partner, or more than one."""
@@ -55,7 +66,7 @@ def shared_names(a: Sequence[File], b: Sequence[File]) -> set[str | None]:
 
 def find_sides(listing: Listing, layout: str) -> Sides:
     """Split a listing made without splits. With no sign of two domains, each file holds both."""
-    places = {file: _place(file) for file in listing.files}
+    places = {file: _place(file, _LETTERS) for file in listing.files}
     named = {domain for _, domain, _, _ in places.values()}
     # Beside other folders, a/ and b/ may just be letters.
     is_named = named == {"a", "b"} or ({"a", "b"} <= named and any(p[3] for p in places.values()))
@@ -63,6 +74,8 @@ def find_sides(listing: Listing, layout: str) -> Sides:
         for file, (split, letter, name, _) in places.items():
             places[file] = split, "ab"[file.source], posixpath.join(letter, name), False
     elif layout == "side_by_side" or not {"a", "b"} <= named:
+        if layout != "side_by_side" and (found := _by_roles(listing, layout)):
+            return found
         if layout in ("matched", "unpaired"):
             raise UserError(f"data.layout={layout}, but there is no A and B to be found. {LAYOUTS}")
         places = {file: (place[0], "ab", file.id, False) for file, place in places.items()}
@@ -77,6 +90,32 @@ def find_sides(listing: Listing, layout: str) -> Sides:
     if layout == "matched" or (layout == "auto" and is_matched):
         sides.layout = "matched"
     return sides
+
+
+def _by_roles(listing: Listing, layout: str) -> Sides | None:
+    """The sides of folders such as input/ and target/, or train_label/ and train_img/."""
+    folders = {folder for file in listing.files for folder in file.key.split("/")[:-1]}
+    words = sorted({_words(folder)[1] for folder in folders} & set(_RANKS), key=_RANKS.__getitem__)
+    if len(words) != 2 or _RANKS[words[0]] == _RANKS[words[1]]:
+        return None
+    places = {file: _place(file, dict(zip(words, "ab", strict=True))) for file in listing.files}
+    a, b = (_side(listing, places, domain) for domain in "ab")
+    kind: Layout = "unpaired" if layout == "unpaired" else "matched"
+    is_guess = any(_RANKS[word] in (1, 2) for word in words)
+    sides = Sides(a, b, kind, is_named=True, roles=tuple(words) if is_guess else ())
+    # Classes may have such names too, but their files have no partners.
+    is_matched = len(sides.lonely()) <= (len(a.files) + len(b.files)) / 2
+    return sides if a.files and b.files and (is_matched or layout != "auto") else None
+
+
+def names_by_folder(listing: Listing) -> dict[str, set[str]]:
+    """The names inside each folder that is no split, to see whether two might be A and B."""
+    found = defaultdict(set)
+    for file in listing.files:
+        folder, _, name = _place(file, {})[2].rpartition("/")
+        if folder and not any(suffix + "/" in f"{folder.lower()}/" for suffix in SHARD_SUFFIXES):
+            found[folder].add(f"{file.split}/{name}")
+    return found
 
 
 def require_pairs(sides: Sides) -> None:
@@ -99,14 +138,23 @@ _Place = tuple[str | None, str, str, bool]
 """A file's split; its domains; its name within them; and whether one folder tells both."""
 
 
-def _place(file: File) -> _Place:
+def _words(folder: str) -> tuple[str | None, str]:
+    """The split that a folder's name begins with, and the rest: train_img is (train, img)."""
+    match = _FOLDER.fullmatch(folder.lower())
+    assert match is not None
+    return SPLITS.get(match[1]), match[2]
+
+
+def _place(file: File, domain_of: Mapping[str, str]) -> _Place:
     *folders, name = file.key.split("/")
     split, domain, is_one_word, rest = None, "", False, []
     for folder in folders:
-        match = _FOLDER.fullmatch(folder.lower())
-        if match and any(match.groups()) and not (match[1] and split) and not (match[2] and domain):
-            split, domain = split or SPLITS.get(match[1]), domain or match[2] or ""
-            is_one_word |= all(match.groups())
+        own_split, word = _words(folder)
+        own_domain = domain_of.get(word, "")
+        is_known = own_domain or (own_split and not word)
+        if is_known and not (own_split and split) and not (own_domain and domain):
+            split, domain = split or own_split, domain or own_domain
+            is_one_word |= bool(own_split and own_domain)
         elif folder.lower().endswith(SHARD_SUFFIXES):
             split = split or split_of_shard(Path(), folder)
             rest.append(folder)

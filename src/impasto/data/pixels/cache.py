@@ -9,7 +9,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -18,13 +18,13 @@ import numpy as np
 from impasto.core.errors import ImpastoError, UserError
 from impasto.data.file_table import FileTable
 from impasto.data.layout import File, Listing, Skipped
-from impasto.data.pixels import decoding
-from impasto.data.pixels.survey import read_each, require_training_images
+from impasto.data.pixels import decoding, findings
+from impasto.data.pixels.survey import Survey, read_each, require_training_images
 from impasto.data.shards import parquet
 from impasto.storage.atomic import read_json, write_text, written_aside
 from impasto.storage.cache import cache_folder, lock_for
 
-# Part of every key, so that a change in decoding never meets pixels from before it.
+# Part of every key. A change in decoding alone raises `decoding.VERSION` instead.
 VERSION = 2
 _SHARE_OF_FREE_SPACE = 0.5
 
@@ -44,6 +44,7 @@ class Format:
     deep: bool
     half: str | None = None
     """left or right, where each file holds a pair."""
+    version: int = decoding.VERSION
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -53,9 +54,8 @@ class Format:
         return count * self.height * self.width * self.channels * self.dtype.itemsize
 
     def decode(self, content: bytes) -> decoding.Pixels:
-        image = decoding.load(
-            content, at_least=max(self.height, self.width) * (2 if self.half else 1)
-        )
+        side = max(self.height, self.width) * (2 if self.half else 1)
+        image = decoding.load(content, at_least=side, version=self.version)
         return decoding.to_pixels(
             image,
             channels=self.channels,
@@ -83,6 +83,10 @@ class Cache:
     """How many of the files' blocks are shuffled together; 0 if they have none."""
     roots: tuple[str, ...] = ()
     """Only if the pixels are not kept: where the files are, to be read at each step."""
+    notes: list[str] = field(default_factory=list)
+    """Lines to show at every start: what decoding has dropped, shrunk or reinterpreted."""
+    sizes: tuple[tuple[int, int], ...] = ()
+    """The smallest and the largest (height, width) among the files. The release stored none."""
 
     @property
     def path(self) -> Path:
@@ -109,14 +113,19 @@ class Cache:
     def from_json(cls, table: dict[str, Any]) -> Self:
         if not str(table["key"]).isalnum():
             raise ValueError("the cache's key is not a hash")
+        form = Format(**({"version": 1} | table["format"]))
+        if form.version > decoding.VERSION:
+            raise UserError("A newer impasto has decoded this run's images. Upgrade impasto.")
         return cls(
             table["key"],
-            Format(**table["format"]),
+            form,
             FileTable.from_json(table["files"]),
             [Skipped(*row) for row in table["skipped"]],
             table["modes"],
             str(table.get("fingerprint", "")),
             int(table.get("window", 0)),
+            notes=list(table.get("notes", ())),
+            sizes=tuple((height, width) for height, width in table.get("sizes", ())),
         )
 
 
@@ -145,49 +154,80 @@ def settled(cache: Cache, listing: Listing, wish: Wish) -> Cache:
             with _writing(cache.path) as write:
                 for file, result in _decoded(listing, cache.files, cache.format):
                     if isinstance(result, Skipped) or result[1] != file.checksum:
+                        why = f" ({result.reason})" if isinstance(result, Skipped) else ""
                         raise UserError(
-                            f"{listing.path(file)} cannot be read as it was before. Restore it, "
-                            "or remove it; then run the command again."
+                            f"{listing.path(file)} cannot be read as it was before{why}. Restore "
+                            "it, or remove it; then run the command again."
                         )
-                    write(result[0])
+                    write(result[0].tobytes())
     return replace(cache, roots=())
 
 
 def build_cache(
-    key: str,
-    listing: Listing,
-    files: Sequence[File],
-    form: Format,
-    *,
-    skipped: Sequence[Skipped] = (),
-    modes: dict[str, int],
-    wish: Wish = "auto",
+    key: str, listing: Listing, found: Survey, form: Format, notes: Sequence[str], wish: Wish
 ) -> Cache:
-    """Decode `files`, even if their pixels are not kept. Those that fail join `skipped`."""
-    path, usable, skipped = cache_folder() / f"{key}.pixels", [], list(skipped)
+    """Decode the surveyed files and store their index; and their pixels, if `wish` allows."""
+    path = cache_folder() / f"{key}.pixels"
     with lock_for(key):
         if (cache := find_cache(key)) is None:  # or another command has built it meanwhile
-            keeps = _keeps(form.bytes_for(len(files)), wish)
+            keeps = _keeps(form.bytes_for(len(found.headers)), wish)
             with _writing(path) if keeps else nullcontext(len) as write:
-                for file, result in _decoded(listing, files, form):
-                    if isinstance(result, Skipped):
-                        skipped.append(result)
-                    else:
-                        write(result[0])
-                        usable.append(replace(file, checksum=result[1]))
-                require_training_images(listing, usable, skipped)
-            cache = Cache(key, form, FileTable.of(usable), skipped, modes, window=_window(usable))
+                cache = replace(decode_all(listing, found, form, notes, write), key=key)
             write_text(path.with_suffix(".json"), json.dumps(cache.to_json()))
     return settled(cache, listing, wish)
 
 
+def decode_all(
+    listing: Listing,
+    found: Survey,
+    form: Format,
+    notes: Sequence[str],
+    write: Callable[[bytes], int] = len,
+) -> Cache:
+    """Pass the pixels of each surveyed file to `write`, and return their index, without a key.
+
+    Files that fail join `skipped`, and what is found about the others joins `notes`.
+    """
+    usable, skipped = [], [*listing.skipped, *found.skipped]
+    headers, peaks = {}, {}
+    for file, result in _decoded(listing, list(found.headers), form):
+        if isinstance(result, Skipped):
+            skipped.append(result)
+            continue
+        pixels, checksum = result
+        write(pixels.tobytes())
+        usable.append(replace(file, checksum=checksum))
+        headers[file] = found.headers[file]
+        if headers[file].deep:
+            peaks[file] = pixels[:, :, :3].max() / 65_535
+    require_training_images(listing, usable, skipped)
+    noted = [(file, note) for file, header in headers.items() for note in header.notes]
+    noted += [(file, findings.NEARLY_BLACK) for file in findings.nearly_black(peaks)]
+    sizes = sorted({header[:2] for header in headers.values()}, key=math.prod)
+    return Cache(
+        "",
+        form,
+        FileTable.of(usable),
+        skipped,
+        dict(Counter(header.mode for header in headers.values()).most_common()),
+        window=_window(usable),
+        notes=[*notes, *findings.grouped((shown_name(listing, f), note) for f, note in noted)],
+        sizes=(sizes[0], sizes[-1]),
+    )
+
+
+def shown_name(listing: Listing, file: File) -> str:
+    """A file's name in a note: with its root only where there are several."""
+    return file.name if len(listing.sources) == 1 else listing.path(file)
+
+
 def _decoded(
     listing: Listing, files: Sequence[File], form: Format
-) -> Iterator[tuple[File, tuple[bytes, int] | Skipped]]:
+) -> Iterator[tuple[File, tuple[decoding.Pixels, int] | Skipped]]:
     """The pixels of each file, and the checksum of its content."""
 
-    def decode(content: bytes) -> tuple[bytes, int]:
-        return form.decode(content).astype(form.dtype, copy=False).tobytes(), zlib.crc32(content)
+    def decode(content: bytes) -> tuple[decoding.Pixels, int]:
+        return form.decode(content).astype(form.dtype, copy=False), zlib.crc32(content)
 
     return read_each(listing, files, decode, "Decoding")
 

@@ -15,7 +15,7 @@ from impasto.core.errors import UserError
 from impasto.core.seeds import derive_seed
 from impasto.core.specs import DataSpec
 from impasto.data.layout import FEWEST_TO_HOLD_OUT
-from impasto.data.pixels import decoding
+from impasto.data.pixels import decoding, findings, metadata
 from impasto.data.pixels.batches import TrainingData, augmented
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.survey import choose_size
@@ -56,6 +56,18 @@ def _planes(image: Any) -> Tensor:
     )
 
 
+def _as_file(image: Image.Image, version: int) -> Image.Image:
+    """Make a Pillow image upright and sRGB, as it would be if it were read from its file."""
+    if version == 1:
+        return image
+    try:
+        with decoding.quietly():
+            image.load()  # a PNG may have its EXIF after its pixels
+            return decoding.in_range(metadata.as_meant(image))
+    except decoding.Unreadable as error:
+        raise UserError(f"The dataset gave an image that cannot be used: {error}.") from error
+
+
 def _plain(label: Any) -> Any:
     return label.item() if isinstance(label, Tensor | np.ndarray | np.generic) else label
 
@@ -71,6 +83,8 @@ class DatasetImages(Batches):
     signed: bool
     """Its floats are in [-1, 1], not in [0, 1]."""
     class_of: Mapping[str, int]
+    version: int
+    """The version of decoding that the run began with."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -96,7 +110,7 @@ class DatasetImages(Batches):
         fit, background = self.settings.fit, self.settings.background
         if isinstance(image, Image.Image):
             pixels = decoding.to_pixels(
-                image,
+                _as_file(image, self.version),
                 channels=channels,
                 size=(height, width),
                 fit=fit,
@@ -183,22 +197,56 @@ def captions_of(dataset: Any, column: str | None, *, required: bool) -> Captions
     return found
 
 
+def looked_at(dataset: Any) -> dict[int, dict[str, Any]]:
+    """The items that stand for a dataset when its format is chosen, by row."""
+    source = DatasetBatches(dataset)
+    rows = np.linspace(0, len(source) - 1, min(len(source), _LOOKED_AT)).astype(np.int64)
+    return dict(zip(rows.tolist(), map(_fields, source.items(rows)), strict=True))
+
+
+def size_of(image: Any) -> tuple[int, int]:
+    """The upright (height, width) of a dataset's image."""
+    if isinstance(image, Image.Image):
+        return decoding.header_of(image)[:2]
+    _, height, width = _planes(image).shape
+    return height, width
+
+
+def notes_on(dataset: Any, settings: DataSettings, spec: DataSpec) -> list[str]:
+    """As `Cache.notes`, of the items that are looked at."""
+    images = {f"item {row}": item["image"] for row, item in looked_at(dataset).items()}
+    pillows = {name: own for name, own in images.items() if isinstance(own, Image.Image)}
+    noted = [(name, note) for name, own in pillows.items() for note in metadata.notes_on(own)]
+    deep = {name: own for name, own in pillows.items() if own.mode.startswith("I")}
+    peaks = {name: np.asarray(own).max() / 65_535 for name, own in deep.items()}
+    noted += [(name, findings.NEARLY_BLACK) for name in findings.nearly_black(peaks)]
+    sizes = [size_of(image) for image in images.values()]
+    resized = findings.resizing(sizes, (spec.height, spec.width), settings)
+    return [f"Of the items looked at, {line}" for line in resized] + findings.grouped(noted)
+
+
 def from_dataset(
-    dataset: Any, settings: DataSettings, largest_side: int, *, classes: Names | None = None
+    dataset: Any,
+    settings: DataSettings,
+    largest_side: int,
+    *,
+    classes: Names | None = None,
+    version: int = decoding.VERSION,
 ) -> TrainingData:
     """Choose the size, channels and classes of a dataset, and split off its held-out items.
 
     `classes` are those that are known already; () does without, and None finds them.
+    `version` is the `decoding.VERSION` that the run began with.
     """
     if settings.cache is True:
         raise UserError("A PyTorch dataset is never cached. Leave data.cache out.")
     source = DatasetBatches(dataset)
     count = len(source)
-    spread = np.linspace(0, count - 1, min(count, _LOOKED_AT)).astype(np.int64)
-    items = [_fields(item) for item in source.items(spread)]
+    items = list(looked_at(dataset).values())
     shapes, signed = [], False
     for item in items:
         if isinstance(image := item["image"], Image.Image):
+            image = _as_file(image, version)
             header = decoding.header_of(image)
             channels = 4 if decoding.is_transparent(image) else 3 if header.colour else 1
             shapes.append((channels, header.height, header.width))
@@ -220,7 +268,7 @@ def from_dataset(
         held = max(1, round(settings.holdout * count))
     order = np.argsort([derive_seed("holdout", row) for row in range(count)])
     train, validation = (
-        DatasetImages(source, np.sort(rows), spec, settings, signed, class_of)
+        DatasetImages(source, np.sort(rows), spec, settings, signed, class_of, version)
         for rows in (order[held:], order[:held])
     )
     train.batch(np.arange(min(len(train), 8)))  # a wrong range is refused now, not at step one

@@ -1,37 +1,55 @@
 """Decoding one image. Training, `check` and inference all read through here."""
 
 import io
+import logging
 import re
 import sys
 import warnings
-from contextlib import AbstractContextManager
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from impasto.data.pixels.metadata import as_meant, orientation, packing, upright
+from impasto.core.errors import UserError
+from impasto.core.extras import require
+from impasto.data.pixels import metadata, tiff
+from impasto.data.pixels.headers import Header as Header
+from impasto.data.pixels.headers import Unreadable as Unreadable
+from impasto.data.pixels.headers import white_level
+from impasto.data.pixels.metadata import DEEP_MODES, LEVELS, as_meant, packing, upright
 
+VERSION = 2
+"""The version of decoding, which a run stores so that it resumes with the same pixels.
+
+Version 1 applies no RGB or grey profile, reads every TIFF with Pillow, and takes the images of a
+PyTorch dataset as they come.
+"""
 MAX_PIXELS = 178_956_970  # Pillow's own limit, which other libraries often switch off
 MAX_SIDE = 2**18
 
 SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff"),
-    *(".ppm", ".pgm", ".pbm"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jpe", ".apng", ".jp2", ".j2k", ".jpf", ".jpx", ".tga"),
+    *(".heic", ".heif", ".hif"),
 )
 # Pictures that cannot be read: cameras' raw files, and formats that Pillow has no decoder for.
 UNSUPPORTED = (
     *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dng", ".iiq", ".nef", ".nrw", ".orf", ".pef"),
-    *(".raf", ".raw", ".rw2", ".srw", ".x3f", ".heic", ".heif", ".hif"),
+    *(".raf", ".raw", ".rw2", ".srw", ".x3f"),
     *(".czi", ".dcm", ".dds", ".eps", ".exr", ".fits", ".hdr", ".ico", ".jxl", ".jxr", ".lif"),
     *(".nd2", ".nii", ".pcx", ".pfm", ".psd", ".qoi", ".svg", ".svs", ".xcf"),
 )
 # Named, because Pillow goes by content and would hand an EPS file to Ghostscript.
-_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM")
-_DEEP_MODES = ("I", "I;16", "I;16L", "I;16B", "I;16N", "F")
+# TGA is last, as it has no signature.
+_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000", "TGA")
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?|LA);16[BLN]")
 _TOO_LARGE = f"it has over {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} on a side; scale it down"
+_EIGHT_BITS = "converting the colours leaves 8 bits for each. To keep 16, save as sRGB."
 
 CHANNEL_NAMES = {1: "grey", 3: "RGB", 4: "RGBA"}
 
@@ -39,48 +57,48 @@ Pixels = NDArray[np.uint8] | NDArray[np.uint16]
 Background = Literal["white", "black"]
 
 
-class Unreadable(Exception):
-    """A file cannot be read as an image. The message is the reason, in a few words."""
-
-
-class Header(NamedTuple):
-    """What can be told of an image before decoding it."""
-
-    height: int
-    width: int
-    mode: str
-    colour: bool
-    alpha: bool
-    """It has a way to be transparent; perhaps no pixel is."""
-    deep: bool = False
-    """It has more than 8 bits for each channel."""
+def signature() -> tuple[object, ...]:
+    """All that decides how a file decodes, and whether: for a cache's key."""
+    return VERSION, *(find_spec(name) is not None for name in ("pillow_heif", "imagecodecs"))
 
 
 def _open(content: bytes) -> Image.Image:
     if not content:
         raise Unreadable("the file is empty")
     try:
-        Image.init()
-        image = Image.open(io.BytesIO(content), formats=[f for f in _FORMATS if f in Image.OPEN])
+        image = _identified(content)
     except UnidentifiedImageError:
         raise Unreadable(_unidentified(content)) from None
     except Image.DecompressionBombError:
         raise Unreadable(_TOO_LARGE) from None
+    except UserError as error:
+        raise Unreadable(str(error)) from error
     except Exception as error:  # Pillow's decoders raise errors of every kind
         raise Unreadable(_damage(error)) from error
-    if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
-        raise Unreadable(_TOO_LARGE)
+    _require_size(image.height, image.width)
     return image
 
 
+def _identified(content: bytes) -> Image.Image:
+    Image.init()
+    try:
+        return Image.open(io.BytesIO(content), formats=[f for f in _FORMATS if f in Image.OPEN])
+    except UnidentifiedImageError:
+        if content[4:8] != b"ftyp" or content[8:12] not in _HEIF_BRANDS:
+            raise
+    # Called directly, since registering the plugin would change the user's own Pillow.
+    return require("pillow_heif", extra="heic", purpose="HEIC").HeifImageFile(io.BytesIO(content))
+
+
+def _require_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS or max(height, width) > MAX_SIDE:
+        raise Unreadable(_TOO_LARGE)
+
+
 def _unidentified(content: bytes) -> str:
-    if content.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
-        return "a damaged TIFF, or one of a rare kind, such as colour in floats; save it as PNG"
-    if content[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
-        return "it is HEIC under another name; convert it to PNG or JPEG"
     if content.startswith(b"version https://git-lfs"):
         return "only a pointer of Git LFS; fetch the image with `git lfs pull`"
-    return "not an image, or damaged at its start"
+    return "not an image in a supported format, or damaged at its start"
 
 
 def _damage(error: Exception) -> str:
@@ -89,55 +107,102 @@ def _damage(error: Exception) -> str:
     return f"damaged or cut off: {error}"
 
 
+def _open_tiff(content: bytes) -> tiff.Tiff | None:
+    """None for other formats, and for a TIFF so damaged that only Pillow may make sense of it."""
+    if content.startswith(tiff.MAGIC):
+        with suppress(Exception):  # of every kind
+            return tiff.Tiff(content)
+    return None
+
+
+def _open_unless_misread(content: bytes, file: tiff.Tiff) -> Image.Image | None:
+    """A TIFF as Pillow opens it; None if it is one for tifffile."""
+    _require_size(file.header.height, file.header.width)
+    with suppress(Unreadable):
+        return _open(content) if file.suits_pillow else None
+    return None
+
+
 def read_header(content: bytes) -> Header:
-    image = _open(content)
-    try:
-        return header_of(image)
-    except Exception as error:
-        raise Unreadable(f"damaged: {error}") from error
+    if (file := _open_tiff(content)) is None:
+        return header_of(_open(content))
+    own = file.header
+    if (image := _open_unless_misread(content, file)) is None:
+        image = Image.new("I;16" if own.deep and own.mode == "L" else own.mode, (1, 1))
+        image.info["icc_profile"] = file.profile
+        return _with_colour_notes(own, image)
+    header = header_of(image)
+    lost = (_EIGHT_BITS,) if own.deep and not header.deep else ()
+    notes = tuple(dict.fromkeys((*own.notes, *header.notes, *lost)))
+    return header._replace(orientation=own.orientation, notes=notes)
 
 
 def header_of(image: Image.Image) -> Header:
-    width, height = image.size
-    if orientation(image) >= 5:
-        width, height = height, width
-    # Pillow opens 16-bit grey with alpha as RGBA.
-    mode = "LA" if packing(image) == "LA;16B" else image.mode
-    colour = mode not in ("1", "L", "LA", *_DEEP_MODES)
-    if image.mode in ("P", "PA"):
-        palette = np.reshape(image.getpalette() or [], (-1, 3))
-        colour = bool((palette != palette[:, :1]).any())
-    deep = mode in _DEEP_MODES or _DEEP_COLOUR.fullmatch(packing(image)) is not None
-    return Header(height, width, mode, colour, image.has_transparency_data, deep)
+    try:
+        orientation, packed = metadata.orientation(image), packing(image)
+        width, height = image.size[::-1] if orientation >= 5 else image.size
+        # Pillow opens 16-bit grey with alpha as RGBA.
+        mode = "LA" if packed == "LA;16B" else image.mode
+        colour = mode not in ("1", "L", "LA", *DEEP_MODES)
+        if image.mode in ("P", "PA"):
+            palette = np.reshape(image.getpalette() or [], (-1, 3))
+            colour = bool((palette != palette[:, :1]).any())
+        deep = mode in DEEP_MODES or _DEEP_COLOUR.fullmatch(packed) is not None
+        header = Header(height, width, mode, colour, image.has_transparency_data, deep, orientation)
+        return _with_colour_notes(header, image)
+    except Exception as error:
+        raise Unreadable(_damage(error)) from error
 
 
-def load(content: bytes, *, at_least: int | None = None) -> Image.Image:
-    """The first frame, upright. A JPEG is decoded no larger than `at_least` needs, for speed."""
-    image = _open(content)
+def _with_colour_notes(header: Header, image: Image.Image) -> Header:
+    notes = (*header.notes, *metadata.notes_on(image))
+    if header.deep and metadata.usable_conversion(image):
+        return header._replace(deep=False, notes=(*notes, _EIGHT_BITS))
+    return header._replace(notes=notes)
+
+
+def load(content: bytes, *, at_least: int | None = None, version: int = VERSION) -> Image.Image:
+    """Decode the first frame, upright and in sRGB. A JPEG is no larger than `at_least` needs."""
+    if version > 1 and (file := _open_tiff(content)):
+        if (image := _open_unless_misread(content, file)) is None:
+            return _load_tiff(file)
+    else:
+        image = _open(content)
     tags = getattr(image, "tag_v2", {})
     is_planar = tags.get(ExifTags.Base.PlanarConfiguration) == 2 and len(image.getbands()) > 1
     if is_planar and max(tags.get(ExifTags.Base.BitsPerSample, (8,))) > 8:  # Pillow gives noise
-        raise Unreadable("its 16-bit channels are stored apart; save it interleaved, or as PNG")
+        raise Unreadable("its 16-bit channels are stored apart; save it as RGB")
     try:
         if at_least:
             image.draft(None, (2 * at_least, 2 * at_least))
         packed = packing(image)
         image.load()
-        image = as_meant(image, packed)
+        image = as_meant(image, packed, only_inks=version == 1)
     except Exception as error:
         raise Unreadable(_damage(error)) from error
+    return in_range(image)
+
+
+def _load_tiff(file: tiff.Tiff) -> Image.Image:
+    pixels = file.read()
+    levels = pixels if pixels.dtype == np.uint16 and pixels.shape[2] > 1 else None
+    shown = pixels if levels is None else (levels >> 8).astype(np.uint8)
+    image = Image.fromarray(shown[:, :, 0] if shown.shape[2] == 1 else shown)
+    image.info = {LEVELS: levels, "icc_profile": file.profile}
+    return as_meant(image)
+
+
+def in_range(image: Image.Image) -> Image.Image:
+    """The image itself, unless it has values below black or above white."""
     if image.mode in ("I", "F"):
-        top = 1 if image.mode == "F" else 65_535
-        values = np.asarray(image)
-        if not ((values >= 0) & (values <= top)).all():
-            raise Unreadable(f"its values are outside 0..{top}; save it with 8 or 16 bits")
+        white_level(np.asarray(image))
     return image
 
 
 def is_transparent(image: Image.Image) -> bool:
     if not image.has_transparency_data:
         return False
-    if image.mode in _DEEP_MODES:
+    if image.mode in DEEP_MODES:
         return bool((np.asarray(image) == image.info["transparency"]).any())
     return bool(np.asarray(image.convert("RGBA").getchannel("A")).min() < 255)
 
@@ -159,7 +224,7 @@ def to_pixels(
     """
     width = image.width // 2 or 1 if half else image.width
     left = image.width - width if half == "right" else 0
-    if image.mode in _DEEP_MODES:
+    if image.mode in DEEP_MODES:
         unit = _deep_grey(image, channels, background)
     elif (
         deep and content and (full := deep_colour(content, image, channels, background)) is not None
@@ -198,11 +263,27 @@ def _deep_grey(image: Image.Image, channels: int, background: Background) -> NDA
 def deep_colour(
     content: bytes, image: Image.Image, channels: int, background: Background = "white"
 ) -> NDArray[np.uint16] | None:
-    """All 16 bits of a colour PNG or TIFF, of which `image` has the upper 8. None for any other.
+    """All 16 bits of a colour PNG or TIFF, of which `image` has the upper 8. None for any other."""
+    pixels = image.info[LEVELS] if LEVELS in image.info else _with_lower_bytes(content, image)
+    if pixels is None or pixels.shape[2] == channels:
+        return pixels
+    colour = pixels[:, :, :3].astype(np.float32)
+    if pixels.shape[2] == 4:
+        behind = 65_535 if background == "white" else 0
+        colour = behind + (colour - behind) * (pixels[:, :, 3:] / np.float32(65_535))
+    if channels == 1:
+        colour = colour @ np.array([[0.299], [0.587], [0.114]], np.float32)
+    elif channels == 4:
+        colour = np.dstack([colour, np.full_like(colour[:, :, 0], 65_535)])
+    return colour.round().clip(0, 65_535).astype(np.uint16)
 
-    Pillow has no such mode, but it unpacks either byte order. Told the wrong one, it gives the
-    lower bytes. That takes 0.3 s of CPU for a megapixel of PNG, where pypng takes 2.2 s;
-    imagecodecs would add 82 MB to the install.
+
+def _with_lower_bytes(content: bytes, image: Image.Image) -> NDArray[np.uint16] | None:
+    """Decode 16-bit colour with Pillow, which has no such mode.
+
+    It unpacks either byte order, and told the wrong one, it gives the lower bytes. That takes
+    0.3 s of CPU for a megapixel of PNG, where pypng takes 2.2 s; imagecodecs would add 82 MB to
+    the install.
     """
     lower: Any = _open(content)
     if not _DEEP_COLOUR.fullmatch(packed := packing(lower)):
@@ -221,17 +302,7 @@ def deep_colour(
     )
     if (key := lower.info.get("transparency")) is not None:
         pixels = np.dstack([pixels, (pixels != key).any(2) * np.uint16(65_535)])
-    if pixels.shape[2] == channels:
-        return pixels
-    colour = pixels[:, :, :3].astype(np.float32)
-    if pixels.shape[2] == 4:
-        behind = 65_535 if background == "white" else 0
-        colour = behind + (colour - behind) * (pixels[:, :, 3:] / np.float32(65_535))
-    if channels == 1:
-        colour = colour @ np.array([[0.299], [0.587], [0.114]], np.float32)
-    elif channels == 4:
-        colour = np.dstack([colour, np.full_like(colour[:, :, 0], 65_535)])
-    return colour.round().clip(0, 65_535).astype(np.uint16)
+    return pixels
 
 
 def _resize_planes(
@@ -258,6 +329,13 @@ def _resize(image: Image.Image, size: tuple[int, int] | None, fit: str) -> Image
     return image.resize((size[1], size[0]), Image.Resampling.BICUBIC)
 
 
-def quietly() -> AbstractContextManager[object]:
-    """Silence Pillow's warnings of odd metadata, which do not name the file."""
-    return warnings.catch_warnings(action="ignore")
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Silence the warnings of Pillow and tifffile about odd metadata, which name no file."""
+    logger = logging.getLogger("tifffile")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.disabled = was_disabled

@@ -4,6 +4,7 @@ import posixpath
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +14,27 @@ from impasto.core.errors import UserError, listed
 from impasto.core.notices import warn
 from impasto.data.file_table import FileTable
 from impasto.data.layout import File, Listing, Skipped, list_images
+from impasto.data.pixels import decoding, findings
 from impasto.data.pixels.cache import (
     Cache,
     Format,
     Wish,
     build_cache,
     cache_key,
+    decode_all,
     find_cache,
     in_words,
     settled,
 )
 from impasto.data.pixels.decoding import CHANNEL_NAMES
 from impasto.data.pixels.settings import DataSettings
-from impasto.data.pixels.survey import Survey, read_each, require_training_images, survey
+from impasto.data.pixels.survey import (
+    Survey,
+    choose_size,
+    read_each,
+    require_training_images,
+    survey,
+)
 from impasto.data.shards.source import open_roots
 from impasto.data.sources import fingerprint_of
 from impasto.storage.cache import cache_folder
@@ -36,7 +45,8 @@ def list_roots(roots: Sequence[str | Path], *, splits: bool = True) -> Listing:
 
 
 def choose_format(found: Survey, settings: DataSettings, largest_side: int) -> Format:
-    height, width = found.size(largest_side) if settings.size == "auto" else settings.size
+    size = settings.size
+    height, width = choose_size(found.sizes, largest_side) if size == "auto" else size
     channels = found.channels if settings.channels == "auto" else settings.channels
     height, width = height + settings.margin, width + settings.margin
     return Format(height, width, channels, settings.fit, settings.background, found.deep)
@@ -47,17 +57,28 @@ def decode(listing: Listing, settings: DataSettings, largest_side: int) -> Cache
     size = largest_side if settings.size == "auto" else settings.size
     roots = [str(source.path.resolve()) for source in listing.sources]
     request = size, settings.margin, settings.channels, settings.fit, settings.background
-    key = cache_key(listing.files, roots, listing.skipped, request)
+    key = cache_key(listing.files, roots, listing.skipped, request, decoding.signature())
     if cache := find_cache(key):
         cache = settled(cache, listing, settings.cache)
     else:
-        found = survey(listing, listing.files)
-        form = choose_format(found, settings, largest_side)
-        files, skipped = list(found.headers), [*listing.skipped, *found.skipped]
         cache = build_cache(
-            key, listing, files, form, skipped=skipped, modes=found.modes, wish=settings.cache
+            key, listing, *_surveyed(listing, settings, largest_side), settings.cache
         )
     return replace(cache, fingerprint=listing.fingerprint)
+
+
+def examine(listing: Listing, settings: DataSettings, largest_side: int) -> Cache:
+    """What `decode` would find. Every file is decoded, but nothing is kept or written."""
+    return decode_all(listing, *_surveyed(listing, settings, largest_side))
+
+
+def _surveyed(
+    listing: Listing, settings: DataSettings, largest_side: int
+) -> tuple[Survey, Format, list[str]]:
+    found = survey(listing, listing.files)
+    form = choose_format(found, settings, largest_side)
+    size = form.height - settings.margin, form.width - settings.margin
+    return found, form, findings.resizing(found.sizes, size, settings)
 
 
 def how_read(caches: Sequence[Cache], wish: Wish) -> str:
@@ -117,6 +138,8 @@ def reopen(
     Only without the cache are the files read again. `moved` roots must hold the same files.
     """
     is_cached = wish is not False and stored.is_whole()
+    if stored.format.half:  # whatever its folders are called, it was every file that was halved
+        find = partial(list_roots, splits=False)
     try:
         sources = open_roots(roots)
         fingerprint = fingerprint_of(sources)

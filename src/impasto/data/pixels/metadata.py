@@ -1,10 +1,17 @@
 """Applying the metadata that Pillow leaves alone: orientation, bit depth and colour profiles."""
 
-import io
+from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
 from PIL import ExifTags, Image
+
+from impasto.data.pixels import profiles
+from impasto.data.pixels.headers import FIRST_FRAME
+
+DEEP_MODES = ("I", "I;16", "I;16L", "I;16B", "I;16N", "F")
+LEVELS = "impasto.levels"
+"""A key of `Image.info`: the colours in 16 bits, or None if the file's own must not be used."""
 
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -44,8 +51,12 @@ def upright(image: Image.Image) -> Image.Image:
     return turned
 
 
-def as_meant(image: Image.Image, packed: str) -> Image.Image:
-    """A decoded image, upright and with the values that it stands for. `packed`: its `packing`."""
+def as_meant(image: Image.Image, packed: str = "", *, only_inks: bool = False) -> Image.Image:
+    """Make a decoded image upright and sRGB, with black as 0. `packed` is its `packing`.
+
+    With `only_inks`, no colour profile is applied but that of CMYK.
+    """
+    conversion = None if only_inks and image.mode != "CMYK" else usable_conversion(image)
     photometric = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation)
     key, image = image.info.get("transparency"), upright(image)
     if packed in ("L;2", "L;4") and key is not None:  # Pillow scales the pixels, but not this
@@ -57,16 +68,40 @@ def as_meant(image: Image.Image, packed: str) -> Image.Image:
         image = Image.fromarray((np.asarray(image) * (65_535 / 4095)).round().astype(np.uint16))
     if photometric == 0 and image.mode.startswith(("I;16", "F")):  # zero is white, as in X-rays
         image = Image.fromarray((1 if image.mode == "F" else 65_535) - np.asarray(image))
-    return _inks_as_printed(image) if image.mode == "CMYK" else image
-
-
-def _inks_as_printed(image: Image.Image) -> Image.Image:
-    """Without a usable profile, Pillow's formula applies later, which takes inks for ideal."""
-    if profile := image.info.get("icc_profile"):
-        from PIL import ImageCms  # some builds of Pillow lack it
-
-        with suppress(ImageCms.PyCMSError):
-            screen = ImageCms.createProfile("sRGB")
-            shown = ImageCms.profileToProfile(image, io.BytesIO(profile), screen, outputMode="RGB")
-            return shown or image
+    if conversion:
+        image = profiles.converted(image, conversion)
+        image.info[LEVELS] = None
     return image
+
+
+def usable_conversion(image: Image.Image) -> profiles.Conversion | None:
+    """The conversion to sRGB that `as_meant` applies. Pillow has none for 16-bit grey."""
+    with suppress(ValueError):
+        return None if image.mode in DEEP_MODES else profiles.conversion_of(image)
+    return None
+
+
+def notes_on(image: Image.Image) -> Iterator[str]:
+    """What is lost of an image's frames and colours, as `Header.notes` words it."""
+    # Phones put a gain map or a preview in a JPEG's second frame. `Tiff` counts its own pages.
+    if image.format not in ("MPO", "TIFF") and _is_animated(image):
+        yield FIRST_FRAME
+    try:
+        conversion = profiles.conversion_of(image)
+    except ValueError:
+        yield "the colour profile is damaged, and is ignored. If the colours are off, save as sRGB."
+        return
+    coded = image.info.get("nclx_profile", {})  # HEIF's code points, from ITU-T H.273
+    is_hdr = coded.get("transfer_characteristics") in (16, 18)
+    if conversion and image.mode in DEEP_MODES:
+        yield "the grey profile is ignored. If the tones are off, save as sRGB."
+    elif not conversion and image.mode == "CMYK":
+        yield "CMYK without a profile is read as ideal inks. If the colours are off, save as sRGB."
+    elif not conversion and (is_hdr or coded.get("color_primaries") in (9, 11, 12)):
+        yield "HDR or wide-gamut colours without a profile are not converted. Export as sRGB."
+
+
+def _is_animated(image: Image.Image) -> bool:
+    with suppress(Exception):  # a damaged second frame costs no first one
+        return bool(getattr(image, "is_animated", False))
+    return True

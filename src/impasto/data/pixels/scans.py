@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from impasto.core.errors import ImpastoError
+from impasto.core.notices import warn
 from impasto.data.file_table import FileTable
 from impasto.data.layout import Listing, Skipped, list_images
 from impasto.data.pixels.cache import cache_key
@@ -16,7 +17,7 @@ from impasto.data.text.captions import Captions
 from impasto.storage.atomic import read_json, write_text
 from impasto.storage.cache import cache_folder, lock_for
 
-VERSION = 1
+VERSION = 2
 _FEWEST_FILES = 5000  # fewer are listed again within a second
 
 
@@ -39,7 +40,10 @@ def scan(
         captions = kept["captions"] and Captions(**kept["captions"])
         with suppress(OSError):
             os.utime(path)
-        return Listing(sources, files, skipped, fingerprint=fingerprint), captions
+        for doubt in dict.fromkeys(kept["doubts"]):
+            warn(doubt)
+        listing = Listing(sources, files, skipped, fingerprint=fingerprint, notes=kept["notes"])
+        return listing, captions
 
     listing = list_images(sources)
     captions = find_captions(listing)
@@ -47,6 +51,7 @@ def scan(
     if len(listing.files) >= _FEWEST_FILES and not (captions and captions.vectors):
         texts = captions and {"texts": captions.texts, "found_in": captions.found_in}
         kept = {"files": listing.files.to_json(), "skipped": listing.skipped, "captions": texts}
+        kept |= {"notes": listing.notes, "doubts": [d for s in sources for d in s.doubts()]}
         with suppress(ImpastoError), lock_for(key):  # it saves only time
             write_text(path, json.dumps(kept))
     return listing, captions

@@ -62,11 +62,8 @@ class Survey:
         return any(header.deep for header in self.headers.values())
 
     @property
-    def modes(self) -> dict[str, int]:
-        return dict(Counter(header.mode for header in self.headers.values()).most_common())
-
-    def size(self, largest_side: int) -> tuple[int, int]:
-        return choose_size([header[:2] for header in self.headers.values()], largest_side)
+    def sizes(self) -> list[tuple[int, int]]:
+        return [header[:2] for header in self.headers.values()]
 
 
 def survey(listing: Listing, files: Sequence[File]) -> Survey:

@@ -1,0 +1,43 @@
+"""What all image readers share: the header that they report, and why they refuse a file."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+FIRST_FRAME = "only the first frame or page is read. To use them all, save each as its own file."
+
+
+class Unreadable(Exception):
+    """A file cannot be read as an image. The message is the reason, in a few words."""
+
+
+class Header(NamedTuple):
+    """What can be told of an image before decoding it."""
+
+    height: int
+    width: int
+    mode: str
+    colour: bool
+    alpha: bool
+    """It has a way to be transparent; perhaps no pixel is."""
+    deep: bool = False
+    """It is read with more than 8 bits for each channel."""
+    orientation: int = 1
+    """Its EXIF orientation, which `height` and `width` already allow for."""
+    notes: tuple[str, ...] = ()
+    """What reading drops or reinterprets. Each is a sentence to print after "NAME: "."""
+
+
+def white_level(values: NDArray[Any]) -> int:
+    """1 for floats and 65535 for integers. Values beyond that, or below 0, are `Unreadable`."""
+    white = 1 if values.dtype.kind == "f" else 65_535
+    low, high = values.min(), values.max()
+    if not np.isfinite([low, high]).all():
+        raise Unreadable(f"it holds NaN or infinity; replace them with values in 0..{white}")
+    if low < 0 or high > white:
+        raise Unreadable(
+            f"it has {'negative values' if low < 0 else f'values over {white}'}, as they run from "
+            f"{low!s} to {high!s}; scale the range that matters to 0..65535, and save it as uint16"
+        )
+    return white

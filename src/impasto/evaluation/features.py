@@ -18,12 +18,15 @@ from impasto.core.errors import UserError
 from impasto.core.model import evaluating
 from impasto.core.progress import with_progress
 from impasto.core.seeds import forked, reseed
+from impasto.nn.frozen import Role, VisionNetwork
 from impasto.storage.atomic import written_aside
 from impasto.storage.cache import cache_folder, lock_for
-from impasto.storage.hub import load_pretrained
 
 _AT_ONCE = 32
-_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_ROLE = Role(
+    "Comparing images by their features",
+    "evaluation.backbone=FOLDER in training, --backbone FOLDER afterwards",
+)
 
 
 def to_bytes(images: Tensor) -> Tensor:
@@ -34,7 +37,10 @@ def to_bytes(images: Tensor) -> Tensor:
 
 
 class Backbone:
-    """A user's module gets RGB (B, 3, H, W) in [0, 1], at its own size unless `side` is given."""
+    """Extracts a feature vector from each picture, for the scores that compare distributions.
+
+    A user's module gets RGB (B, 3, H, W) in [0, 1], at its own size unless `side` is given.
+    """
 
     def __init__(self, source: str | nn.Module, side: int | None, device: torch.device) -> None:
         self._source, self._side, self._device = source, side, device
@@ -43,28 +49,20 @@ class Backbone:
 
     @cached_property
     def network(self) -> Any:
-        """It is loaded on first use."""
+        """The module that gives the features, loaded on first use."""
         if not isinstance(self._source, str):
             return self._source.to(self._device)
+        if not self._is_own:
+            return VisionNetwork(self._source, _ROLE).to(self._device)
         with forked():
             reseed(torch.device("cpu"), "backbone")
-            if not self._is_own:
-                network = load_pretrained(
-                    self._source, purpose="Comparing images by their features"
-                )
-                network = getattr(network, "vision_model", network)
-                if network.main_input_name != "pixel_values":
-                    raise UserError(
-                        f"The backbone {self.name} takes no images. Name a vision model."
-                    )
-                return network.to(self._device)
             cls = catalog.import_class(self._source)
             if not issubclass(cls, nn.Module) or not _takes_nothing(cls):
                 raise UserError(f"{self.name} must be a torch.nn.Module that needs no arguments.")
             return cls().to(self._device)
 
     def side_for(self, images: Tensor) -> int | None:
-        """Enlarging a small picture further costs four times as much, and shows nothing more."""
+        """The side that images are resized to. 224 would show no more of a small one than 112."""
         return self._side or (
             None if self._is_own else 112 if max(images.shape[2:]) <= 112 else 224
         )
@@ -80,7 +78,10 @@ class Backbone:
         return torch.cat([self._batch(part, side) for part in with_progress(parts, "Features")])
 
     def cached(self, images: Tensor) -> Tensor:
-        """The key holds the network's answer to a fixed picture, so a changed one is noticed."""
+        """Features through the disk cache, whose key holds the output for a fixed picture.
+
+        A network that has changed, or whose normalisation has, therefore finds nothing stale.
+        """
         probe = torch.arange(images[0].numel()).mul(37).remainder(251).byte().view_as(images[:1])
         digest = hashlib.sha256(repr((self.method(images), images.shape)).encode())
         for part in (self._batch(probe, self.side_for(images)).half(), *images.split(256)):
@@ -115,15 +116,12 @@ class Backbone:
 
     def _pooled(self, x: Tensor) -> Tensor:
         """A transformer's first token, or the mean of a convolutional network's last map."""
-        mean, spread = x.new_tensor(_IMAGENET)[:, :, None, None]
-        takes = inspect.signature(self.network.forward).parameters
-        options = {key: True for key in ("interpolate_pos_encoding",) if key in takes}
-        states = self.network((x - mean) / spread, **options).last_hidden_state
+        mean, std = (value.to(x) for value in (self.network.mean, self.network.std))
+        states = self.network((x - mean) / std).last_hidden_state
         if states.ndim == 4:
             return states.mean((2, 3))
-        has_class_token = any(
-            "cls_token" in n or "class_emb" in n for n in self.network.state_dict()
-        )
+        names = (name for name, _ in self.network.named_parameters())
+        has_class_token = any("cls_token" in name or "class_emb" in name for name in names)
         return states[:, 0] if has_class_token else states.mean(1)
 
 

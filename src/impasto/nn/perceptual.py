@@ -1,20 +1,17 @@
 """A perceptual distance: LPIPS (Zhang et al. 2018) without its learned weights."""
 
-import inspect
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, layer_norm, normalize
 
-from impasto.core.errors import UserError
-from impasto.storage.hub import load_pretrained
+from impasto.nn.frozen import Role, VisionNetwork
 
 _STAGES = 4
+_ROLE = Role("The perceptual loss", "perceptual.backbone=FOLDER")
 
 
 class PerceptualDistance(nn.Module):
-    """Two batches of images (B, C, H, W) in [-1, 1] -> (B,). Gradients reach the first."""
+    """The distance (B,) between two batches of images in [-1, 1]. Gradients reach the first."""
 
     mean: Tensor
     spread: Tensor
@@ -23,20 +20,10 @@ class PerceptualDistance(nn.Module):
         """`styleless` normalises each feature over its picture, which leaves mostly layout."""
         super().__init__()
         self.styleless = styleless
-        self.backbone = load_pretrained(backbone, purpose="The perceptual loss")
-        takes = inspect.signature(self.backbone.forward).parameters
-        if self.backbone.main_input_name != "pixel_values":
-            raise UserError(
-                f"perceptual.backbone={backbone} does not take images alone. "
-                "Name a vision model, such as microsoft/resnet-50 or facebook/dinov2-small."
-            )
-        # The backbone never changes, and would be most of every checkpoint.
-        self.register_state_dict_post_hook(_without_backbone)
-        self.register_load_state_dict_pre_hook(_with_own_backbone)
-        self._options = {key: True for key in ("interpolate_pos_encoding",) if key in takes}
-        # ImageNet's, which nearly every backbone was trained with, on the scale of [-1, 1].
-        self.register_buffer("mean", torch.tensor([-0.030, -0.088, -0.188])[:, None, None])
-        self.register_buffer("spread", torch.tensor([0.458, 0.448, 0.450])[:, None, None])
+        self.backbone = VisionNetwork(backbone, _ROLE)
+        # As buffers these are in checkpoints, so a run keeps the normalisation that it began with.
+        self.register_buffer("mean", (2 * self.backbone.mean - 1).float())
+        self.register_buffer("spread", (2 * self.backbone.std).float())
 
     def forward(self, images: Tensor, targets: Tensor) -> Tensor:
         with torch.no_grad():
@@ -49,19 +36,10 @@ class PerceptualDistance(nn.Module):
         x = (images[:, :3] - self.mean) / self.spread
         if (side := min(x.shape[2:])) < 32:  # less than one position of a last stage
             x = interpolate(x, scale_factor=-(-32 // side), mode="bilinear")
-        states = self.backbone(x, output_hidden_states=True, **self._options).hidden_states
+        states = self.backbone(x, output_hidden_states=True).hidden_states
         chosen = states[:: max(1, len(states) // _STAGES)][:_STAGES]
         # A convolutional network gives (B, D, h, w), and a transformer (B, T, D).
         shaped = (state.flatten(2) if state.ndim == 4 else state.mT for state in chosen)
         if self.styleless:
             shaped = (layer_norm(state, state.shape[2:]) for state in shaped)
         return [normalize(state.float(), dim=1, eps=1e-4) for state in shaped]
-
-
-def _without_backbone(_module: nn.Module, state: dict[str, Any], prefix: str, *_: object) -> None:
-    for key in [key for key in state if key.startswith(f"{prefix}backbone.")]:
-        del state[key]
-
-
-def _with_own_backbone(module: Any, state: dict[str, Any], prefix: str, *_: object) -> None:
-    state.update(module.backbone.state_dict(prefix=f"{prefix}backbone."))

@@ -1,6 +1,5 @@
 """A frozen text encoder, read as Sentence Transformers (Reimers and Gurevych 2019) reads it."""
 
-import json
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,11 +11,10 @@ from torch import Tensor
 from torch.nn.functional import linear, normalize
 
 from impasto.core.errors import UserError
-from impasto.core.seeds import forked
 from impasto.core.specs import TextSpec
-from impasto.storage.hub import fetch_folder, fetching, load_pretrained
+from impasto.nn.frozen import FrozenNetwork, Role, read_json
 
-_PURPOSE = "Reading text"
+_ROLE = Role("Reading text", "text.encoder=FOLDER in training, --text-encoder FOLDER afterwards")
 _PROBE = "A small red bird sits on 2 branches."
 _LONGEST = 512
 
@@ -40,55 +38,49 @@ _ACTIVATIONS = {"Identity": torch.clone, "Tanh": torch.tanh, "ReLU": torch.relu}
 
 
 class TextEncoder:
-    """A model with no modules.json, such as BERT or T5, gives the mean of its words."""
+    """Turns texts into sentence vectors and word vectors.
 
-    _longest: int
+    A model with no modules.json, such as BERT or T5, gives the mean of its words as the sentence.
+    """
 
     def __init__(self, name: str, revision: str | None = None) -> None:
-        self.name = name
-        folder, self.revision = fetch_folder(name, revision, purpose=_PURPOSE)
-        with fetching(name, _PURPOSE) as transformers, forked():
-            self.pooling: list[str] = ["mean"]
-            self._layers: list[Callable[[Tensor], Tensor]] = []
-            body = self._read_modules(folder)
-            self._read_options(folder, body)
-            network = load_pretrained(str(body), purpose=_PURPOSE)
-            if network.config.is_encoder_decoder:
-                network = network.get_encoder()
+        frozen = FrozenNetwork(name, _ROLE, revision)
+        self.name, self.revision, network = name, frozen.revision, frozen.network
+        self.pooling: list[str] = ["mean"]
+        self._layers: list[Callable[[Tensor], Tensor]] = []
+        with frozen.loading() as transformers:
+            network = network.get_encoder() if network.config.is_encoder_decoder else network
             self.network = getattr(network, "text_model", network)
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(
-                body, trust_remote_code=False
+                frozen.network_folder, trust_remote_code=False
             )
-            self._longest = min(self._longest, self._tokenizer.model_max_length)
+            self._read_modules(frozen.folder)
+            self._read_options(frozen.folder, frozen.network_folder)
             ((sentence, words),) = self([_PROBE])
         self.width, self.word_width = len(sentence), words.shape[1]
         self.probe = tuple(round(x, 5) for x in sentence[:16].tolist())
 
-    def _read_modules(self, folder: Path) -> Path:
-        """Gives the folder of the network itself."""
-        body = folder
-        for module in _read(folder / "modules.json") or ():
+    def _read_modules(self, folder: Path) -> None:
+        for module in read_json(folder / "modules.json") or ():
             kind, inside = module["type"].rpartition(".")[2], folder / module["path"]
-            if kind == "Transformer":
-                body = inside
-            elif kind == "Pooling":
-                self.pooling = _pooling_modes(_read(inside / "config.json"))
+            if kind == "Pooling":
+                self.pooling = _pooling_modes(read_json(inside / "config.json"))
             elif kind == "Dense":
                 self._layers.append(_dense(inside))
             elif kind == "Normalize":
                 self._layers.append(lambda x: normalize(x, dim=0))
-            else:
+            elif kind != "Transformer":
                 raise UserError(
                     f"The text encoder {self.name} has a {kind} module, which impasto cannot run. "
                     "Choose another text.encoder."
                 )
-        return body
 
     def _read_options(self, folder: Path, body: Path) -> None:
-        options = _read(body / "sentence_bert_config.json") or {}
-        self._longest = options.get("max_seq_length") or _LONGEST
+        options = read_json(body / "sentence_bert_config.json") or {}
+        longest = options.get("max_seq_length") or _LONGEST
+        self._longest = min(longest, self._tokenizer.model_max_length)
         self._lowers = options.get("do_lower_case", False)
-        options = _read(folder / "config_sentence_transformers.json") or {}
+        options = read_json(folder / "config_sentence_transformers.json") or {}
         self._prefix = (options.get("prompts") or {}).get(options.get("default_prompt_name"), "")
 
     @torch.no_grad()
@@ -110,6 +102,10 @@ class TextEncoder:
         return [results[row] for row in range(len(texts))]
 
     def require_same(self, spec: TextSpec) -> None:
+        """Refuse a model that was trained with another encoder.
+
+        A fixed sentence's vector tells, as it covers the tokenizer and the pooling too.
+        """
         if not same_vectors(TextSpec(width=self.width, probe=self.probe), spec):
             revision = f" (revision {spec.revision})" if spec.revision else ""
             raise UserError(
@@ -127,10 +123,6 @@ def same_vectors(one: TextSpec | None, other: TextSpec | None) -> bool:
     return math.dist(one.probe, other.probe) <= 0.01 * math.hypot(*one.probe)
 
 
-def _read(path: Path) -> Any:
-    return json.loads(path.read_bytes()) if path.is_file() else None
-
-
 def _pooling_modes(config: dict[str, Any]) -> list[str]:
     """Newer files name the modes; older ones have a flag for each."""
     if named := config.get("pooling_mode"):
@@ -140,6 +132,6 @@ def _pooling_modes(config: dict[str, Any]) -> list[str]:
 
 def _dense(folder: Path) -> Callable[[Tensor], Tensor]:
     weights = {name: w.float() for name, w in load_file(folder / "model.safetensors").items()}
-    name = _read(folder / "config.json")["activation_function"].rpartition(".")[2]
+    name = read_json(folder / "config.json")["activation_function"].rpartition(".")[2]
     activation: Any = _ACTIVATIONS[name]
     return lambda x: activation(linear(x, weights["linear.weight"], weights.get("linear.bias")))

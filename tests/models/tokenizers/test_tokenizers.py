@@ -154,11 +154,12 @@ def test_a_perceptual_backbone_shapes_the_training_and_stays_frozen(kind, shapes
     with after_each_step(learners.append):
         run = train_tiny("vqgan", shapes, tmp_path / "run", settings)
     torch.testing.assert_close(
-        learners[0].recipe.perceptual.backbone.state_dict(), backbone.state_dict()
+        learners[0].recipe.perceptual.backbone.network.state_dict(), backbone.state_dict()
     )
     without = rows_of(train_tiny("vqgan", shapes, tmp_path / "without"))
     assert rows_of(run)[0]["main/perceptual"] > 0
-    assert not any("backbone" in key for key in final_state(run))
+    (stored,) = (key for key in final_state(run) if "backbone" in key)
+    assert stored.endswith("fingerprint")
     assert rows_of(run)[-1]["main/error"] != without[-1]["main/error"]
     with stopped_at(3):
         train_tiny("vqgan", shapes, tmp_path / "resumed", settings)

@@ -45,6 +45,8 @@ class MunitRecipe(Translation):
         weights: StyleWeights = default({})
         perceptual: Perceptual = default({})
 
+    adjustable = (*Translation.adjustable, "perceptual")
+
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec, StyleTranslator(config.model, spec))
         for domain in "ab":

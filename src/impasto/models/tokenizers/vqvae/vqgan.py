@@ -50,7 +50,7 @@ class VqganRecipe(VqvaeRecipe):
         adversarial: Adversarial = default({})
         perceptual: Perceptual = default({})
 
-    adjustable = (*VqvaeRecipe.adjustable, "adversarial", "perceptual.weight")
+    adjustable = (*VqvaeRecipe.adjustable, "adversarial", "perceptual")
     config: Config
 
     def __init__(self, config: Config, spec: DataSpec) -> None:

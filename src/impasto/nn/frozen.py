@@ -1,0 +1,165 @@
+"""Frozen pretrained networks from the Hugging Face hub or a folder: text encoders and backbones."""
+
+import hashlib
+import inspect
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from impasto.core.errors import UserError
+from impasto.core.extras import require
+from impasto.core.notices import warn
+from impasto.core.seeds import forked, reseed
+from impasto.storage.hub import fetch_folder, first_line
+from impasto.storage.model_paths import is_path
+
+_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+class Role(NamedTuple):
+    """What a frozen network is for, as messages put it."""
+
+    purpose: str
+    setting: str
+    """How the user names a folder for it."""
+
+
+class FrozenNetwork(nn.Module):
+    """A pretrained transformers model in float32, which is never trained and never stored.
+
+    Only safetensors are read, and no code that comes with them is run. A state dict holds the
+    network's fingerprint in place of its weights, and refuses to load into another network.
+    """
+
+    def __init__(self, name: str, role: Role, revision: str | None = None) -> None:
+        super().__init__()
+        self.name, self.role = name, role
+        with self.loading() as transformers, forked():
+            self.folder, self.revision = fetch_folder(name, revision, purpose=role.purpose)
+            # A Sentence Transformers model may keep its network in a subfolder.
+            modules = read_json(self.folder / "modules.json") or ()
+            inside = (m["path"] for m in modules if m["type"].endswith(".Transformer"))
+            self.network_folder = self.folder / next(inside, "")
+            reseed(torch.device("cpu"), "backbone")  # for any weights that the files lack
+            self.network: Any = transformers.AutoModel.from_pretrained(
+                self.network_folder,
+                use_safetensors=True,
+                trust_remote_code=False,
+                dtype=torch.float32,
+            )
+            self.fingerprint = _hash_weights(self.network_folder)
+        self.eval().requires_grad_(False)
+        self.register_state_dict_post_hook(_store_fingerprint)
+        self.register_load_state_dict_pre_hook(_check_fingerprint)
+
+    @contextmanager
+    def loading(self) -> Iterator[Any]:
+        """Gives the transformers package, kept quiet. Any failure inside becomes a `UserError`."""
+        transformers = require("transformers", extra="hub", purpose=self.role.purpose)
+        logging = transformers.logging
+        verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
+        try:
+            yield transformers
+        except UserError:
+            raise
+        except Exception as error:  # files, HTTP and unknown architectures have their own kinds
+            way_out = (
+                "Name a folder with its config.json and safetensors, as `hf download` writes it"
+                if is_path(self.name) or Path(self.name).is_dir()
+                else "Check its name. Without a network, fetch it elsewhere "
+                f"(hf download {self.name} --local-dir FOLDER), and name that folder"
+            )
+            raise UserError(
+                f"{self.role.purpose} needs the model {self.name}, which cannot be loaded: "
+                f"{first_line(error)}. {way_out}: {self.role.setting}."
+            ) from error
+        finally:
+            logging.set_verbosity(verbosity)
+            if bars:
+                logging.enable_progress_bar()
+
+
+class VisionNetwork(FrozenNetwork):
+    """A frozen network that takes images, with the normalisation that it was trained with.
+
+    It expects `(images - mean) / std` of images in [0, 1]. The caller applies that.
+    """
+
+    def __init__(self, name: str, role: Role) -> None:
+        super().__init__(name, role)
+        self.network = getattr(self.network, "vision_model", self.network)
+        if self.network.main_input_name != "pixel_values":
+            raise UserError(
+                f"The backbone {name} takes no images. Name a vision model, such as "
+                "facebook/dinov2-small or microsoft/resnet-50."
+            )
+        with self.loading():
+            self.mean, self.std = self._normalization()
+        takes = inspect.signature(self.network.forward).parameters
+        self._options = {key: True for key in ("interpolate_pos_encoding",) if key in takes}
+
+    def forward(self, normalized: Tensor, **options: Any) -> Any:
+        return self.network(normalized, **self._options, **options)
+
+    def _normalization(self) -> tuple[Tensor, Tensor]:
+        """The mean and the standard deviation, each (3, 1, 1) in float64."""
+        config = read_json(self.folder / "preprocessor_config.json") or (
+            read_json(self.folder / "processor_config.json") or {}
+        ).get("image_processor", {})
+        if not config.get("do_normalize", True):
+            found: Any = 0, 1
+        elif config.get("image_mean") is not None and config.get("image_std") is not None:
+            found = config["image_mean"], config["image_std"]
+        elif timm := getattr(self.network.config, "pretrained_cfg", None):
+            found = timm["mean"], timm["std"]
+        else:
+            found = _IMAGENET
+            warn(
+                f"{self.name} has no preprocessor_config.json with an image_mean and an "
+                "image_std, so it gets ImageNet's. Add that file if it was trained with others."
+            )
+        white = 255 * config.get("rescale_factor", 1 / 255) if config.get("do_rescale", 1) else 255
+        mean, std = (torch.tensor(x, dtype=torch.float64).expand(3) / white for x in found)
+        return mean[:, None, None], std[:, None, None]
+
+
+def read_json(path: Path) -> Any:
+    """The content of one of a model's optional files, or None if it has none."""
+    return json.loads(path.read_bytes()) if path.is_file() else None
+
+
+def _hash_weights(folder: Path) -> str:
+    """A hash of the files, as the keys of a state dict change with the version of transformers."""
+    digest = hashlib.sha256()
+    for path in sorted(folder.glob("model*.safetensors")):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+def _store_fingerprint(module: Any, state: dict[str, Any], prefix: str, *_: object) -> None:
+    for key in [key for key in state if key.startswith(prefix)]:
+        del state[key]
+    text = f"{module.fingerprint} {module.revision or ''}"
+    state[f"{prefix}fingerprint"] = torch.tensor(list(text.encode()), dtype=torch.uint8)
+
+
+def _check_fingerprint(module: Any, state: dict[str, Any], prefix: str, *_: object) -> None:
+    """A checkpoint without a fingerprint takes the network as it is now."""
+    if (stored := state.pop(f"{prefix}fingerprint", None)) is not None:
+        fingerprint, _space, revision = bytes(stored.tolist()).decode().partition(" ")
+        if fingerprint != module.fingerprint:
+            fetch = f" (hf download NAME --revision {revision} --local-dir FOLDER)" * bool(revision)
+            raise UserError(
+                f"{module.name} has other weights than the network that this run began with. "
+                f"Name a copy of that one{fetch}: {module.role.setting}. "
+                "Or choose a new --out, with train.init=RUN to go on from this run's model."
+            )
+    state.update(module.network.state_dict(prefix=f"{prefix}network."))

@@ -1,7 +1,7 @@
 """What every tokenizer offers, to its users and to the models that are built on it."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -150,14 +150,6 @@ def build_tokenizer(spec: DataSpec) -> Tokenizer:
     cls = catalog.find("model", spec.tokenizer.type)
     tokenizer: Tokenizer = cls(validate(cls.Config, spec.tokenizer.config), spec.tokenizer.data)
     return tokenizer.eval().requires_grad_(False)
-
-
-def tokens_of(batch: Mapping[str, Any], tokenizer: Tokenizer) -> Tokens:
-    """A batch's cached tokens. A PyTorch dataset may have random transforms, and so has none."""
-    if "tokens" in batch:
-        return batch["tokens"]
-    with torch.no_grad(), torch.autocast(tokenizer.device.type, enabled=False):
-        return tokenizer.tokenize(tokenizer.padded(batch["image"]))
 
 
 def perplexity(counts: NDArray[Any]) -> float:

@@ -1,26 +1,24 @@
 """A trained diffusion model: sampling and inpainting."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
-from torch.nn.functional import max_pool2d
 
 from impasto.core.errors import UserError
 from impasto.core.model import Given, Label, Model
 from impasto.core.seeds import Noise
 from impasto.core.settings import Choice, Settings, default, one_of
-from impasto.core.specs import DataSpec, latent_shape
+from impasto.core.specs import DataSpec
 from impasto.core.text import Prompt
 from impasto.models.diffusion import DiffusionFamily
-from impasto.models.diffusion.latents import Latents
+from impasto.nn.codec import attach_codec
 from impasto.nn.conditioners.registry import Guided, build_conditioner, guidance_scale
 from impasto.nn.processes import Level, Process
 from impasto.nn.samplers import Denoiser, guided, repaint, sampler_named
-from impasto.nn.tokenizer import build_tokenizer, tokens_of
 
 _Request = tuple[Given, Given]
 """What to draw, and what to steer away from."""
@@ -52,9 +50,8 @@ class Diffusion(Model):
         super().__init__(config, spec)
         self.process: Process = config.process.build()
         self.conditioner = build_conditioner(spec, config.conditioner)
-        self.shape = latent_shape(spec)
-        self.tokenizer = build_tokenizer(spec) if spec.tokenizer else None
-        self.latents = Latents(self.shape[0]) if spec.tokenizer else None
+        self.codec = attach_codec(self)
+        self.shape = self.codec.shape
         self.network = config.network.build(channels=self.shape[0], condition=self.conditioner.spec)
         # Defaults that cannot work should fail now, not after the training.
         self.process.levels(config.sampling.steps)
@@ -94,7 +91,7 @@ class Diffusion(Model):
         """Images (B, C, H, W) in [-1, 1]."""
         fresh = partial(noise.normal, *self.shape)
         denoise = self._denoiser(given, negative, guidance, len(noise.rows))
-        return self._images(sampler_named(sampler)(denoise, fresh(), levels, fresh))
+        return self.codec.decode(sampler_named(sampler)(denoise, fresh(), levels, fresh))
 
     def inpaint(
         self,
@@ -127,12 +124,10 @@ class Diffusion(Model):
         def draw(noise: Noise, request: _Request) -> Tensor:
             rows = slice(noise.rows.start, noise.rows.stop)
             fresh = partial(noise.normal, *self.shape)
-            known = self.clean({"image": (2 * images[rows] - 1).to(self.device)})
-            where, denoise = redo[rows].to(self.device), self._denoiser(*request, scale, len(known))
-            if self.tokenizer is not None:  # a token is redone if any of its pixels is
-                padded = self.tokenizer.padded(where.float())
-                where = max_pool2d(padded, self.tokenizer.levels[0].stride) > 0
-            return self._images(
+            known = self.codec.encode({"image": (2 * images[rows] - 1).to(self.device)})
+            where = self.codec.encode_mask(redo[rows].to(self.device))
+            denoise = self._denoiser(*request, scale, len(known))
+            return self.codec.decode(
                 repaint(denoise, fresh(), levels, fresh, known=known, redo=where, repeats=repeats)
             )
 
@@ -144,19 +139,6 @@ class Diffusion(Model):
             raise UserError("A negative prompt does nothing at a guidance of 1. Give more, like 3.")
         given = self.request(label, prompt)
         return given, None if negative is None else self.request(prompt=negative)
-
-    def clean(self, batch: Mapping[str, Any]) -> Tensor:
-        """What the noise is added to: a batch's images, or their latents."""
-        if self.tokenizer is None or self.latents is None:
-            return batch["image"]
-        return self.latents.encode(self.tokenizer, tokens_of(batch, self.tokenizer))
-
-    def _images(self, clean: Tensor) -> Tensor:
-        if self.tokenizer is None or self.latents is None:
-            return clean
-        return self.latents.decode(self.tokenizer, clean)[
-            :, :, : self.spec.height, : self.spec.width
-        ]
 
     def _check_inpainting(self, images: Tensor, mask: Tensor, repeats: int) -> None:
         shape = self.spec.shape
@@ -176,7 +158,7 @@ class Diffusion(Model):
             away = self.conditioner(given, torch.ones(count, dtype=torch.bool, device=self.device))
         else:
             away = self.conditioner(negative)
-        limit: Any = 1 if self.latents is None else self.latents.limit
+        limit = self.codec.limit
 
         def denoise(x: Tensor, level: Level) -> Tensor:
             time = x.new_full((len(x),), level.time)

@@ -13,7 +13,6 @@ from impasto.core.text import WordSettings
 from impasto.models.diffusion import sizing
 from impasto.models.diffusion.model import Diffusion
 from impasto.nn.conditioners.registry import guidance_scale, withheld_in_training
-from impasto.nn.tokenizer import tokens_of
 
 _PREVIEW_STEPS = 10
 
@@ -42,9 +41,7 @@ class DiffusionRecipe(Recipe):
         return sizing.defaults(spec, budget)
 
     def initialize(self, batch: Batch) -> None:
-        tokenizer, latents = self.model.tokenizer, self.model.latents
-        if tokenizer is not None and latents is not None:
-            latents.start(tokenizer, tokens_of(batch, tokenizer))
+        self.model.codec.initialize(batch)
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         return {"main": [self.model.network, self.model.conditioner]}
@@ -57,7 +54,7 @@ class DiffusionRecipe(Recipe):
         return Loss({"denoising": self._error(batch, step, drop)})
 
     def _error(self, batch: Batch, step: Step, drop: Tensor | None) -> Tensor:
-        model, clean = self.model, self.model.clean(batch)
+        model, clean = self.model, self.model.codec.encode(batch)
         time, alpha, sigma = model.process.draw(step.noise.stratified())
         alpha, sigma = alpha.view(-1, 1, 1, 1), sigma.view(-1, 1, 1, 1)
         noise = step.noise.normal(*clean.shape[1:])

@@ -7,7 +7,8 @@ larger. Cost is held by the finest grid: larger images are folded into larger pa
 from typing import NamedTuple
 
 from impasto.core.settings import Tree
-from impasto.core.specs import BRIEF, Budget, DataSpec, halvings, latent_shape
+from impasto.core.specs import BRIEF, Budget, DataSpec, halvings
+from impasto.nn.codec import latent_spec
 
 
 class Size(NamedTuple):
@@ -35,7 +36,8 @@ LADDER = [
 
 def defaults(spec: DataSpec, budget: Budget) -> Tree:
     size = budget.pick(LADDER)
-    channels, height, width = latent_shape(spec)
+    latents = latent_spec(spec)
+    channels, height, width = latents.shape
     side = (height * width) ** 0.5
     patch = 2 ** halvings(side, size.grid)
     levels = max(2, 1 + halvings(side / patch, 10))
@@ -48,7 +50,7 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
     network = {
         "type": "unet",
         # Each position must have room for a fair share of its patch's pixels.
-        "width": max(size.width, min(64, channels * patch**2 // (8 if spec.tokenizer else 12) * 8)),
+        "width": max(size.width, min(64, int(channels * patch**2 / latents.redundancy) // 8 * 8)),
         "multipliers": [1, 2, 2, 4, 4][:levels],
         "blocks": size.blocks,
         "patch": patch,

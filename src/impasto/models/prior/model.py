@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any
 
-import torch
 from pydantic import (
     Field,
     NonNegativeFloat,
@@ -26,6 +25,7 @@ from impasto.models.prior import PriorFamily
 from impasto.models.prior.autoregressive import Pick, draw_tokens
 from impasto.models.prior.cuda_graphs import GraphCache
 from impasto.models.prior.level import LevelPrior
+from impasto.nn.codec import TokenCodec
 from impasto.nn.conditioners.registry import Guided, build_conditioner, guidance_scale
 from impasto.nn.tokenizer import build_tokenizer
 
@@ -71,7 +71,7 @@ class Prior(Model):
         super().__init__(config, spec)
         guidance_scale(config.conditioner, None)
         self.tokenizer = build_tokenizer(spec)
-        grids = self.tokenizer.levels
+        grids = self.codec.levels
         if strays := config.levels.keys() - set(map(str, range(len(grids)))):
             raise UserError(
                 f"There are settings for model.levels.{min(strays)}, but the tokenizer's levels "
@@ -86,6 +86,11 @@ class Prior(Model):
             )
             for level, size in enumerate(grid_sizes(grids, spec.height, spec.width))
         )
+
+    @property
+    def codec(self) -> TokenCodec:
+        """Made on each use, since joining priors gives the whole the tokenizer of a piece."""
+        return TokenCodec(self.spec, self.tokenizer)
 
     def untrained(self) -> list[int]:
         return [number for number, level in enumerate(self.levels) if not level.trained]
@@ -154,13 +159,8 @@ class Prior(Model):
             if (drawn := (known or {}).get(number)) is None:
                 drawn, spoiled = level.draw(uniform, vectors, given, guidance, pick, replay)
                 zero = zero + spoiled
-            tokens, vectors = [drawn, *tokens], [self.tokenizer.embed(drawn, number), *vectors]
-        size = (self.spec.height, self.spec.width)
-        parts = zip(
-            *(t.split(self.tokenizer.at_once(math.prod(size))) for t in tokens), strict=True
-        )
-        images = torch.cat([self.tokenizer.detokenize(part) for part in parts])
-        return images[:, :, : size[0], : size[1]] + zero[:, None, None, None]
+            tokens, vectors = [drawn, *tokens], [self.codec.embed(drawn, number), *vectors]
+        return self.codec.decode(tokens) + zero[:, None, None, None]
 
     def at_once(self, pixels: int) -> int:
         """A token costs about as much for many images as for one, so the batches are larger."""

@@ -18,7 +18,6 @@ from impasto.models.prior import sizing
 from impasto.models.prior.model import Prior
 from impasto.nn.conditioners.registry import guidance_scale, withheld_in_training
 from impasto.nn.search import argmax
-from impasto.nn.tokenizer import tokens_of
 
 
 class PriorRecipe(Recipe):
@@ -57,7 +56,7 @@ class PriorRecipe(Recipe):
     def initialize(self, batch: Batch) -> None:
         for number, level in enumerate(self.model.levels):
             if not level.trained:
-                level.start(self.model.tokenizer.codebook(number))
+                level.start(self.model.codec.codebook(number))
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         return {"main": [self.model.levels[number] for number in self.numbers]}
@@ -75,8 +74,8 @@ class PriorRecipe(Recipe):
     ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """Each level's cross-entropy, in nats per token, and the accuracy of its likeliest code."""
         model, entropies, accuracies = self.model, {}, {}
-        tokens = tokens_of(batch, model.tokenizer)
-        vectors = [model.tokenizer.embed(tokens[n], n) for n in range(1, len(tokens))]
+        tokens = model.codec.encode(batch)
+        vectors = [model.codec.embed(tokens[n], n) for n in range(1, len(tokens))]
         for n in self.numbers:
             level = model.levels[n]
             logits = level(tokens[n], vectors[n:], level.conditioner.read(batch), drop)
@@ -103,7 +102,7 @@ class PriorRecipe(Recipe):
         draw = partial(model.draw, pick=model.picker(None, None, None), guidance=guidance)
         if not (missing := model.untrained()):
             return {"samples": model.sheet(batch, draw)}
-        tokens, given = tokens_of(batch, model.tokenizer), model.levels[0].conditioner.read(batch)
+        tokens, given = model.codec.encode(batch), model.levels[0].conditioner.read(batch)
         images = draw(step.noise, given, known={number: tokens[number] for number in missing})
         if not images.isfinite().all():
             raise NotFinite("The prior's output is not finite.")

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from impasto.core.settings import Tree, lookup
 from impasto.core.specs import Budget, DataSpec, Grid, grid_sizes
+from impasto.nn.codec import latent_spec
 
 # Beyond this many tokens, attention costs more than all else; the level above has set the layout.
 _LONGEST_ATTENTION = 1024
+# For listing the recipe's defaults, when there is no tokenizer to ask.
 _EXAMPLE_LEVELS = (Grid(stride=4, codes=512, width=8), Grid(stride=8, codes=512, width=8))
 
 
@@ -29,7 +31,7 @@ LADDER = [
 
 def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
     size = budget.pick(LADDER)
-    grids = spec.tokenizer.levels if spec.tokenizer else _EXAMPLE_LEVELS
+    grids = latent_spec(spec).levels or _EXAMPLE_LEVELS
     lengths = [math.prod(grid) for grid in grid_sizes(grids, spec.height, spec.width)]
     is_small = size.width < 128
     batch_size = min(256, 8 * max(1, round(size.tokens_per_batch / sum(lengths) / 8)))

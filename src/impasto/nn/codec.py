@@ -1,0 +1,168 @@
+"""Codecs, which turn pictures into what a generator works on and back (after edm2's encoders).
+
+A generator calls its codec, and never asks which one it has. A new kind is a subclass of `Codec`
+with a case in `latent_spec` and in `attach_codec`.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d, interpolate, max_pool2d
+
+from impasto.core.model import Model
+from impasto.core.specs import DataSpec, Grid, latent_shape
+from impasto.nn.search import nearest_codes
+from impasto.nn.tokenizer import Tokenizer, Tokens, build_tokenizer
+
+# About that of photographs in [-1, 1], so that the same noise levels suit both.
+_SPREAD = 0.5
+
+
+class LatentSpec(NamedTuple):
+    """What sizing knows of a codec before it is built."""
+
+    shape: tuple[int, int, int]
+    redundancy: float
+    """How many of its values one channel of a network can carry."""
+    levels: tuple[Grid, ...] = ()
+    """The grids of tokens, finest first, if it is discrete."""
+
+
+def latent_spec(spec: DataSpec) -> LatentSpec:
+    if spec.tokenizer is None:
+        return LatentSpec(spec.shape, 1.5)
+    return LatentSpec(latent_shape(spec), 1.0, spec.tokenizer.levels)
+
+
+class Codec:
+    """The contract, and the identity codec: its latents are the pixels."""
+
+    def __init__(self, spec: DataSpec) -> None:
+        self.spec = spec
+        self.shape = latent_spec(spec).shape
+
+    @property
+    def limit(self) -> Any:
+        """A number or a (C, 1, 1) that bounds the magnitude of clean latents."""
+        return 1
+
+    def initialize(self, batch: Mapping[str, Any]) -> None:
+        """Measure what starts from the training data, unless that has been done."""
+
+    def encode(self, batch: Mapping[str, Any]) -> Tensor:
+        """The latents (B, *shape) of a batch, from its `image` in [-1, 1] or its cached form."""
+        return batch["image"]
+
+    def decode(self, latents: Tensor) -> Tensor:
+        """Images (B, C, H, W) in [-1, 1], at the size of the data."""
+        return latents
+
+    def encode_mask(self, mask: Tensor) -> Tensor:
+        """A mask of pixels (B, 1, H, W) as one of latents, true wherever any of their pixels is."""
+        return mask
+
+
+class TokenCodec:
+    """Pictures to a tokenizer's discrete tokens and back, for autoregressive models."""
+
+    def __init__(self, spec: DataSpec, tokenizer: Tokenizer) -> None:
+        self.spec, self.tokenizer = spec, tokenizer
+        self.levels, self.codebook, self.embed = (
+            tokenizer.levels,
+            tokenizer.codebook,
+            tokenizer.embed,
+        )
+
+    def encode(self, batch: Mapping[str, Any]) -> Tokens:
+        """A batch's tokens. A PyTorch dataset may have random transforms, so its are not cached."""
+        if "tokens" in batch:
+            return batch["tokens"]
+        with torch.no_grad(), torch.autocast(self.tokenizer.device.type, enabled=False):
+            return self.tokenizer.tokenize(self.tokenizer.padded(batch["image"]))
+
+    def decode(self, tokens: Tokens) -> Tensor:
+        """Images (B, C, H, W) in [-1, 1], at the size of the data."""
+        _, height, width = self.spec.shape
+        count = self.tokenizer.at_once(height * width)
+        parts = zip(*(level.split(count) for level in tokens), strict=True)
+        return torch.cat([self.tokenizer.detokenize(part) for part in parts])[:, :, :height, :width]
+
+
+class CodeVectorCodec(Codec):
+    """A tokenizer's code vectors as continuous latents (Rombach et al. 2022)."""
+
+    def __init__(self, spec: DataSpec) -> None:
+        super().__init__(spec)
+        self.tokenizer, self.latents = build_tokenizer(spec), Latents(self.shape[0])
+
+    @property
+    def limit(self) -> Tensor:
+        return self.latents.limit
+
+    def initialize(self, batch: Mapping[str, Any]) -> None:
+        self.latents.start(self.tokenizer, self._tokens(batch))
+
+    def encode(self, batch: Mapping[str, Any]) -> Tensor:
+        return self.latents.encode(self.tokenizer, self._tokens(batch))
+
+    def decode(self, latents: Tensor) -> Tensor:
+        _, height, width = self.spec.shape
+        return self.latents.decode(self.tokenizer, latents)[:, :, :height, :width]
+
+    def encode_mask(self, mask: Tensor) -> Tensor:
+        return max_pool2d(self.tokenizer.padded(mask.float()), self.tokenizer.levels[0].stride) > 0
+
+    def _tokens(self, batch: Mapping[str, Any]) -> Tokens:
+        return TokenCodec(self.spec, self.tokenizer).encode(batch)
+
+
+def attach_codec(model: Model) -> Codec:
+    """Build the codec of a model's data. Its modules join the model, which stores them."""
+    codec = CodeVectorCodec(model.spec) if model.spec.tokenizer else Codec(model.spec)
+    for name in ("tokenizer", "latents"):
+        model.add_module(name, getattr(codec, name, None))
+    return codec
+
+
+class Latents(nn.Module):
+    """Every level's vectors, stacked on the finest grid and brought to one scale."""
+
+    mean: Tensor
+    scale: Tensor
+    limit: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        for name in ("mean", "scale", "limit"):
+            self.register_buffer(name, torch.zeros(channels, 1, 1))
+
+    def start(self, tokenizer: Tokenizer, tokens: Tokens) -> None:
+        """Measure each channel on training data, unless that has been done."""
+        if not self.scale.any():
+            vectors = _stacked(tokenizer, tokens)
+            spread, mean = torch.std_mean(vectors, (0, 2, 3), correction=0)
+            self.mean.copy_(mean[:, None, None])
+            # The floor keeps a channel that hardly varies from being blown up into noise.
+            self.scale.copy_(spread.clamp(min=0.1 * float(spread.max()) + 1e-6)[:, None, None])
+            self.scale.div_(_SPREAD)
+            self.limit.copy_(self.encode(tokenizer, tokens).abs().amax((0, 2, 3))[:, None, None])
+
+    def encode(self, tokenizer: Tokenizer, tokens: Tokens) -> Tensor:
+        return (_stacked(tokenizer, tokens) - self.mean) / self.scale
+
+    def decode(self, tokenizer: Tokenizer, latents: Tensor) -> Tensor:
+        """Images, through the nearest codes: the decoder has never seen anything else."""
+        levels, tokens = tokenizer.levels, []
+        parts = (latents * self.scale + self.mean).split([level.width for level in levels], 1)
+        for number, (level, part) in enumerate(zip(levels, parts, strict=True)):
+            vectors = avg_pool2d(part, level.stride // levels[0].stride).permute(0, 2, 3, 1)
+            nearest = nearest_codes(vectors.flatten(0, 2), tokenizer.codebook(number))
+            tokens.append(nearest.view(vectors.shape[:3]))
+        return tokenizer.detokenize(tokens) + 0 * latents.sum()  # tokens alone would hide a NaN
+
+
+def _stacked(tokenizer: Tokenizer, tokens: Tokens) -> Tensor:
+    vectors = (tokenizer.embed(level, number) for number, level in enumerate(tokens))
+    return torch.cat([interpolate(level, tokens[0].shape[1:]) for level in vectors], 1)

@@ -37,15 +37,17 @@ class GcGan(Translation):
     def generator_losses(self, results: Named, step: Step) -> Named:
         fake, turned = results["fake_b"], results["turned"]
         return {
-            "adversarial": self.fooling("upright", fake, step),
-            "adversarial_turned": self.fooling("turned", turned, step),
+            "adversarial": self.generator_gan_loss("upright", fake, step),
+            "adversarial_turned": self.generator_gan_loss("turned", turned, step),
             "geometry": self.config.geometry * l1_loss(fake, turned.flip(2)),
             "identity": self.config.identity * l1_loss(results["same_b"], results["b"]),
         }
 
     def discriminator_losses(self, results: Named, step: Step) -> Named:
-        upright = self.judging("upright", results["b"], results["fake_b"], step)
-        return upright | self.judging("turned", results["b"].flip(2), results["turned"], step)
+        upright = self.discriminator_gan_loss("upright", results["b"], results["fake_b"], step)
+        return upright | self.discriminator_gan_loss(
+            "turned", results["b"].flip(2), results["turned"], step
+        )
 
     def pictures(self, results: Named) -> dict[str, Named]:
         rows = self.usual_rows(results, "a", "b")

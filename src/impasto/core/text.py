@@ -1,4 +1,4 @@
-"""Text as a condition: its settings, its form in a batch, and the way there from a prompt."""
+"""Text conditioning: its settings, its form in a batch, and the encoding of prompts."""
 
 import re
 import unicodedata
@@ -51,13 +51,13 @@ Prompt = str | Sequence[str] | Tensor | None
 
 
 def tidy(text: str) -> str:
-    """One spelling for what looks the same. Captions and prompts both go through here."""
+    """Normalise Unicode and white space, so that captions and prompts that look alike are equal."""
     whole = text.encode(errors="replace").decode()  # half of a surrogate pair is no character
     return " ".join(re.sub(r"[\0-\x1f]", " ", unicodedata.normalize("NFC", whole)).split())
 
 
 class Prompts(nn.Module):
-    """Prompts to a `Text`. The encoder is no part of the model, and is loaded on first use."""
+    """Encodes prompts as a `Text`. The encoder is no part of the model, and loads on first use."""
 
     known: Tensor
 

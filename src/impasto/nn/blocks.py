@@ -32,7 +32,7 @@ def time_features(time: Tensor, width: int) -> Tensor:
 
 
 class ResidualBlock(nn.Module):
-    """Two normalised convolutions around a shortcut, steered by an embedding (B, D)."""
+    """A residual block of two normalised convolutions, modulated by an embedding (B, D)."""
 
     def __init__(
         self,
@@ -55,11 +55,11 @@ class ResidualBlock(nn.Module):
         self.shortcut = nn.Identity() if in_width == out_width else PointConv(in_width, out_width)
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
-        h, steering = self.conv1(silu(self.norm1(x))), self.steer(embedding)
+        h, modulation = self.conv1(silu(self.norm1(x))), self.steer(embedding)
         if self.scales:
-            h = modulate(self.norm2(h), steering)
+            h = modulate(self.norm2(h), modulation)
         else:
-            h = self.norm2(h + steering[:, :, None, None])
+            h = self.norm2(h + modulation[:, :, None, None])
         return self.shortcut(x) + self.out(self.dropout(silu(h)))
 
 

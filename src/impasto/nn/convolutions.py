@@ -20,20 +20,20 @@ def on_plain_cpu(x: Tensor) -> bool:
 
 
 class Conv(nn.Conv2d):
-    """Wide 3x3 layers, and 4x4 ones at stride 2, take Winograd's form in training."""
+    """`nn.Conv2d` that trains wide 3x3 layers, and 4x4 ones at stride 2, by Winograd's method."""
 
     in_inference = False
     """Take it in eval mode too. Its rounding depends on the batch, and it holds more memory."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if not ((self.training or self.in_inference) and self._pays(input)):
+        if not ((self.training or self.in_inference) and self._winograd_is_faster(input)):
             return super().forward(input)
         reflect = self.padding_mode == "reflect"
         result = winograd.convolve(input, self.weight, self.stride[0], reflect=reflect)
         return _finished(result, self.bias, like=input)
 
-    def _pays(self, x: Tensor) -> bool:
-        if not (_IS_MEASURED_CPU and on_plain_cpu(x) and _has_a_form(self)):
+    def _winograd_is_faster(self, x: Tensor) -> bool:
+        if not (_IS_MEASURED_CPU and on_plain_cpu(x) and _suits_winograd(self)):
             return False
         (batch, _, height, width), stride = x.shape, self.stride[0]
         sizes = batch, height // stride, width // stride, self.in_channels, self.out_channels
@@ -54,7 +54,7 @@ class PointConv(nn.Conv2d):
 
 
 class DoublingConv(nn.ConvTranspose2d):
-    """The transpose of a 4x4 convolution at stride 2."""
+    """A transposed 4x4 convolution at stride 2, which doubles the grid."""
 
     def __init__(self, inputs: int, width: int, *, bias: bool = True) -> None:
         super().__init__(inputs, width, 4, 2, 1, bias=bias)
@@ -66,7 +66,7 @@ class DoublingConv(nn.ConvTranspose2d):
 
 
 class EnlargingConv(nn.Conv2d):
-    """Each pixel repeated to 2x2, and then a 3x3 convolution.
+    """Nearest-neighbour upsampling by 2 and a 3x3 convolution, fused.
 
     Taps that meet copies of one pixel can be summed first. That leaves a `DoublingConv`, with four
     products for each output in place of nine.
@@ -84,7 +84,7 @@ class EnlargingConv(nn.Conv2d):
 
 
 class OuterConv(nn.Conv2d):
-    """A large kernel that reads or draws pixels, at stride 1.
+    """A large-kernel convolution from or to a few image channels, at stride 1.
 
     Three channels leave most of a CPU's vector lanes idle. So the kernel's rows are set side by
     side as channels of the thin end, and shifted outside of the convolution.
@@ -107,7 +107,7 @@ def conv3(in_width: int, out_width: int, *, bias: bool = True) -> Conv:
     return Conv(in_width, out_width, 3, padding=1, bias=bias)
 
 
-def _has_a_form(layer: Conv) -> bool:
+def _suits_winograd(layer: Conv) -> bool:
     return (
         (*layer.kernel_size, *layer.stride) in ((3, 3, 1, 1), (4, 4, 2, 2))
         and (layer.padding, layer.dilation, layer.groups) == ((1, 1), (1, 1), 1)

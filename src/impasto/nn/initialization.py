@@ -1,4 +1,4 @@
-"""Named ways to draw a network's first weights."""
+"""Weight initialisation schemes, by name."""
 
 from collections.abc import Callable
 from functools import partial

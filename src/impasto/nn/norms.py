@@ -1,7 +1,7 @@
-"""Normalisation by an image's own statistics.
+"""Normalisation layers that use an image's own statistics.
 
 Sums over a whole picture go through `adaptive_avg_pool2d` or `group_norm`, which is how
-`layers.shared_statistics` finds and shares them.
+tiling finds and shares them.
 """
 
 import math
@@ -24,7 +24,7 @@ def modulate(x: Tensor, scale_and_shift: Tensor) -> Tensor:
 
 
 class GroupNorm(nn.GroupNorm):
-    """For channels-last networks, in the cases that PyTorch's CPU kernel for them does badly.
+    """`nn.GroupNorm` that leaves the channels-last layout where PyTorch's CPU kernel does badly.
 
     It vectorises only within a group, which makes narrow ones slow. And it loses a digit on large
     grids, which matters in inference.
@@ -40,7 +40,7 @@ class GroupNorm(nn.GroupNorm):
 
 
 def instance_norm(width: int) -> nn.Module:
-    """A group for each channel is the same as `nn.InstanceNorm2d`, and faster.
+    """Instance norm as a group for each channel, which is faster than `nn.InstanceNorm2d`.
 
     Its channels-last CPU kernel is ten times slower, so networks with many keep the plain layout.
     """
@@ -107,7 +107,7 @@ class LayerInstanceNorm(nn.Module):
 
 
 class LayerNorm(nn.Module):
-    """MUNIT's form, which adds its epsilon to the standard deviation."""
+    """Layer norm in MUNIT's form, which adds its epsilon to the standard deviation."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -121,7 +121,7 @@ class LayerNorm(nn.Module):
 
 
 @torch.no_grad()
-def clamp_shares(network: nn.Module) -> None:
+def clamp_rho(network: nn.Module) -> None:
     """Put each `rho` back into [0, 1]; call it after the weights have moved."""
     for module in network.modules():
         if isinstance(module, AdaptiveLayerInstanceNorm):

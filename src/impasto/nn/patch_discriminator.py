@@ -16,7 +16,7 @@ from impasto.nn.norms import named_norm
 
 
 class PatchDiscriminator(nn.Module):
-    """Images (B, C, H, W) -> a score for each of many overlapping patches, (B, h, w).
+    """Scores each of many overlapping patches: images (B, C, H, W) -> (B, h, w).
 
     With three layers a patch is 70 pixels wide. A grid condition joins the channels.
     """

@@ -25,6 +25,8 @@ CLEAN = Level(0.0, 1.0, 0.0)
 
 
 class Process(Settings):
+    """The contract of a noise process: its noise levels, its target and its loss weight."""
+
     def draw(self, uniform: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Training levels from uniform numbers: (B,) -> time, alpha and sigma, each (B,)."""
         raise NotImplementedError

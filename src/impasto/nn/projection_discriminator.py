@@ -1,4 +1,4 @@
-"""The GAN discriminator."""
+"""The default GAN discriminator, with projection conditioning."""
 
 import math
 from itertools import pairwise
@@ -17,7 +17,7 @@ from impasto.nn.spectral import add_spectral_norms
 
 
 class ProjectionDiscriminator(nn.Module):
-    """Images (B, C, H, W) and a condition -> scores (B,), high for real ones.
+    """Scores whole images under a condition: (B, C, H, W) -> (B,), high for real ones.
 
     The condition enters as an inner product with the features (Miyato and Koyama 2018).
     """
@@ -65,7 +65,7 @@ class ProjectionDiscriminator(nn.Module):
         features = leaky_relu(self.features(x.flatten(1)), 0.2)
         scores = self.out(features)[:, 0]
         if self.variety is not None:
-            scores = scores + self.variety(_spread(x, self.config.variety_group))[:, 0]
+            scores = scores + self.variety(_minibatch_std(x, self.config.variety_group))[:, 0]
         if self.projection is not None:
             scores = scores + (self.projection(condition.vector) * features).sum(1)
         return scores
@@ -81,14 +81,14 @@ class _Block(nn.Module):
         return x + self.conv2(leaky_relu(self.conv1(x), 0.2))
 
 
-def _spread(x: Tensor, group: int) -> Tensor:
-    """Standard deviation among neighbours in the batch (Karras et al. 2018): (B,H,W,C) -> (B,C)."""
+def _minibatch_std(x: Tensor, group: int) -> Tensor:
+    """Minibatch standard deviation (Karras et al. 2018), in groups: (B, H, W, C) -> (B, C)."""
     group = min(group, len(x))
     if len(x) % group:  # those that are left over join the last group
         last = group + len(x) % group
         parts = x.split([len(x) - last, last])
         return torch.cat(
-            [_spread(p, n) for p, n in zip(parts, (group, last), strict=True) if len(p)]
+            [_minibatch_std(p, n) for p, n in zip(parts, (group, last), strict=True) if len(p)]
         )
     groups = x.float().flatten(1, 2).unflatten(0, (-1, group))
     variance = (groups - groups.mean(1, keepdim=True)).square().mean(1)

@@ -1,11 +1,11 @@
-"""The best of many codes for each of many vectors, in bounded memory."""
+"""Nearest-code search and argmax over a codebook, in bounded memory."""
 
 import torch
 from torch import Tensor
 
 
 def rows_at_once(codes: int, device: torch.device) -> int:
-    """On the CPU, as many rows of scores as stay in the cache."""
+    """How many rows of scores to compute at a time: on the CPU, as many as stay in the cache."""
     return max(128, (2**18 if device.type == "cpu" else 2**26) // codes)
 
 

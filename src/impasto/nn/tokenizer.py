@@ -1,4 +1,4 @@
-"""What every tokenizer offers, to its users and to the models that are built on it."""
+"""The base class of tokenizers, and measures of how they use their codes."""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -20,7 +20,7 @@ Multiplier = Annotated[int | float, Field(gt=0)]
 
 
 class UNet(nn.Module):
-    """(B, C, H, W) of any size, a time (B,) and a condition -> (B, C, H, W).
+    """A U-Net denoiser: (B, C, H, W) of any size, a time (B,) and a condition -> (B, C, H, W).
 
     A vector joins the time embedding, a grid joins the input channels, and a sequence is reached
     by cross-attention. With `skips=block`, `modulation=add`, `attention=transformer`, `groups=32`
@@ -119,7 +119,9 @@ class UNet(nn.Module):
         for level, out_width in reversed(list(enumerate(widths))):
             coarsest = level == len(widths) - 1
             if not coarsest:
-                self.up.append(_Upsample(width) if every_block else _Shuffle(width, out_width))
+                self.up.append(
+                    _Upsample(width) if every_block else _PixelShuffleUp(width, out_width)
+                )
                 self._joins.append(False)
                 width = width if every_block else out_width
             for block in range(config.blocks + every_block):
@@ -152,7 +154,7 @@ class UNet(nn.Module):
             layer.bias = nn.Parameter(torch.zeros(width))
         return _Stage(block, attention)
 
-    def _waves(self, time: Tensor) -> Tensor:
+    def _time_features(self, time: Tensor) -> Tensor:
         if not self.config.frequency_shift:
             return time_features(time, self.config.width)
         half = self.config.width // 2
@@ -162,7 +164,7 @@ class UNet(nn.Module):
 
     def forward(self, x: Tensor, time: Tensor, condition: Condition) -> Tensor:
         config, (height, width) = self.config, x.shape[2:]
-        embedding = self.time(self._waves(time))
+        embedding = self.time(self._time_features(time))
         if self.vector is not None:
             embedding = embedding + self.vector(condition.vector)
         embedding = silu(embedding)
@@ -215,7 +217,7 @@ class _Upsample(nn.Module):
         return self.conv(x)
 
 
-class _Shuffle(nn.Module):
+class _PixelShuffleUp(nn.Module):
     """Upsampling that does its arithmetic on the coarse grid, at a fraction of the cost."""
 
     def __init__(self, in_width: int, width: int) -> None:

@@ -10,7 +10,7 @@ from torch.nn.functional import one_hot
 
 from impasto.core.seeds import Noise
 from impasto.models.tokenizers.dvae import gumbel
-from impasto.models.tokenizers.vqvae.adaptive_weight import Measured
+from impasto.models.tokenizers.vqvae.adaptive_weight import LossWithGradient
 from impasto.models.tokenizers.vqvae.quantizers import EmaCodebook, Fsq
 from impasto.nn import search
 
@@ -182,10 +182,10 @@ def test_a_measured_loss_has_the_plain_gradient_and_can_match_another_in_length(
     def gradient(loss):
         return torch.autograd.grad(loss, weights)[0]
 
-    error = Measured(lambda x: (x - target).square(), 2 * weights, 0.7)
+    error = LossWithGradient(lambda x: (x - target).square(), 2 * weights, 0.7)
     plain = 0.7 * (2 * weights - target).square().mean()
     torch.testing.assert_close(error.term(), plain)
     torch.testing.assert_close(wanted := gradient(plain), gradient(error.term()))
-    other = Measured(lambda x: 100 * x.sin().sum(1), 2 * weights)
+    other = LossWithGradient(lambda x: 100 * x.sin().sum(1), 2 * weights)
     matched = gradient(other.term(other.scale_to_match([error])))
     torch.testing.assert_close(matched.flatten(1).norm(dim=1), wanted.flatten(1).norm(dim=1))

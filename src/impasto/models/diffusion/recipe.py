@@ -51,9 +51,9 @@ class DiffusionRecipe(Recipe):
 
     def _loss(self, batch: Batch, step: Step) -> Loss:
         drop = withheld_in_training(self.model.config.conditioner, step.noise)
-        return Loss({"denoising": self._error(batch, step, drop)})
+        return Loss({"denoising": self._denoising_loss(batch, step, drop)})
 
-    def _error(self, batch: Batch, step: Step, drop: Tensor | None) -> Tensor:
+    def _denoising_loss(self, batch: Batch, step: Step, drop: Tensor | None) -> Tensor:
         model, clean = self.model, self.model.codec.encode(batch)
         time, alpha, sigma = model.process.draw(step.noise.stratified())
         alpha, sigma = alpha.view(-1, 1, 1, 1), sigma.view(-1, 1, 1, 1)
@@ -64,7 +64,7 @@ class DiffusionRecipe(Recipe):
         return (model.process.weight(sigma) * error.square()).mean()
 
     def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
-        return {"loss": self._error(batch, step, None)}
+        return {"loss": self._denoising_loss(batch, step, None)}
 
     def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
         return health.overfitting(rows, "loss", "set model.network.dropout=0.1")

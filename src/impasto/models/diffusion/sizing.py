@@ -1,4 +1,4 @@
-"""Defaults that fit the images and the budget.
+"""Default network and training settings of diffusion, for the images and the budget.
 
 A network should be as large as the budget can train for at least a thousand or so steps, and no
 larger. Cost is held by the finest grid: larger images are folded into larger patches.
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from impasto.core.settings import Tree
 from impasto.core.specs import BRIEF, Budget, DataSpec, halvings
 from impasto.nn.codec import latent_spec
+from impasto.nn.optimizer_defaults import linear_schedule, muon
 
 
 class Size(NamedTuple):
@@ -61,6 +62,7 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
         # Against learning the images by heart, where the run is long enough to do so.
         "dropout": 0.1 if passes > 200 and budget.flops >= 1e14 else 0.0,
     }
+    schedule = linear_schedule(short_warmup=not is_full)
     return {
         "train": {"batch_size": batch_size, "micro_batch_size": size.micro_batch_size},
         "model": {
@@ -68,16 +70,7 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
             "process": {"type": "flow", "shift": round(shift, 2)},
             "conditioner": _conditioner(spec, size, is_brief=is_brief),
         },
-        "optimizers": {
-            "main": {
-                "type": "muon",
-                "lr": size.lr,
-                "momentum": 0.9 if is_small else 0.95,
-                "weight_decay": 0.01,
-                "clip_norm": 1.0,
-                "schedule": {"type": "linear", "warmup_steps": 500 if is_full else 40, "hold": 0.4},
-            }
-        },
+        "optimizers": {"main": muon(size.lr, is_small=is_small, schedule=schedule)},
         "ema": {"decay": 0.9999 if is_full else 0.999},
     }
 
@@ -89,8 +82,9 @@ def _conditioner(spec: DataSpec, size: Size, *, is_brief: bool) -> Tree | None:
 
 
 def _shift(side: float, patch: float, *, is_brief: bool) -> float:
-    """Averaging k x k pixels divides the noise by k, so large images need more of it.
+    """The shift of the noise schedule, which grows with the images and with the patches.
 
-    So do large patches, whose finest detail is out of the network's reach in any case.
+    Averaging k x k pixels divides the noise by k, so large images need more of it. So do large
+    patches, whose finest detail is out of the network's reach in any case.
     """
     return max(1.0, side / 32) ** 0.5 * (2 if patch > 2 else 1.6 if is_brief else 1)

@@ -54,7 +54,7 @@ class _Config(Settings):
 
 
 class DeepGenerator(nn.Module):
-    """Noise (B, D) and a condition -> images (B, C, H, W) in [-1, 1]."""
+    """BigGAN-deep's generator: noise (B, D) and a condition -> images (B, C, H, W) in [-1, 1]."""
 
     class Config(_Config):
         norm: Norm = "batch"
@@ -92,7 +92,7 @@ class DeepGenerator(nn.Module):
 
 
 class DeepDiscriminator(nn.Module):
-    """Images (B, C, H, W) and a condition -> scores (B,), high for real ones."""
+    """BigGAN-deep's discriminator: images and a condition -> scores (B,), high for real ones."""
 
     class Config(_Config):
         pass

@@ -16,7 +16,7 @@ from impasto.nn.norms import modulate
 
 
 class Generator(nn.Module):
-    """Noise (B, D) and a condition -> images (B, C, H, W) in [-1, 1].
+    """The default generator: noise (B, D) and a condition -> images (B, C, H, W) in [-1, 1].
 
     Noise and class together scale and shift every block, as in BigGAN (Brock et al. 2019).
     """

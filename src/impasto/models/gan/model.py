@@ -1,4 +1,4 @@
-"""A trained generator."""
+"""A trained GAN generator: sampling, truncation and latent walks."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -58,7 +58,7 @@ class Gan(Model):
     def draw(self, noise: Noise, given: Given, truncation: float | None = None) -> Tensor:
         """Images (B, C, H, W) in [-1, 1]."""
         normal = noise.normal(self.config.noise_width)
-        return self.network(self._shaped(normal, truncation), self.conditioner(given))
+        return self.network(self._latents(normal, truncation), self.conditioner(given))
 
     def sample(
         self,
@@ -104,13 +104,13 @@ class Gan(Model):
             raise UserError("A walk needs somewhere to go. Give two prompts, labels or seeds.")
         sources = (Noise(key, "sample", rows=range(1), total=1) for key in seeds)
         normals = torch.cat([source.normal(self.config.noise_width) for source in sources])
-        noise = self._shaped(blend_normals(path_weights(len(seeds), frames), normals), truncation)
+        noise = self._latents(blend_normals(path_weights(len(seeds), frames), normals), truncation)
         if vectors is not None:
             vectors = path_weights(len(vectors), frames) @ vectors.cpu()
         path = noise, Condition(vectors)
         return self.generate(frames, path, 0, lambda _, inputs: self.network(*inputs))
 
-    def _shaped(self, normal: Tensor, truncation: float | None) -> Tensor:
+    def _latents(self, normal: Tensor, truncation: float | None) -> Tensor:
         if truncation is not None:
             if not truncation >= 0:
                 raise UserError(f"A truncation of {truncation} is not possible. Try 0.5 to 2.")

@@ -1,4 +1,4 @@
-"""A generator's noise. Every kind is a function of normal numbers, so all truncate and blend."""
+"""A generator's noise distributions, as functions of normal noise, so all truncate and blend."""
 
 import math
 from typing import Literal
@@ -35,6 +35,6 @@ def path_weights(stops: int, frames: int) -> Tensor:
 
 
 def blend_normals(weights: Tensor, normals: Tensor) -> Tensor:
-    """(N, K), (K, D) -> (N, D). A straight line would sag to untypically short vectors."""
+    """Interpolate normal vectors and keep their length: (N, K), (K, D) -> (N, D)."""
     lengths = weights @ normals.norm(dim=1, keepdim=True)
     return normalize(weights @ normals, dim=1) * lengths

@@ -142,7 +142,10 @@ class GanRecipe(Recipe):
         return Loss(terms, metrics={"real_score": real.mean(), "fake_score": fake.mean()})
 
     def _mismatch(self, batch: Batch, step: Step, real: Tensor) -> Tensor:
-        """Reed et al. 2016. Neighbours swap, so that dividing the batch changes no pair."""
+        """The matching-aware loss (Reed et al. 2016): real images under another's condition.
+
+        Neighbours swap, so that dividing the batch changes no pair.
+        """
         if len(real) == 1:
             raise UserError("mismatch needs two images in each micro-batch. Or set mismatch=0.")
         partners = [min(row ^ 1, len(real) - 1) for row in range(len(real))]

@@ -1,12 +1,13 @@
-"""Defaults that fit the images and the budget.
+"""Default networks and training settings of the GAN, for the images and the budget.
 
-Cost is held by the finest grid: larger images are drawn, and judged, in larger patches.
+Cost is held by the finest grid: larger images are generated, and scored, in larger patches.
 """
 
 from typing import NamedTuple
 
 from impasto.core.settings import Tree, lookup
 from impasto.core.specs import BRIEF, Budget, DataSpec, halvings
+from impasto.nn.optimizer_defaults import linear_schedule
 
 
 class Size(NamedTuple):
@@ -53,15 +54,17 @@ def _residual(spec: DataSpec, budget: Budget) -> Tree:
     # Small images have few levels, and can afford to start wider.
     width = size.width * 2 ** (0 if is_small else halvings(size.grid / 2, spec.side / patch))
     widths = [min(size.widest, width * 2**level) for level in range(levels)]
-    judged = [min(size.widest, width * 2**level // 2) for level in range(max(3, levels))]
+    discriminator_widths = [
+        min(size.widest, width * 2**level // 2) for level in range(max(3, levels))
+    ]
     passes = budget.flops / size.flops_per_image / budget.items
     # The more often the discriminator meets each image, the more it must be kept guessing.
     augment = ["color", "translation", "cutout"] if passes > 100 else ["translation"]
     if budget.flops < BRIEF:  # seeing many images then counts for more than depth
-        judged, augment = widths, augment if passes > 25 else []
+        discriminator_widths, augment = widths, augment if passes > 25 else []
 
     def adam(lr: float) -> Tree:
-        schedule = {"type": "linear", "warmup_steps": 40 if is_small else 500, "hold": 0.4}
+        schedule = linear_schedule(short_warmup=is_small)
         return {"type": "adam", "lr": round(lr, 8), "betas": [0.0, 0.99], "schedule": schedule}
 
     return {
@@ -78,7 +81,7 @@ def _residual(spec: DataSpec, budget: Budget) -> Tree:
         },
         "discriminator": {
             "type": "projection",
-            "widths": judged,
+            "widths": discriminator_widths,
             "blocks": size.blocks,
             "patch": patch,
         },

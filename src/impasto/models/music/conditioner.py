@@ -60,7 +60,10 @@ def _lengths(rolls: Tensor) -> Tensor:
 
 
 class MusicConditioner(nn.Module):
-    """Whatever is withheld is -1. A melody, and a rhythm, are channels in every form."""
+    """Turns chords, rhythm, texture and melody into a `Condition`.
+
+    Whatever is withheld is -1. A melody, and a rhythm, are channels in every form.
+    """
 
     classes: Tensor
 
@@ -120,7 +123,7 @@ class MusicConditioner(nn.Module):
         return {name: fields[name] for name in self.given}
 
     def withheld(self, noise: Noise) -> Withheld:
-        """For training: all at once, and each of several on its own. A rhythm is mostly unknown."""
+        """Draw the condition dropout: all at once, and each on its own. A rhythm mostly drops."""
         share, draws = self.settings.dropout, noise.uniform(len(self.given) + 1).T
         if self.settings.form == "fgg":
             return {name: draws[n] < share for n, name in enumerate(self.given)}
@@ -144,7 +147,7 @@ class MusicConditioner(nn.Module):
         return field[:, :: self.beat].flatten(1)[:, None] if name == "chords" else _lengths(field)
 
     def condition(self, fields: Fields, withheld: Withheld) -> Condition:
-        """No gradient reaches the encoders: they would learn to pass on the very notes to draw."""
+        """The condition for `fields`. Encoders get no gradient, or they would leak the notes."""
 
         def unless_withheld(name: str, value: Tensor) -> Tensor:
             return value.masked_fill(withheld[name].view(-1, *[1] * (value.ndim - 1)), -1)

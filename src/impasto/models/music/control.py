@@ -8,6 +8,8 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Control:
+    """Constraints on a piano roll: where notes may sound, and how many begin at each step."""
+
     allowed: Tensor | None = None
     """(T, P), true where a note may sound."""
     counts: Tensor | None = None

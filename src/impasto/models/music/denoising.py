@@ -1,4 +1,4 @@
-"""Between a piano roll and a network: what it is shown, and what its output means."""
+"""The denoiser of piano rolls: its network's input, its loss and its clean estimate."""
 
 import math
 from dataclasses import replace
@@ -21,10 +21,12 @@ _CELL_PRIOR, _CHAIN_PRIOR = (-4.0, -3.0), (-4.5, -3.0, 0.0)
 
 
 class RollDenoiser(nn.Module):
-    """With `output=plain`, the network gets the noisy roll, and predicts what the process says.
+    """Wraps a network so that it denoises piano rolls, in either of two parametrisations.
+
+    With `output=plain`, the network gets the noisy roll, and predicts what the process says.
 
     With `notes`, it works a beat at a time, is told where each cell lies, and scores the moves of
-    `maths.note_chain`.
+    `note_chain`.
     """
 
     places: Tensor

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 
 class SequenceEncoder(nn.Module):
-    """(B, T, D) -> a code (B, D'), from the last states of a GRU in both directions."""
+    """A bidirectional GRU whose last states give a code: (B, T, D) -> (B, D')."""
 
     def __init__(self, inputs: int, width: int, code_width: int) -> None:
         super().__init__()
@@ -17,7 +17,7 @@ class SequenceEncoder(nn.Module):
 
 
 class TextureEncoder(nn.Module):
-    """Lengths of notes at their onsets (B, T, P) -> a code (B, D). Pooling blurs the harmony."""
+    """Encodes note lengths at their onsets (B, T, P) as a code (B, D), blurring the harmony."""
 
     def __init__(
         self, beat: int, pitches: int, width: int, code_width: int, polydis: tuple[int, int] | None
@@ -39,7 +39,7 @@ class TextureEncoder(nn.Module):
 
 
 class SequenceDecoder(nn.Module):
-    """A code (B, D) -> logits (B, T, D'). It sees no earlier target, so all must be in the code."""
+    """A GRU from a code (B, D) to logits (B, T, D'), with no teacher forcing to lean on."""
 
     def __init__(self, code_width: int, width: int, steps: int, outputs: int) -> None:
         super().__init__()

@@ -11,7 +11,7 @@ from impasto.nn.blocks import time_features
 
 
 class RollMixer(nn.Module):
-    """(B, C, T, P), a time (B,) and a condition -> (B, C, T, P).
+    """A gated network of long kernels: (B, C, T, P), a time and a condition -> (B, C, T, P).
 
     What matters to a note lies on its own row or column, and often far along it: an octave below,
     or a bar before. So each channel has one long kernel for either axis, where a U-Net would need
@@ -33,9 +33,9 @@ class RollMixer(nn.Module):
         condition.require("grid", "vector", network="The roll mixer")
         width = config.width
         self.time = nn.Sequential(nn.Linear(32 + condition.vector, 2 * width), nn.SiLU())
-        self.stem = _Channels(channels + condition.grid, width)
+        self.stem = _ChannelLinear(channels + condition.grid, width)
         self.blocks = nn.ModuleList(_Block(width, config.reach) for _ in range(config.blocks))
-        self.out = _Channels(width, channels, gain=0)
+        self.out = _ChannelLinear(width, channels, gain=0)
 
     def forward(self, x: Tensor, time: Tensor, condition: Condition) -> Tensor:
         features = time_features(time, 32)
@@ -48,7 +48,7 @@ class RollMixer(nn.Module):
         return self.out(h).transpose(0, 1)
 
 
-class _Channels(nn.Module):
+class _ChannelLinear(nn.Module):
     """A linear layer on the first axis."""
 
     def __init__(self, inputs: int, width: int, gain: float = 1.0) -> None:
@@ -60,7 +60,7 @@ class _Channels(nn.Module):
         return torch.addmm(self.bias[:, None], self.weight, x.flatten(1)).view(-1, *x.shape[1:])
 
 
-class _Kernel(nn.Module):
+class _ToeplitzKernel(nn.Module):
     """A convolution for each channel, as a matrix (D, N, N)."""
 
     def __init__(self, width: int, reach: int) -> None:
@@ -78,10 +78,13 @@ class _Block(nn.Module):
         super().__init__()
         self.steer = nn.Linear(2 * width, 2 * width)
         nn.init.zeros_(self.steer.weight)
-        self.gate, self.value = _Channels(width, width), _Channels(width, width)
-        self.timed, self.pitched = _Channels(width, width), _Channels(width, width)
-        self.along_time, self.along_pitch = _Kernel(width, reach[0]), _Kernel(width, reach[1])
-        self.out = _Channels(width, width, gain=0)
+        self.gate, self.value = _ChannelLinear(width, width), _ChannelLinear(width, width)
+        self.timed, self.pitched = _ChannelLinear(width, width), _ChannelLinear(width, width)
+        self.along_time, self.along_pitch = (
+            _ToeplitzKernel(width, reach[0]),
+            _ToeplitzKernel(width, reach[1]),
+        )
+        self.out = _ChannelLinear(width, width, gain=0)
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
         width, _, steps, pitches = x.shape

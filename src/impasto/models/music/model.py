@@ -1,4 +1,4 @@
-"""A trained model of music: any number of bars, in overlapping windows."""
+"""A trained diffusion model of piano rolls, which draws any length in overlapping windows."""
 
 import math
 from collections.abc import Callable, Mapping

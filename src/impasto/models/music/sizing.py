@@ -1,9 +1,10 @@
-"""Defaults that fit the budget."""
+"""Default network and training settings of music, for the budget."""
 
 from typing import NamedTuple
 
 from impasto.core.settings import Tree, lookup
 from impasto.core.specs import Budget, DataSpec
+from impasto.nn.optimizer_defaults import muon
 
 
 class Size(NamedTuple):
@@ -31,13 +32,11 @@ def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
         width = min(128, size.width)
         network = {"type": "unet", "width": width, "multipliers": [1, 2, 2], "heads": 2}
         network["attention_levels"] = [1, 2] if attends else []
-    schedule = {"type": "linear", "warmup_steps": 40 if size.width < 128 else 500, "hold": 0.4}
-    main = {"type": "muon", "lr": size.lr, "momentum": 0.9, "weight_decay": 0.01, "clip_norm": 1.0}
+    main = muon(size.lr, is_small=size.width < 128, momentum=0.9)
     encoders = {"type": "adam", "lr": 3e-3, "clip_norm": 1.0, "schedule": {"type": "cosine"}}
     return {
         "train": {"batch_size": size.batch_size, "micro_batch_size": 32},
         # Rolls are sparse, so their notes are decided at less noise than a picture's layout is.
         "model": {"network": network, "process": {"type": "flow", "shift": 0.6}},
-        "optimizers": {"main": main | {"schedule": schedule}}
-        | ({"encoders": encoders} if form == "attention" else {}),
+        "optimizers": {"main": main} | ({"encoders": encoders} if form == "attention" else {}),
     }

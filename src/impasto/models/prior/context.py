@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from impasto.core.settings import Settings
-from impasto.models.prior.gated import GatedBlock, NormedConv
+from impasto.models.prior.gated import GatedBlock, WeightNormConv
 
 
 class CodeConditioner(nn.Module):
-    """Each coarser level's code vectors (B, D, h, w), nearest first -> a grid on this level."""
+    """Turns the coarser levels' code vectors (B, D, h, w), nearest first, into a grid condition."""
 
     class Config(Settings):
         width: PositiveInt = 64
@@ -41,4 +41,4 @@ class CodeConditioner(nn.Module):
 
 def _stack(inputs: int, width: int, blocks: int) -> nn.Module:
     gated = (GatedBlock(width, width, 3) for _ in range(blocks))
-    return nn.Sequential(NormedConv(inputs, width, 3), *gated)
+    return nn.Sequential(WeightNormConv(inputs, width, 3), *gated)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d, dropout, elu, glu, linear, pad
 
 
-class NormedConv(nn.Module):
+class WeightNormConv(nn.Module):
     """A convolution with weight normalisation (Salimans and Kingma 2016).
 
     A causal one sees the `size - 1` rows above and, in its own row, what is left of the centre.
@@ -55,7 +55,7 @@ class NormedConv(nn.Module):
 @contextmanager
 def fixed_kernels(network: nn.Module) -> Iterator[None]:
     """Normalise each kernel once, for a loop that would otherwise do so for every token."""
-    layers = [layer for layer in network.modules() if isinstance(layer, NormedConv)]
+    layers = [layer for layer in network.modules() if isinstance(layer, WeightNormConv)]
     try:
         for layer in layers:
             layer._fixed = layer.kernel()
@@ -78,16 +78,16 @@ class GatedBlock(nn.Module):
     ) -> None:
         super().__init__()
         self.dropout = dropout
-        self.first = NormedConv(width, inner, size, causal=causal)
-        self.auxiliary = NormedConv(auxiliary, inner) if auxiliary else None
-        self.second = NormedConv(inner, 2 * width, size, causal=causal)
+        self.first = WeightNormConv(width, inner, size, causal=causal)
+        self.auxiliary = WeightNormConv(auxiliary, inner) if auxiliary else None
+        self.second = WeightNormConv(inner, 2 * width, size, causal=causal)
 
     def forward(
-        self, x: Tensor, *, auxiliary: Tensor | None = None, steering: Tensor | None = None
+        self, x: Tensor, *, auxiliary: Tensor | None = None, modulation: Tensor | None = None
     ) -> Tensor:
-        """`steering` (B, h, w, 2C) is added before the gate."""
+        """`modulation` (B, h, w, 2C) is added before the gate."""
         h = self.first(elu(x))
         if self.auxiliary is not None and auxiliary is not None:
             h = h + self.auxiliary(elu(auxiliary))
         h = self.second(dropout(elu(h), self.dropout, self.training))
-        return x + glu(h if steering is None else h + steering, -1)
+        return x + glu(h if modulation is None else h + modulation, -1)

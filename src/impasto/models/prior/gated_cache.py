@@ -1,4 +1,4 @@
-"""Stacks of causal gated blocks, run one position at a time.
+"""Cached sampling through stacks of causal gated blocks, one position at a time.
 
 A causal kernel leaves out its own centre. So what each block adds at a position depends only on
 earlier positions, not on the block before it, and all blocks can be run at once: one convolution
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv2d, elu, glu
 
-from impasto.models.prior.gated import GatedBlock, NormedConv
+from impasto.models.prior.gated import GatedBlock, WeightNormConv
 
 
 class GatedCache:
@@ -21,10 +21,10 @@ class GatedCache:
         self._first = _Convolutions([block.first for block in blocks], batch, columns)
         self._second = _Convolutions([block.second for block in blocks], batch, columns)
 
-    def next_row(self, steerings: Sequence[Tensor]) -> None:
-        """`steerings` are empty, or for each block what broadcasts to (B, 1, w, 2C)."""
+    def next_row(self, modulations: Sequence[Tensor]) -> None:
+        """`modulations` are empty, or for each block what broadcasts to (B, 1, w, 2C)."""
         self._first.next_row(())
-        self._second.next_row(steerings)
+        self._second.next_row(modulations)
 
     def added(self, column: int) -> Tensor:
         """What each stack adds to its input here: (stacks, B, 1, C)."""
@@ -42,7 +42,7 @@ class GatedCache:
 class _Convolutions:
     """N causal convolutions of one shape, each with the last rows of its own input."""
 
-    def __init__(self, layers: Sequence[NormedConv], batch: int, columns: int) -> None:
+    def __init__(self, layers: Sequence[WeightNormConv], batch: int, columns: int) -> None:
         kernels = torch.stack([layer.kernel() for layer in layers])
         count, outputs, size, _, inputs = kernels.shape
         self._reach, self._biases = size // 2, [layer.bias for layer in layers]

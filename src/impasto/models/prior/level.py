@@ -15,7 +15,7 @@ from impasto.core.specs import Grid
 from impasto.models.prior.autoregressive import Pick, fill_plainly
 from impasto.models.prior.context import CodeConditioner
 from impasto.models.prior.cuda_graphs import GraphCache
-from impasto.models.prior.vocabulary import CodeRows
+from impasto.models.prior.vocabulary import CodeEmbedding
 from impasto.nn.conditioners.base import Conditioner
 
 
@@ -48,7 +48,7 @@ class LevelPrior(nn.Module):
     def start(self, codebook: Tensor) -> None:
         """Show the network this level's code vectors."""
         for module in self.network.modules():
-            if isinstance(module, CodeRows):
+            if isinstance(module, CodeEmbedding):
                 module.start(codebook)
 
     def forward(
@@ -65,7 +65,7 @@ class LevelPrior(nn.Module):
         given: Given,
         guidance: float,
         pick: Pick,
-        replay: GraphCache | None = None,
+        graphs: GraphCache | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Tokens (B, h, w) from `uniform` (B, h * w); and (B,) zeros, or NaN where a logit was.
 
@@ -79,7 +79,7 @@ class LevelPrior(nn.Module):
         condition = Condition(self.conditioner(given, drop).vector, grid=grid)
         fill = partial(self._fill, guidance, pick)
         return (
-            fill(uniform, condition) if replay is None else replay(self, fill, uniform, condition)
+            fill(uniform, condition) if graphs is None else graphs(self, fill, uniform, condition)
         )
 
     def _fill(

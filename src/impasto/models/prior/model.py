@@ -1,4 +1,4 @@
-"""A trained prior, with the tokenizer that it belongs to."""
+"""A trained autoregressive prior over a tokenizer's tokens, with that tokenizer."""
 
 import math
 from collections.abc import Mapping
@@ -123,7 +123,7 @@ class Prior(Model):
         pick = self.picker(temperature, top_k, top_p)
         scale = guidance_scale(self.config.conditioner, guidance)
         draw = partial(
-            self.draw, pick=pick, guidance=scale, replay=GraphCache() if cuda_graphs else None
+            self.draw, pick=pick, guidance=scale, graphs=GraphCache() if cuda_graphs else None
         )
         return self.generate(n, self.request(label, prompt), seed, draw)
 
@@ -148,7 +148,7 @@ class Prior(Model):
         pick: Pick,
         guidance: float,
         known: Mapping[int, Tensor] | None = None,
-        replay: GraphCache | None = None,
+        graphs: GraphCache | None = None,
     ) -> Tensor:
         """Images in [-1, 1], from the top level down. Levels that are `known` are not drawn."""
         tokens: list[Tensor] = []
@@ -157,8 +157,8 @@ class Prior(Model):
         for number, level in reversed(list(enumerate(self.levels))):
             uniform = noise.uniform(math.prod(level.size))
             if (drawn := (known or {}).get(number)) is None:
-                drawn, spoiled = level.draw(uniform, vectors, given, guidance, pick, replay)
-                zero = zero + spoiled
+                drawn, nan_guard = level.draw(uniform, vectors, given, guidance, pick, graphs)
+                zero = zero + nan_guard
             tokens, vectors = [drawn, *tokens], [self.codec.embed(drawn, number), *vectors]
         return self.codec.decode(tokens) + zero[:, None, None, None]
 

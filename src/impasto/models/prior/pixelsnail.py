@@ -15,7 +15,7 @@ from impasto.core.errors import UserError
 from impasto.core.settings import Settings
 from impasto.core.specs import Grid
 from impasto.models.prior.autoregressive import Choose
-from impasto.models.prior.gated import GatedBlock, NormedConv, fixed_kernels
+from impasto.models.prior.gated import GatedBlock, WeightNormConv, fixed_kernels
 from impasto.models.prior.gated_cache import GatedCache
 from impasto.models.prior.vocabulary import Logits, NeighbourEmbedding, Vocabulary
 from impasto.nn.attention import KeyValueCache
@@ -24,7 +24,7 @@ _Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 class PixelSnail(nn.Module):
-    """Tokens (B, h, w) and a condition -> logits (B, h, w, K), each from earlier tokens only."""
+    """Gated causal convolutions with attention: tokens (B, h, w) -> logits (B, h, w, K)."""
 
     class Config(Settings):
         width: PositiveInt = 64
@@ -79,7 +79,7 @@ class PixelSnail(nn.Module):
             for _ in range(count)
         )
         self.grid, self.vector = (
-            NormedConv(inputs, count * 2 * width, bias=False) if inputs else None
+            WeightNormConv(inputs, count * 2 * width, bias=False) if inputs else None
             for inputs in (condition.grid, condition.vector)
         )
         self.tails = nn.ModuleList(
@@ -94,12 +94,12 @@ class PixelSnail(nn.Module):
 
     def forward(self, tokens: Tensor, condition: Condition) -> Tensor:
         x, size = self.tokens(tokens), tokens.shape[1:]
-        steerings = self._steerings(condition, slice(None))
-        layers = zip(self.gated, steerings or [None] * len(self.gated), strict=True)
+        modulations = self._modulations(condition, slice(None))
+        layers = zip(self.gated, modulations or [None] * len(self.gated), strict=True)
         for tail in self.tails:
             y = x.unflatten(1, size)
-            for gated, steering in islice(layers, self.config.gated_blocks):
-                y = gated(y, steering=steering)
+            for gated, modulation in islice(layers, self.config.gated_blocks):
+                y = gated(y, modulation=modulation)
             x = tail(x, y.flatten(1, 2), self.places.expand(len(x), -1, -1), _attend_to_earlier)
         return self.out(self.head(x)).unflatten(1, size)
 
@@ -115,7 +115,7 @@ class PixelSnail(nn.Module):
             for position in range(height * width):
                 row, column = divmod(position, width)
                 if not column:
-                    convolutions.next_row(self._steerings(condition, slice(row, row + 1)))
+                    convolutions.next_row(self._modulations(condition, slice(row, row + 1)))
                 x, inputs = read(flat, position)[:, None], []
                 added = convolutions.added(column)
                 for tail, change, cache in zip(self.tails, added, caches, strict=True):
@@ -125,7 +125,7 @@ class PixelSnail(nn.Module):
                 flat[:, position] = choose(position, logits(self.head(x[:, 0])))
         tokens.copy_(flat[:, :-1].view_as(tokens))
 
-    def _steerings(self, condition: Condition, rows: slice) -> tuple[Tensor, ...]:
+    def _modulations(self, condition: Condition, rows: slice) -> tuple[Tensor, ...]:
         """For each gated block, what broadcasts to (B, rows, w, 2C). Empty, with no condition."""
         parts = []
         if self.grid is not None and condition.grid is not None:
@@ -140,7 +140,7 @@ class _Merge(nn.Module):
 
     def __init__(self, config: PixelSnail.Config) -> None:
         super().__init__()
-        self.out = NormedConv(config.width + 2, config.width)
+        self.out = WeightNormConv(config.width + 2, config.width)
 
     def forward(self, before: Tensor, after: Tensor, places: Tensor, attend: _Attend) -> Tensor:
         return self.out(torch.cat([after, places], -1))
@@ -152,8 +152,8 @@ class _Attention(nn.Module):
         self.heads, width = config.heads, config.width
         self.for_keys = GatedBlock(2 * width + 2, width, dropout=config.dropout)
         self.for_queries = GatedBlock(width + 2, width, dropout=config.dropout)
-        self.queries = NormedConv(width + 2, width // 2)
-        self.keys_and_values = NormedConv(2 * width + 2, width)
+        self.queries = WeightNormConv(width + 2, width // 2)
+        self.keys_and_values = WeightNormConv(2 * width + 2, width)
         self.out = GatedBlock(width, width, dropout=config.dropout, auxiliary=width // 2)
 
     def forward(self, before: Tensor, after: Tensor, places: Tensor, attend: _Attend) -> Tensor:

@@ -1,4 +1,4 @@
-"""Defaults that fit the tokens and the budget."""
+"""Default network and training settings of the prior, for the tokens and the budget."""
 
 import math
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 from impasto.core.settings import Tree, lookup
 from impasto.core.specs import Budget, DataSpec, Grid, grid_sizes
 from impasto.nn.codec import latent_spec
+from impasto.nn.optimizer_defaults import muon
 
 # Beyond this many tokens, attention costs more than all else; the level above has set the layout.
 _LONGEST_ATTENTION = 1024
@@ -73,18 +74,5 @@ def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
             "conditioner": None if spec.condition == "none" else {"guidance": 2.5},
             "sampling": {"temperature": 0.9},
         },
-        "optimizers": {
-            "main": {
-                "type": "muon",
-                "lr": size.lr,
-                "momentum": 0.9 if is_small else 0.95,
-                "weight_decay": 0.1,
-                "clip_norm": 1.0,
-                "schedule": {
-                    "type": "linear",
-                    "warmup_steps": 40 if is_small else 500,
-                    "hold": 0.4,
-                },
-            }
-        },
+        "optimizers": {"main": muon(size.lr, is_small=is_small, weight_decay=0.1)},
     }

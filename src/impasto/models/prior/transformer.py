@@ -24,7 +24,7 @@ _NEIGHBOURS = [(-1, -1), (-1, 0), (-1, 1), (0, -1)]
 
 
 class CausalTransformer(nn.Module):
-    """Tokens (B, h, w) and a condition -> logits (B, h, w, K), each from earlier tokens only.
+    """A decoder-only transformer: tokens (B, h, w) and a condition -> logits (B, h, w, K).
 
     A position's input is the tokens to its left and above it, which spares attention from having
     to learn that the sequence is a grid; its row and column; and the grid condition there. A vector
@@ -69,38 +69,35 @@ class CausalTransformer(nn.Module):
         self.out = Logits(config.vocabulary, level, width)
 
     def forward(self, tokens: Tensor, condition: Condition) -> Tensor:
-        x = self.tokens(tokens) + self._known(condition)
+        x = self.tokens(tokens) + self._position_inputs(condition)
         x = dropout(x, self.config.dropout, self.training)
-        for block, steering in zip(self.blocks, self._steerings(condition), strict=True):
-            x = block(x, steering, _attend_causally)
+        for block, modulation in zip(self.blocks, self._modulations(condition), strict=True):
+            x = block(x, modulation, _attend_causally)
         return self.out(self.norm(x)).unflatten(1, tokens.shape[1:])
 
     @torch.inference_mode()
     def fill(self, tokens: Tensor, condition: Condition, choose: Choose) -> None:
         """Draw `tokens` (B, h, w) in place. Each position goes through the network once."""
-        flat, known, length = (
-            self.tokens.flattened(tokens),
-            self._known(condition),
-            tokens[0].numel(),
-        )
+        flat, length = self.tokens.flattened(tokens), tokens[0].numel()
+        known = self._position_inputs(condition)
         read, logits = self.tokens.reader(), self.out.layer()
-        steerings = self._steerings(condition)
+        modulations = self._modulations(condition)
         caches = [partial(_attend_cached, KeyValueCache(length)) for _ in self.blocks]
         for position in range(length):
             x = (read(flat, position) + known[:, position])[:, None]
-            for block, steering, cache in zip(self.blocks, steerings, caches, strict=True):
-                x = block(x, steering, cache)
+            for block, modulation, cache in zip(self.blocks, modulations, caches, strict=True):
+                x = block(x, modulation, cache)
             flat[:, position] = choose(position, logits(self.norm(x[:, 0])))
         tokens.copy_(flat[:, :-1].view_as(tokens))
 
-    def _known(self, condition: Condition) -> Tensor:
+    def _position_inputs(self, condition: Condition) -> Tensor:
         """What each position is told besides tokens: (B or 1, T, D)."""
         known = (self.rows.weight[:, None] + self.columns.weight).flatten(0, 1)[None]
         if self.grid is not None and condition.grid is not None:
             known = known + self.grid(condition.grid.flatten(2).mT)
         return known
 
-    def _steerings(self, condition: Condition) -> Sequence[Tensor | None]:
+    def _modulations(self, condition: Condition) -> Sequence[Tensor | None]:
         """A scale and a shift (B, 1, 2D) for each block's MLP."""
         if self.vector is None:
             return [None] * len(self.blocks)
@@ -118,13 +115,13 @@ class _Block(nn.Module):
         zero_(self.mix)
         zero_(self.down)
 
-    def forward(self, x: Tensor, steering: Tensor | None, attend: _Attend) -> Tensor:
+    def forward(self, x: Tensor, modulation: Tensor | None, attend: _Attend) -> Tensor:
         heads = self.qkv(self.norm1(x)).unflatten(2, (3, self.config.heads, -1))
         attended = attend(*heads.permute(2, 0, 3, 1, 4)).transpose(1, 2).flatten(2)
         x = x + dropout(self.mix(attended), self.config.dropout, self.training)
         h = self.norm2(x)
-        if steering is not None:
-            scale, shift = steering.chunk(2, 2)
+        if modulation is not None:
+            scale, shift = modulation.chunk(2, 2)
             h = torch.addcmul(shift, h, 1 + scale)
         return x + dropout(self.down(gelu(self.up(h))), self.config.dropout, self.training)
 

@@ -1,4 +1,4 @@
-"""The first and the last layer of an autoregressive network: where tokens go in and come out."""
+"""The token embedding and the output layer of an autoregressive network."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,8 +15,8 @@ Vocabulary = Literal["vectors", "table"]
 _HIDDEN = 128
 
 
-class CodeRows(nn.Module):
-    """A row of weights for each code: (K, width).
+class CodeEmbedding(nn.Module):
+    """An embedding matrix (K, width), with a row for each code.
 
     In a `table` the rows are free. From `vectors`, a small network makes them out of the codebook,
     so that what is learned of one code holds for those that look like it. That takes far less data.
@@ -38,7 +38,7 @@ class CodeRows(nn.Module):
         nn.init.normal_(self.out.weight, std=spread * _HIDDEN**-0.5)
 
     def start(self, codebook: Tensor) -> None:
-        """By medians, since codes that were never used may lie very far out."""
+        """Take in the codebook, standardised by medians, as unused codes may lie very far out."""
         if self.table is None:
             centred = codebook - codebook.median(0).values
             spread = centred.square().mean(1).median().sqrt().clamp(min=1e-6)
@@ -51,7 +51,7 @@ class CodeRows(nn.Module):
 
 
 class NeighbourEmbedding(nn.Module):
-    """A convolution of one-hot tokens, as a sum of rows: one for each of some earlier tokens."""
+    """Embeds each position as the sum of the embeddings of some earlier, neighbouring tokens."""
 
     sources: Tensor
 
@@ -66,7 +66,9 @@ class NeighbourEmbedding(nn.Module):
         super().__init__()
         assert all(offset < (0, 0) for offset in offsets)
         self.codes, self.width = grid.codes, width
-        self.rows = CodeRows(kind, grid, len(offsets) * width, spread=0.5 * len(offsets) ** -0.5)
+        self.rows = CodeEmbedding(
+            kind, grid, len(offsets) * width, spread=0.5 * len(offsets) ** -0.5
+        )
         self.register_buffer("sources", _sources(size, offsets), persistent=False)
 
     def flattened(self, tokens: Tensor) -> Tensor:
@@ -93,7 +95,7 @@ class Logits(nn.Module):
     def __init__(self, kind: Vocabulary, grid: Grid, width: int) -> None:
         super().__init__()
         # What all rows share would cancel in the softmax, and learn from rounding errors alone.
-        self.rows = CodeRows(kind, grid, width, spread=0.3 * width**-0.5, bias=False)
+        self.rows = CodeEmbedding(kind, grid, width, spread=0.3 * width**-0.5, bias=False)
         self.bias = nn.Parameter(torch.zeros(grid.codes))
 
     def layer(self) -> Callable[[Tensor], Tensor]:

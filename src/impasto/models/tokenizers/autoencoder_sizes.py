@@ -1,4 +1,4 @@
-"""What the tokenizers' defaults share: a compact autoencoder and its training, for a budget.
+"""The default autoencoder and training settings that all tokenizers share, for a budget.
 
 A tokenizer is local, so a step costs by its tokens, not by the size of the images: large ones are
 trained on in crops.
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from impasto.core.settings import Tree
 from impasto.core.specs import BRIEF, Budget, DataSpec
+from impasto.nn.optimizer_defaults import muon
 
 
 class _Size(NamedTuple):
@@ -41,7 +42,10 @@ class Plan(NamedTuple):
 
 
 def plan(spec: DataSpec, budget: Budget, given_rate: Any, rate: int, *, positions: int) -> Plan:
-    """`rate` is the finest one, unless a usable one is given. `positions` is the smallest batch."""
+    """Size an autoencoder whose finest rate is `given_rate` if that is usable, or else `rate`.
+
+    `positions` is the number of tokens in the smallest batch.
+    """
     rate = given_rate if type(given_rate) is int and given_rate > 1 else rate
     size = budget.pick(_LADDER)
     is_small = size.batches < 8
@@ -54,14 +58,7 @@ def plan(spec: DataSpec, budget: Budget, given_rate: Any, rate: int, *, position
         {"type": "compact", "width": size.width, "blocks": size.blocks, "patch": size.patch},
         # Small images have few tokens to teach a prior with, and little need of many codes.
         size.codes if spec.side >= 48 else size.codes // 4,
-        {
-            "type": "muon",
-            "lr": size.lr,
-            "momentum": 0.9 if is_small else 0.95,
-            "weight_decay": 0.01,
-            "clip_norm": 1.0,
-            "schedule": {"type": "linear", "warmup_steps": 40 if is_small else 500, "hold": 0.4},
-        },
+        muon(size.lr, is_small=is_small),
         {
             "train": {"batch_size": batch_size, "micro_batch_size": 32},
             "crop": crop if crop < max(spec.height, spec.width) else None,

@@ -1,4 +1,4 @@
-"""The networks on either side of a tokenizer's codes."""
+"""The encoders and decoders of tokenizers: their contract, and the default kind."""
 
 from typing import Annotated
 
@@ -25,7 +25,7 @@ def octaves(rate: int) -> int:
 
 
 class Autoencoder(Settings):
-    """A family of convolutional networks, from which either kind of tokenizer is put together."""
+    """Settings that build a tokenizer's encoders and decoders, for either kind of tokenizer."""
 
     width: Annotated[int, Field(ge=2)] = 64
     """Channels on the grid of the tokens."""
@@ -48,7 +48,7 @@ class Autoencoder(Settings):
 
 
 class Compact(Autoencoder):
-    """Pixels are folded into channels, so that nearly all work is done on the tokens' own grid.
+    """The default autoencoder. It folds pixels into channels, and works on the tokens' own grid.
 
     There is no normalisation: a token depends on its neighbourhood alone, at any image size.
     """

@@ -9,7 +9,7 @@ Range = Literal["standard", "signed", "unit"]
 
 
 class PixelRange(nn.Module):
-    """[-1, 1] to the network's own range and back.
+    """Normalises images from [-1, 1] to a network's own range, and back.
 
     `signed` is [-1, 1], `unit` is [0, 1], and `standard` has the training data's mean and spread
     taken out. All channels share the spread, so a squared error keeps its meaning.

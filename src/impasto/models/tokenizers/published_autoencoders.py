@@ -86,7 +86,7 @@ class Rezero(Autoencoder):
         return ChannelsLast(*_strides(_up, [code_width] * (octaves(rate) + 1)))
 
     def _blocks(self) -> list[nn.Module]:
-        return [_Gated(self.width, self.residual_width) for _ in range(self.blocks)]
+        return [_ReZeroBlock(self.width, self.residual_width) for _ in range(self.blocks)]
 
 
 def _strides(stride: Callable[[int, int], nn.Module], widths: list[int]) -> Iterator[nn.Module]:
@@ -94,7 +94,7 @@ def _strides(stride: Callable[[int, int], nn.Module], widths: list[int]) -> Iter
         yield from (stride(inputs, outputs), nn.BatchNorm2d(outputs), nn.ReLU())
 
 
-class _Gated(nn.Module):
+class _ReZeroBlock(nn.Module):
     def __init__(self, width: int, inner: int) -> None:
         super().__init__()
         self.gate = nn.Parameter(torch.zeros(()))

@@ -37,7 +37,7 @@ def summarize(means: Mapping[str, Any]) -> dict[str, float]:
 
 
 def collapses(tokenizer: Tokenizer, scores: Mapping[str, float], remedy: str) -> Iterator[str]:
-    """A plain background has one code in most places, so a low perplexity alone proves nothing."""
+    """Warnings of collapsed codebooks. They go by usage: a plain background lowers perplexity."""
     for number, level in enumerate(tokenizer.levels):
         used = round(scores[f"usage_{number}"] * level.codes)
         if used <= max(1, min(8, level.codes // 32)):

@@ -82,7 +82,7 @@ class CutRecipe(Translation):
         return results
 
     def generator_losses(self, results: Named, step: Step) -> Named:
-        terms = {"adversarial": self.fooling("b", results["fake_b"], step)}
+        terms = {"adversarial": self.generator_gan_loss("b", results["fake_b"], step)}
         for term, name in {"contrast": "fake_b", "identity": "same_b"}.items():
             if weight := getattr(self.config.weights, term):
                 layers = self.model.a_to_b.features(self.like("a", results[name]))
@@ -103,7 +103,7 @@ class CutRecipe(Translation):
         return torch.stack(losses).mean()
 
     def discriminator_losses(self, results: Named, step: Step) -> Named:
-        return self.judging("b", results["b"], results["fake_b"], step)
+        return self.discriminator_gan_loss("b", results["b"], results["fake_b"], step)
 
 
 def _mirrored(images: Tensor, where: Tensor | None) -> Tensor:

@@ -38,7 +38,7 @@ class CycleganRecipe(Translation):
         return sizing.cyclegan(spec, budget, given)
 
     def generate(self, a: Tensor, b: Tensor, step: Step) -> Named:
-        """The six passes as three, since each generator's inputs can go together."""
+        """Run the six generator passes as three, by batching each generator's inputs."""
         there, back, keeps = self.model.a_to_b, self.model.b_to_a, self.config.weights.identity > 0
         fake_b, *same_b = self.together(there, a, *[self.like("a", b)] * keeps)
         fake_a, cycle_a, *same_a = self.together(back, b, fake_b, *[self.like("b", a)] * keeps)
@@ -46,10 +46,12 @@ class CycleganRecipe(Translation):
         return results | dict(zip(("same_a", "same_b"), same_a + same_b, strict=False))
 
     def generator_losses(self, results: Named, step: Step) -> Named:
-        terms = {f"adversarial_{d}": self.fooling(d, results[f"fake_{d}"], step) for d in "ab"}
-        return terms | self._errors(results)
+        terms = {
+            f"adversarial_{d}": self.generator_gan_loss(d, results[f"fake_{d}"], step) for d in "ab"
+        }
+        return terms | self._l1_terms(results)
 
-    def _errors(self, results: Named) -> Named:
+    def _l1_terms(self, results: Named) -> Named:
         weights = self.config.weights
         kinds = ("cycle", "cycle", weights.cycle), ("identity", "same", weights.identity)
         return {
@@ -60,7 +62,9 @@ class CycleganRecipe(Translation):
         }
 
     def discriminator_losses(self, results: Named, step: Step) -> Named:
-        a, b = (self.judging(d, results[d], results[f"fake_{d}"], step) for d in "ab")
+        a, b = (
+            self.discriminator_gan_loss(d, results[d], results[f"fake_{d}"], step) for d in "ab"
+        )
         return a | b
 
     def pictures(self, results: Named) -> Mapping[str, Named]:

@@ -8,7 +8,7 @@ from impasto.core.seeds import Noise
 
 
 class ImagePool(nn.Module):
-    """Once it is full, half of the new images change places with stored ones.
+    """A replay buffer: once it is full, half of the new images change places with stored ones.
 
     There is one pool for the whole batch, the same in every process. So `exchange` only takes
     note, and `commit` stores the images of all micro-batches, once per update.

@@ -20,7 +20,7 @@ _USUAL_STRIDE = 32
 
 
 class Translating(Model):
-    """What all translators share: checked input of any size, tiles, and checked output."""
+    """Base class of translators: it checks input and output, and tiles large pictures."""
 
     family = TranslationFamily()
     is_two_way: ClassVar[bool]
@@ -32,7 +32,7 @@ class Translating(Model):
         super().__init__(config, spec)
 
     def ends(self, reverse: bool) -> tuple[str, str]:
-        """The domain that is read, and the one that is drawn."""
+        """The source domain and the target domain."""
         if reverse and not self.is_two_way:
             raise UserError(
                 "This model translates only from A to B. For the other way, train one with "
@@ -44,7 +44,7 @@ class Translating(Model):
     def is_tied_to_size(self) -> bool:
         return any(getattr(part, "is_tied_to_size", False) for part in self.children())
 
-    def redrawn(
+    def run_network(
         self,
         images: Tensor,
         network: Network,
@@ -66,11 +66,11 @@ class Translating(Model):
         for image in images.split(1):
             x = image.to("cpu", torch.float32).mul(2).sub_(1)
             if resize or self.is_tied_to_size:
-                x = _scaled(x, self.training_size(*size))
-            result = self._drawn(x, network, tile, track)
+                x = _resized(x, self.training_size(*size))
+            result = self._forward(x, network, tile, track)
             if not result.sum().isfinite():
                 raise NotFinite()
-            results.append(_scaled(result, (size[0], size[1])).add_(1).div_(2).clamp_(0, 1))
+            results.append(_resized(result, (size[0], size[1])).add_(1).div_(2).clamp_(0, 1))
         return (results[0] if len(results) == 1 else torch.cat(results)).contiguous()
 
     def training_size(self, height: int, width: int) -> tuple[int, int]:
@@ -84,7 +84,7 @@ class Translating(Model):
         scale = max(rows / height, columns / width)
         return round(height * scale), round(width * scale)
 
-    def _drawn(self, x: Tensor, network: Network, tile: int | None, track: Track) -> Tensor:
+    def _forward(self, x: Tensor, network: Network, tile: int | None, track: Track) -> Tensor:
         pixels = x[0, 0].numel()
         if not self.is_tied_to_size and (tile or pixels > _SURELY_FITS):
             stride = max(getattr(part, "stride", _USUAL_STRIDE) for part in self.children())
@@ -94,7 +94,7 @@ class Translating(Model):
         return network(x.to(self.device)).cpu()
 
     @contextmanager
-    def reading(self, images: Tensor, domain: str) -> Iterator[None]:
+    def inferring(self, images: Tensor, domain: str) -> Iterator[None]:
         require_images(images, self.spec.shape_of(domain)[0])
         weights = torch.stack([weight.detach().sum() for weight in self.parameters()])
         if not weights.isfinite().all():
@@ -103,14 +103,14 @@ class Translating(Model):
             yield
 
 
-def _scaled(images: Tensor, size: tuple[int, int]) -> Tensor:
+def _resized(images: Tensor, size: tuple[int, int]) -> Tensor:
     if images.shape[2:] == size:
         return images
     return interpolate(images, size, mode="bicubic", antialias=True)
 
 
 class Translator(Translating):
-    """One network, `a_to_b`, which takes and gives batches in [-1, 1]."""
+    """A one-way translator. Its network `a_to_b` takes and gives batches in [-1, 1]."""
 
     class Config(Settings):
         network: Annotated[Choice, one_of("translation network")] = default("resnet")
@@ -142,12 +142,12 @@ class Translator(Translating):
         """
         source, target = self.ends(reverse)
         network = getattr(self, f"{source}_to_{target}")
-        with self.reading(images, source):
-            return self.redrawn(images, network, resize=resize, tile=tile, track=track)
+        with self.inferring(images, source):
+            return self.run_network(images, network, resize=resize, tile=tile, track=track)
 
 
 class TwoWayTranslator(Translator):
-    """`a_to_b`, and a network of the same kind for the way back, `b_to_a`."""
+    """A translator with a second network of the same kind, `b_to_a`, for the way back."""
 
     class Config(Translator.Config):
         pass

@@ -87,7 +87,7 @@ class MunitRecipe(Translation):
     def generator_losses(self, results: Named, step: Step) -> Named:
         weights, terms = self.config.weights, {}
         for d, other in ("ab", "ba"):
-            terms[f"adversarial_{d}"] = self.fooling(d, results[f"fake_{d}"], step)
+            terms[f"adversarial_{d}"] = self.generator_gan_loss(d, results[f"fake_{d}"], step)
             errors = {
                 "identity": (f"same_{d}", d),
                 "content": (f"read_content_{d}", f"content_{d}"),
@@ -103,7 +103,9 @@ class MunitRecipe(Translation):
         return terms
 
     def discriminator_losses(self, results: Named, step: Step) -> Named:
-        a, b = (self.judging(d, results[d], results[f"fake_{d}"], step) for d in "ab")
+        a, b = (
+            self.discriminator_gan_loss(d, results[d], results[f"fake_{d}"], step) for d in "ab"
+        )
         return a | b
 
     def translated(self, a: Tensor, step: Step) -> Tensor:

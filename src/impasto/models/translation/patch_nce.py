@@ -1,4 +1,4 @@
-"""PatchNCE (Park et al. 2020): a place in a result should resemble that place in its input."""
+"""The PatchNCE loss (Park et al. 2020): a result's patches should match those of its input."""
 
 import torch
 from torch import Tensor

@@ -41,9 +41,13 @@ class Pix2pixRecipe(Translation):
 
     def generator_losses(self, results: Named, step: Step) -> Named:
         return {
-            "adversarial": self.fooling("b", results["fake_b"], step, given=results["a"]),
+            "adversarial": self.generator_gan_loss(
+                "b", results["fake_b"], step, given=results["a"]
+            ),
             "l1": self.config.weights.l1 * l1_loss(results["fake_b"], results["b"]),
         }
 
     def discriminator_losses(self, results: Named, step: Step) -> Named:
-        return self.judging("b", results["b"], results["fake_b"], step, given=results["a"])
+        return self.discriminator_gan_loss(
+            "b", results["b"], results["fake_b"], step, given=results["a"]
+        )

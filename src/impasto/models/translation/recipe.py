@@ -1,4 +1,4 @@
-"""The frame of a translation method, which leaves it only its own mathematics to write."""
+"""The base recipe of image-to-image translation, which leaves a method only its losses to write."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
@@ -36,10 +36,10 @@ class Weights(Settings):
 
 
 class Translation(Recipe):
-    """A method writes `generate`, `generator_losses`, `discriminator_losses` and `pictures`.
+    """Base class of image-to-image recipes, with their discriminators, pools and previews.
 
-    All three after the first get its results, together with the batch's `a` and `b`. One forward
-    pass serves both updates.
+    A method writes `generate`, whose results go, with the batch's `a` and `b`, to its
+    `generator_losses`, `discriminator_losses` and `pictures`. One forward pass serves both updates.
     """
 
     class Config(Settings):
@@ -82,7 +82,7 @@ class Translation(Recipe):
         raise NotImplementedError
 
     def discriminator_losses(self, results: Named, step: Step) -> Named:
-        """Likewise. Here the results have no gradients."""
+        """Weighted scalars for the discriminators. Here the results have no gradients."""
         raise NotImplementedError
 
     def pictures(self, results: Named) -> Mapping[str, Named]:
@@ -94,7 +94,7 @@ class Translation(Recipe):
     def add_discriminator(
         self, name: str, *, sees: str, given: str | None = None, choice: Choice | None = None
     ) -> None:
-        """One for the domain `sees`, "a" or "b", perhaps `given` the other beside it."""
+        """Add a discriminator for the domain `sees`, "a" or "b", conditioned on any `given`."""
         shape = self.spec.shape_of(sees)
         grid = self.spec.shape_of(given)[0] if given else 0
         choice = choice or self.config.discriminator
@@ -104,37 +104,51 @@ class Translation(Recipe):
         if self.config.pool:
             self.pools[name] = ImagePool(self.config.pool, (grid + shape[0], *shape[1:]))
 
+    def generator_gan_loss(
+        self, name: str, fake: Tensor, step: Step, given: Tensor | None = None
+    ) -> Tensor:
+        """The generators' weighted adversarial loss, from the discriminator `name` on `fake`."""
+        return self.fooling(name, fake, step, given)
+
+    def discriminator_gan_loss(
+        self, name: str, real: Tensor, fake: Tensor, step: Step, given: Tensor | None = None
+    ) -> Named:
+        """The two weighted terms of the discriminator `name`: NAME_real and NAME_fake."""
+        return self.judging(name, real, fake, step, given)
+
     def fooling(self, name: str, fake: Tensor, step: Step, given: Tensor | None = None) -> Tensor:
-        """The generators' weighted loss for how little a discriminator believes `fake`."""
-        scores = self._scores(name, self._seen(_joined(given, fake), step), fake.shape[1])
-        return self.config.weights.adversarial * self._total("generator", scores)
+        """Another name for `generator_gan_loss`, which calls it so that an override counts."""
+        scores = self._scores(
+            name, self._augmented(_concatenated(given, fake), step), fake.shape[1]
+        )
+        return self.config.weights.adversarial * self._summed_loss("generator", scores)
 
     def judging(
         self, name: str, real: Tensor, fake: Tensor, step: Step, given: Tensor | None = None
     ) -> Named:
-        """A discriminator's two weighted losses: NAME_real and NAME_fake."""
-        fakes = _joined(given, fake)
+        """Another name for `discriminator_gan_loss`, likewise."""
+        fakes = _concatenated(given, fake)
         if pool := dict(self.pools.items()).get(name):
             fakes = pool.exchange(fakes, step.noise)  # type: ignore[operator]
-        both = self._seen(_joined(given, real), step), self._seen(fakes, step)
-        scores = _together(
+        both = self._augmented(_concatenated(given, real), step), self._augmented(fakes, step)
+        scores = _in_one_pass(
             self.discriminators[name], lambda x: self._scores(name, x, real.shape[1]), both
         )
         weight = self.config.weights.discriminator
         sides = zip(("real", "fake"), scores, strict=True)
-        return {f"{name}_{side}": weight * self._total(side, own) for side, own in sides}
+        return {f"{name}_{side}": weight * self._summed_loss(side, own) for side, own in sides}
 
     @staticmethod
     def together(network: nn.Module, *batches: Tensor, **options: Any) -> list[Any]:
         """What `network` gives for each batch, from one pass unless batch norm would mix them."""
-        return _together(network, lambda x: network(x, **options), batches)
+        return _in_one_pass(network, lambda x: network(x, **options), batches)
 
     def like(self, domain: str, images: Tensor) -> Tensor:
         """`images` with the channels of a domain, for a network that reads that one."""
         return as_channels(images, self.spec.shape_of(domain)[0])
 
     def usual_rows(self, results: Named, source: str, target: str) -> Named:
-        """Those there are of `fake_b`, `cycle_a` and `same_b`, or of their mirror images."""
+        """Preview rows for whichever of `fake_b`, `cycle_a` and `same_b` exist, or in reverse."""
         assert self.spec.domains is not None
         keys = {"input": source, "result": f"fake_{target}", "cycle": f"cycle_{source}"}
         keys |= {"target" if self.reads == "pairs" else f"real {target.upper()}": target}
@@ -171,7 +185,7 @@ class Translation(Recipe):
     def _results(self, batch: Batch, step: Step) -> Named:
         return {"a": batch["a"], "b": batch["b"], **self.generate(batch["a"], batch["b"], step)}
 
-    def _seen(self, images: Tensor, step: Step) -> Tensor:
+    def _augmented(self, images: Tensor, step: Step) -> Tensor:
         return augment(images, self.config.augment, step.noise)
 
     def _scores(self, name: str, joined: Tensor, channels: int) -> list[Tensor]:
@@ -180,7 +194,7 @@ class Translation(Recipe):
         scores = self.discriminators[name](joined[:, -channels:], Condition(grid=grid))
         return [scores] if isinstance(scores, Tensor) else list(scores)
 
-    def _total(self, side: str, scores: Sequence[Tensor]) -> Tensor:
+    def _summed_loss(self, side: str, scores: Sequence[Tensor]) -> Tensor:
         loss = getattr(OBJECTIVES[self.config.loss], side)
         # Least squares is halved in its own paper, and not in those on translation.
         whole = 2 if self.config.loss == "lsgan" else 1
@@ -226,20 +240,20 @@ class Translation(Recipe):
         return sheets
 
 
-def _joined(given: Tensor | None, images: Tensor) -> Tensor:
+def _concatenated(given: Tensor | None, images: Tensor) -> Tensor:
     return images if given is None else torch.cat([given, images], 1)
 
 
-def _together(
+def _in_one_pass(
     network: nn.Module, call: Callable[[Tensor], Any], batches: Sequence[Tensor]
 ) -> list[Any]:
     if len(batches) == 1 or any(isinstance(part, _BatchNorm) for part in network.modules()):
         return [call(batch) for batch in batches]
-    return _parts(call(torch.cat(list(batches))), [len(batch) for batch in batches])
+    return _split_batch(call(torch.cat(list(batches))), [len(batch) for batch in batches])
 
 
-def _parts(output: Any, sizes: list[int]) -> list[Any]:
+def _split_batch(output: Any, sizes: list[int]) -> list[Any]:
     """Nested lists of tensors, cut along the batch."""
     if isinstance(output, Tensor):
         return list(output.split(sizes))
-    return list(zip(*(_parts(item, sizes) for item in output), strict=True))
+    return list(zip(*(_split_batch(item, sizes) for item in output), strict=True))

@@ -1,4 +1,4 @@
-"""Making a network use one picture's statistics while it runs on a part of that picture."""
+"""Sharing a whole picture's normalisation statistics among its tiles."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,12 +11,15 @@ from torch.overrides import TorchFunctionMode
 Window = tuple[slice, slice]
 
 
-class Measured(Exception):
-    """The network has reached the sum that is being gathered, so the rest can be spared."""
+class StopForward(Exception):
+    """Ends a forward pass at the layer whose statistics are being gathered."""
 
 
 class SharedStatistics(TorchFunctionMode):
-    """It catches instance and group norms, and pooling to 1x1, and numbers them as they come."""
+    """Intercepts instance norms, group norms and global pooling, to record or replay statistics.
+
+    Layers are told apart by the order in which they are called.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -32,19 +35,19 @@ class SharedStatistics(TorchFunctionMode):
         network: Callable[[Tensor], Tensor],
         images: Tensor,
         *,
-        rim: float = 0.0,
+        border: float = 0.0,
         gather: Window | None = None,
     ) -> Tensor:
-        """Sums not yet known are taken over all `images`, less the share `rim` at each edge.
+        """Sums not yet known are taken over all `images`, less the share `border` at each edge.
 
         With `gather`, only the first of them is: over that window of its input, as one part of
-        what `settle` will join. The run then ends by raising `Measured`.
+        what `merge_parts` will join. The run then ends by raising `StopForward`.
         """
-        self._position, self._rim, self._gather, self.sizes = 0, rim, gather, []
+        self._position, self._border, self._gather, self.sizes = 0, border, gather, []
         with self:
             return network(images)
 
-    def settle(self) -> None:
+    def merge_parts(self) -> None:
         counts, parts = zip(*self._parts, strict=True)
         means, variances, maxima = torch.stack(parts).unbind(1)
         shares = means.new_tensor(counts)[:, None] / sum(counts)
@@ -64,17 +67,17 @@ class SharedStatistics(TorchFunctionMode):
             terms = {key: kwargs[key] for key in ("weight", "bias", "eps")}
             result = self._group_norm(args[0], args[0].shape[1], **terms)
         elif is_map and function in _POOLS and args[1] in (1, (1, 1)):
-            result = self._of(args[0])[_POOLS[function]].expand(len(args[0]), -1, -1, -1)
+            result = self._statistics(args[0])[_POOLS[function]].expand(len(args[0]), -1, -1, -1)
         else:
             result = function(*args, **kwargs)
         if isinstance(result, Tensor) and result.ndim == 4:
             self.sizes.append(result.nbytes)
         return result
 
-    def _of(self, x: Tensor) -> Tensor:
+    def _statistics(self, x: Tensor) -> Tensor:
         """Each channel's mean, variance and maximum: (3, 1, C, 1, 1)."""
         if self._position == len(self._known):
-            top, left = (int(side * self._rim) for side in x.shape[2:])
+            top, left = (int(side * self._border) for side in x.shape[2:])
             rows, columns = self._gather or (slice(top, -top or None), slice(left, -left or None))
             inner, axes = x[:, :, rows, columns], (0, 2, 3)
             mean = inner.mean(axes)
@@ -83,9 +86,9 @@ class SharedStatistics(TorchFunctionMode):
                 (inner[:, 0].numel(), torch.stack([mean, variance, inner.amax(axes)]))
             )
             if self._gather:
-                raise Measured
+                raise StopForward
             self.heights.append(x.shape[2])
-            self.settle()
+            self.merge_parts()
         self._position += 1
         return self._known[self._position - 1]
 
@@ -96,7 +99,7 @@ class SharedStatistics(TorchFunctionMode):
             grouped = channels.unflatten(1, (groups, -1))
             return grouped.mean(2, keepdim=True).expand_as(grouped).flatten(1, 2)
 
-        means, variances, _ = self._of(x)
+        means, variances, _ = self._statistics(x)
         mean = by_group(means)
         gain = (by_group(variances + (means - mean).square()) + eps).rsqrt()
         gain = gain * (1 if weight is None else weight[:, None, None])

@@ -1,4 +1,4 @@
-"""Defaults that fit the images and the budget.
+"""Default networks and training settings of the translators, for the images and the budget.
 
 Cost is held by the finest grid: larger images are read and drawn in larger patches, and the skip
 from the input carries their detail.
@@ -40,7 +40,7 @@ def unpaired(spec: DataSpec, budget: Budget, given: Tree, network: str = "resnet
 
 
 def paired(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-    """Mostly a regression, which larger batches and Muon speed up."""
+    """pix2pix's defaults. It is mostly a regression, which larger batches and Muon speed up."""
     tree, size = unpaired(spec, budget, given, "unet"), budget.pick(LADDER)
     tree["optimizers"]["generator"] = _adam(1.5 * size.lr) | {"type": "muon"}
     # L1 sees to the layout, so the discriminator can look more closely.
@@ -52,7 +52,7 @@ def paired(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
 
 
 def cyclegan(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-    """A copy is where the networks start, and the published weights would hold them there."""
+    """CycleGAN's defaults. The networks start as a copy, where the paper's weights hold them."""
     return unpaired(spec, budget, given) | {"weights": {"cycle": 3.0, "identity": 1.0}, "pool": 50}
 
 
@@ -78,7 +78,7 @@ def _adam(lr: float) -> Tree:
 
 
 def _chosen(given: Tree, key: str, otherwise: str) -> str:
-    """A network that the user names is sized too."""
+    """The type that the user names under `key`, so that it is sized too."""
     value = lookup(given, key)
     return value if isinstance(value, str) else str(lookup(given, f"{key}.type", otherwise))
 
@@ -107,7 +107,7 @@ def _network(spec: DataSpec, size: Size, kind: str) -> Tree:
 
 
 def _discriminator(spec: DataSpec, size: Size, kind: str, wider: int = 0) -> Tree:
-    """Each score sees about half of the picture, and twice as far for each step `wider`."""
+    """A discriminator whose receptive field is half of the picture, doubled `wider` times."""
     if ":" in kind:
         return {"type": kind}
     if min(spec.height, spec.width) < 6:  # too small for the others' last layers

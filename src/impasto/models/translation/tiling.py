@@ -1,6 +1,6 @@
 """Passing a picture of any size through a convolutional network, in bounded memory.
 
-Tiles would differ in two ways. Near its edge a tile lacks its neighbours, so each is given a rim
+Tiles would differ in two ways. Near its edge a tile lacks its neighbours, so each is given a halo
 as wide as the network can see. And a norm would measure each tile alone, so whatever the network
 sums over a whole picture is measured first, and then held fixed. Both are found by watching the
 network run, so they need nothing from its author.
@@ -20,7 +20,7 @@ from torch import Tensor
 
 from impasto.core.errors import UserError
 from impasto.core.notices import notice
-from impasto.models.translation.shared_statistics import Measured, SharedStatistics, Window
+from impasto.models.translation.shared_statistics import SharedStatistics, StopForward, Window
 
 Network = Callable[[Tensor], Tensor]
 Track = Callable[[Sequence[Any]], Iterable[Any]]
@@ -35,7 +35,7 @@ _PATCH, _FARTHEST = 128, 1024
 
 class _Tile(NamedTuple):
     outer: Window
-    """With its rim, in the picture."""
+    """With its halo, in the picture."""
     inner: Window
     """Without, in the tile."""
     place: Window
@@ -43,13 +43,16 @@ class _Tile(NamedTuple):
 
 
 class Tiler:
-    """`network` keeps the size of its input, and repeats itself every `stride` pixels."""
+    """Runs a network on overlapping tiles, with the result of one pass over the whole picture.
+
+    `network` keeps the size of its input, and repeats itself every `stride` pixels.
+    """
 
     def __init__(self, network: Network, *, channels: int, stride: int, device: torch.device):
         self.network, self.stride, self.device = network, stride, device
         self._channels = channels
         probe, watch = self._blank(64, 64), SharedStatistics()
-        self._drawn_channels = watch.run(network, probe).shape[1]
+        self._out_channels = watch.run(network, probe).shape[1]
         self.most_pixels = _BYTES * probe[0, 0].numel() // max(watch.sizes)
         """What fits into one pass."""
         self._scales = [probe.shape[2] // height for height in watch.heights]
@@ -58,10 +61,10 @@ class Tiler:
     def __call__(
         self, image: Tensor, side: int | None = None, track: Track = iter, *, exact: bool = False
     ) -> Tensor:
-        """(1, C, H, W) on the CPU, and so the result. A tile is `side` wide without its rim."""
-        rim, (height, width) = self.reach(), image.shape[2:]
-        side = side or max(rim, math.isqrt(self.most_pixels) - 2 * rim)
-        tiles = list(_tiles(height, width, max(1, side // self.stride) * self.stride, rim))
+        """(1, C, H, W) on the CPU, and so the result. A tile is `side` wide without its halo."""
+        halo, (height, width) = self.receptive_radius(), image.shape[2:]
+        side = side or max(halo, math.isqrt(self.most_pixels) - 2 * halo)
+        tiles = list(_tiles(height, width, max(1, side // self.stride) * self.stride, halo))
         statistics, affordable = SharedStatistics(), _BYTES_TO_MEASURE
         affordable *= 1 if self.device.type == "cpu" else 100
         if height * width <= self.most_pixels:
@@ -73,11 +76,11 @@ class Tiler:
                 "To save time, the picture's statistics are estimated, which can tint all of it. "
                 "With --tile 512 they are measured."
             )
-            statistics.run(self.network, self._patches(image).to(self.device), rim=1 / 8)
-        result = image.new_empty(1, self._drawn_channels, height, width)
+            statistics.run(self.network, self._patches(image).to(self.device), border=1 / 8)
+        result = image.new_empty(1, self._out_channels, height, width)
         for tile in track(tiles):
-            drawn = statistics.run(self.network, image[:, :, *tile.outer].to(self.device))
-            result[:, :, *tile.place] = drawn[:, :, *tile.inner].cpu()
+            output = statistics.run(self.network, image[:, :, *tile.outer].to(self.device))
+            result[:, :, *tile.place] = output[:, :, *tile.inner].cpu()
         return result
 
     def _measure(
@@ -88,29 +91,29 @@ class Tiler:
                 rows, columns = (
                     slice(s.start // scale, s.stop and s.stop // scale) for s in tile.inner
                 )
-                with suppress(Measured):
+                with suppress(StopForward):
                     x = image[:, :, *tile.outer].to(self.device)
                     statistics.run(self.network, x, gather=(rows, columns))
-            statistics.settle()
+            statistics.merge_parts()
 
-    def reach(self) -> int:
+    def receptive_radius(self) -> int:
         """How far a pixel's influence goes, in whole strides: as far as a NaN spreads."""
-        statistics, middle = SharedStatistics(), self._whole(_FARTHEST)
+        statistics, middle = SharedStatistics(), self._round_up(_FARTHEST)
         strip = self._blank(8, 2 * middle + self.stride)
         statistics.run(self.network, strip)
         strip[..., middle : middle + self.stride] = math.nan
         reached = statistics.run(self.network, strip).isnan().any(2).any(1)[0].nonzero()
-        reach = max(middle - int(reached.min()), int(reached.max()) + 1 - middle - self.stride)
-        if reach >= middle:
+        radius = max(middle - int(reached.min()), int(reached.max()) + 1 - middle - self.stride)
+        if radius >= middle:
             raise UserError(
                 f"This network sees further than {middle} pixels, so it cannot work in tiles. "
                 "Pass --resize, or give a smaller picture."
             )
-        return self._whole(reach)
+        return self._round_up(radius)
 
     def _patches(self, image: Tensor) -> Tensor:
         """As many as fit into one pass, each around the centre of a cell of an even grid."""
-        side, (height, width) = self._whole(_PATCH), image.shape[2:]
+        side, (height, width) = self._round_up(_PATCH), image.shape[2:]
         rows, columns = min(side, height), min(side, width)
         count = self.most_pixels / (rows * columns)
         down = max(1, min(int(count), round(math.sqrt(count * height / rows * columns / width))))
@@ -124,22 +127,22 @@ class Tiler:
         )
         return torch.cat([image[:, :, y : y + rows, x : x + columns] for y, x in corners])
 
-    def _whole(self, pixels: int) -> int:
+    def _round_up(self, pixels: int) -> int:
         return -(-pixels // self.stride) * self.stride
 
     def _blank(self, height: int, width: int) -> Tensor:
-        size = self._whole(height), self._whole(width)
+        size = self._round_up(height), self._round_up(width)
         return torch.zeros(1, self._channels, *size, device=self.device)
 
 
-def _tiles(height: int, width: int, side: int, rim: int) -> Iterator[_Tile]:
+def _tiles(height: int, width: int, side: int, halo: int) -> Iterator[_Tile]:
     """A last tile's inner part has no end, so that it takes in any padding of the network's."""
 
     def spans(total: int) -> Iterator[tuple[slice, slice, slice]]:
         for start in range(0, total, side):
-            before, stop = min(rim, start), start + side
+            before, stop = min(halo, start), start + side
             inner = slice(before, before + side if stop < total else None)
-            yield slice(start - before, stop + rim), inner, slice(start, stop)
+            yield slice(start - before, stop + halo), inner, slice(start, stop)
 
     for rows, columns in product(spans(height), spans(width)):
         yield _Tile(*zip(rows, columns, strict=True))

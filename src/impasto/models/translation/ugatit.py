@@ -1,4 +1,4 @@
-"""U-GAT-IT (Kim et al. 2020): CycleGAN with attention, and a second, wider-seeing discriminator."""
+"""U-GAT-IT (Kim et al. 2020): CycleGAN with attention, and local and global discriminators."""
 
 import inspect
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from impasto.core.specs import Budget, DataSpec
 from impasto.models.translation import sizing
 from impasto.models.translation.cyclegan import CycleganRecipe, CycleWeights
 from impasto.models.translation.recipe import Discriminator, Named
-from impasto.nn.norms import clamp_shares
+from impasto.nn.norms import clamp_rho
 
 
 class AttentionWeights(CycleWeights):
@@ -62,7 +62,7 @@ class UgatitRecipe(CycleganRecipe):
     def generator_losses(self, results: Named, step: Step) -> Named:
         terms = super().generator_losses(results, step)
         for d in "ab":
-            terms[f"adversarial_global_{d}"] = self.fooling(
+            terms[f"adversarial_global_{d}"] = self.generator_gan_loss(
                 f"global_{d}", results[f"fake_{d}"], step
             )
             source, target = (results[f"{kind}_{d}_logits"].float() for kind in ("fake", "same"))
@@ -71,13 +71,16 @@ class UgatitRecipe(CycleganRecipe):
         return terms
 
     def discriminator_losses(self, results: Named, step: Step) -> Named:
-        a, b = (self.judging(f"global_{d}", results[d], results[f"fake_{d}"], step) for d in "ab")
+        a, b = (
+            self.discriminator_gan_loss(f"global_{d}", results[d], results[f"fake_{d}"], step)
+            for d in "ab"
+        )
         return super().discriminator_losses(results, step) | a | b
 
     def after_update(self, group: str, *, applied: bool) -> None:
         super().after_update(group, applied=applied)
         if applied and group == "generator":
-            clamp_shares(self.model)
+            clamp_rho(self.model)
 
     def pictures(self, results: Named) -> Mapping[str, Named]:
         sheets = {}

@@ -1,4 +1,4 @@
-"""What all conditioners share. This one stands for no condition at all."""
+"""The base class of conditioners."""
 
 from typing import Any, ClassVar
 
@@ -10,6 +10,8 @@ from impasto.core.recipe import Batch
 
 
 class Conditioner(nn.Module):
+    """Turns a batch's class or text into a `Condition`. This base class gives an empty one."""
+
     field: ClassVar[str | None] = None
     """The field of a batch that it reads."""
     spec = ConditionSpec()

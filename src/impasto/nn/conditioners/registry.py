@@ -1,4 +1,4 @@
-"""The conditioner that suits the data, and its settings."""
+"""Building the conditioner that suits the data, and classifier-free guidance's settings."""
 
 import math
 from typing import Annotated, Literal
@@ -30,7 +30,7 @@ class Guided(ConditionerSettings):
 def build_conditioner(
     spec: DataSpec, settings: ConditionerSettings | None, *, spread: float = 1.0
 ) -> Conditioner:
-    """`spread` is how strong the condition is at first."""
+    """The conditioner for the data's classes or captions. `spread` is its initial scale."""
     if spec.condition == "none":
         if settings is not None:
             raise UserError(

@@ -11,7 +11,7 @@ from impasto.nn.conditioners.base import Conditioner
 
 
 class TextConditioner(Conditioner):
-    """The sentence as a vector and, if there are words, those as a sequence.
+    """Projects a sentence's vector, and any word vectors, into a `Condition`.
 
     A dataset's captions are much alike, so their mean is taken out, and the projection starts
     along the directions in which they differ. What is new in a prompt, such as its wording, then
@@ -64,7 +64,7 @@ class TextConditioner(Conditioner):
 
 
 class RawSentence(Conditioner):
-    """The encoder's own vector, as published networks take it. A withheld one is zeros."""
+    """Passes on the sentence's own vector, as published networks take it; zeros if withheld."""
 
     field = "text"
 

@@ -44,7 +44,7 @@ class _Relaxation(NamedTuple):
     """In the networks' own range."""
     features: Tensor
     tokens: Tensor
-    crowding: Tensor
+    log_usage: Tensor
 
 
 class DvaeRecipe(Recipe):
@@ -73,7 +73,7 @@ class DvaeRecipe(Recipe):
         super().__init__()
         self.config = config
         self.model = Dvae(config.model, spec)
-        self.use = _Use(config.model.codes)
+        self.use = _CodeUsage(config.model.codes)
 
     @classmethod
     def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
@@ -106,14 +106,14 @@ class DvaeRecipe(Recipe):
                 logits = linear(relaxed.features.float(), *model.scorer())
             terms["kl"] = config.kl_weight * kl_from_uniform(logits).mean()
         if config.balance:
-            terms["balance"] = config.balance * relaxed.crowding.mean()
+            terms["balance"] = config.balance * relaxed.log_usage.mean()
         return Loss(terms)
 
     def _relax(self, images: Tensor, noise: Noise, temperature: float) -> _Relaxation:
         model = self.model
         features = model.features(model.padded(images))
-        # As one more column of the codebook, each code's crowding is mixed at no further cost.
-        table = torch.cat([model.codebook(0), self.use.crowding()[:, None]], 1)
+        # As one more column of the codebook, each code's usage is mixed at no further cost.
+        table = torch.cat([model.codebook(0), self.use.log_usage()[:, None]], 1)
         mixed, tokens = relaxed_codes(
             features.flatten(0, 2),
             *model.scorer(),
@@ -151,7 +151,7 @@ class DvaeRecipe(Recipe):
         return scores.sheets(self.model, images, soft=self.model.pixels.outward(soft))
 
 
-class _Use(nn.Module):
+class _CodeUsage(nn.Module):
     """A moving mean of how often each code is the hard token."""
 
     DECAY = 0.95
@@ -162,7 +162,7 @@ class _Use(nn.Module):
         self.register_buffer("shares", torch.full((codes,), 1 / codes))
         self._observed: list[Tensor] = []
 
-    def crowding(self) -> Tensor:
+    def log_usage(self) -> Tensor:
         """log(share / fair share), bounded below: (K,).
 
         It is the gradient of KL(shares || uniform). A loss that is linear in it is a plain mean

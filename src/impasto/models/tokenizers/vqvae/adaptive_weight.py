@@ -1,4 +1,4 @@
-"""Losses on one output, weighted against each other by the size of their gradients.
+"""VQGAN's adaptive weight, which balances losses by the size of their gradients.
 
 Esser, Rombach and Ommer (2021) compare the gradients at the decoder's last layer, over the batch.
 Here they are compared at the output, image by image. That does not depend on how the batch is
@@ -13,7 +13,7 @@ from torch import Tensor
 _LARGEST_SCALE = 1e4
 
 
-class Measured:
+class LossWithGradient:
     """A loss whose gradient at `output` (B, C, H, W) is known before the backward pass."""
 
     def __init__(self, loss: Callable[[Tensor], Tensor], output: Tensor, weight: float = 1) -> None:
@@ -25,7 +25,7 @@ class Measured:
         self.output, self.weight = output, weight
         self.values, self.gradient = values.detach().mean(1), gradient / values.shape[1]
 
-    def scale_to_match(self, others: Iterable["Measured"]) -> Tensor:
+    def scale_to_match(self, others: Iterable["LossWithGradient"]) -> Tensor:
         """For each image, what makes this gradient as long as the others' weighted sum: (B,)."""
         theirs = torch.stack([other.weight * other.gradient for other in others]).sum(0)
         wanted, ours = (gradient.flatten(1).norm(dim=1) for gradient in (theirs, self.gradient))

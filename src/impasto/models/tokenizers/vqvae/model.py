@@ -74,7 +74,10 @@ class Vqvae(Tokenizer):
         return results, self._descend(codes)
 
     def _descend(self, codes: Callable[[int, list[Tensor]], Tensor]) -> Tensor:
-        """From the top down. `codes(level, what the decoder above gave)` is (B, D, h, w)."""
+        """Run the decoders from the top level down, and give the input of the finest.
+
+        `codes(level, what the decoder above gave)` gives that level's vectors (B, D, h, w).
+        """
         above: list[Tensor] = []
         carried: list[Tensor] = []
         for level in reversed(range(len(self.levels))):

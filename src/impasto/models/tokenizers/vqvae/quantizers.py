@@ -44,7 +44,7 @@ class Quantizer(nn.Module):
 
 
 class EmaCodebook(Quantizer):
-    """Each code is the moving mean of the vectors nearest to it (van den Oord et al. 2017)."""
+    """A codebook of moving means of the vectors nearest to each code (van den Oord et al. 2017)."""
 
     class Config(Settings):
         codes: Annotated[int, Field(ge=2, le=2**20)] = 512

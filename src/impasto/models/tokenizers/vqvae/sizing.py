@@ -1,4 +1,4 @@
-"""Defaults that fit the images and the budget."""
+"""Default settings of the VQ-VAE-2 and the VQGAN, for the images and the budget."""
 
 from impasto.core.settings import Tree, lookup
 from impasto.core.specs import Budget, DataSpec

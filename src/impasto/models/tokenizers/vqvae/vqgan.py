@@ -1,4 +1,4 @@
-"""Training a VQGAN (Esser, Rombach and Ommer 2021): a VQ-VAE-2, and a critic of its texture."""
+"""Training a VQGAN (Esser, Rombach and Ommer 2021): VQ-VAE-2 with an adversarial loss."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal
@@ -13,7 +13,7 @@ from impasto.core.recipe import Batch, Loss, Phase, Row, Step
 from impasto.core.settings import Choice, Settings, Tree, default, one_of
 from impasto.core.specs import Budget, DataSpec
 from impasto.models.tokenizers.vqvae import sizing
-from impasto.models.tokenizers.vqvae.adaptive_weight import Measured
+from impasto.models.tokenizers.vqvae.adaptive_weight import LossWithGradient
 from impasto.models.tokenizers.vqvae.recipe import VqvaeRecipe
 from impasto.nn.adversarial import OBJECTIVES
 from impasto.nn.augment import random_crop
@@ -90,29 +90,31 @@ class VqganRecipe(VqvaeRecipe):
         return {"adversarial_weight": self.config.adversarial.weight * risen}
 
     def _loss(self, batch: Batch, step: Step) -> Loss:
-        pixels, images = (
-            self.model.pixels,
-            random_crop(batch["image"], self.config.crop, step.noise),
-        )
+        pixels = self.model.pixels
+        images = random_crop(batch["image"], self.config.crop, step.noise)
         output, terms = self.autoencode(images, step)
         target = pixels.inward(images)
         step.keep("real", target)
         step.keep("fake", output)
 
-        faithful = {"error": Measured(lambda x: (x - target).square(), output)}
+        reconstruction = {"error": LossWithGradient(lambda x: (x - target).square(), output)}
         if (distance := self.perceptual) is not None:
             weight = self.config.perceptual.weight
-            faithful["perceptual"] = Measured(
+            reconstruction["perceptual"] = LossWithGradient(
                 lambda x: distance(pixels.outward(x), images), output, weight
             )
-        terms |= {name: measured.term() for name, measured in faithful.items()}
+        terms |= {name: loss.term() for name, loss in reconstruction.items()}
         if not (weight := step.values["adversarial_weight"]):
             return Loss(terms)
-        fooling = Measured(lambda x: self.objective.generator(self._score(x)), output, weight)
+        adversarial = LossWithGradient(
+            lambda x: self.objective.generator(self._score(x)), output, weight
+        )
         if not self.config.adversarial.adaptive:
-            return Loss(terms | {"adversarial": fooling.term()})
-        scale = fooling.scale_to_match(faithful.values())
-        return Loss(terms | {"adversarial": fooling.term(scale)}, {"adaptive_weight": scale.mean()})
+            return Loss(terms | {"adversarial": adversarial.term()})
+        scale = adversarial.scale_to_match(reconstruction.values())
+        return Loss(
+            terms | {"adversarial": adversarial.term(scale)}, {"adaptive_weight": scale.mean()}
+        )
 
     def _discriminator_loss(self, batch: Batch, step: Step) -> Loss:
         real, fake = (self._score(step.kept(name)) for name in ("real", "fake"))

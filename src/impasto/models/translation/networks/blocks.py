@@ -17,14 +17,14 @@ Padding = Literal["reflect", "zeros"]
 def conv(
     inputs: int, width: int, size: int, padding: Padding, *, stride: int = 1, bias: bool = False
 ) -> nn.Conv2d:
-    """It keeps the grid, or divides it by `stride`. Before an instance norm, a bias is idle."""
+    """A convolution that keeps the grid, or divides it by `stride`. A norm would cancel a bias."""
     margin = (size - stride + 1) // 2
     kind = OuterConv if size == 7 and min(inputs, width) <= 8 else Conv
     return kind(inputs, width, size, stride, margin, bias=bias, padding_mode=padding)
 
 
-class NormedBlock(nn.Module):
-    """Two instance-normalised convolutions around a shortcut."""
+class InstanceNormBlock(nn.Module):
+    """A residual block of two instance-normalised convolutions."""
 
     def __init__(self, width: int, padding: Padding, dropout: float = 0.0) -> None:
         super().__init__()
@@ -36,7 +36,7 @@ class NormedBlock(nn.Module):
 
 
 class StyledBlock(nn.Module):
-    """The same with adaptive norms, each of which is given a scale and a shift (B, C, 1, 1)."""
+    """A residual block with adaptive norms, each given a scale and a shift (B, C, 1, 1)."""
 
     def __init__(self, width: int, padding: Padding, norms: tuple[nn.Module, nn.Module]) -> None:
         super().__init__()
@@ -48,7 +48,7 @@ class StyledBlock(nn.Module):
 
 
 class ClassAttention(nn.Module):
-    """A classifier on pooled features, whose weights then weigh those features (Kim et al. 2020).
+    """CAM attention (Kim et al. 2020): the weights of a pooled classifier weigh the features.
 
     (B, C, H, W) -> new features of that shape, and logits (B, 2): from the mean and the maximum.
     """
@@ -67,7 +67,7 @@ class ClassAttention(nn.Module):
         return fused, (pooled.flatten(2) * weights).sum(2)
 
 
-class Finish(nn.Module):
+class OutputLayer(nn.Module):
     """A network's last layer: (features, its input) -> an image in about [-1, 1].
 
     With `skip`, the layer draws a gain and an offset for each pixel of the input, as in deep

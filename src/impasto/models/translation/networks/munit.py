@@ -1,4 +1,4 @@
-"""The networks of MUNIT (Huang et al. 2018), which part a picture into content and style."""
+"""The networks of MUNIT (Huang et al. 2018), which split a picture into content and style."""
 
 from itertools import pairwise
 
@@ -10,7 +10,7 @@ from torch.nn.functional import avg_pool2d, group_norm, pixel_shuffle, pixel_uns
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.settings import Settings
 from impasto.models.translation.networks.blocks import Padding, StyledBlock, conv
-from impasto.models.translation.networks.resnet import Encoder, Skipping
+from impasto.models.translation.networks.resnet import Encoder, SkipSettings
 from impasto.models.translation.resizing import as_channels, mirror_to_multiple
 from impasto.nn.norms import AdaptiveInstanceNorm, LayerNorm
 from impasto.nn.patch_discriminator import require_side
@@ -22,7 +22,7 @@ class StyleAutoencoder(nn.Module):
     The decoder gives whole positions of its grid, so perhaps a little more than the picture.
     """
 
-    class Config(Skipping):
+    class Config(SkipSettings):
         blocks: PositiveInt = 4
         """Residual blocks in the content encoder, and in the decoder."""
         skip: bool = False
@@ -41,12 +41,12 @@ class StyleAutoencoder(nn.Module):
     def __init__(self, config: Config, *, channels: int, style_width: int) -> None:
         super().__init__()
         self.stride = config.stride
-        self.content = _Content(config, channels)
-        self.style = _Style(config, channels, style_width)
+        self.content = _ContentEncoder(config, channels)
+        self.style = _StyleEncoder(config, channels, style_width)
         self.decoder = _Decoder(config, channels, style_width)
 
 
-class _Content(nn.Module):
+class _ContentEncoder(nn.Module):
     def __init__(self, config: StyleAutoencoder.Config, channels: int) -> None:
         super().__init__()
         self.config = config
@@ -64,7 +64,7 @@ class _Content(nn.Module):
         return torch.cat([features, pixel_unshuffle(grey, config.stride)], 1)
 
 
-class _Style(nn.Module):
+class _StyleEncoder(nn.Module):
     def __init__(self, config: StyleAutoencoder.Config, channels: int, style_width: int) -> None:
         super().__init__()
         self.stride = config.patch * 2**config.style_halvings
@@ -108,7 +108,7 @@ class _Decoder(nn.Module):
 
 
 class MultiscaleDiscriminator(nn.Module):
-    """Images (B, C, H, W) -> scores of patches (B, h, w) at each of several halvings."""
+    """PatchGANs at several scales: images (B, C, H, W) -> scores (B, h, w) for each."""
 
     class Config(Settings):
         width: PositiveInt = 64

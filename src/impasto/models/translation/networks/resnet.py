@@ -1,4 +1,4 @@
-"""The residual translator (Johnson et al. 2016), and the ends that its relatives share."""
+"""The ResNet generator (Johnson et al. 2016), and the encoder that its relatives share."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -8,13 +8,13 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from impasto.core.settings import Settings
-from impasto.models.translation.networks.blocks import Finish, NormedBlock, Padding, conv
+from impasto.models.translation.networks.blocks import InstanceNormBlock, OutputLayer, Padding, conv
 from impasto.models.translation.resizing import mirror_to_multiple
 from impasto.nn.blocks import Blur, PatchOutput
 from impasto.nn.norms import Norm, named_norm
 
 
-class Trunk(Settings):
+class ResnetSettings(Settings):
     width: PositiveInt = 64
     """Channels on the finest grid. They double with each halving."""
     halvings: NonNegativeInt = 2
@@ -42,20 +42,20 @@ class Trunk(Settings):
         size = 7 if self.patch == 1 else self.patch + 2
         return conv(channels, self.width, size, self.padding, stride=self.patch, bias=bias)
 
-    def finish(self, channels: int, *, skip: bool, bias: bool = True) -> Finish:
+    def finish(self, channels: int, *, skip: bool, bias: bool = True) -> OutputLayer:
         drawn = channels * (1 + skip)
         if self.patch == 1:
-            return Finish(conv(self.width, drawn, 7, self.padding, bias=bias), skip=skip)
-        return Finish(PatchOutput(self.width, drawn, self.patch), skip=skip)
+            return OutputLayer(conv(self.width, drawn, 7, self.padding, bias=bias), skip=skip)
+        return OutputLayer(PatchOutput(self.width, drawn, self.patch), skip=skip)
 
 
-class Skipping(Trunk):
+class SkipSettings(ResnetSettings):
     skip: bool = False
     """Draw a gain and an offset for the input, not a picture from nothing. It learns sooner."""
 
 
-class _Block(NormedBlock):
-    """For norms that have weights, which the two convolutions cannot share."""
+class _AffineNormBlock(InstanceNormBlock):
+    """A residual block for norms with weights, which the two convolutions cannot share."""
 
     def __init__(self, width: int, padding: Padding, dropout: float, norm: Norm) -> None:
         super().__init__(width, padding, dropout)
@@ -66,11 +66,14 @@ class _Block(NormedBlock):
 
 
 class Encoder(nn.Module):
-    """Padded images -> features on the coarsest grid. `halve(inputs, width)` gives a layer."""
+    """The downsampling half of a generator: padded images -> features on the coarsest grid.
+
+    `halve(inputs, width)` builds each downsampling layer.
+    """
 
     def __init__(
         self,
-        config: Trunk,
+        config: ResnetSettings,
         channels: int,
         halve: Callable[[int, int], nn.Module],
         *,
@@ -89,9 +92,9 @@ class Encoder(nn.Module):
             for level, width in enumerate(widths)
         )
         self.blocks = nn.ModuleList(
-            NormedBlock(widths[-1], config.padding, dropout)
+            InstanceNormBlock(widths[-1], config.padding, dropout)
             if norm == "instance"
-            else _Block(widths[-1], config.padding, dropout, norm)
+            else _AffineNormBlock(widths[-1], config.padding, dropout, norm)
             for _ in range(config.blocks)
         )
 
@@ -113,9 +116,9 @@ class Encoder(nn.Module):
 
 
 class Resnet(nn.Module):
-    """Images (B, C, H, W) of any size -> images. It is the generator of CycleGAN and of CUT."""
+    """The generator of CycleGAN and of CUT: images (B, C, H, W) of any size -> images."""
 
-    class Config(Skipping):
+    class Config(SkipSettings):
         antialias: bool = False
         """Blur when halving and interpolate when doubling, in place of strides."""
         dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0

@@ -11,7 +11,7 @@ from torch.nn.functional import adaptive_avg_pool2d, leaky_relu, relu
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.settings import Settings
 from impasto.models.translation.networks.blocks import ClassAttention, Padding, StyledBlock, conv
-from impasto.models.translation.networks.resnet import Encoder, Skipping
+from impasto.models.translation.networks.resnet import Encoder, SkipSettings
 from impasto.nn.convolutions import Conv
 from impasto.nn.norms import AdaptiveLayerInstanceNorm, LayerInstanceNorm
 from impasto.nn.patch_discriminator import require_side
@@ -19,9 +19,9 @@ from impasto.nn.spectral import add_spectral_norms
 
 
 class AttentionTranslator(nn.Module):
-    """Images (B, C, H, W) -> images. Unless it is `light`, it takes one size only."""
+    """U-GAT-IT's generator, from images to images. Unless it is `light`, it takes one size only."""
 
-    class Config(Skipping):
+    class Config(SkipSettings):
         blocks: PositiveInt = 4
         """Residual blocks on each side of the attention."""
         light: bool = True
@@ -63,7 +63,7 @@ class AttentionTranslator(nn.Module):
 
 
 class AttentionDiscriminator(nn.Module):
-    """Images (B, C, H, W) -> scores of patches (B, h, w), and of the whole picture (B, 2)."""
+    """U-GAT-IT's discriminator: images -> patch scores (B, h, w), and CAM logits (B, 2)."""
 
     class Config(Settings):
         width: PositiveInt = 64

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, relu
 
 from impasto.core.settings import Settings
-from impasto.models.translation.networks.blocks import Finish
+from impasto.models.translation.networks.blocks import OutputLayer
 from impasto.models.translation.resizing import mirror_to_multiple
 from impasto.nn.blocks import zero_
 from impasto.nn.convolutions import Conv, DoublingConv, conv3
@@ -17,7 +17,7 @@ from impasto.nn.norms import Norm, named_norm
 
 
 class PairedUNet(nn.Module):
-    """Images (B, C, H, W) of any size -> images."""
+    """A U-Net of strided 4x4 convolutions: images (B, C, H, W) of any size -> images."""
 
     class Config(Settings):
         widths: Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=10)] = (
@@ -57,7 +57,7 @@ class PairedUNet(nn.Module):
                 )
             )
         drawn = channels * (1 + config.skip)
-        self.finish = Finish(DoublingConv(2 * widths[0], drawn), skip=config.skip)
+        self.finish = OutputLayer(DoublingConv(2 * widths[0], drawn), skip=config.skip)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, images: Tensor) -> Tensor:

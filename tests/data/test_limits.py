@@ -15,10 +15,11 @@ import impasto
 from impasto import UserError
 from impasto.commands import token_files
 from impasto.core.settings import MAX_DEPTH
-from impasto.data import sources
+from impasto.data import classes, sources
+from impasto.data.layout import list_images
 from impasto.data.midi import prepared_songs, scores, songs
 from impasto.data.pixels import decoding
-from impasto.data.text import caption_files
+from impasto.data.text import caption_files, prompts, reader
 from impasto.runs import yaml_settings
 from impasto.runs.config import read_recipe
 
@@ -42,13 +43,19 @@ def reasons(report):
     return " ".join(f"{entry['path']}: {entry['reason']}" for entry in report["skipped"])
 
 
+def notes(folder):
+    caption_files.find_captions(listing := list_images([sources.open_source(folder)]))
+    return " ".join(listing.notes)
+
+
 def test_the_table_states_the_limits_that_hold():
     counts = [decoding.MAX_PIXELS, decoding.MAX_SIDE, sources.MAX_MEMBERS, sources.MAX_EXPANSION]
     counts += [songs.MOST_STEPS // 16, songs.MOST_NOTES, songs.MOST_TRACKS, MAX_DEPTH]
-    counts += [yaml_settings._MAX_VALUES, caption_files.MAX_LETTERS, token_files.MAX_IMAGES]
+    counts += [yaml_settings._MAX_VALUES, reader.MAX_LETTERS, token_files.MAX_IMAGES]
     sizes = [sources.MAX_FILE_BYTES, sources.FREE_MEMBER_BYTES, sources.FREE_ARCHIVE_BYTES]
     sizes += [scores.MAX_BYTES, prepared_songs.MAX_SONG_BYTES, yaml_settings._MAX_BYTES]
-    sizes += [caption_files.MAX_TABLE_BYTES, caption_files.MAX_SIDECAR_BYTES, token_files.MAX_BYTES]
+    sizes += [reader.MAX_TABLE_BYTES, reader.MAX_SIDECAR_BYTES, token_files.MAX_BYTES]
+    sizes += [classes.MAX_LABEL_BYTES, prompts.MAX_TEXT_BYTES, prompts.MAX_VECTOR_BYTES]
     stated = [f" {count:,} " for count in counts]
     stated += [f" {size >> 30} GiB" if size >> 30 else f" {size >> 20} MiB" for size in sizes]
     page = (ROOT / "docs" / "limits.md").read_text()
@@ -91,7 +98,7 @@ def test_many_small_aliases_are_ordinary():
     assert yaml_settings.parse_overrides(["a=[&x [1]" + ", *x" * 99 + "]"]) == {"a": [[1]] * 100}
 
 
-def test_a_caption_or_its_file_that_is_too_long_is_named_and_left_out(tmp_path, capsys):
+def test_a_caption_or_its_file_that_is_too_long_is_named_and_left_out(tmp_path):
     for name in "abc":
         write_noise(tmp_path / f"{name}.png")
     (tmp_path / "a.txt").write_text("long " * 4001 + "\nshort")
@@ -103,17 +110,26 @@ def test_a_caption_or_its_file_that_is_too_long_is_named_and_left_out(tmp_path, 
     assert report["captions"]["examples"]["a.png"] == ["short"]
     assert len(report["captions"]["examples"]["b.png"][0]) == 19_999
     assert "a.png has 20,004 characters" in reasons(report)
-    assert "c.txt is not searched for captions" in capsys.readouterr().err
+    assert "larger than 1 MiB: " + str(tmp_path / "c.txt") in notes(tmp_path)
 
 
-def test_a_table_that_is_too_large_is_refused_if_it_is_for_captions(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(caption_files, "MAX_TABLE_BYTES", 2**20)
+def test_a_table_that_is_too_large_is_refused_if_it_is_for_captions(tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "MAX_TABLE_BYTES", 2**20)
     write_noise(tmp_path / "a.png")
     write_zeros(tmp_path / "boxes.json", 2**28)
-    assert "boxes.json is not searched" in cli("check", tmp_path).err
+    assert "larger than 1 MiB: " + str(tmp_path / "boxes.json") in notes(tmp_path)
     write_zeros(tmp_path / "metadata.csv", 2**28)
     with within(8), pytest.raises(UserError, match=r"metadata.csv: it is larger.*Split it"):
         impasto.check(tmp_path)
+
+
+def test_a_table_or_a_prompt_file_is_refused_by_its_size_before_it_is_read(tmp_path):
+    write_noise(tmp_path / "a.png")
+    write_zeros(tmp_path / "metadata.csv", 513 * 2**20)
+    with within(8), pytest.raises(UserError, match=r"metadata.csv: it is larger than 512 MiB"):
+        notes(tmp_path)
+    with within(8), pytest.raises(UserError, match="larger than 64 MiB"):
+        prompts.lines(tmp_path / "metadata.csv")
 
 
 def test_a_table_cannot_name_a_picture_outside_the_data(tmp_path):

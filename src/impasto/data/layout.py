@@ -15,8 +15,10 @@ from numpy.typing import NDArray
 from impasto.core.errors import UserError, listed
 from impasto.core.notices import warn
 from impasto.core.seeds import derive_seed
+from impasto.data.classes import LABEL_FILE, doubtful_classes, stylegan_labels
 from impasto.data.pixels.decoding import SUFFIXES, UNSUPPORTED
 from impasto.data.sources import Entry, Source
+from impasto.storage.text_files import guesses_noted
 
 SPLITS = {  # the years are COCO's
     **dict.fromkeys(["train", "training"], "train"),
@@ -27,6 +29,10 @@ SPLITS = {  # the years are COCO's
     },
 }
 FEWEST_TO_HOLD_OUT = 8
+_LARGE_BYTES = 2**20
+_ALL_TRAIN = (
+    "{} has no split called train, so all of it is trained on, {} too. Add one, to hold that out."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,23 +77,34 @@ class Listing:
     """The sources' fingerprint from before they were listed, if it was taken."""
     notes: list[str] = field(default_factory=list)
     """What reading has dropped, guessed or reinterpreted. Each is a line to show to the user."""
+    sizes: dict[tuple[int, str], int] = field(default_factory=dict)
+    """The bytes of those `others` that are over 1 MiB, so that they can be refused unread."""
 
     def path(self, file: File) -> str:
         return os.path.join(self.sources[file.source].path, file.name)
 
 
 def list_images(sources: Sequence[Source], *, splits: bool = True, quiet: bool = False) -> Listing:
-    """Find the images. Without `splits`, folders called train, val or test are like any other."""
+    """Find the images. Without `splits`, folders called train, val or test are like any other.
+
+    The sources' doubts join the notes, and are also printed unless `quiet`.
+    """
     listing = Listing(sources)
     for index in range(len(sources)):
         before = len(listing.files)
         _add_source(listing, index, SPLITS if splits else {})
         if len(listing.files) == before:
             raise _no_images(listing, index)
-    for doubt in () if quiet else dict.fromkeys(d for source in sources for d in source.doubts()):
+    doubts = dict.fromkeys(doubt for source in sources for doubt in source.doubts())
+    listing.notes += doubts
+    for doubt in () if quiet else doubts:
         warn(doubt)
     if not any(file.split == "train" for file in listing.files):  # shards, all named as tests
+        held_out = " and ".join(sorted({file.split for file in listing.files}))
+        listing.notes.append(_ALL_TRAIN.format(listed([str(s.path) for s in sources]), held_out))
         listing.files = [replace(file, split="train") for file in listing.files]
+    if splits and all(file.label for file in listing.files):
+        listing.notes += doubtful_classes(Counter(str(file.label) for file in listing.files))
     return listing
 
 
@@ -115,6 +132,8 @@ def _add_source(listing: Listing, index: int, known: Mapping[str, str]) -> None:
             problem = "this format is not supported; convert it to PNG or JPEG"
         elif not name.endswith(SUFFIXES) and entry.stamp:
             listing.others.append((index, entry.name))
+            if (size := int(entry.stamp.partition(":")[0])) > _LARGE_BYTES:
+                listing.sizes[index, entry.name] = size
             continue
         if problem:
             listing.skipped.append(Skipped(str(source.path / entry.name), problem))
@@ -124,6 +143,22 @@ def _add_source(listing: Listing, index: int, known: Mapping[str, str]) -> None:
         _add_shards(listing, index, images, known)
     else:
         add_files(listing, index, images, known)
+        _apply_label_files(listing, index, [entry.name for entry in images])
+
+
+def _apply_label_files(listing: Listing, index: int, images: Sequence[str]) -> None:
+    labels: dict[str, str | None] = {}
+    with guesses_noted(listing.notes):
+        for own, name in listing.others:
+            if own == index and name.rpartition("/")[2].lower() == LABEL_FILE:
+                labels |= stylegan_labels(listing.sources[index], name, images, listing.notes)
+    # The label joins the stamp, so that a cache that was built with other labels is not used.
+    listing.files = [
+        replace(file, label=labels[file.name], stamp=f"{file.stamp}:{labels[file.name]!a}")
+        if file.source == index and file.name in labels
+        else file
+        for file in listing.files
+    ]
 
 
 def split_of_shard(root: Path, name: str) -> str | None:
@@ -179,10 +214,17 @@ def _placed(
     # Among several roots, one may hold a single class.
     only_class = _storable(wrapper) if wrapper and len(listing.sources) > 1 else None
     splits = [known.get(path[0].lower()) if len(path) > 1 else None for path in paths]
-    if all(splits) and "train" not in splits:  # nothing else to train on
+    if paths and all(splits) and "train" not in splits:
+        held_out = " and ".join(sorted({path[0] for path in paths}))
+        listing.notes.append(_ALL_TRAIN.format(source.path, held_out))
         splits = ["train"] * len(paths)
     if set(splits) == {"train", None} and splits.count("train") <= len(splits) / 2:
-        splits = [None] * len(paths)  # the vehicle, as one class among others
+        folder = paths[splits.index("train")][0]  # the vehicle, perhaps
+        listing.notes.append(
+            f"The folder {folder} in {source.path} is not taken for a split, as it has at most "
+            "half of the files. To train on it alone, name it directly."
+        )
+        splits = [None] * len(paths)
     has_train = "train" in splits
     for entry, path, split in zip(images, paths, splits, strict=True):
         if has_train and split is None:

@@ -5,6 +5,7 @@ import json
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import IO, Any
 
 from impasto.data.sources import Entry, Source
@@ -13,6 +14,14 @@ from impasto.data.text.columns import is_file_column
 
 ROWS = "rows.jsonl"
 """A shard shows its text fields as this table, so that captions are found as in any folder."""
+SEVERAL_LABELS = "the field {} is not read, as it holds lists. For classes, give each image one."
+
+
+def class_name(value: object) -> str | None:
+    """The class that a field's value stands for. pandas stores whole numbers as floats."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value) if isinstance(value, int | str) else None
 
 
 def is_label_field(name: str) -> bool:
@@ -21,6 +30,14 @@ def is_label_field(name: str) -> bool:
 
 class Shard(Source):
     """A file of many images. An entry's stamp holds its position, so reading needs no listing."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._doubts: dict[str, None] = {}
+
+    def doubts(self) -> list[str]:
+        """What listing has guessed or dropped, as clauses that follow the shard's name."""
+        return list(self._doubts)
 
     @abstractmethod
     def _scan(self) -> Iterator[Entry]: ...

@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from impasto.core.errors import UserError
+from impasto.core.errors import UserError, listed
 from impasto.core.extras import require
 from impasto.core.seeds import derive_seed
-from impasto.data.shards.base import ROWS, Shard, is_label_field
+from impasto.data.shards.base import ROWS, SEVERAL_LABELS, Shard, class_name, is_label_field
 from impasto.data.sources import MAX_MEMBERS, MAX_ROW_GROUP_BYTES, Entry, stamp_of
 
 WINDOW_BYTES = 2**29
@@ -44,13 +44,8 @@ class Parquet(Shard):
     def __init__(self, path: Path, groups: RowGroups) -> None:
         super().__init__(path)
         self._groups = groups
-        self._pictures: list[str] = []
         self._arrow = require("pyarrow", extra="parquet", purpose=f"Reading {path}")
         self._parquet = require("pyarrow.parquet", extra="parquet", purpose=f"Reading {path}")
-
-    def doubts(self) -> list[str]:
-        used = f"of the columns of images {', '.join(self._pictures)}, only the first is used."
-        return [used] if len(self._pictures) > 1 else []
 
     def _scan(self) -> Iterator[Entry]:
         try:
@@ -60,10 +55,10 @@ class Parquet(Shard):
             yield Entry("", "", f"damaged or cut off ({str(error).strip()}); copy it again")
 
     def _rows(self, file: Any) -> Iterator[Entry]:
-        self._pictures = self._image_columns(file.schema_arrow)
-        if not self._pictures:
+        if not (pictures := self._image_columns(file.schema_arrow)):
             yield Entry("", "", "it has no column of images, as bytes or as {bytes, path}")
             return
+        self._use_first(pictures, "images", "image")
         if file.metadata.num_rows > MAX_MEMBERS:
             raise UserError(f"{self.path} has over {MAX_MEMBERS:,} rows. Split it.")
         stamp, labels, first = stamp_of(self.path.stat()), self._labels(file), 0
@@ -83,6 +78,13 @@ class Parquet(Shard):
             first += group.num_rows
         if self._text_columns(file.schema_arrow):
             yield Entry(ROWS, "0")
+
+    def _use_first(self, columns: Sequence[str], what: str, name: str) -> None:
+        if len(columns) > 1:
+            self._doubts[
+                f"the {what} are those of the column {columns[0]}, and not of "
+                f"{listed(columns[1:])}. To use another, make it the only one called {name}."
+            ] = None
 
     def _is(self, kind: Any, *names: str) -> bool:
         return any(getattr(self._arrow.types, f"is_{name}")(kind) for name in names)
@@ -115,12 +117,17 @@ class Parquet(Shard):
             if feature.get("_type") == "ClassLabel" and isinstance(feature.get("names"), list)
         }
         plain = [field.name for field in schema if not self._arrow.types.is_nested(field.type)]
-        columns = [*filter(is_label_field, plain), *(name for name in plain if name in names)]
+        columns = list(
+            dict.fromkeys([*filter(is_label_field, plain), *(n for n in plain if n in names)])
+        )
+        self._use_first(columns, "classes", "label")
         if not columns:
+            for name in filter(is_label_field, schema.names):
+                self._doubts[SEVERAL_LABELS.format(name)] = None
             return None
         values = file.read(columns=columns[:1], use_threads=False).column(0).to_pylist()
         known: dict[Any, Any] = dict(enumerate(names.get(columns[0], ()))) | {-1: None}
-        labels = {v: known.get(v, v) for v in set(values) if isinstance(v, int | str)}
+        labels = {v: known.get(v, class_name(v)) for v in set(values)}
         return [None if (label := labels.get(value)) is None else str(label) for value in values]
 
     def _fields(self) -> Iterator[tuple[str, Mapping[str, Any]]]:

@@ -2,11 +2,13 @@
 
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import IO
 
+from impasto.core.errors import listed
 from impasto.data.arrays import WithArrays
 from impasto.data.pixels.decoding import SUFFIXES
 from impasto.data.shards.base import Shard
@@ -47,8 +49,12 @@ class WithShards(Source):
         return self._outer.fingerprint()
 
     def doubts(self) -> list[str]:
-        parts = (self._outer, *filter(None, self._shards.values()))
-        return [doubt for part in parts for doubt in part.doubts()]
+        """Shards of one dataset have the same doubts, so each is told once, with their names."""
+        shards: dict[str, list[str]] = defaultdict(list)
+        for shard in filter(None, self._shards.values()):
+            for doubt in shard.doubts():
+                shards[doubt].append(str(shard.path))
+        return [*self._outer.doubts(), *(f"In {listed(n, 3)}, {d}" for d, n in shards.items())]
 
     def entries(self) -> Iterator[Entry]:
         loose: list[Entry] = []

@@ -9,11 +9,15 @@ from typing import IO, Any
 
 from impasto.core.errors import UserError
 from impasto.data.pixels.decoding import SUFFIXES
-from impasto.data.shards.base import ROWS, Shard, is_label_field
+from impasto.data.shards.base import ROWS, SEVERAL_LABELS, Shard, class_name, is_label_field
 from impasto.data.sources import MAX_MEMBERS, UNPACK, Entry, relative, stamp_of, too_large
 from impasto.storage.outputs import is_litter
 
 _MAX_METADATA_BYTES = 2**20
+_BAD_JSON = (
+    "some samples' .json files cannot be read, and give no class or caption. Write each as one "
+    "object, in UTF-8, of at most 1 MiB."
+)
 _COMPRESSION_MAGIC = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 
 
@@ -74,14 +78,35 @@ class Tar(Shard):
             else:
                 if record := about.get((key, "json")):
                     self._records.append((name, record))
-                yield entry._replace(label=_label(file, about.get((key, "cls")), record))
+                yield entry._replace(label=self._label(file, about.get((key, "cls")), record))
         if self._records:
             yield Entry(ROWS, "0")
+
+    def _record(self, file: IO[bytes], entry: Entry) -> dict[str, Any]:
+        """The fields in a sample's JSON file; none, if that cannot be read."""
+        with suppress(ValueError, RecursionError):
+            if isinstance(
+                fields := json.loads(_read(file, entry.stamp, _MAX_METADATA_BYTES)), dict
+            ):
+                return fields
+        self._doubts[_BAD_JSON] = None
+        return {}
+
+    def _label(self, file: IO[bytes], cls: Entry | None, record: Entry | None) -> str | None:
+        if cls is not None:
+            return _read(file, cls.stamp, 256).decode(errors="backslashreplace").strip() or None
+        fields = self._record(file, record) if record else {}
+        values = {key: value for key, value in fields.items() if is_label_field(key)}
+        label = next(filter(None, map(class_name, values.values())), None)
+        for key, value in values.items():
+            if label is None and isinstance(value, list):
+                self._doubts[SEVERAL_LABELS.format(key)] = None
+        return label
 
     def _fields(self) -> Iterator[tuple[str, Mapping[str, Any]]]:
         self.entries()
         with self.path.open("rb") as file:
-            yield from ((name, _record(file, entry)) for name, entry in self._records)
+            yield from ((name, self._record(file, entry)) for name, entry in self._records)
 
     def read_at(self, name: str, stamp: str) -> bytes:
         with self.path.open("rb", buffering=0) as file:  # no handle is kept for workers to share
@@ -105,22 +130,6 @@ def _read(file: IO[bytes], stamp: str, most: int | None = None) -> bytes:
     size, offset = map(int, stamp.split(":", 2)[:2])
     file.seek(offset)
     return file.read(min(size, most or size))
-
-
-def _record(file: IO[bytes], entry: Entry) -> dict[str, Any]:
-    """A sample whose fields cannot be read has no class and no caption, and is named for that."""
-    with suppress(ValueError, RecursionError):
-        if isinstance(fields := json.loads(_read(file, entry.stamp, _MAX_METADATA_BYTES)), dict):
-            return fields
-    return {}
-
-
-def _label(file: IO[bytes], cls: Entry | None, record: Entry | None) -> str | None:
-    if cls is not None:
-        return _read(file, cls.stamp, 256).decode(errors="backslashreplace").strip() or None
-    fields = _record(file, record) if record else {}
-    labels = (v for k, v in fields.items() if is_label_field(k) and isinstance(v, int | str))
-    return str(next(labels, "")) or None
 
 
 def _stem(name: str) -> str:

@@ -1,254 +1,225 @@
-"""Finding captions among a dataset's files."""
+"""Finds captions among a dataset's files: sidecar files, tables, JSON and sentence vectors."""
 
-import json
 import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from impasto.core.errors import UserError, listed
-from impasto.core.notices import warn
 from impasto.data.arrays import read_vectors, row_of
-from impasto.data.bounded import TooLarge, read_at_most
 from impasto.data.layout import File, Listing, Skipped
-from impasto.data.sources import Source
+from impasto.data.pixels.decoding import SUFFIXES
 from impasto.data.text.captions import Captions, texts_in
-from impasto.data.text.columns import Record, choose_columns, has_captions
-from impasto.data.text.picture_names import PictureNames
+from impasto.data.text.columns import Columns, Record, is_picture, kind_of
+from impasto.data.text.reader import EMPTY, CaptionReader, base_name, is_meant, mentions
+from impasto.data.text.sidecars import read_sidecars
 from impasto.data.text.tables import read_records
-from impasto.storage.text_files import decode_text, guesses_noted
+from impasto.storage.text_files import guesses_noted
 
-MAX_TABLE_BYTES = 2**29
-MAX_SIDECAR_BYTES = 2**20
-MAX_LETTERS = 20_000
-
-# These are meant to hold captions, so a fault in one is an error. Other files may hold anything.
-_MEANT = re.compile(r"metadata\.(jsonl|csv|tsv)|captions?\.(jsonl?|csv|tsv|txt)")
 _TABLES = (".jsonl", ".csv", ".tsv")
-_SHEETS = re.compile(r"(metadata|captions?)\.(parquet|xlsx?|ods)")
+_UNREAD = re.compile(r"(metadata|captions?|prompts?)\.(parquet|xlsx?|ods|numbers)|captions?\.\w+")
 _VECTORS = re.compile(r".*embeddings.*\.npy")
-_TEXT_FOLDER = re.compile(r"(?:^|/)(?:captions?|texts?|prompts?)/(.+)\.\w+", re.I)
-_ABOUT_THE_DATA = re.compile(r"readme|licen[cs]e|metadata|captions?\.")
-_NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?", re.I)
+# What programs write into a cell that has no value.
+_NO_VALUE = {"nan", "NaN", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "#NAME?", "\\N"}
+
+_OTHER_FORMAT = "Not read: {}. For captions, save it as CSV."
+_OTHER_FORM = (
+    "No captions were found in {}, as its form is unknown. Write it as metadata.jsonl, with lines "
+    'like {{"file_name": "a.png", "text": "a cat"}}.'
+)
 
 
 def find_captions(listing: Listing, column: str | None = None) -> Captions | None:
-    """Every kind of caption file counts. Where two speak of one picture, it has both captions."""
-    found, has_table = Captions(), False
-    for index, source in enumerate(listing.sources):
-        files = [file for file in listing.files if file.source == index]
-        reader = _Reader(source, files, found, column)
-        with guesses_noted(listing.notes):
-            reader.read([name for number, name in listing.others if number == index])
-        has_table |= reader.has_table
-    if column is not None and not has_table:
+    """The captions in all of a dataset's files. A picture that two files describe has both.
+
+    What is guessed or left unread is added to `listing.notes`.
+    """
+    found, has_column, hints = Captions(), False, []
+    with guesses_noted(listing.notes):
+        for index in range(len(listing.sources)):
+            reader = CaptionReader(listing, index, found, column)
+            _read_source(reader, [name for number, name in listing.others if number == index])
+            listing.notes += [note.format(listed(n, 3)) for note, n in reader.noted.items()]
+            has_column |= reader.has_column
+            hints += reader.hints
+    if column is not None and not has_column:
         raise UserError(
             f"No metadata.jsonl, metadata.csv or other table of pictures has a column {column!r}. "
             "Check its name, or leave it out."
         )
+    if not found.found_in:
+        listing.notes += hints[:3]
     return found if found.found_in else None
 
 
-def _last(name: str) -> str:
-    return posixpath.basename(name).lower()
+def _read_source(reader: CaptionReader, names: Sequence[str]) -> None:
+    rest = read_sidecars(reader, names)
+    documents = [name for name in rest if base_name(name).endswith(".json")]
+    spent = [
+        _vectors(reader, name, documents) for name in rest if _VECTORS.fullmatch(base_name(name))
+    ]
+    for name in rest:
+        if base_name(name).endswith(".json"):
+            if name not in spent:
+                _document(reader, name)
+        elif is_meant(name) or base_name(name).endswith(_TABLES):
+            _table_file(reader, name)
+        elif _UNREAD.fullmatch(base_name(name)):
+            reader.note(_OTHER_FORMAT, name)
 
 
-def _is_prose(line: str) -> bool:
-    """Boxes for object detection are mostly numbers."""
-    words = re.split(r"[\s,]+", line.strip())
-    numbers = sum(bool(_NUMBER.fullmatch(word)) for word in words)
-    return numbers < 4 or numbers <= len(words) / 2
+def _table_file(reader: CaptionReader, name: str) -> None:
+    content, path = reader.content(name), reader.source.path / name
+    try:
+        records = read_records(reader.decoded(name, content), path)
+    except UserError as error:
+        if is_meant(name):
+            raise
+        if mentions(content, *SUFFIXES):
+            reader.notes.append(f"Not searched for captions. {error}")
+    else:
+        _table(reader, name, records)
 
 
-class _Reader:
-    """Adds what one source says to `found`."""
+def _table(reader: CaptionReader, name: str, records: Sequence[Record]) -> None:
+    path = reader.source.path / name
+    columns = Columns(records, path, partial(reader.pictures.named, by=name))
+    if is_meant(name) and not records:
+        raise UserError(f"{path} has no rows. Save it again, or remove it.")
+    is_wanted = is_meant(name) or (columns.of_pictures and columns.called(reader.column))
+    if not (texts := columns.of_captions(reader.column) if is_wanted else []):
+        _hint_at(reader, columns, name)
+        return
+    reader.has_column = True
+    key, others = columns.of_files(texts)
+    if others:
+        reader.notes.append(
+            f"The captions in {path} go to the pictures in its column {key}, and not to those "
+            f"in {listed(others)}. To choose another column, rename it to file_name."
+        )
+    reader.found.found_in.append(f"{name} ({', '.join(texts)})")
+    for line, fields in records:
+        if not (written := str(fields.get(key) or "").strip()):
+            reader.found.skipped.append(Skipped(f"{path}, line {line}", f"has no {key}"))
+        elif file := reader.picture(written, name):
+            captions = texts_in([fields.get(column) for column in texts])
+            reader.add(file, [text for text in captions if text not in _NO_VALUE], name)
 
-    def __init__(
-        self, source: Source, files: Sequence[File], found: Captions, column: str | None
-    ) -> None:
-        self.source, self.files, self.found, self.column = source, files, found, column
-        self.pictures = PictureNames(files, source.path.stem)
-        self.has_table = False
 
-    def read(self, names: Sequence[str]) -> None:
-        owners = {name: files for name in names if (files := self._owners(name))}
-        self._sidecars(owners, names)
-        rest = [name for name in names if name not in owners]
-        documents = [name for name in rest if _last(name).endswith(".json")]
-        spent = [self._vectors(name, documents) for name in rest if _VECTORS.fullmatch(_last(name))]
-        for name in rest:
-            if name in documents and name not in spent:
-                self._document(name)
-            elif _MEANT.fullmatch(_last(name)) and name not in documents:
-                self._table(name, read_records(self._text(name), self.source.path / name))
-            elif _last(name).endswith(_TABLES):
-                self._table(name, self._records_if_any(name))
-            elif _SHEETS.fullmatch(_last(name)):
-                warn(f"{self.source.path / name} is not read. For captions, save it as CSV.")
-
-    def _bytes(self, name: str, limit: int | None = None) -> bytes:
-        """Empty for a file that is too large, unless it was meant to hold all the captions."""
-        try:
-            return read_at_most(self.source, name, limit or MAX_TABLE_BYTES)
-        except TooLarge as error:
-            path = self.source.path / name
-            if _MEANT.fullmatch(_last(name)):
-                raise UserError(
-                    f"Cannot read {path}: {error}. Split it into several tables."
-                ) from error
-            warn(f"{path} is not searched for captions, as {error}.")
-            return b""
-        except Exception as error:  # zipfile and its decompressors raise errors of every kind
-            raise UserError(
-                f"Cannot read {self.source.path / name}: {error}. Mend it, or move it away."
-            ) from error
-
-    def _text(self, name: str, content: bytes | None = None) -> str:
-        content = self._bytes(name) if content is None else content
-        return decode_text(content, self.source.path / name).text
-
-    def _records_if_any(self, name: str) -> list[Record]:
-        with suppress(UserError):
-            return read_records(self._text(name), name)
-        return []
-
-    def _add(self, file: File, texts: Sequence[str], by: str) -> None:
-        if (longest := max(map(len, texts), default=0)) > MAX_LETTERS:
-            reason = f"a caption of {file.name} has {longest:,} characters, over {MAX_LETTERS:,}"
-            self.found.skipped.append(Skipped(str(self.source.path / by), reason))
-        self.found.add(file.id, (text for text in texts if len(text) <= MAX_LETTERS))
-
-    def _picture(self, written: str, by: str) -> File | None:
-        files = self.pictures.named(written, by)
-        if len(files) == 1:
-            return files[0]
-        problem = f"it may be any of {listed([f.name for f in files], 3)}" if files else "not found"
-        reason = f"named in {self.source.path / by}, but {problem}"
-        self.found.skipped.append(Skipped(written, reason))
-        return None
-
-    def _table(self, name: str, records: Sequence[Record]) -> None:
-        path = self.source.path / name
-        if not (_MEANT.fullmatch(_last(name)) or has_captions(records, self.column)):
-            return
-        if not records:
-            raise UserError(f"{path} has no rows. Save it again, or remove it.")
-        self.has_table = True
-        if (columns := choose_columns(records, path, self.column)) is None:
-            return
-        self.found.found_in.append(f"{name} ({', '.join(columns.texts)})")
-        for line, fields in records:
-            if not (written := str(fields.get(columns.file) or "").strip()):
-                self.found.skipped.append(Skipped(f"{path}, line {line}", f"has no {columns.file}"))
-            elif file := self._picture(written, name):
-                self._add(file, texts_in([fields.get(key) for key in columns.texts]), name)
-
-    def _json(self, name: str) -> Any:
-        """None for a file that has nothing to do with captions, which may be huge or broken."""
-        is_meant, content = _MEANT.fullmatch(_last(name)), self._bytes(name)
-        narrow = content.replace(b"\0", b"").lower()  # as UTF-16 would hide the keys
-        keys = ('"caption', '"text', '"prompt', '"sentences', f'"{self.column}"'.lower())
-        if not (is_meant or any(key.encode(errors="replace") in narrow for key in keys)):
-            return None
-        text = self._text(name, content)
-        try:
-            return json.loads(text)
-        except (ValueError, RecursionError):
-            if not (is_meant or b'"caption' in narrow or _last(name) == "metadata.json"):
-                return None
-            return [fields for _, fields in read_records(text, self.source.path / name)]
-
-    def _document(self, name: str) -> None:
-        """COCO's form; a list of records; or an object from file names to captions."""
-        content = self._json(name)
-        if isinstance(content, dict) and {"images", "annotations"} <= content.keys():
-            self._coco(name, content)
-            return
-        if isinstance(content, dict) and any(self.pictures.named(key, name) for key in content):
-            pairs = ((key, v if isinstance(v, dict) else {"text": v}) for key, v in content.items())
-            content = [{"file_name": key} | row for key, row in pairs]
-        rows = content.get("images") if isinstance(content, dict) else content
-        if isinstance(rows, list) and all(isinstance(row, dict) for row in rows):
-            self._table(name, [Record(1, row) for row in rows])
-
-    def _coco(self, name: str, content: dict[str, Any]) -> None:
-        texts: dict[str, list[str]] = defaultdict(list)
-        try:
-            names = {str(image["id"]): str(image["file_name"]) for image in content["images"]}
-            for annotation in content["annotations"]:
-                texts[str(annotation["image_id"])] += texts_in(annotation.get("caption"))
-        except (KeyError, TypeError, AttributeError) as error:
-            raise UserError(
-                f"{self.source.path / name} is not in COCO's form ({error}). Each image needs an "
-                "id and a file_name, and each annotation an image_id and a caption."
-            ) from error
-        if any(texts.values()):
-            self.found.found_in.append(name)
-            for image, captions in texts.items():
-                if file := self._picture(names.get(image, f"image_id {image}"), name):
-                    self._add(file, captions, name)
-
-    def _owners(self, name: str) -> list[File]:
-        """The pictures that a file is for, if it lies beside them or under captions/."""
-        if not _last(name).endswith((".txt", ".caption", ".json")):
-            return []
-        if not (files := self.pictures.beside(name)) and (match := _TEXT_FOLDER.search(name)):
-            apart = self.pictures.named(match[1], by=name[: match.start()] + "/")
-            return apart if len(apart) == 1 else []
-        return files
-
-    def _sidecars(self, owners: dict[str, list[File]], names: Sequence[str]) -> None:
-        """One caption on each line; or, in JSON, under `caption`."""
-        folders = set()
-        for name, files in owners.items():
-            if _last(name).endswith(".json"):
-                content = self._json(name)
-                fields = content.items() if isinstance(content, dict) else ()
-                texts = texts_in([v for key, v in fields if key.lower() == "caption"])
-            else:
-                text = self._text(name, self._bytes(name, MAX_SIDECAR_BYTES))
-                texts = list(filter(_is_prose, texts_in(text.split("\n"))))
-            for file in files if any(not _NUMBER.fullmatch(text) for text in texts) else ():
-                self._add(file, texts, name)
-                folders.add(posixpath.dirname(name))
-        if folders:
-            self.found.found_in.append("a file for each image")
-        for name in names:
-            is_caption = _last(name).endswith((".txt", ".caption")) and name not in owners
-            is_stray = is_caption and posixpath.dirname(name) in folders
-            if is_stray and not _ABOUT_THE_DATA.match(_last(name)):
-                self.found.skipped.append(Skipped(str(self.source.path / name), "has no picture"))
-
-    def _vectors(self, name: str, documents: Sequence[str]) -> str | None:
-        """Row for row with an array of images, or with a JSON list of `captions`, in one folder.
-
-        Gives the name of that list.
-        """
-        folder, path = posixpath.dirname(name), self.source.path / name
-        lists = ((n, self._json(n)) for n in documents if posixpath.dirname(n) == folder)
-        listed_in, rows = next(((n, c) for n, c in lists if _lists_captions(c)), (None, []))
-        own = (file for file in self.files if posixpath.dirname(file.name) == folder)
-        files: list[File | None] = [file for file in own if row_of(file.name) is not None]
-        names = (str(row.get("filename", row.get("file_name"))) for row in rows)
-        if not (files := files or [self._picture(written, name) for written in names]):
-            return None
-        with self.source.open(name) as stream:
-            vectors = read_vectors(stream, path)
-        if vectors.ndim < 2 or len(vectors) != len(files) or len(rows) not in (0, len(files)):
-            raise UserError(
-                f"{path} holds vectors {vectors.shape}, beside {len(files):,} images and "
-                f"{len(rows):,} entries of captions. All must have the same rows."
+def _hint_at(reader: CaptionReader, columns: Columns, name: str) -> None:
+    """Say what a table that gives no captions holds about the pictures."""
+    path = reader.source.path / name
+    if not columns.of_pictures:
+        if columns.called(None) and (keys := list(filter(columns.finds_pictures, columns.names))):
+            reader.hints.append(
+                f"{path} is not read. If its column {keys[0]} names the pictures, rename that "
+                "to file_name."
             )
-        self.found.found_in.append(name)
-        for row, file in enumerate(files):
-            if file is not None:
-                texts = texts_in(rows[row]["captions"]) if rows else []
-                self.found.add_vectors(file.id, vectors[row].reshape(-1, vectors.shape[-1]), texts)
-        return listed_in
+    elif is_meant(name) and columns.names == columns.of_pictures:
+        reader.hints.append(EMPTY.format(path))
+    elif wordy := columns.with_words(3):
+        reader.hints.append(
+            f"The column {wordy[0]} of {path} is not read. If it holds captions, set "
+            f"text.column={wordy[0]} (for `check`, --column)."
+        )
+    elif (labels := columns.of_labels()) and not any(file.label for file in reader.files):
+        reader.hints.append(
+            f"The column {labels[0]} of {path} is not read. For classes, put the images into a "
+            f"folder for each; for captions, set text.column={labels[0]}."
+        )
+
+
+def _document(reader: CaptionReader, name: str) -> None:
+    """Read COCO's form; an object from file names to captions; or a list of records."""
+    content, before = reader.parsed_json(name), len(reader.found.found_in)
+    if isinstance(content, dict):
+        if {"images", "annotations"} <= content.keys():
+            _coco(reader, name, content)
+            return
+        if any(reader.pictures.named(key, name) for key in content):
+            pairs = ((k, v if isinstance(v, dict) else {"text": v}) for k, v in content.items())
+            content = [{"file_name": key} | row for key, row in pairs]
+        else:  # the records may stand under a key such as `images` or `data`
+            lists = [content.get("images"), *content.values(), is_meant(name) and [content]]
+            content = next(filter(_is_records, lists), content)
+    if _is_records(content):
+        _table(reader, name, [Record(1, row) for row in content])
+    elif content == [] and is_meant(name):
+        _table(reader, name, [])
+    is_unused = len(reader.found.found_in) == before and reader.column is None
+    if is_unused and (is_meant(name) or _names_captions(content)):
+        reader.note(_OTHER_FORM, name)
+
+
+def _coco(reader: CaptionReader, name: str, content: dict[str, Any]) -> None:
+    texts: dict[str, list[str]] = defaultdict(list)
+    try:
+        names = {str(image["id"]): str(image["file_name"]) for image in content["images"]}
+        for annotation in content["annotations"]:
+            texts[str(annotation["image_id"])] += texts_in(annotation.get("caption"))
+    except (KeyError, TypeError, AttributeError) as error:
+        raise UserError(
+            f"{reader.source.path / name} is not in COCO's form ({error}). Each image needs an "
+            "id and a file_name, and each annotation an image_id and a caption."
+        ) from error
+    if any(texts.values()):
+        reader.found.found_in.append(name)
+        for image, captions in texts.items():
+            if file := reader.picture(names.get(image, f"image_id {image}"), name):
+                reader.add(file, captions, name)
+
+
+def _vectors(reader: CaptionReader, name: str, documents: Sequence[str]) -> str | None:
+    """Read sentence vectors, whose rows are those of an array of images or of a JSON list.
+
+    All lie in one folder. Gives the name of that list.
+    """
+    folder, path = posixpath.dirname(name), reader.source.path / name
+    lists = ((n, reader.parsed_json(n)) for n in documents if posixpath.dirname(n) == folder)
+    listed_in, rows = next(((n, c) for n, c in lists if _lists_captions(c)), (None, []))
+    own = (file for file in reader.files if posixpath.dirname(file.name) == folder)
+    files: list[File | None] = [file for file in own if row_of(file.name) is not None]
+    names = (str(row.get("filename", row.get("file_name"))) for row in rows)
+    if not (files := files or [reader.picture(written, name) for written in names]):
+        reader.hints.append(
+            f"{path} is not read. If it holds sentence vectors, put a JSON list beside it, "
+            "with a filename and captions for each row."
+        )
+        return None
+    with reader.source.open(name) as stream:
+        vectors = read_vectors(stream, path)
+    if vectors.ndim < 2 or len(vectors) != len(files) or len(rows) not in (0, len(files)):
+        raise UserError(
+            f"{path} holds vectors {vectors.shape}, beside {len(files):,} images and "
+            f"{len(rows):,} entries of captions. All must have the same rows."
+        )
+    reader.found.found_in.append(name)
+    for row, file in enumerate(files):
+        if file is not None:
+            texts = texts_in(rows[row]["captions"]) if rows else []
+            reader.found.add_vectors(file.id, vectors[row].reshape(-1, vectors.shape[-1]), texts)
+    return listed_in
+
+
+def _is_records(content: Any) -> bool:
+    return isinstance(content, list) and bool(content) and all(isinstance(r, dict) for r in content)
 
 
 def _lists_captions(content: Any) -> bool:
-    is_list = isinstance(content, list) and bool(content)
-    return is_list and all(isinstance(row, dict) and "captions" in row for row in content)
+    return _is_records(content) and all("captions" in row for row in content)
+
+
+def _names_captions(content: Any) -> bool:
+    """Whether JSON of any form has both a picture's name and a key for captions."""
+    has_key = has_picture = False
+    waiting = [content]
+    while waiting and not (has_key and has_picture):
+        if isinstance(part := waiting.pop(), dict):
+            has_key |= any(kind_of(key) == "caption" for key in part)
+            waiting += [*part, *part.values()]
+        elif isinstance(part, list):
+            waiting += part[:20]
+        has_picture |= is_picture(part)
+    return has_key and has_picture

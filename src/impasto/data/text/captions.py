@@ -1,5 +1,6 @@
 """Holds the captions of a dataset, from whichever files they came."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -9,6 +10,8 @@ from numpy.typing import NDArray
 from impasto.core.errors import UserError
 from impasto.core.text import tidy
 from impasto.data.layout import Skipped
+
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")  # in output that was meant for a terminal
 
 Texts = dict[str, list[str]]
 """For each image's id, its captions."""
@@ -62,6 +65,6 @@ def texts_in(value: object) -> list[str]:
             waiting.append(part.get("raw"))
         elif isinstance(part, list | tuple):
             waiting += reversed(part)
-        elif isinstance(part, str) and (text := tidy(part)):
+        elif isinstance(part, str) and (text := tidy(_COLOUR_CODE.sub("", part))):
             texts.append(text)
     return texts

@@ -1,7 +1,7 @@
 """Chooses the column of a table that names the pictures, and those that hold captions."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from impasto.core.errors import UserError, listed, suggestion
@@ -13,22 +13,23 @@ _FILES = (
     *("img", "imageid"),
 )
 _TEXTS = ("text", "caption", "prompt", "description", "sentence", "comment")
+_LABELS = ("label", "class", "classname", "category", "cls")
 # What is often said of pictures, and is no caption.
 _OTHERS = (
-    *("label", "class", "classname", "category", "split", "id", "license", "licence"),
-    *("author", "artist", "photographer", "source"),
+    *_LABELS,
+    *("split", "id", "license", "licence", "author", "artist", "photographer", "source"),
 )
+# Where a row has several pictures, as for ControlNet, the caption describes the result.
+_RESULT = re.compile(r"target|output|edited|result|after", re.I)
+_HINT = re.compile(r"source|input|cond|control|hint|guide|mask|depth|canny|edge|pose|thumb", re.I)
 _LOOKED_AT = 200
 
 
 class Record(NamedTuple):
+    """A row of a table, with the line that it starts on."""
+
     line: int
     fields: dict[str, Any]
-
-
-class Columns(NamedTuple):
-    file: str
-    texts: list[str]
 
 
 def is_picture(value: object) -> bool:
@@ -36,67 +37,116 @@ def is_picture(value: object) -> bool:
 
 
 def is_file_column(column: str) -> bool:
-    return _kind(column) in _FILES
+    return kind_of(column) in _FILES
 
 
 def is_text_column(column: str) -> bool:
-    return _kind(column) in _TEXTS
+    return kind_of(column) in _TEXTS
 
 
-def _kind(column: str) -> str:
-    """`Captions` and `caption_2` are both of the kind `caption`."""
+def kind_of(column: str) -> str:
+    """A column's name without case, number or plural: `Captions` and `caption_2` are `caption`."""
     plain = re.sub(r"[\W_]|\d+$", "", column.strip().lower())
-    return plain if plain == "class" else plain.removesuffix("s")
+    return plain if plain in _LABELS else plain.removesuffix("s")
 
 
-def has_captions(records: Sequence[Record], wanted: str | None) -> bool:
-    """Whether a table that may be about anything plainly pairs pictures with captions."""
-    columns = _names(records)
-    has_text = wanted in columns if wanted else any(map(is_text_column, columns))
-    return has_text and any(_mostly(is_picture, records, column) for column in columns)
+class Columns:
+    """What the columns of one table hold, judged by their names and their first rows.
 
+    `find` gives the dataset's pictures that a written name may mean.
+    """
 
-def choose_columns(records: Sequence[Record], name: object, wanted: str | None) -> Columns | None:
-    """None if the table has no captions."""
-    columns = _names(records)
-    named = sorted(filter(is_file_column, columns), key=lambda column: _FILES.index(_kind(column)))
-    pictured = [column for column in (*named, *columns) if _mostly(is_picture, records, column)]
-    file = next(iter(pictured + named), None)
-    others = [column for column in columns if column != file and column not in named]
-    all_of_them = f"Its columns are {listed(columns, 30)}."
-    if wanted is not None:
-        texts = [column for column in others if column.casefold() == wanted.casefold()]
-        if not texts:
-            raise UserError(
-                f"{name} has no column {wanted!r}.{suggestion(wanted, others)} {all_of_them}"
-            )
-    else:
-        texts = list(filter(is_text_column, others)) or [
-            column
-            for column in others
-            if _kind(column) not in _OTHERS and _mostly(_has_words, records, column)
+    def __init__(
+        self, records: Sequence[Record], name: object, find: Callable[[str], Sequence[object]]
+    ) -> None:
+        self._rows, self._name, self._find = [r.fields for r in records[:_LOOKED_AT]], name, find
+        self.names = list(dict.fromkeys(key for record in records for key in record.fields))
+        self._named = sorted(
+            filter(is_file_column, self.names), key=lambda column: _FILES.index(kind_of(column))
+        )
+        ordered = dict.fromkeys([*self._named, *self.names])
+        self.of_pictures = [column for column in ordered if self._mostly(is_picture, column)] or [
+            column for column in self._named if self.finds_pictures(column)
         ]
-        if len(texts) > 1 and len({_kind(column) or column for column in texts}) > 1:
+
+    def _mostly(self, test: Callable[[Any], object], column: str) -> bool:
+        values = [value for row in self._rows if (value := row.get(column))]
+        return bool(values) and sum(bool(test(value)) for value in values) >= len(values) / 2
+
+    def _pictures_in(self, row: dict[str, Any], column: str) -> Sequence[object]:
+        return self._find(str(row[column])) if row.get(column) else []
+
+    def finds_pictures(self, column: str) -> bool:
+        return self._mostly(lambda value: self._find(str(value)), column)
+
+    def called(self, wanted: str | None) -> list[str]:
+        """The columns that are called `wanted`; without that, `text`, `caption` or the like."""
+        others = [column for column in self.names if column not in self._named]
+        if wanted is None:
+            return list(filter(is_text_column, others))
+        return [column for column in others if column.casefold() == wanted.casefold()]
+
+    def with_words(self, fewest: int = 1) -> list[str]:
+        """The columns that may hold captions under some other name."""
+        return [
+            column
+            for column in self.names
+            if column not in (*self._named, *self.of_pictures)
+            and kind_of(column) not in _OTHERS
+            and self._mostly(lambda value: _count_words(value) >= fewest, column)
+        ]
+
+    def of_labels(self) -> list[str]:
+        labels = (column for column in self.names if kind_of(column) in _LABELS)
+        return [c for c in labels if not self._mostly(is_picture, c)]
+
+    def of_captions(self, wanted: str | None) -> list[str]:
+        texts = self.called(wanted)
+        if wanted is not None and not texts:
+            close = suggestion(wanted, self.names)
+            raise UserError(f"{self._name} has no column {wanted!r}.{close} {self._all()}")
+        texts = texts or self.with_words()
+        if len({kind_of(column) or column for column in texts}) > 1:
             raise UserError(
-                f"It is unclear which column of {name} holds the captions. {all_of_them} Name one, "
-                f"as text.column={texts[0]} (for `check`, --column). To train without captions, "
-                "set condition=class or condition=none."
+                f"It is unclear which column of {self._name} holds the captions. {self._all()} "
+                f"Name one, as text.column={texts[0]} (for `check`, --column). To train without "
+                "captions, set condition=class or condition=none."
             )
-    if texts and file is None:
-        raise UserError(f"No column of {name} names the pictures. {all_of_them} Add file_name.")
-    return Columns(file, texts) if texts and file else None
+        return texts
+
+    def of_files(self, texts: Sequence[str]) -> tuple[str, list[str]]:
+        """The column of the pictures that `texts` describe, and those that name other pictures."""
+        pictured = [column for column in self.of_pictures if column not in texts] or self._named
+        if not pictured:
+            raise UserError(
+                f"No column of {self._name} names the pictures. {self._all()} Add file_name."
+            )
+        # An address or an original name may stand beside the file's own.
+        ours = list(filter(self.finds_pictures, pictured)) or pictured[:1]
+        likely = (
+            list(filter(is_file_column, ours))[:1]
+            or list(filter(_RESULT.search, ours))
+            or [column for column in ours if not _HINT.search(column)]
+            or ours
+        )
+        others = [column for column in ours if self._differ(column, likely[0])]
+        if set(others) & set(likely):
+            raise UserError(
+                f"It is unclear which pictures the captions in {self._name} describe: those in "
+                f"{' or in '.join(likely)}. Rename that column to file_name. To train without "
+                "captions, set condition=class or condition=none."
+            )
+        return likely[0], others
+
+    def _differ(self, one: str, other: str) -> bool:
+        pairs = ((self._pictures_in(r, one), self._pictures_in(r, other)) for r in self._rows)
+        return any(first and second and not set(first) & set(second) for first, second in pairs)
+
+    def _all(self) -> str:
+        return f"Its columns are {listed(self.names, 30)}."
 
 
-def _names(records: Sequence[Record]) -> list[str]:
-    return list(dict.fromkeys(key for record in records for key in record.fields))
-
-
-def _mostly(test: Any, records: Sequence[Record], column: str) -> bool:
-    values = [v for record in records[:_LOOKED_AT] if (v := record.fields.get(column))]
-    return bool(values) and sum(map(test, values)) >= len(values) / 2
-
-
-def _has_words(value: object) -> bool:
-    """Not numbers, hashes, paths or addresses."""
+def _count_words(value: object) -> int:
+    """Numbers, hashes, paths and addresses are no words."""
     words = (word for text in texts_in(value) for word in text.split())
-    return any(re.search(r"[^\W\d_]", word) and not re.search(r"[\d/\\]", word) for word in words)
+    return sum(bool(re.search(r"[^\W\d_]", w) and not re.search(r"[\d/\\]", w)) for w in words)

@@ -9,7 +9,10 @@ import torch
 from torch import Tensor
 
 from impasto.core.errors import UserError
+from impasto.core.notices import warn
 from impasto.data.arrays import read_vectors
+from impasto.data.text.captions import texts_in
+from impasto.data.text.paragraphs import is_one_description
 from impasto.storage.text_files import decode_text
 
 MAX_TEXT_BYTES = 2**26
@@ -22,8 +25,13 @@ def lines(path: str | Path) -> list[str]:
         content = file.read(MAX_TEXT_BYTES + 1)  # a pipe has no size to ask for
     _require_size(path, len(content), MAX_TEXT_BYTES)
     text = decode_text(content, path).text
-    if not (prompts := [line.strip() for line in text.split("\n") if line.strip()]):
+    if not (prompts := texts_in(text.split("\n"))):
         raise UserError(f"{path} is empty. Write one prompt on each line.")
+    if is_one_description(text):
+        warn(
+            f"{path} is read as {len(prompts):,} prompts, one on each line, but looks like one "
+            "description. If it is, put it on one line."
+        )
     return prompts
 
 

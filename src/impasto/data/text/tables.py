@@ -23,24 +23,46 @@ def read_records(text: str, name: object) -> list[Record]:
     return list(_json_records(text, name) if is_json else _csv_records(text, name))
 
 
-def _json_records(text: str, name: object) -> Iterator[Record]:
-    """Parse JSON objects that follow each other, over any lines; or a list of them."""
-    decoder, gap = json.JSONDecoder(), re.compile(r"[\s,]*")
-    position, line = 0, 1
+def read_json_values(text: str, name: object) -> list[tuple[int, Any]]:
+    """Parse JSON values that follow each other, over any lines. Each has its first line."""
+    decoder, gap = json.JSONDecoder(object_pairs_hook=_object), re.compile(r"[\s,]*")
+    position, line, values = 0, 1, []
     while (start := gap.match(text, position).end()) < len(text):  # type: ignore[union-attr]
         line += text.count("\n", position, start)
         try:
             value, position = decoder.raw_decode(text, start)
-            objects = value if isinstance(value, list) else [value]
-            if not all(isinstance(fields, dict) for fields in objects):
-                raise ValueError("this is no object")
         except (ValueError, RecursionError) as error:
-            raise UserError(
-                f"Cannot read {name}, from line {line}: {getattr(error, 'msg', error)}. Each entry "
-                'must be JSON, like {"file_name": "a.png", "text": "a cat"}.'
+            raise _bad_json(
+                name, getattr(error, "lineno", line), getattr(error, "msg", error)
             ) from error
-        yield from (Record(line, fields) for fields in objects)
+        values.append((line, value))
         line += text.count("\n", start, position)
+    return values
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A repeated key gives a list of its values, where `json` would keep only the last."""
+    if len(fields := dict(pairs)) == len(pairs):
+        return fields
+    repeated: dict[str, list[Any]] = {key: [] for key in fields}
+    for key, value in pairs:
+        repeated[key] += [] if repeated[key][:1] == [value] else [value]
+    return {key: values if len(values) > 1 else values[0] for key, values in repeated.items()}
+
+
+def _json_records(text: str, name: object) -> Iterator[Record]:
+    for line, value in read_json_values(text, name):
+        for fields in value if isinstance(value, list) else [value]:
+            if not isinstance(fields, dict):
+                raise _bad_json(name, line, "this is no object")
+            yield Record(line, fields)
+
+
+def _bad_json(name: object, line: int, problem: object) -> UserError:
+    return UserError(
+        f"Cannot read {name}, line {line}: {problem}. Each entry must be JSON, like "
+        '{"file_name": "a.png", "text": "a cat"}.'
+    )
 
 
 def _csv_records(text: str, name: object) -> Iterator[Record]:

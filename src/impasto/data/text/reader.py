@@ -1,0 +1,125 @@
+"""What all readers of captions share: bounded reading, finding pictures, and notes."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from impasto.core.errors import UserError, listed
+from impasto.data.bounded import TooLarge, read_at_most
+from impasto.data.layout import File, Listing, Skipped
+from impasto.data.pixels.decoding import SUFFIXES
+from impasto.data.text.captions import Captions
+from impasto.data.text.picture_names import PictureNames
+from impasto.data.text.tables import read_json_values
+from impasto.storage.text_files import decode_text
+
+MAX_TABLE_BYTES = 2**29
+MAX_SIDECAR_BYTES = 2**20
+MAX_LETTERS = 20_000
+
+# These are meant to hold captions, so a fault in one is an error. Other files may hold anything.
+_MEANT = re.compile(r"metadata\.(jsonl|csv|tsv)|captions?\.(jsonl?|csv|tsv|txt)")
+EMPTY = "There are no captions in {}. If there should be, save them again."
+_TOO_LARGE = "Not searched for captions, as they are larger than {limit} MiB: {{}}. Split them."
+
+
+def base_name(name: str) -> str:
+    """The last part of a path, in lower case."""
+    return posixpath.basename(name).lower()
+
+
+def is_meant(name: str) -> bool:
+    """Whether a file's name says that it holds the captions."""
+    return bool(_MEANT.fullmatch(base_name(name)))
+
+
+def mentions(content: bytes, *words: str) -> bool:
+    """A search that needs no decoding, for files that may be huge and about anything."""
+    narrow = content.replace(b"\0", b"").lower()  # as UTF-16 would hide the words
+    return any(word.lower().encode(errors="replace") in narrow for word in words)
+
+
+class CaptionReader:
+    """Reads the files of one source, and collects their captions in `found`, with notes."""
+
+    def __init__(self, listing: Listing, index: int, found: Captions, column: str | None) -> None:
+        self.source, self.found, self.column = listing.sources[index], found, column
+        self.files = [file for file in listing.files if file.source == index]
+        self.sizes = {name: size for (own, name), size in listing.sizes.items() if own == index}
+        self.pictures = PictureNames(self.files, self.source.path.stem)
+        self.has_column = False
+        self.notes = listing.notes
+        self.noted: dict[str, list[str]] = defaultdict(list)
+        self.hints: list[str] = []
+        """Notes on where captions may be, for data in which none are found."""
+        self.words = [
+            "caption",
+            "text",
+            "prompt",
+            "sentences",
+            "description",
+            *filter(None, [column]),
+        ]
+
+    def note(self, note: str, name: str) -> None:
+        """Add a file to a note, which is told once with all of their names in place of {}."""
+        if (path := str(self.source.path / name)) not in self.noted[note][-1:]:
+            self.noted[note].append(path)
+
+    def content(self, name: str, limit: int | None = None) -> bytes:
+        """A file's content. Empty if it is too large, unless it was meant to hold the captions."""
+        path, limit = self.source.path / name, limit or MAX_TABLE_BYTES
+        try:
+            if self.sizes.get(name, 0) > limit:
+                raise TooLarge(f"it is larger than {limit >> 20} MiB")
+            return read_at_most(self.source, name, limit)
+        except TooLarge as error:
+            if is_meant(name):
+                raise UserError(
+                    f"Cannot read {path}: {error}. Split it into several tables."
+                ) from error
+            self.note(_TOO_LARGE.format(limit=limit >> 20), name)
+            return b""
+        except Exception as error:  # zipfile and its decompressors raise errors of every kind
+            raise UserError(f"Cannot read {path}: {error}. Mend it, or move it away.") from error
+
+    def decoded(self, name: str, content: bytes) -> str:
+        return decode_text(content, self.source.path / name).text
+
+    def add(self, file: File, texts: Sequence[str], by: str) -> None:
+        if (longest := max(map(len, texts), default=0)) > MAX_LETTERS:
+            reason = f"a caption of {file.name} has {longest:,} characters, over {MAX_LETTERS:,}"
+            self.found.skipped.append(Skipped(str(self.source.path / by), reason))
+        self.found.add(file.id, (text for text in texts if len(text) <= MAX_LETTERS))
+
+    def picture(self, written: str, by: str) -> File | None:
+        files = self.pictures.named(written, by)
+        if len(files) == 1:
+            return files[0]
+        problem = f"it may be any of {listed([f.name for f in files], 3)}" if files else "not found"
+        reason = f"named in {self.source.path / by}, but {problem}"
+        self.found.skipped.append(Skipped(written, reason))
+        return None
+
+    def parsed_json(self, name: str) -> Any:
+        """A JSON file's content, or a list for JSON Lines. None if it is not about captions."""
+        content = self.content(name)
+        if base_name(name) == "metadata.json" and not content.strip() and name not in self.sizes:
+            self.note(EMPTY, name)
+        if not (is_meant(name) or mentions(content, *(f'"{word}' for word in self.words))):
+            return None
+        try:
+            values = read_json_values(self.decoded(name, content), self.source.path / name)
+        except UserError as error:
+            if (
+                is_meant(name)
+                or base_name(name) == "metadata.json"
+                or mentions(content, '"caption')
+            ):
+                raise
+            if mentions(content, *SUFFIXES):
+                self.notes.append(f"Not searched for captions. {error}")
+            return None
+        return values[0][1] if len(values) == 1 else [value for _, value in values]

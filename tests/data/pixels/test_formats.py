@@ -122,6 +122,25 @@ def test_channels_on_pages_of_their_own(kind, axes, values, expected, note):
     assert note in notes if note else not notes
 
 
+def test_an_ome_file_with_a_channel_in_each_file_is_read_alone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    planes = "".join(
+        f'<TiffData FirstC="{n}" IFD="0" PlaneCount="1"><UUID FileName="{n}.tif">urn:uuid:{n}'
+        "</UUID></TiffData>"
+        for n in range(3)
+    )
+    for n in range(3):
+        xml = (
+            f'<?xml version="1.0"?><OME UUID="urn:uuid:{n}"><Image ID="Image:0"><Pixels '
+            'DimensionOrder="XYCZT" Type="uint16" SizeX="8" SizeY="6" SizeC="3" SizeZ="1" '
+            f'SizeT="1">{planes}</Pixels></Image></OME>'
+        )
+        tifffile.imwrite(f"{n}.tif", as_integers(BANDS[n]), description=xml, metadata=None)
+    for n in range(3):
+        found, _ = read((tmp_path / f"{n}.tif").read_bytes())
+        np.testing.assert_allclose(found, BANDS[n][:, :, None], atol=1e-5)
+
+
 def test_a_fourth_band_is_alpha_only_if_it_says_so():
     values = as_integers(BANDS[:4].transpose(1, 2, 0))
     found, notes = read(tiff(values, photometric="rgb", extrasamples=["unspecified"]))
@@ -275,12 +294,21 @@ def test_a_dataset_of_pillow_images_is_read_as_their_files_are():
         first(Image.fromarray(np.array([[-1024, 3071]], "i4")))
 
 
-def test_a_dataset_is_told_what_is_shrunk_or_dark():
-    images = [Image.fromarray(np.full((128, 128), 4095, "u2"))]
-    spec = datasets.from_dataset(images, DataSettings(), 64).spec
-    shrunk, dark = datasets.notes_on(images, DataSettings(), spec)
+def test_a_dataset_is_told_what_is_shrunk_dark_or_ignored():
+    items = [(Image.fromarray(np.full((128, 128), 4095, "u2")), np.array([3]))]
+    spec = datasets.from_dataset(items, DataSettings(), 64).spec
+    shrunk, dark, label = datasets.notes_on(items, DataSettings(), spec)
     assert "from 128x128 to 64x64" in shrunk
     assert dark.startswith("item 0: the values use little")
+    assert "int(label)" in label
+
+
+def test_a_tiff_that_is_cut_off_or_has_no_rows_is_damaged():
+    content = tiff(RGB, photometric="rgb", metadata=None)
+    rows = struct.pack("<HHI", ExifTags.Base.ImageLength, 4, 1)
+    for damaged in (content[:-99], content.replace(rows + b"\6", rows + b"\0")):
+        with pytest.raises(decoding.Unreadable, match="damaged"):
+            decoding.load(damaged)
 
 
 def test_check_and_every_start_get_the_same_notes(tmp_path, cache):
@@ -306,16 +334,20 @@ def test_clean_data_has_no_notes_and_cropping_has_one(tmp_path):
     assert note.startswith("1 of 4 have another shape")
 
 
-@pytest.mark.filterwarnings("ignore:Duplicate name")
-def test_a_kept_scan_repeats_what_the_first_one_said(tmp_path, monkeypatch, capsys):
+def test_a_kept_scan_repeats_what_the_first_one_said(tmp_path, monkeypatch):
     monkeypatch.setattr(scans, "_FEWEST_FILES", 1)
-    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
-        for _ in range(2):
-            archive.write(write_noise(tmp_path / "a.png"), "a.png")
+    data = write_noise(tmp_path / "data" / "a.png").parent
     for find_captions in (lambda listing: listing.notes.append("a guess"), None):
-        listing, _ = scans.scan([tmp_path / "a.zip"], find_captions, ())
-        said = capsys.readouterr().err + " ".join(listing.notes)
-        assert (said.count("a guess"), said.count("only the last is read: a.png")) == (1, 1)
+        assert scans.scan([data], find_captions, ())[0].notes == ["a guess"]
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+def test_members_of_a_zip_file_that_share_a_name_are_named(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for name in ("a.png", "b.png", "a.png"):
+            archive.writestr(name, b"")
+    (doubt,) = sources.open_source(tmp_path / "a.zip").doubts()
+    assert "only the last is read: a.png." in doubt
 
 
 def test_a_file_over_its_limit_is_refused_by_its_size(tmp_path):

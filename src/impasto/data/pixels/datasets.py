@@ -1,5 +1,6 @@
 """Adapting a user's PyTorch dataset of images to the batches that recipes take."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,7 @@ from impasto.data.text.captions import Captions, texts_in
 Names = tuple[str, ...]
 
 _LOOKED_AT = 64
+_NO_CLASS = "the label is a float or an array, so it is ignored. For classes, give int(label)."
 
 
 def _fields(item: Any) -> dict[str, Any]:
@@ -169,6 +171,12 @@ def _is_class(label: Any) -> bool:
     return single and isinstance(_plain(label), int | str)
 
 
+def _is_near_class(label: Any) -> bool:
+    """Whether a label is one number, but in a form that `_is_class` does not take."""
+    is_single = isinstance(label, Tensor | np.ndarray) and math.prod(label.shape) == 1
+    return (is_single or isinstance(label, float | np.floating)) and not _is_class(label)
+
+
 def captions_of(dataset: Any, column: str | None, *, required: bool) -> Captions | None:
     """Read the captions of every item: its "text" or "caption", or the second of a pair.
 
@@ -214,12 +222,14 @@ def size_of(image: Any) -> tuple[int, int]:
 
 def notes_on(dataset: Any, settings: DataSettings, spec: DataSpec) -> list[str]:
     """As `Cache.notes`, of the items that are looked at."""
-    images = {f"item {row}": item["image"] for row, item in looked_at(dataset).items()}
+    items = {f"item {row}": item for row, item in looked_at(dataset).items()}
+    images = {name: item["image"] for name, item in items.items()}
     pillows = {name: own for name, own in images.items() if isinstance(own, Image.Image)}
     noted = [(name, note) for name, own in pillows.items() for note in metadata.notes_on(own)]
     deep = {name: own for name, own in pillows.items() if own.mode.startswith("I")}
     peaks = {name: np.asarray(own).max() / 65_535 for name, own in deep.items()}
     noted += [(name, findings.NEARLY_BLACK) for name in findings.nearly_black(peaks)]
+    noted += [(name, _NO_CLASS) for name, own in items.items() if _is_near_class(own.get("label"))]
     sizes = [size_of(image) for image in images.values()]
     resized = findings.resizing(sizes, (spec.height, spec.width), settings)
     return [f"Of the items looked at, {line}" for line in resized] + findings.grouped(noted)

@@ -6,7 +6,7 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from typing import Any, Literal
 
@@ -332,10 +332,9 @@ def _resize(image: Image.Image, size: tuple[int, int] | None, fit: str) -> Image
 @contextmanager
 def quietly() -> Iterator[None]:
     """Silence the warnings of Pillow and tifffile about odd metadata, which name no file."""
-    logger = logging.getLogger("tifffile")
-    was_disabled, logger.disabled = logger.disabled, True
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logger.disabled = was_disabled
+    loggers = [logging.getLogger(name) for name in ("tifffile", "PIL.TiffImagePlugin")]
+    with warnings.catch_warnings(action="ignore"), ExitStack() as stack:
+        for logger in loggers:
+            stack.callback(setattr, logger, "disabled", logger.disabled)
+            logger.disabled = True
+        yield

@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from impasto.core.errors import ImpastoError
-from impasto.core.notices import warn
 from impasto.data.file_table import FileTable
 from impasto.data.layout import Listing, Skipped, list_images
 from impasto.data.pixels.cache import cache_key
@@ -40,8 +39,6 @@ def scan(
         captions = kept["captions"] and Captions(**kept["captions"])
         with suppress(OSError):
             os.utime(path)
-        for doubt in dict.fromkeys(kept["doubts"]):
-            warn(doubt)
         listing = Listing(sources, files, skipped, fingerprint=fingerprint, notes=kept["notes"])
         return listing, captions
 
@@ -51,7 +48,6 @@ def scan(
     if len(listing.files) >= _FEWEST_FILES and not (captions and captions.vectors):
         texts = captions and {"texts": captions.texts, "found_in": captions.found_in}
         kept = {"files": listing.files.to_json(), "skipped": listing.skipped, "captions": texts}
-        kept |= {"notes": listing.notes, "doubts": [d for s in sources for d in s.doubts()]}
         with suppress(ImpastoError), lock_for(key):  # it saves only time
-            write_text(path, json.dumps(kept))
+            write_text(path, json.dumps(kept | {"notes": listing.notes}))
     return listing, captions

@@ -110,10 +110,12 @@ class Tiff:
         if page.dtype.kind == "c" or (page.photometric > _RGB and not self._has_channel_pages):
             kind = f"{getattr(page.photometric, 'name', page.photometric)}, {page.dtype}"
             raise Unreadable(f"this kind of TIFF ({kind}) is not supported; save it as grey or RGB")
+        if not array.size:
+            raise Unreadable("damaged: it has no pixels")
         if array.nbytes > MAX_BYTES:
             raise Unreadable(f"it unpacks to over {MAX_BYTES >> 30} GiB; split or shrink it")
         try:
-            values = array.asarray(maxworkers=1)
+            values = array.asarray(maxworkers=1).reshape(array.shape)
         except Exception as error:  # decompressors raise errors of every kind
             if "imagecodecs" in str(error) or isinstance(error, ImportError):
                 raise Unreadable(

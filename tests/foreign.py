@@ -3,13 +3,14 @@
 Those with a `forward` compute what the project's own do. The rest only have its names and shapes.
 """
 
+import json
 import tempfile
 from itertools import pairwise
 
 import numpy as np
 import pytest
 import torch
-from support import SHARED
+from support import SHARED, after_each_step
 from torch import nn
 from torch.nn.functional import conv2d, interpolate, leaky_relu, max_pool2d, pad
 from torch.nn.utils import spectral_norm
@@ -51,6 +52,48 @@ def save(content, path, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     torch.save(content.state_dict() if isinstance(content, nn.Module) else content, path, **options)
     return path
+
+
+def assert_same_model(one, other):
+    assert one.config == other.config
+    torch.testing.assert_close(one.state_dict(), other.state_dict(), rtol=0, atol=0)
+
+
+def fine_tuned(folder, data, settings=(), recipe=None):
+    """The recipe after a step that is too small to move a weight, and the run."""
+    recipes, recipe = [], recipe or impasto.info(folder)["recipe"]
+    groups = json.loads((folder / "imported.json").read_text())["settings"]["optimizers"]
+    still = {f"optimizers.{group}.lr": 1e-12 for group in groups}
+    run = {
+        "train.init": str(folder),
+        "train.steps": 1,
+        "train.batch_size": 2,
+        "train.device": "cpu",
+    }
+    with after_each_step(lambda learner: recipes.append(learner.recipe)):
+        run = impasto.train(
+            recipe,
+            data,
+            out=folder.with_name(f"run-{recipe}"),
+            settings=run | still | dict(settings),
+        )
+    return recipes[0].eval(), run
+
+
+def refusal(cli, path, *flags):
+    outcome = cli("import", path, "--out", out := path.parent / "refused", *flags)
+    assert (outcome.status, outcome.out, out.exists()) == (2, "", False)
+    return outcome.err
+
+
+def assert_saving_makes_no_difference(folder, weights, wrap=dict):
+    """Neither a `module.` prefix, nor a GPU, nor the order of the tensors."""
+    wrapped = wrap({f"module.{name}": weights[name] for name in sorted(weights, reverse=True)})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.serialization, "location_tag", lambda _: "cuda:3")
+        path = save(wrapped, folder / "gpu.pt")
+    assert b"cuda:3" in path.read_bytes()
+    assert_same_model(imported(path), imported(save(wrap(weights), folder / "plain.pt")))
 
 
 def stirred(network):

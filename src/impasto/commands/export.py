@@ -1,28 +1,26 @@
-"""`export`: a folder to give to someone else."""
+"""`export`: write a model, with its card and hashes, as a folder to give to someone else."""
 
 import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from impasto.commands.model_card import card_for, samples_of
+from impasto.core import catalog
 from impasto.core.devices import choose_device
 from impasto.core.errors import NotFinite, UserError, suggestion
+from impasto.core.model import Model
 from impasto.interop import native
 from impasto.interop.card import SAMPLES
 from impasto.interop.importing.record import read_record
-from impasto.interop.onnx import writer
-from impasto.models.diffusion import diffusers_export
 from impasto.runs import folder
 from impasto.storage import model_folder
 from impasto.storage.atomic import read_header, write_text
 from impasto.storage.outputs import PathLike, output_folder
 from impasto.storage.pictures import save_png
-
-FORMATS = ("impasto", "onnx", "diffusers")
 
 
 def export(
@@ -44,10 +42,10 @@ def export(
         samples: Show on the card what the model makes.
         device: Where those samples are drawn.
     """
-    if format not in FORMATS:
+    if format not in (known := formats()):
         raise UserError(
-            f"There is no format {format!r}.{suggestion(format, FORMATS)} "
-            f"Choose from {', '.join(FORMATS)}."
+            f"There is no format {format!r}.{suggestion(format, known)} "
+            f"Choose from {', '.join(known)}."
         )
     target, place = output_folder(out, overwrite), choose_device(device)
     source = model_folder.find_model(model)
@@ -59,11 +57,11 @@ def export(
         raise NotFinite()
     header, recipe = read_header(source / model_folder.WEIGHTS), _recipe(source, run)
 
-    with _whole_or_not_at_all(target) as draft:
+    with _staged(target) as draft:
         if format == "impasto":
             usage = native.write(loaded, draft, source=source, recipe=recipe, header=header)
         else:
-            usage = {"onnx": writer, "diffusers": diffusers_export}[format].write(loaded, draft)
+            usage = _exporter(loaded, format)(loaded, draft)
         picture = samples_of(loaded.to(place), run, header["step"]) if samples else None
         if picture is not None:
             save_png(picture, draft / SAMPLES)
@@ -74,8 +72,30 @@ def export(
     return target
 
 
+def formats() -> list[str]:
+    """Our own, and those that any family declares."""
+    return ["impasto", *sorted({name for f in catalog.families() for name in f.exporters})]
+
+
+def _exporter(model: Model, format: str) -> Callable[[Model, Path], str]:
+    """The family's writer for a format. A refusal passes on the `ADVICE` of other families'."""
+    if path := model.family.exporters.get(format):
+        return model.family.resolve(path)
+    owners = [family for family in catalog.families() if format in family.exporters]
+    modules = (family.resolve(family.exporters[format].partition(":")[0]) for family in owners)
+    advice = "".join(f" {module.ADVICE}" for module in modules if hasattr(module, "ADVICE"))
+    reason = f"that is only for {', '.join(family.title for family in owners)}"
+    if not model.family.title:
+        reason = "it is your own class"
+        advice += " Or call torch.onnx.export on its network." * (format == "onnx")
+    raise UserError(
+        f"A {type(model).__name__} model cannot be exported with --format {format}, as {reason}. "
+        f"Use --format impasto, which holds any model.{advice}"
+    )
+
+
 def _recipe(source: Path, run: Path | None) -> str:
-    """Of a class in a file, the folders are left out."""
+    """The name of the model's recipe. For a class in a file, the folders are left out."""
     if record := read_record(source):
         return record.recipe
     description = model_folder.read_description(source)
@@ -95,8 +115,8 @@ def _hashes(root: Path) -> Iterator[str]:
 
 
 @contextmanager
-def _whole_or_not_at_all(target: Path) -> Iterator[Path]:
-    """A draft on the same disk, whose files move into `target` only if nothing has failed."""
+def _staged(target: Path) -> Iterator[Path]:
+    """A temporary folder on the same disk, whose files move into `target` if all went well."""
     nearest = next(path for path in (target, *target.absolute().parents) if path.is_dir())
     with tempfile.TemporaryDirectory(prefix=".export-", dir=nearest) as name:
         yield (draft := Path(name))

@@ -1,39 +1,27 @@
-"""`import`: a model folder from another project's checkpoint."""
+"""`import`: make a model folder from another project's checkpoint."""
 
 import os
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
-from pydantic import PositiveInt
 
 from impasto.core import catalog
 from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.notices import notice
 from impasto.core.seeds import forked
-from impasto.core.settings import Settings, Tree, lookup, validate
-from impasto.data.pixels.settings import Size
+from impasto.core.settings import Tree, validate
 from impasto.interop.importing import formats
 from impasto.interop.importing.checkpoint import Checkpoint, Converted
 from impasto.interop.importing.files import Unreadable
 from impasto.interop.importing.record import HELPERS, RECORD, Record, write_record
-from impasto.interop.importing.tables import Mismatch, fitted
-from impasto.models.diffusion import diffusers_import
+from impasto.interop.importing.state_dicts import Mismatch, remap
 from impasto.runs.config import read_recipe
 from impasto.storage import model_folder
 from impasto.storage.outputs import PathLike, require_free
 
 _SCHEDULE = {"type": "linear", "warmup_steps": 20, "hold": 0.5}
-
-
-class _Options(Settings):
-    size: Size = "auto"
-    pixels: Literal["signed", "unit"] | None = None
-    heads: PositiveInt | None = None
 
 
 def import_checkpoint(
@@ -45,7 +33,7 @@ def import_checkpoint(
     heads: int | None = None,
     revision: str | None = None,
 ) -> Path:
-    """Write a model folder from a file, a run's folder, or a diffusers pipeline on the hub.
+    """Write a model folder from a file, a run's folder, or a pipeline on the hub.
 
     The format is detected. `size` (of the training images), `pixels` (signed or unit) and `heads`
     are for what the files do not say; `revision` is a branch, tag or commit on the hub.
@@ -53,24 +41,22 @@ def import_checkpoint(
     folder, name = Path(out).expanduser(), os.fspath(checkpoint)
     require_free(folder, "Choose a new --out.")
     given = {"size": size, "pixels": pixels, "heads": heads}
-    options = validate(_Options, {k: v for k, v in given.items() if v is not None})
-    source = _open(name, revision, {k: v for k, v in options if v not in (None, "auto")})
+    source = _open(name, revision, {k: v for k, v in given.items() if v not in (None, "auto")})
     format = formats.detect(source)
-    with _explaining(source.path, format.PROJECT):
+    with formats.explaining(source.path, format):
         converted = format.convert(source)
         model = _build(converted)
     for option in source.unused:
         raise UserError(f"--{option} does not apply: the files already say. Leave it out.")
 
     recipe, preset = read_recipe(converted.preset)
-    networks = (re.match(r"discriminator\b|\w+\.\w+", key) for key in converted.helpers)
     record = Record(
-        project=format.PROJECT,
+        project=format.project,
         file=name if formats.is_hub_name(name) else source.path.name,
         recipe=recipe,
         step=converted.step,
         epoch=converted.epoch,
-        carried=tuple(dict.fromkeys(match[0] for match in networks if match)),
+        carried=tuple(converted.helpers),
         notes=tuple(source.notes),
         settings=converted.settings | {"optimizers": _optimizers(preset, converted)},
     )
@@ -81,8 +67,7 @@ def import_checkpoint(
 
 def _open(name: str, revision: str | None, options: dict[str, Any]) -> Checkpoint:
     if formats.is_hub_name(name):
-        with _explaining(name, diffusers_import.PROJECT):
-            path = diffusers_import.fetch(name, revision)
+        path = formats.fetch(name, revision)
     elif revision is not None:
         raise UserError(f"{name} is not on the hub, so it has no revisions. Leave it out.")
     else:
@@ -90,30 +75,20 @@ def _open(name: str, revision: str | None, options: dict[str, Any]) -> Checkpoin
     try:
         return Checkpoint(path, options)
     except Unreadable as error:
-        raise UserError(f"{path} {error}. {formats.SUPPORTED}") from error
-
-
-@contextmanager
-def _explaining(path: object, project: str) -> Iterator[None]:
-    try:
-        yield
-    except Mismatch as error:
-        raise UserError(
-            f"{path} looks like a checkpoint of {project}, but {error}. {formats.SUPPORTED}"
-        ) from error
+        raise UserError(f"{path} {error}. {formats.supported()}") from error
 
 
 def _build(converted: Converted) -> Model:
     cls = catalog.find("model", converted.type)
     try:
         config = validate(cls.Config, converted.config)
-        # Without memory first, as a wrong size in a file could call for any amount of it.
+        # On the meta device first, as a wrong size in a file could call for any amount of it.
         with torch.device("meta"):
             outline = cls(config, converted.spec)
     except UserError as error:
         reason = str(error).rstrip(".")
         raise Mismatch(f"its sizes give no network of ours: {reason}") from error
-    weights = fitted(outline, *converted.tables)
+    weights = remap(outline, *converted.key_maps)
     with forked():
         model: Model = cls(config, converted.spec)
     model.load_state_dict(model.state_dict() | weights)
@@ -121,11 +96,9 @@ def _build(converted: Converted) -> Model:
 
 
 def _optimizers(preset: Tree, converted: Converted) -> Tree:
-    """The project's own. Our defaults are for learning fast from nothing, and would undo much."""
+    """The project's optimizers. Ours are for learning fast from nothing, and would undo much."""
     groups = {name: own | {"schedule": _SCHEDULE} for name, own in preset["optimizers"].items()}
-    if groups.pop("encoders", None) and lookup(converted.config, "conditioner.form") == "attention":
-        groups["encoders"] = {"lr": 1e-7}  # theirs are frozen, and the U-Net relies on their codes
-    return groups
+    return {name: own for name, own in (groups | converted.optimizers).items() if own is not None}
 
 
 def _write(folder: Path, model: Model, record: Record, converted: Converted) -> None:

@@ -12,16 +12,18 @@ SAMPLES = "samples.png"
 
 @dataclass(frozen=True)
 class Card:
+    """The content of a model card."""
+
     title: str
     metadata: Mapping[str, str | list[str]]
-    """What the hub files it under."""
+    """The YAML front matter, by which the hub lists the model."""
     model: Mapping[str, str]
     data: Mapping[str, str]
     scores: Sequence[Sequence[str]]
     """Rows of name, value and how it was measured."""
     has_samples: bool
     usage: str
-    """Markdown. All else is plain text."""
+    """How to use the model, in Markdown. All other fields are plain text."""
 
     def markdown(self) -> str:
         front = "".join(f"{key}: {json.dumps(value)}\n" for key, value in self.metadata.items())
@@ -46,6 +48,6 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def plain(text: str) -> str:
-    """One line that Markdown shows as it is. Class names and captions may hold anything."""
+    """Escape text as one line of Markdown. Class names and captions may hold anything."""
     line = printable(" ".join(text.split())).replace("&", "&amp;").replace("<", "&lt;")
     return re.sub(r"[\\`*|~$]|\](?=[(\[])|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", line)

@@ -1,4 +1,4 @@
-"""Our own folder: a model that names nothing on the machine that made it."""
+"""Export in our own format: a model folder that refers to no file outside itself."""
 
 import json
 import shutil
@@ -12,23 +12,16 @@ from impasto.core.model import Model
 from impasto.core.notices import notice
 from impasto.core.settings import flatten
 from impasto.interop.importing.record import HELPERS, RECORD
-from impasto.nn.tokenizer import Tokenizer
 from impasto.storage import hub
 from impasto.storage.atomic import write_tensors, write_text
-from impasto.storage.model_folder import CONFIG, SEAL, WEIGHTS, describe, seal_of
+from impasto.storage.model_folder import CONFIG, CONFIG_HASH, WEIGHTS, config_hash, describe
 from impasto.storage.model_paths import CODE, TEXT_ENCODER, with_paths
-
-_USES = {
-    "sample": ("sample {} --out samples", "model.sample(4)"),
-    "translate": ("translate {} photos/ --out translated", "model.translate(images)"),
-    "reconstruct": ("reconstruct {} photos/ --out rebuilt", "model.encode(images)"),
-}
 
 
 def write(
     model: Model, folder: Path, *, source: Path, recipe: str, header: Mapping[str, Any]
 ) -> str:
-    """Gives the card's words on how to use it. `source` is its folder, and `header` its own."""
+    """Write the model from the folder `source`, and return the card's section on its use."""
     copies: dict[str, str] = {}
 
     def copied(path: str) -> str:
@@ -39,7 +32,8 @@ def write(
 
     description = with_paths(describe(model), copied) | {"recipe": recipe}
     write_text(folder / CONFIG, json.dumps(description, indent=2) + "\n")
-    write_tensors(folder / WEIGHTS, model.state_dict(), {**header, SEAL: seal_of(folder / CONFIG)})
+    header = {**header, CONFIG_HASH: config_hash(folder / CONFIG)}
+    write_tensors(folder / WEIGHTS, model.state_dict(), header)
     for name in (RECORD, HELPERS):  # what an imported model needs to be fine-tuned
         if (source / name).is_file():
             shutil.copyfile(source / name, folder / name)
@@ -58,7 +52,7 @@ def _copy_code(file: Path, folder: Path) -> str:
 
 
 def copy_encoder(source: Path, folder: Path) -> str:
-    """The files that the hub would give for it, and no others."""
+    """Copy a text encoder's folder: the files that the hub would give for it, and no others."""
     if not source.is_dir():
         raise UserError(
             f"The model's text encoder was in {source}, which is gone. Put it back, or correct "
@@ -75,8 +69,7 @@ def copy_encoder(source: Path, folder: Path) -> str:
 
 
 def _usage(model: Model, *, names_code: bool) -> str:
-    method = "reconstruct" if isinstance(model, Tokenizer) else "translate"
-    command, call = _USES[method if hasattr(model, method) else "sample"]
+    command, call = model.family.usage
     flag, argument = (" --trust-code", ", trust_code=True") if names_code else ("", "")
     given = "  # images are (N, C, H, W), in [0, 1]" if "images" in call else ""
     warning = "It names Python classes, which loading runs. Read them before you allow that.\n\n"

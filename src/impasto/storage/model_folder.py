@@ -33,8 +33,8 @@ from impasto.storage.model_paths import inside, with_paths
 VERSION = 1
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
-SEAL = "config_sha256"
-"""In the header of exported weights. A run has none: its two files are replaced one by one."""
+CONFIG_HASH = "config_sha256"
+"""A key in the header of exported weights. A run has none: its files are replaced one by one."""
 
 
 def save_model(
@@ -61,8 +61,8 @@ def describe(model: Model) -> dict[str, Any]:
     }
 
 
-def seal_of(config: Path) -> str:
-    """Its hash, whichever line ends Git has given it."""
+def config_hash(config: Path) -> str:
+    """The SHA-256 of config.json, whichever line ends Git has given it."""
     return hashlib.sha256(config.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
 
 
@@ -95,10 +95,10 @@ def find_model(name: str | os.PathLike[str]) -> Path:
 
 def read_description(folder: Path) -> dict[str, Any]:
     """The content of config.json, with its own files by their full paths. Nothing is imported."""
-    path, seal = folder / CONFIG, (read_provenance(folder) or {}).get(SEAL)
+    path, checksum = folder / CONFIG, (read_provenance(folder) or {}).get(CONFIG_HASH)
     if path.is_file() and path.stat().st_size > model_limits.MOST_BYTES:
         raise Damaged(f"{path} is over 16 MiB, so it is not ours. Restore it from a copy.")
-    if seal is not None and seal != seal_of(path):
+    if checksum is not None and checksum != config_hash(path):
         raise Damaged(
             f"{path} does not match its checksum: it is damaged, or was edited after the export. "
             "Copy it again, or export the model again."
@@ -107,14 +107,14 @@ def read_description(folder: Path) -> dict[str, Any]:
         description = read_json(path)
     except RecursionError:
         raise Damaged(f"{path} is nested too deeply. Restore it from a copy.") from None
-    model_limits.require_shallow(path, description)
+    model_limits.check_depth(path, description)
     check_version(path, description.get("format_version"), VERSION)
     for key, kind in {"type": str, "config": dict, "data": dict}.items():
         if not isinstance(description.get(key), kind):
             raise Damaged(f"{path} has no usable {key!r}. Restore it from a copy.")
 
     def located(name: str) -> str:
-        is_own = seal is not None or name.startswith(("./", "../"))
+        is_own = checksum is not None or name.startswith(("./", "../"))
         return str(inside(folder, name).absolute()) if is_own else name
 
     description = with_paths(description, located)
@@ -151,19 +151,19 @@ def load_model(folder: Path, *, trust_code: bool) -> Model:
         if trust_code:  # whoever may run code needs no config.json to use up the memory
             model: Model = cls(config, spec)
         else:
-            model_limits.require_drawable(path, spec)
+            model_limits.check_image_size(path, spec)
             for settings in configs:
-                model_limits.require_modest(path, settings.model_dump(mode="json"))
-            model = _built_warily(cls, config, spec, weights, path)
+                model_limits.check_sizes(path, settings.model_dump(mode="json"))
+            model = _build_untrusted(cls, config, spec, weights, path)
     put_weights(model, weights, folder)
     return model.eval().requires_grad_(False)
 
 
-def _built_warily(
+def _build_untrusted(
     cls: type[Model], config: Any, spec: DataSpec, weights: Mapping[str, Tensor], path: Path
 ) -> Model:
     try:
-        with model_limits.WithinWeights(path, weights):
+        with model_limits.AllocationLimit(path, weights):
             return cls(config, spec)
     except UserError:
         raise
@@ -174,7 +174,7 @@ def _built_warily(
 
 
 def load_weights(model: nn.Module, folder: Path) -> None:
-    """Strictly: every tensor must be there, in the right shape, and no other."""
+    """Load a folder's weights strictly: every tensor in its right shape, and no other."""
     put_weights(model, _read_weights(folder), folder)
 
 

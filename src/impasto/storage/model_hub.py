@@ -1,4 +1,4 @@
-"""Exported models, by their name on the Hugging Face hub."""
+"""Downloading exported models by their name on the Hugging Face hub."""
 
 import re
 from functools import lru_cache
@@ -23,7 +23,7 @@ class HubName(NamedTuple):
 
 
 def hub_name(text: str) -> HubName | None:
-    """OWNER/NAME or OWNER/NAME@REVISION, unless it may well be a mistyped path. hf: insists."""
+    """Parse OWNER/NAME[@REVISION]. None if it may be a mistyped path, and lacks the prefix hf:."""
     if not (match := _NAME.fullmatch(text)):
         return None
     insists, repository, owner, revision = match.groups()
@@ -34,7 +34,7 @@ def hub_name(text: str) -> HubName | None:
 
 @lru_cache
 def fetch_model(name: HubName) -> Path:
-    """Its folder in the hub's cache. A process asks once, so a command sees a single revision."""
+    """Download a model into the hub's cache, once a process, so a command sees one revision."""
     repository, revision = name
     absent = f"{repository} does not exist on this machine"
     hub = require("huggingface_hub", extra="hub", purpose=f"{absent}. Looking for it on the hub")

@@ -1,4 +1,4 @@
-"""What a config.json may ask for. It may come from anyone, so it gets no more than its weights."""
+"""Limits on an untrusted config.json, so that it cannot ask for more memory than its weights."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -27,35 +27,35 @@ _BY_SHAPE = (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn)
 _BROADCASTING = {"add", "sub", "mul", "div", "eq", "lt", "le", "gt", "ge", "where"}
 
 
-def require_shallow(path: Path, tree: Any, depth: int = 0) -> None:
+def check_depth(path: Path, tree: Any, depth: int = 0) -> None:
     if depth > _DEEPEST:
-        raise _absurd(path, f"its tables are nested more than {_DEEPEST} deep")
+        raise _unusable(path, f"its tables are nested more than {_DEEPEST} deep")
     for item in tree.values() if isinstance(tree, dict) else tree:
         if isinstance(item, dict | list):
-            require_shallow(path, item, depth + 1)
+            check_depth(path, item, depth + 1)
 
 
-def require_modest(path: Path, value: Any, key: str = "") -> None:
-    """For the validated settings of built-in classes, in which every whole number is a size."""
+def check_sizes(path: Path, value: Any, key: str = "") -> None:
+    """Bound the validated settings of a built-in class, in which every whole number is a size."""
     if isinstance(value, dict):
         for name, item in value.items():
-            require_modest(path, item, name)
+            check_sizes(path, item, name)
     elif isinstance(value, list | tuple):
         if len(value) > _LONGEST_LIST:
-            raise _absurd(path, f"{key} has {len(value):,} entries")
+            raise _unusable(path, f"{key} has {len(value):,} entries")
         for item in value:
-            require_modest(path, item, key)
+            check_sizes(path, item, key)
     elif isinstance(value, int) and value > (most := _LARGEST_BY_KEY.get(key, _LARGEST)):
-        raise _absurd(path, f"{key} is over {most:,}")
+        raise _unusable(path, f"{key} is over {most:,}")
 
 
-def require_drawable(path: Path, spec: DataSpec) -> None:
-    """No weight depends on the size of a picture, so nothing else would bound it."""
+def check_image_size(path: Path, spec: DataSpec) -> None:
+    """Bound the size of the pictures, on which no weight depends."""
     if max(spec.height, spec.width) > _LARGEST_SIDE:
-        raise _absurd(path, f"its pictures have a side of over {_LARGEST_SIDE:,} pixels")
+        raise _unusable(path, f"its pictures have a side of over {_LARGEST_SIDE:,} pixels")
 
 
-class WithinWeights(TorchFunctionMode):
+class AllocationLimit(TorchFunctionMode):
     """Stops the building of a network before it allocates far more than `weights` could fill.
 
     The meta device would do without allocating, but not without a second build and a second of
@@ -89,5 +89,5 @@ class WithinWeights(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-def _absurd(path: Path, reason: str) -> Damaged:
+def _unusable(path: Path, reason: str) -> Damaged:
     return Damaged(f"{path} describes no usable model: {reason}. Restore it from a copy.")

@@ -1,4 +1,4 @@
-"""Where a model folder points: to classes in files, and to a text encoder.
+"""The paths in a model's config.json: of classes in files, and of a text encoder.
 
 A run names those by their full paths. An exported folder holds copies, and names them as ./PATH.
 """
@@ -14,7 +14,7 @@ TEXT_ENCODER = "text_encoder"
 
 
 def with_paths(tree: Any, change: Callable[[str], str]) -> Any:
-    """A description in which `change` has given each path anew."""
+    """A copy of a model's description, with `change` applied to each path."""
     if not isinstance(tree, dict):
         return tree
     changed = {key: with_paths(value, change) for key, value in tree.items()}
@@ -28,13 +28,13 @@ def with_paths(tree: Any, change: Callable[[str], str]) -> Any:
 
 
 def is_path(name: str) -> bool:
-    """As opposed to a name on the hub."""
+    """Whether a name is a path, as opposed to a name on the hub."""
     is_rooted = name.startswith((".", "/", "~")) or bool(PureWindowsPath(name).drive)
     return is_rooted or name.count("/") > 1 or "\\" in name
 
 
 def inside(folder: Path, name: str) -> Path:
-    """`name` in `folder`. Neither it nor anything below it may lead out, by .. or by a link."""
+    """`folder / name`, refused if it or anything below it leads out, by .. or by a link."""
     path, homes = folder / name, [folder.resolve()]
     if homes[0].parent.name == "snapshots" and homes[0].parents[1].name.startswith("models--"):
         homes += [parent / "blobs" for parent in homes[0].parents[1:3]]  # the hub's cache links

@@ -1,4 +1,4 @@
-"""What an importer is given, and what it gives back."""
+"""An importer's input, `Checkpoint`, and its output, `Converted`."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -7,39 +7,41 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor
+from pydantic import create_model
+from torch import Tensor, nn
 
 from impasto.core.errors import UserError
-from impasto.core.settings import Tree
+from impasto.core.settings import Settings, Tree, validate
 from impasto.core.specs import DataSpec
-from impasto.interop.importing.files import Unreadable, read_checkpoint, read_side_file
-from impasto.interop.importing.tables import Mismatch, Table, Weights, fitted
-from impasto.models.translation.importers.discriminators import outline_discriminator
+from impasto.data.pixels.settings import Size
+from impasto.interop.importing.files import Unreadable, read_checkpoint, read_sidecar
+from impasto.interop.importing.state_dicts import KeyMap, Mismatch, StateDict, remap
 
-_HOLDERS = ("state_dict", "model", "MODEL", "net")
-_OPTIMIZERS = ("optimizer", "OPTIMIZER", "optimizer_states")
-# Large enough for any depth. No discriminator that comes with a translator depends on its size.
-_ANY_SIDE = 2**16
+_STATE_DICT_KEYS = ("state_dict", "model", "MODEL", "net")
+_OPTIMIZER_KEYS = ("optimizer", "OPTIMIZER", "optimizer_states")
 
 
 class Checkpoint:
-    """A file, what lies beside it, and what the user has said about it."""
+    """Another project's checkpoint file, with the files beside it and the user's options."""
 
     def __init__(self, path: Path, options: Mapping[str, Any] | None = None) -> None:
         self.path, content = path, read_checkpoint(path)
         self.content: Mapping[Any, Any] = content if isinstance(content, Mapping) else {}
-        held = (self.content[key] for key in _HOLDERS if isinstance(self.content.get(key), Mapping))
-        self.weights = Weights.of(next(held, self.content))
+        held = (
+            self.content[key]
+            for key in _STATE_DICT_KEYS
+            if isinstance(self.content.get(key), Mapping)
+        )
+        self.weights = StateDict.of(next(held, self.content))
         self.unused = dict(options or {})
         self.notes: list[str] = []
         """What was assumed, and what could not be carried."""
-        if any(self.content.get(key) is not None for key in _OPTIMIZERS):
+        if any(self.content.get(key) is not None for key in _OPTIMIZER_KEYS):
             self.notes.append("The optimizer's state is not carried; fine-tuning starts a new one.")
 
-    def part(self, key: str) -> Weights:
+    def part(self, key: str) -> StateDict:
         """One of several networks in the file."""
-        if not (weights := Weights.of(self.content.get(key))):
+        if not (weights := StateDict.of(self.content.get(key))):
             raise Mismatch(f"it lacks the network {key}")
         return weights
 
@@ -51,12 +53,17 @@ class Checkpoint:
         match = re.search(pattern, self.path.stem)
         return int(match[1]) if match else None
 
-    def option(self, name: str, otherwise: Any = None) -> Any:
-        return self.unused.pop(name, otherwise)
+    def option(self, name: str, kind: Any, otherwise: Any = None) -> Any:
+        """Take one of the user's options, validated as `kind`. Any that is not taken is refused."""
+        if name not in self.unused:
+            return otherwise
+        fields: Any = {name: (kind, ...)}
+        schema = create_model("Option", __base__=Settings, **fields)
+        return getattr(validate(schema, {name: self.unused.pop(name)}), name)
 
     def size(self, known: tuple[int, int] | None, *, usual: int) -> tuple[int, int]:
-        """The images' size in training: the user's word, or the files', or the project's habit."""
-        if size := self.option("size", known):
+        """The size of the training images: from --size, else `known`, else the project's usual."""
+        if size := self.option("size", Size, known):
             return size
         self.notes.append(
             f"The size of its training images is not stored; {usual} is assumed (see --size)."
@@ -64,12 +71,12 @@ class Checkpoint:
         return usual, usual
 
     def settings(self, *names: str, above: int = 0) -> dict[str, Any]:
-        """The first of these side files, in the file's folder or in so many above it."""
+        """Read the first of these sidecar files, in the file's folder or in so many above it."""
         folder = self.path.absolute().parent
         paths = (
             parent / name for parent in (folder, *folder.parents)[: above + 1] for name in names
         )
-        return next((read_side_file(path) for path in paths if path.is_file()), {})
+        return next((read_sidecar(path) for path in paths if path.is_file()), {})
 
     def sibling(self, pattern: str, replacement: str) -> "Checkpoint | None":
         """The file whose name differs from this one's in that way, if there is one."""
@@ -83,7 +90,7 @@ class Checkpoint:
 
     @contextmanager
     def optional(self, what: str) -> Iterator[None]:
-        """For a part that only training needs. The model is of use without it."""
+        """Turn a failure into a note, for a part that only training needs."""
         try:
             yield
         except UserError as error:
@@ -92,35 +99,29 @@ class Checkpoint:
 
 @dataclass
 class Converted:
-    """A model of ours, in all but the copying."""
+    """The description of one of our models, and the key maps that fill it with their weights."""
 
     preset: str
-    """The nearest one. It names the recipe, and the optimizers to fine-tune with."""
+    """The nearest preset. It names the recipe, and the optimizers to fine-tune with."""
     type: str
     config: Tree
     spec: DataSpec
-    tables: list[Table]
+    key_maps: list[KeyMap]
     step: int | None = None
     epoch: int | None = None
     settings: Tree = field(default_factory=dict)
-    """Of the recipe, for fine-tuning."""
-    helpers: dict[str, Tensor] = field(default_factory=dict)
-    """The networks that only training needs, by their names in the recipe."""
+    """The recipe's settings for fine-tuning."""
+    optimizers: Tree = field(default_factory=dict)
+    """Optimizer groups that replace the preset's. None removes one."""
+    helpers: dict[str, dict[str, Tensor]] = field(default_factory=dict)
+    """State dicts of the networks that only training needs, by their names in the recipe."""
 
-    def add_discriminator(
-        self, name: str, table: Table, settings: Tree, *, channels: int, given: int = 0
-    ) -> None:
-        """One of a translation recipe's."""
-        network = outline_discriminator(settings, (channels, _ANY_SIDE, _ANY_SIDE), given)
-        self.add_helper(f"discriminators.{name}", network, table)
-        self.settings["global_discriminator" if "global" in name else "discriminator"] = settings
-
-    def add_helper(self, name: str, network: torch.nn.Module, table: Table) -> None:
-        self.helpers |= {f"{name}.{key}": value for key, value in fitted(network, table).items()}
+    def add_helper(self, name: str, network: nn.Module, key_map: KeyMap) -> None:
+        self.helpers[name] = remap(network, key_map)
 
 
-def whole(settings: Mapping[str, Any], key: str) -> int | None:
-    """A positive whole number from a side file, if it has that key."""
+def stored_size(settings: Mapping[str, Any], key: str) -> int | None:
+    """A positive whole number from a sidecar file, if it has that key."""
     if (value := settings.get(key)) is None:
         return None
     if not re.fullmatch(r"[1-9]\d{0,5}", str(value)):
@@ -128,8 +129,8 @@ def whole(settings: Mapping[str, Any], key: str) -> int | None:
     return int(value)
 
 
-def agree(settings: Mapping[str, Any], found: Mapping[str, Any]) -> None:
-    """A side file from another run would bring that run's heads, noise or padding."""
+def require_same_run(settings: Mapping[str, Any], found: Mapping[str, Any]) -> None:
+    """Refuse a sidecar file from another run: it would bring that run's heads or padding."""
     for key, value in found.items():
         if settings.get(key, value) != value:
             raise Mismatch(

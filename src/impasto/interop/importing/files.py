@@ -18,10 +18,10 @@ from safetensors.torch import load_file
 from impasto.core.errors import UserError
 from impasto.storage.text_files import decode_text
 
-_LARGEST_SIDE_FILE = 2**20
+_LARGEST_SIDECAR = 2**20
 
 # Lightning and Hydra pickle their settings beside the weights. We need none of these objects.
-_PASSED_OVER = (
+_IGNORED_CLASSES = (
     *("omegaconf.dictconfig.DictConfig", "omegaconf.listconfig.ListConfig"),
     *("omegaconf.base.ContainerMetadata", "omegaconf.base.Metadata"),
     *(f"omegaconf.nodes.{kind}Node" for kind in ("Any", "Boolean", "Float", "Integer", "String")),
@@ -32,8 +32,8 @@ _PASSED_OVER = (
 )
 
 
-class _Inert:
-    """Stands in for each of those, so that none of them is imported or called."""
+class _Placeholder:
+    """What each of those is unpickled as, so that none of them is imported or called."""
 
     def __init__(self, *_: object) -> None:
         pass
@@ -43,11 +43,11 @@ class _Inert:
 
 
 class Unreadable(UserError):
-    """The message is the end of a sentence that begins with the file's name."""
+    """A file that cannot be read. The message ends a sentence that begins with its name."""
 
 
 def read_checkpoint(path: Path) -> Any:
-    """Tensors, on the CPU wherever they were saved, in plain containers."""
+    """Load a PyTorch or safetensors file, as plain containers of tensors on the CPU."""
     try:
         with path.open("rb") as file:
             start = file.read(64)
@@ -64,8 +64,8 @@ def read_checkpoint(path: Path) -> Any:
             return load_file(path)
         if is_zip:
             _check_archive(path)
-        stand_ins: Any = [(_Inert, name) for name in _PASSED_OVER]
-        with torch.serialization.safe_globals(stand_ins), warnings.catch_warnings():
+        placeholders: Any = [(_Placeholder, name) for name in _IGNORED_CLASSES]
+        with torch.serialization.safe_globals(placeholders), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # its advice is for programmers
             return torch.load(path, map_location="cpu", weights_only=True)
     except Unreadable:
@@ -75,7 +75,7 @@ def read_checkpoint(path: Path) -> Any:
 
 
 def _check_archive(path: Path) -> None:
-    """PyTorch writes a checksum for each tensor, unless told not to, but never looks at one."""
+    """Verify the zip's layout and checksums. PyTorch writes those, but never checks them."""
     with zipfile.ZipFile(path) as archive:
         entries = archive.infolist()
         if not any(entry.filename.endswith("/data.pkl") for entry in entries):
@@ -100,7 +100,7 @@ def _explained(error: Exception) -> str:
 
 
 class _Untagged(SafeConstructor):
-    """Some projects dump their flags with tags that name Python objects. Only the data is kept."""
+    """A YAML constructor that ignores the Python tags with which some projects dump their flags."""
 
     def plain(self, node: Any) -> Any:
         return self.construct_mapping(node, deep=True) if node.id == "mapping" else None
@@ -109,11 +109,11 @@ class _Untagged(SafeConstructor):
 _Untagged.add_constructor(None, _Untagged.plain)
 
 
-def read_side_file(path: Path) -> dict[str, Any]:
+def read_sidecar(path: Path) -> dict[str, Any]:
     """The settings in a JSON or YAML file, or in the `name: value` lines of a text file."""
     try:
         with path.open("rb") as file:
-            text = decode_text(file.read(_LARGEST_SIDE_FILE), path).text
+            text = decode_text(file.read(_LARGEST_SIDECAR), path).text
         if path.suffix == ".txt":
             return dict(re.findall(r"^\s*(\w+): (\S+)", text, re.MULTILINE))
         yaml = YAML(typ="safe", pure=True)

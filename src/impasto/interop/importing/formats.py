@@ -1,56 +1,61 @@
-"""From what the user names to a file, and from that file to the importer that knows it."""
+"""Finding the checkpoint file that a user means, and the importer that can read it.
+
+No result depends on the order in which families declare their importers.
+"""
 
 import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
 
+from impasto.core import catalog
 from impasto.core.errors import UserError, listed
 from impasto.interop.importing.checkpoint import Checkpoint, Converted
-from impasto.interop.importing.tables import Weights
-from impasto.models.diffusion import diffusers_import as diffusers
-from impasto.models.gan import importer as efficient_t2i
-from impasto.models.music import importer as polyffusion
-from impasto.models.tokenizers.dvae import importer as unitable
-from impasto.models.tokenizers.vqvae import importer as vqvae2
-from impasto.models.translation.importers import cyclegan, munit, ugatit
+from impasto.interop.importing.state_dicts import Mismatch, StateDict
 
-
-class Format(Protocol):
-    """What each importer's module has."""
-
-    @property
-    def PROJECT(self) -> str: ...
-
-    @property
-    def FILES(self) -> tuple[str, ...]:
-        """Where its checkpoints lie in a run's folder, the most wanted first."""
-
-    def recognises(self, checkpoint: Checkpoint) -> bool: ...
-
-    def convert(self, checkpoint: Checkpoint) -> Converted: ...
-
-
-FORMATS: tuple[Format, ...] = (
-    *(diffusers, unitable, vqvae2, cyclegan, ugatit, munit, efficient_t2i, polyffusion),
+TRAINING_ONLY = (
+    "a network that only training needs, such as a discriminator. Name the generator's file; "
+    "this one is then found beside it."
 )
-SUPPORTED = f"Supported: {'; '.join(format.PROJECT for format in FORMATS)}."
-
+"""A reason for `Format.refused` that several projects share."""
 _SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors")
-# Files that users will try, by what their tensors or networks are called.
-_REFUSED = {
-    r"(background|horizontal|vertical)\b": (
-        "a PixelSNAIL prior. Those of vvvm23's VQ-VAE-2 cannot be used: its one-hot encoding turns "
-        "on every code of a map at every position, so they have seen the future, and no layout. "
-        "Import the autoencoder, and then: impasto train prior DATA --out RUN tokenizer=MODEL"
-    ),
-    r"quantize_[tb]\.embed": "rosinality's VQ-VAE-2, which is another network than vvvm23's.",
-    r"model\.0\.weight|cnns\.0\.|emb_proj\.|mlp_0\.0\.": (
-        "a network that only training needs, such as a discriminator. Name the generator's file; "
-        "this one is then found beside it."
-    ),
-    r"generator_\w+$": "a trainer's file whose networks are its user's own, and unknown to us.",
-    r"(model\.)?ddpm\.eps_model\.": "Polyffusion's ddpm baseline, which has another U-Net.",
-}
+
+
+@dataclass(frozen=True)
+class Format:
+    """One project's checkpoints. Each module in `Family.importers` has one, named `FORMAT`."""
+
+    project: str
+    files: tuple[str, ...]
+    """Globs for its checkpoints in a run's folder, the most wanted first."""
+    recognises: Callable[[Checkpoint], bool]
+    convert: Callable[[Checkpoint], Converted]
+    refused: Mapping[str, str] = field(default_factory=dict)
+    """Related files that users will try, and what to say of each. A pattern is matched to the
+    names of tensors and networks, and to the file's own name after a slash."""
+    fetch: Callable[[str, str | None], Path] | None = None
+    """Download a checkpoint by its name and revision on the hub."""
+
+
+def formats() -> list[Format]:
+    found = (f.resolve(module).FORMAT for f in catalog.families() for module in f.importers)
+    return sorted(found, key=lambda format: format.project.casefold())
+
+
+def supported() -> str:
+    return f"Supported: {'; '.join(format.project for format in formats())}."
+
+
+@contextmanager
+def explaining(path: object, format: Format) -> Iterator[None]:
+    """Turn a `Mismatch` into a whole message."""
+    try:
+        yield
+    except Mismatch as error:
+        raise UserError(
+            f"{path} looks like a checkpoint of {format.project}, but {error}. {supported()}"
+        ) from error
 
 
 def is_hub_name(name: str) -> bool:
@@ -59,42 +64,64 @@ def is_hub_name(name: str) -> bool:
     return not is_local and bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name))
 
 
+def fetch(name: str, revision: str | None) -> Path:
+    """Download a checkpoint from the hub, in whichever format can take it."""
+    failures = []
+    for format in formats():
+        if format.fetch:
+            try:
+                return format.fetch(name, revision)
+            except Mismatch as error:
+                failures.append(f"looks like a checkpoint of {format.project}, but {error}")
+    raise UserError(f"{name} {'; it '.join(failures) or 'does not exist'}. {supported()}")
+
+
 def locate(path: Path) -> Path:
-    """The file itself; or in a run's folder, the one to prefer, and of several epochs the last."""
+    """The file itself; or in a run's folder, the best checkpoint, and of several the last."""
     if not path.exists():
         raise UserError(f"{path} does not exist. Name a file, a folder, or OWNER/NAME on the hub.")
     if not path.is_dir():
         return path
-    for pattern in (pattern for format in FORMATS for pattern in format.FILES):
-        if found := [file for file in path.glob(pattern) if file.is_file()]:
-            return max(found, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), file.name))
+    found = sorted({file for format in formats() if (file := _preferred(path, format))})
+    if len(found) > 1:
+        names = listed([str(file.relative_to(path)) for file in found])
+        raise UserError(f"{path} holds checkpoints of several projects: {names}. Name one.")
+    if found:
+        return found[0]
     if any((folder / "model.safetensors").is_file() for folder in (path, path / "model")):
         raise UserError(
             f"{path} holds a model.safetensors. If impasto wrote it, every command takes it as it "
-            f"is. {SUPPORTED}"
+            f"is. {supported()}"
         )
     held = sorted(file.name for file in path.iterdir())
     if len(files := [name for name in held if name.endswith(_SUFFIXES)]) == 1:
         return path / files[0]
     raise UserError(
         f"{path} holds {listed(held, 6) or 'nothing'}, and no checkpoint by a known name. Name "
-        f"the file itself. {SUPPORTED}"
+        f"the file itself. {supported()}"
     )
+
+
+def _preferred(folder: Path, format: Format) -> Path | None:
+    for pattern in format.files:
+        if found := [file for file in folder.glob(pattern) if file.is_file()]:
+            return max(found, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), file.name))
+    return None
 
 
 def detect(checkpoint: Checkpoint) -> Format:
-    for format in FORMATS:
-        if format.recognises(checkpoint):
-            return format
+    """The one format that recognises the file."""
+    path, known = checkpoint.path, formats()
+    if len(found := [format for format in known if format.recognises(checkpoint)]) > 1:
+        projects = " and of ".join(format.project for format in found)
+        raise UserError(f"{path} holds networks of {projects}. Save each in a file of its own.")
+    if found:
+        return found[0]
     names = list(checkpoint.weights) or list(map(str, checkpoint.content))
-    inner = [*names, *Weights.of(checkpoint.content.get("a"))]
-    if checkpoint.path.name.startswith("pixelsnail-"):
-        inner.append("background")
-    for pattern, what in _REFUSED.items():
-        if any(re.match(pattern, name) for name in inner):
-            raise UserError(f"{checkpoint.path} looks like {what}\n{SUPPORTED}")
+    inner = [name for entry in checkpoint.content.values() for name in StateDict.of(entry)]
+    for pattern, what in (refusal for format in known for refusal in format.refused.items()):
+        if any(re.match(pattern, name) for name in (*names, *inner, f"/{path.name}")):
+            raise UserError(f"{path} looks like {what}\n{supported()}")
     kind = "tensors" if checkpoint.weights else "entries"
-    found = (
-        f"the {kind} {listed([name[:80] for name in names], 5)}" if names else "no named tensors"
-    )
-    raise UserError(f"{checkpoint.path} is of no known format: it holds {found}. {SUPPORTED}")
+    held = f"the {kind} {listed([name[:80] for name in names], 5)}" if names else "no named tensors"
+    raise UserError(f"{path} is of no known format: it holds {held}. {supported()}")

@@ -1,4 +1,4 @@
-"""What an imported model's folder holds beside the model: its origin, and what training needs."""
+"""The extra files of an imported model: its origin, and the networks that only training needs."""
 
 import json
 from pathlib import Path
@@ -15,10 +15,12 @@ HELPERS = "discriminators.safetensors"
 
 
 class Record(Settings):
+    """The content of imported.json."""
+
     project: str
     file: str
     recipe: str
-    """The one that fine-tunes it."""
+    """The recipe that fine-tunes the model."""
     step: int | None
     epoch: int | None
     carried: tuple[str, ...]
@@ -29,9 +31,10 @@ class Record(Settings):
     """The defaults of a run that starts from it."""
 
 
-def write_record(folder: Path, record: Record, helpers: dict[str, Tensor]) -> None:
-    if helpers:
-        write_tensors(folder / HELPERS, helpers, {"format_version": VERSION})
+def write_record(folder: Path, record: Record, helpers: dict[str, dict[str, Tensor]]) -> None:
+    """`helpers` has the state dict of each network that is carried."""
+    if tensors := {f"{name}.{k}": v for name, own in helpers.items() for k, v in own.items()}:
+        write_tensors(folder / HELPERS, tensors, {"format_version": VERSION})
     content = {"format_version": VERSION, **record.model_dump(mode="json")}
     write_text(folder / RECORD, json.dumps(content, indent=2) + "\n")
 

@@ -1,4 +1,4 @@
-"""From a graph's function to an ONNX file, through torch.export."""
+"""Tracing a graph's function into an ONNX file, through torch.export."""
 
 import logging
 import warnings
@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from impasto.interop.onnx.graphs import Graph
-from impasto.interop.onnx.stand_ins import traceable
 
 OPSET = 18
 
@@ -30,7 +29,7 @@ def trace(model: nn.Module, graph: Graph, example: Sequence[Tensor], path: Path)
         {n: torch.export.Dim.DYNAMIC for n, axis in enumerate(port.axes) if isinstance(axis, str)}
         for port in graph.inputs.values()
     ]
-    with traceable(model), _quietly():
+    with _quietly():
         captured = torch.export.export(
             _Traced(model, graph).eval(), (list(example),), dynamic_shapes=(free,), strict=False
         )
@@ -48,7 +47,7 @@ def trace(model: nn.Module, graph: Graph, example: Sequence[Tensor], path: Path)
 
 
 def _tidy(model: Any, graph: Graph) -> None:
-    """Names the free axes, and drops the exporter's notes, which hold this machine's paths."""
+    """Name the free axes, and drop the exporter's notes, which hold this machine's paths."""
     ports = [*graph.inputs.values(), *graph.outputs.values()]
     for value, port in zip([*model.graph.inputs, *model.graph.outputs], ports, strict=True):
         value.shape = type(value.shape)(port.axes)
@@ -64,7 +63,7 @@ def _tidy(model: Any, graph: Graph) -> None:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter reports on its own insides. What matters of that, the check finds."""
+    """Silence the exporter's reports on its own insides. Our check finds what matters."""
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:

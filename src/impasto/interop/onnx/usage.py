@@ -1,12 +1,11 @@
-"""How to use the ONNX files: what a sampler must know, and a program for the card."""
+"""The model card's section on the ONNX files: their tensors, and a program that runs them."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from impasto.core.model import Model
+from impasto.core.specs import DataSpec
 from impasto.interop.card import table
-from impasto.models.diffusion.model import Diffusion
-from impasto.models.music.model import Music
+from impasto.interop.onnx.graphs import Graph
 
 _START = """\
 import json
@@ -39,26 +38,19 @@ _CLIP = """
     clean = clean.clip(-limit, limit)"""
 
 
-def sampling(model: Model) -> dict[str, Any]:
-    """The model's own noise levels, guidance, and bound on each channel of an estimate."""
-    if not isinstance(model, Diffusion | Music):
-        return {}
-    settings: Any = model.config.sampling
-    times = getattr(settings, "times", ())
-    process: Any = model.process
-    levels = process.levels_at(times) if times else process.levels(settings.steps)
-    about: dict[str, Any] = {}
-    if isinstance(model, Diffusion):
-        if model.config.conditioner:
-            about["guidance"] = model.config.conditioner.guidance
-        if settings.clip:
-            about["clip"] = model.latents.limit.flatten().tolist() if model.latents else [1.0]
-    return about | {"levels": [level._asdict() for level in levels]}
+class Sampling(NamedTuple):
+    """How to sample with a graph that is a denoiser."""
+
+    settings: dict[str, Any]
+    """For onnx.json: `levels`, and perhaps `guidance` and `clip`, the bound on each channel."""
+    result: str
+    """The Python expression that turns the last `x` of the loop into the result."""
 
 
-def usage(model: Model, description: Mapping[str, Any]) -> str:
+def tensor_tables(graphs: Mapping[str, Any]) -> str:
+    """Markdown for the `graphs` of onnx.json."""
     parts = ["Axes with a name are free. `onnx.json` says all this for programs."]
-    for file, graph in description["graphs"].items():
+    for file, graph in graphs.items():
         rows = [
             (f"{way[:-4]}: {name}", p["type"], ", ".join(map(str, p["shape"])), p["meaning"])
             for way in ("inputs", "outputs")
@@ -66,38 +58,34 @@ def usage(model: Model, description: Mapping[str, Any]) -> str:
         ]
         checked = f"At two sizes, onnxruntime differed from PyTorch by {graph['difference']:.1g}."
         parts += [f"### {file}", table(("Tensor", "Type", "Shape", "Meaning"), rows), checked]
-    return "\n\n".join([*parts, "### Example", f"```python\n{_program(model, description)}\n```"])
+    return "\n\n".join(parts)
 
 
-def _program(model: Model, description: Mapping[str, Any]) -> str:
-    file, graph = next(g for g in description["graphs"].items() if not g[0].startswith("style"))
-    sizes = {"height": model.spec.height, "width": model.spec.width, "words": 8}
+def program(graph: Graph, ports: Mapping[str, Any], spec: DataSpec, loop: Sampling | None) -> str:
+    """Python that runs one graph. `ports` describes its inputs, as onnx.json does."""
+    sizes = {"height": spec.height, "width": spec.width, "words": 8}
 
     def shape(name: str) -> str:
-        axes = [str(sizes.get(axis, axis)) for axis in graph["inputs"][name]["shape"]]
-        return ", ".join(axes)
+        return ", ".join(str(sizes.get(axis, axis)) for axis in ports[name]["shape"])
 
-    def stand_in(name: str) -> str:
-        kind, size = graph["inputs"][name]["type"], shape(name)
+    def placeholder(name: str) -> str:
+        kind, size = ports[name]["type"], shape(name)
         size = f"({size})" if "," in size else size
-        if name in ("noise", "style"):
+        if graph.inputs[name].is_noise:
             return f"{name} = random.standard_normal({size}, np.float32)\n"
         return f'{name} = np.{"ones" if kind == "bool" else "zeros"}({size}, "{kind}")  # yours\n'
 
-    is_guided = "guidance" in description
-    own = {"noisy", "time", "alpha", "sigma", *["withheld"] * is_guided}
-    names = [name for name in graph["inputs"] if name not in own]
-    start = _START.format(file=file) + "".join(map(stand_in, names))
+    is_guided = loop is not None and "guidance" in loop.settings
+    set_by_loop = {"noisy", "time", "alpha", "sigma", *["withheld"] * is_guided}
+    names = [name for name in ports if name not in set_by_loop]
+    start = _START.format(file=f"{graph.name}.onnx") + "".join(map(placeholder, names))
     asked = [f'"{name}": {name}' for name in names]
-    if "levels" not in description:
+    if loop is None:
         call = f"result = session.run(None, {{{', '.join(asked)}}})[0]"
         return start.removeprefix("import json\n\n") + call
-    result = "x > 0.5" if isinstance(model, Music) else "((x + 1) / 2).clip(0, 1)"
-    if "decoder.onnx" in description["graphs"]:
-        result = 'onnxruntime.InferenceSession("decoder.onnx").run(None, {"latents": x})[0]'
     return start + _LOOP.format(
         shape=shape("noisy").removeprefix("batch, "),
         asked="".join(f", {entry}" for entry in asked),
-        denoise=(_GUIDED if is_guided else _PLAIN) + _CLIP * ("clip" in description),
-        result=result,
+        denoise=(_GUIDED if is_guided else _PLAIN) + _CLIP * ("clip" in loop.settings),
+        result=loop.result,
     )

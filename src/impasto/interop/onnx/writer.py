@@ -1,9 +1,9 @@
-"""ONNX: a file for each network, checked in onnxruntime, and onnx.json, which describes them."""
+"""The ONNX writer: a file for each graph, checked in onnxruntime, and described in onnx.json."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -14,9 +14,10 @@ from impasto.core.model import Model
 from impasto.core.notices import notice, warn
 from impasto.core.seeds import CPU, forked, reseed
 from impasto.interop.native import copy_encoder
-from impasto.interop.onnx import usage
-from impasto.interop.onnx.graphs import Graph, Port, Sizes, graphs_of
+from impasto.interop.onnx.graphs import Graph, Port, Sizes
+from impasto.interop.onnx.stand_ins import SHARED, StandIns, traceable
 from impasto.interop.onnx.tracing import OPSET, trace
+from impasto.interop.onnx.usage import Sampling, program, tensor_tables
 from impasto.storage.atomic import write_text
 from impasto.storage.hub import first_line
 from impasto.storage.model_paths import is_path
@@ -26,42 +27,56 @@ _TOLERANCE = 2e-3
 # Rounding may tip a choice between two codes that are about equally near.
 _TIPPED_TOKENS = 0.01
 
+M = TypeVar("M", bound=Model)
 
-class _Unfaithful(ImpastoError):
+
+class _GraphError(ImpastoError):
     """A graph cannot be traced, or does not give what the model gives."""
 
 
-def write(model: Model, folder: Path) -> str:
-    """Gives the card's words on how to use it."""
-    free, fixed = (graphs_of(model, free_size=free_size) for free_size in (True, False))
+def write_graphs(
+    model: M,
+    folder: Path,
+    graphs_of: Callable[[M, bool], Iterable[Graph]],
+    *,
+    stand_ins: StandIns | None = None,
+    sampling: Sampling | None = None,
+) -> str:
+    """Write the files, and return the card's section on their use, which runs the first graph.
+
+    `graphs_of(model, free)` gives graphs that take pictures of any size if `free` is true, and
+    otherwise those of the size of training. The latter serve where the former cannot be traced.
+    """
+    free, fixed = (list(graphs_of(model, is_free)) for is_free in (True, False))
     for package in ("onnx", "onnxscript", "onnxruntime"):
         require(package, extra="onnx", purpose="ONNX export")
-    graphs = {}
-    for graph, plainer in zip(free, fixed, strict=True):
+    graphs, stand_ins = {}, {**SHARED, **(stand_ins or {})}
+    for graph, fixed_size in zip(free, fixed, strict=True):
         path = folder / f"{graph.name}.onnx"
         try:
-            graphs[path.name] = _written(model, graph, path)
-        except _Unfaithful as error:
-            if _axes(graph) == _axes(plainer):
+            graphs[path.name] = _write_graph(model, graph, path, stand_ins)
+        except _GraphError as error:
+            if _axes(graph) == _axes(fixed_size):
                 raise
-            graphs[path.name] = _written(model, plainer, path)
+            graphs[path.name] = _write_graph(model, fixed_size, path, stand_ins)
             warn(f"{path.name} takes only the size of training. With a free size: {error}")
     description = {"format_version": VERSION, "opset": OPSET, "graphs": graphs}
     description |= {"classes": model.spec.classes} if model.spec.classes else {}
     if (text := model.spec.text) and (encoder := text.encoder):
         encoder = f"./{copy_encoder(Path(encoder), folder)}" if is_path(encoder) else encoder
         description |= {"text_encoder": encoder, "text_encoder_revision": text.revision}
-    description |= usage.sampling(model)
+    description |= sampling.settings if sampling else {}
     write_text(folder / "onnx.json", json.dumps(description, indent=2) + "\n")
-    return usage.usage(model, description)
+    example = program(free[0], graphs[f"{free[0].name}.onnx"]["inputs"], model.spec, sampling)
+    return f"{tensor_tables(graphs)}\n\n### Example\n\n```python\n{example}\n```"
 
 
 def _axes(graph: Graph) -> list[tuple[int | str, ...]]:
     return [port.axes for port in graph.inputs.values()]
 
 
-def _written(model: Model, graph: Graph, path: Path) -> dict[str, Any]:
-    """Trace at one size, and check at two others. Gives the graph's description."""
+def _write_graph(model: Model, graph: Graph, path: Path, stand_ins: StandIns) -> dict[str, Any]:
+    """Trace a graph at one size, and check it at two others. Returns its entry in onnx.json."""
     height, width = model.spec.height, model.spec.width
     trials = [Sizes(1, height, width, 1), Sizes(3, height + 13, width + 22, 7)]
     if not any(isinstance(axis, str) for axis in _axes(graph)[0][2:]):
@@ -76,7 +91,9 @@ def _written(model: Model, graph: Graph, path: Path) -> dict[str, Any]:
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
     difference = 0.0
     try:
-        trace(model, graph, list(_example(graph, traced).values()), path)
+        example = list(_example(graph, traced).values())
+        with traceable(model, stand_ins):
+            trace(model, graph, example, path)
         session = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         for sizes in trials:
             inputs = _example(graph, sizes)
@@ -85,24 +102,24 @@ def _written(model: Model, graph: Graph, path: Path) -> dict[str, Any]:
             ours = [result] if isinstance(result, Tensor) else result
             theirs = session.run(None, {name: x.numpy() for name, x in inputs.items()})
             for one, other in zip(ours, map(torch.from_numpy, theirs), strict=True):
-                difference = max(difference, _compared(one, other))
+                difference = max(difference, _difference(one, other))
     except OSError:
         raise
     except Exception as error:  # the tracer, the translator and the runtime have their own kinds
-        raise _Unfaithful(
+        raise _GraphError(
             f"{path.name} cannot be made to agree with the model: {_cause(error)}. "
             "--format impasto holds any model."
         ) from error
     notice(f"{path.name} agrees with the model at two sizes, to {difference:.1g}.")
     return {
-        "inputs": _described(graph.inputs, inputs.values()),
-        "outputs": _described(graph.outputs, ours),
+        "inputs": _describe(graph.inputs, inputs.values()),
+        "outputs": _describe(graph.outputs, ours),
         "difference": difference,
     }
 
 
 def _cause(error: BaseException) -> str:
-    """The innermost: those around it only ask for a bug report."""
+    """The innermost error's message. Those around it only ask for a bug report."""
     return _cause(error.__cause__) if error.__cause__ else first_line(error)
 
 
@@ -112,7 +129,7 @@ def _example(graph: Graph, sizes: Sizes) -> dict[str, Tensor]:
         return {name: port.example(sizes) for name, port in graph.inputs.items() if port.example}
 
 
-def _compared(ours: Tensor, theirs: Tensor) -> float:
+def _difference(ours: Tensor, theirs: Tensor) -> float:
     """The largest difference, relative where values pass 1; of tokens, the share that differs."""
     if ours.shape != theirs.shape:
         raise ValueError(f"it gives {tuple(theirs.shape)} in place of {tuple(ours.shape)}")
@@ -125,7 +142,7 @@ def _compared(ours: Tensor, theirs: Tensor) -> float:
     return float(difference)
 
 
-def _described(ports: Mapping[str, Port], values: Iterable[Tensor]) -> dict[str, Any]:
+def _describe(ports: Mapping[str, Port], values: Iterable[Tensor]) -> dict[str, Any]:
     def entry(port: Port, value: Tensor) -> dict[str, Any]:
         return {"type": str(value.numpy().dtype), "shape": port.axes, "meaning": port.meaning}
 

@@ -1,4 +1,4 @@
-"""A pipeline folder for Hugging Face's diffusers: a UNet2DModel and a scheduler."""
+"""Export as a pipeline folder for Hugging Face's diffusers: a UNet2DModel and a scheduler."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,28 +10,29 @@ import torch
 from impasto.core.condition import Condition
 from impasto.core.errors import ImpastoError, UserError
 from impasto.core.extras import require
-from impasto.core.model import Model
 from impasto.core.notices import notice
 from impasto.core.seeds import Noise, forked
-from impasto.models.diffusion.diffusers_names import layer_names
+from impasto.models.diffusion.diffusers_names import (
+    MODULATIONS,
+    PREDICTIONS,
+    SCHEDULES,
+    layer_names,
+)
 from impasto.models.diffusion.model import Diffusion
 from impasto.nn.processes import Ddpm
 from impasto.nn.unet import UNet
 
-PRESET = "diffusion/diffusers"
-_SCHEDULES = {"linear": "linear", "scaled_linear": "scaled_linear", "cosine": "squaredcos_cap_v2"}
-_PREDICTIONS = {"eps": "epsilon", "v": "v_prediction", "x0": "sample"}
+ADVICE = "Or train one that diffusers has too: impasto train diffusion/diffusers DATA --out RUN"
 _TOLERANCE = 1e-3
 
 
-def write(model: Model, folder: Path) -> str:
-    """Gives the card's words on how to use it."""
+def write(model: Diffusion, folder: Path) -> str:
+    """Write the pipeline, check it in diffusers, and return the card's section on its use."""
     if obstacles := list(_obstacles(model)):
         raise UserError(
             f"No pipeline of diffusers can express this model: {'; '.join(obstacles)}. Use "
-            f"--format impasto, or train one that it can: impasto train {PRESET} DATA --out RUN"
+            f"--format impasto. {ADVICE}"
         )
-    assert isinstance(model, Diffusion)
     diffusers = require("diffusers", extra="diffusers", purpose="--format diffusers")
     kind = "DDPM" if model.config.sampling.sampler.startswith("ddpm") else "DDIM"
     pipeline = getattr(diffusers, f"{kind}Pipeline")
@@ -60,11 +61,8 @@ def as_unet(model: Diffusion) -> Any:
     return unet
 
 
-def _obstacles(model: Model) -> Iterator[str]:
-    """All at once, so that nobody trains again only to meet the next."""
-    if not isinstance(model, Diffusion):
-        yield f"it is a {type(model).__name__} model, not one of the recipe diffusion"
-        return
+def _obstacles(model: Diffusion) -> Iterator[str]:
+    """Every reason for a refusal, so that nobody trains again only to meet the next."""
     if model.spec.condition != "none":
         yield f"it needs a {model.spec.condition}, which pipelines of pixels do not pass on"
     if model.tokenizer is not None:
@@ -92,6 +90,10 @@ def _obstacles(model: Model) -> Iterator[str]:
         yield f"its data.size is no multiple of {multiple}"
 
 
+def _their_name(names: dict[str, str], ours: str) -> str:
+    return next(theirs for theirs, name in names.items() if name == ours)
+
+
 def _head_widths(config: UNet.Config) -> set[int]:
     levels = () if config.attention == "none" else (*config.attention_levels, -1)
     return {config.head_width or config.widths[level] // config.heads for level in levels}
@@ -115,7 +117,7 @@ def _network_settings(model: Diffusion) -> dict[str, Any]:
         # Unless told, it leaves this norm out of the middle of a network with scale_shift.
         "attn_norm_num_groups": config.groups,
         "norm_eps": config.norm_eps,
-        "resnet_time_scale_shift": "default" if config.modulation == "add" else "scale_shift",
+        "resnet_time_scale_shift": _their_name(MODULATIONS, config.modulation),
         "dropout": config.dropout,
         "downsample_padding": config.downsample_padding,
         "flip_sin_to_cos": True,
@@ -124,7 +126,7 @@ def _network_settings(model: Diffusion) -> dict[str, Any]:
 
 
 def _weights(network: UNet, blank: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """Ours under their names. Where our attention has no biases, theirs are zero."""
+    """Our weights under their names. Where our attention has no biases, theirs are zero."""
     ours, names, weights = network.state_dict(), layer_names(network.config), {}
     for key, tensor in blank.items():
         layer, _, kind = key.rpartition(".")
@@ -140,8 +142,8 @@ def _scheduler_settings(model: Diffusion, kind: str) -> dict[str, Any]:
         "num_train_timesteps": process.timesteps,
         "beta_start": process.betas[0],
         "beta_end": process.betas[1],
-        "beta_schedule": _SCHEDULES[process.schedule],
-        "prediction_type": _PREDICTIONS[process.prediction],
+        "beta_schedule": _their_name(SCHEDULES, process.schedule),
+        "prediction_type": _their_name(PREDICTIONS, process.prediction),
         "timestep_spacing": process.spacing,
         "clip_sample": sampling.clip,
     } | ({"variance_type": variance} if kind == "DDPM" else {})
@@ -149,7 +151,7 @@ def _scheduler_settings(model: Diffusion, kind: str) -> dict[str, Any]:
 
 @torch.no_grad()
 def _check(model: Diffusion, pipeline: Any) -> None:
-    """What was written, as diffusers reads it back: the network, and the noise at each level."""
+    """Compare the network and the noise schedule of the pipeline that was read back with ours."""
     process = model.process
     assert isinstance(process, Ddpm)
     noisy = Noise("export", rows=range(2), total=2).normal(*model.shape)

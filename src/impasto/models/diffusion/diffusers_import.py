@@ -1,4 +1,4 @@
-"""Pipelines of Hugging Face's diffusers that draw pixels with a UNet2DModel."""
+"""Importer for the pipelines of Hugging Face's diffusers that draw pixels with a UNet2DModel."""
 
 import re
 from pathlib import Path
@@ -10,14 +10,20 @@ from impasto.core.errors import UserError, listed
 from impasto.core.extras import require
 from impasto.core.settings import Tree, validate
 from impasto.core.specs import DataSpec
-from impasto.interop.importing.checkpoint import Checkpoint, Converted, whole
-from impasto.interop.importing.files import read_side_file
-from impasto.interop.importing.tables import Mismatch, Table, Weights
-from impasto.models.diffusion.diffusers_names import layer_names
+from impasto.interop.importing.checkpoint import Checkpoint, Converted, stored_size
+from impasto.interop.importing.files import read_sidecar
+from impasto.interop.importing.formats import Format
+from impasto.interop.importing.state_dicts import KeyMap, Mismatch, StateDict
+from impasto.models.diffusion.diffusers_names import (
+    MODULATIONS,
+    PREDICTIONS,
+    SCHEDULES,
+    layer_names,
+)
 from impasto.nn.unet import UNet
+from impasto.storage.hub import first_line
 
-PROJECT = "diffusers' UNet2DModel"
-FILES = tuple(
+_FILES = tuple(
     f"{folder}diffusion_pytorch_model{ending}"
     for ending in (".safetensors", ".bin", ".fp16.safetensors", ".fp16.bin")
     for folder in ("unet/", "")
@@ -36,23 +42,20 @@ _FIXED = {
 }
 _FIXED_NOISE = {"trained_betas": None, "rescale_betas_zero_snr": False, "snr_shift_scale": 1}
 _SCHEDULERS = r"(DDPM|DDIM|PNDM|RePaint|DPMSolver|DEIS|UniPC|Euler|Heun|LMS|KDPM2)\w*Scheduler"
-_SCHEDULES = {"linear": "linear", "scaled_linear": "scaled_linear", "squaredcos_cap_v2": "cosine"}
-_PREDICTIONS = {"epsilon": "eps", "v_prediction": "v", "sample": "x0"}
-_MODULATIONS = {"default": "add", "scale_shift": "scale_shift"}
 _OLD_NAMES = {"query": "to_q", "key": "to_k", "value": "to_v", "proj_attn": "to_out.0"}
 _STEPS = {"ddim": 50, "dpm_solver": 20}
 
 
-def recognises(checkpoint: Checkpoint) -> bool:
+def _recognises(checkpoint: Checkpoint) -> bool:
     return checkpoint.weights.has(r"down_blocks\.") and "conv_in.weight" in checkpoint.weights
 
 
-def convert(checkpoint: Checkpoint) -> Converted:
+def _convert(checkpoint: Checkpoint) -> Converted:
     if not (settings := checkpoint.settings("config.json")):
         raise Mismatch("there is no config.json beside it, which says how its layers are used")
-    require_pixel_pipeline(checkpoint.settings("model_index.json", above=1))
+    _require_pixel_pipeline(checkpoint.settings("model_index.json", above=1))
     _require(settings, _FIXED | {"_class_name": "UNet2DModel"})
-    weights = Weights(
+    weights = StateDict(
         (re.sub(r"\b(query|key|value|proj_attn)\b", lambda old: _OLD_NAMES[old[0]], name), tensor)
         for name, tensor in checkpoint.weights.items()
     )
@@ -74,7 +77,7 @@ def convert(checkpoint: Checkpoint) -> Converted:
         config["conditioner"] = {"width": width, "dropout": 0, "guidance": 1}
     height, width = checkpoint.size(_sample_size(settings), usual=32)
     spec = DataSpec(channels=channels, height=height, width=width, classes=classes)
-    return Converted("diffusion/ddpm-cifar10", "diffusion", config, spec, [Table(weights, names)])
+    return Converted("diffusion/ddpm-cifar10", "diffusion", config, spec, [KeyMap(weights, names)])
 
 
 def _require(settings: dict[str, Any], fixed: dict[str, Any]) -> None:
@@ -85,13 +88,13 @@ def _require(settings: dict[str, Any], fixed: dict[str, Any]) -> None:
 
 
 def _one_of(settings: dict[str, Any], key: str, choices: dict[str, str]) -> str:
-    """The first of `choices` is diffusers' default."""
+    """Our value for one of their settings. The first of `choices` is their default."""
     if (value := str(settings.get(key, next(iter(choices))))) not in choices:
         raise Mismatch(f"it has {key}={value}, and only {', '.join(choices)} are supported")
     return choices[value]
 
 
-def require_pixel_pipeline(index: dict[str, Any]) -> None:
+def _require_pixel_pipeline(index: dict[str, Any]) -> None:
     parts = [key for key, value in index.items() if isinstance(value, list) and any(value)]
     if others := [part for part in parts if part not in ("unet", "scheduler")]:
         raise Mismatch(
@@ -100,7 +103,7 @@ def require_pixel_pipeline(index: dict[str, Any]) -> None:
         )
 
 
-def _network(weights: Weights, settings: dict[str, Any]) -> Tree:
+def _network(weights: StateDict, settings: dict[str, Any]) -> Tree:
     for key in ("down_block_types", "up_block_types"):
         kinds = settings.get(key) or []
         for kind in kinds if isinstance(kinds, list) else [kinds]:
@@ -111,7 +114,10 @@ def _network(weights: Weights, settings: dict[str, Any]) -> Tree:
     attending = weights.numbers("down_blocks.#.attentions.")
     if attending != sorted(levels[-1] - n for n in weights.numbers("up_blocks.#.attentions.")):
         raise Mismatch("it attends on other levels on its way up than on its way down")
-    groups, attends = whole(settings, "norm_num_groups") or 32, weights.has(r".*\.attentions\.")
+    groups, attends = (
+        stored_size(settings, "norm_num_groups") or 32,
+        weights.has(r".*\.attentions\."),
+    )
     _require(settings, {"block_out_channels": widths})
     if settings.get("attn_norm_num_groups") is not None:
         _require(settings, {"attn_norm_num_groups": groups})
@@ -126,7 +132,7 @@ def _network(weights: Weights, settings: dict[str, Any]) -> Tree:
         "heads": 1,
         "head_width": settings.get("attention_head_dim", 8) if attends else None,
         "groups": groups,
-        "modulation": _one_of(settings, "resnet_time_scale_shift", _MODULATIONS),
+        "modulation": _one_of(settings, "resnet_time_scale_shift", MODULATIONS),
         "dropout": settings.get("dropout", 0.0),
         "zero_init": False,
         "norm_eps": settings.get("norm_eps", 1e-5),
@@ -135,12 +141,13 @@ def _network(weights: Weights, settings: dict[str, Any]) -> Tree:
     }
 
 
-def _classes(weights: Weights, names: dict[str, str]) -> tuple[str, ...]:
-    """Their class vector joins the time's as it is, so our layer between the two is an identity."""
+def _classes(weights: StateDict, names: dict[str, str]) -> tuple[str, ...]:
+    """The class names. The class embedding is added to `weights` and `names` on the way."""
     if (name := "class_embedding.weight") not in weights:
         return ()
     count, width = weights.size(name), weights.size(name, 1)
     weights.change(name, lambda rows: torch.cat([rows, rows.new_zeros(1, width)]))  # "no class"
+    # Their class vector joins the time's as it is, so our layer between the two is an identity.
     weights |= {"identity.weight": torch.eye(width), "identity.bias": torch.zeros(width)}
     names |= {"class_embedding": "conditioner.embedding", "identity": "network.vector"}
     return tuple(map(str, range(count)))
@@ -149,12 +156,12 @@ def _classes(weights: Weights, names: dict[str, str]) -> tuple[str, ...]:
 def _sample_size(settings: dict[str, Any]) -> tuple[int, int] | None:
     size = settings.get("sample_size")
     sides = size if isinstance(size, list) and len(size) == 2 else (size, size)
-    height, width = (whole({"sample_size": side}, "sample_size") for side in sides)
+    height, width = (stored_size({"sample_size": side}, "sample_size") for side in sides)
     return (height, width) if height and width else None
 
 
 def _noise(checkpoint: Checkpoint) -> Tree:
-    """The process, and the way to sample, from the scheduler's settings."""
+    """Our `process` and `sampling` sections, from the scheduler's settings."""
     names = "scheduler/scheduler_config.json", "scheduler_config.json"
     if not (settings := checkpoint.settings(*names, above=1)):
         checkpoint.notes.append("It comes with no scheduler, so DDPMScheduler() is assumed.")
@@ -164,9 +171,9 @@ def _noise(checkpoint: Checkpoint) -> Tree:
     is_old_x0 = settings.get("predict_epsilon") is False and "prediction_type" not in settings
     process: Tree = {
         "type": "ddpm",
-        "schedule": _one_of(settings, "beta_schedule", _SCHEDULES),
-        "prediction": "x0" if is_old_x0 else _one_of(settings, "prediction_type", _PREDICTIONS),
-        "timesteps": whole(settings, "num_train_timesteps") or 1000,
+        "schedule": _one_of(settings, "beta_schedule", SCHEDULES),
+        "prediction": "x0" if is_old_x0 else _one_of(settings, "prediction_type", PREDICTIONS),
+        "timesteps": stored_size(settings, "num_train_timesteps") or 1000,
         "spacing": "trailing",
     }
     if process["schedule"] != "cosine":
@@ -199,25 +206,27 @@ def _sampling_notes(kind: str, settings: dict[str, Any], levels: int) -> list[st
     return notes + [f"Its scheduler's {listed(others)} is not carried."] * bool(others)
 
 
-def fetch(name: str, revision: str | None) -> Path:
-    """A pipeline from the hub: first its settings, and one copy of the weights if those suit."""
+def _fetch(name: str, revision: str | None) -> Path:
+    """Download a pipeline's settings and then, if those suit, one copy of its weights."""
     hub = require("huggingface_hub", extra="hub", purpose=f"Fetching {name}")
 
     def download(pattern: str) -> Path:
         try:
             return Path(hub.snapshot_download(name, revision=revision, allow_patterns=pattern))
         except Exception as error:  # files, HTTP and names each have their own kinds
-            reason = " ".join(str(error).split("\n")[0].split())[:300].rstrip(".")
             raise UserError(
                 f"{name} is no file or folder, and cannot be fetched from the Hugging Face hub: "
-                f"{reason}. Check the name; or fetch it elsewhere (hf download {name} --local-dir "
-                "FOLDER), and import that folder."
+                f"{first_line(error)}. Check the name; or fetch it elsewhere (hf download {name} "
+                "--local-dir FOLDER), and import that folder."
             ) from error
 
     folder = download("*.json")
     if (folder / "model_index.json").is_file():
-        require_pixel_pipeline(read_side_file(folder / "model_index.json"))
-    for file in FILES:
+        _require_pixel_pipeline(read_sidecar(folder / "model_index.json"))
+    for file in _FILES:
         if (folder / file).with_name("config.json").is_file() and (download(file) / file).is_file():
             return folder / file
     raise Mismatch("it holds no config.json with a diffusion_pytorch_model beside it")
+
+
+FORMAT = Format("diffusers' UNet2DModel", _FILES, _recognises, _convert, fetch=_fetch)

@@ -1,12 +1,17 @@
-"""The layers of diffusers' UNet2DModel and of our U-Net. The table can be read both ways.
+"""Diffusers' names for our layers and settings. Import and export read the same tables.
 
-It holds for `skips=block`, `patch=1` and plain attention with `attention_bias`. The tensors are
-laid out alike, as long as diffusers puts the cosines of the time first (`flip_sin_to_cos`).
+That of the layers holds for `skips=block`, `patch=1` and plain attention with `attention_bias`.
+The tensors are laid out alike if diffusers puts the cosines of the time first (`flip_sin_to_cos`).
 """
 
 from itertools import count
 
 from impasto.nn.unet import UNet
+
+# From theirs to ours. The first of each is diffusers' default.
+SCHEDULES = {"linear": "linear", "scaled_linear": "scaled_linear", "squaredcos_cap_v2": "cosine"}
+PREDICTIONS = {"epsilon": "eps", "v_prediction": "v", "sample": "x0"}
+MODULATIONS = {"default": "add", "scale_shift": "scale_shift"}
 
 _OUTER = {
     "time_embedding.linear_1": "time.0",
@@ -33,7 +38,7 @@ _ATTENTION = {
 
 
 def layer_names(config: UNet.Config) -> dict[str, str]:
-    """Theirs to ours, one to one. Each block is listed with a shortcut and with attention."""
+    """Map their layers to ours, one to one. Every block has a shortcut and attention here."""
     names, levels = dict(_OUTER), len(config.multipliers)
 
     def add_stage(theirs: str, index: int, ours: str) -> None:

@@ -1,4 +1,4 @@
-"""The text-to-image BigGAN-deep of dougsouza/efficient-t2i."""
+"""Importer for the text-to-image BigGAN-deep of dougsouza/efficient-t2i."""
 
 from typing import Any
 
@@ -7,28 +7,29 @@ import torch
 from impasto.core.condition import ConditionSpec
 from impasto.core.settings import validate
 from impasto.core.specs import DataSpec, TextSpec
-from impasto.interop.importing.checkpoint import Checkpoint, Converted, agree
-from impasto.interop.importing.tables import Table, Weights
+from impasto.interop.importing.checkpoint import Checkpoint, Converted, require_same_run
+from impasto.interop.importing.formats import TRAINING_ONLY, Format
+from impasto.interop.importing.state_dicts import KeyMap, StateDict
 from impasto.models.gan.biggan import DeepDiscriminator
 
-PROJECT = "efficient-t2i"
-FILES = ("netG_avg_epoch_*.pth", "netG_epoch_*.pth")
+_FILES = ("netG_avg_epoch_*.pth", "netG_epoch_*.pth")
 
 _SIDE, _BLOCKS = 256, 12
 _ATTENTION = {"theta": "query", "phi": "key", "g": "value", "o": "out", "gamma": "gate"}
 _NORM = {"bn": "norms", "gammas_projection": "scales", "betas_projection": "shifts"}
 _REPEATED = r"^main\."  # each block is stored twice
+_REFUSED = {r"emb_proj\.": TRAINING_ONLY}
 
 
-def recognises(checkpoint: Checkpoint) -> bool:
+def _recognises(checkpoint: Checkpoint) -> bool:
     return checkpoint.weights.has(r"block\d+\.bn\d\.gammas_projection\.")
 
 
-def convert(checkpoint: Checkpoint) -> Converted:
+def _convert(checkpoint: Checkpoint) -> Converted:
     weights, flags = checkpoint.weights, checkpoint.settings("config.yaml")
     noise, width = weights.size("block1.weight_orig", 1), weights.size("bn.weight")
     sentence = weights.size("block2.bn1.gammas_projection.weight_orig", 1) - noise
-    agree(flags, {"ngf": width, "z_dim": noise})
+    require_same_run(flags, {"ngf": width, "z_dim": noise})
     if not flags:
         checkpoint.notes.append("It comes with no config.yaml, so normal noise is assumed.")
     checkpoint.notes.append(
@@ -50,8 +51,8 @@ def convert(checkpoint: Checkpoint) -> Converted:
     }
     text = validate(TextSpec, {"width": sentence})
     spec = DataSpec(channels=weights.size("block14.bias"), height=_SIDE, width=_SIDE, text=text)
-    table, epoch = _generator(weights), checkpoint.counter("it")
-    converted = Converted("gan/efficient-t2i", "gan", config, spec, [table], epoch=epoch)
+    key_map, epoch = _generator(weights), checkpoint.counter("it")
+    converted = Converted("gan/efficient-t2i", "gan", config, spec, [key_map], epoch=epoch)
     with checkpoint.optional("The discriminator"):
         if file := checkpoint.sibling("^netG(_avg)?_", "netD_"):
             _add_discriminator(converted, file.weights, sentence, flags)
@@ -59,7 +60,7 @@ def convert(checkpoint: Checkpoint) -> Converted:
 
 
 def _blocks(ours: str, *, first: int, attention: int) -> dict[str, str]:
-    """Their blocks count from 2, and leave out the attention, which follows so many of them."""
+    """Map their blocks, numbered from 2, and the attention after so many of them, to ours."""
     names = {f"non_local.{k}": f"{ours}.{first + attention}.{v}" for k, v in _ATTENTION.items()}
     for number in range(_BLOCKS):
         theirs, block = f"block{number + 2}", f"{ours}.{first + number + (number >= attention)}"
@@ -70,14 +71,14 @@ def _blocks(ours: str, *, first: int, attention: int) -> dict[str, str]:
     return names
 
 
-def _generator(weights: Weights) -> Table:
+def _generator(weights: StateDict) -> KeyMap:
     names = {"block1": "stem", "bn": "norm", "block14": "out"}
     names |= _blocks("blocks", first=0, attention=8)
-    return Table(weights, names, _REPEATED, into="network")
+    return KeyMap(weights, names, _REPEATED, into="network")
 
 
 def _add_discriminator(
-    converted: Converted, weights: Weights, sentence: int, flags: dict[str, Any]
+    converted: Converted, weights: StateDict, sentence: int, flags: dict[str, Any]
 ) -> None:
     names = {"block1": "body.0", "emb_proj": "projection", "linear_out": "out"}
     names |= _blocks("body", first=1, attention=4)
@@ -88,10 +89,13 @@ def _add_discriminator(
             shape=converted.spec.shape,
             condition=ConditionSpec(vector=sentence),
         )
-    converted.add_helper("discriminator", network, Table(weights, names, _REPEATED))
+    converted.add_helper("discriminator", network, KeyMap(weights, names, _REPEATED))
     # Their penalties were never applied, so these two losses trained as their plain forms.
     loss = str(flags.get("loss", "hingegan"))
     converted.settings |= {
         "discriminator": {"type": "biggan_deep", **sizes},
         "loss": {"r1sgan": "sgan", "wgangp": "wgan"}.get(loss, loss),
     }
+
+
+FORMAT = Format("efficient-t2i", _FILES, _recognises, _convert, _REFUSED)

@@ -1,4 +1,4 @@
-"""Polyffusion (aik2mlj/polyffusion) and FGG (huajianduzhuo-code/FGG-music-code).
+"""Importer for Polyffusion (aik2mlj/polyffusion) and FGG (huajianduzhuo-code/FGG-music-code).
 
 They share a trainer and a U-Net. Polyffusion's has cross-attention, and FGG's more input channels.
 """
@@ -7,14 +7,20 @@ from itertools import count
 from typing import Any
 
 import torch
+from pydantic import PositiveInt
 
 from impasto.core.settings import Tree
 from impasto.core.specs import DataSpec, RollSpec
-from impasto.interop.importing.checkpoint import Checkpoint, Converted, agree, whole
-from impasto.interop.importing.tables import Mismatch, Table, Weights
+from impasto.interop.importing.checkpoint import (
+    Checkpoint,
+    Converted,
+    require_same_run,
+    stored_size,
+)
+from impasto.interop.importing.formats import Format
+from impasto.interop.importing.state_dicts import KeyMap, Mismatch, StateDict
 
-PROJECT = "Polyffusion or FGG"
-FILES = tuple(
+_FILES = tuple(
     f"{folder}{name}"
     for name in ("weights_best.pt", "weights.pt", "last.ckpt", "weights-*.pt")
     for folder in ("chkpts/", "")
@@ -59,52 +65,62 @@ _FGG_SAMPLING = {
     "guidance": 7.5,
     "rescale": 0.7,
 }
+_REFUSED = {r"(model\.)?ddpm\.eps_model\.": "Polyffusion's ddpm baseline, which has another U-Net."}
 
 
-def recognises(checkpoint: Checkpoint) -> bool:
+def _recognises(checkpoint: Checkpoint) -> bool:
     return checkpoint.weights.has(r"(model\.)?ldm\.eps_model\.")
 
 
-def convert(checkpoint: Checkpoint) -> Converted:
+def _convert(checkpoint: Checkpoint) -> Converted:
     weights = checkpoint.weights.under("model.") or checkpoint.weights  # Lightning adds that
     unet = weights.under("ldm.eps_model.")
     params = checkpoint.settings("params.yaml", "params.json", above=1)
     network, process = _network(checkpoint, unet, params), _process(weights)
-    agree(params, {"n_steps": process["timesteps"]})
-    is_fgg, tables = _CONTEXT not in unet, []
+    require_same_run(params, {"n_steps": process["timesteps"]})
+    is_fgg, key_maps = _CONTEXT not in unet, []
     sampling: Tree = {"sampler": "ddim", "steps": min(50, process["timesteps"])}
     if is_fgg:
         given = ["chords", "rhythm", *["melody"] * (unet.size("input_blocks.0.0.weight", 1) == 6)]
         conditioner, (height, width, lowest) = {"form": "fgg", "dropout": 0.5}, (64, 64, 33)
         sampling |= _FGG_SAMPLING if process["timesteps"] == 1000 else {}
     else:
-        height, width, lowest = whole(params, "img_h") or 128, whole(params, "img_w") or 128, 0
+        height, width, lowest = (
+            stored_size(params, "img_h") or 128,
+            stored_size(params, "img_w") or 128,
+            0,
+        )
         given, conditioner = _condition(weights, unet, params, (height, width))
         # We take the mean of a code, as they do, so its variance and its decoder play no part.
-        idle = r"^ldm\.|^chord_dec\.|\.linear_var\." if given else ""
-        tables.append(Table(weights, _ENCODERS, idle, into="conditioner.encoders"))
-    idle = "$^" if given and not is_fgg else r"transformer_blocks\.0\.(norm2|attn2)\."
-    tables.append(Table(unet, _names(network), idle, into="denoiser.network"))
+        ignored = r"^ldm\.|^chord_dec\.|\.linear_var\." if given else ""
+        key_maps.append(KeyMap(weights, _ENCODERS, ignored, into="conditioner.encoders"))
+    ignored = "$^" if given and not is_fgg else r"transformer_blocks\.0\.(norm2|attn2)\."
+    key_maps.append(KeyMap(unet, _names(network), ignored, into="denoiser.network"))
     config = {"network": network, "process": process, "output": "plain"}
     roll = RollSpec.model_validate({"metre": "4/4", "lowest": lowest, "given": given})
+    # Their encoders are frozen, and the U-Net relies on their codes.
+    encoders = {"lr": 1e-7} if conditioner.get("form") == "attention" else None
     return Converted(
         "music/fgg" if is_fgg else "music/polyffusion",
         "music",
         config | {"conditioner": conditioner, "sampling": sampling},
         DataSpec(channels=2, height=height, width=width, roll=roll),
-        tables,
+        key_maps,
         step=checkpoint.counter("step", "global_step"),
         epoch=checkpoint.counter("epoch"),
+        optimizers={"encoders": encoders},
     )
 
 
-def _network(checkpoint: Checkpoint, unet: Weights, params: dict[str, Any]) -> Tree:
+def _network(checkpoint: Checkpoint, unet: StateDict, params: dict[str, Any]) -> Tree:
     width, halvings = unet.size("input_blocks.0.0.weight"), unet.numbers("input_blocks.#.0.op.")
     firsts = [1, *(index + 1 for index in halvings)]
     multipliers = [unet.size(f"input_blocks.{n}.0.in_layers.2.weight") // width for n in firsts]
     blocks = unet.count("input_blocks.#.0.in_layers.") // len(firsts)
-    agree(params, {"channels": width, "n_res_blocks": blocks, "channel_multipliers": multipliers})
-    if not (heads := whole(params, "n_heads") or checkpoint.option("heads")):
+    require_same_run(
+        params, {"channels": width, "n_res_blocks": blocks, "channel_multipliers": multipliers}
+    )
+    if not (heads := stored_size(params, "n_heads") or checkpoint.option("heads", PositiveInt)):
         heads = 4
         checkpoint.notes.append(
             "It comes with no params.yaml or params.json, so 4 heads are assumed (see --heads)."
@@ -146,18 +162,18 @@ def _names(network: Tree) -> dict[str, str]:
     return names
 
 
-def _process(weights: Weights) -> Tree:
+def _process(weights: StateDict) -> Tree:
     steps, betas = weights.size("ldm.beta"), weights["ldm.beta"].double().flatten()
     first, last = (float(f"{beta:.6g}") for beta in (betas[0], betas[-1]))
     roots = torch.linspace(abs(first) ** 0.5, abs(last) ** 0.5, len(betas), dtype=torch.float64)
     if not torch.allclose(betas, roots**2, rtol=1e-2):
         raise Mismatch("its ldm.beta does not grow linearly in its square root")
-    table = {"type": "ddpm", "schedule": "scaled_linear", "prediction": "eps"}
-    return table | {"timesteps": steps, "betas": [first, last]}
+    process = {"type": "ddpm", "schedule": "scaled_linear", "prediction": "eps"}
+    return process | {"timesteps": steps, "betas": [first, last]}
 
 
 def _condition(
-    weights: Weights, unet: Weights, params: dict[str, Any], shape: tuple[int, int]
+    weights: StateDict, unet: StateDict, params: dict[str, Any], shape: tuple[int, int]
 ) -> tuple[list[str], Tree]:
     """What a Polyffusion model is given, and the settings of its conditioner."""
     if params.get("cond_mode") == "uncond":
@@ -183,8 +199,8 @@ def _condition(
     return [raw[context]], settings | {"form": "raw"}
 
 
-def _fold_in_no_condition(unet: Weights) -> None:
-    """Attending to nothing but -1 adds a constant, which the bias of the layer before can add."""
+def _fold_in_no_condition(unet: StateDict) -> None:
+    """Fold cross-attention to the constant -1 into the bias of the layer before it."""
     for name in [name for name in unet if name.endswith("attn2.to_v.weight")]:
         block = name.removesuffix("attn2.to_v.weight")
         values, out = unet[name], unet.under(f"{block}attn2.to_out.0.")
@@ -192,3 +208,6 @@ def _fold_in_no_condition(unet: Weights) -> None:
             f"^{block}attn1.to_out.0.bias",
             lambda bias, out=out, values=values: bias + out["bias"] - out["weight"] @ values.sum(1),  # type: ignore[misc]
         )
+
+
+FORMAT = Format("Polyffusion or FGG", _FILES, _recognises, _convert, _REFUSED)

@@ -1,18 +1,18 @@
-"""The discrete VAE of UniTable (poloclub/unitable): its weights, and its snapshots."""
+"""Importer for the discrete VAE of UniTable (poloclub/unitable): its weights, and its snapshots."""
 
 from impasto.core.specs import DataSpec
 from impasto.interop.importing.checkpoint import Checkpoint, Converted
-from impasto.interop.importing.tables import Table
+from impasto.interop.importing.formats import Format
+from impasto.interop.importing.state_dicts import KeyMap
 
-PROJECT = "UniTable's dVAE"
-FILES = ("model/best.pt", "best.pt", "snapshot/epoch*_snapshot.pt", "epoch*_*.pt")
+_FILES = ("model/best.pt", "best.pt", "snapshot/epoch*_snapshot.pt", "epoch*_*.pt")
 
 
-def recognises(checkpoint: Checkpoint) -> bool:
+def _recognises(checkpoint: Checkpoint) -> bool:
     return "codebook.weight" in checkpoint.weights and checkpoint.weights.has(r"encoder\.\d+\.net")
 
 
-def convert(checkpoint: Checkpoint) -> Converted:
+def _convert(checkpoint: Checkpoint) -> Converted:
     weights = checkpoint.weights
     stages = weights.count("encoder.#.net.")
     names = {
@@ -35,4 +35,7 @@ def convert(checkpoint: Checkpoint) -> Converted:
     height, width = checkpoint.size(None, usual=224)
     spec = DataSpec(channels=weights.size("encoder.0.0.weight", 1), height=height, width=width)
     counters = checkpoint.counter("STEP"), checkpoint.counter("EPOCH")
-    return Converted("dvae/unitable-1m", "dvae", config, spec, [Table(weights, names)], *counters)
+    return Converted("dvae/unitable-1m", "dvae", config, spec, [KeyMap(weights, names)], *counters)
+
+
+FORMAT = Format("UniTable's dVAE", _FILES, _recognises, _convert)

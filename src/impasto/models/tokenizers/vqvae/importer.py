@@ -1,13 +1,14 @@
-"""The autoencoders of vvvm23/vqvae-2."""
+"""Importer for the autoencoders of vvvm23/vqvae-2."""
 
 import re
+from typing import Literal
 
 from impasto.core.specs import DataSpec
 from impasto.interop.importing.checkpoint import Checkpoint, Converted
-from impasto.interop.importing.tables import Mismatch, Table, Weights
+from impasto.interop.importing.formats import Format
+from impasto.interop.importing.state_dicts import KeyMap, Mismatch, StateDict
 
-PROJECT = "vvvm23's VQ-VAE-2"
-FILES = ("*-state-dict-*.pt", "checkpoints/*-state-dict-*.pt")
+_FILES = ("*-state-dict-*.pt", "checkpoints/*-state-dict-*.pt")
 
 # The task is in the file's name. It decides the images' side, and the range of their values.
 _TASKS = {
@@ -19,13 +20,21 @@ _TASKS = {
     "ffhq1024": (1024, "signed"),
     "ffhq1024-large": (1024, "signed"),
 }
+_REFUSED = {
+    r"(background|horizontal|vertical)\b|/pixelsnail-": (
+        "a PixelSNAIL prior. Those of vvvm23's VQ-VAE-2 cannot be used: its one-hot encoding turns "
+        "on every code of a map at every position, so they have seen the future, and no layout. "
+        "Import the autoencoder, and then: impasto train prior DATA --out RUN tokenizer=MODEL"
+    ),
+    r"quantize_[tb]\.embed": "rosinality's VQ-VAE-2, which is another network than vvvm23's.",
+}
 
 
-def recognises(checkpoint: Checkpoint) -> bool:
+def _recognises(checkpoint: Checkpoint) -> bool:
     return checkpoint.weights.has(r"codebooks\.\d+\.embed")
 
 
-def convert(checkpoint: Checkpoint) -> Converted:
+def _convert(checkpoint: Checkpoint) -> Converted:
     weights = checkpoint.weights
     levels = range(weights.count("encoders.#."))
     octaves = [weights.count(f"encoders.{level}.layers.#.0.") for level in levels]
@@ -43,7 +52,7 @@ def convert(checkpoint: Checkpoint) -> Converted:
     code_width, codes = (weights.size("codebooks.0.embed", axis) for axis in (0, 1))
     task = re.sub(r"-state-dict-\d+$", "", checkpoint.path.stem)
     side, pixels = _TASKS.get(task, (None, None))
-    if not (pixels := checkpoint.option("pixels", pixels)):
+    if not (pixels := checkpoint.option("pixels", Literal["signed", "unit"], pixels)):
         pixels = "unit" if channels == 1 else "signed"
         checkpoint.notes.append(
             f"The range of its pixels is not stored; {pixels} is assumed, as in the project's own "
@@ -58,12 +67,12 @@ def convert(checkpoint: Checkpoint) -> Converted:
     height, width = checkpoint.size((side, side) if side else None, usual=256)
     spec = DataSpec(channels=channels, height=height, width=width)
     epoch = checkpoint.number_in_name(r"-state-dict-(\d+)$")
-    table = _table(weights, octaves, blocks)
+    key_map = _key_map(weights, octaves, blocks)
     preset = f"vqvae/{task if task in _TASKS else 'ffhq256'}"
-    return Converted(preset, "vqvae", config, spec, [table], epoch=epoch)
+    return Converted(preset, "vqvae", config, spec, [key_map], epoch=epoch)
 
 
-def _table(weights: Weights, octaves: list[int], blocks: int) -> Table:
+def _key_map(weights: StateDict, octaves: list[int], blocks: int) -> KeyMap:
     names, top = dict[str, str](), len(octaves) - 1
     for level, strides in enumerate(octaves):
         encoder = [*_strides(0, strides), strides, strides + 1, *_stack(strides + 2, blocks)]
@@ -83,13 +92,16 @@ def _table(weights: Weights, octaves: list[int], blocks: int) -> Table:
             names[f"upscalers.{chain}.stages.{stage}"] = f"upscalers.{level}.{chain}"
     weights.change(r"\.embed$", lambda embed: embed.t())
     # Their moving sum of vectors is the codes times the counts.
-    return Table(weights, names, idle=r"\.embed_avg$")
+    return KeyMap(weights, names, ignored=r"\.embed_avg$")
 
 
 def _strides(first: int, count: int) -> list[str]:
-    """Each is a convolution, a norm and a ReLU."""
+    """The layers of `count` strided stages, each a convolution, a norm and a ReLU."""
     return [f"{first + stride}.{part}" for stride in range(count) for part in range(3)]
 
 
 def _stack(place: int, blocks: int) -> list[str]:
     return [f"{place}.stack.{block}" for block in range(blocks)]
+
+
+FORMAT = Format("vvvm23's VQ-VAE-2", _FILES, _recognises, _convert, _REFUSED)

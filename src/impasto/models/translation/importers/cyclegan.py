@@ -1,6 +1,6 @@
-"""CycleGAN and pix2pix (junyanz/pytorch-CycleGAN-and-pix2pix), and CUT, which shares their code.
+"""Importer for CycleGAN and pix2pix (junyanz/pytorch-CycleGAN-and-pix2pix), and for CUT.
 
-Each network is a file of its own, and the others are found by name.
+They share their code. Each network is a file of its own, and the others are found by name.
 """
 
 import re
@@ -11,26 +11,31 @@ from torch import nn
 
 from impasto.core.settings import Tree
 from impasto.core.specs import DataSpec, Domains
-from impasto.interop.importing.checkpoint import Checkpoint, Converted, whole
-from impasto.interop.importing.tables import Mismatch, Table
+from impasto.interop.importing.checkpoint import Checkpoint, Converted, stored_size
+from impasto.interop.importing.formats import TRAINING_ONLY, Format
+from impasto.interop.importing.state_dicts import KeyMap, Mismatch
 from impasto.models.translation.importers.cyclegan_names import (
     Generator,
     generator,
     patch_discriminator,
 )
+from impasto.models.translation.importers.discriminators import add_discriminator
 
-PROJECT = "CycleGAN, pix2pix or CUT"
-FILES = tuple(f"{when}_net_{net}.pth" for when in ("latest", "*") for net in ("G_A", "G", "G_B"))
+_FILES = tuple(f"{when}_net_{net}.pth" for when in ("latest", "*") for net in ("G_A", "G", "G_B"))
 
 _ROLE = r"(?<=net_)G(_[AB])?(?=\.\w+$)"
 _LOSSES = {"lsgan": "lsgan", "vanilla": "sgan"}
+_REFUSED = {
+    r"model\.0\.weight|mlp_0\.0\.": TRAINING_ONLY,
+    r"generator_\w+$": "a trainer's file whose networks are its user's own, and unknown to us.",
+}
 
 
-def recognises(checkpoint: Checkpoint) -> bool:
+def _recognises(checkpoint: Checkpoint) -> bool:
     return checkpoint.weights.has(r"model\.(\d+\.conv_block|model\.\d+\.model)\.")
 
 
-def convert(checkpoint: Checkpoint) -> Converted:
+def _convert(checkpoint: Checkpoint) -> Converted:
     match, flags = re.search(_ROLE, checkpoint.path.name), checkpoint.settings("train_opt.txt")
     role, forward = match[0] if match else "G", generator(checkpoint.weights, "a_to_b")
     other = None if role == "G" else checkpoint.sibling(_ROLE, "G_B" if role == "G_A" else "G_A")
@@ -41,7 +46,7 @@ def convert(checkpoint: Checkpoint) -> Converted:
         converted = _one_way(checkpoint, forward, role, flags)
     converted.epoch = checkpoint.number_in_name(r"^(\d+)_net_")
     if (images := checkpoint.number_in_name(r"^iter_(\d+)_net_")) is not None:
-        converted.step = images // (whole(flags, "batch_size") or 1)
+        converted.step = images // (stored_size(flags, "batch_size") or 1)
     # Their D_A judges what G_A draws, which is B.
     roles = {"b": "D_A", "a": "D_B"} if other else {"b": role.replace("G", "D")}
     for domain, name in roles.items():
@@ -62,8 +67,8 @@ def _both_ways(
         f"{first.path.name} translates from A to B, and {second.path.name} with --reverse."
     )
     spec = _spec(checkpoint, forward, flags, paired=False, swapped=False)
-    config, tables = {"network": forward.network}, [forward.table, back.table]
-    return Converted("cyclegan/paper", "two_way_translator", config, spec, tables)
+    config, key_maps = {"network": forward.network}, [forward.key_map, back.key_map]
+    return Converted("cyclegan/paper", "two_way_translator", config, spec, key_maps)
 
 
 def _one_way(
@@ -79,17 +84,17 @@ def _one_way(
         checkpoint.notes.append("It translates as the project's test.py does with --eval.")
     spec = _spec(checkpoint, found, flags, paired=is_paired, swapped=role == "G_B")
     preset = "pix2pix/paper" if is_paired or network["type"] == "unet" else "cut/paper"
-    return Converted(preset, "translator", {"network": network}, spec, [found.table])
+    return Converted(preset, "translator", {"network": network}, spec, [found.key_map])
 
 
 def _spec(
     checkpoint: Checkpoint, found: Generator, flags: dict[str, Any], *, paired: bool, swapped: bool
 ) -> DataSpec:
-    side, network = whole(flags, "crop_size"), found.network
+    side, network = stored_size(flags, "crop_size"), found.network
     usual = 2 ** len(network["widths"]) if network["type"] == "unet" else 256
     height, width = checkpoint.size((side, side) if side else None, usual=usual)
     resizes = "resize" in flags.get("preprocess", "resize")
-    loaded = whole(flags, "load_size")
+    loaded = stored_size(flags, "load_size")
     domains = Domains(
         channels_b=found.channels[1],
         paired=paired,
@@ -108,23 +113,24 @@ def _add_discriminator(
         return
     spec = converted.spec
     assert spec.domains is not None
-    settings, table = patch_discriminator(file.weights)
+    settings, key_map = patch_discriminator(file.weights)
     given = spec.channels if spec.domains.paired else 0
-    converted.add_discriminator(
-        domain, table, settings, channels=spec.shape_of(domain)[0], given=given
-    )
+    add_discriminator(converted, domain, key_map, settings, given)
     usual: Tree = {"gan_mode": "vanilla" if spec.domains.paired else "lsgan"}
     if loss := _LOSSES.get((usual | flags)["gan_mode"]):
         converted.settings["loss"] = loss
 
 
 def _add_heads(converted: Converted, file: Checkpoint | None) -> None:
-    """CUT's small networks, which make the vectors that it contrasts."""
+    """Carry CUT's projection heads, which make the vectors that it contrasts."""
     for number in file.weights.numbers("mlp_#.") if file else ():
         assert file is not None
         weights = file.weights.under(f"mlp_{number}.")
         width, inputs = (weights.size("0.weight", axis) for axis in (0, 1))
         with torch.device("meta"):
             head = nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width))
-        converted.add_helper(f"helpers.head_{number}", head, Table(weights, {"0": "0", "2": "2"}))
+        converted.add_helper(f"helpers.head_{number}", head, KeyMap(weights, {"0": "0", "2": "2"}))
         converted.settings["contrast"] = {"width": width}
+
+
+FORMAT = Format("CycleGAN, pix2pix or CUT", _FILES, _recognises, _convert, _REFUSED)

@@ -1,4 +1,4 @@
-"""The three networks that CycleGAN, pix2pix and CUT are made of."""
+"""Key maps for the networks of CycleGAN, pix2pix and CUT: ResNet, U-Net and PatchGAN."""
 
 import re
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 
 from impasto.core.settings import Tree
-from impasto.interop.importing.tables import Mismatch, Table, Weights
+from impasto.interop.importing.state_dicts import KeyMap, Mismatch, StateDict
 
 # Old versions of PyTorch kept running statistics in an instance norm, which the project drops.
 _STATISTICS = r"\.running_(mean|var)$|\.num_batches_tracked$"
@@ -15,32 +15,32 @@ _STATISTICS = r"\.running_(mean|var)$|\.num_batches_tracked$"
 class Generator(NamedTuple):
     network: Tree
     channels: tuple[int, int]
-    """Read, and drawn."""
-    table: Table
+    """Of its input and of its output."""
+    key_map: KeyMap
 
 
-def generator(weights: Weights, into: str) -> Generator:
+def generator(weights: StateDict, into: str) -> Generator:
     return _unet(weights, into) if weights.has(r"model\.model\.") else _resnet(weights, into)
 
 
-def _norm(weights: Weights, first: str) -> str:
-    """Batch norm has weights. Instance norm has none, but brings a bias to each convolution."""
+def _norm(weights: StateDict, first: str) -> str:
+    """The kind of norm. Batch norm has weights; instance norm brings a bias to each convolution."""
     if any(name.endswith(".weight") and tensor.ndim == 1 for name, tensor in weights.items()):
         return "batch"
     return "instance" if f"{first}.bias" in weights else "none"
 
 
-def _idle(norm: str, biased: list[str]) -> str:
-    """An instance norm takes out whatever a bias has added, so we keep only those of `biased`."""
+def _ignored(norm: str, biased: list[str]) -> str:
+    """The tensors to drop. An instance norm cancels a bias, so only those of `biased` stay."""
     kept = "|".join(re.escape(f"{layer}.bias") for layer in biased)
     return rf"\.filt$|{_STATISTICS}|^(?!{kept}).*\.bias$" if norm == "instance" else r"\.filt$"
 
 
-def _convolutions(weights: Weights) -> list[int]:
+def _convolutions(weights: StateDict) -> list[int]:
     return [n for n in weights.numbers("model.#.weight") if weights[f"model.{n}.weight"].ndim == 4]
 
 
-def _resnet(weights: Weights, into: str) -> Generator:
+def _resnet(weights: StateDict, into: str) -> Generator:
     blocks, outer = weights.numbers("model.#.conv_block."), _convolutions(weights)
     down, up = [n for n in outer if n < min(blocks, default=0)], outer[len(outer) // 2 :]
     if not down or len(down) != len(up):
@@ -72,12 +72,12 @@ def _resnet(weights: Weights, into: str) -> Generator:
         "norm": norm,
     }
     channels = weights.size("model.1.weight", 1), weights.size(f"model.{up[-1]}.weight")
-    table = Table(weights, names, _idle(norm, [f"model.{up[-1]}"]), into=into)
-    return Generator(network, channels, table)
+    key_map = KeyMap(weights, names, _ignored(norm, [f"model.{up[-1]}"]), into=into)
+    return Generator(network, channels, key_map)
 
 
-def _unet(weights: Weights, into: str) -> Generator:
-    """Each of their levels holds the next one inside it."""
+def _unet(weights: StateDict, into: str) -> Generator:
+    """Their U-Net is nested: each level holds the next one inside it."""
     inner = ["model.model.1.model"]
     while weights.has(re.escape(f"{inner[-1]}.3.model.")):
         inner.append(f"{inner[-1]}.3.model")
@@ -101,11 +101,11 @@ def _unet(weights: Weights, into: str) -> Generator:
         "dropout": 0.5,  # it leaves no trace in the file, and is on unless switched off
     }
     channels = weights.size(f"{first}.weight", 1), weights.size(f"{last}.weight", 1)
-    table = Table(weights, names, _idle(norm, [first, f"{inner[-1]}.1", last]), into=into)
-    return Generator(network, channels, table)
+    key_map = KeyMap(weights, names, _ignored(norm, [first, f"{inner[-1]}.1", last]), into=into)
+    return Generator(network, channels, key_map)
 
 
-def patch_discriminator(weights: Weights) -> tuple[Tree, Table]:
+def patch_discriminator(weights: StateDict) -> tuple[Tree, KeyMap]:
     if len(layers := _convolutions(weights)) < 3:
         raise Mismatch("it is no PatchGAN")
     if (norm := _norm(weights, f"model.{layers[1]}")) == "none":
@@ -117,5 +117,5 @@ def patch_discriminator(weights: Weights) -> tuple[Tree, Table]:
         "norm": norm,
         "antialias": weights.has(r".*\.filt"),
     }
-    idle = _idle(norm, ["model.0", f"model.{layers[-1]}"])
-    return settings, Table(weights, {"model": "body"}, idle)
+    ignored = _ignored(norm, ["model.0", f"model.{layers[-1]}"])
+    return settings, KeyMap(weights, {"model": "body"}, ignored)

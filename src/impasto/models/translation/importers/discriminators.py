@@ -6,12 +6,27 @@ from impasto.core import catalog
 from impasto.core.condition import ConditionSpec
 from impasto.core.errors import UserError
 from impasto.core.settings import Tree, validate
+from impasto.interop.importing.checkpoint import Converted
+from impasto.interop.importing.state_dicts import KeyMap
+
+# Large enough for any depth. No discriminator that comes with a translator depends on its size.
+_ANY_SIDE = 2**16
+
+
+def add_discriminator(
+    converted: Converted, name: str, key_map: KeyMap, settings: Tree, given: int = 0
+) -> None:
+    """Carry the recipe's discriminator `name`, which ends in the letter of its domain."""
+    shape = converted.spec.shape_of(name[-1])[0], _ANY_SIDE, _ANY_SIDE
+    network = outline_discriminator(settings, shape, given)
+    converted.add_helper(f"discriminators.{name}", network, key_map)
+    converted.settings["global_discriminator" if "global" in name else "discriminator"] = settings
 
 
 def outline_discriminator(
     settings: Tree, shape: tuple[int, int, int], given: int = 0
 ) -> torch.nn.Module:
-    """A translation recipe's, with shapes but no numbers. `given` channels join the picture."""
+    """Build a discriminator on the meta device. `given` channels join the picture."""
     cls = catalog.find("translation discriminator", settings["type"], trust_code=False)
     config = validate(cls.Config, {key: value for key, value in settings.items() if key != "type"})
     with torch.device("meta"):

@@ -1,26 +1,32 @@
-"""MUNIT (NVlabs/MUNIT): an autoencoder for each domain, and a file of discriminators beside it."""
+"""Importer for MUNIT (NVlabs/MUNIT): a file of two autoencoders, and one of discriminators."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from impasto.core.specs import DataSpec, Domains
-from impasto.interop.importing.checkpoint import Checkpoint, Converted, agree, whole
-from impasto.interop.importing.tables import Mismatch, Table, Weights
+from impasto.interop.importing.checkpoint import (
+    Checkpoint,
+    Converted,
+    require_same_run,
+    stored_size,
+)
+from impasto.interop.importing.formats import TRAINING_ONLY, Format
+from impasto.interop.importing.state_dicts import KeyMap, Mismatch, StateDict
+from impasto.models.translation.importers.discriminators import add_discriminator
 
-PROJECT = "MUNIT"
-FILES = ("gen_*.pt", "checkpoints/gen_*.pt")
+_FILES = ("gen_*.pt", "checkpoints/gen_*.pt")
 
 _PADDINGS = {"reflect": "reflect", "zero": "zeros"}
 _LOSSES = {"lsgan": "lsgan", "nsgan": "sgan"}
 # Biases before an instance norm, and the statistics that an adaptive norm stores and never reads.
-_IDLE = r"^(enc_content|dec\.model\.0)\..*\.bias$|\.running_(mean|var)$"
+_IGNORED = r"^(enc_content|dec\.model\.0)\..*\.bias$|\.running_(mean|var)$"
 
 
-def recognises(checkpoint: Checkpoint) -> bool:
-    return Weights.of(checkpoint.content.get("a")).has(r"enc_content\.")
+def _recognises(checkpoint: Checkpoint) -> bool:
+    return StateDict.of(checkpoint.content.get("a")).has(r"enc_content\.")
 
 
-def convert(checkpoint: Checkpoint) -> Converted:
+def _convert(checkpoint: Checkpoint) -> Converted:
     a, b = checkpoint.part("a"), checkpoint.part("b")
     if not (settings := checkpoint.settings("config.yaml", above=1)):
         checkpoint.notes.append("It comes with no config.yaml, so reflection and ReLU are assumed.")
@@ -34,12 +40,16 @@ def convert(checkpoint: Checkpoint) -> Converted:
         "style_halvings": a.count("enc_style.model.#.conv.") - 1,
         "mlp_width": a.size("mlp.model.0.fc.weight"),
     }
-    agree(own, {"dim": network["width"], "n_res": network["blocks"], "n_downsample": halvings})
-    rows, columns = (whole(settings, f"crop_image_{side}") for side in ("height", "width"))
+    require_same_run(
+        own, {"dim": network["width"], "n_res": network["blocks"], "n_downsample": halvings}
+    )
+    rows, columns = (stored_size(settings, f"crop_image_{side}") for side in ("height", "width"))
     height, width = checkpoint.size((rows, columns) if rows and columns else None, usual=256)
     channels = [weights.size("enc_content.model.0.conv.weight", 1) for weights in (a, b)]
     margin = (
-        max(0, (whole(settings, "new_size") or 0) - min(rows, columns)) if rows and columns else 0
+        max(0, (stored_size(settings, "new_size") or 0) - min(rows, columns))
+        if rows and columns
+        else 0
     )
     domains = Domains(channels_b=channels[1], paired=False, margin=margin)
     converted = Converted(
@@ -47,7 +57,10 @@ def convert(checkpoint: Checkpoint) -> Converted:
         "style_translator",
         {"network": network, "style_width": a.size("mlp.model.0.fc.weight", 1)},
         DataSpec(channels=channels[0], height=height, width=width, domains=domains),
-        [Table(own, _names(network), _IDLE, into=name) for name, own in {"a": a, "b": b}.items()],
+        [
+            KeyMap(own, _names(network), _IGNORED, into=name)
+            for name, own in {"a": a, "b": b}.items()
+        ],
         step=checkpoint.number_in_name(r"^gen_(\d+)$"),
     )
     with checkpoint.optional("The discriminators"):
@@ -57,7 +70,7 @@ def convert(checkpoint: Checkpoint) -> Converted:
 
 
 def _section(settings: dict[str, Any], key: str, *, activ: str) -> dict[str, Any]:
-    """The padding and the activation leave no trace in the tensors."""
+    """A section of config.yaml, checked: padding and activation leave no trace in the tensors."""
     own = dict(settings[key]) if isinstance(settings.get(key), Mapping) else {}
     for name, known in {"activ": [activ], "pad_type": list(_PADDINGS), "norm": ["none"]}.items():
         if own.setdefault(name, known[0]) not in known:
@@ -102,6 +115,8 @@ def _add_discriminators(converted: Converted, file: Checkpoint, own: dict[str, A
             "scales": scales,
             "padding": own["padding"],
         }
-        channels = converted.spec.shape_of(domain)[0]
-        converted.add_discriminator(domain, Table(weights, names), settings, channels=channels)
+        add_discriminator(converted, domain, KeyMap(weights, names), settings)
     converted.settings["loss"] = _LOSSES.get(str(own.get("gan_type")), "lsgan")
+
+
+FORMAT = Format("MUNIT", _FILES, _recognises, _convert, {r"cnns\.0\.": TRAINING_ONLY})

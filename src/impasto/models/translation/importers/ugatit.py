@@ -1,13 +1,14 @@
-"""U-GAT-IT (znxlwm/UGATIT-pytorch): one file with two generators and four discriminators."""
+"""Importer for U-GAT-IT (znxlwm/UGATIT-pytorch): two generators and four discriminators."""
 
 import math
 
 from impasto.core.specs import DataSpec, Domains
 from impasto.interop.importing.checkpoint import Checkpoint, Converted
-from impasto.interop.importing.tables import Mismatch, Table, Weights
+from impasto.interop.importing.formats import Format
+from impasto.interop.importing.state_dicts import KeyMap, Mismatch, StateDict
+from impasto.models.translation.importers.discriminators import add_discriminator
 
-PROJECT = "U-GAT-IT"
-FILES = ("*_params_*.pt", "model/*_params_*.pt")
+_FILES = ("*_params_*.pt", "model/*_params_*.pt")
 
 _ATTENTION = {
     "gap_fc": "attention.of_mean",
@@ -19,11 +20,11 @@ _NORM = {"rho": "blend.rho", "gamma": "scale", "beta": "shift"}
 _DISCRIMINATORS = {"disLA": "a", "disLB": "b", "disGA": "global_a", "disGB": "global_b"}
 
 
-def recognises(checkpoint: Checkpoint) -> bool:
+def _recognises(checkpoint: Checkpoint) -> bool:
     return "genA2B" in checkpoint.content or "genB2A" in checkpoint.content
 
 
-def convert(checkpoint: Checkpoint) -> Converted:
+def _convert(checkpoint: Checkpoint) -> Converted:
     forward, back = checkpoint.part("genA2B"), checkpoint.part("genB2A")
     halvings = forward.count("DownBlock.#.weight") - 1
     positions = forward.size("FC.0.weight", 1) // forward.size("FC.0.weight")
@@ -56,7 +57,7 @@ def convert(checkpoint: Checkpoint) -> Converted:
     return converted
 
 
-def _generator(weights: Weights, into: str) -> Table:
+def _generator(weights: StateDict, into: str) -> KeyMap:
     names = _ATTENTION | {"FC": "style", "gamma": "scale", "beta": "shift"}
     for level, n in enumerate(weights.numbers("DownBlock.#.weight")):
         names[f"DownBlock.{n}"] = f"encoder.convs.{level}"
@@ -73,16 +74,16 @@ def _generator(weights: Weights, into: str) -> Table:
             f"UpBlock2.{5 * level + 3}.{k}": f"decoder.{4 * level + 2}.{v}"
             for k, v in _NORM.items()
         }
-    return Table(weights, names | {f"UpBlock2.{5 * levels + 1}": "finish.layer"}, into=into)
+    return KeyMap(weights, names | {f"UpBlock2.{5 * levels + 1}": "finish.layer"}, into=into)
 
 
-def _add_discriminator(converted: Converted, weights: Weights, name: str) -> None:
+def _add_discriminator(converted: Converted, weights: StateDict, name: str) -> None:
     layers = weights.numbers("model.#.")
     names = {f"model.{n}": f"body.{2 * layer}" for layer, n in enumerate(layers)}
     width = weights.size("model.1.weight_orig")
-    converted.add_discriminator(
-        name,
-        Table(weights, names | _ATTENTION | {"conv": "out"}),
-        {"type": "attention", "width": width, "layers": len(layers) - 1, "padding": "reflect"},
-        channels=converted.spec.shape_of(name[-1])[0],
-    )
+    settings = {"type": "attention", "width": width, "layers": len(layers) - 1}
+    key_map = KeyMap(weights, names | _ATTENTION | {"conv": "out"})
+    add_discriminator(converted, name, key_map, settings | {"padding": "reflect"})
+
+
+FORMAT = Format("U-GAT-IT", _FILES, _recognises, _convert)

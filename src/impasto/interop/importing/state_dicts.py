@@ -1,4 +1,4 @@
-"""Another project's tensors, and the tables that give them our names."""
+"""Another project's state dicts, and the key maps that rename their tensors to ours."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -24,11 +24,11 @@ class Mismatch(UserError):
     """A file of a known project that we cannot take. The message is the end of a sentence."""
 
 
-class Weights(dict[str, Tensor]):
+class StateDict(dict[str, Tensor]):
     """A state dictionary, whose names and shapes tell the sizes of its network."""
 
     @classmethod
-    def of(cls, content: Any) -> "Weights":
+    def of(cls, content: Any) -> "StateDict":
         """The tensors directly in `content`, whatever it is."""
         items = content.items() if isinstance(content, Mapping) else ()
         return cls(
@@ -57,11 +57,13 @@ class Weights(dict[str, Tensor]):
     def count(self, pattern: str) -> int:
         return len(self.numbers(pattern))
 
-    def under(self, prefix: str) -> "Weights":
-        return Weights((k.removeprefix(prefix), v) for k, v in self.items() if k.startswith(prefix))
+    def under(self, prefix: str) -> "StateDict":
+        return StateDict(
+            (k.removeprefix(prefix), v) for k, v in self.items() if k.startswith(prefix)
+        )
 
     def change(self, pattern: str, function: Callable[[Tensor], Tensor]) -> None:
-        """For tensors that we lay out in another way."""
+        """Apply `function` to each tensor whose name matches, to give it our layout."""
         for name in [name for name in self if re.search(pattern, name)]:
             try:
                 self[name] = function(self[name])
@@ -71,16 +73,16 @@ class Weights(dict[str, Tensor]):
 
 
 @dataclass(frozen=True)
-class Table:
-    """Where the tensors of one of their networks go."""
+class KeyMap:
+    """The state dict of one of their networks, and how its keys map to ours."""
 
-    weights: Weights
+    weights: StateDict
     names: Mapping[str, str]
     """Theirs to ours: of a tensor, a layer or a whole block. The longest that fits counts."""
-    idle: str = "$^"
-    """Matches those of theirs that cannot affect an output, and that we do without."""
+    ignored: str = "$^"
+    """A pattern for their tensors that cannot affect an output, and that we drop."""
     into: str = field(default="", kw_only=True)
-    """What all of our names begin with."""
+    """The prefix of all of our names."""
 
     def ours(self, name: str) -> str | None:
         parts = name.split(".")
@@ -91,26 +93,26 @@ class Table:
         return None
 
 
-def fitted(network: nn.Module, *tables: Table) -> dict[str, Tensor]:
-    """The tables' tensors under the names of `network`. Each must have a place, and none lack."""
-    places, found, strays = network.state_dict(), {}, []
-    for table in tables:
-        for name, tensor in table.weights.items():
-            if re.search(table.idle, name):
+def remap(network: nn.Module, *key_maps: KeyMap) -> dict[str, Tensor]:
+    """Their tensors as a state dict of `network`. None may be left over, and none missing."""
+    places, found, unexpected = network.state_dict(), {}, []
+    for key_map in key_maps:
+        for name, tensor in key_map.weights.items():
+            if re.search(key_map.ignored, name):
                 continue
-            if (ours := table.ours(name)) is None or ours not in places:
-                strays.append(name)
+            if (ours := key_map.ours(name)) is None or ours not in places:
+                unexpected.append(name)
             else:
                 found[ours] = _shaped(name, tensor, places[ours])
-    if strays:
-        raise Mismatch(f"it holds {listed(strays, 3)}, for which that network has no place")
+    if unexpected:
+        raise Mismatch(f"it holds {listed(unexpected, 3)}, for which that network has no place")
     if missing := [name for name in places if name not in found and not re.search(_OWN, name)]:
-        raise Mismatch(f"it lacks {listed([_theirs(name, tables) for name in missing], 3)}")
+        raise Mismatch(f"it lacks {listed([_theirs(name, key_maps) for name in missing], 3)}")
     return found
 
 
 def _shaped(name: str, tensor: Tensor, place: Tensor) -> Tensor:
-    """A 1x1 convolution is a linear layer, so axes of length 1 do not count."""
+    """Give a tensor the shape of `place`. Axes of length 1 may differ, as in a 1x1 convolution."""
     if tensor.is_meta or tensor.is_sparse or tensor.is_quantized or tensor.is_complex():
         raise Mismatch(f"its {name} holds no plain numbers")
     if [side for side in tensor.shape if side != 1] != [side for side in place.shape if side != 1]:
@@ -124,12 +126,12 @@ def _shaped(name: str, tensor: Tensor, place: Tensor) -> Tensor:
     return tensor
 
 
-def _theirs(name: str, tables: tuple[Table, ...]) -> str:
+def _theirs(name: str, key_maps: tuple[KeyMap, ...]) -> str:
     """What a tensor of ours would have been called, for a message."""
     candidates = []
-    for table in tables:
-        for theirs, ours in table.names.items():
-            start = ".".join(filter(None, [table.into, ours]))
+    for key_map in key_maps:
+        for theirs, ours in key_map.names.items():
+            start = ".".join(filter(None, [key_map.into, ours]))
             if f"{name}.".startswith(f"{start}."):
                 candidates.append((len(start), theirs + name.removeprefix(start)))
     name = max(candidates, default=(0, name))[1]

@@ -1,0 +1,62 @@
+"""ONNX export of a music model's denoiser, for one window."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from impasto.interop.onnx.denoisers import LEVEL_PORTS, batched_level, schedule
+from impasto.interop.onnx.graphs import Graph, Port, alternating, port
+from impasto.interop.onnx.stand_ins import StandIns
+from impasto.interop.onnx.usage import Sampling
+from impasto.interop.onnx.writer import write_graphs
+from impasto.models.music import conditioner
+from impasto.models.music.model import Music
+
+
+def write(model: Music, folder: Path) -> str:
+    sampling = Sampling(schedule(model.process, model.config.sampling), "x > 0.5")
+    return write_graphs(model, folder, _graphs, stand_ins=STAND_INS, sampling=sampling)
+
+
+def _graphs(model: Music, free: bool) -> Iterator[Graph]:
+    given, shape = model.conditioner.given, model.spec.shape
+
+    def denoise(noisy: Tensor, time: Tensor, alpha: Tensor, sigma: Tensor, **asked: Any) -> Tensor:
+        withheld: conditioner.Withheld = {
+            name: asked["withheld"][:, n] for n, name in enumerate(given)
+        }
+        condition = model.conditioner.condition(asked, withheld)
+        level = batched_level(time, alpha, sigma)
+        output = model.denoiser.output(noisy, time, level.alpha, level.sigma, condition)
+        return model.denoiser.clean(output, noisy, level)
+
+    def sparse(size: list[int]) -> Tensor:
+        return (torch.rand(size) < 0.2).float()
+
+    fields = {
+        "chords": port("root, tones and bass, 12 flags each from C", sparse, shape[1], 36),
+        "rhythm": port("onsets in each sixteenth; -1 for any", sparse, shape[1]),
+        "texture": port("a roll whose texture to follow", sparse, *shape),
+        "melody": port("a roll to accompany", sparse, *shape),
+    }
+    meaning = f"onsets and sustains by sixteenth and pitch from {model.pitches.start}, with noise"
+    inputs = {"noisy": port(meaning, torch.randn, *shape), **LEVEL_PORTS}
+    if given:
+        inputs |= {name: fields[name] for name in given}
+        inputs["withheld"] = port(f"true to ignore: {', '.join(given)}", alternating, len(given))
+    clean = Port(("batch", *shape), "the expected roll; in the end, over 0.5 is a note")
+    yield Graph("denoiser", denoise, inputs, {"clean": clean})
+
+
+def _lengths(rolls: Tensor) -> Tensor:
+    """Each note's length at its onset, without NumPy: (B, 2, T, P) -> (B, T, P)."""
+    onsets, sustains = (rolls > 0.5).float().unbind(1)
+    breaks = (1 - sustains * (1 - onsets)).cumsum(1)
+    # The cells of a note are those that have seen as many breaks as its onset.
+    return (breaks[:, :, None] == breaks[:, None]).float().sum(2) * onsets
+
+
+STAND_INS: StandIns = {conditioner._lengths: _lengths}

@@ -1,0 +1,20 @@
+"""The card's program, in onnxruntime, gives what `sample` gives."""
+
+import numpy as np
+import pytest
+import torch
+from exports import assert_stand_ins_agree, example_of, first_noise, onnx_of, slow
+
+from impasto.models.music.onnx import STAND_INS
+
+
+@pytest.mark.parametrize("name", slow("music", "music+attention"))
+def test_music_samples_by_the_cards_program(request, name):
+    model, folder = onnx_of(request, name)
+    withheld = np.ones((4, len(model.conditioner.given)), bool)
+    found = example_of(folder, first_noise(*model.spec.shape), withheld=withheld)
+    assert (found != model.sample(4, sampler="ddim").numpy()).mean() < 1e-3
+
+
+def test_the_stand_in_equals_what_it_stands_for():
+    assert_stand_ins_agree(STAND_INS, _lengths=[((torch.rand(2, 2, 16, 12) < 0.4).float(),)])

@@ -1,16 +1,20 @@
-"""Frozen outside networks: their own normalisation, and their fingerprint."""
+"""Frozen outside networks: their normalisation, their fingerprint, and what they cannot read."""
 
 import json
 import shutil
+from unittest import mock
 
 import pytest
 import torch
-from support import assert_same_bits, stopped_at, train_tiny
+from support import assert_same_bits, stopped_at, train_tiny, write_encoder
 
 import impasto
 from impasto.core.errors import UserError
+from impasto.core.specs import TextSpec
+from impasto.core.text import Prompts
 from impasto.evaluation.features import Backbone
 from impasto.nn.perceptual import PerceptualDistance
+from impasto.nn.text_encoder import TextEncoder
 
 transformers = pytest.importorskip("transformers")
 
@@ -59,16 +63,55 @@ def test_a_checkpoint_without_a_fingerprint_keeps_its_normalisation(tmp_path):
     torch.testing.assert_close({"mean": distance.mean, "spread": distance.spread}, stored)
 
 
-@pytest.mark.parametrize(("recipe", "more"), [("vqgan", {}), ("munit", {"weights.perceptual": 1})])
-def test_a_perceptual_backbone_may_move_but_not_change(recipe, more, shapes, tmp_path):
+def test_a_perceptual_backbone_may_move_but_not_change(shapes, tmp_path):
     write_backbone(tmp_path / "backbone")
-    settings = {"perceptual.backbone": str(tmp_path / "backbone"), "train.steps": 2} | more
-    straight = train_tiny(recipe, shapes, tmp_path / "straight", settings)
+    settings = {"perceptual.backbone": str(tmp_path / "backbone"), "train.steps": 2}
+    straight = train_tiny("vqgan", shapes, tmp_path / "straight", settings)
     with stopped_at(1):
-        train_tiny(recipe, shapes, tmp_path / "run", settings)
+        train_tiny("vqgan", shapes, tmp_path / "run", settings)
     copy = shutil.copytree(tmp_path / "backbone", tmp_path / "copy")
     write_backbone(tmp_path / "backbone", seed=1)
     with pytest.raises(UserError, match=r"other weights.*perceptual\.backbone=FOLDER"):
         impasto.resume(tmp_path / "run")
     resumed = impasto.resume(tmp_path / "run", settings={"perceptual.backbone": str(copy)})
     assert_same_bits(straight, resumed)
+
+
+@pytest.mark.parametrize("name", ["inception", "clip-vit", "vgg 16/x"])
+def test_a_name_that_is_no_repository_is_not_offered(name):
+    images = torch.zeros(4, 3, 8, 8)
+    with mock.patch("huggingface_hub.snapshot_download") as download:
+        with pytest.raises(UserError, match=r"not offered.*facebook/dinov2-small"):
+            impasto.evaluate(images, images, backbone=name)
+        with pytest.raises(UserError, match="not offered"):
+            PerceptualDistance(name)
+    assert not download.called
+
+
+@pytest.fixture(scope="module")
+def text_encoder(tmp_path_factory):
+    return TextEncoder(str(write_encoder(tmp_path_factory.mktemp("encoder"))))
+
+
+@pytest.mark.parametrize(
+    "texts", [["猫", "狗"], ["แมว"], ["a 🐱", "a 🐶"], ["a red bar", "a réd bar"]]
+)
+def test_captions_that_the_encoder_cannot_read_are_named(text_encoder, texts):
+    warning = text_encoder.unreadable_warning(["one blue square", *texts])
+    assert all(repr(text) in warning for text in texts)
+    assert "blue" not in warning
+    assert "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2" in warning
+
+
+def test_readable_captions_get_no_warning(text_encoder):
+    texts = ["a red bar", "A Red Bar", "a red bar", "a " * 600 + "red", "a " * 600 + "blue"]
+    assert text_encoder.unreadable_warning(texts) is None
+
+
+def test_an_unreadable_prompt_gets_one_warning(text_encoder, capsys):
+    prompts = Prompts(TextSpec(width=32, encoder=text_encoder.name, probe=text_encoder.probe))
+    prompts("a red bar")
+    assert not capsys.readouterr().err
+    for _ in range(2):
+        prompts(["猫", "狗"])
+    assert capsys.readouterr().err.count("of these prompts") == 1

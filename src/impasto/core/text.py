@@ -65,6 +65,7 @@ class Prompts(nn.Module):
         super().__init__()
         self.spec = spec
         self._encoder: Any = None
+        self._seen: set[str] = set()
         if spec.encoder is None:
             self.register_buffer("known", torch.zeros(len(spec.captions), spec.width))
 
@@ -104,6 +105,8 @@ class Prompts(nn.Module):
             encoder = _load_encoder(str(spec.encoder), spec.revision)
             encoder.require_same(spec)
             self._encoder = encoder
+        if prompt is not None:
+            self._warn_of_unreadable(texts)
         # One by one, so that a prompt's vector does not depend on its company, even by rounding.
         encoded = {text: self._encoder([text])[0] for text in set(texts)}
         result: Text = {"sentence": torch.stack([encoded[text][0] for text in texts])}
@@ -114,6 +117,13 @@ class Prompts(nn.Module):
             result["words"] = pad_sequence(cut, batch_first=True)
             result["mask"] = pad_sequence([torch.ones(len(w), dtype=torch.bool) for w in cut], True)
         return result
+
+    def _warn_of_unreadable(self, texts: Sequence[str]) -> None:
+        """Once for each prompt, as a long job asks for its prompts again with every batch."""
+        if new := [text for text in texts if text not in self._seen]:
+            self._seen.update(new)
+            if warning := self._encoder.unreadable_warning(new, "prompts"):
+                warn(warning)
 
     def _row(self, text: str) -> int:
         if text not in self.spec.captions:

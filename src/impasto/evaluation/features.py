@@ -18,7 +18,7 @@ from impasto.core.errors import UserError
 from impasto.core.model import evaluating
 from impasto.core.progress import with_progress
 from impasto.core.seeds import forked, reseed
-from impasto.nn.frozen import Role, VisionNetwork
+from impasto.nn.frozen import Role, VisionNetwork, require_backbone_name
 from impasto.storage.atomic import written_aside
 from impasto.storage.cache import cache_folder, lock_for
 
@@ -46,6 +46,8 @@ class Backbone:
         self._source, self._side, self._device = source, side, device
         self.name = source if isinstance(source, str) else type(source).__name__
         self._is_own = not isinstance(source, str) or bool(re.fullmatch(r"..+:[\w.]+", source))
+        if not self._is_own:
+            require_backbone_name(self.name)
 
     @cached_property
     def network(self) -> Any:

@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -93,6 +94,7 @@ class VisionNetwork(FrozenNetwork):
     """
 
     def __init__(self, name: str, role: Role) -> None:
+        require_backbone_name(name)
         super().__init__(name, role)
         self.network = getattr(self.network, "vision_model", self.network)
         if self.network.main_input_name != "pixel_values":
@@ -128,6 +130,16 @@ class VisionNetwork(FrozenNetwork):
         white = 255 * config.get("rescale_factor", 1 / 255) if config.get("do_rescale", 1) else 255
         mean, std = (torch.tensor(x, dtype=torch.float64).expand(3) / white for x in found)
         return mean[:, None, None], std[:, None, None]
+
+
+def require_backbone_name(name: str) -> None:
+    """Refuse a name such as inception or vgg here, where the hub would blame the connection."""
+    if not (is_path(name) or Path(name).is_dir() or re.fullmatch(r"[\w.-]+/[\w.-]+", name)):
+        raise UserError(
+            f"The backbone {name} is not offered. The choices are a vision model on the Hugging "
+            "Face hub, as OWNER/NAME (facebook/dinov2-small, microsoft/resnet-50); a folder that "
+            "holds one; and, for evaluation, your own module, as FILE.py:Class."
+        )
 
 
 def read_json(path: Path) -> Any:

@@ -1,7 +1,7 @@
 """A frozen text encoder, read as Sentence Transformers (Reimers and Gurevych 2019) reads it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +10,15 @@ from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn.functional import linear, normalize
 
-from impasto.core.errors import UserError
+from impasto.core.errors import UserError, listed
 from impasto.core.specs import TextSpec
 from impasto.nn.frozen import FrozenNetwork, Role, read_json
 
 _ROLE = Role("Reading text", "text.encoder=FOLDER in training, --text-encoder FOLDER afterwards")
 _PROBE = "A small red bird sits on 2 branches."
 _LONGEST = 512
+_AT_ONCE = 1024
+_MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 # Each takes one text's words (T, D). They stand in the order in which several are joined.
 _POOLINGS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -86,8 +88,7 @@ class TextEncoder:
     @torch.no_grad()
     def __call__(self, texts: Sequence[str]) -> list[tuple[Tensor, Tensor]]:
         """For each text, on the CPU: its own vector (D,), and those of its words (T, D')."""
-        texts = [self._prefix + (text.lower() if self._lowers else text) for text in texts]
-        tokens = self._tokenizer(texts, truncation=True, max_length=self._longest)["input_ids"]
+        tokens = self._token_ids(texts, truncation=True, max_length=self._longest)
         results: dict[int, tuple[Tensor, Tensor]] = {}
         # Texts of one length go together, so that there is no padding to pay for or to mask.
         for length in set(map(len, tokens)):
@@ -100,6 +101,38 @@ class TextEncoder:
                     sentence = layer(sentence)
                 results[row] = sentence, words
         return [results[row] for row in range(len(texts))]
+
+    def _token_ids(self, texts: Sequence[str], **options: Any) -> list[list[int]]:
+        texts = [self._prefix + (text.lower() if self._lowers else text) for text in texts]
+        return self._tokenizer(texts, **options)["input_ids"]
+
+    def unreadable_warning(self, texts: Iterable[str], kind: str = "captions") -> str | None:
+        """A warning if some texts have unknown tokens, or differ and yet get the same tokens.
+
+        It only tokenizes, so it is cheap enough for all the captions of a dataset.
+        """
+        distinct, unknown = list(dict.fromkeys(texts)), self._tokenizer.unk_token_id
+        first_with: dict[int, str] = {}
+        unreadable: dict[str, None] = {}
+        for start in range(0, len(distinct), _AT_ONCE):
+            part = distinct[start : start + _AT_ONCE]
+            tokens = self._token_ids(part, add_special_tokens=False, verbose=False)
+            for text, ids in zip(part, tokens, strict=True):
+                twin = first_with.setdefault(hash(tuple(ids)), text)
+                if unknown in ids or _letters(twin) != _letters(text):
+                    unreadable |= dict.fromkeys([twin, text])
+        if not unreadable:
+            return None
+        shown = listed([repr(text[:40] + "..." * (len(text) > 40)) for text in unreadable], 3)
+        remedy = (
+            "Put them in other words, or train with another text.encoder."
+            if _MULTILINGUAL.partition("/")[2] in self.name
+            else f"For other scripts and for emoji, train with text.encoder={_MULTILINGUAL}."
+        )
+        return (
+            f"the text encoder {self.name} does not know some words or characters of these {kind}, "
+            f"so it cannot tell them from others that differ only there: {shown}. {remedy}"
+        )
 
     def require_same(self, spec: TextSpec) -> None:
         """Refuse a model that was trained with another encoder.
@@ -121,6 +154,11 @@ def same_vectors(one: TextSpec | None, other: TextSpec | None) -> bool:
     if (one.width, len(one.probe)) != (other.width, len(other.probe)):
         return False
     return math.dist(one.probe, other.probe) <= 0.01 * math.hypot(*one.probe)
+
+
+def _letters(text: str) -> str:
+    """A text without its case and its spacing, which an encoder may well ignore."""
+    return "".join(text.casefold().split())
 
 
 def _pooling_modes(config: dict[str, Any]) -> list[str]:

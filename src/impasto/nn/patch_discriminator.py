@@ -4,7 +4,6 @@ from itertools import pairwise
 from typing import Literal
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from impasto.core.condition import Condition, ConditionSpec
@@ -12,6 +11,7 @@ from impasto.core.errors import UserError
 from impasto.core.settings import Settings
 from impasto.nn.blocks import Blur
 from impasto.nn.convolutions import Conv
+from impasto.nn.limits import Halvings, Width
 from impasto.nn.norms import named_norm
 
 
@@ -22,9 +22,9 @@ class PatchDiscriminator(nn.Module):
     """
 
     class Config(Settings):
-        width: PositiveInt = 64
+        width: Width = 64
         """Channels of the first layer. They double with each, up to eight times as many."""
-        layers: PositiveInt = 3
+        layers: Halvings = 3
         """Layers that halve the grid."""
         norm: Literal["batch", "instance", "none"] = "instance"
         """Normalisation in all layers but the first and the last."""

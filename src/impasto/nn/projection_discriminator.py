@@ -2,10 +2,9 @@
 
 import math
 from itertools import pairwise
-from typing import Annotated
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, pixel_unshuffle
 
@@ -13,6 +12,7 @@ from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.settings import Settings
 from impasto.nn.blocks import pad_to_multiple
 from impasto.nn.convolutions import Conv, conv3
+from impasto.nn.limits import BlocksOrZero, Patch, Widths
 from impasto.nn.spectral import add_spectral_norms
 
 
@@ -23,11 +23,11 @@ class ProjectionDiscriminator(nn.Module):
     """
 
     class Config(Settings):
-        widths: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (32, 64, 128)
+        widths: Widths = (32, 64, 128)
         """Channels on each level, finest first. Each level halves the grid."""
-        blocks: Annotated[int, Field(ge=0)] = 0
+        blocks: BlocksOrZero = 0
         """Residual blocks on each level, after the convolution that enters it."""
-        patch: PositiveInt = 1
+        patch: Patch = 1
         """Side of the squares of pixels that are folded into channels before the first level."""
         spectral_norm: bool = True
         """Bound the gain of each convolution."""

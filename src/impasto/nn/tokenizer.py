@@ -9,39 +9,53 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import interpolate, pad
 
 from impasto.core import catalog
 from impasto.core.errors import NotFinite, UserError
 from impasto.core.model import Model, evaluating, require_images
+from impasto.core.notices import notice
 from impasto.core.settings import validate
 from impasto.core.specs import DataSpec, Grid, TokenizerSpec, grid_sizes
+from impasto.nn.tiling import Network, Tiler
 from impasto.storage.atomic import digest
 
 Tokens = Sequence[Tensor]
 """Whole numbers (B, h, w) for each level, finest first."""
+
+_SURELY_FITS = 512**2
+# Of the largest tensor of a tile. It leaves room for a 48-megapixel picture and its result in 2 GB.
+_TILE_BYTES = 2**25
 
 
 class Tokenizer(Model):
     """Images to grids of tokens and back.
 
     A family implements the first three methods, which work on the model's device, in [-1, 1] and
-    on whole tokens. The rest check their input, pad and crop, and work in bounded batches.
+    on whole tokens. The rest check their input, pad and crop, and work in bounded batches; a
+    large picture goes in overlapping tiles.
     """
 
     levels: tuple[Grid, ...]
     """Finest first."""
 
-    def tokenize(self, images: Tensor) -> list[Tensor]:
-        """Padded images (B, C, H, W) -> tokens."""
+    def tokens_and_features(self, images: Tensor) -> tuple[list[Tensor], Tensor]:
+        """Padded images (B, C, H, W) -> tokens, and the (B, h, w, D) that decide the finest."""
         raise NotImplementedError
 
-    def detokenize(self, tokens: Tokens) -> Tensor:
+    def decode_vectors(self, vectors: Sequence[Tensor]) -> Tensor:
+        """Each level's code vectors (B, D, h, w) -> padded images."""
         raise NotImplementedError
 
     def codebook(self, level: int) -> Tensor:
         """The vector of each code: (K, D)."""
         raise NotImplementedError
+
+    def tokenize(self, images: Tensor) -> list[Tensor]:
+        return self.tokens_and_features(images)[0]
+
+    def detokenize(self, tokens: Tokens) -> Tensor:
+        return self.decode_vectors([self.embed(level, n) for n, level in enumerate(tokens)])
 
     def embed(self, tokens: Tensor, level: int) -> Tensor:
         """(B, h, w) -> (B, D, h, w)."""
@@ -54,9 +68,10 @@ class Tokenizer(Model):
 
     def encode(self, images: Tensor) -> list[Tensor]:
         """Images (N, C, H, W) of any size, in [0, 1] -> (N, h, w) for each level, finest first."""
-        with self.inferring():
-            parts = [[t.cpu() for t in self.tokenize(x)] for x in self.batches(images)]
-        return [torch.cat(level) for level in zip(*parts, strict=True)]
+        stacked = self.map_images(self._encode_stacked, images)
+        if not stacked.isfinite().all():
+            raise NotFinite()
+        return [level.long() for level in self._unstacked(stacked)]
 
     def decode(
         self, tokens: Tokens | Tensor, *, size: tuple[int, int] | None = None, clip: bool = True
@@ -72,22 +87,82 @@ class Tokenizer(Model):
                 f"An image of {height}x{width} pixels does not have {tuple(levels[0].shape[1:])} "
                 "tokens. Give the size of the images that were encoded, or none."
             )
-        count = self.at_once(height * width)
-        with self.inferring():
-            parts = zip(*(level.split(count) for level in levels), strict=True)
-            decoded = [self.detokenize([t.to(self.device) for t in part]).cpu() for part in parts]
-        images = (torch.cat(decoded)[:, :, :height, :width].contiguous() + 1) / 2
-        return images.clamp(0, 1) if clip else images
+        cells = self.levels[0].stride, 1
+        images = self._map(self._decode_stacked, _stacked(levels), cells, (height, width))
+        images.add_(1).div_(2)
+        return images.clamp_(0, 1) if clip else images
 
     def reconstruct(self, images: Tensor) -> Tensor:
         """Images (N, C, H, W) in [0, 1], through hard tokens and back to their own size."""
         return self.decode(self.encode(images), size=(images.shape[2], images.shape[3]))
 
-    def batches(self, images: Tensor) -> Iterator[Tensor]:
-        """A user's images, in the form that `tokenize` takes."""
+    def map_images(self, network: Network, images: Tensor) -> Tensor:
+        """Run `network`, from padded images in [-1, 1] to the finest grid, on a user's images."""
         require_images(images, self.spec.channels)
-        for part in images.split(self.at_once(images[0, 0].numel())):
-            yield self.padded(2 * part.to(self.device, torch.float32) - 1)
+        stride = self.levels[0].stride
+        rows, columns = grid_sizes(self.levels, *images.shape[2:])[0]
+
+        def from_unit_range(part: Tensor) -> Tensor:
+            return network(self.padded(2 * part - 1))
+
+        return self._map(from_unit_range, images, (1, stride), (rows * stride, columns * stride))
+
+    def _map(
+        self, network: Network, inputs: Tensor, cells: tuple[int, int], size: tuple[int, int]
+    ) -> Tensor:
+        """Run `network` in batches or in tiles, to the CPU. `cells` and `size` are as `Tiler`'s."""
+        rows, columns = (side // cells[1] for side in size)
+        pixels = min(math.prod(size), inputs[0, 0].numel() * cells[0] ** 2)  # without padding
+        with self.inferring():
+            if tiler := self._tiler(network, inputs.shape[1], cells, pixels):
+                parts = [tiler(x, exact=True, size=size) for x in inputs.cpu().split(1)]
+            else:
+                batches = (
+                    x.to(self.device, torch.float32) for x in inputs.split(self.at_once(pixels))
+                )
+                parts = [network(x)[:, :, :rows, :columns].cpu() for x in batches]
+        return (parts[0] if len(parts) == 1 else torch.cat(parts)).contiguous()
+
+    def _tiler(
+        self, network: Network, channels: int, cells: tuple[int, int], pixels: int
+    ) -> Tiler | None:
+        """None if a picture of so many pixels fits into one pass, or has to."""
+        if pixels <= _SURELY_FITS:
+            return None
+        tiler = Tiler(
+            network,
+            channels=channels,
+            stride=self.levels[-1].stride,
+            device=self.device,
+            cells=cells,
+            most_bytes=_TILE_BYTES,
+        )
+        if pixels <= tiler.most_pixels:
+            return None
+        if tiler.halo is None:
+            notice(
+                "This tokenizer sees too far to work in tiles, so a large picture takes much "
+                "memory. --resize would shrink it first."
+            )
+            return None
+        return tiler
+
+    # A tiler takes one map of floats, and finds a network's reach by how far a NaN spreads. So the
+    # levels travel stacked on the finest grid, and adding 0 * x carries a NaN past the tokens.
+
+    def _encode_stacked(self, images: Tensor) -> Tensor:
+        tokens, features = self.tokens_and_features(images)
+        return _stacked(tokens) + 0 * features.float().sum(3)[:, None]
+
+    def _decode_stacked(self, stacked: Tensor) -> Tensor:
+        levels = enumerate(self._unstacked(stacked))
+        return self.decode_vectors(
+            [self.embed(x.nan_to_num().long(), n).add_(0 * x[:, None]) for n, x in levels]
+        )
+
+    def _unstacked(self, stacked: Tensor) -> list[Tensor]:
+        steps = (level.stride // self.levels[0].stride for level in self.levels)
+        return [stacked[:, n, ::step, ::step] for n, step in enumerate(steps)]
 
     @contextmanager
     def inferring(self) -> Iterator[None]:
@@ -142,6 +217,12 @@ class Tokenizer(Model):
             levels=self.levels,
             identity=self.identity(),
         )
+
+
+def _stacked(tokens: Tokens) -> Tensor:
+    """All levels on the finest grid, (B, levels, h, w), as float32, which holds codes exactly."""
+    size = tokens[0].shape[1:]
+    return torch.cat([interpolate(level[:, None].float(), size) for level in tokens], 1)
 
 
 def build_tokenizer(spec: DataSpec) -> Tokenizer:

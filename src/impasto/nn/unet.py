@@ -4,7 +4,7 @@ import math
 from typing import Annotated, Literal
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 from torch.nn.functional import pad, pixel_shuffle, pixel_unshuffle, silu
 
@@ -14,9 +14,10 @@ from impasto.core.settings import Settings
 from impasto.nn.attention import AttentionBlock, TransformerBlock
 from impasto.nn.blocks import PatchOutput, ResidualBlock, pad_to_multiple, time_features, zero_
 from impasto.nn.convolutions import Conv, EnlargingConv, PointConv, conv3
+from impasto.nn.limits import MOST_HALVINGS, MOST_WIDTH, Blocks, Patch, Width
 from impasto.nn.norms import GroupNorm
 
-Multiplier = Annotated[int | float, Field(gt=0)]
+Multiplier = Annotated[int | float, Field(gt=0, le=64)]
 
 
 class UNet(nn.Module):
@@ -29,13 +30,15 @@ class UNet(nn.Module):
     """
 
     class Config(Settings):
-        width: Annotated[int, Field(ge=2)] = 64
+        width: Annotated[int, Field(ge=2, le=MOST_WIDTH)] = 64
         """Channels on the finest level."""
-        multipliers: Annotated[tuple[Multiplier, ...], Field(min_length=1)] = (1, 2, 2)
+        multipliers: Annotated[
+            tuple[Multiplier, ...], Field(min_length=1, max_length=MOST_HALVINGS)
+        ] = (1, 2, 2)
         """Width of each level, finest first, in multiples of `width`. Each halves the grid."""
-        blocks: PositiveInt = 1
+        blocks: Blocks = 1
         """Residual blocks per level on the way down."""
-        patch: PositiveInt = 1
+        patch: Patch = 1
         """Side of the squares of pixels that are folded into channels before the first level."""
         skips: Literal["level", "block"] = "level"
         """One skip connection per level; or one per block, with an extra block on each way up."""
@@ -43,9 +46,9 @@ class UNet(nn.Module):
         """Attention alone, or with an MLP after it. The middle always has it."""
         attention_levels: tuple[NonNegativeInt, ...] = ()
         """Further levels with attention after each block; 0 is the finest."""
-        heads: PositiveInt = 4
+        heads: Width = 4
         """Attention heads."""
-        groups: PositiveInt = 8
+        groups: Width = 8
         """Groups of each group norm."""
         modulation: Literal["scale_shift", "add"] = "scale_shift"
         """How time and class enter a block."""
@@ -53,7 +56,7 @@ class UNet(nn.Module):
         """Dropout inside residual blocks."""
         zero_init: bool = True
         """Start every residual branch, and the output, at zero."""
-        head_width: PositiveInt | None = None
+        head_width: Width | None = None
         """Channels per head, in place of `heads`: wider levels then have more heads."""
         attention_bias: bool = False
         """Give the queries, keys and values of plain self-attention a bias."""

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Annotated, Literal
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor
 
 from impasto.core.errors import UserError
@@ -17,6 +16,7 @@ from impasto.core.text import Prompt
 from impasto.models.diffusion import DiffusionFamily
 from impasto.nn.codec import attach_codec
 from impasto.nn.conditioners.registry import Guided, build_conditioner, guidance_scale
+from impasto.nn.limits import MOST_REPEATS, MOST_STEPS, Steps, require_at_most
 from impasto.nn.processes import Level, Process
 from impasto.nn.samplers import Denoiser, guided, repaint, sampler_named
 
@@ -27,7 +27,7 @@ _Request = tuple[Given, Given]
 class Sampling(Settings):
     sampler: Literal["multistep", "dpm_solver", "ddim", "ddpm", "ddpm_large"] = "multistep"
     """Default sampler."""
-    steps: PositiveInt = 20
+    steps: Steps = 20
     """Default number of sampling steps."""
     clip: bool = True
     """Keep each estimate of the clean image inside the range of the pixels, or latents."""
@@ -151,6 +151,7 @@ class Diffusion(Model):
             raise UserError(f"The mask is {tuple(mask.shape)}. Give (H, W) or (N, 1, H, W).")
         if repeats < 1:
             raise UserError(f"repeats={repeats} is not possible. Give 1 or more.")
+        require_at_most("repeats", repeats, MOST_REPEATS)
 
     def _denoiser(self, given: Given, negative: Given, guidance: float, count: int) -> Denoiser:
         towards = self.conditioner(given)
@@ -174,4 +175,5 @@ class Diffusion(Model):
     def _levels(self, steps: int | None) -> list[Level]:
         if steps is not None and steps < 1:
             raise UserError(f"Cannot sample in {steps} steps. Give 1 or more.")
+        require_at_most("steps", steps or 0, MOST_STEPS)
         return self.process.levels(steps or self.config.sampling.steps)

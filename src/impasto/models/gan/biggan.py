@@ -13,6 +13,7 @@ from impasto.core.errors import UserError
 from impasto.core.settings import Settings
 from impasto.nn.attention import NonLocal
 from impasto.nn.convolutions import PointConv, conv3
+from impasto.nn.limits import MOST_WIDTH
 from impasto.nn.norms import modulate
 from impasto.nn.spectral import add_spectral_norms
 
@@ -30,7 +31,7 @@ _MULTIPLIERS = {
 
 
 class _Config(Settings):
-    width: Annotated[int, Field(ge=2)] = 64
+    width: Annotated[int, Field(ge=2, le=MOST_WIDTH)] = 64
     """Channels on the finest grid."""
     attention: PositiveInt | Literal["auto"] | None = "auto"
     """Side of the grid that has self-attention. auto is half of the images', and at most 64."""

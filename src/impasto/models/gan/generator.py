@@ -1,10 +1,9 @@
 """The GAN generator."""
 
 from itertools import pairwise
-from typing import Annotated, Literal
+from typing import Literal
 
 import torch
-from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu
 
@@ -12,6 +11,7 @@ from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.settings import Settings
 from impasto.nn.blocks import PatchOutput, zero_
 from impasto.nn.convolutions import EnlargingConv, conv3
+from impasto.nn.limits import BlocksOrZero, Patch, Widths
 from impasto.nn.norms import modulate
 
 
@@ -22,11 +22,11 @@ class Generator(nn.Module):
     """
 
     class Config(Settings):
-        widths: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (128, 64, 32)
+        widths: Widths = (128, 64, 32)
         """Channels on each level, coarsest first. Each level doubles the grid."""
-        blocks: Annotated[int, Field(ge=0)] = 0
+        blocks: BlocksOrZero = 0
         """Residual blocks on each level, after the convolution that enters it."""
-        patch: PositiveInt = 1
+        patch: Patch = 1
         """Side of the square of pixels that each position of the last level draws."""
         norm: Literal["group", "batch", "none"] = "group"
         """Normalisation before each scale and shift."""

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Annotated
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor
 
 from impasto.core.condition import Condition
@@ -25,13 +24,14 @@ from impasto.models.gan.noise_priors import (
     truncate,
 )
 from impasto.nn.conditioners.registry import ConditionerSettings, build_conditioner
+from impasto.nn.limits import MOST_FRAMES, Width, require_at_most
 
 
 class Gan(Model):
     class Config(Settings):
         network: Annotated[Choice, one_of("generator")] = default("residual")
         """residual, biggan_deep, or your own class."""
-        noise_width: PositiveInt = 64
+        noise_width: Width = 64
         """Width of the noise vector."""
         noise: NoisePrior = "normal"
         """normal; censored_normal, with negatives at 0; uniform, from -1 to 1; or bernoulli."""
@@ -93,6 +93,7 @@ class Gan(Model):
         """
         if frames < 2:
             raise UserError(f"A walk cannot have {frames} frames. Ask for 2 or more.")
+        require_at_most("frames", frames, MOST_FRAMES)
         given = self.request(label, prompt)
         if label is None and prompt is None:
             given = take_rows(given, [0])

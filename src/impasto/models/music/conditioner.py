@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, Literal
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d
 
@@ -17,6 +17,7 @@ from impasto.core.specs import DataSpec
 from impasto.data.midi.metre import Metre
 from impasto.data.midi.rolls import lengths
 from impasto.models.music.encoders import SequenceEncoder, TextureEncoder
+from impasto.nn.limits import Width
 
 Fields = Mapping[str, Tensor]
 """`chords` (B, T, 36); `rhythm` (B, T), -1 where free; and rolls of `texture` and `melody`."""
@@ -28,14 +29,14 @@ _FGG_CHORD_PITCHES = range(48, 72)
 
 
 class Code(Settings):
-    width: PositiveInt = 64
+    width: Width = 64
     """Width of the encoder's GRU."""
-    code_width: PositiveInt = 64
+    code_width: Width = 64
     """Width of the code: of all the chords, or of each two bars of texture."""
 
 
 class TextureCode(Code):
-    polydis: tuple[PositiveInt, PositiveInt] | None = None
+    polydis: tuple[Width, Width] | None = None
     """Build the encoder as Polydis does, with these widths in the two layers before its GRU."""
 
 

@@ -1,13 +1,13 @@
 """A denoiser for piano rolls, which mixes along time and along pitch."""
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import pad, silu
 
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.settings import Settings
 from impasto.nn.blocks import time_features
+from impasto.nn.limits import Blocks, Width
 
 
 class RollMixer(nn.Module):
@@ -21,11 +21,11 @@ class RollMixer(nn.Module):
     """
 
     class Config(Settings):
-        width: PositiveInt = 32
+        width: Width = 32
         """Channels."""
-        blocks: PositiveInt = 4
+        blocks: Blocks = 4
         """Blocks, each of which mixes once along both axes."""
-        reach: tuple[PositiveInt, PositiveInt] = (15, 36)
+        reach: tuple[Width, Width] = (15, 36)
         """How far a kernel sees to either side: in positions of time, and in semitones."""
 
     def __init__(self, config: Config, *, channels: int, condition: ConditionSpec) -> None:

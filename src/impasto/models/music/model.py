@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Annotated, Literal
 
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -23,6 +23,7 @@ from impasto.models.music.conditioner import Fields, MusicConditioner, MusicSett
 from impasto.models.music.control import Control
 from impasto.models.music.denoising import Output, RollDenoiser
 from impasto.models.music.request import Request, checked_roll
+from impasto.nn.limits import Repeats, Steps
 from impasto.nn.processes import Ddpm, Level, Process
 from impasto.nn.samplers import guided, repaint, sampler_named
 
@@ -33,7 +34,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 class Sampling(Settings):
     sampler: Literal["multistep", "ddim", "ddpm"] = "multistep"
     """For a window that is all new. One that keeps notes is inpainted, with ddpm's steps."""
-    steps: PositiveInt = 20
+    steps: Steps = 20
     """Number of sampling steps."""
     times: tuple[NonNegativeInt, ...] = ()
     """With process=ddpm: the noise levels to visit, noisiest first, in place of even steps."""
@@ -41,7 +42,7 @@ class Sampling(Settings):
     """Classifier-free guidance. 1 is none; more is truer to what is asked, and less varied."""
     rescale: Share = 0.0
     """The share of the guided output that is brought back to its unguided spread."""
-    repeats: PositiveInt = 1
+    repeats: Repeats = 1
     """Passes per step where notes are kept. More fits the new ones to them better."""
 
 

@@ -3,23 +3,23 @@
 from collections.abc import Sequence
 
 import torch
-from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from impasto.core.settings import Settings
 from impasto.models.prior.gated import GatedBlock, WeightNormConv
+from impasto.nn.limits import BlocksOrZero, Width
 
 
 class CodeConditioner(nn.Module):
     """Turns the coarser levels' code vectors (B, D, h, w), nearest first, into a grid condition."""
 
     class Config(Settings):
-        width: PositiveInt = 64
+        width: Width = 64
         """Channels of the network that reads the coarser levels."""
-        blocks: NonNegativeInt = 2
+        blocks: BlocksOrZero = 2
         """Its gated blocks, on the grid of the level that is drawn."""
-        small_blocks: NonNegativeInt = 0
+        small_blocks: BlocksOrZero = 0
         """Gated blocks for each coarser level but the top one, on its own grid, before that."""
 
     def __init__(self, config: Config, *, widths: Sequence[int], size: tuple[int, int]) -> None:

@@ -6,7 +6,7 @@ from itertools import islice, product
 from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import pad, scaled_dot_product_attention
 
@@ -19,6 +19,7 @@ from impasto.models.prior.gated import GatedBlock, WeightNormConv, fixed_kernels
 from impasto.models.prior.gated_cache import GatedCache
 from impasto.models.prior.vocabulary import Logits, NeighbourEmbedding, Vocabulary
 from impasto.nn.attention import KeyValueCache
+from impasto.nn.limits import Blocks, BlocksOrZero, Width
 
 _Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 
@@ -27,21 +28,21 @@ class PixelSnail(nn.Module):
     """Gated causal convolutions with attention: tokens (B, h, w) -> logits (B, h, w, K)."""
 
     class Config(Settings):
-        width: PositiveInt = 64
+        width: Width = 64
         """Channels between blocks."""
-        inner_width: PositiveInt = 64
+        inner_width: Width = 64
         """Channels inside a gated block."""
-        blocks: PositiveInt = 2
+        blocks: Blocks = 2
         """Blocks, each of several gated convolutions and then, if it is on, attention."""
-        gated_blocks: PositiveInt = 2
+        gated_blocks: Blocks = 2
         """Gated convolutions in each block."""
         kernel: Literal[3, 5, 7] = 5
         """Side of their kernels."""
         attention: bool = True
         """Without it, a token is drawn from its surroundings alone, at any size of grid."""
-        heads: PositiveInt = 8
+        heads: Width = 8
         """Attention heads. Together they are half of `width` wide."""
-        head_blocks: NonNegativeInt = 0
+        head_blocks: BlocksOrZero = 0
         """Pointwise gated blocks before the logits."""
         vocabulary: Vocabulary = "vectors"
         """Know codes by the tokenizer's vectors, which takes less data; or by a free table."""

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Annotated
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import dropout, gelu, scaled_dot_product_attention
 
@@ -17,6 +17,7 @@ from impasto.models.prior.autoregressive import Choose
 from impasto.models.prior.vocabulary import Logits, NeighbourEmbedding, Vocabulary
 from impasto.nn.attention import KeyValueCache
 from impasto.nn.blocks import zero_
+from impasto.nn.limits import Blocks, Width
 
 _Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 
@@ -32,13 +33,13 @@ class CausalTransformer(nn.Module):
     """
 
     class Config(Settings):
-        width: PositiveInt = 128
+        width: Width = 128
         """Width of each position's vector."""
-        blocks: PositiveInt = 4
+        blocks: Blocks = 4
         """Blocks of attention and an MLP."""
-        heads: PositiveInt = 4
+        heads: Width = 4
         """Attention heads."""
-        expansion: PositiveInt = 4
+        expansion: Annotated[int, Field(gt=0, le=64)] = 4
         """Width inside each MLP, in multiples of `width`."""
         vocabulary: Vocabulary = "vectors"
         """Know codes by the tokenizer's vectors, which takes less data; or by a free table."""

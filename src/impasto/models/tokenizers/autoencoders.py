@@ -3,12 +3,13 @@
 from typing import Annotated
 
 import torch
-from pydantic import AfterValidator, Field, NonNegativeInt
+from pydantic import AfterValidator, Field
 from torch import Tensor, nn
 
 from impasto.core.settings import Settings
 from impasto.nn.blocks import zero_
 from impasto.nn.convolutions import PointConv, conv3
+from impasto.nn.limits import MOST_WIDTH, BlocksOrZero
 
 
 def _power_of_two(rate: int) -> int:
@@ -27,7 +28,7 @@ def octaves(rate: int) -> int:
 class Autoencoder(Settings):
     """Settings that build a tokenizer's encoders and decoders, for either kind of tokenizer."""
 
-    width: Annotated[int, Field(ge=2)] = 64
+    width: Annotated[int, Field(ge=2, le=MOST_WIDTH)] = 64
     """Channels on the grid of the tokens."""
 
     def encoder(self, channels: int, rate: int) -> nn.Module:
@@ -53,7 +54,7 @@ class Compact(Autoencoder):
     There is no normalisation: a token depends on its neighbourhood alone, at any image size.
     """
 
-    blocks: NonNegativeInt = 2
+    blocks: BlocksOrZero = 2
     """Residual blocks on each grid of each encoder and decoder."""
     patch: Rate = 8
     """The most of a rate that is taken by folding. The rest adds finer, narrower grids."""

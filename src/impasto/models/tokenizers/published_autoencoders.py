@@ -5,11 +5,12 @@ from itertools import pairwise
 from typing import Annotated
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 
 from impasto.models.tokenizers.autoencoders import Autoencoder, ChannelsLast, octaves
 from impasto.nn.convolutions import Conv, DoublingConv, PointConv, conv3
+from impasto.nn.limits import MOST_WIDTH, BlocksOrZero, Width
 
 
 def _down(inputs: int, outputs: int) -> nn.Module:
@@ -23,7 +24,7 @@ def _up(inputs: int, outputs: int) -> nn.Module:
 class Unitable(Autoencoder):
     """The discrete VAE of UniTable (Peng et al. 2024): a residual block after each stride."""
 
-    width: Annotated[int, Field(ge=2)] = 256
+    width: Annotated[int, Field(ge=2, le=MOST_WIDTH)] = 256
     """Channels on every grid."""
 
     def encoder(self, channels: int, rate: int) -> nn.Module:
@@ -56,11 +57,11 @@ class _Residual(nn.Module):
 class Rezero(Autoencoder):
     """The VQ-VAE-2 of vvvm23: batch norm, and ReZero blocks (Bachlechner et al. 2021)."""
 
-    width: Annotated[int, Field(ge=2)] = 128
+    width: Annotated[int, Field(ge=2, le=MOST_WIDTH)] = 128
     """Channels on the grid of the tokens."""
-    residual_width: PositiveInt = 32
+    residual_width: Width = 32
     """Channels inside a residual block."""
-    blocks: NonNegativeInt = 2
+    blocks: BlocksOrZero = 2
     """Residual blocks in each encoder and decoder."""
     narrow_decoder: bool = False
     """As first published: decoders narrow to their output's width early, and end in batch norm.

@@ -1,9 +1,10 @@
 """Contrastive unpaired translation, CUT and FastCUT (Park et al. 2020)."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
@@ -17,6 +18,7 @@ from impasto.models.translation.model import Translator
 from impasto.models.translation.patch_nce import choose_places, patch_nce, vectors_at
 from impasto.models.translation.recipe import Named, Translation, Weights
 from impasto.nn.initialization import initialize
+from impasto.nn.limits import Width
 
 
 class ContrastWeights(Weights):
@@ -27,9 +29,9 @@ class ContrastWeights(Weights):
 
 
 class Contrast(Settings):
-    places: PositiveInt = 256
+    places: Annotated[int, Field(gt=0, le=2**16)] = 256
     """Places that are compared, in each image and layer."""
-    width: PositiveInt = 256
+    width: Width = 256
     """Width of the vectors that stand for them."""
     temperature: PositiveFloat = 0.07
     """Their cosines are divided by it."""

@@ -13,7 +13,7 @@ from impasto.core.model import Model, evaluating, require_images
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec
 from impasto.models.translation import TranslationFamily
-from impasto.models.translation.tiling import Network, Tiler, Track
+from impasto.nn.tiling import Network, Tiler, Track
 
 _SURELY_FITS = 256**2
 _USUAL_STRIDE = 32

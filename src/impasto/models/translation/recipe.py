@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
 import torch
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
@@ -49,7 +49,7 @@ class Translation(Recipe):
         loss: Literal["lsgan", "sgan", "hingegan"] = "lsgan"
         """Least squares, cross-entropy, or the hinge loss."""
         weights: Weights = default({})
-        pool: NonNegativeInt = 0
+        pool: Annotated[int, Field(ge=0, le=10_000)] = 0
         """Earlier results that each discriminator also learns from. It steadies small batches."""
         augment: tuple[Augmentation, ...] = ()
         """Any of color, translation and cutout, on all that the discriminators see."""

@@ -2,7 +2,6 @@
 
 from typing import Annotated
 
-from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
@@ -11,7 +10,8 @@ from impasto.core.seeds import Noise
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec
 from impasto.models.translation.model import Translating
-from impasto.models.translation.tiling import Track
+from impasto.nn.limits import Width
+from impasto.nn.tiling import Track
 
 
 class StyleTranslator(Translating):
@@ -20,7 +20,7 @@ class StyleTranslator(Translating):
     class Config(Settings):
         network: Annotated[Choice, one_of("style autoencoder")] = default("munit")
         """munit, or your own class."""
-        style_width: PositiveInt = 8
+        style_width: Width = 8
         """Width of the style code."""
 
     is_two_way = has_styles = True

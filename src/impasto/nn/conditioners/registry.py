@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
 from impasto.core.errors import UserError
@@ -13,10 +13,11 @@ from impasto.core.specs import DataSpec
 from impasto.nn.conditioners.base import Conditioner
 from impasto.nn.conditioners.classes import ClassConditioner
 from impasto.nn.conditioners.text import RawSentence, TextConditioner
+from impasto.nn.limits import Width
 
 
 class ConditionerSettings(Settings):
-    width: PositiveInt | Literal["raw"] = 64
+    width: Width | Literal["raw"] = 64
     """Width of a class's or a text's vector. raw passes a sentence's vector on as it is."""
 
 

@@ -1,10 +1,11 @@
 """A trained discrete VAE."""
 
 import math
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import linear, normalize
 
@@ -13,8 +14,9 @@ from impasto.core.specs import DataSpec, Grid
 from impasto.models.tokenizers import TokenizerFamily
 from impasto.models.tokenizers.autoencoders import Autoencoder, Rate
 from impasto.models.tokenizers.pixel_range import PixelRange, Range
+from impasto.nn.limits import Width
 from impasto.nn.search import highest_scoring
-from impasto.nn.tokenizer import Tokenizer, Tokens
+from impasto.nn.tokenizer import Tokenizer
 
 _SHARPNESS = 15.0
 
@@ -27,7 +29,7 @@ class Dvae(Tokenizer):
         """Pixels from one token to the next."""
         codes: Annotated[int, Field(ge=2, le=2**20)] = 512
         """Size of the vocabulary."""
-        code_width: PositiveInt = 16
+        code_width: Width = 16
         """Width of a code's vector."""
         logits: Literal["cosine", "linear"] = "cosine"
         """Likeness to each code's own vector, which keeps codes in use; or a free linear layer."""
@@ -53,9 +55,9 @@ class Dvae(Tokenizer):
 
     def logits(self, images: Tensor) -> Tensor:
         """Images (N, C, H, W) of any size, in [0, 1] -> (N, K, h, w). Tokens are their argmax."""
-        with self.inferring():
-            parts = [linear(self.features(x), *self.scorer()).cpu() for x in self.batches(images)]
-        return torch.cat(parts).permute(0, 3, 1, 2)
+        return self.map_images(
+            lambda x: linear(self.features(x), *self.scorer()).permute(0, 3, 1, 2), images
+        )
 
     def probabilities(self, images: Tensor) -> Tensor:
         """The softmax of `logits` over the codes: (N, K, h, w)."""
@@ -80,9 +82,9 @@ class Dvae(Tokenizer):
             return self.embedding.weight
         return self.scorer()[0] * self.config.code_width**0.5
 
-    def tokenize(self, images: Tensor) -> list[Tensor]:
+    def tokens_and_features(self, images: Tensor) -> tuple[list[Tensor], Tensor]:
         x = self.features(images)
-        return [highest_scoring(x.flatten(0, 2), *self.scorer()).view(x.shape[:3])]
+        return [highest_scoring(x.flatten(0, 2), *self.scorer()).view(x.shape[:3])], x
 
-    def detokenize(self, tokens: Tokens) -> Tensor:
-        return self.pixels.outward(self.decoder(self.embed(tokens[0], 0)))
+    def decode_vectors(self, vectors: Sequence[Tensor]) -> Tensor:
+        return self.pixels.outward(self.decoder(vectors[0]))

@@ -1,6 +1,6 @@
 """A trained VQ-VAE-2 (Razavi, van den Oord and Vinyals 2019). Level 0 is the finest."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from operator import mul
 from typing import Annotated, Any
@@ -15,7 +15,7 @@ from impasto.models.tokenizers import TokenizerFamily
 from impasto.models.tokenizers.autoencoders import Autoencoder, Rate
 from impasto.models.tokenizers.pixel_range import PixelRange, Range
 from impasto.models.tokenizers.vqvae.quantizers import Quantized, Quantizer
-from impasto.nn.tokenizer import Tokenizer, Tokens
+from impasto.nn.tokenizer import Tokenizer
 
 
 class Vqvae(Tokenizer):
@@ -91,9 +91,9 @@ class Vqvae(Tokenizer):
     def codebook(self, level: int) -> Tensor:
         return self.quantizers[level].vectors
 
-    def tokenize(self, images: Tensor) -> list[Tensor]:
-        return [result.tokens for result in self.quantize(images)[0]]
+    def tokens_and_features(self, images: Tensor) -> tuple[list[Tensor], Tensor]:
+        results = self.quantize(images)[0]
+        return [result.tokens for result in results], results[0].inputs
 
-    def detokenize(self, tokens: Tokens) -> Tensor:
-        x = self._descend(lambda level, _: self.embed(tokens[level], level))
-        return self.pixels.outward(self.decoders[0](x))
+    def decode_vectors(self, vectors: Sequence[Tensor]) -> Tensor:
+        return self.pixels.outward(self.decoders[0](self._descend(lambda level, _: vectors[level])))

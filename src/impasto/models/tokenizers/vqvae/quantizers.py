@@ -9,12 +9,13 @@ import math
 from typing import Annotated, NamedTuple
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
+from pydantic import Field, NonNegativeInt, field_validator
 from torch import Tensor, nn
 
 from impasto.core import collectives
 from impasto.core.seeds import Noise
 from impasto.core.settings import Settings
+from impasto.nn.limits import Width
 from impasto.nn.search import count_codes, nearest_codes
 
 
@@ -49,7 +50,7 @@ class EmaCodebook(Quantizer):
     class Config(Settings):
         codes: Annotated[int, Field(ge=2, le=2**20)] = 512
         """Codes on each level."""
-        width: PositiveInt = 8
+        width: Width = 8
         """Width of a code's vector. Narrow ones are used more evenly, and found faster."""
         decay: Annotated[float, Field(ge=0, lt=1)] = 0.99
         """Decay per update of the means."""

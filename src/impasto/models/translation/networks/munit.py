@@ -1,9 +1,10 @@
 """The networks of MUNIT (Huang et al. 2018), which split a picture into content and style."""
 
 from itertools import pairwise
+from typing import Annotated
 
 import torch
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, group_norm, pixel_shuffle, pixel_unshuffle
 
@@ -12,6 +13,7 @@ from impasto.core.settings import Settings
 from impasto.models.translation.networks.blocks import Padding, StyledBlock, conv
 from impasto.models.translation.networks.resnet import Encoder, SkipSettings
 from impasto.models.translation.resizing import as_channels, mirror_to_multiple
+from impasto.nn.limits import Blocks, Halvings, HalvingsOrZero, Width
 from impasto.nn.norms import AdaptiveInstanceNorm, LayerNorm
 from impasto.nn.patch_discriminator import require_side
 
@@ -23,15 +25,15 @@ class StyleAutoencoder(nn.Module):
     """
 
     class Config(SkipSettings):
-        blocks: PositiveInt = 4
+        blocks: Blocks = 4
         """Residual blocks in the content encoder, and in the decoder."""
         skip: bool = False
         """The content also holds the picture in standardised grey, which the decoder tints."""
-        style_halvings: NonNegativeInt = 4
+        style_halvings: HalvingsOrZero = 4
         """How often the style encoder halves its grid."""
-        mlp_width: PositiveInt = 256
+        mlp_width: Width = 256
         """Width of the layers that turn a style into the decoder's scales and shifts."""
-        kernel: PositiveInt = 5
+        kernel: Annotated[int, Field(gt=0, le=31)] = 5
         """Side of the decoder's convolutions after each doubling; an odd number."""
 
         def model_post_init(self, context: object) -> None:
@@ -111,11 +113,11 @@ class MultiscaleDiscriminator(nn.Module):
     """PatchGANs at several scales: images (B, C, H, W) -> scores (B, h, w) for each."""
 
     class Config(Settings):
-        width: PositiveInt = 64
+        width: Width = 64
         """Channels of the first layer. They double with each."""
-        layers: PositiveInt = 4
+        layers: Halvings = 4
         """Layers at each scale. All halve the grid."""
-        scales: PositiveInt = 3
+        scales: Halvings = 3
         """Networks, each of which sees the picture at half the size of the one before."""
         padding: Padding = "reflect"
         """reflect, as published; or zeros, which is faster."""

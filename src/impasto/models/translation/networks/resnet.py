@@ -4,22 +4,23 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Annotated, Any
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 
 from impasto.core.settings import Settings
 from impasto.models.translation.networks.blocks import InstanceNormBlock, OutputLayer, Padding, conv
 from impasto.models.translation.resizing import mirror_to_multiple
 from impasto.nn.blocks import Blur, PatchOutput
+from impasto.nn.limits import Blocks, HalvingsOrZero, Width
 from impasto.nn.norms import Norm, named_norm
 
 
 class ResnetSettings(Settings):
-    width: PositiveInt = 64
+    width: Width = 64
     """Channels on the finest grid. They double with each halving."""
-    halvings: NonNegativeInt = 2
+    halvings: HalvingsOrZero = 2
     """How often the grid is halved before the residual blocks."""
-    blocks: PositiveInt = 9
+    blocks: Blocks = 9
     """Residual blocks; in a network with a style, on each side of it."""
     patch: Annotated[int, Field(ge=1, le=16)] = 1
     """Pixels per position of the finest grid. Over 1, it spares the costly 7x7 outer layers."""

@@ -4,7 +4,6 @@ from itertools import pairwise
 from typing import Any
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, leaky_relu, relu
 
@@ -13,6 +12,7 @@ from impasto.core.settings import Settings
 from impasto.models.translation.networks.blocks import ClassAttention, Padding, StyledBlock, conv
 from impasto.models.translation.networks.resnet import Encoder, SkipSettings
 from impasto.nn.convolutions import Conv
+from impasto.nn.limits import Blocks, Halvings, Width
 from impasto.nn.norms import AdaptiveLayerInstanceNorm, LayerInstanceNorm
 from impasto.nn.patch_discriminator import require_side
 from impasto.nn.spectral import add_spectral_norms
@@ -22,7 +22,7 @@ class AttentionTranslator(nn.Module):
     """U-GAT-IT's generator, from images to images. Unless it is `light`, it takes one size only."""
 
     class Config(SkipSettings):
-        blocks: PositiveInt = 4
+        blocks: Blocks = 4
         """Residual blocks on each side of the attention."""
         light: bool = True
         """Take the style from the mean of the features. The full form reads every position."""
@@ -66,9 +66,9 @@ class AttentionDiscriminator(nn.Module):
     """U-GAT-IT's discriminator: images -> patch scores (B, h, w), and CAM logits (B, 2)."""
 
     class Config(Settings):
-        width: PositiveInt = 64
+        width: Width = 64
         """Channels of the first layer. They double with each."""
-        layers: PositiveInt = 3
+        layers: Halvings = 3
         """Layers that halve the grid."""
         padding: Padding = "reflect"
         """reflect, as published; or zeros, which is faster."""

@@ -4,7 +4,7 @@ from itertools import pairwise
 from typing import Annotated
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, relu
 
@@ -13,6 +13,7 @@ from impasto.models.translation.networks.blocks import OutputLayer
 from impasto.models.translation.resizing import mirror_to_multiple
 from impasto.nn.blocks import zero_
 from impasto.nn.convolutions import Conv, DoublingConv, conv3
+from impasto.nn.limits import BlocksOrZero, Width
 from impasto.nn.norms import Norm, named_norm
 
 
@@ -20,12 +21,12 @@ class PairedUNet(nn.Module):
     """A U-Net of strided 4x4 convolutions: images (B, C, H, W) of any size -> images."""
 
     class Config(Settings):
-        widths: Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=10)] = (
+        widths: Annotated[tuple[Width, ...], Field(min_length=2, max_length=10)] = (
             *(64, 128, 256),
             *[512] * 5,
         )
         """Channels of each level, finest first. Each halves the grid, the first too."""
-        blocks: NonNegativeInt = 0
+        blocks: BlocksOrZero = 0
         """Residual blocks on each level but the first, on the way down."""
         norm: Norm = "batch"
         """batch, instance, group or none, in all layers but the outermost and the innermost."""

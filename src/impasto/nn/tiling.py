@@ -12,6 +12,7 @@ its layer. Where that would be too slow, all are estimated at once, from patches
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from torch import Tensor
 
 from impasto.core.errors import UserError
 from impasto.core.notices import notice
-from impasto.models.translation.shared_statistics import SharedStatistics, StopForward, Window
+from impasto.nn.shared_statistics import SharedStatistics, StopForward, Window
 
 Network = Callable[[Tensor], Tensor]
 Track = Callable[[Sequence[Any]], Iterable[Any]]
@@ -45,30 +46,55 @@ class _Tile(NamedTuple):
 class Tiler:
     """Runs a network on overlapping tiles, with the result of one pass over the whole picture.
 
-    `network` keeps the size of its input, and repeats itself every `stride` pixels.
+    `network` repeats itself every `stride` pixels. `cells` are the pixels from one position to the
+    next in its input and in its output, as (1, 8) for an encoder. All lengths are in pixels.
     """
 
-    def __init__(self, network: Network, *, channels: int, stride: int, device: torch.device):
+    def __init__(
+        self,
+        network: Network,
+        *,
+        channels: int,
+        stride: int,
+        device: torch.device,
+        cells: tuple[int, int] = (1, 1),
+        most_bytes: int | None = None,
+    ) -> None:
+        """`most_bytes` bounds the largest tensor of a pass."""
         self.network, self.stride, self.device = network, stride, device
-        self._channels = channels
-        probe, watch = self._blank(64, 64), SharedStatistics()
-        self._out_channels = watch.run(network, probe).shape[1]
-        self.most_pixels = _BYTES * probe[0, 0].numel() // max(watch.sizes)
+        self._channels, (self._in_cell, self._out_cell) = channels, cells
+        side, watch = self._round_up(64), SharedStatistics()
+        self._out_channels = watch.run(network, self._blank(side, side)).shape[1]
+        self.most_pixels = (most_bytes or _BYTES) * side**2 // max(watch.sizes)
         """What fits into one pass."""
-        self._scales = [probe.shape[2] // height for height in watch.heights]
-        self._bytes_per_pixel = len(self._scales) / 2 * sum(watch.sizes) / probe[0, 0].numel()
+        self._scales = [side // height for height in watch.heights]
+        self._bytes_per_pixel = len(self._scales) / 2 * sum(watch.sizes) / side**2
 
     def __call__(
-        self, image: Tensor, side: int | None = None, track: Track = iter, *, exact: bool = False
+        self,
+        image: Tensor,
+        side: int | None = None,
+        track: Track = iter,
+        *,
+        exact: bool = False,
+        size: tuple[int, int] | None = None,
     ) -> Tensor:
-        """(1, C, H, W) on the CPU, and so the result. A tile is `side` wide without its halo."""
-        halo, (height, width) = self.receptive_radius(), image.shape[2:]
+        """(1, C, h, w) on the CPU, and so the result. A tile is `side` wide without its halo.
+
+        `size` is that of the result, if the network pads its input or the result is to be cropped.
+        """
+        if (halo := self.halo) is None:
+            raise UserError(
+                f"This network sees further than {_FARTHEST} pixels, so it cannot work in tiles. "
+                "Pass --resize, or give a smaller picture."
+            )
+        height, width = size or (length * self._in_cell for length in image.shape[2:])
         side = side or max(halo, math.isqrt(self.most_pixels) - 2 * halo)
         tiles = list(_tiles(height, width, max(1, side // self.stride) * self.stride, halo))
         statistics, affordable = SharedStatistics(), _BYTES_TO_MEASURE
         affordable *= 1 if self.device.type == "cpu" else 100
         if height * width <= self.most_pixels:
-            statistics.run(self.network, image.to(self.device))
+            statistics.run(self.network, image.to(self.device, torch.float32))
         elif exact or height * width * self._bytes_per_pixel <= affordable:
             self._measure(statistics, image, tiles, track)
         else:
@@ -77,10 +103,13 @@ class Tiler:
                 "With --tile 512 they are measured."
             )
             statistics.run(self.network, self._patches(image).to(self.device), border=1 / 8)
-        result = image.new_empty(1, self._out_channels, height, width)
+        cell = self._out_cell
+        result = torch.empty(1, self._out_channels, height // cell, width // cell)
         for tile in track(tiles):
-            output = statistics.run(self.network, image[:, :, *tile.outer].to(self.device))
-            result[:, :, *tile.place] = output[:, :, *tile.inner].cpu()
+            output = statistics.run(self.network, self._input(image, tile))
+            inner = output[:, :, *_in_cells(tile.inner, cell)]
+            place = result[:, :, *_in_cells(tile.place, cell)]
+            place.copy_(inner[:, :, : place.shape[2], : place.shape[3]])
         return result
 
     def _measure(
@@ -88,31 +117,28 @@ class Tiler:
     ) -> None:
         for scale in track(self._scales):
             for tile in tiles:
-                rows, columns = (
-                    slice(s.start // scale, s.stop and s.stop // scale) for s in tile.inner
-                )
                 with suppress(StopForward):
-                    x = image[:, :, *tile.outer].to(self.device)
-                    statistics.run(self.network, x, gather=(rows, columns))
+                    window = _in_cells(tile.inner, scale)
+                    statistics.run(self.network, self._input(image, tile), gather=window)
             statistics.merge_parts()
 
-    def receptive_radius(self) -> int:
-        """How far a pixel's influence goes, in whole strides: as far as a NaN spreads."""
+    def _input(self, image: Tensor, tile: _Tile) -> Tensor:
+        return image[:, :, *_in_cells(tile.outer, self._in_cell)].to(self.device, torch.float32)
+
+    @cached_property
+    def halo(self) -> int | None:
+        """The receptive radius in whole strides, by how far a NaN spreads; None if too far."""
         statistics, middle = SharedStatistics(), self._round_up(_FARTHEST)
         strip = self._blank(8, 2 * middle + self.stride)
         statistics.run(self.network, strip)
-        strip[..., middle : middle + self.stride] = math.nan
+        strip[..., middle // self._in_cell : (middle + self.stride) // self._in_cell] = math.nan
         reached = statistics.run(self.network, strip).isnan().any(2).any(1)[0].nonzero()
-        radius = max(middle - int(reached.min()), int(reached.max()) + 1 - middle - self.stride)
-        if radius >= middle:
-            raise UserError(
-                f"This network sees further than {middle} pixels, so it cannot work in tiles. "
-                "Pass --resize, or give a smaller picture."
-            )
-        return self._round_up(radius)
+        start, stop = int(reached.min()) * self._out_cell, int(reached.max() + 1) * self._out_cell
+        radius = max(middle - start, stop - middle - self.stride)
+        return self._round_up(radius) if radius < middle else None
 
     def _patches(self, image: Tensor) -> Tensor:
-        """As many as fit into one pass, each around the centre of a cell of an even grid."""
+        """As many patches of a picture's pixels as fit into one pass, spread evenly over it."""
         side, (height, width) = self._round_up(_PATCH), image.shape[2:]
         rows, columns = min(side, height), min(side, width)
         count = self.most_pixels / (rows * columns)
@@ -131,8 +157,13 @@ class Tiler:
         return -(-pixels // self.stride) * self.stride
 
     def _blank(self, height: int, width: int) -> Tensor:
-        size = self._round_up(height), self._round_up(width)
+        size = (self._round_up(side) // self._in_cell for side in (height, width))
         return torch.zeros(1, self._channels, *size, device=self.device)
+
+
+def _in_cells(window: Window, cell: int) -> Window:
+    rows, columns = (slice(s.start // cell, s.stop and s.stop // cell) for s in window)
+    return rows, columns
 
 
 def _tiles(height: int, width: int, side: int, halo: int) -> Iterator[_Tile]:

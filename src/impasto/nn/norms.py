@@ -1,7 +1,7 @@
 """Normalisation layers that use an image's own statistics.
 
-Sums over a whole picture go through `adaptive_avg_pool2d` or `group_norm`, which is how
-tiling finds and shares them.
+Sums over a whole picture go through `adaptive_avg_pool2d`, `global_max_pool` or `group_norm`, which
+is how tiling finds and shares them.
 """
 
 import math
@@ -10,6 +10,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, group_norm
+from torch.overrides import wrap_torch_function
 
 from impasto.nn.convolutions import on_plain_cpu
 
@@ -53,6 +54,15 @@ def named_norm(kind: Norm, width: int) -> nn.Module:
     if kind == "instance":
         return instance_norm(width)
     return nn.BatchNorm2d(width) if kind == "batch" else nn.Identity()
+
+
+@wrap_torch_function(lambda x: (x,))
+def global_max_pool(x: Tensor) -> Tensor:
+    """Each channel's maximum, (B, C, 1, 1), with the gradient at its first place.
+
+    `adaptive_max_pool2d` gives the same, but has no deterministic backward pass on CUDA.
+    """
+    return x.flatten(2).max(2).values[:, :, None, None]
 
 
 def _moments(x: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from impasto.nn.norms import global_max_pool
+
 Window = tuple[slice, slice]
 
 
@@ -66,7 +68,11 @@ class SharedStatistics(TorchFunctionMode):
         elif is_map and function is functional.instance_norm and kwargs["use_input_stats"]:
             terms = {key: kwargs[key] for key in ("weight", "bias", "eps")}
             result = self._group_norm(args[0], args[0].shape[1], **terms)
-        elif is_map and function in _POOLS and args[1] in (1, (1, 1)):
+        elif (
+            is_map
+            and function in _POOLS
+            and (function is global_max_pool or args[1] in (1, (1, 1)))
+        ):
             result = self._statistics(args[0])[_POOLS[function]].expand(len(args[0]), -1, -1, -1)
         else:
             result = function(*args, **kwargs)
@@ -106,4 +112,8 @@ class SharedStatistics(TorchFunctionMode):
         return torch.addcmul((0 if bias is None else bias[:, None, None]) - gain * mean, x, gain)
 
 
-_POOLS: dict[Any, int] = {functional.adaptive_avg_pool2d: 0, functional.adaptive_max_pool2d: 2}
+_POOLS: dict[Any, int] = {
+    functional.adaptive_avg_pool2d: 0,
+    functional.adaptive_max_pool2d: 2,
+    global_max_pool: 2,
+}

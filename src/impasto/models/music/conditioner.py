@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d
+from torch.nn.functional import avg_pool2d, pad
 
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
@@ -15,7 +15,6 @@ from impasto.core.seeds import Noise
 from impasto.core.settings import Settings, default
 from impasto.core.specs import DataSpec
 from impasto.data.midi.metre import Metre
-from impasto.data.midi.rolls import lengths
 from impasto.models.music.encoders import SequenceEncoder, TextureEncoder
 from impasto.nn.limits import Width
 
@@ -57,7 +56,12 @@ def texture_of(rolls: Tensor) -> Tensor:
 
 
 def _lengths(rolls: Tensor) -> Tensor:
-    return torch.from_numpy(lengths(rolls.cpu().numpy() > 0.5)).to(rolls)
+    """Each note's length at its onset, and otherwise 0: (B, 2, T, P) -> (B, T, P)."""
+    (onsets, sustains), total = (rolls > 0.5).unbind(1), rolls.shape[2]
+    steps = torch.arange(total, device=rolls.device)[:, None]
+    breaks = pad(torch.where(sustains & ~onsets, total, steps)[:, 1:], (0, 0, 0, 1), value=total)
+    ends = breaks.flip(1).cummin(1).values.flip(1)
+    return ((ends - steps) * onsets).to(rolls.dtype)
 
 
 class MusicConditioner(nn.Module):

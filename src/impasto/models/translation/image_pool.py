@@ -40,10 +40,12 @@ class ImagePool(nn.Module):
         if offered is None or not applied:
             return
         images, places = map(summed, offered)
-        size, count = len(self.images), int(self.count)
-        for image, place in zip(images, places.tolist(), strict=True):
-            if count < size:
-                place, count = count, count + 1
-            if place < size:
-                self.images[place] = image
-        self.count.fill_(count)
+        # All in tensors, so that the host never waits for the device.
+        size, order = len(self.images), torch.arange(len(images), device=places.device)
+        places = torch.where(self.count + order < size, self.count + order, places)
+        slots = places % size
+        # Of the images that go to one slot the last stays, so that repeated writes agree.
+        last = torch.where(slots[:, None] == places, order, -1).amax(1)
+        is_taken = (last >= 0)[:, None, None, None]
+        self.images[slots] = torch.where(is_taken, images[last], self.images[slots])
+        self.count.add_(len(images)).clamp_(max=size)

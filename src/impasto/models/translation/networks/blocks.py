@@ -4,12 +4,12 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_avg_pool2d, adaptive_max_pool2d, conv2d, relu
+from torch.nn.functional import adaptive_avg_pool2d, conv2d, relu
 
 from impasto.models.translation.resizing import as_channels
 from impasto.nn.blocks import zero_
 from impasto.nn.convolutions import Conv, OuterConv
-from impasto.nn.norms import instance_norm
+from impasto.nn.norms import global_max_pool, instance_norm
 
 Padding = Literal["reflect", "zeros"]
 
@@ -60,7 +60,7 @@ class ClassAttention(nn.Module):
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         weights = torch.cat([self.of_mean.weight, self.of_max.weight])
-        pooled = torch.stack([adaptive_avg_pool2d(x, 1), adaptive_max_pool2d(x, 1)], 1)
+        pooled = torch.stack([adaptive_avg_pool2d(x, 1), global_max_pool(x)], 1)
         # Weighing the features twice and fusing them is one convolution with weighed weights.
         kernel = (self.fuse.weight.view(-1, *weights.shape) * weights).sum(1)
         fused = conv2d(x, kernel[:, :, None, None], self.fuse.bias)

@@ -25,7 +25,7 @@ Tokens = Sequence[Tensor]
 
 _SURELY_FITS = 512**2
 # Of the largest tensor of a tile. It leaves room for a 48-megapixel picture and its result in 2 GB.
-_TILE_BYTES = 2**25
+_TILE_BYTES = 2**24
 
 
 class Tokenizer(Model):
@@ -137,6 +137,7 @@ class Tokenizer(Model):
             cells=cells,
             most_bytes=_TILE_BYTES,
         )
+        tiler.most_pixels = max(tiler.most_pixels, _SURELY_FITS)  # or halos would be most of it
         if pixels <= tiler.most_pixels:
             return None
         if tiler.halo is None:

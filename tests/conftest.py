@@ -1,12 +1,17 @@
+import functools
+import gc
 import os
 import re
 import zipfile
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import pytest
 import torch
 from hypothesis import settings
+from slow import SLOW
 from support import (
+    REMOVED,
     SHARED,
     TINY,
     songs_beside,
@@ -27,29 +32,75 @@ os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 
 
-# Slow cases that repeat, for a close relative, what another case of the same test shows.
-SLOW = re.compile(
-    r"test_compiled_steps.*\[(ugatit|munit|cyclegan|cut|GcGan|vqgan|\w+\+)"
-    r"|test_a_tiny_dataset.*\[(ugatit|munit|vqgan|\w+\+)"
-    r"|(test_any_checkpoint|test_recomputing_act|test_the_seed_matters).*\[(ugatit|vqgan|\w+\+)"
-    r"|(test_observing_and_loader|test_samples_have_the|test_nothing_on_the).*\[(\w+\+|.*-\w+\+)"
-    r"|test_the_defaults_build_for_any.*\[size[134]-(vqgan|prior|cut|ugatit|munit)"
-    r"|test_a_signal_to_the_real_command.*extra1"
-    r"|test_biggan_deep_resumes_exactly"
-    r"|test_the_demo_ends.*\[(ugatit|munit|cut|vqgan)"
-    r"|test_a_discriminator_that_has_won\[cut"
-    r"|test_every_recipe.py.*\[(.*-)?(gan|prior)\+text"
-    r"|test_the_other_forms_learn_too\[(diffusion-settings[02]|gan)"
-)
+def pytest_addoption(parser):
+    parser.addoption(
+        "--seed-offset",
+        type=int,
+        default=0,
+        help="Add this to train.seed in impasto.train, to see whether a test passes by luck.",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow_except(*ids): slow, but for the cases that match")
+    if offset := config.getoption("--seed-offset"):
+        train = impasto.train
+
+        @functools.wraps(train)
+        def shifted(*arguments, settings=None, **options):
+            settings = dict(settings or {})
+            settings["train.seed"] = settings.get("train.seed", 0) + offset
+            return train(*arguments, settings=settings, **options)
+
+        impasto.train = shifted
+
+
+def is_slow(item):
+    marker = item.get_closest_marker("slow_except")
+    quick = marker.args if marker else SLOW.get(item.originalname)
+    return quick is not None and not any(fnmatchcase(item.callspec.id, case) for case in quick)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if SLOW.search(item.nodeid):
+        if is_slow(item):
             item.add_marker(pytest.mark.slow)
-        if "gpu" in item.keywords:
+        if item.get_closest_marker("gpu"):
             item.add_marker(pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that no later collection of garbage walks through all that was imported
+
+
+def skip_if_its_family_is_removed(report, error):
+    """Turn a failure into a skip if it is for want of a family that was taken out on purpose.
+
+    The test's name must have one of the family's names, or the error must quote one. With the
+    whole catalogue in place, this does nothing.
+    """
+    said = "".join([error, *(text for _, text in report.sections)])
+    for name, family in REMOVED.items():
+        in_name = re.search(rf"(?<![a-z]){name}s?(?![a-z])", report.nodeid)
+        if in_name or re.search(rf"(['\"]|impasto\.models\.){name}['\"+/.]", said):
+            reason = f"the family {family} is not in the catalogue"
+            report.outcome, report.longrepr = "skipped", (report.fspath, None, reason)
+            return
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(call):
+    if (report := (yield)).failed and call.excinfo:
+        skip_if_its_family_is_removed(report, call.excinfo.exconly())
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    if (report := (yield)).failed:
+        skip_if_its_family_is_removed(report, report.longreprtext.splitlines()[-1])
+    return report
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -79,11 +130,12 @@ def songs(shapes):
 
 @pytest.fixture(scope="session")
 def trained(shapes, tmp_path_factory):
-    """A short run of each built-in recipe. Tests must not change them."""
+    """A short run of diffusion and of the GAN. Tests must not change them."""
     folder = tmp_path_factory.mktemp("trained")
     return {
         name: impasto.train(name, shapes, out=folder / name, settings=TINY[name]).path
         for name in ("diffusion", "gan")
+        if name in TINY
     }
 
 
@@ -115,12 +167,14 @@ class Outcome(NamedTuple):
 
 
 @pytest.fixture
-def cli(capsys):
+def cli(capsys, request):
     def call(*words):
         capsys.readouterr()
         with pytest.raises(SystemExit) as stop:
             main([str(word) for word in words])
-        return Outcome(stop.value.code, *capsys.readouterr())
+        outcome = Outcome(stop.value.code, *capsys.readouterr())
+        request.node.add_report_section("call", "errors of the command", outcome.err)
+        return outcome
 
     return call
 

@@ -15,7 +15,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import impasto
-from impasto.core.catalog import find
+from impasto.core.catalog import families, find
 from impasto.engine.learner import Learner
 
 ROOT = Path(__file__).parent.parent
@@ -23,6 +23,24 @@ SHARED = ROOT.parent / "shared"
 VAE = f"{ROOT / 'examples' / 'vae.py'}:VaeRecipe"
 
 GCGAN = f"{ROOT / 'examples' / 'gcgan.py'}:GcGan"
+
+# What tests and messages call each of our families, besides the name of its folder.
+FAMILY_NAMES = {
+    "diffusion": ["diffusers"],
+    "gan": ["biggan_deep", "efficient_t2i", "walk"],
+    "tokenizers": ["dvae", "vqvae", "vqgan", "tokenizer"],
+    "prior": ["combine"],
+    "music": ["fgg", "polyffusion"],
+    "translation": ["pix2pix", "cyclegan", "cut", "ugatit", "munit", "translate", "GcGan"],
+}
+_PRESENT = {type(family).__module__.rpartition(".")[2] for family in families()}
+# Each name of a family that has been taken out of the catalogue, with that family.
+REMOVED = {
+    name: family
+    for family, names in FAMILY_NAMES.items()
+    if family not in _PRESENT
+    for name in (family, *names)
+}
 
 _RUN = {"train.steps": 8, "train.batch_size": 8, "train.device": "cpu", "log.every": 2}
 
@@ -112,6 +130,12 @@ TINY["music+attention"] = _MUSIC | {
         "form": "attention",
         **{name: {"width": 8, "code_width": 4} for name in ("chords", "texture")},
     },
+}
+TINY = {
+    name: settings
+    for name, settings in TINY.items()
+    if name.rpartition(":")[2].partition("+")[0] not in REMOVED
+    and not ("tokenizer" in settings and "tokenizer" in REMOVED)
 }
 PIXELS = f"{ROOT / 'tests' / 'toys.py'}:Pixels"
 COLOURS = {"red": (230, 40, 30), "green": (40, 200, 50), "blue": (30, 60, 230)}
@@ -304,6 +328,45 @@ def assert_nearly_the_same(one, other):
         if (ours[name] - theirs[name]).norm() < 0.01 * ours[name].norm():
             del ours[name], theirs[name]
     torch.testing.assert_close(ours, theirs, rtol=2e-3, atol=1e-4)
+
+
+def colours_of(images):
+    """The strongest channel of each image."""
+    return images.mean((2, 3)).argmax(1)
+
+
+def assert_draws_the_squares(model):
+    """The model has learned `write_shapes`."""
+    for label, channel in (("red", 0), ("blue", 2)):
+        images = model.sample(32, label=label)
+        assert (colours_of(images) == channel).float().mean() > 0.75  # chance is a half
+        assert 0.1 < (images[:, channel] > 0.5).float().mean() < 0.4  # a square covers a quarter
+        assert images[:, channel].std(0).mean() > 0.15  # and is not always in one place
+
+
+def assert_follows_the_colour_word(model):
+    """The model has learned `write_captioned_shapes`, in a wording that it has not seen too."""
+    for wording in ("a {} square", "nice picture of a {} bar"):
+        for channel, colour in enumerate(COLOURS):
+            images = model.sample(20, prompt=wording.format(colour), seed=3)
+            assert (colours_of(images) == channel).float().mean() > 0.65  # chance is a third
+    assert model.sample(20, prompt="a red square").std(0).mean() > 0.005  # the noise counts
+
+
+def assert_only_overfits(run):
+    """So few pictures may well be learned by heart, but nothing else is wrong."""
+    assert all("overfitting" in w or "by heart" in w for w in impasto.info(run)["warnings"])
+
+
+class WithoutFloat64(torch.overrides.TorchFunctionMode):
+    """Refuses what MPS would: float64 that is moved to, or made on, a device that is passed in."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if getattr(result, "dtype", None) == torch.float64:
+            given = (*args, *(kwargs or {}).values())
+            assert not any(isinstance(own, torch.device) for own in given), function
+        return result
 
 
 def rows_of(run):

@@ -23,7 +23,7 @@ def test_the_scorer_agrees_with_the_outside_judge(tmp_path, monkeypatch):
         write_shapes(tmp_path / split, count, size=16)
     monkeypatch.setattr(scoring["Scorer"], "STEPS", 20)
     scorer = scoring["Scorer"](tmp_path)
-    judge = runpy.run_path(str(SHARED / "tools" / "judge.py"))["Evaluator"](tmp_path, 16, steps=20)
+    judge = runpy.run_path(str(SHARED / "tools" / "judge.py"))["Judge"](tmp_path, 16, steps=20)
     images = scorer.real + 0.2 * torch.rand(
         40, 1, 16, 16, generator=torch.Generator().manual_seed(0)
     )

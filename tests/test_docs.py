@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 from PIL import Image
-from support import ROOT, triads, write_midi, write_noise, write_shapes, write_songs
+from support import REMOVED, ROOT, triads, write_midi, write_noise, write_shapes, write_songs
 
 import impasto
 from impasto.core import catalog
@@ -13,14 +13,16 @@ from impasto.core.settings import flatten
 from impasto.runs.sizing import preliminary
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_run_and_the_links_exist(cli, page, captioned, encoder, tmp_path, monkeypatch):
+@pytest.mark.slow_except("README.md", "commands.md")
+@each_page
+def test_the_examples_run(cli, page, captioned, encoder, tmp_path, monkeypatch):
     write_midi(tmp_path / "song.mid", triads([0, 7, 5, 0]))
     write_songs(tmp_path / "midi")
     monkeypatch.setattr("impasto.data.images.captions.DEFAULT_ENCODER", str(encoder))
@@ -44,6 +46,9 @@ def test_the_examples_run_and_the_links_exist(cli, page, captioned, encoder, tmp
     for code in blocks(page, "python"):
         exec(re.sub(r'"train\.minutes": \d+', '"train.steps": 2', code), {"__name__": "example"})
 
+
+@each_page
+def test_the_links_exist(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
         assert (page.parent / target).exists(), target
         if anchor:
@@ -51,6 +56,7 @@ def test_the_examples_run_and_the_links_exist(cli, page, captioned, encoder, tmp
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
+@pytest.mark.skipif(bool(REMOVED), reason="the docs name the settings of every family")
 def test_every_setting_that_the_docs_name_exists():
     keys = [
         key for name in catalog.names("recipe") for key, _ in flatten(preliminary(name, {}).tree())

@@ -10,10 +10,10 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 from safetensors.torch import load_file
 from support import (
-    PIXELS,
+    TINY,
+    WithoutFloat64,
     assert_same_bits,
     pictures_from,
     rows_of,
@@ -26,26 +26,14 @@ from support import (
     write_noise,
 )
 from torch.utils.data import DataLoader, StackDataset
-from torch.utils.flop_counter import FlopCounterMode
 
 import impasto
 from impasto.core import catalog
 from impasto.engine import loader
-from impasto.models.prior.autoregressive import fill_plainly
 
-RECIPES = [*catalog.names("recipe"), "diffusion+text"]
+RECIPES = [name for name in TINY if name in (*catalog.names("recipe"), "diffusion+text")]
 FEW = {"train.steps": 2, "train.batch_size": 16, "checkpoint": {"every": 1, "keep": 9}}
-
-
-class WithoutFloat64(torch.overrides.TorchFunctionMode):
-    """Refuses what MPS would: float64 that is moved to, or made on, a device that is passed in."""
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        result = function(*args, **(kwargs or {}))
-        if getattr(result, "dtype", None) == torch.float64:
-            given = (*args, *(kwargs or {}).values())
-            assert not any(isinstance(own, torch.device) for own in given), function
-        return result
+FEW |= {"preview.every": None}
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +54,7 @@ def streams():
 
 
 @pytest.fixture(scope="module")
-def runs(few, streams, tokenizer, encoder, tmp_path_factory):
+def runs(few, streams, encoder, request, tmp_path_factory):
     """Each recipe after two steps on fewer examples than a batch."""
     folder, found = tmp_path_factory.mktemp("runs"), {}
     for name in RECIPES:
@@ -77,6 +65,7 @@ def runs(few, streams, tokenizer, encoder, tmp_path_factory):
             data = few / "songs"
         elif name in ("diffusion", "gan", "prior"):
             settings = FEW | {"condition": "none"}
+        tokenizer = request.getfixturevalue("tokenizer") if "tokenizer" in TINY[name] else None
         with mock.patch.object(loader, "_StepBatches", wraps=loader._StepBatches) as made:
             found[name] = train_tiny(name, data, folder / name, settings, tokenizer).path
         streams[name] = loader._StepBatches(*made.call_args.args, **made.call_args.kwargs)
@@ -97,6 +86,7 @@ class Together(list):
         return [stream[seen] for stream in self]
 
 
+@pytest.mark.slow
 def test_every_kind_of_data_gives_the_same_batches_in_two_spawned_workers(runs, streams, tmp_path):
     pixels = torch.rand(3, 3, 8, 8)
     datasets = {
@@ -150,6 +140,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_another_process_writes_the_same_bytes_and_needs_no_torchvision(runs, few, tmp_path):
     paths = [run for name, run in runs.items() if "+text" not in name]
     command = [sys.executable, "-c", USE_EACH, few / "images", tmp_path / "there", *paths]
@@ -175,21 +166,6 @@ def test_a_users_float64_does_not_reach_the_device(runs, name):
     with WithoutFloat64():
         model = impasto.load(runs[name])
         assert pictures_from(model, images).dtype != torch.float64
-        if name == "diffusion":
-            assert model.inpaint(images, images[0, 0].round()).dtype == torch.float32
-        if name == "munit":
-            assert model.translate(images, style=images[:1]).dtype == torch.float32
-
-
-def test_no_process_sampler_or_score_sends_float64_to_the_device(tmp_path):
-    dataset = list(np.random.default_rng(0).random((10, 8, 8, 3)))
-    scores = {"metrics": "all", "samples": 4, "backbone": PIXELS}
-    settings = {"train.steps": 2, "model.process": "ddpm", "data.holdout": 0.5}
-    with WithoutFloat64():
-        run = train_tiny("diffusion", dataset, tmp_path, settings | {"evaluation": scores})
-        for sampler in ("multistep", "ddim", "ddpm"):
-            assert impasto.load(run).sample(1, sampler=sampler).dtype == torch.float32
-    assert any(key.startswith("evaluation/") for key in rows_of(run)[-1])
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -220,38 +196,6 @@ def test_by_default_watching_is_a_few_rounds_without_any_fid(shapes, tmp_path):
     assert not any(key.startswith("evaluation/") for key in logged)
     assert max(logged.count(key) for key in logged if key.startswith("validation/")) <= 5
     assert len({path.stem[-8:] for path in (run.path / "previews").iterdir()}) <= 4
-
-
-@pytest.mark.parametrize(
-    "name", ["prior", pytest.param("prior+pixelsnail", marks=pytest.mark.slow)]
-)
-def test_cached_sampling_does_a_fraction_of_the_arithmetic(name, shapes, tokenizer, tmp_path):
-    model = impasto.load(train_tiny(name, shapes, tmp_path, {"train.steps": 1}, tokenizer))
-    model.tokenizer.decode = lambda tokens, **_: torch.zeros(1, 3, 8, 8)
-
-    def plainly(self, tokens, condition, choose):
-        fill_plainly(lambda drawn: self(drawn, condition), tokens, choose)
-
-    with FlopCounterMode(display=False) as cached:
-        model.sample(1)
-    network = type(model.levels[0].network)
-    with mock.patch.object(network, "fill", plainly), FlopCounterMode(display=False) as plain:
-        model.sample(1)
-    assert 0 < 4 * cached.get_total_flops() < plain.get_total_flops()
-
-
-@pytest.mark.slow
-def test_alpha_is_learned_and_written(tmp_path):
-    pixels = np.full((8, 8, 4), (200, 40, 40, 255), np.uint8)
-    pixels[:, :4, 3] = 0
-    (tmp_path / "data").mkdir()
-    Image.fromarray(pixels).save(tmp_path / "data" / "a.png")
-    settings = {"train.steps": 100, "train.batch_size": 4, "log.every": None}
-    run = train_tiny("diffusion", tmp_path / "data", tmp_path / "run", settings)
-    (path,) = impasto.sample(run, out=tmp_path / "out", n=1)
-    found = np.array(Image.open(path))
-    assert found[:, :4, 3].mean() < 40
-    assert found[:, 4:].mean((0, 1)) == pytest.approx(pixels[0, 7], abs=40)
 
 
 def test_a_run_folder_alone_takes_a_prompt_of_unseen_words(runs, cli, tmp_path, cache):

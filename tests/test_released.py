@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import pictures_from, rows_of, translates
+from support import REMOVED, pictures_from, rows_of, translates
 from surface import surface
 
 import impasto
@@ -32,6 +32,7 @@ def unpacked(archive, folder):
     return folder
 
 
+@pytest.mark.skipif(bool(REMOVED), reason="the surface is that of all families together")
 def test_the_public_surface_only_grows_and_on_purpose():
     promised, offered = set((RELEASED / "surface.txt").read_text().splitlines()), set(surface())
     assert not promised - offered, "Programs rely on these."

@@ -1,4 +1,7 @@
-"""What every recipe must pass. A recipe joins by its entry in `support.TINY`."""
+"""What every recipe must pass. A recipe joins by its entry in `support.TINY`.
+
+`make test` resumes and exports every recipe, and tries each other property on a few of them.
+"""
 
 import shutil
 import signal
@@ -22,7 +25,6 @@ from support import (
     translates,
     write_noise,
 )
-from torch._dynamo.utils import counters
 
 import impasto
 from impasto.core import catalog
@@ -40,6 +42,7 @@ def short(name):
 of_images = pytest.mark.parametrize("recipe", [n for n in TINY if "music" not in n], ids=short)
 # The slowest tests leave out the variants that only add a condition.
 OWN_NETWORKS = [name for name in TINY if not name.endswith("+text")]
+KEEPING = {"checkpoint.every": 3, "checkpoint.keep": 100}
 
 
 @pytest.fixture(params=TINY, ids=short)
@@ -48,14 +51,17 @@ def recipe(request):
 
 
 @pytest.fixture
-def train(recipe, shapes, captioned, tokenizer, tmp_path):
+def train(recipe, shapes, tmp_path, request):
     def run(name, settings=(), data=shapes):
-        settings, codes = {"data.flip": True} | dict(settings), tokenizer
+        settings, codes = {"data.flip": True} | dict(settings), None
         if recipe.startswith("music"):
             del settings["data.flip"]
         if data != shapes and "tokenizer" in TINY[recipe]:
             codes = train_tiny("vqvae", data, tmp_path / "tokenizer", settings | {"crop": None})
+        elif "tokenizer" in TINY[recipe]:
+            codes = request.getfixturevalue("tokenizer")
         if recipe.endswith("+text"):
+            captioned = request.getfixturevalue("captioned")
             for path in data.glob("*.png"):
                 path.with_suffix(".txt").write_text("a nice picture")
             data = captioned if data == shapes else data
@@ -68,15 +74,20 @@ def train(recipe, shapes, captioned, tokenizer, tmp_path):
 
 @pytest.fixture(scope="module")
 def plain_runs():
+    """For each recipe: its `plain` run, and the validator that drew its previews."""
     return {}
 
 
 @pytest.fixture
 def plain(recipe, train, plain_runs):
-    """The run with no further settings, which several tests compare with and none changes."""
+    """The run that several tests compare with and none changes."""
     if recipe not in plain_runs:
-        plain_runs[recipe] = train("plain")
-    return plain_runs[recipe]
+        with mock.patch.object(
+            Validator, "preview", autospec=True, side_effect=Validator.preview
+        ) as spy:
+            run = train("plain", KEEPING)
+        plain_runs[recipe] = run, spy.call_args.args[0]
+    return plain_runs[recipe][0]
 
 
 def negatives(source, folder):
@@ -91,6 +102,7 @@ def test_every_built_in_recipe_has_joined():
     assert set(catalog.names("recipe")) <= set(TINY)
 
 
+@pytest.mark.slow_except("gan", "vqvae")
 def test_stopping_and_resuming_gives_the_same_bits_with_a_loss_scale_too(train, tmp_path):
     settings = {"train.precision": "fp16", "validation.every": 4}
     straight = train("straight", settings)
@@ -103,17 +115,18 @@ def test_stopping_and_resuming_gives_the_same_bits_with_a_loss_scale_too(train, 
     assert rows_of(straight) == rows_of(resumed)
 
 
-def test_any_checkpoint_resumes_to_the_same_bits(train, tmp_path):
-    straight = train("straight", {"checkpoint.every": 3, "checkpoint.keep": 100})
-    for step in (0, 1):  # those of steps 0 and 3
-        crashed = shutil.copytree(straight, tmp_path / f"crashed-{step}")
-        for path in sorted((crashed / "checkpoints").iterdir())[step + 1 :]:
-            path.unlink()
-        impasto.resume(crashed)
-        assert_same_bits(straight, crashed)
-        assert rows_of(straight) == rows_of(crashed)
+@pytest.mark.parametrize("step", [pytest.param(0, marks=pytest.mark.slow), 3])
+def test_any_checkpoint_resumes_to_the_same_bits(plain, tmp_path, step):
+    crashed = shutil.copytree(plain, tmp_path / "crashed")
+    for path in sorted((crashed / "checkpoints").iterdir())[step // 3 + 1 :]:
+        path.unlink()
+    assert impasto.Run(crashed).step == step
+    impasto.resume(crashed)
+    assert_same_bits(plain, crashed)
+    assert rows_of(plain) == rows_of(crashed)
 
 
+@pytest.mark.slow_except("gan")
 def test_observing_and_loader_workers_change_nothing(train):
     sections = ("log", "validation", "preview", "checkpoint")
     unwatched = train("unwatched", {f"{section}.every": None for section in sections})
@@ -125,28 +138,30 @@ def test_observing_and_loader_workers_change_nothing(train):
     assert not (unwatched.path / "previews").exists()
 
 
+@pytest.mark.slow_except("gan", "vqvae")
 def test_the_seed_matters_and_the_callers_random_state_does_not(train, plain):
     torch.manual_seed(1)
-    first = train("first")
+    first = train("first", KEEPING)
     drawn = torch.rand(3)
     torch.manual_seed(1)
     assert torch.equal(torch.rand(3), drawn)
     assert_same_bits(first, plain)
     with pytest.raises(AssertionError):
-        assert_nearly_the_same(first, train("other", {"train.seed": 1}))
+        assert_nearly_the_same(first, train("other", KEEPING | {"train.seed": 1}))
 
 
+@pytest.mark.slow_except("diffusion", "gan", "vqvae", "prior", "pix2pix", "music")
 def test_accumulation_agrees_with_one_batch(train, plain):
-    assert_nearly_the_same(plain, train("halves", {"train.micro_batch_size": 4}))
+    assert_nearly_the_same(plain, train("halves", KEEPING | {"train.micro_batch_size": 4}))
 
 
 @pytest.mark.parametrize("recipe", [n for n in OWN_NETWORKS if n != VAE], ids=short)
+@pytest.mark.slow_except("gan", "vqvae")
 def test_recomputing_activations_changes_no_bit(train, plain):
-    assert_same_bits(plain, train("recomputed", {"train.recompute": True}))
+    assert_same_bits(plain, train("recomputed", KEEPING | {"train.recompute": True}))
 
 
 _EACH_THIRD = {"checkpoint.every": 3}
-_ONE_OF_EACH = ["diffusion+text", "gan", "dvae", "vqvae", "prior", "cyclegan", "music"]
 
 
 def _train_all_as_one_of_two(folders):
@@ -162,18 +177,11 @@ def _train_all_as_one_of_two(folders):
             train_tiny(name, data, out / f"two-{index}", _EACH_THIRD, tokenizer)
 
 
-@pytest.mark.timeout(600)
-@pytest.mark.parametrize(
-    "names",
-    [
-        _ONE_OF_EACH,
-        pytest.param([n for n in TINY if n not in _ONE_OF_EACH], marks=pytest.mark.slow),
-    ],
-    ids=["one of each family", "the rest"],
-)
-def test_two_processes_agree_with_one_and_with_each_other(
-    names, shapes, captioned, tokenizer, tmp_path
-):
+@pytest.mark.timeout(900)
+@pytest.mark.slow
+def test_two_processes_agree_with_one_and_with_each_other(shapes, captioned, tokenizer, tmp_path):
+    """One test for all recipes, as the processes take long to start."""
+    names = list(TINY)
     launch(_train_all_as_one_of_two, (names, shapes, captioned, tmp_path, tokenizer), 2)
     for index, name in enumerate(names):
         data = captioned if name.endswith("+text") else shapes
@@ -186,6 +194,7 @@ def test_two_processes_agree_with_one_and_with_each_other(
             assert (other / "config.yaml").read_text() == (one.path / "config.yaml").read_text()
 
 
+@pytest.mark.slow_except("gan", "vqgan", "pix2pix")
 def test_a_phase_changes_its_own_group_and_nothing_else(train):
     update, moved = Learner.update, set()
 
@@ -206,19 +215,21 @@ def test_a_phase_changes_its_own_group_and_nothing_else(train):
     assert moved == phases
 
 
-def test_the_exported_model_reproduces_the_preview_after_being_moved(train, tmp_path):
-    with mock.patch.object(
-        Validator, "preview", autospec=True, side_effect=Validator.preview
-    ) as spy:
-        run = train("run")
-    moved = shutil.move(run.path / "model", tmp_path / "elsewhere")
-    observer = spy.call_args.args[0]
-    observer.learner.recipe.model = impasto.load(moved, device="cpu", trust_code=True)
-    for name, sheet in observer.sheets().items():
-        with Image.open(run.path / "previews" / f"{name}-00000008.png") as written:
+def test_the_exported_model_reproduces_the_preview_after_being_moved(
+    recipe, plain, plain_runs, tmp_path
+):
+    validator, moved = plain_runs[recipe][1], shutil.move(plain.path / "model", tmp_path / "moved")
+    try:
+        validator.learner.recipe.model = impasto.load(moved, device="cpu", trust_code=True)
+        sheets = validator.sheets()
+    finally:
+        shutil.move(moved, plain.path / "model")
+    for name, sheet in sheets.items():
+        with Image.open(plain.path / "previews" / f"{name}-00000008.png") as written:
             assert contact_sheet(sheet).tobytes() == written.tobytes()
 
 
+@pytest.mark.slow_except("diffusion", "gan", "vqvae")
 def test_bf16_trains_almost_as_fp32_does(train, plain, tmp_path):
     with stopped_at(2):
         train("bf16", {"train.precision": "bf16"})
@@ -229,16 +240,20 @@ def test_bf16_trains_almost_as_fp32_does(train, plain, tmp_path):
 
 
 @pytest.mark.parametrize("recipe", OWN_NETWORKS, ids=short)
+@pytest.mark.slow_except("dvae")
 def test_compiled_steps_really_compile_and_agree(recipe, train, plain):
+    from torch._dynamo.utils import counters
+
     torch.compiler.reset()
     counters.clear()
-    compiled = train("compiled", {"train.compile": "aot_eager"})
+    compiled = train("compiled", KEEPING | {"train.compile": "aot_eager"})
     assert counters["stats"]["unique_graphs"] >= (1 if "music" in recipe else 2)
     assert not counters["graph_break"]
     assert_nearly_the_same(plain, compiled)
 
 
 @pytest.mark.parametrize("recipe", [n for n in OWN_NETWORKS if "music" not in n], ids=short)
+@pytest.mark.slow_except("gan", "pix2pix", "VaeRecipe")
 def test_a_tiny_dataset_is_overfitted(recipe, train, tmp_path):
     picture = torch.zeros(3, 8, 8)
     picture[0, :4], picture[2, :, 4:] = 0.9, 0.7
@@ -268,6 +283,7 @@ def test_a_tiny_dataset_is_overfitted(recipe, train, tmp_path):
 
 @pytest.mark.parametrize(("mode", "size"), [("L", (11, 18)), ("RGBA", (12, 8))])
 @of_images
+@pytest.mark.slow_except("diffusion-L-*", "gan-RGBA-*", "vqvae-L-*", "pix2pix-RGBA-*")
 def test_samples_have_the_channels_and_shape_of_the_data(train, tmp_path, mode, size):
     for index in range(3):  # fewer than a batch
         write_noise(tmp_path / "data" / f"{index}.png", size, mode)
@@ -282,6 +298,7 @@ def test_samples_have_the_channels_and_shape_of_the_data(train, tmp_path, mode, 
         assert (picture.mode, picture.size) == (mode, size[::-1])
 
 
+@pytest.mark.slow_except("diffusion", "gan")
 def test_nothing_on_the_device_is_float64(train):
     class Watch(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, function, types, args=(), kwargs=None):

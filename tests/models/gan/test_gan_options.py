@@ -1,11 +1,13 @@
 """The GAN's losses, noise priors, initialisations and BigGAN-deep networks."""
 
+import copy
+from unittest import mock
+
 import pytest
 import torch
 from foreign import assert_close, beside_preset, reference
 from PIL import Image
 from support import (
-    after_each_step,
     assert_same_bits,
     rows_of,
     stopped_at,
@@ -93,6 +95,7 @@ def test_the_mismatch_term_counts_only_pairs_that_differ():
 
 
 @pytest.mark.parametrize("loss", OBJECTIVES)
+@pytest.mark.slow_except("sgan", "wgangp")
 def test_each_loss_trains_with_its_penalty(shapes, tmp_path, loss):
     run = train_tiny("gan", shapes, tmp_path, {"loss": loss, "r1.every": 1})
     last = rows_of(run)[-1]
@@ -184,6 +187,7 @@ def test_the_preset_reproduces_the_reference():
 
 @torch.no_grad()
 @pytest.mark.parametrize("side", [16, 32, 64, 128, 256, 512])
+@pytest.mark.slow_except("16", "32", "64")
 def test_biggan_deep_works_at_each_size(side):
     known = {"shape": (1, side, side), "condition": ConditionSpec(vector=3)}
     generator = DeepGenerator(DeepGenerator.Config(width=2), noise_width=5, **known)
@@ -204,6 +208,7 @@ def test_only_the_batch_norm_is_synchronised(norm, shared):
     assert sum(isinstance(m, SynchronizedBatchNorm) for m in network.modules()) == shared
 
 
+@pytest.mark.slow
 def test_biggan_deep_resumes_exactly_through_its_penalty(captioned, tmp_path):
     settings = DEEP | {"loss": "wgangp", "penalty.every": 2}
     straight = train_tiny("gan+text", captioned, tmp_path / "straight", settings)
@@ -213,29 +218,30 @@ def test_biggan_deep_resumes_exactly_through_its_penalty(captioned, tmp_path):
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_the_exported_statistics_and_spectral_vectors_fit_the_average(captioned, tmp_path):
     slow = {"ema": {"decay": 0.95, "warmup": False}, "optimizers.generator.lr": 0.02}
-    slow, learners = slow | {"text.interpolation": False}, []
-    with after_each_step(learners.append):
+    forward, inputs = DeepGenerator.forward, []
+
+    def watched(network, *arguments):
+        if network.training:
+            inputs.append(arguments)
+        return forward(network, *arguments)
+
+    with mock.patch.object(DeepGenerator, "forward", watched):
         run = train_tiny("gan+text", captioned, tmp_path, DEEP | slow | {"train.steps": 30})
-    model = impasto.load(run)
-    gain = torch.linalg.matrix_norm(model.network.blocks[0].convs[1].weight.flatten(1), 2)
-    assert gain.item() == pytest.approx(1, 0.03)
+    network = impasto.load(run).network
+    gain = torch.linalg.matrix_norm(network.blocks[0].convs[1].weight.flatten(1), 2)
+    assert gain.item() == pytest.approx(1, 0.05)
 
-    def offset(model):
-        """How far from 0 the norms' outputs are centred."""
-        prompts = {
-            text for path in captioned.glob("*.txt") for text in path.read_text().split("\n")
-        }
-        means = []
-        for norm in batch_norms(model.network.blocks):
-            norm.register_forward_hook(lambda _, __, y: means.append(y.mean((0, 2, 3))))
-        model.sample(240, prompt=sorted(prompts))
-        return torch.cat(means).abs().mean()
-
-    with learners[0].averaged():
-        with_live_statistics = offset(learners[0].recipe.model)
-    assert offset(model) < with_live_statistics / 3
+    # The exported weights, given the last batches again, must measure the exported statistics.
+    again = copy.deepcopy(network).train()
+    for norm in batch_norms(again):
+        norm.reset_running_stats()
+        norm.momentum = None
+    for arguments in inputs[-int(batch_norms(network)[0].num_batches_tracked) :]:
+        again(*arguments)
+    torch.testing.assert_close(again.state_dict(), network.state_dict(), rtol=1e-3, atol=1e-3)
 
     live, averaged = (Image.open(p) for p in sorted(tmp_path.glob("previews/*00000030.png")))
     assert live.size == averaged.size

@@ -12,6 +12,7 @@ import ctypes
 import mmap
 import multiprocessing
 import os
+import pty
 import random
 import resource
 import shutil
@@ -42,6 +43,7 @@ from support import (
 )
 
 import impasto
+from impasto import cli
 from impasto.engine.checkpointer import Checkpointer
 from impasto.engine.learner import Learner
 
@@ -67,6 +69,8 @@ def in_a_fork(function):
             except impasto.ImpastoError as error:
                 print(f"Error: {error}", file=output)
                 status = error.exit_status
+            except SystemExit as end:
+                status = end.code
             except BaseException:
                 traceback.print_exc(file=output)
             finally:
@@ -292,9 +296,103 @@ def out_of_memory(subject, out, step):
         assert_nearly_the_same(out, subject.straight)
 
 
+def closed_pipe():
+    reader, writer = os.pipe()
+    return writer, lambda: os.close(reader)
+
+
+def stalled_pipe():
+    """A pager that nobody scrolls."""
+    _, writer = os.pipe()
+
+    def fill():
+        os.set_blocking(writer, False)
+        with suppress(BlockingIOError):
+            while True:
+                os.write(writer, b"." * 4096)
+        os.set_blocking(writer, True)
+
+    return writer, fill
+
+
+def closed_terminal():
+    window, terminal = pty.openpty()
+    return terminal, lambda: os.close(window)
+
+
+def full_device():
+    return os.open("/dev/full", os.O_WRONLY), lambda: None
+
+
+def lose_output(subject, out, step, sink, number=None, *, nohup=False):
+    """The command's status, if its output breaks after `step`, and the signal `number` follows."""
+    stop(subject, out, 1)
+
+    def command():
+        descriptor, break_it = sink()
+        for standard in (1, 2):
+            os.dup2(descriptor, standard)
+        sys.stdout, sys.stderr = (os.fdopen(n, "w", 1, closefd=False) for n in (1, 2))
+        signal.signal(signal.SIGHUP, signal.SIG_IGN if nohup else signal.SIG_DFL)
+
+        def act(learner):
+            if learner.step == step:
+                break_it()
+                if number:
+                    signal.raise_signal(number)
+            print("A recipe of the user's may print too.", file=sys.stderr)
+            if sink is not stalled_pipe:
+                print("On either stream.")
+
+        with after_each_step(act):
+            if sink is stalled_pipe:  # the last message would wait for the reader, after the save
+                with suppress(impasto.Interrupted):
+                    impasto.resume(out)
+            else:
+                cli.main(["resume", str(out)])
+
+    return in_a_fork(command).status
+
+
+def saves_without_output(subject, out, step, sink, number, status):
+    assert lose_output(subject, out, step, sink, number) == status
+    assert impasto.Run(out).step == step
+    assert in_a_fork(lambda: subject.train(out)).status == 0
+    assert_same_bits(out, subject.straight)
+    assert rows_of(out) == rows_of(subject.straight)
+
+
+def ctrl_c_under_tee(subject, out, step):
+    saves_without_output(subject, out, step, closed_pipe, signal.SIGINT, 130)
+
+
+def ctrl_c_under_a_pager(subject, out, step):
+    saves_without_output(subject, out, step, stalled_pipe, signal.SIGINT, 0)
+
+
+def terminal_hangs_up(subject, out, step):
+    saves_without_output(subject, out, step, closed_terminal, signal.SIGHUP, 129)
+
+
+def sigterm_with_a_full_log(subject, out, step):
+    saves_without_output(subject, out, step, full_device, signal.SIGTERM, 143)
+
+
+def piped_into_head(subject, out, step):
+    assert lose_output(subject, out, step, closed_pipe) == 0
+    subject.compare(out)
+
+
+def terminal_hangs_up_under_nohup(subject, out, step):
+    assert lose_output(subject, out, step, closed_terminal, signal.SIGHUP, nohup=True) == 0
+    subject.compare(out)
+
+
 FAULTS = [
     *(full_disk, read_only_folder, damaged_checkpoint, vanished_data, dead_loader_worker),
     *(second_command, folder_moved_while_stopped, folder_moved_while_training, out_of_memory),
+    *(ctrl_c_under_tee, ctrl_c_under_a_pager, terminal_hangs_up, sigterm_with_a_full_log),
+    *(piped_into_head, terminal_hangs_up_under_nohup),
 ]
 
 

@@ -2,6 +2,7 @@
 
 import os
 import random
+import resource
 import signal
 import sys
 from unittest import mock
@@ -87,6 +88,27 @@ def test_out_of_memory_during_the_calibration_lowers_it_too(tmp_path):
 
     fit(AtOnce(), tmp_path, {"train.steps": None, "train.minutes": 0.003})
     assert impasto.Run(tmp_path).step > 0
+
+
+@on_linux
+def test_a_run_keeps_clear_of_a_cap_on_its_address_space(tmp_path):
+    """Four examples fit under the cap, but would leave too little room for generated kernels."""
+
+    class Hoarding(Regression):
+        def loss(self, batch, step):
+            _held = torch.empty(len(batch[0]), 200 * 2**20, dtype=torch.uint8)
+            return super().loss(batch, step)
+
+    def capped():
+        fit(Regression(), tmp_path / "warm")
+        with open("/proc/self/statm") as file:
+            cap = int(file.read().split()[0]) * resource.getpagesize() + 880 * 2**20
+        resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+        fit(Hoarding(), tmp_path / "run")
+
+    outcome = faults.in_a_fork(capped)
+    assert outcome.status == 0, outcome.text
+    assert "micro-batches of 2" in outcome.text
 
 
 def test_out_of_memory_at_one_example_stops_with_advice(tmp_path):

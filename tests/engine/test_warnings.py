@@ -8,6 +8,7 @@ import torch
 from support import after_each_step, stopped_at, train_tiny, write_noise
 
 import impasto
+from impasto.core.health import overfitting
 from impasto.engine import health_checks
 
 LONG = {"train.steps": 260, "log.every": 20, "validation.every": 20, "preview.every": None}
@@ -85,6 +86,25 @@ def test_overfitting_and_copying(noise, tmp_path, capsys):
     run = train_tiny("diffusion", noise, tmp_path / "run", settings)
     assert "are copies of training images" in impasto.info(run)["warnings"][-1]
     assert_told(run, capsys, "overfitting:", "RUN/best")
+
+
+@pytest.mark.parametrize(
+    ("training", "held_out", "epochs", "warns"),
+    [
+        pytest.param([0.13], [2.0], 300, True, id="at the only validation"),
+        pytest.param([0.14, 0.12], [2.04, 1.9], 300, True, id="with no rise after it"),
+        pytest.param([0.27, 0.14, 0.15], [0.29, 0.22, 0.19], 300, False, id="healthy"),
+        pytest.param([0.05, 0.05], [0.7, 0.3], 300, False, id="a lagging average"),
+        pytest.param([0.05, 0.05], [0.3, 0.3], 2, False, id="harder held-out data"),
+        pytest.param([0.002, 0.001], [0.01, 0.01], 300, False, id="both solved"),
+    ],
+)
+def test_overfitting_before_the_first_validation(training, held_out, epochs, warns):
+    rows = [{"step": 10, "epoch": 1, "main/loss": 1.0}] + [
+        {"step": 200 * n, "epoch": epochs * n, "main/loss": own, "validation/loss": other}
+        for n, (own, other) in enumerate(zip(training, held_out, strict=True), 1)
+    ]
+    assert ("overfitting" in overfitting(rows, "loss", "add dropout")) == warns
 
 
 class Images(torch.utils.data.Dataset):

@@ -1,8 +1,17 @@
 """Exceptions that end a command with a message instead of a traceback, and helpers for those."""
 
 import difflib
+import errno
 import signal
 from collections.abc import Iterable, Sequence
+
+# What PyTorch, its libraries, the dynamic loader and Python say when an allocation fails.
+_OUT_OF_MEMORY = (
+    *("out of memory", "not enough memory", "can't allocate memory", "cannot allocate memory"),
+    *("_alloc_failed", "bad_alloc", "storage size calculation overflowed"),
+    *("failed to map segment", "can't start new thread"),
+)
+NO_ROOM_FOR_KERNELS = "could not create a primitive"  # from oneDNN, which generates CPU kernels
 
 
 class ImpastoError(Exception):
@@ -51,6 +60,18 @@ class Interrupted(KeyboardInterrupt):
     def __str__(self) -> str:
         name = signal.Signals(self.signal_number).name
         return f"Stopped by {name} and saved at step {self.step}. The same command resumes."
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether an allocation has failed. Only Python and CUDA's allocator have a class for that."""
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return True
+    if isinstance(error, OSError) and error.errno is not None:
+        return error.errno == errno.ENOMEM
+    if str(error) == NO_ROOM_FOR_KERNELS:
+        return True
+    may_be = isinstance(error, RuntimeError | ImportError | OSError)
+    return may_be and any(sign in str(error).lower() for sign in _OUT_OF_MEMORY)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

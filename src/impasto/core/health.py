@@ -87,26 +87,44 @@ def collapsed_modes(rows: Sequence[Row], remedy: str) -> dict[str, str]:
 
 
 def overfitting(rows: Sequence[Row], score: str, remedy: str) -> dict[str, str]:
-    """Two validations in a row are clearly worse than the best, while training has gone on well."""
-    key = f"validation/{score}"
-    validated = [
-        row for row in rows if row.get(key) is not None and row.get("main/loss") is not None
-    ]
-    if len(validated) < 3:
+    """Warn if the held-out `score` has got worse, or has stalled far above the training loss."""
+    key, trained = f"validation/{score}", [r for r in rows if r.get("main/loss") is not None]
+    validated = [row for row in trained if row.get(key) is not None]
+    if not validated:
         return {}
-    best = min(validated, key=lambda row: row[key])
+    best, last = min(validated, key=lambda row: row[key]), validated[-1]
     is_worse = all(
         row[key] > 1.03 * best[key] and row["step"] > best["step"] for row in validated[-2:]
     )
-    if is_worse and validated[-1]["main/loss"] < best["main/loss"]:
-        return {
-            "overfitting": (
-                f"overfitting: since step {best['step']} the training loss has fallen, but the "
-                f"held-out {score} has risen from {best[key]:.3g} to {validated[-1][key]:.3g}. Use "
-                f"RUN/best. Next time, add data, {remedy}, or train for less time."
-            )
-        }
-    return {}
+    if is_worse and last["main/loss"] < best["main/loss"]:
+        sign = (
+            f"since step {best['step']} the training loss has fallen, but the held-out {score} "
+            f"has risen from {best[key]:.3g} to {last[key]:.3g}. Use RUN/best."
+        )
+    elif score == "loss" and _has_gap(trained, validated):  # other scores have another scale
+        sign = (
+            f"the loss is {last['main/loss']:.3g} on the training data, but {last[key]:.3g} on "
+            "held-out data. A shorter validation.every may find a better RUN/best."
+        )
+    else:
+        return {}
+    advice = f"Next time, add data, {remedy}, or train for less time."
+    return {"overfitting": f"overfitting: {sign} {advice}"}
+
+
+def _has_gap(trained: Sequence[Row], validated: Sequence[Row]) -> bool:
+    """The only sign of a model that had overfitted by its first validation.
+
+    Held-out data may simply be harder, and an averaged model lags. So the gap counts only after
+    many epochs, if it is wide, and if the held-out loss is not falling fast.
+    """
+    last = validated[-1]
+    held_out = last["validation/loss"]
+    training = max(r["main/loss"] for r in trained if 0.9 <= r["step"] / last["step"] <= 1)
+    before = validated[-2:][0]["validation/loss"]
+    is_wide = held_out > 3 * training > 0 and held_out > 0.8 * before
+    matters = held_out - training > 0.03 * trained[0]["main/loss"]  # unless both are all but 0
+    return bool(is_wide and matters and last.get("epoch", 0) >= 30)
 
 
 def copying(share: float) -> str:

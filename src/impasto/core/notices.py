@@ -1,16 +1,28 @@
 """Messages to the user. They go to standard error, which leaves standard output to results."""
 
+import io
 import os
 import re
 import shlex
 import sys
+import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from typing import Any
+
+# Controls, invisible formatting (direction overrides among it), stray bytes and line separators.
+_ESCAPED = {"Cc", "Cf", "Cs", "Zl", "Zp"}
+# The joiners and direction marks belong to ordinary spelling in Persian, Hindi, Hebrew and emoji.
+_KEPT = "\n\u200c\u200d\u200e\u200f"
 
 
 def printable(text: str) -> str:
     """`text` with control characters spelled out, so that a file name cannot drive the terminal."""
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    return "".join(
+        c if c in _KEPT or unicodedata.category(c) not in _ESCAPED else ascii(c)[1:-1] for c in text
+    )
 
 
 def quoted(path: str | os.PathLike[str]) -> str:
@@ -23,16 +35,61 @@ def quoted(path: str | os.PathLike[str]) -> str:
     return text if re.fullmatch(r"[\w.:/\\-]+", text) else f'"{text}"'  # cmd has no single quotes
 
 
+def is_main_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
 def notice(text: str) -> None:
-    """Say something once, however many processes are training."""
-    if os.environ.get("RANK", "0") == "0":
-        print(printable(text), file=sys.stderr, flush=True)
+    """Say something once, however many processes are training. It never raises."""
+    if is_main_process():
+        notice_here(text)
 
 
 def warn(text: str) -> None:
     notice(f"Warning: {text}")
 
 
+def notice_here(text: str) -> None:
+    """Say something that only this process can know."""
+    print(printable(text), file=BestEffort(sys.stderr), flush=True)
+
+
 def warn_here(text: str) -> None:
-    """Of something that only this process can know."""
-    print(printable(f"Warning: {text}"), file=sys.stderr, flush=True)
+    notice_here(f"Warning: {text}")
+
+
+class BestEffort:
+    """A text stream that drops what it cannot write, as to a closed pipe or a full disk."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream: Any = io.TextIOBase() if stream is None else stream
+
+    def write(self, text: str) -> int:
+        with suppress(OSError, ValueError):
+            try:
+                self._stream.write(text)
+            except UnicodeEncodeError:
+                encoding = self._stream.encoding
+                self._stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        return len(text)
+
+    def flush(self) -> None:
+        with suppress(OSError, ValueError):
+            self._stream.flush()
+
+    def isatty(self) -> bool:
+        with suppress(ValueError):  # it is closed
+            return bool(self._stream.isatty())
+        return False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@contextmanager
+def best_effort_output() -> Iterator[None]:
+    """Inside, no failure to print raises, whether in our code, a library's or the user's."""
+    stdout: Any = BestEffort(sys.stdout)
+    stderr: Any = BestEffort(sys.stderr)
+    with redirect_stdout(stdout), redirect_stderr(stderr):
+        yield

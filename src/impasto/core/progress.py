@@ -1,6 +1,5 @@
 """Progress bars, on a terminal and in the main process only."""
 
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -9,13 +8,15 @@ from typing import Any, TypeVar
 from rich.console import Console
 from rich.progress import Progress
 
+from impasto.core.notices import BestEffort, is_main_process
+
 T = TypeVar("T")
 
 
 @contextmanager
 def progress_bars() -> Iterator[Callable[..., Iterator[Any]]]:
     """Gives `track(items, doing)`, which shows a bar on a terminal. Calls may be nested."""
-    shown = sys.stderr.isatty() and os.environ.get("RANK", "0") == "0"
+    shown = BestEffort(sys.stderr).isatty() and is_main_process()
     bars = Progress(console=Console(stderr=True), transient=True, disable=not shown)
 
     def track(items: Sequence[Any], doing: str) -> Iterator[Any]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from impasto.core.errors import ImpastoError, UserError
-from impasto.core.notices import notice
+from impasto.core.notices import notice, quoted
 from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.learner import Learner
 from impasto.engine.parallel import World
@@ -114,7 +114,7 @@ class Checkpointer:
             latest, best = (self._criterion.sign * score for score in (self._latest, self._best))
             notice(
                 f"On held-out data, the last model scores {latest:.4g} and the best one "
-                f"{best:.4g}. To use the best, name {self._folder / 'best'}"
+                f"{best:.4g}. To use the best, name {quoted(self._folder / 'best')}"
             )
 
     def save(self, progress: Progress) -> None:

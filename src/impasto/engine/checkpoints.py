@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from impasto.core.errors import UserError
-from impasto.core.notices import warn
+from impasto.core.notices import quoted, warn
 from impasto.engine.layout import Part
 from impasto.engine.parallel import World
 from impasto.storage.atomic import Damaged, check_version, read_header, read_tensors, write_tensors
@@ -103,7 +103,7 @@ class Checkpoints:
         if damaged:
             raise UserError(
                 f"{damaged[max(damaged)]} No earlier checkpoint is whole. Restore one from a copy, "
-                f"or start a new run with train.init={self.folder.parent}."
+                f"or start a new run with train.init={quoted(self.folder.parent)}."
             )
         return None
 

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 from torch.nn.utils import clip_grads_with_norm_
 
-from impasto.core.errors import Diverged, UserError
+from impasto.core.errors import NO_ROOM_FOR_KERNELS, Diverged, UserError, is_out_of_memory
 from impasto.core.notices import notice, warn
 from impasto.core.recipe import Batch, Phase, Recipe, Step
 from impasto.core.seeds import Noise, reseed
 from impasto.engine.group import Group, build_groups
 from impasto.engine.internals import copy_all
 from impasto.engine.layout import Layout
-from impasto.engine.memory import MicroBatchTooLarge, is_out_of_memory, recompute_blocks
+from impasto.engine.memory import recompute_blocks
 from impasto.engine.meter import Meter
 from impasto.engine.parallel import World
 from impasto.engine.settings import TrainerSettings, TrainSettings
@@ -28,6 +28,10 @@ _STEPS_UNTIL_KNOWN = 30_000  # and in a run without an end
 
 _Logged = list[tuple[Tensor, dict[str, Tensor], int]]
 """For each micro-batch: its loss, its other numbers, and its size."""
+
+
+class MicroBatchTooLarge(Exception):
+    """A micro-batch did not fit in some process. Its phase has changed nothing, in any."""
 
 
 class Learner:
@@ -217,7 +221,8 @@ class Learner:
             logged = work()
         except (RuntimeError, MemoryError) as error:
             # In lockstep the others are waiting inside their pass, where no word can reach them.
-            if self.in_lockstep or not is_out_of_memory(error):
+            # And oneDNN may crash if it is used again after it has failed.
+            if self.in_lockstep or not is_out_of_memory(error) or str(error) == NO_ROOM_FOR_KERNELS:
                 raise
         return None if self.world.largest(logged is None)[0] else logged
 

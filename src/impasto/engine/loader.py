@@ -19,6 +19,7 @@ from impasto.core.notices import warn_here
 from impasto.core.recipe import Batch
 from impasto.engine.internals import stop_workers
 from impasto.engine.learner import Learner
+from impasto.engine.signals import stop_signals
 
 _DEATHS_AT_ONE_STEP = 3
 
@@ -136,6 +137,6 @@ def _ignore_deaths_between_batches() -> None:
 
 
 def _leave_signals_to_the_trainer(_worker: int) -> None:
-    """Ctrl-C and a scheduler's SIGTERM reach every process; a dead worker would spoil the save."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    """A stop signal reaches every process of the job, and a dead worker would spoil the save."""
+    for number in stop_signals():
+        signal.signal(number, signal.SIG_IGN)

@@ -1,4 +1,4 @@
-"""Saving memory: activation checkpointing, and recognising an allocation that has failed."""
+"""Activation checkpointing, and the blocks of a model on which it and sharding work."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -13,19 +13,6 @@ from torch.utils.checkpoint import checkpoint
 from impasto.core.errors import UserError
 from impasto.core.recipe import Recipe
 from impasto.engine.sync_norm import batch_norms
-
-# Only CUDA's own allocator has a class for it.
-_SIGNS = ("out of memory", "can't allocate memory", "not enough memory", "_ALLOC_FAILED")
-
-
-class MicroBatchTooLarge(Exception):
-    """A micro-batch did not fit in some process. Its phase has changed nothing, in any."""
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    if isinstance(error, torch.OutOfMemoryError | MemoryError):
-        return True
-    return isinstance(error, RuntimeError) and any(sign in str(error) for sign in _SIGNS)
 
 
 def blocks(recipe: Recipe) -> list[nn.Module]:

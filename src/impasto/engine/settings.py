@@ -43,16 +43,19 @@ def in_steps(interval: Interval, *, auto: int, steps_per_epoch: float) -> int | 
     return interval
 
 
+_BatchSize = Annotated[int, Field(gt=0, le=10**6)]
+
+
 class TrainSettings(Settings):
-    steps: PositiveInt | None = None
+    steps: Annotated[int, Field(gt=0, le=10**9)] | None = None
     """Length of the run in steps. Give one of steps, epochs and minutes; none means no end."""
-    epochs: PositiveFloat | None = None
+    epochs: Annotated[float, Field(gt=0, le=10**8)] | None = None
     """Length of the run in passes over the training data."""
-    minutes: PositiveFloat | None = None
+    minutes: Annotated[float, Field(gt=0, le=10**6)] | None = None
     """Length of the run in minutes. A short calibration turns it into steps, which are stored."""
-    batch_size: PositiveInt = 32
+    batch_size: _BatchSize = 32
     """Examples per step, over all processes."""
-    micro_batch_size: PositiveInt | None = None
+    micro_batch_size: _BatchSize | None = None
     """The most examples that one process holds at a time. Gradients accumulate over them."""
     seed: NonNegativeInt = 0
     """Decides the initial weights, the data order and all noise."""
@@ -68,7 +71,7 @@ class TrainSettings(Settings):
     """Share out the model's weights, gradients and optimizer state among the processes (FSDP2)."""
     init: str | None = None
     """A model to fine-tune from."""
-    workers: NonNegativeInt | Literal["auto"] = "auto"
+    workers: Annotated[int, Field(ge=0, le=256)] | Literal["auto"] = "auto"
     """Processes that prefetch batches. auto is 4 on CUDA and 0 elsewhere."""
     deterministic: bool = False
     """Use only deterministic GPU kernels, for identical bits there too. It costs speed."""

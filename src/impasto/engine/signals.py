@@ -1,35 +1,64 @@
-"""Turning Ctrl-C and SIGTERM into a request that the loop answers between two steps."""
+"""Turns Ctrl-C, SIGTERM and SIGHUP into a request that the loop answers between two steps."""
 
 import os
+import select
 import signal
 import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType
-from typing import Any, Self
+
+from impasto.core.notices import is_main_process
+
+_STDERR = 2
 
 
-class StopRequest:
-    def __init__(self) -> None:
-        self.signal_number = 0
-        self._asked_at = 0.0
-        self._before: dict[int, Any] = {}
+def stop_signals() -> list[signal.Signals]:
+    """The signals that ask for a stop. SIGHUP is none of them on Windows, or under nohup."""
+    hangs_up = hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if hangs_up else [])]
 
-    def __enter__(self) -> Self:
+
+@contextmanager
+def handling_stops(handler: Callable[[int, FrameType | None], object]) -> Iterator[None]:
+    """Give the stop signals to `handler` for a while. Only the main thread can."""
+    with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                self._before[number] = signal.signal(number, self._receive)
-        return self
+            for number in stop_signals():
+                stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield
 
-    def __exit__(self, *_: object) -> None:
-        for number, handler in self._before.items():
-            signal.signal(number, handler)
+
+class StopRequest(ExitStack):
+    """While it is entered, it notes the first stop signal. A later Ctrl-C raises at once."""
+
+    def __enter__(self) -> "StopRequest":
+        self.signal_number, self._asked_at = 0, 0.0
+        self.enter_context(handling_stops(self._receive))
+        return self
 
     def _receive(self, number: int, _frame: FrameType | None) -> None:
         if not self.signal_number:
             self.signal_number, self._asked_at = number, time.monotonic()
-            if os.environ.get("RANK", "0") == "0":
-                # Not `print`, which may be the very call that the signal has interrupted.
-                os.write(2, b"\nStopping after this step, to save. Ctrl-C again stops at once.\n")
+            if is_main_process():
+                with suppress(OSError):  # the same Ctrl-C has ended `tee`, or the terminal is gone
+                    self._acknowledge()
         # Launchers pass on a Ctrl-C that the terminal has delivered already: that is no second one.
         elif number == signal.SIGINT and time.monotonic() - self._asked_at > 2:
             raise KeyboardInterrupt
+
+    def _acknowledge(self) -> None:
+        if os.name == "posix" and not select.select([], [_STDERR], [], 0.5)[1]:
+            # Nobody is reading, as under a pager. The save must not wait behind a message.
+            stalled = os.dup(_STDERR)
+            self.callback(os.close, stalled)
+            self.callback(os.dup2, stalled, _STDERR)
+            discard_output(_STDERR)
+        # Not `print`, which may be the very call that the signal has interrupted.
+        os.write(_STDERR, b"\nStopping after this step, to save. Ctrl-C again stops at once.\n")
+
+
+def discard_output(descriptor: int) -> None:
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), descriptor)

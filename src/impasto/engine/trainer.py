@@ -11,10 +11,10 @@ import torch
 
 from impasto.core.batches import Batches, DatasetBatches, fixed_choice
 from impasto.core.devices import choose_device
-from impasto.core.errors import Diverged, ImpastoError, Interrupted, UserError
+from impasto.core.errors import Diverged, ImpastoError, Interrupted, UserError, is_out_of_memory
 from impasto.core.model import evaluating
 from impasto.core.nested import map_tensors, to_device
-from impasto.core.notices import notice, warn
+from impasto.core.notices import best_effort_output, notice, quoted, warn
 from impasto.core.recipe import Batch, Recipe
 from impasto.core.seeds import CPU, forked, reseed
 from impasto.core.settings import nest, validate
@@ -22,10 +22,9 @@ from impasto.engine import tuning
 from impasto.engine.callbacks import Callbacks, Due, Evaluation
 from impasto.engine.checkpointer import Checkpointer, Progress
 from impasto.engine.clock import Deadline, Stopwatch, calibrate, plan_for, step_reached
-from impasto.engine.learner import Learner
+from impasto.engine.learner import Learner, MicroBatchTooLarge
 from impasto.engine.loader import Loader
 from impasto.engine.loggers import Logger, loggers_for
-from impasto.engine.memory import MicroBatchTooLarge, is_out_of_memory
 from impasto.engine.parallel import has_lost_contact, join, naming_lost_contact
 from impasto.engine.settings import Interval, TrainerSettings, in_steps
 from impasto.engine.signals import StopRequest
@@ -128,7 +127,7 @@ class Trainer:
                 past = f" (past the {total} asked for)" if learner.step > total else ""
                 notice(
                     f"This run is already finished, at step {learner.step}{past}. To extend it, "
-                    f"give more: impasto resume {self._out} train.steps={2 * learner.step}"
+                    f"give more: impasto resume {quoted(self._out)} train.steps={2 * learner.step}"
                 )
                 return
             self._begin()
@@ -221,7 +220,7 @@ class Trainer:
         even = "" if smaller else ", with one example at a time"
         return ImpastoError(
             f"{learner.device} is out of memory{even}. "
-            f"The checkpoints are intact. Resume with {', or '.join(filter(ways.get, ways))}. "
+            f"Any checkpoints are intact. Try again with {', or '.join(filter(ways.get, ways))}. "
             "Or start a new run with a smaller network or data.size."
         )
 
@@ -301,7 +300,7 @@ class Trainer:
         raise Diverged(
             f"The loss or gradient of {phase!r} was not finite (NaN or infinity) {length} times in "
             f"a row, from step {start + 1}. The checkpoint of step {learner.step} {verdict}. Go on "
-            f"from it with a lower rate: impasto resume {self._out} {lower}\n"
+            f"from it with a lower rate: impasto resume {quoted(self._out)} {lower}\n"
             "If that does not help, try train.precision=fp32, look for NaN in the data, or find "
             "the operation with train.detect_anomaly=true."
         )
@@ -354,6 +353,7 @@ class Trainer:
     def _training(self) -> Iterator[None]:
         train, device = self._settings.train, self._learner.device
         with (
+            best_effort_output(),
             naming_lost_contact(),
             forked(device),
             tuning.tuned(device, deterministic=train.deterministic),

@@ -2,11 +2,13 @@
 
 import ctypes
 import importlib.util
+import mmap
 import os
 import platform
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,6 +21,7 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # A cold compile takes minutes and saves about a tenth of a CPU step, or more of a GPU's.
 _STEPS_THAT_REPAY = {"cpu": 30_000, "cuda": 20_000}
 _MINUTES_THAT_REPAY = {"cpu": 180, "cuda": 30}
+_HEADROOM_BYTES = 2**27
 
 
 def choose_precision(name: str, device: torch.device) -> str:
@@ -80,7 +83,7 @@ def tuned(device: torch.device, *, deterministic: bool) -> Iterator[None]:
     """The process-wide switches for training, set for a while and then put back."""
     with ExitStack() as stack:
         if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
-            stack.enter_context(_heap_kept())
+            stack.enter_context(_managed_heap())
         if device.type == "cuda":
             matmul = torch.get_float32_matmul_precision()
             stack.callback(torch.set_float32_matmul_precision, matmul)
@@ -91,6 +94,26 @@ def tuned(device: torch.device, *, deterministic: bool) -> Iterator[None]:
             stack.callback(torch.use_deterministic_algorithms, before)
             torch.use_deterministic_algorithms(True)
         yield
+
+
+def _managed_heap() -> AbstractContextManager[object]:
+    import resource  # which Windows lacks
+
+    cap = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return _heap_kept() if cap == resource.RLIM_INFINITY else _headroom_kept(cap)
+
+
+def _headroom_kept(cap: int) -> AbstractContextManager[object]:
+    """Under `ulimit -v`, raise MemoryError a little early: at the cap itself oneDNN crashes."""
+
+    def checked(tensor: torch.Tensor) -> torch.Tensor:
+        pages = int(Path("/proc/self/statm").read_bytes().split()[0])
+        if pages * mmap.PAGESIZE > cap - _HEADROOM_BYTES:
+            raise MemoryError(f"the address space is limited to {cap >> 20} MiB (ulimit -v)")
+        return tensor.detach()
+
+    # These run at nearly every operation of the forward and of the backward pass.
+    return torch.autograd.graph.saved_tensors_hooks(checked, checked)
 
 
 @contextmanager

@@ -11,14 +11,13 @@ from numpy.typing import NDArray
 
 from impasto.core.batches import Batches, Indices, Seeds, fixed_choice
 from impasto.core.devices import eagerly
-from impasto.core.errors import NotFinite, UserError
+from impasto.core.errors import NotFinite, UserError, is_out_of_memory
 from impasto.core.model import evaluating
 from impasto.core.nested import to_device
 from impasto.core.notices import warn
 from impasto.core.recipe import Recipe, Sheet, Step
 from impasto.core.seeds import Noise, reseed
 from impasto.engine.learner import Learner
-from impasto.engine.memory import is_out_of_memory
 from impasto.engine.meter import Meter
 from impasto.engine.sync_norm import batch_norms
 from impasto.storage.pictures import save_png

@@ -93,7 +93,7 @@ class ProgressDisplay:
             if "validation" in losses:
                 self._scores = f"  validation {losses.pop('validation'):.4g}"
             shown = (f"{'loss' if name == 'main' else name} {v:.4g}" for name, v in losses.items())
-            speed = f"  {row['images_per_second']:,.0f} images/s"
+            speed = f"  {row['images_per_second']:,.0f} examples/s"
             self._numbers = "  ".join(shown) + self._scores + speed
         elif self._bar.disable:
             return

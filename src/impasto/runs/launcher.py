@@ -5,12 +5,15 @@ import os
 import pickle
 import signal
 import socket
+import sys
 import tempfile
 import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -18,10 +21,13 @@ from typing import Any
 
 import torch
 
-from impasto.core.errors import ImpastoError, LostContact, UserError
+from impasto.core.errors import ImpastoError, LostContact, UserError, is_out_of_memory
+from impasto.core.notices import best_effort_output, warn
 from impasto.engine.parallel import leave, naming_lost_contact
+from impasto.engine.signals import handling_stops, stop_signals
 
 _SECONDS_OF_GRACE = 10
+_MOST_PROCESSES = 64
 
 
 class Died(ImpastoError):
@@ -30,6 +36,11 @@ class Died(ImpastoError):
 
 def launch(function: Callable[[Any], None], argument: object, count: int) -> None:
     """Call `function(argument)` in `count` processes, and end as they do."""
+    if count > _MOST_PROCESSES:
+        raise UserError(
+            f"Cannot train on {count:,} devices: the limit on one machine is {_MOST_PROCESSES}. "
+            "Give the number of its GPUs, and use torchrun for several machines."
+        )
     try:
         call = pickle.dumps((function, argument))
     except (pickle.PicklingError, AttributeError, TypeError) as error:
@@ -40,39 +51,54 @@ def launch(function: Callable[[Any], None], argument: object, count: int) -> Non
     context = multiprocessing.get_context("spawn")
     threads = max(1, torch.get_num_threads() // count)
     processes: list[BaseProcess] = []
-    pipes = []
+    pipes, their_ends = zip(*(context.Pipe() for _ in range(count)), strict=True)
+    received: list[int] = []
 
     def forward(number: int, _frame: object) -> None:
-        for process in processes:
-            if process.pid is not None and process.exitcode is None:
-                os.kill(process.pid, number)
+        """By pipe, since on Windows `os.kill` ends a process whatever the signal is."""
+        received.append(number)
+        for pipe in pipes:
+            with suppress(OSError):
+                pipe.send(number)
 
-    handled = (signal.SIGINT, signal.SIGTERM)
-    is_main = threading.current_thread() is threading.main_thread()
-    with tempfile.TemporaryDirectory(prefix="impasto-") as scratch:
+    with (
+        tempfile.TemporaryDirectory(prefix="impasto-") as scratch,
+        handling_stops(forward),
+        best_effort_output(),
+    ):
         rendezvous = f"file://{Path(scratch, 'rendezvous').as_posix()}"
-        before = {number: signal.signal(number, forward) for number in handled if is_main}
         try:
-            for rank in range(count):
-                reader, writer = context.Pipe(duplex=False)
-                arguments = call, rank, count, threads, rendezvous, writer
+            for rank, pipe in enumerate(their_ends):
+                arguments = call, rank, count, threads, rendezvous, pipe
                 processes.append(context.Process(target=_work, args=arguments))
-                processes[-1].start()
-                writer.close()
-                pipes.append(reader)
+                _start_with_ctrl_c_blocked(processes[-1])
+                pipe.close()
             failures = _outcomes(processes, pipes)
         finally:
             for process in processes:
                 if process.pid is not None:
                     process.kill()
                     process.join()
-            for number, handler in before.items():
-                signal.signal(number, handler)
+    if not failures:
+        return
     # When one process fails, the others report a broken connection. That is not the cause.
     causes = [f for f in failures if not isinstance(f, LostContact)]
     explained = [f for f in causes if isinstance(f, ImpastoError | KeyboardInterrupt | SystemExit)]
-    if failures:
-        raise (explained or causes or failures)[0]
+    failure = (explained or causes or failures)[0]
+    if received and isinstance(failure, Died | LostContact):  # the caller would start them again
+        warn(str(failure))
+        raise _stopped_by(received[0])
+    raise failure
+
+
+def _start_with_ctrl_c_blocked(process: BaseProcess) -> None:
+    """The process inherits the block, or a Ctrl-C during its imports would print a traceback."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            resource_tracker.ensure_running()  # `start` would do it, and so lift the block
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+        process.start()
 
 
 def _outcomes(processes: Sequence[BaseProcess], pipes: Sequence[Any]) -> list[BaseException]:
@@ -85,7 +111,7 @@ def _outcomes(processes: Sequence[BaseProcess], pipes: Sequence[Any]) -> list[Ba
             process = processes[pipes.index(pipe)]
             try:
                 outcome = pipe.recv()
-            except EOFError:
+            except (EOFError, ConnectionError):
                 process.join()
                 outcome = _death(pipes.index(pipe), process.exitcode)
             if outcome is not None:
@@ -96,9 +122,13 @@ def _outcomes(processes: Sequence[BaseProcess], pipes: Sequence[Any]) -> list[Ba
     return failures
 
 
+def _stopped_by(number: int) -> BaseException:
+    return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
+
+
 def _death(rank: int, status: int | None) -> BaseException:
-    if status in (-signal.SIGINT, -signal.SIGTERM):  # before training had begun
-        return KeyboardInterrupt() if status == -signal.SIGINT else SystemExit(143)
+    if status and -status in stop_signals():  # before training had begun
+        return _stopped_by(-status)
     return Died(
         f"Process {rank} died with status {status}, perhaps for lack of memory. "
         "The same command resumes from the last checkpoint."
@@ -108,6 +138,9 @@ def _death(rank: int, status: int | None) -> BaseException:
 def _work(
     call: bytes, rank: int, count: int, threads: int, rendezvous: str, pipe: Connection
 ) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # until training begins, there is nothing to save
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     os.environ.update(
         RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(count), IMPASTO_RENDEZVOUS=rendezvous
     )
@@ -115,24 +148,27 @@ def _work(
         if interface in ("lo", "lo0"):  # all are on this machine: open no port to the network
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
     torch.set_num_threads(threads)
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    threading.Thread(target=_relay_signals, args=[pipe], daemon=True).start()
     outcome: BaseException | None = None
     try:
         function, argument = pickle.loads(call)
-        with naming_lost_contact():
+        with best_effort_output(), naming_lost_contact():
             function(argument)
     except (ImpastoError, KeyboardInterrupt) as error:
         outcome = error
-    except Exception:
+    except Exception as error:
         outcome = RuntimeError(f"Process {rank} failed:\n{traceback.format_exc()}")
-    with suppress(BrokenPipeError):  # the parent may be gone
+        if is_out_of_memory(error):
+            outcome = MemoryError(str(error))
+    with suppress(ConnectionError):  # the parent may be gone
         pipe.send(outcome)
     leave()
 
 
-def _stop_with_parent() -> None:
-    """If the command is killed, its processes save and stop, so that they do not hold the run."""
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os.kill(os.getpid(), signal.SIGTERM)
+def _relay_signals(pipe: Connection) -> None:
+    """Raise the launcher's signals here. If it is killed, save and stop, to let go of the run."""
+    relay = signal.raise_signal if sys.platform == "win32" else partial(os.kill, os.getpid())
+    with suppress(EOFError, OSError):
+        while True:
+            relay(pipe.recv())
+    relay(signal.SIGTERM)

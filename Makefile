@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt
+# Each worker keeps to neighbouring tests, so that few fixtures are built twice.
+PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 
-# The extras are compiled as they are first imported, which is a small part of them.
+# Packages are compiled as they are first imported, which is a small part of them.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-all quick-tests install lint format
@@ -14,10 +16,10 @@ test: .venv/.dev
 	$(MAKE) -j 2 lint quick-tests
 
 quick-tests: .venv/.dev
-	$(BIN)/pytest -n 2 -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 test-all: lint
-	$(BIN)/pytest -n 2
+	$(PYTEST)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -32,13 +34,18 @@ format: .venv/.dev
 install: .venv/.all
 
 # Torch goes first, so that nothing else chooses its build.
-.venv/.base: pyproject.toml constraints.txt
+.venv/.torch: constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("impasto needs Python 3.11 or later. Try: make PYTHON=python3.11 ...")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(PIP) torch
+	$(PIP) --no-deps torch
+	touch $@
+
+.venv/.base: pyproject.toml .venv/.torch
 	$(PIP) -e .
 	touch $@
 
-.venv/.dev .venv/.all: .venv/.%: .venv/.base
-	$(PIP) --no-compile -e '.[$*]'
+# The extras bring over a hundred packages, which uv installs in a fraction of pip's time.
+.venv/.dev .venv/.all: .venv/.%: pyproject.toml .venv/.torch
+	$(PIP) uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -c constraints.txt -e '.[$*]'
 	touch $@

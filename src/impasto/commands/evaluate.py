@@ -1,4 +1,4 @@
-"""`eval`."""
+"""`eval`: the scores of a model, or the distance between two sets of images."""
 
 import os
 from collections.abc import Sequence
@@ -14,16 +14,21 @@ from impasto.core.devices import choose_device
 from impasto.core.errors import ImpastoError, UserError
 from impasto.core.notices import warn
 from impasto.core.settings import validate
-from impasto.data.images.held_out import held_out_data, split_of
+from impasto.core.specs import DataSpec
+from impasto.data.kind import DataRequest, TrainingData, kind_of
 from impasto.data.layout import Listing
 from impasto.data.pixels import files
 from impasto.data.pixels.batches import CachedImages
 from impasto.data.pixels.settings import DataSettings
-from impasto.evaluation.evaluator import DISTANCES, Scores, add_distances, batches_of, unit
+from impasto.evaluation.evaluator import (
+    DISTANCES,
+    Scores,
+    add_distances,
+    batches_of,
+    evaluator_class,
+    unit,
+)
 from impasto.evaluation.features import Backbone, to_bytes
-from impasto.evaluation.generators import GeneratorEvaluator, PriorEvaluator
-from impasto.evaluation.registry import evaluator_for, needs_features
-from impasto.models.translation.evaluator import TranslatorEvaluator
 from impasto.runs import folder, report
 from impasto.runs.evaluation import DEFAULT_BACKBONE, EvaluationSettings
 from impasto.runs.scores import store_scores
@@ -85,25 +90,19 @@ def evaluate(
     found = find_model(Path(model))
     run = found.parent if folder.is_run(found.parent) else None
     loaded = load(found, device=device, trust_code=trust_code, text_encoder=text_encoder)
-    judge = evaluator_for(
-        loaded, held_out_data(found, loaded.spec, _roots(data), run), features, n, seed
-    )
-    if isinstance(judge, PriorEvaluator):
-        judge.draws = not loaded.untrained()
-    if isinstance(judge, TranslatorEvaluator):
-        judge.reverse = reverse
-    elif reverse:
+    options = {"reverse": True} if reverse else {}
+    if options.keys() - loaded.family.flags("eval"):
         raise UserError("--reverse is for a model that translates. Leave it out.")
-    if (backbone is not None or side) and not needs_features(judge.chosen(wanted)):
+    evaluator_type, held_out = evaluator_class(loaded), _held_out(loaded.spec, _roots(data), run)
+    evaluator = evaluator_type(loaded, held_out, features, n, seed, **options)
+    if (backbone is not None or side) and not evaluator.uses_backbone(evaluator.chosen(wanted)):
         raise UserError("None of these scores uses a backbone. Leave --backbone and --side out.")
-    scores, split = judge.measure(wanted), split_of(_roots(data), run)
+    scores, split = evaluator.measure(wanted), held_out.split
     if split == "all":
         scores.warnings.append(
             "The data has no test/ or val/ folder, so all of it is taken as held out. If the model "
             "has trained on any of it, the scores flatter it."
         )
-    if isinstance(judge, GeneratorEvaluator) and not (judge.train or wanted):
-        scores.warnings.append("No training images are at hand, so copies are not looked for.")
     place = Path(out).expanduser() if out is not None else run and run / "evaluation" / found.name
     summary = _summary(scores, _saved(scores, place)) | {"split": split}
     if run is not None:
@@ -114,6 +113,14 @@ def evaluate(
         except ImpastoError as error:  # it may be someone else's run
             warn(f"the scores are not kept in the run. {error}")
     return summary
+
+
+def _held_out(spec: DataSpec, roots: Sequence[str], run: Path | None) -> TrainingData:
+    """A model folder on its own knows less of how its data was read than its run does."""
+    kind, stored = kind_of(spec), folder.read_stored_data(run) if run else None
+    tree = stored.settings if stored else kind.settings_of(spec)
+    settings = {k: v for k, v in tree.get("data", {}).items() if k in kind.Settings.model_fields}
+    return kind.held_out(DataRequest(tuple(roots), validate(kind.Settings, settings)), spec, stored)
 
 
 def _is_model(path: Path) -> bool:

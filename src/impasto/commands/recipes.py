@@ -8,13 +8,14 @@ from pydantic import BaseModel
 
 from impasto.core import catalog
 from impasto.core.settings import Choice
+from impasto.data.kind import kind_read_by
 from impasto.runs.config import presets, read_recipe, recipe_class
-from impasto.runs.sizing import EXAMPLE_SPEC, preliminary
+from impasto.runs.sizing import preliminary
 from impasto.runs.yaml_settings import to_yaml
 
 _HEADING = """\
 # Save this as a file and train with it: impasto train FILE.yaml DATA --out RUN
-# The sizes and rates shown suit 64x64 RGB images, and ten minutes on one core.
+# The sizes and rates shown suit ten minutes on one core, and data like this: {}.
 # Delete any key to have it chosen for your own data, device and budget.
 """
 
@@ -33,17 +34,14 @@ def recipes() -> dict[str, str]:
 def recipe_settings(name: str) -> str:
     """The whole configuration of a recipe or preset, as commented YAML that `train` takes."""
     recipe, given = read_recipe(name)
-    spec = (
-        EXAMPLE_SPEC.model_copy(update={"classes": ()})
-        if given.get("condition") == "none"
-        else EXAMPLE_SPEC
-    )
+    kind = kind_read_by(recipe_class(recipe))
+    without_classes = {"classes": ()} if given.get("condition") == "none" else {}
+    spec = kind.example.model_copy(update=without_classes)
     config = preliminary(recipe, given, spec)
     comments = {**dict(_help(config.shared, "")), **dict(_help(config.own, ""))}
     text = to_yaml({"recipe": recipe, **config.tree()}, comments)
-    if recipe_class(recipe).reads == "midi":
-        return _HEADING.replace("64x64 RGB images, and ", "") + text
-    return _HEADING + _comment_out(text, "  conditioner:")
+    heading = _HEADING.format("; ".join(kind.describe(spec).values()) or "stand-in data")
+    return heading + (_comment_out(text, "  conditioner:") if kind.example.classes else text)
 
 
 def _comment_out(text: str, heading: str) -> str:

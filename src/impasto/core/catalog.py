@@ -20,6 +20,9 @@ PLUGINS = (
     "impasto.models.prior:PriorFamily",
     "impasto.models.music:MusicFamily",
     "impasto.models.translation:TranslationFamily",
+    "impasto.data.images:ImageData",
+    "impasto.data.pairs:PairData",
+    "impasto.data.midi:MidiData",
 )
 
 _SHARED = {

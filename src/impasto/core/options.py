@@ -55,3 +55,8 @@ def in_few_steps(model: Any) -> dict[str, Any]:
     """Options that sample a denoiser quickly. A published one may default to a thousand steps."""
     is_slow = model.config.sampling.steps > _CARD_STEPS
     return {"steps": _CARD_STEPS, "sampler": "multistep"} if is_slow else {}
+
+
+def flag(option: str) -> str:
+    """An option's name on the command line."""
+    return f"-{option}" if len(option) == 1 else f"--{option.replace('_', '-')}"

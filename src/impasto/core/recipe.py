@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from impasto.core.seeds import Noise
 from impasto.core.settings import Settings, Tree
-from impasto.core.specs import Budget, ConditionKind, DataKind, DataSpec
+from impasto.core.specs import Budget, ConditionKind, DataSpec
 
 Batch = Any
 """Tensors in any nesting of dictionaries, lists, tuples and dataclasses."""
@@ -106,8 +106,8 @@ class Recipe(nn.Module):
     """Keys or sections of `Config` that may change on a resume."""
     score: ClassVar[str | None] = None
     """The key of `validate` whose lowest value marks the best model."""
-    reads: ClassVar[DataKind] = "images"
-    """Single images; two domains, drawn apart; two domains in pairs; or MIDI files."""
+    reads: ClassVar[str | type] = "images"
+    """The kind of data: images, domains (drawn apart), pairs or midi; or a `DataKind` class."""
     condition: ClassVar[ConditionKind] = "auto"
     """What is read beside the images, unless `Config` has a `condition` to say so."""
     needs_tokenizer: ClassVar[bool] = False

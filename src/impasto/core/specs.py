@@ -12,7 +12,6 @@ from impasto.core.settings import Settings, default
 T = TypeVar("T")
 
 ConditionKind = Literal["auto", "none", "class", "text"]
-DataKind = Literal["images", "domains", "pairs", "midi"]
 
 
 class Grid(Settings):

@@ -1,23 +1,20 @@
-"""What all judges share: choosing among their scores, and saying how each was measured."""
+"""What all evaluators share: choosing among their scores, and saying how each was measured."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from impasto.core.batches import Batches, fixed_choice
 from impasto.core.errors import UserError, suggestion
+from impasto.core.model import Model
 from impasto.core.recipe import Batch, Sheet
-from impasto.evaluation import distributions
+from impasto.data.kind import TrainingData
+from impasto.evaluation import distributions, fidelity
 from impasto.evaluation.features import Backbone
 
-HIGHER_IS_BETTER = (
-    *("precision", "recall", "class_accuracy", "caption_match", "psnr", "ssim", "layout"),
-    *("usage", "perplexity", "pitch_overlap", "duration_overlap", "density_overlap"),
-    "onsets_in_chord",
-)
 DISTANCES = ("frechet_distance", "kernel_distance", "precision", "recall")
 _AT_ONCE = 64
 
@@ -45,14 +42,31 @@ Measure = Callable[[Scores], None]
 
 @dataclass
 class Evaluator:
-    """It holds what stays the same from one measuring to the next, such as real features."""
+    """Scores a model. It keeps what stays the same between two calls, such as real features."""
+
+    higher_is_better: ClassVar[tuple[str, ...]] = ("precision", "recall", "psnr", "ssim")
+    """How the names of such scores begin. For all others, lower is better."""
+    neither_is_better: ClassVar[tuple[str, ...]] = ()
+    need_features: ClassVar[tuple[str, ...]] = DISTANCES
 
     model: Any
-    held_out: Batches
-    train: Batches | None
+    data: TrainingData
     backbone: Backbone
     samples: int | None = None
     seed: int = 0
+    in_training: bool = False
+
+    def __post_init__(self) -> None:
+        if self.data.validation is None:
+            raise UserError(
+                "No data is held out to evaluate on. Add a val/ folder; or train with a "
+                "data.holdout above 0, on eight files or more."
+            )
+        self.held_out: Batches = self.data.validation
+        self.train: Batches | None = self.data.train or None
+
+    def uses_backbone(self, names: Sequence[str]) -> bool:
+        return bool(set(self.need_features) & set(names))
 
     def offers(self) -> Mapping[tuple[str, ...], Measure]:
         """The scores that each of its measurements gives."""
@@ -91,6 +105,16 @@ class Evaluator:
         return scores.only(names)
 
 
+def evaluator_class(model: Any) -> type[Evaluator]:
+    is_usable = isinstance(model, Model) and hasattr(model, model.family.use)
+    if not is_usable:
+        raise UserError(
+            f"There are no scores for a {type(model).__name__}. Make it an impasto.Model with the "
+            "method sample(n, *, seed)."
+        )
+    return model.family.resolve(model.family.evaluator)
+
+
 def batches_of(data: Batches, most: int | None = None) -> Iterator[Batch]:
     """Always the same examples, from all over the data."""
     chosen = fixed_choice(data, most or len(data))
@@ -102,8 +126,24 @@ def unit(images: Tensor) -> Tensor:
     return ((images + 1) / 2).clamp(0, 1)
 
 
+FIDELITY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "l1": fidelity.l1,
+    "psnr": fidelity.psnr,
+    "ssim": fidelity.ssim,
+}
+
+
+def add_means(scores: Scores, values: Mapping[str, list[Tensor]], size: Sequence[int]) -> None:
+    """Add the mean of each measure, which has one value for each image."""
+    for name, parts in values.items():
+        each = torch.cat(parts)
+        scores.add(name, each.mean(), len(each), resizing="read at {}x{}".format(*size))
+    if len(each) < 30:
+        scores.warnings.append(f"The sample is small: means over {len(each)} images are rough.")
+
+
 def add_distances(scores: Scores, drawn: Tensor, real: Tensor, method: Mapping[str, Any]) -> None:
-    """Between two sets of features."""
+    """Add the distances between two sets of features."""
     fewest, width = min(len(drawn), len(real)), real.shape[1]
     if fewest < 2:
         raise UserError("A distance needs two or more images on each side. Give more.")

@@ -1,18 +1,17 @@
 """Scores of models that draw new images."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d, cross_entropy, normalize, one_hot
+from torch.nn.functional import adaptive_avg_pool2d, normalize, one_hot
 
 from impasto.core.batches import Batches
 from impasto.core.health import MOST_COPIES, copying
-from impasto.core.nested import take_rows, to_device
+from impasto.core.nested import take_rows
 from impasto.core.recipe import Batch, Sheet
 from impasto.evaluation.distributions import ridge_predictions
 from impasto.evaluation.evaluator import (
@@ -37,6 +36,15 @@ class Examples(NamedTuple):
 
 
 class GeneratorEvaluator(Evaluator):
+    higher_is_better = (*Evaluator.higher_is_better, "class_accuracy", "caption_match")
+    need_features = (*DISTANCES, "class_accuracy", "caption_match")
+
+    def measure(self, wanted: Sequence[str] = ()) -> Scores:
+        scores = super().measure(wanted)
+        if not (self.train or wanted):
+            scores.warnings.append("No training images are at hand, so copies are not looked for.")
+        return scores
+
     def offers(self) -> Mapping[tuple[str, ...], Measure]:
         offers: dict[tuple[str, ...], Measure] = {DISTANCES: self._distances}
         if self.model.asks_for():
@@ -64,7 +72,7 @@ class GeneratorEvaluator(Evaluator):
         for batch in batches_of(data, self.samples or _USUAL_SAMPLES):
             images.append(to_bytes(unit(batch["image"])))
             asked = {key: asked.get(key, []) + rows for key, rows in self.asked_for(batch).items()}
-        return Examples(torch.cat(images), _stacked(asked))
+        return Examples(torch.cat(images), stacked(asked))
 
     @cached_property
     def _real(self) -> Examples:
@@ -156,36 +164,7 @@ class GeneratorEvaluator(Evaluator):
         return to_bytes(unit(self.train.batch(rows)["image"]))
 
 
-class PriorEvaluator(GeneratorEvaluator):
-    def offers(self) -> Mapping[tuple[str, ...], Measure]:
-        """A prior with an untrained level cannot draw, but its other levels can be scored."""
-        bits = ("bits_per_token", *(f"bits_per_token_{n}" for n in range(len(self.model.levels))))
-        return {bits: self._bits, **(super().offers() if self.draws else {})}
-
-    draws = True
-
-    def _bits(self, scores: Scores) -> None:
-        model, count = self.model, 0
-        numbers = [n for n in range(len(model.levels)) if n not in model.untrained()]
-        nats, tokens_seen = dict.fromkeys(numbers, 0.0), dict.fromkeys(numbers, 0)
-        for batch in batches_of(self.held_out, self.samples):
-            tokens = to_device(model.tokenizer.encode(unit(batch["image"])), model.device)
-            given = to_device(model.request(**_stacked(self.asked_for(batch))), model.device)
-            vectors = [model.tokenizer.embed(tokens[n], n) for n in range(1, len(tokens))]
-            count += len(tokens[0])
-            for n in numbers:
-                logits = model.levels[n](tokens[n], vectors[n:], given, None).flatten(0, 2)
-                nats[n] += float(cross_entropy(logits, tokens[n].flatten(), reduction="sum"))
-                tokens_seen[n] += len(logits)
-        overall = sum(nats.values()) / max(1, sum(tokens_seen.values()))
-        scores.add("bits_per_token", overall / math.log(2), count)
-        for n in numbers:
-            uniform = math.log2(model.tokenizer.levels[n].codes)
-            bits = nats[n] / tokens_seen[n] / math.log(2)
-            scores.add(f"bits_per_token_{n}", bits, count, of_guessing=uniform)
-
-
-def _stacked(asked: dict[str, Any]) -> dict[str, Any]:
+def stacked(asked: dict[str, Any]) -> dict[str, Any]:
     return {k: torch.stack(v) if isinstance(v[0], Tensor) else v for k, v in asked.items()}
 
 

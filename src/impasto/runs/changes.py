@@ -9,11 +9,10 @@ from impasto.runs.config import RunConfig, layered, parse_config, recipe_class
 from impasto.runs.sizing import with_micro_batch
 
 _ADJUSTABLE = (
-    *("train", "ema", "log", "validation", "preview", "checkpoint", "data.flip"),
-    "data.cache",  # the batches are the same either way
+    *("train", "ema", "log", "validation", "preview", "checkpoint"),
     "evaluation",
     "tokenizer",  # only its path: `tokenizers.check_on_resume` compares the weights
-    *("text.encoder", "text.revision"),  # likewise: `captioning.moved_encoder`
+    *("text.encoder", "text.revision"),  # likewise: the kind of data compares the vectors
     "text.interpolation",
     *(
         f"optimizers.*.{key}"
@@ -21,21 +20,23 @@ _ADJUSTABLE = (
     ),
 )
 _FIXED = ("train.seed", "train.init")
-# For these, auto means what it came to at the first start.
-_DECIDED_ONCE = ("data.size", "data.channels", "data.channels_b", "condition", "train.compile")
 
 
 def changed_config(stored: RunConfig, given: Tree) -> tuple[RunConfig, list[str]]:
     """The stored configuration with `given` on top, and a description of each difference."""
-    old = stored.tree()
-    kept = {key: lookup(old, key) for key in _DECIDED_ONCE if lookup(given, key) == "auto"}
+    old, kind = stored.tree(), stored.kind
+    # For these, auto means what it came to at the first start.
+    decided = ("condition", "train.compile", *(f"data.{key}" for key in kind.automatic))
+    kept = {key: lookup(old, key) for key in decided if lookup(given, key) == "auto"}
     tree = layered(old, given, nest({k: v for k, v in kept.items() if v is not None}))
     if lookup(tree, "train.micro_batch_size", 0) is None:
         tree["train"]["micro_batch_size"] = stored.shared.train.micro_batch_size
     # The batch is the run's own by now, so a new micro-batch must divide it.
     sizes = layered({"train": {"batch_size": stored.shared.train.batch_size}}, given)
     before = dict(flatten(old))
-    config = parse_config(stored.recipe, with_micro_batch(tree, sizes), tuple(before))
+    if (tree := with_micro_batch(tree, sizes)) == old:
+        return stored, []
+    config = parse_config(stored.recipe, tree, before)
     after = dict(flatten(config.tree()))
 
     differences = {
@@ -43,7 +44,8 @@ def changed_config(stored: RunConfig, given: Tree) -> tuple[RunConfig, list[str]
         for key in {**before, **after}
         if before.get(key) != after.get(key)
     }
-    adjustable = (*_ADJUSTABLE, *recipe_class(stored.recipe).adjustable)
+    adjustable = [*_ADJUSTABLE, *recipe_class(stored.recipe).adjustable]
+    adjustable += [f"data.{key}" for key in kind.adjustable]
     refused = [
         text
         for key, text in differences.items()

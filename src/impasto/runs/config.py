@@ -1,23 +1,24 @@
 """A run's configuration: the recipe's defaults, then a preset or file, then the overrides."""
 
+import inspect
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
+
+from pydantic import create_model
 
 from impasto.core import catalog
 from impasto.core.errors import UserError, suggestion
 from impasto.core.recipe import Recipe
 from impasto.core.settings import Settings, Tree, default, flatten, merge, nest, validate
-from impasto.data.midi.settings import MidiSettings
-from impasto.data.pairs.settings import DomainSettings
-from impasto.data.pixels.settings import DataSettings
+from impasto.data.kind import DataKind, kind_read_by
 from impasto.engine.settings import LENGTHS, TrainerSettings
 from impasto.runs.evaluation import EvaluationSettings
 from impasto.runs.yaml_settings import plain, read_yaml
 
-PRESETS = Path(__file__).parent.parent / "models"
 DEFAULT_LENGTH = {"train": {"minutes": 10}}
 
 
@@ -27,32 +28,27 @@ class SharedSettings(TrainerSettings):
     evaluation: EvaluationSettings = default({})
 
 
-class _WithImages(SharedSettings):
-    data: DataSettings = default({})
-
-
-class _WithDomains(SharedSettings):
-    data: DomainSettings = default({})
-
-
-class _WithMidi(SharedSettings):
-    data: MidiSettings = default({})
-
-
-_SHARED: dict[str, type[SharedSettings]] = {
-    "images": _WithImages,
-    "domains": _WithDomains,
-    "pairs": _WithDomains,
-    "midi": _WithMidi,
-}
+@cache
+def _shared_settings(kind: type[DataKind]) -> type[SharedSettings]:
+    return create_model("SharedSettings", __base__=SharedSettings, data=(kind.Settings, {}))
 
 
 @dataclass(frozen=True)
 class RunConfig:
+    """The validated settings of a run."""
+
     recipe: str
     shared: SharedSettings
     own: Settings
     """The recipe's own settings."""
+
+    @property
+    def kind(self) -> type[DataKind]:
+        return kind_read_by(recipe_class(self.recipe))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Send it as a tree, since another process may have yet to import the classes it names."""
+        return parse_config, (self.recipe, self.tree())
 
     def tree(self) -> Tree:
         shared = self.shared.model_dump(mode="json")
@@ -67,24 +63,26 @@ def recipe_class(name: str) -> type[Recipe]:
     return cls
 
 
-def parse_config(recipe: str, tree: Mapping[str, Any], keys: tuple[str, ...] = ()) -> RunConfig:
-    """Validate a whole tree. `keys` are suggested for a mistyped or misplaced one."""
+def parse_config(
+    recipe: str, tree: Mapping[str, Any], keys: Iterable[str] | None = None
+) -> RunConfig:
+    """Validate a whole tree. `keys` are suggested for a mistyped one, and read only then."""
     cls = recipe_class(recipe)
     own = {key: value for key, value in tree.items() if key in cls.Config.model_fields}
     shared = {key: value for key, value in tree.items() if key not in own}
-    keys = keys or tuple(key for key, _ in flatten(tree))
+    keys = (key for key, _ in flatten(tree)) if keys is None else keys
     return RunConfig(
         recipe,
-        validate(_SHARED[cls.reads], shared, keys=keys),
+        validate(_shared_settings(kind_read_by(cls)), shared, keys=keys),
         validate(cls.Config, own, keys=keys),
     )
 
 
 def presets() -> dict[str, Path]:
-    return {
-        f"{path.parent.name}/{path.stem}": path
-        for path in sorted(PRESETS.glob("*/presets/*/*.yaml"))
-    }
+    """Each family keeps its own as presets/RECIPE/NAME.yaml."""
+    homes = (Path(inspect.getfile(type(family))).parent for family in catalog.families())
+    paths = (path for home in homes for path in home.glob("presets/*/*.yaml"))
+    return dict(sorted((f"{path.parent.name}/{path.stem}", path) for path in paths))
 
 
 def read_recipe(recipe: str | Path | type[Recipe]) -> tuple[str, Tree]:

@@ -1,11 +1,20 @@
-"""The `evaluation` section of the settings."""
+"""Evaluation during a run, and the `evaluation` section of the settings."""
 
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
+import torch
 from pydantic import BeforeValidator, Field
 
+from impasto.core.errors import UserError
+from impasto.core.notices import warn
 from impasto.core.settings import Settings
+from impasto.data.kind import TrainingData
+from impasto.engine.callbacks import Evaluation
+from impasto.engine.checkpointer import Criterion
 from impasto.engine.settings import Interval
+from impasto.evaluation.evaluator import Scores, evaluator_class
+from impasto.evaluation.features import Backbone
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 
@@ -27,3 +36,49 @@ class EvaluationSettings(Settings):
     """What gives the features: a hub name, a folder, or your own class."""
     side: Annotated[int, Field(ge=8, le=1024)] | None = None
     """Images are resized to it for the backbone. By default 224; or 112, for those no larger."""
+
+
+def evaluation_in_training(
+    model: Any,
+    data: TrainingData,
+    settings: EvaluationSettings,
+    keep: Callable[[int, Scores], None],
+    device: torch.device,
+) -> Evaluation | None:
+    """Set up the scores that a run logs. Whatever would fail at the first of them is tried now."""
+    wanted = [*settings.metrics, *([settings.best] if settings.best else [])]
+    if not wanted:
+        for key in settings.model_dump(exclude_defaults=True):
+            raise UserError(f"evaluation.{key} needs evaluation.metrics or evaluation.best.")
+        return None
+    backbone = Backbone(settings.backbone, settings.side, device)
+    evaluator = evaluator_class(model)(model, data, backbone, settings.samples, in_training=True)
+    names, best, told = evaluator.chosen(wanted), None, set()
+    if settings.best in ("all", *evaluator.neither_is_better) or (
+        settings.best and settings.every is None
+    ):
+        raise UserError(
+            f"evaluation.best={settings.best} cannot choose a model. It takes one score that is "
+            "better when higher or lower, and an evaluation.every."
+        )
+    if settings.best:
+        sign = -1 if settings.best.startswith(evaluator.higher_is_better) else 1
+        method = f"{settings.samples} {settings.side} {settings.backbone.rpartition('/')[2]}"
+        best = Criterion(f"evaluation/{settings.best}", sign, method)
+    if evaluator.uses_backbone(names):
+        if len(evaluator.held_out) < 2:
+            raise UserError("These scores need two or more held-out images. Raise data.holdout.")
+        backbone(torch.zeros(2, 3, *model.spec.shape[1:], dtype=torch.uint8))
+    elif settings.model_dump(include={"backbone", "side"}, exclude_defaults=True):
+        raise UserError("None of these scores uses evaluation.backbone or its side. Leave it out.")
+
+    def measure(step: int) -> Mapping[str, float]:
+        scores = evaluator.measure(names)
+        for text in scores.warnings:
+            if text.startswith("The sample") and text not in told:
+                told.add(text)
+                warn(text)
+        keep(step, scores)
+        return scores.metrics
+
+    return Evaluation(settings.every, measure, best)

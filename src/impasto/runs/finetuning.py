@@ -1,107 +1,73 @@
 """`train.init`: starting a run from the weights of a trained model."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
-from impasto.core import catalog
 from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.notices import notice, warn
 from impasto.core.recipe import Recipe
-from impasto.core.settings import Tree, flatten, validate
+from impasto.core.settings import Tree, flatten
 from impasto.core.specs import DataSpec
-from impasto.core.text import TextSettings
-from impasto.data.midi.metre import Metre
-from impasto.data.pixels.settings import format_size
+from impasto.data.kind import kind_of
 from impasto.interop.importing.record import RECORD, read_helpers, read_record
-from impasto.models.prior.model import Prior
-from impasto.models.translation.importers.discriminators import outline_discriminator
 from impasto.nn.conditioners.classes import ClassConditioner
 from impasto.nn.text_encoder import same_vectors
 from impasto.runs.config import recipe_class
 from impasto.storage import model_folder
 from impasto.storage.atomic import Damaged
 
-_IMPORTED = ("discriminator", "global_discriminator", "loss", "contrast")
+
+@dataclass(frozen=True)
+class Start:
+    """The model that a run starts from."""
+
+    model: Model
+    folder: Path
+    recipe: str
+    """That of the new run."""
+
+    def settings(self, spec: DataSpec | None = None) -> Tree:
+        """The model's own network and data settings, in place of the recipe's defaults.
+
+        With the new data's `spec`, only what applies to that. An imported model also brings its
+        project's optimizers and discriminators, as far as the recipe has such settings.
+        """
+        model, own = model_folder.read_description(self.folder)["config"], self.model.spec
+        if model.get("conditioner") is None or (spec and spec.condition != own.condition):
+            model.pop("conditioner", None)
+        return self._imported(spec) | {"model": model} | kind_of(own).settings_of(own)
+
+    def _imported(self, spec: DataSpec | None) -> Tree:
+        if (record := read_record(self.folder)) is None:
+            return {}
+        # A model folder may come from anywhere, and a run's settings can name code.
+        if any(isinstance(value, str) and ":" in value for _, value in flatten(record.settings)):
+            raise Damaged(
+                f"{self.folder / RECORD} names code, which no import writes. Import it again."
+            )
+        known = {"optimizers", *recipe_class(self.recipe).Config.model_fields}
+        settings = {key: value for key, value in record.settings.items() if key in known}
+        return self.model.family.imported_settings(settings, spec)
 
 
-def check(init: str, recipe: str, *, trust_code: bool) -> None:
-    """Before any data is read: the model loads, and is of the kind that the recipe trains."""
-    source = model_folder.load_model(model_folder.find_model(init), trust_code=trust_code)
+def load_start(init: str, recipe: str, *, trust_code: bool) -> Start:
+    """Load the model, which must be of the kind that the recipe trains."""
+    folder = model_folder.find_model(init)
+    model = model_folder.load_model(folder, trust_code=trust_code)
     field = recipe_class(recipe).Config.model_fields.get("model")
-    if field is None or field.annotation is not type(source.config):
+    if field is None or field.annotation is not type(model.config):
         raise UserError(
-            f"train.init={init} is a {type(source).__name__} model, which {recipe} does not "
+            f"train.init={init} is a {type(model).__name__} model, which {recipe} does not "
             "train. Use the recipe that made it."
         )
+    return Start(model, folder, recipe)
 
 
-def settings_of(init: str, spec: DataSpec | None = None, *, recipe: str | None = None) -> Tree:
-    """The model's own network, image size and encoder, in place of the recipe's defaults.
-
-    With the new data's `spec`, only what applies to that. An imported model also brings its
-    project's optimizers and discriminators, as far as `recipe` has such settings.
-    """
-    folder = model_folder.find_model(init)
-    return _imported_settings(folder, spec, recipe) | _model_settings(folder, spec)
-
-
-def _imported_settings(folder: Path, spec: DataSpec | None, recipe: str | None) -> Tree:
-    if (record := read_record(folder)) is None:
-        return {}
-    known = catalog.find("recipe", recipe or record.recipe, trust_code=bool(recipe)).Config
-    settings = {
-        key: value
-        for key, value in record.settings.items()
-        if key == "optimizers" or (key in _IMPORTED and key in known.model_fields)
-    }
-    # A model folder may come from anywhere, and a run's settings can name code.
-    if any(isinstance(value, str) and ":" in value for _, value in flatten(settings)):
-        raise Damaged(f"{folder / RECORD} names code, which no import writes. Import it again.")
-    for key in ("discriminator", "global_discriminator"):
-        if key in settings and spec and spec.domains and not _can_judge(settings[key], spec):
-            del settings[key]
-    return settings
-
-
-def _can_judge(discriminator: Tree, spec: DataSpec) -> bool:
-    """The new images may be too small for its depth."""
-    try:
-        outline_discriminator(discriminator, spec.shape)
-    except UserError:
-        return False
-    return True
-
-
-def _model_settings(folder: Path, spec: DataSpec | None) -> Tree:
-    description = model_folder.read_description(folder)
-    model, data = dict(description["config"]), validate(DataSpec, description["data"])
-    if (roll := data.roll) is not None:
-        read_as = roll.model_dump(include={"metre", "pedal", "melody"})
-        read_as["bars"] = data.height // int(Metre.parse(roll.metre).steps)
-        read_as["pitches"] = [roll.lowest, roll.lowest + data.width - 1]
-        return {"model": model, "data": read_as, "condition": "+".join(roll.given) or "none"}
-    if data.condition == "none" or (spec and spec.condition != data.condition):
-        model.pop("conditioner", None)
-    size = format_size((data.height, data.width))
-    second = {"channels_b": d.channels_b, "reverse": d.swapped} if (d := data.domains) else {}
-    return {"model": model, "data": {"size": size, "channels": data.channels, **second}}
-
-
-def text_settings(init: str | None, settings: TextSettings) -> TextSettings:
-    """Where nothing else is asked for, captions are read as the model's own were."""
-    text = init and model_folder.read_description(model_folder.find_model(init))["data"].get("text")
-    if not text or not text["encoder"]:
-        return settings
-    keys = ["encoder", "revision"] if settings.encoder == "auto" else []
-    if text["max_words"] and "max_words" not in settings.model_fields_set:
-        keys.append("max_words")
-    return settings.model_copy(update={key: text[key] for key in keys})
-
-
-def start_from(recipe: Recipe, init: str, *, is_partial: bool, trust_code: bool) -> None:
-    """`is_partial` says that only one level of a prior is going to train."""
+def start_from(recipe: Recipe, init: str, *, trust_code: bool) -> None:
+    """Copy a trained model's weights into a new recipe, as far as its condition allows."""
     model, folder = recipe.model, model_folder.find_model(init)
     source = model_folder.load_model(folder, trust_code=trust_code)
     notice(f"Starting from the model in {folder}. {_take_helpers(recipe, folder)}")
@@ -114,20 +80,11 @@ def start_from(recipe: Recipe, init: str, *, is_partial: bool, trust_code: bool)
             f"The model in {folder} was trained on other sentence vectors, from "
             f"{theirs.text.encoder or 'its data'}. Use the same text.encoder, or leave it out."
         )
-    if ours.roll and theirs.roll and ours.roll.given != theirs.roll.given:
-        raise UserError(f"The model in {folder} has another condition. Leave condition out.")
-    if isinstance(source, Prior):  # an untrained level has nothing to hand on, and may differ
-        for level in source.untrained():
-            source.levels[level] = model.levels[level]
+    source.family.before_fine_tuning(source, recipe, folder)
     source.prompts = model.prompts  # the vectors that it keeps are those of the new data
     changes = _changes(source, model)
     if (ours.classes, ours.condition) == (theirs.classes, theirs.condition):
         model_folder.put_weights(model, source.state_dict(), folder)
-    elif is_partial:
-        raise UserError(
-            f"The levels in {folder} were trained with other classes or another condition, so "
-            "they cannot be kept as they are. Use the same data and condition, or train all levels."
-        )
     else:
         _copy_across_conditions(model, source, folder)
     if changes:

@@ -13,7 +13,9 @@ from filelock import FileLock, Timeout
 
 import impasto
 from impasto.core.errors import UserError
-from impasto.core.settings import Tree
+from impasto.core.settings import Tree, validate
+from impasto.core.specs import DataSpec
+from impasto.data.kind import StoredData
 from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.writers import MetricsFile
 from impasto.runs.config import RunConfig
@@ -129,3 +131,12 @@ def read_data_record(folder: Path) -> Tree:
     record = read_json(folder / "data.json")
     check_version(folder / "data.json", record.pop("format_version", None), VERSION)
     return record
+
+
+def read_stored_data(folder: Path) -> StoredData:
+    record, (_, settings) = read_data_record(folder), read_config(folder)
+    try:
+        spec, roots = validate(DataSpec, record["spec"]), tuple(map(str, record["roots"]))
+        return StoredData(folder, spec, int(record["items"]), roots, record, settings)
+    except (KeyError, TypeError, ValueError) as error:
+        raise Damaged(f"{folder / 'data.json'} is damaged. Restore it from a copy.") from error

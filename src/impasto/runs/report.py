@@ -10,7 +10,7 @@ from typing import Any
 from impasto.commands.info import warnings_of
 from impasto.core.errors import listed
 from impasto.core.specs import DataSpec
-from impasto.data.pixels.decoding import CHANNEL_NAMES
+from impasto.data.kind import kind_of
 from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.health_checks import read_warnings
 from impasto.engine.loggers import Logger, Record
@@ -136,20 +136,10 @@ def _data(run: Path) -> dict[str, str]:
     facts = {"from": listed(record["roots"]) or "a PyTorch dataset"}
     if counts := record.get("counts"):
         facts["examples"] = "{train:,} to train on, {held_out:,} held out".format(**counts)
-    if spec.roll:
-        facts["music"] = f"windows of {spec.height} sixteenths in {spec.roll.metre}"
-        facts["follows"] = listed(spec.roll.given) or "nothing"
-    else:
-        ends = (spec.channels, *([spec.domains.channels_b] if spec.domains else []))
-        facts["images"] = f"{spec.height}x{spec.width}, " + " to ".join(
-            CHANNEL_NAMES[c] for c in ends
-        )
+    facts |= kind_of(spec).describe(spec)
     facts["classes"] = listed(spec.classes, 50)
     facts["captions"] = "; ".join(spec.text.captions[:5]) if spec.text else ""
-    skipped = [
-        entry
-        for key in ("cache", "cache_b")
-        for entry in (record.get(key) or {}).get("skipped", ())
-    ]
+    parts = (part for part in (record, *record.values()) if isinstance(part, dict))
+    skipped = [entry for part in parts for entry in part.get("skipped", ())]
     facts["skipped"] = listed([f"{Path(path).name} ({reason})" for path, reason in skipped], 10)
     return {name: text for name, text in facts.items() if text}

@@ -1,6 +1,6 @@
 """From what the user gave to the complete configuration of a new run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -8,8 +8,8 @@ import torch
 from impasto.core import catalog
 from impasto.core.errors import UserError
 from impasto.core.settings import Tree, flatten, lookup, nest, validate
-from impasto.core.specs import Budget, DataSpec, Domains
-from impasto.data.pixels.settings import format_size
+from impasto.core.specs import Budget, DataSpec
+from impasto.data.kind import kind_read_by
 from impasto.engine.group import require_groups
 from impasto.engine.settings import TrainSettings
 from impasto.engine.tuning import repays_compiling
@@ -27,16 +27,9 @@ _NOMINAL_SECONDS_PER_STEP = 0.1
 _NOMINAL_SECONDS_WITHOUT_END = {"cpu": 3 * 3600, "mps": 8 * 3600, "cuda": 24 * 3600}
 # Not the setting's own default: a run that began without a limit keeps all its previews.
 _FOR_NEW_RUNS = DEFAULT_LENGTH | {"preview": {"keep": 100}}
-SMALLEST_DEFAULT_SIDE = 64
-_LARGEST_SIDE = [(0.0, SMALLEST_DEFAULT_SIDE), (5e16, 128), (2e18, 256)]
-
-EXAMPLE_SPEC = DataSpec(channels=3, height=64, width=64, classes=("a", "b"))
-_EXAMPLE_DOMAINS = DataSpec(
-    channels=3, height=64, width=64, domains=Domains(channels_b=3, paired=False)
-)
 
 
-def budget_of(train: TrainSettings, device: torch.device, *, items: int, processes: int) -> Budget:
+def budget_of(train: TrainSettings, device: torch.device, items: int, *, processes: int) -> Budget:
     """Cores and processes count only towards minutes: a run of so many steps must not vary."""
     rate = _NOMINAL_FLOPS[device.type]
     if train.minutes is not None:
@@ -48,15 +41,9 @@ def budget_of(train: TrainSettings, device: torch.device, *, items: int, process
     return Budget(rate * _NOMINAL_SECONDS_PER_STEP * steps, device.type, items)
 
 
-def largest_side(budget: Budget) -> int:
-    """The size that larger images are brought down to, unless the user gives one."""
-    return budget.pick(_LARGEST_SIDE)
-
-
-def preliminary(recipe: str, given: Tree, spec: DataSpec = EXAMPLE_SPEC) -> RunConfig:
-    """The configuration for stand-in data. It finds mistyped settings before any file is read."""
-    if recipe_class(recipe).reads in ("domains", "pairs"):
-        spec = _EXAMPLE_DOMAINS
+def preliminary(recipe: str, given: Tree, spec: DataSpec | None = None) -> RunConfig:
+    """Check settings against stand-in data, so that a mistake is found before any file is read."""
+    spec = spec or kind_read_by(recipe_class(recipe)).example
     budget = Budget(_NOMINAL_FLOPS["cpu"] * 600, "cpu", 10_000)
     defaults = layered(_FOR_NEW_RUNS, nest(recipe_class(recipe).defaults(spec, budget, given)))
     tree = with_micro_batch(layered(defaults, given), given)
@@ -65,35 +52,24 @@ def preliminary(recipe: str, given: Tree, spec: DataSpec = EXAMPLE_SPEC) -> RunC
     return parse_config(recipe, tree, _known_keys(recipe, defaults))
 
 
-def _known_keys(recipe: str, defaults: Tree) -> tuple[str, ...]:
+def _known_keys(recipe: str, defaults: Tree) -> Iterator[str]:
     try:
         tree = parse_config(recipe, with_micro_batch(defaults, {})).tree()
     except UserError:  # a user's recipe may have settings without a default
         tree = defaults
-    return tuple(key for key, _ in flatten(tree))
-
-
-def require_classes(classes: tuple[str, ...], condition: str) -> None:
-    if condition == "class" and not classes:
-        raise UserError(
-            "condition=class, but the data has no classes. Put every image in a folder named "
-            "after its class (two or more), or set condition=none."
-        )
+    yield from (key for key, _ in flatten(tree))
 
 
 def complete(
     recipe: str, given: Tree, spec: DataSpec, budget: Budget, device: torch.device
 ) -> RunConfig:
-    """With every choice made that a resume must not make again."""
+    """Fill in the automatic settings (sizes, batch, compilation), so that a resume reuses them."""
     cls = recipe_class(recipe)
     tree = layered(_FOR_NEW_RUNS, nest(cls.defaults(spec, budget, given)), given)
-    decided: Tree = {"data.size": format_size((spec.height, spec.width))}
-    decided["data.channels"] = spec.channels
-    if spec.domains is not None:
-        decided["data.channels_b"] = spec.domains.channels_b
-    if "condition" in cls.Config.model_fields:
-        decided["condition"] = spec.condition
-    tree = with_micro_batch(layered(tree, {} if spec.roll else nest(decided)), given)
+    decided = {"condition": spec.condition} | kind_read_by(cls).settings_of(spec)
+    if "condition" not in cls.Config.model_fields:
+        del decided["condition"]
+    tree = with_micro_batch(layered(tree, decided), given)
     train = validate(TrainSettings, tree["train"])
     if train.compile == "auto":
         epochs = train.epochs and round(train.epochs * budget.items / train.batch_size)

@@ -34,26 +34,23 @@ def _load(path: str, trust_code: bool) -> Tokenizer:
     return tokenizer_in(model, path)
 
 
-def _source(config: RunConfig) -> str | None:
-    """Where a new run finds its tokenizer: as it is told, or in the model that it starts from."""
-    init = config.shared.train.init
-    if init and model_folder.read_description(model_folder.find_model(init))["data"].get(
-        "tokenizer"
-    ):
-        return init
-    return getattr(config.own, "tokenizer", None)
+def _source(init: object, named: object) -> object:
+    """Where a new run finds its tokenizer: in the model that it starts from, or as it is told."""
+    if isinstance(init, str):
+        description = model_folder.read_description(model_folder.find_model(init))
+        return init if description["data"].get("tokenizer") else named
+    return named
 
 
-def for_new_run(config: RunConfig, *, trust_code: bool) -> TokenizerSpec | None:
-    source, named = _source(config), getattr(config.own, "tokenizer", None)
-    if source is None:
-        if recipe_class(config.recipe).needs_tokenizer:
-            raise UserError(
-                f"{config.recipe} is built on a tokenizer. Train one (impasto train vqvae DATA "
-                "--out runs/tokenizer), then add tokenizer=runs/tokenizer to this command."
-            )
+def for_new_run(recipe: str, given: Tree, *, trust_code: bool) -> TokenizerSpec | None:
+    """Describe the tokenizer that the settings name. They have not been validated yet."""
+    init = lookup(given, "train.init")
+    named = (
+        given.get("tokenizer") if "tokenizer" in recipe_class(recipe).Config.model_fields else None
+    )
+    if not isinstance(source := _source(init, named), str):
         return None
-    spec, init = _load(source, trust_code).described(), config.shared.train.init
+    spec = _load(source, trust_code).described()
     is_other = (
         named not in (None, source) and _load(str(named), trust_code).identity() != spec.identity
     )
@@ -68,6 +65,8 @@ def for_new_run(config: RunConfig, *, trust_code: bool) -> TokenizerSpec | None:
 def data_settings(tokenizer: TokenizerSpec, given: Tree) -> Tree:
     """Images are read as the tokenizer's own were, though they may be of another size."""
     data = tokenizer.data
+    if lookup(given, "data.margin"):
+        raise UserError("data.margin is not possible with a tokenizer. Leave it out.")
     if (channels := lookup(given, "data.channels", "auto")) not in ("auto", data.channels):
         raise UserError(
             f"data.channels={channels} is not possible: the tokenizer takes {data.channels}. "
@@ -127,7 +126,7 @@ def load_into(
                 }
             )
             return tokenizer
-    source = str(_source(config))
+    source = str(_source(config.shared.train.init, getattr(config.own, "tokenizer", None)))
     tokenizer.load_state_dict(_load(source, trust_code).state_dict())
     if tokenizer.identity() != spec.identity:
         raise UserError(

@@ -1,25 +1,25 @@
-"""`condition=text`: from a run's captions to the vectors that it trains on."""
+"""Captions for `condition=text`: finding them, and embedding them as the vectors to train on."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
 from impasto.core.batches import data_order
 from impasto.core.errors import UserError, listed
-from impasto.core.model import Model
 from impasto.core.notices import notice, warn
 from impasto.core.progress import with_progress
 from impasto.core.recipe import Recipe
 from impasto.core.specs import TextSpec
 from impasto.core.text import DEFAULT_ENCODER, EXAMPLES, TextSettings
+from impasto.data.kind import DataRequest
 from impasto.data.layout import Listing, Skipped
-from impasto.data.pixels.batches import TrainingData
+from impasto.data.pixels.datasets import captions_of
+from impasto.data.pixels.scans import scan
 from impasto.data.text.caption_files import find_captions
 from impasto.data.text.captions import Captions, Texts
 from impasto.data.text.embeddings import Captioned, Embedded, Embeddings
@@ -71,6 +71,47 @@ def captions_in(listing: Listing, condition: str, column: str | None) -> Caption
     listing.skipped += dict.fromkeys(found.skipped)
     listing.files = [file for file in listing.files if file.id in found]
     return found
+
+
+def scan_files(
+    roots: Sequence[str], condition: str, column: str | None
+) -> tuple[Listing, Captions | None]:
+    """List the images, with their captions if `condition` asks for them."""
+
+    def find(listing: Listing) -> Captions | None:
+        is_futile = condition == "auto" and column is None and not listing.others
+        return None if is_futile else captions_in(listing, condition, column)
+
+    return scan(roots, find, (condition, column) if condition in ("auto", "text") else None)
+
+
+def scan_request(request: DataRequest) -> tuple[Listing | None, Captions | None]:
+    """The same for a run, whose data may be a PyTorch dataset, and whose recipe may read no text."""
+    condition, text = request.condition, request.text
+    if text is None:
+        if condition == "text":
+            raise UserError("This recipe cannot read captions. Set condition to class or none.")
+        return (scan_files(request.roots, "none", None)[0] if request.roots else None), None
+    listing, found = None, None
+    if request.roots:
+        listing, found = scan_files(request.roots, condition, text.column)
+    elif condition in ("auto", "text"):
+        found = captions_of(request.dataset, text.column, required=condition == "text")
+    if found is None and (keys := list(text.model_dump(exclude_defaults=True))):
+        raise UserError(
+            f"text.{keys[0]} does not apply, as this run has no captions. Leave it out."
+        )
+    return listing, found
+
+
+def inherited(settings: TextSettings, text: TextSpec | None) -> TextSettings:
+    """Where nothing else is asked for, read captions as the model that is fine-tuned did."""
+    if text is None or text.encoder is None:
+        return settings
+    keys = ["encoder", "revision"] if settings.encoder == "auto" else []
+    if text.max_words and "max_words" not in settings.model_fields_set:
+        keys.append("max_words")
+    return settings.model_copy(update={key: getattr(text, key) for key in keys})
 
 
 def open_encoder(found: Captions, settings: TextSettings) -> TextEncoder | None:
@@ -138,43 +179,33 @@ def moved_encoder(spec: TextSpec, settings: TextSettings) -> TextSpec:
     return spec.model_copy(update={"encoder": encoder.name, "revision": encoder.revision})
 
 
-def attach(
-    data: TrainingData,
-    recipe: Recipe,
-    run: RunTexts,
-    ids: Sequence[str],
-    settings: TextSettings,
-    find_again: Callable[[], Captions | None],
-) -> TrainingData:
-    """Give the batches their texts, and the recipe what it measures or keeps of them.
+def embeddings_of(spec: TextSpec, run: RunTexts, request: DataRequest) -> Embeddings:
+    """A run's vectors. They are made again only if their cache is gone."""
 
-    `ids` go by the rows of the data. `find_again` is called only if the cache is gone.
-    """
-    model = recipe.model
-    assert isinstance(model, Model)
-    assert model.prompts is not None
-    spec = model.prompts.spec
+    def find_again() -> Captions | None:
+        return scan_request(replace(request, condition="text"))[1]
+
     embeddings = Embeddings(spec, run.texts, run.origin)
-    if spec.encoder is None:
-        embeddings.fill(partial(_precomputed, find_again, run))
+    is_precomputed = spec.encoder is None
+    embeddings.fill(
+        partial(_precomputed, find_again, run) if is_precomputed else partial(_encoded, spec, None)
+    )
+    return embeddings
+
+
+def start_conditioners(recipe: Recipe, train: Captioned) -> None:
+    """Let the text conditioners measure some captions, and the model keep the vectors it needs."""
+    embeddings, prompts = train.embeddings, recipe.model.get_submodule("prompts")
+    if embeddings.spec.encoder is None:
         row_of = {text: row for row, text in reversed(list(enumerate(embeddings.texts)))}
-        model.prompts.known.copy_(embeddings.sentences([row_of[text] for text in spec.captions]))
-    else:
-        embeddings.fill(partial(_encoded, spec, None))
-
-    def captioned(images: Any) -> Captioned:
-        own = [ids[row] for row in images.rows]
-        return Captioned(images, own, embeddings, interpolation=settings.interpolation)
-
-    held_out = None if data.validation is None else captioned(data.validation)
-    train = captioned(data.train)
+        known = embeddings.sentences([row_of[text] for text in embeddings.spec.captions])
+        prompts.get_buffer("known").copy_(known)
     indices, seeds = data_order(0, len(train), range(_CAPTIONS_TO_START_FROM))
     rows = (train.rows[index] for index in indices)
     sentences = embeddings.sentences([r[int(s) % len(r)] for r, s in zip(rows, seeds, strict=True)])
     for module in recipe.modules():
         if isinstance(module, TextConditioner):
             module.start(sentences)
-    return TrainingData(data.spec, train, held_out)
 
 
 def _encoded(spec: TextSpec, encoder: TextEncoder | None, texts: Sequence[str]) -> Embedded:

@@ -1,13 +1,12 @@
-"""`check`: what a dataset holds, and how it will be read."""
+"""`check` for images: what a dataset holds, and how it will be read."""
 
-import os
 from collections import Counter
 from typing import Any
 
-from impasto.core.errors import UserError
-from impasto.core.settings import validate
+from impasto.core.errors import listed
 from impasto.data.file_table import FileTable
 from impasto.data.images.captions import FewCaptions, captions_in
+from impasto.data.kind import Findings, counted
 from impasto.data.layout import (
     File,
     Listing,
@@ -16,44 +15,17 @@ from impasto.data.layout import (
     unlabelled,
     with_validation,
 )
-from impasto.data.midi import kind, scores
-from impasto.data.midi.settings import MidiSettings
-from impasto.data.midi.song_files import is_song
 from impasto.data.pairs.batches import looks_like_pairs
 from impasto.data.pairs.layout import Sides, find_sides, shared_names
 from impasto.data.pixels import files
-from impasto.data.pixels.decoding import SUFFIXES
+from impasto.data.pixels.kind import SMALLEST_DEFAULT_SIDE
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.survey import Survey, read_each, require_training_images, survey
-from impasto.data.sources import open_source
 from impasto.data.text.captions import Captions
-from impasto.runs.sizing import SMALLEST_DEFAULT_SIDE
 
 
-def check(
-    *data: str | os.PathLike[str],
-    column: str | None = None,
-    metre: str | None = None,
-    bars: int | None = None,
-) -> dict[str, Any]:
-    """Read every file of some folders, zip files or shards as training would; write nothing.
-
-    Among the keys: `usable`, a count, and `skipped`, each with a `path` and a `reason`.
-    `column` is that of the captions, as `text.column` is in training; `metre` and `bars` are
-    likewise `data.metre` and `data.bars`. The data is taken for music if it has more songs than
-    images.
-    """
-    roots = [os.fspath(root) for root in data]
-    given = {
-        key: value for key, value in {"metre": metre, "bars": bars}.items() if value is not None
-    }
-    if _holds_music(roots):
-        if column is not None:
-            raise UserError("--column is for captions, and this data is music. Leave it out.")
-        return kind.check(roots, validate(MidiSettings, given))
-    listing: Listing = files.list_roots(roots)
-    if given:
-        raise UserError("--metre and --bars are for MIDI, and this data is images. Leave them out.")
+def check_images(roots: tuple[str, ...], column: str | None = None) -> Findings:
+    listing = files.list_roots(roots)
     settings, notes = DataSettings(), []
     try:
         captions = captions_in(listing, "auto", column)
@@ -85,32 +57,60 @@ def check(
             for side in (sides.a, sides.b)
             for file in with_validation(unlabelled(side.files), settings.holdout)
         )
-    return {
-        "usable": len(usable),
-        "splits": {"train": splits["train"], "validation": splits["val"], "unused": splits["test"]},
-        "classes": {name: labels[name] for name in classes},
-        "sizes": {"smallest": list(sizes[0]), "largest": list(sizes[-1])},
-        "modes": modes,
-        "read_as": {
-            "height": form.height,
-            "width": form.width,
-            "channels": form.channels,
-            "bits": 8 * form.dtype.itemsize,
-        },
-        "captions": None if captions is None else _summary(captions, usable),
-        "domains": domains,
-        "notes": [*files.notes(table, modes, form), *notes],
-        "other_files": len(listing.others),
-        "skipped": [entry._asdict() for entry in sorted(skipped)],
+    report = Findings(
+        {
+            "usable": len(usable),
+            "splits": {
+                "train": splits["train"],
+                "validation": splits["val"],
+                "unused": splits["test"],
+            },
+            "classes": {name: labels[name] for name in classes},
+            "sizes": {"smallest": list(sizes[0]), "largest": list(sizes[-1])},
+            "modes": modes,
+            "read_as": {
+                "height": form.height,
+                "width": form.width,
+                "channels": form.channels,
+                "bits": 8 * form.dtype.itemsize,
+            },
+            "captions": None if captions is None else _summary(captions, usable),
+            "domains": domains,
+            "notes": [*files.notes(table, modes, form), *notes],
+            "other_files": len(listing.others),
+            "skipped": [entry._asdict() for entry in sorted(skipped)],
+        }
+    )
+    report.table = _table(report)
+    return report
+
+
+def _table(report: Findings) -> dict[str, str]:
+    sizes = dict.fromkeys("{}x{}".format(*size) for size in report["sizes"].values())
+    table = {
+        "usable": f"{report['usable']:,} images: {counted(report['splits'])}",
+        "classes": counted(report["classes"]) or "none",
+        "captions": "none",
     }
-
-
-def _holds_music(roots: list[str]) -> bool:
-    """Each piece that impasto writes has a picture beside it, and its folder one more."""
-    names = [entry.name.lower() for root in roots for entry in open_source(root).entries()]
-    pictures = sum(name.endswith(SUFFIXES) and not name.endswith("grid.png") for name in names)
-    has_midi = any(name.endswith(scores.SUFFIXES) for name in names)
-    return sum(map(is_song, names)) >= max(1, pictures) and (has_midi or not pictures)
+    if captions := report["captions"]:
+        name, texts = next(iter(captions["examples"].items()))
+        found = f"{captions['count']:,} in {listed(captions['found_in'], 3)}"
+        table["captions"] = f"{found}; that of {name} is {texts[0][:80]!r}"
+    if (domains := report["domains"]) and domains["layout"] == "side_by_side":
+        table["domains"] = "to translate: A on the left of each picture, and B on the right"
+    elif domains:
+        pairs = f"{domains['pairs']:,} pairs by name" if domains["pairs"] else "unpaired"
+        counts = f"A has {counted(domains['a'])}; B has {counted(domains['b'])}"
+        table["domains"] = f"to translate: {pairs}; {counts}"
+    return table | {
+        "sizes": " to ".join(sizes) + " (height x width)",
+        "modes": counted(report["modes"]),
+        "read as": "{height}x{width}, channels: {channels}, bits: {bits}".format(
+            **report["read_as"]
+        ),
+        "others": f"{report['other_files']:,} files that are not images",
+        "skipped": f"{len(report['skipped']):,} files",
+    }
 
 
 def _domains(

@@ -1,18 +1,22 @@
-"""The data of a run on MIDI files. Its notes are small, so the run folder keeps them all."""
+"""MIDI files as a run's data. Their notes are small, so the run folder keeps them all."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from impasto.core.errors import UserError
+from impasto.core.errors import UserError, listed
 from impasto.core.notices import notice, warn
+from impasto.core.settings import Tree, validate
 from impasto.core.specs import DataSpec, RollSpec
+from impasto.data.held_out import files_to_score, split_in_words
+from impasto.data.kind import DataKind, DataRequest, Findings, StoredData, TrainingData, counted
+from impasto.data.midi import scores
 from impasto.data.midi.corpus import Corpus, Rolls, gather, require_examples
 from impasto.data.midi.metre import Metre
 from impasto.data.midi.settings import MidiSettings
-from impasto.data.midi.song_files import list_songs
-from impasto.data.pixels import files
-from impasto.data.pixels.batches import TrainingData
+from impasto.data.midi.song_files import is_song, list_songs
+from impasto.data.pixels import decoding, files
 
 CORPUS = "songs.safetensors"
 
@@ -26,70 +30,142 @@ def spec_of(settings: MidiSettings, condition: str) -> DataSpec:
     return DataSpec(channels=2, height=settings.bars * steps, width=high - low + 1, roll=roll)
 
 
-def prepare(roots: Sequence[str], settings: MidiSettings, spec: DataSpec) -> Corpus:
-    if not roots:
-        raise UserError("This recipe reads MIDI files, not a PyTorch dataset. Name their folder.")
-    corpus, found = gather(list_songs(roots), settings, with_melody=_accompanies(spec))
-    require_examples(corpus, found, settings)
-    files.name_skipped(found.skipped)
-    for note in found.notes(settings):
-        notice(note)
-    if settings.melody != "auto" and not found.counts["melodies"]:
-        warn(f"data.melody={settings.melody} matches no track.")
-    notice(f"Songs: {found.splits.total():,}, with {found.bars:,} usable bars.")
-    return corpus
-
-
-def reopen(
-    run: Path, roots: Sequence[str], settings: MidiSettings, spec: DataSpec, *, moved: bool
-) -> Corpus:
-    """The notes that the run began with. The files are read only if they are named anew."""
-    stored = Corpus.load(run / CORPUS) if (run / CORPUS).exists() else None
-    if stored is not None and not moved:
-        return stored
-    corpus, _ = gather(list_songs(roots), settings, with_melody=_accompanies(spec))
-    if stored is None:
-        warn(f"{run / CORPUS} is gone, so the MIDI files are read again, as they are now.")
-    elif not stored.is_same(corpus):
-        raise UserError(
-            f"This run was trained on other music than {', '.join(roots)}. Name its own data, or "
-            f"none, as it holds its own notes: impasto resume {run}. Or choose a new --out, with "
-            "train.init=RUN to fine-tune."
-        )
-    return corpus
-
-
-def open_data(corpus: Corpus, settings: MidiSettings, spec: DataSpec) -> TrainingData:
-    train, held_out = (
-        Rolls(corpus, starts, settings, _accompanies(spec))
-        for starts in (corpus.train, corpus.held_out)
-    )
-    notice(
-        f"Data: {len(train):,} examples of {settings.bars} bars in {settings.metre} to train on, "
-        f"{len(held_out):,} held out."
-    )
-    return TrainingData(spec, train, held_out or None)
-
-
-def check(roots: Sequence[str], settings: MidiSettings) -> dict[str, Any]:
-    listing = list_songs(roots)
-    corpus, found = gather(listing, settings, with_melody=False)
-    splits, usable = found.splits, found.splits.total()
-    return {
-        "usable": usable,
-        "splits": {"train": splits["train"], "validation": splits["val"], "unused": splits["test"]},
-        "metre": settings.metre,
-        "bars": found.bars,
-        "examples": len(corpus.train),
-        "other_metres": dict(found.other_metres.most_common()),
-        "with_melody": found.counts["melodies"],
-        "with_written_chords": found.counts["written"],
-        "notes": list(found.notes(settings)),
-        "other_files": len(listing.others),
-        "passages": [entry._asdict() for entry in found.passages],
-        "skipped": [entry._asdict() for entry in sorted(found.skipped)],
-    }
-
-
 def _accompanies(spec: DataSpec) -> bool:
     return spec.roll is not None and "melody" in spec.roll.given
+
+
+@dataclass
+class Songs(DataKind):
+    Settings = MidiSettings
+    example = spec_of(MidiSettings(), "chords+rhythm")
+
+    corpus: Corpus
+
+    @classmethod
+    def prepare(cls, request: DataRequest) -> Self:
+        settings, spec = request.settings, spec_of(request.settings, request.condition)
+        if not request.roots:
+            raise UserError(
+                "This recipe reads MIDI files, not a PyTorch dataset. Name their folder."
+            )
+        corpus, found = gather(list_songs(request.roots), settings, with_melody=_accompanies(spec))
+        require_examples(corpus, found, settings)
+        for note in found.notes(settings):
+            notice(note)
+        if settings.melody != "auto" and not found.counts["melodies"]:
+            warn(f"data.melody={settings.melody} matches no track.")
+        notice(f"Songs: {found.splits.total():,}, with {found.bars:,} usable bars.")
+        return cls(spec, len(corpus.train), corpus, skipped=found.skipped)
+
+    def save(self, run: Path) -> None:
+        self.corpus.save(run / CORPUS)
+
+    @classmethod
+    def reopen(cls, request: DataRequest, stored: StoredData) -> Self:
+        """The files are read only if they are named anew, or if the run's own notes are gone."""
+        if request.dataset is not None:
+            raise UserError(f"This run reads {listed(stored.roots)}, not a dataset. Leave it out.")
+        path = stored.run / CORPUS
+        own = Corpus.load(path) if path.exists() else None
+        if own is not None and request.roots == stored.roots:
+            return cls(stored.spec, stored.items, own)
+        listing, accompanies = list_songs(request.roots), _accompanies(stored.spec)
+        corpus, _ = gather(listing, request.settings, with_melody=accompanies)
+        if own is None:
+            warn(f"{path} is gone, so the MIDI files are read again, as they are now.")
+        elif not own.is_same(corpus):
+            raise UserError(
+                f"This run was trained on other music than {', '.join(request.roots)}. Name its "
+                f"own data, or none, as it holds its own notes: impasto resume {stored.run}. Or "
+                "choose a new --out, with train.init=RUN to fine-tune."
+            )
+        return cls(stored.spec, stored.items, own or corpus)
+
+    def open(self, request: DataRequest) -> TrainingData:
+        data, settings = self._rolls(request.settings), request.settings
+        notice(
+            f"Data: {len(data.train):,} examples of {settings.bars} bars in {settings.metre} to "
+            f"train on, {len(data.validation or ()):,} held out."
+        )
+        return data
+
+    def _rolls(self, settings: MidiSettings) -> TrainingData:
+        train, held_out = (
+            Rolls(self.corpus, starts, settings, _accompanies(self.spec))
+            for starts in (self.corpus.train, self.corpus.held_out)
+        )
+        return TrainingData(self.spec, train, held_out or None)
+
+    @classmethod
+    def held_out(
+        cls, request: DataRequest, spec: DataSpec, stored: StoredData | None
+    ) -> TrainingData:
+        listing, settings = list_songs(request.roots), request.settings
+        is_own = stored is not None and stored.roots == request.roots
+        split = split_in_words(listing.files, is_own)
+        marked = files_to_score(listing.files, settings.holdout, is_own)
+        listing.files = [file for file in marked if file.split == "val"]
+        corpus, found = gather(listing, settings, with_melody=_accompanies(spec))
+        files.name_skipped(found.skipped)
+        data = cls(spec, 0, corpus)._rolls(settings)
+        data.split = split
+        return data
+
+    @classmethod
+    def claims(cls, names: Sequence[str]) -> bool:
+        """Each piece that impasto writes has a picture beside it, and its folder one more."""
+        pictures = sum(n.endswith(decoding.SUFFIXES) and not n.endswith("grid.png") for n in names)
+        has_midi = any(name.endswith(scores.SUFFIXES) for name in names)
+        return sum(map(is_song, names)) >= max(1, pictures) and (has_midi or not pictures)
+
+    @classmethod
+    def check(cls, roots: tuple[str, ...], **options: Any) -> Findings:
+        listing, settings = list_songs(roots), validate(MidiSettings, options)
+        corpus, found = gather(listing, settings, with_melody=False)
+        splits, counts = found.splits, found.counts
+        report = Findings(
+            usable=splits.total(),
+            splits={
+                "train": splits["train"],
+                "validation": splits["val"],
+                "unused": splits["test"],
+            },
+            metre=settings.metre,
+            bars=found.bars,
+            examples=len(corpus.train),
+            other_metres=dict(found.other_metres.most_common()),
+            with_melody=counts["melodies"],
+            with_written_chords=counts["written"],
+            notes=list(found.notes(settings)),
+            other_files=len(listing.others),
+            passages=[entry._asdict() for entry in found.passages],
+            skipped=[entry._asdict() for entry in sorted(found.skipped)],
+        )
+        report.table = {
+            "usable": f"{splits.total():,} songs: {counted(report['splits']) or 'none'}",
+            "bars": "{bars:,} in {metre}, which give {examples:,} examples".format(**report),
+            "melody": f"{counts['melodies']:,} songs have a track that is named so",
+            "chords": f"written for {counts['written']:,} songs; else recognised",
+            "others": f"{len(listing.others):,} files that are not MIDI",
+            "skipped": f"{len(found.skipped):,} files, {len(found.passages):,} passages",
+        }
+        return report
+
+    @classmethod
+    def settings_of(cls, spec: DataSpec) -> Tree:
+        roll = spec.roll
+        assert roll is not None
+        data = roll.model_dump(include={"metre", "pedal", "melody"})
+        data["bars"] = spec.height // int(Metre.parse(roll.metre).steps)
+        data["pitches"] = [roll.lowest, roll.lowest + spec.width - 1]
+        return {"data": data, "condition": "+".join(roll.given) or "none"}
+
+    @classmethod
+    def describe(cls, spec: DataSpec) -> dict[str, str]:
+        roll = spec.roll
+        assert roll is not None
+        pitches = f"pitches {roll.lowest} to {roll.lowest + spec.width - 1}"
+        return {
+            "music": f"windows of {spec.height} sixteenths in {roll.metre}, {pitches}",
+            "follows": listed(roll.given) or "nothing",
+        }

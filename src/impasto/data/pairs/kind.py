@@ -1,21 +1,32 @@
-"""The data of a run that translates: two caches, one for A and one for B."""
+"""Two domains of pictures as a run's data: one cache for A, and one for B."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
-from impasto.core.notices import notice
-from impasto.core.specs import DataSpec
-from impasto.data.layout import Listing, Skipped, list_images
+from impasto.core import catalog
+from impasto.core.batches import DatasetBatches
+from impasto.core.notices import notice, warn
+from impasto.core.settings import Tree, merge
+from impasto.core.specs import DataSpec, Domains
+from impasto.data.file_table import FileTable
+from impasto.data.held_out import files_to_score, split_in_words
+from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
+from impasto.data.layout import Listing, list_images
 from impasto.data.pairs import batches
 from impasto.data.pairs.layout import Sides, find_sides, require_pairs
 from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pixels import files
-from impasto.data.pixels.batches import TrainingData
 from impasto.data.pixels.cache import Cache
-from impasto.data.pixels.decoding import CHANNEL_NAMES
+from impasto.data.pixels.kind import (
+    Pictures,
+    channel_name,
+    largest_side,
+    stored_caches,
+    with_reading,
+)
 from impasto.data.shards.source import open_roots
 from impasto.data.sources import fingerprint_of
 
@@ -29,56 +40,125 @@ def list_sides(roots: Roots, layout: str) -> Sides:
     return find_sides(listing, layout)
 
 
-def prepare(
-    sides: Sides, settings: DomainSettings, largest_side: int, *, in_pairs: bool
-) -> tuple[DataSpec, tuple[Cache, Cache]]:
-    if in_pairs:
-        require_pairs(sides)
-    caches = batches.decode(sides, settings, largest_side)
-    a, b = (replace(cache, fingerprint=sides.a.fingerprint) for cache in caches)
-    skipped = [*a.skipped, *b.skipped]
-    if in_pairs:
-        broken = {path for path, _ in skipped}
-        first, second = (b, a) if settings.reverse else (a, b)
-        readable = Listing(sides.a.sources, first.files), Listing(sides.a.sources, second.files)
-        lonely: list[Skipped] = Sides(*readable, sides.layout).lonely()
-        skipped += [entry for entry in lonely if entry.path not in broken]
-    files.name_skipped(list(dict.fromkeys(skipped)))
-    for name, cache in {"A": a, "B": b}.items():
-        for note in files.notes(cache.files, cache.modes, cache.format, classes=False):
-            notice(f"{name}: {note}")
-    paired = sides.layout != "unpaired"
-    return batches.spec_of(a, b, settings, paired=paired, in_pairs=in_pairs), (a, b)
+@dataclass
+class TwoDomains(Pictures):
+    """Batches draw A and B apart. Only held-out pictures keep any partners, to be scored by."""
 
+    Settings = DomainSettings
+    automatic = (*Pictures.automatic, "channels_b")
+    example = DataSpec(channels=3, height=64, width=64, domains=Domains(channels_b=3, paired=False))
+    in_pairs: ClassVar[bool] = False
 
-def reopen(
-    caches: Sequence[Cache], roots: Roots, settings: DomainSettings, *, moved: bool
-) -> tuple[Cache, ...]:
-    def side(name: str, roots: Roots) -> Listing:
-        return getattr(list_sides(roots, settings.layout), name)
+    caches: Sequence[Cache] = ()
+    """Those of A and of B."""
 
-    pairs = zip(caches, "ba" if settings.reverse else "ab", strict=True)
-    return tuple(
-        files.reopen(cache, roots, moved=moved, wish=settings.cache, find=partial(side, name))
-        for cache, name in pairs
-    )
+    @classmethod
+    def prepare(cls, request: DataRequest) -> Self:
+        settings = request.settings
+        if request.roots:
+            sides = list_sides(request.roots, settings.layout)
+            items = max(len(sides.a.files), len(sides.b.files))
+            return cls._decoded(sides, settings, largest_side(request.budget(items)), items)
+        side = largest_side(request.budget(items := len(DatasetBatches(request.dataset))))
+        data = batches.from_pair_dataset(request.dataset, settings, side, in_pairs=cls.in_pairs)
+        return cls(with_reading(data.spec, settings), items)
 
+    @classmethod
+    def _decoded(cls, sides: Sides, settings: DomainSettings, side: int, items: int) -> Self:
+        if cls.in_pairs:
+            require_pairs(sides)
+        decoded = batches.decode(sides, settings, side)
+        a, b = (replace(cache, fingerprint=sides.a.fingerprint) for cache in decoded)
+        skipped = [*a.skipped, *b.skipped]
+        if cls.in_pairs:
+            broken = {path for path, _ in skipped}
+            first, second = (b, a) if settings.reverse else (a, b)
+            readable = Listing(sides.a.sources, first.files), Listing(sides.a.sources, second.files)
+            skipped += [e for e in Sides(*readable, sides.layout).lonely() if e.path not in broken]
+        for name, cache in {"A": a, "B": b}.items():
+            for note in files.notes(cache.files, cache.modes, cache.format, classes=False):
+                notice(f"{name}: {note}")
+        paired = sides.layout != "unpaired"
+        spec = batches.spec_of(a, b, settings, paired=paired, in_pairs=cls.in_pairs)
+        return cls(with_reading(spec, settings), items, (a, b), skipped=[*dict.fromkeys(skipped)])
 
-def open_data(
-    caches: Sequence[Cache], dataset: Any, spec: DataSpec, settings: DomainSettings, in_pairs: bool
-) -> TrainingData:
-    if caches:
-        notice(files.how_read(caches, settings.cache))
-        data = batches.from_caches(caches[0], caches[1], spec, settings, in_pairs=in_pairs)
-    else:
-        data = batches.from_pair_dataset(dataset, settings, spec.height, in_pairs=in_pairs)
-    if isinstance(data.train, batches.Unpaired):
-        counts = " and ".join(f"{len(s):,} of {n.upper()}" for n, s in data.train.sides.items())
-    else:
+    def record(self) -> Tree:
+        return dict(zip(("cache", "cache_b"), map(Cache.to_json, self.caches), strict=False))
+
+    @classmethod
+    def reopen(cls, request: DataRequest, stored: StoredData) -> Self:
+        caches = stored_caches(request, stored, "cache", "cache_b")
+        moved = request.roots != stored.roots
+        return cls(stored.spec, stored.items, _reopened(caches, request, moved=moved))
+
+    def open(self, request: DataRequest) -> TrainingData:
+        caches, spec, settings = self.caches, self.spec, request.settings
+        if not all(cache.roots or cache.is_whole() for cache in caches):  # as on another machine
+            caches = _reopened(caches, request, moved=True)
+        if caches:
+            notice(files.how_read(caches, settings.cache))
+            data = batches.from_caches(caches[0], caches[1], spec, settings, in_pairs=self.in_pairs)
+        else:
+            data = batches.from_pair_dataset(
+                request.dataset, settings, spec.height, in_pairs=self.in_pairs
+            )
         counts = f"{len(data.train):,} pairs"
-    a, b = (CHANNEL_NAMES[spec.shape_of(domain)[0]] for domain in "ab")
-    notice(
-        f"Data: {counts} to train on, {len(data.validation or ()):,} held out, "
-        f"{spec.height}x{spec.width}, {a} to {b}."
-    )
-    return data
+        if not self.in_pairs:
+            counts = " and ".join(f"{len(s):,} of {n.upper()}" for n, s in data.train.sides.items())
+        form, held_out = self.describe(spec)["images"], len(data.validation or ())
+        notice(f"Data: {counts} to train on, {held_out:,} held out, {form}.")
+        return data
+
+    @classmethod
+    def held_out(
+        cls, request: DataRequest, spec: DataSpec, stored: StoredData | None
+    ) -> TrainingData:
+        settings, is_own = request.settings, stored is not None and stored.roots == request.roots
+        sides = list_sides(request.roots, settings.layout)
+        found = TwoDomains._decoded(sides, settings, spec.height, 0)
+        files.name_skipped(found.skipped)
+        a, b = found.caches
+        both = [*a.files, *b.files]
+        if not is_own or any(file.split == "test" for file in both):
+            has_split = any(file.split != "train" for file in both)
+            a, b = (
+                replace(cache, files=FileTable.of(files_to_score(cache.files, 0, has_split)))
+                for cache in (a, b)
+            )
+            settings = settings.model_copy(update={"holdout": 0})
+        for name, cache in {"A": a, "B": b}.items():
+            if not settings.holdout and not any(file.split == "val" for file in cache.files):
+                warn(f"{name} has no test files, so its training files stand in.")
+        data = batches.from_caches(a, b, found.spec, settings, in_pairs=False, trains=False)
+        return replace(data, split=split_in_words(both, is_own))
+
+    @classmethod
+    def check(cls, roots: tuple[str, ...], **options: Any) -> Findings:
+        """Checking the files as images also says how they fall into two domains."""
+        return catalog.find("data", "images").check(roots)
+
+    @classmethod
+    def settings_of(cls, spec: DataSpec) -> Tree:
+        assert spec.domains is not None
+        second = {"channels_b": spec.domains.channels_b, "reverse": spec.domains.swapped}
+        return merge(super().settings_of(spec), {"data": second})
+
+    @classmethod
+    def describe(cls, spec: DataSpec) -> dict[str, str]:
+        a, b = super().describe(spec)["images"], channel_name(spec.shape_of("b")[0])
+        return {"images": f"{a} to {b}"}
+
+
+class Pairs(TwoDomains):
+    """Each row of a batch shows one thing twice, as A and as B."""
+
+    in_pairs = True
+
+
+def _reopened(caches: Sequence[Cache], request: DataRequest, *, moved: bool) -> list[Cache]:
+    def side(name: str, roots: Roots) -> Listing:
+        return getattr(list_sides(roots, request.settings.layout), name)
+
+    reopen = partial(files.reopen, roots=request.roots, moved=moved, wish=request.settings.cache)
+    names = "ba" if request.settings.reverse else "ab"
+    return [reopen(c, find=partial(side, name)) for c, name in zip(caches, names, strict=False)]

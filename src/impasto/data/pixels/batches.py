@@ -1,7 +1,6 @@
 """Batches of images: {"image": (B, C, H, W) in [-1, 1]}, with "label" (B,) if there are classes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -12,17 +11,11 @@ from torch import Tensor
 
 from impasto.core.batches import Batches, Blocks, Indices, Seeds, uniforms
 from impasto.core.specs import DataSpec
+from impasto.data.kind import TrainingData as TrainingData
 from impasto.data.pixels.cache import Cache
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.uncached import InPlace
 from impasto.storage.cache import mapped
-
-
-@dataclass
-class TrainingData:
-    spec: DataSpec
-    train: Batches
-    validation: Batches | None
 
 
 def is_flipped(seeds: Seeds) -> NDArray[np.bool_]:

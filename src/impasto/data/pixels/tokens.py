@@ -1,5 +1,6 @@
 """Cached images, tokenized once: {"tokens": [(B, h, w), ...]}, and "label" as they have it."""
 
+import copy
 import hashlib
 import math
 from functools import cached_property
@@ -13,6 +14,7 @@ from impasto.core.batches import Batches, Indices, Seeds
 from impasto.core.notices import notice
 from impasto.core.specs import grid_sizes
 from impasto.data.pixels.batches import CachedImages, TrainingData, is_flipped
+from impasto.data.text.embeddings import Captioned
 from impasto.nn.tokenizer import Tokenizer
 from impasto.storage.atomic import written_aside
 from impasto.storage.cache import lock_for, mapped
@@ -74,10 +76,14 @@ class CachedTokens(Batches):
 
 
 def tokenized(data: TrainingData, tokenizer: Tokenizer) -> TrainingData:
-    """A PyTorch dataset stays as it is, since it may have random transforms."""
-    train, held_out = data.train, data.validation
-    if isinstance(train, CachedImages):
-        train = CachedTokens(train, tokenizer, mirrored=train.settings.flip)
-    if isinstance(held_out, CachedImages):
-        held_out = CachedTokens(held_out, tokenizer, mirrored=False)
-    return TrainingData(data.spec, train, held_out)
+    """Swap cached images for tokens. A PyTorch dataset may have random transforms, and stays."""
+
+    def swapped(batches: Any, trains: bool) -> Any:
+        if isinstance(batches, Captioned):
+            batches = copy.copy(batches)
+            batches.images = swapped(batches.images, trains)
+        elif isinstance(batches, CachedImages):
+            return CachedTokens(batches, tokenizer, mirrored=trains and batches.settings.flip)
+        return batches
+
+    return TrainingData(data.spec, swapped(data.train, True), swapped(data.validation, False))

@@ -17,6 +17,9 @@ _OVERLAPS = ("pitch_overlap", "duration_overlap", "density_overlap")
 
 
 class MusicEvaluator(Evaluator):
+    higher_is_better = (*_OVERLAPS, "onsets_in_chord")
+    neither_is_better = ("cells_on",)
+
     def offers(self) -> Mapping[tuple[str, ...], Measure]:
         chords = ["onsets_in_chord"] * ("chords" in self.model.conditioner.given)
         return {("cells_on", *chords, "sustains_without_onset", *_OVERLAPS): self._rolls}

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import torch
 from pydantic import BeforeValidator
@@ -14,7 +14,7 @@ from impasto.core.nested import take_rows
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
 from impasto.core.seeds import Noise
 from impasto.core.settings import Settings, Tree, default
-from impasto.core.specs import Budget, DataKind, DataSpec
+from impasto.core.specs import Budget, DataSpec
 from impasto.models.music import sizing
 from impasto.models.music.conditioner import texture_of
 from impasto.models.music.encoders import SequenceDecoder
@@ -43,7 +43,7 @@ class MusicRecipe(Recipe):
         """none; or any of chords, rhythm, texture and melody, joined by +. auto: the first two."""
         model: Music.Config = default({})
 
-    reads: ClassVar[DataKind] = "midi"
+    reads = "midi"
     adjustable = ("model.sampling", "data.transpose")
     score = "loss"
     model: Music

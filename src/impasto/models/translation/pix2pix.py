@@ -1,6 +1,5 @@
 """pix2pix (Isola et al. 2017)."""
 
-from typing import ClassVar
 
 from pydantic import NonNegativeFloat
 from torch import Tensor
@@ -8,7 +7,7 @@ from torch.nn.functional import l1_loss
 
 from impasto.core.recipe import Step
 from impasto.core.settings import Tree, default
-from impasto.core.specs import Budget, DataKind, DataSpec
+from impasto.core.specs import Budget, DataSpec
 from impasto.models.translation import sizing
 from impasto.models.translation.model import Translator
 from impasto.models.translation.recipe import Named, Translation, Weights
@@ -25,7 +24,7 @@ class Pix2pixRecipe(Translation):
     class Config(Translation.Config):
         weights: PairedWeights = default({})
 
-    reads: ClassVar[DataKind] = "pairs"
+    reads = "pairs"
     score = "l1"
 
     def __init__(self, config: Config, spec: DataSpec) -> None:

@@ -12,7 +12,7 @@ from impasto.core import health
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
 from impasto.core.settings import Choice, Settings, Tree, default, one_of
-from impasto.core.specs import Budget, DataKind, DataSpec
+from impasto.core.specs import Budget, DataSpec
 from impasto.models.translation import sizing
 from impasto.models.translation.image_pool import ImagePool
 from impasto.models.translation.model import Translating, Translator
@@ -58,7 +58,7 @@ class Translation(Recipe):
         discriminator_initialization: Initialization | None = None
         """If it differs from that of the generators."""
 
-    reads: ClassVar[DataKind] = "domains"
+    reads = "domains"
     adjustable: ClassVar[tuple[str, ...]] = ("weights", "augment")
     previews_batch = True
 

@@ -1,0 +1,50 @@
+"""`check`: what a dataset holds, and how it will be read."""
+
+import os
+from typing import Any
+
+from impasto.core import catalog
+from impasto.core.errors import UserError
+from impasto.core.options import flag
+from impasto.data.kind import DataKind, Findings, kind_read_by
+from impasto.data.sources import open_source
+from impasto.runs.config import read_recipe, recipe_class
+from impasto.storage.outputs import PathLike
+
+
+def check(
+    *data: PathLike,
+    column: str | None = None,
+    metre: str | None = None,
+    bars: int | None = None,
+    recipe: Any = None,
+    **options: Any,
+) -> Findings:
+    """Read every file of some folders, zip files or shards as training would; write nothing.
+
+    It returns a dictionary. Among the keys are `usable`, a count, and `skipped`, each with a `path`
+    and a `reason`. `column`, `metre` and `bars` are the settings `text.column`, `data.metre` and
+    `data.bars`. The kind of data is told from the files' names, unless a `recipe` is given.
+    """
+    roots = tuple(map(os.fspath, data))
+    options |= {"column": column, "metre": metre, "bars": bars}
+    options = {key: value for key, value in options.items() if value is not None}
+    kind = (
+        _detected(roots) if recipe is None else kind_read_by(recipe_class(read_recipe(recipe)[0]))
+    )
+    name = catalog.name_of("data", kind)
+    own = next((p for p in catalog.plugins() if name in p.classes.get("data", ())), None)
+    for key in sorted(options.keys() - (own.flags("check") if own else ())):
+        others = " or ".join(p.title for p in catalog.plugins() if key in p.flags("check"))
+        found = own.title if own else kind.__name__
+        raise UserError(
+            f"{flag(key)} is for {others or 'no kind of data'}, and this data is {found}. "
+            "Leave it out."
+        )
+    return kind.check(roots, **options)
+
+
+def _detected(roots: tuple[str, ...]) -> type[DataKind]:
+    names = [entry.name.lower() for root in roots for entry in open_source(root).entries()]
+    kinds = (catalog.find("data", name) for name in catalog.names("data"))
+    return next((kind for kind in kinds if kind.claims(names)), catalog.find("data", "images"))

@@ -1,0 +1,152 @@
+"""Single images as a run's data, with their classes or captions."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from impasto.core.batches import DatasetBatches
+from impasto.core.errors import UserError, listed
+from impasto.core.notices import notice
+from impasto.core.recipe import Recipe
+from impasto.core.settings import Tree
+from impasto.core.specs import DataSpec
+from impasto.data.file_table import FileTable
+from impasto.data.images import captions
+from impasto.data.images.captions import RunTexts
+from impasto.data.images.check import check_images
+from impasto.data.images.held_out import held_out_images
+from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
+from impasto.data.layout import Listing
+from impasto.data.pixels import files
+from impasto.data.pixels.batches import from_cache
+from impasto.data.pixels.cache import Cache
+from impasto.data.pixels.datasets import from_dataset
+from impasto.data.pixels.kind import Pictures, largest_side, stored_caches, with_reading
+from impasto.data.text.embeddings import Captioned
+from impasto.storage.atomic import Damaged
+
+
+@dataclass
+class Images(Pictures):
+    cache: Cache | None = None
+    texts: RunTexts | None = None
+
+    @classmethod
+    def prepare(cls, request: DataRequest) -> Self:
+        listing, found = captions.scan_request(request)
+        if found is None or request.text is None:
+            return cls._read(listing, request, request.condition)
+        # The encoder comes before the images are decoded, since it may well be out of reach.
+        text = captions.inherited(request.text, request.init and request.init.text)
+        encoder = captions.open_encoder(found, text)
+        data = cls._read(listing, request, "none")
+        text_spec, data.texts = captions.embed_new(found, data._ids(), encoder, text)
+        data.spec = data.spec.model_copy(update={"text": text_spec})
+        data.chosen = {"text": text.model_dump()}
+        return data
+
+    @classmethod
+    def _read(cls, listing: Listing | None, request: DataRequest, condition: str) -> Self:
+        items = len(listing.files) if listing else len(DatasetBatches(request.dataset))
+        settings, side = request.settings, largest_side(request.budget(items))
+        if listing is None:
+            known = () if condition == "none" else None
+            spec = from_dataset(request.dataset, settings, side, classes=known).spec
+            _require_classes(spec.classes, condition)
+            return cls(with_reading(spec, settings), items)
+        _require_classes(FileTable.of(listing.files).classes, condition)
+        cache, has_classes = files.decode(listing, settings, side), condition != "none"
+        _require_classes(cache.files.classes, condition)
+        for note in files.notes(cache.files, cache.modes, cache.format, classes=has_classes):
+            notice(note)
+        spec = DataSpec(
+            channels=cache.format.channels,
+            height=cache.format.height - settings.margin,
+            width=cache.format.width - settings.margin,
+            classes=cache.files.classes if has_classes else (),
+        )
+        return cls(with_reading(spec, settings), items, cache, skipped=cache.skipped)
+
+    def _ids(self) -> list[str]:
+        return self.cache.files.ids() if self.cache else list(map(str, range(self.items)))
+
+    def record(self) -> Tree:
+        cache, texts = self.cache, self.texts
+        return {"cache": cache and cache.to_json(), "captions": texts and vars(texts)}
+
+    @classmethod
+    def reopen(cls, request: DataRequest, stored: StoredData) -> Self:
+        data, text = cls(stored.spec, stored.items), request.text
+        if text is not None and text != (before := type(text)(**stored.settings.get("text", {}))):
+            if data.spec.text is None:
+                raise UserError("This run has no captions, so text does not apply. Leave it out.")
+            if (text.encoder, text.revision) != (before.encoder, before.revision):
+                moved_text = captions.moved_encoder(data.spec.text, text)
+                data.spec = data.spec.model_copy(update={"text": moved_text})
+        try:
+            data.texts = RunTexts(**stored.record["captions"]) if data.spec.text else None
+        except (KeyError, TypeError) as error:
+            raise Damaged(
+                f"{stored.run / 'data.json'} is damaged. Restore it from a copy."
+            ) from error
+        for cache in stored_caches(request, stored, "cache"):
+            moved, wish = request.roots != stored.roots, request.settings.cache
+            data.cache = files.reopen(cache, request.roots, moved=moved, wish=wish)
+        return data
+
+    def open(self, request: DataRequest) -> TrainingData:
+        spec, data = self.spec, self._images(request)
+        classes = f", in {len(spec.classes)} classes ({listed(spec.classes, 5)})"
+        notice(
+            f"Data: {len(data.train):,} images to train on, {len(data.validation or ()):,} held "
+            f"out, {self.describe(spec)['images'].replace(',', '')}{classes * bool(spec.classes)}."
+        )
+        if self.texts is None or spec.text is None or request.text is None:
+            return data
+        embeddings, ids = captions.embeddings_of(spec.text, self.texts, request), self._ids()
+        blends = request.text.interpolation
+
+        def captioned(images: Any) -> Captioned:
+            own = [ids[row] for row in images.rows]
+            return Captioned(images, own, embeddings, interpolation=blends)
+
+        return TrainingData(
+            spec, captioned(data.train), data.validation and captioned(data.validation)
+        )
+
+    def _images(self, request: DataRequest) -> TrainingData:
+        cache, spec, settings = self.cache, self.spec, request.settings
+        if cache is None:
+            data = from_dataset(request.dataset, settings, spec.height, classes=spec.classes)
+            if (data.spec.shape, data.spec.classes) != (spec.shape, spec.classes):
+                raise UserError(
+                    f"This run's classes are {listed(spec.classes)}, but the dataset's are "
+                    f"{listed(data.spec.classes)}. Pass the run's own dataset, or choose a new "
+                    "folder."
+                )
+            return data
+        if not (cache.roots or cache.is_whole()):  # another machine has a cache folder of its own
+            cache = files.reopen(cache, request.roots, moved=True, wish=settings.cache)
+        notice(files.how_read([cache], settings.cache))
+        return from_cache(cache, cache.files.with_validation(settings.holdout), spec, settings)
+
+    def start(self, recipe: Recipe, data: TrainingData) -> None:
+        if self.texts is not None:
+            captions.start_conditioners(recipe, data.train)
+
+    @classmethod
+    def held_out(
+        cls, request: DataRequest, spec: DataSpec, stored: StoredData | None
+    ) -> TrainingData:
+        return held_out_images(request, spec, stored)
+
+    @classmethod
+    def check(cls, roots: tuple[str, ...], **options: Any) -> Findings:
+        return check_images(roots, **options)
+
+
+def _require_classes(classes: tuple[str, ...], condition: str) -> None:
+    if condition == "class" and not classes:
+        raise UserError(
+            "condition=class, but the data has no classes. Put every image in a folder named "
+            "after its class (two or more), or set condition=none."
+        )

@@ -1,0 +1,67 @@
+"""What the kinds of data that are made of pictures share."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from impasto.core.batches import DatasetBatches
+from impasto.core.errors import UserError, listed
+from impasto.core.settings import Settings, Tree
+from impasto.core.specs import Budget, DataSpec
+from impasto.data.kind import DataKind, DataRequest, StoredData
+from impasto.data.pixels.cache import Cache
+from impasto.data.pixels.decoding import CHANNEL_NAMES
+from impasto.data.pixels.settings import DataSettings, format_size
+from impasto.storage.atomic import Damaged
+
+SMALLEST_DEFAULT_SIDE = 64
+_LARGEST_SIDE = [(0.0, SMALLEST_DEFAULT_SIDE), (5e16, 128), (2e18, 256)]
+
+
+@dataclass
+class Pictures(DataKind):
+    """Pictures from files, decoded into caches; or from a PyTorch dataset, which has none."""
+
+    Settings: ClassVar[type[Settings]] = DataSettings
+    adjustable: ClassVar[tuple[str, ...]] = ("flip", "cache")  # a cache changes no batch
+    automatic: ClassVar[tuple[str, ...]] = ("size", "channels")
+
+    @classmethod
+    def settings_of(cls, spec: DataSpec) -> Tree:
+        return {"data": {"size": format_size((spec.height, spec.width)), "channels": spec.channels}}
+
+    @classmethod
+    def describe(cls, spec: DataSpec) -> dict[str, str]:
+        return {"images": f"{spec.height}x{spec.width}, {channel_name(spec.channels)}"}
+
+
+def channel_name(count: int) -> str:
+    return CHANNEL_NAMES.get(count, f"{count} channels")
+
+
+def largest_side(budget: Budget) -> int:
+    """The size that larger images are brought down to, unless the user gives one."""
+    return budget.pick(_LARGEST_SIDE)
+
+
+def with_reading(spec: DataSpec, settings: DataSettings) -> DataSpec:
+    """Record how files became images, so that inference can read its own alike."""
+    return spec.model_copy(update=settings.model_dump(include={"fit", "background"}))
+
+
+def stored_caches(request: DataRequest, stored: StoredData, *keys: str) -> list[Cache]:
+    """The caches that a run has recorded under these keys; none if it reads a PyTorch dataset."""
+    if stored.roots and request.dataset is not None:
+        raise UserError(
+            f"This run reads {listed(stored.roots)}, not a dataset. Choose a new folder."
+        )
+    if not stored.roots:
+        if request.dataset is None or len(DatasetBatches(request.dataset)) != stored.items:
+            raise UserError(
+                f"This run was trained on a PyTorch dataset of {stored.items} items. Pass the same "
+                "one again: impasto.resume(run, data=dataset)."
+            )
+        return []
+    try:
+        return [Cache.from_json(stored.record[key]) for key in keys]
+    except (KeyError, TypeError, ValueError) as error:
+        raise Damaged(f"{stored.run / 'data.json'} is damaged. Restore it from a copy.") from error

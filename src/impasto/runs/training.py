@@ -1,0 +1,131 @@
+"""Carrying out `train` or `resume`: plan the run, build its recipe, and hand it to the engine."""
+
+import os
+import time
+from collections import Counter
+from contextlib import ExitStack
+from functools import partial
+
+import torch
+
+from impasto.core.devices import choose_device
+from impasto.core.errors import LostContact, UserError
+from impasto.core.notices import warn
+from impasto.core.recipe import Recipe
+from impasto.core.seeds import CPU, forked, reseed
+from impasto.core.settings import lookup
+from impasto.data.kind import TrainingData
+from impasto.data.pixels.tokens import tokenized
+from impasto.engine.callbacks import Evaluation
+from impasto.engine.checkpoints import Checkpoints
+from impasto.engine.parallel import join, naming_lost_contact
+from impasto.engine.trainer import Trainer
+from impasto.runs import finetuning, folder, tokenizers
+from impasto.runs.config import layered, recipe_class
+from impasto.runs.evaluation import evaluation_in_training
+from impasto.runs.folder import Run
+from impasto.runs.launcher import Died, launch
+from impasto.runs.planning import Job, Plan, data_request, plan_new, plan_resume
+from impasto.runs.report import ReportLogger, bring_up_to_date
+from impasto.runs.scores import keep_scores
+from impasto.storage.outputs import require_free
+
+_DEATHS_AT_ONE_CHECKPOINT = 3
+
+
+def run_job(job: Job, devices: int) -> Run:
+    """Train in this process, or in `devices` new ones, which start again if one of them dies."""
+    if devices < 1:
+        raise UserError(f"Cannot train on {devices} devices. Give 1 or more.")
+    if devices == 1:
+        with naming_lost_contact():
+            execute(job)
+        return Run(job.out)
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise UserError("torchrun has started the processes already. Leave --devices out.")
+    deaths = Counter[int]()
+    while True:
+        try:
+            launch(execute, job, devices)
+            return Run(job.out)
+        except (Died, LostContact) as error:
+            deaths[step := Run(job.out).step] += 1
+            if deaths[step] == _DEATHS_AT_ONE_CHECKPOINT:
+                raise
+            warn(f"{str(error).split('. ')[0]}. All start again, from step {step}.")
+
+
+def execute(job: Job) -> None:
+    """Train, as one of a run's processes. The run folder is not written until all is checked."""
+    began = time.monotonic()
+    stored = folder.read_config(job.out)[1] if folder.is_run(job.out) else {}
+    device = choose_device(str(lookup(layered(stored, job.given), "train.device", "auto")))
+    world = join(device)
+    with ExitStack() as held:
+
+        def make_plan() -> Plan:
+            if not folder.is_run(job.out):
+                require_free(job.out, "That is no run of impasto. Choose a new --out.")
+                return plan_new(job, device, world.size)
+            held.enter_context(folder.locked(job.out))
+            resumes = job.recipe is None or folder.has_progress(job.out)
+            return plan_resume(job) if resumes else plan_new(job, device, world.size)
+
+        def claim_folder() -> None:
+            if not stored:
+                held.enter_context(folder.locked(job.out))
+                require_free(job.out, "Another command has just begun there.")
+            counts = {"train": len(data.train), "held_out": len(data.validation or ())}
+            folder.write_config(job.out, plan.config, steps)
+            folder.write_data_record(job.out, plan.data_record() | {"counts": counts})
+            plan.data.save(job.out)
+
+        plan = world.on_main(make_plan)
+        recipe, data, evaluation = world.each(lambda: _build(job, plan, device))
+        trainer = Trainer(
+            recipe,
+            data.train,
+            plan.config.shared,
+            out=job.out,
+            validation=data.validation,
+            evaluation=evaluation,
+            trackers=[ReportLogger(job.out)],
+        )
+        world.on_main(lambda: folder.clear_unstarted(job.out) if stored and plan.is_new else None)
+        steps = trainer.plan(spent=time.monotonic() - began)
+        world.on_main(claim_folder)
+        if steps is not None and Run(job.out).step >= steps and world.is_main:
+            bring_up_to_date(job.out)
+        try:
+            trainer.fit()
+        finally:
+            if world.is_main and trainer.plan() != steps:  # it has changed, to keep to its time
+                folder.write_config(job.out, plan.config, trainer.plan())
+
+
+def _build(
+    job: Job, plan: Plan, device: torch.device
+) -> tuple[Recipe, TrainingData, Evaluation | None]:
+    """Open the data and build the recipe. It is slow on a machine that has no cache yet."""
+    config, spec, train = plan.config, plan.data.spec, plan.config.shared.train
+    data = plan.data.open(data_request(config, plan.roots, job.dataset))
+    with forked():
+        reseed(CPU, train.seed, "weights")
+        recipe = recipe_class(config.recipe)(config.own, spec)
+        if train.init is not None and (plan.is_new or not Checkpoints(job.out).steps()):
+            finetuning.start_from(recipe, train.init, trust_code=job.trust_code)
+        reseed(CPU, train.seed, "text")
+        plan.data.start(recipe, data)
+    batches = data
+    if spec.tokenizer is not None:
+        tokenizer = tokenizers.load_into(
+            recipe.model,
+            spec.tokenizer,
+            config,
+            job.out,
+            is_new=plan.is_new,
+            trust_code=job.trust_code,
+        )
+        batches = tokenized(data, tokenizer.to(device))
+    settings, keep = config.shared.evaluation, partial(keep_scores, job.out)
+    return recipe, batches, evaluation_in_training(recipe.model, data, settings, keep, device)

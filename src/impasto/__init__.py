@@ -12,27 +12,27 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from impasto.commands.check import check
     from impasto.commands.demo import demo
     from impasto.commands.evaluate import evaluate
     from impasto.commands.export import export
     from impasto.commands.import_checkpoint import import_checkpoint
+    from impasto.commands.inference import inpaint, sample, translate, walk
     from impasto.commands.info import info
-    from impasto.commands.inpaint import inpaint
     from impasto.commands.load import load
     from impasto.commands.recipes import recipe_settings, recipes
-    from impasto.commands.sample import sample, walk
     from impasto.commands.tokenize import decode, encode, reconstruct
     from impasto.commands.train import resume, train
     from impasto.core.condition import Condition, ConditionSpec
     from impasto.core.errors import Diverged, ImpastoError, Interrupted, UserError
     from impasto.core.model import Model
+    from impasto.core.plugin import Family, Flag
     from impasto.core.recipe import Loss, Phase, Recipe, Sheet, Step
     from impasto.core.settings import Settings
     from impasto.core.specs import Budget, DataSpec
-    from impasto.data.images.check import check
+    from impasto.data.kind import DataKind, TrainingData
     from impasto.engine.trainer import Trainer
     from impasto.models.prior.combine import combine
-    from impasto.models.translation.commands import translate
     from impasto.models.translation.model import Translator, TwoWayTranslator
     from impasto.models.translation.recipe import Translation
     from impasto.runs.folder import Run
@@ -42,8 +42,11 @@ __all__ = [
     "Budget",
     "Condition",
     "ConditionSpec",
+    "DataKind",
     "DataSpec",
     "Diverged",
+    "Family",
+    "Flag",
     "ImpastoError",
     "Interrupted",
     "Loss",
@@ -55,6 +58,7 @@ __all__ = [
     "Sheet",
     "Step",
     "Trainer",
+    "TrainingData",
     "Translation",
     "Translator",
     "TwoWayTranslator",
@@ -92,7 +96,7 @@ _HOMES = {
     "engine.trainer": ("Trainer",),
     "models.translation.model": ("Translator", "TwoWayTranslator"),
     "models.translation.recipe": ("Translation",),
-    "data.images.check": ("check",),
+    "commands.check": ("check",),
     "commands.tokenize": ("decode", "encode", "reconstruct"),
     "models.prior.combine": ("combine",),
     "commands.demo": ("demo",),
@@ -102,12 +106,12 @@ _HOMES = {
     "runs.folder": ("Run",),
     "commands.import_checkpoint": ("import_checkpoint",),
     "commands.load": ("load",),
-    "commands.inpaint": ("inpaint",),
-    "commands.sample": ("sample", "walk"),
+    "commands.inference": ("inpaint", "sample", "translate", "walk"),
+    "core.plugin": ("Family", "Flag"),
+    "data.kind": ("DataKind", "TrainingData"),
     "commands.recipes": ("recipe_settings", "recipes"),
     "commands.info": ("info",),
     "commands.train": ("resume", "train"),
-    "models.translation.commands": ("translate",),
 }
 
 if not TYPE_CHECKING:

@@ -23,10 +23,9 @@ from support import (
 from toys import Regression, fit, line_data
 
 import impasto
-from impasto.commands import train
-from impasto.commands import train as training
 from impasto.core.errors import LostContact
 from impasto.engine.callbacks import Evaluation
+from impasto.runs import training
 from impasto.runs.launcher import launch
 
 FAMILIES = {"gan": {"model.network.norm": "batch"}, "diffusion": {}, "vqvae": {}}
@@ -84,7 +83,7 @@ def test_two_machines_agree_with_one_and_a_killed_worker_comes_back(shapes, tmp_
         assert rows_of(tmp_path / name) == [pytest.approx(r, 1e-3, 1e-5) for r in rows_of(one)]
 
 
-def _execute_and_die_once(job, execute=train._execute):
+def _execute_and_die_once(job, execute=training.execute):
     with die_once(job.out.with_name("died")):
         execute(job)
 
@@ -92,7 +91,7 @@ def _execute_and_die_once(job, execute=train._execute):
 @pytest.mark.slow
 def test_with_devices_too_a_killed_process_comes_back(cli, shapes, trained, tmp_path):
     command = "train", "gan", shapes, "--out", tmp_path / "run", *words(TINY["gan"] | OFTEN)
-    with mock.patch.object(training, "_execute", _execute_and_die_once):
+    with mock.patch.object(training, "execute", _execute_and_die_once):
         outcome = cli(*command, "--devices", 2)
     assert outcome.status == 0
     assert "All start again, from step 4" in outcome.err

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
 import impasto
-from impasto.cli import drawing, exporting, importing, inspecting, tokens, training, translating
+from impasto.cli import inference, inspection, interop, tokenize, training
+from impasto.cli.declared import GroupedCommand
+from impasto.core import catalog
 from impasto.core.errors import Interrupted
 from impasto.core.notices import notice
 
@@ -21,16 +23,18 @@ app = typer.Typer(
 )
 
 
-for command in (
-    *(training.demo, inspecting.recipes, inspecting.check, training.train, training.resume),
-    *(drawing.sample, drawing.walk, drawing.inpaint, translating.translate),
-    *(tokens.encode, tokens.decode, tokens.reconstruct, tokens.combine, inspecting.info),
-):
-    app.command()(command)
-app.command("eval")(inspecting.evaluate)
-app.command("import")(importing.import_checkpoint)
-app.command()(exporting.export)
-app.command()(inspecting.ui)
+_RENAMED = {"evaluate": "eval", "import_checkpoint": "import"}
+
+_COMMANDS: tuple[Any, ...] = (
+    *(training.demo, inspection.recipes, inspection.check, training.train, training.resume),
+    *(inference.sample, inference.walk, inference.inpaint, inference.translate),
+    *(tokenize.encode, tokenize.decode, tokenize.reconstruct),
+    *(family.resolve(path) for family in catalog.families() for path in family.own_commands),
+    *(inspection.info, inspection.evaluate, interop.import_checkpoint, interop.export),
+    inspection.ui,
+)
+for command in _COMMANDS:
+    app.command(_RENAMED.get(command.__name__), cls=GroupedCommand)(command)
 
 
 def _print_version(wanted: bool) -> None:

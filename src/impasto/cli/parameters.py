@@ -1,7 +1,7 @@
 """The options that commands share, and their ways of printing."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -27,28 +27,13 @@ Trust = Annotated[
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Write into a folder that holds files, replacing namesakes.")
 ]
-Label = Annotated[list[str] | None, Option(help="A class to draw. Repeat it for several in turn.")]
-Seed = Annotated[int, Option(help="The same seed gives the same results.")]
-Steps = Annotated[int | None, Option(help="Diffusion, music: sampling steps.")]
-Guidance = Annotated[float | None, Option(help="The pull towards what is asked; 1 is none.")]
-Prompt = Annotated[list[str] | None, Option(help="A text to draw. Repeat it for several in turn.")]
-PromptFile = Annotated[Path | None, Option(help="A text file with a prompt on each line.")]
-Vectors = Annotated[Path | None, Option(help="Sentence vectors in a .npy file, as the prompts.")]
-Negative = Annotated[str | None, Option(help="Diffusion: a text to steer away from.")]
 Encoder = Annotated[
     str | None, Option(help="The text encoder's folder or hub name, if it is not where it was.")
-]
-Truncation = Annotated[
-    float | None, Option(help="GAN: limit the noise to this many standard deviations.")
 ]
 Input = Annotated[Path, Argument(help="An image, or a folder of them.")]
 Resize = Annotated[
     bool, Option("--resize", help="First scale and crop each image to the size of training.")
 ]
-
-
-def given(**options: Any) -> dict[str, Any]:
-    return {key: value for key, value in options.items() if value is not None}
 
 
 def say(text: str) -> None:

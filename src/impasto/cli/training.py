@@ -1,7 +1,6 @@
 """The commands that train."""
 
 import os
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,8 +9,9 @@ from typer import Argument, Option
 
 import impasto
 from impasto.cli.parameters import Devices, Overrides, Trust, say
+from impasto.core import catalog
 from impasto.core.errors import UserError, listed
-from impasto.core.notices import notice
+from impasto.core.notices import notice, quoted
 
 
 def demo(
@@ -27,10 +27,9 @@ def demo(
         raise UserError(f"The demo takes one recipe, but got {listed(names)}. Leave the rest out.")
     run = impasto.demo(*names, out=out, settings=settings)
     say(f"Look at {run.path / 'samples' / 'grid.png'}")
-    more = " tokenizer=MODEL" if names == ["prior"] else ""
     recipe = names[0] if names else "diffusion"
-    folders = "FOLDER_A FOLDER_B" if impasto.info(run).get("domains") else "FOLDER"
-    say(f"Next, on your own files: impasto train {recipe} {folders} --out RUN{more}")
+    rest = catalog.family_of("recipe", recipe).train_usage
+    say(f"Next, on your own files: impasto train {recipe} {rest}")
 
 
 def train(
@@ -85,17 +84,6 @@ def _sort_words(words: Sequence[str] | None) -> tuple[list[str], dict[str, Any]]
 def _say_next(run: Path) -> None:
     if not (run / "model" / "config.json").exists():
         return  # a user's own module, which only its author can load
-    model = shlex.quote(str(run))
-    if (summary := impasto.info(run))["model"] in ("dvae", "vqvae"):
-        notice(f"Next: impasto reconstruct {model} IMAGES --out reconstructions")
-        notice(f"To draw new images: impasto train prior DATA --out RUN tokenizer={model}")
-    elif roll := summary.get("roll"):
-        chords = ' --chords "C G Am F"' * ("chords" in roll["given"])
-        notice(f"Next: impasto sample {model} --out samples{chords} --wav")
-    elif summary.get("domains"):
-        notice(f"Next: impasto translate {model} IMAGES --out translated")
-    elif any("untrained" in warning for warning in summary["warnings"]):
-        notice(f"Next: train the other levels, then: impasto combine {model} OTHERS --out MODEL")
-    else:
-        prompt = ' --prompt "YOUR TEXT"' if (summary["text"] or {}).get("encoder") else ""
-        notice(f"Next: impasto sample {model} --out samples{prompt}")
+    summary = impasto.info(run)
+    for line in catalog.family_of("model", summary["model"]).next_steps(quoted(run), summary):
+        notice(line)

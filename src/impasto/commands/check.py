@@ -26,7 +26,7 @@ def check(
     and a `reason`. `column`, `metre` and `bars` are the settings `text.column`, `data.metre` and
     `data.bars`. The kind of data is told from the files' names, unless a `recipe` is given.
     """
-    roots = tuple(map(os.fspath, data))
+    roots = tuple(os.fspath(root) for root in data)
     options |= {"column": column, "metre": metre, "bars": bars}
     options = {key: value for key, value in options.items() if value is not None}
     kind = (

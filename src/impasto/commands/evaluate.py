@@ -13,6 +13,7 @@ from impasto.core.batches import data_order
 from impasto.core.devices import choose_device
 from impasto.core.errors import ImpastoError, UserError
 from impasto.core.notices import warn
+from impasto.core.options import flag
 from impasto.core.settings import validate
 from impasto.core.specs import DataSpec
 from impasto.data.kind import DataRequest, TrainingData, kind_of
@@ -54,6 +55,7 @@ def evaluate(
     device: str = "auto",
     trust_code: bool = False,
     text_encoder: PathLike | None = None,
+    **options: Any,
 ) -> dict[str, Any]:
     """The scores that suit a model, on held-out data; or the distance between two sets of images.
 
@@ -67,6 +69,7 @@ def evaluate(
         side: Images are resized to it for the backbone.
         reverse: Score a translator from B to A.
         out: A folder for the sheet of nearest neighbours. By default it is in the run.
+        options: Any that the model's family declares for `eval`.
 
     Returns:
         `metrics`; for each of them, its `methods`; `warnings`; and the paths of any `pictures`;
@@ -78,10 +81,11 @@ def evaluate(
     features = Backbone(
         DEFAULT_BACKBONE if backbone is None else backbone, side, choose_device(device)
     )
+    options |= {"reverse": True} if reverse else {}
     if out is not None:
         require_writable(Path(out).expanduser())
     if isinstance(model, Tensor) or not _is_model(Path(model).expanduser()):
-        if reverse or text_encoder or out:
+        if options or text_encoder or out:
             raise UserError("--reverse, --text-encoder and --out are for a model. Leave them out.")
         return _summary(_compare(model, data, wanted, features, n), {})
     if isinstance(data, Tensor):
@@ -90,9 +94,8 @@ def evaluate(
     found = find_model(Path(model))
     run = found.parent if folder.is_run(found.parent) else None
     loaded = load(found, device=device, trust_code=trust_code, text_encoder=text_encoder)
-    options = {"reverse": True} if reverse else {}
-    if options.keys() - loaded.family.flags("eval"):
-        raise UserError("--reverse is for a model that translates. Leave it out.")
+    for key in sorted(options.keys() - loaded.family.flags("eval")):
+        raise UserError(f"A {type(loaded).__name__} model does not take {flag(key)}. Leave it out.")
     evaluator_type, held_out = evaluator_class(loaded), _held_out(loaded.spec, _roots(data), run)
     evaluator = evaluator_type(loaded, held_out, features, n, seed, **options)
     if (backbone is not None or side) and not evaluator.uses_backbone(evaluator.chosen(wanted)):

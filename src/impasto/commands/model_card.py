@@ -1,4 +1,4 @@
-"""What a model's card says: all that its folder and its run know, and no path of this machine."""
+"""The content of a model card, from the model's folder and its run, with no local path in it."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -6,28 +6,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import torch
 from PIL import Image
 
 import impasto
 from impasto.core.errors import UserError, listed
 from impasto.core.model import Model
 from impasto.core.notices import notice, warn
-from impasto.core.recipe import Sheet
 from impasto.core.specs import DataSpec
+from impasto.data.kind import kind_of
 from impasto.interop.card import Card
 from impasto.interop.importing.record import read_record
-from impasto.models.diffusion.model import Diffusion
-from impasto.models.music.model import Music
-from impasto.models.music.roll_pictures import draw_roll
-from impasto.nn.tokenizer import Tokenizer
 from impasto.runs.folder import Run, read_data_record
 from impasto.runs.scores import in_words, read_scores
 from impasto.storage.model_paths import is_path
 from impasto.storage.sheets import contact_sheet
 
-_MOST_STEPS = 25
-_CHANNELS = {1: "grey", 3: "RGB", 4: "RGBA"}
 _FOLDERS = re.compile(r"(?<![^\s(])(?:[A-Za-z]:\\|[~.]*/)[^;,]*[/\\]")
 
 
@@ -51,10 +44,14 @@ def card_for(
         "imported from": record.project if (record := read_record(source)) else "",
         "exported by": f"impasto {impasto.__version__}",
     }
-    metadata = {"library_name": format, "pipeline_tag": _task(model), "tags": ["impasto", recipe]}
+    metadata = {
+        "library_name": format,
+        "pipeline_tag": model.family.hub_task(model.spec),
+        "tags": ["impasto", recipe],
+    }
     return Card(
         title=title,
-        metadata={key: value for key, value in metadata.items() if value},  # type: ignore[misc]
+        metadata={key: value for key, value in metadata.items() if value},
         model={name: text for name, text in facts.items() if text},
         data={name: text for name, text in _data(model.spec, run) if text},
         scores=list(_scores(source, run, header)),
@@ -66,21 +63,10 @@ def card_for(
 def samples_of(model: Model, run: Path | None, step: int) -> Image.Image | None:
     """New samples. A model that needs pictures to work on shows its run's preview of that step."""
     if not hasattr(model, "sample"):
-        name = "reconstructions" if isinstance(model, Tokenizer) else "a_to_b"
-        return _preview(run, name, step) if run else None
-    # A thousand steps, as some published models take, would be hours on a CPU.
-    quick: dict[str, Any] = {}
-    if isinstance(model, Diffusion | Music) and model.config.sampling.steps > _MOST_STEPS:
-        quick = {"steps": _MOST_STEPS, "sampler": "multistep"}
+        return _preview(run, model.family.preview, step) if run and model.family.preview else None
     notice("Drawing samples for the card. --no-samples does without.")
     try:
-        if isinstance(model, Music):
-            chords = "C G Am F" if "chords" in model.conditioner.given else None
-            rolls = model.sample(4, chords=chords, **quick).numpy() > 0.5
-            pictures = [draw_roll(roll, model.pitches.start, model.bar) for roll in rolls]
-            return contact_sheet(Sheet(torch.stack(pictures), 1))
-        count, columns = (24, 8) if model.spec.side <= 128 else (4, 4)
-        return contact_sheet(Sheet(model.sample(count, **quick), columns))
+        return contact_sheet(model.family.card_samples(model))
     except UserError as error:
         warn(f"the card has no new samples. {error}")
         return None
@@ -95,23 +81,11 @@ def _preview(run: Path, name: str, step: int) -> Image.Image | None:
     return None
 
 
-def _task(model: Model) -> str:
-    if model.spec.roll or model.spec.classes or not hasattr(model, "sample"):
-        return "image-to-image" if model.spec.domains else ""
-    return "text-to-image" if model.spec.text else "unconditional-image-generation"
-
-
 def _data(spec: DataSpec, run: Path | None) -> Iterator[tuple[str, str]]:
     with suppress(UserError, KeyError):
         if run and (counts := read_data_record(run).get("counts")):
             yield "examples", "{train:,} to train on, {held_out:,} held out".format(**counts)
-    if spec.roll:
-        yield "music", f"windows of {spec.height} sixteenths in {spec.roll.metre}"
-        yield "follows", listed(spec.roll.given)
-    else:
-        ends = [spec.channels, *([spec.domains.channels_b] if spec.domains else [])]
-        kinds = " to ".join(_CHANNELS.get(count, f"{count} channels") for count in ends)
-        yield "images", f"{spec.height}x{spec.width}, {kinds}"
+    yield from kind_of(spec).describe(spec).items()
     yield "classes", listed(spec.classes, 100)
     if (text := spec.text) is not None:
         encoder = text.encoder or f"none; sentence vectors of width {text.width}"

@@ -9,13 +9,12 @@ import torch
 
 from impasto.commands.load import load
 from impasto.commands.token_files import Encoded, read_tokens, write_tokens
-from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.notices import notice
 from impasto.data.pixels.inputs import Inputs, png_names
 from impasto.nn.tokenizer import Tokenizer, perplexity, usage
 from impasto.runs.tokenizers import tokenizer_in
-from impasto.storage.outputs import PathLike, output_folder, require_writable
+from impasto.storage.outputs import PathLike, output_file, output_folder
 from impasto.storage.pictures import save_png, to_picture
 
 
@@ -32,12 +31,7 @@ def encode(
     Images keep their size; with `resize` they are first scaled and cropped to that of training.
     Gives the number of `images`, and each level's `usage` and `perplexity` over all of them.
     """
-    path = Path(out).expanduser()
-    if path.is_dir() or path.suffix.lower() != ".npz":
-        raise UserError(f"{path} is no .npz file. Give --out a name such as tokens.npz.")
-    if path.exists() and not overwrite:
-        raise UserError(f"{path} exists. Choose a new --out, or pass --overwrite to replace it.")
-    require_writable(path.parent)
+    path = output_file(out, overwrite, "tokens.npz")
     tokenizer = _tokenizer(model)
     items = list(_encoded(tokenizer, Inputs(input), resize))
     write_tokens(path, items, tokenizer)

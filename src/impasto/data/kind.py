@@ -128,7 +128,7 @@ class DataKind:
     def held_out(
         cls, request: DataRequest, spec: DataSpec, stored: StoredData | None
     ) -> TrainingData:
-        """Read data for `eval` as the model's own was read. `stored` is its run's, if it has one."""
+        """Read data for `eval` as the model's own was read. `stored` is its run's, if any."""
         raise UserError(f"There are no scores for {spec.kind} data. `impasto info` has the best.")
 
     @classmethod

@@ -29,8 +29,8 @@ class SharedSettings(TrainerSettings):
 
 
 @cache
-def _shared_settings(kind: type[DataKind]) -> type[SharedSettings]:
-    return create_model("SharedSettings", __base__=SharedSettings, data=(kind.Settings, {}))
+def _shared_settings(data: Any) -> type[SharedSettings]:
+    return create_model("SharedSettings", __base__=SharedSettings, data=(data, {}))
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def parse_config(
     keys = (key for key, _ in flatten(tree)) if keys is None else keys
     return RunConfig(
         recipe,
-        validate(_shared_settings(kind_read_by(cls)), shared, keys=keys),
+        validate(_shared_settings(kind_read_by(cls).Settings), shared, keys=keys),
         validate(cls.Config, own, keys=keys),
     )
 

@@ -13,6 +13,7 @@ from impasto.core.notices import notice
 from impasto.core.settings import Tree, lookup
 from impasto.core.text import TextSettings
 from impasto.data.kind import DataKind, DataRequest
+from impasto.data.layout import Skipped
 from impasto.data.pixels.files import name_skipped
 from impasto.engine.checkpoints import Checkpoints
 from impasto.runs import finetuning, folder, sizing, tokenizers
@@ -73,8 +74,9 @@ def plan_new(job: Job, device: torch.device, processes: int) -> Plan:
 
     budget = partial(sizing.budget_of, checked.shared.train, device, processes=processes)
     request = data_request(checked, job.roots, job.dataset)
-    data = checked.kind.prepare(replace(request, budget=budget, init=start and start.model.spec))
-    name_skipped(data.skipped)
+    request = replace(request, budget=budget, init=start.model.spec if start else None)
+    data = checked.kind.prepare(request)
+    name_skipped([Skipped(*entry) for entry in data.skipped])
     data.spec = data.spec.model_copy(update={"tokenizer": tokenizer, **_kind_name(data)})
 
     given = layered(start.settings(data.spec) if start else {}, job.given, data.chosen)

@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from impasto.commands.info import warnings_of
 from impasto.core.errors import listed
 from impasto.core.specs import DataSpec
 from impasto.data.kind import kind_of
@@ -143,3 +142,17 @@ def _data(run: Path) -> dict[str, str]:
     skipped = [entry for part in parts for entry in part.get("skipped", ())]
     facts["skipped"] = listed([f"{Path(path).name} ({reason})" for path, reason in skipped], 10)
     return {name: text for name, text in facts.items() if text}
+
+
+def warnings_of(run: Path, progress: dict[str, Any]) -> list[str]:
+    lasting = {entry["name"]: entry for entry in read_warnings(run) if entry["until"] is None}
+    warnings = [f"Since step {entry['since']}, {entry['text']}" for entry in lasting.values()]
+    if progress["skipped"] and "skips" not in lasting:
+        warnings.append(
+            f"{progress['skipped']} updates were skipped, as their numbers were not finite. A few "
+            "are normal with fp16; if there are many, lower the learning rate."
+        )
+    for path in sorted(Checkpoints(run).folder.glob("step-*")):
+        if path.suffix in (".damaged", ".diverged"):
+            warnings.append(f"{path.name} was set aside as {path.suffix[1:]}; it can be deleted.")
+    return warnings

@@ -18,6 +18,17 @@ def output_folder(out: PathLike, overwrite: bool) -> Path:
     return folder
 
 
+def output_file(out: PathLike, overwrite: bool, *examples: str) -> Path:
+    """Check a file's path. It must end as one of the `examples` does."""
+    path = Path(out).expanduser()
+    if path.is_dir() or path.suffix.lower() not in (Path(name).suffix for name in examples):
+        raise UserError(f"Cannot write {path}. Give --out a name like {' or '.join(examples)}.")
+    if path.exists() and not overwrite:
+        raise UserError(f"{path} exists. Choose a new --out, or pass --overwrite to replace it.")
+    require_writable(path.parent)
+    return path
+
+
 def require_free(folder: Path, way_out: str) -> None:
     """Refuse a folder that holds anything, or that could not be made."""
     if folder.is_dir():

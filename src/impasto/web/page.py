@@ -7,10 +7,11 @@ import gradio as gr
 
 from impasto.core.errors import ImpastoError
 from impasto.core.model import Model
+from impasto.core.plugin import Flag
 from impasto.runs.pages.markup import Html, tag
 from impasto.runs.pages.overview import side_by_side
 from impasto.web.library import Library
-from impasto.web.playground import MOST_BARS, MOST_RESULTS, controls_for, play
+from impasto.web.playground import controls_for, declared_controls, play
 
 _SECONDS_BETWEEN_LOOKS = 4
 _SHOWN_AT_FIRST = 3
@@ -83,40 +84,41 @@ def _runs(page: Any, library: Library) -> None:
 
 
 def _fields() -> dict[str, Any]:
-    hidden: dict[str, Any] = {"visible": False}
-    return {
-        "label": gr.Dropdown([], label="Class", allow_custom_value=True, **hidden),
-        "prompt": gr.Textbox(label="Prompt", **hidden),
-        "picture": gr.Image(
-            label="Picture",
-            type="filepath",
-            image_mode=None,
-            sources=["upload"],
-            height=240,
-            **hidden,
-        ),
-        "melody": gr.File(label="Melody, as MIDI", height=120, **hidden),
-        "chords": gr.Textbox("C G/B Am7 F", label="Chords", info="One a bar, or [G Am]", **hidden),
-        "key": gr.Textbox(label="Key", placeholder="any", **hidden),
-        "bars": gr.Slider(1, MOST_BARS, 8, step=1, label="Bars", **hidden),
-        "tempo": gr.Slider(40, 220, 100, step=1, label="Tempo", **hidden),
-        "reverse": gr.Checkbox(label="From B to A", **hidden),
-        "resize": gr.Checkbox(True, label="Work at the size of training", **hidden),
-        "count": gr.Slider(1, MOST_RESULTS, 18, step=1, label="How many", **hidden),
-        "guidance": gr.Slider(0, 8, 1, step=0.1, label="Guidance", **hidden),
-        "seed": gr.Number(0, label="Seed", precision=0, **hidden),
-    }
+    """A hidden field for the input picture, and one for each option that a family shows."""
+    picture = gr.Image(
+        label="Picture",
+        type="filepath",
+        image_mode=None,
+        sources=["upload"],
+        height=240,
+        visible=False,
+    )
+    # Text comes first and numbers last.
+    controls = sorted(declared_controls().items(), key=lambda item: item[1][0] in (int, float))
+    return {"input": picture} | {name: _field(name, *control) for name, control in controls}
 
 
-def _presets(model: Model) -> dict[str, dict[str, Any]]:
-    """What the fields begin with."""
-    classes = [("All in turn", ""), *((name, name) for name in model.spec.classes)]
-    captions = model.spec.text.captions if model.spec.text else ()
-    return {
-        "label": {"choices": classes, "value": ""},
-        "prompt": {"value": captions[0] if captions else ""},
-        "guidance": {"value": getattr(getattr(model.config, "conditioner", None), "guidance", 1)},
-    }
+def _field(name: str, kind: Any, about: Flag) -> Any:
+    common: dict[str, Any] = {"label": about.label, "visible": False}
+    if name == "label":
+        return gr.Dropdown([], allow_custom_value=True, **common)
+    if kind is Path:
+        return gr.File(height=120, **common)
+    if kind is bool:
+        return gr.Checkbox(**common)
+    if about.span:
+        return gr.Slider(*about.span, step=1 if kind is int else 0.1, **common)
+    if kind in (int, float):
+        return gr.Number(precision=0 if kind is int else None, **common)
+    return gr.Textbox(info=about.help if kind is str else None, **common)
+
+
+def _first_values(model: Model) -> dict[str, dict[str, Any]]:
+    """The updates that show a model's fields. An upload stays from one model to the next."""
+    updates = {k: {} if v is None else {"value": v} for k, v in controls_for(model).items()}
+    if "label" in updates:
+        updates["label"]["choices"] = [("All in turn", ""), *((c, c) for c in model.spec.classes)]
+    return updates
 
 
 def _playground(tab: Any, library: Library, scratch: Path) -> None:
@@ -157,8 +159,7 @@ def _playground(tab: Any, library: Library, scratch: Path) -> None:
         }
         cleared[gallery] = gr.update(value=None, visible=True)
         try:
-            model = library.model(chosen)
-            shown, presets = controls_for(model), _presets(model)
+            shown = _first_values(library.model(chosen))
         except ImpastoError as error:
             return (
                 cleared
@@ -166,7 +167,7 @@ def _playground(tab: Any, library: Library, scratch: Path) -> None:
                 | {f: gr.update(visible=False) for f in fields.values()}
             )
         updates = {
-            f: gr.update(visible=key in shown, **presets.get(key, {})) for key, f in fields.items()
+            f: gr.update(visible=key in shown, **shown.get(key, {})) for key, f in fields.items()
         }
         return cleared | updates | {message: ""}
 
@@ -181,7 +182,7 @@ def _playground(tab: Any, library: Library, scratch: Path) -> None:
         return {
             message: "",
             gallery: gr.update(value=pictures, visible=not is_one),
-            single: gr.update(value=pictures[0][0], visible=is_one),
+            single: gr.update(value=pictures[0][0] if is_one else None, visible=is_one),
             sound: gr.update(
                 value=results.sound and str(results.sound), visible=bool(results.sound)
             ),
@@ -195,5 +196,5 @@ def _playground(tab: Any, library: Library, scratch: Path) -> None:
     outputs = [message, gallery, single, sound, download]
     tab.select(relist, name, name, show_progress="hidden")
     name.change(fit, name, [*outputs, *fields.values()], show_progress="hidden")
-    triggers = [go.click, fields["prompt"].submit, fields["chords"].submit]
+    triggers = [go.click, *(f.submit for f in fields.values() if isinstance(f, gr.Textbox))]
     gr.on(triggers, generate, {name, *fields.values()}, outputs, show_progress_on=[gallery, single])

@@ -1,22 +1,17 @@
-"""What the playground offers for a model, and what it does with the answers. It knows no Gradio."""
+"""The playground without Gradio: the controls for a model, and the command behind Generate."""
 
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from impasto.commands.sample import sample
-from impasto.commands.tokenize import reconstruct
+import impasto
+from impasto.core import catalog
 from impasto.core.errors import UserError
 from impasto.core.model import Model
-from impasto.models.music.model import Music
-from impasto.models.translation.commands import translate
-from impasto.models.translation.model import Translating
-from impasto.models.translation.styles import StyleTranslator
-from impasto.nn.tokenizer import Tokenizer
+from impasto.core.plugin import Flag
 
-MOST_RESULTS, MOST_BARS = 32, 64
 _KEPT = 20
 
 
@@ -27,56 +22,50 @@ class Results(NamedTuple):
     download: Path
 
 
-def controls_for(model: Model) -> set[str]:
-    """The names of the fields that apply."""
-    if isinstance(model, Music):
-        given = model.conditioner.given
-        more = {"chords"} & set(given) | ({"melody"} if "melody" in given else set())
-        return {"bars", "tempo", "key", "seed", *more}
-    if isinstance(model, Tokenizer):
-        return {"picture", "resize"}
-    if isinstance(model, Translating):
-        styles = {"seed", "count"} if isinstance(model, StyleTranslator) else set()
-        return {"picture", "resize", *styles, *["reverse"] * model.is_two_way}
-    if not hasattr(model, "sample"):
-        raise UserError(f"A {type(model).__name__} has no method `sample`, so it cannot play here.")
-    asked = [name] if (name := model.asks_for()) else []
-    settings = getattr(model.config, "conditioner", None)
-    return {"count", "seed", *asked, *["guidance"] * bool(getattr(settings, "dropout", 0))}
+def declared_controls() -> dict[str, tuple[Any, Flag]]:
+    """Every option that some family shows on the page, with its type."""
+    controls: dict[str, tuple[Any, Flag]] = {}
+    for family in catalog.families():
+        for name, (kind, about) in family.flags(family.use).items():
+            if about.label:
+                controls.setdefault(name, (kind, about))
+    return controls
+
+
+def controls_for(model: Model) -> dict[str, Any]:
+    """The fields that apply to a model, each with its first value."""
+    if not hasattr(model, use := model.family.use):
+        raise UserError(f"A {type(model).__name__} has no method `{use}`, so it cannot play here.")
+    return model.family.controls(model)
 
 
 def play(model: Model, fields: Mapping[str, Any], scratch: Path) -> Results:
-    """It calls what the commands call, into a new folder under `scratch`."""
-    options = {key: fields[key] for key in controls_for(model) if fields[key] not in (None, "")}
-    for key, most in {"count": MOST_RESULTS, "bars": MOST_BARS, "seed": 2**53}.items():
-        if key in options:
-            options[key] = min(most, int(options[key]))
+    """Run the model's main command, into a new folder under `scratch`."""
+    family, shown = model.family, controls_for(model)
+    options = {key: fields[key] for key in shown if fields.get(key) not in (None, "")}
+    for key, (kind, about) in declared_controls().items():
+        if kind is int and key in options:  # a request need not keep to the slider
+            options[key] = min(int(options[key]), int(about.span[1]) if about.span else 2**53)
+    if "input" in shown and "input" not in options:
+        raise UserError("Drop in a picture first.")
     for old in sorted(scratch.glob("play-*"), key=lambda path: path.stat().st_mtime)[:-_KEPT]:
         shutil.rmtree(old, ignore_errors=True)
-    out, count = (
-        Path(tempfile.mkdtemp(prefix="play-", dir=scratch), "impasto"),
-        options.pop("count", 1),
-    )
-
-    if isinstance(model, Music):
-        (piece,) = sample(model, out=out, n=1, wav=True, **options)
-        shown = [(piece.with_suffix(".png"), options.get("chords", "piano roll"))]
-        return Results(shown, piece.with_suffix(".wav"), piece)
-    if isinstance(model, Tokenizer | Translating):
-        if (source := options.pop("picture", None)) is None:
-            raise UserError("Drop in a picture first.")
-        if isinstance(model, Tokenizer):
-            paths = reconstruct(model, source, out=out, **options)
-        else:
-            paths = translate(model, source, out=out, n=count, **options)
-        captions = [path.name for path in paths]
-    else:
-        paths = sample(model, out=out, n=count, **options)
-        asked = options.get("prompt") or options.get("label")
-        names = (
-            [asked] if asked else model.prompts.texts(None) if model.prompts else model.spec.classes
-        )
-        names = names if model.asks_for() else []
-        captions = [names[n % len(names)] if names else path.stem for n, path in enumerate(paths)]
+    out = Path(tempfile.mkdtemp(prefix="play-", dir=scratch), "impasto")
+    paths = getattr(impasto, family.use)(model, out=out, **{**options, **family.playground})
+    names = _captions(model, options)
+    pictures = [
+        (path.with_suffix(".png"), names[n % len(names)] if names else path.stem)
+        for n, path in enumerate(paths)
+    ]
+    sound = next(out.glob("*.wav"), None)
     download = paths[0] if len(paths) == 1 else Path(shutil.make_archive(str(out), "zip", out))
-    return Results(list(zip(paths, captions, strict=True)), None, download)
+    return Results([entry for entry in pictures if entry[0].exists()], sound, download)
+
+
+def _captions(model: Model, options: Mapping[str, Any]) -> Sequence[str]:
+    """What the results were asked for, in turn."""
+    if not (hasattr(model, "sample") and (asked := model.asks_for())):
+        return ()
+    if asked in options:
+        return [options[asked]]
+    return model.prompts.texts(None) if model.prompts else model.spec.classes

@@ -178,7 +178,7 @@ def test_tokens_are_extracted_once_and_are_those_of_the_mirrored_images(
     cached = train_tiny("prior", shapes, tmp_path / "first", flips, tokenizer)
     with mock.patch.object(Vqvae, "tokenize", side_effect=AssertionError):
         train_tiny("prior+pixelsnail", shapes, tmp_path / "second", flips, tokenizer)
-    with mock.patch("impasto.commands.train.tokenized", lambda data, _: data):
+    with mock.patch("impasto.runs.training.tokenized", lambda data, _: data):
         assert_same_bits(cached, train_tiny("prior", shapes, tmp_path / "live", flips, tokenizer))
 
 

@@ -86,7 +86,7 @@ def scan_files(
 
 
 def scan_request(request: DataRequest) -> tuple[Listing | None, Captions | None]:
-    """The same for a run, whose data may be a PyTorch dataset, and whose recipe may read no text."""
+    """The same for a run, which may read a PyTorch dataset, or take no captions."""
     condition, text = request.condition, request.text
     if text is None:
         if condition == "text":

@@ -36,7 +36,7 @@ class Images(Pictures):
         if found is None or request.text is None:
             return cls._read(listing, request, request.condition)
         # The encoder comes before the images are decoded, since it may well be out of reach.
-        text = captions.inherited(request.text, request.init and request.init.text)
+        text = captions.inherited(request.text, request.init.text if request.init else None)
         encoder = captions.open_encoder(found, text)
         data = cls._read(listing, request, "none")
         text_spec, data.texts = captions.embed_new(found, data._ids(), encoder, text)

@@ -14,7 +14,7 @@ from impasto.core.specs import DataSpec, Domains
 from impasto.data.file_table import FileTable
 from impasto.data.held_out import files_to_score, split_in_words
 from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
-from impasto.data.layout import Listing, list_images
+from impasto.data.layout import Listing, Skipped, list_images
 from impasto.data.pairs import batches
 from impasto.data.pairs.layout import Sides, find_sides, require_pairs
 from impasto.data.pairs.settings import DomainSettings
@@ -116,7 +116,7 @@ class TwoDomains(Pictures):
         settings, is_own = request.settings, stored is not None and stored.roots == request.roots
         sides = list_sides(request.roots, settings.layout)
         found = TwoDomains._decoded(sides, settings, spec.height, 0)
-        files.name_skipped(found.skipped)
+        files.name_skipped([Skipped(*entry) for entry in found.skipped])
         a, b = found.caches
         both = [*a.files, *b.files]
         if not is_own or any(file.split == "test" for file in both):

@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from impasto.commands.load import load
 from impasto.core.errors import UserError
 from impasto.core.notices import notice
 from impasto.core.seeds import forked
 from impasto.core.settings import Tree, validate
 from impasto.models.prior.model import Prior
 from impasto.nn.text_encoder import same_vectors
-from impasto.storage.model_folder import save_model
+from impasto.storage.model_folder import find_model, load_model, save_model
 from impasto.storage.outputs import PathLike, require_free
 
 
@@ -71,7 +70,7 @@ def _differences(level: Tree, shared: Tree) -> Tree:
 
 
 def _load(path: PathLike, trust_code: bool) -> Prior:
-    model = load(path, device="cpu", trust_code=trust_code)
+    model = load_model(find_model(path), trust_code=trust_code)
     if not isinstance(model, Prior):
         raise UserError(f"{path} is a {type(model).__name__} model. Name priors only.")
     return model

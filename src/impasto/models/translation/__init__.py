@@ -22,7 +22,7 @@ class EvalOptions(TypedDict, total=False):
 
 
 class TranslationFamily(Family):
-    title = "translators"
+    title = "translation"
     classes = {
         "recipe": {
             "pix2pix": ".pix2pix:Pix2pixRecipe",

@@ -1,45 +1,31 @@
-"""`translate`."""
+"""`translate`: reading the inputs, choosing styles, and writing the results."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from impasto.commands.load import load, method_of
 from impasto.core.errors import UserError
-from impasto.core.model import Model
 from impasto.core.notices import notice
 from impasto.core.progress import progress_bars
 from impasto.core.seeds import derive_seed
 from impasto.data.pixels.inputs import Inputs
 from impasto.models.translation.model import Translating
-from impasto.models.translation.styles import StyleTranslator
-from impasto.storage.outputs import PathLike, output_folder
+from impasto.storage.outputs import PathLike
 from impasto.storage.pictures import save_deep_png, save_png, to_picture
 
 
 def translate(
-    model: PathLike | Model,
-    input: PathLike,
+    model: Translating,
+    input: Path,
+    folder: Path,
     *,
-    out: PathLike,
-    reverse: bool = False,
-    n: int = 1,
-    style: PathLike | None = None,
-    vary: bool = False,
-    overwrite: bool = False,
+    reverse: bool,
+    n: int,
+    style: PathLike | None,
+    vary: bool,
     **options: Any,
 ) -> list[Path]:
-    """Write STEM.png for an image, or for each in a folder, at its own size: from A to B, or back.
-
-    A munit model draws in the `style` of an example image, or in random styles: that of `seed`,
-    or `n` from there on, as STEM-0.png and so on. With `vary`, each input gets styles of its own.
-    `options` go to the model's own `translate`: resize, tile and seed.
-    """
-    folder = output_folder(out, overwrite)
-    model = model if isinstance(model, Model) else load(model)
-    redraw = method_of(model, "translate", options)
-    assert isinstance(model, Translating)
     assert model.spec.domains is not None
     source, target = model.ends(reverse)
     styles = _styles(model, target, options.pop("seed", None), n=n, example=style, vary=vary)
@@ -55,7 +41,7 @@ def translate(
             resized += model.is_tied_to_size and image.shape[2:] != model.spec.shape[1:]
             for path, own in zip(targets[name], styles(name), strict=True):
                 tiles = partial(track, doing="Tiles")
-                (result,) = redraw(image, reverse=reverse, track=tiles, **options, **own)
+                (result,) = model.translate(image, reverse=reverse, track=tiles, **options, **own)
                 if deep or picture.header.deep:
                     save_deep_png(result, path)
                 else:
@@ -84,7 +70,7 @@ def _styles(
     """From an input's name to the options for each of its results."""
     if n < 1:
         raise UserError(f"Cannot make {n} results of each picture. Ask for 1 or more.")
-    if not isinstance(model, StyleTranslator):
+    if not model.has_styles:
         if n > 1 or vary or example is not None:
             raise UserError(
                 "This model has one result for each picture, so it takes no -n, --style or --vary. "

@@ -1,6 +1,5 @@
 """pix2pix (Isola et al. 2017)."""
 
-
 from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn.functional import l1_loss

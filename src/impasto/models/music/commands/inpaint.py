@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from impasto.commands.load import method_of
 from impasto.core.errors import UserError, listed, suggestion
 from impasto.core.notices import notice, warn
 from impasto.core.seeds import derive_seed
@@ -25,18 +24,30 @@ from impasto.models.music.commands.sample import Writer
 from impasto.models.music.model import Music
 from impasto.models.music.request import Request
 from impasto.models.music.roll_pictures import draw_roll
+from impasto.storage.outputs import PathLike
 
 _TRACKS = {"redo": "Redone", "accompany": "Accompaniment", "melody": "New melody", "add": "Added"}
 
 
-def inpaint(model: Music, source: Path, folder: Path, options: Mapping[str, Any]) -> list[Path]:
-    options = dict(options)
-    writer, bars, seed = Writer.take_from(options), options.pop("bars", None), options.pop("seed")
-    mode = _mode(model, options.pop("mode", None), bars)
+def inpaint(
+    model: Music,
+    source: Path,
+    folder: Path,
+    *,
+    seed: int,
+    bars: str | int | Sequence[int] | None = None,
+    mode: str | None = None,
+    chords_from: PathLike | None = None,
+    melody_track: str | None = None,
+    instrument: str | int = "piano",
+    wav: bool = False,
+    soundfont: PathLike | None = None,
+    **options: Any,
+) -> list[Path]:
+    writer, mode = Writer(instrument, wav, soundfont), _mode(model, mode, bars)
     chosen = None if bars is None else parse_bars(bars)
-    reader = Reader(model, options.pop("melody_track", None))
-    options = reader.with_files_read(options, by_bar=True)
-    method_of(model, "inpaint", options)
+    reader = Reader(model, melody_track)
+    options = reader.with_files_read(options, chords_from, by_bar=True)
     paths = []
     for file, target in _targets(source, folder).items():
         own = {**options, "seed": derive_seed(seed, file.name)}

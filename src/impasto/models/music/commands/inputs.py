@@ -72,16 +72,18 @@ class Reader:
         """What the model would have been trained to draw."""
         return song.part(melody=False) if self.accompanies else song.notes
 
-    def with_files_read(self, options: Mapping[str, Any], *, by_bar: bool) -> dict[str, Any]:
+    def with_files_read(
+        self, options: Mapping[str, Any], chords_from: PathLike | None, *, by_bar: bool
+    ) -> dict[str, Any]:
         """`chords_from`, and a `texture` or `melody` that is a path, in the model's own forms.
 
         `by_bar` keeps every step in its place. Otherwise they begin with the file's first note.
         """
         options, pitches = dict(options), self.model.pitches
-        if (path := options.pop("chords_from", None)) is not None:
+        if chords_from is not None:
             if options.get("chords") is not None:
                 raise UserError("Give only one of --chords and --chords-from.")
-            _, song, passages = self.read(path)
+            _, song, passages = self.read(chords_from)
             options["chords"] = song.chords()[self._steps(song, passages, by_bar)]
         for name in ("texture", "melody"):
             if isinstance(path := options.get(name), str | os.PathLike):

@@ -1,6 +1,5 @@
 """`sample` for a model of music, and the files that music is written to."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from impasto.commands.load import method_of
 from impasto.core.errors import UserError, listed
 from impasto.core.notices import warn
 from impasto.core.recipe import Sheet
@@ -24,16 +22,16 @@ from impasto.storage.outputs import PathLike
 from impasto.storage.pictures import save_png, to_picture
 from impasto.storage.sheets import contact_sheet
 
-_DEFAULT_COUNT, _MOST_ON_A_SHEET, _BARS_ON_A_SHEET = 4, 16, 24
+_MOST_ON_A_SHEET, _BARS_ON_A_SHEET = 16, 24
 
 
 @dataclass
 class Writer:
-    """Beside each MIDI file goes a picture; and, if asked for, its sound."""
+    """Writes a MIDI file, a picture of it and, if asked for, its sound."""
 
-    instrument: str | int = "piano"
-    wav: bool = False
-    soundfont: PathLike | None = None
+    instrument: str | int
+    wav: bool
+    soundfont: PathLike | None
 
     def __post_init__(self) -> None:
         scores.symusic()
@@ -41,10 +39,6 @@ class Writer:
         self._soundfont = None if self.soundfont is None else Path(self.soundfont).expanduser()
         if self._soundfont is not None:
             audio.require_soundfont(self._soundfont)
-
-    @classmethod
-    def take_from(cls, options: dict[str, Any]) -> "Writer":
-        return cls(**{key: options.pop(key) for key in cls.__dataclass_fields__ if key in options})
 
     def write(self, content: bytes, picture: Tensor, path: Path) -> None:
         with written_aside(path) as aside:
@@ -54,17 +48,28 @@ class Writer:
             audio.render(path, path.with_suffix(".wav"), self._soundfont)
 
 
-def sample(model: Music, folder: Path, n: int | None, options: Mapping[str, Any]) -> list[Path]:
-    options = dict(options)
-    writer, tempo = Writer.take_from(options), options.pop("tempo", None)
+def sample(
+    model: Music,
+    folder: Path,
+    *,
+    n: int = 4,
+    chords_from: PathLike | None = None,
+    melody_track: str | None = None,
+    tempo: float | None = None,
+    instrument: str | int = "piano",
+    wav: bool = False,
+    soundfont: PathLike | None = None,
+    **options: Any,
+) -> list[Path]:
+    writer = Writer(instrument, wav, soundfont)
     if tempo is not None and not 10 <= tempo <= 500:
         raise UserError(f"A tempo of {tempo} is not possible. Give 10 to 500 quarters a minute.")
-    reader = Reader(model, options.pop("melody_track", None))
+    reader = Reader(model, melody_track)
     if reader.melody_track is not None and options.get("melody") is None:
         raise UserError("--melody-track is a track of the --melody file. Give that too.")
-    options = reader.with_files_read(options, by_bar=False)
+    options = reader.with_files_read(options, chords_from, by_bar=False)
     tempo = tempo or reader.tempo
-    rolls = method_of(model, "sample", options)(_DEFAULT_COUNT if n is None else n, **options)
+    rolls = model.sample(n, **options)
 
     lowest, steps, given = model.pitches.start, rolls.shape[2], {}
     pictures: list[Tensor] = []

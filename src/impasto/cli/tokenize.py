@@ -1,4 +1,4 @@
-"""The commands for tokenizers and priors."""
+"""The commands that turn images into tokens and back."""
 
 from pathlib import Path
 from typing import Annotated
@@ -63,12 +63,3 @@ def reconstruct(
     loaded = impasto.load(model, device=device, trust_code=trust_code)
     paths = impasto.reconstruct(loaded, input, out=out, resize=resize, overwrite=overwrite)
     say(f"Wrote {len(paths)} to {out}.")
-
-
-def combine(
-    priors: Annotated[list[Path], Argument(help="Priors that were trained with level=N.")],
-    out: OutFolder,
-    trust_code: Trust = False,
-) -> None:
-    """Join priors of single levels into one that can sample."""
-    say(f"Wrote {impasto.combine(*priors, out=out, trust_code=trust_code)}.")

@@ -1,20 +1,29 @@
-"""The data of the demos: what the package holds, and what is derived from it."""
+"""The translators' demos: pix2pix learns to fill in outlines, and the others to dye."""
 
 import io
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from PIL import Image, ImageFilter, ImageOps
 
-from impasto.data.midi import scores
-from impasto.data.midi.metre import Metre
+from impasto.core.recipe import Recipe
+from impasto.data.demo import FASHION, derived, examples, save_rows
 from impasto.data.pixels.inputs import Inputs
-from impasto.models.music.synthetic import compose
-from impasto.storage.atomic import written_aside
-from impasto.storage.cache import cache_folder, lock_for
+from impasto.models.translation.model import Translating
+from impasto.models.translation.resizing import as_channels
 
-FASHION = Path(__file__).parent.parent / "demo_data" / "fashion-mnist.zip"
+
+def data(recipe: type[Recipe]) -> Path:
+    return outlines() if recipe.reads == "pairs" else tints()
+
+
+def show(model: Translating, folder: Path) -> None:
+    assert model.spec.domains is not None
+    fills_outlines = model.spec.domains.in_pairs and not model.spec.domains.swapped
+    images = examples(model.spec.channels, outline if fills_outlines else Image.Image.copy)
+    rows = {"input": images, "result": model.translate(images)}
+    channels = max(row.shape[1] for row in rows.values())
+    save_rows({label: as_channels(row, channels) for label, row in rows.items()}, folder)
 
 
 def outlines() -> Path:
@@ -26,7 +35,7 @@ def outlines() -> Path:
                 image.save(file := io.BytesIO(), "PNG")
                 yield f"{domain}/{number:04d}.png", file.getvalue()
 
-    return _derived("demo-outlines", members())
+    return derived("demo-outlines", members())
 
 
 def tints() -> Path:
@@ -39,29 +48,10 @@ def tints() -> Path:
             picture.save(file := io.BytesIO(), "PNG")
             yield f"train{'AB'[number % 2]}/{number:04d}.png", file.getvalue()
 
-    return _derived("demo-tints", members())
-
-
-def pieces() -> Path:
-    """Synthetic music."""
-    scores.symusic()
-    written = (scores.new_score(compose(seed), Metre(4, 4), 110, 0) for seed in range(200))
-    members = ((f"{n:03d}.mid", score.dumps_midi()) for n, score in enumerate(written))
-    return _derived("demo-pieces", members)
+    return derived("demo-tints", members())
 
 
 def outline(picture: Image.Image) -> Image.Image:
     shape = picture.convert("L").point(lambda level: 255 * (level > 24))
     framed = shape.crop((-1, -1, shape.width + 1, shape.height + 1))
     return framed.filter(ImageFilter.FIND_EDGES).crop((1, 1, shape.width + 1, shape.height + 1))
-
-
-def _derived(name: str, members: Iterator[tuple[str, bytes]]) -> Path:
-    """A zip file in the cache folder, which is written once."""
-    path = cache_folder() / f"{name}.zip"
-    with lock_for(name):
-        if not path.exists():
-            with written_aside(path) as aside, zipfile.ZipFile(aside, "w") as archive:
-                for member, content in members:
-                    archive.writestr(member, content)
-    return path

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import impasto
+from impasto.cli.declared import with_declared_flags
 from impasto.cli.parameters import Device, Encoder, Json, ModelPath, Trust, say, table
 from impasto.core.errors import listed
 
@@ -19,58 +20,24 @@ def recipes(name: Annotated[str | None, Argument(help="A recipe or a preset.")] 
         print(impasto.recipe_settings(name), end="")
 
 
+@with_declared_flags("check")
 def check(
-    data: Annotated[list[Path], Argument(help="Folders or zip files of images, or of MIDI.")],
-    column: Annotated[str | None, Option(help="The metadata's column of captions.")] = None,
-    metre: Annotated[str | None, Option(help="MIDI: the time signature to use; 4/4.")] = None,
-    bars: Annotated[int | None, Option(help="MIDI: the bars of an example; 4.")] = None,
+    data: Annotated[list[Path], Argument(help="Folders, zip files or shards.")],
+    recipe: Annotated[str | None, Option(help="Read the files as this recipe does.")] = None,
     as_json: Json = False,
+    **options: Any,
 ) -> None:
     """Say what a dataset holds, how it will be read, and what will be skipped."""
-    report = impasto.check(*data, column=column, metre=metre, bars=bars)
+    findings = impasto.check(*data, recipe=recipe, **options)
     if as_json:
-        print(json.dumps(report))
+        print(json.dumps(findings))
         return
-    if "bars" in report:
-        _check_songs(report)
-        return
-    sizes = dict.fromkeys("{}x{}".format(*size) for size in report["sizes"].values())
-    table(
-        {
-            "usable": f"{report['usable']:,} images: {_counts(report['splits'])}",
-            "classes": _counts(report["classes"]) or "none",
-            "captions": _captions(report["captions"]) if report["captions"] else "none",
-            **({"domains": _domains(report["domains"])} if report["domains"] else {}),
-            "sizes": " to ".join(sizes) + " (height x width)",
-            "modes": _counts(report["modes"]),
-            "read as": "{height}x{width}, channels: {channels}, bits: {bits}".format(
-                **report["read_as"]
-            ),
-            "others": f"{report['other_files']:,} files that are not images",
-            "skipped": f"{len(report['skipped']):,} files",
-        }
-    )
-    for line in [*(f"  {s['path']}: {s['reason']}" for s in report["skipped"]), *report["notes"]]:
+    table(findings.table)
+    for line in findings.lines:
         say(line)
 
 
-def _check_songs(report: dict[str, Any]) -> None:
-    table(
-        {
-            "usable": f"{report['usable']:,} songs: {_counts(report['splits']) or 'none'}",
-            "bars": "{bars:,} in {metre}, which give {examples:,} examples".format(**report),
-            "melody": f"{report['with_melody']:,} songs have a track that is named so",
-            "chords": f"written for {report['with_written_chords']:,} songs; else recognised",
-            "others": f"{report['other_files']:,} files that are not MIDI",
-            "skipped": f"{len(report['skipped']):,} files, {len(report['passages']):,} passages",
-        }
-    )
-    for entry in [*report["skipped"], *report["passages"]]:
-        say(f"  {entry['path']}: {entry['reason']}")
-    for note in report["notes"]:
-        say(note)
-
-
+@with_declared_flags("eval")
 def evaluate(
     model: Annotated[Path, Argument(help="A run or a model folder; or a folder of images.")],
     data: Annotated[list[Path], Argument(help="What to compare with: folders or zip files.")],
@@ -81,12 +48,12 @@ def evaluate(
         str | None, Option(help="For features: a hub name, a folder, or file.py:Class.")
     ] = None,
     side: Annotated[int | None, Option(help="Resize images to this for the backbone.")] = None,
-    reverse: Annotated[bool, Option("--reverse", help="Score translation from B to A.")] = False,
     out: Annotated[Path | None, Option(help="A folder for the nearest neighbours.")] = None,
     text_encoder: Encoder = None,
     device: Device = "auto",
     trust_code: Trust = False,
     as_json: Json = False,
+    **options: Any,
 ) -> None:
     """Score a model on held-out data, or compare two folders of images."""
     from impasto.runs.scores import in_words
@@ -99,11 +66,11 @@ def evaluate(
         seed=seed,
         backbone=backbone,
         side=side,
-        reverse=reverse,
         out=out,
         device=device,
         trust_code=trust_code,
         text_encoder=text_encoder,
+        **options,
     )
     if as_json:
         print(json.dumps(result))
@@ -131,10 +98,14 @@ def ui(
 
 def info(model: ModelPath, as_json: Json = False) -> None:
     """Show a model's recipe, progress, sizes, classes, best score and warnings."""
+    from impasto.data.kind import kind_of
+    from impasto.storage.model_folder import find_model, read_description
+
     summary = impasto.info(model)
     if as_json:
         print(json.dumps(summary))
         return
+    spec = impasto.DataSpec(**read_description(find_model(model))["data"])
     progress, best = f"step {summary['step']}", summary["best"]
     if summary["finished"] is not None:
         state = "finished" if summary["finished"] else "not finished"
@@ -144,7 +115,7 @@ def info(model: ModelPath, as_json: Json = False) -> None:
         {
             "recipe": summary["recipe"],
             "progress": progress,
-            **_form(summary),
+            **kind_of(spec).describe(spec),
             "parameters": f"{summary['parameters']:,}",
             "classes": listed(summary["classes"], 100) or "none",
             **({"tokenizer": _tokenizer(summary["tokenizer"])} if summary["tokenizer"] else {}),
@@ -156,34 +127,6 @@ def info(model: ModelPath, as_json: Json = False) -> None:
     )
     for warning in summary["warnings"]:
         say(f"Warning: {warning}")
-
-
-def _form(summary: dict[str, Any]) -> dict[str, str]:
-    if roll := summary.get("roll"):
-        pitches = f"pitches {roll['lowest']} to {roll['lowest'] + summary['width'] - 1}"
-        return {
-            "music": f"windows of {summary['height']} sixteenths in {roll['metre']}, {pitches}",
-            "follows": ", ".join(roll["given"]) or "nothing",
-        }
-    second = " in A, {channels_b} in B".format(**d) if (d := summary.get("domains")) else ""
-    return {"images": "{height}x{width}, channels: {channels}".format(**summary) + second}
-
-
-def _counts(counts: dict[str, int]) -> str:
-    return listed([f"{name} {count:,}" for name, count in counts.items() if count], 30)
-
-
-def _captions(summary: dict[str, Any]) -> str:
-    name, texts = next(iter(summary["examples"].items()))
-    found = f"{summary['count']:,} in {listed(summary['found_in'], 3)}"
-    return f"{found}; that of {name} is {texts[0][:80]!r}"
-
-
-def _domains(summary: dict[str, Any]) -> str:
-    if summary["layout"] == "side_by_side":
-        return "to translate: A on the left of each picture, and B on the right"
-    pairs = f"{summary['pairs']:,} pairs by name" if summary["pairs"] else "unpaired"
-    return f"to translate: {pairs}; A has {_counts(summary['a'])}; B has {_counts(summary['b'])}"
 
 
 def _encoder(summary: dict[str, Any]) -> str:

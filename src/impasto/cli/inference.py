@@ -1,0 +1,84 @@
+"""The commands that use a model to make new pictures or music."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import impasto
+from impasto.cli.declared import with_declared_flags
+from impasto.cli.parameters import (
+    Device,
+    Encoder,
+    Input,
+    ModelPath,
+    OutFolder,
+    Overwrite,
+    Trust,
+    say,
+)
+
+
+@with_declared_flags("sample")
+def sample(
+    model: ModelPath,
+    out: OutFolder,
+    text_encoder: Encoder = None,
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+    trust_code: Trust = False,
+    **options: Any,
+) -> None:
+    """Make new images or music, and a contact sheet of them."""
+    loaded = impasto.load(model, device=device, trust_code=trust_code, text_encoder=text_encoder)
+    paths = impasto.sample(loaded, out=out, overwrite=overwrite, **options)
+    sheet = f" Look at {out / 'grid.png'}" if (out / "grid.png").exists() else ""
+    say(f"Wrote {len(paths)} to {out}.{sheet}")
+
+
+@with_declared_flags("walk")
+def walk(
+    model: ModelPath,
+    out: Annotated[Path, Option(help="The file to write: a .gif, or a .png for a strip.")],
+    text_encoder: Encoder = None,
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+    trust_code: Trust = False,
+    **options: Any,
+) -> None:
+    """Move from one prompt, class or noise to the next."""
+    loaded = impasto.load(model, device=device, trust_code=trust_code, text_encoder=text_encoder)
+    say(f"Wrote {impasto.walk(loaded, out=out, overwrite=overwrite, **options)}")
+
+
+@with_declared_flags("inpaint")
+def inpaint(
+    model: ModelPath,
+    input: Annotated[Path, Argument(help="An image or a MIDI file, or a folder of them.")],
+    out: OutFolder,
+    text_encoder: Encoder = None,
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+    trust_code: Trust = False,
+    **options: Any,
+) -> None:
+    """Redo part of an image, or redo or add notes in a MIDI file."""
+    loaded = impasto.load(model, device=device, trust_code=trust_code, text_encoder=text_encoder)
+    paths = impasto.inpaint(loaded, input, out=out, overwrite=overwrite, **options)
+    say(f"Wrote {len(paths)} to {out}.")
+
+
+@with_declared_flags("translate")
+def translate(
+    model: ModelPath,
+    input: Input,
+    out: OutFolder,
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+    trust_code: Trust = False,
+    **options: Any,
+) -> None:
+    """Turn images of domain A into images of domain B, each at its own size."""
+    loaded = impasto.load(model, device=device, trust_code=trust_code)
+    paths = impasto.translate(loaded, input, out=out, overwrite=overwrite, **options)
+    say(f"Wrote {len(paths)} to {out}.")

@@ -1,0 +1,53 @@
+"""The commands that take models to and from other projects."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import impasto
+from impasto.cli.declared import with_declared_flags
+from impasto.cli.parameters import Device, ModelPath, OutFolder, Overwrite, Trust, say
+from impasto.core import catalog
+
+_FORMATS = {"impasto": "", **{k: v for f in catalog.families() for k, v in f.exporters.items()}}
+
+
+def export(
+    model: ModelPath,
+    out: OutFolder,
+    format: Annotated[str, Option(help=f"One of {', '.join(_FORMATS)}.")] = "impasto",
+    samples: Annotated[
+        bool, Option("--samples/--no-samples", help="Show samples on the model card.")
+    ] = True,
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+    trust_code: Trust = False,
+) -> None:
+    """Write a model, with its card and hashes, as a folder to give to someone else."""
+    folder = impasto.export(
+        model,
+        out=out,
+        format=format,
+        samples=samples,
+        device=device,
+        overwrite=overwrite,
+        trust_code=trust_code,
+    )
+    say(f"Wrote {folder}. Its README.md says how to use it.")
+
+
+@with_declared_flags("import")
+def import_checkpoint(
+    checkpoint: Annotated[
+        str, Argument(help="A checkpoint, its run's folder, or a diffusers pipeline on the hub.")
+    ],
+    out: OutFolder,
+    size: Annotated[
+        str | None, Option(help="The size that it was trained at, such as 256 or 128x256.")
+    ] = None,
+    revision: Annotated[str | None, Option(help="A branch, tag or commit on the hub.")] = None,
+    **options: Any,
+) -> None:
+    """Make a model folder from another project's checkpoint. The format is detected."""
+    folder = impasto.import_checkpoint(checkpoint, out=out, size=size, revision=revision, **options)
+    say(f"Wrote {folder}, a {impasto.info(folder)['recipe']} model.")

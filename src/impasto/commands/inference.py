@@ -1,0 +1,126 @@
+"""`sample`, `walk`, `inpaint` and `translate`: each is carried out by the model's family."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from impasto.commands.load import load
+from impasto.core import catalog
+from impasto.core.errors import UserError
+from impasto.core.model import Model
+from impasto.core.options import flag
+from impasto.storage.outputs import PathLike, output_file, output_folder
+
+
+def sample(
+    model: PathLike | Model,
+    *,
+    out: PathLike,
+    n: int | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> list[Path]:
+    """Write 0000.png, 0001.png, ... and their contact sheet, grid.png. Returns the samples' paths.
+
+    `n` is 16, or the next number that gives each prompt as many. `options` are the flags of
+    `impasto sample` that the model takes: label, prompt, seed, steps, guidance and so on.
+    A model of music writes four of 0000.mid, ..., each with a picture.
+    """
+    folder = output_folder(out, overwrite)
+    return _run("sample", model, folder, **_given(n=n), **options)
+
+
+def walk(
+    model: PathLike | Model,
+    *,
+    out: PathLike,
+    frames: int | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> Path:
+    """Write a GAN's path through some prompts, labels or seeds, as a .png strip or a .gif.
+
+    A strip has 10 frames and a GIF 40, unless told. `options` go to the model's own `walk`.
+    """
+    path = output_file(out, overwrite, "walk.gif", "walk.png")
+    return _run("walk", model, path, **_given(frames=frames), **options)
+
+
+def inpaint(
+    model: PathLike | Model,
+    input: PathLike,
+    *,
+    mask: PathLike | None = None,
+    out: PathLike,
+    seed: int = 0,
+    overwrite: bool = False,
+    **options: Any,
+) -> list[Path]:
+    """Redo part of an image, or of each image in a folder, and write it as STEM.png.
+
+    `mask` is an image that is white where to redo and black where to keep. The result has the
+    input's size, and every kept pixel is the input's own. `options` go to the model's `inpaint`.
+
+    With a model of music, `input` is MIDI, and so is the result. In place of a mask, it takes
+    `bars` to redo, or a `mode`: accompany, melody or add. The rest is as for `sample`.
+    """
+    paths = Path(input).expanduser(), output_folder(out, overwrite)
+    return _run("inpaint", model, *paths, seed=seed, **_given(mask=mask), **options)
+
+
+def translate(
+    model: PathLike | Model,
+    input: PathLike,
+    *,
+    out: PathLike,
+    reverse: bool = False,
+    n: int = 1,
+    style: PathLike | None = None,
+    vary: bool = False,
+    overwrite: bool = False,
+    **options: Any,
+) -> list[Path]:
+    """Write STEM.png for an image, or for each in a folder, at its own size: from A to B, or back.
+
+    A munit model draws in the `style` of an example image, or in random styles: that of `seed`,
+    or `n` from there on, as STEM-0.png and so on. With `vary`, each input gets styles of its own.
+    `options` go to the model's own `translate`: resize, tile and seed.
+    """
+    paths = Path(input).expanduser(), output_folder(out, overwrite)
+    return _run("translate", model, *paths, reverse=reverse, n=n, style=style, vary=vary, **options)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if value is not None}
+
+
+def _run(command: str, model: PathLike | Model, /, *paths: Path, **options: Any) -> Any:
+    loaded = model if isinstance(model, Model) else load(model)
+    return _function_for(command, loaded, options)(loaded, *paths, **options)
+
+
+def _function_for(command: str, model: Model, options: Mapping[str, Any]) -> Callable[..., Any]:
+    """Find the family's function. This is the one place that refuses a command or an option.
+
+    An option is taken if that function names it, or the model's method that it calls.
+    """
+    family, name = model.family, type(model).__name__
+    if command not in family.commands or not hasattr(model, command):
+        able = " or ".join(other.title for other in catalog.families() if command in other.options)
+        raise UserError(f"A {name} model cannot {command}. {family.other_use or f'Use {able}.'}")
+    function = family.resolve(family.commands[command])
+    own, passed_on = (inspect.signature(f).parameters for f in (function, getattr(model, command)))
+    if any(p.kind is p.VAR_KEYWORD for p in passed_on.values()):
+        return function
+    # The method's arguments without a default are its inputs, which the function supplies.
+    taken = [
+        key
+        for key, p in (*own.items(), *passed_on.items())
+        if p.kind is p.KEYWORD_ONLY or p.default is not p.empty or key == "seed"
+    ]
+    flags = {key for other in (family, *catalog.families()) for key in other.flags(command)}
+    offered = ", ".join(flag(key) for key in dict.fromkeys(taken) if key in flags)
+    for key in sorted(options.keys() - taken):
+        raise UserError(f"A {name} model does not take {flag(key)}. It takes {offered}.")
+    return function

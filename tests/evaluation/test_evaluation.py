@@ -268,7 +268,7 @@ def test_music_is_scored_beside_the_real(songs, tmp_path):
     [
         (["--metrics", "FID"], "Did you mean frechet_distance"),
         (["--metrics", "copies", "--side", 32], "uses a backbone"),
-        (["--reverse"], "translates"),
+        (["--reverse"], "does not take --reverse"),
         (["-n", 1], "-n 2 or more"),
         (["--backbone", "torch.nn:Linear"], "needs no arguments"),
     ],

@@ -27,7 +27,7 @@ PHOTOS = DataSpec(channels=3, height=64, width=64)
 
 def configured(name, settings=(), spec=PHOTOS, budget=Budget(1e13, "cpu", 5000)):  # noqa: B008
     recipe, below = read_recipe(name)
-    spec = suited(recipe, spec) if recipe == "music" else spec
+    spec = spec if find("recipe", recipe).reads == "images" else suited(recipe, spec)
     return sizing.complete(recipe, merge(below, nest(dict(settings))), spec, budget, CPU)
 
 

@@ -1,6 +1,6 @@
 """The commands that take models to and from other projects."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -9,13 +9,16 @@ from impasto.cli.declared import with_declared_flags
 from impasto.cli.parameters import Device, ModelPath, OutFolder, Overwrite, Trust, say
 from impasto.core import catalog
 
-_FORMATS = {"impasto": "", **{k: v for f in catalog.families() for k, v in f.exporters.items()}}
+_FORMATS = {"impasto", *(name for family in catalog.families() for name in family.exporters)}
+_Format: Any = Literal[tuple(sorted(_FORMATS))]  # so that the shell can complete them
 
 
 def export(
     model: ModelPath,
     out: OutFolder,
-    format: Annotated[str, Option(help=f"One of {', '.join(_FORMATS)}.")] = "impasto",
+    format: Annotated[
+        _Format, Option(help="Our own folder, or that of another package.")
+    ] = "impasto",
     samples: Annotated[
         bool, Option("--samples/--no-samples", help="Show samples on the model card.")
     ] = True,

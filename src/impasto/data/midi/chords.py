@@ -31,7 +31,7 @@ _EXAMPLES = "Write chords like C, Bb, Am7, F#m7b5, Cmaj7, Dsus4, G7b9, G/B or N.
 
 
 class Chord(NamedTuple):
-    """Pitch classes count from C. No chord has no tones, and a root and a bass of -1."""
+    """A chord as pitch classes, counted from C. `NO_CHORD` has -1 as its root and its bass."""
 
     root: int
     tones: int
@@ -81,7 +81,7 @@ def plain_signs(text: str) -> str:
 
 
 def parse_chord(symbol: str) -> Chord | None:
-    """As on a lead sheet, or as Harte et al. (2005) write: C:min7/b7. None if it is neither."""
+    """Parse a lead-sheet symbol, or one of Harte et al. (2005) such as C:min7/b7; else None."""
     if symbol.upper() in ("N.C.", "N.C", "NC", "N", "X"):
         return NO_CHORD
     text = plain_signs(symbol).replace(" ", "").replace("7alt", "7b9#9#5")

@@ -1,4 +1,4 @@
-"""All the usable music of a dataset on one line of time, and batches of rolls from it."""
+"""A dataset's songs joined on one timeline, and batches of piano rolls from it."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -30,6 +30,8 @@ _LONGEST_NOTE = 512
 
 @dataclass
 class Corpus:
+    """The notes and chords of all usable songs, end to end, and where the examples begin."""
+
     notes: NDArray[np.int32]
     """(onset, pitch, length, whether it is melody), by onset."""
     chords: NDArray[np.int16]
@@ -54,7 +56,7 @@ class Corpus:
 
 @dataclass
 class Findings:
-    """What became of the files."""
+    """What reading a dataset used, and what it left out."""
 
     skipped: list[Skipped]
     passages: list[Skipped] = field(default_factory=list)
@@ -97,7 +99,7 @@ class Findings:
 def gather(
     listing: Listing, settings: MidiSettings, *, with_melody: bool
 ) -> tuple[Corpus, Findings]:
-    """`with_melody` is for a model that accompanies, and so needs one in each song."""
+    """Read all songs. `with_melody` is for a model that accompanies, and needs one in each."""
     read, found = song_reader(listing, settings), Findings(list(listing.skipped))
     notes, chords, end = [np.zeros((0, 4), np.int32)], [np.zeros((0, 3), np.int16)], 0
     starts: dict[str, list[int]] = {"train": [], "val": [], "test": []}
@@ -139,7 +141,7 @@ def require_examples(corpus: Corpus, found: Findings, settings: MidiSettings) ->
 def _examples(
     song: Song, settings: MidiSettings, with_melody: bool, found: Findings, problems: list[str]
 ) -> list[int]:
-    """One begins at each bar line, if notes begin in at least half of its bars."""
+    """The steps at which examples begin: each bar line, if half of the bars have onsets."""
     metre, starts = Metre.parse(settings.metre), []
     bar, (low, high) = int(metre.steps), settings.pitches
     drawn = song.part(melody=False) if with_melody else song.notes
@@ -182,7 +184,7 @@ def _count(song: Song, path: str, settings: MidiSettings, found: Findings) -> No
 
 
 class Rolls(Batches):
-    """With `with_melody`, `roll` is the accompaniment. Otherwise it is all, and `melody` absent."""
+    """Batches of `roll` and `chords`. `with_melody` moves the melody out of `roll`, to `melody`."""
 
     def __init__(
         self,

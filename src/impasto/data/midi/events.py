@@ -1,4 +1,4 @@
-"""A MIDI file as the events that it holds, for what a library would drop or not tell."""
+"""A MIDI file's raw events, for what symusic drops: channels, SysEx and unpaired notes."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,7 +9,7 @@ END = b"\xff\x2f\x00"
 
 
 def read_tracks(content: bytes) -> list[list[Event]]:
-    """It raises `IndexError` if a track ends in the middle of an event."""
+    """The events of each track. Raises `IndexError` if one ends in the middle of an event."""
     return [list(_events(body)) for body in _bodies(content)]
 
 
@@ -55,7 +55,7 @@ def _chunk(track: Sequence[Event]) -> bytes:
 
 
 def _read_number(body: bytes, at: int) -> tuple[int, int]:
-    """Seven bits from each byte; the top one says that more follow."""
+    """A variable-length quantity, and the position after it."""
     value, last = 0, at + 4
     while body[at] & 0x80:
         if at == last:  # the format allows four bytes

@@ -22,7 +22,7 @@ class Metre(NamedTuple):
 
     @property
     def steps(self) -> float:
-        """Of a bar. In a file's metre, such as 3/32, it need not be whole."""
+        """The steps in a bar. In a file's metre, such as 3/32, it need not be whole."""
         return 16 * self.upper / self.lower
 
     @property
@@ -33,5 +33,5 @@ class Metre(NamedTuple):
         return STEPS_PER_QUARTER
 
     def sounds_like(self, other: "Metre") -> bool:
-        """2/2 does as 4/4. 6/8 does not as 3/4."""
+        """Whether bars and beats are as long: true for 2/2 and 4/4, false for 6/8 and 3/4."""
         return (self.steps, self.beat) == (other.steps, other.beat)

@@ -1,4 +1,4 @@
-"""NumPy arrays out of pickles, without running anything that they name.
+"""Reading NumPy arrays out of pickles, without running anything that they name.
 
 Not even NumPy's own functions are called, since those trust their arguments. Stand-ins note what
 the pickle says, and the arrays are made from that.
@@ -72,7 +72,7 @@ def _plain(value: Any) -> Any:
 
 
 def load_pickle(file: IO[bytes]) -> Any:
-    """Arrays, numbers, texts, and lists of them."""
+    """Load a pickle of arrays, numbers, texts, and lists of them."""
     return _plain(_Reader(file).load())
 
 

@@ -1,4 +1,4 @@
-"""Noticing a pickup that has no time signature of its own, and so displaces every bar line."""
+"""Detecting a pickup that has no time signature of its own, and so displaces every bar line."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ WAY_OUT = "fill it up to a bar with rests, or give it a time signature of its ow
 
 
 def unmarked_pickup(song: Song) -> int:
-    """Its length in steps, or 0: long notes begin mostly on one place in the bar, the downbeat.
+    """The pickup's length in steps, or 0. The downbeat is taken to be where long notes begin.
 
     It is a guess, so it serves only to name a file. No note is moved.
     """

@@ -20,7 +20,7 @@ _FGG_LOWEST = 33
 
 
 def read_polyffusion(file: IO[bytes]) -> Song:
-    """Of POP909's three lists of notes, the first is the melody."""
+    """Read an .npz song. Of POP909's three lists of notes, the first is the melody."""
     with zipfile.ZipFile(file) as archive:
         names = ["notes", "db_pos", "chord"]
         if missing := [name for name in names if f"{name}.npy" not in archive.namelist()]:
@@ -53,7 +53,7 @@ def read_polyffusion(file: IO[bytes]) -> Song:
 
 
 def read_fgg(file: IO[bytes]) -> list[Song]:
-    """Each slice of four bars is a song. Its chords have only tones, so roots are inferred."""
+    """Read each slice of four bars as a song. Its chords have no roots, so those are inferred."""
     slices = load_pickle(file)
     if not isinstance(slices, np.ndarray) or slices.shape[1:] not in ((6, 64, 64), (8, 64, 64)):
         raise Unusable("not slices of FGG's, which are an array (N, 6 or 8, 64, 64)")

@@ -9,7 +9,7 @@ Roll = NDArray[np.bool_]
 
 
 def to_roll(notes: Notes, start: int, steps: int, pitches: range) -> Roll:
-    """A note that sounds across `start` is struck again there. Other pitches are left out."""
+    """The roll of a window of steps and pitches. A note held across `start` is struck there."""
     onset, column = notes[:, 0] - start, notes[:, 1] - pitches.start
     end = np.minimum(onset + notes[:, 2], steps)
     inside = (end > 0) & (onset < steps) & (column >= 0) & (column < len(pitches))
@@ -32,7 +32,7 @@ def lengths(roll: Roll) -> NDArray[np.int64]:
 
 
 def to_notes(roll: Roll, lowest: int) -> Notes:
-    """By onset, then pitch. A sustain that follows no onset is no note."""
+    """A roll's notes, by onset and then pitch. A sustain that follows no onset is no note."""
     found = lengths(roll)
     onset, column = found.nonzero()
     return np.stack([onset, column + lowest, found[onset, column]], 1)

@@ -1,4 +1,4 @@
-"""MIDI files, through symusic."""
+"""Reading and writing MIDI files, through symusic."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -58,7 +58,7 @@ _TICKS_PER_QUARTER, _PEDAL = 480, 64
 
 
 class Unusable(Exception):
-    """Its text is the reason, in a few words."""
+    """A file that cannot be used. The message is the reason, in a few words."""
 
 
 def symusic() -> Any:
@@ -66,7 +66,7 @@ def symusic() -> Any:
 
 
 def unwrapped(content: bytes) -> bytes:
-    """Windows' .rmi files hold a MIDI file inside a RIFF chunk."""
+    """The MIDI file inside the RIFF chunk of a Windows .rmi file; any other file as it is."""
     if content.startswith(b"RIFF") and (start := content.find(b"MThd", 0, 64)) > 0:
         return content[start : start + int.from_bytes(content[start - 4 : start], "little")]
     return content
@@ -121,17 +121,17 @@ def timed_notes(track: Any, *, pedal: bool) -> tuple[Times, Times, Times]:
 
 
 def tempo_map(score: Score) -> tuple[Callable[[Times], Times], Callable[[Times], Times]]:
-    """From ticks to seconds, and back."""
+    """Two functions: from ticks to seconds, and back."""
     tempos = score.tempos.numpy()
     ticks = np.append(0, tempos["time"]).astype(float)
     paces = np.append(500_000, np.maximum(1, tempos["mspq"])) / 1e6 / score.ticks_per_quarter
     ticks = np.append(ticks, ticks[-1] + score.ticks_per_quarter)
     seconds = np.append(0, np.cumsum(np.diff(ticks) * paces))
-    return (lambda x: along(x, ticks, seconds)), (lambda x: along(x, seconds, ticks))
+    return (lambda x: interpolate(x, ticks, seconds)), (lambda x: interpolate(x, seconds, ticks))
 
 
-def along(x: Times, known: Times, values: Times) -> Times:
-    """Straight lines between points, which go on beyond the first and the last."""
+def interpolate(x: Times, known: Times, values: Times) -> Times:
+    """Piecewise linear interpolation, which extrapolates beyond the first and the last point."""
     known, first = np.unique(known, return_index=True)
     slopes = np.diff(values[first]) / np.diff(known)
     line = np.clip(np.searchsorted(known, x, "right") - 1, 0, len(slopes) - 1)
@@ -139,7 +139,7 @@ def along(x: Times, known: Times, values: Times) -> Times:
 
 
 def program_of(instrument: str | int) -> int:
-    """From a name, or a General MIDI number from 1 to 128."""
+    """The MIDI program, from 0, for an instrument's name or its General MIDI number from 1."""
     name = " ".join(re.split(r"[\s_-]+", str(instrument).strip().lower()))
     number = int(name) if re.fullmatch(r"[0-9]{1,3}", name) else INSTRUMENTS.get(name, 0)
     if not 1 <= number <= 128:

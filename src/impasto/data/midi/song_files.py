@@ -62,7 +62,7 @@ def list_songs(roots: Sequence[str | Path]) -> Listing:
 
 
 def _repeats(name: str, names: set[str]) -> str | None:
-    """Such files would put one song on both sides of the split, or into it twice."""
+    """Why a file duplicates another, which could put one song on both sides of the split."""
     above, folder = posixpath.split(posixpath.dirname(name))
     if folder == "versions" and posixpath.join(above, _ANNOTATIONS["beats"]) in names:
         return "an earlier version of the song above it"
@@ -72,7 +72,7 @@ def _repeats(name: str, names: set[str]) -> str | None:
 
 
 def _listed_as_held_out(listing: Listing) -> set[str]:
-    """Polyffusion's split: a pickled pair of lists of names."""
+    """The names that Polyffusion's split holds out. It is a pickled pair of lists."""
     for index, name in listing.others:
         if name.endswith(".pickle") and "split" in name:
             try:
@@ -86,7 +86,7 @@ def _listed_as_held_out(listing: Listing) -> set[str]:
 
 
 def song_reader(listing: Listing, settings: MidiSettings) -> Callable[[File], list[Song]]:
-    """It raises `Unusable`."""
+    """A function that reads the songs of one of the listing's files, or raises `Unusable`."""
     others = set(listing.others)
     neighbours = Counter((file.source, posixpath.dirname(file.name)) for file in listing.files)
 

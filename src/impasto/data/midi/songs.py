@@ -14,7 +14,7 @@ from impasto.data.midi.chord_recognition import recognise
 from impasto.data.midi.chords import NO_CHORD, Chords, parse_chord
 from impasto.data.midi.metre import STEPS_PER_QUARTER, Metre
 from impasto.data.midi.rolls import Notes
-from impasto.data.midi.scores import Times, Unusable, along
+from impasto.data.midi.scores import Times, Unusable, interpolate
 
 MOST_STEPS = 10_000 * 16
 MOST_NOTES, MOST_TRACKS = 500_000, 500
@@ -23,10 +23,12 @@ _NOT_MELODY = re.compile(r"counter|back|harmon|guitar", re.I)
 
 
 class Bar(NamedTuple):
+    """A bar's first step, its length in steps, and its time signature."""
+
     start: int
     steps: int
     metre: Metre
-    """As it is written. A bar that a new time signature cuts short has fewer steps."""
+    """As written. A bar that a new time signature cuts short has fewer steps."""
 
 
 class Passage(NamedTuple):
@@ -49,11 +51,13 @@ class Passage(NamedTuple):
 
 @dataclass
 class Song:
+    """A piece's notes and bars, quantised to steps of a sixteenth."""
+
     notes: Notes
     """(onset, pitch, length, track), by onset."""
     bars: list[Bar]
     melody: Sequence[int] = ()
-    """The tracks that hold it."""
+    """The numbers of the melody's tracks."""
     written_chords: Chords | None = None
     ticks: Times = field(default_factory=lambda: np.zeros(0))
     """The time of each step in its file."""
@@ -70,7 +74,7 @@ class Song:
         return self.notes[np.isin(self.notes[:, 3], self.melody) == melody]
 
     def chords(self) -> Chords:
-        """One for each step: as they came with the song, or else as they are recognised."""
+        """A chord for each step: as they came with the song, or else as they are recognised."""
         if self.written_chords is not None:
             return self.written_chords
         beats = [range(bar.start, bar.start + bar.steps, bar.metre.beat) for bar in self.bars]
@@ -78,7 +82,7 @@ class Song:
         return recognise(self.notes, np.concatenate([*beats, [self.steps]]), places)
 
     def passages(self, metre: Metre) -> list[Passage]:
-        """Two bars of 2/4 count as one of 4/4, as they sound alike; an odd one is left over."""
+        """Group the bars by metre. Two bars of 2/4 count as one of 4/4; an odd one is left over."""
 
         def kind(bar: Bar) -> str | None:
             if bar.steps != bar.metre.steps:
@@ -105,7 +109,7 @@ def read_song(
     beats: str | None = None,
     chords: str | None = None,
 ) -> Song:
-    """`beats` and `chords` are the text of POP909's beat_midi.txt and chord_midi.txt."""
+    """Quantise a score. `beats` and `chords` are POP909's beat_midi.txt and chord_midi.txt."""
     if not (tracks := scores.pitched(score)):
         raise Unusable("it has only drums" if score.note_num() else "it has no notes")
     if len(tracks) > MOST_TRACKS or score.note_num() > MOST_NOTES:
@@ -116,14 +120,14 @@ def read_song(
     to_seconds, from_seconds = scores.tempo_map(score)
     grid = _by_signatures(score) if beats is None else _by_beats(beats, from_seconds, starts.min())
 
-    exact = along(starts, grid.ticks, grid.steps)
-    onsets, offsets = np.rint(exact), np.rint(along(ends, grid.ticks, grid.steps))
+    exact = interpolate(starts, grid.ticks, grid.steps)
+    onsets, offsets = np.rint(exact), np.rint(interpolate(ends, grid.ticks, grid.steps))
     lengths = np.maximum(1, offsets - onsets)
     if onsets.min() < 0 or (end := (onsets + lengths).max()) > MOST_STEPS:
         raise Unusable(f"it is longer than {MOST_STEPS // 16:,} bars, or its times are damaged")
     notes = np.stack([onsets, pitches, lengths, numbers], 1).astype(np.int64)
     song = Song(notes[np.argsort(onsets, kind="stable")], _bars(grid.metres, int(end)))
-    song.ticks = np.rint(along(np.arange(song.steps + 1), grid.steps, grid.ticks)).clip(0)
+    song.ticks = np.rint(interpolate(np.arange(song.steps + 1), grid.steps, grid.ticks)).clip(0)
     song.onsets_by_track = np.split(notes[:, 0], np.flatnonzero(np.diff(numbers)) + 1)
     song.melody, song.is_on_grid = _melody(tracks, melody), _is_on_grid(exact)
     song.has_written_bars = beats is not None
@@ -133,6 +137,8 @@ def read_song(
 
 
 class _Grid(NamedTuple):
+    """How a file's ticks map to steps, and its time signatures."""
+
     ticks: Times
     steps: Times
     """Points that tie the two together."""
@@ -141,7 +147,7 @@ class _Grid(NamedTuple):
 
 
 def _by_signatures(score: scores.Score) -> _Grid:
-    """A short first bar is a pickup, and is filled up with rests before it."""
+    """The grid of the time signatures. A short first bar is a pickup, and is filled with rests."""
     per_step, given = score.ticks_per_quarter / STEPS_PER_QUARTER, {0: Metre(4, 4)}
     for sign in score.time_signatures:
         if sign.numerator and sign.denominator and sign.time >= 0:
@@ -156,7 +162,7 @@ def _by_signatures(score: scores.Score) -> _Grid:
 
 
 def _by_beats(text: str, from_seconds: Callable[[Times], Times], first_note: int) -> _Grid:
-    """Each line has a beat's time in seconds, and last of all a 1 if it begins a bar."""
+    """The grid of a beat_midi.txt: a beat's seconds on each line, and last a 1 for a downbeat."""
     try:
         rows = np.array([re.split(r"[\s,;]+", line) for line in _lines(text)], float)
         downbeats = np.flatnonzero(rows[:, -1] == 1)
@@ -174,7 +180,7 @@ def _by_beats(text: str, from_seconds: Callable[[Times], Times], first_note: int
     )
     metres = [Metre(int(count), 4) for count in np.diff(downbeats)]
     # Whole bars before the first downbeat, for any notes there.
-    early = max(0, -np.rint(along(np.array([first_note]), ticks, steps))[0])
+    early = max(0, -np.rint(interpolate(np.array([first_note]), ticks, steps))[0])
     steps = steps + round(math.ceil(early / metres[0].steps) * metres[0].steps)
     starts = steps[downbeats[:-1]].tolist()
     return _Grid(
@@ -207,14 +213,14 @@ def _melody(tracks: Sequence[Any], wanted: str) -> list[int]:
 
 
 def _is_on_grid(onsets: Times) -> bool:
-    """What was played without a click falls anywhere between sixteenths, and between triplets."""
+    """Whether onsets gather on sixteenths or triplets, as none do that had no click to follow."""
     distinct = np.unique(onsets.round(1))
     fits = (abs(np.exp(2j * np.pi * distinct * per_step).mean()) for per_step in (1, 2, 0.75))
     return len(distinct) < 200 or max(fits) > 0.2
 
 
 def _written(text: str, seconds: Times) -> Chords:
-    """Each line has a start and an end in seconds, and a chord."""
+    """The chords of a chord_midi.txt at these times. A line has a start, an end and a chord."""
     chords = np.tile(NO_CHORD, (len(seconds), 1))
     for line in _lines(text) or [""]:
         try:

@@ -304,7 +304,7 @@ def test_a_run_resumes_without_its_files_and_refuses_others(songs, tmp_path):
 
 
 def test_music_and_images_are_not_mistaken_for_each_other(songs, shapes, tmp_path):
-    with pytest.raises(impasto.UserError, match="Use the recipe music"):
+    with pytest.raises(impasto.UserError, match=r"10 \.mid\. Another recipe may read"):
         impasto.train("gan", songs, out=tmp_path)
     with pytest.raises(impasto.UserError, match="no MIDI files"):
         impasto.train("music", shapes, out=tmp_path)
@@ -371,6 +371,6 @@ def test_a_pickle_is_never_run(tmp_path):
 
 def test_real_songs_sound_their_written_chords(shared_data):
     corpus, found = corpus_of(shared_data("pop909") / "test", holdout=0)
-    assert (found.splits["train"], found.counts["melodies"], found.off_grid) == (20, 20, [])
+    assert (found.splits["train"], found.counts["melodies"], found.remarks) == (20, 20, {})
     onset, pitch = corpus.notes[:, :2].T
     assert (corpus.chords[onset, 1] >> pitch % 12 & 1).mean() > 0.8

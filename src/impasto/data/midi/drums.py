@@ -1,11 +1,13 @@
-"""Which notes are drums. In General MIDI those of channel 10; GS, XG and GM2 let a file choose."""
+"""Which notes are drums: those of channel 10, of a kit of GS, XG or GM2, or of a named track."""
 
 import re
 from bisect import bisect_right
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
+from impasto.data.midi.channels import Channel
 from impasto.data.midi.events import Event, read_tracks, write_tracks
+from impasto.data.midi.track_names import folded
 
 DRUMS = 9
 
@@ -19,6 +21,50 @@ _MAY_CHOOSE = re.compile(
     rb"\x42\x12\x40[\x10-\x1f]\x15|\x43[\x10-\x1f]\x4c|[\xb0-\xbf]\0[\x78\x79]"
 )
 _GS_CHANNELS = (DRUMS, *range(9), *range(10, 16))  # Roland numbers the drum part first
+
+_DRUM_WORDS = (
+    r"drum[sz]?|drumkit|drumset|perc|percussions?|kick|snare|toms|hi ?hats?|cymbals?|schlagzeug"
+    r"|batt?er[ií][ae]|ドラムス?|パーカッション|鼓|드럼|ударные|барабаны"
+)
+_FILLER_WORDS = r"kit|set|track|midi|gm|ch|channel|standard|bass|acoustic|electronic|open|closed"
+_NAMES_DRUMS = re.compile(rf"\b(?:{_DRUM_WORDS})\b")
+_ONLY_DRUMS = re.compile(rf"(?: *(?:{_DRUM_WORDS}|{_FILLER_WORDS})\b)+ *")
+_NAMES_PITCHED_DRUMS = re.compile(r"steel|hang|kettle|tongue|pitched|tuned|chromatic|mallet|organ")
+_UNPITCHED_PROGRAMS = range(115, 128)  # from the woodblock to the gunshot
+_DRUM_PROGRAMS = {
+    0,
+    8,
+    16,
+    24,
+    25,
+    32,
+    40,
+    48,
+    56,
+    *_UNPITCHED_PROGRAMS,
+}  # first, the kits' numbers
+
+
+def is_drum_track(names: Sequence[str], voices: Collection[tuple[Channel, int]]) -> bool:
+    """Whether a track's name says drums and nothing else, and its channels and programs agree.
+
+    A workstation exports every track on channel 1, as its instruments do not depend on channels.
+    """
+    is_one_part = len({channel for channel, _ in voices}) == 1
+    fits = is_one_part and all(program in _DRUM_PROGRAMS for _, program in voices)
+    words = map(_words, names)
+    return fits and any(_NAMES_DRUMS.search(own) and _ONLY_DRUMS.fullmatch(own) for own in words)
+
+
+def may_be_drums(name: str, program: int) -> bool:
+    """Whether a part that is read as pitched seems not to be, by its name or its program."""
+    words = _words(name)
+    is_named = bool(_NAMES_DRUMS.search(words)) and not _NAMES_PITCHED_DRUMS.search(words)
+    return program in _UNPITCHED_PROGRAMS or (is_named and program in _DRUM_PROGRAMS)
+
+
+def _words(name: str) -> str:
+    return re.sub(r"[\W\d_]+", " ", folded(name[:100]))
 
 
 class Kits:
@@ -56,7 +102,7 @@ def _choices(tracks: Sequence[Sequence[Event]]) -> Iterator[tuple[int, int, bool
 
 
 def on_their_channel(content: bytes) -> bytes:
-    """The file with all drums, and nothing else, on channel 10, which is all that readers know."""
+    """The file with all drums, and nothing else, on channel 10, which is all that symusic knows."""
     if not _MAY_CHOOSE.search(content):
         return content
     try:

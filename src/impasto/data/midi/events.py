@@ -19,6 +19,11 @@ def write_tracks(tracks: Sequence[Sequence[Event]], like: bytes) -> bytes:
     return header + b"".join(map(_chunk, tracks))
 
 
+def meta_data(message: bytes) -> bytes:
+    """What follows the type and the length of a meta event."""
+    return message[_read_number(message, 2)[1] :]
+
+
 def _bodies(content: bytes) -> Iterator[bytes]:
     start = 0
     while start + 8 <= len(content):

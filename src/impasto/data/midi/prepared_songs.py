@@ -10,6 +10,7 @@ from impasto.data.midi.chord_recognition import nearest_chord
 from impasto.data.midi.chords import NO_CHORD
 from impasto.data.midi.metre import STEPS_PER_QUARTER, Metre
 from impasto.data.midi.pickles import load_array, load_pickle
+from impasto.data.midi.remarks import Remark
 from impasto.data.midi.rolls import to_notes
 from impasto.data.midi.scores import Unusable
 from impasto.data.midi.songs import MOST_STEPS, Bar, Song
@@ -47,9 +48,13 @@ def read_polyffusion(file: IO[bytes]) -> Song:
     ]
     beats[chords[:, 0] < 0] = NO_CHORD
     steps = np.vstack([beats.repeat(STEPS_PER_QUARTER, 0), np.tile(NO_CHORD, (edges[-1], 1))])
-    rows = rows[(rows[:, 0] >= 0) & (rows[:, 0] < edges[-1]) & (rows[:, 2] > 0)]
-    ordered = rows[np.argsort(rows[:, 0], kind="stable")]
-    return Song(ordered, bars, [0] * has_tracks, steps[: edges[-1]])
+    kept = rows[(rows[:, 0] >= 0) & (rows[:, 0] < edges[-1]) & (rows[:, 2] > 0)]
+    song = Song(
+        kept[np.argsort(kept[:, 0], kind="stable")], bars, [0] * has_tracks, steps[: edges[-1]]
+    )
+    if lost := len(rows) - int((kept[:, 0] >= edges[0]).sum()):
+        song.remarks[Remark.DROPPED_NOTES] = f"{lost:,} of {len(rows):,} notes"
+    return song
 
 
 def read_fgg(file: IO[bytes]) -> list[Song]:
@@ -66,5 +71,6 @@ def read_fgg(file: IO[bytes]) -> list[Song]:
         rows = np.vstack([np.c_[own, np.full(len(own), n)] for n, own in enumerate(tracks)])
         chords = nearest_chord((planes[4] < -1.5) @ classes)  # it holds -1 - chroma
         ordered = rows[np.argsort(rows[:, 0], kind="stable")]
-        songs.append(Song(ordered, bars, [1] * (len(parts) == 2), chords))
+        melody = [1] * (len(parts) == 2)
+        songs.append(Song(ordered, bars, melody, chords, remarks={Remark.INFERRED_ROOTS: ""}))
     return songs

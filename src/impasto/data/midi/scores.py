@@ -1,17 +1,24 @@
 """Reading and writing MIDI files, through symusic."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from impasto.core.errors import UserError, suggestion
+from impasto.core.errors import UserError, listed, suggestion
 from impasto.core.extras import require
-from impasto.data.midi.drums import on_their_channel
+from impasto.data.midi.channels import Controls
+from impasto.data.midi.drums import may_be_drums, on_their_channel
+from impasto.data.midi.events import read_tracks
 from impasto.data.midi.metre import STEPS_PER_QUARTER, Metre
+from impasto.data.midi.notes import Note, read_notes
+from impasto.data.midi.remarks import Remark, Remarks
 from impasto.data.midi.rolls import Notes
+from impasto.data.midi.track_names import spellings
 
 SUFFIXES = (".mid", ".midi", ".kar", ".rmi")
 INSTRUMENTS = {
@@ -49,12 +56,48 @@ INSTRUMENTS = {
     "sitar": 105,
     "banjo": 106,
 }
-Score = Any
 Times = NDArray[Any]
 
 MAX_BYTES = 2**23
 VELOCITY = 80
-_TICKS_PER_QUARTER, _PEDAL = 480, 64
+READER = 2
+"""The version of reading. In 1, symusic pairs the notes, and a pedal acts on its own track."""
+_TICKS_PER_QUARTER, _PEDAL, _LAST_TICK = 480, 64, 2**31 - 1
+_MOST_BENT = 0.05  # share of a song's notes; fewer are ornaments
+
+
+@dataclass
+class Track:
+    """The pitched notes that one track of a file plays on one channel, with one program."""
+
+    names: Sequence[str]
+    """Its name in each encoding that it may be in, the likeliest first."""
+    notes: Any
+    """A list of symusic's."""
+    pedal: Times
+    """Rows of a tick, and whether the pedal is down from then on."""
+
+    @property
+    def name(self) -> str:
+        return self.names[0]
+
+
+@dataclass
+class Score:
+    """A MIDI file without its drums. Tempos and time signatures are lists of symusic's."""
+
+    tracks: list[Track]
+    tempos: Any
+    time_signatures: Any
+    ticks_per_quarter: int
+    remarks: Remarks = field(default_factory=dict)
+
+    def end(self) -> int:
+        """The tick of the last note's end, or of the last move of a pedal."""
+        ends = (
+            max(int(timed_notes(t, pedal=False)[2].max()), *t.pedal[-1:, 0], 0) for t in self.tracks
+        )
+        return max(ends, default=0)
 
 
 class Unusable(Exception):
@@ -72,8 +115,8 @@ def unwrapped(content: bytes) -> bytes:
     return content
 
 
-def parse(content: bytes) -> Score:
-    """A data byte over 127, which some programs write, is taken as 127."""
+def parse(content: bytes, reader: int = READER) -> Score:
+    """Read a MIDI file. A data byte over 127, which some programs write, is taken as 127."""
     if not content:
         raise Unusable("the file is empty")
     content = unwrapped(content)
@@ -83,19 +126,68 @@ def parse(content: bytes) -> Score:
         raise Unusable("it is of type 2, which holds separate patterns; save it as type 0 or 1")
     if content[12] & 0x80 or content[12:14] == b"\0\0":
         raise Unusable("its time is not counted in beats (SMPTE); save it with a tempo")
-    reader = symusic().Score
+    library = symusic()
     try:
-        return reader.from_midi(on_their_channel(content), sanitize_data=True)
+        read = library.Score.from_midi(
+            on_their_channel(content) if reader == 1 else content, sanitize_data=True
+        )
+        score = Score([], read.tempos, read.time_signatures, read.ticks_per_quarter)
+        if reader == 1:
+            score.tracks = [_as_read(t) for t in read.tracks if len(t.notes) and not t.is_drum]
+        else:
+            _add_tracks(score, content)
     except (RuntimeError, ValueError, OverflowError, IndexError) as error:
-        raise Unusable(f"damaged or cut off ({str(error).partition(': iostream')[0]})") from error
+        reason = str(error).partition(": iostream")[0] or "in the middle of an event"
+        raise Unusable(f"damaged or cut off ({reason})") from error
+    return score
 
 
-def pitched(score: Score) -> list[Any]:
+def _as_read(track: Any) -> Track:
+    controls = track.controls.numpy()
+    pedal = np.c_[controls["time"], controls["value"] >= 64][controls["number"] == _PEDAL]
+    return Track([track.name], track.notes, pedal)
+
+
+def _add_tracks(score: Score, content: bytes) -> None:
+    """Take the notes from the events: symusic tells no channels, and drops unpaired notes."""
+    events = read_tracks(content)
+    if len(events) < (promised := int.from_bytes(content[10:12])):
+        raise ValueError(f"it holds {len(events)} of its {promised} tracks")
+    notes, controls = read_notes(events, score.ticks_per_quarter), Controls(events)
+    names = [spellings(track) for track in events]
+    kept = [note for note in notes if not (note.is_on_kit or note.is_on_drum_track)]
+    doubtful = []
+    for (number, channel, program), own in groupby(kept, lambda n: (n.track, n.channel, n.program)):
+        pedal = np.array(controls.pedal[channel], np.int64).reshape(-1, 2)
+        score.tracks.append(Track(names[number], _note_list(list(own)), pedal))
+        # In a file of one track, that track's name is the song's title.
+        if may_be_drums(name := names[number][0] * (len(events) > 1), program):
+            doubtful.append(name or f"program {program + 1}")
+    named = [names[n.track][0] for n in notes if n.is_on_drum_track and not n.is_on_kit]
+    bent = sum(abs(controls.semitones(n.channel, (n.start + n.end) // 2)) >= 0.5 for n in kept)
+    if any(note.is_on_kit for note in notes):
+        score.remarks[Remark.DRUMS] = ""
+    for remark, tracks in {Remark.DRUMS_BY_NAME: named, Remark.PERHAPS_DRUMS: doubtful}.items():
+        if tracks:
+            score.remarks[remark] = listed(list(dict.fromkeys(tracks)), 3)
+    if guessed := sum(note.is_guessed for note in kept):
+        score.remarks[Remark.NO_NOTE_OFF] = f"{guessed:,} of {len(kept):,} notes"
+    if bent > _MOST_BENT * len(kept):
+        score.remarks[Remark.BENT] = f"{bent:,} of {len(kept):,} notes"
+
+
+def _note_list(notes: Sequence[Note]) -> Any:
+    rows = np.array([(n.start, n.end - n.start, n.pitch, n.velocity) for n in notes])
+    times, bytes_ = rows.T[:2].clip(0, _LAST_TICK).astype(np.int32), rows.T[2:].astype(np.int8)
+    return symusic().Note.from_numpy(*map(np.ascontiguousarray, (*times, *bytes_)))
+
+
+def pitched(score: Score) -> list[Track]:
     """The tracks that have notes, and are no drums."""
-    return [track for track in score.tracks if len(track.notes) and not track.is_drum]
+    return score.tracks
 
 
-def timed_notes(track: Any, *, pedal: bool) -> tuple[Times, Times, Times]:
+def timed_notes(track: Track, *, pedal: bool) -> tuple[Times, Times, Times]:
     """Starts, pitches and ends, in ticks.
 
     With `pedal`, a key that is let go under it sounds until the pedal rises or is struck again.
@@ -103,10 +195,9 @@ def timed_notes(track: Any, *, pedal: bool) -> tuple[Times, Times, Times]:
     notes = track.notes.numpy()
     starts, pitches = notes["time"].astype(np.int64), notes["pitch"].astype(np.int64)
     ends = starts + notes["duration"]
-    controls = track.controls.numpy()
-    if not pedal or not (is_pedal := controls["number"] == _PEDAL).any():
+    if not pedal or not len(track.pedal):
         return starts, pitches, ends
-    times, is_down = controls["time"][is_pedal], controls["value"][is_pedal] >= 64
+    times, is_down = track.pedal[:, 0], track.pedal[:, 1] > 0
     latest = np.searchsorted(times, ends) - 1
     rises = np.append(times[~is_down], ends.max())
     lifted = rises[np.searchsorted(rises[:-1], ends)]
@@ -150,7 +241,8 @@ def program_of(instrument: str | int) -> int:
     return number - 1
 
 
-def new_score(tracks: Mapping[str, Notes], metre: Metre, tempo: float, program: int) -> Score:
+def new_score(tracks: Mapping[str, Notes], metre: Metre, tempo: float, program: int) -> Any:
+    """A score of symusic's, to be written as a file."""
     library = symusic()
     score = library.Score(_TICKS_PER_QUARTER)
     score.tempos.append(library.Tempo(0, qpm=tempo))

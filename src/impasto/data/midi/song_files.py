@@ -8,11 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from impasto.core.errors import UserError
+from impasto.core.notices import warn
 from impasto.data.bounded import read_at_most
 from impasto.data.layout import SPLITS, File, Listing, Skipped, add_files, unlabelled
 from impasto.data.midi import scores
 from impasto.data.midi.pickles import load_pickle
 from impasto.data.midi.prepared_songs import read_fgg, read_polyffusion
+from impasto.data.midi.remarks import Remark, with_detail
 from impasto.data.midi.scores import Unusable
 from impasto.data.midi.settings import MidiSettings
 from impasto.data.midi.songs import Song, read_song
@@ -21,6 +23,7 @@ from impasto.storage.text_files import decode_text
 
 _SLICES = re.compile(r"(train|test)_slices_(separate|combine)\w*\.pkl")
 _ANNOTATIONS = {"beats": "beat_midi.txt", "chords": "chord_midi.txt"}
+_SHEET_MUSIC = (".abc", ".krn", ".mei", ".mscz", ".musicxml", ".mxl")
 
 
 def is_song(name: str) -> bool:
@@ -33,10 +36,15 @@ def list_songs(roots: Sequence[str | Path]) -> Listing:
     for index, source in enumerate(listing.sources):
         entries, songs = sorted(source.entries()), []
         names = {entry.name for entry in entries}
+        stems = {posixpath.splitext(name)[0] for name in names if is_song(name)}
         for entry in entries:
             # FGG's files are larger than any other may be.
             problem = None if entry.name.endswith(".pkl") and entry.stamp else entry.problem
-            if entry.stamp and not is_song(entry.name):
+            stem, suffix = posixpath.splitext(entry.name)
+            if suffix.lower() in _SHEET_MUSIC and stem not in stems:
+                problem = "it is sheet music; export it as MIDI"
+                listing.skipped.append(Skipped(str(source.path / entry.name), problem))
+            elif entry.stamp and not is_song(entry.name):
                 listing.others.append((index, entry.name))
             elif problem := problem or _repeats(entry.name, names):
                 listing.skipped.append(Skipped(str(source.path / entry.name), problem))
@@ -49,13 +57,9 @@ def list_songs(roots: Sequence[str | Path]) -> Listing:
 
     def split(file: File) -> str:
         last = posixpath.basename(file.name)
-        return (
-            match[1]
-            if (match := _SLICES.fullmatch(last))
-            else "val"
-            if last in held_out
-            else file.split
-        )
+        if match := _SLICES.fullmatch(last):
+            return match[1]
+        return "val" if last in held_out else file.split
 
     listing.files = [replace(file, split=split(file)) for file in unlabelled(listing.files)]
     return listing
@@ -85,53 +89,79 @@ def _listed_as_held_out(listing: Listing) -> set[str]:
     return set()
 
 
-def song_reader(listing: Listing, settings: MidiSettings) -> Callable[[File], list[Song]]:
+def song_reader(
+    listing: Listing, settings: MidiSettings, reader: int
+) -> Callable[[File], list[Song]]:
     """A function that reads the songs of one of the listing's files, or raises `Unusable`."""
     others = set(listing.others)
     neighbours = Counter((file.source, posixpath.dirname(file.name)) for file in listing.files)
 
+    annotated = {
+        (file.source, posixpath.dirname(file.name))
+        for file in listing.files
+        if _is_named_after_folder(file.name)
+    }
+
     def read(file: File) -> list[Song]:
         source, (folder, last) = listing.sources[file.source], posixpath.split(file.name)
-        is_alone = neighbours[file.source, folder] == 1
-        is_main = is_alone or posixpath.splitext(last)[0] == posixpath.basename(folder)
         beside = {key: posixpath.join(folder, name) for key, name in _ANNOTATIONS.items()}
         texts = {
-            key: name
-            for key, name in beside.items()
-            if settings.annotations and is_main and (file.source, name) in others
+            k: n for k, n in beside.items() if settings.annotations and (file.source, n) in others
         }
         if last.lower().endswith(scores.SUFFIXES):
-            return [read_midi(source, file.name, texts, settings.pedal, settings.melody)[1]]
+            is_main = neighbours[file.source, folder] == 1 or _is_named_after_folder(file.name)
+            options = settings.pedal, settings.melody, reader
+            _, song = read_midi(source, file.name, texts if is_main else {}, *options)
+            if texts and not is_main and (file.source, folder) not in annotated:
+                song.remarks[Remark.UNUSED_ANNOTATIONS] = ""
+            return [song]
         try:
             with source.open(file.name) as stream:
-                return read_fgg(stream) if last.endswith(".pkl") else [read_polyffusion(stream)]
+                songs = read_fgg(stream) if last.endswith(".pkl") else [read_polyffusion(stream)]
         except Unusable:
             raise
         except Exception as error:  # archives and pickles fail in every way
             raise Unusable(f"damaged, or not prepared data: {error}") from error
+        for song in songs if settings.pedal or settings.melody != "auto" else ():
+            song.remarks[Remark.UNUSED_SETTINGS] = ""
+        return songs
 
     return read
 
 
+def _is_named_after_folder(name: str) -> bool:
+    folder, last = posixpath.split(name)
+    return posixpath.splitext(last)[0] == posixpath.basename(folder)
+
+
 def read_midi(
-    source: Source, name: str, beside: dict[str, str], pedal: bool, melody: str
+    source: Source, name: str, beside: dict[str, str], pedal: bool, melody: str, reader: int
 ) -> tuple[scores.Score, Song]:
     try:
         content = read_at_most(source, name, scores.MAX_BYTES)
         files = {key: read_at_most(source, own, scores.MAX_BYTES) for key, own in beside.items()}
-        texts = {key: decode_text(file, beside[key]).text for key, file in files.items()}
+        texts = {
+            key: decode_text(file, source.path / beside[key]).text for key, file in files.items()
+        }
     except Exception as error:  # zipfile and its decompressors raise errors of every kind
         raise Unusable(f"cannot be read: {getattr(error, 'strerror', None) or error}") from error
-    score = scores.parse(content)
+    score = scores.parse(content, reader)
     return score, read_song(score, pedal=pedal, melody=melody, **texts)
 
 
 def read_one(path: Path, *, pedal: bool, melody: str) -> tuple[scores.Score, Song]:
-    """A MIDI file that a user names, with its annotations if it is named after their folder."""
+    """Read a MIDI file that a user names, and warn of what was guessed in it.
+
+    Its annotations are used if it is named after their folder.
+    """
     folder = path.absolute().parent
     names = _ANNOTATIONS if path.stem == folder.name else {}
     beside = {key: name for key, name in names.items() if (folder / name).is_file()}
     try:
-        return read_midi(Folder(folder), path.name, beside, pedal, melody)
+        score, song = read_midi(Folder(folder), path.name, beside, pedal, melody, scores.READER)
     except Unusable as error:
         raise UserError(f"Cannot use {path}: {error}. Name another MIDI file.") from error
+    for remark, detail in song.remarks.items():
+        if remark is not Remark.DRUMS:  # most songs have them, and an edit keeps them
+            warn(remark.about([with_detail(path, detail)]))
+    return score, song

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +13,10 @@ from impasto.data.midi import scores
 from impasto.data.midi.chord_recognition import recognise
 from impasto.data.midi.chords import NO_CHORD, Chords, parse_chord
 from impasto.data.midi.metre import STEPS_PER_QUARTER, Metre
+from impasto.data.midi.remarks import Remark, Remarks
 from impasto.data.midi.rolls import Notes
 from impasto.data.midi.scores import Times, Unusable, interpolate
+from impasto.data.midi.track_names import folded
 
 MOST_STEPS = 10_000 * 16
 MOST_NOTES, MOST_TRACKS = 500_000, 500
@@ -63,8 +65,9 @@ class Song:
     """The time of each step in its file."""
     onsets_by_track: Sequence[Times] = ()
     """The step of each note, in the order of its file."""
-    is_on_grid: bool = True
     has_written_bars: bool = False
+    track_names: Sequence[str] = ()
+    remarks: Remarks = field(default_factory=dict)
 
     @property
     def steps(self) -> int:
@@ -110,9 +113,11 @@ def read_song(
     chords: str | None = None,
 ) -> Song:
     """Quantise a score. `beats` and `chords` are POP909's beat_midi.txt and chord_midi.txt."""
-    if not (tracks := scores.pitched(score)):
-        raise Unusable("it has only drums" if score.note_num() else "it has no notes")
-    if len(tracks) > MOST_TRACKS or score.note_num() > MOST_NOTES:
+    if not (tracks := score.tracks):
+        if names := score.remarks.get(Remark.DRUMS_BY_NAME):
+            raise Unusable(f"it has only drums; if {names} is pitched, rename that track")
+        raise Unusable("it has only drums" if Remark.DRUMS in score.remarks else "it has no notes")
+    if len(tracks) > MOST_TRACKS or sum(len(track.notes) for track in tracks) > MOST_NOTES:
         raise Unusable(f"it has over {MOST_NOTES:,} notes, or {MOST_TRACKS} tracks; split it up")
     timed = [scores.timed_notes(track, pedal=pedal) for track in tracks]
     starts, pitches, ends = map(np.concatenate, zip(*timed, strict=True))
@@ -129,11 +134,23 @@ def read_song(
     song = Song(notes[np.argsort(onsets, kind="stable")], _bars(grid.metres, int(end)))
     song.ticks = np.rint(interpolate(np.arange(song.steps + 1), grid.steps, grid.ticks)).clip(0)
     song.onsets_by_track = np.split(notes[:, 0], np.flatnonzero(np.diff(numbers)) + 1)
-    song.melody, song.is_on_grid = _melody(tracks, melody), _is_on_grid(exact)
+    song.melody, song.track_names = _melody(tracks, melody), [track.name for track in tracks]
+    song.remarks = score.remarks | ({} if _is_on_grid(exact) else {Remark.OFF_GRID: ""})
     song.has_written_bars = beats is not None
+    spans = {} if beats is None else {"beat_midi.txt": to_seconds(grid.ticks[[0, -1]])}
     if chords is not None:
-        song.written_chords = _written(chords, to_seconds((song.ticks[:-1] + song.ticks[1:]) / 2))
+        middles = to_seconds((song.ticks[:-1] + song.ticks[1:]) / 2)
+        song.written_chords, spans["chord_midi.txt"] = _written(chords, middles)
+    played = to_seconds(np.array([starts.min(), ends.max()]))
+    if unfit := [name for name, span in spans.items() if not _is_alike(span, played)]:
+        song.remarks[Remark.UNFIT_ANNOTATIONS] = " and ".join(unfit)
     return song
+
+
+def _is_alike(one: Times, other: Times) -> bool:
+    """Whether two spans, each a start and an end, share half of the time that they cover."""
+    (_, later), (earlier, _) = np.sort([one, other], 0).T
+    return bool(earlier - later >= np.ptp([one, other]) / 2)
 
 
 class _Grid(NamedTuple):
@@ -199,17 +216,15 @@ def _bars(metres: Sequence[tuple[int, Metre]], end: int) -> list[Bar]:
     return bars
 
 
-def _melody(tracks: Sequence[Any], wanted: str) -> list[int]:
-    names = [track.name.strip().casefold() for track in tracks]
+def _melody(tracks: Sequence[scores.Track], wanted: str) -> list[int]:
+    """The numbers of the tracks that `data.melody` means."""
     if wanted == "auto":
-        return [
-            n
-            for n, name in enumerate(names)
-            if _MELODY.search(name) and not _NOT_MELODY.search(name)
-        ]
+        names = enumerate(track.name for track in tracks)
+        return [n for n, name in names if _MELODY.search(name) and not _NOT_MELODY.search(name)]
     if wanted == "highest":
         return [int(np.argmax([track.notes.numpy()["pitch"].mean() for track in tracks]))]
-    return [n for n, name in enumerate(names) if wanted.casefold() in (name, str(n + 1))]
+    names_of = ((str(n), *map(folded, track.names)) for n, track in enumerate(tracks, 1))
+    return [n for n, own in enumerate(names_of) if folded(wanted) in own]
 
 
 def _is_on_grid(onsets: Times) -> bool:
@@ -219,20 +234,22 @@ def _is_on_grid(onsets: Times) -> bool:
     return len(distinct) < 200 or max(fits) > 0.2
 
 
-def _written(text: str, seconds: Times) -> Chords:
-    """The chords of a chord_midi.txt at these times. A line has a start, an end and a chord."""
-    chords = np.tile(NO_CHORD, (len(seconds), 1))
+def _written(text: str, seconds: Times) -> tuple[Chords, Times]:
+    """The chords of a chord_midi.txt at these times, and the span of time that it covers."""
+    chords, spans = np.tile(NO_CHORD, (len(seconds), 1)), []
     for line in _lines(text) or [""]:
         try:
             start, end, label = re.split(r"[\s,;]+", line, maxsplit=2)
-            if (chord := parse_chord(label)) is None:
+            spans.append(span := (float(start), float(end)))
+            if (chord := parse_chord(label)) is None or not span[0] <= span[1] < math.inf:
                 raise ValueError
-            chords[slice(*np.searchsorted(seconds, [float(start), float(end)]))] = chord
+            chords[slice(*np.searchsorted(seconds, span))] = chord
         except ValueError:
             raise Unusable(
-                f"its chord_midi.txt has {line[:40]!r}, which is not START END CHORD"
+                f"its chord_midi.txt has {line[:40]!r}, which is not START END CHORD, "
+                "such as 1.5 3.25 A:min"
             ) from None
-    return chords
+    return chords, np.array([np.min(spans), np.max(spans)])
 
 
 def _lines(text: str) -> list[str]:

@@ -1,0 +1,248 @@
+"""MIDI files as sequencers leave them: each is read right, or named with what was guessed."""
+
+import mido
+import numpy as np
+import pytest
+import torch
+from support import triads, write_midi
+
+from impasto.data.midi.corpus import Corpus, gather
+from impasto.data.midi.events import read_tracks, write_tracks
+from impasto.data.midi.notes import without_notes
+from impasto.data.midi.settings import MidiSettings
+from impasto.data.midi.song_files import list_songs, read_one
+from impasto.storage.atomic import write_tensors
+
+
+def on(step, pitch=60, channel=0):
+    return step, mido.Message("note_on", note=pitch, channel=channel)
+
+
+def off(step, pitch=60, channel=0):
+    return step, mido.Message("note_off", note=pitch, channel=channel)
+
+
+def control(step, number, value, channel=0):
+    return step, mido.Message("control_change", control=number, value=value, channel=channel)
+
+
+def program(number):
+    return 0, mido.Message("program_change", program=number)
+
+
+def named(name, encoding="utf-8"):
+    return 0, mido.MetaMessage("track_name", name=name.encode(encoding).decode("latin-1"))
+
+
+def played(pitch=60, channel=0, steps=range(0, 64, 8)):
+    return [
+        event for at in steps for event in (on(at, pitch, channel), off(at + 4, pitch, channel))
+    ]
+
+
+def write(path, *tracks):
+    """Tracks of (sixteenth, message). Events of one time keep their order."""
+    file = mido.MidiFile(ticks_per_beat=4)
+    for events in tracks:
+        track, now = file.add_track(), 0
+        for step, message in sorted(events, key=lambda event: event[0]):
+            track.append(message.copy(time=step - now))
+            now = step
+    path.parent.mkdir(exist_ok=True)
+    file.save(path)
+    return path
+
+
+def notes_of(path, pedal=False):
+    return sorted(read_one(path, pedal=pedal, melody="auto")[1].notes[:, :3].tolist())
+
+
+def told(folder, with_melody=False, **settings):
+    """All that `check` and `train` say."""
+    settings = MidiSettings(**settings)
+    _, found = gather(list_songs([folder]), settings, with_melody=with_melody)
+    lines = [*found.notes(settings), *(f"{path}: {why}" for path, why in found.skipped)]
+    return "\n".join(lines).replace(f"{folder}/", "")
+
+
+@pytest.mark.parametrize(
+    ("events", "spans", "is_guess"),
+    [
+        ([on(0), on(8), off(12), on(16), off(20)], [(0, 8), (8, 4), (16, 4)], True),
+        (
+            [on(0), off(2), on(4), on(8), on(9), off(10), off(12)],
+            [(0, 2), (4, 4), (8, 2), (9, 3)],
+            True,
+        ),
+        ([on(0), on(4), off(4), on(8), off(9)], [(0, 4), (4, 4), (8, 1)], True),
+        ([on(0), control(6, 7, 100)], [(0, 6)], True),
+        ([on(0), control(99, 7, 100)], [(0, 16)], True),
+        ([on(0), control(20, 123, 0), on(24), off(25)], [(0, 20), (24, 1)], False),
+        ([on(0), on(2), off(4), off(8)], [(0, 4), (2, 6)], False),
+        ([off(0), on(0), on(4), off(8)], [(0, 1), (4, 4)], False),
+        ([on(0), off(0), off(1), on(4), off(8)], [(0, 1), (4, 4)], False),
+    ],
+)
+def test_each_strike_is_a_note_and_none_takes_anothers_end(
+    tmp_path, capsys, events, spans, is_guess
+):
+    assert notes_of(write(tmp_path / "a.mid", events)) == [[at, 60, n] for at, n in spans]
+    assert ("without a note-off" in capsys.readouterr().err) == is_guess
+    assert (f"a.mid (1 of {len(spans)} notes)" in told(tmp_path)) == is_guess
+
+
+def test_a_note_off_may_lie_on_another_track(tmp_path):
+    assert notes_of(write(tmp_path / "a.mid", [on(0)], [off(5)])) == [[0, 60, 5]]
+
+
+def test_the_pedal_acts_on_its_channel_whatever_the_track_or_the_program(tmp_path):
+    pedal, port = (
+        [control(1, 64, 127), control(12, 64, 0)],
+        (0, mido.MetaMessage("midi_port", port=1)),
+    )
+    hands = [on(0, 48), off(2, 48)], [program(4), on(0, 72), off(2, 72)]
+    others = [on(0, 80, 1), off(2, 80, 1)], [port, on(0, 81), off(2, 81)]
+    path = write(tmp_path / "a.mid", pedal, *hands, *others)
+    assert [note[2] for note in notes_of(path, pedal=True)] == [12, 12, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("start", "is_read", "words"),
+    [
+        ([named("Drums")], False, "though not on channel 10: a.mid (Drums)"),
+        ([named("02_Hi-Hat open"), program(16)], False, "a.mid (02_Hi-Hat open)"),
+        ([named("ドラム", "cp932")], False, "a.mid (ドラム)"),
+        ([named("Drum loop")], True, "read as pitched notes: a.mid (Drum loop)"),
+        ([program(118)], True, "read as pitched notes: a.mid (program 119)"),
+        ([named("Percussion"), program(12)], True, ""),
+        ([named("Steel Drums")], True, ""),
+        ([named("Little Drummer Boy")], True, ""),
+        ([named("Bass")], True, ""),
+    ],
+)
+def test_drums_are_known_by_their_name(tmp_path, start, is_read, words):
+    path = write(tmp_path / "a.mid", played(60), [*start, *played(42)])
+    assert {note[1] for note in notes_of(path)} == ({42, 60} if is_read else {60})
+    assert words in (said := told(tmp_path))
+    assert bool(said) == bool(words)
+
+
+def test_what_is_left_out_is_told_by_its_files_name(tmp_path):
+    write(tmp_path / "band.mid", played(), played(42, 9))
+    write(tmp_path / "low.mid", played(), played(20))
+    write(tmp_path / "drone.mid", played(), [on(0, 40), off(600, 40)])
+    write(tmp_path / "beat.mid", [named("Drums"), *played()])
+    write_midi(tmp_path / "waltz.mid", triads([0] * 4, bar=12), signatures=[(0, 3, 4)])
+    whole = write(tmp_path / "cut.mid", played(), played(64)).read_bytes()
+    (tmp_path / "cut.mid").write_bytes(whole[: whole.rindex(b"MTrk")])
+    for name in ("band.mxl", "hymn.mxl"):
+        (tmp_path / name).write_bytes(b"PK")
+    said = told(tmp_path)
+    for words in (
+        "Drums are left out of band.mid.",
+        "are left out: in low.mid.",
+        "cut at 512 sixteenths: drone.mid.",
+        "beat.mid: it has only drums; if Drums is pitched, rename",
+        "4 in 3/4. They are in waltz.mid.",
+        "cut.mid: damaged or cut off",
+        "hymn.mxl: it is sheet music",
+    ):
+        assert words in said
+    assert "band.mxl" not in said
+
+
+def bend(step, amount):
+    return step, mido.Message("pitchwheel", pitch=amount)
+
+
+def parameter(number, value):
+    return [control(0, 101, 0), control(0, 100, number), control(0, 6, value)]
+
+
+@pytest.mark.parametrize(
+    ("events", "count"),
+    [
+        ([bend(0, 8191), bend(30, 0)], 4),
+        ([bend(0, 1000)], 0),
+        ([*parameter(0, 12), bend(0, 1000)], 8),
+        (parameter(2, 62), 8),
+        ([*parameter(2, 64), control(0, 99, 1), control(0, 6, 20)], 0),
+        ([(0, mido.Message("sysex", data=[0x7F, 0x7F, 4, 4, 0, 65]))], 8),
+    ],
+)
+def test_notes_that_sound_at_other_pitches_are_counted(tmp_path, events, count):
+    write(tmp_path / "a.mid", events, played())
+    assert f"a.mid ({count} of 8 notes)" in told(tmp_path) if count else not told(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding", "typed"),
+    [
+        ("ピアノ", "cp932", "ピアノ"),
+        ("ﾒﾛﾃﾞｨ", "cp932", "メロディ"),
+        ("Flûte à bec", "latin-1", "FLU\u0302TE à bec"),
+        ("主旋律\0", "gbk", "主旋律"),
+        ("Голос", "utf-8", "голос"),
+    ],
+)
+def test_a_tracks_name_matches_in_its_own_encoding(tmp_path, name, encoding, typed):
+    path = write(tmp_path / "a.mid", played(48), [named(name, encoding), *played(72)])
+    assert read_one(path, pedal=False, melody=typed)[1].melody == [1]
+
+
+@pytest.mark.parametrize("with_melody", [False, True])
+def test_where_no_name_matches_the_names_are_listed(tmp_path, with_melody):
+    tracks = [named("ピアノ", "cp932"), *played(48)], [named("Flûte", "latin-1"), *played(72)]
+    write(tmp_path / "a.mid", *tracks)
+    assert "(tracks: 1 ピアノ, 2 Flûte)" in told(tmp_path, with_melody, melody="oboe")
+
+
+def test_annotations_that_are_not_used_or_do_not_fit_are_named(tmp_path):
+    write_midi(tmp_path / "a.mid", triads([0] * 4))
+    for line, words in {
+        "0 8 C": "",
+        "0 8000 C": "do not span their songs: a.mid (chord_midi.txt)",
+        "8 0 C": "a.mid: its chord_midi.txt has '8 0 C', which is not START END CHORD",
+    }.items():
+        (tmp_path / "chord_midi.txt").write_text(line)
+        assert words in (said := told(tmp_path))
+        assert bool(said) == bool(words)
+    write_midi(tmp_path / "b.mid", triads([0] * 4))
+    assert "is not used: a.mid, b.mid" in told(tmp_path)
+    assert not told(tmp_path, annotations=False)
+
+
+def test_what_prepared_songs_lose_or_ignore_is_named(tmp_path):
+    notes = [[step, 60, length, 80, 0] for step in range(0, 64, 16) for length in (0, 4)]
+    np.savez(tmp_path / "a.npz", notes=notes, db_pos=[0, 16, 32, 48], chord=np.zeros((16, 14)))
+    assert "are left out: a.npz (4 of 8 notes)" in told(tmp_path)
+    assert "do not act on prepared songs: a.npz" in told(tmp_path, pedal=True)
+
+
+def test_notes_stored_by_the_first_reader_are_known_again(tmp_path):
+    write(
+        tmp_path / "a.mid", [on(0), *played(steps=range(8, 64, 8))], [named("Drums"), *played(42)]
+    )
+    first = [[at, pitch, n, 0] for at in range(0, 64, 8) for pitch, n in ((60, 12), (42, 4))]
+    first.remove([56, 60, 12, 0])
+
+    def read(**reader):
+        return gather(list_songs([tmp_path]), MidiSettings(), with_melody=False, **reader)[0]
+
+    assert read(reader=1).notes.tolist() == first
+    arrays = {k: torch.from_numpy(v) for k, v in vars(read(reader=1)).items() if k != "reader"}
+    write_tensors(path := tmp_path / "songs.safetensors", arrays, {"format_version": 1})
+    assert (stored := Corpus.load(path)).is_same(read(reader=stored.reader))
+    assert not stored.is_same(read())
+    read().save(path)
+    assert (stored := Corpus.load(path)).is_same(read(reader=stored.reader))
+
+
+def test_removing_notes_leaves_the_others_as_they_were_read(tmp_path):
+    piano = [on(0), *played(steps=[8, 16, 24])]
+    path = write(tmp_path / "a.mid", [named("Drums"), *played(steps=[8])], piano)
+    tracks = read_tracks(content := path.read_bytes())
+    left = without_notes(tracks, {(8, 60, 64): [True]}, 4)
+    assert left[0] == tracks[0]
+    path.write_bytes(write_tracks(left, like=content))
+    assert notes_of(path) == [[0, 60, 8], [16, 60, 4], [24, 60, 4]]

@@ -6,6 +6,7 @@ import pytest
 import torch
 from support import triads, write_midi
 
+from impasto.data.midi.chords import NO_CHORD, parse_chord
 from impasto.data.midi.corpus import Corpus, gather
 from impasto.data.midi.events import read_tracks, write_tracks
 from impasto.data.midi.notes import without_notes
@@ -202,7 +203,8 @@ def test_annotations_that_are_not_used_or_do_not_fit_are_named(tmp_path):
     for line, words in {
         "0 8 C": "",
         "0 8000 C": "do not span their songs: a.mid (chord_midi.txt)",
-        "8 0 C": "a.mid: its chord_midi.txt has '8 0 C', which is not START END CHORD",
+        "0 8 C\n8 0 G": "do not span their songs",
+        "0 C": "a.mid: its chord_midi.txt has '0 C', which is not START END CHORD",
     }.items():
         (tmp_path / "chord_midi.txt").write_text(line)
         assert words in (said := told(tmp_path))
@@ -210,6 +212,16 @@ def test_annotations_that_are_not_used_or_do_not_fit_are_named(tmp_path):
     write_midi(tmp_path / "b.mid", triads([0] * 4))
     assert "is not used: a.mid, b.mid" in told(tmp_path)
     assert not told(tmp_path, annotations=False)
+
+
+@pytest.mark.parametrize(
+    "text", ['"0.5"\t"4.5"\t"C7(9,13)"', "0,5;4,5;C7(9,13)", "0.5,4.5,C7(9,13)"]
+)
+def test_annotations_are_read_as_a_spreadsheet_saves_them(tmp_path, text):
+    path = write_midi(tmp_path / "a" / "a.mid", triads([0] * 4))
+    path.with_name("chord_midi.txt").write_text(text)
+    chords = read_one(path, pedal=False, melody="auto")[1].chords()
+    assert chords.tolist() == [[*NO_CHORD]] * 4 + [[*parse_chord("C13")]] * 32 + [[*NO_CHORD]] * 28
 
 
 def test_what_prepared_songs_lose_or_ignore_is_named(tmp_path):

@@ -17,7 +17,7 @@ from impasto.data.midi.prepared_songs import read_fgg, read_polyffusion
 from impasto.data.midi.remarks import Remark, with_detail
 from impasto.data.midi.scores import Unusable
 from impasto.data.midi.settings import MidiSettings
-from impasto.data.midi.songs import Song, read_song
+from impasto.data.midi.songs import Song, read_song, without_spreadsheet_marks
 from impasto.data.sources import Folder, Source, open_source
 from impasto.storage.text_files import decode_text
 
@@ -145,6 +145,8 @@ def read_midi(
         }
     except Exception as error:  # zipfile and its decompressors raise errors of every kind
         raise Unusable(f"cannot be read: {getattr(error, 'strerror', None) or error}") from error
+    if reader > 1:
+        texts = {key: without_spreadsheet_marks(text) for key, text in texts.items()}
     score = scores.parse(content, reader)
     return score, read_song(score, pedal=pedal, melody=melody, **texts)
 

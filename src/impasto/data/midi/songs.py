@@ -235,13 +235,13 @@ def _is_on_grid(onsets: Times) -> bool:
 
 
 def _written(text: str, seconds: Times) -> tuple[Chords, Times]:
-    """The chords of a chord_midi.txt at these times, and the span of time that it covers."""
+    """A chord_midi.txt's chords at these times, and its span: empty if a line runs backward."""
     chords, spans = np.tile(NO_CHORD, (len(seconds), 1)), []
     for line in _lines(text) or [""]:
         try:
             start, end, label = re.split(r"[\s,;]+", line, maxsplit=2)
             spans.append(span := (float(start), float(end)))
-            if (chord := parse_chord(label)) is None or not span[0] <= span[1] < math.inf:
+            if (chord := parse_chord(label)) is None:
                 raise ValueError
             chords[slice(*np.searchsorted(seconds, span))] = chord
         except ValueError:
@@ -249,7 +249,15 @@ def _written(text: str, seconds: Times) -> tuple[Chords, Times]:
                 f"its chord_midi.txt has {line[:40]!r}, which is not START END CHORD, "
                 "such as 1.5 3.25 A:min"
             ) from None
-    return chords, np.array([np.min(spans), np.max(spans)])
+    is_forward = all(start <= end < math.inf for start, end in spans)
+    return chords, np.array([np.min(spans), np.max(spans)] if is_forward else [0, 0])
+
+
+def without_spreadsheet_marks(text: str) -> str:
+    """Annotations without quotes, and with points where decimal commas stand between columns."""
+    if re.search(r"^\d+,\d+[\t ;]+\d", text := text.replace('"', ""), re.M):
+        return re.sub(r"(?<![^\s;])(\d+),(?=\d)", r"\1.", text)
+    return text
 
 
 def _lines(text: str) -> list[str]:

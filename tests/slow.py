@@ -23,6 +23,9 @@ _LONG_TRAINING = {
     "test_a_discriminator_that_knows_its_data_by_heart": [],
     "test_repeated_skipped_steps": [],
     "test_a_timed_run_grows_when_the_machine_turns_out_faster": [],
+    "test_a_pause_does_not_use_up_a_timed_run": [],
+    "test_a_score_chooses_a_gans_best_model_and_changes_no_bit": [],
+    "test_by_default_the_discriminator_joins_a_third_into_a_timed_run_and_stays": [],
     "test_levels_train_one_by_one_and_combine": [],
     "test_latent_diffusion_learns_its_classes_and_inpaints": [],
     "test_the_best_model_guards_against_overfitting": [],
@@ -55,5 +58,22 @@ _REPEATS = {
     "test_a_fault_is_named_and_loses_nothing": ["full_disk", "damaged_checkpoint", "vanished_data"],
     "test_the_exact_denoiser_gives_the_data_distribution": ["process[01]-*"],
     "test_repainting_approaches_the_conditional_distribution": ["process1"],
+    "test_any_size_comes_back_at_that_size": ["pix2pix", "cyclegan"],
+    "test_tiles_agree_with_the_whole_picture": ["pix2pix", "cyclegan"],
+    "test_a_prior_preset_fits_the_tokenizer_of_its_name": ["prior/mnist"],
+    "test_logged_scores_are_those_of_the_whole_dataset_at_any_batch_size": ["dvae"],
+    "test_a_second_start_neither_lists_a_shard_nor_surveys": ["settings0"],
 }
-SLOW = _SEVERAL_PROCESSES | _LONG_TRAINING | _HEAVY_LIBRARIES | _REPEATS
+# Further cases of a feature whose main use has a quick test.
+_RARE_CASES = {
+    "test_overrides_written_as_json_read_back": [],
+    "test_pieces_from_different_tokenizers_refuse_to_combine": [],
+    "test_a_run_keeps_the_captions_that_it_began_with": [],
+    "test_the_held_out_data_is_found_however_it_is_named": [],
+    "test_full_ugatit_resizes_and_says_so": [],
+    "test_cyclegans_discriminators_go_on_judging_their_own_domains": [],
+    "test_munit_brings_its_discriminators": [],
+    "test_ugatit_brings_its_step_and_four_discriminators": [],
+    "test_the_combined_fgg_of_another_depth": [],
+}
+SLOW = _SEVERAL_PROCESSES | _LONG_TRAINING | _HEAVY_LIBRARIES | _REPEATS | _RARE_CASES

@@ -354,8 +354,9 @@ def assert_follows_the_colour_word(model):
 
 
 def assert_only_overfits(run):
-    """So few pictures may well be learned by heart, but nothing else is wrong."""
-    assert all("overfitting" in w or "by heart" in w for w in impasto.info(run)["warnings"])
+    """So few examples may well be learned by heart, but nothing else is wrong."""
+    for warning in impasto.info(run)["warnings"]:
+        assert "overfitting" in warning or "by heart" in warning, warning
 
 
 class WithoutFloat64(torch.overrides.TorchFunctionMode):

@@ -177,6 +177,7 @@ def test_no_model_turns_nan_into_a_picture(runs, name):
         pictures_from(model, torch.rand(1, 3, 8, 8))
 
 
+@pytest.mark.slow
 def test_a_resume_in_the_decay_keeps_the_rate_and_what_was_written(shapes, tmp_path):
     settings = {"optimizers.main.schedule.type": "cosine", "log.every": 1, "preview.every": 2}
     straight = train_tiny("diffusion", shapes, tmp_path / "straight", settings)
@@ -190,6 +191,7 @@ def test_a_resume_in_the_decay_keeps_the_rate_and_what_was_written(shapes, tmp_p
     assert {} != previews.items() < snapshot(run.path / "previews").items()
 
 
+@pytest.mark.slow
 def test_by_default_watching_is_a_few_rounds_without_any_fid(shapes, tmp_path):
     run = train_tiny("vqvae", shapes, tmp_path, {"train.steps": 60, "log.every": 1})
     logged = [key for row in rows_of(run) for key in row]

@@ -42,6 +42,11 @@ def short(name):
 of_images = pytest.mark.parametrize("recipe", [n for n in TINY if "music" not in n], ids=short)
 # The slowest tests leave out the variants that only add a condition.
 OWN_NETWORKS = [name for name in TINY if not name.endswith("+text")]
+each_variant_slowly = pytest.mark.parametrize(
+    "recipe",
+    [pytest.param(name, marks=[pytest.mark.slow] if "+" in name else []) for name in TINY],
+    ids=short,
+)
 KEEPING = {"checkpoint.every": 3, "checkpoint.keep": 100}
 
 
@@ -115,6 +120,7 @@ def test_stopping_and_resuming_gives_the_same_bits_with_a_loss_scale_too(train, 
     assert rows_of(straight) == rows_of(resumed)
 
 
+@each_variant_slowly
 @pytest.mark.parametrize("step", [pytest.param(0, marks=pytest.mark.slow), 3])
 def test_any_checkpoint_resumes_to_the_same_bits(plain, tmp_path, step):
     crashed = shutil.copytree(plain, tmp_path / "crashed")
@@ -215,6 +221,7 @@ def test_a_phase_changes_its_own_group_and_nothing_else(train):
     assert moved == phases
 
 
+@each_variant_slowly
 def test_the_exported_model_reproduces_the_preview_after_being_moved(
     recipe, plain, plain_runs, tmp_path
 ):

@@ -13,6 +13,7 @@ from impasto import UserError
 
 
 @pytest.mark.parametrize("recipe", ["diffusion", "gan"])
+@pytest.mark.slow_except("gan")
 def test_a_sample_does_not_depend_on_how_many_are_drawn(trained, recipe):
     model = impasto.load(trained[recipe])
     many = model.sample(1030)  # more than one batch

@@ -10,7 +10,7 @@ import pretty_midi
 import pytest
 import torch
 from PIL import Image
-from support import rows_of, train_tiny, triads, write_midi
+from support import assert_only_overfits, rows_of, train_tiny, triads, write_midi
 
 import impasto
 from impasto import Budget
@@ -34,7 +34,8 @@ LEARNING = {
 
 @pytest.fixture(scope="module")
 def run(songs, tmp_path_factory):
-    return train_tiny("music", songs, tmp_path_factory.mktemp("music"), LEARNING).path
+    settings = LEARNING | {"train.steps": 200}
+    return train_tiny("music", songs, tmp_path_factory.mktemp("music"), settings).path
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +66,7 @@ def test_it_follows_typed_chords_across_windows(run):
     assert rolls[:, 0].sum() / 28 == pytest.approx(7, abs=3)  # notes per bar
     assert rolls[:, 0, ::8].sum() > 0.75 * rolls[:, 0].sum()
     assert model.sample(1, chords=chords, bars=1).shape[2] == 16
-    assert not impasto.info(run)["warnings"]
+    assert_only_overfits(run)
 
 
 def test_a_sample_depends_on_its_seed_and_number_alone(run):

@@ -18,7 +18,7 @@ from running import IMPASTO, call
 from scoring import read
 
 import impasto
-from impasto.models.translation import tiling
+from impasto.nn import tiling
 
 
 def photograph(model: Path, photo: Path) -> None:

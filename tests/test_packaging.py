@@ -92,7 +92,11 @@ def test_the_wheel_holds_all_and_needs_only_the_base_dependencies(shapes, tmp_pa
     typed = {"_IMPASTO_COMPLETE": "complete_bash", "COMP_WORDS": "impasto ex", "COMP_CWORD": "1"}
     assert run(programs / "impasto", cwd=tmp_path, **typed) == "export\n"
 
-    for name, content in {"images.h5": b"\x89HDF\r\n\x1a\n", "data.parquet": b"PAR1"}.items():
+    for name, content in {
+        "images.h5": b"\x89HDF\r\n\x1a\n",
+        "data.parquet": b"PAR1",
+        "a.heic": b"\0\0\0\x18ftypheic\0\0\0\0mif1heic",
+    }.items():
         (tmp_path / name.partition(".")[2]).mkdir()
         (tmp_path / name.partition(".")[2] / name).write_bytes(content)
     tiny = words(TINY["diffusion"] | {"train.steps": 1})
@@ -113,6 +117,7 @@ def test_the_wheel_holds_all_and_needs_only_the_base_dependencies(shapes, tmp_pa
         "wandb": [*train, "tracked", *tiny, "log.wandb=project"],
         "hdf5": ["check", "h5"],
         "parquet": ["check", "parquet"],
+        "heic": ["check", "heic"],
     }
     assert hinting.keys() == PROJECT["optional-dependencies"].keys() - {"all", "bench", "dev"}
     commands = json.dumps([*working, *hinting.values()])

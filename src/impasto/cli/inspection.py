@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import impasto
 from impasto.cli.declared import with_declared_flags
-from impasto.cli.parameters import Device, Encoder, Json, ModelPath, Trust, say, table
+from impasto.cli.parameters import Device, Encoder, Json, ModelPath, Overwrite, Trust, say, table
 from impasto.core.errors import listed
 
 
@@ -51,6 +51,7 @@ def evaluate(
     out: Annotated[Path | None, Option(help="A folder for the nearest neighbours.")] = None,
     text_encoder: Encoder = None,
     device: Device = "auto",
+    overwrite: Overwrite = False,
     trust_code: Trust = False,
     as_json: Json = False,
     **options: Any,
@@ -70,6 +71,7 @@ def evaluate(
         device=device,
         trust_code=trust_code,
         text_encoder=text_encoder,
+        overwrite=overwrite,
         **options,
     )
     if as_json:

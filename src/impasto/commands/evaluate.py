@@ -31,10 +31,10 @@ from impasto.evaluation.evaluator import (
 )
 from impasto.evaluation.features import Backbone, to_bytes
 from impasto.runs import folder, report
-from impasto.runs.evaluation import DEFAULT_BACKBONE, EvaluationSettings
+from impasto.runs.evaluation import DEFAULT_BACKBONE, MOST_SCORED, EvaluationSettings
 from impasto.runs.scores import store_scores
 from impasto.storage.model_folder import CONFIG, find_model, read_provenance
-from impasto.storage.outputs import PathLike, require_writable
+from impasto.storage.outputs import PathLike, output_file
 from impasto.storage.pictures import save_png
 from impasto.storage.sheets import contact_sheet
 
@@ -55,6 +55,7 @@ def evaluate(
     device: str = "auto",
     trust_code: bool = False,
     text_encoder: PathLike | None = None,
+    overwrite: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
     """The scores that suit a model, on held-out data; or the distance between two sets of images.
@@ -69,24 +70,27 @@ def evaluate(
         side: Images are resized to it for the backbone.
         reverse: Score a translator from B to A.
         out: A folder for the sheet of nearest neighbours. By default it is in the run.
+        overwrite: Let that sheet replace one in `out`.
         options: Any that the model's family declares for `eval`.
 
     Returns:
         `metrics`; for each of them, its `methods`; `warnings`; and the paths of any `pictures`;
         and for a model, the `split` of the data that was used.
     """
-    if n is not None and n < 2:
-        raise UserError(f"Cannot score {n} samples. Give -n 2 or more.")
+    if n is not None and not 2 <= n <= MOST_SCORED:
+        raise UserError(f"Cannot score {n:,} samples. Give -n 2 or more, up to {MOST_SCORED:,}.")
     wanted = validate(EvaluationSettings, {"metrics": metrics, "side": side}).metrics
     features = Backbone(
         DEFAULT_BACKBONE if backbone is None else backbone, side, choose_device(device)
     )
     options |= {"reverse": True} if reverse else {}
     if out is not None:
-        require_writable(Path(out).expanduser())
+        output_file(Path(out) / "neighbours.png", overwrite, "neighbours.png")
     if isinstance(model, Tensor) or not _is_model(Path(model).expanduser()):
-        if options or text_encoder or out:
-            raise UserError("--reverse, --text-encoder and --out are for a model. Leave them out.")
+        if options or seed or text_encoder or out:
+            raise UserError(
+                "--reverse, --seed, --text-encoder and --out are for a model. Leave them out."
+            )
         return _summary(_compare(model, data, wanted, features, n), {})
     if isinstance(data, Tensor):
         raise UserError("A model is scored on files. Name a folder, or compare its samples.")
@@ -100,6 +104,8 @@ def evaluate(
     evaluator = evaluator_type(loaded, held_out, features, n, seed, **options)
     if (backbone is not None or side) and not evaluator.uses_backbone(evaluator.chosen(wanted)):
         raise UserError("None of these scores uses a backbone. Leave --backbone and --side out.")
+    if seed and not evaluator.draws_at_random:
+        raise UserError("This model draws nothing at random, so --seed does nothing. Leave it out.")
     scores, split = evaluator.measure(wanted), held_out.split
     if split == "all":
         scores.warnings.append(
@@ -169,7 +175,7 @@ def _images(source: Any, size: tuple[int, int] | None, most: int | None) -> Tens
     listing.files = [file for file in listing.files if file.name != "grid.png"]
     settings = validate(DataSettings, {"size": size or "auto", "channels": 3})
     cache = files.decode(listing, settings, _LARGEST_SIDE)
-    files.name_skipped(cache.skipped)
+    files.announce(cache.skipped, [*listing.notes, *cache.notes])
     images = CachedImages(cache, range(len(cache.files)), None, settings)
     return torch.cat([to_bytes(unit(batch["image"])) for batch in batches_of(images, most)])
 

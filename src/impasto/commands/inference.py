@@ -1,16 +1,25 @@
 """`sample`, `walk`, `inpaint` and `translate`: each is carried out by the model's family."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from impasto.commands.load import load
 from impasto.core import catalog
-from impasto.core.errors import UserError
+from impasto.core.errors import UserError, listed
 from impasto.core.model import Model
+from impasto.core.notices import notice, warn
 from impasto.core.options import flag
-from impasto.storage.outputs import PathLike, output_file, output_folder
+from impasto.storage.outputs import (
+    RESULTS_MARKER,
+    PathLike,
+    output_file,
+    results_folder,
+)
+
+_SAMPLE = re.compile(r"\d{4,}\.(png|mid|wav)|prompts\.txt")
 
 
 def sample(
@@ -27,8 +36,11 @@ def sample(
     `impasto sample` that the model takes: label, prompt, seed, steps, guidance and so on.
     A model of music writes four of 0000.mid, ..., each with a picture.
     """
-    folder = output_folder(out, overwrite)
-    return _run("sample", model, folder, **_given(n=n), **options)
+    with results_folder(out, overwrite) as folder:
+        earlier = _stamps(folder)
+        paths = _run("sample", model, folder, **_given(n=n), **options)
+        _remove_earlier_samples(folder, earlier)
+    return paths
 
 
 def walk(
@@ -65,8 +77,16 @@ def inpaint(
     With a model of music, `input` is MIDI, and so is the result. In place of a mask, it takes
     `bars` to redo, or a `mode`: accompany, melody or add. The rest is as for `sample`.
     """
-    paths = Path(input).expanduser(), output_folder(out, overwrite)
-    return _run("inpaint", model, *paths, seed=seed, **_given(mask=mask), **options)
+    with results_folder(out, overwrite) as folder:
+        return _run(
+            "inpaint",
+            model,
+            Path(input).expanduser(),
+            folder,
+            seed=seed,
+            **_given(mask=mask),
+            **options,
+        )
 
 
 def translate(
@@ -87,8 +107,35 @@ def translate(
     or `n` from there on, as STEM-0.png and so on. With `vary`, each input gets styles of its own.
     `options` go to the model's own `translate`: resize, tile and seed.
     """
-    paths = Path(input).expanduser(), output_folder(out, overwrite)
-    return _run("translate", model, *paths, reverse=reverse, n=n, style=style, vary=vary, **options)
+    with results_folder(out, overwrite) as folder:
+        return _run(
+            "translate",
+            model,
+            Path(input).expanduser(),
+            folder,
+            reverse=reverse,
+            n=n,
+            style=style,
+            vary=vary,
+            **options,
+        )
+
+
+def _stamps(folder: Path) -> dict[Path, tuple[int, int]]:
+    """Identify the files that have a sample's name. One that is written again gets a new inode."""
+    files = (path for path in folder.glob("*") if _SAMPLE.fullmatch(path.name) and path.is_file())
+    return {path: (path.lstat().st_ino, path.lstat().st_mtime_ns) for path in files}
+
+
+def _remove_earlier_samples(folder: Path, earlier: Mapping[Path, tuple[int, int]]) -> None:
+    """They would pass for the new ones, and prompts.txt and grid.png no longer describe them."""
+    stale = sorted(path for path, _ in earlier.items() & _stamps(folder).items())
+    if stale and (folder / RESULTS_MARKER).exists():
+        for path in stale:
+            path.unlink()
+        notice(f"Removed {len(stale):,} files of the earlier samples in {folder}.")
+    elif stale:  # they may be the user's own
+        warn(f"{folder} also holds {listed([p.name for p in stale], 3)}, which are not from now.")
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -3,10 +3,14 @@
 import math
 import os
 import re
+import shutil
+import tempfile
+import weakref
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path, PurePath, PurePosixPath
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,6 +27,7 @@ from impasto.storage.atomic import check_version, written_aside
 VERSION = 1
 MAX_BYTES = 2**32
 MAX_IMAGES = 10_000_000
+_TOKENS_AT_ONCE = 2**20
 
 _OURS = re.compile(r"(format_version|tokenizer|names|sizes|level_\d+)\.npy")
 
@@ -34,33 +39,97 @@ class Encoded(NamedTuple):
     """(1, h, w) for each level."""
 
 
-def write_tokens(path: Path, items: Sequence[Encoded], tokenizer: Tokenizer) -> None:
-    arrays: dict[str, Any] = {
-        "format_version": np.array(VERSION),
-        "tokenizer": np.array(tokenizer.identity()),
-        "names": np.array([item.name for item in items]),
-        "sizes": np.array([item.size for item in items], np.int32),
-    }
-    levels = [[item.tokens[n][0] for item in items] for n in range(len(tokenizer.levels))]
-    shapes = [(len(items), *np.max([grid.shape for grid in own], 0).tolist()) for own in levels]
-    size = sum(4 * math.prod(shape) for shape in shapes) + sum(a.nbytes for a in arrays.values())
-    if size > MAX_BYTES or len(items) > MAX_IMAGES:
-        raise UserError(
-            f"Each padded to the largest, these images would make {path} too large: {_limits()}. "
-            "Encode fewer at a time, or pass --resize."
-        )
-    for number, (grids, shape) in enumerate(zip(levels, shapes, strict=True)):
-        level = np.zeros(shape, np.int32)
-        for row, grid in zip(level, grids, strict=True):
-            row[: grid.shape[0], : grid.shape[1]] = grid
-        arrays[f"level_{number}"] = level
-    with written_aside(path) as aside, aside.open("wb") as file:
-        np.savez_compressed(file, **arrays)
+class TokenFile(Sequence[Encoded]):
+    """The images of a token file, each read when it is asked for.
+
+    The levels are unpacked into a temporary folder, so that memory does not grow with their length.
+    """
+
+    def __init__(self, path: Path, tokenizer: Tokenizer) -> None:
+        self._folder, self._grids = Path(tempfile.mkdtemp(prefix="impasto-")), tokenizer.levels
+        weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+        arrays = _arrays(path, self._folder)
+        self._count = _count_levels(path, arrays, tokenizer)
+        shapes = [arrays[f"level_{n}"].shape for n in range(self._count)]
+        if len({shape[:1] for shape in shapes}) > 1 or any(len(shape) != 3 for shape in shapes):
+            raise UserError(
+                f"The levels of {path} are {shapes}. Give whole numbers (N, h, w), with the same N "
+                "on every level."
+            )
+        rows = max(1, _TOKENS_AT_ONCE // max(1, math.prod(shapes[0][1:])))
+        for start in range(0, max(1, shapes[0][0]), rows):
+            tokenizer.checked(self._rows(slice(start, start + rows)))
+        if "tokenizer" not in arrays:
+            warn(f"{path} does not say which tokenizer made it, so that cannot be checked.")
+        self.names = _names(path, arrays, shapes[0][0])
+        self._sizes = _sizes(path, arrays, shapes[0], tokenizer)
+
+    def _rows(self, rows: slice) -> list[Tensor]:
+        """Each level is mapped anew, as the pages of a lasting map would count as memory."""
+        levels = (np.load(self._folder / f"level_{n}.npy", "r") for n in range(self._count))
+        return [torch.from_numpy(np.array(level[rows], np.int64)) for level in levels]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, row: Any) -> Any:
+        row = range(len(self))[row]
+        size = self._sizes[row]
+        pairs = zip(self._rows(slice(row, row + 1)), grid_sizes(self._grids, *size), strict=True)
+        return Encoded(self.names[row], size, [level[:, :h, :w] for level, (h, w) in pairs])
 
 
-def read_tokens(path: Path, tokenizer: Tokenizer) -> list[Encoded]:
+def read_tokens(path: Path, tokenizer: Tokenizer) -> TokenFile:
     """All of a file is checked before any of it is given out. Only its levels are required."""
-    arrays = _arrays(path)
+    return TokenFile(path, tokenizer)
+
+
+def write_tokens(path: Path, items: Iterable[Encoded], tokenizer: Tokenizer) -> None:
+    """Tokens wait on disk, since each level is padded to its largest grid, which comes out last."""
+    names, sizes, shapes, longest = [], [], [], 0
+    largest = np.zeros((len(tokenizer.levels), 2), np.int64)
+    with written_aside(path) as aside, ExitStack() as stack:
+        spools = [stack.enter_context(tempfile.TemporaryFile(dir=path.parent)) for _ in largest]
+        for item in items:
+            names.append(item.name)
+            sizes.append(item.size)
+            shapes.append([tuple(grid.shape[1:]) for grid in item.tokens])
+            largest, longest = np.maximum(largest, shapes[-1]), max(longest, len(item.name))
+            each = 4 * (int(largest.prod(1).sum()) + longest + 2)
+            if len(names) * each > MAX_BYTES - 1024 or len(names) > MAX_IMAGES:
+                raise UserError(
+                    f"Each padded to the largest, these images would make {path} too large: "
+                    f"{_limits()}. Encode fewer at a time, or pass --resize."
+                )
+            for spool, grid in zip(spools, item.tokens, strict=True):
+                spool.write(grid.numpy().astype("<i4").tobytes())
+        with aside.open("wb") as file:
+            np.savez_compressed(
+                file,
+                format_version=np.array(VERSION),
+                tokenizer=np.array(tokenizer.identity()),
+                names=np.array(names),
+                sizes=np.array(sizes, np.int32),
+            )
+        with zipfile.ZipFile(aside, "a", zipfile.ZIP_DEFLATED) as archive:
+            for number, (spool, padded) in enumerate(zip(spools, largest.tolist(), strict=True)):
+                with archive.open(f"level_{number}.npy", "w", force_zip64=True) as member:
+                    _write_level(member, spool, [own[number] for own in shapes], padded)
+
+
+def _write_level(
+    member: IO[bytes], spool: IO[bytes], shapes: Sequence[tuple[int, ...]], padded: Sequence[int]
+) -> None:
+    header = {"descr": "<i4", "fortran_order": False, "shape": (len(shapes), *padded)}
+    np.lib.format.write_array_header_1_0(member, header)
+    spool.seek(0)
+    for rows, columns in shapes:
+        grid = np.frombuffer(spool.read(4 * rows * columns), "<i4").reshape(rows, columns)
+        member.write(np.pad(grid, ((0, padded[0] - rows), (0, padded[1] - columns))).tobytes())
+
+
+def _count_levels(path: Path, arrays: Mapping[str, NDArray[Any]], tokenizer: Tokenizer) -> int:
+    """Check that the levels are whole numbers from this tokenizer, with none missing."""
     if "level_0" not in arrays:
         raise UserError(f"{path} has no array level_0. Name a file that `impasto encode` wrote.")
     if "tokenizer" in arrays and arrays["tokenizer"].tolist() != tokenizer.identity():
@@ -68,33 +137,26 @@ def read_tokens(path: Path, tokenizer: Tokenizer) -> list[Encoded]:
             f"{path} was made by another tokenizer, or by this run at another step, so its codes "
             "mean nothing to this one. Name that model (RUN/best is not RUN), or encode again."
         )
-    found: list[Tensor] = []
-    while (level := arrays.get(f"level_{len(found)}")) is not None:
+    count = 0
+    while (level := arrays.get(f"level_{count}")) is not None:
         if level.dtype.kind not in "iu":
-            raise UserError(f"{path} holds level_{len(found)} as {level.dtype}. Give integers.")
-        found.append(torch.from_numpy(level.astype(np.int64)))
-    if sum(name.startswith("level_") for name in arrays) > len(found):
-        raise UserError(f"{path} has no level_{len(found)}, but a later one. Number them from 0.")
-    levels = tokenizer.checked(found)
-    if "tokenizer" not in arrays:
-        warn(f"{path} does not say which tokenizer made it, so that cannot be checked.")
-
-    items, names = [], _names(path, arrays, len(levels[0]))
-    for row, size in enumerate(_sizes(path, arrays, levels, tokenizer)):
-        pairs = zip(levels, grid_sizes(tokenizer.levels, *size), strict=True)
-        tokens = [level[row : row + 1, :rows, :columns] for level, (rows, columns) in pairs]
-        items.append(Encoded(names[row], size, tokens))
-    return items
+            raise UserError(f"{path} holds level_{count} as {level.dtype}. Give integers.")
+        count += 1
+    if sum(name.startswith("level_") for name in arrays) > count:
+        raise UserError(f"{path} has no level_{count}, but a later one. Number them from 0.")
+    return count
 
 
 def _limits() -> str:
     return f"a token file holds up to {MAX_IMAGES:,} images and {MAX_BYTES / 2**30:g} GiB unpacked"
 
 
-def _arrays(path: Path) -> dict[str, NDArray[Any]]:
+def _arrays(path: Path, scratch: Path) -> dict[str, NDArray[Any]]:
     """The version comes first, as a later one may hold anything; then what each says of itself."""
 
     def read(member: str) -> NDArray[Any]:
+        if member.startswith("level_"):
+            return np.load(archive.extract(member, scratch), "r", allow_pickle=False)
         with archive.open(member) as file:
             return np.lib.format.read_array(file, allow_pickle=False)
 
@@ -124,7 +186,9 @@ def _require_small(archive: zipfile.ZipFile, members: set[str]) -> None:
             is_old = form.read_magic(file) == (1, 0)
             header = form.read_array_header_1_0 if is_old else form.read_array_header_2_0
             shape, _, dtype = header(file)
-        size += abs(math.prod(shape)) * max(4, dtype.itemsize)
+        size += max(
+            abs(math.prod(shape)) * max(4, dtype.itemsize), archive.getinfo(member).file_size
+        )
         if size > MAX_BYTES or max(shape, default=0) > MAX_IMAGES:
             raise ValueError(f"{member} is {shape}, but {_limits()}")
 
@@ -156,11 +220,11 @@ def _names(path: Path, arrays: Mapping[str, NDArray[Any]], count: int) -> list[s
 
 
 def _sizes(
-    path: Path, arrays: Mapping[str, NDArray[Any]], levels: Sequence[Tensor], tokenizer: Tokenizer
+    path: Path, arrays: Mapping[str, NDArray[Any]], shape: Sequence[int], tokenizer: Tokenizer
 ) -> list[tuple[int, int]]:
-    height, width = (side * tokenizer.levels[0].stride for side in levels[0].shape[1:])
-    sizes = arrays.get("sizes", np.tile([height, width], (len(levels[0]), 1)))
-    is_table = sizes.dtype.kind in "iu" and sizes.shape == (len(levels[0]), 2)
+    height, width = (side * tokenizer.levels[0].stride for side in shape[1:])
+    sizes = arrays.get("sizes", np.tile([height, width], (shape[0], 1)))
+    is_table = sizes.dtype.kind in "iu" and sizes.shape == (shape[0], 2)
     if not (is_table and (sizes > 0).all() and (sizes <= [height, width]).all()):
         raise UserError(f"The sizes in {path} do not fit its tokens. Mend or remove that array.")
     if sizes.astype(float).prod(1).max() > MAX_PIXELS:

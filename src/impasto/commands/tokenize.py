@@ -1,20 +1,21 @@
 """`encode`, `decode` and `reconstruct`."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from impasto.commands.load import load
 from impasto.commands.token_files import Encoded, read_tokens, write_tokens
 from impasto.core.model import Model
 from impasto.core.notices import notice
+from impasto.core.progress import with_progress
 from impasto.data.pixels.inputs import Inputs, png_names
 from impasto.nn.tokenizer import Tokenizer, perplexity, usage
 from impasto.runs.tokenizers import tokenizer_in
-from impasto.storage.outputs import PathLike, output_file, output_folder
+from impasto.storage.outputs import PathLike, output_file, results_folder
 from impasto.storage.pictures import save_png, to_picture
 
 
@@ -33,24 +34,28 @@ def encode(
     """
     path = output_file(out, overwrite, "tokens.npz")
     tokenizer = _tokenizer(model)
-    items = list(_encoded(tokenizer, Inputs(input), resize))
-    write_tokens(path, items, tokenizer)
-    counts = [
-        np.bincount(torch.cat([item.tokens[n].flatten() for item in items]), minlength=level.codes)
-        for n, level in enumerate(tokenizer.levels)
-    ]
+    counts, images = [np.zeros(level.codes, np.int64) for level in tokenizer.levels], 0
+
+    def counted(item: Encoded) -> Encoded:
+        nonlocal images
+        images += 1
+        for own, grid in zip(counts, item.tokens, strict=True):
+            own += np.bincount(grid.flatten(), minlength=len(own))
+        return item
+
+    write_tokens(path, map(counted, _encoded(tokenizer, Inputs(input), resize)), tokenizer)
     levels = [{"usage": usage(c), "perplexity": perplexity(c), "codes": len(c)} for c in counts]
-    return {"images": len(items), "levels": levels}
+    return {"images": images, "levels": levels}
 
 
 def decode(
     model: PathLike | Model, tokens: PathLike, *, out: PathLike, overwrite: bool = False
 ) -> list[Path]:
     """Write the images of a token file, each as STEM.png at the size that it was encoded at."""
-    folder, tokenizer = output_folder(out, overwrite), _tokenizer(model)
-    items = read_tokens(Path(tokens).expanduser(), tokenizer)
-    targets = png_names([item.name for item in items])
-    return [_write(tokenizer, item, folder / n) for item, n in zip(items, targets, strict=True)]
+    with results_folder(out, overwrite) as folder:
+        items = read_tokens(Path(tokens).expanduser(), tokenizer := _tokenizer(model))
+        pairs = zip(items, with_progress(png_names(items.names), "Decoding"), strict=True)
+        return [_write(tokenizer, item, folder / name) for item, name in pairs]
 
 
 def reconstruct(
@@ -62,10 +67,10 @@ def reconstruct(
     overwrite: bool = False,
 ) -> list[Path]:
     """`encode` and `decode` at once: STEM.png for each input, through hard tokens."""
-    folder, tokenizer, inputs = output_folder(out, overwrite), _tokenizer(model), Inputs(input)
-    targets = inputs.targets(folder)
-    items = _encoded(tokenizer, inputs, resize)
-    return [_write(tokenizer, item, targets[item.name][0]) for item in items]
+    with results_folder(out, overwrite) as folder:
+        tokenizer, inputs = _tokenizer(model), Inputs(input)
+        targets, items = inputs.targets(folder), _encoded(tokenizer, inputs, resize)
+        return [_write(tokenizer, item, targets[item.name][0]) for item in items]
 
 
 def _tokenizer(model: PathLike | Model) -> Tokenizer:
@@ -78,12 +83,15 @@ def _encoded(tokenizer: Tokenizer, inputs: Inputs, resize: bool) -> Iterator[Enc
     """One image at a time, so that its tokens do not depend on its company."""
     channels, height, width = tokenizer.spec.shape
     lose_colour, reading = 0, {"fit": tokenizer.spec.fit, "background": tokenizer.spec.background}
-    for name, picture in inputs.each():
+    for name, picture in inputs.each(partial(with_progress, doing="Encoding")):
         lose_colour += channels == 1 and picture.header.colour
         image = picture.tensor(
             channels=channels, size=(height, width) if resize else None, **reading
         )
-        yield Encoded(name, (image.shape[2], image.shape[3]), tokenizer.encode(image))
+        del picture  # a large one must not be held three times over
+        item = Encoded(name, (image.shape[2], image.shape[3]), tokenizer.encode(image))
+        del image
+        yield item
     if lose_colour:
         notice(f"Converted to grey, as this tokenizer is: {lose_colour:,} colour images.")
 

@@ -23,6 +23,10 @@ Label = str | int | Sequence[str | int] | None
 Given = Tensor | Text | None
 """What a conditioner reads: labels (B,), a text, or nothing."""
 
+OnBatch = Callable[[Tensor], None] | None
+"""Takes each batch of samples as it is made. The method then keeps none, and returns none."""
+MOST_SAMPLES = 1_000_000
+
 T = TypeVar("T")
 
 
@@ -90,26 +94,31 @@ class Model(nn.Module):
                 )
         return torch.tensor([classes.index(name) for name in names])
 
-    def generate(self, n: int, given: T, seed: int, draw: Callable[[Noise, T], Tensor]) -> Tensor:
+    def generate(
+        self,
+        n: int,
+        given: T,
+        seed: int,
+        draw: Callable[[Noise, T], Tensor],
+        on_batch: OnBatch = None,
+    ) -> Tensor:
         """`n` images in [0, 1] on the CPU, from `draw(noise, given)`, which gives [-1, 1].
 
         The rows of each tensor in `given` are taken in turn. It works in batches of bounded size,
         in eval mode, and refuses output that is not finite.
         """
-        if n < 1:
-            raise UserError(f"Cannot make {n} samples. Ask for 1 or more.")
+        require_count(n)
         size = self.at_once(self.spec.height * self.spec.width)
-        batches = []
+        batches = [torch.empty(0)]
         with torch.no_grad(), evaluating(self):
             for start in range(0, n, size):
                 rows = range(start, min(start + size, n))
                 noise = Noise(seed, "sample", rows=rows, total=n, device=self.device, portable=True)
                 chosen = to_device(take_rows(given, rows), self.device)
-                batches.append(draw(noise, chosen).float().cpu())
-        images = torch.cat(batches)
-        if not images.isfinite().all():
-            raise NotFinite()
-        return ((images + 1) / 2).clamp(0, 1).contiguous()
+                if not (images := draw(noise, chosen).float().cpu()).isfinite().all():
+                    raise NotFinite()
+                (on_batch or batches.append)(((images + 1) / 2).clamp(0, 1).contiguous())
+        return torch.cat(batches)
 
     def sheet(self, batch: Batch, draw: Callable[[Noise, Given], Tensor]) -> Sheet:
         """A preview from fixed noise: a row for each of the first classes, or of the captions."""
@@ -122,6 +131,13 @@ class Model(nn.Module):
         columns = max(3, 16 // len(names)) if names else 4
         given = take_rows(given, [row for row in range(len(names)) for _ in range(columns)])
         return Sheet(self.generate(len(names) * columns or 16, given, 0, draw), columns, names)
+
+
+def require_count(n: int) -> None:
+    if not 1 <= n <= MOST_SAMPLES:
+        raise UserError(
+            f"Cannot make {n:,} samples. Ask for 1 or more, and at most {MOST_SAMPLES:,} at a time."
+        )
 
 
 def require_images(images: Tensor, channels: int) -> None:

@@ -68,6 +68,8 @@ class Domains(Settings):
     margin: NonNegativeInt = 0
     fit: Literal["crop", "stretch"] = "crop"
     """These two are the settings that decided at what scale training saw a picture."""
+    joined: bool = False
+    """Each file held both pictures, side by side. Older models do not say."""
 
 
 class RollSpec(Settings):

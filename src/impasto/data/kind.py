@@ -89,6 +89,8 @@ class DataKind:
     """How many examples there are."""
     skipped: Sequence[tuple[str, str]] = field(default=(), kw_only=True)
     """The files that are left out, each with its reason. `check` and `train` name them."""
+    notes: Sequence[str] = field(default=(), kw_only=True)
+    """What reading had to guess or change, each with the files' names and a way out."""
     chosen: Tree = field(default_factory=dict, kw_only=True)
     """Settings that preparing has decided, beyond those of `settings_of`."""
 
@@ -141,7 +143,7 @@ class DataKind:
         """Read every file as training would, and write nothing."""
         data = cls.prepare(DataRequest(roots, validate(cls.Settings, options)))
         skipped = [{"path": path, "reason": reason} for path, reason in data.skipped]
-        found = Findings(usable=data.items, notes=[], skipped=skipped)
+        found = Findings(usable=data.items, notes=list(data.notes), skipped=skipped)
         found.table = {"usable": f"{data.items:,} examples", **cls.describe(data.spec)}
         found.table["skipped"] = f"{len(skipped):,} files"
         return found

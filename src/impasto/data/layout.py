@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from impasto.core.errors import UserError, listed
-from impasto.core.notices import warn
 from impasto.core.seeds import derive_seed
 from impasto.data.classes import LABEL_FILE, doubtful_classes, stylegan_labels
 from impasto.data.pixels.decoding import SUFFIXES, UNSUPPORTED
@@ -84,10 +83,10 @@ class Listing:
         return os.path.join(self.sources[file.source].path, file.name)
 
 
-def list_images(sources: Sequence[Source], *, splits: bool = True, quiet: bool = False) -> Listing:
+def list_images(sources: Sequence[Source], *, splits: bool = True) -> Listing:
     """Find the images. Without `splits`, folders called train, val or test are like any other.
 
-    The sources' doubts join the notes, and are also printed unless `quiet`.
+    The sources' doubts join the notes.
     """
     listing = Listing(sources)
     for index in range(len(sources)):
@@ -95,10 +94,7 @@ def list_images(sources: Sequence[Source], *, splits: bool = True, quiet: bool =
         _add_source(listing, index, SPLITS if splits else {})
         if len(listing.files) == before:
             raise _no_images(listing, index)
-    doubts = dict.fromkeys(doubt for source in sources for doubt in source.doubts())
-    listing.notes += doubts
-    for doubt in () if quiet else doubts:
-        warn(doubt)
+    listing.notes += dict.fromkeys(doubt for source in sources for doubt in source.doubts())
     if not any(file.split == "train" for file in listing.files):  # shards, all named as tests
         held_out = " and ".join(sorted({file.split for file in listing.files}))
         listing.notes.append(_ALL_TRAIN.format(listed([str(s.path) for s in sources]), held_out))

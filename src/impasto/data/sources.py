@@ -10,11 +10,12 @@ import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import filterfalse
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from impasto.core.errors import UserError, listed, suggestion
-from impasto.storage.outputs import is_litter
+from impasto.storage.outputs import RESULTS_MARKER, is_litter
 
 MAX_FILE_BYTES = 2**30
 MAX_MEMBERS = 5_000_000
@@ -28,6 +29,7 @@ MAX_ROW_GROUP_BYTES = 2**31
 
 SHARD_SUFFIXES = (".tar", ".parquet")
 PACKED_TARS = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
+_OUR_OUTPUT = "a folder that impasto wrote; name it directly to train on it"
 UNPACK = "a compressed tar file cannot be read at random; decompress it to .tar, as gunzip does"
 
 
@@ -99,14 +101,14 @@ class Folder(Source):
         if real in above:
             return
         try:
-            children = [child for child in os.listdir(folder) if not is_litter(child)]
+            children = os.listdir(folder)
         except OSError as error:
             yield Entry(prefix, "", f"cannot be opened: {error.strerror}")
             return
         if above and _is_our_output(set(children)):
-            yield Entry(prefix, "", "a folder that impasto wrote; name it directly to train on it")
+            yield Entry(prefix, "", _OUR_OUTPUT)
             return
-        for child in children:
+        for child in filterfalse(is_litter, children):
             try:
                 status = os.stat(inside + child)
             except OSError as error:
@@ -123,8 +125,9 @@ class Folder(Source):
 
 
 def _is_our_output(names: set[str]) -> bool:
-    """A run folder inside the data must not feed its previews back into it."""
-    return {"config.yaml", "checkpoints"} <= names or {"grid.png", "0000.png"} <= names
+    """Whether a folder holds a run or a command's results, which must not feed back into it."""
+    signs = ({RESULTS_MARKER}, {"config.yaml", "checkpoints"}, {"grid.png", "0000.png"})
+    return any(sign <= names for sign in signs)
 
 
 class ShardFile(Source):
@@ -183,7 +186,16 @@ class Archive(Source):
         return doubts
 
     def entries(self) -> Iterator[Entry]:
+        places = (name.rpartition("/") for name in self._members)
+        marked = {f"{folder}/" for folder, _, last in places if last == RESULTS_MARKER}
+        # A zip file of nothing but results was named directly.
+        results = tuple(
+            f for f in marked - {"/"} if not all(n.startswith(f) for n in self._members)
+        )
+        yield from (Entry(folder, "", _OUR_OUTPUT) for folder in sorted(results))
         for name, member in self._members.items():
+            if name.startswith(results):
+                continue
             if ".." in name.split("/"):
                 yield Entry(name, "", "its name leads out of the archive")
             elif not any(map(is_litter, name.split("/"))):

@@ -65,6 +65,10 @@ class Evaluator:
         self.held_out: Batches = self.data.validation
         self.train: Batches | None = self.data.train or None
 
+    @property
+    def draws_at_random(self) -> bool:
+        return hasattr(self.model, "sample")
+
     def uses_backbone(self, names: Sequence[str]) -> bool:
         return bool(set(self.need_features) & set(names))
 

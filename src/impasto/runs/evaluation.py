@@ -17,6 +17,7 @@ from impasto.evaluation.evaluator import Scores, evaluator_class
 from impasto.evaluation.features import Backbone
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
+MOST_SCORED = 100_000
 
 
 def _names(value: Any) -> Any:
@@ -30,7 +31,7 @@ class EvaluationSettings(Settings):
     """One such score, to choose best/ by."""
     every: Interval = "auto"
     """If there is anything to measure. auto is five times in a run."""
-    samples: Annotated[int, Field(ge=2)] = 256
+    samples: Annotated[int, Field(ge=2, le=MOST_SCORED)] = 256
     """The most images to draw, and to compare with."""
     backbone: str = DEFAULT_BACKBONE
     """What gives the features: a hub name, a folder, or your own class."""

@@ -13,8 +13,7 @@ from impasto.core.notices import notice
 from impasto.core.settings import Tree, lookup
 from impasto.core.text import TextSettings
 from impasto.data.kind import DataKind, DataRequest
-from impasto.data.layout import Skipped
-from impasto.data.pixels.files import name_skipped
+from impasto.data.pixels.files import announce
 from impasto.engine.checkpoints import Checkpoints
 from impasto.runs import finetuning, folder, sizing, tokenizers
 from impasto.runs.changes import changed_config
@@ -76,7 +75,7 @@ def plan_new(job: Job, device: torch.device, processes: int) -> Plan:
     request = data_request(checked, job.roots, job.dataset)
     request = replace(request, budget=budget, init=start.model.spec if start else None)
     data = checked.kind.prepare(request)
-    name_skipped([Skipped(*entry) for entry in data.skipped])
+    announce(data.skipped, data.notes)
     data.spec = data.spec.model_copy(update={"tokenizer": tokenizer, **_kind_name(data)})
 
     given = layered(start.settings(data.spec) if start else {}, job.given, data.chosen)

@@ -84,11 +84,15 @@ def with_micro_batch(tree: Tree, given: Mapping[str, Any]) -> Tree:
         return tree
     batch = lookup(tree, "train.batch_size", TrainSettings.model_fields["batch_size"].default)
     micro = lookup(tree, "train.micro_batch_size") or batch
+    # In YAML, a number may stand in quotes.
+    batch, micro = (int(s) if isinstance(s, str) and s.isdecimal() else s for s in (batch, micro))
     if not all(type(size) is int and size > 0 for size in (batch, micro)):
         return tree  # validation will say what is wrong
     if lookup(given, "train.micro_batch_size") is None:
         wanted = micro
-        divisors = (size for size in range(1, min(batch, wanted**2) + 1) if batch % size == 0)
+        divisors = (
+            size for size in range(1, min(batch, wanted**2, 2**20) + 1) if batch % size == 0
+        )
         micro = min(divisors, key=lambda size: max(wanted / size, (size / wanted) ** 2))
     elif lookup(given, "train.batch_size") is None:
         batch = max(1, round(batch / micro)) * micro

@@ -163,6 +163,8 @@ def embed_new(
         )
         Embeddings(spec, texts, run.origin).fill(partial(_encoded, spec, encoder))
         how = f"{encoder.name}, with {' and '.join(encoder.pooling)} pooling"
+    if encoder and (problem := encoder.unreadable_warning(examples)):
+        warn(problem)
     if len(examples) == 1:
         warn("all the captions are the same, so a prompt will change nothing.")
     notice(f"Captions: {len(ranked):,} from {listed(found.found_in, 3)}, as read by {how}.")

@@ -4,7 +4,6 @@ from collections import Counter
 from typing import Any
 
 from impasto.core.errors import listed
-from impasto.data.file_table import FileTable
 from impasto.data.images.captions import FewCaptions, captions_in
 from impasto.data.kind import Findings, counted
 from impasto.data.layout import (
@@ -15,12 +14,13 @@ from impasto.data.layout import (
     unlabelled,
     with_validation,
 )
-from impasto.data.pairs.batches import looks_like_pairs
+from impasto.data.pairs.batches import looks_like_pairs, notes_on
 from impasto.data.pairs.layout import Sides, find_sides, shared_names
 from impasto.data.pixels import files
+from impasto.data.pixels.cache import Cache
 from impasto.data.pixels.kind import SMALLEST_DEFAULT_SIDE
 from impasto.data.pixels.settings import DataSettings
-from impasto.data.pixels.survey import Survey, read_each, require_training_images, survey
+from impasto.data.pixels.survey import survey
 from impasto.data.text.captions import Captions
 
 
@@ -31,23 +31,14 @@ def check_images(roots: tuple[str, ...], column: str | None = None) -> Findings:
         captions = captions_in(listing, "auto", column)
     except FewCaptions as error:  # a tokenizer, say, would train on all of the images
         captions, notes = None, [str(error)]
-    found = survey(listing, listing.files)
-    form = files.choose_format(found, settings, SMALLEST_DEFAULT_SIDE)
-    usable, skipped = [], [*listing.skipped, *found.skipped]
-    for file, result in read_each(listing, list(found.headers), form.decode, "Decoding"):
-        if isinstance(result, Skipped):
-            skipped.append(result)
-        else:
-            usable.append(file)
-    require_training_images(listing, usable, skipped)
-
-    table = FileTable.of(usable)
+    cache = files.examine(listing, settings, SMALLEST_DEFAULT_SIDE)
+    table, form, usable, skipped = cache.files, cache.format, list(cache.files), list(cache.skipped)
     classes = table.classes
     labels = Counter(file.label for file in usable if file.split == "train")
     splits = Counter(table.with_validation(settings.holdout).tolist())
-    sizes = sorted((found.headers[file][:2] for file in usable), key=lambda s: s[0] * s[1])
-    modes = dict(Counter(found.headers[file].mode for file in usable).most_common())
-    domains, sides = _domains(listing, {listing.path(file) for file in usable}, found)
+    domains, sides = _domains(listing, {listing.path(file) for file in usable}, cache)
+    notes = [*listing.notes, *cache.notes, *files.notes(table, cache.modes, form), *notes]
+    notes += notes_on(sides) if sides else ()
     if sides is not None and sides.layout == "matched":
         skipped += [Skipped(path, f"{why}, so pix2pix skips it") for path, why in sides.lonely()]
     if domains and sides is not None and sides.has_split_names:
@@ -66,8 +57,8 @@ def check_images(roots: tuple[str, ...], column: str | None = None) -> Findings:
                 "unused": splits["test"],
             },
             "classes": {name: labels[name] for name in classes},
-            "sizes": {"smallest": list(sizes[0]), "largest": list(sizes[-1])},
-            "modes": modes,
+            "sizes": {"smallest": list(cache.sizes[0]), "largest": list(cache.sizes[-1])},
+            "modes": cache.modes,
             "read_as": {
                 "height": form.height,
                 "width": form.width,
@@ -76,7 +67,7 @@ def check_images(roots: tuple[str, ...], column: str | None = None) -> Findings:
             },
             "captions": None if captions is None else _summary(captions, usable),
             "domains": domains,
-            "notes": [*files.notes(table, modes, form), *notes],
+            "notes": list(dict.fromkeys(notes)),
             "other_files": len(listing.others),
             "skipped": [entry._asdict() for entry in sorted(skipped)],
         }
@@ -114,19 +105,25 @@ def _table(report: Findings) -> dict[str, str]:
 
 
 def _domains(
-    listing: Listing, usable: set[str], found: Survey
+    listing: Listing, usable: set[str], cache: Cache
 ) -> tuple[dict[str, Any] | None, Sides | None]:
     """How a recipe that translates would read the files, if they are laid out for one."""
-    whole = list_images(listing.sources, splits=False, quiet=True)
+    whole = list_images(listing.sources, splits=False)
     whole.files = [file for file in whole.files if whole.path(file) in usable]
     sides = find_sides(whole, "auto")
     is_halved = sides.layout == "side_by_side"
     # Any two folders could be A and B, which says nothing unless they are called so.
-    if not (looks_like_pairs(found) if is_halved else sides.is_named):
+    if not (_is_wide(cache, listing) if is_halved else sides.is_named):
         return None, None
     a, b = (dict(Counter(file.split for file in side.files)) for side in (sides.a, sides.b))
     pairs = 0 if sides.layout == "unpaired" else len(shared_names(sides.a.files, sides.b.files))
     return {"layout": sides.layout, "a": a, "b": b, "pairs": pairs}, sides
+
+
+def _is_wide(cache: Cache, listing: Listing) -> bool:
+    """Whether the pictures may be pairs side by side, going by some from all over the data."""
+    some = [file for file in cache.files if file.split == "train"]
+    return looks_like_pairs(survey(listing, some[:: 1 + len(some) // 500]))
 
 
 def _summary(captions: Captions, usable: list[File]) -> dict[str, Any]:

@@ -35,7 +35,7 @@ def held_out_images(
         cache = settled(cache, listing, settings.cache)
     else:
         cache = files.decode(listing, settings, spec.height)
-    files.name_skipped(cache.skipped)
+    files.announce(cache.skipped, [*listing.notes, *cache.notes])
     splits = splits_to_score(cache.files, settings.holdout, is_own)
     if spec.classes and not (cache.files.numbers_among(spec.classes)[splits == "val"] >= 0).any():
         raise UserError(

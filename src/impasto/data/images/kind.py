@@ -19,7 +19,7 @@ from impasto.data.layout import Listing
 from impasto.data.pixels import files
 from impasto.data.pixels.batches import from_cache
 from impasto.data.pixels.cache import Cache
-from impasto.data.pixels.datasets import from_dataset
+from impasto.data.pixels.datasets import from_dataset, notes_on
 from impasto.data.pixels.kind import Pictures, largest_side, stored_caches, with_reading
 from impasto.data.text.embeddings import Captioned
 from impasto.storage.atomic import Damaged
@@ -52,30 +52,38 @@ class Images(Pictures):
             known = () if condition == "none" else None
             spec = from_dataset(request.dataset, settings, side, classes=known).spec
             _require_classes(spec.classes, condition)
-            return cls(with_reading(spec, settings), items)
+            notes = notes_on(request.dataset, settings, spec)
+            return cls(with_reading(spec, settings), items, notes=notes)
         _require_classes(FileTable.of(listing.files).classes, condition)
         cache, has_classes = files.decode(listing, settings, side), condition != "none"
         _require_classes(cache.files.classes, condition)
-        for note in files.notes(cache.files, cache.modes, cache.format, classes=has_classes):
-            notice(note)
+        notes = [*listing.notes, *cache.notes]
+        notes += files.notes(cache.files, cache.modes, cache.format, classes=has_classes)
         spec = DataSpec(
             channels=cache.format.channels,
             height=cache.format.height - settings.margin,
             width=cache.format.width - settings.margin,
             classes=cache.files.classes if has_classes else (),
         )
-        return cls(with_reading(spec, settings), items, cache, skipped=cache.skipped)
+        return cls(with_reading(spec, settings), items, cache, skipped=cache.skipped, notes=notes)
 
     def _ids(self) -> list[str]:
         return self.cache.files.ids() if self.cache else list(map(str, range(self.items)))
 
     def record(self) -> Tree:
         cache, texts = self.cache, self.texts
-        return {"cache": cache and cache.to_json(), "captions": texts and vars(texts)}
+        return {
+            "cache": cache and cache.to_json(),
+            "captions": texts and vars(texts),
+            "decoding": self.decoding,
+        }
 
     @classmethod
     def reopen(cls, request: DataRequest, stored: StoredData) -> Self:
-        data, text = cls(stored.spec, stored.items), request.text
+        data, text = (
+            cls(stored.spec, stored.items, decoding=stored.record.get("decoding", 1)),
+            request.text,
+        )
         if text is not None and text != (before := type(text)(**stored.settings.get("text", {}))):
             if data.spec.text is None:
                 raise UserError("This run has no captions, so text does not apply. Leave it out.")
@@ -116,7 +124,9 @@ class Images(Pictures):
     def _images(self, request: DataRequest) -> TrainingData:
         cache, spec, settings = self.cache, self.spec, request.settings
         if cache is None:
-            data = from_dataset(request.dataset, settings, spec.height, classes=spec.classes)
+            data = from_dataset(
+                request.dataset, settings, spec.height, classes=spec.classes, version=self.decoding
+            )
             if (data.spec.shape, data.spec.classes) != (spec.shape, spec.classes):
                 raise UserError(
                     f"This run's classes are {listed(spec.classes)}, but the dataset's are "

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from impasto.core.errors import UserError, listed
-from impasto.core.notices import notice, warn
+from impasto.core.notices import notice, quoted, warn
 from impasto.core.settings import Tree, validate
 from impasto.core.specs import DataSpec, RollSpec
 from impasto.data.held_out import files_to_score, split_in_words
@@ -50,12 +50,12 @@ class Songs(DataKind):
             )
         corpus, found = gather(list_songs(request.roots), settings, with_melody=_accompanies(spec))
         require_examples(corpus, found, settings)
-        for note in found.notes(settings):
-            notice(note)
         if settings.melody != "auto" and not found.counts["melodies"]:
             warn(f"data.melody={settings.melody} matches no track.")
         notice(f"Songs: {found.splits.total():,}, with {found.bars:,} usable bars.")
-        return cls(spec, len(corpus.train), corpus, skipped=found.skipped)
+        return cls(
+            spec, len(corpus.train), corpus, skipped=found.skipped, notes=[*found.notes(settings)]
+        )
 
     def save(self, run: Path) -> None:
         self.corpus.save(run / CORPUS)
@@ -76,8 +76,8 @@ class Songs(DataKind):
         elif not own.is_same(corpus):
             raise UserError(
                 f"This run was trained on other music than {', '.join(request.roots)}. Name its "
-                f"own data, or none, as it holds its own notes: impasto resume {stored.run}. Or "
-                "choose a new --out, with train.init=RUN to fine-tune."
+                f"own data, or none, as it holds its own notes: impasto resume "
+                f"{quoted(stored.run)}. Or choose a new --out, with train.init=RUN."
             )
         return cls(stored.spec, stored.items, own or corpus)
 
@@ -106,7 +106,7 @@ class Songs(DataKind):
         marked = files_to_score(listing.files, settings.holdout, is_own)
         listing.files = [file for file in marked if file.split == "val"]
         corpus, found = gather(listing, settings, with_melody=_accompanies(spec))
-        files.name_skipped(found.skipped)
+        files.announce(found.skipped, list(found.notes(settings)))
         data = cls(spec, 0, corpus)._rolls(settings)
         data.split = split
         return data

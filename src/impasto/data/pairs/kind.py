@@ -14,7 +14,7 @@ from impasto.core.specs import DataSpec, Domains
 from impasto.data.file_table import FileTable
 from impasto.data.held_out import files_to_score, split_in_words
 from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
-from impasto.data.layout import Listing, Skipped, list_images
+from impasto.data.layout import Listing, list_images
 from impasto.data.pairs import batches
 from impasto.data.pairs.layout import Sides, find_sides, require_pairs
 from impasto.data.pairs.settings import DomainSettings
@@ -61,7 +61,8 @@ class TwoDomains(Pictures):
             return cls._decoded(sides, settings, largest_side(request.budget(items)), items)
         side = largest_side(request.budget(items := len(DatasetBatches(request.dataset))))
         data = batches.from_pair_dataset(request.dataset, settings, side, in_pairs=cls.in_pairs)
-        return cls(with_reading(data.spec, settings), items)
+        notes = batches.notes_on_dataset(request.dataset, settings, data.spec)
+        return cls(with_reading(data.spec, settings), items, notes=notes)
 
     @classmethod
     def _decoded(cls, sides: Sides, settings: DomainSettings, side: int, items: int) -> Self:
@@ -75,21 +76,32 @@ class TwoDomains(Pictures):
             first, second = (b, a) if settings.reverse else (a, b)
             readable = Listing(sides.a.sources, first.files), Listing(sides.a.sources, second.files)
             skipped += [e for e in Sides(*readable, sides.layout).lonely() if e.path not in broken]
+        notes = [*sides.a.notes, *a.notes, *b.notes]
         for name, cache in {"A": a, "B": b}.items():
-            for note in files.notes(cache.files, cache.modes, cache.format, classes=False):
-                notice(f"{name}: {note}")
+            own = files.notes(cache.files, cache.modes, cache.format, classes=False)
+            notes += (f"{name}: {note}" for note in own)
         paired = sides.layout != "unpaired"
         spec = batches.spec_of(a, b, settings, paired=paired, in_pairs=cls.in_pairs)
-        return cls(with_reading(spec, settings), items, (a, b), skipped=[*dict.fromkeys(skipped)])
+        if spec.domains and sides.layout == "side_by_side":
+            joined = spec.domains.model_copy(update={"joined": True})
+            spec = spec.model_copy(update={"domains": joined})
+        return cls(
+            with_reading(spec, settings),
+            items,
+            (a, b),
+            skipped=[*dict.fromkeys(skipped)],
+            notes=notes,
+        )
 
     def record(self) -> Tree:
-        return dict(zip(("cache", "cache_b"), map(Cache.to_json, self.caches), strict=False))
+        caches = zip(("cache", "cache_b"), map(Cache.to_json, self.caches), strict=False)
+        return {**dict(caches), "decoding": self.decoding}
 
     @classmethod
     def reopen(cls, request: DataRequest, stored: StoredData) -> Self:
         caches = stored_caches(request, stored, "cache", "cache_b")
-        moved = request.roots != stored.roots
-        return cls(stored.spec, stored.items, _reopened(caches, request, moved=moved))
+        caches = _reopened(caches, request, moved=request.roots != stored.roots)
+        return cls(stored.spec, stored.items, caches, decoding=stored.record.get("decoding", 1))
 
     def open(self, request: DataRequest) -> TrainingData:
         caches, spec, settings = self.caches, self.spec, request.settings
@@ -100,7 +112,11 @@ class TwoDomains(Pictures):
             data = batches.from_caches(caches[0], caches[1], spec, settings, in_pairs=self.in_pairs)
         else:
             data = batches.from_pair_dataset(
-                request.dataset, settings, spec.height, in_pairs=self.in_pairs
+                request.dataset,
+                settings,
+                spec.height,
+                in_pairs=self.in_pairs,
+                version=self.decoding,
             )
         counts = f"{len(data.train):,} pairs"
         if not self.in_pairs:
@@ -116,7 +132,7 @@ class TwoDomains(Pictures):
         settings, is_own = request.settings, stored is not None and stored.roots == request.roots
         sides = list_sides(request.roots, settings.layout)
         found = TwoDomains._decoded(sides, settings, spec.height, 0)
-        files.name_skipped([Skipped(*entry) for entry in found.skipped])
+        files.announce(found.skipped, found.notes)
         a, b = found.caches
         both = [*a.files, *b.files]
         if not is_own or any(file.split == "test" for file in both):

@@ -169,6 +169,7 @@ def _side(listing: Listing, places: dict[File, _Place], domain: str) -> Listing:
     files: list[File] = []
     skipped = list(listing.skipped) if domain == "a" else []
     side = Listing(listing.sources, files, skipped, fingerprint=listing.fingerprint)
+    side.notes = list(listing.notes) if domain == "a" else []
     splits = {split for split, domains, _, _ in places.values() if domain in domains}
     for file, (split, domains, name, _) in places.items():
         if not domains and domain == "a":

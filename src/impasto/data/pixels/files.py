@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from impasto.core.errors import UserError, listed
-from impasto.core.notices import warn
+from impasto.core.notices import notice, warn
 from impasto.data.file_table import FileTable
 from impasto.data.layout import File, Listing, Skipped, list_images
 from impasto.data.pixels import decoding, findings
@@ -117,12 +117,15 @@ def notes(
         yield f"Left out of validation, as no training image has their class: {listed(strays, 3)}."
 
 
-def name_skipped(skipped: Sequence[Skipped]) -> None:
+def announce(skipped: Sequence[tuple[str, str]], notes: Sequence[str] = ()) -> None:
+    """Name the files that are skipped, and say what reading has guessed or changed."""
     most = 50
     for path, reason in skipped[:most]:
         warn(f"skipping {path}: {reason}")
     if len(skipped) > most:
         warn(f"skipping {len(skipped) - most:,} more files. `impasto check` names them all.")
+    for note in dict.fromkeys(notes):
+        notice(note)
 
 
 def reopen(

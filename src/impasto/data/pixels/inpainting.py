@@ -1,6 +1,8 @@
 """`inpaint` for a model that draws pictures: its inputs, its mask and its results."""
 
+import math
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -10,12 +12,14 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import adaptive_max_pool2d, interpolate
 
-from impasto.core.errors import UserError
+from impasto.core.errors import UserError, listed
 from impasto.core.model import Model
+from impasto.core.notices import warn
+from impasto.core.progress import with_progress
 from impasto.core.seeds import derive_seed
 from impasto.data.pixels import decoding
 from impasto.data.pixels.inputs import Inputs, Picture
-from impasto.data.sources import Folder
+from impasto.data.pixels.masks import read_mask
 from impasto.storage.outputs import PathLike
 from impasto.storage.pictures import save_deep_png, save_png, to_picture
 
@@ -31,10 +35,12 @@ def write_inpainted(
 ) -> list[Path]:
     if mask is None:
         raise UserError("Give a --mask: an image that is white where to redo, and black elsewhere.")
-    stencil = _read_mask(Path(mask).expanduser())
+    stencil = read_mask(Path(mask).expanduser())
     inputs = Inputs(input)
-    targets, paths = inputs.targets(folder), []
-    for name, picture in inputs.each():
+    targets, paths, stretched = inputs.targets(folder), [], []
+    for name, picture in inputs.each(partial(with_progress, doing="Inpainting")):
+        if abs(math.log(_aspect(picture.image) / _aspect(stencil))) > 0.05:
+            stretched.append(name)
         arguments = {**options, "seed": derive_seed(seed, PurePosixPath(name).name)}
         result = _inpainted(picture, stencil, model, arguments)
         if picture.header.deep:
@@ -42,7 +48,16 @@ def write_inpainted(
         else:
             save_png(to_picture(result), targets[name][0])
         paths += targets[name]
+    if stretched:
+        warn(
+            f"the mask has another shape than {listed(stretched, 3)}, so it was stretched to fit. "
+            "Paint a mask at each picture's own size."
+        )
     return paths
+
+
+def _aspect(image: Image.Image) -> float:
+    return image.width / image.height
 
 
 def _inpainted(
@@ -67,16 +82,3 @@ def _inpainted(
     new = torch.ones_like(kept)  # opaque, where the model knows no alpha
     new[: max(3, channels)] = drawn.clamp(0, 1)
     return torch.where(where, new, kept)
-
-
-def _read_mask(path: Path) -> Image.Image:
-    try:
-        picture = Picture.read(Folder(path.parent), path.name)
-    except decoding.Unreadable as error:
-        raise UserError(f"Cannot read the mask {path}: {error}. Name an image.") from error
-    white = picture.pixels(channels=1, background="black")[:, :, 0] > 127
-    if not white.any():
-        raise UserError(
-            f"The mask {path} has no white. Paint white where the image is to be redone."
-        )
-    return Image.fromarray(white)

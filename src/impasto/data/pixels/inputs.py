@@ -1,7 +1,7 @@
 """The pictures that a command reads one by one, and where it writes its results."""
 
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -11,8 +11,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from impasto.core.errors import UserError
-from impasto.core.notices import warn
+from impasto.core.errors import UserError, listed
+from impasto.core.notices import notice, warn
 from impasto.data.bounded import read_at_most
 from impasto.data.pixels import decoding
 from impasto.data.pixels.files import list_roots
@@ -61,6 +61,8 @@ class Inputs:
         listing = list_roots([self.path], splits=False)
         for skipped in listing.skipped:
             warn(f"skipping {skipped.path}: {skipped.reason}")
+        for note in listing.notes:
+            notice(note)
         self._source, self.names = listing.sources[0], [file.name for file in listing.files]
 
     def __iter__(self) -> Iterator[tuple[str, Image.Image]]:
@@ -69,7 +71,8 @@ class Inputs:
     def each(
         self, track: Callable[[list[str]], Iterable[str]] = iter
     ) -> Iterator[tuple[str, Picture]]:
-        is_any_readable = False
+        """Decode them in turn. What was dropped or reinterpreted is said once for each cause."""
+        noted, is_any_readable = defaultdict(list), False
         for name in track(self.names):
             try:
                 picture = Picture.read(self._source, name)
@@ -77,9 +80,14 @@ class Inputs:
                 warn(f"skipping {self._source.path / name}: {error}")
                 continue
             is_any_readable = True
+            for note in picture.header.notes:
+                noted[note].append(name)
             yield name, picture
+            del picture  # before the next is decoded
         if not is_any_readable:
             raise UserError(f"No image in {self.path} can be read. Name one that can.")
+        for note, names in noted.items():
+            warn(f"{listed(names, 3)}: {note}")
 
     def targets(self, folder: Path, endings: Sequence[str] = ("",)) -> dict[str, list[Path]]:
         """Where the results of each go, one for each ending. None may replace an input."""

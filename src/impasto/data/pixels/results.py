@@ -1,20 +1,29 @@
 """The files that `sample` and `walk` write for a model that draws pictures."""
 
+import inspect
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from impasto.core.errors import UserError
-from impasto.core.model import Model
+from impasto.core.model import Model, require_count
+from impasto.core.progress import progress_bars
 from impasto.core.recipe import Sheet
+from impasto.nn.limits import MOST_FRAMES
 from impasto.storage.atomic import write_text
 from impasto.storage.pictures import save_gif, save_png, to_picture
 from impasto.storage.sheets import contact_sheet
 
 _MOST_ON_A_SHEET = 256
+_PIXELS_ON_A_SHEET = 2048**2
 _DEFAULT_COUNT = 16
+# A GIF or a strip is one picture, which Pillow must hold whole.
+MOST_PIXELS_OF_A_WALK = 2**28
 
 
 def write_samples(
@@ -27,26 +36,66 @@ def write_samples(
         raise UserError(
             f"{n} samples are too few for {len(prompts)} prompts. Raise -n, or omit it."
         )
-    pictures = model.sample(n, **options)
-    paths = [folder / f"{index:04d}.png" for index in range(len(pictures))]
-    for picture, path in zip(pictures, paths, strict=True):
-        save_png(to_picture(picture), path)
+    require_count(n)
+    shown, columns, labels = _sheet_layout(model, n, prompts[:n], options.get("label"))
+    paths: list[Path] = []
+    thumbnails: dict[int, Tensor] = {}
+    with progress_bars() as track:
+        indices = track(range(n), "Sampling")
+
+        def write(pictures: Tensor) -> None:
+            for picture, index in zip(pictures, indices, strict=False):
+                paths.append(folder / f"{index:04d}.png")
+                save_png(to_picture(picture), paths[-1])
+                if index in shown:
+                    thumbnails[index] = _shrunk(picture, _PIXELS_ON_A_SHEET / len(shown))
+
+        if "on_batch" in inspect.signature(model.sample).parameters:
+            model.sample(n, on_batch=write, **options)
+        else:  # a user's own model
+            write(model.sample(n, **options))
     if prompts:
         lines = (f"{prompts[index % len(prompts)]}\n" for index in range(n))
         write_text(folder / "prompts.txt", "".join(lines))
-        sheet = _by_prompt(pictures, prompts[:n])
-    else:
+    pictures = torch.stack([thumbnails.pop(index) for index in shown if index in thumbnails])
+    save_png(contact_sheet(Sheet(pictures, columns, labels)), folder / "grid.png")
+    return paths
+
+
+def _sheet_layout(
+    model: Model, n: int, prompts: Sequence[str], label: object
+) -> tuple[list[int], int | None, list[str]]:
+    """Choose the samples that grid.png shows, in order; its columns; and the labels of its rows."""
+    if not prompts:
         # Classes come in turn, so with as many columns each has its own.
         count = len(model.spec.classes)
-        columns = count if options.get("label") is None and 4 <= count <= min(16, n // 2) else None
-        sheet = Sheet(pictures[:_MOST_ON_A_SHEET], columns)
-    save_png(contact_sheet(sheet), folder / "grid.png")
-    return paths
+        is_tabular = label is None and 4 <= count <= min(16, n // 2)
+        return list(range(min(n, _MOST_ON_A_SHEET))), count if is_tabular else None, []
+    # Each prompt stands beside its samples, in as many full rows of up to 8 as there are.
+    each = n // len(prompts)
+    columns = min(8, each)
+    every_row = (
+        (text, start * len(prompts) + number)
+        for number, text in enumerate(prompts)
+        for start in range(0, each - columns + 1, columns)
+    )
+    rows = list(islice(every_row, _MOST_ON_A_SHEET // max(4, columns)))
+    order = [first + column * len(prompts) for _, first in rows for column in range(columns)]
+    return order, columns, [text for text, _ in rows]
+
+
+def _shrunk(picture: Tensor, most_pixels: float) -> Tensor:
+    """A copy of (C, H, W), reduced if it is larger."""
+    scale = min(1.0, (most_pixels / picture[0].numel()) ** 0.5)
+    size = [max(1, int(side * scale)) for side in picture.shape[1:]]
+    return interpolate(picture[None], size, mode="area")[0]
 
 
 def write_walk(model: Model, path: Path, *, frames: int | None = None, **options: Any) -> Path:
     is_gif = path.suffix.lower() == ".gif"
     frames = (40 if is_gif else 10) if frames is None else frames
+    if frames > (most := min(MOST_FRAMES, int(MOST_PIXELS_OF_A_WALK / model.spec.side**2))):
+        raise UserError(f"A walk of this model has at most {most:,} frames. Ask for fewer.")
     pictures = model.walk(frames, **options)
     if is_gif:
         save_gif(pictures, path)
@@ -62,16 +111,3 @@ def _prompts(model: Model, prompt: Any) -> list[str]:
     if hasattr(prompt, "shape"):
         return [f"vector {row}" for row in range(len(model.prompts(prompt)["sentence"]))]
     return model.prompts.texts(prompt)
-
-
-def _by_prompt(pictures: Tensor, prompts: Sequence[str]) -> Sheet:
-    """Each prompt beside its samples, in as many full rows of up to 8 as there are."""
-    each = len(pictures) // len(prompts)
-    columns = min(8, each)
-    rows = [
-        (text, start * len(prompts) + number)
-        for number, text in enumerate(prompts)
-        for start in range(0, each - columns + 1, columns)
-    ][: _MOST_ON_A_SHEET // max(4, columns)]
-    order = [first + column * len(prompts) for _, first in rows for column in range(columns)]
-    return Sheet(pictures[order], columns, [text for text, _ in rows])

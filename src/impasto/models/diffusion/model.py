@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from impasto.core.errors import UserError
-from impasto.core.model import Given, Label, Model
+from impasto.core.model import Given, Label, Model, OnBatch
 from impasto.core.seeds import Noise
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec
@@ -68,6 +68,7 @@ class Diffusion(Model):
         steps: int | None = None,
         guidance: float | None = None,
         sampler: str | None = None,
+        on_batch: OnBatch = None,
     ) -> Tensor:
         """`n` images, (n, C, H, W) in [0, 1]. An option left at None is the model's own."""
         name = self.config.sampling.sampler if sampler is None else sampler
@@ -76,7 +77,9 @@ class Diffusion(Model):
         def draw(noise: Noise, request: _Request) -> Tensor:
             return self.draw(noise, *request, sampler=name, levels=levels, guidance=scale)
 
-        return self.generate(n, self._request(label, prompt, negative_prompt, scale), seed, draw)
+        return self.generate(
+            n, self._request(label, prompt, negative_prompt, scale), seed, draw, on_batch
+        )
 
     def draw(
         self,

@@ -23,7 +23,7 @@ def write(model: Diffusion, folder: Path) -> str:
     if config.conditioner:
         settings["guidance"] = config.conditioner.guidance
     if config.sampling.clip:
-        settings["clip"] = model.latents.limit.flatten().tolist() if model.latents else [1.0]
+        settings["clip"] = torch.as_tensor(model.codec.limit).float().flatten().tolist()
     settings |= schedule(model.process, config.sampling)
     sampling = Sampling(settings, _DECODED if model.tokenizer else _PIXELS)
     return write_graphs(model, folder, _graphs, sampling=sampling)
@@ -45,11 +45,10 @@ def _graphs(model: Diffusion, free: bool) -> Iterator[Graph]:
     clean = Port(("batch", *axes), "the estimate without noise, not yet clipped")
     yield Graph("denoiser", denoise, inputs, {"clean": clean})
 
-    if (tokenizer := model.tokenizer) is not None and (scale := model.latents) is not None:
+    if model.tokenizer is not None:
 
         def decode(latents: Tensor) -> Tensor:
-            images = scale.decode(tokenizer, latents)
-            return graphs.to_unit_range(images[:, :, : spec.height, : spec.width])
+            return graphs.to_unit_range(model.codec.decode(latents))
 
         inputs = {"latents": port("what sampling ends with", torch.randn, *axes)}
         yield Graph("decoder", decode, inputs, {"image": graphs.image_port(spec.shape, free=False)})

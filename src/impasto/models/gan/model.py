@@ -9,7 +9,7 @@ from torch import Tensor
 
 from impasto.core.condition import Condition
 from impasto.core.errors import UserError
-from impasto.core.model import Given, Label, Model
+from impasto.core.model import Given, Label, Model, OnBatch
 from impasto.core.nested import take_rows, to_device
 from impasto.core.seeds import Noise
 from impasto.core.settings import Choice, Settings, default, one_of
@@ -68,6 +68,7 @@ class Gan(Model):
         prompt: Prompt = None,
         seed: int = 0,
         truncation: float | None = None,
+        on_batch: OnBatch = None,
     ) -> Tensor:
         """`n` images, (n, C, H, W) in [0, 1].
 
@@ -75,7 +76,7 @@ class Gan(Model):
         smaller gives more typical and less varied images.
         """
         draw = partial(self.draw, truncation=truncation)
-        return self.generate(n, self.request(label, prompt), seed, draw)
+        return self.generate(n, self.request(label, prompt), seed, draw, on_batch)
 
     def walk(
         self,

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from impasto.core.errors import NotFinite, UserError
-from impasto.core.model import Model, evaluating
+from impasto.core.model import Model, OnBatch, evaluating, require_count
 from impasto.core.seeds import Noise
 from impasto.core.settings import Choice, Settings, default, one_of, validate
 from impasto.core.specs import DataSpec
@@ -107,6 +107,7 @@ class Music(Model):
         rescale: float | None = None,
         sampler: str | None = None,
         repeats: int | None = None,
+        on_batch: OnBatch = None,
     ) -> Tensor:
         """`n` piano rolls of 0 and 1, (n, 2, T, P): onsets and sustains, by sixteenth and pitch.
 
@@ -121,8 +122,7 @@ class Music(Model):
             bars = math.ceil(max(lengths) / self.bar)
         if not 1 <= bars <= MOST_BARS:
             raise UserError(f"Cannot make {bars} bars. Ask for 1 to {MOST_BARS:,}.")
-        if n < 1:
-            raise UserError(f"Cannot make {n} samples. Ask for 1 or more.")
+        require_count(n)
         options = self.sampling(
             steps=steps, guidance=guidance, rescale=rescale, sampler=sampler, repeats=repeats
         )
@@ -131,7 +131,7 @@ class Music(Model):
                 "There is nothing to guide towards. Give chords, or leave guidance out."
             )
         roll = torch.zeros(2, bars * self.bar, self.spec.width)
-        return self._filled(n, roll, roll[0] == 0, request, options, seed, repeat_noise)
+        return self._filled(n, roll, roll[0] == 0, request, options, seed, repeat_noise, on_batch)
 
     def inpaint(
         self,
@@ -198,6 +198,7 @@ class Music(Model):
         options: Sampling,
         seed: int,
         repeat_noise: bool,
+        on_batch: OnBatch = None,
     ) -> Tensor:
         """`n` takes. Each window is drawn given all that is known in it by then."""
         window, length = self.spec.height, roll.shape[1]
@@ -205,7 +206,7 @@ class Music(Model):
         fields, control = request.over(length + spare)
         self._require(fields)
         roll, redo = pad(roll, (0, 0, 0, spare)), pad(redo, (0, 0, 0, spare), value=True)
-        count, takes = self.at_once(window * self.spec.width), []
+        count, takes = self.at_once(window * self.spec.width), [torch.empty(0)]
         with torch.no_grad(), evaluating(self):
             for rows in (range(row, min(row + count, n)) for row in range(0, n, count)):
                 noise = Noise(seed, "sample", rows=rows, total=n, device=self.device, portable=True)
@@ -218,7 +219,7 @@ class Music(Model):
                     drawn = self.draw(fresh, own, options, edit, known, left[here]).cpu()
                     rolls[:, :, here] = torch.where(left[here], drawn, rolls[:, :, here])
                     left[here] = False
-                takes.append(rolls[:, :, :length])
+                (on_batch or takes.append)(rolls[:, :, :length])
         return torch.cat(takes)
 
     def _require(self, fields: Fields) -> None:

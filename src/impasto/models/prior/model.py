@@ -16,7 +16,7 @@ from pydantic import (
 from torch import Tensor, nn
 
 from impasto.core.errors import UserError
-from impasto.core.model import Given, Label, Model
+from impasto.core.model import Given, Label, Model, OnBatch
 from impasto.core.seeds import Noise
 from impasto.core.settings import Settings, Tree, default, merge, validate
 from impasto.core.specs import DataSpec, grid_sizes
@@ -107,6 +107,7 @@ class Prior(Model):
         top_p: float | None = None,
         guidance: float | None = None,
         cuda_graphs: bool = False,
+        on_batch: OnBatch = None,
     ) -> Tensor:
         """`n` images, (n, C, H, W) in [0, 1]. An option left at None is the model's own.
 
@@ -125,7 +126,7 @@ class Prior(Model):
         draw = partial(
             self.draw, pick=pick, guidance=scale, graphs=GraphCache() if cuda_graphs else None
         )
-        return self.generate(n, self.request(label, prompt), seed, draw)
+        return self.generate(n, self.request(label, prompt), seed, draw, on_batch)
 
     def picker(self, temperature: float | None, top_k: int | None, top_p: float | None) -> Pick:
         own = self.config.sampling

@@ -10,6 +10,7 @@ from impasto.core.plugin import Family, Flag
 class TranslateOptions(TypedDict, total=False):
     reverse: Annotated[bool, Flag("Translate from B to A.", label="From B to A")]
     resize: Resize
+    whole: Annotated[bool, Flag("Take no wide picture for a pair side by side.")]
     tile: Annotated[int, Flag("Work in tiles of this side. Large pictures do so anyway.")]
     n: Annotated[int, Flag("With munit: random styles for each picture.")]
     seed: Annotated[int, Flag("With munit: which random style, or the first of them.")]

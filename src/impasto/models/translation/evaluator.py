@@ -33,6 +33,10 @@ class TranslatorEvaluator(Evaluator):
     reverse: bool = False
 
     @property
+    def draws_at_random(self) -> bool:
+        return self.model.has_styles
+
+    @property
     def is_paired(self) -> bool:
         return self.data.spec.domains is not None and self.data.spec.domains.paired
 

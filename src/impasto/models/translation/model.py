@@ -44,7 +44,7 @@ class Translating(Model):
     def is_tied_to_size(self) -> bool:
         return any(getattr(part, "is_tied_to_size", False) for part in self.children())
 
-    def run_network(
+    def redrawn(
         self,
         images: Tensor,
         network: Network,
@@ -94,7 +94,7 @@ class Translating(Model):
         return network(x.to(self.device)).cpu()
 
     @contextmanager
-    def inferring(self, images: Tensor, domain: str) -> Iterator[None]:
+    def reading(self, images: Tensor, domain: str) -> Iterator[None]:
         require_images(images, self.spec.shape_of(domain)[0])
         weights = torch.stack([weight.detach().sum() for weight in self.parameters()])
         if not weights.isfinite().all():
@@ -142,8 +142,8 @@ class Translator(Translating):
         """
         source, target = self.ends(reverse)
         network = getattr(self, f"{source}_to_{target}")
-        with self.inferring(images, source):
-            return self.run_network(images, network, resize=resize, tile=tile, track=track)
+        with self.reading(images, source):
+            return self.redrawn(images, network, resize=resize, tile=tile, track=track)
 
 
 class TwoWayTranslator(Translator):

@@ -69,11 +69,11 @@ class StyleTranslator(Translating):
         def network(x: Tensor) -> Tensor:
             return self.draw(x, code, reverse=reverse)
 
-        with self.inferring(images, source):
-            return self.run_network(images, network, resize=resize, tile=tile, track=track)
+        with self.reading(images, source):
+            return self.redrawn(images, network, resize=resize, tile=tile, track=track)
 
     def _style_of(self, picture: Tensor, domain: str) -> Tensor:
-        with self.inferring(picture, domain):
+        with self.reading(picture, domain):
             if len(picture) != 1:
                 raise UserError(f"A style comes from one picture, not {len(picture)}. Give one.")
             size = self.training_size(*picture.shape[2:])

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from impasto.core.errors import UserError, listed, suggestion
 from impasto.core.notices import notice, warn
+from impasto.core.progress import with_progress
 from impasto.core.seeds import derive_seed
 from impasto.data.midi import scores
 from impasto.data.midi.rolls import Notes, beyond, to_notes, to_roll, top_line
@@ -49,7 +50,7 @@ def inpaint(
     reader = Reader(model, melody_track)
     options = reader.with_files_read(options, chords_from, by_bar=True)
     paths = []
-    for file, target in _targets(source, folder).items():
+    for file, target in with_progress(list(_targets(source, folder).items()), "Inpainting"):
         own = {**options, "seed": derive_seed(seed, file.name)}
         try:
             writer.write(*_rewritten(reader, file, chosen, mode, writer.program, own), target)

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from impasto.core.errors import UserError, listed
+from impasto.core.model import require_count
 from impasto.core.notices import warn
+from impasto.core.progress import progress_bars
 from impasto.core.recipe import Sheet
 from impasto.data.midi import scores
 from impasto.data.midi.rolls import to_notes, to_roll
@@ -69,27 +71,35 @@ def sample(
         raise UserError("--melody-track is a track of the --melody file. Give that too.")
     options = reader.with_files_read(options, chords_from, by_bar=False)
     tempo = tempo or reader.tempo
-    rolls = model.sample(n, **options)
-
-    lowest, steps, given = model.pitches.start, rolls.shape[2], {}
+    require_count(n)
+    lowest, melody = model.pitches.start, options.get("melody")
+    paths: list[Path] = []
     pictures: list[Tensor] = []
-    if (melody := options.get("melody")) is not None:
-        given["Melody"] = to_notes(np.asarray(melody)[:, :steps] > 0, lowest)
-        if not len(given["Melody"]):
-            warn("the melody has not begun by the last of these bars. Ask for more --bars.")
-    shown = to_roll(given["Melody"], 0, steps, model.pitches) if given else None
-    paths = [folder / f"{index:04d}.mid" for index in range(len(rolls))]
-    for roll, path in zip(rolls.numpy() > 0.5, paths, strict=True):
-        tracks = given | {"Accompaniment" if given else "Music": to_notes(roll, lowest)}
-        picture = draw_roll(roll, lowest, model.bar, shown)
-        score = scores.new_score(tracks, model.metre, tempo, writer.program)
-        writer.write(score.dumps_midi(), picture, path)
-        if len(pictures) < _MOST_ON_A_SHEET:
-            pictures.append(
-                picture[:, :, : picture.shape[2] // steps * model.bar * _BARS_ON_A_SHEET]
-            )
+    silent: list[str] = []
+
+    def write(rolls: Tensor) -> None:
+        steps, given, shown = rolls.shape[2], {}, None
+        if melody is not None:
+            given["Melody"] = to_notes(np.asarray(melody)[:, :steps] > 0, lowest)
+            shown = to_roll(given["Melody"], 0, steps, model.pitches)
+            if not (len(given["Melody"]) or paths):
+                warn("the melody has not begun by the last of these bars. Ask for more --bars.")
+        for roll, index in zip(rolls.numpy() > 0.5, indices, strict=False):
+            paths.append(folder / f"{index:04d}.mid")
+            tracks = given | {"Accompaniment" if given else "Music": to_notes(roll, lowest)}
+            picture = draw_roll(roll, lowest, model.bar, shown)
+            score = scores.new_score(tracks, model.metre, tempo, writer.program)
+            writer.write(score.dumps_midi(), picture, paths[-1])
+            silent.extend([] if roll[0].any() else [paths[-1].name])
+            if len(pictures) < _MOST_ON_A_SHEET:
+                width = picture.shape[2] // steps * model.bar * _BARS_ON_A_SHEET
+                pictures.append(picture[:, :, :width].clone())
+
+    with progress_bars() as track:
+        indices = track(range(n), "Sampling")
+        model.sample(n, on_batch=write, **options)
     names = [path.stem for path in paths[: len(pictures)]]
     save_png(contact_sheet(Sheet(torch.stack(pictures), 1, names)), folder / "grid.png")
-    if silent := [path.name for path, roll in zip(paths, rolls, strict=True) if not roll[0].any()]:
+    if silent:
         warn(f"there are no notes in {listed(silent, 5)}. The model may need more training.")
     return paths

@@ -1,0 +1,27 @@
+"""A folder of results inside the data is no part of it, unless it is named itself."""
+
+import shutil
+
+import pytest
+from support import write_noise
+
+from impasto.data.layout import list_images
+from impasto.data.sources import open_source
+from impasto.storage.outputs import RESULTS_MARKER
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_results_are_skipped_by_name(tmp_path, zipped):
+    def listing(folder):
+        archive = zipped and shutil.make_archive(tmp_path / "z", "zip", folder.parent, folder.name)
+        return list_images([open_source(archive or folder)])
+
+    write_noise(tmp_path / "data" / "a.png")
+    results = write_noise(tmp_path / "data" / "translated" / "b.png").parent
+    (results / RESULTS_MARKER).touch()
+    whole = listing(tmp_path / "data")
+    assert [file.key for file in whole.files] == ["a.png"]
+    ((path, reason),) = whole.skipped
+    assert path.endswith("translated")
+    assert "impasto wrote" in reason
+    assert [file.key for file in listing(results).files] == ["b.png"]

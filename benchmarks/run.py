@@ -31,6 +31,7 @@ BENCHMARKS = {
     "translation": "translation_quality.py --out {out} --paired {data}/outline2emoji64"
     " {data}/facades64 --unpaired {data}/daisy2sunflower64 {data}/flowers64",
     "photo": "large_photo.py {results}/translation/cyclegan {data}/daisy2sunflower64/testA",
+    "memory": "result_memory.py {data}/flowers256",
     "music": "music_quality.py {data}/pop909 {data}/nottingham --out {out}",
     "observing": "observing.py {data}/flowers64 {data}/outline2emoji64 {data}/daisy2sunflower64"
     " {data}/pop909",

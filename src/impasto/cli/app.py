@@ -1,4 +1,4 @@
-"""The command line. It parses, calls the public function of the same name, and prints."""
+"""The Typer application, with all its commands."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,7 +45,7 @@ def _print_version(wanted: bool) -> None:
 
 @contextmanager
 def _signal_status() -> Iterator[None]:
-    """Typer would give every KeyboardInterrupt the status of Ctrl-C."""
+    """Exit with the signal's own status. Typer would give that of Ctrl-C for each."""
     try:
         yield
     except Interrupted as stop:

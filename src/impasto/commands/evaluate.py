@@ -125,7 +125,7 @@ def evaluate(
 
 
 def _held_out(spec: DataSpec, roots: Sequence[str], run: Path | None) -> TrainingData:
-    """A model folder on its own knows less of how its data was read than its run does."""
+    """Read the data with the run's settings, or with what a model folder knows of them."""
     kind, stored = kind_of(spec), folder.read_stored_data(run) if run else None
     tree = stored.settings if stored else kind.settings_of(spec)
     settings = {k: v for k, v in tree.get("data", {}).items() if k in kind.Settings.model_fields}
@@ -133,7 +133,7 @@ def _held_out(spec: DataSpec, roots: Sequence[str], run: Path | None) -> Trainin
 
 
 def _is_model(path: Path) -> bool:
-    """What is no folder of images gets the message of `find_model`."""
+    """Tell a model from a folder of images. A missing path counts as a model, for its message."""
     is_described = any((place / CONFIG).is_file() for place in (path, path / "model"))
     return is_described or not path.exists() or folder.is_run(path)
 
@@ -159,7 +159,7 @@ def _compare(
 
 
 def _images(source: Any, size: tuple[int, int] | None, most: int | None) -> Tensor:
-    """uint8 RGB. Files are brought to `size`, or else to their own usual one."""
+    """Read a set of images as uint8 RGB, at `size` or else at their own usual one."""
     if isinstance(source, Tensor):
         is_batch = source.ndim == 4 and source.shape[1] in (1, 3, 4) and source.numel()
         is_unit = is_batch and source.is_floating_point() and 0 <= source.min() <= source.max() <= 1

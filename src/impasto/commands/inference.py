@@ -128,7 +128,7 @@ def _stamps(folder: Path) -> dict[Path, tuple[int, int]]:
 
 
 def _remove_earlier_samples(folder: Path, earlier: Mapping[Path, tuple[int, int]]) -> None:
-    """They would pass for the new ones, and prompts.txt and grid.png no longer describe them."""
+    """Delete the samples that were not replaced, which would pass for new ones."""
     stale = sorted(path for path, _ in earlier.items() & _stamps(folder).items())
     if stale and (folder / RESULTS_MARKER).exists():
         for path in stale:

@@ -36,7 +36,7 @@ def card_for(
     has_samples: bool,
     usage: str,
 ) -> Card:
-    """`source` is the model's folder, and `header` that of its weights."""
+    """Gather the card's facts. `source` is the model's folder, and `header` that of its weights."""
     facts = {
         "recipe": recipe,
         "parameters": f"{sum(weight.numel() for weight in model.parameters()):,}",
@@ -61,7 +61,7 @@ def card_for(
 
 
 def samples_of(model: Model, run: Path | None, step: int) -> Image.Image | None:
-    """New samples. A model that needs pictures to work on shows its run's preview of that step."""
+    """Draw the card's picture: new samples, or the run's preview if the model needs an input."""
     if not hasattr(model, "sample"):
         return _preview(run, model.family.preview, step) if run and model.family.preview else None
     notice("Drawing samples for the card. --no-samples does without.")
@@ -94,7 +94,7 @@ def _data(spec: DataSpec, run: Path | None) -> Iterator[tuple[str, str]]:
 
 
 def _scores(source: Path, run: Path | None, header: Mapping[str, Any]) -> Iterator[list[str]]:
-    """Only those of these very weights."""
+    """List the scores that were measured on these very weights."""
     logged = {header.get("by", "validation"): header.get("score")}
     for row in Run(run).metrics() if run else ():
         if row["step"] == header["step"]:

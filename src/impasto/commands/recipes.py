@@ -45,7 +45,7 @@ def recipe_settings(name: str) -> str:
 
 
 def _comment_out(text: str, heading: str) -> str:
-    """These are refused for data without classes or captions, so the file must not insist."""
+    """Comment out a section, such as the conditioner's, which some data would refuse."""
     lines, inside = [], False
     for line in text.splitlines():
         inside = line == heading or (inside and line.startswith("    "))

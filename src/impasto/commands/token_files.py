@@ -65,7 +65,7 @@ class TokenFile(Sequence[Encoded]):
         self._sizes = _sizes(path, arrays, shapes[0], tokenizer)
 
     def _rows(self, rows: slice) -> list[Tensor]:
-        """Each level is mapped anew, as the pages of a lasting map would count as memory."""
+        """Read some rows of every level. A lasting memory map would count as memory in use."""
         levels = (np.load(self._folder / f"level_{n}.npy", "r") for n in range(self._count))
         return [torch.from_numpy(np.array(level[rows], np.int64)) for level in levels]
 
@@ -85,7 +85,7 @@ def read_tokens(path: Path, tokenizer: Tokenizer) -> TokenFile:
 
 
 def write_tokens(path: Path, items: Iterable[Encoded], tokenizer: Tokenizer) -> None:
-    """Tokens wait on disk, since each level is padded to its largest grid, which comes out last."""
+    """Write a token file. Tokens wait on disk until the largest grid, to pad to, is known."""
     names, sizes, shapes, longest = [], [], [], 0
     largest = np.zeros((len(tokenizer.levels), 2), np.int64)
     with written_aside(path) as aside, ExitStack() as stack:
@@ -152,7 +152,7 @@ def _limits() -> str:
 
 
 def _arrays(path: Path, scratch: Path) -> dict[str, NDArray[Any]]:
-    """The version comes first, as a later one may hold anything; then what each says of itself."""
+    """Open the arrays, after checking the version and then the sizes in their headers."""
 
     def read(member: str) -> NDArray[Any]:
         if member.startswith("level_"):

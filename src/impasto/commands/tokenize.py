@@ -1,4 +1,4 @@
-"""`encode`, `decode` and `reconstruct`."""
+"""`encode`, `decode` and `reconstruct`, for any model that is or holds a tokenizer."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -80,7 +80,7 @@ def _tokenizer(model: PathLike | Model) -> Tokenizer:
 
 
 def _encoded(tokenizer: Tokenizer, inputs: Inputs, resize: bool) -> Iterator[Encoded]:
-    """One image at a time, so that its tokens do not depend on its company."""
+    """Encode one image at a time, so that its tokens do not depend on the others."""
     channels, height, width = tokenizer.spec.shape
     lose_colour, reading = 0, {"fit": tokenizer.spec.fit, "background": tokenizer.spec.background}
     for name, picture in inputs.each(partial(with_progress, doing="Encoding")):

@@ -48,7 +48,7 @@ _SHARED = {
 
 @cache
 def plugins() -> tuple[Plugin, ...]:
-    """Ours, and then those of other installed packages."""
+    """List our families and kinds of data, and then those of other installed packages."""
     outside = sorted(point.value for point in entry_points(group="impasto.plugins"))
     return tuple(import_class(path)() for path in (*PLUGINS, *outside))
 
@@ -99,13 +99,13 @@ def find(kind: str, name: str, *, trust_code: bool = True) -> Any:
 
 
 def anchored(name: str) -> str:
-    """`file.py:Class` with the file's full path, to be found from any folder. Else `name`."""
+    """Make the file of `file.py:Class` absolute, so that it is found from any folder."""
     source, _, attribute = name.rpartition(":")
     return f"{_full_path(source)}:{attribute}" if source.endswith(".py") else name
 
 
 def _full_path(source: str) -> Path:
-    """A link in the hub's cache is kept, as what it leads to is named by a hash alone."""
+    """Resolve a file's path, but keep a link in the hub's cache, whose target has no suffix."""
     path = Path(source).expanduser()
     return path.resolve() if path.resolve().suffix == ".py" else path.absolute()
 

@@ -52,17 +52,17 @@ class Model(nn.Module):
         return next(self.parameters()).device
 
     def asks_for(self) -> Literal["label", "prompt"] | None:
-        """What its `sample` takes. A model may well ignore the classes of its data."""
+        """Say whether `sample` takes a label or a prompt. A model may ignore its data's classes."""
         wanted = "prompt" if self.spec.text else "label" if self.spec.classes else None
         takes = inspect.signature(self.sample).parameters
         return wanted if wanted in takes else None  # type: ignore[return-value]
 
     def at_once(self, pixels: int) -> int:
-        """How many images of so many pixels to work on at a time."""
+        """Choose the batch size for inference on images of so many pixels."""
         return max(1, (2**16 if self.device.type == "cpu" else 2**20) // pixels)
 
     def request(self, label: Label = None, prompt: Prompt = None) -> Given:
-        """What a user asks for, as the conditioner takes it: one row for each label or prompt."""
+        """Turn labels or prompts into the conditioner's input, with one row for each."""
         classes = self.spec.classes
         if prompt is not None and self.prompts is None:
             way_out = "Use a label" if classes else "Leave it out"
@@ -141,7 +141,7 @@ def require_count(n: int) -> None:
 
 
 def require_images(images: Tensor, channels: int) -> None:
-    """What a user passes must be a batch of floats in [0, 1]."""
+    """Refuse anything but a batch of floats in [0, 1]."""
     is_batch = isinstance(images, Tensor) and images.ndim == 4 and images.numel()
     if not is_batch or images.shape[1] != channels:
         found = tuple(images.shape) if isinstance(images, Tensor) else type(images).__name__
@@ -152,7 +152,7 @@ def require_images(images: Tensor, channels: int) -> None:
 
 @contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
-    """Eval mode for a while; afterwards each submodule is in the mode that it had."""
+    """Switch to eval mode, and afterwards give each submodule back the mode that it had."""
     modes = [(part, part.training) for part in module.modules()]
     module.eval()
     try:

@@ -171,7 +171,7 @@ class Recipe(nn.Module):
         return ()
 
     def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
-        """The same, for what shows only in the whole log so far. Each fault has a short name."""
+        """Find faults that show only in the whole log so far, each by a short name, with a remedy."""
         return {}
 
     def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:

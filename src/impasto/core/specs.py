@@ -108,7 +108,7 @@ class DataSpec(Settings):
 
     @model_serializer(mode="wrap")
     def _without_usual_reading(self, dump: Any) -> Any:
-        """Most models then stay readable for releases that know none of these keys."""
+        """Leave out keys at their defaults, so that older releases can read most models."""
         usual = [("fit", "crop"), ("background", "white"), ("details", {})]
         return {key: value for key, value in dump(self).items() if (key, value) not in usual}
 
@@ -124,7 +124,7 @@ class DataSpec(Settings):
         return self.channels, self.height, self.width
 
     def shape_of(self, domain: str) -> tuple[int, int, int]:
-        """That of the pictures in "a" or in "b"."""
+        """The shape of the pictures in domain "a" or "b"."""
         assert self.domains is not None
         return {"a": self.channels, "b": self.domains.channels_b}[domain], self.height, self.width
 
@@ -172,7 +172,7 @@ def grid_sizes(levels: Sequence[Grid], height: int, width: int) -> list[tuple[in
 
 
 def latent_shape(spec: DataSpec) -> tuple[int, int, int]:
-    """That of the images; or, with a tokenizer, of all its code vectors on the finest grid."""
+    """The shape that a generator works on: the images', or that of a tokenizer's code vectors."""
     if spec.tokenizer is None:
         return spec.shape
     levels = spec.tokenizer.levels

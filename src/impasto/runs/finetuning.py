@@ -112,7 +112,7 @@ def _take_helpers(recipe: Recipe, folder: Path) -> str:
 
 
 def _changes(source: Model, model: Model) -> list[str]:
-    """Those that may alter what the weights mean."""
+    """List the changed model settings that may alter what the weights mean."""
     harmless = {"sampling", "levels", "conditioner"}
     old, new = (
         dict(flatten(m.config.model_dump(mode="json", exclude=harmless))) for m in (source, model)
@@ -123,7 +123,7 @@ def _changes(source: Model, model: Model) -> list[str]:
 
 @torch.no_grad()
 def _copy_across_conditions(model: Model, source: Model, folder: Path) -> None:
-    """Class vectors go by name. A layer that reads one has those columns last; the rest is kept."""
+    """Copy weights to a model with other classes: their vectors by name, the rest by overlap."""
     weights, classes = source.state_dict(), source.spec.classes
     misfits = (
         name in weights and tensor.shape[:1] != weights[name].shape[:1]

@@ -25,7 +25,7 @@ _SECONDS_UNTIL_STOPPED = 120
 
 
 class ReportLogger(Logger):
-    """It takes about a hundredth of the run's time at most."""
+    """Rewrites report.html during training, in at most about a hundredth of the run's time."""
 
     name = "The report"
 
@@ -43,7 +43,7 @@ class ReportLogger(Logger):
 
 
 def bring_up_to_date(run: Path) -> None:
-    """A run that was killed at its very end is finished, but its report does not know."""
+    """Rewrite a report that is older than the last checkpoint, as after a kill at the very end."""
     checkpoints, page = Checkpoints(run), run / "report.html"
     saved = max((checkpoints.path(step).stat().st_mtime for step in checkpoints.steps()), default=0)
     if not page.exists() or page.stat().st_mtime < saved:
@@ -55,7 +55,7 @@ def write_report(run: Path, *, is_training: bool | None = None) -> None:
 
 
 def overview(run: Path, name: str, is_training: bool | None = None) -> Overview:
-    """Unless told, a run is taken to be training if it has logged lately. No link is followed."""
+    """Gather what the pages show of a run, following no link. A recent log counts as training."""
     log, progress = MetricsFile(run), Checkpoints(run).progress() or {}
     rows, total = list(log.rows()) if _is_inside(log.path, run) else [], progress.get("steps")
     settings = _text_of(run / "config.yaml", run)
@@ -100,7 +100,7 @@ def _text_of(path: Path, run: Path) -> str:
 
 
 def _previews(run: Path, step: int) -> dict[str, dict[int, Path]]:
-    """Those from fixed inputs and the exported weights come first."""
+    """Find the previews by name and step, with those of the exported weights first."""
     found: dict[str, dict[int, Path]] = {}
     for path in run.glob("previews/*.png"):
         match = re.fullmatch(r"(.+)-(\d{8,})", path.stem)

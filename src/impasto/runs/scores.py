@@ -36,7 +36,7 @@ def store_scores(run: Path, result: dict[str, Any]) -> None:
 
 
 def keep_scores(run: Path, step: int, scores: Scores) -> None:
-    """Those of an evaluation in training. They have no `data`, as that is the run's own."""
+    """Store the scores of an evaluation in training. They name no data, as that is the run's."""
     for name, sheet in scores.sheets.items():
         save_png(contact_sheet(sheet), run / "evaluation" / "model" / f"{name}.png")
     facts = {"model": "model", "step": step, "data": [], "reverse": False}

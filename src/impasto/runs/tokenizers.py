@@ -81,7 +81,7 @@ def data_settings(tokenizer: TokenizerSpec, given: Tree) -> Tree:
 
 
 def check_on_resume(own: TokenizerSpec | None, before: object, now: object, trust: bool) -> None:
-    """The run goes on with its own copy. That needs no word, unless another seems to be meant."""
+    """Refuse another tokenizer, and warn if the named one has changed. The run has a copy."""
     if now is None:
         return
     if now != before:

@@ -61,7 +61,7 @@ class Library:
         return [overview(runs[name], name) for name in names if name in runs]
 
     def model(self, name: str | None) -> Model:
-        """As it was last saved: a run may still be training."""
+        """Load a model as it was last saved. Its run may still be training."""
         if (path := self.models().get(name or "")) is None:
             raise UserError("There is no such model here. Choose one from the list.")
         return self._load(path, (path / WEIGHTS).stat().st_mtime_ns)

@@ -1,4 +1,4 @@
-"""`ui`."""
+"""`ui`: the server of the web page, and what keeps it to this machine."""
 
 import ipaddress
 import os
@@ -41,7 +41,7 @@ def ui(
 def serving(
     folder: PathLike, *, port: int, host: str, device: str, trust_code: bool
 ) -> Iterator[str]:
-    """Gives the page's address. The only files that are served are results and uploads."""
+    """Start the server, and yield its address. It serves no files but results and uploads."""
     library = Library(Path(folder).expanduser(), device=device, trust_code=trust_code)
     choose_device(device)
     if not 1 <= port <= 65_535:
@@ -85,7 +85,7 @@ def serving(
 
 @contextmanager
 def _own_environment(scratch: str) -> Iterator[None]:
-    """Gradio's variables could open further folders, or a tunnel."""
+    """Set Gradio's variables aside, since they could open further folders, or a tunnel."""
     before = {key: os.environ.pop(key) for key in list(os.environ) if key.startswith("GRADIO_")}
     own = {"GRADIO_ANALYTICS_ENABLED": "False", "GRADIO_TEMP_DIR": scratch}
     os.environ.update(own)
@@ -105,7 +105,7 @@ def _is_loopback(host: str) -> bool:
 
 
 class _Guard:
-    """On loopback it answers only to loopback's names, so that no site can pose as this one."""
+    """Middleware that sets the content policy, and on loopback refuses other host names."""
 
     def __init__(self, app: Any, is_local: bool) -> None:
         self.app, self.is_local = app, is_local

@@ -171,7 +171,7 @@ class Recipe(nn.Module):
         return ()
 
     def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
-        """Find faults that show only in the whole log so far, each by a short name, with a remedy."""
+        """Find faults that show only in the whole log so far: a remedy under each one's name."""
         return {}
 
     def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:

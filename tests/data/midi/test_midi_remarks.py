@@ -1,11 +1,14 @@
 """MIDI files as sequencers leave them: each is read right, or named with what was guessed."""
 
+from functools import partial
+
 import mido
 import numpy as np
 import pytest
 import torch
-from support import triads, write_midi
+from support import train_tiny, triads, write_midi
 
+import impasto
 from impasto.data.midi.chords import NO_CHORD, parse_chord
 from impasto.data.midi.corpus import Corpus, gather
 from impasto.data.midi.events import read_tracks, write_tracks
@@ -258,3 +261,13 @@ def test_removing_notes_leaves_the_others_as_they_were_read(tmp_path):
     assert left[0] == tracks[0]
     path.write_bytes(write_tracks(left, like=content))
     assert notes_of(path) == [[0, 60, 8], [16, 60, 4], [24, 60, 4]]
+
+
+def test_a_run_of_the_first_reader_resumes_with_its_files_named_anew(tmp_path, monkeypatch):
+    write(tmp_path / "old" / "a.mid", played(), [named("Drums"), *played(50)])
+    with monkeypatch.context() as patch:
+        patch.setattr("impasto.data.midi.kind.gather", partial(gather, reader=1))
+        run = train_tiny("music", tmp_path / "old", tmp_path / "run", {"train.steps": 1})
+    moved = (tmp_path / "old").rename(tmp_path / "new")
+    assert impasto.resume(run, data=moved, settings={"train.steps": 2}).step == 2
+    assert 50 in Corpus.load(run.path / "songs.safetensors").notes[:, 1]

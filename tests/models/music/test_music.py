@@ -301,7 +301,7 @@ def test_an_accompanist_keeps_the_melody_and_writes_none(accompanist, played, tm
         ("inpaint SONG --bars 0-2", "Count from 1"),
         ("inpaint SONG --bars 4-5", "another metre"),
         ("inpaint SONG --bars 9", "no bar 9"),
-        ("inpaint SONG --mask SONG", "no --mask"),
+        ("inpaint SONG --mask SONG", "does not take --mask"),
     ],
 )
 def test_a_wrong_request_is_explained_and_writes_nothing(

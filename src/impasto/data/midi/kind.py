@@ -50,8 +50,6 @@ class Songs(DataKind):
             )
         corpus, found = gather(list_songs(request.roots), settings, with_melody=_accompanies(spec))
         require_examples(corpus, found, settings)
-        if settings.melody != "auto" and not found.counts["melodies"]:
-            warn(f"data.melody={settings.melody} matches no track.")
         notice(f"Songs: {found.splits.total():,}, with {found.bars:,} usable bars.")
         return cls(
             spec, len(corpus.train), corpus, skipped=found.skipped, notes=[*found.notes(settings)]
@@ -70,7 +68,8 @@ class Songs(DataKind):
         if own is not None and request.roots == stored.roots:
             return cls(stored.spec, stored.items, own)
         listing, accompanies = list_songs(request.roots), _accompanies(stored.spec)
-        corpus, _ = gather(listing, request.settings, with_melody=accompanies)
+        reader = scores.READER if own is None else own.reader
+        corpus, _ = gather(listing, request.settings, with_melody=accompanies, reader=reader)
         if own is None:
             warn(f"{path} is gone, so the MIDI files are read again, as they are now.")
         elif not own.is_same(corpus):

@@ -4,16 +4,13 @@ A library would write the file anew from what it has understood: without system-
 lyrics or drum hits that never end, and on other channels.
 """
 
-from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from impasto.core.notices import warn
 from impasto.data.midi.drums import DRUMS, Kits
-from impasto.data.midi.events import END, Event, number, read_tracks, write_tracks
+from impasto.data.midi.events import END, number, read_tracks, write_tracks
+from impasto.data.midi.notes import Struck, without_notes
 from impasto.data.midi.scores import VELOCITY, Unusable, unwrapped
-
-Struck = tuple[int, int, int]
-"""A note's tick, pitch and velocity."""
 
 
 def edited(
@@ -44,24 +41,5 @@ def edited(
         if end > start
     )
     added += sorted(keys)  # at one tick, a key rises before it falls again
-    fates = {note: deque(flags) for note, flags in removed.items()}
-    kept = [list(_without(track, fates, kits)) for track in tracks]
+    kept = without_notes(tracks, removed, int.from_bytes(content[12:14]))
     return write_tracks([*kept, [*added, (added[-1][0], END)]], like=content)
-
-
-def _without(
-    track: Sequence[Event], fates: Mapping[Struck, deque[bool]], kits: Kits
-) -> Iterator[Event]:
-    """A note's end shares the fate of the earliest start that is still open."""
-    sounding: dict[tuple[int, int], deque[bool]] = defaultdict(deque)
-    for tick, message in track:
-        kind, channel, goes = message[0] & 0xF0, message[0] & 15, False
-        if kind in (0x80, 0x90):
-            pitch, velocity = min(127, message[1]), min(127, message[2])
-            if kind == 0x90 and velocity:
-                waiting = None if kits.at(channel, tick) else fates.get((tick, pitch, velocity))
-                sounding[channel, pitch].append(goes := waiting.popleft() if waiting else False)
-            elif sounding[channel, pitch]:
-                goes = sounding[channel, pitch].popleft()
-        if not goes:
-            yield tick, message

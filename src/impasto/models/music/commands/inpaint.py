@@ -15,11 +15,12 @@ from impasto.core.notices import notice, warn
 from impasto.core.progress import with_progress
 from impasto.core.seeds import derive_seed
 from impasto.data.midi import scores
+from impasto.data.midi.notes import Struck
 from impasto.data.midi.rolls import Notes, beyond, to_notes, to_roll, top_line
 from impasto.data.midi.songs import Passage, Song
 from impasto.data.pixels.inputs import png_names
 from impasto.data.sources import Folder
-from impasto.models.music.commands.editing import Struck, edited
+from impasto.models.music.commands.editing import edited
 from impasto.models.music.commands.inputs import Reader
 from impasto.models.music.commands.sample import Writer
 from impasto.models.music.model import Music

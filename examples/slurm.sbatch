@@ -19,6 +19,8 @@ port=${MASTER_PORT:-$((20000 + SLURM_JOB_ID % 20000))}
 # A pre-emption sends SIGTERM to the job's steps itself. Before the time limit, we do.
 trap 'scancel --signal=TERM "$SLURM_JOB_ID"; out_of_time=1' USR1
 trap : TERM
+# Otherwise torchrun kills its workers 30 seconds after SIGTERM, whether they have saved or not.
+export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=${TORCH_ELASTIC_SHUTDOWN_TIMEOUT:-280}
 
 srun --kill-on-bad-exit=0 torchrun \
     --nnodes "$SLURM_JOB_NUM_NODES" --nproc-per-node "${SLURM_GPUS_ON_NODE:-1}" --max-restarts 10 \

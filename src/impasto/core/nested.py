@@ -36,6 +36,8 @@ def to_device(batch: Any, device: torch.device) -> Any:
     def move(tensor: Tensor) -> Tensor:
         if tensor.dtype == torch.float64 and torch.get_default_dtype() != torch.float64:
             tensor = tensor.float()
+        if device.type == "mps":  # see `devices.memory_format`
+            tensor = tensor.contiguous()
         return tensor.to(device, non_blocking=device.type == "cuda")
 
     return map_tensors(move, batch)

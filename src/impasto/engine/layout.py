@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from impasto.core.devices import place
 from impasto.core.recipe import Loss, Recipe
 from impasto.engine.internals import total_norm
 from impasto.engine.parallel import World
@@ -29,7 +30,7 @@ class Layout:
 
     def __init__(self, recipe: Recipe, device: torch.device, world: World) -> None:
         self.device, self.world = device, world
-        self.live = recipe.to(device)
+        self.live = place(recipe, device)
         """The recipe whose losses are computed."""
         self.rows: dict[Tensor, tuple[slice, int]] = {}
         """For each `own` that is not whole: which rows it has, and of how many."""

@@ -14,8 +14,8 @@ from impasto.core.errors import NO_ROOM_FOR_KERNELS, Diverged, UserError, is_out
 from impasto.core.notices import notice, warn
 from impasto.core.recipe import Batch, Phase, Recipe, Step
 from impasto.core.seeds import Noise, reseed
+from impasto.engine import internals
 from impasto.engine.group import Group, build_groups
-from impasto.engine.internals import copy_all
 from impasto.engine.layout import Layout
 from impasto.engine.memory import recompute_blocks
 from impasto.engine.meter import Meter
@@ -183,7 +183,7 @@ class Learner:
         applied = logged is not None and phase.name not in self._finished
         applied = applied and self._apply(phase, group, logged or [])
         if not applied:
-            copy_all(buffers, before)  # running statistics have seen the same numbers
+            internals.copy_all(buffers, before)  # running statistics have seen the same numbers
         for parameter in group.parameters:
             parameter.grad = None
         with torch.no_grad():
@@ -260,7 +260,9 @@ class Learner:
 
     def autocast(self) -> torch.autocast:
         mixed = self.precision != "fp32"
-        return torch.autocast(self.device.type, DTYPES[self.precision] if mixed else None, mixed)
+        dtype = DTYPES[self.precision] if mixed else None
+        # Some versions cache a weight's cast made under no_grad, which then gets no gradient.
+        return torch.autocast(self.device.type, dtype, mixed, cache_enabled=internals.ARE_TESTED)
 
     @contextmanager
     def averaged(self, *, on_device: bool = True) -> Iterator[None]:
@@ -268,7 +270,7 @@ class Learner:
         buffers = list(self.layout.live.buffers())
         before = [buffer.clone() for buffer in buffers]
         with ExitStack() as stack:
-            stack.callback(copy_all, buffers, before)
+            stack.callback(internals.copy_all, buffers, before)
             for group in self.groups.values():
                 stack.enter_context(group.ema.swapped_in())
             stack.enter_context(self.layout.gathered(on_device=on_device))

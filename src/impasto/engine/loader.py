@@ -3,10 +3,12 @@
 import itertools
 import multiprocessing
 import signal
+import sys
 import threading
 from collections.abc import Sequence
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -77,9 +79,12 @@ class Loader:
             if isinstance(outcome, ImpastoError):
                 raise outcome
             return outcome
+        cause = "perhaps for lack of memory or of shared memory (/dev/shm)"
+        if _runs_the_script_again():
+            cause = f'{cause}, or as the script lacks an `if __name__ == "__main__":` guard'
         raise ImpastoError(
-            f"Loader workers have died {_DEATHS_AT_ONE_STEP} times at one step, perhaps for lack "
-            "of memory or of shared memory (/dev/shm). Resume with fewer, or train.workers=0."
+            f"Loader workers have died {_DEATHS_AT_ONE_STEP} times at one step, {cause}. "
+            "Resume with fewer, or train.workers=0."
         )
 
     def _start(self) -> Any:
@@ -122,6 +127,23 @@ class Loader:
             process = self._processes.pop()
             process.kill()
             process.join()
+
+
+def automatic_workers(device: torch.device) -> int:
+    return 4 if device.type == "cuda" and not _runs_the_script_again() else 0
+
+
+def _runs_the_script_again() -> bool:
+    """Whether a worker would import a main module that may train again, or that it cannot import.
+
+    Workers are forked only on Linux before Python 3.14. Our own command is safe to import, and so
+    is a script that has started this very process.
+    """
+    default = multiprocessing.get_all_start_methods()[0]
+    is_forked = (multiprocessing.get_start_method(allow_none=True) or default) == "fork"
+    package = getattr(sys.modules["__main__"], "__package__", None)
+    is_ours = "impasto" in (package, Path(sys.argv[0]).stem)
+    return not (is_forked or is_ours or multiprocessing.parent_process())
 
 
 def _as_it_is(batches: Any) -> Any:

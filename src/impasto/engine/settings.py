@@ -72,7 +72,7 @@ class TrainSettings(Settings):
     init: str | None = None
     """A model to fine-tune from."""
     workers: Annotated[int, Field(ge=0, le=256)] | Literal["auto"] = "auto"
-    """Processes that prefetch batches. auto is 4 on CUDA and 0 elsewhere."""
+    """Processes that prefetch batches. auto is 4 on CUDA, where that is safe, and else 0."""
     deterministic: bool = False
     """Use only deterministic GPU kernels, for identical bits there too. It costs speed."""
     detect_anomaly: bool = False

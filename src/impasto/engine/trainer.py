@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from impasto.core.batches import Batches, DatasetBatches, fixed_choice
-from impasto.core.devices import choose_device
+from impasto.core.devices import choose_device, place
 from impasto.core.errors import Diverged, ImpastoError, Interrupted, UserError, is_out_of_memory
 from impasto.core.model import evaluating
 from impasto.core.nested import map_tensors, to_device
@@ -23,7 +24,7 @@ from impasto.engine.callbacks import Callbacks, Due, Evaluation
 from impasto.engine.checkpointer import Checkpointer, Progress
 from impasto.engine.clock import Deadline, Stopwatch, calibrate, plan_for, step_reached
 from impasto.engine.learner import Learner, MicroBatchTooLarge
-from impasto.engine.loader import Loader
+from impasto.engine.loader import Loader, automatic_workers
 from impasto.engine.loggers import Logger, loggers_for
 from impasto.engine.parallel import has_lost_contact, join, naming_lost_contact
 from impasto.engine.settings import Interval, TrainerSettings, in_steps
@@ -61,13 +62,15 @@ class Trainer:
             if settings.train.init is not None:
                 raise UserError("Trainer takes no train.init. Load the weights into the recipe.")
         self._settings, self._out = settings, Path(out)
+        if settings.train.deterministic:
+            tuning.make_cublas_deterministic()
         device = choose_device(settings.train.device)
         self._world = join(device)
         self._data = _as_batches(dataset)
         # A model that needs sharding may not fit on the device as it is.
         home = CPU if settings.train.shard and self._world.size > 1 else device
         self._world.each(
-            lambda: _initialize(recipe.to(home), self._data, settings.train.seed, home)
+            lambda: _initialize(place(recipe, home), self._data, settings.train.seed, home)
         )
         self._learner = Learner(recipe, settings, device, self._world)
         held_out = None if validation is None else _as_batches(validation)
@@ -342,12 +345,18 @@ class Trainer:
         choice = train.compile
         if choice == "auto":
             choice = tuning.repays_compiling(device, self._total, train.minutes)
-        if choice:
+        if not choice:
+            return
+        networks = nn.ModuleList(n for g in self._learner.groups.values() for n in g.networks)
+        try:
+            tuning.compile_in_place(networks, "inductor" if choice is True else choice, device)
+        except UserError as error:
+            if self._saved is None:
+                raise
+            # The choice may have been automatic, and made on another machine.
+            warn(f"the run goes on without compiling, more slowly. {error}")
+        else:
             notice("Compiling the networks. The first steps can take minutes.")
-            for group in self._learner.groups.values():
-                for network in group.networks:
-                    backend = "inductor" if choice is True else choice
-                    tuning.compile_in_place(network, backend, device)
 
     @contextmanager
     def _training(self) -> Iterator[None]:
@@ -363,9 +372,15 @@ class Trainer:
             try:
                 yield
             except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error):
+                if is_out_of_memory(error):
+                    raise self._out_of_memory() from error
+                if not tuning.is_compiler_failure(error):
                     raise
-                raise self._out_of_memory() from error
+                # A backward pass is compiled while it runs, and cannot be begun again eagerly.
+                raise ImpastoError(
+                    f"Compiling a backward pass has failed ({tuning.reason_of(error)}). "
+                    "Any checkpoints are intact. Try again with train.compile=false."
+                ) from error
             except ValueError as error:
                 if "more than 1 value per channel" not in str(error):
                     raise
@@ -377,7 +392,7 @@ class Trainer:
     def _loader(self) -> Loader:
         workers = self._settings.train.workers
         if workers == "auto":
-            workers = 4 if self._learner.device.type == "cuda" else 0
+            workers = automatic_workers(self._learner.device)
         return Loader(self._data, self._learner, workers)
 
 

@@ -6,8 +6,9 @@ import mmap
 import os
 import platform
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import torch
 from torch import nn
 
 from impasto.core.errors import UserError
+from impasto.core.notices import warn_here
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -55,19 +57,50 @@ def repays_compiling(device: torch.device, steps: int | None, minutes: float | N
 
 
 def compile_in_place(network: nn.Module, backend: str, device: torch.device) -> None:
-    """Compile without changing the weights' names. Of a module with no forward, its children."""
+    """Compile without changing the weights' names. If that fails, warn and run eagerly."""
     if backend == "inductor" and not _can_compile(device):
         raise UserError(
             "train.compile needs a C++ compiler, and on a GPU also Triton. "
             "Install them, or set train.compile=false."
         )
+    eager = {part: part.forward for part in _compilable(network)}
+
+    def give_up(error: Exception) -> None:
+        for part, forward in eager.items():
+            part.forward = forward
+        warn_here(
+            f"compiling has failed ({reason_of(error)}). The run goes on without it, more slowly. "
+            "train.compile=false saves the attempt."
+        )
+
+    def guarded(part: nn.Module, compiled: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return compiled(*args, **kwargs)
+        except RuntimeError as error:
+            if not is_compiler_failure(error):
+                raise
+            result = eager[part](*args, **kwargs)  # a fault of the network's own raises here
+            give_up(error)
+            return result
+
+    try:
+        for part in eager:
+            part.forward = partial(guarded, part, _compiled(part, backend))
+    except RuntimeError as error:  # such as a Python that the compiler does not support yet
+        give_up(error)
+
+
+def _compilable(network: nn.Module) -> Iterator[nn.Module]:
+    """The network itself; or, if it has no forward, its children."""
+    if type(network).forward is nn.Module.forward:
+        for child in network.children():
+            yield from _compilable(child)
+    elif not any(isinstance(part, nn.RNNBase) for part in network.modules()):  # cannot be traced
+        yield network
+
+
+def _compiled(network: nn.Module, backend: str) -> Callable[..., Any]:
     forward = type(network).forward
-    if forward is nn.Module.forward:
-        for part in network.children():
-            compile_in_place(part, backend, device)
-        return
-    if any(isinstance(part, nn.RNNBase) for part in network.modules()):
-        return  # the compiler cannot trace these
 
     def call(*args: Any, **kwargs: Any) -> Any:
         return forward(network, *args, **kwargs)
@@ -75,21 +108,39 @@ def compile_in_place(network: nn.Module, backend: str, device: torch.device) -> 
     # `Module.compile` would skip a forward that is defined inside PyTorch, as Sequential's is.
     # Graphs are cached, and limited in number, per code object: give each network its own.
     call.__code__ = call.__code__.replace(co_name=type(network).__name__)
-    network.forward = torch.compile(call, backend=backend)
+    return torch.compile(call, backend=backend)
+
+
+def is_compiler_failure(error: Exception) -> bool:
+    return type(error).__module__.startswith(("torch._dynamo", "torch._inductor"))
+
+
+def reason_of(error: Exception) -> str:
+    """The start of a compiler's message, which can run to hundreds of lines."""
+    return " ".join(str(error).strip().partition("\n\n")[0].split())[:300]
+
+
+def make_cublas_deterministic() -> None:
+    """cuBLAS needs a fixed workspace for that, and its size is read at the first matrix product."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 
 
 @contextmanager
 def tuned(device: torch.device, *, deterministic: bool) -> Iterator[None]:
     """The process-wide switches for training, set for a while and then put back."""
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
     with ExitStack() as stack:
         if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
             stack.enter_context(_managed_heap())
         if device.type == "cuda":
-            matmul = torch.get_float32_matmul_precision()
-            stack.callback(torch.set_float32_matmul_precision, matmul)
-            torch.set_float32_matmul_precision("high")  # TF32; convolutions have it already
+            stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+            cudnn.benchmark = not deterministic  # it times its kernels, and takes the fastest
+        if device.type == "cuda" and matmul.fp32_precision == "none":  # or the caller has chosen
+            # The older switch sets both. PyTorch raises if the two are found to disagree.
+            stack.callback(setattr, matmul, "fp32_precision", "none")
+            stack.callback(setattr, matmul, "allow_tf32", False)
+            matmul.allow_tf32 = True  # convolutions have TF32 already
         if deterministic:
-            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             before = torch.are_deterministic_algorithms_enabled()
             stack.callback(torch.use_deterministic_algorithms, before)
             torch.use_deterministic_algorithms(True)

@@ -9,7 +9,7 @@ import pytest
 import torch
 from support import TINY, assert_same_bits, stopped_at, train_tiny
 from torch import nn
-from toys import Regression, fit
+from toys import Regression, fit, with_batch_norm
 
 from impasto import ImpastoError, UserError
 from impasto.core import devices
@@ -49,13 +49,26 @@ def test_a_compile_that_fails_warns_and_goes_on_eagerly(tmp_path, capsys, monkey
         fit(Regression(), tmp_path / "new", compiled)
 
 
+def test_so_does_one_whose_backward_pass_fails(tmp_path, capsys):
+    from torch._dynamo.backends.common import aot_autograd
+    from torch._inductor.exc import InductorError
+
+    failing = mock.Mock(side_effect=InductorError(OSError("Python.h"), None))
+    backend = aot_autograd(fw_compiler=lambda graph, _: graph, bw_compiler=lambda *_: failing())
+    with compiling_with(backend):
+        fit(Regression(with_batch_norm), tmp_path / "run", {"train.compile": "aot_eager"})
+    assert capsys.readouterr().err.count("Python.h") == 1
+    fit(Regression(with_batch_norm), tmp_path / "eager")
+    assert_same_bits(tmp_path / "run", tmp_path / "eager")
+
+
 def test_a_fault_of_the_network_is_not_blamed_on_the_compiler(tmp_path, capsys):
     with compiling_with("eager"), pytest.raises(RuntimeError, match="cannot be multiplied"):
         fit(Regression(lambda: nn.Linear(3, 1)), tmp_path, {"train.compile": "aot_eager"})
     assert "compiling has failed" not in capsys.readouterr().err
 
 
-def test_a_backward_pass_that_fails_to_compile_names_the_way_out(tmp_path):
+def test_a_backward_pass_that_cannot_begin_again_names_the_way_out(tmp_path):
     from torch._inductor.exc import InductorError
 
     with (

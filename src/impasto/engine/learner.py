@@ -22,7 +22,7 @@ from impasto.engine.meter import Meter
 from impasto.engine.parallel import World
 from impasto.engine.settings import TrainerSettings, TrainSettings
 from impasto.engine.sync_norm import batch_norms, synchronize
-from impasto.engine.tuning import DTYPES, choose_precision
+from impasto.engine.tuning import DTYPES, choose_precision, is_compiler_failure
 
 _STEPS_UNTIL_KNOWN = 30_000  # and in a run without an end
 
@@ -62,6 +62,7 @@ class Learner:
         self.skipped = 0
         # For each phase whose latest updates were skipped: how many, and the step of the first.
         self.streaks: dict[str, tuple[int, int]] = {}
+        self.stop_compiling: Callable[[Exception], None] | None = None
         self._active: Group | None = None
         self._buffers: list[tuple[torch.nn.Module, str]] = []
         self._finished: set[str] = set()  # the phases of a step that has to begin again
@@ -178,7 +179,7 @@ class Learner:
         self.layout.live.before_phase(phase.name)
         buffers = [getattr(module, key) for module, key in self._buffers]
         before = [buffer.clone() for buffer in buffers]
-        logged = self._within_memory(lambda: self._accumulate(phase, group, batches, kept))
+        logged, too_large = self._attempt(lambda: self._accumulate(phase, group, batches, kept))
         # A phase that is finished has run again only for what it keeps.
         applied = logged is not None and phase.name not in self._finished
         applied = applied and self._apply(phase, group, logged or [])
@@ -190,8 +191,10 @@ class Learner:
             self.layout.live.after_update(group.name, applied=applied)
         if applied:
             group.ema.update(group.updates)
-        if logged is None:
+        if too_large:
             raise MicroBatchTooLarge
+        if logged is None:  # compiling has been given up
+            self.update(phase, batches, kept)
 
     def _accumulate(
         self,
@@ -214,17 +217,23 @@ class Learner:
             logged.append((total, {**loss.terms, **loss.metrics}, len(rows)))
         return logged
 
-    def _within_memory(self, work: Callable[[], _Logged]) -> _Logged | None:
-        """The result of `work`; or None, in every process, if any has run out of memory."""
-        logged = None
+    def _attempt(self, work: Callable[[], _Logged]) -> tuple[_Logged | None, bool]:
+        """The result of `work`, or None if any process has failed; and whether memory ran out."""
+        logged, is_too_large = None, False
         try:
             logged = work()
         except (RuntimeError, MemoryError) as error:
             # In lockstep the others are waiting inside their pass, where no word can reach them.
             # And oneDNN may crash if it is used again after it has failed.
-            if self.in_lockstep or not is_out_of_memory(error) or str(error) == NO_ROOM_FOR_KERNELS:
+            if self.in_lockstep or str(error) == NO_ROOM_FOR_KERNELS:
                 raise
-        return None if self.world.largest(logged is None)[0] else logged
+            if is_compiler_failure(error) and self.stop_compiling:  # in a backward pass
+                self.stop_compiling(error)
+                self.stop_compiling = None
+            elif not (is_too_large := is_out_of_memory(error)):
+                raise
+        any_failed, any_too_large = self.world.largest(logged is None, is_too_large)
+        return None if any_failed else logged, bool(any_too_large)
 
     def _apply(self, phase: Phase, group: Group, logged: _Logged) -> bool:
         """Step the optimizer, unless the numbers are not finite."""

@@ -348,8 +348,9 @@ class Trainer:
         if not choice:
             return
         networks = nn.ModuleList(n for g in self._learner.groups.values() for n in g.networks)
+        backend = "inductor" if choice is True else choice
         try:
-            tuning.compile_in_place(networks, "inductor" if choice is True else choice, device)
+            self._learner.stop_compiling = tuning.compile_in_place(networks, backend, device)
         except UserError as error:
             if self._saved is None:
                 raise
@@ -376,7 +377,7 @@ class Trainer:
                     raise self._out_of_memory() from error
                 if not tuning.is_compiler_failure(error):
                     raise
-                # A backward pass is compiled while it runs, and cannot be begun again eagerly.
+                # Processes in lockstep cannot begin a backward pass again.
                 raise ImpastoError(
                     f"Compiling a backward pass has failed ({tuning.reason_of(error)}). "
                     "Any checkpoints are intact. Try again with train.compile=false."

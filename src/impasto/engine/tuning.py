@@ -56,8 +56,13 @@ def repays_compiling(device: torch.device, steps: int | None, minutes: float | N
     return steps is None or steps >= _STEPS_THAT_REPAY[device.type]
 
 
-def compile_in_place(network: nn.Module, backend: str, device: torch.device) -> None:
-    """Compile without changing the weights' names. If that fails, warn and run eagerly."""
+def compile_in_place(
+    network: nn.Module, backend: str, device: torch.device
+) -> Callable[[Exception], None]:
+    """Compile without changing the weights' names. Gives a function that warns and undoes it.
+
+    A forward pass that fails to compile calls that function itself, and runs eagerly.
+    """
     if backend == "inductor" and not _can_compile(device):
         raise UserError(
             "train.compile needs a C++ compiler, and on a GPU also Triton. "
@@ -88,6 +93,7 @@ def compile_in_place(network: nn.Module, backend: str, device: torch.device) -> 
             part.forward = partial(guarded, part, _compiled(part, backend))
     except RuntimeError as error:  # such as a Python that the compiler does not support yet
         give_up(error)
+    return give_up
 
 
 def _compilable(network: nn.Module) -> Iterator[nn.Module]:

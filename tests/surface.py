@@ -10,7 +10,7 @@ import inspect
 import typer.main
 
 import impasto
-from impasto.cli import app
+from impasto.cli.app import app
 from impasto.core import catalog
 from impasto.core.settings import flatten
 from impasto.runs.config import presets

@@ -42,7 +42,7 @@ def test_every_public_name_can_be_imported(cli):
 def test_a_run_folder_holds_what_is_promised(cli, shapes, tmp_path):
     outcome = cli("train", "diffusion", *words(TINY["diffusion"]), "--out", tmp_path, shapes)
     assert (outcome.status, outcome.out) == (0, "")
-    assert all(text in outcome.err for text in ("step 8/8", "loss", "images/s", "left"))
+    assert all(text in outcome.err for text in ("step 8/8", "loss", "examples/s", "left"))
     assert "\x1b" not in outcome.err
     assert {str(path.relative_to(tmp_path)) for path in snapshot(tmp_path)} - {".lock"} == {
         "report.html",
@@ -66,7 +66,7 @@ def test_on_a_terminal_there_is_a_progress_bar(cli, shapes, tmp_path, monkeypatc
     monkeypatch.setenv("COLUMNS", "120")
     monkeypatch.setattr(type(sys.stderr), "isatty", lambda _: True, raising=False)
     outcome = cli("train", "gan", shapes, "--out", tmp_path, *words(TINY["gan"]))
-    assert all(text in outcome.err for text in ("━", "discriminator", "images/s", "left"))
+    assert all(text in outcome.err for text in ("━", "discriminator", "examples/s", "left"))
 
 
 @pytest.mark.parametrize(

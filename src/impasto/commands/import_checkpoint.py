@@ -32,15 +32,17 @@ def import_checkpoint(
     pixels: str | None = None,
     heads: int | None = None,
     revision: str | None = None,
+    **options: Any,
 ) -> Path:
     """Write a model folder from a file, a run's folder, or a pipeline on the hub.
 
     The format is detected. `size` (of the training images), `pixels` (signed or unit) and `heads`
     are for what the files do not say; `revision` is a branch, tag or commit on the hub.
+    `options` are any that another package's importer declares.
     """
     folder, name = Path(out).expanduser(), os.fspath(checkpoint)
     require_free(folder, "Choose a new --out.")
-    given = {"size": size, "pixels": pixels, "heads": heads}
+    given = {"size": size, "pixels": pixels, "heads": heads, **options}
     source = _open(name, revision, {k: v for k, v in given.items() if v not in (None, "auto")})
     format = formats.detect(source)
     with formats.explaining(source.path, format):

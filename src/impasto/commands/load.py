@@ -2,7 +2,7 @@
 
 import os
 
-from impasto.core.devices import choose_device
+from impasto.core.devices import choose_device, place
 from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.storage.model_folder import find_model, load_model
@@ -21,7 +21,7 @@ def load(
     A model that names a class by import path loads only with `trust_code`, as that runs its code.
     `text_encoder` is a folder or a hub name, to use in place of the one that the model records.
     """
-    loaded = load_model(find_model(model), trust_code=trust_code).to(choose_device(device))
+    loaded = place(load_model(find_model(model), trust_code=trust_code), choose_device(device))
     if text_encoder is not None:
         if loaded.prompts is None:
             raise UserError(f"{model} was trained without captions. Leave the text encoder out.")

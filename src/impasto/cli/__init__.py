@@ -1,7 +1,5 @@
 """The command line. It parses, calls the public function of the same name, and prints."""
 
-from typing import Any
-
 from impasto.cli.main import main
 
 __all__ = ["main"]

@@ -15,7 +15,6 @@ from toys import Pixels
 import impasto
 from impasto.evaluation import distributions, fidelity
 from impasto.evaluation.features import Backbone
-from impasto.models.gan.model import Gan
 
 
 def random(*shape, seed=0):
@@ -146,6 +145,8 @@ def noisy(tmp_path_factory):
     [("new", 1, 0), ("mixed up", 0, 0), ("mirrored", 1, 1), ("mean", 1, 0)],
 )
 def test_a_generator_is_seen_to_match_its_class_or_to_copy(noisy, kind, accuracy, copies):
+    from impasto.models.gan.model import Gan
+
     data, run = noisy
 
     def sample(_, n, *, seed, label):
@@ -189,6 +190,8 @@ def test_the_held_out_data_is_found_however_it_is_named(noisy, cli, shapes, trai
 
 @pytest.mark.parametrize("swaps", [False, True])
 def test_a_generator_is_seen_to_match_its_captions(captioned, tmp_path, swaps):
+    from impasto.models.gan.model import Gan
+
     run = train_tiny(
         "gan+text", captioned, tmp_path, {"train.steps": 1, "data.holdout": 0.3, "data.margin": 0}
     )
@@ -314,6 +317,8 @@ def test_every_family_is_scored_in_training(name, shapes, captioned, tokenizer, 
 
 
 def test_an_evaluation_that_fails_later_stops_nothing(noisy, tmp_path, capsys):
+    from impasto.models.gan.model import Gan
+
     with mock.patch.object(Gan, "sample", side_effect=RuntimeError("out of memory")):
         assert train_tiny("gan", noisy[0], tmp_path, {"evaluation.metrics": "copies"}).step == 8
     assert "no evaluation at step 8: out of memory" in capsys.readouterr().err

@@ -5,8 +5,6 @@ from torch.nn.functional import adaptive_max_pool2d
 
 from impasto.core.seeds import Noise
 from impasto.data.midi.rolls import lengths
-from impasto.models.music.conditioner import _lengths
-from impasto.models.translation.image_pool import ImagePool
 from impasto.nn.norms import global_max_pool
 
 
@@ -18,6 +16,8 @@ def test_global_max_pooling_has_the_values_and_gradients_of_adaptive_pooling_eve
 
 
 def test_the_pool_stores_what_a_loop_over_the_images_would():
+    from impasto.models.translation.image_pool import ImagePool
+
     pool, plain = ImagePool(7, (1, 1, 1)), []
     for step in range(20):
         noise, same = (Noise(step, "pool", rows=range(5), total=5) for _ in range(2))
@@ -33,5 +33,7 @@ def test_the_pool_stores_what_a_loop_over_the_images_would():
 
 
 def test_note_lengths_are_those_of_the_data():
+    from impasto.models.music.conditioner import _lengths
+
     rolls = (torch.rand(3, 2, 16, 12) < torch.tensor([0.2, 0.7])[:, None, None]).float()
     assert _lengths(rolls).tolist() == lengths(rolls.numpy() > 0.5).tolist()

@@ -9,7 +9,6 @@ from torch import nn
 from impasto.core.schedules import Constant, Cosine, Exponential, Linear, Stepped
 from impasto.core.seeds import Noise
 from impasto.engine.muon import Muon, orthogonalize
-from impasto.models.gan.noise_priors import truncate
 from impasto.nn.adversarial import r1_penalty
 from impasto.nn.attention import Attention
 from impasto.nn.augment import augment
@@ -78,6 +77,8 @@ def test_cutout_hides_up_to_a_quarter_and_color_spares_alpha():
 
 
 def test_truncation_gives_the_truncated_normal():
+    from impasto.models.gan.noise_priors import truncate
+
     z = truncate(torch.randn(100_000), 1.0)
     assert z.abs().max() <= 1 + 1e-6
     density, mass = math.exp(-0.5) / math.sqrt(2 * math.pi), math.erf(0.5**0.5)

@@ -26,7 +26,6 @@ from impasto.data.midi.rolls import to_notes, to_roll
 from impasto.data.midi.settings import MidiSettings
 from impasto.data.midi.song_files import list_songs, read_one
 from impasto.data.midi.songs import read_song
-from impasto.models.music.commands.editing import edited
 
 COMMON = Metre(4, 4)
 
@@ -126,6 +125,8 @@ XG_ON = sysex("43 10 4c 00 00 7e 00")
     ],
 )
 def test_a_file_chooses_which_parts_are_drums(tmp_path, setup, pitched):
+    from impasto.models.music.commands.editing import edited
+
     notes = [
         mido.Message(kind, channel=channel, note=60 + channel, time=120 * (kind == "note_off"))
         for channel in (0, 1, 9)

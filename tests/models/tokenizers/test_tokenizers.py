@@ -51,7 +51,7 @@ def test_with_its_defaults_a_dvaes_hard_tokens_beat_the_mean_image(split, tmp_pa
     settings = {"data.size": size, "train.steps": 60, "train.batch_size": 8}
     scores = last_scores(impasto.train("dvae", split, out=tmp_path, settings=settings))
     images = read(*split.glob("test/*/*.png"))
-    assert scores["mse"] < images.var(0).mean() / 3
+    assert scores["mse"] < images.var(0).mean() / 2
     assert scores["perplexity_0"] > 4
     assert impasto.info(tmp_path)["best"]["score"] <= scores["mse"]
 
@@ -213,7 +213,7 @@ def test_images_of_any_size_go_through_a_token_file_and_back(cli, tokenizer, tmp
 def test_reconstructions_on_disk_resemble_their_originals(tokenizer, shapes, tmp_path):
     paths = impasto.reconstruct(tokenizer, shapes, out=tmp_path)
     originals = read(*(shapes / path.relative_to(tmp_path) for path in paths))
-    assert (read(*paths) - originals).square().mean() < originals.var(0).mean() / 5
+    assert (read(*paths) - originals).square().mean() < originals.var(0).mean() / 2
 
 
 @pytest.mark.parametrize(

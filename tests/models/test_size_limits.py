@@ -6,9 +6,6 @@ import torch
 from impasto import DataSpec, UserError
 from impasto.core import catalog
 from impasto.core.settings import validate
-from impasto.models.diffusion.model import Diffusion
-from impasto.models.gan.model import Gan
-from impasto.models.music.model import Sampling
 
 SIZES = ("width", "widths", "blocks", "layers", "halvings", "scales", "patch", "heads", "kernel")
 
@@ -30,6 +27,10 @@ def test_every_size_of_every_built_in_network_is_bounded():
 
 
 def test_counts_in_sampling_are_bounded():
+    from impasto.models.diffusion.model import Diffusion
+    from impasto.models.gan.model import Gan
+    from impasto.models.music.model import Sampling
+
     spec, images = DataSpec(channels=3, height=8, width=8), torch.zeros(1, 3, 8, 8)
     diffusion = Diffusion(validate(Diffusion.Config, {"network": {"width": 8}}), spec)
     with pytest.raises(UserError, match=r"steps=1,000,000,000 .* at most 100,000"):

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils import clip_grads_with_norm_
 
+from impasto.core.batch_norm import batch_norms
 from impasto.core.errors import NO_ROOM_FOR_KERNELS, Diverged, UserError, is_out_of_memory
 from impasto.core.notices import notice, warn
 from impasto.core.recipe import Batch, Phase, Recipe, Step
@@ -21,7 +22,7 @@ from impasto.engine.memory import recompute_blocks
 from impasto.engine.meter import Meter
 from impasto.engine.parallel import World
 from impasto.engine.settings import TrainerSettings, TrainSettings
-from impasto.engine.sync_norm import batch_norms, synchronize
+from impasto.engine.sync_norm import synchronize
 from impasto.engine.tuning import DTYPES, choose_precision, is_compiler_failure
 
 _STEPS_UNTIL_KNOWN = 30_000  # and in a run without an end

@@ -10,9 +10,9 @@ from torch import nn
 from torch.nn.utils.parametrize import ParametrizationList
 from torch.utils.checkpoint import checkpoint
 
+from impasto.core.batch_norm import batch_norms
 from impasto.core.errors import UserError
 from impasto.core.recipe import Recipe
-from impasto.engine.sync_norm import batch_norms
 
 
 def blocks(recipe: Recipe) -> list[nn.Module]:

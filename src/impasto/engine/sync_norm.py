@@ -1,29 +1,26 @@
 """Batch norm over all processes. PyTorch's own runs on neither the CPU nor a second derivative."""
 
-from typing import Any
+from typing import Any, get_args
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
+
+from impasto.core.batch_norm import BatchNorm
 
 
-def batch_norms(module: nn.Module) -> list[_BatchNorm]:
-    return [part for part in module.modules() if isinstance(part, _BatchNorm)]
-
-
-def synchronize(norm: _BatchNorm) -> None:
+def synchronize(norm: BatchNorm) -> None:
     """Make a layer take its training statistics over all processes, unless it `is_local`."""
     if getattr(norm, "is_local", False):
         return
-    if type(norm) in (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm):
+    if type(norm) in get_args(BatchNorm):
         norm.__class__ = SynchronizedBatchNorm
     elif not isinstance(norm, SynchronizedBatchNorm):
         # A subclass has a forward of its own, which may well call this method of its parent.
         norm.__class__ = type(type(norm).__name__, (type(norm), SynchronizedBatchNorm), {})
 
 
-class SynchronizedBatchNorm(_BatchNorm):
+class SynchronizedBatchNorm(nn.BatchNorm2d):
     def _check_input_dim(self, input: Tensor) -> None:
         """Any number of axes after the channels will do."""
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from impasto.core.batch_norm import batch_norms
 from impasto.core.batches import Batches, Indices, Seeds, fixed_choice
 from impasto.core.devices import eagerly
 from impasto.core.errors import NotFinite, UserError, is_out_of_memory
@@ -19,7 +20,6 @@ from impasto.core.recipe import Recipe, Sheet, Step
 from impasto.core.seeds import Noise, reseed
 from impasto.engine.learner import Learner
 from impasto.engine.meter import Meter
-from impasto.engine.sync_norm import batch_norms
 from impasto.storage.pictures import save_png
 from impasto.storage.sheets import contact_sheet
 

@@ -18,10 +18,11 @@ from torch.nn.functional import relu, softplus
 
 import impasto
 from impasto import Budget, Condition, ConditionSpec, DataSpec, Step, UserError
+from impasto.core.batch_norm import batch_norms
 from impasto.core.seeds import CPU, Noise
 from impasto.core.settings import merge, nest
 from impasto.core.specs import TextSpec
-from impasto.engine.sync_norm import SynchronizedBatchNorm, batch_norms, synchronize
+from impasto.engine.sync_norm import SynchronizedBatchNorm, synchronize
 from impasto.models.gan.biggan import DeepDiscriminator, DeepGenerator
 from impasto.models.gan.noise_priors import blend_normals, from_normal, path_weights
 from impasto.models.gan.recipe import GanRecipe

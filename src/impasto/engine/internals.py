@@ -32,6 +32,26 @@ def lerp_all(targets: list[Tensor], ends: list[Tensor], weight: float) -> None:
             target.lerp_(end, weight)
 
 
+def lerped(starts: list[Tensor], ends: list[Tensor], weight: float) -> list[Tensor]:
+    """As `lerp_all`, into new tensors."""
+    if ARE_TESTED:
+        return list(torch._foreach_lerp(starts, ends, weight))
+    return [start.lerp(end, weight) for start, end in zip(starts, ends, strict=True)]
+
+
+def decay_and_subtract(
+    targets: list[Tensor], factor: float, updates: list[Tensor], rate: float
+) -> None:
+    """Each target becomes `factor * target - rate * update`."""
+    if ARE_TESTED:
+        if factor != 1:
+            torch._foreach_mul_(targets, factor)
+        torch._foreach_sub_(targets, updates, alpha=rate)
+    else:
+        for target, update in zip(targets, updates, strict=True):
+            target.mul_(factor).sub_(update, alpha=rate)
+
+
 def total_norm(tensors: list[Tensor], *, foreach: bool | None) -> Tensor:
     if ARE_TESTED and foreach and tensors:  # without sorting them by device and type first
         return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(tensors)))

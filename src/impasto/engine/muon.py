@@ -12,7 +12,7 @@ from torch.optim.optimizer import ParamsT
 
 from impasto.core.collectives import summed
 from impasto.engine.adam import Unwrapped, fused_adam
-from impasto.engine.internals import lerp_all
+from impasto.engine.internals import decay_and_subtract, lerp_all, lerped
 
 _ITERATIONS = 5
 _A, _B, _C = 3.4445, -4.7750, 2.0315  # of the polynomial a s + b s^3 + c s^5
@@ -73,19 +73,18 @@ class Muon(Unwrapped):
                 self.state[p]["momentum"] = torch.zeros_like(p)
         momenta = [self.state[p]["momentum"] for p in params]
         lerp_all(momenta, grads, 1 - group["momentum"])
-        nesterov = (g.lerp(m, group["momentum"]) for g, m in zip(grads, momenta, strict=True))
+        nesterov = lerped(grads, momenta, group["momentum"])
         # The order of the columns does not matter to the result, so take the one that is in memory.
         matrices, own = torch.stack([_channels_last(m).flatten(1) for m in nesterov]), slice(None)
+        del nesterov
         if params[0] in self.rows:
             own, rows = self.rows[params[0]]
             matrices = summed(pad(matrices, (0, 0, own.start, rows - own.stop)))
-        updates = orthogonalize(matrices)[:, own]
+        updates = orthogonalize(matrices)[:, own].contiguous()  # one kernel serves equal layouts
         rate = group["lr"] * 0.2 * max(matrices.shape[1:]) ** 0.5
-        for p, update in zip(params, updates, strict=True):
-            if group["weight_decay"]:
-                p.mul_(1 - group["lr"] * group["weight_decay"])
-            target = _channels_last(p)
-            target.sub_(update.reshape(target.shape), alpha=rate)
+        targets = [_channels_last(p) for p in params]
+        shaped = [update.view(p.shape) for p, update in zip(targets, updates, strict=True)]
+        decay_and_subtract(targets, 1 - group["lr"] * group["weight_decay"], shaped, rate)
 
 
 def _channels_last(weight: Tensor) -> Tensor:

@@ -7,8 +7,6 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping
 
-from torch import Tensor
-
 from impasto.engine.learner import Learner
 from impasto.engine.loader import Loader
 
@@ -46,18 +44,20 @@ def _pace(learner: Learner, loader: Loader, seconds: float) -> float:
     learner.schedule(None)
     times: dict[str, list[float]] = defaultdict(list)
     rounds, deadline = 0, 0.0
-    while learner.world.largest(rounds < 3 or time.monotonic() < deadline)[0]:
+    # These compile, allocate and start the workers. CUDA graphs are recorded in the second.
+    (warm_up,) = learner.world.largest(1 + learner.compiler.uses_graphs)
+    while learner.world.largest(rounds < warm_up + 2 or time.monotonic() < deadline)[0]:
         start = time.perf_counter()
         batches = next(loader)
         times[""].append(time.perf_counter() - start)
-        kept: list[dict[str, Tensor]] = [{} for _ in batches]
+        kept = learner.begin_step(batches)
         for phase in learner.phases:
             if phase.running(learner.step):
                 start = time.perf_counter()
                 learner.update(phase, batches, kept)
                 times[phase.name].append((time.perf_counter() - start) / phase.every)
         rounds += 1
-        if rounds == 1:  # that one compiled, allocated and started the workers
+        if rounds == warm_up:
             times.clear()
             deadline = time.monotonic() + seconds
     return max(learner.world.gather(sum(map(statistics.median, times.values()))))

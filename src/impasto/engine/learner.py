@@ -16,6 +16,7 @@ from impasto.core.notices import notice, warn
 from impasto.core.recipe import Batch, Phase, Recipe, Step
 from impasto.core.seeds import Noise, reseed
 from impasto.engine import internals
+from impasto.engine.compiler import Compiler
 from impasto.engine.group import Group, build_groups
 from impasto.engine.layout import Layout
 from impasto.engine.memory import recompute_blocks
@@ -23,7 +24,7 @@ from impasto.engine.meter import Meter
 from impasto.engine.parallel import World
 from impasto.engine.settings import TrainerSettings, TrainSettings
 from impasto.engine.sync_norm import synchronize
-from impasto.engine.tuning import DTYPES, choose_precision, is_compiler_failure
+from impasto.engine.tuning import DTYPES, choose_precision
 
 _STEPS_UNTIL_KNOWN = 30_000  # and in a run without an end
 
@@ -63,7 +64,7 @@ class Learner:
         self.skipped = 0
         # For each phase whose latest updates were skipped: how many, and the step of the first.
         self.streaks: dict[str, tuple[int, int]] = {}
-        self.stop_compiling: Callable[[Exception], None] | None = None
+        self.compiler = Compiler()
         self._active: Group | None = None
         self._buffers: list[tuple[torch.nn.Module, str]] = []
         self._finished: set[str] = set()  # the phases of a step that has to begin again
@@ -156,7 +157,7 @@ class Learner:
         After `MicroBatchTooLarge`, call it again with smaller ones. No phase is applied twice.
         """
         scheduled = self.schedule(total)
-        kept: list[dict[str, Tensor]] = [{} for _ in batches]
+        kept = self.begin_step(batches)
         for phase in self.phases:
             if phase.due(self.step):
                 self.update(phase, batches, kept)
@@ -165,6 +166,11 @@ class Learner:
         self.step += 1
         self.samples_seen += self.batch_size
         return scheduled
+
+    def begin_step(self, batches: Sequence[Batch]) -> list[dict[str, Tensor]]:
+        """Let go of the last step's results. Gives the empty `kept` for this step's updates."""
+        self.compiler.begin_step()
+        return [{} for _ in batches]
 
     def schedule(self, total: int | None) -> dict[str, float]:
         """Set the learning rates and the recipe's values for the coming step."""
@@ -194,7 +200,7 @@ class Learner:
             group.ema.update(group.updates)
         if too_large:
             raise MicroBatchTooLarge
-        if logged is None:  # compiling has been given up
+        if logged is None:  # the compiler has fallen back
             self.update(phase, batches, kept)
 
     def _accumulate(
@@ -228,10 +234,7 @@ class Learner:
             # And oneDNN may crash if it is used again after it has failed.
             if self.in_lockstep or str(error) == NO_ROOM_FOR_KERNELS:
                 raise
-            if is_compiler_failure(error) and self.stop_compiling:  # in a backward pass
-                self.stop_compiling(error)
-                self.stop_compiling = None
-            elif not (is_too_large := is_out_of_memory(error)):
+            if not (self.compiler.falls_back(error) or (is_too_large := is_out_of_memory(error))):
                 raise
         any_failed, any_too_large = self.world.largest(logged is None, is_too_large)
         return None if any_failed else logged, bool(any_too_large)
@@ -249,7 +252,7 @@ class Learner:
             group.optimizer.step()
             group.updates += 1
             for total, numbers, count in logged:
-                self.meter.add(phase.name, {"loss": total, **numbers}, count)
+                self.meter.add(phase.name, self.compiler.lasting({"loss": total, **numbers}), count)
             self.meter.add(phase.name, {"grad_norm": norm}, sum(map(len, self.slots.values())))
             self.streaks.pop(phase.name, None)
         else:

@@ -63,8 +63,8 @@ class TrainSettings(Settings):
     """auto, cpu, mps, cuda or cuda:N."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """auto is bf16 on GPUs that have it, fp16 on older ones, and fp32 on CPU and MPS."""
-    compile: bool | Literal["auto", "inductor", "aot_eager"] = "auto"
-    """Use torch.compile. auto does so when the run is long enough to repay it."""
+    compile: bool | Literal["auto", "inductor", "cuda_graphs", "aot_eager"] = "auto"
+    """Use torch.compile. auto does if the run is long enough, on CUDA with cuda_graphs."""
     recompute: bool = False
     """Keep only each block's input, and compute the rest again for the gradient: less memory."""
     shard: bool = False

@@ -23,6 +23,7 @@ from impasto.engine import tuning
 from impasto.engine.callbacks import Callbacks, Due, Evaluation
 from impasto.engine.checkpointer import Checkpointer, Progress
 from impasto.engine.clock import Deadline, Stopwatch, calibrate, plan_for, step_reached
+from impasto.engine.compiler import is_compiler_failure, reason_of
 from impasto.engine.learner import Learner, MicroBatchTooLarge
 from impasto.engine.loader import Loader, automatic_workers
 from impasto.engine.loggers import Logger, loggers_for
@@ -348,9 +349,13 @@ class Trainer:
         if not choice:
             return
         networks = nn.ModuleList(n for g in self._learner.groups.values() for n in g.networks)
-        backend = "inductor" if choice is True else choice
+        mode = "inductor" if choice is True else choice
+        if mode == "cuda_graphs" and self._learner.in_lockstep:
+            # A process that fails in a pass cannot fall back while the others wait inside theirs.
+            notice("With sharding, or batch norm over several processes, there are no CUDA graphs.")
+            mode = "inductor"
         try:
-            self._learner.stop_compiling = tuning.compile_in_place(networks, backend, device)
+            self._learner.compiler = tuning.compile_in_place(networks, mode, device)
         except UserError as error:
             if self._saved is None:
                 raise
@@ -375,11 +380,16 @@ class Trainer:
             except (RuntimeError, MemoryError) as error:
                 if is_out_of_memory(error):
                     raise self._out_of_memory() from error
-                if not tuning.is_compiler_failure(error):
+                if "output of CUDAGraphs" in str(error):
+                    raise ImpastoError(
+                        "The recipe holds a network's result from one step to the next, which "
+                        "CUDA graphs overwrite. Clone that tensor, or set train.compile=true."
+                    ) from error
+                if not is_compiler_failure(error):
                     raise
                 # Processes in lockstep cannot begin a backward pass again.
                 raise ImpastoError(
-                    f"Compiling a backward pass has failed ({tuning.reason_of(error)}). "
+                    f"Compiling a backward pass has failed ({reason_of(error)}). "
                     "Any checkpoints are intact. Try again with train.compile=false."
                 ) from error
             except ValueError as error:

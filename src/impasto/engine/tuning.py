@@ -6,17 +6,16 @@ import mmap
 import os
 import platform
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 import torch
 from torch import nn
 
 from impasto.core.errors import UserError
-from impasto.core.notices import warn_here
+from impasto.engine.compiler import Compiler
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -47,83 +46,37 @@ def _can_compile(device: torch.device) -> bool:
     return True
 
 
-def repays_compiling(device: torch.device, steps: int | None, minutes: float | None) -> bool:
-    """Whether `train.compile=auto` compiles. With neither length, the run has no end."""
+def can_capture(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+def repays_compiling(
+    device: torch.device, steps: int | None, minutes: float | None
+) -> bool | Literal["cuda_graphs"]:
+    """What `train.compile=auto` comes to. With neither length, the run has no end.
+
+    Graphs add seconds to the minutes of compiling. A step that is not bound by its launches
+    loses only memory to them, and they are dropped if that runs out.
+    """
     if device.type not in _STEPS_THAT_REPAY or not _can_compile(device):
         return False
     if minutes is not None:
-        return minutes >= _MINUTES_THAT_REPAY[device.type]
-    return steps is None or steps >= _STEPS_THAT_REPAY[device.type]
+        repays = minutes >= _MINUTES_THAT_REPAY[device.type]
+    else:
+        repays = steps is None or steps >= _STEPS_THAT_REPAY[device.type]
+    return "cuda_graphs" if repays and can_capture(device) else repays
 
 
-def compile_in_place(
-    network: nn.Module, backend: str, device: torch.device
-) -> Callable[[Exception], None]:
-    """Compile without changing the weights' names. Gives a function that warns and undoes it.
-
-    A forward pass that fails to compile calls that function itself, and runs eagerly.
-    """
-    if backend == "inductor" and not _can_compile(device):
+def compile_in_place(network: nn.Module, mode: str, device: torch.device) -> Compiler:
+    """Compile `network`, or say what this machine lacks for that."""
+    if mode == "cuda_graphs" and not can_capture(device):
+        raise UserError("train.compile=cuda_graphs needs a CUDA device. Set it to true or false.")
+    if mode != "aot_eager" and not _can_compile(device):
         raise UserError(
             "train.compile needs a C++ compiler, and on a GPU also Triton. "
             "Install them, or set train.compile=false."
         )
-    eager = {part: part.forward for part in _compilable(network)}
-
-    def give_up(error: Exception) -> None:
-        for part, forward in eager.items():
-            part.forward = forward
-        warn_here(
-            f"compiling has failed ({reason_of(error)}). The run goes on without it, more slowly. "
-            "train.compile=false saves the attempt."
-        )
-
-    def guarded(part: nn.Module, compiled: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return compiled(*args, **kwargs)
-        except RuntimeError as error:
-            if not is_compiler_failure(error):
-                raise
-            result = eager[part](*args, **kwargs)  # a fault of the network's own raises here
-            give_up(error)
-            return result
-
-    try:
-        for part in eager:
-            part.forward = partial(guarded, part, _compiled(part, backend))
-    except RuntimeError as error:  # such as a Python that the compiler does not support yet
-        give_up(error)
-    return give_up
-
-
-def _compilable(network: nn.Module) -> Iterator[nn.Module]:
-    """The network itself; or, if it has no forward, its children."""
-    if type(network).forward is nn.Module.forward:
-        for child in network.children():
-            yield from _compilable(child)
-    elif not any(isinstance(part, nn.RNNBase) for part in network.modules()):  # cannot be traced
-        yield network
-
-
-def _compiled(network: nn.Module, backend: str) -> Callable[..., Any]:
-    forward = type(network).forward
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return forward(network, *args, **kwargs)
-
-    # `Module.compile` would skip a forward that is defined inside PyTorch, as Sequential's is.
-    # Graphs are cached, and limited in number, per code object: give each network its own.
-    call.__code__ = call.__code__.replace(co_name=type(network).__name__)
-    return torch.compile(call, backend=backend)
-
-
-def is_compiler_failure(error: Exception) -> bool:
-    return type(error).__module__.startswith(("torch._dynamo", "torch._inductor"))
-
-
-def reason_of(error: Exception) -> str:
-    """The start of a compiler's message, which can run to hundreds of lines."""
-    return " ".join(str(error).strip().partition("\n\n")[0].split())[:300]
+    return Compiler(network, mode)
 
 
 def make_cublas_deterministic() -> None:

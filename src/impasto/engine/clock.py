@@ -7,8 +7,12 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping
 
-from impasto.engine.learner import Learner
+from impasto.core.notices import notice, warn
+from impasto.engine.compiler import reason_of
+from impasto.engine.learner import Learner, MicroBatchTooLarge
 from impasto.engine.loader import Loader
+
+_GAIN_THAT_REPAYS_BF16 = 1.2  # less may be noise, and is not worth the coarser rounding
 
 
 def calibrate(learner: Learner, loader: Loader, seconds: float) -> dict[int, float]:
@@ -24,6 +28,24 @@ def calibrate(learner: Learner, loader: Loader, seconds: float) -> dict[int, flo
     finally:
         learner.load_state_dict(before)
     return paces
+
+
+def try_bf16(
+    learner: Learner, loader: Loader, seconds: float, paces: dict[int, float]
+) -> dict[int, float]:
+    """Calibrate in bf16 too, and keep that if it clearly beats `paces`. Gives the winner's."""
+    learner.measured_precision = "bf16"
+    try:
+        in_bf16 = calibrate(learner, loader, seconds)
+    except (RuntimeError, TypeError, MicroBatchTooLarge) as error:
+        learner.end_phase(applied=False)
+        warn(f"a trial in bf16 has failed ({reason_of(error) or 'out of memory'}). Using fp32.")
+        in_bf16 = {0: math.inf}
+    if (gain := sum(paces.values()) / sum(in_bf16.values())) < _GAIN_THAT_REPAYS_BF16:
+        learner.measured_precision = "fp32"
+        return paces
+    notice(f"bf16 is {gain:.1f} times as fast on this CPU. train.precision=fp32 declines it.")
+    return in_bf16
 
 
 def _edges(learner: Learner) -> list[int]:

@@ -45,7 +45,10 @@ class Learner:
         train = settings.train
         self.recipe, self.device, self.world = recipe, device, world
         self.seed, self.batch_size = train.seed, train.batch_size
-        self.precision = choose_precision(train.precision, device)
+        self._precision = choose_precision(train.precision, device)
+        self.may_measure_precision = train.precision == "auto" and device.type == "cpu"
+        self.measured_precision = "fp32"
+        """What `auto` means on a CPU. Only the calibration of a new timed run changes it."""
         self.is_sharded = train.shard and world.size > 1
         self._has_norms = self._prepare_batch_norms()
         self._asked_for = train.micro_batch_size or train.batch_size
@@ -93,6 +96,10 @@ class Learner:
         if train.recompute:
             recompute_blocks(layout.live)
         return layout
+
+    @property
+    def precision(self) -> str:
+        return self.measured_precision if self.may_measure_precision else self._precision
 
     @property
     def in_lockstep(self) -> bool:
@@ -192,16 +199,21 @@ class Learner:
         applied = applied and self._apply(phase, group, logged or [])
         if not applied:
             internals.copy_all(buffers, before)  # running statistics have seen the same numbers
-        for parameter in group.parameters:
-            parameter.grad = None
-        with torch.no_grad():
-            self.layout.live.after_update(group.name, applied=applied)
+        self.end_phase(applied=applied)
         if applied:
             group.ema.update(group.updates)
         if too_large:
             raise MicroBatchTooLarge
         if logged is None:  # the compiler has fallen back
             self.update(phase, batches, kept)
+
+    def end_phase(self, *, applied: bool) -> None:
+        """Drop the latest phase's gradients, and tell the recipe how that phase went."""
+        assert self._active is not None
+        for parameter in self._active.parameters:
+            parameter.grad = None
+        with torch.no_grad():
+            self.layout.live.after_update(self._active.name, applied=applied)
 
     def _accumulate(
         self,
@@ -295,6 +307,7 @@ class Learner:
             "seed": self.seed,
             "planned_steps": self.planned_steps,
             "micro_batch": [self.batch_size, self._asked_for, self.micro_batch_size],
+            "measured_precision": self.measured_precision,
             "step": self.step,
             "samples_seen": self.samples_seen,
             "skipped": self.skipped,
@@ -321,6 +334,7 @@ class Learner:
         *settings, lowered = state.get("micro_batch", [None])
         if settings == [self.batch_size, self._asked_for]:  # or the user has chosen anew
             self.divide(lowered)
+        self.measured_precision = state.get("measured_precision", "fp32")
         self._finished.clear()
         self.step, self.samples_seen = state["step"], state["samples_seen"]
         self.skipped, self.streaks = state["skipped"], dict(state["streaks"])

@@ -62,7 +62,7 @@ class TrainSettings(Settings):
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
     """auto, cpu, mps, cuda or cuda:N."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """auto is bf16 on GPUs that have it, fp16 on older ones, and fp32 on CPU and MPS."""
+    """auto is bf16 or fp16 on CUDA, else fp32; a timed run takes bf16 if its CPU gains by it."""
     compile: bool | Literal["auto", "inductor", "cuda_graphs", "aot_eager"] = "auto"
     """Use torch.compile. auto does if the run is long enough, on CUDA with cuda_graphs."""
     recompute: bool = False

@@ -22,7 +22,7 @@ from impasto.core.settings import nest, validate
 from impasto.engine import tuning
 from impasto.engine.callbacks import Callbacks, Due, Evaluation
 from impasto.engine.checkpointer import Checkpointer, Progress
-from impasto.engine.clock import Deadline, Stopwatch, calibrate, plan_for, step_reached
+from impasto.engine.clock import Deadline, Stopwatch, calibrate, plan_for, step_reached, try_bf16
 from impasto.engine.compiler import is_compiler_failure, reason_of
 from impasto.engine.learner import Learner, MicroBatchTooLarge
 from impasto.engine.loader import Loader, automatic_workers
@@ -37,6 +37,7 @@ _SECONDS_BETWEEN_CHECKPOINTS = 600
 # A run must not end as a success on weights that no longer train, however short the streak is.
 _STREAK_AT_THE_END = 3
 _NUMBERS_TO_START_FROM = 2**21
+_SECONDS_THAT_REPAY_A_TRIAL = 180
 
 
 class Trainer:
@@ -275,6 +276,9 @@ class Trainer:
         )
         if self._saved and learner.is_lowered:
             self._say_lowered()
+        is_measured = learner.may_measure_precision and learner.precision == "bf16"
+        if is_measured and not tuning.cpu_has_bf16():
+            warn("this run began in bf16, which is slow on this CPU. Give train.precision=fp32.")
         if self._settings.validation.every not in ("auto", None) and not self._validator.validates:
             warn("validation.every does nothing: there is no held-out data, or no `validate`.")
         for phase in learner.phases:
@@ -283,9 +287,8 @@ class Trainer:
         if self._saved == self._progress():
             self._checkpointer.export()  # a kill may have come between the checkpoint and the model
         else:
-            self._checkpointer.save(
-                self._progress()
-            )  # the length is stored before a step depends on it
+            # The length is stored before a step depends on it.
+            self._checkpointer.save(self._progress())
 
     def _check_streaks(self) -> None:
         learner, limit = self._learner, self._settings.train.max_skipped
@@ -322,12 +325,20 @@ class Trainer:
                     paces = calibrate(self._learner, loader, trial)
                 except MicroBatchTooLarge:
                     self._lower_micro_batch(loader)
+            if self._tries_bf16(seconds):
+                paces = try_bf16(self._learner, loader, trial, paces)
         seconds -= min(self._world.gather(time.monotonic() - began)[0], seconds / 5)
         self._deadline = Deadline(seconds)
         seconds /= 1.03  # the rest goes on validation, previews and checkpoints
         if self._saved is None:
             return plan_for(self._learner, paces, seconds)
         return step_reached(paces, seconds)
+
+    def _tries_bf16(self, seconds: float) -> bool:
+        """Several processes do not, since one whose trial failed would leave the others waiting."""
+        is_new_and_alone = self._saved is None and self._world.size == 1
+        is_open = self._learner.may_measure_precision and seconds >= _SECONDS_THAT_REPAY_A_TRIAL
+        return is_new_and_alone and is_open and tuning.cpu_has_bf16()
 
     def _excess_steps(self, elapsed: float, done: int) -> int:
         if self._deadline is None or self._total is None:

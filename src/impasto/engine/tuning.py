@@ -35,6 +35,13 @@ def choose_precision(name: str, device: torch.device) -> str:
     return ("bf16" if has_bf16 else "fp16") if name == "auto" else name
 
 
+def cpu_has_bf16() -> bool:
+    """Whether the CPU has instructions for bf16. Versions of PyTorch that cannot tell say no."""
+    has = getattr(torch.cpu, "get_capabilities", dict)()
+    is_native = any(map(has.get, ("avx512_bf16", "amx_bf16", "bf16")))
+    return is_native and bool(torch.backends.mkldnn.is_available())
+
+
 def _can_compile(device: torch.device) -> bool:
     compilers = os.environ.get("CXX", "g++"), "clang++", "cl"
     if not any(map(shutil.which, compilers)):

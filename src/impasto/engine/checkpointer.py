@@ -1,12 +1,14 @@
 """Saving and restoring a run: its checkpoints, its log, and its latest and best models."""
 
 import math
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from impasto.core.errors import ImpastoError, UserError
-from impasto.core.notices import notice, quoted
+from impasto.core.notices import notice, quoted, warn
 from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.learner import Learner
 from impasto.engine.parallel import World
@@ -44,6 +46,7 @@ class Checkpointer:
         self._best = math.inf
         self._latest: float | None = None
         self._unpruned = False
+        self._in_use: set[Path] = set()
 
     def restore(self) -> Progress | None:
         """Load the newest whole checkpoint into the learner, if there is any."""
@@ -142,11 +145,27 @@ class Checkpointer:
         self.require_in_place()
         try:
             spare = self._last_good() if self._learner.streaks else None
-            self._checkpoints.prune(self._keep, spare=spare)
+            for path in self._checkpoints.outdated(self._keep, spare=spare):
+                with self._unless_in_use(path):
+                    shutil.rmtree(path) if path.is_dir() else path.unlink()
             for name in ("checkpoints", "model", "best", "previews"):
-                remove_leftovers(self._folder / name)
+                with self._unless_in_use(self._folder / name):
+                    remove_leftovers(self._folder / name)
         except OSError as error:
             raise cannot_write(self._folder, error) from error
+
+    @contextmanager
+    def _unless_in_use(self, path: Path) -> Iterator[None]:
+        """Windows refuses to delete a file that another program, such as a scanner, has open."""
+        try:
+            yield
+        except PermissionError as error:
+            if path not in self._in_use:
+                self._in_use.add(path)
+                warn(
+                    f"cannot delete {error.filename or path}, which another program may have open. "
+                    "The run goes on, and tries again after its next checkpoint."
+                )
 
     def roll_back(self) -> None:
         """Return to the last good checkpoint, and set the later ones aside."""

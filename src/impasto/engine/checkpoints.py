@@ -4,7 +4,7 @@ In a sharded run that file is written last, and vouches for a folder of shards b
 """
 
 import re
-import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ _WITHOUT_SHARDS = 1  # which every release reads
 
 
 class Checkpoints:
-    """Reads, writes and deletes the files in a run's checkpoints/."""
+    """Reads, writes and lists the files in a run's checkpoints/."""
 
     def __init__(self, run: Path) -> None:
         self.folder = run / "checkpoints"
@@ -50,14 +50,14 @@ class Checkpoints:
         whole = {name: tensor for name, tensor in tensors.items() if name not in parts}
         world.on_main(lambda: write_tensors(path, whole, header))
 
-    def prune(self, keep: int, *, spare: int | None = None) -> None:
-        """Delete all but the newest `keep` and `spare`, and as many that were set aside."""
-        for old in self.steps()[:-keep]:
-            if old != spare:
-                self.path(old).unlink()
+    def outdated(self, keep: int, *, spare: int | None = None) -> Iterator[Path]:
+        """All but the newest `keep` and `spare`, and as many that were set aside.
+
+        Delete each as it comes: shards are outdated once the file that vouches for them is gone.
+        """
+        yield from (self.path(old) for old in self.steps()[:-keep] if old != spare)
         for kind in ("damaged", "diverged"):
-            for path in sorted(self.folder.glob(f"step-*.{kind}"))[:-keep]:
-                path.unlink()
+            yield from sorted(self.folder.glob(f"step-*.{kind}"))[:-keep]
         for shards in self.folder.glob("step-*.shards"):
             path = shards.with_suffix("").with_suffix(".safetensors")
             with suppress(Damaged):
@@ -65,7 +65,7 @@ class Checkpoints:
                     not path.exists()
                     or read_header(path).get("shards", {}).get("folder") != shards.name
                 ):
-                    shutil.rmtree(shards)
+                    yield shards
 
     def load(self, step: int, among: World | None = None) -> tuple[dict[str, Any], dict[str, Any]]:
         """The state and the progress.

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -125,4 +126,5 @@ def thin_previews(folder: Path, step: int, keep: int) -> None:
     while len(steps) > keep:
         crowded = min(range(1, len(steps) - 1), key=lambda i: steps[i + 1] - steps[i - 1])
         for path in files[steps.pop(crowded)]:
-            path.unlink(missing_ok=True)
+            with suppress(PermissionError):  # on Windows, while a viewer has it open
+                path.unlink(missing_ok=True)

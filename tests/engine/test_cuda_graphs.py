@@ -15,6 +15,7 @@ from impasto.engine.learner import Learner
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 GRAPHS = {"train.compile": "cuda_graphs"}
 COMPILE = torch.compile
+GATHERING = [name for name in ("vqvae", "dvae", "cyclegan") if name in TINY]
 
 
 class Graphs:
@@ -165,8 +166,12 @@ def train(request, shapes, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("train", GATHERING, indirect=True)
 def test_no_recipe_holds_a_graphs_output_beyond_its_step(graphs, train, monkeypatch):
-    """Tracing finds the outputs that a network leaves in its attributes, besides its results."""
+    """Tracing finds the outputs that a network leaves in its attributes, besides its results.
+
+    These recipes gather state for `after_update`.
+    """
 
     def backend(graph, _):
         def replay(*inputs):

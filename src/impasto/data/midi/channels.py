@@ -13,6 +13,7 @@ Channel = tuple[int, int]
 
 _PEDAL, _DATA_ENTRY, _RESET_CONTROLLERS = 64, 6, 121
 _BEND_RANGE, _COARSE_TUNING = (0, 0), (0, 2)
+_MAKERS_PARAMETER = (98, 99)  # these choose one in place of a standard parameter
 _MASTER_TUNING = re.compile(rb"\xf0.\x7f.\x04\x04.(.)", re.S)
 
 
@@ -54,10 +55,7 @@ class Controls:
             elif number == _RESET_CONTROLLERS:
                 self.pedal[channel].append((tick, False))
                 own["bend"] = 0
-            elif number in (
-                98,
-                99,
-            ):  # a maker's own parameter is chosen, in place of a standard one
+            elif number in _MAKERS_PARAMETER:
                 own[101] = 127
             else:
                 own[(own.get(101), own.get(100)) if number == _DATA_ENTRY else number] = value

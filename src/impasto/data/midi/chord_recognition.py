@@ -40,10 +40,8 @@ def recognise(notes: Notes, beats: NDArray[np.int64], places: NDArray[np.int64])
     chords, weights, biases = _templates()
     sums = np.vstack([np.zeros(24), _evidence(notes, beats).cumsum(0)]).astype(np.float32) @ weights
     count = len(places)
-    scores, names = (
-        np.full((count + 1, _LONGEST + 1), -np.inf),
-        np.zeros((count + 1, _LONGEST + 1), int),
-    )
+    scores = np.full((count + 1, _LONGEST + 1), -np.inf)
+    names = np.zeros(scores.shape, int)
     for_starting = 0.35 * (places % 2 == 0)
     bar_lines = np.append(0, np.cumsum(places == 0))
     for length in range(1, min(count, _LONGEST) + 1):

@@ -1,7 +1,7 @@
 """A dataset's songs joined on one timeline, and batches of piano rolls from it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -104,9 +104,7 @@ class Findings:
                 f"data.melody={settings.melody} matches no track of {files['no melody']}. Give one "
                 "of those names or numbers, or highest."
             )
-        yield from (
-            remark.about(self.remarks[remark]) for remark in Remark if remark in self.remarks
-        )
+        yield from (kind.about(self.remarks[kind]) for kind in Remark if kind in self.remarks)
         yield from self.encodings
         if "pickup" in files:
             yield (
@@ -235,11 +233,7 @@ class Rolls(Batches):
     """Batches of `roll` and `chords`. `with_melody` moves the melody out of `roll`, to `melody`."""
 
     def __init__(
-        self,
-        corpus: Corpus,
-        starts: Sequence[int] | Indices,
-        settings: MidiSettings,
-        with_melody: bool,
+        self, corpus: Corpus, starts: Indices, settings: MidiSettings, with_melody: bool
     ) -> None:
         self.corpus, self.starts, self.with_melody = corpus, starts, with_melody
         self.steps = settings.bars * int(Metre.parse(settings.metre).steps)
@@ -268,9 +262,9 @@ class Rolls(Batches):
             shift = int(uniform * (down + up + 1)) - int(down)
         notes[:, 1] += shift
         is_melody = (notes[:, 3] == 1) & self.with_melody
-        parts = {"roll": notes[~is_melody]} | (
-            {"melody": notes[is_melody]} if self.with_melody else {}
-        )
+        parts = {"roll": notes[~is_melody]}
+        if self.with_melody:
+            parts["melody"] = notes[is_melody]
         chords = self.corpus.chords[start : start + self.steps].astype(np.int64)
         rolls = {key: to_roll(part, start, self.steps, pitches) for key, part in parts.items()}
         return {**rolls, "chords": to_vectors(transposed(chords, shift))}

@@ -31,18 +31,8 @@ _NAMES_DRUMS = re.compile(rf"\b(?:{_DRUM_WORDS})\b")
 _ONLY_DRUMS = re.compile(rf"(?: *(?:{_DRUM_WORDS}|{_FILLER_WORDS})\b)+ *")
 _NAMES_PITCHED_DRUMS = re.compile(r"steel|hang|kettle|tongue|pitched|tuned|chromatic|mallet|organ")
 _UNPITCHED_PROGRAMS = range(115, 128)  # from the woodblock to the gunshot
-_DRUM_PROGRAMS = {
-    0,
-    8,
-    16,
-    24,
-    25,
-    32,
-    40,
-    48,
-    56,
-    *_UNPITCHED_PROGRAMS,
-}  # first, the kits' numbers
+_KIT_PROGRAMS = (0, 8, 16, 24, 25, 32, 40, 48, 56)
+_DRUM_PROGRAMS = {*_KIT_PROGRAMS, *_UNPITCHED_PROGRAMS}
 
 
 def is_drum_track(names: Sequence[str], voices: Collection[tuple[Channel, int]]) -> bool:

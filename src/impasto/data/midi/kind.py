@@ -51,9 +51,8 @@ class Songs(DataKind):
         corpus, found = gather(list_songs(request.roots), settings, with_melody=_accompanies(spec))
         require_examples(corpus, found, settings)
         notice(f"Songs: {found.splits.total():,}, with {found.bars:,} usable bars.")
-        return cls(
-            spec, len(corpus.train), corpus, skipped=found.skipped, notes=[*found.notes(settings)]
-        )
+        notes = list(found.notes(settings))
+        return cls(spec, len(corpus.train), corpus, skipped=found.skipped, notes=notes)
 
     def save(self, run: Path) -> None:
         self.corpus.save(run / CORPUS)
@@ -122,13 +121,10 @@ class Songs(DataKind):
         listing, settings = list_songs(roots), validate(MidiSettings, options)
         corpus, found = gather(listing, settings, with_melody=False)
         splits, counts = found.splits, found.counts
+        songs = {"train": splits["train"], "validation": splits["val"], "unused": splits["test"]}
         report = Findings(
             usable=splits.total(),
-            splits={
-                "train": splits["train"],
-                "validation": splits["val"],
-                "unused": splits["test"],
-            },
+            splits=songs,
             metre=settings.metre,
             bars=found.bars,
             examples=len(corpus.train),
@@ -141,7 +137,7 @@ class Songs(DataKind):
             skipped=[entry._asdict() for entry in sorted(found.skipped)],
         )
         report.table = {
-            "usable": f"{splits.total():,} songs: {counted(report['splits']) or 'none'}",
+            "usable": f"{splits.total():,} songs: {counted(songs) or 'none'}",
             "bars": "{bars:,} in {metre}, which give {examples:,} examples".format(**report),
             "melody": f"{counts['melodies']:,} songs have a track that is named so",
             "chords": f"written for {counts['written']:,} songs; else recognised",

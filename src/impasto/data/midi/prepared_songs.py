@@ -1,6 +1,7 @@
 """The prepared data of Polyffusion (.npz) and of FGG (.pkl), as songs."""
 
 import zipfile
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import IO
 
@@ -11,7 +12,7 @@ from impasto.data.midi.chords import NO_CHORD
 from impasto.data.midi.metre import STEPS_PER_QUARTER, Metre
 from impasto.data.midi.pickles import load_array, load_pickle
 from impasto.data.midi.remarks import Remark
-from impasto.data.midi.rolls import to_notes
+from impasto.data.midi.rolls import Notes, to_notes
 from impasto.data.midi.scores import Unusable
 from impasto.data.midi.songs import MOST_STEPS, Bar, Song
 
@@ -30,10 +31,8 @@ def read_polyffusion(file: IO[bytes]) -> Song:
             raise Unusable(f"it unpacks to more than {MAX_SONG_BYTES >> 20} MiB")
         notes, downbeats, chords = (load_array(archive.open(f"{name}.npy")) for name in names)
     has_tracks = len(notes) == 3 and any(np.ndim(part) == 2 for part in notes)
-    tracks = [
-        np.array(part, np.int64).reshape(-1, 5) for part in (notes if has_tracks else [notes])
-    ]
-    rows = np.vstack([np.c_[own[:, :3], np.full(len(own), n)] for n, own in enumerate(tracks)])
+    parts = notes if has_tracks else [notes]
+    rows = _numbered(np.array(part, np.int64).reshape(-1, 5)[:, :3] for part in parts)
     starts = np.array(downbeats, np.int64).tolist()
     if len(starts) < 2 or not 0 <= starts[0] < starts[-1] <= MOST_STEPS or min(np.diff(starts)) < 1:
         raise Unusable("its downbeats, db_pos, are too few or out of order")
@@ -43,15 +42,12 @@ def read_polyffusion(file: IO[bytes]) -> Song:
     ]
 
     chords = np.array(chords, np.int64)
-    beats = np.c_[
-        chords[:, 0] % 12, (chords[:, 1:13] > 0) @ (1 << np.arange(12)), chords[:, 13] % 12
-    ]
+    tones = (chords[:, 1:13] > 0) @ (1 << np.arange(12))
+    beats = np.c_[chords[:, 0] % 12, tones, chords[:, 13] % 12]
     beats[chords[:, 0] < 0] = NO_CHORD
     steps = np.vstack([beats.repeat(STEPS_PER_QUARTER, 0), np.tile(NO_CHORD, (edges[-1], 1))])
     kept = rows[(rows[:, 0] >= 0) & (rows[:, 0] < edges[-1]) & (rows[:, 2] > 0)]
-    song = Song(
-        kept[np.argsort(kept[:, 0], kind="stable")], bars, [0] * has_tracks, steps[: edges[-1]]
-    )
+    song = Song(kept, bars, [0] * has_tracks, steps[: edges[-1]])
     if lost := len(rows) - int((kept[:, 0] >= edges[0]).sum()):
         song.remarks[Remark.DROPPED_NOTES] = f"{lost:,} of {len(rows):,} notes"
     return song
@@ -64,13 +60,16 @@ def read_fgg(file: IO[bytes]) -> list[Song]:
         raise Unusable("not slices of FGG's, which are an array (N, 6 or 8, 64, 64)")
     bars = [Bar(start, 16, Metre(4, 4)) for start in range(0, 64, 16)]
     classes = (_FGG_LOWEST + np.arange(64))[:, None] % 12 == np.arange(12)
-    songs = []
+    songs, has_melody = [], slices.shape[1] == 8
     for planes in slices:
-        parts = [planes[:2], planes[6:]][: 1 + (len(planes) == 8)]
-        tracks = [to_notes(part > 0.5, _FGG_LOWEST) for part in parts]
-        rows = np.vstack([np.c_[own, np.full(len(own), n)] for n, own in enumerate(tracks)])
+        parts = [planes[:2], planes[6:]] if has_melody else [planes[:2]]
+        rows = _numbered(to_notes(part > 0.5, _FGG_LOWEST) for part in parts)
         chords = nearest_chord((planes[4] < -1.5) @ classes)  # it holds -1 - chroma
-        ordered = rows[np.argsort(rows[:, 0], kind="stable")]
-        melody = [1] * (len(parts) == 2)
-        songs.append(Song(ordered, bars, melody, chords, remarks={Remark.INFERRED_ROOTS: ""}))
+        songs.append(Song(rows, bars, [1] * has_melody, chords))
+        songs[-1].remarks[Remark.INFERRED_ROOTS] = ""
     return songs
+
+
+def _numbered(tracks: Iterable[Notes]) -> Notes:
+    """The notes of all tracks, each with its track's number as a fourth column."""
+    return np.vstack([np.c_[own, np.full(len(own), n)] for n, own in enumerate(tracks)])

@@ -94,10 +94,8 @@ class Score:
 
     def end(self) -> int:
         """The tick of the last note's end, or of the last move of a pedal."""
-        ends = (
-            max(int(timed_notes(t, pedal=False)[2].max()), *t.pedal[-1:, 0], 0) for t in self.tracks
-        )
-        return max(ends, default=0)
+        ends = [timed_notes(track, pedal=False)[2] for track in self.tracks]
+        return int(np.concatenate([[0], *ends, *(t.pedal[:, 0] for t in self.tracks)]).max())
 
 
 class Unusable(Exception):
@@ -202,13 +200,11 @@ def timed_notes(track: Track, *, pedal: bool) -> tuple[Times, Times, Times]:
     rises = np.append(times[~is_down], ends.max())
     lifted = rises[np.searchsorted(rises[:-1], ends)]
     order = np.lexsort((starts, pitches))
-    again = order[1:][np.diff(pitches[order]) == 0], order[:-1][np.diff(pitches[order]) == 0]
-    lifted[again[1]] = np.minimum(lifted[again[1]], starts[again[0]])
-    return (
-        starts,
-        pitches,
-        np.where((latest >= 0) & is_down[latest], np.maximum(ends, lifted), ends),
-    )
+    is_again = np.diff(pitches[order]) == 0
+    earlier, later = order[:-1][is_again], order[1:][is_again]
+    lifted[earlier] = np.minimum(lifted[earlier], starts[later])
+    is_held = (latest >= 0) & is_down[latest]
+    return starts, pitches, np.where(is_held, np.maximum(ends, lifted), ends)
 
 
 def tempo_map(score: Score) -> tuple[Callable[[Times], Times], Callable[[Times], Times]]:

@@ -93,26 +93,19 @@ def song_reader(
     listing: Listing, settings: MidiSettings, reader: int
 ) -> Callable[[File], list[Song]]:
     """A function that reads the songs of one of the listing's files, or raises `Unusable`."""
-    others = set(listing.others)
-    neighbours = Counter((file.source, posixpath.dirname(file.name)) for file in listing.files)
-
-    annotated = {
-        (file.source, posixpath.dirname(file.name))
-        for file in listing.files
-        if _is_named_after_folder(file.name)
-    }
+    others = set(listing.others if settings.annotations else ())
+    neighbours = Counter(map(_folder_of, listing.files))
+    annotated = {_folder_of(file) for file in listing.files if _is_named_after_folder(file.name)}
 
     def read(file: File) -> list[Song]:
         source, (folder, last) = listing.sources[file.source], posixpath.split(file.name)
-        beside = {key: posixpath.join(folder, name) for key, name in _ANNOTATIONS.items()}
-        texts = {
-            k: n for k, n in beside.items() if settings.annotations and (file.source, n) in others
-        }
         if last.lower().endswith(scores.SUFFIXES):
-            is_main = neighbours[file.source, folder] == 1 or _is_named_after_folder(file.name)
+            names = {key: posixpath.join(folder, name) for key, name in _ANNOTATIONS.items()}
+            beside = {key: name for key, name in names.items() if (file.source, name) in others}
+            is_main = neighbours[_folder_of(file)] == 1 or _is_named_after_folder(file.name)
             options = settings.pedal, settings.melody, reader
-            _, song = read_midi(source, file.name, texts if is_main else {}, *options)
-            if texts and not is_main and (file.source, folder) not in annotated:
+            _, song = _read_midi(source, file.name, beside if is_main else {}, *options)
+            if beside and not is_main and _folder_of(file) not in annotated:
                 song.remarks[Remark.UNUSED_ANNOTATIONS] = ""
             return [song]
         try:
@@ -129,19 +122,23 @@ def song_reader(
     return read
 
 
+def _folder_of(file: File) -> tuple[int, str]:
+    return file.source, posixpath.dirname(file.name)
+
+
 def _is_named_after_folder(name: str) -> bool:
     folder, last = posixpath.split(name)
     return posixpath.splitext(last)[0] == posixpath.basename(folder)
 
 
-def read_midi(
+def _read_midi(
     source: Source, name: str, beside: dict[str, str], pedal: bool, melody: str, reader: int
 ) -> tuple[scores.Score, Song]:
     try:
         content = read_at_most(source, name, scores.MAX_BYTES)
-        files = {key: read_at_most(source, own, scores.MAX_BYTES) for key, own in beside.items()}
         texts = {
-            key: decode_text(file, source.path / beside[key]).text for key, file in files.items()
+            key: decode_text(read_at_most(source, own, scores.MAX_BYTES), source.path / own).text
+            for key, own in beside.items()
         }
     except Exception as error:  # zipfile and its decompressors raise errors of every kind
         raise Unusable(f"cannot be read: {getattr(error, 'strerror', None) or error}") from error
@@ -160,7 +157,7 @@ def read_one(path: Path, *, pedal: bool, melody: str) -> tuple[scores.Score, Son
     names = _ANNOTATIONS if path.stem == folder.name else {}
     beside = {key: name for key, name in names.items() if (folder / name).is_file()}
     try:
-        score, song = read_midi(Folder(folder), path.name, beside, pedal, melody, scores.READER)
+        score, song = _read_midi(Folder(folder), path.name, beside, pedal, melody, scores.READER)
     except Unusable as error:
         raise UserError(f"Cannot use {path}: {error}. Name another MIDI file.") from error
     for remark, detail in song.remarks.items():

@@ -56,7 +56,7 @@ class Song:
     """A piece's notes and bars, quantised to steps of a sixteenth."""
 
     notes: Notes
-    """(onset, pitch, length, track), by onset."""
+    """(onset, pitch, length, track), which are put in order of onset."""
     bars: list[Bar]
     melody: Sequence[int] = ()
     """The numbers of the melody's tracks."""
@@ -68,6 +68,9 @@ class Song:
     has_written_bars: bool = False
     track_names: Sequence[str] = ()
     remarks: Remarks = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.notes = self.notes[np.argsort(self.notes[:, 0], kind="stable")]
 
     @property
     def steps(self) -> int:
@@ -131,7 +134,7 @@ def read_song(
     if onsets.min() < 0 or (end := (onsets + lengths).max()) > MOST_STEPS:
         raise Unusable(f"it is longer than {MOST_STEPS // 16:,} bars, or its times are damaged")
     notes = np.stack([onsets, pitches, lengths, numbers], 1).astype(np.int64)
-    song = Song(notes[np.argsort(onsets, kind="stable")], _bars(grid.metres, int(end)))
+    song = Song(notes, _bars(grid.metres, int(end)))
     song.ticks = np.rint(interpolate(np.arange(song.steps + 1), grid.steps, grid.ticks)).clip(0)
     song.onsets_by_track = np.split(notes[:, 0], np.flatnonzero(np.diff(numbers)) + 1)
     song.melody, song.track_names = _melody(tracks, melody), [track.name for track in tracks]
@@ -191,25 +194,20 @@ def _by_beats(text: str, from_seconds: Callable[[Times], Times], first_note: int
             "its beat_midi.txt must have a line for each beat, in order: its time in seconds, and "
             "a 1 at the start of a bar"
         ) from None
-    ticks, steps = (
-        from_seconds(rows[:, 0]),
-        STEPS_PER_QUARTER * (np.arange(len(rows)) - downbeats[0]),
-    )
+    ticks = from_seconds(rows[:, 0])
+    steps = STEPS_PER_QUARTER * (np.arange(len(rows)) - downbeats[0])
     metres = [Metre(int(count), 4) for count in np.diff(downbeats)]
     # Whole bars before the first downbeat, for any notes there.
     early = max(0, -np.rint(interpolate(np.array([first_note]), ticks, steps))[0])
     steps = steps + round(math.ceil(early / metres[0].steps) * metres[0].steps)
-    starts = steps[downbeats[:-1]].tolist()
-    return _Grid(
-        ticks, steps, list({0: metres[0], **dict(zip(starts, metres, strict=True))}.items())
-    )
+    given = {0: metres[0]} | dict(zip(steps[downbeats[:-1]].tolist(), metres, strict=True))
+    return _Grid(ticks, steps, list(given.items()))
 
 
 def _bars(metres: Sequence[tuple[int, Metre]], end: int) -> list[Bar]:
     bars = []
-    for (start, metre), stop in zip(
-        metres, [*(step for step, _ in metres[1:]), math.inf], strict=True
-    ):
+    stops = [*(step for step, _ in metres[1:]), math.inf]
+    for (start, metre), stop in zip(metres, stops, strict=True):
         while start < min(stop, end):
             bars.append(Bar(start, int(min(math.ceil(metre.steps), stop - start)), metre))
             start += bars[-1].steps

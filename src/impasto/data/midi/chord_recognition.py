@@ -85,9 +85,7 @@ def _evidence(notes: Notes, beats: NDArray[np.int64]) -> NDArray[np.float64]:
     for own in tracks:
         sounding = np.zeros((steps, 12), np.int16)
         for onset, pitch, length in own[:, :3].tolist():
-            span = slice(onset, onset + length)
-            sounding[span, pitch % 12] = 1
-            np.minimum(lowest[span], pitch, out=lowest[span])
+            sounding[onset : onset + length, pitch % 12] = 1
         counts.append(np.add.reduceat(sounding, beats[:-1]).astype(np.uint8))
         thickness.append(sounding.sum() / max(1, sounding.any(1).sum()))
     if tracks:
@@ -96,6 +94,8 @@ def _evidence(notes: Notes, beats: NDArray[np.int64]) -> NDArray[np.float64]:
         weights[np.argmin([own[:, 1].mean() for own in tracks])] = 1
         for weight, count in zip(weights, counts, strict=True):
             tones = np.maximum(tones, weight * (count / np.diff(beats)[:, None]))
+    for onset, pitch, length in notes[np.argsort(-notes[:, 1]), :3].tolist():
+        lowest[onset : onset + length] = pitch  # lower notes come later
     is_bass = (lowest[:, None] % 12 == np.arange(12)) & (lowest[:, None] < 128)
     bass = np.add.reduceat(is_bass.astype(int), beats[:-1]) / np.diff(beats)[:, None]
     return np.hstack([tones, bass])

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -80,6 +81,7 @@ def plain_signs(text: str) -> str:
     return text.translate(_SIGNS)
 
 
+@lru_cache(4096)  # a dataset's annotations repeat a few hundred symbols
 def parse_chord(symbol: str) -> Chord | None:
     """Parse a lead-sheet symbol, or one of Harte et al. (2005) such as C:min7/b7; else None."""
     if symbol.upper() in ("N.C.", "N.C", "NC", "N", "X"):

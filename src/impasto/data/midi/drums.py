@@ -1,12 +1,14 @@
 """Which notes are drums: those of channel 10, of a kit of GS, XG or GM2, or of a named track."""
 
 import re
-from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Sequence
 
-from impasto.data.midi.channels import Channel
-from impasto.data.midi.events import Event, read_tracks, write_tracks
+import numpy as np
+from numpy.typing import NDArray
+
+from impasto.data.midi.channels import Channel, values_at
+from impasto.data.midi.events import BANK, Event, Ints, read_tracks, write_tracks
 from impasto.data.midi.track_names import folded
 
 DRUMS = 9
@@ -16,7 +18,7 @@ _XG_PART = re.compile(rb"\xf0.\x43.\x4c\x08([\0-\x0f])\x07(.)", re.S)
 _RESET = re.compile(
     rb"\xf0.(?:\x7e.\x09[\1\3]|\x41.\x42\x12\x40\0\x7f|(?P<xg>\x43.\x4c\0\0\x7e))", re.S
 )
-# Most files have none of these, and are spared a reading in Python.
+# Most files have none of these, and need not be written anew.
 _MAY_CHOOSE = re.compile(
     rb"\x42\x12\x40[\x10-\x1f]\x15|\x43[\x10-\x1f]\x4c|[\xb0-\xbf]\0[\x78\x79]"
 )
@@ -67,9 +69,8 @@ class Kits:
         self.channels = {n for n, own in self._changes.items() if any(kit for _, kit in own)}
         """Those that ever do."""
 
-    def at(self, channel: int, tick: int) -> bool:
-        changes = self._changes[channel]
-        return changes[bisect_right(changes, tick, key=lambda change: change[0]) - 1][1]
+    def at(self, channels: Ints, ticks: Ints) -> NDArray[np.bool_]:
+        return values_at({n: self._changes[n] for n in self.channels}, channels % 16, ticks) > 0
 
 
 def _choices(tracks: Sequence[Sequence[Event]]) -> Iterator[tuple[int, int, bool]]:
@@ -84,7 +85,7 @@ def _choices(tracks: Sequence[Sequence[Event]]) -> Iterator[tuple[int, int, bool
             yield tick, _GS_CHANNELS[match[1][0] & 15], match[2] != b"\0"
         elif match := _XG_PART.match(message):
             yield tick, match[1][0], match[2] != b"\0"
-        elif message[0] >> 4 == 0xB and message[1] == 0:
+        elif message[0] >> 4 == 0xB and message[1] == BANK:
             channel, bank = message[0] & 15, message[2]
             # Outside XG, bank 127 has pitched sounds. Many files give their drums bank 0.
             if bank in (120, 121) or (is_xg and channel != DRUMS):
@@ -107,12 +108,13 @@ def _moved(track: Sequence[Event], kits: Kits) -> Iterator[Event]:
     used = {message[0] & 15 for _, message in track if message[0] < 0xF0}
     spare = min({*range(16)} - used - {DRUMS}, default=DRUMS)
     sounding: dict[tuple[int, int], deque[int]] = defaultdict(deque)
-    for tick, message in track:
+    statuses, ticks = np.array([(m[0], tick) for tick, m in track], np.int64).reshape(-1, 2).T
+    for (tick, message), is_kit in zip(track, kits.at(statuses, ticks), strict=True):
         kind, channel = message[0] & 0xF0, message[0] & 15
         if kind == 0xF0:
             yield tick, message
             continue
-        target = DRUMS if kits.at(channel, tick) else spare if channel == DRUMS else channel
+        target = DRUMS if is_kit else spare if channel == DRUMS else channel
         if kind == 0x90 and message[2]:
             sounding[channel, message[1]].append(target)
         elif kind in (0x80, 0x90) and (waiting := sounding[channel, message[1]]):

@@ -1,22 +1,68 @@
 """A MIDI file's raw events, for what symusic drops: channels, SysEx and unpaired notes."""
 
+import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
 Event = tuple[int, bytes]
 """Its tick, and the message with its status byte."""
 
 END = b"\xff\x2f\x00"
+BANK = 0
+# Events with two data bytes: notes, controllers and bends. Each has exactly three bytes under 128.
+_RUN = re.compile(rb"(?:[\x80-\xff]{0,3}[\0-\x7f][\x80-\xbf\xe0-\xef]?[\0-\x7f]{2}){1,4096}")
+
+
+class EventTable:
+    """A track's events as columns, as an object for each note would take long to make.
+
+    Raises `IndexError` if the track ends in the middle of an event.
+    """
+
+    def __init__(self, body: bytes) -> None:
+        self._body, self._ends = body, _event_ends(body)
+        data = np.frombuffer(body + b"\0\0", np.uint8).astype(np.int16)
+        delays, heads = _read_numbers(data, np.append(0, self._ends)[:-1])
+        self.ticks, written = delays.cumsum(), data[heads]
+        # An event without a status byte has that of the latest channel message.
+        is_channel, has_status = (written >= 0x80) & (written < 0xF0), written >= 0x80
+        running = np.append(0, written[is_channel])[is_channel.cumsum()]
+        self._statuses, self._starts = np.where(has_status, written, running), heads + has_status
+        self.kinds = self._statuses >> 4
+        self.first, self.second = (np.minimum(data[self._starts + n], 127) for n in (0, 1))
+        """The data bytes. Of a note, they are its pitch and its velocity."""
+        self.controllers = np.where(self.kinds == 0xB, self.first, -1)
+        self.setup = self.events((self.kinds == 0xF) | (self.controllers == BANK))
+        """Meta events, SysEx and choices of a bank."""
+        # A track names its port before its first note, if at all.
+        opening = self.events(np.logical_and.accumulate(self.kinds != 0x9) & (self.kinds == 0xF))
+        port = next((m[-1] for _, m in opening if m.startswith(b"\xff\x21")), 0)
+        self.channels = 16 * port + (self._statuses & 15)
+        """From 0, plus 16 times the port."""
+
+    def events(self, where: NDArray[np.bool_] | slice = slice(None)) -> list[Event]:
+        columns = self.ticks, self._statuses, self._starts, self._ends
+        rows = zip(*(column[where].tolist() for column in columns), strict=True)
+        return [(tick, bytes([status]) + self._body[at:end]) for tick, status, at, end in rows]
+
+
+def read_tables(content: bytes) -> list[EventTable]:
+    return list(map(EventTable, _bodies(content)))
 
 
 def read_tracks(content: bytes) -> list[list[Event]]:
     """The events of each track. Raises `IndexError` if one ends in the middle of an event."""
-    return [list(_events(body)) for body in _bodies(content)]
+    return [table.events() for table in read_tables(content)]
 
 
 def write_tracks(tracks: Sequence[Sequence[Event]], like: bytes) -> bytes:
     """A file of type 1, with the resolution of the file `like`."""
     header = b"MThd\0\0\0\6\0\1" + len(tracks).to_bytes(2) + like[12:14]
-    return header + b"".join(map(_chunk, tracks))
+    return header + b"".join(b"MTrk" + len(own).to_bytes(4) + own for own in map(encode, tracks))
 
 
 def meta_data(message: bytes) -> bytes:
@@ -33,30 +79,39 @@ def _bodies(content: bytes) -> Iterator[bytes]:
         start = end
 
 
-def _events(body: bytes) -> Iterator[Event]:
-    at = tick = running = 0
+def _event_ends(body: bytes) -> Ints:
+    """The position after each event. Python steps only through those outside a `_RUN`."""
+    ends, runs = [], bytearray(body)
+    at, data_bytes = 0, 2
     while at < len(body):
-        delta, at = _read_number(body, at)
-        tick, status = tick + delta, body[at] if body[at] & 0x80 else running
-        at += body[at] >> 7
-        if status in (0xFF, 0xF0, 0xF7):
-            length, end = _read_number(body, at + (status == 0xFF))
+        if data_bytes == 2 and (run := _RUN.match(body, at)):
+            at = run.end()
+            continue
+        head = _read_number(body, at)[1]
+        if (status := body[head]) < 0x80:
+            end = head + data_bytes
+        elif status < 0xF0:
+            data_bytes = 1 if 0xC0 <= status < 0xE0 else 2
+            end = head + 1 + data_bytes
+        elif status in (0xFF, 0xF0, 0xF7):
+            length, end = _read_number(body, head + 1 + (status == 0xFF))
             end += length
-        elif status > 0xF0:
-            end = at + {0xF1: 1, 0xF2: 2, 0xF3: 1}.get(status, 0)
         else:
-            running, end = status, at + (1 if 0xC0 <= status < 0xE0 else 2)
+            end = head + 1 + {0xF1: 1, 0xF2: 2, 0xF3: 1}.get(status, 0)
         if end > len(body):
             raise IndexError
-        yield tick, (message := bytes([status]) + body[at:end])
-        at = len(body) if message == END else end
+        runs[at:end] = b"\xff" * (end - at)
+        ends.append(at := end)
+        if body[head:end] == END:
+            break
+    in_runs = np.flatnonzero(np.frombuffer(runs, np.uint8)[:at] < 0x80)[2::3] + 1
+    return np.sort(np.append(in_runs, np.array(ends, np.int64)))
 
 
-def _chunk(track: Sequence[Event]) -> bytes:
-    befores = [0, *(tick for tick, _ in track)]
-    pairs = zip(track, befores, strict=False)
-    body = b"".join(number(tick - before) + message for (tick, message), before in pairs)
-    return b"MTrk" + len(body).to_bytes(4) + body
+def encode(track: Sequence[Event]) -> bytes:
+    """The body of a track's chunk."""
+    pairs = pairwise([(0, b""), *track])
+    return b"".join(number(tick - before) + message for (before, _), (tick, message) in pairs)
 
 
 def _read_number(body: bytes, at: int) -> tuple[int, int]:
@@ -67,6 +122,18 @@ def _read_number(body: bytes, at: int) -> tuple[int, int]:
             raise IndexError
         value, at = value << 7 | body[at] & 0x7F, at + 1
     return value << 7 | body[at], at + 1
+
+
+def _read_numbers(data: NDArray[np.int16], places: Ints) -> tuple[Ints, Ints]:
+    """`_read_number` at many places."""
+    values, places = np.zeros_like(places), places.copy()
+    unfinished = np.arange(len(places))
+    while len(unfinished):
+        digits = data[places[unfinished]]
+        values[unfinished] = values[unfinished] << 7 | digits & 0x7F
+        places[unfinished] += 1
+        unfinished = unfinished[digits >= 0x80]
+    return values, places
 
 
 def number(value: int) -> bytes:

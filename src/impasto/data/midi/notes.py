@@ -2,66 +2,63 @@
 
 from bisect import bisect_left
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
-from impasto.data.midi.channels import Channel, port_of
+import numpy as np
+from numpy.typing import NDArray
+
+from impasto.data.midi.channels import Channel, values_at
 from impasto.data.midi.drums import Kits, is_drum_track
-from impasto.data.midi.events import Event
+from impasto.data.midi.events import Event, EventTable, Ints, encode
 from impasto.data.midi.track_names import spellings
 
 Struck = tuple[int, int, int]
 """A note's tick, pitch and velocity."""
-_Key = tuple[Channel, int]
+FileNotes = NDArray[np.void]
+"""Records of `_NOTE`."""
+_Releases = dict[tuple[Channel, int | None], list[int]]
+"""The ticks of stray note-offs, by channel and pitch. All-notes-off has no pitch."""
 
-_ALL_NOTES_OFF = (120, 123)
-
-
-@dataclass(slots=True)
-class Note:
-    """A note of a file, with times in ticks."""
-
-    track: int
-    channel: Channel
-    program: int
-    pitch: int
-    velocity: int
-    start: int
-    end: int
-    on: int
-    off: int | None = None
-    """The places of its two events in the track. A track may lack the second."""
-    is_guessed: bool = False
-    """Nothing in the file ends it, so its length is a guess."""
-    is_on_kit: bool = False
-    is_on_drum_track: bool = False
+_NOTE = np.dtype(
+    [
+        *((name, np.int64) for name in ("track", "channel", "program", "pitch", "velocity")),
+        *((name, np.int64) for name in ("start", "end")),  # in ticks
+        *((name, np.int64) for name in ("on", "off")),  # its events' places in the track, or -1
+        ("is_guessed", bool),  # nothing in the file ends it
+        ("is_on_kit", bool),
+        ("is_on_drum_track", bool),
+    ]
+)
+_SOUND_OFF, _NOTES_OFF = 120, 123
 
 
-def read_notes(tracks: Sequence[Sequence[Event]], ticks_per_quarter: int) -> list[Note]:
+def read_notes(tracks: Sequence[EventTable], ticks_per_quarter: int) -> FileNotes:
     """All notes: by track, channel and program, and then in the file's order."""
-    kits, notes = Kits(tracks), list[Note]()
-    # The ticks of what ends a note without being its own note-off.
-    releases: dict[_Key | Channel, list[int]] = defaultdict(list)
-    for number, track in enumerate(tracks):
-        own = sorted(_paired(number, track, releases), key=lambda n: (n.channel, n.program, n.on))
-        is_drums = is_drum_track(spellings(track), {(n.channel, n.program) for n in own})
-        for note in own:
-            note.is_on_kit = kits.at(note.channel[1], note.start)
-            note.is_on_drum_track = is_drums
-        notes += own
-    strikes: dict[tuple[int, Channel, int], list[int]] = defaultdict(list)
-    for note in notes:
-        strikes[note.track, note.channel, note.pitch].append(note.start)
+    releases: _Releases = defaultdict(list)
+    by_track = (_track_notes(number, track, releases) for number, track in enumerate(tracks))
+    notes = np.concatenate([np.zeros(0, _NOTE), *by_track], dtype=_NOTE)
+    kits = Kits([track.setup for track in tracks])
+    notes["is_on_kit"] = kits.at(notes["channel"], notes["start"])
+    if not len(unended := np.flatnonzero(notes["off"] < 0)):
+        return notes
+    rows, strikes = notes[["track", "channel", "pitch", "start"]].tolist(), defaultdict(list)
+    for number, channel, pitch, start in rows:
+        strikes[number, channel, pitch].append(start)
     for ticks in (*releases.values(), *strikes.values()):
         ticks.sort()
-    for note in (note for note in notes if note.off is None):
-        written = _first(releases[note.channel, note.pitch], note.start)
-        written += _first(releases[note.channel], note.start + 1)
-        again = _first(strikes[note.track, note.channel, note.pitch], note.start + 1)
-        limit = min(note.start + 4 * ticks_per_quarter, tracks[note.track][-1][0])
-        note.end = min(written + again, default=limit)
-        note.is_guessed = note.end not in written
+    for index in unended:
+        number, channel, pitch, start = rows[index]
+        written = _first(releases[channel, pitch], start)
+        written += _first(releases[channel, None], start + 1)
+        again = _first(strikes[number, channel, pitch], start + 1)
+        limit = min(start + 4 * ticks_per_quarter, tracks[number].ticks[-1])
+        notes["end"][index] = end = min(written + again, default=limit)
+        notes["is_guessed"][index] = end not in written
     return notes
+
+
+def pitched_notes(notes: FileNotes) -> FileNotes:
+    return notes.compress(~(notes["is_on_kit"] | notes["is_on_drum_track"]))
 
 
 def _first(ticks: list[int], earliest: int) -> list[int]:
@@ -69,42 +66,67 @@ def _first(ticks: list[int], earliest: int) -> list[int]:
     return ticks[place : place + 1]
 
 
-def _paired(
-    number: int, track: Sequence[Event], releases: dict[_Key | Channel, list[int]]
-) -> Iterator[Note]:
-    """A track's notes. Those of one key end in the order in which they began.
+def _track_notes(number: int, track: EventTable, releases: _Releases) -> FileNotes:
+    """A track's notes, by channel and program. Adds the track's `releases`."""
+    is_on = (track.kinds == 0x9) & (track.second > 0)
+    is_off = (track.kinds <= 0x9) & ~is_on
+    ons, partners = np.flatnonzero(is_on), _partners(track, is_on, is_off)
+    ends_all = (track.controllers == _SOUND_OFF) | (track.controllers == _NOTES_OFF)
+    for at in np.flatnonzero(ends_all | is_off & (partners < 0)).tolist():
+        pitch = None if ends_all[at] else int(track.first[at])
+        releases[track.channels[at], pitch].append(track.ticks[at])
+    programs = defaultdict(list)
+    for at in np.flatnonzero(track.kinds == 0xC).tolist():
+        programs[track.channels[at]].append((at, track.first[at]))
 
-    One missing note-off would shift that order for all later notes. So the notes that have none
-    are found first: they are those left open if each note-off goes to the latest strike.
+    notes = np.zeros(len(ons), _NOTE)
+    notes["track"], notes["channel"] = number, track.channels[ons]
+    notes["program"] = values_at(programs, notes["channel"], ons)
+    notes["pitch"], notes["velocity"] = track.first[ons], track.second[ons]
+    notes["on"], notes["off"] = ons, partners[ons]
+    notes["start"], notes["end"] = track.ticks[ons], track.ticks[partners[ons]]
+    voices = set(zip(notes["channel"].tolist(), notes["program"].tolist(), strict=True))
+    notes["is_on_drum_track"] = is_drum_track(spellings(track.setup), voices)
+    return notes.take(np.lexsort((notes["program"], notes["channel"])))
+
+
+def _partners(track: EventTable, is_on: NDArray[np.bool_], is_off: NDArray[np.bool_]) -> Ints:
+    """The place of each note-on's note-off, and the reverse; -1 for all other events.
+
+    The notes of one key end in the order in which they began.
     """
-    port, programs = port_of(track), [0] * 16
-    unended: dict[_Key, list[Note]] = defaultdict(list)
-    ended: dict[_Key, list[Note]] = defaultdict(list)
-    offs: dict[_Key, list[int]] = defaultdict(list)
-    for place, (tick, message) in enumerate(track):
-        kind, channel = message[0] >> 4, (port, message[0] & 15)
-        if kind == 0xC:
-            programs[channel[1]] = min(127, message[1])
-        elif kind == 0xB and message[1] in _ALL_NOTES_OFF:
-            releases[channel].append(tick)
-        elif kind in (0x8, 0x9):
-            pitch, velocity = min(127, message[1]), min(127, message[2])
-            held = unended[key := (channel, pitch)]
-            if kind == 0x9 and velocity:
-                program = programs[channel[1]]
-                held.append(Note(number, channel, program, pitch, velocity, tick, tick, place))
-            elif held:
-                # At one tick, many programs write the new strike before the old one's end.
-                ended[key].append(held.pop(-2 if len(held) > 1 and held[-1].start == tick else -1))
-                offs[key].append(place)
-            else:
-                releases[key].append(tick)
-    for key, notes in ended.items():
-        for note, place in zip(sorted(notes, key=lambda note: note.on), offs[key], strict=True):
-            note.off, note.end = place, track[place][0]
-            yield note
-    for notes in unended.values():
-        yield from notes
+    keys = 128 * track.channels + track.first
+
+    def by_key(places: Ints) -> Ints:
+        return places[np.lexsort((places, keys[places]))]
+
+    on, off = by_key(np.flatnonzero(is_on)), by_key(np.flatnonzero(is_off))
+    if not (np.array_equal(keys[on], keys[off]) and (on < off).all()):
+        on, off = map(by_key, _without_strays(track, keys, is_on, is_off))
+    partners = np.full(len(keys), -1)
+    partners[on], partners[off] = off, on
+    return partners
+
+
+def _without_strays(
+    track: EventTable, keys: Ints, is_on: NDArray[np.bool_], is_off: NDArray[np.bool_]
+) -> Ints:
+    """The places of the note-ons that have a note-off, and of those note-offs: (2, N).
+
+    One missing note-off would shift the order of all later notes of its key. The notes that have
+    none are those left open if each note-off goes to the latest strike.
+    """
+    unended: dict[int, list[int]] = defaultdict(list)
+    ended, offs, ticks = [], [], track.ticks.tolist()
+    columns = zip(keys.tolist(), is_on.tolist(), is_off.tolist(), strict=True)
+    for place, (key, strikes, releases) in enumerate(columns):
+        if strikes:
+            unended[key].append(place)
+        elif releases and (held := unended[key]):
+            # At one tick, many programs write the new strike before the old one's end.
+            ended.append(held.pop(-2 if len(held) > 1 and ticks[held[-1]] == ticks[place] else -1))
+            offs.append(place)
+    return np.array([ended, offs], np.int64)
 
 
 def without_notes(
@@ -118,12 +140,12 @@ def without_notes(
     """
     fates = {note: deque(flags) for note, flags in removed.items()}
     gone, added = set(), defaultdict(list)
-    for note in read_notes(tracks, ticks_per_quarter):
-        if note.is_on_kit or note.is_on_drum_track:
-            continue
-        if (flags := fates.get((note.start, note.pitch, note.velocity))) and flags.popleft():
-            gone |= {(note.track, note.on), (note.track, note.off)}
-        elif note.is_guessed and note.end > note.start:
-            added[note.track].append((note.end, bytes([0x80 | note.channel[1], note.pitch, 0])))
+    notes = read_notes([EventTable(encode(track)) for track in tracks], ticks_per_quarter)
+    for row in pitched_notes(notes).tolist():
+        number, channel, _, pitch, velocity, start, end, on, off, is_guessed, *_ = row
+        if (flags := fates.get((start, pitch, velocity))) and flags.popleft():
+            gone |= {(number, on), (number, off)}
+        elif is_guessed and end > start:
+            added[number].append((end, bytes([0x80 | channel % 16, pitch, 0])))
     kept = ([e for p, e in enumerate(t) if (n, p) not in gone] for n, t in enumerate(tracks))
     return [sorted(added[n] + own, key=lambda event: event[0]) for n, own in enumerate(kept)]

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,11 @@ from numpy.typing import NDArray
 
 from impasto.core.errors import UserError, listed, suggestion
 from impasto.core.extras import require
-from impasto.data.midi.channels import Controls
+from impasto.data.midi.channels import pedal_moves, pitch_offsets
 from impasto.data.midi.drums import may_be_drums, on_their_channel
-from impasto.data.midi.events import read_tracks
+from impasto.data.midi.events import read_tables
 from impasto.data.midi.metre import STEPS_PER_QUARTER, Metre
-from impasto.data.midi.notes import Note, read_notes
+from impasto.data.midi.notes import FileNotes, pitched_notes, read_notes
 from impasto.data.midi.remarks import Remark, Remarks
 from impasto.data.midi.rolls import Notes
 from impasto.data.midi.track_names import spellings
@@ -148,36 +147,36 @@ def _as_read(track: Any) -> Track:
 
 def _add_tracks(score: Score, content: bytes) -> None:
     """Take the notes from the events: symusic tells no channels, and drops unpaired notes."""
-    events = read_tracks(content)
-    if len(events) < (promised := int.from_bytes(content[10:12])):
-        raise ValueError(f"it holds {len(events)} of its {promised} tracks")
-    notes, controls = read_notes(events, score.ticks_per_quarter), Controls(events)
-    names = [spellings(track) for track in events]
-    kept = [note for note in notes if not (note.is_on_kit or note.is_on_drum_track)]
-    doubtful = []
-    for (number, channel, program), own in groupby(kept, lambda n: (n.track, n.channel, n.program)):
-        pedal = np.array(controls.pedal[channel], np.int64).reshape(-1, 2)
-        score.tracks.append(Track(names[number], _note_list(list(own)), pedal))
+    tables = read_tables(content)
+    if len(tables) < (promised := int.from_bytes(content[10:12])):
+        raise ValueError(f"it holds {len(tables)} of its {promised} tracks")
+    notes, moves = read_notes(tables, score.ticks_per_quarter), pedal_moves(tables)
+    names, kept, doubtful = [spellings(t.setup) for t in tables], pitched_notes(notes), []
+    parts = kept[["track", "channel", "program"]]
+    for own in np.split(kept, np.flatnonzero(parts[1:] != parts[:-1]) + 1) if len(kept) else ():
+        number, channel, program = own[0].item()[:3]
+        pedal = moves[moves[:, 2] == channel, :2]
+        score.tracks.append(Track(names[number], _note_list(own), pedal))
         # In a file of one track, that track's name is the song's title.
-        if may_be_drums(name := names[number][0] * (len(events) > 1), program):
+        if may_be_drums(name := names[number][0] * (len(tables) > 1), program):
             doubtful.append(name or f"program {program + 1}")
-    named = [names[n.track][0] for n in notes if n.is_on_drum_track and not n.is_on_kit]
-    bent = sum(abs(controls.semitones(n.channel, (n.start + n.end) // 2)) >= 0.5 for n in kept)
-    if any(note.is_on_kit for note in notes):
+    named = [names[n][0] for n in notes["track"][notes["is_on_drum_track"] & ~notes["is_on_kit"]]]
+    offsets = pitch_offsets(tables, kept["channel"], (kept["start"] + kept["end"]) // 2)
+    if notes["is_on_kit"].any():
         score.remarks[Remark.DRUMS] = ""
     for remark, tracks in {Remark.DRUMS_BY_NAME: named, Remark.PERHAPS_DRUMS: doubtful}.items():
         if tracks:
             score.remarks[remark] = listed(list(dict.fromkeys(tracks)), 3)
-    if guessed := sum(note.is_guessed for note in kept):
+    if guessed := kept["is_guessed"].sum():
         score.remarks[Remark.NO_NOTE_OFF] = f"{guessed:,} of {len(kept):,} notes"
-    if bent > _MOST_BENT * len(kept):
+    if (bent := (abs(offsets) >= 0.5).sum()) > _MOST_BENT * len(kept):
         score.remarks[Remark.BENT] = f"{bent:,} of {len(kept):,} notes"
 
 
-def _note_list(notes: Sequence[Note]) -> Any:
-    rows = np.array([(n.start, n.end - n.start, n.pitch, n.velocity) for n in notes])
-    times, bytes_ = rows.T[:2].clip(0, _LAST_TICK).astype(np.int32), rows.T[2:].astype(np.int8)
-    return symusic().Note.from_numpy(*map(np.ascontiguousarray, (*times, *bytes_)))
+def _note_list(notes: FileNotes) -> Any:
+    times = np.array([notes["start"], notes["end"] - notes["start"]]).clip(0, _LAST_TICK)
+    keys = np.array([notes["pitch"], notes["velocity"]], np.int8)
+    return symusic().Note.from_numpy(*times.astype(np.int32), *keys)
 
 
 def pitched(score: Score) -> list[Track]:

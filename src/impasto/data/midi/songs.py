@@ -20,6 +20,7 @@ from impasto.data.midi.track_names import folded
 
 MOST_STEPS = 10_000 * 16
 MOST_NOTES, MOST_TRACKS = 500_000, 500
+_BETWEEN_COLUMNS = re.compile(r"[\s,;]+")
 _MELODY = re.compile(r"m.lod|vocal|\b(voice|vox|lead|soprano|tune)\b", re.I)
 _NOT_MELODY = re.compile(r"counter|back|harmon|guitar", re.I)
 
@@ -184,7 +185,7 @@ def _by_signatures(score: scores.Score) -> _Grid:
 def _by_beats(text: str, from_seconds: Callable[[Times], Times], first_note: int) -> _Grid:
     """The grid of a beat_midi.txt: a beat's seconds on each line, and last a 1 for a downbeat."""
     try:
-        rows = np.array([re.split(r"[\s,;]+", line) for line in _lines(text)], float)
+        rows = np.array([_BETWEEN_COLUMNS.split(line) for line in _lines(text)], float)
         downbeats = np.flatnonzero(rows[:, -1] == 1)
         is_rising = np.isfinite(rows).all() and (np.diff(rows[:, 0]) > 0).all()
         if rows.shape[1] < 2 or len(downbeats) < 2 or not is_rising:
@@ -234,19 +235,23 @@ def _is_on_grid(onsets: Times) -> bool:
 
 def _written(text: str, seconds: Times) -> tuple[Chords, Times]:
     """A chord_midi.txt's chords at these times, and its span: empty if a line runs backward."""
-    chords, spans = np.tile(NO_CHORD, (len(seconds), 1)), []
+    named, spans = [], []
     for line in _lines(text) or [""]:
         try:
-            start, end, label = re.split(r"[\s,;]+", line, maxsplit=2)
-            spans.append(span := (float(start), float(end)))
+            start, end, label = _BETWEEN_COLUMNS.split(line, maxsplit=2)
+            spans.append((float(start), float(end)))
             if (chord := parse_chord(label)) is None:
                 raise ValueError
-            chords[slice(*np.searchsorted(seconds, span))] = chord
+            named.append(chord)
         except ValueError:
             raise Unusable(
                 f"its chord_midi.txt has {line[:40]!r}, which is not START END CHORD, "
                 "such as 1.5 3.25 A:min"
             ) from None
+    lines = np.full(len(seconds), -1)
+    for line_number, (first, stop) in enumerate(np.searchsorted(seconds, spans).tolist()):
+        lines[first:stop] = line_number
+    chords = np.array([*named, NO_CHORD])[lines]
     is_forward = all(start <= end < math.inf for start, end in spans)
     return chords, np.array([np.min(spans), np.max(spans)] if is_forward else [0, 0])
 
@@ -259,4 +264,4 @@ def without_spreadsheet_marks(text: str) -> str:
 
 
 def _lines(text: str) -> list[str]:
-    return [line.strip() for line in text.splitlines() if line.strip()[:1] not in ("", "#")]
+    return [line for line in map(str.strip, text.splitlines()) if line and line[0] != "#"]

@@ -13,8 +13,8 @@ _NOT_WESTERN = re.compile(rb"[\x80-\x9f]|[\x80-\xff]{3}")
 
 def spellings(track: Sequence[Event]) -> list[str]:
     """A track's name in each encoding that it may be in, the likeliest first."""
-    titles = [meta_data(message) for _, message in track if message.startswith(b"\xff\x03")]
-    title = titles[-1] if titles else b""
+    titles = [message for _, message in track if message[0] == 0xFF and message[1] == 3]
+    title = meta_data(titles[-1]) if titles else b""
     likeliest = ("utf-8", "cp932") if _NOT_WESTERN.search(title) else ()
     names = [title.decode(code, "replace").strip("\0 \t\r\n") for code in (*likeliest, *_ENCODINGS)]
     return [name for name in dict.fromkeys(names) if "\ufffd" not in name] or names[:1]

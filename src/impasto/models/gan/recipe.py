@@ -12,8 +12,8 @@ from impasto.core.errors import UserError
 from impasto.core.model import Given
 from impasto.core.nested import take_rows
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
-from impasto.core.settings import Choice, Settings, Tree, default, one_of
-from impasto.core.specs import Budget, ConditionKind, DataSpec
+from impasto.core.settings import Choice, Settings, default, one_of
+from impasto.core.specs import ConditionKind, DataSpec
 from impasto.core.text import TextSettings
 from impasto.models.gan import sizing
 from impasto.models.gan.model import Gan
@@ -66,6 +66,7 @@ class GanRecipe(Recipe):
     adjustable = ("d_steps", "r1", "penalty", "augment", "mismatch", "reuse_fakes")
     previews_live = True
     model: Gan
+    defaults = staticmethod(sizing.defaults)
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
@@ -94,10 +95,6 @@ class GanRecipe(Recipe):
             raise UserError(f"penalty does nothing with loss={config.loss}. Use r1sgan or wgangp.")
         if config.mismatch and spec.condition == "none":
             raise UserError("mismatch needs captions or classes to mix up. Leave it out.")
-
-    @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-        return sizing.defaults(spec, budget, given)
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         return {

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import zip_longest
 from typing import Annotated, Any
 
 import torch
@@ -13,8 +14,8 @@ from impasto.core import health
 from impasto.core.nested import take_rows
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
 from impasto.core.seeds import Noise
-from impasto.core.settings import Settings, Tree, default
-from impasto.core.specs import Budget, DataSpec
+from impasto.core.settings import Settings, default
+from impasto.core.specs import DataSpec
 from impasto.models.music import sizing
 from impasto.models.music.conditioner import texture_of
 from impasto.models.music.encoders import SequenceDecoder
@@ -47,6 +48,7 @@ class MusicRecipe(Recipe):
     adjustable = ("model.sampling", "data.transpose")
     score = "loss"
     model: Music
+    defaults = staticmethod(sizing.defaults)
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
@@ -60,10 +62,6 @@ class MusicRecipe(Recipe):
         for name in conditioner.encoders:
             sizes = getattr(config.model.conditioner, name)
             self.decoders[name] = SequenceDecoder(sizes.code_width, sizes.width, *targets[name])
-
-    @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-        return sizing.defaults(spec, budget, given)
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         encoders = {"encoders": [self.model.conditioner, self.decoders]} if self.decoders else {}
@@ -91,10 +89,8 @@ class MusicRecipe(Recipe):
                 continue
             root, tones, bass = logits.flatten(0, 1).chunk(3, 1)
             parts = field[:, :: conditioner.beat].flatten(0, 1).chunk(3, 1)
-            terms["root"], terms["bass"] = (
-                cross_entropy(root, parts[0]),
-                cross_entropy(bass, parts[2]),
-            )
+            terms["root"] = cross_entropy(root, parts[0])
+            terms["bass"] = cross_entropy(bass, parts[2])
             terms["tones"] = binary_cross_entropy_with_logits(tones, parts[1])
         return Loss(terms)
 
@@ -115,11 +111,7 @@ class MusicRecipe(Recipe):
         options = model.sampling(steps=min(_PREVIEW_STEPS, model.config.sampling.steps))
         drawn = model.draw(partial(noise.normal, *model.spec.shape), fields, options)
         rolls = (torch.cat([batch["roll"], drawn]) > 0.5).cpu().numpy()
-        melodies = (
-            [*(batch["melody"] > 0.5).cpu().numpy()] if "melody" in batch else [None] * _PREVIEWED
-        )
-        pictures = [
-            draw_roll(roll, model.pitches.start, model.bar, melody)
-            for roll, melody in zip(rolls, melodies * 2, strict=True)
-        ]
+        melodies = [*(batch["melody"] > 0.5).cpu().numpy()] * 2 if "melody" in batch else []
+        pairs = zip_longest(rolls, melodies)
+        pictures = [draw_roll(roll, model.pitches.start, model.bar, tune) for roll, tune in pairs]
         return {"samples": Sheet(torch.stack(pictures), _PREVIEWED, ["real", "generated"])}

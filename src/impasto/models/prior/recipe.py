@@ -11,8 +11,8 @@ from torch.nn.functional import cross_entropy
 from impasto.core import health
 from impasto.core.errors import NotFinite, UserError
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
-from impasto.core.settings import Settings, Tree, default
-from impasto.core.specs import Budget, ConditionKind, DataSpec
+from impasto.core.settings import Settings, default
+from impasto.core.specs import ConditionKind, DataSpec
 from impasto.core.text import TextSettings
 from impasto.models.prior import sizing
 from impasto.models.prior.model import Prior
@@ -37,6 +37,7 @@ class PriorRecipe(Recipe):
     score = "loss"
     needs_tokenizer = True
     model: Prior
+    defaults = staticmethod(sizing.defaults)
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
@@ -48,10 +49,6 @@ class PriorRecipe(Recipe):
                 f"to {count - 1}. Name one of those, or leave it out to train all."
             )
         self.numbers = range(count) if config.level is None else [config.level]
-
-    @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-        return sizing.defaults(spec, budget, given)
 
     def initialize(self, batch: Batch) -> None:
         for number, level in enumerate(self.model.levels):
@@ -66,12 +63,9 @@ class PriorRecipe(Recipe):
 
     def _loss(self, batch: Batch, step: Step) -> Loss:
         drop = withheld_in_training(self.model.config.conditioner, step.noise)
-        entropies, accuracies = self._score(batch, drop)
-        return Loss(entropies, accuracies)
+        return self._score(batch, drop)
 
-    def _score(
-        self, batch: Batch, drop: Tensor | None
-    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    def _score(self, batch: Batch, drop: Tensor | None) -> Loss:
         """Each level's cross-entropy, in nats per token, and the accuracy of its likeliest code."""
         model, entropies, accuracies = self.model, {}, {}
         tokens = model.codec.encode(batch)
@@ -82,15 +76,15 @@ class PriorRecipe(Recipe):
             logits, wanted = logits.float().flatten(0, 2), tokens[n].flatten()
             entropies[f"cross_entropy_{n}"] = cross_entropy(logits, wanted)
             accuracies[f"accuracy_{n}"] = (argmax(logits) == wanted).float().mean()
-        return entropies, accuracies
+        return Loss(entropies, accuracies)
 
     def after_update(self, group: str, *, applied: bool) -> None:
         for number in self.numbers if applied else ():
             self.model.levels[number].trained.fill_(True)
 
     def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
-        entropies, accuracies = self._score(batch, None)
-        return {"loss": torch.stack(list(entropies.values())).sum(), **entropies, **accuracies}
+        loss = self._score(batch, None)
+        return {"loss": torch.stack(list(loss.terms.values())).sum(), **loss.terms, **loss.metrics}
 
     def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
         return health.overfitting(rows, "loss", "raise model.network.dropout")

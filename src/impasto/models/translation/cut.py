@@ -11,8 +11,8 @@ from torch.nn.functional import normalize
 from impasto.core.errors import UserError
 from impasto.core.model import evaluating
 from impasto.core.recipe import Step
-from impasto.core.settings import Settings, Tree, default
-from impasto.core.specs import Budget, DataSpec
+from impasto.core.settings import Settings, default
+from impasto.core.specs import DataSpec
 from impasto.models.translation import sizing
 from impasto.models.translation.model import Translator
 from impasto.models.translation.patch_nce import choose_places, patch_nce, vectors_at
@@ -46,6 +46,8 @@ class CutRecipe(Translation):
         weights: ContrastWeights = default({})
         contrast: Contrast = default({})
 
+    defaults = staticmethod(sizing.cut)
+
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec, Translator(config.model, spec))
         network, width = self.model.a_to_b, config.contrast.width
@@ -62,10 +64,6 @@ class CutRecipe(Translation):
                 nn.Linear(layer.shape[1], width), nn.ReLU(), nn.Linear(width, width)
             )
         initialize(self.helpers, config.initialization)
-
-    @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-        return sizing.cut(spec, budget, given)
 
     def generate(self, a: Tensor, b: Tensor, step: Step) -> Named:
         """The pass that translates also gives the features of its input."""
@@ -103,9 +101,6 @@ class CutRecipe(Translation):
             found = normalize(head(vectors_at(query, places)).float(), dim=2, eps=1e-7)
             losses.append(patch_nce(found, wanted, settings.temperature))
         return torch.stack(losses).mean()
-
-    def discriminator_losses(self, results: Named, step: Step) -> Named:
-        return self.discriminator_gan_loss("b", results["b"], results["fake_b"], step)
 
 
 def _mirrored(images: Tensor, where: Tensor | None) -> Tensor:

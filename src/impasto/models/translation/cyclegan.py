@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn.functional import l1_loss
 
 from impasto.core.recipe import Step
-from impasto.core.settings import Tree, default
-from impasto.core.specs import Budget, DataSpec
+from impasto.core.settings import default
+from impasto.core.specs import DataSpec
 from impasto.models.translation import sizing
 from impasto.models.translation.model import TwoWayTranslator
 from impasto.models.translation.recipe import Named, Translation, Weights
@@ -28,14 +28,12 @@ class CycleganRecipe(Translation):
         model: TwoWayTranslator.Config = default({})
         weights: CycleWeights = default({})
 
+    defaults = staticmethod(sizing.cyclegan)
+
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec, TwoWayTranslator(config.model, spec))
         for domain in "ab":
             self.add_discriminator(domain, sees=domain)
-
-    @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-        return sizing.cyclegan(spec, budget, given)
 
     def generate(self, a: Tensor, b: Tensor, step: Step) -> Named:
         """Run the six generator passes as three, by batching each generator's inputs."""
@@ -46,26 +44,14 @@ class CycleganRecipe(Translation):
         return results | dict(zip(("same_a", "same_b"), same_a + same_b, strict=False))
 
     def generator_losses(self, results: Named, step: Step) -> Named:
-        terms = {
-            f"adversarial_{d}": self.generator_gan_loss(d, results[f"fake_{d}"], step) for d in "ab"
-        }
-        return terms | self._l1_terms(results)
-
-    def _l1_terms(self, results: Named) -> Named:
-        weights = self.config.weights
-        kinds = ("cycle", "cycle", weights.cycle), ("identity", "same", weights.identity)
-        return {
-            f"{name}_{domain}": weight * l1_loss(results[f"{key}_{domain}"], results[domain])
-            for name, key, weight in kinds
-            for domain in "ab"
-            if weight
-        }
-
-    def discriminator_losses(self, results: Named, step: Step) -> Named:
-        a, b = (
-            self.discriminator_gan_loss(d, results[d], results[f"fake_{d}"], step) for d in "ab"
-        )
-        return a | b
+        weights, terms = self.config.weights, {}
+        for d in "ab":
+            terms[f"adversarial_{d}"] = self.generator_gan_loss(d, results[f"fake_{d}"], step)
+        for name, key in {"cycle": "cycle", "identity": "same"}.items():
+            if weight := getattr(weights, name):
+                for d in "ab":
+                    terms[f"{name}_{d}"] = weight * l1_loss(results[f"{key}_{d}"], results[d])
+        return terms
 
     def pictures(self, results: Named) -> Mapping[str, Named]:
         return {f"{s}_to_{t}": self.usual_rows(results, s, t) for s, t in ("ab", "ba")}

@@ -9,8 +9,8 @@ from torch.nn.functional import l1_loss
 
 from impasto.core.errors import UserError
 from impasto.core.recipe import Step
-from impasto.core.settings import Settings, Tree, default
-from impasto.core.specs import Budget, DataSpec
+from impasto.core.settings import Settings, default
+from impasto.core.specs import DataSpec
 from impasto.models.translation import sizing
 from impasto.models.translation.recipe import Named, Translation, Weights
 from impasto.models.translation.styles import StyleTranslator
@@ -46,6 +46,7 @@ class MunitRecipe(Translation):
         perceptual: Perceptual = default({})
 
     adjustable = (*Translation.adjustable, "perceptual")
+    defaults = staticmethod(sizing.munit)
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec, StyleTranslator(config.model, spec))
@@ -57,10 +58,6 @@ class MunitRecipe(Translation):
                 "weights.perceptual and perceptual.backbone need each other. Give both, or neither."
             )
         self.perceptual = backbone and PerceptualDistance(backbone, styleless=True)
-
-    @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-        return sizing.munit(spec, budget, given)
 
     def generate(self, a: Tensor, b: Tensor, step: Step) -> Named:
         networks, results = {"a": self.model.a, "b": self.model.b}, {}
@@ -101,12 +98,6 @@ class MunitRecipe(Translation):
                 distance = self.perceptual(results[f"fake_{d}"], results[other]).mean()
                 terms[f"perceptual_{d}"] = weights.perceptual * distance
         return terms
-
-    def discriminator_losses(self, results: Named, step: Step) -> Named:
-        a, b = (
-            self.discriminator_gan_loss(d, results[d], results[f"fake_{d}"], step) for d in "ab"
-        )
-        return a | b
 
     def translated(self, a: Tensor, step: Step) -> Tensor:
         return self.model.draw(a, self.model.random_style(0))

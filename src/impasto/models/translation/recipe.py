@@ -1,6 +1,7 @@
 """The base recipe of image-to-image translation, which leaves a method only its losses to write."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
 import torch
@@ -82,8 +83,16 @@ class Translation(Recipe):
         raise NotImplementedError
 
     def discriminator_losses(self, results: Named, step: Step) -> Named:
-        """Weighted scalars for the discriminators. Here the results have no gradients."""
-        raise NotImplementedError
+        """Weighted scalars for the discriminators. Here the results have no gradients.
+
+        By default, a discriminator named "a" or "b" tells that domain from `fake_a` or `fake_b`.
+        """
+        terms: Named = {}
+        for d in (domain for domain in "ab" if domain in self.discriminators):
+            terms |= self.discriminator_gan_loss(d, results[d], results[f"fake_{d}"], step)
+        if not terms:
+            raise NotImplementedError
+        return terms
 
     def pictures(self, results: Named) -> Mapping[str, Named]:
         """For each preview, its labelled rows of images in [-1, 1]."""
@@ -118,9 +127,8 @@ class Translation(Recipe):
 
     def fooling(self, name: str, fake: Tensor, step: Step, given: Tensor | None = None) -> Tensor:
         """Another name for `generator_gan_loss`, which calls it so that an override counts."""
-        scores = self._scores(
-            name, self._augmented(_concatenated(given, fake), step), fake.shape[1]
-        )
+        seen = self._augmented(_concatenated(given, fake), step)
+        scores = self._scores(name, seen, fake.shape[1])
         return self.config.weights.adversarial * self._summed_loss("generator", scores)
 
     def judging(
@@ -131,9 +139,8 @@ class Translation(Recipe):
         if pool := dict(self.pools.items()).get(name):
             fakes = pool.exchange(fakes, step.noise)  # type: ignore[operator]
         both = self._augmented(_concatenated(given, real), step), self._augmented(fakes, step)
-        scores = _in_one_pass(
-            self.discriminators[name], lambda x: self._scores(name, x, real.shape[1]), both
-        )
+        score = partial(self._scores, name, channels=real.shape[1])
+        scores = _in_one_pass(self.discriminators[name], score, both)
         weight = self.config.weights.discriminator
         sides = zip(("real", "fake"), scores, strict=True)
         return {f"{name}_{side}": weight * self._summed_loss(side, own) for side, own in sides}
@@ -149,7 +156,6 @@ class Translation(Recipe):
 
     def usual_rows(self, results: Named, source: str, target: str) -> Named:
         """Preview rows for whichever of `fake_b`, `cycle_a` and `same_b` exist, or in reverse."""
-        assert self.spec.domains is not None
         keys = {"input": source, "result": f"fake_{target}", "cycle": f"cycle_{source}"}
         keys |= {"target" if self.reads == "pairs" else f"real {target.upper()}": target}
         keys |= {"identity": f"same_{target}"}

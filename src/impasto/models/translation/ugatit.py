@@ -10,8 +10,8 @@ from torch.nn.functional import interpolate, softplus
 
 from impasto.core.errors import UserError
 from impasto.core.recipe import Step
-from impasto.core.settings import Tree, default
-from impasto.core.specs import Budget, DataSpec
+from impasto.core.settings import default
+from impasto.core.specs import DataSpec
 from impasto.models.translation import sizing
 from impasto.models.translation.cyclegan import CycleganRecipe, CycleWeights
 from impasto.models.translation.recipe import Discriminator, Named
@@ -31,6 +31,8 @@ class UgatitRecipe(CycleganRecipe):
         """A second one for each domain, which sees more of the picture."""
         weights: AttentionWeights = default({})
 
+    defaults = staticmethod(sizing.ugatit)
+
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec)
         if "attention" not in inspect.signature(self.model.a_to_b.forward).parameters:
@@ -38,21 +40,14 @@ class UgatitRecipe(CycleganRecipe):
                 f"model.network={config.model.network.type} has no attention, which this method "
                 "trains. Choose ugatit, or the recipe cyclegan."
             )
-        for domain in "ab":
-            self.add_discriminator(
-                f"global_{domain}", sees=domain, choice=config.global_discriminator
-            )
-
-    @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-        return sizing.ugatit(spec, budget, given)
+        for d in "ab":
+            self.add_discriminator(f"global_{d}", sees=d, choice=config.global_discriminator)
 
     def generate(self, a: Tensor, b: Tensor, step: Step) -> Named:
         there, back = self.model.a_to_b, self.model.b_to_a
         fake_b, same_b = self.together(there, a, self.like("a", b), attention=True)
-        fake_a, same_a, cycle_a = self.together(
-            back, b, self.like("b", a), fake_b[0], attention=True
-        )
+        inputs = b, self.like("b", a), fake_b[0]
+        fake_a, same_a, cycle_a = self.together(back, *inputs, attention=True)
         results = {"cycle_a": cycle_a[0], "cycle_b": there(fake_a[0])}
         passes = {"fake_a": fake_a, "fake_b": fake_b, "same_a": same_a, "same_b": same_b}
         for name, (images, logits, heat) in passes.items():
@@ -62,9 +57,8 @@ class UgatitRecipe(CycleganRecipe):
     def generator_losses(self, results: Named, step: Step) -> Named:
         terms = super().generator_losses(results, step)
         for d in "ab":
-            terms[f"adversarial_global_{d}"] = self.generator_gan_loss(
-                f"global_{d}", results[f"fake_{d}"], step
-            )
+            name, fake = f"global_{d}", results[f"fake_{d}"]
+            terms[f"adversarial_{name}"] = self.generator_gan_loss(name, fake, step)
             source, target = (results[f"{kind}_{d}_logits"].float() for kind in ("fake", "same"))
             entropy = softplus(-source).mean() + softplus(target).mean()
             terms[f"attention_{d}"] = self.config.weights.attention * entropy

@@ -1,23 +1,23 @@
 """Training a discrete VAE (Ramesh et al. 2021) through the Gumbel-softmax relaxation."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 from torch.nn.functional import linear, mse_loss, smooth_l1_loss
 
-from impasto.core import collectives, health
-from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
+from impasto.core import collectives
+from impasto.core.recipe import Batch, Loss, Phase, Sheet, Step
 from impasto.core.schedules import Exponential
 from impasto.core.seeds import Noise
-from impasto.core.settings import Settings, Tree, default
-from impasto.core.specs import Budget, DataSpec
-from impasto.models.tokenizers import validation as scores
+from impasto.core.settings import Settings, default
+from impasto.core.specs import DataSpec
 from impasto.models.tokenizers.dvae import sizing
 from impasto.models.tokenizers.dvae.gumbel import kl_from_uniform, relaxed_codes
 from impasto.models.tokenizers.dvae.model import Dvae
+from impasto.models.tokenizers.recipe import TokenizerRecipe
 from impasto.nn.augment import random_crop
 from impasto.nn.search import count_codes
 
@@ -47,7 +47,7 @@ class _Relaxation(NamedTuple):
     log_usage: Tensor
 
 
-class DvaeRecipe(Recipe):
+class DvaeRecipe(TokenizerRecipe):
     """A tokenizer with one grid of tokens: the Gumbel-softmax discrete VAE."""
 
     class Config(Settings):
@@ -65,19 +65,15 @@ class DvaeRecipe(Recipe):
         """Train on random squares of this side: cheaper steps, and more variety."""
 
     adjustable = ("temperature", "straight_through", "kl_weight", "balance", "crop")
-    score = "mse"
-    condition = "none"
+    collapse_remedy = "raise `balance`, lower the learning rate, or use model.logits=cosine"
     model: Dvae
+    defaults = staticmethod(sizing.defaults)
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
         self.config = config
         self.model = Dvae(config.model, spec)
         self.use = _CodeUsage(config.model.codes)
-
-    @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-        return sizing.defaults(spec, budget, given)
 
     def initialize(self, batch: Batch) -> None:
         self.model.pixels.start(batch["image"])
@@ -129,26 +125,12 @@ class DvaeRecipe(Recipe):
     def after_update(self, group: str, *, applied: bool) -> None:
         self.use.commit(applied=applied)
 
-    def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
-        return scores.measure(self.model, batch["image"])
-
-    def summarize(self, means: Mapping[str, Any]) -> Mapping[str, float]:
-        return scores.summarize(means)
-
-    def warnings(self, summary: Mapping[str, float]) -> Sequence[str]:
-        remedy = "raise `balance`, lower the learning rate, or use model.logits=cosine"
-        return list(scores.collapses(self.model, summary, remedy))
-
-    def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
-        return health.overfitting(rows, "mse", "set crop")
-
     def refit(self, batch: Batch, step: Step) -> None:
         self.model.detokenize(self.model.tokenize(self.model.padded(batch["image"])))
 
-    def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
-        images = batch["image"]
-        soft = self._relax(images, step.noise, step.values["temperature"]).output
-        return scores.sheets(self.model, images, soft=self.model.pixels.outward(soft))
+    def preview(self, batch: Batch, step: Step, **between: Tensor) -> Mapping[str, Sheet]:
+        soft = self._relax(batch["image"], step.noise, step.values["temperature"]).output
+        return super().preview(batch, step, soft=self.model.pixels.outward(soft), **between)
 
 
 class _CodeUsage(nn.Module):

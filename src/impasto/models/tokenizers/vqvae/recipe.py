@@ -1,24 +1,23 @@
 """Training a VQ-VAE-2."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
-from impasto.core import health
 from impasto.core.errors import UserError
-from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
-from impasto.core.settings import Settings, Tree, default
-from impasto.core.specs import Budget, DataSpec
-from impasto.models.tokenizers import validation as scores
+from impasto.core.recipe import Batch, Loss, Phase, Step
+from impasto.core.settings import Settings, default
+from impasto.core.specs import DataSpec
+from impasto.models.tokenizers.recipe import TokenizerRecipe
 from impasto.models.tokenizers.vqvae import sizing
 from impasto.models.tokenizers.vqvae.model import Vqvae
 from impasto.nn.augment import random_crop
 
 
-class VqvaeRecipe(Recipe):
+class VqvaeRecipe(TokenizerRecipe):
     """A tokenizer with several grids of tokens, coarse to fine: VQ-VAE-2."""
 
     class Config(Settings):
@@ -32,21 +31,18 @@ class VqvaeRecipe(Recipe):
         *("commitment", "crop"),
         *("model.quantizer.decay", "model.quantizer.patience"),
     )
-    score: ClassVar[str | None] = "mse"
-    condition = "none"
     model: Vqvae
+    defaults = staticmethod(sizing.defaults)
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
         self.config = config
         self.model = Vqvae(config.model, spec)
-        self._is_fsq = config.model.quantizer.type == "fsq"
-        if self._is_fsq and config.commitment != type(config).model_fields["commitment"].default:
+        is_fsq = config.model.quantizer.type == "fsq"
+        patience = "" if is_fsq else ", or model.quantizer.patience (but not to 0)"
+        self.collapse_remedy = f"lower the learning rate{patience}"
+        if is_fsq and config.commitment != type(config).model_fields["commitment"].default:
             raise UserError("commitment does nothing with model.quantizer=fsq. Leave it out.")
-
-    @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-        return sizing.defaults(spec, budget, given)
 
     def initialize(self, batch: Batch) -> None:
         model = self.model
@@ -81,22 +77,5 @@ class VqvaeRecipe(Recipe):
             for quantizer in self.model.quantizers:
                 quantizer.commit(applied=applied)
 
-    def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
-        return scores.measure(self.model, batch["image"])
-
-    def summarize(self, means: Mapping[str, Any]) -> Mapping[str, float]:
-        return scores.summarize(means)
-
-    def warnings(self, summary: Mapping[str, float]) -> Sequence[str]:
-        remedy = "lower the learning rate"
-        remedy += "" if self._is_fsq else ", or model.quantizer.patience (but not to 0)"
-        return list(scores.collapses(self.model, summary, remedy))
-
-    def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
-        return health.overfitting(rows, "mse", "set crop")
-
     def refit(self, batch: Batch, step: Step) -> None:
         self.model.decoders[0](self.model.quantize(self.model.padded(batch["image"]))[1])
-
-    def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
-        return scores.sheets(self.model, batch["image"])

@@ -10,8 +10,8 @@ from impasto.core import health
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
 from impasto.core.recipe import Batch, Loss, Phase, Row, Step
-from impasto.core.settings import Choice, Settings, Tree, default, one_of
-from impasto.core.specs import Budget, DataSpec
+from impasto.core.settings import Choice, Settings, default, one_of
+from impasto.core.specs import DataSpec
 from impasto.models.tokenizers.vqvae import sizing
 from impasto.models.tokenizers.vqvae.adaptive_weight import LossWithGradient
 from impasto.models.tokenizers.vqvae.recipe import VqvaeRecipe
@@ -52,6 +52,7 @@ class VqganRecipe(VqvaeRecipe):
 
     adjustable = (*VqvaeRecipe.adjustable, "adversarial", "perceptual")
     config: Config
+    defaults = staticmethod(sizing.adversarial_defaults)
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec)
@@ -66,10 +67,6 @@ class VqganRecipe(VqvaeRecipe):
             raise UserError(
                 "perceptual.weight does nothing without a perceptual.backbone. Name one."
             )
-
-    @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-        return sizing.adversarial_defaults(spec, budget, given)
 
     def planned(self, steps: int) -> None:
         start, ramp = self.config.adversarial.start, self.config.adversarial.ramp_steps
@@ -106,22 +103,18 @@ class VqganRecipe(VqvaeRecipe):
         terms |= {name: loss.term() for name, loss in reconstruction.items()}
         if not (weight := step.values["adversarial_weight"]):
             return Loss(terms)
-        adversarial = LossWithGradient(
-            lambda x: self.objective.generator(self._score(x)), output, weight
-        )
+        per_score = self.objective.generator
+        adversarial = LossWithGradient(lambda x: per_score(self._score(x)), output, weight)
         if not self.config.adversarial.adaptive:
             return Loss(terms | {"adversarial": adversarial.term()})
         scale = adversarial.scale_to_match(reconstruction.values())
-        return Loss(
-            terms | {"adversarial": adversarial.term(scale)}, {"adaptive_weight": scale.mean()}
-        )
+        terms["adversarial"] = adversarial.term(scale)
+        return Loss(terms, {"adaptive_weight": scale.mean()})
 
     def _discriminator_loss(self, batch: Batch, step: Step) -> Loss:
         real, fake = (self._score(step.kept(name)) for name in ("real", "fake"))
-        return Loss(
-            self.objective.discriminator_terms(real, fake),
-            metrics={"real_score": real.mean(), "fake_score": fake.mean()},
-        )
+        metrics = {"real_score": real.mean(), "fake_score": fake.mean()}
+        return Loss(self.objective.discriminator_terms(real, fake), metrics)
 
     def _score(self, images: Tensor) -> Tensor:
         return self.discriminator(images, Condition()).float()

@@ -10,6 +10,9 @@ from torch.nn.functional import avg_pool2d, conv2d, interpolate, pad, pixel_shuf
 from impasto.nn.convolutions import PointConv, conv3
 from impasto.nn.norms import GroupNorm, modulate
 
+Shape = tuple[int, int, int]
+"""The channels, height and width of one picture."""
+
 
 def zero_(layer: nn.Module) -> None:
     """Make a layer output zeros, so that the branch which it ends starts switched off."""

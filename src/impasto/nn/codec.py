@@ -69,11 +69,8 @@ class TokenCodec:
 
     def __init__(self, spec: DataSpec, tokenizer: Tokenizer) -> None:
         self.spec, self.tokenizer = spec, tokenizer
-        self.levels, self.codebook, self.embed = (
-            tokenizer.levels,
-            tokenizer.codebook,
-            tokenizer.embed,
-        )
+        self.levels = tokenizer.levels
+        self.codebook, self.embed = tokenizer.codebook, tokenizer.embed
 
     def encode(self, batch: Mapping[str, Any]) -> Tokens:
         """A batch's tokens. A PyTorch dataset may have random transforms, so its are not cached."""
@@ -91,31 +88,52 @@ class TokenCodec:
 
 
 class CodeVectorCodec(Codec):
-    """A tokenizer's code vectors as continuous latents (Rombach et al. 2022)."""
+    """A tokenizer's code vectors as continuous latents (Rombach et al. 2022).
+
+    The vectors of all levels are stacked on the finest grid, and brought to one scale.
+    """
 
     def __init__(self, spec: DataSpec) -> None:
         super().__init__(spec)
-        self.tokenizer, self.latents = build_tokenizer(spec), Latents(self.shape[0])
+        self.tokenizer = build_tokenizer(spec)
+        self.latents: Any = nn.Module()  # holds each channel's statistics for the model to store
+        for name in ("mean", "scale", "limit"):
+            self.latents.register_buffer(name, torch.zeros(self.shape[0], 1, 1))
 
     @property
     def limit(self) -> Tensor:
         return self.latents.limit
 
     def initialize(self, batch: Mapping[str, Any]) -> None:
-        self.latents.start(self.tokenizer, self._tokens(batch))
+        if not self.latents.scale.any():
+            spread, mean = torch.std_mean(self._vectors(batch), (0, 2, 3), correction=0)
+            # The floor keeps a channel that hardly varies from being blown up into noise.
+            spread = spread.clamp(min=0.1 * float(spread.max()) + 1e-6)
+            self.latents.mean.copy_(mean[:, None, None])
+            self.latents.scale.copy_(spread[:, None, None] / _SPREAD)
+            self.latents.limit.copy_(self.encode(batch).abs().amax((0, 2, 3))[:, None, None])
 
     def encode(self, batch: Mapping[str, Any]) -> Tensor:
-        return self.latents.encode(self.tokenizer, self._tokens(batch))
+        return (self._vectors(batch) - self.latents.mean) / self.latents.scale
 
     def decode(self, latents: Tensor) -> Tensor:
-        _, height, width = self.spec.shape
-        return self.latents.decode(self.tokenizer, latents)[:, :, :height, :width]
+        """Images, through the nearest codes: the decoder has never seen anything else."""
+        levels, tokens = self.tokenizer.levels, []
+        stacked = latents * self.latents.scale + self.latents.mean
+        for n, part in enumerate(stacked.split([level.width for level in levels], 1)):
+            vectors = avg_pool2d(part, levels[n].stride // levels[0].stride).permute(0, 2, 3, 1)
+            nearest = nearest_codes(vectors.flatten(0, 2), self.tokenizer.codebook(n))
+            tokens.append(nearest.view(vectors.shape[:3]))
+        images = self.tokenizer.detokenize(tokens)[:, :, : self.spec.height, : self.spec.width]
+        return images + 0 * latents.sum()  # tokens alone would hide a NaN
 
     def encode_mask(self, mask: Tensor) -> Tensor:
         return max_pool2d(self.tokenizer.padded(mask.float()), self.tokenizer.levels[0].stride) > 0
 
-    def _tokens(self, batch: Mapping[str, Any]) -> Tokens:
-        return TokenCodec(self.spec, self.tokenizer).encode(batch)
+    def _vectors(self, batch: Mapping[str, Any]) -> Tensor:
+        tokens = TokenCodec(self.spec, self.tokenizer).encode(batch)
+        vectors = (self.tokenizer.embed(level, number) for number, level in enumerate(tokens))
+        return torch.cat([interpolate(level, tokens[0].shape[1:]) for level in vectors], 1)
 
 
 def attach_codec(model: Model) -> Codec:
@@ -124,45 +142,3 @@ def attach_codec(model: Model) -> Codec:
     for name in ("tokenizer", "latents"):
         model.add_module(name, getattr(codec, name, None))
     return codec
-
-
-class Latents(nn.Module):
-    """Every level's vectors, stacked on the finest grid and brought to one scale."""
-
-    mean: Tensor
-    scale: Tensor
-    limit: Tensor
-
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        for name in ("mean", "scale", "limit"):
-            self.register_buffer(name, torch.zeros(channels, 1, 1))
-
-    def start(self, tokenizer: Tokenizer, tokens: Tokens) -> None:
-        """Measure each channel on training data, unless that has been done."""
-        if not self.scale.any():
-            vectors = _stacked(tokenizer, tokens)
-            spread, mean = torch.std_mean(vectors, (0, 2, 3), correction=0)
-            self.mean.copy_(mean[:, None, None])
-            # The floor keeps a channel that hardly varies from being blown up into noise.
-            self.scale.copy_(spread.clamp(min=0.1 * float(spread.max()) + 1e-6)[:, None, None])
-            self.scale.div_(_SPREAD)
-            self.limit.copy_(self.encode(tokenizer, tokens).abs().amax((0, 2, 3))[:, None, None])
-
-    def encode(self, tokenizer: Tokenizer, tokens: Tokens) -> Tensor:
-        return (_stacked(tokenizer, tokens) - self.mean) / self.scale
-
-    def decode(self, tokenizer: Tokenizer, latents: Tensor) -> Tensor:
-        """Images, through the nearest codes: the decoder has never seen anything else."""
-        levels, tokens = tokenizer.levels, []
-        parts = (latents * self.scale + self.mean).split([level.width for level in levels], 1)
-        for number, (level, part) in enumerate(zip(levels, parts, strict=True)):
-            vectors = avg_pool2d(part, level.stride // levels[0].stride).permute(0, 2, 3, 1)
-            nearest = nearest_codes(vectors.flatten(0, 2), tokenizer.codebook(number))
-            tokens.append(nearest.view(vectors.shape[:3]))
-        return tokenizer.detokenize(tokens) + 0 * latents.sum()  # tokens alone would hide a NaN
-
-
-def _stacked(tokenizer: Tokenizer, tokens: Tokens) -> Tensor:
-    vectors = (tokenizer.embed(level, number) for number, level in enumerate(tokens))
-    return torch.cat([interpolate(level, tokens[0].shape[1:]) for level in vectors], 1)

@@ -62,12 +62,9 @@ class FrozenNetwork(nn.Module):
     def loading(self) -> Iterator[Any]:
         """Gives the transformers package, kept quiet. Any failure inside becomes a `UserError`."""
         transformers = require("transformers", extra="hub", purpose=self.role.purpose)
-        logging = transformers.logging
-        verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-        logging.set_verbosity_error()
-        logging.disable_progress_bar()
         try:
-            yield transformers
+            with quietly(transformers.logging):
+                yield transformers
         except UserError:
             raise
         except Exception as error:  # files, HTTP and unknown architectures have their own kinds
@@ -81,10 +78,6 @@ class FrozenNetwork(nn.Module):
                 f"{self.role.purpose} needs the model {self.name}, which cannot be loaded: "
                 f"{first_line(error)}. {way_out}: {self.role.setting}."
             ) from error
-        finally:
-            logging.set_verbosity(verbosity)
-            if bars:
-                logging.enable_progress_bar()
 
 
 class VisionNetwork(FrozenNetwork):
@@ -175,3 +168,17 @@ def _check_fingerprint(module: Any, state: dict[str, Any], prefix: str, *_: obje
                 "Or choose a new --out, with train.init=RUN to go on from this run's model."
             )
     state.update(module.network.state_dict(prefix=f"{prefix}network."))
+
+
+@contextmanager
+def quietly(logging: Any) -> Iterator[None]:
+    """Silence a Hugging Face library, given its `logging` module."""
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

@@ -22,6 +22,7 @@ Widths = Annotated[tuple[Width, ...], Field(min_length=1, max_length=MOST_HALVIN
 Patch = Annotated[int, Field(gt=0, le=512)]
 Steps = Annotated[int, Field(gt=0, le=MOST_STEPS)]
 Repeats = Annotated[int, Field(gt=0, le=MOST_REPEATS)]
+Dropout = Annotated[float, Field(ge=0, lt=1)]
 
 
 def require_at_most(name: str, value: int, most: int) -> None:

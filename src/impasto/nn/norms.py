@@ -40,19 +40,15 @@ class GroupNorm(nn.GroupNorm):
         return super().forward(input)
 
 
-def instance_norm(width: int) -> nn.Module:
-    """Instance norm as a group for each channel, which is faster than `nn.InstanceNorm2d`.
+def named_norm(kind: Norm, width: int) -> nn.Module:
+    """Build a norm by name. Instance norm is a group for each channel, as that is faster.
 
     Its channels-last CPU kernel is ten times slower, so networks with many keep the plain layout.
     """
-    return nn.GroupNorm(width, width, affine=False)
-
-
-def named_norm(kind: Norm, width: int) -> nn.Module:
     if kind == "group":
         return nn.GroupNorm(1, width)
     if kind == "instance":
-        return instance_norm(width)
+        return nn.GroupNorm(width, width, affine=False)
     return nn.BatchNorm2d(width) if kind == "batch" else nn.Identity()
 
 

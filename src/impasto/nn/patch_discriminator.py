@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
 from impasto.core.settings import Settings
-from impasto.nn.blocks import Blur
+from impasto.nn.blocks import Blur, Shape
 from impasto.nn.convolutions import Conv
 from impasto.nn.limits import Halvings, Width
 from impasto.nn.norms import named_norm
@@ -31,9 +31,7 @@ class PatchDiscriminator(nn.Module):
         antialias: bool = False
         """Halve by a blur in place of a stride, at four times the cost."""
 
-    def __init__(
-        self, config: Config, *, shape: tuple[int, int, int], condition: ConditionSpec
-    ) -> None:
+    def __init__(self, config: Config, *, shape: Shape, condition: ConditionSpec) -> None:
         super().__init__()
         condition.require("grid", network="The patch discriminator")
         require_side(shape, 3 * 2**config.layers, f"layers={config.layers}")
@@ -58,7 +56,7 @@ class PatchDiscriminator(nn.Module):
         return self.body(x)[:, 0]
 
 
-def require_side(shape: tuple[int, int, int], least: int, sizes: str) -> None:
+def require_side(shape: Shape, least: int, sizes: str) -> None:
     if min(shape[1:]) < least:
         raise UserError(
             f"A patch discriminator with {sizes} needs images of {least} pixels or more, but "

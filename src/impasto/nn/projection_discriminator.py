@@ -10,7 +10,7 @@ from torch.nn.functional import leaky_relu, pixel_unshuffle
 
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.settings import Settings
-from impasto.nn.blocks import pad_to_multiple
+from impasto.nn.blocks import Shape, pad_to_multiple
 from impasto.nn.convolutions import Conv, conv3
 from impasto.nn.limits import BlocksOrZero, Patch, Widths
 from impasto.nn.spectral import add_spectral_norms
@@ -34,9 +34,7 @@ class ProjectionDiscriminator(nn.Module):
         variety_group: PositiveInt = 4
         """Show it the spread within groups of this many images, against mode collapse; 1 is off."""
 
-    def __init__(
-        self, config: Config, *, shape: tuple[int, int, int], condition: ConditionSpec
-    ) -> None:
+    def __init__(self, config: Config, *, shape: Shape, condition: ConditionSpec) -> None:
         super().__init__()
         condition.require("vector", network="The projection discriminator")
         self.config = config

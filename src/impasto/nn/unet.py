@@ -14,7 +14,7 @@ from impasto.core.settings import Settings
 from impasto.nn.attention import AttentionBlock, TransformerBlock
 from impasto.nn.blocks import PatchOutput, ResidualBlock, pad_to_multiple, time_features, zero_
 from impasto.nn.convolutions import Conv, EnlargingConv, PointConv, conv3
-from impasto.nn.limits import MOST_HALVINGS, MOST_WIDTH, Blocks, Patch, Width
+from impasto.nn.limits import MOST_HALVINGS, MOST_WIDTH, Blocks, Dropout, Patch, Width
 from impasto.nn.norms import GroupNorm
 
 Multiplier = Annotated[int | float, Field(gt=0, le=64)]
@@ -52,7 +52,7 @@ class UNet(nn.Module):
         """Groups of each group norm."""
         modulation: Literal["scale_shift", "add"] = "scale_shift"
         """How time and class enter a block."""
-        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+        dropout: Dropout = 0.0
         """Dropout inside residual blocks."""
         zero_init: bool = True
         """Start every residual branch, and the output, at zero."""

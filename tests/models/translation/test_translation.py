@@ -18,11 +18,11 @@ import impasto
 from impasto.core.seeds import Noise, forked
 from impasto.data.pixels import decoding
 from impasto.engine.validator import Validator
+from impasto.models.translation.cut import choose_places, patch_nce
 from impasto.models.translation.image_pool import ImagePool
 from impasto.models.translation.networks.blocks import conv
 from impasto.models.translation.networks.resnet import Resnet
 from impasto.models.translation.networks.unet import PairedUNet
-from impasto.models.translation.patch_nce import choose_places, patch_nce
 from impasto.nn import tiling
 from impasto.nn.norms import AdaptiveLayerInstanceNorm
 from impasto.storage.pictures import save_deep_png

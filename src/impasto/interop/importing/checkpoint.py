@@ -118,22 +118,3 @@ class Converted:
 
     def add_helper(self, name: str, network: nn.Module, key_map: KeyMap) -> None:
         self.helpers[name] = remap(network, key_map)
-
-
-def stored_size(settings: Mapping[str, Any], key: str) -> int | None:
-    """A positive whole number from a sidecar file, if it has that key."""
-    if (value := settings.get(key)) is None:
-        return None
-    if not re.fullmatch(r"[1-9]\d{0,5}", str(value)):
-        raise Mismatch(f"the settings beside it say {key}: {value}, which is no size")
-    return int(value)
-
-
-def require_same_run(settings: Mapping[str, Any], found: Mapping[str, Any]) -> None:
-    """Refuse a sidecar file from another run: it would bring that run's heads or padding."""
-    for key, value in found.items():
-        if settings.get(key, value) != value:
-            raise Mismatch(
-                f"the settings beside it say {key}: {settings[key]}, where its tensors say "
-                f"{value}, so the two are not from one run"
-            )

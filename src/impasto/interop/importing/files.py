@@ -5,6 +5,7 @@ import pickle
 import re
 import warnings
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from impasto.core.errors import UserError
+from impasto.interop.importing.state_dicts import Mismatch
 from impasto.storage.text_files import decode_text
 
 _LARGEST_SIDECAR = 2**20
@@ -125,3 +127,22 @@ def read_sidecar(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise UserError(f"{path} holds no table of settings. Restore it from a copy.")
     return content
+
+
+def stored_size(settings: Mapping[str, Any], key: str) -> int | None:
+    """A positive whole number from a sidecar file, if it has that key."""
+    if (value := settings.get(key)) is None:
+        return None
+    if not re.fullmatch(r"[1-9]\d{0,5}", str(value)):
+        raise Mismatch(f"the settings beside it say {key}: {value}, which is no size")
+    return int(value)
+
+
+def require_same_run(settings: Mapping[str, Any], found: Mapping[str, Any]) -> None:
+    """Refuse a sidecar file from another run: it would bring that run's heads or padding."""
+    for key, value in found.items():
+        if settings.get(key, value) != value:
+            raise Mismatch(
+                f"the settings beside it say {key}: {settings[key]}, where its tensors say "
+                f"{value}, so the two are not from one run"
+            )

@@ -1,7 +1,6 @@
 """Export as a pipeline folder for Hugging Face's diffusers: a UNet2DModel and a scheduler."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +11,9 @@ from impasto.core.errors import ImpastoError, UserError
 from impasto.core.extras import require
 from impasto.core.notices import notice
 from impasto.core.seeds import Noise, forked
-from impasto.models.diffusion.diffusers_names import (
-    MODULATIONS,
-    PREDICTIONS,
-    SCHEDULES,
-    layer_names,
-)
+from impasto.models.diffusion import diffusers_names as theirs
 from impasto.models.diffusion.model import Diffusion
+from impasto.nn.frozen import quietly
 from impasto.nn.processes import Ddpm
 from impasto.nn.unet import UNet
 
@@ -36,7 +31,7 @@ def write(model: Diffusion, folder: Path) -> str:
     diffusers = require("diffusers", extra="diffusers", purpose="--format diffusers")
     kind = "DDPM" if model.config.sampling.sampler.startswith("ddpm") else "DDIM"
     pipeline = getattr(diffusers, f"{kind}Pipeline")
-    with forked(), _quietly(diffusers):
+    with forked(), quietly(diffusers.utils.logging):
         scheduler = getattr(diffusers, f"{kind}Scheduler")(**_scheduler_settings(model, kind))
         pipeline(unet=as_unet(model), scheduler=scheduler).save_pretrained(folder)
         _check(model, pipeline.from_pretrained(folder, low_cpu_mem_usage=False))
@@ -73,11 +68,7 @@ def _obstacles(model: Diffusion) -> Iterator[str]:
         yield "its network is your own class"
         return
     config = model.network.config
-    needed: dict[str, list[Any]] = {
-        "patch": [1],
-        "skips": ["block"],
-        "attention": ["plain", "none"],
-    }
+    needed: dict[str, Any] = {"patch": [1], "skips": ["block"], "attention": ["plain", "none"]}
     for key, values in needed.items():
         if (found := getattr(config, key)) not in values:
             yield f"its model.network.{key} is {found}, not {values[0]}"
@@ -91,7 +82,7 @@ def _obstacles(model: Diffusion) -> Iterator[str]:
 
 
 def _their_name(names: dict[str, str], ours: str) -> str:
-    return next(theirs for theirs, name in names.items() if name == ours)
+    return next(key for key, name in names.items() if name == ours)
 
 
 def _head_widths(config: UNet.Config) -> set[int]:
@@ -117,7 +108,7 @@ def _network_settings(model: Diffusion) -> dict[str, Any]:
         # Unless told, it leaves this norm out of the middle of a network with scale_shift.
         "attn_norm_num_groups": config.groups,
         "norm_eps": config.norm_eps,
-        "resnet_time_scale_shift": _their_name(MODULATIONS, config.modulation),
+        "resnet_time_scale_shift": _their_name(theirs.MODULATIONS, config.modulation),
         "dropout": config.dropout,
         "downsample_padding": config.downsample_padding,
         "flip_sin_to_cos": True,
@@ -127,7 +118,7 @@ def _network_settings(model: Diffusion) -> dict[str, Any]:
 
 def _weights(network: UNet, blank: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     """Our weights under their names. Where our attention has no biases, theirs are zero."""
-    ours, names, weights = network.state_dict(), layer_names(network.config), {}
+    ours, names, weights = network.state_dict(), theirs.layer_names(network.config), {}
     for key, tensor in blank.items():
         layer, _, kind = key.rpartition(".")
         weights[key] = ours.get(f"{names[layer]}.{kind}", torch.zeros_like(tensor))
@@ -142,8 +133,8 @@ def _scheduler_settings(model: Diffusion, kind: str) -> dict[str, Any]:
         "num_train_timesteps": process.timesteps,
         "beta_start": process.betas[0],
         "beta_end": process.betas[1],
-        "beta_schedule": _their_name(SCHEDULES, process.schedule),
-        "prediction_type": _their_name(PREDICTIONS, process.prediction),
+        "beta_schedule": _their_name(theirs.SCHEDULES, process.schedule),
+        "prediction_type": _their_name(theirs.PREDICTIONS, process.prediction),
         "timestep_spacing": process.spacing,
         "clip_sample": sampling.clip,
     } | ({"variance_type": variance} if kind == "DDPM" else {})
@@ -168,17 +159,3 @@ def _check(model: Diffusion, pipeline: Any) -> None:
             "written. Try another version of diffusers, or --format onnx."
         )
     notice(f"In diffusers, the pipeline agrees with the model to {difference:.1g}.")
-
-
-@contextmanager
-def _quietly(diffusers: Any) -> Iterator[None]:
-    logging = diffusers.utils.logging
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()

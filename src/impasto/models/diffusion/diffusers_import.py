@@ -10,16 +10,11 @@ from impasto.core.errors import UserError, listed
 from impasto.core.extras import require
 from impasto.core.settings import Tree, validate
 from impasto.core.specs import DataSpec
-from impasto.interop.importing.checkpoint import Checkpoint, Converted, stored_size
-from impasto.interop.importing.files import read_sidecar
+from impasto.interop.importing.checkpoint import Checkpoint, Converted
+from impasto.interop.importing.files import read_sidecar, stored_size
 from impasto.interop.importing.formats import Format
 from impasto.interop.importing.state_dicts import KeyMap, Mismatch, StateDict
-from impasto.models.diffusion.diffusers_names import (
-    MODULATIONS,
-    PREDICTIONS,
-    SCHEDULES,
-    layer_names,
-)
+from impasto.models.diffusion import diffusers_names as theirs
 from impasto.nn.unet import UNet
 from impasto.storage.hub import first_line
 
@@ -70,9 +65,9 @@ def _convert(checkpoint: Checkpoint) -> Converted:
         raise Mismatch(f"it draws {channels} channels, where a picture has 1, 3 or 4")
 
     config = {"network": {"type": "unet", **network}, **_noise(checkpoint)}
-    names = {k: f"network.{v}" for k, v in layer_names(validate(UNet.Config, network)).items()}
-    classes = _classes(weights, names)
-    if classes:
+    layers = theirs.layer_names(validate(UNet.Config, network))
+    names = {key: f"network.{ours}" for key, ours in layers.items()}
+    if classes := _classes(weights, names):
         width = weights.size("class_embedding.weight", 1)
         config["conditioner"] = {"width": width, "dropout": 0, "guidance": 1}
     height, width = checkpoint.size(_sample_size(settings), usual=32)
@@ -114,10 +109,8 @@ def _network(weights: StateDict, settings: dict[str, Any]) -> Tree:
     attending = weights.numbers("down_blocks.#.attentions.")
     if attending != sorted(levels[-1] - n for n in weights.numbers("up_blocks.#.attentions.")):
         raise Mismatch("it attends on other levels on its way up than on its way down")
-    groups, attends = (
-        stored_size(settings, "norm_num_groups") or 32,
-        weights.has(r".*\.attentions\."),
-    )
+    groups = stored_size(settings, "norm_num_groups") or 32
+    attends = weights.has(r".*\.attentions\.")
     _require(settings, {"block_out_channels": widths})
     if settings.get("attn_norm_num_groups") is not None:
         _require(settings, {"attn_norm_num_groups": groups})
@@ -132,7 +125,7 @@ def _network(weights: StateDict, settings: dict[str, Any]) -> Tree:
         "heads": 1,
         "head_width": settings.get("attention_head_dim", 8) if attends else None,
         "groups": groups,
-        "modulation": _one_of(settings, "resnet_time_scale_shift", MODULATIONS),
+        "modulation": _one_of(settings, "resnet_time_scale_shift", theirs.MODULATIONS),
         "dropout": settings.get("dropout", 0.0),
         "zero_init": False,
         "norm_eps": settings.get("norm_eps", 1e-5),
@@ -168,11 +161,11 @@ def _noise(checkpoint: Checkpoint) -> Tree:
     if not re.fullmatch(_SCHEDULERS, kind := str(settings.get("_class_name", "DDPMScheduler"))):
         raise Mismatch(f"its {kind} does not add noise as DDPM does")
     _require(settings, _FIXED_NOISE)
-    is_old_x0 = settings.get("predict_epsilon") is False and "prediction_type" not in settings
+    old_x0 = {"prediction_type": "sample"} if settings.get("predict_epsilon") is False else {}
     process: Tree = {
         "type": "ddpm",
-        "schedule": _one_of(settings, "beta_schedule", SCHEDULES),
-        "prediction": "x0" if is_old_x0 else _one_of(settings, "prediction_type", PREDICTIONS),
+        "schedule": _one_of(settings, "beta_schedule", theirs.SCHEDULES),
+        "prediction": _one_of(old_x0 | settings, "prediction_type", theirs.PREDICTIONS),
         "timesteps": stored_size(settings, "num_train_timesteps") or 1000,
         "spacing": "trailing",
     }

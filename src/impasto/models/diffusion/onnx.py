@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from impasto.interop.onnx import graphs
-from impasto.interop.onnx.denoisers import LEVEL_PORTS, batched_level, schedule
-from impasto.interop.onnx.graphs import Graph, Port, port
+from impasto.interop.onnx.graphs import LEVEL_PORTS, Graph, Port, batched_level, port, schedule
 from impasto.interop.onnx.usage import Sampling
 from impasto.interop.onnx.writer import write_graphs
 from impasto.models.diffusion.model import Diffusion

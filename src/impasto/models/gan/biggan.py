@@ -12,6 +12,7 @@ from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
 from impasto.core.settings import Settings
 from impasto.nn.attention import NonLocal
+from impasto.nn.blocks import Shape
 from impasto.nn.convolutions import PointConv, conv3
 from impasto.nn.limits import MOST_WIDTH
 from impasto.nn.norms import modulate
@@ -38,7 +39,7 @@ class _Config(Settings):
     spectral_norm: bool = True
     """Bound the gain of every layer."""
 
-    def plan(self, shape: tuple[int, int, int]) -> tuple[dict[int, int], int | None]:
+    def plan(self, shape: Shape) -> tuple[dict[int, int], int | None]:
         """The width for each side of a grid, coarsest first; and the side that has attention."""
         _, height, side = shape
         if height != side or side not in _MULTIPLIERS:
@@ -66,7 +67,7 @@ class DeepGenerator(nn.Module):
         config: Config,
         *,
         noise_width: int,
-        shape: tuple[int, int, int],
+        shape: Shape,
         condition: ConditionSpec,
     ) -> None:
         super().__init__()
@@ -98,9 +99,7 @@ class DeepDiscriminator(nn.Module):
     class Config(_Config):
         pass
 
-    def __init__(
-        self, config: Config, *, shape: tuple[int, int, int], condition: ConditionSpec
-    ) -> None:
+    def __init__(self, config: Config, *, shape: Shape, condition: ConditionSpec) -> None:
         super().__init__()
         condition.require("vector", network="The BigGAN-deep discriminator")
         widths, attention = config.plan(shape)

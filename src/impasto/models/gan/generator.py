@@ -9,7 +9,7 @@ from torch.nn.functional import leaky_relu
 
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.settings import Settings
-from impasto.nn.blocks import PatchOutput, zero_
+from impasto.nn.blocks import PatchOutput, Shape, zero_
 from impasto.nn.convolutions import EnlargingConv, conv3
 from impasto.nn.limits import BlocksOrZero, Patch, Widths
 from impasto.nn.norms import modulate
@@ -36,7 +36,7 @@ class Generator(nn.Module):
         config: Config,
         *,
         noise_width: int,
-        shape: tuple[int, int, int],
+        shape: Shape,
         condition: ConditionSpec,
     ) -> None:
         super().__init__()

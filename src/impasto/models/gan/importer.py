@@ -7,7 +7,8 @@ import torch
 from impasto.core.condition import ConditionSpec
 from impasto.core.settings import validate
 from impasto.core.specs import DataSpec, TextSpec
-from impasto.interop.importing.checkpoint import Checkpoint, Converted, require_same_run
+from impasto.interop.importing.checkpoint import Checkpoint, Converted
+from impasto.interop.importing.files import require_same_run
 from impasto.interop.importing.formats import TRAINING_ONLY, Format
 from impasto.interop.importing.state_dicts import KeyMap, StateDict
 from impasto.models.gan.biggan import DeepDiscriminator

@@ -15,14 +15,8 @@ from impasto.core.seeds import Noise
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec
 from impasto.core.text import Prompt
-from impasto.models.gan import GanFamily
-from impasto.models.gan.noise_priors import (
-    NoisePrior,
-    blend_normals,
-    from_normal,
-    path_weights,
-    truncate,
-)
+from impasto.models.gan import GanFamily, noise_priors
+from impasto.models.gan.noise_priors import blend_normals, from_normal, path_weights, truncate
 from impasto.nn.conditioners.registry import ConditionerSettings, build_conditioner
 from impasto.nn.limits import MOST_FRAMES, Width, require_at_most
 
@@ -33,7 +27,7 @@ class Gan(Model):
         """residual, biggan_deep, or your own class."""
         noise_width: Width = 64
         """Width of the noise vector."""
-        noise: NoisePrior = "normal"
+        noise: noise_priors.NoisePrior = "normal"
         """normal; censored_normal, with negatives at 0; uniform, from -1 to 1; or bernoulli."""
         unit_noise: bool = False
         """Scale each noise vector to length 1."""

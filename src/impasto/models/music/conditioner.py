@@ -1,10 +1,9 @@
 """Conditioning on chords, rhythm, texture and melody: as channels, or as a token to attend to."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Literal
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, pad
 
@@ -16,7 +15,7 @@ from impasto.core.settings import Settings, default
 from impasto.core.specs import DataSpec
 from impasto.data.midi.metre import Metre
 from impasto.models.music.encoders import SequenceEncoder, TextureEncoder
-from impasto.nn.limits import Width
+from impasto.nn.limits import Dropout, Width
 
 Fields = Mapping[str, Tensor]
 """`chords` (B, T, 36); `rhythm` (B, T), -1 where free; and rolls of `texture` and `melody`."""
@@ -43,7 +42,7 @@ class MusicSettings(Settings):
     form: Literal["channels", "attention", "raw", "fgg"] = "channels"
     """Input channels; codes by cross-attention, as in Polyffusion; raw, which is the same without
     an encoder; or FGG's own channels."""
-    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    dropout: Dropout = 0.1
     """Share of training examples whose conditions are withheld. Guidance needs some."""
     chords: Code = default({})
     texture: TextureCode = default({})

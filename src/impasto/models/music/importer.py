@@ -11,12 +11,8 @@ from pydantic import PositiveInt
 
 from impasto.core.settings import Tree
 from impasto.core.specs import DataSpec, RollSpec
-from impasto.interop.importing.checkpoint import (
-    Checkpoint,
-    Converted,
-    require_same_run,
-    stored_size,
-)
+from impasto.interop.importing.checkpoint import Checkpoint, Converted
+from impasto.interop.importing.files import require_same_run, stored_size
 from impasto.interop.importing.formats import Format
 from impasto.interop.importing.state_dicts import KeyMap, Mismatch, StateDict
 

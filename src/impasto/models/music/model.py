@@ -20,9 +20,8 @@ from impasto.data.midi.chords import Chords
 from impasto.data.midi.metre import Metre
 from impasto.models.music import MusicFamily
 from impasto.models.music.conditioner import Fields, MusicConditioner, MusicSettings
-from impasto.models.music.control import Control
 from impasto.models.music.denoising import Output, RollDenoiser
-from impasto.models.music.request import Request, checked_roll
+from impasto.models.music.request import Control, Request, checked_roll
 from impasto.nn.limits import Repeats, Steps
 from impasto.nn.processes import Ddpm, Level, Process
 from impasto.nn.samplers import guided, repaint, sampler_named

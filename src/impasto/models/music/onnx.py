@@ -7,8 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from impasto.interop.onnx.denoisers import LEVEL_PORTS, batched_level, schedule
-from impasto.interop.onnx.graphs import Graph, Port, alternating, port
+from impasto.interop.onnx.graphs import (
+    LEVEL_PORTS,
+    Graph,
+    Port,
+    alternating,
+    batched_level,
+    port,
+    schedule,
+)
 from impasto.interop.onnx.stand_ins import StandIns
 from impasto.interop.onnx.usage import Sampling
 from impasto.interop.onnx.writer import write_graphs

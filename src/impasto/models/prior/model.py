@@ -5,14 +5,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    PositiveInt,
-    TypeAdapter,
-    ValidationInfo,
-    field_validator,
-)
+import pydantic
+from pydantic import Field, NonNegativeFloat, PositiveInt, ValidationInfo, field_validator
 from torch import Tensor, nn
 
 from impasto.core.errors import UserError
@@ -57,7 +51,7 @@ class Prior(Model):
         def _check(cls, levels: dict[str, Tree], info: ValidationInfo) -> dict[str, Tree]:
             if levels and {"network", "context"} <= info.data.keys():
                 tables = {name: _merged(info.data, changes) for name, changes in levels.items()}
-                adapter = TypeAdapter(dict[str, LevelPrior.Config])
+                adapter = pydantic.TypeAdapter(dict[str, LevelPrior.Config])
                 adapter.validate_python(tables, context=info.context)
             return levels
 

@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import islice, product
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import pad, scaled_dot_product_attention
 
@@ -19,7 +18,7 @@ from impasto.models.prior.gated import GatedBlock, WeightNormConv, fixed_kernels
 from impasto.models.prior.gated_cache import GatedCache
 from impasto.models.prior.vocabulary import Logits, NeighbourEmbedding, Vocabulary
 from impasto.nn.attention import KeyValueCache
-from impasto.nn.limits import Blocks, BlocksOrZero, Width
+from impasto.nn.limits import Blocks, BlocksOrZero, Dropout, Width
 
 _Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 
@@ -46,7 +45,7 @@ class PixelSnail(nn.Module):
         """Pointwise gated blocks before the logits."""
         vocabulary: Vocabulary = "vectors"
         """Know codes by the tokenizer's vectors, which takes less data; or by a free table."""
-        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
+        dropout: Dropout = 0.1
         """Dropout inside gated blocks."""
 
     places: Tensor

@@ -17,7 +17,7 @@ from impasto.models.prior.autoregressive import Choose
 from impasto.models.prior.vocabulary import Logits, NeighbourEmbedding, Vocabulary
 from impasto.nn.attention import KeyValueCache
 from impasto.nn.blocks import zero_
-from impasto.nn.limits import Blocks, Width
+from impasto.nn.limits import Blocks, Dropout, Width
 
 _Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 
@@ -43,7 +43,7 @@ class CausalTransformer(nn.Module):
         """Width inside each MLP, in multiples of `width`."""
         vocabulary: Vocabulary = "vectors"
         """Know codes by the tokenizer's vectors, which takes less data; or by a free table."""
-        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
+        dropout: Dropout = 0.1
         """Dropout on the input, and on what each branch adds."""
 
     def __init__(

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from impasto.evaluation import fidelity
 from impasto.evaluation.evaluator import (
-    FIDELITY,
     Evaluator,
     Measure,
     Scores,
@@ -33,8 +33,8 @@ class TokenizerEvaluator(Evaluator):
         for batch in batches_of(self.held_out, self.samples):
             tokens = model.encode(images := unit(batch["image"]))
             restored = model.decode(tokens, size=size)
-            for name in ("psnr", "ssim"):
-                values[name].append(FIDELITY[name](restored, images))
+            values["psnr"].append(fidelity.psnr(restored, images))
+            values["ssim"].append(fidelity.ssim(restored, images))
             for own, level in zip(counts, tokens, strict=True):
                 own += np.bincount(level.flatten(), minlength=len(own))
         add_means(scores, values, size)

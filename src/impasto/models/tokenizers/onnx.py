@@ -1,7 +1,7 @@
 """ONNX export of a tokenizer: an encoder and a decoder."""
 
 from collections.abc import Iterator
-from pathlib import Path
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,10 +10,6 @@ from impasto.core.specs import grid_sizes
 from impasto.interop.onnx.graphs import Graph, Port, Sizes, image_axes, image_port, to_unit_range
 from impasto.interop.onnx.writer import write_graphs
 from impasto.nn.tokenizer import Tokenizer
-
-
-def write(model: Tokenizer, folder: Path) -> str:
-    return write_graphs(model, folder, _graphs)
 
 
 def _graphs(model: Tokenizer, free: bool) -> Iterator[Graph]:
@@ -41,3 +37,6 @@ def _graphs(model: Tokenizer, free: bool) -> Iterator[Graph]:
     meaning = "pictures in [0, 1], up to whole tokens; crop the bottom and right"
     image = Port(("batch", *image_axes((spec.channels, height, width), free=free)), meaning)
     yield Graph("decoder", decode, ports, {"image": image})
+
+
+write = partial(write_graphs, graphs_of=_graphs)

@@ -17,10 +17,6 @@ def _down(inputs: int, outputs: int) -> nn.Module:
     return Conv(inputs, outputs, 4, 2, 1)
 
 
-def _up(inputs: int, outputs: int) -> nn.Module:
-    return DoublingConv(inputs, outputs)
-
-
 class Unitable(Autoencoder):
     """The discrete VAE of UniTable (Peng et al. 2024): a residual block after each stride."""
 
@@ -31,7 +27,9 @@ class Unitable(Autoencoder):
         return ChannelsLast(*self._stages(_down, channels, rate))
 
     def decoder(self, inputs: int, channels: int, rate: int) -> nn.Module:
-        return ChannelsLast(*self._stages(_up, inputs, rate), PointConv(self.width, channels))
+        return ChannelsLast(
+            *self._stages(DoublingConv, inputs, rate), PointConv(self.width, channels)
+        )
 
     def _stages(
         self, stride: Callable[[int, int], nn.Module], inputs: int, rate: int
@@ -78,13 +76,13 @@ class Rezero(Autoencoder):
         return ChannelsLast(
             conv3(inputs, self.width),
             *self._blocks(),
-            *_strides(_up, widths),
+            *_strides(DoublingConv, widths),
             conv3(widths[-1], channels),
             *([nn.BatchNorm2d(channels)] if self.narrow_decoder else []),
         )
 
     def upscaler(self, code_width: int, rate: int) -> nn.Module:
-        return ChannelsLast(*_strides(_up, [code_width] * (octaves(rate) + 1)))
+        return ChannelsLast(*_strides(DoublingConv, [code_width] * (octaves(rate) + 1)))
 
     def _blocks(self) -> list[nn.Module]:
         return [_ReZeroBlock(self.width, self.residual_width) for _ in range(self.blocks)]

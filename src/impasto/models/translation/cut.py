@@ -6,7 +6,7 @@ from typing import Annotated
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
-from torch.nn.functional import normalize
+from torch.nn.functional import cross_entropy, normalize
 
 from impasto.core.errors import UserError
 from impasto.core.model import evaluating
@@ -15,7 +15,6 @@ from impasto.core.settings import Settings, default
 from impasto.core.specs import DataSpec
 from impasto.models.translation import sizing
 from impasto.models.translation.model import Translator
-from impasto.models.translation.patch_nce import choose_places, patch_nce, vectors_at
 from impasto.models.translation.recipe import Named, Translation, Weights
 from impasto.nn.initialization import initialize
 from impasto.nn.limits import Width
@@ -105,3 +104,21 @@ class CutRecipe(Translation):
 
 def _mirrored(images: Tensor, where: Tensor | None) -> Tensor:
     return images if where is None else torch.where(where, images.flip(3), images)
+
+
+def choose_places(uniform: Tensor, total: int) -> Tensor:
+    """Distinct numbers below `total`, one from each of P even stretches: (B, P) -> (B, P)."""
+    edges = torch.arange(uniform.shape[1] + 1, device=uniform.device) * total // uniform.shape[1]
+    return edges[:-1] + (uniform * edges.diff()).long()
+
+
+def vectors_at(features: Tensor, places: Tensor) -> Tensor:
+    """(B, D, h, w) and places (B, P), counted row by row -> (B, P, D)."""
+    return features.flatten(2).mT.gather(1, places[:, :, None].expand(-1, -1, features.shape[1]))
+
+
+def patch_nce(queries: Tensor, keys: Tensor, temperature: float) -> Tensor:
+    """PatchNCE: the cross-entropy of finding each query's own key. Unit vectors (B, P, D)."""
+    logits = (queries @ keys.mT).float() / temperature
+    own = torch.arange(logits.shape[1], device=logits.device).repeat(len(logits))
+    return cross_entropy(logits.flatten(0, 1), own)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,10 +13,6 @@ from impasto.interop.onnx.stand_ins import StandIns, round_up
 from impasto.interop.onnx.writer import write_graphs
 from impasto.models.translation.model import Translating
 from impasto.models.translation.resizing import mirror_to_multiple
-
-
-def write(model: Translating, folder: Path) -> str:
-    return write_graphs(model, folder, _graphs, stand_ins=STAND_INS)
 
 
 def _graphs(model: Translating, free: bool) -> Iterator[Graph]:
@@ -62,3 +57,6 @@ STAND_INS: StandIns = {
     mirror_to_multiple: _mirror_to_multiple,
     functional.adaptive_max_pool2d: _adaptive_max_pool2d,
 }
+
+
+write = partial(write_graphs, graphs_of=_graphs, stand_ins=STAND_INS)

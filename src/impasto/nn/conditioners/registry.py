@@ -1,9 +1,9 @@
 """Building the conditioner that suits the data, and classifier-free guidance's settings."""
 
 import math
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import Field, NonNegativeFloat
+from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from impasto.core.errors import UserError
@@ -13,7 +13,7 @@ from impasto.core.specs import DataSpec
 from impasto.nn.conditioners.base import Conditioner
 from impasto.nn.conditioners.classes import ClassConditioner
 from impasto.nn.conditioners.text import RawSentence, TextConditioner
-from impasto.nn.limits import Width
+from impasto.nn.limits import Dropout, Width
 
 
 class ConditionerSettings(Settings):
@@ -22,7 +22,7 @@ class ConditionerSettings(Settings):
 
 
 class Guided(ConditionerSettings):
-    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    dropout: Dropout = 0.1
     """Share of training examples whose class or text is withheld. Guidance needs some."""
     guidance: NonNegativeFloat = 1.5
     """Default classifier-free guidance. 1 is none; more is truer to what is asked, less varied."""

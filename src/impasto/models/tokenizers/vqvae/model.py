@@ -12,8 +12,7 @@ from torch import Tensor, nn
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec, Grid
 from impasto.models.tokenizers import TokenizerFamily
-from impasto.models.tokenizers.autoencoders import Autoencoder, Rate
-from impasto.models.tokenizers.pixel_range import PixelRange, Range
+from impasto.models.tokenizers.autoencoders import Autoencoder, PixelRange, Range, Rate
 from impasto.models.tokenizers.vqvae.quantizers import Quantized, Quantizer
 from impasto.nn.tokenizer import Tokenizer
 

@@ -4,21 +4,18 @@ They share their code. Each network is a file of its own, and the others are fou
 """
 
 import re
-from typing import Any
 
 import torch
 from torch import nn
 
 from impasto.core.settings import Tree
 from impasto.core.specs import DataSpec, Domains
-from impasto.interop.importing.checkpoint import Checkpoint, Converted, stored_size
+from impasto.interop.importing.checkpoint import Checkpoint, Converted
+from impasto.interop.importing.files import stored_size
 from impasto.interop.importing.formats import TRAINING_ONLY, Format
 from impasto.interop.importing.state_dicts import KeyMap, Mismatch
-from impasto.models.translation.importers.cyclegan_names import (
-    Generator,
-    generator,
-    patch_discriminator,
-)
+from impasto.models.translation.importers import cyclegan_names
+from impasto.models.translation.importers.cyclegan_names import Generator, generator
 from impasto.models.translation.importers.discriminators import add_discriminator
 
 _FILES = tuple(f"{when}_net_{net}.pth" for when in ("latest", "*") for net in ("G_A", "G", "G_B"))
@@ -39,11 +36,10 @@ def _convert(checkpoint: Checkpoint) -> Converted:
     match, flags = re.search(_ROLE, checkpoint.path.name), checkpoint.settings("train_opt.txt")
     role, forward = match[0] if match else "G", generator(checkpoint.weights, "a_to_b")
     other = None if role == "G" else checkpoint.sibling(_ROLE, "G_B" if role == "G_A" else "G_A")
-    if other is not None:
-        first, second = (checkpoint, other) if role == "G_A" else (other, checkpoint)
-        converted = _both_ways(checkpoint, first, second, flags)
-    else:
+    if other is None:
         converted = _one_way(checkpoint, forward, role, flags)
+    else:
+        converted = _both_ways(checkpoint, other, role, flags)
     converted.epoch = checkpoint.number_in_name(r"^(\d+)_net_")
     if (images := checkpoint.number_in_name(r"^iter_(\d+)_net_")) is not None:
         converted.step = images // (stored_size(flags, "batch_size") or 1)
@@ -57,9 +53,8 @@ def _convert(checkpoint: Checkpoint) -> Converted:
     return converted
 
 
-def _both_ways(
-    checkpoint: Checkpoint, first: Checkpoint, second: Checkpoint, flags: dict[str, Any]
-) -> Converted:
+def _both_ways(checkpoint: Checkpoint, other: Checkpoint, role: str, flags: Tree) -> Converted:
+    first, second = (checkpoint, other) if role == "G_A" else (other, checkpoint)
     forward, back = generator(first.weights, "a_to_b"), generator(second.weights, "b_to_a")
     if (forward.network, forward.channels) != (back.network, back.channels[::-1]):
         raise Mismatch(f"{first.path.name} and {second.path.name} are not of one size")
@@ -71,9 +66,7 @@ def _both_ways(
     return Converted("cyclegan/paper", "two_way_translator", config, spec, key_maps)
 
 
-def _one_way(
-    checkpoint: Checkpoint, found: Generator, role: str, flags: dict[str, Any]
-) -> Converted:
+def _one_way(checkpoint: Checkpoint, found: Generator, role: str, flags: Tree) -> Converted:
     network = found.network
     is_paired = role == "G" and (network["type"] == "unet" or network["norm"] == "batch")
     is_paired = flags["model"] == "pix2pix" if "model" in flags and role == "G" else is_paired
@@ -88,7 +81,7 @@ def _one_way(
 
 
 def _spec(
-    checkpoint: Checkpoint, found: Generator, flags: dict[str, Any], *, paired: bool, swapped: bool
+    checkpoint: Checkpoint, found: Generator, flags: Tree, *, paired: bool, swapped: bool
 ) -> DataSpec:
     side, network = stored_size(flags, "crop_size"), found.network
     usual = 2 ** len(network["widths"]) if network["type"] == "unet" else 256
@@ -107,13 +100,13 @@ def _spec(
 
 
 def _add_discriminator(
-    converted: Converted, file: Checkpoint | None, domain: str, flags: dict[str, Any]
+    converted: Converted, file: Checkpoint | None, domain: str, flags: Tree
 ) -> None:
     if file is None:
         return
     spec = converted.spec
     assert spec.domains is not None
-    settings, key_map = patch_discriminator(file.weights)
+    settings, key_map = cyclegan_names.patch_discriminator(file.weights)
     given = spec.channels if spec.domains.paired else 0
     add_discriminator(converted, domain, key_map, settings, given)
     usual: Tree = {"gan_mode": "vanilla" if spec.domains.paired else "lsgan"}

@@ -8,6 +8,7 @@ from impasto.core.errors import UserError
 from impasto.core.settings import Tree, validate
 from impasto.interop.importing.checkpoint import Converted
 from impasto.interop.importing.state_dicts import KeyMap
+from impasto.nn.blocks import Shape
 
 # Large enough for any depth. No discriminator that comes with a translator depends on its size.
 _ANY_SIDE = 2**16
@@ -18,14 +19,12 @@ def add_discriminator(
 ) -> None:
     """Carry the recipe's discriminator `name`, which ends in the letter of its domain."""
     shape = converted.spec.shape_of(name[-1])[0], _ANY_SIDE, _ANY_SIDE
-    network = outline_discriminator(settings, shape, given)
+    network = _on_meta_device(settings, shape, given)
     converted.add_helper(f"discriminators.{name}", network, key_map)
     converted.settings["global_discriminator" if "global" in name else "discriminator"] = settings
 
 
-def outline_discriminator(
-    settings: Tree, shape: tuple[int, int, int], given: int = 0
-) -> torch.nn.Module:
+def _on_meta_device(settings: Tree, shape: Shape, given: int = 0) -> torch.nn.Module:
     """Build a discriminator on the meta device. `given` channels join the picture."""
     cls = catalog.find("translation discriminator", settings["type"], trust_code=False)
     config = validate(cls.Config, {key: value for key, value in settings.items() if key != "type"})
@@ -33,10 +32,10 @@ def outline_discriminator(
         return cls(config, shape=shape, condition=ConditionSpec(grid=given))
 
 
-def fits(settings: Tree, shape: tuple[int, int, int]) -> bool:
+def fits(settings: Tree, shape: Shape) -> bool:
     """Whether a discriminator with these settings can take pictures of this shape."""
     try:
-        outline_discriminator(settings, shape)
+        _on_meta_device(settings, shape)
     except UserError:
         return False
     return True

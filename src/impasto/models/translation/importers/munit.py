@@ -4,12 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from impasto.core.specs import DataSpec, Domains
-from impasto.interop.importing.checkpoint import (
-    Checkpoint,
-    Converted,
-    require_same_run,
-    stored_size,
-)
+from impasto.interop.importing.checkpoint import Checkpoint, Converted
+from impasto.interop.importing.files import require_same_run, stored_size
 from impasto.interop.importing.formats import TRAINING_ONLY, Format
 from impasto.interop.importing.state_dicts import KeyMap, Mismatch, StateDict
 from impasto.models.translation.importers.discriminators import add_discriminator

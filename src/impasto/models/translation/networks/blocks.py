@@ -9,7 +9,7 @@ from torch.nn.functional import adaptive_avg_pool2d, conv2d, relu
 from impasto.models.translation.resizing import as_channels
 from impasto.nn.blocks import zero_
 from impasto.nn.convolutions import Conv, OuterConv
-from impasto.nn.norms import global_max_pool, instance_norm
+from impasto.nn.norms import Norm, global_max_pool, named_norm
 
 Padding = Literal["reflect", "zeros"]
 
@@ -23,16 +23,17 @@ def conv(
     return kind(inputs, width, size, stride, margin, bias=bias, padding_mode=padding)
 
 
-class InstanceNormBlock(nn.Module):
-    """A residual block of two instance-normalised convolutions."""
+class ResnetBlock(nn.Module):
+    """A residual block of two normalised convolutions."""
 
-    def __init__(self, width: int, padding: Padding, dropout: float = 0.0) -> None:
+    def __init__(self, width: int, padding: Padding, dropout: float, norm: Norm) -> None:
         super().__init__()
         self.first, self.second = (conv(width, width, 3, padding) for _ in range(2))
-        self.norm, self.dropout = instance_norm(width), nn.Dropout(dropout)
+        self.norm, self.last_norm = named_norm(norm, width), named_norm(norm, width)
+        self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + self.norm(self.second(self.dropout(relu(self.norm(self.first(x))))))
+        return x + self.last_norm(self.second(self.dropout(relu(self.norm(self.first(x))))))
 
 
 class StyledBlock(nn.Module):

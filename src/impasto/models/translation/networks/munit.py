@@ -13,6 +13,7 @@ from impasto.core.settings import Settings
 from impasto.models.translation.networks.blocks import Padding, StyledBlock, conv
 from impasto.models.translation.networks.resnet import Encoder, SkipSettings
 from impasto.models.translation.resizing import as_channels, mirror_to_multiple
+from impasto.nn.blocks import Shape
 from impasto.nn.limits import Blocks, Halvings, HalvingsOrZero, Width
 from impasto.nn.norms import AdaptiveInstanceNorm, LayerNorm
 from impasto.nn.patch_discriminator import require_side
@@ -122,9 +123,7 @@ class MultiscaleDiscriminator(nn.Module):
         padding: Padding = "reflect"
         """reflect, as published; or zeros, which is faster."""
 
-    def __init__(
-        self, config: Config, *, shape: tuple[int, int, int], condition: ConditionSpec
-    ) -> None:
+    def __init__(self, config: Config, *, shape: Shape, condition: ConditionSpec) -> None:
         super().__init__()
         condition.require("grid", network="The multiscale discriminator")
         sizes = f"layers={config.layers} and scales={config.scales}"

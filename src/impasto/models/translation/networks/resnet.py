@@ -8,10 +8,10 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from impasto.core.settings import Settings
-from impasto.models.translation.networks.blocks import InstanceNormBlock, OutputLayer, Padding, conv
+from impasto.models.translation.networks.blocks import OutputLayer, Padding, ResnetBlock, conv
 from impasto.models.translation.resizing import mirror_to_multiple
 from impasto.nn.blocks import Blur, PatchOutput
-from impasto.nn.limits import Blocks, HalvingsOrZero, Width
+from impasto.nn.limits import Blocks, Dropout, HalvingsOrZero, Width
 from impasto.nn.norms import Norm, named_norm
 
 
@@ -55,17 +55,6 @@ class SkipSettings(ResnetSettings):
     """Draw a gain and an offset for the input, not a picture from nothing. It learns sooner."""
 
 
-class _AffineNormBlock(InstanceNormBlock):
-    """A residual block for norms with weights, which the two convolutions cannot share."""
-
-    def __init__(self, width: int, padding: Padding, dropout: float, norm: Norm) -> None:
-        super().__init__(width, padding, dropout)
-        self.norm, self.last_norm = named_norm(norm, width), named_norm(norm, width)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x + self.last_norm(self.second(self.dropout(self.norm(self.first(x)).relu())))
-
-
 class Encoder(nn.Module):
     """The downsampling half of a generator: padded images -> features on the coarsest grid.
 
@@ -86,17 +75,12 @@ class Encoder(nn.Module):
         super().__init__()
         widths = config.widths
         self.convs = nn.ModuleList([config.stem(channels), *(halve(*w) for w in pairwise(widths))])
-        self.afters = nn.ModuleList(
-            nn.Sequential(
-                named_norm(norm, width), nn.ReLU(), *[Blur(width)] * (blurs and level > 0)
-            )
-            for level, width in enumerate(widths)
-        )
+        self.afters = nn.ModuleList()
+        for level, width in enumerate(widths):
+            blur = [Blur(width)] if blurs and level else []
+            self.afters.append(nn.Sequential(named_norm(norm, width), nn.ReLU(), *blur))
         self.blocks = nn.ModuleList(
-            InstanceNormBlock(widths[-1], config.padding, dropout)
-            if norm == "instance"
-            else _AffineNormBlock(widths[-1], config.padding, dropout, norm)
-            for _ in range(config.blocks)
+            ResnetBlock(widths[-1], config.padding, dropout, norm) for _ in range(config.blocks)
         )
 
     def forward(self, x: Tensor, *, early: bool = False) -> tuple[Tensor, list[Tensor]]:
@@ -122,7 +106,7 @@ class Resnet(nn.Module):
     class Config(SkipSettings):
         antialias: bool = False
         """Blur when halving and interpolate when doubling, in place of strides."""
-        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+        dropout: Dropout = 0.0
         """Dropout inside residual blocks, in training."""
         norm: Norm = "instance"
         """instance, batch, group or none."""

@@ -11,6 +11,7 @@ from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.settings import Settings
 from impasto.models.translation.networks.blocks import ClassAttention, Padding, StyledBlock, conv
 from impasto.models.translation.networks.resnet import Encoder, SkipSettings
+from impasto.nn.blocks import Shape
 from impasto.nn.convolutions import Conv
 from impasto.nn.limits import Blocks, Halvings, Width
 from impasto.nn.norms import AdaptiveLayerInstanceNorm, LayerInstanceNorm
@@ -27,7 +28,7 @@ class AttentionTranslator(nn.Module):
         light: bool = True
         """Take the style from the mean of the features. The full form reads every position."""
 
-    def __init__(self, config: Config, *, shape: tuple[int, int, int], channels: int) -> None:
+    def __init__(self, config: Config, *, shape: Shape, channels: int) -> None:
         super().__init__()
         self.config, self.stride, self.is_tied_to_size = config, config.stride, not config.light
         width, padding = config.widths[-1], config.padding
@@ -73,9 +74,7 @@ class AttentionDiscriminator(nn.Module):
         padding: Padding = "reflect"
         """reflect, as published; or zeros, which is faster."""
 
-    def __init__(
-        self, config: Config, *, shape: tuple[int, int, int], condition: ConditionSpec
-    ) -> None:
+    def __init__(self, config: Config, *, shape: Shape, condition: ConditionSpec) -> None:
         super().__init__()
         condition.require("grid", network="The attention discriminator")
         require_side(shape, 3 * 2**config.layers, f"layers={config.layers}")

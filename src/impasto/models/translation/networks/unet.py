@@ -13,7 +13,7 @@ from impasto.models.translation.networks.blocks import OutputLayer
 from impasto.models.translation.resizing import mirror_to_multiple
 from impasto.nn.blocks import zero_
 from impasto.nn.convolutions import Conv, DoublingConv, conv3
-from impasto.nn.limits import BlocksOrZero, Width
+from impasto.nn.limits import BlocksOrZero, Dropout, Width
 from impasto.nn.norms import Norm, named_norm
 
 
@@ -32,7 +32,7 @@ class PairedUNet(nn.Module):
         """batch, instance, group or none, in all layers but the outermost and the innermost."""
         bias: bool = False
         """Give those two a bias, which otherwise they have only with norm=none."""
-        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+        dropout: Dropout = 0.0
         """Dropout in training, on up to three layers after the innermost."""
         skip: bool = False
         """Draw a gain and an offset for the input, not a picture from nothing. It learns sooner."""

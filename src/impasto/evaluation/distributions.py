@@ -8,7 +8,7 @@ NEIGHBOURS = 3
 
 
 def frechet_distance(one: Tensor, other: Tensor) -> float:
-    """Between the Gaussians that fit them (Heusel et al. 2017).
+    """The Fréchet distance between Gaussians fitted to the two sets (Heusel et al. 2017).
 
     With covariances R'R and S'S, the trace of the root of their product is the sum of the singular
     values of RS'. So no matrix root is taken, and the result is real for any number of samples.

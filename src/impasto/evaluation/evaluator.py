@@ -16,6 +16,7 @@ from impasto.evaluation import distributions, fidelity
 from impasto.evaluation.features import Backbone
 
 DISTANCES = ("frechet_distance", "kernel_distance", "precision", "recall")
+_ALIASES = {"fid": "frechet_distance", "kid": "kernel_distance"}
 _AT_ONCE = 64
 
 
@@ -32,9 +33,8 @@ class Scores:
 
     def only(self, names: Sequence[str]) -> "Scores":
         metrics = {name: self.metrics[name] for name in names if name in self.metrics}
-        return replace(
-            self, metrics=metrics, methods={name: self.methods[name] for name in metrics}
-        )
+        methods = {name: self.methods[name] for name in metrics}
+        return replace(self, metrics=metrics, methods=methods)
 
 
 Measure = Callable[[Scores], None]
@@ -80,7 +80,7 @@ class Evaluator:
         return self.names()
 
     def begin(self) -> None:
-        """The weights may have changed."""
+        """Forget what depends on the weights, which may have changed since the last call."""
 
     def names(self) -> list[str]:
         return [name for names in self.offers() for name in names]
@@ -89,9 +89,7 @@ class Evaluator:
         known = self.names()
         for name in wanted:
             if name not in (*known, "all"):
-                alias = {"fid": "frechet_distance", "kid": "kernel_distance"}.get(
-                    name.lower(), name
-                )
+                alias = _ALIASES.get(name.lower(), name)
                 raise UserError(
                     f"There is no score {name!r} for this model and data."
                     f"{suggestion(alias, known)} Choose from {', '.join(known)}."
@@ -110,8 +108,7 @@ class Evaluator:
 
 
 def evaluator_class(model: Any) -> type[Evaluator]:
-    is_usable = isinstance(model, Model) and hasattr(model, model.family.use)
-    if not is_usable:
+    if not (isinstance(model, Model) and hasattr(model, model.family.use)):
         raise UserError(
             f"There are no scores for a {type(model).__name__}. Make it an impasto.Model with the "
             "method sample(n, *, seed)."
@@ -120,7 +117,7 @@ def evaluator_class(model: Any) -> type[Evaluator]:
 
 
 def batches_of(data: Batches, most: int | None = None) -> Iterator[Batch]:
-    """Always the same examples, from all over the data."""
+    """Batches of at most `most` examples in all: always the same, from all over the data."""
     chosen = fixed_choice(data, most or len(data))
     for start in range(0, len(chosen), _AT_ONCE):
         yield data.batch(chosen[start : start + _AT_ONCE])
@@ -130,11 +127,7 @@ def unit(images: Tensor) -> Tensor:
     return ((images + 1) / 2).clamp(0, 1)
 
 
-FIDELITY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "l1": fidelity.l1,
-    "psnr": fidelity.psnr,
-    "ssim": fidelity.ssim,
-}
+FIDELITY = {"l1": fidelity.l1, "psnr": fidelity.psnr, "ssim": fidelity.ssim}
 
 
 def add_means(scores: Scores, values: Mapping[str, list[Tensor]], size: Sequence[int]) -> None:

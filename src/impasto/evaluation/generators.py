@@ -48,10 +48,12 @@ class GeneratorEvaluator(Evaluator):
     def offers(self) -> Mapping[tuple[str, ...], Measure]:
         offers: dict[tuple[str, ...], Measure] = {DISTANCES: self._distances}
         if self.model.asks_for():
-            offers[("class_accuracy" if self.model.spec.classes else "caption_match",)] = (
-                self._match
-            )
+            offers[(self._match_name,)] = self._match
         return offers | ({("copies",): self._copies} if self.train else {})
+
+    @property
+    def _match_name(self) -> str:
+        return "class_accuracy" if self.model.spec.classes else "caption_match"
 
     def begin(self) -> None:
         for name in ("_drawn", "_drawn_features"):
@@ -84,7 +86,7 @@ class GeneratorEvaluator(Evaluator):
 
     @cached_property
     def _drawn(self) -> Tensor:
-        """For the classes or captions of the real ones, in turn."""
+        """Samples, for the classes or captions of the real images in turn."""
         count = self.samples or _USUAL_SAMPLES
         return to_bytes(self.model.sample(count, seed=self.seed, **self._real.asked))
 
@@ -113,15 +115,14 @@ class GeneratorEvaluator(Evaluator):
             own = take_rows(wanted, range(len(found)))
             predicted = ridge_predictions(features, fitted, found)
             if self.model.spec.classes:
-                return float(
-                    ((predicted + fitted.mean(0)).argmax(1) == own.argmax(1)).double().mean()
-                )
+                classes = (predicted + fitted.mean(0)).argmax(1)
+                return float((classes == own.argmax(1)).double().mean())
             likeness = predicted @ normalize(own - fitted.mean(0)).T
             differs = torch.cdist(own, own) > 1e-4
             nearer = (likeness.diagonal()[:, None] > likeness) & differs
             return float(nearer.sum() / differs.sum()) if differs.any() else 0.5
 
-        name = "class_accuracy" if self.model.spec.classes else "caption_match"
+        name = self._match_name
         compared = {"of_real_images": share(self._real_features)} if self.train else {}
         method = self.backbone.method(self._drawn)
         scores.add(name, share(self._drawn_features), len(self._drawn), **method, **compared)
@@ -137,14 +138,11 @@ class GeneratorEvaluator(Evaluator):
         for start in range(0, len(self.train), 256):
             own = np.arange(start, min(start + 256, len(self.train)))
             known = self._training_images(own)
-            apart = torch.minimum(
-                *(torch.cdist(small, _thumbnails(x)) for x in (known, known.flip(3)))
-            )
-            distances = torch.cat([distances, apart], 1)
+            apart = (torch.cdist(small, _thumbnails(x)) for x in (known, known.flip(3)))
+            distances = torch.cat([distances, torch.minimum(*apart)], 1)
+            rows = torch.cat([rows, torch.from_numpy(own).expand(len(small), -1)], 1)
             distances, order = distances.topk(min(_NEIGHBOURS, distances.shape[1]), largest=False)
-            rows = torch.cat([rows, torch.from_numpy(own).expand(len(small), -1)], 1).gather(
-                1, order
-            )
+            rows = rows.gather(1, order)
         ratios = distances[:, 0] / distances[:, -1].clamp(min=1e-6)
         share = float((ratios < 1 / 3).float().mean())
         resizing = "averaged down to at most 32x32"
@@ -153,11 +151,9 @@ class GeneratorEvaluator(Evaluator):
 
         shown = ratios.argsort()[:_SHOWN]
         nearest = self._training_images(rows[shown, :3].T.flatten().numpy())
-        labels = ["sample", "nearest in training", "second", "third"][
-            : 1 + len(nearest) // len(shown)
-        ]
-        sheet = Sheet(torch.cat([self._drawn[shown], nearest]) / 255, len(shown), labels)
-        scores.sheets["neighbours"] = sheet
+        labels = ["sample", "nearest in training", "second", "third"][: 1 + rows.shape[1]]
+        pictures = torch.cat([self._drawn[shown], nearest]) / 255
+        scores.sheets["neighbours"] = Sheet(pictures, len(shown), labels)
 
     def _training_images(self, rows: Any) -> Tensor:
         assert self.train is not None

@@ -71,11 +71,7 @@ def input_gradient(critic: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     autocast: in float32 the inner gradient needs no loss scaling.
     """
     x = x.detach().float().requires_grad_()
-    with (
-        eagerly(),
-        sdpa_kernel(SDPBackend.MATH),
-        torch.autocast(x.device.type, enabled=False),
-    ):
+    with eagerly(), sdpa_kernel(SDPBackend.MATH), torch.autocast(x.device.type, enabled=False):
         (gradient,) = torch.autograd.grad(critic(x).sum(), x, create_graph=True)
     return gradient
 

@@ -22,6 +22,7 @@ class Level(NamedTuple):
 
 
 CLEAN = Level(0.0, 1.0, 0.0)
+_Beta = Annotated[float, Field(gt=0, lt=1)]
 
 
 class Process(Settings):
@@ -91,10 +92,7 @@ class Ddpm(Process):
     """What the network outputs: the noise, v (Salimans and Ho 2022) or the clean image."""
     timesteps: Annotated[int, Field(ge=2, le=100_000)] = 1000
     """Number of noise levels."""
-    betas: tuple[Annotated[float, Field(gt=0, lt=1)], Annotated[float, Field(gt=0, lt=1)]] = (
-        1e-4,
-        0.02,
-    )
+    betas: tuple[_Beta, _Beta] = (1e-4, 0.02)
     """First and last beta of the two linear schedules."""
     spacing: Literal["trailing", "leading"] = "trailing"
     """Sampling steps count down from the noisiest level; or up from the cleanest, as in DDIM."""
@@ -117,9 +115,8 @@ class Ddpm(Process):
         if self.spacing == "leading":
             return self.levels_at(i * (self.timesteps // steps) for i in reversed(range(steps)))
         # Counted from the noisiest level, which is where sampling really starts (Lin et al. 2024).
-        return self.levels_at(
-            self.timesteps - 1 - i * self.timesteps // steps for i in range(steps)
-        )
+        last = self.timesteps - 1
+        return self.levels_at(last - i * self.timesteps // steps for i in range(steps))
 
     def levels_at(self, times: Iterable[int]) -> list[Level]:
         alphas, sigmas = _alphas_and_sigmas(self, torch.device("cpu")).tolist()

@@ -84,10 +84,8 @@ def _minibatch_std(x: Tensor, group: int) -> Tensor:
     group = min(group, len(x))
     if len(x) % group:  # those that are left over join the last group
         last = group + len(x) % group
-        parts = x.split([len(x) - last, last])
-        return torch.cat(
-            [_minibatch_std(p, n) for p, n in zip(parts, (group, last), strict=True) if len(p)]
-        )
+        parts = zip(x.split([len(x) - last, last]), (group, last), strict=True)
+        return torch.cat([_minibatch_std(part, size) for part, size in parts if len(part)])
     groups = x.float().flatten(1, 2).unflatten(0, (-1, group))
     variance = (groups - groups.mean(1, keepdim=True)).square().mean(1)
     return (variance + 1e-6).sqrt().mean(1).repeat_interleave(group, 0)

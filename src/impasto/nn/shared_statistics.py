@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from impasto.nn.norms import global_max_pool
 
 Window = tuple[slice, slice]
+_WHOLE = 1, (1, 1)  # the output sizes that make a pooling global
 
 
 class StopForward(Exception):
@@ -68,11 +69,7 @@ class SharedStatistics(TorchFunctionMode):
         elif is_map and function is functional.instance_norm and kwargs["use_input_stats"]:
             terms = {key: kwargs[key] for key in ("weight", "bias", "eps")}
             result = self._group_norm(args[0], args[0].shape[1], **terms)
-        elif (
-            is_map
-            and function in _POOLS
-            and (function is global_max_pool or args[1] in (1, (1, 1)))
-        ):
+        elif is_map and (function is global_max_pool or (function in _POOLS and args[1] in _WHOLE)):
             result = self._statistics(args[0])[_POOLS[function]].expand(len(args[0]), -1, -1, -1)
         else:
             result = function(*args, **kwargs)
@@ -88,9 +85,8 @@ class SharedStatistics(TorchFunctionMode):
             inner, axes = x[:, :, rows, columns], (0, 2, 3)
             mean = inner.mean(axes)
             variance = (inner - mean[:, None, None]).square_().mean(axes)
-            self._parts.append(
-                (inner[:, 0].numel(), torch.stack([mean, variance, inner.amax(axes)]))
-            )
+            measured = torch.stack([mean, variance, inner.amax(axes)])
+            self._parts.append((inner[:, 0].numel(), measured))
             if self._gather:
                 raise StopForward
             self.heights.append(x.shape[2])

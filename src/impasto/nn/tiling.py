@@ -148,9 +148,8 @@ class Tiler:
             centres = ((cell + 0.5) * total / cells for cell in range(cells))
             return [min(max(0, round(centre - size / 2)), total - size) for centre in centres]
 
-        corners = product(
-            starts(height, rows, down), starts(width, columns, int(count / down) or 1)
-        )
+        across = int(count / down) or 1
+        corners = product(starts(height, rows, down), starts(width, columns, across))
         return torch.cat([image[:, :, y : y + rows, x : x + columns] for y, x in corners])
 
     def _round_up(self, pixels: int) -> int:

@@ -117,9 +117,8 @@ class Tokenizer(Model):
             if tiler := self._tiler(network, inputs.shape[1], cells, pixels):
                 parts = [tiler(x, exact=True, size=size) for x in inputs.cpu().split(1)]
             else:
-                batches = (
-                    x.to(self.device, torch.float32) for x in inputs.split(self.at_once(pixels))
-                )
+                split = inputs.split(self.at_once(pixels))
+                batches = (x.to(self.device, torch.float32) for x in split)
                 parts = [network(x)[:, :, :rows, :columns].cpu() for x in batches]
         return (parts[0] if len(parts) == 1 else torch.cat(parts)).contiguous()
 

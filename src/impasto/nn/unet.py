@@ -122,9 +122,8 @@ class UNet(nn.Module):
         for level, out_width in reversed(list(enumerate(widths))):
             coarsest = level == len(widths) - 1
             if not coarsest:
-                self.up.append(
-                    _Upsample(width) if every_block else _PixelShuffleUp(width, out_width)
-                )
+                enlarge = _Upsample(width) if every_block else _PixelShuffleUp(width, out_width)
+                self.up.append(enlarge)
                 self._joins.append(False)
                 width = width if every_block else out_width
             for block in range(config.blocks + every_block):

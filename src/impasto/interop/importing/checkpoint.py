@@ -27,12 +27,8 @@ class Checkpoint:
     def __init__(self, path: Path, options: Mapping[str, Any] | None = None) -> None:
         self.path, content = path, read_checkpoint(path)
         self.content: Mapping[Any, Any] = content if isinstance(content, Mapping) else {}
-        held = (
-            self.content[key]
-            for key in _STATE_DICT_KEYS
-            if isinstance(self.content.get(key), Mapping)
-        )
-        self.weights = StateDict.of(next(held, self.content))
+        held = map(self.content.get, _STATE_DICT_KEYS)
+        self.weights = StateDict.of(next((x for x in held if isinstance(x, Mapping)), self.content))
         self.unused = dict(options or {})
         self.notes: list[str] = []
         """What was assumed, and what could not be carried."""
@@ -73,9 +69,8 @@ class Checkpoint:
     def settings(self, *names: str, above: int = 0) -> dict[str, Any]:
         """Read the first of these sidecar files, in the file's folder or in so many above it."""
         folder = self.path.absolute().parent
-        paths = (
-            parent / name for parent in (folder, *folder.parents)[: above + 1] for name in names
-        )
+        folders = (folder, *folder.parents)[: above + 1]
+        paths = (parent / name for parent in folders for name in names)
         return next((read_sidecar(path) for path in paths if path.is_file()), {})
 
     def sibling(self, pattern: str, replacement: str) -> "Checkpoint | None":

@@ -58,9 +58,8 @@ class StateDict(dict[str, Tensor]):
         return len(self.numbers(pattern))
 
     def under(self, prefix: str) -> "StateDict":
-        return StateDict(
-            (k.removeprefix(prefix), v) for k, v in self.items() if k.startswith(prefix)
-        )
+        names = (name for name in self if name.startswith(prefix))
+        return StateDict((name.removeprefix(prefix), self[name]) for name in names)
 
     def change(self, pattern: str, function: Callable[[Tensor], Tensor]) -> None:
         """Apply `function` to each tensor whose name matches, to give it our layout."""

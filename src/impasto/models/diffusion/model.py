@@ -77,9 +77,8 @@ class Diffusion(Model):
         def draw(noise: Noise, request: _Request) -> Tensor:
             return self.draw(noise, *request, sampler=name, levels=levels, guidance=scale)
 
-        return self.generate(
-            n, self._request(label, prompt, negative_prompt, scale), seed, draw, on_batch
-        )
+        request = self._request(label, prompt, negative_prompt, scale)
+        return self.generate(n, request, seed, draw, on_batch)
 
     def draw(
         self,
@@ -130,9 +129,8 @@ class Diffusion(Model):
             known = self.codec.encode({"image": (2 * images[rows] - 1).to(self.device)})
             where = self.codec.encode_mask(redo[rows].to(self.device))
             denoise = self._denoiser(*request, scale, len(known))
-            return self.codec.decode(
-                repaint(denoise, fresh(), levels, fresh, known=known, redo=where, repeats=repeats)
-            )
+            x = repaint(denoise, fresh(), levels, fresh, known=known, redo=where, repeats=repeats)
+            return self.codec.decode(x)
 
         request = self._request(label, prompt, negative_prompt, scale)
         return torch.where(redo, self.generate(len(images), request, seed, draw), images)

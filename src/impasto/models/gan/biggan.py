@@ -63,12 +63,7 @@ class DeepGenerator(nn.Module):
         """batch is synchronised over processes, and local_batch is not; or instance."""
 
     def __init__(
-        self,
-        config: Config,
-        *,
-        noise_width: int,
-        shape: Shape,
-        condition: ConditionSpec,
+        self, config: Config, *, noise_width: int, shape: Shape, condition: ConditionSpec
     ) -> None:
         super().__init__()
         condition.require("vector", network="The BigGAN-deep generator")

@@ -32,12 +32,7 @@ class Generator(nn.Module):
         """Normalisation before each scale and shift."""
 
     def __init__(
-        self,
-        config: Config,
-        *,
-        noise_width: int,
-        shape: Shape,
-        condition: ConditionSpec,
+        self, config: Config, *, noise_width: int, shape: Shape, condition: ConditionSpec
     ) -> None:
         super().__init__()
         condition.require("vector", network="The residual generator")

@@ -1,11 +1,9 @@
 """Importer for the text-to-image BigGAN-deep of dougsouza/efficient-t2i."""
 
-from typing import Any
-
 import torch
 
 from impasto.core.condition import ConditionSpec
-from impasto.core.settings import validate
+from impasto.core.settings import Tree, validate
 from impasto.core.specs import DataSpec, TextSpec
 from impasto.interop.importing.checkpoint import Checkpoint, Converted
 from impasto.interop.importing.files import require_same_run
@@ -39,12 +37,9 @@ def _convert(checkpoint: Checkpoint) -> Converted:
     # They put the sentence before the noise, and we put it after.
     weights.change(r"_projection\.weight_(orig|v)$", lambda tensor: tensor.roll(noise, -1))
     prior = flags.get("prior", "normal")
+    norm = "batch" if "bn.running_mean" in weights else "instance"
     config = {
-        "network": {
-            "type": "biggan_deep",
-            "width": width,
-            "norm": "batch" if "bn.running_mean" in weights else "instance",
-        },
+        "network": {"type": "biggan_deep", "width": width, "norm": norm},
         "noise_width": noise,
         "noise": prior,
         "unit_noise": bool(flags.get("normalize_prior")) and prior != "bernoulli",
@@ -79,17 +74,14 @@ def _generator(weights: StateDict) -> KeyMap:
 
 
 def _add_discriminator(
-    converted: Converted, weights: StateDict, sentence: int, flags: dict[str, Any]
+    converted: Converted, weights: StateDict, sentence: int, flags: Tree
 ) -> None:
     names = {"block1": "body.0", "emb_proj": "projection", "linear_out": "out"}
     names |= _blocks("body", first=1, attention=4)
     sizes = {"width": weights.size("block1.bias")}
+    config, condition = validate(DeepDiscriminator.Config, sizes), ConditionSpec(vector=sentence)
     with torch.device("meta"):
-        network = DeepDiscriminator(
-            validate(DeepDiscriminator.Config, sizes),
-            shape=converted.spec.shape,
-            condition=ConditionSpec(vector=sentence),
-        )
+        network = DeepDiscriminator(config, shape=converted.spec.shape, condition=condition)
     converted.add_helper("discriminator", network, KeyMap(weights, names, _REPEATED))
     # Their penalties were never applied, so these two losses trained as their plain forms.
     loss = str(flags.get("loss", "hingegan"))

@@ -177,13 +177,9 @@ class MusicConditioner(nn.Module):
     def pair(self, fields: Fields, count: int) -> tuple[Condition, Condition]:
         """For sampling: the condition with whatever is in `fields`, and that with nothing."""
         zeros, (_, steps, _) = self.classes.new_zeros, self.shape
-        shapes = {
-            "chords": (steps, 36),
-            "rhythm": (steps,),
-            "texture": self.shape,
-            "melody": self.shape,
-        }
-        whole: Fields = {name: fields.get(name, zeros(count, *shapes[name])) for name in self.given}
+        shapes = {"chords": (steps, 36), "rhythm": (steps,)}  # the others are rolls
+        blank: Fields = {n: zeros(count, *shapes.get(n, self.shape)) for n in self.given}
+        whole = {**blank, **fields}
         towards, away = (
             self.condition(whole, {n: zeros(count).bool() | (n not in known) for n in self.given})
             for known in (fields, ())

@@ -72,13 +72,12 @@ class RollDenoiser(nn.Module):
         scaled = noisy / (sigma**2 + alpha**2 / 4) ** 0.5
         grid = scaled if condition.grid is None else torch.cat([scaled, condition.grid], 1)
         grid = torch.cat([self._folded(grid), self.places.expand(len(noisy), -1, -1, -1)], 1)
-        scores = self.network(
-            self._folded(4 * likely - self._usual()), time, replace(condition, grid=grid)
-        )
+        x = self._folded(4 * likely - self._silence())
+        scores = self.network(x, time, replace(condition, grid=grid))
         unfolded = scores.float().unflatten(1, (3, -1)).transpose(2, 3).flatten(2, 3)
         return unfolded + self.chain_prior
 
-    def _usual(self) -> Tensor:
+    def _silence(self) -> Tensor:
         """Silence, so that an empty cell is all zeros."""
         return pad(torch.zeros_like(self.cell_prior), (0, 0, 0, 0, 0, 1), value=4.0)
 
@@ -100,9 +99,8 @@ class RollDenoiser(nn.Module):
         """The expected roll."""
         if self.is_plain:
             return self.process.clean(output, noisy, level)
-        return note_chain.expected_roll(
-            output, note_chain.evidence(noisy, level.alpha, level.sigma)
-        )
+        seen = note_chain.evidence(noisy, level.alpha, level.sigma)
+        return note_chain.expected_roll(output, seen)
 
 
 def _places(beats: int, per_bar: int, pitches: int) -> Tensor:

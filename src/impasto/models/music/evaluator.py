@@ -26,30 +26,23 @@ class MusicEvaluator(Evaluator):
 
     def _rolls(self, scores: Scores) -> None:
         """A window for each real one, on its conditions but for the rhythm, with nothing forced."""
-        model, drawn, done = self.model, [], 0
+        model, device, drawn, done = self.model, self.model.device, [], 0
         batches = list(batches_of(self.held_out, self.samples or _USUAL_SAMPLES))
         for batch in batches:
             fields = {k: v for k, v in model.conditioner.read(batch).items() if k != "rhythm"}
             rows = range(done, done := done + len(batch["roll"]))
-            noise = Noise(
-                self.seed, "eval", rows=rows, total=done, device=model.device, portable=True
-            )
+            noise = Noise(self.seed, "eval", rows=rows, total=done, device=device, portable=True)
             fresh = partial(noise.normal, *model.spec.shape)
             drawn.append(model.draw(fresh, to_device(fields, model.device), model.sampling()).cpu())
-        real, chords = (
-            torch.cat([b[key] for b in batches]).numpy() > 0 for key in ("roll", "chords")
-        )
-        everything = np.concatenate(
-            [b["roll"].numpy() > 0 for b in batches_of(self.held_out, 2000)]
-        )
+        real = torch.cat([b["roll"] for b in batches]).numpy() > 0
+        tones = torch.cat([b["chords"] for b in batches]).numpy()[..., 12:24] > 0
+        everything = np.vstack([b["roll"].numpy() > 0 for b in batches_of(self.held_out, 2000)])
 
         def measures(rolls: Roll) -> dict[str, float]:
             overlaps = metrics.overlaps(rolls, everything, model.bar).values()
             return {
                 "cells_on": metrics.cells_on(rolls),
-                "onsets_in_chord": metrics.onsets_in_chord(
-                    rolls, chords[..., 12:24], model.pitches[0]
-                ),
+                "onsets_in_chord": metrics.onsets_in_chord(rolls, tones, model.pitches.start),
                 "sustains_without_onset": metrics.sustains_without_onset(rolls),
                 **dict(zip(_OVERLAPS, overlaps, strict=True)),
             }

@@ -4,7 +4,6 @@ They share a trainer and a U-Net. Polyffusion's has cross-attention, and FGG's m
 """
 
 from itertools import count
-from typing import Any
 
 import torch
 from pydantic import PositiveInt
@@ -78,14 +77,10 @@ def _convert(checkpoint: Checkpoint) -> Converted:
     sampling: Tree = {"sampler": "ddim", "steps": min(50, process["timesteps"])}
     if is_fgg:
         given = ["chords", "rhythm", *["melody"] * (unet.size("input_blocks.0.0.weight", 1) == 6)]
-        conditioner, (height, width, lowest) = {"form": "fgg", "dropout": 0.5}, (64, 64, 33)
+        conditioner, height, width = {"form": "fgg", "dropout": 0.5}, 64, 64
         sampling |= _FGG_SAMPLING if process["timesteps"] == 1000 else {}
     else:
-        height, width, lowest = (
-            stored_size(params, "img_h") or 128,
-            stored_size(params, "img_w") or 128,
-            0,
-        )
+        height, width = (stored_size(params, key) or 128 for key in ("img_h", "img_w"))
         given, conditioner = _condition(weights, unet, params, (height, width))
         # We take the mean of a code, as they do, so its variance and its decoder play no part.
         ignored = r"^ldm\.|^chord_dec\.|\.linear_var\." if given else ""
@@ -93,7 +88,7 @@ def _convert(checkpoint: Checkpoint) -> Converted:
     ignored = "$^" if given and not is_fgg else r"transformer_blocks\.0\.(norm2|attn2)\."
     key_maps.append(KeyMap(unet, _names(network), ignored, into="denoiser.network"))
     config = {"network": network, "process": process, "output": "plain"}
-    roll = RollSpec.model_validate({"metre": "4/4", "lowest": lowest, "given": given})
+    roll = RollSpec.model_validate({"metre": "4/4", "lowest": 33 if is_fgg else 0, "given": given})
     # Their encoders are frozen, and the U-Net relies on their codes.
     encoders = {"lr": 1e-7} if conditioner.get("form") == "attention" else None
     return Converted(
@@ -108,14 +103,13 @@ def _convert(checkpoint: Checkpoint) -> Converted:
     )
 
 
-def _network(checkpoint: Checkpoint, unet: StateDict, params: dict[str, Any]) -> Tree:
+def _network(checkpoint: Checkpoint, unet: StateDict, params: Tree) -> Tree:
     width, halvings = unet.size("input_blocks.0.0.weight"), unet.numbers("input_blocks.#.0.op.")
     firsts = [1, *(index + 1 for index in halvings)]
     multipliers = [unet.size(f"input_blocks.{n}.0.in_layers.2.weight") // width for n in firsts]
     blocks = unet.count("input_blocks.#.0.in_layers.") // len(firsts)
-    require_same_run(
-        params, {"channels": width, "n_res_blocks": blocks, "channel_multipliers": multipliers}
-    )
+    found = {"channels": width, "n_res_blocks": blocks, "channel_multipliers": multipliers}
+    require_same_run(params, found)
     if not (heads := stored_size(params, "n_heads") or checkpoint.option("heads", PositiveInt)):
         heads = 4
         checkpoint.notes.append(
@@ -169,7 +163,7 @@ def _process(weights: StateDict) -> Tree:
 
 
 def _condition(
-    weights: StateDict, unet: StateDict, params: dict[str, Any], shape: tuple[int, int]
+    weights: StateDict, unet: StateDict, params: Tree, shape: tuple[int, int]
 ) -> tuple[list[str], Tree]:
     """What a Polyffusion model is given, and the settings of its conditioner."""
     if params.get("cond_mode") == "uncond":
@@ -181,10 +175,8 @@ def _condition(
     for name, theirs in {"chords": "chord_enc", "texture": "txt_enc"}.items():
         if weights.has(rf"{theirs}\."):
             width = weights.size(f"{theirs}.gru.weight_hh_l0", 1)
-            settings[name] = {
-                "width": width,
-                "code_width": weights.size(f"{theirs}.linear_mu.bias"),
-            }
+            code_width = weights.size(f"{theirs}.linear_mu.bias")
+            settings[name] = {"width": width, "code_width": code_width}
     if "texture" in settings:
         settings["texture"]["polydis"] = [weights.size(f"txt_enc.fc{n}.weight") for n in (1, 2)]
     if given := [str(name) for name in ("chords", "texture") if name in settings]:

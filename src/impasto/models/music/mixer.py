@@ -80,10 +80,7 @@ class _Block(nn.Module):
         nn.init.zeros_(self.steer.weight)
         self.gate, self.value = _ChannelLinear(width, width), _ChannelLinear(width, width)
         self.timed, self.pitched = _ChannelLinear(width, width), _ChannelLinear(width, width)
-        self.along_time, self.along_pitch = (
-            _ToeplitzKernel(width, reach[0]),
-            _ToeplitzKernel(width, reach[1]),
-        )
+        self.along_time, self.along_pitch = (_ToeplitzKernel(width, own) for own in reach)
         self.out = _ChannelLinear(width, width, gain=0)
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:

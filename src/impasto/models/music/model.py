@@ -167,9 +167,8 @@ class Music(Model):
         if "steps" in given:
             given["times"] = ()
         options = validate(Sampling, self.config.sampling.model_dump() | given)
-        if options.guidance != 1 and not (
-            self.conditioner.given and self.config.conditioner.dropout
-        ):
+        can_guide = self.conditioner.given and self.config.conditioner.dropout
+        if options.guidance != 1 and not can_guide:
             raise UserError(
                 "Guidance needs a model with a condition, and with model.conditioner.dropout above "
                 "0. Set the guidance to 1."
@@ -181,12 +180,10 @@ class Music(Model):
     def _levels(self, options: Sampling) -> list[Level]:
         if not (times := options.times):
             return self.process.levels(options.steps)
-        is_falling = all(a > b for a, b in pairwise(times))
-        if not (
-            isinstance(self.process, Ddpm) and is_falling and times[0] < self.process.timesteps
-        ):
+        process, is_falling = self.process, all(a > b for a, b in pairwise(times))
+        if not (isinstance(process, Ddpm) and is_falling and times[0] < process.timesteps):
             raise UserError("model.sampling.times must be falling levels of a ddpm process.")
-        return self.process.levels_at(times)
+        return process.levels_at(times)
 
     def _filled(
         self,
@@ -199,7 +196,7 @@ class Music(Model):
         repeat_noise: bool,
         on_batch: OnBatch = None,
     ) -> Tensor:
-        """`n` takes. Each window is drawn given all that is known in it by then."""
+        """Fill in `n` copies of `roll`, window by window, each given all that is known by then."""
         window, length = self.spec.height, roll.shape[1]
         spare = max(window - length, -length % self.bar)
         fields, control = request.over(length + spare)
@@ -231,10 +228,8 @@ class Music(Model):
 
     def _next_window(self, left: Tensor) -> slice:
         """Around the first bars that are still to do; if those are many, half a window before."""
-        is_left, size = (
-            left.reshape(-1, self.bar * left.shape[1]).any(1),
-            self.spec.height // self.bar,
-        )
+        is_left = left.reshape(-1, self.bar * left.shape[1]).any(1)
+        size = self.spec.height // self.bar
         first = int(is_left.nonzero()[0])
         run = int(is_left[first:].cumprod(0).sum())
         before = size // 2 if run >= size else (size - run + 1) // 2

@@ -32,9 +32,7 @@ def _graphs(model: Music, free: bool) -> Iterator[Graph]:
     given, shape = model.conditioner.given, model.spec.shape
 
     def denoise(noisy: Tensor, time: Tensor, alpha: Tensor, sigma: Tensor, **asked: Any) -> Tensor:
-        withheld: conditioner.Withheld = {
-            name: asked["withheld"][:, n] for n, name in enumerate(given)
-        }
+        withheld: dict[str, Tensor] = {n: asked["withheld"][:, i] for i, n in enumerate(given)}
         condition = model.conditioner.condition(asked, withheld)
         level = batched_level(time, alpha, sigma)
         output = model.denoiser.output(noisy, time, level.alpha, level.sigma, condition)

@@ -54,12 +54,9 @@ class Control:
         return torch.stack([torch.where(is_moved, edited, onsets), sustains], 1)
 
 
-_FLAGS = {"chords": "--chords", "texture": "--texture", "melody": "--melody"}
-
-
 @dataclass(frozen=True)
 class Request:
-    """Chords, texture and rhythm start again when they run out. A melody ends."""
+    """What the music must follow. Chords, texture and rhythm loop, and a melody ends."""
 
     spec: DataSpec
     chords: str | Chords | None = None
@@ -74,11 +71,11 @@ class Request:
     def __post_init__(self) -> None:
         assert self.spec.roll is not None
         given = self.spec.roll.given
-        for name, flag in _FLAGS.items():
+        for name in ("chords", "texture", "melody"):
             is_for_scale = name == "chords" and self.scale == "chords"
             if getattr(self, name) is not None and name not in given and not is_for_scale:
                 raise UserError(
-                    f"This model was not trained to follow {name}, so it takes no {flag}. "
+                    f"This model was not trained to follow {name}, so it takes no --{name}. "
                     f"Leave it out, or train with condition={'+'.join([*given, name])}."
                 )
         if self.soft_rhythm and (self.rhythm is None or "rhythm" not in given):
@@ -96,9 +93,8 @@ class Request:
         if isinstance(self.chords, str):
             lines["chords"] = torch.from_numpy(parse_progression(self.chords, metre))
         elif self.chords is not None:
-            lines["chords"] = _checked(
-                self.chords, "chords", "text, or whole numbers (T, 3)", (-1, 3)
-            )
+            form = "text, or whole numbers (T, 3)"
+            lines["chords"] = _checked(self.chords, "chords", form, (-1, 3))
         if self.rhythm is not None:
             lines["rhythm"] = torch.from_numpy(parse_rhythm(self.rhythm, int(metre.steps)))
         for name in ("texture", "melody"):
@@ -120,9 +116,8 @@ class Request:
         control = Control(allowed, None if self.soft_rhythm else fields.get("rhythm"))
         if "chords" in fields:
             fields["chords"] = torch.from_numpy(to_vectors(fields["chords"].numpy()))
-        return {
-            name: fields[name].float() for name in self.spec.roll.given if name in fields
-        }, control
+        given = self.spec.roll.given
+        return {name: fields[name].float() for name in given if name in fields}, control
 
     def _scales(self, chords: Tensor | None, steps: int) -> Chords | None:
         if self.scale == "chords":
@@ -152,6 +147,5 @@ def _checked(
         fits = all(wanted in (-1, size) for wanted, size in zip(shape, tensor.shape, strict=True))
         if fits and (not binary or ((tensor == 0) | (tensor == 1)).all()):
             return tensor.long()
-    raise UserError(
-        f"Give the {name} as {form}, not {getattr(value, 'shape', type(value).__name__)}."
-    )
+    found = getattr(value, "shape", type(value).__name__)
+    raise UserError(f"Give the {name} as {form}, not {found}.")

@@ -37,13 +37,11 @@ def combine(*priors: PathLike, out: PathLike, trust_code: bool = False) -> Path:
 
     chosen: list[Prior] = []
     for level in range(len(first.levels)):
-        name = next(
-            (name for name, p in reversed(pieces.items()) if level not in p.untrained()), ""
-        )
-        if not name:
+        names = [name for name, piece in pieces.items() if level not in piece.untrained()]
+        if not names:
             raise UserError(f"None of these has trained level {level}. Add a prior that has.")
-        notice(f"Level {level} is from {name}.")
-        chosen.append(pieces[name])
+        notice(f"Level {level} is from {names[-1]}.")
+        chosen.append(pieces[names[-1]])
     tables = (piece.config.of_level(n).model_dump(mode="json") for n, piece in enumerate(chosen))
     config = first.config.model_dump(mode="json")
     config["levels"] = {str(n): _differences(table, config) for n, table in enumerate(tables)}
@@ -57,15 +55,11 @@ def combine(*priors: PathLike, out: PathLike, trust_code: bool = False) -> Path:
 
 
 def _differences(level: Tree, shared: Tree) -> Tree:
-    """A level stores only these, so that later changes to the shared settings reach it."""
+    """Where a level differs from the shared settings. Later changes to the rest then reach it."""
     changes = {}
     for section, table in level.items():
-        is_same_type = table.get("type") == shared[section].get("type")
-        changes[section] = {
-            key: value
-            for key, value in table.items()
-            if not is_same_type or value != shared[section][key]
-        }
+        usual = shared[section] if table.get("type") == shared[section].get("type") else {}
+        changes[section] = {k: v for k, v in table.items() if k not in usual or v != usual[k]}
     return {section: table for section, table in changes.items() if table}
 
 

@@ -47,9 +47,8 @@ class WeightNormConv(nn.Module):
         if self.causal:
             x = pad(x, (0, 0, self.size - 1, 0))
         padding = (0 if self.causal else reach, reach)
-        return conv2d(x, self.kernel().permute(0, 3, 1, 2), self.bias, 1, padding).permute(
-            0, 2, 3, 1
-        )
+        kernel = self.kernel().permute(0, 3, 1, 2)
+        return conv2d(x, kernel, self.bias, 1, padding).permute(0, 2, 3, 1)
 
 
 @contextmanager

@@ -55,9 +55,7 @@ class _Convolutions:
     def next_row(self, extras: Sequence[Tensor]) -> None:
         self._rows = torch.cat([self._rows[:, :, 1:], self._row[:, :, None]], 2)
         for index, (rows, kernel) in enumerate(zip(self._rows, self._upper, strict=True)):
-            above = conv2d(rows.permute(0, 3, 1, 2), kernel, self._biases[index]).permute(
-                0, 2, 3, 1
-            )
+            above = conv2d(rows.permute(0, 3, 1, 2), kernel, self._biases[index]).movedim(1, 3)
             above = above + extras[index] if extras else above
             self._from_above[:, index] = above[:, 0].transpose(0, 1)
 

@@ -63,20 +63,15 @@ class LevelPrior(nn.Module):
     trained: Tensor
 
     def __init__(
-        self,
-        config: Config,
-        grids: Sequence[Grid],
-        size: tuple[int, int],
-        conditioner: Conditioner,
+        self, config: Config, grids: Sequence[Grid], size: tuple[int, int], conditioner: Conditioner
     ) -> None:
         """`grids` are this level and those above it."""
         super().__init__()
         self.size, self.conditioner = size, conditioner
         widths = [grid.width for grid in grids[1:]]
         self.context = CodeConditioner(config.context, widths=widths, size=size) if widths else None
-        condition = ConditionSpec(
-            vector=conditioner.spec.vector, grid=config.context.width if widths else 0
-        )
+        grid = config.context.width if widths else 0
+        condition = ConditionSpec(vector=conditioner.spec.vector, grid=grid)
         self.network = config.network.build(level=grids[0], size=size, condition=condition)
         self.register_buffer("trained", torch.tensor(False))
 
@@ -113,9 +108,7 @@ class LevelPrior(nn.Module):
             drop = torch.arange(2 * count, device=uniform.device) >= count
         condition = Condition(self.conditioner(given, drop).vector, grid=grid)
         fill = partial(self._fill, guidance, pick)
-        return (
-            fill(uniform, condition) if graphs is None else graphs(self, fill, uniform, condition)
-        )
+        return graphs(self, fill, uniform, condition) if graphs else fill(uniform, condition)
 
     def _fill(
         self, guidance: float, pick: Pick, uniform: Tensor, condition: Condition

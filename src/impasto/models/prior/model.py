@@ -71,15 +71,10 @@ class Prior(Model):
                 f"There are settings for model.levels.{min(strays)}, but the tokenizer's levels "
                 f"are 0 to {len(grids) - 1}. Use a preset or settings that fit it."
             )
-        self.levels: Any = nn.ModuleList(
-            LevelPrior(
-                config.of_level(level),
-                grids[level:],
-                size,
-                build_conditioner(spec, config.conditioner, spread=0.3),
-            )
-            for level, size in enumerate(grid_sizes(grids, spec.height, spec.width))
-        )
+        self.levels: Any = nn.ModuleList()
+        for level, size in enumerate(grid_sizes(grids, spec.height, spec.width)):
+            conditioner = build_conditioner(spec, config.conditioner, spread=0.3)
+            self.levels.append(LevelPrior(config.of_level(level), grids[level:], size, conditioner))
 
     @property
     def codec(self) -> TokenCodec:
@@ -117,9 +112,8 @@ class Prior(Model):
             )
         pick = self.picker(temperature, top_k, top_p)
         scale = guidance_scale(self.config.conditioner, guidance)
-        draw = partial(
-            self.draw, pick=pick, guidance=scale, graphs=GraphCache() if cuda_graphs else None
-        )
+        graphs = GraphCache() if cuda_graphs else None
+        draw = partial(self.draw, pick=pick, guidance=scale, graphs=graphs)
         return self.generate(n, self.request(label, prompt), seed, draw, on_batch)
 
     def picker(self, temperature: float | None, top_k: int | None, top_p: float | None) -> Pick:
@@ -131,9 +125,8 @@ class Prior(Model):
         if top_p is not None and not 0 < top_p <= 1:
             raise UserError(f"A top-p of {top_p} is not possible. Give more than 0, up to 1.")
         temperature = own.temperature if temperature is None else temperature
-        return partial(
-            draw_tokens, temperature=temperature, top_k=top_k or own.top_k, top_p=top_p or own.top_p
-        )
+        top_k, top_p = top_k or own.top_k, top_p or own.top_p
+        return partial(draw_tokens, temperature=temperature, top_k=top_k, top_p=top_p)
 
     def draw(
         self,

@@ -62,34 +62,20 @@ class PixelSnail(nn.Module):
             )
         self.config, width, reach = config, config.width, config.kernel // 2
         above = product(range(-reach, 0), range(-reach, reach + 1))
-        self.tokens = NeighbourEmbedding(
-            config.vocabulary,
-            level,
-            width,
-            size,
-            [*above, *((0, column) for column in range(-reach, 0))],
-        )
+        offsets = [*above, *((0, column) for column in range(-reach, 0))]
+        self.tokens = NeighbourEmbedding(config.vocabulary, level, width, size, offsets)
         axes = torch.meshgrid([torch.arange(side) / side - 0.5 for side in size], indexing="ij")
         self.register_buffer("places", torch.stack(axes, -1).flatten(0, 1), persistent=False)
         count = config.blocks * config.gated_blocks
-        self.gated: Any = nn.ModuleList(
-            GatedBlock(
-                width, config.inner_width, config.kernel, causal=True, dropout=config.dropout
-            )
-            for _ in range(count)
-        )
+        block = partial(GatedBlock, width, config.inner_width, dropout=config.dropout)
+        self.gated: Any = nn.ModuleList(block(config.kernel, causal=True) for _ in range(count))
         self.grid, self.vector = (
             WeightNormConv(inputs, count * 2 * width, bias=False) if inputs else None
             for inputs in (condition.grid, condition.vector)
         )
-        self.tails = nn.ModuleList(
-            (_Attention if config.attention else _Merge)(config) for _ in range(config.blocks)
-        )
-        pointwise = (
-            GatedBlock(width, config.inner_width, dropout=config.dropout)
-            for _ in range(config.head_blocks)
-        )
-        self.head = nn.Sequential(*pointwise, nn.ELU())
+        tail = _Attention if config.attention else _Merge
+        self.tails = nn.ModuleList(tail(config) for _ in range(config.blocks))
+        self.head = nn.Sequential(*(block() for _ in range(config.head_blocks)), nn.ELU())
         self.out = Logits(config.vocabulary, level, width)
 
     def forward(self, tokens: Tensor, condition: Condition) -> Tensor:

@@ -66,9 +66,8 @@ class NeighbourEmbedding(nn.Module):
         super().__init__()
         assert all(offset < (0, 0) for offset in offsets)
         self.codes, self.width = grid.codes, width
-        self.rows = CodeEmbedding(
-            kind, grid, len(offsets) * width, spread=0.5 * len(offsets) ** -0.5
-        )
+        spread = 0.5 * len(offsets) ** -0.5
+        self.rows = CodeEmbedding(kind, grid, len(offsets) * width, spread=spread)
         self.register_buffer("sources", _sources(size, offsets), persistent=False)
 
     def flattened(self, tokens: Tensor) -> Tensor:

@@ -7,14 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from impasto.evaluation import fidelity
-from impasto.evaluation.evaluator import (
-    Evaluator,
-    Measure,
-    Scores,
-    add_means,
-    batches_of,
-    unit,
-)
+from impasto.evaluation.evaluator import Evaluator, Measure, Scores, add_means, batches_of, unit
 from impasto.nn.tokenizer import perplexity, usage
 
 

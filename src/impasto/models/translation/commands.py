@@ -114,9 +114,8 @@ def _styles(
         if len(examples.names) > 1:
             raise UserError(f"{example} holds several images. Name one as the style.")
         ((_, picture),) = examples.each()
-        style = picture.tensor(
-            channels=model.spec.shape_of(domain)[0], background=model.spec.background
-        )
+        channels = model.spec.shape_of(domain)[0]
+        style = picture.tensor(channels=channels, background=model.spec.background)
         return lambda _: iter([{"style": style}])
 
     def random(name: str) -> Iterator[dict[str, Any]]:

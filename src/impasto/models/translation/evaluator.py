@@ -79,11 +79,8 @@ class TranslatorEvaluator(Evaluator):
         sides = (batches_of(data.sides[end], most) for end in self.model.ends(self.reverse))
         ends = [unit(torch.cat([batch["image"] for batch in side])) for side in sides]
         source, target = (self.backbone.cached(to_bytes(images)) for images in ends)
-        return (
-            ends[0],
-            target,
-            distributions.frechet_distance(source, target) if len(source) > 1 else 0,
-        )
+        apart = distributions.frechet_distance(source, target) if len(source) > 1 else 0
+        return ends[0], target, apart
 
     def _distances(self, scores: Scores) -> None:
         inputs, real, untouched = self._real

@@ -45,13 +45,7 @@ class Translating(Model):
         return any(getattr(part, "is_tied_to_size", False) for part in self.children())
 
     def redrawn(
-        self,
-        images: Tensor,
-        network: Network,
-        *,
-        resize: bool,
-        tile: int | None,
-        track: Track,
+        self, images: Tensor, network: Network, *, resize: bool, tile: int | None, track: Track
     ) -> Tensor:
         """`images` in [0, 1] through `network`, which works in [-1, 1].
 

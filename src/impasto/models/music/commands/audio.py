@@ -39,9 +39,7 @@ def render(source: Path, target: Path, soundfont: Path | None = None) -> None:
             # Absolute paths, which can never be taken for options.
             out, *inputs = (str(path.absolute()) for path in (aside, soundfont, source))
             command = ["fluidsynth", "-niq", "-g", "0.7", "-r", str(RATE), "-T", "wav", "-F", out]
-            done = subprocess.run(
-                [*command, *inputs], capture_output=True, stdin=subprocess.DEVNULL
-            )
+            done = subprocess.run(command + inputs, capture_output=True, stdin=subprocess.DEVNULL)
             if done.returncode or b"error" in done.stderr or not aside.stat().st_size:
                 reason = done.stderr.decode(errors="replace").strip()[-300:]
                 raise UserError(f"fluidsynth cannot play {soundfont}: {reason}. Try another.")

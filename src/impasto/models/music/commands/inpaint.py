@@ -73,7 +73,7 @@ def _rewritten(
     program: int,
     options: Mapping[str, Any],
 ) -> tuple[bytes, torch.Tensor]:
-    """The new file, and its picture."""
+    """Inpaint one file. Returns the new file's bytes, and its picture."""
     model, (score, song, passages) = reader.model, reader.read(file)
     if reader.accompanies:
         reader.require_melody(score, song, file)
@@ -169,7 +169,7 @@ def _new_notes(
     mode: str,
     options: Mapping[str, Any],
 ) -> tuple[Notes, Notes]:
-    """Those that are kept, and those that are new. What is not given comes from the song."""
+    """Draw notes, and return the kept and the new. Conditions not given come from the song."""
     model, given, drawn = reader.model, reader.model.conditioner.given, reader.drawn_part(song)
     melody = song.part(melody=True) if reader.accompanies else song.notes[:0]
     kept = drawn[~wanted[drawn[:, 0]]] if mode == "redo" else drawn
@@ -178,10 +178,8 @@ def _new_notes(
     if mode == "melody" or (mode == "accompany" and "melody" not in given):
         free &= beyond(roll, above=mode == "melody")
 
-    typed: dict[str, Any] = {
-        name: options.get(name) for name in ("chords", "texture", "melody", "rhythm")
-    }
-    lines = Request(model.spec, **typed, scale=options.get("scale")).lines()
+    typed = ("chords", "texture", "melody", "rhythm", "scale")
+    lines = Request(model.spec, **{k: v for k, v in options.items() if k in typed}).lines()
     chords = None
     if "chords" in given or options.get("scale") == "chords":
         chords = torch.from_numpy(song.chords())
@@ -199,9 +197,8 @@ def _new_notes(
             own[name] = _along(name, line, steps, model.bar)
         if chords is not None:
             is_given = torch.from_numpy(counted[here, None] & ("chords" in lines))
-            own["chords"] = torch.where(
-                is_given, own["chords"] if "chords" in lines else 0, chords[here]
-            )
+            asked = own["chords"] if "chords" in lines else 0
+            own["chords"] = torch.where(is_given, asked, chords[here])
         if len(melody) and "melody" not in lines:
             own["melody"] = torch.from_numpy(tune[:, here])
         result = model.inpaint(torch.from_numpy(roll[:, here]), torch.from_numpy(free[here]), **own)
@@ -215,8 +212,6 @@ def _along(name: str, line: torch.Tensor, steps: torch.Tensor, bar: int) -> Any:
     """A line of `Request.lines` at these steps, round and round, as the model takes it."""
     taken = line[steps % len(line)]
     if name == "rhythm":
-        words = (
-            "".join("?" if n < 0 else str(n) for n in own.tolist()) for own in taken.split(bar)
-        )
-        return " ".join(words)
+        bars = (own.tolist() for own in taken.split(bar))
+        return " ".join("".join("?" if n < 0 else str(n) for n in counts) for counts in bars)
     return taken if name == "chords" else taken.transpose(0, 1)

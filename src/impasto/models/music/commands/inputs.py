@@ -22,6 +22,8 @@ from impasto.storage.outputs import PathLike
 
 @dataclass
 class Reader:
+    """Reads a user's MIDI files as the model's training data was read."""
+
     model: Music
     melody_track: str | None = None
     tempo: float = 120.0
@@ -33,7 +35,7 @@ class Reader:
             raise UserError("--melody-track is for a model with condition=melody. Leave it out.")
 
     def read(self, path: PathLike) -> tuple[scores.Score, Song, list[Passage]]:
-        """With its passages in the model's metre."""
+        """Read a MIDI file, and find its passages that are in the model's metre."""
         settings, metre = self.model.spec.roll, self.model.metre
         assert settings is not None
         track = settings.melody if self.melody_track is None else str(self.melody_track)

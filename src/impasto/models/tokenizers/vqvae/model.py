@@ -39,9 +39,8 @@ class Vqvae(Tokenizer):
         self.pixels = PixelRange(config.pixels, spec.channels)
         self.quantizers = nn.ModuleList(config.quantizer.build() for _ in rates)
         codes, width = self.codebook(0).shape
-        self.levels = tuple(
-            Grid(stride=s, codes=codes, width=width) for s in accumulate(rates, mul)
-        )
+        strides = accumulate(rates, mul)
+        self.levels = tuple(Grid(stride=stride, codes=codes, width=width) for stride in strides)
         self.encoders, self.projections, self.decoders = (nn.ModuleList() for _ in range(3))
         # upscalers[l] bring the codes of each coarser level, top first, from grid l + 1 to grid l.
         self.upscalers: Any = nn.ModuleList()

@@ -72,9 +72,8 @@ class EmaCodebook(Quantizer):
         inputs = inputs.to(self.vectors.dtype)
         tokens = nearest_codes(inputs.flatten(0, -2), self.vectors).view(inputs.shape[:-1])
         codes, plain = nn.functional.embedding(tokens, self.vectors), inputs.detach()
-        return Quantized(
-            plain, codes + (inputs - plain), tokens, (inputs - codes).square().mean(-1)
-        )
+        error = (inputs - codes).square().mean(-1)
+        return Quantized(plain, codes + (inputs - plain), tokens, error)
 
     def start(self, inputs: Tensor) -> None:
         if self.vectors.any():
@@ -83,18 +82,16 @@ class EmaCodebook(Quantizer):
         distinct = inputs.flatten(0, -2).float().cpu().unique(dim=0)
         rows = torch.randperm(max(len(distinct), len(self.vectors)))[: len(self.vectors)]
         jitter = 0.1 * distinct.square().mean().sqrt() * torch.randn(self.vectors.shape)
-        self.vectors.copy_(
-            distinct[rows % len(distinct)] + jitter * (rows >= len(distinct))[:, None]
-        )
+        is_repeated = (rows >= len(distinct))[:, None]
+        self.vectors.copy_(distinct[rows % len(distinct)] + jitter * is_repeated)
 
     def observe(self, result: Quantized, noise: Noise) -> None:
         # The largest keys are a draw in proportion to the error, as in k-means++ (Arthur and
         # Vassilvitskii 2007): new codes go where the codebook serves worst.
         exponential = -torch.log1p(-noise.uniform(*result.tokens.shape[1:]))
         keys = result.error.detach() / (exponential + 1e-12)
-        self._observed.append(
-            (result.inputs.flatten(0, -2), result.tokens.flatten(), keys.flatten())
-        )
+        inputs, tokens = result.inputs.flatten(0, -2), result.tokens.flatten()
+        self._observed.append((inputs, tokens, keys.flatten()))
 
     def commit(self, *, applied: bool) -> None:
         observed, self._observed = self._observed, []

@@ -91,11 +91,10 @@ def _unet(weights: StateDict, into: str) -> Generator:
         for layer in (layer for layer in names if f"{layer}.weight" in weights):
             axis = int(not names[layer].startswith("down"))
             weights.setdefault(f"{layer}.bias", torch.zeros(weights.size(f"{layer}.weight", axis)))
+    halving = [first, *(f"{block}.1" for block in inner)]
     network = {
         "type": "unet",
-        "widths": [
-            weights.size(f"{layer}.weight") for layer in (first, *(f"{b}.1" for b in inner))
-        ],
+        "widths": [weights.size(f"{layer}.weight") for layer in halving],
         "norm": norm,
         "bias": norm == "instance",
         "dropout": 0.5,  # it leaves no trace in the file, and is on unless switched off

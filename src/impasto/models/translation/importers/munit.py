@@ -36,27 +36,20 @@ def _convert(checkpoint: Checkpoint) -> Converted:
         "style_halvings": a.count("enc_style.model.#.conv.") - 1,
         "mlp_width": a.size("mlp.model.0.fc.weight"),
     }
-    require_same_run(
-        own, {"dim": network["width"], "n_res": network["blocks"], "n_downsample": halvings}
-    )
+    found = {"dim": network["width"], "n_res": network["blocks"], "n_downsample": halvings}
+    require_same_run(own, found)
     rows, columns = (stored_size(settings, f"crop_image_{side}") for side in ("height", "width"))
     height, width = checkpoint.size((rows, columns) if rows and columns else None, usual=256)
     channels = [weights.size("enc_content.model.0.conv.weight", 1) for weights in (a, b)]
-    margin = (
-        max(0, (stored_size(settings, "new_size") or 0) - min(rows, columns))
-        if rows and columns
-        else 0
-    )
+    loaded = stored_size(settings, "new_size") if rows and columns else None
+    margin = max(0, loaded - min(rows, columns)) if loaded and rows and columns else 0
     domains = Domains(channels_b=channels[1], paired=False, margin=margin)
     converted = Converted(
         "munit/paper",
         "style_translator",
         {"network": network, "style_width": a.size("mlp.model.0.fc.weight", 1)},
         DataSpec(channels=channels[0], height=height, width=width, domains=domains),
-        [
-            KeyMap(own, _names(network), _IGNORED, into=name)
-            for name, own in {"a": a, "b": b}.items()
-        ],
+        [KeyMap(checkpoint.part(d), _names(network), _IGNORED, into=d) for d in "ab"],
         step=checkpoint.number_in_name(r"^gen_(\d+)$"),
     )
     with checkpoint.optional("The discriminators"):
@@ -76,13 +69,12 @@ def _section(settings: dict[str, Any], key: str, *, activ: str) -> dict[str, Any
 
 def _names(network: dict[str, Any]) -> dict[str, str]:
     halvings, style_layers = network["halvings"], network["style_halvings"] + 1
+    levels = range(halvings + 1)
     names = {
         f"enc_style.model.{style_layers + 1}": "style.out",
         f"dec.model.{2 * halvings + 1}.conv": "decoder.finish.layer",
         **{f"enc_style.model.{n}.conv": f"style.body.{2 * n}" for n in range(style_layers)},
-        **{
-            f"enc_content.model.{n}.conv": f"content.encoder.convs.{n}" for n in range(halvings + 1)
-        },
+        **{f"enc_content.model.{n}.conv": f"content.encoder.convs.{n}" for n in levels},
         **{f"mlp.model.{n}.fc": f"decoder.mlp.{2 * n}" for n in range(3)},
     }
     stacks = {f"enc_content.model.{halvings + 1}": "content.encoder", "dec.model.0": "decoder"}

@@ -64,16 +64,13 @@ def _generator(weights: StateDict, into: str) -> KeyMap:
     for block, n in enumerate(weights.numbers("DownBlock.#.conv_block.")):
         names[f"DownBlock.{n}.conv_block.1"] = f"encoder.blocks.{block}.first"
         names[f"DownBlock.{n}.conv_block.5"] = f"encoder.blocks.{block}.second"
-        names |= {
-            f"UpBlock1_{block + 1}.{k}": f"blocks.{block}.{v}" for k, v in _STYLED_BLOCK.items()
-        }
+        for theirs, ours in _STYLED_BLOCK.items():
+            names[f"UpBlock1_{block + 1}.{theirs}"] = f"blocks.{block}.{ours}"
     levels = weights.count("DownBlock.#.weight") - 1
     for level in range(levels):
         names[f"UpBlock2.{5 * level + 2}"] = f"decoder.{4 * level + 1}"
-        names |= {
-            f"UpBlock2.{5 * level + 3}.{k}": f"decoder.{4 * level + 2}.{v}"
-            for k, v in _NORM.items()
-        }
+        for theirs, ours in _NORM.items():
+            names[f"UpBlock2.{5 * level + 3}.{theirs}"] = f"decoder.{4 * level + 2}.{ours}"
     return KeyMap(weights, names | {f"UpBlock2.{5 * levels + 1}": "finish.layer"}, into=into)
 
 

@@ -1,5 +1,6 @@
 """The networks of MUNIT (Huang et al. 2018), which split a picture into content and style."""
 
+from functools import partial
 from itertools import pairwise
 from typing import Annotated
 
@@ -53,9 +54,8 @@ class _ContentEncoder(nn.Module):
     def __init__(self, config: StyleAutoencoder.Config, channels: int) -> None:
         super().__init__()
         self.config = config
-        self.encoder = Encoder(
-            config, channels, lambda i, o: conv(i, o, 4, config.padding, stride=2)
-        )
+        halve = partial(conv, size=4, padding=config.padding, stride=2)
+        self.encoder = Encoder(config, channels, halve)
 
     def forward(self, images: Tensor) -> Tensor:
         config, x = self.config, self.config.padded(images)

@@ -1,6 +1,7 @@
 """The ResNet generator (Johnson et al. 2016), and the encoder that its relatives share."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Annotated, Any
 
@@ -114,10 +115,11 @@ class Resnet(nn.Module):
     def __init__(self, config: Config, *, shape: tuple[int, int, int], channels: int) -> None:
         super().__init__()
         self.config, self.stride = config, config.stride
+        halve = partial(conv, size=3, padding="zeros", stride=1 if config.antialias else 2)
         self.encoder = Encoder(
             config,
             shape[0],
-            lambda inputs, width: conv(inputs, width, 3, "zeros", stride=2 - config.antialias),
+            halve,
             blurs=config.antialias,
             dropout=config.dropout,
             norm=config.norm,

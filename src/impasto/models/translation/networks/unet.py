@@ -16,15 +16,14 @@ from impasto.nn.convolutions import Conv, DoublingConv, conv3
 from impasto.nn.limits import BlocksOrZero, Dropout, Width
 from impasto.nn.norms import Norm, named_norm
 
+_PUBLISHED = (64, 128, 256, 512, 512, 512, 512, 512)
+
 
 class PairedUNet(nn.Module):
     """A U-Net of strided 4x4 convolutions: images (B, C, H, W) of any size -> images."""
 
     class Config(Settings):
-        widths: Annotated[tuple[Width, ...], Field(min_length=2, max_length=10)] = (
-            *(64, 128, 256),
-            *[512] * 5,
-        )
+        widths: Annotated[tuple[Width, ...], Field(min_length=2, max_length=10)] = _PUBLISHED
         """Channels of each level, finest first. Each halves the grid, the first too."""
         blocks: BlocksOrZero = 0
         """Residual blocks on each level but the first, on the way down."""
@@ -50,13 +49,9 @@ class PairedUNet(nn.Module):
             self.down.append(nn.Sequential(layer, named_norm(norm, width), *blocks))
         for level in range(last, 0, -1):
             inputs, width = widths[level] * (1 + (level < last)), widths[level - 1]
-            self.up.append(
-                nn.Sequential(
-                    DoublingConv(inputs, width, bias=config.norm == "none"),
-                    named_norm(config.norm, width),
-                    nn.Dropout(config.dropout if 1 <= last - level <= 3 else 0),
-                )
-            )
+            doubling = DoublingConv(inputs, width, bias=config.norm == "none")
+            dropout = nn.Dropout(config.dropout if 1 <= last - level <= 3 else 0)
+            self.up.append(nn.Sequential(doubling, named_norm(config.norm, width), dropout))
         drawn = channels * (1 + config.skip)
         self.finish = OutputLayer(DoublingConv(2 * widths[0], drawn), skip=config.skip)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

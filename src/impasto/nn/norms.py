@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, group_norm
 from torch.overrides import wrap_torch_function
 
+from impasto.core.devices import memory_format
 from impasto.nn.convolutions import on_plain_cpu
 
 EPS = 1e-5
@@ -36,7 +37,7 @@ class GroupNorm(nn.GroupNorm):
             is_large = not self.training and math.prod(input.shape[2:]) >= 64**2
             if is_large or self.num_channels < 4 * self.num_groups:
                 normed = super().forward(input.contiguous())
-                return normed.contiguous(memory_format=torch.channels_last)
+                return normed.contiguous(memory_format=memory_format(normed.device))
         return super().forward(input)
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, pixel_unshuffle
 
 from impasto.core.condition import Condition, ConditionSpec
+from impasto.core.devices import memory_format
 from impasto.core.settings import Settings
 from impasto.nn.blocks import Shape, pad_to_multiple
 from impasto.nn.convolutions import Conv, conv3
@@ -59,7 +60,7 @@ class ProjectionDiscriminator(nn.Module):
 
     def forward(self, images: Tensor, condition: Condition) -> Tensor:
         x = pixel_unshuffle(pad_to_multiple(images, self.stride), self.config.patch)
-        x = self.body(x.contiguous(memory_format=torch.channels_last)).permute(0, 2, 3, 1)
+        x = self.body(x.contiguous(memory_format=memory_format(x.device))).permute(0, 2, 3, 1)
         features = leaky_relu(self.features(x.flatten(1)), 0.2)
         scores = self.out(features)[:, 0]
         if self.variety is not None:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, pixel_shuffle, pixel_unshuffle, silu
 
 from impasto.core.condition import Condition, ConditionSpec
+from impasto.core.devices import memory_format
 from impasto.core.errors import UserError
 from impasto.core.settings import Settings
 from impasto.nn.attention import AttentionBlock, TransformerBlock
@@ -174,7 +175,7 @@ class UNet(nn.Module):
         if condition.grid is not None:
             x = torch.cat([x, condition.grid], 1)
         x = pad_to_multiple(x, config.patch * 2 ** (len(config.multipliers) - 1))
-        x = pixel_unshuffle(x, config.patch).contiguous(memory_format=torch.channels_last)
+        x = pixel_unshuffle(x, config.patch).contiguous(memory_format=memory_format(x.device))
         x = self.stem(x)
         skips = [x] if self._tapped[0] else []
         for layer, tapped in zip(self.down, self._tapped[1:], strict=True):

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, interpolate, leaky_relu
 
 from impasto.core.condition import Condition, ConditionSpec
+from impasto.core.devices import memory_format
 from impasto.core.errors import UserError
 from impasto.core.settings import Settings
 from impasto.nn.attention import NonLocal
@@ -82,7 +83,8 @@ class DeepGenerator(nn.Module):
 
     def forward(self, noise: Tensor, condition: Condition) -> Tensor:
         style = noise if condition.vector is None else torch.cat([noise, condition.vector], 1)
-        x = self.stem(noise).unflatten(1, (-1, 4, 4)).contiguous(memory_format=torch.channels_last)
+        x = self.stem(noise).unflatten(1, (-1, 4, 4))
+        x = x.contiguous(memory_format=memory_format(x.device))
         for block in self.blocks:
             x = block(x, style)
         return self.out(leaky_relu(self.norm(x))).tanh()

@@ -8,6 +8,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from impasto.core import health
+from impasto.core.batch_norm import batch_norms
 from impasto.core.errors import UserError
 from impasto.core.model import Given
 from impasto.core.nested import take_rows
@@ -85,8 +86,8 @@ class GanRecipe(Recipe):
         self._check(spec)
 
     def _check(self, spec: DataSpec) -> None:
-        config, parts = self.config, self.discriminator.modules()
-        if self.penalties and any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in parts):
+        config = self.config
+        if self.penalties and batch_norms(self.discriminator):
             raise UserError(
                 "A penalty is on each image's own gradient, but this discriminator's batch norm "
                 "mixes the images. Use another norm in it, or r1.weight=0 and a loss without one."

@@ -6,6 +6,7 @@ import torch
 from pydantic import AfterValidator, Field
 from torch import Tensor, nn
 
+from impasto.core.devices import memory_format
 from impasto.core.settings import Settings
 from impasto.nn.blocks import zero_
 from impasto.nn.convolutions import PointConv, conv3
@@ -122,7 +123,7 @@ class ChannelsLast(nn.Sequential):
     def forward(self, input: Tensor) -> Tensor:
         for layer in self:
             if isinstance(layer, nn.Conv2d):
-                input = input.contiguous(memory_format=torch.channels_last)
+                input = input.contiguous(memory_format=memory_format(input.device))
             input = layer(input)
         return input
 

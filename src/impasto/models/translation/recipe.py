@@ -7,9 +7,9 @@ from typing import Annotated, Any, ClassVar, Literal
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from impasto.core import health
+from impasto.core.batch_norm import batch_norms
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
 from impasto.core.settings import Choice, Settings, Tree, default, one_of
@@ -253,7 +253,7 @@ def _concatenated(given: Tensor | None, images: Tensor) -> Tensor:
 def _in_one_pass(
     network: nn.Module, call: Callable[[Tensor], Any], batches: Sequence[Tensor]
 ) -> list[Any]:
-    if len(batches) == 1 or any(isinstance(part, _BatchNorm) for part in network.modules()):
+    if len(batches) == 1 or batch_norms(network):
         return [call(batch) for batch in batches]
     return _split_batch(call(torch.cat(list(batches))), [len(batch) for batch in batches])
 

@@ -37,9 +37,10 @@ from impasto import DataSpec, UserError
 from impasto.core.batches import Blocks, data_order
 from impasto.data import sources
 from impasto.data.file_table import FileTable
+from impasto.data.images import scans
 from impasto.data.layout import File
 from impasto.data.pixels import cache as caching
-from impasto.data.pixels import files, scans
+from impasto.data.pixels import files
 from impasto.data.pixels.batches import from_cache
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.shards import parquet, tar

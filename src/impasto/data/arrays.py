@@ -63,7 +63,7 @@ class WithArrays(Source):
             ) from error
         return array
 
-    def read(self, name: str) -> bytes:
+    def read(self, name: str, stamp: str = "") -> bytes:
         return self._inner.read(name) if row_of(name) is None else super().read(name)
 
     def open(self, name: str) -> IO[bytes]:

@@ -27,9 +27,7 @@ def stylegan_labels(
     A fault is noted and not raised, since a stored run lists its data too, and needs no labels.
     """
     path, folder = source.path / name, posixpath.join(posixpath.dirname(name), "")
-    own = {
-        _spelling(image.removeprefix(folder)): image for image in images if image.startswith(folder)
-    }
+    own = {_spelling(name.removeprefix(folder)): name for name in images if name.startswith(folder)}
     # The tool's folders hold 1,000 files each, whatever their classes.
     unlabelled: dict[str, str | None] = {
         image: None for inside, image in own.items() if re.match(r"\d{5}/img\d+\.", inside)
@@ -45,7 +43,7 @@ def stylegan_labels(
             return unlabelled
         labels: dict[str, str] = {}
         for written, label in rows:
-            if labels.setdefault(_spelling(written), text := _class_name(label)) != text:
+            if labels.setdefault(_spelling(written), text := _class_of(label)) != text:
                 raise ValueError(f"{written} has two labels")
     except Exception as error:  # zipfile, its decompressors and odd JSON raise every kind
         notes.append(
@@ -63,19 +61,24 @@ def stylegan_labels(
 
 
 def _spelling(name: str) -> str:
-    """macOS stores accents apart from their letters."""
+    """Normalise a name: macOS stores accents apart from their letters."""
     return unicodedata.normalize("NFC", relative(name))
 
 
-def _class_name(label: object) -> str:
-    """A label is a number, a name or a one-hot vector."""
+def class_name(value: object) -> str | None:
+    """The class that a number or a name stands for. pandas stores whole numbers as floats."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value) if isinstance(value, int | str) else None
+
+
+def _class_of(label: object) -> str:
+    """The class of a StyleGAN label, which may also be a one-hot vector."""
     if isinstance(label, list) and label.count(1) == 1 and label.count(0) == len(label) - 1:
         return str(label.index(1))
-    if isinstance(label, float) and label.is_integer():
-        return str(int(label))
-    if not isinstance(label, int | str):
+    if (name := class_name(label)) is None:
         raise ValueError(f"the label {str(label)[:40]} is no class")
-    return str(label).strip()
+    return name.strip()
 
 
 def doubtful_classes(counts: Counter[str]) -> Iterator[str]:

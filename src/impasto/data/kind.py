@@ -165,7 +165,7 @@ def kind_read_by(recipe: type[Recipe]) -> type[DataKind]:
 
 
 def kind_of(spec: DataSpec) -> type[DataKind]:
-    """A kind from a user's own file is not imported for this, and gets the defaults."""
+    """The kind of a model's data. One from a user's own file is not imported, and gets defaults."""
     return catalog.find("data", spec.kind) if spec.kind in catalog.names("data") else DataKind
 
 

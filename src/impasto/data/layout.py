@@ -16,16 +16,14 @@ from impasto.core.errors import UserError, listed
 from impasto.core.seeds import derive_seed
 from impasto.data.classes import LABEL_FILE, doubtful_classes, stylegan_labels
 from impasto.data.pixels.decoding import SUFFIXES, UNSUPPORTED
-from impasto.data.sources import Entry, Source
+from impasto.data.sources import Entry, Source, size_in
 from impasto.storage.text_files import guesses_noted
 
 SPLITS = {  # the years are COCO's
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
-    **{
-        f"{split}{year}": split for split in ("train", "val", "test") for year in (2014, 2015, 2017)
-    },
+    **{f"{name}{year}": name for name in ("train", "val", "test") for year in (2014, 2015, 2017)},
 }
 FEWEST_TO_HOLD_OUT = 8
 _LARGE_BYTES = 2**20
@@ -82,12 +80,13 @@ class Listing:
     def path(self, file: File) -> str:
         return os.path.join(self.sources[file.source].path, file.name)
 
+    def name(self, file: File) -> str:
+        """A file's name in a note: with its root only where there are several."""
+        return file.name if len(self.sources) == 1 else self.path(file)
+
 
 def list_images(sources: Sequence[Source], *, splits: bool = True) -> Listing:
-    """Find the images. Without `splits`, folders called train, val or test are like any other.
-
-    The sources' doubts join the notes.
-    """
+    """Find the images. Without `splits`, folders called train, val or test are like any other."""
     listing = Listing(sources)
     for index in range(len(sources)):
         before = len(listing.files)
@@ -128,7 +127,7 @@ def _add_source(listing: Listing, index: int, known: Mapping[str, str]) -> None:
             problem = "this format is not supported; convert it to PNG or JPEG"
         elif not name.endswith(SUFFIXES) and entry.stamp:
             listing.others.append((index, entry.name))
-            if (size := int(entry.stamp.partition(":")[0])) > _LARGE_BYTES:
+            if (size := size_in(entry.stamp)) > _LARGE_BYTES:
                 listing.sizes[index, entry.name] = size
             continue
         if problem:
@@ -178,8 +177,7 @@ def _add_shards(
     is_alone = len(shards) == len(listing.sources) == 1
     for named in dict.fromkeys(split_of[shard] for shard in shards):
         own = [entry for entry in images if split_of[entry.shard or ""] == named]
-        paths = [e.name.removeprefix(f"{e.shard}/").split("/") for e in own]
-        for entry, split, label, key in _placed(listing, index, own, paths, {} if named else known):
+        for entry, split, label, key in _placed(listing, index, own, {} if named else known):
             key = key if is_alone else f"{entry.shard or root.name}/{key}"
             place = entry.name, entry.stamp, named or split, entry.label or label, key
             files.append(File(index, *place, block=entry.block))
@@ -190,21 +188,17 @@ def add_files(
     listing: Listing, index: int, images: Sequence[Entry], known: Mapping[str, str]
 ) -> None:
     """Give some entries of a source their splits and classes. `known` are the splits' folders."""
-    places = _placed(listing, index, images, [e.name.split("/") for e in images], known)
+    places = _placed(listing, index, images, known)
     files = [File(index, e.name, e.stamp, split, label, key) for e, split, label, key in places]
     listing.files = [*listing.files, *files]
 
 
 def _placed(
-    listing: Listing,
-    index: int,
-    images: Sequence[Entry],
-    paths: list[list[str]],
-    known: Mapping[str, str],
+    listing: Listing, index: int, images: Sequence[Entry], known: Mapping[str, str]
 ) -> Iterator[tuple[Entry, str, str | None, str]]:
     """Each entry that is used, with its split, its label and its key."""
-    source = listing.sources[index]
-    wrapper = None
+    source, wrapper = listing.sources[index], None
+    paths = [entry.name.removeprefix(f"{entry.shard or ''}/").split("/") for entry in images]
     while _share_a_folder(paths) and paths[0][0].lower() not in known:
         wrapper, paths = paths[0][0], [path[1:] for path in paths]
     # Among several roots, one may hold a single class.

@@ -61,13 +61,10 @@ class Source(ABC):
     @abstractmethod
     def open(self, name: str) -> IO[bytes]: ...
 
-    def read(self, name: str) -> bytes:
+    def read(self, name: str, stamp: str = "") -> bytes:
+        """Read a file. In a shard, its stamp tells where to look, which saves a search."""
         with self.open(name) as file:
             return file.read()
-
-    def read_at(self, name: str, stamp: str) -> bytes:
-        """As `read`. In a shard, the stamp tells where to look, which saves a search."""
-        return self.read(name)
 
     def doubts(self) -> list[str]:
         """Warnings about what had to be guessed to list the entries."""
@@ -87,6 +84,10 @@ def fingerprint_of(sources: Sequence[Source]) -> str:
 
 def stamp_of(status: os.stat_result) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def size_in(stamp: str) -> int:
+    return int(stamp.partition(":")[0])
 
 
 class Folder(Source):
@@ -145,16 +146,13 @@ class Archive(Source):
 
     @cached_property
     def _archive(self) -> zipfile.ZipFile:
+        path = self.path
         try:
-            if _claimed_members(self.path) > MAX_MEMBERS:
-                raise UserError(
-                    f"{self.path} has over {MAX_MEMBERS:,} members. Unpack it, or split it."
-                )
-            return zipfile.ZipFile(self.path)
+            if _claimed_members(path) > MAX_MEMBERS:
+                raise UserError(f"{path} has over {MAX_MEMBERS:,} members. Unpack it, or split it.")
+            return zipfile.ZipFile(path)
         except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
-            raise UserError(
-                f"Cannot open {self.path}: {error}. Copy or download it again."
-            ) from error
+            raise UserError(f"Cannot open {path}: {error}. Copy or download it again.") from error
 
     def _files(self) -> list[zipfile.ZipInfo]:
         return [member for member in self._archive.infolist() if not member.is_dir()]
@@ -189,9 +187,8 @@ class Archive(Source):
         places = (name.rpartition("/") for name in self._members)
         marked = {f"{folder}/" for folder, _, last in places if last == RESULTS_MARKER}
         # A zip file of nothing but results was named directly.
-        results = tuple(
-            f for f in marked - {"/"} if not all(n.startswith(f) for n in self._members)
-        )
+        others = (f for f in marked - {"/"} if not all(n.startswith(f) for n in self._members))
+        results = tuple(others)
         yield from (Entry(folder, "", _OUR_OUTPUT) for folder in sorted(results))
         for name, member in self._members.items():
             if name.startswith(results):
@@ -211,7 +208,7 @@ class Archive(Source):
         del raw.CRC  # bzip2 has its own
         return bz2.BZ2File(self._archive.open(raw))
 
-    def read(self, name: str) -> bytes:
+    def read(self, name: str, stamp: str = "") -> bytes:
         """Read a member in pieces, and no more than it claims to hold."""
         member, content = self._members[name], bytearray()
         piece = 2**12 if member.compress_type == zipfile.ZIP_LZMA else 2**20

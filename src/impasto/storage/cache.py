@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,25 @@ def mapped(path: Path, dtype: Any, shape: tuple[int, ...] | None = None) -> NDAr
             f"The cache file {path} was deleted or cut off while in use. Run the same command "
             "again: it builds the cache anew, and goes on exactly."
         ) from error
+
+
+def has_size(path: Path, size: int) -> bool:
+    return path.is_file() and path.stat().st_size == size
+
+
+def mark_used(*paths: Path) -> None:
+    """Keep files from expiring. A cache that we may only read is none of ours to expire."""
+    for path in paths:
+        with suppress(OSError):
+            os.utime(path)
+
+
+def build_once(key: str, is_whole: Callable[[], object], build: Callable[[], object]) -> None:
+    """Build the entry `key`, unless it is whole or another process makes it so meanwhile."""
+    if not is_whole():
+        with lock_for(key):
+            if not is_whole():
+                build()
 
 
 def lock_for(key: str) -> AbstractContextManager[object]:

@@ -81,6 +81,6 @@ def _opened(path: str, index: int) -> Font | None:
 
 
 def _has(font: Font, letter: str) -> bool:
-    """A font draws all the characters that it lacks as one box."""
+    """Whether a font has a letter: it draws all those that it lacks as one box."""
     glyph, box = (font.getmask(character) for character in (letter, _IN_NO_FONT))
     return (glyph.size, bytes(glyph)) != (box.size, bytes(box))

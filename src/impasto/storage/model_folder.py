@@ -16,16 +16,8 @@ from impasto.core.model import Model
 from impasto.core.seeds import forked
 from impasto.core.settings import validate
 from impasto.core.specs import DataSpec
-from impasto.storage import model_limits
-from impasto.storage.atomic import (
-    Damaged,
-    check_version,
-    read_header,
-    read_json,
-    read_tensors,
-    write_tensors,
-    write_text,
-)
+from impasto.storage import atomic, model_limits
+from impasto.storage.atomic import Damaged
 from impasto.storage.hub import first_line
 from impasto.storage.model_hub import fetch_model, hub_name
 from impasto.storage.model_paths import inside, with_paths
@@ -46,9 +38,9 @@ def save_model(
     folder, and a reader never finds half of it.
     """
     if isinstance(model, Model):
-        write_text(folder / CONFIG, json.dumps(describe(model), indent=2) + "\n")
+        atomic.write_text(folder / CONFIG, json.dumps(describe(model), indent=2) + "\n")
     header = {"step": step, "score": score, **about_score}
-    write_tensors(folder / WEIGHTS, model.state_dict(), header)
+    atomic.write_tensors(folder / WEIGHTS, model.state_dict(), header)
 
 
 def describe(model: Model) -> dict[str, Any]:
@@ -70,7 +62,7 @@ def find_model(name: str | os.PathLike[str]) -> Path:
     """The model folder that `name` means: itself, `model/` in a run folder, or one on the hub."""
     path = Path(name).expanduser()
     if not os.path.lexists(path) and (remote := hub_name(os.fspath(name).replace(os.sep, "/"))):
-        path = fetch_model(remote)
+        path = fetch_model(*remote)
     for below in ("model", ""):
         if (path / below / CONFIG).is_file():
             for file in (path / below).iterdir():
@@ -104,11 +96,11 @@ def read_description(folder: Path) -> dict[str, Any]:
             "Copy it again, or export the model again."
         )
     try:
-        description = read_json(path)
+        description = atomic.read_json(path)
     except RecursionError:
         raise Damaged(f"{path} is nested too deeply. Restore it from a copy.") from None
     model_limits.check_depth(path, description)
-    check_version(path, description.get("format_version"), VERSION)
+    atomic.check_version(path, description.get("format_version"), VERSION)
     for key, kind in {"type": str, "config": dict, "data": dict}.items():
         if not isinstance(description.get(key), kind):
             raise Damaged(f"{path} has no usable {key!r}. Restore it from a copy.")
@@ -130,7 +122,7 @@ def read_description(folder: Path) -> dict[str, Any]:
 def read_provenance(folder: Path) -> dict[str, Any] | None:
     """The `step` and the `score` at which the weights were saved; None if they cannot be read."""
     try:
-        return read_header(folder / WEIGHTS)
+        return atomic.read_header(folder / WEIGHTS)
     except (Damaged, RecursionError):
         return None
 
@@ -168,9 +160,7 @@ def _build_untrusted(
     except UserError:
         raise
     except Exception as error:  # each part may be valid, and the whole one that no run could store
-        raise Damaged(
-            f"{path} describes no usable model: {first_line(error)}. Restore it from a copy."
-        ) from error
+        raise model_limits.unusable(path, first_line(error)) from error
 
 
 def load_weights(model: nn.Module, folder: Path) -> None:
@@ -180,7 +170,7 @@ def load_weights(model: nn.Module, folder: Path) -> None:
 
 def _read_weights(folder: Path) -> dict[str, Tensor]:
     try:
-        return read_tensors(folder / WEIGHTS)[0]
+        return atomic.read_tensors(folder / WEIGHTS)[0]
     except (Damaged, RecursionError) as error:
         raise Damaged(
             f"{error} Copy it again; or, in a run folder, `impasto resume RUN` rewrites model/."

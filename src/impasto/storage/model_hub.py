@@ -3,7 +3,6 @@
 import re
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
 from impasto.core.errors import UserError
 from impasto.core.extras import require
@@ -17,25 +16,19 @@ _OPTIONAL = (f"{CODE}/*", f"{TEXT_ENCODER}/*", "imported.json", "discriminators.
 _SECONDS_TO_ANSWER = 5
 
 
-class HubName(NamedTuple):
-    repository: str
-    revision: str | None
-
-
-def hub_name(text: str) -> HubName | None:
+def hub_name(text: str) -> tuple[str, str | None] | None:
     """Parse OWNER/NAME[@REVISION]. None if it may be a mistyped path, and lacks the prefix hf:."""
     if not (match := _NAME.fullmatch(text)):
         return None
     insists, repository, owner, revision = match.groups()
     if not insists and (owner == "runs" or Path(owner).exists()):
         return None
-    return HubName(repository, revision)
+    return repository, revision
 
 
 @lru_cache
-def fetch_model(name: HubName) -> Path:
+def fetch_model(repository: str, revision: str | None) -> Path:
     """Download a model into the hub's cache, once a process, so a command sees one revision."""
-    repository, revision = name
     absent = f"{repository} does not exist on this machine"
     hub = require("huggingface_hub", extra="hub", purpose=f"{absent}. Looking for it on the hub")
     api = hub.HfApi()
@@ -44,10 +37,10 @@ def fetch_model(name: HubName) -> Path:
         # One question without retries, so that a typing error is not answered a minute later.
         info = api.model_info(repository, revision=revision, timeout=_SECONDS_TO_ANSWER)
     except Exception as error:  # each HTTP library has its own kinds
-        is_refused = getattr(getattr(error, "response", None), "status_code", 0) in (401, 403, 404)
-        if is_refused:
+        if getattr(getattr(error, "response", None), "status_code", 0) in (401, 403, 404):
+            at = f" at {revision}" if revision else ""
             raise UserError(
-                f"{absent}, and the Hugging Face hub has no such model{_at(revision)} that you may "
+                f"{absent}, and the Hugging Face hub has no such model{at} that you may "
                 "read. Check the path or the name; for a private model, run: hf auth login"
             ) from error
         try:
@@ -73,7 +66,3 @@ def fetch_model(name: HubName) -> Path:
         f"{repository} on the hub is no model of impasto. If it is a diffusers pipeline, convert "
         f"it first: impasto import {repository} --out DIR"
     )
-
-
-def _at(revision: str | None) -> str:
-    return f" at {revision}" if revision else ""

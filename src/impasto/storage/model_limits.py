@@ -29,7 +29,7 @@ _BROADCASTING = {"add", "sub", "mul", "div", "eq", "lt", "le", "gt", "ge", "wher
 
 def check_depth(path: Path, tree: Any, depth: int = 0) -> None:
     if depth > _DEEPEST:
-        raise _unusable(path, f"its tables are nested more than {_DEEPEST} deep")
+        raise unusable(path, f"its tables are nested more than {_DEEPEST} deep")
     for item in tree.values() if isinstance(tree, dict) else tree:
         if isinstance(item, dict | list):
             check_depth(path, item, depth + 1)
@@ -42,17 +42,17 @@ def check_sizes(path: Path, value: Any, key: str = "") -> None:
             check_sizes(path, item, name)
     elif isinstance(value, list | tuple):
         if len(value) > _LONGEST_LIST:
-            raise _unusable(path, f"{key} has {len(value):,} entries")
+            raise unusable(path, f"{key} has {len(value):,} entries")
         for item in value:
             check_sizes(path, item, key)
     elif isinstance(value, int) and value > (most := _LARGEST_BY_KEY.get(key, _LARGEST)):
-        raise _unusable(path, f"{key} is over {most:,}")
+        raise unusable(path, f"{key} is over {most:,}")
 
 
 def check_image_size(path: Path, spec: DataSpec) -> None:
     """Bound the size of the pictures, on which no weight depends."""
     if max(spec.height, spec.width) > _LARGEST_SIDE:
-        raise _unusable(path, f"its pictures have a side of over {_LARGEST_SIDE:,} pixels")
+        raise unusable(path, f"its pictures have a side of over {_LARGEST_SIDE:,} pixels")
 
 
 class AllocationLimit(TorchFunctionMode):
@@ -89,5 +89,5 @@ class AllocationLimit(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-def _unusable(path: Path, reason: str) -> Damaged:
+def unusable(path: Path, reason: str) -> Damaged:
     return Damaged(f"{path} describes no usable model: {reason}. Restore it from a copy.")

@@ -39,9 +39,8 @@ def contact_sheet(sheet: Sheet) -> Image.Image:
     zoom = max(1, 64 // max(height, width))
     cell_width, cell_height = width * zoom + _GAP, height * zoom + _GAP
     labels, key = _labels(sheet.row_labels, max(1, min(4, cell_height // _LINE)))
-    margin = max(
-        (int(font.getlength(line)) + 12 for lines, font in labels for line in lines), default=0
-    )
+    widths = (int(font.getlength(line)) + 12 for lines, font in labels for line in lines)
+    margin = max(widths, default=0)
     size = margin + columns * cell_width + _GAP, math.ceil(count / columns) * cell_height + _GAP
     page = Image.new("RGB", size, _PAPER)
     for index, image in enumerate(sheet.images):
@@ -75,9 +74,8 @@ def _labels(texts: Sequence[str], most_lines: int) -> tuple[list[_Label], str]:
         wrapped = Text(shown).wrap(Console(), _LABEL_WIDTH)
         lines = [line.plain.rstrip() for line in wrapped if line.plain]
         if len(lines) > most_lines:
-            lines[most_lines - 1 :] = [
-                set_cell_size(lines[most_lines - 1], _LABEL_WIDTH - 3).rstrip() + "..."
-            ]
+            last = set_cell_size(lines[most_lines - 1], _LABEL_WIDTH - 3)
+            lines[most_lines - 1 :] = [f"{last.rstrip()}..."]
         if font := font_for("".join(lines)):
             labels[text] = _Label(lines, font)
         else:

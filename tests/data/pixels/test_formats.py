@@ -19,8 +19,9 @@ from support import write_noise
 
 from impasto import UserError
 from impasto.data import bounded, sources
-from impasto.data.pixels import datasets, decoding, files, scans
-from impasto.data.pixels.cache import Cache, cache_key
+from impasto.data.images import scans
+from impasto.data.pixels import datasets, decoding, files
+from impasto.data.pixels.cache import Cache, cache_key, decode_all
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.uncached import InPlace
 from impasto.storage.pictures import save_gif, to_picture
@@ -315,7 +316,8 @@ def test_check_and_every_start_get_the_same_notes(tmp_path, cache):
     (data := tmp_path / "data").mkdir()
     for name, level in {"bright": 65_535, "dim": 15_000, "twelve": 4095, "void": 0}.items():
         Image.fromarray(np.full((128, 192), level, "u2")).save(data / f"{name}.png")
-    examined = files.examine(files.list_roots([data]), DataSettings(), 64)
+    listing = files.list_roots([data])
+    examined = decode_all(listing, files.plan(listing, DataSettings(), 64))
     assert not list(cache.glob("*"))
     shrunk, dark = examined.notes
     assert "4 of 4 images are shrunk, from 128x192 to 48x72. A larger data.size" in shrunk
@@ -337,8 +339,9 @@ def test_clean_data_has_no_notes_and_cropping_has_one(tmp_path):
 def test_a_kept_scan_repeats_what_the_first_one_said(tmp_path, monkeypatch):
     monkeypatch.setattr(scans, "_FEWEST_FILES", 1)
     data = write_noise(tmp_path / "data" / "a.png").parent
-    for find_captions in (lambda listing: listing.notes.append("a guess"), None):
-        assert scans.scan([data], find_captions, ())[0].notes == ["a guess"]
+    for find_captions in (lambda listing, *_: listing.notes.append("a guess"), None):
+        monkeypatch.setattr(scans, "captions_in", find_captions)
+        assert scans.scan([data], "auto", None)[0].notes == ["a guess"]
 
 
 @pytest.mark.filterwarnings("ignore:Duplicate name")

@@ -20,7 +20,8 @@ import impasto
 from impasto import UserError
 from impasto.core.batches import data_order
 from impasto.core.specs import TextSpec
-from impasto.data.pixels.batches import crop
+from impasto.data.pixels.batches import augmented
+from impasto.data.pixels.settings import DataSettings
 from impasto.data.text.embeddings import Captioned, Embeddings
 
 WANTED = {"a.png": ["a café, at night"], "more/b b.jpg": ['a "red" bar', "one; two"]}
@@ -317,7 +318,7 @@ def test_a_caption_is_drawn_evenly_or_blended_as_published(cache):
 
 
 def test_a_margin_gives_every_crop_in_training_and_the_centre_otherwise():
-    images = torch.arange(25.0).view(1, 1, 5, 5).expand(200, -1, -1, -1)
-    corners = crop(images, 2, data_order(0, 1, range(200))[1])[:, 0, 0, 0]
-    assert corners.unique().tolist() == [0, 1, 2, 5, 6, 7, 10, 11, 12]
-    assert torch.equal(crop(images, 2, None), images[:, :, 1:4, 1:4])
+    images, settings = [np.arange(25).reshape(5, 5, 1)] * 200, DataSettings(margin=2)
+    corners = augmented(images, settings, data_order(0, 1, range(200))[1])[:, 0, 0, 0]
+    assert np.unique(corners).tolist() == [0, 1, 2, 5, 6, 7, 10, 11, 12]
+    assert (augmented(images, settings, None) == images[0][1:4, 1:4, 0]).all()

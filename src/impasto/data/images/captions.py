@@ -1,7 +1,7 @@
 """Captions for `condition=text`: finding them, and embedding them as the vectors to train on."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,11 +16,10 @@ from impasto.core.progress import with_progress
 from impasto.core.recipe import Recipe
 from impasto.core.specs import TextSpec
 from impasto.core.text import DEFAULT_ENCODER, EXAMPLES, TextSettings
+from impasto.data.images.scans import scan
 from impasto.data.kind import DataRequest
-from impasto.data.layout import Listing, Skipped
+from impasto.data.layout import Listing
 from impasto.data.pixels.datasets import captions_of
-from impasto.data.pixels.scans import scan
-from impasto.data.text.caption_files import find_captions
 from impasto.data.text.captions import Captions, Texts
 from impasto.data.text.embeddings import Captioned, Embedded, Embeddings
 from impasto.nn.conditioners.text import TextConditioner
@@ -40,61 +39,16 @@ class RunTexts:
     """A hash of what makes their vectors."""
 
 
-class FewCaptions(UserError):
-    """Too few images have one to tell whether captions are meant."""
-
-
-def captions_in(listing: Listing, condition: str, column: str | None) -> Captions | None:
-    """The captions, if they are to be used. Images without one then join `listing.skipped`."""
-    found = find_captions(listing, column) if condition in ("auto", "text") else None
-    if found is None:
-        if condition == "text":
-            raise UserError(
-                "condition=text, but the data has no captions. Add a metadata.jsonl or "
-                "metadata.csv with the columns file_name and text, or a .txt beside each image."
-            )
-        return None
-    training = [file for file in listing.files if file.split == "train"]
-    bare = [file.name for file in training if file.id not in found]
-    if len(bare) == len(training) or (condition == "auto" and len(bare) > len(training) / 2):
-        lost = f" ({': '.join(found.skipped[0])})" if found.skipped else ""
-        on_the_rest = (
-            "condition=text to train on the rest, or " if len(bare) < len(training) else ""
-        )
-        raise FewCaptions(
-            f"There are captions in {listed(found.found_in, 3)}, but {len(bare):,} of "
-            f"{len(training):,} training images have none: {listed(bare, 3)}{lost}. Add theirs; or "
-            f"set {on_the_rest}condition=class or none to do without."
-        )
-    without = (file for file in listing.files if file.id not in found)
-    listing.skipped += [Skipped(listing.path(file), "has no caption") for file in without]
-    listing.skipped += dict.fromkeys(found.skipped)
-    listing.files = [file for file in listing.files if file.id in found]
-    return found
-
-
-def scan_files(
-    roots: Sequence[str], condition: str, column: str | None
-) -> tuple[Listing, Captions | None]:
-    """List the images, with their captions if `condition` asks for them."""
-
-    def find(listing: Listing) -> Captions | None:
-        is_futile = condition == "auto" and column is None and not listing.others
-        return None if is_futile else captions_in(listing, condition, column)
-
-    return scan(roots, find, (condition, column) if condition in ("auto", "text") else None)
-
-
 def scan_request(request: DataRequest) -> tuple[Listing | None, Captions | None]:
-    """The same for a run, which may read a PyTorch dataset, or take no captions."""
+    """Find a run's files and captions. A PyTorch dataset has no listing."""
     condition, text = request.condition, request.text
     if text is None:
         if condition == "text":
             raise UserError("This recipe cannot read captions. Set condition to class or none.")
-        return (scan_files(request.roots, "none", None)[0] if request.roots else None), None
+        return (scan(request.roots, "none", None)[0] if request.roots else None), None
     listing, found = None, None
     if request.roots:
-        listing, found = scan_files(request.roots, condition, text.column)
+        listing, found = scan(request.roots, condition, text.column)
     elif condition in ("auto", "text"):
         found = captions_of(request.dataset, text.column, required=condition == "text")
     if found is None and (keys := list(text.model_dump(exclude_defaults=True))):
@@ -105,7 +59,7 @@ def scan_request(request: DataRequest) -> tuple[Listing | None, Captions | None]
 
 
 def inherited(settings: TextSettings, text: TextSpec | None) -> TextSettings:
-    """Where nothing else is asked for, read captions as the model that is fine-tuned did."""
+    """Fill in the text settings of the model that is fine-tuned, where no others are given."""
     if text is None or text.encoder is None:
         return settings
     keys = ["encoder", "revision"] if settings.encoder == "auto" else []
@@ -115,7 +69,7 @@ def inherited(settings: TextSettings, text: TextSpec | None) -> TextSettings:
 
 
 def open_encoder(found: Captions, settings: TextSettings) -> TextEncoder | None:
-    """None if the data's own vectors serve."""
+    """Load the text encoder. None if the data's own vectors serve."""
     if settings.encoder == "auto" and found.vectors.keys() >= found.texts.keys():
         for key in settings.model_dump(include={"revision", "max_words"}, exclude_defaults=True):
             raise UserError(f"text.{key} does nothing, as the data has vectors. Leave it out.")
@@ -125,14 +79,13 @@ def open_encoder(found: Captions, settings: TextSettings) -> TextEncoder | None:
             f"There are vectors but no captions to encode for {listed(bare, 3)}. Give every image "
             "captions; or give every one vectors, and leave text.encoder out."
         )
-    name = DEFAULT_ENCODER if settings.encoder == "auto" else settings.encoder
-    return TextEncoder(_anchored(name), settings.revision)
+    return _encoder(settings)
 
 
 def embed_new(
     found: Captions, images: Sequence[str], encoder: TextEncoder | None, settings: TextSettings
 ) -> tuple[TextSpec, RunTexts]:
-    """`images` are the ids of those that could be read."""
+    """Embed a new run's captions. `images` are the ids of those that could be read."""
     known = found.texts if encoder else found.names_of_vectors()
     texts = {image: known[image] for image in images}
     if settings.interpolation and all(len(captions) == 1 for captions in texts.values()):
@@ -145,7 +98,7 @@ def embed_new(
         width = found.vectors[images[0]].shape[1]
         spec = TextSpec(width=width, captions=examples[:_MOST_VECTORS_IN_A_MODEL])
         run = RunTexts(texts, _digest(found, images))
-        Embeddings(spec, texts, run.origin).fill(partial(_precomputed, lambda: found, run))
+        Embeddings(spec, texts, run.origin).fill(lambda _: _precomputed(found, run))
         how = f"the data's own vectors, of width {width}"
     else:
         max_words = getattr(settings, "max_words", 0)
@@ -158,13 +111,12 @@ def embed_new(
             probe=encoder.probe,
             captions=examples[:EXAMPLES],
         )
-        run = RunTexts(
-            texts, hashlib.sha256(repr((spec.revision, spec.probe)).encode()).hexdigest()
-        )
+        origin = repr((spec.revision, spec.probe))
+        run = RunTexts(texts, hashlib.sha256(origin.encode()).hexdigest())
         Embeddings(spec, texts, run.origin).fill(partial(_encoded, spec, encoder))
         how = f"{encoder.name}, with {' and '.join(encoder.pooling)} pooling"
-    if encoder and (problem := encoder.unreadable_warning(examples)):
-        warn(problem)
+        if problem := encoder.unreadable_warning(examples):
+            warn(problem)
     if len(examples) == 1:
         warn("all the captions are the same, so a prompt will change nothing.")
     notice(f"Captions: {len(ranked):,} from {listed(found.found_in, 3)}, as read by {how}.")
@@ -172,26 +124,22 @@ def embed_new(
 
 
 def moved_encoder(spec: TextSpec, settings: TextSettings) -> TextSpec:
-    """On a resume, the encoder may be named anew, if it is the same one."""
+    """Record the encoder's new name on a resume, after checking that it is the same one."""
     if spec.encoder is None:
         raise UserError("This run trains on its data's own vectors. Leave text.encoder out.")
-    name = DEFAULT_ENCODER if settings.encoder == "auto" else settings.encoder
-    encoder = TextEncoder(_anchored(name), settings.revision)
+    encoder = _encoder(settings)
     encoder.require_same(spec)
     return spec.model_copy(update={"encoder": encoder.name, "revision": encoder.revision})
 
 
 def embeddings_of(spec: TextSpec, run: RunTexts, request: DataRequest) -> Embeddings:
     """A run's vectors. They are made again only if their cache is gone."""
-
-    def find_again() -> Captions | None:
-        return scan_request(replace(request, condition="text"))[1]
-
     embeddings = Embeddings(spec, run.texts, run.origin)
-    is_precomputed = spec.encoder is None
-    embeddings.fill(
-        partial(_precomputed, find_again, run) if is_precomputed else partial(_encoded, spec, None)
-    )
+    if spec.encoder is None:
+        again = replace(request, condition="text")
+        embeddings.fill(lambda _: _precomputed(scan_request(again)[1], run))
+    else:
+        embeddings.fill(partial(_encoded, spec, None))
     return embeddings
 
 
@@ -226,10 +174,7 @@ def _encoded(spec: TextSpec, encoder: TextEncoder | None, texts: Sequence[str]) 
         warn(f"{cut:,} captions have over text.max_words={spec.max_words} tokens to attend to.")
 
 
-def _precomputed(
-    find: Callable[[], Captions | None], run: RunTexts, _texts: Sequence[str]
-) -> Iterator[tuple[torch.Tensor, None]]:
-    found = find()
+def _precomputed(found: Captions | None, run: RunTexts) -> Embedded:
     is_whole = found is not None and run.texts.keys() <= found.vectors.keys()
     if found is None or not is_whole or _digest(found, list(run.texts)) != run.origin:
         raise UserError(
@@ -246,6 +191,7 @@ def _digest(found: Captions, images: Sequence[str]) -> str:
     return digest.hexdigest()
 
 
-def _anchored(name: str) -> str:
+def _encoder(settings: TextSettings) -> TextEncoder:
+    name = DEFAULT_ENCODER if settings.encoder == "auto" else settings.encoder
     folder = Path(name).expanduser()
-    return str(folder.resolve()) if folder.is_dir() else name
+    return TextEncoder(str(folder.resolve()) if folder.is_dir() else name, settings.revision)

@@ -4,23 +4,15 @@ from collections import Counter
 from typing import Any
 
 from impasto.core.errors import listed
-from impasto.data.images.captions import FewCaptions, captions_in
+from impasto.data.images.scans import FewCaptions, captions_in
 from impasto.data.kind import Findings, counted
-from impasto.data.layout import (
-    File,
-    Listing,
-    Skipped,
-    list_images,
-    unlabelled,
-    with_validation,
-)
+from impasto.data.layout import File, Listing, Skipped, list_images, unlabelled, with_validation
 from impasto.data.pairs.batches import looks_like_pairs, notes_on
 from impasto.data.pairs.layout import Sides, find_sides, shared_names
 from impasto.data.pixels import files
-from impasto.data.pixels.cache import Cache
+from impasto.data.pixels.cache import decode_all
 from impasto.data.pixels.kind import SMALLEST_DEFAULT_SIDE
 from impasto.data.pixels.settings import DataSettings
-from impasto.data.pixels.survey import survey
 from impasto.data.text.captions import Captions
 
 
@@ -31,13 +23,17 @@ def check_images(roots: tuple[str, ...], column: str | None = None) -> Findings:
         captions = captions_in(listing, "auto", column)
     except FewCaptions as error:  # a tokenizer, say, would train on all of the images
         captions, notes = None, [str(error)]
-    cache = files.examine(listing, settings, SMALLEST_DEFAULT_SIDE)
+    plan = files.plan(listing, settings, SMALLEST_DEFAULT_SIDE)
+    cache = decode_all(listing, plan)
     table, form, usable, skipped = cache.files, cache.format, list(cache.files), list(cache.skipped)
     classes = table.classes
     labels = Counter(file.label for file in usable if file.split == "train")
     splits = Counter(table.with_validation(settings.holdout).tolist())
-    domains, sides = _domains(listing, {listing.path(file) for file in usable}, cache)
-    notes = [*listing.notes, *cache.notes, *files.notes(table, cache.modes, form), *notes]
+    domains, sides = _domains(
+        listing, {listing.path(file) for file in usable}, looks_like_pairs(plan.found)
+    )
+    decoded = [*cache.notes, *files.conversions(cache.modes, form)]
+    notes = [*listing.notes, *decoded, *files.class_notes(table), *notes]
     notes += notes_on(sides) if sides else ()
     if sides is not None and sides.layout == "matched":
         skipped += [Skipped(path, f"{why}, so pix2pix skips it") for path, why in sides.lonely()]
@@ -48,35 +44,26 @@ def check_images(roots: tuple[str, ...], column: str | None = None) -> Findings:
             for side in (sides.a, sides.b)
             for file in with_validation(unlabelled(side.files), settings.holdout)
         )
+    read_as = {"height": form.height, "width": form.width, "channels": form.channels}
     report = Findings(
-        {
-            "usable": len(usable),
-            "splits": {
-                "train": splits["train"],
-                "validation": splits["val"],
-                "unused": splits["test"],
-            },
-            "classes": {name: labels[name] for name in classes},
-            "sizes": {"smallest": list(cache.sizes[0]), "largest": list(cache.sizes[-1])},
-            "modes": cache.modes,
-            "read_as": {
-                "height": form.height,
-                "width": form.width,
-                "channels": form.channels,
-                "bits": 8 * form.dtype.itemsize,
-            },
-            "captions": None if captions is None else _summary(captions, usable),
-            "domains": domains,
-            "notes": list(dict.fromkeys(notes)),
-            "other_files": len(listing.others),
-            "skipped": [entry._asdict() for entry in sorted(skipped)],
-        }
+        usable=len(usable),
+        splits={"train": splits["train"], "validation": splits["val"], "unused": splits["test"]},
+        classes={name: labels[name] for name in classes},
+        sizes={"smallest": list(cache.sizes[0]), "largest": list(cache.sizes[-1])},
+        modes=cache.modes,
+        read_as=read_as | {"bits": 8 * form.dtype.itemsize},
+        captions=None if captions is None else _summary(captions, usable),
+        domains=domains,
+        notes=list(dict.fromkeys(notes)),
+        other_files=len(listing.others),
+        skipped=[entry._asdict() for entry in sorted(skipped)],
     )
     report.table = _table(report)
     return report
 
 
 def _table(report: Findings) -> dict[str, str]:
+    read_as = report["read_as"]
     sizes = dict.fromkeys("{}x{}".format(*size) for size in report["sizes"].values())
     table = {
         "usable": f"{report['usable']:,} images: {counted(report['splits'])}",
@@ -96,16 +83,14 @@ def _table(report: Findings) -> dict[str, str]:
     return table | {
         "sizes": " to ".join(sizes) + " (height x width)",
         "modes": counted(report["modes"]),
-        "read as": "{height}x{width}, channels: {channels}, bits: {bits}".format(
-            **report["read_as"]
-        ),
+        "read as": "{height}x{width}, channels: {channels}, bits: {bits}".format(**read_as),
         "others": f"{report['other_files']:,} files that are not images",
         "skipped": f"{len(report['skipped']):,} files",
     }
 
 
 def _domains(
-    listing: Listing, usable: set[str], cache: Cache
+    listing: Listing, usable: set[str], is_wide: bool
 ) -> tuple[dict[str, Any] | None, Sides | None]:
     """How a recipe that translates would read the files, if they are laid out for one."""
     whole = list_images(listing.sources, splits=False)
@@ -113,17 +98,11 @@ def _domains(
     sides = find_sides(whole, "auto")
     is_halved = sides.layout == "side_by_side"
     # Any two folders could be A and B, which says nothing unless they are called so.
-    if not (_is_wide(cache, listing) if is_halved else sides.is_named):
+    if not (is_wide if is_halved else sides.is_named):
         return None, None
     a, b = (dict(Counter(file.split for file in side.files)) for side in (sides.a, sides.b))
     pairs = 0 if sides.layout == "unpaired" else len(shared_names(sides.a.files, sides.b.files))
     return {"layout": sides.layout, "a": a, "b": b, "pairs": pairs}, sides
-
-
-def _is_wide(cache: Cache, listing: Listing) -> bool:
-    """Whether the pictures may be pairs side by side, going by some from all over the data."""
-    some = [file for file in cache.files if file.split == "train"]
-    return looks_like_pairs(survey(listing, some[:: 1 + len(some) // 500]))
 
 
 def _summary(captions: Captions, usable: list[File]) -> dict[str, Any]:

@@ -1,12 +1,12 @@
 """The images that `eval` compares with, read as the model's own were."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from impasto.core.batches import Batches, Indices, Seeds
 from impasto.core.errors import UserError, listed
@@ -14,10 +14,10 @@ from impasto.core.settings import lookup
 from impasto.core.specs import DataSpec
 from impasto.data.file_table import FileTable
 from impasto.data.held_out import split_in_words, splits_to_score
-from impasto.data.images.captions import scan_files
-from impasto.data.kind import DataRequest, StoredData
+from impasto.data.images.scans import scan
+from impasto.data.kind import DataRequest, StoredData, TrainingData
 from impasto.data.pixels import files
-from impasto.data.pixels.batches import CachedImages, TrainingData, from_cache
+from impasto.data.pixels.batches import CachedImages, from_cache
 from impasto.data.pixels.cache import Cache, cache_key, settled
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.text.captions import Captions
@@ -29,7 +29,7 @@ def held_out_images(
     """The images to score; and beside them training images, among which to look for copies."""
     settings, is_own = request.settings, stored is not None and stored.roots == request.roots
     column = lookup(stored.settings, "text.column") if stored and is_own else None
-    listing, captions = scan_files(request.roots, "text" if spec.text else "none", column)
+    listing, captions = scan(request.roots, "text" if spec.text else "none", column)
     cache = _cache_of(stored) if stored and is_own else None
     if cache and cache.fingerprint == listing.fingerprint:
         cache = settled(cache, listing, settings.cache)
@@ -42,22 +42,13 @@ def held_out_images(
             f"This model draws the classes {listed(spec.classes)}, but no held-out image is in a "
             "folder of such a name. Name data with those folders."
         )
-
-    def batches(cache: Cache, splits: NDArray[np.str_]) -> TrainingData:
-        data = from_cache(cache, splits, spec, settings)
-        if captions is None:
-            return data
-        held_out = data.validation and _Captioned(data.validation, cache, captions, spec)
-        return TrainingData(spec, _Captioned(data.train, cache, captions, spec), held_out)
-
-    data = batches(cache, splits)
+    data = _batches(cache, splits, captions, spec, settings)
     if cache.roots and cache.window and data.validation:
         # Scores pick at random, which in Parquet would cost a row group for each image.
         held = FileTable.of([cache.files[row] for row in np.flatnonzero(splits == "val").tolist()])
         part = replace(cache, key=cache_key(held, cache.format), files=held)
-        data.validation = batches(
-            settled(part, listing, "auto"), splits[splits == "val"]
-        ).validation
+        part, splits = settled(part, listing, "auto"), splits[splits == "val"]
+        data.validation = _batches(part, splits, captions, spec, settings).validation
     if not data.train and stored is not None:
         data.train = _own_training_images(stored, spec, settings) or data.train
     return replace(data, split=split_in_words(cache.files, is_own))
@@ -74,36 +65,42 @@ def _own_training_images(stored: StoredData, spec: DataSpec, settings: DataSetti
     cache = _cache_of(stored)
     if cache is None or not cache.is_whole() or (spec.text and spec.text.encoder is None):
         return None
-    train = from_cache(cache, cache.files.with_validation(settings.holdout), spec, settings).train
-    if spec.text is None:
-        return train
-    return _Captioned(train, cache, Captions(stored.record["captions"]["texts"]), spec)
+    captions = Captions(stored.record["captions"]["texts"]) if spec.text else None
+    splits = cache.files.with_validation(settings.holdout)
+    return _batches(cache, splits, captions, spec, settings).train
 
 
-class _Captioned(Batches):
-    """Each image with its first caption; or its first vector, for a model without an encoder."""
+def _batches(
+    cache: Cache, splits: Any, captions: Captions | None, spec: DataSpec, settings: DataSettings
+) -> TrainingData:
+    data = from_cache(cache, splits, spec, settings)
+    if captions is None or spec.text is None:
+        return data
+    known: Any = captions.texts if spec.text.encoder else captions.vectors
+    ids = cache.files.ids()
 
-    def __init__(self, images: Batches, cache: Cache, captions: Captions, spec: DataSpec) -> None:
-        assert isinstance(images, CachedImages)
-        assert spec.text is not None
-        self.images, self.has_vectors = images, spec.text.encoder is None
-        self.known: Any = captions.vectors if self.has_vectors else captions.texts
-        ids = cache.files.ids()
-        self.ids = [ids[row] for row in images.rows]
-        if not self.known.keys() >= set(self.ids):
-            needed = "sentence vectors" if self.has_vectors else "captions"
+    def captioned(images: CachedImages) -> Batches:
+        if not all(ids[row] in known for row in images.rows):
+            needed = "captions" if known is captions.texts else "sentence vectors"
             raise UserError(
                 f"This model reads {needed}, which this data lacks. Name data with them."
             )
+        return _FirstCaptions(images, [known[ids[row]][0] for row in images.rows])
+
+    return TrainingData(spec, captioned(data.train), data.validation and captioned(data.validation))
+
+
+class _FirstCaptions(Batches):
+    """Batches of images with each one's first caption, or its first sentence vector."""
+
+    def __init__(self, images: Batches, captions: Sequence[Any]) -> None:
+        self.images, self.captions = images, captions
 
     def __len__(self) -> int:
         return len(self.images)
 
     def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
-        first = [self.known[self.ids[index]][0] for index in indices]
-        if self.has_vectors:
-            return {
-                **self.images.batch(indices),
-                "text": {"sentence": torch.tensor(np.stack(first))},
-            }
-        return {**self.images.batch(indices), "caption": first}
+        batch, own = self.images.batch(indices), [self.captions[index] for index in indices]
+        if isinstance(own[0], str):
+            return batch | {"caption": own}
+        return batch | {"text": {"sentence": torch.tensor(np.stack(own))}}

@@ -18,7 +18,7 @@ from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
 from impasto.data.layout import Listing
 from impasto.data.pixels import files
 from impasto.data.pixels.batches import from_cache
-from impasto.data.pixels.cache import Cache
+from impasto.data.pixels.cache import Cache, how_read
 from impasto.data.pixels.datasets import from_dataset, notes_on
 from impasto.data.pixels.kind import Pictures, largest_side, stored_caches, with_reading
 from impasto.data.text.embeddings import Captioned
@@ -57,33 +57,22 @@ class Images(Pictures):
         _require_classes(FileTable.of(listing.files).classes, condition)
         cache, has_classes = files.decode(listing, settings, side), condition != "none"
         _require_classes(cache.files.classes, condition)
-        notes = [*listing.notes, *cache.notes]
-        notes += files.notes(cache.files, cache.modes, cache.format, classes=has_classes)
-        spec = DataSpec(
-            channels=cache.format.channels,
-            height=cache.format.height - settings.margin,
-            width=cache.format.width - settings.margin,
-            classes=cache.files.classes if has_classes else (),
-        )
+        notes = [*listing.notes, *cache.notes, *files.conversions(cache.modes, cache.format)]
+        notes += files.class_notes(cache.files) if has_classes else ()
+        spec = cache.format.spec(settings, classes=cache.files.classes if has_classes else ())
         return cls(with_reading(spec, settings), items, cache, skipped=cache.skipped, notes=notes)
 
     def _ids(self) -> list[str]:
         return self.cache.files.ids() if self.cache else list(map(str, range(self.items)))
 
     def record(self) -> Tree:
-        cache, texts = self.cache, self.texts
-        return {
-            "cache": cache and cache.to_json(),
-            "captions": texts and vars(texts),
-            "decoding": self.decoding,
-        }
+        cache, texts = self.cache and self.cache.to_json(), self.texts and vars(self.texts)
+        return {"cache": cache, "captions": texts, "decoding": self.decoding}
 
     @classmethod
     def reopen(cls, request: DataRequest, stored: StoredData) -> Self:
-        data, text = (
-            cls(stored.spec, stored.items, decoding=stored.record.get("decoding", 1)),
-            request.text,
-        )
+        data = cls(stored.spec, stored.items, decoding=stored.record.get("decoding", 1))
+        text = request.text
         if text is not None and text != (before := type(text)(**stored.settings.get("text", {}))):
             if data.spec.text is None:
                 raise UserError("This run has no captions, so text does not apply. Leave it out.")
@@ -93,9 +82,8 @@ class Images(Pictures):
         try:
             data.texts = RunTexts(**stored.record["captions"]) if data.spec.text else None
         except (KeyError, TypeError) as error:
-            raise Damaged(
-                f"{stored.run / 'data.json'} is damaged. Restore it from a copy."
-            ) from error
+            path = stored.run / "data.json"
+            raise Damaged(f"{path} is damaged. Restore it from a copy.") from error
         for cache in stored_caches(request, stored, "cache"):
             moved, wish = request.roots != stored.roots, request.settings.cache
             data.cache = files.reopen(cache, request.roots, moved=moved, wish=wish)
@@ -117,9 +105,8 @@ class Images(Pictures):
             own = [ids[row] for row in images.rows]
             return Captioned(images, own, embeddings, interpolation=blends)
 
-        return TrainingData(
-            spec, captioned(data.train), data.validation and captioned(data.validation)
-        )
+        held_out = data.validation and captioned(data.validation)
+        return TrainingData(spec, captioned(data.train), held_out)
 
     def _images(self, request: DataRequest) -> TrainingData:
         cache, spec, settings = self.cache, self.spec, request.settings
@@ -136,7 +123,7 @@ class Images(Pictures):
             return data
         if not (cache.roots or cache.is_whole()):  # another machine has a cache folder of its own
             cache = files.reopen(cache, request.roots, moved=True, wish=settings.cache)
-        notice(files.how_read([cache], settings.cache))
+        notice(how_read([cache], settings.cache))
         return from_cache(cache, cache.files.with_validation(settings.holdout), spec, settings)
 
     def start(self, recipe: Recipe, data: TrainingData) -> None:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from statistics import median
 from typing import Any
 
@@ -13,14 +13,14 @@ from impasto.core.batches import Batches, DatasetBatches, Indices, Seeds, unifor
 from impasto.core.errors import UserError, listed
 from impasto.core.specs import DataSpec, Domains
 from impasto.data.file_table import FileTable
-from impasto.data.layout import unlabelled, with_validation
+from impasto.data.kind import TrainingData
+from impasto.data.layout import Listing, unlabelled, with_validation
 from impasto.data.pairs.layout import LAYOUTS, Sides, names_by_folder, shared_names
 from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pixels import datasets, decoding, findings
-from impasto.data.pixels.batches import CachedImages, TrainingData
-from impasto.data.pixels.cache import Cache, build_cache, cache_key, find_cache, settled, shown_name
+from impasto.data.pixels.batches import CachedImages
+from impasto.data.pixels.cache import Cache, Format, Plan, cache_for, cache_key
 from impasto.data.pixels.decoding import Header
-from impasto.data.pixels.files import choose_format
 from impasto.data.pixels.survey import Survey, choose_size, survey
 
 # Two squares make 2. Ordinary photographs and screens stay below it.
@@ -75,50 +75,48 @@ def looks_like_pairs(found: Survey) -> bool:
 
 def decode(sides: Sides, settings: DomainSettings, largest_side: int) -> tuple[Cache, Cache]:
     """The caches of A and of B, after any `reverse`. They are built only if something is new."""
-    listings = {"left": sides.a, "right": sides.b}
-    order = ("right", "left") if settings.reverse else ("left", "right")
     roots = [str(source.path.resolve()) for source in sides.a.sources]
     request = settings.model_dump(exclude={"flip", "holdout", "cache"}), largest_side, sides.layout
     inputs = roots, sides.a.skipped, sides.b.skipped, request, decoding.signature()
     files = FileTable.of([*sides.a.files, *sides.b.files])
-    keys = [cache_key(files, *inputs, side) for side in order]
-    if (a := find_cache(keys[0])) and (b := find_cache(keys[1])):
-        a, b = settled(a, sides.a, settings.cache), settled(b, sides.b, settings.cache)
-    else:
-        surveys = dict(zip(listings, _surveys(sides), strict=True))
-        if settings.layout == "auto":
-            _require_clear_layout(sides, list(surveys.values()))
-        is_halved = sides.layout == "side_by_side"
-        sizes = [(h, w // (1 + is_halved) or 1) for s in surveys.values() for h, w in s.sizes]
-        size = choose_size(sizes, largest_side) if settings.size == "auto" else settings.size
-        notes = list(_notes(sides, surveys["left"], surveys["right"], settings))
-        notes += findings.resizing(sizes, size, settings)
+    planned = cache(partial(plans, sides, settings, largest_side))
 
-        def build(key: str, side: str, channels: object) -> Cache:
-            own = settings.model_copy(update={"size": size, "channels": channels})
-            form = choose_format(surveys[side], own, largest_side)
-            form = replace(form, half=side if is_halved else None)
-            return build_cache(key, listings[side], surveys[side], form, notes, settings.cache)
+    def decoded(half: str, listing: Listing) -> Cache:
+        key = cache_key(files, *inputs, half)
+        return cache_for(key, listing, lambda: planned()[half], settings.cache)
 
-        a, b = map(build, keys, order, (settings.channels, settings.channels_b))
+    a, b = decoded("left", sides.a), decoded("right", sides.b)
+    a, b = (b, a) if settings.reverse else (a, b)
     return a, replace(b, notes=[note for note in b.notes if note not in a.notes])
+
+
+def plans(sides: Sides, settings: DomainSettings, largest_side: int) -> dict[str, Plan]:
+    """Survey the files, and choose formats for `left` and `right`: A and B before `reverse`."""
+    is_halved, a = sides.layout == "side_by_side", survey(sides.a)
+    b = a if is_halved else survey(sides.b)
+    if settings.layout == "auto":
+        _require_clear_layout(sides, (a, b))
+    sizes = [(h, w // (1 + is_halved) or 1) for h, w in a.sizes + b.sizes]
+    size = choose_size(sizes, largest_side) if settings.size == "auto" else settings.size
+    notes = [*_notes(sides, a, b, settings), *findings.resizing(sizes, size, settings)]
+
+    def plan(half: str, found: Survey) -> Plan:
+        is_input = (half == "left") != settings.reverse
+        form = Format.of(
+            found, size, settings.channels if is_input else settings.channels_b, settings
+        )
+        return Plan(found, replace(form, half=half if is_halved else None), notes)
+
+    return {"left": plan("left", a), "right": plan("right", b)}
 
 
 def notes_on(sides: Sides) -> list[str]:
     """What training with the default settings would say about how A and B are paired."""
-    surveys = _surveys(sides)
-    if sides.layout == "side_by_side" and not looks_like_pairs(surveys[0]):
-        return []
     try:
-        _require_clear_layout(sides, surveys)
+        a, b = plans(sides, DomainSettings(), 64).values()
     except UserError as error:
         return [str(error)]
-    return list(_notes(sides, *surveys, DomainSettings()))
-
-
-def _surveys(sides: Sides) -> tuple[Survey, Survey]:
-    first = survey(sides.a, sides.a.files)
-    return first, first if sides.layout == "side_by_side" else survey(sides.b, sides.b.files)
+    return list(_notes(sides, a.found, b.found, DomainSettings()))
 
 
 def _require_clear_layout(sides: Sides, surveys: Sequence[Survey]) -> None:
@@ -163,7 +161,7 @@ def _notes(sides: Sides, a: Survey, b: Survey, settings: DomainSettings) -> Iter
         shared = shared_names(list(a.headers), list(b.headers))
         partners = {file.label: header for file, header in b.headers.items()}
         yield from findings.grouped(
-            (shown_name(sides.a, file), problem)
+            (sides.a.name(file), problem)
             for file, header in a.headers.items()
             if file.label in shared
             and (problem := _mismatch(header, partners[file.label], settings))
@@ -204,27 +202,9 @@ def _have_one_shape(a: tuple[int, int], b: tuple[int, int]) -> bool:
     return min(abs(across), abs(down)) < 1
 
 
-def spec_of(
-    a: Cache, b: Cache, settings: DomainSettings, *, paired: bool, in_pairs: bool
-) -> DataSpec:
-    margin = settings.margin
-    bits = 8 * a.format.dtype.itemsize, 8 * b.format.dtype.itemsize
-    return DataSpec(
-        channels=a.format.channels,
-        height=a.format.height - margin,
-        width=a.format.width - margin,
-        domains=Domains(
-            channels_b=b.format.channels,
-            paired=paired,
-            in_pairs=in_pairs,
-            bits=bits,
-            **_reading(settings),
-        ),
-    )
-
-
-def _reading(settings: DomainSettings) -> dict[str, Any]:
-    return {"swapped": settings.reverse, "margin": settings.margin, "fit": settings.fit}
+def domains_of(settings: DomainSettings, **found: Any) -> Domains:
+    """Describe two domains: what was `found` in the data, and how the settings read it."""
+    return Domains(swapped=settings.reverse, margin=settings.margin, fit=settings.fit, **found)
 
 
 def from_caches(
@@ -251,8 +231,6 @@ def from_caches(
     def images(rows_a: Sequence[int], rows_b: Sequence[int]) -> tuple[Batches, Batches]:
         return CachedImages(a, rows_a, None, settings), CachedImages(b, rows_b, None, settings)
 
-    a.mark_used()
-    b.mark_used()
     train = (Paired if in_pairs else Unpaired)(*images(train_a, train_b))
     held_out = Unpaired(*images(held_a or train_a, held_b or train_b), held_out=True)
     return TrainingData(spec, train, held_out if held_a or held_b else None)
@@ -260,20 +238,20 @@ def from_caches(
 
 def _rows(cache: Cache, holdout: float) -> tuple[list[int], list[int]]:
     files = with_validation(unlabelled(cache.files), holdout)
-    train, held_out = (
-        [row for row, file in enumerate(files) if file.split == split] for split in ("train", "val")
-    )
-    return train, held_out
+    return _by_split({row: file.split for row, file in enumerate(files)})
 
 
 def _partners(cache: Cache, splits: Mapping[str, str], only: bool) -> tuple[list[int], list[int]]:
     """The rows to train and to validate on, in the order of `splits`, which has the pairs."""
     row_of = {file.label: row for row, file in enumerate(cache.files)}
-    train, held_out = (
-        [row_of[name] for name, own in splits.items() if own == split] for split in ("train", "val")
-    )
+    train, held_out = _by_split({row_of[name]: split for name, split in splits.items()})
     files = () if only else enumerate(cache.files)
     return train + [n for n, f in files if f.split == "train" and f.label not in splits], held_out
+
+
+def _by_split(splits: Mapping[int, str]) -> tuple[list[int], list[int]]:
+    train = [row for row, split in splits.items() if split == "train"]
+    return train, [row for row, split in splits.items() if split == "val"]
 
 
 @dataclass
@@ -289,9 +267,7 @@ class _Side:
     def __getitem__(self, index: int) -> Any:
         item = self.dataset[index]
         if isinstance(item, Mapping):
-            item = [
-                value for key in "ab" for name, value in item.items() if name in (key, key.upper())
-            ]
+            item = [v for key in "ab" for name, v in item.items() if name in (key, key.upper())]
         if not isinstance(item, tuple | list) or len(item) != 2:
             raise UserError(
                 'To translate, each item must be two images: (a, b), or {"a": a, "b": b}.'
@@ -300,17 +276,15 @@ class _Side:
 
 
 def notes_on_dataset(dataset: Any, settings: DomainSettings, spec: DataSpec) -> list[str]:
-    """As `Cache.notes`, of the pairs that are looked at."""
+    """Notes on what is shrunk, reinterpreted or out of line in the pairs that are looked at."""
     first, second = _Side(dataset, int(settings.reverse)), _Side(dataset, int(not settings.reverse))
     notes = [f"A: {note}" for note in datasets.notes_on(first, settings, spec)]
     notes += [f"B: {note}" for note in datasets.notes_on(second, settings, spec)]
     if not (spec.domains and spec.domains.paired):
         return notes
-    a, b = (
-        {row: datasets.size_of(item["image"]) for row, item in datasets.looked_at(side).items()}
-        for side in (first, second)
-    )
-    problems = {f"item {row}": _shape_mismatch(a[row], b[row], settings) for row in a}
+    a, b = datasets.looked_at(first), datasets.looked_at(second)
+    sizes = {row: [datasets.size_of(side[row]["image"]) for side in (a, b)] for row in a}
+    problems = {f"item {row}": _shape_mismatch(x, y, settings) for row, (x, y) in sizes.items()}
     return notes + findings.grouped((name, own) for name, own in problems.items() if own)
 
 
@@ -330,9 +304,7 @@ def from_pair_dataset(
     a = adapt(_Side(dataset, int(settings.reverse)), settings)
     like_a = {"size": (a.spec.height, a.spec.width), "channels": settings.channels_b}
     b = adapt(_Side(dataset, int(not settings.reverse)), settings.model_copy(update=like_a))
-    domains = Domains(
-        channels_b=b.spec.channels, paired=in_pairs, in_pairs=in_pairs, **_reading(settings)
-    )
+    domains = domains_of(settings, channels_b=b.spec.channels, paired=in_pairs, in_pairs=in_pairs)
     return TrainingData(
         a.spec.model_copy(update={"domains": domains}),
         (Paired if in_pairs else Unpaired)(a.train, b.train),

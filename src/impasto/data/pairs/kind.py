@@ -19,7 +19,7 @@ from impasto.data.pairs import batches
 from impasto.data.pairs.layout import Sides, find_sides, require_pairs
 from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pixels import files
-from impasto.data.pixels.cache import Cache
+from impasto.data.pixels.cache import Cache, how_read
 from impasto.data.pixels.kind import (
     Pictures,
     channel_name,
@@ -42,7 +42,7 @@ def list_sides(roots: Roots, layout: str) -> Sides:
 
 @dataclass
 class TwoDomains(Pictures):
-    """Batches draw A and B apart. Only held-out pictures keep any partners, to be scored by."""
+    """Two domains, drawn independently. Only held-out pictures keep any partners, for scores."""
 
     Settings = DomainSettings
     automatic = (*Pictures.automatic, "channels_b")
@@ -68,8 +68,7 @@ class TwoDomains(Pictures):
     def _decoded(cls, sides: Sides, settings: DomainSettings, side: int, items: int) -> Self:
         if cls.in_pairs:
             require_pairs(sides)
-        decoded = batches.decode(sides, settings, side)
-        a, b = (replace(cache, fingerprint=sides.a.fingerprint) for cache in decoded)
+        a, b = batches.decode(sides, settings, side)
         skipped = [*a.skipped, *b.skipped]
         if cls.in_pairs:
             broken = {path for path, _ in skipped}
@@ -78,20 +77,17 @@ class TwoDomains(Pictures):
             skipped += [e for e in Sides(*readable, sides.layout).lonely() if e.path not in broken]
         notes = [*sides.a.notes, *a.notes, *b.notes]
         for name, cache in {"A": a, "B": b}.items():
-            own = files.notes(cache.files, cache.modes, cache.format, classes=False)
-            notes += (f"{name}: {note}" for note in own)
-        paired = sides.layout != "unpaired"
-        spec = batches.spec_of(a, b, settings, paired=paired, in_pairs=cls.in_pairs)
-        if spec.domains and sides.layout == "side_by_side":
-            joined = spec.domains.model_copy(update={"joined": True})
-            spec = spec.model_copy(update={"domains": joined})
-        return cls(
-            with_reading(spec, settings),
-            items,
-            (a, b),
-            skipped=[*dict.fromkeys(skipped)],
-            notes=notes,
+            notes += (f"{name}: {note}" for note in files.conversions(cache.modes, cache.format))
+        domains = batches.domains_of(
+            settings,
+            channels_b=b.format.channels,
+            paired=sides.layout != "unpaired",
+            in_pairs=cls.in_pairs,
+            bits=(8 * a.format.dtype.itemsize, 8 * b.format.dtype.itemsize),
+            joined=sides.layout == "side_by_side",
         )
+        spec = with_reading(a.format.spec(settings, domains=domains), settings)
+        return cls(spec, items, (a, b), skipped=[*dict.fromkeys(skipped)], notes=notes)
 
     def record(self) -> Tree:
         caches = zip(("cache", "cache_b"), map(Cache.to_json, self.caches), strict=False)
@@ -108,7 +104,7 @@ class TwoDomains(Pictures):
         if not all(cache.roots or cache.is_whole() for cache in caches):  # as on another machine
             caches = _reopened(caches, request, moved=True)
         if caches:
-            notice(files.how_read(caches, settings.cache))
+            notice(how_read(caches, settings.cache))
             data = batches.from_caches(caches[0], caches[1], spec, settings, in_pairs=self.in_pairs)
         else:
             data = batches.from_pair_dataset(
@@ -166,7 +162,7 @@ class TwoDomains(Pictures):
 
 
 class Pairs(TwoDomains):
-    """Each row of a batch shows one thing twice, as A and as B."""
+    """Aligned pairs: each row of a batch shows one thing twice, as A and as B."""
 
     in_pairs = True
 

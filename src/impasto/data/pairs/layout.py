@@ -81,8 +81,7 @@ def find_sides(listing: Listing, layout: str) -> Sides:
         places = {file: (place[0], "ab", file.id, False) for file, place in places.items()}
         return Sides(_side(listing, places, "a"), _side(listing, places, "b"), "side_by_side")
 
-    sides = Sides(_side(listing, places, "a"), _side(listing, places, "b"), "unpaired")
-    sides.is_named = is_named
+    sides = Sides(_side(listing, places, "a"), _side(listing, places, "b"), "unpaired", is_named)
     sides.has_split_names = any(place[3] for place in places.values())
     count, lonely = len(sides.a.files) + len(sides.b.files), len(sides.lonely())
     # Two unrelated sets may both be numbered from 1, so such folders must match entirely.
@@ -155,10 +154,9 @@ def _place(file: File, domain_of: Mapping[str, str]) -> _Place:
         if is_known and not (own_split and split) and not (own_domain and domain):
             split, domain = split or own_split, domain or own_domain
             is_one_word |= bool(own_split and own_domain)
-        elif folder.lower().endswith(SHARD_SUFFIXES):
-            split = split or split_of_shard(Path(), folder)
-            rest.append(folder)
         else:
+            if folder.lower().endswith(SHARD_SUFFIXES):
+                split = split or split_of_shard(Path(), folder)
             rest.append(folder)
     stem = unicodedata.normalize("NFC", posixpath.splitext(name)[0])
     return split, domain, "/".join([*rest, stem]), is_one_word

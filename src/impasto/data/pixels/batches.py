@@ -11,58 +11,35 @@ from torch import Tensor
 
 from impasto.core.batches import Batches, Blocks, Indices, Seeds, uniforms
 from impasto.core.specs import DataSpec
-from impasto.data.kind import TrainingData as TrainingData
+from impasto.data.kind import TrainingData
 from impasto.data.pixels.cache import Cache
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.uncached import InPlace
-from impasto.storage.cache import mapped
+from impasto.storage.cache import mapped, mark_used
 
 
 def is_flipped(seeds: Seeds) -> NDArray[np.bool_]:
     return (seeds & np.uint64(1)).astype(bool)
 
 
-def flip_half(images: Tensor, seeds: Seeds) -> Tensor:
-    """Mirror, in place, the images whose seed is odd."""
-    chosen = torch.from_numpy(is_flipped(seeds))
-    images[chosen] = images[chosen].flip(-1)
-    return images
-
-
-def crop(images: Tensor, margin: int, seeds: Seeds | None) -> Tensor:
-    """Take `margin` off each side's length: where the seeds decide, or else evenly."""
-    if not margin:
-        return images
-    height, width = (side - margin for side in images.shape[2:])
-    pairs = zip(images, _corners(len(images), margin, seeds), strict=True)
-    return torch.stack([x[:, top : top + height, left : left + width] for x, (top, left) in pairs])
-
-
-def _corners(count: int, margin: int, seeds: Seeds | None) -> list[list[int]]:
-    places = np.full((count, 2), 0.5) if seeds is None else uniforms(seeds, "crop", 2)
-    return (places * (margin + 1)).astype(int).tolist()
-
-
-def augmented(images: Tensor, settings: DataSettings, seeds: Seeds | None) -> Tensor:
-    images = crop(images, settings.margin, seeds)
-    return flip_half(images, seeds) if settings.flip and seeds is not None else images
-
-
-def _as_batch(found: Any, settings: DataSettings, seeds: Seeds | None) -> Tensor:
-    """Integer pixels, each (H, W, C), as `augmented` images. One copy crops, flips and reorders."""
-    (height, width, channels), margin = found[0].shape, settings.margin
+def augmented(images: Any, settings: DataSettings, seeds: Seeds | None) -> NDArray[Any]:
+    """Crop and mirror arrays (H, W, C) into (B, C, H, W). Without seeds, centre them."""
+    (height, width, channels), margin, count = images[0].shape, settings.margin, len(images)
     height, width = height - margin, width - margin
-    planes = np.empty((len(found), channels, height, width), found[0].dtype)
-    flips = is_flipped(seeds) if settings.flip and seeds is not None else np.zeros(len(found), bool)
-    corners = _corners(len(found), margin, seeds if margin else None)
-    for target, pixels, (top, left), flip in zip(planes, found, corners, flips, strict=True):
+    planes = np.empty((count, channels, height, width), images[0].dtype)
+    flips = is_flipped(seeds) if settings.flip and seeds is not None else np.zeros(count, bool)
+    places = (
+        uniforms(seeds, "crop", 2) if margin and seeds is not None else np.full((count, 2), 0.5)
+    )
+    corners = (places * (margin + 1)).astype(int).tolist()
+    for target, pixels, (top, left), flip in zip(planes, images, corners, flips, strict=True):
         window = pixels[top : top + height, left : left + width]
         target[:] = (window[:, ::-1] if flip else window).transpose(2, 0, 1)
-    return torch.from_numpy(planes.astype(np.float32)).div_(np.iinfo(planes.dtype).max / 2).sub_(1)
+    return planes
 
 
 class CachedImages(Batches):
-    """Some rows of a cache, whether it has kept their pixels or only their files' places."""
+    """Batches of some rows of a cache: from its pixels, or else decoded from their files."""
 
     def __init__(
         self,
@@ -76,6 +53,7 @@ class CachedImages(Batches):
         self.labels = None if labels is None else np.asarray(labels, dtype=np.int64)
         self.settings = settings
         self._in_place = InPlace(cache) if cache.roots else None
+        mark_used(cache.path, cache.path.with_suffix(".json"))
         if self._in_place is None:
             _ = self._pixels  # now, so that the run outlives the file
         if cache.window and len(self.rows):
@@ -97,12 +75,9 @@ class CachedImages(Batches):
 
     def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Tensor]:
         rows, files = self.rows[indices], self._in_place
-        found = (
-            [self._pixels[row] for row in rows]
-            if files is None
-            else files.read(rows, keep=seeds is None)
-        )
-        batch = {"image": _as_batch(found, self.settings, seeds)}
+        found = files.read(rows, keep=seeds is None) if files else [self._pixels[n] for n in rows]
+        levels = torch.from_numpy(augmented(found, self.settings, seeds).astype(np.float32))
+        batch = {"image": levels.div_(np.iinfo(self.dtype).max / 2).sub_(1)}
         if self.labels is not None:
             batch["label"] = torch.from_numpy(self.labels[indices])
         return batch
@@ -112,7 +87,6 @@ def from_cache(
     cache: Cache, splits: Sequence[str] | NDArray[np.str_], spec: DataSpec, settings: DataSettings
 ) -> TrainingData:
     """`splits[i]` is the split of row i. With classes, a row that has none of them is left out."""
-    cache.mark_used()
     numbers = cache.files.numbers_among(spec.classes)
 
     def subset(split: str) -> CachedImages:

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import math
-import os
 import shutil
 import zlib
 from collections import Counter
@@ -11,18 +10,21 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
 from impasto.core.errors import ImpastoError, UserError
+from impasto.core.specs import DataSpec
 from impasto.data.file_table import FileTable
 from impasto.data.layout import File, Listing, Skipped
 from impasto.data.pixels import decoding, findings
+from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.survey import Survey, read_each, require_training_images
 from impasto.data.shards import parquet
+from impasto.data.sources import size_in
 from impasto.storage.atomic import read_json, write_text, written_aside
-from impasto.storage.cache import cache_folder, lock_for
+from impasto.storage.cache import build_once, cache_folder, has_size, lock_for
 
 # Part of every key. A change in decoding alone raises `decoding.VERSION` instead.
 VERSION = 2
@@ -46,9 +48,23 @@ class Format:
     """left or right, where each file holds a pair."""
     version: int = decoding.VERSION
 
+    @classmethod
+    def of(
+        cls, found: Survey, size: Sequence[int], channels: int | str, settings: DataSettings
+    ) -> Self:
+        """The format for training at `size`, which the margin is added to."""
+        height, width = (side + settings.margin for side in size)
+        count = found.channels if channels == "auto" else int(channels)
+        return cls(height, width, count, settings.fit, settings.background, found.deep)
+
     @property
     def dtype(self) -> np.dtype[Any]:
         return np.dtype("<u2" if self.deep else "u1")
+
+    def spec(self, settings: DataSettings, **more: Any) -> DataSpec:
+        """The form of the batches, which have the margin cropped off."""
+        height, width = self.height - settings.margin, self.width - settings.margin
+        return DataSpec(channels=self.channels, height=height, width=width, **more)
 
     def bytes_for(self, count: int) -> int:
         return count * self.height * self.width * self.channels * self.dtype.itemsize
@@ -66,6 +82,14 @@ class Format:
             content=content,
             half=self.half,
         )
+
+
+class Plan(NamedTuple):
+    """The surveyed files, the format that was chosen for them, and the notes on that choice."""
+
+    found: Survey
+    form: Format
+    notes: Sequence[str]
 
 
 @dataclass
@@ -97,13 +121,7 @@ class Cache:
         return len(self.files), self.format.height, self.format.width, self.format.channels
 
     def is_whole(self) -> bool:
-        expected = self.format.bytes_for(len(self.files))
-        return self.path.is_file() and self.path.stat().st_size == expected
-
-    def mark_used(self) -> None:
-        for path in (self.path, self.path.with_suffix(".json")):
-            with suppress(OSError):  # a cache that we may only read is none of ours to expire
-                os.utime(path)
+        return has_size(self.path, self.format.bytes_for(len(self.files)))
 
     def to_json(self) -> dict[str, Any]:
         plain = {name: value for name, value in vars(self).items() if name != "roots"}
@@ -135,59 +153,53 @@ def cache_key(files: Sequence[File], *request: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-def find_cache(key: str) -> Cache | None:
+def _stored(key: str) -> Cache | None:
     """The stored index of `key`, if any. Its pixels may be missing, which `settled` mends."""
-    try:
+    with suppress(UserError, KeyError, TypeError, ValueError):  # never built, or half deleted
         return Cache.from_json(read_json(cache_folder() / f"{key}.json"))
-    except (UserError, KeyError, TypeError, ValueError):
-        return None  # never built, or half deleted: either way the answer is to build it
+    return None
 
 
 def settled(cache: Cache, listing: Listing, wish: Wish) -> Cache:
     """Make a cache usable: rebuild its pixels if need be, or give it the roots to read from."""
-    if wish is not False and cache.is_whole():
-        return replace(cache, roots=())
-    if not _keeps(cache.format.bytes_for(len(cache.files)), wish):
-        return replace(cache, roots=_roots(listing))
-    with lock_for(cache.key):
-        if not cache.is_whole():
-            with _writing(cache.path) as write:
-                for file, result in _decoded(listing, cache.files, cache.format):
-                    if isinstance(result, Skipped) or result[1] != file.checksum:
-                        why = f" ({result.reason})" if isinstance(result, Skipped) else ""
-                        raise UserError(
-                            f"{listing.path(file)} cannot be read as it was before{why}. Restore "
-                            "it, or remove it; then run the command again."
-                        )
-                    write(result[0].tobytes())
+    is_cached = wish is not False and cache.is_whole()
+    if not (is_cached or _keeps(cache.format.bytes_for(len(cache.files)), wish)):
+        return replace(cache, roots=tuple(str(s.path.absolute()) for s in listing.sources))
+    build_once(cache.key, cache.is_whole, lambda: _decode_again(cache, listing))
     return replace(cache, roots=())
 
 
-def build_cache(
-    key: str, listing: Listing, found: Survey, form: Format, notes: Sequence[str], wish: Wish
-) -> Cache:
-    """Decode the surveyed files and store their index; and their pixels, if `wish` allows."""
-    path = cache_folder() / f"{key}.pixels"
-    with lock_for(key):
-        if (cache := find_cache(key)) is None:  # or another command has built it meanwhile
-            keeps = _keeps(form.bytes_for(len(found.headers)), wish)
-            with _writing(path) if keeps else nullcontext(len) as write:
-                cache = replace(decode_all(listing, found, form, notes, write), key=key)
-            write_text(path.with_suffix(".json"), json.dumps(cache.to_json()))
-    return settled(cache, listing, wish)
+def _decode_again(cache: Cache, listing: Listing) -> None:
+    with _writing(cache.path) as write:
+        for file, result in _decoded(listing, cache.files, cache.format):
+            if isinstance(result, Skipped) or result[1] != file.checksum:
+                why = f" ({result.reason})" if isinstance(result, Skipped) else ""
+                raise UserError(
+                    f"{listing.path(file)} cannot be read as it was before{why}. Restore it, or "
+                    "remove it; then run the command again."
+                )
+            write(result[0].tobytes())
 
 
-def decode_all(
-    listing: Listing,
-    found: Survey,
-    form: Format,
-    notes: Sequence[str],
-    write: Callable[[bytes], int] = len,
-) -> Cache:
+def cache_for(key: str, listing: Listing, make_plan: Callable[[], Plan], wish: Wish) -> Cache:
+    """Find the cache of `key`, or build it: its index, and its pixels if `wish` allows."""
+    if (cache := _stored(key)) is None:
+        plan, path = make_plan(), cache_folder() / f"{key}.pixels"
+        with lock_for(key):
+            if (cache := _stored(key)) is None:  # or another command has built it meanwhile
+                keeps = _keeps(plan.form.bytes_for(len(plan.found.headers)), wish)
+                with _writing(path) if keeps else nullcontext(len) as write:
+                    cache = replace(decode_all(listing, plan, write), key=key)
+                write_text(path.with_suffix(".json"), json.dumps(cache.to_json()))
+    return replace(settled(cache, listing, wish), fingerprint=listing.fingerprint)
+
+
+def decode_all(listing: Listing, plan: Plan, write: Callable[[bytes], int] = len) -> Cache:
     """Pass the pixels of each surveyed file to `write`, and return their index, without a key.
 
     Files that fail join `skipped`, and what is found about the others joins `notes`.
     """
+    found, form, notes = plan
     usable, skipped = [], [*listing.skipped, *found.skipped]
     headers, peaks = {}, {}
     for file, result in _decoded(listing, list(found.headers), form):
@@ -204,21 +216,10 @@ def decode_all(
     noted = [(file, note) for file, header in headers.items() for note in header.notes]
     noted += [(file, findings.NEARLY_BLACK) for file in findings.nearly_black(peaks)]
     sizes = sorted({header[:2] for header in headers.values()}, key=math.prod)
-    return Cache(
-        "",
-        form,
-        FileTable.of(usable),
-        skipped,
-        dict(Counter(header.mode for header in headers.values()).most_common()),
-        window=_window(usable),
-        notes=[*notes, *findings.grouped((shown_name(listing, f), note) for f, note in noted)],
-        sizes=(sizes[0], sizes[-1]),
-    )
-
-
-def shown_name(listing: Listing, file: File) -> str:
-    """A file's name in a note: with its root only where there are several."""
-    return file.name if len(listing.sources) == 1 else listing.path(file)
+    modes = dict(Counter(header.mode for header in headers.values()).most_common())
+    cache = Cache("", form, FileTable.of(usable), skipped, modes, window=_window(usable))
+    notes = [*notes, *findings.grouped((listing.name(file), note) for file, note in noted)]
+    return replace(cache, notes=notes, sizes=(sizes[0], sizes[-1]))
 
 
 def _decoded(
@@ -248,14 +249,22 @@ def _window(files: Sequence[File]) -> int:
     sizes: Counter[int] = Counter()
     for file in files:
         if file.block:
-            sizes[file.block] += int(file.stamp.partition(":")[0])
+            sizes[file.block] += size_in(file.stamp)
     if sizes.total() <= parquet.WINDOW_BYTES:
         return 0
     return max(2, math.floor(parquet.WINDOW_BYTES / max(sizes.values())))
 
 
-def _roots(listing: Listing) -> tuple[str, ...]:
-    return tuple(str(source.path.absolute()) for source in listing.sources)
+def how_read(caches: Sequence[Cache], wish: Wish) -> str:
+    """Say where the decoded images are kept, or why they are not."""
+    size = in_words(sum(cache.format.bytes_for(len(cache.files)) for cache in caches))
+    if not any(cache.roots for cache in caches):
+        return f"The decoded images take {size} in {cache_folder()}."
+    why = "data.cache=false" if wish is False else f"{size} is over half of the free disk space"
+    return (
+        f"The images are not cached, as {why}. Each step decodes its own, so leave the files in "
+        "place; more train.workers may help."
+    )
 
 
 def _keeps(size: int, wish: Wish) -> bool:

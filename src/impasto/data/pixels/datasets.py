@@ -15,9 +15,10 @@ from impasto.core.batches import Batches, DatasetBatches, Indices, Seeds, collat
 from impasto.core.errors import UserError
 from impasto.core.seeds import derive_seed
 from impasto.core.specs import DataSpec
+from impasto.data.kind import TrainingData
 from impasto.data.layout import FEWEST_TO_HOLD_OUT
 from impasto.data.pixels import decoding, findings, metadata
-from impasto.data.pixels.batches import TrainingData, augmented
+from impasto.data.pixels.batches import augmented
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.survey import choose_size
 from impasto.data.text.captions import Captions, texts_in
@@ -31,10 +32,8 @@ _NO_CLASS = "the label is a float or an array, so it is ignored. For classes, gi
 def _fields(item: Any) -> dict[str, Any]:
     """An item is an image, (image, label), or a dictionary with "image" and whatever else."""
     if isinstance(item, Mapping):
-        if "image" not in item:
-            raise UserError(
-                f'The dataset\'s items have the keys {list(item)}. One must be "image".'
-            )
+        if "image" not in (keys := list(item)):
+            raise UserError(f'The dataset\'s items have the keys {keys}. One must be "image".')
         return dict(item)
     if isinstance(item, tuple | list):
         return dict(zip(("image", "label"), item, strict=False))
@@ -104,7 +103,8 @@ class DatasetImages(Batches):
                     )
                 item["label"] = self.class_of[str(_plain(label))]
         batch: dict[str, Any] = collate(items)
-        return batch | {"image": augmented(batch["image"], self.settings, seeds)}
+        images = augmented(batch["image"].permute(0, 2, 3, 1).numpy(), self.settings, seeds)
+        return batch | {"image": torch.from_numpy(images)}
 
     def _convert(self, image: Any) -> Tensor:
         channels, height, width = self.spec.shape
@@ -221,7 +221,7 @@ def size_of(image: Any) -> tuple[int, int]:
 
 
 def notes_on(dataset: Any, settings: DataSettings, spec: DataSpec) -> list[str]:
-    """As `Cache.notes`, of the items that are looked at."""
+    """Notes on what is dropped, shrunk or reinterpreted in the items that are looked at."""
     items = {f"item {row}": item for row, item in looked_at(dataset).items()}
     images = {name: item["image"] for name, item in items.items()}
     pillows = {name: own for name, own in images.items() if isinstance(own, Image.Image)}

@@ -65,10 +65,12 @@ def signature() -> tuple[object, ...]:
 def _open(content: bytes) -> Image.Image:
     if not content:
         raise Unreadable("the file is empty")
+    if content.startswith(b"version https://git-lfs"):
+        raise Unreadable("only a pointer of Git LFS; fetch the image with `git lfs pull`")
     try:
         image = _identified(content)
     except UnidentifiedImageError:
-        raise Unreadable(_unidentified(content)) from None
+        raise Unreadable("not an image in a supported format, or damaged at its start") from None
     except Image.DecompressionBombError:
         raise Unreadable(_TOO_LARGE) from None
     except UserError as error:
@@ -95,12 +97,6 @@ def _require_size(height: int, width: int) -> None:
         raise Unreadable(_TOO_LARGE)
 
 
-def _unidentified(content: bytes) -> str:
-    if content.startswith(b"version https://git-lfs"):
-        return "only a pointer of Git LFS; fetch the image with `git lfs pull`"
-    return "not an image in a supported format, or damaged at its start"
-
-
 def _damage(error: Exception) -> str:
     if "MAX_TEXT" in str(error):
         return "its metadata unpacks to over 1 MiB; save it without"
@@ -108,7 +104,7 @@ def _damage(error: Exception) -> str:
 
 
 def _open_tiff(content: bytes) -> tiff.Tiff | None:
-    """None for other formats, and for a TIFF so damaged that only Pillow may make sense of it."""
+    """Open a TIFF with tifffile. None for other formats, and for damage that Pillow may bear."""
     if content.startswith(tiff.MAGIC):
         with suppress(Exception):  # of every kind
             return tiff.Tiff(content)
@@ -193,7 +189,7 @@ def _load_tiff(file: tiff.Tiff) -> Image.Image:
 
 
 def in_range(image: Image.Image) -> Image.Image:
-    """The image itself, unless it has values below black or above white."""
+    """Return the image, or raise `Unreadable` if it has values below black or above white."""
     if image.mode in ("I", "F"):
         white_level(np.asarray(image))
     return image
@@ -215,7 +211,7 @@ def to_pixels(
     fit: Literal["crop", "stretch"] = "crop",
     background: Background = "white",
     deep: bool = False,
-    content: bytes | None = None,
+    content: bytes = b"",
     half: str | None = None,
 ) -> Pixels:
     """Convert an image, or its left or right `half`, to (H, W, channels): uint16 if `deep`.
@@ -226,9 +222,7 @@ def to_pixels(
     left = image.width - width if half == "right" else 0
     if image.mode in DEEP_MODES:
         unit = _deep_grey(image, channels, background)
-    elif (
-        deep and content and (full := deep_colour(content, image, channels, background)) is not None
-    ):
+    elif deep and (full := deep_colour(content, image, channels, background)) is not None:
         unit = full.astype(np.float32) / np.float32(65_535)
     else:
         part = image.crop((left, 0, left + width, image.height)) if half else image
@@ -242,9 +236,8 @@ def to_pixels(
 
 def _shallow(image: Image.Image, channels: int, background: Background) -> Image.Image:
     if image.has_transparency_data and channels < 4:
-        image = Image.alpha_composite(
-            Image.new("RGBA", image.size, background), image.convert("RGBA")
-        )
+        behind = Image.new("RGBA", image.size, background)
+        image = Image.alpha_composite(behind, image.convert("RGBA"))
     if image.mode == "LAB":
         image = image.convert("RGB")
     return image.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels])
@@ -264,6 +257,8 @@ def deep_colour(
     content: bytes, image: Image.Image, channels: int, background: Background = "white"
 ) -> NDArray[np.uint16] | None:
     """All 16 bits of a colour PNG or TIFF, of which `image` has the upper 8. None for any other."""
+    if not content:
+        return None
     pixels = image.info[LEVELS] if LEVELS in image.info else _with_lower_bytes(content, image)
     if pixels is None or pixels.shape[2] == channels:
         return pixels
@@ -296,10 +291,8 @@ def _with_lower_bytes(content: bytes, image: Image.Image) -> NDArray[np.uint16] 
         for tile in lower.tile
     ]
     lower.load()
-    below = np.asarray(upright(lower))
-    pixels = np.asarray(image).astype(np.uint16) << 8 | (
-        below[:, :, [1, 1, 1, 3]] if is_grey else below
-    )
+    below = np.asarray(upright(lower))[:, :, [1, 1, 1, 3] if is_grey else slice(None)]
+    pixels = np.asarray(image).astype(np.uint16) << 8 | below
     if (key := lower.info.get("transparency")) is not None:
         pixels = np.dstack([pixels, (pixels != key).any(2) * np.uint16(65_535)])
     return pixels

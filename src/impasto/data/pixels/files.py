@@ -15,41 +15,16 @@ from impasto.core.notices import notice, warn
 from impasto.data.file_table import FileTable
 from impasto.data.layout import File, Listing, Skipped, list_images
 from impasto.data.pixels import decoding, findings
-from impasto.data.pixels.cache import (
-    Cache,
-    Format,
-    Wish,
-    build_cache,
-    cache_key,
-    decode_all,
-    find_cache,
-    in_words,
-    settled,
-)
+from impasto.data.pixels.cache import Cache, Format, Plan, Wish, cache_for, cache_key, settled
 from impasto.data.pixels.decoding import CHANNEL_NAMES
 from impasto.data.pixels.settings import DataSettings
-from impasto.data.pixels.survey import (
-    Survey,
-    choose_size,
-    read_each,
-    require_training_images,
-    survey,
-)
+from impasto.data.pixels.survey import choose_size, read_each, require_training_images, survey
 from impasto.data.shards.source import open_roots
 from impasto.data.sources import fingerprint_of
-from impasto.storage.cache import cache_folder
 
 
 def list_roots(roots: Sequence[str | Path], *, splits: bool = True) -> Listing:
     return list_images(open_roots(roots), splits=splits)
-
-
-def choose_format(found: Survey, settings: DataSettings, largest_side: int) -> Format:
-    size = settings.size
-    height, width = choose_size(found.sizes, largest_side) if size == "auto" else size
-    channels = found.channels if settings.channels == "auto" else settings.channels
-    height, width = height + settings.margin, width + settings.margin
-    return Format(height, width, channels, settings.fit, settings.background, found.deep)
 
 
 def decode(listing: Listing, settings: DataSettings, largest_side: int) -> Cache:
@@ -58,44 +33,19 @@ def decode(listing: Listing, settings: DataSettings, largest_side: int) -> Cache
     roots = [str(source.path.resolve()) for source in listing.sources]
     request = size, settings.margin, settings.channels, settings.fit, settings.background
     key = cache_key(listing.files, roots, listing.skipped, request, decoding.signature())
-    if cache := find_cache(key):
-        cache = settled(cache, listing, settings.cache)
-    else:
-        cache = build_cache(
-            key, listing, *_surveyed(listing, settings, largest_side), settings.cache
-        )
-    return replace(cache, fingerprint=listing.fingerprint)
+    return cache_for(key, listing, lambda: plan(listing, settings, largest_side), settings.cache)
 
 
-def examine(listing: Listing, settings: DataSettings, largest_side: int) -> Cache:
-    """What `decode` would find. Every file is decoded, but nothing is kept or written."""
-    return decode_all(listing, *_surveyed(listing, settings, largest_side))
+def plan(listing: Listing, settings: DataSettings, largest_side: int) -> Plan:
+    """Survey the files, and choose the format to decode them in."""
+    found = survey(listing)
+    size = choose_size(found.sizes, largest_side) if settings.size == "auto" else settings.size
+    form = Format.of(found, size, settings.channels, settings)
+    return Plan(found, form, findings.resizing(found.sizes, size, settings))
 
 
-def _surveyed(
-    listing: Listing, settings: DataSettings, largest_side: int
-) -> tuple[Survey, Format, list[str]]:
-    found = survey(listing, listing.files)
-    form = choose_format(found, settings, largest_side)
-    size = form.height - settings.margin, form.width - settings.margin
-    return found, form, findings.resizing(found.sizes, size, settings)
-
-
-def how_read(caches: Sequence[Cache], wish: Wish) -> str:
-    size = in_words(sum(cache.format.bytes_for(len(cache.files)) for cache in caches))
-    if not any(cache.roots for cache in caches):
-        return f"The decoded images take {size} in {cache_folder()}."
-    why = "data.cache=false" if wish is False else f"{size} is over half of the free disk space"
-    return (
-        f"The images are not cached, as {why}. Each step decodes its own, so leave the files in "
-        "place; more train.workers may help."
-    )
-
-
-def notes(
-    files: Sequence[File], modes: Mapping[str, int], form: Format, *, classes: bool = True
-) -> Iterator[str]:
-    """Notices about converted colour modes, and about folders that are not taken as classes."""
+def conversions(modes: Mapping[str, int], form: Format) -> Iterator[str]:
+    """A note on the colour modes that are converted, if any are."""
     name = CHANNEL_NAMES[form.channels]
     native = {1: "L", 3: "RGB", 4: "RGBA"}[form.channels]
     if others := [f"{count:,} {mode}" for mode, count in modes.items() if mode != native]:
@@ -103,9 +53,10 @@ def notes(
         behind = f" Transparent pixels become {form.background}." if may_hide else ""
         depth = "16-bit " if form.deep else ""
         yield f"Converted to {depth}{name}: {', '.join(others)}.{behind}"
-    if not classes:
-        return
-    table = FileTable.of(files)
+
+
+def class_notes(table: FileTable) -> Iterator[str]:
+    """Notes on folders that are not taken as classes."""
     known, labels = table.classes, table.column("label")
 
     def keys(chosen: Any) -> list[str]:

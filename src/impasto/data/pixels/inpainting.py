@@ -14,14 +14,17 @@ from torch.nn.functional import adaptive_max_pool2d, interpolate
 
 from impasto.core.errors import UserError, listed
 from impasto.core.model import Model
-from impasto.core.notices import warn
+from impasto.core.notices import notice, warn
 from impasto.core.progress import with_progress
 from impasto.core.seeds import derive_seed
 from impasto.data.pixels import decoding
 from impasto.data.pixels.inputs import Inputs, Picture
-from impasto.data.pixels.masks import read_mask
+from impasto.data.sources import Folder
 from impasto.storage.outputs import PathLike
 from impasto.storage.pictures import save_deep_png, save_png, to_picture
+
+_BLACK, _WHITE = 32, 223
+_WAY_OUT = "Paint white on black where the image is to be redone, or erase that part of a copy."
 
 
 def write_inpainted(
@@ -35,11 +38,12 @@ def write_inpainted(
 ) -> list[Path]:
     if mask is None:
         raise UserError("Give a --mask: an image that is white where to redo, and black elsewhere.")
-    stencil = read_mask(Path(mask).expanduser())
+    stencil = _read_mask(Path(mask).expanduser())
     inputs = Inputs(input)
     targets, paths, stretched = inputs.targets(folder), [], []
     for name, picture in inputs.each(partial(with_progress, doing="Inpainting")):
-        if abs(math.log(_aspect(picture.image) / _aspect(stencil))) > 0.05:
+        width, height = picture.image.size
+        if abs(math.log(width / height * stencil.height / stencil.width)) > 0.05:
             stretched.append(name)
         arguments = {**options, "seed": derive_seed(seed, PurePosixPath(name).name)}
         result = _inpainted(picture, stencil, model, arguments)
@@ -56,17 +60,39 @@ def write_inpainted(
     return paths
 
 
-def _aspect(image: Image.Image) -> float:
-    return image.width / image.height
+def _read_mask(path: Path) -> Image.Image:
+    """Read white on black, or a picture with a hole erased in it, as 1 bit: set where to redo."""
+    try:
+        picture = Picture.read(Folder(path.parent), path.name)
+    except decoding.Unreadable as error:
+        raise UserError(f"Cannot read the mask {path}: {error}. Name an image.") from error
+    pixels = picture.pixels(channels=4)
+    colours, is_opaque = pixels[:, :, :3], pixels[:, :, 3] > 127
+    # Paint is black, white or a pure colour, where a photograph has levels in between.
+    is_shaded = ((colours > _BLACK) & (colours < _WHITE)).any(2) & is_opaque
+    is_coloured = is_shaded & (colours.max(2) - colours.min(2) > _BLACK)
+    lit = int((is_opaque & (colours.max(2) > _BLACK)).sum())
+    is_picture = is_shaded.sum() > is_opaque.sum() / 2 or is_coloured.sum() > lit / 4
+
+    if not is_opaque.all() and (is_picture or is_shaded.sum() > lit / 2):
+        notice(f"The mask {path} is a picture with a hole, so its transparent part is redone.")
+        return Image.fromarray(~is_opaque)
+    if is_picture:
+        raise UserError(f"The mask {path} is a picture with no hole in it. {_WAY_OUT}")
+    white = picture.pixels(channels=1, background="black")[:, :, 0] > 127
+    if not white.any():
+        raise UserError(f"The mask {path} has no white. {_WAY_OUT}")
+    if is_shaded.mean() > 0.05:
+        warn(f"{is_shaded.mean():.0%} of the mask {path} is grey. Only its lighter half is redone.")
+    elif not is_opaque.all() and white.mean() > 0.5:
+        warn(f"the white of the mask {path} is redone, and its transparent part is kept.")
+    return Image.fromarray(white)
 
 
 def _inpainted(
-    picture: Picture,
-    stencil: Image.Image,
-    model: Model,
-    options: Mapping[str, Any],
+    picture: Picture, stencil: Image.Image, model: Model, options: Mapping[str, Any]
 ) -> Tensor:
-    """The model works at its own size; what it draws is scaled back into the original."""
+    """Inpaint at the model's own size, and scale what it draws back into the original."""
     channels, height, width = model.spec.shape
     where = torch.from_numpy(np.array(stencil.resize(picture.image.size, Image.Resampling.NEAREST)))
     small = picture.tensor(

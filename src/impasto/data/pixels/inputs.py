@@ -1,7 +1,7 @@
 """The pictures that a command reads one by one, and where it writes its results."""
 
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -11,10 +11,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from impasto.core.errors import UserError, listed
+from impasto.core.errors import UserError
 from impasto.core.notices import notice, warn
 from impasto.data.bounded import read_at_most
-from impasto.data.pixels import decoding
+from impasto.data.pixels import decoding, findings
 from impasto.data.pixels.files import list_roots
 from impasto.data.sources import MAX_FILE_BYTES, Folder, Source
 from impasto.storage.outputs import PathLike
@@ -29,7 +29,7 @@ class Picture(NamedTuple):
 
     @classmethod
     def read(cls, source: Source, name: str) -> "Picture":
-        """It raises `Unreadable`."""
+        """Read and decode a file, or raise `Unreadable`."""
         try:
             content = read_at_most(source, name, MAX_FILE_BYTES)
         except Exception as error:  # zipfile and its decompressors raise errors of every kind
@@ -38,7 +38,7 @@ class Picture(NamedTuple):
             return cls(decoding.load(content), decoding.read_header(content), content)
 
     def pixels(self, **form: Any) -> decoding.Pixels:
-        """In the `form` that `decoding.to_pixels` takes."""
+        """Convert it to (H, W, C), with the options of `decoding.to_pixels`."""
         with decoding.quietly():
             return decoding.to_pixels(self.image, content=self.content, **form)
 
@@ -50,7 +50,7 @@ class Picture(NamedTuple):
 
 
 class Inputs:
-    """An image, or those in a folder or a zip file. An unreadable one is named and skipped."""
+    """The images to read: one file, a folder or a zip file. It warns of those it skips."""
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path).expanduser()
@@ -72,7 +72,7 @@ class Inputs:
         self, track: Callable[[list[str]], Iterable[str]] = iter
     ) -> Iterator[tuple[str, Picture]]:
         """Decode them in turn. What was dropped or reinterpreted is said once for each cause."""
-        noted, is_any_readable = defaultdict(list), False
+        noted, is_any_readable = list[tuple[str, str]](), False
         for name in track(self.names):
             try:
                 picture = Picture.read(self._source, name)
@@ -80,14 +80,13 @@ class Inputs:
                 warn(f"skipping {self._source.path / name}: {error}")
                 continue
             is_any_readable = True
-            for note in picture.header.notes:
-                noted[note].append(name)
+            noted += [(name, note) for note in picture.header.notes]
             yield name, picture
             del picture  # before the next is decoded
         if not is_any_readable:
             raise UserError(f"No image in {self.path} can be read. Name one that can.")
-        for note, names in noted.items():
-            warn(f"{listed(names, 3)}: {note}")
+        for line in findings.grouped(noted):
+            warn(line)
 
     def targets(self, folder: Path, endings: Sequence[str] = ("",)) -> dict[str, list[Path]]:
         """Where the results of each go, one for each ending. None may replace an input."""

@@ -45,9 +45,7 @@ def upright(image: Image.Image) -> Image.Image:
     if (number := orientation(image)) == 1:
         return image
     turned = image.transpose(_TURNS[number])
-    turned.info = {
-        key: v for key, v in image.info.items() if key in ("transparency", "icc_profile")
-    }
+    turned.info = {k: v for k, v in image.info.items() if k in ("transparency", "icc_profile")}
     return turned
 
 

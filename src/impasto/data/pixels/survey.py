@@ -14,6 +14,7 @@ from impasto.core.progress import with_progress
 from impasto.data.layout import File, Listing, Skipped
 from impasto.data.pixels import decoding
 from impasto.data.pixels.decoding import Header, Unreadable
+from impasto.data.sources import size_in
 
 T = TypeVar("T")
 
@@ -25,7 +26,7 @@ def read_each(
 
     def attempt(file: File) -> T | Skipped:
         try:
-            content = listing.sources[file.source].read_at(file.name, file.stamp)
+            content = listing.sources[file.source].read(file.name, file.stamp)
         except Exception as error:  # zipfile and its decompressors raise errors of every kind
             return Skipped(listing.path(file), f"cannot be read: {error}")
         try:
@@ -35,7 +36,7 @@ def read_each(
 
     # Threads help while decoders work without the interpreter's lock; small files hardly do.
     some = files[:: 1 + len(files) // 1000]
-    large = sum(int(file.stamp.partition(":")[0]) for file in some) > 20_000 * len(some)
+    large = sum(size_in(file.stamp) for file in some) > 20_000 * len(some)
     with decoding.quietly(), ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
         for start in with_progress(range(0, len(files), 64), doing):
             chunk = files[start : start + 64]
@@ -48,14 +49,8 @@ class Survey:
 
     headers: dict[File, Header]
     skipped: list[Skipped]
-    transparent: bool
-    """Most images have pixels that are really transparent."""
-
-    @property
-    def channels(self) -> int:
-        if self.transparent:
-            return 4
-        return 3 if any(header.colour for header in self.headers.values()) else 1
+    channels: int
+    """The fewest that they need: 4 only if most have pixels that are really transparent."""
 
     @property
     def deep(self) -> bool:
@@ -66,10 +61,11 @@ class Survey:
         return [header[:2] for header in self.headers.values()]
 
 
-def survey(listing: Listing, files: Sequence[File]) -> Survey:
+def survey(listing: Listing) -> Survey:
     headers, skipped = {}, []
     distinct: dict[Header, Header] = {}
-    for file, result in read_each(listing, files, decoding.read_header, "Looking at the files"):
+    results = read_each(listing, listing.files, decoding.read_header, "Looking at the files")
+    for file, result in results:
         if isinstance(result, Skipped):
             skipped.append(result)
         else:
@@ -77,17 +73,17 @@ def survey(listing: Listing, files: Sequence[File]) -> Survey:
     require_training_images(listing, list(headers), skipped)
 
     # Screenshots and exports often carry an alpha channel that hides nothing.
-    transparent = False
+    channels = 3 if any(header.colour for header in headers.values()) else 1
     if sum(header.alpha for header in headers.values()) > len(headers) / 2:
         sample = list(headers)[:: math.ceil(len(headers) / 32)]
-        looked = read_each(
-            listing,
-            sample,
-            lambda content: decoding.is_transparent(decoding.load(content)),
-            "Alpha",
-        )
-        transparent = sum(result is True for _, result in looked) > len(sample) / 2
-    return Survey(headers, skipped, transparent)
+        looked = read_each(listing, sample, _is_transparent, "Alpha")
+        if sum(result is True for _, result in looked) > len(sample) / 2:
+            channels = 4
+    return Survey(headers, skipped, channels)
+
+
+def _is_transparent(content: bytes) -> bool:
+    return decoding.is_transparent(decoding.load(content))
 
 
 def require_training_images(

@@ -3,7 +3,7 @@
 import copy
 import hashlib
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,15 +13,16 @@ from numpy.typing import NDArray
 from impasto.core.batches import Batches, Indices, Seeds
 from impasto.core.notices import notice
 from impasto.core.specs import grid_sizes
-from impasto.data.pixels.batches import CachedImages, TrainingData, is_flipped
+from impasto.data.kind import TrainingData
+from impasto.data.pixels.batches import CachedImages, is_flipped
 from impasto.data.text.embeddings import Captioned
 from impasto.nn.tokenizer import Tokenizer
 from impasto.storage.atomic import written_aside
-from impasto.storage.cache import lock_for, mapped
+from impasto.storage.cache import build_once, has_size, mapped
 
 
 class CachedTokens(Batches):
-    """It gives the tokens of the very images, mirrored or not, that `images` would give."""
+    """Batches of the tokens of the very images, mirrored or not, that `images` would give."""
 
     def __init__(self, images: CachedImages, tokenizer: Tokenizer, *, mirrored: bool) -> None:
         """`mirrored` says whether the tokens of the mirror images are needed too."""
@@ -33,15 +34,9 @@ class CachedTokens(Batches):
         key = hashlib.sha256(request + images.rows.tobytes()).hexdigest()[:32]
         # Under the pixels' own key, so that it is deleted when they are.
         self.path = images.path.with_suffix(f".{key}.tokens")
-        if not self._is_whole():
-            with lock_for(images.path.stem):
-                if not self._is_whole():
-                    self._extract(images, tokenizer)
+        is_whole = partial(has_size, self.path, math.prod(self.shape) * self.dtype.itemsize)
+        build_once(images.path.stem, is_whole, partial(self._extract, images, tokenizer))
         _ = self._tokens  # now, so that the run outlives the file
-
-    def _is_whole(self) -> bool:
-        expected = math.prod(self.shape) * self.dtype.itemsize
-        return self.path.is_file() and self.path.stat().st_size == expected
 
     def _extract(self, images: CachedImages, tokenizer: Tokenizer) -> None:
         notice(f"Tokenizing {len(images):,} images. The tokens are kept for later runs.")

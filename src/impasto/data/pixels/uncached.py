@@ -36,16 +36,15 @@ class InPlace:
         found = {}
         with decoding.quietly():
             for row in sorted(set(rows.tolist())):  # in the order in which they lie
-                found[row] = (
-                    self._kept[row] if row in self._kept else self._decode(self._files[row])
-                )
+                kept = self._kept.get(row)
+                found[row] = self._decode(self._files[row]) if kept is None else kept
                 if keep and len(self._kept) * (found[row].nbytes + 256) < _BYTES_KEPT:
                     self._kept[row] = found[row]
         return np.stack([found[row] for row in rows.tolist()])
 
     def _decode(self, file: File) -> decoding.Pixels:
         try:
-            content = self._sources()[file.source].read_at(file.name, file.stamp)
+            content = self._sources()[file.source].read(file.name, file.stamp)
             if zlib.crc32(content) != file.checksum:
                 raise ValueError("its content has changed")
             return self._format.decode(content)

@@ -17,13 +17,6 @@ ROWS = "rows.jsonl"
 SEVERAL_LABELS = "the field {} is not read, as it holds lists. For classes, give each image one."
 
 
-def class_name(value: object) -> str | None:
-    """The class that a field's value stands for. pandas stores whole numbers as floats."""
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return str(value) if isinstance(value, int | str) else None
-
-
 def is_label_field(name: str) -> bool:
     return name.lower() in ("label", "labels", "cls", "class")
 
@@ -47,7 +40,7 @@ class Shard(Source):
         """The name of each image, and its metadata."""
 
     @abstractmethod
-    def read_at(self, name: str, stamp: str) -> bytes: ...
+    def _read_at(self, stamp: str) -> bytes: ...
 
     @cached_property
     def _entries(self) -> list[Entry]:
@@ -61,12 +54,14 @@ class Shard(Source):
         return iter(self._entries)
 
     def open(self, name: str) -> IO[bytes]:
+        return io.BytesIO(self.read(name))
+
+    def read(self, name: str, stamp: str = "") -> bytes:
         if name != ROWS:
-            return io.BytesIO(self.read_at(name, self._stamps[name]))
+            return self._read_at(stamp or self._stamps[name])
         table = io.BytesIO()
         for image, fields in self._fields():
             texts = {k: texts_in(v) for k, v in fields.items() if not is_file_column(k)}
             row = {"file_name": image} | {key: found for key, found in texts.items() if found}
             table.write(json.dumps(row).encode() + b"\n")
-        table.seek(0)
-        return table
+        return table.getvalue()

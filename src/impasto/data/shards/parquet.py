@@ -11,7 +11,8 @@ from typing import Any
 from impasto.core.errors import UserError, listed
 from impasto.core.extras import require
 from impasto.core.seeds import derive_seed
-from impasto.data.shards.base import ROWS, SEVERAL_LABELS, Shard, class_name, is_label_field
+from impasto.data.classes import class_name
+from impasto.data.shards.base import ROWS, SEVERAL_LABELS, Shard, is_label_field
 from impasto.data.sources import MAX_MEMBERS, MAX_ROW_GROUP_BYTES, Entry, stamp_of
 
 WINDOW_BYTES = 2**29
@@ -117,9 +118,8 @@ class Parquet(Shard):
             if feature.get("_type") == "ClassLabel" and isinstance(feature.get("names"), list)
         }
         plain = [field.name for field in schema if not self._arrow.types.is_nested(field.type)]
-        columns = list(
-            dict.fromkeys([*filter(is_label_field, plain), *(n for n in plain if n in names)])
-        )
+        columns = [name for name in plain if is_label_field(name) or name in names]
+        columns.sort(key=is_label_field, reverse=True)
         self._use_first(columns, "classes", "label")
         if not columns:
             for name in filter(is_label_field, schema.names):
@@ -136,7 +136,7 @@ class Parquet(Shard):
             rows = (row for part in parts for row in part.to_pylist())
             yield from ((_name(number), row) for number, row in enumerate(rows))
 
-    def read_at(self, name: str, stamp: str) -> bytes:
+    def _read_at(self, stamp: str) -> bytes:
         number, row = map(int, stamp.split(":", 3)[1:3])
         value = self._groups.get((self.path, number), lambda: self._group(number))[row].as_py()
         content: bytes | None = value["bytes"] if isinstance(value, dict) else value

@@ -9,21 +9,13 @@ from pathlib import Path
 from typing import IO
 
 from impasto.core.errors import listed
+from impasto.data import sources
 from impasto.data.arrays import WithArrays
 from impasto.data.pixels.decoding import SUFFIXES
 from impasto.data.shards.base import Shard
 from impasto.data.shards.parquet import Parquet, RowGroups
 from impasto.data.shards.tar import Tar
-from impasto.data.sources import (
-    PACKED_TARS,
-    SHARD_SUFFIXES,
-    UNPACK,
-    Archive,
-    Entry,
-    ShardFile,
-    Source,
-    open_source,
-)
+from impasto.data.sources import PACKED_TARS, SHARD_SUFFIXES, UNPACK, Entry, Source
 
 # A dataset's page may come with a few pictures. More are the data, with its download beside it.
 _MOST_PICTURES_BESIDE_SHARDS = 16
@@ -34,7 +26,7 @@ _CAPTIONS = re.compile(r"(^|/)(metadata|captions?)\.parquet$", re.I)
 def open_roots(roots: Sequence[str | Path]) -> list[Source]:
     """A source for each root, with its arrays and shards opened. All share one row group cache."""
     groups = RowGroups()
-    return [WithShards(open_source(root), groups) for root in roots]
+    return [WithShards(sources.open_source(root), groups) for root in roots]
 
 
 class WithShards(Source):
@@ -93,7 +85,7 @@ class WithShards(Source):
     def _shard(self, name: str) -> Shard | None:
         if name not in self._shards:
             path = self.path / name
-            if isinstance(self._outer, Archive) or path.is_dir():
+            if isinstance(self._outer, sources.Archive) or path.is_dir():
                 self._shards[name] = None
             elif path.suffix.lower() == ".tar":
                 self._shards[name] = Tar(path)
@@ -103,7 +95,7 @@ class WithShards(Source):
 
     def _holder(self, name: str) -> tuple[Source, str]:
         """The shard or folder that holds an entry, and the entry's name in there."""
-        if isinstance(self._outer, ShardFile) and (shard := self._shard("")):
+        if isinstance(self._outer, sources.ShardFile) and (shard := self._shard("")):
             return shard, name
         for match in _SUFFIX_AND_SLASH.finditer(name):
             if shard := self._shard(name[: match.end()]):
@@ -114,13 +106,9 @@ class WithShards(Source):
         holder, name = self._holder(name)
         return holder.open(name)
 
-    def read(self, name: str) -> bytes:
+    def read(self, name: str, stamp: str = "") -> bytes:
         holder, name = self._holder(name)
-        return holder.read(name)
-
-    def read_at(self, name: str, stamp: str) -> bytes:
-        holder, name = self._holder(name)
-        return holder.read_at(name, stamp)
+        return holder.read(name, stamp)
 
 
 def _is_image(entry: Entry) -> bool:

@@ -8,8 +8,9 @@ from contextlib import suppress
 from typing import IO, Any
 
 from impasto.core.errors import UserError
+from impasto.data.classes import class_name
 from impasto.data.pixels.decoding import SUFFIXES
-from impasto.data.shards.base import ROWS, SEVERAL_LABELS, Shard, class_name, is_label_field
+from impasto.data.shards.base import ROWS, SEVERAL_LABELS, Shard, is_label_field
 from impasto.data.sources import MAX_MEMBERS, UNPACK, Entry, relative, stamp_of, too_large
 from impasto.storage.outputs import is_litter
 
@@ -61,7 +62,8 @@ class Tar(Shard):
             yield Entry("", "", UNPACK if is_packed else lost)
 
     def _samples(self, file: IO[bytes], members: Mapping[str, Entry]) -> Iterator[Entry]:
-        images = {_stem(name) for name in members if _is_image(name)}
+        pictures = {name for name in members if name.lower().endswith(SUFFIXES)}
+        images = set(map(_stem, pictures))
         about = {
             (_stem(name), name.rpartition(".")[2].lower()): entry
             for name, entry in members.items()
@@ -70,7 +72,7 @@ class Tar(Shard):
         spent, self._records = {entry.name for entry in about.values()}, []
         for name, entry in members.items():
             key = _stem(name)
-            if not _is_image(name):
+            if name not in pictures:
                 if name not in spent and name != ROWS:
                     yield entry
             elif _stem(key) != key and _stem(key) in images:  # as KEY.mask.png beside KEY.jpg
@@ -85,9 +87,8 @@ class Tar(Shard):
     def _record(self, file: IO[bytes], entry: Entry) -> dict[str, Any]:
         """The fields in a sample's JSON file; none, if that cannot be read."""
         with suppress(ValueError, RecursionError):
-            if isinstance(
-                fields := json.loads(_read(file, entry.stamp, _MAX_METADATA_BYTES)), dict
-            ):
+            fields = json.loads(_read(file, entry.stamp, _MAX_METADATA_BYTES))
+            if isinstance(fields, dict):
                 return fields
         self._doubts[_BAD_JSON] = None
         return {}
@@ -108,7 +109,7 @@ class Tar(Shard):
         with self.path.open("rb") as file:
             yield from ((name, self._record(file, entry)) for name, entry in self._records)
 
-    def read_at(self, name: str, stamp: str) -> bytes:
+    def _read_at(self, stamp: str) -> bytes:
         with self.path.open("rb", buffering=0) as file:  # no handle is kept for workers to share
             return _read(file, stamp)
 
@@ -134,7 +135,3 @@ def _read(file: IO[bytes], stamp: str, most: int | None = None) -> bytes:
 
 def _stem(name: str) -> str:
     return posixpath.splitext(name)[0]
-
-
-def _is_image(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES)

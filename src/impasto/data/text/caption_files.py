@@ -10,10 +10,9 @@ from typing import Any
 from impasto.core.errors import UserError, listed
 from impasto.data.arrays import read_vectors, row_of
 from impasto.data.layout import File, Listing, Skipped
-from impasto.data.pixels.decoding import SUFFIXES
 from impasto.data.text.captions import Captions, texts_in
 from impasto.data.text.columns import Columns, Record, is_picture, kind_of
-from impasto.data.text.reader import EMPTY, CaptionReader, base_name, is_meant, mentions
+from impasto.data.text.reader import EMPTY, CaptionReader, base_name, is_meant
 from impasto.data.text.sidecars import read_sidecars
 from impasto.data.text.tables import read_records
 from impasto.storage.text_files import guesses_noted
@@ -57,30 +56,16 @@ def find_captions(listing: Listing, column: str | None = None) -> Captions | Non
 def _read_source(reader: CaptionReader, names: Sequence[str]) -> None:
     rest = read_sidecars(reader, names)
     documents = [name for name in rest if base_name(name).endswith(".json")]
-    spent = [
-        _vectors(reader, name, documents) for name in rest if _VECTORS.fullmatch(base_name(name))
-    ]
+    spent = [_vectors(reader, n, documents) for n in rest if _VECTORS.fullmatch(base_name(n))]
     for name in rest:
         if base_name(name).endswith(".json"):
             if name not in spent:
                 _document(reader, name)
         elif is_meant(name) or base_name(name).endswith(_TABLES):
-            _table_file(reader, name)
+            if (records := reader.parsed(name, reader.content(name), read_records)) is not None:
+                _table(reader, name, records)
         elif _UNREAD.fullmatch(base_name(name)):
             reader.note(_OTHER_FORMAT, name)
-
-
-def _table_file(reader: CaptionReader, name: str) -> None:
-    content, path = reader.content(name), reader.source.path / name
-    try:
-        records = read_records(reader.decoded(name, content), path)
-    except UserError as error:
-        if is_meant(name):
-            raise
-        if mentions(content, *SUFFIXES):
-            reader.notes.append(f"Not searched for captions. {error}")
-    else:
-        _table(reader, name, records)
 
 
 def _table(reader: CaptionReader, name: str, records: Sequence[Record]) -> None:

@@ -1,11 +1,9 @@
 """Captions, embedded once into memory-mapped files, and batches that carry them."""
 
 import hashlib
-import os
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +16,7 @@ from impasto.core.specs import TextSpec
 from impasto.core.text import Text
 from impasto.data.text.captions import Texts
 from impasto.storage.atomic import written_aside
-from impasto.storage.cache import cache_folder, lock_for, mapped
+from impasto.storage.cache import build_once, cache_folder, has_size, mapped, mark_used
 
 Embedded = Iterable[tuple[Tensor, Tensor | None]]
 """For each text, its vector and those of its words."""
@@ -27,7 +25,7 @@ _SPREAD_OF_BLENDS = 10
 
 
 class Embeddings:
-    """A row for each distinct caption; or, of vectors that came with the data, for each caption."""
+    """The vectors of a run's captions. Equal captions share a row, unless the data has vectors."""
 
     def __init__(self, spec: TextSpec, texts: Texts, origin: str) -> None:
         """`origin` tells apart whatever makes the vectors."""
@@ -47,13 +45,9 @@ class Embeddings:
         )
 
     def fill(self, embed: Callable[[Sequence[str]], Embedded]) -> None:
-        """Unless that has been done."""
-        if not self._is_whole():
-            with lock_for(self._sentences.stem):
-                if not self._is_whole():
-                    self._write(embed(self.texts))
-        with suppress(OSError):  # so that it does not expire
-            os.utime(self._sentences)
+        """Embed the captions into the cache, unless they are there."""
+        build_once(self._sentences.stem, self._is_whole, lambda: self._write(embed(self.texts)))
+        mark_used(self._sentences)
 
     def _write(self, embedded: Embedded) -> None:
         with ExitStack() as stack:
@@ -68,13 +62,10 @@ class Embeddings:
                 ends.write(words.tell().to_bytes(8, "little"))
 
     def _is_whole(self) -> bool:
-        def has(path: Path, size: int) -> bool:
-            return path.is_file() and path.stat().st_size == size
-
         return (
-            has(self._ends, 8 * len(self.texts))
-            and has(self._sentences, 4 * len(self.texts) * self.spec.width)
-            and has(self._words, int(np.fromfile(self._ends, "<i8")[-1]))
+            has_size(self._ends, 8 * len(self.texts))
+            and has_size(self._sentences, 4 * len(self.texts) * self.spec.width)
+            and has_size(self._words, int(np.fromfile(self._ends, "<i8")[-1]))
         )
 
     @cached_property
@@ -97,20 +88,17 @@ class Embeddings:
         return torch.from_numpy(np.array(self._maps[0][list(rows)]))
 
     def text(self, rows: Sequence[int]) -> Text:
-        """Every batch is as long as the longest caption, so that compiled graphs keep one shape."""
+        """Their vectors, padded to the longest caption so that compiled graphs keep a shape."""
+        text: Text = {"sentence": self.sentences(rows)}
         if not self.spec.word_width:
-            return {"sentence": self.sentences(rows)}
+            return text
         _, table, starts = self._maps
         words = np.zeros((len(rows), self.longest, self.spec.word_width), np.float32)
         mask = np.zeros(words.shape[:2], bool)
         for place, row in enumerate(rows):
             own = table[starts[row] : starts[row + 1]]
             words[place, : len(own)], mask[place, : len(own)] = own, True
-        return {
-            "sentence": self.sentences(rows),
-            "words": torch.from_numpy(words),
-            "mask": torch.from_numpy(mask),
-        }
+        return text | {"words": torch.from_numpy(words), "mask": torch.from_numpy(mask)}
 
 
 class Captioned(Batches):

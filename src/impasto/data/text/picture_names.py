@@ -42,10 +42,8 @@ class PictureNames:
 
     def _spelled(self, path: str) -> list[File]:
         """The pictures at this path, in any letter case, and with or without the suffix."""
-        path = _folded(path)
-        return [
-            file for form, file in self._forms.get(posixpath.basename(path), ()) if form == path
-        ]
+        forms = self._forms.get(posixpath.basename(path := _folded(path)), ())
+        return [file for form, file in forms if form == path]
 
     def _ending_alike(self, path: str, folder: str) -> list[File]:
         """The pictures whose paths end as `path` does: within `folder`, if that holds any."""

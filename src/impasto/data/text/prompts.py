@@ -1,9 +1,7 @@
 """Reads the files that hold prompts: lines of text, or sentence vectors."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import io
 from pathlib import Path
-from typing import IO
 
 import torch
 from torch import Tensor
@@ -11,6 +9,8 @@ from torch import Tensor
 from impasto.core.errors import UserError
 from impasto.core.notices import warn
 from impasto.data.arrays import read_vectors
+from impasto.data.bounded import TooLarge, read_at_most
+from impasto.data.sources import Folder
 from impasto.data.text.captions import texts_in
 from impasto.data.text.paragraphs import is_one_description
 from impasto.storage.text_files import decode_text
@@ -21,10 +21,7 @@ MAX_VECTOR_BYTES = 2**31
 
 def lines(path: str | Path) -> list[str]:
     """The prompts of a text file, one on each line. Blank lines are left out."""
-    with _opened(path, MAX_TEXT_BYTES) as file:
-        content = file.read(MAX_TEXT_BYTES + 1)  # a pipe has no size to ask for
-    _require_size(path, len(content), MAX_TEXT_BYTES)
-    text = decode_text(content, path).text
+    text = decode_text(_read(path, MAX_TEXT_BYTES), path).text
     if not (prompts := texts_in(text.split("\n"))):
         raise UserError(f"{path} is empty. Write one prompt on each line.")
     if is_one_description(text):
@@ -37,23 +34,16 @@ def lines(path: str | Path) -> list[str]:
 
 def vectors(path: str | Path) -> Tensor:
     """The sentence vectors of a .npy file, (..., D)."""
-    with _opened(path, MAX_VECTOR_BYTES) as file:
-        return torch.from_numpy(read_vectors(file, Path(path)))
+    return torch.from_numpy(read_vectors(io.BytesIO(_read(path, MAX_VECTOR_BYTES)), Path(path)))
 
 
-@contextmanager
-def _opened(path: str | Path, limit: int) -> Iterator[IO[bytes]]:
+def _read(path: str | Path, limit: int) -> bytes:
     try:
-        _require_size(path, Path(path).expanduser().stat().st_size, limit)
-        with Path(path).expanduser().open("rb") as file:
-            yield file
+        return read_at_most(Folder(Path()), str(Path(path).expanduser()), limit)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-
-
-def _require_size(path: str | Path, size: int, limit: int) -> None:
-    if size > limit:
+    except TooLarge as error:
         raise UserError(
             f"{path} is larger than {limit >> 20:,} MiB, the limit for a file of prompts. Check "
             "the path, or split the file."
-        )
+        ) from error

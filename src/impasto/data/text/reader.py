@@ -3,8 +3,8 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from impasto.core.errors import UserError, listed
 from impasto.data.bounded import TooLarge, read_at_most
@@ -15,6 +15,8 @@ from impasto.data.text.picture_names import PictureNames
 from impasto.data.text.tables import read_json_values
 from impasto.storage.text_files import decode_text
 
+T = TypeVar("T")
+
 MAX_TABLE_BYTES = 2**29
 MAX_SIDECAR_BYTES = 2**20
 MAX_LETTERS = 20_000
@@ -22,6 +24,7 @@ MAX_LETTERS = 20_000
 # These are meant to hold captions, so a fault in one is an error. Other files may hold anything.
 _MEANT = re.compile(r"metadata\.(jsonl|csv|tsv)|captions?\.(jsonl?|csv|tsv|txt)")
 EMPTY = "There are no captions in {}. If there should be, save them again."
+_KEYS = ("caption", "text", "prompt", "sentences", "description")
 _TOO_LARGE = "Not searched for captions, as they are larger than {limit} MiB: {{}}. Split them."
 
 
@@ -36,7 +39,7 @@ def is_meant(name: str) -> bool:
 
 
 def mentions(content: bytes, *words: str) -> bool:
-    """A search that needs no decoding, for files that may be huge and about anything."""
+    """Whether a file holds any of the words. It is not decoded, as it may be huge, or no text."""
     narrow = content.replace(b"\0", b"").lower()  # as UTF-16 would hide the words
     return any(word.lower().encode(errors="replace") in narrow for word in words)
 
@@ -54,14 +57,6 @@ class CaptionReader:
         self.noted: dict[str, list[str]] = defaultdict(list)
         self.hints: list[str] = []
         """Notes on where captions may be, for data in which none are found."""
-        self.words = [
-            "caption",
-            "text",
-            "prompt",
-            "sentences",
-            "description",
-            *filter(None, [column]),
-        ]
 
     def note(self, note: str, name: str) -> None:
         """Add a file to a note, which is told once with all of their names in place of {}."""
@@ -77,9 +72,8 @@ class CaptionReader:
             return read_at_most(self.source, name, limit)
         except TooLarge as error:
             if is_meant(name):
-                raise UserError(
-                    f"Cannot read {path}: {error}. Split it into several tables."
-                ) from error
+                way_out = "Split it into several tables."
+                raise UserError(f"Cannot read {path}: {error}. {way_out}") from error
             self.note(_TOO_LARGE.format(limit=limit >> 20), name)
             return b""
         except Exception as error:  # zipfile and its decompressors raise errors of every kind
@@ -108,18 +102,23 @@ class CaptionReader:
         content = self.content(name)
         if base_name(name) == "metadata.json" and not content.strip() and name not in self.sizes:
             self.note(EMPTY, name)
-        if not (is_meant(name) or mentions(content, *(f'"{word}' for word in self.words))):
+        keys = (f'"{key}' for key in (*_KEYS, self.column) if key)
+        if not (is_meant(name) or mentions(content, *keys)):
             return None
+        must = base_name(name) == "metadata.json" or mentions(content, '"caption')
+        if (values := self.parsed(name, content, read_json_values, must=must)) is None:
+            return None
+        return values[0][1] if len(values) == 1 else [value for _, value in values]
+
+    def parsed(
+        self, name: str, content: bytes, parse: Callable[[str, object], T], *, must: bool = False
+    ) -> T | None:
+        """Parse a file. A fault is raised only if it `must` hold captions, or its name says so."""
         try:
-            values = read_json_values(self.decoded(name, content), self.source.path / name)
+            return parse(self.decoded(name, content), self.source.path / name)
         except UserError as error:
-            if (
-                is_meant(name)
-                or base_name(name) == "metadata.json"
-                or mentions(content, '"caption')
-            ):
+            if must or is_meant(name):
                 raise
             if mentions(content, *SUFFIXES):
                 self.notes.append(f"Not searched for captions. {error}")
             return None
-        return values[0][1] if len(values) == 1 else [value for _, value in values]

@@ -32,9 +32,8 @@ def read_json_values(text: str, name: object) -> list[tuple[int, Any]]:
         try:
             value, position = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
-            raise _bad_json(
-                name, getattr(error, "lineno", line), getattr(error, "msg", error)
-            ) from error
+            line, problem = getattr(error, "lineno", line), getattr(error, "msg", error)
+            raise _bad_json(name, line, problem) from error
         values.append((line, value))
         line += text.count("\n", start, position)
     return values

@@ -466,7 +466,7 @@ class TestZipFiles:
             report = impasto.check(self.unmarked(tmp_path / "a.zip", *known))
             assert report["classes"] == {"犬": 1, "猫": 1}
         outcome = cli("check", self.unmarked(tmp_path / "b.zip", "shift_jis"))
-        assert (outcome.status, outcome.err.count("unzip -O")) == (0, 1)
+        assert (outcome.status, (outcome.out + outcome.err).count("unzip -O")) == (0, 1)
 
     def test_a_run_that_stored_such_names_garbled_still_finds_them(self, tmp_path, monkeypatch):
         path, settings = self.unmarked(tmp_path / "a.zip", "utf-8"), DataSettings(cache=False)

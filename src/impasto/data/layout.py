@@ -26,6 +26,8 @@ SPLITS = {  # the years are COCO's
     **{f"{name}{year}": name for name in ("train", "val", "test") for year in (2014, 2015, 2017)},
 }
 FEWEST_TO_HOLD_OUT = 8
+IN_A_NOTE = "left out, as a note says"
+"""The reason of skipped files that are not named one by one. A resume must still know them."""
 _LARGE_BYTES = 2**20
 _ALL_TRAIN = (
     "{} has no split called train, so all of it is trained on, {} too. Add one, to hold that out."

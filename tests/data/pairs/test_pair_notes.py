@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
+import impasto
 from impasto import UserError
 from impasto.data.pairs import batches
 from impasto.data.pairs.layout import find_sides
@@ -47,7 +48,7 @@ def test_wide_pictures_in_customary_folders_are_whole_pairs(tmp_path, first, sec
     for cache, colour in ((a, [255, 0, 0]), (b, [0, 0, 255])):
         assert cache.shape == (3, 8, 16, 3)
         assert (np.fromfile(cache.path, "u1").reshape(-1, 3) == colour).all()
-    assert a.notes + b.notes == batches.notes_on(sides_of(tmp_path / "data"))
+    assert a.notes + b.notes == impasto.check(tmp_path / "data")["notes"][-1:] * is_guess
     assert ["data.reverse" in note for note in a.notes] == [True] * is_guess
 
 
@@ -61,7 +62,7 @@ def test_wide_pictures_in_other_folders_are_not_halved_in_silence(tmp_path):
         write(tmp_path / folder, names=names)
     with pytest.raises(UserError, match="day, night hold files of the same names") as refusal:
         decoded(tmp_path / "twins")
-    assert batches.notes_on(sides_of(tmp_path / "twins")) == [str(refusal.value)]
+    assert impasto.check(tmp_path / "twins")["notes"] == [str(refusal.value)]
     assert decoded(tmp_path / "twins", layout="side_by_side")[0].notes == []
     assert "If instead x and y are A and B" in decoded(tmp_path / "two")[0].notes[0]
 
@@ -100,7 +101,7 @@ def test_a_run_that_began_with_halves_resumes_with_them(tmp_path, cache):
 def test_partners_that_may_not_line_up_are_named(tmp_path, a, b, orientation, note):
     write(tmp_path / "data" / "A", a, orientation=orientation)
     write(tmp_path / "data" / "B", b)
-    notes = batches.notes_on(sides_of(tmp_path / "data"))
+    notes = [own for own in impasto.check(tmp_path / "data")["notes"] if "partner" in own]
     assert [note in own for own in notes] == [True] * (note is not None)
     assert all(own.startswith("A/0.png, A/1.png, A/2.png: ") for own in notes)
     for _ in range(2):

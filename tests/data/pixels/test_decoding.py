@@ -233,7 +233,7 @@ def test_a_damaged_member_of_a_zip_is_named_and_the_rest_translated(copier, cli,
     path.write_bytes(path.read_bytes().replace(b"IDAT", b"IDAX", 1))
     outcome = cli("translate", copier, path, "--out", tmp_path / "out")
     assert (outcome.status, "bad.png" in outcome.err) == (0, True)
-    assert [own.name for own in (tmp_path / "out").iterdir()] == ["good.png"]
+    assert [own.name for own in (tmp_path / "out").glob("*.png")] == ["good.png"]
 
 
 def test_inference_puts_the_background_of_training_behind_an_image(tmp_path):

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import json
 import shutil
 import struct
 import sys
@@ -15,8 +16,9 @@ import pytest
 import tifffile
 import torch
 from PIL import ExifTags, Image, ImageCms
-from support import write_noise
+from support import assert_same_bits, train_tiny, write_noise
 
+import impasto
 from impasto import UserError
 from impasto.data import bounded, sources
 from impasto.data.images import scans
@@ -310,6 +312,25 @@ def test_a_tiff_that_is_cut_off_or_has_no_rows_is_damaged():
     for damaged in (content[:-99], content.replace(rows + b"\6", rows + b"\0")):
         with pytest.raises(decoding.Unreadable, match="damaged"):
             decoding.load(damaged)
+
+
+def test_a_released_run_on_a_dataset_resumes_with_its_images_as_they_come(tmp_path):
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
+    noise = np.random.default_rng(0).integers(0, 256, (6, 16, 16, 3), np.uint8)
+    plain = [Image.fromarray(pixels) for pixels in noise]
+    marks = [{"exif": exif}, {"icc_profile": DISPLAY_P3}] * 3
+    files_of = (saved(image, "PNG", **own) for image, own in zip(plain, marks, strict=True))
+    marked = [Image.open(io.BytesIO(content)) for content in files_of]
+    train_tiny("vqvae", plain, tmp_path / "straight", {"train.steps": 3})
+
+    # The release ignored the marks, and wrote no version of decoding.
+    train_tiny("vqvae", plain, run := tmp_path / "run", {"train.steps": 1})
+    record = json.loads((run / "data.json").read_text())
+    del record["decoding"]
+    (run / "data.json").write_text(json.dumps(record))
+    for steps in (2, 3):
+        impasto.resume(run, data=marked, settings={"train.steps": steps})
+    assert_same_bits(run, tmp_path / "straight")
 
 
 def test_check_and_every_start_get_the_same_notes(tmp_path, cache):

@@ -3,14 +3,23 @@
 from collections import Counter
 from typing import Any
 
-from impasto.core.errors import listed
+from impasto.core.errors import UserError, listed
 from impasto.data.images.scans import FewCaptions, captions_in
 from impasto.data.kind import Findings, counted
-from impasto.data.layout import File, Listing, Skipped, list_images, unlabelled, with_validation
-from impasto.data.pairs.batches import looks_like_pairs, notes_on
+from impasto.data.layout import (
+    IN_A_NOTE,
+    File,
+    Listing,
+    Skipped,
+    list_images,
+    unlabelled,
+    with_validation,
+)
+from impasto.data.pairs.batches import looks_like_pairs, plans
 from impasto.data.pairs.layout import Sides, find_sides, shared_names
+from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pixels import files
-from impasto.data.pixels.cache import decode_all
+from impasto.data.pixels.cache import Format, decode_all
 from impasto.data.pixels.kind import SMALLEST_DEFAULT_SIDE
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.text.captions import Captions
@@ -24,7 +33,7 @@ def check_images(roots: tuple[str, ...], column: str | None = None) -> Findings:
     except FewCaptions as error:  # a tokenizer, say, would train on all of the images
         captions, notes = None, [str(error)]
     plan = files.plan(listing, settings, SMALLEST_DEFAULT_SIDE)
-    cache = decode_all(listing, plan)
+    cache = decode_all(listing, plan._replace(notes=()))
     table, form, usable, skipped = cache.files, cache.format, list(cache.files), list(cache.skipped)
     classes = table.classes
     labels = Counter(file.label for file in usable if file.split == "train")
@@ -32,9 +41,13 @@ def check_images(roots: tuple[str, ...], column: str | None = None) -> Findings:
     domains, sides = _domains(
         listing, {listing.path(file) for file in usable}, looks_like_pairs(plan.found)
     )
-    decoded = [*cache.notes, *files.conversions(cache.modes, form)]
-    notes = [*listing.notes, *decoded, *files.class_notes(table), *notes]
-    notes += notes_on(sides) if sides else ()
+    chosen = [*plan.notes, *files.conversions(cache.modes, form)]
+    if sides is not None:
+        try:
+            form, chosen = _as_domains(sides)
+        except UserError as error:
+            notes.append(str(error))
+    notes = [*listing.notes, *chosen, *cache.notes, *files.class_notes(table), *notes]
     if sides is not None and sides.layout == "matched":
         skipped += [Skipped(path, f"{why}, so pix2pix skips it") for path, why in sides.lonely()]
     if domains and sides is not None and sides.has_split_names:
@@ -56,7 +69,7 @@ def check_images(roots: tuple[str, ...], column: str | None = None) -> Findings:
         domains=domains,
         notes=list(dict.fromkeys(notes)),
         other_files=len(listing.others),
-        skipped=[entry._asdict() for entry in sorted(skipped)],
+        skipped=[entry._asdict() for entry in sorted(skipped) if entry.reason != IN_A_NOTE],
     )
     report.table = _table(report)
     return report
@@ -103,6 +116,16 @@ def _domains(
     a, b = (dict(Counter(file.split for file in side.files)) for side in (sides.a, sides.b))
     pairs = 0 if sides.layout == "unpaired" else len(shared_names(sides.a.files, sides.b.files))
     return {"layout": sides.layout, "a": a, "b": b, "pairs": pairs}, sides
+
+
+def _as_domains(sides: Sides) -> tuple[Format, list[str]]:
+    """The format that a recipe that translates would read A in, and its notes on A and B."""
+    a, b = plans(sides, DomainSettings(), SMALLEST_DEFAULT_SIDE).values()
+    notes = list(a.notes)
+    for name, own in {"A": a, "B": b}.items():
+        modes = dict(Counter(header.mode for header in own.found.headers.values()).most_common())
+        notes += (f"{name}: {note}" for note in files.conversions(modes, own.form))
+    return a.form, notes
 
 
 def _summary(captions: Captions, usable: list[File]) -> dict[str, Any]:

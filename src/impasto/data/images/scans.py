@@ -7,7 +7,7 @@ from pathlib import Path
 
 from impasto.core.errors import ImpastoError, UserError, listed
 from impasto.data.file_table import FileTable
-from impasto.data.layout import Listing, Skipped, list_images
+from impasto.data.layout import IN_A_NOTE, Listing, Skipped, list_images
 from impasto.data.pixels.cache import cache_key
 from impasto.data.shards.source import open_roots
 from impasto.data.sources import fingerprint_of
@@ -37,7 +37,8 @@ def captions_in(listing: Listing, condition: str, column: str | None) -> Caption
                 "metadata.csv with the columns file_name and text, or a .txt beside each image."
             )
         return None
-    training = [file for file in listing.files if file.split == "train"]
+    guides = {image for image in found.guides if image not in found}
+    training = [file for file in listing.files if file.split == "train" and file.id not in guides]
     bare = [file.name for file in training if file.id not in found]
     if len(bare) == len(training) or (condition == "auto" and len(bare) > len(training) / 2):
         lost = f" ({': '.join(found.skipped[0])})" if found.skipped else ""
@@ -47,8 +48,10 @@ def captions_in(listing: Listing, condition: str, column: str | None) -> Caption
             f"{len(training):,} training images have none: {listed(bare, 3)}{lost}. Add theirs; or "
             f"set {on_the_rest}condition=class or none to do without."
         )
-    without = (file for file in listing.files if file.id not in found)
-    listing.skipped += [Skipped(listing.path(file), "has no caption") for file in without]
+    for file in listing.files:
+        if file.id not in found:
+            reason = IN_A_NOTE if file.id in guides else "has no caption"
+            listing.skipped.append(Skipped(listing.path(file), reason))
     listing.skipped += dict.fromkeys(found.skipped)
     listing.files = [file for file in listing.files if file.id in found]
     return found

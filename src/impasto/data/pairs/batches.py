@@ -14,7 +14,7 @@ from impasto.core.errors import UserError, listed
 from impasto.core.specs import DataSpec, Domains
 from impasto.data.file_table import FileTable
 from impasto.data.kind import TrainingData
-from impasto.data.layout import Listing, unlabelled, with_validation
+from impasto.data.layout import File, Listing, unlabelled, with_validation
 from impasto.data.pairs.layout import LAYOUTS, Sides, names_by_folder, shared_names
 from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pixels import datasets, decoding, findings
@@ -26,6 +26,10 @@ from impasto.data.pixels.survey import Survey, choose_size, survey
 # Two squares make 2. Ordinary photographs and screens stay below it.
 _ASPECT_OF_PAIRS = 1.9
 _PREVIEWED = 10
+_CROPPED_APART = (
+    "the partner has another shape, so cropping keeps different parts of the two. If both show "
+    "the same view, set data.fit=stretch."
+)
 
 
 class Paired(Batches):
@@ -98,7 +102,12 @@ def plans(sides: Sides, settings: DomainSettings, largest_side: int) -> dict[str
         _require_clear_layout(sides, (a, b))
     sizes = [(h, w // (1 + is_halved) or 1) for h, w in a.sizes + b.sizes]
     size = choose_size(sizes, largest_side) if settings.size == "auto" else settings.size
-    notes = [*_notes(sides, a, b, settings), *findings.resizing(sizes, size, settings)]
+    partners = _partner_headers(a, b) if sides.layout == "matched" else {}
+    problems = {file: own for file, pair in partners.items() if (own := _mismatch(*pair, settings))}
+    apart = (partners[file] for file, own in problems.items() if own == _CROPPED_APART)
+    notes = list(_guesses(sides, settings))
+    notes += findings.grouped((sides.a.name(file), own) for file, own in problems.items())
+    notes += findings.resizing(sizes, size, settings, [h[:2] for pair in apart for h in pair])
 
     def plan(half: str, found: Survey) -> Plan:
         is_input = (half == "left") != settings.reverse
@@ -108,15 +117,6 @@ def plans(sides: Sides, settings: DomainSettings, largest_side: int) -> dict[str
         return Plan(found, replace(form, half=half if is_halved else None), notes)
 
     return {"left": plan("left", a), "right": plan("right", b)}
-
-
-def notes_on(sides: Sides) -> list[str]:
-    """What training with the default settings would say about how A and B are paired."""
-    try:
-        a, b = plans(sides, DomainSettings(), 64).values()
-    except UserError as error:
-        return [str(error)]
-    return list(_notes(sides, a.found, b.found, DomainSettings()))
 
 
 def _require_clear_layout(sides: Sides, surveys: Sequence[Survey]) -> None:
@@ -146,8 +146,8 @@ def _require_clear_layout(sides: Sides, surveys: Sequence[Survey]) -> None:
         )
 
 
-def _notes(sides: Sides, a: Survey, b: Survey, settings: DomainSettings) -> Iterator[str]:
-    """What was guessed about the layout, and which pairs may not line up."""
+def _guesses(sides: Sides, settings: DomainSettings) -> Iterator[str]:
+    """Notes on what was guessed about the layout."""
     if sides.roles and not settings.reverse:
         first, second = sides.roles
         yield f"The {first} folder is taken as A, and {second} as B. data.reverse=true swaps them."
@@ -157,15 +157,13 @@ def _notes(sides: Sides, a: Survey, b: Survey, settings: DomainSettings) -> Iter
             f"Each picture is split into A on the left and B on the right. If instead {folders[0]} "
             f"and {folders[1]} are A and B, name those two as the data, with data.layout=unpaired."
         )
-    if sides.layout == "matched":
-        shared = shared_names(list(a.headers), list(b.headers))
-        partners = {file.label: header for file, header in b.headers.items()}
-        yield from findings.grouped(
-            (sides.a.name(file), problem)
-            for file, header in a.headers.items()
-            if file.label in shared
-            and (problem := _mismatch(header, partners[file.label], settings))
-        )
+
+
+def _partner_headers(a: Survey, b: Survey) -> dict[File, tuple[Header, Header]]:
+    """For each file of A that has one partner, the headers of both."""
+    shared = shared_names(list(a.headers), list(b.headers))
+    of_b = {file.label: header for file, header in b.headers.items()}
+    return {f: (header, of_b[f.label]) for f, header in a.headers.items() if f.label in shared}
 
 
 def _mismatch(a: Header, b: Header, settings: DomainSettings) -> str | None:
@@ -186,12 +184,7 @@ def _shape_mismatch(a: tuple[int, int], b: tuple[int, int], settings: DomainSett
         return None
     if _have_one_shape(a, b[::-1]):
         return "the partner has this shape turned on its side. If it is turned, save it upright."
-    if settings.fit == "stretch":
-        return None
-    return (
-        "the partner has another shape, so cropping keeps different parts of the two. If both "
-        "show the same view, set data.fit=stretch."
-    )
+    return None if settings.fit == "stretch" else _CROPPED_APART
 
 
 def _have_one_shape(a: tuple[int, int], b: tuple[int, int]) -> bool:

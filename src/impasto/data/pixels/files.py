@@ -13,7 +13,7 @@ import numpy as np
 from impasto.core.errors import UserError, listed
 from impasto.core.notices import notice, warn
 from impasto.data.file_table import FileTable
-from impasto.data.layout import File, Listing, Skipped, list_images
+from impasto.data.layout import IN_A_NOTE, File, Listing, Skipped, list_images
 from impasto.data.pixels import decoding, findings
 from impasto.data.pixels.cache import Cache, Format, Plan, Wish, cache_for, cache_key, settled
 from impasto.data.pixels.decoding import CHANNEL_NAMES
@@ -70,7 +70,7 @@ def class_notes(table: FileTable) -> Iterator[str]:
 
 def announce(skipped: Sequence[tuple[str, str]], notes: Sequence[str] = ()) -> None:
     """Name the files that are skipped, and say what reading has guessed or changed."""
-    most = 50
+    most, skipped = 50, [(path, reason) for path, reason in skipped if reason != IN_A_NOTE]
     for path, reason in skipped[:most]:
         warn(f"skipping {path}: {reason}")
     if len(skipped) > most:

@@ -1,6 +1,6 @@
 """Lines that tell the user what decoding has dropped, shrunk or reinterpreted."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
@@ -33,15 +33,21 @@ def nearly_black(peaks: Mapping[T, float]) -> list[T]:
 
 
 def resizing(
-    sizes: Sequence[tuple[int, int]], size: tuple[int, int], settings: DataSettings
+    sizes: Sequence[tuple[int, int]],
+    size: tuple[int, int],
+    settings: DataSettings,
+    named: Iterable[tuple[int, int]] = (),
 ) -> list[str]:
-    """A line on the images that lose pixels at an automatic `size`; none if none does."""
+    """A line on the images that lose pixels at an automatic `size`; none if none does.
+
+    `named` are the sizes of the images whose cropping another note tells of.
+    """
     if settings.size != "auto":
         return []
     scales = [(h / (size[0] + settings.margin), w / (size[1] + settings.margin)) for h, w in sizes]
     scale_of = min if settings.fit == "crop" else max
     shrunk = [own for own, scale in zip(sizes, scales, strict=True) if scale_of(scale) > 1]
-    reshaped = sum(min(scale) < 0.9 * max(scale) for scale in scales)
+    reshaped = [own for own, s in zip(sizes, scales, strict=True) if min(s) < 0.9 * max(s)]
     sentences = []
     if shrunk:
         height, width = max(shrunk, key=lambda own: own[0] * own[1])
@@ -50,9 +56,9 @@ def resizing(
             f"{len(shrunk):,} of {len(sizes):,} images are shrunk, from {origin} to "
             f"{size[0]}x{size[1]}. A larger data.size keeps more detail, and trains more slowly."
         )
-    if reshaped and settings.fit == "crop":
+    if Counter(reshaped) - Counter(named) and settings.fit == "crop":
         sentences.append(
-            f"{reshaped:,} of {len(sizes):,} have another shape, and are cropped around the "
+            f"{len(reshaped):,} of {len(sizes):,} have another shape, and are cropped around the "
             "centre. data.fit=stretch keeps their edges."
         )
     return [" ".join(sentences)] if sentences else []

@@ -16,6 +16,7 @@ from impasto.core.notices import notice, warn
 from impasto.data.bounded import read_at_most
 from impasto.data.pixels import decoding, findings
 from impasto.data.pixels.files import list_roots
+from impasto.data.pixels.metadata import DEEP_MODES
 from impasto.data.sources import MAX_FILE_BYTES, Folder, Source
 from impasto.storage.outputs import PathLike
 
@@ -48,6 +49,13 @@ class Picture(NamedTuple):
         planes = torch.from_numpy(pixels.transpose(2, 0, 1).astype(np.float32, order="C"))
         return planes.div_(np.iinfo(pixels.dtype).max)[None]
 
+    def peak(self) -> float:
+        """The highest value of a 16-bit picture, as a share of white. No float copy is made."""
+        if self.image.mode in DEEP_MODES:
+            return float(np.asarray(self.image).max()) / (1 if self.image.mode == "F" else 65_535)
+        upper_byte = int(np.asarray(self.image)[:, :, :3].max())
+        return upper_byte / 255 or self.pixels(channels=3, deep=True).max() / 65_535
+
 
 class Inputs:
     """The images to read: one file, a folder or a zip file. It warns of those it skips."""
@@ -73,6 +81,7 @@ class Inputs:
     ) -> Iterator[tuple[str, Picture]]:
         """Decode them in turn. What was dropped or reinterpreted is said once for each cause."""
         noted, is_any_readable = list[tuple[str, str]](), False
+        peaks = {}
         for name in track(self.names):
             try:
                 picture = Picture.read(self._source, name)
@@ -81,10 +90,13 @@ class Inputs:
                 continue
             is_any_readable = True
             noted += [(name, note) for note in picture.header.notes]
+            if picture.header.deep:
+                peaks[name] = picture.peak()
             yield name, picture
             del picture  # before the next is decoded
         if not is_any_readable:
             raise UserError(f"No image in {self.path} can be read. Name one that can.")
+        noted += [(name, findings.NEARLY_BLACK) for name in findings.nearly_black(peaks)]
         for line in findings.grouped(noted):
             warn(line)
 

@@ -82,10 +82,13 @@ def _table(reader: CaptionReader, name: str, records: Sequence[Record]) -> None:
     if others:
         reader.notes.append(
             f"The captions in {path} go to the pictures in its column {key}, and not to those "
-            f"in {listed(others)}. To choose another column, rename it to file_name."
+            f"in {listed(others)}, which are left out if they have none. To choose another "
+            "column, rename it to file_name."
         )
     reader.found.found_in.append(f"{name} ({', '.join(texts)})")
     for line, fields in records:
+        guides = (file for column in others for file in columns.pictures_in(fields, column))
+        reader.found.guides.update(file.id for file in guides)
         if not (written := str(fields.get(key) or "").strip()):
             reader.found.skipped.append(Skipped(f"{path}, line {line}", f"has no {key}"))
         elif file := reader.picture(written, name):

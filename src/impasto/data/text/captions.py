@@ -27,6 +27,8 @@ class Captions:
     found_in: list[str] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     """Pictures that are named, but are not there."""
+    guides: set[str] = field(default_factory=set)
+    """The images that a table names beside the described ones, such as ControlNet's hints."""
 
     def add(self, image: str, texts: Iterable[str]) -> None:
         if joined := list(dict.fromkeys([*self.texts.get(image, ()), *texts])):

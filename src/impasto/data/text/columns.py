@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from impasto.core.errors import UserError, listed, suggestion
+from impasto.data.layout import File
 from impasto.data.pixels.decoding import SUFFIXES
 from impasto.data.text.captions import texts_in
 
@@ -57,7 +58,7 @@ class Columns:
     """
 
     def __init__(
-        self, records: Sequence[Record], name: object, find: Callable[[str], Sequence[object]]
+        self, records: Sequence[Record], name: object, find: Callable[[str], Sequence[File]]
     ) -> None:
         self._rows, self._name, self._find = [r.fields for r in records[:_LOOKED_AT]], name, find
         self.names = list(dict.fromkeys(key for record in records for key in record.fields))
@@ -73,7 +74,7 @@ class Columns:
         values = [value for row in self._rows if (value := row.get(column))]
         return bool(values) and sum(bool(test(value)) for value in values) >= len(values) / 2
 
-    def _pictures_in(self, row: dict[str, Any], column: str) -> Sequence[object]:
+    def pictures_in(self, row: dict[str, Any], column: str) -> Sequence[File]:
         return self._find(str(row[column])) if row.get(column) else []
 
     def finds_pictures(self, column: str) -> bool:
@@ -139,7 +140,7 @@ class Columns:
         return likely[0], others
 
     def _differ(self, one: str, other: str) -> bool:
-        pairs = ((self._pictures_in(r, one), self._pictures_in(r, other)) for r in self._rows)
+        pairs = ((self.pictures_in(r, one), self.pictures_in(r, other)) for r in self._rows)
         return any(first and second and not set(first) & set(second) for first, second in pairs)
 
     def _all(self) -> str:

@@ -1,0 +1,71 @@
+"""`check`, the start of a run and inference say the same about a file, and say it once."""
+
+import json
+
+import pytest
+import torch
+from PIL import Image
+from support import write_noise
+
+import impasto
+from impasto.data.images.scans import scan
+from impasto.data.kind import DataRequest
+from impasto.data.layout import IN_A_NOTE
+from impasto.data.pairs.kind import Pairs
+from impasto.data.pairs.settings import DomainSettings
+from impasto.data.pixels import files
+from impasto.data.pixels.inputs import Inputs
+from impasto.storage.pictures import save_deep_png
+
+pytestmark = pytest.mark.usefixtures("cache")
+
+
+@pytest.mark.parametrize(
+    ("pictures", "expected"),
+    [
+        ({"": ("RGB", (128, 64))}, []),
+        ({"": ("RGB", (256, 128))}, ["from 128x128 to 64x64"]),
+        ({"A": ("L", (16, 16)), "B": ("RGB", (16, 16))}, []),
+        ({"A": ("RGB", (96, 54)), "B": ("RGB", (64, 64))}, ["the partner has", "are shrunk"]),
+    ],
+)
+def test_check_reads_pairs_as_training_does(tmp_path, pictures, expected):
+    for folder, (mode, size) in pictures.items():
+        (tmp_path / "data" / folder).mkdir(parents=True)
+        for name in "012":
+            Image.new(mode, size, "red").save(tmp_path / "data" / folder / f"{name}.png")
+    found = impasto.check(tmp_path / "data")
+    assert all(words in note for words, note in zip(expected, found["notes"], strict=True))
+    assert " ".join(found["notes"]).count("data.fit=stretch") <= 1
+    for _ in range(2):
+        data = Pairs.prepare(DataRequest((str(tmp_path / "data"),), DomainSettings()))
+        assert data.notes == found["notes"]
+        assert data.spec.shape == tuple(
+            found["read_as"][k] for k in ("channels", "height", "width")
+        )
+
+
+def test_the_hints_of_a_controlnet_table_are_told_of_once(tmp_path, capsys):
+    root, columns = tmp_path / "data", ("canny", "depth", "target")
+    rows = [{column: f"{column}/{n}.png" for column in columns} for n in range(2)]
+    for name in ("stray.png", *(name for row in rows for name in row.values())):
+        write_noise(root / name)
+    (root / "prompt.json").write_text(json.dumps([row | {"prompt": "a tile"} for row in rows]))
+    found = impasto.check(root)
+    assert found["usable"] == 2
+    assert found["skipped"] == [{"path": str(root / "stray.png"), "reason": "has no caption"}]
+    assert "not to those in canny, depth, which are left out" in found["notes"][0]
+
+    listing, _ = scan([root], "auto", None)
+    assert sum(reason == IN_A_NOTE for _, reason in listing.skipped) == 4
+    files.announce(listing.skipped, listing.notes)
+    assert capsys.readouterr().err.count("skipping") == 1
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_nearly_black_inputs_are_named(tmp_path, capsys, channels):
+    for name, level in {"bright": 65_535, "eight": 255, "twelve": 4095, "void": 0}.items():
+        save_deep_png(torch.full((channels, 4, 4), level / 65_535), tmp_path / "in" / f"{name}.png")
+    assert len(list(Inputs(tmp_path / "in"))) == 4
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("Warning: eight.png, twelve.png: the values use little")

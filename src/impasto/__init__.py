@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from impasto.commands.load import load
     from impasto.commands.recipes import recipe_settings, recipes
     from impasto.commands.tokenize import decode, encode, reconstruct
-    from impasto.commands.train import resume, train
+    from impasto.commands.train import dry_run, resume, train
     from impasto.core.condition import Condition, ConditionSpec
     from impasto.core.errors import Diverged, ImpastoError, Interrupted, UserError
     from impasto.core.model import Model
@@ -67,6 +67,7 @@ __all__ = [
     "combine",
     "decode",
     "demo",
+    "dry_run",
     "encode",
     "evaluate",
     "export",
@@ -111,7 +112,7 @@ _HOMES = {
     "data.kind": ("DataKind", "TrainingData"),
     "commands.recipes": ("recipe_settings", "recipes"),
     "commands.info": ("info",),
-    "commands.train": ("resume", "train"),
+    "commands.train": ("dry_run", "resume", "train"),
 }
 
 if not TYPE_CHECKING:

@@ -1,5 +1,6 @@
 """The commands that train."""
 
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import impasto
-from impasto.cli.parameters import Devices, Overrides, Trust, say
+from impasto.cli.parameters import Devices, Overrides, Trust, say, table
 from impasto.core import catalog
 from impasto.core.errors import UserError, listed
 from impasto.core.notices import notice, quoted
@@ -44,16 +45,29 @@ def train(
     out: Annotated[Path, Option(help="The run folder: new, empty, or that of this run.")],
     devices: Devices = 1,
     trust_code: Trust = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Print the sizes that would be chosen, and train nothing.")
+    ] = False,
+    as_json: Annotated[
+        bool, Option("--json", help="With --dry-run, print one JSON object.")
+    ] = False,
 ) -> None:
     """Train a model. The same command again resumes."""
+    if as_json and not dry_run:
+        raise UserError("--json is for --dry-run. A run's numbers are in its metrics.jsonl.")
     data, settings = _sort_words(words)
     for word in data[1:]:
         if word.startswith(("train.", "data.", "model.", "text.")) and not Path(word).exists():
             raise UserError(f"{word} has no value. Write {word}=VALUE, without spaces.")
-    run = impasto.train(
-        recipe, data, out=out, settings=settings, devices=devices, trust_code=trust_code
-    )
-    _say_next(run.path)
+    options: Any = {"out": out, "settings": settings, "devices": devices, "trust_code": trust_code}
+    if not dry_run:
+        _say_next(impasto.train(recipe, data, **options).path)
+    elif as_json:
+        print(json.dumps(impasto.dry_run(recipe, data, **options)))
+    else:
+        from impasto.runs.forecast import in_words
+
+        table(in_words(impasto.dry_run(recipe, data, **options)))
 
 
 def resume(

@@ -1,4 +1,4 @@
-"""`train` and `resume`."""
+"""`train`, `dry_run` and `resume`."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -17,6 +17,7 @@ from impasto.runs.config import (
     read_recipe,
 )
 from impasto.runs.folder import Run
+from impasto.runs.forecast import forecast
 from impasto.runs.planning import Job
 from impasto.runs.sizing import with_micro_batch
 from impasto.runs.training import run_job
@@ -49,6 +50,33 @@ def train(
         Interrupted: Ctrl-C or SIGTERM, after a checkpoint.
         Diverged: Lasting NaN. The newest checkpoint is a good one.
     """
+    return run_job(_job(recipe, data, out, settings, trust_code), devices)
+
+
+def dry_run(
+    recipe: str | Path | type[Recipe],
+    data: Data,
+    *,
+    out: PathLike,
+    settings: Mapping[str, Any] | None = None,
+    devices: int = 1,
+    trust_code: bool = False,
+) -> dict[str, Any]:
+    """What `train` would choose with the same arguments. Nothing is trained or written to `out`.
+
+    The data is read into the cache as for training. If `out` holds a run, the result describes its
+    resume. The figures under `estimates` are None where they cannot be had.
+    """
+    return forecast(_job(recipe, data, out, settings, trust_code), devices)
+
+
+def _job(
+    recipe: str | Path | type[Recipe],
+    data: Data,
+    out: PathLike,
+    settings: Mapping[str, Any] | None,
+    trust_code: bool,
+) -> Job:
     name, below = read_recipe(recipe)
     roots, dataset = _split(data)
     if not roots and dataset is None:
@@ -57,7 +85,7 @@ def train(
     given = layered(below, overrides)
     if lookup(below, "train.micro_batch_size") and lookup(overrides, "train.batch_size"):
         given = with_micro_batch(given, overrides)
-    return run_job(Job(Path(out).expanduser(), name, given, roots, dataset, trust_code), devices)
+    return Job(Path(out).expanduser(), name, given, roots, dataset, trust_code)
 
 
 def resume(

@@ -144,7 +144,7 @@ BRIEF = 5e12
 
 @dataclass(frozen=True)
 class Budget:
-    """Roughly how much computing a run will get. It is nominal: nothing is timed for it."""
+    """Roughly how much computing a run will get: measured with `train.minutes`, else nominal."""
 
     flops: float
     """Floating-point operations over the whole run."""
@@ -152,10 +152,20 @@ class Budget:
     """cpu, cuda or mps."""
     items: int
     """Training examples."""
+    memory: int | None = None
+    """Bytes for each process. None if they have no say, as in a run of so many steps."""
+
+    @property
+    def usable_flops(self) -> float:
+        """The operations to size for: all, unless the memory is too small for what they would buy.
+
+        Networks grow as about the square root of the budget, and those for 1e17 suit 4 GB.
+        """
+        return min(self.flops, 1e17 * (self.memory / 4e9) ** 2) if self.memory else self.flops
 
     def pick(self, ladder: Sequence[tuple[float, T]]) -> T:
         """The last rung of (operations needed, choice) that is affordable, or else the first."""
-        affordable = [choice for needed, choice in ladder if needed <= self.flops]
+        affordable = [choice for needed, choice in ladder if needed <= self.usable_flops]
         return affordable[-1] if affordable else ladder[0][1]
 
 

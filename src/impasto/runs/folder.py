@@ -127,6 +127,15 @@ def write_data_record(folder: Path, record: Tree) -> None:
     write_text(folder / "data.json", json.dumps({"format_version": VERSION, **record}))
 
 
+def write_sizing_record(folder: Path, record: Tree | None) -> None:
+    """sizing.json is for people to read. A resume needs only the settings that came of it."""
+    if record is None:
+        (folder / "sizing.json").unlink(missing_ok=True)
+    else:
+        text = json.dumps({"format_version": VERSION, **record}, indent=2)
+        write_text(folder / "sizing.json", text)
+
+
 def read_data_record(folder: Path) -> Tree:
     record = read_json(folder / "data.json")
     check_version(folder / "data.json", record.pop("format_version", None), VERSION)

@@ -1,6 +1,6 @@
 """Planning a run: its settings are resolved and its data prepared, once, by the main process."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,18 @@ import torch
 from impasto.core import catalog
 from impasto.core.errors import UserError
 from impasto.core.notices import notice
+from impasto.core.recipe import Recipe
 from impasto.core.settings import Tree, lookup
+from impasto.core.specs import Budget
 from impasto.core.text import TextSettings
 from impasto.data.kind import DataKind, DataRequest
 from impasto.data.pixels.files import announce
 from impasto.engine.checkpoints import Checkpoints
-from impasto.runs import finetuning, folder, sizing, tokenizers
+from impasto.runs import cost, finetuning, folder, hardware, sizing, tokenizers
 from impasto.runs.changes import changed_config
 from impasto.runs.config import RunConfig, layered, parse_config, recipe_class
+from impasto.runs.hardware import Hardware
+from impasto.storage.outputs import require_free
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,18 @@ class Plan:
     data: DataKind
     roots: tuple[str, ...]
     is_new: bool
+    budget: Budget | None = None
+    """What a new run was sized for."""
+    measured: Hardware | None = None
+    """The device, if the run is new and has a length in minutes."""
+    fits_memory: bool = False
+    """Whether the micro-batch is still to be chosen, by `with_fitting_micro_batch`."""
+
+    def sizing_record(self) -> Tree | None:
+        """What a timed run's sizes followed from. The sizes themselves are in its settings."""
+        if self.measured is None or self.budget is None:
+            return None
+        return {"device": asdict(self.measured), "budget": asdict(self.budget)}
 
     def data_record(self) -> Tree:
         spec, items = self.data.spec.model_dump(mode="json"), self.data.items
@@ -52,6 +68,15 @@ def data_request(config: RunConfig, roots: tuple[str, ...], dataset: Any) -> Dat
     text = getattr(config.own, "text", None)
     text = text if isinstance(text, TextSettings) else None
     return DataRequest(roots, config.shared.data, dataset, condition, text)
+
+
+def plan_job(job: Job, device: torch.device, processes: int) -> Plan:
+    """Resume the run in `job.out` if it has begun, and otherwise plan a new one."""
+    if not folder.is_run(job.out):
+        require_free(job.out, "That is no run of impasto. Choose a new --out.")
+    elif job.recipe is None or folder.has_progress(job.out):
+        return plan_resume(job)
+    return plan_new(job, device, processes)
 
 
 def plan_new(job: Job, device: torch.device, processes: int) -> Plan:
@@ -71,9 +96,11 @@ def plan_new(job: Job, device: torch.device, processes: int) -> Plan:
             "--out runs/tokenizer), then add tokenizer=runs/tokenizer to this command."
         )
 
-    budget = partial(sizing.budget_of, checked.shared.train, device, processes=processes)
+    train = checked.shared.train
+    measured = None if train.minutes is None else hardware.measure(device, train)
+    budget_for = partial(sizing.budget_of, train, device, processes=processes, hardware=measured)
     request = data_request(checked, job.roots, job.dataset)
-    request = replace(request, budget=budget, init=start.model.spec if start else None)
+    request = replace(request, budget=budget_for, init=start.model.spec if start else None)
     data = checked.kind.prepare(request)
     announce(data.skipped, data.notes)
     data.spec = data.spec.model_copy(update={"tokenizer": tokenizer, **_kind_name(data)})
@@ -81,8 +108,27 @@ def plan_new(job: Job, device: torch.device, processes: int) -> Plan:
     given = layered(start.settings(data.spec) if start else {}, job.given, data.chosen)
     if tokenizer is not None:
         given = layered(given, tokenizers.data_settings(tokenizer, given))
-    config = sizing.complete(job.recipe, given, data.spec, budget(data.items), device)
-    return Plan(config, data, job.roots, is_new=True)
+    budget = budget_for(data.items)
+    gpus = processes if measured and measured.kind != "cpu" else 1
+    config = sizing.complete(job.recipe, given, data.spec, budget, device, gpus)
+    fits = budget.memory is not None and lookup(given, "train.micro_batch_size") is None
+    return Plan(config, data, job.roots, True, budget, measured, fits)
+
+
+def with_fitting_micro_batch(plan: Plan, recipe: Recipe, data: Any, processes: int) -> RunConfig:
+    """The final settings of a timed run, once there are networks and examples to count with."""
+    budget, train = plan.budget, plan.config.shared.train
+    if not (plan.fits_memory and budget and budget.memory):
+        return plan.config
+    example, micro = cost.example_of(data), train.micro_batch_size or train.batch_size
+    if budget.device == "cpu" and cost.is_slight(example, micro, budget.memory):
+        return plan.config
+    try:
+        counted = cost.count(recipe, example, recompute=train.recompute)
+    except cost.Uncountable as error:
+        notice(f"The micro-batch stays {micro}, as {error}")
+        return plan.config
+    return sizing.fitted_to_memory(plan.config, counted, budget, processes)
 
 
 def _kind_name(data: DataKind) -> Tree:

@@ -1,5 +1,6 @@
 """From what the user gave to the complete configuration of a new run."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -20,21 +21,35 @@ from impasto.runs.config import (
     parse_config,
     recipe_class,
 )
+from impasto.runs.cost import Cost
+from impasto.runs.hardware import NOMINAL_FLOPS, Hardware
 
-# What a network of ours achieves per second on an ordinary core, laptop GPU and data-centre GPU.
-_NOMINAL_FLOPS = {"cpu": 3e10, "mps": 1e12, "cuda": 4e13}
 _NOMINAL_SECONDS_PER_STEP = 0.1
 _NOMINAL_SECONDS_WITHOUT_END = {"cpu": 3 * 3600, "mps": 8 * 3600, "cuda": 24 * 3600}
 # Not the setting's own default: a run that began without a limit keeps all its previews.
 _FOR_NEW_RUNS = DEFAULT_LENGTH | {"preview": {"keep": 100}}
+# A CPU's first minutes count at the nominal speed: short runs get their tuned sizes on any CPU.
+_TUNED_MINUTES = 10
+# The rest is left to the desktop and to other programs.
+_SHARE_OF_MEMORY = 0.85
 
 
-def budget_of(train: TrainSettings, device: torch.device, items: int, *, processes: int) -> Budget:
-    """Cores and processes count only towards minutes: a run of so many steps must not vary."""
-    rate = _NOMINAL_FLOPS[device.type]
+def budget_of(
+    train: TrainSettings,
+    device: torch.device,
+    items: int,
+    *,
+    processes: int,
+    hardware: Hardware | None = None,
+) -> Budget:
+    """The machine counts only towards minutes: a run of so many steps must not vary with it."""
     if train.minutes is not None:
-        workers = processes * (torch.get_num_threads() if device.type == "cpu" else 1)
-        return Budget(rate * workers**0.8 * 60 * train.minutes, device.type, items)
+        hardware = hardware or Hardware.nominal(device.type)
+        tuned = min(train.minutes, _TUNED_MINUTES) if hardware.kind == "cpu" else 0
+        per_worker = NOMINAL_FLOPS["cpu"] * tuned + hardware.rounded_flops * (train.minutes - tuned)
+        flops = 60 * per_worker * hardware.speedup(processes)
+        return Budget(flops, hardware.kind, items, hardware.memory_each(processes))
+    rate = NOMINAL_FLOPS[device.type]
     steps = train.steps if train.epochs is None else train.epochs * items / train.batch_size
     if steps is None:
         return Budget(rate * _NOMINAL_SECONDS_WITHOUT_END[device.type], device.type, items)
@@ -44,7 +59,7 @@ def budget_of(train: TrainSettings, device: torch.device, items: int, *, process
 def preliminary(recipe: str, given: Tree, spec: DataSpec | None = None) -> RunConfig:
     """Check settings against stand-in data, so that a mistake is found before any file is read."""
     spec = spec or kind_read_by(recipe_class(recipe)).example
-    budget = Budget(_NOMINAL_FLOPS["cpu"] * 600, "cpu", 10_000)
+    budget = Budget(NOMINAL_FLOPS["cpu"] * 600, "cpu", 10_000)
     defaults = layered(_FOR_NEW_RUNS, nest(recipe_class(recipe).defaults(spec, budget, given)))
     tree = with_micro_batch(layered(defaults, given), given)
     if recipe in catalog.names("recipe") and isinstance(tree["optimizers"], Mapping):
@@ -61,11 +76,15 @@ def _known_keys(recipe: str, defaults: Tree) -> Iterator[str]:
 
 
 def complete(
-    recipe: str, given: Tree, spec: DataSpec, budget: Budget, device: torch.device
+    recipe: str, given: Tree, spec: DataSpec, budget: Budget, device: torch.device, gpus: int = 1
 ) -> RunConfig:
-    """Fill in the automatic settings (sizes, batch, compilation), so that a resume reuses them."""
+    """Fill in the automatic settings (sizes, batch, compilation), so that a resume reuses them.
+
+    The default batch grows with `gpus`.
+    """
     cls = recipe_class(recipe)
-    tree = layered(_FOR_NEW_RUNS, nest(cls.defaults(spec, budget, given)), given)
+    defaults = layered(_FOR_NEW_RUNS, nest(cls.defaults(spec, budget, given)))
+    tree = layered(defaults, _batch_for(gpus, defaults), given)
     decided = {"condition": spec.condition} | kind_read_by(cls).settings_of(spec)
     if "condition" not in cls.Config.model_fields:
         del decided["condition"]
@@ -76,6 +95,38 @@ def complete(
         steps = train.steps if epochs is None else int(epochs)
         tree["train"]["compile"] = repays_compiling(device, steps, train.minutes)
     return parse_config(recipe, tree)
+
+
+def _batch_for(gpus: int, defaults: Tree) -> Tree:
+    """A batch that the GPUs share evenly.
+
+    It grows as their square root: each is then kept busy, and the run still gains steps.
+    """
+    if gpus == 1:
+        return {}
+    batch = lookup(defaults, "train.batch_size", TrainSettings.model_fields["batch_size"].default)
+    each = math.ceil(batch / gpus**0.5)
+    each += -each % 8 if each > 8 else 0  # so that it has divisors for a micro-batch
+    micro = _largest_divisor(each, lookup(defaults, "train.micro_batch_size") or each)
+    return {"train": {"batch_size": each * gpus, "micro_batch_size": micro}}
+
+
+def fitted_to_memory(config: RunConfig, cost: Cost, budget: Budget, processes: int) -> RunConfig:
+    """With the largest micro-batch that fits. A CPU gains nothing from one above its default."""
+    train = config.shared.train
+    assert budget.memory is not None
+    room = _SHARE_OF_MEMORY * budget.memory - cost.memory(0)
+    most = int(room / max(1, cost.memory(1) - cost.memory(0)))
+    if budget.device == "cpu" and most >= (train.micro_batch_size or 0):
+        return config
+    is_even = train.batch_size % processes == 0
+    micro = _largest_divisor(train.batch_size // (processes if is_even else 1), most)
+    tree = layered(config.tree(), {"train": {"micro_batch_size": micro}})
+    return parse_config(config.recipe, tree)
+
+
+def _largest_divisor(number: int, most: int) -> int:
+    return next((size for size in range(min(number, most), 0, -1) if number % size == 0), 1)
 
 
 def with_micro_batch(tree: Tree, given: Mapping[str, Any]) -> Tree:

@@ -4,6 +4,7 @@ import os
 import time
 from collections import Counter
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -25,7 +26,7 @@ from impasto.runs.config import layered, recipe_class
 from impasto.runs.evaluation import evaluation_in_training
 from impasto.runs.folder import Run
 from impasto.runs.launcher import Died, launch
-from impasto.runs.planning import Job, Plan, data_request, plan_new, plan_resume
+from impasto.runs.planning import Job, Plan, data_request, plan_job, with_fitting_micro_batch
 from impasto.runs.report import ReportLogger, bring_up_to_date
 from impasto.runs.scores import keep_scores
 from impasto.storage.outputs import require_free
@@ -35,8 +36,7 @@ _DEATHS_AT_ONE_CHECKPOINT = 3
 
 def run_job(job: Job, devices: int) -> Run:
     """Train in this process, or in `devices` new ones, which start again if one of them dies."""
-    if devices < 1:
-        raise UserError(f"Cannot train on {devices} devices. Give 1 or more.")
+    require_devices(devices)
     if devices == 1:
         with naming_lost_contact():
             execute(job)
@@ -55,21 +55,27 @@ def run_job(job: Job, devices: int) -> Run:
             warn(f"{str(error).split('. ')[0]}. All start again, from step {step}.")
 
 
+def require_devices(count: int) -> None:
+    if count < 1:
+        raise UserError(f"Cannot train on {count} devices. Give 1 or more.")
+
+
+def device_of(job: Job) -> torch.device:
+    stored = folder.read_config(job.out)[1] if folder.is_run(job.out) else {}
+    return choose_device(str(lookup(layered(stored, job.given), "train.device", "auto")))
+
+
 def execute(job: Job) -> None:
     """Train, as one of a run's processes. The run folder is not written until all is checked."""
     began = time.monotonic()
-    stored = folder.read_config(job.out)[1] if folder.is_run(job.out) else {}
-    device = choose_device(str(lookup(layered(stored, job.given), "train.device", "auto")))
+    stored, device = folder.is_run(job.out), device_of(job)
     world = join(device)
     with ExitStack() as held:
 
         def make_plan() -> Plan:
-            if not folder.is_run(job.out):
-                require_free(job.out, "That is no run of impasto. Choose a new --out.")
-                return plan_new(job, device, world.size)
-            held.enter_context(folder.locked(job.out))
-            resumes = job.recipe is None or folder.has_progress(job.out)
-            return plan_resume(job) if resumes else plan_new(job, device, world.size)
+            if folder.is_run(job.out):
+                held.enter_context(folder.locked(job.out))
+            return plan_job(job, device, world.size)
 
         def claim_folder() -> None:
             if not stored:
@@ -79,9 +85,13 @@ def execute(job: Job) -> None:
             folder.write_config(job.out, plan.config, steps)
             folder.write_data_record(job.out, plan.data_record() | {"counts": counts})
             plan.data.save(job.out)
+            if plan.is_new:
+                folder.write_sizing_record(job.out, plan.sizing_record())
 
         plan = world.on_main(make_plan)
-        recipe, data, evaluation = world.each(lambda: _build(job, plan, device))
+        recipe, data, evaluation = world.each(lambda: build(job, plan, device))
+        fitted = partial(with_fitting_micro_batch, plan, recipe, data.train, world.size)
+        plan = replace(plan, config=world.on_main(fitted))
         trainer = Trainer(
             recipe,
             data.train,
@@ -103,7 +113,7 @@ def execute(job: Job) -> None:
                 folder.write_config(job.out, plan.config, trainer.plan())
 
 
-def _build(
+def build(
     job: Job, plan: Plan, device: torch.device
 ) -> tuple[Recipe, TrainingData, Evaluation | None]:
     """Open the data and build the recipe. It is slow on a machine that has no cache yet."""

@@ -14,7 +14,8 @@ from impasto.data.pixels.settings import DataSettings, format_size
 from impasto.storage.atomic import Damaged
 
 SMALLEST_DEFAULT_SIDE = 64
-_LARGEST_SIDE = [(0.0, SMALLEST_DEFAULT_SIDE), (5e16, 128), (2e18, 256)]
+# Four times the pixels need four times the work on each example, and four times the examples.
+_LARGEST_SIDE = [(1e14 * 16**octave, SMALLEST_DEFAULT_SIDE * 2**octave) for octave in range(5)]
 
 
 @dataclass

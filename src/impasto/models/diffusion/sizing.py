@@ -1,20 +1,23 @@
 """Default network and training settings of diffusion, for the images and the budget.
 
 A network should be as large as the budget can train for at least a thousand or so steps, and no
-larger. Cost is held by the finest grid: larger images are folded into larger patches.
+larger. Cost is held by the grid on which it has its full width. Larger images reach that grid by
+larger patches, and then by narrow levels of their own.
 """
 
+import math
 from typing import NamedTuple
 
 from impasto.core.settings import Tree
 from impasto.core.specs import BRIEF, Budget, DataSpec, halvings
 from impasto.nn.codec import latent_spec
 from impasto.nn.optimizer_defaults import linear_schedule, muon
+from impasto.nn.scaling import NARROW, folding, interpolated
 
 
 class Size(NamedTuple):
     grid: int
-    """The finest grid has at most this side."""
+    """The grid that has `width` channels has at most this side."""
     width: int
     blocks: int
     batch_size: int
@@ -28,43 +31,47 @@ LADDER = [
     (BRIEF, Size(20, 24, 1, 32, 32, 8e-3, 1e8)),
     (2e13, Size(20, 48, 1, 32, 32, 5e-3, 4e8)),
     (1e14, Size(20, 64, 1, 32, 32, 3e-3, 7e8)),  # an hour on a laptop
-    (5e14, Size(40, 48, 1, 32, 32, 2e-3, 2e9)),
-    (5e15, Size(40, 64, 2, 64, 64, 1.5e-3, 6e9)),  # minutes on a GPU
+    (5e14, Size(40, 64, 1, 32, 32, 2e-3, 3e9)),
+    (3e15, Size(40, 64, 2, 32, 64, 1.5e-3, 6e9)),  # minutes on a GPU
     (1e17, Size(40, 128, 2, 128, 64, 8e-4, 4e10)),
-    (2e18, Size(80, 128, 2, 128, 32, 4e-4, 1.6e11)),  # a day on a GPU
+    (2e18, Size(80, 192, 2, 128, 32, 4e-4, 4e11)),  # a day on a GPU
+    (2e19, Size(80, 256, 2, 256, 16, 3e-4, 7e11)),  # a day on eight
 ]
 
 
 def defaults(spec: DataSpec, budget: Budget) -> Tree:
-    size = budget.pick(LADDER)
+    size = interpolated(LADDER, budget, "width", "batch_size", "lr", "flops_per_image")
     latents = latent_spec(spec)
     channels, height, width = latents.shape
     side = (height * width) ** 0.5
-    patch = 2 ** halvings(side, size.grid)
-    levels = max(2, 1 + halvings(side / patch, 10))
+    per_pixel = channels / latents.redundancy
+    patch, finer = folding(side, size.grid, per_pixel, size.width)
+    widths = _widths(size, side / patch / 2**finer, per_pixel * patch**2, finer)
+    levels = len(widths)
     is_small, is_full = size.grid < 32, size.width >= 128
     batch_size = 16 if size.width < 32 and spec.side > 40 else size.batch_size
     # A very short run does best to learn the layout first, and to lean on its classes.
     is_brief = budget.flops < BRIEF
     shift = _shift(spec.side, spec.side / side * patch, is_brief=is_brief)
-    passes = budget.flops / size.flops_per_image / budget.items
+    passes = budget.flops / (size.flops_per_image * 2**finer) / budget.items
     network = {
         "type": "unet",
-        # Each position must have room for a fair share of its patch's pixels.
-        "width": max(size.width, min(64, int(channels * patch**2 / latents.redundancy) // 8 * 8)),
-        "multipliers": [1, 2, 2, 4, 4][:levels],
+        "width": widths[0],
+        "multipliers": [width // widths[0] for width in widths],
         "blocks": size.blocks,
         "patch": patch,
         "skips": "block" if is_full else "level",
         "attention_levels": list(range(max(1, levels - 2), levels)) if is_full else [],
         "heads": 2 if is_small else 4,
-        "groups": 32 if is_full else 2 if size.width < 32 else 8,  # narrow groups are slow
+        # Narrow groups are slow.
+        "groups": math.gcd(widths[0], 32 if is_full else 2 if size.width < 32 else 8),
         # Against learning the images by heart, where the run is long enough to do so.
         "dropout": 0.1 if passes > 200 and budget.flops >= 1e14 else 0.0,
     }
     schedule = linear_schedule(short_warmup=not is_full)
+    micro_batch_size = max(1, size.micro_batch_size // 2**finer)
     return {
-        "train": {"batch_size": batch_size, "micro_batch_size": size.micro_batch_size},
+        "train": {"batch_size": batch_size, "micro_batch_size": micro_batch_size},
         "model": {
             "network": network,
             "process": {"type": "flow", "shift": round(shift, 2)},
@@ -73,6 +80,19 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
         "optimizers": {"main": muon(size.lr, is_small=is_small, schedule=schedule)},
         "ema": {"decay": 0.9999 if is_full else 0.999},
     }
+
+
+def _widths(size: Size, grid: float, per_patch: float, finer: int) -> list[int]:
+    """The channels of each level, finest first: `finer` narrow ones, and then those from `grid` on.
+
+    Each position must have room for its patch, which takes `per_patch` channels.
+    """
+    width = max(size.width, NARROW if finer else min(NARROW, int(per_patch) // 8 * 8))
+    widths = [width * times for times in (1, 2, 2, 4, 4)[: max(2, 1 + halvings(grid, 10))]]
+    for _ in range(finer):
+        half = widths[0] // 2
+        widths.insert(0, half if half >= max(per_patch, NARROW / 2) else widths[0])
+    return widths
 
 
 def _conditioner(spec: DataSpec, size: Size, *, is_brief: bool) -> Tree | None:

@@ -1,20 +1,23 @@
 """Default networks and training settings of the GAN, for the images and the budget.
 
-Cost is held by the finest grid: larger images are generated, and scored, in larger patches.
+Cost is held by the grid on which the networks have their full width. Larger images are generated,
+and scored, in larger patches, and then by narrow levels of their own.
 """
 
 from typing import NamedTuple
 
 from impasto.core.settings import Tree, lookup
 from impasto.core.specs import BRIEF, Budget, DataSpec, halvings
+from impasto.nn.codec import latent_spec
 from impasto.nn.optimizer_defaults import linear_schedule
+from impasto.nn.scaling import NARROW, folding, interpolated
 
 
 class Size(NamedTuple):
     grid: int
-    """The finest grid has at most this side."""
+    """The grid that has `width` channels has at most this side."""
     width: int
-    """Of the generator on the finest grid. It doubles with each level, up to `widest`."""
+    """Of the generator. It doubles with each level, up to `widest`."""
     widest: int
     blocks: int
     batch_size: int
@@ -29,6 +32,7 @@ LADDER = [
     (3e15, Size(80, 32, 256, 1, 32, 6e-4, 7e9)),  # minutes on a GPU
     (1e17, Size(160, 64, 384, 1, 64, 3e-4, 5e10)),
     (2e18, Size(320, 64, 512, 2, 64, 2e-4, 2e11)),  # a day on a GPU
+    (2e19, Size(320, 96, 768, 2, 64, 2e-4, 5e11)),  # a day on eight
 ]
 
 
@@ -47,17 +51,24 @@ def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
 
 
 def _residual(spec: DataSpec, budget: Budget) -> Tree:
-    size = budget.pick(LADDER)
-    patch = 2 ** halvings(spec.side, size.grid)
-    levels = max(2, 1 + halvings(spec.side / patch, 7))
+    size = interpolated(LADDER, budget, "width", "widest", "batch_size", "lr", "flops_per_image")
+    per_pixel = spec.channels / latent_spec(spec).redundancy
+    patch, finer = folding(spec.side, size.grid, per_pixel, size.width)
+    grid = spec.side / patch / 2**finer
+    levels = max(2, 1 + halvings(grid, 7))
     is_small = size.blocks == 0
     # Small images have few levels, and can afford to start wider.
-    width = size.width * 2 ** (0 if is_small else halvings(size.grid / 2, spec.side / patch))
+    width = size.width * 2 ** (0 if is_small else halvings(size.grid / 2, grid))
     widths = [min(size.widest, width * 2**level) for level in range(levels)]
     discriminator_widths = [
         min(size.widest, width * 2**level // 2) for level in range(max(3, levels))
     ]
-    passes = budget.flops / size.flops_per_image / budget.items
+    narrow = [min(width, max(NARROW // 2, width // 2**level)) for level in range(finer, 0, -1)]
+    widths = narrow + widths
+    discriminator_widths = [
+        min(own, discriminator_widths[0]) for own in narrow
+    ] + discriminator_widths
+    passes = budget.flops / (size.flops_per_image * 2**finer) / budget.items
     # The more often the discriminator meets each image, the more it must be kept guessing.
     augment = ["color", "translation", "cutout"] if passes > 100 else ["translation"]
     if budget.flops < BRIEF:  # seeing many images then counts for more than depth
@@ -68,7 +79,7 @@ def _residual(spec: DataSpec, budget: Budget) -> Tree:
         return {"type": "adam", "lr": round(lr, 8), "betas": [0.0, 0.99], "schedule": schedule}
 
     return {
-        "train": {"batch_size": size.batch_size, "micro_batch_size": 32},
+        "train": {"batch_size": size.batch_size, "micro_batch_size": max(4, 32 // 2**finer)},
         "model": {
             "network": {
                 "type": "residual",

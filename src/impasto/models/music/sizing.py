@@ -5,6 +5,7 @@ from typing import NamedTuple
 from impasto.core.settings import Tree, lookup
 from impasto.core.specs import Budget, DataSpec
 from impasto.nn.optimizer_defaults import muon
+from impasto.nn.scaling import interpolated
 
 
 class Size(NamedTuple):
@@ -24,7 +25,7 @@ LADDER = [
 
 
 def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-    size = budget.pick(LADDER)
+    size = interpolated(LADDER, budget, "width", "blocks", "batch_size", "lr")
     form = lookup(given, "model.conditioner.form")
     attends = form in ("attention", "raw")
     network: Tree = {"type": "mixer", "width": size.width, "blocks": size.blocks}

@@ -7,6 +7,7 @@ from impasto.core.settings import Tree, lookup
 from impasto.core.specs import Budget, DataSpec, Grid, grid_sizes
 from impasto.nn.codec import latent_spec
 from impasto.nn.optimizer_defaults import muon
+from impasto.nn.scaling import interpolated
 
 # Beyond this many tokens, attention costs more than all else; the level above has set the layout.
 _LONGEST_ATTENTION = 1024
@@ -31,7 +32,7 @@ LADDER = [
 
 
 def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-    size = budget.pick(LADDER)
+    size = interpolated(LADDER, budget, "width", "blocks", "tokens_per_batch", "lr")
     grids = latent_spec(spec).levels or _EXAMPLE_LEVELS
     lengths = [math.prod(grid) for grid in grid_sizes(grids, spec.height, spec.width)]
     is_small = size.width < 128
@@ -45,7 +46,8 @@ def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
     network: Tree = {"width": size.width, "dropout": dropout}
     levels = {}
     if asked != "transformer":
-        width = min(size.width, 128 + size.width // 3)  # about as many weights as the transformer
+        # About as many weights as the transformer.
+        width = min(size.width, 128 + size.width // 48 * 16)
         network |= {
             "type": "pixelsnail",
             "width": width,
@@ -61,7 +63,7 @@ def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
             long = (level for level, length in enumerate(lengths) if length > _LONGEST_ATTENTION)
             levels = {str(level): {"network": {"attention": False}} for level in long}
     else:
-        heads, expansion = (2, 2) if is_small else (size.width // 64, 4)
+        heads, expansion = (2, 2) if is_small else (size.width // math.gcd(size.width, 64), 4)
         network |= {"type": "transformer", "blocks": size.blocks}
         network |= {"heads": heads, "expansion": expansion}
     micro_batch_size = max(1, min(32, 2**15 // sum(lengths)))

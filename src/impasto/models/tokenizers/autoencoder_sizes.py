@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from impasto.core.settings import Tree
 from impasto.core.specs import BRIEF, Budget, DataSpec
 from impasto.nn.optimizer_defaults import muon
+from impasto.nn.scaling import interpolated
 
 
 class _Size(NamedTuple):
@@ -47,7 +48,7 @@ def plan(spec: DataSpec, budget: Budget, given_rate: Any, rate: int, *, position
     `positions` is the number of tokens in the smallest batch.
     """
     rate = given_rate if type(given_rate) is int and given_rate > 1 else rate
-    size = budget.pick(_LADDER)
+    size = interpolated(_LADDER, budget, "width", "blocks", "batches", "lr")
     is_small = size.batches < 8
     # Three quarters of a side shows the same content at every offset from the tokens' grid.
     across = min(spec.height, spec.width) / rate

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from impasto.core.settings import Tree, lookup
 from impasto.core.specs import BRIEF, Budget, DataSpec, halvings
+from impasto.nn.scaling import interpolated
 
 
 class Size(NamedTuple):
@@ -30,7 +31,7 @@ LADDER = [
 
 
 def unpaired(spec: DataSpec, budget: Budget, given: Tree, network: str = "resnet") -> Tree:
-    size = budget.pick(LADDER)
+    size = _size(budget)
     return {
         "train": {"batch_size": size.batch_size},
         "model": {"network": _network(spec, size, _chosen(given, "model.network", network))},
@@ -41,7 +42,7 @@ def unpaired(spec: DataSpec, budget: Budget, given: Tree, network: str = "resnet
 
 def paired(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
     """pix2pix's defaults. It is mostly a regression, which larger batches and Muon speed up."""
-    tree, size = unpaired(spec, budget, given, "unet"), budget.pick(LADDER)
+    tree, size = unpaired(spec, budget, given, "unet"), _size(budget)
     tree["optimizers"]["generator"] = _adam(1.5 * size.lr) | {"type": "muon"}
     # L1 sees to the layout, so the discriminator can look more closely.
     kind = _chosen(given, "discriminator", "multiscale")
@@ -57,12 +58,12 @@ def cyclegan(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
 
 
 def cut(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-    count = 4 * budget.pick(LADDER).width
+    count = 4 * _size(budget).width
     return unpaired(spec, budget, given) | {"contrast": {"places": count, "width": count}}
 
 
 def ugatit(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-    tree, size = unpaired(spec, budget, given, "ugatit"), budget.pick(LADDER)
+    tree, size = unpaired(spec, budget, given, "ugatit"), _size(budget)
     for key, wider in {"discriminator": 0, "global_discriminator": 1}.items():
         tree[key] = _discriminator(spec, size, _chosen(given, key, "attention"), wider)
     return tree
@@ -70,6 +71,10 @@ def ugatit(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
 
 def munit(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
     return unpaired(spec, budget, given, "munit")
+
+
+def _size(budget: Budget) -> Size:
+    return interpolated(LADDER, budget, "width", "blocks", "lr")
 
 
 def _adam(lr: float) -> Tree:

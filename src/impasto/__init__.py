@@ -14,6 +14,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from impasto.commands.check import check
     from impasto.commands.demo import demo
+    from impasto.commands.doctor import doctor
     from impasto.commands.evaluate import evaluate
     from impasto.commands.export import export
     from impasto.commands.import_checkpoint import import_checkpoint
@@ -67,6 +68,7 @@ __all__ = [
     "combine",
     "decode",
     "demo",
+    "doctor",
     "dry_run",
     "encode",
     "evaluate",
@@ -101,6 +103,7 @@ _HOMES = {
     "commands.tokenize": ("decode", "encode", "reconstruct"),
     "models.prior.combine": ("combine",),
     "commands.demo": ("demo",),
+    "commands.doctor": ("doctor",),
     "commands.evaluate": ("evaluate",),
     "commands.export": ("export",),
     "web.server": ("ui",),

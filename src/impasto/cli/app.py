@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 import impasto
-from impasto.cli import inference, inspection, interop, tokenize, training
+from impasto.cli import doctor, inference, inspection, interop, tokenize, training
 from impasto.cli.declared import GroupedCommand
 from impasto.core import catalog
 from impasto.core.errors import Interrupted
@@ -31,7 +31,7 @@ _COMMANDS: tuple[Any, ...] = (
     *(tokenize.encode, tokenize.decode, tokenize.reconstruct),
     *(family.resolve(path) for family in catalog.families() for path in family.own_commands),
     *(inspection.info, inspection.evaluate, interop.import_checkpoint, interop.export),
-    inspection.ui,
+    *(inspection.ui, doctor.doctor),
 )
 for command in _COMMANDS:
     app.command(_RENAMED.get(command.__name__), cls=GroupedCommand)(command)

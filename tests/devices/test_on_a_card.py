@@ -1,0 +1,95 @@
+"""What only a real GPU can show. `make gpu-check` runs these, with the other tests marked gpu.
+
+BENCHMARK_DEVICE=mps runs them on a Mac, and BENCHMARK_DEVICE=cpu tries the tests themselves.
+"""
+
+import math
+import os
+
+import pytest
+import torch
+from support import final_state, rows_of, train_tiny, write_shapes
+from tiny_runs import (
+    ONLY_STEPS,
+    TinyRuns,
+    assert_agrees_with_the_cpu,
+    every_recipe,
+    first_losses,
+    outputs_of,
+)
+
+import impasto
+
+DEVICE = os.environ.get("BENCHMARK_DEVICE", "cuda")
+IS_CUDA = DEVICE.startswith("cuda")
+pytestmark = [pytest.mark.gpu] if IS_CUDA else []
+
+ON_DEVICE = ONLY_STEPS | {"train.device": DEVICE, "train.precision": "fp32"}
+
+
+@every_recipe
+def test_on_a_gpu_a_step_and_the_samples_agree_with_the_cpu(recipe, request, monkeypatch):
+    run = assert_agrees_with_the_cpu(TinyRuns(recipe, request), DEVICE, tolerance=0.02)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # it could tip a token
+    ours, expected = (
+        outputs_of(impasto.load(run, device=device, trust_code=True)) for device in (DEVICE, "cpu")
+    )
+    assert (ours - expected).abs().mean() < 0.01
+
+
+@every_recipe
+def test_on_a_gpu_bf16_gives_nearly_the_losses_of_fp32(recipe, request):
+    if IS_CUDA and not torch.cuda.is_bf16_supported(including_emulation=False):
+        pytest.skip("this card has no bf16")
+    runs = TinyRuns(recipe, request)
+    exact, mixed = (
+        first_losses(runs.train(name, ON_DEVICE | {"train.precision": name}))
+        for name in ("fp32", "bf16")
+    )
+    assert mixed != exact
+    assert mixed == pytest.approx(exact, rel=0.1, abs=0.02)
+
+
+@every_recipe
+def test_on_a_gpu_fp16_finds_a_loss_scale_for_each_phase(recipe, request):
+    settings = {"train.precision": "fp16", "train.steps": 24, "log.every": 24}
+    run = TinyRuns(recipe, request).train("run", ON_DEVICE | settings)
+    (row,) = rows_of(run)
+    losses = [value for key, value in row.items() if key.endswith("/loss")]
+    assert len(losses) >= sum(key.startswith("lr/") for key in row)  # a skipped update logs none
+    assert all(map(math.isfinite, losses))
+    assert all(value.isfinite().all() for value in final_state(run).values())
+
+
+@every_recipe
+def test_on_a_gpu_a_compiled_step_agrees_with_an_eager_one(recipe, request, capsys):
+    from torch._dynamo.utils import counters
+    from torch._inductor import config
+
+    torch.compiler.reset()
+    counters.clear()
+    runs, compiler = TinyRuns(recipe, request), "inductor" if IS_CUDA else "aot_eager"
+    eager = runs.train("eager", ON_DEVICE)
+    with config.patch(fallback_random=True):  # dropout then draws the eager step's numbers
+        compiled = runs.train("compiled", ON_DEVICE | {"train.compile": compiler})
+    assert counters["stats"]["unique_graphs"]
+    assert "has failed" not in capsys.readouterr().err
+    assert first_losses(compiled) == pytest.approx(first_losses(eager), rel=0.02, abs=1e-3)
+
+
+@pytest.mark.skipif(not IS_CUDA, reason="only CUDA's allocator can be given a limit")
+def test_on_a_gpu_a_real_lack_of_memory_lowers_the_micro_batch(tmp_path, capsys):
+    data = write_shapes(tmp_path / "data", size=64)
+    settings = ON_DEVICE | {"train.batch_size": 256, "train.micro_batch_size": 256}
+    settings |= {"data.size": 64, "train.deterministic": True}  # no search for kernels
+    torch.cuda.reset_peak_memory_stats()
+    whole = train_tiny("diffusion", data, tmp_path / "whole", settings)
+    limit = 0.6 * torch.cuda.max_memory_allocated()
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(limit / torch.cuda.mem_get_info()[1])
+    try:
+        divided = train_tiny("diffusion", data, tmp_path / "divided", settings)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert "ran out of memory" in capsys.readouterr().err
+    assert first_losses(divided) == pytest.approx(first_losses(whole), rel=0.01)

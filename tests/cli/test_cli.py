@@ -145,7 +145,7 @@ def test_a_bad_setting_is_explained_before_any_work(cli, shapes, tmp_path, setti
         ("demo vae", "no demo"),
         ("export gan --out new --format onxx", "onnx"),
         ("export gan --out busy", "--overwrite"),
-        ("export gan --out new --format diffusers", "it is a Gan model"),
+        ("export gan --out new --format diffusers", "A Gan model cannot be exported"),
         ("export diffusion --out new --format diffusers", "train diffusion/diffusers"),
         ("sample nowhere --out new", "does not exist"),
         ("sample gan/best --out new", "no validation score"),

@@ -3,11 +3,12 @@
 import shutil
 
 import pytest
+import torch
 from support import write_noise
 
 from impasto.data.layout import list_images
 from impasto.data.sources import open_source
-from impasto.storage.outputs import RESULTS_MARKER
+from impasto.storage.pictures import save_result
 
 
 @pytest.mark.parametrize("zipped", [False, True])
@@ -17,8 +18,8 @@ def test_results_are_skipped_by_name(tmp_path, zipped):
         return list_images([open_source(archive or folder)])
 
     write_noise(tmp_path / "data" / "a.png")
-    results = write_noise(tmp_path / "data" / "translated" / "b.png").parent
-    (results / RESULTS_MARKER).touch()
+    results = tmp_path / "data" / "translated"
+    save_result(torch.rand(3, 8, 8), results / "b.png", deep=zipped)
     whole = listing(tmp_path / "data")
     assert [file.key for file in whole.files] == ["a.png"]
     ((path, reason),) = whole.skipped

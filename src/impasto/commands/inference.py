@@ -13,11 +13,11 @@ from impasto.core.model import Model
 from impasto.core.notices import notice, warn
 from impasto.core.options import flag
 from impasto.storage.outputs import (
-    RESULTS_MARKER,
     PathLike,
     output_file,
-    results_folder,
+    output_folder,
 )
+from impasto.storage.pictures import SAMPLE, has_mark
 
 _SAMPLE = re.compile(r"\d{4,}\.(png|mid|wav)|prompts\.txt")
 
@@ -36,10 +36,10 @@ def sample(
     `impasto sample` that the model takes: label, prompt, seed, steps, guidance and so on.
     A model of music writes four of 0000.mid, ..., each with a picture.
     """
-    with results_folder(out, overwrite) as folder:
-        earlier = _stamps(folder)
-        paths = _run("sample", model, folder, **_given(n=n), **options)
-        _remove_earlier_samples(folder, earlier)
+    folder = output_folder(out, overwrite)
+    earlier, had_sheet = _stamps(folder), (folder / "grid.png").exists()
+    paths = _run("sample", model, folder, **_given(n=n), **options)
+    _remove_earlier_samples(folder, earlier, had_sheet)
     return paths
 
 
@@ -77,16 +77,16 @@ def inpaint(
     With a model of music, `input` is MIDI, and so is the result. In place of a mask, it takes
     `bars` to redo, or a `mode`: accompany, melody or add. The rest is as for `sample`.
     """
-    with results_folder(out, overwrite) as folder:
-        return _run(
-            "inpaint",
-            model,
-            Path(input).expanduser(),
-            folder,
-            seed=seed,
-            **_given(mask=mask),
-            **options,
-        )
+    folder = output_folder(out, overwrite)
+    return _run(
+        "inpaint",
+        model,
+        Path(input).expanduser(),
+        folder,
+        seed=seed,
+        **_given(mask=mask),
+        **options,
+    )
 
 
 def translate(
@@ -107,18 +107,18 @@ def translate(
     or `n` from there on, as STEM-0.png and so on. With `vary`, each input gets styles of its own.
     `options` go to the model's own `translate`: resize, tile and seed.
     """
-    with results_folder(out, overwrite) as folder:
-        return _run(
-            "translate",
-            model,
-            Path(input).expanduser(),
-            folder,
-            reverse=reverse,
-            n=n,
-            style=style,
-            vary=vary,
-            **options,
-        )
+    folder = output_folder(out, overwrite)
+    return _run(
+        "translate",
+        model,
+        Path(input).expanduser(),
+        folder,
+        reverse=reverse,
+        n=n,
+        style=style,
+        vary=vary,
+        **options,
+    )
 
 
 def _stamps(folder: Path) -> dict[Path, tuple[int, int]]:
@@ -127,15 +127,28 @@ def _stamps(folder: Path) -> dict[Path, tuple[int, int]]:
     return {path: (path.lstat().st_ino, path.lstat().st_mtime_ns) for path in files}
 
 
-def _remove_earlier_samples(folder: Path, earlier: Mapping[Path, tuple[int, int]]) -> None:
+def _remove_earlier_samples(
+    folder: Path, earlier: Mapping[Path, tuple[int, int]], had_sheet: bool
+) -> None:
     """Delete the samples that were not replaced, which would pass for new ones."""
     stale = sorted(path for path, _ in earlier.items() & _stamps(folder).items())
-    if stale and (folder / RESULTS_MARKER).exists():
-        for path in stale:
-            path.unlink()
-        notice(f"Removed {len(stale):,} files of the earlier samples in {folder}.")
-    elif stale:  # they may be the user's own
-        warn(f"{folder} also holds {listed([p.name for p in stale], 3)}, which are not from now.")
+    ours = [
+        path for path in stale if _is_sample(path, earlier) or (had_sheet and path.suffix == ".txt")
+    ]
+    for path in ours:
+        path.unlink()
+    if ours:
+        notice(f"Removed {len(ours):,} files of the earlier samples in {folder}.")
+    if others := [path.name for path in stale if path.exists()]:
+        warn(f"{folder} also holds {listed(others, 3)}, which this command did not write.")
+
+
+def _is_sample(path: Path, earlier: Mapping[Path, object]) -> bool:
+    """Tell by the mark in its picture, so that no file of the user's is taken for one."""
+    if (picture := path.with_suffix(".png")) not in earlier:
+        return False
+    with picture.open("rb") as file:
+        return has_mark(file, SAMPLE)
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -15,8 +15,8 @@ from impasto.core.progress import with_progress
 from impasto.data.pixels.inputs import Inputs, png_names
 from impasto.nn.tokenizer import Tokenizer, perplexity, usage
 from impasto.runs.tokenizers import tokenizer_in
-from impasto.storage.outputs import PathLike, output_file, results_folder
-from impasto.storage.pictures import save_png, to_picture
+from impasto.storage.outputs import PathLike, output_file, output_folder
+from impasto.storage.pictures import save_result
 
 
 def encode(
@@ -52,10 +52,10 @@ def decode(
     model: PathLike | Model, tokens: PathLike, *, out: PathLike, overwrite: bool = False
 ) -> list[Path]:
     """Write the images of a token file, each as STEM.png at the size that it was encoded at."""
-    with results_folder(out, overwrite) as folder:
-        items = read_tokens(Path(tokens).expanduser(), tokenizer := _tokenizer(model))
-        pairs = zip(items, with_progress(png_names(items.names), "Decoding"), strict=True)
-        return [_write(tokenizer, item, folder / name) for item, name in pairs]
+    folder = output_folder(out, overwrite)
+    items = read_tokens(Path(tokens).expanduser(), tokenizer := _tokenizer(model))
+    pairs = zip(items, with_progress(png_names(items.names), "Decoding"), strict=True)
+    return [_write(tokenizer, item, folder / name) for item, name in pairs]
 
 
 def reconstruct(
@@ -67,10 +67,10 @@ def reconstruct(
     overwrite: bool = False,
 ) -> list[Path]:
     """`encode` and `decode` at once: STEM.png for each input, through hard tokens."""
-    with results_folder(out, overwrite) as folder:
-        tokenizer, inputs = _tokenizer(model), Inputs(input)
-        targets, items = inputs.targets(folder), _encoded(tokenizer, inputs, resize)
-        return [_write(tokenizer, item, targets[item.name][0]) for item in items]
+    folder = output_folder(out, overwrite)
+    tokenizer, inputs = _tokenizer(model), Inputs(input)
+    targets, items = inputs.targets(folder), _encoded(tokenizer, inputs, resize)
+    return [_write(tokenizer, item, targets[item.name][0]) for item in items]
 
 
 def _tokenizer(model: PathLike | Model) -> Tokenizer:
@@ -97,5 +97,5 @@ def _encoded(tokenizer: Tokenizer, inputs: Inputs, resize: bool) -> Iterator[Enc
 
 
 def _write(tokenizer: Tokenizer, item: Encoded, path: Path) -> Path:
-    save_png(to_picture(tokenizer.decode(item.tokens, size=item.size)[0]), path)
+    save_result(tokenizer.decode(item.tokens, size=item.size)[0], path)
     return path

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
@@ -16,7 +17,8 @@ from impasto.core.errors import UserError, listed
 from impasto.core.seeds import derive_seed
 from impasto.data.classes import LABEL_FILE, doubtful_classes, stylegan_labels
 from impasto.data.pixels.decoding import SUFFIXES, UNSUPPORTED
-from impasto.data.sources import Entry, Source, size_in
+from impasto.data.sources import OUR_OUTPUT, Entry, Source, size_in
+from impasto.storage.pictures import RESULT, has_mark
 from impasto.storage.text_files import guesses_noted
 
 SPLITS = {  # the years are COCO's
@@ -139,7 +141,7 @@ def _add_source(listing: Listing, index: int, known: Mapping[str, str]) -> None:
     if images and images[0].shard is not None:
         _add_shards(listing, index, images, known)
     else:
-        add_files(listing, index, images, known)
+        add_files(listing, index, _without_results(listing, source, images), known)
         _apply_label_files(listing, index, [entry.name for entry in images])
 
 
@@ -156,6 +158,25 @@ def _apply_label_files(listing: Listing, index: int, images: Sequence[str]) -> N
         else file
         for file in listing.files
     ]
+
+
+def _without_results(listing: Listing, source: Source, images: list[Entry]) -> list[Entry]:
+    """Skip the subfolders that hold only results of our commands, unless nothing else is there."""
+
+    def is_result(entry: Entry) -> bool:
+        with suppress(Exception), source.open(entry.name) as file:  # decoding will name a bad one
+            return has_mark(file, RESULT)
+        return False
+
+    folders: dict[str, bool] = {"": False}
+    for entry in images:
+        if folders.get(folder := entry.name.rpartition("/")[0], True):
+            folders[folder] = entry.name.endswith(".png") and is_result(entry)
+    kept = [entry for entry in images if not folders[entry.name.rpartition("/")[0]]]
+    if len(kept) == len(images) or all(map(is_result, kept)):
+        return images
+    listing.skipped += [Skipped(str(source.path / f), OUR_OUTPUT) for f in folders if folders[f]]
+    return kept
 
 
 def split_of_shard(root: Path, name: str) -> str | None:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from impasto.core.errors import UserError, listed, suggestion
-from impasto.storage.outputs import RESULTS_MARKER, is_litter
+from impasto.storage.outputs import is_litter
 
 MAX_FILE_BYTES = 2**30
 MAX_MEMBERS = 5_000_000
@@ -29,7 +29,7 @@ MAX_ROW_GROUP_BYTES = 2**31
 
 SHARD_SUFFIXES = (".tar", ".parquet")
 PACKED_TARS = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
-_OUR_OUTPUT = "a folder that impasto wrote; name it directly to train on it"
+OUR_OUTPUT = "a folder that impasto wrote; name it directly to train on it"
 UNPACK = "a compressed tar file cannot be read at random; decompress it to .tar, as gunzip does"
 
 
@@ -107,7 +107,7 @@ class Folder(Source):
             yield Entry(prefix, "", f"cannot be opened: {error.strerror}")
             return
         if above and _is_our_output(set(children)):
-            yield Entry(prefix, "", _OUR_OUTPUT)
+            yield Entry(prefix, "", OUR_OUTPUT)
             return
         for child in filterfalse(is_litter, children):
             try:
@@ -126,8 +126,8 @@ class Folder(Source):
 
 
 def _is_our_output(names: set[str]) -> bool:
-    """Whether a folder holds a run or a command's results, which must not feed back into it."""
-    signs = ({RESULTS_MARKER}, {"config.yaml", "checkpoints"}, {"grid.png", "0000.png"})
+    """Whether a folder holds a run or samples, which must not feed back into it."""
+    signs = ({"config.yaml", "checkpoints"}, {"grid.png", "0000.png"})
     return any(sign <= names for sign in signs)
 
 
@@ -184,15 +184,7 @@ class Archive(Source):
         return doubts
 
     def entries(self) -> Iterator[Entry]:
-        places = (name.rpartition("/") for name in self._members)
-        marked = {f"{folder}/" for folder, _, last in places if last == RESULTS_MARKER}
-        # A zip file of nothing but results was named directly.
-        others = (f for f in marked - {"/"} if not all(n.startswith(f) for n in self._members))
-        results = tuple(others)
-        yield from (Entry(folder, "", _OUR_OUTPUT) for folder in sorted(results))
         for name, member in self._members.items():
-            if name.startswith(results):
-                continue
             if ".." in name.split("/"):
                 yield Entry(name, "", "its name leads out of the archive")
             elif not any(map(is_litter, name.split("/"))):

@@ -37,7 +37,7 @@ def choose_precision(name: str, device: torch.device) -> str:
 
 def cpu_has_bf16() -> bool:
     """Whether the CPU has instructions for bf16. Versions of PyTorch that cannot tell say no."""
-    has = getattr(torch.cpu, "get_capabilities", dict)()
+    has: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
     is_native = any(map(has.get, ("avx512_bf16", "amx_bf16", "bf16")))
     return is_native and bool(torch.backends.mkldnn.is_available())
 

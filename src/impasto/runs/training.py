@@ -21,6 +21,7 @@ from impasto.engine.callbacks import Evaluation
 from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.parallel import join, naming_lost_contact
 from impasto.engine.trainer import Trainer
+from impasto.engine.tuning import make_cublas_deterministic
 from impasto.runs import finetuning, folder, tokenizers
 from impasto.runs.config import layered, recipe_class
 from impasto.runs.evaluation import evaluation_in_training
@@ -62,7 +63,10 @@ def require_devices(count: int) -> None:
 
 def device_of(job: Job) -> torch.device:
     stored = folder.read_config(job.out)[1] if folder.is_run(job.out) else {}
-    return choose_device(str(lookup(layered(stored, job.given), "train.device", "auto")))
+    settings = layered(stored, job.given)
+    if lookup(settings, "train.deterministic") is True:  # before a tokenizer or an encoder computes
+        make_cublas_deterministic()
+    return choose_device(str(lookup(settings, "train.device", "auto")))
 
 
 def execute(job: Job) -> None:

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import sys
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,6 +18,7 @@ from torch import Tensor
 from impasto.core.errors import ImpastoError, UserError
 
 PARTIAL = ".partial"
+_TRIES_ON_WINDOWS = 40
 
 
 class Damaged(UserError):
@@ -38,13 +41,23 @@ def written_aside(path: Path) -> Iterator[Path]:
         aside.chmod(mode)
         with aside.open("rb+") as file:
             os.fsync(file.fileno())
-        aside.replace(path)
+        _replace(aside, path)
         sync_folder(path.parent)
     except (OSError, SafetensorError) as error:
         raise cannot_write(path, error) from error
     finally:
         with suppress(OSError):
             aside.unlink()
+
+
+def _replace(new: Path, path: Path) -> None:
+    """On Windows a reader, such as `ui` or a virus scanner, blocks the rename while it reads."""
+    for _ in range(_TRIES_ON_WINDOWS if sys.platform == "win32" else 0):
+        with suppress(PermissionError):
+            os.replace(new, path)
+            return
+        time.sleep(0.25)
+    os.replace(new, path)
 
 
 def remove_leftovers(folder: Path) -> None:
@@ -118,6 +131,8 @@ def read_header(path: Path) -> dict[str, Any]:
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     with _opened(path) as (file, sealed):
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if sys.platform == "win32":  # a file that is still mapped could not be replaced
+            tensors = {name: tensor.clone() for name, tensor in tensors.items()}
         if digest(tensors, sealed["header"]) != sealed["sha256"]:
             raise ValueError("its content does not match its checksum")
         return tensors, sealed["header"]

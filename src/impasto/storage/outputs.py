@@ -1,15 +1,11 @@
 """Checks on the folders and files that a command is about to write."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from impasto.core.errors import UserError, listed
 
 PathLike = str | os.PathLike[str]
-RESULTS_MARKER = ".impasto-results"
-"""An empty file in every folder of results, so that they are not taken for data."""
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir"}
 
 
@@ -56,20 +52,3 @@ def require_writable(folder: Path) -> None:
 def is_litter(name: str) -> bool:
     """Hidden files, and what file managers leave behind."""
     return name.startswith(".") or name.lower() in _LITTER
-
-
-@contextmanager
-def results_folder(out: PathLike, overwrite: bool) -> Iterator[Path]:
-    """Check a folder for a command's results, and mark it once there are any.
-
-    Training then leaves it out, should it lie inside the data. A folder that held other files is
-    not marked, since those may well be data.
-    """
-    folder = output_folder(out, overwrite)
-    was_empty = not folder.is_dir() or all(is_litter(path.name) for path in folder.iterdir())
-    try:
-        yield folder
-    finally:
-        if was_empty and folder.is_dir() and any(folder.iterdir()):
-            with suppress(OSError):  # the disk may be full, which is then the error to tell
-                (folder / RESULTS_MARKER).touch()

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import IO
 
 import torch
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 from torch import Tensor
 
 from impasto.storage.atomic import written_aside
 
+RESULT, SAMPLE = b"Software\0impasto result", b"Software\0impasto sample"
 _VALUES_AT_ONCE = 2**20  # so that no float copy of a large picture is made
 
 
@@ -27,12 +30,33 @@ def save_png(picture: Image.Image, path: Path) -> None:
         picture.save(aside, format="PNG")
 
 
-def save_deep_png(image: Tensor, path: Path) -> None:
+def save_result(image: Tensor, path: Path, mark: bytes = RESULT, *, deep: bool = False) -> None:
+    """Save what a command has made, (C, H, W) in [0, 1], with a text chunk that says so."""
+    if deep:
+        save_deep_png(image, path, mark)
+        return
+    (chunks := PngInfo()).add(b"tEXt", mark)
+    with written_aside(path) as aside:
+        to_picture(image).save(aside, format="PNG", pnginfo=chunks)
+
+
+def has_mark(file: IO[bytes], mark: bytes) -> bool:
+    """Whether `save_result` wrote this file with that mark, which follows the PNG's header."""
+    return b"tEXt" + mark in file.read(80)
+
+
+def save_deep_png(image: Tensor, path: Path, mark: bytes | None = None) -> None:
     """Save (C, H, W) in [0, 1] with 16 bits for each channel, which Pillow can only for grey."""
     import png  # type: ignore[import-untyped]
 
+    class Writer(png.Writer):  # type: ignore[misc]
+        def write_preamble(self, file: IO[bytes]) -> None:
+            super().write_preamble(file)
+            if mark:
+                png.write_chunk(file, b"tEXt", mark)
+
     channels, height, width = image.shape
-    writer = png.Writer(
+    writer = Writer(
         width, height, greyscale=channels == 1, alpha=channels == 4, bitdepth=16, compression=3
     )
     rows = ((row.T * 65_535).round().numpy().astype(">u2").tobytes() for row in image.unbind(1))

@@ -21,7 +21,7 @@ from impasto.data.pixels import decoding
 from impasto.data.pixels.inputs import Inputs, Picture
 from impasto.data.sources import Folder
 from impasto.storage.outputs import PathLike
-from impasto.storage.pictures import save_deep_png, save_png, to_picture
+from impasto.storage.pictures import save_result
 
 _BLACK, _WHITE = 32, 223
 _WAY_OUT = "Paint white on black where the image is to be redone, or erase that part of a copy."
@@ -47,10 +47,7 @@ def write_inpainted(
             stretched.append(name)
         arguments = {**options, "seed": derive_seed(seed, PurePosixPath(name).name)}
         result = _inpainted(picture, stencil, model, arguments)
-        if picture.header.deep:
-            save_deep_png(result, targets[name][0])
-        else:
-            save_png(to_picture(result), targets[name][0])
+        save_result(result, targets[name][0], deep=picture.header.deep)
         paths += targets[name]
     if stretched:
         warn(

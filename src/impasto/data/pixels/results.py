@@ -16,7 +16,7 @@ from impasto.core.progress import progress_bars
 from impasto.core.recipe import Sheet
 from impasto.nn.limits import MOST_FRAMES
 from impasto.storage.atomic import write_text
-from impasto.storage.pictures import save_gif, save_png, to_picture
+from impasto.storage.pictures import SAMPLE, save_gif, save_png, save_result
 from impasto.storage.sheets import contact_sheet
 
 _MOST_ON_A_SHEET = 256
@@ -46,7 +46,7 @@ def write_samples(
         def write(pictures: Tensor) -> None:
             for picture, index in zip(pictures, indices, strict=False):
                 paths.append(folder / f"{index:04d}.png")
-                save_png(to_picture(picture), paths[-1])
+                save_result(picture, paths[-1], SAMPLE)
                 if index in shown:
                     thumbnails[index] = _shrunk(picture, _PIXELS_ON_A_SHEET / len(shown))
 

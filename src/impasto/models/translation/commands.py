@@ -13,7 +13,7 @@ from impasto.core.specs import DataSpec
 from impasto.data.pixels.inputs import Inputs, Picture
 from impasto.models.translation.model import Translating
 from impasto.storage.outputs import PathLike
-from impasto.storage.pictures import save_deep_png, save_png, to_picture
+from impasto.storage.pictures import save_result
 
 _MOST_STYLES = 1000
 
@@ -51,10 +51,7 @@ def translate(
             for path, own in zip(targets[name], styles(name), strict=True):
                 tiles = partial(track, doing="Tiles")
                 (result,) = model.translate(image, reverse=reverse, track=tiles, **options, **own)
-                if deep or picture.header.deep:
-                    save_deep_png(result, path)
-                else:
-                    save_png(to_picture(result), path)
+                save_result(result, path, deep=deep or picture.header.deep)
                 paths.append(path)
     if wide and splits:
         notice(

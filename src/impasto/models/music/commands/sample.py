@@ -21,7 +21,7 @@ from impasto.models.music.model import Music
 from impasto.models.music.roll_pictures import draw_roll
 from impasto.storage.atomic import written_aside
 from impasto.storage.outputs import PathLike
-from impasto.storage.pictures import save_png, to_picture
+from impasto.storage.pictures import SAMPLE, save_png, save_result
 from impasto.storage.sheets import contact_sheet
 
 _MOST_ON_A_SHEET, _BARS_ON_A_SHEET = 16, 24
@@ -45,7 +45,7 @@ class Writer:
     def write(self, content: bytes, picture: Tensor, path: Path) -> None:
         with written_aside(path) as aside:
             aside.write_bytes(content)
-        save_png(to_picture(picture), path.with_suffix(".png"))
+        save_result(picture, path.with_suffix(".png"), SAMPLE)
         if self.wav or self._soundfont:
             audio.render(path, path.with_suffix(".wav"), self._soundfont)
 

@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 # Packages are compiled as they are first imported, which is a small part of them.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all quick-tests install lint format
+.PHONY: demo gpu-check test test-all quick-tests install lint format
 
 demo: .venv/.base
 	$(BIN)/impasto demo
@@ -20,6 +20,9 @@ quick-tests: .venv/.dev
 
 test-all: lint
 	$(PYTEST)
+
+gpu-check: .venv/.dev
+	$(BIN)/python benchmarks/gpu_check.py $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -38,8 +38,6 @@ KERNELS = {
     "GcGan": 400,
 }
 KERNELS_OF_ANY_OTHER = 1000
-# Besides the one wait of each phase, in which the engine learns whether the loss is finite.
-EXTRA_WAITS = {"gan+text": 2}  # `mismatch` indexes with a list
 
 SETTINGS = {"train.device": "auto", "train.steps": 4, "train.deterministic": True}
 SETTINGS |= {"data.holdout": 0.5}  # a distance needs two pictures
@@ -89,7 +87,8 @@ def test_a_recipe_works_on_another_device_within_its_budgets(recipe, request, mo
     steady = costs[2:]  # the first step after a start or a resume makes what the others reuse
     assert len(steady) == 2
     for cost in steady:
-        assert cost.waits.total() <= cost.phases + EXTRA_WAITS.get(recipe, 0), cost.waits
+        # In its one wait, a phase learns whether the loss is finite.
+        assert cost.waits.total() <= cost.phases, cost.waits
         assert cost.kernels <= KERNELS.get(short(recipe), KERNELS_OF_ANY_OTHER)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any
 
+import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
@@ -11,7 +12,7 @@ from impasto.core import health
 from impasto.core.batch_norm import batch_norms
 from impasto.core.errors import UserError
 from impasto.core.model import Given
-from impasto.core.nested import take_rows
+from impasto.core.nested import map_tensors
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import ConditionKind, DataSpec
@@ -146,10 +147,12 @@ class GanRecipe(Recipe):
         """
         if len(real) == 1:
             raise UserError("mismatch needs two images in each micro-batch. Or set mismatch=0.")
-        partners = [min(row ^ 1, len(real) - 1) for row in range(len(real))]
+        # Made on the device: a list of indices is copied there, and the step waits for the copy.
+        partners = (torch.arange(len(real), device=real.device) ^ 1).clamp(max=len(real) - 1)
         keys = batch["text"]["sentence"] if self.model.spec.text else batch["label"][:, None]
         differs = (keys != keys[partners]).any(1)
-        wrong = self._score(batch["image"], take_rows(self.conditioner.read(batch), partners), step)
+        swapped = map_tensors(lambda given: given[partners], self.conditioner.read(batch))
+        wrong = self._score(batch["image"], swapped, step)
         wrong = wrong - real.mean() if self.objective.is_relativistic else wrong
         return (self.objective.fake(wrong) * differs).mean()
 

@@ -52,3 +52,5 @@ install: .venv/.all
 	$(PIP) uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python -c constraints.txt -e '.[$*]'
 	touch $@
+
+include versions.mk

@@ -88,8 +88,8 @@ def from_the_future(path):
     [
         ("vqvae/config.yaml", "resume vqvae"),
         ("vqvae/data.json", "resume vqvae"),
-        ("vqvae/checkpoints/step-00000004.safetensors", "resume vqvae"),
-        ("sharded/checkpoints/step-00000004.safetensors", "resume sharded"),
+        ("vqvae/checkpoints/step-00000004.safetensors", "resume vqvae --data shapes"),
+        ("sharded/checkpoints/step-00000004.safetensors", "resume sharded --data shapes"),
         ("music/songs.safetensors", "resume music"),
         ("vqvae/model/config.json", "encode vqvae shapes --out new.npz"),
         ("vqvae/warnings.json", "info vqvae"),

@@ -167,10 +167,10 @@ def _function_for(command: str, model: Model, options: Mapping[str, Any]) -> Cal
     """
     family, name = model.family, type(model).__name__
     if command not in family.commands or not hasattr(model, command):
-        able = " or ".join(other.title for other in catalog.families() if command in other.options)
-        raise UserError(
-            f"A {name} model cannot {command}. {family.other_use or f'Use a {able} model.'}"
-        )
+        able = (other for other in catalog.families() if command in other.options)
+        recipes = " or ".join(recipe for other in able for recipe in other.classes["recipe"])
+        way_out = family.other_use or f"Use a {recipes} model."
+        raise UserError(f"A {name} model cannot {command}. {way_out}")
     function = family.resolve(family.commands[command])
     own, passed_on = (inspect.signature(f).parameters for f in (function, getattr(model, command)))
     if any(p.kind is p.VAR_KEYWORD for p in passed_on.values()):

@@ -264,7 +264,7 @@ def test_commands_refuse_the_wrong_model_and_overwrite_nothing(
         "has no tokens": ("encode", trained["gan"], data, "--out", tmp_path / "new.npz"),
         "Train a prior": ("sample", tokenizer, "--out", tmp_path / "new"),
         "--overwrite": ("encode", tokenizer, data, "--out", file),
-        "no .npz file.": ("encode", tokenizer, data, "--out", tmp_path / "new"),
+        "like tokens.npz.": ("encode", tokenizer, data, "--out", tmp_path / "new"),
         "cut off": ("decode", tokenizer, file, "--out", tmp_path / "new"),
         "No such file": ("decode", tokenizer, tmp_path / "no.npz", "--out", tmp_path / "new"),
         "replace the input": ("reconstruct", tokenizer, data, "--out", data, "--overwrite"),

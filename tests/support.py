@@ -264,7 +264,8 @@ def write_encoder(folder, seed=0, pooling=None):
         network = transformers.BertModel(config)
     network.embeddings.position_embeddings.weight.data *= 0.1
     network.save_pretrained(folder)
-    transformers.BertTokenizer({w: n for n, w in enumerate(vocabulary)}).save_pretrained(folder)
+    ids = {word: n for n, word in enumerate(vocabulary)}
+    transformers.BertTokenizer(ids, do_lower_case=True).save_pretrained(folder)
     if pooling:
         (folder / "1_Pooling").mkdir()
         (folder / "1_Pooling" / "config.json").write_text(json.dumps(pooling))

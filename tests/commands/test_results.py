@@ -12,6 +12,7 @@ from support import train_tiny, write_noise, write_shapes
 
 import impasto
 from impasto import UserError
+from impasto.storage.pictures import save_result
 
 
 def pixels(path):
@@ -47,6 +48,10 @@ def test_overwriting_leaves_only_the_new_samples_and_the_users_own_files(trained
 
 def test_numbered_pictures_that_are_no_samples_are_never_removed(trained, tmp_path):
     own = write_noise(tmp_path / "0007.png")
+    write_noise(tmp_path / "0000.png")
+    (sound := tmp_path / "0000.wav").write_text("mine")
+    impasto.sample(trained["gan"], out=tmp_path, n=1, overwrite=True)
+    assert sound.exists()
     for count in (3, 2):
         impasto.sample(trained["gan"], out=tmp_path, n=count, overwrite=True)
     assert own.exists()
@@ -110,16 +115,17 @@ class TestMasks:
 @pytest.mark.parametrize("reverse", [False, True])
 def test_joined_pairs_are_translated_from_their_input_half(tmp_path, capsys, reverse):
     for number in range(2):
-        pair = write_noise(tmp_path / "pairs" / f"{number}.png", (8, 16))
+        pair = write_noise(tmp_path / "pairs" / f"{number}.png", (8, 12))
     Image.fromarray(np.hsplit(pixels(pair), 2)[reverse]).save(tmp_path / "half.png")
-    settings = {"train.steps": 1, "data.reverse": reverse}
+    settings = {"train.steps": 1, "data.reverse": reverse, "data.size": 8}
+    settings["data.layout"] = "side_by_side"
     run = train_tiny("pix2pix", pair.parent, tmp_path / "run", settings)
     (half,) = impasto.translate(run, tmp_path / "half.png", out=tmp_path / "half")
     (joined,) = impasto.translate(run, pair, out=tmp_path / "joined")
     assert np.array_equal(pixels(joined), pixels(half))
     assert "--whole" in capsys.readouterr().err
     (whole,) = impasto.translate(run, pair, out=tmp_path / "whole", whole=True)
-    assert pixels(whole).shape[:2] == (8, 16)
+    assert pixels(whole).shape[:2] == (8, 12)
 
 
 def test_a_batch_size_in_quotes_is_a_number(shapes, tmp_path):
@@ -133,3 +139,17 @@ def test_the_next_command_can_be_pasted(cli, trained, tmp_path, monkeypatch):
     for name, typed in {"-x": "./-x", "赤い\u3000花": "'赤い\u3000花'"}.items():
         shutil.copytree(trained["gan"], name)
         assert f"impasto sample {typed} " in cli("resume", f"./{name}").err
+
+
+def test_a_domain_may_be_our_own_results(tmp_path):
+    for number in range(2):
+        write_noise(tmp_path / "data" / "A" / f"{number}.png", (8, 16))
+        save_result(torch.rand(3, 8, 16), tmp_path / "data" / "B" / f"{number}.png")
+    found = impasto.check(tmp_path / "data", recipe="pix2pix")["domains"]
+    assert (found["layout"], found["pairs"]) == ("matched", 2)
+
+
+def test_check_reads_as_a_recipes_file_says(shapes, tmp_path):
+    (tmp_path / "a.yaml").write_text("recipe: gan\ndata: {size: 4, channels: 1}")
+    found = impasto.check(shapes, recipe=tmp_path / "a.yaml")["read_as"]
+    assert (found["height"], found["channels"]) == (4, 1)

@@ -25,7 +25,10 @@ Trust = Annotated[
     bool, Option("--trust-code", help="Let the model import, and so run, the classes it names.")
 ]
 Overwrite = Annotated[
-    bool, Option("--overwrite", help="Write into a folder that holds files, replacing namesakes.")
+    bool,
+    Option(
+        "--overwrite", help="Replace namesakes in --out. `sample` also removes its earlier samples."
+    ),
 ]
 Encoder = Annotated[
     str | None, Option(help="The text encoder's folder or hub name, if it is not where it was.")

@@ -29,9 +29,8 @@ def check(
     roots = tuple(os.fspath(root) for root in data)
     options |= {"column": column, "metre": metre, "bars": bars}
     options = {key: value for key, value in options.items() if value is not None}
-    kind = (
-        _detected(roots) if recipe is None else kind_read_by(recipe_class(read_recipe(recipe)[0]))
-    )
+    named, settings = (None, {}) if recipe is None else read_recipe(recipe)
+    kind = _detected(roots) if named is None else kind_read_by(recipe_class(named))
     name = catalog.name_of("data", kind)
     own = next((p for p in catalog.plugins() if name in p.classes.get("data", ())), None)
     for key in sorted(options.keys() - (own.flags("check") if own else ())):
@@ -41,7 +40,7 @@ def check(
             f"{flag(key)} is for {others or 'no kind of data'}, and this data is {found}. "
             "Leave it out."
         )
-    return kind.check(roots, **options)
+    return kind.check(roots, settings.get("data", {}), **options)
 
 
 def _detected(roots: tuple[str, ...]) -> type[DataKind]:

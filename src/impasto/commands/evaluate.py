@@ -14,7 +14,7 @@ from impasto.core.devices import choose_device
 from impasto.core.errors import ImpastoError, UserError
 from impasto.core.notices import warn
 from impasto.core.options import flag
-from impasto.core.settings import validate
+from impasto.core.settings import merge, validate
 from impasto.core.specs import DataSpec
 from impasto.data.kind import DataRequest, TrainingData, kind_of
 from impasto.data.layout import Listing
@@ -105,7 +105,7 @@ def evaluate(
     if (backbone is not None or side) and not evaluator.uses_backbone(evaluator.chosen(wanted)):
         raise UserError("None of these scores uses a backbone. Leave --backbone and --side out.")
     if seed and not evaluator.draws_at_random:
-        raise UserError("This model draws nothing at random, so --seed does nothing. Leave it out.")
+        warn("this model draws nothing at random, so --seed changes no score.")
     scores, split = evaluator.measure(wanted), held_out.split
     if split == "all":
         scores.warnings.append(
@@ -127,7 +127,8 @@ def evaluate(
 def _held_out(spec: DataSpec, roots: Sequence[str], run: Path | None) -> TrainingData:
     """Read the data with the run's settings, or with what a model folder knows of them."""
     kind, stored = kind_of(spec), folder.read_stored_data(run) if run else None
-    tree = stored.settings if stored else kind.settings_of(spec)
+    reading = {"data": {"fit": spec.fit, "background": spec.background}}
+    tree = stored.settings if stored else merge(kind.settings_of(spec), reading)
     settings = {k: v for k, v in tree.get("data", {}).items() if k in kind.Settings.model_fields}
     return kind.held_out(DataRequest(tuple(roots), validate(kind.Settings, settings)), spec, stored)
 

@@ -2,7 +2,8 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +38,10 @@ def sample(
     A model of music writes four of 0000.mid, ..., each with a picture.
     """
     folder = output_folder(out, overwrite)
-    earlier, had_sheet = _stamps(folder), (folder / "grid.png").exists()
+    earlier = _stamps(folder)
+    ours = set(filter(_is_sample, earlier))
     paths = _run("sample", model, folder, **_given(n=n), **options)
-    _remove_earlier_samples(folder, earlier, had_sheet)
+    _remove_stale(folder, earlier, ours)
     return paths
 
 
@@ -127,28 +129,23 @@ def _stamps(folder: Path) -> dict[Path, tuple[int, int]]:
     return {path: (path.lstat().st_ino, path.lstat().st_mtime_ns) for path in files}
 
 
-def _remove_earlier_samples(
-    folder: Path, earlier: Mapping[Path, tuple[int, int]], had_sheet: bool
-) -> None:
-    """Delete the samples that were not replaced, which would pass for new ones."""
-    stale = sorted(path for path, _ in earlier.items() & _stamps(folder).items())
-    ours = [
-        path for path in stale if _is_sample(path, earlier) or (had_sheet and path.suffix == ".txt")
-    ]
-    for path in ours:
-        path.unlink()
-    if ours:
-        notice(f"Removed {len(ours):,} files of the earlier samples in {folder}.")
-    if others := [path.name for path in stale if path.exists()]:
-        warn(f"{folder} also holds {listed(others, 3)}, which this command did not write.")
-
-
-def _is_sample(path: Path, earlier: Mapping[Path, object]) -> bool:
+def _is_sample(path: Path) -> bool:
     """Tell by the mark in its picture, so that no file of the user's is taken for one."""
-    if (picture := path.with_suffix(".png")) not in earlier:
-        return False
-    with picture.open("rb") as file:
+    picture = path.with_name("0000.png") if path.suffix == ".txt" else path.with_suffix(".png")
+    with suppress(OSError), picture.open("rb") as file:
         return has_mark(file, SAMPLE)
+    return False
+
+
+def _remove_stale(folder: Path, earlier: Mapping[Path, object], ours: Set[Path]) -> None:
+    """Delete our earlier samples that were not replaced, which would pass for new ones."""
+    stale = {path for path, stamp in _stamps(folder).items() if earlier.get(path) == stamp}
+    for path in stale & ours:
+        path.unlink()
+    if stale & ours:
+        notice(f"Removed {len(stale & ours):,} files of the earlier samples in {folder}.")
+    if others := sorted(path.name for path in stale - ours):
+        warn(f"{folder} also holds {listed(others, 3)}, which this command did not write.")
 
 
 def _given(**options: Any) -> dict[str, Any]:
@@ -175,12 +172,9 @@ def _function_for(command: str, model: Model, options: Mapping[str, Any]) -> Cal
     own, passed_on = (inspect.signature(f).parameters for f in (function, getattr(model, command)))
     if any(p.kind is p.VAR_KEYWORD for p in passed_on.values()):
         return function
-    # The method's arguments without a default are its inputs, which the function supplies.
-    taken = [
-        key
-        for key, p in (*own.items(), *passed_on.items())
-        if p.kind is p.KEYWORD_ONLY or p.default is not p.empty or key == "seed"
-    ]
+    # The function supplies the method's inputs: the first argument, and for `inpaint` the mask too.
+    taken = [key for key, p in own.items() if p.kind is p.KEYWORD_ONLY]
+    taken += list(passed_on)[2 if command == "inpaint" else 1 :]
     flags = {key for other in (family, *catalog.families()) for key in other.flags(command)}
     offered = ", ".join(flag(key) for key in dict.fromkeys(taken) if key in flags)
     for key in sorted(options.keys() - taken):

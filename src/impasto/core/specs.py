@@ -70,6 +70,8 @@ class Domains(Settings):
     """These two are the settings that decided at what scale training saw a picture."""
     joined: bool = False
     """Each file held both pictures, side by side. Older models do not say."""
+    aspect: float | None = None
+    """The width over the height of A's pictures before any cropping, where that is known."""
 
 
 class RollSpec(Settings):

@@ -139,12 +139,12 @@ class DataKind:
         return False
 
     @classmethod
-    def check(cls, roots: tuple[str, ...], **options: Any) -> Findings:
-        """Read every file as training would, and write nothing."""
-        data = cls.prepare(DataRequest(roots, validate(cls.Settings, options)))
-        skipped = [{"path": path, "reason": reason} for path, reason in data.skipped]
-        found = Findings(usable=data.items, notes=list(data.notes), skipped=skipped)
-        found.table = {"usable": f"{data.items:,} examples", **cls.describe(data.spec)}
+    def check(cls, roots: tuple[str, ...], data: Tree, **options: Any) -> Findings:
+        """Read every file as training would with the settings `data`, and write nothing."""
+        read = cls.prepare(DataRequest(roots, validate(cls.Settings, data | options)))
+        skipped = [{"path": path, "reason": reason} for path, reason in read.skipped]
+        found = Findings(usable=read.items, notes=list(read.notes), skipped=skipped)
+        found.table = {"usable": f"{read.items:,} examples", **cls.describe(read.spec)}
         found.table["skipped"] = f"{len(skipped):,} files"
         return found
 

@@ -89,12 +89,17 @@ class Listing:
         return file.name if len(self.sources) == 1 else self.path(file)
 
 
-def list_images(sources: Sequence[Source], *, splits: bool = True) -> Listing:
-    """Find the images. Without `splits`, folders called train, val or test are like any other."""
+def list_images(
+    sources: Sequence[Source], *, splits: bool = True, results: bool = False
+) -> Listing:
+    """Find the images. Without `splits`, folders called train, val or test are like any other.
+
+    Subfolders of our own commands' results are skipped, unless `results` are asked for.
+    """
     listing = Listing(sources)
     for index in range(len(sources)):
         before = len(listing.files)
-        _add_source(listing, index, SPLITS if splits else {})
+        _add_source(listing, index, SPLITS if splits else {}, results)
         if len(listing.files) == before:
             raise _no_images(listing, index)
     listing.notes += dict.fromkeys(doubt for source in sources for doubt in source.doubts())
@@ -122,7 +127,7 @@ def _no_images(listing: Listing, index: int) -> UserError:
     )
 
 
-def _add_source(listing: Listing, index: int, known: Mapping[str, str]) -> None:
+def _add_source(listing: Listing, index: int, known: Mapping[str, str], results: bool) -> None:
     source = listing.sources[index]
     images: list[Entry] = []
     for entry in sorted(source.entries(), key=lambda entry: entry.name):
@@ -141,7 +146,8 @@ def _add_source(listing: Listing, index: int, known: Mapping[str, str]) -> None:
     if images and images[0].shard is not None:
         _add_shards(listing, index, images, known)
     else:
-        add_files(listing, index, _without_results(listing, source, images), known)
+        images = images if results else _without_results(listing, source, images)
+        add_files(listing, index, images, known)
         _apply_label_files(listing, index, [entry.name for entry in images])
 
 

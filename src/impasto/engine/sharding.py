@@ -41,7 +41,11 @@ class ShardedLayout(Layout):
         mesh = init_device_mesh(device.type, (world.size,))
         for unit in [*units, self._root]:
             if unit is self._root or not shared.isdisjoint(unit.parameters()):
-                fully_shard(unit, mesh=mesh, reshard_after_forward=True, ignored_params=kept)
+                cut = fully_shard(unit, mesh=mesh, reshard_after_forward=True, ignored_params=kept)
+                # PyTorch 2.9 moves uneven shards to new memory when it first gathers them. That
+                # must come before the optimizers get their views, or those rows never learn.
+                cut.unshard()
+                cut.reshard()
         for weight in kept:
             weight.data = weight.data.to(device)
         with torch.no_grad():

@@ -27,7 +27,6 @@ from impasto.engine.parallel import leave, naming_lost_contact
 from impasto.engine.signals import handling_stops, stop_signals
 
 _SECONDS_OF_GRACE = 10
-_MOST_PROCESSES = 64
 
 
 class Died(ImpastoError):
@@ -36,11 +35,6 @@ class Died(ImpastoError):
 
 def launch(function: Callable[[Any], None], argument: object, count: int) -> None:
     """Call `function(argument)` in `count` processes, and end as they do."""
-    if count > _MOST_PROCESSES:
-        raise UserError(
-            f"Cannot train on {count:,} devices: the limit on one machine is {_MOST_PROCESSES}. "
-            "Give the number of its GPUs, and use torchrun for several machines."
-        )
     try:
         call = pickle.dumps((function, argument))
     except (pickle.PicklingError, AttributeError, TypeError) as error:

@@ -90,6 +90,9 @@ def plan_new(job: Job, device: torch.device, processes: int) -> Plan:
     if tokenizer is not None:
         given = layered(given, tokenizers.data_settings(tokenizer, given))
     checked = sizing.preliminary(job.recipe, given)
+    if tokenizer is None and isinstance(named := getattr(checked.own, "tokenizer", None), str):
+        # The recipe's own defaults have named one.
+        return plan_new(replace(job, given=job.given | {"tokenizer": named}), device, processes)
     if tokenizer is None and recipe_class(job.recipe).needs_tokenizer:
         raise UserError(
             f"{job.recipe} is built on a tokenizer. Train one (impasto train vqvae DATA "

@@ -33,6 +33,7 @@ from impasto.runs.scores import keep_scores
 from impasto.storage.outputs import require_free
 
 _DEATHS_AT_ONE_CHECKPOINT = 3
+_MOST_PROCESSES = 64
 
 
 def run_job(job: Job, devices: int) -> Run:
@@ -59,6 +60,11 @@ def run_job(job: Job, devices: int) -> Run:
 def require_devices(count: int) -> None:
     if count < 1:
         raise UserError(f"Cannot train on {count} devices. Give 1 or more.")
+    if count > _MOST_PROCESSES:
+        raise UserError(
+            f"Cannot train on {count:,} devices: the limit on one machine is {_MOST_PROCESSES}. "
+            "Give the number of its GPUs, and use torchrun for several machines."
+        )
 
 
 def device_of(job: Job) -> torch.device:

@@ -1,6 +1,7 @@
 """`import`, on checkpoints of CycleGAN, pix2pix, CUT, U-GAT-IT and MUNIT in every form."""
 
 import json
+import pickle
 
 import foreign
 import pytest
@@ -58,7 +59,13 @@ def test_an_old_cyclegan_file_with_idle_statistics(tmp_path):
     theirs, images = foreign.resnet(), pictures()
     old = theirs.state_dict() | {f"model.2.running_{n}": torch.rand(4) for n in ("mean", "var")}
     path = save(old, tmp_path / "horse2zebra.pth", _use_new_zipfile_serialization=False)
-    assert_close(translated(imported(path), images), theirs(images))
+    try:
+        torch.load(path, weights_only=True)
+    except pickle.UnpicklingError:  # newer versions of PyTorch refuse this format
+        with pytest.raises(UserError, match=r"before PyTorch 1\.6"):
+            imported(path)
+    else:
+        assert_close(translated(imported(path), images), theirs(images))
 
 
 def test_a_lone_generator_from_b_to_a_and_the_flags_beside_it(tmp_path, capsys):

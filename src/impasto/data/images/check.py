@@ -25,9 +25,15 @@ from impasto.data.pixels.settings import DataSettings
 from impasto.data.text.captions import Captions
 
 
-def check_images(roots: tuple[str, ...], column: str | None = None) -> Findings:
+def check_images(
+    roots: tuple[str, ...],
+    settings: DataSettings,
+    column: str | None = None,
+    sides: Sides | None = None,
+) -> Findings:
+    """`sides` are given where a recipe that translates is named. Otherwise they are looked for."""
     listing = files.list_roots(roots)
-    settings, notes = DataSettings(), []
+    notes = []
     try:
         captions = captions_in(listing, "auto", column)
     except FewCaptions as error:  # a tokenizer, say, would train on all of the images
@@ -38,13 +44,13 @@ def check_images(roots: tuple[str, ...], column: str | None = None) -> Findings:
     classes = table.classes
     labels = Counter(file.label for file in usable if file.split == "train")
     splits = Counter(table.with_validation(settings.holdout).tolist())
-    domains, sides = _domains(
-        listing, {listing.path(file) for file in usable}, looks_like_pairs(plan.found)
-    )
+    paths = {listing.path(file) for file in usable}
+    sides = sides or _sides(listing, paths, looks_like_pairs(plan.found))
+    domains = _domains(sides) if sides else None
     chosen = [*plan.notes, *files.conversions(cache.modes, form)]
     if sides is not None:
         try:
-            form, chosen = _as_domains(sides)
+            form, chosen = _as_domains(sides, DomainSettings(**dict(settings)))
         except UserError as error:
             notes.append(str(error))
     notes = [*listing.notes, *chosen, *cache.notes, *files.class_notes(table), *notes]
@@ -102,25 +108,24 @@ def _table(report: Findings) -> dict[str, str]:
     }
 
 
-def _domains(
-    listing: Listing, usable: set[str], is_wide: bool
-) -> tuple[dict[str, Any] | None, Sides | None]:
+def _sides(listing: Listing, usable: set[str], is_wide: bool) -> Sides | None:
     """How a recipe that translates would read the files, if they are laid out for one."""
     whole = list_images(listing.sources, splits=False)
     whole.files = [file for file in whole.files if whole.path(file) in usable]
     sides = find_sides(whole, "auto")
-    is_halved = sides.layout == "side_by_side"
     # Any two folders could be A and B, which says nothing unless they are called so.
-    if not (is_wide if is_halved else sides.is_named):
-        return None, None
+    return sides if (is_wide if sides.layout == "side_by_side" else sides.is_named) else None
+
+
+def _domains(sides: Sides) -> dict[str, Any]:
     a, b = (dict(Counter(file.split for file in side.files)) for side in (sides.a, sides.b))
     pairs = 0 if sides.layout == "unpaired" else len(shared_names(sides.a.files, sides.b.files))
-    return {"layout": sides.layout, "a": a, "b": b, "pairs": pairs}, sides
+    return {"layout": sides.layout, "a": a, "b": b, "pairs": pairs}
 
 
-def _as_domains(sides: Sides) -> tuple[Format, list[str]]:
+def _as_domains(sides: Sides, settings: DomainSettings) -> tuple[Format, list[str]]:
     """The format that a recipe that translates would read A in, and its notes on A and B."""
-    a, b = plans(sides, DomainSettings(), SMALLEST_DEFAULT_SIDE).values()
+    a, b = plans(sides, settings, SMALLEST_DEFAULT_SIDE).values()
     notes = list(a.notes)
     for name, own in {"A": a, "B": b}.items():
         modes = dict(Counter(header.mode for header in own.found.headers.values()).most_common())

@@ -7,7 +7,7 @@ from impasto.core.batches import DatasetBatches
 from impasto.core.errors import UserError, listed
 from impasto.core.notices import notice
 from impasto.core.recipe import Recipe
-from impasto.core.settings import Tree
+from impasto.core.settings import Tree, validate
 from impasto.core.specs import DataSpec
 from impasto.data.file_table import FileTable
 from impasto.data.images import captions
@@ -21,6 +21,7 @@ from impasto.data.pixels.batches import from_cache
 from impasto.data.pixels.cache import Cache, how_read
 from impasto.data.pixels.datasets import from_dataset, notes_on
 from impasto.data.pixels.kind import Pictures, largest_side, stored_caches, with_reading
+from impasto.data.pixels.settings import DataSettings
 from impasto.data.text.embeddings import Captioned
 from impasto.storage.atomic import Damaged
 
@@ -137,8 +138,8 @@ class Images(Pictures):
         return held_out_images(request, spec, stored)
 
     @classmethod
-    def check(cls, roots: tuple[str, ...], **options: Any) -> Findings:
-        return check_images(roots, **options)
+    def check(cls, roots: tuple[str, ...], data: Tree, **options: Any) -> Findings:
+        return check_images(roots, validate(DataSettings, data), **options)
 
 
 def _require_classes(classes: tuple[str, ...], condition: str) -> None:

@@ -117,8 +117,8 @@ class Songs(DataKind):
         return sum(map(is_song, names)) >= max(1, pictures) and (has_midi or not pictures)
 
     @classmethod
-    def check(cls, roots: tuple[str, ...], **options: Any) -> Findings:
-        listing, settings = list_songs(roots), validate(MidiSettings, options)
+    def check(cls, roots: tuple[str, ...], data: Tree, **options: Any) -> Findings:
+        listing, settings = list_songs(roots), validate(MidiSettings, data | options)
         corpus, found = gather(listing, settings, with_melody=False)
         splits, counts = found.splits, found.counts
         songs = {"train": splits["train"], "validation": splits["val"], "unused": splits["test"]}

@@ -6,17 +6,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from impasto.core import catalog
 from impasto.core.batches import DatasetBatches
 from impasto.core.notices import notice, warn
-from impasto.core.settings import Tree, merge
+from impasto.core.settings import Tree, merge, validate
 from impasto.core.specs import DataSpec, Domains
 from impasto.data.file_table import FileTable
 from impasto.data.held_out import files_to_score, split_in_words
+from impasto.data.images.check import check_images
 from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
-from impasto.data.layout import Listing, list_images
+from impasto.data.layout import Listing
 from impasto.data.pairs import batches
-from impasto.data.pairs.layout import Sides, find_sides, require_pairs
+from impasto.data.pairs.layout import Sides, find_sides, list_domains, require_pairs
 from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pixels import files
 from impasto.data.pixels.cache import Cache, how_read
@@ -35,7 +35,7 @@ Roots = Sequence[str | Path]
 
 def list_sides(roots: Roots, layout: str) -> Sides:
     sources = open_roots(roots)
-    fingerprint, listing = fingerprint_of(sources), list_images(sources, splits=False)
+    fingerprint, listing = fingerprint_of(sources), list_domains(sources)
     listing.fingerprint = fingerprint
     return find_sides(listing, layout)
 
@@ -78,13 +78,15 @@ class TwoDomains(Pictures):
         notes = [*sides.a.notes, *a.notes, *b.notes]
         for name, cache in {"A": a, "B": b}.items():
             notes += (f"{name}: {note}" for note in files.conversions(cache.modes, cache.format))
+        is_joined = sides.layout == "side_by_side"
         domains = batches.domains_of(
             settings,
             channels_b=b.format.channels,
             paired=sides.layout != "unpaired",
             in_pairs=cls.in_pairs,
             bits=(8 * a.format.dtype.itemsize, 8 * b.format.dtype.itemsize),
-            joined=sides.layout == "side_by_side",
+            joined=is_joined,
+            aspect=max(w / h for h, w in a.sizes) / (1 + is_joined) if a.sizes else None,
         )
         spec = with_reading(a.format.spec(settings, domains=domains), settings)
         return cls(spec, items, (a, b), skipped=[*dict.fromkeys(skipped)], notes=notes)
@@ -145,9 +147,13 @@ class TwoDomains(Pictures):
         return replace(data, split=split_in_words(both, is_own))
 
     @classmethod
-    def check(cls, roots: tuple[str, ...], **options: Any) -> Findings:
-        """Checking the files as images also says how they fall into two domains."""
-        return catalog.find("data", "images").check(roots)
+    def check(cls, roots: tuple[str, ...], data: Tree, **options: Any) -> Findings:
+        """Refuse what training would refuse, and then check the files as images of two domains."""
+        settings = validate(DomainSettings, data)
+        sides = list_sides(roots, settings.layout)
+        if cls.in_pairs:
+            require_pairs(sides)
+        return check_images(roots, settings, sides=sides)
 
     @classmethod
     def settings_of(cls, spec: DataSpec) -> Tree:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Literal
 
 from impasto.core.errors import UserError, listed
-from impasto.data.layout import SPLITS, File, Listing, Skipped, split_of_shard
-from impasto.data.sources import SHARD_SUFFIXES
+from impasto.data.layout import SPLITS, File, Listing, Skipped, list_images, split_of_shard
+from impasto.data.sources import OUR_OUTPUT, SHARD_SUFFIXES, Source
 
 Layout = Literal["side_by_side", "matched", "unpaired"]
 
@@ -180,3 +180,12 @@ def _side(listing: Listing, places: dict[File, _Place], domain: str) -> Listing:
             name = re.sub(rf"[-_][{domain}{domain.upper()}]$", "", name)  # as in 12_A.jpg
             files.append(replace(file, split=own, label=f"{own}/{name}"))
     return side
+
+
+def list_domains(sources: Sequence[Source]) -> Listing:
+    """List images for `find_sides`. A domain that is named as one may well be our own results."""
+    listing = list_images(sources, splits=False)
+    if any(entry.reason == OUR_OUTPUT for entry in listing.skipped):
+        whole = list_images(sources, splits=False, results=True)
+        return whole if find_sides(whole, "auto").is_named else listing
+    return listing

@@ -81,7 +81,7 @@ def _read_mask(path: Path) -> Image.Image:
         raise UserError(f"The mask {path} has no white. {_WAY_OUT}")
     if is_shaded.mean() > 0.05:
         warn(f"{is_shaded.mean():.0%} of the mask {path} is grey. Only its lighter half is redone.")
-    elif not is_opaque.all() and white.mean() > 0.5:
+    elif not is_opaque.all() and (white.mean() > 0.5 or lit < is_opaque.sum()):
         warn(f"the white of the mask {path} is redone, and its transparent part is kept.")
     return Image.fromarray(white)
 

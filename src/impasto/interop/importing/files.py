@@ -90,6 +90,11 @@ def _check_archive(path: Path) -> None:
 
 def _explained(error: Exception) -> str:
     if isinstance(error, pickle.UnpicklingError):
+        if "not in the zipfile format" in str(error):
+            return (
+                f"has the format from before PyTorch 1.6, which PyTorch {torch.__version__} cannot "
+                "read safely. Import it once under PyTorch 2.13 or earlier"
+            )
         if named := re.search(r"GLOBAL (\S+)", str(error)):
             return (
                 f"holds a pickled {named[1]}, and loading that would run its code. In the project "

@@ -10,7 +10,9 @@ from impasto.core.plugin import Family, Flag
 class TranslateOptions(TypedDict, total=False):
     reverse: Annotated[bool, Flag("Translate from B to A.", label="From B to A")]
     resize: Resize
-    whole: Annotated[bool, Flag("Take no wide picture for a pair side by side.")]
+    whole: Annotated[
+        bool, Flag("Take no wide picture for a pair side by side.", label="Whole picture")
+    ]
     tile: Annotated[int, Flag("Work in tiles of this side. Large pictures do so anyway.")]
     n: Annotated[int, Flag("With munit: random styles for each picture.")]
     seed: Annotated[int, Flag("With munit: which random style, or the first of them.")]
@@ -64,7 +66,8 @@ class TranslationFamily(Family):
     def controls(self, model: Any) -> dict[str, Any]:
         styles = {"n": 18, "seed": 0} if model.has_styles else {}
         way_back = {"reverse": False} if model.is_two_way else {}
-        return {"input": None, "resize": True, **way_back, **styles}
+        whole = {"whole": False} if model.spec.domains.joined else {}
+        return {"input": None, "resize": True, **whole, **way_back, **styles}
 
     def hub_task(self, spec: Any) -> str:
         return "image-to-image"

@@ -77,7 +77,8 @@ def translate(
 def _may_be_a_pair(picture: Picture, spec: DataSpec) -> bool:
     """Whether a model that learned from pairs is given about twice the width that it saw."""
     assert spec.domains is not None
-    aspect, usual = picture.image.width / picture.image.height, spec.width / spec.height
+    aspect = picture.image.width / picture.image.height
+    usual = spec.domains.aspect or spec.width / spec.height
     return spec.domains.paired and aspect >= 1.9 * usual
 
 

@@ -19,7 +19,7 @@ from toys import Regression, fit
 
 import impasto
 from impasto.core.notices import notice, printable, quoted
-from impasto.runs.launcher import launch
+from impasto.runs.training import require_devices
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs /dev/full and /proc")
 IMPASTO = [sys.executable, "-m", "impasto"]
@@ -170,4 +170,4 @@ def test_a_count_beyond_real_use_is_refused_with_its_limit(tmp_path, key, limit)
 
 def test_too_many_devices_are_refused():
     with pytest.raises(impasto.UserError, match="limit on one machine is 64"):
-        launch(print, None, 10**9)
+        require_devices(10**9)

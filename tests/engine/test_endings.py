@@ -76,10 +76,16 @@ def test_the_status_survives_a_broken_stream(line, status):
     assert (b"No space left" in done.stderr) == (status == 1)
 
 
+def hear_signals():
+    """Undo what a child inherits when the tests run under nohup or in the background."""
+    for number in (signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, signal.SIG_DFL)
+
+
 @contextmanager
 def started(*arguments):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "start_new_session": True}
-    with subprocess.Popen([*IMPASTO, *arguments], **options) as process:
+    with subprocess.Popen([*IMPASTO, *arguments], preexec_fn=hear_signals, **options) as process:
         try:
             yield process
         finally:

@@ -72,9 +72,12 @@ def test_two_machines_agree_with_one_and_a_killed_worker_comes_back(shapes, tmp_
     agent = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--max-restarts=3"]
     agent += ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{free_port()}"]
     agent += ["--local-addr=127.0.0.1", __file__, shapes, tmp_path]
-    log = tmp_path / "log"
+    log, path = tmp_path / "log", os.pathsep.join(sys.path)
     with ExitStack() as stack:
-        agents = [started(stack, agent, log, IMPASTO_CACHE=str(tmp_path / n)) for n in "ab"]
+        agents = [
+            started(stack, agent, log, IMPASTO_CACHE=str(tmp_path / name), PYTHONPATH=path)
+            for name in "ab"
+        ]
         assert [process.wait(280) for process in agents] == [0, 0], log.read_text()
     assert log.read_text().count("Resuming from step 4") == 1
     for name, settings in FAMILIES.items():

@@ -75,6 +75,12 @@ class DeviceTensor(Tensor):
         Tensor.data.__set__(self, other)
         self.numbers = other.numbers
 
+    def __getitem__(self, index):
+        return super().__getitem__(_with_lists_as_tensors(index))
+
+    def __setitem__(self, index, value):
+        super().__setitem__(_with_lists_as_tensors(index), value)
+
     def tolist(self):
         return self.cpu().tolist()
 
@@ -138,7 +144,7 @@ class Simulation(TorchDispatchMode):
             if torch.Tag.pointwise in operation.tags or name in _TAKE_A_CPU_SCALAR:
                 written = args[0] if name.endswith("_") else None
                 strays = [tensor for tensor in strays if tensor.ndim or tensor is written]
-        if any(tensor.is_cpu for tensor in strays):
+        if any(tensor.is_cpu or tensor.is_meta for tensor in strays):
             self._fault("mixed devices", operation)
 
     def _count(self, operation, args, kwargs):
@@ -233,10 +239,32 @@ def _add_to_torch(stack, simulation):
     stack.enter_context(
         mock.patch("torch._C._InferenceMode", side_effect=lambda _: torch.no_grad())
     )
-    # `torch.tensor(..., device=)` then copies where the simulation can see it.
+    with CPU:  # the first such context lists PyTorch's constructors, and must find the real ones
+        torch.empty(0)
+    # Tensors from Python data are then copied where the simulation can see it.
+    for name in ("tensor", "as_tensor"):
+        stack.enter_context(mock.patch.object(torch, name, _by_way_of_cpu(getattr(torch, name))))
     stack.callback(torch._C._set_only_lift_cpu_tensors, torch._C._only_lift_cpu_tensors())
     torch._C._set_only_lift_cpu_tensors(True)
     stack.enter_context(mock.patch.object(torch.nn.Module, "_apply", _apply_in_place))
+
+
+def _by_way_of_cpu(make):
+    """On any `meta` device, PyTorch 2.16 drops the numbers before the simulation sees them."""
+
+    def made(data, *args, device=None, **kwargs):
+        if device != DEVICE or isinstance(data, Tensor):
+            return make(data, *args, device=device, **kwargs)
+        return make(data, *args, **kwargs).to(DEVICE)
+
+    return made
+
+
+def _with_lists_as_tensors(index):
+    """PyTorch would make these on the indexed tensor's device: see `_by_way_of_cpu`."""
+    if isinstance(index, tuple):
+        return tuple(map(_with_lists_as_tensors, index))
+    return torch.tensor(index) if isinstance(index, list) and index else index
 
 
 def _apply_in_place(module, *args, apply=torch.nn.Module._apply, **kwargs):

@@ -19,7 +19,7 @@ FAULTS = {
     "float64": [lambda x: x.double(), lambda x: torch.ones(1, dtype=torch.float64).to(x.device)],
     "no deterministic form": [
         lambda x: F.adaptive_max_pool2d(x, 1).sum().backward(),
-        lambda x: F.interpolate(x, scale_factor=2, mode="bicubic").sum().backward(),
+        lambda x: F.adaptive_avg_pool2d(x, 3).sum().backward(),
         lambda x: F.cross_entropy(x, x.argmax(1)),
     ],
     "a generator of another device": [

@@ -1,5 +1,6 @@
 """`import`, on files that are no checkpoint of a known format. Each family tests its own."""
 
+import pickle
 import zipfile
 
 import foreign
@@ -30,9 +31,14 @@ def test_a_file_of_another_kind_is_described(cli, tmp_path, content, message):
 def test_a_file_that_is_cut_off_anywhere(cli, tmp_path, is_zip):
     path = save(foreign.dvae(), tmp_path / "file.pt", _use_new_zipfile_serialization=is_zip)
     content = path.read_bytes()
+    cause = "cut off or damaged"
+    try:
+        torch.load(path, weights_only=True)
+    except pickle.UnpicklingError:  # newer versions of PyTorch refuse the old format, even whole
+        cause = "the format from before PyTorch 1.6"
     for length in (2, 30, 900, len(content) // 2, len(content) - 1):
         path.write_bytes(content[:length])
-        assert "cut off or damaged" in refusal(cli, path), length
+        assert cause in refusal(cli, path), length
 
 
 def test_what_is_no_checkpoint_at_all(cli, tmp_path):

@@ -20,6 +20,7 @@ FAULTS = {
     "no deterministic form": [
         lambda x: F.adaptive_max_pool2d(x, 1).sum().backward(),
         lambda x: F.adaptive_avg_pool2d(x, 3).sum().backward(),
+        lambda x: torch.ops.aten.upsample_bicubic2d(x, [8, 8], False).sum().backward(),
         lambda x: F.cross_entropy(x, x.argmax(1)),
     ],
     "a generator of another device": [

@@ -119,6 +119,11 @@ def test_out_of_memory_at_one_example_stops_with_advice(tmp_path):
     assert_same_bits(tmp_path / "run", tmp_path / "straight")
 
 
+def test_batch_norm_of_a_single_number_stops_with_advice(tmp_path):
+    with pytest.raises(UserError, match=r"single number.*train\.micro_batch_size"):
+        fit(Regression(with_batch_norm), tmp_path, {"train.micro_batch_size": 1})
+
+
 def test_a_preview_that_does_not_fit_is_left_out(tmp_path, capsys):
     with mock.patch.object(Regression, "preview", side_effect=torch.OutOfMemoryError):
         fit(Regression(), tmp_path)

@@ -12,18 +12,17 @@ from torch import nn
 
 from impasto.core.batches import Batches, DatasetBatches, fixed_choice
 from impasto.core.devices import choose_device, place
-from impasto.core.errors import Diverged, ImpastoError, Interrupted, UserError, is_out_of_memory
+from impasto.core.errors import Diverged, Interrupted, UserError
 from impasto.core.model import evaluating
 from impasto.core.nested import map_tensors, to_device
 from impasto.core.notices import best_effort_output, notice, quoted, warn
 from impasto.core.recipe import Batch, Recipe
 from impasto.core.seeds import CPU, forked, reseed
 from impasto.core.settings import nest, validate
-from impasto.engine import tuning
+from impasto.engine import failures, tuning
 from impasto.engine.callbacks import Callbacks, Due, Evaluation
 from impasto.engine.checkpointer import Checkpointer, Progress
 from impasto.engine.clock import Deadline, Stopwatch, calibrate, plan_for, step_reached, try_bf16
-from impasto.engine.compiler import is_compiler_failure, reason_of
 from impasto.engine.learner import Learner, MicroBatchTooLarge
 from impasto.engine.loader import Loader, automatic_workers
 from impasto.engine.loggers import Logger, loggers_for
@@ -200,7 +199,7 @@ class Trainer:
     def _lower_micro_batch(self, loader: Loader) -> None:
         learner = self._learner
         if (smaller := learner.smaller_micro_batch()) is None:
-            raise self._out_of_memory()
+            raise failures.out_of_memory(learner, recomputes=self._settings.train.recompute)
         learner.divide(smaller)
         loader.rewind()
         self._say_lowered()
@@ -210,23 +209,6 @@ class Trainer:
         notice(
             f"{learner.device} ran out of memory, so the run goes on in micro-batches of "
             f"{learner.micro_batch_size}. The batch stays {learner.batch_size}."
-        )
-
-    def _out_of_memory(self) -> ImpastoError:
-        learner, train = self._learner, self._settings.train
-        smaller = learner.smaller_micro_batch()
-        ways = {
-            f"train.micro_batch_size={smaller}": smaller,
-            "train.recompute=true": not train.recompute,
-            "train.shard=true on several devices": not learner.is_sharded,
-            "validation.every=null and preview.every=null": learner.is_sharded,
-            "a device with more memory": True,
-        }
-        even = "" if smaller else ", with one example at a time"
-        return ImpastoError(
-            f"{learner.device} is out of memory{even}. "
-            f"Any checkpoints are intact. Try again with {', or '.join(filter(ways.get, ways))}. "
-            "Or start a new run with a smaller network or data.size."
         )
 
     def _due(self, *, overdue: bool, must_save: bool) -> Due:
@@ -385,31 +367,9 @@ class Trainer:
             tuning.tuned(device, deterministic=train.deterministic),
             torch.autograd.set_detect_anomaly(train.detect_anomaly),
             self._learner.training(),
+            failures.explained(self._learner, recomputes=train.recompute),
         ):
-            try:
-                yield
-            except (RuntimeError, MemoryError) as error:
-                if is_out_of_memory(error):
-                    raise self._out_of_memory() from error
-                if "output of CUDAGraphs" in str(error):
-                    raise ImpastoError(
-                        "The recipe holds a network's result from one step to the next, which "
-                        "CUDA graphs overwrite. Clone that tensor, or set train.compile=true."
-                    ) from error
-                if not is_compiler_failure(error):
-                    raise
-                # Processes in lockstep cannot begin a backward pass again.
-                raise ImpastoError(
-                    f"Compiling a backward pass has failed ({reason_of(error)}). "
-                    "Any checkpoints are intact. Try again with train.compile=false."
-                ) from error
-            except ValueError as error:
-                if "more than 1 value per channel" not in str(error):
-                    raise
-                raise UserError(
-                    "Batch norm has a single number to normalise. Use larger images, fewer levels, "
-                    "or a larger train.micro_batch_size."
-                ) from error
+            yield
 
     def _loader(self) -> Loader:
         workers = self._settings.train.workers

@@ -1,6 +1,6 @@
 """The contract between a model and the engine: a recipe declares phases, the engine runs them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -125,10 +125,27 @@ class Recipe(nn.Module):
         """Settings that suit this data and budget. `given`, not yet validated, goes on top."""
         return {}
 
+    @classmethod
+    def largest_side(cls, budget: Budget, given: Tree) -> int | None:
+        """The side that larger pictures are brought down to. None leaves it to the kind of data."""
+        return None
+
+    @classmethod
+    def advice(cls, spec: DataSpec, budget: Budget, given: Tree) -> Sequence[str]:
+        """What to tell the user about the `defaults`, once, when a run is planned."""
+        return ()
+
     def initialize(self, batch: Batch) -> None:
         """Measure what starts from the data, on a large batch that is the same in every process.
 
         Weights from `train.init` are in place by then, and should be left as they are.
+        """
+
+    def survey(self, batches: Iterable[Batch]) -> None:
+        """Measure what takes more examples than one batch holds, before a new run's first step.
+
+        `batches` are a thousand or so training examples, and can be gone through more than once.
+        A resume does not call it, so what it finds must be kept in buffers.
         """
 
     def planned(self, steps: int) -> None:

@@ -29,6 +29,8 @@ class DataRequest:
     """The run's budget, given the number of examples."""
     init: DataSpec | None = None
     """The data of the model that the run starts from."""
+    largest_side: Callable[[Budget], int | None] = lambda budget: None
+    """The recipe's own limit on the side of pictures, if it has one."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,10 @@ class DataKind:
     def open(self, request: DataRequest) -> TrainingData:
         """Give the examples. Every process calls it."""
         raise NotImplementedError
+
+    def is_held_back(self) -> bool:
+        """Whether the examples were shrunk, so that a larger budget would buy more detail."""
+        return False
 
     def record(self) -> Tree:
         """What data.json should keep, in JSON's types, to recognise the data on a resume."""

@@ -4,24 +4,24 @@ import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
-from impasto.core.batches import Batches, DatasetBatches, fixed_choice
+from impasto.core.batches import Batches, DatasetBatches
 from impasto.core.devices import choose_device, place
 from impasto.core.errors import Diverged, Interrupted, UserError
-from impasto.core.model import evaluating
-from impasto.core.nested import map_tensors, to_device
 from impasto.core.notices import best_effort_output, notice, quoted, warn
 from impasto.core.recipe import Batch, Recipe
-from impasto.core.seeds import CPU, forked, reseed
+from impasto.core.seeds import CPU, forked
 from impasto.core.settings import nest, validate
 from impasto.engine import failures, tuning
 from impasto.engine.callbacks import Callbacks, Due, Evaluation
 from impasto.engine.checkpointer import Checkpointer, Progress
+from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.clock import Deadline, Stopwatch, calibrate, plan_for, step_reached, try_bf16
 from impasto.engine.learner import Learner, MicroBatchTooLarge
 from impasto.engine.loader import Loader, automatic_workers
@@ -29,13 +29,13 @@ from impasto.engine.loggers import Logger, loggers_for
 from impasto.engine.parallel import has_lost_contact, join, naming_lost_contact
 from impasto.engine.settings import Interval, TrainerSettings, in_steps
 from impasto.engine.signals import StopRequest
+from impasto.engine.starting import show_data
 from impasto.engine.validator import Validator
 from impasto.engine.writers import ProgressDisplay, duration
 
 _SECONDS_BETWEEN_CHECKPOINTS = 600
 # A run must not end as a success on weights that no longer train, however short the streak is.
 _STREAK_AT_THE_END = 3
-_NUMBERS_TO_START_FROM = 2**21
 _SECONDS_THAT_REPAY_A_TRIAL = 180
 
 
@@ -70,9 +70,8 @@ class Trainer:
         self._data = _as_batches(dataset)
         # A model that needs sharding may not fit on the device as it is.
         home = CPU if settings.train.shard and self._world.size > 1 else device
-        self._world.each(
-            lambda: _initialize(place(recipe, home), self._data, settings.train.seed, home)
-        )
+        show = partial(show_data, is_new=not Checkpoints(self._out).steps())
+        self._world.each(lambda: show(place(recipe, home), self._data, settings.train.seed, home))
         self._learner = Learner(recipe, settings, device, self._world)
         held_out = None if validation is None else _as_batches(validation)
         self._validator = Validator(
@@ -376,18 +375,6 @@ class Trainer:
         if workers == "auto":
             workers = automatic_workers(self._learner.device)
         return Loader(self._data, self._learner, workers)
-
-
-def _initialize(recipe: Recipe, data: Batches, seed: int, device: torch.device) -> None:
-    """Call `Recipe.initialize`, on a batch that depends on neither batch size nor processes."""
-    if type(recipe).initialize is Recipe.initialize:
-        return
-    sizes: list[int] = []
-    map_tensors(lambda tensor: sizes.append(tensor.numel()), data.batch(fixed_choice(data, 1)))
-    count = min(256, max(4, _NUMBERS_TO_START_FROM // max(1, sum(sizes))))
-    with forked(device), torch.no_grad(), evaluating(recipe):
-        reseed(device, seed, "initialize")
-        recipe.initialize(to_device(data.batch(fixed_choice(data, count)), device))
 
 
 def _as_batches(dataset: Any) -> Batches:

@@ -28,6 +28,8 @@ class Role(NamedTuple):
     purpose: str
     setting: str
     """How the user names a folder for it."""
+    without: str | None = None
+    """The setting that trains without it, if it is a default."""
 
 
 class FrozenNetwork(nn.Module):
@@ -74,9 +76,10 @@ class FrozenNetwork(nn.Module):
                 else "Check its name. Without a network, fetch it elsewhere "
                 f"(hf download {self.name} --local-dir FOLDER), and name that folder"
             )
+            without = f" Or train without it: {self.role.without}." * bool(self.role.without)
             raise UserError(
                 f"{self.role.purpose} needs the model {self.name}, which cannot be loaded: "
-                f"{first_line(error)}. {way_out}: {self.role.setting}."
+                f"{first_line(error)}. {way_out}: {self.role.setting}.{without}"
             ) from error
 
 
@@ -86,9 +89,9 @@ class VisionNetwork(FrozenNetwork):
     It expects `(images - mean) / std` of images in [0, 1]. The caller applies that.
     """
 
-    def __init__(self, name: str, role: Role) -> None:
+    def __init__(self, name: str, role: Role, revision: str | None = None) -> None:
         require_backbone_name(name)
-        super().__init__(name, role)
+        super().__init__(name, role, revision)
         self.network = getattr(self.network, "vision_model", self.network)
         if self.network.main_input_name != "pixel_values":
             raise UserError(

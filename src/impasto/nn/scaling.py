@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from impasto.core.specs import Budget, halvings
 
@@ -13,6 +13,40 @@ TUNED = 2e14
 """Up to these operations, ten minutes on twenty cores, each rung was tuned and is used as it is."""
 NARROW = 64
 """So many channels are cheap at any budget, so a patch may always fill them."""
+
+
+class Scale(NamedTuple):
+    """A run beside one of five minutes on one core with a thousand pictures, for power laws."""
+
+    compute: float
+    data: float
+
+    @classmethod
+    def of(cls, budget: Budget) -> Self:
+        return cls(max(budget.usable_flops, 1e9) / 9e12, max(1, budget.items) / 1000)
+
+    def __call__(self, at_unit: float, compute: float, *, data: float = 0.0) -> float:
+        """A size that is `at_unit` for that run, and grows with these powers of the two ratios."""
+        return float(at_unit * self.compute**compute * self.data**data)
+
+    def side(self, at_unit: float) -> int:
+        """The largest side to train at, from 64 to 1024, in steps of a quarter or less.
+
+        Four times the pixels need four times the work on each example, and four times the
+        examples. More pictures take longer to learn too, though far less than in proportion.
+        """
+        side = min(1024, max(64, self(at_unit, 1 / 4, data=-1 / 16)))
+        unit: int = 2 ** (int(math.log2(side)) - 2)
+        return int(side // unit) * unit
+
+
+def rounded(size: float, *, unit: int = 1) -> int:
+    """The nearest multiple of `unit` with three binary digits (64, 80, 96, 112, 128, 160).
+
+    Such sizes suit GPU kernels.
+    """
+    unit = max(unit, 2 ** max(0, int(math.log2(size)) - 2))
+    return max(1, round(size / unit)) * unit
 
 
 def interpolated(ladder: Sequence[tuple[float, T]], budget: Budget, *fields: str) -> T:
@@ -31,12 +65,8 @@ def interpolated(ladder: Sequence[tuple[float, T]], budget: Budget, *fields: str
 
 
 def _between(low: float, high: float, share: float) -> float:
-    """Integers keep three binary digits (64, 80, 96, 112, 128, 160), which suits GPU kernels."""
     value = low * (high / low) ** share
-    if isinstance(low, float):
-        return float(f"{value:.2g}")
-    unit = 2 ** max(0, int(math.log2(value)) - 2)
-    return round(value / unit) * unit
+    return float(f"{value:.2g}") if isinstance(low, float) else rounded(value)
 
 
 def folding(side: float, grid: int, per_pixel: float, width: int) -> tuple[int, int]:

@@ -16,7 +16,9 @@ from impasto.core.specs import Budget
 from impasto.core.text import TextSettings
 from impasto.data.kind import DataKind, DataRequest
 from impasto.data.pixels.files import announce
+from impasto.data.pixels.kind import largest_side
 from impasto.engine.checkpoints import Checkpoints
+from impasto.engine.settings import TrainSettings
 from impasto.runs import cost, finetuning, folder, hardware, sizing, tokenizers
 from impasto.runs.changes import changed_config
 from impasto.runs.config import RunConfig, layered, parse_config, recipe_class
@@ -82,7 +84,7 @@ def plan_job(job: Job, device: torch.device, processes: int) -> Plan:
 def plan_new(job: Job, device: torch.device, processes: int) -> Plan:
     """Check the settings, prepare the data, and then size the run for that data."""
     assert job.recipe is not None
-    given, start = job.given, None
+    cls, given, start = recipe_class(job.recipe), job.given, None
     if isinstance(init := lookup(given, "train.init"), str):
         start = finetuning.load_start(init, job.recipe, trust_code=job.trust_code)
         given = layered(start.settings(), given)
@@ -93,7 +95,7 @@ def plan_new(job: Job, device: torch.device, processes: int) -> Plan:
     if tokenizer is None and isinstance(named := getattr(checked.own, "tokenizer", None), str):
         # The recipe's own defaults have named one.
         return plan_new(replace(job, given=job.given | {"tokenizer": named}), device, processes)
-    if tokenizer is None and recipe_class(job.recipe).needs_tokenizer:
+    if tokenizer is None and cls.needs_tokenizer:
         raise UserError(
             f"{job.recipe} is built on a tokenizer. Train one (impasto train vqvae DATA "
             "--out runs/tokenizer), then add tokenizer=runs/tokenizer to this command."
@@ -104,14 +106,25 @@ def plan_new(job: Job, device: torch.device, processes: int) -> Plan:
     budget_for = partial(sizing.budget_of, train, device, processes=processes, hardware=measured)
     request = data_request(checked, job.roots, job.dataset)
     request = replace(request, budget=budget_for, init=start.model.spec if start else None)
+    request = replace(request, largest_side=partial(cls.largest_side, given=given))
     data = checked.kind.prepare(request)
     announce(data.skipped, data.notes)
+
+    def side_for(length: TrainSettings) -> int:
+        budget = sizing.budget_of(
+            length, device, data.items, processes=processes, hardware=measured
+        )
+        return largest_side(budget, request)
+
+    if data.is_held_back() and lookup(given, "data.size", "auto") == "auto":
+        announce((), sizing.next_size(train, data.spec, side_for))
     data.spec = data.spec.model_copy(update={"tokenizer": tokenizer, **_kind_name(data)})
 
     given = layered(start.settings(data.spec) if start else {}, job.given, data.chosen)
     if tokenizer is not None:
         given = layered(given, tokenizers.data_settings(tokenizer, given))
     budget = budget_for(data.items)
+    announce((), cls.advice(data.spec, budget, given))
     gpus = processes if measured and measured.kind != "cpu" else 1
     config = sizing.complete(job.recipe, given, data.spec, budget, device, gpus)
     fits = budget.memory is not None and lookup(given, "train.micro_batch_size") is None

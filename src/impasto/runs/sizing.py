@@ -1,7 +1,7 @@
 """From what the user gave to the complete configuration of a new run."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from impasto.core.settings import Tree, flatten, lookup, nest, validate
 from impasto.core.specs import Budget, DataSpec
 from impasto.data.kind import kind_read_by
 from impasto.engine.group import require_groups
-from impasto.engine.settings import TrainSettings
+from impasto.engine.settings import LENGTHS, TrainSettings
 from impasto.engine.tuning import repays_compiling
 from impasto.runs.config import (
     DEFAULT_LENGTH,
@@ -54,6 +54,25 @@ def budget_of(
     if steps is None:
         return Budget(rate * _NOMINAL_SECONDS_WITHOUT_END[device.type], device.type, items)
     return Budget(rate * _NOMINAL_SECONDS_PER_STEP * steps, device.type, items)
+
+
+def next_size(
+    train: TrainSettings, spec: DataSpec, side_for: Callable[[TrainSettings], int]
+) -> list[str]:
+    """A line on how long a run would have to be for larger pictures. None if no length would do."""
+    key = next((key for key in LENGTHS if getattr(train, key) is not None), None)
+    if key is None or spec.side < 0.8 * (side := side_for(train)):  # the files are the limit
+        return []
+    # 1, 1.5, 2, ... 9.5, 10, 15, 20 and so on, which people would type.
+    lengths = (int(half * 10**power / 2) for power in range(7) for half in range(2, 20))
+    for length in (length for length in lengths if length > getattr(train, key)):
+        if (larger := side_for(train.model_copy(update={key: length}))) > side:
+            height, width = (round(own * larger / side / 8) * 8 for own in spec.shape[1:])
+            return [
+                f"This run has time for {spec.height}x{spec.width} pixels. The next size, about "
+                f"{height}x{width}, would need train.{key}={length}."
+            ]
+    return []
 
 
 def preliminary(recipe: str, given: Tree, spec: DataSpec | None = None) -> RunConfig:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from impasto.core.errors import UserError
 from impasto.core.extras import require
+from impasto.core.notices import notice
 from impasto.storage.model_paths import is_path
 
 FILES = ["*.json", "*.txt", "*.model", "model*.safetensors", "*_Dense/model.safetensors"]
@@ -19,6 +20,12 @@ def fetch_folder(name: str, revision: str | None, *, purpose: str) -> tuple[Path
     if is_path(name):
         raise FileNotFoundError("there is no such folder")
     hub = require("huggingface_hub", extra="hub", purpose=purpose)
+    held = hub.try_to_load_from_cache(name, "model.safetensors", revision=revision)
+    if not isinstance(held, str):
+        if not hub.is_offline_mode():
+            notice(f"{purpose} needs {name}. It is downloaded once, from the Hugging Face hub.")
+    elif Path(held).parent.name == revision and Path(held).with_name("config.json").is_file():
+        return Path(held).parent, revision  # a commit never changes, so the hub need not be asked
     folder = Path(hub.snapshot_download(name, revision=revision, allow_patterns=FILES))
     return folder, folder.name
 

@@ -10,7 +10,7 @@ from torch.nn.functional import one_hot
 
 from impasto.core.seeds import Noise
 from impasto.models.tokenizers.dvae import gumbel
-from impasto.models.tokenizers.vqvae.adaptive_weight import LossWithGradient
+from impasto.nn.adaptive_weight import LossWithGradient
 from impasto.models.tokenizers.vqvae.quantizers import EmaCodebook, Fsq
 from impasto.nn import search
 

@@ -20,7 +20,7 @@ from impasto.data.pixels import files
 from impasto.data.pixels.batches import from_cache
 from impasto.data.pixels.cache import Cache, how_read
 from impasto.data.pixels.datasets import from_dataset, notes_on
-from impasto.data.pixels.kind import Pictures, largest_side, stored_caches, with_reading
+from impasto.data.pixels.kind import Pictures, is_shrunk, largest_side, stored_caches, with_reading
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.text.embeddings import Captioned
 from impasto.storage.atomic import Damaged
@@ -48,7 +48,7 @@ class Images(Pictures):
     @classmethod
     def _read(cls, listing: Listing | None, request: DataRequest, condition: str) -> Self:
         items = len(listing.files) if listing else len(DatasetBatches(request.dataset))
-        settings, side = request.settings, largest_side(request.budget(items))
+        settings, side = request.settings, largest_side(request.budget(items), request)
         if listing is None:
             known = () if condition == "none" else None
             spec = from_dataset(request.dataset, settings, side, classes=known).spec
@@ -62,6 +62,9 @@ class Images(Pictures):
         notes += files.class_notes(cache.files) if has_classes else ()
         spec = cache.format.spec(settings, classes=cache.files.classes if has_classes else ())
         return cls(with_reading(spec, settings), items, cache, skipped=cache.skipped, notes=notes)
+
+    def is_held_back(self) -> bool:
+        return is_shrunk(self.cache, self.spec)
 
     def _ids(self) -> list[str]:
         return self.cache.files.ids() if self.cache else list(map(str, range(self.items)))

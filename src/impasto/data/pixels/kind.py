@@ -42,9 +42,15 @@ def channel_name(count: int) -> str:
     return CHANNEL_NAMES.get(count, f"{count} channels")
 
 
-def largest_side(budget: Budget) -> int:
+def largest_side(budget: Budget, request: DataRequest | None = None) -> int:
     """The size that larger images are brought down to, unless the user gives one."""
-    return budget.pick(_LARGEST_SIDE)
+    return (request and request.largest_side(budget)) or budget.pick(_LARGEST_SIDE)
+
+
+def is_shrunk(cache: Cache | None, spec: DataSpec) -> bool:
+    """Whether some files have a good deal more pixels on both sides than training sees."""
+    height, width = cache.sizes[-1] if cache and cache.sizes else (0, 0)
+    return min(height / spec.height, width / spec.width) > 1.1
 
 
 def with_reading(spec: DataSpec, settings: DataSettings) -> DataSpec:

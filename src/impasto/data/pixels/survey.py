@@ -96,7 +96,7 @@ def require_training_images(
 
 
 def choose_size(sizes: Sequence[tuple[int, int]], largest_side: int) -> tuple[int, int]:
-    """Choose (height, width): the images' common size, else their common shape, else a square.
+    """Choose (height, width): the images' common size, else a shape that most of them fill.
 
     It never enlarges the typical image, and has no more pixels than a square of `largest_side`.
     """
@@ -105,7 +105,9 @@ def choose_size(sizes: Sequence[tuple[int, int]], largest_side: int) -> tuple[in
         return max(4, height), max(4, width)
     aspect = median(w / h for h, w in sizes)
     if sum(abs(math.log(w / h / aspect)) < 0.1 for h, w in sizes) < 0.8 * len(sizes):
-        aspect = 1.0
+        # Of mixed shapes, take the one nearest to a square that most are at least as wide, or tall.
+        ratios = sorted(w / h for h, w in sizes)
+        aspect = min(max(1.0, ratios[len(ratios) // 5]), ratios[-1 - len(ratios) // 5])
     rows = min(largest_side / math.sqrt(aspect), median(min(h, w / aspect) for h, w in sizes))
     height, width = (max(8, int(side + 0.5) // 8 * 8) for side in (rows, rows * aspect))
     return height, width

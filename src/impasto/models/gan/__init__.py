@@ -27,7 +27,11 @@ class GanFamily(Family):
     classes = {
         "recipe": {"gan": ".recipe:GanRecipe"},
         "model": {"gan": ".model:Gan"},
-        "generator": {"residual": ".generator:Generator", "biggan_deep": ".biggan:DeepGenerator"},
+        "generator": {
+            "residual": ".generator:Generator",
+            "thin": ".thin:ThinGenerator",
+            "biggan_deep": ".biggan:DeepGenerator",
+        },
         "discriminator": {"biggan_deep": ".biggan:DeepDiscriminator"},
     }
     options = {"sample": SampleOptions, "walk": WalkOptions}

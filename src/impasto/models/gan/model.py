@@ -24,7 +24,7 @@ from impasto.nn.limits import MOST_FRAMES, Width, require_at_most
 class Gan(Model):
     class Config(Settings):
         network: Annotated[Choice, one_of("generator")] = default("residual")
-        """residual, biggan_deep, or your own class."""
+        """residual, thin, biggan_deep, or your own class."""
         noise_width: Width = 64
         """Width of the noise vector."""
         noise: noise_priors.NoisePrior = "normal"
@@ -43,7 +43,8 @@ class Gan(Model):
             raise UserError("model.unit_noise does not apply to bernoulli noise. Leave it out.")
         # Faint, as a generator that leans on its condition learns one picture for each. A class's
         # vector can grow from there; a text's cannot.
-        spread = 0.4 if spec.text else 0.2
+        # An anchored generator has no such temptation, and needs its condition at once.
+        spread = 0.7 if config.network.type == "thin" else 0.4 if spec.text else 0.2
         self.conditioner = build_conditioner(spec, config.conditioner, spread=spread)
         self.network = config.network.build(
             noise_width=config.noise_width, shape=spec.shape, condition=self.conditioner.spec
@@ -51,7 +52,10 @@ class Gan(Model):
 
     def draw(self, noise: Noise, given: Given, truncation: float | None = None) -> Tensor:
         """Images (B, C, H, W) in [-1, 1]."""
-        normal = noise.normal(self.config.noise_width)
+        return self.draw_from(noise.normal(self.config.noise_width), given, truncation)
+
+    def draw_from(self, normal: Tensor, given: Given, truncation: float | None = None) -> Tensor:
+        """The same, from standard normal numbers (B, D)."""
         return self.network(self._latents(normal, truncation), self.conditioner(given))
 
     def sample(

@@ -1,6 +1,6 @@
 """Training a GAN: the generator, the discriminator, and its gradient penalties."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any
 
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from impasto.core import health
 from impasto.core.batch_norm import batch_norms
-from impasto.core.errors import UserError
+from impasto.core.errors import UserError, listed
 from impasto.core.model import Given
 from impasto.core.nested import map_tensors
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
@@ -18,10 +18,13 @@ from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import ConditionKind, DataSpec
 from impasto.core.text import TextSettings
 from impasto.models.gan import sizing
+from impasto.models.gan.anchor import Anchor
 from impasto.models.gan.model import Gan
+from impasto.models.gan.projected import Projected
 from impasto.nn.adversarial import OBJECTIVES, LossName, gradient_penalty, r1_penalty
 from impasto.nn.augment import Augmentation, augment
 from impasto.nn.conditioners.registry import build_conditioner
+from impasto.nn.critic.critic import Critic
 from impasto.nn.initialization import Initialization, initialize
 from impasto.nn.spectral import STEPS_TO_SETTLE, refresh_spectral_norms
 
@@ -48,8 +51,12 @@ class GanRecipe(Recipe):
         """auto, none, class or text. auto takes captions if there are any, else class folders."""
         text: TextSettings = default({})
         model: Gan.Config = default({})
-        discriminator: Annotated[Choice, one_of("discriminator")] = default("projection")
-        """projection, biggan_deep, or your own class."""
+        critic: Critic.Config | None = None
+        """Learn from a frozen pretrained network. null trains a `discriminator` from scratch."""
+        anchor: Anchor.Config | None = None
+        """With a critic: tie the noise to the training pictures, against mode collapse."""
+        discriminator: Annotated[Choice, one_of("discriminator")] | None = default("projection")
+        """projection, biggan_deep, or your own class. null with a critic."""
         initialization: Initialization = "default"
         """Both networks' own; orthogonal; normal; or xavier_ or kaiming_, uniform or normal."""
         loss: LossName = "sgan"
@@ -65,10 +72,15 @@ class GanRecipe(Recipe):
         augment: tuple[Augmentation, ...] = ()
         """Any of color, translation and cutout, on all that the discriminator sees."""
 
-    adjustable = ("d_steps", "r1", "penalty", "augment", "mismatch", "reuse_fakes")
+    adjustable = (
+        *("d_steps", "r1", "penalty", "augment", "mismatch", "reuse_fakes"),
+        *("critic.backbone", "critic.jitter", "anchor.weight", "anchor.final", "anchor.noise"),
+    )
     previews_live = True
     model: Gan
     defaults = staticmethod(sizing.defaults)
+    largest_side = staticmethod(sizing.largest_side)
+    advice = staticmethod(sizing.advice)
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
@@ -76,15 +88,46 @@ class GanRecipe(Recipe):
         self.objective = OBJECTIVES[config.loss]
         self.model = Gan(config.model, spec)
         self.conditioner = build_conditioner(spec, config.model.conditioner)
-        self.discriminator = config.discriminator.build(
-            shape=spec.shape, condition=self.conditioner.spec
-        )
+        self._check_adversary()
+        self.projected: Projected | None = None
+        known: Any = {"shape": spec.shape, "condition": self.conditioner.spec}
+        if config.critic is not None:
+            critic = Critic(config.critic, **known)
+            self.projected = Projected(critic, config.anchor, config.model.noise_width, spec)
+        elif config.discriminator is not None:
+            self.discriminator = config.discriminator.build(**known)
         initialize(self.model.network, config.initialization)
-        initialize(self.discriminator, config.initialization)
+        initialize(self._trained_adversary, config.initialization)
         self.penalties: dict[str, R1 | Penalty] = {"r1": config.r1} if config.r1.weight else {}
         if config.loss in ("r1sgan", "wgangp"):
             self.penalties[config.loss] = config.penalty
         self._check(spec)
+
+    @property
+    def _trained_adversary(self) -> nn.Module:
+        return self.projected.critic.heads if self.projected else self.discriminator
+
+    def _check_adversary(self) -> None:
+        config = self.config
+        if config.critic is None:
+            if config.anchor is not None:
+                raise UserError("anchor needs a critic. Leave it out, or add critic.stages=3.")
+            if config.discriminator is None:
+                raise UserError("discriminator=null needs a critic. Add critic.stages=3.")
+            return
+        is_set = {
+            "discriminator": config.discriminator is not None,
+            "loss": config.loss != "hingegan",
+            "mismatch": config.mismatch > 0,
+            "d_steps": config.d_steps > 1,
+            "reuse_fakes": not config.reuse_fakes,
+            "r1": config.r1.weight > 0,
+        }
+        if keys := [key for key, is_unfit in is_set.items() if is_unfit]:
+            raise UserError(
+                f"With a critic, {listed(keys)} cannot be set: it has heads and a loss of its own. "
+                "Leave that out, or train from scratch with critic=null."
+            )
 
     def _check(self, spec: DataSpec) -> None:
         config = self.config
@@ -98,10 +141,17 @@ class GanRecipe(Recipe):
         if config.mismatch and spec.condition == "none":
             raise UserError("mismatch needs captions or classes to mix up. Leave it out.")
 
+    def survey(self, batches: Iterable[Batch]) -> None:
+        if self.projected:
+            self.projected.survey(batches)
+
+    def scheduled(self, step: int, total: int | None) -> Mapping[str, float]:
+        return self.projected.scheduled(step, total) if self.projected else {}
+
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         return {
             "generator": [self.model.network, self.model.conditioner],
-            "discriminator": [self.discriminator, self.conditioner],
+            "discriminator": [self._trained_adversary, self.conditioner],
         }
 
     def phases(self) -> Sequence[Phase]:
@@ -121,6 +171,10 @@ class GanRecipe(Recipe):
 
     def _generator_loss(self, batch: Batch, step: Step) -> Loss:
         given = self.conditioner.read(batch)
+        if self.projected:
+            draw = partial(self.model.draw_from, given=given)
+            seen = partial(augment, kinds=self.config.augment, noise=step.noise)
+            return self.projected.generator_loss(batch, step, draw, seen, self.conditioner(given))
         images = self.model.draw(step.noise, given)
         if self.config.reuse_fakes:
             step.keep("fake", images)
@@ -130,6 +184,8 @@ class GanRecipe(Recipe):
 
     def _discriminator_loss(self, batch: Batch, step: Step) -> Loss:
         given = self.conditioner.read(batch)
+        if self.projected:
+            return self.projected.critic.loss(step, self.conditioner(given))
         fake = self._score(self._fakes(given, step), given, step)
         real = self._score(batch["image"], given, step)
         terms = self.objective.discriminator_terms(real, fake)
@@ -171,11 +227,12 @@ class GanRecipe(Recipe):
 
     def _score(self, images: Tensor, given: Given, step: Step) -> Tensor:
         seen = augment(images, self.config.augment, step.noise)
-        return self.discriminator(seen, self.conditioner(given)).float()
+        adversary = self.projected.critic if self.projected else self.discriminator
+        return adversary(seen, self.conditioner(given)).float()
 
     def after_update(self, group: str, *, applied: bool) -> None:
         if applied:
-            refresh_spectral_norms(self.model if group == "generator" else self.discriminator)
+            refresh_spectral_norms(self.model if group == "generator" else self._trained_adversary)
 
     def after_averaging(self) -> None:
         refresh_spectral_norms(self.model, STEPS_TO_SETTLE)
@@ -195,7 +252,8 @@ class GanRecipe(Recipe):
         return health.with_variety(means, float(means["drawn variance"]) ** 0.5)
 
     def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
-        remedy = "Lower optimizers.generator.lr, or raise r1.weight or train.batch_size."
+        steadier = "anchor.weight" if self.projected else "r1.weight"
+        remedy = f"Lower optimizers.generator.lr, or raise {steadier} or train.batch_size."
         found = health.collapsed_modes(rows, remedy) | health.memorising_discriminator(rows)
         # A Wasserstein critic's loss has no floor to reach.
         return found | ({} if "wgan" in self.config.loss else health.won_discriminator(rows))

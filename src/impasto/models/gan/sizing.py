@@ -1,4 +1,4 @@
-"""Default networks and training settings of the GAN, for the images and the budget.
+"""Default settings of the GAN: whether it has a critic, and its networks if it has none.
 
 Cost is held by the grid on which the networks have their full width. Larger images are generated,
 and scored, in larger patches, and then by narrow levels of their own.
@@ -6,9 +6,11 @@ and scored, in larger patches, and then by narrow levels of their own.
 
 from typing import NamedTuple
 
-from impasto.core.settings import Tree, lookup
+from impasto.core.settings import Tree, flatten, lookup
 from impasto.core.specs import BRIEF, Budget, DataSpec, halvings
+from impasto.models.gan import photo_sizing
 from impasto.nn.codec import latent_spec
+from impasto.nn.critic import policy
 from impasto.nn.optimizer_defaults import linear_schedule
 from impasto.nn.scaling import NARROW, folding, interpolated
 
@@ -39,7 +41,40 @@ LADDER = [
 _DEEP_WIDTHS = [(0.0, 16), (5e13, 24), (3e15, 48), (1e17, 64), (2e18, 96)]
 
 
+FROM_SCRATCH = ("discriminator", "loss", "mismatch", "d_steps", "reuse_fakes", "r1", "penalty")
+"""The settings that only a discriminator from scratch has."""
+
+
+def has_critic(given: Tree, spec: DataSpec | None = None) -> bool:
+    """Whoever shapes the networks or optimizers of the GAN without a critic gets that GAN."""
+    network, optimizers = lookup(given, "model.network"), given.get("optimizers")
+    kind = lookup(given, "model.network.type", network)
+    optimizer_keys = flatten(optimizers) if isinstance(optimizers, dict) else ()
+    is_ruled_out = (
+        any(given.get(key) is not None for key in (*FROM_SCRATCH, "initialization"))
+        or kind not in (None, "thin")
+        or any(not key.endswith(".lr") and ".schedule" not in key for key, _ in optimizer_keys)
+    )
+    return policy.is_wanted(given, is_ruled_out=is_ruled_out, spec=spec)
+
+
+def largest_side(budget: Budget, given: Tree) -> int | None:
+    return photo_sizing.largest_side(budget) if has_critic(given) else None
+
+
+def advice(spec: DataSpec, budget: Budget, given: Tree) -> list[str]:
+    if "critic" not in given and has_critic({}, spec) and not has_critic(given, spec):
+        return [
+            "Some of these settings belong to the GAN that trains from scratch, so this run has no "
+            "pretrained critic. On photographs one does far better: add critic.stages=3 for it, "
+            "or critic=null to go without this note."
+        ]
+    return policy.advice(given, spec)
+
+
 def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
+    if has_critic(given, spec):
+        return photo_sizing.defaults(spec, budget)
     tree = _residual(spec, budget)
     if "biggan_deep" in (lookup(given, "model.network"), lookup(given, "model.network.type")):
         deep = {"type": "biggan_deep", "width": budget.pick(_DEEP_WIDTHS)}

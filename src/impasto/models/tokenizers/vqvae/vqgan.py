@@ -13,8 +13,8 @@ from impasto.core.recipe import Batch, Loss, Phase, Row, Step
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec
 from impasto.models.tokenizers.vqvae import sizing
-from impasto.models.tokenizers.vqvae.adaptive_weight import LossWithGradient
 from impasto.models.tokenizers.vqvae.recipe import VqvaeRecipe
+from impasto.nn.adaptive_weight import LossWithGradient
 from impasto.nn.adversarial import OBJECTIVES
 from impasto.nn.augment import random_crop
 from impasto.nn.perceptual import PerceptualDistance

@@ -35,3 +35,10 @@ class LossWithGradient:
         """The weighted mean over images, whose gradient reaches whatever made the output."""
         linear = ((self.output - self.output.detach()) * self.gradient).flatten(1).sum(1)
         return self.weight * (scale * (self.values + linear)).mean()
+
+    def evened(self) -> Tensor:
+        """The weighted mean, with each image's gradient as long as a mean absolute error's."""
+        gradient = self.gradient.float()
+        length = gradient.square().sum((1, 2, 3), keepdim=True).sqrt() * gradient[0].numel() ** 0.5
+        linear = (self.output.float() * (gradient / (length + 1e-20))).sum() / len(gradient)
+        return self.weight * (self.values.mean() + (linear - linear.detach()))

@@ -1,0 +1,117 @@
+"""Anchoring: in training, the noise describes a real picture, whose layout the generator must draw.
+
+A critic alone is content with a few good pictures, and at a small batch the generator settles on
+them. An anchored one has to reach every training picture. The description is a few dozen whitened
+principal components, so it is distributed much like the normal noise that sampling draws. None of
+this is in the model.
+"""
+
+from collections.abc import Iterable
+from typing import Annotated
+
+import torch
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d, one_hot
+
+from impasto.core.recipe import Batch
+from impasto.core.settings import Settings
+from impasto.core.specs import DataSpec
+from impasto.nn.critic.critic import Views
+
+_THUMBNAIL = 16
+# A class's mean is trusted as if it had this many more pictures at the overall mean.
+_RIDGE = 2.0
+
+_Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Anchor(nn.Module):
+    """Describes pictures by a few numbers, leaving out what their class or caption tells."""
+
+    class Config(Settings):
+        weight: PositiveFloat = 3.0
+        """Weight of the mean absolute error between thumbnails of the two pictures."""
+        final: _Share = 0.3
+        """The share of that weight which is left at the end of the run."""
+        layout: PositiveInt = 24
+        """Numbers of the noise that describe the thumbnail."""
+        look: NonNegativeInt = 16
+        """Numbers of the noise that describe the critic's features, averaged over the picture."""
+        noise: _Share = 0.25
+        """Share of their variance that stays noise, so that no picture can be drawn exactly."""
+
+    basis: Tensor
+    explained: Tensor
+    offset: Tensor
+
+    def __init__(self, config: Config, spec: DataSpec, features: int) -> None:
+        super().__init__()
+        self.config, self.classes = config, len(spec.classes)
+        self.factor = max(1, round(spec.side / _THUMBNAIL))
+        rows, columns = (-(-side // self.factor) for side in spec.shape[1:])
+        self.sizes = [spec.channels * rows * columns, features]
+        self.width = config.layout + config.look
+        keys = spec.text.width if spec.text else max(1, self.classes)
+        self.register_buffer("basis", torch.zeros(sum(self.sizes), self.width))
+        self.register_buffer("explained", torch.zeros(keys, self.width))
+        self.register_buffer("offset", torch.zeros(self.width))
+
+    def measure(self, examples: Iterable[tuple[Batch, Views]]) -> None:
+        """Find the principal components of training batches, each given with its views."""
+        pairs = [(self._descriptors(batch, views), self._keys(batch)) for batch, views in examples]
+        descriptors, keys = (torch.cat(part).cpu().double() for part in zip(*pairs, strict=True))
+        centred, centred_keys = descriptors - descriptors.mean(0), keys - keys.mean(0)
+        penalty = _RIDGE * centred_keys.square().sum(1).mean() + 1e-9
+        gram = centred_keys.T @ centred_keys + penalty * torch.eye(keys.shape[1])
+        regression = torch.linalg.solve(gram, centred_keys.T @ centred)
+        residual = centred - centred_keys @ regression
+
+        counts = self.config.layout, self.config.look
+        parts = zip(residual.split(self.sizes, 1), counts, strict=True)
+        basis = torch.block_diag(*(_whitening(part, count) for part, count in parts))
+        basis = basis @ _whitening(residual @ basis, self.width)  # the two parts overlap
+        explained = regression @ basis
+        self.basis.copy_(basis)
+        self.explained.copy_(explained)
+        self.offset.copy_(descriptors.mean(0) @ basis - keys.mean(0) @ explained)
+
+    def described(self, normal: Tensor, batch: Batch, views: Views) -> Tensor:
+        """Normal noise (B, D), with its first numbers moved towards each picture's description."""
+        with torch.autocast(normal.device.type, enabled=False):
+            own = self._descriptors(batch, views) @ self.basis - self._keys(batch) @ self.explained
+        share = self.config.noise
+        mixed = (1 - share) ** 0.5 * (own - self.offset) + share**0.5 * normal[:, : self.width]
+        return torch.cat([mixed, normal[:, self.width :]], 1)
+
+    def weight(self, step: int, total: int | None) -> float:
+        """It falls evenly over the run, which leaves more and more to the critic."""
+        progress = min(1.0, step / total) if total else 0.0
+        return self.config.weight * (1 - (1 - self.config.final) * progress)
+
+    def error(self, drawn: Tensor, real: Tensor) -> Tensor:
+        return self._thumbnails(drawn - real).abs().mean()
+
+    def _thumbnails(self, images: Tensor) -> Tensor:
+        return avg_pool2d(images, self.factor, ceil_mode=True)
+
+    def _descriptors(self, batch: Batch, views: Views) -> Tensor:
+        looks = (view.float().mean((2, 3)) for view in views[:-1])
+        return torch.cat([self._thumbnails(batch["image"]).flatten(1), *looks], 1)
+
+    def _keys(self, batch: Batch) -> Tensor:
+        images = batch["image"]
+        if self.classes:
+            return one_hot(batch["label"], self.classes).to(images.dtype)
+        return batch["text"]["sentence"] if "text" in batch else images.new_zeros(len(images), 1)
+
+
+def _whitening(centred: Tensor, count: int) -> Tensor:
+    """(N, D) -> the matrix (D, count) that gives the first principal components, at variance 1.
+
+    Where the data has fewer directions, the remaining columns are zero.
+    """
+    values, vectors = torch.linalg.eigh(centred.T @ centred / len(centred))
+    values, vectors = values.flip(0)[:count], vectors.flip(1)[:, :count]
+    gains = torch.where(values > 1e-6 * values[:1] + 1e-12, values.rsqrt(), 0)
+    return nn.functional.pad(vectors * gains, (0, count - len(values)))

@@ -1,0 +1,94 @@
+"""The generator for photographs: wide where the grid is coarse, and thin where it is fine."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import group_norm, interpolate, leaky_relu
+
+from impasto.core.condition import Condition, ConditionSpec
+from impasto.core.settings import Settings
+from impasto.nn.blocks import Shape, zero_
+from impasto.nn.convolutions import PointConv, conv3
+from impasto.nn.limits import BlocksOrZero, HalvingsOrZero, Widths
+
+
+class ThinGenerator(nn.Module):
+    """Noise (B, D) and a condition -> images (B, C, H, W) in about [-1, 1].
+
+    As in FastGAN (Liu et al. 2021), a level is little more than one convolution, so that 1024
+    pixels stay affordable. The finest levels each add to the picture of those before (Karras et
+    al. 2020). Every enlargement is bilinear: a frozen critic would not object to a checkerboard.
+    """
+
+    class Config(Settings):
+        widths: Widths = (128, 128, 64, 32, 16)
+        """Channels on each level, coarsest first. Each level doubles the grid."""
+        blocks: BlocksOrZero = 1
+        """Residual blocks on each level but the first and the thin ones."""
+        thin: HalvingsOrZero = 2
+        """How many of the finest levels have no residual blocks."""
+
+    def __init__(
+        self, config: Config, *, noise_width: int, shape: Shape, condition: ConditionSpec
+    ) -> None:
+        super().__init__()
+        condition.require("vector", network="The thin generator")
+        self.shape, widths, style = shape, config.widths, noise_width + condition.vector
+        doublings = len(widths) - 1
+        self.grid = [-(-side // 2**doublings) for side in shape[1:]]
+        self.stem = nn.Linear(style, self.grid[0] * self.grid[1] * widths[0])
+        self.levels = nn.ModuleList(
+            _Level(in_width, width, style, config.blocks * (number < doublings - config.thin))
+            for number, (in_width, width) in enumerate(pairwise(widths))
+        )
+        self.painters = nn.ModuleList(
+            PointConv(width, shape[0]) for width in widths[2:] or widths[-1:]
+        )
+        with torch.no_grad():
+            for parameter in self.painters.parameters():
+                parameter.mul_(0.3)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, noise: Tensor, condition: Condition) -> Tensor:
+        style = noise if condition.vector is None else torch.cat([noise, condition.vector], 1)
+        x = leaky_relu(self.stem(style), 0.2).unflatten(1, (*self.grid, -1)).permute(0, 3, 1, 2)
+        maps = [x]
+        for level in self.levels:
+            maps.append(level(maps[-1], style))
+        painting = zip(self.painters, maps[-len(self.painters) :], strict=True)
+        images, *details = (painter(own).to(noise.dtype) for painter, own in painting)
+        for detail in details:
+            images = _doubled(images) + detail
+        return images[:, :, : self.shape[1], : self.shape[2]]
+
+
+def _doubled(x: Tensor) -> Tensor:
+    return interpolate(x, scale_factor=2.0, mode="bilinear")
+
+
+class _Level(nn.Module):
+    def __init__(self, in_width: int, width: int, style: int, blocks: int) -> None:
+        super().__init__()
+        self.narrow = PointConv(in_width, width)
+        self.entry = _StyledConv(width, style)
+        self.blocks = nn.ModuleList(_StyledConv(width, style) for _ in range(blocks))
+
+    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        x = self.entry(_doubled(self.narrow(x)), style)
+        for block in self.blocks:
+            x = x + block(x, style)
+        return x
+
+
+class _StyledConv(nn.Module):
+    def __init__(self, width: int, style: int) -> None:
+        super().__init__()
+        self.conv = conv3(width, width)
+        self.steer = nn.Linear(style, 2 * width)
+        zero_(self.steer)
+
+    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        scale, shift = self.steer(style)[:, :, None, None].chunk(2, 1)
+        # `addcmul` would be one kernel, but on a CPU in bfloat16 it is several times slower.
+        return leaky_relu(group_norm(self.conv(x), 1) * (1 + scale) + shift, 0.2)

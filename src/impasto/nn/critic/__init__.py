@@ -1,0 +1,1 @@
+"""The critic that judges pictures through a frozen pretrained network."""

@@ -138,5 +138,6 @@ def _encoder(summary: dict[str, Any]) -> str:
 
 
 def _tokenizer(summary: dict[str, Any]) -> str:
-    levels = ("{codes:,} codes every {stride} px".format(**level) for level in summary["levels"])
+    forms = "{width} numbers every {stride} px", "{codes:,} codes every {stride} px"
+    levels = (forms[bool(level["codes"])].format(**level) for level in summary["levels"])
     return f"{summary['type']} {summary['identity'][:12]}: {'; '.join(levels)}"

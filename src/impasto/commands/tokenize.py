@@ -9,10 +9,12 @@ import numpy as np
 
 from impasto.commands.load import load
 from impasto.commands.token_files import Encoded, read_tokens, write_tokens
+from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.notices import notice
 from impasto.core.progress import with_progress
 from impasto.data.pixels.inputs import Inputs, png_names
+from impasto.nn.coder import Coder
 from impasto.nn.tokenizer import Tokenizer, perplexity, usage
 from impasto.runs.tokenizers import tokenizer_in
 from impasto.storage.outputs import PathLike, output_file, output_folder
@@ -66,20 +68,29 @@ def reconstruct(
     resize: bool = False,
     overwrite: bool = False,
 ) -> list[Path]:
-    """`encode` and `decode` at once: STEM.png for each input, through hard tokens."""
+    """`encode` and `decode` at once: STEM.png for each input, through hard tokens or latents."""
     folder = output_folder(out, overwrite)
-    tokenizer, inputs = _tokenizer(model), Inputs(input)
+    tokenizer, inputs = _coder(model), Inputs(input)
     targets, items = inputs.targets(folder), _encoded(tokenizer, inputs, resize)
     return [_write(tokenizer, item, targets[item.name][0]) for item in items]
 
 
-def _tokenizer(model: PathLike | Model) -> Tokenizer:
+def _coder(model: PathLike | Model) -> Coder:
     if isinstance(model, Model):
         return tokenizer_in(model, "This")
     return tokenizer_in(load(model), model)
 
 
-def _encoded(tokenizer: Tokenizer, inputs: Inputs, resize: bool) -> Iterator[Encoded]:
+def _tokenizer(model: PathLike | Model) -> Tokenizer:
+    if not isinstance(coder := _coder(model), Tokenizer):
+        raise UserError(
+            "This autoencoder's latents are real numbers, which a token file cannot hold. Use "
+            "`reconstruct` to see them decoded, or model.encode(images) in Python."
+        )
+    return coder
+
+
+def _encoded(tokenizer: Coder, inputs: Inputs, resize: bool) -> Iterator[Encoded]:
     """Encode one image at a time, so that its tokens do not depend on the others."""
     channels, height, width = tokenizer.spec.shape
     lose_colour, reading = 0, {"fit": tokenizer.spec.fit, "background": tokenizer.spec.background}
@@ -96,6 +107,6 @@ def _encoded(tokenizer: Tokenizer, inputs: Inputs, resize: bool) -> Iterator[Enc
         notice(f"Converted to grey, as this tokenizer is: {lose_colour:,} colour images.")
 
 
-def _write(tokenizer: Tokenizer, item: Encoded, path: Path) -> Path:
+def _write(tokenizer: Coder, item: Encoded, path: Path) -> Path:
     save_result(tokenizer.decode(item.tokens, size=item.size)[0], path)
     return path

@@ -18,7 +18,7 @@ from impasto.runs.config import (
 )
 from impasto.runs.folder import Run
 from impasto.runs.forecast import forecast
-from impasto.runs.planning import Job
+from impasto.runs.job import Job
 from impasto.runs.sizing import with_micro_batch
 from impasto.runs.training import run_job
 from impasto.storage.outputs import PathLike
@@ -102,7 +102,7 @@ def resume(
     The rest is as for `train`.
     """
     out = Path(run).expanduser()
-    if not folder.is_run(out):
+    if not folder.is_claimed(out):
         problem = "is no run folder" if out.exists() else "does not exist"
         raise UserError(f"{out} {problem}. Name the folder that `impasto train` had as its --out.")
     return run_job(Job(out, None, as_tree(settings), *_split(data), trust_code), devices)

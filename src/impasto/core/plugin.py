@@ -76,6 +76,8 @@ class Family(Plugin):
     """For each format besides our own, `write(model, folder)`, which returns usage in Markdown."""
     importers: ClassVar[tuple[str, ...]] = ()
     """Modules that each read one project's checkpoints: see `interop.importing.formats.Format`."""
+    foreign_tokenizers: ClassVar[tuple[str, ...]] = ()
+    """Functions that load another library's model for `tokenizer=NAME`, or give None."""
     demo: ClassVar[str] = "impasto.data.demo"
     """A module with `data(recipe)`, which gives a path, and `show(model, folder)`."""
     demo_tokenizer: ClassVar[str | None] = None

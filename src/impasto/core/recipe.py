@@ -93,6 +93,16 @@ class Sheet:
     row_labels: Sequence[str] = ()
 
 
+@dataclass(frozen=True)
+class FirstStage:
+    """A tokenizer that a run trains for itself, before its own model."""
+
+    recipe: str
+    """The user's settings for it stand in the section of this name."""
+    share: float
+    """Of the run's budget."""
+
+
 class Recipe(nn.Module):
     """All that training needs: the model, and whatever else only serves to train it.
 
@@ -119,6 +129,8 @@ class Recipe(nn.Module):
 
     model: nn.Module
     """The part that is averaged, exported and sampled from."""
+    needs_pixels: bool = False
+    """Whether batches must hold images even with a tokenizer, and not its cached codes."""
 
     @classmethod
     def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
@@ -128,6 +140,11 @@ class Recipe(nn.Module):
     @classmethod
     def largest_side(cls, budget: Budget, given: Tree) -> int | None:
         """The side that larger pictures are brought down to. None leaves it to the kind of data."""
+        return None
+
+    @classmethod
+    def first_stage(cls, spec: DataSpec, budget: Budget, given: Tree) -> FirstStage | None:
+        """What a run without a `tokenizer` should train first, to take that as its tokenizer."""
         return None
 
     @classmethod

@@ -19,7 +19,8 @@ class Grid(Settings):
 
     stride: PositiveInt
     """Pixels from one token to the next."""
-    codes: PositiveInt
+    codes: NonNegativeInt
+    """0 if its vectors are continuous."""
     width: PositiveInt
     """Of a code's vector."""
 

@@ -96,16 +96,17 @@ class Trainer:
         self._deadline: Deadline | None = None
         self._planned = False
 
-    def plan(self, *, spent: float = 0.0) -> int | None:
+    def plan(self, *, spent: float = 0.0, head_start: float = 0.0) -> int | None:
         """Load the newest checkpoint, and give the length of the run in steps; None has no end.
 
-        `fit` calls this itself. `spent` is how many seconds the caller took to get here.
+        `fit` calls this itself. `spent` is how many seconds the caller took to get here, and
+        `head_start` how many of a new run's own have gone to an earlier stage.
         """
         if self._planned:
             return self._total
         began, train, learner = time.monotonic(), self._settings.train, self._learner
         self._saved = saved = self._checkpointer.restore()
-        self._seconds = saved.seconds if saved else 0.0
+        self._seconds = saved.seconds if saved else head_start
         self._total = train.steps
         if train.epochs is not None:
             left = train.epochs * len(self._data) - learner.samples_seen

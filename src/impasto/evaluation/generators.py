@@ -26,6 +26,7 @@ from impasto.evaluation.evaluator import (
 from impasto.evaluation.features import to_bytes
 
 _USUAL_SAMPLES, _NEIGHBOURS, _SHOWN = 500, 5, 10
+_LEAST_RECALL = 0.05
 
 
 class Examples(NamedTuple):
@@ -97,6 +98,8 @@ class GeneratorEvaluator(Evaluator):
     def _distances(self, scores: Scores) -> None:
         method = self.backbone.method(self._drawn)
         add_distances(scores, self._drawn_features, self._real_features, method)
+        spreads = (x.var(0).sum().sqrt() for x in (self._drawn_features, self._real_features))
+        scores.warnings += _lack_of_variety(scores.metrics["recall"], *map(float, spreads))
 
     @cached_property
     def _probe(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -158,6 +161,22 @@ class GeneratorEvaluator(Evaluator):
     def _training_images(self, rows: Any) -> Tensor:
         assert self.train is not None
         return to_bytes(unit(self.train.batch(rows)["image"]))
+
+
+def _lack_of_variety(recall: float, spread: float, real_spread: float) -> list[str]:
+    """Recall is also near 0 for varied samples that share a flaw. The spread tells them apart."""
+    if recall >= _LEAST_RECALL:
+        return []
+    if spread < 0.5 * real_spread:
+        return [
+            f"Mode collapse: the samples differ from each other {spread / real_spread:.0%} as much "
+            f"as the real images do, and recall is {recall:.2f}. Train for longer, or use less "
+            "guidance or truncation."
+        ]
+    return [
+        f"Recall is {recall:.2f}: hardly any real image has a sample like it. The samples vary, "
+        "but share a look that the data does not have. Train for longer."
+    ]
 
 
 def stacked(asked: dict[str, Any]) -> dict[str, Any]:

@@ -69,3 +69,19 @@ def random_crop(images: Tensor, side: int | None, noise: Noise) -> Tensor:
             index = _positions(window, axis) + (uniform * (spare + 1)).long().clamp(max=spare)
             images = images.gather(axis, index.expand(window.shape))
     return images
+
+
+def resampled(images: Tensor, axis: int, step: Tensor, shift: Tensor) -> Tensor:
+    """Linear interpolation along one axis, mirrored at its ends.
+
+    `step` (B, 1) is the distance between two new pixels, and `shift` that between the centres.
+    `grid_sample` does the same, but has no deterministic backward pass on CUDA.
+    """
+    side = images.shape[axis]
+    last = side - 1
+    at = (torch.arange(side, device=images.device) - last / 2) * step + last / 2 + shift
+    at = (last - (last - at.abs()).abs()).clamp(0, last)
+    at = at[:, None, :, None] if axis == 2 else at[:, None, None, :]
+    below = at.long().clamp(max=last - 1)
+    lower, upper = (images.gather(axis, n.expand(images.shape)) for n in (below, below + 1))
+    return torch.lerp(lower, upper, at - below)

@@ -13,8 +13,9 @@ from torch.nn.functional import avg_pool2d, interpolate, max_pool2d
 
 from impasto.core.model import Model
 from impasto.core.specs import DataSpec, Grid, latent_shape
+from impasto.nn.coder import build_coder
 from impasto.nn.search import nearest_codes
-from impasto.nn.tokenizer import Tokenizer, Tokens, build_tokenizer
+from impasto.nn.tokenizer import Tokenizer, Tokens
 
 # About that of photographs in [-1, 1], so that the same noise levels suit both.
 _SPREAD = 0.5
@@ -33,7 +34,8 @@ class LatentSpec(NamedTuple):
 def latent_spec(spec: DataSpec) -> LatentSpec:
     if spec.tokenizer is None:
         return LatentSpec(spec.shape, 1.5)
-    return LatentSpec(latent_shape(spec), 1.0, spec.tokenizer.levels)
+    discrete = tuple(level for level in spec.tokenizer.levels if level.codes)
+    return LatentSpec(latent_shape(spec), 1.0, discrete)
 
 
 class Codec:
@@ -87,15 +89,14 @@ class TokenCodec:
         return torch.cat([self.tokenizer.detokenize(part) for part in parts])[:, :, :height, :width]
 
 
-class CodeVectorCodec(Codec):
-    """A tokenizer's code vectors as continuous latents (Rombach et al. 2022).
+class LatentCodec(Codec):
+    """A frozen coder's vectors as latents (Rombach et al. 2022), each channel at one scale."""
 
-    The vectors of all levels are stacked on the finest grid, and brought to one scale.
-    """
+    tokenizer: Any
 
     def __init__(self, spec: DataSpec) -> None:
         super().__init__(spec)
-        self.tokenizer = build_tokenizer(spec)
+        self.tokenizer = build_coder(spec)
         self.latents: Any = nn.Module()  # holds each channel's statistics for the model to store
         for name in ("mean", "scale", "limit"):
             self.latents.register_buffer(name, torch.zeros(self.shape[0], 1, 1))
@@ -117,28 +118,45 @@ class CodeVectorCodec(Codec):
         return (self._vectors(batch) - self.latents.mean) / self.latents.scale
 
     def decode(self, latents: Tensor) -> Tensor:
-        """Images, through the nearest codes: the decoder has never seen anything else."""
-        levels, tokens = self.tokenizer.levels, []
-        stacked = latents * self.latents.scale + self.latents.mean
-        for n, part in enumerate(stacked.split([level.width for level in levels], 1)):
-            vectors = avg_pool2d(part, levels[n].stride // levels[0].stride).permute(0, 2, 3, 1)
-            nearest = nearest_codes(vectors.flatten(0, 2), self.tokenizer.codebook(n))
-            tokens.append(nearest.view(vectors.shape[:3]))
-        images = self.tokenizer.detokenize(tokens)[:, :, : self.spec.height, : self.spec.width]
-        return images + 0 * latents.sum()  # tokens alone would hide a NaN
+        images = self._images(latents * self.latents.scale + self.latents.mean)
+        return images[:, :, : self.spec.height, : self.spec.width]
 
     def encode_mask(self, mask: Tensor) -> Tensor:
         return max_pool2d(self.tokenizer.padded(mask.float()), self.tokenizer.levels[0].stride) > 0
+
+    def _vectors(self, batch: Mapping[str, Any]) -> Tensor:
+        if "latents" in batch:
+            return batch["latents"]
+        with torch.no_grad():
+            return self.tokenizer.to_latents(self.tokenizer.padded(batch["image"]))
+
+    def _images(self, vectors: Tensor) -> Tensor:
+        return self.tokenizer.from_latents(vectors)
+
+
+class CodeVectorCodec(LatentCodec):
+    """A discrete tokenizer's code vectors as latents, all levels stacked on the finest grid."""
 
     def _vectors(self, batch: Mapping[str, Any]) -> Tensor:
         tokens = TokenCodec(self.spec, self.tokenizer).encode(batch)
         vectors = (self.tokenizer.embed(level, number) for number, level in enumerate(tokens))
         return torch.cat([interpolate(level, tokens[0].shape[1:]) for level in vectors], 1)
 
+    def _images(self, vectors: Tensor) -> Tensor:
+        """Through the nearest codes: the decoder has never seen anything else."""
+        levels, tokens = self.tokenizer.levels, []
+        for n, part in enumerate(vectors.split([level.width for level in levels], 1)):
+            own = avg_pool2d(part, levels[n].stride // levels[0].stride).permute(0, 2, 3, 1)
+            nearest = nearest_codes(own.flatten(0, 2), self.tokenizer.codebook(n))
+            tokens.append(nearest.view(own.shape[:3]))
+        return self.tokenizer.detokenize(tokens) + 0 * vectors.sum()  # tokens would hide a NaN
+
 
 def attach_codec(model: Model) -> Codec:
     """Build the codec of a model's data. Its modules join the model, which stores them."""
-    codec = CodeVectorCodec(model.spec) if model.spec.tokenizer else Codec(model.spec)
+    spec = model.spec
+    kind = CodeVectorCodec if latent_spec(spec).levels else LatentCodec if spec.tokenizer else Codec
+    codec = kind(spec)
     for name in ("tokenizer", "latents"):
         model.add_module(name, getattr(codec, name, None))
     return codec

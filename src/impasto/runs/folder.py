@@ -21,7 +21,7 @@ from impasto.engine.writers import MetricsFile
 from impasto.runs.config import RunConfig
 from impasto.runs.yaml_settings import read_yaml, to_yaml
 from impasto.storage.atomic import Damaged, check_version, read_json, write_text
-from impasto.storage.model_folder import WEIGHTS, read_provenance
+from impasto.storage.model_folder import STAGES, WEIGHTS, read_provenance
 
 VERSION = 1
 
@@ -60,6 +60,11 @@ def is_run(folder: Path) -> bool:
         return {"format_version", "recipe", "versions"} <= read_yaml(config).keys()
     except UserError:
         return False
+
+
+def is_claimed(folder: Path) -> bool:
+    """Whether it is a run, or will be one after the first stage that it holds."""
+    return is_run(folder) or (folder / STAGES).is_file()
 
 
 def has_progress(folder: Path) -> bool:

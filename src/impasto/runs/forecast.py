@@ -1,30 +1,53 @@
 """A dry run: plan and build as `train` does, and describe the result in place of training it."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import torch
 from torch import nn
 
 from impasto.core.notices import notice
+from impasto.core.recipe import Recipe
 from impasto.core.settings import Tree, lookup
 from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.settings import TrainSettings
 from impasto.engine.writers import duration
-from impasto.runs import cost, hardware, sizing
+from impasto.runs import cost, hardware, sizing, stages
 from impasto.runs.folder import Run
-from impasto.runs.planning import Job, plan_job
+from impasto.runs.job import Job
+from impasto.runs.planning import plan_job
+from impasto.runs.stages import Stages
+from impasto.runs.tokenizers import tokenizer_in
 from impasto.runs.training import build, device_of, require_devices
 
 
 def forecast(job: Job, devices: int) -> Tree:
     """The choices of a run on so many devices, and estimates of what it would take."""
     require_devices(devices)
+    return _forecast(job, devices)[0]
+
+
+def _of_both(both: Stages, job: Job, devices: int) -> tuple[Tree, Recipe]:
+    """The second stage is sized on the first one's model, as that is before its training."""
+    with stages.named_in_errors(both):
+        first, recipe = _forecast(both.first_job(job), devices)
+    second = both.second_job(job)
+    assert second.part is not None
+    part = replace(second.part, untrained=tokenizer_in(recipe.model, both.first).described())
+    found, recipe = _forecast(replace(second, part=part), devices, 60 * (both.minutes or 0))
+    return found | {"first_stage": first}, recipe
+
+
+def _forecast(job: Job, devices: int, head_start: float = 0.0) -> tuple[Tree, Recipe]:
     device = device_of(job)
     # The processes of a run share the cores.
-    with hardware.using_threads(max(1, torch.get_num_threads() // devices)):
+    threads = max(1, torch.get_num_threads() // devices)
+    with hardware.using_threads(threads):
         plan = plan_job(job, device, devices)
+    if isinstance(plan, Stages):
+        return _of_both(plan, job, devices)
+    with hardware.using_threads(threads):
         measured = plan.measured or hardware.measure(device, plan.config.shared.train)
         rate = measured.flops * measured.speedup(devices)
     recipe, data, _ = build(job, plan, device)
@@ -40,8 +63,8 @@ def forecast(job: Job, devices: int) -> Tree:
     held = min(train.micro_batch_size or train.batch_size, math.ceil(train.batch_size / devices))
     flops = counted.example_flops * train.batch_size if counted else None
     step = 0 if plan.is_new else Run(job.out).step
-    progress = (Checkpoints(job.out).progress() if step else None) or {}
-    spent = progress.get("seconds", 0.0)
+    progress = (Checkpoints(job.out).progress() if step else None) or {"seconds": head_start}
+    spent = progress.get("seconds", 0.0) - stages.head_start(job.out) if step else 0.0
     pace = spent / step if spent else flops / rate if flops else None
     steps = _steps(train, len(data.train), step, progress, pace)
     seconds = None if steps is None or pace is None else max(0, steps - step) * pace
@@ -64,7 +87,7 @@ def forecast(job: Job, devices: int) -> Tree:
             "seconds_left": seconds,
         },
         "settings": config.tree(),
-    }
+    }, recipe
 
 
 def _steps(
@@ -108,6 +131,10 @@ def in_words(found: Tree) -> dict[str, str]:
         is_timed = lookup(found["settings"], "train.minutes") is not None
         length = f"{steps:,} steps, {estimates['passes']:,.1f} passes over the data"
         rows["length"] = f"about {length} (an estimate)" if is_timed else length
+    if first := found.get("first_stage"):
+        own = in_words(first)
+        rows["first stage"] = "; ".join(own[k] for k in ("run", "network", "memory") if k in own)
+        seconds = seconds and seconds + (first["estimates"]["seconds_left"] or 0)
     if seconds:
         rows["time left"] = f"about {duration(seconds)} (an estimate)"
     return rows

@@ -2,7 +2,6 @@
 
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,24 +18,13 @@ from impasto.data.pixels.files import announce
 from impasto.data.pixels.kind import largest_side
 from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.settings import TrainSettings
-from impasto.runs import cost, finetuning, folder, hardware, sizing, tokenizers
+from impasto.runs import cost, finetuning, folder, hardware, sizing, stages, tokenizers
 from impasto.runs.changes import changed_config
 from impasto.runs.config import RunConfig, layered, parse_config, recipe_class
 from impasto.runs.hardware import Hardware
+from impasto.runs.job import Job
+from impasto.runs.stages import Stages
 from impasto.storage.outputs import require_free
-
-
-@dataclass(frozen=True)
-class Job:
-    """A `train` or `resume` call, in a form that other processes can be handed."""
-
-    out: Path
-    recipe: str | None
-    """None for `resume`."""
-    given: Tree
-    roots: tuple[str, ...]
-    dataset: Any
-    trust_code: bool
 
 
 @dataclass(frozen=True)
@@ -72,26 +60,38 @@ def data_request(config: RunConfig, roots: tuple[str, ...], dataset: Any) -> Dat
     return DataRequest(roots, config.shared.data, dataset, condition, text)
 
 
-def plan_job(job: Job, device: torch.device, processes: int) -> Plan:
-    """Resume the run in `job.out` if it has begun, and otherwise plan a new one."""
-    if not folder.is_run(job.out):
-        require_free(job.out, "That is no run of impasto. Choose a new --out.")
-    elif job.recipe is None or folder.has_progress(job.out):
+def plan_job(job: Job, device: torch.device, processes: int) -> Plan | Stages:
+    """Resume the run in `job.out` if it has begun, and otherwise plan a new one.
+
+    Gives `Stages` if a tokenizer has to be trained first. Each stage is then a job of its own.
+    """
+    if job.part is None and (begun := stages.under_way(job)):
+        sizing.preliminary(begun.recipe, begun.given)
+        return begun
+    if folder.is_run(job.out) and (job.recipe is None or folder.has_progress(job.out)):
         return plan_resume(job)
+    if not folder.is_claimed(job.out):
+        require_free(job.out, "That is no run of impasto. Choose a new --out.")
     return plan_new(job, device, processes)
 
 
-def plan_new(job: Job, device: torch.device, processes: int) -> Plan:
+def plan_new(job: Job, device: torch.device, processes: int) -> Plan | Stages:
     """Check the settings, prepare the data, and then size the run for that data."""
     assert job.recipe is not None
-    cls, given, start = recipe_class(job.recipe), job.given, None
+    cls, given, start, part = recipe_class(job.recipe), job.given, None, job.part
     if isinstance(init := lookup(given, "train.init"), str):
         start = finetuning.load_start(init, job.recipe, trust_code=job.trust_code)
         given = layered(start.settings(), given)
-    tokenizer = tokenizers.for_new_run(job.recipe, given, trust_code=job.trust_code)
-    if tokenizer is not None:
-        given = layered(given, tokenizers.data_settings(tokenizer, given))
-    checked = sizing.preliminary(job.recipe, given)
+    tokenizer = part and part.untrained
+    tokenizer = tokenizer or tokenizers.for_new_run(job.recipe, given, trust_code=job.trust_code)
+
+    def read_alike(given: Tree) -> Tree:
+        """Stages read alike as they are."""
+        if tokenizer is None or part is not None:
+            return given
+        return layered(given, tokenizers.data_settings(tokenizer, given))
+
+    checked = sizing.preliminary(job.recipe, given := read_alike(given))
     if tokenizer is None and isinstance(named := getattr(checked.own, "tokenizer", None), str):
         # The recipe's own defaults have named one.
         return plan_new(replace(job, given=job.given | {"tokenizer": named}), device, processes)
@@ -103,28 +103,38 @@ def plan_new(job: Job, device: torch.device, processes: int) -> Plan:
 
     train = checked.shared.train
     measured = None if train.minutes is None else hardware.measure(device, train)
-    budget_for = partial(sizing.budget_of, train, device, processes=processes, hardware=measured)
-    request = data_request(checked, job.roots, job.dataset)
-    request = replace(request, budget=budget_for, init=start.model.spec if start else None)
-    request = replace(request, largest_side=partial(cls.largest_side, given=given))
+    budget_of = partial(sizing.budget_of, device=device, processes=processes, hardware=measured)
+    request = replace(
+        data_request(checked, job.roots, job.dataset),
+        budget=lambda items: budget_of(train, items=items),
+        init=start.model.spec if start else None,
+        largest_side=(lambda _: part.side) if part else partial(cls.largest_side, given=given),
+    )
     data = checked.kind.prepare(request)
-    announce(data.skipped, data.notes)
-
-    def side_for(length: TrainSettings) -> int:
-        budget = sizing.budget_of(
-            length, device, data.items, processes=processes, hardware=measured
-        )
-        return largest_side(budget, request)
-
-    if data.is_held_back() and lookup(given, "data.size", "auto") == "auto":
-        announce((), sizing.next_size(train, data.spec, side_for))
     data.spec = data.spec.model_copy(update={"tokenizer": tokenizer, **_kind_name(data)})
 
-    given = layered(start.settings(data.spec) if start else {}, job.given, data.chosen)
-    if tokenizer is not None:
-        given = layered(given, tokenizers.data_settings(tokenizer, given))
-    budget = budget_for(data.items)
-    announce((), cls.advice(data.spec, budget, given))
+    def side_for(length: TrainSettings) -> int:
+        return largest_side(budget_of(length, items=data.items), request)
+
+    budget = budget_of(train, items=data.items)
+    if part is None:  # or all this has been said
+        is_limited = data.is_held_back() and lookup(given, "data.size", "auto") == "auto"
+        larger = sizing.next_size(train, data.spec, side_for) if is_limited else []
+        announce(data.skipped, [*data.notes, *larger, *cls.advice(data.spec, budget, given)])
+        if (first := cls.first_stage(data.spec, budget, given)) and tokenizer is None:
+            return Stages(
+                recipe=job.recipe,
+                given=job.given,
+                roots=job.roots,
+                first=first.recipe,
+                share=first.share,
+                steps=sizing.steps_for(budget.flops * first.share / (1 - first.share), device),
+                side=side_for(train),
+            )
+    else:
+        budget = replace(budget, flops=budget.flops * part.share)
+
+    given = read_alike(layered(start.settings(data.spec) if start else {}, job.given, data.chosen))
     gpus = processes if measured and measured.kind != "cpu" else 1
     config = sizing.complete(job.recipe, given, data.spec, budget, device, gpus)
     fits = budget.memory is not None and lookup(given, "train.micro_batch_size") is None

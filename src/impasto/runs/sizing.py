@@ -56,6 +56,11 @@ def budget_of(
     return Budget(rate * _NOMINAL_SECONDS_PER_STEP * steps, device.type, items)
 
 
+def steps_for(flops: float, device: torch.device) -> int:
+    """The length of the run that `budget_of` gives these operations."""
+    return max(1, round(flops / (NOMINAL_FLOPS[device.type] * _NOMINAL_SECONDS_PER_STEP)))
+
+
 def next_size(
     train: TrainSettings, spec: DataSpec, side_for: Callable[[TrainSettings], int]
 ) -> list[str]:

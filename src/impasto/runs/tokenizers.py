@@ -5,31 +5,35 @@ from pathlib import Path
 
 from torch import nn
 
+from impasto.core import catalog
 from impasto.core.errors import UserError
-from impasto.core.model import Model
 from impasto.core.notices import warn
 from impasto.core.settings import Tree, lookup
 from impasto.core.specs import TokenizerSpec
 from impasto.data.pixels.settings import format_size
 from impasto.engine.checkpoints import Checkpoints
-from impasto.nn.tokenizer import Tokenizer
+from impasto.nn.coder import Coder
 from impasto.runs.config import RunConfig, recipe_class
 from impasto.storage import model_folder
 from impasto.storage.atomic import Damaged
 
 
-def tokenizer_in(model: Model, name: object) -> Tokenizer:
+def tokenizer_in(model: nn.Module, name: object) -> Coder:
     """The model itself, or the tokenizer that it holds."""
-    found = model if isinstance(model, Tokenizer) else getattr(model, "tokenizer", None)
-    if not isinstance(found, Tokenizer):
+    found = model if isinstance(model, Coder) else getattr(model, "tokenizer", None)
+    if not isinstance(found, Coder):
         raise UserError(
             f"{name} is a {type(model).__name__} model, which has no tokens. "
-            "Name a run of dvae, vqvae or vqgan, or a model that is built on one."
+            "Name a run of dvae, vqvae, vqgan or autoencoder, or a model that is built on one."
         )
     return found
 
 
-def _load(path: str, trust_code: bool) -> Tokenizer:
+def _load(path: str, trust_code: bool) -> Coder:
+    for family in catalog.families():
+        for load in family.foreign_tokenizers:
+            if (foreign := family.resolve(load)(path)) is not None:
+                return tokenizer_in(foreign, path)
     model = model_folder.load_model(model_folder.find_model(path), trust_code=trust_code)
     return tokenizer_in(model, path)
 
@@ -63,7 +67,10 @@ def for_new_run(recipe: str, given: Tree, *, trust_code: bool) -> TokenizerSpec 
 
 
 def data_settings(tokenizer: TokenizerSpec, given: Tree) -> Tree:
-    """Images are read as the tokenizer's own were, though they may be of another size."""
+    """Images are read as the tokenizer's own were, though they may be of another size.
+
+    One that knows pictures of `any_size` leaves the size to the budget.
+    """
     data = tokenizer.data
     if lookup(given, "data.margin"):
         raise UserError("data.margin is not possible with a tokenizer. Leave it out.")
@@ -73,7 +80,8 @@ def data_settings(tokenizer: TokenizerSpec, given: Tree) -> Tree:
             "Leave it out, and the images are converted."
         )
     size = lookup(given, "data.size", "auto")
-    size = format_size((data.height, data.width)) if size == "auto" else size
+    if size == "auto" and not data.details.get("any_size"):
+        size = format_size((data.height, data.width))
     reading = {
         key: lookup(given, f"data.{key}", getattr(data, key)) for key in ("fit", "background")
     }
@@ -107,10 +115,10 @@ def load_into(
     *,
     is_new: bool,
     trust_code: bool,
-) -> Tokenizer:
+) -> Coder:
     """Give the model's tokenizer its weights: from the run's checkpoints, or else its source."""
     tokenizer = getattr(model, "tokenizer", None)
-    if not isinstance(tokenizer, Tokenizer):
+    if not isinstance(tokenizer, Coder):
         raise UserError(
             f"{config.recipe} takes a tokenizer, so its model must hold it as `tokenizer`."
         )

@@ -11,7 +11,7 @@ import torch
 
 from impasto.core.devices import choose_device
 from impasto.core.errors import LostContact, UserError
-from impasto.core.notices import warn
+from impasto.core.notices import notice, warn
 from impasto.core.recipe import Recipe
 from impasto.core.seeds import CPU, forked, reseed
 from impasto.core.settings import lookup
@@ -22,14 +22,17 @@ from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.parallel import join, naming_lost_contact
 from impasto.engine.trainer import Trainer
 from impasto.engine.tuning import make_cublas_deterministic
-from impasto.runs import finetuning, folder, tokenizers
+from impasto.runs import finetuning, folder, stages, tokenizers
 from impasto.runs.config import layered, recipe_class
 from impasto.runs.evaluation import evaluation_in_training
 from impasto.runs.folder import Run
+from impasto.runs.job import Job
 from impasto.runs.launcher import Died, launch
-from impasto.runs.planning import Job, Plan, data_request, plan_job, with_fitting_micro_batch
+from impasto.runs.planning import Plan, data_request, plan_job, with_fitting_micro_batch
 from impasto.runs.report import ReportLogger, bring_up_to_date
 from impasto.runs.scores import keep_scores
+from impasto.runs.stages import Stages
+from impasto.storage.model_folder import STAGES
 from impasto.storage.outputs import require_free
 
 _DEATHS_AT_ONE_CHECKPOINT = 3
@@ -45,16 +48,18 @@ def run_job(job: Job, devices: int) -> Run:
         return Run(job.out)
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise UserError("torchrun has started the processes already. Leave --devices out.")
-    deaths = Counter[int]()
+    deaths = Counter[tuple[int, ...]]()
     while True:
         try:
             launch(execute, job, devices)
             return Run(job.out)
         except (Died, LostContact) as error:
-            deaths[step := Run(job.out).step] += 1
-            if deaths[step] == _DEATHS_AT_ONE_CHECKPOINT:
+            deaths[steps := stages.steps_taken(job.out)] += 1
+            if deaths[steps] == _DEATHS_AT_ONE_CHECKPOINT:
                 raise
-            warn(f"{str(error).split('. ')[0]}. All start again, from step {step}.")
+            warn(
+                f"{str(error).split('. ')[0]}. All start again, from step {steps[-1] or steps[0]}."
+            )
 
 
 def require_devices(count: int) -> None:
@@ -68,7 +73,10 @@ def require_devices(count: int) -> None:
 
 
 def device_of(job: Job) -> torch.device:
-    stored = folder.read_config(job.out)[1] if folder.is_run(job.out) else {}
+    if folder.is_run(job.out):
+        stored = folder.read_config(job.out)[1]
+    else:
+        stored = begun.given if (begun := Stages.read(job.out)) else {}
     settings = layered(stored, job.given)
     if lookup(settings, "train.deterministic") is True:  # before a tokenizer or an encoder computes
         make_cublas_deterministic()
@@ -79,18 +87,23 @@ def execute(job: Job) -> None:
     """Train, as one of a run's processes. The run folder is not written until all is checked."""
     began = time.monotonic()
     stored, device = folder.is_run(job.out), device_of(job)
+    is_ours = folder.is_claimed(job.out)
     world = join(device)
     with ExitStack() as held:
 
-        def make_plan() -> Plan:
-            if folder.is_run(job.out):
+        def make_plan() -> Plan | Stages:
+            if is_ours:
                 held.enter_context(folder.locked(job.out))
             return plan_job(job, device, world.size)
 
-        def claim_folder() -> None:
-            if not stored:
+        def claim_folder(first: Stages | None = None) -> None:
+            if not is_ours:
                 held.enter_context(folder.locked(job.out))
                 require_free(job.out, "Another command has just begun there.")
+            if first is not None:
+                return first.write(job.out)
+            if plan.is_new and job.part is None:  # an earlier start may have planned two stages
+                (job.out / STAGES).unlink(missing_ok=True)
             counts = {"train": len(data.train), "held_out": len(data.validation or ())}
             folder.write_config(job.out, plan.config, steps)
             folder.write_data_record(job.out, plan.data_record() | {"counts": counts})
@@ -98,7 +111,14 @@ def execute(job: Job) -> None:
             if plan.is_new:
                 folder.write_sizing_record(job.out, plan.sizing_record())
 
-        plan = world.on_main(make_plan)
+        planned = world.on_main(make_plan)
+        if isinstance(both := planned, Stages):
+            world.on_main(partial(claim_folder, both))
+            _train_first_stage(both, job)
+            began, job, is_ours = time.monotonic(), both.second_job(job), True
+            planned = world.on_main(partial(plan_job, job, device, world.size))
+        assert isinstance(planned, Plan)
+        plan = planned
         recipe, data, evaluation = world.each(lambda: build(job, plan, device))
         fitted = partial(with_fitting_micro_batch, plan, recipe, data.train, world.size)
         plan = replace(plan, config=world.on_main(fitted))
@@ -112,7 +132,8 @@ def execute(job: Job) -> None:
             trackers=[ReportLogger(job.out)],
         )
         world.on_main(lambda: folder.clear_unstarted(job.out) if stored and plan.is_new else None)
-        steps = trainer.plan(spent=time.monotonic() - began)
+        head_start = stages.head_start(job.out) if job.part else 0.0
+        steps = trainer.plan(spent=time.monotonic() - began, head_start=head_start)
         world.on_main(claim_folder)
         if steps is not None and Run(job.out).step >= steps and world.is_main:
             bring_up_to_date(job.out)
@@ -121,6 +142,14 @@ def execute(job: Job) -> None:
         finally:
             if world.is_main and trainer.plan() != steps:  # it has changed, to keep to its time
                 folder.write_config(job.out, plan.config, trainer.plan())
+
+
+def _train_first_stage(both: Stages, job: Job) -> None:
+    first = both.first_job(job)
+    notice(f"Stage 1 of 2: the {both.first}, with {both.share:.0%} of the time, in {first.out}.")
+    with stages.named_in_errors(both):
+        execute(first)
+    notice(f"Stage 2 of 2: {both.recipe}.")
 
 
 def build(
@@ -137,7 +166,7 @@ def build(
         reseed(CPU, train.seed, "text")
         plan.data.start(recipe, data)
     batches = data
-    if spec.tokenizer is not None:
+    if spec.tokenizer is not None and not (job.part and job.part.untrained):
         tokenizer = tokenizers.load_into(
             recipe.model,
             spec.tokenizer,
@@ -146,6 +175,7 @@ def build(
             is_new=plan.is_new,
             trust_code=job.trust_code,
         )
-        batches = tokenized(data, tokenizer.to(device))
+        if not recipe.needs_pixels:
+            batches = tokenized(data, tokenizer.to(device))
     settings, keep = config.shared.evaluation, partial(keep_scores, job.out)
     return recipe, batches, evaluation_in_training(recipe.model, data, settings, keep, device)

@@ -20,7 +20,7 @@ _MAX_VALUES = 10_000
 # Paths stay as they are typed, even one called 2024 or [draft].
 _TEXT_KEYS = (
     *("train.init", "tokenizer", "perceptual.backbone", "data.melody"),
-    *("evaluation.backbone", "critic.backbone"),
+    *("evaluation.backbone", "critic.backbone", "autoencoder.critic.backbone"),
     *("text.encoder", "text.revision", "text.column"),
 )
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from impasto.core import catalog
 from impasto.core.errors import UserError, suggestion
 from impasto.core.model import Model
+from impasto.core.notices import quoted
 from impasto.core.seeds import forked
 from impasto.core.settings import validate
 from impasto.core.specs import DataSpec
@@ -25,6 +26,8 @@ from impasto.storage.model_paths import inside, with_paths
 VERSION = 1
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
+STAGES = "stages.json"
+"""In the folder of a run that trains its own tokenizer first."""
 CONFIG_HASH = "config_sha256"
 """A key in the header of exported weights. A run has none: its files are replaced one by one."""
 
@@ -73,6 +76,11 @@ def find_model(name: str | os.PathLike[str]) -> Path:
         raise UserError(
             f"{path} does not exist: this run has no validation score to choose by. "
             f"Use {path.parent} for its latest model."
+        )
+    if (path / STAGES).is_file():
+        raise UserError(
+            f"{path} has no model yet: it is in its first stage, which trains an autoencoder. "
+            f"Wait; or if it has stopped, go on with: impasto resume {quoted(path)}"
         )
     if path.exists():
         problem = f"holds no {CONFIG} and no model/{CONFIG}."
@@ -136,7 +144,7 @@ def load_model(folder: Path, *, trust_code: bool) -> Model:
     if (inner := spec.tokenizer) is not None:  # the model builds it, and takes its names on trust
         kind = catalog.find("model", inner.type, trust_code=trust_code)
         configs.append(validate(kind.Config, inner.config, trust_code=trust_code))
-        if inner.data.tokenizer is not None or not hasattr(kind, "tokenize"):
+        if inner.data.tokenizer is not None or not hasattr(kind, "described"):
             raise Damaged(f"{path} has no usable tokenizer. Restore it from a copy.")
     weights = _read_weights(folder)
     with forked():

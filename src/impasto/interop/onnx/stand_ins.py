@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from impasto.nn import blocks, search
-from impasto.nn.tokenizer import Tokenizer
+from impasto.nn.coder import Coder
 
 StandIns = Mapping[Callable[..., Any], Callable[..., Any]]
 """For each function or method, its stand-in."""
@@ -61,12 +61,12 @@ def _pad_to_multiple(images: Tensor, multiple: int, mode: str = "constant") -> T
     return functional.pad(images, (0, columns, 0, rows), mode)
 
 
-def _padded(tokenizer: Tokenizer, images: Tensor) -> Tensor:
-    return _pad_to_multiple(images, tokenizer.levels[-1].stride, "replicate")
+def _padded(coder: Coder, images: Tensor) -> Tensor:
+    return _pad_to_multiple(images, coder.levels[-1].stride, "replicate")
 
 
 SHARED: StandIns = {
     search.highest_scoring: _highest_scoring,
     blocks.pad_to_multiple: _pad_to_multiple,
-    Tokenizer.padded: _padded,
+    Coder.padded: _padded,
 }

@@ -1,12 +1,15 @@
 """A trained diffusion model: sampling and inpainting."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
+from impasto.core.condition import Condition
 from impasto.core.errors import UserError
 from impasto.core.model import Given, Label, Model, OnBatch
 from impasto.core.seeds import Noise
@@ -14,6 +17,7 @@ from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec
 from impasto.core.text import Prompt
 from impasto.models.diffusion import DiffusionFamily
+from impasto.models.diffusion.augmentation import LABELS
 from impasto.nn.codec import attach_codec
 from impasto.nn.conditioners.registry import Guided, build_conditioner, guidance_scale
 from impasto.nn.limits import MOST_REPEATS, MOST_STEPS, Steps, require_at_most
@@ -41,6 +45,9 @@ class Diffusion(Model):
         """flow or ddpm."""
         conditioner: Guided | None = None
         """Only with classes or captions."""
+        augmentation: Annotated[float, Field(ge=0, lt=1)] = 0.0
+        """Share of training pictures that are mirrored, turned, shifted and zoomed. The network is
+        told how, so its samples are not."""
         sampling: Sampling = default({})
 
     family = DiffusionFamily()
@@ -52,10 +59,22 @@ class Diffusion(Model):
         self.conditioner = build_conditioner(spec, config.conditioner)
         self.codec = attach_codec(self)
         self.shape = self.codec.shape
-        self.network = config.network.build(channels=self.shape[0], condition=self.conditioner.spec)
+        told = self.conditioner.spec
+        told = replace(told, vector=told.vector + LABELS) if config.augmentation else told
+        self.network = config.network.build(channels=self.shape[0], condition=told)
         # Defaults that cannot work should fail now, not after the training.
         self.process.levels(config.sampling.steps)
         guidance_scale(config.conditioner, None)
+
+    def predict(
+        self, noisy: Tensor, time: Tensor, condition: Condition, changes: Tensor | None = None
+    ) -> Tensor:
+        """The network's output. `changes` are the labels of an augmentation; None is none."""
+        if self.config.augmentation:
+            changes = time.new_zeros(len(time), LABELS) if changes is None else changes
+            parts = [part for part in (condition.vector, changes) if part is not None]
+            condition = replace(condition, vector=torch.cat(parts, 1))
+        return self.network(noisy, time, condition)
 
     def sample(
         self,
@@ -164,9 +183,9 @@ class Diffusion(Model):
 
         def denoise(x: Tensor, level: Level) -> Tensor:
             time = x.new_full((len(x),), level.time)
-            output = self.network(x, time, towards if guidance else away)
+            output = self.predict(x, time, towards if guidance else away)
             if guidance not in (0, 1):
-                output = guided(output, self.network(x, time, away), guidance)
+                output = guided(output, self.predict(x, time, away), guidance)
             clean = self.process.clean(output, x, level)
             # Clamping would pass an infinity off as a pixel; 0 * it keeps it visible, as NaN.
             return clean.clamp(-limit, limit) + 0 * clean if self.config.sampling.clip else clean

@@ -31,7 +31,7 @@ def write(model: Diffusion, folder: Path) -> str:
 def _graphs(model: Diffusion, free: bool) -> Iterator[Graph]:
     def denoise(noisy: Tensor, time: Tensor, alpha: Tensor, sigma: Tensor, **asked: Any) -> Tensor:
         withheld = asked.pop("withheld", None)
-        output = model.network(noisy, time, model.conditioner(asked.get("label", asked), withheld))
+        output = model.predict(noisy, time, model.conditioner(asked.get("label", asked), withheld))
         return model.process.clean(output, noisy, batched_level(time, alpha, sigma))
 
     spec = model.spec

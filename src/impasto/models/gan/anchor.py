@@ -10,14 +10,14 @@ from collections.abc import Iterable
 from typing import Annotated
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, one_hot
 
 from impasto.core.recipe import Batch
 from impasto.core.settings import Settings
 from impasto.core.specs import DataSpec
-from impasto.nn.critic.critic import Views
+from impasto.nn.critic.critic import Views, perceptual_term
 
 _THUMBNAIL = 16
 # A class's mean is trusted as if it had this many more pictures at the overall mean.
@@ -30,16 +30,22 @@ class Anchor(nn.Module):
     """Describes pictures by a few numbers, leaving out what their class or caption tells."""
 
     class Config(Settings):
-        weight: PositiveFloat = 3.0
+        layout_weight: NonNegativeFloat = 3.0
         """Weight of the mean absolute error between thumbnails of the two pictures."""
+        look_weight: NonNegativeFloat = 0.5
+        """Weight of the distance between their features, each averaged over the picture."""
         final: _Share = 0.3
-        """The share of that weight which is left at the end of the run."""
+        """The share of both weights that is left at the end of the run."""
         layout: PositiveInt = 24
         """Numbers of the noise that describe the thumbnail."""
-        look: NonNegativeInt = 16
+        look: NonNegativeInt = 32
         """Numbers of the noise that describe the critic's features, averaged over the picture."""
         noise: _Share = 0.25
         """Share of their variance that stays noise, so that no picture can be drawn exactly."""
+
+        @property
+        def width(self) -> int:
+            return self.layout + self.look
 
     basis: Tensor
     explained: Tensor
@@ -51,7 +57,7 @@ class Anchor(nn.Module):
         self.factor = max(1, round(spec.side / _THUMBNAIL))
         rows, columns = (-(-side // self.factor) for side in spec.shape[1:])
         self.sizes = [spec.channels * rows * columns, features]
-        self.width = config.layout + config.look
+        self.width = config.width
         keys = spec.text.width if spec.text else max(1, self.classes)
         self.register_buffer("basis", torch.zeros(sum(self.sizes), self.width))
         self.register_buffer("explained", torch.zeros(keys, self.width))
@@ -84,19 +90,27 @@ class Anchor(nn.Module):
         mixed = (1 - share) ** 0.5 * (own - self.offset) + share**0.5 * normal[:, : self.width]
         return torch.cat([mixed, normal[:, self.width :]], 1)
 
-    def weight(self, step: int, total: int | None) -> float:
-        """It falls evenly over the run, which leaves more and more to the critic."""
+    def share(self, step: int, total: int | None) -> float:
+        """Of the weights. It falls evenly over the run, which leaves ever more to the critic."""
         progress = min(1.0, step / total) if total else 0.0
-        return self.config.weight * (1 - (1 - self.config.final) * progress)
+        return 1 - (1 - self.config.final) * progress
 
-    def error(self, drawn: Tensor, real: Tensor) -> Tensor:
-        return self._thumbnails(drawn - real).abs().mean()
+    def errors(
+        self, drawn: Tensor, real: Tensor, drawn_views: Views, real_views: Views
+    ) -> dict[str, Tensor]:
+        """Neither asks for a detail in its place: that would be answered with a blur."""
+        layout = self._thumbnails(drawn - real).abs().mean()
+        look = perceptual_term(_averaged(drawn_views), _averaged(real_views))
+        return {
+            "layout": self.config.layout_weight * layout,
+            "look": self.config.look_weight * look,
+        }
 
     def _thumbnails(self, images: Tensor) -> Tensor:
         return avg_pool2d(images, self.factor, ceil_mode=True)
 
     def _descriptors(self, batch: Batch, views: Views) -> Tensor:
-        looks = (view.float().mean((2, 3)) for view in views[:-1])
+        looks = (view.flatten(1) for view in _averaged(views)[:-1])
         return torch.cat([self._thumbnails(batch["image"]).flatten(1), *looks], 1)
 
     def _keys(self, batch: Batch) -> Tensor:
@@ -104,6 +118,10 @@ class Anchor(nn.Module):
         if self.classes:
             return one_hot(batch["label"], self.classes).to(images.dtype)
         return batch["text"]["sentence"] if "text" in batch else images.new_zeros(len(images), 1)
+
+
+def _averaged(views: Views) -> Views:
+    return [view.mean((2, 3), keepdim=True, dtype=torch.float32) for view in views]
 
 
 def _whitening(centred: Tensor, count: int) -> Tensor:

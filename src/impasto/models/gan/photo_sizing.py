@@ -6,6 +6,7 @@ were tuned from five minutes to an hour on one core, and are extrapolated from t
 
 from impasto.core.settings import Tree
 from impasto.core.specs import Budget, DataSpec, halvings
+from impasto.nn.critic import policy
 from impasto.nn.optimizer_defaults import muon
 from impasto.nn.scaling import Scale, rounded
 
@@ -21,7 +22,6 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
     doublings = max(1, halvings(spec.side, 6))
     widths = [min(widest, finest * 2**level) for level in range(doublings, -1, -1)]
     lr = float(f"{min(1e-2, scale(1e-2, -0.2)):.2g}")
-    adversarial = {"momentum": 0.5, "clip_norm": None}
     return {
         "train": {
             "batch_size": rounded(max(8, scale(8, 0.15)), unit=4),
@@ -29,7 +29,7 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
         },
         "model": {
             "network": {"type": "thin", "widths": widths, "blocks": 1, "thin": 2},
-            "noise_width": rounded(max(64, scale(64, 0.1)), unit=16),
+            "noise_width": rounded(max(80, scale(64, 0.1)), unit=16),
             "conditioner": None if spec.condition == "none" else {"width": 32},
         },
         "critic": {"width": widest // 2},
@@ -38,7 +38,7 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
         "loss": "hingegan",
         "r1": {"weight": 0.0},
         "optimizers": {
-            "generator": muon(lr, is_small=True, betas=[0.5, 0.99], **adversarial),
-            "discriminator": muon(lr / 4, is_small=True, betas=[0.0, 0.99], **adversarial),
+            "generator": muon(lr, is_small=True, momentum=0.5, betas=[0.5, 0.99], clip_norm=None),
+            "discriminator": policy.optimizer(lr / 4),
         },
     }

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from impasto.core import health
 from impasto.core.batch_norm import batch_norms
-from impasto.core.errors import UserError, listed
+from impasto.core.errors import UserError
 from impasto.core.model import Given
 from impasto.core.nested import map_tensors
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
@@ -25,6 +25,7 @@ from impasto.nn.adversarial import OBJECTIVES, LossName, gradient_penalty, r1_pe
 from impasto.nn.augment import Augmentation, augment
 from impasto.nn.conditioners.registry import build_conditioner
 from impasto.nn.critic.critic import Critic
+from impasto.nn.critic.policy import refuse_beside_a_critic
 from impasto.nn.initialization import Initialization, initialize
 from impasto.nn.spectral import STEPS_TO_SETTLE, refresh_spectral_norms
 
@@ -74,7 +75,7 @@ class GanRecipe(Recipe):
 
     adjustable = (
         *("d_steps", "r1", "penalty", "augment", "mismatch", "reuse_fakes"),
-        *("critic.backbone", "critic.jitter", "anchor.weight", "anchor.final", "anchor.noise"),
+        *("critic.backbone", "critic.jitter", "anchor.*_weight", "anchor.final", "anchor.noise"),
     )
     previews_live = True
     model: Gan
@@ -90,12 +91,13 @@ class GanRecipe(Recipe):
         self.conditioner = build_conditioner(spec, config.model.conditioner)
         self._check_adversary()
         self.projected: Projected | None = None
-        known: Any = {"shape": spec.shape, "condition": self.conditioner.spec}
+        condition, width = self.conditioner.spec, config.model.noise_width
         if config.critic is not None:
-            critic = Critic(config.critic, **known)
-            self.projected = Projected(critic, config.anchor, config.model.noise_width, spec)
+            self.projected = Projected(
+                config.critic, config.anchor, spec, noise_width=width, condition=condition
+            )
         elif config.discriminator is not None:
-            self.discriminator = config.discriminator.build(**known)
+            self.discriminator = config.discriminator.build(shape=spec.shape, condition=condition)
         initialize(self.model.network, config.initialization)
         initialize(self._trained_adversary, config.initialization)
         self.penalties: dict[str, R1 | Penalty] = {"r1": config.r1} if config.r1.weight else {}
@@ -123,11 +125,7 @@ class GanRecipe(Recipe):
             "reuse_fakes": not config.reuse_fakes,
             "r1": config.r1.weight > 0,
         }
-        if keys := [key for key, is_unfit in is_set.items() if is_unfit]:
-            raise UserError(
-                f"With a critic, {listed(keys)} cannot be set: it has heads and a loss of its own. "
-                "Leave that out, or train from scratch with critic=null."
-            )
+        refuse_beside_a_critic(is_set)
 
     def _check(self, spec: DataSpec) -> None:
         config = self.config
@@ -172,9 +170,13 @@ class GanRecipe(Recipe):
     def _generator_loss(self, batch: Batch, step: Step) -> Loss:
         given = self.conditioner.read(batch)
         if self.projected:
-            draw = partial(self.model.draw_from, given=given)
-            seen = partial(augment, kinds=self.config.augment, noise=step.noise)
-            return self.projected.generator_loss(batch, step, draw, seen, self.conditioner(given))
+            return self.projected.generator_loss(
+                batch,
+                step,
+                self.conditioner(given),
+                draw=partial(self.model.draw_from, given=given),
+                augmented=partial(augment, kinds=self.config.augment, noise=step.noise),
+            )
         images = self.model.draw(step.noise, given)
         if self.config.reuse_fakes:
             step.keep("fake", images)
@@ -185,7 +187,7 @@ class GanRecipe(Recipe):
     def _discriminator_loss(self, batch: Batch, step: Step) -> Loss:
         given = self.conditioner.read(batch)
         if self.projected:
-            return self.projected.critic.loss(step, self.conditioner(given))
+            return self.projected.critic_loss(step, self.conditioner(given))
         fake = self._score(self._fakes(given, step), given, step)
         real = self._score(batch["image"], given, step)
         terms = self.objective.discriminator_terms(real, fake)
@@ -227,8 +229,7 @@ class GanRecipe(Recipe):
 
     def _score(self, images: Tensor, given: Given, step: Step) -> Tensor:
         seen = augment(images, self.config.augment, step.noise)
-        adversary = self.projected.critic if self.projected else self.discriminator
-        return adversary(seen, self.conditioner(given)).float()
+        return self.discriminator(seen, self.conditioner(given)).float()
 
     def after_update(self, group: str, *, applied: bool) -> None:
         if applied:
@@ -241,8 +242,12 @@ class GanRecipe(Recipe):
         """A `real_score` far below that of training shows a discriminator that knows its data."""
         images, given = batch["image"], self.conditioner.read(batch)
         one, other = (self.model.draw(step.noise, given).clamp(-1, 1) for _ in range(2))
+        if self.projected:
+            real = self.projected.real_scores(batch, step, self.conditioner(given))
+        else:
+            real = self._score(images, given, step)
         return {
-            "real_score": self._score(images, given, step).mean(),
+            "real_score": real.mean(),
             "drawn variance": (one - other).square().mean() / 2,
             **health.moments("real", images),
         }
@@ -252,7 +257,7 @@ class GanRecipe(Recipe):
         return health.with_variety(means, float(means["drawn variance"]) ** 0.5)
 
     def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
-        steadier = "anchor.weight" if self.projected else "r1.weight"
+        steadier = "anchor.layout_weight" if self.projected else "r1.weight"
         remedy = f"Lower optimizers.generator.lr, or raise {steadier} or train.batch_size."
         found = health.collapsed_modes(rows, remedy) | health.memorising_discriminator(rows)
         # A Wasserstein critic's loss has no floor to reach.

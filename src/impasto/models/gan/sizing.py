@@ -63,13 +63,7 @@ def largest_side(budget: Budget, given: Tree) -> int | None:
 
 
 def advice(spec: DataSpec, budget: Budget, given: Tree) -> list[str]:
-    if "critic" not in given and has_critic({}, spec) and not has_critic(given, spec):
-        return [
-            "Some of these settings belong to the GAN that trains from scratch, so this run has no "
-            "pretrained critic. On photographs one does far better: add critic.stages=3 for it, "
-            "or critic=null to go without this note."
-        ]
-    return policy.advice(given, spec)
+    return policy.advice(given, spec, is_taken=has_critic(given, spec))
 
 
 def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:

@@ -1,4 +1,4 @@
-"""Tokenizers, which turn images into grids of codes and back: dVAE, VQ-VAE-2 and VQGAN."""
+"""Tokenizers, which turn images into grids of codes and back, and continuous autoencoders."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,7 +9,7 @@ from impasto.core.errors import UserError
 from impasto.core.options import Resize
 from impasto.core.plugin import Family, Flag
 
-_TRAIN_A_PRIOR = "impasto train prior DATA --out RUN tokenizer="
+_BUILD_ON = "impasto train {} DATA --out RUN tokenizer={}"
 
 
 class ReconstructOptions(TypedDict, total=False):
@@ -27,10 +27,17 @@ class TokenizerFamily(Family):
             "dvae": ".dvae.recipe:DvaeRecipe",
             "vqvae": ".vqvae.recipe:VqvaeRecipe",
             "vqgan": ".vqvae.vqgan:VqganRecipe",
+            "autoencoder": ".continuous.recipe:AutoencoderRecipe",
         },
-        "model": {"dvae": ".dvae.model:Dvae", "vqvae": ".vqvae.model:Vqvae"},
+        "model": {
+            "dvae": ".dvae.model:Dvae",
+            "vqvae": ".vqvae.model:Vqvae",
+            "autoencoder": ".continuous.model:ContinuousAutoencoder",
+            "autoencoder_kl": ".continuous.kl:AutoencoderKl",
+        },
         "autoencoder": {
             "compact": ".autoencoders:Compact",
+            "smooth": ".smooth:Smooth",
             "unitable": ".published_autoencoders:Unitable",
             "rezero": ".published_autoencoders:Rezero",
         },
@@ -40,17 +47,21 @@ class TokenizerFamily(Family):
     evaluator = ".evaluator:TokenizerEvaluator"
     exporters = {"onnx": ".onnx:write"}
     importers = (".dvae.importer", ".vqvae.importer")
+    foreign_tokenizers = (".continuous.kl:load",)
     demo = ".demo"
     use = "reconstruct"
     usage = ("reconstruct {} IMAGES --out reconstructions", "model.encode(images)")
-    other_use = f"Train a prior on it first: {_TRAIN_A_PRIOR}MODEL"
+    other_use = f"Train a prior, or diffusion, on it first: {_BUILD_ON.format('prior', 'MODEL')}"
     preview = "reconstructions"
 
     def controls(self, model: Any) -> dict[str, Any]:
         return {"input": None, "resize": True}
 
     def next_steps(self, model: str, summary: Mapping[str, Any]) -> list[str]:
-        return [*super().next_steps(model, summary), f"To draw new images: {_TRAIN_A_PRIOR}{model}"]
+        command = _BUILD_ON.format(
+            "diffusion" if summary["model"] == "autoencoder" else "prior", model
+        )
+        return [*super().next_steps(model, summary), f"To draw new images: {command}"]
 
     def describe(self, folder: Path) -> dict[str, Any]:
         from impasto.storage.model_folder import load_model

@@ -91,7 +91,7 @@ class Compact(Autoencoder):
         return list(zip([patch, *[2] * finer], widths, strict=True))
 
     def _blocks(self, width: int) -> list[nn.Module]:
-        return [_Block(width) for _ in range(self.blocks)]
+        return [Block(width) for _ in range(self.blocks)]
 
 
 @torch.no_grad()
@@ -104,7 +104,7 @@ def _start_smooth(layer: nn.Conv2d, fold: int) -> None:
         squares.copy_((slopes + corners.mean((2, 3), keepdim=True)).view(squares.shape))
 
 
-class _Block(nn.Module):
+class Block(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.conv = conv3(width, width)

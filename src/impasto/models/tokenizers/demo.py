@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from impasto.data.demo import data, examples, save_rows
-from impasto.nn.tokenizer import Tokenizer
+from impasto.nn.coder import Coder
 
 __all__ = ["data", "show"]
 
 
-def show(model: Tokenizer, folder: Path) -> None:
+def show(model: Coder, folder: Path) -> None:
     images = examples(model.spec.channels)
-    save_rows({"original": images, "from tokens": model.reconstruct(images)}, folder)
+    save_rows({"original": images, "restored": model.reconstruct(images)}, folder)

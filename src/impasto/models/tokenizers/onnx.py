@@ -9,12 +9,21 @@ from torch import Tensor
 from impasto.core.specs import grid_sizes
 from impasto.interop.onnx.graphs import Graph, Port, Sizes, image_axes, image_port, to_unit_range
 from impasto.interop.onnx.writer import write_graphs
-from impasto.nn.tokenizer import Tokenizer
+from impasto.nn.coder import Coder
 
 
-def _graphs(model: Tokenizer, free: bool) -> Iterator[Graph]:
+def _graphs(model: Coder, free: bool) -> Iterator[Graph]:
     spec, levels = model.spec, model.levels
-    grids = grid_sizes(levels, spec.height, spec.width)
+    grids, is_discrete = grid_sizes(levels, spec.height, spec.width), bool(levels[0].codes)
+
+    def latents() -> Port:
+        def example(sizes: Sizes) -> Tensor:
+            grid = grid_sizes(levels, sizes.height, sizes.width)[0]
+            return torch.randn(sizes.batch, levels[0].width, *grid)
+
+        axes = ("rows", "columns") if free else grids[0]
+        meaning = f"latents, {levels[0].stride} pixels apart"
+        return Port(("batch", levels[0].width, *axes), meaning, example)
 
     def tokens(number: int) -> Port:
         def example(sizes: Sizes) -> Tensor:
@@ -26,12 +35,14 @@ def _graphs(model: Tokenizer, free: bool) -> Iterator[Graph]:
         return Port(("batch", *axes), meaning, example)
 
     def encode(image: Tensor) -> list[Tensor]:
-        return model.tokenize(model.padded(2 * image - 1))
+        return model.codes_of(model.padded(2 * image - 1))
 
     def decode(**given: Tensor) -> Tensor:
-        return to_unit_range(model.detokenize(list(given.values())))
+        codes = list(given.values())
+        return to_unit_range(model.detokenize(codes) if is_discrete else model.from_latents(*codes))
 
-    ports = {f"level_{number}": tokens(number) for number in range(len(levels))}
+    numbers = range(len(levels))
+    ports = {f"level_{n}": tokens(n) for n in numbers} if is_discrete else {"latents": latents()}
     yield Graph("encoder", encode, {"image": image_port(spec.shape, free=free)}, ports)
     height, width = (side * levels[0].stride for side in grids[0])
     meaning = "pictures in [0, 1], up to whole tokens; crop the bottom and right"

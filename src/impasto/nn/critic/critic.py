@@ -7,6 +7,7 @@ heads on its features learn in a hundred steps what a discriminator needs tens o
 import math
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import islice
 from typing import Annotated
 
 import torch
@@ -16,7 +17,7 @@ from torch.nn.functional import avg_pool2d, leaky_relu, pixel_unshuffle
 
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.devices import memory_format
-from impasto.core.recipe import Loss, Step
+from impasto.core.recipe import Batch, Loss, Step
 from impasto.core.settings import Settings
 from impasto.nn.adaptive_weight import LossWithGradient
 from impasto.nn.adversarial import OBJECTIVES
@@ -30,7 +31,7 @@ from impasto.nn.limits import Width
 Views = Sequence[Tensor]
 """What the heads read: the backbone's feature maps, finest first, and then the pixels."""
 
-ROLE = Role("The critic", "critic.backbone=FOLDER", without="critic=null")
+_ROLE = Role("The critic", "critic.backbone=FOLDER", without="critic=null")
 _SCORES_ACROSS = 4
 
 
@@ -52,13 +53,11 @@ class Critic(nn.Module):
         jitter: Annotated[float, Field(ge=0, le=3)] = 1.0
         """Strength of the random shifts, zooms and tints of all that the critic sees."""
 
-    def __init__(
-        self, config: Config, *, shape: Shape, condition: ConditionSpec, role: Role = ROLE
-    ) -> None:
+    def __init__(self, config: Config, *, shape: Shape, condition: ConditionSpec) -> None:
         super().__init__()
         condition.require("vector", network="The critic")
         self.config = config
-        self.pyramid = FeaturePyramid(config.backbone, role, config.stages)
+        self.pyramid = FeaturePyramid(config.backbone, _ROLE, config.stages)
         side = math.sqrt(shape[1] * shape[2])
         self._halvings = max(0, round(math.log2(side / config.side)))
         seen = side / 2**self._halvings
@@ -68,9 +67,9 @@ class Critic(nn.Module):
         self.heads.append(head(4 * shape[0], side / 2, narrowest=16))
         self.heads.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def measure(self, batches: Iterable[Tensor]) -> None:
-        """Fit the scale of the features to these training images."""
-        self.pyramid.measure(map(self._shrunk, batches))
+    def measure(self, batches: Iterable[Batch]) -> None:
+        """Fit the scale of the features to the first few of these training batches."""
+        self.pyramid.measure(self._shrunk(batch["image"]) for batch in islice(batches, 4))
 
     def views(self, images: Tensor) -> list[Tensor]:
         """Of images (B, C, H, W) in [-1, 1]."""
@@ -88,9 +87,9 @@ class Critic(nn.Module):
         with torch.no_grad():
             return self.views(jitter(real)), jitter
 
-    def forward(self, images: Tensor, condition: Condition) -> Tensor:
+    def forward(self, views: Views, condition: Condition) -> Tensor:
         """The mean score (B,) of all heads, high for real images."""
-        pairs = zip(self.heads, self.views(images), strict=True)
+        pairs = zip(self.heads, views, strict=True)
         return torch.stack([head(view, condition).mean((1, 2)) for head, view in pairs]).mean(0)
 
     def adversarial_term(self, fake: Views, condition: Condition) -> Tensor:

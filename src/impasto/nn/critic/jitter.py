@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from impasto.core.seeds import Noise
+from impasto.nn.augment import resampled
 
 _SHIFT = 1 / 16
 _LOG_ZOOM = 0.15
@@ -21,33 +22,20 @@ _MIRRORED = 0.25
 class Jitter:
     """One draw for each row of a batch: a shift, a zoom, perhaps a mirror, and a tint."""
 
-    def __init__(self, noise: Noise, strength: float = 1.0) -> None:
+    def __init__(self, noise: Noise, strength: float = 1.0, *, sharp: bool = False) -> None:
+        """`sharp` does without the zoom, as interpolation softens a picture."""
         drawn = 2 * noise.uniform(7, 1) - 1
         self._shifts = strength * _SHIFT * drawn[:, :2]
-        self._zoom = (strength * _LOG_ZOOM * drawn[:, 2]).exp()
+        self._zoom = ((not sharp) * strength * _LOG_ZOOM * drawn[:, 2]).exp()
         self._direction = torch.where(drawn[:, 3] < 2 * min(1, strength) * _MIRRORED - 1, -1, 1)
         self._tint = strength * _COLOUR * drawn[:, 4:, :, None, None]
 
     def __call__(self, images: Tensor) -> Tensor:
         """(B, C, H, W) in [-1, 1], with gradients. An alpha channel keeps its values."""
-        images = _resampled(images.float(), 2, self._zoom, self._shifts[:, 0])
-        images = _resampled(images, 3, self._zoom * self._direction, self._shifts[:, 1])
+        down, across = ((self._shifts[:, n] * images.shape[2 + n]).round() for n in (0, 1))
+        images = resampled(images.float(), 2, self._zoom, down)
+        images = resampled(images, 3, self._zoom * self._direction, across)
         brightness, saturation, contrast = self._tint.unbind(1)
         grey = images[:, :3].mean(1, keepdim=True)
         tinted = torch.lerp(grey, images[:, :3], 1 + saturation) * (1 + contrast / 2)
         return torch.cat([tinted + brightness / 2, images[:, 3:]], 1)
-
-
-def _resampled(images: Tensor, axis: int, step: Tensor, shift: Tensor) -> Tensor:
-    """Linear interpolation along one axis, mirrored at its ends. `step` and `shift` are (B, 1).
-
-    `grid_sample` does the same, but has no deterministic backward pass on CUDA.
-    """
-    side = images.shape[axis]
-    last = side - 1
-    at = (torch.arange(side, device=images.device) - last / 2) * step + last / 2 + shift * side
-    at = (last - (last - at.abs()).abs()).clamp(0, last)
-    at = at[:, None, :, None] if axis == 2 else at[:, None, None, :]
-    below = at.long().clamp(max=last - 1)
-    lower, upper = (images.gather(axis, n.expand(images.shape)) for n in (below, below + 1))
-    return torch.lerp(lower, upper, at - below)

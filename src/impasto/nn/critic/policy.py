@@ -1,11 +1,18 @@
-"""When a run gets a critic without asking for one."""
+"""When a run gets a critic without asking for one, and what it is told if it does not."""
 
+from collections.abc import Mapping
 from importlib.util import find_spec
 
-from impasto.core.settings import Tree
+from impasto.core.errors import UserError, listed
+from impasto.core.settings import Tree, lookup
 from impasto.core.specs import DataSpec
+from impasto.nn.optimizer_defaults import muon
 
 _SMALLEST_SIDE = 48
+_NOT_INSTALLED = (
+    "Pictures of this size come out far better with a pretrained network as the critic. "
+    "This run does without, as that needs: pip install 'impasto[hub]'"
+)
 
 
 def sees_shapes_in(spec: DataSpec) -> bool:
@@ -27,14 +34,32 @@ def is_wanted(given: Tree, *, is_ruled_out: bool, spec: DataSpec | None = None) 
     return not is_ruled_out and is_installed() and (spec is None or sees_shapes_in(spec))
 
 
-def advice(given: Tree, spec: DataSpec) -> list[str]:
-    """For a run without a critic: a word on the extra, if only that is missing.
+def optimizer(lr: float) -> Tree:
+    """For the heads. Muon bounds their steps, and did better than Adam with spectral norm."""
+    return muon(float(f"{lr:.2g}"), is_small=True, momentum=0.5, betas=[0.0, 0.99], clip_norm=None)
+
+
+def advice(given: Tree, spec: DataSpec, *, is_taken: bool) -> list[str]:
+    """Why a run has no critic, where one would pay and the user has not declined it.
 
     The base install is told what it misses and is not refused, as its programs must keep working.
     """
-    if "critic" in given or is_installed() or not sees_shapes_in(spec):
+    if is_taken or "critic" in given or not sees_shapes_in(spec):
+        return []
+    if not is_installed():
+        return [_NOT_INSTALLED]
+    if lookup(given, "train.init"):  # the settings are the model's own
         return []
     return [
-        "Pictures of this size come out far better with a pretrained network as the critic. "
-        "This run does without, as that needs: pip install 'impasto[hub]'"
+        "Some of these settings belong to training from scratch, so this run has no pretrained "
+        "critic. On photographs one does far better: leave them out for it, or add critic=null to "
+        "go without this note."
     ]
+
+
+def refuse_beside_a_critic(is_set: Mapping[str, bool]) -> None:
+    if keys := [key for key, is_unfit in is_set.items() if is_unfit]:
+        raise UserError(
+            f"With a critic, {listed(keys)} cannot be set: it has heads and a loss of its own. "
+            "Leave that out, or train from scratch with critic=null."
+        )

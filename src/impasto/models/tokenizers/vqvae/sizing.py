@@ -3,6 +3,7 @@
 from impasto.core.settings import Tree, lookup
 from impasto.core.specs import Budget, DataSpec
 from impasto.models.tokenizers.autoencoder_sizes import Plan, plan
+from impasto.nn.critic import policy
 
 
 def _plan(spec: DataSpec, budget: Budget, given: Tree) -> tuple[list[int], Plan]:
@@ -22,8 +23,42 @@ def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
     }
 
 
+_FROM_SCRATCH = (
+    *("discriminator", "perceptual.backbone", "adversarial.loss", "adversarial.adaptive"),
+    *("optimizers.discriminator", "model.network", "crop"),
+)
+
+
+def _has_critic(spec: DataSpec, given: Tree) -> bool:
+    """Whoever shapes the networks of the VQGAN without a critic gets that VQGAN."""
+    is_smooth = lookup(given, "model.network.type", lookup(given, "model.network")) == "smooth"
+    named = {key for key in _FROM_SCRATCH if lookup(given, key) is not None}
+    is_ruled_out = bool(named - ({"model.network"} if is_smooth else set()))
+    return policy.is_wanted(given, is_ruled_out=is_ruled_out, spec=spec)
+
+
+def adversarial_advice(spec: DataSpec, budget: Budget, given: Tree) -> list[str]:
+    return policy.advice(given, spec, is_taken=_has_critic(spec, given))
+
+
+def _with_critic(spec: DataSpec, tree: Tree) -> Tree:
+    """The critic needs larger crops than a patch discriminator, and a decoder without a mesh."""
+    own, crop = tree["model"]["network"], max(tree["crop"] or max(spec.shape[1:]), 64)
+    smooth = {"type": "smooth", "width": own["width"], "finest": max(16, own["width"] // 8)}
+    tree["model"]["network"] = smooth | {"blocks": max(2, own["blocks"])}
+    tree["optimizers"]["discriminator"] = policy.optimizer(tree["optimizers"]["main"]["lr"] / 2)
+    return tree | {
+        "crop": crop if crop < max(spec.shape[1:]) else None,
+        "critic": {"width": max(64, own["width"] // 2)},
+        "discriminator": None,
+        "adversarial": {"start": 0, "weight": 0.25, "adaptive": False},
+    }
+
+
 def adversarial_defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
     tree, (_, sized) = defaults(spec, budget, given), _plan(spec, budget, given)
+    if _has_critic(spec, given):
+        return _with_critic(spec, tree)
     crop = lookup(given, "crop", tree["crop"])
     side = min(spec.height, spec.width, crop if type(crop) is int else spec.height)
     width, layers = min(64, sized.network["width"] // 4), 1 if side < 24 else 2 if side <= 64 else 3

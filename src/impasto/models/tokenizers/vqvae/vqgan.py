@@ -1,6 +1,6 @@
 """Training a VQGAN (Esser, Rombach and Ommer 2021): VQ-VAE-2 with an adversarial loss."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Literal
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
@@ -12,11 +12,14 @@ from impasto.core.errors import UserError
 from impasto.core.recipe import Batch, Loss, Phase, Row, Step
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec
+from impasto.models.tokenizers.criticism import critic_for, critic_terms, cropped_shape
 from impasto.models.tokenizers.vqvae import sizing
 from impasto.models.tokenizers.vqvae.recipe import VqvaeRecipe
 from impasto.nn.adaptive_weight import LossWithGradient
 from impasto.nn.adversarial import OBJECTIVES
 from impasto.nn.augment import random_crop
+from impasto.nn.critic.critic import Critic
+from impasto.nn.critic.policy import refuse_beside_a_critic
 from impasto.nn.perceptual import PerceptualDistance
 from impasto.nn.spectral import refresh_spectral_norms
 
@@ -38,35 +41,58 @@ class Perceptual(Settings):
     backbone: str | None = None
     """A vision model's name on the Hugging Face hub, such as microsoft/resnet-50, or its folder."""
     weight: PositiveFloat = 1.0
-    """Weight of the distance between the backbone's features."""
+    """Weight of the distance between its features; or the critic's, beside its heads."""
 
 
 class VqganRecipe(VqvaeRecipe):
-    """VQ-VAE-2 with a patch discriminator: sharper textures, at a slightly lower PSNR."""
+    """VQ-VAE-2 with a critic or a patch discriminator: sharper textures, at a lower PSNR."""
 
     class Config(VqvaeRecipe.Config):
-        discriminator: Annotated[Choice, one_of("discriminator")] = default("patch")
-        """patch, projection, or your own class."""
+        critic: Critic.Config | None = None
+        """Learn from a frozen pretrained network. null trains a `discriminator` from scratch."""
+        discriminator: Annotated[Choice, one_of("discriminator")] | None = default("patch")
+        """patch, projection, or your own class. null with a critic."""
         adversarial: Adversarial = default({})
         perceptual: Perceptual = default({})
 
-    adjustable = (*VqvaeRecipe.adjustable, "adversarial", "perceptual")
+    adjustable = (*VqvaeRecipe.adjustable, "adversarial", "perceptual", "critic.backbone")
     config: Config
     defaults = staticmethod(sizing.adversarial_defaults)
+    advice = staticmethod(sizing.adversarial_advice)
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec)
         self.objective = OBJECTIVES[config.adversarial.loss]
-        height, width = (min(side, config.crop or side) for side in spec.shape[1:])
-        self.discriminator = config.discriminator.build(
-            shape=(spec.channels, height, width), condition=ConditionSpec()
-        )
+        self._check()
+        self.critic = critic_for(config.critic, spec, config.crop)
+        if config.discriminator is not None:
+            shape = cropped_shape(spec, config.crop)
+            self.discriminator = config.discriminator.build(shape=shape, condition=ConditionSpec())
         backbone = config.perceptual.backbone
         self.perceptual = None if backbone is None else PerceptualDistance(backbone)
-        if backbone is None and config.perceptual.weight != 1:
-            raise UserError(
-                "perceptual.weight does nothing without a perceptual.backbone. Name one."
-            )
+
+    def _check(self) -> None:
+        config = self.config
+        if config.critic is None:
+            if config.discriminator is None:
+                raise UserError("discriminator=null needs a critic. Add critic.stages=3.")
+            if config.perceptual.backbone is None and config.perceptual.weight != 1:
+                raise UserError(
+                    "perceptual.weight does nothing without a perceptual.backbone. Name one."
+                )
+            return
+        refuse_beside_a_critic(
+            {
+                "discriminator": config.discriminator is not None,
+                "perceptual.backbone": config.perceptual.backbone is not None,
+                "adversarial.loss": config.adversarial.loss != "hingegan",
+                "adversarial.adaptive": config.adversarial.adaptive,
+            }
+        )
+
+    def survey(self, batches: Iterable[Batch]) -> None:
+        if self.critic:
+            self.critic.measure(batches)
 
     def planned(self, steps: int) -> None:
         start, ramp = self.config.adversarial.start, self.config.adversarial.ramp_steps
@@ -74,7 +100,8 @@ class VqganRecipe(VqvaeRecipe):
         self._ramp = max(1, steps // 20) if ramp == "auto" else ramp
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
-        return {"main": [self.model], "discriminator": [self.discriminator]}
+        adversary = self.critic.heads if self.critic else self.discriminator
+        return {"main": [self.model], "discriminator": [adversary]}
 
     def phases(self) -> Sequence[Phase]:
         return [
@@ -91,6 +118,13 @@ class VqganRecipe(VqvaeRecipe):
         images = random_crop(batch["image"], self.config.crop, step.noise)
         output, terms = self.autoencode(images, step)
         target = pixels.inward(images)
+        if self.critic:
+            terms["error"] = (output - target).square().mean()
+            if weight := step.values["adversarial_weight"]:
+                both = critic_terms(self.critic, pixels.outward(output), images, step)
+                terms["adversarial"] = weight * both[0]
+                terms["perceptual"] = weight * self.config.perceptual.weight * both[1]
+            return Loss(terms)
         step.keep("real", target)
         step.keep("fake", output)
 
@@ -112,6 +146,8 @@ class VqganRecipe(VqvaeRecipe):
         return Loss(terms, {"adaptive_weight": scale.mean()})
 
     def _discriminator_loss(self, batch: Batch, step: Step) -> Loss:
+        if self.critic:
+            return self.critic.loss(step, Condition())
         real, fake = (self._score(step.kept(name)) for name in ("real", "fake"))
         metrics = {"real_score": real.mean(), "fake_score": fake.mean()}
         return Loss(self.objective.discriminator_terms(real, fake), metrics)
@@ -125,5 +161,5 @@ class VqganRecipe(VqvaeRecipe):
 
     def after_update(self, group: str, *, applied: bool) -> None:
         super().after_update(group, applied=applied)
-        if applied and group == "discriminator":
+        if applied and group == "discriminator" and not self.critic:
             refresh_spectral_norms(self.discriminator)

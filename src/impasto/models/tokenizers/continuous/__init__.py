@@ -1,0 +1,1 @@
+"""Continuous autoencoders, for latent diffusion."""

@@ -1,0 +1,120 @@
+"""Training a continuous autoencoder, after the first stage of Rombach et al. 2022."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+from torch import Tensor, nn
+
+from impasto.core import health
+from impasto.core.condition import Condition
+from impasto.core.errors import UserError
+from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
+from impasto.core.settings import Settings, default
+from impasto.core.specs import DataSpec
+from impasto.models.tokenizers.continuous import sizing
+from impasto.models.tokenizers.continuous.model import ContinuousAutoencoder
+from impasto.models.tokenizers.criticism import critic_for, critic_terms
+from impasto.nn.augment import random_crop
+from impasto.nn.critic.critic import Critic
+from impasto.nn.critic.jitter import Jitter
+
+_COLUMNS = 8
+
+
+class Weights(Settings):
+    error: PositiveFloat = 3.0
+    """Weight of the mean absolute error."""
+    perceptual: NonNegativeFloat = 1.0
+    """Weight of the distance between the critic's features."""
+    adversarial: PositiveFloat = 1.0
+    """Weight of each of the critic's heads."""
+
+
+class AutoencoderRecipe(Recipe):
+    """A continuous autoencoder for latent diffusion, with perceptual and adversarial terms."""
+
+    class Config(Settings):
+        model: ContinuousAutoencoder.Config = default({})
+        critic: Critic.Config | None = None
+        """The pretrained network behind both terms. With null, the error is all the loss."""
+        weights: Weights = default({})
+        latent_noise: NonNegativeFloat = 0.3
+        """The most noise on the latents in training: the decoder learns to forgive errors."""
+        jitter: Annotated[float, Field(ge=0, le=3)] = 1.0
+        """Strength of the random shifts, mirrors and tints of the training pictures."""
+        crop: Annotated[int, Field(ge=4)] | None = None
+        """Train on random squares of this side: cheaper steps, and more variety."""
+
+    adjustable = ("weights", "latent_noise", "jitter", "critic.backbone", "critic.jitter")
+    condition = "none"
+    model: ContinuousAutoencoder
+    defaults = staticmethod(sizing.defaults)
+    largest_side = staticmethod(sizing.largest_side)
+    advice = staticmethod(sizing.advice)
+
+    def __init__(self, config: Config, spec: DataSpec) -> None:
+        super().__init__()
+        self.config = config
+        self.model = ContinuousAutoencoder(config.model, spec)
+        self.critic = critic_for(config.critic, spec, config.crop)
+        if self.critic is None and config.weights != Weights(error=config.weights.error):
+            raise UserError(
+                "weights.perceptual and weights.adversarial need a critic. Leave them out, or add "
+                "critic.stages=3."
+            )
+
+    def survey(self, batches: Iterable[Batch]) -> None:
+        if self.critic:
+            self.critic.measure(batches)
+
+    def groups(self) -> Mapping[str, Sequence[nn.Module]]:
+        critic = {"discriminator": [self.critic.heads]} if self.critic else {}
+        return {"main": [self.model], **critic}
+
+    def phases(self) -> Sequence[Phase]:
+        phases = [Phase("main", self._loss, "main")]
+        if critic := self.critic:
+            phases.append(
+                Phase("discriminator", lambda _, s: critic.loss(s, Condition()), "discriminator")
+            )
+        return phases
+
+    def _loss(self, batch: Batch, step: Step) -> Loss:
+        config, weights = self.config, self.config.weights
+        images = random_crop(batch["image"], config.crop, step.noise)
+        images = Jitter(step.noise, config.jitter, sharp=True)(images).clamp(-1, 1)
+        latents = self.model.to_latents(self.model.padded(images))
+        level = config.latent_noise * step.noise.uniform(1, 1, 1)
+        output = self._decoded(latents + level * step.noise.normal(*latents.shape[1:]), images)
+        terms = {"error": weights.error * (output - images).abs().mean()}
+        if self.critic:
+            adversarial, perceptual = critic_terms(self.critic, output, images, step)
+            terms["adversarial"] = weights.adversarial * adversarial
+            terms["perceptual"] = weights.perceptual * perceptual
+        return Loss(terms)
+
+    def _decoded(self, latents: Tensor, like: Tensor) -> Tensor:
+        return self.model.from_latents(latents)[:, :, : like.shape[2], : like.shape[3]]
+
+    def _restored(self, images: Tensor) -> Tensor:
+        latents = self.model.to_latents(self.model.padded(images))
+        return self._decoded(latents, images).clamp(-1, 1)
+
+    def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
+        """The error is no `score`: it is meant to rise a little as the textures sharpen."""
+        return {"mse": ((self._restored(batch["image"]) - batch["image"]) / 2).square().mean()}
+
+    def summarize(self, means: Mapping[str, Any]) -> Mapping[str, float]:
+        mse = float(means["mse"])
+        return {"mse": mse, "psnr": -10 * math.log10(max(mse, 1e-12))}
+
+    def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
+        return health.won_discriminator(rows)
+
+    def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
+        images = batch["image"][:_COLUMNS]
+        pictures = (torch.cat([images, self._restored(images)]) + 1) / 2
+        return {"reconstructions": Sheet(pictures, len(images), ["original", "restored"])}

@@ -1,0 +1,32 @@
+"""A `train` or `resume` call, in a form that other processes can be handed."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from impasto.core.settings import Tree
+from impasto.core.specs import TokenizerSpec
+
+
+@dataclass(frozen=True)
+class Part:
+    """What a run in two stages has settled for one of them."""
+
+    side: int
+    """The limit on the pictures' side. Both stages then read the same cache."""
+    share: float = 1.0
+    """How much of the length in its settings is this stage's own."""
+    untrained: TokenizerSpec | None = None
+    """In a dry run, what stands for the first stage's result."""
+
+
+@dataclass(frozen=True)
+class Job:
+    out: Path
+    recipe: str | None
+    """None for `resume`."""
+    given: Tree
+    roots: tuple[str, ...]
+    dataset: Any
+    trust_code: bool
+    part: Part | None = None

@@ -2,34 +2,37 @@
 
     python benchmarks/diffusers_peer.py DATA OUT SECONDS RATE SEED
 
-It writes 20 samples per class, classes in turn, to OUT. It samples with DPM-Solver++, which scores
-better than its DDPM sampler at these 20 steps.
+It writes 200 samples, classes in turn, to OUT. It samples with DPM-Solver++, which scores better
+than its DDPM sampler at these 20 steps. Photographs train at 64 pixels, with one more level, and in
+bf16 where that is faster.
 """
 
 import math
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
 from diffusers import DDPMScheduler, DPMSolverMultistepScheduler, UNet2DModel
 from PIL import Image
-from running import DEVICE
-from scoring import read_split
+from running import DEVICE, fastest_precision
+from scoring import read_split, write_pictures
 
 BATCH, WARMUP_STEPS, SAMPLING_STEPS = 16, 30, 20
 
 
 def train(images: torch.Tensor, labels: torch.Tensor, seconds: float, rate: float) -> UNet2DModel:
+    is_large = images.shape[-1] > 32
     network = UNet2DModel(
         sample_size=images.shape[-1],
-        in_channels=1,
-        out_channels=1,
-        block_out_channels=(32, 64, 64),
-        down_block_types=("DownBlock2D", "DownBlock2D", "AttnDownBlock2D"),
-        up_block_types=("AttnUpBlock2D", "UpBlock2D", "UpBlock2D"),
+        in_channels=images.shape[1],
+        out_channels=images.shape[1],
+        block_out_channels=(32,) * is_large + (32, 64, 64),
+        down_block_types=("DownBlock2D",) * (2 + is_large) + ("AttnDownBlock2D",),
+        up_block_types=("AttnUpBlock2D",) + ("UpBlock2D",) * (2 + is_large),
         num_class_embeds=int(labels.max()) + 1,
-    ).to(DEVICE)
+    ).to(DEVICE, memory_format=torch.channels_last if is_large else torch.preserve_format)
     images, labels = images.to(DEVICE), labels.to(DEVICE)
     optimizer, process = torch.optim.AdamW(network.parameters(), fused=True), DDPMScheduler()
     start, step = time.monotonic(), 0
@@ -43,7 +46,9 @@ def train(images: torch.Tensor, labels: torch.Tensor, seconds: float, rate: floa
         )
         noise = torch.randn_like(images[rows])
         noisy = process.add_noise(2 * images[rows] - 1, noise, times)
-        (network(noisy, times, labels[rows]).sample - noise).square().mean().backward()
+        with fastest_precision() if is_large else nullcontext():
+            predicted = network(noisy, times, labels[rows]).sample
+        (predicted - noise).square().mean().backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
@@ -54,20 +59,26 @@ def train(images: torch.Tensor, labels: torch.Tensor, seconds: float, rate: floa
 @torch.no_grad()
 def sample(network: UNet2DModel, scheduler: DPMSolverMultistepScheduler, folder: Path) -> None:
     classes, side = network.config.num_class_embeds, network.config.sample_size
-    labels = torch.arange(20 * classes, device=DEVICE) % classes
-    x = torch.randn(len(labels), 1, side, side, device=DEVICE)
+    labels = torch.arange(200, device=DEVICE) % classes
+    x = torch.randn(len(labels), network.config.in_channels, side, side, device=DEVICE)
     scheduler.set_timesteps(SAMPLING_STEPS)
     for t in scheduler.timesteps:
         chunks = zip(x.split(25), labels.split(25), strict=True)
         noise = torch.cat([network(part, t, label).sample for part, label in chunks])
         x = scheduler.step(noise, t, x).prev_sample
-    folder.mkdir(parents=True)
-    for index, image in enumerate((127.5 * (x + 1)).round().clamp(0, 255).byte().cpu()):
-        Image.fromarray(image[0].numpy()).save(folder / f"{index:04d}.png")
+    write_pictures(x, folder)
+
+
+def training_data(folder: Path) -> tuple[torch.Tensor, torch.Tensor]:
+    is_grey = Image.open(next(folder.glob("*/*.*"))).mode == "L"
+    images, labels = read_split(folder, "L" if is_grey else "RGB")
+    if images.shape[-1] > 64:
+        images = torch.nn.functional.interpolate(images, 64, mode="bicubic", antialias=True)
+    return images.clamp(0, 1), labels
 
 
 if __name__ == "__main__":
     data, out, seconds, rate, seed = sys.argv[1:]
     torch.manual_seed(int(seed))
-    trained = train(*read_split(Path(data, "train")), float(seconds), float(rate))
+    trained = train(*training_data(Path(data, "train")), float(seconds), float(rate))
     sample(trained, DPMSolverMultistepScheduler(thresholding=True), Path(out))

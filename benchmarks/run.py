@@ -20,6 +20,7 @@ BENCHMARKS = {
     "targets": "time_to_quality.py {data} targets --out {out} --jobs {jobs}",
     "peer": "time_to_quality.py {data} peer --out {out} --jobs {jobs}",
     "longer": "time_to_quality.py {data} longer --out {out} --jobs {jobs}",
+    "photographs": "photographs.py {data}/leaves256 {data}/flowers256 --out {out} --jobs {jobs}",
     "steps": "step_speed.py",
     "sampling": "sampling_speed.py",
     "overheads": "overheads.py {data}/flowers64",

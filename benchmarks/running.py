@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -75,6 +76,17 @@ def matmul_peak() -> float:
     side, dtype = (1536, torch.float32) if DEVICE == "cpu" else (8192, torch.bfloat16)
     matrix = torch.randn(side, side, dtype=dtype, device=DEVICE)
     return 2 * side**3 / side_by_side(lambda: matrix @ matrix, rounds=5)[0][0]
+
+
+def fastest_precision() -> AbstractContextManager[object]:
+    """bf16 where the device has it, as a timed run of ours may choose."""
+    import torch
+
+    from impasto.engine.tuning import cpu_has_bf16
+
+    return torch.autocast(
+        torch.device(DEVICE).type, torch.bfloat16, DEVICE != "cpu" or cpu_has_bf16()
+    )
 
 
 def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:

@@ -14,6 +14,13 @@ def read(paths: list[Path], mode: str) -> Tensor:
     return torch.from_numpy(pixels).permute(0, 3, 1, 2).float() / 255
 
 
+def write_pictures(images: Tensor, folder: Path) -> None:
+    """(N, C, H, W) in [-1, 1], as numbered PNG files in a new folder."""
+    folder.mkdir(parents=True)
+    for index, image in enumerate((127.5 * (images + 1)).round().clamp(0, 255).byte().cpu()):
+        Image.fromarray(image.permute(1, 2, 0).squeeze(2).numpy()).save(folder / f"{index:04d}.png")
+
+
 def read_grey(paths: list[Path]) -> Tensor:
     return read(paths, "L")
 

@@ -11,6 +11,7 @@ import mido
 import numpy as np
 import pytest
 import torch
+from filelock import FileLock
 from PIL import Image
 from safetensors.torch import load_file
 
@@ -28,7 +29,7 @@ GCGAN = f"{ROOT / 'examples' / 'gcgan.py'}:GcGan"
 FAMILY_NAMES = {
     "diffusion": ["diffusers"],
     "gan": ["biggan_deep", "efficient_t2i", "walk"],
-    "tokenizers": ["dvae", "vqvae", "vqgan", "tokenizer"],
+    "tokenizers": ["dvae", "vqvae", "vqgan", "autoencoder", "tokenizer"],
     "prior": ["combine"],
     "music": ["fgg", "polyffusion"],
     "translation": ["pix2pix", "cyclegan", "cut", "ugatit", "munit", "translate", "GcGan"],
@@ -95,6 +96,24 @@ TINY["diffusion+latent"] = TINY["diffusion"] | {"tokenizer": None, "model.networ
 _TEXT = {"condition": "text", "text.interpolation": True, "model.conditioner.width": 16}
 TINY["diffusion+text"] = TINY["diffusion"] | _TEXT
 TINY["gan+text"] = TINY["gan"] | _TEXT | {"mismatch": 0.5, "data.margin": 1}
+# A `critic.backbone` is filled in too. The large epsilons keep rounding from growing at kinks.
+_CRITIC = {"critic": {"backbone": None, "stages": 2, "width": 8}}
+_CRITIC |= {"optimizers.discriminator": {"type": "adam", "eps": 1e-3, "lr": 1e-3}}
+_SMOOTH = {"model.network": {"type": "smooth", "width": 16, "finest": 8, "blocks": 1}}
+TINY["gan+critic"] = (
+    _RUN
+    | _CRITIC
+    | {
+        "model.network": {"type": "thin", "widths": [16, 16, 8], "thin": 1},
+        "model.noise_width": 8,
+        "anchor": {"layout": 4, "look": 2},
+        "optimizers.generator": {"type": "adam", "eps": 1e-3, "lr": 3e-3},
+    }
+)
+TINY["autoencoder"] = _RUN | _WARM | _SMOOTH | {"model.rate": 2, "crop": 6}
+TINY["autoencoder+critic"] = TINY["autoencoder"] | _CRITIC | {"crop": None}
+TINY["vqgan+critic"] = _VQVAE | _SMOOTH | _CRITIC | {"crop": None, "adversarial.start": 2}
+TINY["diffusion+augmented"] = TINY["diffusion+latent"] | {"model.augmentation": 0.5}
 TINY["prior+text"] = TINY["prior"] | _TEXT
 
 _TRANSLATION = {
@@ -146,6 +165,8 @@ def train_tiny(name, data, out, settings=(), tokenizer=None):
     settings = TINY[name] | dict(settings)
     if name.endswith("+text"):
         settings = {"text.encoder": os.environ["TINY_ENCODER"]} | settings
+    if "critic" in TINY[name] and "critic.backbone" not in settings:
+        settings["critic"] = settings["critic"] | {"backbone": str(tiny_backbone())}
     if "tokenizer" in settings:
         settings["tokenizer"] = settings["tokenizer"] or str(tokenizer)
     if translates(name) and isinstance(data, Path) and (data / "red").exists():
@@ -275,6 +296,30 @@ def write_encoder(folder, seed=0, pooling=None):
         ]
         (folder / "modules.json").write_text(json.dumps(listed))
     return folder
+
+
+def write_resnet(folder, seed=0):
+    """A random ResNet of three stages, whose batch norms do something."""
+    import transformers
+
+    config = transformers.ResNetConfig(
+        embedding_size=8, hidden_sizes=[8, 12, 16], depths=[1, 1, 1], layer_type="basic"
+    )
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        network = transformers.ResNetModel(config)
+        network(torch.randn(4, 3, 32, 32))
+    network.save_pretrained(folder)
+    halves = {"image_mean": [0.5] * 3, "image_std": [0.25] * 3}
+    (folder / "preprocessor_config.json").write_text(json.dumps(halves))
+    return folder
+
+
+def tiny_backbone():
+    """One for all tests, and for the processes that they start."""
+    folder = Path(os.environ["TINY_BACKBONE"])
+    with FileLock(folder.with_suffix(".lock")):
+        return folder if (folder / "preprocessor_config.json").exists() else write_resnet(folder)
 
 
 def write_noise(path, size=(8, 8), mode="RGB", **options):

@@ -3,6 +3,7 @@
 import os
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -83,11 +84,10 @@ def device_of(job: Job) -> torch.device:
     return choose_device(str(lookup(settings, "train.device", "auto")))
 
 
-def execute(job: Job) -> None:
+def execute(job: Job, when_checked: Callable[[], None] = lambda: None) -> None:
     """Train, as one of a run's processes. The run folder is not written until all is checked."""
     began = time.monotonic()
-    stored, device = folder.is_run(job.out), device_of(job)
-    is_ours = folder.is_claimed(job.out)
+    stored, is_ours, device = folder.is_run(job.out), folder.is_claimed(job.out), device_of(job)
     world = join(device)
     with ExitStack() as held:
 
@@ -96,25 +96,33 @@ def execute(job: Job) -> None:
                 held.enter_context(folder.locked(job.out))
             return plan_job(job, device, world.size)
 
-        def claim_folder(first: Stages | None = None) -> None:
+        def claim_folder() -> None:
+            when_checked()
             if not is_ours:
                 held.enter_context(folder.locked(job.out))
                 require_free(job.out, "Another command has just begun there.")
-            if first is not None:
-                return first.write(job.out)
-            if plan.is_new and job.part is None:  # an earlier start may have planned two stages
-                (job.out / STAGES).unlink(missing_ok=True)
+
+        def record_stages(both: Stages) -> None:
+            claim_folder()
+            both.write(job.out)
+
+        def record_run() -> None:
+            claim_folder()
             counts = {"train": len(data.train), "held_out": len(data.validation or ())}
             folder.write_config(job.out, plan.config, steps)
             folder.write_data_record(job.out, plan.data_record() | {"counts": counts})
             plan.data.save(job.out)
             if plan.is_new:
                 folder.write_sizing_record(job.out, plan.sizing_record())
+            if plan.is_new and job.part is None:  # an earlier start may have planned two stages
+                (job.out / STAGES).unlink(missing_ok=True)
 
         planned = world.on_main(make_plan)
         if isinstance(both := planned, Stages):
-            world.on_main(partial(claim_folder, both))
-            _train_first_stage(both, job)
+            notice(f"Stage 1 of 2: the {both.first}, with {both.share:.0%} of the time.")
+            with stages.named_in_errors(both):
+                execute(both.first_job(job), partial(record_stages, both))
+            notice(f"Stage 2 of 2: {both.recipe}.")
             began, job, is_ours = time.monotonic(), both.second_job(job), True
             planned = world.on_main(partial(plan_job, job, device, world.size))
         assert isinstance(planned, Plan)
@@ -134,7 +142,7 @@ def execute(job: Job) -> None:
         world.on_main(lambda: folder.clear_unstarted(job.out) if stored and plan.is_new else None)
         head_start = stages.head_start(job.out) if job.part else 0.0
         steps = trainer.plan(spent=time.monotonic() - began, head_start=head_start)
-        world.on_main(claim_folder)
+        world.on_main(record_run)
         if steps is not None and Run(job.out).step >= steps and world.is_main:
             bring_up_to_date(job.out)
         try:
@@ -142,14 +150,6 @@ def execute(job: Job) -> None:
         finally:
             if world.is_main and trainer.plan() != steps:  # it has changed, to keep to its time
                 folder.write_config(job.out, plan.config, trainer.plan())
-
-
-def _train_first_stage(both: Stages, job: Job) -> None:
-    first = both.first_job(job)
-    notice(f"Stage 1 of 2: the {both.first}, with {both.share:.0%} of the time, in {first.out}.")
-    with stages.named_in_errors(both):
-        execute(first)
-    notice(f"Stage 2 of 2: {both.recipe}.")
 
 
 def build(

@@ -10,9 +10,9 @@ from torch.nn.functional import one_hot
 
 from impasto.core.seeds import Noise
 from impasto.models.tokenizers.dvae import gumbel
-from impasto.nn.adaptive_weight import LossWithGradient
 from impasto.models.tokenizers.vqvae.quantizers import EmaCodebook, Fsq
 from impasto.nn import search
+from impasto.nn.adaptive_weight import LossWithGradient
 
 
 @pytest.fixture(autouse=True)

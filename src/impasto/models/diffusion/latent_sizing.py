@@ -16,6 +16,7 @@ from impasto.nn.scaling import Scale, rounded
 
 _FIRST = "autoencoder"
 _ON_PIXELS = ("model.network", "model.process", "data.margin")
+_OF_BOTH = ("model.network.width", "model.network.blocks", "model.network.dropout")
 # A published autoencoder's encoder costs more than a step of ours, so its latents are cached.
 _LIGHT = "autoencoder"
 
@@ -27,7 +28,7 @@ def _trains_one_first(budget: Budget, given: Tree, spec: DataSpec | None = None)
     if given.get(_FIRST) is not None:
         return True
     is_open = budget.flops >= BRIEF and _FIRST in catalog.names("recipe")
-    is_ruled_out = not is_open or any(lookup(given, key) for key in _ON_PIXELS)
+    is_ruled_out = not is_open or policy.names_any(given, _ON_PIXELS, but=_OF_BOTH)
     return policy.is_wanted({}, is_ruled_out=is_ruled_out, spec=spec)
 
 

@@ -6,7 +6,7 @@ and scored, in larger patches, and then by narrow levels of their own.
 
 from typing import NamedTuple
 
-from impasto.core.settings import Tree, flatten, lookup
+from impasto.core.settings import Tree, lookup
 from impasto.core.specs import BRIEF, Budget, DataSpec, halvings
 from impasto.models.gan import photo_sizing
 from impasto.nn.codec import latent_spec
@@ -41,20 +41,16 @@ LADDER = [
 _DEEP_WIDTHS = [(0.0, 16), (5e13, 24), (3e15, 48), (1e17, 64), (2e18, 96)]
 
 
-FROM_SCRATCH = ("discriminator", "loss", "mismatch", "d_steps", "reuse_fakes", "r1", "penalty")
-"""The settings that only a discriminator from scratch has."""
+_FROM_SCRATCH = (
+    *("discriminator", "loss", "mismatch", "d_steps", "reuse_fakes", "r1", "penalty"),
+    *("initialization", "model.network", "optimizers"),
+)
+_OF_BOTH = ("model.network.widths", "model.network.blocks", "model.network.thin", *policy.RATES)
 
 
 def has_critic(given: Tree, spec: DataSpec | None = None) -> bool:
-    """Whoever shapes the networks or optimizers of the GAN without a critic gets that GAN."""
-    network, optimizers = lookup(given, "model.network"), given.get("optimizers")
-    kind = lookup(given, "model.network.type", network)
-    optimizer_keys = flatten(optimizers) if isinstance(optimizers, dict) else ()
-    is_ruled_out = (
-        any(given.get(key) is not None for key in (*FROM_SCRATCH, "initialization"))
-        or kind not in (None, "thin")
-        or any(not key.endswith(".lr") and ".schedule" not in key for key, _ in optimizer_keys)
-    )
+    """Whoever names a setting that only the GAN without a critic has gets that GAN."""
+    is_ruled_out = policy.names_any(given, _FROM_SCRATCH, but=_OF_BOTH, network="thin")
     return policy.is_wanted(given, is_ruled_out=is_ruled_out, spec=spec)
 
 

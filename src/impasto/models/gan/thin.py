@@ -10,7 +10,10 @@ from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.settings import Settings
 from impasto.nn.blocks import Shape, zero_
 from impasto.nn.convolutions import PointConv, conv3
+from impasto.nn.grain import Grain
 from impasto.nn.limits import BlocksOrZero, HalvingsOrZero, Widths
+
+_SEED_WIDTH = 8
 
 
 class ThinGenerator(nn.Module):
@@ -20,6 +23,8 @@ class ThinGenerator(nn.Module):
     pixels stay affordable. The finest levels each add to the picture of those before (Karras et
     al. 2020). Every enlargement is bilinear: a frozen critic would not object to a checkerboard.
     """
+
+    seeding: Tensor
 
     class Config(Settings):
         widths: Widths = (128, 128, 64, 32, 16)
@@ -42,6 +47,12 @@ class ThinGenerator(nn.Module):
             _Level(in_width, width, style, config.blocks * (number < doublings - config.thin))
             for number, (in_width, width) in enumerate(pairwise(widths))
         )
+        count = _SEED_WIDTH * self.grid[0] * self.grid[1]
+        self.register_buffer("seeding", torch.randn(noise_width, count) / noise_width**0.5)
+        # The coarsest grids are layout, and on the finest, noise would stay speckles.
+        self.grains = nn.ModuleDict(
+            {str(n): Grain(_SEED_WIDTH, widths[n], 2**n) for n in range(2, doublings)}
+        )
         self.painters = nn.ModuleList(
             PointConv(width, shape[0]) for width in widths[2:] or widths[-1:]
         )
@@ -54,8 +65,11 @@ class ThinGenerator(nn.Module):
         style = noise if condition.vector is None else torch.cat([noise, condition.vector], 1)
         x = leaky_relu(self.stem(style), 0.2).unflatten(1, (*self.grid, -1)).permute(0, 3, 1, 2)
         maps = [x]
-        for level in self.levels:
-            maps.append(level(maps[-1], style))
+        with torch.autocast(noise.device.type, enabled=False):
+            seeds = (noise @ self.seeding).unflatten(1, (-1, *self.grid))
+        for number, level in enumerate(self.levels, 1):
+            grain = self.grains[str(number)](seeds) if str(number) in self.grains else None
+            maps.append(level(maps[-1], style, grain))
         painting = zip(self.painters, maps[-len(self.painters) :], strict=True)
         images, *details = (painter(own).to(noise.dtype) for painter, own in painting)
         for detail in details:
@@ -74,8 +88,8 @@ class _Level(nn.Module):
         self.entry = _StyledConv(width, style)
         self.blocks = nn.ModuleList(_StyledConv(width, style) for _ in range(blocks))
 
-    def forward(self, x: Tensor, style: Tensor) -> Tensor:
-        x = self.entry(_doubled(self.narrow(x)), style)
+    def forward(self, x: Tensor, style: Tensor, grain: Tensor | None) -> Tensor:
+        x = self.entry(_doubled(self.narrow(x)), style, grain)
         for block in self.blocks:
             x = x + block(x, style)
         return x
@@ -88,7 +102,9 @@ class _StyledConv(nn.Module):
         self.steer = nn.Linear(style, 2 * width)
         zero_(self.steer)
 
-    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+    def forward(self, x: Tensor, style: Tensor, grain: Tensor | None = None) -> Tensor:
+        x = group_norm(self.conv(x), 1)
+        x = x if grain is None else x + grain
         scale, shift = self.steer(style)[:, :, None, None].chunk(2, 1)
         # `addcmul` would be one kernel, but on a CPU in bfloat16 it is several times slower.
-        return leaky_relu(group_norm(self.conv(x), 1) * (1 + scale) + shift, 0.2)
+        return leaky_relu(x * (1 + scale) + shift, 0.2)

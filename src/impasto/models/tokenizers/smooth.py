@@ -9,6 +9,7 @@ from torch.nn.functional import interpolate, leaky_relu
 from impasto.core.devices import memory_format
 from impasto.models.tokenizers.autoencoders import Autoencoder, Block, ChannelsLast, octaves
 from impasto.nn.convolutions import PointConv, conv3
+from impasto.nn.grain import Grain
 from impasto.nn.limits import BlocksOrZero, Width
 
 
@@ -55,14 +56,19 @@ class _Decoder(nn.Module):
             _Level(wider, width, max(0, blocks - number))
             for number, (wider, width) in enumerate(pairwise(widths), 1)
         )
+        # On the finest grid, noise would stay speckles.
+        self.grains = nn.ModuleList(
+            Grain(inputs, width, 2**n) for n, width in enumerate(widths[1:-1], 1)
+        )
         self.painters = nn.ModuleList(PointConv(width, channels) for width in widths[1:])
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, latents: Tensor) -> Tensor:
         x = self.stem(latents.contiguous(memory_format=memory_format(latents.device)))
         painted = []
-        for level, painter in zip(self.levels, self.painters, strict=True):
-            painted.append(painter(x := level(x)).to(latents.dtype))
+        grains = [grain(latents) for grain in self.grains]
+        for level, grain, painter in zip(self.levels, [*grains, None], self.painters, strict=True):
+            painted.append(painter(x := level(x, grain)).to(latents.dtype))
         images, *details = painted
         for detail in details:
             images = _doubled(images) + detail
@@ -79,5 +85,6 @@ class _Level(nn.Module):
         self.narrow, self.conv = PointConv(in_width, width), conv3(width, width)
         self.blocks = nn.Sequential(*(Block(width) for _ in range(blocks)))
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.blocks(leaky_relu(self.conv(_doubled(self.narrow(x))), 0.2))
+    def forward(self, x: Tensor, grain: Tensor | None) -> Tensor:
+        x = self.conv(_doubled(self.narrow(x)))
+        return self.blocks(leaky_relu(x if grain is None else x + grain, 0.2))

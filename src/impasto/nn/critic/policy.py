@@ -1,13 +1,16 @@
 """When a run gets a critic without asking for one, and what it is told if it does not."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
 from importlib.util import find_spec
 
 from impasto.core.errors import UserError, listed
-from impasto.core.settings import Tree, lookup
+from impasto.core.settings import Tree, flatten, lookup
 from impasto.core.specs import DataSpec
 from impasto.nn.optimizer_defaults import muon
 
+RATES = ("optimizers.*.lr", "optimizers.*.schedule", "optimizers.*.clip_norm")
+"""The settings that any optimizer takes."""
 _SMALLEST_SIDE = 48
 _NOT_INSTALLED = (
     "Pictures of this size come out far better with a pretrained network as the critic. "
@@ -22,6 +25,18 @@ def sees_shapes_in(spec: DataSpec) -> bool:
 
 def is_installed() -> bool:
     return find_spec("transformers") is not None
+
+
+def names_any(
+    given: Tree, sections: Iterable[str], *, but: Iterable[str] = (), network: str = ""
+) -> bool:
+    """Whether a setting in one of `sections` is given, other than those, or that network's name."""
+
+    def is_among(key: str, rules: Iterable[str]) -> bool:
+        return any(fnmatchcase(f"{key}.", f"{rule}.*") for rule in rules)
+
+    named = (key for key, value in flatten(given) if value not in (None, network))
+    return any(is_among(key, sections) and not is_among(key, but) for key in named)
 
 
 def is_wanted(given: Tree, *, is_ruled_out: bool, spec: DataSpec | None = None) -> bool:

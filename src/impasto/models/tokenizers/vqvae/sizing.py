@@ -25,15 +25,14 @@ def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
 
 _FROM_SCRATCH = (
     *("discriminator", "perceptual.backbone", "adversarial.loss", "adversarial.adaptive"),
-    *("optimizers.discriminator", "model.network", "crop"),
+    *("optimizers.discriminator", "model.network"),
 )
+_OF_BOTH = ("model.network.width", "model.network.blocks", "model.network.finest", *policy.RATES)
 
 
 def _has_critic(spec: DataSpec, given: Tree) -> bool:
-    """Whoever shapes the networks of the VQGAN without a critic gets that VQGAN."""
-    is_smooth = lookup(given, "model.network.type", lookup(given, "model.network")) == "smooth"
-    named = {key for key in _FROM_SCRATCH if lookup(given, key) is not None}
-    is_ruled_out = bool(named - ({"model.network"} if is_smooth else set()))
+    """Whoever names a setting that only the VQGAN without a critic has gets that VQGAN."""
+    is_ruled_out = policy.names_any(given, _FROM_SCRATCH, but=_OF_BOTH, network="smooth")
     return policy.is_wanted(given, is_ruled_out=is_ruled_out, spec=spec)
 
 

@@ -1,0 +1,123 @@
+"""What default settings make of photographs on one thread, beside other ways with the same time.
+
+    python benchmarks/photographs.py DATA... --out FOLDER [--minutes 5 60] [--only gan dcgan]
+
+Each DATA has train/CLASS and test/CLASS. `--release` names the src folder of an earlier version.
+A second call goes on where the first stopped. For each of our runs it also draws the first 16 seeds
+above their nearest training pictures.
+"""
+
+import argparse
+import json
+import shutil
+import statistics
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+from photo_scoring import PhotoScorer, photographs
+from running import DEVICE, IMPASTO, call, table
+
+import impasto
+
+SAMPLES = 200
+OURS = ("gan", "diffusion")
+PEERS = {"dcgan": ("dcgan_peer.py", 2e-4), "diffusers": ("diffusers_peer.py", 1e-3)}
+RELEASED = tuple(f"release-{recipe}" for recipe in OURS)
+
+
+class Trial(NamedTuple):
+    data: Path
+    minutes: float
+    name: str
+    seed: int
+
+    def folder(self, out: Path) -> Path:
+        return out / f"{self.data.name}-{self.name}-{self.minutes:g}-{self.seed}"
+
+
+def carry_out(trial: Trial, options: argparse.Namespace) -> None:
+    """Train and sample, unless that has been done. A stopped run starts again: it is timed."""
+    run = trial.folder(options.out)
+    if (record := run / "trial.json").exists():
+        return
+    shutil.rmtree(run, ignore_errors=True)
+    if trial.name in PEERS:
+        script, rate = PEERS[trial.name]
+        words = trial.data, run / "samples", 60 * trial.minutes, rate, trial.seed
+        done = call(sys.executable, Path(__file__).with_name(script), *words)
+        steps = int(done.output)
+    else:
+        is_ours, recipe = trial.name in OURS, trial.name.removeprefix("release-")
+        program = (
+            IMPASTO if is_ours else ["/usr/bin/env", f"PYTHONPATH={options.release}", *IMPASTO]
+        )
+        settings = f"train.minutes={trial.minutes}", f"train.seed={trial.seed}"
+        done = call(
+            *program, "train", recipe, trial.data, "--out", run, *settings, f"train.device={DEVICE}"
+        )
+        call(*program, "sample", run, "--out", run / "samples", "-n", SAMPLES, "--device", DEVICE)
+        steps = impasto.Run(run).step
+    record.write_text(json.dumps({"steps": steps, "seconds": done.seconds}))
+
+
+def scored(trial: Trial, scorer: PhotoScorer, out: Path) -> dict[str, float]:
+    run = trial.folder(out)
+    found = json.loads((record := run / "trial.json").read_text())
+    if "kid" not in found:
+        record.write_text(json.dumps(found := found | scorer(run / "samples")))
+    if trial.name in OURS and not (sheet := out / f"{run.name}.png").exists():
+        scorer.beside_nearest(photographs(run / "samples")[:16]).save(sheet)
+    return found
+
+
+def summary(results: list[dict[str, float]], key: str, digits: int) -> str:
+    low, *_, high = values = 2 * sorted(result[key] for result in results)
+    spread = f" ({low:.{digits}f} to {high:.{digits}f})" if len(results) > 1 else ""
+    return f"{statistics.median(values):.{digits}f}{spread}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, nargs="+")
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--minutes", type=float, nargs="+", default=[5, 60])
+    parser.add_argument("--only", nargs="+", choices=[*OURS, *RELEASED, *PEERS])
+    parser.add_argument("--release", type=Path)
+    parser.add_argument(
+        "--seeds", type=int, nargs="+", help="by default 3 of ours up to 10 minutes"
+    )
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time, one thread each")
+    options = parser.parse_args()
+    names = options.only or [*OURS, *(RELEASED if options.release else ()), *PEERS]
+    if set(names) & set(RELEASED) and not options.release:
+        parser.error("the release's rows need --release")
+    rows = [
+        [
+            Trial(data, minutes, name, seed)
+            for seed in options.seeds or range(3 if minutes <= 10 and name in OURS else 1)
+        ]
+        for data, minutes, name in product(options.data, options.minutes, names)
+    ]
+    with ThreadPoolExecutor(options.jobs) as pool:  # nothing is scored while anything trains
+        list(pool.map(lambda trial: carry_out(trial, options), (t for row in rows for t in row)))
+    scorers = {data: PhotoScorer(data) for data in options.data}
+
+    def cells(row: list[Trial]) -> list[object]:
+        data, minutes, name, _ = row[0]
+        results = [scored(trial, scorers[data], options.out) for trial in row]
+        steps, seconds = (
+            statistics.median(r[key] for r in results) for key in ("steps", "seconds")
+        )
+        shares = (summary(results, key, 2) for key in ("precision", "recall", "copies"))
+        costs = f"{steps:,.0f}", f"{seconds:,.0f}"
+        return [data.name, f"{minutes:g}", name, *costs, summary(results, "kid", 0), *shares]
+
+    header = ["Data", "Minutes", "Run", "Steps", "Seconds", "KID", "Precision", "Recall", "Copies"]
+    table(header, map(cells, rows))
+
+
+if __name__ == "__main__":
+    main()

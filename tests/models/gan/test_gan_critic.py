@@ -1,0 +1,133 @@
+"""The GAN with a pretrained critic: when it is chosen, its anchor, and what it learns."""
+
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from support import stopped_at, tiny_backbone, train_tiny, write_resnet
+
+import impasto
+from impasto import Budget, DataSpec, UserError
+from impasto.core.settings import nest
+from impasto.models.gan.anchor import Anchor
+from impasto.models.gan.recipe import GanRecipe
+from impasto.runs import sizing
+
+PHOTOS, MINUTES = DataSpec(channels=3, height=48, width=80), Budget(1e13, "cpu", 600)
+LEARNING = {"train.steps": 150, "log.every": 50}
+LEARNING |= {"optimizers.generator.type": "muon", "optimizers.generator.lr": 1e-2}
+
+
+def completed(given, spec=PHOTOS):
+    return sizing.complete("gan", nest(given), spec, MINUTES, torch.device("cpu")).own
+
+
+@pytest.mark.parametrize(
+    "given",
+    [{}, {"optimizers.generator.lr": 1e-3}, {"critic.width": 8}, {"model.network.widths": [8, 8]}],
+)
+def test_photographs_get_a_critic(given):
+    own = completed(given)
+    assert (own.discriminator, own.model.network.type) == (None, "thin")
+    assert own.critic is not None
+    assert not GanRecipe.advice(PHOTOS, MINUTES, nest(given))
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"loss": "wgangp"},
+        {"r1.weight": 1},
+        {"model.network.patch": 2},
+        {"discriminator.widths": [8, 8]},
+        {"optimizers.generator.amsgrad": True},
+    ],
+)
+def test_a_program_for_the_gan_from_scratch_still_gets_it_and_is_told(given):
+    assert completed(given).critic is None
+    (said,) = GanRecipe.advice(PHOTOS, MINUTES, nest(given))
+    assert "critic=null" in said
+
+
+def test_thumbnails_the_base_install_and_whoever_declines_get_none(monkeypatch):
+    thumbnails = DataSpec(channels=3, height=32, width=32)
+    assert completed({}, thumbnails).critic is completed({"critic": None}).critic is None
+    assert not GanRecipe.advice(thumbnails, MINUTES, {})
+    assert not GanRecipe.advice(PHOTOS, MINUTES, {"critic": None})
+    monkeypatch.setattr("impasto.nn.critic.policy.find_spec", lambda _: None)
+    assert completed({}).critic is None
+    assert "impasto[hub]" in GanRecipe.advice(PHOTOS, MINUTES, {})[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "message"),
+    [
+        ("gan+critic", {"r1.weight": 1, "d_steps": 2}, "d_steps, r1 cannot be set"),
+        ("gan+critic", {"model.noise_width": 5}, "take 6 numbers of the noise"),
+        ("gan", {"anchor.look": 2}, "anchor needs a critic"),
+        ("gan", {"discriminator": None}, "needs a critic"),
+    ],
+)
+def test_settings_that_would_do_nothing_are_refused(name, given, message, shapes, tmp_path):
+    with pytest.raises(UserError, match=message):
+        train_tiny(name, shapes, tmp_path / "run", given)
+
+
+def described(images, labels, **settings):
+    spec = DataSpec(channels=1, height=4, width=4, classes=("a", "b"))
+    anchor = Anchor(Anchor.Config(layout=5, look=2, **settings), spec, features=3)
+    batch, views = (
+        {"image": images, "label": labels},
+        [images.square().view(-1, 4, 2, 2)[:, :3], None],
+    )
+    views[1] = views[0]
+    anchor.measure([(batch, views)])
+    normal = torch.randn(len(images), 9)
+    return anchor.described(normal, batch, views), normal
+
+
+def test_descriptions_are_like_normal_noise_and_do_not_tell_the_class():
+    torch.manual_seed(0)
+    labels = torch.arange(2000) % 2
+    images = torch.randn(2000, 1, 4, 4) * torch.rand(4, 4) + labels.view(-1, 1, 1, 1)
+    found, normal = described(images, labels)
+    torch.testing.assert_close(found.T.cov(), torch.eye(9), atol=0.1, rtol=0)
+    assert found[labels == 1].mean(0).abs().max() < 0.1
+    assert torch.equal(found[:, 7:], normal[:, 7:])
+
+
+def test_pictures_that_are_all_alike_are_described_by_noise_alone():
+    found, normal = described(torch.ones(6, 1, 4, 4), torch.arange(6) % 2, noise=0.25)
+    torch.testing.assert_close(found[:, :7], normal[:, :7] / 2)
+
+
+def test_it_learns_its_classes_keeps_their_variety_and_samples_without_the_backbone(
+    shapes, tmp_path
+):
+    backbone = shutil.copytree(tiny_backbone(), tmp_path / "backbone")
+    run = train_tiny(
+        "gan+critic", shapes, tmp_path / "run", LEARNING | {"critic.backbone": str(backbone)}
+    )
+    shutil.rmtree(backbone)
+    red = impasto.load(run).sample(32, label="red")
+    assert (red[:, 0].sum((1, 2)) > 2 * red[:, 2].sum((1, 2))).float().mean() > 0.9
+    assert len(set(red[:, 0].flatten(1).argmax(1).tolist())) > 8
+    stored = load_file(run.path / "model" / "model.safetensors")
+    assert all(key.startswith(("network.", "conditioner.")) for key in stored)
+
+
+def test_it_reads_captions(captioned, encoder, tmp_path):
+    settings = {"text.encoder": str(encoder)} | LEARNING
+    model = impasto.load(train_tiny("gan+critic", captioned, tmp_path / "run", settings))
+    for channel, colour in enumerate(("red", "green", "blue")):
+        assert model.sample(8, prompt=f"a {colour} bar").mean((0, 2, 3)).argmax() == channel
+
+
+def test_a_resume_takes_the_backbone_from_a_new_place_but_no_other(shapes, tmp_path):
+    with stopped_at(3):
+        train_tiny("gan+critic", shapes, tmp_path / "run")
+    other, moved = write_resnet(tmp_path / "other", 1), write_resnet(tmp_path / "moved")
+    with pytest.raises(UserError, match="has other weights"):
+        impasto.resume(tmp_path / "run", settings={"critic.backbone": str(other)})
+    assert impasto.resume(tmp_path / "run", settings={"critic.backbone": str(moved)}).step == 8

@@ -1,0 +1,122 @@
+"""Continuous autoencoders, ours and diffusers', and diffusion on them."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from support import TINY, assert_same_bits, stopped_at, train_tiny
+
+import impasto
+from impasto import UserError
+from impasto.nn import coder
+
+IMAGES = torch.rand(2, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.fixture(scope="module")
+def autoencoder(shapes, tmp_path_factory):
+    longer = {"train.steps": 200, "crop": None, "log.every": 100}
+    return train_tiny("autoencoder", shapes, tmp_path_factory.mktemp("autoencoder"), longer).path
+
+
+@pytest.fixture(scope="module")
+def kl(tmp_path_factory):
+    """A pipeline's folder with a random AutoencoderKL, and that network."""
+    from diffusers import AutoencoderKL
+
+    blocks = {
+        "down_block_types": ["DownEncoderBlock2D"] * 2,
+        "up_block_types": ["UpDecoderBlock2D"] * 2,
+    }
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        network = AutoencoderKL(block_out_channels=[8, 8], norm_num_groups=2, **blocks).eval()
+    network.save_pretrained((folder := tmp_path_factory.mktemp("pipeline")) / "vae")
+    return folder, network
+
+
+def test_it_restores_held_out_pictures_through_bounded_latents(autoencoder, shapes):
+    scores = impasto.evaluate(autoencoder, shapes)["metrics"]
+    assert set(scores) == {"psnr", "ssim"}
+    assert scores["psnr"] > 20
+    latents = impasto.load(autoencoder).encode(IMAGES[:, :, :7])
+    torch.testing.assert_close(latents.square().mean(1), torch.ones(2, 4, 4))
+
+
+def test_latents_made_in_tiles_are_those_of_the_whole_picture(autoencoder, monkeypatch):
+    model, image = impasto.load(autoencoder), torch.rand(1, 3, 151, 130)
+    whole = model.reconstruct(image)
+    monkeypatch.setattr(coder, "_SURELY_FITS", 64**2)
+    monkeypatch.setattr(coder, "_TILE_BYTES", 2**10)
+    torch.testing.assert_close(model.reconstruct(image), whole)
+
+
+def test_what_needs_tokens_says_so(autoencoder, shapes, tmp_path, cli):
+    with pytest.raises(UserError, match="token file cannot hold"):
+        impasto.encode(autoencoder, shapes, out=tmp_path / "tokens.npz")
+    with pytest.raises(UserError, match="continuous autoencoder"):
+        train_tiny("prior", shapes, tmp_path / "prior", tokenizer=autoencoder)
+    with pytest.raises(UserError, match=r"floats \(N, 4, h, w\)"):
+        impasto.load(autoencoder).decode(IMAGES)
+    assert "4 numbers every 2 px" in cli("info", autoencoder).out
+
+
+def test_diffusion_on_it_learns_its_classes_and_inpaints(autoencoder, shapes, tmp_path):
+    settings = {"train.steps": 150, "log.every": 75, "model.augmentation": 0}
+    model = impasto.load(train_tiny("diffusion+latent", shapes, tmp_path, settings, autoencoder))
+    red = model.sample(16, label="red")
+    assert (red[:, 0].sum((1, 2)) > 2 * red[:, 2].sum((1, 2))).float().mean() > 0.8
+    mask = torch.arange(8).expand(8, 8) < 4
+    assert torch.equal(model.inpaint(IMAGES, mask)[..., 4:], IMAGES[..., 4:])
+
+
+def test_cached_latents_train_as_those_made_at_each_step(
+    autoencoder, shapes, tmp_path, monkeypatch
+):
+    settings = {"model.augmentation": 0, "data.flip": True}
+    cached = train_tiny("diffusion+latent", shapes, tmp_path / "cached", settings, autoencoder)
+    monkeypatch.setattr("impasto.runs.training.tokenized", lambda data, _: data)
+    fresh = train_tiny("diffusion+latent", shapes, tmp_path / "fresh", settings, autoencoder)
+    losses = ([row["main/loss"] for row in run.metrics()] for run in (cached, fresh))
+    assert next(losses) == pytest.approx(next(losses), 1e-3)
+
+
+@pytest.mark.slow
+def test_onnx_restores_what_the_model_does(autoencoder, tmp_path):
+    from onnxruntime import InferenceSession
+
+    impasto.export(autoencoder, out=tmp_path / "onnx", format="onnx")
+    encoder, decoder = (
+        InferenceSession(tmp_path / "onnx" / f"{n}.onnx") for n in ("encoder", "decoder")
+    )
+    (latents,) = encoder.run(None, {"image": IMAGES.numpy()})
+    expected = impasto.load(autoencoder).reconstruct(IMAGES)
+    np.testing.assert_allclose(decoder.run(None, {"latents": latents})[0], expected, atol=1e-4)
+
+
+def test_a_diffusers_autoencoder_serves_resumes_and_travels_with_the_model(kl, shapes, tmp_path):
+    folder, network = shutil.copytree(kl[0], tmp_path / "pipeline"), kl[1]
+    straight = train_tiny("diffusion+latent", shapes, tmp_path / "straight", tokenizer=folder)
+    with stopped_at(3):
+        train_tiny("diffusion+latent", shapes, tmp_path / "resumed", tokenizer=folder)
+    shutil.rmtree(folder)
+    assert_same_bits(straight, impasto.resume(tmp_path / "resumed"))
+    model = impasto.load(straight)
+    assert model.sample(2).shape == (2, 3, 8, 8)  # the data's size, not the autoencoder's
+    expected = network.decode(network.encode(2 * IMAGES - 1).latent_dist.mean).sample
+    torch.testing.assert_close(
+        model.tokenizer.reconstruct(IMAGES), (expected / 2 + 0.5).clamp(0, 1)
+    )
+
+
+def test_pickled_weights_of_a_diffusers_autoencoder_are_not_read(kl, shapes, tmp_path):
+    kl[1].save_pretrained(tmp_path / "vae", safe_serialization=False)
+    with pytest.raises(UserError, match="could run code"):
+        train_tiny("diffusion+latent", shapes, tmp_path / "run", tokenizer=tmp_path / "vae")
+
+
+def test_weights_of_a_critic_need_one(shapes, tmp_path):
+    settings = TINY["autoencoder"] | {"weights.perceptual": 2}
+    with pytest.raises(UserError, match="need a critic"):
+        impasto.train("autoencoder", shapes, out=tmp_path, settings=settings)

@@ -411,6 +411,7 @@ def main():
     folder = Path(tempfile.mkdtemp(prefix="faults-"))
     print(f"If a check fails, its runs stay in {folder}")
     os.environ["IMPASTO_CACHE"] = str(folder / "cache")
+    os.environ["TINY_BACKBONE"] = str(folder / "backbone")
     os.environ["TINY_ENCODER"] = str(write_encoder(folder / "encoder"))
     shapes = write_shapes(folder / "data" / "shapes")
     write_songs(songs_beside(shapes))

@@ -1,11 +1,12 @@
 """How runs are sized from a device's speed and memory, and what a dry run reports."""
 
 import json
-from itertools import pairwise
+import re
+from itertools import pairwise, product
 
 import pytest
 import torch
-from support import TINY, snapshot, songs_beside, translates, write_noise
+from support import TINY, snapshot, songs_beside, tiny_backbone, translates, write_noise
 from torch import nn
 
 import impasto
@@ -30,11 +31,12 @@ def budget_on(device, minutes, processes=1):
 
 
 def sized(recipe, budget, side=None, gpus=1, given=None):
-    """The settings for large photographs, and the recipe that they build, without its numbers."""
+    """The settings for large pictures from scratch, and their recipe, without its numbers."""
+    given = (given or {}) | ({"critic": None} if recipe in ("gan", "vqgan") else {})
     side = side or largest_side(budget)
     domains = Domains(channels_b=3, paired=True) if translates(recipe) else None
     spec = DataSpec(channels=3, height=side, width=side, domains=domains)
-    config = sizing.complete(recipe, given or {}, spec, budget, CPU, gpus)
+    config = sizing.complete(recipe, given, spec, budget, CPU, gpus)
     with torch.device("meta"):
         return config, catalog.find("recipe", recipe)(config.own, spec)
 
@@ -110,7 +112,9 @@ def test_a_patch_of_a_large_picture_fits_into_its_channels(flops):
     spec, budget = DataSpec(channels=3, height=1024, width=1024), Budget(flops, "cuda", 5000)
     denoiser = sizing.complete("diffusion", {}, spec, budget, CPU).tree()["model"]["network"]
     assert 3 * denoiser["patch"] ** 2 <= 1.5 * denoiser["width"]
-    generator = sizing.complete("gan", {}, spec, budget, CPU).tree()["model"]["network"]
+    generator = sizing.complete("gan", {"critic": None}, spec, budget, CPU).tree()["model"][
+        "network"
+    ]
     assert 3 * generator["patch"] ** 2 <= 3 * generator["widths"][-1]
 
 
@@ -126,6 +130,73 @@ def test_a_run_on_an_ordinary_card_fits_and_takes_thousands_of_steps(name, minut
     assert image.shape[-1] >= 256
     assert counted.memory(train.micro_batch_size) < CARD.memory
     assert budget.flops / counted.example_flops / train.batch_size > 5000
+
+
+@pytest.fixture(scope="module")
+def resnet18(tmp_path_factory):
+    """The backbone's shapes, with random weights."""
+    import transformers
+
+    sizes = {"depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512], "layer_type": "basic"}
+    folder = tmp_path_factory.mktemp("resnet18")
+    transformers.ResNetModel(transformers.ResNetConfig(**sizes)).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.mark.slow_except("gan-60", "diffusion-60")
+@pytest.mark.parametrize(
+    ("name", "minutes"),
+    [
+        *product(["gan", "diffusion"], [60, 10_000]),
+        *product(["gan/photos-256", "gan/photos-1024"], [720]),
+        *product(["diffusion/latent-256", "diffusion/latent-1024"], [10_000]),
+    ],
+)
+def test_photographs_on_an_ordinary_card_get_256_pixels_or_more_and_fit(
+    name, minutes, resnet18, device, tmp_path
+):
+    device(CARD)
+    key = "autoencoder." * name.startswith("diffusion") + "critic.backbone"
+    settings = {"train.minutes": minutes, key: resnet18}
+    found = impasto.dry_run(name, LargePhotographs(), out=tmp_path, settings=settings)
+    assert found["settings"]["data"]["size"] >= 256
+    for stage in (found, found.get("first_stage", found)):
+        assert stage["estimates"]["memory"] < CARD.memory
+        assert stage["estimates"]["steps"] > 5000
+
+
+class LargePhotographs(torch.utils.data.Dataset):
+    def __len__(self):
+        return 5000
+
+    def __getitem__(self, index):
+        return torch.full((1, 1, 1), index / 5000).expand(3, 1024, 1024)
+
+
+@pytest.mark.parametrize("name", ["gan", "diffusion", "autoencoder"])
+def test_the_side_of_photographs_grows_in_small_steps_and_falls_with_more_data(name):
+    def side(flops, items=1000):
+        return catalog.find("recipe", name).largest_side(Budget(flops, "cuda", items), {})
+
+    sides = [side(1e13 * 2**power) for power in range(22)]
+    assert (sides[0], sides[-1]) == (64, 1024)
+    assert all(less <= more <= 1.25 * less for less, more in pairwise(sides))
+    assert side(1e16, 100) > side(1e16, 10**6)
+
+
+def test_the_next_size_is_named_with_a_length_that_buys_it(tmp_path, device, capsys):
+    device(CORE)
+    data = write_noise(tmp_path / "data" / "a.png", (150, 300)).parent
+
+    def planned(minutes, **more):
+        settings = {"train.minutes": minutes, "critic.backbone": str(tiny_backbone()), **more}
+        size = impasto.dry_run("gan", data, out=tmp_path / "run", settings=settings)["data"]
+        return size["images"].partition(",")[0], capsys.readouterr().err
+
+    size, said = planned(1)
+    minutes = int(re.search(r"The next size, about .*, would need train.minutes=(\d+)", said)[1])
+    assert (size, planned(minutes)[0]) == ("40x88", "56x112")
+    assert "next size" not in planned(1, **{"data.size": 64})[1] + planned(10**5)[1]
 
 
 @pytest.mark.parametrize(

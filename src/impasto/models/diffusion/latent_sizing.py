@@ -80,7 +80,7 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
     share = round(0.8 * passes / (passes + 50), 2) if spec.tokenizer.type == _LIGHT else 0.0
     guidance = {"width": 2 * width, "guidance": 2.0} if spec.text else {"guidance": 1.2}
     return {
-        "train": {"batch_size": rounded(max(32, scale(32, 0.14)), unit=8), "micro_batch_size": 64},
+        "train": {"batch_size": rounded(max(48, scale(48, 0.1)), unit=8), "micro_batch_size": 64},
         "model": {
             "network": {
                 "type": "unet",

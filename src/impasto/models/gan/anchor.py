@@ -17,7 +17,7 @@ from torch.nn.functional import avg_pool2d, one_hot
 from impasto.core.recipe import Batch
 from impasto.core.settings import Settings
 from impasto.core.specs import DataSpec
-from impasto.nn.critic.critic import Views, perceptual_term
+from impasto.nn.critic.critic import Views, feature_distance
 
 _THUMBNAIL = 16
 # A class's mean is trusted as if it had this many more pictures at the overall mean.
@@ -34,8 +34,8 @@ class Anchor(nn.Module):
         """Weight of the mean absolute error between thumbnails of the two pictures."""
         look_weight: NonNegativeFloat = 0.5
         """Weight of the distance between their features, each averaged over the picture."""
-        final: _Share = 0.3
-        """The share of both weights that is left at the end of the run."""
+        final: _Share = 0.4
+        """Share of the batch that is still anchored at the end of the run."""
         layout: PositiveInt = 24
         """Numbers of the noise that describe the thumbnail."""
         look: NonNegativeInt = 32
@@ -91,16 +91,20 @@ class Anchor(nn.Module):
         return torch.cat([mixed, normal[:, self.width :]], 1)
 
     def share(self, step: int, total: int | None) -> float:
-        """Of the weights. It falls evenly over the run, which leaves ever more to the critic."""
+        """Of the batch that is anchored. It falls evenly over the run.
+
+        The rest is drawn from plain noise, as samples are, so that the critic also sees what the
+        generator makes of the wide gaps between the descriptions.
+        """
         progress = min(1.0, step / total) if total else 0.0
         return 1 - (1 - self.config.final) * progress
 
     def errors(
         self, drawn: Tensor, real: Tensor, drawn_views: Views, real_views: Views
     ) -> dict[str, Tensor]:
-        """Neither asks for a detail in its place: that would be answered with a blur."""
-        layout = self._thumbnails(drawn - real).abs().mean()
-        look = perceptual_term(_averaged(drawn_views), _averaged(real_views))
+        """Each (B,). Neither asks for a detail in its place: that would be answered with a blur."""
+        layout = self._thumbnails(drawn - real).abs().mean((1, 2, 3))
+        look = feature_distance(_averaged(drawn_views), _averaged(real_views))
         return {
             "layout": self.config.layout_weight * layout,
             "look": self.config.look_weight * look,

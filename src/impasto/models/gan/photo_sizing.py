@@ -18,10 +18,10 @@ def largest_side(budget: Budget) -> int:
 def defaults(spec: DataSpec, budget: Budget) -> Tree:
     scale = Scale.of(budget)
     widest = min(1024, rounded(scale(128, 0.16, data=0.05), unit=16))
-    finest = rounded(scale(16, 0.1), unit=8)
+    finest = rounded(max(16, scale(24, 0.07)), unit=8)
     doublings = max(1, halvings(spec.side, 6))
     widths = [min(widest, finest * 2**level) for level in range(doublings, -1, -1)]
-    lr = float(f"{min(1e-2, scale(1e-2, -0.2)):.2g}")
+    lr = float(f"{min(8e-3, scale(5e-3, -0.17)):.2g}")
     return {
         "train": {
             "batch_size": rounded(max(8, scale(8, 0.15)), unit=4),
@@ -39,6 +39,6 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
         "r1": {"weight": 0.0},
         "optimizers": {
             "generator": muon(lr, is_small=True, momentum=0.5, betas=[0.5, 0.99], clip_norm=None),
-            "discriminator": policy.optimizer(lr / 4),
+            "discriminator": policy.optimizer(0.3 * lr),
         },
     }

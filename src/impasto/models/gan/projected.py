@@ -61,33 +61,44 @@ class Projected(nn.Module):
         """`draw` makes images of normal noise. The critic's own update reuses what it sees here."""
         critic, anchor = self.critic, self.anchor
         real, jitter = critic.look(augmented(batch["image"]), step)
-        step.keep("normal", normal := self._normal(batch, real, step))
+        normal, is_anchored = self._noise(batch, real, step)
         images = draw(normal)
         fake = critic.views(jitter(augmented(images)))
         critic.keep(step, real, fake)
+        step.keep("description", self._description(normal, is_anchored))
         terms = {
-            "adversarial": critic.adversarial_term(fake, self._told(condition, normal)),
+            "adversarial": critic.adversarial_term(
+                fake, _told(condition, step.kept("description"))
+            ),
             "overshoot": overshoot_term(images),
         }
         if anchor:
             errors = anchor.errors(images, batch["image"], fake, real)
-            terms |= {name: step.values["anchor_share"] * error for name, error in errors.items()}
+            terms |= {name: (error * is_anchored[:, 0]).mean() for name, error in errors.items()}
         return Loss(terms)
 
     def critic_loss(self, step: Step, condition: Condition) -> Loss:
-        return self.critic.loss(step, self._told(condition, step.kept("normal")))
+        return self.critic.loss(step, _told(condition, step.kept("description")))
 
     def real_scores(self, batch: Batch, step: Step, condition: Condition) -> Tensor:
         views, _ = self.critic.look(batch["image"], step)
-        return self.critic(views, self._told(condition, self._normal(batch, views, step)))
+        description = self._description(*self._noise(batch, views, step))
+        return self.critic(views, _told(condition, description))
 
-    def _normal(self, batch: Batch, views: Views, step: Step) -> Tensor:
+    def _noise(self, batch: Batch, views: Views, step: Step) -> tuple[Tensor, Tensor]:
+        """The generator's input (B, D), and which of its rows describe their picture (B, 1)."""
         normal = step.noise.normal(self.noise_width)
-        return self.anchor.described(normal, batch, views) if self.anchor else normal
+        is_anchored = step.noise.uniform(1) < step.values.get("anchor_share", 0)
+        if self.anchor:
+            normal = torch.where(is_anchored, self.anchor.described(normal, batch, views), normal)
+        return normal, is_anchored
 
-    def _told(self, condition: Condition, normal: Tensor) -> Condition:
-        if self.anchor is None:
-            return condition
-        # Faint beside the class, or the heads would learn each picture by its description.
-        parts = condition.vector, 0.3 * normal[:, : self.described]
-        return Condition(torch.cat([part for part in parts if part is not None], 1))
+    def _description(self, normal: Tensor, is_anchored: Tensor) -> Tensor:
+        """Faint beside the class, or the heads would learn each picture by it."""
+        return 0.3 * normal[:, : self.described] * is_anchored
+
+
+def _told(condition: Condition, description: Tensor) -> Condition:
+    if condition.vector is not None:
+        return Condition(torch.cat([condition.vector, description], 1))
+    return Condition(description if description.shape[1] else None)

@@ -5,7 +5,7 @@ from torch import Tensor
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.recipe import Step
 from impasto.core.specs import DataSpec
-from impasto.nn.critic.critic import Critic, overshoot_term, perceptual_term
+from impasto.nn.critic.critic import Critic, feature_distance, overshoot_term
 
 
 def cropped_shape(spec: DataSpec, crop: int | None) -> tuple[int, int, int]:
@@ -27,4 +27,4 @@ def critic_terms(
     fake = critic.views(jitter(output))
     critic.keep(step, real, fake)
     adversarial = critic.adversarial_term(fake, Condition()) + overshoot_term(output)
-    return adversarial, perceptual_term(fake, real)
+    return adversarial, feature_distance(fake, real).mean()

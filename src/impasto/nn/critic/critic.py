@@ -122,10 +122,10 @@ class Critic(nn.Module):
         return Loss({"real": real, "fake": fake}, scores)
 
 
-def perceptual_term(fake: Views, real: Views) -> Tensor:
-    """The root mean square distance between each picture's features, summed over the stages."""
+def feature_distance(fake: Views, real: Views) -> Tensor:
+    """The root mean square distance (B,) between features, summed over the stages."""
     apart = ((a - b).float() for a, b in zip(fake[:-1], real[:-1], strict=True))
-    return torch.stack([(d.square().mean((1, 2, 3)) + 1e-8).sqrt().mean() for d in apart]).sum()
+    return torch.stack([(d.square().mean((1, 2, 3)) + 1e-8).sqrt() for d in apart]).sum(0)
 
 
 def overshoot_term(images: Tensor) -> Tensor:

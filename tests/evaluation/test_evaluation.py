@@ -332,3 +332,26 @@ def test_an_evaluation_that_cannot_work_is_refused_before_training(shapes, tmp_p
         with pytest.raises(impasto.UserError, match=message):
             train_tiny("gan", shapes, tmp_path / "run", {"evaluation": own, "data.holdout": 0.3})
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "warning"),
+    [
+        (lambda images: images, None),
+        (lambda images: images[:1] + images / 100, "Mode collapse"),
+        (lambda images: images + 0.5, "share a look"),
+    ],
+)
+def test_a_low_recall_is_told_as_a_collapse_or_as_a_shared_flaw(trained, tmp_path, change, warning):
+    def flat(colours):
+        return (0.4 * colours)[:, :, None, None].expand(-1, -1, 8, 8)
+
+    for index, image in enumerate(flat(random(120, 3))):
+        split = "train" if index < 20 else "test"
+        (folder := tmp_path / split / ("red", "blue")[index % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray((255 * image).byte().permute(1, 2, 0).numpy()).save(folder / f"{index}.png")
+    drawn = change(flat(random(100, 3, seed=1)))
+    with mock.patch("impasto.models.gan.model.Gan.sample", autospec=True, return_value=drawn):
+        backbone = torch.nn.AdaptiveAvgPool2d(1)
+        found = impasto.evaluate(trained["gan"], tmp_path, metrics="recall", backbone=backbone)
+    assert [warning in text for text in found["warnings"]] == [True] * bool(warning)

@@ -46,7 +46,7 @@ def first_stage(spec: DataSpec, budget: Budget, given: Tree) -> FirstStage | Non
 
 def largest_side(budget: Budget, given: Tree) -> int | None:
     is_latent = given.get("tokenizer") or _trains_one_first(budget, given)
-    return Scale.of(budget).side(at_unit=40) if is_latent else None
+    return Scale.of(budget).side(at_unit=52) if is_latent else None
 
 
 def advice(spec: DataSpec, budget: Budget, given: Tree) -> list[str]:

@@ -8,7 +8,7 @@ from impasto.nn.scaling import Scale, rounded
 
 
 def largest_side(budget: Budget, given: Tree) -> int:
-    return Scale.of(budget).side(at_unit=48)
+    return Scale.of(budget).side(at_unit=60)
 
 
 def advice(spec: DataSpec, budget: Budget, given: Tree) -> list[str]:

@@ -21,6 +21,7 @@ MODELS = {
     "gan": ["Gan"],
     "tokenizers.dvae": ["Dvae"],
     "tokenizers.vqvae": ["Vqvae"],
+    "tokenizers.continuous": ["ContinuousAutoencoder"],
     "prior": ["Prior"],
     "music": ["Music"],
     "translation": ["Translator", "TwoWayTranslator"],
@@ -79,10 +80,16 @@ def of_commands():
                 yield f"{start}: {flag}" + " VALUE" * (not option.is_flag)
 
 
+def keys_of(recipe):
+    """Its settings with a pretrained critic, and without."""
+    without = catalog.find("recipe", recipe).shown_without
+    both = {}, {without: None} if without else {}
+    return {key for given in both for key, _ in flatten(preliminary(recipe, given).tree())}
+
+
 def of_settings():
-    trees = {name: preliminary(name, {}).tree() for name in catalog.names("recipe")}
-    keys = {name: {key for key, _ in flatten(tree)} for name, tree in trees.items()}
-    for name, own in keys.items():
+    for name in catalog.names("recipe"):
+        own = keys_of(name)
         chosen = ("optimizers.", "model.network.")  # these are listed under their classes
         yield from (f"{name}: {key}" for key in own if not key.startswith(chosen))
     for kind, names in catalog.table().items():

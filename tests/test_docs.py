@@ -6,11 +6,10 @@ import shlex
 import pytest
 from PIL import Image
 from support import REMOVED, ROOT, triads, write_midi, write_noise, write_shapes, write_songs
+from surface import keys_of
 
 import impasto
 from impasto.core import catalog
-from impasto.core.settings import flatten
-from impasto.runs.sizing import preliminary
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -58,9 +57,7 @@ def test_the_links_exist(page):
 
 @pytest.mark.skipif(bool(REMOVED), reason="the docs name the settings of every family")
 def test_every_setting_that_the_docs_name_exists():
-    keys = [
-        key for name in catalog.names("recipe") for key, _ in flatten(preliminary(name, {}).tree())
-    ]
+    keys = [key for name in catalog.names("recipe") for key in keys_of(name)]
     sections = "|".join({key.partition(".")[0] for key in keys if "." in key})
     text = "".join(page.read_text() for page in PAGES)
     named = set(re.findall(rf"`((?:{sections})\.[a-z_.0-9]+)[`=]", text))

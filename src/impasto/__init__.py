@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from impasto.core.errors import Diverged, ImpastoError, Interrupted, UserError
     from impasto.core.model import Model
     from impasto.core.plugin import Family, Flag
-    from impasto.core.recipe import Loss, Phase, Recipe, Sheet, Step
+    from impasto.core.recipe import FirstStage, Loss, Phase, Recipe, Sheet, Step
     from impasto.core.settings import Settings
     from impasto.core.specs import Budget, DataSpec
     from impasto.data.kind import DataKind, TrainingData
@@ -47,6 +47,7 @@ __all__ = [
     "DataSpec",
     "Diverged",
     "Family",
+    "FirstStage",
     "Flag",
     "ImpastoError",
     "Interrupted",
@@ -93,7 +94,7 @@ _HOMES = {
     "core.condition": ("Condition", "ConditionSpec"),
     "core.errors": ("Diverged", "ImpastoError", "Interrupted", "UserError"),
     "core.model": ("Model",),
-    "core.recipe": ("Loss", "Phase", "Recipe", "Sheet", "Step"),
+    "core.recipe": ("FirstStage", "Loss", "Phase", "Recipe", "Sheet", "Step"),
     "core.settings": ("Settings",),
     "core.specs": ("Budget", "DataSpec"),
     "engine.trainer": ("Trainer",),

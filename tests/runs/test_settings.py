@@ -46,7 +46,11 @@ def suited(recipe, spec):
 def weights(config, spec):
     spec = suited(config.recipe, spec)
     with torch.device("meta"):
-        model = find("recipe", config.recipe)(config.own, spec).model
+        if getattr(config.own, "critic", None):  # it is no part of the model, and is a download
+            model = find("model", {"vqgan": "vqvae"}.get(config.recipe, config.recipe))
+            model = model(config.own.model, spec)
+        else:
+            model = find("recipe", config.recipe)(config.own, spec).model
     return sum(p.numel() for p in model.parameters())
 
 

@@ -37,19 +37,23 @@ def recipe_settings(name: str) -> str:
     kind = kind_read_by(recipe_class(recipe))
     without_classes = {"classes": ()} if given.get("condition") == "none" else {}
     spec = kind.example.model_copy(update=without_classes)
-    config = preliminary(recipe, given, spec)
+    key = None if given else recipe_class(recipe).shown_without
+    config = preliminary(recipe, {key: None} if key else given, spec)
     comments = {**dict(_help(config.shared, "")), **dict(_help(config.own, ""))}
     text = to_yaml({"recipe": recipe, **config.tree()}, comments)
     heading = _HEADING.format("; ".join(kind.describe(spec).values()) or "stand-in data")
+    if key:  # commented out, so that a run which could have done better is told so
+        heading += f"# They are those for {key}=null. On photographs, train without a file.\n"
+        text = _comment_out(text, f"{key}: null")
     return heading + (_comment_out(text, "  conditioner:") if kind.example.classes else text)
 
 
 def _comment_out(text: str, heading: str) -> str:
     """Comment out a section, such as the conditioner's, which some data would refuse."""
-    lines, inside = [], False
+    lines, inside, depth = [], False, len(heading) - len(heading.lstrip())
     for line in text.splitlines():
         inside = line == heading or (inside and line.startswith("    "))
-        lines.append(f"  # {line[2:]}" if inside else line)
+        lines.append(f"{line[:depth]}# {line[depth:]}" if inside else line)
     return "\n".join(lines) + "\n"
 
 

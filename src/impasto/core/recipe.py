@@ -122,6 +122,8 @@ class Recipe(nn.Module):
     """What is read beside the images, unless `Config` has a `condition` to say so."""
     needs_tokenizer: ClassVar[bool] = False
     """Whether a run must name one. Any recipe whose `Config` has a `tokenizer` may."""
+    shown_without: ClassVar[str | None] = None
+    """A key that `impasto recipes` takes as null, so that the file it prints suits any data."""
     previews_live: ClassVar[bool] = False
     """Whether the weights in training get previews too, beside the averaged ones."""
     previews_batch: ClassVar[bool] = False

@@ -1,6 +1,8 @@
 """Convolutional blocks, and the small functions that networks build them with."""
 
 import math
+from collections.abc import Iterable
+from functools import reduce
 from typing import Literal
 
 import torch
@@ -24,6 +26,15 @@ def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
     """Zeros at the bottom and right, until both sides divide by `multiple`."""
     rows, columns = (-side % multiple for side in images.shape[-2:])
     return pad(images, (0, columns, 0, rows)) if rows or columns else images
+
+
+def doubled(x: Tensor) -> Tensor:
+    return interpolate(x, scale_factor=2.0, mode="bilinear")
+
+
+def summed_levels(pictures: Iterable[Tensor]) -> Tensor:
+    """One picture from several, coarsest first, each with twice the side of the one before."""
+    return reduce(lambda coarse, detail: doubled(coarse) + detail, pictures)
 
 
 def time_features(time: Tensor, width: int) -> Tensor:

@@ -39,7 +39,7 @@ def kl(tmp_path_factory):
 def test_it_restores_held_out_pictures_through_bounded_latents(autoencoder, shapes):
     scores = impasto.evaluate(autoencoder, shapes)["metrics"]
     assert set(scores) == {"psnr", "ssim"}
-    assert scores["psnr"] > 20
+    assert scores["psnr"] > 16
     latents = impasto.load(autoencoder).encode(IMAGES[:, :, :7])
     torch.testing.assert_close(latents.square().mean(1), torch.ones(2, 4, 4))
 

@@ -9,7 +9,7 @@ from impasto.core.seeds import forked
 from impasto.core.settings import validate
 from impasto.models.tokenizers.dvae.model import Dvae
 from impasto.models.tokenizers.vqvae.model import Vqvae
-from impasto.nn import tokenizer as tokenizers
+from impasto.nn import coder
 
 KINDS = {
     "dvae": (Dvae, {"rate": 4, "codes": 32, "network": {"width": 8, "blocks": 2}}),
@@ -32,8 +32,8 @@ def random_tokenizer(kind, monkeypatch):
         pictures = torch.rand(2 if cls is Dvae else 1, 3, 150, 203)
         if kind == "ema":
             model.quantize(model.padded(2 * pictures - 1), start=True)
-    monkeypatch.setattr(tokenizers, "_SURELY_FITS", 0)
-    monkeypatch.setattr(tokenizers, "_TILE_BYTES", 2**18)
+    monkeypatch.setattr(coder, "_SURELY_FITS", 0)
+    monkeypatch.setattr(coder, "_TILE_BYTES", 2**18)
     return model, pictures
 
 

@@ -35,6 +35,7 @@ class DiffusionRecipe(Recipe):
         model: Diffusion.Config = default({})
 
     adjustable = ("model.sampling", "model.conditioner.guidance")
+    shown_without = "tokenizer"
     score = "loss"
     model: Diffusion
     first_stage = staticmethod(latent_sizing.first_stage)

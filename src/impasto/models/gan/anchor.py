@@ -20,8 +20,9 @@ from impasto.core.specs import DataSpec
 from impasto.nn.critic.critic import Views, feature_distance
 
 _THUMBNAIL = 16
-# A class's mean is trusted as if it had this many more pictures at the overall mean.
-_RIDGE = 2.0
+# What is left of the condition in a description teaches the generator to ignore the condition. So
+# a class's mean is taken out whole. A sentence has too many numbers to fit without a penalty.
+_RIDGE_FOR_CLASSES, _RIDGE_FOR_TEXT = 1e-3, 0.5
 
 _Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -68,7 +69,8 @@ class Anchor(nn.Module):
         pairs = [(self._descriptors(batch, views), self._keys(batch)) for batch, views in examples]
         descriptors, keys = (torch.cat(part).cpu().double() for part in zip(*pairs, strict=True))
         centred, centred_keys = descriptors - descriptors.mean(0), keys - keys.mean(0)
-        penalty = _RIDGE * centred_keys.square().sum(1).mean() + 1e-9
+        ridge = _RIDGE_FOR_CLASSES if self.classes else _RIDGE_FOR_TEXT
+        penalty = ridge * centred_keys.square().sum(1).mean() + 1e-9
         gram = centred_keys.T @ centred_keys + penalty * torch.eye(keys.shape[1])
         regression = torch.linalg.solve(gram, centred_keys.T @ centred)
         residual = centred - centred_keys @ regression

@@ -77,6 +77,7 @@ class GanRecipe(Recipe):
         *("d_steps", "r1", "penalty", "augment", "mismatch", "reuse_fakes"),
         *("critic.backbone", "critic.jitter", "anchor.*_weight", "anchor.final", "anchor.noise"),
     )
+    shown_without = "critic"
     previews_live = True
     model: Gan
     defaults = staticmethod(sizing.defaults)

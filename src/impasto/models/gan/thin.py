@@ -4,11 +4,11 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import group_norm, interpolate, leaky_relu
+from torch.nn.functional import group_norm, leaky_relu
 
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.settings import Settings
-from impasto.nn.blocks import Shape, zero_
+from impasto.nn.blocks import Shape, doubled, summed_levels, zero_
 from impasto.nn.convolutions import PointConv, conv3
 from impasto.nn.grain import Grain
 from impasto.nn.limits import BlocksOrZero, HalvingsOrZero, Widths
@@ -20,7 +20,7 @@ class ThinGenerator(nn.Module):
     """Noise (B, D) and a condition -> images (B, C, H, W) in about [-1, 1].
 
     As in FastGAN (Liu et al. 2021), a level is little more than one convolution, so that 1024
-    pixels stay affordable. The finest levels each add to the picture of those before (Karras et
+    pixels stay affordable. The finer levels each add to the picture of those before (Karras et
     al. 2020). Every enlargement is bilinear: a frozen critic would not object to a checkerboard.
     """
 
@@ -71,14 +71,8 @@ class ThinGenerator(nn.Module):
             grain = self.grains[str(number)](seeds) if str(number) in self.grains else None
             maps.append(level(maps[-1], style, grain))
         painting = zip(self.painters, maps[-len(self.painters) :], strict=True)
-        images, *details = (painter(own).to(noise.dtype) for painter, own in painting)
-        for detail in details:
-            images = _doubled(images) + detail
+        images = summed_levels(painter(own).to(noise.dtype) for painter, own in painting)
         return images[:, :, : self.shape[1], : self.shape[2]]
-
-
-def _doubled(x: Tensor) -> Tensor:
-    return interpolate(x, scale_factor=2.0, mode="bilinear")
 
 
 class _Level(nn.Module):
@@ -89,7 +83,7 @@ class _Level(nn.Module):
         self.blocks = nn.ModuleList(_StyledConv(width, style) for _ in range(blocks))
 
     def forward(self, x: Tensor, style: Tensor, grain: Tensor | None) -> Tensor:
-        x = self.entry(_doubled(self.narrow(x)), style, grain)
+        x = self.entry(doubled(self.narrow(x)), style, grain)
         for block in self.blocks:
             x = x + block(x, style)
         return x

@@ -4,10 +4,11 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, leaky_relu
+from torch.nn.functional import leaky_relu
 
 from impasto.core.devices import memory_format
 from impasto.models.tokenizers.autoencoders import Autoencoder, Block, ChannelsLast, octaves
+from impasto.nn.blocks import doubled, summed_levels
 from impasto.nn.convolutions import PointConv, conv3
 from impasto.nn.grain import Grain
 from impasto.nn.limits import BlocksOrZero, Width
@@ -69,14 +70,7 @@ class _Decoder(nn.Module):
         grains = [grain(latents) for grain in self.grains]
         for level, grain, painter in zip(self.levels, [*grains, None], self.painters, strict=True):
             painted.append(painter(x := level(x, grain)).to(latents.dtype))
-        images, *details = painted
-        for detail in details:
-            images = _doubled(images) + detail
-        return images
-
-
-def _doubled(x: Tensor) -> Tensor:
-    return interpolate(x, scale_factor=2.0, mode="bilinear")
+        return summed_levels(painted)
 
 
 class _Level(nn.Module):
@@ -86,5 +80,5 @@ class _Level(nn.Module):
         self.blocks = nn.Sequential(*(Block(width) for _ in range(blocks)))
 
     def forward(self, x: Tensor, grain: Tensor | None) -> Tensor:
-        x = self.conv(_doubled(self.narrow(x)))
+        x = self.conv(doubled(self.narrow(x)))
         return self.blocks(leaky_relu(x if grain is None else x + grain, 0.2))

@@ -98,11 +98,9 @@ class Critic(nn.Module):
         So no head can drown the others, or the generator's other terms, by growing confident. That
         is why the heads need neither spectral norm nor a gradient penalty.
         """
-        terms = []
-        for head, view in zip(self.heads, fake, strict=True):
-            loss = LossWithGradient(lambda x, head=head: -head(x, condition), view)  # type: ignore[misc]
-            terms.append(loss.evened())
-        return torch.stack(terms).sum()
+        pairs = zip(self.heads, fake, strict=True)
+        scores = (LossWithGradient(partial(head, condition=condition), own) for head, own in pairs)
+        return -torch.stack([score.evened() for score in scores]).sum()
 
     def keep(self, step: Step, real: Views, fake: Views) -> None:
         """Hand both views to `loss`, so that the backbone runs once for both updates."""

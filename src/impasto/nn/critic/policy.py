@@ -9,8 +9,11 @@ from impasto.core.settings import Tree, flatten, lookup
 from impasto.core.specs import DataSpec
 from impasto.nn.optimizer_defaults import muon
 
-RATES = ("optimizers.*.lr", "optimizers.*.schedule", "optimizers.*.clip_norm")
-"""The settings that any optimizer takes."""
+RATES = tuple(
+    f"optimizers.*.{key}"
+    for key in ("lr", "schedule", "clip_norm", "betas", "eps", "weight_decay", "momentum")
+)
+"""The settings of an optimizer that Muon takes too."""
 _SMALLEST_SIDE = 48
 _NOT_INSTALLED = (
     "Pictures of this size come out far better with a pretrained network as the critic. "

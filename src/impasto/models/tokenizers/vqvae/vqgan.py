@@ -56,6 +56,7 @@ class VqganRecipe(VqvaeRecipe):
         perceptual: Perceptual = default({})
 
     adjustable = (*VqvaeRecipe.adjustable, "adversarial", "perceptual", "critic.backbone")
+    shown_without = "critic"
     config: Config
     defaults = staticmethod(sizing.adversarial_defaults)
     advice = staticmethod(sizing.adversarial_advice)

@@ -1,6 +1,7 @@
 # 256 pixels on the 32x32x4 latents of LDM-8 (Rombach et al. 2022), with a U-Net of its widths for
 # LSUN Churches. The run trains the autoencoder first. Needs a GPU.
 recipe: diffusion
+condition: none
 data: {size: 256, flip: true}
 train: {minutes: 1440, batch_size: 96}
 autoencoder:
@@ -19,3 +20,9 @@ model:
     attention_levels: [1, 2, 3]
     heads: 8
     groups: 32
+    dropout: 0.1
+  process: {type: flow, prediction: v, shift: 2}
+  augmentation: 0.5
+optimizers:
+  main: {type: muon, lr: 4e-4, momentum: 0.95, schedule: {type: linear, warmup_steps: 500}}
+ema: {decay: 0.9999}

@@ -9,6 +9,7 @@ model:
   noise_width: 128
   noise: normal
   conditioner: {width: raw}
+critic: null
 discriminator: {type: biggan_deep, width: 96}
 initialization: orthogonal
 loss: hingegan

@@ -7,3 +7,6 @@ model:
   network: {type: thin, widths: [1024, 512, 256, 128, 128, 64, 32, 16, 8], blocks: 1, thin: 4}
   noise_width: 256
 critic: {stages: 4, width: 256, side: 256}
+optimizers:
+  generator: {lr: 1e-3}
+  discriminator: {lr: 3e-4}

@@ -7,3 +7,6 @@ model:
   network: {type: thin, widths: [1024, 512, 256, 128, 128, 64, 32], blocks: 1, thin: 2}
   noise_width: 256
 critic: {stages: 4, width: 256, side: 256}
+optimizers:
+  generator: {lr: 2e-3}
+  discriminator: {lr: 6e-4}

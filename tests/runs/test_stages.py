@@ -111,6 +111,13 @@ def test_a_dry_run_describes_both_stages_and_writes_nothing(straight, shapes, tm
 
 
 @pytest.mark.slow
+def test_the_model_exports_to_onnx_with_its_decoder(straight, tmp_path):
+    """The export itself compares each graph with the model."""
+    impasto.export(straight, out=tmp_path / "onnx", format="onnx")
+    assert {path.stem for path in (tmp_path / "onnx").glob("*.onnx")} == {"denoiser", "decoder"}
+
+
+@pytest.mark.slow
 def test_two_processes_go_through_both_stages(straight, shapes, tmp_path):
     run = impasto.train("diffusion", shapes, out=tmp_path, settings=BOTH, devices=2)
     ours, theirs = (impasto.load(own).sample(2) for own in (run, straight))

@@ -131,3 +131,17 @@ def test_a_resume_takes_the_backbone_from_a_new_place_but_no_other(shapes, tmp_p
     with pytest.raises(UserError, match="has other weights"):
         impasto.resume(tmp_path / "run", settings={"critic.backbone": str(other)})
     assert impasto.resume(tmp_path / "run", settings={"critic.backbone": str(moved)}).step == 8
+
+
+@pytest.mark.slow
+def test_onnx_draws_what_the_model_does_with_its_grain(shapes, tmp_path):
+    from onnxruntime import InferenceSession
+
+    settings = {"model.network.widths": [8, 8, 8, 8], "condition": "none"}
+    model = impasto.load(run := train_tiny("gan+critic", shapes, tmp_path / "run", settings))
+    assert model.network.grains
+    impasto.export(run, out=tmp_path / "onnx", format="onnx")
+    noise, session = torch.randn(3, 8), InferenceSession(tmp_path / "onnx" / "generator.onnx")
+    expected = ((model.draw_from(noise, None) + 1) / 2).clamp(0, 1)
+    found = torch.from_numpy(session.run(None, {"noise": noise.numpy()})[0])
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)

@@ -41,6 +41,8 @@ def first_stage(spec: DataSpec, budget: Budget, given: Tree) -> FirstStage | Non
         )
     if not _trains_one_first(budget, given, spec):
         return None
+    if lookup(given, "data.margin"):
+        raise UserError("data.margin is not possible with an autoencoder. Leave it out.")
     return FirstStage(_FIRST, round(min(0.6, Scale.of(budget)(0.6, -0.06)), 2))
 
 

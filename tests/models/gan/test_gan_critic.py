@@ -106,13 +106,13 @@ def test_it_learns_its_classes_keeps_their_variety_and_samples_without_the_backb
     shapes, tmp_path
 ):
     backbone = shutil.copytree(tiny_backbone(), tmp_path / "backbone")
-    run = train_tiny(
-        "gan+critic", shapes, tmp_path / "run", LEARNING | {"critic.backbone": str(backbone)}
-    )
+    settings = LEARNING | {"train.steps": 300, "critic.backbone": str(backbone)}
+    run = train_tiny("gan+critic", shapes, tmp_path / "run", settings)
     shutil.rmtree(backbone)
     red = impasto.load(run).sample(32, label="red")
     assert (red[:, 0].sum((1, 2)) > 2 * red[:, 2].sum((1, 2))).float().mean() > 0.9
-    assert len(set(red[:, 0].flatten(1).argmax(1).tolist())) > 8
+    columns = red[:, 0].sum(1)
+    assert (columns @ torch.arange(8.0) / columns.sum(1)).std() > 0.6  # the data's centres: 1.4
     stored = load_file(run.path / "model" / "model.safetensors")
     assert all(key.startswith(("network.", "conditioner.")) for key in stored)
 

@@ -21,6 +21,7 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
     finest = rounded(max(16, scale(24, 0.07)), unit=8)
     doublings = max(1, halvings(spec.side, 6))
     widths = [min(widest, finest * 2**level) for level in range(doublings, -1, -1)]
+    blocks = max(1, round(scale(1, 0.09)))
     lr = float(f"{min(8e-3, scale(5e-3, -0.17)):.2g}")
     return {
         "train": {
@@ -28,7 +29,7 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
             "micro_batch_size": max(2, min(32, round(2**19 / spec.side**2))),
         },
         "model": {
-            "network": {"type": "thin", "widths": widths, "blocks": 1, "thin": 2},
+            "network": {"type": "thin", "widths": widths, "blocks": blocks, "thin": 2},
             "noise_width": rounded(max(80, scale(64, 0.1)), unit=16),
             "conditioner": None if spec.condition == "none" else {"width": 32},
         },

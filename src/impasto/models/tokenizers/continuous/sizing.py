@@ -23,13 +23,14 @@ def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
     crop = rounded(max(64, scale(56, 0.14)), unit=2 * rate)
     lr = float(f"{min(6e-3, scale(5e-3, -0.2)):.2g}")
     finest = rounded(max(16, scale(16, 0.12)), unit=8)
+    blocks = max(2, round(scale(1.5, 0.06)))
     tree: Tree = {
         "train": {
             "batch_size": rounded(max(8, scale(8, 0.1)), unit=4),
             "micro_batch_size": max(2, min(32, 2**19 // crop**2)),
         },
         "model": {
-            "network": {"type": "smooth", "width": width, "finest": finest},
+            "network": {"type": "smooth", "width": width, "finest": finest, "blocks": blocks},
             "rate": rate,
             "latent_width": max(4, rate),
         },

@@ -19,18 +19,18 @@ def slow(*values):
     return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
-def shaken(model, folder):
+def shaken(model, folder, spread=0.03):
     """Saved with noise on its weights, so that no layer which starts at zero goes untested."""
     torch.manual_seed(0)
     for weight in model.parameters():
-        weight.data += 0.03 * torch.randn_like(weight)
+        weight.data += spread * torch.randn_like(weight)
     save_model(model, folder, step=0)
     return impasto.load(folder, device="cpu", trust_code=True)
 
 
-def example_of(folder, before=None, **replaced):
-    """The result of the program on the card. `before` takes the place of its random numbers."""
-    program = re.search(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.S)[1]
+def example_of(folder, before=None, number=0, **replaced):
+    """The result of a program on the card. `before` takes the place of its random numbers."""
+    program = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.S)[number]
     for name in replaced:
         program = re.sub(rf"^{name} = .*", "", program, flags=re.M)
     random = mock.Mock(standard_normal=lambda *_: before.numpy())

@@ -1,8 +1,11 @@
 """Tiny recipes, tiny data, and ways to stop and compare runs."""
 
+import hashlib
 import json
 import os
 import signal
+import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
@@ -13,6 +16,7 @@ import pytest
 import torch
 from filelock import FileLock
 from PIL import Image
+from pipelines import KINDS, tiny_base
 from safetensors.torch import load_file
 
 import impasto
@@ -27,7 +31,8 @@ GCGAN = f"{ROOT / 'examples' / 'gcgan.py'}:GcGan"
 
 # What tests and messages call each of our families, besides the name of its folder.
 FAMILY_NAMES = {
-    "diffusion": ["diffusers"],
+    "diffusion": ["diffusers", "distill"],
+    "lora": [],
     "gan": ["biggan_deep", "efficient_t2i", "walk"],
     "tokenizers": ["dvae", "vqvae", "vqgan", "autoencoder", "tokenizer"],
     "prior": ["combine"],
@@ -114,6 +119,12 @@ TINY["autoencoder"] = _RUN | _WARM | _SMOOTH | {"model.rate": 2, "crop": 6}
 TINY["autoencoder+critic"] = TINY["autoencoder"] | _CRITIC | {"crop": None}
 TINY["vqgan+critic"] = _VQVAE | _SMOOTH | _CRITIC | {"crop": None, "adversarial.start": 2}
 TINY["diffusion+augmented"] = TINY["diffusion+latent"] | {"model.augmentation": 0.5}
+# A `teacher` is the number of steps for which one is trained on the same data.
+TINY["distill"] = _RUN | {"teacher": 8}
+TINY["distill"] |= {f"optimizers.{own}.schedule.warmup_steps": 2 for own in ("student", "follower")}
+# A `base` is a kind of tiny pipeline.
+TINY["lora"] = _RUN | _WARM | {"base": "ddpm", "model.rank": 2, "model.sampling.steps": 4}
+TINY["lora+latent"] = TINY["lora"] | {"base": "xl"}
 TINY["prior+text"] = TINY["prior"] | _TEXT
 
 _TRANSLATION = {
@@ -167,6 +178,10 @@ def train_tiny(name, data, out, settings=(), tokenizer=None):
         settings = {"text.encoder": os.environ["TINY_ENCODER"]} | settings
     if "critic" in TINY[name] and "critic.backbone" not in settings:
         settings["critic"] = settings["critic"] | {"backbone": str(tiny_backbone())}
+    if settings.get("base") in KINDS:
+        settings["base"] = str(tiny_base(settings["base"]))
+    if isinstance(settings.get("teacher"), int):
+        settings["teacher"] = str(tiny_teacher(data, settings["teacher"]))
     if "tokenizer" in settings:
         settings["tokenizer"] = settings["tokenizer"] or str(tokenizer)
     if translates(name) and isinstance(data, Path) and (data / "red").exists():
@@ -174,6 +189,19 @@ def train_tiny(name, data, out, settings=(), tokenizer=None):
     if name.startswith("music") and isinstance(data, Path) and (data / "red").exists():
         data = songs_beside(data)
     return impasto.train(name.partition("+")[0], data, out=out, settings=settings)
+
+
+def tiny_teacher(data, steps=TINY.get("distill", {}).get("teacher")):
+    """One for all tests on this data, and for the processes that they start."""
+    name = hashlib.sha256(f"{data} {steps}".encode()).hexdigest()[:12]
+    run = Path(os.environ["TINY_BACKBONE"]).with_name(f"teacher-{name}")
+    with FileLock(run.with_suffix(".lock")):
+        if not run.exists():  # elsewhere, as the caller may be watching or stopping every step
+            settings = words(TINY["diffusion"] | {"train.steps": steps})
+            command = [sys.executable, "-m", "impasto", "train", "diffusion", data, "--out", run]
+            alone = {key: v for key, v in os.environ.items() if key not in ("RANK", "WORLD_SIZE")}
+            subprocess.run([*command, *settings], env=alone, check=True, capture_output=True)
+    return run
 
 
 def songs_beside(shapes):

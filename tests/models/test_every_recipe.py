@@ -272,6 +272,8 @@ def test_a_tiny_dataset_is_overfitted(recipe, train, tmp_path):
         "data.flip": False,
         "log.every": 100,
     }
+    if "teacher" in TINY[recipe]:
+        longer |= {"teacher": 200}
     if translates(recipe):
         longer |= {"train.batch_size": 2, "optimizers.generator.eps": 1e-8}
         longer |= {"optimizers.generator.lr": 2e-3}

@@ -8,6 +8,7 @@ from typer import Argument, Option
 import impasto
 from impasto.cli.declared import with_declared_flags
 from impasto.cli.parameters import (
+    Base,
     Device,
     Encoder,
     Input,
@@ -24,13 +25,16 @@ def sample(
     model: ModelPath,
     out: OutFolder,
     text_encoder: Encoder = None,
+    base: Base = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
     trust_code: Trust = False,
     **options: Any,
 ) -> None:
     """Make new images or music, and a contact sheet of them."""
-    loaded = impasto.load(model, device=device, trust_code=trust_code, text_encoder=text_encoder)
+    loaded = impasto.load(
+        model, device=device, trust_code=trust_code, text_encoder=text_encoder, base=base
+    )
     paths = impasto.sample(loaded, out=out, overwrite=overwrite, **options)
     sheet = f" Look at {out / 'grid.png'}" if (out / "grid.png").exists() else ""
     say(f"Wrote {len(paths)} to {out}.{sheet}")
@@ -39,15 +43,18 @@ def sample(
 @with_declared_flags("walk")
 def walk(
     model: ModelPath,
-    out: Annotated[Path, Option(help="The file to write: a .gif, or a .png for a strip.")],
+    out: Annotated[Path, Option(help="The file to write: an .mp4, a .gif, or a .png strip.")],
     text_encoder: Encoder = None,
+    base: Base = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
     trust_code: Trust = False,
     **options: Any,
 ) -> None:
-    """Move from one prompt, class or noise to the next."""
-    loaded = impasto.load(model, device=device, trust_code=trust_code, text_encoder=text_encoder)
+    """Move from one picture, prompt, class or noise to the next."""
+    loaded = impasto.load(
+        model, device=device, trust_code=trust_code, text_encoder=text_encoder, base=base
+    )
     say(f"Wrote {impasto.walk(loaded, out=out, overwrite=overwrite, **options)}")
 
 
@@ -57,13 +64,16 @@ def inpaint(
     input: Annotated[Path, Argument(help="An image or a MIDI file, or a folder of them.")],
     out: OutFolder,
     text_encoder: Encoder = None,
+    base: Base = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
     trust_code: Trust = False,
     **options: Any,
 ) -> None:
     """Redo part of an image, or redo or add notes in a MIDI file."""
-    loaded = impasto.load(model, device=device, trust_code=trust_code, text_encoder=text_encoder)
+    loaded = impasto.load(
+        model, device=device, trust_code=trust_code, text_encoder=text_encoder, base=base
+    )
     paths = impasto.inpaint(loaded, input, out=out, overwrite=overwrite, **options)
     say(f"Wrote {len(paths)} to {out}.")
 

@@ -8,7 +8,17 @@ from typer import Argument, Option
 
 import impasto
 from impasto.cli.declared import with_declared_flags
-from impasto.cli.parameters import Device, Encoder, Json, ModelPath, Overwrite, Trust, say, table
+from impasto.cli.parameters import (
+    Base,
+    Device,
+    Encoder,
+    Json,
+    ModelPath,
+    Overwrite,
+    Trust,
+    say,
+    table,
+)
 from impasto.core.errors import listed
 
 
@@ -50,6 +60,7 @@ def evaluate(
     side: Annotated[int | None, Option(help="Resize images to this for the backbone.")] = None,
     out: Annotated[Path | None, Option(help="A folder for the nearest neighbours.")] = None,
     text_encoder: Encoder = None,
+    base: Base = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
     trust_code: Trust = False,
@@ -71,6 +82,7 @@ def evaluate(
         device=device,
         trust_code=trust_code,
         text_encoder=text_encoder,
+        base=base,
         overwrite=overwrite,
         **options,
     )

@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 import impasto
 from impasto.cli.declared import with_declared_flags
-from impasto.cli.parameters import Device, ModelPath, OutFolder, Overwrite, Trust, say
+from impasto.cli.parameters import Base, Device, ModelPath, OutFolder, Overwrite, Trust, say
 from impasto.core import catalog
 
 _FORMATS = {"impasto", *(name for family in catalog.families() for name in family.exporters)}
@@ -25,6 +25,7 @@ def export(
     device: Device = "auto",
     overwrite: Overwrite = False,
     trust_code: Trust = False,
+    base: Base = None,
 ) -> None:
     """Write a model, with its card and hashes, as a folder to give to someone else."""
     folder = impasto.export(
@@ -35,6 +36,7 @@ def export(
         device=device,
         overwrite=overwrite,
         trust_code=trust_code,
+        base=base,
     )
     say(f"Wrote {folder}. Its README.md says how to use it.")
 

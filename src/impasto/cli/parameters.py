@@ -33,6 +33,9 @@ Overwrite = Annotated[
 Encoder = Annotated[
     str | None, Option(help="The text encoder's folder or hub name, if it is not where it was.")
 ]
+Base = Annotated[
+    str | None, Option(help="The folder or hub name of an adapter's base, if it has moved.")
+]
 Input = Annotated[Path, Argument(help="An image, or a folder of them.")]
 Resize = Annotated[
     bool, Option("--resize", help="First scale and crop each image to the size of training.")

@@ -25,7 +25,7 @@ def demo(
 ) -> Run:
     """Train for about 90 seconds, then draw RUN/samples/grid.png. `out` is runs/demo-RECIPE.
 
-    A recipe that needs a tokenizer first trains one, in RUN-tokenizer.
+    A recipe that needs a tokenizer or a teacher first trains one, in RUN-tokenizer or RUN-teacher.
     """
     if recipe not in (known := catalog.names("recipe")):
         raise UserError(
@@ -34,13 +34,17 @@ def demo(
         )
     folder = Path("runs", f"demo-{recipe}") if out is None else Path(out).expanduser()
     family, given, minutes = catalog.family_of("recipe", recipe), as_tree(settings), _MINUTES
-    if family.demo_tokenizer and "tokenizer" not in given:
-        preliminary(recipe, given)  # a mistyped setting is found before the tokenizer trains
+    teacher = recipe_class(recipe).learns_from
+    key, first, taken = (
+        ("teacher", teacher, 0.7) if teacher else ("tokenizer", family.demo_tokenizer, 0.3)
+    )
+    if first and key not in given:
+        preliminary(recipe, given)  # a mistyped setting is found before the first one trains
         steps = lookup(given, "train.steps")
         length = {"train": {"steps": min(steps, 500)}} if steps and not is_run(folder) else {}
-        place = folder.with_name(f"{folder.name}-tokenizer")
-        given["tokenizer"] = str(_train(family.demo_tokenizer, place, 0.3, length))
-        minutes -= 0.35
+        place = folder.with_name(f"{folder.name}-{key}")
+        given[key] = str(_train(first, place, taken, length))
+        minutes -= taken + 0.05
     run = _train(recipe, folder, minutes, given)
     family.resolve(family.demo).show(load(run), run.path / "samples")
     return run

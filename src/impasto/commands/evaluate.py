@@ -55,6 +55,7 @@ def evaluate(
     device: str = "auto",
     trust_code: bool = False,
     text_encoder: PathLike | None = None,
+    base: PathLike | None = None,
     overwrite: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
@@ -87,9 +88,10 @@ def evaluate(
     if out is not None:
         output_file(Path(out) / "neighbours.png", overwrite, "neighbours.png")
     if isinstance(model, Tensor) or not _is_model(Path(model).expanduser()):
-        if options or seed or text_encoder or out:
+        if options or seed or text_encoder or base or out:
             raise UserError(
-                "--reverse, --seed, --text-encoder and --out are for a model. Leave them out."
+                "--reverse, --seed, --text-encoder, --base and --out are for a model. "
+                "Leave them out."
             )
         return _summary(_compare(model, data, wanted, features, n), {})
     if isinstance(data, Tensor):
@@ -97,7 +99,7 @@ def evaluate(
 
     found = find_model(Path(model))
     run = found.parent if folder.is_run(found.parent) else None
-    loaded = load(found, device=device, trust_code=trust_code, text_encoder=text_encoder)
+    loaded = load(found, device=device, trust_code=trust_code, text_encoder=text_encoder, base=base)
     for key in sorted(options.keys() - loaded.family.flags("eval")):
         raise UserError(f"A {type(loaded).__name__} model does not take {flag(key)}. Leave it out.")
     evaluator_type, held_out = evaluator_class(loaded), _held_out(loaded.spec, _roots(data), run)

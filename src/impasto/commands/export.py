@@ -32,15 +32,17 @@ def export(
     device: str = "auto",
     overwrite: bool = False,
     trust_code: bool = False,
+    base: PathLike | None = None,
 ) -> Path:
     """Write a model with its card, README.md, and the hash of each file. Gives the folder.
 
     Args:
         model: A run folder, a model folder, or a name on the hub.
-        format: impasto, which loads wherever a model does; onnx; or diffusers. The last two are
-            run in their own package, and compared with the model, before anything is written.
+        format: impasto, which loads wherever a model does; onnx; diffusers; or, for an
+            adapter, comfyui. A converted network is compared with the model before it is written.
         samples: Show on the card what the model makes.
         device: Where those samples are drawn.
+        base: Where an adapter's base now is.
     """
     if format not in (known := formats()):
         raise UserError(
@@ -52,7 +54,8 @@ def export(
     run = source.absolute().parent if folder.is_run(source.absolute().parent) else None
     if target.resolve() == source.resolve() or folder.is_run(target):
         raise UserError(f"An export would replace the files of {target}. Choose another --out.")
-    loaded = model_folder.load_model(source, trust_code=trust_code)
+    named = None if base is None else os.fspath(base)
+    loaded = model_folder.load_model(source, trust_code=trust_code, base=named)
     if not all(tensor.isfinite().all() for tensor in loaded.parameters()):
         raise NotFinite()
     header, recipe = read_header(source / model_folder.WEIGHTS), _recipe(source, run)

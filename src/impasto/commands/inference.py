@@ -20,7 +20,7 @@ from impasto.storage.outputs import (
 )
 from impasto.storage.pictures import SAMPLE, has_mark
 
-_SAMPLE = re.compile(r"\d{4,}\.(png|mid|wav)|prompts\.txt")
+_SAMPLE = re.compile(r"\d{4,}\.(png|mid|wav)|prompts\.txt|metadata\.jsonl|grid\.png")
 
 
 def sample(
@@ -35,13 +35,24 @@ def sample(
 
     `n` is 16, or the next number that gives each prompt as many. `options` are the flags of
     `impasto sample` that the model takes: label, prompt, seed, steps, guidance and so on.
-    A model of music writes four of 0000.mid, ..., each with a picture.
+    With `first`, the numbers begin there, and earlier samples stay. A `layout` of folders or table
+    writes a dataset, with no sheet. A model of music writes four of 0000.mid, ..., and pictures.
     """
     folder = output_folder(out, overwrite)
-    earlier = _stamps(folder)
+    earlier = _stamps(folder, "*")
+    earlier |= _stamps(folder, "*/*") if options.get("layout", "flat") != "flat" else {}
     ours = set(filter(_is_sample, earlier))
     paths = _run("sample", model, folder, **_given(n=n), **options)
-    _remove_stale(folder, earlier, ours)
+    places, first = {folder, *(path.parent for path in paths)}, options.get("first", 0)
+    _remove_stale(
+        folder,
+        {
+            p: stamp
+            for p, stamp in earlier.items()
+            if p.parent in places and not _is_before(p, first)
+        },
+        ours,
+    )
     return paths
 
 
@@ -53,11 +64,12 @@ def walk(
     overwrite: bool = False,
     **options: Any,
 ) -> Path:
-    """Write a GAN's path through some prompts, labels or seeds, as a .png strip or a .gif.
+    """Write a path through pictures, prompts, labels or seeds, as an .mp4, a .gif or a .png strip.
 
-    A strip has 10 frames and a GIF 40, unless told. `options` go to the model's own `walk`.
+    They have 96, 40 and 10 frames, unless told. `options` are `fps`, and those of the model's own
+    `walk`.
     """
-    path = output_file(out, overwrite, "walk.gif", "walk.png")
+    path = output_file(out, overwrite, "walk.mp4", "walk.gif", "walk.png")
     return _run("walk", model, path, **_given(frames=frames), **options)
 
 
@@ -73,8 +85,9 @@ def inpaint(
 ) -> list[Path]:
     """Redo part of an image, or of each image in a folder, and write it as STEM.png.
 
-    `mask` is an image that is white where to redo and black where to keep. The result has the
-    input's size, and every kept pixel is the input's own. `options` go to the model's `inpaint`.
+    `mask` is an image that is white where to redo and black where to keep; a grey is a strength.
+    The result has the input's size, and every kept pixel is the input's own. `options` go to the
+    model's `inpaint`.
 
     With a model of music, `input` is MIDI, and so is the result. In place of a mask, it takes
     `bars` to redo, or a `mode`: accompany, melody or add. The rest is as for `sample`.
@@ -123,15 +136,25 @@ def translate(
     )
 
 
-def _stamps(folder: Path) -> dict[Path, tuple[int, int]]:
+def _stamps(folder: Path, pattern: str) -> dict[Path, tuple[int, int]]:
     """Identify the files that have a sample's name. One that is written again gets a new inode."""
-    files = (path for path in folder.glob("*") if _SAMPLE.fullmatch(path.name) and path.is_file())
-    return {path: (path.lstat().st_ino, path.lstat().st_mtime_ns) for path in files}
+    files = (path for path in folder.glob(pattern) if _SAMPLE.fullmatch(path.name))
+    return {path: _stamp(path) for path in files if path.is_file()}
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    return path.lstat().st_ino, path.lstat().st_mtime_ns
+
+
+def _is_before(path: Path, first: int) -> bool:
+    return int(path.stem) < first if path.stem.isdecimal() else first > 0
 
 
 def _is_sample(path: Path) -> bool:
     """Tell by the mark in its picture, so that no file of the user's is taken for one."""
-    picture = path.with_name("0000.png") if path.suffix == ".txt" else path.with_suffix(".png")
+    if path.suffix == ".jsonl":  # the user may have added to it
+        return False
+    picture = path.with_suffix(".png") if path.stem.isdecimal() else path.with_name("0000.png")
     with suppress(OSError), picture.open("rb") as file:
         return has_mark(file, SAMPLE)
     return False
@@ -139,7 +162,7 @@ def _is_sample(path: Path) -> bool:
 
 def _remove_stale(folder: Path, earlier: Mapping[Path, object], ours: Set[Path]) -> None:
     """Delete our earlier samples that were not replaced, which would pass for new ones."""
-    stale = {path for path, stamp in _stamps(folder).items() if earlier.get(path) == stamp}
+    stale = {path for path, stamp in earlier.items() if path.exists() and _stamp(path) == stamp}
     for path in stale & ours:
         path.unlink()
     if stale & ours:

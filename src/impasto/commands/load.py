@@ -15,13 +15,17 @@ def load(
     device: str = "auto",
     trust_code: bool = False,
     text_encoder: PathLike | None = None,
+    base: PathLike | None = None,
 ) -> Model:
     """The model of a run folder, a model folder or OWNER/NAME on the hub, ready to use.
 
     A model that names a class by import path loads only with `trust_code`, as that runs its code.
-    `text_encoder` is a folder or a hub name, to use in place of the one that the model records.
+    `text_encoder` is a folder or a hub name, to use in place of the one that the model records;
+    and likewise `base`, for an adapter.
     """
-    loaded = place(load_model(find_model(model), trust_code=trust_code), choose_device(device))
+    named = None if base is None else os.fspath(base)
+    loaded = load_model(find_model(model), trust_code=trust_code, base=named)
+    loaded = place(loaded, choose_device(device))
     if text_encoder is not None:
         if loaded.prompts is None:
             raise UserError(f"{model} was trained without captions. Leave the text encoder out.")

@@ -37,9 +37,13 @@ def card_for(
     usage: str,
 ) -> Card:
     """Gather the card's facts. `source` is the model's folder, and `header` that of its weights."""
+    stored = {tensor.data_ptr() for tensor in model.state_dict().values()}
+    count = sum(weight.numel() for weight in model.parameters() if weight.data_ptr() in stored)
+    base = "" if model.holds_all_weights else model.config.base.partition("@")[0]
     facts = {
         "recipe": recipe,
-        "parameters": f"{sum(weight.numel() for weight in model.parameters()):,}",
+        "base": Path(base).name if is_path(base) else base,
+        "parameters": f"{count:,}",
         "trained for": f"{header['step']:,} steps" if header["step"] else "",
         "imported from": record.project if (record := read_record(source)) else "",
         "exported by": f"impasto {impasto.__version__}",
@@ -47,6 +51,7 @@ def card_for(
     metadata = {
         "library_name": format,
         "pipeline_tag": model.family.hub_task(model.spec),
+        "base_model": "" if is_path(base) else base,
         "tags": ["impasto", recipe],
     }
     return Card(

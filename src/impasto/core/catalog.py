@@ -15,6 +15,7 @@ from impasto.core.plugin import Family, Plugin
 # Another package adds its own through an entry point in the group `impasto.plugins`.
 PLUGINS = (
     "impasto.models.diffusion:DiffusionFamily",
+    "impasto.models.lora:LoraFamily",
     "impasto.models.gan:GanFamily",
     "impasto.models.tokenizers:TokenizerFamily",
     "impasto.models.prior:PriorFamily",

@@ -1,12 +1,15 @@
 """What a trained model is: a module that can be rebuilt from its settings and its data's form."""
 
 import inspect
+import os
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, Literal, TypeVar
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from impasto.core.errors import NotFinite, UserError, listed, suggestion
@@ -22,10 +25,14 @@ Label = str | int | Sequence[str | int] | None
 """A class name, several to take in turn, or None for every class in turn."""
 Given = Tensor | Text | None
 """What a conditioner reads: labels (B,), a text, or nothing."""
+_Picture = Tensor | np.ndarray[Any, Any] | Image.Image | str | os.PathLike[str]
+Pictures = _Picture | Sequence[_Picture]
+"""A tensor (N, C, H, W) in [0, 1]; or Pillow images, NumPy arrays (H, W, C), files or a folder."""
 
 OnBatch = Callable[[Tensor], None] | None
 """Takes each batch of samples as it is made. The method then keeps none, and returns none."""
 MOST_SAMPLES = 1_000_000
+_LAST_FIRST = 100 * MOST_SAMPLES
 
 T = TypeVar("T")
 
@@ -36,6 +43,8 @@ class Model(nn.Module):
     Config: ClassVar[type[Settings]] = Settings
     family: ClassVar[Family] = Family()
     """What the commands can do with it."""
+    holds_all_weights: ClassVar[bool] = True
+    """False if its `Config` names a pretrained `base`, which is loaded from elsewhere."""
 
     def __init__(self, config: Any, spec: DataSpec) -> None:
         super().__init__()
@@ -53,13 +62,20 @@ class Model(nn.Module):
 
     def asks_for(self) -> Literal["label", "prompt"] | None:
         """Say whether `sample` takes a label or a prompt. A model may ignore its data's classes."""
-        wanted = "prompt" if self.spec.text else "label" if self.spec.classes else None
+        wanted = "prompt" if self.prompts else "label" if self.spec.classes else None
         takes = inspect.signature(self.sample).parameters
         return wanted if wanted in takes else None  # type: ignore[return-value]
 
     def at_once(self, pixels: int) -> int:
         """Choose the batch size for inference on images of so many pixels."""
         return max(1, (2**16 if self.device.type == "cpu" else 2**20) // pixels)
+
+    def pictures(
+        self, given: Pictures, channels: int | None = None, *, fitted: bool = False
+    ) -> Tensor:
+        """A caller's pictures as (N, C, H, W) in [0, 1]; if `fitted`, at the size of training."""
+        read = self.family.resolve("impasto.data.pixels.given:as_batch")  # above the contracts
+        return read(given, self.spec, channels or self.spec.channels, fitted=fitted)
 
     def request(self, label: Label = None, prompt: Prompt = None) -> Given:
         """Turn labels or prompts into the conditioner's input, with one row for each."""
@@ -101,19 +117,22 @@ class Model(nn.Module):
         seed: int,
         draw: Callable[[Noise, T], Tensor],
         on_batch: OnBatch = None,
+        *,
+        first: int = 0,
     ) -> Tensor:
         """`n` images in [0, 1] on the CPU, from `draw(noise, given)`, which gives [-1, 1].
 
         The rows of each tensor in `given` are taken in turn. It works in batches of bounded size,
-        in eval mode, and refuses output that is not finite.
+        in eval mode, and refuses output that is not finite. The images are those from number
+        `first` on of the seed's endless series.
         """
-        require_count(n)
-        size = self.at_once(self.spec.height * self.spec.width)
+        require_count(n, first)
+        size, stop = self.at_once(self.spec.height * self.spec.width), first + n
         batches = [torch.empty(0)]
         with torch.no_grad(), evaluating(self):
-            for start in range(0, n, size):
-                rows = range(start, min(start + size, n))
-                noise = Noise(seed, "sample", rows=rows, total=n, device=self.device, portable=True)
+            for start in range(first, stop, size):
+                rows, place = range(start, min(start + size, stop)), self.device
+                noise = Noise(seed, "sample", rows=rows, total=stop, device=place, portable=True)
                 chosen = to_device(take_rows(given, rows), self.device)
                 if not (images := draw(noise, chosen).float().cpu()).isfinite().all():
                     raise NotFinite()
@@ -133,7 +152,9 @@ class Model(nn.Module):
         return Sheet(self.generate(len(names) * columns or 16, given, 0, draw), columns, names)
 
 
-def require_count(n: int) -> None:
+def require_count(n: int, first: int = 0) -> None:
+    if not 0 <= first <= _LAST_FIRST:
+        raise UserError(f"There is no sample {first:,}. Give a first from 0 to {_LAST_FIRST:,}.")
     if not 1 <= n <= MOST_SAMPLES:
         raise UserError(
             f"Cannot make {n:,} samples. Ask for 1 or more, and at most {MOST_SAMPLES:,} at a time."

@@ -25,6 +25,13 @@ def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
     return value
 
 
+def count_rows(batch: Any) -> int:
+    """The length of its first tensor; 1 if it has none."""
+    lengths: list[int] = []
+    map_tensors(lambda tensor: lengths.append(len(tensor)), batch)
+    return lengths[0] if lengths else 1
+
+
 def take_rows(batch: Any, rows: Sequence[int]) -> Any:
     """These rows of each tensor. Past its end, a tensor starts again."""
     return map_tensors(lambda tensor: tensor[[row % len(tensor) for row in rows]], batch)

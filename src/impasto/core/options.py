@@ -35,6 +35,27 @@ class Conditioned(Sampled, total=False):
     ]
     prompt_file: PromptFile
     vectors: Vectors
+    first: Annotated[int, Flag("The number of the first sample, to add to an earlier set.")]
+    layout: Annotated[
+        str, Flag("Write a dataset: folders, one for each class; or table, with a metadata.jsonl.")
+    ]
+
+
+class Varied(TypedDict, total=False):
+    image: Annotated[list[Path], Flag("A picture to vary, or a sketch to finish. Repeat it.")]
+    strength: Annotated[float, Flag("From 0, which keeps the --image, to 1. By default 0.5.")]
+
+
+class Walked(TypedDict, total=False):
+    frames: Annotated[int, Flag("By default 96 in a video, 40 in a GIF and 10 in a strip.")]
+    fps: Annotated[float, Flag("Frames per second: by default 24, and 12.5 in a GIF.")]
+    loop: Annotated[bool, Flag("End where it began.")]
+    image: Annotated[list[Path], Flag("A picture to pass through, or a folder. Repeat it.")]
+    prompt: Annotated[list[str], Flag("A text to pass through. Repeat it.")]
+    prompt_file: PromptFile
+    vectors: Vectors
+    label: Annotated[list[str], Flag("A class to pass through. Repeat it.")]
+    seed: Annotated[list[int], Flag("A noise to pass through. Repeat it.")]
 
 
 class Guided(TypedDict, total=False):
@@ -49,6 +70,26 @@ class Denoised(Guided, total=False):
 
 class Solved(Denoised, total=False):
     sampler: Annotated[str, Flag("multistep, ddim or ddpm; for pictures also dpm_solver.")]
+
+
+class _Negative(TypedDict, total=False):
+    negative_prompt: Annotated[str, Flag("A text to steer away from.")]
+
+
+class DenoisedSamples(Conditioned, Solved, Varied, _Negative):
+    pass
+
+
+class DenoisedWalk(Walked, Denoised):
+    pass
+
+
+class Inpainted(Denoised, _Negative, total=False):
+    seed: Seed
+    mask: Annotated[Path, Flag("An image: white where to redo, black to keep, grey in between.")]
+    label: Annotated[str, Flag("The class of what is drawn.")]
+    prompt: Annotated[str, Flag("A text for the whole picture.")]
+    repeats: Annotated[int, Flag("Passes per step. More blends better.")]
 
 
 def in_few_steps(model: Any) -> dict[str, Any]:

@@ -65,7 +65,7 @@ class Family(Plugin):
 
     commands: ClassVar[Mapping[str, str | Callable[..., Any]]] = {
         "sample": "impasto.data.pixels.results:write_samples",
-        "walk": "impasto.data.pixels.results:write_walk",
+        "walk": "impasto.data.pixels.walks:write_walk",
         "inpaint": "impasto.data.pixels.inpainting:write_inpainted",
     }
     """The function behind each command. It takes the model, the command's paths, and options."""
@@ -100,7 +100,7 @@ class Family(Plugin):
         """The options that the web page offers for a model, each with its first value."""
         controls: dict[str, Any] = {"n": 18, "seed": 0}
         if asked := model.asks_for():
-            controls[asked] = "".join(model.spec.text.captions[:1]) if model.spec.text else ""
+            controls[asked] = "".join(model.prompts.texts(None)[:1]) if model.prompts else ""
         settings: Any = getattr(model.config, "conditioner", None)
         return controls | (
             {"guidance": settings.guidance} if getattr(settings, "dropout", 0) else {}

@@ -122,6 +122,8 @@ class Recipe(nn.Module):
     """What is read beside the images, unless `Config` has a `condition` to say so."""
     needs_tokenizer: ClassVar[bool] = False
     """Whether a run must name one. Any recipe whose `Config` has a `tokenizer` may."""
+    learns_from: ClassVar[str | None] = None
+    """The recipe whose model the `teacher` in its `Config` must name. That is its `train.init`."""
     shown_without: ClassVar[str | None] = None
     """A key that `impasto recipes` takes as null, so that the file it prints suits any data."""
     previews_live: ClassVar[bool] = False
@@ -140,6 +142,16 @@ class Recipe(nn.Module):
         return {}
 
     @classmethod
+    def pinned(cls, given: Tree) -> Tree:
+        """Settings that a run stores in place of the user's, such as a full path or a commit."""
+        return {}
+
+    @classmethod
+    def inherited(cls, settings: Tree, spec: DataSpec) -> Tree:
+        """What a run takes over of the `settings` of the model that it starts from."""
+        return settings
+
+    @classmethod
     def largest_side(cls, budget: Budget, given: Tree) -> int | None:
         """The side that larger pictures are brought down to. None leaves it to the kind of data."""
         return None
@@ -153,6 +165,13 @@ class Recipe(nn.Module):
     def advice(cls, spec: DataSpec, budget: Budget, given: Tree) -> Sequence[str]:
         """What to tell the user about the `defaults`, once, when a run is planned."""
         return ()
+
+    def start_from(self, source: Any) -> None:
+        """Refuse, or take more of, the model of `train.init`, whose weights `model` then gets."""
+
+    def encoded(self, examples: Any, device: torch.device, *, trains: bool) -> Any:
+        """What to use in place of the data's `examples`, such as their cached latents."""
+        return examples
 
     def initialize(self, batch: Batch) -> None:
         """Measure what starts from the data, on a large batch that is the same in every process.

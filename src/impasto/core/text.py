@@ -21,13 +21,16 @@ DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 EXAMPLES = 8
 
 
-class TextSettings(Settings):
+class CaptionSettings(Settings):
+    column: str | None = None
+    """The column of the metadata file that holds the captions, if that is unclear."""
+
+
+class TextSettings(CaptionSettings):
     encoder: str = "auto"
     """A hub name or a folder. auto is the data's own vectors, or else all-MiniLM-L6-v2."""
     revision: str | None = None
     """A branch, tag or commit of the encoder on the hub."""
-    column: str | None = None
-    """The column of the metadata file that holds the captions, if that is unclear."""
     interpolation: bool = False
     """Train on random blends of each image's captions (Souza, Wehrmann and Ruiz 2020)."""
 

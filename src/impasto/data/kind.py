@@ -31,6 +31,8 @@ class DataRequest:
     """The data of the model that the run starts from."""
     largest_side: Callable[[Budget], int | None] = lambda budget: None
     """The recipe's own limit on the side of pictures, if it has one."""
+    column: str | None = None
+    """The metadata's column of captions, for a recipe that encodes them itself."""
 
 
 @dataclass(frozen=True)

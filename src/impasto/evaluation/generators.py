@@ -48,9 +48,13 @@ class GeneratorEvaluator(Evaluator):
 
     def offers(self) -> Mapping[tuple[str, ...], Measure]:
         offers: dict[tuple[str, ...], Measure] = {DISTANCES: self._distances}
-        if self.model.asks_for():
+        if self._is_asked:
             offers[(self._match_name,)] = self._match
         return offers | ({("copies",): self._copies} if self.train else {})
+
+    @property
+    def _is_asked(self) -> bool:
+        return bool(self.model.asks_for()) and self.model.spec.condition != "none"
 
     @property
     def _match_name(self) -> str:
@@ -62,7 +66,7 @@ class GeneratorEvaluator(Evaluator):
 
     def asked_for(self, batch: Batch) -> dict[str, Any]:
         spec = self.model.spec
-        if not self.model.asks_for():
+        if not self._is_asked:
             return {}
         if spec.classes:
             return {"label": [spec.classes[label] for label in batch["label"].tolist()]}

@@ -62,7 +62,7 @@ class Codec:
         return latents
 
     def encode_mask(self, mask: Tensor) -> Tensor:
-        """A mask of pixels (B, 1, H, W) as one of latents, true wherever any of their pixels is."""
+        """A mask of pixels (B, 1, H, W) as one of latents, each with the most of its pixels."""
         return mask
 
 
@@ -122,7 +122,7 @@ class LatentCodec(Codec):
         return images[:, :, : self.spec.height, : self.spec.width]
 
     def encode_mask(self, mask: Tensor) -> Tensor:
-        return max_pool2d(self.tokenizer.padded(mask.float()), self.tokenizer.levels[0].stride) > 0
+        return max_pool2d(self.tokenizer.padded(mask.float()), self.tokenizer.levels[0].stride)
 
     def _vectors(self, batch: Mapping[str, Any]) -> Tensor:
         if "latents" in batch:

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 
 from impasto.core import catalog
 from impasto.core.errors import NotFinite, UserError
-from impasto.core.model import Model, evaluating, require_images
+from impasto.core.model import Model, Pictures, evaluating
 from impasto.core.notices import notice
 from impasto.core.settings import validate
 from impasto.core.specs import DataSpec, Grid, TokenizerSpec, grid_sizes
@@ -40,13 +40,14 @@ class Coder(Model):
         rows, columns = (-side % self.levels[-1].stride for side in images.shape[2:])
         return pad(images, (0, columns, 0, rows), mode="replicate") if rows or columns else images
 
-    def reconstruct(self, images: Tensor) -> Tensor:
+    def reconstruct(self, images: Pictures) -> Tensor:
         """Images (N, C, H, W) in [0, 1], through their codes and back to their own size."""
+        images = self.pictures(images)
         return self.decode(self.encode(images), size=(images.shape[2], images.shape[3]))
 
-    def map_images(self, network: Network, images: Tensor) -> Tensor:
+    def map_images(self, network: Network, images: Pictures) -> Tensor:
         """Run `network`, from padded images in [-1, 1] to the finest grid, on a user's images."""
-        require_images(images, self.spec.channels)
+        images = self.pictures(images)
         stride = self.levels[0].stride
         rows, columns = grid_sizes(self.levels, *images.shape[2:])[0]
 
@@ -152,7 +153,7 @@ class ContinuousCoder(Coder):
     def codes_of(self, images: Tensor) -> list[Tensor]:
         return [self.to_latents(images)]
 
-    def encode(self, images: Tensor) -> Tensor:
+    def encode(self, images: Pictures) -> Tensor:
         """Images (N, C, H, W) of any size, in [0, 1] -> latents (N, D, h, w)."""
         if not (latents := self.map_images(self.to_latents, images)).isfinite().all():
             raise NotFinite()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from functools import lru_cache, partial
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import torch
 from pydantic import Field, PositiveFloat
@@ -25,6 +25,11 @@ CLEAN = Level(0.0, 1.0, 0.0)
 _Beta = Annotated[float, Field(gt=0, lt=1)]
 
 
+def batched_level(time: Any, alpha: Any, sigma: Any) -> Any:
+    """A noise level for each row. A level's arithmetic is the same for tensors as for numbers."""
+    return Level(time, alpha.view(-1, 1, 1, 1), sigma.view(-1, 1, 1, 1))
+
+
 class Process(Settings):
     """The contract of a noise process: its noise levels, its target and its loss weight."""
 
@@ -35,6 +40,15 @@ class Process(Settings):
     def levels(self, steps: int) -> list[Level]:
         """`steps` levels from the noisiest down, and then `CLEAN`."""
         raise NotImplementedError
+
+    def levels_from(self, share: float, steps: int) -> list[Level]:
+        """The last `share` of the way, in strides no longer than those of `levels(steps)`."""
+        if share == 1:
+            return self.levels(steps)
+        fine = self.levels(max(steps, getattr(self, "timesteps", 1000)))[:-1]
+        left = fine[round((1 - share) * len(fine)) :]
+        count = min(math.ceil(round(share * steps, 6)), len(left))
+        return [*(left[i * len(left) // count] for i in range(count)), CLEAN]
 
     def target(self, clean: Tensor, noise: Tensor, alpha: Tensor, sigma: Tensor) -> Tensor:
         """What the network should output."""

@@ -17,6 +17,7 @@ Denoiser = Callable[[Tensor, Level], Tensor]
 """The expected x_0, given x_t and its level."""
 Fresh = Callable[[], Tensor]
 """New standard normal noise, shaped like x."""
+Solver = Callable[[Denoiser, Tensor, Sequence[Level], Fresh], Tensor]
 
 
 def ddim_step(
@@ -111,7 +112,7 @@ def guided(towards: Tensor, away: Tensor, scale: float, rescale: float = 0.0) ->
     return torch.lerp(output, output * wanted / found.clamp(min=1e-12), rescale)
 
 
-SAMPLERS: dict[str, Callable[..., Tensor]] = {
+SAMPLERS: dict[str, Solver] = {
     "multistep": multistep,
     "dpm_solver": dpm_solver,
     "ddim": ddim,
@@ -134,19 +135,63 @@ def repaint(
 
     Each step is undone and taken again, `repeats` times in all, which lets the new part adapt to
     the rest. Putting `known` into the estimate of x_0 keeps it at the level reached, so it comes
-    back exactly.
+    back exactly. A fraction in `redo` is a strength: that place is set free for so much of the
+    way (Levin and Fried 2023).
     """
-    for here, there in pairwise(levels):
+    for done, (here, there) in enumerate(pairwise(levels)):
+        is_free = redo >= 1 - (done + 0.5) / (len(levels) - 1)
         for repeat in range(repeats if there.sigma > 0 else 1):
             if repeat:
                 kept = here.alpha / there.alpha
                 x = kept * x + math.sqrt(here.sigma**2 - (kept * there.sigma) ** 2) * fresh()
-            clean = torch.where(redo, denoise(x, here), known)
+            clean = torch.where(is_free, denoise(x, here), known)
             x = ddim_step(x, clean, here, there, 1.0, fresh)
     return x
 
 
-def sampler_named(name: str) -> Callable[..., Tensor]:
+def inverted(
+    denoise: Denoiser, clean: Tensor, levels: Sequence[Level], noise: Tensor
+) -> tuple[Tensor, Tensor]:
+    """DDIM inversion: the noise from which `ddim` comes to `clean`, and corrections (steps, ...).
+
+    Going up, each step has only the estimate from the level below, so the way down would stray.
+    With a step's correction added to its estimate, it is exact (Ju et al. 2024). The first step
+    up has no direction of its own, and takes that of `noise`.
+    """
+    corrections = []
+    for level in reversed(levels[:-1]):
+        x = level.alpha * clean + level.sigma * noise
+        corrections.append(clean - (estimate := denoise(x, level)))
+        clean, noise = estimate, (x - level.alpha * estimate) / level.sigma
+    return x, torch.stack(corrections[::-1])
+
+
+def coefficients(sampler: Solver, levels: Sequence[Level]) -> Tensor:
+    """A sampler as a table (steps, 5), for a runtime that has only a loop and arithmetic.
+
+    The next x is that row's sum of x, its estimate, fresh noise, and the x and the estimate of the
+    step before. Every sampler here is of that form, so its numbers are read off it: it is run on
+    the coordinates of x in a basis of the first noise, the estimates and the fresh noises.
+    """
+    steps = len(levels) - 1
+    basis = torch.eye(1 + 2 * steps, dtype=torch.float64)
+    path: list[Tensor] = []
+
+    def denoise(x: Tensor, _: Level) -> Tensor:
+        path.append(x)
+        return basis[len(path)]
+
+    path.append(sampler(denoise, basis[0], levels, lambda: basis[steps + len(path)]))
+    table = torch.zeros(steps, 5, dtype=torch.float64)
+    for n, row in enumerate(table):
+        terms = [path[n], basis[1 + n], basis[1 + steps + n]]
+        terms += [path[n - 1], basis[n]] if n else []
+        # Where the terms overlap, any solution serves. That of the pseudo-inverse is small.
+        row[: len(terms)] = torch.linalg.pinv(torch.stack(terms, 1), rtol=1e-9) @ path[n + 1]
+    return table.float()
+
+
+def sampler_named(name: str) -> Solver:
     if name not in SAMPLERS:
         raise UserError(
             f"There is no sampler {name!r}.{suggestion(name, SAMPLERS)} "

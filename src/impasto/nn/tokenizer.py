@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from impasto.core.errors import NotFinite, UserError
+from impasto.core.model import Pictures
 from impasto.core.specs import DataSpec, grid_sizes
 from impasto.nn.coder import Coder, build_coder
 
@@ -51,7 +52,7 @@ class Tokenizer(Coder):
         """(B, h, w) -> (B, D, h, w)."""
         return self.codebook(level)[tokens].permute(0, 3, 1, 2)
 
-    def encode(self, images: Tensor) -> list[Tensor]:
+    def encode(self, images: Pictures) -> list[Tensor]:
         """Images (N, C, H, W) of any size, in [0, 1] -> (N, h, w) for each level, finest first."""
         stacked = self.map_images(self._encode_stacked, images)
         if not stacked.isfinite().all():

@@ -89,6 +89,7 @@ def _count(recipe: Recipe, batch: Batch, recompute: bool) -> Cost:
     recipe.planned(_STEPS)
     groups = {name: nn.ModuleList(networks) for name, networks in recipe.groups().items()}
     trained = nn.ModuleList(groups.values())
+    moved = {name: [w for w in g.parameters() if w.requires_grad] for name, g in groups.items()}
     recipe.eval()
     trained.train()
     weights = _sizes([*recipe.parameters(), *recipe.buffers()])
@@ -97,13 +98,14 @@ def _count(recipe: Recipe, batch: Batch, recompute: bool) -> Cost:
     most, flops = 0, 0.0
     for phase in recipe.phases():
         recipe.requires_grad_(False)
-        groups[phase.updates].requires_grad_(True)
+        for weight in moved[phase.updates]:
+            weight.requires_grad_(True)
         recipe.before_phase(phase.name)
         saved, operations = _run(phase, batch, step)
         most = max(most, sum(n for storage, n in _sizes(saved).items() if storage not in weights))
         flops += operations / phase.every * phase.running(step.index)
     state = sum(weights.values())
-    state += _COPIES_IN_TRAINING * sum(weight.nbytes for weight in trained.parameters())
+    state += _COPIES_IN_TRAINING * sum(weight.nbytes for own in moved.values() for weight in own)
     return Cost(state, most // _EXAMPLES, round(flops / _EXAMPLES))
 
 

@@ -9,13 +9,13 @@ from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.notices import notice, warn
 from impasto.core.recipe import Recipe
-from impasto.core.settings import Tree, flatten
+from impasto.core.settings import Tree, flatten, lookup
 from impasto.core.specs import DataSpec
 from impasto.data.kind import kind_of
 from impasto.interop.importing.record import RECORD, read_helpers, read_record
 from impasto.nn.conditioners.classes import ClassConditioner
 from impasto.nn.text_encoder import same_vectors
-from impasto.runs.config import recipe_class
+from impasto.runs.config import layered, recipe_class
 from impasto.storage import model_folder
 from impasto.storage.atomic import Damaged
 
@@ -38,7 +38,8 @@ class Start:
         model, own = model_folder.read_description(self.folder)["config"], self.model.spec
         if model.get("conditioner") is None or (spec and spec.condition != own.condition):
             model.pop("conditioner", None)
-        return self._imported(spec) | {"model": model} | kind_of(own).settings_of(own)
+        settings = self._imported(spec) | {"model": model} | kind_of(own).settings_of(own)
+        return recipe_class(self.recipe).inherited(settings, own)
 
     def _imported(self, spec: DataSpec | None) -> Tree:
         if (record := read_record(self.folder)) is None:
@@ -53,15 +54,33 @@ class Start:
         return self.model.family.imported_settings(settings, spec)
 
 
+def with_teacher(recipe: str, given: Tree) -> Tree:
+    """The settings of a new run, in which any `teacher` is the model to start from."""
+    if (maker := recipe_class(recipe).learns_from) is None:
+        return given
+    if not isinstance(teacher := given.get("teacher"), str):
+        raise UserError(
+            f"{recipe} learns from a trained model. Train one (impasto train {maker} DATA "
+            "--out runs/teacher), then add teacher=runs/teacher to this command."
+        )
+    if lookup(given, "train.init") not in (None, teacher):
+        raise UserError(f"{recipe} starts from its teacher. Leave train.init out.")
+    return layered(given, {"train": {"init": teacher}})
+
+
 def load_start(init: str, recipe: str, *, trust_code: bool) -> Start:
     """Load the model, which must be of the kind that the recipe trains."""
     folder = model_folder.find_model(init)
     model = model_folder.load_model(folder, trust_code=trust_code)
-    field = recipe_class(recipe).Config.model_fields.get("model")
-    if field is None or field.annotation is not type(model.config):
+    maker, kind = recipe_class(recipe).learns_from or recipe, type(model).__name__
+    field = recipe_class(maker).Config.model_fields.get("model")
+    wanted = recipe_class(maker).__annotations__.get("model")
+    if field is None or (field.annotation is not type(model.config) and wanted is not type(model)):
         raise UserError(
-            f"train.init={init} is a {type(model).__name__} model, which {recipe} does not "
-            "train. Use the recipe that made it."
+            f"train.init={init} is a {kind} model, which {recipe} does not train. "
+            "Use the recipe that made it."
+            if maker == recipe
+            else f"teacher={init} is a {kind} model. Name a run or a model of {maker}."
         )
     return Start(model, folder, recipe)
 
@@ -80,6 +99,7 @@ def start_from(recipe: Recipe, init: str, *, trust_code: bool) -> None:
             f"The model in {folder} was trained on other sentence vectors, from "
             f"{theirs.text.encoder or 'its data'}. Use the same text.encoder, or leave it out."
         )
+    recipe.start_from(source)
     source.family.before_fine_tuning(source, recipe, folder)
     source.prompts = model.prompts  # the vectors that it keeps are those of the new data
     changes = _changes(source, model)
@@ -113,7 +133,7 @@ def _take_helpers(recipe: Recipe, folder: Path) -> str:
 
 def _changes(source: Model, model: Model) -> list[str]:
     """List the changed model settings that may alter what the weights mean."""
-    harmless = {"sampling", "levels", "conditioner"}
+    harmless = {"sampling", "levels", "conditioner", "base", "prompt", "guidance", "precision"}
     old, new = (
         dict(flatten(m.config.model_dump(mode="json", exclude=harmless))) for m in (source, model)
     )

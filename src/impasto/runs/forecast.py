@@ -76,7 +76,7 @@ def _forecast(job: Job, devices: int, head_start: float = 0.0) -> tuple[Tree, Re
         "data": config.kind.describe(plan.data.spec),
         "examples": len(data.train),
         "parameters": sum(weight.numel() for weight in recipe.model.parameters()),
-        "trained_parameters": sum(weight.numel() for weight in trained.parameters()),
+        "trained_parameters": sum(w.numel() for w in trained.parameters() if w.requires_grad),
         "batch_size": train.batch_size,
         "micro_batch_size": held,
         "estimates": {

@@ -12,7 +12,7 @@ from impasto.core.notices import notice
 from impasto.core.recipe import Recipe
 from impasto.core.settings import Tree, lookup
 from impasto.core.specs import Budget
-from impasto.core.text import TextSettings
+from impasto.core.text import CaptionSettings, TextSettings
 from impasto.data.kind import DataKind, DataRequest
 from impasto.data.pixels.files import announce
 from impasto.data.pixels.kind import largest_side
@@ -56,8 +56,9 @@ class Plan:
 def data_request(config: RunConfig, roots: tuple[str, ...], dataset: Any) -> DataRequest:
     condition = getattr(config.own, "condition", recipe_class(config.recipe).condition)
     text = getattr(config.own, "text", None)
+    column = text.column if isinstance(text, CaptionSettings) else None
     text = text if isinstance(text, TextSettings) else None
-    return DataRequest(roots, config.shared.data, dataset, condition, text)
+    return DataRequest(roots, config.shared.data, dataset, condition, text, column=column)
 
 
 def plan_job(job: Job, device: torch.device, processes: int) -> Plan | Stages:
@@ -78,6 +79,8 @@ def plan_job(job: Job, device: torch.device, processes: int) -> Plan | Stages:
 def plan_new(job: Job, device: torch.device, processes: int) -> Plan | Stages:
     """Check the settings, prepare the data, and then size the run for that data."""
     assert job.recipe is not None
+    job = replace(job, given=finetuning.with_teacher(job.recipe, job.given))
+    assert job.recipe is not None
     cls, given, start, part = recipe_class(job.recipe), job.given, None, job.part
     if isinstance(init := lookup(given, "train.init"), str):
         start = finetuning.load_start(init, job.recipe, trust_code=job.trust_code)
@@ -92,6 +95,7 @@ def plan_new(job: Job, device: torch.device, processes: int) -> Plan | Stages:
         return layered(given, tokenizers.data_settings(tokenizer, given))
 
     checked = sizing.preliminary(job.recipe, given := read_alike(given))
+    pinned = cls.pinned(given)
     if tokenizer is None and isinstance(named := getattr(checked.own, "tokenizer", None), str):
         # The recipe's own defaults have named one.
         return plan_new(replace(job, given=job.given | {"tokenizer": named}), device, processes)
@@ -134,7 +138,8 @@ def plan_new(job: Job, device: torch.device, processes: int) -> Plan | Stages:
     else:
         budget = replace(budget, flops=budget.flops * part.share)
 
-    given = read_alike(layered(start.settings(data.spec) if start else {}, job.given, data.chosen))
+    inherited = start.settings(data.spec) if start else {}
+    given = read_alike(layered(inherited, job.given, data.chosen, pinned))
     gpus = processes if measured and measured.kind != "cpu" else 1
     config = sizing.complete(job.recipe, given, data.spec, budget, device, gpus)
     fits = budget.memory is not None and lookup(given, "train.micro_batch_size") is None
@@ -174,7 +179,8 @@ def plan_resume(job: Job) -> Plan:
             f"{job.out} has no checkpoints left, so it cannot resume. To train its model further, "
             f"start a new run with train.init={job.out}."
         )
-    config, changes = changed_config(parse_config(recipe, tree), job.given)
+    given = layered(job.given, recipe_class(recipe).pinned(layered(tree, job.given)))
+    config, changes = changed_config(parse_config(recipe, tree), given)
     stored = folder.read_stored_data(job.out)
     names = tree.get("tokenizer"), getattr(config.own, "tokenizer", None)
     tokenizers.check_on_resume(stored.spec.tokenizer, *names, job.trust_code)

@@ -177,5 +177,10 @@ def build(
         )
         if not recipe.needs_pixels:
             batches = tokenized(data, tokenizer.to(device))
+    batches = replace(
+        batches,
+        train=recipe.encoded(batches.train, device, trains=True),
+        validation=batches.validation and recipe.encoded(batches.validation, device, trains=False),
+    )
     settings, keep = config.shared.evaluation, partial(keep_scores, job.out)
     return recipe, batches, evaluation_in_training(recipe.model, data, settings, keep, device)

@@ -19,7 +19,8 @@ _MAX_BYTES = 2**20
 _MAX_VALUES = 10_000
 # Paths stay as they are typed, even one called 2024 or [draft].
 _TEXT_KEYS = (
-    *("train.init", "tokenizer", "perceptual.backbone", "data.melody"),
+    *("train.init", "tokenizer", "teacher", "base", "revision", "prompt"),
+    *("perceptual.backbone", "data.melody"),
     *("evaluation.backbone", "critic.backbone", "autoencoder.critic.backbone"),
     *("text.encoder", "text.revision", "text.column"),
 )

@@ -5,6 +5,7 @@ import json
 import os
 import textwrap
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -135,9 +136,13 @@ def read_provenance(folder: Path) -> dict[str, Any] | None:
         return None
 
 
-def load_model(folder: Path, *, trust_code: bool) -> Model:
+def load_model(folder: Path, *, trust_code: bool, base: str | None = None) -> Model:
+    """`base` is where its pretrained base now is, if it has one."""
     path, description = folder / CONFIG, read_description(folder)
     cls = catalog.find("model", description["type"], trust_code=trust_code)
+    if base is not None and cls.holds_all_weights:
+        raise UserError(f"The model in {folder} has no base. Leave --base out.")
+    description["config"] |= {} if base is None else {"base": base}
     config = validate(cls.Config, description["config"], trust_code=trust_code)
     spec = validate(DataSpec, description["data"])
     configs = [config]
@@ -163,7 +168,8 @@ def _build_untrusted(
     cls: type[Model], config: Any, spec: DataSpec, weights: Mapping[str, Tensor], path: Path
 ) -> Model:
     try:
-        with model_limits.AllocationLimit(path, weights):
+        limit = model_limits.AllocationLimit(path, weights)
+        with limit if cls.holds_all_weights else nullcontext():
             return cls(config, spec)
     except UserError:
         raise

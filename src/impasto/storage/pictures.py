@@ -64,8 +64,10 @@ def save_deep_png(image: Tensor, path: Path, mark: bytes | None = None) -> None:
         writer.write_packed(file, rows)
 
 
-def save_gif(images: Iterable[Tensor], path: Path) -> None:
-    """Save frames, each (C, H, W) in [0, 1], as a GIF that loops forwards and backwards."""
+def save_gif(
+    images: Iterable[Tensor], path: Path, *, fps: float = 12.5, and_back: bool = True
+) -> None:
+    """Save frames, each (C, H, W) in [0, 1], as a GIF that repeats for ever."""
 
     def enlarged(picture: Image.Image) -> Image.Image:
         zoom = max(1, 128 // max(picture.size))
@@ -74,7 +76,13 @@ def save_gif(images: Iterable[Tensor], path: Path) -> None:
 
     first, *rest = (enlarged(to_picture(image)) for image in images)
     with written_aside(path) as aside:
-        frames = [*rest, *rest[-2::-1]]
+        frames = [*rest, *rest[-2::-1]] if and_back else rest
         first.save(
-            aside, "GIF", save_all=True, append_images=frames, duration=80, loop=0, disposal=2
+            aside,
+            "GIF",
+            save_all=True,
+            append_images=frames,
+            duration=1000 / fps,
+            loop=0,
+            disposal=2,
         )

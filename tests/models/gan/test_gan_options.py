@@ -24,11 +24,12 @@ from impasto.core.settings import merge, nest
 from impasto.core.specs import TextSpec
 from impasto.engine.sync_norm import SynchronizedBatchNorm, synchronize
 from impasto.models.gan.biggan import DeepDiscriminator, DeepGenerator
-from impasto.models.gan.noise_priors import blend_normals, from_normal, path_weights
+from impasto.models.gan.noise_priors import from_normal
 from impasto.models.gan.recipe import GanRecipe
 from impasto.nn.adversarial import OBJECTIVES
 from impasto.nn.initialization import initialize
 from impasto.nn.spectral import add_spectral_norms
+from impasto.nn.walks import Route, blend_normals
 from impasto.runs.config import read_recipe
 from impasto.runs.sizing import complete
 
@@ -251,6 +252,6 @@ def test_the_exported_statistics_and_spectral_vectors_fit_the_average(captioned,
 
 def test_a_walk_through_noise_keeps_its_length():
     normals = torch.randn(3, 400, generator=torch.Generator().manual_seed(0))
-    path = blend_normals(path_weights(3, 9), normals)
+    path = blend_normals(Route(9).weights(3), normals)
     torch.testing.assert_close(path[::4], normals)
     torch.testing.assert_close(path.norm(dim=1), torch.full((9,), 20.0), atol=1.5, rtol=0)

@@ -11,5 +11,5 @@ class CheckOptions(TypedDict, total=False):
 
 class ImageData(Plugin):
     title = "images"
-    classes = {"data": {"images": ".kind:Images"}}
+    classes = {"data": {"images": ".kind:Images", "buckets": ".buckets:Buckets"}}
     options = {"check": CheckOptions}

@@ -13,6 +13,7 @@ from impasto.core.batches import Batches, Blocks, Indices, Seeds, uniforms
 from impasto.core.specs import DataSpec
 from impasto.data.kind import TrainingData
 from impasto.data.pixels.cache import Cache
+from impasto.data.pixels.ragged import Ragged
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.uncached import InPlace
 from impasto.storage.cache import mapped, mark_used
@@ -51,7 +52,7 @@ class CachedImages(Batches):
         self.path, self.shape, self.dtype = cache.path, cache.shape, cache.format.dtype
         self.rows = np.asarray(rows, dtype=np.int64)
         self.labels = None if labels is None else np.asarray(labels, dtype=np.int64)
-        self.settings = settings
+        self.settings, self._is_ragged = settings, bool(cache.format.step)
         self._in_place = InPlace(cache) if cache.roots else None
         mark_used(cache.path, cache.path.with_suffix(".json"))
         if self._in_place is None:
@@ -63,7 +64,9 @@ class CachedImages(Batches):
             self.blocks = Blocks(np.append(0, begins.cumsum()), cache.window)
 
     @cached_property
-    def _pixels(self) -> NDArray[Any]:
+    def _pixels(self) -> NDArray[Any] | Ragged:
+        if self._is_ragged:
+            return Ragged(self.path, self.shape[0], self.shape[3], self.dtype)
         return mapped(self.path, self.dtype, self.shape)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -73,9 +76,13 @@ class CachedImages(Batches):
     def __len__(self) -> int:
         return len(self.rows)
 
-    def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Tensor]:
+    def read(self, indices: Indices, *, keep: bool = False) -> Any:
+        """Their pixels, (H, W, C) each. Those that are decoded now may be kept for a next time."""
         rows, files = self.rows[indices], self._in_place
-        found = files.read(rows, keep=seeds is None) if files else [self._pixels[n] for n in rows]
+        return files.read(rows, keep=keep) if files else [self._pixels[row] for row in rows]
+
+    def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Tensor]:
+        found = self.read(indices, keep=seeds is None)
         levels = torch.from_numpy(augmented(found, self.settings, seeds).astype(np.float32))
         batch = {"image": levels.div_(np.iinfo(self.dtype).max / 2).sub_(1)}
         if self.labels is not None:

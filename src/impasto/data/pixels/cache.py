@@ -19,6 +19,7 @@ from impasto.core.specs import DataSpec
 from impasto.data.file_table import FileTable
 from impasto.data.layout import File, Listing, Skipped
 from impasto.data.pixels import decoding, findings
+from impasto.data.pixels.ragged import Ragged, bucket_of, table_of
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.survey import Survey, read_each, require_training_images
 from impasto.data.shards import parquet
@@ -30,6 +31,7 @@ from impasto.storage.cache import build_once, cache_folder, has_size, lock_for
 VERSION = 2
 _SHARE_OF_FREE_SPACE = 0.5
 
+Write = Callable[[decoding.Pixels], object]
 Wish = Literal["auto"] | bool
 """Whether to keep the pixels: the setting data.cache."""
 
@@ -47,6 +49,8 @@ class Format:
     half: str | None = None
     """left or right, where each file holds a pair."""
     version: int = decoding.VERSION
+    step: int = field(default=0, repr=False)
+    """If given, each picture keeps its shape, at this area, with sides in multiples of it."""
 
     @classmethod
     def of(
@@ -70,12 +74,13 @@ class Format:
         return count * self.height * self.width * self.channels * self.dtype.itemsize
 
     def decode(self, content: bytes) -> decoding.Pixels:
-        side = max(self.height, self.width) * (2 if self.half else 1)
+        size, area = (self.height, self.width), self.height * self.width
+        side = max(size) * (2 if self.half else 1)
         image = decoding.load(content, at_least=side, version=self.version)
         return decoding.to_pixels(
             image,
             channels=self.channels,
-            size=(self.height, self.width),
+            size=bucket_of((image.height, image.width), area, self.step) if self.step else size,
             fit=self.fit,
             background=self.background,
             deep=self.deep,
@@ -121,11 +126,16 @@ class Cache:
         return len(self.files), self.format.height, self.format.width, self.format.channels
 
     def is_whole(self) -> bool:
-        return has_size(self.path, self.format.bytes_for(len(self.files)))
+        if not self.format.step:
+            return has_size(self.path, self.format.bytes_for(len(self.files)))
+        with suppress(UserError, ValueError):
+            return bool(Ragged(self.path, len(self.files), self.format.channels, self.format.dtype))
+        return False
 
     def to_json(self) -> dict[str, Any]:
         plain = {name: value for name, value in vars(self).items() if name != "roots"}
-        return plain | {"format": asdict(self.format), "files": self.files.to_json()}
+        form = {k: v for k, v in asdict(self.format).items() if (k, v) != ("step", 0)}
+        return plain | {"format": form, "files": self.files.to_json()}
 
     @classmethod
     def from_json(cls, table: dict[str, Any]) -> Self:
@@ -170,7 +180,7 @@ def settled(cache: Cache, listing: Listing, wish: Wish) -> Cache:
 
 
 def _decode_again(cache: Cache, listing: Listing) -> None:
-    with _writing(cache.path) as write:
+    with _writing(cache.path, cache.format) as write:
         for file, result in _decoded(listing, cache.files, cache.format):
             if isinstance(result, Skipped) or result[1] != file.checksum:
                 why = f" ({result.reason})" if isinstance(result, Skipped) else ""
@@ -178,7 +188,7 @@ def _decode_again(cache: Cache, listing: Listing) -> None:
                     f"{listing.path(file)} cannot be read as it was before{why}. Restore it, or "
                     "remove it; then run the command again."
                 )
-            write(result[0].tobytes())
+            write(result[0])
 
 
 def cache_for(key: str, listing: Listing, make_plan: Callable[[], Plan], wish: Wish) -> Cache:
@@ -188,13 +198,13 @@ def cache_for(key: str, listing: Listing, make_plan: Callable[[], Plan], wish: W
         with lock_for(key):
             if (cache := _stored(key)) is None:  # or another command has built it meanwhile
                 keeps = _keeps(plan.form.bytes_for(len(plan.found.headers)), wish)
-                with _writing(path) if keeps else nullcontext(len) as write:
+                with _writing(path, plan.form) if keeps else nullcontext(len) as write:
                     cache = replace(decode_all(listing, plan, write), key=key)
                 write_text(path.with_suffix(".json"), json.dumps(cache.to_json()))
     return replace(settled(cache, listing, wish), fingerprint=listing.fingerprint)
 
 
-def decode_all(listing: Listing, plan: Plan, write: Callable[[bytes], int] = len) -> Cache:
+def decode_all(listing: Listing, plan: Plan, write: Write = len) -> Cache:
     """Pass the pixels of each surveyed file to `write`, and return their index, without a key.
 
     Files that fail join `skipped`, and what is found about the others joins `notes`.
@@ -207,7 +217,7 @@ def decode_all(listing: Listing, plan: Plan, write: Callable[[bytes], int] = len
             skipped.append(result)
             continue
         pixels, checksum = result
-        write(pixels.tobytes())
+        write(pixels)
         usable.append(replace(file, checksum=checksum))
         headers[file] = found.headers[file]
         if headers[file].deep:
@@ -234,10 +244,18 @@ def _decoded(
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[Callable[[bytes], int]]:
+def _writing(path: Path, form: Format) -> Iterator[Write]:
+    sizes: list[tuple[int, ...]] = []
+
+    def write(pixels: decoding.Pixels) -> None:
+        file.write(pixels.tobytes())
+        if form.step:
+            sizes.append(pixels.shape[:2])
+
     try:
         with written_aside(path) as aside, aside.open("wb") as file:
-            yield file.write
+            yield write
+            file.write(table_of(sizes))
     except ImpastoError as error:
         if not isinstance(error.__cause__, OSError):
             raise

@@ -27,20 +27,28 @@ def list_roots(roots: Sequence[str | Path], *, splits: bool = True) -> Listing:
     return list_images(open_roots(roots), splits=splits)
 
 
-def decode(listing: Listing, settings: DataSettings, largest_side: int) -> Cache:
+def decode(listing: Listing, settings: DataSettings, largest_side: int, *, step: int = 0) -> Cache:
     """The cache of these files, built only if they or the settings are new."""
     size = largest_side if settings.size == "auto" else settings.size
     roots = [str(source.path.resolve()) for source in listing.sources]
     request = size, settings.margin, settings.channels, settings.fit, settings.background
-    key = cache_key(listing.files, roots, listing.skipped, request, decoding.signature())
-    return cache_for(key, listing, lambda: plan(listing, settings, largest_side), settings.cache)
+    key = cache_key(
+        listing.files, roots, listing.skipped, request, decoding.signature(), *[step] * bool(step)
+    )
+    return cache_for(
+        key, listing, partial(plan, listing, settings, largest_side, step), settings.cache
+    )
 
 
-def plan(listing: Listing, settings: DataSettings, largest_side: int) -> Plan:
+def plan(listing: Listing, settings: DataSettings, largest_side: int, step: int = 0) -> Plan:
     """Survey the files, and choose the format to decode them in."""
     found = survey(listing)
     size = choose_size(found.sizes, largest_side) if settings.size == "auto" else settings.size
     form = Format.of(found, size, settings.channels, settings)
+    if step:
+        small = sum(height * width < 0.8 * size[0] * size[1] for height, width in found.sizes)
+        note = f"{small:,} images are enlarged, so the model learns their blur. Lower data.size."
+        return Plan(found, replace(form, step=step), [note] * bool(small))
     return Plan(found, form, findings.resizing(found.sizes, size, settings))
 
 

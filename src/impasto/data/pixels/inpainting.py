@@ -58,7 +58,7 @@ def write_inpainted(
 
 
 def _read_mask(path: Path) -> Image.Image:
-    """Read white on black, or a picture with a hole erased in it, as 1 bit: set where to redo."""
+    """Read white and grey on black, or a picture with a hole in it, as strengths (mode F)."""
     try:
         picture = Picture.read(Folder(path.parent), path.name)
     except decoding.Unreadable as error:
@@ -69,21 +69,33 @@ def _read_mask(path: Path) -> Image.Image:
     is_shaded = ((colours > _BLACK) & (colours < _WHITE)).any(2) & is_opaque
     is_coloured = is_shaded & (colours.max(2) - colours.min(2) > _BLACK)
     lit = int((is_opaque & (colours.max(2) > _BLACK)).sum())
-    is_picture = is_shaded.sum() > is_opaque.sum() / 2 or is_coloured.sum() > lit / 4
+    grey = picture.pixels(channels=1, background="black")[:, :, 0]
+    is_rough = _is_rough(grey)[is_shaded].sum() > is_shaded.sum() / 10
+    is_picture = (is_shaded.sum() > is_opaque.sum() / 2 and is_rough) or is_coloured.sum() > lit / 4
 
     if not is_opaque.all() and (is_picture or is_shaded.sum() > lit / 2):
         notice(f"The mask {path} is a picture with a hole, so its transparent part is redone.")
-        return Image.fromarray(~is_opaque)
+        return Image.fromarray((~is_opaque).astype(np.float32))
     if is_picture:
         raise UserError(f"The mask {path} is a picture with no hole in it. {_WAY_OUT}")
-    white = picture.pixels(channels=1, background="black")[:, :, 0] > 127
-    if not white.any():
+    is_grey = (grey > _BLACK) & (grey < _WHITE) & (np.ptp(colours, axis=2) <= _BLACK)
+    strengths = np.where(is_grey, grey / 255, grey > 127).astype(np.float32)
+    if not strengths.any():
         raise UserError(f"The mask {path} has no white. {_WAY_OUT}")
-    if is_shaded.mean() > 0.05:
-        warn(f"{is_shaded.mean():.0%} of the mask {path} is grey. Only its lighter half is redone.")
-    elif not is_opaque.all() and (white.mean() > 0.5 or lit < is_opaque.sum()):
+    if is_grey.mean() > 0.05:
+        notice(
+            f"{is_grey.mean():.0%} of the mask {path} is grey, which is redone only so strongly."
+        )
+    if not is_opaque.all() and (strengths.mean() > 0.5 or lit < is_opaque.sum()):
         warn(f"the white of the mask {path} is redone, and its transparent part is kept.")
-    return Image.fromarray(white)
+    return Image.fromarray(strengths)
+
+
+def _is_rough(grey: decoding.Pixels) -> decoding.Pixels:
+    """Where the levels bend sharply, as in a photograph, and not in flat or feathered paint."""
+    levels = np.pad(grey.astype(np.int16), 1, "reflect", reflect_type="odd")
+    down, across = np.diff(levels[:, 1:-1], 2, 0), np.diff(levels[1:-1], 2, 1)
+    return np.maximum(abs(down), abs(across)) > 3
 
 
 def _inpainted(
@@ -96,12 +108,16 @@ def _inpainted(
         channels=channels, size=(height, width), fit="stretch", background=model.spec.background
     )
     # The maximum, so that no trace of what is to be redone stays in the model's view.
-    small_where = adaptive_max_pool2d(where[None].float(), (height, width))[0]
+    small_where = adaptive_max_pool2d(where[None], (height, width))[0]
     drawn = model.inpaint(small, small_where, **options)
-    drawn = interpolate(drawn, where.shape, mode="bicubic", antialias=True)[0]
+    enlarged = partial(interpolate, size=where.shape, mode="bicubic", antialias=True)
+    drawn = enlarged(drawn)[0]
+    if ((where > 0) & (where < 1)).any():  # the detail that the model cannot see stays in part
+        whole = picture.tensor(channels=channels, background=model.spec.background)
+        drawn += (1 - where) * (whole - enlarged(small))[0]
 
     own = 4 if decoding.is_transparent(picture.image) else 3 if picture.header.colour else 1
     (kept,) = picture.tensor(channels=max(own, channels))
     new = torch.ones_like(kept)  # opaque, where the model knows no alpha
     new[: max(3, channels)] = drawn.clamp(0, 1)
-    return torch.where(where, new, kept)
+    return torch.where(where > 0, new, kept)

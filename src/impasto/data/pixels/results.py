@@ -1,4 +1,4 @@
-"""The files that `sample` and `walk` write for a model that draws pictures."""
+"""The files that `sample` writes for a model that draws pictures."""
 
 import inspect
 from collections.abc import Sequence
@@ -14,30 +14,25 @@ from impasto.core.errors import UserError
 from impasto.core.model import Model, require_count
 from impasto.core.progress import progress_bars
 from impasto.core.recipe import Sheet
-from impasto.nn.limits import MOST_FRAMES
-from impasto.storage.atomic import write_text
-from impasto.storage.pictures import SAMPLE, save_gif, save_png, save_result
+from impasto.data.pixels.sample_sets import SampleSet
+from impasto.nn.steering import USUAL_COUNT
+from impasto.storage.pictures import SAMPLE, save_png, save_result
 from impasto.storage.sheets import contact_sheet
 
 _MOST_ON_A_SHEET = 256
 _PIXELS_ON_A_SHEET = 2048**2
-_DEFAULT_COUNT = 16
-# A GIF or a strip is one picture, which Pillow must hold whole.
-MOST_PIXELS_OF_A_WALK = 2**28
 
 
 def write_samples(
-    model: Model, folder: Path, *, n: int | None = None, **options: Any
+    model: Model, folder: Path, *, n: int | None = None, layout: str = "flat", **options: Any
 ) -> list[Path]:
-    prompts = _prompts(model, options.get("prompt"))
-    if n is None:
-        n = -(-_DEFAULT_COUNT // len(prompts)) * len(prompts) if prompts else _DEFAULT_COUNT
-    elif 0 < n < len(prompts) and options.get("prompt") is not None:
-        raise UserError(
-            f"{n} samples are too few for {len(prompts)} prompts. Raise -n, or omit it."
-        )
-    require_count(n)
-    shown, columns, labels = _sheet_layout(model, n, prompts[:n], options.get("label"))
+    samples = SampleSet.of(model, folder, layout, options)
+    prompts, first = samples.prompts, options.get("first", 0)
+    n = _count(n, len(prompts), options)
+    require_count(n, first)
+    turn = first % max(1, len(prompts))
+    in_turn = [*prompts[turn:], *prompts[:turn]]
+    shown, columns, labels = _sheet_layout(model, n, in_turn[:n], options.get("label"))
     paths: list[Path] = []
     thumbnails: dict[int, Tensor] = {}
     with progress_bars() as track:
@@ -45,7 +40,7 @@ def write_samples(
 
         def write(pictures: Tensor) -> None:
             for picture, index in zip(pictures, indices, strict=False):
-                paths.append(folder / f"{index:04d}.png")
+                paths.append(samples.path(first + index))
                 save_result(picture, paths[-1], SAMPLE)
                 if index in shown:
                     thumbnails[index] = _shrunk(picture, _PIXELS_ON_A_SHEET / len(shown))
@@ -54,12 +49,21 @@ def write_samples(
             model.sample(n, on_batch=write, **options)
         else:  # a user's own model
             write(model.sample(n, **options))
-    if prompts:
-        lines = (f"{prompts[index % len(prompts)]}\n" for index in range(n))
-        write_text(folder / "prompts.txt", "".join(lines))
-    pictures = torch.stack([thumbnails.pop(index) for index in shown if index in thumbnails])
-    save_png(contact_sheet(Sheet(pictures, columns, labels)), folder / "grid.png")
+    samples.describe(range(first, first + n))
+    if layout == "flat":  # in a dataset, the sheet would pass for one more picture
+        pictures = torch.stack([thumbnails.pop(index) for index in shown if index in thumbnails])
+        save_png(contact_sheet(Sheet(pictures, columns, labels)), folder / "grid.png")
     return paths
+
+
+def _count(n: int | None, prompts: int, options: dict[str, Any]) -> int:
+    if n is None and hasattr(options.get("noise"), "__len__"):
+        return len(options["noise"])
+    if n is None:
+        return -(-USUAL_COUNT // prompts) * prompts if prompts else USUAL_COUNT
+    if 0 < n < prompts and options.get("prompt") is not None and not options.get("first"):
+        raise UserError(f"{n} samples are too few for {prompts} prompts. Raise -n, or omit it.")
+    return n
 
 
 def _sheet_layout(
@@ -89,25 +93,3 @@ def _shrunk(picture: Tensor, most_pixels: float) -> Tensor:
     scale = min(1.0, (most_pixels / picture[0].numel()) ** 0.5)
     size = [max(1, int(side * scale)) for side in picture.shape[1:]]
     return interpolate(picture[None], size, mode="area")[0]
-
-
-def write_walk(model: Model, path: Path, *, frames: int | None = None, **options: Any) -> Path:
-    is_gif = path.suffix.lower() == ".gif"
-    frames = (40 if is_gif else 10) if frames is None else frames
-    if frames > (most := min(MOST_FRAMES, int(MOST_PIXELS_OF_A_WALK / model.spec.side**2))):
-        raise UserError(f"A walk of this model has at most {most:,} frames. Ask for fewer.")
-    pictures = model.walk(frames, **options)
-    if is_gif:
-        save_gif(pictures, path)
-    else:
-        save_png(contact_sheet(Sheet(pictures, frames)), path)
-    return path
-
-
-def _prompts(model: Model, prompt: Any) -> list[str]:
-    """What to call each of the prompts, which come in turn."""
-    if model.prompts is None:
-        return []
-    if hasattr(prompt, "shape"):
-        return [f"vector {row}" for row in range(len(model.prompts(prompt)["sentence"]))]
-    return model.prompts.texts(prompt)

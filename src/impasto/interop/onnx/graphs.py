@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from impasto.core.specs import DataSpec
-from impasto.nn.processes import Level
 
 
 class Sizes(NamedTuple):
@@ -41,6 +40,21 @@ class Graph:
     outputs: Mapping[str, Port]
 
 
+@dataclass(frozen=True)
+class Loop(Graph):
+    """A graph that takes `step` once for each row of `table`, and then `finish`.
+
+    Tracing `function` would copy the network for every pass, so it only serves to check the file.
+    The step's first inputs are its state, which all start as the input `noise`; its outputs are the
+    next state. Then comes the table's `row`; and any other input of the graph, by its name. Of the
+    input `more_noise`, each step gets its own part. `finish` takes the first of the state.
+    """
+
+    step: Graph
+    table: Tensor
+    finish: Graph
+
+
 def port(meaning: str, fill: Callable[..., Tensor], *axes: int | str) -> Port:
     """A tensor of shape (batch, *axes). `fill(shape)` makes an example; names are from `Sizes`."""
 
@@ -50,8 +64,8 @@ def port(meaning: str, fill: Callable[..., Tensor], *axes: int | str) -> Port:
     return Port(("batch", *axes), meaning, example)
 
 
-def noise_port(meaning: str, width: int) -> Port:
-    return port(meaning, torch.randn, width)._replace(is_noise=True)
+def noise_port(meaning: str, *shape: int) -> Port:
+    return port(meaning, torch.randn, *shape)._replace(is_noise=True)
 
 
 def image_port(shape: tuple[int, int, int], *, free: bool, meaning: str = "pictures") -> Port:
@@ -93,11 +107,6 @@ LEVEL_PORTS = {
     "alpha": port("of the level: noisy = alpha * clean + sigma * noise", _uniform(0.3, 0.9)),
     "sigma": port("of the level", _uniform(0.3, 0.9)),
 }
-
-
-def batched_level(time: Any, alpha: Any, sigma: Any) -> Level:
-    """A noise level for each row. A level's arithmetic is the same for tensors as for numbers."""
-    return Level(time, alpha.view(-1, 1, 1, 1), sigma.view(-1, 1, 1, 1))
 
 
 def schedule(process: Any, sampling: Any) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -24,7 +23,8 @@ class _Traced(nn.Module):
         return self._graph.function(**dict(zip(self._graph.inputs, inputs, strict=True)))
 
 
-def trace(model: nn.Module, graph: Graph, example: Sequence[Tensor], path: Path) -> None:
+def trace(model: nn.Module, graph: Graph, example: Sequence[Tensor]) -> Any:
+    """Gives an `ONNXProgram`. Its `save` puts weights of over 2 GB into a file of their own."""
     free = [
         {n: torch.export.Dim.DYNAMIC for n, axis in enumerate(port.axes) if isinstance(axis, str)}
         for port in graph.inputs.values()
@@ -43,7 +43,7 @@ def trace(model: nn.Module, graph: Graph, example: Sequence[Tensor], path: Path)
         )
     assert program is not None
     _tidy(program.model, graph)
-    program.save(path)  # weights of over 2 GB go into a file beside it
+    return program
 
 
 def _tidy(model: Any, graph: Graph) -> None:

@@ -14,7 +14,8 @@ from impasto.core.model import Model
 from impasto.core.notices import notice, warn
 from impasto.core.seeds import CPU, forked, reseed
 from impasto.interop.native import copy_encoder
-from impasto.interop.onnx.graphs import Graph, Port, Sizes
+from impasto.interop.onnx.graphs import Graph, Loop, Port, Sizes
+from impasto.interop.onnx.loops import write_loop
 from impasto.interop.onnx.stand_ins import SHARED, StandIns, traceable
 from impasto.interop.onnx.tracing import OPSET, trace
 from impasto.interop.onnx.usage import Sampling, program, tensor_tables
@@ -67,8 +68,15 @@ def write_graphs(
         description |= {"text_encoder": encoder, "text_encoder_revision": text.revision}
     description |= sampling.settings if sampling else {}
     write_text(folder / "onnx.json", json.dumps(description, indent=2) + "\n")
-    example = program(free[0], graphs[f"{free[0].name}.onnx"]["inputs"], model.spec, sampling)
-    return f"{tensor_tables(graphs)}\n\n### Example\n\n```python\n{example}\n```"
+
+    def example(title: str, graph: Graph, loop: Sampling | None) -> str:
+        code = program(graph, graphs[f"{graph.name}.onnx"]["inputs"], model.spec, loop)
+        return f"### {title}\n\n```python\n{code}\n```"
+
+    if not isinstance(free[0], Loop):
+        return f"{tensor_tables(graphs)}\n\n{example('Example', free[0], sampling)}"
+    own = example("With a sampler of your own", free[1], sampling)
+    return f"{tensor_tables(graphs)}\n\n{example('Example', free[0], None)}\n\n{own}"
 
 
 def _axes(graph: Graph) -> list[tuple[int | str, ...]]:
@@ -86,14 +94,21 @@ def _write_graph(model: Model, graph: Graph, path: Path, stand_ins: StandIns) ->
         # Odd, so that padding is traced rather than skipped; and no grid is a single position,
         # which the tracer would take to hold for ever.
         traced = Sizes(2, 2 * max(height, 256) + 1, 2 * max(width, 256) + 515, 5)
+
+    def program_of(part: Graph) -> Any:
+        example = list(_example(part, traced).values())
+        with traceable(model, stand_ins):
+            return trace(model, part, example)
+
     runtime = require("onnxruntime", extra="onnx", purpose="ONNX export")
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
     difference = 0.0
     try:
-        example = list(_example(graph, traced).values())
-        with traceable(model, stand_ins):
-            trace(model, graph, example, path)
+        if isinstance(graph, Loop):
+            write_loop(graph, path, lambda part: program_of(part).model_proto)
+        else:
+            program_of(graph).save(path)
         session = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         for sizes in trials:
             inputs = _example(graph, sizes)
@@ -102,7 +117,7 @@ def _write_graph(model: Model, graph: Graph, path: Path, stand_ins: StandIns) ->
             ours = [result] if isinstance(result, Tensor) else result
             theirs = session.run(None, {name: x.numpy() for name, x in inputs.items()})
             for one, other in zip(ours, map(torch.from_numpy, theirs), strict=True):
-                difference = max(difference, _difference(one, other))
+                difference = max(difference, _difference(one, other, isinstance(graph, Loop)))
     except OSError:
         raise
     except Exception as error:  # the tracer, the translator and the runtime have their own kinds
@@ -129,11 +144,16 @@ def _example(graph: Graph, sizes: Sizes) -> dict[str, Tensor]:
         return {name: port.example(sizes) for name, port in graph.inputs.items() if port.example}
 
 
-def _difference(ours: Tensor, theirs: Tensor) -> float:
-    """The largest difference, relative where values pass 1; of tokens, the share that differs."""
+def _difference(ours: Tensor, theirs: Tensor, is_sampled: bool = False) -> float:
+    """The largest difference, relative where values pass 1; of tokens, the share that differs.
+
+    Of samples it is the median, as rounding grows over the steps, and may tip a token.
+    """
     if ours.shape != theirs.shape:
         raise ValueError(f"it gives {tuple(theirs.shape)} in place of {tuple(ours.shape)}")
-    if ours.is_floating_point():
+    if is_sampled:
+        difference, limit = (ours - theirs).abs().median(), _TOLERANCE
+    elif ours.is_floating_point():
         difference, limit = (ours - theirs).abs().max() / ours.abs().max().clamp(min=1), _TOLERANCE
     else:
         difference, limit = (ours != theirs).float().mean(), max(_TIPPED_TOKENS, 1 / ours.numel())

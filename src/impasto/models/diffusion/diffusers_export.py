@@ -11,8 +11,10 @@ from impasto.core.errors import ImpastoError, UserError
 from impasto.core.extras import require
 from impasto.core.notices import notice
 from impasto.core.seeds import Noise, forked
+from impasto.interop import schedulers
 from impasto.models.diffusion import diffusers_names as theirs
 from impasto.models.diffusion.model import Diffusion
+from impasto.models.diffusion.student import Student
 from impasto.nn.frozen import quietly
 from impasto.nn.processes import Ddpm
 from impasto.nn.unet import UNet
@@ -58,6 +60,8 @@ def as_unet(model: Diffusion) -> Any:
 
 def _obstacles(model: Diffusion) -> Iterator[str]:
     """Every reason for a refusal, so that nobody trains again only to meet the next."""
+    if isinstance(model, Student):
+        yield "it is a student, whose steps no scheduler takes"
     if model.spec.condition != "none":
         yield f"it needs a {model.spec.condition}, which pipelines of pixels do not pass on"
     if model.tokenizer is not None:
@@ -135,8 +139,8 @@ def _scheduler_settings(model: Diffusion, kind: str) -> dict[str, Any]:
         "num_train_timesteps": process.timesteps,
         "beta_start": process.betas[0],
         "beta_end": process.betas[1],
-        "beta_schedule": _their_name(theirs.SCHEDULES, process.schedule),
-        "prediction_type": _their_name(theirs.PREDICTIONS, process.prediction),
+        "beta_schedule": _their_name(schedulers.SCHEDULES, process.schedule),
+        "prediction_type": _their_name(schedulers.PREDICTIONS, process.prediction),
         "timestep_spacing": process.spacing,
         "clip_sample": sampling.clip,
     } | ({"variance_type": variance} if kind == "DDPM" else {})

@@ -10,6 +10,7 @@ from impasto.core.errors import UserError, listed
 from impasto.core.extras import require
 from impasto.core.settings import Tree, validate
 from impasto.core.specs import DataSpec
+from impasto.interop import schedulers
 from impasto.interop.importing.checkpoint import Checkpoint, Converted
 from impasto.interop.importing.files import read_sidecar, stored_size
 from impasto.interop.importing.formats import Format
@@ -35,8 +36,6 @@ _FIXED = {
     "act_fn": "silu",
     "class_embed_type": None,
 }
-_FIXED_NOISE = {"trained_betas": None, "rescale_betas_zero_snr": False, "snr_shift_scale": 1}
-_SCHEDULERS = r"(DDPM|DDIM|PNDM|RePaint|DPMSolver|DEIS|UniPC|Euler|Heun|LMS|KDPM2)\w*Scheduler"
 _OLD_NAMES = {"query": "to_q", "key": "to_k", "value": "to_v", "proj_attn": "to_out.0"}
 _STEPS = {"ddim": 50, "dpm_solver": 20}
 
@@ -49,7 +48,7 @@ def _convert(checkpoint: Checkpoint) -> Converted:
     if not (settings := checkpoint.settings("config.json")):
         raise Mismatch("there is no config.json beside it, which says how its layers are used")
     _require_pixel_pipeline(checkpoint.settings("model_index.json", above=1))
-    _require(settings, _FIXED | {"_class_name": "UNet2DModel"})
+    schedulers.require(settings, _FIXED | {"_class_name": "UNet2DModel"})
     weights = StateDict(
         (re.sub(r"\b(query|key|value|proj_attn)\b", lambda old: _OLD_NAMES[old[0]], name), tensor)
         for name, tensor in checkpoint.weights.items()
@@ -75,20 +74,6 @@ def _convert(checkpoint: Checkpoint) -> Converted:
     return Converted("diffusion/ddpm-cifar10", "diffusion", config, spec, [KeyMap(weights, names)])
 
 
-def _require(settings: dict[str, Any], fixed: dict[str, Any]) -> None:
-    for key, value in fixed.items():
-        if settings.get(key, value) != value:
-            found = str(settings[key])[:40]
-            raise Mismatch(f"it has {key}={found}, and only {value} is supported")
-
-
-def _one_of(settings: dict[str, Any], key: str, choices: dict[str, str]) -> str:
-    """Our value for one of their settings. The first of `choices` is their default."""
-    if (value := str(settings.get(key, next(iter(choices))))) not in choices:
-        raise Mismatch(f"it has {key}={value}, and only {', '.join(choices)} are supported")
-    return choices[value]
-
-
 def _require_pixel_pipeline(index: dict[str, Any]) -> None:
     parts = [key for key, value in index.items() if isinstance(value, list) and any(value)]
     if others := [part for part in parts if part not in ("unet", "scheduler")]:
@@ -111,9 +96,9 @@ def _network(weights: StateDict, settings: dict[str, Any]) -> Tree:
         raise Mismatch("it attends on other levels on its way up than on its way down")
     groups = stored_size(settings, "norm_num_groups") or 32
     attends = weights.has(r".*\.attentions\.")
-    _require(settings, {"block_out_channels": widths})
+    schedulers.require(settings, {"block_out_channels": widths})
     if settings.get("attn_norm_num_groups") is not None:
-        _require(settings, {"attn_norm_num_groups": groups})
+        schedulers.require(settings, {"attn_norm_num_groups": groups})
     return {
         "width": width,
         "multipliers": [own // width if own % width == 0 else own / width for own in widths],
@@ -125,7 +110,7 @@ def _network(weights: StateDict, settings: dict[str, Any]) -> Tree:
         "heads": 1,
         "head_width": settings.get("attention_head_dim", 8) if attends else None,
         "groups": groups,
-        "modulation": _one_of(settings, "resnet_time_scale_shift", theirs.MODULATIONS),
+        "modulation": schedulers.one_of(settings, "resnet_time_scale_shift", theirs.MODULATIONS),
         "dropout": settings.get("dropout", 0.0),
         "zero_init": False,
         "norm_eps": settings.get("norm_eps", 1e-5),
@@ -158,19 +143,8 @@ def _noise(checkpoint: Checkpoint) -> Tree:
     names = "scheduler/scheduler_config.json", "scheduler_config.json"
     if not (settings := checkpoint.settings(*names, above=1)):
         checkpoint.notes.append("It comes with no scheduler, so DDPMScheduler() is assumed.")
-    if not re.fullmatch(_SCHEDULERS, kind := str(settings.get("_class_name", "DDPMScheduler"))):
-        raise Mismatch(f"its {kind} does not add noise as DDPM does")
-    _require(settings, _FIXED_NOISE)
-    old_x0 = {"prediction_type": "sample"} if settings.get("predict_epsilon") is False else {}
-    process: Tree = {
-        "type": "ddpm",
-        "schedule": _one_of(settings, "beta_schedule", theirs.SCHEDULES),
-        "prediction": _one_of(old_x0 | settings, "prediction_type", theirs.PREDICTIONS),
-        "timesteps": stored_size(settings, "num_train_timesteps") or 1000,
-        "spacing": "trailing",
-    }
-    if process["schedule"] != "cosine":
-        process["betas"] = [settings.get("beta_start", 1e-4), settings.get("beta_end", 0.02)]
+    process = {"type": "ddpm", **schedulers.process_of(settings), "spacing": "trailing"}
+    kind = str(settings.get("_class_name", "DDPMScheduler"))
     is_ours = kind in ("DDPMScheduler", "DDIMScheduler")
     if is_ours and settings.get("timestep_spacing", "leading") == "leading":
         process["spacing"] = "leading"

@@ -8,9 +8,7 @@ from itertools import count
 
 from impasto.nn.unet import UNet
 
-# From theirs to ours. The first of each is diffusers' default.
-SCHEDULES = {"linear": "linear", "scaled_linear": "scaled_linear", "squaredcos_cap_v2": "cosine"}
-PREDICTIONS = {"epsilon": "eps", "v_prediction": "v", "sample": "x0"}
+# From theirs to ours. The first is diffusers' default.
 MODULATIONS = {"default": "add", "scale_shift": "scale_shift"}
 
 _OUTER = {

@@ -1,4 +1,4 @@
-"""ONNX export of a diffusion model: its denoiser, and the decoder of its latents if it has one."""
+"""ONNX export of a diffusion model: the whole generator, its denoiser, and any decoder."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,10 +8,19 @@ import torch
 from torch import Tensor
 
 from impasto.interop.onnx import graphs
-from impasto.interop.onnx.graphs import LEVEL_PORTS, Graph, Port, batched_level, port, schedule
+from impasto.interop.onnx.graphs import (
+    LEVEL_PORTS,
+    Graph,
+    Loop,
+    Port,
+    port,
+)
 from impasto.interop.onnx.usage import Sampling
 from impasto.interop.onnx.writer import write_graphs
 from impasto.models.diffusion.model import Diffusion
+from impasto.nn.denoising_model import Request
+from impasto.nn.processes import Level, batched_level
+from impasto.nn.samplers import coefficients
 
 _PIXELS = "((x + 1) / 2).clip(0, 1)"
 _DECODED = 'onnxruntime.InferenceSession("decoder.onnx").run(None, {"latents": x})[0]'
@@ -20,10 +29,10 @@ _DECODED = 'onnxruntime.InferenceSession("decoder.onnx").run(None, {"latents": x
 def write(model: Diffusion, folder: Path) -> str:
     config, settings = model.config, dict[str, Any]()
     if config.conditioner:
-        settings["guidance"] = config.conditioner.guidance
+        settings["guidance"] = model.guidance_scale(None)
     if config.sampling.clip:
         settings["clip"] = torch.as_tensor(model.codec.limit).float().flatten().tolist()
-    settings |= schedule(model.process, config.sampling)
+    settings["levels"] = [level._asdict() for level in model.levels()]
     sampling = Sampling(settings, _DECODED if model.tokenizer else _PIXELS)
     return write_graphs(model, folder, _graphs, sampling=sampling)
 
@@ -42,6 +51,7 @@ def _graphs(model: Diffusion, free: bool) -> Iterator[Graph]:
     if asked := graphs.condition_ports(spec):
         inputs |= asked | {"withheld": port("true to ignore what is asked", graphs.alternating)}
     clean = Port(("batch", *axes), "the estimate without noise, not yet clipped")
+    yield _generator(model)
     yield Graph("denoiser", denoise, inputs, {"clean": clean})
 
     if model.tokenizer is not None:
@@ -51,3 +61,53 @@ def _graphs(model: Diffusion, free: bool) -> Iterator[Graph]:
 
         inputs = {"latents": port("what sampling ends with", torch.randn, *axes)}
         yield Graph("decoder", decode, inputs, {"image": graphs.image_port(spec.shape, free=False)})
+
+
+def _generator(model: Diffusion) -> Loop:
+    """From noise to pictures, with the model's own sampler, steps and guidance."""
+    solve, levels, guidance = model.solver(), model.levels(), model.guidance_scale(None)
+    table = torch.cat([torch.tensor(levels[:-1]), coefficients(solve, levels)], 1)
+    is_random = bool(table[:, 5].abs().max() > 1e-6)
+
+    def denoiser(asked: dict[str, Any]) -> Any:
+        return model.denoiser_for(Request(asked.get("label", asked or None), None, guidance))
+
+    def finish(latents: Tensor) -> Tensor:
+        return graphs.to_unit_range(model.codec.decode(latents))
+
+    def sample(noise: Tensor, more_noise: Tensor | None = None, **asked: Tensor) -> Tensor:
+        denoise, step = denoiser(asked), [-1]
+
+        def counted(x: Tensor, level: Level) -> Tensor:
+            step[0] += 1
+            return denoise(x, level)
+
+        def fresh() -> Tensor:
+            assert more_noise is not None
+            return more_noise[:, step[0]]
+
+        return finish(solve(counted, noise, levels, fresh))
+
+    def step(x: Tensor, last_x: Tensor, last_clean: Tensor, row: Tensor, **asked: Any) -> Any:
+        fresh = asked.pop("more_noise", 0)
+        clean = denoiser(asked)(x, Level(*row[:3].unbind()))  # type: ignore[arg-type]
+        terms = zip(row[3:8].unbind(), (x, clean, fresh, last_x, last_clean), strict=True)
+        return sum(weight * term for weight, term in terms), x.clone(), clean
+
+    state, asked = port("", torch.randn, *model.shape), graphs.condition_ports(model.spec)
+    image = {"image": graphs.image_port(model.spec.shape, free=False)}
+    inputs = {"noise": graphs.noise_port("standard normal numbers", *model.shape), **asked}
+    told = dict.fromkeys(("x", "last_x", "last_clean"), state) | asked
+    told["row"] = Port((table.shape[1],), "", lambda _: table[0])
+    if is_random:
+        told["more_noise"] = state
+        inputs["more_noise"] = graphs.noise_port("more, for each step", len(table), *model.shape)
+    return Loop(
+        "generator",
+        sample,
+        inputs,
+        image,
+        step=Graph("step", step, told, dict.fromkeys(("next_x", "this_x", "clean"), state)),
+        table=table,
+        finish=Graph("finish", finish, {"latents": state}, image),
+    )

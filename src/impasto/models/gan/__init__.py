@@ -1,24 +1,18 @@
 """Generative adversarial networks that draw images from noise, a class or a text."""
 
-from typing import Annotated, TypedDict
+from typing import Annotated
 
-from impasto.core.options import Conditioned, PromptFile, Vectors
+from impasto.core.options import Conditioned, Varied, Walked
 from impasto.core.plugin import Family, Flag
 
 Truncation = Annotated[float, Flag("Limit the noise to this many standard deviations.")]
 
 
-class SampleOptions(Conditioned, total=False):
+class SampleOptions(Conditioned, Varied, total=False):
     truncation: Truncation
 
 
-class WalkOptions(TypedDict, total=False):
-    frames: Annotated[int, Flag("By default 10 in a strip, and 40 in a GIF.")]
-    prompt: Annotated[list[str], Flag("A text to pass through. Repeat it.")]
-    prompt_file: PromptFile
-    vectors: Vectors
-    label: Annotated[list[str], Flag("A class to pass through. Repeat it.")]
-    seed: Annotated[list[int], Flag("A noise to pass through. Repeat it.")]
+class WalkOptions(Walked, total=False):
     truncation: Truncation
 
 

@@ -1,24 +1,28 @@
-"""A trained GAN generator: sampling, truncation and latent walks."""
+"""A trained GAN generator: sampling, variations of a picture, and latent walks."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor
 
 from impasto.core.condition import Condition
 from impasto.core.errors import UserError
-from impasto.core.model import Given, Label, Model, OnBatch
-from impasto.core.nested import take_rows, to_device
-from impasto.core.seeds import Noise
+from impasto.core.model import Given, Label, Model, OnBatch, Pictures, evaluating
+from impasto.core.nested import count_rows, take_rows, to_device
+from impasto.core.progress import with_progress
+from impasto.core.seeds import CPU, Noise
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec
 from impasto.core.text import Prompt
 from impasto.models.gan import GanFamily, noise_priors
-from impasto.models.gan.noise_priors import blend_normals, from_normal, path_weights, truncate
+from impasto.models.gan.inversion import nearest_noise
+from impasto.models.gan.noise_priors import from_normal, truncate
+from impasto.nn import steering, walks
 from impasto.nn.conditioners.registry import ConditionerSettings, build_conditioner
-from impasto.nn.limits import MOST_FRAMES, Width, require_at_most
+from impasto.nn.limits import Width
 
 
 class Gan(Model):
@@ -60,21 +64,45 @@ class Gan(Model):
 
     def sample(
         self,
-        n: int = 16,
+        n: int | None = None,
         *,
         label: Label = None,
         prompt: Prompt = None,
         seed: int = 0,
         truncation: float | None = None,
+        image: Pictures | None = None,
+        strength: float | None = None,
+        noise: Any = None,
+        first: int = 0,
         on_batch: OnBatch = None,
     ) -> Tensor:
         """`n` images, (n, C, H, W) in [0, 1].
 
-        `truncation` keeps the noise within that many standard deviations (Brock et al. 2019):
-        smaller gives more typical and less varied images.
+        Args:
+            n: By default 16, or one for each row of `noise`.
+            truncation: Keeps the noise within that many standard deviations (Brock et al. 2019):
+                smaller gives more typical and less varied images.
+            image: Pictures to vary, in turn. At a `strength` of 0 each sample is the nearest that
+                the generator can draw; at 1 its noise is all new.
+            noise: Standard normal numbers (n, D), in place of the seed's.
+            first: The number of the first sample. Those before it are not drawn.
         """
-        draw = partial(self.draw, truncation=truncation)
-        return self.generate(n, self.request(label, prompt), seed, draw, on_batch)
+        n, normals = steering.count_and_noise(n, noise, (self.config.noise_width,), first)
+        pictures, share = steering.pictures_to_vary(self, image, strength)
+        given, found = self.request(label, prompt), None
+        if pictures is not None:
+            found, likeliest = self._inverted(pictures, self._vectors(given), truncation)
+            given = take_rows(given, likeliest) if label is prompt is None else given
+        kept, new = math.cos(share * math.pi / 2), math.sin(share * math.pi / 2)
+
+        def draw(source: Noise, rows: tuple[Given, Tensor | None, Tensor | None]) -> Tensor:
+            asked, normal, own = rows
+            normal = source.normal(self.config.noise_width) if normal is None else normal
+            return self.draw_from(
+                normal if own is None else kept * own + new * normal, asked, truncation
+            )
+
+        return self.generate(n, (given, normals, found), seed, draw, on_batch, first=first)
 
     def walk(
         self,
@@ -84,31 +112,65 @@ class Gan(Model):
         prompt: Prompt = None,
         seed: int | Sequence[int] | None = None,
         truncation: float | None = None,
+        image: Pictures | None = None,
+        loop: bool = False,
+        on_batch: OnBatch = None,
     ) -> Tensor:
-        """Images (frames, C, H, W) on an even path through the labels or prompts, and the seeds.
+        """Images (frames, C, H, W) on an even path through the pictures and then the seeds.
 
-        At a stop, the picture is the first that `sample` gives. With no seed, the noise is that of
-        seed 0; and if nothing else would change, it goes on to that of seed 1.
+        The labels or prompts are spread over the same path. At a seed, the picture is the first
+        that `sample` gives; at a picture, the nearest that the generator can draw. With no seed,
+        the noise is that of seed 0; and if nothing else would change, it goes on to that of seed 1.
+        With `loop`, the last frame leads back to the first.
         """
-        if frames < 2:
-            raise UserError(f"A walk cannot have {frames} frames. Ask for 2 or more.")
-        require_at_most("frames", frames, MOST_FRAMES)
-        given = self.request(label, prompt)
-        if label is None and prompt is None:
-            given = take_rows(given, [0])
+        route = walks.Route(frames, loop, exact=image is not None)
+        pictures = None if image is None else self.pictures(image, fitted=True)
+        vectors, is_asked = (
+            self._vectors(self.request(label, prompt)),
+            not (label is prompt is None),
+        )
+        conditions = len(vectors) if vectors is not None and is_asked else 1
+        seeds = walks.seeds_of(
+            seed, pictures=count_rows(pictures) * route.exact, conditions=conditions
+        )
+        normals = [source.normal(self.config.noise_width) for source in walks.first_noises(seeds)]
+        stops = list(range(conditions))
+        if pictures is not None:
+            found, likeliest = self._inverted(pictures, vectors, truncation)
+            normals = [found, *normals]
+            stops = stops if is_asked else [*likeliest, *likeliest[-1:] * len(seeds)]
+        blended = walks.blend_normals(route.weights(sum(map(len, normals))), torch.cat(normals))
+        vectors = None if vectors is None else route.weights(len(stops)) @ vectors[stops]
+        path = self._latents(blended, truncation), Condition(vectors)
+        return self.generate(frames, path, 0, lambda _, inputs: self.network(*inputs), on_batch)
+
+    def _vectors(self, given: Given) -> Tensor | None:
         with torch.no_grad():
-            vectors = self.conditioner(to_device(given, self.device)).vector
-        stays = vectors is None or len(vectors) == 1
-        seeds = [seed] if isinstance(seed, int) else list(seed or ((0, 1) if stays else (0,)))
-        if stays and len(seeds) == 1:
-            raise UserError("A walk needs somewhere to go. Give two prompts, labels or seeds.")
-        sources = (Noise(key, "sample", rows=range(1), total=1) for key in seeds)
-        normals = torch.cat([source.normal(self.config.noise_width) for source in sources])
-        noise = self._latents(blend_normals(path_weights(len(seeds), frames), normals), truncation)
-        if vectors is not None:
-            vectors = path_weights(len(vectors), frames) @ vectors.cpu()
-        path = noise, Condition(vectors)
-        return self.generate(frames, path, 0, lambda _, inputs: self.network(*inputs))
+            return to_device(self.conditioner(to_device(given, self.device)).vector, CPU)
+
+    def _inverted(
+        self, pictures: Tensor, vectors: Tensor | None, truncation: float | None
+    ) -> tuple[Tensor, list[int]]:
+        """Each picture's normal numbers (N, D), and which of the conditions `vectors` suits it."""
+        if self.config.noise == "bernoulli":
+            raise UserError("This model's noise is 0 or 1, which cannot be fitted to a picture.")
+        known = to_device(vectors, self.device)
+
+        def draw(normal: Tensor, choices: Tensor) -> Tensor:
+            condition = Condition(None if known is None else known[choices])
+            return self.network(self._latents(normal, truncation), condition)
+
+        search = partial(
+            nearest_noise,
+            draw,
+            width=self.config.noise_width,
+            conditions=count_rows(vectors),
+            at_once=self.at_once(self.spec.height * self.spec.width),
+        )
+        with evaluating(self):
+            each = with_progress((2 * pictures - 1).split(1), "Finding each picture's noise")
+            normals, choices = zip(*(search(image.to(self.device)) for image in each), strict=True)
+        return torch.cat(normals).cpu(), list(choices)
 
     def _latents(self, normal: Tensor, truncation: float | None) -> Tensor:
         if truncation is not None:

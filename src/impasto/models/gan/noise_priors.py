@@ -27,14 +27,3 @@ def truncate(normal: Tensor, limit: float) -> Tensor:
     inside = math.erf(limit / math.sqrt(2))
     quantile = (inside * torch.erf(normal / math.sqrt(2))).clamp(-1 + 1e-7, 1 - 1e-7)
     return math.sqrt(2) * torch.erfinv(quantile)
-
-
-def path_weights(stops: int, frames: int) -> Tensor:
-    """How much of each stop is in each frame of an even walk through them: (frames, stops)."""
-    return (1 - (torch.linspace(0, stops - 1, frames)[:, None] - torch.arange(stops)).abs()).relu()
-
-
-def blend_normals(weights: Tensor, normals: Tensor) -> Tensor:
-    """Interpolate normal vectors and keep their length: (N, K), (K, D) -> (N, D)."""
-    lengths = weights @ normals.norm(dim=1, keepdim=True)
-    return normalize(weights @ normals, dim=1) * lengths

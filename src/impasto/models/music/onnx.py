@@ -12,7 +12,6 @@ from impasto.interop.onnx.graphs import (
     Graph,
     Port,
     alternating,
-    batched_level,
     port,
     schedule,
 )
@@ -21,6 +20,7 @@ from impasto.interop.onnx.usage import Sampling
 from impasto.interop.onnx.writer import write_graphs
 from impasto.models.music import conditioner
 from impasto.models.music.model import Music
+from impasto.nn.processes import batched_level
 
 
 def write(model: Music, folder: Path) -> str:

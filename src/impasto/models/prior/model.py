@@ -96,11 +96,13 @@ class Prior(Model):
         top_p: float | None = None,
         guidance: float | None = None,
         cuda_graphs: bool = False,
+        first: int = 0,
         on_batch: OnBatch = None,
     ) -> Tensor:
         """`n` images, (n, C, H, W) in [0, 1]. An option left at None is the model's own.
 
-        With `cuda_graphs`, the second batch is recorded, and later ones are replayed.
+        With `cuda_graphs`, the second batch is recorded, and later ones are replayed. `first` is
+        the number of the first sample.
         """
         if cuda_graphs and self.device.type != "cuda":
             raise UserError(f"CUDA graphs need a CUDA device, not {self.device}. Leave them out.")
@@ -114,7 +116,7 @@ class Prior(Model):
         scale = guidance_scale(self.config.conditioner, guidance)
         graphs = GraphCache() if cuda_graphs else None
         draw = partial(self.draw, pick=pick, guidance=scale, graphs=graphs)
-        return self.generate(n, self.request(label, prompt), seed, draw, on_batch)
+        return self.generate(n, self.request(label, prompt), seed, draw, on_batch, first=first)
 
     def picker(self, temperature: float | None, top_k: int | None, top_p: float | None) -> Pick:
         own = self.config.sampling

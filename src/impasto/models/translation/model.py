@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from impasto.core.errors import NotFinite, UserError
-from impasto.core.model import Model, evaluating, require_images
+from impasto.core.model import Model, Pictures, evaluating
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec
 from impasto.models.translation import TranslationFamily
@@ -88,13 +88,13 @@ class Translating(Model):
         return network(x.to(self.device)).cpu()
 
     @contextmanager
-    def reading(self, images: Tensor, domain: str) -> Iterator[None]:
-        require_images(images, self.spec.shape_of(domain)[0])
+    def reading(self, images: Pictures, domain: str) -> Iterator[Tensor]:
+        batch = self.pictures(images, self.spec.shape_of(domain)[0])
         weights = torch.stack([weight.detach().sum() for weight in self.parameters()])
         if not weights.isfinite().all():
             raise NotFinite()
         with torch.no_grad(), evaluating(self):
-            yield
+            yield batch
 
 
 def _resized(images: Tensor, size: tuple[int, int]) -> Tensor:
@@ -122,7 +122,7 @@ class Translator(Translating):
 
     def translate(
         self,
-        images: Tensor,
+        images: Pictures,
         *,
         reverse: bool = False,
         resize: bool = False,
@@ -136,8 +136,8 @@ class Translator(Translating):
         """
         source, target = self.ends(reverse)
         network = getattr(self, f"{source}_to_{target}")
-        with self.reading(images, source):
-            return self.redrawn(images, network, resize=resize, tile=tile, track=track)
+        with self.reading(images, source) as batch:
+            return self.redrawn(batch, network, resize=resize, tile=tile, track=track)
 
 
 class TwoWayTranslator(Translator):

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from impasto.core.errors import UserError
+from impasto.core.model import Pictures
 from impasto.core.seeds import Noise
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec
@@ -47,10 +48,10 @@ class StyleTranslator(Translating):
 
     def translate(
         self,
-        images: Tensor,
+        images: Pictures,
         *,
         reverse: bool = False,
-        style: Tensor | None = None,
+        style: Pictures | None = None,
         seed: int | None = None,
         resize: bool = False,
         tile: int | None = None,
@@ -69,11 +70,11 @@ class StyleTranslator(Translating):
         def network(x: Tensor) -> Tensor:
             return self.draw(x, code, reverse=reverse)
 
-        with self.reading(images, source):
-            return self.redrawn(images, network, resize=resize, tile=tile, track=track)
+        with self.reading(images, source) as batch:
+            return self.redrawn(batch, network, resize=resize, tile=tile, track=track)
 
-    def _style_of(self, picture: Tensor, domain: str) -> Tensor:
-        with self.reading(picture, domain):
+    def _style_of(self, style: Pictures, domain: str) -> Tensor:
+        with self.reading(style, domain) as picture:
             if len(picture) != 1:
                 raise UserError(f"A style comes from one picture, not {len(picture)}. Give one.")
             size = self.training_size(*picture.shape[2:])

@@ -1,0 +1,180 @@
+"""Images that keep their shapes, with captions as plain text: the data of a pretrained model."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from impasto.core.batches import Batches, Indices, Seeds
+from impasto.core.errors import UserError, listed
+from impasto.core.notices import notice
+from impasto.core.settings import Settings, Tree, lookup
+from impasto.core.specs import DataSpec, TextSpec
+from impasto.core.text import EXAMPLES
+from impasto.data.held_out import split_in_words, splits_to_score
+from impasto.data.images.scans import scan
+from impasto.data.kind import DataRequest, StoredData, TrainingData
+from impasto.data.pixels import files
+from impasto.data.pixels.batches import CachedImages, from_cache, is_flipped
+from impasto.data.pixels.cache import Cache, how_read
+from impasto.data.pixels.given import fitted_to
+from impasto.data.pixels.kind import Pictures, largest_side, stored_caches, with_reading
+from impasto.data.pixels.settings import DataSettings
+from impasto.data.text.captions import Texts
+
+# So many examples in a row are sorted by shape, so that a micro-batch has few shapes.
+_SORTED = 64
+
+
+class BucketSettings(DataSettings):
+    step: Annotated[int, Field(ge=1, le=1024)] | None = None
+    """Pictures keep their shapes, at the area of data.size, with sides that are multiples of this.
+    null brings all to data.size."""
+
+
+@dataclass
+class Buckets(Pictures):
+    Settings: ClassVar[type[Settings]] = BucketSettings
+    example: ClassVar[DataSpec] = DataSpec(channels=3, height=512, width=512)
+
+    cache: Cache
+    texts: Texts | None
+
+    @classmethod
+    def prepare(cls, request: DataRequest) -> Self:
+        settings = request.settings
+        if not request.roots:
+            raise UserError(
+                "This recipe encodes each picture once, so it needs files. Name a folder."
+            )
+        if settings.margin:
+            raise UserError("data.margin is not possible with this recipe. Leave it out.")
+        listing, found = scan(request.roots, request.condition, request.column)
+        if found is None and request.column:
+            raise UserError(
+                "text.column does not apply, as this run has no captions. Leave it out."
+            )
+        if found and (bare := sorted(found.vectors.keys() - found.texts.keys())):
+            raise UserError(f"There are vectors but no captions for {listed(bare, 3)}. Add them.")
+        side = largest_side(request.budget(len(listing.files)), request)
+        cache = files.decode(listing, settings, side, step=settings.step or 0)
+        texts = {image: found.texts[image] for image in cache.files.ids()} if found else None
+        details = {"folder": Path(request.roots[0]).name.removesuffix(".zip")}
+        spec = cache.format.spec(settings, text=texts and _text_spec(texts), details=details)
+        notes = [*listing.notes, *cache.notes, *files.conversions(cache.modes, cache.format)]
+        if found:
+            notes.append(f"Captions: from {listed(found.found_in, 3)}.")
+        spec = with_reading(spec, settings)
+        return cls(spec, len(cache.files), cache, texts, skipped=cache.skipped, notes=notes)
+
+    def record(self) -> Tree:
+        return {"cache": self.cache.to_json(), "captions": self.texts}
+
+    @classmethod
+    def reopen(cls, request: DataRequest, stored: StoredData) -> Self:
+        (cache,), moved = stored_caches(request, stored, "cache"), request.roots != stored.roots
+        cache = files.reopen(cache, request.roots, moved=moved, wish=request.settings.cache)
+        return cls(stored.spec, stored.items, cache, stored.record.get("captions"))
+
+    def open(self, request: DataRequest) -> TrainingData:
+        cache, settings = self.cache, request.settings
+        if not (cache.roots or cache.is_whole()):  # another machine has a cache folder of its own
+            cache = files.reopen(cache, request.roots, moved=True, wish=settings.cache)
+        notice(how_read([cache], settings.cache))
+        data = self._split(cache, cache.files.with_validation(settings.holdout), settings)
+        shapes = Counter("{}x{}".format(*size) for size in data.train.sizes)
+        notice(
+            f"Data: {len(data.train):,} images to train on, {len(data.validation or ()):,} held "
+            f"out, at {listed([f'{shape} ({n:,})' for shape, n in shapes.most_common()], 6)}."
+        )
+        return data
+
+    @classmethod
+    def held_out(
+        cls, request: DataRequest, spec: DataSpec, stored: StoredData | None
+    ) -> TrainingData:
+        is_own = stored is not None and stored.roots == request.roots
+        column = lookup(stored.settings, "text.column") if stored and is_own else None
+        data = cls.prepare(replace(request, condition=spec.condition, column=column))
+        files.announce(data.skipped)
+        splits = splits_to_score(data.cache.files, request.settings.holdout, is_own)
+        found = data._split(data.cache, splits, request.settings)
+        return replace(found, split=split_in_words(data.cache.files, is_own))
+
+    def _split(self, cache: Cache, splits: Any, settings: DataSettings) -> TrainingData:
+        data, ids = from_cache(cache, splits, self.spec, settings), cache.files.ids()
+
+        def shaped(images: CachedImages) -> Shaped:
+            captions = [self.texts[ids[row]] for row in images.rows] if self.texts else None
+            return Shaped(images, captions, self.spec)
+
+        return TrainingData(
+            self.spec, shaped(data.train), data.validation and shaped(data.validation)
+        )
+
+
+def _text_spec(texts: Texts) -> TextSpec:
+    """The model will fill in the width of its own encoder."""
+    firsts = list(dict.fromkeys(captions[0] for captions in texts.values()))
+    examples = firsts[:: max(1, len(firsts) // EXAMPLES)][:EXAMPLES]
+    return TextSpec(width=1, encoder="that of its base", captions=tuple(examples))
+
+
+class Shaped(Batches):
+    """Pictures of several shapes. A batch has them all at one size, as scores need them."""
+
+    def __init__(
+        self, images: CachedImages, captions: Sequence[Sequence[str]] | None, spec: DataSpec
+    ) -> None:
+        self.images, self.captions, self.spec = images, captions, spec
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def picture(self, index: int) -> Tensor:
+        """(1, C, H, W) in [0, 1], in its own shape."""
+        (pixels,) = self.images.read(np.array([index]))
+        planes = torch.from_numpy(pixels.transpose(2, 0, 1).astype(np.float32, order="C"))
+        return planes[None] / np.iinfo(pixels.dtype).max
+
+    @cached_property
+    def sizes(self) -> list[tuple[int, int]]:
+        pictures = (self.images.read(np.array([index]))[0] for index in range(len(self)))
+        return [picture.shape[:2] for picture in pictures]
+
+    def choices(self, indices: Indices, seeds: Seeds | None) -> tuple[list[bool], list[str]]:
+        """For each example, whether it is mirrored, and which of its captions it gets."""
+        keys = np.zeros(len(indices), np.uint64) if seeds is None else seeds
+        flips = (is_flipped(keys) & self.images.settings.flip).tolist()
+        own = [self.captions[index] for index in indices] if self.captions else []
+        return flips, [
+            texts[int(key) // 2 % len(texts)] for texts, key in zip(own, keys, strict=False)
+        ]
+
+    def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
+        flips, captions = self.choices(indices, seeds)
+        pictures = (fitted_to(self.picture(index), self.spec) for index in indices)
+        images = [x.flip(3) if flip else x for x, flip in zip(pictures, flips, strict=True)]
+        return {"image": 2 * torch.cat(images) - 1} | ({"caption": captions} if captions else {})
+
+    def order(self, seed: int, positions: range) -> tuple[Indices, Seeds]:
+        """Within each epoch, stretches of the usual order are sorted by shape."""
+        found, start = [], positions.start
+        while start < positions.stop:
+            epoch = start - start % len(self)
+            first = start - (start - epoch) % _SORTED
+            last = min(first + _SORTED, epoch + len(self))
+            indices, seeds = self.images.order(seed, range(first, last))
+            shapes = [self.sizes[index] for index in indices]
+            ranks = np.argsort([shapes.index(shape) for shape in shapes], kind="stable")
+            wanted = ranks[start - first : positions.stop - first]
+            found.append((indices[wanted], seeds[wanted]))
+            start = last
+        return np.concatenate([f[0] for f in found]), np.concatenate([f[1] for f in found])

@@ -1,0 +1,130 @@
+"""The pictures that a caller hands to a model's methods, read as their files would be."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from impasto.core.errors import UserError
+from impasto.core.model import Pictures, require_images
+from impasto.core.specs import DataSpec
+from impasto.data.pixels import decoding
+from impasto.data.pixels.inputs import Inputs
+from impasto.data.pixels.metadata import DEEP_MODES, as_meant
+
+_CHANNELS = (1, 3, 4)
+_LUMA = (0.299, 0.587, 0.114)
+
+
+def as_batch(given: Pictures, spec: DataSpec, channels: int, *, fitted: bool) -> Tensor:
+    """(N, C, H, W) in [0, 1]. `fitted` brings each to the size of training, as training did."""
+    if isinstance(given, Tensor):
+        require_images(given, channels)
+        return fitted_to(given.cpu().float(), spec) if fitted else given
+    pictures = list(_each(given, spec, channels, fitted))
+    if not pictures:
+        raise UserError("No picture was given. Give one or more.")
+    if len(sizes := {tuple(picture.shape[2:]) for picture in pictures}) > 1:
+        raise UserError(f"The pictures have {len(sizes)} sizes. Give one size at a time.")
+    return torch.cat(pictures)
+
+
+def _each(given: Any, spec: DataSpec, channels: int, fitted: bool) -> Iterator[Tensor]:
+    size = (spec.height, spec.width) if fitted else None
+    form: Any = {"channels": channels, "size": size, "fit": spec.fit, "background": spec.background}
+    if isinstance(given, str | os.PathLike):
+        yield from (picture.tensor(**form) for _, picture in Inputs(given).each())
+    elif isinstance(given, Image.Image):
+        yield _from_pillow(given, form)
+    elif isinstance(given, np.ndarray):
+        for array in _channels_last(given):
+            if array.dtype == np.uint8:
+                yield _from_pillow(
+                    Image.fromarray(array.squeeze(2) if _is_grey(array) else array), form
+                )
+            else:
+                planes = _with_channels(_in_unit_range(array), channels, spec.background)
+                yield fitted_to(planes, spec) if fitted else planes
+    elif isinstance(given, Tensor):
+        yield as_batch(given[None] if given.ndim == 3 else given, spec, channels, fitted=fitted)
+    elif isinstance(given, list | tuple):
+        for part in given:
+            yield from _each(part, spec, channels, fitted)
+    else:
+        raise UserError(
+            f"Give images as a tensor (N, {channels}, H, W), Pillow images, NumPy arrays or "
+            f"paths, not {type(given).__name__}."
+        )
+
+
+def _is_grey(array: np.ndarray[Any, Any]) -> bool:
+    return bool(array.shape[2] == 1)
+
+
+def _from_pillow(image: Image.Image, form: Any) -> Tensor:
+    try:
+        with decoding.quietly():
+            image.load()
+            image = decoding.in_range(as_meant(image.copy()))
+            pixels = decoding.to_pixels(image, deep=image.mode in DEEP_MODES, **form)
+    except (decoding.Unreadable, OSError, ValueError) as error:
+        raise UserError(f"Cannot read a Pillow image: {error}. Open it again.") from error
+    return _in_unit_range(pixels)
+
+
+def _channels_last(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """(N, H, W, C), from one picture or a batch, with its channels wherever they must be."""
+    batch = (
+        array[None, :, :, None] if array.ndim == 2 else array[None] if array.ndim == 3 else array
+    )
+    is_batch = batch.ndim == 4 and batch.size > 0
+    is_last = is_batch and batch.shape[3] in _CHANNELS
+    is_first = is_batch and array.ndim > 2 and batch.shape[1] in _CHANNELS
+    if is_last == is_first:
+        raise UserError(
+            f"It is unclear which axis of an array {array.shape} holds its 1, 3 or 4 channels. "
+            "Give (H, W) or (H, W, C), a list of those, or a tensor (N, C, H, W)."
+        )
+    return batch if is_last else batch.transpose(0, 2, 3, 1)
+
+
+def _in_unit_range(array: np.ndarray[Any, Any]) -> Tensor:
+    """(H, W, C) -> (1, C, H, W)."""
+    is_levels = array.dtype.kind == "u" and array.itemsize <= 2
+    if not (is_levels or (array.dtype.kind in "bf" and ((array >= 0) & (array <= 1)).all())):
+        raise UserError(
+            f"An array of {array.dtype} runs from {array.min()} to {array.max()}, so it is unclear "
+            "what white is. Give uint8, uint16, or floats in [0, 1]."
+        )
+    planes = torch.from_numpy(array.transpose(2, 0, 1).astype(np.float32, order="C"))[None]
+    return planes / np.iinfo(array.dtype).max if is_levels else planes
+
+
+def _with_channels(planes: Tensor, channels: int, background: str) -> Tensor:
+    if planes.shape[1] == channels:
+        return planes
+    colours = planes[:, :3].expand(-1, 3, -1, -1)
+    alpha = planes[:, 3:] if planes.shape[1] == 4 else torch.ones_like(planes[:, :1])
+    if channels == 4:
+        return torch.cat([colours, alpha], 1)
+    colours = alpha * colours + (1 - alpha) * (background == "white")
+    grey = (colours * torch.tensor(_LUMA)[:, None, None]).sum(1, keepdim=True).clamp(0, 1)
+    return colours if channels == 3 else grey
+
+
+def fitted_to(images: Tensor, spec: DataSpec) -> Tensor:
+    """Images (N, C, H, W) in [0, 1], cropped or stretched to the size of training."""
+    height, width = images.shape[2:]
+    if spec.fit == "crop":
+        scale = min(height / spec.height, width / spec.width)
+        rows, columns = max(1, round(scale * spec.height)), max(1, round(scale * spec.width))
+        images = images.narrow(2, (height - rows) // 2, rows)
+        images = images.narrow(3, (width - columns) // 2, columns)
+    if images.shape[2:] == spec.shape[1:]:
+        return images
+    return interpolate(images, spec.shape[1:], mode="bicubic", antialias=True).clamp(0, 1)

@@ -1,0 +1,191 @@
+"""Distribution matching distillation (Yin et al. 2024): a student of a few steps.
+
+The teacher knows which way leads to real pictures. A copy of it, the follower, keeps learning to
+denoise the student's pictures, and so knows which way leads to those. The difference of the two is
+the gradient of the KL divergence between the student's pictures and the teacher's.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor, nn
+
+from impasto.core.condition import Condition
+from impasto.core.errors import UserError
+from impasto.core.recipe import Batch, Loss, Phase, Recipe, Sheet, Step
+from impasto.core.seeds import Noise
+from impasto.core.settings import Settings, Tree, default, lookup
+from impasto.core.specs import Budget, ConditionKind, DataSpec
+from impasto.core.text import WordSettings
+from impasto.models.diffusion.model import Diffusion
+from impasto.models.diffusion.student import Student
+from impasto.nn.codec import latent_spec
+from impasto.nn.conditioners.registry import guidance_scale
+from impasto.nn.optimizer_defaults import muon
+from impasto.nn.processes import batched_level
+from impasto.nn.samplers import ddim, guided
+
+# At either end of the noise levels, the difference of two estimates is mostly their errors.
+_MARGIN = 0.02
+_TUNED_WIDTH = 32
+_SHARED = ("shape", "condition", "classes")
+
+
+class _Denoiser(nn.Module):
+    """The parts of a diffusion model that learn, without any tokenizer."""
+
+    def __init__(self, config: Student.Config, spec: DataSpec) -> None:
+        super().__init__()
+        whole = Student(config, spec)
+        self.network, self.conditioner = whole.network, whole.conditioner
+
+
+class DistillRecipe(Recipe):
+    """Teaches a student to draw in one to four passes what a diffusion model draws in forty."""
+
+    class Config(Settings):
+        teacher: str | None = None
+        """A run or model of diffusion. The new run keeps a copy of it."""
+        guidance: NonNegativeFloat = 1.0
+        """The teacher's classifier-free guidance, which the student builds in."""
+        condition: ConditionKind = "auto"
+        """That of the teacher."""
+        text: WordSettings = default({})
+        model: Student.Config = default({})
+
+    learns_from = "diffusion"
+    model: Student
+    table: Tensor
+
+    def __init__(self, config: Config, spec: DataSpec) -> None:
+        super().__init__()
+        self.guidance, self.model = config.guidance, Student(config.model, spec)
+        self.teacher, self.follower = (_Denoiser(config.model, spec) for _ in range(2))
+        self.levels = self.model.levels()
+        self.register_buffer("table", torch.tensor(self.levels), persistent=False)
+
+    @classmethod
+    def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
+        # The rate falls, and the batch grows, with the width, as in the teacher's own training.
+        width = lookup(given, "model.network.width")
+        wider = max(1, width / _TUNED_WIDTH) if isinstance(width, int) else 1
+        lr, batch = float(f"{1e-3 / wider**1.5:.2g}"), 16 * round(wider**0.5)
+        each = max(1, min(batch, 2**16 // math.prod(latent_spec(spec).shape[1:])))
+        return {
+            "train": {"batch_size": batch, "micro_batch_size": each},
+            "model": {"conditioner": None if spec.condition == "none" else {}},
+            "optimizers": {
+                "student": muon(lr, is_small=True, momentum=0.5),
+                "follower": muon(2 * lr, is_small=True, momentum=0.5),
+            },
+            "ema": {"decay": 0.99},
+        }
+
+    @classmethod
+    def inherited(cls, settings: Tree, spec: DataSpec) -> Tree:
+        model = settings["model"] | {"sampling": {"clip": settings["model"]["sampling"]["clip"]}}
+        if "dropout" in model["network"]:  # it would make the student's steps differ from sampling
+            model["network"] = model["network"] | {"dropout": 0.0}
+        data = settings["data"] | {"fit": spec.fit, "background": spec.background}
+        taken = {"model": model, "data": data, "condition": spec.condition}
+        if asked := model.get("conditioner"):
+            model |= {"conditioner": {"width": asked["width"]}, "unasked": asked["dropout"]}
+            taken["guidance"] = asked["guidance"]
+        return taken
+
+    def start_from(self, source: Any) -> None:
+        assert isinstance(source, Diffusion)
+        ours, theirs = self.model.spec, source.spec
+        if any(getattr(ours, key) != getattr(theirs, key) for key in _SHARED):
+            raise UserError(
+                "A student needs the size, the condition and the classes of its teacher. Name the "
+                "teacher's own data, and leave data.size and condition out."
+            )
+        guidance_scale(source.config.conditioner, self.guidance)
+        if self.model.draws_unasked and not source.draws_unasked:
+            raise UserError("The teacher has not learned to draw unasked. Leave model.unasked out.")
+        if _meaning(self.model.config) != _meaning(source.config):
+            raise UserError("A student has its teacher's network and process. Leave them out.")
+        for own in (self.teacher, self.follower):
+            own.network.load_state_dict(source.network.state_dict())
+            own.conditioner.load_state_dict(source.conditioner.state_dict())
+
+    def groups(self) -> Mapping[str, Sequence[nn.Module]]:
+        return {
+            "student": [self.model.network, self.model.conditioner],
+            "follower": [self.follower],
+        }
+
+    def phases(self) -> Sequence[Phase]:
+        return [
+            Phase("student", self._match, updates="student"),
+            Phase("follower", self._follow, updates="follower"),
+        ]
+
+    def _match(self, batch: Batch, step: Step) -> Loss:
+        model, noise = self.model, step.noise
+        step.keep("withheld", withheld := noise.uniform() < model.config.unasked)
+        step.keep("drawn", drawn := self._draw(self._asked(model, batch, withheld), noise))
+        with torch.no_grad():
+            level = self._level(_MARGIN + (1 - 2 * _MARGIN) * noise.stratified())
+            noisy = level.alpha * drawn + level.sigma * noise.normal(*model.shape)
+            output = partial(self._output, batch, noisy, level.time)
+            real, fake = output(self.teacher, withheld), output(self.follower, withheld)
+            if self.guidance != 1:
+                real = guided(real, output(self.teacher, torch.ones_like(withheld)), self.guidance)
+            real, fake = (model.clipped(model.process.clean(o, noisy, level)) for o in (real, fake))
+            # In units of the teacher's own correction, all noise levels count alike.
+            unit = (drawn - real).abs().mean((1, 2, 3), keepdim=True).clamp(min=1e-4)
+            aim = drawn + (real - fake) / unit
+        return Loss({"matching": (drawn - aim).square().mean() / 2})
+
+    def _follow(self, batch: Batch, step: Step) -> Loss:
+        process, drawn = self.model.process, step.kept("drawn")
+        level, noise = self._level(step.noise.stratified()), step.noise.normal(*self.model.shape)
+        noisy = level.alpha * drawn + level.sigma * noise
+        output = self._output(batch, noisy, level.time, self.follower, step.kept("withheld"))
+        error = output - process.target(drawn, noise, level.alpha, level.sigma)
+        return Loss({"denoising": (process.weight(level.sigma) * error.square()).mean()})
+
+    def _draw(self, condition: Condition, noise: Noise) -> Tensor:
+        """The student's estimate at one of its steps, after it has taken those before it."""
+        model, stops = self.model, self.levels[:-1]
+        stop = (noise.uniform() * len(stops)).long()
+        x = noise.normal(*model.shape)
+        with torch.no_grad():
+            denoise = model.denoiser(condition, condition, 1)
+            for number, (here, there) in enumerate(pairwise(stops)):
+                ahead = ddim(denoise, x, (here, there), lambda: torch.zeros(()))
+                x = torch.where(stop[:, None, None, None] > number, ahead, x)
+        level = batched_level(*self.table[stop].unbind(1))
+        return model.process.clean(model.predict(x, level.time, condition).to(x.dtype), x, level)
+
+    def _level(self, uniform: Tensor) -> Any:
+        return batched_level(*self.model.process.draw(uniform))
+
+    def _output(
+        self, batch: Batch, noisy: Tensor, time: Tensor, own: _Denoiser, withheld: Tensor
+    ) -> Tensor:
+        told = self.model.told(self._asked(own, batch, withheld), time)
+        return own.network(noisy, time, told).to(noisy.dtype)
+
+    def _asked(self, own: Student | _Denoiser, batch: Batch, withheld: Tensor) -> Condition:
+        return own.conditioner(own.conditioner.read(batch), withheld)
+
+    def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
+        draw = partial(self.model.draw, sampler="ddim", levels=self.levels, guidance=1)
+        return {"samples": self.model.sheet(batch, draw)}
+
+
+def _meaning(config: Diffusion.Config) -> Tree:
+    """The settings that decide what a model's weights mean."""
+    network, width = (
+        config.network.table() | {"dropout": 0},
+        getattr(config.conditioner, "width", 0),
+    )
+    return network | {"process": config.process.table(), "told": (width, config.augmentation)}

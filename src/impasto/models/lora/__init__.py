@@ -1,0 +1,39 @@
+"""Low-rank adaptation of a pretrained diffusers pipeline (Hu et al. 2022)."""
+
+from typing import Annotated, Any, TypedDict
+
+from impasto.core.options import DenoisedSamples, DenoisedWalk, Inpainted
+from impasto.core.plugin import Family, Flag
+
+
+class _Scaled(TypedDict, total=False):
+    scale: Annotated[float, Flag("How strongly the adapter acts: 0 is the base, 1 as trained.")]
+
+
+class _Sized(_Scaled, total=False):
+    size: Annotated[str, Flag("768, or 512x768 as height x width.")]
+
+
+class SampleOptions(DenoisedSamples, _Sized):
+    pass
+
+
+class WalkOptions(DenoisedWalk, _Sized):
+    pass
+
+
+class InpaintOptions(Inpainted, _Scaled):
+    pass
+
+
+class LoraFamily(Family):
+    title = "lora"
+    classes = {"recipe": {"lora": ".recipe:LoraRecipe"}, "model": {"lora": ".model:Lora"}}
+    options = {"sample": SampleOptions, "walk": WalkOptions, "inpaint": InpaintOptions}
+    exporters = {"diffusers": ".export:for_diffusers", "comfyui": ".export:for_comfyui"}
+    train_usage = "FOLDER --out RUN base=PIPELINE"
+    demo = ".demo"
+
+    def controls(self, model: Any) -> dict[str, Any]:
+        guidance = {"guidance": model.guidance_scale(None)} if model.prompts else {}
+        return super().controls(model) | {"n": 2} | guidance

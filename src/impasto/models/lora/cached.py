@@ -1,0 +1,115 @@
+"""Training batches of latents and text vectors, which the base's encoders make only once."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from impasto.core.batches import Batches, Indices, Seeds
+from impasto.core.notices import notice
+from impasto.core.progress import with_progress
+from impasto.data.images.buckets import Shaped
+from impasto.data.pixels.ragged import Ragged, table_of
+from impasto.models.lora.encoders import BasePrompts, VaeCodec
+from impasto.storage.atomic import written_aside
+from impasto.storage.cache import build_once
+
+_FLOAT = np.dtype("<f4")
+
+
+class Encoded(Batches):
+    """A batch has `groups`, one for each shape: its `rows` (b,) and `moments` (b, 2, D, h, w).
+
+    It also has the `text` of all rows, and their `caption`s.
+    """
+
+    def __init__(
+        self, pictures: Shaped, codec: VaeCodec, prompts: BasePrompts, *, trains: bool
+    ) -> None:
+        self.pictures, self.width = pictures, codec.shape[0]
+        self.views = 1 + (trains and pictures.images.settings.flip)
+        self.prompt = prompts.texts(None)[0]
+        captions = (text for own in pictures.captions or [[self.prompt]] for text in own)
+        self.texts = {text: row for row, text in enumerate(dict.fromkeys(captions))}
+        maker = codec.base.fingerprint, prompts.place.device.type
+        self.paths = (
+            self._built(
+                (*maker, self.views, pictures.images.rows.tolist()),
+                self._latents(codec, prompts.place.device),
+            ),
+            self._built((*maker, *self.texts), self._vectors(prompts)),
+        )
+        _ = self._files  # now, so that the run outlives them
+
+    def _built(self, request: object, arrays: Iterable[Tensor]) -> Path:
+        """A `Ragged` file of arrays (H, W, C). Under the pixels' own key, it expires with them."""
+        key, pixels = hashlib.sha256(ascii(request).encode()).hexdigest(), self.pictures.images.path
+        path = pixels.with_suffix(f".{key[:32]}.encoded")
+
+        def build() -> None:
+            sizes = []
+            with written_aside(path) as aside, aside.open("wb") as file:
+                for array in arrays:
+                    file.write(array.cpu().numpy().astype(_FLOAT).tobytes())
+                    sizes.append(array.shape[:2])
+                file.write(table_of(sizes))
+
+        build_once(pixels.stem, path.is_file, build)
+        return path
+
+    def _latents(self, codec: VaeCodec, device: torch.device) -> Iterator[Tensor]:
+        notice(f"Encoding {len(self):,} images. Their latents are kept for later runs.")
+        with codec.base.visiting("vae", device):
+            for index in with_progress(range(len(self)), "Encoding"):
+                image = 2 * self.pictures.picture(index).to(device) - 1
+                moments = codec.moments(torch.cat([image, image.flip(3)][: self.views]))
+                yield moments.flatten(0, 2).permute(1, 2, 0)
+
+    def _vectors(self, prompts: BasePrompts) -> Iterator[Tensor]:
+        for sentence, words in prompts.encoded(list(self.texts)):
+            yield from (sentence[None, :, None], words[:, :, None])
+
+    @cached_property
+    def _files(self) -> tuple[Ragged, Ragged]:
+        latents = Ragged(self.paths[0], len(self), math.prod((self.views, 2, self.width)), _FLOAT)
+        return latents, Ragged(self.paths[1], 2 * len(self.texts), 1, _FLOAT)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_files"}
+
+    def __len__(self) -> int:
+        return len(self.pictures)
+
+    def order(self, seed: int, positions: range) -> tuple[Indices, Seeds]:
+        return self.pictures.order(seed, positions)
+
+    def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
+        (latents, vectors), (flips, captions) = self._files, self.pictures.choices(indices, seeds)
+        captions = captions or [self.prompt] * len(indices)
+        shapes: dict[tuple[int, ...], dict[int, NDArray[Any]]] = {}
+        for row, (index, flip) in enumerate(zip(indices, flips, strict=True)):
+            own = latents[index]
+            views = own.transpose(2, 0, 1).reshape(self.views, 2, self.width, *own.shape[:2])
+            shapes.setdefault(own.shape, {})[row] = views[int(flip) % self.views]
+        groups = [
+            {"rows": torch.tensor(list(own)), "moments": _stacked(list(own.values()))}
+            for own in shapes.values()
+        ]
+        rows = [2 * self.texts[caption] for caption in captions]
+        sentences = _stacked([vectors[row][0, :, 0] for row in rows])
+        text = {
+            "sentence": sentences,
+            "words": _stacked([vectors[row + 1][:, :, 0] for row in rows]),
+        }
+        return {"groups": groups, "text": text, "caption": captions}
+
+
+def _stacked(arrays: Sequence[NDArray[Any]]) -> Tensor:
+    return torch.from_numpy(np.ascontiguousarray(np.stack(arrays), np.float32))

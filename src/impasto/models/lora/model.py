@@ -1,0 +1,169 @@
+"""A pretrained pipeline with an adapter. Its files hold the adapter, and name the base."""
+
+import copy
+import inspect
+import math
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import wraps
+from typing import Annotated, Any, Literal, Self
+
+import torch
+from pydantic import Field, NonNegativeFloat
+from torch import Tensor
+
+from impasto.core.condition import Condition
+from impasto.core.errors import UserError
+from impasto.core.model import Given
+from impasto.core.nested import count_rows, take_rows, to_device
+from impasto.core.settings import Settings, default, validate
+from impasto.core.specs import DataSpec, TextSpec
+from impasto.data.pixels.ragged import bucket_of
+from impasto.data.pixels.settings import DataSettings
+from impasto.models.lora import LoraFamily
+from impasto.models.lora.adapter import Layers, adapt
+from impasto.models.lora.base import Base, library
+from impasto.models.lora.encoders import BasePrompts, VaeCodec
+from impasto.nn.codec import Codec
+from impasto.nn.conditioners.registry import Guided, guidance_scale
+from impasto.nn.denoising_model import DenoisingModel, Sampling
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+class Adapter(Settings):
+    rank: Annotated[int, Field(ge=1, le=512)] = 16
+    """Of each update. More can learn more, and makes a larger file."""
+    layers: Layers = "attention"
+    """attention, its four projections; or all, every linear layer and convolution in the blocks."""
+    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    """What the frozen U-Net is held in. 16 bits halve its memory."""
+    guidance: NonNegativeFloat = 1.0
+    """Default classifier-free guidance, if the base reads text. 1 is none."""
+    sampling: Sampling = default({})
+
+
+def _with(*names: str) -> Callable[[Callable[..., Tensor]], Any]:
+    """Add some of the options of `Lora.adjusted` to a method."""
+
+    def decorate(method: Callable[..., Tensor]) -> Any:
+        @wraps(method)
+        def call(self: "Lora", *args: Any, **options: Any) -> Tensor:
+            own = {name: options.pop(name) for name in names if name in options}
+            with self._scaled(own.get("scale")):
+                return method(self._sized(own.get("size"), options.get("image")), *args, **options)
+
+        signature = inspect.signature(method)
+        more = (inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY, default=None) for n in names)
+        parameters = [*signature.parameters.values(), *more]
+        vars(call)["__signature__"] = signature.replace(parameters=parameters)
+        return call
+
+    return decorate
+
+
+class Lora(DenoisingModel):
+    """`sample` and `walk` also take a `size`; and they and `inpaint` a `scale` for the adapter."""
+
+    class Config(Adapter):
+        base: str
+        revision: str | None = None
+        fingerprint: str | None = None
+        prompt: str | None = None
+        """That of all its training pictures, if they had no captions."""
+
+    family = LoraFamily()
+    holds_all_weights = False
+    config: Config
+    prompts: BasePrompts | None
+
+    def __init__(self, config: Config, spec: DataSpec) -> None:
+        base = Base(config.base, config.revision)
+        _require_fit(base, config, spec)
+        base.require(config.fingerprint)
+        pinned = {"revision": base.revision, "fingerprint": base.fingerprint}
+        super().__init__(config.model_copy(update=pinned), spec)
+        self.base, self.process = base, base.process
+        self.unet = base.load("unet", _DTYPES[config.precision])
+        adapt(self.unet, config.rank, config.layers)
+        if base.reads_text:
+            text = spec.text or TextSpec(
+                width=1, encoder=base.name, captions=(config.prompt or "",)
+            )
+            self.prompts = BasePrompts(text, base)
+        self.codec = self._codec()
+        self.levels()
+        self.guidance_scale(None)
+
+    sample = _with("size", "scale")(DenoisingModel.sample)
+    walk = _with("size", "scale")(DenoisingModel.walk)
+    inpaint = _with("scale")(DenoisingModel.inpaint)
+
+    def predict(self, noisy: Tensor, time: Tensor, condition: Condition) -> Tensor:
+        dtype, told = self.unet.conv_in.weight.dtype, dict[str, Any]()
+        if condition.sequence is not None:
+            told["encoder_hidden_states"] = condition.sequence.to(dtype)
+        if self.base.is_xl and condition.vector is not None:
+            # The size of the original, the corner of its crop, and the size of the result.
+            size = [side * self.base.stride for side in noisy.shape[2:]]
+            sizes = time.new_tensor([*size, 0, 0, *size]).expand(len(noisy), -1)
+            told["added_cond_kwargs"] = {
+                "text_embeds": condition.vector.to(dtype),
+                "time_ids": sizes,
+            }
+        return self.unet(noisy.to(dtype), time, **told, return_dict=False)[0].to(noisy.dtype)
+
+    def condition(self, given: Any) -> Condition:
+        return Condition() if given is None else Condition(given["sentence"], given["words"])
+
+    def no_condition(self, given: Given) -> Condition:
+        if self.prompts is None:
+            return Condition()
+        nothing = take_rows(self.prompts.nothing(), range(count_rows(given)))
+        return self.condition(to_device(nothing, self.device))
+
+    def guidance_scale(self, guidance: float | None) -> float:
+        guidance = self.config.guidance if guidance is None else guidance
+        return guidance_scale(Guided() if self.prompts else None, guidance)
+
+    @property
+    def draws_unasked(self) -> bool:
+        return True
+
+    def _codec(self) -> Codec:
+        return VaeCodec(self.spec, self.base) if self.base.reads_text else Codec(self.spec)
+
+    def _scaled(self, scale: float | None) -> Any:
+        if scale is None:
+            return nullcontext()
+        if not math.isfinite(scale):
+            raise UserError(f"A scale of {scale} is not possible. Try 0 to 1.5.")
+        return library("peft.helpers").rescale_adapter_scale(self.unet, scale)
+
+    def _sized(self, size: Any, image: Any) -> Self:
+        """A view of this model that draws at another size; by default in the shape of `image`."""
+        if size is None and image is not None and self.base.reads_text:
+            own = self.pictures(image[0] if isinstance(image, list | tuple) and image else image)
+            area = self.spec.height * self.spec.width
+            size = bucket_of((own.shape[2], own.shape[3]), area, self.base.step)
+        if size in (None, "auto"):
+            return self
+        height, width = map(int, validate(DataSettings, {"size": size}).size)
+        view = copy.copy(self)
+        view.spec = self.spec.model_copy(update={"height": height, "width": width})
+        _require_fit(self.base, self.config, view.spec)
+        view.codec = view._codec()
+        return view
+
+
+def _require_fit(base: Base, config: Lora.Config, spec: DataSpec) -> None:
+    unit = base.stride if base.reads_text else base.step
+    if spec.height % unit or spec.width % unit:
+        raise UserError(
+            f"A size of {spec.height}x{spec.width} is not possible with {base.name}. "
+            f"Give multiples of {unit}."
+        )
+    if spec.channels != base.channels:
+        raise UserError(f"{base.name} draws {base.channels} channels. Leave data.channels out.")
+    if not base.reads_text and (spec.text or config.prompt):
+        raise UserError(f"{base.name} reads no text. Leave out condition and prompt.")

@@ -1,0 +1,195 @@
+"""Training an adapter with the base's own loss: the squared error of its prediction."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from impasto.core import health
+from impasto.core.errors import UserError
+from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
+from impasto.core.settings import Settings, Tree, default
+from impasto.core.specs import Budget, DataSpec
+from impasto.core.text import CaptionSettings, tidy
+from impasto.data.pixels.settings import format_size
+from impasto.models.lora.base import Base
+from impasto.models.lora.cached import Encoded
+from impasto.models.lora.encoders import VaeCodec
+from impasto.models.lora.model import Adapter, Lora
+from impasto.nn.optimizer_defaults import linear_schedule
+
+_PREVIEWS, _PREVIEW_STEPS = 4, 15
+
+
+class LoraRecipe(Recipe):
+    """Adapts a pretrained diffusers pipeline, such as Stable Diffusion, to a folder."""
+
+    class Config(Settings):
+        base: str | None = None
+        """A pipeline: its folder, or OWNER/NAME[@BRANCH] on the hub. It may move on a resume."""
+        revision: Annotated[str, Field(pattern="^[0-9a-f]{40}$")] | None = None
+        """Its commit on the hub. A run stores the one that it found."""
+        condition: Literal["auto", "text", "none"] = "auto"
+        """auto takes captions if there are any. With none, all pictures get the one prompt."""
+        prompt: str | None = None
+        """The text of all pictures, if there are no captions. By default it names the folder."""
+        text: CaptionSettings = default({})
+        model: Adapter = default({})
+
+    adjustable = ("base", "model.sampling", "model.guidance")
+    reads = "buckets"
+    score = "loss"
+    model: Lora
+    fingerprint: Tensor
+
+    def __init__(self, config: Config, spec: DataSpec) -> None:
+        super().__init__()
+        if spec.text and config.prompt is not None:
+            raise UserError(
+                "The pictures have captions, so they get no prompt. Leave it out; or add "
+                "condition=none, to use it in place of the captions."
+            )
+        if config.prompt is not None and not tidy(config.prompt):
+            raise UserError("The prompt is empty. Give some words, or leave it out.")
+        named = {
+            "base": _located(config.base),
+            "revision": config.revision,
+            "prompt": config.prompt,
+        }
+        self.model = Lora(Lora.Config.model_validate(dict(config.model) | named), spec)
+        digest = bytes.fromhex(self.model.base.fingerprint)
+        self.register_buffer("fingerprint", torch.tensor(list(digest), dtype=torch.uint8))
+        self.register_load_state_dict_pre_hook(_require_the_same_base)
+
+    @classmethod
+    def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
+        general: Tree = {
+            "train": {"batch_size": 4, "compile": False},
+            "optimizers": {
+                "main": {
+                    "type": "adamw",
+                    "lr": 5e-4,
+                    "weight_decay": 0.01,
+                    "clip_norm": 1.0,
+                    "schedule": linear_schedule(short_warmup=True),
+                }
+            },
+            "ema": {"decay": 0.99},
+            "validation": {"max_items": 32},
+        }
+        if not isinstance(name := given.get("base"), str):
+            return general
+        base = Base(name, revision if isinstance(revision := given.get("revision"), str) else None)
+        if revision is not None and base.revision is None:
+            raise UserError(f"{name} is a folder, which has no revisions. Leave the revision out.")
+        has_bf16 = budget.device == "cuda" and _has_bf16()
+        general["train"]["recompute"] = min(base.size) >= 256
+        general["data"] = {"size": format_size(base.size), "channels": base.channels}
+        general["model"] = {
+            "precision": "bf16" if has_bf16 else "fp16" if budget.device == "cuda" else "fp32",
+            "sampling": {"sampler": "dpm_solver", "steps": 25, "clip": base.clips},
+        }
+        if not base.reads_text:  # it has little attention, and no prompt to do part of the work
+            general["model"]["layers"] = "all"
+            return general | {"condition": "none"}
+        general["data"]["step"] = base.step
+        general["model"]["guidance"] = 5.0 if base.is_xl else 7.5
+        return general | ({} if spec.text else {"prompt": _prompt_for(spec)})
+
+    @classmethod
+    def pinned(cls, given: Tree) -> Tree:
+        name, revision = _located(given.get("base")), given.get("revision")
+        return {"base": name, "revision": revision or Base(name).revision}
+
+    @classmethod
+    def advice(cls, spec: DataSpec, budget: Budget, given: Tree) -> list[str]:
+        if "prompt" in given or not (prompt := cls.defaults(spec, budget, given).get("prompt")):
+            return []
+        return [f'There are no captions, so all pictures get prompt="{prompt}". Sample with it.']
+
+    @classmethod
+    def inherited(cls, settings: Tree, spec: DataSpec) -> Tree:
+        model = {k: v for k, v in settings["model"].items() if k in Adapter.model_fields}
+        del model["precision"]  # that follows from the device
+        name, revision = (settings["model"][key] for key in ("base", "revision"))
+        base = f"{name.partition('@')[0]}@{revision}" if revision else name
+        return settings | {"base": base, "model": model}
+
+    def start_from(self, source: Any) -> None:
+        self.model.base.require(source.config.fingerprint)
+
+    def encoded(self, examples: Any, device: torch.device, *, trains: bool) -> Any:
+        model = self.model
+        if model.prompts is None or not isinstance(model.codec, VaeCodec):
+            return examples
+        return Encoded(examples, model.codec, model.prompts.to(device), trains=trains)
+
+    def groups(self) -> Mapping[str, Sequence[nn.Module]]:
+        return {"main": [self.model.unet]}
+
+    def phases(self) -> Sequence[Phase]:
+        return [Phase("main", self._loss, updates="main")]
+
+    def _loss(self, batch: Batch, step: Step) -> Loss:
+        return Loss({"denoising": self._errors(batch, step).mean()})
+
+    def _errors(self, batch: Batch, step: Step) -> Tensor:
+        """Each example's mean squared error. Those of one shape go through the network together."""
+        model, process = self.model, self.model.process
+        levels = torch.stack(process.draw(step.noise.stratified()))
+        if "groups" not in batch:
+            return self._error(batch["image"], step.noise.normal(*model.shape), levels, None)
+        # Every shape has at most the area of the model's own, and takes what it needs of a row.
+        normals, errors = step.noise.normal(2, torch.Size(model.shape).numel()), []
+        for group in batch["groups"]:
+            rows, (mean, spread) = group["rows"], group["moments"].unbind(1)
+            own = normals[rows, :, : mean[0].numel()].unflatten(2, mean.shape[1:])
+            text = {name: vectors[rows] for name, vectors in batch["text"].items()}
+            errors.append(self._error(mean + spread * own[:, 0], own[:, 1], levels[:, rows], text))
+        return torch.cat(errors)
+
+    def _error(self, clean: Tensor, noise: Tensor, levels: Tensor, text: Any) -> Tensor:
+        model, (alpha, sigma) = self.model, levels[1:, :, None, None, None]
+        output = model.predict(alpha * clean + sigma * noise, levels[0], model.condition(text))
+        return (output - model.process.target(clean, noise, alpha, sigma)).square().mean((1, 2, 3))
+
+    def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
+        return {"loss": self._errors(batch, step).mean()}
+
+    def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
+        return health.overfitting(rows, "loss", "lower model.rank")
+
+    def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
+        prompts = list(dict.fromkeys(batch.get("caption", ())))[:_PREVIEWS]
+        steps = min(_PREVIEW_STEPS, self.model.config.sampling.steps)
+        images = self.model.sample(_PREVIEWS, prompt=prompts or None, steps=steps)
+        is_labelled = len(prompts) == _PREVIEWS
+        return {"samples": Sheet(images, 1, prompts) if is_labelled else Sheet(images, _PREVIEWS)}
+
+
+def _located(name: str | None) -> str:
+    """A folder by its full path, so that the model finds it from anywhere."""
+    if name is None:
+        raise UserError(
+            "lora adapts a pretrained pipeline. Name one, on the Hugging Face hub or in a folder: "
+            "base=stable-diffusion-v1-5/stable-diffusion-v1-5, or the small "
+            "base=google/ddpm-cifar10-32."
+        )
+    return str(path.resolve()) if (path := Path(str(name)).expanduser()).is_dir() else name
+
+
+def _prompt_for(spec: DataSpec) -> str:
+    words = tidy(str(spec.details.get("folder", "")).replace("_", " ").replace("-", " "))
+    return f"a picture of {words}" if words else "a picture"
+
+
+def _has_bf16() -> bool:
+    return not torch.cuda.is_available() or torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def _require_the_same_base(recipe: Any, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    if (stored := state.get(f"{prefix}fingerprint")) is not None:
+        recipe.model.base.require(bytes(stored.tolist()).hex())

@@ -21,6 +21,9 @@ BENCHMARKS = {
     "peer": "time_to_quality.py {data} peer --out {out} --jobs {jobs}",
     "longer": "time_to_quality.py {data} longer --out {out} --jobs {jobs}",
     "photographs": "photographs.py {data}/leaves256 {data}/flowers256 --out {out} --jobs {jobs}",
+    "adapting": "adapting.py {data}/leaves256 --out {out}",
+    "distillation": "distillation.py {data}/fashion28 {data}/cifar32 --out {out}"
+    " --exportable {data}/fashion28",
     "steps": "step_speed.py",
     "sampling": "sampling_speed.py",
     "overheads": "overheads.py {data}/flowers64",

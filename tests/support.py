@@ -191,7 +191,7 @@ def train_tiny(name, data, out, settings=(), tokenizer=None):
     return impasto.train(name.partition("+")[0], data, out=out, settings=settings)
 
 
-def tiny_teacher(data, steps=TINY.get("distill", {}).get("teacher")):
+def tiny_teacher(data, steps=8):
     """One for all tests on this data, and for the processes that they start."""
     name = hashlib.sha256(f"{data} {steps}".encode()).hexdigest()[:12]
     run = Path(os.environ["TINY_BACKBONE"]).with_name(f"teacher-{name}")

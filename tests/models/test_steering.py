@@ -148,7 +148,8 @@ def test_a_loop_comes_to_its_pictures_without_a_jump(model):
     assert error(path[::30], pictures) < 0.2 * error(*pictures)
     strides = torch.tensor(list(map(error, path, path.roll(1, 0)))) / error(*pictures)
     # Between red and blue the data has nothing, so somewhere a good model has to leap.
-    assert strides[[0, 1, 30, 31]].max() < 0.15 and strides.median() < 0.1
+    assert strides[[0, 1, 30, 31]].max() < 0.15
+    assert strides.median() < 0.1
 
 
 def test_a_video_is_written_frame_by_frame_in_true_colours(model, tmp_path, monkeypatch):

@@ -72,7 +72,7 @@ class DenoisingModel(Model):
 
     def sample(
         self,
-        n: int | None = None,
+        n: int = steering.USUAL_COUNT,
         *,
         label: Label = None,
         prompt: Prompt = None,

@@ -9,22 +9,28 @@ from torch import Tensor
 from impasto.core.errors import UserError
 from impasto.core.model import Model, Pictures
 
-USUAL_COUNT = 16
+
+class _Default(int):
+    """A number that can be told from the same one, given."""
+
+
+USUAL_COUNT = _Default(16)
 USUAL_STRENGTH = 0.5
 
 
 def count_and_noise(
-    n: int | None, noise: Any, shape: tuple[int, ...], first: int
+    n: int, noise: Any, shape: tuple[int, ...], first: int
 ) -> tuple[int, Tensor | None]:
     """How many samples to draw, and the caller's noise for them, each of this shape."""
     if noise is None:
-        return USUAL_COUNT if n is None else n, None
+        return int(n), None
+    stated = None if n is USUAL_COUNT else n
     if first:
         raise UserError("With noise of your own, a first index means nothing. Slice the noise.")
     is_array = isinstance(noise, Tensor | np.ndarray)
-    if not is_array or tuple(noise.shape[1:]) != shape or n not in (None, len(noise)):
+    if not is_array or tuple(noise.shape[1:]) != shape or stated not in (None, len(noise)):
         found = tuple(noise.shape) if is_array else f"a {type(noise).__name__}"
-        wanted = ", ".join(map(str, (n or "n", *shape)))
+        wanted = ", ".join(map(str, (stated or "n", *shape)))
         raise UserError(f"The noise is {found}. Give a tensor or an array of shape ({wanted}).")
     normals = (noise.detach() if isinstance(noise, Tensor) else torch.tensor(noise.copy())).float()
     if not normals.isfinite().all():

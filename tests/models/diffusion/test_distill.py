@@ -96,7 +96,8 @@ def test_any_diffusion_model_can_teach(name, settings, shapes, tokenizer, tmp_pa
     teacher = train_tiny(name, data, tmp_path / "teacher", settings, tokenizer)
     run = train_tiny("distill", data, tmp_path / "run", {"teacher": str(teacher.path)})
     student, teacher = impasto.load(run), impasto.load(teacher)
-    assert student.spec == teacher.spec and not impasto.info(run)["warnings"]
+    assert student.spec == teacher.spec
+    assert not impasto.info(run)["warnings"]
     assert student.draws_unasked == teacher.draws_unasked
     assert all(high.sigma > low.sigma for high, low in pairwise(student.levels()))
     assert student.sample(2).isfinite().all()

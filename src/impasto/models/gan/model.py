@@ -64,7 +64,7 @@ class Gan(Model):
 
     def sample(
         self,
-        n: int | None = None,
+        n: int = steering.USUAL_COUNT,
         *,
         label: Label = None,
         prompt: Prompt = None,

@@ -16,7 +16,7 @@ from scoring import write_pictures
 
 import impasto
 
-SAMPLES = 200
+SAMPLES, STEPS = 200, 15
 
 
 def main() -> None:
@@ -34,7 +34,17 @@ def main() -> None:
             shutil.rmtree(run, ignore_errors=True)
             train(recipe, options.data, run, 60 * options.minutes, 0, *settings)
             call(
-                *IMPASTO, "sample", run, "--out", run / "samples", "-n", SAMPLES, "--device", DEVICE
+                *IMPASTO,
+                "sample",
+                run,
+                "--out",
+                run / "samples",
+                "-n",
+                SAMPLES,
+                "--steps",
+                STEPS,
+                "--device",
+                DEVICE,
             )
             shutil.copy(run / "samples" / "grid.png", options.out / f"{recipe}.png")
 

@@ -19,6 +19,7 @@ from support import REMOVED, pictures_from, rows_of, translates
 from surface import surface
 
 import impasto
+from impasto.core import catalog
 from impasto.storage.atomic import read_tensors, write_tensors
 
 RELEASED = Path(__file__).parent / "released"
@@ -110,3 +111,12 @@ def test_a_format_from_the_future_is_refused_and_left_alone(
         True,
     )
     assert (tmp_path / name).read_bytes() == before
+
+
+@pytest.mark.parametrize("command", ["sample", "walk", "translate", "eval"])
+def test_no_family_takes_over_the_flag_of_another(command):
+    """The command line has one type for each flag, which must suit all that take it."""
+    kinds = {}
+    for plugin in catalog.plugins():
+        for name, (kind, _) in plugin.flags(command).items():
+            assert kinds.setdefault(name, kind) == kind, name

@@ -22,14 +22,14 @@ def pixels(path):
 
 def test_samples_are_written_batch_by_batch_and_none_is_held(trained, tmp_path, monkeypatch):
     model, seen = impasto.load(trained["gan"]), []
-    whole, draw = model.sample(9), model.draw
+    whole, draw = model.sample(9), model.draw_from
 
     def watched(*arguments, **options):
         seen.append(len(list(tmp_path.glob("0*.png"))))
         return draw(*arguments, **options)
 
     monkeypatch.setattr(model, "at_once", lambda pixels: 3)
-    monkeypatch.setattr(model, "draw", watched)
+    monkeypatch.setattr(model, "draw_from", watched)
     paths = impasto.sample(model, out=tmp_path, n=9)
     assert seen == [0, 3, 6]
     written = torch.from_numpy(np.stack(list(map(pixels, paths)))).permute(0, 3, 1, 2) / 255
@@ -108,8 +108,14 @@ class TestMasks:
         assert np.array_equal(self.changed(trained["diffusion"], tmp_path, mask), self.HOLE)
 
     def test_a_photograph_without_a_hole_is_no_mask(self, trained, tmp_path):
+        grain = np.random.default_rng(0).integers(0, 24, (32, 32, 1), np.uint8)
         with pytest.raises(UserError, match="no hole"):
-            self.changed(trained["diffusion"], tmp_path, self.PHOTO)
+            self.changed(trained["diffusion"], tmp_path, self.PHOTO // 2 + grain)
+
+    def test_a_smooth_ramp_is_a_mask_of_strengths(self, trained, tmp_path):
+        changed = self.changed(trained["diffusion"], tmp_path, self.PHOTO)
+        assert not changed[:, 0].any()
+        assert changed[:, -8:].all()
 
 
 @pytest.mark.parametrize("reverse", [False, True])

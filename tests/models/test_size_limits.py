@@ -18,7 +18,7 @@ def test_every_size_of_every_built_in_network_is_bounded():
         (schema, key)
         for schema in schemas
         for key in getattr(schema, "model_fields", ())
-        if key.endswith(SIZES)
+        if key.endswith(SIZES) and not isinstance(schema.model_fields[key].default, str)
     ]
     assert len(fields) > 50
     for schema, key in fields:

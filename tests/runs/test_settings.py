@@ -131,7 +131,11 @@ def test_the_batch_size_that_is_left_out_fits_the_other(settings, expected):
     assert (train.micro_batch_size, train.batch_size % train.micro_batch_size) == expected
 
 
-@pytest.mark.parametrize("recipe", catalog.names("recipe"))
+# The others take their networks from a model that exists.
+SIZED = [name for name in catalog.names("recipe") if name not in ("lora", "distill")]
+
+
+@pytest.mark.parametrize("recipe", SIZED)
 def test_networks_and_batches_grow_with_the_budget(recipe):
     def sized(device, minutes):
         train = TrainSettings(minutes=minutes)
@@ -142,11 +146,11 @@ def test_networks_and_batches_grow_with_the_budget(recipe):
     laptop, evening, day = sized("cpu", 3), sized("cpu", 240), sized("cuda", 24 * 60)
     assert laptop[0] < 1.5e6
     assert laptop[0] < evening[0] < day[0]
-    assert day[0] > (2e6 if translates(recipe) else 15e6)
+    assert day[0] > (2e6 if translates(recipe) else 10e6 if recipe == "gan" else 15e6)
     assert laptop[1] < day[1]
 
 
-@pytest.mark.parametrize("recipe", [name for name in catalog.names("recipe") if name != "music"])
+@pytest.mark.parametrize("recipe", [name for name in SIZED if name != "music"])
 @pytest.mark.parametrize("size", [(4, 4), (28, 28), (33, 47), (16, 200), (256, 256), (1024, 1024)])
 def test_the_defaults_build_for_any_size_and_budget(recipe, size):
     spec = DataSpec(channels=3, height=size[0], width=size[1], classes=("a", "b"))

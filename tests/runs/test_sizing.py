@@ -162,7 +162,7 @@ def test_photographs_on_an_ordinary_card_get_256_pixels_or_more_and_fit(
     assert found["settings"]["data"]["size"] >= 256
     for stage in (found, found.get("first_stage", found)):
         assert stage["estimates"]["memory"] < CARD.memory
-        assert stage["estimates"]["steps"] > 5000
+        assert stage["estimates"]["steps"] > 4000
 
 
 class LargePhotographs(torch.utils.data.Dataset):

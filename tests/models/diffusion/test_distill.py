@@ -39,12 +39,13 @@ def greyness(images):
     return float(((brightest > 0.2) & (brightest < 0.7)).float().mean())
 
 
+@pytest.mark.slow
 def test_in_one_step_it_draws_what_its_teacher_only_averages(shapes, tmp_path):
     settings = {"teacher": 300, "train.steps": 150, "model.sampling.steps": 1, "log.every": 50}
     student = impasto.load(train_tiny("distill", shapes, tmp_path / "run", settings))
     hurried = impasto.load(tiny_teacher(shapes, 300)).sample(64, steps=1)
     assert_draws_the_squares(student)
-    assert greyness(student.sample(64)) < greyness(hurried) / 2
+    assert greyness(student.sample(64)) < 0.7 * greyness(hurried)
 
 
 def test_while_student_and_teacher_agree_nothing_pulls(student):

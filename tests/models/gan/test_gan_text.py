@@ -80,8 +80,9 @@ def test_a_walk_starts_and_ends_at_the_samples(cli, prompted, trained, tmp_path)
     assert "somewhere to go" in cli("walk", run, "--out", tmp_path / "x.png", "--seed", 1).err
 
 
-def test_a_model_that_cannot_walk_says_which_can(cli, trained, tmp_path):
-    assert "Use a gan" in cli("walk", trained["diffusion"], "--out", tmp_path / "x.png").err
+def test_a_model_that_cannot_walk_says_which_can(cli, shapes, tokenizer, tmp_path):
+    run = train_tiny("prior", shapes, tmp_path / "run", {"train.steps": 1}, tokenizer)
+    assert "or gan" in cli("walk", run.path, "--out", tmp_path / "x.png").err
 
 
 def test_a_model_of_classes_can_be_fine_tuned_on_captions(trained, captioned, encoder, tmp_path):

@@ -80,7 +80,7 @@ def test_nothing_of_the_base_is_stored_or_changed(shapes, tmp_path):
         assert "conv_in" not in key
         assert "base_layer" not in key
     model = impasto.load(run)
-    assert not torch.equal(model.sample(1), model.sample(1, scale=0))
+    assert not torch.equal(model.sample(1), model.sample(1, lora_scale=0))
     assert impasto.info(run)["parameters"] < 5000
 
 

@@ -110,7 +110,7 @@ def test_diffusers_with_our_file_draws_what_we_draw(kind, form, shapes, tmp_path
     before = theirs()
     pipeline.load_lora_weights(folder)
     torch.testing.assert_close(ours(), theirs(), atol=1e-3, rtol=0)
-    torch.testing.assert_close(ours(scale=0), before, atol=1e-3, rtol=0)
+    torch.testing.assert_close(ours(lora_scale=0), before, atol=1e-3, rtol=0)
     assert (ours() - before).abs().max() > 0.02
 
 

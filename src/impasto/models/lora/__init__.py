@@ -7,7 +7,7 @@ from impasto.core.plugin import Family, Flag
 
 
 class _Scaled(TypedDict, total=False):
-    scale: Annotated[float, Flag("How strongly the adapter acts: 0 is the base, 1 as trained.")]
+    lora_scale: Annotated[float, Flag("How strongly it acts: 0 is the base, and 1 as trained.")]
 
 
 class _Sized(_Scaled, total=False):

@@ -44,13 +44,13 @@ class Adapter(Settings):
 
 
 def _with(*names: str) -> Callable[[Callable[..., Tensor]], Any]:
-    """Add some of the options of `Lora.adjusted` to a method."""
+    """Add `size`, `lora_scale` or both to the options of a method."""
 
     def decorate(method: Callable[..., Tensor]) -> Any:
         @wraps(method)
         def call(self: "Lora", *args: Any, **options: Any) -> Tensor:
             own = {name: options.pop(name) for name in names if name in options}
-            with self._scaled(own.get("scale")):
+            with self._scaled(own.get("lora_scale")):
                 return method(self._sized(own.get("size"), options.get("image")), *args, **options)
 
         signature = inspect.signature(method)
@@ -63,7 +63,7 @@ def _with(*names: str) -> Callable[[Callable[..., Tensor]], Any]:
 
 
 class Lora(DenoisingModel):
-    """`sample` and `walk` also take a `size`; and they and `inpaint` a `scale` for the adapter."""
+    """`sample` and `walk` also take a `size`; and they and `inpaint` a `lora_scale`."""
 
     class Config(Adapter):
         base: str
@@ -95,9 +95,9 @@ class Lora(DenoisingModel):
         self.levels()
         self.guidance_scale(None)
 
-    sample = _with("size", "scale")(DenoisingModel.sample)
-    walk = _with("size", "scale")(DenoisingModel.walk)
-    inpaint = _with("scale")(DenoisingModel.inpaint)
+    sample = _with("size", "lora_scale")(DenoisingModel.sample)
+    walk = _with("size", "lora_scale")(DenoisingModel.walk)
+    inpaint = _with("lora_scale")(DenoisingModel.inpaint)
 
     def predict(self, noisy: Tensor, time: Tensor, condition: Condition) -> Tensor:
         dtype, told = self.unet.conv_in.weight.dtype, dict[str, Any]()

@@ -22,6 +22,7 @@ BENCHMARKS = {
     "longer": "time_to_quality.py {data} longer --out {out} --jobs {jobs}",
     "photographs": "photographs.py {data}/leaves256 {data}/flowers256 --out {out} --jobs {jobs}",
     "adapting": "adapting.py {data}/leaves256 --out {out}",
+    "adapting-memory": "adapting_memory.py {out}",
     "distillation": "distillation.py {data}/fashion28 {data}/cifar32 --out {out}"
     " --exportable {data}/fashion28",
     "steps": "step_speed.py",

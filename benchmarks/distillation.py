@@ -71,7 +71,7 @@ def rows(data: Path, recipe: str, options: argparse.Namespace) -> Iterator[list[
         for steps in (teacher.config.sampling.steps, 4, 2)
     ]
     ways += in_diffusers(place) if recipe != "diffusion" else ()
-    ways.append(("student", student.config.sampling.steps, student.sample))
+    ways += [("student", steps, partial(student.sample, steps=steps)) for steps in (4, 2, 1)]
 
     scorer = Scorer(data, "L" if first.mode == "L" else "RGB")
     labels = torch.arange(SAMPLES) % (int(scorer.labels.max()) + 1)

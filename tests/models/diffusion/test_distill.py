@@ -64,13 +64,11 @@ def test_while_student_and_teacher_agree_nothing_pulls(student):
     assert pull() > 0
 
 
-@pytest.mark.parametrize("steps", [1, pytest.param(4, marks=pytest.mark.slow)])
-def test_a_picture_takes_one_pass_for_each_step(steps, shapes, tmp_path):
-    settings = {"train.steps": 1, "model.sampling.steps": steps}
-    model = impasto.load(train_tiny("distill", shapes, tmp_path / "run", settings))
-    with mock.patch.object(model.network, "forward", wraps=model.network.forward) as forward:
-        model.sample(3, label="red")
-    assert [len(call.args[0]) for call in forward.call_args_list] == [3] * steps
+@pytest.mark.parametrize("steps", [None, 1, 3, 4])
+def test_a_picture_takes_one_pass_for_each_step(steps, student):
+    with mock.patch.object(student.network, "forward", wraps=student.network.forward) as forward:
+        student.sample(3, label="red", steps=steps)
+    assert [len(call.args[0]) for call in forward.call_args_list] == [3] * (steps or 2)
 
 
 def test_a_run_does_without_its_teacher_once_it_has_begun(shapes, runs, tmp_path):
@@ -100,7 +98,7 @@ def test_any_diffusion_model_can_teach(name, settings, shapes, tokenizer, tmp_pa
     assert student.spec == teacher.spec
     assert not impasto.info(run)["warnings"]
     assert student.draws_unasked == teacher.draws_unasked
-    assert all(high.sigma > low.sigma for high, low in pairwise(student.levels()))
+    assert all(high.sigma > low.sigma for high, low in pairwise(student.levels(4)))
     assert student.sample(2).isfinite().all()
 
 
@@ -117,7 +115,7 @@ def test_a_picture_joins_at_a_level_that_the_student_has_learned(student, capsys
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"steps": 20}, "in 2 steps, not in 20"),
+        ({"steps": 20}, "1 to 4 steps, not in 20"),
         ({"guidance": 3}, "built in"),
         ({"sampler": "multistep"}, "Leave the sampler out"),
     ],

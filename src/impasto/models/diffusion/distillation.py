@@ -23,7 +23,7 @@ from impasto.core.settings import Settings, Tree, default, lookup
 from impasto.core.specs import Budget, ConditionKind, DataSpec
 from impasto.core.text import WordSettings
 from impasto.models.diffusion.model import Diffusion
-from impasto.models.diffusion.student import Student
+from impasto.models.diffusion.student import RUNGS, Student
 from impasto.nn.codec import latent_spec
 from impasto.nn.conditioners.registry import guidance_scale
 from impasto.nn.optimizer_defaults import muon
@@ -33,6 +33,8 @@ from impasto.nn.samplers import ddim, guided
 # At either end of the noise levels, the difference of two estimates is mostly their errors.
 _MARGIN = 0.02
 _TUNED_WIDTH = 32
+# What a step beyond the default gets of the training, as a share of what each earlier one does.
+_BEYOND = 0.2
 _SHARED = ("shape", "condition", "classes")
 
 
@@ -61,13 +63,16 @@ class DistillRecipe(Recipe):
     learns_from = "diffusion"
     model: Student
     table: Tensor
+    bounds: Tensor
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
         self.guidance, self.model = config.guidance, Student(config.model, spec)
         self.teacher, self.follower = (_Denoiser(config.model, spec) for _ in range(2))
-        self.levels = self.model.levels()
-        self.register_buffer("table", torch.tensor(self.levels), persistent=False)
+        self.rungs = self.model.levels(len(RUNGS))[:-1]
+        self.register_buffer("table", torch.tensor(self.rungs), persistent=False)
+        shares = torch.where(torch.arange(len(RUNGS)) < config.model.sampling.steps, 1, _BEYOND)
+        self.register_buffer("bounds", (shares.cumsum(0) / shares.sum())[:-1], persistent=False)
 
     @classmethod
     def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
@@ -154,12 +159,11 @@ class DistillRecipe(Recipe):
 
     def _draw(self, condition: Condition, noise: Noise) -> Tensor:
         """The student's estimate at one of its steps, after it has taken those before it."""
-        model, stops = self.model, self.levels[:-1]
-        stop = (noise.uniform() * len(stops)).long()
+        model, stop = self.model, (noise.uniform(1) > self.bounds).sum(1)
         x = noise.normal(*model.shape)
         with torch.no_grad():
             denoise = model.denoiser(condition, condition, 1)
-            for number, (here, there) in enumerate(pairwise(stops)):
+            for number, (here, there) in enumerate(pairwise(self.rungs)):
                 ahead = ddim(denoise, x, (here, there), lambda: torch.zeros(()))
                 x = torch.where(stop[:, None, None, None] > number, ahead, x)
         level = batched_level(*self.table[stop].unbind(1))
@@ -178,7 +182,7 @@ class DistillRecipe(Recipe):
         return own.conditioner(own.conditioner.read(batch), withheld)
 
     def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
-        draw = partial(self.model.draw, sampler="ddim", levels=self.levels, guidance=1)
+        draw = partial(self.model.draw, sampler="ddim", levels=self.model.levels(), guidance=1)
         return {"samples": self.model.sheet(batch, draw)}
 
 

@@ -1,5 +1,6 @@
 """A distilled diffusion model, which draws in a few passes and has its guidance built in."""
 
+from functools import lru_cache
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -11,9 +12,11 @@ from impasto.models.diffusion.model import Diffusion
 from impasto.nn.conditioners.registry import ConditionerSettings
 from impasto.nn.denoising_model import Sampling
 from impasto.nn.limits import Dropout
-from impasto.nn.processes import Ddpm, Level, Process
+from impasto.nn.processes import CLEAN, Ddpm, Level, Process
 from impasto.nn.samplers import Solver
 
+RUNGS = (1.0, 0.5, 0.3, 0.15)
+"""The share of the way that is left at each step. Any step can be the last."""
 # A network that predicts the noise says little of the picture above this sigma / (alpha + sigma).
 _NOISIEST_FOR_EPS = 0.8
 
@@ -21,7 +24,7 @@ _NOISIEST_FOR_EPS = 0.8
 class FewSteps(Sampling):
     sampler: Literal["ddim"] = "ddim"
     steps: Annotated[int, Field(ge=1, le=4)] = 2
-    """Passes of the network for each picture. The student learns this number and no other."""
+    """The default for --steps. The student learns all four, but those beyond it less."""
 
 
 class Student(Diffusion):
@@ -35,19 +38,17 @@ class Student(Diffusion):
     config: Config
 
     def levels(self, steps: int | None = None, share: float = 1.0) -> list[Level]:
-        """Those that it has learned. A picture to vary joins at the one nearest to its `share`."""
-        own = self.config.sampling.steps
-        if steps not in (None, own):
-            raise UserError(
-                f"This student has learned to draw in {own} steps, not in {steps}. Leave the steps "
-                "out; or distill another, with model.sampling.steps from 1 to 4."
-            )
-        left = own if share == 1 else share and min(own - 1, max(1, round(share * own)))
-        if share and not left:
-            raise UserError("A student of one step cannot vary a picture. Use its teacher.")
-        if abs(left / own - share) > 0.01:
-            notice(f"The strength is {left / own:.2g}, the nearest that {own} steps allow.")
-        return _ladder(self.process, own)[own - int(left) :]
+        """The first `steps` of its ladder. A picture joins at the rung nearest to its `share`."""
+        steps = self.config.sampling.steps if steps is None else steps
+        if not 1 <= steps <= len(RUNGS):
+            raise UserError(f"A student draws in 1 to {len(RUNGS)} steps, not in {steps}.")
+        ladder = _ladder(self.process)
+        if share in (0, 1):
+            return [*ladder[: steps if share else 0], CLEAN]
+        first = min(range(1, len(RUNGS)), key=lambda rung: abs(RUNGS[rung] - share))
+        if abs(RUNGS[first] - share) > 0.01:
+            notice(f"The strength is {RUNGS[first]}, the nearest that a student has learned.")
+        return [*ladder[first : max(first + 1, steps)], CLEAN]
 
     def solver(self, name: str | None = None) -> Solver:
         if name not in (None, "ddim"):
@@ -67,15 +68,12 @@ class Student(Diffusion):
         return self.config.unasked > 0
 
 
-def _ladder(process: Process, steps: int) -> list[Level]:
-    """Levels that are evenly spaced in their share of noise, which a DDPM's own steps are not."""
+@lru_cache(maxsize=8)
+def _ladder(process: Process) -> list[Level]:
+    """The level of each rung. A DDPM's own steps are far from even in their share of noise."""
     if not isinstance(process, Ddpm):
-        return process.levels(steps)
+        return [process.levels_from(share, 1)[0] for share in RUNGS]
     every = process.levels_at(range(process.timesteps))[:-1]
-    shares = {int(level.time): level.sigma / (level.alpha + level.sigma) for level in every}
+    shares = {level: level.sigma / (level.alpha + level.sigma) for level in every}
     top = min(max(shares.values()), _NOISIEST_FOR_EPS if process.prediction == "eps" else 1)
-
-    def nearest(share: float) -> int:
-        return min(shares, key=lambda time: abs(shares[time] - share))
-
-    return process.levels_at(nearest(top * (1 - step / steps)) for step in range(steps))
+    return [min(every, key=lambda level: abs(shares[level] - top * share)) for share in RUNGS]

@@ -82,4 +82,4 @@ class VaeRecipe(Recipe):
         return self.loss(batch, step).terms
 
     def preview(self, batch: Mapping[str, Tensor], step: Step) -> Mapping[str, Sheet]:
-        return {"samples": Sheet(self.model.sample(16))}
+        return {"samples": Sheet(self.model.stretched().sample(16))}

@@ -37,7 +37,16 @@ FAMILY_NAMES = {
     "tokenizers": ["dvae", "vqvae", "vqgan", "autoencoder", "tokenizer"],
     "prior": ["combine"],
     "music": ["fgg", "polyffusion"],
-    "translation": ["pix2pix", "cyclegan", "cut", "ugatit", "munit", "translate", "GcGan"],
+    "translation": [
+        "pix2pix",
+        "palette",
+        "cyclegan",
+        "cut",
+        "ugatit",
+        "munit",
+        "translate",
+        "GcGan",
+    ],
 }
 _PRESENT = {type(family).__module__.rpartition(".")[2] for family in families()}
 # Each name of a family that has been taken out of the catalogue, with that family.
@@ -149,6 +158,7 @@ TINY |= {
         "weights.attention": 10,
     },
     "munit": _TRANSLATION | {"discriminator": {"type": "multiscale", "width": 4, "layers": 1}},
+    "palette": TINY["diffusion"],
     GCGAN: _TRANSLATION | {"augment": ["translation"]},
 }
 _MUSIC = {**_RUN, **_WARM, "data.bars": 2, "data.pitches": [48, 71], "model.sampling.steps": 4}

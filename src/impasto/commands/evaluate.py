@@ -176,7 +176,7 @@ def _images(source: Any, size: tuple[int, int] | None, most: int | None) -> Tens
         return to_bytes(chosen if is_unit else chosen / 255)
     listing: Listing = files.list_roots(_roots(source), splits=False)
     listing.files = [file for file in listing.files if file.name != "grid.png"]
-    settings = validate(DataSettings, {"size": size or "auto", "channels": 3})
+    settings = validate(DataSettings, {"size": size or "auto", "channels": 3, "normalize": "none"})
     cache = files.decode(listing, settings, _LARGEST_SIDE)
     files.announce(cache.skipped, [*listing.notes, *cache.notes])
     images = CachedImages(cache, range(len(cache.files)), None, settings)

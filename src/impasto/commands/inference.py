@@ -20,7 +20,7 @@ from impasto.storage.outputs import (
 )
 from impasto.storage.pictures import SAMPLE, has_mark
 
-_SAMPLE = re.compile(r"\d{4,}\.(png|mid|wav)|prompts\.txt|metadata\.jsonl|grid\.png")
+_SAMPLE = re.compile(r"\d{4,}\.(png|tif|npy|mid|wav)|prompts\.txt|metadata\.jsonl|grid\.png")
 
 
 def sample(
@@ -42,6 +42,9 @@ def sample(
     earlier = _stamps(folder, "*")
     earlier |= _stamps(folder, "*/*") if options.get("layout", "flat") != "flat" else {}
     ours = set(filter(_is_sample, earlier))
+    if not isinstance(upscaler := options.get("upscale"), Model | None):
+        model = model if isinstance(model, Model) else load(model)
+        options["upscale"] = load(upscaler, device=str(model.device))
     paths = _run("sample", model, folder, **_given(n=n), **options)
     places, first = {folder, *(path.parent for path in paths)}, options.get("first", 0)
     _remove_stale(
@@ -155,6 +158,7 @@ def _is_sample(path: Path) -> bool:
     if path.suffix == ".jsonl":  # the user may have added to it
         return False
     picture = path.with_suffix(".png") if path.stem.isdecimal() else path.with_name("0000.png")
+    picture = path if path.suffix == ".tif" else picture
     with suppress(OSError), picture.open("rb") as file:
         return has_mark(file, SAMPLE)
     return False

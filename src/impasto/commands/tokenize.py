@@ -13,12 +13,13 @@ from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.notices import notice
 from impasto.core.progress import with_progress
+from impasto.data.pixels.headers import Header
 from impasto.data.pixels.inputs import Inputs, png_names
+from impasto.data.pixels.saving import Saver
 from impasto.nn.coder import Coder
 from impasto.nn.tokenizer import Tokenizer, perplexity, usage
 from impasto.runs.tokenizers import tokenizer_in
 from impasto.storage.outputs import PathLike, output_file, output_folder
-from impasto.storage.pictures import save_result
 
 
 def encode(
@@ -36,6 +37,7 @@ def encode(
     """
     path = output_file(out, overwrite, "tokens.npz")
     tokenizer = _tokenizer(model)
+    inputs = Inputs(input, tokenizer.spec.values)
     counts, images = [np.zeros(level.codes, np.int64) for level in tokenizer.levels], 0
 
     def counted(item: Encoded) -> Encoded:
@@ -45,7 +47,7 @@ def encode(
             own += np.bincount(grid.flatten(), minlength=len(own))
         return item
 
-    write_tokens(path, map(counted, _encoded(tokenizer, Inputs(input), resize)), tokenizer)
+    write_tokens(path, map(counted, _encoded(tokenizer, inputs, resize)), tokenizer)
     levels = [{"usage": usage(c), "perplexity": perplexity(c), "codes": len(c)} for c in counts]
     return {"images": images, "levels": levels}
 
@@ -70,9 +72,12 @@ def reconstruct(
 ) -> list[Path]:
     """`encode` and `decode` at once: STEM.png for each input, through hard tokens or latents."""
     folder = output_folder(out, overwrite)
-    tokenizer, inputs = _coder(model), Inputs(input)
-    targets, items = inputs.targets(folder), _encoded(tokenizer, inputs, resize)
-    return [_write(tokenizer, item, targets[item.name][0]) for item in items]
+    tokenizer = _coder(model)
+    inputs, headers = Inputs(input, tokenizer.spec.values), dict[str, Header]()
+    targets, items = inputs.targets(folder), _encoded(tokenizer, inputs, resize, headers)
+    return [
+        _write(tokenizer, item, targets[item.name][0], headers.pop(item.name)) for item in items
+    ]
 
 
 def _coder(model: PathLike | Model) -> Coder:
@@ -90,12 +95,21 @@ def _tokenizer(model: PathLike | Model) -> Tokenizer:
     return coder
 
 
-def _encoded(tokenizer: Coder, inputs: Inputs, resize: bool) -> Iterator[Encoded]:
-    """Encode one image at a time, so that its tokens do not depend on the others."""
+def _encoded(
+    tokenizer: Coder, inputs: Inputs, resize: bool, headers: dict[str, Header] | None = None
+) -> Iterator[Encoded]:
+    """Encode one image at a time, so that its tokens do not depend on the others.
+
+    A stack is possible only where its header can be kept, in `headers`.
+    """
     channels, height, width = tokenizer.spec.shape
     lose_colour, reading = 0, {"fit": tokenizer.spec.fit, "background": tokenizer.spec.background}
     for name, picture in inputs.each(partial(with_progress, doing="Encoding")):
         lose_colour += channels == 1 and picture.header.colour
+        if headers is not None:
+            headers[name] = picture.header._replace(file=None) if resize else picture.header
+        elif picture.header.frames > 1:
+            raise UserError(f"{name} is a stack, which a token file cannot hold. Save its slices.")
         image = picture.tensor(
             channels=channels, size=(height, width) if resize else None, **reading
         )
@@ -107,6 +121,6 @@ def _encoded(tokenizer: Coder, inputs: Inputs, resize: bool) -> Iterator[Encoded
         notice(f"Converted to grey, as this tokenizer is: {lose_colour:,} colour images.")
 
 
-def _write(tokenizer: Coder, item: Encoded, path: Path) -> Path:
-    save_result(tokenizer.decode(item.tokens, size=item.size)[0], path)
-    return path
+def _write(tokenizer: Coder, item: Encoded, path: Path, source: Header | None = None) -> Path:
+    values, images = tokenizer.spec.values, tokenizer.decode(item.tokens, size=item.size)
+    return Saver(values).save(images, path, source=source if values else None)

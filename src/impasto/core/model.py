@@ -1,11 +1,12 @@
 """What a trained model is: a module that can be rebuilt from its settings and its data's form."""
 
+import copy
 import inspect
 import os
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from impasto.core.seeds import Noise
 from impasto.core.settings import Settings
 from impasto.core.specs import DataSpec
 from impasto.core.text import EXAMPLES, Prompt, Prompts, Text
+from impasto.core.values import restored, stretched, unstretched
 
 Label = str | int | Sequence[str | int] | None
 """A class name, several to take in turn, or None for every class in turn."""
@@ -73,9 +75,23 @@ class Model(nn.Module):
     def pictures(
         self, given: Pictures, channels: int | None = None, *, fitted: bool = False
     ) -> Tensor:
-        """A caller's pictures as (N, C, H, W) in [0, 1]; if `fitted`, at the size of training."""
+        """A caller's pictures as (N, C, H, W) in [0, 1]; if `fitted`, at the size of training.
+
+        Measured values are stretched to that range, which is how the networks know them.
+        """
         read = self.family.resolve("impasto.data.pixels.given:as_batch")  # above the contracts
-        return read(given, self.spec, channels or self.spec.channels, fitted=fitted)
+        spec, values = self.spec, self.spec.values
+        return stretched(
+            read(given, spec, channels or spec.channels, values, fitted=fitted), values
+        )
+
+    def stretched(self) -> Self:
+        """A view of this model whose pictures, in and out, fill [0, 1] in any case."""
+        if self.spec.values is None:
+            return self
+        view = copy.copy(self)
+        view.spec = self.spec.model_copy(update={"values": None})
+        return view
 
     def request(self, label: Label = None, prompt: Prompt = None) -> Given:
         """Turn labels or prompts into the conditioner's input, with one row for each."""
@@ -136,7 +152,9 @@ class Model(nn.Module):
                 chosen = to_device(take_rows(given, rows), self.device)
                 if not (images := draw(noise, chosen).float().cpu()).isfinite().all():
                     raise NotFinite()
-                (on_batch or batches.append)(((images + 1) / 2).clamp(0, 1).contiguous())
+                (on_batch or batches.append)(
+                    unstretched(restored(images, None), self.spec.values).contiguous()
+                )
         return torch.cat(batches)
 
     def sheet(self, batch: Batch, draw: Callable[[Noise, Given], Tensor]) -> Sheet:
@@ -149,7 +167,9 @@ class Model(nn.Module):
             given = self.request(names)
         columns = max(3, 16 // len(names)) if names else 4
         given = take_rows(given, [row for row in range(len(names)) for _ in range(columns)])
-        return Sheet(self.generate(len(names) * columns or 16, given, 0, draw), columns, names)
+        return Sheet(
+            self.stretched().generate(len(names) * columns or 16, given, 0, draw), columns, names
+        )
 
 
 def require_count(n: int, first: int = 0) -> None:
@@ -161,13 +181,16 @@ def require_count(n: int, first: int = 0) -> None:
         )
 
 
-def require_images(images: Tensor, channels: int) -> None:
+def require_images(images: Tensor, channels: int, *, any_range: bool = False) -> None:
     """Refuse anything but a batch of floats in [0, 1]."""
     is_batch = isinstance(images, Tensor) and images.ndim == 4 and images.numel()
     if not is_batch or images.shape[1] != channels:
         found = tuple(images.shape) if isinstance(images, Tensor) else type(images).__name__
         raise UserError(f"Give images as a tensor (N, {channels}, H, W), not {found}.")
-    if not (images.is_floating_point() and images.min() >= 0 and images.max() <= 1):
+    if any_range:
+        if not images.isfinite().all():
+            raise UserError("The images hold NaN or infinity. Replace those with numbers.")
+    elif not (images.is_floating_point() and images.min() >= 0 and images.max() <= 1):
         raise UserError("Give images as floats in [0, 1]. These have other values.")
 
 

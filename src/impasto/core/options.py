@@ -19,6 +19,9 @@ Vectors = Annotated[
 Resize = Annotated[
     bool, Flag("Work at the size of training.", label="Work at the size of training")
 ]
+Format = Annotated[
+    str, Flag("png, tiff, npy, or preview (8 bits, stretched). By default that of the data.")
+]
 
 
 class Sampled(TypedDict, total=False):
@@ -39,6 +42,8 @@ class Conditioned(Sampled, total=False):
     layout: Annotated[
         str, Flag("Write a dataset: folders, one for each class; or table, with a metadata.jsonl.")
     ]
+    format: Format
+    upscale: Annotated[str, Flag("A model that enlarges, to put each sample through.")]
 
 
 class Varied(TypedDict, total=False):

@@ -124,9 +124,10 @@ class Family(Plugin):
     def card_samples(self, model: Any, **options: Any) -> "Sheet":
         """New samples for the model card."""
         from impasto.core.recipe import Sheet
+        from impasto.core.values import shown
 
         count, columns = (24, 8) if model.spec.side <= 128 else (4, 4)
-        return Sheet(model.sample(count, **options), columns)
+        return Sheet(shown(model.stretched().sample(count, **options), model.spec.values), columns)
 
     def imported_settings(self, settings: "Tree", spec: "DataSpec | None") -> "Tree":
         """Those of an imported model's recipe settings that fine-tuning on `spec` starts with."""

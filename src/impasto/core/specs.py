@@ -3,9 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import JsonValue, NonNegativeInt, PositiveInt, model_serializer
+from pydantic import (
+    Field,
+    FiniteFloat,
+    JsonValue,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_serializer,
+)
 
 from impasto.core.settings import Settings, default
 
@@ -54,8 +62,52 @@ class TextSpec(Settings):
     """Some of the data's. Without an encoder, the model holds their vectors."""
 
 
+MOST_CHANNELS = 64
+METRES = {"nm": 1e-9, "um": 1e-6, "mm": 1e-3, "cm": 1e-2, "inch": 0.0254, "m": 1.0}
+
+
+def white_of(dtype: str) -> int:
+    """The value that 1 stands for in Python. Other types stand for themselves."""
+    return {"uint8": 255, "uint16": 65_535}.get(dtype, 1)
+
+
+class FileForm(Settings):
+    """How a file stores its values, so that a result can be stored alike."""
+
+    format: Literal["png", "tiff", "imagej", "ome", "npy"] = "png"
+    dtype: Literal["uint8", "uint16", "uint32", "int8", "int16", "int32", "float32"] = "uint8"
+    layout: Literal["interleaved", "planar", "pages"] = "interleaved"
+    """Where its channels lie: within each pixel, as planes of a page, or on pages of their own."""
+    rgb: bool = False
+    """They are red, green and blue, and any fourth is alpha."""
+    pixel_size: tuple[PositiveFloat, PositiveFloat] | None = None
+    spacing: PositiveFloat | None = None
+    """From one slice to the next."""
+    unit: Literal["", "nm", "um", "mm", "cm", "inch", "m"] = ""
+
+
+class Values(Settings):
+    """The range of each channel of measured pictures, in the units of their files."""
+
+    low: tuple[FiniteFloat, ...]
+    high: tuple[FiniteFloat, ...]
+    """A thousandth of the training values lie below the one, and as many above the other."""
+    least: tuple[FiniteFloat, ...]
+    most: tuple[FiniteFloat, ...]
+    bounded: bool
+    """The values beyond `low` and `high` are compressed, so that `least` and `most` are -1 and 1.
+    Otherwise `low` and `high` are, and the scale is linear."""
+    file: FileForm
+    axes: str | None = None
+    """The setting data.axes."""
+
+    @property
+    def white(self) -> int:
+        return white_of(self.file.dtype)
+
+
 class Domains(Settings):
-    """Two kinds of picture, A and B, of one size."""
+    """Two kinds of picture, A and B. In a batch they have one size."""
 
     channels_b: PositiveInt
     paired: bool
@@ -73,6 +125,17 @@ class Domains(Settings):
     """Each file held both pictures, side by side. Older models do not say."""
     aspect: float | None = None
     """The width over the height of A's pictures before any cropping, where that is known."""
+    version: int = 1
+    """From 2 on, `translate` reads stacks, and the following are known."""
+    patches: bool = False
+    """Training saw patches of the pictures at their own resolution."""
+    shrunk: bool = False
+    """Training saw whole pictures at a smaller size, at which `translate` then works."""
+    factor: Annotated[int, Field(ge=1, le=16)] = 1
+    """How many times B's pictures are larger than A's. Batches have A enlarged to match."""
+    input: str | None = None
+    """The setting data.input, if A was made from B."""
+    values_b: Values | None = None
 
 
 class RollSpec(Settings):
@@ -105,6 +168,8 @@ class DataSpec(Settings):
     fit: Literal["crop", "stretch"] = "crop"
     background: Literal["white", "black"] = "white"
     """How files became images, so that inference can read its own alike."""
+    values: Values | None = None
+    """How measured values became those of the batches. None for ordinary 8-bit pictures."""
 
     details: dict[str, JsonValue] = default({})
     """What a kind of data from outside this package tells its models, such as a sample rate."""
@@ -112,7 +177,7 @@ class DataSpec(Settings):
     @model_serializer(mode="wrap")
     def _without_usual_reading(self, dump: Any) -> Any:
         """Leave out keys at their defaults, so that older releases can read most models."""
-        usual = [("fit", "crop"), ("background", "white"), ("details", {})]
+        usual = [("fit", "crop"), ("background", "white"), ("details", {}), ("values", None)]
         return {key: value for key, value in dump(self).items() if (key, value) not in usual}
 
     @property
@@ -130,6 +195,10 @@ class DataSpec(Settings):
         """The shape of the pictures in domain "a" or "b"."""
         assert self.domains is not None
         return {"a": self.channels, "b": self.domains.channels_b}[domain], self.height, self.width
+
+    def values_of(self, domain: str) -> Values | None:
+        assert self.domains is not None
+        return {"a": self.values, "b": self.domains.values_b}[domain]
 
     @property
     def condition(self) -> ConditionKind:

@@ -33,6 +33,8 @@ class DataRequest:
     """The recipe's own limit on the side of pictures, if it has one."""
     column: str | None = None
     """The metadata's column of captions, for a recipe that encodes them itself."""
+    frozen: DataSpec | None = None
+    """The data of a tokenizer or a teacher, whose scale of values the run must keep."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +31,7 @@ FEWEST_TO_HOLD_OUT = 8
 IN_A_NOTE = "left out, as a note says"
 """The reason of skipped files that are not named one by one. A resume must still know them."""
 _LARGE_BYTES = 2**20
+_DOMAIN = re.compile(r"(^|/)((train|val|test)[-_ ]?)?([ab]|inputs?|targets?)/", re.I)
 _ALL_TRAIN = (
     "{} has no split called train, so all of it is trained on, {} too. Add one, to hold that out."
 )
@@ -130,11 +131,13 @@ def _no_images(listing: Listing, index: int) -> UserError:
 def _add_source(listing: Listing, index: int, known: Mapping[str, str], results: bool) -> None:
     source = listing.sources[index]
     images: list[Entry] = []
-    for entry in sorted(source.entries(), key=lambda entry: entry.name):
+    entries = sorted(source.entries(), key=lambda entry: entry.name)
+    arrays = _arrays_among([entry.name for entry in entries])
+    for entry in entries:
         name, problem = entry.name.lower(), entry.problem
         if name.endswith(UNSUPPORTED):
             problem = "this format is not supported; convert it to PNG or JPEG"
-        elif not name.endswith(SUFFIXES) and entry.stamp:
+        elif not (name.endswith(SUFFIXES) or entry.name in arrays) and entry.stamp:
             listing.others.append((index, entry.name))
             if (size := size_in(entry.stamp)) > _LARGE_BYTES:
                 listing.sizes[index, entry.name] = size
@@ -149,6 +152,23 @@ def _add_source(listing: Listing, index: int, known: Mapping[str, str], results:
         images = images if results else _without_results(listing, source, images)
         add_files(listing, index, images, known)
         _apply_label_files(listing, index, [entry.name for entry in images])
+
+
+def _arrays_among(names: Sequence[str]) -> set[str]:
+    """The .npy files that are pictures. Those beside other images, or of embeddings, are not."""
+    arrays = [name for name in names if name.lower().endswith(".npy")]
+    if not arrays:
+        return set()
+    images = [name for name in names if name.lower().endswith(SUFFIXES) and "grid." not in name]
+    # Beside a picture, or above it, an array is more likely to describe it.
+    taken = {str(folder) for name in images for folder in PurePosixPath(name).parents}
+    own = {
+        n
+        for n in arrays
+        if str(PurePosixPath(n).parent) not in taken and "embedding" not in n.lower()
+    }
+    # A folder of arrays among pictures holds their features, unless it is one of two domains.
+    return own if not images or any(_DOMAIN.search(name) for name in own) else set()
 
 
 def _apply_label_files(listing: Listing, index: int, images: Sequence[str]) -> None:
@@ -177,7 +197,7 @@ def _without_results(listing: Listing, source: Source, images: list[Entry]) -> l
     folders: dict[str, bool] = {"": False}
     for entry in images:
         if folders.get(folder := entry.name.rpartition("/")[0], True):
-            folders[folder] = entry.name.endswith(".png") and is_result(entry)
+            folders[folder] = entry.name.endswith((".png", ".tif")) and is_result(entry)
     kept = [entry for entry in images if not folders[entry.name.rpartition("/")[0]]]
     if len(kept) == len(images) or all(map(is_result, kept)):
         return images

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from impasto.core.nested import to_device
 from impasto.core.notices import warn
 from impasto.core.recipe import Recipe, Sheet, Step
 from impasto.core.seeds import Noise, reseed
+from impasto.core.values import shown
 from impasto.engine.learner import Learner
 from impasto.engine.meter import Meter
 from impasto.storage.pictures import save_png
@@ -127,8 +129,9 @@ class Validator:
             warn(f"no preview at step {step}: it does not fit into the device's memory.")
             return {}
         paths = {prefix + name: folder / f"{prefix}{name}-{step:08d}.png" for name in sheets}
+        values = getattr(getattr(self.learner.recipe.model, "spec", None), "values", None)
         for sheet, path in zip(sheets.values(), paths.values(), strict=True):
-            save_png(contact_sheet(sheet), path)
+            save_png(contact_sheet(replace(sheet, images=shown(sheet.images, values))), path)
         return paths
 
     def sheets(self) -> Mapping[str, Sheet]:

@@ -11,9 +11,10 @@ from impasto.core.batches import Batches, fixed_choice
 from impasto.core.errors import UserError, suggestion
 from impasto.core.model import Model
 from impasto.core.recipe import Batch, Sheet
+from impasto.core.values import shown
 from impasto.data.kind import TrainingData
 from impasto.evaluation import distributions, fidelity
-from impasto.evaluation.features import Backbone
+from impasto.evaluation.features import Backbone, to_bytes
 
 DISTANCES = ("frechet_distance", "kernel_distance", "precision", "recall")
 _ALIASES = {"fid": "frechet_distance", "kid": "kernel_distance"}
@@ -62,8 +63,17 @@ class Evaluator:
                 "No data is held out to evaluate on. Add a val/ folder; or train with a "
                 "data.holdout above 0, on eight files or more."
             )
+        self.values = self.model.spec.values
+        self.model = self.in_scale(self.model)
         self.held_out: Batches = self.data.validation
         self.train: Batches | None = self.data.train or None
+
+    def in_scale(self, model: Any) -> Any:
+        """The model as it is scored: by default in the scale of the batches."""
+        return model.stretched()
+
+    def as_bytes(self, images: Tensor) -> Tensor:
+        return to_bytes(shown(images, self.values))
 
     @property
     def draws_at_random(self) -> bool:
@@ -130,11 +140,14 @@ def unit(images: Tensor) -> Tensor:
 FIDELITY = {"l1": fidelity.l1, "psnr": fidelity.psnr, "ssim": fidelity.ssim}
 
 
-def add_means(scores: Scores, values: Mapping[str, list[Tensor]], size: Sequence[int]) -> None:
-    """Add the mean of each measure, which has one value for each image."""
+def add_means(
+    scores: Scores, values: Mapping[str, list[Tensor]], size: Sequence[int] | None
+) -> None:
+    """Add the mean of each measure, which has one value for each image, read at any `size`."""
+    resizing = "read at {}x{}".format(*size) if size else "whole pictures, at their own size"
     for name, parts in values.items():
         each = torch.cat(parts)
-        scores.add(name, each.mean(), len(each), resizing="read at {}x{}".format(*size))
+        scores.add(name, each.mean(), len(each), resizing=resizing)
     if len(each) < 30:
         scores.warnings.append(f"The sample is small: means over {len(each)} images are rough.")
 

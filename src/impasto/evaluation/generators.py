@@ -23,7 +23,6 @@ from impasto.evaluation.evaluator import (
     batches_of,
     unit,
 )
-from impasto.evaluation.features import to_bytes
 
 _USUAL_SAMPLES, _NEIGHBOURS, _SHOWN = 500, 5, 10
 _LEAST_RECALL = 0.05
@@ -77,7 +76,7 @@ class GeneratorEvaluator(Evaluator):
     def _examples(self, data: Batches) -> Examples:
         images, asked = [], dict[str, Any]()
         for batch in batches_of(data, self.samples or _USUAL_SAMPLES):
-            images.append(to_bytes(unit(batch["image"])))
+            images.append(self.as_bytes(unit(batch["image"])))
             asked = {key: asked.get(key, []) + rows for key, rows in self.asked_for(batch).items()}
         return Examples(torch.cat(images), stacked(asked))
 
@@ -93,7 +92,7 @@ class GeneratorEvaluator(Evaluator):
     def _drawn(self) -> Tensor:
         """Samples, for the classes or captions of the real images in turn."""
         count = self.samples or _USUAL_SAMPLES
-        return to_bytes(self.model.sample(count, seed=self.seed, **self._real.asked))
+        return self.as_bytes(self.model.sample(count, seed=self.seed, **self._real.asked))
 
     @cached_property
     def _drawn_features(self) -> Tensor:
@@ -164,7 +163,7 @@ class GeneratorEvaluator(Evaluator):
 
     def _training_images(self, rows: Any) -> Tensor:
         assert self.train is not None
-        return to_bytes(unit(self.train.batch(rows)["image"]))
+        return self.as_bytes(unit(self.train.batch(rows)["image"]))
 
 
 def _lack_of_variety(recall: float, spread: float, real_spread: float) -> list[str]:

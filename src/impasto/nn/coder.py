@@ -14,6 +14,7 @@ from impasto.core.model import Model, Pictures, evaluating
 from impasto.core.notices import notice
 from impasto.core.settings import validate
 from impasto.core.specs import DataSpec, Grid, TokenizerSpec, grid_sizes
+from impasto.core.values import unstretched
 from impasto.nn.tiling import Network, Tiler
 from impasto.storage.atomic import digest
 
@@ -43,7 +44,8 @@ class Coder(Model):
     def reconstruct(self, images: Pictures) -> Tensor:
         """Images (N, C, H, W) in [0, 1], through their codes and back to their own size."""
         images = self.pictures(images)
-        return self.decode(self.encode(images), size=(images.shape[2], images.shape[3]))
+        codes = self.stretched().encode(images)
+        return self.decode(codes, size=(images.shape[2], images.shape[3]))
 
     def map_images(self, network: Network, images: Pictures) -> Tensor:
         """Run `network`, from padded images in [-1, 1] to the finest grid, on a user's images."""
@@ -68,7 +70,7 @@ class Coder(Model):
                 "tokens. Give the size of the images that were encoded, or none."
             )
         images = self._map(network, grids, (stride, 1), (height, width)).add_(1).div_(2)
-        return images.clamp_(0, 1) if clip else images
+        return unstretched(images.clamp_(0, 1) if clip else images, self.spec.values)
 
     def _map(
         self, network: Network, inputs: Tensor, cells: tuple[int, int], size: tuple[int, int]

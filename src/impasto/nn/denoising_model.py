@@ -15,6 +15,7 @@ from impasto.core.nested import count_rows, take_rows, to_device
 from impasto.core.seeds import Noise
 from impasto.core.settings import Settings
 from impasto.core.text import Prompt
+from impasto.core.values import stretched, unstretched
 from impasto.nn import steering, walks
 from impasto.nn.codec import Codec
 from impasto.nn.limits import MOST_REPEATS, MOST_STEPS, Steps, require_at_most
@@ -138,6 +139,21 @@ class DenoisingModel(Model):
         prompt, the kept part alone decides. Each step is taken `repeats` times: more fits the new
         part better to the rest.
         """
+        if (values := self.spec.values) is not None:
+            read = self.family.resolve("impasto.data.pixels.given:as_batch")
+            own = read(
+                images, self.spec, self.spec.channels, values, fitted=not isinstance(images, Tensor)
+            )
+            asked = {"label": label, "prompt": prompt, "negative_prompt": negative_prompt}
+            options: Any = asked | {
+                "seed": seed,
+                "steps": steps,
+                "guidance": guidance,
+                "repeats": repeats,
+            }
+            view, before = self.stretched(), stretched(own, values)
+            drawn = view.inpaint(before, mask, **options)
+            return torch.where(drawn == before, own, unstretched(drawn, values))
         pictures, strengths = self._to_inpaint(images, mask)
         if repeats < 1:
             raise UserError(f"repeats={repeats} is not possible. Give 1 or more.")

@@ -33,7 +33,8 @@ class PerceptualDistance(nn.Module):
 
     def _features(self, images: Tensor) -> list[Tensor]:
         """Unit vectors (B, D, T), from stages spread evenly over the backbone's depth."""
-        x = (images[:, :3] - self.mean) / self.spread
+        colours = images.mean(1, keepdim=True) if images.shape[1] == 2 else images[:, :3]
+        x = (colours - self.mean) / self.spread
         if (side := min(x.shape[2:])) < 32:  # less than one position of a last stage
             x = interpolate(x, scale_factor=-(-32 // side), mode="bilinear")
         states = self.backbone(x, output_hidden_states=True).hidden_states

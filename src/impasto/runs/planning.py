@@ -112,6 +112,11 @@ def plan_new(job: Job, device: torch.device, processes: int) -> Plan | Stages:
         data_request(checked, job.roots, job.dataset),
         budget=lambda items: budget_of(train, items=items),
         init=start.model.spec if start else None,
+        frozen=tokenizer.data
+        if tokenizer
+        else start.model.spec
+        if cls.learns_from and start
+        else None,
         largest_side=(lambda _: part.side) if part else partial(cls.largest_side, given=given),
     )
     data = checked.kind.prepare(request)

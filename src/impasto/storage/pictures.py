@@ -41,8 +41,14 @@ def save_result(image: Tensor, path: Path, mark: bytes = RESULT, *, deep: bool =
 
 
 def has_mark(file: IO[bytes], mark: bytes) -> bool:
-    """Whether `save_result` wrote this file with that mark, which follows the PNG's header."""
-    return b"tEXt" + mark in file.read(80)
+    """Whether we wrote this file with that mark, which follows a PNG's header or a TIFF's tags."""
+    if (start := file.read(80)).startswith((b"II", b"MM")):
+        return software_of(mark).encode() + b"\0" in start + file.read(8192)
+    return b"tEXt" + mark in start
+
+
+def software_of(mark: bytes) -> str:
+    return mark.partition(b"\0")[2].decode()
 
 
 def save_deep_png(image: Tensor, path: Path, mark: bytes | None = None) -> None:

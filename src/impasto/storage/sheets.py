@@ -16,6 +16,7 @@ from torch.nn.functional import adaptive_avg_pool1d
 
 from impasto.core.notices import notice
 from impasto.core.recipe import Sheet
+from impasto.core.values import shown
 from impasto.storage.fonts import Font, default_font, font_for, is_right_to_left
 from impasto.storage.pictures import to_picture
 
@@ -34,7 +35,8 @@ def contact_sheet(sheet: Sheet) -> Image.Image:
 
     A label that no font can draw becomes a number. The key is printed, and saved in a PNG's text.
     """
-    count, channels, height, width = sheet.images.shape
+    images = shown(sheet.images)
+    count, channels, height, width = images.shape
     columns = sheet.columns or math.ceil(math.sqrt(count))
     zoom = max(1, 64 // max(height, width))
     cell_width, cell_height = width * zoom + _GAP, height * zoom + _GAP
@@ -43,7 +45,7 @@ def contact_sheet(sheet: Sheet) -> Image.Image:
     margin = max(widths, default=0)
     size = margin + columns * cell_width + _GAP, math.ceil(count / columns) * cell_height + _GAP
     page = Image.new("RGB", size, _PAPER)
-    for index, image in enumerate(sheet.images):
+    for index, image in enumerate(images):
         tile = to_picture(image).resize((width * zoom, height * zoom), Image.Resampling.NEAREST)
         row, column = divmod(index, columns)
         corner = margin + _GAP + column * cell_width, _GAP + row * cell_height
@@ -70,8 +72,8 @@ def _labels(texts: Sequence[str], most_lines: int) -> tuple[list[_Label], str]:
     labels: dict[str, _Label] = {}
     key: list[str] = []
     for text in dict.fromkeys(texts):
-        shown = " ".join(text.encode(errors="backslashreplace").decode().split())  # any file name
-        wrapped = Text(shown).wrap(Console(), _LABEL_WIDTH)
+        plain = " ".join(text.encode(errors="backslashreplace").decode().split())  # any file name
+        wrapped = Text(plain).wrap(Console(), _LABEL_WIDTH)
         lines = [line.plain.rstrip() for line in wrapped if line.plain]
         if len(lines) > most_lines:
             last = set_cell_size(lines[most_lines - 1], _LABEL_WIDTH - 3)
@@ -80,7 +82,7 @@ def _labels(texts: Sequence[str], most_lines: int) -> tuple[list[_Label], str]:
             labels[text] = _Label(lines, font)
         else:
             labels[text] = _Label([number := f"#{len(key) + 1}"], default_font())
-            key.append(f"{number}: {shown}")
+            key.append(f"{number}: {plain}")
     return [labels[text] for text in texts], "\n".join(key)
 
 

@@ -11,6 +11,7 @@ from impasto.core import catalog
 from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.plugin import Flag
+from impasto.data.pixels.views import save_view
 
 _KEPT = 20
 
@@ -54,12 +55,18 @@ def play(model: Model, fields: Mapping[str, Any], scratch: Path) -> Results:
     paths = getattr(impasto, family.use)(model, out=out, **{**options, **family.playground})
     names = _captions(model, options)
     pictures = [
-        (path.with_suffix(".png"), names[n % len(names)] if names else path.stem)
+        (_viewable(path), names[n % len(names)] if names else path.stem)
         for n, path in enumerate(paths)
     ]
     sound = next(out.glob("*.wav"), None)
     download = paths[0] if len(paths) == 1 else Path(shutil.make_archive(str(out), "zip", out))
     return Results([entry for entry in pictures if entry[0].exists()], sound, download)
+
+
+def _viewable(path: Path) -> Path:
+    """A picture of a result. Measured values are stretched, in a file that is not downloaded."""
+    view = path.parents[1] / f"{path.stem}-view.png"
+    return view if save_view(path, view) else path.with_suffix(".png")
 
 
 def _captions(model: Model, options: Mapping[str, Any]) -> Sequence[str]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -37,6 +37,9 @@ class BucketSettings(DataSettings):
     step: Annotated[int, Field(ge=1, le=1024)] | None = None
     """Pictures keep their shapes, at the area of data.size, with sides that are multiples of this.
     null brings all to data.size."""
+    normalize: Literal["none"] = "none"
+    """A pretrained model knows pictures from black to white."""
+    axes: None = None
 
 
 @dataclass

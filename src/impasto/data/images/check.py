@@ -15,11 +15,12 @@ from impasto.data.layout import (
     unlabelled,
     with_validation,
 )
-from impasto.data.pairs.batches import looks_like_pairs, plans
 from impasto.data.pairs.layout import Sides, find_sides, shared_names
+from impasto.data.pairs.planning import looks_like_pairs, plans
 from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pixels import files
-from impasto.data.pixels.cache import Format, decode_all
+from impasto.data.pixels.cache import decode_all
+from impasto.data.pixels.formats import Format
 from impasto.data.pixels.kind import SMALLEST_DEFAULT_SIDE
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.text.captions import Captions
@@ -30,6 +31,7 @@ def check_images(
     settings: DataSettings,
     column: str | None = None,
     sides: Sides | None = None,
+    in_pairs: bool = True,
 ) -> Findings:
     """`sides` are given where a recipe that translates is named. Otherwise they are looked for."""
     listing = files.list_roots(roots)
@@ -50,7 +52,7 @@ def check_images(
     chosen = [*plan.notes, *files.conversions(cache.modes, form)]
     if sides is not None:
         try:
-            form, chosen = _as_domains(sides, DomainSettings(**dict(settings)))
+            form, chosen = _as_domains(sides, DomainSettings(**dict(settings)), in_pairs)
         except UserError as error:
             notes.append(str(error))
     notes = [*listing.notes, *chosen, *cache.notes, *files.class_notes(table), *notes]
@@ -123,9 +125,9 @@ def _domains(sides: Sides) -> dict[str, Any]:
     return {"layout": sides.layout, "a": a, "b": b, "pairs": pairs}
 
 
-def _as_domains(sides: Sides, settings: DomainSettings) -> tuple[Format, list[str]]:
+def _as_domains(sides: Sides, settings: DomainSettings, in_pairs: bool) -> tuple[Format, list[str]]:
     """The format that a recipe that translates would read A in, and its notes on A and B."""
-    a, b = plans(sides, settings, SMALLEST_DEFAULT_SIDE).values()
+    a, b = plans(sides, settings, SMALLEST_DEFAULT_SIDE, in_pairs=in_pairs).values()
     notes = list(a.notes)
     for name, own in {"A": a, "B": b}.items():
         modes = dict(Counter(header.mode for header in own.found.headers.values()).most_common())

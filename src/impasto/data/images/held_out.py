@@ -12,13 +12,13 @@ from impasto.core.batches import Batches, Indices, Seeds
 from impasto.core.errors import UserError, listed
 from impasto.core.settings import lookup
 from impasto.core.specs import DataSpec
-from impasto.data.file_table import FileTable
 from impasto.data.held_out import split_in_words, splits_to_score
 from impasto.data.images.scans import scan
 from impasto.data.kind import DataRequest, StoredData, TrainingData
 from impasto.data.pixels import files
 from impasto.data.pixels.batches import CachedImages, from_cache
 from impasto.data.pixels.cache import Cache, cache_key, settled
+from impasto.data.pixels.kind import reading_like
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.text.captions import Captions
 
@@ -34,7 +34,9 @@ def held_out_images(
     if cache and cache.fingerprint == listing.fingerprint:
         cache = settled(cache, listing, settings.cache)
     else:
-        cache = files.decode(listing, settings, spec.height)
+        cache = files.decode(
+            listing, reading_like(settings, spec.values), spec.height, like=spec.values
+        )
     files.announce(cache.skipped, [*listing.notes, *cache.notes])
     splits = splits_to_score(cache.files, settings.holdout, is_own)
     if spec.classes and not (cache.files.numbers_among(spec.classes)[splits == "val"] >= 0).any():
@@ -45,8 +47,8 @@ def held_out_images(
     data = _batches(cache, splits, captions, spec, settings)
     if cache.roots and cache.window and data.validation:
         # Scores pick at random, which in Parquet would cost a row group for each image.
-        held = FileTable.of([cache.files[row] for row in np.flatnonzero(splits == "val").tolist()])
-        part = replace(cache, key=cache_key(held, cache.format), files=held)
+        part = cache.of(np.flatnonzero(splits == "val").tolist())
+        part = replace(part, key=cache_key(part.files, cache.format.to_json()))
         part, splits = settled(part, listing, "auto"), splits[splits == "val"]
         data.validation = _batches(part, splits, captions, spec, settings).validation
     if not data.train and stored is not None:

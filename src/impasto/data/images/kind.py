@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from impasto.core.batches import DatasetBatches
 from impasto.core.errors import UserError, listed
 from impasto.core.notices import notice
@@ -16,11 +18,18 @@ from impasto.data.images.check import check_images
 from impasto.data.images.held_out import held_out_images
 from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
 from impasto.data.layout import Listing
-from impasto.data.pixels import files
+from impasto.data.pixels import files, measuring
 from impasto.data.pixels.batches import from_cache
 from impasto.data.pixels.cache import Cache, how_read
 from impasto.data.pixels.datasets import from_dataset, notes_on
-from impasto.data.pixels.kind import Pictures, is_shrunk, largest_side, stored_caches, with_reading
+from impasto.data.pixels.kind import (
+    Pictures,
+    is_shrunk,
+    largest_side,
+    reading_like,
+    stored_caches,
+    with_reading,
+)
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.text.embeddings import Captioned
 from impasto.storage.atomic import Damaged
@@ -49,18 +58,24 @@ class Images(Pictures):
     def _read(cls, listing: Listing | None, request: DataRequest, condition: str) -> Self:
         items = len(listing.files) if listing else len(DatasetBatches(request.dataset))
         settings, side = request.settings, largest_side(request.budget(items), request)
+        like = request.frozen.values if request.frozen else None
+        settings = reading_like(settings, like) if request.frozen else settings
         if listing is None:
             known = () if condition == "none" else None
-            spec = from_dataset(request.dataset, settings, side, classes=known).spec
+            spec = from_dataset(request.dataset, settings, side, classes=known, like=like).spec
             _require_classes(spec.classes, condition)
-            notes = notes_on(request.dataset, settings, spec)
+            notes = [*notes_on(request.dataset, settings, spec), *measuring.notes_on(spec.values)]
             return cls(with_reading(spec, settings), items, notes=notes)
         _require_classes(FileTable.of(listing.files).classes, condition)
-        cache, has_classes = files.decode(listing, settings, side), condition != "none"
+        cache, has_classes = files.decode(listing, settings, side, like=like), condition != "none"
         _require_classes(cache.files.classes, condition)
         notes = [*listing.notes, *cache.notes, *files.conversions(cache.modes, cache.format)]
         notes += files.class_notes(cache.files) if has_classes else ()
-        spec = cache.format.spec(settings, classes=cache.files.classes if has_classes else ())
+        trained_on = np.flatnonzero(cache.files.with_validation(settings.holdout) == "train")
+        values = like or measuring.values_of(cache, trained_on, settings)
+        notes += measuring.notes_on(values)
+        classes = cache.files.classes if has_classes else ()
+        spec = cache.format.spec(settings, classes=classes, values=values)
         return cls(with_reading(spec, settings), items, cache, skipped=cache.skipped, notes=notes)
 
     def is_held_back(self) -> bool:
@@ -116,7 +131,12 @@ class Images(Pictures):
         cache, spec, settings = self.cache, self.spec, request.settings
         if cache is None:
             data = from_dataset(
-                request.dataset, settings, spec.height, classes=spec.classes, version=self.decoding
+                request.dataset,
+                reading_like(settings, spec.values),
+                spec.height,
+                classes=spec.classes,
+                version=self.decoding,
+                like=spec.values,
             )
             if (data.spec.shape, data.spec.classes) != (spec.shape, spec.classes):
                 raise UserError(

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from impasto.core.batches import DatasetBatches
+from impasto.core.errors import UserError
 from impasto.core.notices import notice, warn
 from impasto.core.settings import Tree, merge, validate
 from impasto.core.specs import DataSpec, Domains
@@ -14,30 +15,44 @@ from impasto.data.file_table import FileTable
 from impasto.data.held_out import files_to_score, split_in_words
 from impasto.data.images.check import check_images
 from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
-from impasto.data.layout import Listing
-from impasto.data.pairs import batches
+from impasto.data.layout import Listing, list_images
+from impasto.data.pairs import batches, datasets, planning
 from impasto.data.pairs.layout import Sides, find_sides, list_domains, require_pairs
+from impasto.data.pairs.patches import Cut
 from impasto.data.pairs.settings import DomainSettings
-from impasto.data.pixels import files
+from impasto.data.pixels import files, measuring
 from impasto.data.pixels.cache import Cache, how_read
 from impasto.data.pixels.kind import (
     Pictures,
     channel_name,
     largest_side,
+    reading_like,
     stored_caches,
-    with_reading,
 )
+from impasto.data.pixels.settings import format_size
 from impasto.data.shards.source import open_roots
 from impasto.data.sources import fingerprint_of
 
 Roots = Sequence[str | Path]
 
 
-def list_sides(roots: Roots, layout: str) -> Sides:
-    sources = open_roots(roots)
-    fingerprint, listing = fingerprint_of(sources), list_domains(sources)
+def list_sides(roots: Roots, settings: DomainSettings) -> Sides:
+    fingerprint = fingerprint_of(sources := open_roots(roots))
+    listing = list_images(sources) if settings.input else list_domains(sources)
     listing.fingerprint = fingerprint
-    return find_sides(listing, layout)
+    if not settings.input:
+        return find_sides(listing, settings.layout)
+    listing.files = [replace(file, label=file.id) for file in listing.files]  # its own partner
+    return Sides(listing, listing, "matched")
+
+
+def _checked(request: DataRequest, *, in_pairs: bool) -> DomainSettings:
+    settings, start = request.settings, request.init
+    if settings.input and not in_pairs:
+        raise UserError("data.input makes pairs, which this recipe does not use. Train pix2pix.")
+    if start and settings.size == start.shape[1:] and not isinstance(settings.patch, str):
+        return settings.model_copy(update={"size": "auto"})  # it came with the model
+    return settings
 
 
 @dataclass
@@ -45,7 +60,7 @@ class TwoDomains(Pictures):
     """Two domains, drawn independently. Only held-out pictures keep any partners, for scores."""
 
     Settings = DomainSettings
-    automatic = (*Pictures.automatic, "channels_b")
+    automatic = (*Pictures.automatic, "channels_b", "patch")
     example = DataSpec(channels=3, height=64, width=64, domains=Domains(channels_b=3, paired=False))
     in_pairs: ClassVar[bool] = False
 
@@ -54,21 +69,33 @@ class TwoDomains(Pictures):
 
     @classmethod
     def prepare(cls, request: DataRequest) -> Self:
-        settings = request.settings
+        settings = _checked(request, in_pairs=cls.in_pairs)
         if request.roots:
-            sides = list_sides(request.roots, settings.layout)
+            sides = list_sides(request.roots, settings)
             items = max(len(sides.a.files), len(sides.b.files))
-            return cls._decoded(sides, settings, largest_side(request.budget(items)), items)
-        side = largest_side(request.budget(items := len(DatasetBatches(request.dataset))))
-        data = batches.from_pair_dataset(request.dataset, settings, side, in_pairs=cls.in_pairs)
-        notes = batches.notes_on_dataset(request.dataset, settings, data.spec)
-        return cls(with_reading(data.spec, settings), items, notes=notes)
+            data = cls._decoded(sides, settings, largest_side(request.budget(items)), items)
+        else:
+            side = largest_side(request.budget(items := len(DatasetBatches(request.dataset))))
+            spec, notes = datasets.describe(request.dataset, settings, side, in_pairs=cls.in_pairs)
+            data = cls(spec, items, notes=notes)
+        ranges = (measuring.notes_on(data.spec.values_of(end), end.upper()) for end in "ab")
+        data.notes = [*data.notes, *(note for notes in ranges for note in notes)]
+        return data
 
     @classmethod
-    def _decoded(cls, sides: Sides, settings: DomainSettings, side: int, items: int) -> Self:
+    def _decoded(
+        cls,
+        sides: Sides,
+        settings: DomainSettings,
+        side: int,
+        items: int,
+        like: DataSpec | None = None,
+    ) -> Self:
+        """`like` is the data of a model that is to be scored on it."""
         if cls.in_pairs:
             require_pairs(sides)
-        a, b = batches.decode(sides, settings, side)
+        lines_up = cls.in_pairs or bool(like and like.domains and like.domains.in_pairs)
+        a, b = planning.decode(sides, settings, side, in_pairs=lines_up, like=like)
         skipped = [*a.skipped, *b.skipped]
         if cls.in_pairs:
             broken = {path for path, _ in skipped}
@@ -76,19 +103,33 @@ class TwoDomains(Pictures):
             readable = Listing(sides.a.sources, first.files), Listing(sides.a.sources, second.files)
             skipped += [e for e in Sides(*readable, sides.layout).lonely() if e.path not in broken]
         notes = [*sides.a.notes, *a.notes, *b.notes]
-        for name, cache in {"A": a, "B": b}.items():
+        for name, cache in ({"B": b} if settings.input else {"A": a, "B": b}).items():
             notes += (f"{name}: {note}" for note in files.conversions(cache.modes, cache.format))
-        is_joined = sides.layout == "side_by_side"
-        domains = batches.domains_of(
+
+        paired = sides.layout != "unpaired" and (lines_up or batches.line_up(a, b))
+        rows = batches.split_rows(a, b, settings.holdout, paired=paired, in_pairs=cls.in_pairs)
+
+        def described(cache: Cache, end: str, trained_on: Sequence[int]) -> DataSpec:
+            own = trained_on or range(len(cache.files))
+            values = like.values_of(end) if like else measuring.values_of(cache, own, settings)
+            return cache.format.spec(settings, values=values)
+
+        of_b, is_joined = described(b, "b", rows[1][0]), sides.layout == "side_by_side"
+        of_a = of_b if settings.input else described(a, "a", rows[0][0])
+        factor = settings.made_factor if settings.input else b.format.height // a.format.height
+        height, width = a.sizes[-1] if a.sizes else (0, 0)
+        spec = batches.described(
+            of_a,
+            of_b,
             settings,
-            channels_b=b.format.channels,
-            paired=sides.layout != "unpaired",
+            Cut(of_b.shape[1:] if b.format.native else None, factor),
+            is_large=min(height / a.format.height, width / (1 + is_joined) / a.format.width) > 1.1,
+            paired=paired,
             in_pairs=cls.in_pairs,
             bits=(8 * a.format.dtype.itemsize, 8 * b.format.dtype.itemsize),
             joined=is_joined,
             aspect=max(w / h for h, w in a.sizes) / (1 + is_joined) if a.sizes else None,
         )
-        spec = with_reading(a.format.spec(settings, domains=domains), settings)
         return cls(spec, items, (a, b), skipped=[*dict.fromkeys(skipped)], notes=notes)
 
     def record(self) -> Tree:
@@ -109,14 +150,11 @@ class TwoDomains(Pictures):
             notice(how_read(caches, settings.cache))
             data = batches.from_caches(caches[0], caches[1], spec, settings, in_pairs=self.in_pairs)
         else:
-            data = batches.from_pair_dataset(
-                request.dataset,
-                settings,
-                spec.height,
-                in_pairs=self.in_pairs,
-                version=self.decoding,
+            data = datasets.from_pair_dataset(
+                request.dataset, settings, spec, version=self.decoding
             )
-        counts = f"{len(data.train):,} pairs"
+        assert spec.domains is not None
+        counts = f"{len(data.train):,} pairs{' of patches' * spec.domains.patches}"
         if not self.in_pairs:
             counts = " and ".join(f"{len(s):,} of {n.upper()}" for n, s in data.train.sides.items())
         form, held_out = self.describe(spec)["images"], len(data.validation or ())
@@ -128,9 +166,20 @@ class TwoDomains(Pictures):
         cls, request: DataRequest, spec: DataSpec, stored: StoredData | None
     ) -> TrainingData:
         settings, is_own = request.settings, stored is not None and stored.roots == request.roots
-        sides = list_sides(request.roots, settings.layout)
-        found = TwoDomains._decoded(sides, settings, spec.height, 0)
-        files.announce(found.skipped, found.notes)
+        assert spec.domains is not None
+        patch = spec.shape[1:] if spec.domains.patches else "none"
+        settings = reading_like(settings, *map(spec.values_of, "ab")).model_copy(
+            update={"patch": patch}
+        )
+        found = TwoDomains._decoded(
+            list_sides(request.roots, settings), settings, spec.height, 0, spec
+        )
+        if found.spec.domains and found.spec.domains.factor != spec.domains.factor:
+            raise UserError(
+                f"This model's results are {spec.domains.factor} times the size of its inputs, and "
+                f"these targets {found.spec.domains.factor} times. Name pairs like its own."
+            )
+        files.announce(found.skipped, [note for note in found.notes if "Training sees" not in note])
         a, b = found.caches
         both = [*a.files, *b.files]
         if not is_own or any(file.split == "test" for file in both):
@@ -150,21 +199,29 @@ class TwoDomains(Pictures):
     def check(cls, roots: tuple[str, ...], data: Tree, **options: Any) -> Findings:
         """Refuse what training would refuse, and then check the files as images of two domains."""
         settings = validate(DomainSettings, data)
-        sides = list_sides(roots, settings.layout)
+        sides = list_sides(roots, settings)
         if cls.in_pairs:
             require_pairs(sides)
-        return check_images(roots, settings, sides=sides)
+        return check_images(roots, settings, sides=sides, in_pairs=cls.in_pairs)
 
     @classmethod
     def settings_of(cls, spec: DataSpec) -> Tree:
         assert spec.domains is not None
-        second = {"channels_b": spec.domains.channels_b, "reverse": spec.domains.swapped}
+        second: Tree = {"channels_b": spec.domains.channels_b, "reverse": spec.domains.swapped}
+        second |= {"patch": format_size(spec.shape[1:]) if spec.domains.patches else "none"}
+        second |= {"input": spec.domains.input} if spec.domains.input else {}
+        second |= {"axes": values.axes} if (values := spec.domains.values_b) else {}
         return merge(super().settings_of(spec), {"data": second})
 
     @classmethod
     def describe(cls, spec: DataSpec) -> dict[str, str]:
-        a, b = super().describe(spec)["images"], channel_name(spec.shape_of("b")[0])
-        return {"images": f"{a} to {b}"}
+        assert spec.domains is not None
+        a, b = (
+            super().describe(spec)["images"],
+            channel_name(spec.shape_of("b")[0], spec.values_of("b")),
+        )
+        larger = f", {spec.domains.factor} times as large" * (spec.domains.factor > 1)
+        return {"images": f"{'patches of ' * spec.domains.patches}{a} to {b}{larger}"}
 
 
 class Pairs(TwoDomains):
@@ -175,7 +232,7 @@ class Pairs(TwoDomains):
 
 def _reopened(caches: Sequence[Cache], request: DataRequest, *, moved: bool) -> list[Cache]:
     def side(name: str, roots: Roots) -> Listing:
-        return getattr(list_sides(roots, request.settings.layout), name)
+        return getattr(list_sides(roots, request.settings), name)
 
     reopen = partial(files.reopen, roots=request.roots, moved=moved, wish=request.settings.cache)
     names = "ba" if request.settings.reverse else "ab"

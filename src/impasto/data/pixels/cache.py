@@ -8,19 +8,16 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
-import numpy as np
-
 from impasto.core.errors import ImpastoError, UserError
-from impasto.core.specs import DataSpec
 from impasto.data.file_table import FileTable
 from impasto.data.layout import File, Listing, Skipped
 from impasto.data.pixels import decoding, findings
-from impasto.data.pixels.ragged import Ragged, bucket_of, table_of
-from impasto.data.pixels.settings import DataSettings
+from impasto.data.pixels.formats import Format, usual_file
+from impasto.data.pixels.ragged import Ragged, table_of
 from impasto.data.pixels.survey import Survey, read_each, require_training_images
 from impasto.data.shards import parquet
 from impasto.data.sources import size_in
@@ -30,63 +27,11 @@ from impasto.storage.cache import build_once, cache_folder, has_size, lock_for
 # Part of every key. A change in decoding alone raises `decoding.VERSION` instead.
 VERSION = 2
 _SHARE_OF_FREE_SPACE = 0.5
+_BYTES_AT_ONCE = 2**25
 
 Write = Callable[[decoding.Pixels], object]
 Wish = Literal["auto"] | bool
 """Whether to keep the pixels: the setting data.cache."""
-
-
-@dataclass(frozen=True)
-class Format:
-    """The size, channels and other options that files are decoded with."""
-
-    height: int
-    width: int
-    channels: int
-    fit: Literal["crop", "stretch"]
-    background: decoding.Background
-    deep: bool
-    half: str | None = None
-    """left or right, where each file holds a pair."""
-    version: int = decoding.VERSION
-    step: int = field(default=0, repr=False)
-    """If given, each picture keeps its shape, at this area, with sides in multiples of it."""
-
-    @classmethod
-    def of(
-        cls, found: Survey, size: Sequence[int], channels: int | str, settings: DataSettings
-    ) -> Self:
-        """The format for training at `size`, which the margin is added to."""
-        height, width = (side + settings.margin for side in size)
-        count = found.channels if channels == "auto" else int(channels)
-        return cls(height, width, count, settings.fit, settings.background, found.deep)
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.dtype("<u2" if self.deep else "u1")
-
-    def spec(self, settings: DataSettings, **more: Any) -> DataSpec:
-        """The form of the batches, which have the margin cropped off."""
-        height, width = self.height - settings.margin, self.width - settings.margin
-        return DataSpec(channels=self.channels, height=height, width=width, **more)
-
-    def bytes_for(self, count: int) -> int:
-        return count * self.height * self.width * self.channels * self.dtype.itemsize
-
-    def decode(self, content: bytes) -> decoding.Pixels:
-        size, area = (self.height, self.width), self.height * self.width
-        side = max(size) * (2 if self.half else 1)
-        image = decoding.load(content, at_least=side, version=self.version)
-        return decoding.to_pixels(
-            image,
-            channels=self.channels,
-            size=bucket_of((image.height, image.width), area, self.step) if self.step else size,
-            fit=self.fit,
-            background=self.background,
-            deep=self.deep,
-            content=content,
-            half=self.half,
-        )
 
 
 class Plan(NamedTuple):
@@ -95,6 +40,12 @@ class Plan(NamedTuple):
     found: Survey
     form: Format
     notes: Sequence[str]
+
+    @property
+    def sizes(self) -> Iterator[int]:
+        """The bytes that each file decodes to."""
+        headers, form = self.found.headers.values(), self.form
+        return (form.bytes_for(header.frames, form.size_of(header)) for header in headers)
 
 
 @dataclass
@@ -116,6 +67,12 @@ class Cache:
     """Lines to show at every start: what decoding has dropped, shrunk or reinterpreted."""
     sizes: tuple[tuple[int, int], ...] = ()
     """The smallest and the largest (height, width) among the files. The release stored none."""
+    frames: Sequence[int] = ()
+    """How many pictures each file holds, if any is a stack. They follow each other."""
+    shapes: Sequence[Sequence[int]] = ()
+    """The height and width of each file's pictures, if they keep their own."""
+    file: dict[str, Any] | None = None
+    """The usual `FileForm`, if the values are measured."""
 
     @property
     def path(self) -> Path:
@@ -123,19 +80,33 @@ class Cache:
 
     @property
     def shape(self) -> tuple[int, int, int, int]:
-        return len(self.files), self.format.height, self.format.width, self.format.channels
+        form = self.format
+        return sum(self.frames) or len(self.files), form.height, form.width, form.channels
+
+    @property
+    def size(self) -> int:
+        if not self.shapes:
+            return self.format.bytes_for(self.shape[0])
+        each = zip(self.frames or [1] * len(self.shapes), self.shapes, strict=True)
+        return sum(self.format.bytes_for(count, (rows, columns)) for count, (rows, columns) in each)
+
+    def of(self, rows: Sequence[int]) -> Self:
+        """The index of some of its files. It needs a key of its own."""
+        files = FileTable.of([self.files[row] for row in rows])
+        frames, shapes = ([own[row] for row in rows if own] for own in (self.frames, self.shapes))
+        return replace(self, files=files, frames=frames, shapes=shapes)  # type: ignore[arg-type]
 
     def is_whole(self) -> bool:
-        if not self.format.step:
-            return has_size(self.path, self.format.bytes_for(len(self.files)))
+        if not self.format.is_ragged:
+            return has_size(self.path, self.size)
         with suppress(UserError, ValueError):
             return bool(Ragged(self.path, len(self.files), self.format.channels, self.format.dtype))
         return False
 
     def to_json(self) -> dict[str, Any]:
-        plain = {name: value for name, value in vars(self).items() if name != "roots"}
-        form = {k: v for k, v in asdict(self.format).items() if (k, v) != ("step", 0)}
-        return plain | {"format": form, "files": self.files.to_json()}
+        unused = {"roots", *(name for name in ("frames", "shapes", "file") if not vars(self)[name])}
+        plain = {name: value for name, value in vars(self).items() if name not in unused}
+        return plain | {"format": self.format.to_json(), "files": self.files.to_json()}
 
     @classmethod
     def from_json(cls, table: dict[str, Any]) -> Self:
@@ -154,6 +125,7 @@ class Cache:
             int(table.get("window", 0)),
             notes=list(table.get("notes", ())),
             sizes=tuple((height, width) for height, width in table.get("sizes", ())),
+            **{name: table[name] for name in ("frames", "shapes", "file") if name in table},
         )
 
 
@@ -173,7 +145,7 @@ def _stored(key: str) -> Cache | None:
 def settled(cache: Cache, listing: Listing, wish: Wish) -> Cache:
     """Make a cache usable: rebuild its pixels if need be, or give it the roots to read from."""
     is_cached = wish is not False and cache.is_whole()
-    if not (is_cached or _keeps(cache.format.bytes_for(len(cache.files)), wish)):
+    if not (is_cached or _keeps(cache.size, wish)):
         return replace(cache, roots=tuple(str(s.path.absolute()) for s in listing.sources))
     build_once(cache.key, cache.is_whole, lambda: _decode_again(cache, listing))
     return replace(cache, roots=())
@@ -181,7 +153,7 @@ def settled(cache: Cache, listing: Listing, wish: Wish) -> Cache:
 
 def _decode_again(cache: Cache, listing: Listing) -> None:
     with _writing(cache.path, cache.format) as write:
-        for file, result in _decoded(listing, cache.files, cache.format):
+        for file, result in _decoded(listing, cache.files, cache.format, cache.size):
             if isinstance(result, Skipped) or result[1] != file.checksum:
                 why = f" ({result.reason})" if isinstance(result, Skipped) else ""
                 raise UserError(
@@ -197,7 +169,7 @@ def cache_for(key: str, listing: Listing, make_plan: Callable[[], Plan], wish: W
         plan, path = make_plan(), cache_folder() / f"{key}.pixels"
         with lock_for(key):
             if (cache := _stored(key)) is None:  # or another command has built it meanwhile
-                keeps = _keeps(plan.form.bytes_for(len(plan.found.headers)), wish)
+                keeps = _keeps(sum(plan.sizes), wish)
                 with _writing(path, plan.form) if keeps else nullcontext(len) as write:
                     cache = replace(decode_all(listing, plan, write), key=key)
                 write_text(path.with_suffix(".json"), json.dumps(cache.to_json()))
@@ -212,7 +184,7 @@ def decode_all(listing: Listing, plan: Plan, write: Write = len) -> Cache:
     found, form, notes = plan
     usable, skipped = [], [*listing.skipped, *found.skipped]
     headers, peaks = {}, {}
-    for file, result in _decoded(listing, list(found.headers), form):
+    for file, result in _decoded(listing, list(found.headers), form, sum(plan.sizes)):
         if isinstance(result, Skipped):
             skipped.append(result)
             continue
@@ -220,7 +192,7 @@ def decode_all(listing: Listing, plan: Plan, write: Write = len) -> Cache:
         write(pixels)
         usable.append(replace(file, checksum=checksum))
         headers[file] = found.headers[file]
-        if headers[file].deep:
+        if headers[file].deep and not form.measured:
             peaks[file] = pixels[:, :, :3].max() / 65_535
     require_training_images(listing, usable, skipped)
     noted = [(file, note) for file, header in headers.items() for note in header.notes]
@@ -229,18 +201,25 @@ def decode_all(listing: Listing, plan: Plan, write: Write = len) -> Cache:
     modes = dict(Counter(header.mode for header in headers.values()).most_common())
     cache = Cache("", form, FileTable.of(usable), skipped, modes, window=_window(usable))
     notes = [*notes, *findings.grouped((listing.name(file), note) for file, note in noted)]
+    if any(header.frames > 1 for header in headers.values()):
+        cache.frames = [header.frames for header in headers.values()]
+    if form.native:
+        cache.shapes = [form.size_of(header) for header in headers.values()]
+    if form.measured:
+        cache.file = usual_file(headers.values(), form).model_dump(mode="json")
     return replace(cache, notes=notes, sizes=(sizes[0], sizes[-1]))
 
 
 def _decoded(
-    listing: Listing, files: Sequence[File], form: Format
+    listing: Listing, files: Sequence[File], form: Format, size: int
 ) -> Iterator[tuple[File, tuple[decoding.Pixels, int] | Skipped]]:
-    """The pixels of each file, and the checksum of its content."""
+    """The pixels of each file, and the checksum of its content. `size` is the bytes of all."""
 
     def decode(content: bytes) -> tuple[decoding.Pixels, int]:
         return form.decode(content).astype(form.dtype, copy=False), zlib.crc32(content)
 
-    return read_each(listing, files, decode, "Decoding")
+    at_once = _BYTES_AT_ONCE * len(files) // max(1, size)
+    return read_each(listing, files, decode, "Decoding", min(64, max(1, at_once)))
 
 
 @contextmanager
@@ -249,7 +228,7 @@ def _writing(path: Path, form: Format) -> Iterator[Write]:
 
     def write(pixels: decoding.Pixels) -> None:
         file.write(pixels.tobytes())
-        if form.step:
+        if form.is_ragged:
             sizes.append(pixels.shape[:2])
 
     try:
@@ -275,7 +254,7 @@ def _window(files: Sequence[File]) -> int:
 
 def how_read(caches: Sequence[Cache], wish: Wish) -> str:
     """Say where the decoded images are kept, or why they are not."""
-    size = in_words(sum(cache.format.bytes_for(len(cache.files)) for cache in caches))
+    size = in_words(sum({cache.key: cache.size for cache in caches}.values()))
     if not any(cache.roots for cache in caches):
         return f"The decoded images take {size} in {cache_folder()}."
     why = "data.cache=false" if wish is False else f"{size} is over half of the free disk space"

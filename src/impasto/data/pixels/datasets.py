@@ -14,10 +14,10 @@ from torch.nn.functional import interpolate
 from impasto.core.batches import Batches, DatasetBatches, Indices, Seeds, collate
 from impasto.core.errors import UserError
 from impasto.core.seeds import derive_seed
-from impasto.core.specs import DataSpec
+from impasto.core.specs import DataSpec, Values
 from impasto.data.kind import TrainingData
 from impasto.data.layout import FEWEST_TO_HOLD_OUT
-from impasto.data.pixels import decoding, findings, metadata
+from impasto.data.pixels import dataset_values, decoding, findings, metadata
 from impasto.data.pixels.batches import augmented
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.survey import choose_size
@@ -86,6 +86,9 @@ class DatasetImages(Batches):
     class_of: Mapping[str, int]
     version: int
     """The version of decoding that the run began with."""
+    native: bool = False
+    """Its pictures keep their own sizes, for `arrays`."""
+    shapes = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -106,9 +109,20 @@ class DatasetImages(Batches):
         images = augmented(batch["image"].permute(0, 2, 3, 1).numpy(), self.settings, seeds)
         return batch | {"image": torch.from_numpy(images)}
 
+    def arrays(self, indices: Indices, seeds: Seeds | None) -> list[Any]:
+        """Whole pictures (H, W, C)."""
+        items = map(_fields, self.source.items(self.rows[indices], seeds))
+        return [self._convert(item["image"]).permute(1, 2, 0).numpy() for item in items]
+
+    def scaled(self, planes: Any) -> Tensor:
+        return torch.from_numpy(planes.astype(np.float32))
+
     def _convert(self, image: Any) -> Tensor:
         channels, height, width = self.spec.shape
         height, width = height + self.settings.margin, width + self.settings.margin
+        height, width = size_of(image, self.spec.values) if self.native else (height, width)
+        if (values := self.spec.values) is not None:
+            return dataset_values.converted(image, values, (height, width), self.settings)
         fit, background = self.settings.fit, self.settings.background
         if isinstance(image, Image.Image):
             pixels = decoding.to_pixels(
@@ -212,10 +226,13 @@ def looked_at(dataset: Any) -> dict[int, dict[str, Any]]:
     return dict(zip(rows.tolist(), map(_fields, source.items(rows)), strict=True))
 
 
-def size_of(image: Any) -> tuple[int, int]:
+def size_of(image: Any, values: object = None) -> tuple[int, int]:
     """The upright (height, width) of a dataset's image."""
     if isinstance(image, Image.Image):
         return decoding.header_of(image)[:2]
+    if values:
+        height, width, _ = dataset_values.array_of(image, getattr(values, "axes", None)).shape
+        return height, width
     _, height, width = _planes(image).shape
     return height, width
 
@@ -226,12 +243,15 @@ def notes_on(dataset: Any, settings: DataSettings, spec: DataSpec) -> list[str]:
     images = {name: item["image"] for name, item in items.items()}
     pillows = {name: own for name, own in images.items() if isinstance(own, Image.Image)}
     noted = [(name, note) for name, own in pillows.items() for note in metadata.notes_on(own)]
-    deep = {name: own for name, own in pillows.items() if own.mode.startswith("I")}
+    deep = {
+        name: own for name, own in pillows.items() if own.mode.startswith("I") and not spec.values
+    }
     peaks = {name: np.asarray(own).max() / 65_535 for name, own in deep.items()}
     noted += [(name, findings.NEARLY_BLACK) for name in findings.nearly_black(peaks)]
     noted += [(name, _NO_CLASS) for name, own in items.items() if _is_near_class(own.get("label"))]
-    sizes = [size_of(image) for image in images.values()]
-    resized = findings.resizing(sizes, (spec.height, spec.width), settings)
+    sizes = [size_of(image, spec.values) for image in images.values()]
+    is_resized = not (spec.domains and spec.domains.patches)
+    resized = findings.resizing(sizes, (spec.height, spec.width), settings) * is_resized
     return [f"Of the items looked at, {line}" for line in resized] + findings.grouped(noted)
 
 
@@ -242,20 +262,31 @@ def from_dataset(
     *,
     classes: Names | None = None,
     version: int = decoding.VERSION,
+    like: Values | None = None,
+    native: bool = False,
 ) -> TrainingData:
     """Choose the size, channels and classes of a dataset, and split off its held-out items.
 
     `classes` are those that are known already; () does without, and None finds them.
-    `version` is the `decoding.VERSION` that the run began with.
+    `version` is the `decoding.VERSION` that the run began with, and `like` its measured values.
+    With `native`, the pictures are not resized, and only `arrays` reads them.
     """
     if settings.cache is True:
         raise UserError("A PyTorch dataset is never cached. Leave data.cache out.")
     source = DatasetBatches(dataset)
     count = len(source)
-    items = list(looked_at(dataset).values())
+    looked, held = looked_at(dataset), 0
+    if settings.holdout and count >= FEWEST_TO_HOLD_OUT:
+        held = max(1, round(settings.holdout * count))
+    order = np.argsort([derive_seed("holdout", row) for row in range(count)])
+    items, trained_on = list(looked.values()), set(order[held:].tolist())
+    images = [item["image"] for row, item in looked.items() if row in trained_on]
+    values = like or dataset_values.measured(images or [items[0]["image"]], settings)
     shapes, signed = [], False
     for item in items:
-        if isinstance(image := item["image"], Image.Image):
+        if values is not None:
+            shapes.append((len(values.low), *size_of(item["image"], values)))
+        elif isinstance(image := item["image"], Image.Image):
             image = _as_file(image, version)
             header = decoding.header_of(image)
             channels = 4 if decoding.is_transparent(image) else 3 if header.colour else 1
@@ -271,15 +302,11 @@ def from_dataset(
     labelled = classes != () and all(_is_class(item.get("label")) for item in items)
     names, class_of = _classes(source, classes) if labelled else ((), {})
     names = names if len(names) > 1 else ()
-    spec = DataSpec(channels=channels, height=height, width=width, classes=names)
-
-    held = 0
-    if settings.holdout and count >= FEWEST_TO_HOLD_OUT:
-        held = max(1, round(settings.holdout * count))
-    order = np.argsort([derive_seed("holdout", row) for row in range(count)])
+    spec = DataSpec(channels=channels, height=height, width=width, classes=names, values=values)
     train, validation = (
-        DatasetImages(source, np.sort(rows), spec, settings, signed, class_of, version)
+        DatasetImages(source, np.sort(rows), spec, settings, signed, class_of, version, native)
         for rows in (order[held:], order[:held])
     )
-    train.batch(np.arange(min(len(train), 8)))  # a wrong range is refused now, not at step one
+    # A wrong range is refused now, not at step one.
+    (train.arrays if native else train.batch)(np.arange(min(len(train), 8)), None)
     return TrainingData(spec, train, validation or None)

@@ -22,11 +22,11 @@ from impasto.data.pixels.headers import Unreadable as Unreadable
 from impasto.data.pixels.headers import white_level
 from impasto.data.pixels.metadata import DEEP_MODES, LEVELS, as_meant, packing, upright
 
-VERSION = 2
+VERSION = 3
 """The version of decoding, which a run stores so that it resumes with the same pixels.
 
 Version 1 applies no RGB or grey profile, reads every TIFF with Pillow, and takes the images of a
-PyTorch dataset as they come.
+PyTorch dataset as they come. Version 2 reads no stacks, and normalises no values.
 """
 MAX_PIXELS = 178_956_970  # Pillow's own limit, which other libraries often switch off
 MAX_SIDE = 2**18
@@ -65,6 +65,8 @@ def signature() -> tuple[object, ...]:
 def _open(content: bytes) -> Image.Image:
     if not content:
         raise Unreadable("the file is empty")
+    if content.startswith(b"\x93NUMPY"):
+        raise Unreadable("it is a .npy array, which this model or setting does not read")
     if content.startswith(b"version https://git-lfs"):
         raise Unreadable("only a pointer of Git LFS; fetch the image with `git lfs pull`")
     try:
@@ -77,7 +79,7 @@ def _open(content: bytes) -> Image.Image:
         raise Unreadable(str(error)) from error
     except Exception as error:  # Pillow's decoders raise errors of every kind
         raise Unreadable(_damage(error)) from error
-    _require_size(image.height, image.width)
+    require_size(image.height, image.width)
     return image
 
 
@@ -92,7 +94,7 @@ def _identified(content: bytes) -> Image.Image:
     return require("pillow_heif", extra="heic", purpose="HEIC").HeifImageFile(io.BytesIO(content))
 
 
-def _require_size(height: int, width: int) -> None:
+def require_size(height: int, width: int) -> None:
     if height * width > MAX_PIXELS or max(height, width) > MAX_SIDE:
         raise Unreadable(_TOO_LARGE)
 
@@ -113,7 +115,7 @@ def _open_tiff(content: bytes) -> tiff.Tiff | None:
 
 def _open_unless_misread(content: bytes, file: tiff.Tiff) -> Image.Image | None:
     """A TIFF as Pillow opens it; None if it is one for tifffile."""
-    _require_size(file.header.height, file.header.width)
+    require_size(file.header.height, file.header.width)
     with suppress(Unreadable):
         return _open(content) if file.suits_pillow else None
     return None
@@ -312,6 +314,15 @@ def _resize_planes(
     if has_alpha:
         unit[:, :, :3] /= unit[:, :, 3:].clip(1e-6)
     return unit.clip(0, 1)
+
+
+def resize_values(
+    values: NDArray[np.float32], size: tuple[int, int] | None, fit: str
+) -> NDArray[np.float32]:
+    """Resize (H, W, C) in any range. No channel overshoots its own extremes."""
+    planes = (np.ascontiguousarray(plane) for plane in values.transpose(2, 0, 1))
+    resized = np.dstack([np.asarray(_resize(Image.fromarray(p), size, fit)) for p in planes])
+    return resized.clip(values.min((0, 1)), values.max((0, 1)))
 
 
 def _resize(image: Image.Image, size: tuple[int, int] | None, fit: str) -> Image.Image:

@@ -12,11 +12,13 @@ import numpy as np
 
 from impasto.core.errors import UserError, listed
 from impasto.core.notices import notice, warn
+from impasto.core.specs import Values
 from impasto.data.file_table import FileTable
 from impasto.data.layout import IN_A_NOTE, File, Listing, Skipped, list_images
 from impasto.data.pixels import decoding, findings
-from impasto.data.pixels.cache import Cache, Format, Plan, Wish, cache_for, cache_key, settled
+from impasto.data.pixels.cache import Cache, Plan, Wish, cache_for, cache_key, settled
 from impasto.data.pixels.decoding import CHANNEL_NAMES
+from impasto.data.pixels.formats import Format
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.survey import choose_size, read_each, require_training_images, survey
 from impasto.data.shards.source import open_roots
@@ -27,24 +29,39 @@ def list_roots(roots: Sequence[str | Path], *, splits: bool = True) -> Listing:
     return list_images(open_roots(roots), splits=splits)
 
 
-def decode(listing: Listing, settings: DataSettings, largest_side: int, *, step: int = 0) -> Cache:
-    """The cache of these files, built only if they or the settings are new."""
+def decode(
+    listing: Listing,
+    settings: DataSettings,
+    largest_side: int,
+    *,
+    step: int = 0,
+    like: Values | None = None,
+) -> Cache:
+    """The cache of these files, built only if they or the settings are new.
+
+    `like` are the values of a model that is to read them.
+    """
     size = largest_side if settings.size == "auto" else settings.size
     roots = [str(source.path.resolve()) for source in listing.sources]
     request = size, settings.margin, settings.channels, settings.fit, settings.background
-    key = cache_key(
-        listing.files, roots, listing.skipped, request, decoding.signature(), *[step] * bool(step)
-    )
+    reading = step, settings.normalize == "none", settings.axes, like and like.file.dtype
+    key = cache_key(listing.files, roots, listing.skipped, request, decoding.signature(), reading)
     return cache_for(
-        key, listing, partial(plan, listing, settings, largest_side, step), settings.cache
+        key, listing, partial(plan, listing, settings, largest_side, step, like), settings.cache
     )
 
 
-def plan(listing: Listing, settings: DataSettings, largest_side: int, step: int = 0) -> Plan:
+def plan(
+    listing: Listing,
+    settings: DataSettings,
+    largest_side: int,
+    step: int = 0,
+    like: Values | None = None,
+) -> Plan:
     """Survey the files, and choose the format to decode them in."""
-    found = survey(listing)
+    found = survey(listing, settings)
     size = choose_size(found.sizes, largest_side) if settings.size == "auto" else settings.size
-    form = Format.of(found, size, settings.channels, settings)
+    form = Format.of(found, size, settings.channels, settings, like)
     if step:
         small = sum(height * width < 0.8 * size[0] * size[1] for height, width in found.sizes)
         note = f"{small:,} images are enlarged, so the model learns their blur. Lower data.size."
@@ -54,6 +71,12 @@ def plan(listing: Listing, settings: DataSettings, largest_side: int, step: int 
 
 def conversions(modes: Mapping[str, int], form: Format) -> Iterator[str]:
     """A note on the colour modes that are converted, if any are."""
+    if form.measured and len(modes) == 1 and not modes.keys() & {"P", "PA", "LA", "RGB", "RGBA"}:
+        return
+    if form.floats or form.channels not in CHANNEL_NAMES:
+        kinds = ", ".join(f"{count:,} {mode}" for mode, count in modes.items())
+        yield f"All are read as {form.channels} x {form.measured}: {kinds}."
+        return
     name = CHANNEL_NAMES[form.channels]
     native = {1: "L", 3: "RGB", 4: "RGBA"}[form.channels]
     if others := [f"{count:,} {mode}" for mode, count in modes.items() if mode != native]:
@@ -140,8 +163,11 @@ def reopen(
     require_training_images(listing, files, [Skipped(key, "changed") for key in changes["changed"]])
     # With the new stamps, a copy of the data is compared once, and not at every start.
     table = FileTable.of(files)
-    key = stored.key if exact else cache_key(table, stored.format)
+    key = stored.key if exact else cache_key(table, stored.format.to_json())
     seen = "" if changes["new"] else fingerprint
+    if not exact and (stored.frames or stored.shapes):
+        kept = {file.id for file in files}
+        stored = stored.of([row for row, file in enumerate(stored.files) if file.id in kept])
     return settled(replace(stored, key=key, files=table, fingerprint=seen), listing, wish)
 
 

@@ -12,8 +12,8 @@ from torch.nn.functional import interpolate
 
 from impasto.core.errors import UserError
 from impasto.core.model import Pictures, require_images
-from impasto.core.specs import DataSpec
-from impasto.data.pixels import decoding
+from impasto.core.specs import DataSpec, Values
+from impasto.data.pixels import decoding, stacks
 from impasto.data.pixels.inputs import Inputs
 from impasto.data.pixels.metadata import DEEP_MODES, as_meant
 
@@ -21,12 +21,21 @@ _CHANNELS = (1, 3, 4)
 _LUMA = (0.299, 0.587, 0.114)
 
 
-def as_batch(given: Pictures, spec: DataSpec, channels: int, *, fitted: bool) -> Tensor:
-    """(N, C, H, W) in [0, 1]. `fitted` brings each to the size of training, as training did."""
+def as_batch(
+    given: Pictures, spec: DataSpec, channels: int, values: Values | None, *, fitted: bool
+) -> Tensor:
+    """(N, C, H, W) in [0, 1], or in any range if the model has measured `values`.
+
+    `fitted` brings each to the size of training, as training did.
+    """
     if isinstance(given, Tensor):
-        require_images(given, channels)
+        require_images(given, channels, any_range=values is not None)
+        if values is not None:
+            own = given.detach().cpu()
+            array = (own.float() if own.is_floating_point() else own).numpy()
+            given = torch.from_numpy(stacks.as_shares(array, values.white))
         return fitted_to(given.cpu().float(), spec) if fitted else given
-    pictures = list(_each(given, spec, channels, fitted))
+    pictures = list(_each(given, spec, channels, values, fitted))
     if not pictures:
         raise UserError("No picture was given. Give one or more.")
     if len(sizes := {tuple(picture.shape[2:]) for picture in pictures}) > 1:
@@ -34,11 +43,16 @@ def as_batch(given: Pictures, spec: DataSpec, channels: int, *, fitted: bool) ->
     return torch.cat(pictures)
 
 
-def _each(given: Any, spec: DataSpec, channels: int, fitted: bool) -> Iterator[Tensor]:
+def _each(
+    given: Any, spec: DataSpec, channels: int, values: Values | None, fitted: bool
+) -> Iterator[Tensor]:
     size = (spec.height, spec.width) if fitted else None
     form: Any = {"channels": channels, "size": size, "fit": spec.fit, "background": spec.background}
     if isinstance(given, str | os.PathLike):
-        yield from (picture.tensor(**form) for _, picture in Inputs(given).each())
+        yield from (picture.tensor(**form) for _, picture in Inputs(given, values).each())
+    elif values is not None and (isinstance(given, np.ndarray) or _has_values(given)):
+        planes = torch.from_numpy(_planes(np.array(given), channels))
+        yield as_batch(planes, spec, channels, values, fitted=fitted)
     elif isinstance(given, Image.Image):
         yield _from_pillow(given, form)
     elif isinstance(given, np.ndarray):
@@ -51,15 +65,38 @@ def _each(given: Any, spec: DataSpec, channels: int, fitted: bool) -> Iterator[T
                 planes = _with_channels(_in_unit_range(array), channels, spec.background)
                 yield fitted_to(planes, spec) if fitted else planes
     elif isinstance(given, Tensor):
-        yield as_batch(given[None] if given.ndim == 3 else given, spec, channels, fitted=fitted)
+        yield as_batch(
+            given[None] if given.ndim == 3 else given, spec, channels, values, fitted=fitted
+        )
     elif isinstance(given, list | tuple):
         for part in given:
-            yield from _each(part, spec, channels, fitted)
+            yield from _each(part, spec, channels, values, fitted)
     else:
         raise UserError(
             f"Give images as a tensor (N, {channels}, H, W), Pillow images, NumPy arrays or "
             f"paths, not {type(given).__name__}."
         )
+
+
+def _has_values(given: Any) -> bool:
+    return isinstance(given, Image.Image) and given.mode in DEEP_MODES
+
+
+def _planes(array: np.ndarray[Any, Any], channels: int) -> np.ndarray[Any, Any]:
+    """(N, C, H, W), from one picture or a stack, whose number of channels is known."""
+    if array.dtype.kind not in "buif":
+        raise UserError(f"An array of {array.dtype} is no picture. Give real numbers.")
+    array = array.astype(array.dtype.newbyteorder("="))
+    if array.ndim == 2 or (array.ndim == 3 and channels == 1 and array.shape[2] != 1):
+        return array.reshape(-1, 1, *array.shape[-2:])
+    batch = array[None] if array.ndim == 3 else array
+    is_first, is_last = (batch.ndim == 4 and batch.shape[axis] == channels for axis in (1, 3))
+    if is_first == is_last:
+        raise UserError(
+            f"It is unclear which axis of an array {array.shape} holds its {channels} channels. "
+            f"Give a tensor (N, {channels}, H, W)."
+        )
+    return batch if is_first else np.ascontiguousarray(batch.transpose(0, 3, 1, 2))
 
 
 def _is_grey(array: np.ndarray[Any, Any]) -> bool:
@@ -127,4 +164,5 @@ def fitted_to(images: Tensor, spec: DataSpec) -> Tensor:
         images = images.narrow(3, (width - columns) // 2, columns)
     if images.shape[2:] == spec.shape[1:]:
         return images
-    return interpolate(images, spec.shape[1:], mode="bicubic", antialias=True).clamp(0, 1)
+    resized = interpolate(images, spec.shape[1:], mode="bicubic", antialias=True)
+    return resized.clamp(min(0, float(images.min())), max(1, float(images.max())))

@@ -1,15 +1,25 @@
 """What all image readers share: the header that they report, and why they refuse a file."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from impasto.core.specs import FileForm
 
 FIRST_FRAME = "only the first frame or page is read. To use them all, save each as its own file."
 
 
 class Unreadable(Exception):
     """A file cannot be read as an image. The message is the reason, in a few words."""
+
+
+class Slices(NamedTuple):
+    """The axes of a stack, such as Z or T, and their lengths."""
+
+    axes: str = ""
+    shape: tuple[int, ...] = ()
 
 
 class Header(NamedTuple):
@@ -27,6 +37,15 @@ class Header(NamedTuple):
     """Its EXIF orientation, which `height` and `width` already allow for."""
     notes: tuple[str, ...] = ()
     """What reading drops or reinterprets. Each is a sentence to print after "NAME: "."""
+    channels: int = 0
+    """How many it has, if it is read as an array of values and not decoded as a picture."""
+    slices: Slices = Slices()
+    file: FileForm | None = None
+    """Of a TIFF or .npy file."""
+
+    @property
+    def frames(self) -> int:
+        return math.prod(self.slices.shape)
 
 
 def white_level(values: NDArray[Any]) -> int:

@@ -18,10 +18,10 @@ from impasto.core.notices import notice, warn
 from impasto.core.progress import with_progress
 from impasto.core.seeds import derive_seed
 from impasto.data.pixels import decoding
-from impasto.data.pixels.inputs import Inputs, Picture
+from impasto.data.pixels.inputs import Inputs, Picture, Scan
+from impasto.data.pixels.saving import Saver
 from impasto.data.sources import Folder
 from impasto.storage.outputs import PathLike
-from impasto.storage.pictures import save_result
 
 _BLACK, _WHITE = 32, 223
 _WAY_OUT = "Paint white on black where the image is to be redone, or erase that part of a copy."
@@ -39,16 +39,15 @@ def write_inpainted(
     if mask is None:
         raise UserError("Give a --mask: an image that is white where to redo, and black elsewhere.")
     stencil = _read_mask(Path(mask).expanduser())
-    inputs = Inputs(input)
+    inputs, saver = Inputs(input, model.spec.values), Saver(model.spec.values)
     targets, paths, stretched = inputs.targets(folder), [], []
     for name, picture in inputs.each(partial(with_progress, doing="Inpainting")):
-        width, height = picture.image.size
+        height, width = picture.size
         if abs(math.log(width / height * stencil.height / stencil.width)) > 0.05:
             stretched.append(name)
         arguments = {**options, "seed": derive_seed(seed, PurePosixPath(name).name)}
         result = _inpainted(picture, stencil, model, arguments)
-        save_result(result, targets[name][0], deep=picture.header.deep)
-        paths += targets[name]
+        paths.append(saver.save(result, targets[name][0], source=picture.header))
     if stretched:
         warn(
             f"the mask has another shape than {listed(stretched, 3)}, so it was stretched to fit. "
@@ -99,11 +98,11 @@ def _is_rough(grey: decoding.Pixels) -> decoding.Pixels:
 
 
 def _inpainted(
-    picture: Picture, stencil: Image.Image, model: Model, options: Mapping[str, Any]
+    picture: Picture | Scan, stencil: Image.Image, model: Model, options: Mapping[str, Any]
 ) -> Tensor:
     """Inpaint at the model's own size, and scale what it draws back into the original."""
     channels, height, width = model.spec.shape
-    where = torch.from_numpy(np.array(stencil.resize(picture.image.size, Image.Resampling.NEAREST)))
+    where = torch.from_numpy(np.array(stencil.resize(picture.size[::-1], Image.Resampling.NEAREST)))
     small = picture.tensor(
         channels=channels, size=(height, width), fit="stretch", background=model.spec.background
     )
@@ -111,13 +110,15 @@ def _inpainted(
     small_where = adaptive_max_pool2d(where[None], (height, width))[0]
     drawn = model.inpaint(small, small_where, **options)
     enlarged = partial(interpolate, size=where.shape, mode="bicubic", antialias=True)
-    drawn = enlarged(drawn)[0]
+    drawn = enlarged(drawn)
     if ((where > 0) & (where < 1)).any():  # the detail that the model cannot see stays in part
         whole = picture.tensor(channels=channels, background=model.spec.background)
-        drawn += (1 - where) * (whole - enlarged(small))[0]
+        drawn += (1 - where) * (whole - enlarged(small))
+    if isinstance(picture, Scan):
+        return torch.where(where > 0, drawn, picture.tensor())
 
     own = 4 if decoding.is_transparent(picture.image) else 3 if picture.header.colour else 1
-    (kept,) = picture.tensor(channels=max(own, channels))
+    kept = picture.tensor(channels=max(own, channels))
     new = torch.ones_like(kept)  # opaque, where the model knows no alpha
-    new[: max(3, channels)] = drawn.clamp(0, 1)
+    new[:, : max(3, channels)] = drawn.clamp(0, 1)
     return torch.where(where > 0, new, kept)

@@ -8,14 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
 from impasto.core.errors import UserError
 from impasto.core.notices import notice, warn
+from impasto.core.specs import Values
 from impasto.data.bounded import read_at_most
-from impasto.data.pixels import decoding, findings
+from impasto.data.pixels import decoding, findings, stacks
 from impasto.data.pixels.files import list_roots
+from impasto.data.pixels.formats import fitted
 from impasto.data.pixels.metadata import DEEP_MODES
 from impasto.data.sources import MAX_FILE_BYTES, Folder, Source
 from impasto.storage.outputs import PathLike
@@ -31,12 +34,14 @@ class Picture(NamedTuple):
     @classmethod
     def read(cls, source: Source, name: str) -> "Picture":
         """Read and decode a file, or raise `Unreadable`."""
-        try:
-            content = read_at_most(source, name, MAX_FILE_BYTES)
-        except Exception as error:  # zipfile and its decompressors raise errors of every kind
-            raise decoding.Unreadable(str(getattr(error, "strerror", None) or error)) from error
+        content = _content(source, name)
         with decoding.quietly():
             return cls(decoding.load(content), decoding.read_header(content), content)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """(height, width)."""
+        return self.image.height, self.image.width
 
     def pixels(self, **form: Any) -> decoding.Pixels:
         """Convert it to (H, W, C), with the options of `decoding.to_pixels`."""
@@ -57,10 +62,40 @@ class Picture(NamedTuple):
         return upper_byte / 255 or self.pixels(channels=3, deep=True).max() / 65_535
 
 
-class Inputs:
-    """The images to read: one file, a folder or a zip file. It warns of those it skips."""
+class Scan(NamedTuple):
+    """A file for a model of measured values: all its slices, as shares of that model's white."""
 
-    def __init__(self, path: PathLike) -> None:
+    frames: NDArray[np.float32]
+    """(N, H, W, C), with the model's channels."""
+    header: decoding.Header
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.frames.shape[1], self.frames.shape[2]
+
+    def tensor(
+        self,
+        *,
+        size: tuple[int, int] | None = None,
+        fit: str = "crop",
+        half: str | None = None,
+        **_: Any,
+    ) -> Tensor:
+        """(N, C, H, W)."""
+        return torch.from_numpy(fitted(self.frames, size, fit, half)).permute(0, 3, 1, 2)
+
+
+class Inputs:
+    """The images to read: one file, a folder or a zip file. It warns of those it skips.
+
+    For a model with measured `values`, each is a `Scan`. So is a stack, for one that has none but
+    names the `channels_of_stacks`.
+    """
+
+    def __init__(
+        self, path: PathLike, values: Values | None = None, *, channels_of_stacks: int = 0
+    ) -> None:
+        self._values, self._channels = values, len(values.low) if values else channels_of_stacks
         self.path = Path(path).expanduser()
         self._source: Source
         if self.path.is_file() and self.path.suffix.lower() != ".zip":
@@ -74,23 +109,27 @@ class Inputs:
         self._source, self.names = listing.sources[0], [file.name for file in listing.files]
 
     def __iter__(self) -> Iterator[tuple[str, Image.Image]]:
-        return ((name, picture.image) for name, picture in self.each())
+        return (
+            (name, picture.image) for name, picture in self.each() if isinstance(picture, Picture)
+        )
 
     def each(
         self, track: Callable[[list[str]], Iterable[str]] = iter
-    ) -> Iterator[tuple[str, Picture]]:
+    ) -> Iterator[tuple[str, Picture | Scan]]:
         """Decode them in turn. What was dropped or reinterpreted is said once for each cause."""
         noted, is_any_readable = list[tuple[str, str]](), False
         peaks = {}
         for name in track(self.names):
             try:
-                picture = Picture.read(self._source, name)
+                picture = self._read(name)
             except decoding.Unreadable as error:
                 warn(f"skipping {self._source.path / name}: {error}")
                 continue
             is_any_readable = True
             noted += [(name, note) for note in picture.header.notes]
-            if picture.header.deep:
+            if isinstance(picture, Scan):
+                noted += [(name, note) for note in _on_range(picture.frames, self._values)]
+            elif picture.header.deep:
                 peaks[name] = picture.peak()
             yield name, picture
             del picture  # before the next is decoded
@@ -100,17 +139,71 @@ class Inputs:
         for line in findings.grouped(noted):
             warn(line)
 
+    def _read(self, name: str) -> Picture | Scan:
+        if not self._channels:
+            return Picture.read(self._source, name)
+        content, values = _content(self._source, name), self._values
+        axes, white = (values.axes, values.white) if values else (None, 255)
+        with decoding.quietly():
+            header = stacks.read_header(content, axes)
+            if values is None and header.frames == 1 and not name.lower().endswith(".npy"):
+                return Picture(decoding.load(content), decoding.read_header(content), content)
+            if stack := stacks.open_stack(content, axes):
+                own = stack.read()
+            elif self._channels in decoding.CHANNEL_NAMES:
+                picture = Picture(decoding.load(content), header, content)
+                own = picture.pixels(channels=self._channels, deep=header.deep)[None]
+            else:
+                raise decoding.Unreadable(
+                    f"it is a picture, where {self._channels} channels are needed"
+                )
+        frames = stacks.with_channels(stacks.as_shares(own, white), self._channels)
+        if values is None and not 0 <= frames.min() <= frames.max() <= 1:
+            raise decoding.Unreadable(
+                "its values go beyond black or white, and this model's do not"
+            )
+        return Scan(frames, header)
+
     def targets(self, folder: Path, endings: Sequence[str] = ("",)) -> dict[str, list[Path]]:
-        """Where the results of each go, one for each ending. None may replace an input."""
+        """Where the results of each go, one for each ending. None may replace an input.
+
+        They end in .png, which a `Saver` changes to suit its format.
+        """
         targets = {
             name: [folder / f"{png.removesuffix('.png')}{ending}.png" for ending in endings]
             for name, png in zip(self.names, png_names(self.names), strict=True)
         }
         originals = {(self._source.path / name).resolve() for name in self.names}
         for target in (path for paths in targets.values() for path in paths):
-            if target.resolve() in originals:
-                raise UserError(f"A result would replace the input {target}. Choose another --out.")
+            for own in map(
+                target.with_suffix, (".png", ".tif", ".npy")[: 3 if self._channels else 1]
+            ):
+                if own.resolve() in originals:
+                    raise UserError(
+                        f"A result would replace the input {own}. Choose another --out."
+                    )
         return targets
+
+
+def _content(source: Source, name: str) -> bytes:
+    try:
+        return read_at_most(source, name, MAX_FILE_BYTES)
+    except Exception as error:  # zipfile and its decompressors raise errors of every kind
+        raise decoding.Unreadable(str(getattr(error, "strerror", None) or error)) from error
+
+
+def _on_range(frames: NDArray[np.float32], values: Values | None) -> list[str]:
+    """A note if the values are far from all that the model has seen, as in other units."""
+    if values is None:
+        return []
+    middle, brightest = values.white * np.median(frames[:, ::4, ::4]), values.white * frames.max()
+    least, most, span = min(values.least), max(values.most), max(values.high) - min(values.low)
+    if least - span <= middle <= most + span and brightest > min(values.low) + span / 100:
+        return []
+    return [
+        f"the values are far from those of training, {least:.5g} to {most:.5g}, so the result may "
+        "be wrong. Give files in the same units."
+    ]
 
 
 def png_names(names: Sequence[str]) -> list[str]:

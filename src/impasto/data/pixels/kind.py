@@ -1,17 +1,19 @@
 """What the kinds of data that are made of pictures share."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from impasto.core.batches import DatasetBatches
 from impasto.core.errors import UserError, listed
 from impasto.core.settings import Settings, Tree
-from impasto.core.specs import Budget, DataSpec
+from impasto.core.specs import Budget, DataSpec, Values
 from impasto.data.kind import DataKind, DataRequest, StoredData
 from impasto.data.pixels.cache import Cache
 from impasto.data.pixels.decoding import CHANNEL_NAMES, VERSION
 from impasto.data.pixels.settings import DataSettings, format_size
 from impasto.storage.atomic import Damaged
+
+S = TypeVar("S", bound=DataSettings)
 
 SMALLEST_DEFAULT_SIDE = 64
 # Four times the pixels need four times the work on each example, and four times the examples.
@@ -31,14 +33,18 @@ class Pictures(DataKind):
 
     @classmethod
     def settings_of(cls, spec: DataSpec) -> Tree:
-        return {"data": {"size": format_size((spec.height, spec.width)), "channels": spec.channels}}
+        data: Tree = {"size": format_size((spec.height, spec.width)), "channels": spec.channels}
+        return {"data": data | ({"axes": spec.values.axes} if spec.values else {})}
 
     @classmethod
     def describe(cls, spec: DataSpec) -> dict[str, str]:
-        return {"images": f"{spec.height}x{spec.width}, {channel_name(spec.channels)}"}
+        return {"images": f"{spec.height}x{spec.width}, {channel_name(spec.channels, spec.values)}"}
 
 
-def channel_name(count: int) -> str:
+def channel_name(count: int, values: Values | None = None) -> str:
+    if values is not None:
+        name = channel_name(count) if count == 1 or values.file.rgb else f"{count} channels"
+        return f"{name} of {values.file.dtype}"
     return CHANNEL_NAMES.get(count, f"{count} channels")
 
 
@@ -56,6 +62,11 @@ def is_shrunk(cache: Cache | None, spec: DataSpec) -> bool:
 def with_reading(spec: DataSpec, settings: DataSettings) -> DataSpec:
     """Record how files became images, so that inference can read its own alike."""
     return spec.model_copy(update=settings.model_dump(include={"fit", "background"}))
+
+
+def reading_like(settings: S, *values: Values | None) -> S:
+    """The settings by which files are read for a model that has these values."""
+    return settings.model_copy(update={"normalize": "bounded" if any(values) else "none"})
 
 
 def stored_caches(request: DataRequest, stored: StoredData, *keys: str) -> list[Cache]:

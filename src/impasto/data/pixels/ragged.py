@@ -1,6 +1,7 @@
 """A pixel file whose pictures differ in size: one after another, and then a table of the sizes."""
 
 import math
+import mmap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from impasto.storage.cache import mapped
 
 _SIDE = np.dtype("<u4")
 _MOST_ASPECT = 3
+_BYTES_KEPT = 2**26
 
 
 def table_of(sizes: Sequence[tuple[int, ...]]) -> bytes:
@@ -30,6 +32,14 @@ class Ragged:
         if self._starts[-1] * dtype.itemsize != end:
             raise ValueError("the file does not end with its sizes")
         self._values = content[:end].view(dtype)
+
+    def release(self) -> None:
+        """Hand the pages that were read back to the system's cache, where they count for no one."""
+        if hasattr(mmap, "MADV_DONTNEED") and self._values.nbytes > _BYTES_KEPT:
+            base: Any = self._values
+            while not isinstance(base, mmap.mmap):
+                base = base.base
+            base.madvise(mmap.MADV_DONTNEED)
 
     def __getitem__(self, row: int) -> NDArray[Any]:
         values = self._values[self._starts[row] : self._starts[row + 1]]

@@ -14,9 +14,12 @@ from impasto.core.errors import UserError
 from impasto.core.model import Model, require_count
 from impasto.core.progress import progress_bars
 from impasto.core.recipe import Sheet
+from impasto.core.values import shown, stretched, unstretched
+from impasto.data.pixels.kind import channel_name
 from impasto.data.pixels.sample_sets import SampleSet
+from impasto.data.pixels.saving import Saver
 from impasto.nn.steering import USUAL_COUNT
-from impasto.storage.pictures import SAMPLE, save_png, save_result
+from impasto.storage.pictures import SAMPLE, save_png
 from impasto.storage.sheets import contact_sheet
 
 _MOST_ON_A_SHEET = 256
@@ -24,36 +27,68 @@ _PIXELS_ON_A_SHEET = 2048**2
 
 
 def write_samples(
-    model: Model, folder: Path, *, n: int | None = None, layout: str = "flat", **options: Any
+    model: Model,
+    folder: Path,
+    *,
+    n: int | None = None,
+    layout: str = "flat",
+    format: str | None = None,
+    upscale: Model | None = None,
+    **options: Any,
 ) -> list[Path]:
-    samples = SampleSet.of(model, folder, layout, options)
+    values = own = model.spec.values
+    if upscale is not None:
+        _require_upscaler(upscale, model)
+        values = upscale.spec.values_of("b")
+    saver = Saver.of(values, format)
+    samples = SampleSet.of(model, folder, layout, options, saver.suffix())
+    if own is not None and options.get("image") is not None:
+        options["image"] = model.pictures(options["image"], fitted=True)
     prompts, first = samples.prompts, options.get("first", 0)
     n = _count(n, len(prompts), options)
     require_count(n, first)
     turn = first % max(1, len(prompts))
     in_turn = [*prompts[turn:], *prompts[:turn]]
-    shown, columns, labels = _sheet_layout(model, n, in_turn[:n], options.get("label"))
+    on_sheet, columns, labels = _sheet_layout(model, n, in_turn[:n], options.get("label"))
     paths: list[Path] = []
     thumbnails: dict[int, Tensor] = {}
     with progress_bars() as track:
         indices = track(range(n), "Sampling")
 
         def write(pictures: Tensor) -> None:
-            for picture, index in zip(pictures, indices, strict=False):
-                paths.append(samples.path(first + index))
-                save_result(picture, paths[-1], SAMPLE)
-                if index in shown:
-                    thumbnails[index] = _shrunk(picture, _PIXELS_ON_A_SHEET / len(shown))
+            for picture, index in zip(pictures.split(1), indices, strict=False):
+                picture = unstretched(picture, own)
+                picture = picture if upscale is None else upscale.translate(picture)
+                paths.append(saver.save(picture, samples.path(first + index), SAMPLE))
+                if index in on_sheet:
+                    (seen,) = shown(stretched(picture, values), values)
+                    thumbnails[index] = _shrunk(seen, _PIXELS_ON_A_SHEET / len(on_sheet))
 
         if "on_batch" in inspect.signature(model.sample).parameters:
-            model.sample(n, on_batch=write, **options)
+            model.stretched().sample(n, on_batch=write, **options)
         else:  # a user's own model
-            write(model.sample(n, **options))
+            write(model.stretched().sample(n, **options))
     samples.describe(range(first, first + n))
     if layout == "flat":  # in a dataset, the sheet would pass for one more picture
-        pictures = torch.stack([thumbnails.pop(index) for index in shown if index in thumbnails])
+        pictures = torch.stack([thumbnails.pop(index) for index in on_sheet if index in thumbnails])
         save_png(contact_sheet(Sheet(pictures, columns, labels)), folder / "grid.png")
     return paths
+
+
+def _require_upscaler(upscaler: Model, model: Model) -> None:
+    if upscaler.spec.domains is None or upscaler.spec.domains.factor == 1:
+        raise UserError(
+            "The model of --upscale does not enlarge. Train one that does: "
+            "impasto train pix2pix FOLDER --out RUN data.input=shrunk4"
+        )
+    ours, theirs = (
+        channel_name(own.spec.channels) + (f" of {v.file.dtype}" if (v := own.spec.values) else "")
+        for own in (model, upscaler)
+    )
+    if ours != theirs:
+        raise UserError(
+            f"The samples are {ours}, but the upscaler reads {theirs}. Train it on the same data."
+        )
 
 
 def _count(n: int | None, prompts: int, options: dict[str, Any]) -> int:

@@ -23,9 +23,12 @@ class SampleSet:
     layout: str
     labels: Sequence[str]
     prompts: Sequence[str]
+    suffix: str
 
     @classmethod
-    def of(cls, model: Model, folder: Path, layout: str, options: Mapping[str, Any]) -> Self:
+    def of(
+        cls, model: Model, folder: Path, layout: str, options: Mapping[str, Any], suffix: str
+    ) -> Self:
         if layout not in LAYOUTS:
             raise UserError(
                 f"There is no layout {layout!r}.{suggestion(layout, LAYOUTS)} "
@@ -36,7 +39,7 @@ class SampleSet:
         if is_shown and label is prompt is None and model.spec.condition != "none":
             if layout != "flat":  # the picture alone decides
                 raise UserError(f"Variations have no {asked} unless you give one. Add --{asked}.")
-            return cls(folder, layout, (), ())
+            return cls(folder, layout, (), (), suffix)
         rows: Any = model.request(label) if asked == "label" and layout != "flat" else ()
         labels = [model.spec.classes[row] for row in rows]
         if layout == "folders" and not _name_folders(labels):
@@ -44,7 +47,7 @@ class SampleSet:
             raise UserError(f"This model's classes cannot name folders, {why}. Use --layout table.")
         if layout == "table" and hasattr(prompt, "shape"):
             raise UserError("Vectors have no text for a table. Give prompts, or no --layout.")
-        return cls(folder, layout, labels, _prompts(model, prompt))
+        return cls(folder, layout, labels, _prompts(model, prompt), suffix)
 
     @cached_property
     def _is_nested(self) -> bool:
@@ -52,7 +55,7 @@ class SampleSet:
 
     def path(self, number: int) -> Path:
         below = self.labels[number % len(self.labels)] if self._is_nested else ""
-        return self.folder / below / f"{number:04d}.png"
+        return self.folder / below / f"{number:04d}{self.suffix}"
 
     def describe(self, numbers: range) -> None:
         """Write the table or the list of prompts. The lines of earlier samples stay."""

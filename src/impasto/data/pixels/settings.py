@@ -3,14 +3,15 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PlainSerializer
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from impasto.core.settings import Settings
+from impasto.core.specs import MOST_CHANNELS
 
 MAX_SIDE = 4096
 
 
-def _parse_size(value: Any) -> Any:
+def parse_size(value: Any) -> Any:
     if value == "auto":
         return value
     text = "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
@@ -30,15 +31,29 @@ def format_size(size: tuple[int, int] | str) -> int | str:
 
 
 Size = Annotated[
-    tuple[int, int] | Literal["auto"], BeforeValidator(_parse_size), PlainSerializer(format_size)
+    tuple[int, int] | Literal["auto"], BeforeValidator(parse_size), PlainSerializer(format_size)
 ]
+Channels = Literal["auto"] | Annotated[int, Field(ge=1, le=MOST_CHANNELS)]
+
+
+def _parse_axes(text: str) -> str:
+    axes = text.upper()
+    if len(set(axes)) < len(axes) or not {"Y", "X"} <= set(axes) <= set("TZCYX"):
+        raise ValueError("give Y and X, and any of C (channels), Z (slices) and T (time), in order")
+    return axes
 
 
 class DataSettings(Settings):
     size: Size = "auto"
     """64, or 48x64 as height x width. auto is the images' own size, if the budget allows."""
-    channels: Literal["auto", 1, 3, 4] = "auto"
-    """1 is grey, 3 is RGB and 4 is RGBA. auto is the fewest that the images need."""
+    channels: Channels = "auto"
+    """1 is grey, 3 is RGB and 4 is RGBA; TIFF and .npy files may have others. auto is the fewest
+    that the images need."""
+    normalize: Literal["bounded", "none"] = "bounded"
+    """For all but ordinary 8-bit pictures. bounded measures each channel's range, and compresses
+    rare values beyond it. none reads every file as one picture, from black to its type's white."""
+    axes: Annotated[str, AfterValidator(_parse_axes)] | None = None
+    """Those of TIFF and .npy files that have so many, such as ZYX or CYX, in place of their own."""
     fit: Literal["crop", "stretch"] = "crop"
     """An image of another shape is cropped around its centre, or stretched."""
     background: Literal["white", "black"] = "white"

@@ -6,21 +6,27 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from statistics import median
 from typing import TypeVar
 
 from impasto.core.errors import UserError
 from impasto.core.progress import with_progress
 from impasto.data.layout import File, Listing, Skipped
-from impasto.data.pixels import decoding
+from impasto.data.pixels import decoding, stacks
 from impasto.data.pixels.decoding import Header, Unreadable
+from impasto.data.pixels.settings import DataSettings
 from impasto.data.sources import size_in
 
 T = TypeVar("T")
 
 
 def read_each(
-    listing: Listing, files: Sequence[File], function: Callable[[bytes], T], doing: str
+    listing: Listing,
+    files: Sequence[File],
+    function: Callable[[bytes], T],
+    doing: str,
+    at_once: int = 64,
 ) -> Iterator[tuple[File, T | Skipped]]:
     """Map `function` over the files' contents, in order. A file that fails gives a `Skipped`."""
 
@@ -38,8 +44,8 @@ def read_each(
     some = files[:: 1 + len(files) // 1000]
     large = sum(size_in(file.stamp) for file in some) > 20_000 * len(some)
     with decoding.quietly(), ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
-        for start in with_progress(range(0, len(files), 64), doing):
-            chunk = files[start : start + 64]
+        for start in with_progress(range(0, len(files), at_once), doing):
+            chunk = files[start : start + at_once]
             yield from zip(chunk, (pool.map if large else map)(attempt, chunk), strict=True)
 
 
@@ -57,15 +63,20 @@ class Survey:
         return any(header.deep for header in self.headers.values())
 
     @property
+    def has_arrays(self) -> bool:
+        return any(header.channels for header in self.headers.values())
+
+    @property
     def sizes(self) -> list[tuple[int, int]]:
         return [header[:2] for header in self.headers.values()]
 
 
-def survey(listing: Listing) -> Survey:
+def survey(listing: Listing, settings: DataSettings) -> Survey:
     headers, skipped = {}, []
     distinct: dict[Header, Header] = {}
-    results = read_each(listing, listing.files, decoding.read_header, "Looking at the files")
-    for file, result in results:
+    read: Callable[[bytes], Header] = partial(stacks.read_header, axes=settings.axes)
+    read = decoding.read_header if settings.normalize == "none" else read
+    for file, result in read_each(listing, listing.files, read, "Looking at the files"):
         if isinstance(result, Skipped):
             skipped.append(result)
         else:
@@ -74,7 +85,13 @@ def survey(listing: Listing) -> Survey:
 
     # Screenshots and exports often carry an alpha channel that hides nothing.
     channels = 3 if any(header.colour for header in headers.values()) else 1
-    if sum(header.alpha for header in headers.values()) > len(headers) / 2:
+    counts = Counter(header.channels for header in headers.values() if header.channels)
+    if counts and (usual := counts.most_common(1)[0][0]) not in (1, 3):
+        channels = usual
+    elif counts:  # files with other channels will be skipped, and must not decide
+        fitting = (header for header in headers.values() if header.channels in (0, 1, 3))
+        channels = 3 if any(header.colour for header in fitting) else 1
+    elif sum(header.alpha for header in headers.values()) > len(headers) / 2:
         sample = list(headers)[:: math.ceil(len(headers) / 32)]
         looked = read_each(listing, sample, _is_transparent, "Alpha")
         if sum(result is True for _, result in looked) > len(sample) / 2:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from impasto.core.batches import Indices
@@ -31,8 +30,8 @@ class InPlace:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_opened": None, "_kept": {}}
 
-    def read(self, rows: Indices, *, keep: bool) -> NDArray[Any]:
-        """Decode `rows` as (B, H, W, C). `keep` holds them in memory, for the next validation."""
+    def read(self, rows: Indices, *, keep: bool) -> list[NDArray[Any]]:
+        """Decode `rows`, each (H, W, C). `keep` holds them in memory, for the next validation."""
         found = {}
         with decoding.quietly():
             for row in sorted(set(rows.tolist())):  # in the order in which they lie
@@ -40,7 +39,7 @@ class InPlace:
                 found[row] = self._decode(self._files[row]) if kept is None else kept
                 if keep and len(self._kept) * (found[row].nbytes + 256) < _BYTES_KEPT:
                     self._kept[row] = found[row]
-        return np.stack([found[row] for row in rows.tolist()])
+        return [found[row] for row in rows.tolist()]
 
     def _decode(self, file: File) -> decoding.Pixels:
         try:

@@ -11,6 +11,7 @@ from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.progress import progress_bars
 from impasto.core.recipe import Sheet
+from impasto.core.values import shown
 from impasto.nn.limits import MOST_FRAMES
 from impasto.storage.pictures import save_gif, save_png
 from impasto.storage.sheets import contact_sheet
@@ -53,14 +54,19 @@ def write_walk(
 
 
 def _walk(model: Model, frames: int, options: dict[str, Any], append: Any) -> None:
+    """A walk is for looking at, so measured values are stretched."""
+    values = model.spec.values
+    if values is not None and options.get("image") is not None:
+        options = options | {"image": model.pictures(options["image"], fitted=True)}
+    model = model.stretched()
     if "on_batch" not in inspect.signature(model.walk).parameters:  # a user's own model
-        append(model.walk(frames, **options))
+        append(shown(model.walk(frames, **options), values))
         return
     with progress_bars() as track:
         done = track(range(frames), "Walking")
 
         def counted(pictures: Tensor) -> None:
-            append(pictures)
+            append(shown(pictures, values))
             for _ in zip(pictures, done, strict=False):
                 pass
 

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from impasto.core.specs import DataSpec
+from impasto.core.specs import DataSpec, Values
+from impasto.core.values import restored, unstretched
 
 
 class Sizes(NamedTuple):
@@ -68,8 +69,19 @@ def noise_port(meaning: str, *shape: int) -> Port:
     return port(meaning, torch.randn, *shape)._replace(is_noise=True)
 
 
-def image_port(shape: tuple[int, int, int], *, free: bool, meaning: str = "pictures") -> Port:
-    return port(f"{meaning}, in [0, 1]", torch.rand, *image_axes(shape, free=free))
+def image_port(
+    shape: tuple[int, int, int], values: Values | None, *, free: bool, meaning: str = "pictures"
+) -> Port:
+    def fill(shape: list[int]) -> Tensor:
+        return unstretched(torch.rand(shape), values)
+
+    return port(f"{meaning}, {in_words(values)}", fill, *image_axes(shape, free=free))
+
+
+def in_words(values: Values | None) -> str:
+    if values is None:
+        return "in [0, 1]"
+    return f"as {values.file.dtype} values" + f" over {values.white}" * (values.white > 1)
 
 
 def image_axes(shape: tuple[int, int, int], *, free: bool) -> tuple[int | str, ...]:
@@ -94,8 +106,9 @@ def alternating(shape: list[int]) -> Tensor:
     return torch.arange(torch.Size(shape).numel()).view(shape) % 2 == 1
 
 
-def to_unit_range(images: Tensor) -> Tensor:
-    return ((images + 1) / 2).clamp(0, 1)
+def to_pictures(images: Tensor, values: Values | None) -> Tensor:
+    """What a generator's network gives, as its methods give it."""
+    return unstretched(restored(images, None), values)
 
 
 def _uniform(low: float, high: float) -> Callable[[list[int]], Tensor]:

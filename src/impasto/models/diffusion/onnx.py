@@ -57,10 +57,15 @@ def _graphs(model: Diffusion, free: bool) -> Iterator[Graph]:
     if model.tokenizer is not None:
 
         def decode(latents: Tensor) -> Tensor:
-            return graphs.to_unit_range(model.codec.decode(latents))
+            return graphs.to_pictures(model.codec.decode(latents), model.spec.values)
 
         inputs = {"latents": port("what sampling ends with", torch.randn, *axes)}
-        yield Graph("decoder", decode, inputs, {"image": graphs.image_port(spec.shape, free=False)})
+        yield Graph(
+            "decoder",
+            decode,
+            inputs,
+            {"image": graphs.image_port(spec.shape, model.spec.values, free=False)},
+        )
 
 
 def _generator(model: Diffusion) -> Loop:
@@ -73,7 +78,7 @@ def _generator(model: Diffusion) -> Loop:
         return model.denoiser_for(Request(asked.get("label", asked or None), None, guidance))
 
     def finish(latents: Tensor) -> Tensor:
-        return graphs.to_unit_range(model.codec.decode(latents))
+        return graphs.to_pictures(model.codec.decode(latents), model.spec.values)
 
     def sample(noise: Tensor, more_noise: Tensor | None = None, **asked: Tensor) -> Tensor:
         denoise, step = denoiser(asked), [-1]
@@ -95,7 +100,7 @@ def _generator(model: Diffusion) -> Loop:
         return sum(weight * term for weight, term in terms), x.clone(), clean
 
     state, asked = port("", torch.randn, *model.shape), graphs.condition_ports(model.spec)
-    image = {"image": graphs.image_port(model.spec.shape, free=False)}
+    image = {"image": graphs.image_port(model.spec.shape, model.spec.values, free=False)}
     inputs = {"noise": graphs.noise_port("standard normal numbers", *model.shape), **asked}
     told = dict.fromkeys(("x", "last_x", "last_clean"), state) | asked
     told["row"] = Port((table.shape[1],), "", lambda _: table[0])

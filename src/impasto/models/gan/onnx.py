@@ -18,10 +18,10 @@ def _graphs(model: Gan, free: bool) -> Iterator[Graph]:
     def draw(noise: Tensor, **asked: Tensor) -> Tensor:
         shaped = from_normal(noise, config.noise, unit=config.unit_noise)
         images = model.network(shaped, model.conditioner(asked.get("label", asked)))
-        return graphs.to_unit_range(images)
+        return graphs.to_pictures(images, spec.values)
 
     noise = noise_port("standard normal numbers", config.noise_width)
-    image = image_port(spec.shape, free=False)
+    image = image_port(spec.shape, spec.values, free=False)
     yield Graph("generator", draw, {"noise": noise, **condition_ports(spec)}, {"image": image})
 
 

@@ -7,7 +7,16 @@ import torch
 from torch import Tensor
 
 from impasto.core.specs import grid_sizes
-from impasto.interop.onnx.graphs import Graph, Port, Sizes, image_axes, image_port, to_unit_range
+from impasto.core.values import stretched
+from impasto.interop.onnx.graphs import (
+    Graph,
+    Port,
+    Sizes,
+    image_axes,
+    image_port,
+    in_words,
+    to_pictures,
+)
 from impasto.interop.onnx.writer import write_graphs
 from impasto.nn.coder import Coder
 
@@ -35,17 +44,19 @@ def _graphs(model: Coder, free: bool) -> Iterator[Graph]:
         return Port(("batch", *axes), meaning, example)
 
     def encode(image: Tensor) -> list[Tensor]:
-        return model.codes_of(model.padded(2 * image - 1))
+        return model.codes_of(model.padded(2 * stretched(image, spec.values) - 1))
 
     def decode(**given: Tensor) -> Tensor:
         codes = list(given.values())
-        return to_unit_range(model.detokenize(codes) if is_discrete else model.from_latents(*codes))
+        return to_pictures(
+            model.detokenize(codes) if is_discrete else model.from_latents(*codes), spec.values
+        )
 
     numbers = range(len(levels))
     ports = {f"level_{n}": tokens(n) for n in numbers} if is_discrete else {"latents": latents()}
-    yield Graph("encoder", encode, {"image": image_port(spec.shape, free=free)}, ports)
+    yield Graph("encoder", encode, {"image": image_port(spec.shape, spec.values, free=free)}, ports)
     height, width = (side * levels[0].stride for side in grids[0])
-    meaning = "pictures in [0, 1], up to whole tokens; crop the bottom and right"
+    meaning = f"pictures {in_words(spec.values)}, up to whole tokens; crop the bottom and right"
     image = Port(("batch", *image_axes((spec.channels, height, width), free=free)), meaning)
     yield Graph("decoder", decode, ports, {"image": image})
 

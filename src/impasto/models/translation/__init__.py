@@ -1,22 +1,25 @@
-"""Image-to-image translation: pix2pix, CycleGAN, CUT, U-GAT-IT and MUNIT."""
+"""Image-to-image translation: pix2pix, Palette, CycleGAN, CUT, U-GAT-IT and MUNIT."""
 
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
-from impasto.core.options import Resize
+from impasto.core.options import Format, Resize
 from impasto.core.plugin import Family, Flag
 
 
 class TranslateOptions(TypedDict, total=False):
     reverse: Annotated[bool, Flag("Translate from B to A.", label="From B to A")]
     resize: Resize
+    native: Annotated[bool, Flag("Work at full size, though the model saw its pictures shrunk.")]
+    format: Format
     whole: Annotated[
         bool, Flag("Take no wide picture for a pair side by side.", label="Whole picture")
     ]
     tile: Annotated[int, Flag("Work in tiles of this side. Large pictures do so anyway.")]
-    n: Annotated[int, Flag("With munit: random styles for each picture.")]
-    seed: Annotated[int, Flag("With munit: which random style, or the first of them.")]
-    vary: Annotated[bool, Flag("With munit: other styles for each picture.")]
+    n: Annotated[int, Flag("With munit or palette: random results for each picture.")]
+    seed: Annotated[int, Flag("With munit or palette: which random result, or the first of them.")]
+    vary: Annotated[bool, Flag("With munit or palette: other seeds for each picture.")]
+    steps: Annotated[int, Flag("With palette: sampling steps.")]
     style: Annotated[Path, Flag("With munit: an image whose style to take.")]
 
 
@@ -29,6 +32,7 @@ class TranslationFamily(Family):
     classes = {
         "recipe": {
             "pix2pix": ".pix2pix:Pix2pixRecipe",
+            "palette": ".palette:PaletteRecipe",
             "cyclegan": ".cyclegan:CycleganRecipe",
             "cut": ".cut:CutRecipe",
             "ugatit": ".ugatit:UgatitRecipe",
@@ -37,11 +41,13 @@ class TranslationFamily(Family):
         "model": {
             "translator": ".model:Translator",
             "two_way_translator": ".model:TwoWayTranslator",
+            "diffusion_translator": ".palette:DiffusionTranslator",
             "style_translator": ".styles:StyleTranslator",
         },
         "translation network": {
             "resnet": ".networks.resnet:Resnet",
             "unet": ".networks.unet:PairedUNet",
+            "restorer": ".networks.restorer:Restorer",
             "ugatit": ".networks.ugatit:AttentionTranslator",
         },
         "style autoencoder": {"munit": ".networks.munit:StyleAutoencoder"},
@@ -64,10 +70,11 @@ class TranslationFamily(Family):
     preview = "a_to_b"
 
     def controls(self, model: Any) -> dict[str, Any]:
-        styles = {"n": 18, "seed": 0} if model.has_styles else {}
+        styles = {"n": 18 if model.has_styles else 4, "seed": 0} if model.is_random else {}
+        resize = {} if model.domains.patches or model.domains.factor > 1 else {"resize": True}
         way_back = {"reverse": False} if model.is_two_way else {}
         whole = {"whole": False} if model.spec.domains.joined else {}
-        return {"input": None, "resize": True, **whole, **way_back, **styles}
+        return {"input": None, **resize, **whole, **way_back, **styles}
 
     def hub_task(self, spec: Any) -> str:
         return "image-to-image"

@@ -8,35 +8,66 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from impasto.interop.onnx.graphs import Graph, Port, image_port, noise_port, to_unit_range
+from impasto.core.errors import UserError
+from impasto.core.values import normalized, restored
+from impasto.interop.onnx.graphs import Graph, Port, image_port, noise_port
 from impasto.interop.onnx.stand_ins import StandIns, round_up
 from impasto.interop.onnx.writer import write_graphs
 from impasto.models.translation.model import Translating
 from impasto.models.translation.resizing import mirror_to_multiple
+from impasto.nn.resampling import enlarged
 
 
 def _graphs(model: Translating, free: bool) -> Iterator[Graph]:
+    if model.is_uncertain:
+        raise UserError(
+            "A palette model cannot go to ONNX, as it samples in overlapping windows whose number "
+            "follows from the picture. Use --format impasto; or train pix2pix, which can."
+        )
+    values_of, factor = model.spec.values_of, model.domains.factor
+
     def images(domain: str) -> Port:
         shape, meaning = model.spec.shape_of(domain), f"pictures of {domain.upper()}"
-        return image_port(shape, free=free and not model.is_tied_to_size, meaning=meaning)
+        return image_port(
+            shape, values_of(domain), free=free and not model.is_tied_to_size, meaning=meaning
+        )
 
     def translate(reverse: bool, image: Tensor, style: Tensor | None = None) -> Tensor:
+        source, target = model.ends(reverse)
+        x = _enlarged(normalized(image, values_of(source)), factor)
         if style is None:
-            return to_unit_range(getattr(model, "b_to_a" if reverse else "a_to_b")(2 * image - 1))
-        return to_unit_range(model.draw(2 * image - 1, style, reverse=reverse))
+            return restored(getattr(model, f"{source}_to_{target}")(x), values_of(target))
+        return restored(model.draw(x, style, reverse=reverse), values_of(target))
 
     def style_of(domain: str, image: Tensor) -> Tensor:
-        return getattr(model, domain).style(2 * image - 1)
+        return getattr(model, domain).style(normalized(image, values_of(domain)))
 
     for reverse in (False, True) if model.is_two_way else (False,):
         source, target = model.ends(reverse)
         meaning = f"a style of {target.upper()}; a random one is standard normal"
         style = {"style": noise_port(meaning, model.config.style_width)} if model.has_styles else {}
         inputs, outputs = {"image": images(source), **style}, {"translated": images(target)}
+        if factor > 1:
+            larger = Port(("batch", outputs["translated"].axes[1], "rows", "columns"), "")
+            meaning = f"{outputs['translated'].meaning}, {factor} times as large"
+            outputs = {"translated": larger._replace(meaning=meaning)}
         yield Graph(f"{source}_to_{target}", partial(translate, reverse), inputs, outputs)
         if style:
             inputs = {"image": images(target)}
             yield Graph(f"style_of_{target}", partial(style_of, target), inputs, style)
+
+
+def _enlarged(images: Tensor, factor: int) -> Tensor:
+    """`enlarged` as a convolution, since runtimes differ in their bicubic filters."""
+    if factor == 1:
+        return images
+    # What one pixel adds to each place in the five pixels around it.
+    taps = enlarged(torch.eye(9)[4].view(1, 1, 1, 9), factor)[0, 0, 0, 2 * factor : 7 * factor]
+    kernel = (taps[:, None] * taps)[None, None].to(images)
+    planes = torch.cat([images, torch.ones_like(images[:, :1])], 1)  # for the weights at the edges
+    kernels = kernel.repeat(count := planes.shape[1], 1, 1, 1)
+    spread = functional.conv_transpose2d(planes, kernels, None, factor, 2 * factor, groups=count)
+    return spread[:, :-1] / spread[:, -1:]
 
 
 def _mirror_to_multiple(images: Tensor, multiple: int, least: int = 0) -> Tensor:

@@ -14,6 +14,7 @@ from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
 from impasto.core.settings import Choice, Settings, Tree, default, one_of
 from impasto.core.specs import Budget, DataSpec
+from impasto.core.values import shown
 from impasto.models.translation import sizing
 from impasto.models.translation.image_pool import ImagePool
 from impasto.models.translation.model import Translating, Translator
@@ -168,16 +169,12 @@ class Translation(Recipe):
         return sizing.unpaired(spec, budget, given)
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
-        return {
-            "generator": [self.model, self.helpers],
-            "discriminator": [self.discriminators, self.pools],
-        }
+        judges = {"discriminator": [self.discriminators, self.pools]} if self.discriminators else {}
+        return {"generator": [self.model, self.helpers], **judges}
 
     def phases(self) -> Sequence[Phase]:
-        return [
-            Phase("generator", self._generator_loss, "generator"),
-            Phase("discriminator", self._discriminator_loss, "discriminator"),
-        ]
+        losses = {"generator": self._generator_loss, "discriminator": self._discriminator_loss}
+        return [Phase(name, loss, name) for name, loss in losses.items() if name in self.groups()]
 
     def _generator_loss(self, batch: Batch, step: Step) -> Loss:
         results = self._results(batch, step)
@@ -220,7 +217,8 @@ class Translation(Recipe):
     def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
         """Mean differences on a 0..1 scale: `change` from the input, and `l1` from the target."""
         assert self.spec.domains is not None
-        result = self.translated(batch["a"], step).clamp(-1, 1)
+        result = self.translated(batch["a"], step)
+        result = result if self.spec.domains.values_b else result.clamp(-1, 1)
         wanted = {"change": self.like("b", batch["a"])}
         wanted |= {"l1": batch["b"]} if self.spec.domains.paired else {}
         errors = {name: (result - other).abs().mean() / 2 for name, other in wanted.items()}
@@ -231,6 +229,8 @@ class Translation(Recipe):
 
     def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
         remedy = "Lower weights.adversarial, or optimizers.generator.lr."
+        if not self.discriminators:  # a mean is rightly less varied than its targets
+            return {}
         return health.collapsed_modes(rows, remedy) | health.won_discriminator(rows)
 
     def translated(self, a: Tensor, step: Step) -> Tensor:
@@ -238,12 +238,17 @@ class Translation(Recipe):
         return self.model.a_to_b(a)
 
     def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
-        sheets = {}
-        for name, rows in self.pictures(self._results(batch, step)).items():
-            channels = max(row.shape[1] for row in rows.values())
-            images = torch.cat([as_channels(row[:_PREVIEWED], channels) for row in rows.values()])
-            sheets[name] = Sheet((images + 1) / 2, len(images) // len(rows), list(rows))
-        return sheets
+        pictures = self.pictures(self._results(batch, step))
+        return {name: sheet_of(rows, self.spec) for name, rows in pictures.items()}
+
+
+def sheet_of(rows: Named, spec: DataSpec) -> Sheet:
+    """Labelled rows of pictures in [-1, 1], from either domain."""
+    values = spec.values_of("a"), spec.values_of("b")
+    seen = [shown((row[:_PREVIEWED] + 1) / 2, *values) for row in rows.values()]
+    channels = max(row.shape[1] for row in seen)
+    images = torch.cat([as_channels(row, channels) for row in seen])
+    return Sheet(images, len(images) // len(rows), list(rows))
 
 
 def _concatenated(given: Tensor | None, images: Tensor) -> Tensor:

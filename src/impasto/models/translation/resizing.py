@@ -5,9 +5,11 @@ from torch import Tensor
 
 
 def as_channels(images: Tensor, channels: int) -> Tensor:
-    """Between grey, RGB and RGBA. Alpha is dropped, or added as opaque."""
+    """Between grey, RGB and RGBA. Alpha is dropped, or added as opaque. Others go by their mean."""
     if images.shape[1] == channels:
         return images
+    if not {images.shape[1], channels} <= {1, 3, 4}:
+        return images.mean(1, keepdim=True).expand(-1, channels, -1, -1)
     colour = images[:, :3].expand(-1, 3, -1, -1)
     if channels == 1:
         red, green, blue = colour.split(1, 1)

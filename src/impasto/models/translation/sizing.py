@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from impasto.core.settings import Tree, lookup
 from impasto.core.specs import BRIEF, Budget, DataSpec, halvings
+from impasto.nn.optimizer_defaults import muon
 from impasto.nn.scaling import interpolated
 
 
@@ -42,14 +43,59 @@ def unpaired(spec: DataSpec, budget: Budget, given: Tree, network: str = "resnet
 
 def paired(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
     """pix2pix's defaults. It is mostly a regression, which larger batches and Muon speed up."""
-    tree, size = unpaired(spec, budget, given, "unet"), _size(budget)
+    domains, size = spec.domains, _size(budget)
+    # Measurements are to be recovered, and not invented; and so is what was lost to noise or size.
+    restores = bool(
+        domains and (domains.values_b or domains.factor > 1 or domains.input == "noisy")
+    )
+    is_open = lookup(given, "model.network") is None
+    network = _chosen(given, "model.network", "restorer" if restores and is_open else "unet")
+    tree = unpaired(spec, budget, given, network)
     tree["optimizers"]["generator"] = _adam(1.5 * size.lr) | {"type": "muon"}
     # L1 sees to the layout, so the discriminator can look more closely.
     kind = _chosen(given, "discriminator", "multiscale")
     # In a minute or two it has little to teach, so it gets less of the time and of the say.
     width, l1 = (size.width, 100.0) if budget.flops < BRIEF else (size.width * 3 // 2, 60.0)
     tree["discriminator"] = _discriminator(spec, size._replace(width=width), kind, -1)
-    return tree | {"train": {"batch_size": 2 * size.batch_size}, "weights": {"l1": l1}}
+    tree |= {"train": {"batch_size": 2 * size.batch_size}, "weights": {"l1": l1}}
+    if is_open or network == "restorer":
+        tree["data"] = {"normalize": "linear"}
+
+    is_judged = any(lookup(given, key) for key in ("discriminator", "optimizers.discriminator"))
+    is_declined = "discriminator" in given and given["discriminator"] is None
+    weight = lookup(
+        given, "weights.adversarial", 0 if is_declined or (restores and not is_judged) else 1
+    )
+    if weight in (0, "0"):
+        is_squared = restores and lookup(given, "weights.l1") is None
+        tree["weights"] = {"adversarial": 0} | ({"l1": 0, "l2": 100} if is_squared else {"l1": l1})
+        if not is_judged:
+            tree["discriminator"] = None
+            del tree["optimizers"]["discriminator"]
+    elif restores:  # its errors are small, and would otherwise drown the discriminator's say
+        tree["weights"] = {"l1": 30.0}
+    return tree
+
+
+def palette(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
+    size = _size(budget)
+    patch = 2 ** min(2, halvings(spec.side, size.grid))
+    network = {
+        "type": "unet",
+        "width": 2 * size.width,
+        "multipliers": [1, 2, 2, 4, 4][: max(2, 1 + halvings(spec.side / patch, 12))],
+        "blocks": max(1, size.blocks // 4),
+        "patch": patch,
+        "heads": 2,
+        "groups": 4,
+    }
+    return {
+        "data": {"normalize": "linear"},
+        "train": {"batch_size": 2 * size.batch_size},
+        "model": {"network": network},
+        "optimizers": {"main": muon(round(3 * size.lr, 8), is_small=size.width < 48)},
+        "ema": {"decay": 0.999},
+    }
 
 
 def cyclegan(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
@@ -101,6 +147,8 @@ def _network(spec: DataSpec, size: Size, kind: str) -> Tree:
         "padding": "zeros",
         "skip": True,
     }
+    if kind == "restorer":
+        return _restorer(spec, size)
     if kind == "unet":
         levels = min(10, max(2, halvings(spec.side, 4)))
         widths = [int(size.width * share) for share in (1.5, 2, 3, 4, 6, *[8] * 5)[:levels]]
@@ -109,6 +157,23 @@ def _network(spec: DataSpec, size: Size, kind: str) -> Tree:
     if kind == "munit":
         return trunk | halves | {"style_halvings": 2, "mlp_width": 4 * size.width, "kernel": 3}
     return trunk | (halves if kind == "ugatit" else {})
+
+
+def _restorer(spec: DataSpec, size: Size) -> Tree:
+    """An enlarged picture has nothing finer than its input's grid, and needs depth on that."""
+    factor, width = spec.domains.factor if spec.domains else 1, 2 * size.width
+    if factor > 1:
+        return {
+            "type": "restorer",
+            "patch": factor,
+            "widths": [3 * width // 2],
+            "blocks": 2 + size.blocks,
+        }
+    levels = [width * times // 2 for times in (2, 3, 4, 6)][
+        : 2 + (size.grid > 32) + (size.grid > 64)
+    ]
+    patch = 2 if size.grid < 128 else 1
+    return {"type": "restorer", "patch": patch, "widths": levels, "blocks": size.blocks // 2}
 
 
 def _discriminator(spec: DataSpec, size: Size, kind: str, wider: int = 0) -> Tree:

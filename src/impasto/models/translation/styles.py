@@ -10,6 +10,7 @@ from impasto.core.model import Pictures
 from impasto.core.seeds import Noise
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec
+from impasto.core.values import normalized
 from impasto.models.translation.model import Translating
 from impasto.nn.limits import Width
 from impasto.nn.tiling import Track
@@ -55,6 +56,7 @@ class StyleTranslator(Translating):
         seed: int | None = None,
         resize: bool = False,
         tile: int | None = None,
+        native: bool = False,
         track: Track = iter,
     ) -> Tensor:
         """As `Translator.translate`, with all images in one style.
@@ -71,7 +73,15 @@ class StyleTranslator(Translating):
             return self.draw(x, code, reverse=reverse)
 
         with self.reading(images, source) as batch:
-            return self.redrawn(batch, network, resize=resize, tile=tile, track=track)
+            return self.redrawn(
+                batch,
+                network,
+                resize=resize,
+                tile=tile,
+                track=track,
+                native=native,
+                reverse=reverse,
+            )
 
     def _style_of(self, style: Pictures, domain: str) -> Tensor:
         with self.reading(style, domain) as picture:
@@ -79,4 +89,6 @@ class StyleTranslator(Translating):
                 raise UserError(f"A style comes from one picture, not {len(picture)}. Give one.")
             size = self.training_size(*picture.shape[2:])
             small = interpolate(picture.cpu().float(), size, mode="bicubic", antialias=True)
-            return getattr(self, domain).style(2 * small.to(self.device) - 1)
+            return getattr(self, domain).style(
+                normalized(small.to(self.device), self.spec.values_of(domain))
+            )

@@ -22,7 +22,12 @@ _NOT_INSTALLED = (
 
 
 def sees_shapes_in(spec: DataSpec) -> bool:
-    """Whether the backbone's third stage gets three positions a side. Thumbnails give it fewer."""
+    """Whether the backbone's third stage gets three positions a side. Thumbnails give it fewer.
+
+    Nor does it know channels that are neither grey nor colours.
+    """
+    if spec.values and not (spec.channels in (1, 3) or spec.values.file.rgb):
+        return False
     return spec.side >= _SMALLEST_SIDE and min(spec.height, spec.width) >= _SMALLEST_SIDE / 2
 
 

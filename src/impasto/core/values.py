@@ -1,0 +1,80 @@
+"""Between the values of measured pictures, what a network sees of them, and what a screen shows.
+
+In Python, pictures are floats (N, C, H, W) in shares of `Values.white`. Networks see about [-1, 1].
+"""
+
+import colorsys
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from impasto.core.specs import Values
+
+# Beyond the usual range, bounded values grow by this share of it for each factor of e.
+_KNEE = 0.25
+# A network's overshoot would grow exponentially, so it counts only this far.
+_FARTHEST = 1.25
+
+
+def normalized(images: Tensor, values: Values | None) -> Tensor:
+    """What a network sees. Nothing is clipped, so rare values lie outside [-1, 1]."""
+    if values is None:
+        return 2 * images - 1
+    low, span, first, last = _ends(values, images)
+    share = (images - low) / span
+    return 2 * ((_compressed(share) - first) / (last - first) if values.bounded else share) - 1
+
+
+def restored(x: Tensor, values: Values | None) -> Tensor:
+    """The reverse. Ordinary pictures are clipped to [0, 1], and measured ones are not."""
+    if values is None:
+        return ((x + 1) / 2).clamp(0, 1)
+    low, span, first, last = _ends(values, x)
+    if not values.bounded:
+        return low + span * (x + 1) / 2
+    share = first + (last - first) * (x.clamp(-_FARTHEST, _FARTHEST) + 1) / 2
+    tails = (torch.exp(part.relu() / _KNEE) for part in (share - 1, -share))
+    return low + span * (share.clamp(0, 1) + _KNEE * (next(tails) - next(tails)))
+
+
+def stretched(images: Tensor, values: Values | None) -> Tensor:
+    """Pictures with their own range filling [0, 1]."""
+    return images if values is None else restored(normalized(images, values), None)
+
+
+def unstretched(images: Tensor, values: Values | None) -> Tensor:
+    return images if values is None else restored(2 * images - 1, values)
+
+
+def shown(images: Tensor, *values: Values | None) -> Tensor:
+    """Stretched pictures as grey, RGB or RGBA. Other channels each get a hue, and are overlaid.
+
+    A fourth channel is alpha unless one of `values` says that they are no colours.
+    """
+    count = images.shape[1]
+    if count in (1, 3) or (count == 4 and all(own is None or own.file.rgb for own in values)):
+        return images
+    hues = [colorsys.hsv_to_rgb(1 / 3 + n / count, 1, 1) for n in range(count)]  # green first
+    colours = images.new_tensor(hues)[:, :, None, None]
+    layers = (images[:, n, None].clamp(0, 1) * colour for n, colour in enumerate(colours))
+    return sum(layers, images.new_zeros(())).div((count / 2) ** 0.5).clamp(0, 1)
+
+
+def _ends(values: Values, like: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """For each channel: its low value, the span to its high one, and its extremes once bounded."""
+
+    def each(numbers: Sequence[float]) -> Tensor:
+        return like.new_tensor([number / values.white for number in numbers]).view(-1, 1, 1)
+
+    low, span = (
+        each(values.low),
+        each([b - a for a, b in zip(values.low, values.high, strict=True)]),
+    )
+    first, last = (_compressed((each(own) - low) / span) for own in (values.least, values.most))
+    return low, span, first, last
+
+
+def _compressed(share: Tensor) -> Tensor:
+    tails = (torch.log(1 + part.relu() / _KNEE) for part in (share - 1, -share))
+    return share.clamp(0, 1) + _KNEE * (next(tails) - next(tails))

@@ -1,0 +1,111 @@
+"""A PyTorch dataset as two domains."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from impasto.core.batches import DatasetBatches
+from impasto.core.errors import UserError
+from impasto.core.specs import DataSpec
+from impasto.data.kind import TrainingData
+from impasto.data.pairs.batches import Paired, Unpaired, as_examples, described
+from impasto.data.pairs.patches import Cut, choose_cut, factor_of
+from impasto.data.pairs.planning import shape_mismatch
+from impasto.data.pairs.settings import DomainSettings
+from impasto.data.pixels import dataset_values, datasets, decoding, findings
+from impasto.data.pixels.kind import reading_like
+
+
+@dataclass
+class _Side:
+    """A dataset of one domain, over a dataset whose items are (a, b) or {"a": a, "b": b}."""
+
+    dataset: Any
+    number: int
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, index: int) -> Any:
+        item = self.dataset[index]
+        if isinstance(item, Mapping):
+            item = [v for key in "ab" for name, v in item.items() if name in (key, key.upper())]
+        if not isinstance(item, tuple | list) or len(item) != 2:
+            raise UserError(
+                'To translate, each item must be two images: (a, b), or {"a": a, "b": b}.'
+            )
+        return item[self.number]
+
+
+def _sides(dataset: Any, settings: DomainSettings) -> tuple[Any, Any]:
+    if settings.input:
+        return dataset, dataset
+    return _Side(dataset, int(settings.reverse)), _Side(dataset, int(not settings.reverse))
+
+
+def _sizes(side: Any, settings: DomainSettings) -> tuple[dict[int, tuple[int, int]], bool]:
+    """Of the items that are looked at; and whether those are measured."""
+    images = {row: item["image"] for row, item in datasets.looked_at(side).items()}
+    values = dataset_values.measured(
+        list(images.values()), settings.model_copy(update={"channels": "auto"})
+    )
+    return {row: datasets.size_of(image, values) for row, image in images.items()}, bool(values)
+
+
+def describe(
+    dataset: Any, settings: DomainSettings, largest_side: int, *, in_pairs: bool
+) -> tuple[DataSpec, list[str]]:
+    """The form of its batches; and notes on what is shrunk, reinterpreted or out of line."""
+    DatasetBatches(dataset)  # its checks
+    if settings.layout != "auto":
+        raise UserError("data.layout is about files, and this is a dataset. Leave it out.")
+    first, second = _sides(dataset, settings)
+    (of_a, a_measured), (of_b, b_measured) = _sizes(first, settings), _sizes(second, settings)
+    factors = [factor_of(of_a[row], of_b[row]) for row in of_a if in_pairs and not settings.input]
+    # Only some of the items are looked at, but all count towards having enough.
+    sizes = list(of_b.values()) * (len(dataset) // len(of_b))
+    cut = choose_cut(sizes, factors, settings, largest_side, is_measured=a_measured or b_measured)
+    a, b = (side.spec for side in _adapted(dataset, settings, largest_side, cut, None))
+    is_large = any(min(h / b.height, w / b.width) > 1.1 for h, w in of_a.values())
+    spec = described(a, b, settings, cut, is_large=is_large, paired=in_pairs, in_pairs=in_pairs)
+
+    notes = list(cut.notes)
+    for end, side in {"a": first, "b": second}.items():
+        own = spec.model_copy(update={"values": (a if end == "a" else b).values})
+        notes += (f"{end.upper()}: {note}" for note in datasets.notes_on(side, settings, own))
+    problems = {f"item {n}": shape_mismatch(of_a[n], of_b[n], settings) for n in of_a if in_pairs}
+    return spec, notes + findings.grouped((name, own) for name, own in problems.items() if own)
+
+
+def from_pair_dataset(
+    dataset: Any, settings: DomainSettings, spec: DataSpec, *, version: int
+) -> TrainingData:
+    """Adapt a dataset of pairs. Each item is read once for A and once for B, under one seed."""
+    assert spec.domains is not None
+    cut = Cut(spec.shape[1:] if spec.domains.patches else None, spec.domains.factor)
+    a, b = _adapted(dataset, settings, spec.height, cut, spec, version)
+    train = as_examples(a.train, b.train, spec, settings)
+    held_out = a.validation and Paired(*as_examples(a.validation, b.validation, spec, settings))
+    return TrainingData(spec, (Paired if spec.domains.in_pairs else Unpaired)(*train), held_out)
+
+
+def _adapted(
+    dataset: Any,
+    settings: DomainSettings,
+    largest_side: int,
+    cut: Cut,
+    known: DataSpec | None,
+    version: int = decoding.VERSION,
+) -> tuple[TrainingData, TrainingData]:
+    def adapt(side: Any, end: str, **changes: Any) -> TrainingData:
+        own, like = settings.model_copy(update=changes), known.values_of(end) if known else None
+        own = reading_like(own, like) if known else own
+        options: Any = {"classes": (), "version": version, "like": like, "native": bool(cut.patch)}
+        return datasets.from_dataset(side, own, largest_side, **options)
+
+    first, second = _sides(dataset, settings)
+    size = cut.patch or settings.size
+    if settings.input:
+        return (adapt(second, "b", size=size, channels=settings.channels_b),) * 2
+    a = adapt(first, "a", size=size)
+    return a, adapt(second, "b", size=a.spec.shape[1:], channels=settings.channels_b)

@@ -1,0 +1,235 @@
+"""Deciding how the files of two domains are decoded, and what to say about that."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+from statistics import median
+
+from impasto.core.errors import UserError, listed
+from impasto.core.specs import DataSpec
+from impasto.data.file_table import FileTable
+from impasto.data.layout import File, Listing, Skipped
+from impasto.data.pairs.layout import LAYOUTS, Sides, names_by_folder, shared_names
+from impasto.data.pairs.patches import Cut, are_alike, choose_cut, factor_of
+from impasto.data.pairs.settings import DomainSettings
+from impasto.data.pixels import decoding, findings
+from impasto.data.pixels.cache import Cache, Plan, cache_for, cache_key
+from impasto.data.pixels.decoding import Header
+from impasto.data.pixels.formats import Format
+from impasto.data.pixels.survey import Survey, choose_size, require_training_images, survey
+
+# Two squares make 2. Ordinary photographs and screens stay below it.
+_ASPECT_OF_PAIRS = 1.9
+_COMPARED, _THUMBNAIL = 5, 32
+_TURNED_APART = (
+    "EXIF turns this picture and its partner differently, so they may not line up. Save both "
+    "upright, without the orientation tag."
+)
+_CROPPED_APART = (
+    "the partner has another shape, so cropping keeps different parts of the two. If both show "
+    "the same view, set data.fit=stretch."
+)
+
+
+def looks_like_pairs(found: Survey) -> bool:
+    return median(h.width / h.height for h in found.headers.values()) >= _ASPECT_OF_PAIRS
+
+
+def decode(
+    sides: Sides,
+    settings: DomainSettings,
+    largest_side: int,
+    *,
+    in_pairs: bool,
+    like: DataSpec | None = None,
+) -> tuple[Cache, Cache]:
+    """The caches of A and of B, after any `reverse`. They are built only if something is new.
+
+    `like` is the data of a model that is to read them. Where A is made from B, both are B's.
+    """
+    roots = [str(source.path.resolve()) for source in sides.a.sources]
+    chosen = settings.model_dump(exclude={"flip", "turns", "noise", "holdout", "cache"})
+    types = [own and own.file.dtype for own in map(like.values_of, "ab")] if like else None
+    request = chosen, largest_side, sides.layout, in_pairs, types
+    inputs = roots, sides.a.skipped, sides.b.skipped, request, decoding.signature()
+    files = FileTable.of([*sides.a.files, *sides.b.files])
+    planned = cache(partial(plans, sides, settings, largest_side, in_pairs=in_pairs, like=like))
+
+    def decoded(half: str, listing: Listing) -> Cache:
+        key = cache_key(files, *inputs, half)
+        return cache_for(key, listing, lambda: planned()[half], settings.cache)
+
+    if settings.input:
+        return (decoded("right", sides.b),) * 2
+    a, b = decoded("left", sides.a), decoded("right", sides.b)
+    a, b = (b, a) if settings.reverse else (a, b)
+    return a, replace(b, notes=[note for note in b.notes if note not in a.notes])
+
+
+def plans(
+    sides: Sides,
+    settings: DomainSettings,
+    largest_side: int,
+    *,
+    in_pairs: bool,
+    like: DataSpec | None = None,
+) -> dict[str, Plan]:
+    """Survey the files, and choose formats for `left` and `right`: A and B before `reverse`."""
+    is_halved, a = sides.layout == "side_by_side", survey(sides.a, settings)
+    b = a if is_halved or settings.input else survey(sides.b, settings)
+    if settings.layout == "auto" and not settings.input:
+        _require_clear_layout(sides, (a, b))
+    partners = _partner_headers(a, b) if sides.layout == "matched" and a is not b else {}
+
+    def form_of(half: str, size: Sequence[int]) -> Format:
+        end, found = (
+            "a" if (half == "left") != settings.reverse else "b",
+            a if half == "left" else b,
+        )
+        channels = settings.channels if end == "a" else settings.channels_b
+        form = Format.of(found, size, channels, settings, like.values_of(end) if like else None)
+        return replace(form, half=half if is_halved else None)
+
+    def sizes_of(found: Survey) -> list[tuple[int, int]]:
+        return [(h, w // (1 + is_halved) or 1) for h, w in found.sizes]
+
+    order = -1 if settings.reverse else 1
+    factors = {file: factor_of(*[h[:2] for h in pair][::order]) for file, pair in partners.items()}
+    thumbnails = [form_of(half, (_THUMBNAIL,) * 2) for half in ("left", "right")]
+    cut = choose_cut(
+        sizes_of((a, b)[::order][1]),
+        list(factors.values()) if in_pairs else [],
+        settings,
+        largest_side,
+        is_measured=any(form.measured for form in thumbnails),
+        are_alike=lambda: in_pairs and _are_alike(sides, a, b, thumbnails),
+    )
+    if in_pairs and (misfits := dict(_misfits(partners, factors, cut))):
+        a = _without(sides.a, a, misfits)
+    notes = [*_guesses(sides, settings), *cut.notes]
+    if cut.patch is not None:
+        small = cut.patch if settings.input else [side // cut.factor for side in cut.patch]
+        sizes = zip(("left", "right"), (small, cut.patch)[::order], strict=True)
+        forms = [replace(form_of(half, size), native=True) for half, size in sizes]
+        notes += findings.grouped(
+            (sides.a.name(file), _TURNED_APART)
+            for file, pair in partners.items()
+            if _mismatch(*pair, settings) == _TURNED_APART
+        )
+        return {"left": Plan(a, forms[0], notes), "right": Plan(b, forms[1], notes)}
+
+    every = sizes_of(b) if settings.input else sizes_of(a) + sizes_of(b)
+    size = choose_size(every, largest_side) if settings.size == "auto" else settings.size
+    problems = {file: own for file, pair in partners.items() if (own := _mismatch(*pair, settings))}
+    apart = (partners[file] for file, own in problems.items() if own == _CROPPED_APART)
+    notes += findings.grouped((sides.a.name(file), own) for file, own in problems.items())
+    notes += findings.resizing(every, size, settings, [h[:2] for pair in apart for h in pair])
+    return {
+        half: Plan(own, form_of(half, size), notes) for half, own in (("left", a), ("right", b))
+    }
+
+
+def _misfits(
+    partners: dict[File, tuple[Header, Header]], factors: dict[File, int | None], cut: Cut
+) -> Iterator[tuple[File, str]]:
+    """The files that cannot be lined up with their partners, each with the reason."""
+    for file, (a, b) in partners.items():
+        if a.frames != b.frames:
+            yield file, f"it has {a.frames:,} slices, and its partner {b.frames:,}"
+        elif cut.patch and factors[file] != cut.factor:
+            sizes = "it is {}x{} and its partner {}x{}".format(*a[:2], *b[:2])
+            others = "have one size" if cut.factor == 1 else f"differ {cut.factor} times"
+            yield file, f"{sizes}, where the other pairs {others}"
+
+
+def _without(listing: Listing, found: Survey, reasons: dict[File, str]) -> Survey:
+    headers = {file: header for file, header in found.headers.items() if file not in reasons}
+    skipped = [*found.skipped, *(Skipped(listing.path(f), why) for f, why in reasons.items())]
+    require_training_images(listing, list(headers), skipped)
+    return replace(found, headers=headers, skipped=skipped)
+
+
+def _are_alike(sides: Sides, a: Survey, b: Survey, forms: Sequence[Format]) -> bool:
+    partner, pairs = {file.label: file for file in b.headers}, []
+    files = [file for file in a.headers if file.label in partner]
+    for file in files[:: 1 + len(files) // _COMPARED]:
+        both = file, partner[file.label]
+        with suppress(Exception), decoding.quietly():  # decoding will name a bad one
+            contents = (sides.a.sources[own.source].read(own.name, own.stamp) for own in both)
+            pairs.append((forms[0].decode(next(contents)), forms[1].decode(next(contents))))
+    return are_alike(pairs)
+
+
+def _require_clear_layout(sides: Sides, surveys: Sequence[Survey]) -> None:
+    """Refuse data that data.layout=auto could read in two ways, or in none."""
+    are_wide = all(map(looks_like_pairs, surveys))
+    if sides.layout != "side_by_side":
+        if are_wide and not sides.is_named:
+            raise UserError(
+                "Both folders hold pictures wide enough to be pairs. If they are, set "
+                f"data.layout=side_by_side; if the folders are A and B, data.layout={sides.layout}."
+            )
+        return
+    if not are_wide:
+        roots = ", ".join(str(source.path) for source in sides.a.sources)
+        raise UserError(
+            f"This recipe needs two kinds of picture, A and B, but {roots} seems to hold one. "
+            f"{LAYOUTS} If these are such pictures, set data.layout=side_by_side."
+        )
+    folders = names_by_folder(sides.a)
+    counts = Counter(name for names in folders.values() for name in names)
+    if sum(count for count in counts.values() if count > 1) > len(sides.a.files) / 2:
+        raise UserError(
+            f"The folders {listed(sorted(folders), 4)} hold files of the same names, which are "
+            "also wide enough to be pairs. If two of the folders are A and B, name those two as "
+            "the data, with data.layout=matched. If each file is a pair, set "
+            "data.layout=side_by_side."
+        )
+
+
+def _guesses(sides: Sides, settings: DomainSettings) -> Iterator[str]:
+    """Notes on what was guessed about the layout."""
+    if sides.roles and not settings.reverse:
+        first, second = sides.roles
+        yield f"The {first} folder is taken as A, and {second} as B. data.reverse=true swaps them."
+    is_guessed = sides.layout == "side_by_side" and settings.layout == "auto"
+    if is_guessed and len(folders := sorted(names_by_folder(sides.a))) == 2:
+        yield (
+            f"Each picture is split into A on the left and B on the right. If instead {folders[0]} "
+            f"and {folders[1]} are A and B, name those two as the data, with data.layout=unpaired."
+        )
+
+
+def _partner_headers(a: Survey, b: Survey) -> dict[File, tuple[Header, Header]]:
+    """For each file of A that has one partner, the headers of both."""
+    shared = shared_names(list(a.headers), list(b.headers))
+    of_b = {file.label: header for file, header in b.headers.items()}
+    return {f: (header, of_b[f.label]) for f, header in a.headers.items() if f.label in shared}
+
+
+def _mismatch(a: Header, b: Header, settings: DomainSettings) -> str | None:
+    """Why two partners may not line up once they have one size."""
+    same_shape = _have_one_shape(a[:2], b[:2])
+    # If a quarter turn of one gives an oblong pair one shape, the turn was meant.
+    is_confirmed = same_shape and a.height != a.width and (a.orientation > 4) != (b.orientation > 4)
+    if a.orientation != b.orientation and not is_confirmed:
+        return _TURNED_APART
+    return shape_mismatch(a[:2], b[:2], settings)
+
+
+def shape_mismatch(a: tuple[int, int], b: tuple[int, int], settings: DomainSettings) -> str | None:
+    if _have_one_shape(a, b):
+        return None
+    if _have_one_shape(a, b[::-1]):
+        return "the partner has this shape turned on its side. If it is turned, save it upright."
+    return None if settings.fit == "stretch" else _CROPPED_APART
+
+
+def _have_one_shape(a: tuple[int, int], b: tuple[int, int]) -> bool:
+    """Whether one (height, width) is the other scaled, up to a pixel of rounding."""
+    (height, width), (large_height, large_width) = sorted((a, b))
+    across = width - height * large_width / large_height
+    down = height - width * large_height / large_width
+    return min(abs(across), abs(down)) < 1

@@ -1,0 +1,66 @@
+"""Measuring the range of each channel, by which its values are normalised."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from impasto.core.specs import FileForm, Values, white_of
+from impasto.data.pixels.batches import CachedImages
+from impasto.data.pixels.cache import Cache
+from impasto.data.pixels.settings import DataSettings
+
+_PERCENTILES = 0.1, 99.9
+_MOST_PICTURES, _MOST_PIXELS = 2048, 2**20
+
+
+def values_of(cache: Cache, rows: Any, settings: DataSettings) -> Values | None:
+    """Those of the training files, at these `rows` of a cache. None for ordinary pictures."""
+    if not (cache.format.measured and cache.file):
+        return None
+    images, form = CachedImages(cache, rows, None, settings), FileForm(**cache.file)
+    chosen = np.unique(np.linspace(0, len(images) - 1, _MOST_PICTURES).astype(np.int64))
+    pictures = (images.read(index[None])[0] for index in chosen)
+    return measure(pictures, len(chosen), form, settings, white_of(form.dtype) / cache.format.white)
+
+
+def measure(
+    pictures: Iterable[NDArray[Any]], count: int, form: FileForm, settings: Any, gain: float = 1
+) -> Values:
+    """From `count` pictures (H, W, C), which `gain` brings to the units of their files."""
+    samples, extremes, random = [], [], np.random.default_rng(0)
+    for picture in pictures:
+        height, width, _ = picture.shape
+        places = random.integers(height * width, size=min(height * width, _MOST_PIXELS // count))
+        samples.append(picture[places // width, places % width])
+        extremes += [picture.min((0, 1)), picture.max((0, 1))]
+    least, most = gain * np.min(extremes, 0).astype(float), gain * np.max(extremes, 0).astype(float)
+    low, high = gain * np.percentile(np.concatenate(samples).astype(float), _PERCENTILES, axis=0)
+    # A channel that is nearly always empty has its range only in the rest, or has none.
+    is_flat = high <= low
+    low, high = np.where(is_flat, least, low), np.where(is_flat, most, high)
+    high = np.where(high > low, high, low + np.maximum(1, abs(low)))
+    if form.rgb and len(low) == 4:
+        low[3], high[3] = 0, white_of(form.dtype)
+    ends = {
+        "low": low,
+        "high": high,
+        "least": np.minimum(least, low),
+        "most": np.maximum(most, high),
+    }
+    rounded = {name: [float(f"{number:.8g}") for number in own] for name, own in ends.items()}
+    is_bounded = settings.normalize == "bounded"
+    return Values(file=form, axes=settings.axes, bounded=is_bounded, **rounded)  # type: ignore[arg-type]
+
+
+def notes_on(values: Values | None, name: str = "") -> Iterator[str]:
+    if values is not None:
+        ranges = [
+            f"{low:.5g} to {high:.5g}" for low, high in zip(values.low, values.high, strict=True)
+        ]
+        yield (
+            f"{name and f'{name}: '}The {values.file.dtype} values are normalised by their usual "
+            f"range, {', '.join(ranges[:4])}{', ...' * (len(ranges) > 4)}. Results come back in "
+            "the same units."
+        )

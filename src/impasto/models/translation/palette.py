@@ -1,0 +1,193 @@
+"""Diffusion on pairs, after Palette (Saharia et al. 2022)."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import count, product
+from typing import Annotated
+
+import torch
+from torch import Tensor, nn
+
+from impasto.core import health
+from impasto.core.condition import Condition, ConditionSpec
+from impasto.core.errors import UserError
+from impasto.core.model import Pictures
+from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
+from impasto.core.seeds import Noise
+from impasto.core.settings import Choice, Settings, default, one_of
+from impasto.core.specs import DataSpec
+from impasto.models.translation import sizing
+from impasto.models.translation.model import Translating
+from impasto.models.translation.recipe import sheet_of
+from impasto.models.translation.resizing import as_channels
+from impasto.nn.denoising_model import Sampling
+from impasto.nn.limits import MOST_STEPS
+from impasto.nn.processes import Level, batched_level
+from impasto.nn.samplers import Fresh, sampler_named
+from impasto.nn.tiling import Network, Track
+
+_PREVIEWED, _PREVIEW_DRAWS = 8, 3
+
+
+class DiffusionTranslator(Translating):
+    """A denoiser that also sees the input. What it draws is the difference from that."""
+
+    class Config(Settings):
+        network: Annotated[Choice, one_of("denoiser")] = default("unet")
+        """unet, or your own class."""
+        process: Annotated[Choice, one_of("process")] = default("flow")
+        """flow or ddpm."""
+        sampling: Sampling = default({"steps": 10})
+
+    is_two_way, is_uncertain = False, True
+    config: Config
+    spread: Tensor
+
+    def __init__(self, config: Config, spec: DataSpec) -> None:
+        super().__init__(config, spec)
+        self.process, self.channels = config.process.build(), spec.shape_of("b")[0]
+        told = ConditionSpec(grid=spec.channels)
+        self.network = config.network.build(channels=self.channels, condition=told)
+        self.register_buffer("spread", torch.zeros(()))
+        """Of the differences in the data. A small one is enlarged to suit the noise levels."""
+        self.process.levels(config.sampling.steps)
+
+    def difference(self, a: Tensor, b: Tensor) -> Tensor:
+        return (b - as_channels(a, self.channels)) / (2 * self.spread.to(a))
+
+    def draw(self, a: Tensor, fresh: Fresh, steps: int, window: int | None = None) -> Tensor:
+        """Results for inputs (B, C, H, W) in [-1, 1]. `fresh` gives noise in their shape."""
+        start, sampling = as_channels(a, self.channels), self.config.sampling
+        size = (window, window) if window else self.spec.shape[1:]
+
+        def denoise(x: Tensor, level: Level) -> Tensor:
+            def predict(both: Tensor) -> Tensor:
+                noisy, given = both.to(self.device).split([self.channels, a.shape[1]], 1)
+                time = noisy.new_full((len(noisy),), level.time)
+                return self.network(noisy, time, Condition(grid=given)).to(both)
+
+            output = _in_windows(
+                predict, torch.cat([x, a], 1), size, self.at_once(size[0] * size[1])
+            )
+            clean = self.process.clean(output, x, level)
+            if self.domains.values_b or not sampling.clip:
+                return clean
+            return (
+                self.difference(a, (start + 2 * self.spread.to(x) * clean).clamp(-1, 1)) + 0 * clean
+            )
+
+        x = sampler_named(sampling.sampler)(denoise, fresh(), self.process.levels(steps), fresh)
+        return start + 2 * self.spread.to(x) * x
+
+    def translate(
+        self,
+        images: Pictures,
+        *,
+        reverse: bool = False,
+        seed: int | None = None,
+        steps: int | None = None,
+        resize: bool = False,
+        tile: int | None = None,
+        native: bool = False,
+        track: Track = iter,
+    ) -> Tensor:
+        """As `Translator.translate`. Each `seed` gives another plausible result."""
+        source, _ = self.ends(reverse)
+        if not 1 <= (steps := self.config.sampling.steps if steps is None else steps) <= MOST_STEPS:
+            raise UserError(f"Cannot sample in {steps:,} steps. Give from 1 to {MOST_STEPS:,}.")
+        numbers = count()
+
+        def network(a: Tensor) -> Tensor:
+            noise = Noise(seed or 0, "translate", next(numbers), rows=range(1), total=1)
+            return self.draw(a, partial(noise.normal, self.channels, *a.shape[2:]), steps, tile)
+
+        with self.reading(images, source) as batch:
+            return self.redrawn(
+                batch, network, resize=resize, tile=tile, track=track, native=native
+            )
+
+    def _forward(self, x: Tensor, network: Network, tile: int | None, track: Track) -> Tensor:
+        return network(x)  # the picture stays on the CPU, and only its windows go to the device
+
+
+def _in_windows(network: Network, x: Tensor, size: Sequence[int], at_once: int) -> Tensor:
+    """Run a network on overlapping windows of the size that it knows, and blend them.
+
+    As this is done at every step, the windows come to agree (Bar-Tal et al. 2023).
+    """
+    height, width = (min(side, own) for side, own in zip(size, x.shape[2:], strict=True))
+    if x.shape[2:] == (height, width):
+        return network(x)
+
+    def starts(total: int, side: int) -> list[int]:
+        return [*range(0, total - side, max(1, 3 * side // 4)), total - side]
+
+    def ramp(side: int) -> Tensor:
+        return torch.minimum(own := torch.arange(1, side + 1).to(x), own.flip(0)).square()
+
+    corners = product(starts(x.shape[2], height), starts(x.shape[3], width))
+    windows = [(..., slice(top, top + height), slice(left, left + width)) for top, left in corners]
+    weight, weights, total = ramp(height)[:, None] * ramp(width), x.new_zeros(x.shape[2:]), None
+    for first in range(0, len(windows), at_once):
+        own = windows[first : first + at_once]
+        outputs = network(torch.cat([x[window] for window in own])).split(len(x))
+        total = x.new_zeros(*outputs[0].shape[:2], *x.shape[2:]) if total is None else total
+        for window, output in zip(own, outputs, strict=True):
+            total[window] += weight * output
+            weights[window] += weight
+    assert total is not None
+    return total / weights
+
+
+class PaletteRecipe(Recipe):
+    """Image to image from pairs, by diffusion: several results, their mean and their spread."""
+
+    class Config(Settings):
+        model: DiffusionTranslator.Config = default({})
+
+    reads = "pairs"
+    score = "loss"
+    adjustable = ("model.sampling",)
+    defaults = staticmethod(sizing.palette)
+    model: DiffusionTranslator
+
+    def __init__(self, config: Config, spec: DataSpec) -> None:
+        super().__init__()
+        self.model = DiffusionTranslator(config.model, spec)
+
+    def initialize(self, batch: Batch) -> None:
+        if not self.model.spread:
+            differences = batch["b"] - as_channels(batch["a"], self.model.channels)
+            self.model.spread.copy_(differences.square().mean().sqrt().clamp(min=0.01))
+
+    def groups(self) -> Mapping[str, Sequence[nn.Module]]:
+        return {"main": [self.model.network]}
+
+    def phases(self) -> Sequence[Phase]:
+        return [Phase("main", lambda *given: Loss({"denoising": self._error(*given)}), "main")]
+
+    def _error(self, batch: Batch, step: Step) -> Tensor:
+        model, process = self.model, self.model.process
+        clean = model.difference(batch["a"], batch["b"])
+        level = batched_level(*process.draw(step.noise.stratified()))
+        noise = step.noise.normal(*clean.shape[1:])
+        noisy = level.alpha * clean + level.sigma * noise
+        output = model.network(noisy, level.time, Condition(grid=batch["a"])).to(clean.dtype)
+        error = output - process.target(clean, noise, level.alpha, level.sigma)
+        return (process.weight(level.sigma) * error.square()).mean()
+
+    def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
+        return {"loss": self._error(batch, step)}
+
+    def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
+        return health.overfitting(rows, "loss", "set data.flip=true")
+
+    def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
+        a, b, steps = batch["a"][:_PREVIEWED], batch["b"], min(10, self.model.config.sampling.steps)
+
+        def fresh() -> Tensor:
+            return step.noise.normal(*b.shape[1:])[:_PREVIEWED]
+
+        draws = {f"result {n + 1}": self.model.draw(a, fresh, steps) for n in range(_PREVIEW_DRAWS)}
+        rows = {"input": a, **draws, "target": b[:_PREVIEWED]}
+        return {"a_to_b": sheet_of(rows, self.model.spec)}

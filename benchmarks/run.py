@@ -35,6 +35,8 @@ BENCHMARKS = {
     " --out {out} --jobs {jobs}",
     "translation": "translation_quality.py --out {out} --paired {data}/outline2emoji64"
     " {data}/facades64 --unpaired {data}/daisy2sunflower64 {data}/flowers64",
+    "restoration": "restoration.py --out {out} --cells {data}/cells_lowlight"
+    " --photos {data}/flowers256",
     "photo": "large_photo.py {results}/translation/cyclegan {data}/daisy2sunflower64/testA",
     "memory": "result_memory.py {data}/flowers256",
     "music": "music_quality.py {data}/pop909 {data}/nottingham --out {out}",

@@ -323,7 +323,7 @@ class TestPyTorchDatasets:
     @pytest.mark.parametrize(
         ("dataset", "message"),
         [
-            (pixels.float(), "values from"),
+            (torch.zeros(2, 99, 128, 128), "at most 64 channels"),
             (["text"], "gave str as an image"),
             ([{"pixels": 0}], 'must be "image"'),
             (TensorDataset(torch.zeros(0)), "is empty"),

@@ -8,7 +8,7 @@ from PIL import ExifTags, Image
 
 import impasto
 from impasto import UserError
-from impasto.data.pairs import batches
+from impasto.data.pairs import datasets, planning
 from impasto.data.pairs.layout import find_sides
 from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pixels import files
@@ -29,7 +29,7 @@ def sides_of(root, layout="auto"):
 
 def decoded(root, **settings):
     settings = DomainSettings(**settings)
-    return batches.decode(sides_of(root, settings.layout), settings, 64)
+    return planning.decode(sides_of(root, settings.layout), settings, 64, in_pairs=True)
 
 
 @pytest.mark.parametrize(
@@ -118,6 +118,5 @@ def test_stretching_mends_shapes_and_shrinking_is_told_once(tmp_path):
 
 def test_a_dataset_of_pairs_is_told_of_shapes_too():
     dataset, settings = [(Image.new("L", (16, 8)), Image.new("L", (8, 8)))], DomainSettings(size=8)
-    spec = batches.from_pair_dataset(dataset, settings, 64, in_pairs=True).spec
-    (note,) = batches.notes_on_dataset(dataset, settings, spec)
+    _, (note,) = datasets.describe(dataset, settings, 64, in_pairs=True)
     assert note.startswith("item 0: the partner has another shape")

@@ -264,11 +264,12 @@ def test_a_run_of_the_release_keeps_its_decoding_without_its_cache(tmp_path, cac
     assert np.fromfile(new.path, "u1").reshape(2, 64, 3)[1, 0].tolist() == [10, 20, 30]
     record = new.to_json() | {"key": "0" * 32}
     del record["format"]["version"], record["notes"], record["sizes"]
+    del record["format"]["measured"], record["file"]
     stored = Cache.from_json(Cache.from_json(record).to_json())
     shutil.rmtree(cache)
     rebuilt = np.fromfile(files.reopen(stored, [data], moved=False).path, "u1").reshape(new.shape)
     uncached = InPlace(files.reopen(stored, [data], moved=False, wish=False))
-    for pixels in (rebuilt, uncached.read(np.arange(2), keep=False)):
+    for pixels in (rebuilt, np.stack(uncached.read(np.arange(2), keep=False))):
         assert pixels[:, 0, 0].tolist() == [list(P3), [10, 10, 10]]
     assert cache_key(new.files, stored.format) != cache_key(new.files, new.format)
 
@@ -287,7 +288,7 @@ def test_a_dataset_of_pillow_images_is_read_as_their_files_are():
     content = saved(stored, "PNG", exif=exif, icc_profile=DISPLAY_P3)
 
     def first(image, **options):
-        data = datasets.from_dataset([image], DataSettings(), 64, **options)
+        data = datasets.from_dataset([image], DataSettings(normalize="none"), 64, **options)
         return (data.train.batch(np.arange(1))["image"][0].permute(1, 2, 0).numpy() + 1) / 2
 
     for image in (Image.open(io.BytesIO(content)), Image.open(io.BytesIO(content)).convert("RGB")):
@@ -299,7 +300,7 @@ def test_a_dataset_of_pillow_images_is_read_as_their_files_are():
 
 def test_a_dataset_is_told_what_is_shrunk_dark_or_ignored():
     items = [(Image.fromarray(np.full((128, 128), 4095, "u2")), np.array([3]))]
-    spec = datasets.from_dataset(items, DataSettings(), 64).spec
+    spec = datasets.from_dataset(items, DataSettings(normalize="none"), 64).spec
     shrunk, dark, label = datasets.notes_on(items, DataSettings(), spec)
     assert "from 128x128 to 64x64" in shrunk
     assert dark.startswith("item 0: the values use little")
@@ -338,14 +339,16 @@ def test_check_and_every_start_get_the_same_notes(tmp_path, cache):
     for name, level in {"bright": 65_535, "dim": 15_000, "twelve": 4095, "void": 0}.items():
         Image.fromarray(np.full((128, 192), level, "u2")).save(data / f"{name}.png")
     listing = files.list_roots([data])
-    examined = decode_all(listing, files.plan(listing, DataSettings(), 64))
+    examined = decode_all(listing, files.plan(listing, DataSettings(normalize="none"), 64))
     assert not list(cache.glob("*"))
     shrunk, dark = examined.notes
     assert "4 of 4 images are shrunk, from 128x192 to 48x72. A larger data.size" in shrunk
     assert dark.startswith("twelve.png: the values")
     assert examined.sizes == ((128, 192), (128, 192))
-    assert decoded(data).notes == decoded(data).notes == examined.notes
-    assert decoded(data, size=32).notes == [dark]
+    for _ in range(2):
+        assert decoded(data, normalize="none").notes == examined.notes
+    assert decoded(data, size=32, normalize="none").notes == [dark]
+    assert decoded(data).notes == [shrunk]
 
 
 def test_clean_data_has_no_notes_and_cropping_has_one(tmp_path):

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 NEARLY_BLACK = (
     "the values use little of the 16-bit range, as those of a 12-bit or 14-bit sensor do, so the "
-    "pictures are nearly black. Scale them to 0..65535: for 12 bits, multiply by 16."
+    "pictures are nearly black. Scale them to 0..65535, or train with data.normalize=bounded."
 )
 # Shares of white: a little over the highest 12-bit and 14-bit values, as resampling overshoots.
 _TWELVE_BITS, _FOURTEEN_BITS = 0.08, 0.27

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.usefixtures("cache")
     ("pictures", "expected"),
     [
         ({"": ("RGB", (128, 64))}, []),
-        ({"": ("RGB", (256, 128))}, ["whole pictures", "from 128x128 to 64x64"]),
+        ({"": ("RGB", (256, 128))}, ["64x64 patches"]),
         ({"A": ("L", (16, 16)), "B": ("RGB", (16, 16))}, []),
         ({"A": ("RGB", (96, 54)), "B": ("RGB", (64, 64))}, ["the partner has", "are shrunk"]),
     ],

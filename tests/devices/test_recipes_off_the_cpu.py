@@ -19,6 +19,7 @@ KERNELS = {
     "diffusion": 700,
     "diffusion+latent": 700,
     "diffusion+text": 800,
+    "distill": 2500,
     "gan": 800,
     "gan+text": 1100,
     "dvae": 425,

@@ -39,7 +39,9 @@ def short(name):
 
 
 # Music has tests of its own for what it learns and writes.
-of_images = pytest.mark.parametrize("recipe", [n for n in TINY if "music" not in n], ids=short)
+# So has lora, whose base decides its size and, being random here, can learn little.
+FROM_PIXELS = [name for name in TINY if not name.startswith(("music", "lora"))]
+of_images = pytest.mark.parametrize("recipe", FROM_PIXELS, ids=short)
 # The slowest tests leave out the variants that only add a condition.
 OWN_NETWORKS = [name for name in TINY if not name.endswith("+text")]
 each_variant_slowly = pytest.mark.parametrize(
@@ -259,7 +261,7 @@ def test_compiled_steps_really_compile_and_agree(recipe, train, plain):
     assert_nearly_the_same(plain, compiled)
 
 
-@pytest.mark.parametrize("recipe", [n for n in OWN_NETWORKS if "music" not in n], ids=short)
+@pytest.mark.parametrize("recipe", [n for n in OWN_NETWORKS if n in FROM_PIXELS], ids=short)
 @pytest.mark.slow_except("gan", "pix2pix", "VaeRecipe")
 def test_a_tiny_dataset_is_overfitted(recipe, train, tmp_path):
     picture = torch.zeros(3, 8, 8)
@@ -274,7 +276,7 @@ def test_a_tiny_dataset_is_overfitted(recipe, train, tmp_path):
     }
     if "teacher" in TINY[recipe]:
         longer |= {"teacher": 200}
-    if translates(recipe):
+    if "optimizers.generator.lr" in TINY[recipe]:
         longer |= {"train.batch_size": 2, "optimizers.generator.eps": 1e-8}
         longer |= {"optimizers.generator.lr": 2e-3}
     plain = {

@@ -56,7 +56,7 @@ def shown(images: Tensor, *values: Values | None) -> Tensor:
     if count in (1, 3) or (count == 4 and all(own is None or own.file.rgb for own in values)):
         return images
     hues = [colorsys.hsv_to_rgb(1 / 3 + n / count, 1, 1) for n in range(count)]  # green first
-    colours = images.new_tensor(hues)[:, :, None, None]
+    colours = torch.tensor(hues).to(images)[:, :, None, None]
     layers = (images[:, n, None].clamp(0, 1) * colour for n, colour in enumerate(colours))
     return sum(layers, images.new_zeros(())).div((count / 2) ** 0.5).clamp(0, 1)
 
@@ -65,7 +65,11 @@ def _ends(values: Values, like: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]
     """For each channel: its low value, the span to its high one, and its extremes once bounded."""
 
     def each(numbers: Sequence[float]) -> Tensor:
-        return like.new_tensor([number / values.white for number in numbers]).view(-1, 1, 1)
+        return (
+            torch.tensor([n / values.white for n in numbers], dtype=like.dtype)
+            .to(like)
+            .view(-1, 1, 1)
+        )
 
     low, span = (
         each(values.low),

@@ -106,7 +106,7 @@ class Lora(DenoisingModel):
         if self.base.is_xl and condition.vector is not None:
             # The size of the original, the corner of its crop, and the size of the result.
             size = [side * self.base.stride for side in noisy.shape[2:]]
-            sizes = time.new_tensor([*size, 0, 0, *size]).expand(len(noisy), -1)
+            sizes = torch.stack([torch.full_like(time, own) for own in (*size, 0, 0, *size)], 1)
             told["added_cond_kwargs"] = {
                 "text_embeds": condition.vector.to(dtype),
                 "time_ids": sizes,

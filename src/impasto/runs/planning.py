@@ -1,5 +1,6 @@
 """Planning a run: its settings are resolved and its data prepared, once, by the main process."""
 
+import copy
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import torch
 
 from impasto.core import catalog
-from impasto.core.errors import UserError
+from impasto.core.errors import UserError, listed
 from impasto.core.notices import notice
 from impasto.core.recipe import Recipe
 from impasto.core.settings import Tree, lookup
@@ -79,7 +80,7 @@ def plan_job(job: Job, device: torch.device, processes: int) -> Plan | Stages:
 def plan_new(job: Job, device: torch.device, processes: int) -> Plan | Stages:
     """Check the settings, prepare the data, and then size the run for that data."""
     assert job.recipe is not None
-    job = replace(job, given=finetuning.with_teacher(job.recipe, job.given))
+    job = replace(job, given=finetuning.with_teacher(job.recipe, _in_use(job.recipe, job.given)))
     assert job.recipe is not None
     cls, given, start, part = recipe_class(job.recipe), job.given, None, job.part
     if isinstance(init := lookup(given, "train.init"), str):
@@ -167,6 +168,18 @@ def with_fitting_micro_batch(plan: Plan, recipe: Recipe, data: Any, processes: i
     return sizing.fitted_to_memory(plan.config, counted, budget, processes)
 
 
+def _in_use(recipe: str, given: Tree, stored: Tree | None = None) -> Tree:
+    """The user's settings, without those that the recipe has no use for beside the others."""
+    unused = [key for key in recipe_class(recipe).unused(given, stored) if lookup(given, key)]
+    given = copy.deepcopy(given) if unused else given
+    for key in unused:
+        section, _, last = key.rpartition(".")
+        del (lookup(given, section) if section else given)[last]
+    if unused:
+        notice(f"Left out, as this run has no use for {listed(unused)}.")
+    return given
+
+
 def _kind_name(data: DataKind) -> Tree:
     """A kind from outside this package signs its spec, which would otherwise pass for images."""
     name = catalog.name_of("data", type(data)).rpartition(":")[2]
@@ -184,7 +197,8 @@ def plan_resume(job: Job) -> Plan:
             f"{job.out} has no checkpoints left, so it cannot resume. To train its model further, "
             f"start a new run with train.init={job.out}."
         )
-    given = layered(job.given, recipe_class(recipe).pinned(layered(tree, job.given)))
+    given = _in_use(recipe, job.given, tree)
+    given = layered(given, recipe_class(recipe).pinned(layered(tree, given)))
     config, changes = changed_config(parse_config(recipe, tree), given)
     stored = folder.read_stored_data(job.out)
     names = tree.get("tokenizer"), getattr(config.own, "tokenizer", None)

@@ -1,5 +1,9 @@
 """Patches of pairs at their own resolution, the choice of those, and inputs that are made."""
 
+import mmap
+from itertools import product
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -151,3 +155,20 @@ def test_an_input_is_made_from_its_target(kind, source, tmp_path):
 def test_what_cannot_be_done_is_refused(settings, message, tmp_path):
     with pytest.raises(UserError, match=message):
         opened(write_pairs(tmp_path, [(8, 8)], doubled), **settings)
+
+
+@pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="it asks Linux for the memory")
+def test_the_pictures_do_not_stay_in_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr("impasto.data.pixels.ragged._BYTES_KEPT", 0)
+    for end, number in product("AB", range(8)):
+        (tmp_path / end).mkdir(exist_ok=True)
+        Image.new("L", (2000, 2000)).save(tmp_path / end / f"{number}.png")
+    data = opened(tmp_path, patch=64)[1]
+
+    def megabytes_of_files(batches):
+        for start in range(0, 4 * batches, 4):
+            data.train.batch(*data.train.order(0, range(start, start + 4)))
+        return int(Path("/proc/self/statm").read_text().split()[2]) * mmap.PAGESIZE / 1e6
+
+    before = megabytes_of_files(1)
+    assert megabytes_of_files(300) - before < 24  # of 64

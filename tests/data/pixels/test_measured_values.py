@@ -18,6 +18,7 @@ from impasto.data.kind import DataRequest
 from impasto.data.pixels.inputs import Inputs
 from impasto.data.pixels.saving import Saver
 from impasto.data.pixels.settings import DataSettings
+from impasto.data.pixels.tokens import tokenized
 
 BRIEF = {"train.steps": 1}
 
@@ -256,3 +257,16 @@ def test_what_a_png_cannot_hold_is_refused(tmp_path):
     values = opened(write(tmp_path, "planar"))[1].spec.values
     with pytest.raises(UserError, match="cannot hold 7 x float32"):
         Saver.of(values, "png")
+
+
+def test_the_pixels_of_shrunk_pictures_are_larger(tmp_path):
+    values = opened(write(tmp_path, "imagej channels"), size=4, fit="stretch")[1].spec.values
+    assert values.file.pixel_size == (0.5 * 2, 0.25 * 1.5)
+
+
+def test_each_slice_of_a_stack_has_its_own_cached_tokens(tmp_path):
+    folder = write(tmp_path / "data", "imagej bytes")
+    tokenizer = impasto.load(train_tiny("vqvae", folder, tmp_path / "codes", BRIEF))
+    data, rows = opened(folder)[1], np.arange(10)
+    expected = tokenizer.tokenize(tokenizer.padded(data.train.batch(rows)["image"]))
+    assert torch.equal(tokenized(data, tokenizer).train.batch(rows)["tokens"][0], expected[0])

@@ -58,12 +58,12 @@ def test_measurements_train_without_a_discriminator_and_get_none_later(denoiser)
         impasto.resume(denoiser, settings={"weights.adversarial": 1})
 
 
-def test_so_does_any_run_with_a_weight_of_0(shapes, tmp_path):
-    settings = {"train.steps": 1, "weights.adversarial": 0}
-    run = impasto.train(
-        "pix2pix", [shapes / "blue", shapes / "red"], out=tmp_path, settings=settings
-    )
+def test_so_does_any_run_with_a_weight_of_0(shapes, tmp_path, capsys):
+    for steps in (1, 2):  # the same command resumes it
+        settings = {"train.steps": steps, "weights.adversarial": 0}
+        run = train_tiny("pix2pix", shapes, tmp_path / "run", settings)
     assert not any("discriminator" in name for name in final_state(run))
+    assert "no use for discriminator" in capsys.readouterr().err
 
 
 def test_eval_scores_the_files_that_translate_writes_beside_the_input(denoiser, fields, tmp_path):
@@ -164,12 +164,10 @@ def test_a_model_that_saw_its_pictures_shrunk_works_at_that_scale(tmp_path, caps
     assert "--native works at full size" in capsys.readouterr().err
 
 
-def test_a_network_that_would_clip_is_given_bounded_values_or_refused(fields, tmp_path):
-    settings = {"train.steps": 1, "data.margin": 0}
-    run = train_tiny("pix2pix", fields, tmp_path / "run", settings)
-    assert impasto.load(run).domains.values_b.bounded
-    with pytest.raises(UserError, match="would clip"):
-        train_tiny("pix2pix", fields, tmp_path / "other", settings | {"data.normalize": "linear"})
+def test_the_other_networks_are_unbounded_too_on_a_linear_scale(fields, tmp_path):
+    settings = {"train.steps": 1, "data.margin": 0, "data.normalize": "linear"}
+    model = impasto.load(train_tiny("pix2pix", fields, tmp_path / "run", settings))
+    assert 65_535 * model.translate(np.full((2, 8, 8), 5000, "u2")).max() > 10_000
 
 
 def test_palette_is_unsure_exactly_where_the_input_does_not_tell(tmp_path):

@@ -149,11 +149,22 @@ def dtype_of(header: Header) -> str:
 
 def usual_file(headers: Iterable[Header], form: Format) -> FileForm:
     """How most of the files are stored, which is how results will be."""
-    forms = Counter(header.file or FileForm(rgb=True) for header in headers)
+    forms = Counter(_as_resized(header, form) for header in headers)
     kinds = Counter(own.format for own in forms.elements())
     usual = max(forms, key=lambda own: (kinds[own.format], forms[own]))
     is_rgb = usual.rgb and form.channels in (3, 4)
     return usual.model_copy(update={"dtype": form.measured, "rgb": is_rgb})
+
+
+def _as_resized(header: Header, form: Format) -> FileForm:
+    """A file's form, with the size that its pixels have in training."""
+    own = header.file or FileForm(rgb=True)
+    if form.native or own.pixel_size is None:
+        return own
+    scales = header.height / form.height, header.width / (2 if form.half else 1) / form.width
+    down, across = (min(scales),) * 2 if form.fit == "crop" else scales
+    size = own.pixel_size[0] * down, own.pixel_size[1] * across
+    return own.model_copy(update={"pixel_size": size})
 
 
 def _common_type(types: set[str]) -> str:

@@ -147,7 +147,8 @@ class Inputs:
         with decoding.quietly():
             header = stacks.read_header(content, axes)
             if values is None and header.frames == 1 and not name.lower().endswith(".npy"):
-                return Picture(decoding.load(content), decoding.read_header(content), content)
+                plain = decoding.read_header(content)._replace(file=header.file)
+                return Picture(decoding.load(content), plain, content)
             if stack := stacks.open_stack(content, axes):
                 own = stack.read()
             elif self._channels in decoding.CHANNEL_NAMES:

@@ -21,7 +21,7 @@ def values_of(cache: Cache, rows: Any, settings: DataSettings) -> Values | None:
         return None
     images, form = CachedImages(cache, rows, None, settings), FileForm(**cache.file)
     chosen = np.unique(np.linspace(0, len(images) - 1, _MOST_PICTURES).astype(np.int64))
-    pictures = (images.read(index[None])[0] for index in chosen)
+    pictures = (images.arrays(index[None], np.zeros(1, np.uint64))[0] for index in chosen)
     return measure(pictures, len(chosen), form, settings, white_of(form.dtype) / cache.format.white)
 
 

@@ -70,8 +70,7 @@ class Saver:
         if form.format == "png":
             save_result(images[0].clamp(0, 1), path, mark, deep=form.dtype != "uint8")
             return path
-        is_calibrated = source and source.file and source.file.pixel_size
-        scale = source.file if source and source.file and is_calibrated else form
+        scale = (source.file or FileForm()) if source else form
         size = scale.pixel_size and tuple(side / factor for side in scale.pixel_size)
         calibration = {"pixel_size": size, "unit": scale.unit, "spacing": scale.spacing}
         axes, shape = source.slices if source and is_stack else Slices()

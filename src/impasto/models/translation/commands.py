@@ -60,6 +60,8 @@ def translate(
             resized += model.is_tied_to_size and image.shape[2:] != model.spec.shape[1:]
             header = picture.header._replace(deep=deep or picture.header.deep)
             like: Any = {"source": header, "factor": domains.factor}
+            if saver.values and not (domains.shrunk or (header.file and header.file.pixel_size)):
+                like = {"source": header._replace(file=saver.values.file)}  # that of the targets
             mean = squares = torch.zeros(())
             for count, (path, own) in enumerate(zip(targets[name], styles(name), strict=False), 1):
                 tiles = partial(track, doing="Tiles")

@@ -93,7 +93,8 @@ class TranslatorEvaluator(Evaluator):
             return
         for batch in batches_of(self.held_out, self.samples):
             source, target = (batch[end] for end in self.model.ends(self.reverse))
-            yield [shrunk(source, self.model.domains.factor), target]
+            factor = self.model.domains.factor  # without patches, such an input was made
+            yield [shrunk(target, factor) if factor > 1 else source, target]
 
     def _pixels(self, scores: Scores) -> None:
         found, done = defaultdict(lambda: defaultdict(list)), 0  # type: ignore[var-annotated]

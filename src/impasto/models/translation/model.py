@@ -102,6 +102,13 @@ class Translating(Model):
         assert results is not None
         return results
 
+    def _suit_range(self, network: nn.Module, domain: str) -> None:
+        """On a linear scale, the rare values of the `domain` that it draws lie beyond [-1, 1]."""
+        values = self.spec.values_of(domain)
+        for layer in network.modules():
+            if isinstance(layer, OutputLayer):
+                layer.is_bounded = values is None or values.bounded
+
     def training_size(self, height: int, width: int) -> tuple[int, int]:
         """The size at which training would have seen a picture, before cropping it."""
         if self.is_tied_to_size:
@@ -150,16 +157,7 @@ class Translator(Translating):
     def _network(self, source: str, target: str) -> nn.Module:
         shape_of = self.spec.shape_of
         network = self.config.network.build(shape=shape_of(source), channels=shape_of(target)[0])
-        values = self.spec.values_of(target)
-        if (
-            values
-            and not values.bounded
-            and any(isinstance(m, OutputLayer) for m in network.modules())
-        ):
-            raise UserError(
-                "This network would clip the rare values of data.normalize=linear. Set "
-                "data.normalize=bounded, or model.network=restorer."
-            )
+        self._suit_range(network, target)
         if self.domains.patches and getattr(network, "is_tied_to_size", False):
             raise UserError(
                 "This network works only on whole pictures of one size. Set data.patch=none, or "

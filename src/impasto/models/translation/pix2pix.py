@@ -1,12 +1,14 @@
 """pix2pix (Isola et al. 2017)."""
 
+from collections.abc import Sequence
+
 from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn.functional import l1_loss, mse_loss
 
 from impasto.core.errors import UserError
 from impasto.core.recipe import Step
-from impasto.core.settings import default
+from impasto.core.settings import Tree, default
 from impasto.core.specs import DataSpec
 from impasto.models.translation import sizing
 from impasto.models.translation.model import Translator
@@ -46,6 +48,12 @@ class Pix2pixRecipe(Translation):
             raise UserError(
                 "All the weights are 0, so nothing would train. Raise weights.l1 or l2."
             )
+
+    @classmethod
+    def unused(cls, given: Tree, stored: Tree | None) -> Sequence[str]:
+        """A preset has a discriminator's settings, which a weight of 0 overrules."""
+        is_faithful = stored["discriminator"] is None if stored else sizing.is_faithful(given)
+        return sizing.OF_THE_DISCRIMINATOR if is_faithful else ()
 
     def generate(self, a: Tensor, b: Tensor, step: Step) -> Named:
         return {"fake_b": self.model.a_to_b(a)}

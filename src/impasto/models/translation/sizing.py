@@ -22,6 +22,8 @@ class Size(NamedTuple):
     lr: float
 
 
+OF_THE_DISCRIMINATOR = ("discriminator", "optimizers.discriminator", "pool", "augment")
+
 LADDER = [
     (0.0, Size(32, 16, 2, 4, 2e-3)),  # minutes on a laptop
     (1e14, Size(32, 32, 4, 4, 1e-3)),  # an hour on a laptop
@@ -61,20 +63,21 @@ def paired(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
     if is_open or network == "restorer":
         tree["data"] = {"normalize": "linear"}
 
-    is_judged = any(lookup(given, key) for key in ("discriminator", "optimizers.discriminator"))
-    is_declined = "discriminator" in given and given["discriminator"] is None
-    weight = lookup(
-        given, "weights.adversarial", 0 if is_declined or (restores and not is_judged) else 1
-    )
-    if weight in (0, "0"):
+    asks_for_one = any(lookup(given, key) for key in (*OF_THE_DISCRIMINATOR, "weights.adversarial"))
+    if is_faithful(given) or (restores and not asks_for_one):
         is_squared = restores and lookup(given, "weights.l1") is None
         tree["weights"] = {"adversarial": 0} | ({"l1": 0, "l2": 100} if is_squared else {"l1": l1})
-        if not is_judged:
-            tree["discriminator"] = None
-            del tree["optimizers"]["discriminator"]
+        tree["discriminator"] = None
+        del tree["optimizers"]["discriminator"]
     elif restores:  # its errors are small, and would otherwise drown the discriminator's say
         tree["weights"] = {"l1": 30.0}
     return tree
+
+
+def is_faithful(given: Tree) -> bool:
+    """Whether the settings decline a discriminator."""
+    weight = lookup(given, "weights.adversarial")
+    return weight in (0, "0") or (weight is None and given.get("discriminator", {}) is None)
 
 
 def palette(spec: DataSpec, budget: Budget, given: Tree) -> Tree:

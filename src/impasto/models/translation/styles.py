@@ -34,7 +34,9 @@ class StyleTranslator(Translating):
 
     def _network(self, domain: str) -> nn.Module:
         channels, config = self.spec.shape_of(domain)[0], self.config
-        return self.config.network.build(channels=channels, style_width=config.style_width)
+        network = config.network.build(channels=channels, style_width=config.style_width)
+        self._suit_range(network, domain)
+        return network
 
     def draw(self, images: Tensor, styles: Tensor, *, reverse: bool = False) -> Tensor:
         """Images (B, C, H, W) in [-1, 1], each in its style (B, D), or all in one (1, D)."""

@@ -79,16 +79,16 @@ class OutputLayer(nn.Module):
     def __init__(self, layer: nn.Conv2d | nn.ConvTranspose2d, *, skip: bool) -> None:
         """With `skip`, `layer` has twice the channels of the image."""
         super().__init__()
-        self.layer, self.skip = layer, skip
+        self.layer, self.skip, self.is_bounded = layer, skip, True
         if skip:
             zero_(layer)
 
     def forward(self, features: Tensor, source: Tensor | None) -> Tensor:
         drawn = self.layer(features).float()
         if not self.skip:
-            return drawn.tanh()
+            return drawn.tanh() if self.is_bounded else drawn
         assert source is not None
         gain, offset = drawn.chunk(2, 1)
         image = torch.addcmul(offset, as_channels(source, gain.shape[1]), 1 + gain)
         # Unlike tanh, this reaches pure white and black; unlike a clamp, it keeps a gradient.
-        return torch.lerp(image.clamp(-1, 1), image, 0.1)
+        return torch.lerp(image.clamp(-1, 1), image, 0.1) if self.is_bounded else image

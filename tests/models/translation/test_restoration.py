@@ -5,7 +5,14 @@ import pytest
 import tifffile
 import torch
 from PIL import Image
-from support import assert_same_bits, final_state, stopped_at, train_tiny, write_noise
+from support import (
+    assert_same_bits,
+    final_state,
+    stopped_at,
+    tiny_backbone,
+    train_tiny,
+    write_noise,
+)
 
 import impasto
 from impasto import UserError
@@ -189,3 +196,18 @@ def test_palette_is_unsure_exactly_where_the_input_does_not_tell(tmp_path):
     assert mean[:, :3].mean() == pytest.approx(1400, rel=0.1)
     assert spread[:, 5:].mean() > 4 * spread[:, :3].mean()
     assert impasto.load(run).translate(np.full((19, 30), 1400, "u2")).shape == (1, 1, 19, 30)
+
+
+@pytest.mark.parametrize("judge", ["critic", "discriminator"])
+def test_a_sharp_upscaler_has_a_head_start_and_resumes_across_it(judge, shapes, tmp_path):
+    settings = SMALL | {"train.steps": 6, "log.every": 2, "head_start": 0.5, "data.patch": 8}
+    settings |= {"data.input": "shrunk2", "weights.adversarial": 1}
+    if judge == "critic":
+        settings["critic"] = {"backbone": str(tiny_backbone()), "stages": 2, "width": 8}
+    straight = impasto.train("pix2pix", shapes, out=tmp_path / "straight", settings=settings)
+    with stopped_at(2):
+        impasto.train("pix2pix", shapes, out=tmp_path / "stopped", settings=settings)
+    assert_same_bits(straight, impasto.resume(tmp_path / "stopped"))
+    first, *_, last = (row for row in straight.metrics() if any("/l1" in key for key in row))
+    assert "generator/adversarial" in last.keys() - first.keys()
+    assert ("generator/perceptual" in last) == (judge == "critic")

@@ -1,18 +1,24 @@
 """pix2pix (Isola et al. 2017)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated
 
-from pydantic import NonNegativeFloat
-from torch import Tensor
+from pydantic import Field, NonNegativeFloat
+from torch import Tensor, nn
 from torch.nn.functional import l1_loss, mse_loss
 
+from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
-from impasto.core.recipe import Step
+from impasto.core.recipe import Batch, Loss, Phase, Step
 from impasto.core.settings import Tree, default
 from impasto.core.specs import DataSpec
 from impasto.models.translation import sizing
 from impasto.models.translation.model import Translator
 from impasto.models.translation.recipe import Discriminator, Named, Translation, Weights
+from impasto.models.translation.resizing import as_channels
+from impasto.nn.critic import policy
+from impasto.nn.critic.critic import Critic, critic_terms
 
 
 class PairedWeights(Weights):
@@ -20,6 +26,8 @@ class PairedWeights(Weights):
     """Of the mean absolute error. Lower is sharper and more inventive."""
     l2: NonNegativeFloat = 0.0
     """Of the mean squared error. Alone it gives the expected value, and so keeps intensities."""
+    perceptual: NonNegativeFloat = 0.0
+    """Of the distance between the critic's features."""
 
 
 class Pix2pixRecipe(Translation):
@@ -28,16 +36,27 @@ class Pix2pixRecipe(Translation):
     class Config(Translation.Config):
         discriminator: Discriminator | None = default("patch")  # type: ignore[assignment]
         """patch, attention, multiscale, or your own class. With weights.adversarial=0, none."""
+        critic: Critic.Config | None = None
+        """A pretrained network to judge in its place, which also gives a perceptual term."""
         weights: PairedWeights = default({})
+        head_start: Annotated[float, Field(ge=0, lt=1)] = 0.0
+        """Share of the run in which the generator learns from the pixels alone."""
+        detail_gain: NonNegativeFloat = 0.0
+        """If given, the discriminator sees a picture's difference from the input, times this."""
 
     reads = "pairs"
     score = "l1"
+    adjustable = (*Translation.adjustable, "critic.backbone", "critic.jitter")
     defaults = staticmethod(sizing.paired)
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec, Translator(config.model, spec))
-        weights = config.weights
-        if config.discriminator is not None:
+        weights, self._start = config.weights, 0
+        _require_use(config)
+        self.critic = None
+        if config.critic is not None:
+            self.critic = Critic(config.critic, shape=spec.shape_of("b"), condition=ConditionSpec())
+        elif config.discriminator is not None:
             self.add_discriminator("b", sees="b", given="a")
         elif weights.adversarial:
             raise UserError(
@@ -52,21 +71,79 @@ class Pix2pixRecipe(Translation):
     @classmethod
     def unused(cls, given: Tree, stored: Tree | None) -> Sequence[str]:
         """A preset has a discriminator's settings, which a weight of 0 overrules."""
-        is_faithful = stored["discriminator"] is None if stored else sizing.is_faithful(given)
+        is_faithful = _has_no_judge(stored) if stored else sizing.is_faithful(given)
         return sizing.OF_THE_DISCRIMINATOR if is_faithful else ()
 
     def generate(self, a: Tensor, b: Tensor, step: Step) -> Named:
         return {"fake_b": self.model.a_to_b(a)}
 
+    def survey(self, batches: Iterable[Batch]) -> None:
+        if self.critic:
+            self.critic.measure({"image": batch["b"]} for batch in batches)
+
+    def groups(self) -> Mapping[str, Sequence[nn.Module]]:
+        return {
+            **super().groups(),
+            **({"discriminator": [self.critic.heads]} if self.critic else {}),
+        }
+
+    def _discriminator_loss(self, batch: Batch, step: Step) -> Loss:
+        if self.critic:
+            return self.critic.loss(step, Condition())
+        return super()._discriminator_loss(batch, step)
+
+    def planned(self, steps: int) -> None:
+        self._start = round(self.config.head_start * steps)
+
+    def phases(self) -> Sequence[Phase]:
+        if not self.config.head_start:
+            return super().phases()
+        later = (replace(phase, start=self._start) for phase in super().phases())
+        first = Phase("head_start", self._without_discriminator, "generator", stop=self._start)
+        return [first, *later]
+
+    def _without_discriminator(self, batch: Batch, step: Step) -> Loss:
+        return Loss(self._pixel_losses(self.model.a_to_b(batch["a"]), batch["b"]))
+
     def generator_losses(self, results: Named, step: Step) -> Named:
-        a, b, fake = results["a"], results["b"], results["fake_b"]
-        weights, terms = self.config.weights, {}
-        if self.discriminators:
-            terms["adversarial"] = self.generator_gan_loss("b", fake, step, given=a)
-        if weights.l1 or self.discriminators:
-            terms["l1"] = weights.l1 * l1_loss(fake, b)
-        return terms | ({"l2": weights.l2 * mse_loss(fake, b)} if weights.l2 else {})
+        a, fake, terms = results["a"], results["fake_b"], {}
+        if self.critic:
+            weights = self.config.weights
+            adversarial, perceptual = critic_terms(self.critic, fake, results["b"], step)
+            terms["adversarial"] = weights.adversarial * adversarial
+            terms["perceptual"] = weights.perceptual * perceptual
+        elif self.discriminators:
+            judged = self._judged(fake, a)
+            terms["adversarial"] = self.generator_gan_loss("b", judged, step, given=a)
+        return terms | self._pixel_losses(fake, results["b"])
 
     def discriminator_losses(self, results: Named, step: Step) -> Named:
-        a, b, fake = results["a"], results["b"], results["fake_b"]
-        return self.discriminator_gan_loss("b", b, fake, step, given=a)
+        real, fake = (self._judged(results[key], results["a"]) for key in ("b", "fake_b"))
+        return self.discriminator_gan_loss("b", real, fake, step, given=results["a"])
+
+    def _pixel_losses(self, fake: Tensor, b: Tensor) -> Named:
+        weights = self.config.weights
+        terms = {"l1": weights.l1 * l1_loss(fake, b)} if weights.l1 or self.discriminators else {}
+        return terms | ({"l2": weights.l2 * mse_loss(fake, b)} if weights.l2 else {})
+
+    def _judged(self, images: Tensor, a: Tensor) -> Tensor:
+        gain = self.config.detail_gain
+        return gain * (images - as_channels(a, images.shape[1])) if gain else images
+
+
+def _has_no_judge(settings: Tree) -> bool:
+    return settings["discriminator"] is None and settings.get("critic") is None
+
+
+def _require_use(config: Pix2pixRecipe.Config) -> None:
+    """Refuse the settings that the others leave without effect."""
+    own = {
+        key: bool(getattr(config, key))
+        for key in ("discriminator", "detail_gain", "pool", "augment")
+    }
+    if config.critic is not None:
+        policy.refuse_beside_a_critic(own)
+    elif config.weights.perceptual:
+        raise UserError("weights.perceptual needs a critic. Leave it out, or add critic.stages=3.")
+    elif config.discriminator is None and (config.head_start or config.detail_gain):
+        raise UserError("head_start and detail_gain are for a discriminator. Leave them out.")

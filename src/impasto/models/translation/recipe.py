@@ -229,7 +229,7 @@ class Translation(Recipe):
 
     def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
         remedy = "Lower weights.adversarial, or optimizers.generator.lr."
-        if not self.discriminators:  # a mean is rightly less varied than its targets
+        if "discriminator" not in self.groups():  # a mean is rightly less varied than its targets
             return {}
         return health.collapsed_modes(rows, remedy) | health.won_discriminator(rows)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from impasto.core.settings import Tree, lookup
 from impasto.core.specs import BRIEF, Budget, DataSpec, halvings
+from impasto.nn.critic import policy
 from impasto.nn.optimizer_defaults import muon
 from impasto.nn.scaling import interpolated
 
@@ -22,7 +23,7 @@ class Size(NamedTuple):
     lr: float
 
 
-OF_THE_DISCRIMINATOR = ("discriminator", "optimizers.discriminator", "pool", "augment")
+OF_THE_DISCRIMINATOR = ("discriminator", "optimizers.discriminator", "critic", "pool", "augment")
 
 LADDER = [
     (0.0, Size(32, 16, 2, 4, 2e-3)),  # minutes on a laptop
@@ -69,15 +70,28 @@ def paired(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
         tree["weights"] = {"adversarial": 0} | ({"l1": 0, "l2": 100} if is_squared else {"l1": l1})
         tree["discriminator"] = None
         del tree["optimizers"]["discriminator"]
-    elif restores:  # its errors are small, and would otherwise drown the discriminator's say
-        tree["weights"] = {"l1": 30.0}
+        return tree
+    # Only a restoration of ordinary pictures is what the pretrained critic knows.
+    is_own = any(
+        lookup(given, key) for key in ("discriminator", "pool", "augment", "detail_gain", "loss")
+    )
+    is_ruled_out = is_own or not (domains and restores) or bool(domains and domains.values_b)
+    if policy.is_wanted(given, is_ruled_out=is_ruled_out, spec=spec):
+        tree |= {"critic": {}, "discriminator": None, "weights": {"l1": 3.0, "perceptual": 1.0}}
+        tree["optimizers"]["discriminator"] = policy.optimizer(size.lr)
+        tree["train"] = {"batch_size": size.batch_size}
+    elif restores:  # its errors are small, and a discriminator would hardly see them
+        tree |= {"weights": {"l1": 30.0}, "detail_gain": 4.0}
+    if restores and not lookup(given, "train.init"):
+        tree["head_start"] = 0.7
     return tree
 
 
 def is_faithful(given: Tree) -> bool:
     """Whether the settings decline a discriminator."""
     weight = lookup(given, "weights.adversarial")
-    return weight in (0, "0") or (weight is None and given.get("discriminator", {}) is None)
+    is_declined = given.get("discriminator", {}) is None and not given.get("critic")
+    return weight in (0, "0") or (weight is None and is_declined)
 
 
 def palette(spec: DataSpec, budget: Budget, given: Tree) -> Tree:

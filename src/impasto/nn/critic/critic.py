@@ -120,6 +120,17 @@ class Critic(nn.Module):
         return Loss({"real": real, "fake": fake}, scores)
 
 
+def critic_terms(
+    critic: Critic, output: Tensor, images: Tensor, step: Step
+) -> tuple[Tensor, Tensor]:
+    """The adversarial and the perceptual term, from one pass of the backbone over each side."""
+    real, jitter = critic.look(images, step)
+    fake = critic.views(jitter(output))
+    critic.keep(step, real, fake)
+    adversarial = critic.adversarial_term(fake, Condition()) + overshoot_term(output)
+    return adversarial, feature_distance(fake, real).mean()
+
+
 def feature_distance(fake: Views, real: Views) -> Tensor:
     """The root mean square distance (B,) between features, summed over the stages."""
     apart = ((a - b).float() for a, b in zip(fake[:-1], real[:-1], strict=True))

@@ -16,9 +16,9 @@ from impasto.core.settings import Settings, default
 from impasto.core.specs import DataSpec
 from impasto.models.tokenizers.continuous import sizing
 from impasto.models.tokenizers.continuous.model import ContinuousAutoencoder
-from impasto.models.tokenizers.criticism import critic_for, critic_terms
+from impasto.models.tokenizers.criticism import critic_for
 from impasto.nn.augment import random_crop
-from impasto.nn.critic.critic import Critic
+from impasto.nn.critic.critic import Critic, critic_terms
 from impasto.nn.critic.jitter import Jitter
 
 _COLUMNS = 8

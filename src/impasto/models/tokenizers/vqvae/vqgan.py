@@ -12,13 +12,13 @@ from impasto.core.errors import UserError
 from impasto.core.recipe import Batch, Loss, Phase, Row, Step
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec
-from impasto.models.tokenizers.criticism import critic_for, critic_terms, cropped_shape
+from impasto.models.tokenizers.criticism import critic_for, cropped_shape
 from impasto.models.tokenizers.vqvae import sizing
 from impasto.models.tokenizers.vqvae.recipe import VqvaeRecipe
 from impasto.nn.adaptive_weight import LossWithGradient
 from impasto.nn.adversarial import OBJECTIVES
 from impasto.nn.augment import random_crop
-from impasto.nn.critic.critic import Critic
+from impasto.nn.critic.critic import Critic, critic_terms
 from impasto.nn.critic.policy import refuse_beside_a_critic
 from impasto.nn.perceptual import PerceptualDistance
 from impasto.nn.spectral import refresh_spectral_norms

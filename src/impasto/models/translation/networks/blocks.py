@@ -8,7 +8,7 @@ from torch.nn.functional import adaptive_avg_pool2d, conv2d, relu
 
 from impasto.models.translation.resizing import as_channels
 from impasto.nn.blocks import zero_
-from impasto.nn.convolutions import Conv, OuterConv
+from impasto.nn.convolutions import Conv, OuterConv, conv3
 from impasto.nn.norms import Norm, global_max_pool, named_norm
 
 Padding = Literal["reflect", "zeros"]
@@ -66,6 +66,19 @@ class ClassAttention(nn.Module):
         kernel = (self.fuse.weight.view(-1, *weights.shape) * weights).sum(1)
         fused = conv2d(x, kernel[:, :, None, None], self.fuse.bias)
         return fused, (pooled.flatten(2) * weights).sum(2)
+
+
+class PlainBlock(nn.Module):
+    """A residual block without norms, which starts as the identity."""
+
+    def __init__(self, width: int, before: nn.Module, between: nn.Module) -> None:
+        super().__init__()
+        self.before, self.between = before, between
+        self.first, self.second = conv3(width, width), conv3(width, width)
+        zero_(self.second)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.second(self.between(self.first(self.before(x))))
 
 
 class OutputLayer(nn.Module):

@@ -6,9 +6,10 @@ from typing import Annotated
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import pixel_shuffle, pixel_unshuffle, silu
+from torch.nn.functional import pixel_shuffle, pixel_unshuffle
 
 from impasto.core.settings import Settings
+from impasto.models.translation.networks.blocks import PlainBlock
 from impasto.models.translation.resizing import mirror_to_multiple
 from impasto.nn.blocks import zero_
 from impasto.nn.convolutions import Conv, PointConv, conv3
@@ -36,7 +37,9 @@ class Restorer(nn.Module):
         self.stride = config.patch * 2 ** (len(widths) - 1)
 
         def blocks(width: int) -> nn.Sequential:
-            return nn.Sequential(*(_Block(width) for _ in range(config.blocks)))
+            return nn.Sequential(
+                *(PlainBlock(width, nn.Identity(), nn.SiLU()) for _ in range(config.blocks))
+            )
 
         self.stem = conv3(shape[0] * config.patch**2, widths[0])
         self.down = nn.ModuleList(map(blocks, widths))
@@ -63,13 +66,3 @@ class Restorer(nn.Module):
         weights = self.mix.view(-1, images.shape[1], 1, 1).unbind(1)
         parts = (weight * plane for weight, plane in zip(weights, images.split(1, 1), strict=True))
         return sum(parts, drawn.float())
-
-
-class _Block(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.first, self.second = conv3(width, width), conv3(width, width)
-        zero_(self.second)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x + self.second(silu(self.first(x)))

@@ -9,10 +9,9 @@ from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, relu
 
 from impasto.core.settings import Settings
-from impasto.models.translation.networks.blocks import OutputLayer
+from impasto.models.translation.networks.blocks import OutputLayer, PlainBlock
 from impasto.models.translation.resizing import mirror_to_multiple
-from impasto.nn.blocks import zero_
-from impasto.nn.convolutions import Conv, DoublingConv, conv3
+from impasto.nn.convolutions import Conv, DoublingConv
 from impasto.nn.limits import BlocksOrZero, Dropout, Width
 from impasto.nn.norms import Norm, named_norm
 
@@ -45,7 +44,10 @@ class PairedUNet(nn.Module):
             norm: Norm = config.norm if 0 < level < last else "none"
             has_bias = norm == "none" and (config.bias or config.norm == "none")
             layer = Conv(inputs, width, 4, 2, 1, bias=has_bias)
-            blocks = (_Block(width) for _ in range(config.blocks if level else 0))
+            blocks = (
+                PlainBlock(width, nn.LeakyReLU(0.2), nn.LeakyReLU(0.2))
+                for _ in range(config.blocks if level else 0)
+            )
             self.down.append(nn.Sequential(layer, named_norm(norm, width), *blocks))
         for level in range(last, 0, -1):
             inputs, width = widths[level] * (1 + (level < last)), widths[level - 1]
@@ -65,13 +67,3 @@ class PairedUNet(nn.Module):
         for layer in self.up:
             x = torch.cat([skips.pop(), layer(relu(x))], 1)
         return self.finish(relu(x), source)[:, :, : images.shape[2], : images.shape[3]]
-
-
-class _Block(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.first, self.second = conv3(width, width), conv3(width, width)
-        zero_(self.second)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x + self.second(leaky_relu(self.first(leaky_relu(x, 0.2)), 0.2))

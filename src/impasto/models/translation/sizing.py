@@ -82,8 +82,9 @@ def paired(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
         tree["train"] = {"batch_size": size.batch_size}
     elif restores:  # its errors are small, and a discriminator would hardly see them
         tree |= {"weights": {"l1": 30.0}, "detail_gain": 4.0}
-    if restores and not lookup(given, "train.init"):
-        tree["head_start"] = 0.7
+    if restores:  # a high rate undoes what the pixels taught, and a long average blurs textures
+        tree["optimizers"]["generator"]["lr"] = round(size.lr / 3, 6)
+        tree |= {"ema": {"decay": 0.97}, "head_start": 0 if lookup(given, "train.init") else 0.6}
     return tree
 
 

@@ -58,6 +58,8 @@ def main() -> None:
         mock.patch.object(Callbacks, "record", time_one_round),
     ):
         for name in catalog.names("recipe"):
+            if name in ("lora", "distill"):  # they start from a trained model
+                continue
             settings = {"tokenizer": Path(folder, "vqvae")} if name == "prior" else {}
             try:
                 data = getattr(options, recipe_class(name).reads)

@@ -242,10 +242,11 @@ def test_plain_output(cli, shapes, trained):
     assert [line.split()[0] for line in cli("recipes").out.splitlines()] == list(impasto.recipes())
 
 
-@pytest.mark.parametrize("recipe", catalog.names("recipe"))
+@pytest.mark.parametrize("recipe", [name for name in catalog.names("recipe") if name != "lora"])
 def test_the_demo_ends_with_a_grid_and_can_be_repeated(cli, tmp_path, monkeypatch, recipe):
     monkeypatch.chdir(tmp_path)
-    first = cli("demo", recipe, *words({k: v for k, v in TINY[recipe].items() if v is not None}))
+    settings = {k: v for k, v in TINY[recipe].items() if v is not None and k != "teacher"}
+    first = cli("demo", recipe, *words(settings))
     assert first.status == 0
     assert f"runs/demo-{recipe}/samples/grid.png" in first.out
     assert (tmp_path / f"runs/demo-{recipe}/samples/grid.png").exists()

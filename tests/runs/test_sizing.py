@@ -6,7 +6,16 @@ from itertools import pairwise, product
 
 import pytest
 import torch
-from support import TINY, snapshot, songs_beside, tiny_backbone, translates, write_noise
+from pipelines import tiny_base
+from support import (
+    TINY,
+    snapshot,
+    songs_beside,
+    tiny_backbone,
+    tiny_teacher,
+    translates,
+    write_noise,
+)
 from torch import nn
 
 import impasto
@@ -278,6 +287,8 @@ def test_every_recipe_can_be_counted(recipe, shapes, tmp_path, device, request):
     data = [shapes / "red", shapes / "blue"] if translates(recipe) else shapes
     data = songs_beside(shapes) if recipe == "music" else data
     needs = {"tokenizer": request.getfixturevalue("tokenizer")} if recipe == "prior" else {}
+    needs |= {"teacher": str(tiny_teacher(shapes))} if recipe == "distill" else {}
+    needs |= {"base": str(tiny_base("xl"))} if recipe == "lora" else {}
     found = impasto.dry_run(recipe, data, out=tmp_path / "run", settings=TINY[recipe] | needs)
     assert found["estimates"]["flops_per_step"] > 0
     assert found["estimates"]["steps"] == 8

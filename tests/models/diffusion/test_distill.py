@@ -87,7 +87,7 @@ def test_a_run_does_without_its_teacher_once_it_has_begun(shapes, runs, tmp_path
         ("diffusion+text", {}),
         ("diffusion", {"condition": "none", "model.process": {"type": "ddpm"}}),
         ("diffusion", {"model.process": {"type": "ddpm", "prediction": "eps"}}),
-        ("diffusion", {"model.conditioner": {"dropout": 0, "guidance": 1}, "data.fit": "pad"}),
+        ("diffusion", {"model.conditioner": {"dropout": 0, "guidance": 1}, "data.fit": "stretch"}),
     ],
 )
 def test_any_diffusion_model_can_teach(name, settings, shapes, tokenizer, tmp_path, request):

@@ -211,3 +211,12 @@ def test_a_sharp_upscaler_has_a_head_start_and_resumes_across_it(judge, shapes, 
     first, *_, last = (row for row in straight.metrics() if any("/l1" in key for key in row))
     assert "generator/adversarial" in last.keys() - first.keys()
     assert ("generator/perceptual" in last) == (judge == "critic")
+
+
+def test_the_detail_gain_changes_what_the_discriminator_learns(shapes, tmp_path):
+    def trained(gain):
+        settings = {"train.steps": 2, "detail_gain": gain}
+        return train_tiny("pix2pix", shapes, tmp_path / str(gain), settings)
+
+    with pytest.raises(AssertionError):
+        assert_same_bits(trained(1), trained(4))

@@ -39,7 +39,7 @@ BENCHMARKS = {
     " --photos {data}/flowers256",
     "photo": "large_photo.py {results}/translation/cyclegan {data}/daisy2sunflower64/testA",
     "memory": "result_memory.py {data}/flowers256",
-    "music": "music_quality.py {data}/pop909 {data}/nottingham --out {out}",
+    "music": "music_quality.py {data}/pop909 {data}/band_midi --out {out}",
     "observing": "observing.py {data}/flowers64 {data}/outline2emoji64 {data}/daisy2sunflower64"
     " {data}/pop909",
     "layout": "memory_layout.py --device {device}",

@@ -248,7 +248,7 @@ def write_shapes(folder, per_class=10, size=8):
 
 
 def write_midi(path, tracks, *, ticks=480, signatures=(), tempos=(), kind=1):
-    """With mido. A track has notes (onset, pitch, length), in sixteenths, and messages."""
+    """With mido. A track has messages, and notes (onset, pitch, length[, velocity]) in sixteenths."""
     file = mido.MidiFile(type=kind, ticks_per_beat=ticks)
     timed = [
         [
@@ -265,7 +265,8 @@ def write_midi(path, tracks, *, ticks=480, signatures=(), tempos=(), kind=1):
             else:
                 own = {"note": int(rest[0]), "channel": channel}
                 events.insert(0, (at + rest[1], mido.Message("note_off", **own)))
-                events.append((at, mido.Message("note_on", velocity=40 + int(rest[0]) // 2, **own)))
+                velocity = rest[2] if rest[2:] else 40 + int(rest[0]) // 2
+                events.append((at, mido.Message("note_on", velocity=velocity, **own)))
         timed.append([(0, mido.MetaMessage("track_name", name=name)), *events])
     for events in [[event for own in timed for event in own]] if kind == 0 else timed:
         track, now = file.add_track(), 0

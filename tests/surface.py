@@ -28,7 +28,7 @@ MODELS = {
 }
 # What the docs offer on a loaded model. Its other methods serve its recipe.
 INFERENCE = {
-    *("sample", "inpaint", "walk", "translate"),
+    *("sample", "compose", "inpaint", "walk", "translate"),
     *("encode", "decode", "reconstruct", "logits", "probabilities"),
 }
 

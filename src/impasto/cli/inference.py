@@ -70,7 +70,7 @@ def inpaint(
     trust_code: Trust = False,
     **options: Any,
 ) -> None:
-    """Redo part of an image, or redo or add notes in a MIDI file."""
+    """Redo part of an image, or redo, add to or continue a MIDI file."""
     loaded = impasto.load(
         model, device=device, trust_code=trust_code, text_encoder=text_encoder, base=base
     )

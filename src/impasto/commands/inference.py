@@ -93,7 +93,8 @@ def inpaint(
     model's `inpaint`.
 
     With a model of music, `input` is MIDI, and so is the result. In place of a mask, it takes
-    `bars` to redo, or a `mode`: accompany, melody or add. The rest is as for `sample`.
+    `bars` or a `track` to redo, or a `mode`: continue, accompany, melody or add. `n` takes are
+    STEM-0.mid and so on. The rest is as for `sample`.
     """
     folder = output_folder(out, overwrite)
     return _run(

@@ -138,6 +138,26 @@ class Domains(Settings):
     values_b: Values | None = None
 
 
+MOST_PARTS = 8
+Role = Literal["melody", "harmony", "bass", "drums"]
+_MidiByte = Annotated[int, Field(ge=0, le=127)]
+
+
+class Part(Settings):
+    """One voice of an arrangement, which has a track of its own."""
+
+    name: str
+    role: Role = "harmony"
+    program: _MidiByte = 0
+    """Its commonest instrument, from 0."""
+    pitch: _MidiByte = 60
+    """The median of its notes."""
+    share: Annotated[float, Field(ge=0, le=1)] = 1.0
+    """Of all bars, those in which it plays."""
+    is_line: bool = False
+    """It all but never strikes two notes at once."""
+
+
 class RollSpec(Settings):
     """Piano rolls, whose height is time in sixteenths, and whose width is pitch."""
 
@@ -148,6 +168,14 @@ class RollSpec(Settings):
     pedal: bool = False
     melody: str = "auto"
     """These two say how MIDI files are read."""
+    parts: Annotated[tuple[Part, ...], Field(max_length=MOST_PARTS)] = ()
+    """Their rolls lie side by side, any drums last. With none, all notes share one roll."""
+    other_metres: Annotated[tuple[str, ...], Field(max_length=47)] = ()
+
+    @model_serializer(mode="wrap")
+    def _without_empty_lists(self, dump: Any) -> Any:
+        """So that older releases can read a model without parts."""
+        return {k: v for k, v in dump(self).items() if v or k not in ("parts", "other_metres")}
 
 
 class DataSpec(Settings):
@@ -164,7 +192,8 @@ class DataSpec(Settings):
     domains: Domains | None = None
     """With them, batches have `a` and `b` in place of `image`, and `channels` are those of A."""
     roll: RollSpec | None = None
-    """With it, batches have `roll` (B, 2, T, P), `chords` (B, T, 36) and perhaps `melody`."""
+    """With it, batches have `roll` (B, 2, T, P), `chords` (B, T, 36) and perhaps `melody`. With K
+    parts, `roll` is (B, 2, T, K * P)."""
     fit: Literal["crop", "stretch"] = "crop"
     background: Literal["white", "black"] = "white"
     """How files became images, so that inference can read its own alike."""

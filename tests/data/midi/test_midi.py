@@ -16,13 +16,16 @@ from support import SHARED, TINY, assert_same_bits, stopped_at, train_tiny, tria
 
 import impasto
 from impasto.core.batches import data_order
+from impasto.core.specs import Part
 from impasto.data.midi import scores
+from impasto.data.midi.batches import Rolls
 from impasto.data.midi.chords import parse_progression
-from impasto.data.midi.corpus import Rolls, gather
+from impasto.data.midi.corpus import gather
 from impasto.data.midi.metre import Metre
 from impasto.data.midi.pickles import load_pickle
 from impasto.data.midi.pickups import unmarked_pickup
-from impasto.data.midi.rolls import to_notes, to_roll
+from impasto.data.midi.pieces import Piece
+from impasto.data.midi.rolls import in_full, to_notes, to_roll
 from impasto.data.midi.settings import MidiSettings
 from impasto.data.midi.song_files import list_songs, read_one
 from impasto.data.midi.songs import read_song
@@ -59,7 +62,7 @@ def test_midi_to_roll_to_midi_keeps_the_notes(tmp_path_factory, notes, ticks, ki
     write_midi(path, {"Piano": notes}, ticks=ticks, kind=kind, tempos=[(0, 77), (5, 190)])
     song = song_of(path)
     back = to_notes(to_roll(song.notes, 0, song.steps, range(128)), 0)
-    content = scores.new_score({"Piano": back}, COMMON, 60, 24).dumps_midi()
+    content = Piece(in_full(back), [Part(name="Piano", program=24)], COMMON, 1, range(128)).midi(60)
     (track,) = pretty_midi.PrettyMIDI(io.BytesIO(content)).instruments
     found = sorted([4 * n.start, n.pitch, 4 * (n.end - n.start)] for n in track.notes)
     assert np.allclose(found, notes)
@@ -125,7 +128,7 @@ XG_ON = sysex("43 10 4c 00 00 7e 00")
     ],
 )
 def test_a_file_chooses_which_parts_are_drums(tmp_path, setup, pitched):
-    from impasto.models.music.commands.editing import edited
+    from impasto.models.music.commands.editing import Changes, edited
 
     notes = [
         mido.Message(kind, channel=channel, note=60 + channel, time=120 * (kind == "note_off"))
@@ -136,7 +139,7 @@ def test_a_file_chooses_which_parts_are_drums(tmp_path, setup, pitched):
     file.save(path := tmp_path / "a.mid")
     assert [note[1:] for note in notes_of(path)] == [[pitch, 1] for pitch in pitched]
     everything = {(120 * n, pitch, 64): [True] for n, pitch in enumerate((60, 61, 69))}
-    left = mido.MidiFile(file=io.BytesIO(edited(path.read_bytes(), everything, "", [], 0)))
+    left = mido.MidiFile(file=io.BytesIO(edited(path.read_bytes(), Changes(everything))))
     assert {m.note for m in left if m.type == "note_on"} == {60, 61, 69} - set(pitched)
 
 
@@ -146,10 +149,10 @@ def test_other_metres_are_reported_and_never_bent(cli, tmp_path):
     write_midi(tmp_path / "data" / "mixed.mid", tracks, signatures=changes)
     write_midi(tmp_path / "data" / "jig.mid", triads([0, 5, 7, 0], bar=12), signatures=[(0, 6, 8)])
     assert corpus_of(tmp_path / "data")[0].train.tolist() == [0, 88]
-    report = json.loads(cli("check", tmp_path / "data", "--json").out)
+    report = json.loads(cli("check", tmp_path / "data", "--json", "--metre", "4/4").out)
     assert (report["usable"], report["bars"]) == (1, 8)
     assert report["other_metres"] == {"6/8": 4, "3/4": 2, "2/4": 1}
-    told = cli("check", tmp_path / "data").out
+    told = cli("check", tmp_path / "data", "--metre", "4/4").out
     for text in ("jig.mid: bars 1-4 in 6/8, not 4/4", "bars 5-6 in 3/4", "8 bars of 2/4 are taken"):
         assert text in told
     assert impasto.check(tmp_path / "data", metre="3/4", bars=2)["bars"] == 2
@@ -187,9 +190,9 @@ def test_each_unusable_file_is_named_with_its_reason(tmp_path, capsys):
     reasons = {"cut": "cut off", "drums": "only drums", "empty": "empty", "endless": "longer than"}
     reasons |= {"frames": "SMPTE", "low": "too few notes", "patterns": "type 2"}
     reasons |= {"short": "too short", "text": "not a MIDI"}
-    report = impasto.check(folder)
+    report = impasto.check(folder, parts="none")
     assert report["usable"] == 3
-    train_tiny("music", folder, tmp_path / "run", {"train.steps": 1})
+    train_tiny("music", folder, tmp_path / "run", {"train.steps": 1, "data.parts": "none"})
     told = capsys.readouterr().err
     for entry, (name, reason) in zip(report["skipped"], reasons.items(), strict=True):
         assert entry["path"].endswith(f"{name}.mid")

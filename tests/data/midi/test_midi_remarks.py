@@ -65,7 +65,7 @@ def told(folder, with_melody=False, **settings):
     """All that `check` and `train` say."""
     settings = MidiSettings(**settings)
     _, found = gather(list_songs([folder]), settings, with_melody=with_melody)
-    lines = [*found.notes(settings), *(f"{path}: {why}" for path, why in found.skipped)]
+    lines = [*found.notes(), *(f"{path}: {why}" for path, why in found.skipped)]
     return "\n".join(lines).replace(f"{folder}/", "")
 
 
@@ -245,7 +245,7 @@ def test_notes_stored_by_the_first_reader_are_known_again(tmp_path):
         return gather(list_songs([tmp_path]), MidiSettings(), with_melody=False, **reader)[0]
 
     assert read(reader=1).notes.tolist() == first
-    arrays = {k: torch.from_numpy(v) for k, v in vars(read(reader=1)).items() if k != "reader"}
+    arrays = {k: torch.from_numpy(v) for k, v in read(reader=1)._arrays().items()}
     write_tensors(path := tmp_path / "songs.safetensors", arrays, {"format_version": 1})
     assert (stored := Corpus.load(path)).is_same(read(reader=stored.reader))
     assert not stored.is_same(read())
@@ -267,7 +267,9 @@ def test_a_run_of_the_first_reader_resumes_with_its_files_named_anew(tmp_path, m
     write(tmp_path / "old" / "a.mid", played(), [named("Drums"), *played(50)])
     with monkeypatch.context() as patch:
         patch.setattr("impasto.data.midi.kind.gather", partial(gather, reader=1))
-        run = train_tiny("music", tmp_path / "old", tmp_path / "run", {"train.steps": 1})
+        run = train_tiny(
+            "music", tmp_path / "old", tmp_path / "run", {"train.steps": 1, "data.parts": "none"}
+        )
     moved = (tmp_path / "old").rename(tmp_path / "new")
     assert impasto.resume(run, data=moved, settings={"train.steps": 2}).step == 2
     assert 50 in Corpus.load(run.path / "songs.safetensors").notes[:, 1]

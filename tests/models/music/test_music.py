@@ -1,4 +1,4 @@
-"""Models of music: what they learn, and what `sample` and `inpaint` write."""
+"""Models of music without parts: what they learn, and what `sample` and `inpaint` write."""
 
 import shutil
 import sys
@@ -25,6 +25,7 @@ from impasto.runs import sizing
 from impasto.runs.config import read_recipe
 
 LEARNING = {
+    "data.parts": "none",
     "train.steps": 300,
     "log.every": 100,
     "model.network.blocks": 2,
@@ -136,6 +137,18 @@ def test_sample_writes_midi_a_picture_and_sound(run, cli, tmp_path):
         assert roll.width == 3 * 16 * 4
     assert (tmp_path / "out" / "grid.png").exists()
     assert "follows  " in cli("info", run).out
+
+
+def test_it_continues_a_file_and_takes_a_form_too(run, tmp_path):
+    source = write_midi(tmp_path / "a.mid", triads([0, 5]))
+    (path,) = impasto.inpaint(
+        run, source, out=tmp_path / "out", mode="continue", chords="D", bars=3
+    )
+    new = [note for own in tracks_of(path).values() for note in own if note[0] >= 2 * 1920]
+    assert {at // 1920 for at, *_ in new} == {2, 3, 4}
+    assert np.mean([pitch % 12 in (2, 6, 9) for _, pitch, *_ in new]) > 0.6
+    first, _, again = impasto.load(run).sample(1, form="ABA", bars=6)[0].split(32, 1)
+    assert torch.equal(first[:, :24], again[:, :24])
 
 
 def test_the_built_in_voice_is_in_tune_and_in_time(tmp_path):

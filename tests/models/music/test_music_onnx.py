@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from exports import assert_stand_ins_agree, example_of, first_noise, onnx_of, slow
+from exports import assert_stand_ins_agree, example_of, onnx_of, slow
 
 from impasto.models.music.onnx import STAND_INS
 
@@ -12,8 +12,11 @@ from impasto.models.music.onnx import STAND_INS
 def test_music_samples_by_the_cards_program(request, name):
     model, folder = onnx_of(request, name)
     withheld = np.ones((4, len(model.conditioner.given)), bool)
-    found = example_of(folder, first_noise(*model.spec.shape), withheld=withheld)
-    assert (found != model.sample(4, sampler="ddim").numpy()).mean() < 1e-3
+    noise, options = torch.randn(4, 2, 32, model.ensemble.width), model.sampling(sampler="ddim")
+    for part in model.ensemble.parts:  # which is no work of the graph's
+        vars(part)["is_line"] = False
+    wanted = model.draw(lambda: noise, {}, options, model.unprompted(4))
+    assert (example_of(folder, noise, withheld=withheld) != wanted.numpy()).mean() < 1e-3
 
 
 def test_the_stand_in_equals_what_it_stands_for():

@@ -6,8 +6,9 @@ from impasto.core.plugin import Flag, Plugin
 
 
 class CheckOptions(TypedDict, total=False):
-    metre: Annotated[str, Flag("The time signature to use; by default 4/4.")]
+    metre: Annotated[str, Flag("The time signatures to use, such as 4/4+3/4.")]
     bars: Annotated[int, Flag("The bars of an example; by default 4.")]
+    parts: Annotated[str, Flag("The parts to learn, such as Melody,Bass; or one.")]
 
 
 class MidiData(Plugin):

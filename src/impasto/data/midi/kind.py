@@ -8,26 +8,43 @@ from typing import Any, Self
 from impasto.core.errors import UserError, listed
 from impasto.core.notices import notice, quoted, warn
 from impasto.core.settings import Tree, validate
-from impasto.core.specs import DataSpec, RollSpec
+from impasto.core.specs import DataSpec, Part, RollSpec
 from impasto.data.held_out import files_to_score, split_in_words
 from impasto.data.kind import DataKind, DataRequest, Findings, StoredData, TrainingData, counted
 from impasto.data.midi import scores
-from impasto.data.midi.corpus import Corpus, Rolls, gather, require_examples
+from impasto.data.midi.batches import PartRolls, Rolls
+from impasto.data.midi.corpus import Corpus, gather, require_examples
 from impasto.data.midi.metre import Metre
-from impasto.data.midi.settings import MidiSettings
+from impasto.data.midi.parts import described
+from impasto.data.midi.settings import AUTOMATIC, MidiSettings
 from impasto.data.midi.song_files import is_song, list_songs
 from impasto.data.pixels import decoding, files
 
 CORPUS = "songs.safetensors"
 
 
-def spec_of(settings: MidiSettings, condition: str) -> DataSpec:
-    (low, high), steps = settings.pitches, int(Metre.parse(settings.metre).steps)
+def spec_of(settings: MidiSettings, condition: str, parts: tuple[Part, ...] = ()) -> DataSpec:
+    metre, *others = map(str, settings.metres)
     given: Any = () if condition in ("none", "auto") else tuple(condition.split("+"))
     roll = RollSpec(
-        metre=settings.metre, lowest=low, given=given, pedal=settings.pedal, melody=settings.melody
+        metre=metre,
+        lowest=settings.keys.start,
+        given=given,
+        pedal=settings.pedal,
+        melody=settings.melody,
+        parts=parts,
+        other_metres=tuple(others),
     )
-    return DataSpec(channels=2, height=settings.bars * steps, width=high - low + 1, roll=roll)
+    return DataSpec(channels=2, height=settings.steps, width=len(settings.keys), roll=roll)
+
+
+def _parts(spec: DataSpec | None) -> tuple[Part, ...]:
+    return spec.roll.parts if spec and spec.roll else ()
+
+
+def _as_read_for(spec: DataSpec, settings: MidiSettings) -> MidiSettings:
+    """Settings with a model's own parts, however it came by them."""
+    return settings.model_copy(update={"parts": "auto" if _parts(spec) else "none"})
 
 
 def _accompanies(spec: DataSpec) -> bool:
@@ -37,6 +54,7 @@ def _accompanies(spec: DataSpec) -> bool:
 @dataclass
 class Songs(DataKind):
     Settings = MidiSettings
+    automatic = ("metre", "pitches")
     example = spec_of(MidiSettings(), "chords+rhythm")
 
     corpus: Corpus
@@ -48,10 +66,20 @@ class Songs(DataKind):
             raise UserError(
                 "This recipe reads MIDI files, not a PyTorch dataset. Name their folder."
             )
-        corpus, found = gather(list_songs(request.roots), settings, with_melody=_accompanies(spec))
-        require_examples(corpus, found, settings)
+        if _accompanies(spec) and settings.parts != "none":
+            raise UserError(
+                "condition=melody is for a model without parts; one with parts takes a melody "
+                "anyway. Leave melody out of the condition, or set data.parts=none."
+            )
+        listing, known = list_songs(request.roots), _parts(request.init)
+        if known and settings.parts != "auto":
+            raise UserError("A run takes the parts of its train.init. Leave data.parts out.")
+        corpus, found = gather(listing, settings, with_melody=_accompanies(spec), parts=known)
+        require_examples(corpus, found)
         notice(f"Songs: {found.splits.total():,}, with {found.bars:,} usable bars.")
-        notes = list(found.notes(settings))
+        if found.parts:
+            notice(f"Parts: {', '.join(map(described, found.parts))}.")
+        spec, notes = spec_of(found.settings, request.condition, found.parts), list(found.notes())
         return cls(spec, len(corpus.train), corpus, skipped=found.skipped, notes=notes)
 
     def save(self, run: Path) -> None:
@@ -68,7 +96,8 @@ class Songs(DataKind):
             return cls(stored.spec, stored.items, own)
         listing, accompanies = list_songs(request.roots), _accompanies(stored.spec)
         reader = scores.READER if own is None else own.reader
-        corpus, _ = gather(listing, request.settings, with_melody=accompanies, reader=reader)
+        settings, parts = request.settings, _parts(stored.spec)
+        corpus, _ = gather(listing, settings, with_melody=accompanies, reader=reader, parts=parts)
         if own is None:
             warn(f"{path} is gone, so the MIDI files are read again, as they are now.")
         elif not own.is_same(corpus):
@@ -89,7 +118,9 @@ class Songs(DataKind):
 
     def _rolls(self, settings: MidiSettings) -> TrainingData:
         train, held_out = (
-            Rolls(self.corpus, starts, settings, _accompanies(self.spec))
+            PartRolls(self.corpus, starts, settings, parts)
+            if (parts := _parts(self.spec))
+            else Rolls(self.corpus, starts, settings, _accompanies(self.spec))
             for starts in (self.corpus.train, self.corpus.held_out)
         )
         return TrainingData(self.spec, train, held_out or None)
@@ -98,13 +129,15 @@ class Songs(DataKind):
     def held_out(
         cls, request: DataRequest, spec: DataSpec, stored: StoredData | None
     ) -> TrainingData:
-        listing, settings = list_songs(request.roots), request.settings
+        listing, settings = list_songs(request.roots), _as_read_for(spec, request.settings)
         is_own = stored is not None and stored.roots == request.roots
         split = split_in_words(listing.files, is_own)
         marked = files_to_score(listing.files, settings.holdout, is_own)
         listing.files = [file for file in marked if file.split == "val"]
-        corpus, found = gather(listing, settings, with_melody=_accompanies(spec))
-        files.announce(found.skipped, list(found.notes(settings)))
+        corpus, found = gather(
+            listing, settings, with_melody=_accompanies(spec), parts=_parts(spec)
+        )
+        files.announce(found.skipped, list(found.notes()))
         data = cls(spec, 0, corpus)._rolls(settings)
         data.split = split
         return data
@@ -118,20 +151,22 @@ class Songs(DataKind):
 
     @classmethod
     def check(cls, roots: tuple[str, ...], data: Tree, **options: Any) -> Findings:
-        listing, settings = list_songs(roots), validate(MidiSettings, data | options)
+        listing, settings = list_songs(roots), validate(MidiSettings, AUTOMATIC | data | options)
         corpus, found = gather(listing, settings, with_melody=False)
         splits, counts = found.splits, found.counts
         songs = {"train": splits["train"], "validation": splits["val"], "unused": splits["test"]}
         report = Findings(
             usable=splits.total(),
             splits=songs,
-            metre=settings.metre,
+            metre=found.settings.metre,
+            parts=[part.model_dump() for part in found.parts],
+            pitches=list(found.settings.pitches),
             bars=found.bars,
             examples=len(corpus.train),
             other_metres=dict(found.other_metres.most_common()),
             with_melody=counts["melodies"],
             with_written_chords=counts["written"],
-            notes=list(found.notes(settings)),
+            notes=list(found.notes()),
             other_files=len(listing.others),
             passages=[entry._asdict() for entry in found.passages],
             skipped=[entry._asdict() for entry in sorted(found.skipped)],
@@ -139,6 +174,9 @@ class Songs(DataKind):
         report.table = {
             "usable": f"{splits.total():,} songs: {counted(songs) or 'none'}",
             "bars": "{bars:,} in {metre}, which give {examples:,} examples".format(**report),
+            "parts": ", ".join(map(described, found.parts)) or "none",
+            "timing": f"{counts['lagging'] / max(1, counts['notes']):.1%} of the notes lie between "
+            "sixteenths, as in triplets and swing",
             "melody": f"{counts['melodies']:,} songs have a track that is named so",
             "chords": f"written for {counts['written']:,} songs; else recognised",
             "others": f"{len(listing.others):,} files that are not MIDI",
@@ -150,7 +188,9 @@ class Songs(DataKind):
     def settings_of(cls, spec: DataSpec) -> Tree:
         roll = spec.roll
         assert roll is not None
-        data = roll.model_dump(include={"metre", "pedal", "melody"})
+        data = roll.model_dump(include={"pedal", "melody"})
+        data |= {} if roll.parts else {"parts": "none"}
+        data["metre"] = "+".join([roll.metre, *roll.other_metres])
         data["bars"] = spec.height // int(Metre.parse(roll.metre).steps)
         data["pitches"] = [roll.lowest, roll.lowest + spec.width - 1]
         return {"data": data, "condition": "+".join(roll.given) or "none"}
@@ -160,7 +200,9 @@ class Songs(DataKind):
         roll = spec.roll
         assert roll is not None
         pitches = f"pitches {roll.lowest} to {roll.lowest + spec.width - 1}"
+        metres = " or ".join([roll.metre, *roll.other_metres])
         return {
-            "music": f"windows of {spec.height} sixteenths in {roll.metre}, {pitches}",
+            "music": f"windows of {spec.height} sixteenths in {metres}, {pitches}",
+            **({"parts": ", ".join(map(described, roll.parts))} if roll.parts else {}),
             "follows": listed(roll.given) or "nothing",
         }

@@ -17,6 +17,14 @@ class Metre(NamedTuple):
             raise ValueError("give a time signature, such as 4/4, 3/4 or 6/8")
         return cls(int(match[1]), int(match[2]))
 
+    @classmethod
+    def parse_all(cls, text: str) -> list[Self]:
+        """Several, as in 4/4+3/4. Of those that sound alike, the first stands for all."""
+        metres: list[Self] = []
+        for metre in map(cls.parse, re.split(r"[+,]", text)):
+            metres += [] if any(map(metre.sounds_like, metres)) else [metre]
+        return metres
+
     def __str__(self) -> str:
         return f"{self.upper}/{self.lower}"
 
@@ -35,3 +43,6 @@ class Metre(NamedTuple):
     def sounds_like(self, other: "Metre") -> bool:
         """Whether bars and beats are as long: true for 2/2 and 4/4, false for 6/8 and 3/4."""
         return (self.steps, self.beat) == (other.steps, other.beat)
+
+
+COMMON_TIME = Metre(4, 4)

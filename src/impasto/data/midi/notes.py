@@ -61,6 +61,10 @@ def pitched_notes(notes: FileNotes) -> FileNotes:
     return notes.compress(~(notes["is_on_kit"] | notes["is_on_drum_track"]))
 
 
+def drum_hits(notes: FileNotes) -> FileNotes:
+    return notes.compress(notes["is_on_kit"] | notes["is_on_drum_track"])
+
+
 def _first(ticks: list[int], earliest: int) -> list[int]:
     place = bisect_left(ticks, earliest)
     return ticks[place : place + 1]
@@ -133,19 +137,21 @@ def without_notes(
     tracks: Sequence[Sequence[Event]],
     removed: Mapping[Struck, Sequence[bool]],
     ticks_per_quarter: int,
+    removed_hits: Mapping[Struck, Sequence[bool]] | None = None,
 ) -> list[list[Event]]:
-    """The tracks without some pitched notes. `removed` has a flag for each of several alike.
+    """The tracks without some notes and drum hits. Each has a flag for each of several alike.
 
     A note of guessed length gets a note-off, as the strike that ended it may be among those to go.
     """
-    fates = {note: deque(flags) for note, flags in removed.items()}
     gone, added = set(), defaultdict(list)
     notes = read_notes([EventTable(encode(track)) for track in tracks], ticks_per_quarter)
-    for row in pitched_notes(notes).tolist():
-        number, channel, _, pitch, velocity, start, end, on, off, is_guessed, *_ = row
-        if (flags := fates.get((start, pitch, velocity))) and flags.popleft():
-            gone |= {(number, on), (number, off)}
-        elif is_guessed and end > start:
-            added[number].append((end, bytes([0x80 | channel % 16, pitch, 0])))
+    for kind, chosen in ((pitched_notes, removed), (drum_hits, removed_hits or {})):
+        fates = {note: deque(flags) for note, flags in chosen.items()}
+        for row in kind(notes).tolist():
+            number, channel, _, pitch, velocity, start, end, on, off, is_guessed, *_ = row
+            if (flags := fates.get((start, pitch, velocity))) and flags.popleft():
+                gone |= {(number, on), (number, off)}
+            elif is_guessed and end > start and kind is pitched_notes:
+                added[number].append((end, bytes([0x80 | channel % 16, pitch, 0])))
     kept = ([e for p, e in enumerate(t) if (n, p) not in gone] for n, t in enumerate(tracks))
     return [sorted(added[n] + own, key=lambda event: event[0]) for n, own in enumerate(kept)]

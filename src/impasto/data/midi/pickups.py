@@ -16,9 +16,9 @@ def unmarked_pickup(song: Song) -> int:
     It is a guess, so it serves only to name a file. No note is moved.
     """
     bar = song.bars[0]
-    onsets, _, lengths, _ = song.notes.T
+    onsets, _, lengths = song.pitched()[:, :3].T
     is_regular = all(other.steps == bar.steps for other in song.bars)
-    if song.has_written_bars or not is_regular or len(song.bars) < _FEWEST_BARS:
+    if not len(onsets) or song.has_written_bars or not is_regular or len(song.bars) < _FEWEST_BARS:
         return 0
     weights = np.bincount(onsets % bar.steps, np.minimum(lengths, bar.steps), bar.steps)
     place = int(weights.argmax())

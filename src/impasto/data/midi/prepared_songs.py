@@ -12,13 +12,14 @@ from impasto.data.midi.chords import NO_CHORD
 from impasto.data.midi.metre import STEPS_PER_QUARTER, Metre
 from impasto.data.midi.pickles import load_array, load_pickle
 from impasto.data.midi.remarks import Remark
-from impasto.data.midi.rolls import Notes, to_notes
+from impasto.data.midi.rolls import VELOCITY, Notes, in_full, to_notes
 from impasto.data.midi.scores import Unusable
-from impasto.data.midi.songs import MOST_STEPS, Bar, Song
+from impasto.data.midi.songs import MOST_STEPS, Bar, Song, Voice
 
 MAX_SONG_BYTES = 2**26
 
 _FGG_LOWEST = 33
+_POP909 = [Voice((name,)) for name in ("Melody", "Bridge", "Piano")]
 
 
 def read_polyffusion(file: IO[bytes]) -> Song:
@@ -32,7 +33,9 @@ def read_polyffusion(file: IO[bytes]) -> Song:
         notes, downbeats, chords = (load_array(archive.open(f"{name}.npy")) for name in names)
     has_tracks = len(notes) == 3 and any(np.ndim(part) == 2 for part in notes)
     parts = notes if has_tracks else [notes]
-    rows = _numbered(np.array(part, np.int64).reshape(-1, 5)[:, :3] for part in parts)
+    tables = [np.array(part, np.int64).reshape(-1, 5) for part in parts]
+    rows = in_full(_numbered(table[:, :3] for table in tables))
+    rows[:, VELOCITY] = np.vstack(tables)[:, 3].clip(1, 127)
     starts = np.array(downbeats, np.int64).tolist()
     if len(starts) < 2 or not 0 <= starts[0] < starts[-1] <= MOST_STEPS or min(np.diff(starts)) < 1:
         raise Unusable("its downbeats, db_pos, are too few or out of order")
@@ -47,7 +50,7 @@ def read_polyffusion(file: IO[bytes]) -> Song:
     beats[chords[:, 0] < 0] = NO_CHORD
     steps = np.vstack([beats.repeat(STEPS_PER_QUARTER, 0), np.tile(NO_CHORD, (edges[-1], 1))])
     kept = rows[(rows[:, 0] >= 0) & (rows[:, 0] < edges[-1]) & (rows[:, 2] > 0)]
-    song = Song(kept, bars, [0] * has_tracks, steps[: edges[-1]])
+    song = Song(kept, bars, [0] * has_tracks, steps[: edges[-1]], voices=_POP909 * has_tracks)
     if lost := len(rows) - int((kept[:, 0] >= edges[0]).sum()):
         song.remarks[Remark.DROPPED_NOTES] = f"{lost:,} of {len(rows):,} notes"
     return song

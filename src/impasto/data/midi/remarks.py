@@ -14,6 +14,14 @@ class Remark(Enum):
         "Tracks that are named as drums are left out, though not on channel 10: {}. If one is "
         "pitched, rename it."
     )
+    READ_AS_DRUMS = (
+        "Tracks that are named as drums are read as such, though not on channel 10: {}. If one is "
+        "pitched, rename it."
+    )
+    NO_PART_FOR_DRUMS = (
+        "Drums are left out of {}, as they have no part. To learn them, name Drums in data.parts."
+    )
+    ONLY_DRUMS = "Pitched notes are left out of {}. To learn them, name a part in data.parts."
     PERHAPS_DRUMS = (
         "Tracks that seem to be drums or sound effects are read as pitched notes: {}. To leave one "
         "out, put it on channel 10."

@@ -4,8 +4,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 Notes = NDArray[np.int64]
-"""Rows of (onset, pitch, length, ...). Pitches are MIDI's."""
+"""Rows of (onset, pitch, length, track or part, velocity, lag), or their first columns."""
+ONSET, PITCH, LENGTH, PART, VELOCITY, LAG = range(6)
 Roll = NDArray[np.bool_]
+Planes = NDArray[np.int8]
+"""(4, T, K * P): the rolls of K parts side by side; and at each onset, its velocity and its lag."""
+
+USUAL_VELOCITY = 80
+SUBSTEPS = 6
+LAGS = 0, 2, -2, 3, -3
+"""How far a note may lie behind its step, in `SUBSTEPS`: triplets and swing, and thirty-seconds."""
+
+
+def in_full(notes: Notes) -> Notes:
+    """With all six columns. Notes that lack them are of the first part, even and on the grid."""
+    usual = np.array([0, 0, 0, 0, USUAL_VELOCITY, 0])[notes.shape[1] :]
+    return np.hstack([notes, np.tile(usual, (len(notes), 1))]).astype(np.int64)
 
 
 def to_roll(notes: Notes, start: int, steps: int, pitches: range) -> Roll:
@@ -36,6 +50,26 @@ def to_notes(roll: Roll, lowest: int) -> Notes:
     found = lengths(roll)
     onset, column = found.nonzero()
     return np.stack([onset, column + lowest, found[onset, column]], 1)
+
+
+def to_planes(notes: Notes, start: int, steps: int, pitches: range, parts: int) -> Planes:
+    """The planes of a window. A note held across `start` is struck there, with no velocity."""
+    notes = notes[(notes[:, PITCH] >= pitches.start) & (notes[:, PITCH] < pitches.stop)]
+    notes[:, PITCH] += notes[:, PART] * len(pitches) - pitches.start
+    planes = np.zeros((4, steps, parts * len(pitches)), np.int8)
+    planes[:2] = to_roll(notes, start, steps, range(planes.shape[2]))
+    struck = notes[(notes[:, ONSET] >= start) & (notes[:, ONSET] < start + steps)]
+    planes[2:, struck[:, ONSET] - start, struck[:, PITCH]] = struck[:, VELOCITY:].T
+    return planes
+
+
+def from_planes(planes: Planes, pitches: range) -> Notes:
+    """The notes of planes, by onset, part and pitch."""
+    onset, column, length = to_notes(planes[:2] > 0, 0).T
+    part, key = np.divmod(column, len(pitches))
+    velocity, lag = planes[2:, onset, column]
+    velocity = np.where(velocity > 0, velocity, USUAL_VELOCITY)
+    return np.stack([onset, key + pitches.start, length, part, velocity, lag], 1)
 
 
 def top_line(notes: Notes) -> Notes:

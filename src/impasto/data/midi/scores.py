@@ -1,7 +1,7 @@
-"""Reading and writing MIDI files, through symusic."""
+"""Reading MIDI files, through symusic."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,10 +13,8 @@ from impasto.core.extras import require
 from impasto.data.midi.channels import pedal_moves, pitch_offsets
 from impasto.data.midi.drums import may_be_drums, on_their_channel
 from impasto.data.midi.events import read_tables
-from impasto.data.midi.metre import STEPS_PER_QUARTER, Metre
-from impasto.data.midi.notes import FileNotes, pitched_notes, read_notes
+from impasto.data.midi.notes import FileNotes, drum_hits, pitched_notes, read_notes
 from impasto.data.midi.remarks import Remark, Remarks
-from impasto.data.midi.rolls import Notes
 from impasto.data.midi.track_names import spellings
 
 SUFFIXES = (".mid", ".midi", ".kar", ".rmi")
@@ -35,7 +33,12 @@ INSTRUMENTS = {
     "guitar": 25,
     "steel guitar": 26,
     "electric guitar": 28,
+    "overdriven guitar": 30,
+    "distortion guitar": 31,
     "bass": 33,
+    "electric bass": 34,
+    "picked bass": 35,
+    "synth bass": 39,
     "violin": 41,
     "viola": 42,
     "cello": 43,
@@ -58,16 +61,15 @@ INSTRUMENTS = {
 Times = NDArray[Any]
 
 MAX_BYTES = 2**23
-VELOCITY = 80
 READER = 2
 """The version of reading. In 1, symusic pairs the notes, and a pedal acts on its own track."""
-_TICKS_PER_QUARTER, _PEDAL, _LAST_TICK = 480, 64, 2**31 - 1
+_PEDAL, _LAST_TICK = 64, 2**31 - 1
 _MOST_BENT = 0.05  # share of a song's notes; fewer are ornaments
 
 
 @dataclass
 class Track:
-    """The pitched notes that one track of a file plays on one channel, with one program."""
+    """The notes that one track of a file plays on one channel, with one program."""
 
     names: Sequence[str]
     """Its name in each encoding that it may be in, the likeliest first."""
@@ -75,6 +77,12 @@ class Track:
     """A list of symusic's."""
     pedal: Times
     """Rows of a tick, and whether the pedal is down from then on."""
+    program: int = 0
+    is_drums: bool = False
+    place: tuple[int, int] = (0, 0)
+    """The number of the file's track, and the channel."""
+    has_own_name: bool = True
+    """In a file of one track, that track's name is the song's title."""
 
     @property
     def name(self) -> str:
@@ -83,7 +91,7 @@ class Track:
 
 @dataclass
 class Score:
-    """A MIDI file without its drums. Tempos and time signatures are lists of symusic's."""
+    """A MIDI file, with any drums as its last tracks. Its other lists are symusic's."""
 
     tracks: list[Track]
     tempos: Any
@@ -112,7 +120,7 @@ def unwrapped(content: bytes) -> bytes:
     return content
 
 
-def parse(content: bytes, reader: int = READER) -> Score:
+def parse(content: bytes, reader: int = READER, *, drums: bool = False) -> Score:
     """Read a MIDI file. A data byte over 127, which some programs write, is taken as 127."""
     if not content:
         raise Unusable("the file is empty")
@@ -132,7 +140,7 @@ def parse(content: bytes, reader: int = READER) -> Score:
         if reader == 1:
             score.tracks = [_as_read(t) for t in read.tracks if len(t.notes) and not t.is_drum]
         else:
-            _add_tracks(score, content)
+            _add_tracks(score, content, drums)
     except (RuntimeError, ValueError, OverflowError, IndexError) as error:
         reason = str(error).partition(": iostream")[0] or "in the middle of an event"
         raise Unusable(f"damaged or cut off ({reason})") from error
@@ -145,32 +153,40 @@ def _as_read(track: Any) -> Track:
     return Track([track.name], track.notes, pedal)
 
 
-def _add_tracks(score: Score, content: bytes) -> None:
+def _add_tracks(score: Score, content: bytes, drums: bool) -> None:
     """Take the notes from the events: symusic tells no channels, and drops unpaired notes."""
     tables = read_tables(content)
     if len(tables) < (promised := int.from_bytes(content[10:12])):
         raise ValueError(f"it holds {len(tables)} of its {promised} tracks")
     notes, moves = read_notes(tables, score.ticks_per_quarter), pedal_moves(tables)
     names, kept, doubtful = [spellings(t.setup) for t in tables], pitched_notes(notes), []
-    parts = kept[["track", "channel", "program"]]
-    for own in np.split(kept, np.flatnonzero(parts[1:] != parts[:-1]) + 1) if len(kept) else ():
-        number, channel, program = own[0].item()[:3]
-        pedal = moves[moves[:, 2] == channel, :2]
-        score.tracks.append(Track(names[number], _note_list(own), pedal))
-        # In a file of one track, that track's name is the song's title.
-        if may_be_drums(name := names[number][0] * (len(tables) > 1), program):
-            doubtful.append(name or f"program {program + 1}")
+    for is_drums, chosen in enumerate([kept, drum_hits(notes)][: 1 + drums]):
+        for own in _by_voice(chosen):
+            number, channel, program = own[0].item()[:3]
+            pedal = moves[(moves[:, 2] == channel) & (not is_drums), :2]
+            about = program, bool(is_drums), (number, channel), len(tables) > 1
+            score.tracks.append(Track(names[number], _note_list(own), pedal, *about))
+            name = names[number][0] * (len(tables) > 1)
+            if not is_drums and may_be_drums(name, program):
+                doubtful.append(name or f"program {program + 1}")
     named = [names[n][0] for n in notes["track"][notes["is_on_drum_track"] & ~notes["is_on_kit"]]]
     offsets = pitch_offsets(tables, kept["channel"], (kept["start"] + kept["end"]) // 2)
-    if notes["is_on_kit"].any():
+    if notes["is_on_kit"].any() and not drums:
         score.remarks[Remark.DRUMS] = ""
-    for remark, tracks in {Remark.DRUMS_BY_NAME: named, Remark.PERHAPS_DRUMS: doubtful}.items():
+    by_name = Remark.READ_AS_DRUMS if drums else Remark.DRUMS_BY_NAME
+    for remark, tracks in {by_name: named, Remark.PERHAPS_DRUMS: doubtful}.items():
         if tracks:
             score.remarks[remark] = listed(list(dict.fromkeys(tracks)), 3)
     if guessed := kept["is_guessed"].sum():
         score.remarks[Remark.NO_NOTE_OFF] = f"{guessed:,} of {len(kept):,} notes"
     if (bent := (abs(offsets) >= 0.5).sum()) > _MOST_BENT * len(kept):
         score.remarks[Remark.BENT] = f"{bent:,} of {len(kept):,} notes"
+
+
+def _by_voice(notes: FileNotes) -> Iterator[FileNotes]:
+    """Split notes wherever their track, channel or program changes."""
+    voices = notes[["track", "channel", "program"]]
+    yield from np.split(notes, np.flatnonzero(voices[1:] != voices[:-1]) + 1) if len(notes) else ()
 
 
 def _note_list(notes: FileNotes) -> Any:
@@ -181,7 +197,7 @@ def _note_list(notes: FileNotes) -> Any:
 
 def pitched(score: Score) -> list[Track]:
     """The tracks that have notes, and are no drums."""
-    return score.tracks
+    return [track for track in score.tracks if not track.is_drums]
 
 
 def timed_notes(track: Track, *, pedal: bool) -> tuple[Times, Times, Times]:
@@ -234,18 +250,3 @@ def program_of(instrument: str | int) -> int:
             f"MIDI number from 1 to 128, or one of: {', '.join(INSTRUMENTS)}."
         )
     return number - 1
-
-
-def new_score(tracks: Mapping[str, Notes], metre: Metre, tempo: float, program: int) -> Any:
-    """A score of symusic's, to be written as a file."""
-    library = symusic()
-    score = library.Score(_TICKS_PER_QUARTER)
-    score.tempos.append(library.Tempo(0, qpm=tempo))
-    score.time_signatures.append(library.TimeSignature(0, *metre))
-    per_step = _TICKS_PER_QUARTER // STEPS_PER_QUARTER
-    for name, notes in tracks.items():
-        track = library.Track(name, program)
-        for onset, pitch, length in notes[:, :3].tolist():
-            track.notes.append(library.Note(onset * per_step, length * per_step, pitch, VELOCITY))
-        score.tracks.append(track)
-    return score

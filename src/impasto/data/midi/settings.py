@@ -1,27 +1,51 @@
 """The `data` section of the settings, for MIDI files."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
 from impasto.core.settings import Settings
+from impasto.core.specs import MOST_PARTS
 from impasto.data.midi.metre import Metre
+from impasto.data.midi.track_names import folded
+
+AUTOMATIC = {"parts": "auto", "metre": "auto", "pitches": "auto"}
+"""What a new run of `music` takes. The defaults below are for runs that have stored no choice."""
+USUAL_PITCHES = 33, 96
 
 
 def _parse_metre(value: Any) -> str:
-    return str(Metre.parse(value))
+    text = "+".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    return text if text == "auto" else "+".join(map(str, Metre.parse_all(text)))
+
+
+def _parse_parts(value: Any) -> Any:
+    if value is None or value in ("auto", "one", "none"):
+        return value or "none"
+    words = value if isinstance(value, list | tuple) else str(value).replace("+", ",").split(",")
+    names = [str(word).strip() for word in words]
+    if not 1 <= len(set(map(folded, names))) == len(names) <= MOST_PARTS or not all(names):
+        raise ValueError(f"give auto, one, none, or up to {MOST_PARTS} names, as in [Lead,Bass]")
+    return tuple(names)
 
 
 Pitch = Annotated[int, Field(ge=0, le=127)]
 
 
 class MidiSettings(Settings):
+    parts: Annotated[
+        Literal["auto", "one", "none"] | tuple[str, ...], BeforeValidator(_parse_parts)
+    ] = "none"
+    """auto finds them; or give their names, as in [Melody,Bass,Drums]. one joins all pitched
+    tracks. So does none, which also leaves out loudness, triplets and swing."""
     metre: Annotated[str, BeforeValidator(_parse_metre)] = "4/4"
-    """The time signature to train on. Bars in another are reported, and left out."""
+    """The time signatures to train on, as in 4/4+3/4; or auto, for all that are not rare. Bars in
+    another are reported, and left out."""
     bars: Annotated[int, Field(ge=1, le=32)] = 4
     """Bars that the model sees at once. Longer music is made in overlapping windows."""
-    pitches: tuple[Pitch, Pitch] = (33, 96)
-    """The lowest and the highest MIDI pitch. Other notes are reported, and left out."""
+    pitches: tuple[Pitch, Pitch] | Literal["auto"] = USUAL_PITCHES
+    """The lowest and the highest MIDI pitch. auto is [33,96], or wider if a part needs it. Other
+    notes are reported, and left out."""
     transpose: Annotated[int, Field(ge=0, le=24)] = 6
     """Move each example by up to this many semitones, as far as its notes stay in the range."""
     pedal: bool = False
@@ -34,5 +58,24 @@ class MidiSettings(Settings):
     """Share of the songs kept for validation, where there is no val/ or test/ folder."""
 
     def model_post_init(self, context: object) -> None:
-        if self.pitches[1] - self.pitches[0] < 11:
+        if len(self.keys) < 12:
             raise ValueError("data.pitches must span an octave or more, as [LOWEST,HIGHEST]")
+        if self.parts == "none" and len(self.metres) > 1:
+            raise ValueError("several metres need parts: set data.parts=auto, or give one metre")
+        if len(self.metres) > 1 and max(metre.steps for metre in self.metres) > self.steps:
+            raise ValueError("a bar of one of these metres fills over a window: raise data.bars")
+
+    @property
+    def metres(self) -> list[Metre]:
+        """The first is that of a window's `bars`. Before any song is read, auto is 4/4."""
+        return Metre.parse_all(self.metre.replace("auto", "4/4"))
+
+    @property
+    def keys(self) -> range:
+        low, high = USUAL_PITCHES if self.pitches == "auto" else self.pitches
+        return range(low, high + 1)
+
+    @property
+    def steps(self) -> int:
+        """Of a window."""
+        return self.bars * int(self.metres[0].steps)

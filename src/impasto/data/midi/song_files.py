@@ -103,7 +103,7 @@ def song_reader(
             names = {key: posixpath.join(folder, name) for key, name in _ANNOTATIONS.items()}
             beside = {key: name for key, name in names.items() if (file.source, name) in others}
             is_main = neighbours[_folder_of(file)] == 1 or _is_named_after_folder(file.name)
-            options = settings.pedal, settings.melody, reader
+            options = settings.pedal, settings.melody, reader, settings.parts != "none"
             _, song = _read_midi(source, file.name, beside if is_main else {}, *options)
             if beside and not is_main and _folder_of(file) not in annotated:
                 song.remarks[Remark.UNUSED_ANNOTATIONS] = ""
@@ -132,7 +132,13 @@ def _is_named_after_folder(name: str) -> bool:
 
 
 def _read_midi(
-    source: Source, name: str, beside: dict[str, str], pedal: bool, melody: str, reader: int
+    source: Source,
+    name: str,
+    beside: dict[str, str],
+    pedal: bool,
+    melody: str,
+    reader: int,
+    drums: bool,
 ) -> tuple[scores.Score, Song]:
     try:
         content = read_at_most(source, name, scores.MAX_BYTES)
@@ -144,11 +150,13 @@ def _read_midi(
         raise Unusable(f"cannot be read: {getattr(error, 'strerror', None) or error}") from error
     if reader > 1:
         texts = {key: without_spreadsheet_marks(text) for key, text in texts.items()}
-    score = scores.parse(content, reader)
+    score = scores.parse(content, reader, drums=drums)
     return score, read_song(score, pedal=pedal, melody=melody, **texts)
 
 
-def read_one(path: Path, *, pedal: bool, melody: str) -> tuple[scores.Score, Song]:
+def read_one(
+    path: Path, *, pedal: bool, melody: str, drums: bool = False
+) -> tuple[scores.Score, Song]:
     """Read a MIDI file that a user names, and warn of what was guessed in it.
 
     Its annotations are used if it is named after their folder.
@@ -157,7 +165,9 @@ def read_one(path: Path, *, pedal: bool, melody: str) -> tuple[scores.Score, Son
     names = _ANNOTATIONS if path.stem == folder.name else {}
     beside = {key: name for key, name in names.items() if (folder / name).is_file()}
     try:
-        score, song = _read_midi(Folder(folder), path.name, beside, pedal, melody, scores.READER)
+        score, song = _read_midi(
+            Folder(folder), path.name, beside, pedal, melody, scores.READER, drums
+        )
     except Unusable as error:
         raise UserError(f"Cannot use {path}: {error}. Name another MIDI file.") from error
     for remark, detail in song.remarks.items():

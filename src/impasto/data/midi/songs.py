@@ -12,9 +12,9 @@ import numpy as np
 from impasto.data.midi import scores
 from impasto.data.midi.chord_recognition import recognise
 from impasto.data.midi.chords import NO_CHORD, Chords, parse_chord
-from impasto.data.midi.metre import STEPS_PER_QUARTER, Metre
+from impasto.data.midi.metre import COMMON_TIME, STEPS_PER_QUARTER, Metre
 from impasto.data.midi.remarks import Remark, Remarks
-from impasto.data.midi.rolls import Notes
+from impasto.data.midi.rolls import LAGS, SUBSTEPS, Notes, in_full
 from impasto.data.midi.scores import Times, Unusable, interpolate
 from impasto.data.midi.track_names import folded
 
@@ -34,14 +34,25 @@ class Bar(NamedTuple):
     """As written. A bar that a new time signature cuts short has fewer steps."""
 
 
+class Voice(NamedTuple):
+    """What a file says of one of a song's tracks."""
+
+    names: Sequence[str] = ("",)
+    """Its own name in each encoding that it may be in, the likeliest first."""
+    program: int = 0
+    is_drums: bool = False
+
+
 class Passage(NamedTuple):
-    """Bars in a row that are all usable, or all of one other kind."""
+    """Bars in a row that are all of one usable metre, or all of one other kind."""
 
     first: int
     """The number of its first bar, from 0."""
     bars: Sequence[Bar]
     other: str | None
-    """What it is in, if not in the metre that is wanted."""
+    """What it is in, if not in a metre that is wanted."""
+    metre: Metre = COMMON_TIME
+    """The wanted metre that it is in."""
 
     @property
     def steps(self) -> range:
@@ -57,21 +68,26 @@ class Song:
     """A piece's notes and bars, quantised to steps of a sixteenth."""
 
     notes: Notes
-    """(onset, pitch, length, track), which are put in order of onset."""
+    """With their tracks' numbers. They are put in order of onset."""
     bars: list[Bar]
     melody: Sequence[int] = ()
     """The numbers of the melody's tracks."""
     written_chords: Chords | None = None
     ticks: Times = field(default_factory=lambda: np.zeros(0))
     """The time of each step in its file."""
+    anchors: tuple[Times, Times] = field(default_factory=lambda: (np.zeros(0), np.zeros(0)))
+    """Steps and their ticks, to `interpolate` between and beyond."""
     onsets_by_track: Sequence[Times] = ()
     """The step of each note, in the order of its file."""
     has_written_bars: bool = False
     track_names: Sequence[str] = ()
     remarks: Remarks = field(default_factory=dict)
+    voices: Sequence[Voice] = ()
+    """One for each track."""
 
     def __post_init__(self) -> None:
-        self.notes = self.notes[np.argsort(self.notes[:, 0], kind="stable")]
+        self.notes = in_full(self.notes[np.argsort(self.notes[:, 0], kind="stable")])
+        self.voices = self.voices or [Voice()] * (int(self.notes[:, 3].max(initial=0)) + 1)
 
     @property
     def steps(self) -> int:
@@ -80,31 +96,39 @@ class Song:
     def part(self, *, melody: bool) -> Notes:
         return self.notes[np.isin(self.notes[:, 3], self.melody) == melody]
 
+    def pitched(self) -> Notes:
+        return self.notes[~np.array([voice.is_drums for voice in self.voices])[self.notes[:, 3]]]
+
     def chords(self) -> Chords:
         """A chord for each step: as they came with the song, or else as they are recognised."""
         if self.written_chords is not None:
             return self.written_chords
         beats = [range(bar.start, bar.start + bar.steps, bar.metre.beat) for bar in self.bars]
         places = np.concatenate([np.arange(len(own)) for own in beats])
-        return recognise(self.notes, np.concatenate([*beats, [self.steps]]), places)
+        return recognise(self.pitched(), np.concatenate([*beats, [self.steps]]), places)
 
-    def passages(self, metre: Metre) -> list[Passage]:
+    def passages(self, *metres: Metre) -> list[Passage]:
         """Group the bars by metre. Two bars of 2/4 count as one of 4/4; an odd one is left over."""
 
-        def kind(bar: Bar) -> str | None:
+        def kind_of(bar: Bar) -> Metre | str:
             if bar.steps != bar.metre.steps:
                 return "an incomplete bar"
-            return None if bar.metre.sounds_like(metre) else str(bar.metre)
+            return next(filter(bar.metre.sounds_like, metres), str(bar.metre))
 
-        kinds = []
-        for other, same in groupby(map(kind, self.bars)):
+        kinds: list[Metre | str] = []
+        common = list(filter(COMMON_TIME.sounds_like, metres))[:1]
+        for kind, same in groupby(map(kind_of, self.bars)):
             count = len(list(same))
-            paired = count // 2 * 2 if other == "2/4" and metre.sounds_like(Metre(4, 4)) else 0
-            kinds += [None] * paired + [other] * (count - paired)
+            paired = count // 2 * 2 if kind == "2/4" and common else 0
+            kinds += [*common * paired, *[kind] * (count - paired)]
         passages, first = [], 0
-        for other, same in groupby(kinds):
-            passages.append(Passage(first, self.bars[first : first + len(list(same))], other))
-            first += len(passages[-1].bars)
+        for kind, alike in groupby(kinds):
+            bars = self.bars[first : first + len(list(alike))]
+            if isinstance(kind, str):
+                passages.append(Passage(first, bars, kind))
+            else:
+                passages.append(Passage(first, bars, None, kind))
+            first += len(bars)
         return passages
 
 
@@ -131,15 +155,22 @@ def read_song(
 
     exact = interpolate(starts, grid.ticks, grid.steps)
     onsets, offsets = np.rint(exact), np.rint(interpolate(ends, grid.ticks, grid.steps))
-    lengths = np.maximum(1, offsets - onsets)
+    is_hit = np.array([track.is_drums for track in tracks])[numbers]
+    lengths = np.where(is_hit, 1, np.maximum(1, offsets - onsets))
     if onsets.min() < 0 or (end := (onsets + lengths).max()) > MOST_STEPS:
         raise Unusable(f"it is longer than {MOST_STEPS // 16:,} bars, or its times are damaged")
-    notes = np.stack([onsets, pitches, lengths, numbers], 1).astype(np.int64)
-    song = Song(notes, _bars(grid.metres, int(end)))
+    velocities = np.concatenate([track.notes.numpy()["velocity"] for track in tracks])
+    lags = _lags(exact) * (is_on_grid := _is_on_grid(exact))
+    notes = np.stack([onsets, pitches, lengths, numbers, velocities, lags], 1).astype(np.int64)
+    voices = [Voice(t.names if t.has_own_name else ("",), t.program, t.is_drums) for t in tracks]
+    song = Song(
+        notes, _bars(grid.metres, int(end)), anchors=(grid.steps, grid.ticks), voices=voices
+    )
     song.ticks = np.rint(interpolate(np.arange(song.steps + 1), grid.steps, grid.ticks)).clip(0)
     song.onsets_by_track = np.split(notes[:, 0], np.flatnonzero(np.diff(numbers)) + 1)
-    song.melody, song.track_names = _melody(tracks, melody), [track.name for track in tracks]
-    song.remarks = score.remarks | ({} if _is_on_grid(exact) else {Remark.OFF_GRID: ""})
+    song.melody = _melody(pitched, melody) if (pitched := scores.pitched(score)) else []
+    song.track_names = [track.name for track in pitched]
+    song.remarks = score.remarks | ({} if is_on_grid else {Remark.OFF_GRID: ""})
     song.has_written_bars = beats is not None
     spans = {} if beats is None else {"beat_midi.txt": to_seconds(grid.ticks[[0, -1]])}
     if chords is not None:
@@ -224,6 +255,19 @@ def _melody(tracks: Sequence[scores.Track], wanted: str) -> list[int]:
         return [int(np.argmax([track.notes.numpy()["pitch"].mean() for track in tracks]))]
     names_of = ((str(n), *map(folded, track.names)) for n, track in enumerate(tracks, 1))
     return [n for n, own in enumerate(names_of) if folded(wanted) in own]
+
+
+def _lags(onsets: Times) -> Times:
+    """The nearest of `LAGS` to each note's distance from its step.
+
+    Notes on the beats show how late the song as a whole is played, which is no lag. A note within a
+    quarter of a step is on it: that much is a player's unevenness.
+    """
+    steps = np.rint(onsets)
+    on_beats = (onsets - steps)[steps % STEPS_PER_QUARTER == 0]
+    late = SUBSTEPS * (onsets - steps - (np.median(on_beats) if len(on_beats) else 0))
+    nearest = np.array(LAGS)[abs(late[:, None] - LAGS).argmin(1)]
+    return np.where(abs(late) > SUBSTEPS / 4, nearest, 0)
 
 
 def _is_on_grid(onsets: Times) -> bool:

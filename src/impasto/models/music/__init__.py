@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
 from impasto.core.errors import UserError
-from impasto.core.options import Denoised, Sampled, Seed, Solved, in_few_steps
+from impasto.core.options import Denoised, Sampled, Solved, in_few_steps
 from impasto.core.plugin import Family, Flag
 
 
@@ -22,23 +22,28 @@ class _Steered(TypedDict, total=False):
     rhythm: Annotated[str, Flag("Notes to begin at each sixteenth, such as 3..1..2.3...1...")]
     soft_rhythm: Annotated[bool, Flag("Take the rhythm as a wish, not a rule.")]
     rescale: Annotated[float, Flag("From 0 to 1; it tames strong guidance.")]
-    instrument: Annotated[str, Flag("A name, or a General MIDI number from 1.")]
-    wav: Annotated[bool, Flag("Also write the sound, in a simple voice.")]
-    soundfont: Annotated[Path, Flag("Write the sound with FluidSynth and this SoundFont.")]
+    track: Annotated[list[str], Flag("A part to write, such as Bass. Repeat it.", label="Parts")]
+    instrument: Annotated[
+        str,
+        Flag("A name or a General MIDI number; or by part: Bass=cello.", label="Instrument"),
+    ]
+    wav: Annotated[bool, Flag("Also write the sound.")]
+    soundfont: Annotated[Path, Flag("Write the sound with this SoundFont, not the system's.")]
 
 
 class SampleOptions(Sampled, Solved, _Steered, total=False):
     bars: Annotated[int, Flag("How many bars.", label="Bars", span=(1, 64))]
+    form: Annotated[str, Flag("Sections that return varied, such as AABA.", label="Form")]
+    metre: Annotated[str, Flag("One of the model's time signatures, such as 3/4.", label="Metre")]
     melody: Annotated[Path, Flag("A MIDI file to accompany.", label="Melody, as MIDI")]
     tempo: Annotated[float, Flag("Quarter notes a minute.", label="Tempo", span=(40, 220))]
     repeat_noise: Annotated[bool, Flag("Use one noise for all bars, so that they are alike.")]
 
 
-class InpaintOptions(Denoised, _Steered, total=False):
-    seed: Seed
+class InpaintOptions(Sampled, Denoised, _Steered, total=False):
     repeats: Annotated[int, Flag("Passes per step. More blends better.")]
-    bars: Annotated[str, Flag("The bars to work on, such as 3-4,7.")]
-    mode: Annotated[str, Flag("redo, accompany, melody or add.")]
+    bars: Annotated[str, Flag("The bars to work on, such as 3-4,7; or how many to continue by.")]
+    mode: Annotated[str, Flag("redo, continue, accompany, melody or add.")]
 
 
 class ImportOptions(TypedDict, total=False):
@@ -63,19 +68,38 @@ class MusicFamily(Family):
     def controls(self, model: Any) -> dict[str, Any]:
         conditions = {"chords": "C G/B Am7 F", "melody": None}
         given = {name: v for name, v in conditions.items() if name in model.conditioner.given}
-        return {**given, "key": "", "bars": 8, "tempo": 100, "seed": 0}
+        given |= {"melody": None, "track": ""} if model.ensemble.has_parts else {}
+        given |= {"metre": ""} if len(model.ensemble.metres) > 1 else {}
+        return {
+            **given,
+            "key": "",
+            "form": "",
+            "instrument": "",
+            "bars": 8,
+            "tempo": 100,
+            "seed": 0,
+        }
 
     def next_steps(self, model: str, summary: Mapping[str, Any]) -> list[str]:
         chords = ' --chords "C G Am F"' * ("chords" in summary["roll"]["given"])
         return [f"Next: impasto sample {model} --out samples{chords} --wav"]
 
     def card_samples(self, model: Any, **options: Any) -> Any:
-        from impasto.models.music.roll_pictures import sheet_of
+        import torch
+
+        from impasto.core.recipe import Sheet
+        from impasto.models.music.roll_pictures import draw_piece
 
         chords = "C G Am F" if "chords" in model.conditioner.given else None
-        rolls = model.sample(4, chords=chords, **in_few_steps(model))
-        return sheet_of(rolls, model.pitches.start, model.bar)
+        pieces = model.compose(4, chords=chords, **in_few_steps(model))
+        return Sheet(torch.stack([draw_piece(piece) for piece in pieces]), 1)
 
     def before_fine_tuning(self, source: Any, recipe: Any, folder: Path) -> None:
         if source.conditioner.given != recipe.model.conditioner.given:
             raise UserError(f"The model in {folder} has another condition. Leave condition out.")
+        ours, theirs = recipe.model.ensemble, source.ensemble
+        if ours.parts != theirs.parts or (ours.has_parts and ours.metres != theirs.metres):
+            raise UserError(
+                f"The model in {folder} has other parts or metres. Leave data.parts and data.metre "
+                "out."
+            )

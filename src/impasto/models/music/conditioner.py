@@ -13,8 +13,8 @@ from impasto.core.recipe import Batch
 from impasto.core.seeds import Noise
 from impasto.core.settings import Settings, default
 from impasto.core.specs import DataSpec
-from impasto.data.midi.metre import Metre
 from impasto.models.music.encoders import SequenceEncoder, TextureEncoder
+from impasto.models.music.ensemble import Ensemble
 from impasto.nn.limits import Dropout, Width
 
 Fields = Mapping[str, Tensor]
@@ -75,7 +75,8 @@ class MusicConditioner(nn.Module):
         super().__init__()
         assert spec.roll is not None
         self.settings, self.given, self.shape = settings, spec.roll.given, spec.shape
-        metre = Metre.parse(spec.roll.metre)
+        self.ensemble = Ensemble(spec)
+        metre = self.ensemble.metres[0]
         self.beat, bars = metre.beat, spec.height // int(metre.steps)
         self.pieces = bars // 2 if bars % 2 == 0 else bars
         self.encoders = self._encoders() if settings.form == "attention" else nn.ModuleDict()
@@ -122,7 +123,7 @@ class MusicConditioner(nn.Module):
                 )
 
     def read(self, batch: Batch) -> Fields:
-        roll = batch["roll"]
+        roll = self.ensemble.merged(batch["roll"])
         fields = {**batch, "texture": roll, "rhythm": roll[:, 0].sum(2)}
         return {name: fields[name] for name in self.given}
 

@@ -6,7 +6,6 @@ from impasto.core.notices import notice
 from impasto.core.recipe import Recipe
 from impasto.data.demo import derived
 from impasto.data.midi import scores
-from impasto.data.midi.metre import Metre
 from impasto.models.music.commands.sample import sample
 from impasto.models.music.model import Music
 from impasto.models.music.synthetic import compose
@@ -14,9 +13,8 @@ from impasto.models.music.synthetic import compose
 
 def data(recipe: type[Recipe]) -> Path:
     scores.symusic()
-    pieces = (scores.new_score(compose(seed), Metre(4, 4), 110, 0) for seed in range(200))
-    members = ((f"{n:03d}.mid", score.dumps_midi()) for n, score in enumerate(pieces))
-    return derived("demo-pieces", members)
+    members = ((f"{seed:03d}.mid", compose(seed).midi(110)) for seed in range(200))
+    return derived("demo-band", members)
 
 
 def show(model: Music, folder: Path) -> None:

@@ -1,54 +1,68 @@
 """Scores of models of music."""
 
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from impasto.core.nested import to_device
 from impasto.core.seeds import Noise
-from impasto.data.midi.rolls import Roll
+from impasto.data.midi.batches import planes_of
+from impasto.data.midi.rolls import Notes, Roll, from_planes
 from impasto.evaluation.evaluator import Evaluator, Measure, Scores, batches_of
 from impasto.models.music import metrics
 
-_USUAL_SAMPLES = 96
+_USUAL_SAMPLES, _MOST_REAL = 96, 2000
 _OVERLAPS = ("pitch_overlap", "duration_overlap", "density_overlap")
 
 
 class MusicEvaluator(Evaluator):
-    higher_is_better = (*_OVERLAPS, "onsets_in_chord")
+    higher_is_better = (*_OVERLAPS, "velocity_overlap", "onsets_in_chord")
     neither_is_better = ("cells_on",)
 
     def offers(self) -> Mapping[tuple[str, ...], Measure]:
         chords = ["onsets_in_chord"] * ("chords" in self.model.conditioner.given)
-        return {("cells_on", *chords, "sustains_without_onset", *_OVERLAPS): self._rolls}
+        by_part = [
+            metrics.score_name(kind, part)
+            for part in self.model.spec.roll.parts
+            for kind in ("pitch", "duration", "velocity")
+            if (part.role, kind) != ("drums", "duration")
+        ]
+        return {("cells_on", *chords, "sustains_without_onset", *_OVERLAPS, *by_part): self._rolls}
 
     def _rolls(self, scores: Scores) -> None:
         """A window for each real one, on its conditions but for the rhythm, with nothing forced."""
         model, device, drawn, done = self.model, self.model.device, [], 0
         batches = list(batches_of(self.held_out, self.samples or _USUAL_SAMPLES))
         for batch in batches:
-            fields = {k: v for k, v in model.conditioner.read(batch).items() if k != "rhythm"}
             rows = range(done, done := done + len(batch["roll"]))
             noise = Noise(self.seed, "eval", rows=rows, total=done, device=device, portable=True)
-            fresh = partial(noise.normal, *model.spec.shape)
-            drawn.append(model.draw(fresh, to_device(fields, model.device), model.sampling()).cpu())
-        real = torch.cat([b["roll"] for b in batches]).numpy() > 0
+            drawn.append(model.like(to_device(batch, device), noise, model.sampling()).cpu())
         tones = torch.cat([b["chords"] for b in batches]).numpy()[..., 12:24] > 0
-        everything = np.vstack([b["roll"].numpy() > 0 for b in batches_of(self.held_out, 2000)])
+        everything = list(map(planes_of, batches_of(self.held_out, _MOST_REAL)))
+        all_rolls, all_notes = self._merged(everything), self._notes(everything)
 
-        def measures(rolls: Roll) -> dict[str, float]:
-            overlaps = metrics.overlaps(rolls, everything, model.bar).values()
+        def measures(planes: Sequence[Tensor]) -> dict[str, float]:
+            rolls = self._merged(planes)
+            overlaps = metrics.overlaps(rolls, all_rolls, model.bar).values()
             return {
                 "cells_on": metrics.cells_on(rolls),
                 "onsets_in_chord": metrics.onsets_in_chord(rolls, tones, model.pitches.start),
                 "sustains_without_onset": metrics.sustains_without_onset(rolls),
                 **dict(zip(_OVERLAPS, overlaps, strict=True)),
+                **metrics.of_parts(self._notes(planes), all_notes, model.spec.roll.parts),
             }
 
-        theirs = measures(real)
-        for name, value in measures(torch.cat(drawn).numpy() > 0).items():
+        theirs = measures(list(map(planes_of, batches)))
+        for name, value in measures(drawn).items():
             scores.add(name, value, done, of_real_music=theirs[name])
         if done < 30:
             scores.warnings.append(f"The sample is small: figures from {done} windows are rough.")
+
+    def _merged(self, batches: Sequence[Tensor]) -> Roll:
+        return np.vstack([self.model.ensemble.merged(own[:, :2]).numpy() > 0 for own in batches])
+
+    def _notes(self, batches: Sequence[Tensor]) -> Notes:
+        windows = (planes for batch in batches for planes in batch.numpy())
+        return np.vstack([from_planes(planes, self.model.pitches) for planes in windows])

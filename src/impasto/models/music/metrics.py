@@ -1,9 +1,12 @@
-"""Measures of piano rolls (N, 2, T, P), before any cleaning up."""
+"""Measures of piano rolls (N, 2, T, P), before any cleaning up, and of the notes of parts."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from impasto.data.midi.rolls import Roll, lengths
+from impasto.core.specs import Part
+from impasto.data.midi.rolls import LENGTH, PART, PITCH, VELOCITY, Notes, Roll, lengths
 
 
 def cells_on(rolls: Roll) -> float:
@@ -32,10 +35,32 @@ def overlaps(rolls: Roll, real: Roll, bar: int) -> dict[str, float]:
         per_bar = rolls[:, 0].reshape(-1, bar * rolls.shape[3]).sum(1)
         return {"pitch": found.nonzero()[2], "duration": found[found > 0], "density": per_bar // 2}
 
-    def shared(one: NDArray[np.int64], other: NDArray[np.int64]) -> float:
-        size = max(one.max(initial=0), other.max(initial=0)) + 1
-        shares = [np.bincount(x, minlength=size) / max(1, len(x)) for x in (one, other)]
-        return float(np.minimum(shares[0], shares[1]).sum())
-
     theirs = values(real)
-    return {name: shared(ours, theirs[name]) for name, ours in values(rolls).items()}
+    return {name: shared_area(ours, theirs[name]) for name, ours in values(rolls).items()}
+
+
+def of_parts(drawn: Notes, real: Notes, parts: Sequence[Part]) -> dict[str, float]:
+    """For each part that the real notes have, the areas that its histograms share with theirs.
+
+    They have a bin for each pitch, each length in steps and each eight velocities. Drums have no
+    length.
+    """
+    found, kinds = {}, {"pitch": (PITCH, 1), "duration": (LENGTH, 1), "velocity": (VELOCITY, 8)}
+    for number, part in enumerate(parts):
+        ours, theirs = (notes[notes[:, PART] == number] for notes in (drawn, real))
+        for name, (column, size) in kinds.items():
+            if len(theirs) and (part.role, name) != ("drums", "duration"):
+                bins = (notes[:, column] // size for notes in (ours, theirs))
+                found[score_name(name, part)] = shared_area(*bins)
+    return found
+
+
+def score_name(kind: str, part: Part) -> str:
+    return f"{kind}_overlap_{'_'.join(part.name.lower().replace(',', ' ').split())}"
+
+
+def shared_area(one: NDArray[np.int64], other: NDArray[np.int64]) -> float:
+    """Of the histograms of two sets of whole numbers."""
+    size = max(one.max(initial=0), other.max(initial=0)) + 1
+    shares = [np.bincount(x, minlength=size) / max(1, len(x)) for x in (one, other)]
+    return float(np.minimum(shares[0], shares[1]).sum())

@@ -1,38 +1,45 @@
 """A trained diffusion model of piano rolls, which draws any length in overlapping windows."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import pairwise
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from torch import Tensor
-from torch.nn.functional import pad
 
 from impasto.core.errors import NotFinite, UserError
-from impasto.core.model import Model, OnBatch, evaluating, require_count
+from impasto.core.model import Model, OnBatch, require_count
+from impasto.core.recipe import Batch
 from impasto.core.seeds import Noise
 from impasto.core.settings import Choice, Settings, default, one_of, validate
 from impasto.core.specs import DataSpec
 from impasto.data.midi.chords import Chords
-from impasto.data.midi.metre import Metre
+from impasto.data.midi.pieces import Piece
 from impasto.models.music import MusicFamily
+from impasto.models.music.canvases import blank_canvas, canvas_of_roll, piece_of
 from impasto.models.music.conditioner import Fields, MusicConditioner, MusicSettings
+from impasto.models.music.context import Context, unprompted
+from impasto.models.music.control import Control
 from impasto.models.music.denoising import Output, RollDenoiser
-from impasto.models.music.request import Control, Request, checked_roll
-from impasto.nn.limits import Repeats, Steps
+from impasto.models.music.ensemble import Ensemble, Names
+from impasto.models.music.filling import filled
+from impasto.models.music.lines import as_line
+from impasto.models.music.parts_denoiser import PartsDenoiser
+from impasto.models.music.performer import Performer
+from impasto.models.music.request import Request, checked_roll
+from impasto.nn.limits import Repeats, Steps, Width
 from impasto.nn.processes import Ddpm, Level, Process
 from impasto.nn.samplers import guided, repaint, sampler_named
 
-MOST_BARS = 2000
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Sampling(Settings):
     sampler: Literal["multistep", "ddim", "ddpm"] = "multistep"
-    """For a window that is all new. One that keeps notes is inpainted, with ddpm's steps."""
+    """With `repeats`, or without parts, a window that keeps notes takes ddpm's steps instead."""
     steps: Steps = 20
     """Number of sampling steps."""
     times: tuple[NonNegativeInt, ...] = ()
@@ -55,29 +62,41 @@ class Music(Model):
         """notes scores onsets and sustains as a chain; plain predicts what the process says."""
         conditioner: MusicSettings = default({})
         sampling: Sampling = default({})
+        performer_width: Width = 96
+        """Of the network that gives the notes of parts their velocities and timing."""
 
     family = MusicFamily()
     config: Config
+    bars: Tensor
+    """The steps in a bar of each metre."""
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         if spec.roll is None:
             raise UserError("A model of music needs MIDI files. Use the recipe music.")
         super().__init__(config, spec)
-        self.metre = Metre.parse(spec.roll.metre)
+        self.ensemble = ensemble = Ensemble(spec)
+        self.metre, self.pitches = ensemble.metres[0], ensemble.pitches
         self.bar = int(self.metre.steps)
-        self.pitches = range(spec.roll.lowest, spec.roll.lowest + spec.width)
+        bars = torch.tensor([int(metre.steps) for metre in ensemble.metres])
+        self.register_buffer("bars", bars, persistent=False)
         self.process: Process = config.process.build()
         self.conditioner = MusicConditioner(config.conditioner, spec)
-        self.denoiser = RollDenoiser(
-            config.network,
-            self.process,
-            config.output,
-            self.conditioner.spec,
-            shape=spec.shape,
-            beat=self.metre.beat,
-            bar=self.bar,
-        )
         self._check(config)
+        network, condition = config.network, self.conditioner.spec
+        self.denoiser = (
+            PartsDenoiser(network, self.process, condition, ensemble)
+            if ensemble.has_parts
+            else RollDenoiser(
+                network,
+                self.process,
+                config.output,
+                condition,
+                shape=spec.shape,
+                beat=self.metre.beat,
+                bar=self.bar,
+            )
+        )
+        self.performer = Performer(config.performer_width, ensemble) if ensemble.has_parts else None
 
     def _check(self, config: Config) -> None:
         """Defaults that cannot work should fail now, not after the training."""
@@ -85,6 +104,14 @@ class Music(Model):
         own = type(self.process).model_fields.get("prediction")
         if config.output == "notes" and own and vars(self.process)["prediction"] != own.default:
             raise UserError("model.process.prediction needs model.output=plain. Leave it out.")
+        is_usual = config.output == "notes" and config.conditioner.form == "channels"
+        if self.ensemble.has_parts and not is_usual:
+            raise UserError(
+                "Parts need model.output=notes and model.conditioner.form=channels. Leave those as "
+                "they are, or set data.parts=none."
+            )
+        if not self.ensemble.has_parts and config.performer_width != self.Config().performer_width:
+            raise UserError("model.performer_width is for a model with parts. Leave it out.")
 
     def sample(
         self,
@@ -94,6 +121,9 @@ class Music(Model):
         texture: Tensor | None = None,
         melody: Tensor | None = None,
         bars: int | None = None,
+        form: str | None = None,
+        metre: str | None = None,
+        track: Names = None,
         key: str | None = None,
         scale: str | None = None,
         style: str | None = None,
@@ -110,27 +140,53 @@ class Music(Model):
     ) -> Tensor:
         """`n` piano rolls of 0 and 1, (n, 2, T, P): onsets and sustains, by sixteenth and pitch.
 
+        They join the pitched parts, which `compose` keeps apart, and leave out a given melody.
         `texture` and `melody` are such rolls, (2, T, P). Without `bars`, the music is as long as
-        what is given, and at least one window. `repeat_noise` gives each bar the same noise.
+        what is given, and at least one window. `track` names the parts that are to play.
+        `repeat_noise` gives each bar the same noise.
         """
-        request = Request(
-            self.spec, chords, texture, melody, rhythm, soft_rhythm, key, scale, style
-        )
-        if bars is None:
-            lengths = [self.spec.height, *map(len, request.lines().values())]
-            bars = math.ceil(max(lengths) / self.bar)
-        if not 1 <= bars <= MOST_BARS:
-            raise UserError(f"Cannot make {bars} bars. Ask for 1 to {MOST_BARS:,}.")
-        require_count(n)
+        wishes = chords, texture, melody, rhythm, soft_rhythm, key, scale, style
+        request = Request(self.spec, self.ensemble.metre(metre), *wishes)
         options = self.sampling(
             steps=steps, guidance=guidance, rescale=rescale, sampler=sampler, repeats=repeats
         )
-        if guidance not in (None, 1) and not request.lines():
-            raise UserError(
-                "There is nothing to guide towards. Give chords, or leave guidance out."
-            )
-        roll = torch.zeros(2, bars * self.bar, self.spec.width)
-        return self._filled(n, roll, roll[0] == 0, request, options, seed, repeat_noise, on_batch)
+        canvas, request = blank_canvas(self.ensemble, request, bars, form, track, guidance)
+        is_new, rolls = canvas.planes[:2] == 0, [torch.empty(0)]
+        require_count(n)
+        for takes in filled(
+            self, canvas, request, options, n=n, seed=seed, repeat_noise=repeat_noise
+        ):
+            (on_batch or rolls.append)(self.ensemble.merged(takes[:, :2] * is_new).float())
+        return torch.cat(rolls)
+
+    def compose(self, n: int = 4, **options: Any) -> list[Piece]:
+        """`n` pieces, with their parts, velocities and timing. It takes `sample`'s options."""
+        return list(self.pieces(n, **options))
+
+    def pieces(
+        self,
+        n: int,
+        *,
+        bars: int | None = None,
+        form: str | None = None,
+        metre: str | None = None,
+        track: Names = None,
+        seed: int = 0,
+        repeat_noise: bool = False,
+        **wishes: Any,
+    ) -> Iterator[Piece]:
+        """What `compose` gives, one by one."""
+        changes = {key: wishes.pop(key) for key in Sampling.model_fields if key in wishes}
+        request, ensemble = Request(self.spec, self.ensemble.metre(metre), **wishes), self.ensemble
+        options = self.sampling(**changes)
+        canvas, request = blank_canvas(
+            ensemble, request, bars, form, track, changes.get("guidance")
+        )
+        require_count(n)
+        for takes in filled(
+            self, canvas, request, options, n=n, seed=seed, repeat_noise=repeat_noise
+        ):
+            yield from (piece_of(planes, ensemble, request) for planes in takes)
 
     def inpaint(
         self,
@@ -155,11 +211,12 @@ class Music(Model):
         roll = checked_roll(roll, "music", self.spec.width).float()
         if not isinstance(mask, Tensor) or mask.shape != roll.shape[1:]:
             raise UserError(f"Give the mask as a tensor {tuple(roll.shape[1:])}, like the roll.")
-        request = Request(
-            self.spec, chords, texture, melody, rhythm, soft_rhythm, key, scale, style
-        )
+        wishes = chords, texture, melody, rhythm, soft_rhythm, key, scale, style
+        request, redo = Request(self.spec, self.metre, *wishes), mask.cpu() > 0.5
         options = self.sampling(steps=steps, guidance=guidance, rescale=rescale, repeats=repeats)
-        return self._filled(1, roll, mask.cpu() > 0.5, request, options, seed, False)[0]
+        canvas = canvas_of_roll(self.ensemble, request, roll, redo)
+        (takes,) = filled(self, canvas, request, options, n=1, seed=seed)
+        return torch.where(redo, takes[0, :2, :, self.ensemble.place(self.ensemble.main)], roll)
 
     def sampling(self, **changes: object) -> Sampling:
         """The model's own settings, with those that are not None on top."""
@@ -185,40 +242,7 @@ class Music(Model):
             raise UserError("model.sampling.times must be falling levels of a ddpm process.")
         return process.levels_at(times)
 
-    def _filled(
-        self,
-        n: int,
-        roll: Tensor,
-        redo: Tensor,
-        request: Request,
-        options: Sampling,
-        seed: int,
-        repeat_noise: bool,
-        on_batch: OnBatch = None,
-    ) -> Tensor:
-        """Fill in `n` copies of `roll`, window by window, each given all that is known by then."""
-        window, length = self.spec.height, roll.shape[1]
-        spare = max(window - length, -length % self.bar)
-        fields, control = request.over(length + spare)
-        self._require(fields)
-        roll, redo = pad(roll, (0, 0, 0, spare)), pad(redo, (0, 0, 0, spare), value=True)
-        count, takes = self.at_once(window * self.spec.width), [torch.empty(0)]
-        with torch.no_grad(), evaluating(self):
-            for rows in (range(row, min(row + count, n)) for row in range(0, n, count)):
-                noise = Noise(seed, "sample", rows=rows, total=n, device=self.device, portable=True)
-                fresh = partial(self._noise, noise, repeat_noise)
-                rolls, left = roll.repeat(len(rows), 1, 1, 1), redo.clone()
-                while left[:length].any():
-                    here = self._next_window(left)
-                    own = {name: self._rows(line[here], len(rows)) for name, line in fields.items()}
-                    edit, known = control.window(here, self.device), _restruck(rolls[:, :, here])
-                    drawn = self.draw(fresh, own, options, edit, known, left[here]).cpu()
-                    rolls[:, :, here] = torch.where(left[here], drawn, rolls[:, :, here])
-                    left[here] = False
-                (on_batch or takes.append)(rolls[:, :, :length])
-        return torch.cat(takes)
-
-    def _require(self, fields: Fields) -> None:
+    def require(self, fields: Fields) -> None:
         """What a model has never trained without must be given."""
         settings = self.config.conditioner
         for name in set(self.conditioner.given) - fields.keys():
@@ -226,62 +250,76 @@ class Music(Model):
             if is_fixed or not (settings.dropout or (name == "rhythm" and settings.form != "fgg")):
                 raise UserError(f"This model cannot do without {name}. Give --{name}.")
 
-    def _next_window(self, left: Tensor) -> slice:
-        """Around the first bars that are still to do; if those are many, half a window before."""
-        is_left = left.reshape(-1, self.bar * left.shape[1]).any(1)
-        size = self.spec.height // self.bar
-        first = int(is_left.nonzero()[0])
-        run = int(is_left[first:].cumprod(0).sum())
-        before = size // 2 if run >= size else (size - run + 1) // 2
-        start = max(0, min(first - before, len(is_left) - size)) * self.bar
-        return slice(start, start + self.spec.height)
+    def normal(self, noise: Noise, steps: int | None = None) -> Tensor:
+        """Noise for a window, or for so many steps of one."""
+        shape = 2, steps or self.spec.height, self.ensemble.width
+        if not self.ensemble.has_parts:
+            return noise.normal(*shape)
+        # Rolls of parts are wide and their batches small: `normal` would draw mostly in vain.
+        return math.sqrt(2) * (2 * noise.bulk_uniform(*shape) - 1).clamp(min=-1 + 1e-7).erfinv()
 
-    def _rows(self, line: Tensor, count: int) -> Tensor:
-        field = _restruck(line.transpose(0, 1)[None]) if line.ndim == 3 else line[None]
-        return field.to(self.device).expand(count, *field.shape[1:])
-
-    def _noise(self, noise: Noise, repeats: bool) -> Tensor:
-        _, steps, pitches = self.spec.shape
-        drawn = noise.normal(2, self.bar if repeats else steps, pitches)
-        return drawn.repeat(1, 1, steps // drawn.shape[2], 1)
+    def unprompted(self, count: int, metre: Tensor | int = 0) -> Context:
+        """The context of so many windows that are all new. `metre` is its number, or each one's."""
+        like = torch.zeros(count, 2, self.spec.height, self.ensemble.width, device=self.device)
+        numbers = torch.as_tensor(metre, device=self.device).long().expand(count)
+        return unprompted(like, numbers, self.bars, len(self.ensemble.parts))
 
     def draw(
         self,
         fresh: Callable[[], Tensor],
         fields: Mapping[str, Tensor],
         options: Sampling,
+        context: Context,
         control: Control = Control(),  # noqa: B008
-        known: Tensor | None = None,
-        redo: Tensor | None = None,
     ) -> Tensor:
-        """One window of rolls (B, 2, T, P). The conditions that `fields` lacks are withheld."""
-        x, denoiser = fresh(), self.denoiser
+        """One window of rolls (B, 2, T, K * P). The conditions that `fields` lacks are withheld."""
+        x, denoiser, free = fresh(), self.denoiser, ~context.is_known
         towards, away = self.conditioner.pair(fields, len(x))
-        redo = torch.ones_like(x[0, 0], dtype=torch.bool) if redo is None else redo.to(self.device)
-        free = redo.expand(len(x), -1, -1)
 
         def denoise(x: Tensor, level: Level) -> Tensor:
             output_for = partial(denoiser.output, x, x.new_full((len(x),), level.time), *level[1:])
-            output = output_for(towards)
+            output = output_for(towards, context)
             if options.guidance != 1 and fields:
-                output = guided(output, output_for(away), options.guidance, options.rescale)
+                output = guided(
+                    output, output_for(away, context), options.guidance, options.rescale
+                )
             if not output.isfinite().all():
                 raise NotFinite()
             # A chain's estimate is a probability, which must become certain as the noise goes.
             margin = 0.001 if denoiser.is_plain else max(0.001, level.alpha**2 / 2)
-            return control.edit(denoiser.clean(output, x, level), margin, free)
+            return control.edit(denoiser.clean(output, x, level, context), margin, free)
 
-        levels = self._levels(options)
-        if known is None or redo.all():
+        levels, known = self._levels(options), context.known
+        if free.all() or (self.ensemble.has_parts and options.repeats == 1):
             x = sampler_named(options.sampler)(denoise, x, levels, fresh)
         else:
-            known = known.to(self.device)
+            redo = free[:, None]
             x = repaint(denoise, x, levels, fresh, known=known, redo=redo, repeats=options.repeats)
-        return (control.edit(x, 0.001, free) > 0.5).float()
+        rolls = torch.where(free[:, None], control.edit(x, 0.001, free) > 0.5, known > 0.5).float()
+        for number, part in enumerate(self.ensemble.parts):
+            if part.is_line and control.counts is None:
+                own = self.ensemble.place(number)
+                rolls[..., own] = as_line(rolls[..., own], context.is_known[..., own])
+        return torch.where(free[:, None], rolls, known)
 
+    def performed(
+        self,
+        rolls: Tensor,
+        context: Context,
+        noise: Noise,
+        touch: Tensor | None = None,
+        pending: Tensor | None = None,
+    ) -> Tensor:
+        """A window's planes (B, 4, T, K * P). Notes keep any `touch` that is not `pending`."""
+        touch = torch.zeros_like(rolls) if touch is None else touch.to(rolls)
+        pending = ~context.is_known if pending is None else pending.to(self.device)
+        if self.performer is not None:
+            touch = self.performer.perform(rolls, touch, pending, context.metre, noise)
+        return torch.cat([rolls, touch], 1).to(torch.int8)
 
-def _restruck(rolls: Tensor) -> Tensor:
-    """A window of rolls (B, 2, T, P) as training shows it: what is held into it begins anew."""
-    rolls = rolls.clone()
-    rolls[:, 0, 0], rolls[:, 1, 0] = rolls[:, :, 0].amax(1), 0
-    return rolls
+    def like(self, batch: Batch, noise: Noise, options: Sampling) -> Tensor:
+        """New planes for each window of a batch, on its conditions but for the rhythm."""
+        fields = {k: v for k, v in self.conditioner.read(batch).items() if k != "rhythm"}
+        context = self.unprompted(len(batch["roll"]), batch.get("metre", 0))
+        rolls = self.draw(partial(self.normal, noise), fields, options, context)
+        return self.performed(rolls, context, noise)

@@ -13,12 +13,13 @@ from torch import Tensor
 from torch.nn.functional import pad, softplus
 
 _NEVER = -1e4
-_SURE = 30.0
+SURE = 30.0
+"""The evidence of a cell that is known."""
 
 
 def evidence(noisy: Tensor, alpha: Tensor | float, sigma: Tensor | float) -> Tensor:
     """The log-likelihood ratio of 1 against 0, for each cell of `alpha * roll + sigma * noise`."""
-    return (alpha * (noisy - alpha / 2) / sigma**2).clamp(-_SURE, _SURE)
+    return (alpha * (noisy - alpha / 2) / sigma**2).clamp(-SURE, SURE)
 
 
 def _potentials(scores: Tensor, seen: Tensor) -> tuple[Tensor, ...]:

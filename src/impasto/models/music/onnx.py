@@ -19,6 +19,7 @@ from impasto.interop.onnx.stand_ins import StandIns
 from impasto.interop.onnx.usage import Sampling
 from impasto.interop.onnx.writer import write_graphs
 from impasto.models.music import conditioner
+from impasto.models.music.context import unprompted
 from impasto.models.music.model import Music
 from impasto.nn.processes import batched_level
 
@@ -29,14 +30,17 @@ def write(model: Music, folder: Path) -> str:
 
 
 def _graphs(model: Music, free: bool) -> Iterator[Graph]:
-    given, shape = model.conditioner.given, model.spec.shape
+    given, shape, ensemble = model.conditioner.given, model.spec.shape, model.ensemble
+    wide = 2, ensemble.steps, ensemble.width
 
     def denoise(noisy: Tensor, time: Tensor, alpha: Tensor, sigma: Tensor, **asked: Any) -> Tensor:
         withheld: dict[str, Tensor] = {n: asked["withheld"][:, i] for i, n in enumerate(given)}
         condition = model.conditioner.condition(asked, withheld)
         level = batched_level(time, alpha, sigma)
-        output = model.denoiser.output(noisy, time, level.alpha, level.sigma, condition)
-        return model.denoiser.clean(output, noisy, level)
+        metre = asked.get("metre", 0 * time).long()
+        context = unprompted(noisy, metre, model.bars, len(ensemble.parts))
+        output = model.denoiser.output(noisy, time, level.alpha, level.sigma, condition, context)
+        return model.denoiser.clean(output, noisy, level, context)
 
     def sparse(size: list[int]) -> Tensor:
         return (torch.rand(size) < 0.2).float()
@@ -48,11 +52,15 @@ def _graphs(model: Music, free: bool) -> Iterator[Graph]:
         "melody": port("a roll to accompany", sparse, *shape),
     }
     meaning = f"onsets and sustains by sixteenth and pitch from {model.pitches.start}, with noise"
-    inputs = {"noisy": port(meaning, torch.randn, *shape), **LEVEL_PORTS}
+    if ensemble.has_parts:
+        meaning += f"; the {len(ensemble.parts)} parts of config.json lie side by side"
+    inputs = {"noisy": port(meaning, torch.randn, *wide), **LEVEL_PORTS}
+    if len(ensemble.metres) > 1:
+        inputs["metre"] = port(f"from 0, among {ensemble.metres_in_words}", torch.zeros)
     if given:
         inputs |= {name: fields[name] for name in given}
         inputs["withheld"] = port(f"true to ignore: {', '.join(given)}", alternating, len(given))
-    clean = Port(("batch", *shape), "the expected roll; in the end, over 0.5 is a note")
+    clean = Port(("batch", *wide), "the expected roll; in the end, over 0.5 is a note")
     yield Graph("denoiser", denoise, inputs, {"clean": clean})
 
 

@@ -1,8 +1,6 @@
-"""Training a model of music: the denoiser; and, beside it, any encoders of its conditions."""
+"""Training a model of music: the denoiser, the performer, and any encoders of its conditions."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
-from itertools import zip_longest
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
 import torch
@@ -16,11 +14,14 @@ from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
 from impasto.core.seeds import Noise
 from impasto.core.settings import Settings, default
 from impasto.core.specs import DataSpec
+from impasto.data.midi.batches import planes_of
 from impasto.models.music import sizing
 from impasto.models.music.conditioner import texture_of
+from impasto.models.music.context import for_training
 from impasto.models.music.encoders import SequenceDecoder
 from impasto.models.music.model import Music
-from impasto.models.music.roll_pictures import draw_roll
+from impasto.models.music.parts_denoiser import PartsDenoiser
+from impasto.models.music.roll_pictures import draw_planes
 
 CONDITIONS = ("chords", "rhythm", "texture", "melody")
 _PREVIEWED, _PREVIEW_STEPS = 4, 10
@@ -37,7 +38,7 @@ def _parse_condition(value: Any) -> str:
 
 
 class MusicRecipe(Recipe):
-    """Music from a folder of MIDI files: by chords, by texture, or to accompany a melody."""
+    """Music in parts from a folder of MIDI files: new, by chords, or to go with a file of yours."""
 
     class Config(Settings):
         condition: Annotated[str, BeforeValidator(_parse_condition)] = "auto"
@@ -65,17 +66,37 @@ class MusicRecipe(Recipe):
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         encoders = {"encoders": [self.model.conditioner, self.decoders]} if self.decoders else {}
-        return {"main": [self.model.denoiser], **encoders}
+        performer = {"performer": [self.model.performer]} if self.model.performer else {}
+        return {"main": [self.model.denoiser], **performer, **encoders}
+
+    def survey(self, batches: Iterable[Batch]) -> None:
+        """Count the pitches, velocities and lags, unless a trained model has brought its own."""
+        denoiser, performer = self.model.denoiser, self.model.performer
+        if performer and isinstance(denoiser, PartsDenoiser) and not denoiser.usual.any():
+            counts = [(b["roll"][:, 0].sum((0, 1)), *performer.counts(b["touch"])) for b in batches]
+            onsets, *touch = (torch.stack(own).sum(0) for own in zip(*counts, strict=True))
+            denoiser.fit(onsets)
+            performer.fit(*touch)
 
     def phases(self) -> Sequence[Phase]:
         encoders = [Phase("encoders", self._autoencoding, "encoders")] if self.decoders else []
-        return [*encoders, Phase("main", self._loss, updates="main")]
+        # The performer has far less to learn.
+        touch = [Phase("performer", self._performing, "performer", every=2)]
+        return [*encoders, Phase("main", self._loss, "main"), *touch[: bool(self.model.performer)]]
 
     def _loss(self, batch: Batch, step: Step) -> Loss:
         conditioner, roll = self.model.conditioner, batch["roll"]
         condition = conditioner.condition(conditioner.read(batch), conditioner.withheld(step.noise))
-        noise, levels = step.noise.normal(*roll.shape[1:]), step.noise.stratified()
-        return Loss({"denoising": self.model.denoiser.error(roll, noise, levels, condition)})
+        model, context = self.model, None
+        noise, levels = model.normal(step.noise), step.noise.stratified()
+        if model.ensemble.has_parts:
+            context = for_training(batch, step.noise, model.bars, len(model.ensemble.parts))
+        return Loss({"denoising": model.denoiser.error(roll, noise, levels, condition, context)})
+
+    def _performing(self, batch: Batch, step: Step) -> Loss:
+        assert self.model.performer is not None
+        roll, touch, metre = batch["roll"], batch["touch"], batch["metre"].long()
+        return Loss(self.model.performer.error(roll, touch, metre, step.noise))
 
     def _autoencoding(self, batch: Batch, step: Step) -> Loss:
         """A code must give back the chords; or the texture, which says nothing of the harmony."""
@@ -95,7 +116,11 @@ class MusicRecipe(Recipe):
         return Loss(terms)
 
     def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
-        return {"loss": self._loss(batch, step).terms["denoising"]}
+        loss = self._loss(batch, step).terms["denoising"]
+        return {
+            "loss": loss,
+            **(self._performing(batch, step).terms if self.model.performer else {}),
+        }
 
     def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
         return health.overfitting(rows, "loss", "raise data.transpose")
@@ -106,12 +131,13 @@ class MusicRecipe(Recipe):
     def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
         """Some real music, and below it what the model makes of the same conditions."""
         model, batch = self.model, take_rows(batch, range(_PREVIEWED))
-        fields = {k: v for k, v in model.conditioner.read(batch).items() if k != "rhythm"}
         noise = Noise(0, "preview", rows=range(_PREVIEWED), total=_PREVIEWED, device=model.device)
         options = model.sampling(steps=min(_PREVIEW_STEPS, model.config.sampling.steps))
-        drawn = model.draw(partial(noise.normal, *model.spec.shape), fields, options)
-        rolls = (torch.cat([batch["roll"], drawn]) > 0.5).cpu().numpy()
-        melodies = [*(batch["melody"] > 0.5).cpu().numpy()] * 2 if "melody" in batch else []
-        pairs = zip_longest(rolls, melodies)
-        pictures = [draw_roll(roll, model.pitches.start, model.bar, tune) for roll, tune in pairs]
+        planes = torch.cat([planes_of(batch), model.like(batch, noise, options)]).cpu()
+        metres = batch.get("metre", torch.zeros(_PREVIEWED)).long().tolist()
+        melodies = batch["melody"].cpu() if "melody" in batch else [None] * _PREVIEWED
+        pictures = [
+            draw_planes(own, model.ensemble, metres[n % _PREVIEWED], melodies[n % _PREVIEWED])
+            for n, own in enumerate(planes)
+        ]
         return {"samples": Sheet(torch.stack(pictures), _PREVIEWED, ["real", "generated"])}

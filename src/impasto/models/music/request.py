@@ -1,5 +1,6 @@
 """Turning what a musician asks for into conditioning fields and constraints on each step."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,47 +12,10 @@ from impasto.core.errors import UserError, suggestion
 from impasto.core.specs import DataSpec
 from impasto.data.midi.chords import Chords, flags, parse_progression, to_vectors
 from impasto.data.midi.metre import Metre
+from impasto.models.music.control import Control
+from impasto.models.music.ensemble import Ensemble
 from impasto.models.music.rhythm import parse_rhythm
 from impasto.models.music.scales import STYLES, parse_scale, scales_of
-
-
-@dataclass(frozen=True)
-class Control:
-    """Holds a roll to a scale and a rhythm, by editing each estimate of it (Zhu et al. 2025)."""
-
-    allowed: Tensor | None = None
-    """(T, P), true where a note may sound."""
-    counts: Tensor | None = None
-    """(T,): the notes that must begin at each step; -1 where any number may."""
-
-    def window(self, steps: slice, device: torch.device) -> "Control":
-        parts = (self.allowed, self.counts)
-        return Control(*(None if part is None else part[steps].to(device) for part in parts))
-
-    def edit(self, clean: Tensor, margin: float, free: Tensor) -> Tensor:
-        """The least change to rolls (B, 2, T, P) that puts each cell `margin` on its side of 0.5.
-
-        New onsets go only where `free` (B, T, P). Without a rhythm, each step keeps its number of
-        onsets, so that a scale moves notes, and does not merely remove them.
-        """
-        if self.allowed is None and self.counts is None:
-            return clean
-        on, off = 0.5 + margin, 0.5 - margin
-        onsets, sustains = clean.unbind(1)
-        is_open = free if self.allowed is None else free & self.allowed
-        own = ((onsets > 0.5) & free).sum(2, keepdim=True)
-        ranks = onsets.masked_fill(~is_open, -torch.inf).argsort(2, descending=True).argsort(2)
-        is_set = torch.zeros_like(own, dtype=torch.bool)
-        if self.counts is not None:
-            is_set = self.counts[:, None] >= 0
-            own = torch.where(is_set, self.counts[:, None], own)
-        chosen = (ranks < own) & is_open
-        # What is on its side already, and is not prescribed, stays as it is.
-        is_moved = is_set | ~is_open | (chosen != (onsets > 0.5))
-        edited = torch.where(chosen, onsets.clamp(min=on), onsets.clamp(max=off))
-        is_silenced = ~is_open | (chosen & is_moved)
-        sustains = torch.where(is_silenced, sustains.clamp(max=off), sustains)
-        return torch.stack([torch.where(is_moved, edited, onsets), sustains], 1)
 
 
 @dataclass(frozen=True)
@@ -59,6 +23,7 @@ class Request:
     """What the music must follow. Chords, texture and rhythm loop, and a melody ends."""
 
     spec: DataSpec
+    metre: Metre
     chords: str | Chords | None = None
     texture: Tensor | None = None
     melody: Tensor | None = None
@@ -67,13 +32,18 @@ class Request:
     key: str | None = None
     scale: str | None = None
     style: str | None = None
+    classes: int | None = None
+    """The pitch classes to keep to, as bits, unless a key, a scale or a style is named."""
+    laid_out: Mapping[str, Tensor] | None = None
+    """What stands in for the `lines`, once those have been put in their places."""
 
     def __post_init__(self) -> None:
         assert self.spec.roll is not None
         given = self.spec.roll.given
         for name in ("chords", "texture", "melody"):
             is_for_scale = name == "chords" and self.scale == "chords"
-            if getattr(self, name) is not None and name not in given and not is_for_scale:
+            is_a_part = name == "melody" and bool(self.spec.roll.parts)
+            if getattr(self, name) is not None and not (name in given or is_for_scale or is_a_part):
                 raise UserError(
                     f"This model was not trained to follow {name}, so it takes no --{name}. "
                     f"Leave it out, or train with condition={'+'.join([*given, name])}."
@@ -89,7 +59,9 @@ class Request:
     def lines(self) -> dict[str, Tensor]:
         """All that is given, with time as its first axis, each at its own length."""
         assert self.spec.roll is not None
-        metre, lines = Metre.parse(self.spec.roll.metre), {}
+        if self.laid_out is not None:
+            return dict(self.laid_out)
+        metre, lines = self.metre, {}
         if isinstance(self.chords, str):
             lines["chords"] = torch.from_numpy(parse_progression(self.chords, metre))
         elif self.chords is not None:
@@ -98,22 +70,32 @@ class Request:
         if self.rhythm is not None:
             lines["rhythm"] = torch.from_numpy(parse_rhythm(self.rhythm, int(metre.steps)))
         for name in ("texture", "melody"):
-            if (roll := getattr(self, name)) is not None:
+            if (roll := getattr(self, name)) is not None and name in self.spec.roll.given:
                 lines[name] = checked_roll(roll, name, self.spec.width).transpose(0, 1)
         return lines
 
-    def over(self, steps: int) -> tuple[dict[str, Tensor], Control]:
-        """The conditioner's fields, with time as their first axis; and the control."""
+    def over(self, steps: int, drawn: Tensor) -> tuple[dict[str, Tensor], Control]:
+        """The conditioner's fields, with time as their first axis; and the control.
+
+        `drawn` (K * P,) are the columns to fill. A rhythm is for drums only if they are alone.
+        """
         assert self.spec.roll is not None
-        time, lines = torch.arange(steps), self.lines()
+        time, lines, ensemble = torch.arange(steps), self.lines(), Ensemble(self.spec)
+        pitched = ensemble.columns(ensemble.pitched)
+        is_for_drums = bool(drawn.any()) and not (drawn & pitched).any()
         fields = {name: line[time % len(line)] for name, line in lines.items()}
         if "melody" in fields:
             fields["melody"][len(lines["melody"]) :] = 0
         allowed = None
-        if (scales := self._scales(fields.get("chords"), steps)) is not None:
-            classes = (self.spec.roll.lowest + np.arange(self.spec.width)) % 12
+        if (scales := self._scales(fields.get("chords"), steps)) is not None and not is_for_drums:
+            classes = np.tile(ensemble.pitches, len(ensemble.parts)) % 12
             allowed = torch.from_numpy(flags(scales)[:, classes])
-        control = Control(allowed, None if self.soft_rhythm else fields.get("rhythm"))
+        if is_for_drums and (self.soft_rhythm or self.key or self.scale or self.style):
+            raise UserError("Drums have no key, and take no soft rhythm. Leave that out.")
+        counts = None if self.soft_rhythm else fields.get("rhythm")
+        control = Control(allowed, counts, pitched != is_for_drums, len(ensemble.parts))
+        if is_for_drums:
+            fields.pop("rhythm", None)
         if "chords" in fields:
             fields["chords"] = torch.from_numpy(to_vectors(fields["chords"].numpy()))
         given = self.spec.roll.given
@@ -131,7 +113,8 @@ class Request:
             )
         names = self.key, self.scale, self.style and STYLES[self.style.lower()]
         name = next((name for name in names if name is not None), None)
-        return None if name is None else np.full(steps, parse_scale(name))
+        classes = self.classes if name is None else parse_scale(name)
+        return None if classes is None else np.full(steps, classes)
 
 
 def checked_roll(roll: Any, name: str, pitches: int) -> Tensor:

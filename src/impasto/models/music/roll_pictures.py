@@ -1,29 +1,87 @@
 """Piano rolls as pictures."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
 from torch import Tensor
 
-from impasto.core.recipe import Sheet
-from impasto.data.midi.rolls import Roll
+from impasto.core.specs import Part
+from impasto.data.midi.pieces import Piece, exact_spans
+from impasto.data.midi.rolls import PART, PITCH, VELOCITY, Notes, from_planes, in_full, to_notes
+from impasto.models.music.ensemble import Ensemble
+from impasto.storage.fonts import default_font, font_for
 
-_STEP, _PITCH = 4, 3
-_NEW, _GIVEN = (0.13, 0.36, 0.75), (0.9, 0.45, 0.1)
-
-
-def draw_roll(roll: Roll, lowest: int, bar: int, given: Roll | None = None) -> Tensor:
-    """(3, H, W) in [0, 1]: time runs to the right. Onsets are darker; what is `given` is orange."""
-    is_black_key = np.isin((lowest + np.arange(roll.shape[2])) % 12, (1, 3, 6, 8, 10))
-    paper = np.tile(np.where(is_black_key, 0.94, 1.0)[None, :, None], (roll.shape[1], 1, 3))
-    picture = paper.repeat(_STEP, 0)
-    picture[:: _STEP * bar] = 0.75
-    for notes, colour in ((given, _GIVEN), (roll, _NEW)):
-        if notes is not None:
-            onsets, sustains = notes.repeat(_STEP, 1)
-            picture[sustains], picture[onsets] = 0.45 + 0.55 * np.array(colour), colour
-    return torch.from_numpy(picture.astype(np.float32).repeat(_PITCH, 1)).permute(2, 1, 0).flip(1)
+_STEP, _PITCH, _LEGEND = 4, 3, 16
+_LANE = range(35, 52)
+"""The keys of a drum kit's core. Any other is drawn in the row that lies a whole lane away."""
+_BY_ROLE = {"melody": (230, 115, 25), "bass": (0, 140, 100), "drums": (60, 60, 60)}
+_OTHERS = (33, 92, 191), (165, 70, 170), (200, 50, 70), (20, 160, 200), (140, 110, 20)
 
 
-def sheet_of(rolls: Tensor, lowest: int, bar: int) -> Sheet:
-    """Rolls (N, 2, T, P) as pictures, one below the other."""
-    return Sheet(torch.stack([draw_roll(roll, lowest, bar) for roll in rolls.numpy() > 0.5]), 1)
+def colours_of(parts: Sequence[Part]) -> NDArray[np.float64]:
+    """(K, 3). The first melody, bass and drums have their own; the busiest of the rest is blue."""
+    left, colours, others = dict(_BY_ROLE), np.zeros((len(parts), 3)), 0
+    for number, part in sorted(enumerate(parts), key=lambda entry: -entry[1].share):
+        if part.role in left:
+            colours[number] = left.pop(part.role)
+        else:
+            colours[number] = np.array(_OTHERS[others % len(_OTHERS)]) * 0.6 ** (others // 5)
+            others += 1
+    return colours
+
+
+def draw_piece(piece: Piece, kept: Notes | None = None, lines: Sequence[int] = ()) -> Tensor:
+    """(3, H, W) in [0, 1], with time to the right and drums in a lane below.
+
+    Each part has a colour. Onsets and loud notes are darker, and notes that were `kept` pale.
+    `lines` are the steps of the bar lines, where those are uneven.
+    """
+    bar, pitches = int(piece.metre.steps), piece.pitches
+    lines = lines or range(0, (piece.bars + 1) * bar, bar)
+    has_drums = any(part.role == "drums" for part in piece.parts)
+    lane, colours = len(_LANE) * has_drums, colours_of(piece.parts)
+    shades = np.where(np.isin(np.array(pitches) % 12, (1, 3, 6, 8, 10)), 240, 255)
+    rows = np.append(np.full(lane, 228), shades).astype(np.uint8)
+    picture = np.tile(rows[:, None, None], (1, lines[-1] * _STEP, 3))
+    picture[:, np.array(lines[:-1]) * _STEP] = 190
+    for notes, strength in ((kept, 0.35), (piece.notes, 1.0)):
+        if notes is None:
+            continue
+        spans = np.rint(exact_spans(notes) * _STEP).astype(int).tolist()
+        for (start, end), (pitch, part, velocity) in zip(
+            spans, notes[:, [PITCH, PART, VELOCITY]].tolist(), strict=True
+        ):
+            if piece.parts[part].role == "drums":
+                row, end = (pitch - _LANE.start) % lane, start + _STEP - 1
+            elif pitch in pitches:
+                row = lane + pitch - pitches.start
+            else:
+                continue
+            ink = (255 - colours[part]) * strength * min(1, 0.3 + velocity / 150)
+            picture[row, start:end] = 255 - 0.6 * ink
+            picture[row, start : min(end, start + _STEP)] = 255 - ink
+    picture = picture[::-1].repeat(_PITCH, 0)
+    if len(piece.parts) > 1:
+        picture = np.vstack([_legend(piece.parts, picture.shape[1]), picture])
+    return torch.from_numpy(picture).permute(2, 0, 1) / 255
+
+
+def _legend(parts: Sequence[Part], width: int) -> NDArray[np.uint8]:
+    strip, left = Image.new("RGB", (width, _LEGEND), "white"), 2.0
+    for part, colour in zip(parts, colours_of(parts).astype(int).tolist(), strict=True):
+        name = part.name[:16]
+        font = font_for(name) or default_font()
+        ImageDraw.Draw(strip).text((left, 0), name.replace("\n", " "), tuple(colour), font)
+        left += font.getlength(name) + 8
+    return np.asarray(strip)
+
+
+def draw_planes(planes: Tensor, ensemble: Ensemble, metre: int, melody: Tensor | None) -> Tensor:
+    """A window, with the roll of any `melody` that its model was given."""
+    pitches, own = ensemble.pitches, ensemble.metres[metre]
+    tune = None if melody is None else in_full(to_notes(melody.numpy() > 0.5, pitches.start))
+    piece = Piece(from_planes(planes.numpy(), pitches), ensemble.parts, own, 0, pitches)
+    return draw_piece(piece, tune, [*range(0, ensemble.steps, int(own.steps)), ensemble.steps])

@@ -1,25 +1,50 @@
-"""Sound from a MIDI file: a simple voice of our own, or FluidSynth."""
+"""Sound from a MIDI file: by FluidSynth and a SoundFont, or else in simple voices of our own."""
 
+import os
 import shutil
 import subprocess
 import wave
 from pathlib import Path
 
-import numpy as np
-
 from impasto.core.errors import UserError
+from impasto.core.notices import notice
 from impasto.data.midi import scores
+from impasto.models.music.commands.voices import RATE, played
 from impasto.storage.atomic import written_aside
+from impasto.storage.outputs import PathLike
 
-RATE = 44_100
-_RELEASE, _LONGEST, _PARTIALS = 0.08, 6.0, 6
+_FOLDERS = (
+    *("/usr/share/sounds/sf2", "/usr/share/sounds/sf3", "/usr/share/soundfonts"),
+    *("/usr/local/share/soundfonts", "/opt/homebrew/share/soundfonts"),
+    *("~/.local/share/soundfonts", "~/Library/Audio/Sounds/Banks", "C:/ProgramData/soundfonts"),
+)
 
 
-def require_soundfont(path: Path) -> None:
+def chosen_soundfont(named: PathLike | None) -> Path | None:
+    """The one that is named, here or in IMPASTO_SOUNDFONT; or the system's, if it can be played."""
+    if named := named or os.environ.get("IMPASTO_SOUNDFONT"):
+        _require_soundfont(path := Path(named).expanduser())
+        return path
+    folders = (Path(folder).expanduser() for folder in _FOLDERS)
+    fonts = [
+        path for folder in folders for path in sorted(folder.glob("*.sf[23]")) if path.is_file()
+    ]
+    if fonts and shutil.which("fluidsynth"):
+        font = min(fonts, key=lambda path: not path.name.startswith("default"))
+        notice(f"Playing with {font}. --soundfont chooses another.")
+        return font
+    lacking = (
+        "a General MIDI SoundFont" if shutil.which("fluidsynth") else "FluidSynth and a SoundFont"
+    )
+    notice(f"The sound is in simple built-in voices. For real instruments, install {lacking}.")
+    return None
+
+
+def _require_soundfont(path: Path) -> None:
     if shutil.which("fluidsynth") is None:
         raise UserError(
             "A soundfont is played by the program fluidsynth, which is not installed. Install it, "
-            "or pass --wav alone for the built-in voice."
+            "or pass --wav alone for the built-in voices."
         )
     try:
         with path.open("rb") as file:
@@ -46,30 +71,4 @@ def render(source: Path, target: Path, soundfont: Path | None = None) -> None:
             return
         with wave.open(str(aside), "wb") as file:
             file.setparams((1, 2, RATE, 0, "NONE", ""))
-            file.writeframes(_plucked(scores.parse(source.read_bytes())))
-
-
-def _plucked(score: scores.Score) -> bytes:
-    """A few harmonics that die away, the higher ones sooner. Drums are silent."""
-    to_seconds, _ = scores.tempo_map(score)
-    sound = np.zeros(int((to_seconds(np.array([score.end()]))[0] + 0.5) * RATE), np.float32)
-    time = np.arange(int((_LONGEST + _RELEASE) * RATE) + 1) / RATE
-    tones: dict[int, np.ndarray] = {}
-    for track in scores.pitched(score):
-        starts, pitches, ends = scores.timed_notes(track, pedal=True)
-        loudness = track.notes.numpy()["velocity"] / 127
-        notes = zip(to_seconds(starts), to_seconds(ends), pitches.tolist(), loudness, strict=True)
-        for start, end, pitch, gain in notes:
-            if pitch not in tones:
-                tones[pitch] = _tone(440 * 2 ** ((pitch - 69) / 12), time)
-            count = int((min(end - start, _LONGEST) + _RELEASE) * RATE)
-            fade = np.minimum(1, time[:count][::-1] / _RELEASE)
-            sound[int(start * RATE) :][:count] += gain * tones[pitch][:count] * fade
-    return (sound * (0.9 * 32_767 / max(1, np.abs(sound).max()))).astype("<i2").tobytes()
-
-
-def _tone(hertz: float, time: np.ndarray) -> np.ndarray:
-    partials = (n for n in range(1, _PARTIALS + 1) if n * hertz < RATE / 2)
-    phase, seconds = (hertz * time % 1 * 2 * np.pi).astype(np.float32), time.astype(np.float32)
-    tone = sum(np.sin(n * phase) * np.exp(-seconds * (0.6 + 0.7 * n)) / n**1.5 for n in partials)
-    return tone * np.minimum(1, seconds / 0.004)
+            file.writeframes(played(scores.parse(source.read_bytes(), drums=True)))

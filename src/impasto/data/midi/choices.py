@@ -1,0 +1,52 @@
+"""The metres and the pitches that a corpus calls for."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from impasto.core.specs import Part
+from impasto.data.midi.metre import COMMON_TIME, Metre
+from impasto.data.midi.parts import notes_by_part
+from impasto.data.midi.rolls import PART, PITCH
+from impasto.data.midi.settings import USUAL_PITCHES, MidiSettings
+from impasto.data.midi.songs import Song
+
+_RAREST_METRE = 0.02
+"""The share of all bars below which a metre has too few examples to be learned."""
+_PIANO, _MOST_LOST = (21, 108), 0.02
+
+
+def decided(settings: MidiSettings, songs: Sequence[Song], parts: Sequence[Part]) -> MidiSettings:
+    """The settings with no `auto` left in their metre and their pitches."""
+    changes: dict[str, object] = {}
+    if settings.metre == "auto":
+        metres = _metres(songs, settings.bars)
+        changes["metre"] = "+".join(map(str, metres if parts else metres[:1]))
+    if settings.pitches == "auto":
+        changes["pitches"] = _pitches(songs, parts)
+    return settings.model_copy(update=changes)
+
+
+def _metres(songs: Sequence[Song], bars: int) -> list[Metre]:
+    """Those that last for a window at a time and are not rare, the commonest first."""
+    written = Counter(bar.metre for song in songs for bar in song.bars)
+    possible = [m for m, _ in written.most_common() if m.upper <= 16 and m.lower in (2, 4, 8)]
+    names = (str(metre) for metre in (COMMON_TIME, *possible) if metre != Metre(2, 4))
+    candidates = Metre.parse_all("+".join(names))
+    counts: Counter[Metre] = Counter()
+    for passage in (p for song in songs for p in song.passages(*candidates) if not p.other):
+        counts[passage.metre] += len(passage.bars) * (len(passage.bars) >= bars)
+    found = [m for m, n in counts.most_common() if n >= max(1, _RAREST_METRE * counts.total())]
+    return [metre for metre in found if metre.steps <= bars * found[0].steps] or [COMMON_TIME]
+
+
+def _pitches(songs: Sequence[Song], parts: Sequence[Part]) -> tuple[int, int]:
+    """The usual range, widened on a piano's keys until no part loses many notes at either end."""
+    (low, high), notes = USUAL_PITCHES, [notes_by_part(song, parts) for song in songs]
+    for number in range(len(parts)):
+        own = np.concatenate([[], *(rows[rows[:, PART] == number, PITCH] for rows in notes)])
+        if len(own := own[(own >= _PIANO[0]) & (own <= _PIANO[1])]):
+            ends = np.quantile(own, [_MOST_LOST, 1 - _MOST_LOST], method="nearest")
+            low, high = min(low, int(ends[0])), max(high, int(ends[1]))
+    return low, high

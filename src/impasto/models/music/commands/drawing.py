@@ -1,0 +1,148 @@
+"""Drawing the new notes of a plan."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from impasto.core.errors import UserError
+from impasto.core.notices import notice, warn
+from impasto.data.midi.rolls import (
+    LAG,
+    ONSET,
+    PART,
+    PITCH,
+    Notes,
+    beyond,
+    from_planes,
+    to_planes,
+    to_roll,
+    top_line,
+)
+from impasto.data.midi.songs import Passage
+from impasto.models.music.commands.inputs import Source
+from impasto.models.music.commands.plans import Plan
+from impasto.models.music.filling import Canvas, filled
+from impasto.models.music.model import Music, Sampling
+from impasto.models.music.request import Request
+
+
+def goes(
+    model: Music, plan: Plan, tracks: Notes, onsets: Notes, pitches: Notes
+) -> NDArray[np.bool_]:
+    """Which notes are replaced: those in the wanted steps that the model could have drawn."""
+    return np.isin(tracks, plan.replaced) & plan.wanted[onsets] & np.isin(pitches, model.pitches)
+
+
+def kept_notes(model: Music, source: Source, plan: Plan) -> Notes:
+    notes = source.song.notes
+    return notes[~goes(model, plan, notes[:, PART], notes[:, ONSET], notes[:, PITCH])]
+
+
+def new_notes(
+    model: Music, source: Source, plan: Plan, n: int, seed: int, options: Mapping[str, Any]
+) -> list[Notes]:
+    """The notes of each of `n` takes. Conditions that are not given come from the song."""
+    wishes, ensemble = dict(options), model.ensemble
+    sampling = model.sampling(**{k: wishes.pop(k) for k in Sampling.model_fields if k in wishes})
+    if ensemble.has_parts and wishes.get("melody") is not None:
+        raise UserError("This model takes the melody from the file itself. Put it in there.")
+    kept, steps = source.by_part(kept_notes(model, source, plan)), len(plan.wanted)
+    planes = torch.from_numpy(to_planes(kept, 0, steps, model.pitches, len(ensemble.parts)))
+    tune = source.song.part(melody=True)[: None if "melody" in model.conditioner.given else 0]
+    melody = torch.from_numpy(to_roll(tune, 0, steps, model.pitches))
+    free, plays = (
+        _free(model, plan, planes[:2] > 0, melody),
+        torch.zeros(steps, len(ensemble.parts)),
+    )
+    for part, own in plan.plays.items():
+        plays[:, part] = torch.from_numpy(own)
+
+    found: list[list[Notes]] = [[kept[:0]] for _ in range(n)]
+    for passage, request in _requests(model, source, plan, wishes, melody):
+        here = slice(passage.steps.start, passage.steps.stop)
+        canvas = Canvas(planes[:, here], free[here], plays[here])
+        batches = filled(model, canvas, request, sampling, n=n, seed=seed)
+        for take, drawn in zip(found, (own for batch in batches for own in batch), strict=True):
+            notes = from_planes((drawn * free[here]).numpy(), model.pitches)
+            notes[:, ONSET] += here.start
+            take.append(top_line(notes) if plan.side == "above" else notes)
+    takes = list(map(np.vstack, found))
+    for notes in takes:  # none may come early into a bar that is to stay
+        is_first = ~plan.wanted[notes[:, ONSET] - 1]
+        notes[is_first, LAG] = notes[is_first, LAG].clip(0)
+    return takes
+
+
+def _free(model: Music, plan: Plan, roll: Tensor, melody: Tensor) -> Tensor:
+    """(T, K * P): the cells that may get new notes."""
+    ensemble, free = model.ensemble, torch.zeros_like(roll[0])
+    for part, plays in plan.plays.items():
+        own = roll[:, :, ensemble.place(part)] | melody
+        cells = ~own.any(0).numpy() & (plan.wanted & (plays >= 0))[:, None]
+        cells &= np.isin(model.pitches, plan.registers.get(part, model.pitches))
+        if plan.side == "above":
+            cells &= beyond(ensemble.merged(roll[None].byte())[0].numpy() > 0, above=True)
+        elif plan.side == "below" and "melody" not in model.conditioner.given:
+            cells &= beyond((own | roll[:, :, ensemble.place(ensemble.lead)]).numpy(), above=False)
+        free[:, ensemble.place(part)] = torch.from_numpy(cells)
+    return free
+
+
+def _requests(
+    model: Music, source: Source, plan: Plan, wishes: Mapping[str, Any], melody: Tensor
+) -> Iterator[tuple[Passage, Request]]:
+    """What each passage must follow.
+
+    What is typed goes to the bars that are worked on, one after another, and not to a pickup. What
+    comes from a file goes by bar number, unless the song is continued.
+    """
+    passages = [own for own in plan.passages if plan.wanted[own.steps].any()]
+    counted, bar = plan.wanted.copy(), int(passages[0].metre.steps)
+    if source.song.notes[0, ONSET] >= bar // 2 and plan.wanted[: 2 * bar].all():
+        counted[:bar] = False
+    chords, done = _own_chords(model, source, plan, wishes), 0
+    for passage in passages:
+        steps, bar = torch.tensor(passage.steps), int(passage.metre.steps)
+        request = Request(model.spec, passage.metre, **wishes)
+        is_counted = torch.from_numpy(counted[passage.steps])
+        places, lines = done * bar + is_counted.cumsum(0) - 1, {}
+        for name, line in request.lines().items():
+            is_in_turn = isinstance(wishes[name], str) or plan.mode == "continue"
+            lines[name] = line[(places if is_in_turn else steps) % len(line)]
+            if is_in_turn and name == "chords" and passage is passages[-1]:
+                _warn_of_unused(len(line) // bar, done + int(is_counted.sum()) // bar)
+        if chords is not None:
+            own = chords[steps.clamp(max=len(chords) - 1)]
+            lines["chords"] = torch.where(is_counted[:, None], lines.get("chords", own), own)
+        if melody.any() and "melody" not in lines:
+            lines["melody"] = melody[:, steps].transpose(0, 1)
+        done += int(is_counted.sum()) // bar
+        classes = plan.classes if wishes.get("chords") is None else None
+        yield passage, replace(request, laid_out=lines, classes=classes)
+
+
+def _warn_of_unused(given: int, used: int) -> None:
+    if given > used:
+        warn(f"the chords are for {given} bars, but only the first {used} have a bar to go to.")
+
+
+def _own_chords(
+    model: Music, source: Source, plan: Plan, wishes: Mapping[str, Any]
+) -> Tensor | None:
+    """The song's chords, if they are of use. A model with parts can do without doubtful ones."""
+    song, is_for_scale = source.song, wishes.get("scale") == "chords"
+    if "chords" not in model.conditioner.given and not is_for_scale:
+        return None
+    if wishes.get("chords") is None:
+        onsets = song.pitched()[:, ONSET]
+        is_a_line = song.written_chords is None and len(onsets) <= 1.1 * len(np.unique(onsets))
+        can_omit = model.ensemble.has_parts and model.config.conditioner.dropout
+        if plan.mode == "continue" or (is_a_line and can_omit and not is_for_scale):
+            return None
+        notice("Following the file's own chords. --chords gives others.")
+    return torch.from_numpy(song.chords())

@@ -1,0 +1,227 @@
+"""What `inpaint` is to do to a file: which parts it draws, where, and in place of which notes."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from impasto.core.errors import UserError, listed, suggestion
+from impasto.data.midi.chords import bits
+from impasto.data.midi.parts import NO_PART
+from impasto.data.midi.rolls import LENGTH, ONSET, PART, PITCH
+from impasto.data.midi.songs import Bar, Passage
+from impasto.data.midi.track_names import folded
+from impasto.models.music.canvases import require_bars
+from impasto.models.music.commands.inputs import Source
+from impasto.models.music.ensemble import Ensemble
+from impasto.models.music.scales import SCALES
+
+Bars = str | int | Sequence[int] | None
+TITLES = {
+    "redo": "Redone",
+    "continue": "Continued",
+    "accompany": "Accompaniment",
+    "melody": "New melody",
+    "add": "Added",
+}
+"""The modes, each with the name of its track, if it writes but one."""
+_USUAL_BARS, _LATEST_BARS = 8, 16
+
+
+@dataclass(frozen=True)
+class Plan:
+    mode: str
+    passages: Sequence[Passage]
+    wanted: NDArray[np.bool_]
+    """The steps to draw in. They may go on beyond the song."""
+    plays: dict[int, NDArray[np.int8]]
+    """For each part to draw, at each step: 1 if it must play in that bar, -1 if not, else 0."""
+    replaced: Sequence[int] = ()
+    """The tracks whose notes go, where those begin in the wanted steps."""
+    homes: Sequence[int] = ()
+    """The tracks that take their parts' new notes. Any other part gets a new track."""
+    registers: dict[int, range] = field(default_factory=dict)
+    """The pitches of a part of which only some tracks are redone."""
+    side: Literal["above", "below"] | None = None
+    classes: int | None = None
+    """The pitch classes of the key to go on in."""
+
+
+def checked_mode(mode: str | None, bars: Bars, tracks: Sequence[str], accompanies: bool) -> str:
+    if mode in (None, "redo") and bars is None and not tracks:
+        raise UserError(
+            "Say what to do: --bars 3-4 redoes those, and --track Bass that part; or give --mode "
+            "continue, accompany, melody or add."
+        )
+    if mode is not None and mode not in TITLES:
+        raise UserError(
+            f"There is no mode {mode!r}.{suggestion(mode, TITLES)} Choose from {', '.join(TITLES)}."
+        )
+    if mode == "melody" and accompanies:
+        raise UserError(
+            "This model only accompanies, so it cannot write a melody. Train one without melody in "
+            "its condition."
+        )
+    if bars is not None:
+        (_count if mode == "continue" else parse_bars)(bars)
+    return mode or "redo"
+
+
+def parse_bars(bars: str | int | Sequence[int]) -> list[range]:
+    """ "3-4,7", which counts from 1 as a sequencer does, as ranges that count from 0."""
+    text = ",".join(map(str, bars)) if isinstance(bars, list | tuple | range) else str(bars)
+    words = re.sub(r"\s*(?:-|–|\.\.)\s*", "-", text).replace(",", " ").split()  # noqa: RUF001
+    matches = [re.fullmatch(r"([1-9][0-9]{0,5})(?:-([0-9]{1,6}))?", word) for word in words]
+    ranges = [range(int(m[1]) - 1, int(m[2] or m[1])) if m else range(0) for m in matches]
+    if not ranges or not all(ranges):
+        raise UserError(f"Cannot read {text!r} as bars. Count from 1, as in 5, 3-4 or 1-2,7.")
+    return ranges
+
+
+def _count(bars: Bars) -> int:
+    if not re.fullmatch(r"\s*[0-9]{1,6}\s*", text := str(_USUAL_BARS if bars is None else bars)):
+        raise UserError(f"To continue, --bars takes how many to add, such as 16, not {text!r}.")
+    require_bars(int(text))
+    return int(text)
+
+
+def plan_for(
+    source: Source, ensemble: Ensemble, mode: str, bars: Bars, names: Sequence[str]
+) -> Plan:
+    parts, tracks = _named(source, ensemble, names)
+    if mode == "continue":
+        return _continuing(source, ensemble, _count(bars), parts, tracks)
+    wanted = _wanted_steps(source, None if bars is None else parse_bars(bars))
+    # A part that is asked for plays in the bars that are named; or else wherever any other does.
+    anywhere = wanted if bars is not None else wanted & _played(source, range(len(source.parts)))
+    plan = Plan(mode, source.passages, wanted, {})
+    if mode != "redo":
+        lacking = set(range(len(ensemble.parts))) - {*source.parts.tolist(), ensemble.lead}
+        usual = {"melody": [ensemble.lead], "accompany": sorted(lacking)}.get(mode)
+        parts = parts or usual or [ensemble.main]
+        is_alone = len(parts) == 1 and parts[0] in ensemble.pitched
+        plan = replace(plan, plays=dict.fromkeys(parts, anywhere.astype(np.int8)))
+        if mode == "add" or not is_alone:
+            return plan
+        return replace(plan, side="above" if mode == "melody" else "below")
+
+    if not names:
+        tracks = [t for t, part in enumerate(source.parts) if part in ensemble.pitched]
+        parts = sorted(set(source.parts[tracks].tolist())) or [ensemble.main]
+    played = {
+        p: wanted & _played(source, [t for t in tracks if source.parts[t] == p]) for p in parts
+    }
+    if not names and any(own.any() for own in played.values()):
+        plays = {part: own.astype(np.int8) for part, own in played.items() if own.any()}
+    else:  # a whole part that is redone keeps its rests
+        plays = {
+            part: (2 * own - 1 if own.any() and bars is None else anywhere).astype(np.int8)
+            for part, own in played.items()
+        }
+    homes = tracks if ensemble.has_parts or names else []
+    registers = _registers(source, ensemble, names)
+    return replace(plan, plays=plays, replaced=tracks, homes=homes, registers=registers)
+
+
+def _named(source: Source, ensemble: Ensemble, names: Sequence[str]) -> tuple[list[int], list[int]]:
+    """The parts and the tracks that `--track` means: the model's parts, or the file's tracks."""
+    parts, tracks = set(), set()
+    for name in names:
+        if (part := ensemble.find(name)) is not None:
+            parts.add(part)
+            tracks.update(np.flatnonzero(source.parts == part).tolist())
+        elif own := _tracks_called(source, name):
+            parts.update(source.parts[own].tolist())
+            tracks.update(own)
+        else:
+            titles = list(dict.fromkeys(filter(None, (v.names[0] for v in source.song.voices))))
+            raise UserError(
+                f"{ensemble.lacks(name)} Or name a track of {source.path}: "
+                f"{listed(titles, 12) or 'none has a name'}."
+            )
+        if NO_PART in parts:
+            raise UserError(f"This model has not learned to play such a track as {name!r}.")
+    return sorted(parts), sorted(tracks)
+
+
+def _tracks_called(source: Source, name: str) -> list[int]:
+    voices = enumerate(source.song.voices)
+    return [n for n, voice in voices if name and folded(name) in map(folded, voice.names)]
+
+
+def _registers(source: Source, ensemble: Ensemble, names: Sequence[str]) -> dict[int, range]:
+    """A track that is named for itself is redone in its own range, whatever its part may span."""
+    tracks = [
+        t for name in names if ensemble.find(name) is None for t in _tracks_called(source, name)
+    ]
+    notes = source.by_part(source.song.notes[np.isin(source.song.notes[:, PART], tracks)])
+    pitches = {part: notes[notes[:, PART] == part, PITCH] for part in set(notes[:, PART].tolist())}
+    return {part: range(own.min() - 2, own.max() + 3) for part, own in pitches.items()}
+
+
+def _played(source: Source, tracks: Sequence[int]) -> NDArray[np.bool_]:
+    """For each step, whether a note of these tracks begins in its bar."""
+    song = source.song
+    onsets = song.notes[np.isin(song.notes[:, PART], tracks), ONSET]
+    lines = [*(bar.start for bar in song.bars), song.steps]
+    return np.pad(
+        (np.diff(np.searchsorted(onsets, lines)) > 0).repeat(np.diff(lines)), (lines[0], 0)
+    )
+
+
+def _wanted_steps(source: Source, chosen: Sequence[range] | None) -> NDArray[np.bool_]:
+    song, file = source.song, source.path
+    usable = {p.first + number: bar for p in source.passages for number, bar in enumerate(p.bars)}
+    if chosen and (last := max(bars[-1] for bars in chosen)) >= len(song.bars):
+        raise UserError(
+            f"{file} has no bar {last + 1}. Choose among 1 to {len(song.bars)}; or add bars, with "
+            "--mode continue."
+        )
+    numbers = list(usable) if chosen is None else [number for bars in chosen for number in bars]
+    if others := [str(number + 1) for number in numbers if number not in usable]:
+        raise UserError(f"In {file}, bar {listed(others)} is in another metre. Choose other bars.")
+    wanted = np.zeros(song.steps, bool)
+    for number in numbers:
+        wanted[usable[number].start :][: usable[number].steps] = True
+    return wanted
+
+
+def _continuing(
+    source: Source, ensemble: Ensemble, count: int, parts: list[int], tracks: list[int]
+) -> Plan:
+    """From the bar line after the last onset, with the parts that have played of late."""
+    song, last = source.song, int(source.song.notes[-1, ONSET])
+    if (passage := next((p for p in source.passages if last in p.steps), None)) is None:
+        raise UserError(
+            f"{source.path} ends in a metre that this model does not know. Cut those bars off."
+        )
+    first, bar = passage.steps.start, int(passage.metre.steps)
+    start = first + ((last - first) // bar + 1) * bar
+    stop = start + count * bar
+    bars = [Bar(step, bar, passage.metre) for step in range(first, stop, bar)]
+    latest = song.notes[song.notes[:, ONSET] >= start - _LATEST_BARS * bar]
+    notes, wanted = source.by_part(latest), np.arange(max(stop, song.steps)) >= start
+    wanted[stop:] = False
+
+    # Parts that are asked for, or have just played, go on. Others come back when the model likes.
+    going = parts or notes[notes[:, ONSET] >= start - 2 * bar, PART].tolist()
+    parts = parts or sorted(set(notes[:, PART].tolist())) or [ensemble.main]
+    plays = {part: wanted.astype(np.int8) * (part in going) for part in parts}
+    homes = tracks or [t for t, part in enumerate(source.parts) if part in parts]
+    pitched = latest[[not song.voices[track].is_drums for track in latest[:, PART]]]
+    classes = _key(pitched[:, PITCH], pitched[:, LENGTH]) if len(pitched) else None
+    return Plan(
+        "continue", [passage._replace(bars=bars)], wanted, plays, (), homes, classes=classes
+    )
+
+
+def _key(pitches: NDArray[np.int64], lengths: NDArray[np.int64]) -> int:
+    """The pitch classes of the major scale that holds most of these notes; and their own."""
+    sounding = np.bincount(pitches % 12, lengths, 12)
+    scales = (np.arange(12)[:, None] + SCALES["major"]) % 12
+    # Among scales that hold as much, the tonic's triad tells.
+    fits = sounding[scales].sum(1) + 0.01 * sounding[scales[:, [0, 2, 4]]].sum(1)
+    return bits([*scales[fits.argmax()].tolist(), *pitches.tolist()])

@@ -163,6 +163,7 @@ TINY |= {
 }
 _MUSIC = {**_RUN, **_WARM, "data.bars": 2, "data.pitches": [48, 71], "model.sampling.steps": 4}
 TINY["music"] = _MUSIC | {"model.network": {"width": 16, "blocks": 1}}
+TINY["music+roll"] = TINY["music"] | {"data.parts": "none"}
 TINY["music+attention"] = _MUSIC | {
     "condition": "chords+texture+melody",
     "model.network": TINY["diffusion"]["model.network"] | {"attention_levels": [1]},
@@ -248,7 +249,7 @@ def write_shapes(folder, per_class=10, size=8):
 
 
 def write_midi(path, tracks, *, ticks=480, signatures=(), tempos=(), kind=1):
-    """With mido. A track has messages, and notes (onset, pitch, length[, velocity]) in sixteenths."""
+    """With mido. Tracks have messages, and notes (onset, pitch, length[, velocity]) in steps."""
     file = mido.MidiFile(type=kind, ticks_per_beat=ticks)
     timed = [
         [

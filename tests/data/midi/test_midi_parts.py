@@ -115,7 +115,8 @@ def test_transposing_moves_the_pitched_parts_and_the_recalled_roll_but_no_drums(
     data = PartRolls(corpus, corpus.train[-1:], found.settings, found.parts)
     batch, plain = data.batch(*data_order(0, 1, range(20))), data.batch(np.zeros(1, int))
     assert plain["recalled"].equal(plain["roll"])
-    assert len(set(shifts := batch["shift"].int().tolist())) > 5
+    shifts = batch["shift"].int().tolist()
+    assert len(set(shifts)) > 5
     for row, shift in enumerate(shifts):
         for key in ("roll", "touch", "recalled"):
             assert batch[key][row, ..., :128].equal(plain[key][0, ..., :128].roll(shift, 2))
@@ -125,11 +126,12 @@ def test_transposing_moves_the_pitched_parts_and_the_recalled_roll_but_no_drums(
 def test_a_run_with_decided_settings_resumes_by_its_own_command_and_from_a_new_place(tmp_path):
     write_midi(tmp_path / "a" / "a.mid", triads([0, 2, 4]) | {"Drums": BEAT})
     write_midi(tmp_path / "a" / "b.mid", triads([0] * 4, bar=12), signatures=[(0, 3, 4)])
-    straight = train_tiny("music", tmp_path / "a", tmp_path / "straight", AUTOMATIC)
+    settings = {f"data.{key}": value for key, value in AUTOMATIC.items()}
+    straight = train_tiny("music", tmp_path / "a", tmp_path / "straight", settings)
     with stopped_at(3):
-        train_tiny("music", tmp_path / "a", tmp_path / "run", AUTOMATIC)
+        train_tiny("music", tmp_path / "a", tmp_path / "run", settings)
     moved = (tmp_path / "a").rename(tmp_path / "b")
-    assert_same_bits(straight, train_tiny("music", moved, tmp_path / "run", AUTOMATIC))
+    assert_same_bits(straight, train_tiny("music", moved, tmp_path / "run", settings))
 
 
 @pytest.mark.parametrize(

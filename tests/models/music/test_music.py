@@ -118,7 +118,8 @@ def test_a_hard_rhythm_is_kept_and_a_soft_one_is_heard(run):
     assert not torch.equal(soft, model.sample(2, rhythm=pattern))
 
 
-def test_sample_writes_midi_a_picture_and_sound(run, cli, tmp_path):
+def test_sample_writes_midi_a_picture_and_sound(run, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(audio, "_FOLDERS", ())
     chords = write_midi(tmp_path / "chords.mid", triads([9, 9, 9], start=32))
     options = "-n", 2, "--tempo", 90, "--instrument", "Music Box", "--wav"
     assert (

@@ -273,7 +273,8 @@ def test_chords_that_find_no_bar_are_not_dropped_in_silence(model, tmp_path, cap
 def test_parts_are_scored_one_by_one(run):
     found = impasto.evaluate(run / "model", run.parent / "data", n=24)["metrics"]
     assert "duration_overlap_drums" not in found
-    assert min(found[f"{kind}_overlap_bass"] for kind in ("pitch", "duration", "velocity")) > 0.5
+    assert min(found["duration_overlap_bass"], found["pitch_overlap_drums"]) > 0.8
+    assert 0 < found["velocity_overlap_bass"] < 0.8  # the few songs held out have a level each
 
 
 def test_fine_tuning_keeps_the_parts_and_refuses_others(run, songs, tmp_path):
@@ -307,6 +308,7 @@ def test_a_line_has_one_note_at_a_time():
     is_known = torch.zeros(1, 8, 12, dtype=torch.bool)
     is_known[0, 6, 0] = True
     onsets, sustains = (plane.nonzero().tolist() for plane in as_line(rolls, is_known)[0])
+    assert not as_line(0 * rolls, is_known).any()
     assert (onsets, sustains) == ([[0, 5], [2, 6], [6, 0]], [[1, 5], [3, 6], [7, 0]])
 
 

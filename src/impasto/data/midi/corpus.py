@@ -243,7 +243,7 @@ def _count(song: Song, notes: Notes, path: str, found: Findings) -> None:
         notes=len(notes), outside=outside, melodies=bool(song.melody), written=has_chords
     )
     if found.parts:
-        found.counts["lagging"] += np.count_nonzero(notes[:, LAG])
+        found.counts["lagging"] += int(np.count_nonzero(notes[:, LAG]))
     if len(notes) < len(song.notes):
         are_drums = all(part.role != "drums" for part in found.parts)
         found.remarks[Remark.NO_PART_FOR_DRUMS if are_drums else Remark.ONLY_DRUMS].append(path)

@@ -41,7 +41,7 @@ class _Line(NamedTuple):
     title: str
     program: int
     pitch: float
-    count: int
+    notes: int
     is_single: bool
     """It plays one note at a time."""
     role: Role
@@ -130,7 +130,7 @@ def _lines(song: Song) -> list[_Line]:
     lows = [n for n in free if n.is_single and n.pitch < _MIDDLE - 5 and n not in leads]
     roles = {line.role for line in lines}
     if leads and "melody" not in roles:
-        lead = max(leads, key=lambda line: line.count * 2 ** (line.pitch / 12))
+        lead = max(leads, key=lambda line: line.notes * 2 ** (line.pitch / 12))
         lines[lines.index(lead)] = lead._replace(role="melody")
     if lows and "bass" not in roles:
         low = min(lows, key=lambda line: line.pitch)
@@ -147,17 +147,21 @@ def _is_solo(lines: Sequence[_Line]) -> bool:
 
 
 def _by_name(songs: Sequence[Sequence[_Line]]) -> dict[str, Role]:
-    """The user's own track names, if half of the songs have each, and they hold most notes."""
+    """The user's own track names, if half of the songs have each, and they hold most notes.
+
+    A bass and drums become parts beside them, whatever they are called.
+    """
     named = [[n for n in own if n.names and not _HAND.search(n.title)] for own in songs]
     counts = Counter(name for own in named for name in dict.fromkeys(n.names[0] for n in own))
     usual = {name for name, count in counts.most_common(MOST_PARTS - 1) if 2 * count >= len(songs)}
     inside = [n for own in named for n in own if n.names[0] in usual and n.role != "drums"]
-    total = sum(line.count for own in songs for line in own if line.role != "drums")
+    total = sum(line.notes for own in songs for line in own if line.role != "drums")
     titles = {line.names[0]: line.title for line in reversed(inside)}
-    if len(titles) < 2 or sum(line.count for line in inside) < 0.8 * total:
+    if len(titles) < 2 or sum(line.notes for line in inside) < 0.8 * total:
         return {}
-    drums = {name: role for name, role in _by_role(songs).items() if role == "drums"}
-    return {title: _role_of(title, songs) for title in sorted(titles.values())} | drums
+    found = {title: _role_of(title, songs) for title in sorted(titles.values())}
+    others = {name: role for name, role in _by_role(songs).items() if role in ("bass", "drums")}
+    return {name: role for name, role in others.items() if role not in found.values()} | found
 
 
 def _by_role(songs: Sequence[Sequence[_Line]]) -> dict[str, Role]:
@@ -194,7 +198,7 @@ def _measured(
     for song, own in zip(songs, lines, strict=True):
         parts = _assigned(own, sketches, len(song.voices))
         for line in (line for line in own if parts[line.track] != NO_PART):
-            programs[parts[line.track], line.program] += line.count
+            programs[parts[line.track], line.program] += line.notes
         notes = song.notes[parts[song.notes[:, PART]] != NO_PART]
         part = parts[notes[:, PART]]
         bar = np.searchsorted([bar.start for bar in song.bars], notes[:, ONSET], "right")

@@ -264,7 +264,7 @@ def _lags(onsets: Times) -> Times:
     quarter of a step is on it: that much is a player's unevenness.
     """
     steps = np.rint(onsets)
-    on_beats = (onsets - steps)[steps % STEPS_PER_QUARTER == 0]
+    on_beats = (onsets - steps)[(steps % STEPS_PER_QUARTER == 0) & (abs(onsets - steps) < 0.45)]
     late = SUBSTEPS * (onsets - steps - (np.median(on_beats) if len(on_beats) else 0))
     nearest = np.array(LAGS)[abs(late[:, None] - LAGS).argmin(1)]
     return np.where(abs(late) > SUBSTEPS / 4, nearest, 0)

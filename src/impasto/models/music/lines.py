@@ -19,5 +19,5 @@ def as_line(rolls: Tensor, is_known: Tensor) -> Tensor:
     latest = (steps * is_struck).cummax(1).values
     is_own = chosen.gather(1, latest)[..., None] == keys
     breaks = (~is_struck & ((sustains * is_own).sum(2) == 0)).cumsum(1)
-    is_held = ~is_struck & (breaks == breaks.gather(1, latest))
+    is_held = ~is_struck & is_struck.gather(1, latest) & (breaks == breaks.gather(1, latest))
     return (is_own[:, None] & torch.stack([is_struck, is_held], 1)[..., None]).to(rolls.dtype)

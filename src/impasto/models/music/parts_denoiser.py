@@ -14,8 +14,8 @@ from impasto.models.music.ensemble import Ensemble
 from impasto.nn.processes import Process
 
 _PLANES = 7
-"""For each part: its noisy roll, where it is known, its recalled roll, and how much else in the part
-seems to begin and to go on at each step."""
+"""For each part: its noisy roll, where it is known, its recalled roll, and how much else in
+it seems to begin and to go on at each step."""
 _KEY_BITS = 6
 
 

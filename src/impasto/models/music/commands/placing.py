@@ -46,7 +46,8 @@ def changes_for(
     if len(homeless) == 1 and not is_named_by_part:
         ((part, notes),) = homeless
         homeless = [(part.model_copy(update={"name": TITLES[plan.mode]}), notes)]
-    return Changes(*_removed(model, source, plan), inserted, homeless)
+    removed, removed_hits = _removed(model, source, plan)
+    return Changes(removed, removed_hits, inserted, homeless)
 
 
 def _shared_out(new: Notes, old: Notes, fills_all: bool) -> list[tuple[int, NDArray[np.bool_]]]:

@@ -40,7 +40,7 @@ def played(score: scores.Score) -> bytes:
     """The score's sound, as 16-bit samples."""
     to_seconds, _ = scores.tempo_map(score)
     sound = np.zeros(int((to_seconds(np.array([score.end()]))[0] + _HIT) * RATE) + 1, np.float32)
-    time = np.arange(int((_LONGEST + _RELEASE) * RATE) + 1, dtype=np.float32) / RATE
+    time = (np.arange(int((_LONGEST + _RELEASE) * RATE) + 1) / RATE).astype(np.float32)
     tone = cache(lambda voice, pitch: _tone(voice, 440 * 2 ** ((pitch - 69) / 12), time))
     for track in score.tracks:
         starts, pitches, ends = scores.timed_notes(track, pedal=True)

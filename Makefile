@@ -7,22 +7,29 @@ PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 # Packages are compiled as they are first imported, which is a small part of them.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo gpu-check test test-all quick-tests install lint format
+.PHONY: browser demo gpu-check test test-all quick-tests install lint format
 
 demo: .venv/.base
 	$(BIN)/impasto demo
 
-test: .venv/.dev
+test:
+	$(MAKE) -j 2 .venv/.dev browser
 	$(MAKE) -j 2 lint quick-tests
 
 quick-tests: .venv/.dev
 	$(PYTEST) -m 'not slow'
 
-test-all: lint
+test-all: lint browser
 	$(PYTEST)
 
 gpu-check: .venv/.dev
 	$(BIN)/python benchmarks/gpu_check.py $(ARGS)
+
+# For the tests of the web page, which skip without it. Only root can install it unasked.
+browser:
+	@which chromium chromium-browser google-chrome | grep -q . \
+	|| { apt-get update -qq && apt-get install -qq -y --no-install-recommends chromium; } >/dev/null 2>&1 \
+	|| echo "Chromium could not be installed, so the browser tests will skip. Install it to run them."
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -51,6 +58,8 @@ install: .venv/.all
 .venv/.dev .venv/.all: .venv/.%: pyproject.toml .venv/.torch
 	$(PIP) uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python -c constraints.txt -e '.[$*]'
+	@# Its torchvision would not import beside every build of torch. The tests stand in for that.
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps 'torch-fidelity>=0.4'
 	touch $@
 
 include versions.mk

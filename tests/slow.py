@@ -34,7 +34,6 @@ _LONG_TRAINING = {
 }
 _HEAVY_LIBRARIES = {
     "test_the_distances_agree_with_torchmetrics_and_prdc": [],
-    "test_in_a_browser": [],
     "test_a_translator_takes_any_size": [],
     "test_a_graph_that_disagrees_is_not_written": [],
     "test_the_preset_gives_the_same_pictures_in_diffusers": [],

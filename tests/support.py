@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -277,6 +278,11 @@ def write_midi(path, tracks, *, ticks=480, signatures=(), tempos=(), kind=1):
     path.parent.mkdir(parents=True, exist_ok=True)
     file.save(path)
     return path
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def triads(roots, start=0, bar=16):

@@ -31,6 +31,11 @@ INFERENCE = {
     *("sample", "compose", "inpaint", "walk", "translate"),
     *("encode", "decode", "reconstruct", "logits", "probabilities"),
 }
+# What the docs offer a subclass of a built-in recipe, beyond the members of `Recipe`.
+FOR_SUBCLASSES = {
+    *("Config", "extra_losses", "extra_generator_losses", "extra_discriminator_losses"),
+    "generator_losses",
+}
 
 
 def of_function(name, function):
@@ -60,7 +65,12 @@ def of_class(name, cls, only=None):
 def of_python():
     for name in impasto.__all__:
         value = getattr(impasto, name)
-        yield from (of_class if inspect.isclass(value) else of_function)(f"impasto.{name}", value)
+        if name.endswith("Recipe") and name != "Recipe":
+            yield from of_class(f"impasto.{name}", value, FOR_SUBCLASSES)
+        else:
+            yield from (of_class if inspect.isclass(value) else of_function)(
+                f"impasto.{name}", value
+            )
     for family, names in MODELS.items():
         module = importlib.import_module(f"impasto.models.{family}.model")
         for name in names:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from impasto.commands.demo import demo
     from impasto.commands.doctor import doctor
     from impasto.commands.evaluate import evaluate
+    from impasto.commands.experiments import compare, sweep
     from impasto.commands.export import export
     from impasto.commands.import_checkpoint import import_checkpoint
     from impasto.commands.inference import inpaint, sample, translate, walk
@@ -33,27 +34,57 @@ if TYPE_CHECKING:
     from impasto.core.specs import Budget, DataSpec
     from impasto.data.kind import DataKind, TrainingData
     from impasto.engine.trainer import Trainer
+    from impasto.models.diffusion.distillation import DistillRecipe
+    from impasto.models.diffusion.recipe import Denoising, DiffusionRecipe
+    from impasto.models.gan.recipe import GanRecipe
+    from impasto.models.lora.recipe import LoraRecipe
+    from impasto.models.music.recipe import MusicRecipe
     from impasto.models.prior.combine import combine
+    from impasto.models.prior.recipe import PriorRecipe
+    from impasto.models.tokenizers.continuous.recipe import AutoencoderRecipe
+    from impasto.models.tokenizers.dvae.recipe import DvaeRecipe
+    from impasto.models.tokenizers.vqvae.recipe import VqvaeRecipe
+    from impasto.models.tokenizers.vqvae.vqgan import VqganRecipe
+    from impasto.models.translation.cut import CutRecipe
+    from impasto.models.translation.cyclegan import CycleganRecipe
     from impasto.models.translation.model import Translator, TwoWayTranslator
+    from impasto.models.translation.munit import MunitRecipe
+    from impasto.models.translation.palette import PaletteRecipe
+    from impasto.models.translation.pix2pix import Pix2PixRecipe
     from impasto.models.translation.recipe import Translation
+    from impasto.models.translation.ugatit import UgatitRecipe
     from impasto.runs.folder import Run
     from impasto.web.server import ui
 
 __all__ = [
+    "AutoencoderRecipe",
     "Budget",
     "Condition",
     "ConditionSpec",
+    "CutRecipe",
+    "CycleganRecipe",
     "DataKind",
     "DataSpec",
+    "Denoising",
+    "DiffusionRecipe",
+    "DistillRecipe",
     "Diverged",
+    "DvaeRecipe",
     "Family",
     "FirstStage",
     "Flag",
+    "GanRecipe",
     "ImpastoError",
     "Interrupted",
+    "LoraRecipe",
     "Loss",
     "Model",
+    "MunitRecipe",
+    "MusicRecipe",
+    "PaletteRecipe",
     "Phase",
+    "Pix2PixRecipe",
+    "PriorRecipe",
     "Recipe",
     "Run",
     "Settings",
@@ -64,9 +95,13 @@ __all__ = [
     "Translation",
     "Translator",
     "TwoWayTranslator",
+    "UgatitRecipe",
     "UserError",
+    "VqganRecipe",
+    "VqvaeRecipe",
     "check",
     "combine",
+    "compare",
     "decode",
     "demo",
     "doctor",
@@ -83,6 +118,7 @@ __all__ = [
     "reconstruct",
     "resume",
     "sample",
+    "sweep",
     "train",
     "translate",
     "ui",
@@ -100,6 +136,23 @@ _HOMES = {
     "engine.trainer": ("Trainer",),
     "models.translation.model": ("Translator", "TwoWayTranslator"),
     "models.translation.recipe": ("Translation",),
+    "commands.experiments": ("compare", "sweep"),
+    "models.diffusion.recipe": ("Denoising", "DiffusionRecipe"),
+    "models.gan.recipe": ("GanRecipe",),
+    "models.tokenizers.dvae.recipe": ("DvaeRecipe",),
+    "models.tokenizers.vqvae.recipe": ("VqvaeRecipe",),
+    "models.tokenizers.vqvae.vqgan": ("VqganRecipe",),
+    "models.tokenizers.continuous.recipe": ("AutoencoderRecipe",),
+    "models.prior.recipe": ("PriorRecipe",),
+    "models.music.recipe": ("MusicRecipe",),
+    "models.lora.recipe": ("LoraRecipe",),
+    "models.diffusion.distillation": ("DistillRecipe",),
+    "models.translation.pix2pix": ("Pix2PixRecipe",),
+    "models.translation.palette": ("PaletteRecipe",),
+    "models.translation.cyclegan": ("CycleganRecipe",),
+    "models.translation.cut": ("CutRecipe",),
+    "models.translation.ugatit": ("UgatitRecipe",),
+    "models.translation.munit": ("MunitRecipe",),
     "commands.check": ("check",),
     "commands.tokenize": ("decode", "encode", "reconstruct"),
     "models.prior.combine": ("combine",),

@@ -1,25 +1,21 @@
-"""The web page: its server; and, where Chromium is installed, the page in a browser."""
+"""The web page's server, and what its playground does without a browser."""
 
 import http.client
 import shutil
-import socket
 from urllib.parse import quote, urlsplit
 
-import mido
+import numpy as np
 import pytest
+import tifffile
 from PIL import Image
-from support import train_tiny, write_noise
+from support import free_port, train_tiny, write_noise
 
 import impasto
 from impasto.web.library import Library
+from impasto.web.playground import play, upload_view
 from impasto.web.server import serving
 
 MARKUP = "<img src=x onerror=document.title=1>"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @pytest.fixture(scope="module")
@@ -70,54 +66,37 @@ def test_a_port_in_use_and_a_missing_folder_are_explained(address, root, cli):
     assert "is no folder" in cli("ui", root / "gone").err
 
 
-def test_in_a_browser(address, root, shapes, tmp_path):
-    if (program := shutil.which("chromium") or shutil.which("google-chrome")) is None:
-        pytest.skip("Chromium is not installed")
-    from playwright.sync_api import expect, sync_playwright
+def test_a_report_is_served_for_a_listed_run_alone(address):
+    status, page = get(address, "/report?run=deep%2Fmusic")
+    assert (status, b"deep/music" in page) == (200, True)
+    assert [get(address, f"/report?run={name}")[0] for name in ("linked", "..", "")] == [404] * 3
 
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=program).new_page()
-        answered = set()
-        page.on("response", lambda response: answered.add(urlsplit(response.url).hostname))
-        page.goto(address)
-        expect(page.locator("#runs article")).to_have_count(3)
-        expect(page.locator("#runs")).to_contain_text(MARKUP)
-        impasto.resume(root / "translator", settings={"train.steps": 4})
-        expect(page.locator("#runs")).to_contain_text("4 of 4")
 
-        def choose(label, option):
-            page.get_by_label(label, exact=True).click()
-            page.get_by_role("option", name=option, exact=True).click()
-            expect(page.get_by_role("option")).to_have_count(0)  # the list fades out
+def test_a_stack_of_measured_channels_is_uploaded_as_it_is_and_shown_stretched(tmp_path):
+    values = np.random.default_rng(0).integers(100, 3000, (3, 5, 16, 16), np.uint16)
+    for side in "ab":
+        (tmp_path / side).mkdir()
+        for number, own in enumerate(values):
+            tifffile.imwrite(tmp_path / side / f"{number}.tif", own, imagej=True)
+    run = train_tiny(
+        "pix2pix", [tmp_path / "a", tmp_path / "b"], tmp_path / "run", {"train.steps": 1}
+    )
+    upload = shutil.copy(tmp_path / "a" / "0.tif", tmp_path / "upload.tif")
+    results = play(impasto.load(run), "translate", {"input": upload}, tmp_path)
+    assert tifffile.imread(results.download).shape == (5, 16, 16)
+    for path in (upload_view(upload)[0], results.pictures[0][0]):
+        with Image.open(path) as view:
+            assert np.ptp(np.asarray(view.convert("RGB"))) > 150
 
-        def generate(suffix):
-            page.get_by_role("button", name="Generate").click()
-            with page.expect_download() as download:
-                page.get_by_text(f"Download {suffix}").click()
-            return download.value.path()
 
-        page.get_by_role("tab", name="Playground").click()
-        choose("Model", "deep/music")
-        page.get_by_label("Chords").fill(MARKUP)
-        page.get_by_role("button", name="Generate").click()
-        expect(page.locator("#message")).to_contain_text("'<img' is no chord")
-        page.get_by_label("Chords").fill("C G")
-        assert mido.MidiFile(generate(".mid")).length > 0
-        expect(page.get_by_role("button", name="Play", exact=True)).to_be_visible()
-
-        choose("Model", MARKUP)
-        choose("Class", MARKUP)
-        generate(".zip")
-        expect(page.locator("#results")).to_contain_text(MARKUP)
-
-        choose("Model", "translator")
-        expect(page.get_by_label("From B to A")).to_be_visible()
-        page.locator("input[type=file]").first.set_input_files(
-            write_noise(tmp_path / "a.png", (21, 34))
-        )
-        expect(page.get_by_label("Remove Image")).to_be_visible()
-        with Image.open(generate(".png")) as result:
-            assert result.size == (34, 21)
-        assert page.title() == "impasto"
-        assert answered <= {"127.0.0.1", None}
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"n": 10**9}, "up to 32"),
+        ({"steps": "many"}, "whole numbers"),
+        ({"guidance": "x"}, "a number"),
+    ],
+)
+def test_a_request_need_not_keep_to_the_form(trained, tmp_path, values, message):
+    with pytest.raises(impasto.UserError, match=message):
+        play(impasto.load(trained["diffusion"]), "sample", values, tmp_path)

@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 import impasto
-from impasto.cli import doctor, inference, inspection, interop, tokenize, training
+from impasto.cli import doctor, experiments, inference, inspection, interop, tokenize, training
 from impasto.cli.declared import GroupedCommand
 from impasto.core import catalog
 from impasto.core.errors import Interrupted
@@ -27,6 +27,7 @@ _RENAMED = {"evaluate": "eval", "import_checkpoint": "import"}
 
 _COMMANDS: tuple[Any, ...] = (
     *(training.demo, inspection.recipes, inspection.check, training.train, training.resume),
+    *(experiments.sweep, experiments.compare),
     *(inference.sample, inference.walk, inference.inpaint, inference.translate),
     *(tokenize.encode, tokenize.decode, tokenize.reconstruct),
     *(family.resolve(path) for family in catalog.families() for path in family.own_commands),

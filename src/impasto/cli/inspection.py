@@ -50,7 +50,7 @@ def check(
 @with_declared_flags("eval")
 def evaluate(
     model: Annotated[Path, Argument(help="A run or a model folder; or a folder of images.")],
-    data: Annotated[list[Path], Argument(help="What to compare with: folders or zip files.")],
+    data: Annotated[list[Path], Argument(help="Folders or zip files; or a reference, .npz.")],
     metrics: Annotated[str, Option(help="Only these, such as frechet_distance,copies.")] = "",
     n: Annotated[int | None, Option("-n", help="The most samples to draw and compare.")] = None,
     seed: Annotated[int, Option(help="Of the samples.")] = 0,
@@ -59,6 +59,12 @@ def evaluate(
     ] = None,
     side: Annotated[int | None, Option(help="Resize images to this for the backbone.")] = None,
     out: Annotated[Path | None, Option(help="A folder for the nearest neighbours.")] = None,
+    inception: Annotated[
+        Path | None, Option(help="The weights for fid, kid and inception_score, as a file.")
+    ] = None,
+    save_reference: Annotated[
+        Path | None, Option(help="With those, keep the real images' statistics in this .npz.")
+    ] = None,
     text_encoder: Encoder = None,
     base: Base = None,
     device: Device = "auto",
@@ -79,6 +85,8 @@ def evaluate(
         backbone=backbone,
         side=side,
         out=out,
+        inception=inception,
+        save_reference=save_reference,
         device=device,
         trust_code=trust_code,
         text_encoder=text_encoder,

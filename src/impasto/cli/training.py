@@ -23,7 +23,7 @@ def demo(
     out: Annotated[Path | None, Option(help="The run folder; by default runs/demo-RECIPE.")] = None,
 ) -> None:
     """Train on data inside the package, then sample. About 90 seconds."""
-    names, settings = _sort_words(words)
+    names, settings = sort_words(words)
     if len(names) > 1:
         raise UserError(f"The demo takes one recipe, but got {listed(names)}. Leave the rest out.")
     run = impasto.demo(*names, out=out, settings=settings)
@@ -55,7 +55,7 @@ def train(
     """Train a model. The same command again resumes."""
     if as_json and not dry_run:
         raise UserError("--json is for --dry-run. A run's numbers are in its metrics.jsonl.")
-    data, settings = _sort_words(words)
+    data, settings = sort_words(words)
     for word in data[1:]:
         if word.startswith(("train.", "data.", "model.", "text.")) and not Path(word).exists():
             raise UserError(f"{word} has no value. Write {word}=VALUE, without spaces.")
@@ -87,7 +87,7 @@ def resume(
     _say_next(run)
 
 
-def _sort_words(words: Sequence[str] | None) -> tuple[list[str], dict[str, Any]]:
+def sort_words(words: Sequence[str] | None) -> tuple[list[str], dict[str, Any]]:
     """Names and settings, which may come in any order. A path that exists is a name."""
     from impasto.runs.yaml_settings import is_override, parse_overrides
 

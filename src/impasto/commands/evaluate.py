@@ -1,44 +1,56 @@
 """`eval`: the scores of a model, or the distance between two sets of images."""
 
-import os
-from collections.abc import Sequence
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from impasto.commands.image_sets import batches_in, roots_of
 from impasto.commands.load import load
-from impasto.core.batches import data_order
 from impasto.core.devices import choose_device
 from impasto.core.errors import ImpastoError, UserError
+from impasto.core.model import Model
 from impasto.core.notices import warn
 from impasto.core.options import flag
 from impasto.core.settings import merge, validate
 from impasto.core.specs import DataSpec
 from impasto.data.kind import DataRequest, TrainingData, kind_of
-from impasto.data.layout import Listing
-from impasto.data.pixels import files
-from impasto.data.pixels.batches import CachedImages
-from impasto.data.pixels.settings import DataSettings
 from impasto.evaluation.evaluator import (
     DISTANCES,
     Scores,
     add_distances,
-    batches_of,
     evaluator_class,
-    unit,
 )
-from impasto.evaluation.features import Backbone, to_bytes
+from impasto.evaluation.features import Backbone
+from impasto.evaluation.generators import GeneratorEvaluator, drawn_as_bytes
+from impasto.evaluation.inception import STANDARD, Inception, Reference
 from impasto.runs import folder, report
 from impasto.runs.evaluation import DEFAULT_BACKBONE, MOST_SCORED, EvaluationSettings
 from impasto.runs.scores import store_scores
+from impasto.runs.yaml_settings import plain
 from impasto.storage.model_folder import CONFIG, find_model, read_provenance
 from impasto.storage.outputs import PathLike, output_file
 from impasto.storage.pictures import save_png
 from impasto.storage.sheets import contact_sheet
 
-_LARGEST_SIDE = 224
+_LARGEST_SIDE, _LARGEST_FOR_INCEPTION = 224, 1024
+
+
+class _Means(NamedTuple):
+    """What scores are measured with."""
+
+    backbone: Backbone
+    inception: Inception
+    n: int | None
+    reference_file: Path | None
+
+    def keep(self, reference: Reference) -> None:
+        if self.reference_file:
+            reference.save(self.reference_file)
 
 
 def evaluate(
@@ -57,6 +69,8 @@ def evaluate(
     text_encoder: PathLike | None = None,
     base: PathLike | None = None,
     overwrite: bool = False,
+    inception: PathLike | None = None,
+    save_reference: PathLike | None = None,
     **options: Any,
 ) -> dict[str, Any]:
     """The scores that suit a model, on held-out data; or the distance between two sets of images.
@@ -72,17 +86,28 @@ def evaluate(
         reverse: Score a translator from B to A.
         out: A folder for the sheet of nearest neighbours. By default it is in the run.
         overwrite: Let that sheet replace one in `out`.
-        options: Any that the model's family declares for `eval`.
+        inception: A file with the weights for fid, kid and inception_score.
+        save_reference: An .npz file for the real images' statistics, which then serves as `data`.
+        options: Those of sampling, such as steps or guidance. They are kept with the scores.
 
     Returns:
         `metrics`; for each of them, its `methods`; `warnings`; and the paths of any `pictures`;
-        and for a model, the `split` of the data that was used.
+        and for a model, the `split` of the data that was used, and the `options`.
     """
     if n is not None and not 2 <= n <= MOST_SCORED:
         raise UserError(f"Cannot score {n:,} samples. Give -n 2 or more, up to {MOST_SCORED:,}.")
-    wanted = validate(EvaluationSettings, {"metrics": metrics, "side": side}).metrics
-    features = Backbone(
-        DEFAULT_BACKBONE if backbone is None else backbone, side, choose_device(device)
+    named = validate(EvaluationSettings, {"metrics": metrics, "side": side}).metrics
+    real, wanted = _real_side(data, named)
+    if (inception or save_reference) and not set(wanted) & set(STANDARD):
+        raise UserError("--inception and --save-reference are for --metrics fid. Add that.")
+    if isinstance(real, Reference) and (backbone is not None or side or save_reference):
+        raise UserError("With a reference, leave --backbone, --side and --save-reference out.")
+    where = choose_device(device)
+    means = _Means(
+        Backbone(DEFAULT_BACKBONE if backbone is None else backbone, side, where),
+        Inception(None if inception is None else Path(inception), where),
+        n,
+        None if save_reference is None else output_file(save_reference, overwrite, "real.npz"),
     )
     options |= {"reverse": True} if reverse else {}
     if out is not None:
@@ -90,40 +115,80 @@ def evaluate(
     if isinstance(model, Tensor) or not _is_model(Path(model).expanduser()):
         if options or seed or text_encoder or base or out:
             raise UserError(
-                "--reverse, --seed, --text-encoder, --base and --out are for a model. "
-                "Leave them out."
+                "--reverse, --seed, --text-encoder, --base, --out and the options of sampling are "
+                "for a model. Leave them out."
             )
-        return _summary(_compare(model, data, wanted, features, n), {})
+        return _summary(_between_sets(model, real, wanted, means), {})
     if isinstance(data, Tensor):
         raise UserError("A model is scored on files. Name a folder, or compare its samples.")
 
     found = find_model(Path(model))
     run = found.parent if folder.is_run(found.parent) else None
     loaded = load(found, device=device, trust_code=trust_code, text_encoder=text_encoder, base=base)
-    for key in sorted(options.keys() - loaded.family.flags("eval")):
-        raise UserError(f"A {type(loaded).__name__} model does not take {flag(key)}. Leave it out.")
-    evaluator_type, held_out = evaluator_class(loaded), _held_out(loaded.spec, _roots(data), run)
-    evaluator = evaluator_type(loaded, held_out, features, n, seed, **options)
-    if (backbone is not None or side) and not evaluator.uses_backbone(evaluator.chosen(wanted)):
-        raise UserError("None of these scores uses a backbone. Leave --backbone and --side out.")
-    if seed and not evaluator.draws_at_random:
-        warn("this model draws nothing at random, so --seed changes no score.")
-    scores, split = evaluator.measure(wanted), held_out.split
-    if split == "all":
-        scores.warnings.append(
-            "The data has no test/ or val/ folder, so all of it is taken as held out. If the model "
-            "has trained on any of it, the scores flatter it."
-        )
+    _check_options(loaded, options)
+    if isinstance(real, Reference):
+        scores = _against_reference(loaded, real, wanted, means, options | {"seed": seed})
+        split = "reference statistics"
+    else:
+        held_out = _held_out(loaded.spec, roots_of(data), run)
+        names_backbone = backbone is not None or bool(side)
+        scores = _on_data(loaded, held_out, wanted, means, seed, options, names_backbone)
+        split = held_out.split
+    recorded = _recorded(options, seed)
+    for method in scores.methods.values() if recorded else ():
+        method["options"] = recorded
     place = Path(out).expanduser() if out is not None else run and run / "evaluation" / found.name
-    summary = _summary(scores, _saved(scores, place)) | {"split": split}
+    summary = _summary(scores, _saved(scores, place)) | {"split": split, "options": recorded}
     if run is not None:
         facts = {"model": found.name, "step": (read_provenance(found) or {}).get("step")}
         try:
-            store_scores(run, {**facts, "data": _roots(data), "reverse": reverse, **summary})
+            store_scores(run, {**facts, "data": roots_of(data), "reverse": reverse, **summary})
             report.write_report(run)
         except ImpastoError as error:  # it may be someone else's run
             warn(f"the scores are not kept in the run. {error}")
     return summary
+
+
+def _real_side(data: Any, wanted: Sequence[str]) -> tuple[Any, Sequence[str]]:
+    """The data, or the reference that it names; and the scores to measure."""
+    roots = [] if isinstance(data, Tensor) else roots_of(data)
+    if len(roots) != 1 or not roots[0].endswith(".npz"):
+        return data, wanted
+    if others := [name for name in wanted if name not in STANDARD]:
+        raise UserError(f"{others[0]} needs images. A reference serves {', '.join(STANDARD)}.")
+    return Reference.load(Path(roots[0])), wanted or ["fid"]
+
+
+def _on_data(
+    model: Model,
+    data: TrainingData,
+    wanted: Sequence[str],
+    means: _Means,
+    seed: int,
+    options: Mapping[str, Any],
+    names_backbone: bool,
+) -> Scores:
+    kind = evaluator_class(model)
+    own = {field.name for field in fields(kind)} & options.keys()
+    evaluator = kind(
+        *(model, data, means.backbone, means.n, seed),
+        options={key: value for key, value in options.items() if key not in own},
+        inception=means.inception,
+        **{key: options[key] for key in own},
+    )
+    if names_backbone and not evaluator.uses_backbone(evaluator.chosen(wanted)):
+        raise UserError("None of these scores uses a backbone. Leave --backbone and --side out.")
+    if seed and not evaluator.draws_at_random:
+        warn("this model draws nothing at random, so --seed changes no score.")
+    scores = evaluator.measure(wanted)
+    if means.reference_file:
+        means.keep(evaluator.reference())
+    if data.split == "all":
+        scores.warnings.append(
+            "The data has no test/ or val/ folder, so all of it is taken as held out. If the model "
+            "has trained on any of it, the scores flatter it."
+        )
+    return scores
 
 
 def _held_out(spec: DataSpec, roots: Sequence[str], run: Path | None) -> TrainingData:
@@ -141,46 +206,58 @@ def _is_model(path: Path) -> bool:
     return is_described or not path.exists() or folder.is_run(path)
 
 
-def _roots(data: PathLike | Sequence[PathLike]) -> list[str]:
-    many = [data] if isinstance(data, str | os.PathLike) else data
-    if not isinstance(many, list | tuple) or not many:
-        raise UserError("Name the data as one or more folders or zip files.")
-    return [str(Path(root).expanduser().resolve()) for root in many]
+def _check_options(model: Model, options: Mapping[str, Any]) -> None:
+    flags, method = model.family.flags("eval"), getattr(model, model.family.use, None)
+    takes: Mapping[str, inspect.Parameter] = inspect.signature(method).parameters if method else {}
+    is_open = any(p.kind is p.VAR_KEYWORD for p in takes.values())
+    for key in sorted(options):
+        # A family that declares nothing is a user's own, whose method has the say.
+        is_declared = key in flags or not (model.family.options or key == "on_batch")
+        if not is_declared or not (key in takes or is_open):
+            name = type(model).__name__
+            raise UserError(f"A {name} model does not take {flag(key)}. Leave it out.")
 
 
-def _compare(
-    drawn: Any, real: Any, wanted: Sequence[str], backbone: Backbone, n: int | None
+def _recorded(options: Mapping[str, Any], seed: int) -> dict[str, Any]:
+    """The options that a score is kept with."""
+    kept = {key: value for key, value in options.items() if key != "reverse"}
+    kept = {k: f"{len(v)} vectors" if hasattr(v, "shape") else v for k, v in kept.items()}
+    return plain(kept | ({"seed": seed} if seed else {}))
+
+
+def _between_sets(drawn: Any, real: Any, wanted: Sequence[str], means: _Means) -> Scores:
+    if unknown := [name for name in wanted if name not in (*DISTANCES, *STANDARD, "all")]:
+        known = ", ".join((*DISTANCES, *STANDARD))
+        raise UserError(f"Two sets of images have no {unknown[0]!r}. Choose from {known}.")
+    usual, scores, n = DISTANCES if not wanted or "all" in wanted else (), Scores(), means.n
+    names = [name for name in (*DISTANCES, *STANDARD) if name in (*usual, *wanted)]
+    if set(names) & set(DISTANCES):
+        second = torch.cat(list(batches_in(real, None, n, _LARGEST_SIDE)))
+        size = second.shape[2], second.shape[3]
+        first = torch.cat(list(batches_in(drawn, size, n, _LARGEST_SIDE)))
+        features = map(means.backbone.cached, (first, second))
+        add_distances(scores, next(features), next(features), means.backbone.method(second))
+    if set(names) & set(STANDARD):
+        # Inception does the only resizing, and a reference is of all the real images.
+        theirs = batches_in(real, None, None, _LARGEST_FOR_INCEPTION)
+        reference = real if isinstance(real, Reference) else means.inception.reference(theirs)
+        means.keep(reference)
+        ours = batches_in(drawn, None, n, _LARGEST_FOR_INCEPTION)
+        means.inception.score(scores, ours, reference, names)
+    return scores.only(names)
+
+
+def _against_reference(
+    model: Model, real: Reference, wanted: Sequence[str], means: _Means, options: dict[str, Any]
 ) -> Scores:
-    if unknown := [name for name in wanted if name not in (*DISTANCES, "all")]:
-        raise UserError(
-            f"Two sets of images have no {unknown[0]!r}. Choose from {', '.join(DISTANCES)}."
-        )
-    second = _images(real, None, n)
-    first, scores = _images(drawn, (second.shape[2], second.shape[3]), n), Scores()
-    add_distances(scores, backbone.cached(first), backbone.cached(second), backbone.method(second))
-    return scores.only(DISTANCES if not wanted or "all" in wanted else wanted)
-
-
-def _images(source: Any, size: tuple[int, int] | None, most: int | None) -> Tensor:
-    """Read a set of images as uint8 RGB, at `size` or else at their own usual one."""
-    if isinstance(source, Tensor):
-        is_batch = source.ndim == 4 and source.shape[1] in (1, 3, 4) and source.numel()
-        is_unit = is_batch and source.is_floating_point() and 0 <= source.min() <= source.max() <= 1
-        if not (is_unit or (is_batch and source.dtype == torch.uint8)):
-            raise UserError(
-                "Give images (N, C, H, W) as uint8, or as floats in [0, 1]. These are not."
-            )
-        if size not in (None, source.shape[2:]):
-            raise UserError(f"The two sets differ in size. Resize the first to {size}.")
-        chosen = source[data_order(0, len(source), range(min(most or len(source), len(source))))[0]]
-        return to_bytes(chosen if is_unit else chosen / 255)
-    listing: Listing = files.list_roots(_roots(source), splits=False)
-    listing.files = [file for file in listing.files if file.name != "grid.png"]
-    settings = validate(DataSettings, {"size": size or "auto", "channels": 3, "normalize": "none"})
-    cache = files.decode(listing, settings, _LARGEST_SIDE)
-    files.announce(cache.skipped, [*listing.notes, *cache.notes])
-    images = CachedImages(cache, range(len(cache.files)), None, settings)
-    return torch.cat([to_bytes(unit(batch["image"])) for batch in batches_of(images, most)])
+    if not issubclass(evaluator_class(model), GeneratorEvaluator):
+        raise UserError("Reference statistics are for a model that draws images. Name its data.")
+    if model.asks_for() == "prompt" and "prompt" not in options:
+        raise UserError("A reference has no captions to draw. Give them, with --prompt-file.")
+    means.inception.require_fit(real, wanted)
+    images = drawn_as_bytes(model.stretched(), means.n, model.spec.values, options)
+    means.inception.score(scores := Scores(), [images], real, wanted)
+    return scores
 
 
 def _saved(scores: Scores, place: Path | None) -> dict[str, str]:

@@ -13,6 +13,7 @@ from impasto.core.errors import UserError, listed
 from impasto.core.model import Model
 from impasto.core.notices import notice, warn
 from impasto.core.options import flag
+from impasto.storage.displays import Written
 from impasto.storage.outputs import (
     PathLike,
     output_file,
@@ -56,7 +57,7 @@ def sample(
         },
         ours,
     )
-    return paths
+    return Written(paths, folder / "grid.png")
 
 
 def walk(
@@ -97,7 +98,7 @@ def inpaint(
     STEM-0.mid and so on. The rest is as for `sample`.
     """
     folder = output_folder(out, overwrite)
-    return _run(
+    paths = _run(
         "inpaint",
         model,
         Path(input).expanduser(),
@@ -106,6 +107,7 @@ def inpaint(
         **_given(mask=mask),
         **options,
     )
+    return Written(paths)
 
 
 def translate(
@@ -127,7 +129,7 @@ def translate(
     `options` go to the model's own `translate`: resize, tile and seed.
     """
     folder = output_folder(out, overwrite)
-    return _run(
+    paths = _run(
         "translate",
         model,
         Path(input).expanduser(),
@@ -138,6 +140,7 @@ def translate(
         vary=vary,
         **options,
     )
+    return Written(paths)
 
 
 def _stamps(folder: Path, pattern: str) -> dict[Path, tuple[int, int]]:
@@ -186,10 +189,7 @@ def _run(command: str, model: PathLike | Model, /, *paths: Path, **options: Any)
 
 
 def _function_for(command: str, model: Model, options: Mapping[str, Any]) -> Callable[..., Any]:
-    """Find the family's function. This is the one place that refuses a command or an option.
-
-    An option is taken if that function names it, or the model's method that it calls.
-    """
+    """Find the family's function. This is the one place that refuses a command or an option."""
     family, name = model.family, type(model).__name__
     if command not in family.commands or not hasattr(model, command):
         able = (other for other in catalog.families() if command in other.options)
@@ -197,14 +197,20 @@ def _function_for(command: str, model: Model, options: Mapping[str, Any]) -> Cal
         way_out = family.other_use or f"Use a {recipes} model."
         raise UserError(f"A {name} model cannot {command}. {way_out}")
     function = family.resolve(family.commands[command])
-    own, passed_on = (inspect.signature(f).parameters for f in (function, getattr(model, command)))
-    if any(p.kind is p.VAR_KEYWORD for p in passed_on.values()):
-        return function
-    # The function supplies the method's inputs: the first argument, and for `inpaint` the mask too.
-    taken = [key for key, p in own.items() if p.kind is p.KEYWORD_ONLY]
-    taken += list(passed_on)[2 if command == "inpaint" else 1 :]
+    taken = options_of(command, model)
     flags = {key for other in (family, *catalog.families()) for key in other.flags(command)}
-    offered = ", ".join(flag(key) for key in dict.fromkeys(taken) if key in flags)
-    for key in sorted(options.keys() - taken):
+    for key in sorted(options.keys() - (options if taken is None else taken)):
+        offered = ", ".join(flag(key) for key in taken or () if key in flags)
         raise UserError(f"A {name} model does not take {flag(key)}. It takes {offered}.")
     return function
+
+
+def options_of(command: str, model: Model) -> list[str] | None:
+    """Those that the family's function names, or the model's method that it calls. None is any."""
+    function = model.family.resolve(model.family.commands[command])
+    own, passed_on = (inspect.signature(f).parameters for f in (function, getattr(model, command)))
+    if any(p.kind is p.VAR_KEYWORD for p in passed_on.values()):
+        return None
+    # The function supplies the method's inputs: the first argument, and for `inpaint` the mask too.
+    taken = [key for key, p in own.items() if p.kind is p.KEYWORD_ONLY]
+    return list(dict.fromkeys([*taken, *list(passed_on)[2 if command == "inpaint" else 1 :]]))

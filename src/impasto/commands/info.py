@@ -11,7 +11,7 @@ from impasto.core import catalog
 from impasto.engine.checkpoints import Checkpoints
 from impasto.interop.importing.record import read_record
 from impasto.runs import folder
-from impasto.runs.report import warnings_of
+from impasto.runs.overviews import warnings_of
 from impasto.storage import model_folder
 from impasto.storage.atomic import read_header
 

@@ -19,6 +19,7 @@ from impasto.data.pixels.saving import Saver
 from impasto.nn.coder import Coder
 from impasto.nn.tokenizer import Tokenizer, perplexity, usage
 from impasto.runs.tokenizers import tokenizer_in
+from impasto.storage.displays import Written
 from impasto.storage.outputs import PathLike, output_file, output_folder
 
 
@@ -75,9 +76,9 @@ def reconstruct(
     tokenizer = _coder(model)
     inputs, headers = Inputs(input, tokenizer.spec.values), dict[str, Header]()
     targets, items = inputs.targets(folder), _encoded(tokenizer, inputs, resize, headers)
-    return [
-        _write(tokenizer, item, targets[item.name][0], headers.pop(item.name)) for item in items
-    ]
+    return Written(
+        [_write(tokenizer, item, targets[item.name][0], headers.pop(item.name)) for item in items]
+    )
 
 
 def _coder(model: PathLike | Model) -> Coder:
@@ -103,9 +104,11 @@ def _encoded(
     A stack is possible only where its header can be kept, in `headers`.
     """
     channels, height, width = tokenizer.spec.shape
+    refitted = 0
     lose_colour, reading = 0, {"fit": tokenizer.spec.fit, "background": tokenizer.spec.background}
     for name, picture in inputs.each(partial(with_progress, doing="Encoding")):
         lose_colour += channels == 1 and picture.header.colour
+        refitted += resize and tuple(picture.size) != (height, width)
         if headers is not None:
             headers[name] = picture.header._replace(file=None) if resize else picture.header
         elif picture.header.frames > 1:
@@ -117,6 +120,9 @@ def _encoded(
         item = Encoded(name, (image.shape[2], image.shape[3]), tokenizer.encode(image))
         del image
         yield item
+    if refitted:
+        how = "Scaled and cropped" if tokenizer.spec.fit == "crop" else "Stretched"
+        notice(f"{how} to {height}x{width}, the size of training: {refitted:,} images.")
     if lose_colour:
         notice(f"Converted to grey, as this tokenizer is: {lose_colour:,} colour images.")
 

@@ -50,7 +50,7 @@ def train(
         Interrupted: Ctrl-C or SIGTERM, after a checkpoint.
         Diverged: Lasting NaN. The newest checkpoint is a good one.
     """
-    return run_job(_job(recipe, data, out, settings, trust_code), devices)
+    return run_job(job_for(recipe, data, out, settings, trust_code), devices)
 
 
 def dry_run(
@@ -67,10 +67,10 @@ def dry_run(
     The data is read into the cache as for training. If `out` holds a run, the result describes its
     resume. The figures under `estimates` are None where they cannot be had.
     """
-    return forecast(_job(recipe, data, out, settings, trust_code), devices)
+    return forecast(job_for(recipe, data, out, settings, trust_code), devices)
 
 
-def _job(
+def job_for(
     recipe: str | Path | type[Recipe],
     data: Data,
     out: PathLike,

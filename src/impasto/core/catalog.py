@@ -1,8 +1,11 @@
 """The catalogue: every family, kind of data and class that can be chosen by name."""
 
 import importlib
-import importlib.util
+import linecache
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -25,6 +28,9 @@ PLUGINS = (
     "impasto.data.pairs:PairData",
     "impasto.data.midi:MidiData",
 )
+
+MAIN = "__main__"
+"""The module of a class that is defined in a script or a notebook."""
 
 _SHARED = {
     "process": {"flow": "impasto.nn.processes:Flow", "ddpm": "impasto.nn.processes:Ddpm"},
@@ -123,17 +129,37 @@ def import_path(cls: type) -> str:
             f"{cls.__name__} is defined inside a function, so it could not be found again. "
             "Move it to the top level of its file."
         )
-    return f"{_FILES.get(cls.__module__, cls.__module__)}:{cls.__qualname__}"
+    return f"{source_of(cls.__module__)}:{cls.__qualname__}"
 
 
 # Module name -> the path that it was imported by. It belongs with `sys.modules`.
-_FILES: dict[str, str] = {}
+_FILES: dict[str, str] = {"__mp_main__": MAIN}
+_STAND_IN: ContextVar[Path | None] = ContextVar("stand-in for __main__", default=None)
+
+
+def source_of(module: str) -> str:
+    """What stands for a module in an import path."""
+    return _FILES.get(module, module)
+
+
+@contextmanager
+def standing_in_for_main(file: Path | None) -> Iterator[None]:
+    """Inside, classes of `__main__` are those of this file, if there is one."""
+    token = _STAND_IN.set(file or _STAND_IN.get())
+    try:
+        yield
+    finally:
+        _STAND_IN.reset(token)
 
 
 def import_class(path: str) -> type:
     source, _, attribute = path.rpartition(":")
     try:
-        found: Any = _import_file(source) if source.endswith(".py") else _import_module(source)
+        if source == MAIN and (file := _STAND_IN.get()):
+            found: Any = _import_file(str(file))
+            _FILES[found.__name__] = MAIN
+        else:
+            found = _import_file(source) if source.endswith(".py") else _import_module(source)
     except (ImportError, OSError, SyntaxError) as error:
         raise UserError(
             f"Cannot import {path}: {error}. Run from the folder that holds it, or install it."
@@ -162,15 +188,18 @@ def _import_module(name: str) -> ModuleType:
 
 
 def _import_file(source: str) -> ModuleType:
+    """A file that has been edited is run again, or a long-lived process would train old code."""
     file = _full_path(source)
     name = "impasto_file_" + "".join(c if c.isalnum() else f"_{ord(c)}_" for c in str(file))
-    if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, file)
-        if spec is None or spec.loader is None:
-            raise ImportError(f"{file} is no Python file")
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    is_gone = name in sys.modules and not file.exists()
+    if not is_gone and getattr(sys.modules.get(name), "__source__", None) != (
+        text := file.read_bytes()
+    ):
+        module = sys.modules[name] = ModuleType(name)
+        vars(module).update(__file__=str(file), __source__=text)
+        linecache.checkcache(str(file))
         try:
-            spec.loader.exec_module(module)
+            exec(compile(text, file, "exec", dont_inherit=True), vars(module))
         except BaseException:
             del sys.modules[name]
             raise

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from impasto.core.errors import NotFinite, UserError, listed, suggestion
 from impasto.core.nested import take_rows, to_device
+from impasto.core.notebooks import displayed
 from impasto.core.plugin import Family
 from impasto.core.recipe import Batch, Sheet
 from impasto.core.seeds import Noise
@@ -155,7 +156,10 @@ class Model(nn.Module):
                 (on_batch or batches.append)(
                     unstretched(restored(images, None), self.spec.values).contiguous()
                 )
-        return torch.cat(batches)
+        return displayed(torch.cat(batches), self._as_png)
+
+    def _as_png(self, samples: Tensor) -> bytes:
+        return self.family.resolve("impasto.storage.displays:sheet_png")(samples, self.spec.values)
 
     def sheet(self, batch: Batch, draw: Callable[[Noise, Given], Tensor]) -> Sheet:
         """A preview from fixed noise: a row for each of the first classes, or of the captions."""

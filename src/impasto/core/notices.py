@@ -8,12 +8,14 @@ import sys
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextvars import ContextVar
 from typing import Any
 
 # Controls, invisible formatting (direction overrides among it), stray bytes and line separators.
 _ESCAPED = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 # The joiners and direction marks belong to ordinary spelling in Persian, Hindi, Hebrew and emoji.
 _KEPT = "\n\u200c\u200d\u200e\u200f"
+_HEARD: ContextVar[list[str] | None] = ContextVar("notices", default=None)
 
 
 def printable(text: str) -> str:
@@ -51,11 +53,23 @@ def warn(text: str) -> None:
 
 def notice_here(text: str) -> None:
     """Say something that only this process can know."""
+    if (heard := _HEARD.get()) is not None:
+        heard.append(text)
     print(printable(text), file=BestEffort(sys.stderr), flush=True)
 
 
 def warn_here(text: str) -> None:
     notice_here(f"Warning: {text}")
+
+
+@contextmanager
+def overheard() -> Iterator[list[str]]:
+    """Gives a list that gains all that this thread says, for a page to show too."""
+    token = _HEARD.set(heard := list[str]())
+    try:
+        yield heard
+    finally:
+        _HEARD.reset(token)
 
 
 class BestEffort:

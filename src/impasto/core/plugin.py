@@ -25,11 +25,13 @@ class Flag:
     default: Any = None
     """What the command line passes when the flag is left out. None passes nothing."""
     label: str | None = None
-    """Its name on the web page, which shows only the options that have one."""
+    """Its name on the web page, if that is not the option's own."""
     span: tuple[float, float] | None = None
     """The ends of its slider there."""
     reads: tuple[str, str] | None = None
     """For a file that stands for another option: that option, and the function that reads it."""
+    choices: tuple[str, ...] = ()
+    """The values that the web page offers, if there are only a few."""
 
 
 class Plugin:
@@ -95,16 +97,33 @@ class Family(Plugin):
     """The preview that the model card shows, if a model cannot sample."""
     playground: ClassVar[Mapping[str, Any]] = {}
     """Options that the web page always passes."""
+    input_name: ClassVar[str] = "Picture"
+    """What the web page calls a command's input."""
+
+    def flags(self, command: str) -> dict[str, tuple[Any, Flag]]:
+        """Unless it declares others, `eval` takes those of `sample` that change what is drawn."""
+        if command != "eval" or command in self.options:
+            return super().flags(command)
+        of_files = "n", "seed", "first", "layout", "format", "upscale"
+        return {name: own for name, own in super().flags("sample").items() if name not in of_files}
 
     def controls(self, model: Any) -> dict[str, Any]:
         """The options that the web page offers for a model, each with its first value."""
-        controls: dict[str, Any] = {"n": 18, "seed": 0}
+        controls: dict[str, Any] = {"n": 12, "seed": 0}
         if asked := model.asks_for():
             controls[asked] = "".join(model.prompts.texts(None)[:1]) if model.prompts else ""
         settings: Any = getattr(model.config, "conditioner", None)
         return controls | (
             {"guidance": settings.guidance} if getattr(settings, "dropout", 0) else {}
         )
+
+    def controls_of(self, command: str, model: Any) -> dict[str, Any]:
+        """As `controls`, for any of its commands. The page keeps the other options folded away."""
+        if command == self.use:
+            return self.controls(model)
+        asked = {model.asks_for(): ""} if model.asks_for() else {}
+        own = {"walk": {"seed": "", "loop": True}, "inpaint": {"input": None, "seed": 0}}
+        return {**own.get(command, {}), **asked}
 
     def next_steps(self, model: str, summary: Mapping[str, Any]) -> list[str]:
         """What to suggest after training. `model` is quoted for a shell; `summary` is `info`'s."""

@@ -1,5 +1,6 @@
 """The log file metrics.jsonl, and the progress display on the terminal."""
 
+import html
 import json
 import math
 import os
@@ -14,6 +15,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
 from impasto.core.errors import ImpastoError
+from impasto.core.notebooks import notebook
 from impasto.core.notices import notice
 from impasto.storage.atomic import write_text
 
@@ -57,7 +59,7 @@ class MetricsFile:
 
 
 class ProgressDisplay:
-    """A progress bar on a terminal; elsewhere a plain line every so often."""
+    """A progress bar on a terminal and in a notebook; elsewhere a plain line every so often."""
 
     SECONDS_BETWEEN_LINES = 10
 
@@ -66,13 +68,16 @@ class ProgressDisplay:
         self._numbers = ""
         self._scores = ""
         self._printed_at = -math.inf
+        self._cell: Any = None
+        if shown and notebook():
+            self._cell = sys.modules["IPython"].display.DisplayHandle()
         self._bar = Progress(
             BarColumn(bar_width=16),
             TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=False)),
             console=Console(stderr=True),
             refresh_per_second=2,
             redirect_stdout=False,
-            disable=not (shown and sys.stderr.isatty()),
+            disable=bool(self._cell) or not (shown and sys.stderr.isatty()),
         )
         self._task = self._bar.add_task("", total=None)
 
@@ -95,17 +100,27 @@ class ProgressDisplay:
             shown = (f"{'loss' if name == 'main' else name} {v:.4g}" for name, v in losses.items())
             speed = f"  {row['images_per_second']:,.0f} examples/s"
             self._numbers = "  ".join(shown) + self._scores + speed
-        elif self._bar.disable:
+        elif self._bar.disable and not self._cell:
             return
         left = "" if total is None else f"  {duration((total - step) * pace)} left"
         text = f"step {step}{'' if total is None else f'/{total}'}  {self._numbers}{left}"
         if not self._bar.disable:
             self._bar.update(self._task, completed=step, total=total, description=text)
+        elif self._cell:
+            self._draw_in_notebook(step, total, text)
         elif self._shown and (
             step == total or time.monotonic() - self._printed_at >= self.SECONDS_BETWEEN_LINES
         ):
             self._printed_at = time.monotonic()
             notice(text)
+
+    def _draw_in_notebook(self, step: int, total: int | None, text: str) -> None:
+        if step == total or time.monotonic() - self._printed_at >= 0.5:
+            value = f' value="{step}" max="{total}"' if total else ""
+            forms = {"text/html": f"<progress{value}></progress> {html.escape(text)}"}
+            draw = self._cell.display if self._printed_at == -math.inf else self._cell.update
+            draw(forms | {"text/plain": text}, raw=True)
+            self._printed_at = time.monotonic()
 
 
 def duration(seconds: float) -> str:

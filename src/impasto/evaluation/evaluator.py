@@ -15,6 +15,7 @@ from impasto.core.values import shown
 from impasto.data.kind import TrainingData
 from impasto.evaluation import distributions, fidelity
 from impasto.evaluation.features import Backbone, to_bytes
+from impasto.evaluation.inception import STANDARD, Inception, Reference
 
 DISTANCES = ("frechet_distance", "kernel_distance", "precision", "recall")
 _ALIASES = {"fid": "frechet_distance", "kid": "kernel_distance"}
@@ -56,6 +57,9 @@ class Evaluator:
     samples: int | None = None
     seed: int = 0
     in_training: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
+    """Those of sampling, or of whatever else the model is for."""
+    inception: Inception | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.data.validation is None:
@@ -82,6 +86,10 @@ class Evaluator:
     def uses_backbone(self, names: Sequence[str]) -> bool:
         return bool(set(self.need_features) & set(names))
 
+    def reference(self) -> Reference:
+        """The statistics of the real images, for standard FID."""
+        raise NotImplementedError
+
     def offers(self) -> Mapping[tuple[str, ...], Measure]:
         """The scores that each of its measurements gives."""
         raise NotImplementedError
@@ -105,10 +113,12 @@ class Evaluator:
                     f"{suggestion(alias, known)} Choose from {', '.join(known)}."
                 )
         usual = known if "all" in wanted else () if wanted else self.usual()
+        usual = [name for name in usual if name not in STANDARD]  # they need a download
         return [name for name in known if name in (*wanted, *usual)]
 
     def measure(self, wanted: Sequence[str] = ()) -> Scores:
         scores, names = Scores(), self.chosen(wanted)
+        self.wanted = names
         self.begin()
         with torch.no_grad():
             for offered, measure in self.offers().items():

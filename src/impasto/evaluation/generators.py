@@ -1,5 +1,6 @@
 """Scores of models that draw new images."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,6 +14,8 @@ from impasto.core.batches import Batches
 from impasto.core.health import MOST_COPIES, copying
 from impasto.core.nested import take_rows
 from impasto.core.recipe import Batch, Sheet
+from impasto.core.specs import Values
+from impasto.core.values import shown
 from impasto.evaluation.distributions import ridge_predictions
 from impasto.evaluation.evaluator import (
     DISTANCES,
@@ -23,6 +26,8 @@ from impasto.evaluation.evaluator import (
     batches_of,
     unit,
 )
+from impasto.evaluation.features import to_bytes
+from impasto.evaluation.inception import STANDARD, Reference
 
 _USUAL_SAMPLES, _NEIGHBOURS, _SHOWN = 500, 5, 10
 _LEAST_RECALL = 0.05
@@ -36,7 +41,12 @@ class Examples(NamedTuple):
 
 
 class GeneratorEvaluator(Evaluator):
-    higher_is_better = (*Evaluator.higher_is_better, "class_accuracy", "caption_match")
+    higher_is_better = (
+        *Evaluator.higher_is_better,
+        "class_accuracy",
+        "caption_match",
+        "inception_score",
+    )
     need_features = (*DISTANCES, "class_accuracy", "caption_match")
 
     def measure(self, wanted: Sequence[str] = ()) -> Scores:
@@ -47,7 +57,9 @@ class GeneratorEvaluator(Evaluator):
 
     def offers(self) -> Mapping[tuple[str, ...], Measure]:
         offers: dict[tuple[str, ...], Measure] = {DISTANCES: self._distances}
-        if self._is_asked:
+        if self.inception is not None:
+            offers[STANDARD] = self._standard
+        if self._is_asked and not {"label", "prompt"} & self.options.keys():
             offers[(self._match_name,)] = self._match
         return offers | ({("copies",): self._copies} if self.train else {})
 
@@ -91,8 +103,8 @@ class GeneratorEvaluator(Evaluator):
     @cached_property
     def _drawn(self) -> Tensor:
         """Samples, for the classes or captions of the real images in turn."""
-        count = self.samples or _USUAL_SAMPLES
-        return self.as_bytes(self.model.sample(count, seed=self.seed, **self._real.asked))
+        options = {"seed": self.seed, **self._real.asked, **self.options}
+        return drawn_as_bytes(self.model, self.samples, self.values, options)
 
     @cached_property
     def _drawn_features(self) -> Tensor:
@@ -103,6 +115,18 @@ class GeneratorEvaluator(Evaluator):
         add_distances(scores, self._drawn_features, self._real_features, method)
         spreads = (x.var(0).sum().sqrt() for x in (self._drawn_features, self._real_features))
         scores.warnings += _lack_of_variety(scores.metrics["recall"], *map(float, spreads))
+
+    def reference(self) -> Reference:
+        return self._reference
+
+    @cached_property
+    def _reference(self) -> Reference:
+        assert self.inception is not None
+        return self.inception.reference([self._real.images])
+
+    def _standard(self, scores: Scores) -> None:
+        assert self.inception is not None
+        self.inception.score(scores, [self._drawn], self._reference, self.wanted)
 
     @cached_property
     def _probe(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -155,15 +179,31 @@ class GeneratorEvaluator(Evaluator):
         scores.add("copies", share, len(small), real_samples=len(self.train), resizing=resizing)
         scores.warnings += [copying(share).capitalize()] * (share > MOST_COPIES)
 
-        shown = ratios.argsort()[:_SHOWN]
-        nearest = self._training_images(rows[shown, :3].T.flatten().numpy())
+        likeliest = ratios.argsort()[:_SHOWN]
+        nearest = self._training_images(rows[likeliest, :3].T.flatten().numpy())
         labels = ["sample", "nearest in training", "second", "third"][: 1 + rows.shape[1]]
-        pictures = torch.cat([self._drawn[shown], nearest]) / 255
-        scores.sheets["neighbours"] = Sheet(pictures, len(shown), labels)
+        pictures = torch.cat([self._drawn[likeliest], nearest]) / 255
+        scores.sheets["neighbours"] = Sheet(pictures, len(likeliest), labels)
 
     def _training_images(self, rows: Any) -> Tensor:
         assert self.train is not None
         return self.as_bytes(unit(self.train.batch(rows)["image"]))
+
+
+def drawn_as_bytes(
+    model: Any, count: int | None, values: Values | None, options: Mapping[str, Any]
+) -> Tensor:
+    """Samples of a `stretched` model as uint8 RGB, which takes a quarter of the memory."""
+    count, batches = count or _USUAL_SAMPLES, []
+
+    def keep(images: Tensor) -> None:
+        batches.append(to_bytes(shown(images, values)))
+
+    if "on_batch" in inspect.signature(model.sample).parameters:
+        model.sample(count, on_batch=keep, **options)
+    else:  # a user's own model
+        keep(model.sample(count, **options))
+    return torch.cat(batches)
 
 
 def _lack_of_variety(recall: float, spread: float, real_spread: float) -> list[str]:

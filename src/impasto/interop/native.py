@@ -7,15 +7,15 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from impasto.core.errors import UserError
+from impasto.core.errors import UserError, listed
 from impasto.core.model import Model
 from impasto.core.notices import notice
-from impasto.core.settings import flatten
+from impasto.core.own_code import class_paths, main_paths
 from impasto.interop.importing.record import HELPERS, RECORD
-from impasto.storage import hub
+from impasto.storage import hub, model_code
 from impasto.storage.atomic import write_tensors, write_text
 from impasto.storage.model_folder import CONFIG, CONFIG_HASH, WEIGHTS, config_hash, describe
-from impasto.storage.model_paths import CODE, TEXT_ENCODER, with_paths
+from impasto.storage.model_paths import CODE, TEXT_ENCODER, inside, with_paths
 
 
 def write(
@@ -30,6 +30,8 @@ def write(
             copies[path] = f"./{copy(Path(path).expanduser(), folder)}"
         return copies[path]
 
+    if paths := main_paths(describe(model)):
+        _copy_main(describe(model), source, folder, paths)
     description = with_paths(describe(model), copied) | {"recipe": recipe}
     write_text(folder / CONFIG, json.dumps(description, indent=2) + "\n")
     header = {**header, CONFIG_HASH: config_hash(folder / CONFIG)}
@@ -37,8 +39,22 @@ def write(
     for name in (RECORD, HELPERS):  # what an imported model needs to be fine-tuned
         if (source / name).is_file():
             shutil.copyfile(source / name, folder / name)
-    names = (value for key, value in flatten(description) if key.rpartition(".")[2] == "type")
-    return _usage(model, names_code=any(":" in str(name) for name in names))
+    return _usage(model, names_code=bool(class_paths(describe(model))))
+
+
+def _copy_main(description: dict[str, Any], source: Path, folder: Path, paths: list[str]) -> None:
+    """The classes of a script or a notebook: as the model has stored them, or else as they are."""
+    if (stored := inside(source, model_code.FILE)).is_file():
+        (folder / CODE).mkdir(exist_ok=True)
+        shutil.copyfile(stored, folder / model_code.FILE)
+    else:
+        model_code.store(description, folder)
+    if not (folder / model_code.FILE).is_file():
+        raise UserError(
+            f"The source of {listed(paths)} cannot be had whole, so the export could not be "
+            "loaded. Define them, and all that they use, in a file or in a notebook's cells."
+        )
+    notice(f"The model needs your own classes, so the folder holds them, as {model_code.FILE}.")
 
 
 def _copy_code(file: Path, folder: Path) -> str:

@@ -15,6 +15,7 @@ from impasto.engine.checkpointer import Criterion
 from impasto.engine.settings import Interval
 from impasto.evaluation.evaluator import Scores, evaluator_class
 from impasto.evaluation.features import Backbone
+from impasto.evaluation.inception import STANDARD, Inception
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 MOST_SCORED = 100_000
@@ -37,6 +38,8 @@ class EvaluationSettings(Settings):
     """What gives the features: a hub name, a folder, or your own class."""
     side: Annotated[int, Field(ge=8, le=1024)] | None = None
     """Images are resized to it for the backbone. By default 224; or 112, for those no larger."""
+    inception: str | None = None
+    """A file with the weights for fid, kid and inception_score, in place of their download."""
 
 
 def evaluation_in_training(
@@ -53,7 +56,10 @@ def evaluation_in_training(
             raise UserError(f"evaluation.{key} needs evaluation.metrics or evaluation.best.")
         return None
     backbone = Backbone(settings.backbone, settings.side, device)
-    evaluator = evaluator_class(model)(model, data, backbone, settings.samples, in_training=True)
+    inception = Inception(settings.inception, device)
+    evaluator = evaluator_class(model)(
+        model, data, backbone, settings.samples, in_training=True, inception=inception
+    )
     names, best, told = evaluator.chosen(wanted), None, set()
     if settings.best in ("all", *evaluator.neither_is_better) or (
         settings.best and settings.every is None
@@ -66,6 +72,10 @@ def evaluation_in_training(
         sign = -1 if settings.best.startswith(evaluator.higher_is_better) else 1
         method = f"{settings.samples} {settings.side} {settings.backbone.rpartition('/')[2]}"
         best = Criterion(f"evaluation/{settings.best}", sign, method)
+    if set(names) & set(STANDARD):
+        inception([torch.zeros(2, 3, 8, 8, dtype=torch.uint8)])
+    elif settings.inception:
+        raise UserError("None of these scores uses evaluation.inception. Leave it out.")
     if evaluator.uses_backbone(names):
         if len(evaluator.held_out) < 2:
             raise UserError("These scores need two or more held-out images. Raise data.holdout.")

@@ -3,7 +3,7 @@
 import json
 import os
 import platform
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,9 +21,11 @@ from impasto.engine.writers import MetricsFile
 from impasto.runs.config import RunConfig
 from impasto.runs.yaml_settings import read_yaml, to_yaml
 from impasto.storage.atomic import Damaged, check_version, read_json, write_text
-from impasto.storage.model_folder import STAGES, WEIGHTS, read_provenance
+from impasto.storage.model_folder import CONFIG, STAGES, WEIGHTS, read_provenance
+from impasto.storage.outputs import is_litter
 
 VERSION = 1
+_DEPTH, _MOST_FOLDERS = 4, 5000
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,11 @@ class Run(os.PathLike[str]):
     def metrics(self) -> list[dict[str, Any]]:
         """The rows of metrics.jsonl."""
         return list(MetricsFile(self.path).rows())
+
+    def _repr_html_(self) -> str:
+        from impasto.runs.report import in_a_notebook  # which reads run folders
+
+        return in_a_notebook(self.path)
 
 
 def is_run(folder: Path) -> bool:
@@ -90,13 +97,39 @@ def locked(folder: Path) -> AbstractContextManager[object]:
     """The system frees the lock when its process dies, so a crash leaves none behind."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        return FileLock(folder / ".lock").acquire(timeout=0)
+        return FileLock(folder / ".lock").acquire(timeout=0.25)  # `is_held` takes it for a moment
     except Timeout:
         raise UserError(
             f"Another command is training in {folder}. Stop it first, or choose another --out."
         ) from None
     except OSError as error:
         raise UserError(f"Cannot write to {folder}: {error.strerror}. Choose another.") from error
+
+
+def is_held(folder: Path) -> bool:
+    """Whether a command is training in it now."""
+    try:
+        if (path := folder / ".lock").is_file() and not path.is_symlink():
+            with FileLock(path, timeout=0.05):
+                pass
+    except Timeout:
+        return True
+    except OSError:  # someone else's run, of which there is no telling
+        pass
+    return False
+
+
+def found_under(root: Path) -> list[Path]:
+    """Runs, and model folders outside of runs; the newest first. No link is followed."""
+    found = []
+    for visited, (folder, below, files) in enumerate(os.walk(root)):
+        path = Path(folder)
+        is_ours = {"config.yaml", "data.json"} <= set(files) or {CONFIG, WEIGHTS} <= set(files)
+        with suppress(OSError):  # it has just been deleted
+            found += [(-path.stat().st_mtime, path)] * is_ours
+        goes_on = len(path.relative_to(root).parts) < _DEPTH and visited < _MOST_FOLDERS
+        below[:] = [name for name in below if goes_on and not (is_ours or is_litter(name))]
+    return [path for _, path in sorted(found)]
 
 
 def write_config(folder: Path, config: RunConfig, steps: int | None) -> None:

@@ -19,7 +19,7 @@ from impasto.data.pixels.files import announce
 from impasto.data.pixels.kind import largest_side
 from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.settings import TrainSettings
-from impasto.runs import cost, finetuning, folder, hardware, sizing, stages, tokenizers
+from impasto.runs import code, cost, finetuning, folder, hardware, sizing, stages, tokenizers
 from impasto.runs.changes import changed_config
 from impasto.runs.config import RunConfig, layered, parse_config, recipe_class
 from impasto.runs.hardware import Hardware
@@ -200,6 +200,7 @@ def plan_resume(job: Job) -> Plan:
     given = _in_use(recipe, job.given, tree)
     given = layered(given, recipe_class(recipe).pinned(layered(tree, given)))
     config, changes = changed_config(parse_config(recipe, tree), given)
+    code.require_unchanged(job.out, {"recipe": recipe, **config.tree()})
     stored = folder.read_stored_data(job.out)
     names = tree.get("tokenizer"), getattr(config.own, "tokenizer", None)
     tokenizers.check_on_resume(stored.spec.tokenizer, *names, job.trust_code)

@@ -1,10 +1,11 @@
-"""The results of `eval` that a run keeps: the latest for each model and data."""
+"""The results of `eval` that a run keeps: the latest for each model, data and options."""
 
 import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from impasto.core.errors import listed
 from impasto.evaluation.evaluator import Scores
 from impasto.storage.atomic import Damaged, check_version, read_json, write_text
 from impasto.storage.pictures import save_png
@@ -24,12 +25,15 @@ def read_scores(run: Path) -> list[dict[str, Any]]:
 
 
 def store_scores(run: Path, result: dict[str, Any]) -> None:
-    keys = ("model", "data", "reverse")
+    keys = ("model", "data", "reverse", "options")
     others = []
     for old in read_scores(run):
-        if any(old[key] != result[key] for key in keys):
+        if any((old.get(key) or None) != (result.get(key) or None) for key in keys):
             others.append(old)
         elif old["step"] == result["step"]:  # scores that were not asked for again still hold
+            if old["metrics"].keys() - result["metrics"].keys():
+                told = [*old.get("warnings", ()), *result["warnings"]]
+                result = result | {"warnings": list(dict.fromkeys(told))}
             result = result | {key: old[key] | result[key] for key in ("metrics", "methods")}
     content = {"format_version": VERSION, "results": [*others, result]}
     write_text(run / "evaluation" / "scores.json", json.dumps(content, indent=2) + "\n")
@@ -40,7 +44,15 @@ def keep_scores(run: Path, step: int, scores: Scores) -> None:
     for name, sheet in scores.sheets.items():
         save_png(contact_sheet(sheet), run / "evaluation" / "model" / f"{name}.png")
     facts = {"model": "model", "step": step, "data": [], "reverse": False}
-    store_scores(run, facts | {"metrics": scores.metrics, "methods": scores.methods})
+    found = {"metrics": scores.metrics, "methods": scores.methods, "warnings": scores.warnings}
+    store_scores(run, facts | found)
+
+
+def options_in_words(options: Mapping[str, Any]) -> list[str]:
+    def shown(value: Any) -> str:
+        return listed(list(map(str, value)), 3) if isinstance(value, list) else str(value)
+
+    return [f"{name}={shown(value)}" for name, value in sorted(options.items())]
 
 
 def in_words(method: Mapping[str, Any]) -> str:
@@ -49,4 +61,5 @@ def in_words(method: Mapping[str, Any]) -> str:
     counts += f" against {method['real_samples']:,}" if "real_samples" in method else ""
     compared = [f"{k.replace('_', ' ')} {v:.4g}" for k, v in method.items() if k.startswith("of_")]
     parts = [*compared, counts, method.get("backbone"), method.get("resizing")]
+    parts += options_in_words(method.get("options", {}))
     return "; ".join(filter(None, parts))

@@ -15,7 +15,7 @@ from impasto.core.errors import LostContact, UserError
 from impasto.core.notices import notice, warn
 from impasto.core.recipe import Recipe
 from impasto.core.seeds import CPU, forked, reseed
-from impasto.core.settings import lookup
+from impasto.core.settings import Tree, lookup
 from impasto.data.kind import TrainingData
 from impasto.data.pixels.tokens import tokenized
 from impasto.engine.callbacks import Evaluation
@@ -23,7 +23,7 @@ from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.parallel import join, naming_lost_contact
 from impasto.engine.trainer import Trainer
 from impasto.engine.tuning import make_cublas_deterministic
-from impasto.runs import finetuning, folder, stages, tokenizers
+from impasto.runs import code, finetuning, folder, stages, tokenizers
 from impasto.runs.config import layered, recipe_class
 from impasto.runs.evaluation import evaluation_in_training
 from impasto.runs.folder import Run
@@ -73,12 +73,15 @@ def require_devices(count: int) -> None:
         )
 
 
-def device_of(job: Job) -> torch.device:
+def _stored_settings(job: Job) -> Tree:
     if folder.is_run(job.out):
-        stored = folder.read_config(job.out)[1]
-    else:
-        stored = begun.given if (begun := Stages.read(job.out)) else {}
-    settings = layered(stored, job.given)
+        recipe, settings = folder.read_config(job.out)
+        return settings | {"recipe": recipe}
+    return begun.given | {"recipe": begun.recipe} if (begun := Stages.read(job.out)) else {}
+
+
+def device_of(job: Job) -> torch.device:
+    settings = layered(_stored_settings(job), job.given)
     if lookup(settings, "train.deterministic") is True:  # before a tokenizer or an encoder computes
         make_cublas_deterministic()
     return choose_device(str(lookup(settings, "train.device", "auto")))
@@ -90,6 +93,10 @@ def execute(job: Job, when_checked: Callable[[], None] = lambda: None) -> None:
     stored, is_ours, device = folder.is_run(job.out), folder.is_claimed(job.out), device_of(job)
     world = join(device)
     with ExitStack() as held:
+        if job.recipe is None:
+            held.enter_context(
+                code.available(job.out, _stored_settings(job), trust_code=job.trust_code)
+            )
 
         def make_plan() -> Plan | Stages:
             if is_ours:
@@ -105,6 +112,7 @@ def execute(job: Job, when_checked: Callable[[], None] = lambda: None) -> None:
         def record_stages(both: Stages) -> None:
             claim_folder()
             both.write(job.out)
+            code.store(job.out, both.given | {"recipe": both.recipe}, is_new=job.recipe is not None)
 
         def record_run() -> None:
             claim_folder()
@@ -112,6 +120,8 @@ def execute(job: Job, when_checked: Callable[[], None] = lambda: None) -> None:
             folder.write_config(job.out, plan.config, steps)
             folder.write_data_record(job.out, plan.data_record() | {"counts": counts})
             plan.data.save(job.out)
+            named = plan.config.tree() | {"recipe": plan.config.recipe}
+            code.store(job.out, named, is_new=plan.is_new)
             if plan.is_new:
                 folder.write_sizing_record(job.out, plan.sizing_record())
             if plan.is_new and job.part is None:  # an earlier start may have planned two stages

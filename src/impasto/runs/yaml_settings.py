@@ -21,7 +21,12 @@ _MAX_VALUES = 10_000
 _TEXT_KEYS = (
     *("train.init", "tokenizer", "teacher", "base", "revision", "prompt"),
     *("perceptual.backbone", "data.melody"),
-    *("evaluation.backbone", "critic.backbone", "autoencoder.critic.backbone"),
+    *(
+        "evaluation.backbone",
+        "evaluation.inception",
+        "critic.backbone",
+        "autoencoder.critic.backbone",
+    ),
     *("text.encoder", "text.revision", "text.column"),
 )
 
@@ -44,6 +49,22 @@ def parse_overrides(words: Iterable[str]) -> dict[str, Any]:
         is_text = key in _TEXT_KEYS and text != "null"
         settings[key] = text if is_text else _load(text, f"the value of {key}")
     return settings
+
+
+def parse_choices(words: Iterable[str]) -> dict[str, list[Any]]:
+    """Dotted keys, each with several values between commas: lr=1e-3,1e-4 or size=[8,8],[8,16]."""
+    choices = {}
+    for word in words:
+        key, equals, text = word.partition("=")
+        if not equals or not all(key.split(".")) or not all(map(str.strip, text.split(","))):
+            raise UserError(f"Cannot read {word!r}. Write KEY=A,B, as in train.seed=0,1,2.")
+        if key in choices:
+            raise UserError(f"{key} is varied twice. Give all its values at once.")
+        if key in _TEXT_KEYS:
+            choices[key] = [None if own == "null" else own for own in text.split(",")]
+        else:
+            choices[key] = _load(f"[{text}]", f"the values of {key}")
+    return choices
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

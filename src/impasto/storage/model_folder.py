@@ -18,7 +18,7 @@ from impasto.core.notices import quoted
 from impasto.core.seeds import forked
 from impasto.core.settings import validate
 from impasto.core.specs import DataSpec
-from impasto.storage import atomic, model_limits
+from impasto.storage import atomic, model_code, model_limits
 from impasto.storage.atomic import Damaged
 from impasto.storage.hub import first_line
 from impasto.storage.model_hub import fetch_model, hub_name
@@ -42,7 +42,8 @@ def save_model(
     folder, and a reader never finds half of it.
     """
     if isinstance(model, Model):
-        atomic.write_text(folder / CONFIG, json.dumps(describe(model), indent=2) + "\n")
+        model_code.store(description := describe(model), folder)
+        atomic.write_text(folder / CONFIG, json.dumps(description, indent=2) + "\n")
     header = {"step": step, "score": score, **about_score}
     atomic.write_tensors(folder / WEIGHTS, model.state_dict(), header)
 
@@ -138,7 +139,13 @@ def read_provenance(folder: Path) -> dict[str, Any] | None:
 
 def load_model(folder: Path, *, trust_code: bool, base: str | None = None) -> Model:
     """`base` is where its pretrained base now is, if it has one."""
-    path, description = folder / CONFIG, read_description(folder)
+    description = read_description(folder)
+    with model_code.available(description, folder):
+        return _loaded(folder, description, trust_code, base)
+
+
+def _loaded(folder: Path, description: dict[str, Any], trust_code: bool, base: str | None) -> Model:
+    path = folder / CONFIG
     cls = catalog.find("model", description["type"], trust_code=trust_code)
     if base is not None and cls.holds_all_weights:
         raise UserError(f"The model in {folder} has no base. Leave --base out.")

@@ -1,6 +1,5 @@
 """The runs and models under a folder. Nothing outside it is reached, not even by a link."""
 
-import os
 from functools import lru_cache
 from pathlib import Path
 
@@ -8,12 +7,10 @@ from impasto.commands.load import load
 from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.notices import printable
+from impasto.runs.folder import found_under
+from impasto.runs.overviews import overview
 from impasto.runs.pages.overview import Overview
-from impasto.runs.report import overview
-from impasto.storage.model_folder import CONFIG, WEIGHTS
-from impasto.storage.outputs import is_litter
-
-_DEPTH, _MOST_FOLDERS = 4, 5000
+from impasto.storage.model_folder import CONFIG, WEIGHTS, read_provenance
 
 
 class Library:
@@ -24,16 +21,7 @@ class Library:
         self._load = lru_cache(2)(lambda path, _: load(path, device=device, trust_code=trust_code))
 
     def _found(self) -> dict[str, Path]:
-        """Runs, and model folders outside of runs; the newest first."""
-        found = []
-        for visited, (folder, below, files) in enumerate(os.walk(self.root)):
-            path = Path(folder)
-            is_ours = {"config.yaml", "data.json"} <= set(files) or {CONFIG, WEIGHTS} <= set(files)
-            found += [path] * is_ours
-            goes_on = len(path.relative_to(self.root).parts) < _DEPTH and visited < _MOST_FOLDERS
-            below[:] = [name for name in below if goes_on and not (is_ours or is_litter(name))]
-        found.sort(key=lambda path: -path.stat().st_mtime)
-        return {self._name(path): path for path in found}
+        return {self._name(path): path for path in found_under(self.root)}
 
     def _name(self, path: Path) -> str:
         return printable(path.name if path == self.root else path.relative_to(self.root).as_posix())
@@ -60,8 +48,18 @@ class Library:
         runs = self.runs()
         return [overview(runs[name], name) for name in names if name in runs]
 
-    def model(self, name: str | None) -> Model:
-        """Load a model as it was last saved. Its run may still be training."""
+    def _path(self, name: str | None) -> Path:
         if (path := self.models().get(name or "")) is None:
             raise UserError("There is no such model here. Choose one from the list.")
-        return self._load(path, (path / WEIGHTS).stat().st_mtime_ns)
+        return path
+
+    def model(self, name: str | None) -> Model:
+        """Load a model as it was last saved. Its run may still be training."""
+        return self._load(path := self._path(name), (path / WEIGHTS).stat().st_mtime_ns)
+
+    def step(self, name: str) -> int | None:
+        """At which a run's model was last saved. An imported one may not know its own."""
+        saved = read_provenance(path := self._path(name)) or {}
+        return (
+            saved.get("step") if (path.parent / "data.json").exists() else saved.get("step") or None
+        )

@@ -1,78 +1,179 @@
-"""The playground without Gradio: the controls for a model, and the command behind Generate."""
+"""The playground without Gradio: a model's commands, their fields, and what Generate does."""
 
+import base64
+import io
+import re
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from PIL import Image, ImageOps
+
 import impasto
-from impasto.core import catalog
+from impasto.commands.inference import options_of
 from impasto.core.errors import UserError
 from impasto.core.model import Model
-from impasto.core.plugin import Flag
+from impasto.core.notices import overheard
+from impasto.core.options import Conditioned, flag
+from impasto.core.plugin import Flag, Plugin
 from impasto.data.pixels.views import save_view
 
-_KEPT = 20
+_KEPT, _LARGEST_VIEW, _MOST_FRAMES = 20, 1024, 240
+_COMMANDS = "sample", "translate", "reconstruct", "walk", "inpaint"
+# These say where and how files are written, or have a simpler way on the page.
+_NOT_ON_THE_PAGE = {"layout", "first", "wav", "soundfont", "cuda_graphs", "mask"}
+_TEXT_FOR = {"label": "label", "prompt": "prompt", "negative_prompt": "prompt"}
+
+
+class _Common(Plugin):
+    options = {"sample": Conditioned}  # noqa: RUF012
+
+
+class Field(NamedTuple):
+    kind: Any
+    about: Flag
+    value: Any
+    is_folded: bool
 
 
 class Results(NamedTuple):
     pictures: list[tuple[Path, str]]
     """Each with its caption."""
-    sound: Path | None
+    sounds: dict[str, Path]
+    """By the caption of their pictures."""
     download: Path
+    said: list[str]
+    """The command's notices and warnings."""
 
 
-def declared_controls() -> dict[str, tuple[Any, Flag]]:
-    """Every option that some family shows on the page, with its type."""
-    controls: dict[str, tuple[Any, Flag]] = {}
-    for family in catalog.families():
-        for name, (kind, about) in family.flags(family.use).items():
-            if about.label:
-                controls.setdefault(name, (kind, about))
-    return controls
-
-
-def controls_for(model: Model) -> dict[str, Any]:
-    """The fields that apply to a model, each with its first value."""
-    if not hasattr(model, use := model.family.use):
+def commands_of(model: Model) -> list[str]:
+    """Those that the page can run, the model's main one first."""
+    family = model.family
+    if not hasattr(model, use := family.use):
         raise UserError(f"A {type(model).__name__} has no method `{use}`, so it cannot play here.")
-    return model.family.controls(model)
+    others = (c for c in _COMMANDS if c != use and c in family.commands and hasattr(model, c))
+    return [use, *(command for command in others if command in family.options)]
 
 
-def play(model: Model, fields: Mapping[str, Any], scratch: Path) -> Results:
-    """Run the model's main command, into a new folder under `scratch`."""
-    family, shown = model.family, controls_for(model)
-    options = {key: fields[key] for key in shown if fields.get(key) not in (None, "")}
-    for key, (kind, about) in declared_controls().items():
-        if kind is int and key in options:  # a request need not keep to the slider
-            options[key] = min(int(options[key]), int(about.span[1]) if about.span else 2**53)
-    if "input" in shown and "input" not in options:
-        raise UserError("Drop in a picture first.")
+def paints_a_mask(model: Model, command: str) -> bool:
+    return "mask" in model.family.flags(command)
+
+
+def fields_for(model: Model, command: str) -> dict[str, Field]:
+    """The options that a model takes in a command: first its usual ones, and then the rest."""
+    family, usual = model.family, model.family.controls_of(command, model)
+    taken = options_of(command, model) if command in family.commands else None
+    flags = {"input": (Path, Flag("", label=family.input_name))} if "input" in usual else {}
+    # A user's own family may declare no flags, and still takes the common ones.
+    flags |= family.flags(command) or _Common().flags("sample")
+    asked = model.asks_for() if hasattr(model, "sample") else None
+
+    def is_offered(name: str, about: Flag) -> bool:
+        is_taken = name == "input" or taken is None or name in taken
+        is_for_it = _TEXT_FOR.get(name, asked) == asked and not about.reads
+        return is_taken and is_for_it and name not in _NOT_ON_THE_PAGE
+
+    names = [name for name in dict.fromkeys([*usual, *flags]) if name in flags]
+    return {
+        name: Field(*flags[name], usual.get(name), name not in usual)
+        for name in names
+        if is_offered(name, flags[name][1])
+    }
+
+
+def play(model: Model, command: str, values: Mapping[str, Any], scratch: Path) -> Results:
+    """Run a command into a new folder under `scratch`. `values` are those of its fields."""
+    fields = fields_for(model, command)
+    typed = {name: _parsed(name, own, values.get(name)) for name, own in fields.items()}
+    options = {name: value for name, value in typed.items() if value is not None}
+    if "input" in fields and "input" not in options:
+        raise UserError(f"Drop in a file first, under {fields['input'].about.label}.")
     for old in sorted(scratch.glob("play-*"), key=lambda path: path.stat().st_mtime)[:-_KEPT]:
         shutil.rmtree(old, ignore_errors=True)
     out = Path(tempfile.mkdtemp(prefix="play-", dir=scratch), "impasto")
-    paths = getattr(impasto, family.use)(model, out=out, **{**options, **family.playground})
-    names = _captions(model, options)
-    pictures = [
-        (_viewable(path), names[n % len(names)] if names else path.stem)
-        for n, path in enumerate(paths)
-    ]
-    sound = next(out.glob("*.wav"), None)
+    if paints_a_mask(model, command):
+        options["mask"] = _mask(values.get("mask"), out.with_name("mask.png"))
+    target = out / "walk.gif" if command == "walk" else out
+    with overheard() as said:
+        written = getattr(impasto, command)(model, out=target, **options, **model.family.playground)
+    paths = [written] if isinstance(written, Path) else written
+    names = _captions(model, options) if command == "sample" else ()
+    captions = [names[n % len(names)] if names else path.stem for n, path in enumerate(paths)]
+    pictures = [(_viewable(path), text) for path, text in zip(paths, captions, strict=True)]
+    sounds = {path.stem: path for path in out.glob("*.wav")}
     download = paths[0] if len(paths) == 1 else Path(shutil.make_archive(str(out), "zip", out))
-    return Results([entry for entry in pictures if entry[0].exists()], sound, download)
+    return Results([entry for entry in pictures if entry[0].exists()], sounds, download, said)
+
+
+def _parsed(name: str, field: Field, value: Any) -> Any:
+    """A field's value as its command takes it. None if it is left empty."""
+    kind, about = field.kind, field.about
+    if isinstance(value, str) and kind is not Path:
+        value = value.strip()
+    if value is None or value is False or value in ("", []):
+        return None
+    try:
+        if kind == list[int]:
+            return [int(word) for word in re.split(r"[\s,]+", value)]
+        if kind == list[str] and isinstance(value, str):
+            return [line.strip() for line in value.splitlines() if line.strip()]
+        if kind in (int, float):
+            value = kind(value)
+    except (ValueError, TypeError, OverflowError):
+        wanted = "a number" if kind is float else "whole numbers"
+        raise UserError(f"{flag(name)} takes {wanted}, not {value!r}.") from None
+    most = about.span[1] if about.span else _MOST_FRAMES if name == "frames" else None
+    if kind is int and most is not None and value > most:
+        raise UserError(f"The page takes {flag(name)} up to {most}. The command line takes more.")
+    return value
+
+
+def _mask(painted: str | None, path: Path) -> Path:
+    """From the page's canvas, as a data URL, whose strokes lie on nothing."""
+    try:
+        content = base64.b64decode((painted or "").partition(",")[2])
+        with Image.open(io.BytesIO(content), formats=["PNG"]) as strokes:
+            is_small = max(strokes.size) <= _LARGEST_VIEW
+            mask = strokes.getchannel("A").point(lambda a: 255 * (a > 127)) if is_small else None
+    except (OSError, ValueError, Image.DecompressionBombError):
+        mask = None
+    if mask is None or not mask.getbbox():
+        raise UserError("Paint over the part of the picture that is to be redone.")
+    mask.save(path)
+    return path
+
+
+def upload_view(upload: Path) -> tuple[Path, tuple[int, int]]:
+    """A picture of an upload that a browser can show, and its size."""
+    view = upload.with_name(f"{upload.name}-view.png")
+    try:
+        with Image.open(view if save_view(upload, view) else upload) as image:
+            shown = ImageOps.exif_transpose(image).convert("RGBA")
+    except Exception as error:  # decoders fail in every way
+        raise UserError(
+            f"{upload.name} cannot be read as a picture. Drop in another, such as a PNG or a JPEG."
+        ) from error
+    shown.thumbnail((_LARGEST_VIEW, _LARGEST_VIEW))
+    shown.save(view)
+    return view, shown.size
 
 
 def _viewable(path: Path) -> Path:
     """A picture of a result. Measured values are stretched, in a file that is not downloaded."""
     view = path.parents[1] / f"{path.stem}-view.png"
+    if path.suffix == ".gif":
+        return path
     return view if save_view(path, view) else path.with_suffix(".png")
 
 
 def _captions(model: Model, options: Mapping[str, Any]) -> Sequence[str]:
     """What the results were asked for, in turn."""
-    if not (hasattr(model, "sample") and (asked := model.asks_for())):
+    if not (asked := model.asks_for()):
         return ()
     if asked in options:
-        return [options[asked]]
+        return list(options[asked])
+    if "image" in options:
+        return ()
     return model.prompts.texts(None) if model.prompts else model.spec.classes

@@ -13,10 +13,11 @@ from impasto.core.devices import choose_device
 from impasto.core.errors import UserError
 from impasto.core.extras import require
 from impasto.core.notices import notice, warn
-from impasto.runs.pages.overview import style
+from impasto.runs.pages.overview import report, style
 from impasto.storage.outputs import PathLike
 from impasto.web.library import Library
 
+_PATIENCE_OF_A_REPORT = 120
 # The browser itself then refuses to ask any other site for anything.
 _POLICY = "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'; frame-ancestors 'self'"
 
@@ -56,6 +57,7 @@ def serving(
 
         from impasto.web import page
 
+        middleware = [Middleware(_Guard, is_local=is_local), Middleware(_Reports, library=library)]
         blocks = page.build(library, Path(scratch))
         try:
             _, address, _ = blocks.launch(
@@ -67,8 +69,8 @@ def serving(
                 max_file_size="200mb",
                 footer_links=[],
                 theme=page.theme(),
-                css=style() + page.STYLE,
-                app_kwargs={"middleware": [Middleware(_Guard, is_local=is_local)]},
+                css=style() + page.asset("page.css"),
+                app_kwargs={"middleware": middleware},
                 **dict.fromkeys(
                     ["enable_monitoring", "ssr_mode", "mcp_server", "run_history"], False
                 ),
@@ -132,3 +134,26 @@ class _Guard:
             )
         else:
             await self.app(scope, receive, with_policy)
+
+
+class _Reports:
+    """Middleware that answers /report?run=NAME. It serves no stored page, only new ones."""
+
+    def __init__(self, app: Any, library: Library) -> None:
+        self.app, self.library = app, library
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        from starlette.concurrency import run_in_threadpool
+        from starlette.requests import Request
+
+        answer = self.app
+        if scope["type"] == "http" and scope["path"] == "/report":
+            answer = await run_in_threadpool(self._answer, Request(scope).query_params.get("run"))
+        await answer(scope, receive, send)
+
+    def _answer(self, name: str | None) -> Any:
+        from starlette.responses import HTMLResponse, PlainTextResponse
+
+        for run in self.library.overviews([name or ""]):
+            return HTMLResponse(report(run, _PATIENCE_OF_A_REPORT))
+        return PlainTextResponse("There is no such run here.", 404)

@@ -12,6 +12,7 @@ from impasto.data.midi import scores
 from impasto.data.midi.metre import STEPS_PER_QUARTER, Metre
 from impasto.data.midi.rolls import LAG, LENGTH, ONSET, PART, PITCH, SUBSTEPS, VELOCITY, Notes
 from impasto.storage.atomic import written_aside
+from impasto.storage.displays import sheet_png
 from impasto.storage.outputs import PathLike
 
 _TICKS_PER_QUARTER = 480
@@ -50,6 +51,11 @@ class Piece:
         """Write it as MIDI, at so many quarter notes a minute."""
         with written_aside(Path(path).expanduser()) as aside:
             aside.write_bytes(self.midi(tempo))
+
+    def _repr_png_(self) -> bytes:
+        from impasto.data.midi.roll_pictures import draw_piece  # which draws pieces
+
+        return sheet_png(draw_piece(self)[None])
 
 
 def exact_spans(notes: Notes) -> NDArray[np.float64]:

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from impasto.core.errors import UserError
+from impasto.core.errors import UserError, listed
 from impasto.core.model import Model, require_count
+from impasto.core.notices import notice
 from impasto.core.progress import progress_bars
 from impasto.core.recipe import Sheet
 from impasto.core.values import shown, stretched, unstretched
@@ -45,6 +46,8 @@ def write_samples(
     if own is not None and options.get("image") is not None:
         options["image"] = model.pictures(options["image"], fitted=True)
     prompts, first = samples.prompts, options.get("first", 0)
+    if prompts and options.get("prompt") is None and options.get("image") is None:
+        notice(f"No prompt is given, so it draws captions from its training: {listed(prompts, 3)}.")
     n = _count(n, len(prompts), options)
     require_count(n, first)
     turn = first % max(1, len(prompts))

@@ -1,6 +1,7 @@
 """Training a diffusion model: one phase, in which the network learns to undo noise."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from pydantic import JsonValue
@@ -16,8 +17,38 @@ from impasto.models.diffusion.augmentation import augmented
 from impasto.models.diffusion.model import Diffusion
 from impasto.nn.codec import latent_spec
 from impasto.nn.conditioners.registry import guidance_scale, withheld_in_training
+from impasto.nn.processes import Process, batched_level
 
 _PREVIEW_STEPS = 10
+
+
+@dataclass(frozen=True)
+class Denoising:
+    """One pass of the network. Pictures are (B, C, H, W) in [-1, 1], or a tokenizer's latents."""
+
+    batch: Batch
+    clean: Tensor
+    noise: Tensor
+    time: Tensor
+    """(B,), from 0 to 1000."""
+    alpha: Tensor
+    sigma: Tensor
+    """Each (B, 1, 1, 1). The network saw `alpha * clean + sigma * noise`."""
+    output: Tensor
+    process: Process
+
+    @property
+    def estimate(self) -> Tensor:
+        """What the network takes `clean` to be."""
+        noisy = self.alpha * self.clean + self.sigma * self.noise
+        level = batched_level(self.time, self.alpha, self.sigma)
+        return self.process.clean(self.output, noisy, level)
+
+    @property
+    def error(self) -> Tensor:
+        """The process's own loss."""
+        target = self.process.target(self.clean, self.noise, self.alpha, self.sigma)
+        return (self.process.weight(self.sigma) * (self.output - target).square()).mean()
 
 
 class DiffusionRecipe(Recipe):
@@ -44,7 +75,7 @@ class DiffusionRecipe(Recipe):
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
-        self.model = Diffusion(config.model, spec)
+        self.config, self.model = config, Diffusion(config.model, spec)
         self.needs_pixels = config.model.augmentation > 0
 
     @classmethod
@@ -67,22 +98,27 @@ class DiffusionRecipe(Recipe):
         if share := self.model.config.augmentation:
             images, changes = augmented(batch["image"], share, step.noise)
             batch = {**batch, "image": images}
-        return Loss({"denoising": self._denoising_loss(batch, step, drop, changes)})
+        denoising = self._denoising(batch, step, drop, changes)
+        return Loss({"denoising": denoising.error, **self.extra_losses(denoising, step)})
 
-    def _denoising_loss(
+    def extra_losses(self, denoising: Denoising, step: Step) -> Mapping[str, Tensor]:
+        """A subclass's own terms, by name. Validation leaves them out, so that runs compare."""
+        return {}
+
+    def _denoising(
         self, batch: Batch, step: Step, drop: Tensor | None = None, changes: Tensor | None = None
-    ) -> Tensor:
+    ) -> Denoising:
         model, clean = self.model, self.model.codec.encode(batch)
         time, alpha, sigma = model.process.draw(step.noise.stratified())
         alpha, sigma = alpha.view(-1, 1, 1, 1), sigma.view(-1, 1, 1, 1)
         noise = step.noise.normal(*clean.shape[1:])
         condition = model.conditioner(model.conditioner.read(batch), drop)
         output = model.predict(alpha * clean + sigma * noise, time, condition, changes)
-        error = output.to(clean.dtype) - model.process.target(clean, noise, alpha, sigma)
-        return (model.process.weight(sigma) * error.square()).mean()
+        output = output.to(clean.dtype)
+        return Denoising(batch, clean, noise, time, alpha, sigma, output, model.process)
 
     def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
-        return {"loss": self._denoising_loss(batch, step)}
+        return {"loss": self._denoising(batch, step).error}
 
     def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
         return health.overfitting(rows, "loss", "raise model.augmentation")

@@ -57,12 +57,16 @@ class Projected(nn.Module):
         *,
         draw: Callable[[Tensor], Tensor],
         augmented: Callable[[Tensor], Tensor],
-    ) -> Loss:
-        """`draw` makes images of normal noise. The critic's own update reuses what it sees here."""
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """The images that `draw` makes of normal noise, and the terms of their loss.
+
+        The critic's own update reuses what it sees here.
+        """
         critic, anchor = self.critic, self.anchor
         real, jitter = critic.look(augmented(batch["image"]), step)
         normal, is_anchored = self._noise(batch, real, step)
         images = draw(normal)
+        step.keep("fake", images)
         fake = critic.views(jitter(augmented(images)))
         critic.keep(step, real, fake)
         step.keep("description", self._description(normal, is_anchored))
@@ -75,7 +79,7 @@ class Projected(nn.Module):
         if anchor:
             errors = anchor.errors(images, batch["image"], fake, real)
             terms |= {name: (error * is_anchored[:, 0]).mean() for name, error in errors.items()}
-        return Loss(terms)
+        return images, terms
 
     def critic_loss(self, step: Step, condition: Condition) -> Loss:
         return self.critic.loss(step, _told(condition, step.kept("description")))

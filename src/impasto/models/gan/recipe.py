@@ -171,22 +171,41 @@ class GanRecipe(Recipe):
     def _generator_loss(self, batch: Batch, step: Step) -> Loss:
         given = self.conditioner.read(batch)
         if self.projected:
-            return self.projected.generator_loss(
+            images, terms = self.projected.generator_loss(
                 batch,
                 step,
                 self.conditioner(given),
                 draw=partial(self.model.draw_from, given=given),
                 augmented=partial(augment, kinds=self.config.augment, noise=step.noise),
             )
-        images = self.model.draw(step.noise, given)
-        if self.config.reuse_fakes:
-            step.keep("fake", images)
-        real = partial(self._score, batch["image"], given, step)
-        fake = self._score(images, given, step)
-        return Loss({"adversarial": self.objective.generator_loss(real, fake)})
+        else:
+            images = self.model.draw(step.noise, given)
+            if self.config.reuse_fakes:
+                step.keep("fake", images)
+            real = partial(self._score, batch["image"], given, step)
+            fake = self._score(images, given, step)
+            terms = {"adversarial": self.objective.generator_loss(real, fake)}
+        return Loss({**terms, **self.extra_generator_losses(images, batch, step)})
+
+    def extra_generator_losses(
+        self, fakes: Tensor, batch: Batch, step: Step
+    ) -> Mapping[str, Tensor]:
+        """A subclass's own terms, by name. `fakes` are (B, C, H, W), like `batch["image"]`."""
+        return {}
+
+    def extra_discriminator_losses(
+        self, fakes: Tensor, batch: Batch, step: Step
+    ) -> Mapping[str, Tensor]:
+        """Likewise for the discriminator's update, in which `fakes` have no gradient."""
+        return {}
 
     def _discriminator_loss(self, batch: Batch, step: Step) -> Loss:
         given = self.conditioner.read(batch)
+        loss = self._judging(batch, given, step)
+        extra = self.extra_discriminator_losses(self._fakes(given, step), batch, step)
+        return Loss({**loss.terms, **extra}, loss.metrics)
+
+    def _judging(self, batch: Batch, given: Given, step: Step) -> Loss:
         if self.projected:
             return self.projected.critic_loss(step, self.conditioner(given))
         fake = self._score(self._fakes(given, step), given, step)

@@ -8,6 +8,9 @@ from impasto.core.errors import UserError
 from impasto.core.options import Denoised, Sampled, Solved, in_few_steps
 from impasto.core.plugin import Family, Flag
 
+_Rescale = Annotated[float, Flag("From 0 to 1; it tames strong guidance.")]
+_MODES = "redo", "continue", "accompany", "melody", "add"
+
 
 class _Steered(TypedDict, total=False):
     chords: Annotated[
@@ -21,7 +24,7 @@ class _Steered(TypedDict, total=False):
     style: Annotated[str, Flag("Or in a style, dorian or chinese.")]
     rhythm: Annotated[str, Flag("Notes to begin at each sixteenth, such as 3..1..2.3...1...")]
     soft_rhythm: Annotated[bool, Flag("Take the rhythm as a wish, not a rule.")]
-    rescale: Annotated[float, Flag("From 0 to 1; it tames strong guidance.")]
+    rescale: _Rescale
     track: Annotated[list[str], Flag("A part to write, such as Bass. Repeat it.", label="Parts")]
     instrument: Annotated[
         str,
@@ -43,7 +46,11 @@ class SampleOptions(Sampled, Solved, _Steered, total=False):
 class InpaintOptions(Sampled, Denoised, _Steered, total=False):
     repeats: Annotated[int, Flag("Passes per step. More blends better.")]
     bars: Annotated[str, Flag("The bars to work on, such as 3-4,7; or how many to continue by.")]
-    mode: Annotated[str, Flag("redo, continue, accompany, melody or add.")]
+    mode: Annotated[str, Flag("redo, continue, accompany, melody or add.", choices=_MODES)]
+
+
+class EvalOptions(Solved, total=False):
+    rescale: _Rescale
 
 
 class ImportOptions(TypedDict, total=False):
@@ -57,13 +64,19 @@ class MusicFamily(Family):
         "model": {"music": ".model:Music"},
         "roll denoiser": {"mixer": ".mixer:RollMixer", "unet": "impasto.nn.unet:UNet"},
     }
-    options = {"sample": SampleOptions, "inpaint": InpaintOptions, "import": ImportOptions}
+    options = {
+        "sample": SampleOptions,
+        "inpaint": InpaintOptions,
+        "eval": EvalOptions,
+        "import": ImportOptions,
+    }
     commands = {"sample": ".commands.sample:sample", "inpaint": ".commands.inpaint:inpaint"}
     evaluator = ".evaluator:MusicEvaluator"
     exporters = {"onnx": ".onnx:write"}
     importers = (".importer",)
     demo = ".demo"
-    playground = {"n": 1, "wav": True}
+    playground = {"wav": True}
+    input_name = "MIDI file"
 
     def controls(self, model: Any) -> dict[str, Any]:
         conditions = {"chords": "C G/B Am7 F", "melody": None}
@@ -75,10 +88,16 @@ class MusicFamily(Family):
             "key": "",
             "form": "",
             "instrument": "",
-            "bars": 8,
+            "bars": None,
             "tempo": 100,
+            "n": 1,
             "seed": 0,
         }
+
+    def controls_of(self, command: str, model: Any) -> dict[str, Any]:
+        if command != "inpaint":
+            return super().controls_of(command, model)
+        return {"input": None, "mode": "redo", "track": "", "bars": "", "n": 1, "seed": 0}
 
     def next_steps(self, model: str, summary: Mapping[str, Any]) -> list[str]:
         chords = ' --chords "C G Am F"' * ("chords" in summary["roll"]["given"])
@@ -88,7 +107,7 @@ class MusicFamily(Family):
         import torch
 
         from impasto.core.recipe import Sheet
-        from impasto.models.music.roll_pictures import draw_piece
+        from impasto.data.midi.roll_pictures import draw_piece
 
         chords = "C G Am F" if "chords" in model.conditioner.given else None
         pieces = model.compose(4, chords=chords, **in_few_steps(model))

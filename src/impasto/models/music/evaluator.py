@@ -38,7 +38,9 @@ class MusicEvaluator(Evaluator):
         for batch in batches:
             rows = range(done, done := done + len(batch["roll"]))
             noise = Noise(self.seed, "eval", rows=rows, total=done, device=device, portable=True)
-            drawn.append(model.like(to_device(batch, device), noise, model.sampling()).cpu())
+            drawn.append(
+                model.like(to_device(batch, device), noise, model.sampling(**self.options)).cpu()
+            )
         tones = torch.cat([b["chords"] for b in batches]).numpy()[..., 12:24] > 0
         everything = list(map(planes_of, batches_of(self.held_out, _MOST_REAL)))
         all_rolls, all_notes = self._merged(everything), self._notes(everything)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from impasto.core.errors import NotFinite, UserError
 from impasto.core.model import Model, OnBatch, require_count
+from impasto.core.notebooks import displayed
 from impasto.core.recipe import Batch
 from impasto.core.seeds import Noise
 from impasto.core.settings import Choice, Settings, default, one_of, validate
@@ -29,10 +30,12 @@ from impasto.models.music.filling import filled
 from impasto.models.music.lines import as_line
 from impasto.models.music.parts_denoiser import PartsDenoiser
 from impasto.models.music.performer import Performer
+from impasto.models.music.pictures import rolls_png
 from impasto.models.music.request import Request, checked_roll
 from impasto.nn.limits import Repeats, Steps, Width
 from impasto.nn.processes import Ddpm, Level, Process
 from impasto.nn.samplers import guided, repaint, sampler_named
+from impasto.storage.displays import Pictured
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -157,11 +160,12 @@ class Music(Model):
             self, canvas, request, options, n=n, seed=seed, repeat_noise=repeat_noise
         ):
             (on_batch or rolls.append)(self.ensemble.merged(takes[:, :2] * is_new).float())
-        return torch.cat(rolls)
+        as_png = partial(rolls_png, pitches=self.pitches, metre=request.metre)
+        return displayed(torch.cat(rolls), as_png)
 
     def compose(self, n: int = 4, **options: Any) -> list[Piece]:
         """`n` pieces, with their parts, velocities and timing. It takes `sample`'s options."""
-        return list(self.pieces(n, **options))
+        return Pictured(self.pieces(n, **options))
 
     def pieces(
         self,

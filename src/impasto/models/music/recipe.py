@@ -21,7 +21,7 @@ from impasto.models.music.context import for_training
 from impasto.models.music.encoders import SequenceDecoder
 from impasto.models.music.model import Music
 from impasto.models.music.parts_denoiser import PartsDenoiser
-from impasto.models.music.roll_pictures import draw_planes
+from impasto.models.music.pictures import draw_planes
 
 CONDITIONS = ("chords", "rhythm", "texture", "melody")
 _PREVIEWED, _PREVIEW_STEPS = 4, 10

@@ -55,7 +55,7 @@ class TokenizerFamily(Family):
     preview = "reconstructions"
 
     def controls(self, model: Any) -> dict[str, Any]:
-        return {"input": None, "resize": True}
+        return {"input": None, "resize": False}
 
     def next_steps(self, model: str, summary: Mapping[str, Any]) -> list[str]:
         command = _BUILD_ON.format(

@@ -6,6 +6,9 @@ from typing import Annotated, Any, TypedDict
 from impasto.core.options import Format, Resize
 from impasto.core.plugin import Family, Flag
 
+_Tile = Annotated[int, Flag("Work in tiles of this side. Large pictures do so anyway.")]
+_Steps = Annotated[int, Flag("With palette: sampling steps.")]
+
 
 class TranslateOptions(TypedDict, total=False):
     reverse: Annotated[bool, Flag("Translate from B to A.", label="From B to A")]
@@ -15,16 +18,18 @@ class TranslateOptions(TypedDict, total=False):
     whole: Annotated[
         bool, Flag("Take no wide picture for a pair side by side.", label="Whole picture")
     ]
-    tile: Annotated[int, Flag("Work in tiles of this side. Large pictures do so anyway.")]
+    tile: _Tile
     n: Annotated[int, Flag("With munit or palette: random results for each picture.")]
     seed: Annotated[int, Flag("With munit or palette: which random result, or the first of them.")]
     vary: Annotated[bool, Flag("With munit or palette: other seeds for each picture.")]
-    steps: Annotated[int, Flag("With palette: sampling steps.")]
+    steps: _Steps
     style: Annotated[Path, Flag("With munit: an image whose style to take.")]
 
 
 class EvalOptions(TypedDict, total=False):
     reverse: Annotated[bool, Flag("Score translation from B to A.")]
+    tile: _Tile
+    steps: _Steps
 
 
 class TranslationFamily(Family):

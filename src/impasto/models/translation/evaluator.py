@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -74,10 +74,11 @@ class TranslatorEvaluator(Evaluator):
 
     def _translated(self, images: Tensor, first: int) -> Tensor:
         """Where results are random, each picture gets a seed of its own."""
+        translate = partial(self.model.translate, reverse=self.reverse, **self.options)
         if not self.model.is_random:
-            return self.model.translate(images, reverse=self.reverse)
+            return translate(images)
         each = enumerate(images.split(1), self.seed * 10**6 + first)
-        return torch.cat([self.model.translate(x, reverse=self.reverse, seed=n) for n, x in each])
+        return torch.cat([translate(x, seed=n) for n, x in each])
 
     @property
     def _sides(self) -> list[Any]:

@@ -9,8 +9,9 @@ from impasto.runs.pages.markup import Html, tag
 
 Points = Sequence[tuple[int, float]]
 
-_WIDTH, _HEIGHT, _LEFT, _BOTTOM, _TOP, _RIGHT = 340, 170, 46, 20, 8, 8
-_MOST_POINTS, _COLOURS = 150, 6
+_WIDTH, _HEIGHT, _LEFT, _BOTTOM, _TOP, _RIGHT = 340, 170, 46, 32, 8, 8
+_MOST_POINTS = 150
+_COLOURS = "#d9572b", "#2f7fc1", "#2f9e73", "#9a5fc4", "#c79a16", "#d1518f"
 
 
 def chart(title: str, curves: Mapping[int, Points]) -> Html:
@@ -37,17 +38,17 @@ def chart(title: str, curves: Mapping[int, Points]) -> Html:
     for step in _ticks(0, last):
         if step == int(step):
             anchor = "end" if x(step) > _WIDTH - 25 else "middle"
-            marks.append(tag("text", number(step), x=x(step), y=_HEIGHT - 5, text_anchor=anchor))
+            marks.append(tag("text", number(step), x=x(step), y=_HEIGHT - 17, text_anchor=anchor))
+    axis = "step" + "; values on a log scale" * bool(is_log)
+    marks.append(tag("text", axis, x=x(last / 2), y=_HEIGHT - 3, text_anchor="middle"))
     for colour, line in lines.items():
-        places, style = [(x(s), y(scaled(v))) for s, v in line], colour_class(colour)
-        marks.append(tag("polyline", points=" ".join(f"{a},{b}" for a, b in places), class_=style))
+        places, style = [(x(s), y(scaled(v))) for s, v in line], coloured(colour)
+        marks.append(tag("polyline", points=" ".join(f"{a},{b}" for a, b in places), style=style))
         marks += [
-            tag("circle", cx=a, cy=b, r=2.5, class_=style)
+            tag("circle", cx=a, cy=b, r=2.5, style=style)
             for a, b in places[: 12 * (len(places) <= 12)]
         ]
-    latest = [
-        tag("b", number(points[-1][1]), class_=colour_class(c)) for c, points in curves.items()
-    ]
+    latest = [tag("b", number(points[-1][1]), style=coloured(c)) for c, points in curves.items()]
     return tag(
         "figure",
         tag("figcaption", tag("span", title), latest),
@@ -56,8 +57,11 @@ def chart(title: str, curves: Mapping[int, Points]) -> Html:
     )
 
 
-def colour_class(number: int) -> str:
-    return f"c{number % _COLOURS}"
+def coloured(number: int) -> str:
+    """The style that gives a run its colour. After the chosen few, hues go by the golden angle."""
+    if number < len(_COLOURS):
+        return f"--c:{_COLOURS[number]}"
+    return f"--c:hsl({(number * 137.508 + 85) % 360:.1f} 60% {(30, 58, 42)[number % 3]}%)"
 
 
 def number(value: float, digits: int = 4) -> str:

@@ -1,16 +1,33 @@
 """Renders runs as HTML: the report of one run, and several runs side by side."""
 
-from collections.abc import Mapping, Sequence
+import base64
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 
 from impasto.core.recipe import Row
-from impasto.runs.pages.charts import chart, colour_class, number
+from impasto.runs.pages.charts import chart, coloured, number
 from impasto.runs.pages.markup import Html, joined, picture, tag
 
 _FRAMES = 8
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+# Only a script can know the time at which a page is read.
+_WATCH = """
+const news = document.getElementById("stale"), badge = document.querySelector(".badge.state");
+(function look() {
+  if (Date.now() / 1000 < news.dataset.after) return setTimeout(look, 1000);
+  news.hidden = false;
+  badge.className = "badge stale";
+  badge.textContent = "stale";
+})();
+"""
+_STALE = (
+    "This report should have been written again by now. The run has probably been killed: the "
+    "same command resumes it. Or this is a copy."
+)
 
 
 @dataclass
@@ -20,11 +37,13 @@ class Overview:
     name: str
     recipe: str
     state: str
-    """training, finished or stopped."""
+    """starting, training, finished, stopped or damaged."""
     progress: float | None
     figures: Mapping[str, str]
     rows: Sequence[Row]
     previews: Mapping[str, Mapping[int, Path]]
+    problems: Sequence[str]
+    """What is wrong with its files."""
     warnings: Sequence[str]
     past_warnings: Sequence[str]
     scores: Mapping[str, Sequence[tuple[str, float, str]]]
@@ -33,18 +52,31 @@ class Overview:
     data: Mapping[str, str]
     settings: str
 
+    @property
+    def is_running(self) -> bool:
+        return self.state in ("starting", "training")
+
 
 @cache
 def style() -> str:
     return (Path(__file__).parent / "style.css").read_text(encoding="utf-8")
 
 
-def report(run: Overview) -> str:
+def report(run: Overview, patience: float) -> str:
+    """While the run trains, the page says so if it is not written again in `patience` seconds."""
+    now, watch = (
+        datetime.now().astimezone(),
+        base64.b64encode(hashlib.sha256(_WATCH.encode()).digest()),
+    )
+    policy = _POLICY + f"; script-src 'sha256-{watch.decode()}'" * run.is_running
+    stale = tag(
+        "p", _STALE, id="stale", class_="warning", hidden="", data_after=now.timestamp() + patience
+    )
     head = [
         tag("meta", charset="utf-8"),
-        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+        tag("meta", http_equiv="Content-Security-Policy", content=policy),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("meta", http_equiv="refresh", content=30) if run.state == "training" else None,
+        tag("meta", http_equiv="refresh", content=30) if run.is_running else None,
         tag("title", f"{run.name} · impasto"),
         tag("style", Html(style())),
     ]
@@ -53,6 +85,8 @@ def report(run: Overview) -> str:
     past = [tag("p", text, class_="note") for text in run.past_warnings]
     body = [
         _heading(run, 0),
+        tag("p", f"Written {now:%Y-%m-%d %H:%M:%S %Z}", class_="note"),
+        (stale, tag("script", Html(_WATCH))) if run.is_running else None,
         _section("Warnings", [*_warnings(run), *past] or tag("p", "None.", class_="note")),
         _section("Previews", tag("div", films, class_="pictures")) if films else None,
         _section("Scores", _scores(run), tag("div", stills, class_="pictures"))
@@ -68,18 +102,24 @@ def report(run: Overview) -> str:
     return "<!doctype html>\n" + tag("html", tag("head", head), page, lang="en") + "\n"
 
 
-def side_by_side(runs: Sequence[Overview]) -> Html:
-    """A card for each run, with its latest preview; and their curves together."""
-    if not runs:
-        return tag("div", tag("p", "Choose a run, or start one.", class_="note"), class_="impasto")
+def side_by_side(runs: Sequence[Overview], link: Callable[[str], str] | None = None) -> Html:
+    """A card for each run, with its latest preview and a `link` to its report; and their curves."""
     cards = []
     for colour, run in enumerate(runs):
         latest = [(name, max(steps), steps[max(steps)]) for name, steps in run.previews.items()][:1]
         shown = [
             _figure(f"{name}, step {step:,}", picture(path, name)) for name, step, path in latest
         ]
+        more = link and tag("p", tag("a", "Report", href=link(run.name), target="_blank"))
         cards.append(
-            tag("article", _heading(run, colour), _warnings(run), shown, _scores(run, brief=True))
+            tag(
+                "article",
+                _heading(run, colour),
+                _warnings(run),
+                shown,
+                _scores(run, brief=True),
+                more,
+            )
         )
     return tag("div", tag("div", cards, class_="cards"), _curves(runs), class_="impasto")
 
@@ -87,12 +127,12 @@ def side_by_side(runs: Sequence[Overview]) -> Html:
 def _heading(run: Overview, colour: int) -> Html:
     badges = (
         tag("span", run.recipe, class_="badge"),
-        tag("span", run.state, class_=f"badge {run.state}"),
+        tag("span", run.state, class_=f"badge state {run.state}"),
     )
     done = tag("i", style=f"width:{100 * (run.progress or 0):.1f}%")
     figures = [tag("div", tag("dt", name), tag("dd", text)) for name, text in run.figures.items()]
     parts = tag("h1", run.name, badges), tag("div", done, class_="bar"), tag("dl", figures)
-    return tag("header", parts, class_=colour_class(colour))
+    return tag("header", parts, style=coloured(colour))
 
 
 def _section(title: str, *content: object) -> Html:
@@ -100,7 +140,8 @@ def _section(title: str, *content: object) -> Html:
 
 
 def _warnings(run: Overview) -> list[Html]:
-    return [tag("p", text, class_="warning") for text in run.warnings]
+    problems = [tag("p", text, class_="problem") for text in run.problems]
+    return [*problems, *(tag("p", text, class_="warning") for text in run.warnings)]
 
 
 def _table(rows: Sequence[Sequence[object]]) -> Html:
@@ -155,6 +196,10 @@ def _curves(runs: Sequence[Overview]) -> Html:
         tag("div", [chart(key, curves[key]) for key in keys], class_="charts")
         for keys in (first, [key for key in curves if key not in first])
     )
-    if len(runs) > 1 or runs[0].state == "training":  # a page that refreshes would close it again
+    if len(runs) > 1:
+        names = [tag("span", run.name, style=coloured(n)) for n, run in enumerate(runs)]
+        legend = tag("p", names, class_="legend")
+        return joined([legend, main, tag("h3", "Terms, rates and speed"), legend, rest])
+    if runs[0].is_running:  # a page that refreshes would close it again
         return joined([main, tag("h3", "Terms, rates and speed"), rest])
     return joined([main, tag("details", tag("summary", "Terms, rates and speed"), rest)])

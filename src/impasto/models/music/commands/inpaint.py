@@ -13,6 +13,7 @@ from impasto.core.progress import with_progress
 from impasto.core.seeds import derive_seed
 from impasto.data.midi import scores
 from impasto.data.midi.pieces import Piece
+from impasto.data.midi.roll_pictures import draw_piece
 from impasto.data.midi.rolls import PART
 from impasto.data.pixels.inputs import png_names
 from impasto.data.sources import Folder
@@ -24,7 +25,6 @@ from impasto.models.music.commands.plans import Bars, Plan, checked_mode, plan_f
 from impasto.models.music.commands.writing import Writer
 from impasto.models.music.ensemble import Names, names_in
 from impasto.models.music.model import Music
-from impasto.models.music.roll_pictures import draw_piece
 from impasto.storage.outputs import PathLike
 
 _MOST_TAKES = 1000

@@ -13,11 +13,11 @@ from impasto.core.notices import warn
 from impasto.core.progress import progress_bars
 from impasto.core.recipe import Sheet
 from impasto.data.midi.pieces import Piece
+from impasto.data.midi.roll_pictures import draw_piece
 from impasto.data.midi.rolls import PART
 from impasto.models.music.commands.inputs import Reader
 from impasto.models.music.commands.writing import Writer
 from impasto.models.music.model import Music
-from impasto.models.music.roll_pictures import draw_piece
 from impasto.storage.outputs import PathLike
 from impasto.storage.pictures import save_png
 from impasto.storage.sheets import contact_sheet

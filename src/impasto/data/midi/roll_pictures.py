@@ -10,8 +10,7 @@ from torch import Tensor
 
 from impasto.core.specs import Part
 from impasto.data.midi.pieces import Piece, exact_spans
-from impasto.data.midi.rolls import PART, PITCH, VELOCITY, Notes, from_planes, in_full, to_notes
-from impasto.models.music.ensemble import Ensemble
+from impasto.data.midi.rolls import PART, PITCH, VELOCITY, Notes
 from impasto.storage.fonts import default_font, font_for
 
 _STEP, _PITCH, _LEGEND = 4, 3, 16
@@ -77,11 +76,3 @@ def _legend(parts: Sequence[Part], width: int) -> NDArray[np.uint8]:
         ImageDraw.Draw(strip).text((left, 0), name.replace("\n", " "), tuple(colour), font)
         left += font.getlength(name) + 8
     return np.asarray(strip)
-
-
-def draw_planes(planes: Tensor, ensemble: Ensemble, metre: int, melody: Tensor | None) -> Tensor:
-    """A window, with the roll of any `melody` that its model was given."""
-    pitches, own = ensemble.pitches, ensemble.metres[metre]
-    tune = None if melody is None else in_full(to_notes(melody.numpy() > 0.5, pitches.start))
-    piece = Piece(from_planes(planes.numpy(), pitches), ensemble.parts, own, 0, pitches)
-    return draw_piece(piece, tune, [*range(0, ensemble.steps, int(own.steps)), ensemble.steps])

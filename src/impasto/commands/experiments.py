@@ -1,0 +1,75 @@
+"""`sweep` and `compare`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from impasto.commands.train import Data, job_for
+from impasto.core import catalog
+from impasto.core.errors import UserError
+from impasto.core.recipe import Recipe
+from impasto.core.settings import flatten, lookup
+from impasto.runs import sweeps
+from impasto.runs.comparison import Comparison, compared
+from impasto.runs.config import as_tree
+from impasto.runs.folder import Run, found_under
+from impasto.runs.training import require_devices
+from impasto.runs.yaml_settings import plain
+from impasto.storage.outputs import PathLike
+
+
+def sweep(
+    recipe: str | Path | type[Recipe],
+    data: Data,
+    *,
+    out: PathLike,
+    vary: Mapping[str, Sequence[Any]],
+    settings: Mapping[str, Any] | None = None,
+    devices: int | None = None,
+    trust_code: bool = False,
+) -> list[Run]:
+    """Train a run for each combination of values, in the folder `out`. The same call resumes.
+
+    Args:
+        vary: For each dotted key, the values to take. `train.seed` is one such key.
+        settings: Those that all runs share.
+        devices: How many runs train at a time: by default one on each GPU, or else one. Over 1,
+            call from `if __name__ == "__main__":`. The rest is as for `train`.
+    """
+    root, shared = Path(out).expanduser(), dict(flatten(as_tree(settings)))
+    for key in sorted(vary.keys() & shared.keys()):
+        raise UserError(f"{key} is both varied and set. Keep one.")
+    grid = sweeps.combinations({key: _plain_values(values) for key, values in vary.items()})
+    jobs = [
+        job_for(recipe, data, root / sweeps.name_of(own), shared | own, trust_code) for own in grid
+    ]
+    if devices is None:
+        is_open = all(lookup(job.given, "train.device", "auto") in ("auto", "cuda") for job in jobs)
+        devices = max(1, torch.cuda.device_count() * is_open)
+    require_devices(devices)
+    sweeps.run_sweep(root, jobs, list(vary), devices)
+    return [Run(job.out) for job in jobs]
+
+
+def _plain_values(values: Any) -> Any:
+    """In JSON's types, with a class as its import path."""
+    if not isinstance(values, list | tuple):
+        return values.tolist() if hasattr(values, "tolist") else values
+    return [catalog.import_path(v) if isinstance(v, type) else plain(v) for v in values]
+
+
+def compare(folder: PathLike) -> Comparison:
+    """The runs under a folder, in a row for each group that differs only in its seeds.
+
+    It returns a dictionary. Each of its `rows` has `settings`, those that differ between rows;
+    `runs` and `seeds`; and `scores`, each with a `mean`, a `std` and a count `n`. Read `warnings`.
+    """
+    root = Path(folder).expanduser()
+    runs = [path for path in found_under(root) if (path / "data.json").exists()]
+    if not runs:
+        problem = "holds no runs" if root.is_dir() else "is no folder"
+        raise UserError(f"{root} {problem}. Name the --out of a sweep, or a folder of runs.")
+    names = {path.relative_to(root).as_posix(): path for path in runs}
+    return compared(names, sweeps.varied_in(root))

@@ -1,0 +1,146 @@
+"""The playground's tab: a form for each model and command, built from the command's own flags."""
+
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+
+from impasto.core.errors import ImpastoError
+from impasto.core.model import Model
+from impasto.core.notices import quoted
+from impasto.runs.pages.markup import Html, tag
+from impasto.web import views
+from impasto.web.library import Library
+from impasto.web.playground import Field, commands_of, fields_for, paints_a_mask, play, upload_view
+
+_QUIET: Any = {"show_progress": "hidden"}
+_WITH_THE_MASK = "(_, ...all) => [document.getElementById('mask')?.toDataURL() ?? '', ...all]"
+_INTO_VIEW = """() => setTimeout(() => {
+  const answer = document.getElementById('results'), top = answer.getBoundingClientRect().top;
+  if (top < 0 || top > innerHeight / 2) answer.scrollIntoView();
+}, 100)"""
+
+
+def nothing_yet(library: Library) -> Html:
+    command = f"impasto train diffusion PHOTOS --out {quoted(library.root / 'first')}"
+    demo = f"impasto demo --out {quoted(library.root / 'demo')}"
+    words = "There is no run here yet. Start one with ", " or, on data in the package, with "
+    return views.note(words[0], tag("code", command), words[1], tag("code", demo))
+
+
+def playground(tab: Any, timer: Any, library: Library, scratch: Path, memory: Any) -> None:
+    listed = gr.State(None)
+    with gr.Row(elem_id="play"):
+        with gr.Column(scale=1, min_width=300):
+            name = gr.Dropdown([], label="Model", allow_custom_value=True)
+            form = gr.Column()
+        with gr.Column(scale=2, elem_id="answer"):
+            answer = gr.HTML(padding=False, elem_id="results")
+    # A result waits here until it is known to be of the model that is still chosen.
+    made = gr.State((None, ""))
+
+    def relist(current: str | None, before: list[str] | None, kept: str | None) -> tuple[Any, ...]:
+        if (names := sorted(newest := list(library.models()))) == before:
+            return gr.skip(), gr.skip(), gr.skip()
+        value = next((own for own in (current, kept, *newest) if own in names), None)
+        return (
+            gr.update(choices=names, value=value),
+            names,
+            gr.skip() if names else nothing_yet(library),
+        )
+
+    def opened(chosen: str | None) -> tuple[Any, Any]:
+        try:
+            commands_of(library.model(chosen))
+            return views.weights(chosen or "", library.step(chosen or "")), chosen
+        except ImpastoError as error:
+            return views.problem(error) if chosen else gr.skip(), gr.skip()
+
+    def later(current: str | None, before: list[str] | None) -> tuple[Any, ...]:
+        """No model is loaded until the tab has been opened."""
+        return (gr.skip(),) * 3 if before is None else relist(current, before, None)
+
+    tab.select(relist, [name, listed, memory], [name, listed, answer], **_QUIET)
+    timer.tick(later, [name, listed], [name, listed, answer], **_QUIET)
+    name.change(opened, name, [answer, memory], trigger_mode="always_last", **_QUIET)
+    made.change(
+        lambda own, now: own[1] if own[0] == now else gr.skip(), [made, name], answer, **_QUIET
+    ).then(None, js=_INTO_VIEW)
+
+    def draw(chosen: str) -> None:
+        try:
+            commands = commands_of(model := library.model(chosen))
+        except ImpastoError:  # which `opened` tells
+            return
+        with gr.Tabs(elem_id=f"form-{chosen.encode().hex()}"):
+            for command in commands:
+                with gr.Tab(command.title()):
+                    _form(library, chosen, model, command, scratch, made)
+
+    with form:
+        gr.render(inputs=name, triggers=[name.change], show_progress="hidden")(draw)
+
+
+def _form(
+    library: Library, name: str, model: Model, command: str, scratch: Path, made: Any
+) -> None:
+    fields, parts = fields_for(model, command), dict[str, Any]()
+    for key, field in fields.items():
+        if not field.is_folded:
+            parts[key] = _part(key, field, model, library)
+        if key == "input" and model.family.input_name == "Picture":
+            _show_uploads(parts[key], paints=paints_a_mask(model, command))
+    go, mask = gr.Button("Generate", variant="primary"), gr.Textbox(visible=False)
+    if folded := {key: field for key, field in fields.items() if field.is_folded}:
+        with gr.Accordion("More options", open=False):
+            parts |= {key: _part(key, field, model, library) for key, field in folded.items()}
+
+    def generate(painted: str, *typed: Any) -> Any:
+        yield name, views.note(f"Working, with {name} ...")
+        values = dict(zip(parts, typed, strict=True)) | {"mask": painted}
+        try:
+            if values.get("upscale"):
+                values["upscale"] = library.model(values["upscale"])
+            step = library.step(name)
+            found = play(library.model(name), command, values, scratch)
+            yield name, views.results(found, name, step)
+        except ImpastoError as error:
+            yield name, views.problem(error)
+
+    lines = (p for p in parts.values() if isinstance(p, gr.Textbox) and p.max_lines == 1)
+    triggers = [go.click, *(part.submit for part in lines)]
+    gr.on(triggers, generate, [mask, *parts.values()], made, js=_WITH_THE_MASK, **_QUIET)
+
+
+def _show_uploads(file: Any, *, paints: bool) -> None:
+    def shown(path: str | None) -> str:
+        try:
+            return views.upload(*upload_view(Path(path)), paints=paints) if path else ""
+        except ImpastoError as error:
+            return views.problem(error)
+
+    file.change(shown, file, gr.HTML(padding=False), **_QUIET)
+
+
+def _part(name: str, field: Field, model: Model, library: Library) -> Any:
+    """Files go to the command as they are, which knows best what to say of one that is bad."""
+    kind, about, value, is_folded = field
+    label = about.label or name.replace("_", " ").capitalize()
+    own: dict[str, Any] = {"label": label, "interactive": True}
+    if kind in (Path, list[Path]):
+        return gr.File(height=130, file_count="single" if kind is Path else "multiple", **own)
+    if name == "label":
+        return gr.Dropdown(list(model.spec.classes), value=None, multiselect=kind is not str, **own)
+    if kind == list[str] and name == "prompt":
+        return gr.Textbox(value, lines=2, max_lines=8, info="One on each line.", **own)
+    own["info"] = about.help if is_folded or not about.span else None
+    if name == "upscale":
+        return gr.Dropdown([("None", ""), *((m, m) for m in library.models())], value="", **own)
+    if about.choices:
+        return gr.Dropdown(list(about.choices), value=value, **own)
+    if kind is bool:
+        return gr.Checkbox(bool(value), **own)
+    if about.span and value is not None:
+        return gr.Slider(*about.span, value=value, step=1 if kind is int else 0.1, **own)
+    # A number that is left empty is the command's own, which a numeric field could not say.
+    return gr.Textbox("" if value is None else str(value), max_lines=1, **own)

@@ -1,0 +1,136 @@
+"""`sweep` and `compare`."""
+
+import csv
+import io
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from support import TINY, assert_same_bits, stopped_at, train_tiny
+
+import impasto
+from impasto.runs.sweeps import name_of
+from impasto.runs.yaml_settings import parse_choices
+
+SHARED = {k: v for k, v in TINY["diffusion"].items() if k != "optimizers.main.lr"} | {
+    "train.steps": 4,
+    "data.holdout": 0.5,
+}
+VARY = {"optimizers.main.lr": [0.01, 0.001], "train.seed": [0, 1]}
+
+
+def sweep(shapes, out, **options):
+    return impasto.sweep(
+        "diffusion", shapes, out=out, **{"vary": VARY, "settings": SHARED} | options
+    )
+
+
+@pytest.fixture(scope="module")
+def runs(shapes, tmp_path_factory):
+    root = tmp_path_factory.mktemp("sweep")
+    with stopped_at(2):
+        sweep(shapes, root)
+    assert "not finished" in impasto.compare(root)["warnings"][0]
+    return sweep(shapes, root)
+
+
+def test_a_stopped_sweep_resumes_and_each_run_is_that_of_train(runs, shapes, tmp_path):
+    assert len(runs) == 4
+    assert runs[0].path.name == "optimizers.main.lr=0.01,train.seed=0"
+    settings = SHARED | {"optimizers.main.lr": 0.01}
+    assert_same_bits(runs[0], impasto.train("diffusion", shapes, out=tmp_path, settings=settings))
+
+
+@pytest.mark.slow
+def test_two_devices_give_the_same_runs(runs, shapes, tmp_path):
+    for one, other in zip(runs, sweep(shapes, tmp_path, devices=2), strict=True):
+        assert_same_bits(one, other)
+    assert len(list((tmp_path / "logs").iterdir())) == 4
+
+
+def test_compare_gives_the_mean_and_spread_over_seeds_in_every_form(runs, cli):
+    root = runs[0].path.parent
+    found = json.loads(cli("compare", root, "--json").out)
+    assert (found["settings"], found["warnings"]) == (["optimizers.main.lr"], [])
+    assert [row["settings"]["optimizers.main.lr"] for row in found["rows"]] == [0.001, 0.01]
+    losses = [run.metrics()[-1]["validation/loss"] for run in runs[::2]]
+    wanted = {"mean": np.mean(losses), "std": np.std(losses, ddof=1), "n": 2}
+    assert found["rows"][1]["scores"]["validation/loss"] == pytest.approx(wanted)
+    assert found["rows"][1]["seeds"] == [0, 1]
+    _, row = csv.DictReader(io.StringIO(cli("compare", root, "--csv").out))
+    assert float(row["validation/loss std"]) == pytest.approx(wanted["std"])
+    assert f"{wanted['mean']:.4g} ±" in cli("compare", root).out.splitlines()[2]
+
+
+def test_scores_of_eval_are_compared_with_their_options_and_only_when_alike(runs, shapes, tmp_path):
+    root = shutil.copytree(runs[0].path.parent, tmp_path / "sweep")
+
+    def score(run, **options):
+        own = {"metrics": "kernel_distance", "backbone": torch.nn.Flatten(), "n": 4} | options
+        return impasto.evaluate(root / run.path.name, shapes, **own)
+
+    plain, few = score(runs[0]), score(runs[0], steps=1)
+    assert plain["metrics"] != few["metrics"]
+    assert few["options"] == few["methods"]["kernel_distance"]["options"] == {"steps": 1}
+    assert {"kernel_distance", "kernel_distance (steps=1)"} < set(impasto.compare(root)["scores"])
+    score(runs[1], n=6)
+    assert "do not compare" in impasto.compare(root)["warnings"][0]
+    with pytest.raises(impasto.UserError, match="does not take --truncation"):
+        score(runs[0], truncation=1)
+
+
+def test_text_stays_text_and_a_damaged_run_is_named(runs, tmp_path, cli):
+    texts = ["=1+1", '@a,"b"\n\x1b[2J', -3]
+    for number, text in enumerate(texts):
+        run = shutil.copytree(runs[0], tmp_path / str(number))
+        with (run / "config.yaml").open("a") as file:
+            file.write(f"note: {json.dumps(text)}\n")
+    (shutil.copytree(runs[0], tmp_path / "bad") / "data.json").write_text("{")
+    outcome = cli("compare", tmp_path, "--csv")
+    cells = [row["note"] for row in csv.DictReader(io.StringIO(outcome.out))]
+    assert cells == ["-3", "'=1+1", '\'@a,"b"\n\\x1b[2J']
+    assert "bad is left out" in outcome.err
+    assert [row["settings"]["note"] for row in impasto.compare(tmp_path)["rows"]] == [
+        -3,
+        *texts[:2],
+    ]
+    assert len(cli("compare", tmp_path).out.splitlines()) == 4
+
+
+def test_a_run_that_fails_holds_up_no_other(shapes, tmp_path):
+    with pytest.raises(impasto.UserError, match=r"1 of 2 runs have failed:\n  condition=text"):
+        sweep(shapes, tmp_path, vary={"condition": ["text", "none"]})
+    assert impasto.Run(tmp_path / "condition=none").step == 4
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "Nothing varies"),
+        (["--vary", "train.seed=0,0"], "twice"),
+        (["--vary", "train.seed=0,"], "KEY=A,B"),
+        (["--vary", "train.sed=0,1"], "Did you mean train.seed"),
+        (["--vary", "train.steps=1,-1"], "in the run train.steps=-1"),
+        (["--vary", "train.seed=0,1", "train.seed=2"], "both varied and set"),
+    ],
+)
+def test_a_wrong_sweep_is_refused_before_anything_trains(cli, shapes, tmp_path, words, message):
+    outcome = cli("sweep", "diffusion", shapes, "--out", tmp_path / "out", *words)
+    assert (outcome.status, message in outcome.err) == (2, True), outcome.err
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_folder_of_something_else_is_left_alone(shapes, tmp_path):
+    train_tiny("diffusion", shapes, tmp_path, {"train.steps": 1})
+    with pytest.raises(impasto.UserError, match="no sweep"):
+        sweep(shapes, tmp_path)
+
+
+def test_any_values_get_folders_of_their_own():
+    found = parse_choices(["data.size=[8,8],[8,16]", "base=a/b,A/b,../x", "lr=1e-3, 2"])
+    assert (found["data.size"], found["lr"]) == ([[8, 8], [8, 16]], [0.001, 2])
+    names = [name_of({"base": value}) for value in (*found["base"], "a_b", "x" * 300, "x" * 301)]
+    assert len({name.lower() for name in names}) == 6
+    assert all("/" not in name and len(name) < 140 for name in names)

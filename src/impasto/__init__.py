@@ -50,7 +50,7 @@ if TYPE_CHECKING:
     from impasto.models.translation.model import Translator, TwoWayTranslator
     from impasto.models.translation.munit import MunitRecipe
     from impasto.models.translation.palette import PaletteRecipe
-    from impasto.models.translation.pix2pix import Pix2PixRecipe
+    from impasto.models.translation.pix2pix import Pix2pixRecipe
     from impasto.models.translation.recipe import Translation
     from impasto.models.translation.ugatit import UgatitRecipe
     from impasto.runs.folder import Run
@@ -83,7 +83,7 @@ __all__ = [
     "MusicRecipe",
     "PaletteRecipe",
     "Phase",
-    "Pix2PixRecipe",
+    "Pix2pixRecipe",
     "PriorRecipe",
     "Recipe",
     "Run",
@@ -147,7 +147,7 @@ _HOMES = {
     "models.music.recipe": ("MusicRecipe",),
     "models.lora.recipe": ("LoraRecipe",),
     "models.diffusion.distillation": ("DistillRecipe",),
-    "models.translation.pix2pix": ("Pix2PixRecipe",),
+    "models.translation.pix2pix": ("Pix2pixRecipe",),
     "models.translation.palette": ("PaletteRecipe",),
     "models.translation.cyclegan": ("CycleganRecipe",),
     "models.translation.cut": ("CutRecipe",),

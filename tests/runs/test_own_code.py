@@ -4,8 +4,8 @@ import json
 import shutil
 import sys
 from types import ModuleType, SimpleNamespace
-
 from unittest import mock
+
 import nbformat
 import pytest
 import torch

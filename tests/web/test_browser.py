@@ -53,6 +53,7 @@ def site(browser, root):
     ):
         page, hosts = context.new_page(), set()
         page.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
+        page.set_default_timeout(30_000)
         page.goto(address)
         yield page
         assert page.title() == "impasto"
@@ -203,15 +204,17 @@ class Playground:
     def open(self, model, command=None):
         if self.page.get_by_label("Model", exact=True).input_value() != model:
             choose(self.page, "Model", model)
-        expect(self.page.locator(f"#form-{model.encode().hex()}")).to_be_visible()
+        form = f"form-{model.encode().hex()}-"
+        expect(self.page.locator(f"[id^={form}]")).to_be_visible()
         if command:
-            self.page.get_by_role("tab", name=command).click()
+            self.page.get_by_role("radio", name=command).check()
+            expect(self.page.locator(f"#{form}{command.lower()}")).to_be_visible()
 
-    def field(self, label):
-        return self.page.get_by_label(re.compile(f"^\\s*{label}")).locator("visible=true").first
+    def field(self, label, role="textbox"):
+        return self.page.get_by_role(role, name=re.compile(f"^{label}")).first
 
     def upload(self, path):
-        panel = self.page.locator("#play [role=tabpanel]:visible")
+        panel = self.page.locator("#play")
         if (clear := panel.get_by_label("Clear", exact=True)).count():
             clear.first.click()
         panel.locator("input[type=file]").first.set_input_files(path)
@@ -258,7 +261,7 @@ def test_a_bad_upload_is_named_and_a_good_one_comes_back_whole(playground, tmp_p
     playground.upload(write_noise(tmp_path / "wide.png", (300, 600)))
     with Image.open(playground.download(".png")) as result:
         assert result.size == (600, 300)
-    playground.field("Work at the size").check()
+    playground.field("Work at the size", "checkbox").check()
     playground.generate("Scaled and cropped")
 
 
@@ -284,7 +287,8 @@ def test_samples_are_large_and_never_shown_under_another_models_name(playground,
     switched.set()
     assert done.wait(30)
     playground.page.wait_for_timeout(1000)
-    expect(playground.answer).to_have_text(re.compile("^diffusion, with the weights of step"))
+    expect(playground.answer).to_contain_text("diffusion, with the weights of step")
+    expect(playground.answer.get_by_role("link")).to_have_count(0)
 
 
 def test_a_painted_mask_is_redone_and_a_walk_plays(playground, tmp_path):

@@ -96,7 +96,7 @@ class Family(Plugin):
     preview: ClassVar[str | None] = None
     """The preview that the model card shows, if a model cannot sample."""
     playground: ClassVar[Mapping[str, Any]] = {}
-    """Options that the web page always passes."""
+    """Options that the web page passes, unless it is given others."""
     input_name: ClassVar[str] = "Picture"
     """What the web page calls a command's input."""
 

@@ -29,10 +29,11 @@ def nothing_yet(library: Library) -> Html:
 
 
 def playground(tab: Any, timer: Any, library: Library, scratch: Path, memory: Any) -> None:
-    listed = gr.State(None)
+    listed, job = gr.State(None), gr.State(None)
     with gr.Row(elem_id="play"):
         with gr.Column(scale=1, min_width=300):
             name = gr.Dropdown([], label="Model", allow_custom_value=True)
+            command = gr.Radio([], label="Command", visible=False, interactive=True)
             form = gr.Column()
         with gr.Column(scale=2, elem_id="answer"):
             answer = gr.HTML(padding=False, elem_id="results")
@@ -49,12 +50,20 @@ def playground(tab: Any, timer: Any, library: Library, scratch: Path, memory: An
             gr.skip() if names else nothing_yet(library),
         )
 
-    def opened(chosen: str | None) -> tuple[Any, Any]:
+    def opened(chosen: str | None) -> tuple[Any, ...]:
         try:
-            commands_of(library.model(chosen))
-            return views.weights(chosen or "", library.step(chosen or "")), chosen
+            commands = commands_of(library.model(chosen))
+            about = views.weights(chosen or "", library.step(chosen or ""))
         except ImpastoError as error:
-            return views.problem(error) if chosen else gr.skip(), gr.skip()
+            return (
+                views.problem(error) if chosen else gr.skip(),
+                None,
+                gr.update(visible=False),
+                None,
+            )
+        choices = [(own.title(), own) for own in commands]
+        offered = gr.update(choices=choices, value=commands[0], visible=len(commands) > 1)
+        return about, chosen, offered, (chosen, commands[0])
 
     def later(current: str | None, before: list[str] | None) -> tuple[Any, ...]:
         """No model is loaded until the tab has been opened."""
@@ -62,28 +71,23 @@ def playground(tab: Any, timer: Any, library: Library, scratch: Path, memory: An
 
     tab.select(relist, [name, listed, memory], [name, listed, answer], **_QUIET)
     timer.tick(later, [name, listed], [name, listed, answer], **_QUIET)
-    name.change(opened, name, [answer, memory], trigger_mode="always_last", **_QUIET)
+    name.change(opened, name, [answer, memory, command, job], trigger_mode="always_last", **_QUIET)
+    command.input(lambda *both: both, [name, command], job, trigger_mode="always_last", **_QUIET)
     made.change(
         lambda own, now: own[1] if own[0] == now else gr.skip(), [made, name], answer, **_QUIET
     ).then(None, js=_INTO_VIEW)
 
-    def draw(chosen: str) -> None:
-        try:
-            commands = commands_of(model := library.model(chosen))
-        except ImpastoError:  # which `opened` tells
-            return
-        with gr.Tabs(elem_id=f"form-{chosen.encode().hex()}"):
-            for command in commands:
-                with gr.Tab(command.title()):
-                    _form(library, chosen, model, command, scratch, made)
+    def draw(wanted: tuple[str, str] | None) -> None:
+        if wanted is not None:
+            with gr.Column(elem_id=f"form-{wanted[0].encode().hex()}-{wanted[1]}"):
+                _form(library, *wanted, scratch, made)
 
     with form:
-        gr.render(inputs=name, triggers=[name.change], show_progress="hidden")(draw)
+        gr.render(inputs=job, triggers=[job.change], show_progress="hidden")(draw)
 
 
-def _form(
-    library: Library, name: str, model: Model, command: str, scratch: Path, made: Any
-) -> None:
+def _form(library: Library, name: str, command: str, scratch: Path, made: Any) -> None:
+    model = library.model(name)
     fields, parts = fields_for(model, command), dict[str, Any]()
     for key, field in fields.items():
         if not field.is_folded:
@@ -133,7 +137,8 @@ def _part(name: str, field: Field, model: Model, library: Library) -> Any:
         return gr.Dropdown(list(model.spec.classes), value=None, multiselect=kind is not str, **own)
     if kind == list[str] and name == "prompt":
         return gr.Textbox(value, lines=2, max_lines=8, info="One on each line.", **own)
-    own["info"] = about.help if is_folded or not about.span else None
+    about_it = about.help.replace("Repeat it.", "Give several with commas.")
+    own["info"] = about_it if is_folded or not about.span else None
     if name == "upscale":
         return gr.Dropdown([("None", ""), *((m, m) for m in library.models())], value="", **own)
     if about.choices:

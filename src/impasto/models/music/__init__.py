@@ -25,7 +25,9 @@ class _Steered(TypedDict, total=False):
     rhythm: Annotated[str, Flag("Notes to begin at each sixteenth, such as 3..1..2.3...1...")]
     soft_rhythm: Annotated[bool, Flag("Take the rhythm as a wish, not a rule.")]
     rescale: _Rescale
-    track: Annotated[list[str], Flag("A part to write, such as Bass. Repeat it.", label="Parts")]
+    track: Annotated[
+        list[str], Flag("The parts to write, such as Bass or Bass,Drums.", label="Parts")
+    ]
     instrument: Annotated[
         str,
         Flag("A name or a General MIDI number; or by part: Bass=cello.", label="Instrument"),
@@ -75,24 +77,14 @@ class MusicFamily(Family):
     exporters = {"onnx": ".onnx:write"}
     importers = (".importer",)
     demo = ".demo"
-    playground = {"wav": True}
+    playground = {"n": 1, "wav": True}
     input_name = "MIDI file"
 
     def controls(self, model: Any) -> dict[str, Any]:
         conditions = {"chords": "C G/B Am7 F", "melody": None}
         given = {name: v for name, v in conditions.items() if name in model.conditioner.given}
-        given |= {"melody": None, "track": ""} if model.ensemble.has_parts else {}
-        given |= {"metre": ""} if len(model.ensemble.metres) > 1 else {}
-        return {
-            **given,
-            "key": "",
-            "form": "",
-            "instrument": "",
-            "bars": None,
-            "tempo": 100,
-            "n": 1,
-            "seed": 0,
-        }
+        given |= {"melody": None} if model.ensemble.has_parts else {}
+        return {**given, "form": "", "bars": None, "seed": 0}
 
     def controls_of(self, command: str, model: Any) -> dict[str, Any]:
         if command != "inpaint":

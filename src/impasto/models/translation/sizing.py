@@ -82,6 +82,8 @@ def paired(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
         tree["train"] = {"batch_size": size.batch_size}
     elif restores:  # its errors are small, and a discriminator would hardly see them
         tree |= {"weights": {"l1": 30.0}, "detail_gain": 4.0}
+    if network == "restorer":  # a mesh is the cheapest way to seem detailed
+        tree["model"]["network"]["distinct"] = True
     if restores:  # a high rate undoes what the pixels taught, and a long average blurs textures
         tree["optimizers"]["generator"]["lr"] = round(size.lr / 3, 6)
         tree |= {"ema": {"decay": 0.97}, "head_start": 0 if lookup(given, "train.init") else 0.6}

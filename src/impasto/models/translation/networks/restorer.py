@@ -6,7 +6,7 @@ from typing import Annotated
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import pixel_shuffle, pixel_unshuffle
+from torch.nn.functional import avg_pool2d, pixel_shuffle, pixel_unshuffle
 
 from impasto.core.settings import Settings
 from impasto.models.translation.networks.blocks import PlainBlock
@@ -30,10 +30,12 @@ class Restorer(nn.Module):
         """Residual blocks on each level, on the way down and again on the way up."""
         patch: Patch = 1
         """Side of the squares of pixels that are folded into channels before the first level."""
+        distinct: bool = False
+        """Take out any pattern that neighbouring squares share, which would show as a mesh."""
 
     def __init__(self, config: Config, *, shape: tuple[int, int, int], channels: int) -> None:
         super().__init__()
-        widths, self.patch = config.widths, config.patch
+        widths, self.patch, self.distinct = config.widths, config.patch, config.distinct
         self.stride = config.patch * 2 ** (len(widths) - 1)
 
         def blocks(width: int) -> nn.Sequential:
@@ -61,7 +63,12 @@ class Restorer(nn.Module):
         x = skips.pop()
         for double, blocks in zip(self.doubling[::-1], self.up[::-1], strict=True):
             x = blocks(skips.pop() + pixel_shuffle(double(x), 2))
-        drawn = pixel_shuffle(self.out(x), self.patch)[:, :, : images.shape[2], : images.shape[3]]
+        squares = self.out(x)
+        if self.distinct:
+            own = squares.unflatten(1, (-1, self.patch**2))
+            patterns = (own - own.mean(2, keepdim=True)).flatten(1, 2)
+            squares = squares - avg_pool2d(patterns, 3, 1, 1, count_include_pad=False)
+        drawn = pixel_shuffle(squares, self.patch)[:, :, : images.shape[2], : images.shape[3]]
         # Not as a convolution, which mixed precision would round to 8 bits.
         weights = self.mix.view(-1, images.shape[1], 1, 1).unbind(1)
         parts = (weight * plane for weight, plane in zip(weights, images.split(1, 1), strict=True))

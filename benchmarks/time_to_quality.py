@@ -15,7 +15,6 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-import music_quality
 import text_quality
 import tokenizer_quality
 import torch
@@ -72,7 +71,7 @@ class Task(NamedTuple):
 
 
 def tasks(data: Path, out: Path) -> dict[str, Task]:
-    fashion, emoji, songs = data / "fashion28", data / "outline2emoji64", data / "pop909"
+    fashion, emoji = data / "fashion28", data / "outline2emoji64"
     tables = tokenizer_quality.shrink(data / "tables_scanned", out / "tables_scanned")
     captioned, flowers = text_quality.caption(fashion, out / "captioned"), data / "flowers64"
     flips = ("data.flip=true",)
@@ -82,7 +81,6 @@ def tasks(data: Path, out: Path) -> dict[str, Task]:
         "`dvae`, tables_scanned": Task("dvae", tables, lambda run: restored(run, tables), flips),
         "`vqvae`, flowers64": Task("vqvae", flowers, lambda run: restored(run, flowers), flips),
         "`pix2pix`, outline2emoji64": Task("pix2pix", emoji, lambda run: translated(run, emoji)),
-        "`music`, pop909": Task("music", songs, lambda run: music_quality.measure(run, songs)[0]),
     }
 
 

@@ -280,6 +280,20 @@ def write_midi(path, tracks, *, ticks=480, signatures=(), tempos=(), kind=1):
     return path
 
 
+def tracks_of(path):
+    """(tick, pitch, end, velocity) of each note, by a reader that is not the product's."""
+    import pretty_midi
+
+    file = pretty_midi.PrettyMIDI(str(path))
+    return {
+        track.name: sorted(
+            (file.time_to_tick(n.start), n.pitch, file.time_to_tick(n.end), n.velocity)
+            for n in track.notes
+        )
+        for track in file.instruments
+    }
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]

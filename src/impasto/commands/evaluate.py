@@ -1,6 +1,8 @@
 """`eval`: the scores of a model, or the distance between two sets of images."""
 
+import hashlib
 import inspect
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -38,6 +40,7 @@ from impasto.storage.pictures import save_png
 from impasto.storage.sheets import contact_sheet
 
 _LARGEST_SIDE, _LARGEST_FOR_INCEPTION = 224, 1024
+_LONGEST_OPTION = 500
 
 
 class _Means(NamedTuple):
@@ -219,10 +222,12 @@ def _check_options(model: Model, options: Mapping[str, Any]) -> None:
 
 
 def _recorded(options: Mapping[str, Any], seed: int) -> dict[str, Any]:
-    """The options that a score is kept with."""
-    kept = {key: value for key, value in options.items() if key != "reverse"}
-    kept = {k: f"{len(v)} vectors" if hasattr(v, "shape") else v for k, v in kept.items()}
-    return plain(kept | ({"seed": seed} if seed else {}))
+    """The options that a score is kept with. A file of prompts goes by its hash."""
+    kept = plain({key: value for key, value in options.items() if key != "reverse"})
+    for key, value in kept.items():
+        if len(text := json.dumps(value)) > _LONGEST_OPTION and isinstance(value, list):
+            kept[key] = f"{len(value):,} values, {hashlib.sha256(text.encode()).hexdigest()[:8]}"
+    return kept | ({"seed": seed} if seed else {})
 
 
 def _between_sets(drawn: Any, real: Any, wanted: Sequence[str], means: _Means) -> Scores:

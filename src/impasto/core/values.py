@@ -11,6 +11,8 @@ from torch import Tensor
 
 from impasto.core.specs import Values
 
+LUMA = 0.299, 0.587, 0.114
+"""The shares of red, green and blue in grey (ITU-R BT.601)."""
 # Beyond the usual range, bounded values grow by this share of it for each factor of e.
 _KNEE = 0.25
 # A network's overshoot would grow exponentially, so it counts only this far.

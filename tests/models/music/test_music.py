@@ -10,7 +10,7 @@ import pretty_midi
 import pytest
 import torch
 from PIL import Image
-from support import assert_only_overfits, rows_of, train_tiny, triads, write_midi
+from support import assert_only_overfits, rows_of, tracks_of, train_tiny, triads, write_midi
 
 import impasto
 from impasto import Budget
@@ -43,18 +43,6 @@ def run(songs, tmp_path_factory):
 def accompanist(songs, tmp_path_factory):
     settings = LEARNING | {"condition": "melody+texture"}
     return train_tiny("music", songs, tmp_path_factory.mktemp("accompanist"), settings).path
-
-
-def tracks_of(path):
-    """(tick, pitch, end, velocity) of each note, by a reader that is not the product's."""
-    file = pretty_midi.PrettyMIDI(str(path))
-    return {
-        track.name: sorted(
-            (file.time_to_tick(n.start), n.pitch, file.time_to_tick(n.end), n.velocity)
-            for n in track.notes
-        )
-        for track in file.instruments
-    }
 
 
 def test_it_follows_typed_chords_across_windows(run):

@@ -9,7 +9,7 @@ import pretty_midi
 import pytest
 import torch
 from PIL import Image
-from support import train_tiny, triads, write_midi
+from support import tracks_of, train_tiny, triads, write_midi
 
 import impasto
 from impasto.data.midi.rolls import LAG, ONSET, PART, PITCH, VELOCITY
@@ -54,18 +54,6 @@ def run(tmp_path_factory):
 @pytest.fixture(scope="module")
 def model(run):
     return impasto.load(run)
-
-
-def tracks_of(path):
-    """(tick, pitch, end, velocity) of each note, by a reader that is not the product's."""
-    file = pretty_midi.PrettyMIDI(str(path))
-    return {
-        track.name: sorted(
-            (file.time_to_tick(n.start), n.pitch, file.time_to_tick(n.end), n.velocity)
-            for n in track.notes
-        )
-        for track in file.instruments
-    }
 
 
 def events_of(path):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from impasto.core.errors import UserError, listed
 from impasto.core.specs import MOST_PARTS, Part, Role
+from impasto.data.midi.drums import may_be_drums
 from impasto.data.midi.rolls import ONSET, PART, PITCH, Notes
 from impasto.data.midi.scores import INSTRUMENTS
 from impasto.data.midi.songs import Song
@@ -125,6 +126,7 @@ def _lines(song: Song) -> list[_Line]:
     if _is_solo(lines):
         return lines
     free = [n for n in lines if n.role == "harmony" and not _HARMONY.search(n.title)]
+    free = [line for line in free if not may_be_drums(line.title, line.program)]
     leads = [n for n in free if _LEAD.search(n.title)]
     leads = leads or [n for n in free if n.is_single and n.pitch >= _MIDDLE]
     lows = [n for n in free if n.is_single and n.pitch < _MIDDLE - 5 and n not in leads]

@@ -10,11 +10,10 @@ from torch.nn.functional import avg_pool2d, pad
 from impasto.core.batches import Batches, Indices, Seeds, uniforms
 from impasto.core.errors import UserError
 from impasto.core.specs import DataSpec, Values
-from impasto.core.values import normalized, restored
+from impasto.core.values import LUMA, normalized, restored
 from impasto.data.pairs.settings import DomainSettings
 from impasto.nn.resampling import enlarged, resized, shrunk
 
-_LUMA = (0.299, 0.587, 0.114)
 # Slopes, in the range [-1, 1] for each pixel, at which a line begins to show and is full black.
 _FAINT, _STRONG = 0.04, 0.12
 
@@ -51,7 +50,7 @@ class Made(Batches):
             return _edges(images)
         if kind == "grey":
             colours = restored(images, self.spec.values_of("b"))[:, :3]
-            return normalized((colours * torch.tensor(_LUMA).view(3, 1, 1)).sum(1, True), values)
+            return normalized((colours * torch.tensor(LUMA).view(3, 1, 1)).sum(1, True), values)
         if kind == "noisy":
             spreads = 4 * self.settings.noise * uniforms(seeds, "noise", 1)[:, 0]
             sources = (torch.Generator().manual_seed(int(seed)) for seed in seeds)
@@ -78,7 +77,7 @@ def form_of_input(kind: str, channels: int, values: Values | None) -> tuple[int,
     if values is None:
         return 1, None
     ends = ("low", "high", "least", "most")
-    grey = {end: (float(np.dot(_LUMA, getattr(values, end)[:3])),) for end in ends}
+    grey = {end: (float(np.dot(LUMA, getattr(values, end)[:3])),) for end in ends}
     return 1, values.model_copy(update=grey)
 
 

@@ -15,6 +15,7 @@ from impasto.core.batches import Batches, DatasetBatches, Indices, Seeds, collat
 from impasto.core.errors import UserError
 from impasto.core.seeds import derive_seed
 from impasto.core.specs import DataSpec, Values
+from impasto.core.values import LUMA
 from impasto.data.kind import TrainingData
 from impasto.data.layout import FEWEST_TO_HOLD_OUT
 from impasto.data.pixels import dataset_values, decoding, findings, metadata
@@ -140,7 +141,7 @@ class DatasetImages(Batches):
         if len(x) == 4 and channels < 4:
             x = x[:3] * x[3] + (background == "white") * (1 - x[3])
         if len(x) == 3 and channels == 1:
-            x = torch.einsum("chw,c->hw", x, torch.tensor([0.299, 0.587, 0.114]))[None]
+            x = torch.einsum("chw,c->hw", x, torch.tensor(LUMA))[None]
         if len(x) < channels:
             x = torch.cat([x.expand(3, -1, -1), torch.ones_like(x[:1])])[:channels]
         if x.shape[1:] != (height, width):

@@ -16,6 +16,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from impasto.core.errors import UserError
 from impasto.core.extras import require
+from impasto.core.values import LUMA
 from impasto.data.pixels import metadata, tiff
 from impasto.data.pixels.headers import Header as Header
 from impasto.data.pixels.headers import Unreadable as Unreadable
@@ -269,7 +270,7 @@ def deep_colour(
         behind = 65_535 if background == "white" else 0
         colour = behind + (colour - behind) * (pixels[:, :, 3:] / np.float32(65_535))
     if channels == 1:
-        colour = colour @ np.array([[0.299], [0.587], [0.114]], np.float32)
+        colour = colour @ np.array(LUMA, np.float32)[:, None]
     elif channels == 4:
         colour = np.dstack([colour, np.full_like(colour[:, :, 0], 65_535)])
     return colour.round().clip(0, 65_535).astype(np.uint16)

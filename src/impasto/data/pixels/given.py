@@ -13,12 +13,12 @@ from torch.nn.functional import interpolate
 from impasto.core.errors import UserError
 from impasto.core.model import Pictures, require_images
 from impasto.core.specs import DataSpec, Values
+from impasto.core.values import LUMA
 from impasto.data.pixels import decoding, stacks
 from impasto.data.pixels.inputs import Inputs
 from impasto.data.pixels.metadata import DEEP_MODES, as_meant
 
 _CHANNELS = (1, 3, 4)
-_LUMA = (0.299, 0.587, 0.114)
 
 
 def as_batch(
@@ -150,7 +150,7 @@ def _with_channels(planes: Tensor, channels: int, background: str) -> Tensor:
     if channels == 4:
         return torch.cat([colours, alpha], 1)
     colours = alpha * colours + (1 - alpha) * (background == "white")
-    grey = (colours * torch.tensor(_LUMA)[:, None, None]).sum(1, keepdim=True).clamp(0, 1)
+    grey = (colours * torch.tensor(LUMA)[:, None, None]).sum(1, keepdim=True).clamp(0, 1)
     return colours if channels == 3 else grey
 
 

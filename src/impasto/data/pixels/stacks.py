@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageSequence
 
 from impasto.core.specs import METRES, MOST_CHANNELS, FileForm
+from impasto.core.values import LUMA
 from impasto.data.pixels import decoding, tiff
 from impasto.data.pixels.headers import Header, Slices, Unreadable
 
@@ -72,7 +73,7 @@ def with_channels(frames: NDArray[np.float32], channels: int) -> NDArray[np.floa
     if (own, channels) == (1, 3):
         return frames.repeat(3, 3)
     if (own, channels) == (3, 1):
-        return frames @ np.array([[0.299], [0.587], [0.114]], np.float32)
+        return frames @ np.array(LUMA, np.float32)[:, None]
     raise Unreadable(
         f"its channels are {own}, where {channels} are needed; if its axes were mistaken, name "
         "them with data.axes"

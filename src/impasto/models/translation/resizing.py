@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from impasto.core.values import LUMA
+
 
 def as_channels(images: Tensor, channels: int) -> Tensor:
     """Between grey, RGB and RGBA. Alpha is dropped, or added as opaque. Others go by their mean."""
@@ -13,7 +15,7 @@ def as_channels(images: Tensor, channels: int) -> Tensor:
     colour = images[:, :3].expand(-1, 3, -1, -1)
     if channels == 1:
         red, green, blue = colour.split(1, 1)
-        return 0.299 * red + 0.587 * green + 0.114 * blue
+        return LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
     return colour if channels == 3 else torch.cat([colour, torch.ones_like(colour[:, :1])], 1)
 
 

@@ -80,7 +80,9 @@ def _between(note: Timed, held: Sequence[tuple[int, int]]) -> Timed:
     """A note, cut so that it overlaps none that its key plays already. Their ends would mix."""
     place = bisect_left(held, (note.start + 1,))
     start = max([note.start, *(end for _, end in held[max(0, place - 1) : place])])
-    return note._replace(start=start, end=min([note.end, *(at for at, _ in held[place:][:1])]))
+    return note._replace(
+        start=start, end=min([note.end, *(at for at, _ in held[place : place + 1])])
+    )
 
 
 def _events(notes: Iterable[Timed], channel: int) -> list[Event]:

@@ -134,3 +134,12 @@ def test_any_values_get_folders_of_their_own():
     names = [name_of({"base": value}) for value in (*found["base"], "a_b", "x" * 300, "x" * 301)]
     assert len({name.lower() for name in names}) == 6
     assert all("/" not in name and len(name) < 140 for name in names)
+
+
+def test_a_table_of_unlike_runs_stays_narrow_and_says_what_it_leaves_out(trained, tmp_path, cli):
+    for name in ("diffusion", "gan"):
+        shutil.copytree(trained[name], tmp_path / name)
+    heading, *_, footnote = cli("compare", tmp_path).out.splitlines()
+    assert heading.split()[:2] == ["recipe", "seeds"]
+    assert "differ too" in footnote
+    assert len(impasto.compare(tmp_path)["settings"]) > 6

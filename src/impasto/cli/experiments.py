@@ -57,5 +57,7 @@ def compare(
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         for line in lines:
             say("  ".join(map(str.ljust, line, widths)).rstrip())
+        for text in found.footnotes():
+            say(text)
     for text in found["warnings"]:
         warn(text)

@@ -24,6 +24,7 @@ from impasto.runs.sweeps import SEED
 
 # How a run was carried out and watched, which says nothing of its model.
 _BESIDE_THE_POINT = ("log.", "preview.", "checkpoint.", "train.workers", "train.device")
+_MOST_COLUMNS = 6
 _OF_A_METHOD = "samples", "real_samples", "backbone", "resizing"
 
 
@@ -49,15 +50,28 @@ class Comparison(dict[str, Any]):
             spread = "" if found["std"] is None else f" ± {number(found['std'], 2)}"
             return number(found["mean"]) + spread + f" (of {found['n']})" * (found["n"] < runs)
 
-        lines = [[*self["settings"], "seeds", *self["scores"]]]
+        lines = [[*(keys := self._telling()), "seeds", *self["scores"]]]
         for row in self["rows"]:
             runs, done = len(row["runs"]), row["finished"]
             seeds = str(runs) if done == runs else f"{done} of {runs}"
             scores = [score(row["scores"].get(name), done) for name in self["scores"]]
-            lines.append(
-                [*(_shown(row["settings"][key]) for key in self["settings"]), seeds, *scores]
-            )
+            lines.append([*(_shown(row["settings"][key]) for key in keys), seeds, *scores])
         return [[printable(cell).replace("\n", "\\n") for cell in line] for line in lines]
+
+    def _telling(self) -> list[str]:
+        """The settings for a table. Of very many, only so many as it takes to tell rows apart."""
+        keys: list[str] = []
+        kinds = 1
+        for key in self["settings"]:
+            found = {json.dumps([row["settings"][k] for k in (*keys, key)]) for row in self["rows"]}
+            if len(found) > kinds or len(self["settings"]) <= _MOST_COLUMNS:
+                keys, kinds = [*keys, key], len(found)
+        return keys
+
+    def footnotes(self) -> list[str]:
+        """What the `table` leaves out."""
+        others = [key for key in self["settings"] if key not in self._telling()]
+        return [f"These differ too, as --csv and --json show: {listed(others, 5)}."] * bool(others)
 
     def csv(self) -> str:
         """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
@@ -84,6 +98,7 @@ class Comparison(dict[str, Any]):
         lines = [tag("tr", [tag("th", cell) for cell in heading])]
         lines += [tag("tr", [tag("td", cell) for cell in row]) for row in rows]
         notes = [tag("p", text, class_="warning") for text in self["warnings"]]
+        notes += [tag("p", text, class_="note") for text in self.footnotes()]
         return tag("div", tag("div", tag("table", lines), class_="wide"), notes, class_="impasto")
 
     def _repr_html_(self) -> str:

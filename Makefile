@@ -58,8 +58,8 @@ install: .venv/.all
 .venv/.dev .venv/.all: .venv/.%: pyproject.toml .venv/.torch
 	$(PIP) uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python -c constraints.txt -e '.[$*]'
-	@# Its torchvision would not import beside every build of torch. The tests stand in for that.
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps 'torch-fidelity>=0.4'
+	@# Without torchvision, which must match the build of torch; and so aside, for its tests alone.
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --target .venv/fidelity 'torch-fidelity>=0.4'
 	touch $@
 
 include versions.mk

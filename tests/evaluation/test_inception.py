@@ -21,15 +21,15 @@ ALL = "fid,kid,inception_score"
 @pytest.fixture(scope="module")
 def library():
     """It imports torchvision for its datasets and other networks, none of which is used here."""
-    if importlib.util.find_spec("torch_fidelity") is None:
-        pytest.skip("torch-fidelity is not installed")
     names = ["", ".datasets", ".transforms", ".transforms.functional"]
     fake = mock.MagicMock(**dict.fromkeys(["CIFAR10", "CIFAR100", "STL10"], object))
     absent = [] if importlib.util.find_spec("torchvision") else [f"torchvision{n}" for n in names]
     sys.modules.update(dict.fromkeys(absent, fake))
+    sys.path.append(aside := os.path.join(sys.prefix, "fidelity"))  # where `make` puts it
     try:
-        return importlib.import_module("torch_fidelity")
+        return pytest.importorskip("torch_fidelity")
     finally:
+        sys.path.remove(aside)
         for name in absent:
             del sys.modules[name]
 

@@ -122,7 +122,10 @@ class Family(Plugin):
         if command == self.use:
             return self.controls(model)
         asked = {model.asks_for(): ""} if model.asks_for() else {}
-        own = {"walk": {"seed": "", "loop": True}, "inpaint": {"input": None, "seed": 0}}
+        own: dict[str, Any] = {
+            "walk": {"seed": "", "loop": True},
+            "inpaint": {"input": None, "seed": 0},
+        }
         return {**own.get(command, {}), **asked}
 
     def next_steps(self, model: str, summary: Mapping[str, Any]) -> list[str]:

@@ -97,7 +97,9 @@ def play(model: Model, command: str, values: Mapping[str, Any], scratch: Path) -
         options["mask"] = _mask(values.get("mask"), out.with_name("mask.png"))
     target = out / "walk.gif" if command == "walk" else out
     with overheard() as said:
-        written = getattr(impasto, command)(model, out=target, **model.family.playground | options)
+        written = getattr(impasto, command)(
+            model, out=target, **{**model.family.playground, **options}
+        )
     paths = [written] if isinstance(written, Path) else written
     names = _captions(model, options) if command == "sample" else ()
     captions = [names[n % len(names)] if names else path.stem for n, path in enumerate(paths)]

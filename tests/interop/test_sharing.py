@@ -248,7 +248,7 @@ class Hub(BaseHTTPRequestHandler):
             return self.answer(404, b"{}")
         files = {str(path.relative_to(folder)): own for path, own in snapshot(folder).items()}
         if verb == "resolve":
-            return self.answer(200, files[file])
+            return self.answer(200, files[file]) if file in files else self.answer(404, b"{}")
         listed = [
             {"rfilename": n, "type": "file", "path": n, "size": len(c), "oid": self.etag(c)}
             for n, c in files.items()

@@ -84,7 +84,7 @@ def _find(name: str) -> Path | None:
         return None
     hub = require("huggingface_hub", extra="hub", purpose=f"Looking for {name} on the hub")
     for place in _PLACES:
-        fetch = partial(hub.hf_hub_download, remote[0], subfolder=place, revision=remote[1])
+        fetch = partial(hub.HfApi().hf_hub_download, remote[0], subfolder=place, revision=remote[1])
         try:
             config = Path(fetch("config.json"))
         except Exception:  # the search for a model of ours will say why

@@ -41,7 +41,7 @@ def test_the_public_surface_only_grows_and_on_purpose():
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.stem)
-@pytest.mark.slow_except("d78aa3d-*")
+@pytest.mark.slow_except("d78aa3d-*", "*-parts")
 def test_stored_runs_load_and_resume(archive, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # a run names its perceptual backbone as it was typed
     expected = load_file(unpacked(archive, tmp_path) / "expected.safetensors")

@@ -40,7 +40,7 @@ def unprompted(like: Tensor, metre: Tensor, bars: Tensor, parts: int) -> Context
     """Nothing is known but the silence after the last whole bar. `bars`: each metre's steps."""
     count, _, steps, width = like.shape
     bar, zeros = bars[metre][:, None], torch.zeros_like(like)
-    is_over = torch.arange(steps, device=like.device) >= steps // bar * bar
+    is_over = (torch.arange(steps, device=like.device) // bar + 1) * bar > steps
     is_known, none = is_over[:, :, None].expand(-1, -1, width), like.new_zeros(count)
     return Context(zeros, is_known, like.new_zeros(count, steps, parts), zeros, none, metre, none)
 

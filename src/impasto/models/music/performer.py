@@ -81,9 +81,9 @@ class Performer(nn.Module):
 
     def fit(self, velocities: Tensor, lags: Tensor) -> None:
         """Start from the `counts` of the corpus. What it lacks stays possible, and very rare."""
-        counts = velocities[:, 1:].double()
+        counts = velocities[:, 1:].float()
         counts = counts + 1e-5 * counts.sum(1, keepdim=True).clamp(min=1)
-        inner = (counts.cumsum(1) / counts.sum(1, keepdim=True))[:, :-1].logit().float()
+        inner = (counts.cumsum(1)[:, :-1] / counts.flip(1).cumsum(1).flip(1)[:, 1:]).log()
         self.edges.copy_(pad(pad(inner, (1, 0), value=-_SURE), (0, 1), value=_SURE))
         self.lag_odds.copy_((lags / lags.sum().clamp(min=1) + 1e-6).log())
 

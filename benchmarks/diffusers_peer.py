@@ -3,14 +3,13 @@
     python benchmarks/diffusers_peer.py DATA OUT SECONDS RATE SEED
 
 It writes 200 samples, classes in turn, to OUT. It samples with DPM-Solver++, which scores better
-than its DDPM sampler at these 20 steps. Photographs train at 64 pixels, with one more level, and in
-bf16 where that is faster.
+than its DDPM sampler at these 20 steps. Photographs train at 64 pixels, with one more level. It
+trains in bf16 where the device has it.
 """
 
 import math
 import sys
 import time
-from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -22,17 +21,37 @@ from scoring import read_split, write_pictures
 BATCH, WARMUP_STEPS, SAMPLING_STEPS = 16, 30, 20
 
 
-def train(images: torch.Tensor, labels: torch.Tensor, seconds: float, rate: float) -> UNet2DModel:
+def unet(images: torch.Tensor, classes: int) -> UNet2DModel:
     is_large = images.shape[-1] > 32
-    network = UNet2DModel(
+    return UNet2DModel(
         sample_size=images.shape[-1],
         in_channels=images.shape[1],
         out_channels=images.shape[1],
         block_out_channels=(32,) * is_large + (32, 64, 64),
         down_block_types=("DownBlock2D",) * (2 + is_large) + ("AttnDownBlock2D",),
         up_block_types=("AttnUpBlock2D",) + ("UpBlock2D",) * (2 + is_large),
-        num_class_embeds=int(labels.max()) + 1,
-    ).to(DEVICE, memory_format=torch.channels_last if is_large else torch.preserve_format)
+        num_class_embeds=classes,
+    ).to(DEVICE, memory_format=torch.channels_last)
+
+
+def loss(
+    network: UNet2DModel, process: DDPMScheduler, images: torch.Tensor, labels: torch.Tensor
+) -> torch.Tensor:
+    times, noise = torch.randint(1000, (len(images),), device=DEVICE), torch.randn_like(images)
+    noisy = process.add_noise(2 * images - 1, noise, times)
+    with fastest_precision():
+        predicted = network(noisy, times, labels).sample
+    return (predicted - noise).square().mean()
+
+
+def update(network: UNet2DModel, optimizer: torch.optim.Optimizer) -> None:
+    torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+def train(images: torch.Tensor, labels: torch.Tensor, seconds: float, rate: float) -> UNet2DModel:
+    network = unet(images, int(labels.max()) + 1)
     images, labels = images.to(DEVICE), labels.to(DEVICE)
     optimizer, process = torch.optim.AdamW(network.parameters(), fused=True), DDPMScheduler()
     start, step = time.monotonic(), 0
@@ -40,18 +59,9 @@ def train(images: torch.Tensor, labels: torch.Tensor, seconds: float, rate: floa
         step += 1
         cosine = (1 + math.cos(math.pi * progress)) / 2
         optimizer.param_groups[0]["lr"] = rate * min(1, step / WARMUP_STEPS) * cosine
-        rows, times = (
-            torch.randint(len(images), (BATCH,)),
-            torch.randint(1000, (BATCH,), device=DEVICE),
-        )
-        noise = torch.randn_like(images[rows])
-        noisy = process.add_noise(2 * images[rows] - 1, noise, times)
-        with fastest_precision() if is_large else nullcontext():
-            predicted = network(noisy, times, labels[rows]).sample
-        (predicted - noise).square().mean().backward()
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
+        rows = torch.randint(len(images), (BATCH,))
+        loss(network, process, images[rows], labels[rows]).backward()
+        update(network, optimizer)
     print(step)
     return network.eval()
 

@@ -12,13 +12,14 @@ import json
 import shutil
 import statistics
 import sys
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 from photo_scoring import PhotoScorer, photographs
-from running import DEVICE, IMPASTO, call, table
+from running import DEVICE, IMPASTO, call, median_and_range, plot, table
 
 import impasto
 
@@ -74,9 +75,7 @@ def scored(trial: Trial, scorer: PhotoScorer, out: Path) -> dict[str, float]:
 
 
 def summary(results: list[dict[str, float]], key: str, digits: int) -> str:
-    low, *_, high = values = 2 * sorted(result[key] for result in results)
-    spread = f" ({low:.{digits}f} to {high:.{digits}f})" if len(results) > 1 else ""
-    return f"{statistics.median(values):.{digits}f}{spread}"
+    return median_and_range([result[key] for result in results], digits)
 
 
 def main() -> None:
@@ -86,9 +85,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, nargs="+", default=[5, 60])
     parser.add_argument("--only", nargs="+", choices=[*OURS, *RELEASED, *PEERS])
     parser.add_argument("--release", type=Path)
-    parser.add_argument(
-        "--seeds", type=int, nargs="+", help="by default 3 of ours up to 10 minutes"
-    )
+    parser.add_argument("--seeds", type=int, nargs="+", help="by default 3 of ours at 5 minutes")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time, one thread each")
     options = parser.parse_args()
     names = options.only or [*OURS, *(RELEASED if options.release else ()), *PEERS]
@@ -97,7 +94,7 @@ def main() -> None:
     rows = [
         [
             Trial(data, minutes, name, seed)
-            for seed in options.seeds or range(3 if minutes <= 10 and name in OURS else 1)
+            for seed in options.seeds or range(3 if minutes == 5 and name in OURS else 1)
         ]
         for data, minutes, name in product(options.data, options.minutes, names)
     ]
@@ -117,6 +114,13 @@ def main() -> None:
 
     header = ["Data", "Minutes", "Run", "Steps", "Seconds", "KID", "Precision", "Recall", "Copies"]
     table(header, map(cells, rows))
+    if len(options.minutes) > 2:
+        curves = defaultdict(list)
+        for row in rows:
+            data, minutes, name, _ = row[0]
+            kids = (scored(trial, scorers[data], options.out)["kid"] for trial in row)
+            curves[f"{name}, {data.name}"].append((minutes, statistics.median(kids)))
+        plot(curves, "Minutes on one thread", "KID", options.out / "curve.png")
 
 
 if __name__ == "__main__":

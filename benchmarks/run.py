@@ -17,10 +17,12 @@ from pathlib import Path
 
 # Each name has a script and its arguments. {data}, {out} and {results} are folders.
 BENCHMARKS = {
-    "targets": "time_to_quality.py {data} targets --out {out} --jobs {jobs}",
-    "peer": "time_to_quality.py {data} peer --out {out} --jobs {jobs}",
-    "longer": "time_to_quality.py {data} longer --out {out} --jobs {jobs}",
-    "photographs": "photographs.py {data}/leaves256 {data}/flowers256 --out {out} --jobs {jobs}",
+    "race": "race.py {data}/fashion28 --out {out}",
+    "small": "small_data.py {data} --out {out} --jobs {jobs}",
+    "photographs": "photographs.py {data}/leaves256 {data}/flowers256 --out {out} --jobs {jobs}"
+    " --minutes 5",
+    "longer": "photographs.py {data}/leaves256 --out {out} --jobs {jobs} --only gan diffusion"
+    " --minutes 1 5 15 60",
     "adapting": "adapting.py {data}/leaves256 --out {out}",
     "adapting-memory": "adapting_memory.py {out}",
     "distillation": "distillation.py {data}/fashion28 {data}/cifar32 --out {out}"
@@ -29,10 +31,7 @@ BENCHMARKS = {
     "sampling": "sampling_speed.py",
     "overheads": "overheads.py {data}/flowers64",
     "tokens": "token_speed.py",
-    "tokenizers": "tokenizer_quality.py {data}/tables_scanned {data}/flowers64 {data}/mnist28"
-    " --out {out} --jobs {jobs}",
-    "text": "text_quality.py --fashion {data}/fashion28 --emoji {data}/emoji_captions64"
-    " --out {out} --jobs {jobs}",
+    "text": "text_quality.py {data}/emoji_captions64 --out {out}",
     "translation": "translation_quality.py --out {out} --paired {data}/outline2emoji64"
     " {data}/facades64 --unpaired {data}/daisy2sunflower64 {data}/flowers64",
     "restoration": "restoration.py --out {out} --cells {data}/cells_lowlight"

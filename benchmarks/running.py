@@ -70,23 +70,32 @@ def side_by_side(*functions: Callable[[], object], rounds: int) -> list[tuple[fl
 
 
 def matmul_peak() -> float:
-    """Operations per second in a large product: float32 on a CPU, and bf16 on a GPU."""
+    """Operations per second in a large product: float32 on a CPU, and bf16 on a GPU.
+
+    On a CPU it is that of the library which training takes, the faster one.
+    """
     import torch
+
+    from impasto.engine.cpu import fastest_products
 
     side, dtype = (1536, torch.float32) if DEVICE == "cpu" else (8192, torch.bfloat16)
     matrix = torch.randn(side, side, dtype=dtype, device=DEVICE)
-    return 2 * side**3 / side_by_side(lambda: matrix @ matrix, rounds=5)[0][0]
+    with fastest_products():
+        return 2 * side**3 / side_by_side(lambda: matrix @ matrix, rounds=5)[0][0]
 
 
 def fastest_precision() -> AbstractContextManager[object]:
     """bf16 where the device has it, as a timed run of ours may choose."""
     import torch
 
-    from impasto.engine.tuning import cpu_has_bf16
+    from impasto.engine.cpu import has_bf16
 
-    return torch.autocast(
-        torch.device(DEVICE).type, torch.bfloat16, DEVICE != "cpu" or cpu_has_bf16()
-    )
+    return torch.autocast(torch.device(DEVICE).type, torch.bfloat16, DEVICE != "cpu" or has_bf16())
+
+
+def median_and_range(values: list[float], digits: int) -> str:
+    spread = f" ({min(values):.{digits}f} to {max(values):.{digits}f})" if len(values) > 1 else ""
+    return f"{statistics.median(values):.{digits}f}{spread}"
 
 
 def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
@@ -96,3 +105,21 @@ def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |", flush=True)
     print()
+
+
+def plot(curves: dict[str, list[tuple[float, float]]], across: str, up: str, path: Path) -> None:
+    """Draw scores against time, on log scales."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
+
+    axes = Figure(figsize=(6, 3.6), layout="constrained").subplots()
+    for name, points in curves.items():
+        axes.loglog(*zip(*points, strict=True), "o-", label=name)
+    axes.set(xlabel=across, ylabel=f"{up} (lower is better)")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter("")
+    axes.grid(which="both", alpha=0.2)
+    axes.legend()
+    axes.figure.savefig(path, dpi=110)

@@ -1,4 +1,4 @@
-"""The quality that the translation methods reach in a fixed time.
+"""The quality that the translation methods reach in a fixed time on one thread.
 
     python benchmarks/translation_quality.py --out FOLDER
         --paired OUTLINES FACADES --unpaired DAISIES FLOWERS
@@ -10,7 +10,6 @@ It prints Markdown tables, and draws results.png.
 """
 
 import argparse
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -74,7 +73,7 @@ def unpaired(options: argparse.Namespace) -> dict[str, Tensor]:
     print(f"| Real B | | {floor:.1f} | {floor / untouched:.2f} | |")
     for recipe in options.recipes:
         run = options.out / recipe
-        train(recipe, data, run, 1.5 * options.seconds, options.seed, threads=2)
+        train(recipe, data, run, options.seconds, options.seed)
         result = translated(run, data / "testA", "test", *["--vary"] * (recipe == "munit"))
         distance, rows[recipe] = frechet_distance(features(result), b), some(result)
         scores = f"{distance:.1f} | {distance / untouched:.2f} | {layout_kept(a, result):.2f}"
@@ -93,14 +92,13 @@ def main() -> None:
     parser.add_argument("--unpaired", type=Path, nargs=2)
     parser.add_argument("--out", type=Path, required=True, help="a new folder")
     parser.add_argument("--recipes", nargs="+", default=["cyclegan", "cut", "ugatit", "munit"])
-    parser.add_argument("--seconds", type=float, default=200, help="unpaired runs get 1.5 times")
+    parser.add_argument("--seconds", type=float, default=200)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     options.out.mkdir(parents=True)
     rows = {}
     if options.paired:
-        with ThreadPoolExecutor(2) as pool:
-            results = list(pool.map(paired, options.paired, (False, True), [options] * 2))
+        results = list(map(paired, options.paired, (False, True), [options] * 2))
         print("| Data | Steps | L1 | L1 of the input |\n|---|---|---|---|")
         print(*(row for row, _ in results), "", sep="\n", flush=True)
         rows = {f"pix2pix, {d.name}": r for d, (_, r) in zip(options.paired, results, strict=True)}

@@ -8,7 +8,7 @@ from support import assert_same_bits, stopped_at
 from toys import Regression, fit
 
 import impasto
-from impasto.engine import tuning
+from impasto.engine import cpu as this_cpu
 from impasto.engine.learner import Learner
 
 TIMED = {"train.steps": None, "train.minutes": 3, "log.every": None, "checkpoint.every": None}
@@ -26,7 +26,7 @@ def cpu(monkeypatch):
         return loss(*arguments)
 
     monkeypatch.setattr(Regression, "loss", timed)
-    monkeypatch.setattr(tuning, "cpu_has_bf16", lambda: cpu.has_bf16)
+    monkeypatch.setattr(this_cpu, "has_bf16", lambda: cpu.has_bf16)
     for name in ("monotonic", "perf_counter"):
         monkeypatch.setattr(f"time.{name}", lambda: cpu.now)
     return cpu
@@ -114,4 +114,4 @@ def test_a_run_stored_without_a_measurement_stays_in_fp32(cpu, tmp_path, monkeyp
 def test_the_unit_is_read_from_the_cpus_capabilities(monkeypatch, unit):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {unit: True}, raising=False)
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
-    assert tuning.cpu_has_bf16() == ("bf16" in unit)
+    assert this_cpu.has_bf16() == ("bf16" in unit)

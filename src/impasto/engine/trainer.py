@@ -18,7 +18,7 @@ from impasto.core.notices import best_effort_output, notice, quoted, warn
 from impasto.core.recipe import Batch, Recipe
 from impasto.core.seeds import CPU, forked
 from impasto.core.settings import nest, validate
-from impasto.engine import failures, tuning
+from impasto.engine import cpu, failures, tuning
 from impasto.engine.callbacks import Callbacks, Due, Evaluation
 from impasto.engine.checkpointer import Checkpointer, Progress
 from impasto.engine.checkpoints import Checkpoints
@@ -259,7 +259,7 @@ class Trainer:
         if self._saved and learner.is_lowered:
             self._say_lowered()
         is_measured = learner.may_measure_precision and learner.precision == "bf16"
-        if is_measured and not tuning.cpu_has_bf16():
+        if is_measured and not cpu.has_bf16():
             warn("this run began in bf16, which is slow on this CPU. Give train.precision=fp32.")
         if self._settings.validation.every not in ("auto", None) and not self._validator.validates:
             warn("validation.every does nothing: there is no held-out data, or no `validate`.")
@@ -320,7 +320,7 @@ class Trainer:
         """Several processes do not, since one whose trial failed would leave the others waiting."""
         is_new_and_alone = self._saved is None and self._world.size == 1
         is_open = self._learner.may_measure_precision and seconds >= _SECONDS_THAT_REPAY_A_TRIAL
-        return is_new_and_alone and is_open and tuning.cpu_has_bf16()
+        return is_new_and_alone and is_open and cpu.has_bf16()
 
     def _excess_steps(self, elapsed: float, done: int) -> int:
         if self._deadline is None or self._total is None:

@@ -1,20 +1,17 @@
 """Performance settings: mixed precision, compilation, and PyTorch's process-wide switches."""
 
-import ctypes
 import importlib.util
-import mmap
 import os
-import platform
 import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
 from typing import Literal
 
 import torch
 from torch import nn
 
 from impasto.core.errors import UserError
+from impasto.engine import cpu
 from impasto.engine.compiler import Compiler
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -22,7 +19,6 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # A cold compile takes minutes and saves about a tenth of a CPU step, or more of a GPU's.
 _STEPS_THAT_REPAY = {"cpu": 30_000, "cuda": 20_000}
 _MINUTES_THAT_REPAY = {"cpu": 180, "cuda": 30}
-_HEADROOM_BYTES = 2**27
 
 
 def choose_precision(name: str, device: torch.device) -> str:
@@ -33,13 +29,6 @@ def choose_precision(name: str, device: torch.device) -> str:
     if name == "bf16" and not has_bf16:
         raise UserError("train.precision=bf16 needs a newer GPU than this one. Use fp16, or auto.")
     return ("bf16" if has_bf16 else "fp16") if name == "auto" else name
-
-
-def cpu_has_bf16() -> bool:
-    """Whether the CPU has instructions for bf16. Versions of PyTorch that cannot tell say no."""
-    has: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
-    is_native = any(map(has.get, ("avx512_bf16", "amx_bf16", "bf16")))
-    return is_native and bool(torch.backends.mkldnn.is_available())
 
 
 def _can_compile(device: torch.device) -> bool:
@@ -96,8 +85,9 @@ def tuned(device: torch.device, *, deterministic: bool) -> Iterator[None]:
     """The process-wide switches for training, set for a while and then put back."""
     matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
     with ExitStack() as stack:
-        if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
-            stack.enter_context(_managed_heap())
+        if device.type == "cpu":
+            stack.enter_context(cpu.managed_heap())
+            stack.enter_context(cpu.fastest_products())
         if device.type == "cuda":
             stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
             cudnn.benchmark = not deterministic  # it times its kernels, and takes the fastest
@@ -111,38 +101,3 @@ def tuned(device: torch.device, *, deterministic: bool) -> Iterator[None]:
             stack.callback(torch.use_deterministic_algorithms, before)
             torch.use_deterministic_algorithms(True)
         yield
-
-
-def _managed_heap() -> AbstractContextManager[object]:
-    import resource  # which Windows lacks
-
-    cap = resource.getrlimit(resource.RLIMIT_AS)[0]
-    return _heap_kept() if cap == resource.RLIM_INFINITY else _headroom_kept(cap)
-
-
-def _headroom_kept(cap: int) -> AbstractContextManager[object]:
-    """Under `ulimit -v`, raise MemoryError a little early: at the cap itself oneDNN crashes."""
-
-    def checked(tensor: torch.Tensor) -> torch.Tensor:
-        pages = int(Path("/proc/self/statm").read_bytes().split()[0])
-        if pages * mmap.PAGESIZE > cap - _HEADROOM_BYTES:
-            raise MemoryError(f"the address space is limited to {cap >> 20} MiB (ulimit -v)")
-        return tensor.detach()
-
-    # These run at nearly every operation of the forward and of the backward pass.
-    return torch.autograd.graph.saved_tensors_hooks(checked, checked)
-
-
-@contextmanager
-def _heap_kept() -> Iterator[None]:
-    """Stop glibc from returning each step's activations to the kernel and faulting them back in."""
-    libc = ctypes.CDLL(None)
-    trim_threshold, mmap_max = -1, -4  # the option numbers in malloc.h
-    libc.mallopt(mmap_max, 0)
-    libc.mallopt(trim_threshold, 2**31 - 1)
-    try:
-        yield
-    finally:
-        libc.mallopt(mmap_max, 65_536)
-        libc.mallopt(trim_threshold, 2**26)
-        libc.malloc_trim(0)

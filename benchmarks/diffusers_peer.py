@@ -10,6 +10,7 @@ trains in bf16 where the device has it.
 import math
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -17,8 +18,15 @@ from diffusers import DDPMScheduler, DPMSolverMultistepScheduler, UNet2DModel
 from PIL import Image
 from running import DEVICE, fastest_precision
 from scoring import read_split, write_pictures
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 BATCH, WARMUP_STEPS, SAMPLING_STEPS = 16, 30, 20
+# With diffusers' defaults, which predict the noise, it takes many times as long to form shapes.
+PROCESS = {"prediction_type": "v_prediction", "beta_schedule": "squaredcos_cap_v2"}
+
+
+def solver() -> DPMSolverMultistepScheduler:
+    return DPMSolverMultistepScheduler(thresholding=True, **PROCESS)
 
 
 def unet(images: torch.Tensor, classes: int) -> UNet2DModel:
@@ -31,17 +39,19 @@ def unet(images: torch.Tensor, classes: int) -> UNet2DModel:
         down_block_types=("DownBlock2D",) * (2 + is_large) + ("AttnDownBlock2D",),
         up_block_types=("AttnUpBlock2D",) + ("UpBlock2D",) * (2 + is_large),
         num_class_embeds=classes,
-    ).to(DEVICE, memory_format=torch.channels_last)
+    ).to(DEVICE)  # not channels-last, in which its narrow group norms are slow
 
 
 def loss(
     network: UNet2DModel, process: DDPMScheduler, images: torch.Tensor, labels: torch.Tensor
 ) -> torch.Tensor:
     times, noise = torch.randint(1000, (len(images),), device=DEVICE), torch.randn_like(images)
-    noisy = process.add_noise(2 * images - 1, noise, times)
-    with fastest_precision():
+    clean = 2 * images - 1
+    noisy = process.add_noise(clean, noise, times)
+    # On a CPU, the fused attention's backward pass is slower than the plain form in bf16.
+    with fastest_precision(), sdpa_kernel(SDPBackend.MATH) if DEVICE == "cpu" else nullcontext():
         predicted = network(noisy, times, labels).sample
-    return (predicted - noise).square().mean()
+    return (predicted - process.get_velocity(clean, noise, times)).square().mean()
 
 
 def update(network: UNet2DModel, optimizer: torch.optim.Optimizer) -> None:
@@ -53,7 +63,10 @@ def update(network: UNet2DModel, optimizer: torch.optim.Optimizer) -> None:
 def train(images: torch.Tensor, labels: torch.Tensor, seconds: float, rate: float) -> UNet2DModel:
     network = unet(images, int(labels.max()) + 1)
     images, labels = images.to(DEVICE), labels.to(DEVICE)
-    optimizer, process = torch.optim.AdamW(network.parameters(), fused=True), DDPMScheduler()
+    optimizer, process = (
+        torch.optim.AdamW(network.parameters(), fused=True),
+        DDPMScheduler(**PROCESS),
+    )
     start, step = time.monotonic(), 0
     while (progress := (time.monotonic() - start) / seconds) < 1:
         step += 1
@@ -91,4 +104,4 @@ if __name__ == "__main__":
     data, out, seconds, rate, seed = sys.argv[1:]
     torch.manual_seed(int(seed))
     trained = train(*training_data(Path(data, "train")), float(seconds), float(rate))
-    sample(trained, DPMSolverMultistepScheduler(thresholding=True), Path(out))
+    sample(trained, solver(), Path(out))

@@ -2,23 +2,25 @@
 
     python benchmarks/race.py DATA --out FOLDER
 
-The peer gets what an expert would give it: a tuned rate, averaged weights, bf16 where the device
-has it, and the better of sampling with and without guidance. Only its training counts, not the
-search for its rate or its sampling. Ours is the whole command, with default settings.
+The peer gets what an expert would give it: v-prediction on a cosine schedule, a tuned rate,
+averaged weights, bf16 where the device has it, and the better of sampling with and without
+guidance. Only its training counts, not the search for its rate or its sampling. Ours is the whole
+command, with default settings.
 """
 
 import argparse
 import copy
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import diffusers_peer
 import torch
-from diffusers import DDPMScheduler, DPMSolverMultistepScheduler
+from diffusers import DDPMScheduler
 from diffusers.training_utils import EMAModel
+from diffusers_peer import PROCESS
 from running import DEVICE, fastest_precision, plot, table, train
 from scoring import Scorer, read_split
 from small_data import by_class, scorer
@@ -48,7 +50,7 @@ class Peer:
         self.average = EMAModel(
             self.network.parameters(), use_ema_warmup=True, power=0.75, foreach=True
         )
-        self.process, self.seconds, self.steps = DDPMScheduler(), 0.0, 0
+        self.process, self.seconds, self.steps = DDPMScheduler(**PROCESS), 0.0, 0
 
     def train_until(self, seconds: float) -> None:
         start, batch = time.monotonic() - self.seconds, diffusers_peer.BATCH
@@ -70,16 +72,8 @@ class Peer:
         return network
 
     @torch.no_grad()
-    def loss_on(self, images: torch.Tensor, labels: torch.Tensor) -> float:
-        """With the same noise at every call."""
-        with torch.random.fork_rng():
-            torch.manual_seed(0)
-            batch = images.to(DEVICE), labels.to(DEVICE)
-            return float(diffusers_peer.loss(self.averaged(), self.process, *batch))
-
-    @torch.no_grad()
     def sample(self, labels: torch.Tensor, guidance: float) -> torch.Tensor:
-        network, scheduler = self.averaged(), DPMSolverMultistepScheduler(thresholding=True)
+        network, scheduler = self.averaged(), diffusers_peer.solver()
         x = torch.randn(len(labels), *self.images.shape[1:], device=DEVICE)
 
         def predicted(t: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
@@ -95,30 +89,31 @@ class Peer:
             x = scheduler.step(noise, t, x).prev_sample
         return ((x + 1) / 2).clamp(0, 1).cpu()
 
-    def scored(self, judge: Scorer) -> Point:
+    def scored(self, judge: Scorer, guidances: Iterable[float] = (1, GUIDANCE)) -> Point:
         labels = torch.arange(SAMPLES) % self.classes
-        both = (judge(self.sample(labels, guidance), labels) for guidance in (1, GUIDANCE))
+        both = (judge(self.sample(labels, guidance), labels) for guidance in guidances)
         best = min(both, key=lambda scores: scores["distance"])
         return Point(self.seconds, self.steps, best["distance"], best["accuracy"])
 
 
 def tuned_peer(data: Path, rates: list[float], seconds: float) -> Peer:
-    """The one whose rate gives the least held-out loss after `seconds`."""
-    images, labels = read_split(data / "test")
-    held_out, peers = (images[::4], labels[::4]), [Peer(data, rate) for rate in rates]
-    for peer in peers:
+    """The one whose rate gives the least distance after `seconds`."""
+    points = {}
+    for peer in (Peer(data, rate) for rate in rates):
         peer.train_until(seconds)
-    losses = {peer: peer.loss_on(*held_out) for peer in peers}
-    rows = ([peer.rate, peer.steps, f"{loss:.4f}"] for peer, loss in losses.items())
-    table(["Rate", "Steps", "Held-out loss"], rows)
-    return min(peers, key=losses.get)
+        points[peer] = peer.scored(scorer(data), guidances=[GUIDANCE])
+    rows = ([peer.rate, point.steps, f"{point.distance:.1f}"] for peer, point in points.items())
+    table(["Rate", "Steps", "Distance"], rows)
+    return min(points, key=lambda peer: points[peer].distance)
 
 
-def theirs(options: argparse.Namespace) -> Iterator[Point]:
-    peer = tuned_peer(options.data, options.rates, options.trial_seconds)
+def theirs(peer: Peer, options: argparse.Namespace) -> Iterator[Point]:
+    distance = math.inf
     while peer.seconds < LONGEST:
-        peer.train_until(min(LONGEST, max(peer.seconds * GROWTH, 2 * options.trial_seconds)))
-        yield peer.scored(scorer(options.data))
+        growth = GROWTH if distance < 3 * USABLE else GROWTH**2  # scoring it takes minutes
+        peer.train_until(min(LONGEST, peer.seconds * growth))
+        yield (point := peer.scored(scorer(options.data)))
+        distance = point.distance
 
 
 def ours(options: argparse.Namespace) -> Iterator[Point]:
@@ -160,13 +155,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="grey pictures in train/CLASS and test/CLASS")
     parser.add_argument("--out", type=Path, required=True, help="a new folder")
-    parser.add_argument("--rates", type=float, nargs="+", default=[5e-4, 1e-3, 2e-3, 4e-3])
-    parser.add_argument("--trial-seconds", type=float, default=90, help="for each of the rates")
+    parser.add_argument("--rates", type=float, nargs="+", default=[5e-4, 1e-3, 2e-3])
+    parser.add_argument("--trial-seconds", type=float, default=120, help="for each of the rates")
     options = parser.parse_args()
     options.out.mkdir(parents=True)
     torch.set_num_threads(1)
-    racers = {"diffusers": theirs, "impasto": ours}
-    curves = {name: until_usable(name, racer(options)) for name, racer in racers.items()}
+    peer = tuned_peer(options.data, options.rates, options.trial_seconds)
+    racers = {"diffusers": theirs(peer, options), "impasto": ours(options)}
+    curves = {name: until_usable(name, points) for name, points in racers.items()}
     slow, fast = map(crossing, curves.values())
     least = "more than " if curves["diffusers"][-1].distance > USABLE else ""
     print(f"To {USABLE:g}: {fast:.0f} s against {least}{slow:.0f} s, {slow / fast:.1f} times.\n")

@@ -74,7 +74,8 @@ def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
             "context": {"width": size.width // 2, "blocks": size.blocks // 3},
             "levels": levels,
             "conditioner": None if spec.condition == "none" else {"guidance": 2.5},
-            "sampling": {"temperature": 0.9},
+            # A small network's unlikely tokens are mostly its mistakes.
+            "sampling": {"temperature": 0.8 if is_small else 0.9},
         },
         "optimizers": {"main": muon(size.lr, is_small=is_small, weight_decay=0.1)},
     }

@@ -96,24 +96,24 @@ class Peer:
         return Point(self.seconds, self.steps, best["distance"], best["accuracy"])
 
 
-def tuned_peer(data: Path, rates: list[float], seconds: float) -> Peer:
-    """The one whose rate gives the least distance after `seconds`."""
+def tuned_peer(data: Path, rates: list[float], seconds: float) -> tuple[Peer, Point]:
+    """The one whose rate gives the least distance after `seconds`, with that result."""
     points = {}
     for peer in (Peer(data, rate) for rate in rates):
         peer.train_until(seconds)
         points[peer] = peer.scored(scorer(data), guidances=[GUIDANCE])
     rows = ([peer.rate, point.steps, f"{point.distance:.1f}"] for peer, point in points.items())
     table(["Rate", "Steps", "Distance"], rows)
-    return min(points, key=lambda peer: points[peer].distance)
+    return min(points.items(), key=lambda pair: pair[1].distance)
 
 
-def theirs(peer: Peer, options: argparse.Namespace) -> Iterator[Point]:
-    distance = math.inf
+def theirs(peer: Peer, point: Point, judge: Scorer) -> Iterator[Point]:
+    """From the `point` that it has reached."""
+    yield point
     while peer.seconds < LONGEST:
-        growth = GROWTH if distance < 3 * USABLE else GROWTH**2  # scoring it takes minutes
+        growth = GROWTH if point.distance < 3 * USABLE else GROWTH**2  # scoring it takes minutes
         peer.train_until(min(LONGEST, peer.seconds * growth))
-        yield (point := peer.scored(scorer(options.data)))
-        distance = point.distance
+        yield (point := peer.scored(judge))
 
 
 def ours(options: argparse.Namespace) -> Iterator[Point]:
@@ -160,8 +160,8 @@ def main() -> None:
     options = parser.parse_args()
     options.out.mkdir(parents=True)
     torch.set_num_threads(1)
-    peer = tuned_peer(options.data, options.rates, options.trial_seconds)
-    racers = {"diffusers": theirs(peer, options), "impasto": ours(options)}
+    peer, point = tuned_peer(options.data, options.rates, options.trial_seconds)
+    racers = {"diffusers": theirs(peer, point, scorer(options.data)), "impasto": ours(options)}
     curves = {name: until_usable(name, points) for name, points in racers.items()}
     slow, fast = map(crossing, curves.values())
     least = "more than " if curves["diffusers"][-1].distance > USABLE else ""

@@ -465,3 +465,10 @@ def test_the_trainer_refuses_a_foreign_folder_a_new_seed_and_init(tmp_path):
         with pytest.raises(UserError, match=message):
             fit(Regression(), out, settings)
     assert (tmp_path / "metrics.jsonl").read_text() == "somebody's numbers"
+
+
+@pytest.mark.parametrize(("minutes", "count"), [(0.2, 1), (0.5, 2), (2, 5)])
+def test_a_brief_run_validates_less_often(tmp_path, clock, minutes, count):
+    timed = {"train.steps": None, "train.minutes": minutes, "validation.every": "auto"}
+    fit(Regression(), tmp_path, timed | {"log.every": None}, validation=line_data())
+    assert sum("validation/error" in row for row in rows_of(tmp_path)) == count

@@ -34,6 +34,7 @@ from impasto.engine.validator import Validator
 from impasto.engine.writers import ProgressDisplay, duration
 
 _SECONDS_BETWEEN_CHECKPOINTS = 600
+_SECONDS_BETWEEN_LOOKS = 15  # validating and previewing more often would take much of a brief run
 # A run must not end as a success on weights that no longer train, however short the streak is.
 _STREAK_AT_THE_END = 3
 _SECONDS_THAT_REPAY_A_TRIAL = 180
@@ -222,12 +223,16 @@ class Trainer:
         def times(count: int) -> int:
             return min(5000, max(20, math.ceil(total / count)))
 
+        def looks(count: int) -> int:
+            affordable = 60 * (settings.train.minutes or math.inf) / _SECONDS_BETWEEN_LOOKS
+            return times(max(1, int(min(count, affordable))))
+
         must_save |= step == total or (overdue and settings.checkpoint.every == "auto")
         return Due(
             log=step == total or due(settings.log.every, 10 if total <= 20_000 else 100),
-            validation=self._validator.validates and due(settings.validation.every, times(5)),
-            evaluation=self._evaluation is not None and due(self._evaluation.every, times(5)),
-            preview=self._validator.previews and due(settings.preview.every, times(4)),
+            validation=self._validator.validates and due(settings.validation.every, looks(5)),
+            evaluation=self._evaluation is not None and due(self._evaluation.every, looks(5)),
+            preview=self._validator.previews and due(settings.preview.every, looks(4)),
             checkpoint=must_save or due(settings.checkpoint.every, times(10)),
         )
 
@@ -300,7 +305,7 @@ class Trainer:
         seconds = 60 * self._settings.train.minutes - self._seconds
         if seconds <= 0:
             return self._learner.step
-        paces, trial = None, min(max(2.0, seconds / 200), seconds / 8, 20)
+        paces, trial = None, min(max(2.0, seconds / 200), seconds / 25, 20)
         with self._training(), closing(self._loader()) as loader:
             while paces is None:
                 try:

@@ -3,20 +3,24 @@
     python benchmarks/step_speed.py [NAME ...] [--compile]
 
 Ours goes through the engine, with a preset's settings at a smaller size. Each form has a process of
-its own, since the allocator's settings hold for all of one, and the two take turns.
+its own, since the allocator's settings hold for all of one, and the two take turns step by step,
+so that a change in the machine's speed falls on both.
 """
 
 import argparse
-import json
+import os
+import resource
 import statistics
+import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from running import DEVICE, call, matmul_peak, seconds_of, table
 
-ROUNDS, SECONDS_PER_ROUND = 3, 3.0
+ROUNDS = 21
 _DEEP = {"type": "biggan_deep", "width": 16}
 
 
@@ -112,7 +116,7 @@ def stepper(name: str, form: str) -> Iterator[Callable[[], object]]:
 
 
 def alone(name: str, form: str) -> None:
-    """Prints the median seconds of a step, a plain one's operations, and bytes on a GPU."""
+    """Prints a plain step's operations; then, for each line read, the seconds of one step."""
     import torch
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils.flop_counter import FlopCounterMode
@@ -122,24 +126,38 @@ def alone(name: str, form: str) -> None:
             with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
                 step()
         step()
-        times = [seconds_of(step)]
-        while len(times) < 3 or sum(times) < SECONDS_PER_ROUND:
-            times.append(seconds_of(step))
-    operations = counter.get_total_flops() if form == "plain" else 0
-    on_gpu = torch.cuda.max_memory_allocated() if DEVICE.startswith("cuda") else 0
-    print(json.dumps([statistics.median(times), operations, on_gpu]))
+        print(counter.get_total_flops() if form == "plain" else 0, flush=True)
+        for _ in sys.stdin:
+            print(seconds_of(step), flush=True)
+    print(torch.cuda.max_memory_allocated() / 2**20 if DEVICE.startswith("cuda") else own_peak())
+
+
+def own_peak() -> float:
+    """The peak memory of this process, in MB."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def answer(process: subprocess.Popen[str], *, is_asked: bool = False) -> float:
+    if is_asked:
+        print(file=process.stdin, flush=True)
+    return float(process.stdout.readline())
 
 
 def row(name: str, ours: str, peak: float) -> list[str]:
-    script, cells = (sys.executable, __file__, "--alone", name), []
-    rounds = [[call(*script, form) for form in (ours, "plain")] for _ in range(ROUNDS)]
-    results = [[json.loads(done.output) for done in pair] for pair in rounds]
-    for side in (0, 1):
-        seconds = min(pair[side][0] for pair in results)
-        megabytes = results[0][side][2] / 2**20 or rounds[0][side].peak_megabytes
-        share = results[0][1][1] / seconds / peak
-        cells.append(f"{1000 * seconds:,.0f} ms, {share:.0%}, {megabytes:,.0f} MB")
-    ratio = statistics.median(plain[0] / own[0] for own, plain in results)
+    script = sys.executable, __file__, "--alone", name
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    start = partial(subprocess.Popen, env=os.environ | {"OMP_NUM_THREADS": "1"}, **pipes)
+    with start([*script, ours]) as own, start([*script, "plain"]) as plain:
+        _, operations = answer(own), answer(plain)
+        rounds = [[answer(side, is_asked=True) for side in (own, plain)] for _ in range(ROUNDS)]
+        megabytes = [float(side.communicate()[0]) for side in (own, plain)]
+    seconds = (statistics.median(times) for times in zip(*rounds, strict=True))
+    cells = (
+        f"{1000 * taken:,.0f} ms, {operations / taken / peak:.0%}, {held:,.0f} MB"
+        for taken, held in zip(seconds, megabytes, strict=True)
+    )
+    ratio = statistics.median(theirs / taken for taken, theirs in rounds)
     return [CASES[name].title, *cells, f"{ratio:.2f}x"]
 
 

@@ -43,3 +43,12 @@ def test_the_callers_own_choice_stands(on_amd, monkeypatch):
     monkeypatch.setattr(type(torch.backends.mkldnn.matmul), "fp32_precision", "ieee", raising=False)
     with cpu.fastest_products():
         assert torch.get_float32_matmul_precision() == "highest"
+
+
+def test_small_products_go_back_to_the_usual_library_for_a_while(on_amd, monkeypatch):
+    monkeypatch.setattr(cpu, "_multiplies_exactly", lambda: True)
+    with cpu.fastest_products():
+        before = switches()
+        with cpu.small_products():
+            assert torch.backends.mkldnn.matmul.fp32_precision == "ieee"
+        assert switches() == before

@@ -50,6 +50,20 @@ def fastest_products() -> Iterator[None]:
             switch.matmul.fp32_precision = "none"
 
 
+@contextmanager
+def small_products() -> Iterator[None]:
+    """Go back to MKL for small matrices, on which oneDNN's calls cost more than they gain."""
+    backend: Any = torch.backends.mkldnn
+    if backend.matmul.fp32_precision != "bf16":
+        yield
+        return
+    backend.matmul.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        backend.matmul.fp32_precision = "bf16"
+
+
 def _multiplies_exactly() -> bool:
     fine = torch.full((128, 128), 1 + 2**-20, dtype=torch.float32, device="cpu")
     return (fine @ torch.eye(128, dtype=torch.float32, device="cpu")).equal(fine)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import reduce
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch.optim.optimizer import ParamsT
 
 from impasto.core.collectives import summed
 from impasto.engine.adam import Unwrapped, fused_adam
+from impasto.engine.cpu import small_products
 from impasto.engine.internals import decay_and_subtract, lerp_all, lerped
 
 _ITERATIONS = 5
@@ -99,7 +101,8 @@ def orthogonalize(matrices: Tensor) -> Tensor:
     if x.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False):
         x = x.bfloat16()
     is_wide = x.shape[2] >= 2 * x.shape[1] >= 48  # a smaller one costs only its calls
-    x = _on_gram(x) if is_wide and x.element_size() >= 4 else _directly(x)
+    with small_products() if x.shape[1] < 64 else nullcontext():
+        x = _on_gram(x) if is_wide and x.element_size() >= 4 else _directly(x)
     return (x.mT if tall else x).to(matrices.dtype)
 
 

@@ -1,5 +1,7 @@
 """Attention, and the blocks that apply it to a feature map."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, max_pool2d, pad, scaled_dot_product_attention
@@ -8,6 +10,42 @@ from impasto.core.condition import Condition
 from impasto.nn.blocks import zero_
 from impasto.nn.convolutions import PointConv
 from impasto.nn.norms import GroupNorm
+
+_MOST_PLAIN_SCORES = 2**17  # of one head; beyond them the fused kernel wins by staying in the cache
+
+
+def dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *,
+    mask: Tensor | None = None,
+    is_causal: bool = False,
+    scale: float | None = None,
+) -> Tensor:
+    """Scaled dot-product attention of (B, heads, T, D), in the form that is fastest for it.
+
+    The fused CPU kernel calls a matrix product for each head of each example. Where those go to
+    oneDNN, whose calls are costly, short sequences are several times faster in batched products.
+    """
+    sizes = query.shape[2], key.shape[2]
+    if not (_multiplies_by_onednn(query) and sizes[0] * sizes[1] <= _MOST_PLAIN_SCORES):
+        return scaled_dot_product_attention(
+            query, key, value, attn_mask=mask, is_causal=is_causal, scale=scale
+        )
+    scores = (query * (query.shape[3] ** -0.5 if scale is None else scale)) @ key.mT
+    if is_causal:
+        scores = scores + scores.new_full(sizes, -torch.inf).triu(1)
+    if mask is None:
+        return scores.softmax(3) @ value
+    return (scores.masked_fill(~mask, torch.finfo(scores.dtype).min).softmax(3) * mask) @ value
+
+
+def _multiplies_by_onednn(x: Tensor) -> bool:
+    if not x.is_cpu or torch.compiler.is_compiling():
+        return False
+    backend: Any = torch.backends.mkldnn
+    return x.dtype == torch.bfloat16 or backend.matmul.fp32_precision == "bf16"
 
 
 class Attention(nn.Module):
@@ -33,7 +71,7 @@ class Attention(nn.Module):
             for part in (self.query(x), self.key(context), self.value(context))
         )
         mask = None if mask is None else mask[:, None, None, :]
-        mixed = scaled_dot_product_attention(query, key, value, attn_mask=mask)
+        mixed = dot_product_attention(query, key, value, mask=mask)
         return self.out(mixed.transpose(1, 2).flatten(2))
 
 
@@ -86,7 +124,7 @@ class NonLocal(nn.Module):
         query, key, value = (_to_tokens(part)[:, None] for part in maps)
         # The fused kernels need one width for all three, and zeros add nothing to a product.
         query, key = (pad(part, (0, value.shape[3] - part.shape[3])) for part in (query, key))
-        mixed = scaled_dot_product_attention(query, key, value, scale=1.0)[:, 0]
+        mixed = dot_product_attention(query, key, value, scale=1.0)[:, 0]
         return x + self.gate * self.out(_to_map(mixed, x))
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import pad
 
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
@@ -17,7 +17,7 @@ from impasto.models.prior.autoregressive import Choose
 from impasto.models.prior.gated import GatedBlock, WeightNormConv, fixed_kernels
 from impasto.models.prior.gated_cache import GatedCache
 from impasto.models.prior.vocabulary import Logits, NeighbourEmbedding, Vocabulary
-from impasto.nn.attention import KeyValueCache
+from impasto.nn.attention import KeyValueCache, dot_product_attention
 from impasto.nn.limits import Blocks, BlocksOrZero, Dropout, Width
 
 _Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -153,7 +153,7 @@ class _Attention(nn.Module):
 def _attend_to_earlier(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """A position sees strictly earlier ones, and the first gets zeros."""
     ahead = query.roll(-1, 2)
-    return pad(scaled_dot_product_attention(ahead, key, value, is_causal=True), (0, 0, 1, -1))
+    return pad(dot_product_attention(ahead, key, value, is_causal=True), (0, 0, 1, -1))
 
 
 def _attend_cached(cache: KeyValueCache, query: Tensor, key: Tensor, value: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Annotated
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import dropout, gelu, scaled_dot_product_attention
+from torch.nn.functional import dropout, gelu
 
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
@@ -15,7 +15,7 @@ from impasto.core.settings import Settings
 from impasto.core.specs import Grid
 from impasto.models.prior.autoregressive import Choose
 from impasto.models.prior.vocabulary import Logits, NeighbourEmbedding, Vocabulary
-from impasto.nn.attention import KeyValueCache
+from impasto.nn.attention import KeyValueCache, dot_product_attention
 from impasto.nn.blocks import zero_
 from impasto.nn.limits import Blocks, Dropout, Width
 
@@ -128,7 +128,7 @@ class _Block(nn.Module):
 
 
 def _attend_causally(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    return scaled_dot_product_attention(query, key, value, is_causal=True)
+    return dot_product_attention(query, key, value, is_causal=True)
 
 
 def _attend_cached(cache: KeyValueCache, query: Tensor, key: Tensor, value: Tensor) -> Tensor:

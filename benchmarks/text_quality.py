@@ -86,7 +86,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("emoji", type=Path)
     parser.add_argument("--out", type=Path, required=True, help="a new folder")
-    parser.add_argument("--seconds", type=float, default=300)
+    parser.add_argument("--seconds", type=float, default=200)
     options = parser.parse_args()
     options.out.mkdir(parents=True)
     torch.set_num_threads(1)

@@ -92,7 +92,7 @@ def main() -> None:
     parser.add_argument("--unpaired", type=Path, nargs=2)
     parser.add_argument("--out", type=Path, required=True, help="a new folder")
     parser.add_argument("--recipes", nargs="+", default=["cyclegan", "cut", "ugatit", "munit"])
-    parser.add_argument("--seconds", type=float, default=200)
+    parser.add_argument("--seconds", type=float, default=120)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     options.out.mkdir(parents=True)

@@ -62,6 +62,9 @@ class TrainingData:
     """For `eval`: which part of the data `validation` is, in words."""
 
 
+_PASSAGES_SHOWN = 10  # a corpus has hundreds, which would push the summary off the screen
+
+
 class Findings(dict[str, Any]):
     """What `check` returns. `table` and `lines` say the same in words."""
 
@@ -69,8 +72,12 @@ class Findings(dict[str, Any]):
 
     @property
     def lines(self) -> list[str]:
-        left_out = [*self["skipped"], *self.get("passages", ())]
-        return [*(f"  {entry['path']}: {entry['reason']}" for entry in left_out), *self["notes"]]
+        passages = self.get("passages", [])
+        left_out = [*self["skipped"], *passages[:_PASSAGES_SHOWN]]
+        lines = [f"  {entry['path']}: {entry['reason']}" for entry in left_out]
+        if (more := len(passages) - _PASSAGES_SHOWN) > 0:
+            lines.append(f"  and {more:,} more of the passages, which --json lists")
+        return [*lines, *self["notes"]]
 
 
 @dataclass

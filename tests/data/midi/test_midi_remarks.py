@@ -273,3 +273,13 @@ def test_a_run_of_the_first_reader_resumes_with_its_files_named_anew(tmp_path, m
     moved = (tmp_path / "old").rename(tmp_path / "new")
     assert impasto.resume(run, data=moved, settings={"train.steps": 2}).step == 2
     assert 50 in Corpus.load(run.path / "songs.safetensors").notes[:, 1]
+
+
+def test_check_shows_the_first_of_many_passages_and_returns_all(tmp_path, cli):
+    for number in range(12):
+        signatures = [(0, 4, 4), (128, 5, 4)]
+        write_midi(tmp_path / f"{number}.mid", triads([number] * 10), signatures=signatures)
+    assert len(impasto.check(tmp_path, metre="4/4")["passages"]) == 12
+    out = cli("check", tmp_path, "--metre", "4/4").out
+    assert out.count("in 5/4, not 4/4") == 10
+    assert "and 2 more of the passages" in out

@@ -28,7 +28,7 @@ class Size(NamedTuple):
 
 LADDER = [
     (0.0, Size(20, 24, 1, 16, 32, 1.2e-2, 1e8)),  # a minute or two on a laptop
-    (BRIEF, Size(20, 24, 1, 32, 32, 8e-3, 1e8)),
+    (BRIEF, Size(20, 32, 1, 32, 32, 8e-3, 2e8)),
     (2e13, Size(20, 48, 1, 32, 32, 5e-3, 4e8)),
     (1e14, Size(20, 64, 1, 32, 32, 3e-3, 7e8)),  # an hour on a laptop
     (5e14, Size(40, 64, 1, 32, 32, 2e-3, 3e9)),
@@ -49,7 +49,7 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
     widths = _widths(size, side / patch / 2**finer, per_pixel * patch**2, finer)
     levels = len(widths)
     is_small, is_full = size.grid < 32, size.width >= 128
-    batch_size = 16 if size.width < 32 and spec.side > 40 else size.batch_size
+    batch_size = 16 if size.width <= 32 and spec.side > 40 else size.batch_size
     # A very short run does best to learn the layout first, and to lean on its classes.
     is_brief = budget.flops < BRIEF
     shift = _shift(spec.side, spec.side / side * patch, is_brief=is_brief)
@@ -64,7 +64,7 @@ def defaults(spec: DataSpec, budget: Budget) -> Tree:
         "attention_levels": list(range(max(1, levels - 2), levels)) if is_full else [],
         "heads": 2 if is_small else 4,
         # Narrow groups are slow.
-        "groups": math.gcd(widths[0], 32 if is_full else 2 if size.width < 32 else 8),
+        "groups": math.gcd(widths[0], 32 if is_full else 2 if size.width <= 32 else 8),
         # Against learning the images by heart, where the run is long enough to do so.
         "dropout": 0.1 if passes > 200 and budget.flops >= 1e14 else 0.0,
     }

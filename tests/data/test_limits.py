@@ -13,12 +13,11 @@ from support import ROOT, triads, write_midi, write_noise
 
 import impasto
 from impasto import UserError
-from impasto.commands import token_files
 from impasto.core.settings import MAX_DEPTH
 from impasto.data import classes, sources
 from impasto.data.layout import list_images
 from impasto.data.midi import prepared_songs, scores, songs
-from impasto.data.pixels import decoding
+from impasto.data.pixels import decoding, token_files
 from impasto.data.text import caption_files, prompts, reader
 from impasto.runs import yaml_settings
 from impasto.runs.config import read_recipe

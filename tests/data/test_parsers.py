@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 import impasto
 from impasto import UserError
-from impasto.commands.token_files import Encoded, read_tokens, write_tokens
 from impasto.core.settings import flatten
 from impasto.core.specs import grid_sizes
 from impasto.core.text import tidy
@@ -22,6 +21,7 @@ from impasto.data.midi import scores
 from impasto.data.midi.chords import Chord, parse_chord, parse_progression
 from impasto.data.midi.metre import Metre
 from impasto.data.midi.songs import read_song
+from impasto.data.pixels.token_files import Encoded, read_tokens, write_tokens
 from impasto.data.sources import Entry, Source
 from impasto.data.text.caption_files import find_captions
 from impasto.models.music.rhythm import FREE, parse_rhythm

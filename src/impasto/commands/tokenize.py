@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from impasto.commands.load import load
-from impasto.commands.token_files import Encoded, read_tokens, write_tokens
 from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.notices import notice
@@ -16,6 +15,7 @@ from impasto.core.progress import with_progress
 from impasto.data.pixels.headers import Header
 from impasto.data.pixels.inputs import Inputs, png_names
 from impasto.data.pixels.saving import Saver
+from impasto.data.pixels.token_files import Encoded, read_tokens, write_tokens
 from impasto.nn.coder import Coder
 from impasto.nn.tokenizer import Tokenizer, perplexity, usage
 from impasto.runs.tokenizers import tokenizer_in

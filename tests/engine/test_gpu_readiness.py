@@ -109,7 +109,7 @@ def test_each_trained_weight_gets_a_gradient_in_bf16(name, request, tmp_path):
         return apply(learner, phase, group, logged)
 
     def without_gradient(precision):
-        settings = {"train.precision": precision, "train.steps": 4 if name == "vqgan" else 2}
+        settings = {"train.precision": precision, "train.steps": 4 if "vqgan" in name else 2}
         settings |= {"train.batch_size": 4, "validation.every": None, "preview.every": None}
         reached.clear()
         with mock.patch.object(Learner, "_apply", watched):

@@ -1,5 +1,6 @@
 """Sharded runs, and runs that move between one, two and three processes."""
 
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -109,25 +110,23 @@ def test_runs_move_between_processes_and_layouts(shapes, tmp_path, capsys):
     assert len(list(run.glob("checkpoints/*.shards"))) == 2
 
 
-def _shard_every_recipe(folders):
+def _train_every_recipe(form, settings, folders):
     shapes, captioned, out, tokenizer = folders
     for index, name in enumerate(TINY):
         if "vae.py" not in name:
             data = captioned if name.endswith("+text") else shapes
-            train_tiny(name, data, out / f"two-{index}", SHARD, tokenizer)
+            train_tiny(name, data, out / form / str(index), settings, tokenizer)
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_every_recipe_agrees_when_sharded(shapes, captioned, tokenizer, tmp_path):
-    launch(_shard_every_recipe, (shapes, captioned, tmp_path, tokenizer), 2)
-    for index, name in enumerate(TINY):
-        if "vae.py" not in name:
-            data = captioned if name.endswith("+text") else shapes
-            one = train_tiny(name, data, tmp_path / f"one-{index}", (), tokenizer)
-            two = tmp_path / f"two-{index}"
-            torch.testing.assert_close(exported(two), exported(one), rtol=2e-3, atol=1e-4)
-            assert rows_of(two) == [pytest.approx(row, 1e-3, 1e-5) for row in rows_of(one)]
+    _train_every_recipe("one", (), folders := (shapes, captioned, tmp_path, tokenizer))
+    launch(partial(_train_every_recipe, "two", SHARD), folders, 2)
+    for one in sorted((tmp_path / "one").iterdir()):
+        two = tmp_path / "two" / one.name
+        torch.testing.assert_close(exported(two), exported(one), rtol=2e-3, atol=1e-4)
+        assert rows_of(two) == [pytest.approx(row, 1e-3, 1e-5) for row in rows_of(one)], one
 
 
 def _on_a_gpu(folders):

@@ -84,20 +84,24 @@ class ShardedLayout(Layout):
         return (self.world.sum_(parts.square()) + rest.square()).sqrt()
 
     def state_dict(self) -> dict[str, Any]:
-        state, named = super().state_dict(), self.live.named_parameters(remove_duplicate=False)
-        for key, weight in named:
-            if (own := self._own.get(weight)) is not None:
-                state[key] = self.stored(own, own)
+        state = super().state_dict()
+        for key, weight in self._stored_weights().items():
+            state[key] = self.stored(self._own[weight], self._own[weight])
         return state
 
     @torch.no_grad()
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         rest = dict(state)
-        for key, weight in self.live.named_parameters(remove_duplicate=False):
-            if (own := self._own.get(weight)) is not None:
-                own.copy_(self.restored(state[key], own).view(own.shape))
-                rest[key] = weight
+        for key, weight in self._stored_weights().items():
+            own = self._own[weight]
+            own.copy_(self.restored(state[key], own).view(own.shape))
+            rest[key] = weight
         super().load_state_dict(rest)
+
+    def _stored_weights(self) -> dict[str, Tensor]:
+        """The sharded ones by their keys in the state dict, which may rename or omit parameters."""
+        state = self.live.state_dict(keep_vars=True)
+        return {key: weight for key, weight in state.items() if isinstance(weight, DTensor)}
 
     @contextmanager
     def gathered(self, *, on_device: bool = True) -> Iterator[None]:

@@ -71,7 +71,8 @@ class Trainer:
         self._data = _as_batches(dataset)
         # A model that needs sharding may not fit on the device as it is.
         home = CPU if settings.train.shard and self._world.size > 1 else device
-        show = partial(show_data, is_new=not Checkpoints(self._out).steps())
+        # Not by a checkpoint of step 0, which a caller may yet discard to start afresh.
+        show = partial(show_data, is_new=max(Checkpoints(self._out).steps(), default=0) == 0)
         self._world.each(lambda: show(place(recipe, home), self._data, settings.train.seed, home))
         self._learner = Learner(recipe, settings, device, self._world)
         held_out = None if validation is None else _as_batches(validation)

@@ -1,15 +1,17 @@
 """The GAN with a pretrained critic: when it is chosen, its anchor, and what it learns."""
 
 import shutil
+from unittest import mock
 
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import stopped_at, tiny_backbone, train_tiny, write_resnet
+from support import assert_same_bits, stopped_at, tiny_backbone, train_tiny, write_resnet
 
 import impasto
 from impasto import Budget, DataSpec, UserError
 from impasto.core.settings import nest
+from impasto.engine.learner import Learner
 from impasto.models.gan.anchor import Anchor
 from impasto.models.gan.recipe import GanRecipe
 from impasto.runs import sizing
@@ -145,3 +147,14 @@ def test_onnx_draws_what_the_model_does_with_its_grain(shapes, tmp_path):
     expected = ((model.draw_from(noise, None) + 1) / 2).clamp(0, 1)
     found = torch.from_numpy(session.run(None, {"noise": noise.numpy()})[0])
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+
+
+def test_a_run_that_died_before_its_first_step_measures_the_data_again(shapes, tmp_path):
+    with mock.patch.object(Learner, "advance", side_effect=SystemExit), pytest.raises(SystemExit):
+        train_tiny("gan+critic", shapes, tmp_path / "died", {"train.steps": 2})
+    assert list((tmp_path / "died").glob("checkpoints/step-00000000.*"))
+    again, straight = (
+        train_tiny("gan+critic", shapes, tmp_path / name, {"train.steps": 2})
+        for name in ("died", "straight")
+    )
+    assert_same_bits(again, straight)

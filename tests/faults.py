@@ -292,7 +292,8 @@ def out_of_memory(subject, out, step):
     assert outcome.status == 0, outcome.text
     assert "micro-batches of 4. The batch stays 8" in outcome.text
     assert [row["epoch"] for row in rows_of(out)] == [r["epoch"] for r in rows_of(subject.straight)]
-    if "discriminator/loss" not in rows_of(out)[-1]:  # which, in that step, sees newer fakes
+    # In that step, these learn from pictures that are one update newer.
+    if not {"discriminator/loss", "follower/loss"} & rows_of(out)[-1].keys():
         assert_nearly_the_same(out, subject.straight)
 
 

@@ -133,7 +133,8 @@ def use_each(runs, image, out):
             impasto.translate(model, image, out=folder)
         else:
             impasto.reconstruct(model, image, out=folder)
-            impasto.encode(model, image, out=f"{folder}/tokens.npz")
+            if impasto.info(run)["recipe"] != "autoencoder":
+                impasto.encode(model, image, out=f"{folder}/tokens.npz")
 if __name__ == "__main__":
     sys.modules["torchvision"] = None  # as if it were not installed
     use_each(sys.argv[3:], *sys.argv[1:3])

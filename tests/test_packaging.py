@@ -118,6 +118,9 @@ def test_the_wheel_holds_all_and_needs_only_the_base_dependencies(shapes, tmp_pa
         "hdf5": ["check", "h5"],
         "parquet": ["check", "parquet"],
         "heic": ["check", "heic"],
+        "video": ["walk", "ours", "--out", "walk.mp4"],
+        "fid": ["eval", str(shapes), str(shapes), "--metrics", "inception_score"],
+        "lora": ["train", "lora", str(shapes), "--out", "adapter", "base=someone/something"],
     }
     assert hinting.keys() == PROJECT["optional-dependencies"].keys() - {"all", "bench", "dev"}
     commands = json.dumps([*working, *hinting.values()])

@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import TINY, songs_beside, translates, write_noise
+from support import TINY, songs_beside, tiny_base, tiny_teacher, translates, write_noise
 
 import impasto
 from impasto import Budget, DataSpec, UserError
@@ -183,6 +183,7 @@ def test_the_ddpm_preset_has_the_size_of_the_papers_network():
 @pytest.mark.parametrize("recipe", catalog.names("recipe"))
 def test_the_printed_settings_have_help_and_train(cli, shapes, tokenizer, tmp_path, recipe):
     settings = TINY[recipe] | ({"tokenizer": tokenizer} if recipe == "prior" else {})
+    settings |= {"base": str(tiny_base("ddpm"))} if recipe == "lora" else {}
     printed = cli("recipes", recipe).out
     assert "# Examples per step, over all processes.\n  batch_size:" in printed
     (tmp_path / "mine.yaml").write_text(printed)
@@ -190,4 +191,5 @@ def test_the_printed_settings_have_help_and_train(cli, shapes, tokenizer, tmp_pa
     images = [[shapes / "red", shapes / "blue"]] if translates(recipe) else [shapes, flat]
     for number, data in enumerate([songs_beside(shapes)] if recipe == "music" else images):
         out = tmp_path / "runs" / str(number)
+        settings |= {"teacher": str(tiny_teacher(data, 2))} if recipe == "distill" else {}
         assert impasto.train(tmp_path / "mine.yaml", data, out=out, settings=settings).step == 8

@@ -114,7 +114,8 @@ def test_a_dry_run_describes_both_stages_and_writes_nothing(straight, shapes, tm
 def test_the_model_exports_to_onnx_with_its_decoder(straight, tmp_path):
     """The export itself compares each graph with the model."""
     impasto.export(straight, out=tmp_path / "onnx", format="onnx")
-    assert {path.stem for path in (tmp_path / "onnx").glob("*.onnx")} == {"denoiser", "decoder"}
+    graphs = {path.stem for path in (tmp_path / "onnx").glob("*.onnx")}
+    assert graphs == {"generator", "denoiser", "decoder"}
 
 
 @pytest.mark.slow

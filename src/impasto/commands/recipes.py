@@ -45,6 +45,9 @@ def recipe_settings(name: str) -> str:
     if key:  # commented out, so that a run which could have done better is told so
         heading += f"# They are those for {key}=null. On photographs, train without a file.\n"
         text = _comment_out(text, f"{key}: null")
+    if recipe_class(recipe).learns_from:
+        heading += "# The model's settings are commented out, as they come from the teacher.\n"
+        text = _comment_out(text, "model:")
     return heading + (_comment_out(text, "  conditioner:") if kind.example.classes else text)
 
 
@@ -52,7 +55,7 @@ def _comment_out(text: str, heading: str) -> str:
     """Comment out a section, such as the conditioner's, which some data would refuse."""
     lines, inside, depth = [], False, len(heading) - len(heading.lstrip())
     for line in text.splitlines():
-        inside = line == heading or (inside and line.startswith("    "))
+        inside = line == heading or (inside and line.startswith(" " * (depth + 2)))
         lines.append(f"{line[:depth]}# {line[depth:]}" if inside else line)
     return "\n".join(lines) + "\n"
 

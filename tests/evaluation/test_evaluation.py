@@ -351,7 +351,11 @@ def test_a_low_recall_is_told_as_a_collapse_or_as_a_shared_flaw(trained, tmp_pat
         (folder := tmp_path / split / ("red", "blue")[index % 2]).mkdir(parents=True, exist_ok=True)
         Image.fromarray((255 * image).byte().permute(1, 2, 0).numpy()).save(folder / f"{index}.png")
     drawn = change(flat(random(100, 3, seed=1)))
-    with mock.patch("impasto.models.gan.model.Gan.sample", autospec=True, return_value=drawn):
+
+    def sample(_, n, *, label, seed):
+        return drawn
+
+    with mock.patch("impasto.models.gan.model.Gan.sample", sample):
         backbone = torch.nn.AdaptiveAvgPool2d(1)
         found = impasto.evaluate(trained["gan"], tmp_path, metrics="recall", backbone=backbone)
     assert [warning in text for text in found["warnings"]] == [True] * bool(warning)

@@ -21,6 +21,8 @@ from support import (
     pictures_from,
     rows_of,
     stopped_at,
+    tiny_backbone,
+    tiny_base,
     train_tiny,
     translates,
     write_noise,
@@ -190,6 +192,7 @@ def _train_all_as_one_of_two(folders):
 def test_two_processes_agree_with_one_and_with_each_other(shapes, captioned, tokenizer, tmp_path):
     """One test for all recipes, as the processes take long to start."""
     names = list(TINY)
+    tiny_backbone(), tiny_base("ddpm"), tiny_base("xl")  # or both processes would write them
     launch(_train_all_as_one_of_two, (names, shapes, captioned, tmp_path, tokenizer), 2)
     for index, name in enumerate(names):
         data = captioned if name.endswith("+text") else shapes

@@ -6,10 +6,11 @@ import shlex
 import pytest
 from PIL import Image
 from support import REMOVED, ROOT, triads, write_midi, write_noise, write_shapes, write_songs
-from surface import keys_of
 
 import impasto
 from impasto.core import catalog
+from impasto.core.settings import flatten
+from impasto.runs.sizing import preliminary
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -53,6 +54,13 @@ def test_the_links_exist(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.M)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def keys_of(recipe):
+    """Its settings with a pretrained critic, and without."""
+    without = catalog.find("recipe", recipe).shown_without
+    both = {}, {without: None} if without else {}
+    return {key for given in both for key, _ in flatten(preliminary(recipe, given).tree())}
 
 
 @pytest.mark.skipif(bool(REMOVED), reason="the docs name the settings of every family")

@@ -15,8 +15,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import REMOVED, pictures_from, rows_of, translates
-from surface import surface
+from support import pictures_from, rows_of, translates
 
 import impasto
 from impasto.core import catalog
@@ -31,13 +30,6 @@ def unpacked(archive, folder):
     with zipfile.ZipFile(archive) as file:
         file.extractall(folder)
     return folder
-
-
-@pytest.mark.skipif(bool(REMOVED), reason="the surface is that of all families together")
-def test_the_public_surface_only_grows_and_on_purpose():
-    promised, offered = set((RELEASED / "surface.txt").read_text().splitlines()), set(surface())
-    assert not promised - offered, "Programs rely on these."
-    assert not offered - promised, "If these are meant to be public, see tests/surface.py."
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.stem)

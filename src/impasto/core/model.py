@@ -94,6 +94,30 @@ class Model(nn.Module):
         view.spec = self.spec.model_copy(update={"values": None})
         return view
 
+    def shareable(self, *, with_data: bool) -> Self:
+        """A view of this model to export. Only `with_data` has it captions, or vectors of them."""
+        view = copy.copy(self)
+        view._modules = dict(self._modules)
+        if self.spec.text is not None and not with_data:
+            text = self.spec.text.model_copy(update={"captions": ()})
+            view.spec = self.spec.model_copy(update={"text": text})
+            view.prompts = Prompts(text)
+        return view
+
+    def blank_request(self) -> Given:
+        """The conditioner's input for a guidance of 0, at which it is not read.
+
+        Unlike `request()`, it serves a model that was exported without its captions.
+        """
+        text = self.spec.text
+        if text is None or text.captions:
+            return self.request()
+        blank: Text = {"sentence": torch.zeros(1, text.width)}
+        if text.word_width:
+            blank["words"] = torch.zeros(1, 1, text.word_width)
+            blank["mask"] = torch.ones(1, 1, dtype=torch.bool)
+        return blank
+
     def request(self, label: Label = None, prompt: Prompt = None) -> Given:
         """Turn labels or prompts into the conditioner's input, with one row for each."""
         classes = self.spec.classes

@@ -1,5 +1,8 @@
 """Fetching a pretrained model's files from the Hugging Face hub, or finding them in a folder."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from impasto.core.errors import UserError
@@ -9,6 +12,21 @@ from impasto.storage.model_paths import is_path
 
 FILES = ["*.json", "*.txt", "*.model", "model*.safetensors", "*_Dense/model.safetensors"]
 """Settings, vocabularies and safetensors: nothing whose loading could run code."""
+_IS_DRY_RUN = ContextVar("is_dry_run", default=False)
+
+
+@contextmanager
+def dry_run() -> Iterator[None]:
+    """Inside, a large pretrained network is built from its settings alone, to be measured."""
+    token = _IS_DRY_RUN.set(True)
+    try:
+        yield
+    finally:
+        _IS_DRY_RUN.reset(token)
+
+
+def is_dry_run() -> bool:
+    return _IS_DRY_RUN.get()
 
 
 def fetch_folder(name: str, revision: str | None, *, purpose: str) -> tuple[Path, str | None]:
@@ -28,6 +46,24 @@ def fetch_folder(name: str, revision: str | None, *, purpose: str) -> tuple[Path
         return Path(held).parent, revision  # a commit never changes, so the hub need not be asked
     folder = Path(hub.snapshot_download(name, revision=revision, allow_patterns=FILES))
     return folder, folder.name
+
+
+def refuse_if_denied(error: BaseException, repository: str) -> None:
+    """If `error` came of the hub's denying access, raise a `UserError` that says how to get it."""
+    cause: BaseException | None = error
+    while cause is not None:
+        if type(cause).__name__ == "GatedRepoError":
+            raise UserError(
+                f"{repository} is gated: its licence must be accepted first. Do that at "
+                f"https://huggingface.co/{repository}, then sign in here with: hf auth login"
+            ) from error
+        if getattr(getattr(cause, "response", None), "status_code", None) in (401, 403):
+            raise UserError(
+                f"The Hugging Face hub has no model {repository} that you may read. Check the "
+                "name. If it is private or gated, accept its licence at "
+                f"https://huggingface.co/{repository}, and sign in here with: hf auth login"
+            ) from error
+        cause = cause.__cause__
 
 
 def first_line(error: BaseException) -> str:

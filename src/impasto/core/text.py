@@ -19,6 +19,10 @@ from impasto.core.specs import TextSpec
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 EXAMPLES = 8
+NO_DEFAULT_PROMPT = (
+    "This model holds none of its captions, so it has no default prompt. Say what to draw: "
+    '--prompt "YOUR TEXT".'
+)
 
 
 class CaptionSettings(Settings):
@@ -96,6 +100,8 @@ class Prompts(nn.Module):
         if isinstance(prompt, Tensor | np.ndarray):
             return {"sentence": self._checked(torch.as_tensor(prompt))}
         texts, spec = self.texts(prompt), self.spec
+        if not texts and (spec.encoder or self._encoder):
+            raise UserError(NO_DEFAULT_PROMPT)
         if not texts or not (spec.captions or spec.encoder or self._encoder):
             raise UserError(
                 "This model holds no captions, and knows text only by the sentence vectors that it "

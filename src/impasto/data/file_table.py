@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 
 from impasto.core.errors import UserError
 from impasto.data.layout import File, holdout_draw, validation_splits
+from impasto.migrations.file_table import upgraded
 
-VERSION = 1
+VERSION = 2
 _SPLITS = ("train", "val", "test")
 _NUMBERS = {"source": "<i4", "checksum": "<u4", "block": "<i8"}
 
@@ -58,12 +59,11 @@ class FileTable(Sequence[File]):
 
     @classmethod
     def from_json(cls, stored: Any) -> "FileTable":
-        if isinstance(stored, list):  # as the first release has it
-            return cls.of([File(*row) for row in stored])
-        if stored["format_version"] > VERSION:
-            raise UserError("A newer impasto has listed this run's files. Upgrade impasto.")
-        packed = base64.b64decode(stored["columns"])
         try:
+            stored = upgraded(stored)
+            if stored["format_version"] > VERSION:
+                raise UserError("A newer impasto has listed this run's files. Upgrade impasto.")
+            packed = base64.b64decode(stored["columns"])
             if damaged := zipfile.ZipFile(io.BytesIO(packed)).testzip():
                 raise ValueError(f"the column {damaged} is damaged")
         except (zipfile.BadZipFile, zlib.error, EOFError) as error:
@@ -118,7 +118,9 @@ class FileTable(Sequence[File]):
     def digest(self) -> str:
         """A hash of the unpacked columns, so that it is the same with any version of zlib."""
         digest = hashlib.sha256()
-        for name in ("source", "split", "name", "name_bounds", "stamp", "stamp_bounds"):
+        texts = ("name", "name_bounds", "stamp", "stamp_bounds", "labels", "labels_bounds")
+        digest.update(str(VERSION).encode())
+        for name in ("source", "split", "label", *texts):
             digest.update(self.column(name).data)
         return digest.hexdigest()
 

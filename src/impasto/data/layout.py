@@ -290,7 +290,7 @@ def unlabelled(files: Sequence[File]) -> list[File]:
 
 
 def with_validation(files: Sequence[File], share: float) -> list[File]:
-    """`files` with the ones to validate on marked val: those of val/, else test/, else a share."""
+    """`files` with the ones to validate on marked val: those of val/, else a share of train/."""
     codes: dict[str | None, int] = {}
     labels = np.array([codes.setdefault(file.label, len(codes)) for file in files], np.int64)
     draws = np.array([holdout_draw(file.key) for file in files])
@@ -308,14 +308,11 @@ def validation_splits(
     splits: NDArray[np.str_], labels: NDArray[Any], draws: NDArray[np.float64], share: float
 ) -> NDArray[np.str_]:
     """The splits that `with_validation` gives, on arrays. `labels` are numbers from -1."""
-    if not len(splits) or (splits == "val").any():
-        return splits
-    if (is_test := splits == "test").any():
-        return np.where(is_test, "val", splits)
-    if not share or len(splits) < FEWEST_TO_HOLD_OUT:
+    is_train = splits == "train"
+    if (splits == "val").any() or not share or is_train.sum() < FEWEST_TO_HOLD_OUT:
         return splits
     # The file with the highest draw in each class always trains, so that no class is emptied.
     highest = np.zeros(labels.max() + 2)
-    np.maximum.at(highest, labels, draws)
-    free = np.where(draws < highest[labels], draws, 2)
+    np.maximum.at(highest, labels[is_train], draws[is_train])
+    free = np.where(is_train & (draws < highest[labels]), draws, 2)
     return np.where(free <= min(1, max(share, free.min())), "val", splits)

@@ -12,6 +12,7 @@ from impasto.core.errors import UserError, suggestion
 from impasto.core.model import Model
 from impasto.core.recipe import Batch, Sheet
 from impasto.core.values import shown
+from impasto.data.held_out import NOTHING_HELD_OUT
 from impasto.data.kind import TrainingData
 from impasto.evaluation import distributions, fidelity
 from impasto.evaluation.features import Backbone, to_bytes
@@ -62,11 +63,13 @@ class Evaluator:
     inception: Inception | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        if self.data.validation is None:
+        if self.data.validation is None and self.in_training:
             raise UserError(
                 "No data is held out to evaluate on. Add a val/ folder; or train with a "
                 "data.holdout above 0, on eight files or more."
             )
+        if self.data.validation is None:
+            raise UserError(NOTHING_HELD_OUT)
         self.values = self.model.spec.values
         self.model = self.in_scale(self.model)
         self.held_out: Batches = self.data.validation

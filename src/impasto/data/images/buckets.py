@@ -1,7 +1,7 @@
 """Images that keep their shapes, with captions as plain text: the data of a pretrained model."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,7 @@ from impasto.core.settings import Settings, Tree, lookup
 from impasto.core.specs import DataSpec, TextSpec
 from impasto.core.text import EXAMPLES
 from impasto.data.held_out import split_in_words, splits_to_score
+from impasto.data.images.held_out import trained_files
 from impasto.data.images.scans import scan
 from impasto.data.kind import DataRequest, StoredData, TrainingData
 from impasto.data.pixels import files
@@ -27,10 +28,13 @@ from impasto.data.pixels.cache import Cache, how_read
 from impasto.data.pixels.given import fitted_to
 from impasto.data.pixels.kind import Pictures, largest_side, stored_caches, with_reading
 from impasto.data.pixels.settings import DataSettings
+from impasto.data.pixels.survey import survey
 from impasto.data.text.captions import Texts
 
 # So many examples in a row are sorted by shape, so that a micro-batch has few shapes.
 _SORTED = 64
+
+Sizes = Mapping[str, Sequence[int]]
 
 
 class BucketSettings(DataSettings):
@@ -49,6 +53,8 @@ class Buckets(Pictures):
 
     cache: Cache
     texts: Texts | None
+    original_sizes: Sizes | None = None
+    """The upright (height, width) of each picture in its file, by its id."""
 
     @classmethod
     def prepare(cls, request: DataRequest) -> Self:
@@ -75,16 +81,23 @@ class Buckets(Pictures):
         if found:
             notes.append(f"Captions: from {listed(found.found_in, 3)}.")
         spec = with_reading(spec, settings)
-        return cls(spec, len(cache.files), cache, texts, skipped=cache.skipped, notes=notes)
+        headers = survey(listing, settings).headers
+        sizes = {file.id: [header.height, header.width] for file, header in headers.items()}
+        return cls(spec, len(cache.files), cache, texts, sizes, skipped=cache.skipped, notes=notes)
 
     def record(self) -> Tree:
-        return {"cache": self.cache.to_json(), "captions": self.texts}
+        return {
+            "cache": self.cache.to_json(),
+            "captions": self.texts,
+            "original_sizes": self.original_sizes,
+        }
 
     @classmethod
     def reopen(cls, request: DataRequest, stored: StoredData) -> Self:
         (cache,), moved = stored_caches(request, stored, "cache"), request.roots != stored.roots
         cache = files.reopen(cache, request.roots, moved=moved, wish=request.settings.cache)
-        return cls(stored.spec, stored.items, cache, stored.record.get("captions"))
+        texts, sizes = stored.record.get("captions"), stored.record.get("original_sizes")
+        return cls(stored.spec, stored.items, cache, texts, sizes)
 
     def open(self, request: DataRequest) -> TrainingData:
         cache, settings = self.cache, request.settings
@@ -107,16 +120,19 @@ class Buckets(Pictures):
         column = lookup(stored.settings, "text.column") if stored and is_own else None
         data = cls.prepare(replace(request, condition=spec.condition, column=column))
         files.announce(data.skipped)
-        splits = splits_to_score(data.cache.files, request.settings.holdout, is_own)
+        trained_on = trained_files(stored, request.settings.holdout)
+        splits = splits_to_score(data.cache.files, request.settings.holdout, is_own, trained_on)
         found = data._split(data.cache, splits, request.settings)
-        return replace(found, split=split_in_words(data.cache.files, is_own))
+        return replace(found, split=split_in_words(data.cache.files, is_own, trained_on))
 
     def _split(self, cache: Cache, splits: Any, settings: DataSettings) -> TrainingData:
         data, ids = from_cache(cache, splits, self.spec, settings), cache.files.ids()
 
         def shaped(images: CachedImages) -> Shaped:
             captions = [self.texts[ids[row]] for row in images.rows] if self.texts else None
-            return Shaped(images, captions, self.spec)
+            known = self.original_sizes
+            sizes = [known[ids[row]] for row in images.rows] if known else None
+            return Shaped(images, captions, self.spec, sizes)
 
         return TrainingData(
             self.spec, shaped(data.train), data.validation and shaped(data.validation)
@@ -134,9 +150,14 @@ class Shaped(Batches):
     """Pictures of several shapes. A batch has them all at one size, as scores need them."""
 
     def __init__(
-        self, images: CachedImages, captions: Sequence[Sequence[str]] | None, spec: DataSpec
+        self,
+        images: CachedImages,
+        captions: Sequence[Sequence[str]] | None,
+        spec: DataSpec,
+        original_sizes: Sequence[Sequence[int]] | None = None,
     ) -> None:
         self.images, self.captions, self.spec = images, captions, spec
+        self._original_sizes = original_sizes
 
     def __len__(self) -> int:
         return len(self.images)
@@ -151,6 +172,11 @@ class Shaped(Batches):
     def sizes(self) -> list[tuple[int, int]]:
         pictures = (self.images.read(np.array([index]))[0] for index in range(len(self)))
         return [picture.shape[:2] for picture in pictures]
+
+    @cached_property
+    def original_sizes(self) -> list[tuple[int, int]]:
+        """Each picture's (height, width) in its file; or as it is read, if a run recorded none."""
+        return [(height, width) for height, width in self._original_sizes or self.sizes]
 
     def choices(self, indices: Indices, seeds: Seeds | None) -> tuple[list[bool], list[str]]:
         """For each example, whether it is mirrored, and which of its captions it gets."""

@@ -12,9 +12,10 @@ from impasto.core.batches import Batches, Indices, Seeds
 from impasto.core.errors import UserError, listed
 from impasto.core.settings import lookup
 from impasto.core.specs import DataSpec
-from impasto.data.held_out import split_in_words, splits_to_score
+from impasto.data.held_out import split_in_words, splits_to_score, training_files
 from impasto.data.images.scans import scan
 from impasto.data.kind import DataRequest, StoredData, TrainingData
+from impasto.data.layout import File
 from impasto.data.pixels import files
 from impasto.data.pixels.batches import CachedImages, from_cache
 from impasto.data.pixels.cache import Cache, cache_key, settled
@@ -38,7 +39,8 @@ def held_out_images(
             listing, reading_like(settings, spec.values), spec.height, like=spec.values
         )
     files.announce(cache.skipped, [*listing.notes, *cache.notes])
-    splits = splits_to_score(cache.files, settings.holdout, is_own)
+    trained_on = trained_files(stored, settings.holdout)
+    splits = splits_to_score(cache.files, settings.holdout, is_own, trained_on)
     if spec.classes and not (cache.files.numbers_among(spec.classes)[splits == "val"] >= 0).any():
         raise UserError(
             f"This model draws the classes {listed(spec.classes)}, but no held-out image is in a "
@@ -53,7 +55,13 @@ def held_out_images(
         data.validation = _batches(part, splits, captions, spec, settings).validation
     if not data.train and stored is not None:
         data.train = _own_training_images(stored, spec, settings) or data.train
-    return replace(data, split=split_in_words(cache.files, is_own))
+    return replace(data, split=split_in_words(cache.files, is_own, trained_on))
+
+
+def trained_files(stored: StoredData | None, holdout: float) -> list[File]:
+    """The files that a run trained on; none if there is no run, or it read a PyTorch dataset."""
+    cache = _cache_of(stored) if stored else None
+    return training_files(cache.files, holdout) if cache else []
 
 
 def _cache_of(stored: StoredData) -> Cache | None:

@@ -86,11 +86,11 @@ class Images(Pictures):
 
     def record(self) -> Tree:
         cache, texts = self.cache and self.cache.to_json(), self.texts and vars(self.texts)
-        return {"cache": cache, "captions": texts, "decoding": self.decoding}
+        return {"cache": cache, "captions": texts}
 
     @classmethod
     def reopen(cls, request: DataRequest, stored: StoredData) -> Self:
-        data = cls(stored.spec, stored.items, decoding=stored.record.get("decoding", 1))
+        data = cls(stored.spec, stored.items)
         text = request.text
         if text is not None and text != (before := type(text)(**stored.settings.get("text", {}))):
             if data.spec.text is None:
@@ -135,7 +135,6 @@ class Images(Pictures):
                 reading_like(settings, spec.values),
                 spec.height,
                 classes=spec.classes,
-                version=self.decoding,
                 like=spec.values,
             )
             if (data.spec.shape, data.spec.classes) != (spec.shape, spec.classes):

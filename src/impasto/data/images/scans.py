@@ -16,7 +16,7 @@ from impasto.data.text.captions import Captions
 from impasto.storage.atomic import read_json, write_text
 from impasto.storage.cache import cache_folder, lock_for, mark_used
 
-VERSION = 2
+VERSION = 3
 _FEWEST_FILES = 5000  # fewer are listed again within a second
 
 

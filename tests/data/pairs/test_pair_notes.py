@@ -27,16 +27,16 @@ def sides_of(root, layout="auto"):
     return find_sides(files.list_roots([root], splits=False), layout)
 
 
-def decoded(root, **settings):
+def decoded(root, in_pairs=True, **settings):
     settings = DomainSettings(**settings)
-    return planning.decode(sides_of(root, settings.layout), settings, 64, in_pairs=True)
+    return planning.decode(sides_of(root, settings.layout), settings, 64, in_pairs=in_pairs)
 
 
 @pytest.mark.parametrize(
     ("first", "second", "is_guess"),
     [
         ("train_label", "train_img", True),
-        ("train/masks", "train/images", True),
+        ("train/sketch", "train/images", True),
         ("input", "target", False),
         ("Train_LR", "Train_HR", False),
     ],
@@ -64,7 +64,18 @@ def test_wide_pictures_in_other_folders_are_not_halved_in_silence(tmp_path):
         decoded(tmp_path / "twins")
     assert impasto.check(tmp_path / "twins")["notes"] == [str(refusal.value)]
     assert decoded(tmp_path / "twins", layout="side_by_side")[0].notes == []
-    assert "If instead x and y are A and B" in decoded(tmp_path / "two")[0].notes[0]
+    assert decoded(tmp_path / "two")[0].notes == []  # pairs can only lie within the files
+    with pytest.raises(UserError, match=r"x and y are wide enough.*data\.layout=unpaired"):
+        decoded(tmp_path / "two", in_pairs=False)
+
+
+def test_masks_beside_images_need_a_direction(tmp_path):
+    write(tmp_path / "data" / "masks", (8, 8))
+    write(tmp_path / "data" / "images", (8, 8))
+    with pytest.raises(UserError, match=r"data\.reverse=true.*data\.layout=matched"):
+        decoded(tmp_path / "data")
+    assert decoded(tmp_path / "data", reverse=True)[0].files[0].key == "images/0.png"
+    assert decoded(tmp_path / "data", layout="matched")[0].files[0].key == "masks/0.png"
 
 
 def test_joined_pairs_in_splits_and_classes_with_such_names_stay_what_they_are(tmp_path):
@@ -98,14 +109,19 @@ def test_a_run_that_began_with_halves_resumes_with_them(tmp_path, cache):
         ((47, 33), (11, 8), 1, None),
     ],
 )
-def test_partners_that_may_not_line_up_are_named(tmp_path, a, b, orientation, note):
+def test_partners_that_may_not_line_up_are_not_trained_on(tmp_path, a, b, orientation, note):
     write(tmp_path / "data" / "A", a, orientation=orientation)
     write(tmp_path / "data" / "B", b)
-    notes = [own for own in impasto.check(tmp_path / "data")["notes"] if "partner" in own]
-    assert [note in own for own in notes] == [True] * (note is not None)
-    assert all(own.startswith("A/0.png, A/1.png, A/2.png: ") for own in notes)
-    for _ in range(2):
-        assert [own for c in decoded(tmp_path / "data", size=8) for own in c.notes] == notes
+    if note is None:
+        assert len(decoded(tmp_path / "data", size=8)[0].files) == 3
+        return
+    with pytest.raises(UserError, match=f"3 of 3 pairs do not line up.*{note}"):
+        decoded(tmp_path / "data", size=8)
+    assert len(decoded(tmp_path / "data", size=8, in_pairs=False)[0].files) == 3
+    for end in "AB":
+        write(tmp_path / "data" / end / "sound", (8, 8))
+    first, _ = decoded(tmp_path / "data", size=8)
+    assert (len(first.files), [note in reason for _, reason in first.skipped]) == (3, [True] * 3)
 
 
 def test_stretching_mends_shapes_and_shrinking_is_told_once(tmp_path):
@@ -116,7 +132,7 @@ def test_stretching_mends_shapes_and_shrinking_is_told_once(tmp_path):
     assert "6 of 6 images are shrunk, from up to 256x256 to 64x64. A larger data.size" in note
 
 
-def test_a_dataset_of_pairs_is_told_of_shapes_too():
+def test_a_dataset_of_pairs_must_line_up_too():
     dataset, settings = [(Image.new("L", (16, 8)), Image.new("L", (8, 8)))], DomainSettings(size=8)
-    _, (note,) = datasets.describe(dataset, settings, 64, in_pairs=True)
-    assert note.startswith("item 0: the partner has another shape")
+    with pytest.raises(UserError, match=r"item 0 do not line up.*data\.fit=stretch"):
+        datasets.describe(dataset, settings, 64, in_pairs=True)

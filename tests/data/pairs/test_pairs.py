@@ -42,10 +42,11 @@ def test_unpaired_folders_of_unequal_size(tmp_path, pattern):
         write_levels(tmp_path / "data" / pattern.format(key[:-1], key[-1]), own)
     spec, train, held_out = opened("cyclegan", tmp_path / "data", tmp_path / "run")
     assert not spec.domains.paired
-    assert sorted(levels(train, 12)[1]) == list(sets["trainB"])
-    assert len(set(zip(*levels(train, 1000), strict=True))) == 5 * 12
-    assert levels(held_out) == [[50, 50, 51], [7, 8, 9]]
-    for name in ("a_to_b", "b_to_a", "batch-a_to_b"):  # with fewer than ten test items
+    trained, validated = levels(train, len(train))[1], set(levels(held_out)[1])
+    assert sorted([*trained, *validated]) == list(sets["trainB"])
+    assert len(set(zip(*levels(train, 1000), strict=True))) == 5 * len(trained)
+    assert set(levels(held_out)[0]) <= set(sets["trainA"])
+    for name in ("a_to_b", "b_to_a", "batch-a_to_b"):  # with fewer than ten held out
         assert (tmp_path / "run" / "previews" / f"{name}-00000001.png").exists()
 
 

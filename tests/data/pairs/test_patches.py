@@ -1,5 +1,6 @@
 """Patches of pairs at their own resolution, the choice of those, and inputs that are made."""
 
+import math
 import mmap
 from itertools import product
 from pathlib import Path
@@ -15,7 +16,7 @@ from impasto.core.settings import validate
 from impasto.data.kind import DataRequest
 from impasto.data.pairs.kind import Pairs, TwoDomains
 from impasto.data.pairs.settings import DomainSettings
-from impasto.nn.resampling import enlarged
+from impasto.nn.resampling import enlarged, shrunk
 
 
 def opened(source, kind=Pairs, **settings):
@@ -84,10 +85,41 @@ def test_a_whole_factor_enlarges_and_the_two_sides_line_up(source, tmp_path):
     torch.testing.assert_close(batch["a"], enlarged(batch["b"][:, :, ::2, ::2], 2))
 
 
+@pytest.mark.parametrize("source", ["files", "dataset"])
+@pytest.mark.parametrize("rounding", [math.ceil, math.floor, round])
+@pytest.mark.parametrize("is_stretched", [False, True])
+def test_inputs_of_rounded_sizes_enlarge_and_line_up(source, rounding, is_stretched, tmp_path):
+    pairs = []
+    for number, size in enumerate([(67, 51), (49, 65), (63, 53), (57, 46)]):
+        large = Image.fromarray(noise((16, 16), number)).resize(size, Image.Resampling.BICUBIC)
+        width, height = (rounding(side / 4) for side in size)
+        padded = np.pad(large, (0, 4), "symmetric")[: 4 * height, : 4 * width]
+        small = (large if is_stretched else Image.fromarray(padded)).resize((width, height))
+        pairs.append((small, large))
+        for name, picture in {"LR": small, "HR": large}.items():
+            (tmp_path / name).mkdir(exist_ok=True)
+            picture.save(tmp_path / name / f"{number}.png")
+    found, data = opened(tmp_path if source == "files" else pairs, patch=24)
+    assert (data.spec.domains.factor, list(found.skipped)) == (4, [])
+    a, b = batch_of(data).values()
+    assert (a - shrunk_and_enlarged(b))[..., 6:-6, 6:-6].abs().mean() < 0.01
+
+
+def shrunk_and_enlarged(images):
+    return enlarged(shrunk(images, 4), 4)
+
+
+def test_larger_targets_without_a_whole_factor_are_refused_by_their_sizes(tmp_path):
+    write_pairs(tmp_path, [(16, 20)] * 2, lambda a: noise((24, 30)))
+    with pytest.raises(UserError, match=r"16x20 and 24x30.*data\.patch=none"):
+        opened(tmp_path)
+    assert opened(tmp_path, patch="none")[1].spec.domains.factor == 1
+
+
 def test_a_pair_that_does_not_line_up_is_named(tmp_path):
     write_noise(write_pairs(tmp_path, [(16, 16)] * 3) / "B" / "2.png", (16, 17), "L")
     found, data = opened(tmp_path, patch=8)
-    assert "16x16 and its partner 16x17" in found.skipped[0][1]
+    assert "A is 16x16 and B is 16x17" in found.skipped[0][1]
     assert len(data.train) == 8
 
 

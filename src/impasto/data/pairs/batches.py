@@ -111,8 +111,9 @@ def as_examples(
     assert spec.domains is not None
     size, factor = spec.shape[1:], spec.domains.factor
     if spec.domains.patches:
+        inputs = a if factor > 1 and not settings.input else None
+        b = Patches(b, size, settings, factor=factor, inputs=inputs)
         a = Patches(a, size, settings, factor=factor, enlarges=True)
-        b = Patches(b, size, settings, factor=factor)
     return Made(b, spec, settings) if settings.input else a, b
 
 

@@ -9,10 +9,10 @@ from impasto.core.errors import UserError
 from impasto.core.specs import DataSpec
 from impasto.data.kind import TrainingData
 from impasto.data.pairs.batches import Paired, Unpaired, as_examples, described
-from impasto.data.pairs.patches import Cut, choose_cut, factor_of
+from impasto.data.pairs.patches import Cut, choose_cut
 from impasto.data.pairs.planning import shape_mismatch
 from impasto.data.pairs.settings import DomainSettings
-from impasto.data.pixels import dataset_values, datasets, decoding, findings
+from impasto.data.pixels import dataset_values, datasets
 from impasto.data.pixels.kind import reading_like
 
 
@@ -55,16 +55,19 @@ def _sizes(side: Any, settings: DomainSettings) -> tuple[dict[int, tuple[int, in
 def describe(
     dataset: Any, settings: DomainSettings, largest_side: int, *, in_pairs: bool
 ) -> tuple[DataSpec, list[str]]:
-    """The form of its batches; and notes on what is shrunk, reinterpreted or out of line."""
+    """The form of its batches; and notes on what is shrunk or reinterpreted."""
     DatasetBatches(dataset)  # its checks
     if settings.layout != "auto":
         raise UserError("data.layout is about files, and this is a dataset. Leave it out.")
     first, second = _sides(dataset, settings)
     (of_a, a_measured), (of_b, b_measured) = _sizes(first, settings), _sizes(second, settings)
-    factors = [factor_of(of_a[row], of_b[row]) for row in of_a if in_pairs and not settings.input]
+    pairs = [(of_a[row], of_b[row]) for row in of_a if in_pairs and not settings.input]
     # Only some of the items are looked at, but all count towards having enough.
     sizes = list(of_b.values()) * (len(dataset) // len(of_b))
-    cut = choose_cut(sizes, factors, settings, largest_side, is_measured=a_measured or b_measured)
+    cut = choose_cut(sizes, pairs, settings, largest_side, is_measured=a_measured or b_measured)
+    for row in of_a if in_pairs else ():
+        if problem := shape_mismatch(of_a[row], of_b[row], settings):
+            raise UserError(f"A and B of item {row} do not line up: {problem}")
     a, b = (side.spec for side in _adapted(dataset, settings, largest_side, cut, None))
     is_large = any(min(h / b.height, w / b.width) > 1.1 for h, w in of_a.values())
     spec = described(a, b, settings, cut, is_large=is_large, paired=in_pairs, in_pairs=in_pairs)
@@ -73,17 +76,14 @@ def describe(
     for end, side in {"a": first, "b": second}.items():
         own = spec.model_copy(update={"values": (a if end == "a" else b).values})
         notes += (f"{end.upper()}: {note}" for note in datasets.notes_on(side, settings, own))
-    problems = {f"item {n}": shape_mismatch(of_a[n], of_b[n], settings) for n in of_a if in_pairs}
-    return spec, notes + findings.grouped((name, own) for name, own in problems.items() if own)
+    return spec, notes
 
 
-def from_pair_dataset(
-    dataset: Any, settings: DomainSettings, spec: DataSpec, *, version: int
-) -> TrainingData:
+def from_pair_dataset(dataset: Any, settings: DomainSettings, spec: DataSpec) -> TrainingData:
     """Adapt a dataset of pairs. Each item is read once for A and once for B, under one seed."""
     assert spec.domains is not None
     cut = Cut(spec.shape[1:] if spec.domains.patches else None, spec.domains.factor)
-    a, b = _adapted(dataset, settings, spec.height, cut, spec, version)
+    a, b = _adapted(dataset, settings, spec.height, cut, spec)
     train = as_examples(a.train, b.train, spec, settings)
     held_out = a.validation and Paired(*as_examples(a.validation, b.validation, spec, settings))
     return TrainingData(spec, (Paired if spec.domains.in_pairs else Unpaired)(*train), held_out)
@@ -95,12 +95,11 @@ def _adapted(
     largest_side: int,
     cut: Cut,
     known: DataSpec | None,
-    version: int = decoding.VERSION,
 ) -> tuple[TrainingData, TrainingData]:
     def adapt(side: Any, end: str, **changes: Any) -> TrainingData:
         own, like = settings.model_copy(update=changes), known.values_of(end) if known else None
         own = reading_like(own, like) if known else own
-        options: Any = {"classes": (), "version": version, "like": like, "native": bool(cut.patch)}
+        options: Any = {"classes": (), "like": like, "native": bool(cut.patch)}
         return datasets.from_dataset(side, own, largest_side, **options)
 
     first, second = _sides(dataset, settings)

@@ -8,15 +8,14 @@ from typing import Any, ClassVar, Self
 
 from impasto.core.batches import DatasetBatches
 from impasto.core.errors import UserError
-from impasto.core.notices import notice, warn
+from impasto.core.notices import notice
 from impasto.core.settings import Tree, merge, validate
 from impasto.core.specs import DataSpec, Domains
-from impasto.data.file_table import FileTable
-from impasto.data.held_out import files_to_score, split_in_words
 from impasto.data.images.check import check_images
 from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
 from impasto.data.layout import Listing, list_images
 from impasto.data.pairs import batches, datasets, planning
+from impasto.data.pairs.held_out import caches_to_score, training_files
 from impasto.data.pairs.layout import Sides, find_sides, list_domains, require_pairs
 from impasto.data.pairs.patches import Cut
 from impasto.data.pairs.settings import DomainSettings
@@ -133,14 +132,13 @@ class TwoDomains(Pictures):
         return cls(spec, items, (a, b), skipped=[*dict.fromkeys(skipped)], notes=notes)
 
     def record(self) -> Tree:
-        caches = zip(("cache", "cache_b"), map(Cache.to_json, self.caches), strict=False)
-        return {**dict(caches), "decoding": self.decoding}
+        return dict(zip(("cache", "cache_b"), map(Cache.to_json, self.caches), strict=False))
 
     @classmethod
     def reopen(cls, request: DataRequest, stored: StoredData) -> Self:
         caches = stored_caches(request, stored, "cache", "cache_b")
         caches = _reopened(caches, request, moved=request.roots != stored.roots)
-        return cls(stored.spec, stored.items, caches, decoding=stored.record.get("decoding", 1))
+        return cls(stored.spec, stored.items, caches)
 
     def open(self, request: DataRequest) -> TrainingData:
         caches, spec, settings = self.caches, self.spec, request.settings
@@ -150,11 +148,9 @@ class TwoDomains(Pictures):
             notice(how_read(caches, settings.cache))
             data = batches.from_caches(caches[0], caches[1], spec, settings, in_pairs=self.in_pairs)
         else:
-            data = datasets.from_pair_dataset(
-                request.dataset, settings, spec, version=self.decoding
-            )
+            data = datasets.from_pair_dataset(request.dataset, settings, spec)
         assert spec.domains is not None
-        counts = f"{len(data.train):,} pairs{' of patches' * spec.domains.patches}"
+        counts = f"{len(data.train):,} {'pairs of patches' if spec.domains.patches else 'pairs'}"
         if not self.in_pairs:
             counts = " and ".join(f"{len(s):,} of {n.upper()}" for n, s in data.train.sides.items())
         form, held_out = self.describe(spec)["images"], len(data.validation or ())
@@ -180,20 +176,17 @@ class TwoDomains(Pictures):
                 f"these targets {found.spec.domains.factor} times. Name pairs like its own."
             )
         files.announce(found.skipped, [note for note in found.notes if "Training sees" not in note])
-        a, b = found.caches
-        both = [*a.files, *b.files]
-        if not is_own or any(file.split == "test" for file in both):
-            has_split = any(file.split != "train" for file in both)
-            a, b = (
-                replace(cache, files=FileTable.of(files_to_score(cache.files, 0, has_split)))
-                for cache in (a, b)
-            )
-            settings = settings.model_copy(update={"holdout": 0})
-        for name, cache in {"A": a, "B": b}.items():
-            if not settings.holdout and not any(file.split == "val" for file in cache.files):
-                warn(f"{name} has no test files, so its training files stand in.")
+        caches = (
+            stored_caches(request, stored, "cache", "cache_b") if stored and stored.roots else []
+        )
+        trained_on = training_files(caches, settings.holdout, spec.domains)
+        paired = bool(found.spec.domains and found.spec.domains.paired)
+        a, b, part = caches_to_score(
+            found.caches, trained_on, settings.holdout, is_own=is_own, paired=paired
+        )
+        settings = settings.model_copy(update={"holdout": 0})
         data = batches.from_caches(a, b, found.spec, settings, in_pairs=False, trains=False)
-        return replace(data, split=split_in_words(both, is_own))
+        return replace(data, split=part)
 
     @classmethod
     def check(cls, roots: tuple[str, ...], data: Tree, **options: Any) -> Findings:
@@ -216,12 +209,13 @@ class TwoDomains(Pictures):
     @classmethod
     def describe(cls, spec: DataSpec) -> dict[str, str]:
         assert spec.domains is not None
-        a, b = (
-            super().describe(spec)["images"],
-            channel_name(spec.shape_of("b")[0], spec.values_of("b")),
-        )
-        larger = f", {spec.domains.factor} times as large" * (spec.domains.factor > 1)
-        return {"images": f"{'patches of ' * spec.domains.patches}{a} to {b}{larger}"}
+        a = super().describe(spec)["images"]
+        b = channel_name(spec.shape_of("b")[0], spec.values_of("b"))
+        if spec.domains.patches:
+            a = f"patches of {a}"
+        if spec.domains.factor > 1:
+            b = f"{b}, {spec.domains.factor} times as large"
+        return {"images": f"{a} to {b}"}
 
 
 class Pairs(TwoDomains):

@@ -4,27 +4,21 @@ import posixpath
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from impasto.core.errors import UserError, listed
 from impasto.data.layout import SPLITS, File, Listing, Skipped, list_images, split_of_shard
+from impasto.data.pairs.names import PICTURE_WORDS, RANKS, scales_in, unmarked, words_of
 from impasto.data.sources import OUR_OUTPUT, SHARD_SUFFIXES, Source
 
 Layout = Literal["side_by_side", "matched", "unpaired"]
 
 _FOLDER = re.compile(rf"({'|'.join(sorted(SPLITS, key=len, reverse=True))})?[-_ ]?(.*)", re.S)
 _LETTERS = {"a": "a", "b": "b"}
-# Other customary names of the two folders. Of any two, the one from the earlier row is A.
-_ROLES = (
-    ("input", "source", "src", "before", "lr", "lq", "low", "noisy", "blur", "blurry", "hazy"),
-    ("label", "mask", "sketch", "edge", "hint", "condition", "conditioning_image"),
-    ("img", "image", "photo"),
-    ("target", "output", "after", "gt", "groundtruth", "hr", "hq", "high", "clean", "sharp"),
-)
-_RANKS = {word + end: n for n, row in enumerate(_ROLES) for word in row for end in ("", "s")}
+_REPEATED = "shares its name with another file"
 LAYOUTS = (
     "Use the folders trainA/ and trainB/, or A/ and B/; or name two folders, A's and then B's; or "
     "give pictures with A on the left and B on the right."
@@ -43,19 +37,26 @@ class Sides:
     has_split_names: bool = False
     """The folders are like trainA, which by custom holds no pairs."""
     roles: tuple[str, ...] = ()
-    """The names that were taken for A and for B, if either might be meant as the input."""
+    """The names, such as input and target, that were taken for A and for B."""
+    doubt: str = ""
+    """Why names that match but for their marks were not taken for pairs."""
+
+    @property
+    def mostly_match(self) -> bool:
+        return len(self.lonely()) <= (len(self.a.files) + len(self.b.files)) / 2
 
     def lonely(self) -> list[Skipped]:
         """The files that have no partner, or more than one."""
         shared = shared_names(self.a.files, self.b.files)
         found = []
-        for own, other, name in ((self.a, self.b, "B"), (self.b, self.a, "A")):
+        for side, other, name in ((self.a, self.b, "B"), (self.b, self.a, "A")):
             theirs = {file.label for file in other.files}
-            for file in own.files:
-                if file.label not in shared:
-                    problem = "shares its name with another file" if file.label in theirs else ""
-                    reason = problem or f"has no partner of the same name in {name}"
-                    found.append(Skipped(own.path(file), reason))
+            for file in side.files:
+                if file.label not in theirs:
+                    reason = f"has no partner of the same name in {name}"
+                    found.append(Skipped(side.path(file), reason))
+                elif file.label not in shared:
+                    found.append(Skipped(side.path(file), _REPEATED))
         return found
 
 
@@ -74,8 +75,10 @@ def find_sides(listing: Listing, layout: str) -> Sides:
         for file, (split, letter, name, _) in places.items():
             places[file] = split, "ab"[file.source], posixpath.join(letter, name), False
     elif layout == "side_by_side" or not {"a", "b"} <= named:
-        if layout != "side_by_side" and (found := _by_roles(listing, layout)):
-            return found
+        if layout != "side_by_side":
+            found = _by_folder_names(listing, layout) or _by_file_names(listing, layout)
+            if found:
+                return found
         if layout in ("matched", "unpaired"):
             raise UserError(f"data.layout={layout}, but there is no A and B to be found. {LAYOUTS}")
         places = {file: (place[0], "ab", file.id, False) for file, place in places.items()}
@@ -83,28 +86,95 @@ def find_sides(listing: Listing, layout: str) -> Sides:
 
     sides = Sides(_side(listing, places, "a"), _side(listing, places, "b"), "unpaired", is_named)
     sides.has_split_names = any(place[3] for place in places.values())
-    count, lonely = len(sides.a.files) + len(sides.b.files), len(sides.lonely())
+    roots = [RANKS.get(_role_in(source.path.name)[1]) for source in listing.sources]
+    has_roles = len(set(roots) - {None}) == 2
+    if layout != "unpaired":
+        _match_marked_names(sides, is_declared=layout == "matched", has_roles=has_roles)
     # Two unrelated sets may both be numbered from 1, so such folders must match entirely.
-    is_matched = lonely == 0 or (lonely <= count / 2 and not sides.has_split_names)
+    is_matched = not sides.lonely() or (sides.mostly_match and not sides.has_split_names)
     if layout == "matched" or (layout == "auto" and is_matched):
         sides.layout = "matched"
     return sides
 
 
-def _by_roles(listing: Listing, layout: str) -> Sides | None:
-    """The sides of folders such as input/ and target/, or train_label/ and train_img/."""
+def _by_folder_names(listing: Listing, layout: str) -> Sides | None:
+    """The sides of folders such as input/ and target/, train_img/ or DIV2K_train_HR/."""
     folders = {folder for file in listing.files for folder in file.key.split("/")[:-1]}
-    words = sorted({_words(folder)[1] for folder in folders} & set(_RANKS), key=_RANKS.__getitem__)
-    if len(words) != 2 or _RANKS[words[0]] == _RANKS[words[1]]:
-        return None
-    places = {file: _place(file, dict(zip(words, "ab", strict=True))) for file in listing.files}
+    for read in (_split_and_rest, _role_in):
+        if domain_of := _domains_among({read(folder)[1] for folder in folders}):
+            places = {file: _place(file, domain_of, read) for file in listing.files}
+            return _of_roles(listing, places, tuple(domain_of), layout)
+    return None
+
+
+def _by_file_names(listing: Listing, layout: str) -> Sides | None:
+    """The sides of files that lie together, such as input_001.png and target_001.png."""
+    words = {file: set(words_of(posixpath.basename(file.key))) for file in listing.files}
+    telling = set().union(*words.values()) - set.intersection(*words.values() or [set()])
+    domain_of = _domains_among(telling) or _LETTERS
+    places = {}
+    for file in listing.files:
+        roles = words[file] & domain_of.keys()
+        if len(roles) != 1:
+            return None
+        split, _, name, _ = _place(file, {})
+        places[file] = split, domain_of[roles.pop()], name, False
+    sides = _of_roles(listing, places, tuple(domain_of), layout)
+    return sides if sides and (sides.is_named or sides.doubt) else None
+
+
+def _domains_among(words: set[str]) -> dict[str, str]:
+    """A's word and B's, each with its domain, if just two of these words name opposite roles."""
+    roles = sorted(words & RANKS.keys(), key=RANKS.__getitem__)
+    if len(roles) != 2 or RANKS[roles[0]] == RANKS[roles[1]]:
+        return {}
+    return dict(zip(roles, "ab", strict=True))
+
+
+def _of_roles(
+    listing: Listing, places: dict[File, "_Place"], roles: tuple[str, ...], layout: str
+) -> Sides | None:
     a, b = (_side(listing, places, domain) for domain in "ab")
-    kind: Layout = "unpaired" if layout == "unpaired" else "matched"
-    is_guess = any(_RANKS[word] in (1, 2) for word in words)
-    sides = Sides(a, b, kind, is_named=True, roles=tuple(words) if is_guess else ())
+    if not (a.files and b.files):
+        return None
+    sides = Sides(a, b, "unpaired", roles=roles)
+    _match_marked_names(sides, is_declared=layout == "matched", has_roles=True)
     # Classes may have such names too, but their files have no partners.
-    is_matched = len(sides.lonely()) <= (len(a.files) + len(b.files)) / 2
-    return sides if a.files and b.files and (is_matched or layout != "auto") else None
+    sides.is_named = sides.mostly_match or layout != "auto"
+    if sides.is_named and layout != "unpaired":
+        sides.layout = "matched"
+    return sides if sides.is_named or all(place[1] for place in places.values()) else None
+
+
+def _match_marked_names(sides: Sides, *, is_declared: bool, has_roles: bool) -> None:
+    """Give partners one label where a mark sets their names apart, as in 0001x4 and 0001.
+
+    `is_declared`: the user says that these are pairs. `has_roles`: the folders' names suggest it.
+    Where neither they nor the marks make it sure, the labels stay, and `sides.doubt` says why.
+    """
+    if sides.mostly_match or not (sides.a.files and sides.b.files):
+        return
+    found = unmarked(
+        *([str(file.label).partition("/")[2] for file in side.files] for side in (sides.a, sides.b))
+    )
+    a, b = (
+        [replace(f, label=f"{f.split}/{name}") for f, name in zip(files, names, strict=True)]
+        for files, names in ((sides.a.files, found.a), (sides.b.files, found.b))
+    )
+    shared = shared_names(a, b)
+    if len(shared) <= len(shared_names(sides.a.files, sides.b.files)):
+        return
+    label = min(map(str, shared))
+    first, second = (next(f.key for f in files if f.label == label) for files in (a, b))
+    is_telling = has_roles or bool(found.marks - PICTURE_WORDS)
+    if not is_declared and not (found.has_customary_marks and is_telling):
+        sides.doubt = f"the names do not say whether {first} and {second} show the same thing"
+    elif not is_declared and len(shared) < min(len(a), len(b)):
+        sides.doubt = (
+            f"both A and B have numbers that the other lacks, so {first} need not go with {second}"
+        )
+    else:
+        sides.a.files, sides.b.files = a, b
 
 
 def names_by_folder(listing: Listing) -> dict[str, set[str]]:
@@ -117,43 +187,86 @@ def names_by_folder(listing: Listing) -> dict[str, set[str]]:
     return found
 
 
+def split_in_path(file: File) -> str | None:
+    """The split that a file's folders name, as testA/ does."""
+    return _place(file, _LETTERS)[0]
+
+
 def require_pairs(sides: Sides) -> None:
     lonely, count = sides.lonely(), len(sides.a.files) + len(sides.b.files)
     if sides.layout == "unpaired" and not lonely:
         raise UserError(
             "This recipe needs pairs, so data.layout=unpaired is not possible. Omit it."
         )
-    if sides.layout == "unpaired" or len(lonely) == count:
-        examples = f" ({listed([skipped.path for skipped in lonely], 2)})" if lonely else ""
-        rest = " To train on those that match, set data.layout=matched." * (len(lonely) < count)
+    if sides.layout != "unpaired" and len(lonely) < count:
+        return
+    need = "This recipe compares each result with its own target, so it needs pairs"
+    if sides.doubt:
         raise UserError(
-            "This recipe compares each result with its own target, so it needs pairs. This data is "
-            f"unpaired: {len(lonely):,} of {count:,} files have no partner of the same name"
-            f"{examples}. Use cyclegan, cut, ugatit or munit, which need none.{rest}"
+            f"{need}, and {sides.doubt}. If those two are a pair, set data.layout=matched. "
+            "Otherwise give each file the name of its partner."
         )
+    scales = sorted(set().union(*(scales_in(file.key) for file in sides.a.files)))
+    if len(scales) > 1 and len(sides.a.files) >= 2 * len(sides.b.files):
+        raise UserError(
+            f"{need}, but A has its pictures at several scales: {listed(scales)}. Name two "
+            "folders as the data: one with a single scale, and then that of B."
+        )
+    if repeated := [skipped.path for skipped in lonely if skipped.reason == _REPEATED]:
+        raise UserError(
+            f"{need}, but {len(repeated):,} files share a name with more than one other "
+            f"({listed(repeated, 3)}). Keep one file of each name in A, and one in B."
+        )
+    advice = "If they are pairs, give each file the name of its partner."
+    if sides.roles:
+        advice += " If each file holds a pair side by side, set data.layout=side_by_side."
+    else:
+        advice += " Use cyclegan, cut, ugatit or munit for unrelated pictures."
+    if len(lonely) < count:
+        advice += " To train on those that match, set data.layout=matched."
+    examples = listed(list(dict.fromkeys([lonely[0].path, lonely[-1].path])))
+    raise UserError(
+        f"{need}, but {len(lonely):,} of {count:,} files have no partner of the same name "
+        f"({examples}). {advice}"
+    )
 
 
 _Place = tuple[str | None, str, str, bool]
 """A file's split; its domains; its name within them; and whether one folder tells both."""
 
 
-def _words(folder: str) -> tuple[str | None, str]:
+def _split_and_rest(folder: str) -> tuple[str | None, str]:
     """The split that a folder's name begins with, and the rest: train_img is (train, img)."""
     match = _FOLDER.fullmatch(folder.lower())
     assert match is not None
     return SPLITS.get(match[1]), match[2]
 
 
-def _place(file: File, domain_of: Mapping[str, str]) -> _Place:
+def _role_in(folder: str) -> tuple[str | None, str]:
+    """The split and the role among a folder's words: DIV2K_valid_LR_bicubic is (val, lr)."""
+    words = words_of(folder)
+    roles = [word for word in words if word in RANKS]
+    if len(roles) > 1:  # as in LR_images
+        roles = [word for word in roles if word not in PICTURE_WORDS]
+    if len(roles) != 1:
+        return _split_and_rest(folder)
+    return next((SPLITS[word] for word in words if word in SPLITS), None), roles[0]
+
+
+def _place(
+    file: File,
+    domain_of: Mapping[str, str],
+    read: Callable[[str], tuple[str | None, str]] = _split_and_rest,
+) -> _Place:
     *folders, name = file.key.split("/")
     split, domain, is_one_word, rest = None, "", False, []
     for folder in folders:
-        own_split, word = _words(folder)
-        own_domain = domain_of.get(word, "")
-        is_known = own_domain or (own_split and not word)
-        if is_known and not (own_split and split) and not (own_domain and domain):
-            split, domain = split or own_split, domain or own_domain
-            is_one_word |= bool(own_split and own_domain)
+        its_split, word = read(folder)
+        its_domain = domain_of.get(word, "")
+        is_known = its_domain or (its_split and not word)
+        if is_known and not (its_split and split) and not (its_domain and domain):
+            split, domain = split or its_split, domain or its_domain
+            is_one_word |= bool(its_split and its_domain)
         else:
             if folder.lower().endswith(SHARD_SUFFIXES):
                 split = split or split_of_shard(Path(), folder)
@@ -174,11 +287,13 @@ def _side(listing: Listing, places: dict[File, _Place], domain: str) -> Listing:
             side.skipped.append(Skipped(listing.path(file), "outside the folders of A and B"))
         elif domain in domains and split is None and "train" in splits:
             reason = "outside the train, val and test folders"
-            side.skipped += [Skipped(listing.path(file), reason)] * (domain == domains[0])
+            if domain == domains[0]:
+                side.skipped.append(Skipped(listing.path(file), reason))
         elif domain in domains:
-            own = split if split and splits & {"train", None} else "train"
+            if not (split and splits & {"train", None}):
+                split = "train"
             name = re.sub(rf"[-_][{domain}{domain.upper()}]$", "", name)  # as in 12_A.jpg
-            files.append(replace(file, split=own, label=f"{own}/{name}"))
+            files.append(replace(file, split=split, label=f"{split}/{name}"))
     return side
 
 

@@ -1,5 +1,6 @@
 """Deciding how the files of two domains are decoded, and what to say about that."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,6 +13,7 @@ from impasto.core.specs import DataSpec
 from impasto.data.file_table import FileTable
 from impasto.data.layout import File, Listing, Skipped
 from impasto.data.pairs.layout import LAYOUTS, Sides, names_by_folder, shared_names
+from impasto.data.pairs.names import PICTURE_WORDS, RANKS
 from impasto.data.pairs.patches import Cut, are_alike, choose_cut, factor_of
 from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pixels import decoding, findings
@@ -22,15 +24,15 @@ from impasto.data.pixels.survey import Survey, choose_size, require_training_ima
 
 # Two squares make 2. Ordinary photographs and screens stay below it.
 _ASPECT_OF_PAIRS = 1.9
+# Shapes that differ by less leave the edges of a pair under a hundredth of its side apart.
+_NEGLIGIBLE_CROP = 0.02
 _COMPARED, _THUMBNAIL = 5, 32
 _TURNED_APART = (
     "EXIF turns this picture and its partner differently, so they may not line up. Save both "
     "upright, without the orientation tag."
 )
-_CROPPED_APART = (
-    "the partner has another shape, so cropping keeps different parts of the two. If both show "
-    "the same view, set data.fit=stretch."
-)
+# Part of the caches' keys. Raise it when the same files would be paired or skipped otherwise.
+_RULES = 2
 
 
 def looks_like_pairs(found: Survey) -> bool:
@@ -52,7 +54,7 @@ def decode(
     roots = [str(source.path.resolve()) for source in sides.a.sources]
     chosen = settings.model_dump(exclude={"flip", "turns", "noise", "holdout", "cache"})
     types = [own and own.file.dtype for own in map(like.values_of, "ab")] if like else None
-    request = chosen, largest_side, sides.layout, in_pairs, types
+    request = _RULES, chosen, largest_side, sides.layout, in_pairs, types
     inputs = roots, sides.a.skipped, sides.b.skipped, request, decoding.signature()
     files = FileTable.of([*sides.a.files, *sides.b.files])
     planned = cache(partial(plans, sides, settings, largest_side, in_pairs=in_pairs, like=like))
@@ -81,6 +83,8 @@ def plans(
     b = a if is_halved or settings.input else survey(sides.b, settings)
     if settings.layout == "auto" and not settings.input:
         _require_clear_layout(sides, (a, b))
+        if like is None:
+            _require_clear_roles(sides, settings, in_pairs=in_pairs)
     partners = _partner_headers(a, b) if sides.layout == "matched" and a is not b else {}
 
     def form_of(half: str, size: Sequence[int]) -> Format:
@@ -93,55 +97,59 @@ def plans(
         return replace(form, half=half if is_halved else None)
 
     def sizes_of(found: Survey) -> list[tuple[int, int]]:
-        return [(h, w // (1 + is_halved) or 1) for h, w in found.sizes]
+        headers = (header for file, header in found.headers.items() if file.split != "test")
+        return [(h.height, h.width // (2 if is_halved else 1) or 1) for h in headers]
 
     order = -1 if settings.reverse else 1
-    factors = {file: factor_of(*[h[:2] for h in pair][::order]) for file, pair in partners.items()}
+    pairs = {file: pair[::order] for file, pair in partners.items() if in_pairs}
     thumbnails = [form_of(half, (_THUMBNAIL,) * 2) for half in ("left", "right")]
     cut = choose_cut(
         sizes_of((a, b)[::order][1]),
-        list(factors.values()) if in_pairs else [],
+        [(first[:2], second[:2]) for f, (first, second) in pairs.items() if f.split != "test"],
         settings,
         largest_side,
         is_measured=any(form.measured for form in thumbnails),
         are_alike=lambda: in_pairs and _are_alike(sides, a, b, thumbnails),
     )
-    if in_pairs and (misfits := dict(_misfits(partners, factors, cut))):
-        a = _without(sides.a, a, misfits)
-    notes = [*_guesses(sides, settings), *cut.notes]
+    misfits = {file: _misfit(*pair, cut, settings) for file, pair in pairs.items()}
+    if reasons := {file: reason for file, reason in misfits.items() if reason}:
+        if 2 * len(reasons) > len(pairs):
+            file, reason = next(iter(reasons.items()))
+            raise UserError(
+                f"{len(reasons):,} of {len(pairs):,} pairs do not line up, such as "
+                f"{sides.a.path(file)}: {reason}"
+            )
+        a = _without(sides.a, a, reasons)
+    notes = [*_direction(sides, settings), *cut.notes]
     if cut.patch is not None:
         small = cut.patch if settings.input else [side // cut.factor for side in cut.patch]
         sizes = zip(("left", "right"), (small, cut.patch)[::order], strict=True)
         forms = [replace(form_of(half, size), native=True) for half, size in sizes]
-        notes += findings.grouped(
-            (sides.a.name(file), _TURNED_APART)
-            for file, pair in partners.items()
-            if _mismatch(*pair, settings) == _TURNED_APART
-        )
         return {"left": Plan(a, forms[0], notes), "right": Plan(b, forms[1], notes)}
 
     every = sizes_of(b) if settings.input else sizes_of(a) + sizes_of(b)
     size = choose_size(every, largest_side) if settings.size == "auto" else settings.size
-    problems = {file: own for file, pair in partners.items() if (own := _mismatch(*pair, settings))}
-    apart = (partners[file] for file, own in problems.items() if own == _CROPPED_APART)
-    notes += findings.grouped((sides.a.name(file), own) for file, own in problems.items())
-    notes += findings.resizing(every, size, settings, [h[:2] for pair in apart for h in pair])
+    notes += findings.resizing(every, size, settings)
     return {
-        half: Plan(own, form_of(half, size), notes) for half, own in (("left", a), ("right", b))
+        "left": Plan(a, form_of("left", size), notes),
+        "right": Plan(b, form_of("right", size), notes),
     }
 
 
-def _misfits(
-    partners: dict[File, tuple[Header, Header]], factors: dict[File, int | None], cut: Cut
-) -> Iterator[tuple[File, str]]:
-    """The files that cannot be lined up with their partners, each with the reason."""
-    for file, (a, b) in partners.items():
-        if a.frames != b.frames:
-            yield file, f"it has {a.frames:,} slices, and its partner {b.frames:,}"
-        elif cut.patch and factors[file] != cut.factor:
-            sizes = "it is {}x{} and its partner {}x{}".format(*a[:2], *b[:2])
-            others = "have one size" if cut.factor == 1 else f"differ {cut.factor} times"
-            yield file, f"{sizes}, where the other pairs {others}"
+def _misfit(a: Header, b: Header, cut: Cut, settings: DomainSettings) -> str | None:
+    """Why an input and its target cannot be lined up, if they cannot."""
+    if a.frames != b.frames:
+        return f"A has {a.frames:,} slices, and B has {b.frames:,}. Give both the same."
+    # If a quarter turn of one gives an oblong pair one shape, the turn was meant.
+    is_quarter = a.height != a.width and (a.orientation > 4) != (b.orientation > 4)
+    if a.orientation != b.orientation and not (is_quarter and _have_one_shape(a[:2], b[:2])):
+        return _TURNED_APART
+    if cut.patch is None:
+        return shape_mismatch(a[:2], b[:2], settings)
+    if factor_of(a[:2], b[:2]) == cut.factor:
+        return None
+    others = "have one size" if cut.factor == 1 else f"differ {cut.factor} times"
+    return "A is {}x{} and B is {}x{}, where the other pairs {}.".format(*a[:2], *b[:2], others)
 
 
 def _without(listing: Listing, found: Survey, reasons: dict[File, str]) -> Survey:
@@ -153,7 +161,7 @@ def _without(listing: Listing, found: Survey, reasons: dict[File, str]) -> Surve
 
 def _are_alike(sides: Sides, a: Survey, b: Survey, forms: Sequence[Format]) -> bool:
     partner, pairs = {file.label: file for file in b.headers}, []
-    files = [file for file in a.headers if file.label in partner]
+    files = [file for file in a.headers if file.label in partner and file.split != "test"]
     for file in files[:: 1 + len(files) // _COMPARED]:
         both = file, partner[file.label]
         with suppress(Exception), decoding.quietly():  # decoding will name a bad one
@@ -189,17 +197,36 @@ def _require_clear_layout(sides: Sides, surveys: Sequence[Survey]) -> None:
         )
 
 
-def _guesses(sides: Sides, settings: DomainSettings) -> Iterator[str]:
-    """Notes on what was guessed about the layout."""
-    if sides.roles and not settings.reverse:
-        first, second = sides.roles
-        yield f"The {first} folder is taken as A, and {second} as B. data.reverse=true swaps them."
-    is_guessed = sides.layout == "side_by_side" and settings.layout == "auto"
-    if is_guessed and len(folders := sorted(names_by_folder(sides.a))) == 2:
-        yield (
-            f"Each picture is split into A on the left and B on the right. If instead {folders[0]} "
-            f"and {folders[1]} are A and B, name those two as the data, with data.layout=unpaired."
+def _require_clear_roles(sides: Sides, settings: DomainSettings, *, in_pairs: bool) -> None:
+    """Refuse folders whose names leave open what is to be translated into what."""
+    if in_pairs and not settings.reverse and _may_be_segmentation(sides):
+        labels, pictures = sides.roles
+        raise UserError(
+            f"The names {labels} and {pictures} do not say which is the input. To learn {labels} "
+            f"from {pictures}, set data.reverse=true; for the other way, data.layout=matched."
         )
+    if not in_pairs and sides.layout == "side_by_side":
+        folders = sorted(names_by_folder(sides.a))
+        if len(folders) == 2:
+            raise UserError(
+                f"The pictures in {folders[0]} and {folders[1]} are wide enough to be pairs. If "
+                "they are, set data.layout=side_by_side. If the two folders are A and B, name "
+                "them as the data, with data.layout=unpaired."
+            )
+
+
+def _may_be_segmentation(sides: Sides) -> bool:
+    """Masks beside images are drawn from them as often as the reverse. pix2pixHD's are inputs."""
+    if not sides.roles or sides.roles == ("label", "img"):
+        return False
+    return sides.roles[0].startswith(("mask", "label")) and sides.roles[1] in PICTURE_WORDS
+
+
+def _direction(sides: Sides, settings: DomainSettings) -> Iterator[str]:
+    """A line on which folder is the input, where their names are not such as input and target."""
+    if not settings.reverse and any(RANKS.get(role) in (1, 2) for role in sides.roles):
+        first, second = sides.roles
+        yield f"A is {first}, and B is {second}. data.reverse=true swaps them."
 
 
 def _partner_headers(a: Survey, b: Survey) -> dict[File, tuple[Header, Header]]:
@@ -209,22 +236,19 @@ def _partner_headers(a: Survey, b: Survey) -> dict[File, tuple[Header, Header]]:
     return {f: (header, of_b[f.label]) for f, header in a.headers.items() if f.label in shared}
 
 
-def _mismatch(a: Header, b: Header, settings: DomainSettings) -> str | None:
-    """Why two partners may not line up once they have one size."""
-    same_shape = _have_one_shape(a[:2], b[:2])
-    # If a quarter turn of one gives an oblong pair one shape, the turn was meant.
-    is_confirmed = same_shape and a.height != a.width and (a.orientation > 4) != (b.orientation > 4)
-    if a.orientation != b.orientation and not is_confirmed:
-        return _TURNED_APART
-    return shape_mismatch(a[:2], b[:2], settings)
-
-
 def shape_mismatch(a: tuple[int, int], b: tuple[int, int], settings: DomainSettings) -> str | None:
-    if _have_one_shape(a, b):
+    """Why pictures of these sizes would not line up once they are brought to one."""
+    sizes = "A is {}x{} and B is {}x{}".format(*a, *b)
+    if _have_one_shape(a, b) or settings.fit == "stretch":
         return None
     if _have_one_shape(a, b[::-1]):
-        return "the partner has this shape turned on its side. If it is turned, save it upright."
-    return None if settings.fit == "stretch" else _CROPPED_APART
+        return f"{sizes}, as if one lay on its side. Save it upright, or set data.fit=stretch."
+    if abs(math.log(a[0] * b[1] / (a[1] * b[0]))) < _NEGLIGIBLE_CROP:
+        return None
+    return (
+        f"{sizes}, so cropping would keep different parts of the two. If both show the same view, "
+        "set data.fit=stretch."
+    )
 
 
 def _have_one_shape(a: tuple[int, int], b: tuple[int, int]) -> bool:

@@ -6,7 +6,7 @@ import re
 import shlex
 import sys
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from contextvars import ContextVar
 from typing import Any
@@ -16,6 +16,7 @@ _ESCAPED = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 # The joiners and direction marks belong to ordinary spelling in Persian, Hindi, Hebrew and emoji.
 _KEPT = "\n\u200c\u200d\u200e\u200f"
 _HEARD: ContextVar[list[str] | None] = ContextVar("notices", default=None)
+_REWORD: ContextVar[Callable[[str], str]] = ContextVar("rewording", default=str)
 
 
 def printable(text: str) -> str:
@@ -53,6 +54,7 @@ def warn(text: str) -> None:
 
 def notice_here(text: str) -> None:
     """Say something that only this process can know."""
+    text = _REWORD.get()(text)
     if (heard := _HEARD.get()) is not None:
         heard.append(text)
     print(printable(text), file=BestEffort(sys.stderr), flush=True)
@@ -70,6 +72,16 @@ def overheard() -> Iterator[list[str]]:
         yield heard
     finally:
         _HEARD.reset(token)
+
+
+@contextmanager
+def reworded(reword: Callable[[str], str]) -> Iterator[None]:
+    """Inside, every notice and warning goes through `reword` before it is shown."""
+    token = _REWORD.set(reword)
+    try:
+        yield
+    finally:
+        _REWORD.reset(token)
 
 
 class BestEffort:

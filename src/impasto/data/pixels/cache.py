@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 from impasto.core.errors import ImpastoError, UserError
+from impasto.core.notices import notice
 from impasto.data.file_table import FileTable
 from impasto.data.layout import File, Listing, Skipped
 from impasto.data.pixels import decoding, findings
@@ -262,6 +263,12 @@ def how_read(caches: Sequence[Cache], wish: Wish) -> str:
         f"The images are not cached, as {why}. Each step decodes its own, so leave the files in "
         "place; more train.workers may help."
     )
+
+
+def announce_uncached(caches: Sequence[Cache], wish: Wish) -> None:
+    """Say why the decoded images are not kept, if they are not."""
+    if any(cache.roots for cache in caches):
+        notice(how_read(caches, wish))
 
 
 def _keeps(size: int, wish: Wish) -> bool:

@@ -97,16 +97,16 @@ class Inputs:
     ) -> None:
         self._values, self._channels = values, len(values.low) if values else channels_of_stacks
         self.path = Path(path).expanduser()
-        self._source: Source
+        self.source: Source
         if self.path.is_file() and self.path.suffix.lower() != ".zip":
-            self._source, self.names = Folder(self.path.parent), [self.path.name]
+            self.source, self.names = Folder(self.path.parent), [self.path.name]
             return
         listing = list_roots([self.path], splits=False)
         for skipped in listing.skipped:
             warn(f"skipping {skipped.path}: {skipped.reason}")
         for note in listing.notes:
             notice(note)
-        self._source, self.names = listing.sources[0], [file.name for file in listing.files]
+        self.source, self.names = listing.sources[0], [file.name for file in listing.files]
 
     def __iter__(self) -> Iterator[tuple[str, Image.Image]]:
         return (
@@ -117,15 +117,15 @@ class Inputs:
         self, track: Callable[[list[str]], Iterable[str]] = iter
     ) -> Iterator[tuple[str, Picture | Scan]]:
         """Decode them in turn. What was dropped or reinterpreted is said once for each cause."""
-        noted, is_any_readable = list[tuple[str, str]](), False
+        noted, unreadable = list[tuple[str, str]](), 0
         peaks = {}
         for name in track(self.names):
             try:
-                picture = self._read(name)
+                picture = self.read(name)
             except decoding.Unreadable as error:
-                warn(f"skipping {self._source.path / name}: {error}")
+                warn(f"skipping {self.source.path / name}: {error}")
+                unreadable += 1
                 continue
-            is_any_readable = True
             noted += [(name, note) for note in picture.header.notes]
             if isinstance(picture, Scan):
                 noted += [(name, note) for note in _on_range(picture.frames, self._values)]
@@ -133,16 +133,16 @@ class Inputs:
                 peaks[name] = picture.peak()
             yield name, picture
             del picture  # before the next is decoded
-        if not is_any_readable:
+        if unreadable == len(self.names):
             raise UserError(f"No image in {self.path} can be read. Name one that can.")
         noted += [(name, findings.NEARLY_BLACK) for name in findings.nearly_black(peaks)]
         for line in findings.grouped(noted):
             warn(line)
 
-    def _read(self, name: str) -> Picture | Scan:
+    def read(self, name: str) -> Picture | Scan:
         if not self._channels:
-            return Picture.read(self._source, name)
-        content, values = _content(self._source, name), self._values
+            return Picture.read(self.source, name)
+        content, values = _content(self.source, name), self._values
         axes, white = (values.axes, values.white) if values else (None, 255)
         with decoding.quietly():
             header = stacks.read_header(content, axes)
@@ -174,7 +174,7 @@ class Inputs:
             name: [folder / f"{png.removesuffix('.png')}{ending}.png" for ending in endings]
             for name, png in zip(self.names, png_names(self.names), strict=True)
         }
-        originals = {(self._source.path / name).resolve() for name in self.names}
+        originals = {(self.source.path / name).resolve() for name in self.names}
         for target in (path for paths in targets.values() for path in paths):
             for own in map(
                 target.with_suffix, (".png", ".tif", ".npy")[: 3 if self._channels else 1]

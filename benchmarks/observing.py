@@ -16,7 +16,8 @@ import torch
 
 import impasto
 from impasto.core import catalog
-from impasto.engine.callbacks import Callbacks, Due
+from impasto.engine.callbacks import Callbacks
+from impasto.engine.intervals import Due
 from impasto.runs.config import recipe_class
 from impasto.runs.report import write_report
 

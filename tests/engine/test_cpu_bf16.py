@@ -27,7 +27,7 @@ def cpu(monkeypatch):
 
     monkeypatch.setattr(Regression, "loss", timed)
     monkeypatch.setattr(this_cpu, "has_bf16", lambda: cpu.has_bf16)
-    for name in ("monotonic", "perf_counter"):
+    for name in ("monotonic", "perf_counter", "process_time"):
         monkeypatch.setattr(f"time.{name}", lambda: cpu.now)
     return cpu
 

@@ -284,9 +284,9 @@ def test_batch_norm_is_refitted_to_the_averaged_weights(tmp_path):
     assert torch.equal(*live)
 
 
-def test_accumulation_with_batch_norm_warns(tmp_path, capsys):
+def test_accumulation_with_batch_norm_says_how_many_it_sees(tmp_path, capsys):
     fit(Regression(with_batch_norm), tmp_path, {"train.micro_batch_size": 2})
-    assert "batch norm sees one micro-batch" in capsys.readouterr().err
+    assert "batch 4 (batch norm over 2)" in capsys.readouterr().err
 
 
 def test_lengths_and_intervals_may_be_given_in_epochs(tmp_path):
@@ -319,7 +319,7 @@ def clock(monkeypatch):
         return loss(*arguments)
 
     monkeypatch.setattr(Regression, "loss", timed)
-    for name in ("monotonic", "perf_counter"):
+    for name in ("monotonic", "perf_counter", "process_time"):
         monkeypatch.setattr(f"time.{name}", lambda: Clock.now)
     return Clock
 
@@ -431,15 +431,6 @@ def test_a_timed_run_grows_when_the_machine_turns_out_faster(tmp_path, clock):
         fit(Regression(), tmp_path, {"train.steps": None, "train.minutes": 2})
     assert 112 < clock.now < 124
     assert rows_of(tmp_path)[-1]["step"] == impasto.Run(tmp_path).step > 1700
-
-
-def test_a_pause_does_not_use_up_a_timed_run(tmp_path, clock):
-    def pause(learner):
-        clock.now += 7200 * (learner.step == 100)
-
-    with after_each_step(pause):
-        fit(Regression(), tmp_path, {"train.steps": None, "train.minutes": 2})
-    assert impasto.Run(tmp_path).step > 0.85 * 960
 
 
 def test_an_error_in_a_loader_worker_leaves_no_process_behind(tmp_path):

@@ -127,7 +127,7 @@ def test_batch_norm_of_a_single_number_stops_with_advice(tmp_path):
 def test_a_preview_that_does_not_fit_is_left_out(tmp_path, capsys):
     with mock.patch.object(Regression, "preview", side_effect=torch.OutOfMemoryError):
         fit(Regression(), tmp_path)
-    assert "no preview at step 6" in capsys.readouterr().err
+    assert "at step 6, there is no preview" in capsys.readouterr().err
 
 
 def test_recomputing_keeps_less_and_changes_no_bit(tmp_path):

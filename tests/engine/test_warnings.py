@@ -131,7 +131,7 @@ def test_a_loader_that_starves_the_device(tmp_path, capsys, monkeypatch, seconds
     """On a clock of its own, where a step takes five seconds, and an item none or a half."""
     now = [0.0]
     monkeypatch.setattr(health_checks, "_SECONDS_TO_TIME_THE_LOADER", 10)
-    monkeypatch.setattr("impasto.engine.trainer.time", mock.Mock(monotonic=lambda: now[0]))
+    monkeypatch.setattr("impasto.engine.stopwatch.Stopwatch.seconds", lambda _: now[0])
     monkeypatch.setattr(f"{__name__}.time", mock.Mock(sleep=lambda s: now.append(now.pop() + s)))
     with after_each_step(lambda _: now.append(now.pop() + 5)):
         run = train_tiny("diffusion", Images(seconds=seconds), tmp_path)

@@ -4,26 +4,18 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from impasto.core.notices import warn
+from impasto.core.batch_limits import NoRoom
 from impasto.engine.checkpointer import Checkpointer, Criterion, Progress
 from impasto.engine.health_checks import HealthChecks
+from impasto.engine.intervals import Due
 from impasto.engine.loggers import Logger, Loggers, Record
 from impasto.engine.settings import Interval
-from impasto.engine.validator import Validator
+from impasto.engine.validator import Validator, no_room
 from impasto.engine.writers import MetricsFile
-
-
-class Due(NamedTuple):
-    """Which callbacks run at a step."""
-
-    log: bool
-    validation: bool
-    evaluation: bool
-    preview: bool
-    checkpoint: bool
 
 
 class Evaluation(NamedTuple):
@@ -56,9 +48,12 @@ class Callbacks:
 
     def open(self) -> None:
         """Get ready to go on from the learner's step."""
-        learner, score = self._learner, self._learner.recipe.score
-        own = None if score is None else Criterion(f"validation/{score}")
-        self._checkpointer.open((self._evaluation and self._evaluation.best) or own)
+        learner, criterion = self._learner, None
+        if self._evaluation is not None and self._evaluation.best is not None:
+            criterion = self._evaluation.best
+        elif learner.recipe.score is not None:
+            criterion = Criterion(f"validation/{learner.recipe.score}")
+        self._checkpointer.open(criterion)
 
         def start_checks() -> None:
             rows = list(MetricsFile(self._folder).rows())
@@ -100,20 +95,30 @@ class Callbacks:
                 on_main(lambda: thin_previews(self._folder / "previews", step, keep))
         if row:
             self._checkpointer.log(row, durable=due.checkpoint)
-            on_main(lambda: self._health.logged(row) if self._health else None)
+            on_main(partial(self._check_health, row))
         if any(due):
             histograms = validator.histograms if due.validation else {}
             self._loggers.write(Record(step, row, previews, histograms, due.checkpoint))
         if due.checkpoint:
             self._checkpointer.save(progress)
 
+    def _check_health(self, row: Mapping[str, float]) -> None:
+        assert self._health is not None
+        self._health.logged(row, self._validator.omitted)
+
     def _evaluate(self) -> Mapping[str, float]:
         assert self._evaluation is not None
+        validator, measure = self._validator, partial(self._evaluation.measure, self._learner.step)
         try:
-            return self._evaluation.measure(self._learner.step)
-        except Exception as error:  # a score is not worth a run
-            warn(f"no evaluation at step {self._learner.step}: {error}")
+            scores = validator.in_memory("evaluation", measure)
+        except NoRoom:
+            validator.omitted["evaluation"] = no_room("evaluation")
             return {}
+        except Exception as error:  # a score is not worth a run
+            validator.omitted["evaluation"] = f"there is no evaluation: {error}"
+            return {}
+        validator.omitted.pop("evaluation", None)
+        return scores
 
 
 def thin_previews(folder: Path, step: int, keep: int) -> None:

@@ -4,18 +4,21 @@ import math
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from impasto.core.errors import ImpastoError, UserError
+from impasto.core.model import Model
 from impasto.core.notices import notice, quoted, warn
 from impasto.engine.checkpoints import Checkpoints
+from impasto.engine.finished import keep_finished_model
 from impasto.engine.learner import Learner
 from impasto.engine.parallel import World
 from impasto.engine.validator import Validator
 from impasto.engine.writers import MetricsFile
-from impasto.storage.atomic import cannot_write, remove_leftovers
-from impasto.storage.model_folder import WEIGHTS, read_provenance, save_model
+from impasto.storage.atomic import Damaged, cannot_write, read_json, read_tensors, remove_leftovers
+from impasto.storage.model_folder import CONFIG, WEIGHTS, describe, read_provenance, save_model
 
 
 class Progress(NamedTuple):
@@ -134,6 +137,40 @@ class Checkpointer:
         model, step = self._learner.recipe.model, self._learner.step
         with self._validator.exported(on_device=False):
             self._on_main(lambda: save_model(model, self._folder / "model", step=step))
+
+    def repair_model(self) -> None:
+        """Export, unless model/ is whole and of this step: no weight changes without a step."""
+        if not self._on_main(self._is_model_current):
+            self.export()
+
+    def _is_model_current(self) -> bool:
+        model = self._learner.recipe.model
+        if self._step_of_model() != self._learner.step:
+            return False
+        if not isinstance(model, Model):
+            return True
+        return describe(model) == read_json(self._folder / "model" / CONFIG)
+
+    def _step_of_model(self) -> int | None:
+        """The step of the weights in model/. None if it is missing or damaged."""
+        try:
+            if isinstance(self._learner.recipe.model, Model):
+                read_json(self._folder / "model" / CONFIG)
+            return int(read_tensors(self._folder / "model" / WEIGHTS)[1]["step"])
+        except Damaged:
+            return None
+
+    def keep_finished(self, planned: int) -> None:
+        """If the run has been at its `planned` end, keep that model before training goes on."""
+        step = self._on_main(self._step_of_model)
+        # model/ is ahead of the learner if the last checkpoint was damaged.
+        if step is None or step < planned:
+            if self._learner.step < planned:
+                return
+            self.export()
+            step = self._learner.step
+        kept = self._on_main(partial(keep_finished_model, self._folder, step))
+        notice(f"The model at which this run had finished is kept as {quoted(kept)}")
 
     def prune(self, *, always: bool = False) -> None:
         """Delete old checkpoints. Only a step after a save is it known that the new one is good."""

@@ -3,7 +3,6 @@
 import copy
 import math
 import statistics
-import time
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -11,6 +10,7 @@ from impasto.core.notices import notice, warn
 from impasto.engine.compiler import reason_of
 from impasto.engine.learner import Learner, MicroBatchTooLarge
 from impasto.engine.loader import Loader
+from impasto.engine.stopwatch import Stopwatch
 
 _GAIN_THAT_REPAYS_BF16 = 1.2  # less may be noise, and is not worth the coarser rounding
 
@@ -23,8 +23,9 @@ def calibrate(learner: Learner, loader: Loader, seconds: float) -> dict[int, flo
     before = copy.deepcopy(learner.state_dict())
     steps, paces = _edges(learner), {}
     try:
-        for learner.step in steps:
-            paces[learner.step] = _pace(learner, loader, seconds / len(steps))
+        with Stopwatch() as stopwatch:
+            for learner.step in steps:
+                paces[learner.step] = _pace(learner, loader, stopwatch, seconds / len(steps))
     finally:
         learner.load_state_dict(before)
     return paces
@@ -61,27 +62,27 @@ def plan_for(learner: Learner, paces: Mapping[int, float], seconds: float) -> in
     return steps
 
 
-def _pace(learner: Learner, loader: Loader, seconds: float) -> float:
+def _pace(learner: Learner, loader: Loader, stopwatch: Stopwatch, seconds: float) -> float:
     """Seconds per step. Each phase is timed on its own, so that a rare one counts as well."""
     learner.schedule(None)
     times: dict[str, list[float]] = defaultdict(list)
     rounds, deadline = 0, 0.0
     # These compile, allocate and start the workers. CUDA graphs are recorded in the second.
     (warm_up,) = learner.world.largest(1 + learner.compiler.uses_graphs)
-    while learner.world.largest(rounds < warm_up + 2 or time.monotonic() < deadline)[0]:
-        start = time.perf_counter()
+    while learner.world.largest(rounds < warm_up + 2 or stopwatch.seconds() < deadline)[0]:
+        start = stopwatch.seconds()
         batches = next(loader)
-        times[""].append(time.perf_counter() - start)
+        times[""].append(stopwatch.seconds() - start)
         kept = learner.begin_step(batches)
         for phase in learner.phases:
             if phase.running(learner.step):
-                start = time.perf_counter()
+                start = stopwatch.seconds()
                 learner.update(phase, batches, kept)
-                times[phase.name].append((time.perf_counter() - start) / phase.every)
+                times[phase.name].append((stopwatch.seconds() - start) / phase.every)
         rounds += 1
         if rounds == warm_up:
             times.clear()
-            deadline = time.monotonic() + seconds
+            deadline = stopwatch.seconds() + seconds
     return max(learner.world.gather(sum(map(statistics.median, times.values()))))
 
 
@@ -94,24 +95,6 @@ def step_reached(paces: Mapping[int, float], seconds: float) -> int:
     return max(min(paces) + 1, start + round(seconds / pace))
 
 
-class Stopwatch:
-    """Time spent training. A pause, such as Ctrl-Z or a scheduler's, does not count."""
-
-    def __init__(self) -> None:
-        self._last = time.monotonic()
-        self._elapsed = 0.0
-        self._laps = 0
-
-    def lap(self) -> float:
-        """Seconds so far; call it once per step."""
-        now = time.monotonic()
-        lap = now - self._last
-        usual = self._elapsed / self._laps if self._laps else lap
-        self._elapsed += usual if lap > max(10.0, 50 * usual) else lap
-        self._last, self._laps = now, self._laps + 1
-        return self._elapsed
-
-
 class Deadline:
     """Keeps a timed run to its time when the machine's speed turns out other than calibrated."""
 
@@ -119,16 +102,24 @@ class Deadline:
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
+        self._chances_to_grow = [0.2, 0.33]
+        """Shares of the time. Each change of the length costs a checkpoint, so there are few."""
 
     def steps_that_fit(self, elapsed: float, done: int, left: int) -> int:
-        """`left`, unless that is well off.
+        """How many of the `left` steps, or how many more, to take after `done` in `elapsed` s.
 
         A run grows early, before its rate has begun to fall. It shrinks only in its second half,
         so that a brief stall cuts nothing.
         """
+        if elapsed <= 0:
+            return left
         pace, spare, share = elapsed / done, self.seconds - elapsed, elapsed / self.seconds
         unused = spare - left * pace
-        grows = 0.2 <= share < 0.35 and unused > max(self.SLACK_SECONDS, 0.05 * self.seconds)
-        shrinks = share >= 0.5 and unused < -self.SLACK_SECONDS
         fitting = max(1, int(0.99 * spare / pace))  # the margin keeps cuts rare
-        return max(left, fitting) if grows else min(left, fitting) if shrinks else left
+        if share >= 0.5:
+            return min(left, fitting) if unused < -self.SLACK_SECONDS else left
+        if self._chances_to_grow and share >= self._chances_to_grow[0]:
+            del self._chances_to_grow[0]
+            if unused > max(self.SLACK_SECONDS, 0.05 * self.seconds):
+                return max(left, fitting)
+        return left

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
-from impasto.core.errors import ImpastoError, UserError, is_out_of_memory
+from impasto.core.errors import Diverged, ImpastoError, UserError, is_out_of_memory
+from impasto.core.notices import quoted
 from impasto.engine.compiler import is_compiler_failure, reason_of
 from impasto.engine.learner import Learner
 
@@ -35,6 +37,20 @@ def explained(learner: Learner, *, recomputes: bool) -> Iterator[None]:
             "Batch norm has a single number to normalise. Use larger images, fewer levels, "
             "or a larger train.micro_batch_size."
         ) from error
+
+
+def diverged(learner: Learner, run: Path, phase: str, length: int, start: int) -> Diverged:
+    """The error for `length` skipped updates from step `start` on, once the run is rolled back."""
+    group = next(p.updates for p in learner.phases if p.name == phase)
+    lower = f"optimizers.{group}.lr={learner.groups[group].settings.lr / 4:g}"
+    verdict = "is good" if learner.step < max(1, start) else "is the oldest that is left"
+    return Diverged(
+        f"The loss or gradient of {phase!r} was not finite (NaN or infinity) {length} times in "
+        f"a row, from step {start + 1}. The checkpoint of step {learner.step} {verdict}. Go on "
+        f"from it with a lower rate: impasto resume {quoted(run)} {lower}\n"
+        "If that does not help, try train.precision=fp32, look for NaN in the data, or find "
+        "the operation with train.detect_anomaly=true."
+    )
 
 
 def out_of_memory(learner: Learner, *, recomputes: bool) -> ImpastoError:

@@ -55,14 +55,17 @@ class HealthChecks:
             share, self._waited, self._elapsed = self._waited / self._elapsed, 0.0, 0.0
             text = (
                 f"the device waits for data {share:.0%} of the time. Raise train.workers, or put "
-                "the data and its cache (IMPASTO_CACHE) on a faster disk."
+                "the data and its cache (IMPASTO_CACHE) on a faster disk. In Docker, workers also "
+                "need --shm-size=8g."
             )
             self._starved = {"loader": text} if share > 0.4 else {}
 
-    def logged(self, row: Row) -> None:
+    def logged(self, row: Row, omitted: Mapping[str, str]) -> None:
+        """Check the log with its new `row`. `omitted` has a warning for each look that failed."""
         self._add(row)
         found = {**self._from_scores(), **self._recipe.diagnose(self._rows), **self._starved}
         found |= dict(_skips(self._rows))
+        found |= omitted
         before, step = json.dumps(self._warnings), row["step"]
         for name, entry in self._warnings.items():
             if name not in found and entry["until"] is None:
@@ -99,8 +102,8 @@ def _name(text: str) -> str:
 
 def _section(row: Row, name: str) -> dict[str, float]:
     """The numbers of `row` under `name/`, with NaN for the log's null."""
-    own = {key.partition("/")[2]: v for key, v in row.items() if key.startswith(f"{name}/")}
-    return {key: math.nan if value is None else value for key, value in own.items()}
+    numbers = {key.partition("/")[2]: v for key, v in row.items() if key.startswith(f"{name}/")}
+    return {key: math.nan if value is None else value for key, value in numbers.items()}
 
 
 def _skips(rows: Sequence[Row]) -> Iterator[tuple[str, str]]:

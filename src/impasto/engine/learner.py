@@ -12,7 +12,7 @@ from torch.nn.utils import clip_grads_with_norm_
 
 from impasto.core.batch_norm import batch_norms
 from impasto.core.errors import NO_ROOM_FOR_KERNELS, Diverged, UserError, is_out_of_memory
-from impasto.core.notices import notice, warn
+from impasto.core.notices import notice
 from impasto.core.recipe import Batch, Phase, Recipe, Step
 from impasto.core.seeds import Noise, reseed
 from impasto.engine import internals
@@ -53,8 +53,6 @@ class Learner:
         self._has_norms = self._prepare_batch_norms()
         self._asked_for = train.micro_batch_size or train.batch_size
         self.divide(self._asked_for)
-        if self._has_norms and len(self.slots) > 1:
-            warn("batch norm sees one micro-batch at a time, so accumulation changes its result.")
         self.layout = self._lay_out(train)
         self.plan(_STEPS_UNTIL_KNOWN)
         if not self.phases or len({phase.name for phase in self.phases}) < len(self.phases):
@@ -105,6 +103,13 @@ class Learner:
     def in_lockstep(self) -> bool:
         """Whether a forward pass makes collective calls."""
         return self.is_sharded or (self._has_norms and self.world.size > 1)
+
+    @property
+    def rows_per_norm(self) -> int:
+        """How many examples batch norm sees at once: a micro-batch from each process."""
+        if not self._has_norms:
+            return self.batch_size
+        return min(self.batch_size, self.micro_batch_size * self.world.size)
 
     @property
     def is_lowered(self) -> bool:

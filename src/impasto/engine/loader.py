@@ -1,13 +1,18 @@
 """Data loading: each step's micro-batches for one process, prefetched by workers."""
 
+import errno
 import itertools
 import multiprocessing
+import pickle
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Sequence
+from functools import partial
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +20,17 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from impasto.core.batches import Batches
-from impasto.core.errors import ImpastoError
+from impasto.core.errors import ImpastoError, UserError
 from impasto.core.nested import to_device
 from impasto.core.notices import warn_here
 from impasto.core.recipe import Batch
 from impasto.engine.internals import stop_workers
 from impasto.engine.learner import Learner
-from impasto.engine.signals import stop_signals
+from impasto.engine.signals import StoppedWaiting, StopRequest, stop_signals
 
 _DEATHS_AT_ONE_STEP = 3
+# What PyTorch says when it cannot make or fill a file of shared memory.
+_SIGNS_OF_SHARED_MEMORY = ("shared memory", "</torch_", "torch_shm_manager")
 
 
 class _StepBatches(Dataset[Any]):
@@ -40,14 +47,41 @@ class _StepBatches(Dataset[Any]):
             return error  # raised in a worker, its message would be buried in a traceback
 
 
+class _Packed:
+    """Batches that a worker has pickled itself. Unpickling it gives those batches.
+
+    Left to the worker's queue, the pickling happens in a thread that drops what it cannot pickle
+    or fit into shared memory, and the trainer would wait for that batch for ever.
+    """
+
+    def __init__(self, batches: Any) -> None:
+        try:
+            self._content = bytes(ForkingPickler.dumps(batches))
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            refusal = UserError(
+                f"A loader worker cannot hand over a batch: {error}. Set train.workers=0, or let "
+                "the dataset give tensors, numbers and strings."
+            )
+            self._content = pickle.dumps(refusal)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._content,)
+
+
 class Loader:
     """An endless iterator over the micro-batches of the learner's coming steps, on its device.
 
     The data is a function of the position, so workers can be stopped and started at any time.
     """
 
-    def __init__(self, data: Batches, learner: Learner, workers: int) -> None:
-        self._data, self._learner, self._workers = data, learner, workers
+    def __init__(
+        self, data: Batches, learner: Learner, workers: int, request: StopRequest | None = None
+    ) -> None:
+        """With a `request`, a stop signal ends a wait for data, by raising `StoppedWaiting`."""
+        self._data, self._learner, self._request = data, learner, request
+        self.workers = workers
+        """How many there are. It falls if their batches do not fit into shared memory."""
+        self._has_warned = False
         self._seen = learner.samples_seen
         self._batches: Any = None
         self._processes: set[BaseProcess] = set()
@@ -64,22 +98,31 @@ class Loader:
         return to_device(batches, self._learner.device)
 
     def _read(self) -> list[Batch]:
-        for deaths in range(1, _DEATHS_AT_ONE_STEP + 1):
-            self._batches = self._start() if self._batches is None else self._batches
+        deaths = 0
+        while deaths < _DEATHS_AT_ONE_STEP:
             try:
-                outcome = next(self._batches)
-            except Exception:
+                outcome = self._receive()
+            except StoppedWaiting:
+                raise
+            except Exception as error:
+                if self.workers and _lacks_shared_memory(error):
+                    self._halve_workers()
+                    continue
                 # A death shows in many ways, such as a broken connection to its shared memory.
                 if not self._has_lost_a_worker():
                     raise
-                self.close()
+                statuses = self._end_workers()
+                if hasattr(signal, "SIGBUS") and -signal.SIGBUS in statuses:
+                    self._halve_workers()  # it has touched shared memory that was not there
+                    continue
+                deaths += 1
                 if deaths < _DEATHS_AT_ONE_STEP:
                     warn_here("a loader worker has died. New ones go on from the same place.")
                 continue
             if isinstance(outcome, ImpastoError):
                 raise outcome
             return outcome
-        cause = "perhaps for lack of memory or of shared memory (/dev/shm)"
+        cause = "perhaps for lack of memory"
         if _runs_the_script_again():
             cause = f'{cause}, or as the script lacks an `if __name__ == "__main__":` guard'
         raise ImpastoError(
@@ -87,25 +130,47 @@ class Loader:
             "Resume with fewer, or train.workers=0."
         )
 
+    def _receive(self) -> list[Batch] | ImpastoError:
+        if self._batches is None:
+            self._batches = self._start()
+        receive = partial(next, self._batches)
+        if self._request is not None and self._learner.is_between_steps:
+            return self._request.wait_for(receive)
+        return receive()
+
+    def _halve_workers(self) -> None:
+        self.close()
+        if not self._has_warned:
+            warn_here(
+                f"shared memory has no room for the batches of {self.workers} loader workers, so "
+                "the run goes on with fewer. In Docker, --shm-size=8g makes room."
+            )
+        self.workers, self._has_warned = self.workers // 2, True
+
     def _start(self) -> Any:
         learner = self._learner
         steps = _StepBatches(self._data, learner.seed, list(learner.slots.values()))
         starts = itertools.count(self._seen, learner.batch_size)
-        if not self._workers and learner.device.type != "cuda":
+        if not self.workers and learner.device.type != "cuda":
             return map(steps.__getitem__, starts)
-        loader = DataLoader(
-            steps,
-            batch_size=None,
-            sampler=starts,
-            num_workers=self._workers,
-            collate_fn=_as_it_is,
-            pin_memory=learner.device.type == "cuda",
-            worker_init_fn=_leave_signals_to_the_trainer,
-            generator=torch.Generator(),  # or its iterator would draw from the global one
-        )
         others = set(multiprocessing.active_children())
-        batches = iter(loader)
-        self._processes = set(multiprocessing.active_children()) - others
+        try:
+            with warnings.catch_warnings():
+                # More workers than cores do no harm, as they mostly wait.
+                warnings.filterwarnings("ignore", "This DataLoader will create")
+                loader = DataLoader(
+                    steps,
+                    batch_size=None,
+                    sampler=starts,
+                    num_workers=self.workers,
+                    collate_fn=_Packed if self.workers else _as_it_is,
+                    pin_memory=learner.device.type == "cuda",
+                    worker_init_fn=_leave_signals_to_the_trainer,
+                    generator=torch.Generator(),  # or its iterator would draw from the global one
+                )
+                batches = iter(loader)
+        finally:
+            self._processes = set(multiprocessing.active_children()) - others
         _ignore_deaths_between_batches()
         return batches
 
@@ -119,14 +184,29 @@ class Loader:
         self._seen = self._learner.samples_seen
 
     def close(self) -> None:
-        if self._processes:
+        self._end_workers()
+
+    def _end_workers(self) -> list[int | None]:
+        """Stop the workers, and give their exit statuses."""
+        if self._processes and self._batches is not None:
             stop_workers(self._batches)
-        self._batches = None
+        self._batches, statuses = None, []
         # A traceback would keep them alive, and Python's exit would wait for them for ever.
         while self._processes:
             process = self._processes.pop()
             process.kill()
             process.join()
+            statuses.append(process.exitcode)
+        return statuses
+
+
+def _lacks_shared_memory(error: Exception) -> bool:
+    """Whether a batch, or the lock of a worker's queue, has found no room in shared memory."""
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.ENOSYS, errno.EROFS) and not error.filename
+    return isinstance(error, RuntimeError) and any(
+        sign in str(error) for sign in _SIGNS_OF_SHARED_MEMORY
+    )
 
 
 def automatic_workers(device: torch.device) -> int:

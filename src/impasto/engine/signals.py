@@ -8,8 +8,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType
+from typing import TypeVar
 
+from impasto.core.errors import ImpastoError
 from impasto.core.notices import is_main_process
+
+T = TypeVar("T")
 
 _STDERR = 2
 
@@ -30,13 +34,39 @@ def handling_stops(handler: Callable[[int, FrameType | None], object]) -> Iterat
         yield
 
 
+class StoppedWaiting(ImpastoError):
+    """A stop signal has ended a wait, with no step under way."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number
+
+
+class _Wake(BaseException):
+    """Raised by the signal handler. No `except Exception` in a user's dataset can swallow it."""
+
+
 class StopRequest(ExitStack):
     """While it is entered, it notes the first stop signal. A later Ctrl-C raises at once."""
 
     def __enter__(self) -> "StopRequest":
         self.signal_number, self._asked_at = 0, 0.0
+        self._is_waiting = False
         self.enter_context(handling_stops(self._receive))
         return self
+
+    def wait_for(self, work: Callable[[], T]) -> T:
+        """Call `work`, which may never return. A stop signal ends it with `StoppedWaiting`."""
+        try:
+            try:
+                self._is_waiting = True
+                if self.signal_number:
+                    raise _Wake
+                return work()
+            finally:
+                self._is_waiting = False
+        except _Wake:
+            raise StoppedWaiting(self.signal_number) from None
 
     def _receive(self, number: int, _frame: FrameType | None) -> None:
         if not self.signal_number:
@@ -44,6 +74,8 @@ class StopRequest(ExitStack):
             if is_main_process():
                 with suppress(OSError):  # the same Ctrl-C has ended `tee`, or the terminal is gone
                     self._acknowledge()
+            if self._is_waiting:
+                raise _Wake
         # Launchers pass on a Ctrl-C that the terminal has delivered already: that is no second one.
         elif number == signal.SIGINT and time.monotonic() - self._asked_at > 2:
             raise KeyboardInterrupt

@@ -1,7 +1,6 @@
 """The training loop."""
 
 import math
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
@@ -13,28 +12,30 @@ from torch import nn
 
 from impasto.core.batches import Batches, DatasetBatches
 from impasto.core.devices import choose_device, place
-from impasto.core.errors import Diverged, Interrupted, UserError
-from impasto.core.notices import best_effort_output, notice, quoted, warn
+from impasto.core.errors import Interrupted, UserError
+from impasto.core.notices import best_effort_output, notice, warn
 from impasto.core.recipe import Batch, Recipe
 from impasto.core.seeds import CPU, forked
 from impasto.core.settings import nest, validate
-from impasto.engine import cpu, failures, tuning
-from impasto.engine.callbacks import Callbacks, Due, Evaluation
+from impasto.engine import announcements, cpu, failures, tuning
+from impasto.engine.callbacks import Callbacks, Evaluation
 from impasto.engine.checkpointer import Checkpointer, Progress
 from impasto.engine.checkpoints import Checkpoints
-from impasto.engine.clock import Deadline, Stopwatch, calibrate, plan_for, step_reached, try_bf16
+from impasto.engine.clock import Deadline, calibrate, plan_for, step_reached, try_bf16
+from impasto.engine.failure_file import clear_failure, record_failure
+from impasto.engine.intervals import Intervals
 from impasto.engine.learner import Learner, MicroBatchTooLarge
 from impasto.engine.loader import Loader, automatic_workers
 from impasto.engine.loggers import Logger, loggers_for
 from impasto.engine.parallel import has_lost_contact, join, naming_lost_contact
-from impasto.engine.settings import Interval, TrainerSettings, in_steps
-from impasto.engine.signals import StopRequest
+from impasto.engine.settings import TrainerSettings
+from impasto.engine.signals import StoppedWaiting, StopRequest
 from impasto.engine.starting import show_data
+from impasto.engine.stopwatch import Stopwatch
 from impasto.engine.validator import Validator
-from impasto.engine.writers import ProgressDisplay, duration
+from impasto.engine.writers import ProgressDisplay
 
 _SECONDS_BETWEEN_CHECKPOINTS = 600
-_SECONDS_BETWEEN_LOOKS = 15  # validating and previewing more often would take much of a brief run
 # A run must not end as a success on weights that no longer train, however short the streak is.
 _STREAK_AT_THE_END = 3
 _SECONDS_THAT_REPAY_A_TRIAL = 180
@@ -82,7 +83,15 @@ class Trainer:
         self._checkpointer = Checkpointer(
             self._out, self._learner, self._validator, settings.checkpoint.keep
         )
-        self._evaluation = evaluation
+        self._intervals = Intervals(
+            settings,
+            steps_per_epoch=len(self._data) / settings.train.batch_size,
+            validation=settings.validation.every if self._validator.validates else None,
+            evaluation=None if evaluation is None else evaluation.every,
+            preview=settings.preview.every if self._validator.previews else None,
+        )
+        workers = settings.train.workers
+        self._workers = automatic_workers(device) if workers == "auto" else workers
         loggers = *trackers, *loggers_for(settings.log, self._out, settings.model_dump(mode="json"))
         self._callbacks = Callbacks(
             self._out,
@@ -97,6 +106,7 @@ class Trainer:
         self._saved: Progress | None = None
         self._deadline: Deadline | None = None
         self._planned = False
+        self._was_cut = False
 
     def plan(self, *, spent: float = 0.0, head_start: float = 0.0) -> int | None:
         """Load the newest checkpoint, and give the length of the run in steps; None has no end.
@@ -104,9 +114,20 @@ class Trainer:
         `fit` calls this itself. `spent` is how many seconds the caller took to get here, and
         `head_start` how many of a new run's own have gone to an earlier stage.
         """
-        if self._planned:
-            return self._total
-        began, train, learner = time.monotonic(), self._settings.train, self._learner
+        if not self._planned:
+            with Stopwatch() as stopwatch:
+                self._plan(stopwatch, spent, head_start)
+            self._planned = True
+        return self._total
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether the run has no step left to train. It calls `plan`."""
+        total = self.plan()
+        return total is not None and self._learner.step >= total
+
+    def _plan(self, stopwatch: Stopwatch, spent: float, head_start: float) -> None:
+        train, learner = self._settings.train, self._learner
         self._saved = saved = self._checkpointer.restore()
         self._seconds = saved.seconds if saved else head_start
         self._total = train.steps
@@ -115,66 +136,74 @@ class Trainer:
             self._total = learner.step + math.ceil(round(left / train.batch_size, 6))
         if saved is None and self._total is not None:
             learner.plan(self._total)
-        self._compile()
-        if train.minutes is not None:
-            is_stored = saved is not None and saved.minutes == train.minutes
+        if train.minutes is not None and saved is not None and saved.minutes == train.minutes:
+            self._total = saved.steps
+        if self._total is None or learner.step < self._total:
+            self._compile()
+        if train.minutes is not None and self._total is None:
             # A short start-up counts towards the minutes; decoding a large dataset does not.
-            self._total = saved.steps if saved and is_stored else self._time(began - min(spent, 10))
-        self._planned = True
-        return self._total
+            self._total = self._time(stopwatch, min(spent, 10))
 
-    def fit(self) -> None:
-        """Train to the end. Raises `Interrupted` on a signal, and `Diverged` on lasting NaN."""
-        total, learner = self.plan(), self._learner
+    def fit(self, *, stage: str | None = None) -> None:
+        """Train to the end. Raises `Interrupted` on a signal, and `Diverged` on lasting NaN.
+
+        `stage` names what is trained, if the caller goes on to train something else. No message
+        then calls the run finished.
+        """
+        is_finished, learner = self.is_finished, self._learner
         with self._training(), StopRequest() as request:
-            if total is not None and learner.step >= total:
-                self._checkpointer.export()
+            if is_finished:
+                self._checkpointer.repair_model()
                 self._checkpointer.prune(always=True)  # a kill may have come just before the end
-                past = f" (past the {total} asked for)" if learner.step > total else ""
-                notice(
-                    f"This run is already finished, at step {learner.step}{past}. To extend it, "
-                    f"give more: impasto resume {quoted(self._out)} train.steps={2 * learner.step}"
-                )
+                self._world.on_main(partial(clear_failure, self._out))
+                if stage is None:
+                    announcements.already_finished(self._out, learner.step, self._total)
                 return
-            self._begin()
-            display = ProgressDisplay(shown=self._world.is_main)
-            with closing(self._loader()) as loader, closing(self._callbacks), display:
-                self._callbacks.open_loggers()
-                self._loop(loader, request, display)
+            # The loggers close last, so that the report has the failure.
+            with closing(self._callbacks), self._recording_failure():
+                self._begin()
+                display = ProgressDisplay(shown=self._world.is_main)
+                with self._loading(request) as loader, display, Stopwatch() as stopwatch:
+                    self._loop(loader, request, display, stopwatch)
             with learner.layout.gathered(on_device=False):
                 pass  # the caller's recipe is left with the trained weights
-        skipped = f", with {learner.skipped} updates skipped" if learner.skipped else ""
-        notice(f"Finished at step {learner.step}, after {duration(self._seconds)}{skipped}.")
-        self._checkpointer.recommend_best()
+        announcements.end(learner, self._seconds, stage)
+        if stage is None:
+            self._checkpointer.recommend_best()
 
-    def _loop(self, loader: Loader, request: StopRequest, display: ProgressDisplay) -> None:
-        learner, stopwatch = self._learner, Stopwatch()
+    def _loop(
+        self, loader: Loader, request: StopRequest, display: ProgressDisplay, stopwatch: Stopwatch
+    ) -> None:
+        learner = self._learner
         first = logged_step = learner.step
         seconds_before, logged_at, saved_at, skipped = self._seconds, 0.0, 0.0, learner.skipped
+        saves_by_clock = self._settings.checkpoint.every == "auto"
         while self._total is None or learner.step < self._total:
-            began, batches, fetched = time.monotonic(), self._fetch(loader), time.monotonic()
+            began, batches, fetched = stopwatch.seconds(), self._fetch(loader), stopwatch.seconds()
             try:
                 scheduled = learner.advance(batches, self._total)
             except MicroBatchTooLarge:
                 self._lower_micro_batch(loader)
                 continue
-            if learner.step > first + 1:  # the first has started the workers
-                self._callbacks.timed(fetched - began, time.monotonic() - began)
+            now, done = stopwatch.seconds(), learner.step - first
+            if done > 1:  # the first has started the workers
+                self._callbacks.timed(fetched - began, now - began)
             if learner.skipped > skipped:
+                self._check_streaks(is_first=not skipped)
                 skipped = learner.skipped
-                self._check_streaks()
             self._checkpointer.prune()
 
             # Whatever depends on a clock or a signal is agreed on, so all processes act alike.
-            now, done = stopwatch.lap(), learner.step - first
-            signal_number, overdue, excess = self._world.largest(
+            # The longest run wins: a process cannot tell that another one was paused.
+            signal_number, is_overdue, change = self._world.largest(
                 request.signal_number,
-                now - saved_at > _SECONDS_BETWEEN_CHECKPOINTS,
-                self._excess_steps(now, done),
+                saves_by_clock and now - saved_at > _SECONDS_BETWEEN_CHECKPOINTS,
+                self._change_of_length(now, done),
             )
             self._seconds = seconds_before + now
-            self._keep_to_time(excess)
-            due = self._due(overdue=bool(overdue), must_save=bool(signal_number or excess))
+            self._keep_to_time(change)
+            must_save = bool(signal_number or is_overdue or change)
+            due = self._intervals.due(learner.step, self._total, must_save=must_save)
 
             row = {}
             if due.log or due.validation or due.evaluation:
@@ -189,13 +218,17 @@ class Trainer:
                 raise Interrupted(signal_number, learner.step)
 
     def _fetch(self, loader: Loader) -> list[Batch]:
-        """The next micro-batches. If the data cannot be read, save before stopping."""
+        """The next micro-batches. If an error or a signal comes first, save before stopping."""
         try:
             return next(loader)
         except Exception as error:
-            if self._learner.is_between_steps and not has_lost_contact(error):
-                self._checkpointer.checkpoint(self._progress())
-                notice(f"Saved at step {self._learner.step}. The same command resumes.")
+            if not self._learner.is_between_steps or has_lost_contact(error):
+                raise
+            if isinstance(error, StoppedWaiting):
+                self._checkpointer.save(self._progress())
+                raise Interrupted(error.signal_number, self._learner.step) from None
+            self._checkpointer.checkpoint(self._progress())
+            notice(f"Saved at step {self._learner.step}. The same command resumes.")
             raise
 
     def _lower_micro_batch(self, loader: Loader) -> None:
@@ -204,38 +237,7 @@ class Trainer:
             raise failures.out_of_memory(learner, recomputes=self._settings.train.recompute)
         learner.divide(smaller)
         loader.rewind()
-        self._say_lowered()
-
-    def _say_lowered(self) -> None:
-        learner = self._learner
-        notice(
-            f"{learner.device} ran out of memory, so the run goes on in micro-batches of "
-            f"{learner.micro_batch_size}. The batch stays {learner.batch_size}."
-        )
-
-    def _due(self, *, overdue: bool, must_save: bool) -> Due:
-        settings, step, total = self._settings, self._learner.step, self._total or 10**9
-        steps_per_epoch = len(self._data) / settings.train.batch_size
-
-        def due(interval: Interval, auto: int) -> bool:
-            every = in_steps(interval, auto=auto, steps_per_epoch=steps_per_epoch)
-            return every is not None and (step % every == 0 or step == total)
-
-        def times(count: int) -> int:
-            return min(5000, max(20, math.ceil(total / count)))
-
-        def looks(count: int) -> int:
-            affordable = 60 * (settings.train.minutes or math.inf) / _SECONDS_BETWEEN_LOOKS
-            return times(max(1, int(min(count, affordable))))
-
-        must_save |= step == total or (overdue and settings.checkpoint.every == "auto")
-        return Due(
-            log=step == total or due(settings.log.every, 10 if total <= 20_000 else 100),
-            validation=self._validator.validates and due(settings.validation.every, looks(5)),
-            evaluation=self._evaluation is not None and due(self._evaluation.every, looks(5)),
-            preview=self._validator.previews and due(settings.preview.every, looks(4)),
-            checkpoint=must_save or due(settings.checkpoint.every, times(10)),
-        )
+        announcements.lowered_micro_batch(learner)
 
     def _row(self, scheduled: Mapping[str, float], steps: int, seconds: float) -> dict[str, float]:
         learner = self._learner
@@ -252,62 +254,44 @@ class Trainer:
         return Progress(self._total, self._settings.train.minutes, round(self._seconds, 3))
 
     def _begin(self) -> None:
-        learner, world = self._learner, self._world
+        saved = self._saved
+        if saved is not None and saved.steps is not None:
+            # First of all: the save below makes the run unfinished, and replaces model/.
+            self._checkpointer.keep_finished(saved.steps)
         self._callbacks.open()
-        size = sum(p.numel() for p in learner.recipe.model.parameters()) / 1e6
-        processes = f" x {world.size} processes" if world.size > 1 else ""
-        notice(
-            f"{f'Resuming from step {learner.step}' if self._saved else 'Starting'}: "
-            f"{f'{self._total} steps in all' if self._total else 'until stopped'}, batch "
-            f"{learner.batch_size}, {size:.2f} M parameters, {learner.device.type}{processes}, "
-            f"{learner.precision}."
-        )
-        if self._saved and learner.is_lowered:
-            self._say_lowered()
-        is_measured = learner.may_measure_precision and learner.precision == "bf16"
-        if is_measured and not cpu.has_bf16():
-            warn("this run began in bf16, which is slow on this CPU. Give train.precision=fp32.")
+        is_resumed, is_timed = saved is not None, self._deadline is not None
+        announcements.start(self._learner, self._total, is_resumed=is_resumed, is_timed=is_timed)
         if self._settings.validation.every not in ("auto", None) and not self._validator.validates:
             warn("validation.every does nothing: there is no held-out data, or no `validate`.")
-        for phase in learner.phases:
-            if self._total is not None and phase.start >= self._total:
-                warn(f"{phase.name!r} starts at step {phase.start}, which this run does not reach.")
-        if self._saved == self._progress():
+        if saved == self._progress():
             self._checkpointer.export()  # a kill may have come between the checkpoint and the model
         else:
             # The length is stored before a step depends on it.
             self._checkpointer.save(self._progress())
+        self._world.on_main(partial(clear_failure, self._out))
+        self._callbacks.open_loggers()
 
-    def _check_streaks(self) -> None:
+    def _check_streaks(self, *, is_first: bool) -> None:
+        """Stop if too many updates in a row were skipped. Only the run's first skip is told."""
         learner, limit = self._learner, self._settings.train.max_skipped
         phase, (length, start) = max(learner.streaks.items(), key=lambda item: item[1])
         is_unusual = learner.precision != "fp16"  # fp16 finds its loss scale by overflowing
         if is_unusual and learner.step == self._total:
-            limit = min(limit, _STREAK_AT_THE_END)
-        if length < limit:
-            if is_unusual and length == 1:
-                warn(f"step {learner.step} ({phase}) was skipped: its numbers were not finite.")
-            return
-        group = next(p.updates for p in learner.phases if p.name == phase)
-        lower = f"optimizers.{group}.lr={learner.groups[group].settings.lr / 4:g}"
-        self._checkpointer.roll_back()
-        verdict = "is good" if learner.step < max(1, start) else "is the oldest that is left"
-        raise Diverged(
-            f"The loss or gradient of {phase!r} was not finite (NaN or infinity) {length} times in "
-            f"a row, from step {start + 1}. The checkpoint of step {learner.step} {verdict}. Go on "
-            f"from it with a lower rate: impasto resume {quoted(self._out)} {lower}\n"
-            "If that does not help, try train.precision=fp32, look for NaN in the data, or find "
-            "the operation with train.detect_anomaly=true."
-        )
+            limit = min(limit, _STREAK_AT_THE_END, learner.step)
+        if length >= limit:
+            self._checkpointer.roll_back()
+            raise failures.diverged(learner, self._out, phase, length, start)
+        if is_unusual and is_first:
+            warn(f"step {learner.step} ({phase}) was skipped: its numbers were not finite.")
 
-    def _time(self, began: float) -> int:
-        """The length in steps of a run of `train.minutes`."""
+    def _time(self, stopwatch: Stopwatch, spent: float) -> int:
+        """The length in steps of a run of `train.minutes`, of which start-up has `spent` some."""
         assert self._settings.train.minutes is not None
         seconds = 60 * self._settings.train.minutes - self._seconds
         if seconds <= 0:
             return self._learner.step
         paces, trial = None, min(max(2.0, seconds / 200), seconds / 25, 20)
-        with self._training(), closing(self._loader()) as loader:
+        with self._training(), self._loading() as loader:
             while paces is None:
                 try:
                     paces = calibrate(self._learner, loader, trial)
@@ -315,7 +299,7 @@ class Trainer:
                     self._lower_micro_batch(loader)
             if self._tries_bf16(seconds):
                 paces = try_bf16(self._learner, loader, trial, paces)
-        seconds -= min(self._world.gather(time.monotonic() - began)[0], seconds / 5)
+        seconds -= min(self._world.gather(spent + stopwatch.seconds())[0], seconds / 5)
         self._deadline = Deadline(seconds)
         seconds /= 1.03  # the rest goes on validation, previews and checkpoints
         if self._saved is None:
@@ -328,33 +312,34 @@ class Trainer:
         is_open = self._learner.may_measure_precision and seconds >= _SECONDS_THAT_REPAY_A_TRIAL
         return is_new_and_alone and is_open and cpu.has_bf16()
 
-    def _excess_steps(self, elapsed: float, done: int) -> int:
+    def _change_of_length(self, elapsed: float, done: int) -> int:
         if self._deadline is None or self._total is None:
             return 0
         left = self._total - self._learner.step
-        return left - self._deadline.steps_that_fit(elapsed, done, left)
+        return self._deadline.steps_that_fit(elapsed, done, left) - left
 
-    def _keep_to_time(self, excess: int) -> None:
-        if excess and self._total is not None:
-            self._total -= excess
-            speed = "Slower" if excess > 0 else "Faster"
-            notice(f"{speed} than calibrated: to keep to its time, the run ends at {self._total}.")
+    def _keep_to_time(self, change: int) -> None:
+        if self._total is not None:
+            self._total += change
+        if change < 0 and not self._was_cut:
+            self._was_cut = True
+            notice("Slower than calibrated: to keep to its time, the run takes fewer steps.")
 
     def _compile(self) -> None:
-        train, device = self._settings.train, self._learner.device
+        train, learner = self._settings.train, self._learner
         choice = train.compile
         if choice == "auto":
-            choice = tuning.repays_compiling(device, self._total, train.minutes)
+            choice = tuning.repays_compiling(learner.device, self._total, train.minutes)
         if not choice:
             return
-        networks = nn.ModuleList(n for g in self._learner.groups.values() for n in g.networks)
+        networks = nn.ModuleList(n for g in learner.groups.values() for n in g.networks)
         mode = "inductor" if choice is True else choice
-        if mode == "cuda_graphs" and self._learner.in_lockstep:
+        if mode == "cuda_graphs" and learner.in_lockstep:
             # A process that fails in a pass cannot fall back while the others wait inside theirs.
             notice("With sharding, or batch norm over several processes, there are no CUDA graphs.")
             mode = "inductor"
         try:
-            self._learner.compiler = tuning.compile_in_place(networks, mode, device)
+            learner.compiler = tuning.compile_in_place(networks, mode, learner.device)
         except UserError as error:
             if self._saved is None:
                 raise
@@ -377,11 +362,22 @@ class Trainer:
         ):
             yield
 
-    def _loader(self) -> Loader:
-        workers = self._settings.train.workers
-        if workers == "auto":
-            workers = automatic_workers(self._learner.device)
-        return Loader(self._data, self._learner, workers)
+    @contextmanager
+    def _recording_failure(self) -> Iterator[None]:
+        try:
+            recomputes = self._settings.train.recompute
+            with naming_lost_contact(), failures.explained(self._learner, recomputes=recomputes):
+                yield
+        except Exception as error:
+            if self._world.is_main:
+                record_failure(self._out, error)
+            raise
+
+    @contextmanager
+    def _loading(self, request: StopRequest | None = None) -> Iterator[Loader]:
+        with closing(Loader(self._data, self._learner, self._workers, request)) as loader:
+            yield loader
+            self._workers = loader.workers
 
 
 def _as_batches(dataset: Any) -> Batches:

@@ -1,32 +1,39 @@
 """Validation and previews, on the averaged model and without a trace in the training."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from impasto.core.batch_limits import NoRoom, Shrinking, batch_limit
 from impasto.core.batch_norm import batch_norms
 from impasto.core.batches import Batches, Indices, Seeds, fixed_choice
 from impasto.core.devices import eagerly
-from impasto.core.errors import NotFinite, UserError, is_out_of_memory
+from impasto.core.errors import NotFinite, UserError
 from impasto.core.model import evaluating
 from impasto.core.nested import to_device
-from impasto.core.notices import warn
-from impasto.core.recipe import Recipe, Sheet, Step
+from impasto.core.recipe import Batch, Recipe, Sheet, Step
 from impasto.core.seeds import Noise, reseed
 from impasto.core.values import shown
+from impasto.engine import footprint
 from impasto.engine.learner import Learner
 from impasto.engine.meter import Meter
 from impasto.storage.pictures import save_png
 from impasto.storage.sheets import contact_sheet
 
+T = TypeVar("T")
+
 _PREVIEW_ITEMS = 16
 _REFIT_BATCHES = 16
+_MOST_GROWTH = 256
+"""How many times as large as its input a network's largest tensor is taken to be, at the most."""
 
 
 class Validator:
@@ -41,6 +48,10 @@ class Validator:
         self.previews = recipe.preview is not Recipe.preview
         self.histograms: dict[str, NDArray[np.float64]] = {}
         """The means of the latest validation that are vectors."""
+        self.omitted: dict[str, str] = {}
+        """For each kind of work that could not be done when it was last due: why, and a remedy."""
+        self._shrinking: dict[str, Shrinking] = defaultdict(Shrinking)
+        self._bytes_per_example: dict[str, int] = {}
 
     @contextmanager
     def exported(self, *, on_device: bool = True) -> Iterator[None]:
@@ -65,27 +76,68 @@ class Validator:
                 return learner.world.on_main(lambda: self.preview(folder, prefix="live-"))
         return {}
 
+    def in_memory(self, purpose: str, work: Callable[[], T]) -> T:
+        """Call `work`, in smaller batches if it does not fit. Raises `NoRoom` if none does."""
+        try:
+            return self._shrinking[purpose].run(work)
+        except NoRoom as error:
+            compiler = self.learner.compiler
+            # CUDA graphs hold on to the memory of a training step.
+            if not (compiler.uses_graphs and compiler.falls_back(error)):
+                raise
+        del self._shrinking[purpose]
+        return self._shrinking[purpose].run(work)
+
+    def _at_once(self, usual: int, data: Batches, hook: str = "validate", fewest: int = 1) -> int:
+        """How many whole examples, up to `usual`, the recipe's method `hook` may take at once.
+
+        Unless they are small, the first call measures that method on the `fewest` it can take.
+        """
+        learner, most = self.learner, footprint.most_bytes(self.learner.device)
+        if hook not in self._bytes_per_example:
+            chosen = fixed_choice(data, fewest)
+            batch = to_device(data.batch(chosen), learner.device)
+            largest = footprint.largest_tensor(batch)
+            may_be_too_large = usual * largest * _MOST_GROWTH > most * len(chosen)
+            if may_be_too_large and usual > fewest:
+                step = self._step(hook, range(len(chosen)), len(chosen))
+                measured = partial(getattr(learner.recipe, hook), batch, step)
+                self._bytes_per_example[hook] = footprint.largest_output(measured) // len(chosen)
+        fitting = most // max(1, self._bytes_per_example.get(hook, 1))
+        return min(usual, max(fewest, batch_limit(min(usual, fitting))))
+
     def _refit(self) -> None:
         """The running statistics belong to the live weights; measure those of the average."""
         learner = self.learner
-        if type(learner.recipe).refit is Recipe.refit:
-            return
         norms = [norm for norm in batch_norms(learner.recipe.model) if norm.training]
-        momenta = [norm.momentum for norm in norms]
-        size = learner.batch_size
-        try:
+        if type(learner.recipe).refit is Recipe.refit or not norms:
+            return
+        momenta, total = [norm.momentum for norm in norms], _REFIT_BATCHES * learner.batch_size
+
+        def measure() -> None:
+            size = self._at_once(learner.micro_batch_size, self.data, "refit", fewest=2)
             for norm in norms:
                 norm.reset_running_stats()
                 norm.momentum = None  # a plain mean over the batches
-            for start in range(0, _REFIT_BATCHES * size if norms else 0, size):
+            for start in range(0, total, learner.batch_size):
                 for slot in learner.slots.values():
                     rows = range(start + slot.start, start + slot.stop)
-                    batch = self.data.batch(*self.data.order(learner.seed, rows))
-                    step = self._step("refit", rows, _REFIT_BATCHES * size)
-                    learner.recipe.refit(to_device(batch, learner.device), step)
+                    if size < learner.micro_batch_size:
+                        rows = rows[:size]
+                    batch = self._batch(self.data, *self.data.order(learner.seed, rows))
+                    learner.recipe.refit(batch, self._step("refit", rows, total))
+
+        try:
+            if learner.in_lockstep:  # the others would wait inside a pass that is not repeated
+                measure()
+            else:
+                self.in_memory("refit", measure)
         finally:
             for norm, momentum in zip(norms, momenta, strict=True):
                 norm.momentum = momentum
+
+    def _batch(self, data: Batches, chosen: Indices, seeds: Seeds | None = None) -> Batch:
+        return to_device(data.batch(chosen, seeds), self.learner.device)
 
     def _step(self, purpose: str, rows: range, total: int) -> Step:
         """A `Step` whose noise is the same at every validation, so that scores can be compared."""
@@ -96,19 +148,20 @@ class Validator:
 
     def validate(self) -> dict[str, float]:
         """The scores on held-out data. Processes share the batches, and merge their means."""
-        assert self.held_out is not None
-        learner, means = self.learner, Meter()
-        chosen = fixed_choice(self.held_out, self.max_items)
-        size, world = learner.micro_batch_size, learner.world
+        learner, world = self.learner, self.learner.world
 
-        def own_share(data: Batches) -> None:
-            for start in range(0, len(chosen), size)[world.rank :: world.size]:
-                rows = range(start, min(start + size, len(chosen)))
-                batch = to_device(data.batch(chosen[start : rows.stop]), learner.device)
-                scores = learner.recipe.validate(batch, self._step("validate", rows, len(chosen)))
-                means.add_arrays(scores, len(rows))
+        def measure() -> Meter | None:
+            try:
+                return self.in_memory("validation", self._validate_share)
+            except NoRoom:
+                return None
 
-        world.each(partial(own_share, self.held_out))
+        means = world.each(measure)
+        (any_failed,) = world.largest(means is None)
+        if any_failed or means is None:
+            self.omitted["validation"] = no_room("validation")
+            return {}
+        self.omitted.pop("validation", None)
         overall = means.take_means(world)
         self.histograms = {f"validation/{k}": v for k, v in overall.items() if v.ndim == 1}
         summary = learner.recipe.summarize(overall)
@@ -116,18 +169,38 @@ class Validator:
             raise UserError(f"The recipe's score is {score!r}. Return it from `validate`.")
         return dict(summary)
 
+    def _validate_share(self) -> Meter:
+        """The means over this process's share of the held-out examples."""
+        assert self.held_out is not None
+        learner, world, means = self.learner, self.learner.world, Meter()
+        chosen = fixed_choice(self.held_out, self.max_items)
+        share, size = (
+            learner.micro_batch_size,
+            self._at_once(learner.micro_batch_size, self.held_out),
+        )
+        for first in range(0, len(chosen), share)[world.rank :: world.size]:
+            stop = min(first + share, len(chosen))
+            for start in range(first, stop, size):
+                rows = range(start, min(start + size, stop))
+                batch = self._batch(self.held_out, chosen[rows.start : rows.stop])
+                scores = learner.recipe.validate(batch, self._step("validate", rows, len(chosen)))
+                means.add_arrays(scores, len(rows))
+        return means
+
     def preview(self, folder: Path, prefix: str = "") -> dict[str, Path]:
-        step = self.learner.step
+        step, purpose = self.learner.step, f"{prefix}preview"
         try:
-            sheets = self.sheets()
+            sheets = self.in_memory("preview", self.sheets)
         except NotFinite:
-            warn(f"no preview at step {step}: the model's output is not finite.")
+            self.omitted[purpose] = (
+                "there is no preview, as the model's output is not finite. Lower the learning "
+                "rate, or set train.precision=fp32."
+            )
             return {}
-        except (RuntimeError, MemoryError) as error:
-            if not is_out_of_memory(error):
-                raise
-            warn(f"no preview at step {step}: it does not fit into the device's memory.")
+        except NoRoom:
+            self.omitted[purpose] = no_room("preview")
             return {}
+        self.omitted.pop(purpose, None)
         paths = {prefix + name: folder / f"{prefix}{name}-{step:08d}.png" for name in sheets}
         values = getattr(getattr(self.learner.recipe.model, "spec", None), "values", None)
         for sheet, path in zip(sheets.values(), paths.values(), strict=True):
@@ -136,9 +209,13 @@ class Validator:
 
     def sheets(self) -> Mapping[str, Sheet]:
         learner, source = self.learner, self.held_out or self.data
-        sheets = dict(self._sheets_of(source, fixed_choice(source, _PREVIEW_ITEMS)))
+        if type(learner.recipe).validate is Recipe.validate:
+            count = batch_limit(_PREVIEW_ITEMS)
+        else:  # an example takes about as much memory in a preview, which is slower to try
+            count = self._at_once(_PREVIEW_ITEMS, source)
+        sheets = dict(self._sheets_of(source, fixed_choice(source, count)))
         if learner.recipe.previews_batch:
-            latest = range(learner.samples_seen)[-learner.batch_size :][:_PREVIEW_ITEMS]
+            latest = range(learner.samples_seen)[-learner.batch_size :][:count]
             more = self._sheets_of(self.data, *self.data.order(learner.seed, latest))
             sheets |= {f"batch-{name}": sheet for name, sheet in more.items()}
         return sheets
@@ -146,6 +223,14 @@ class Validator:
     def _sheets_of(
         self, source: Batches, chosen: Indices, seeds: Seeds | None = None
     ) -> Mapping[str, Sheet]:
-        batch = to_device(source.batch(chosen, seeds), self.learner.device)
+        batch = self._batch(source, chosen, seeds)
         step = self._step("preview", range(len(chosen)), len(chosen))
         return self.learner.recipe.preview(batch, step)
+
+
+def no_room(section: str) -> str:
+    """The warning for work that does not fit, named by its section of the settings."""
+    return (
+        f"there is no {section}, as even one example does not fit into the device's memory. "
+        f"Use a device with more, or set {section}.every=null."
+    )

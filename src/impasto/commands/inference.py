@@ -1,27 +1,20 @@
 """`sample`, `walk`, `inpaint` and `translate`: each is carried out by the model's family."""
 
 import inspect
-import re
-from collections.abc import Callable, Mapping, Set
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from impasto.commands.load import load
+from impasto.commands.requests import files_in, job_for
 from impasto.core import catalog
 from impasto.core.errors import UserError, listed
 from impasto.core.model import Model
-from impasto.core.notices import notice, warn
+from impasto.core.notices import notice
 from impasto.core.options import flag
 from impasto.storage.displays import Written
-from impasto.storage.outputs import (
-    PathLike,
-    output_file,
-    output_folder,
-)
-from impasto.storage.pictures import SAMPLE, has_mark
-
-_SAMPLE = re.compile(r"\d{4,}\.(png|tif|npy|mid|wav)|prompts\.txt|metadata\.jsonl|grid\.png")
+from impasto.storage.outputs import PathLike, output_file, require_spared
+from impasto.storage.samples import SHEET, others_among
 
 
 def sample(
@@ -39,25 +32,13 @@ def sample(
     With `first`, the numbers begin there, and earlier samples stay. A `layout` of folders or table
     writes a dataset, with no sheet. A model of music writes four of 0000.mid, ..., and pictures.
     """
-    folder = output_folder(out, overwrite)
-    earlier = _stamps(folder, "*")
-    earlier |= _stamps(folder, "*/*") if options.get("layout", "flat") != "flat" else {}
-    ours = set(filter(_is_sample, earlier))
+    model = _loaded(model)
     if not isinstance(upscaler := options.get("upscale"), Model | None):
-        model = model if isinstance(model, Model) else load(model)
         options["upscale"] = load(upscaler, device=str(model.device))
-    paths = _run("sample", model, folder, **_given(n=n), **options)
-    places, first = {folder, *(path.parent for path in paths)}, options.get("first", 0)
-    _remove_stale(
-        folder,
-        {
-            p: stamp
-            for p, stamp in earlier.items()
-            if p.parent in places and not _is_before(p, first)
-        },
-        ours,
-    )
-    return Written(paths, folder / "grid.png")
+    paths = _run("sample", model, None, out, overwrite, _given(n=n) | options)
+    if others := others_among(paths, options.get("first", 0)):
+        notice(f"{out} also holds {listed(others, 3)}, which this command did not write.")
+    return Written(paths, Path(out).expanduser() / SHEET)
 
 
 def walk(
@@ -74,7 +55,9 @@ def walk(
     `walk`.
     """
     path = output_file(out, overwrite, "walk.mp4", "walk.gif", "walk.png")
-    return _run("walk", model, path, **_given(frames=frames), **options)
+    require_spared(set(files_in(options.get("image"))), [path])
+    model, options = _loaded(model), _given(frames=frames) | options
+    return _function_for("walk", model, options)(model, path, **options)
 
 
 def inpaint(
@@ -97,17 +80,8 @@ def inpaint(
     `bars` or a `track` to redo, or a `mode`: continue, accompany, melody or add. `n` takes are
     STEM-0.mid and so on. The rest is as for `sample`.
     """
-    folder = output_folder(out, overwrite)
-    paths = _run(
-        "inpaint",
-        model,
-        Path(input).expanduser(),
-        folder,
-        seed=seed,
-        **_given(mask=mask),
-        **options,
-    )
-    return Written(paths)
+    options |= _given(seed=seed, mask=mask)
+    return Written(_run("inpaint", _loaded(model), Path(input), out, overwrite, options))
 
 
 def translate(
@@ -128,64 +102,35 @@ def translate(
     or `n` from there on, as STEM-0.png and so on. With `vary`, each input gets styles of its own.
     `options` go to the model's own `translate`: resize, tile and seed.
     """
-    folder = output_folder(out, overwrite)
-    paths = _run(
-        "translate",
-        model,
-        Path(input).expanduser(),
-        folder,
-        reverse=reverse,
-        n=n,
-        style=style,
-        vary=vary,
-        **options,
-    )
-    return Written(paths)
-
-
-def _stamps(folder: Path, pattern: str) -> dict[Path, tuple[int, int]]:
-    """Identify the files that have a sample's name. One that is written again gets a new inode."""
-    files = (path for path in folder.glob(pattern) if _SAMPLE.fullmatch(path.name))
-    return {path: _stamp(path) for path in files if path.is_file()}
-
-
-def _stamp(path: Path) -> tuple[int, int]:
-    return path.lstat().st_ino, path.lstat().st_mtime_ns
-
-
-def _is_before(path: Path, first: int) -> bool:
-    return int(path.stem) < first if path.stem.isdecimal() else first > 0
-
-
-def _is_sample(path: Path) -> bool:
-    """Tell by the mark in its picture, so that no file of the user's is taken for one."""
-    if path.suffix == ".jsonl":  # the user may have added to it
-        return False
-    picture = path.with_suffix(".png") if path.stem.isdecimal() else path.with_name("0000.png")
-    picture = path if path.suffix == ".tif" else picture
-    with suppress(OSError), picture.open("rb") as file:
-        return has_mark(file, SAMPLE)
-    return False
-
-
-def _remove_stale(folder: Path, earlier: Mapping[Path, object], ours: Set[Path]) -> None:
-    """Delete our earlier samples that were not replaced, which would pass for new ones."""
-    stale = {path for path, stamp in earlier.items() if path.exists() and _stamp(path) == stamp}
-    for path in stale & ours:
-        path.unlink()
-    if stale & ours:
-        notice(f"Removed {len(stale & ours):,} files of the earlier samples in {folder}.")
-    if others := sorted(path.name for path in stale - ours):
-        warn(f"{folder} also holds {listed(others, 3)}, which this command did not write.")
+    options |= {"reverse": reverse, "n": n, "style": style, "vary": vary}
+    return Written(_run("translate", _loaded(model), Path(input), out, overwrite, options))
 
 
 def _given(**options: Any) -> dict[str, Any]:
     return {key: value for key, value in options.items() if value is not None}
 
 
-def _run(command: str, model: PathLike | Model, /, *paths: Path, **options: Any) -> Any:
-    loaded = model if isinstance(model, Model) else load(model)
-    return _function_for(command, loaded, options)(loaded, *paths, **options)
+def _loaded(model: PathLike | Model) -> Model:
+    return model if isinstance(model, Model) else load(model)
+
+
+def _run(
+    command: str,
+    model: Model,
+    input: Path | None,
+    out: PathLike,
+    overwrite: bool,
+    options: Mapping[str, Any],
+) -> list[Path]:
+    function = _function_for(command, model, options)
+    inputs = [] if input is None else [input := input.expanduser()]
+    flags = model.family.flags(command)
+    files = [name for name, (kind, _) in flags.items() if kind in (Path, list[Path])]
+    with job_for(
+        command, model, options, out=out, overwrite=overwrite, input=input, file_options=files
+    ) as job:
+        output = job if getattr(function, "is_resumable", False) else job.folder
+        return function(model, *inputs, output, **options)
 
 
 def _function_for(command: str, model: Model, options: Mapping[str, Any]) -> Callable[..., Any]:

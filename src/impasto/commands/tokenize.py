@@ -6,21 +6,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from impasto.commands.load import load
+from impasto.commands.requests import job_for
 from impasto.core.errors import UserError
 from impasto.core.model import Model
-from impasto.core.notices import notice
 from impasto.core.progress import with_progress
-from impasto.data.pixels.headers import Header
-from impasto.data.pixels.inputs import Inputs, png_names
+from impasto.core.specs import DataSpec
+from impasto.data.pixels.inputs import Inputs, Picture, Scan, png_names
+from impasto.data.pixels.pending import pending
 from impasto.data.pixels.saving import Saver
 from impasto.data.pixels.token_files import Encoded, read_tokens, write_tokens
 from impasto.nn.coder import Coder
 from impasto.nn.tokenizer import Tokenizer, perplexity, usage
 from impasto.runs.tokenizers import tokenizer_in
 from impasto.storage.displays import Written
-from impasto.storage.outputs import PathLike, output_file, output_folder
+from impasto.storage.outputs import PathLike, output_file
 
 
 def encode(
@@ -57,10 +59,17 @@ def decode(
     model: PathLike | Model, tokens: PathLike, *, out: PathLike, overwrite: bool = False
 ) -> list[Path]:
     """Write the images of a token file, each as STEM.png at the size that it was encoded at."""
-    folder = output_folder(out, overwrite)
-    items = read_tokens(Path(tokens).expanduser(), tokenizer := _tokenizer(model))
-    pairs = zip(items, with_progress(png_names(items.names), "Decoding"), strict=True)
-    return [_write(tokenizer, item, folder / name) for item, name in pairs]
+    tokenizer, path = _tokenizer(model), Path(tokens).expanduser()
+    with job_for(
+        "decode", tokenizer, {"tokens": path}, out=out, overwrite=overwrite, file_options=["tokens"]
+    ) as job:
+        items, saver = read_tokens(path, tokenizer), Saver(tokenizer.spec.values)
+        names = png_names(items.names)
+        for row in job.unfinished(with_progress(range(len(items)), "Decoding"), key=int):
+            item = items[row]
+            images = tokenizer.decode(item.tokens, size=item.size)
+            job.add(saver.save(images, job.folder / names[row]))
+        return job.paths
 
 
 def reconstruct(
@@ -72,13 +81,19 @@ def reconstruct(
     overwrite: bool = False,
 ) -> list[Path]:
     """`encode` and `decode` at once: STEM.png for each input, through hard tokens or latents."""
-    folder = output_folder(out, overwrite)
-    tokenizer = _coder(model)
-    inputs, headers = Inputs(input, tokenizer.spec.values), dict[str, Header]()
-    targets, items = inputs.targets(folder), _encoded(tokenizer, inputs, resize, headers)
-    return Written(
-        [_write(tokenizer, item, targets[item.name][0], headers.pop(item.name)) for item in items]
-    )
+    coder, path = _coder(model), Path(input).expanduser()
+    options = {"resize": resize}
+    with job_for("reconstruct", coder, options, out=out, overwrite=overwrite, input=path) as job:
+        inputs, saver = Inputs(path, coder.spec.values), Saver(coder.spec.values)
+        track = partial(with_progress, doing="Reconstructing")
+        for _, picture, (target,) in pending(inputs, job, track):
+            header = picture.header._replace(file=None) if resize else picture.header
+            images = _as_the_model_reads(picture, coder.spec, resize)
+            del picture  # a large one must not be held three times over
+            size, codes = (images.shape[2], images.shape[3]), coder.encode(images)
+            del images
+            job.add(saver.save(coder.decode(codes, size=size), target, source=header))
+        return Written(job.paths)
 
 
 def _coder(model: PathLike | Model) -> Coder:
@@ -96,37 +111,20 @@ def _tokenizer(model: PathLike | Model) -> Tokenizer:
     return coder
 
 
-def _encoded(
-    tokenizer: Coder, inputs: Inputs, resize: bool, headers: dict[str, Header] | None = None
-) -> Iterator[Encoded]:
-    """Encode one image at a time, so that its tokens do not depend on the others.
-
-    A stack is possible only where its header can be kept, in `headers`.
-    """
-    channels, height, width = tokenizer.spec.shape
-    refitted = 0
-    lose_colour, reading = 0, {"fit": tokenizer.spec.fit, "background": tokenizer.spec.background}
+def _encoded(tokenizer: Tokenizer, inputs: Inputs, resize: bool) -> Iterator[Encoded]:
+    """Encode one image at a time, so that its tokens do not depend on the others."""
     for name, picture in inputs.each(partial(with_progress, doing="Encoding")):
-        lose_colour += channels == 1 and picture.header.colour
-        refitted += resize and tuple(picture.size) != (height, width)
-        if headers is not None:
-            headers[name] = picture.header._replace(file=None) if resize else picture.header
-        elif picture.header.frames > 1:
+        if picture.header.frames > 1:
             raise UserError(f"{name} is a stack, which a token file cannot hold. Save its slices.")
-        image = picture.tensor(
-            channels=channels, size=(height, width) if resize else None, **reading
-        )
+        image = _as_the_model_reads(picture, tokenizer.spec, resize)
         del picture  # a large one must not be held three times over
         item = Encoded(name, (image.shape[2], image.shape[3]), tokenizer.encode(image))
         del image
         yield item
-    if refitted:
-        how = "Scaled and cropped" if tokenizer.spec.fit == "crop" else "Stretched"
-        notice(f"{how} to {height}x{width}, the size of training: {refitted:,} images.")
-    if lose_colour:
-        notice(f"Converted to grey, as this tokenizer is: {lose_colour:,} colour images.")
 
 
-def _write(tokenizer: Coder, item: Encoded, path: Path, source: Header | None = None) -> Path:
-    values, images = tokenizer.spec.values, tokenizer.decode(item.tokens, size=item.size)
-    return Saver(values).save(images, path, source=source if values else None)
+def _as_the_model_reads(picture: Picture | Scan, spec: DataSpec, resize: bool) -> Tensor:
+    size = (spec.height, spec.width) if resize else None
+    return picture.tensor(
+        channels=spec.channels, size=size, fit=spec.fit, background=spec.background
+    )

@@ -279,7 +279,7 @@ class DenoisingModel(Model):
         """If the model `is_shown` a picture and is asked nothing, that picture alone decides."""
         scale = self.guidance_scale(guidance)
         if is_shown and label is prompt is None and self._needs_asking(guidance, negative):
-            scale = 0.0
+            return Request(self.blank_request(), None, 0.0)
         if negative is not None and scale == 1 and self.prompts:
             raise UserError("A negative prompt does nothing at a guidance of 1. Give more, like 3.")
         given = self.request(label, prompt)

@@ -1,6 +1,5 @@
 """`inpaint` for a model that draws pictures: its inputs, its mask and its results."""
 
-import math
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -12,25 +11,28 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import adaptive_max_pool2d, interpolate
 
-from impasto.core.errors import UserError, listed
+from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.notices import notice, warn
 from impasto.core.progress import with_progress
 from impasto.core.seeds import derive_seed
 from impasto.data.pixels import decoding
 from impasto.data.pixels.inputs import Inputs, Picture, Scan
+from impasto.data.pixels.pending import pending
 from impasto.data.pixels.saving import Saver
 from impasto.data.sources import Folder
+from impasto.storage.jobs import Job, resumable
 from impasto.storage.outputs import PathLike
 
 _BLACK, _WHITE = 32, 223
 _WAY_OUT = "Paint white on black where the image is to be redone, or erase that part of a copy."
 
 
+@resumable
 def write_inpainted(
     model: Model,
     input: Path,
-    folder: Path,
+    job: Job,
     *,
     mask: PathLike | None = None,
     seed: int,
@@ -40,20 +42,12 @@ def write_inpainted(
         raise UserError("Give a --mask: an image that is white where to redo, and black elsewhere.")
     stencil = _read_mask(Path(mask).expanduser())
     inputs, saver = Inputs(input, model.spec.values), Saver(model.spec.values)
-    targets, paths, stretched = inputs.targets(folder), [], []
-    for name, picture in inputs.each(partial(with_progress, doing="Inpainting")):
-        height, width = picture.size
-        if abs(math.log(width / height * stencil.height / stencil.width)) > 0.05:
-            stretched.append(name)
+    track = partial(with_progress, doing="Inpainting")
+    for name, picture, (target,) in pending(inputs, job, track):
         arguments = {**options, "seed": derive_seed(seed, PurePosixPath(name).name)}
         result = _inpainted(picture, stencil, model, arguments)
-        paths.append(saver.save(result, targets[name][0], source=picture.header))
-    if stretched:
-        warn(
-            f"the mask has another shape than {listed(stretched, 3)}, so it was stretched to fit. "
-            "Paint a mask at each picture's own size."
-        )
-    return paths
+        job.add(saver.save(result, target, source=picture.header))
+    return job.paths
 
 
 def _read_mask(path: Path) -> Image.Image:

@@ -1,7 +1,8 @@
 """The files that `sample` writes for a model that draws pictures."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Set
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -20,16 +21,20 @@ from impasto.data.pixels.kind import channel_name
 from impasto.data.pixels.sample_sets import SampleSet
 from impasto.data.pixels.saving import Saver
 from impasto.nn.steering import USUAL_COUNT
+from impasto.storage.jobs import Job, resumable
 from impasto.storage.pictures import SAMPLE, save_png
+from impasto.storage.samples import SHEET, clear_samples
 from impasto.storage.sheets import contact_sheet
 
+_BATCH_SIZE = "batch-size"
 _MOST_ON_A_SHEET = 256
 _PIXELS_ON_A_SHEET = 2048**2
 
 
+@resumable
 def write_samples(
     model: Model,
-    folder: Path,
+    job: Job,
     *,
     n: int | None = None,
     layout: str = "flat",
@@ -37,13 +42,13 @@ def write_samples(
     upscale: Model | None = None,
     **options: Any,
 ) -> list[Path]:
-    values = own = model.spec.values
+    values = model.spec.values
     if upscale is not None:
         _require_upscaler(upscale, model)
         values = upscale.spec.values_of("b")
     saver = Saver.of(values, format)
-    samples = SampleSet.of(model, folder, layout, options, saver.suffix())
-    if own is not None and options.get("image") is not None:
+    samples = SampleSet.of(model, job.folder, layout, options, saver.suffix())
+    if model.spec.values is not None and options.get("image") is not None:
         options["image"] = model.pictures(options["image"], fitted=True)
     prompts, first = samples.prompts, options.get("first", 0)
     if prompts and options.get("prompt") is None and options.get("image") is None:
@@ -53,29 +58,62 @@ def write_samples(
     turn = first % max(1, len(prompts))
     in_turn = [*prompts[turn:], *prompts[:turn]]
     on_sheet, columns, labels = _sheet_layout(model, n, in_turn[:n], options.get("label"))
-    paths: list[Path] = []
-    thumbnails: dict[int, Tensor] = {}
-    with progress_bars() as track:
-        indices = track(range(n), "Sampling")
+    if layout != "flat":  # in a dataset, the sheet would pass for one more picture
+        on_sheet = []
+    paths = [samples.path(first + index) for index in range(n)]
+    missing = {index for index in range(n) if not job.has(index)}
+    make_room = cache(lambda: clear_samples(job, paths, first))
 
-        def write(pictures: Tensor) -> None:
-            for picture, index in zip(pictures.split(1), indices, strict=False):
-                picture = unstretched(picture, own)
-                picture = picture if upscale is None else upscale.translate(picture)
-                paths.append(saver.save(picture, samples.path(first + index), SAMPLE))
-                if index in on_sheet:
-                    (seen,) = shown(stretched(picture, values), values)
-                    thumbnails[index] = _shrunk(seen, _PIXELS_ON_A_SHEET / len(on_sheet))
+    def write(index: int, picture: Tensor) -> None:
+        make_room()  # only once the model has accepted its options
+        picture = unstretched(picture, model.spec.values)
+        if upscale is not None:
+            picture = upscale.translate(picture)
+        with job.part(index):
+            if index in on_sheet:
+                (seen,) = shown(stretched(picture, values), values)
+                job.keep(index, _shrunk(seen, _PIXELS_ON_A_SHEET / len(on_sheet)))
+            job.add(saver.save(picture, paths[index].with_name(f"{first + index:04d}.png"), SAMPLE))
 
-        if "on_batch" in inspect.signature(model.sample).parameters:
-            model.stretched().sample(n, on_batch=write, **options)
-        else:  # a user's own model
-            write(model.stretched().sample(n, **options))
+    if missing:
+        _draw(model.stretched(), job, n, missing, options, write)
+    make_room()
     samples.describe(range(first, first + n))
-    if layout == "flat":  # in a dataset, the sheet would pass for one more picture
-        pictures = torch.stack([thumbnails.pop(index) for index in on_sheet if index in thumbnails])
-        save_png(contact_sheet(Sheet(pictures, columns, labels)), folder / "grid.png")
+    if on_sheet:
+        thumbnails = torch.stack([job.kept(index) for index in on_sheet])
+        save_png(contact_sheet(Sheet(thumbnails, columns, labels)), job.folder / SHEET)
     return paths
+
+
+def _draw(
+    model: Model,
+    job: Job,
+    n: int,
+    missing: Set[int],
+    options: dict[str, Any],
+    write: Callable[[int, Tensor], None],
+) -> None:
+    """Draw `n` samples, and hand each of the `missing` ones to `write`, with its index."""
+    takes = inspect.signature(model.sample).parameters
+    start = 0
+    if min(missing) > 0 and {"on_batch", "first"} <= takes.keys() and options.get("noise") is None:
+        # Rounding depends on a sample's batch, so the batches must be those of a straight run.
+        start = min(missing) - min(missing) % int(job.kept(_BATCH_SIZE))
+        options = options | {"first": options.get("first", 0) + start}
+    with progress_bars() as track:
+        indices = track(range(start, n), "Sampling")
+
+        def on_batch(pictures: Tensor) -> None:
+            for picture, index in zip(pictures.split(1), indices, strict=False):
+                if index == 0:
+                    job.keep(_BATCH_SIZE, torch.tensor(len(pictures)))
+                if index in missing:
+                    write(index, picture)
+
+        if "on_batch" in takes:
+            model.sample(n - start, on_batch=on_batch, **options)
+        else:  # a user's own model
+            on_batch(model.sample(n, **options))
 
 
 def _require_upscaler(upscaler: Model, model: Model) -> None:

@@ -9,10 +9,9 @@ from typing import Any, Self
 
 from impasto.core.errors import UserError, listed, suggestion
 from impasto.core.model import Model
-from impasto.storage.atomic import write_text
+from impasto.storage.samples import PROMPTS, TABLE, lines_of, write_lines
 
 LAYOUTS = ("flat", "folders", "table")
-TABLE, PROMPTS = "metadata.jsonl", "prompts.txt"
 
 
 @dataclass(frozen=True)
@@ -61,31 +60,17 @@ class SampleSet:
         """Write the table or the list of prompts. The lines of earlier samples stay."""
         if self.layout == "table":
             rows = [json.dumps(self._row(number), ensure_ascii=False) for number in numbers]
-            earlier = (row for row in self._lines(TABLE, numbers) if _number(row) < numbers.start)
-            write_text(self.folder / TABLE, "".join(f"{row}\n" for row in (*earlier, *rows)))
+            write_lines(self.folder / TABLE, [*lines_of(self.folder / TABLE), *rows])
         elif self.prompts:
-            kept = self._lines(PROMPTS, numbers)[: numbers.start]
-            lines = (f"{self.prompts[number % len(self.prompts)]}\n" for number in numbers)
-            before = "".join(f"{line}\n" for line in kept) + "\n" * (numbers.start - len(kept))
-            write_text(self.folder / PROMPTS, before + "".join(lines))
+            earlier = lines_of(self.folder / PROMPTS)[: numbers.start]
+            unknown = [""] * (numbers.start - len(earlier))
+            lines = [self.prompts[number % len(self.prompts)] for number in numbers]
+            write_lines(self.folder / PROMPTS, [*earlier, *unknown, *lines])
 
     def _row(self, number: int) -> dict[str, str]:
         columns = {"label": self.labels, "text": self.prompts}
         asked = {name: values[number % len(values)] for name, values in columns.items() if values}
         return {"file_name": self.path(number).relative_to(self.folder).as_posix(), **asked}
-
-    def _lines(self, name: str, numbers: range) -> list[str]:
-        is_added_to = numbers.start and (self.folder / name).is_file()
-        text = (self.folder / name).read_text("utf-8", "replace") if is_added_to else ""
-        return text.removesuffix("\n").split("\n") if text else []
-
-
-def _number(row: str) -> int:
-    """Of the sample in a row of the table. A row that is not ours counts as an earlier one."""
-    try:
-        return int(Path(json.loads(row)["file_name"]).stem)
-    except (ValueError, KeyError, TypeError):
-        return -1
 
 
 def _name_folders(labels: Sequence[str]) -> bool:

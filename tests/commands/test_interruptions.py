@@ -66,9 +66,8 @@ def gan(trained, monkeypatch):
 
 @pytest.fixture(scope="module")
 def coder(shapes, tmp_path_factory):
-    return impasto.load(
-        train_tiny("vqvae", shapes, tmp_path_factory.mktemp("a"), {"train.steps": 1})
-    )
+    run = tmp_path_factory.mktemp("coder")
+    return impasto.load(train_tiny("vqvae", shapes, run, {"train.steps": 1}))
 
 
 @pytest.fixture

@@ -12,9 +12,11 @@ from impasto.commands.load import load
 from impasto.commands.requests import job_for
 from impasto.core.errors import UserError
 from impasto.core.model import Model
+from impasto.core.notices import notice
 from impasto.core.progress import with_progress
 from impasto.core.specs import DataSpec
 from impasto.data.pixels.inputs import Inputs, Picture, Scan, png_names
+from impasto.data.pixels.originals import alpha_beyond, with_alpha
 from impasto.data.pixels.pending import pending
 from impasto.data.pixels.saving import Saver
 from impasto.data.pixels.token_files import Encoded, read_tokens, write_tokens
@@ -84,15 +86,22 @@ def reconstruct(
     coder, path = _coder(model), Path(input).expanduser()
     options = {"resize": resize}
     with job_for("reconstruct", coder, options, out=out, overwrite=overwrite, input=path) as job:
-        inputs, saver = Inputs(path, coder.spec.values), Saver(coder.spec.values)
+        spec, reader = coder.spec, _Reader(coder.spec, resize)
+        inputs = Inputs(path, spec.values, channels_of_stacks=spec.channels)
         track = partial(with_progress, doing="Reconstructing")
         for _, picture, (target,) in pending(inputs, job, track):
-            header = picture.header._replace(file=None) if resize else picture.header
-            images = _as_the_model_reads(picture, coder.spec, resize)
+            header, alpha = picture.header, alpha_beyond(picture, spec, fitted=resize)
+            images = reader.read(picture)
             del picture  # a large one must not be held three times over
             size, codes = (images.shape[2], images.shape[3]), coder.encode(images)
             del images
-            job.add(saver.save(coder.decode(codes, size=size), target, source=header))
+            result = with_alpha(coder.decode(codes, size=size), alpha, spec.background)
+            zooms = size[0] / header.height, size[1] / header.width
+            if resize and spec.fit != "crop" and zooms[0] != zooms[1]:
+                header = header._replace(file=None)  # its pixel size is true no longer
+            factor = max(zooms) if resize else 1
+            job.add(Saver(spec.values).save(result, target, source=header, factor=factor))
+        reader.report()
         return Written(job.paths)
 
 
@@ -113,18 +122,40 @@ def _tokenizer(model: PathLike | Model) -> Tokenizer:
 
 def _encoded(tokenizer: Tokenizer, inputs: Inputs, resize: bool) -> Iterator[Encoded]:
     """Encode one image at a time, so that its tokens do not depend on the others."""
+    reader = _Reader(tokenizer.spec, resize)
     for name, picture in inputs.each(partial(with_progress, doing="Encoding")):
         if picture.header.frames > 1:
             raise UserError(f"{name} is a stack, which a token file cannot hold. Save its slices.")
-        image = _as_the_model_reads(picture, tokenizer.spec, resize)
+        image = reader.read(picture)
         del picture  # a large one must not be held three times over
         item = Encoded(name, (image.shape[2], image.shape[3]), tokenizer.encode(image))
         del image
         yield item
+    reader.report()
 
 
-def _as_the_model_reads(picture: Picture | Scan, spec: DataSpec, resize: bool) -> Tensor:
-    size = (spec.height, spec.width) if resize else None
-    return picture.tensor(
-        channels=spec.channels, size=size, fit=spec.fit, background=spec.background
-    )
+class _Reader:
+    """Reads pictures with a tokenizer's channels, and counts those that this changes."""
+
+    def __init__(self, spec: DataSpec, resize: bool) -> None:
+        self._spec = spec
+        self._size = (spec.height, spec.width) if resize else None
+        self._resized = self._greyed = 0
+
+    def read(self, picture: Picture | Scan) -> Tensor:
+        spec = self._spec
+        if self._size not in (None, tuple(picture.size)):
+            self._resized += 1
+        if spec.channels == 1 and picture.header.colour:
+            self._greyed += 1
+        return picture.tensor(
+            channels=spec.channels, size=self._size, fit=spec.fit, background=spec.background
+        )
+
+    def report(self) -> None:
+        if self._resized:
+            how = "Scaled and cropped" if self._spec.fit == "crop" else "Stretched"
+            size = f"{self._spec.height}x{self._spec.width}"
+            notice(f"{how} to {size}, the size of training: {self._resized:,} images.")
+        if self._greyed:
+            notice(f"Converted to grey, as this tokenizer is: {self._greyed:,} colour images.")

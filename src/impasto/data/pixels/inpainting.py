@@ -9,15 +9,16 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import adaptive_max_pool2d, interpolate
+from torch.nn.functional import adaptive_max_pool2d
 
 from impasto.core.errors import UserError
 from impasto.core.model import Model
-from impasto.core.notices import notice, warn
+from impasto.core.notices import notice
 from impasto.core.progress import with_progress
 from impasto.core.seeds import derive_seed
 from impasto.data.pixels import decoding
 from impasto.data.pixels.inputs import Inputs, Picture, Scan
+from impasto.data.pixels.originals import alpha_beyond, resized, with_alpha, with_detail
 from impasto.data.pixels.pending import pending
 from impasto.data.pixels.saving import Saver
 from impasto.data.sources import Folder
@@ -41,13 +42,36 @@ def write_inpainted(
     if mask is None:
         raise UserError("Give a --mask: an image that is white where to redo, and black elsewhere.")
     stencil = _read_mask(Path(mask).expanduser())
-    inputs, saver = Inputs(input, model.spec.values), Saver(model.spec.values)
-    track = partial(with_progress, doing="Inpainting")
+    inputs = Inputs(input, model.spec.values, channels_of_stacks=model.spec.channels)
+    saver, track = Saver(model.spec.values), partial(with_progress, doing="Inpainting")
     for name, picture, (target,) in pending(inputs, job, track):
+        _require_shape(stencil, picture.size, name)
+        if model.spec.channels == 1 and _is_coloured(picture):
+            raise UserError(
+                f"{name} is in colour, and this model would fill it with grey. Give a grey copy, "
+                "or train a model with data.channels=3."
+            )
         arguments = {**options, "seed": derive_seed(seed, PurePosixPath(name).name)}
         result = _inpainted(picture, stencil, model, arguments)
         job.add(saver.save(result, target, source=picture.header))
     return job.paths
+
+
+def _require_shape(stencil: Image.Image, size: tuple[int, int], name: str) -> None:
+    """A mask may be a scaled copy of its picture, to within the rounding of the smaller one."""
+    height, width = size
+    longest = max(height, width, stencil.height, stencil.width)
+    if abs(height * stencil.width - width * stencil.height) >= longest:
+        raise UserError(
+            f"The mask is {stencil.height}x{stencil.width}, and {name} has another shape, "
+            f"{height}x{width}. Give a --mask that was painted on that picture."
+        )
+
+
+def _is_coloured(picture: Picture | Scan) -> bool:
+    if isinstance(picture, Scan) or not picture.header.colour:
+        return False
+    return bool((np.ptp(picture.pixels(channels=3), axis=2) > _BLACK).any())
 
 
 def _read_mask(path: Path) -> Image.Image:
@@ -75,12 +99,16 @@ def _read_mask(path: Path) -> Image.Image:
     strengths = np.where(is_grey, grey / 255, grey > 127).astype(np.float32)
     if not strengths.any():
         raise UserError(f"The mask {path} has no white. {_WAY_OUT}")
+    is_white_on_nothing = strengths.mean() <= 0.5 and lit > 0.9 * is_opaque.sum()
+    if not (is_opaque.all() or is_white_on_nothing):
+        raise UserError(
+            f"It is unclear whether the white of the mask {path} is to be redone, or its "
+            "transparent part. Give a --mask that is white on black, with no transparency."
+        )
     if is_grey.mean() > 0.05:
         notice(
             f"{is_grey.mean():.0%} of the mask {path} is grey, which is redone only so strongly."
         )
-    if not is_opaque.all() and (strengths.mean() > 0.5 or lit < is_opaque.sum()):
-        warn(f"the white of the mask {path} is redone, and its transparent part is kept.")
     return Image.fromarray(strengths)
 
 
@@ -103,16 +131,24 @@ def _inpainted(
     # The maximum, so that no trace of what is to be redone stays in the model's view.
     small_where = adaptive_max_pool2d(where[None], (height, width))[0]
     drawn = model.inpaint(small, small_where, **options)
-    enlarged = partial(interpolate, size=where.shape, mode="bicubic", antialias=True)
-    drawn = enlarged(drawn)
     if ((where > 0) & (where < 1)).any():  # the detail that the model cannot see stays in part
         whole = picture.tensor(channels=channels, background=model.spec.background)
-        drawn += (1 - where) * (whole - enlarged(small))
+        drawn = with_detail(drawn, small, whole, 1 - where[None, None])
+    else:
+        drawn = resized(drawn, where.shape)
     if isinstance(picture, Scan):
         return torch.where(where > 0, drawn, picture.tensor())
 
-    own = 4 if decoding.is_transparent(picture.image) else 3 if picture.header.colour else 1
-    kept = picture.tensor(channels=max(own, channels))
-    new = torch.ones_like(kept)  # opaque, where the model knows no alpha
-    new[:, : max(3, channels)] = drawn.clamp(0, 1)
-    return torch.where(where > 0, new, kept)
+    drawn, alpha = drawn.clamp(0, 1), alpha_beyond(picture, model.spec)
+    if alpha is not None and _is_a_hole(alpha[0, 0], where > 0):
+        alpha = torch.ones_like(alpha)
+    drawn = with_alpha(drawn, alpha, model.spec.background)
+    kept = picture.tensor(channels=max(drawn.shape[1], 3 if picture.header.colour else 1))
+    return torch.where(where > 0, drawn, kept)
+
+
+def _is_a_hole(alpha: Tensor, is_redone: Tensor) -> bool:
+    """Whether what is transparent under a mask was erased to be filled, and is no outline."""
+    is_clear = alpha < 0.5
+    covers_all_that_is_clear = is_clear.any() and not is_clear[~is_redone].any()
+    return bool(covers_all_that_is_clear or is_clear[is_redone].float().mean() > 0.9)

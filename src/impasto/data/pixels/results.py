@@ -16,10 +16,15 @@ from impasto.core.model import Model, require_count
 from impasto.core.notices import notice
 from impasto.core.progress import progress_bars
 from impasto.core.recipe import Sheet
+from impasto.core.specs import DataSpec
 from impasto.core.values import shown, stretched, unstretched
+from impasto.data.pixels.given import fitted_to
+from impasto.data.pixels.headers import Header
 from impasto.data.pixels.kind import channel_name
+from impasto.data.pixels.originals import with_alpha
 from impasto.data.pixels.sample_sets import SampleSet
 from impasto.data.pixels.saving import Saver
+from impasto.data.pixels.variations import Original, Variations
 from impasto.nn.steering import USUAL_COUNT
 from impasto.storage.jobs import Job, resumable
 from impasto.storage.pictures import SAMPLE, save_png
@@ -48,7 +53,15 @@ def write_samples(
         values = upscale.spec.values_of("b")
     saver = Saver.of(values, format)
     samples = SampleSet.of(model, job.folder, layout, options, saver.suffix())
-    if model.spec.values is not None and options.get("image") is not None:
+    variations = None
+    if (
+        options.get("image") is not None
+        and options.get("strength") != 1
+        and not options.get("size")
+    ):
+        variations = Variations(model, options["image"])
+        options["image"] = variations.for_the_model()
+    elif options.get("image") is not None and model.spec.values is not None:
         options["image"] = model.pictures(options["image"], fitted=True)
     prompts, first = samples.prompts, options.get("first", 0)
     if prompts and options.get("prompt") is None and options.get("image") is None:
@@ -64,16 +77,20 @@ def write_samples(
     missing = {index for index in range(n) if not job.has(index)}
     make_room = cache(lambda: clear_samples(job, paths, first))
 
-    def write(index: int, picture: Tensor) -> None:
+    def write(index: int, drawn: Tensor) -> None:
         make_room()  # only once the model has accepted its options
-        picture = unstretched(picture, model.spec.values)
-        if upscale is not None:
-            picture = upscale.translate(picture)
+        result = Original(unstretched(drawn, model.spec.values))
+        if variations is not None:
+            result = variations.result(first + index, drawn)
+        pixels = result.pixels if upscale is None else upscale.translate(result.pixels)
         with job.part(index):
             if index in on_sheet:
-                (seen,) = shown(stretched(picture, values), values)
-                job.keep(index, _shrunk(seen, _PIXELS_ON_A_SHEET / len(on_sheet)))
-            job.add(saver.save(picture, paths[index].with_name(f"{first + index:04d}.png"), SAMPLE))
+                seen = shown(stretched(pixels, values), values)
+                if variations is not None:  # a sheet's cells have one size
+                    seen = fitted_to(seen, model.spec)
+                job.keep(index, _shrunk(seen[0], _PIXELS_ON_A_SHEET / len(on_sheet)))
+            target = paths[index].with_name(f"{first + index:04d}.png")
+            job.add(_save(saver, pixels, result, model.spec, target))
 
     if missing:
         _draw(model.stretched(), job, n, missing, options, write)
@@ -114,6 +131,16 @@ def _draw(
             model.sample(n - start, on_batch=on_batch, **options)
         else:  # a user's own model
             on_batch(model.sample(n, **options))
+
+
+def _save(saver: Saver, pixels: Tensor, result: Original, spec: DataSpec, target: Path) -> Path:
+    """Save a sample with the alpha and the calibration of the picture it varies, or of the data."""
+    header = result.header
+    if header is None and spec.values is not None:
+        header = Header(*result.pixels.shape[2:], "", False, False, file=spec.values.file)
+    factor = pixels.shape[3] / header.width if header else 1
+    pixels = with_alpha(pixels, result.alpha, spec.background)
+    return saver.save(pixels, target, SAMPLE, source=header, factor=factor)
 
 
 def _require_upscaler(upscaler: Model, model: Model) -> None:

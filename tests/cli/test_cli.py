@@ -204,7 +204,7 @@ def test_sample_writes_what_python_gives(cli, trained, tmp_path, recipe):
 
 
 def test_inpaint_keeps_sizes_names_and_unmasked_pixels(cli, trained, tmp_path):
-    sizes = {"a.png": (33, 47), "a.jpg": (8, 8), "train/b.bmp": (20, 12)}
+    sizes = {"a.png": (33, 66), "a.jpg": (8, 16), "train/b.bmp": (10, 20)}
     for name, size in sizes.items():
         write_noise(tmp_path / "in" / name, size)
     mask = Image.new("L", (2, 1))

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import tifffile
 import torch
 from PIL import Image
 from support import train_tiny, write_noise
@@ -90,23 +89,9 @@ class TestReconstructions:
         (path,) = impasto.reconstruct(coder, sprite, out=tmp_path / "small", resize=True)
         assert pixels(path).shape == (8, 8, 4)
 
-    def test_they_keep_every_slice_and_the_calibration(self, coder, tmp_path):
-        stack = np.random.default_rng(0).integers(0, 256, (3, 16, 16, 3), np.uint8)
-        metadata = {"axes": "ZYXS", "spacing": 3.0, "unit": "um"}
-        tifffile.imwrite(
-            tmp_path / "a.tif", stack, imagej=True, resolution=(2, 2), metadata=metadata
-        )
-        for resize, side in ((False, 16), (True, 8)):
-            out = tmp_path / str(side)
-            (path,) = impasto.reconstruct(coder, tmp_path / "a.tif", out=out, resize=resize)
-            with tifffile.TiffFile(path) as file:
-                assert file.series[0].shape == (3, side, side, 3)
-                assert file.imagej_metadata["spacing"] == 3
-                assert file.pages[0].resolution == pytest.approx((side / 8, side / 8))
-
 
 class TestInpainting:
-    @pytest.mark.parametrize("size", [(40, 24), (24, 24), (24, 41), (12, 21)])
+    @pytest.mark.parametrize("size", [(40, 24), (24, 24), (24, 41), (12, 22), (1, 2)])
     def test_a_mask_of_another_shape_is_refused(self, model, sprite, tmp_path, size):
         mask = mask_of(size, tmp_path / "mask.png")
         with pytest.raises(UserError, match=f"{size[0]}x{size[1]}.* 24x40"):

@@ -15,6 +15,7 @@ from impasto.data.pixels.inputs import Inputs
 from impasto.data.pixels.results import write_samples
 from impasto.storage.atomic import written_aside
 from impasto.storage.cache import cache_folder, lock_for
+from impasto.storage.jobs import fresh_job
 from impasto.storage.pictures import save_png
 from impasto.storage.sheets import contact_sheet
 
@@ -26,7 +27,8 @@ def data(recipe: type[Recipe]) -> Path:
 
 
 def show(model: Model, folder: Path) -> None:
-    write_samples(model, folder, n=50)
+    with fresh_job(folder) as job:
+        write_samples(model, job, n=50)
 
 
 def examples(

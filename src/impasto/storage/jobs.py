@@ -8,8 +8,9 @@ import hashlib
 import json
 import os
 import shutil
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -201,6 +202,11 @@ def job_in(
             with suppress(OSError):  # they hold results
                 for path in new_folders:
                     path.rmdir()
+
+
+def fresh_job(folder: Path) -> AbstractContextManager[Job]:
+    """A job that takes up no earlier one, and replaces what is in `folder`."""
+    return job_in(folder, {"the command": uuid.uuid4().hex}, overwrite=True)
 
 
 def hash_of_file(path: Path) -> str:

@@ -60,8 +60,11 @@ def write_inpainted(
 def _require_shape(stencil: Image.Image, size: tuple[int, int], name: str) -> None:
     """A mask may be a scaled copy of its picture, to within the rounding of the smaller one."""
     height, width = size
-    longest = max(height, width, stencil.height, stencil.width)
-    if abs(height * stencil.width - width * stencil.height) >= longest:
+    mismatch = abs(height * stencil.width - width * stencil.height)
+    rounding = max(height, width, stencil.height, stencil.width)
+    if height == stencil.height or width == stencil.width:  # it was not scaled
+        rounding = 1
+    if mismatch >= min(rounding, 0.05 * height * stencil.width):
         raise UserError(
             f"The mask is {stencil.height}x{stencil.width}, and {name} has another shape, "
             f"{height}x{width}. Give a --mask that was painted on that picture."

@@ -9,6 +9,7 @@ import pydantic
 from pydantic import Field, NonNegativeFloat, PositiveInt, ValidationInfo, field_validator
 from torch import Tensor, nn
 
+from impasto.core.batch_limits import batch_limit
 from impasto.core.errors import UserError
 from impasto.core.model import Given, Label, Model, OnBatch
 from impasto.core.seeds import Noise
@@ -154,4 +155,4 @@ class Prior(Model):
 
     def at_once(self, pixels: int) -> int:
         """A token costs about as much for many images as for one, so the batches are larger."""
-        return max(16, 2 * super().at_once(pixels))
+        return max(batch_limit(16), 2 * super().at_once(pixels))

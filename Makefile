@@ -58,7 +58,7 @@ install: .venv/.all
 .venv/.dev .venv/.all: .venv/.%: pyproject.toml .venv/.torch
 	$(PIP) uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python -c constraints.txt -e '.[$*]'
-	@# Without torchvision, which must match the build of torch; and so aside, for its tests alone.
+	@# The tests compare standard FID with this. It stands aside, as torchvision would pin another torch.
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --target .venv/fidelity 'torch-fidelity>=0.4'
 	touch $@
 

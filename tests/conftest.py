@@ -106,6 +106,7 @@ def pytest_make_collect_report():
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
     os.environ["IMPASTO_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
     os.environ.pop("IMPASTO_SOUNDFONT", None)
     os.environ["TINY_BACKBONE"] = str(tmp_path_factory.mktemp("backbone") / "resnet")
 

@@ -86,14 +86,15 @@ def refusal(cli, path, *flags):
     return outcome.err
 
 
-def assert_saving_makes_no_difference(folder, weights, wrap=dict):
+def assert_saving_makes_no_difference(folder, weights, wrap=dict, **options):
     """Neither a `module.` prefix, nor a GPU, nor the order of the tensors."""
     wrapped = wrap({f"module.{name}": weights[name] for name in sorted(weights, reverse=True)})
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch.serialization, "location_tag", lambda _: "cuda:3")
         path = save(wrapped, folder / "gpu.pt")
     assert b"cuda:3" in path.read_bytes()
-    assert_same_model(imported(path), imported(save(wrap(weights), folder / "plain.pt")))
+    plain = save(wrap(weights), folder / "plain.pt")
+    assert_same_model(imported(path, **options), imported(plain, **options))
 
 
 def stirred(network):

@@ -42,7 +42,6 @@ _HEAVY_LIBRARIES = {
 # Cases that repeat, for a close relative, what another case of the same test shows.
 _REPEATS = {
     "test_the_demo_ends_with_a_grid_and_can_be_repeated": ["gan", "dvae"],
-    "test_the_printed_settings_have_help_and_train": ["gan", "vqvae", "music"],
     "test_the_defaults_build_for_any_size_and_budget": ["size2-*"],
     "test_every_tokenizer_serves_and_is_carried_along": ["prior-dvae"],
     "test_cached_sampling_draws_what_plain_sampling_draws": ["prior"],

@@ -58,7 +58,7 @@ def test_the_links_exist(page):
 
 def keys_of(recipe):
     """Its settings with a pretrained critic, and without."""
-    without = catalog.find("recipe", recipe).shown_without
+    without = catalog.find("recipe", recipe).switch
     both = {}, {without: None} if without else {}
     return {key for given in both for key, _ in flatten(preliminary(recipe, given).tree())}
 

@@ -109,7 +109,6 @@ def test_the_wheel_holds_all_and_needs_only_the_base_dependencies(shapes, tmp_pa
     ]
     hinting = {
         "music": ["demo", "music"],
-        "hub": ["sample", "someone/something", "--out", "out"],
         "onnx": ["export", "ours", "--out", "out", "--format", "onnx"],
         "diffusers": ["export", "preset", "--out", "out", "--format", "diffusers"],
         "ui": ["ui", "runs"],
@@ -119,7 +118,6 @@ def test_the_wheel_holds_all_and_needs_only_the_base_dependencies(shapes, tmp_pa
         "parquet": ["check", "parquet"],
         "heic": ["check", "heic"],
         "video": ["walk", "ours", "--out", "walk.mp4"],
-        "fid": ["eval", str(shapes), str(shapes), "--metrics", "inception_score"],
         "lora": ["train", "lora", str(shapes), "--out", "adapter", "base=someone/something"],
     }
     assert hinting.keys() == PROJECT["optional-dependencies"].keys() - {"all", "bench", "dev"}

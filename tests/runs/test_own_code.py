@@ -133,6 +133,8 @@ def test_a_change_of_code_is_named_and_one_of_comments_is_none(train, tmp_path):
         train(RECIPE.replace("0.5", "0.7"))
     shutil.move(tmp_path / "run" / "code", tmp_path / "run" / "before")
     train(RECIPE.replace("0.5", "0.7"))
+    assert not (tmp_path / "run" / "code" / "definitions.json").exists()  # it has trained nothing
+    impasto.resume(tmp_path / "run", settings={"train.steps": 9})
     assert "0.7" in json.dumps((tmp_path / "run" / "code" / "definitions.json").read_text())
 
 

@@ -1,28 +1,31 @@
 """Settings: how they are read, layered, sized and shown."""
 
 import codecs
+import re
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import TINY, songs_beside, tiny_base, tiny_teacher, translates, write_noise
+from support import translates
 
 import impasto
 from impasto import Budget, DataSpec, UserError
 from impasto.core import catalog
 from impasto.core.catalog import find
-from impasto.core.settings import merge, nest
+from impasto.core.settings import flatten, merge, nest
 from impasto.core.specs import Domains
 from impasto.data.midi import kind
 from impasto.data.midi.settings import MidiSettings
 from impasto.engine.settings import TrainSettings
 from impasto.runs import sizing
-from impasto.runs.config import presets, read_recipe
+from impasto.runs.config import layered, presets, read_recipe
 from impasto.runs.yaml_settings import parse_overrides, read_yaml, to_yaml
 
 CPU = torch.device("cpu")
 PHOTOS = DataSpec(channels=3, height=64, width=64)
+# The others take their networks from a model that exists.
+SIZED = [name for name in catalog.names("recipe") if name not in ("lora", "distill")]
 
 
 def configured(name, settings=(), spec=PHOTOS, budget=Budget(1e13, "cpu", 5000)):  # noqa: B008
@@ -115,11 +118,55 @@ def test_overrides_go_over_a_file_which_goes_over_its_preset(tmp_path):
     assert (config.batch_size, config.steps, config.minutes, config.seed) == (128, None, 3, 2)
 
 
-def test_a_new_type_discards_the_old_table_and_the_same_type_keeps_it():
-    before = configured("diffusion").shared.optimizers["main"]
-    assert configured("diffusion", {"optimizers.main": "muon"}).shared.optimizers["main"] == before
-    changed = configured("diffusion", {"optimizers.main": "adam"}).shared.optimizers["main"]
-    assert (changed.lr, changed.model_extra, changed.schedule.type) == (1e-3, {}, "constant")
+def optimizer(settings):
+    return configured("diffusion", settings).shared.optimizers["main"].model_dump()
+
+
+def test_an_optimizer_of_another_type_keeps_what_means_the_same_to_it():
+    muon = optimizer({})
+    assert optimizer({"optimizers.main": "muon"}) == muon
+    assert muon.pop("momentum")
+    assert optimizer({"optimizers.main.type": "adamw"}) == muon | {"type": "adamw"}
+    assert muon.pop("weight_decay")
+    assert optimizer({"optimizers.main": "adam"}) == muon | {"type": "adam"}
+    sgd = {"type": "torch.optim:SGD", "lr": 1e-3}
+    assert optimizer({"optimizers.main": "torch.optim:SGD"}) == muon | sgd
+
+
+@pytest.mark.parametrize("also", [{}, {"optimizers.main.type": "adamw"}])
+def test_a_schedule_of_another_type_keeps_its_warm_up(also):
+    schedule = optimizer({"optimizers.main.schedule": "cosine"} | also)["schedule"]
+    assert (schedule["type"], schedule["warmup_steps"]) == ("cosine", 40)
+
+
+@pytest.mark.parametrize("side", [32, 64])
+@pytest.mark.parametrize("recipe", [r for r in SIZED if r not in ("music", "pix2pix", "palette")])
+def test_restating_any_value_gives_the_same_run(recipe, side):
+    spec = DataSpec(channels=3, height=side, width=side, classes=("a", "b"))
+    spec = suited(recipe, spec)
+    cls, budget = find("recipe", recipe), Budget(1e13, "cpu", 5000)
+
+    def planned(overrides):
+        tree = sizing.complete(recipe, overrides, spec, budget, CPU).tree()
+        return tree, cls.first_stage(spec, budget, overrides)
+
+    plain = planned({})
+    for key, value in flatten(plain[0]):
+        # A run in two stages records its autoencoder as its tokenizer, and null lengths say "none".
+        if value is not None or key not in ("tokenizer", "train.steps", "train.epochs"):
+            assert planned(nest({key: value})) == plain, key
+
+
+@pytest.mark.parametrize("name", [*catalog.names("recipe"), "gan/photos-256"])
+def test_the_printed_settings_are_the_same_run_and_each_line_can_be_switched_on(name, tmp_path):
+    printed, path = impasto.recipe_settings(name), tmp_path / "mine.yaml"
+    path.write_text(printed)
+    (recipe, in_the_file), (same, by_name) = read_recipe(path), read_recipe(name)
+    assert (recipe, layered(in_the_file)) == (same, layered(by_name))
+    assert "## Examples per step, over all processes.\n#train.batch_size: " in printed
+    path.write_text(re.sub(r"(?m)^#(?=\w)", "", printed.partition("there are these too")[0]))
+    recipe, settings = read_recipe(path)
+    assert sizing.preliminary(recipe, settings).tree()["train"] == settings["train"]
 
 
 @pytest.mark.parametrize(
@@ -129,10 +176,6 @@ def test_a_new_type_discards_the_old_table_and_the_same_type_keeps_it():
 def test_the_batch_size_that_is_left_out_fits_the_other(settings, expected):
     train = configured("diffusion", settings).shared.train
     assert (train.micro_batch_size, train.batch_size % train.micro_batch_size) == expected
-
-
-# The others take their networks from a model that exists.
-SIZED = [name for name in catalog.names("recipe") if name not in ("lora", "distill")]
 
 
 @pytest.mark.parametrize("recipe", SIZED)
@@ -178,18 +221,3 @@ def test_a_preset_leaves_nothing_to_the_budget(preset):
 def test_the_ddpm_preset_has_the_size_of_the_papers_network():
     spec = DataSpec(channels=3, height=32, width=32)
     assert round(weights(configured("diffusion/ddpm-cifar10", spec=spec), spec) / 1e6, 1) == 35.7
-
-
-@pytest.mark.parametrize("recipe", catalog.names("recipe"))
-def test_the_printed_settings_have_help_and_train(cli, shapes, tokenizer, tmp_path, recipe):
-    settings = TINY[recipe] | ({"tokenizer": tokenizer} if recipe == "prior" else {})
-    settings |= {"base": str(tiny_base("ddpm"))} if recipe == "lora" else {}
-    printed = cli("recipes", recipe).out
-    assert "# Examples per step, over all processes.\n  batch_size:" in printed
-    (tmp_path / "mine.yaml").write_text(printed)
-    flat = write_noise(tmp_path / "flat" / "a.png").parent
-    images = [[shapes / "red", shapes / "blue"]] if translates(recipe) else [shapes, flat]
-    for number, data in enumerate([songs_beside(shapes)] if recipe == "music" else images):
-        out = tmp_path / "runs" / str(number)
-        settings |= {"teacher": str(tiny_teacher(data, 2))} if recipe == "distill" else {}
-        assert impasto.train(tmp_path / "mine.yaml", data, out=out, settings=settings).step == 8

@@ -1,6 +1,7 @@
 """A run of diffusion that trains its own autoencoder first."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -79,15 +80,23 @@ def test_a_refused_change_in_the_first_stage_leaves_the_run_as_it_was(
 
 
 def test_a_mistake_in_the_first_stage_names_its_section_and_leaves_nothing(shapes, tmp_path):
-    with pytest.raises(
-        UserError, match=r"(?s)model.rate.*begin with `autoencoder.`.*tokenizer=null"
-    ):
+    with pytest.raises(UserError, match=r"(?s)autoencoder.model.rate.*tokenizer=null"):
         train(shapes, tmp_path, {"autoencoder.model.rate": 3})
     with pytest.raises(UserError, match="Leave out one of the two"):
         train(shapes, tmp_path, {"tokenizer": None})
     run = impasto.train("diffusion", shapes, out=tmp_path, settings=TINY["diffusion"])
     assert impasto.load(run).tokenizer is None
     assert not (tmp_path / "stages.json").exists()
+
+
+def test_the_advice_of_an_error_in_the_first_stage_acts(cli, shapes, tmp_path):
+    with pytest.raises(impasto.Diverged) as died:
+        train(shapes, tmp_path, {"autoencoder.optimizers.main.lr": 1e30})
+    command = re.search(r"impasto (resume .*)=", str(died.value))[1].split()
+    assert command == ["resume", str(tmp_path), "autoencoder.optimizers.main.lr"]
+    assert " train.precision=fp32" in str(died.value)  # which holds for both stages
+    assert cli(*command[:2], f"{command[2]}=0.001").status == 0
+    assert impasto.Run(tmp_path).step == 8
 
 
 def test_both_stages_share_the_minutes_and_the_same_command_adds_none(shapes, tmp_path, capsys):
@@ -132,7 +141,7 @@ def test_two_processes_go_through_both_stages(straight, shapes, tmp_path):
         (32, 1e17, {}, False),
         (64, 1e12, {}, False),
         (64, 1e13, {"tokenizer": None}, False),
-        (64, 1e13, {"model.network.patch": 2}, False),
+        (64, 1e13, {"model.network.patch": 2}, True),
         (32, 1e12, {"autoencoder.model.rate": 2}, True),
     ],
 )

@@ -1,22 +1,23 @@
 """`recipes`: what there is to train, and every setting of it."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from pydantic import BaseModel
 
 from impasto.core import catalog
-from impasto.core.settings import Choice
+from impasto.core.settings import Choice, flatten
 from impasto.data.kind import kind_read_by
-from impasto.runs.config import presets, read_recipe, recipe_class
+from impasto.runs.config import RunConfig, presets, read_recipe, recipe_class
 from impasto.runs.sizing import preliminary
 from impasto.runs.yaml_settings import to_yaml
 
 _HEADING = """\
 # Save this as a file and train with it: impasto train FILE.yaml DATA --out RUN
-# The sizes and rates shown suit ten minutes on one core, and data like this: {}.
-# Delete any key to have it chosen for your own data, device and budget.
+# As it stands, that is the same run as without the file. To set a key, remove the # before it.
+# The values shown suit ten minutes on one core, and data like this: {}.
+# A key that you leave alone is chosen for your own data, device and budget.
 """
 
 
@@ -32,32 +33,42 @@ def recipes() -> dict[str, str]:
 
 
 def recipe_settings(name: str) -> str:
-    """The whole configuration of a recipe or preset, as commented YAML that `train` takes."""
-    recipe, given = read_recipe(name)
-    kind = kind_read_by(recipe_class(recipe))
-    without_classes = {"classes": ()} if given.get("condition") == "none" else {}
+    """Every setting of a recipe or preset with its help, as YAML that `train` takes.
+
+    The keys are commented out, since their values depend on the data and the budget.
+    """
+    recipe, preset = read_recipe(name)
+    cls = recipe_class(recipe)
+    kind = kind_read_by(cls)
+    without_classes = {"classes": ()} if preset.get("condition") == "none" else {}
     spec = kind.example.model_copy(update=without_classes)
-    key = None if given else recipe_class(recipe).shown_without
-    config = preliminary(recipe, {key: None} if key else given, spec)
-    comments = {**dict(_help(config.shared, "")), **dict(_help(config.own, ""))}
-    text = to_yaml({"recipe": recipe, **config.tree()}, comments)
-    heading = _HEADING.format("; ".join(kind.describe(spec).values()) or "stand-in data")
-    if key:  # commented out, so that a run which could have done better is told so
-        heading += f"# They are those for {key}=null. On photographs, train without a file.\n"
-        text = _comment_out(text, f"{key}: null")
-    if recipe_class(recipe).learns_from:
-        heading += "# The model's settings are commented out, as they come from the teacher.\n"
-        text = _comment_out(text, "model:")
-    return heading + (_comment_out(text, "  conditioner:") if kind.example.classes else text)
+    config = preliminary(recipe, preset, spec)
+    is_file = name not in presets() and bool(preset)
+    chosen = {"recipe": recipe, **dict(flatten(preset))} if is_file else {"recipe": name}
+    parts = [_HEADING.format("; ".join(kind.describe(spec).values()) or "stand-in data")]
+    parts += [to_yaml(chosen), _commented_out(config, but=chosen)]
+    if cls.switch and cls.switch not in preset:
+        plainer = preliminary(recipe, preset | {cls.switch: None}, spec)
+        if further := _commented_out(plainer, but=dict(flatten(config.tree()))):
+            parts += [f"\n## With {cls.switch}: null, there are these too.\n", further]
+    return "".join(parts)
 
 
-def _comment_out(text: str, heading: str) -> str:
-    """Comment out a section, such as the conditioner's, which some data would refuse."""
-    lines, inside, depth = [], False, len(heading) - len(heading.lstrip())
-    for line in text.splitlines():
-        inside = line == heading or (inside and line.startswith(" " * (depth + 2)))
-        lines.append(f"{line[:depth]}# {line[depth:]}" if inside else line)
-    return "\n".join(lines) + "\n"
+def _commented_out(config: RunConfig, *, but: Container[str]) -> str:
+    """List settings under dotted keys, so that each line can be switched on by itself."""
+    helps = {**dict(_help(config.shared, "")), **dict(_help(config.own, ""))}
+    lines, section = [], ""
+    for key, value in flatten(config.tree()):
+        if key in but:
+            continue
+        if key.partition(".")[0] != section:
+            section = key.partition(".")[0]
+            lines.append("\n")
+        # A section's help stands before the first of its keys.
+        for documented in [known for known in helps if f"{key}.".startswith(f"{known}.")]:
+            lines.append(f"## {' '.join(helps.pop(documented).split())}\n")
+        lines.append(f"#{to_yaml({key: value})}")
+    return "".join(lines)
 
 
 def _help(value: Any, prefix: str) -> Iterator[tuple[str, str]]:

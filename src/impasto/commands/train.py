@@ -43,7 +43,7 @@ def train(
         out: A new or empty folder, or that of this run.
         settings: Overrides, with dotted keys or as nested tables.
         devices: How many processes to train in. Over 1, call from `if __name__ == "__main__":`.
-        trust_code: Let a `train.init` model import the classes that it names.
+        trust_code: Import the classes that a settings file, a model, or a run from elsewhere names.
 
     Raises:
         UserError: Bad input. Nothing has been overwritten.
@@ -77,7 +77,7 @@ def job_for(
     settings: Mapping[str, Any] | None,
     trust_code: bool,
 ) -> Job:
-    name, below = read_recipe(recipe)
+    name, below = read_recipe(recipe, trust_code=trust_code)
     roots, dataset = _split(data)
     if not roots and dataset is None:
         raise UserError("No data is given. Name a folder of images, or a zip file of them.")

@@ -152,7 +152,16 @@ def standing_in_for_main(file: Path | None) -> Iterator[None]:
         _STAND_IN.reset(token)
 
 
+def is_import_path(text: str) -> bool:
+    """Whether `text` has the form `package.module:Class` or `file.py:Class`."""
+    source, _, attribute = text.rpartition(":")
+    dotted = attribute if source.endswith(".py") else f"{source}.{attribute}"
+    return all(part.isidentifier() for part in dotted.split("."))
+
+
 def import_class(path: str) -> type:
+    if not is_import_path(path):
+        raise UserError(f"Cannot import {path}. Write package.module:Class or file.py:Class.")
     source, _, attribute = path.rpartition(":")
     try:
         if source == MAIN and (file := _STAND_IN.get()):
@@ -174,8 +183,6 @@ def import_class(path: str) -> type:
 
 
 def _import_module(name: str) -> ModuleType:
-    if not all(part.isidentifier() for part in name.split(".")):
-        raise ImportError(f"{name!r} is not a module name")
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from impasto.core.choices import Overrides
 from impasto.core.seeds import Noise
 from impasto.core.settings import Settings, Tree
 from impasto.core.specs import Budget, ConditionKind, DataSpec
@@ -124,8 +125,8 @@ class Recipe(nn.Module):
     """Whether a run must name one. Any recipe whose `Config` has a `tokenizer` may."""
     learns_from: ClassVar[str | None] = None
     """The recipe whose model the `teacher` in its `Config` must name. That is its `train.init`."""
-    shown_without: ClassVar[str | None] = None
-    """A key that `impasto recipes` takes as null, so that the file it prints suits any data."""
+    switch: ClassVar[str | None] = None
+    """The key that, set to null, chooses the plainer of two methods. No other setting does."""
     previews_live: ClassVar[bool] = False
     """Whether the weights in training get previews too, beside the averaged ones."""
     previews_batch: ClassVar[bool] = False
@@ -137,18 +138,21 @@ class Recipe(nn.Module):
     """Whether batches must hold images even with a tokenizer, and not its cached codes."""
 
     @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-        """Settings that suit this data and budget. `given`, not yet validated, goes on top."""
+    def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
+        """Settings that suit this data and budget. The user's `overrides` go on top.
+
+        Read those that the defaults depend on with a subclass of `Choices`.
+        """
         return {}
 
     @classmethod
-    def pinned(cls, given: Tree) -> Tree:
+    def pinned(cls, overrides: Overrides) -> Tree:
         """Settings that a run stores in place of the user's, such as a full path or a commit."""
         return {}
 
     @classmethod
-    def unused(cls, given: Tree, stored: Tree | None) -> Sequence[str]:
-        """Sections of `given` to leave out, with a notice. A resume has `stored` ones too."""
+    def unused(cls, overrides: Overrides, stored: Tree | None) -> Sequence[str]:
+        """Sections of `overrides` to leave out, with a notice. A resume has `stored` ones too."""
         return ()
 
     @classmethod
@@ -157,17 +161,17 @@ class Recipe(nn.Module):
         return settings
 
     @classmethod
-    def largest_side(cls, budget: Budget, given: Tree) -> int | None:
+    def largest_side(cls, budget: Budget, overrides: Overrides) -> int | None:
         """The side that larger pictures are brought down to. None leaves it to the kind of data."""
         return None
 
     @classmethod
-    def first_stage(cls, spec: DataSpec, budget: Budget, given: Tree) -> FirstStage | None:
+    def first_stage(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> FirstStage | None:
         """What a run without a `tokenizer` should train first, to take that as its tokenizer."""
         return None
 
     @classmethod
-    def advice(cls, spec: DataSpec, budget: Budget, given: Tree) -> Sequence[str]:
+    def advice(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Sequence[str]:
         """What to tell the user about the `defaults`, once, when a run is planned."""
         return ()
 

@@ -13,9 +13,10 @@ from pydantic import create_model
 from impasto.core import catalog
 from impasto.core.errors import UserError, suggestion
 from impasto.core.recipe import Recipe
-from impasto.core.settings import Settings, Tree, default, flatten, merge, nest, validate
+from impasto.core.settings import Settings, Tree, default, flatten, lookup, merge, nest, validate
 from impasto.data.kind import DataKind, kind_read_by
 from impasto.engine.settings import LENGTHS, TrainerSettings
+from impasto.runs import trust
 from impasto.runs.evaluation import EvaluationSettings
 from impasto.runs.yaml_settings import plain, read_yaml
 
@@ -85,13 +86,20 @@ def presets() -> dict[str, Path]:
     return dict(sorted((f"{path.parent.name}/{path.stem}", path) for path in paths))
 
 
-def read_recipe(recipe: str | Path | type[Recipe]) -> tuple[str, Tree]:
-    """The recipe that a name, preset, YAML file or class stands for, and the settings it brings."""
+def read_recipe(recipe: str | Path | type[Recipe], *, trust_code: bool = False) -> tuple[str, Tree]:
+    """The recipe that a name, preset, YAML file or class stands for, and the settings it brings.
+
+    A file that names Python classes is refused without `trust_code`.
+    """
     if isinstance(recipe, type):
         return catalog.name_of("recipe", recipe), {}
     name, known = str(recipe), [*catalog.names("recipe"), *presets()]
     if name.lower().endswith((".yaml", ".yml", ".json")):
-        return _read_file(Path(name).expanduser())
+        path = Path(name).expanduser()
+        contents = _read_file(path)
+        if not trust_code:
+            trust.refuse(trust.import_paths(contents), path)
+        return contents
     if name in presets():
         return _read_file(presets()[name])
     if name not in known and ":" not in name:
@@ -133,11 +141,36 @@ def as_tree(settings: Mapping[str, Any] | None) -> Tree:
 
 
 def layered(*layers: Mapping[str, Any]) -> Tree:
-    """Later layers over earlier ones. A length replaces any earlier length, of whichever kind."""
+    """Merge settings, later layers over earlier ones.
+
+    A length replaces any earlier length, of whichever kind. An optimizer or a schedule of another
+    type keeps the settings that mean the same to it.
+    """
     tree: Tree = {}
     for layer in layers:
         train = layer.get("train")
         if isinstance(train, Mapping) and any(key in train for key in LENGTHS):
             tree = merge(tree, {"train": dict.fromkeys(LENGTHS)})
-        tree = merge(tree, layer)
+        before, tree = tree.get("optimizers"), merge(tree, layer)
+        if isinstance(before, Mapping) and isinstance(after := tree["optimizers"], Mapping):
+            tree["optimizers"] = {
+                group: _carried_over(before.get(group), table) for group, table in after.items()
+            }
     return tree
+
+
+def _carried_over(old: Any, new: Any) -> Any:
+    """Add to an optimizer's table what still holds of the table that it has replaced."""
+    if not isinstance(old, Mapping) or not isinstance(new, Mapping):
+        return new
+    keys = ["schedule", "clip_norm"]
+    types = [old.get("type"), new.get("type")]
+    if all(name in ("adam", "adamw", "muon") for name in types):
+        keys += ["lr", "betas", "eps"]  # Muon's updates are scaled to the size of Adam's
+    if all(name in ("adamw", "muon") for name in types):
+        keys.append("weight_decay")  # Adam adds it to the gradient, where it acts far more strongly
+    table = merge({key: old[key] for key in keys if key in old}, new)
+    warmup = lookup(old, "schedule.warmup_steps")
+    if warmup is not None and isinstance(table["schedule"], Mapping):
+        table["schedule"] = {"warmup_steps": warmup, **table["schedule"]}
+    return table

@@ -68,8 +68,10 @@ def with_teacher(recipe: str, given: Tree) -> Tree:
     return layered(given, {"train": {"init": teacher}})
 
 
-def load_start(init: str, recipe: str, *, trust_code: bool) -> Start:
-    """Load the model, which must be of the kind that the recipe trains."""
+def load_start(recipe: str, overrides: Tree, *, trust_code: bool) -> Start | None:
+    """Load the model of any `train.init`, which must be of the kind that the recipe trains."""
+    if not isinstance(init := lookup(overrides, "train.init"), str):
+        return None
     folder = model_folder.find_model(init)
     model = model_folder.load_model(folder, trust_code=trust_code)
     maker, kind = recipe_class(recipe).learns_from or recipe, type(model).__name__

@@ -3,7 +3,7 @@
 import json
 import os
 import platform
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from impasto.runs.config import RunConfig
 from impasto.runs.yaml_settings import read_yaml, to_yaml
 from impasto.storage.atomic import Damaged, check_version, read_json, write_text
 from impasto.storage.model_folder import CONFIG, STAGES, WEIGHTS, read_provenance
-from impasto.storage.outputs import is_litter
+from impasto.storage.outputs import is_litter, require_free
 
 VERSION = 1
 _DEPTH, _MOST_FOLDERS = 4, 5000
@@ -81,7 +81,7 @@ def has_progress(folder: Path) -> bool:
 
 
 def clear_unstarted(folder: Path) -> None:
-    """Delete what a start writes, and only that."""
+    """Delete what an earlier start of a run wrote before its first step, and only that."""
     for pattern in (
         "metrics.jsonl",
         "warnings.json",
@@ -104,6 +104,27 @@ def locked(folder: Path) -> AbstractContextManager[object]:
         ) from None
     except OSError as error:
         raise UserError(f"Cannot write to {folder}: {error.strerror}. Choose another.") from error
+
+
+class Claim(ExitStack):
+    """The lock on a run folder, held from `take` until the end of a `with` block."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self._folder, self._is_taken = folder, False
+
+    def take_if_ours(self) -> None:
+        """Lock a folder that holds a run already. A new one is not made until all is checked."""
+        if is_claimed(self._folder):
+            self.enter_context(locked(self._folder))
+            self._is_taken = True
+
+    def take(self) -> None:
+        """Make and lock a new run's folder, which must still be empty."""
+        if not self._is_taken:
+            self.enter_context(locked(self._folder))
+            require_free(self._folder, "Another command has just begun there.")
+            self._is_taken = True
 
 
 def is_held(folder: Path) -> bool:

@@ -1,8 +1,10 @@
 """A dry run: plan and build as `train` does, and describe the result in place of training it."""
 
 import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -16,38 +18,50 @@ from impasto.engine.writers import duration
 from impasto.runs import cost, hardware, sizing, stages
 from impasto.runs.folder import Run
 from impasto.runs.job import Job
-from impasto.runs.planning import plan_job
+from impasto.runs.planning import Plan, plan_job, plan_stage
 from impasto.runs.stages import Stages
 from impasto.runs.tokenizers import tokenizer_in
 from impasto.runs.training import build, device_of, require_devices
+from impasto.storage import hub
+
+T = TypeVar("T")
 
 
 def forecast(job: Job, devices: int) -> Tree:
     """The choices of a run on so many devices, and estimates of what it would take."""
     require_devices(devices)
-    return _forecast(job, devices)[0]
+    with hub.dry_run():
+        plan = _planned(plan_job, job, devices)
+        if isinstance(plan, Stages):
+            return _of_both(plan, job, devices)
+        return _forecast(job, plan, devices)[0]
 
 
-def _of_both(both: Stages, job: Job, devices: int) -> tuple[Tree, Recipe]:
+def _threads_of_each(devices: int) -> AbstractContextManager[None]:
+    """The processes of a run share the cores."""
+    return hardware.using_threads(max(1, torch.get_num_threads() // devices))
+
+
+def _planned(plan: Callable[[Job, torch.device, int], T], job: Job, devices: int) -> T:
+    with _threads_of_each(devices):
+        return plan(job, device_of(job), devices)
+
+
+def _of_both(both: Stages, job: Job, devices: int) -> Tree:
     """The second stage is sized on the first one's model, as that is before its training."""
-    with stages.named_in_errors(both):
-        first, recipe = _forecast(both.first_job(job), devices)
-    second = both.second_job(job)
+    first, second = both.first_job(job), both.second_job(job)
+    with stages.named_in_advice(both, job.out):
+        of_first, recipe = _forecast(first, _planned(plan_stage, first, devices), devices)
     assert second.part is not None
-    part = replace(second.part, untrained=tokenizer_in(recipe.model, both.first).described())
-    found, recipe = _forecast(replace(second, part=part), devices, 60 * (both.minutes or 0))
-    return found | {"first_stage": first}, recipe
+    untrained = tokenizer_in(recipe.model, both.first).described()
+    second = replace(second, part=replace(second.part, untrained=untrained))
+    plan = _planned(plan_stage, second, devices)
+    return _forecast(second, plan, devices, 60 * (both.minutes or 0))[0] | {"first_stage": of_first}
 
 
-def _forecast(job: Job, devices: int, head_start: float = 0.0) -> tuple[Tree, Recipe]:
+def _forecast(job: Job, plan: Plan, devices: int, head_start: float = 0.0) -> tuple[Tree, Recipe]:
     device = device_of(job)
-    # The processes of a run share the cores.
-    threads = max(1, torch.get_num_threads() // devices)
-    with hardware.using_threads(threads):
-        plan = plan_job(job, device, devices)
-    if isinstance(plan, Stages):
-        return _of_both(plan, job, devices)
-    with hardware.using_threads(threads):
+    with _threads_of_each(devices):
         measured = plan.measured or hardware.measure(device, plan.config.shared.train)
         rate = measured.flops * measured.speedup(devices)
     recipe, data, _ = build(job, plan, device)

@@ -1,6 +1,7 @@
 """Planning a run: its settings are resolved and its data prepared, once, by the main process."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -19,9 +20,21 @@ from impasto.data.pixels.files import announce
 from impasto.data.pixels.kind import largest_side
 from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.settings import TrainSettings
-from impasto.runs import code, cost, finetuning, folder, hardware, sizing, stages, tokenizers
-from impasto.runs.changes import changed_config
+from impasto.runs import (
+    code,
+    cost,
+    finetuning,
+    folder,
+    hardware,
+    record,
+    sizing,
+    stages,
+    tokenizers,
+    trust,
+)
+from impasto.runs.changes import Change, changed_config
 from impasto.runs.config import RunConfig, layered, parse_config, recipe_class
+from impasto.runs.finetuning import Start
 from impasto.runs.hardware import Hardware
 from impasto.runs.job import Job
 from impasto.runs.stages import Stages
@@ -42,6 +55,10 @@ class Plan:
     """The device, if the run is new and has a length in minutes."""
     fits_memory: bool = False
     """Whether the micro-batch is still to be chosen, by `with_fitting_micro_batch`."""
+    changes: tuple[Change, ...] = ()
+    """How a resume departs from the stored settings."""
+    replaces_a_start: bool = False
+    """Whether the folder holds an earlier start, which saved nothing beyond step 0."""
 
     def sizing_record(self) -> Tree | None:
         """What a timed run's sizes followed from. The sizes themselves are in its settings."""
@@ -67,58 +84,97 @@ def plan_job(job: Job, device: torch.device, processes: int) -> Plan | Stages:
 
     Gives `Stages` if a tokenizer has to be trained first. Each stage is then a job of its own.
     """
-    if job.part is None and (begun := stages.under_way(job)):
+    if begun := stages.under_way(job):
+        _require_trust(job)
         sizing.preliminary(begun.recipe, begun.given)
         return begun
-    if folder.is_run(job.out) and (job.recipe is None or folder.has_progress(job.out)):
+    if _resumes(job):
         return plan_resume(job)
+    survey = _survey(job, device, processes)
+    recipe, data = recipe_class(survey.recipe), survey.data
+    first = (
+        None
+        if data.spec.tokenizer
+        else recipe.first_stage(data.spec, survey.budget, survey.settings)
+    )
+    advice = recipe.advice(data.spec, survey.budget, survey.settings)
+    announce(data.skipped, [*data.notes, *_size_note(survey), *advice])
+    if first is None:
+        return _sized(job, survey, device, processes)
+    flops = survey.budget.flops * first.share / (1 - first.share)
+    return Stages(
+        recipe=survey.recipe,
+        given=job.given,
+        roots=job.roots,
+        first=first.recipe,
+        share=first.share,
+        steps=sizing.steps_for(flops, device),
+        side=survey.side_for(survey.train),
+    )
+
+
+def plan_stage(job: Job, device: torch.device, processes: int) -> Plan:
+    """Resume or plan one stage of a run in two stages."""
+    if _resumes(job):
+        return plan_resume(job)
+    return _sized(job, _survey(job, device, processes), device, processes)
+
+
+def _resumes(job: Job) -> bool:
+    return folder.is_run(job.out) and (job.recipe is None or folder.has_progress(job.out))
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """What is known of a new run once its data is read, and before anything is sized."""
+
+    recipe: str
+    overrides: Tree
+    """The user's own settings."""
+    settings: Tree
+    """The overrides, with what follows from the models that the run builds on."""
+    start: Start | None
+    data: DataKind
+    train: TrainSettings
+    measured: Hardware | None
+    budget: Budget
+    side_for: Callable[[TrainSettings], int]
+    """The side that a run of another length would bring larger pictures down to."""
+
+
+def _survey(job: Job, device: torch.device, processes: int) -> _Survey:
+    """Check a new run's settings, open the models that it builds on, and read its data."""
+    assert job.recipe is not None
     if not folder.is_claimed(job.out):
         require_free(job.out, "That is no run of impasto. Choose a new --out.")
-    return plan_new(job, device, processes)
+    recipe = recipe_class(job.recipe)
+    overrides = finetuning.with_teacher(job.recipe, _in_use(job.recipe, job.given))
+    start = finetuning.load_start(job.recipe, overrides, trust_code=job.trust_code)
+    settings = layered(start.settings(), overrides) if start else overrides
+    checked = sizing.preliminary(job.recipe, settings)
 
-
-def plan_new(job: Job, device: torch.device, processes: int) -> Plan | Stages:
-    """Check the settings, prepare the data, and then size the run for that data."""
-    assert job.recipe is not None
-    job = replace(job, given=finetuning.with_teacher(job.recipe, _in_use(job.recipe, job.given)))
-    assert job.recipe is not None
-    cls, given, start, part = recipe_class(job.recipe), job.given, None, job.part
-    if isinstance(init := lookup(given, "train.init"), str):
-        start = finetuning.load_start(init, job.recipe, trust_code=job.trust_code)
-        given = layered(start.settings(), given)
-    tokenizer = part and part.untrained
-    tokenizer = tokenizer or tokenizers.for_new_run(job.recipe, given, trust_code=job.trust_code)
-
-    def read_alike(given: Tree) -> Tree:
-        """Stages read alike as they are."""
-        if tokenizer is None or part is not None:
-            return given
-        return layered(given, tokenizers.data_settings(tokenizer, given))
-
-    checked = sizing.preliminary(job.recipe, given := read_alike(given))
-    pinned = cls.pinned(given)
-    if tokenizer is None and isinstance(named := getattr(checked.own, "tokenizer", None), str):
-        # The recipe's own defaults have named one.
-        return plan_new(replace(job, given=job.given | {"tokenizer": named}), device, processes)
-    if tokenizer is None and cls.needs_tokenizer:
-        raise UserError(
-            f"{job.recipe} is built on a tokenizer. Train one (impasto train vqvae DATA "
-            "--out runs/tokenizer), then add tokenizer=runs/tokenizer to this command."
-        )
+    tokenizer = job.part.untrained if job.part else None
+    tokenizer = tokenizer or tokenizers.for_new_run(checked, trust_code=job.trust_code)
+    if tokenizer and job.part is None:  # the two stages of one run read alike as they are
+        overrides = layered(overrides, tokenizers.data_settings(tokenizer, settings))
+        settings = layered(settings, overrides)
+        checked = sizing.preliminary(job.recipe, settings)
+    overrides = layered(overrides, recipe.pinned(settings))
 
     train = checked.shared.train
     measured = None if train.minutes is None else hardware.measure(device, train)
     budget_of = partial(sizing.budget_of, device=device, processes=processes, hardware=measured)
+    frozen = tokenizer.data if tokenizer else None
+    if frozen is None and start and recipe.learns_from:
+        frozen = start.model.spec
     request = replace(
         data_request(checked, job.roots, job.dataset),
         budget=lambda items: budget_of(train, items=items),
         init=start.model.spec if start else None,
-        frozen=tokenizer.data
-        if tokenizer
-        else start.model.spec
-        if cls.learns_from and start
-        else None,
-        largest_side=(lambda _: part.side) if part else partial(cls.largest_side, given=given),
+        frozen=frozen,
+        largest_side=lambda budget: (
+            job.part.side if job.part else recipe.largest_side(budget, settings)
+        ),
     )
     data = checked.kind.prepare(request)
     data.spec = data.spec.model_copy(update={"tokenizer": tokenizer, **_kind_name(data)})
@@ -127,29 +183,35 @@ def plan_new(job: Job, device: torch.device, processes: int) -> Plan | Stages:
         return largest_side(budget_of(length, items=data.items), request)
 
     budget = budget_of(train, items=data.items)
-    if part is None:  # or all this has been said
-        is_limited = data.is_held_back() and lookup(given, "data.size", "auto") == "auto"
-        larger = sizing.next_size(train, data.spec, side_for) if is_limited else []
-        announce(data.skipped, [*data.notes, *larger, *cls.advice(data.spec, budget, given)])
-        if (first := cls.first_stage(data.spec, budget, given)) and tokenizer is None:
-            return Stages(
-                recipe=job.recipe,
-                given=job.given,
-                roots=job.roots,
-                first=first.recipe,
-                share=first.share,
-                steps=sizing.steps_for(budget.flops * first.share / (1 - first.share), device),
-                side=side_for(train),
-            )
-    else:
-        budget = replace(budget, flops=budget.flops * part.share)
+    if job.part:
+        budget = replace(budget, flops=budget.flops * job.part.share)
+    return _Survey(job.recipe, overrides, settings, start, data, train, measured, budget, side_for)
 
-    inherited = start.settings(data.spec) if start else {}
-    given = read_alike(layered(inherited, job.given, data.chosen, pinned))
+
+def _size_note(survey: _Survey) -> list[str]:
+    """Say so if the budget, and not the user or the files, has set the size of the pictures."""
+    if not survey.data.is_held_back() or lookup(survey.settings, "data.size", "auto") != "auto":
+        return []
+    return sizing.next_size(survey.train, survey.data.spec, survey.side_for)
+
+
+def _sized(job: Job, survey: _Survey, device: torch.device, processes: int) -> Plan:
+    """Lay the user's settings over the defaults that suit the surveyed data and budget."""
+    data, budget, measured = survey.data, survey.budget, survey.measured
+    inherited = survey.start.settings(data.spec) if survey.start else {}
+    settings = layered(inherited, survey.overrides, data.chosen)
     gpus = processes if measured and measured.kind != "cpu" else 1
-    config = sizing.complete(job.recipe, given, data.spec, budget, device, gpus)
-    fits = budget.memory is not None and lookup(given, "train.micro_batch_size") is None
-    return Plan(config, data, job.roots, True, budget, measured, fits)
+    return Plan(
+        sizing.complete(survey.recipe, settings, data.spec, budget, device, gpus),
+        data,
+        job.roots,
+        is_new=True,
+        budget=budget,
+        measured=measured,
+        fits_memory=budget.memory is not None
+        and lookup(settings, "train.micro_batch_size") is None,
+        replaces_a_start=folder.is_run(job.out),
+    )
 
 
 def with_fitting_micro_batch(plan: Plan, recipe: Recipe, data: Any, processes: int) -> RunConfig:
@@ -187,6 +249,13 @@ def _kind_name(data: DataKind) -> Tree:
     return {} if is_signed else {"details": {"kind": name, **data.spec.details}}
 
 
+def _require_trust(job: Job) -> None:
+    if not job.trust_code:
+        trust.require_trusted_run(
+            job.out, record.settings_in(job.out), named=(job.recipe, job.given)
+        )
+
+
 def plan_resume(job: Job) -> Plan:
     """Apply any changed settings to the stored ones, and get back the run's own data."""
     recipe, tree = folder.read_config(job.out)
@@ -197,6 +266,7 @@ def plan_resume(job: Job) -> Plan:
             f"{job.out} has no checkpoints left, so it cannot resume. To train its model further, "
             f"start a new run with train.init={job.out}."
         )
+    _require_trust(job)
     given = _in_use(recipe, job.given, tree)
     given = layered(given, recipe_class(recipe).pinned(layered(tree, given)))
     config, changes = changed_config(parse_config(recipe, tree), given)
@@ -206,6 +276,4 @@ def plan_resume(job: Job) -> Plan:
     tokenizers.check_on_resume(stored.spec.tokenizer, *names, job.trust_code)
     roots = job.roots or stored.roots
     data = config.kind.reopen(data_request(config, roots, job.dataset), stored)
-    if changes:
-        notice("Changed settings: " + "; ".join(changes) + ".")
-    return Plan(config, data, roots, is_new=False)
+    return Plan(config, data, roots, is_new=False, changes=tuple(changes))

@@ -32,6 +32,8 @@ _FOR_NEW_RUNS = DEFAULT_LENGTH | {"preview": {"keep": 100}}
 _TUNED_MINUTES = 10
 # The rest is left to the desktop and to other programs.
 _SHARE_OF_MEMORY = 0.85
+_LONGEST_ADVISED = 100
+"""Nobody is helped by hearing what a run of more times their own length would buy."""
 
 
 def budget_of(
@@ -64,31 +66,58 @@ def steps_for(flops: float, device: torch.device) -> int:
 def next_size(
     train: TrainSettings, spec: DataSpec, side_for: Callable[[TrainSettings], int]
 ) -> list[str]:
-    """A line on how long a run would have to be for larger pictures. None if no length would do."""
+    """A line on how to get larger pictures. There is none if the files are the limit."""
     key = next((key for key in LENGTHS if getattr(train, key) is not None), None)
-    if key is None or spec.side < 0.8 * (side := side_for(train)):  # the files are the limit
+    if key is None or spec.side < 0.8 * (side := side_for(train)):
         return []
+    has_time = f"This run has time for {spec.height}x{spec.width} pixels."
+    now = getattr(train, key)
     # 1, 1.5, 2, ... 9.5, 10, 15, 20 and so on, which people would type.
     lengths = (int(half * 10**power / 2) for power in range(7) for half in range(2, 20))
-    for length in (length for length in lengths if length > getattr(train, key)):
+    for length in (length for length in lengths if now < length <= _LONGEST_ADVISED * now):
         if (larger := side_for(train.model_copy(update={key: length}))) > side:
-            height, width = (round(own * larger / side / 8) * 8 for own in spec.shape[1:])
-            return [
-                f"This run has time for {spec.height}x{spec.width} pixels. The next size, about "
-                f"{height}x{width}, would need train.{key}={length}."
-            ]
-    return []
+            height, width = (round(pixels * larger / side / 8) * 8 for pixels in spec.shape[1:])
+            needed = f"train.{key}={length}"
+            return [f"{has_time} The next size, about {height}x{width}, would need {needed}."]
+    return [f"{has_time} data.size sets a larger size, whose steps are slower."]
 
 
-def preliminary(recipe: str, given: Tree, spec: DataSpec | None = None) -> RunConfig:
-    """Check settings against stand-in data, so that a mistake is found before any file is read."""
+def preliminary(recipe: str, overrides: Tree, spec: DataSpec | None = None) -> RunConfig:
+    """Check settings against stand-in data, so that a mistake is found before any file is read.
+
+    Settings pass if either of the recipe's methods has them, as the data has yet to choose one.
+    """
     spec = spec or kind_read_by(recipe_class(recipe)).example
+    try:
+        return _checked(recipe, overrides, spec)
+    except UserError:
+        if plainer := _with_the_switch_off(recipe, overrides, spec):
+            return plainer
+        raise
+
+
+def _checked(recipe: str, overrides: Tree, spec: DataSpec) -> RunConfig:
     budget = Budget(NOMINAL_FLOPS["cpu"] * 600, "cpu", 10_000)
-    defaults = layered(_FOR_NEW_RUNS, nest(recipe_class(recipe).defaults(spec, budget, given)))
-    tree = with_micro_batch(layered(defaults, given), given)
+    defaults = layered(_FOR_NEW_RUNS, nest(recipe_class(recipe).defaults(spec, budget, overrides)))
+    tree = with_micro_batch(layered(defaults, overrides), overrides)
+    _require_groups(recipe, tree, defaults)
+    return parse_config(recipe, tree, _known_keys(recipe, defaults))
+
+
+def _require_groups(recipe: str, tree: Tree, defaults: Tree) -> None:
     if recipe in catalog.names("recipe") and isinstance(tree["optimizers"], Mapping):
         require_groups(tree["optimizers"], defaults["optimizers"])
-    return parse_config(recipe, tree, _known_keys(recipe, defaults))
+
+
+def _with_the_switch_off(recipe: str, overrides: Tree, spec: DataSpec) -> RunConfig | None:
+    """Check the settings for the recipe's plainer method, if it has one and that is still open."""
+    switch = recipe_class(recipe).switch
+    if switch is None or switch in overrides:
+        return None
+    try:
+        return _checked(recipe, overrides | {switch: None}, spec)
+    except UserError:
+        return None
 
 
 def _known_keys(recipe: str, defaults: Tree) -> Iterator[str]:
@@ -106,6 +135,21 @@ def complete(
 
     The default batch grows with `gpus`.
     """
+    try:
+        return _completed(recipe, given, spec, budget, device, gpus)
+    except UserError as error:
+        if _with_the_switch_off(recipe, given, spec) is None:
+            raise
+        switch = recipe_class(recipe).switch
+        raise UserError(
+            f"{error}\nThat setting belongs to training without a {switch}. Leave it out, or add "
+            f"{switch}=null."
+        ) from None
+
+
+def _completed(
+    recipe: str, given: Tree, spec: DataSpec, budget: Budget, device: torch.device, gpus: int
+) -> RunConfig:
     cls = recipe_class(recipe)
     defaults = layered(_FOR_NEW_RUNS, nest(cls.defaults(spec, budget, given)))
     tree = layered(defaults, _batch_for(gpus, defaults), given)

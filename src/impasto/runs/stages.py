@@ -5,17 +5,20 @@ run's folder holds only that and stages.json, from which either command resumes.
 """
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from impasto.core.errors import UserError
+from impasto.core.errors import ImpastoError, LostContact, UserError
+from impasto.core.notices import quoted, reworded
 from impasto.core.settings import Settings, lookup, validate
 from impasto.engine.checkpoints import Checkpoints
 from impasto.runs import folder
-from impasto.runs.config import DEFAULT_LENGTH, layered
+from impasto.runs.config import DEFAULT_LENGTH, layered, recipe_class
 from impasto.runs.job import Job, Part
 from impasto.storage.atomic import Damaged, check_version, read_json, write_text
 from impasto.storage.model_folder import STAGES
@@ -23,6 +26,7 @@ from impasto.storage.model_folder import STAGES
 VERSION = 1
 # What says how this machine is to be used holds for both stages.
 _SHARED_IN_TRAIN = ("seed", "device", "precision", "workers", "deterministic", "detect_anomaly")
+_OWN_SECTIONS = ("train", "optimizers", "ema", "validation", "preview", "checkpoint", "evaluation")
 
 
 class Stages(Settings):
@@ -105,15 +109,29 @@ def under_way(job: Job) -> Stages | None:
 
 
 @contextmanager
-def named_in_errors(stages: Stages) -> Iterator[None]:
-    """The first stage's messages name its settings as if it ran alone."""
+def named_in_advice(stages: Stages, run: Path) -> Iterator[None]:
+    """Inside, errors and warnings name the first stage's settings as the user must type them."""
+    reword = partial(_as_typed_for_the_run, stages.first, run)
     try:
-        yield
-    except UserError as error:
-        raise UserError(
-            f"{error}\nThat is in the first stage, whose settings begin with `{stages.first}.`. "
-            "tokenizer=null trains on pixels, without that stage."
-        ) from error
+        with reworded(reword):
+            yield
+    except LostContact:
+        raise
+    except ImpastoError as error:
+        where = f"That is in the first stage, the {stages.first}."
+        if isinstance(error, UserError):
+            where += " tokenizer=null trains on pixels, without that stage."
+        error.args = (f"{reword(str(error))}\n{where}",)
+        raise
+
+
+def _as_typed_for_the_run(first: str, run: Path, message: str) -> str:
+    """Put the stage's section before each of its own keys, and name the whole run to resume."""
+    sections = "|".join([*_OWN_SECTIONS, *recipe_class(first).Config.model_fields])
+    shared = "|".join(rf"train\.{key}\b" for key in _SHARED_IN_TRAIN)
+    key = rf"(?<![\w./\\-])(?!{shared}|model\.safetensors)(?=({sections})(\.[a-z_]|=))"
+    message = message.replace(f"resume {quoted(run / first)}", f"resume {quoted(run)}")
+    return re.sub(key, f"{first}.", message)
 
 
 def head_start(run: Path) -> float:

@@ -46,13 +46,15 @@ def _source(init: object, named: object) -> object:
     return named
 
 
-def for_new_run(recipe: str, given: Tree, *, trust_code: bool) -> TokenizerSpec | None:
-    """Describe the tokenizer that the settings name. They have not been validated yet."""
-    init = lookup(given, "train.init")
-    named = (
-        given.get("tokenizer") if "tokenizer" in recipe_class(recipe).Config.model_fields else None
-    )
+def for_new_run(config: RunConfig, *, trust_code: bool) -> TokenizerSpec | None:
+    """Describe the tokenizer that a new run names, or that its `train.init` model holds."""
+    init, named = config.shared.train.init, getattr(config.own, "tokenizer", None)
     if not isinstance(source := _source(init, named), str):
+        if recipe_class(config.recipe).needs_tokenizer:
+            raise UserError(
+                f"{config.recipe} is built on a tokenizer. Train one (impasto train vqvae DATA "
+                "--out runs/tokenizer), then add tokenizer=runs/tokenizer to this command."
+            )
         return None
     spec = _load(source, trust_code).described()
     is_other = (

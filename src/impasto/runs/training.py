@@ -1,12 +1,12 @@
 """Carrying out `train` or `resume`: plan the run, build its recipe, and hand it to the engine."""
 
 import os
-import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import torch
 
@@ -20,21 +20,22 @@ from impasto.data.kind import TrainingData
 from impasto.data.pixels.tokens import tokenized
 from impasto.engine.callbacks import Evaluation
 from impasto.engine.checkpoints import Checkpoints
-from impasto.engine.parallel import join, naming_lost_contact
+from impasto.engine.failure_file import record_failure
+from impasto.engine.parallel import World, join, naming_lost_contact
+from impasto.engine.stopwatch import Stopwatch
 from impasto.engine.trainer import Trainer
 from impasto.engine.tuning import make_cublas_deterministic
-from impasto.runs import code, finetuning, folder, stages, tokenizers
+from impasto.runs import code, finetuning, folder, record, stages, tokenizers, trust
 from impasto.runs.config import layered, recipe_class
 from impasto.runs.evaluation import evaluation_in_training
 from impasto.runs.folder import Run
 from impasto.runs.job import Job
 from impasto.runs.launcher import Died, launch
-from impasto.runs.planning import Plan, data_request, plan_job, with_fitting_micro_batch
-from impasto.runs.report import ReportLogger, bring_up_to_date
+from impasto.runs.planning import Plan, data_request, plan_job, plan_stage, with_fitting_micro_batch
+from impasto.runs.report import ReportLogger, bring_up_to_date, write_report
 from impasto.runs.scores import keep_scores
 from impasto.runs.stages import Stages
 from impasto.storage.model_folder import STAGES
-from impasto.storage.outputs import require_free
 
 _DEATHS_AT_ONE_CHECKPOINT = 3
 _MOST_PROCESSES = 64
@@ -57,6 +58,9 @@ def run_job(job: Job, devices: int) -> Run:
         except (Died, LostContact) as error:
             deaths[steps := stages.steps_taken(job.out)] += 1
             if deaths[steps] == _DEATHS_AT_ONE_CHECKPOINT:
+                if folder.is_run(job.out):
+                    record_failure(job.out, error)
+                    write_report(job.out, is_training=False)
                 raise
             warn(
                 f"{str(error).split('. ')[0]}. All start again, from step {steps[-1] or steps[0]}."
@@ -87,79 +91,119 @@ def device_of(job: Job) -> torch.device:
     return choose_device(str(lookup(settings, "train.device", "auto")))
 
 
-def execute(job: Job, when_checked: Callable[[], None] = lambda: None) -> None:
+def execute(job: Job) -> None:
     """Train, as one of a run's processes. The run folder is not written until all is checked."""
-    began = time.monotonic()
-    stored, is_ours, device = folder.is_run(job.out), folder.is_claimed(job.out), device_of(job)
-    world = join(device)
     with ExitStack() as held:
+        stopwatch, device = held.enter_context(Stopwatch()), device_of(job)
+        world = join(device)
         if job.recipe is None:
-            held.enter_context(
-                code.available(job.out, _stored_settings(job), trust_code=job.trust_code)
-            )
+            stored = _stored_settings(job)
+            held.enter_context(code.available(job.out, stored, trust_code=job.trust_code))
+        claim = held.enter_context(folder.Claim(job.out))
+        world.on_main(claim.take_if_ours)
+        plan = world.on_main(partial(plan_job, job, device, world.size))
+        if isinstance(plan, Stages):
+            _train_first_stage(job, plan, claim, device, world)
+            notice(f"Stage 2 of 2: {plan.recipe}.")
+            stopwatch, job = held.enter_context(Stopwatch()), plan.second_job(job)
+            plan = world.on_main(partial(plan_stage, job, device, world.size))
+        _train(job, plan, claim.take, device, world, stopwatch)
 
-        def make_plan() -> Plan | Stages:
-            if is_ours:
-                held.enter_context(folder.locked(job.out))
-            return plan_job(job, device, world.size)
 
-        def claim_folder() -> None:
-            when_checked()
-            if not is_ours:
-                held.enter_context(folder.locked(job.out))
-                require_free(job.out, "Another command has just begun there.")
+def _train_first_stage(
+    job: Job, both: Stages, claim: folder.Claim, device: torch.device, world: World
+) -> None:
+    first = both.first_job(job)
+    with (
+        Stopwatch() as stopwatch,
+        folder.Claim(first.out) as first_claim,
+        stages.named_in_advice(both, job.out),
+    ):
 
-        def record_stages(both: Stages) -> None:
-            claim_folder()
+        def claim_both() -> None:
+            claim.take()
             both.write(job.out)
             code.store(job.out, both.given | {"recipe": both.recipe}, is_new=job.recipe is not None)
+            trust.sign(job.out, record.settings_in(job.out))
+            first_claim.take()
 
-        def record_run() -> None:
-            claim_folder()
-            counts = {"train": len(data.train), "held_out": len(data.validation or ())}
-            folder.write_config(job.out, plan.config, steps)
-            folder.write_data_record(job.out, plan.data_record() | {"counts": counts})
-            plan.data.save(job.out)
-            named = plan.config.tree() | {"recipe": plan.config.recipe}
-            code.store(job.out, named, is_new=plan.is_new)
-            if plan.is_new:
-                folder.write_sizing_record(job.out, plan.sizing_record())
-            if plan.is_new and job.part is None:  # an earlier start may have planned two stages
-                (job.out / STAGES).unlink(missing_ok=True)
+        notice(f"Stage 1 of 2: the {both.first}, with {both.share:.0%} of the time.")
+        world.on_main(first_claim.take_if_ours)
+        plan = world.on_main(partial(plan_stage, first, device, world.size))
+        _train(first, plan, claim_both, device, world, stopwatch, stage=both.first)
 
-        planned = world.on_main(make_plan)
-        if isinstance(both := planned, Stages):
-            notice(f"Stage 1 of 2: the {both.first}, with {both.share:.0%} of the time.")
-            with stages.named_in_errors(both):
-                execute(both.first_job(job), partial(record_stages, both))
-            notice(f"Stage 2 of 2: {both.recipe}.")
-            began, job, is_ours = time.monotonic(), both.second_job(job), True
-            planned = world.on_main(partial(plan_job, job, device, world.size))
-        assert isinstance(planned, Plan)
-        plan = planned
-        recipe, data, evaluation = world.each(lambda: build(job, plan, device))
-        fitted = partial(with_fitting_micro_batch, plan, recipe, data.train, world.size)
-        plan = replace(plan, config=world.on_main(fitted))
-        trainer = Trainer(
-            recipe,
-            data.train,
-            plan.config.shared,
-            out=job.out,
-            validation=data.validation,
-            evaluation=evaluation,
-            trackers=[ReportLogger(job.out)],
-        )
-        world.on_main(lambda: folder.clear_unstarted(job.out) if stored and plan.is_new else None)
-        head_start = stages.head_start(job.out) if job.part else 0.0
-        steps = trainer.plan(spent=time.monotonic() - began, head_start=head_start)
-        world.on_main(record_run)
-        if steps is not None and Run(job.out).step >= steps and world.is_main:
-            bring_up_to_date(job.out)
+
+def _train(
+    job: Job,
+    plan: Plan,
+    claim: Callable[[], None],
+    device: torch.device,
+    world: World,
+    stopwatch: Stopwatch,
+    *,
+    stage: str | None = None,
+) -> None:
+    """Build a planned run, `claim` its folder, record it there, and train it to its end."""
+    recipe, data, evaluation = world.each(lambda: build(job, plan, device))
+    fitted = partial(with_fitting_micro_batch, plan, recipe, data.train, world.size)
+    plan = replace(plan, config=world.on_main(fitted))
+    trainer = Trainer(
+        recipe,
+        data.train,
+        plan.config.shared,
+        out=job.out,
+        validation=data.validation,
+        evaluation=evaluation,
+        trackers=[ReportLogger(job.out)],
+    )
+    if plan.replaces_a_start:
+        world.on_main(partial(folder.clear_unstarted, job.out))
+    head_start = stages.head_start(job.out) if job.part else 0.0
+    steps = trainer.plan(spent=stopwatch.seconds(), head_start=head_start)
+    world.on_main(claim)
+
+    if not plan.is_new and trainer.is_finished:
+        world.on_main(partial(_record_finished, job, plan, data, steps))
+        trainer.fit(stage=stage)
+        return
+    with record.undone_if_untrained(job.out) if world.is_main else nullcontext():
+        world.on_main(partial(_record, job, plan, data, steps))
         try:
-            trainer.fit()
+            trainer.fit(stage=stage)
         finally:
             if world.is_main and trainer.plan() != steps:  # it has changed, to keep to its time
                 folder.write_config(job.out, plan.config, trainer.plan())
+
+
+def _record(job: Job, plan: Plan, data: TrainingData, steps: int | None) -> None:
+    """Write the settings, the data and the code that the coming steps are trained with."""
+    if plan.changes:
+        notice(f"Changed settings: {'; '.join(map(str, plan.changes))}.")
+    record.add_changes(job.out, plan.changes)
+    folder.write_config(job.out, plan.config, steps)
+    _record_data(job.out, plan, data)
+    code.store(job.out, plan.config.tree() | {"recipe": plan.config.recipe}, is_new=plan.is_new)
+    if plan.is_new:
+        folder.write_sizing_record(job.out, plan.sizing_record())
+    if plan.is_new and job.part is None:  # an earlier start may have planned two stages
+        (job.out / STAGES).unlink(missing_ok=True)
+    trust.sign(job.out, record.settings_in(job.out))
+
+
+def _record_finished(job: Job, plan: Plan, data: TrainingData, steps: int | None) -> None:
+    """A run with no step left takes on only where its data is, and the step at which it ended."""
+    record.refuse_changes_to_a_finished_run(job.out, plan.changes)
+    if all(change.key == "train.steps" for change in plan.changes):
+        folder.write_config(job.out, plan.config, steps)
+    _record_data(job.out, plan, data)
+    trust.sign(job.out, record.settings_in(job.out))
+    bring_up_to_date(job.out)
+
+
+def _record_data(run: Path, plan: Plan, data: TrainingData) -> None:
+    counts = {"train": len(data.train), "held_out": len(data.validation or ())}
+    folder.write_data_record(run, plan.data_record() | {"counts": counts})
+    plan.data.save(run)
 
 
 def build(

@@ -138,20 +138,15 @@ def plain(value: Any) -> Any:
     return value if value is None or isinstance(value, bool | int | float) else str(value)
 
 
-def to_yaml(tree: Mapping[str, Any], comments: Mapping[str, str] | None = None) -> str:
-    """YAML with tables as blocks and lists on one line. `comments` go above their dotted keys."""
-
-    def lines(table: Mapping[str, Any], prefix: str, indent: str) -> Iterable[str]:
-        for key, value in table.items():
-            if comment := (comments or {}).get(prefix + key):
-                yield f"{indent}# {' '.join(comment.split())}"
-            if isinstance(value, Mapping) and value:
-                yield f"{indent}{key}:"
-                yield from lines(value, f"{prefix}{key}.", indent + "  ")
-            else:
-                yield f"{indent}{key}: {_on_one_line(json.dumps(value))}"
-
-    return "\n".join(lines(tree, "", "")) + "\n"
+def to_yaml(tree: Mapping[str, Any], indent: str = "") -> str:
+    """YAML with tables as blocks and lists on one line."""
+    lines = []
+    for key, value in tree.items():
+        if isinstance(value, Mapping) and value:
+            lines.append(f"{indent}{key}:\n{to_yaml(value, indent + '  ')}")
+        else:
+            lines.append(f"{indent}{key}: {_on_one_line(json.dumps(value))}\n")
+    return "".join(lines)
 
 
 @lru_cache(maxsize=1024)

@@ -37,29 +37,21 @@ def test_photographs_get_a_critic(given):
 
 
 @pytest.mark.parametrize(
-    "given",
-    [
-        {"loss": "wgangp"},
-        {"r1.weight": 1},
-        {"model.network.patch": 2},
-        {"discriminator.widths": [8, 8]},
-        {"optimizers.generator.amsgrad": True},
-    ],
+    "given", [{"loss": "hingegan"}, {"r1.weight": 0}, {"optimizers.generator.type": "adam"}]
 )
-def test_a_program_for_the_gan_from_scratch_still_gets_it_and_is_told(given):
-    assert completed(given).critic is None
-    (said,) = GanRecipe.advice(PHOTOS, MINUTES, nest(given))
-    assert "critic=null" in said
+def test_no_other_setting_takes_the_critic_away(given):
+    assert completed(given).critic == completed({}).critic is not None
 
 
-def test_thumbnails_the_base_install_and_whoever_declines_get_none(monkeypatch):
+def test_a_setting_of_the_gan_from_scratch_is_refused_with_the_switch():
+    with pytest.raises(UserError, match=r"(?s)no setting model.network.patch.*add critic=null"):
+        completed({"model.network.patch": 2})
+    assert completed({"model.network.patch": 2, "critic": None}).model.network.config.patch == 2
+
+
+def test_thumbnails_and_whoever_declines_get_none():
     thumbnails = DataSpec(channels=3, height=32, width=32)
     assert completed({}, thumbnails).critic is completed({"critic": None}).critic is None
-    assert not GanRecipe.advice(thumbnails, MINUTES, {})
-    assert not GanRecipe.advice(PHOTOS, MINUTES, {"critic": None})
-    monkeypatch.setattr("impasto.nn.critic.policy.find_spec", lambda _: None)
-    assert completed({}).critic is None
-    assert "impasto[hub]" in GanRecipe.advice(PHOTOS, MINUTES, {})[0]
 
 
 @pytest.mark.parametrize(

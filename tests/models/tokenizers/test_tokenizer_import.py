@@ -48,22 +48,24 @@ def test_a_vqvae_of_any_depth(tmp_path, octaves, blocks):
     ("name", "channels", "options", "pixels"),
     [
         ("kmnist-state-dict-0000.pt", 1, {}, "unit"),
-        ("mine.pt", 1, {}, "unit"),
-        ("mine.pt", 3, {}, "signed"),
+        ("mine.pt", 3, {"pixels": "unit"}, "unit"),
         ("mine.pt", 1, {"pixels": "signed"}, "signed"),
     ],
 )
-def test_a_vqvae_gets_its_own_range(tmp_path, capsys, name, channels, options, pixels):
+def test_a_vqvae_gets_its_own_range(tmp_path, name, channels, options, pixels):
     model = imported(save(foreign.vqvae(channels), tmp_path / name), **options)
     seen = []
     model.encoders[0].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     model.encode(torch.zeros(1, channels, 8, 8))
     assert seen[0].unique().tolist() == [0 if pixels == "unit" else -1]
-    assert ("see --pixels" in capsys.readouterr().err) == (name == "mine.pt" and not options)
+
+
+def test_a_vqvae_whose_name_does_not_give_its_range_is_refused(cli, tmp_path):
+    assert "--pixels signed" in foreign.refusal(cli, save(foreign.vqvae(), tmp_path / "mine.pt"))
 
 
 def test_a_prefix_a_gpu_and_the_order_make_no_difference(tmp_path):
-    assert_saving_makes_no_difference(tmp_path, foreign.vqvae().state_dict())
+    assert_saving_makes_no_difference(tmp_path, foreign.vqvae().state_dict(), pixels="signed")
     assert_saving_makes_no_difference(
         tmp_path, foreign.dvae().state_dict(), lambda w: {"MODEL": w, "STEP": 3}
     )

@@ -2,7 +2,6 @@
 
 import math
 import shutil
-import sys
 from unittest import mock
 
 import numpy as np
@@ -166,12 +165,9 @@ def test_a_perceptual_backbone_shapes_the_training_and_stays_frozen(kind, shapes
     assert_same_bits(run, impasto.resume(tmp_path / "resumed"))
 
 
-def test_a_backbone_that_cannot_be_had_is_explained(shapes, tmp_path, monkeypatch):
+def test_a_backbone_that_cannot_be_had_is_explained(shapes, tmp_path):
     settings = {"perceptual.backbone": str(shapes)}
     with pytest.raises(UserError, match=r"cannot be loaded.*hf download"):
-        train_tiny("vqgan", shapes, tmp_path / "run", settings)
-    monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(UserError, match=r"pip install 'impasto\[hub\]'"):
         train_tiny("vqgan", shapes, tmp_path / "run", settings)
     assert not (tmp_path / "run").exists()
 

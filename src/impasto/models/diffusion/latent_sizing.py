@@ -6,66 +6,61 @@ Each size is a power of the budget and of the data, tuned from five minutes to a
 import math
 
 from impasto.core import catalog
+from impasto.core.choices import Choices, Switch, setting
 from impasto.core.errors import UserError
 from impasto.core.recipe import FirstStage
-from impasto.core.settings import Tree, lookup
+from impasto.core.settings import Tree
 from impasto.core.specs import BRIEF, Budget, DataSpec, halvings, latent_shape
 from impasto.nn.critic import policy
 from impasto.nn.optimizer_defaults import muon
 from impasto.nn.scaling import Scale, rounded
 
 _FIRST = "autoencoder"
-_ON_PIXELS = ("model.network", "model.process", "data.margin")
-_OF_BOTH = ("model.network.width", "model.network.blocks", "model.network.dropout")
 # A published autoencoder's encoder costs more than a step of ours, so its latents are cached.
 _LIGHT = "autoencoder"
 
 
-def _trains_one_first(budget: Budget, given: Tree, spec: DataSpec | None = None) -> bool:
-    """Whoever shapes the network or the process has pixels in mind, unless they say otherwise."""
-    if "tokenizer" in given or lookup(given, "train.init"):
-        return False
-    if given.get(_FIRST) is not None:
-        return True
-    is_open = budget.flops >= BRIEF and _FIRST in catalog.names("recipe")
-    is_ruled_out = not is_open or policy.names_any(given, _ON_PIXELS, but=_OF_BOTH)
-    return policy.is_wanted({}, is_ruled_out=is_ruled_out, spec=spec)
+class StageChoices(Choices):
+    tokenizer: Switch = "auto"
+    autoencoder: Switch = "auto"
+    init: str | None = setting("train.init")
+    margin: int = setting("data.margin", 0)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the user has said what the model works on, so that no first stage is needed."""
+        return self.tokenizer != "auto" or self.init is not None
 
 
-def first_stage(spec: DataSpec, budget: Budget, given: Tree) -> FirstStage | None:
+def _affords_a_first_stage(budget: Budget) -> bool:
+    return budget.flops >= BRIEF and _FIRST in catalog.names("recipe")
+
+
+def first_stage(spec: DataSpec, budget: Budget, choices: StageChoices) -> FirstStage | None:
     """An autoencoder is local, and is done sooner than the denoiser: its share falls slowly."""
-    if given.get(_FIRST) and ("tokenizer" in given or lookup(given, "train.init")):
+    is_asked_for = choices.autoencoder == "on"
+    if is_asked_for and choices.is_settled:
         raise UserError(
             "The settings under autoencoder are for one that this run trains first, which it does "
             "not if tokenizer or train.init is given. Leave out one of the two."
         )
-    if not _trains_one_first(budget, given, spec):
+    pays = _affords_a_first_stage(budget) and policy.sees_shapes_in(spec)
+    if choices.is_settled or not (is_asked_for or pays):
         return None
-    if lookup(given, "data.margin"):
-        raise UserError("data.margin is not possible with an autoencoder. Leave it out.")
+    if choices.margin:
+        raise UserError(
+            "data.margin is not possible with the autoencoder that this run trains first. Leave "
+            "it out, or train on pixels with tokenizer=null."
+        )
     return FirstStage(_FIRST, round(min(0.6, Scale.of(budget)(0.6, -0.06)), 2))
 
 
-def largest_side(budget: Budget, given: Tree) -> int | None:
-    is_latent = given.get("tokenizer") or _trains_one_first(budget, given)
+def largest_side(budget: Budget, choices: StageChoices) -> int | None:
+    if choices.is_settled:
+        is_latent = choices.tokenizer == "on"
+    else:
+        is_latent = choices.autoencoder == "on" or _affords_a_first_stage(budget)
     return Scale.of(budget).side(at_unit=52) if is_latent else None
-
-
-def advice(spec: DataSpec, budget: Budget, given: Tree) -> list[str]:
-    if (
-        "tokenizer" in given
-        or spec.tokenizer
-        or budget.flops < BRIEF
-        or lookup(given, "train.init")
-    ):
-        return []
-    if _trains_one_first(budget, {}, spec) and not _trains_one_first(budget, given, spec):
-        return [
-            "These settings shape a model of pixels, so this run trains no autoencoder first. On "
-            "photographs one does far better: leave them out for it, or add "
-            "tokenizer=null to go without this note."
-        ]
-    return policy.advice({}, spec, is_taken=policy.is_installed())
 
 
 def defaults(spec: DataSpec, budget: Budget) -> Tree:

@@ -8,7 +8,8 @@ from pydantic import JsonValue
 from torch import Tensor, nn
 
 from impasto.core import health
-from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
+from impasto.core.choices import Overrides
+from impasto.core.recipe import Batch, FirstStage, Loss, Phase, Recipe, Row, Sheet, Step
 from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, ConditionKind, DataSpec
 from impasto.core.text import WordSettings
@@ -66,12 +67,9 @@ class DiffusionRecipe(Recipe):
         model: Diffusion.Config = default({})
 
     adjustable = ("model.sampling", "model.conditioner.guidance")
-    shown_without = "tokenizer"
+    switch = "tokenizer"
     score = "loss"
     model: Diffusion
-    first_stage = staticmethod(latent_sizing.first_stage)
-    largest_side = staticmethod(latent_sizing.largest_side)
-    advice = staticmethod(latent_sizing.advice)
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
@@ -79,9 +77,17 @@ class DiffusionRecipe(Recipe):
         self.needs_pixels = config.model.augmentation > 0
 
     @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
+    def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
         is_continuous = spec.tokenizer is not None and not latent_spec(spec).levels
         return (latent_sizing if is_continuous else sizing).defaults(spec, budget)
+
+    @classmethod
+    def first_stage(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> FirstStage | None:
+        return latent_sizing.first_stage(spec, budget, latent_sizing.StageChoices.of(overrides))
+
+    @classmethod
+    def largest_side(cls, budget: Budget, overrides: Overrides) -> int | None:
+        return latent_sizing.largest_side(budget, latent_sizing.StageChoices.of(overrides))
 
     def initialize(self, batch: Batch) -> None:
         self.model.codec.initialize(batch)

@@ -10,12 +10,13 @@ from torch import Tensor, nn
 
 from impasto.core import health
 from impasto.core.batch_norm import batch_norms
+from impasto.core.choices import Overrides
 from impasto.core.errors import UserError
 from impasto.core.model import Given
 from impasto.core.nested import map_tensors
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
-from impasto.core.settings import Choice, Settings, default, one_of
-from impasto.core.specs import ConditionKind, DataSpec
+from impasto.core.settings import Choice, Settings, Tree, default, one_of
+from impasto.core.specs import Budget, ConditionKind, DataSpec
 from impasto.core.text import TextSettings
 from impasto.models.gan import sizing
 from impasto.models.gan.anchor import Anchor
@@ -77,12 +78,24 @@ class GanRecipe(Recipe):
         *("d_steps", "r1", "penalty", "augment", "mismatch", "reuse_fakes"),
         *("critic.backbone", "critic.jitter", "anchor.*_weight", "anchor.final", "anchor.noise"),
     )
-    shown_without = "critic"
+    switch = "critic"
     previews_live = True
     model: Gan
-    defaults = staticmethod(sizing.defaults)
-    largest_side = staticmethod(sizing.largest_side)
-    advice = staticmethod(sizing.advice)
+
+    @classmethod
+    def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
+        return sizing.defaults(spec, budget, sizing.GanChoices.of(overrides))
+
+    @classmethod
+    def largest_side(cls, budget: Budget, overrides: Overrides) -> int | None:
+        return sizing.largest_side(budget, sizing.GanChoices.of(overrides))
+
+    @classmethod
+    def inherited(cls, settings: Tree, spec: DataSpec) -> Tree:
+        """A generator that was made for a discriminator from scratch goes on against one."""
+        if settings["model"]["network"]["type"] in ("residual", "biggan_deep"):
+            return settings | {"critic": None}
+        return settings
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
@@ -125,6 +138,7 @@ class GanRecipe(Recipe):
             "d_steps": config.d_steps > 1,
             "reuse_fakes": not config.reuse_fakes,
             "r1": config.r1.weight > 0,
+            "penalty": config.penalty != Penalty(),
         }
         refuse_beside_a_critic(is_set)
 

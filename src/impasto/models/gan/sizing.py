@@ -6,7 +6,8 @@ and scored, in larger patches, and then by narrow levels of their own.
 
 from typing import NamedTuple
 
-from impasto.core.settings import Tree, lookup
+from impasto.core.choices import Choices, Switch, TypeName, setting
+from impasto.core.settings import Tree
 from impasto.core.specs import BRIEF, Budget, DataSpec, halvings
 from impasto.models.gan import photo_sizing
 from impasto.nn.codec import latent_spec
@@ -41,36 +42,25 @@ LADDER = [
 _DEEP_WIDTHS = [(0.0, 16), (5e13, 24), (3e15, 48), (1e17, 64), (2e18, 96)]
 
 
-_FROM_SCRATCH = (
-    *("discriminator", "loss", "mismatch", "d_steps", "reuse_fakes", "r1", "penalty"),
-    *("initialization", "model.network", "optimizers"),
-)
-_OF_BOTH = ("model.network.widths", "model.network.blocks", "model.network.thin", *policy.RATES)
+class GanChoices(Choices):
+    critic: Switch = "auto"
+    network: TypeName = setting("model.network")
+    loss: str | None = None
 
 
-def has_critic(given: Tree, spec: DataSpec | None = None) -> bool:
-    """Whoever names a setting that only the GAN without a critic has gets that GAN."""
-    is_ruled_out = policy.names_any(given, _FROM_SCRATCH, but=_OF_BOTH, network="thin")
-    return policy.is_wanted(given, is_ruled_out=is_ruled_out, spec=spec)
+def largest_side(budget: Budget, choices: GanChoices) -> int | None:
+    return None if choices.critic == "off" else photo_sizing.largest_side(budget)
 
 
-def largest_side(budget: Budget, given: Tree) -> int | None:
-    return photo_sizing.largest_side(budget) if has_critic(given) else None
-
-
-def advice(spec: DataSpec, budget: Budget, given: Tree) -> list[str]:
-    return policy.advice(given, spec, is_taken=has_critic(given, spec))
-
-
-def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-    if has_critic(given, spec):
+def defaults(spec: DataSpec, budget: Budget, choices: GanChoices) -> Tree:
+    if policy.has_critic(choices.critic, spec):
         return photo_sizing.defaults(spec, budget)
     tree = _residual(spec, budget)
-    if "biggan_deep" in (lookup(given, "model.network"), lookup(given, "model.network.type")):
+    if choices.network == "biggan_deep":
         deep = {"type": "biggan_deep", "width": budget.pick(_DEEP_WIDTHS)}
         tree["model"]["network"], tree["discriminator"] = deep, dict(deep)
         tree["initialization"] = "orthogonal"
-    if given.get("loss") in ("r1sgan", "wgangp"):  # these bring a penalty of their own
+    if choices.loss in ("r1sgan", "wgangp"):  # these bring a penalty of their own
         tree["r1"] = {"weight": 0.0}
     return tree
 

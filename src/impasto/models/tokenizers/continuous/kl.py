@@ -82,7 +82,8 @@ def _find(name: str) -> Path | None:
         return next((path / p for p in _PLACES if _describes_one(path / p / "config.json")), None)
     if (remote := hub_name(name)) is None:
         return None
-    hub = require("huggingface_hub", extra="hub", purpose=f"Looking for {name} on the hub")
+    import huggingface_hub as hub
+
     for place in _PLACES:
         fetch = partial(hub.HfApi().hf_hub_download, remote[0], subfolder=place, revision=remote[1])
         try:

@@ -9,11 +9,12 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
 from impasto.core import health
+from impasto.core.choices import Overrides
 from impasto.core.condition import Condition
 from impasto.core.errors import UserError
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
-from impasto.core.settings import Settings, default
-from impasto.core.specs import DataSpec
+from impasto.core.settings import Settings, Tree, default
+from impasto.core.specs import Budget, DataSpec
 from impasto.models.tokenizers.continuous import sizing
 from impasto.models.tokenizers.continuous.model import ContinuousAutoencoder
 from impasto.models.tokenizers.criticism import critic_for
@@ -51,9 +52,15 @@ class AutoencoderRecipe(Recipe):
     adjustable = ("weights", "latent_noise", "jitter", "critic.backbone", "critic.jitter")
     condition = "none"
     model: ContinuousAutoencoder
-    defaults = staticmethod(sizing.defaults)
-    largest_side = staticmethod(sizing.largest_side)
-    advice = staticmethod(sizing.advice)
+    switch = "critic"
+
+    @classmethod
+    def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
+        return sizing.defaults(spec, budget, sizing.AutoencoderChoices.of(overrides))
+
+    @classmethod
+    def largest_side(cls, budget: Budget, overrides: Overrides) -> int | None:
+        return sizing.largest_side(budget)
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()

@@ -1,5 +1,6 @@
 """Default settings of the continuous autoencoder. Each is a power of the budget."""
 
+from impasto.core.choices import Choices, Switch
 from impasto.core.settings import Tree
 from impasto.core.specs import Budget, DataSpec, halvings
 from impasto.nn.critic import policy
@@ -7,15 +8,15 @@ from impasto.nn.optimizer_defaults import muon
 from impasto.nn.scaling import Scale, rounded
 
 
-def largest_side(budget: Budget, given: Tree) -> int:
+class AutoencoderChoices(Choices):
+    critic: Switch = "auto"
+
+
+def largest_side(budget: Budget) -> int:
     return Scale.of(budget).side(at_unit=60)
 
 
-def advice(spec: DataSpec, budget: Budget, given: Tree) -> list[str]:
-    return policy.advice(given, spec, is_taken=policy.is_installed())
-
-
-def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
+def defaults(spec: DataSpec, budget: Budget, choices: AutoencoderChoices) -> Tree:
     scale = Scale.of(budget)
     # A grid of 8 to 16 a side at least, and beyond 256 pixels one that stays at 32.
     rate = min(2 ** max(1, halvings(spec.side, 12)), 8 * 2 ** min(1, halvings(spec.side, 384)))
@@ -37,7 +38,7 @@ def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
         "crop": crop if crop < max(spec.height, spec.width) else None,
         "optimizers": {"main": muon(lr, is_small=True, momentum=0.8)},
     }
-    if policy.is_wanted(given, is_ruled_out=False, spec=spec):
+    if policy.has_critic(choices.critic, spec):
         tree["critic"] = {"width": min(256, max(64, width // 2))}
         tree["optimizers"]["discriminator"] = policy.optimizer(0.4 * lr)
     return tree

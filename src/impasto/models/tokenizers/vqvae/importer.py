@@ -3,6 +3,7 @@
 import re
 from typing import Literal
 
+from impasto.core.errors import UserError
 from impasto.core.specs import DataSpec
 from impasto.interop.importing.checkpoint import Checkpoint, Converted
 from impasto.interop.importing.formats import Format
@@ -53,10 +54,10 @@ def _convert(checkpoint: Checkpoint) -> Converted:
     task = re.sub(r"-state-dict-\d+$", "", checkpoint.path.stem)
     side, pixels = _TASKS.get(task, (None, None))
     if not (pixels := checkpoint.option("pixels", Literal["signed", "unit"], pixels)):
-        pixels = "unit" if channels == 1 else "signed"
-        checkpoint.notes.append(
-            f"The range of its pixels is not stored; {pixels} is assumed, as in the project's own "
-            f"{'grey' if channels == 1 else 'colour'} tasks (see --pixels)."
+        raise UserError(
+            f"{checkpoint.path.name} does not say in which range its pixels were. Pass --pixels "
+            "signed for [-1, 1], as in the project's colour tasks, or --pixels unit for [0, 1], "
+            "as in its grey ones."
         )
     config = {
         "network": network,

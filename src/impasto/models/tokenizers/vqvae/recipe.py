@@ -7,10 +7,11 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
+from impasto.core.choices import Overrides
 from impasto.core.errors import UserError
 from impasto.core.recipe import Batch, Loss, Phase, Step
-from impasto.core.settings import Settings, default
-from impasto.core.specs import DataSpec
+from impasto.core.settings import Settings, Tree, default
+from impasto.core.specs import Budget, DataSpec
 from impasto.models.tokenizers.recipe import TokenizerRecipe
 from impasto.models.tokenizers.vqvae import sizing
 from impasto.models.tokenizers.vqvae.model import Vqvae
@@ -32,7 +33,10 @@ class VqvaeRecipe(TokenizerRecipe):
         *("model.quantizer.decay", "model.quantizer.patience"),
     )
     model: Vqvae
-    defaults = staticmethod(sizing.defaults)
+
+    @classmethod
+    def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
+        return sizing.defaults(spec, budget, sizing.VqvaeChoices.of(overrides))
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()

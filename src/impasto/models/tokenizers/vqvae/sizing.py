@@ -1,43 +1,32 @@
 """Default settings of the VQ-VAE-2 and the VQGAN, for the images and the budget."""
 
-from impasto.core.settings import Tree, lookup
+from impasto.core.choices import Choices, Switch, setting
+from impasto.core.settings import Tree
 from impasto.core.specs import Budget, DataSpec
 from impasto.models.tokenizers.autoencoder_sizes import Plan, plan
 from impasto.nn.critic import policy
 
 
-def _plan(spec: DataSpec, budget: Budget, given: Tree) -> tuple[list[int], Plan]:
+class VqvaeChoices(Choices):
+    rates: tuple[int, ...] = setting("model.rates", ())
+    crop: int | None = None
+    critic: Switch = "auto"
+
+
+def _plan(spec: DataSpec, budget: Budget, choices: VqvaeChoices) -> tuple[list[int], Plan]:
     """Larger images get more levels, so that the top one, which sets the layout, stays small."""
     rates = [2, 2] if spec.side < 24 else [4, 2] if spec.side <= 256 else [8, 2, 2]
-    theirs = lookup(given, "model.rates")
-    finest = theirs[0] if isinstance(theirs, list | tuple) and theirs else None
+    finest = choices.rates[0] if choices.rates else None
     return rates, plan(spec, budget, finest, rates[0], positions=1024)
 
 
-def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-    rates, sized = _plan(spec, budget, given)
+def defaults(spec: DataSpec, budget: Budget, choices: VqvaeChoices) -> Tree:
+    rates, sized = _plan(spec, budget, choices)
     quantizer = {"type": "ema", "codes": sized.codes, "width": 4 if sized.codes < 512 else 8}
     return sized.settings | {
         "model": {"network": sized.network, "rates": rates, "quantizer": quantizer},
         "optimizers": {"main": sized.optimizer},
     }
-
-
-_FROM_SCRATCH = (
-    *("discriminator", "perceptual.backbone", "adversarial.loss", "adversarial.adaptive"),
-    *("optimizers.discriminator", "model.network"),
-)
-_OF_BOTH = ("model.network.width", "model.network.blocks", "model.network.finest", *policy.RATES)
-
-
-def _has_critic(spec: DataSpec, given: Tree) -> bool:
-    """Whoever names a setting that only the VQGAN without a critic has gets that VQGAN."""
-    is_ruled_out = policy.names_any(given, _FROM_SCRATCH, but=_OF_BOTH, network="smooth")
-    return policy.is_wanted(given, is_ruled_out=is_ruled_out, spec=spec)
-
-
-def adversarial_advice(spec: DataSpec, budget: Budget, given: Tree) -> list[str]:
-    return policy.advice(given, spec, is_taken=_has_critic(spec, given))
 
 
 def _with_critic(spec: DataSpec, tree: Tree) -> Tree:
@@ -54,12 +43,12 @@ def _with_critic(spec: DataSpec, tree: Tree) -> Tree:
     }
 
 
-def adversarial_defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-    tree, (_, sized) = defaults(spec, budget, given), _plan(spec, budget, given)
-    if _has_critic(spec, given):
+def adversarial_defaults(spec: DataSpec, budget: Budget, choices: VqvaeChoices) -> Tree:
+    tree, (_, sized) = defaults(spec, budget, choices), _plan(spec, budget, choices)
+    if policy.has_critic(choices.critic, spec):
         return _with_critic(spec, tree)
-    crop = lookup(given, "crop", tree["crop"])
-    side = min(spec.height, spec.width, crop if type(crop) is int else spec.height)
+    crop = choices.crop if "crop" in choices.model_fields_set else tree["crop"]
+    side = min(spec.height, spec.width, crop or spec.height)
     width, layers = min(64, sized.network["width"] // 4), 1 if side < 24 else 2 if side <= 64 else 3
     patches = {"type": "patch", "width": width, "layers": layers, "norm": "none"}
     tree["optimizers"]["discriminator"] = {"type": "adam", "lr": 5e-4, "betas": [0.5, 0.9]}

@@ -7,11 +7,12 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from impasto.core import health
+from impasto.core.choices import Overrides
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
 from impasto.core.recipe import Batch, Loss, Phase, Row, Step
-from impasto.core.settings import Choice, Settings, default, one_of
-from impasto.core.specs import DataSpec
+from impasto.core.settings import Choice, Settings, Tree, default, one_of
+from impasto.core.specs import Budget, DataSpec
 from impasto.models.tokenizers.criticism import critic_for, cropped_shape
 from impasto.models.tokenizers.vqvae import sizing
 from impasto.models.tokenizers.vqvae.recipe import VqvaeRecipe
@@ -56,10 +57,19 @@ class VqganRecipe(VqvaeRecipe):
         perceptual: Perceptual = default({})
 
     adjustable = (*VqvaeRecipe.adjustable, "adversarial", "perceptual", "critic.backbone")
-    shown_without = "critic"
+    switch = "critic"
     config: Config
-    defaults = staticmethod(sizing.adversarial_defaults)
-    advice = staticmethod(sizing.adversarial_advice)
+
+    @classmethod
+    def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
+        return sizing.adversarial_defaults(spec, budget, sizing.VqvaeChoices.of(overrides))
+
+    @classmethod
+    def inherited(cls, settings: Tree, spec: DataSpec) -> Tree:
+        """The critic would draw a mesh with any decoder but the smooth one."""
+        if settings["model"]["network"]["type"] == "smooth":
+            return settings
+        return settings | {"critic": None}
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec)

@@ -1,6 +1,7 @@
 # The CIFAR-10 training settings of Ho et al. 2020, on our U-Net at their size. Needs a GPU.
 recipe: diffusion
 condition: none
+tokenizer: null
 data: {size: 32, flip: true}
 train: {steps: 800000, batch_size: 128, micro_batch_size: null}
 model:

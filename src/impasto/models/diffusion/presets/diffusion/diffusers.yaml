@@ -2,6 +2,7 @@
 # For larger pictures, raise data.size, and add a multiplier for each doubling.
 recipe: diffusion
 condition: none
+tokenizer: null
 data: {size: 32}
 train: {batch_size: 16}
 model:

@@ -19,6 +19,6 @@ reuse_fakes: false
 r1: {weight: 0}
 augment: []
 optimizers:
-  generator: {type: adam, lr: 1e-4, betas: [0.0, 0.999], schedule: {type: constant}}
-  discriminator: {type: adam, lr: 4e-4, betas: [0.0, 0.999], schedule: {type: constant}}
+  generator: {type: adam, lr: 1e-4, betas: [0.0, 0.999], schedule: {type: constant, warmup_steps: 0}}
+  discriminator: {type: adam, lr: 4e-4, betas: [0.0, 0.999], schedule: {type: constant, warmup_steps: 0}}
 ema: {decay: 0.999, warmup: false}

@@ -26,5 +26,5 @@ model:
     guidance: 7.5
     rescale: 0.7
 optimizers:
-  main: {type: adam, lr: 5e-5, clip_norm: 10, schedule: {type: constant}}
+  main: {type: adam, lr: 5e-5, clip_norm: 10, schedule: {type: constant, warmup_steps: 0}}
 ema: {decay: 0}

@@ -21,6 +21,6 @@ model:
   conditioner: {form: attention, dropout: 0.2, chords: {width: 512, code_width: 512}}
   sampling: {sampler: ddim, steps: 50, guidance: 1}
 optimizers:
-  main: {type: adam, lr: 5e-5, clip_norm: 10, schedule: {type: constant}}
+  main: {type: adam, lr: 5e-5, clip_norm: 10, schedule: {type: constant, warmup_steps: 0}}
   encoders: {type: adam, lr: 1e-3, schedule: {type: cosine}}
 ema: {decay: 0}

@@ -17,5 +17,5 @@ model:
   context: {blocks: 3, width: 256, small_blocks: 3}
   sampling: {temperature: 1.0}
 optimizers:
-  main: {type: adam, lr: 3e-4}
+  main: {type: adam, lr: 3e-4, clip_norm: null, schedule: {type: constant, warmup_steps: 0}}
 ema: {decay: 0}

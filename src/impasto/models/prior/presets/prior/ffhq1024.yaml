@@ -20,5 +20,5 @@ model:
     2: {network: {blocks: 5, gated_blocks: 4, inner_width: 512, attention: true, dropout: 0.4}}
   sampling: {temperature: 1.0}
 optimizers:
-  main: {type: adam, lr: 1e-4}
+  main: {type: adam, lr: 1e-4, clip_norm: null, schedule: {type: constant, warmup_steps: 0}}
 ema: {decay: 0}

@@ -19,5 +19,5 @@ model:
     1: {network: {inner_width: 2048, attention: true, head_blocks: 20}}
   sampling: {temperature: 1.0}
 optimizers:
-  main: {type: adam, lr: 3e-4}
+  main: {type: adam, lr: 3e-4, clip_norm: null, schedule: {type: constant, warmup_steps: 0}}
 ema: {decay: 0}

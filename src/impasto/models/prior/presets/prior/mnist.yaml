@@ -19,5 +19,5 @@ model:
     1: {network: {head_blocks: 4}}
   sampling: {temperature: 1.0}
 optimizers:
-  main: {type: adam, lr: 1e-3}
+  main: {type: adam, lr: 1e-3, clip_norm: null, schedule: {type: constant, warmup_steps: 0}}
 ema: {decay: 0}

@@ -22,6 +22,6 @@ optimizers:
     betas: [0.9, 0.999]
     weight_decay: 1e-4
     clip_norm: 0.2
-    schedule: {type: cosine, final: 5e-7}
+    schedule: {type: cosine, warmup_steps: 0, final: 5e-7}
 ema: {decay: 0}
 validation: {max_items: 8192}

@@ -10,6 +10,6 @@ model:
 commitment: 0.25
 crop: null
 optimizers:
-  main: {type: adam, lr: 1e-4}
+  main: {type: adam, lr: 1e-4, clip_norm: null, schedule: {type: constant, warmup_steps: 0}}
 ema: {decay: 0}
 validation: {max_items: 8192}

@@ -20,7 +20,7 @@ ALL = "fid,kid,inception_score"
 
 @pytest.fixture(scope="module")
 def library():
-    """It imports torchvision for its datasets and other networks, none of which is used here."""
+    """torch-fidelity, to compare with. It imports torchvision for parts that are not used here."""
     names = ["", ".datasets", ".transforms", ".transforms.functional"]
     fake = mock.MagicMock(**dict.fromkeys(["CIFAR10", "CIFAR100", "STL10"], object))
     absent = [] if importlib.util.find_spec("torchvision") else [f"torchvision{n}" for n in names]
@@ -37,26 +37,37 @@ def library():
 class Small(torch.nn.Linear):
     """In Inception's place, where only the plumbing is tested."""
 
-    def __init__(self, _name, _features, weights):
+    def __init__(self):
         super().__init__(12, 8)
-        self.load_state_dict(torch.load(weights))
 
-    def forward(self, images):
+    def features_and_logits(self, images):
         found = super().forward(torch.nn.functional.adaptive_avg_pool2d(images / 255, 2).flatten(1))
         return found, 9 * found
 
 
 @pytest.fixture
-def weights(library, tmp_path, monkeypatch):
-    module = sys.modules["torch_fidelity.feature_extractor_inceptionv3"]
-    monkeypatch.setattr(module, "FeatureExtractorInceptionV3", Small)
-    monkeypatch.setattr(inception, "_WIDTH", 8)
+def weights(tmp_path, monkeypatch):
+    monkeypatch.setattr(inception, "InceptionNetwork", Small)
+    monkeypatch.setattr(inception, "WIDTH", 8)
     monkeypatch.setattr(
         torch.hub, "load_state_dict_from_url", mock.Mock(side_effect=OSError("offline"))
     )
     for name in "ab":
         torch.save(torch.nn.Linear(12, 8).state_dict(), tmp_path / f"{name}.pth")
     return tmp_path / "a.pth"
+
+
+def test_the_three_formulas_are_the_librarys(library):
+    generator = torch.Generator().manual_seed(0)
+    first, second = (torch.rand(n, 8, generator=generator) * n / 20 for n in (23, 31))
+    kid = library.metric_kid.kid_features_to_metric(first, second, kid_subset_size=9, verbose=False)
+    assert inception._kernel_distance(first, second, 9) == pytest.approx([*kid.values()], rel=1e-4)
+    score = library.metric_isc.isc_features_to_metric(9 * first, 4)
+    assert inception._inception_score(9 * first, 4) == pytest.approx([*score.values()])
+    sides = map(library.metric_fid.fid_features_to_statistics, (first, second))
+    (fid,) = library.metric_fid.fid_statistics_to_metric(*sides, False).values()
+    references = (inception.Reference.of(features, "") for features in (first, second))
+    assert inception._frechet_distance(*references) == pytest.approx(fid, rel=1e-5)
 
 
 @pytest.mark.slow

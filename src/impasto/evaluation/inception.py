@@ -1,10 +1,10 @@
-"""FID, KID and the Inception score as papers report them, through torch-fidelity.
+"""FID, KID and the Inception score as papers report them.
 
-Obukhov et al. 2020; after Heusel et al. 2017, Bińkowski et al. 2018 and Salimans et al. 2016.
+Heusel et al. 2017, Bińkowski et al. 2018 and Salimans et al. 2016. The weights, the subsets and
+the splits are those of torch-fidelity (Obukhov et al. 2020), so the scores compare with its own.
 """
 
 import hashlib
-import io
 import pickle
 import zipfile
 from collections.abc import Iterable, Sequence
@@ -18,9 +18,9 @@ import torch
 from torch import Tensor
 
 from impasto.core.errors import UserError
-from impasto.core.extras import require
 from impasto.core.notices import notice
 from impasto.core.seeds import forked
+from impasto.evaluation.inception_network import WIDTH, InceptionNetwork
 from impasto.storage.atomic import check_version, digest, written_aside
 
 if TYPE_CHECKING:
@@ -28,12 +28,13 @@ if TYPE_CHECKING:
 
 STANDARD = ("fid", "kid", "inception_score")
 VERSION = 1
-_WIDTH, _AT_ONCE, _ENOUGH = 2048, 32, 10_000
+_AT_ONCE, _ENOUGH = 32, 10_000
 _MOST_BYTES = 2**31
-
-
-def _library(module: str) -> Any:
-    return require(f"torch_fidelity.{module}", extra="fid", purpose="Standard FID")
+_URL = (
+    "https://github.com/toshas/torch-fidelity/releases/download/v0.2.0/"
+    "weights-inception-2015-12-05-6726825d.pth"
+)
+_SEED, _SUBSETS = 2020, 100
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,8 @@ class Reference:
 
     @classmethod
     def of(cls, features: Tensor, weights: str) -> Self:
-        found = _library("metric_fid").fid_features_to_statistics(features)
-        return cls(found["mu"], found["sigma"], features, weights)
+        rows = features.numpy()
+        return cls(rows.mean(0), np.cov(rows, rowvar=False), features, weights)
 
     def save(self, path: Path) -> None:
         assert self.features is not None
@@ -67,12 +68,9 @@ class Reference:
                 check_version(path, int(file.get("format_version", VERSION)), VERSION)
                 mu, sigma, features = file["mu"], file["sigma"], file.get("features")
                 weights = str(file["weights"]) if "weights" in file else None
-            shapes = mu.shape, sigma.shape, (_WIDTH,) if features is None else features.shape[1:]
-            if (
-                shapes != ((_WIDTH,), (_WIDTH, _WIDTH), (_WIDTH,))
-                or not np.isfinite(sigma + mu).all()
-            ):
-                raise ValueError(f"they must be finite, and of {_WIDTH} features")
+            shapes = mu.shape, sigma.shape, (WIDTH,) if features is None else features.shape[1:]
+            if shapes != ((WIDTH,), (WIDTH, WIDTH), (WIDTH,)) or not np.isfinite(sigma + mu).all():
+                raise ValueError(f"they must be finite, and of {WIDTH} features")
         except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
             raise UserError(
                 f"{path} holds no reference statistics, mu and sigma: {error}. Write some with "
@@ -90,16 +88,14 @@ class Inception:
     @cached_property
     def _state(self) -> tuple[dict[str, Tensor], bool]:
         """The weights, and whether they are the standard ones. No code in their file is run."""
-        url = _library("feature_extractor_inceptionv3").URL_INCEPTION_V3
         try:
             if not self._file:
-                notice(f"Standard FID takes its weights from {url}, once.")
+                notice(f"Standard FID takes its weights from {_URL}, once.")
                 options: Any = {"progress": False, "check_hash": True, "weights_only": True}
-                return torch.hub.load_state_dict_from_url(url, map_location="cpu", **options), True
-            with self._file.open("rb") as file:  # the address ends with the start of their hash
-                is_standard = url.endswith(
-                    hashlib.file_digest(file, "sha256").hexdigest()[:8] + ".pth"
-                )
+                return torch.hub.load_state_dict_from_url(_URL, map_location="cpu", **options), True
+            with self._file.open("rb") as file:
+                hashed = hashlib.file_digest(file, "sha256").hexdigest()
+            is_standard = _URL.endswith(f"{hashed[:8]}.pth")
             return dict(torch.load(self._file, "cpu", weights_only=True)), is_standard
         except (
             OSError,
@@ -111,24 +107,21 @@ class Inception:
         ) as error:
             reason = "it is no file of weights" if self._file and self._file.is_file() else error
             raise UserError(
-                f"Cannot get Inception's weights from {self._file or url}: {reason}. Download "
-                f"{url}, and name it: --inception FILE, or in training evaluation.inception=FILE."
+                f"Cannot get Inception's weights from {self._file or _URL}: {reason}. Download "
+                f"{_URL}, and name it: --inception FILE, or in training evaluation.inception=FILE."
             ) from error
 
     @cached_property
-    def network(self) -> Any:
-        # The library would unpickle a file without care, so it gets one that holds only tensors.
-        torch.save(self._state[0], safe := io.BytesIO())
-        safe.seek(0)
-        make = _library("feature_extractor_inceptionv3").FeatureExtractorInceptionV3
+    def network(self) -> InceptionNetwork:
+        with forked():
+            network = InceptionNetwork()
         try:
-            with forked():
-                network = make("inception-v3-compat", [str(_WIDTH), "logits_unbiased"], safe)
+            network.load_state_dict(self._state[0])
         except RuntimeError as error:
             raise UserError(
                 f"{self._file} has the weights of another network. Name those of torch-fidelity."
             ) from error
-        return network.to(self._device)
+        return network.eval().requires_grad_(False).to(self._device)
 
     @cached_property
     def identity(self) -> str:
@@ -138,7 +131,8 @@ class Inception:
         """The features and the logits of batches of uint8 RGB, at any size."""
         parts = (part for batch in batches for part in batch.split(_AT_ONCE))
         with torch.no_grad():
-            found = [[x.cpu() for x in self.network(part.to(self._device))] for part in parts]
+            outputs = (self.network.features_and_logits(part.to(self._device)) for part in parts)
+            found = [(features.cpu(), logits.cpu()) for features, logits in outputs]
         features, logits = map(torch.cat, zip(*found, strict=True))
         if len(features) < 2:
             raise UserError("A distance needs two or more images on each side. Give more.")
@@ -166,14 +160,11 @@ class Inception:
         method["resizing"] = "to 299x299, bilinear as in TensorFlow 1"
         if "inception_score" in wanted:
             splits = min(10, count // 2)
-            found = _library("metric_isc").isc_features_to_metric(logits, splits)
-            mean, std = found["inception_score_mean"], found["inception_score_std"]
+            mean, std = _inception_score(logits, splits)
             scores.add("inception_score", mean, count, **method, std=std, splits=splits)
         method |= {} if real.features is None else {"real_samples": len(real.features)}
         if "fid" in wanted:
-            sides = Reference.of(features, self.identity), real
-            pair = ({"mu": own.mu.astype(float), "sigma": own.sigma.astype(float)} for own in sides)
-            (value,) = _library("metric_fid").fid_statistics_to_metric(*pair, False).values()
+            value = _frechet_distance(Reference.of(features, self.identity), real)
             scores.add("fid", value, count, **method)
             if (fewest := min(count, method.get("real_samples", count))) < _ENOUGH:
                 scores.warnings.append(
@@ -182,13 +173,45 @@ class Inception:
                 )
         if "kid" in wanted and real.features is not None:
             size = min(1000, count, len(real.features))
-            measure = _library("metric_kid").kid_features_to_metric
-            mean, std = measure(
-                features, real.features, kid_subset_size=size, verbose=False
-            ).values()
+            mean, std = _kernel_distance(features, real.features, size)
             scores.add("kid", mean, count, **method, std=std, subset_size=size)
         if not is_standard:
             scores.warnings.append(
                 f"{self._file} is not the standard file of weights, so fid, kid and "
                 "inception_score cannot be compared with published ones."
             )
+
+
+def _frechet_distance(first: Reference, second: Reference) -> float:
+    """Between two Gaussians: |m1 - m2|^2 + tr(S1 + S2 - 2 (S1 S2)^(1/2))."""
+    shift = first.mu.astype(float) - second.mu.astype(float)
+    one, other = first.sigma.astype(float), second.sigma.astype(float)
+    roots = np.emath.sqrt(np.linalg.eigvals(one @ other))
+    return float(shift @ shift + one.trace() + other.trace() - 2 * roots.real.sum())
+
+
+def _kernel_distance(first: Tensor, second: Tensor, size: int) -> tuple[float, float]:
+    """The unbiased squared MMD under a cubic kernel: its mean and spread over random subsets."""
+
+    def kernel(x: Tensor, y: Tensor) -> Tensor:
+        return ((x @ y.T).double() / x.shape[1] + 1) ** 3
+
+    def mean_within(x: Tensor) -> Tensor:
+        return kernel(x, x).fill_diagonal_(0).sum() / (size * (size - 1))
+
+    random, estimates = np.random.RandomState(_SEED), []
+    for _ in range(_SUBSETS):
+        x, y = (rows[random.choice(len(rows), size, replace=False)] for rows in (first, second))
+        estimates.append(float(mean_within(x) + mean_within(y) - 2 * kernel(x, y).mean()))
+    return float(np.mean(estimates)), float(np.std(estimates))
+
+
+def _inception_score(logits: Tensor, splits: int) -> tuple[float, float]:
+    """exp(E KL(p(class | image), p(class))): its mean and spread over random splits."""
+    order = np.random.RandomState(_SEED).permutation(len(logits))
+    ends = [number * len(logits) // splits for number in range(1, splits)]
+    scores = []
+    for part in logits[order].double().softmax(1).tensor_split(ends):
+        entropy = torch.special.entr(part).sum(1).mean()
+        scores.append(float((torch.special.entr(part.mean(0)).sum() - entropy).exp()))
+    return float(np.mean(scores)), float(np.std(scores))

@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from support import train_tiny
+from support import snapshot, train_tiny
 
 import impasto
 from impasto.core.seeds import Noise
@@ -87,3 +87,11 @@ def assert_stand_ins_agree(stand_ins, **cases):
     for real, stand_in in stand_ins.items():
         for arguments in cases[real.__name__]:
             assert torch.equal(stand_in(*arguments), real(*arguments))
+
+
+def assert_holds_none_of(folder, *secrets):
+    """No file's bytes, and no file's name, have any of these texts, paths or bytes in them."""
+    for path, content in snapshot(folder).items():
+        for secret in secrets:
+            secret = secret if isinstance(secret, bytes) else str(secret).encode()
+            assert secret not in content + path.name.encode(), (path, secret)

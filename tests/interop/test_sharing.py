@@ -73,8 +73,8 @@ def test_an_export_is_the_same_model_with_a_hash_for_each_file(exported, trained
 def test_the_card_tells_of_the_run_and_its_commands_work(cli, tokenizer, shapes, tmp_path):
     run = shutil.copytree(tokenizer, tmp_path / "run")
     psnr = impasto.evaluate(run, shapes, metrics="psnr")["metrics"]["psnr"]
-    outcome = cli("export", run, "--out", tmp_path / "out")
-    assert (outcome.status, "held-out pictures" in outcome.err) == (0, True)
+    outcome = cli("export", run, "--out", tmp_path / "out", "--with-data")
+    assert outcome.status == 0
     card = (tmp_path / "out" / "README.md").read_text()
     for words in ("| vqvae |", "150 steps", "to train on", "8x8, RGB", f"| psnr | {psnr:.4g} |"):
         assert words in card

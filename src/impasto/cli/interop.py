@@ -22,6 +22,13 @@ def export(
     samples: Annotated[
         bool, Option("--samples/--no-samples", help="Show samples on the model card.")
     ] = True,
+    with_data: Annotated[
+        bool,
+        Option(
+            "--with-data",
+            help="Let some of your data go along: captions, and held-out pictures on the card.",
+        ),
+    ] = False,
     device: Device = "auto",
     overwrite: Overwrite = False,
     trust_code: Trust = False,
@@ -33,6 +40,7 @@ def export(
         out=out,
         format=format,
         samples=samples,
+        with_data=with_data,
         device=device,
         overwrite=overwrite,
         trust_code=trust_code,

@@ -15,10 +15,11 @@ from impasto.core.settings import Tree, validate
 from impasto.interop.importing import formats
 from impasto.interop.importing.checkpoint import Checkpoint, Converted
 from impasto.interop.importing.files import Unreadable
-from impasto.interop.importing.record import HELPERS, RECORD, Record, write_record
+from impasto.interop.importing.record import Record, write_record
 from impasto.interop.importing.state_dicts import Mismatch, remap
 from impasto.runs.config import read_recipe
-from impasto.storage import model_folder
+from impasto.runs.protection import require_outside_runs
+from impasto.storage import model_folder, model_swap
 from impasto.storage.outputs import PathLike, require_free
 
 _SCHEDULE = {"type": "linear", "warmup_steps": 20, "hold": 0.5}
@@ -41,9 +42,11 @@ def import_checkpoint(
     `options` are any that another package's importer declares.
     """
     folder, name = Path(out).expanduser(), os.fspath(checkpoint)
+    require_outside_runs(folder)
+    model_swap.recover(folder)
     require_free(folder, "Choose a new --out.")
-    given = {"size": size, "pixels": pixels, "heads": heads, **options}
-    source = _open(name, revision, {k: v for k, v in given.items() if v not in (None, "auto")})
+    options = {"size": size, "pixels": pixels, "heads": heads, **options}
+    source = _open(name, revision, {k: v for k, v in options.items() if v not in (None, "auto")})
     format = formats.detect(source)
     with formats.explaining(source.path, format):
         converted = format.convert(source)
@@ -62,7 +65,9 @@ def import_checkpoint(
         notes=tuple(source.notes),
         settings=converted.settings | {"optimizers": _optimizers(preset, converted)},
     )
-    _write(folder, model, record, converted)
+    with model_swap.swapped_in(folder) as draft:
+        write_record(draft, record, converted.helpers)
+        model_folder.save_model(model, draft, step=converted.step or 0)
     _report(record)
     return folder
 
@@ -99,18 +104,9 @@ def _build(converted: Converted) -> Model:
 
 def _optimizers(preset: Tree, converted: Converted) -> Tree:
     """The project's optimizers. Ours are for learning fast from nothing, and would undo much."""
-    groups = {name: own | {"schedule": _SCHEDULE} for name, own in preset["optimizers"].items()}
-    return {name: own for name, own in (groups | converted.optimizers).items() if own is not None}
-
-
-def _write(folder: Path, model: Model, record: Record, converted: Converted) -> None:
-    try:
-        write_record(folder, record, converted.helpers)
-        model_folder.save_model(model, folder, step=converted.step or 0)
-    except BaseException:  # leave the folder free for another try
-        for name in (HELPERS, RECORD, model_folder.CONFIG, model_folder.WEIGHTS):
-            (folder / name).unlink(missing_ok=True)
-        raise
+    groups = {name: group | {"schedule": _SCHEDULE} for name, group in preset["optimizers"].items()}
+    groups |= converted.optimizers
+    return {name: group for name, group in groups.items() if group is not None}
 
 
 def _report(record: Record) -> None:

@@ -1,4 +1,4 @@
-"""The content of a model card, from the model's folder and its run, with no local path in it."""
+"""The content of a model card, from the model's folder and its run. It names no user's file."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -14,7 +14,7 @@ from impasto.core.model import Model
 from impasto.core.notices import notice, warn
 from impasto.core.specs import DataSpec
 from impasto.data.kind import kind_of
-from impasto.interop.card import Card
+from impasto.interop.card import EXPORTED_BY, Card
 from impasto.interop.importing.record import read_record
 from impasto.runs.folder import Run, read_data_record
 from impasto.runs.scores import in_words, read_scores
@@ -40,18 +40,19 @@ def card_for(
     stored = {tensor.data_ptr() for tensor in model.state_dict().values()}
     count = sum(weight.numel() for weight in model.parameters() if weight.data_ptr() in stored)
     base = "" if model.holds_all_weights else model.config.base.partition("@")[0]
+    record = read_record(source)
     facts = {
         "recipe": recipe,
-        "base": Path(base).name if is_path(base) else base,
+        "base": base,
         "parameters": f"{count:,}",
         "trained for": f"{header['step']:,} steps" if header["step"] else "",
-        "imported from": record.project if (record := read_record(source)) else "",
-        "exported by": f"impasto {impasto.__version__}",
+        "imported from": record.project if record else "",
+        EXPORTED_BY: f"impasto {impasto.__version__}",
     }
     metadata = {
         "library_name": format,
         "pipeline_tag": model.family.hub_task(model.spec),
-        "base_model": "" if is_path(base) else base,
+        "base_model": base if "/" in base else "",
         "tags": ["impasto", recipe],
     }
     return Card(
@@ -66,9 +67,14 @@ def card_for(
 
 
 def samples_of(model: Model, run: Path | None, step: int) -> Image.Image | None:
-    """Draw the card's picture: new samples, or the run's preview if the model needs an input."""
+    """The card's picture: new samples; or if the model needs an input, the preview of any `run`.
+
+    A preview shows held-out pictures of the user's.
+    """
     if not hasattr(model, "sample"):
         return _preview(run, model.family.preview, step) if run and model.family.preview else None
+    if model.spec.text is not None and not model.spec.text.captions:
+        return None
     notice("Drawing samples for the card. --no-samples does without.")
     try:
         return contact_sheet(model.family.card_samples(model))
@@ -78,10 +84,10 @@ def samples_of(model: Model, run: Path | None, step: int) -> Image.Image | None:
 
 
 def _preview(run: Path, name: str, step: int) -> Image.Image | None:
+    """The run's latest readable preview of that name, from `step` or before."""
     paths = sorted(run.glob(f"previews/{name}-{'[0-9]' * 8}.png"))
     for path in reversed([p for p in paths if int(p.stem[-8:]) <= step and not p.is_symlink()]):
         with suppress(OSError), Image.open(path) as picture:
-            warn("the card shows some of your held-out pictures. --no-samples leaves them out.")
             return picture.copy()
     return None
 
@@ -109,8 +115,16 @@ def _scores(source: Path, run: Path | None, header: Mapping[str, Any]) -> Iterat
             yield [name, f"{value:.4g}", "in training, on held-out data"]
     for result in read_scores(run) if run else ():
         if (result["model"], result["step"]) == (source.name, header["step"]):
-            data = listed([Path(root).name for root in result["data"]]) or "held-out data"
+            data = "data named to eval" if result["data"] else "held-out data"
             way = ", from B to A" if result["reverse"] else ""
             for name, value in result["metrics"].items():
-                method = _FOLDERS.sub("", in_words(result["methods"][name]))
-                yield [name, f"{value:.4g}", f"on {data}{way}; {method}"]
+                yield [name, f"{value:.4g}", f"on {data}{way}; {_method(result['methods'][name])}"]
+
+
+def _method(method: Mapping[str, Any]) -> str:
+    """How a score was measured, in words. An option that may be a prompt or a file is hidden."""
+    options = {
+        name: value if isinstance(value, int | float) or name == "sampler" else "(not shown)"
+        for name, value in method.get("options", {}).items()
+    }
+    return _FOLDERS.sub("", in_words({**method, "options": options}))

@@ -13,6 +13,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from impasto.core.batch_limits import batch_limit
 from impasto.core.errors import NotFinite, UserError, listed, suggestion
 from impasto.core.nested import take_rows, to_device
 from impasto.core.notebooks import displayed
@@ -71,7 +72,11 @@ class Model(nn.Module):
 
     def at_once(self, pixels: int) -> int:
         """Choose the batch size for inference on images of so many pixels."""
-        return max(1, (2**16 if self.device.type == "cpu" else 2**20) // pixels)
+        return batch_limit((2**16 if self.device.type == "cpu" else 2**20) // pixels)
+
+    def working_size(self, height: int, width: int) -> tuple[int, int]:
+        """The size at which it varies a picture of this size."""
+        return self.spec.height, self.spec.width
 
     def pictures(
         self, given: Pictures, channels: int | None = None, *, fitted: bool = False

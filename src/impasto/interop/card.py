@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 from impasto.core.notices import printable
 
-SAMPLES = "samples.png"
+CARD, SAMPLES = "README.md", "samples.png"
+EXPORTED_BY = "exported by"
+"""The row of the card by which a folder is known to be an export."""
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,10 @@ class Card:
     def markdown(self) -> str:
         front = "".join(f"{key}: {json.dumps(value)}\n" for key, value in self.metadata.items())
         scores = "None were measured on these weights. `impasto eval MODEL DATA` does that."
-        parts = [
-            f"---\n{front}---",
-            f"# {plain(self.title)}",
-            *[f"![What the model makes]({SAMPLES})"] * self.has_samples,
+        parts = [f"---\n{front}---", f"# {plain(self.title)}"]
+        if self.has_samples:
+            parts.append(f"![What the model makes]({SAMPLES})")
+        parts += [
             table(("Model", ""), self.model.items()),
             f"## Use\n\n{self.usage}",
             f"## Data\n\n{table(('Data', ''), self.data.items())}",

@@ -1,9 +1,8 @@
 """Export in our own format: a model folder that refers to no file outside itself."""
 
 import json
+import re
 import shutil
-from collections.abc import Mapping
-from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +10,18 @@ from impasto.core.errors import UserError, listed
 from impasto.core.model import Model
 from impasto.core.notices import notice
 from impasto.core.own_code import class_paths, main_paths
-from impasto.interop.importing.record import HELPERS, RECORD
-from impasto.storage import hub, model_code
-from impasto.storage.atomic import write_tensors, write_text
+from impasto.core.settings import flatten
+from impasto.interop.encoder_copy import copy_encoder
+from impasto.interop.importing.record import HELPERS, read_record, write_record
+from impasto.storage import model_code
+from impasto.storage.atomic import read_header, write_tensors, write_text
 from impasto.storage.model_folder import CONFIG, CONFIG_HASH, WEIGHTS, config_hash, describe
-from impasto.storage.model_paths import CODE, TEXT_ENCODER, inside, with_paths
+from impasto.storage.model_paths import CODE, inside, is_absolute, with_paths
+
+_NAMES_A_FILE = re.compile(r"[/\\]|\.(pth?|ckpt|bin|safetensors)\b")
 
 
-def write(
-    model: Model, folder: Path, *, source: Path, recipe: str, header: Mapping[str, Any]
-) -> str:
+def write(model: Model, folder: Path, *, source: Path, recipe: str, with_data: bool) -> str:
     """Write the model from the folder `source`, and return the card's section on its use."""
     copies: dict[str, str] = {}
 
@@ -33,17 +34,38 @@ def write(
     if paths := main_paths(describe(model)):
         _copy_main(describe(model), source, folder, paths)
     description = with_paths(describe(model), copied) | {"recipe": recipe}
+    if not with_data:
+        _require_no_paths(description)
     write_text(folder / CONFIG, json.dumps(description, indent=2) + "\n")
-    header = {**header, CONFIG_HASH: config_hash(folder / CONFIG)}
+    header = read_header(source / WEIGHTS) | {CONFIG_HASH: config_hash(folder / CONFIG)}
     write_tensors(folder / WEIGHTS, model.state_dict(), header)
-    for name in (RECORD, HELPERS):  # what an imported model needs to be fine-tuned
-        if (source / name).is_file():
-            shutil.copyfile(source / name, folder / name)
+    _copy_import_record(source, folder)
     return _usage(model, names_code=bool(class_paths(describe(model))))
 
 
+def _require_no_paths(description: dict[str, Any]) -> None:
+    """A user's own class may have a setting that is a path, which we can neither copy nor drop."""
+    settings = {"model": description["config"], "details": description["data"].get("details", {})}
+    for key, value in flatten(settings):
+        if any(map(is_absolute, value if isinstance(value, list) else [value])):
+            raise UserError(
+                f"The model's {key} is a path of this machine, {value}, which the export would "
+                "show. Pass --with-data to allow that."
+            )
+
+
+def _copy_import_record(source: Path, folder: Path) -> None:
+    """Copy what an imported model needs to be fine-tuned, without the names of its first files."""
+    if record := read_record(source):
+        notes = tuple(note for note in record.notes if not _NAMES_A_FILE.search(note))
+        hub_name = record.file if "/" in record.file else ""
+        write_record(folder, record.model_copy(update={"file": hub_name, "notes": notes}), {})
+    if (source / HELPERS).is_file():
+        shutil.copyfile(source / HELPERS, folder / HELPERS)
+
+
 def _copy_main(description: dict[str, Any], source: Path, folder: Path, paths: list[str]) -> None:
-    """The classes of a script or a notebook: as the model has stored them, or else as they are."""
+    """Copy the classes of a script or a notebook: as the model has stored them, or as they are."""
     if (stored := inside(source, model_code.FILE)).is_file():
         (folder / CODE).mkdir(exist_ok=True)
         shutil.copyfile(stored, folder / model_code.FILE)
@@ -67,38 +89,29 @@ def _copy_code(file: Path, folder: Path) -> str:
     return name
 
 
-def copy_encoder(source: Path, folder: Path) -> str:
-    """Copy a text encoder's folder: the files that the hub would give for it, and no others."""
-    if not source.is_dir():
-        raise UserError(
-            f"The model's text encoder was in {source}, which is gone. Put it back, or correct "
-            f"data.text.encoder in the model's {CONFIG}."
-        )
-    for file in sorted(source.rglob("*")):
-        name = file.relative_to(source).as_posix()
-        is_hidden = "/." in f"/{name}"
-        if file.is_file() and not is_hidden and any(fnmatch(name, form) for form in hub.FILES):
-            (target := folder / TEXT_ENCODER / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, target)
-    notice(f"The text encoder is a folder of yours, so a copy goes along, as {TEXT_ENCODER}/.")
-    return TEXT_ENCODER
-
-
 def _usage(model: Model, *, names_code: bool) -> str:
+    """The card's section with a command and a program that use the folder."""
     command, call = model.family.usage
-    flag, argument = (" --trust-code", ", trust_code=True") if names_code else ("", "")
-    given = "  # images are (N, C, H, W), in [0, 1]" if "images" in call else ""
-    warning = "It names Python classes, which loading runs. Read them before you allow that.\n\n"
-    return f"""\
-With impasto installed, `MODEL` is this folder, or its name on the Hugging Face hub.
-
-{warning * names_code}```bash
-impasto {command.format("MODEL")}{flag}
-```
-
-```python
-import impasto
-
-model = impasto.load("MODEL"{argument})
-result = {call}{given}
-```"""
+    command, load = command.format("MODEL"), '"MODEL"'
+    parts = ["With impasto installed, `MODEL` is this folder, or its name on the Hugging Face hub."]
+    if names_code:
+        parts.append("It names Python classes, which loading runs. Read them before you allow it.")
+        command += " --trust-code"
+        load += ", trust_code=True"
+    if not model.holds_all_weights and not model.config.revision:
+        parts.append("`BASE` is your copy of the base that it was trained on.")
+        command += " --base BASE"
+        load += ', base="BASE"'
+    text = model.spec.text
+    if text is not None and not text.captions and call.startswith("model.sample("):
+        if text.encoder:
+            command += ' --prompt "YOUR TEXT"'
+            call = call.removesuffix(")") + ', prompt="YOUR TEXT")'
+        else:
+            command += " --vectors VECTORS.npy"
+            call = call.removesuffix(")") + f", prompt=vectors)  # vectors are (N, {text.width})"
+    if "images" in call:
+        call += "  # images are (N, C, H, W), in [0, 1]"
+    parts.append(f"```bash\nimpasto {command}\n```")
+    parts.append(f"```python\nimport impasto\n\nmodel = impasto.load({load})\nresult = {call}\n```")
+    return "\n\n".join(parts)

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from impasto.core.errors import UserError
-from impasto.core.extras import require
 from impasto.core.notices import warn
 from impasto.core.seeds import forked, reseed
-from impasto.storage.hub import fetch_folder, first_line
+from impasto.storage.cache import file_hash
+from impasto.storage.hub import fetch_folder, first_line, refuse_if_denied
 from impasto.storage.model_paths import is_path
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -63,20 +63,22 @@ class FrozenNetwork(nn.Module):
     @contextmanager
     def loading(self) -> Iterator[Any]:
         """Gives the transformers package, kept quiet. Any failure inside becomes a `UserError`."""
-        transformers = require("transformers", extra="hub", purpose=self.role.purpose)
+        import transformers  # only here, as it takes seconds
+
         try:
             with quietly(transformers.logging):
                 yield transformers
         except UserError:
             raise
         except Exception as error:  # files, HTTP and unknown architectures have their own kinds
+            without = f" Or train without it: {self.role.without}." if self.role.without else ""
+            refuse_if_denied(error, self.name, without)
             way_out = (
                 "Name a folder with its config.json and safetensors, as `hf download` writes it"
                 if is_path(self.name) or Path(self.name).is_dir()
                 else "Check its name. Without a network, fetch it elsewhere "
                 f"(hf download {self.name} --local-dir FOLDER), and name that folder"
             )
-            without = f" Or train without it: {self.role.without}." * bool(self.role.without)
             raise UserError(
                 f"{self.role.purpose} needs the model {self.name}, which cannot be loaded: "
                 f"{first_line(error)}. {way_out}: {self.role.setting}.{without}"
@@ -147,8 +149,7 @@ def _hash_weights(folder: Path) -> str:
     """A hash of the files, as the keys of a state dict change with the version of transformers."""
     digest = hashlib.sha256()
     for path in sorted(folder.glob("model*.safetensors")):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
+        digest.update(file_hash(path))
     return digest.hexdigest()
 
 
@@ -164,7 +165,9 @@ def _check_fingerprint(module: Any, state: dict[str, Any], prefix: str, *_: obje
     if (stored := state.pop(f"{prefix}fingerprint", None)) is not None:
         fingerprint, _space, revision = bytes(stored.tolist()).decode().partition(" ")
         if fingerprint != module.fingerprint:
-            fetch = f" (hf download NAME --revision {revision} --local-dir FOLDER)" * bool(revision)
+            fetch = ""
+            if revision:
+                fetch = f" (hf download NAME --revision {revision} --local-dir FOLDER)"
             raise UserError(
                 f"{module.name} has other weights than the network that this run began with. "
                 f"Name a copy of that one{fetch}: {module.role.setting}. "

@@ -1,9 +1,12 @@
 """The cache folder, outside the user's data: its place, its locks, and expiry."""
 
+import hashlib
 import os
+import re
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +14,8 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from impasto.core.errors import UserError
+from impasto.core.errors import ImpastoError, UserError
+from impasto.storage.atomic import write_text
 
 _DAYS_KEPT_UNUSED = 30
 
@@ -44,6 +48,44 @@ def mark_used(*paths: Path) -> None:
             os.utime(path)
 
 
+def recall(*subject: object) -> str | None:
+    """The text that `remember` has kept about a subject, if the cache still has it."""
+    path = _note_path(subject)
+    try:
+        text = path.read_text(encoding="utf-8")
+    except (OSError, ValueError):
+        return None
+    mark_used(path)
+    return text
+
+
+def remember(text: str, *subject: object) -> None:
+    """Keep a short text that only saves time or typing. A cache that is read-only keeps none."""
+    with suppress(ImpastoError, ValueError):
+        write_text(_note_path(subject), text)
+
+
+def _note_path(subject: object) -> Path:
+    return cache_folder() / f"{hashlib.sha256(ascii(subject).encode()).hexdigest()[:32]}.note"
+
+
+def file_hash(path: Path) -> bytes:
+    """A file's SHA-256. It is computed once, and again only when the file has been touched."""
+    status = path.stat()
+    return _stamped_hash(path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@lru_cache
+def _stamped_hash(path: Path, *stamp: int) -> bytes:
+    known = recall("sha256", str(path), stamp) or ""
+    if re.fullmatch("[0-9a-f]{64}", known):
+        return bytes.fromhex(known)
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").digest()
+    remember(digest.hex(), "sha256", str(path), stamp)
+    return digest
+
+
 def build_once(key: str, is_whole: Callable[[], object], build: Callable[[], object]) -> None:
     """Build the entry `key`, unless it is whole or another process makes it so meanwhile."""
     if not is_whole():
@@ -67,7 +109,7 @@ def lock_for(key: str) -> AbstractContextManager[object]:
 
 def _delete_unused() -> None:
     """Delete all files of each key that has not been used for `_DAYS_KEPT_UNUSED` days."""
-    kinds = (".pixels", ".json", ".scan", ".sentences", ".features")
+    kinds = (".pixels", ".json", ".scan", ".sentences", ".features", ".note")
     for path in [path for kind in kinds for path in cache_folder().glob("[0-9a-f]" * 32 + kind)]:
         if path.suffix == ".json" and path.with_suffix(".pixels").exists():
             continue

@@ -6,7 +6,6 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from impasto.core.errors import UserError
-from impasto.core.extras import require
 from impasto.core.notices import notice
 from impasto.storage.model_paths import is_path
 
@@ -37,7 +36,8 @@ def fetch_folder(name: str, revision: str | None, *, purpose: str) -> tuple[Path
         return folder, None
     if is_path(name):
         raise FileNotFoundError("there is no such folder")
-    hub = require("huggingface_hub", extra="hub", purpose=purpose)
+    import huggingface_hub as hub  # only here, as it takes a while
+
     held = hub.try_to_load_from_cache(name, "model.safetensors", revision=revision)
     if not isinstance(held, str):
         if not hub.is_offline_mode():
@@ -48,20 +48,21 @@ def fetch_folder(name: str, revision: str | None, *, purpose: str) -> tuple[Path
     return folder, folder.name
 
 
-def refuse_if_denied(error: BaseException, repository: str) -> None:
+def refuse_if_denied(error: BaseException, repository: str, advice: str = "") -> None:
     """If `error` came of the hub's denying access, raise a `UserError` that says how to get it."""
+    page = f"https://huggingface.co/{repository}"
     cause: BaseException | None = error
     while cause is not None:
         if type(cause).__name__ == "GatedRepoError":
             raise UserError(
-                f"{repository} is gated: its licence must be accepted first. Do that at "
-                f"https://huggingface.co/{repository}, then sign in here with: hf auth login"
+                f"{repository} is gated. Accept its licence at {page}, and then sign in here with "
+                f"`hf auth login`.{advice}"
             ) from error
         if getattr(getattr(cause, "response", None), "status_code", None) in (401, 403):
             raise UserError(
-                f"The Hugging Face hub has no model {repository} that you may read. Check the "
-                "name. If it is private or gated, accept its licence at "
-                f"https://huggingface.co/{repository}, and sign in here with: hf auth login"
+                f"The Hugging Face hub has no model {repository} that you may read. Check its "
+                f"name. If it is private or gated, accept any licence at {page}, and sign in here "
+                f"with `hf auth login`.{advice}"
             ) from error
         cause = cause.__cause__
 

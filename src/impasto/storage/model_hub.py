@@ -5,9 +5,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from impasto.core.errors import UserError
-from impasto.core.extras import require
 from impasto.core.notices import notice
-from impasto.storage.hub import first_line
+from impasto.storage.hub import first_line, refuse_if_denied
 from impasto.storage.model_paths import CODE, TEXT_ENCODER
 
 _NAME = re.compile(r"(hf:/*)?((\w[\w.-]*)/\w[\w.-]*)(?:@(\S+))?", re.ASCII)
@@ -29,8 +28,9 @@ def hub_name(text: str) -> tuple[str, str | None] | None:
 @lru_cache
 def fetch_model(repository: str, revision: str | None) -> Path:
     """Download a model into the hub's cache, once a process, so a command sees one revision."""
+    import huggingface_hub as hub  # only here, as it takes a while
+
     absent = f"{repository} does not exist on this machine"
-    hub = require("huggingface_hub", extra="hub", purpose=f"{absent}. Looking for it on the hub")
     api = hub.HfApi()
     wanted = {"revision": revision, "allow_patterns": [*_NEEDED, *_OPTIONAL]}
     try:
@@ -41,7 +41,8 @@ def fetch_model(repository: str, revision: str | None) -> Path:
             at = f" at {revision}" if revision else ""
             raise UserError(
                 f"{absent}, and the Hugging Face hub has no such model{at} that you may "
-                "read. Check the path or the name; for a private model, run: hf auth login"
+                "read. Check the path or the name. For a private model, or a gated one whose "
+                "licence you have accepted, run: hf auth login"
             ) from error
         try:
             folder = Path(api.snapshot_download(repository, local_files_only=True, **wanted))
@@ -61,6 +62,7 @@ def fetch_model(repository: str, revision: str | None) -> Path:
                 if b'"format_version"' in file.read(4096):
                     return Path(api.snapshot_download(repository, **wanted))
     except Exception as error:
+        refuse_if_denied(error, repository)
         raise UserError(f"Cannot fetch {repository}: {first_line(error)}. Try again.") from error
     raise UserError(
         f"{repository} on the hub is no model of impasto. If it is a diffusers pipeline, convert "

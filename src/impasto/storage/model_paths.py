@@ -3,6 +3,7 @@
 A run names those by their full paths. An exported folder holds copies, and names them as ./PATH.
 """
 
+import re
 from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -11,6 +12,7 @@ from impasto.core.errors import UserError
 
 CODE = "code"
 TEXT_ENCODER = "text_encoder"
+_ABSOLUTE = re.compile(r"(~?/|[A-Za-z]:[/\\]|\\\\)[^/\\]")
 
 
 def with_paths(tree: Any, change: Callable[[str], str]) -> Any:
@@ -31,6 +33,11 @@ def is_path(name: str) -> bool:
     """Whether a name is a path, as opposed to a name on the hub."""
     is_rooted = name.startswith((".", "/", "~")) or bool(PureWindowsPath(name).drive)
     return is_rooted or name.count("/") > 1 or "\\" in name
+
+
+def is_absolute(value: object) -> bool:
+    """Whether a setting's value is a full path, of any system, which may show a user's name."""
+    return isinstance(value, str) and bool(_ABSOLUTE.match(value))
 
 
 def inside(folder: Path, name: str) -> Path:

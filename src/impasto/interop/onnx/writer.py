@@ -13,7 +13,7 @@ from impasto.core.extras import require
 from impasto.core.model import Model
 from impasto.core.notices import notice, warn
 from impasto.core.seeds import CPU, forked, reseed
-from impasto.interop.native import copy_encoder
+from impasto.interop.encoder_copy import copy_encoder
 from impasto.interop.onnx.graphs import Graph, Loop, Port, Sizes
 from impasto.interop.onnx.loops import write_loop
 from impasto.interop.onnx.stand_ins import SHARED, StandIns, traceable

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from impasto.core.errors import UserError, listed
-from impasto.core.extras import require
 from impasto.core.settings import Tree, validate
 from impasto.core.specs import DataSpec
+from impasto.data.pixels.settings import Size
 from impasto.interop import schedulers
 from impasto.interop.importing.checkpoint import Checkpoint, Converted
 from impasto.interop.importing.files import read_sidecar, stored_size
@@ -17,7 +17,7 @@ from impasto.interop.importing.formats import Format
 from impasto.interop.importing.state_dicts import KeyMap, Mismatch, StateDict
 from impasto.models.diffusion import diffusers_names as theirs
 from impasto.nn.unet import UNet
-from impasto.storage.hub import first_line
+from impasto.storage.hub import first_line, refuse_if_denied
 
 _FILES = tuple(
     f"{folder}diffusion_pytorch_model{ending}"
@@ -69,7 +69,13 @@ def _convert(checkpoint: Checkpoint) -> Converted:
     if classes := _classes(weights, names):
         width = weights.size("class_embedding.weight", 1)
         config["conditioner"] = {"width": width, "dropout": 0, "guidance": 1}
-    height, width = checkpoint.size(_sample_size(settings), usual=32)
+    size = checkpoint.option("size", Size, _sample_size(settings))
+    if not size:
+        raise UserError(
+            f"The config.json of {checkpoint.path} has no sample_size. Give the size that it was "
+            "trained at: --size 32."
+        )
+    height, width = size
     spec = DataSpec(channels=channels, height=height, width=width, classes=classes)
     return Converted("diffusion/ddpm-cifar10", "diffusion", config, spec, [KeyMap(weights, names)])
 
@@ -142,7 +148,10 @@ def _noise(checkpoint: Checkpoint) -> Tree:
     """Our `process` and `sampling` sections, from the scheduler's settings."""
     names = "scheduler/scheduler_config.json", "scheduler_config.json"
     if not (settings := checkpoint.settings(*names, above=1)):
-        checkpoint.notes.append("It comes with no scheduler, so DDPMScheduler() is assumed.")
+        raise UserError(
+            f"{checkpoint.path} comes with no scheduler_config.json, which says what noise it was "
+            "trained on. Put that beside it: scheduler.save_pretrained(FOLDER)."
+        )
     process = {"type": "ddpm", **schedulers.process_of(settings), "spacing": "trailing"}
     kind = str(settings.get("_class_name", "DDPMScheduler"))
     is_ours = kind in ("DDPMScheduler", "DDIMScheduler")
@@ -170,17 +179,20 @@ def _sampling_notes(kind: str, settings: dict[str, Any], levels: int) -> list[st
     others = [f"{k}={settings[k]}" for k, value in usual.items() if settings.get(k, value) != value]
     if settings.get("timestep_spacing") == "linspace":
         others.append("timestep_spacing=linspace")
-    return notes + [f"Its scheduler's {listed(others)} is not carried."] * bool(others)
+    if others:
+        notes.append(f"Its scheduler's {listed(others)} is not carried.")
+    return notes
 
 
 def _fetch(name: str, revision: str | None) -> Path:
     """Download a pipeline's settings and then, if those suit, one copy of its weights."""
-    hub = require("huggingface_hub", extra="hub", purpose=f"Fetching {name}")
+    import huggingface_hub as hub  # only here, as it takes a while
 
     def download(pattern: str) -> Path:
         try:
             return Path(hub.snapshot_download(name, revision=revision, allow_patterns=pattern))
         except Exception as error:  # files, HTTP and names each have their own kinds
+            refuse_if_denied(error, name)
             raise UserError(
                 f"{name} is no file or folder, and cannot be fetched from the Hugging Face hub: "
                 f"{first_line(error)}. Check the name; or fetch it elsewhere (hf download {name} "

@@ -8,19 +8,25 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from exports import assert_holds_none_of
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from pipelines import tiny_base, write_pipeline
+from safetensors import safe_open
 from safetensors.torch import load_file
 from support import assert_same_bits, rows_of, stopped_at, train_tiny, write_noise
 
 import impasto
 from impasto import UserError
+from impasto.core.specs import Budget, DataSpec
 from impasto.data.images.buckets import Buckets, BucketSettings
 from impasto.data.kind import DataRequest
 from impasto.data.pixels.ragged import bucket_of
 from impasto.models.lora.base import Base
+from impasto.models.lora.model import Lora
+from impasto.models.lora.recipe import LoraRecipe
+from impasto.storage.model_folder import save_model
 
 SIZES = {"wide": (40, 160), "tall": (90, 30), "square": (20, 20)}
 
@@ -187,3 +193,77 @@ def test_without_a_base_it_says_which_to_take(shapes, tmp_path, cli):
     outcome = cli("train", "lora", shapes, "--out", tmp_path / "run")
     assert outcome.status == 2
     assert "base=" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("pictures", "batch", "steps"), [(5, 1, 500), (20, 4, 500), (40, 4, 1000), (5000, 4, 2000)]
+)
+def test_stable_diffusion_gets_a_hundred_passes_at_diffusers_rate(pictures, batch, steps):
+    settings, budget = {"base": str(tiny_base("sd1"))}, Budget(1e15, "cuda", pictures)
+    found = LoraRecipe.defaults(Buckets.example, budget, settings)
+    assert (found["train"]["batch_size"], found["train"]["steps"]) == (batch, steps)
+    assert found["optimizers"]["main"]["lr"] == 1e-4
+
+
+def test_xl_is_told_each_pictures_own_size_and_crop(tmp_path):
+    for name, size in {"a": (40, 50), "b": (300, 30)}.items():
+        (tmp_path / "data").mkdir(exist_ok=True)
+        Image.new("RGB", size[::-1], "red").save(tmp_path / "data" / f"{name}.png")
+    seen, forward = set(), diffusers_unet().forward
+
+    def watched(unet, *arguments, **inputs):
+        if torch.is_grad_enabled() and not arguments[0].is_meta:
+            seen.update(map(tuple, inputs["added_cond_kwargs"]["time_ids"].tolist()))
+        return forward(unet, *arguments, **inputs)
+
+    settings = {"base": "xl", "data.size": 16, "data.holdout": 0, "train.steps": 1}
+    with mock.patch.object(diffusers_unet(), "forward", watched):
+        adapt(tmp_path / "data", tmp_path / "run", settings)
+    # They are resized to 16x20 and to 80x8, and then cropped about their centres.
+    assert seen == {(40, 50, 0, 2, 16, 16), (300, 30, 24, 0, 32, 8)}
+
+
+def diffusers_unet():
+    return pytest.importorskip("diffusers").UNet2DConditionModel
+
+
+@pytest.mark.parametrize(
+    ("kind", "prediction", "version", "is_v2"),
+    [
+        ("sd1", "epsilon", "sd_v1", "False"),
+        ("sd2", "v_prediction", "sd_v2_v", "True"),
+        ("xl", "epsilon", "sdxl_base_v1-0", "False"),
+    ],
+)
+def test_an_exported_file_names_its_base_and_trigger(kind, prediction, version, is_v2, tmp_path):
+    base = tiny_base(kind, prediction)
+    config = Lora.Config(base=str(base), prompt="a zorb teapot", rank=2)
+    save_model(Lora(config, DataSpec(channels=3, height=8, width=8)), tmp_path / "model", step=1)
+    for format in ("comfyui", "diffusers"):
+        out = impasto.export(
+            tmp_path / "model", out=tmp_path / format, format=format, samples=False
+        )
+        with safe_open(next(out.glob("*.safetensors")), "pt") as file:
+            found = file.metadata()
+        assert (found["ss_base_model_version"], found["ss_v2"]) == (version, is_v2)
+        assert found["ss_sd_model_name"] == base.name
+        assert found["modelspec.trigger_phrase"] == "a zorb teapot"
+        assert_holds_none_of(out, base.parent)
+
+
+def test_an_export_has_no_caption_and_no_path_and_still_draws(captioned, tmp_path, monkeypatch):
+    data = shutil.copytree(captioned, tmp_path / "my_diary")
+    run = adapt(data, tmp_path / "run", {"train.steps": 1})
+    original, base = impasto.load(run), tiny_base("sd1")
+    for format in ("comfyui", "diffusers", "impasto"):
+        folder = impasto.export(run, out=tmp_path / format, format=format)
+        assert_holds_none_of(folder, "diary", base.parent, *original.spec.text.captions)
+    model = impasto.load(folder)
+    assert torch.equal(model.sample(1, prompt="red"), original.sample(1, prompt="red"))
+    assert model.sample(1, image=torch.zeros(1, 3, 8, 8)).shape == (1, 3, 8, 8)
+    with pytest.raises(UserError, match="no default prompt"):
+        model.sample(1)
+    monkeypatch.setenv("IMPASTO_CACHE", str(tmp_path / "another machine"))
+    with pytest.raises(UserError, match="--base"):
+        impasto.load(folder)
+    assert impasto.load(folder, base=base).config.fingerprint == original.config.fingerprint

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from torch import Tensor, nn
 
-from impasto.models.lora.base import library
+from impasto.models.lora.pipeline_files import library
 
 Layers = Literal["attention", "all"]
 
@@ -43,8 +43,8 @@ def _keep_the_adapter(_: nn.Module, state: dict[str, Tensor], prefix: str, *__: 
 
 
 def _add_the_base(unet: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    for name, own in unet.named_parameters():
+    for name, weight in unet.named_parameters():
         if not name.endswith(_PEFT):
-            state[prefix + name] = own
+            state[prefix + name] = weight
         elif (stored := prefix + name.removesuffix(_PEFT) + _STORED) in state:
             state[prefix + name] = state.pop(stored)

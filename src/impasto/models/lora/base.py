@@ -1,28 +1,27 @@
-"""The base of an adapter: a pretrained diffusers pipeline, on the hub or in a folder.
+"""The base of an adapter: a diffusers pipeline on the hub or in a folder, or a single file.
 
 Only settings, vocabularies and safetensors are read, and only into the classes that are named here,
 so none of its code can run.
 """
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 
 from impasto.core.errors import UserError, listed
-from impasto.core.extras import require
-from impasto.core.notices import notice
 from impasto.core.seeds import forked
 from impasto.core.settings import Tree, validate
 from impasto.interop import schedulers
 from impasto.interop.importing.state_dicts import Mismatch
+from impasto.models.lora.pipeline_files import PipelineFiles, fetch_settings, library
+from impasto.models.lora.single_file import SingleFile
 from impasto.nn.frozen import quietly, read_json
 from impasto.nn.processes import Ddpm
-from impasto.storage.hub import first_line
+from impasto.storage.cache import recall, remember
+from impasto.storage.hub import first_line, is_dry_run
 from impasto.storage.model_hub import hub_name
 
 _NETWORKS = {
@@ -35,25 +34,57 @@ _UNUSED = ("scheduler", "tokenizer", "tokenizer_2", "safety_checker", "feature_e
 _LAYOUTS = (["unet"], ["unet", "vae", "text_encoder"], list(_NETWORKS))
 _PLAIN_UNET = dict.fromkeys(("class_embed_type", "num_class_embeds", "time_cond_proj_dim"))
 _PLAIN_VAE = dict.fromkeys(("latents_mean", "latents_std", "shift_factor"))
-_STEMS = {"diffusers": "diffusion_pytorch_model", "transformers": "model"}
 _SUPPORTED = "Stable Diffusion 1, 2 or XL, or a DDPM pipeline such as google/ddpm-cifar10-32"
+_UNREAD = "0" * 64
 
 
-def library(name: str) -> Any:
-    return require(name, extra="lora", purpose="lora")
+def located(name: str, fingerprint: str | None = None) -> str:
+    """A base on this machine by its full path, or else `name` as it is.
+
+    An export names such a base without its folders. The machine that made it recalls those.
+    """
+    path = Path(name).expanduser()
+    if path.is_dir():
+        return str(path.resolve())
+    if (
+        path.is_file()
+    ):  # it may be a link into a cache, whose target has neither suffix nor settings
+        return str(path.parent.resolve() / path.name)
+    return recall("base", name, fingerprint) or name
 
 
 class Base:
     """Reads a pipeline's settings at once, and each network's weights when it is first needed."""
 
-    def __init__(self, name: str, revision: str | None = None) -> None:
+    def __init__(
+        self, name: str, revision: str | None = None, prediction: str | None = None
+    ) -> None:
+        """`prediction` is what its U-Net predicts, in place of what its files say."""
         self.name, self._on_the_cpu = name, dict[str, Any]()
+        self.revision: str | None = None
+        """Its commit, if it is from the hub."""
+        path, file, repository = Path(name).expanduser(), None, None
         with self._reading():
-            self.folder, self.revision = _fetch_settings(name, revision)
+            if path.is_dir():
+                self.folder = path
+            elif path.is_file():
+                file = SingleFile(path, prediction)
+                self.folder, prediction = file.settings, file.prediction
+            elif path.suffix not in (".safetensors", ".ckpt") and (remote := hub_name(name)):
+                repository = remote[0]
+                self.folder = fetch_settings(repository, revision or remote[1])
+                self.revision = self.folder.name
+            else:
+                raise FileNotFoundError("there is no such folder or file")
             self.classes = _networks_in(read_json(self.folder / "model_index.json"))
-            unet, vae = self._settings("unet"), self._settings("vae")
-            scheduler = self._settings("scheduler", "scheduler_config.json")
-            self.process = validate(Ddpm, schedulers.process_of(scheduler))
+            places = {part: self._place(part) for part in self.classes}
+            self.files = file or PipelineFiles(self.folder, places, repository)
+            unet, vae = self.settings("unet"), self.settings("vae")
+            scheduler = self.settings("scheduler", "scheduler_config.json")
+            process = schedulers.process_of(scheduler)
+            self.process = validate(
+                Ddpm, process | {"prediction": prediction or process["prediction"]}
+            )
             self.clips = bool(scheduler.get("clip_sample", True)) and not vae
             self.channels: int = vae.get("in_channels", 3) if vae else unet["in_channels"]
             self.latent_channels: int = vae.get("latent_channels", 4) if vae else self.channels
@@ -71,6 +102,8 @@ class Base:
             size = unet["sample_size"]
             rows, columns = (size, size) if isinstance(size, int) else size
             self.size: tuple[int, int] = self.stride * rows, self.stride * columns
+            if file is not None and file.size is not None:
+                self.size = file.size
 
     def __deepcopy__(self, _: object) -> Self:
         return self
@@ -88,36 +121,50 @@ class Base:
         index = read_json(self.folder / "model_index.json")
         return self.is_xl and index.get("force_zeros_for_empty_prompt", True)
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
         """A hash of the weights of all its networks."""
+        if is_dry_run():
+            return _UNREAD
         with self._reading():
-            files = (file for part in self.classes for file in self._weights(part))
-            hashes = (_hash(file, file.stat().st_mtime_ns, file.stat().st_size) for file in files)
-            return hashlib.sha256(b"".join(hashes)).hexdigest()
+            return self.files.fingerprint()
 
-    def require(self, fingerprint: str | None) -> None:
-        if fingerprint not in (None, self.fingerprint):
+    def require(self, fingerprint: str | None, revision: str | None = None) -> None:
+        """Use the weights with this fingerprint, or refuse.
+
+        If those were the hub's at `revision`, that commit's weights serve in either precision.
+        """
+        if fingerprint is None or is_dry_run():
+            return
+        is_same_commit = revision is not None and revision == self.revision
+        with self._reading():
+            is_found = self.files.choose(fingerprint, may_fetch=not is_same_commit)
+        if not (is_found or is_same_commit):
             raise UserError(
                 f"The base {self.name} has other weights than the one that this adapter was "
                 "trained on. Name a copy of that one: --base FOLDER, or for a run, base=FOLDER."
             )
 
+    def public_name(self) -> str:
+        """Its name for an export: that on the hub, or else the last part of its path."""
+        if self.revision is not None:
+            return self.name
+        name = Path(self.name).name
+        remember(self.name, "base", name, self.fingerprint)
+        return name
+
     def load(self, part: str, dtype: torch.dtype = torch.float32) -> Any:
-        """One of its networks, frozen and on the CPU."""
+        """One of its networks, frozen and on the CPU. In a dry run its weights are left unset."""
         package = library(_NETWORKS[part][0])
+        cls = getattr(package, self.classes[part])
         with self._reading(), quietly(package.logging), forked():
-            variant = "fp16" if ".fp16" in self._weights(part)[0].name else None
-            options = {"dtype" if part.startswith("text") else "torch_dtype": dtype}
-            network, found = getattr(package, self.classes[part]).from_pretrained(
-                self._place(part),
-                use_safetensors=True,
-                variant=variant,
-                output_loading_info=True,
-                **options,
-            )
-            if found["missing_keys"]:
-                raise Mismatch(f"its {part} lacks {listed(sorted(found['missing_keys']), 2)}")
+            if is_dry_run():
+                self.files.check()
+                with torch.device("meta"):
+                    network = cls.from_config(self.settings(part)).to(dtype)
+                network.to_empty(device="cpu")
+            else:
+                network = self.files.load(part, cls, dtype)
         return network.eval().requires_grad_(False)
 
     @contextmanager
@@ -134,7 +181,7 @@ class Base:
             network.to(home)
 
     def tokenizer(self, part: str) -> Any:
-        """That of the text encoder `part`."""
+        """The tokenizer of the text encoder `part`."""
         package, name = library("transformers"), part.replace("text_encoder", "tokenizer")
         if name not in self._on_the_cpu:
             with self._reading(), quietly(package.logging):
@@ -142,28 +189,17 @@ class Base:
         return self._on_the_cpu[name]
 
     def _place(self, part: str) -> Path:
-        """The first DDPM pipelines have no subfolders."""
+        """The folder of one of its parts. The first DDPM pipelines have no subfolders."""
         is_flat = not self.reads_text and not any((self.folder / part).glob("*config.json"))
         return self.folder if is_flat else self.folder / part
 
-    def _settings(self, part: str, file: str = "config.json") -> Tree:
+    def settings(self, part: str, file: str = "config.json") -> Tree:
+        """The settings of one of its parts. They are empty for a network that it does not have."""
         if part in _NETWORKS and part not in self.classes:
             return {}
         if (found := read_json(self._place(part) / file)) is None:
             raise Mismatch(f"its {part} has no {file}")
         return dict(found)
-
-    def _weights(self, part: str) -> list[Path]:
-        """A network's files, downloaded if need be. Those in half precision are the last resort."""
-        place, stem = self._place(part), _STEMS[_NETWORKS[part][0]]
-        for name in (stem, f"{stem}.fp16"):
-            patterns = f"{name}.safetensors", f"{name}-*.safetensors"
-            if self.revision and not (place / patterns[0]).is_file():
-                below = tuple((place / p).relative_to(self.folder).as_posix() for p in patterns)
-                _fetch_weights(self.name, self.revision, part, below)
-            if found := sorted(file for pattern in patterns for file in place.glob(pattern)):
-                return found
-        raise Mismatch(f"its {part} has no {stem}.safetensors, and other formats could run code")
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -172,7 +208,7 @@ class Base:
         except Mismatch as error:
             raise UserError(
                 f"{self.name} cannot be the base: {error}. Name {_SUPPORTED}, as diffusers' "
-                "save_pretrained writes it."
+                "save_pretrained writes it, or as one .safetensors file."
             ) from error
         except UserError:
             raise
@@ -194,33 +230,3 @@ def _networks_in(index: Tree | None) -> dict[str, str]:
     if classes != parts or list(classes) not in _LAYOUTS or is_conditional != ("vae" in classes):
         raise Mismatch(f"it is a {index.get('_class_name')} of {listed(list(parts.values()))}")
     return classes
-
-
-def _fetch_settings(name: str, revision: str | None) -> tuple[Path, str | None]:
-    """The pipeline's folder on this machine, and its commit if it is from the hub."""
-    if (path := Path(name).expanduser()).is_dir():
-        return path, None
-    if path.is_file():
-        raise Mismatch("it is a single file, which diffusers' from_single_file can convert")
-    if (remote := hub_name(name)) is None:
-        raise FileNotFoundError("there is no such folder")
-    folder = _snapshot(remote[0], revision or remote[1], ("*.json", "*/merges.txt"))
-    return folder, folder.name
-
-
-@lru_cache
-def _fetch_weights(name: str, revision: str, part: str, patterns: tuple[str, ...]) -> None:
-    notice(f"Fetching the {part} of {name} from the Hugging Face hub. It is kept for later.")
-    _snapshot((hub_name(name) or (name,))[0], revision, patterns)
-
-
-@lru_cache
-def _snapshot(repository: str, revision: str | None, patterns: tuple[str, ...]) -> Path:
-    download = library("huggingface_hub").snapshot_download
-    return Path(download(repository, revision=revision, allow_patterns=list(patterns)))
-
-
-@lru_cache
-def _hash(path: Path, *_stamp: int) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()

@@ -27,7 +27,7 @@ _FLOAT = np.dtype("<f4")
 class Encoded(Batches):
     """A batch has `groups`, one for each shape: its `rows` (b,) and `moments` (b, 2, D, h, w).
 
-    It also has the `text` of all rows, and their `caption`s.
+    It also has the `text` of all rows, their `caption`s, and their `origins` (B, 4).
     """
 
     def __init__(
@@ -36,7 +36,7 @@ class Encoded(Batches):
         self.pictures, self.width = pictures, codec.shape[0]
         self.views = 1 + (trains and pictures.images.settings.flip)
         self.prompt = prompts.texts(None)[0]
-        captions = (text for own in pictures.captions or [[self.prompt]] for text in own)
+        captions = (text for texts in pictures.captions or [[self.prompt]] for text in texts)
         self.texts = {text: row for row, text in enumerate(dict.fromkeys(captions))}
         maker = codec.base.fingerprint, prompts.place.device.type
         self.paths = (
@@ -95,12 +95,12 @@ class Encoded(Batches):
         captions = captions or [self.prompt] * len(indices)
         shapes: dict[tuple[int, ...], dict[int, NDArray[Any]]] = {}
         for row, (index, flip) in enumerate(zip(indices, flips, strict=True)):
-            own = latents[index]
-            views = own.transpose(2, 0, 1).reshape(self.views, 2, self.width, *own.shape[:2])
-            shapes.setdefault(own.shape, {})[row] = views[int(flip) % self.views]
+            array = latents[index]
+            views = array.transpose(2, 0, 1).reshape(self.views, 2, self.width, *array.shape[:2])
+            shapes.setdefault(array.shape, {})[row] = views[int(flip) % self.views]
         groups = [
-            {"rows": torch.tensor(list(own)), "moments": _stacked(list(own.values()))}
-            for own in shapes.values()
+            {"rows": torch.tensor(list(group)), "moments": _stacked(list(group.values()))}
+            for group in shapes.values()
         ]
         rows = [2 * self.texts[caption] for caption in captions]
         sentences = _stacked([vectors[row][0, :, 0] for row in rows])
@@ -108,7 +108,49 @@ class Encoded(Batches):
             "sentence": sentences,
             "words": _stacked([vectors[row + 1][:, :, 0] for row in rows]),
         }
-        return {"groups": groups, "text": text, "caption": captions}
+        origins = _origins(self.pictures, indices)
+        return {"groups": groups, "text": text, "caption": captions, "origins": origins}
+
+
+class Blank(Batches):
+    """Batches of the form of `Encoded`'s, but of zeros: a dry run has no encoders to fill them."""
+
+    def __init__(self, pictures: Shaped, codec: VaeCodec) -> None:
+        base, self.pictures, self.shape = codec.base, pictures, codec.shape
+        first, last = base.settings("text_encoder"), base.settings("text_encoder_2")
+        self.sentence_width = last["projection_dim"] if last else first["hidden_size"]
+        width = first["hidden_size"] + last.get("hidden_size", 0)
+        self.words_shape = first["max_position_embeddings"], width
+
+    def __len__(self) -> int:
+        return len(self.pictures)
+
+    def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
+        count = len(indices)
+        group = {"rows": torch.arange(count), "moments": torch.zeros(count, 2, *self.shape)}
+        text = {
+            "sentence": torch.zeros(count, self.sentence_width),
+            "words": torch.zeros(count, *self.words_shape),
+        }
+        return {"groups": [group], "text": text, "origins": torch.zeros(count, 4)}
+
+
+def _origins(pictures: Shaped, indices: Indices) -> Tensor:
+    """Each picture's height and width in its file, and the top and left of its crop: (B, 4).
+
+    As in Podell et al. 2023, the crop is counted in the pixels of the picture once it is resized.
+    """
+    rows = []
+    for index in indices:
+        height, width = pictures.original_sizes[index]
+        kept_height, kept_width = pictures.sizes[index]
+        top = left = 0
+        if pictures.images.settings.fit == "crop":
+            scale = max(kept_height / height, kept_width / width)
+            top = round((height * scale - kept_height) / 2)
+            left = round((width * scale - kept_width) / 2)
+        rows.append((height, width, top, left))
+    return torch.tensor(rows, dtype=torch.float32)
 
 
 def _stacked(arrays: Sequence[NDArray[Any]]) -> Tensor:

@@ -11,7 +11,7 @@ from torch.nn.functional import max_pool2d
 from impasto.core.errors import UserError, listed
 from impasto.core.notices import warn
 from impasto.core.specs import DataSpec, TextSpec
-from impasto.core.text import Prompt, Prompts, Text
+from impasto.core.text import NO_DEFAULT_PROMPT, Prompt, Prompts, Text
 from impasto.models.lora.base import Base
 from impasto.nn.codec import Codec
 
@@ -29,8 +29,8 @@ class VaeCodec(Codec):
     def moments(self, images: Tensor) -> Tensor:
         """The mean and the standard deviation of the scaled latents: (B, 2, D, h, w)."""
         with self.base.visiting("vae", images.device) as vae:
-            found = (vae.encode(image).latent_dist for image in images.split(1))
-            both = torch.cat([torch.stack([own.mean, own.std], 1) for own in found])
+            normals = (vae.encode(image).latent_dist for image in images.split(1))
+            both = torch.cat([torch.stack([normal.mean, normal.std], 1) for normal in normals])
             return both * vae.config.scaling_factor
 
     def encode(self, batch: Mapping[str, Any]) -> Tensor:
@@ -61,7 +61,9 @@ class BasePrompts(Prompts):
     def forward(self, prompt: Prompt) -> Text:
         if hasattr(prompt, "shape"):
             raise UserError("This model attends to words, so it needs a prompt, not its vector.")
-        return self._stacked(self.texts(prompt))
+        if not (texts := self.texts(prompt)):
+            raise UserError(NO_DEFAULT_PROMPT)
+        return self._stacked(texts)
 
     def nothing(self) -> Text:
         """What guidance steers away from."""
@@ -90,10 +92,10 @@ class BasePrompts(Prompts):
                 warn(f"the base reads only the first {most - 2} tokens of a text, which cuts {cut}")
             form = {"padding": "max_length", "max_length": most, "truncation": True}
             for text in texts:
-                ids = (own(text, **form, return_tensors="pt").input_ids for own in tokenizers)
+                ids = (split(text, **form, return_tensors="pt").input_ids for split in tokenizers)
                 outputs = [
-                    encoder(own.to(device), output_hidden_states=True)
-                    for encoder, own in zip(encoders, ids, strict=True)
+                    encoder(tokens.to(device), output_hidden_states=True)
+                    for encoder, tokens in zip(encoders, ids, strict=True)
                 ]
                 if base.is_xl:  # it takes the last layer but one, of both encoders
                     words = torch.cat([output.hidden_states[-2] for output in outputs], 2)

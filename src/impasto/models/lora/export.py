@@ -1,15 +1,18 @@
 """An adapter as the one file that diffusers reads, or under the names that ComfyUI does."""
 
+import json
 from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
 
 from impasto.core.errors import UserError
-from impasto.models.lora.base import library
+from impasto.interop.card import plain
+from impasto.interop.schedulers import PREDICTIONS
 from impasto.models.lora.model import Lora
+from impasto.models.lora.pipeline_files import library
+from impasto.models.lora.single_file import SingleFile
 from impasto.nn.frozen import quietly, read_json
-from impasto.storage.model_paths import is_path
 
 _FOR_DIFFUSERS, _FOR_COMFYUI = "pytorch_lora_weights.safetensors", "lora.safetensors"
 
@@ -18,23 +21,34 @@ def for_diffusers(model: Lora, folder: Path) -> str:
     """Write the adapter, and return the card's section on its use."""
     if not model.base.reads_text:
         return _as_a_pipeline(model, folder)
-    _save(model.state_dict(), folder / _FOR_DIFFUSERS)
-    assert model.prompts is not None
-    revision = f", revision={model.config.revision!r}" * bool(model.config.revision)
+    _save(model, model.state_dict(), folder / _FOR_DIFFUSERS)
+    loader, method, base = "DiffusionPipeline", "from_pretrained", _literal(model.config.base)
+    if isinstance(model.base.files, SingleFile):
+        loader = "StableDiffusionXLPipeline" if model.base.is_xl else "StableDiffusionPipeline"
+        method = "from_single_file"
+    elif model.config.revision:
+        base += f", revision={model.config.revision!r}"
+    lines = [f"pipeline = {loader}.{method}({base})"]
+    if model.config.prediction or method == "from_single_file":
+        names = {ours: theirs for theirs, ours in PREDICTIONS.items()}
+        prediction = names[model.base.process.prediction]
+        lines.append(f"pipeline.scheduler.register_to_config(prediction_type={prediction!r})")
+    prompt = next(iter(_prompts(model)), "YOUR TEXT")
+    lines.append(f'pipeline.load_lora_weights("MODEL", weight_name="{_FOR_DIFFUSERS}")')
+    lines.append(f"result = pipeline({_literal(prompt)}).images")
+    program = "\n".join(lines)
     return f"""\
 `MODEL` is this folder, or its name on the Hugging Face hub.
 
 ```python
-from diffusers import DiffusionPipeline
+from diffusers import {loader}
 
-pipeline = DiffusionPipeline.from_pretrained({_base_name(model)!r}{revision})
-pipeline.load_lora_weights("MODEL", weight_name="{_FOR_DIFFUSERS}")
-result = pipeline({model.prompts.texts(None)[0].replace("`", "'")!r}).images
+{program}
 ```"""
 
 
 def for_comfyui(model: Lora, folder: Path) -> str:
-    """The names are those of kohya's scripts, which Forge and InvokeAI read too."""
+    """Write the adapter under the names of kohya's scripts, which A1111 and Forge read too."""
     if not model.base.reads_text:
         raise UserError("ComfyUI has no DDPM pipelines. Use --format diffusers.")
     weights = {}
@@ -43,11 +57,14 @@ def for_comfyui(model: Lora, folder: Path) -> str:
         name = "lora_" + layer.replace(".", "_")
         weights[f"{name}.lora_{'down' if factor == 'A' else 'up'}.weight"] = weight
         weights[f"{name}.alpha"] = torch.tensor(float(model.config.rank))
-    _save(weights, folder / _FOR_COMFYUI)
-    return (
+    _save(model, weights, folder / _FOR_COMFYUI)
+    usage = (
         f"Copy `{_FOR_COMFYUI}` into ComfyUI's `models/loras`, under a name of your choice. Load "
         "it with a Load LoRA node, on top of the model that it was trained on."
     )
+    if model.config.prompt:
+        usage += f" Its trigger is: {plain(model.config.prompt)}"
+    return usage
 
 
 def _as_a_pipeline(model: Lora, folder: Path) -> str:
@@ -72,10 +89,45 @@ result = DiffusionPipeline.from_pretrained("MODEL")(batch_size=4).images
 ```"""
 
 
-def _save(weights: dict[str, torch.Tensor], path: Path) -> None:
-    save_file({key: weight.contiguous() for key, weight in weights.items()}, path, {"format": "pt"})
+def _save(model: Lora, weights: dict[str, torch.Tensor], path: Path) -> None:
+    save_file({key: weight.contiguous() for key, weight in weights.items()}, path, _metadata(model))
 
 
-def _base_name(model: Lora) -> str:
-    name = model.config.base
-    return (Path(name).name if is_path(name) else name).replace("`", "'")
+def _metadata(model: Lora) -> dict[str, str]:
+    """The base and the trigger, under the keys of kohya's scripts, by which A1111 lists a file."""
+    base, rank = model.base, str(model.config.rank)
+    is_v = base.process.prediction == "v"
+    # Stable Diffusion 2 brought linear projections, and XL kept them.
+    is_v2 = not base.is_xl and bool(base.settings("unet").get("use_linear_projection"))
+    version = "sd_v2" if is_v2 else "sd_v1"
+    if base.is_xl:
+        version = "sdxl_base_v1-0"
+    elif is_v:
+        version += "_v"
+    metadata = {
+        "format": "pt",
+        "ss_base_model_version": version,
+        "ss_v2": str(is_v2),
+        "ss_v_parameterization": str(is_v),
+        "ss_sd_model_name": model.config.base,
+        "ss_network_module": "networks.lora",
+        "ss_network_dim": rank,
+        "ss_network_alpha": rank,
+        "ss_resolution": str((model.spec.width, model.spec.height)),
+    }
+    if prompts := _prompts(model):
+        metadata["ss_tag_frequency"] = json.dumps({"pictures": dict.fromkeys(prompts, 1)})
+    if len(prompts) == 1:
+        metadata["modelspec.trigger_phrase"] = prompts[0]
+    return metadata
+
+
+def _prompts(model: Lora) -> list[str]:
+    """The one prompt that it was trained with, or those of its captions that go along."""
+    assert model.prompts is not None
+    return model.prompts.texts(None)
+
+
+def _literal(text: str) -> str:
+    """A string in Python, which cannot end the card's block of code."""
+    return repr(text.replace("`", "'"))

@@ -22,8 +22,9 @@ from impasto.data.pixels.ragged import bucket_of
 from impasto.data.pixels.settings import DataSettings
 from impasto.models.lora import LoraFamily
 from impasto.models.lora.adapter import Layers, adapt
-from impasto.models.lora.base import Base, library
+from impasto.models.lora.base import Base, located
 from impasto.models.lora.encoders import BasePrompts, VaeCodec
+from impasto.models.lora.pipeline_files import library
 from impasto.nn.codec import Codec
 from impasto.nn.conditioners.registry import Guided, guidance_scale
 from impasto.nn.denoising_model import DenoisingModel, Sampling
@@ -38,6 +39,8 @@ class Adapter(Settings):
     """attention, its four projections; or all, every linear layer and convolution in the blocks."""
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
     """What the frozen U-Net is held in. 16 bits halve its memory."""
+    prediction: Literal["eps", "v"] | None = None
+    """What the base's U-Net predicts, for a single file that does not say."""
     guidance: NonNegativeFloat = 1.0
     """Default classifier-free guidance, if the base reads text. 1 is none."""
     sampling: Sampling = default({})
@@ -49,9 +52,10 @@ def _with(*names: str) -> Callable[[Callable[..., Tensor]], Any]:
     def decorate(method: Callable[..., Tensor]) -> Any:
         @wraps(method)
         def call(self: "Lora", *args: Any, **options: Any) -> Tensor:
-            own = {name: options.pop(name) for name in names if name in options}
-            with self._scaled(own.get("lora_scale")):
-                return method(self._sized(own.get("size"), options.get("image")), *args, **options)
+            added = {name: options.pop(name) for name in names if name in options}
+            with self._scaled(added.get("lora_scale")):
+                view = self._sized(added.get("size"), options.get("image"))
+                return method(view, *args, **options)
 
         signature = inspect.signature(method)
         more = (inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY, default=None) for n in names)
@@ -70,7 +74,7 @@ class Lora(DenoisingModel):
         revision: str | None = None
         fingerprint: str | None = None
         prompt: str | None = None
-        """That of all its training pictures, if they had no captions."""
+        """The text of all its training pictures, if they had no captions: its trigger."""
 
     family = LoraFamily()
     holds_all_weights = False
@@ -78,10 +82,10 @@ class Lora(DenoisingModel):
     prompts: BasePrompts | None
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
-        base = Base(config.base, config.revision)
+        base = Base(located(config.base, config.fingerprint), config.revision, config.prediction)
         _require_fit(base, config, spec)
-        base.require(config.fingerprint)
-        pinned = {"revision": base.revision, "fingerprint": base.fingerprint}
+        base.require(config.fingerprint, config.revision)
+        pinned = {"base": base.name, "revision": base.revision, "fingerprint": base.fingerprint}
         super().__init__(config.model_copy(update=pinned), spec)
         self.base, self.process = base, base.process
         self.unet = base.load("unet", _DTYPES[config.precision])
@@ -99,19 +103,45 @@ class Lora(DenoisingModel):
     walk = _with("size", "lora_scale")(DenoisingModel.walk)
     inpaint = _with("lora_scale")(DenoisingModel.inpaint)
 
-    def predict(self, noisy: Tensor, time: Tensor, condition: Condition) -> Tensor:
-        dtype, told = self.unet.conv_in.weight.dtype, dict[str, Any]()
+    def predict(
+        self, noisy: Tensor, time: Tensor, condition: Condition, origins: Tensor | None = None
+    ) -> Tensor:
+        """The U-Net's output for noisy latents (B, D, h, w).
+
+        Stable Diffusion XL also reads `origins` (B, 4): each picture's height and width in its
+        file, and the top and left of its crop. By default they are whole pictures of this size.
+        """
+        dtype, inputs = self.unet.conv_in.weight.dtype, dict[str, Any]()
         if condition.sequence is not None:
-            told["encoder_hidden_states"] = condition.sequence.to(dtype)
+            inputs["encoder_hidden_states"] = condition.sequence.to(dtype)
         if self.base.is_xl and condition.vector is not None:
-            # The size of the original, the corner of its crop, and the size of the result.
-            size = [side * self.base.stride for side in noisy.shape[2:]]
-            sizes = torch.stack([torch.full_like(time, own) for own in (*size, 0, 0, *size)], 1)
-            told["added_cond_kwargs"] = {
+            sides = [torch.full_like(time, side * self.base.stride) for side in noisy.shape[2:]]
+            size = torch.stack(sides, 1)
+            if origins is None:
+                origins = torch.cat([size, torch.zeros_like(size)], 1)
+            inputs["added_cond_kwargs"] = {
                 "text_embeds": condition.vector.to(dtype),
-                "time_ids": sizes,
+                "time_ids": torch.cat([origins.to(size.dtype), size], 1),
             }
-        return self.unet(noisy.to(dtype), time, **told, return_dict=False)[0].to(noisy.dtype)
+        return self.unet(noisy.to(dtype), time, **inputs, return_dict=False)[0].to(noisy.dtype)
+
+    def shareable(self, *, with_data: bool) -> Self:
+        """A view to export, which names neither its data's folder nor those around its base."""
+        view = super().shareable(with_data=with_data)
+        view.spec = view.spec.model_copy(update={"details": {}})
+        view.config = self.config.model_copy(update={"base": self.base.public_name()})
+        if view.spec.text is not None:
+            view.prompts = BasePrompts(view.spec.text, self.base)
+        return view
+
+    def working_size(self, height: int, width: int) -> tuple[int, int]:
+        """The size at which it varies a picture of this size: that shape, at its own area."""
+        if not self.base.reads_text:
+            return super().working_size(height, width)
+        return bucket_of((height, width), self.spec.height * self.spec.width, self.base.step)
+
+    def blank_request(self) -> Given:
+        return None if self.prompts is None else self.prompts.nothing()
 
     def condition(self, given: Any) -> Condition:
         return Condition() if given is None else Condition(given["sentence"], given["words"])
@@ -143,9 +173,8 @@ class Lora(DenoisingModel):
     def _sized(self, size: Any, image: Any) -> Self:
         """A view of this model that draws at another size; by default in the shape of `image`."""
         if size is None and image is not None and self.base.reads_text:
-            own = self.pictures(image[0] if isinstance(image, list | tuple) and image else image)
-            area = self.spec.height * self.spec.width
-            size = bucket_of((own.shape[2], own.shape[3]), area, self.base.step)
+            first = self.pictures(image[0] if isinstance(image, list | tuple) and image else image)
+            size = self.working_size(first.shape[2], first.shape[3])
         if size in (None, "auto"):
             return self
         height, width = map(int, validate(DataSettings, {"size": size}).size)

@@ -1,7 +1,7 @@
 """Training an adapter with the base's own loss: the squared error of its prediction."""
 
+import math
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import torch
@@ -11,17 +11,21 @@ from torch import Tensor, nn
 from impasto.core import health
 from impasto.core.errors import UserError
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
-from impasto.core.settings import Settings, Tree, default
+from impasto.core.settings import Settings, Tree, default, lookup
 from impasto.core.specs import Budget, DataSpec
 from impasto.core.text import CaptionSettings, tidy
 from impasto.data.pixels.settings import format_size
-from impasto.models.lora.base import Base
-from impasto.models.lora.cached import Encoded
+from impasto.models.lora.base import Base, located
+from impasto.models.lora.cached import Blank, Encoded
 from impasto.models.lora.encoders import VaeCodec
 from impasto.models.lora.model import Adapter, Lora
 from impasto.nn.optimizer_defaults import linear_schedule
+from impasto.storage.hub import is_dry_run
 
 _PREVIEWS, _PREVIEW_STEPS = 4, 15
+# diffusers' DreamBooth example takes 500 steps at 1e-4, with one of its five pictures in each.
+_RATE_WITH_TEXT, _PASSES, _PICTURES_FOR_EACH_IN_A_BATCH = 1e-4, 100, 5
+_LARGEST_BATCH, _MOST_STEPS = 4, 2000
 
 
 class LoraRecipe(Recipe):
@@ -29,7 +33,7 @@ class LoraRecipe(Recipe):
 
     class Config(Settings):
         base: str | None = None
-        """A pipeline: its folder, or OWNER/NAME[@BRANCH] on the hub. It may move on a resume."""
+        """A pipeline's folder, OWNER/NAME[@BRANCH] on the hub, or a single .safetensors file."""
         revision: Annotated[str, Field(pattern="^[0-9a-f]{40}$")] | None = None
         """Its commit on the hub. A run stores the one that it found."""
         condition: Literal["auto", "text", "none"] = "auto"
@@ -67,7 +71,7 @@ class LoraRecipe(Recipe):
     @classmethod
     def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
         general: Tree = {
-            "train": {"batch_size": 4, "compile": False},
+            "train": {"batch_size": _LARGEST_BATCH, "compile": False},
             "optimizers": {
                 "main": {
                     "type": "adamw",
@@ -82,19 +86,20 @@ class LoraRecipe(Recipe):
         }
         if not isinstance(name := given.get("base"), str):
             return general
-        base = Base(name, revision if isinstance(revision := given.get("revision"), str) else None)
-        if revision is not None and base.revision is None:
-            raise UserError(f"{name} is a folder, which has no revisions. Leave the revision out.")
-        has_bf16 = budget.device == "cuda" and _has_bf16()
+        base = _named_base(name, given)
+        if given.get("revision") is not None and base.revision is None:
+            raise UserError(f"{name} is not on the hub, so it has no revisions. Leave that out.")
         general["train"]["recompute"] = min(base.size) >= 256
         general["data"] = {"size": format_size(base.size), "channels": base.channels}
         general["model"] = {
-            "precision": "bf16" if has_bf16 else "fp16" if budget.device == "cuda" else "fp32",
+            "precision": _precision_on(budget.device),
             "sampling": {"sampler": "dpm_solver", "steps": 25, "clip": base.clips},
         }
         if not base.reads_text:  # it has little attention, and no prompt to do part of the work
             general["model"]["layers"] = "all"
             return general | {"condition": "none"}
+        general["train"] |= _batch_and_length(budget.items, lookup(given, "train.batch_size"))
+        general["optimizers"]["main"]["lr"] = _RATE_WITH_TEXT
         general["data"]["step"] = base.step
         general["model"]["guidance"] = 5.0 if base.is_xl else 7.5
         return general | ({} if spec.text else {"prompt": _prompt_for(spec)})
@@ -102,7 +107,7 @@ class LoraRecipe(Recipe):
     @classmethod
     def pinned(cls, given: Tree) -> Tree:
         name, revision = _located(given.get("base")), given.get("revision")
-        return {"base": name, "revision": revision or Base(name).revision}
+        return {"base": name, "revision": revision or _named_base(name, given).revision}
 
     @classmethod
     def advice(cls, spec: DataSpec, budget: Budget, given: Tree) -> list[str]:
@@ -115,16 +120,21 @@ class LoraRecipe(Recipe):
         model = {k: v for k, v in settings["model"].items() if k in Adapter.model_fields}
         del model["precision"]  # that follows from the device
         name, revision = (settings["model"][key] for key in ("base", "revision"))
-        base = f"{name.partition('@')[0]}@{revision}" if revision else name
+        if revision:
+            base = f"{name.partition('@')[0]}@{revision}"
+        else:
+            base = located(name, settings["model"]["fingerprint"])
         return settings | {"base": base, "model": model}
 
     def start_from(self, source: Any) -> None:
-        self.model.base.require(source.config.fingerprint)
+        self.model.base.require(source.config.fingerprint, source.config.revision)
 
     def encoded(self, examples: Any, device: torch.device, *, trains: bool) -> Any:
         model = self.model
         if model.prompts is None or not isinstance(model.codec, VaeCodec):
             return examples
+        if is_dry_run():
+            return Blank(examples, model.codec)
         return Encoded(examples, model.codec, model.prompts.to(device), trains=trains)
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
@@ -141,19 +151,25 @@ class LoraRecipe(Recipe):
         model, process = self.model, self.model.process
         levels = torch.stack(process.draw(step.noise.stratified()))
         if "groups" not in batch:
-            return self._error(batch["image"], step.noise.normal(*model.shape), levels, None)
+            noise = step.noise.normal(*model.shape)
+            return self._error(batch["image"], noise, levels, None, None)
         # Every shape has at most the area of the model's own, and takes what it needs of a row.
         normals, errors = step.noise.normal(2, torch.Size(model.shape).numel()), []
         for group in batch["groups"]:
             rows, (mean, spread) = group["rows"], group["moments"].unbind(1)
-            own = normals[rows, :, : mean[0].numel()].unflatten(2, mean.shape[1:])
+            drawn = normals[rows, :, : mean[0].numel()].unflatten(2, mean.shape[1:])
+            latents, noise = mean + spread * drawn[:, 0], drawn[:, 1]
             text = {name: vectors[rows] for name, vectors in batch["text"].items()}
-            errors.append(self._error(mean + spread * own[:, 0], own[:, 1], levels[:, rows], text))
+            origins = batch["origins"][rows]
+            errors.append(self._error(latents, noise, levels[:, rows], text, origins))
         return torch.cat(errors)
 
-    def _error(self, clean: Tensor, noise: Tensor, levels: Tensor, text: Any) -> Tensor:
+    def _error(
+        self, clean: Tensor, noise: Tensor, levels: Tensor, text: Any, origins: Tensor | None
+    ) -> Tensor:
         model, (alpha, sigma) = self.model, levels[1:, :, None, None, None]
-        output = model.predict(alpha * clean + sigma * noise, levels[0], model.condition(text))
+        noisy = alpha * clean + sigma * noise
+        output = model.predict(noisy, levels[0], model.condition(text), origins)
         return (output - model.process.target(clean, noise, alpha, sigma)).square().mean((1, 2, 3))
 
     def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
@@ -171,14 +187,32 @@ class LoraRecipe(Recipe):
 
 
 def _located(name: str | None) -> str:
-    """A folder by its full path, so that the model finds it from anywhere."""
+    """The setting `base`, with any path in full, so that the model finds it from anywhere."""
     if name is None:
         raise UserError(
             "lora adapts a pretrained pipeline. Name one, on the Hugging Face hub or in a folder: "
             "base=stable-diffusion-v1-5/stable-diffusion-v1-5, or the small "
             "base=google/ddpm-cifar10-32."
         )
-    return str(path.resolve()) if (path := Path(str(name)).expanduser()).is_dir() else name
+    return located(str(name))
+
+
+def _named_base(name: str, settings: Tree) -> Base:
+    """The base, as far as settings that are not yet validated describe it."""
+    revision, prediction = settings.get("revision"), lookup(settings, "model.prediction")
+    return Base(
+        name,
+        revision if isinstance(revision, str) else None,
+        prediction if prediction in ("eps", "v") else None,
+    )
+
+
+def _batch_and_length(pictures: int, batch: object) -> Tree:
+    """The default batch and steps for Stable Diffusion. `batch` is the user's size, if any."""
+    default_batch = min(_LARGEST_BATCH, max(1, pictures // _PICTURES_FOR_EACH_IN_A_BATCH))
+    used_batch = batch if isinstance(batch, int) and batch > 0 else default_batch
+    steps = min(_MOST_STEPS, math.ceil(_PASSES * pictures / used_batch))
+    return {"batch_size": default_batch, "steps": steps}
 
 
 def _prompt_for(spec: DataSpec) -> str:
@@ -186,8 +220,12 @@ def _prompt_for(spec: DataSpec) -> str:
     return f"a picture of {words}" if words else "a picture"
 
 
-def _has_bf16() -> bool:
-    return not torch.cuda.is_available() or torch.cuda.is_bf16_supported(including_emulation=False)
+def _precision_on(device: str) -> str:
+    if device != "cuda":
+        return "fp32"
+    if torch.cuda.is_available() and not torch.cuda.is_bf16_supported(including_emulation=False):
+        return "fp16"
+    return "bf16"
 
 
 def _require_the_same_base(recipe: Any, state: dict[str, Tensor], prefix: str, *_: Any) -> None:

@@ -1,5 +1,6 @@
 """Sharing a whole picture's normalisation statistics among its tiles."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from impasto.nn.norms import global_max_pool
 
 Window = tuple[slice, slice]
+_LEAST_VARIANCE = 1e-8
 _WHOLE = 1, (1, 1)  # the output sizes that make a pooling global
 
 
@@ -24,14 +26,17 @@ class SharedStatistics(TorchFunctionMode):
     Layers are told apart by the order in which they are called.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, corrections: Sequence[Tensor] = ()) -> None:
+        """`corrections`, from the method of that name, are applied to the sums that it measures."""
         super().__init__()
         self.sizes: list[int] = []
         """Bytes of each feature map of the latest run."""
         self.heights: list[int] = []
         """Of the input of each sum."""
+        self._corrections = corrections
         self._known: list[Tensor] = []
-        self._parts: list[tuple[int, Tensor]] = []
+        self._measured: list[Tensor] = []
+        self._parts: defaultdict[int, list[tuple[int, Tensor]]] = defaultdict(list)
 
     def run(
         self,
@@ -40,24 +45,40 @@ class SharedStatistics(TorchFunctionMode):
         *,
         border: float = 0.0,
         gather: Window | None = None,
+        check: Sequence[Window] = (),
     ) -> Tensor:
         """Sums not yet known are taken over all `images`, less the share `border` at each edge.
 
         With `gather`, only the first of them is: over that window of its input, as one part of
         what `merge_parts` will join. The run then ends by raising `StopForward`.
+        With `check`, each known sum is also taken over its own window, for `corrections`.
         """
-        self._position, self._border, self._gather, self.sizes = 0, border, gather, []
+        self._position, self._border, self._gather, self._check = 0, border, gather, check
+        self.sizes = []
         with self:
             return network(images)
 
     def merge_parts(self) -> None:
-        counts, parts = zip(*self._parts, strict=True)
-        means, variances, maxima = torch.stack(parts).unbind(1)
-        shares = means.new_tensor(counts)[:, None] / sum(counts)
-        mean = (shares * means).sum(0)
-        variance = (shares * (variances + (means - mean).square())).sum(0)
-        self._known.append(torch.stack([mean, variance, maxima.amax(0)])[:, None, :, None, None])
-        self._parts = []
+        position = len(self._known)
+        self._measured.append(_merged(self._parts.pop(position)))
+        known = self._measured[position]
+        if self._corrections:
+            shift, ratio, excess = self._corrections[position]
+            mean, variance, maximum = known
+            variance = ratio * (variance + _LEAST_VARIANCE)
+            known = torch.stack([mean + shift * variance.sqrt(), variance, maximum + excess])
+        self._known.append(known)
+
+    def corrections(self) -> list[Tensor]:
+        """For each sum: how far its checks, taken together, lie from what was measured at first."""
+        corrections = []
+        for position, (mean, variance, maximum) in enumerate(self._measured):
+            true_mean, true_variance, true_maximum = _merged(self._parts[position])
+            true_variance = true_variance.clamp(min=_LEAST_VARIANCE)
+            shift = (true_mean - mean) / true_variance.sqrt()
+            ratio = true_variance / (variance + _LEAST_VARIANCE)
+            corrections.append(torch.stack([shift, ratio, true_maximum - maximum]))
+        return corrections
 
     def __torch_function__(
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -82,15 +103,13 @@ class SharedStatistics(TorchFunctionMode):
         if self._position == len(self._known):
             top, left = (int(side * self._border) for side in x.shape[2:])
             rows, columns = self._gather or (slice(top, -top or None), slice(left, -left or None))
-            inner, axes = x[:, :, rows, columns], (0, 2, 3)
-            mean = inner.mean(axes)
-            variance = (inner - mean[:, None, None]).square_().mean(axes)
-            measured = torch.stack([mean, variance, inner.amax(axes)])
-            self._parts.append((inner[:, 0].numel(), measured))
+            self._parts[self._position].append(_part(x[:, :, rows, columns]))
             if self._gather:
                 raise StopForward
             self.heights.append(x.shape[2])
             self.merge_parts()
+        elif self._check:
+            self._parts[self._position].append(_part(x[:, :, *self._check[self._position]]))
         self._position += 1
         return self._known[self._position - 1]
 
@@ -106,6 +125,24 @@ class SharedStatistics(TorchFunctionMode):
         gain = (by_group(variances + (means - mean).square()) + eps).rsqrt()
         gain = gain * (1 if weight is None else weight[:, None, None])
         return torch.addcmul((0 if bias is None else bias[:, None, None]) - gain * mean, x, gain)
+
+
+def _part(x: Tensor) -> tuple[int, Tensor]:
+    """The count of the pixels of (B, C, H, W), and each channel's mean, variance and maximum."""
+    axes = 0, 2, 3
+    mean = x.mean(axes)
+    variance = (x - mean[:, None, None]).square_().mean(axes)
+    return x[:, 0].numel(), torch.stack([mean, variance, x.amax(axes)])
+
+
+def _merged(parts: Sequence[tuple[int, Tensor]]) -> Tensor:
+    """The mean, variance and maximum of all the parts together: (3, 1, C, 1, 1)."""
+    counts, statistics = zip(*parts, strict=True)
+    means, variances, maxima = torch.stack(statistics).unbind(1)
+    shares = means.new_tensor(counts)[:, None] / sum(counts)
+    mean = (shares * means).sum(0)
+    variance = (shares * (variances + (means - mean).square())).sum(0)
+    return torch.stack([mean, variance, maxima.amax(0)])[:, None, :, None, None]
 
 
 _POOLS: dict[Any, int] = {

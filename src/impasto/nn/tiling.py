@@ -6,7 +6,9 @@ sums over a whole picture is measured first, and then held fixed. Both are found
 network run, so they need nothing from its author.
 
 Each sum depends on those before it, so measuring takes a pass over all tiles for each, as far as
-its layer. Where that would be too slow, all are estimated at once, from patches.
+its layer. Where that would be too slow, all are estimated at once, from patches. Each pass over the
+tiles then shows how far the patches were off, and the estimates are corrected by that until the
+result stays the same. That takes a few passes, however deep the network is.
 """
 
 import math
@@ -20,7 +22,6 @@ import torch
 from torch import Tensor
 
 from impasto.core.errors import UserError
-from impasto.core.notices import notice
 from impasto.nn.shared_statistics import SharedStatistics, StopForward, Window
 
 Network = Callable[[Tensor], Tensor]
@@ -31,6 +32,8 @@ Track = Callable[[Sequence[Any]], Iterable[Any]]
 _BYTES = 2**27
 # Of all the tensors that exact measuring would make: a few minutes' work for a CPU.
 _BYTES_TO_MEASURE = 3e11
+# A correction is slight if it moves no value in [-1, 1] by more: half of one level in 255.
+_SLIGHT = 1 / 255
 _PATCH, _FARTHEST = 128, 1024
 
 
@@ -93,23 +96,46 @@ class Tiler:
         tiles = list(_tiles(height, width, max(1, side // self.stride) * self.stride, halo))
         statistics, affordable = SharedStatistics(), _BYTES_TO_MEASURE
         affordable *= 1 if self.device.type == "cpu" else 100
+        result = torch.empty(1, self._out_channels, *(n // self._out_cell for n in (height, width)))
         if height * width <= self.most_pixels:
             statistics.run(self.network, image.to(self.device, torch.float32))
         elif exact or height * width * self._bytes_per_pixel <= affordable:
             self._measure(statistics, image, tiles, track)
         else:
-            notice(
-                "To save time, the picture's statistics are estimated, which can tint all of it. "
-                "With --tile 512 they are measured."
-            )
-            statistics.run(self.network, self._patches(image).to(self.device), border=1 / 8)
-        cell = self._out_cell
-        result = torch.empty(1, self._out_channels, height // cell, width // cell)
-        for tile in track(tiles):
-            output = statistics.run(self.network, self._input(image, tile))
-            inner = output[:, :, *_in_cells(tile.inner, cell)]
-            place = result[:, :, *_in_cells(tile.place, cell)]
+            return self._draw_until_settled(result, image, tiles, track)
+        return self._draw(result, statistics, image, track(tiles))
+
+    def _draw(
+        self,
+        result: Tensor,
+        statistics: SharedStatistics,
+        image: Tensor,
+        tiles: Iterable[_Tile],
+        *,
+        checks: bool = False,
+    ) -> Tensor:
+        """Fill `result` in one pass over the tiles, which `checks` the statistics on its way."""
+        for tile in tiles:
+            windows = [_in_cells(tile.inner, scale) for scale in self._scales] if checks else []
+            output = statistics.run(self.network, self._input(image, tile), check=windows)
+            inner = output[:, :, *_in_cells(tile.inner, self._out_cell)]
+            place = result[:, :, *_in_cells(tile.place, self._out_cell)]
             place.copy_(inner[:, :, : place.shape[2], : place.shape[3]])
+        return result
+
+    def _draw_until_settled(
+        self, result: Tensor, image: Tensor, tiles: Sequence[_Tile], track: Track
+    ) -> Tensor:
+        """Each pass makes at least one more sum exact, so at worst all are in the end."""
+        patches, statistics = self._patches(image).to(self.device), SharedStatistics()
+        before = statistics.run(self.network, patches, border=1 / 8)
+        for _ in range(len(self._scales) + 1):
+            self._draw(result, statistics, image, track(tiles), checks=True)
+            statistics = SharedStatistics(statistics.corrections())
+            after = statistics.run(self.network, patches, border=1 / 8)
+            if not (after - before).abs().max() > _SLIGHT:  # a NaN ends it too
+                break
+            before = after
         return result
 
     def _measure(

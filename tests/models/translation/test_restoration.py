@@ -11,7 +11,6 @@ from support import (
     stopped_at,
     tiny_backbone,
     train_tiny,
-    write_noise,
 )
 
 import impasto
@@ -157,18 +156,6 @@ def test_onnx_has_the_enlarging_and_the_units_inside(name, request, tmp_path):
     session = onnxruntime.InferenceSession(folder / "a_to_b.onnx")
     (theirs,) = session.run(None, {"image": images.numpy()})
     np.testing.assert_allclose(theirs, impasto.load(run).translate(images), atol=1e-5)
-
-
-def test_a_model_that_saw_its_pictures_shrunk_works_at_that_scale(tmp_path, capsys):
-    for name in ("A/0.png", "B/0.png"):
-        write_noise(tmp_path / "data" / name, (32, 32))
-    settings = {"train.steps": 2, "data.size": 8, "data.margin": 0}
-    model = impasto.load(train_tiny("pix2pix", tmp_path / "data", tmp_path / "run", settings))
-    images = torch.rand(1, 3, 32, 32)
-    assert torch.equal(model.translate(images), model.translate(images, resize=True))
-    assert model.translate(images, native=True).std() > 2 * model.translate(images).std()
-    impasto.translate(model, tmp_path / "data" / "A", out=tmp_path / "out")
-    assert "--native works at full size" in capsys.readouterr().err
 
 
 def test_the_other_networks_are_unbounded_too_on_a_linear_scale(fields, tmp_path):

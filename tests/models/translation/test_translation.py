@@ -186,12 +186,9 @@ def test_any_size_comes_back_at_that_size(runs, cli, tmp_path, name):
             assert read((out / file).with_suffix(".png")).shape == (*size, 3)
 
 
-def test_full_ugatit_resizes_and_says_so(shapes, cli, tmp_path):
+def test_full_ugatit_works_at_its_one_size_for_any_picture(shapes, cli, tmp_path):
     run = train_tiny("ugatit", shapes, tmp_path / "run", {"model.network.light": False})
-    outcome = cli(
-        "translate", run, write_noise(tmp_path / "a.png", (9, 30)), "--out", tmp_path / "o"
-    )
-    assert "works only at 8x8" in outcome.err
+    cli("translate", run, write_noise(tmp_path / "a.png", (9, 30)), "--out", tmp_path / "o")
     assert read(tmp_path / "o" / "a.png").shape == (9, 30, 3)
 
 
@@ -324,8 +321,7 @@ def test_tiles_agree_with_the_whole_picture(runs, name, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["resnet", "unet", "foreign"])
-def test_with_estimated_statistics_tiles_still_have_no_seams(kind, monkeypatch, capsys):
-    """Where they are cut changes nothing."""
+def test_statistics_too_slow_to_measure_are_corrected_to_those_of_one_pass(kind, monkeypatch):
     with forked():
         torch.manual_seed(0)
         sizes = {"shape": (3, 8, 8), "channels": 3}
@@ -338,9 +334,10 @@ def test_with_estimated_statistics_tiles_still_have_no_seams(kind, monkeypatch, 
         monkeypatch.setattr(tiling, name, value)
     with torch.no_grad():
         tiler = tiling.Tiler(network, channels=3, stride=8, device=torch.device("cpu"))
-        one, many = (tiler(gradient(150, 203), side) for side in (256, 64))
-    torch.testing.assert_close(many, one, atol=1e-4, rtol=0)
-    assert "estimated" in capsys.readouterr().err
+        picture, passes = gradient(150, 203), []
+        tiled = tiler(picture, 64, lambda tiles: passes.append(tiles) or tiles)
+        torch.testing.assert_close(tiled, network(picture), atol=2 / 255, rtol=0)
+    assert len(passes) < {"resnet": 11, "unet": 5, "foreign": 3}[kind]  # 11 norms, 3 and 1
 
 
 class Tinting(nn.Module):

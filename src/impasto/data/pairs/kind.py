@@ -20,7 +20,7 @@ from impasto.data.pairs.layout import Sides, find_sides, list_domains, require_p
 from impasto.data.pairs.patches import Cut
 from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pixels import files, measuring
-from impasto.data.pixels.cache import Cache, how_read
+from impasto.data.pixels.cache import Cache, announce_uncached
 from impasto.data.pixels.kind import (
     Pictures,
     channel_name,
@@ -145,7 +145,7 @@ class TwoDomains(Pictures):
         if not all(cache.roots or cache.is_whole() for cache in caches):  # as on another machine
             caches = _reopened(caches, request, moved=True)
         if caches:
-            notice(how_read(caches, settings.cache))
+            announce_uncached(caches, settings.cache)
             data = batches.from_caches(caches[0], caches[1], spec, settings, in_pairs=self.in_pairs)
         else:
             data = datasets.from_pair_dataset(request.dataset, settings, spec)

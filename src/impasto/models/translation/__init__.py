@@ -18,6 +18,10 @@ class TranslateOptions(TypedDict, total=False):
     whole: Annotated[
         bool, Flag("Take no wide picture for a pair side by side.", label="Whole picture")
     ]
+    half: Annotated[
+        bool, Flag("Take every picture for a pair side by side.", label="Input half only")
+    ]
+    opaque: Annotated[bool, Flag("Put transparent pictures on the background of training.")]
     tile: _Tile
     n: Annotated[int, Flag("With munit or palette: random results for each picture.")]
     seed: Annotated[int, Flag("With munit or palette: which random result, or the first of them.")]
@@ -78,7 +82,7 @@ class TranslationFamily(Family):
         styles = {"n": 18 if model.has_styles else 4, "seed": 0} if model.is_random else {}
         resize = {} if model.domains.patches or model.domains.factor > 1 else {"resize": True}
         way_back = {"reverse": False} if model.is_two_way else {}
-        whole = {"whole": False} if model.spec.domains.joined else {}
+        whole = {"whole": False, "half": False} if model.spec.domains.joined else {}
         return {"input": None, **resize, **whole, **way_back, **styles}
 
     def hub_task(self, spec: Any) -> str:

@@ -1,104 +1,154 @@
 """`translate`: reading the inputs, choosing styles, and writing the results."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from impasto.core.errors import UserError, listed
-from impasto.core.notices import notice, warn
+from impasto.core.errors import UserError
+from impasto.core.notices import notice
 from impasto.core.progress import progress_bars
 from impasto.core.seeds import derive_seed
-from impasto.core.specs import DataSpec
 from impasto.data.pixels.inputs import Inputs, Picture, Scan
+from impasto.data.pixels.pending import pending
 from impasto.data.pixels.saving import Saver
 from impasto.models.translation.model import Translating
+from impasto.models.translation.side_by_side import pairs_among
+from impasto.storage.jobs import Job, resumable
 from impasto.storage.outputs import PathLike
 
 _MOST_STYLES = 1000
 
 
+@resumable
 def translate(
     model: Translating,
     input: Path,
-    folder: Path,
+    job: Job,
     *,
-    reverse: bool,
-    n: int,
-    style: PathLike | None,
-    vary: bool,
+    reverse: bool = False,
+    n: int = 1,
+    style: PathLike | None = None,
+    vary: bool = False,
     whole: bool = False,
+    half: bool = False,
+    opaque: bool = False,
     format: str | None = None,
     **options: Any,
 ) -> list[Path]:
     (source, target), spec, domains = model.ends(reverse), model.spec, model.domains
-    channels, saver = spec.shape_of(source)[0], Saver.of(spec.values_of(target), format)
-    styles = _styles(model, target, options.pop("seed", None), n=n, example=style, vary=vary)
-    stacks = channels if domains.version > 1 else 0
-    inputs = Inputs(input, spec.values_of(source), channels_of_stacks=stacks)
-    summaries = ["-mean", "-spread"] * (model.is_uncertain and n > 1)
-    endings = [""] if n == 1 else [*(f"-{number}" for number in range(n)), *summaries]
-    targets, deep = inputs.targets(folder, endings), domains.bits[target == "b"] > 8
-
-    paths, lose_colour, resized, wide = [], 0, 0, []
-    was_shrunk = False
-    half = "left" if (source == "a") != domains.swapped else "right"
-    splits = domains.joined and not whole
-    with progress_bars() as track:
-        for name, picture in inputs.each(partial(track, doing="Translating")):
-            if is_wide := not whole and _may_be_a_pair(picture, model.spec):
-                wide.append(name)
-            part = half if is_wide and splits else None
-            image = picture.tensor(channels=channels, background=model.spec.background, half=part)
-            was_shrunk |= domains.shrunk and image.shape[2:] != model.training_size(
-                *image.shape[2:]
+    saver = Saver.of(spec.values_of(target), format)
+    for option, is_taken in {"seed": model.is_random, "steps": model.is_uncertain}.items():
+        if option in options and not is_taken:
+            raise UserError(
+                f"A {type(model).__name__} model does not take --{option}. Leave it out."
             )
-            lose_colour += channels == 1 and picture.header.colour
-            resized += model.is_tied_to_size and image.shape[2:] != model.spec.shape[1:]
-            header = picture.header._replace(deep=deep or picture.header.deep)
-            like: Any = {"source": header, "factor": domains.factor}
-            if saver.values and not (domains.shrunk or (header.file and header.file.pixel_size)):
-                like = {"source": header._replace(file=saver.values.file)}  # that of the targets
-            mean = squares = torch.zeros(())
-            for count, (path, own) in enumerate(zip(targets[name], styles(name), strict=False), 1):
-                tiles = partial(track, doing="Tiles")
-                result = model.translate(image, reverse=reverse, track=tiles, **options, **own)
-                paths.append(saver.save(result, path, **like))
-                if summaries:  # Welford's method, so that no result has to be kept
-                    mean, before = mean + (result - mean) / count, mean
-                    squares = squares + (result - before) * (result - mean)
-            if summaries:
-                paths.append(saver.save(mean, targets[name][-2], **like))
-                spread = (squares / (n - 1)).sqrt()
-                from_zero = _saver_of_spreads(saver, spread.shape[1])
-                paths.append(from_zero.save(spread, targets[name][-1], **like))
-    if wide and splits:
+    styles = _styles(model, target, options.pop("seed", None), n=n, example=style, vary=vary)
+    inputs = Inputs(input, spec.values_of(source), channels_of_stacks=spec.shape_of(source)[0])
+    endings = [""] if n == 1 else [f"-{number}" for number in range(n)]
+    if model.is_uncertain and n > 1:
+        endings += ["-mean", "-spread"]
+    pairs = _pairs(model, inputs, whole=whole, half=half)
+    side = "left" if (source == "a") != domains.swapped else "right"
+    is_stretched = format == "preview" and saver.values is not None
+    keeps_alpha = model.passes_alpha(source) and not (opaque or is_stretched)
+
+    is_any_enlarged = False
+    with progress_bars() as track:
+        run = partial(
+            model.translate, reverse=reverse, track=partial(track, doing="Tiles"), **options
+        )
+        each = pending(inputs, job, partial(track, doing="Translating"), endings)
+        for name, picture, targets in each:
+            if keeps_alpha and isinstance(picture, Scan) and _is_deep_with_alpha(picture):
+                picture = Picture.read(inputs.source, name)
+            image = _read(model, picture, source, side if name in pairs else None, keeps_alpha)
+            is_any_enlarged |= image.shape[2] > model.training_size(*image.shape[2:])[0]
+            draw = partial(_by_channel, run) if _restores_by_channel(model, picture) else run
+            header = picture.header
+            if domains.bits[target == "b"] > 8:
+                header = header._replace(deep=True)
+            results = (draw(image, **chosen) for chosen in styles(name))
+            for path in _saved(results, targets, n, saver, source=header, factor=domains.factor):
+                job.add(path)
+    is_native = options.get("native") or options.get("tile")
+    if is_any_enlarged and domains.shrunk and not (is_native or model.keeps_detail):
         notice(
-            f"Taken for pairs side by side, as in training, so only the {half} half is translated: "
-            f"{listed(wide, 3)}. --whole translates all of each."
+            f"This model draws at {spec.height}x{spec.width}, so it adds nothing finer to larger "
+            "pictures. A larger data.size, or data.patch, trains one that does."
         )
-    elif wide:
-        warn(
-            f"{listed(wide, 3)} may be pairs side by side, but were translated whole. If so, cut "
-            "out the inputs; if not, --whole spares this warning."
-        )
-    if was_shrunk and not (options.get("native") or options.get("tile") or options.get("resize")):
-        notice(
-            f"This model has seen its pictures shrunk to {spec.height}x{spec.width}, so it "
-            "worked at that scale. --native works at full size; data.patch trains a model for that."
-        )
-    if lose_colour:
-        notice(f"Converted to grey, as this model reads that: {lose_colour:,} colour images.")
-    if resized:
-        notice(
-            f"This model works only at {model.spec.height}x{model.spec.width}, so {resized:,} "
-            "images were resized to that, and their results back. model.network.light=true "
-            "trains one for any size."
-        )
-    return paths
+    return job.paths
+
+
+def _pairs(model: Translating, inputs: Inputs, *, whole: bool, half: bool) -> set[str]:
+    """The names of the inputs that hold a pair side by side, of which one half is translated."""
+    if whole and half:
+        raise UserError("--whole and --half contradict each other. Give only one.")
+    if half:
+        return set(inputs.names)
+    if whole or not model.domains.joined:
+        return set()
+    return pairs_among(inputs, model.domains.aspect or model.spec.width / model.spec.height)
+
+
+def _is_deep_with_alpha(scan: Scan) -> bool:
+    """Whether it is a 16-bit picture, which lost its alpha when it was read as values."""
+    return scan.header.alpha and scan.header.deep and not scan.header.channels
+
+
+def _read(
+    model: Translating, picture: Picture | Scan, domain: str, half: str | None, keeps_alpha: bool
+) -> Tensor:
+    """With the channels that the model reads; or as RGBA, if any of it is transparent."""
+    read = partial(picture.tensor, background=model.spec.background, half=half)
+    if keeps_alpha and isinstance(picture, Picture) and picture.header.alpha:
+        image = read(channels=4)
+        if image[:, 3].min() < 1:
+            return image
+    if _restores_by_channel(model, picture):
+        return read(channels=3)
+    return read(channels=model.spec.shape_of(domain)[0])
+
+
+def _restores_by_channel(model: Translating, picture: Picture | Scan) -> bool:
+    """Whether a model that enlarges or denoises grey pictures is given one in colour."""
+    spec, domains = model.spec, model.domains
+    is_grey = spec.channels == domains.channels_b == 1 and not (spec.values or domains.values_b)
+    restores = domains.factor > 1 or domains.input == "noisy"
+    return is_grey and restores and isinstance(picture, Picture) and picture.header.colour
+
+
+def _by_channel(run: Callable[..., Tensor], image: Tensor, **options: Any) -> Tensor:
+    """Translate the red, green and blue of (1, 3 or 4, H, W), each as a grey picture."""
+    planes, alpha = image[:, :3].split(1, 1), image[:, 3:]
+    if alpha.numel():
+        planes = tuple(torch.cat([plane, plane, plane, alpha], 1) for plane in planes)
+    results = [run(plane, **options) for plane in planes]
+    return torch.cat([*(result[:, :1] for result in results), results[0][:, 3:]], 1)
+
+
+def _saved(
+    results: Iterable[Tensor], targets: Sequence[Path], count: int, saver: Saver, **like: Any
+) -> Iterator[Path]:
+    """Write `count` results; and their mean and their spread, if there are `targets` for those."""
+    is_summarised = len(targets) > count
+    mean = squares = torch.zeros(())
+    for number, (result, path) in enumerate(zip(results, targets, strict=False), 1):
+        yield saver.save(result, path, **like)
+        if is_summarised:  # Welford's method, so that no result has to be kept
+            mean, before = mean + (result - mean) / number, mean
+            squares = squares + (result - before) * (result - mean)
+    if not is_summarised:
+        return
+    spread = (squares / (count - 1)).sqrt()
+    if spread.shape[1] == 4 and saver.values is None:
+        spread[:, 3] = mean[:, 3]  # or it would be transparent
+    yield saver.save(mean, targets[-2], **like)
+    yield _saver_of_spreads(saver, spread.shape[1]).save(spread, targets[-1], **like)
 
 
 def _saver_of_spreads(saver: Saver, channels: int) -> Saver:
@@ -108,15 +158,6 @@ def _saver_of_spreads(saver: Saver, channels: int) -> Saver:
     spans = tuple(high - low for low, high in zip(values.low, values.high, strict=True))
     ends = {"low": (0,) * channels, "least": (0,) * channels, "high": spans, "most": spans}
     return replace(saver, values=values.model_copy(update=ends))
-
-
-def _may_be_a_pair(picture: Picture | Scan, spec: DataSpec) -> bool:
-    """Whether a model that learned from pairs is given about twice the width that it saw."""
-    assert spec.domains is not None
-    aspect = picture.size[1] / picture.size[0]
-    usual = spec.domains.aspect or spec.width / spec.height
-    could_be = spec.domains.joined or not (spec.domains.patches or spec.domains.input)
-    return could_be and spec.domains.paired and aspect >= 1.9 * usual
 
 
 def _styles(
@@ -156,7 +197,7 @@ def _styles(
         return lambda _: iter([{"style": style}])
 
     def random(name: str) -> Iterator[dict[str, Any]]:
-        for own in range(seed or 0, (seed or 0) + n):
-            yield {"seed": derive_seed(own, PurePosixPath(name).name) if vary else own}
+        for shared in range(seed or 0, (seed or 0) + n):
+            yield {"seed": derive_seed(shared, PurePosixPath(name).name) if vary else shared}
 
     return random

@@ -13,8 +13,10 @@ from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec, Domains
 from impasto.core.values import normalized, restored
 from impasto.data.pixels.given import as_batch
-from impasto.models.translation import TranslationFamily
+from impasto.models.translation import TranslationFamily, alpha
+from impasto.models.translation.detail import with_detail
 from impasto.models.translation.networks.blocks import OutputLayer
+from impasto.models.translation.resizing import as_channels
 from impasto.nn.resampling import resized
 from impasto.nn.tiling import Network, Tiler, Track
 
@@ -54,11 +56,16 @@ class Translating(Model):
         return self.has_styles or self.is_uncertain
 
     @property
+    def keeps_detail(self) -> bool:
+        """Whether its method ties each result to the fine structure of the input."""
+        return not self.domains.in_pairs or self.domains.input == "grey"
+
+    @property
     def domains(self) -> Domains:
         assert self.spec.domains is not None
         return self.spec.domains
 
-    def redrawn(
+    def apply_network(
         self,
         images: Tensor,
         network: Network,
@@ -69,7 +76,7 @@ class Translating(Model):
         native: bool = False,
         reverse: bool = False,
     ) -> Tensor:
-        """`images` in [0, 1] through `network`, which works in [-1, 1].
+        """Pass `images`, as `reading` gives them, through a network that works in [-1, 1].
 
         They go one by one, so that a result does not depend on its company, even by rounding.
         """
@@ -82,25 +89,56 @@ class Translating(Model):
             why = "Give only one." if native else "This model has learned at that. Leave it out."
             raise UserError(f"--resize does not go with the pictures' own resolution. {why}")
         resize |= self.is_tied_to_size or (self.domains.shrunk and not (native or tile))
-        given, wanted = map(self.spec.values_of, self.ends(reverse))
-        height, width = size = tuple(side * self.domains.factor for side in images.shape[2:])
+        source, target = self.ends(reverse)
+        channels = self.spec.shape_of(source)[0]
         results = None
         for number, image in enumerate(images.split(1)):
-            image = image.to("cpu", torch.float32)
-            whole = normalized(image, given) if given else image.mul(2).sub_(1)
-            x = resized(whole, self.training_size(height, width) if resize else size)
-            if not (drawn := self._forward(x, network, tile, track)).sum().isfinite():
-                raise NotFinite()
-            drawn = resized(drawn, size)
-            if resize and self.domains.input == "grey":  # its detail is the input's own
-                drawn[:, :3] += whole - resized(x, size)
-            drawn = restored(drawn, wanted) if wanted else drawn.add_(1).div_(2).clamp_(0, 1)
+            image, mask = self._without_alpha(image.to("cpu", torch.float32), channels)
+            result = self._translated(image, network, (source, target), resize, tile, track)
+            if images.shape[1] != channels:
+                result = alpha.with_alpha(result, mask, replaces=self.domains.input is not None)
             if len(images) == 1:
-                return drawn.contiguous()
-            results = drawn.new_empty(len(images), *drawn.shape[1:]) if results is None else results
-            results[number] = drawn[0]
+                return result.contiguous()
+            if results is None:
+                results = result.new_empty(len(images), *result.shape[1:])
+            results[number] = result[0]
         assert results is not None
         return results
+
+    def _without_alpha(self, image: Tensor, channels: int) -> tuple[Tensor, Tensor]:
+        """What a network of so many `channels` reads of a picture, and the alpha of its result."""
+        opaque = torch.ones(1, 1, 1, 1)
+        if image.shape[1] == channels:
+            return image, opaque
+        colours, mask = image[:, :3], image[:, 3:]
+        fills_in = self.domains.in_pairs and self.domains.input in (None, "edges")
+        if fills_in and self.domains.factor == 1 and alpha.is_line_drawing(colours, mask):
+            colours, mask = alpha.flattened(colours, mask, self.spec.background), opaque
+        return alpha.filled(as_channels(colours, channels), mask), mask
+
+    def _translated(
+        self,
+        image: Tensor,
+        network: Network,
+        ends: tuple[str, str],
+        resize: bool,
+        tile: int | None,
+        track: Track,
+    ) -> Tensor:
+        """The result for one picture (1, C, H, W), in the units of the target domain."""
+        source_values, target_values = map(self.spec.values_of, ends)
+        height, width = size = tuple(side * self.domains.factor for side in image.shape[2:])
+        full = normalized(image, source_values) if source_values else image.mul(2).sub_(1)
+        x = resized(full, self.training_size(height, width) if resize else size)
+        result = self._forward(x, network, tile, track)
+        if not result.sum().isfinite():
+            raise NotFinite()
+        if x.shape[2] < height or x.shape[3] < width:
+            result = with_detail(result, x, full, is_related=self.keeps_detail)
+        result = resized(result, size)
+        if target_values:
+            return restored(result, target_values)
+        return result.add_(1).div_(2).clamp_(0, 1)
 
     def _suit_range(self, network: nn.Module, domain: str) -> None:
         """On a linear scale, the rare values of the `domain` that it draws lie beyond [-1, 1]."""
@@ -130,10 +168,31 @@ class Translating(Model):
                 return tiler(x, tile, track, exact=tile is not None)
         return network(x.to(self.device)).cpu()
 
-    @contextmanager
-    def reading(self, images: Pictures, domain: str) -> Iterator[Tensor]:
+    def passes_alpha(self, domain: str) -> bool:
+        """Whether it takes pictures of this domain as RGBA too, and gives their alpha back."""
+        if self.spec.shape_of(domain)[0] == 4:
+            return False
+        shapes = (self.spec.shape_of(end) for end in "ab")
+        values = filter(None, map(self.spec.values_of, "ab"))
+        are_pictures = all(v.file.rgb or v.file.format == "png" for v in values)
+        return are_pictures and all(shape[0] in (1, 3, 4) for shape in shapes)
+
+    def _as_batch(self, images: Pictures, domain: str, *, keeps_alpha: bool) -> Tensor:
+        """With the domain's channels; or as RGBA, if any is transparent and it `keeps_alpha`."""
         channels, values = self.spec.shape_of(domain)[0], self.spec.values_of(domain)
-        batch = as_batch(images, self.spec, channels, values, fitted=False)
+        parts = images if isinstance(images, list | tuple) else [images]
+        tensors = [part for part in parts if isinstance(part, Tensor)]
+        if keeps_alpha and tensors and tensors[0].shape[-3:-2] == (4,):
+            return as_batch(images, self.spec, 4, values, fitted=False)
+        if not keeps_alpha or tensors or values:
+            return as_batch(images, self.spec, channels, values, fitted=False)
+        batch = as_batch(images, self.spec, 4, None, fitted=False)
+        return batch if batch[:, 3].min() < 1 else as_channels(batch, channels)
+
+    @contextmanager
+    def reading(self, images: Pictures, domain: str, *, is_input: bool = True) -> Iterator[Tensor]:
+        """Gives the pictures as a batch, with the model ready. An input keeps its alpha."""
+        batch = self._as_batch(images, domain, keeps_alpha=is_input and self.passes_alpha(domain))
         weights = torch.stack([weight.detach().sum() for weight in self.parameters()])
         if not weights.isfinite().all():
             raise NotFinite()
@@ -178,14 +237,15 @@ class Translator(Translating):
         """Images (N, C, H, W) of any size, in [0, 1] -> images of that size, on the CPU.
 
         A model that enlarges gives larger ones. Measured values may lie beyond [0, 1].
-        `resize` works at the scale of training, and scales the result back. A model that has seen
-        its pictures shrunk does so unless told `native`. A large picture goes in tiles: of `tile`
-        pixels, or of what the memory allows. `track` is handed their list.
+        Transparent pictures give RGBA, with their own alpha. `resize` works at the scale of
+        training, and carries the change to the full picture. A model that has seen its pictures
+        shrunk does so unless `native` is set. A large picture goes in tiles: of `tile` pixels, or
+        of what the memory allows. `track` is handed their list.
         """
         source, target = self.ends(reverse)
         network = getattr(self, f"{source}_to_{target}")
         with self.reading(images, source) as batch:
-            return self.redrawn(
+            return self.apply_network(
                 batch,
                 network,
                 resize=resize,

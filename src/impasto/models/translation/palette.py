@@ -102,7 +102,7 @@ class DiffusionTranslator(Translating):
             return self.draw(a, partial(noise.normal, self.channels, *a.shape[2:]), steps, tile)
 
         with self.reading(images, source) as batch:
-            return self.redrawn(
+            return self.apply_network(
                 batch, network, resize=resize, tile=tile, track=track, native=native
             )
 

@@ -75,7 +75,7 @@ class StyleTranslator(Translating):
             return self.draw(x, code, reverse=reverse)
 
         with self.reading(images, source) as batch:
-            return self.redrawn(
+            return self.apply_network(
                 batch,
                 network,
                 resize=resize,
@@ -86,7 +86,7 @@ class StyleTranslator(Translating):
             )
 
     def _style_of(self, style: Pictures, domain: str) -> Tensor:
-        with self.reading(style, domain) as picture:
+        with self.reading(style, domain, is_input=False) as picture:
             if len(picture) != 1:
                 raise UserError(f"A style comes from one picture, not {len(picture)}. Give one.")
             size = self.training_size(*picture.shape[2:])

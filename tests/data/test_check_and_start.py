@@ -63,9 +63,9 @@ def test_the_hints_of_a_controlnet_table_are_told_of_once(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("channels", [1, 3])
-def test_nearly_black_inputs_are_named(tmp_path, capsys, channels):
+def test_nearly_black_inputs_are_refused(tmp_path, channels):
     for name, level in {"bright": 65_535, "eight": 255, "twelve": 4095, "void": 0}.items():
         save_deep_png(torch.full((channels, 4, 4), level / 65_535), tmp_path / "in" / f"{name}.png")
-    assert len(list(Inputs(tmp_path / "in"))) == 4
-    (line,) = capsys.readouterr().err.splitlines()
-    assert line.startswith("Warning: eight.png, twelve.png: the values use little")
+    with pytest.raises(impasto.UserError, match=r"(?s)eight\.png.*twelve\.png.*nearly black"):
+        list(Inputs(tmp_path / "in"))
+    assert len(list(Inputs(tmp_path / "in", bits=16))) == 4

@@ -1,9 +1,13 @@
 """Writing tensors as PNG files and GIFs."""
 
+import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+import numpy as np
+import tifffile
 import torch
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
@@ -12,6 +16,7 @@ from torch import Tensor
 from impasto.storage.atomic import written_aside
 
 RESULT, SAMPLE = b"Software\0impasto result", b"Software\0impasto sample"
+_PNG_HEADER = 33  # bytes
 _VALUES_AT_ONCE = 2**20  # so that no float copy of a large picture is made
 
 
@@ -41,9 +46,13 @@ def save_result(image: Tensor, path: Path, mark: bytes = RESULT, *, deep: bool =
 
 
 def has_mark(file: IO[bytes], mark: bytes) -> bool:
-    """Whether we wrote this file with that mark, which follows a PNG's header or a TIFF's tags."""
-    if (start := file.read(80)).startswith((b"II", b"MM")):
-        return software_of(mark).encode() + b"\0" in start + file.read(8192)
+    """Whether we wrote this file with that mark: after a PNG's header, or as a TIFF's software."""
+    start = file.read(80)
+    if start.startswith((b"II", b"MM")):
+        file.seek(0)
+        with suppress(Exception):  # a damaged file raises errors of every kind
+            tags = tifffile.TiffFile(file, is_ome=False).pages.first
+            return bool(tags.software == software_of(mark))
     return b"tEXt" + mark in start
 
 
@@ -53,21 +62,19 @@ def software_of(mark: bytes) -> str:
 
 def save_deep_png(image: Tensor, path: Path, mark: bytes | None = None) -> None:
     """Save (C, H, W) in [0, 1] with 16 bits for each channel, which Pillow can only for grey."""
-    import png  # type: ignore[import-untyped]
-
-    class Writer(png.Writer):  # type: ignore[misc]
-        def write_preamble(self, file: IO[bytes]) -> None:
-            super().write_preamble(file)
-            if mark:
-                png.write_chunk(file, b"tEXt", mark)
+    import imagecodecs
 
     channels, height, width = image.shape
-    writer = Writer(
-        width, height, greyscale=channels == 1, alpha=channels == 4, bitdepth=16, compression=3
-    )
-    rows = ((row.T * 65_535).round().numpy().astype(">u2").tobytes() for row in image.unbind(1))
+    levels = np.empty((height, width, channels), np.uint16)
+    for target, row in zip(levels, image.detach().unbind(1), strict=True):
+        target[:] = (row.T * 65_535).round().cpu().numpy()
+    content = imagecodecs.png_encode(levels, level=3)
     with written_aside(path) as aside, aside.open("wb") as file:
-        writer.write_packed(file, rows)
+        file.write(content[:_PNG_HEADER])
+        if mark:
+            chunk = b"tEXt" + mark
+            file.write(len(mark).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4))
+        file.write(memoryview(content)[_PNG_HEADER:])
 
 
 def save_gif(

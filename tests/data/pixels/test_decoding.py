@@ -12,7 +12,7 @@ from PIL import Image
 from support import SHARED, train_tiny, write_noise
 
 import impasto
-from impasto.data.pixels import decoding, files
+from impasto.data.pixels import decoding, files, foreign
 from impasto.data.pixels.inputs import Inputs
 from impasto.data.pixels.settings import DataSettings
 from impasto.storage.pictures import save_deep_png
@@ -28,7 +28,7 @@ def as_trained(folder, **settings):
 
 
 def as_inferred(path, **form):
-    ((_, picture),) = Inputs(path).each()
+    ((_, picture),) = Inputs(path, bits=16).each()
     return picture.tensor(**form)[0].permute(1, 2, 0).numpy()
 
 
@@ -40,7 +40,7 @@ def both(tmp_path):
         (tmp_path / "data").mkdir(exist_ok=True)
         (path := tmp_path / "data" / "a.png").write_bytes(content)
         inferred = as_inferred(path, channels=channels)
-        (trained,) = as_trained(path.parent, channels=channels)
+        (trained,) = as_trained(path.parent, channels=channels, normalize="none")
         np.testing.assert_allclose(trained, inferred, atol=1 / 255)
         return inferred
 
@@ -88,7 +88,7 @@ def test_a_transparent_colour_is_hidden_at_every_depth(row, bits, colour_type, k
     image = decoding.load(content)
     assert decoding.is_transparent(image)
     for deep, top in ((False, 255), (True, 65_535)):
-        form = {"deep": deep, "content": content}
+        form = {"deep": deep}
         assert decoding.to_pixels(image, channels=4, **form)[0, :, 3].tolist() == [0, top]
         for background, behind in (("white", 1), ("black", 0)):
             grey = decoding.to_pixels(image, channels=1, background=background, **form)
@@ -152,6 +152,23 @@ def test_inks_are_shown_as_their_profile_says(both):
     assert [red, green, blue] == pytest.approx([0.47] * 3, abs=0.03)
 
 
+@pytest.mark.parametrize(
+    ("name", "start", "words"),
+    [
+        ("a.mp4", b"\0\0\0\x20ftypisom", "a video; save its frames"),
+        ("a.WAV", b"RIFF\0\0\0\0WAVEfmt ", "a sound recording"),
+        ("a.czi", b"ZISRAWFILE", "CZI file; export it as OME-TIFF"),
+        ("a.nd2", b"\xda\xce\xbe\x0a", "ND2 file; export it as OME-TIFF"),
+        ("a.dcm", bytes(128) + b"DICM", "DICOM file; open it in Fiji"),
+    ],
+)
+def test_another_kind_of_file_is_named_with_a_way_out(tmp_path, name, start, words):
+    (tmp_path / name).write_bytes(start + bytes(64))
+    assert words in foreign.reason_for(name)
+    with pytest.raises(impasto.UserError, match=words):
+        list(Inputs(tmp_path / name))
+
+
 def test_a_pointer_of_git_lfs_is_told_for_what_it_is():
     with pytest.raises(decoding.Unreadable, match="git lfs pull"):
         decoding.read_header(b"version https://git-lfs.github.com/spec/v1\n")
@@ -160,7 +177,10 @@ def test_a_pointer_of_git_lfs_is_told_for_what_it_is():
 def suite(name):
     if not (archive := SHARED / "data" / "formats" / f"{name}.zip").exists():
         pytest.skip("the development data is not beside this checkout")
-    return {key.rpartition("/")[2]: picture for key, picture in Inputs(archive).each()}
+    return {
+        key.rpartition("/")[2]: picture
+        for key, picture in Inputs(archive, channels_of_stacks=3, bits=16).each()
+    }
 
 
 def test_the_files_of_pngsuite_that_show_one_picture_agree():
@@ -200,7 +220,7 @@ def test_every_command_reads_a_turned_photograph_upright(copier, tokenizer, trai
     (exif := Image.Exif())[0x0112] = 7
     turned = write_noise(tmp_path / "turned" / "upright.png")
     upright.transpose(Image.Transpose.TRANSVERSE).save(turned, exif=exif)
-    Image.fromarray(RAMP > 0.5).save(mask := tmp_path / "mask.png")
+    Image.fromarray(RAMP[::2, ::4] > 0.5).save(mask := tmp_path / "mask.png")
     commands = {
         "translate": lambda path, out: impasto.translate(copier, path, out=out),
         "reconstruct": lambda path, out: impasto.reconstruct(tokenizer, path, out=out),

@@ -1,14 +1,12 @@
-"""Scientific TIFFs, phone photographs and colour profiles: read right, or with a note."""
+"""Scientific TIFFs, phone photographs and colour profiles: read right."""
 
 import io
 import itertools
-import json
 import shutil
 import struct
 import sys
 import tracemalloc
 import zipfile
-from dataclasses import replace
 
 import numpy as np
 import pillow_heif
@@ -16,14 +14,13 @@ import pytest
 import tifffile
 import torch
 from PIL import ExifTags, Image, ImageCms
-from support import assert_same_bits, train_tiny, write_noise
+from support import write_noise
 
-import impasto
 from impasto import UserError
 from impasto.data import bounded, sources
 from impasto.data.images import scans
 from impasto.data.pixels import datasets, decoding, files
-from impasto.data.pixels.cache import Cache, cache_key, decode_all
+from impasto.data.pixels.cache import Cache, decode_all
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.uncached import InPlace
 from impasto.storage.pictures import save_gif, to_picture
@@ -54,7 +51,7 @@ def read(content, channels=None):
     """The pixels in [0, 1], and the notes as one text."""
     header, image = decoding.read_header(content), decoding.load(content)
     channels = channels or (3 if header.colour else 1)
-    pixels = decoding.to_pixels(image, channels=channels, deep=header.deep, content=content)
+    pixels = decoding.to_pixels(image, channels=channels, deep=header.deep)
     assert pixels.shape[:2] == header[:2]
     return pixels / np.iinfo(pixels.dtype).max, " ".join(header.notes)
 
@@ -156,10 +153,11 @@ def test_a_fourth_band_is_alpha_only_if_it_says_so():
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_both_readers_turn_a_tiff_alike(orientation):
+def test_a_tiff_is_turned_as_pillow_turns_it(orientation):
     options = {"extratags": [(274, "H", 1, orientation)], "photometric": "rgb"}
-    by_pillow, by_tifffile = (read(tiff(v, **options))[0] for v in (as_integers(RGB), RGB))
-    np.testing.assert_allclose(by_tifffile, by_pillow, atol=1e-4)
+    by_pillow = np.array(Image.open(io.BytesIO(tiff(as_integers(RGB, "u1"), **options)))) / 255
+    for values in (as_integers(RGB, "u1"), as_integers(RGB), RGB):
+        np.testing.assert_allclose(read(tiff(values, **options))[0], by_pillow, atol=1 / 255)
 
 
 @pytest.mark.parametrize(
@@ -170,7 +168,7 @@ def test_both_readers_turn_a_tiff_alike(orientation):
         (np.array([[0, 2**32 - 1]], "u4"), "values over 65535"),
         (np.array([[0, 255.0]]), "values over 1,"),
         (np.array([[0, np.nan]], "f4"), "NaN"),
-        (np.array([[0, 1j]]), "complex128"),
+        (np.array([[0, 1j]]), "complex128 values"),
     ],
 )
 def test_a_valid_tiff_is_refused_for_the_true_reason(values, reason):
@@ -239,46 +237,59 @@ def test_a_cameras_adobe_rgb_without_a_profile_becomes_srgb():
     np.testing.assert_allclose(found[0, 0] * 255, SRGB, atol=3)
 
 
-def test_other_profiles_are_applied_or_noted():
+def test_a_heic_with_only_the_codes_of_its_colours_is_converted_or_refused():
+    def heic(**codes):
+        options = {"matrix_coefficients": 6, "full_range_flag": 1, "quality": 95, **codes}
+        pillow_heif.from_pillow(Image.new("RGB", (64, 64), P3)).save(
+            file := io.BytesIO(), **options
+        )
+        return file.getvalue()
+
+    found, _ = read(heic(color_primaries=12, transfer_characteristics=13))
+    np.testing.assert_allclose(found[0, 0] * 255, SRGB, atol=5)
+    with pytest.raises(decoding.Unreadable, match="HDR"):
+        read(heic(color_primaries=9, transfer_characteristics=16))
+
+
+def test_other_profiles_are_applied_or_ignored_as_viewers_do():
     noise, grey = Image.fromarray(as_integers(RGB, "u1")), Image.new("L", (8, 8), 55)
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-    for content, note in ((srgb, ""), (LINEAR_GREY, ""), (b"garbage", "profile is damaged")):
+    for content in (srgb, LINEAR_GREY, b"garbage"):
         found, notes = read(saved(noise, "PNG", icc_profile=content))
         assert np.array_equal(as_integers(found, "u1"), noise)
-        assert note in notes if note else not notes
+        assert not notes
     assert read(saved(grey, "PNG", icc_profile=LINEAR_GREY))[0].mean() == pytest.approx(0.5, 0.02)
-    for deep in (np.full((8, 8, 3), P3, "u2") * 257, np.full((8, 8, 3), P3) / 255):
-        content = tiff(deep, photometric="rgb", iccprofile=DISPLAY_P3)
-        image = decoding.load(content)
-        found = decoding.to_pixels(image, channels=3, deep=True, content=content)
-        np.testing.assert_allclose(found[0, 0] / 257, SRGB, atol=2)
-        assert "leaves 8 bits" in read(content)[1]
 
 
-def test_a_run_of_the_release_keeps_its_decoding_without_its_cache(tmp_path, cache):
+def test_a_profile_is_applied_in_16_bits():
+    deep = np.full((1, 200, 3), P3, "u2") * 257 + np.arange(200, dtype="u2")[:, None]
+    found, notes = read(tiff(deep, photometric="rgb", iccprofile=DISPLAY_P3))
+    np.testing.assert_allclose(found[0, 0] * 255, SRGB, atol=2)
+    assert len(np.unique(found[:, :, 0])) > 100
+    assert not notes
+
+
+def test_an_index_that_was_stored_with_fewer_frames_is_decoded_again_to_fit(tmp_path, cache):
     (data := tmp_path / "data").mkdir()
-    Image.new("RGB", (8, 8), P3).save(data / "a.png", icc_profile=DISPLAY_P3)
-    stack = np.repeat(np.array([10, 20, 30], "u1"), 64).reshape(3, 8, 8)
-    (data / "b.tif").write_bytes(tiff(stack, imagej=True, metadata={"axes": "CYX"}))
-    new = decoded(data)
-    assert np.fromfile(new.path, "u1").reshape(2, 64, 3)[1, 0].tolist() == [10, 20, 30]
-    record = new.to_json() | {"key": "0" * 32}
-    del record["format"]["version"], record["notes"], record["sizes"]
-    del record["format"]["measured"], record["file"]
-    stored = Cache.from_json(Cache.from_json(record).to_json())
+    for name, level in (("a", 100), ("a", 150), ("b", 200)):
+        tifffile.imwrite(data / f"{name}.tif", np.full((8, 8), level, "u2"), append=True)
+    record = decoded(data).to_json() | {"key": "0" * 32}
+    record["format"]["version"] = 3
+    del record["frames"]  # that decoder read only the first of appended frames
+    stored = Cache.from_json(record)
     shutil.rmtree(cache)
-    rebuilt = np.fromfile(files.reopen(stored, [data], moved=False).path, "u1").reshape(new.shape)
+    rebuilt = np.fromfile(files.reopen(stored, [data], moved=False).path, "u2").reshape(2, 8, 8, 1)
     uncached = InPlace(files.reopen(stored, [data], moved=False, wish=False))
     for pixels in (rebuilt, np.stack(uncached.read(np.arange(2), keep=False))):
-        assert pixels[:, 0, 0].tolist() == [list(P3), [10, 10, 10]]
-    assert cache_key(new.files, stored.format) != cache_key(new.files, new.format)
+        assert pixels[:, 0, 0, 0].tolist() == [100, 200]
 
 
 def test_a_cache_from_a_newer_decoding_is_refused(tmp_path):
     cache = decoded(write_noise(tmp_path / "data" / "a.png").parent)
-    newer = replace(cache, format=replace(cache.format, version=decoding.VERSION + 1))
+    newer = cache.to_json()
+    newer["format"]["version"] += 1
     with pytest.raises(UserError, match="Upgrade"):
-        Cache.from_json(newer.to_json())
+        Cache.from_json(newer)
 
 
 def test_a_dataset_of_pillow_images_is_read_as_their_files_are():
@@ -287,13 +298,12 @@ def test_a_dataset_of_pillow_images_is_read_as_their_files_are():
     (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
     content = saved(stored, "PNG", exif=exif, icc_profile=DISPLAY_P3)
 
-    def first(image, **options):
-        data = datasets.from_dataset([image], DataSettings(normalize="none"), 64, **options)
+    def first(image):
+        data = datasets.from_dataset([image], DataSettings(normalize="none"), 64)
         return (data.train.batch(np.arange(1))["image"][0].permute(1, 2, 0).numpy() + 1) / 2
 
     for image in (Image.open(io.BytesIO(content)), Image.open(io.BytesIO(content)).convert("RGB")):
         np.testing.assert_allclose(first(image), read(content)[0], atol=1e-6)
-        np.testing.assert_allclose(first(image, version=1)[-1, 0] * 255, P3, atol=1e-3)
     with pytest.raises(UserError, match="from -1024 to 3071"):
         first(Image.fromarray(np.array([[-1024, 3071]], "i4")))
 
@@ -315,25 +325,6 @@ def test_a_tiff_that_is_cut_off_or_has_no_rows_is_damaged():
             decoding.load(damaged)
 
 
-def test_a_released_run_on_a_dataset_resumes_with_its_images_as_they_come(tmp_path):
-    (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
-    noise = np.random.default_rng(0).integers(0, 256, (6, 16, 16, 3), np.uint8)
-    plain = [Image.fromarray(pixels) for pixels in noise]
-    marks = [{"exif": exif}, {"icc_profile": DISPLAY_P3}] * 3
-    files_of = (saved(image, "PNG", **own) for image, own in zip(plain, marks, strict=True))
-    marked = [Image.open(io.BytesIO(content)) for content in files_of]
-    train_tiny("vqvae", plain, tmp_path / "straight", {"train.steps": 3})
-
-    # The release ignored the marks, and wrote no version of decoding.
-    train_tiny("vqvae", plain, run := tmp_path / "run", {"train.steps": 1})
-    record = json.loads((run / "data.json").read_text())
-    del record["decoding"]
-    (run / "data.json").write_text(json.dumps(record))
-    for steps in (2, 3):
-        impasto.resume(run, data=marked, settings={"train.steps": steps})
-    assert_same_bits(run, tmp_path / "straight")
-
-
 def test_check_and_every_start_get_the_same_notes(tmp_path, cache):
     (data := tmp_path / "data").mkdir()
     for name, level in {"bright": 65_535, "dim": 15_000, "twelve": 4095, "void": 0}.items():
@@ -347,7 +338,7 @@ def test_check_and_every_start_get_the_same_notes(tmp_path, cache):
     assert examined.sizes == ((128, 192), (128, 192))
     for _ in range(2):
         assert decoded(data, normalize="none").notes == examined.notes
-    assert decoded(data, size=32, normalize="none").notes == [dark]
+    assert decoded(data, size="32x48", normalize="none").notes == [dark]
     assert decoded(data).notes == [shrunk]
 
 
@@ -358,6 +349,8 @@ def test_clean_data_has_no_notes_and_cropping_has_one(tmp_path):
     write_noise(tmp_path / "data" / "wide.png", (8, 16))
     (note,) = decoded(tmp_path / "data").notes
     assert note.startswith("1 of 4 have another shape")
+    assert "loses 50%" in note
+    assert decoded(tmp_path / "data", size=8).notes == [note]
 
 
 def test_a_kept_scan_repeats_what_the_first_one_said(tmp_path, monkeypatch):

@@ -50,7 +50,7 @@ FORMS = {
     "planar": ((7, 8, 6), "f4", GREY | {"planarconfig": "separate"}, 1, 7),
     "rgb": ((8, 6, 3), "u2", {"photometric": "rgb"}, 1, 3),
     "npy": ((8, 6, 2), "f4", None, 1, 2),
-    "npy planes": ((2, 8, 6), "i2", None, 1, 2),
+    "npy planes": ((3, 8, 6), "i2", None, 1, 3),
 }
 
 
@@ -144,22 +144,59 @@ def test_stacks_give_the_same_batches_without_a_cache(size, tmp_path):
     assert torch.equal(cached.train.batch(rows)["image"], uncached.train.batch(rows)["image"])
 
 
-def test_unnamed_axes_are_guessed_aloud_and_can_be_named(tmp_path):
+def test_the_pages_of_a_tiff_are_slices_unless_they_are_named(tmp_path):
     tifffile.imwrite(tmp_path / "0.tif", counts((5, 8, 8)), photometric="minisblack")
-    found, data = opened(tmp_path)
+    data = opened(tmp_path)[1]
     assert (len(data.train), data.spec.channels) == (5, 1)
-    assert "taken as ZYX" in found.notes[0]
-    found, data = opened(tmp_path, axes="cyx")
+    data = opened(tmp_path, axes="cyx")[1]
     assert (len(data.train), data.spec.channels) == (1, 5)
-    assert not any("taken as" in note for note in found.notes)
 
 
-def test_counts_saved_as_floats_mean_the_same_as_whole_ones(tmp_path):
+@pytest.mark.parametrize(
+    "shape", [(12, 32, 32), (2, 32, 32), (17, 32, 32), (32, 32, 12), (3, 5, 32, 32)]
+)
+def test_an_array_of_slices_or_channels_is_refused_until_its_axes_are_named(shape, tmp_path):
+    np.save(tmp_path / "0.npy", counts(shape))
+    with pytest.raises(UserError, match=r"0\.npy.*data\.axes="):
+        opened(tmp_path)
+    axes = {(32, 32, 12): "YXZ", (3, 5, 32, 32): "CZYX"}.get(shape, "ZYX")
+    data = opened(tmp_path, axes=axes)[1]
+    assert len(data.train) == shape[axes.index("Z")]
+    values = data.spec.values
+    ((_, scan),) = Inputs(tmp_path, values).each()
+    path = Saver(values).save(scan.tensor(), tmp_path / "out" / "0", source=scan.header)
+    assert np.array_equal(np.load(path), counts(shape))
+
+
+def test_a_models_channels_tell_the_axes_of_an_input(tmp_path):
+    values = opened(write(tmp_path / "data", "grey"))[1].spec.values
+    np.save(tmp_path / "new.npy", counts((12, 32, 32)))
+    ((_, scan),) = Inputs(tmp_path / "new.npy", values).each()
+    assert scan.frames.shape == (12, 32, 32, 1)
+
+
+def test_a_strip_is_kept_whole_or_refused(tmp_path):
+    np.save(tmp_path / "0.npy", counts((3, 1, 1024)))
+    with pytest.raises(UserError, match=r"data\.size=4x1024 data\.fit=stretch"):
+        opened(tmp_path)
+    np.save(tmp_path / "0.npy", counts((3, 20, 400)))
+    assert opened(tmp_path)[1].spec.shape == (3, 8, 160)
+
+
+def test_floats_among_whole_numbers_are_counts_however_dim(tmp_path):
     picture = counts((8, 8))
-    for name, own in {"0": picture, "1": picture.astype("f4"), "2": picture / 65_535}.items():
-        tifffile.imwrite(tmp_path / f"{name}.tif", own)
-    for read in own_units(opened(tmp_path)[1], [0, 1, 2]):
-        np.testing.assert_allclose(read[0], picture, rtol=1e-4)
+    pictures = [picture, picture.astype("f4"), picture / picture.max() * 1.9]
+    for number, stored in enumerate(pictures):
+        tifffile.imwrite(tmp_path / f"{number}.tif", stored)
+    np.testing.assert_allclose(own_units(opened(tmp_path)[1], [0, 1, 2])[:, 0], pictures, atol=0.05)
+
+
+@pytest.mark.parametrize("other", [counts((8, 8)) / 1500, counts((8, 8), "u1") + 150])
+def test_types_that_cannot_be_in_the_same_units_are_refused(other, tmp_path):
+    tifffile.imwrite(tmp_path / "0.tif", counts((8, 8)))
+    tifffile.imwrite(tmp_path / "1.tif", other, imagej=other.dtype == "u1")
+    with pytest.raises(UserError, match=r"same units.*uint16 files reach 29\d\d \(0\.tif\)"):
+        opened(tmp_path)
 
 
 def test_a_stack_that_pillow_has_compressed_is_read(tmp_path):
@@ -173,7 +210,7 @@ def test_a_stack_that_pillow_has_compressed_is_read(tmp_path):
     ("array", "reason"),
     [
         (np.full((8, 6, 2), np.nan, "f4"), "NaN"),
-        (np.zeros((8, 6, 5), "f4"), "its channels are 5, where 2"),
+        (np.zeros((8, 6, 4), "f4"), "its channels are 4, where 2"),
         (np.zeros(8, "f4"), "no picture"),
         (np.array([[print] * 6] * 8), "no picture"),
     ],

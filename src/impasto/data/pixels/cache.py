@@ -12,16 +12,20 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
+import numpy as np
+
 from impasto.core.errors import ImpastoError, UserError
 from impasto.core.notices import notice
+from impasto.core.specs import white_of
 from impasto.data.file_table import FileTable
 from impasto.data.layout import File, Listing, Skipped
 from impasto.data.pixels import decoding, findings
-from impasto.data.pixels.formats import Format, usual_file
+from impasto.data.pixels.formats import Format, dtype_of, require_one_scale, usual_file
 from impasto.data.pixels.ragged import Ragged, table_of
 from impasto.data.pixels.survey import Survey, read_each, require_training_images
 from impasto.data.shards import parquet
 from impasto.data.sources import size_in
+from impasto.migrations import pixel_cache
 from impasto.storage.atomic import read_json, write_text, written_aside
 from impasto.storage.cache import build_once, cache_folder, has_size, lock_for
 
@@ -67,7 +71,7 @@ class Cache:
     notes: list[str] = field(default_factory=list)
     """Lines to show at every start: what decoding has dropped, shrunk or reinterpreted."""
     sizes: tuple[tuple[int, int], ...] = ()
-    """The smallest and the largest (height, width) among the files. The release stored none."""
+    """The smallest and the largest (height, width) among the files, if known."""
     frames: Sequence[int] = ()
     """How many pictures each file holds, if any is a stack. They follow each other."""
     shapes: Sequence[Sequence[int]] = ()
@@ -97,6 +101,13 @@ class Cache:
         frames, shapes = ([own[row] for row in rows if own] for own in (self.frames, self.shapes))
         return replace(self, files=files, frames=frames, shapes=shapes)  # type: ignore[arg-type]
 
+    def rows_of(self, row: int) -> int | None:
+        """The rows of pixels that the index has room for, of a file that may be a stack."""
+        if self.format.step:
+            return None
+        height = self.shapes[row][0] if self.shapes else self.format.height
+        return height * (self.frames[row] if self.frames else 1)
+
     def is_whole(self) -> bool:
         if not self.format.is_ragged:
             return has_size(self.path, self.size)
@@ -113,19 +124,17 @@ class Cache:
     def from_json(cls, table: dict[str, Any]) -> Self:
         if not str(table["key"]).isalnum():
             raise ValueError("the cache's key is not a hash")
-        form = Format(**({"version": 1} | table["format"]))
-        if form.version > decoding.VERSION:
-            raise UserError("A newer impasto has decoded this run's images. Upgrade impasto.")
+        table = pixel_cache.upgraded(table)
         return cls(
             table["key"],
-            form,
+            Format(**table["format"]),
             FileTable.from_json(table["files"]),
             [Skipped(*row) for row in table["skipped"]],
             table["modes"],
-            str(table.get("fingerprint", "")),
-            int(table.get("window", 0)),
-            notes=list(table.get("notes", ())),
-            sizes=tuple((height, width) for height, width in table.get("sizes", ())),
+            str(table["fingerprint"]),
+            int(table["window"]),
+            notes=list(table["notes"]),
+            sizes=tuple((height, width) for height, width in table["sizes"]),
             **{name: table[name] for name in ("frames", "shapes", "file") if name in table},
         )
 
@@ -154,14 +163,15 @@ def settled(cache: Cache, listing: Listing, wish: Wish) -> Cache:
 
 def _decode_again(cache: Cache, listing: Listing) -> None:
     with _writing(cache.path, cache.format) as write:
-        for file, result in _decoded(listing, cache.files, cache.format, cache.size):
+        decoded = _decoded(listing, cache.files, cache.format, cache.size)
+        for row, (file, result) in enumerate(decoded):
             if isinstance(result, Skipped) or result[1] != file.checksum:
                 why = f" ({result.reason})" if isinstance(result, Skipped) else ""
                 raise UserError(
                     f"{listing.path(file)} cannot be read as it was before{why}. Restore it, or "
                     "remove it; then run the command again."
                 )
-            write(result[0])
+            write(result[0][: cache.rows_of(row)])
 
 
 def cache_for(key: str, listing: Listing, make_plan: Callable[[], Plan], wish: Wish) -> Cache:
@@ -171,6 +181,8 @@ def cache_for(key: str, listing: Listing, make_plan: Callable[[], Plan], wish: W
         with lock_for(key):
             if (cache := _stored(key)) is None:  # or another command has built it meanwhile
                 keeps = _keeps(sum(plan.sizes), wish)
+                if keeps and sum(plan.sizes) >= 2**30:
+                    notice(f"Decoding to {in_words(sum(plan.sizes))} in {cache_folder()}.")
                 with _writing(path, plan.form) if keeps else nullcontext(len) as write:
                     cache = replace(decode_all(listing, plan, write), key=key)
                 write_text(path.with_suffix(".json"), json.dumps(cache.to_json()))
@@ -185,6 +197,8 @@ def decode_all(listing: Listing, plan: Plan, write: Write = len) -> Cache:
     found, form, notes = plan
     usable, skipped = [], [*listing.skipped, *found.skipped]
     headers, peaks = {}, {}
+    types = _types_to_compare(found, form)
+    peak_of_type = dict.fromkeys(types, (0.0, ""))
     for file, result in _decoded(listing, list(found.headers), form, sum(plan.sizes)):
         if isinstance(result, Skipped):
             skipped.append(result)
@@ -195,7 +209,11 @@ def decode_all(listing: Listing, plan: Plan, write: Write = len) -> Cache:
         headers[file] = found.headers[file]
         if headers[file].deep and not form.measured:
             peaks[file] = pixels[:, :, :3].max() / 65_535
+        if (dtype := dtype_of(headers[file])) in types:
+            peak = float(np.abs(pixels).max()) * white_of(form.measured) / form.white
+            peak_of_type[dtype] = max(peak_of_type[dtype], (peak, listing.name(file)))
     require_training_images(listing, usable, skipped)
+    require_one_scale(peak_of_type)
     noted = [(file, note) for file, header in headers.items() for note in header.notes]
     noted += [(file, findings.NEARLY_BLACK) for file in findings.nearly_black(peaks)]
     sizes = sorted({header[:2] for header in headers.values()}, key=math.prod)
@@ -209,6 +227,15 @@ def decode_all(listing: Listing, plan: Plan, write: Write = len) -> Cache:
     if form.measured:
         cache.file = usual_file(headers.values(), form).model_dump(mode="json")
     return replace(cache, notes=notes, sizes=(sizes[0], sizes[-1]))
+
+
+def _types_to_compare(found: Survey, form: Format) -> set[str]:
+    """The types of the files, if there are several. Photographs of 8 and 16 bits have one white."""
+    types = {dtype_of(header) for header in found.headers.values()}
+    are_photographs = not any(h.is_measurement and not h.deep for h in found.headers.values())
+    if not form.measured or len(types) == 1 or (types == {"uint8", "uint16"} and are_photographs):
+        return set()
+    return types
 
 
 def _decoded(

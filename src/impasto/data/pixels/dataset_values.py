@@ -13,6 +13,7 @@ from impasto.core.errors import UserError
 from impasto.core.specs import MOST_CHANNELS, FileForm, Values, white_of
 from impasto.core.values import normalized
 from impasto.data.pixels import formats, stacks
+from impasto.data.pixels.axes import type_of
 from impasto.data.pixels.headers import Unreadable
 from impasto.data.pixels.measuring import measure
 from impasto.data.pixels.metadata import DEEP_MODES
@@ -32,7 +33,7 @@ def measured(images: Sequence[Any], settings: DataSettings) -> Values | None:
     arrays = [array_of(image, settings.axes) for image in images]
     if all(map(_is_picture, arrays)):
         return None
-    dtype = stacks.type_of(np.result_type(*{array.dtype for array in arrays}))
+    dtype = type_of(np.result_type(*{array.dtype for array in arrays}))
     channels = arrays[0].shape[2] if settings.channels == "auto" else settings.channels
     form = FileForm(format="tiff", dtype=dtype, layout="pages")
     shares = (_shares(array, white_of(dtype), channels)[0] for array in arrays)
@@ -55,17 +56,23 @@ def array_of(image: Any, axes: str | None) -> NDArray[Any]:
     if array.ndim == 2:
         array = array[:, :, None]
     elif array.ndim == 3:
-        is_last = array.shape[2] <= 4 and (not is_tensor or len(array) > 4)  # as for pictures
-        own = "YXC" if is_last else stacks.guessed_axes(array.shape, channels_last=not is_tensor)
-        array = np.moveaxis(
-            array, (axes if axes and "C" in axes else own).replace("Z", "C").index("C"), 2
-        )
+        array = np.moveaxis(array, _channel_axis(array.shape, axes, is_tensor), 2)
     if array.ndim != 3 or array.dtype.kind not in "buif" or array.shape[2] > MOST_CHANNELS:
         raise UserError(
             f"The dataset gave {array.dtype} {array.shape} as an image. Give real numbers "
             f"(C, H, W), with at most {MOST_CHANNELS} channels. For others, use impasto.Trainer."
         )
     return array
+
+
+def _channel_axis(shape: tuple[int, ...], axes: str | None, is_tensor: bool) -> int:
+    """An item is one picture, so its third axis has channels. Tensors usually have them first."""
+    if axes and "C" in axes:
+        return axes.index("C")
+    first, _, last = shape
+    if last <= 4 and (not is_tensor or first > 4):
+        return 2
+    return 2 if last < first or (last == first and not is_tensor) else 0
 
 
 def _is_picture(array: NDArray[Any]) -> bool:
@@ -79,6 +86,6 @@ def _is_picture(array: NDArray[Any]) -> bool:
 
 def _shares(array: NDArray[Any], white: int, channels: int) -> NDArray[np.float32]:
     try:
-        return stacks.with_channels(stacks.as_shares(array[None], white), channels)
+        return stacks.with_channels(stacks.counts_as_shares(array[None], white), channels)
     except Unreadable as error:
         raise UserError(f"The dataset gave an image that cannot be used: {error}.") from error

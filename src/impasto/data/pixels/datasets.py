@@ -58,10 +58,8 @@ def _planes(image: Any) -> Tensor:
     )
 
 
-def _as_file(image: Image.Image, version: int) -> Image.Image:
+def _as_file(image: Image.Image) -> Image.Image:
     """Make a Pillow image upright and sRGB, as it would be if it were read from its file."""
-    if version == 1:
-        return image
     try:
         with decoding.quietly():
             image.load()  # a PNG may have its EXIF after its pixels
@@ -85,8 +83,6 @@ class DatasetImages(Batches):
     signed: bool
     """Its floats are in [-1, 1], not in [0, 1]."""
     class_of: Mapping[str, int]
-    version: int
-    """The version of decoding that the run began with."""
     native: bool = False
     """Its pictures keep their own sizes, for `arrays`."""
     shapes = None
@@ -127,7 +123,7 @@ class DatasetImages(Batches):
         fit, background = self.settings.fit, self.settings.background
         if isinstance(image, Image.Image):
             pixels = decoding.to_pixels(
-                _as_file(image, self.version),
+                _as_file(image),
                 channels=channels,
                 size=(height, width),
                 fit=fit,
@@ -251,8 +247,9 @@ def notes_on(dataset: Any, settings: DataSettings, spec: DataSpec) -> list[str]:
     noted += [(name, findings.NEARLY_BLACK) for name in findings.nearly_black(peaks)]
     noted += [(name, _NO_CLASS) for name, own in items.items() if _is_near_class(own.get("label"))]
     sizes = [size_of(image, spec.values) for image in images.values()]
-    is_resized = not (spec.domains and spec.domains.patches)
-    resized = findings.resizing(sizes, (spec.height, spec.width), settings) * is_resized
+    resized = []
+    if not (spec.domains and spec.domains.patches):
+        resized = findings.resizing(sizes, (spec.height, spec.width), settings)
     return [f"Of the items looked at, {line}" for line in resized] + findings.grouped(noted)
 
 
@@ -269,7 +266,7 @@ def from_dataset(
     """Choose the size, channels and classes of a dataset, and split off its held-out items.
 
     `classes` are those that are known already; () does without, and None finds them.
-    `version` is the `decoding.VERSION` that the run began with, and `like` its measured values.
+    `like` are the measured values that a run began with.
     With `native`, the pictures are not resized, and only `arrays` reads them.
     """
     if settings.cache is True:
@@ -288,7 +285,7 @@ def from_dataset(
         if values is not None:
             shapes.append((len(values.low), *size_of(item["image"], values)))
         elif isinstance(image := item["image"], Image.Image):
-            image = _as_file(image, version)
+            image = _as_file(image)
             header = decoding.header_of(image)
             channels = 4 if decoding.is_transparent(image) else 3 if header.colour else 1
             shapes.append((channels, header.height, header.width))
@@ -305,7 +302,7 @@ def from_dataset(
     names = names if len(names) > 1 else ()
     spec = DataSpec(channels=channels, height=height, width=width, classes=names, values=values)
     train, validation = (
-        DatasetImages(source, np.sort(rows), spec, settings, signed, class_of, version, native)
+        DatasetImages(source, np.sort(rows), spec, settings, signed, class_of, native)
         for rows in (order[held:], order[:held])
     )
     # A wrong range is refused now, not at step one.

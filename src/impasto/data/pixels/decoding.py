@@ -3,54 +3,45 @@
 import io
 import logging
 import re
-import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
 
 from impasto.core.errors import UserError
 from impasto.core.extras import require
 from impasto.core.values import LUMA
-from impasto.data.pixels import metadata, tiff
+from impasto.data.pixels import foreign, levels, metadata, tiff
+from impasto.data.pixels.foreign import UNSUPPORTED as UNSUPPORTED
+from impasto.data.pixels.headers import (
+    FIRST_FRAME,
+    TOO_LARGE,
+    require_bytes,
+    require_size,
+    white_level,
+)
+from impasto.data.pixels.headers import MAX_PIXELS as MAX_PIXELS
+from impasto.data.pixels.headers import MAX_SIDE as MAX_SIDE
 from impasto.data.pixels.headers import Header as Header
 from impasto.data.pixels.headers import Unreadable as Unreadable
-from impasto.data.pixels.headers import white_level
-from impasto.data.pixels.metadata import DEEP_MODES, LEVELS, as_meant, packing, upright
-
-VERSION = 3
-"""The version of decoding, which a run stores so that it resumes with the same pixels.
-
-Version 1 applies no RGB or grey profile, reads every TIFF with Pillow, and takes the images of a
-PyTorch dataset as they come. Version 2 reads no stacks, and normalises no values.
-"""
-MAX_PIXELS = 178_956_970  # Pillow's own limit, which other libraries often switch off
-MAX_SIDE = 2**18
+from impasto.data.pixels.metadata import DEEP_MODES, as_meant, packing
+from impasto.migrations.pixel_cache import VERSION as VERSION
 
 SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".jpe", ".apng", ".jp2", ".j2k", ".jpf", ".jpx", ".tga"),
-    *(".heic", ".heif", ".hif"),
-)
-# Pictures that cannot be read: cameras' raw files, and formats that Pillow has no decoder for.
-UNSUPPORTED = (
-    *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dng", ".iiq", ".nef", ".nrw", ".orf", ".pef"),
-    *(".raf", ".raw", ".rw2", ".srw", ".x3f"),
-    *(".czi", ".dcm", ".dds", ".eps", ".exr", ".fits", ".hdr", ".ico", ".jxl", ".jxr", ".lif"),
-    *(".nd2", ".nii", ".pcx", ".pfm", ".psd", ".qoi", ".svg", ".svs", ".xcf"),
+    *(".heic", ".heif", ".hif", ".lsm", ".stk", ".btf", ".tf8"),
 )
 # Named, because Pillow goes by content and would hand an EPS file to Ghostscript.
 # TGA is last, as it has no signature.
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000", "TGA")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?|LA);16[BLN]")
-_TOO_LARGE = f"it has over {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} on a side; scale it down"
-_EIGHT_BITS = "converting the colours leaves 8 bits for each. To keep 16, save as sRGB."
 
 CHANNEL_NAMES = {1: "grey", 3: "RGB", 4: "RGBA"}
 
@@ -60,7 +51,7 @@ Background = Literal["white", "black"]
 
 def signature() -> tuple[object, ...]:
     """All that decides how a file decodes, and whether: for a cache's key."""
-    return VERSION, *(find_spec(name) is not None for name in ("pillow_heif", "imagecodecs"))
+    return VERSION, find_spec("pillow_heif") is not None
 
 
 def _open(content: bytes) -> Image.Image:
@@ -73,9 +64,10 @@ def _open(content: bytes) -> Image.Image:
     try:
         image = _identified(content)
     except UnidentifiedImageError:
-        raise Unreadable("not an image in a supported format, or damaged at its start") from None
+        unknown = "not an image in a supported format, or damaged at its start"
+        raise Unreadable(foreign.reason_in(content) or unknown) from None
     except Image.DecompressionBombError:
-        raise Unreadable(_TOO_LARGE) from None
+        raise Unreadable(TOO_LARGE) from None
     except UserError as error:
         raise Unreadable(str(error)) from error
     except Exception as error:  # Pillow's decoders raise errors of every kind
@@ -95,45 +87,46 @@ def _identified(content: bytes) -> Image.Image:
     return require("pillow_heif", extra="heic", purpose="HEIC").HeifImageFile(io.BytesIO(content))
 
 
-def require_size(height: int, width: int) -> None:
-    if height * width > MAX_PIXELS or max(height, width) > MAX_SIDE:
-        raise Unreadable(_TOO_LARGE)
-
-
 def _damage(error: Exception) -> str:
     if "MAX_TEXT" in str(error):
         return "its metadata unpacks to over 1 MiB; save it without"
     return f"damaged or cut off: {error}"
 
 
-def _open_tiff(content: bytes) -> tiff.Tiff | None:
-    """Open a TIFF with tifffile. None for other formats, and for damage that Pillow may bear."""
-    if content.startswith(tiff.MAGIC):
-        with suppress(Exception):  # of every kind
-            return tiff.Tiff(content)
-    return None
-
-
-def _open_unless_misread(content: bytes, file: tiff.Tiff) -> Image.Image | None:
-    """A TIFF as Pillow opens it; None if it is one for tifffile."""
-    require_size(file.header.height, file.header.width)
-    with suppress(Unreadable):
-        return _open(content) if file.suits_pillow else None
-    return None
-
-
 def read_header(content: bytes) -> Header:
-    if (file := _open_tiff(content)) is None:
-        return header_of(_open(content))
-    own = file.header
-    if (image := _open_unless_misread(content, file)) is None:
-        image = Image.new("I;16" if own.deep and own.mode == "L" else own.mode, (1, 1))
-        image.info["icc_profile"] = file.profile
-        return _with_colour_notes(own, image)
-    header = header_of(image)
-    lost = (_EIGHT_BITS,) if own.deep and not header.deep else ()
-    notes = tuple(dict.fromkeys((*own.notes, *header.notes, *lost)))
-    return header._replace(orientation=own.orientation, notes=notes)
+    """The header of a file that is read as one picture."""
+    file = tiff.open_tiff(content, channels=1)
+    return header_of(_open(content)) if file is None else header_of_tiff(file)
+
+
+def header_of_tiff(file: tiff.Tiff) -> Header:
+    """The header of the picture that `load` makes of a TIFF."""
+    whole, notes = file.stack.header, []
+    assert whole.file is not None
+    if whole.frames > 1 or file.has_others:
+        notes.append(FIRST_FRAME)
+    if whole.channels > 3 and not file.alpha:
+        notes.append(
+            f"only the first 3 of {whole.channels} channels are read. To use others, save a file "
+            "with just those."
+        )
+    if whole.channels == 2 and not file.alpha:
+        notes.append("the 2 channels are read as red and green, and blue stays empty.")
+    alpha = file.alpha is not None
+    colour = whole.channels > (2 if alpha else 1)
+    mode = ("RGB" if colour else "L") + ("A" if alpha else "")
+    form = whole.file.model_copy(update={"inverted": whole.file.inverted and file.has_metadata})
+    return Header(
+        *whole[:2],
+        "I;16" if mode == "L" and whole.deep else mode,
+        colour,
+        alpha,
+        whole.deep,
+        whole.orientation,
+        tuple(notes),
+        file=form,
+        is_measurement=whole.is_measurement,
+    )
 
 
 def header_of(image: Image.Image) -> Header:
@@ -147,48 +140,45 @@ def header_of(image: Image.Image) -> Header:
             palette = np.reshape(image.getpalette() or [], (-1, 3))
             colour = bool((palette != palette[:, :1]).any())
         deep = mode in DEEP_MODES or _DEEP_COLOUR.fullmatch(packed) is not None
-        header = Header(height, width, mode, colour, image.has_transparency_data, deep, orientation)
-        return _with_colour_notes(header, image)
+        alpha, notes = image.has_transparency_data, tuple(metadata.notes_on(image))
     except Exception as error:
         raise Unreadable(_damage(error)) from error
+    metadata.require_standard_range(image)
+    return Header(height, width, mode, colour, alpha, deep, orientation, notes)
 
 
-def _with_colour_notes(header: Header, image: Image.Image) -> Header:
-    notes = (*header.notes, *metadata.notes_on(image))
-    if header.deep and metadata.usable_conversion(image):
-        return header._replace(deep=False, notes=(*notes, _EIGHT_BITS))
-    return header._replace(notes=notes)
-
-
-def load(content: bytes, *, at_least: int | None = None, version: int = VERSION) -> Image.Image:
+def load(content: bytes, *, at_least: int | None = None) -> Image.Image:
     """Decode the first frame, upright and in sRGB. A JPEG is no larger than `at_least` needs."""
-    if version > 1 and (file := _open_tiff(content)):
-        if (image := _open_unless_misread(content, file)) is None:
-            return _load_tiff(file)
-    else:
-        image = _open(content)
-    tags = getattr(image, "tag_v2", {})
-    is_planar = tags.get(ExifTags.Base.PlanarConfiguration) == 2 and len(image.getbands()) > 1
-    if is_planar and max(tags.get(ExifTags.Base.BitsPerSample, (8,))) > 8:  # Pillow gives noise
-        raise Unreadable("its 16-bit channels are stored apart; save it as RGB")
+    if file := tiff.open_tiff(content, channels=1):
+        return levels.from_tiff(file)
+    image = _open(content)
     try:
+        packed = packing(image)
+        if image.format == "PNG" and _DEEP_COLOUR.fullmatch(packed):
+            return levels.from_png(content, image)
         if at_least:
             image.draft(None, (2 * at_least, 2 * at_least))
-        packed = packing(image)
         image.load()
-        image = as_meant(image, packed, only_inks=version == 1)
+        image = as_meant(image, packed)
     except Exception as error:
         raise Unreadable(_damage(error)) from error
     return in_range(image)
 
 
-def _load_tiff(file: tiff.Tiff) -> Image.Image:
-    pixels = file.read()
-    levels = pixels if pixels.dtype == np.uint16 and pixels.shape[2] > 1 else None
-    shown = pixels if levels is None else (levels >> 8).astype(np.uint8)
-    image = Image.fromarray(shown[:, :, 0] if shown.shape[2] == 1 else shown)
-    image.info = {LEVELS: levels, "icc_profile": file.profile}
-    return as_meant(image)
+def load_frames(content: bytes, channels: int) -> tuple[NDArray[np.uint8], float | None]:
+    """All frames of an animation or a document, (N, H, W, channels); and the seconds of one."""
+    image, frames = _open(content), list[Any]()
+    try:
+        for frame in ImageSequence.Iterator(image):
+            require_bytes((len(frames) + 1) * frame.height * frame.width * channels)
+            frames.append(to_pixels(as_meant(frame.copy()), channels=channels))
+    except Unreadable:
+        raise
+    except Exception as error:
+        raise Unreadable(_damage(error)) from error
+    if len({frame.shape for frame in frames}) > 1:
+        raise Unreadable("its pages differ in size; save each on its own")
+    return np.stack(frames), image.info.get("duration", 0) / 1000 or None
 
 
 def in_range(image: Image.Image) -> Image.Image:
@@ -214,19 +204,15 @@ def to_pixels(
     fit: Literal["crop", "stretch"] = "crop",
     background: Background = "white",
     deep: bool = False,
-    content: bytes = b"",
     half: str | None = None,
 ) -> Pixels:
-    """Convert an image, or its left or right `half`, to (H, W, channels): uint16 if `deep`.
-
-    Of 16-bit colour, `image` has only 8 bits. The others come from the `content` of its file.
-    """
+    """Convert an image, or its left or right `half`, to (H, W, channels): uint16 if `deep`."""
     width = image.width // 2 or 1 if half else image.width
     left = image.width - width if half == "right" else 0
     if image.mode in DEEP_MODES:
         unit = _deep_grey(image, channels, background)
-    elif deep and (full := deep_colour(content, image, channels, background)) is not None:
-        unit = full.astype(np.float32) / np.float32(65_535)
+    elif deep and levels.LEVELS in image.info:
+        unit = _deep_colour(image.info[levels.LEVELS], channels, background)
     else:
         part = image.crop((left, 0, left + width, image.height)) if half else image
         pixels = np.atleast_3d(np.array(_resize(_shallow(part, channels, background), size, fit)))
@@ -256,49 +242,21 @@ def _deep_grey(image: Image.Image, channels: int, background: Background) -> NDA
     return np.dstack([grey, grey, grey, is_shown][:channels])
 
 
-def deep_colour(
-    content: bytes, image: Image.Image, channels: int, background: Background = "white"
-) -> NDArray[np.uint16] | None:
-    """All 16 bits of a colour PNG or TIFF, of which `image` has the upper 8. None for any other."""
-    if not content:
-        return None
-    pixels = image.info[LEVELS] if LEVELS in image.info else _with_lower_bytes(content, image)
-    if pixels is None or pixels.shape[2] == channels:
-        return pixels
-    colour = pixels[:, :, :3].astype(np.float32)
-    if pixels.shape[2] == 4:
-        behind = 65_535 if background == "white" else 0
-        colour = behind + (colour - behind) * (pixels[:, :, 3:] / np.float32(65_535))
+def _deep_colour(
+    pixels: NDArray[np.uint16], channels: int, background: Background
+) -> NDArray[np.float32]:
+    """Convert 16-bit RGB or RGBA to [0, 1]."""
+    unit = pixels.astype(np.float32) / np.float32(65_535)
+    if unit.shape[2] == channels:
+        return unit
+    if channels == 4:
+        return np.dstack([unit, np.ones_like(unit[:, :, 0])])
+    if unit.shape[2] == 4:
+        behind = float(background == "white")
+        unit = behind + (unit[:, :, :3] - behind) * unit[:, :, 3:]
     if channels == 1:
-        colour = colour @ np.array(LUMA, np.float32)[:, None]
-    elif channels == 4:
-        colour = np.dstack([colour, np.full_like(colour[:, :, 0], 65_535)])
-    return colour.round().clip(0, 65_535).astype(np.uint16)
-
-
-def _with_lower_bytes(content: bytes, image: Image.Image) -> NDArray[np.uint16] | None:
-    """Decode 16-bit colour with Pillow, which has no such mode.
-
-    It unpacks either byte order, and told the wrong one, it gives the lower bytes. That takes
-    0.3 s of CPU for a megapixel of PNG, where pypng takes 2.2 s; imagecodecs would add 82 MB to
-    the install.
-    """
-    lower: Any = _open(content)
-    if not _DEEP_COLOUR.fullmatch(packed := packing(lower)):
-        return None
-    is_grey = packed == "LA;16B"  # its four bytes can simply be taken as they lie
-    other = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
-    wrong = "RGBA" if is_grey else packed[:-1] + other[packed[-1]]
-    lower.tile = [
-        tile._replace(args=wrong if isinstance(tile.args, str) else (wrong, *tile.args[1:]))
-        for tile in lower.tile
-    ]
-    lower.load()
-    below = np.asarray(upright(lower))[:, :, [1, 1, 1, 3] if is_grey else slice(None)]
-    pixels = np.asarray(image).astype(np.uint16) << 8 | below
-    if (key := lower.info.get("transparency")) is not None:
-        pixels = np.dstack([pixels, (pixels != key).any(2) * np.uint16(65_535)])
-    return pixels
+        unit = unit @ np.array(LUMA, np.float32)[:, None]
+    return unit.clip(0, 1)
 
 
 def _resize_planes(

@@ -1,25 +1,27 @@
 """The form that files are decoded into: their size, their channels and their type."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from impasto.core.errors import UserError
-from impasto.core.specs import DataSpec, FileForm, Values, white_of
+from impasto.core.specs import Channel, DataSpec, FileForm, Values, white_of
 from impasto.data.pixels import decoding, stacks
 from impasto.data.pixels.headers import Header
 from impasto.data.pixels.ragged import bucket_of
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.survey import Survey
 
+_MOST_TIMES_BRIGHTER = 8
+
 
 @dataclass(frozen=True)
 class Format:
-    """The options that files are decoded with. Those without `repr` are stored only if set."""
+    """The options that files are decoded with."""
 
     height: int
     width: int
@@ -29,16 +31,15 @@ class Format:
     deep: bool
     half: str | None = None
     """left or right, where each file holds a pair."""
-    version: int = decoding.VERSION
-    step: int = field(default=0, repr=False)
+    step: int = 0
     """If given, each picture keeps its shape, at this area, with sides in multiples of it."""
-    native: bool = field(default=False, repr=False)
+    native: bool = False
     """Each picture keeps its own size. `height` and `width` are then those of its patches."""
-    measured: str = field(default="", repr=False)
+    measured: str = ""
     """The type of the values, if they are to be normalised. Stacks are read only then."""
-    floats: bool = field(default=False, repr=False)
+    floats: bool = False
     """The values are kept as floats, in shares of that type's white."""
-    axes: str | None = field(default=None, repr=False)
+    axes: str | None = None
 
     @classmethod
     def of(
@@ -61,15 +62,18 @@ class Format:
                 "Give one of those, or TIFF or .npy files."
             )
         types = {dtype_of(header) for header in found.headers.values()}
-        is_measured = settings.normalize != "none" and (found.deep or found.has_arrays)
-        measured = like.file.dtype if like else _common_type(types) if is_measured else ""
+        is_measured = settings.normalize != "none" and (
+            found.deep or found.has_arrays or found.is_scientific
+        )
+        measured = _common_type(types) if is_measured else ""
+        if like is not None:
+            measured = like.file.dtype
         floats = bool(measured) and not {measured, *types} <= {"uint8", "uint16"}
         options = {"measured": measured, "floats": floats, "axes": settings.axes}
         return cls(height, width, count, settings.fit, settings.background, found.deep, **options)  # type: ignore[arg-type]
 
     def to_json(self) -> dict[str, Any]:
-        unused = {own.name for own in fields(self) if not (own.repr or getattr(self, own.name))}
-        return {name: value for name, value in asdict(self).items() if name not in unused}
+        return asdict(self) | {"version": decoding.VERSION}
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -101,15 +105,15 @@ class Format:
     def decode(self, content: bytes) -> NDArray[Any]:
         """(H, W, C). The slices of a stack lie one below the other."""
         size = None if self.native else (self.height, self.width)
-        if self.measured and (stack := stacks.open_stack(content, self.axes)):
-            shares = stacks.as_shares(stack.read(), white_of(self.measured))
+        if self.measured and (stack := stacks.open_stack(content, self.axes, self.channels)):
+            shares = stacks.counts_as_shares(stack.read(), white_of(self.measured))
             frames = fitted(stacks.with_channels(shares, self.channels), size, self.fit, self.half)
             frames = frames.reshape(-1, *frames.shape[2:])
             return frames if self.floats else (frames * self.white).round().astype(self.dtype)
         if self.channels not in decoding.CHANNEL_NAMES:
             raise decoding.Unreadable(f"it is a picture, where {self.channels} channels are needed")
         side = size and max(size) * (2 if self.half else 1)
-        image = decoding.load(content, at_least=side, version=self.version)
+        image = decoding.load(content, at_least=side)
         if self.step:
             size = bucket_of((image.height, image.width), self.height * self.width, self.step)
         pixels = decoding.to_pixels(
@@ -119,14 +123,13 @@ class Format:
             fit=self.fit,
             background=self.background,
             deep=self.deep,
-            content=content,
             half=self.half,
         )
         if not self.floats:
             return pixels
         is_widened = self.deep and not decoding.read_header(content).deep
-        own = (pixels // 257).astype(np.uint8) if is_widened else pixels
-        return stacks.as_shares(own, white_of(self.measured))
+        counts = (pixels // 257).astype(np.uint8) if is_widened else pixels
+        return stacks.counts_as_shares(counts, white_of(self.measured))
 
 
 def fitted(
@@ -148,27 +151,53 @@ def dtype_of(header: Header) -> str:
 
 
 def usual_file(headers: Iterable[Header], form: Format) -> FileForm:
-    """How most of the files are stored, which is how results will be."""
-    forms = Counter(_as_resized(header, form) for header in headers)
-    kinds = Counter(own.format for own in forms.elements())
-    usual = max(forms, key=lambda own: (kinds[own.format], forms[own]))
+    """How most of the files are stored, which is how new pictures will be."""
+    forms: Counter[FileForm] = Counter()
+    for header, count in Counter(headers).items():
+        forms[_as_resized(header, form)] += count
+    kinds = Counter(file.format for file in forms.elements())
+    usual = max(forms, key=lambda file: (kinds[file.format], forms[file]))
     is_rgb = usual.rgb and form.channels in (3, 4)
-    return usual.model_copy(update={"dtype": form.measured, "rgb": is_rgb})
+    channels = usual.channels if len(usual.channels) == form.channels else ()
+    return usual.model_copy(update={"dtype": form.measured, "rgb": is_rgb, "channels": channels})
 
 
 def _as_resized(header: Header, form: Format) -> FileForm:
-    """A file's form, with the size that its pixels have in training."""
-    own = header.file or FileForm(rgb=True)
-    if form.native or own.pixel_size is None:
-        return own
-    scales = header.height / form.height, header.width / (2 if form.half else 1) / form.width
-    down, across = (min(scales),) * 2 if form.fit == "crop" else scales
-    size = own.pixel_size[0] * down, own.pixel_size[1] * across
-    return own.model_copy(update={"pixel_size": size})
+    """A file's form, with the pixel size of training, and without what is that one file's alone."""
+    file = header.file or FileForm(rgb=True)
+    # The label of a lone plane is often its file's name, which a shared model must not tell.
+    has_names = file.format == "ome" or len(file.channels) > 1
+    channels = tuple(Channel(name=c.name if has_names else "", lut=c.lut) for c in file.channels)
+    changes: dict[str, Any] = {"plane_labels": (), "image_names": (), "axis_order": ""}
+    changes |= {"channels": channels if set(channels) - {Channel()} else (), "origin": (0, 0, 0)}
+    changes |= {"time_step": None}
+    if file.pixel_size and not form.native:
+        scales = header.height / form.height, header.width / (2 if form.half else 1) / form.width
+        down, across = (min(scales),) * 2 if form.fit == "crop" else scales
+        changes["pixel_size"] = file.pixel_size[0] * down, file.pixel_size[1] * across
+    return file.model_copy(update=changes)
 
 
 def _common_type(types: set[str]) -> str:
-    """Beside unsigned pictures, other files are taken in their terms: as counts, or as shares."""
+    """Beside 16-bit pictures, files of other types are taken as counts too."""
     if len(types) == 1:
         return next(iter(types))
-    return "uint16" if types & {"uint8", "uint16"} else "float32"
+    return "uint16" if "uint16" in types else "float32"
+
+
+def require_one_scale(peaks: Mapping[str, tuple[float, str]]) -> None:
+    """Refuse files of several types whose values cannot be in the same units.
+
+    `peaks` has, for each type, the largest value as it is read, and the file that has it.
+    """
+    lit = sorted((peak, dtype, name) for dtype, (peak, name) in peaks.items() if peak > 0)
+    if len(lit) > 1 and lit[-1][0] > _MOST_TIMES_BRIGHTER * lit[0][0]:
+        dim, bright = (
+            f"{dtype} files reach {peak:.6g} ({name})" for peak, dtype, name in (lit[0], lit[-1])
+        )
+        scaled = ", scaled to 16 bits" if {"uint8", "uint16"} <= peaks.keys() else ""
+        raise UserError(
+            f"These files cannot be in the same units: the {dim}, and the {bright}{scaled}. Save "
+            "them all in one type and unit; or set data.normalize=none, which reads each from "
+            "black to the white of its type."
+        )

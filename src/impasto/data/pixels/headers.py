@@ -8,11 +8,21 @@ from numpy.typing import NDArray
 
 from impasto.core.specs import FileForm
 
+MAX_PIXELS = 178_956_970  # Pillow's own limit, which other libraries often switch off
+MAX_SIDE = 2**18
+MAX_BYTES = 2**30
+"""The most that one stack may unpack to."""
+
+TOO_LARGE = f"it has over {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} on a side; scale it down"
 FIRST_FRAME = "only the first frame or page is read. To use them all, save each as its own file."
 
 
 class Unreadable(Exception):
     """A file cannot be read as an image. The message is the reason, in a few words."""
+
+
+class Misfit(Unreadable):
+    """A file is whole, but reading it would take a guess. It is refused, and never skipped."""
 
 
 class Slices(NamedTuple):
@@ -42,10 +52,22 @@ class Header(NamedTuple):
     slices: Slices = Slices()
     file: FileForm | None = None
     """Of a TIFF or .npy file."""
+    is_measurement: bool = False
+    """It is an array, or has a microscope's metadata: its values are counts, even in 8 bits."""
 
     @property
     def frames(self) -> int:
         return math.prod(self.slices.shape)
+
+
+def require_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS or max(height, width) > MAX_SIDE:
+        raise Unreadable(TOO_LARGE)
+
+
+def require_bytes(count: int) -> None:
+    if count > MAX_BYTES:
+        raise Unreadable(f"it unpacks to over {MAX_BYTES >> 30} GiB; split or shrink it")
 
 
 def white_level(values: NDArray[Any]) -> int:

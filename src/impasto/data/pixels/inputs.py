@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -14,29 +15,29 @@ from torch import Tensor
 
 from impasto.core.errors import UserError
 from impasto.core.notices import notice, warn
-from impasto.core.specs import Values
+from impasto.core.specs import FileForm, Values
 from impasto.data.bounded import read_at_most
-from impasto.data.pixels import decoding, findings, stacks
+from impasto.data.pixels import decoding, fitness, stacks
 from impasto.data.pixels.files import list_roots
 from impasto.data.pixels.formats import fitted
+from impasto.data.pixels.headers import FIRST_FRAME, Misfit, Slices, white_level
 from impasto.data.pixels.metadata import DEEP_MODES
 from impasto.data.sources import MAX_FILE_BYTES, Folder, Source
 from impasto.storage.outputs import PathLike
 
 
 class Picture(NamedTuple):
-    """A decoded image, with its file."""
+    """A decoded image, with its file's header."""
 
     image: Image.Image
     header: decoding.Header
-    content: bytes
 
     @classmethod
     def read(cls, source: Source, name: str) -> "Picture":
         """Read and decode a file, or raise `Unreadable`."""
         content = _content(source, name)
         with decoding.quietly():
-            return cls(decoding.load(content), decoding.read_header(content), content)
+            return cls(decoding.load(content), decoding.read_header(content))
 
     @property
     def size(self) -> tuple[int, int]:
@@ -46,7 +47,7 @@ class Picture(NamedTuple):
     def pixels(self, **form: Any) -> decoding.Pixels:
         """Convert it to (H, W, C), with the options of `decoding.to_pixels`."""
         with decoding.quietly():
-            return decoding.to_pixels(self.image, content=self.content, **form)
+            return decoding.to_pixels(self.image, **form)
 
     def tensor(self, **form: Any) -> Tensor:
         """(1, C, H, W) in [0, 1], with all the levels of its file."""
@@ -73,6 +74,9 @@ class Scan(NamedTuple):
     def size(self) -> tuple[int, int]:
         return self.frames.shape[1], self.frames.shape[2]
 
+    def peak(self) -> float:
+        return float(self.frames.max())
+
     def tensor(
         self,
         *,
@@ -88,14 +92,20 @@ class Scan(NamedTuple):
 class Inputs:
     """The images to read: one file, a folder or a zip file. It warns of those it skips.
 
-    For a model with measured `values`, each is a `Scan`. So is a stack, for one that has none but
-    names the `channels_of_stacks`.
+    For a model with measured `values`, each is a `Scan`. So is a stack or an animation, for one
+    that has none but names the `channels_of_stacks`. `bits` are those of such a model's data.
     """
 
     def __init__(
-        self, path: PathLike, values: Values | None = None, *, channels_of_stacks: int = 0
+        self,
+        path: PathLike,
+        values: Values | None = None,
+        *,
+        channels_of_stacks: int = 0,
+        bits: int = 8,
     ) -> None:
-        self._values, self._channels = values, len(values.low) if values else channels_of_stacks
+        self._values, self._bits = values, bits
+        self._channels = len(values.low) if values else channels_of_stacks
         self.path = Path(path).expanduser()
         self.source: Source
         if self.path.is_file() and self.path.suffix.lower() != ".zip":
@@ -116,54 +126,86 @@ class Inputs:
     def each(
         self, track: Callable[[list[str]], Iterable[str]] = iter
     ) -> Iterator[tuple[str, Picture | Scan]]:
-        """Decode them in turn. What was dropped or reinterpreted is said once for each cause."""
-        noted, unreadable = list[tuple[str, str]](), 0
-        peaks = {}
+        """Decode them in turn. Those that do not fit the model are refused after all the rest."""
+        unreadable, misfits = list[str](), list[str]()
         for name in track(self.names):
             try:
                 picture = self.read(name)
-            except decoding.Unreadable as error:
-                warn(f"skipping {self.source.path / name}: {error}")
-                unreadable += 1
+            except Misfit as error:
+                misfits.append(f"{self._path_of(name)}: {error}.")
                 continue
-            noted += [(name, note) for note in picture.header.notes]
-            if isinstance(picture, Scan):
-                noted += [(name, note) for note in _on_range(picture.frames, self._values)]
-            elif picture.header.deep:
-                peaks[name] = picture.peak()
+            except decoding.Unreadable as error:
+                unreadable.append(f"{self._path_of(name)}: {error}.")
+                if len(self.names) > 1:
+                    warn(f"skipping {self._path_of(name)}: {error}")
+                continue
             yield name, picture
             del picture  # before the next is decoded
-        if unreadable == len(self.names):
+        if misfits:
+            others = f"\nNor can {len(misfits) - 3:,} more." if len(misfits) > 3 else ""
+            raise UserError("\n".join(f"Cannot use {line}" for line in misfits[:3]) + others)
+        if len(self.names) == len(unreadable) == 1:
+            raise UserError(f"Cannot read {unreadable[0]}")
+        if len(self.names) == len(unreadable):
             raise UserError(f"No image in {self.path} can be read. Name one that can.")
-        noted += [(name, findings.NEARLY_BLACK) for name in findings.nearly_black(peaks)]
-        for line in findings.grouped(noted):
-            warn(line)
+
+    def _path_of(self, name: str) -> Path:
+        return self.source.path / name
 
     def read(self, name: str) -> Picture | Scan:
-        if not self._channels:
-            return Picture.read(self.source, name)
-        content, values = _content(self.source, name), self._values
-        axes, white = (values.axes, values.white) if values else (None, 255)
+        """Decode one, or raise `Unreadable`."""
+        content = _content(self.source, name)
         with decoding.quietly():
-            header = stacks.read_header(content, axes)
-            if values is None and header.frames == 1 and not name.lower().endswith(".npy"):
-                plain = decoding.read_header(content)._replace(file=header.file)
-                return Picture(decoding.load(content), plain, content)
-            if stack := stacks.open_stack(content, axes):
-                own = stack.read()
-            elif self._channels in decoding.CHANNEL_NAMES:
-                picture = Picture(decoding.load(content), header, content)
-                own = picture.pixels(channels=self._channels, deep=header.deep)[None]
-            else:
-                raise decoding.Unreadable(
-                    f"it is a picture, where {self._channels} channels are needed"
-                )
-        frames = stacks.with_channels(stacks.as_shares(own, white), self._channels)
-        if values is None and not 0 <= frames.min() <= frames.max() <= 1:
-            raise decoding.Unreadable(
-                "its values go beyond black or white, and this model's do not"
-            )
+            if self._values is None:
+                return self._for_pictures(content)
+            return self._for_measurements(content, self._values)
+
+    def _for_pictures(self, content: bytes) -> Picture | Scan:
+        header = stacks.read_header(content, None, self._channels)
+        is_animated = FIRST_FRAME in header.notes
+        if (header.frames > 1 or is_animated) and not self._channels:
+            raise Misfit("it has several frames, where one picture is needed; save each on its own")
+        if header.channels:
+            fitness.require_channels(header, self._channels or 3, None)
+        is_array = header.file is not None and header.file.format == "npy"
+        found: Picture | Scan
+        if is_animated:
+            found = _animation(content, header, self._channels)
+        elif self._channels and (header.frames > 1 or is_array):
+            stack = stacks.open_stack(content, None, self._channels)
+            assert stack is not None
+            found = Scan(stacks.with_channels(_in_unit_range(stack.read()), self._channels), header)
+        else:
+            found = Picture(decoding.load(content), decoding.read_header(content))
+        if header.deep and self._bits == 8 and not _is_float(header):
+            fitness.require_brightness(header, found.peak())
+        return found
+
+    def _for_measurements(self, content: bytes, values: Values) -> Scan:
+        axes = self._axes_for(content, values)
+        header = stacks.read_header(content, axes, self._channels)
+        fitness.require_channels(header, self._channels, values)
+        if stack := stacks.open_stack(content, axes, self._channels):
+            counts = stack.read()
+        elif FIRST_FRAME in header.notes:
+            scan = _animation(content, header, self._channels)
+            counts, header = (scan.frames * 255).round().astype(np.uint8), scan.header
+        else:
+            picture = Picture(decoding.load(content), header)
+            counts = picture.pixels(channels=self._channels, deep=header.deep)[None]
+        frames = stacks.with_channels(stacks.counts_as_shares(counts, values.white), self._channels)
+        fitness.require_range(counts, frames, values)
         return Scan(frames, header)
+
+    def _axes_for(self, content: bytes, values: Values) -> str | None:
+        """The model's data.axes, unless a file has names of its own that fit the model."""
+        if values.axes:
+            with suppress(decoding.Unreadable):
+                header = stacks.read_header(content, None)
+                is_named = header.file is not None and header.file.format in ("imagej", "ome")
+                if is_named and header.channels == self._channels:
+                    return None
+        return values.axes
 
     def targets(self, folder: Path, endings: Sequence[str] = ("",)) -> dict[str, list[Path]]:
         """Where the results of each go, one for each ending. None may replace an input.
@@ -171,17 +213,15 @@ class Inputs:
         They end in .png, which a `Saver` changes to suit its format.
         """
         targets = {
-            name: [folder / f"{png.removesuffix('.png')}{ending}.png" for ending in endings]
+            name: [folder / _with_ending(png, ending) for ending in endings]
             for name, png in zip(self.names, png_names(self.names), strict=True)
         }
-        originals = {(self.source.path / name).resolve() for name in self.names}
+        originals = {self._path_of(name).resolve() for name in self.names}
         for target in (path for paths in targets.values() for path in paths):
-            for own in map(
-                target.with_suffix, (".png", ".tif", ".npy")[: 3 if self._channels else 1]
-            ):
-                if own.resolve() in originals:
+            for path in map(target.with_suffix, (".png", ".tif", ".npy")):
+                if path.resolve() in originals:
                     raise UserError(
-                        f"A result would replace the input {own}. Choose another --out."
+                        f"A result would replace the input {path}. Choose another --out."
                     )
         return targets
 
@@ -193,18 +233,35 @@ def _content(source: Source, name: str) -> bytes:
         raise decoding.Unreadable(str(getattr(error, "strerror", None) or error)) from error
 
 
-def _on_range(frames: NDArray[np.float32], values: Values | None) -> list[str]:
-    """A note if the values are far from all that the model has seen, as in other units."""
-    if values is None:
-        return []
-    middle, brightest = values.white * np.median(frames[:, ::4, ::4]), values.white * frames.max()
-    least, most, span = min(values.least), max(values.most), max(values.high) - min(values.low)
-    if least - span <= middle <= most + span and brightest > min(values.low) + span / 100:
-        return []
-    return [
-        f"the values are far from those of training, {least:.5g} to {most:.5g}, so the result may "
-        "be wrong. Give files in the same units."
-    ]
+def _animation(content: bytes, header: decoding.Header, channels: int) -> Scan:
+    pixels, seconds = decoding.load_frames(content, channels)
+    form = FileForm(format="tiff", rgb=channels > 1, time_step=seconds)
+    slices = Slices("T" if seconds else "I", (len(pixels),))
+    header = header._replace(notes=(), slices=slices, file=form, deep=False)
+    return Scan(stacks.counts_as_shares(pixels, 255), header)
+
+
+def _in_unit_range(counts: NDArray[Any]) -> NDArray[np.float32]:
+    """An array's values, from black to the white of their type."""
+    if counts.dtype in (np.uint8, np.bool_):
+        return stacks.counts_as_shares(counts, 255)
+    try:
+        white = white_level(counts)
+    except decoding.Unreadable as error:
+        raise Misfit(f"{error}; or train on files like it") from error
+    return counts.astype(np.float32) / np.float32(white)
+
+
+def _is_float(header: decoding.Header) -> bool:
+    return header.file is not None and header.file.dtype == "float32"
+
+
+def _with_ending(png: str, ending: str) -> str:
+    """An ending goes before the suffix, of which the .ome of an .ome.tif is a part."""
+    stem = png.removesuffix(".png")
+    if stem.lower().endswith(".ome"):
+        return f"{stem[:-4]}{ending}{stem[-4:]}.png"
+    return f"{stem}{ending}.png"
 
 
 def png_names(names: Sequence[str]) -> list[str]:

@@ -7,11 +7,9 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from impasto.data.pixels import profiles
-from impasto.data.pixels.headers import FIRST_FRAME
+from impasto.data.pixels.headers import FIRST_FRAME, Unreadable
 
 DEEP_MODES = ("I", "I;16", "I;16L", "I;16B", "I;16N", "F")
-LEVELS = "impasto.levels"
-"""A key of `Image.info`: the colours in 16 bits, or None if the file's own must not be used."""
 
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -49,54 +47,31 @@ def upright(image: Image.Image) -> Image.Image:
     return turned
 
 
-def as_meant(image: Image.Image, packed: str = "", *, only_inks: bool = False) -> Image.Image:
-    """Make a decoded image upright and sRGB, with black as 0. `packed` is its `packing`.
-
-    With `only_inks`, no colour profile is applied but that of CMYK.
-    """
-    conversion = None if only_inks and image.mode != "CMYK" else usable_conversion(image)
+def as_meant(image: Image.Image, packed: str = "") -> Image.Image:
+    """Make a decoded image upright and sRGB, with black as 0. `packed` is its `packing`."""
+    conversion = None if image.mode in DEEP_MODES else profiles.conversion_of(image)
     photometric = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation)
     key, image = image.info.get("transparency"), upright(image)
     if packed in ("L;2", "L;4") and key is not None:  # Pillow scales the pixels, but not this
         top = 2 ** int(packed[-1]) - 1
         image.info["transparency"] = key * 255 // top if key <= top else key
-    if packed == "RGB;16B" and key is not None:
-        image.info["transparency"] = tuple(value >> 8 for value in key)
-    if packed == "I;12":
-        image = Image.fromarray((np.asarray(image) * (65_535 / 4095)).round().astype(np.uint16))
     if photometric == 0 and image.mode.startswith(("I;16", "F")):  # zero is white, as in X-rays
         image = Image.fromarray((1 if image.mode == "F" else 65_535) - np.asarray(image))
-    if conversion:
-        image = profiles.converted(image, conversion)
-        image.info[LEVELS] = None
-    return image
-
-
-def usable_conversion(image: Image.Image) -> profiles.Conversion | None:
-    """The conversion to sRGB that `as_meant` applies. Pillow has none for 16-bit grey."""
-    with suppress(ValueError):
-        return None if image.mode in DEEP_MODES else profiles.conversion_of(image)
-    return None
+    return profiles.converted(image, conversion) if conversion else image
 
 
 def notes_on(image: Image.Image) -> Iterator[str]:
-    """What is lost of an image's frames and colours, as `Header.notes` words it."""
-    # Phones put a gain map or a preview in a JPEG's second frame. `Tiff` counts its own pages.
-    if image.format not in ("MPO", "TIFF") and _is_animated(image):
+    """What reading one picture of an image leaves out, as `Header.notes` words it."""
+    # Phones put a gain map or a preview in a JPEG's second frame.
+    if image.format != "MPO" and _is_animated(image):
         yield FIRST_FRAME
-    try:
-        conversion = profiles.conversion_of(image)
-    except ValueError:
-        yield "the colour profile is damaged, and is ignored. If the colours are off, save as sRGB."
-        return
+
+
+def require_standard_range(image: Image.Image) -> None:
+    """Refuse HDR colours that no profile converts, which would come out flat and grey."""
     coded = image.info.get("nclx_profile", {})  # HEIF's code points, from ITU-T H.273
-    is_hdr = coded.get("transfer_characteristics") in (16, 18)
-    if conversion and image.mode in DEEP_MODES:
-        yield "the grey profile is ignored. If the tones are off, save as sRGB."
-    elif not conversion and image.mode == "CMYK":
-        yield "CMYK without a profile is read as ideal inks. If the colours are off, save as sRGB."
-    elif not conversion and (is_hdr or coded.get("color_primaries") in (9, 11, 12)):
-        yield "HDR or wide-gamut colours without a profile are not converted. Export as sRGB."
+    if coded.get("transfer_characteristics") in (16, 18) and not image.info.get("icc_profile"):
+        raise Unreadable("it is an HDR picture without a colour profile; export it as sRGB")
 
 
 def _is_animated(image: Image.Image) -> bool:

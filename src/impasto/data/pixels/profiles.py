@@ -3,10 +3,11 @@
 import io
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms
 
 Conversion = Callable[[Image.Image], Image.Image]
@@ -18,17 +19,42 @@ _PROBES = {
 }
 # Linear Adobe RGB (1998) to linear sRGB. The two share their white, red and blue chromaticities.
 _FROM_ADOBE = np.array([[1.39835, -0.39835, 0], [0, 1, 0], [0, -0.04293, 1.04293]], np.float32)
+# From linear BT.2020 and Display P3, by their code points in ITU-T H.273.
+_FROM_PRIMARIES = {
+    9: [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]],
+    12: [[1.22494, -0.22494, 0], [-0.04206, 1.04206, 0], [-0.01964, -0.07864, 1.09827]],
+}
+_CODES = np.linspace(0, 1, 256, dtype=np.float32)
+_ADOBE_CURVE = _CODES ** (563 / 256)
+_SRGB_CURVE = np.where(_CODES < 0.04045, _CODES / 12.92, ((_CODES + 0.055) / 1.055) ** 2.4)
 
 
 def conversion_of(image: Image.Image) -> Conversion | None:
     """What takes the image's colours to sRGB; None if they are sRGB, or if nothing says.
 
-    A profile that cannot be used raises ValueError.
+    A damaged profile is ignored, as viewers do.
     """
     mode = _colour_mode(image)
     if profile := image.info.get("icc_profile"):
         return _by_profile(profile, mode)
-    return _from_adobe if mode == "RGB" and _is_marked_adobe(image) else None
+    if mode != "RGB":
+        return None
+    primaries = image.info.get("nclx_profile", {}).get("color_primaries")
+    if primaries in _FROM_PRIMARIES:
+        return partial(_by_matrix, _SRGB_CURVE, np.array(_FROM_PRIMARIES[primaries], np.float32))
+    return partial(_by_matrix, _ADOBE_CURVE, _FROM_ADOBE) if _is_marked_adobe(image) else None
+
+
+def deep_to_srgb(pixels: NDArray[np.uint16], profile: bytes | None) -> NDArray[np.uint16]:
+    """Convert 16-bit RGB or RGBA by its profile, if it has one that is not sRGB."""
+    if not profile or _by_profile(profile, "RGB") is None:
+        return pixels
+    import imagecodecs
+
+    srgb = imagecodecs.cms_profile("srgb")
+    colours = np.ascontiguousarray(pixels[:, :, :3])
+    colours = imagecodecs.cms_transform(colours, profile, srgb, colorspace="rgb")
+    return np.dstack([colours, pixels[:, :, 3:]])
 
 
 def converted(image: Image.Image, conversion: Conversion) -> Image.Image:
@@ -57,8 +83,8 @@ def _by_profile(content: bytes, mode: str) -> Conversion | None:
         if _SPACES.get(profile.profile.xcolor_space) != mode:
             return None
         transform = ImageCms.buildTransform(profile, ImageCms.createProfile("sRGB"), mode, "RGB")
-    except (OSError, TypeError, ImageCms.PyCMSError) as error:
-        raise ValueError("the colour profile is damaged") from error
+    except (OSError, TypeError, ImageCms.PyCMSError):
+        return None
     if mode == "CMYK":
         return transform.apply
     probe = _PROBES[mode]
@@ -78,11 +104,13 @@ def _is_marked_adobe(image: Image.Image) -> bool:
     return False
 
 
-def _from_adobe(image: Image.Image) -> Image.Image:
-    """Pillow has no built-in profile for Adobe RGB, so this applies its gamma and its matrix."""
-    pixels, to_linear = np.array(image), np.linspace(0, 1, 256, dtype=np.float32) ** (563 / 256)
+def _by_matrix(
+    to_linear: NDArray[np.float32], matrix: NDArray[np.float32], image: Image.Image
+) -> Image.Image:
+    """Convert from a colour space for which Pillow has no built-in profile."""
+    pixels = np.array(image)
     for strip in np.array_split(pixels, 1 + pixels.size // 2**20):
-        linear = (to_linear[strip] @ _FROM_ADOBE.T).clip(0, 1)
+        linear = (to_linear[strip] @ matrix.T).clip(0, 1)
         encoded = np.where(linear < 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
         strip[:] = (255 * encoded).round()
     return Image.fromarray(pixels)

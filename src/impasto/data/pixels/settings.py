@@ -53,7 +53,8 @@ class DataSettings(Settings):
     """For all but ordinary 8-bit pictures. bounded measures each channel's range, and compresses
     rare values beyond it. none reads every file as one picture, from black to its type's white."""
     axes: Annotated[str, AfterValidator(_parse_axes)] | None = None
-    """Those of TIFF and .npy files that have so many, such as ZYX or CYX, in place of their own."""
+    """Those of TIFF and .npy files that have so many, such as ZYX or CYX, in place of their own.
+    It is needed where an array's shape does not tell slices from channels."""
     fit: Literal["crop", "stretch"] = "crop"
     """An image of another shape is cropped around its centre, or stretched."""
     background: Literal["white", "black"] = "white"
@@ -63,6 +64,6 @@ class DataSettings(Settings):
     margin: Annotated[int, Field(ge=0, le=MAX_SIDE)] = 0
     """Read images this many pixels larger, and train on a crop from anywhere in each."""
     holdout: Annotated[float, Field(ge=0, le=0.5)] = 0.05
-    """Share of the files kept for validation, where there is no val/ or test/ folder."""
+    """Share of the training files kept for validation, where there is no val/ folder."""
     cache: Literal["auto"] | bool = "auto"
     """Keep the decoded images on disk. auto does if they take at most half of its free space."""

@@ -15,7 +15,8 @@ from impasto.core.progress import with_progress
 from impasto.data.layout import File, Listing, Skipped
 from impasto.data.pixels import decoding, stacks
 from impasto.data.pixels.decoding import Header, Unreadable
-from impasto.data.pixels.settings import DataSettings
+from impasto.data.pixels.headers import Misfit
+from impasto.data.pixels.settings import MAX_SIDE, DataSettings
 from impasto.data.sources import size_in
 
 T = TypeVar("T")
@@ -37,6 +38,8 @@ def read_each(
             return Skipped(listing.path(file), f"cannot be read: {error}")
         try:
             return function(content)
+        except Misfit as error:
+            raise UserError(f"Cannot use {listing.path(file)}: {error}.") from error
         except Unreadable as error:
             return Skipped(listing.path(file), str(error))
 
@@ -68,7 +71,18 @@ class Survey:
 
     @property
     def sizes(self) -> list[tuple[int, int]]:
-        return [header[:2] for header in self.headers.values()]
+        return [header[:2] for header in _deciding(self.headers).values()]
+
+    @property
+    def is_scientific(self) -> bool:
+        """Whether most files are measurements."""
+        headers = _deciding(self.headers).values()
+        return sum(header.is_measurement for header in headers) > len(headers) / 2
+
+
+def _deciding(headers: dict[File, Header]) -> dict[File, Header]:
+    """Test files have no say in how a model is trained."""
+    return {file: header for file, header in headers.items() if file.split != "test"}
 
 
 def survey(listing: Listing, settings: DataSettings) -> Survey:
@@ -82,21 +96,48 @@ def survey(listing: Listing, settings: DataSettings) -> Survey:
         else:
             headers[file] = distinct.setdefault(result, result)
     require_training_images(listing, list(headers), skipped)
+    channels = _needed_channels(listing, _deciding(headers))
+    if settings.channels == "auto":
+        for file in _of_other_channels(headers, channels):
+            reason = stacks.wrong_channels(_channels_of(headers.pop(file)), channels)
+            skipped.append(Skipped(listing.path(file), reason))
+    return Survey(headers, skipped, channels)
 
+
+def _needed_channels(listing: Listing, headers: dict[File, Header]) -> int:
+    """The fewest for pictures; and for measurements, as many as most have."""
+    if sum(header.is_measurement for header in headers.values()) >= len(headers) / 2:
+        counts = Counter(_channels_of(header) for header in headers.values())
+        usual = counts.most_common(1)[0][0]
+        if any(header.channels and not _is_rgb(header) for header in headers.values()):
+            return usual
     # Screenshots and exports often carry an alpha channel that hides nothing.
-    channels = 3 if any(header.colour for header in headers.values()) else 1
-    counts = Counter(header.channels for header in headers.values() if header.channels)
-    if counts and (usual := counts.most_common(1)[0][0]) not in (1, 3):
-        channels = usual
-    elif counts:  # files with other channels will be skipped, and must not decide
-        fitting = (header for header in headers.values() if header.channels in (0, 1, 3))
-        channels = 3 if any(header.colour for header in fitting) else 1
-    elif sum(header.alpha for header in headers.values()) > len(headers) / 2:
+    if sum(header.alpha for header in headers.values()) > len(headers) / 2:
         sample = list(headers)[:: math.ceil(len(headers) / 32)]
         looked = read_each(listing, sample, _is_transparent, "Alpha")
         if sum(result is True for _, result in looked) > len(sample) / 2:
-            channels = 4
-    return Survey(headers, skipped, channels)
+            return 4
+    if sum(header.channels == 4 for header in headers.values()) > len(headers) / 2:
+        return 4
+    return 3 if any(_channels_of(header) == 3 for header in headers.values()) else 1
+
+
+def _channels_of(header: Header) -> int:
+    return header.channels or (3 if header.colour else 1)
+
+
+def _is_rgb(header: Header) -> bool:
+    return header.file is not None and header.file.rgb
+
+
+def _of_other_channels(headers: dict[File, Header], channels: int) -> list[File]:
+    """The files for which three stains would be mixed to grey, or grey would stand for three."""
+    stained = [file for file, h in headers.items() if h.channels == 3 and not _is_rgb(h)]
+    if channels == 1:
+        return stained
+    if channels == 3 and len(stained) > len(headers) / 2:
+        return [file for file, header in headers.items() if _channels_of(header) == 1]
+    return []
 
 
 def _is_transparent(content: bytes) -> bool:
@@ -117,6 +158,8 @@ def choose_size(sizes: Sequence[tuple[int, int]], largest_side: int) -> tuple[in
 
     It never enlarges the typical image, and has no more pixels than a square of `largest_side`.
     """
+    if median(map(min, sizes)) < 4 and median(map(max, sizes)) > 8:
+        raise _too_narrow(sizes)
     (height, width), count = Counter(sizes).most_common(1)[0]
     if count > len(sizes) / 2 and height * width <= largest_side**2:
         return max(4, height), max(4, width)
@@ -127,4 +170,20 @@ def choose_size(sizes: Sequence[tuple[int, int]], largest_side: int) -> tuple[in
         aspect = min(max(1.0, ratios[len(ratios) // 5]), ratios[-1 - len(ratios) // 5])
     rows = min(largest_side / math.sqrt(aspect), median(min(h, w / aspect) for h, w in sizes))
     height, width = (max(8, int(side + 0.5) // 8 * 8) for side in (rows, rows * aspect))
+    # Rounding the short side of a strip changes its shape, and cropping would then cut it short.
+    if max(aspect, 1 / aspect) > 4 and abs(math.log(width / height / aspect)) > 0.1:
+        length = round(min(height, width) * max(aspect, 1 / aspect) / 8) * 8
+        if length > MAX_SIDE:
+            raise _too_narrow(sizes)
+        return (height, length) if aspect > 1 else (length, width)
     return height, width
+
+
+def _too_narrow(sizes: Sequence[tuple[int, int]]) -> UserError:
+    height, width = Counter(sizes).most_common(1)[0][0]
+    size = "x".join(str(min(max(side, 4), MAX_SIDE)) for side in (height, width))
+    return UserError(
+        f"These arrays of {height}x{width} are too narrow to be pictures. To stretch each whole, "
+        f"set data.size={size} data.fit=stretch. If their axes were mistaken, name them with "
+        "data.axes. Signals need a recipe of your own, as in examples/signals.py."
+    )

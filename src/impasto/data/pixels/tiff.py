@@ -1,134 +1,223 @@
-"""Reading with tifffile the TIFFs that Pillow refuses or misreads.
-
-Those have channels on separate pages, bands other than RGB, 16-bit planes or most kinds of float.
-The rest stay with Pillow, since tifffile needs imagecodecs (82 MB) for LZW and JPEG.
-"""
+"""Opening a TIFF file with tifffile: all of its planes, their axes and their calibration."""
 
 import io
 import math
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import tifffile
 from numpy.typing import NDArray
-from PIL import ExifTags
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from impasto.data.pixels.headers import FIRST_FRAME, Header, Unreadable, white_level
+from impasto.core.specs import MOST_CHANNELS, Channel, FileForm
+from impasto.core.units import METRES
+from impasto.data.pixels import calibration, ome
+from impasto.data.pixels.axes import Stack, header_for, name_axes, type_of
+from impasto.data.pixels.headers import Misfit, Unreadable, require_bytes
 
 MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-MAX_BYTES = 2**30
-"""The most that tifffile may unpack from one file."""
 
-_ZERO_IS_WHITE, _RGB = 0, 2  # photometric interpretations
-_PREMULTIPLIED, _STRAIGHT = 1, 2  # kinds of alpha
-_CHANNEL_AXES = "CS"  # channels on pages of their own, and samples within a page
+# The programs and instruments that tifffile knows by their tags, and that store measurements.
+_SCIENTIFIC = frozenset(
+    {"imagej", "ome", "lsm", "stk", "metaseries", "micromanager", "fluoview", "sis", "nih"}
+    | {"scanimage", "andor", "fei", "sem", "tvips", "epics", "mdgel", "qpi", "svs", "geotiff"}
+)
+_FINER_THAN_A_SCANNER = 2e-6  # metres
 
 
-class Tiff:
-    """The first image of a TIFF file. Opening a damaged file raises errors of every kind."""
+class _Planes(NamedTuple):
+    """The pages of a file, as one array."""
 
-    def __init__(self, content: bytes) -> None:
-        import tifffile
+    axes: str
+    shape: tuple[int, ...]
+    page: Any
+    """One that stands for all."""
+    load: Callable[[], NDArray[Any]]
+    has_others: bool
+    """The file also holds images that cannot be joined to these."""
 
-        # An OME file may name other files, which must not be opened.
-        file = tifffile.TiffFile(io.BytesIO(content), _multifile=False)
-        first, *others = file.series
-        self._page: Any = file.pages.first
-        self._is_big_endian = file.byteorder == ">"
-        self._has_channel_pages = "C" in first.axes and first.size > self._page.size
-        self._has_channel_pages &= "S" not in first.axes and None not in list(first)
-        self._array: Any = first if self._has_channel_pages else self._page
-        self._sizes = dict(zip(self._array.axes, self._array.shape, strict=True))
-        self._bands = math.prod(self._sizes.get(axis, 1) for axis in _CHANNEL_AXES)
-        self._colours = 3 if self._page.photometric == _RGB else 1
-        # Old programs write RGBA without saying what the fourth sample is.
-        unnamed = _STRAIGHT if (self._colours, self._bands) == (3, 4) else None
-        self._extra = next(iter(self._page.extrasamples), unnamed)
-        self._alpha = self._extra in (_PREMULTIPLIED, _STRAIGHT)
-        one_picture = self._sizes["Y"] * self._sizes["X"] * self._bands
-        self._has_more = first.size > one_picture or any(not s.keyframe.is_reduced for s in others)
-        self.profile: bytes | None = self._page.iccprofile
-        self.header, self.suits_pillow = self._header(), self._suits_pillow()
 
-    def _suits_pillow(self) -> bool:
-        """Whether Pillow gives the right pixels, if it opens the file at all."""
-        page = self._page
-        if self._has_channel_pages:
-            return False
-        if page.photometric > _RGB:  # palettes, inks and the like, which only Pillow converts
+class Tiff(NamedTuple):
+    stack: Stack
+    page: Any
+    """The first, as tifffile has it."""
+    alpha: EXTRASAMPLE | None
+    """The kind of its last channel, if that is alpha."""
+    has_metadata: bool
+    """A scientific program wrote it, so its values count as they are stored, not as they look."""
+    has_others: bool
+    """It also holds images of other sizes, which `stack` leaves out."""
+
+
+def open_tiff(content: bytes, axes: str | None = None, channels: int = 0) -> Tiff | None:
+    """Open a TIFF of grey, RGB or measured values. None for others: inks, palettes and faxes.
+
+    `axes` replace the file's own, if it has so many. `channels` are those of a model.
+    """
+    if not content.startswith(MAGIC):
+        return None
+    try:
+        # tifffile would open the other files that an OME or Micro-Manager file names.
+        file = tifffile.TiffFile(io.BytesIO(content), is_ome=False, is_mmstack=False)
+        return _opened(file, axes, channels) if _holds_values(file) else None
+    except Unreadable:
+        raise
+    except Exception as error:  # a damaged file raises errors of every kind
+        raise Unreadable(f"damaged or cut off: {error}") from error
+
+
+def _is_scientific(file: Any) -> bool:
+    page = file.pages.first
+    return bool(page.is_ome or _SCIENTIFIC & page.flags)
+
+
+def _holds_values(file: Any) -> bool:
+    page = file.pages.first
+    if page.bitspersample < 8 or page.compression == COMPRESSION.OJPEG:
+        return False
+    if page.photometric == PHOTOMETRIC.PALETTE:
+        table = calibration.colour_table(page)
+        if page.bitspersample > 8 or calibration.is_gradual(table):
             return True
-        if self._bands == 1:
-            is_unsigned = page.dtype.kind in "bu" and page.bitspersample <= 16
-            return is_unsigned or (page.dtype in ("f4", "i2", "i4") and not self._is_big_endian)
-        is_interleaved = page.planarconfig == 1
-        if self._bands > self._colours + self._alpha:
-            return self._colours == 3 and is_interleaved and page.dtype.kind == "u"
-        if self._colours == 1:
-            return is_interleaved and page.dtype == "u1"
-        return page.dtype == "u1" or (is_interleaved and page.dtype == "u2")
+        if not _is_scientific(file):
+            return False
+        # ImageJ also saves photographs with 256 colours, whose numbers mean nothing.
+        is_photograph = table is not None and np.abs(np.diff(table.astype(int))).mean() > 16
+        return file.pages.is_multipage or not is_photograph
+    return _is_rgb(page) or page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 
-    def _header(self) -> Header:
-        notes = [FIRST_FRAME] * self._has_more
-        used = self._colours + 1 if self._alpha else min(self._bands, 3)
-        if self._page.photometric > _RGB and not self._has_channel_pages:
-            used = self._bands
-        if used < self._bands:
-            notes.append(
-                f"only the first {used} of {self._bands} channels are read. To use others, save "
-                "a file with just those."
-            )
-        colour = used - self._alpha > 1
-        if used == 2 and colour:
-            notes.append("the 2 channels are read as red and green, and blue stays empty.")
-        orientation = self._page.tags.valueof(ExifTags.Base.Orientation)
-        orientation = int(orientation) if orientation in range(1, 9) else 1
-        height, width = (self._sizes[axis] for axis in ("XY" if orientation >= 5 else "YX"))
-        mode = ("RGB" if colour else "L") + "A" * self._alpha
-        deep = self._page.dtype.itemsize > 1
-        return Header(height, width, mode, colour, self._alpha, deep, orientation, tuple(notes))
 
-    def read(self) -> NDArray[np.uint8] | NDArray[np.uint16]:
-        """The upright pixels: (H, W, C) with 1, 3 or 4 channels, and uint16 if `header.deep`."""
-        page, header = self._page, self.header
-        values = self._values()[:, :, : self._colours + 1 if self._alpha else 3]
-        white = min(white_level(values), 2**page.bitspersample - 1)
-        unit = values.astype(np.float32) / np.float32(white)
-        colours, alpha = (unit[:, :, :-1], unit[:, :, -1:]) if self._alpha else (unit, None)
-        if alpha is not None and self._extra == _PREMULTIPLIED:
-            colours = (colours / alpha.clip(1e-6)).clip(0, 1)
-        if page.photometric == _ZERO_IS_WHITE and not self._has_channel_pages:
-            colours = 1 - colours
-        if alpha is not None:
-            colours = np.dstack([colours] * (3 // self._colours) + [alpha])
-        elif colours.shape[2] == 2:
-            colours = np.pad(colours, [(0, 0), (0, 0), (0, 1)])
-        dtype: Any = np.uint16 if header.deep else np.uint8
-        return _upright((colours * np.iinfo(dtype).max).round().astype(dtype), header.orientation)
+def _is_rgb(page: Any) -> bool:
+    if page.photometric == PHOTOMETRIC.YCBCR:
+        return bool(page.compression == COMPRESSION.JPEG)  # whose decoder gives RGB
+    return bool(page.photometric == PHOTOMETRIC.RGB)
 
-    def _values(self) -> NDArray[Any]:
-        """All channels of the first picture, as they are stored: (H, W, C)."""
-        page, array = self._page, self._array
-        if page.dtype.kind == "c" or (page.photometric > _RGB and not self._has_channel_pages):
-            kind = f"{getattr(page.photometric, 'name', page.photometric)}, {page.dtype}"
-            raise Unreadable(f"this kind of TIFF ({kind}) is not supported; save it as grey or RGB")
-        if not array.size:
-            raise Unreadable("damaged: it has no pixels")
-        if array.nbytes > MAX_BYTES:
-            raise Unreadable(f"it unpacks to over {MAX_BYTES >> 30} GiB; split or shrink it")
+
+def _opened(file: Any, named: str | None, model_channels: int) -> Tiff:
+    first = file.pages.first
+    images = ome.images_in(first.description, len(file.pages)) if first.is_ome else []
+    planes = _ome_planes(file, images) if images else _series(file)
+    page, shape = planes.page, planes.shape
+    if page.dtype is None or page.dtype.kind == "c":
+        raise Unreadable(f"it holds {page.dtype} values; save it with real numbers")
+    if not math.prod(shape):
+        raise Unreadable("damaged: it has no pixels")
+    if named and len(named) == len(shape):
+        axes = named
+    elif first.is_ome and not images and "I" in planes.axes:
+        raise Misfit(
+            "another file of its OME set names its axes; export it on its own with Bio-Formats, "
+            "or, if its pages are slices, train with data.axes=ZYX"
+        )
+    else:
+        axes = _with_names(planes.axes, shape, model_channels)
+
+    sizes = dict(zip(axes, shape, strict=True))
+    channels = sizes.get("C", 1) * sizes.get("S", 1)
+    about = calibration.from_tags(file, page, channels)
+    if images:
+        names = tuple(image.name for image in images)
+        about = {"channels": about["channels"]} | images[0].about | {"image_names": names}
+    if len(about["channels"]) != channels or set(about["channels"]) == {Channel()}:
+        about["channels"] = ()
+    has_metadata = _is_scientific(file) or page.photometric == PHOTOMETRIC.PALETTE
+    alpha = _alpha_of(page) if "S" in axes and "C" not in axes else None
+    is_rgb = _is_rgb(page) and "C" not in axes and channels == (3 if alpha is None else 4)
+    kind = "ome" if first.is_ome else "imagej" if has_metadata else "tiff"
+    layout = "interleaved" if axes[-1] in "CS" else "planar" if "S" in axes else "pages"
+    is_inverted = page.photometric == PHOTOMETRIC.MINISWHITE
+    about |= {"format": kind, "layout": layout, "rgb": is_rgb, "inverted": is_inverted}
+    form = FileForm(dtype=type_of(page.dtype), **about)
+
+    def load() -> NDArray[Any]:
+        require_bytes(math.prod(shape) * page.dtype.itemsize)
         try:
-            values = array.asarray(maxworkers=1).reshape(array.shape)
+            return planes.load().reshape(shape)
         except Exception as error:  # decompressors raise errors of every kind
-            if "imagecodecs" in str(error) or isinstance(error, ImportError):
-                raise Unreadable(
-                    "its compression needs another package: pip install imagecodecs"
-                ) from error
             raise Unreadable(f"damaged or cut off: {error}") from error
-        order = [array.axes.index(axis) for axis in "YX" + _CHANNEL_AXES if axis in array.axes]
-        values = np.moveaxis(values, order, range(-len(order), 0))
-        first = values[(0,) * (values.ndim - len(order))]
-        return first.reshape(*first.shape[:2], -1)
+
+    orientation = page.tags.valueof("Orientation")
+    if has_metadata or orientation not in range(1, 9):
+        orientation = 1
+    header = header_for(axes, shape, form, int(orientation))
+    if header.frames == 1 and not (has_metadata or _looks_measured(page, form)):
+        header = header._replace(is_measurement=False)
+    return Tiff(Stack(header, axes, load), page, alpha, has_metadata, planes.has_others)
 
 
-def _upright(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
-    if orientation >= 5:
-        pixels = pixels.swapaxes(0, 1)
-    return np.flip(pixels, [(), (1,), (0, 1), (0,)][(orientation - 1) % 4])
+def _alpha_of(page: Any) -> EXTRASAMPLE | None:
+    if page.samplesperpixel != (4 if _is_rgb(page) else 2):
+        return None
+    if not page.extrasamples:  # old programs write RGBA without saying what the fourth sample is
+        return EXTRASAMPLE.UNASSALPHA if _is_rgb(page) else None
+    return EXTRASAMPLE(page.extrasamples[0]) or None
+
+
+def _looks_measured(page: Any, form: FileForm) -> bool:
+    """Whether a single picture without a program's metadata is more than a photograph or a scan."""
+    if form.pixel_size and form.pixel_size[1] * METRES.get(form.unit, 1) < _FINER_THAN_A_SCANNER:
+        return True
+    if form.dtype not in ("uint8", "uint16"):
+        return True
+    if _is_rgb(page):
+        return page.samplesperpixel > 3 and not form.rgb and form.dtype != "uint8"
+    # "Shaped" files are NumPy's arrays, as tifffile saves them.
+    return _alpha_of(page) is None and (form.dtype != "uint8" or page.is_shaped)
+
+
+def _with_names(axes: str, shape: tuple[int, ...], channels: int) -> str:
+    """Pages are slices. Of an array that was saved without names, the shape must tell."""
+    if axes.endswith("QQYX"):
+        return name_axes(shape, channels)
+    if axes == "QYX" and shape[2] <= MOST_CHANNELS and 4 * shape[2] <= min(shape[:2]):
+        return name_axes(shape, channels)
+    return axes.replace("QQ", "TZ")
+
+
+def _ome_planes(file: Any, images: Sequence[ome.OmeImage]) -> _Planes:
+    first, page = images[0], file.pages[images[0].pages[0]]
+    has_others = any(
+        (image.axes, image.shape, image.about) != (first.axes, first.shape, first.about)
+        or not _are_alike(file.pages[image.pages[0]], page)
+        for image in images
+    )
+    images = images[:1] if has_others else images
+    axes, shape = first.axes + page.axes, first.shape + page.shape
+    if len(images) > 1:
+        axes, shape = f"R{axes}", (len(images), *shape)  # R is tifffile's letter for positions
+    pages = [file.pages[number] for image in images for number in image.pages]
+    return _Planes(axes, shape, page, lambda: _joined(pages), has_others)
+
+
+def _series(file: Any) -> _Planes:
+    """The first series, and any that were appended to it. Thumbnails do not count."""
+    first, *rest = file.series
+    page = first.keyframe
+    rest = [s for s in rest if not (s.keyframe.is_reduced or 4 * s.keyframe.size <= page.size)]
+    if not rest or not all(_are_alike(series.keyframe, page) for series in rest):
+        return _Planes(first.axes, first.shape, page, lambda: _joined([first]), bool(rest))
+    every = [first, *rest]
+    if first.kind != "generic" and all(series.shape == first.shape for series in rest):
+        lead = "T" if set(first.axes) & set("ZQI") and "T" not in first.axes else "I"
+        shape = (len(every), *first.shape)
+        return _Planes(lead + first.axes, shape, page, lambda: _joined(every), False)
+    if any("C" in series.axes for series in every):
+        return _Planes(first.axes, first.shape, page, lambda: _joined([first]), True)
+    # tifffile sorts pages into series by how they are compressed, which is not their order.
+    parts = every
+    if first.kind == "generic":
+        parts = sorted((part for series in every for part in series), key=lambda part: part.index)
+    shape = (sum(series.size for series in every) // page.size, *page.shape)
+    return _Planes(f"I{page.axes}", shape, page, lambda: _joined(parts), False)
+
+
+def _are_alike(page: Any, other: Any) -> bool:
+    return (page.shape, page.dtype) == (other.shape, other.dtype)
+
+
+def _joined(parts: Sequence[Any]) -> NDArray[Any]:
+    """The values of pages or series, one after another."""
+    if len(parts) == 1:
+        return parts[0].asarray(maxworkers=1)
+    return np.concatenate([part.asarray(maxworkers=1).ravel() for part in parts])

@@ -24,6 +24,7 @@ class InPlace:
 
     def __init__(self, cache: Cache) -> None:
         self._files, self._format, self._roots = cache.files, cache.format, cache.roots
+        self._rows_of = cache.rows_of
         self._opened: tuple[int, Sequence[Source]] | None = None
         self._kept: dict[int, decoding.Pixels] = {}
 
@@ -36,7 +37,9 @@ class InPlace:
         with decoding.quietly():
             for row in sorted(set(rows.tolist())):  # in the order in which they lie
                 kept = self._kept.get(row)
-                found[row] = self._decode(self._files[row]) if kept is None else kept
+                if kept is None:
+                    kept = self._decode(self._files[row])[: self._rows_of(row)]
+                found[row] = kept
                 if keep and len(self._kept) * (found[row].nbytes + 256) < _BYTES_KEPT:
                     self._kept[row] = found[row]
         return [found[row] for row in rows.tolist()]

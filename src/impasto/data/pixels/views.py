@@ -14,14 +14,14 @@ from impasto.storage.pictures import save_png, to_picture
 
 def save_view(path: Path, view: Path) -> bool:
     """Draw its middle slice, stretched to its own range. False if it needs no such view."""
-    if path.suffix not in (".png", ".tif", ".npy"):
+    if path.suffix.lower() not in (".png", ".tif", ".tiff", ".npy"):
         return False
-    header = stacks.read_header(content := path.read_bytes(), None)
-    if stack := stacks.open_stack(content, None):
+    header = stacks.read_header(content := path.read_bytes(), None, channels=1)
+    if stack := stacks.open_stack(content, None, channels=1):
         pixels = stack.read()[header.frames // 2]
     elif header.deep or header.file:
         image, channels = decoding.load(content), 4 if header.alpha else 3 if header.colour else 1
-        pixels = decoding.to_pixels(image, channels=channels, deep=True, content=content)
+        pixels = decoding.to_pixels(image, channels=channels, deep=True)
     else:
         return False
     pixels = pixels.astype("f4")

@@ -1,0 +1,75 @@
+"""Whether a file's values can be what a model was trained on, and why not."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from impasto.core.specs import Values
+from impasto.data.pixels.headers import Header, Misfit
+
+# Shares of white: a little over the highest 12-bit and 14-bit values, as resampling overshoots.
+TWELVE_BITS, FOURTEEN_BITS = 0.08, 0.27
+_MOST_LOOKED_AT = 2**20
+
+
+def require_channels(header: Header, needed: int, values: Values | None) -> None:
+    """Colours can become grey, and grey can become colours. A microscope's channels cannot."""
+    is_colour = header.file is None or header.file.rgb or not header.channels
+    found = header.channels or (3 if header.colour else 1)
+    if found == needed:
+        return
+    takes_colours = values is None or values.file.rgb
+    if found == 1 and takes_colours:
+        return
+    if is_colour and found > 1 and (needed == 1 or takes_colours):
+        return
+    raise Misfit(
+        f"its channels are {found}, where {needed} are needed; save it with the channels of "
+        "training, or, if they are slices, as a TIFF that says so (Image > Properties in Fiji)"
+    )
+
+
+def require_brightness(header: Header, peak: float) -> None:
+    """Refuse 16 bits that would be nearly black in 8. `peak` is a share of white."""
+    if 0 < peak < (FOURTEEN_BITS if header.is_measurement else TWELVE_BITS):
+        raise Misfit(
+            f"its 16-bit values go up to {peak * 65_535:,.0f} of 65,535, which is nearly black to "
+            "this model of 8-bit pictures, 0 to 255; save it with 8 bits, or train on files like it"
+        )
+
+
+def require_range(counts: NDArray[Any], shares: NDArray[np.float32], values: Values) -> None:
+    """Refuse a file in other units than the training data.
+
+    `counts` are as it stores them, and `shares` (N, H, W, C) as the model would get them.
+    """
+    if not counts.any():  # a blank frame is blank in any units
+        return
+    highest = float(shares.max()) * values.white
+    pixels = shares.reshape(-1, shares.shape[3])
+    pixels = pixels[:: 1 + len(pixels) // _MOST_LOOKED_AT] * values.white
+    middle, bright = np.percentile(pixels, (50, 99))
+    # The channels are judged together, since a control may have one that is empty or very bright.
+    least, most, span = min(values.least), max(values.most), max(values.high) - min(values.low)
+
+    is_too_high = middle > most + span or bright > most + 4 * (most - least)
+    is_too_low = middle < least - span or highest < least
+    is_too_small = max(highest, -float(pixels.min())) < span / 100
+    if is_too_high or is_too_low or is_too_small or _is_other_type(counts, highest, values):
+        raise Misfit(
+            f"it holds {counts.dtype.name} from {counts.min():.6g} to {counts.max():.6g}, and the "
+            f"model was trained on {values.file.dtype} from {least:.6g} to {most:.6g}; "
+            "save it in that type and those units, or train on files like it"
+        )
+
+
+def _is_other_type(counts: NDArray[Any], highest: float, values: Values) -> bool:
+    """Whether the file's type leaves it open how its values compare with those of training."""
+    types = counts.dtype.name, values.file.dtype
+    if types == ("uint16", "uint8"):
+        return True
+    if types == ("uint8", "uint16"):  # they are scaled up, which suits only data that fills 16 bits
+        return max(values.most) < FOURTEEN_BITS * values.white
+    are_shares = counts.dtype.kind == "f" and highest <= 2
+    return are_shares and not values.file.dtype.startswith("float") and max(values.high) > 8

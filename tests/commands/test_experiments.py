@@ -8,9 +8,13 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from support import TINY, assert_same_bits, stopped_at, train_tiny
+from support import TINY, assert_same_bits, snapshot, stopped_at, train_tiny
 
 import impasto
+from impasto.engine.failure_file import record_failure
+from impasto.runs.changes import Change
+from impasto.runs.record import add_changes
+from impasto.runs.stages import Stages
 from impasto.runs.sweeps import name_of
 from impasto.runs.yaml_settings import parse_choices
 
@@ -76,7 +80,11 @@ def test_scores_of_eval_are_compared_with_their_options_and_only_when_alike(runs
     assert few["options"] == few["methods"]["kernel_distance"]["options"] == {"steps": 1}
     assert {"kernel_distance", "kernel_distance (steps=1)"} < set(impasto.compare(root)["scores"])
     score(runs[1], n=6)
-    assert "do not compare" in impasto.compare(root)["warnings"][0]
+    columns = [name for name in impasto.compare(root)["scores"] if "samples=" in name]
+    assert [name.partition(",")[0] for name in sorted(columns)] == [
+        "kernel_distance (samples=4",
+        "kernel_distance (samples=6",
+    ]
     with pytest.raises(impasto.UserError, match="does not take --truncation"):
         score(runs[0], truncation=1)
 
@@ -97,6 +105,83 @@ def test_text_stays_text_and_a_damaged_run_is_named(runs, tmp_path, cli):
         *texts[:2],
     ]
     assert len(cli("compare", tmp_path).out.splitlines()) == 4
+
+
+def cut_the_log(run):
+    log = run / "metrics.jsonl"
+    log.write_bytes(log.read_bytes()[:-20])
+
+
+def leave_only_a_first_stage(run):
+    shutil.copytree(run.rename(run.with_name(".first")), run / "autoencoder")
+    facts = {"given": {}, "roots": (), "share": 0.3, "steps": 4, "side": 8}
+    Stages(recipe="diffusion", first="autoencoder", **facts).write(run)
+
+
+def lengthen_the_config(run):
+    config = run / "config.yaml"
+    config.write_text(config.read_text().replace("\n  steps: 4\n", "\n  steps: 9\n"))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "state"),
+    [
+        (cut_the_log, "damaged"),
+        (lambda run: (run / "metrics.jsonl").unlink(), "damaged"),
+        (lambda run: (run / "data.json").unlink(), "damaged"),
+        (lambda run: (run / "config.yaml").unlink(), "damaged"),
+        (lambda run: shutil.rmtree(run / "checkpoints"), "damaged"),
+        (lambda run: max((run / "checkpoints").iterdir()).write_bytes(b"cut"), "damaged"),
+        (lambda run: max((run / "checkpoints").iterdir()).unlink(), "unfinished"),
+        (lengthen_the_config, "unfinished"),
+        (lambda run: record_failure(run, ValueError("a bad item")), "failed"),
+        (shutil.rmtree, "missing"),
+        (leave_only_a_first_stage, "between stages"),
+    ],
+)
+def test_a_run_that_is_not_whole_is_named_and_in_no_mean(runs, tmp_path, spoil, state):
+    root, spoiled = shutil.copytree(runs[0].path.parent, tmp_path / "sweep"), runs[2].path.name
+    spoil(root / spoiled)
+    found = impasto.compare(root)
+    assert found["left_out"] == {spoiled: state}
+    assert [spoiled in text for text in found["warnings"]] == [True]
+    alone = {"mean": runs[0].metrics()[-1]["validation/loss"], "std": None, "n": 1}
+    assert sum(row["finished"] for row in found["rows"]) == 3
+    assert found["rows"][1]["scores"]["validation/loss"] == alone
+
+
+def test_a_gap_in_a_sweep_of_the_first_format_is_named(runs, tmp_path):
+    root = shutil.copytree(runs[0].path.parent, tmp_path / "sweep")
+    (root / "sweep.json").write_text(json.dumps({"format_version": 1, "varied": list(VARY)}))
+    shutil.rmtree(root / runs[3].path.name)
+    assert impasto.compare(root)["left_out"] == {runs[3].path.name: "missing"}
+
+
+def test_a_repeated_seed_counts_once_and_a_change_in_mid_run_makes_a_row(runs, tmp_path):
+    for name, run in {"a": runs[0], "copy": runs[0], "b": runs[2]}.items():
+        shutil.copytree(run, tmp_path / name)
+    (tmp_path / "latest").symlink_to(tmp_path / "b")
+    (row,) = impasto.compare(tmp_path)["rows"]
+    assert row["runs"] == ["a", "b", "copy"]
+    assert row["scores"] == impasto.compare(runs[0].path.parent)["rows"][1]["scores"]
+    add_changes(tmp_path / "copy", [Change("optimizers.main.lr", 0.5, 0.01)])
+    assert {tuple(r["runs"]) for r in impasto.compare(tmp_path)["rows"]} == {("a", "b"), ("copy",)}
+
+
+@pytest.mark.parametrize("seeds", [[0, 1], [2, 0]])
+def test_a_finished_sweep_refuses_another_batch_and_stays_as_it_is(runs, shapes, tmp_path, seeds):
+    root = shutil.copytree(runs[0].path.parent, tmp_path / "sweep")
+    before, other = snapshot(root), SHARED | {"train.batch_size": 2}
+    with pytest.raises(impasto.UserError, match=r"is finished(.|\n)*train\.batch_size: 8 -> 2"):
+        sweep(shapes, root, vary=VARY | {"train.seed": seeds}, settings=other)
+    assert snapshot(root) == before
+
+
+def test_a_setting_that_came_with_new_values_gets_a_column(runs, shapes, tmp_path):
+    root = shutil.copytree(runs[0].path.parent, tmp_path / "sweep")
+    vary = {"optimizers.main.lr": [0.002], "train.seed": [0]}
+    sweep(shapes, root, vary=vary, settings=SHARED | {"train.batch_size": 2})
+    assert impasto.compare(root)["settings"] == ["optimizers.main.lr", "train.batch_size"]
 
 
 def test_a_run_that_fails_holds_up_no_other(shapes, tmp_path):

@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 import torch
-from support import stopped_at
+from support import assert_same_bits, stopped_at
 from toys import Regression, fit
 
 import impasto
@@ -42,7 +42,7 @@ def test_each_extension_keeps_the_model_that_it_began_from(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    ("owner", "name"), [(Path, "rename"), (Checkpointer, "checkpoint"), (Checkpointer, "export")]
+    ("owner", "name"), [(Path, "rename"), (Checkpoints, "amend"), (Checkpointer, "log")]
 )
 def test_a_kill_as_the_extension_begins_loses_nothing(tmp_path, owner, name):
     fit(Regression(), tmp_path)
@@ -71,6 +71,17 @@ def test_a_finished_run_gets_no_other_weights_without_a_step(tmp_path, capsys):
     finished = weights(tmp_path / "model")
     fit(Regression(), tmp_path, {"ema.decay": 0})
     assert (weights(tmp_path / "model"), kept(tmp_path)) == (finished, {})
+
+
+def test_an_extension_that_fails_at_once_leaves_the_finished_run_as_it_was(tmp_path):
+    fit(Regression(), tmp_path / "run")
+    longer = {"train.steps": 9, "ema.decay": 0}
+    with pytest.raises(impasto.Diverged):
+        fit(Regression(poisoned=range(9)), tmp_path / "run", longer)
+    for name in ("run", "untouched"):
+        fit(Regression(), tmp_path / name)
+    assert_same_bits(tmp_path / "run", tmp_path / "untouched")
+    assert Checkpoints(tmp_path / "run").progress()["steps"] == 6
 
 
 def test_a_stage_is_never_called_a_finished_run(tmp_path, capsys):

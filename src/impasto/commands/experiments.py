@@ -14,7 +14,7 @@ from impasto.core.settings import flatten, lookup
 from impasto.runs import sweeps
 from impasto.runs.comparison import Comparison, compared
 from impasto.runs.config import as_tree
-from impasto.runs.folder import Run, found_under
+from impasto.runs.folder import Run
 from impasto.runs.training import require_devices
 from impasto.runs.yaml_settings import plain
 from impasto.storage.outputs import PathLike
@@ -42,12 +42,14 @@ def sweep(
     for key in sorted(vary.keys() & shared.keys()):
         raise UserError(f"{key} is both varied and set. Keep one.")
     grid = sweeps.combinations({key: _plain_values(values) for key, values in vary.items()})
-    jobs = [
-        job_for(recipe, data, root / sweeps.name_of(own), shared | own, trust_code) for own in grid
-    ]
+    jobs = []
+    for values in grid:
+        run = root / sweeps.name_of(values)
+        jobs.append(job_for(recipe, data, run, shared | values, trust_code))
     if devices is None:
-        is_open = all(lookup(job.given, "train.device", "auto") in ("auto", "cuda") for job in jobs)
-        devices = max(1, torch.cuda.device_count() * is_open)
+        devices = 1
+        if all(lookup(job.given, "train.device", "auto") in ("auto", "cuda") for job in jobs):
+            devices = max(1, torch.cuda.device_count())
     require_devices(devices)
     sweeps.run_sweep(root, jobs, list(vary), devices)
     return [Run(job.out) for job in jobs]
@@ -64,12 +66,7 @@ def compare(folder: PathLike) -> Comparison:
     """The runs under a folder, in a row for each group that differs only in its seeds.
 
     It returns a dictionary. Each of its `rows` has `settings`, those that differ between rows;
-    `runs` and `seeds`; and `scores`, each with a `mean`, a `std` and a count `n`. Read `warnings`.
+    `runs` and `seeds`; and `scores`, each with a `mean`, a `std` and a count `n`. Only whole,
+    finished runs are in a mean: `left_out` has the state of each other one, and `warnings` why.
     """
-    root = Path(folder).expanduser()
-    runs = [path for path in found_under(root) if (path / "data.json").exists()]
-    if not runs:
-        problem = "holds no runs" if root.is_dir() else "is no folder"
-        raise UserError(f"{root} {problem}. Name the --out of a sweep, or a folder of runs.")
-    names = {path.relative_to(root).as_posix(): path for path in runs}
-    return compared(names, sweeps.varied_in(root))
+    return compared(Path(folder).expanduser(), follows_links=True)

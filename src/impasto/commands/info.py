@@ -8,10 +8,14 @@ from typing import Any
 from safetensors import safe_open
 
 from impasto.core import catalog
+from impasto.core.errors import UserError
 from impasto.engine.checkpoints import Checkpoints
+from impasto.engine.failure_file import read_failure
+from impasto.engine.finished import finished_models
 from impasto.interop.importing.record import read_record
 from impasto.runs import folder
 from impasto.runs.overviews import warnings_of
+from impasto.runs.stages import Stages
 from impasto.storage import model_folder
 from impasto.storage.atomic import read_header
 
@@ -19,10 +23,13 @@ from impasto.storage.atomic import read_header
 def info(model: str | os.PathLike[str]) -> dict[str, Any]:
     """Recipe, progress, sizes, classes, best score and warnings.
 
-    For a model folder on its own, what only its run knows is None. One that was imported also
-    has `imported`: where it is from, what came with it, and what did not.
+    `failure` is why the run has died, with the way out, and `kept` names the models at which it
+    had finished before it was extended. For a model folder on its own, what only its run knows
+    is None. One that was imported also has `imported`: where it is from, what came with it, and
+    what did not.
     """
     path = Path(model).expanduser()
+    _refuse_a_failure_without_a_model(path)
     found = model_folder.find_model(path)
     description = model_folder.read_description(found)
     weights = found / model_folder.WEIGHTS
@@ -43,6 +50,8 @@ def info(model: str | os.PathLike[str]) -> dict[str, Any]:
         "text": text and {key: text[key] for key in ("encoder", "revision", "width")},
         "best": saved if saved["score"] is not None else None,
         "warnings": [],
+        "failure": None,
+        "kept": [],
     } | catalog.family_of("model", description["type"]).describe(found)
     if record := read_record(found):
         summary["recipe"] = record.recipe
@@ -56,5 +65,18 @@ def info(model: str | os.PathLike[str]) -> dict[str, Any]:
             "seconds": progress["seconds"],
             "best": model_folder.read_provenance(path / "best"),
             "warnings": summary["warnings"] + warnings_of(path, progress),
+            "failure": read_failure(path, named=True),
+            "kept": [kept.name for kept in finished_models(path)],
         }
     return summary
+
+
+def _refuse_a_failure_without_a_model(run: Path) -> None:
+    """Give the reason why a run has no model, if it died in its first stage or its first save."""
+    if (run / "model" / model_folder.WEIGHTS).exists():
+        return
+    failure, stages = read_failure(run, named=True), Stages.read(run)
+    if failure is None and stages is not None:
+        failure = read_failure(run / stages.first, named=True)
+    if failure is not None:
+        raise UserError(f"{run} has no model yet, and has failed. {failure}")

@@ -133,6 +133,10 @@ class Checkpointer:
         self._checkpoints.save(learner.step, state, header, learner.world)
         self._unpruned = True
 
+    def store_length(self, progress: Progress) -> None:
+        """Write a new length into the restored checkpoint. Other new settings leave no mark."""
+        self._on_main(partial(self._checkpoints.amend, self._learner.step, progress._asdict()))
+
     def export(self) -> None:
         model, step = self._learner.recipe.model, self._learner.step
         with self._validator.exported(on_device=False):
@@ -215,7 +219,7 @@ class Checkpointer:
 
         self._on_main(set_aside)
         self.restore()
-        self.export()
+        self.repair_model()
 
     def _last_good(self) -> int:
         """The newest checkpoint from before the skipping began; failing that, the oldest."""

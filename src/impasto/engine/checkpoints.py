@@ -50,6 +50,13 @@ class Checkpoints:
         whole = {name: tensor for name, tensor in tensors.items() if name not in parts}
         world.on_main(lambda: write_tensors(path, whole, header))
 
+    def amend(self, step: int, progress: dict[str, Any]) -> None:
+        """Change keys of a checkpoint's progress, and leave its state as it is."""
+        tensors, header = self._read(step)
+        write_tensors(
+            self.path(step), tensors, header | {"progress": header["progress"] | progress}
+        )
+
     def outdated(self, keep: int, *, spare: int | None = None) -> Iterator[Path]:
         """All but the newest `keep` and `spare`, and as many that were set aside.
 

@@ -153,7 +153,7 @@ class Trainer:
         is_finished, learner = self.is_finished, self._learner
         with self._training(), StopRequest() as request:
             if is_finished:
-                self._checkpointer.repair_model()
+                self._bring_files_up_to_date()
                 self._checkpointer.prune(always=True)  # a kill may have come just before the end
                 self._world.on_main(partial(clear_failure, self._out))
                 if stage is None:
@@ -263,13 +263,20 @@ class Trainer:
         announcements.start(self._learner, self._total, is_resumed=is_resumed, is_timed=is_timed)
         if self._settings.validation.every not in ("auto", None) and not self._validator.validates:
             warn("validation.every does nothing: there is no held-out data, or no `validate`.")
-        if saved == self._progress():
-            self._checkpointer.export()  # a kill may have come between the checkpoint and the model
-        else:
-            # The length is stored before a step depends on it.
+        # The length is stored before a step depends on it.
+        if saved is None:
             self._checkpointer.save(self._progress())
+        else:
+            self._bring_files_up_to_date()
         self._world.on_main(partial(clear_failure, self._out))
         self._callbacks.open_loggers()
+
+    def _bring_files_up_to_date(self) -> None:
+        """Store a new length unless it is past, and mend what a kill may have left of model/."""
+        is_past = self.is_finished and self._settings.train.steps != self._learner.step
+        if self._saved is not None and self._saved.steps != self._total and not is_past:
+            self._checkpointer.store_length(self._progress())
+        self._checkpointer.repair_model()
 
     def _check_streaks(self, *, is_first: bool) -> None:
         """Stop if too many updates in a row were skipped. Only the run's first skip is told."""

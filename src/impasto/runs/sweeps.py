@@ -14,17 +14,23 @@ from typing import Any
 
 from impasto.core.errors import ImpastoError, UserError
 from impasto.core.notices import notice, warn
+from impasto.core.settings import flatten
+from impasto.engine.settings import LENGTHS
 from impasto.runs import folder, sizing
+from impasto.runs.changes import Change
+from impasto.runs.comparison import SEED
+from impasto.runs.inspection import Inspection
 from impasto.runs.job import Job
 from impasto.runs.launcher import launch
+from impasto.runs.planning import plan_resume
+from impasto.runs.record import refuse_changes_to_a_finished_run
+from impasto.runs.sweep_record import SweepRecord, read_sweep
 from impasto.runs.training import run_job
-from impasto.storage.atomic import check_version, read_json, write_text
+from impasto.storage.atomic import Damaged, read_json
 from impasto.storage.outputs import require_free
 
-VERSION = 1
-SEED = "train.seed"
 MOST_RUNS = 1000
-_RECORD, _LOGS = "sweep.json", "logs"
+_LOGS = "logs"
 _LONGEST_NAME = 120
 
 
@@ -35,9 +41,8 @@ def combinations(vary: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
     for key, values in vary.items():
         if not isinstance(values, list | tuple | range) or not values:
             raise UserError(f"Give {key} a list of values to take, not {values!r}.")
-        if len({name_of({key: value}) for value in values[: MOST_RUNS + 1]}) < len(
-            values[: MOST_RUNS + 1]
-        ):
+        names = [name_of({key: value}) for value in values[: MOST_RUNS + 1]]
+        if len(set(names)) < len(names):
             raise UserError(f"{key} is given one value twice. Keep one.")
     if (count := prod(map(len, vary.values()))) > MOST_RUNS:
         raise UserError(f"That is {count:,} runs. A sweep has at most {MOST_RUNS:,}: vary less.")
@@ -58,15 +63,6 @@ def name_of(combination: Mapping[str, Any]) -> str:
     return f"{safe[:_LONGEST_NAME]}-{hashlib.sha256(ascii(exact).encode()).hexdigest()[:8]}"
 
 
-def varied_in(root: Path) -> list[str]:
-    """The keys that sweeps into a folder have varied; none if it is no sweep's."""
-    if not (path := root / _RECORD).is_file():
-        return []
-    content = read_json(path)
-    check_version(path, content.get("format_version"), VERSION)
-    return [str(key) for key in content.get("varied", ())]
-
-
 def run_sweep(root: Path, jobs: Sequence[Job], varied: Sequence[str], devices: int) -> None:
     """Train or resume every run. One that fails does not hold up the others."""
     for job in jobs:
@@ -75,11 +71,14 @@ def run_sweep(root: Path, jobs: Sequence[Job], varied: Sequence[str], devices: i
             sizing.preliminary(job.recipe, job.given)
         except UserError as error:
             raise UserError(f"{error}\nThat is in the run {job.out.name}.") from error
-    if not (before := varied_in(root)):
+    before = read_sweep(root)
+    if before is None:
         require_free(root, "That is no sweep of impasto. Choose a new --out.")
     with folder.locked(root), tempfile.TemporaryDirectory(prefix="impasto-sweep-") as name:
-        record = {"format_version": VERSION, "varied": list(dict.fromkeys([*before, *varied]))}
-        write_text(root / _RECORD, json.dumps(record, indent=2) + "\n")
+        _refuse_other_settings(jobs)
+        shared = tuple(key for key, _ in flatten(jobs[0].given) if key not in varied)
+        asked = SweepRecord(tuple(varied), shared, tuple(job.out.name for job in jobs))
+        (before or SweepRecord()).joined(asked).write(root)
         board, count = Path(name), min(devices, len(jobs))
         if count == 1:
             _take_in_turn(jobs, board, logs=None)
@@ -87,10 +86,32 @@ def run_sweep(root: Path, jobs: Sequence[Job], varied: Sequence[str], devices: i
             notice(f"{count} runs train at a time. What each says goes to {root / _LOGS}.")
             launch(_work, (jobs, board, root / _LOGS), count)
         verdicts = {job.out.name: read_json(board / str(n)) for n, job in enumerate(jobs)}
-    if failed := {name: own for name, own in verdicts.items() if own}:
-        lines = "".join(f"\n  {name}: {own['error']}" for name, own in list(failed.items())[:10])
-        kind = UserError if all(own["is_input"] for own in failed.values()) else ImpastoError
-        raise kind(f"{len(failed)} of {len(jobs)} runs have failed:{lines}")
+    if failed := {name: verdict for name, verdict in verdicts.items() if verdict}:
+        lines = [f"\n  {name}: {verdict['error']}" for name, verdict in failed.items()]
+        is_input = all(verdict["is_input"] for verdict in failed.values())
+        kind = UserError if is_input else ImpastoError
+        raise kind(f"{len(failed)} of {len(jobs)} runs have failed:{''.join(lines[:10])}")
+
+
+def _refuse_other_settings(jobs: Sequence[Job]) -> None:
+    """Refuse settings that finished runs would not take, before any other run trains with them.
+
+    The runs share all settings but those that name their folders, so one of them can tell.
+    """
+    for job in jobs:
+        if folder.is_run(job.out) and Inspection(job.out, is_training=False).is_at_its_end:
+            try:
+                changes = plan_resume(job).changes
+            except Damaged:
+                continue  # this run fails in its turn, and holds up no other
+            if not any(_is_longer(change) for change in changes):
+                refuse_changes_to_a_finished_run(job.out, changes)
+            return
+
+
+def _is_longer(change: Change) -> bool:
+    is_length = change.key in [f"train.{key}" for key in LENGTHS]
+    return is_length and change.new is not None and change.new > (change.old or 0)
 
 
 def _work(arguments: tuple[Sequence[Job], Path, Path]) -> None:

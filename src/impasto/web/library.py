@@ -7,6 +7,7 @@ from impasto.commands.load import load
 from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.notices import printable
+from impasto.engine.finished import finished_models
 from impasto.runs.folder import found_under
 from impasto.runs.overviews import overview
 from impasto.runs.pages.overview import Overview
@@ -30,11 +31,10 @@ class Library:
         return {name: path for name, path in self._found().items() if (path / "data.json").exists()}
 
     def models(self) -> dict[str, Path]:
-        places = (
-            (name + ending, path / inside)
-            for name, path in self._found().items()
-            for ending, inside in (("", ""), ("", "model"), ("/best", "best"))
-        )
+        places = []
+        for name, path in self._found().items():
+            places += [(name, path), (name, path / "model"), (f"{name}/best", path / "best")]
+            places += [(f"{name}/{kept.name}", kept) for kept in finished_models(path)]
         return {
             name: path
             for name, path in places

@@ -12,7 +12,6 @@ from impasto.core.notices import quoted
 from impasto.runs.comparison import compared
 from impasto.runs.pages.markup import Html, tag
 from impasto.runs.pages.overview import side_by_side
-from impasto.runs.sweeps import varied_in
 from impasto.web import forms, views
 from impasto.web.library import Library
 
@@ -57,11 +56,11 @@ def _remembered(library: Library, name: str, at_first: Any) -> Any:
 
 
 def _comparison(library: Library) -> Html:
-    if not (runs := library.runs()):
+    if not library.runs():
         return forms.nothing_yet(library)
     try:
-        command = tag("code", f"impasto compare {quoted(library.root)} --csv")
-        table = compared(runs, varied_in(library.root)).html()
+        command = tag("code", f"impasto compare {quoted(library.root.name)} --csv")
+        table = compared(library.root, follows_links=False).html()
     except ImpastoError as error:
         return views.problem(error)
     return Html(table + views.note("Each score's mean and spread over seeds. As a file: ", command))

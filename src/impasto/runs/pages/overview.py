@@ -37,13 +37,13 @@ class Overview:
     name: str
     recipe: str
     state: str
-    """starting, training, finished, stopped or damaged."""
+    """starting, training, finished, stopped, failed or damaged."""
     progress: float | None
     figures: Mapping[str, str]
     rows: Sequence[Row]
     previews: Mapping[str, Mapping[int, Path]]
     problems: Sequence[str]
-    """What is wrong with its files."""
+    """Why it has failed, and what is wrong with its files."""
     warnings: Sequence[str]
     past_warnings: Sequence[str]
     scores: Mapping[str, Sequence[tuple[str, float, str]]]
@@ -51,6 +51,10 @@ class Overview:
     pictures: Mapping[str, Path]
     data: Mapping[str, str]
     settings: str
+    changes: Sequence[str]
+    """The settings that changed in mid-run."""
+    link_name: str
+    """Its name as the server knows it, of which `name` may hide a part."""
 
     @property
     def is_running(self) -> bool:
@@ -95,7 +99,9 @@ def report(run: Overview, patience: float) -> str:
         _section("Curves", _curves([run])),
         _section("Data", _table(list(run.data.items()))),
         _section(
-            "Settings", tag("details", tag("summary", "config.yaml"), tag("pre", run.settings))
+            "Settings",
+            [tag("p", text) for text in run.changes],
+            tag("details", tag("summary", "config.yaml"), tag("pre", run.settings)),
         ),
     ]
     page = tag("body", tag("main", body, class_="impasto"), class_="report")
@@ -110,7 +116,7 @@ def side_by_side(runs: Sequence[Overview], link: Callable[[str], str] | None = N
         shown = [
             _figure(f"{name}, step {step:,}", picture(path, name)) for name, step, path in latest
         ]
-        more = link and tag("p", tag("a", "Report", href=link(run.name), target="_blank"))
+        more = link and tag("p", tag("a", "Report", href=link(run.link_name), target="_blank"))
         cards.append(
             tag(
                 "article",

@@ -12,7 +12,6 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    model_serializer,
 )
 
 from impasto.core.settings import Settings, default
@@ -163,7 +162,7 @@ class Domains(Settings):
     aspect: float | None = None
     """The width over the height of A's pictures before any cropping, where that is known."""
     version: int = 1
-    """From 2 on, `translate` reads stacks, and the following are known."""
+    """Stored models have this key. Nothing reads it."""
     patches: bool = False
     """Training saw patches of the pictures at their own resolution."""
     shrunk: bool = False
@@ -209,11 +208,6 @@ class RollSpec(Settings):
     """Their rolls lie side by side, any drums last. With none, all notes share one roll."""
     other_metres: Annotated[tuple[str, ...], Field(max_length=47)] = ()
 
-    @model_serializer(mode="wrap")
-    def _without_empty_lists(self, dump: Any) -> Any:
-        """So that older releases can read a model without parts."""
-        return {k: v for k, v in dump(self).items() if v or k not in ("parts", "other_metres")}
-
 
 class DataSpec(Settings):
     """The form of the batches: `image` (B, C, H, W) in [-1, 1] and, with classes, `label` (B,)."""
@@ -239,12 +233,6 @@ class DataSpec(Settings):
 
     details: dict[str, JsonValue] = default({})
     """What a kind of data from outside this package tells its models, such as a sample rate."""
-
-    @model_serializer(mode="wrap")
-    def _without_usual_reading(self, dump: Any) -> Any:
-        """Leave out keys at their defaults, so that older releases can read most models."""
-        usual = [("fit", "crop"), ("background", "white"), ("details", {}), ("values", None)]
-        return {key: value for key, value in dump(self).items() if (key, value) not in usual}
 
     @property
     def kind(self) -> str:

@@ -55,7 +55,8 @@ def shown(images: Tensor, *values: Values | None) -> Tensor:
     A fourth channel is alpha unless one of `values` says that they are no colours.
     """
     count = images.shape[1]
-    if count in (1, 3) or (count == 4 and all(own is None or own.file.rgb for own in values)):
+    are_colours = all(domain is None or domain.file.rgb for domain in values)
+    if count in (1, 3) or (count == 4 and are_colours):
         return images
     hues = [colorsys.hsv_to_rgb(1 / 3 + n / count, 1, 1) for n in range(count)]  # green first
     colours = torch.tensor(hues).to(images)[:, :, None, None]
@@ -77,7 +78,7 @@ def _ends(values: Values, like: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]
         each(values.low),
         each([b - a for a, b in zip(values.low, values.high, strict=True)]),
     )
-    first, last = (_compressed((each(own) - low) / span) for own in (values.least, values.most))
+    first, last = (_compressed((each(end) - low) / span) for end in (values.least, values.most))
     return low, span, first, last
 
 

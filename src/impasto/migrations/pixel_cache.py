@@ -17,3 +17,11 @@ def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
     if version > VERSION:
         raise UserError("A newer impasto has decoded this run's images. Upgrade impasto.")
     return {"fingerprint": "", "window": 0, "notes": [], "sizes": []} | stored | {"format": form}
+
+
+def repaired_name(key: str) -> str:
+    """The true name of a member of a zip file, which the first release read as code page 437."""
+    try:
+        return key.encode("cp437").decode()
+    except UnicodeError:
+        return key

@@ -196,6 +196,15 @@ def test_the_files_of_pngsuite_that_show_one_picture_agree():
             assert not pictures[f"{name}.png"].header.colour, name
 
 
+def test_the_16_bit_colour_of_pngsuite_has_all_its_levels():
+    pictures = suite("pngsuite")
+    red = pictures["basn2c16.png"].pixels(channels=3, deep=True)[0, :, 0]
+    assert np.abs(red - np.linspace(65_535, 0, 32)).max() <= 1
+    grey = pictures["basn4a16.png"].pixels(channels=4, deep=True)
+    assert np.array_equal(grey >> 8, pictures["basn4a16.png"].image)
+    assert (grey % 257).any()
+
+
 def test_one_photograph_is_the_same_in_every_orientation_and_format():
     pictures = suite("exif_orientation") | suite("image_formats")
     for first in ("Landscape_1.jpg", "Portrait_1.jpg", "hopper.png"):

@@ -342,6 +342,12 @@ def test_check_and_every_start_get_the_same_notes(tmp_path, cache):
     assert decoded(data).notes == [shrunk]
 
 
+def test_data_that_would_be_nearly_black_is_refused(tmp_path):
+    Image.fromarray(np.full((8, 8), 4095, "u2")).save(tmp_path / "twelve.png")
+    with pytest.raises(UserError, match=r"twelve\.png.*data\.normalize=bounded"):
+        decoded(tmp_path, normalize="none")
+
+
 def test_clean_data_has_no_notes_and_cropping_has_one(tmp_path):
     for name in "abc":
         write_noise(tmp_path / "data" / f"{name}.png")

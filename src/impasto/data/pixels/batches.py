@@ -65,11 +65,11 @@ class CachedImages(Batches):
         self._count, self._is_ragged = len(cache.files), cache.format.is_ragged
         self._frames, self._slices = np.asarray(cache.frames, dtype=np.int64), None
         if cache.frames:
-            own = self._frames[self.rows]
-            self._slices = np.arange(own.sum()) - (own.cumsum() - own).repeat(own)
+            counts = self._frames[self.rows]
+            self._slices = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
             self._firsts = self._frames.cumsum() - self._frames
-            self.rows = self.rows.repeat(own)
-            self.labels = None if self.labels is None else self.labels.repeat(own)
+            self.rows = self.rows.repeat(counts)
+            self.labels = None if self.labels is None else self.labels.repeat(counts)
         self.shapes = np.asarray(cache.shapes, dtype=np.int64)[self.rows] if cache.shapes else None
         self._in_place = InPlace(cache) if cache.roots else None
         mark_used(cache.path, cache.path.with_suffix(".json"))

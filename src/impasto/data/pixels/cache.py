@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from impasto.core.errors import ImpastoError, UserError
+from impasto.core.errors import ImpastoError, UserError, listed
 from impasto.core.notices import notice
 from impasto.core.specs import white_of
 from impasto.data.file_table import FileTable
@@ -98,8 +98,9 @@ class Cache:
     def of(self, rows: Sequence[int]) -> Self:
         """The index of some of its files. It needs a key of its own."""
         files = FileTable.of([self.files[row] for row in rows])
-        frames, shapes = ([own[row] for row in rows if own] for own in (self.frames, self.shapes))
-        return replace(self, files=files, frames=frames, shapes=shapes)  # type: ignore[arg-type]
+        frames = [self.frames[row] for row in rows] if self.frames else []
+        shapes = [self.shapes[row] for row in rows] if self.shapes else []
+        return replace(self, files=files, frames=frames, shapes=shapes)
 
     def rows_of(self, row: int) -> int | None:
         """The rows of pixels that the index has room for, of a file that may be a stack."""
@@ -215,7 +216,11 @@ def decode_all(listing: Listing, plan: Plan, write: Write = len) -> Cache:
     require_training_images(listing, usable, skipped)
     require_one_scale(peak_of_type)
     noted = [(file, note) for file, header in headers.items() for note in header.notes]
-    noted += [(file, findings.NEARLY_BLACK) for file in findings.nearly_black(peaks)]
+    dark = findings.nearly_black(peaks)
+    if len(dark) > len(headers) / 2:
+        names = listed([listing.name(file) for file in dark], 3)
+        raise UserError(f"Cannot use {names}: {findings.NEARLY_BLACK}")
+    noted += [(file, findings.NEARLY_BLACK) for file in dark]
     sizes = sorted({header[:2] for header in headers.values()}, key=math.prod)
     modes = dict(Counter(header.mode for header in headers.values()).most_common())
     cache = Cache("", form, FileTable.of(usable), skipped, modes, window=_window(usable))

@@ -138,7 +138,7 @@ def _from_lsm(about: dict[str, Any]) -> dict[str, Any]:
     names_and_colours = zip(looks.get("ColorNames", ()), looks.get("Colors", ()), strict=False)
     return {
         "pixel_size": (y or x, x) if x else None,
-        "spacing": z,
+        "spacing": z if about.get("DimensionZ", 1) > 1 else None,
         "unit": "um",
         "time_step": positive(about.get("TimeIntervall")),
         "channels": tuple(Channel(name=n, lut=ramp_to(rgb[:3])) for n, rgb in names_and_colours),

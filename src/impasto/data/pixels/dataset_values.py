@@ -22,13 +22,7 @@ from impasto.data.pixels.settings import DataSettings
 
 def measured(images: Sequence[Any], settings: DataSettings) -> Values | None:
     """The values of some training items. None if they are ordinary pictures."""
-    is_array = all(
-        own.mode in DEEP_MODES
-        if isinstance(own, Image.Image)
-        else getattr(own, "ndim", 0) in (2, 3)
-        for own in images
-    )
-    if settings.normalize == "none" or not is_array:
+    if settings.normalize == "none" or not all(map(_may_be_measured, images)):
         return None
     arrays = [array_of(image, settings.axes) for image in images]
     if all(map(_is_picture, arrays)):
@@ -63,6 +57,12 @@ def array_of(image: Any, axes: str | None) -> NDArray[Any]:
             f"(C, H, W), with at most {MOST_CHANNELS} channels. For others, use impasto.Trainer."
         )
     return array
+
+
+def _may_be_measured(image: Any) -> bool:
+    if isinstance(image, Image.Image):
+        return image.mode in DEEP_MODES
+    return getattr(image, "ndim", 0) in (2, 3)
 
 
 def _channel_axis(shape: tuple[int, ...], axes: str | None, is_tensor: bool) -> int:

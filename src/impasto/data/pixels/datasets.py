@@ -238,14 +238,14 @@ def notes_on(dataset: Any, settings: DataSettings, spec: DataSpec) -> list[str]:
     """Notes on what is dropped, shrunk or reinterpreted in the items that are looked at."""
     items = {f"item {row}": item for row, item in looked_at(dataset).items()}
     images = {name: item["image"] for name, item in items.items()}
-    pillows = {name: own for name, own in images.items() if isinstance(own, Image.Image)}
-    noted = [(name, note) for name, own in pillows.items() for note in metadata.notes_on(own)]
-    deep = {
-        name: own for name, own in pillows.items() if own.mode.startswith("I") and not spec.values
-    }
-    peaks = {name: np.asarray(own).max() / 65_535 for name, own in deep.items()}
+    noted, peaks = [], {}
+    for name, image in images.items():
+        if isinstance(image, Image.Image):
+            noted += [(name, note) for note in metadata.notes_on(image)]
+            if image.mode.startswith("I") and not spec.values:
+                peaks[name] = np.asarray(image).max() / 65_535
     noted += [(name, findings.NEARLY_BLACK) for name in findings.nearly_black(peaks)]
-    noted += [(name, _NO_CLASS) for name, own in items.items() if _is_near_class(own.get("label"))]
+    noted += [(name, _NO_CLASS) for name in items if _is_near_class(items[name].get("label"))]
     sizes = [size_of(image, spec.values) for image in images.values()]
     resized = []
     if not (spec.domains and spec.domains.patches):
@@ -259,7 +259,6 @@ def from_dataset(
     largest_side: int,
     *,
     classes: Names | None = None,
-    version: int = decoding.VERSION,
     like: Values | None = None,
     native: bool = False,
 ) -> TrainingData:

@@ -23,6 +23,7 @@ from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.survey import choose_size, read_each, require_training_images, survey
 from impasto.data.shards.source import open_roots
 from impasto.data.sources import fingerprint_of
+from impasto.migrations.pixel_cache import repaired_name
 
 
 def list_roots(roots: Sequence[str | Path], *, splits: bool = True) -> Listing:
@@ -144,20 +145,20 @@ def reopen(
 
     files, changes = _compared(stored, listing)
     exact = not (changes["missing"] or changes["changed"])
-    told = "; ".join(f"{len(v):,} {kind} ({listed(v, 5)})" for kind, v in changes.items() if v)
+    summary = "; ".join(f"{len(v):,} {kind} ({listed(v, 5)})" for kind, v in changes.items() if v)
     if moved and not exact:
         raise UserError(
-            f"This run was trained on other data than {', '.join(map(str, roots))}: {told}. "
+            f"This run was trained on other data than {', '.join(map(str, roots))}: {summary}. "
             "Name its own data; or choose a new --out, with train.init=RUN to fine-tune."
         )
-    if told:
+    if summary:
         outcome = (
             "The run goes on with the images that it began with; a new run would use these."
             if is_cached or exact
             else "It has no cache of them, so it goes on with those of its files that are as they "
             "were, and will differ from an unbroken run."
         )
-        warn(f"the data has changed since this run began: {told}. {outcome}")
+        warn(f"the data has changed since this run began: {summary}. {outcome}")
     if is_cached and not exact:
         return replace(stored, roots=())
     require_training_images(listing, files, [Skipped(key, "changed") for key in changes["changed"]])
@@ -176,7 +177,9 @@ def _compared(stored: Cache, listing: Listing) -> tuple[list[File], dict[str, li
     now = {(file.source, file.key): file for file in listing.files}
     missing, pairs = [], []
     for old in stored.files:
-        new = now.pop((old.source, old.key), None) or now.pop((old.source, _as_utf8(old.key)), None)
+        new = now.pop((old.source, old.key), None) or now.pop(
+            (old.source, repaired_name(old.key)), None
+        )
         if new is None:
             missing.append(old.key)
         else:
@@ -189,11 +192,3 @@ def _compared(stored: Cache, listing: Listing) -> tuple[list[File], dict[str, li
     added = [f.key for f in now.values() if posixpath.basename(f.name) not in were_skipped]
     files = [replace(old, name=n.name, stamp=n.stamp) for old, n in pairs if n not in changed]
     return files, {"missing": missing, "changed": list(changed.values()), "new": added}
-
-
-def _as_utf8(key: str) -> str:
-    """Repair a name in a zip file that the first release read as code page 437, not as UTF-8."""
-    try:
-        return key.encode("cp437").decode()
-    except UnicodeError:
-        return key

@@ -13,7 +13,8 @@ T = TypeVar("T")
 
 NEARLY_BLACK = (
     "the values use little of the 16-bit range, as those of a 12-bit or 14-bit sensor do, so the "
-    "pictures are nearly black. Scale them to 0..65535, or train with data.normalize=bounded."
+    "pictures are nearly black. Scale them to 0..65535; or train a new model on them with "
+    "data.normalize=bounded."
 )
 
 
@@ -22,7 +23,7 @@ def grouped(notes: Iterable[tuple[str, str]]) -> list[str]:
     names = defaultdict(list)
     for name, note in notes:
         names[note].append(name)
-    return [f"{listed(own, 3)}: {note}" for note, own in names.items()]
+    return [f"{listed(files, 3)}: {note}" for note, files in names.items()]
 
 
 def nearly_black(peaks: Mapping[T, float]) -> list[T]:

@@ -1,6 +1,6 @@
 """What the kinds of data that are made of pictures share."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import ClassVar, TypeVar
 
 from impasto.core.batches import DatasetBatches
@@ -9,7 +9,7 @@ from impasto.core.settings import Settings, Tree
 from impasto.core.specs import Budget, DataSpec, Values
 from impasto.data.kind import DataKind, DataRequest, StoredData
 from impasto.data.pixels.cache import Cache
-from impasto.data.pixels.decoding import CHANNEL_NAMES, VERSION
+from impasto.data.pixels.decoding import CHANNEL_NAMES
 from impasto.data.pixels.settings import DataSettings, format_size
 from impasto.storage.atomic import Damaged
 
@@ -27,9 +27,6 @@ class Pictures(DataKind):
     Settings: ClassVar[type[Settings]] = DataSettings
     adjustable: ClassVar[tuple[str, ...]] = ("flip", "cache")  # a cache changes no batch
     automatic: ClassVar[tuple[str, ...]] = ("size", "channels")
-
-    decoding: int = field(default=VERSION, kw_only=True)
-    """The version of decoding that the run began with. Caches hold theirs; a dataset needs this."""
 
     @classmethod
     def settings_of(cls, spec: DataSpec) -> Tree:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from impasto.core.errors import listed
 from impasto.core.specs import FileForm, Values, white_of
 from impasto.data.pixels.batches import CachedImages
 from impasto.data.pixels.cache import Cache
@@ -49,18 +50,17 @@ def measure(
         "least": np.minimum(least, low),
         "most": np.maximum(most, high),
     }
-    rounded = {name: [float(f"{number:.8g}") for number in own] for name, own in ends.items()}
+    rounded = {name: [float(f"{number:.8g}") for number in ends[name]] for name in ends}
     is_bounded = settings.normalize == "bounded"
     return Values(file=form, axes=settings.axes, bounded=is_bounded, **rounded)  # type: ignore[arg-type]
 
 
 def notes_on(values: Values | None, name: str = "") -> Iterator[str]:
-    if values is not None:
-        ranges = [
-            f"{low:.5g} to {high:.5g}" for low, high in zip(values.low, values.high, strict=True)
-        ]
-        yield (
-            f"{name and f'{name}: '}The {values.file.dtype} values are normalised by their usual "
-            f"range, {', '.join(ranges[:4])}{', ...' * (len(ranges) > 4)}. Results come back in "
-            "the same units."
-        )
+    """A line on the range that was measured. `name` is that of the domain, if there are two."""
+    if values is None:
+        return
+    ranges = [f"{low:.5g} to {high:.5g}" for low, high in zip(values.low, values.high, strict=True)]
+    line = (
+        f"The {values.file.dtype} values are normalised by their usual range, {listed(ranges, 4)}."
+    )
+    yield f"{name}: {line}" if name else line

@@ -30,7 +30,7 @@ class OmeImage(NamedTuple):
 
 
 def images_in(xml: str, page_count: int) -> list[OmeImage]:
-    """The images that have planes in this file. None if another file holds the description.
+    """The images that have planes in this file. Empty if another file holds the description.
 
     The files of a set each describe all of it. The other files are never opened.
     """
@@ -91,11 +91,11 @@ def _described(image: Element, planes: Planes) -> OmeImage:
     y, x, z = (positive(pixels.get(f"PhysicalSize{axis}")) for axis in "YXZ")
     y_unit, x_unit, z_unit = (symbol_of(pixels.get(f"PhysicalSize{a}Unit", "um")) for a in "YXZ")
     time_step, time_unit = _time_step(pixels)
-    unit = x_unit if x else z_unit if z else ""
+    unit = x_unit if x else z_unit
     about = {
         "pixel_size": (y or x, x) if x else None,
         "spacing": z,
-        "unit": unit,
+        "unit": unit if x or z else "",
         "y_unit": y_unit if y and y_unit != unit else "",
         "z_unit": z_unit if z and z_unit != unit else "",
         "time_step": time_step,

@@ -124,8 +124,12 @@ def _opened(file: Any, named: str | None, model_channels: int) -> Tiff:
     has_metadata = _is_scientific(file) or page.photometric == PHOTOMETRIC.PALETTE
     alpha = _alpha_of(page) if "S" in axes and "C" not in axes else None
     is_rgb = _is_rgb(page) and "C" not in axes and channels == (3 if alpha is None else 4)
-    kind = "ome" if first.is_ome else "imagej" if has_metadata else "tiff"
-    layout = "interleaved" if axes[-1] in "CS" else "planar" if "S" in axes else "pages"
+    kind = "imagej" if has_metadata else "tiff"  # ImageJ's holds what a vendor's format says
+    if first.is_ome:
+        kind = "ome"
+    layout = "planar" if "S" in axes else "pages"
+    if axes[-1] in "CS":
+        layout = "interleaved"
     is_inverted = page.photometric == PHOTOMETRIC.MINISWHITE
     about |= {"format": kind, "layout": layout, "rgb": is_rgb, "inverted": is_inverted}
     form = FileForm(dtype=type_of(page.dtype), **about)

@@ -172,6 +172,8 @@ class Domains(Settings):
     input: str | None = None
     """The setting data.input, if A was made from B."""
     values_b: Values | None = None
+    alike: bool = False
+    """A and B show the same but for noise, fine detail and a gain, so B is a restoration of A."""
 
 
 MOST_PARTS = 8

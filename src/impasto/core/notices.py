@@ -54,7 +54,7 @@ def warn(text: str) -> None:
 
 def notice_here(text: str) -> None:
     """Say something that only this process can know."""
-    text = _REWORD.get()(text)
+    text = as_worded(text)
     if (heard := _HEARD.get()) is not None:
         heard.append(text)
     print(printable(text), file=BestEffort(sys.stderr), flush=True)
@@ -82,6 +82,11 @@ def reworded(reword: Callable[[str], str]) -> Iterator[None]:
         yield
     finally:
         _REWORD.reset(token)
+
+
+def as_worded(text: str) -> str:
+    """`text` as a notice would show it here: see `reworded`."""
+    return _REWORD.get()(text)
 
 
 class BestEffort:

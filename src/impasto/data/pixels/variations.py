@@ -34,7 +34,7 @@ class Variations:
         self._small: list[Tensor] = []
         size = None
         for original, read in _each(pictures, model.spec):
-            size = (model.spec.height, model.spec.width)
+            size = size or model.working_size(*original.pixels.shape[2:])
             self._readers.append(read)
             self._small.append(resized(original.pixels, size))
         if not self._small:

@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 import torch
-from support import assert_same_bits, stopped_at
+from support import assert_same_bits, rows_of, stopped_at
 from toys import Regression, fit
 
 import impasto
@@ -76,12 +76,13 @@ def test_a_finished_run_gets_no_other_weights_without_a_step(tmp_path, capsys):
 def test_an_extension_that_fails_at_once_leaves_the_finished_run_as_it_was(tmp_path):
     fit(Regression(), tmp_path / "run")
     longer = {"train.steps": 9, "ema.decay": 0}
-    with pytest.raises(impasto.Diverged):
+    with pytest.raises(impasto.Diverged, match=r"resume \S+ train\.steps=9 optimizers\.main\.lr="):
         fit(Regression(poisoned=range(9)), tmp_path / "run", longer)
+    assert Checkpoints(tmp_path / "run").progress()["steps"] == 6
     for name in ("run", "untouched"):
         fit(Regression(), tmp_path / name)
     assert_same_bits(tmp_path / "run", tmp_path / "untouched")
-    assert Checkpoints(tmp_path / "run").progress()["steps"] == 6
+    assert rows_of(tmp_path / "run") == rows_of(tmp_path / "untouched")
 
 
 def test_a_stage_is_never_called_a_finished_run(tmp_path, capsys):

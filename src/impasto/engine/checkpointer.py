@@ -3,7 +3,7 @@
 import math
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -50,6 +50,7 @@ class Checkpointer:
         self._latest: float | None = None
         self._unpruned = False
         self._in_use: set[Path] = set()
+        self._before_length: dict[str, Any] | None = None
 
     def restore(self) -> Progress | None:
         """Load the newest whole checkpoint into the learner, if there is any."""
@@ -135,7 +136,25 @@ class Checkpointer:
 
     def store_length(self, progress: Progress) -> None:
         """Write a new length into the restored checkpoint. Other new settings leave no mark."""
-        self._on_main(partial(self._checkpoints.amend, self._learner.step, progress._asdict()))
+        step, before = self._learner.step, self._on_main(self._checkpoints.progress)
+        self._on_main(partial(self._checkpoints.amend, step, progress._asdict()))
+        self._before_length = before
+
+    def undo_unused_length(self) -> None:
+        """Take back `store_length`, if no step was saved since. Only the main process calls it."""
+        before = self._before_length
+        if before and before["step"] and self._checkpoints.steps()[-1:] == [before["step"]]:
+            with suppress(ImpastoError):  # the failure that has led here is the one to report
+                self._checkpoints.amend(before["step"], before)
+
+    def forget_later_rows(self) -> None:
+        """Drop what an extension has logged, if it was given up before its first checkpoint."""
+
+        def rewind() -> None:
+            if any(row["step"] > self._learner.step for row in self._metrics.rows()):
+                self._metrics.rewind(self._learner.step)
+
+        self._on_main(rewind)
 
     def export(self) -> None:
         model, step = self._learner.recipe.model, self._learner.step

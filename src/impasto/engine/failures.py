@@ -8,6 +8,7 @@ from impasto.core.errors import Diverged, ImpastoError, UserError, is_out_of_mem
 from impasto.core.notices import quoted
 from impasto.engine.compiler import is_compiler_failure, reason_of
 from impasto.engine.learner import Learner
+from impasto.engine.settings import LENGTHS, TrainSettings
 
 
 @contextmanager
@@ -39,15 +40,27 @@ def explained(learner: Learner, *, recomputes: bool) -> Iterator[None]:
         ) from error
 
 
-def diverged(learner: Learner, run: Path, phase: str, length: int, start: int) -> Diverged:
-    """The error for `length` skipped updates from step `start` on, once the run is rolled back."""
+def command_to_resume(run: Path, train: TrainSettings, is_new_length: bool) -> str:
+    """The command that goes on. It repeats a new length, which is undone if it trained nothing."""
+    words = ["impasto resume", quoted(run)]
+    if is_new_length:
+        lengths = train.model_dump(include=set(LENGTHS), exclude_none=True)
+        words += [f"train.{key}={value}" for key, value in lengths.items()]
+    return " ".join(words)
+
+
+def diverged(learner: Learner, resume: str, phase: str, length: int, start: int) -> Diverged:
+    """The error for `length` skipped updates from step `start` on, once the run is rolled back.
+
+    `resume` is the command that goes on with the run as it is.
+    """
     group = next(p.updates for p in learner.phases if p.name == phase)
     lower = f"optimizers.{group}.lr={learner.groups[group].settings.lr / 4:g}"
     verdict = "is good" if learner.step < max(1, start) else "is the oldest that is left"
     return Diverged(
         f"The loss or gradient of {phase!r} was not finite (NaN or infinity) {length} times in "
         f"a row, from step {start + 1}. The checkpoint of step {learner.step} {verdict}. Go on "
-        f"from it with a lower rate: impasto resume {quoted(run)} {lower}\n"
+        f"from it with a lower rate: {resume} {lower}\n"
         "If that does not help, try train.precision=fp32, look for NaN in the data, or find "
         "the operation with train.detect_anomaly=true."
     )

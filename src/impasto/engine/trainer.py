@@ -154,6 +154,7 @@ class Trainer:
         with self._training(), StopRequest() as request:
             if is_finished:
                 self._bring_files_up_to_date()
+                self._checkpointer.forget_later_rows()
                 self._checkpointer.prune(always=True)  # a kill may have come just before the end
                 self._world.on_main(partial(clear_failure, self._out))
                 if stage is None:
@@ -287,7 +288,9 @@ class Trainer:
             limit = min(limit, _STREAK_AT_THE_END, learner.step)
         if length >= limit:
             self._checkpointer.roll_back()
-            raise failures.diverged(learner, self._out, phase, length, start)
+            is_new_length = self._saved is not None and self._saved.steps != self._total
+            resume = failures.command_to_resume(self._out, self._settings.train, is_new_length)
+            raise failures.diverged(learner, resume, phase, length, start)
         if is_unusual and is_first:
             warn(f"step {learner.step} ({phase}) was skipped: its numbers were not finite.")
 
@@ -375,9 +378,11 @@ class Trainer:
             recomputes = self._settings.train.recompute
             with naming_lost_contact(), failures.explained(self._learner, recomputes=recomputes):
                 yield
-        except Exception as error:
+        except BaseException as error:
             if self._world.is_main:
-                record_failure(self._out, error)
+                self._checkpointer.undo_unused_length()
+                if isinstance(error, Exception):
+                    record_failure(self._out, error)
             raise
 
     @contextmanager

@@ -62,12 +62,14 @@ def _read(name: str, path: Path, varied: Sequence[str]) -> ComparedRun:
     if files.failure:
         return ComparedRun(name, "failed", read_failure(path, named=True) or "", settings)
     # A kill can come between the record of a longer run and the checkpoint that says so.
-    is_extended = (settings.get("train.steps") or 0) > files.step
+    is_extended = (settings.get("train.steps") or 0) > files.progress.get("step", 0)
     is_extended |= (settings.get("train.minutes") or 0) > (files.progress.get("minutes") or 0)
     if is_extended or not files.is_at_its_end:
         return ComparedRun(name, "unfinished", settings=settings)
     run = ComparedRun(name, settings=settings)
-    for score in (*_scores_of_eval(run, files), *_logged_scores(run, files.rows)):
+    # An extension that died before its first checkpoint has logged steps that no model has.
+    rows = [row for row in files.rows if row["step"] <= files.progress["step"]]
+    for score in (*_scores_of_eval(run, files), *_logged_scores(run, rows)):
         if math.isfinite(score.value):
             run.scores.append(score)
         else:

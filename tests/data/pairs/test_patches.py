@@ -123,6 +123,12 @@ def test_a_pair_that_does_not_line_up_is_named(tmp_path):
     assert len(data.train) == 8
 
 
+def test_the_recorded_settings_of_patches_have_no_size_that_would_undo_them(tmp_path):
+    found, _ = opened(write_pairs(tmp_path, [(100, 100)] * 2, lambda a: a // 2))
+    for key, value in Pairs.settings_of(found.spec)["data"].items():
+        assert opened(tmp_path, **{key: value})[0].spec == found.spec, key
+
+
 def unrelated(a):
     return noise(a.shape, 99)
 

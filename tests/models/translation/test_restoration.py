@@ -64,14 +64,6 @@ def test_measurements_train_without_a_discriminator_and_get_none_later(denoiser)
         impasto.resume(denoiser, settings={"weights.adversarial": 1})
 
 
-def test_so_does_any_run_with_a_weight_of_0(shapes, tmp_path, capsys):
-    for steps in (1, 2):  # the same command resumes it
-        settings = {"train.steps": steps, "weights.adversarial": 0}
-        run = train_tiny("pix2pix", shapes, tmp_path / "run", settings)
-    assert not any("discriminator" in name for name in final_state(run))
-    assert "no use for discriminator" in capsys.readouterr().err
-
-
 def test_eval_scores_the_files_that_translate_writes_beside_the_input(denoiser, fields, tmp_path):
     paths = impasto.translate(denoiser, fields / "testA", out=tmp_path)
     found = impasto.evaluate(denoiser, fields)
@@ -159,7 +151,7 @@ def test_onnx_has_the_enlarging_and_the_units_inside(name, request, tmp_path):
 
 
 def test_the_other_networks_are_unbounded_too_on_a_linear_scale(fields, tmp_path):
-    settings = {"train.steps": 1, "data.margin": 0, "data.normalize": "linear"}
+    settings = {"train.steps": 1, "data.margin": 0, "model.network.type": "unet"}
     model = impasto.load(train_tiny("pix2pix", fields, tmp_path / "run", settings))
     assert 65_535 * model.translate(np.full((2, 8, 8), 5000, "u2")).max() > 10_000
 

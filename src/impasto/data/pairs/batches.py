@@ -58,11 +58,12 @@ class Unpaired(Batches):
     def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
         batch = {}
         for key, side in self.sides.items():
-            rows, own = indices * len(side) // self._length, seeds
+            rows, its_seeds = indices * len(side) // self._length, seeds
             if seeds is not None and key == self._drawn:
                 row, seed = uniforms(seeds, "partner", 2).T
-                rows, own = (row * len(side)).astype(np.int64), (seed * 2**53).astype(np.uint64)
-            batch[key] = side.batch(rows, own)["image"]
+                rows = (row * len(side)).astype(np.int64)
+                its_seeds = (seed * 2**53).astype(np.uint64)
+            batch[key] = side.batch(rows, its_seeds)["image"]
         return batch
 
 
@@ -87,7 +88,6 @@ def described(
             "data.size, or leave data.turns out."
         )
     domains = Domains(
-        version=2,
         channels_b=b.channels,
         values_b=b.values,
         swapped=settings.reverse,
@@ -134,16 +134,17 @@ def line_up(a: Cache, b: Cache) -> bool:
     """Whether namesakes have as many slices and, if they keep their sizes, the same size."""
 
     def forms(cache: Cache) -> dict[str | None, list[Any]]:
-        owns = [own for own in (cache.frames or [1] * len(cache.files), cache.shapes) if own]
-        return {
-            file.label: np.hstack(own).tolist()
-            for file, *own in zip(cache.files, *owns, strict=True)
-        }
+        frames, shapes = (
+            cache.frames or [1] * len(cache.files),
+            cache.shapes or [()] * len(cache.files),
+        )
+        each = zip(cache.files, frames, shapes, strict=True)
+        return {file.label: [count, *shape] for file, count, shape in each}
 
     if not (a.frames or b.frames or a.shapes):
         return True
     theirs = forms(b)
-    return all(theirs.get(label, own) == own for label, own in forms(a).items())
+    return all(theirs.get(label, form) == form for label, form in forms(a).items())
 
 
 def from_caches(

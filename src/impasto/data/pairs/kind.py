@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 from impasto.core.batches import DatasetBatches
 from impasto.core.errors import UserError
 from impasto.core.notices import notice
-from impasto.core.settings import Tree, merge, validate
+from impasto.core.settings import Tree, validate
 from impasto.core.specs import DataSpec, Domains
 from impasto.data.images.check import check_images
 from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
@@ -28,7 +28,6 @@ from impasto.data.pixels.kind import (
     reading_like,
     stored_caches,
 )
-from impasto.data.pixels.settings import format_size
 from impasto.data.shards.source import open_roots
 from impasto.data.sources import fingerprint_of
 
@@ -109,8 +108,8 @@ class TwoDomains(Pictures):
         rows = batches.split_rows(a, b, settings.holdout, paired=paired, in_pairs=cls.in_pairs)
 
         def described(cache: Cache, end: str, trained_on: Sequence[int]) -> DataSpec:
-            own = trained_on or range(len(cache.files))
-            values = like.values_of(end) if like else measuring.values_of(cache, own, settings)
+            measured = trained_on or range(len(cache.files))
+            values = like.values_of(end) if like else measuring.values_of(cache, measured, settings)
             return cache.format.spec(settings, values=values)
 
         of_b, is_joined = described(b, "b", rows[1][0]), sides.layout == "side_by_side"
@@ -200,11 +199,15 @@ class TwoDomains(Pictures):
     @classmethod
     def settings_of(cls, spec: DataSpec) -> Tree:
         assert spec.domains is not None
-        second: Tree = {"channels_b": spec.domains.channels_b, "reverse": spec.domains.swapped}
-        second |= {"patch": format_size(spec.shape[1:]) if spec.domains.patches else "none"}
-        second |= {"input": spec.domains.input} if spec.domains.input else {}
-        second |= {"axes": values.axes} if (values := spec.domains.values_b) else {}
-        return merge(super().settings_of(spec), {"data": second})
+        data = super().settings_of(spec)["data"]
+        data |= {"channels_b": spec.domains.channels_b, "reverse": spec.domains.swapped}
+        # A size beside patches, if restated alone, would ask for whole pictures.
+        data["patch"] = data.pop("size") if spec.domains.patches else "none"
+        if spec.domains.input:
+            data["input"] = spec.domains.input
+        if spec.domains.values_b:
+            data["axes"] = spec.domains.values_b.axes
+        return {"data": data}
 
     @classmethod
     def describe(cls, spec: DataSpec) -> dict[str, str]:
@@ -222,6 +225,16 @@ class Pairs(TwoDomains):
     """Aligned pairs: each row of a batch shows one thing twice, as A and as B."""
 
     in_pairs = True
+    other_examples = tuple(
+        DataSpec(
+            channels=3,
+            height=side,
+            width=side,
+            domains=Domains(channels_b=3, paired=True, factor=2),
+        )
+        for side in (64, 32)
+    )
+    """Pairs to be restored: large enough for the pretrained critic, and too small for it."""
 
 
 def _reopened(caches: Sequence[Cache], request: DataRequest, *, moved: bool) -> list[Cache]:

@@ -8,12 +8,14 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
+from impasto.core.choices import Overrides
 from impasto.core.errors import UserError
 from impasto.core.model import evaluating
 from impasto.core.recipe import Step
-from impasto.core.settings import Settings, default
-from impasto.core.specs import DataSpec
+from impasto.core.settings import Settings, Tree, default
+from impasto.core.specs import Budget, DataSpec
 from impasto.models.translation import sizing
+from impasto.models.translation.methods import Networks
 from impasto.models.translation.model import Translator
 from impasto.models.translation.recipe import Named, Translation, Weights
 from impasto.nn.initialization import initialize
@@ -45,7 +47,9 @@ class CutRecipe(Translation):
         weights: ContrastWeights = default({})
         contrast: Contrast = default({})
 
-    defaults = staticmethod(sizing.cut)
+    @classmethod
+    def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
+        return sizing.cut(spec, budget, Networks.of(overrides))
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec, Translator(config.model, spec))

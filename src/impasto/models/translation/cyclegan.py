@@ -6,10 +6,12 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn.functional import l1_loss
 
+from impasto.core.choices import Overrides
 from impasto.core.recipe import Step
-from impasto.core.settings import default
-from impasto.core.specs import DataSpec
+from impasto.core.settings import Tree, default
+from impasto.core.specs import Budget, DataSpec
 from impasto.models.translation import sizing
+from impasto.models.translation.methods import Networks
 from impasto.models.translation.model import TwoWayTranslator
 from impasto.models.translation.recipe import Named, Translation, Weights
 
@@ -28,7 +30,9 @@ class CycleganRecipe(Translation):
         model: TwoWayTranslator.Config = default({})
         weights: CycleWeights = default({})
 
-    defaults = staticmethod(sizing.cyclegan)
+    @classmethod
+    def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
+        return sizing.cyclegan(spec, budget, Networks.of(overrides))
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec, TwoWayTranslator(config.model, spec))
@@ -37,11 +41,16 @@ class CycleganRecipe(Translation):
 
     def generate(self, a: Tensor, b: Tensor, step: Step) -> Named:
         """Run the six generator passes as three, by batching each generator's inputs."""
-        there, back, keeps = self.model.a_to_b, self.model.b_to_a, self.config.weights.identity > 0
-        fake_b, *same_b = self.together(there, a, *[self.like("a", b)] * keeps)
-        fake_a, cycle_a, *same_a = self.together(back, b, fake_b, *[self.like("b", a)] * keeps)
-        results = {"fake_a": fake_a, "fake_b": fake_b, "cycle_a": cycle_a, "cycle_b": there(fake_a)}
-        return results | dict(zip(("same_a", "same_b"), same_a + same_b, strict=False))
+        there, back = self.model.a_to_b, self.model.b_to_a
+        results = {}
+        if self.config.weights.identity:
+            fake_b, results["same_b"] = self.together(there, a, self.like("a", b))
+            fake_a, cycle_a, results["same_a"] = self.together(back, b, fake_b, self.like("b", a))
+        else:
+            fake_b = there(a)
+            fake_a, cycle_a = self.together(back, b, fake_b)
+        results |= {"fake_a": fake_a, "fake_b": fake_b}
+        return results | {"cycle_a": cycle_a, "cycle_b": there(fake_a)}
 
     def generator_losses(self, results: Named, step: Step) -> Named:
         weights, terms = self.config.weights, {}

@@ -7,11 +7,13 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn.functional import l1_loss
 
+from impasto.core.choices import Overrides
 from impasto.core.errors import UserError
 from impasto.core.recipe import Step
-from impasto.core.settings import Settings, default
-from impasto.core.specs import DataSpec
+from impasto.core.settings import Settings, Tree, default
+from impasto.core.specs import Budget, DataSpec
 from impasto.models.translation import sizing
+from impasto.models.translation.methods import Networks
 from impasto.models.translation.recipe import Named, Translation, Weights
 from impasto.models.translation.styles import StyleTranslator
 from impasto.nn.perceptual import PerceptualDistance
@@ -46,7 +48,10 @@ class MunitRecipe(Translation):
         perceptual: Perceptual = default({})
 
     adjustable = (*Translation.adjustable, "perceptual")
-    defaults = staticmethod(sizing.munit)
+
+    @classmethod
+    def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
+        return sizing.munit(spec, budget, Networks.of(overrides))
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec, StyleTranslator(config.model, spec))

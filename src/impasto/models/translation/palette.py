@@ -9,13 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from impasto.core import health
+from impasto.core.choices import Overrides
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
 from impasto.core.model import Pictures
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
 from impasto.core.seeds import Noise
-from impasto.core.settings import Choice, Settings, default, one_of
-from impasto.core.specs import DataSpec
+from impasto.core.settings import Choice, Settings, Tree, default, one_of
+from impasto.core.specs import Budget, DataSpec
 from impasto.models.translation import sizing
 from impasto.models.translation.model import Translating
 from impasto.models.translation.recipe import sheet_of
@@ -46,8 +47,8 @@ class DiffusionTranslator(Translating):
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec)
         self.process, self.channels = config.process.build(), spec.shape_of("b")[0]
-        told = ConditionSpec(grid=spec.channels)
-        self.network = config.network.build(channels=self.channels, condition=told)
+        condition = ConditionSpec(grid=spec.channels)
+        self.network = config.network.build(channels=self.channels, condition=condition)
         self.register_buffer("spread", torch.zeros(()))
         """Of the differences in the data. A small one is enlarged to suit the noise levels."""
         self.process.levels(config.sampling.steps)
@@ -62,9 +63,9 @@ class DiffusionTranslator(Translating):
 
         def denoise(x: Tensor, level: Level) -> Tensor:
             def predict(both: Tensor) -> Tensor:
-                noisy, given = both.to(self.device).split([self.channels, a.shape[1]], 1)
+                noisy, inputs = both.to(self.device).split([self.channels, a.shape[1]], 1)
                 time = noisy.new_full((len(noisy),), level.time)
-                return self.network(noisy, time, Condition(grid=given)).to(both)
+                return self.network(noisy, time, Condition(grid=inputs)).to(both)
 
             output = _in_windows(
                 predict, torch.cat([x, a], 1), size, self.at_once(size[0] * size[1])
@@ -93,7 +94,9 @@ class DiffusionTranslator(Translating):
     ) -> Tensor:
         """As `Translator.translate`. Each `seed` gives another plausible result."""
         source, _ = self.ends(reverse)
-        if not 1 <= (steps := self.config.sampling.steps if steps is None else steps) <= MOST_STEPS:
+        if steps is None:
+            steps = self.config.sampling.steps
+        if not 1 <= steps <= MOST_STEPS:
             raise UserError(f"Cannot sample in {steps:,} steps. Give from 1 to {MOST_STEPS:,}.")
         numbers = count()
 
@@ -115,7 +118,7 @@ def _in_windows(network: Network, x: Tensor, size: Sequence[int], at_once: int) 
 
     As this is done at every step, the windows come to agree (Bar-Tal et al. 2023).
     """
-    height, width = (min(side, own) for side, own in zip(size, x.shape[2:], strict=True))
+    height, width = (min(side, most) for side, most in zip(size, x.shape[2:], strict=True))
     if x.shape[2:] == (height, width):
         return network(x)
 
@@ -123,16 +126,17 @@ def _in_windows(network: Network, x: Tensor, size: Sequence[int], at_once: int) 
         return [*range(0, total - side, max(1, 3 * side // 4)), total - side]
 
     def ramp(side: int) -> Tensor:
-        return torch.minimum(own := torch.arange(1, side + 1).to(x), own.flip(0)).square()
+        rising = torch.arange(1, side + 1).to(x)
+        return torch.minimum(rising, rising.flip(0)).square()
 
     corners = product(starts(x.shape[2], height), starts(x.shape[3], width))
     windows = [(..., slice(top, top + height), slice(left, left + width)) for top, left in corners]
     weight, weights, total = ramp(height)[:, None] * ramp(width), x.new_zeros(x.shape[2:]), None
     for first in range(0, len(windows), at_once):
-        own = windows[first : first + at_once]
-        outputs = network(torch.cat([x[window] for window in own])).split(len(x))
+        group = windows[first : first + at_once]
+        outputs = network(torch.cat([x[window] for window in group])).split(len(x))
         total = x.new_zeros(*outputs[0].shape[:2], *x.shape[2:]) if total is None else total
-        for window, output in zip(own, outputs, strict=True):
+        for window, output in zip(group, outputs, strict=True):
             total[window] += weight * output
             weights[window] += weight
     assert total is not None
@@ -148,8 +152,11 @@ class PaletteRecipe(Recipe):
     reads = "pairs"
     score = "loss"
     adjustable = ("model.sampling",)
-    defaults = staticmethod(sizing.palette)
     model: DiffusionTranslator
+
+    @classmethod
+    def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
+        return sizing.palette(spec, budget)
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
@@ -164,7 +171,10 @@ class PaletteRecipe(Recipe):
         return {"main": [self.model.network]}
 
     def phases(self) -> Sequence[Phase]:
-        return [Phase("main", lambda *given: Loss({"denoising": self._error(*given)}), "main")]
+        return [Phase("main", self._loss, "main")]
+
+    def _loss(self, batch: Batch, step: Step) -> Loss:
+        return Loss({"denoising": self._error(batch, step)})
 
     def _error(self, batch: Batch, step: Step) -> Tensor:
         model, process = self.model, self.model.process

@@ -8,12 +8,14 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn.functional import l1_loss, mse_loss
 
+from impasto.core.choices import Overrides
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
 from impasto.core.recipe import Batch, Loss, Phase, Step
-from impasto.core.settings import Tree, default
-from impasto.core.specs import DataSpec
+from impasto.core.settings import Tree, default, merge
+from impasto.core.specs import Budget, DataSpec
 from impasto.models.translation import sizing
+from impasto.models.translation.methods import PairedChoices
 from impasto.models.translation.model import Translator
 from impasto.models.translation.recipe import Discriminator, Named, Translation, Weights
 from impasto.models.translation.resizing import as_channels
@@ -35,7 +37,7 @@ class Pix2pixRecipe(Translation):
 
     class Config(Translation.Config):
         discriminator: Discriminator | None = default("patch")  # type: ignore[assignment]
-        """patch, attention, multiscale, or your own class. With weights.adversarial=0, none."""
+        """patch, attention, multiscale, or your own class. weights.adversarial=0 builds none."""
         critic: Critic.Config | None = None
         """A pretrained network to judge in its place, which also gives a perceptual term."""
         weights: PairedWeights = default({})
@@ -47,7 +49,17 @@ class Pix2pixRecipe(Translation):
     reads = "pairs"
     score = "l1"
     adjustable = (*Translation.adjustable, "critic.backbone", "critic.jitter")
-    defaults = staticmethod(sizing.paired)
+
+    @classmethod
+    def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
+        return sizing.paired(spec, budget, PairedChoices.of(overrides))
+
+    @classmethod
+    def inherited(cls, settings: Tree, spec: DataSpec) -> Tree:
+        """A model that was imported with its discriminator goes on learning from that."""
+        if not settings.get("discriminator"):
+            return settings
+        return merge({"weights": {"adversarial": 1}, "critic": None}, settings)
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec, Translator(config.model, spec))
@@ -67,12 +79,6 @@ class Pix2pixRecipe(Translation):
             raise UserError(
                 "All the weights are 0, so nothing would train. Raise weights.l1 or l2."
             )
-
-    @classmethod
-    def unused(cls, given: Tree, stored: Tree | None) -> Sequence[str]:
-        """A preset has a discriminator's settings, which a weight of 0 overrules."""
-        is_faithful = _has_no_judge(stored) if stored else sizing.is_faithful(given)
-        return sizing.OF_THE_DISCRIMINATOR if is_faithful else ()
 
     def generate(self, a: Tensor, b: Tensor, step: Step) -> Named:
         return {"fake_b": self.model.a_to_b(a)}
@@ -131,18 +137,11 @@ class Pix2pixRecipe(Translation):
         return gain * (images - as_channels(a, images.shape[1])) if gain else images
 
 
-def _has_no_judge(settings: Tree) -> bool:
-    return settings["discriminator"] is None and settings.get("critic") is None
-
-
 def _require_use(config: Pix2pixRecipe.Config) -> None:
     """Refuse the settings that the others leave without effect."""
-    own = {
-        key: bool(getattr(config, key))
-        for key in ("discriminator", "detail_gain", "pool", "augment")
-    }
     if config.critic is not None:
-        policy.refuse_beside_a_critic(own)
+        keys = "discriminator", "detail_gain", "pool", "augment"
+        policy.refuse_beside_a_critic({key: bool(getattr(config, key)) for key in keys})
     elif config.weights.perceptual:
         raise UserError("weights.perceptual needs a critic. Leave it out, or add critic.stages=3.")
     elif config.discriminator is None and (config.head_start or config.detail_gain):

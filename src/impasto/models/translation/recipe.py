@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from impasto.core import health
 from impasto.core.batch_norm import batch_norms
+from impasto.core.choices import Overrides
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
 from impasto.core.settings import Choice, Settings, Tree, default, one_of
@@ -17,6 +18,7 @@ from impasto.core.specs import Budget, DataSpec
 from impasto.core.values import shown
 from impasto.models.translation import sizing
 from impasto.models.translation.image_pool import ImagePool
+from impasto.models.translation.methods import Networks
 from impasto.models.translation.model import Translating, Translator
 from impasto.models.translation.resizing import as_channels
 from impasto.nn.adversarial import OBJECTIVES
@@ -118,33 +120,25 @@ class Translation(Recipe):
         self, name: str, fake: Tensor, step: Step, given: Tensor | None = None
     ) -> Tensor:
         """The generators' weighted adversarial loss, from the discriminator `name` on `fake`."""
-        return self.fooling(name, fake, step, given)
+        seen = self._augmented(_concatenated(given, fake), step)
+        scores = self._scores(name, seen, fake.shape[1])
+        return self.config.weights.adversarial * self._summed_loss("generator", scores)
 
     def discriminator_gan_loss(
         self, name: str, real: Tensor, fake: Tensor, step: Step, given: Tensor | None = None
     ) -> Named:
         """The two weighted terms of the discriminator `name`: NAME_real and NAME_fake."""
-        return self.judging(name, real, fake, step, given)
-
-    def fooling(self, name: str, fake: Tensor, step: Step, given: Tensor | None = None) -> Tensor:
-        """Another name for `generator_gan_loss`, which calls it so that an override counts."""
-        seen = self._augmented(_concatenated(given, fake), step)
-        scores = self._scores(name, seen, fake.shape[1])
-        return self.config.weights.adversarial * self._summed_loss("generator", scores)
-
-    def judging(
-        self, name: str, real: Tensor, fake: Tensor, step: Step, given: Tensor | None = None
-    ) -> Named:
-        """Another name for `discriminator_gan_loss`, likewise."""
         fakes = _concatenated(given, fake)
-        if pool := dict(self.pools.items()).get(name):
-            fakes = pool.exchange(fakes, step.noise)  # type: ignore[operator]
+        if name in self.pools:
+            fakes = self.pools[name].exchange(fakes, step.noise)  # type: ignore[operator]
         both = self._augmented(_concatenated(given, real), step), self._augmented(fakes, step)
         score = partial(self._scores, name, channels=real.shape[1])
-        scores = _in_one_pass(self.discriminators[name], score, both)
+        of_real, of_fake = _in_one_pass(self.discriminators[name], score, both)
         weight = self.config.weights.discriminator
-        sides = zip(("real", "fake"), scores, strict=True)
-        return {f"{name}_{side}": weight * self._summed_loss(side, own) for side, own in sides}
+        return {
+            f"{name}_real": weight * self._summed_loss("real", of_real),
+            f"{name}_fake": weight * self._summed_loss("fake", of_fake),
+        }
 
     @staticmethod
     def together(network: nn.Module, *batches: Tensor, **options: Any) -> list[Any]:
@@ -165,8 +159,8 @@ class Translation(Recipe):
     # What the engine calls.
 
     @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-        return sizing.unpaired(spec, budget, given)
+    def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
+        return sizing.unpaired(spec, budget, Networks.of(overrides))
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         judges = {"discriminator": [self.discriminators, self.pools]} if self.discriminators else {}
@@ -201,7 +195,7 @@ class Translation(Recipe):
         loss = getattr(OBJECTIVES[self.config.loss], side)
         # Least squares is halved in its own paper, and not in those on translation.
         whole = 2 if self.config.loss == "lsgan" else 1
-        return whole * torch.stack([loss(own.float()).mean() for own in scores]).sum()
+        return whole * torch.stack([loss(grid.float()).mean() for grid in scores]).sum()
 
     def after_update(self, group: str, *, applied: bool) -> None:
         if group == "discriminator":

@@ -7,8 +7,9 @@ from the input carries their detail.
 import math
 from typing import NamedTuple
 
-from impasto.core.settings import Tree, lookup
+from impasto.core.settings import Tree
 from impasto.core.specs import BRIEF, Budget, DataSpec, halvings
+from impasto.models.translation.methods import Networks, PairedChoices, method_of, restores
 from impasto.nn.critic import policy
 from impasto.nn.optimizer_defaults import muon
 from impasto.nn.scaling import interpolated
@@ -23,8 +24,6 @@ class Size(NamedTuple):
     lr: float
 
 
-OF_THE_DISCRIMINATOR = ("discriminator", "optimizers.discriminator", "critic", "pool", "augment")
-
 LADDER = [
     (0.0, Size(32, 16, 2, 4, 2e-3)),  # minutes on a laptop
     (1e14, Size(32, 32, 4, 4, 1e-3)),  # an hour on a laptop
@@ -34,70 +33,56 @@ LADDER = [
 ]
 
 
-def unpaired(spec: DataSpec, budget: Budget, given: Tree, network: str = "resnet") -> Tree:
+def unpaired(spec: DataSpec, budget: Budget, types: Networks, network: str = "resnet") -> Tree:
     size = _size(budget)
     return {
         "train": {"batch_size": size.batch_size},
-        "model": {"network": _network(spec, size, _chosen(given, "model.network", network))},
-        "discriminator": _discriminator(spec, size, _chosen(given, "discriminator", "multiscale")),
+        "model": {"network": _network(spec, size, types.network or network)},
+        "discriminator": _discriminator(spec, size, types.discriminator or "multiscale"),
         "optimizers": {"generator": _adam(size.lr), "discriminator": _adam(size.lr)},
     }
 
 
-def paired(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
+def paired(spec: DataSpec, budget: Budget, choices: PairedChoices) -> Tree:
     """pix2pix's defaults. It is mostly a regression, which larger batches and Muon speed up."""
-    domains, size = spec.domains, _size(budget)
-    # Measurements are to be recovered, and not invented; and so is what was lost to noise or size.
-    restores = bool(
-        domains and (domains.values_b or domains.factor > 1 or domains.input == "noisy")
-    )
-    is_open = lookup(given, "model.network") is None
-    network = _chosen(given, "model.network", "restorer" if restores and is_open else "unet")
-    tree = unpaired(spec, budget, given, network)
-    tree["optimizers"]["generator"] = _adam(1.5 * size.lr) | {"type": "muon"}
-    # L1 sees to the layout, so the discriminator can look more closely.
-    kind = _chosen(given, "discriminator", "multiscale")
-    # In a minute or two it has little to teach, so it gets less of the time and of the say.
+    size, method, is_restoration = _size(budget), method_of(spec, choices), restores(spec)
+    network = choices.network or ("restorer" if is_restoration else "unet")
+    # In a minute or two a discriminator has little to teach, so it gets less time and less say.
     width, l1 = (size.width, 100.0) if budget.flops < BRIEF else (size.width * 3 // 2, 60.0)
-    tree["discriminator"] = _discriminator(spec, size._replace(width=width), kind, -1)
-    tree |= {"train": {"batch_size": 2 * size.batch_size}, "weights": {"l1": l1}}
-    if is_open or network == "restorer":
-        tree["data"] = {"normalize": "linear"}
-
-    asks_for_one = any(lookup(given, key) for key in (*OF_THE_DISCRIMINATOR, "weights.adversarial"))
-    if is_faithful(given) or (restores and not asks_for_one):
-        is_squared = restores and lookup(given, "weights.l1") is None
-        tree["weights"] = {"adversarial": 0} | ({"l1": 0, "l2": 100} if is_squared else {"l1": l1})
-        tree["discriminator"] = None
-        del tree["optimizers"]["discriminator"]
+    tree: Tree = {
+        # A user's own network may end in tanh, and so cannot reach beyond [-1, 1].
+        "data": {"normalize": "bounded" if ":" in network else "linear"},
+        "train": {"batch_size": 2 * size.batch_size},
+        "model": {"network": _network(spec, size, network)},
+        "discriminator": None,
+        "weights": {"l1": l1},
+        "optimizers": {"generator": _adam(1.5 * size.lr) | {"type": "muon"}},
+    }
+    if method == "faithful":
+        tree["weights"] |= {"adversarial": 0}
+        if is_restoration:
+            tree["weights"] |= {"l1": 0, "l2": 100}
         return tree
-    # Only a restoration of ordinary pictures is what the pretrained critic knows.
-    is_own = any(
-        lookup(given, key) for key in ("discriminator", "pool", "augment", "detail_gain", "loss")
-    )
-    is_ruled_out = is_own or not (domains and restores) or bool(domains and domains.values_b)
-    if policy.is_wanted(given, is_ruled_out=is_ruled_out, spec=spec):
-        tree |= {"critic": {}, "discriminator": None, "weights": {"l1": 3.0, "perceptual": 1.0}}
+
+    if method == "critic":
+        tree |= {"critic": {}, "weights": {"l1": 3.0, "perceptual": 1.0}}
         tree["optimizers"]["discriminator"] = policy.optimizer(size.lr)
         tree["train"] = {"batch_size": size.batch_size}
-    elif restores:  # its errors are small, and a discriminator would hardly see them
-        tree |= {"weights": {"l1": 30.0}, "detail_gain": 4.0}
+    else:  # L1 sees to the layout, so the discriminator can look more closely
+        kind = choices.discriminator or "multiscale"
+        tree["discriminator"] = _discriminator(spec, size._replace(width=width), kind, -1)
+        tree["optimizers"]["discriminator"] = _adam(size.lr)
+        if is_restoration:  # its errors are small, and a discriminator would hardly see them
+            tree |= {"weights": {"l1": 30.0}, "detail_gain": 4.0}
     if network == "restorer":  # a mesh is the cheapest way to seem detailed
         tree["model"]["network"]["distinct"] = True
-    if restores:  # a high rate undoes what the pixels taught, and a long average blurs textures
+    if is_restoration:  # a high rate undoes what the pixels taught, and a long average blurs
         tree["optimizers"]["generator"]["lr"] = round(size.lr / 3, 6)
-        tree |= {"ema": {"decay": 0.97}, "head_start": 0 if lookup(given, "train.init") else 0.6}
+        tree |= {"ema": {"decay": 0.97}, "head_start": 0 if choices.init else 0.6}
     return tree
 
 
-def is_faithful(given: Tree) -> bool:
-    """Whether the settings decline a discriminator."""
-    weight = lookup(given, "weights.adversarial")
-    is_declined = given.get("discriminator", {}) is None and not given.get("critic")
-    return weight in (0, "0") or (weight is None and is_declined)
-
-
-def palette(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
+def palette(spec: DataSpec, budget: Budget) -> Tree:
     size = _size(budget)
     patch = 2 ** min(2, halvings(spec.side, size.grid))
     network = {
@@ -112,31 +97,32 @@ def palette(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
     return {
         "data": {"normalize": "linear"},
         "train": {"batch_size": 2 * size.batch_size},
-        "model": {"network": network},
+        "model": {"network": network, "sampling": {"steps": 10}},
         "optimizers": {"main": muon(round(3 * size.lr, 8), is_small=size.width < 48)},
         "ema": {"decay": 0.999},
     }
 
 
-def cyclegan(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
+def cyclegan(spec: DataSpec, budget: Budget, types: Networks) -> Tree:
     """CycleGAN's defaults. The networks start as a copy, where the paper's weights hold them."""
-    return unpaired(spec, budget, given) | {"weights": {"cycle": 3.0, "identity": 1.0}, "pool": 50}
+    return unpaired(spec, budget, types) | {"weights": {"cycle": 3.0, "identity": 1.0}, "pool": 50}
 
 
-def cut(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
+def cut(spec: DataSpec, budget: Budget, types: Networks) -> Tree:
     count = 4 * _size(budget).width
-    return unpaired(spec, budget, given) | {"contrast": {"places": count, "width": count}}
+    return unpaired(spec, budget, types) | {"contrast": {"places": count, "width": count}}
 
 
-def ugatit(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-    tree, size = unpaired(spec, budget, given, "ugatit"), _size(budget)
-    for key, wider in {"discriminator": 0, "global_discriminator": 1}.items():
-        tree[key] = _discriminator(spec, size, _chosen(given, key, "attention"), wider)
+def ugatit(spec: DataSpec, budget: Budget, types: Networks) -> Tree:
+    tree, size = unpaired(spec, budget, types, "ugatit"), _size(budget)
+    tree["discriminator"] = _discriminator(spec, size, types.discriminator or "attention")
+    kind = types.global_discriminator or "attention"
+    tree["global_discriminator"] = _discriminator(spec, size, kind, wider=1)
     return tree
 
 
-def munit(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-    return unpaired(spec, budget, given, "munit")
+def munit(spec: DataSpec, budget: Budget, types: Networks) -> Tree:
+    return unpaired(spec, budget, types, "munit")
 
 
 def _size(budget: Budget) -> Size:
@@ -146,12 +132,6 @@ def _size(budget: Budget) -> Size:
 def _adam(lr: float) -> Tree:
     schedule = {"type": "linear", "warmup_steps": 20, "hold": 0.5}
     return {"type": "adam", "lr": round(lr, 8), "betas": [0.5, 0.99], "schedule": schedule}
-
-
-def _chosen(given: Tree, key: str, otherwise: str) -> str:
-    """The type that the user names under `key`, so that it is sized too."""
-    value = lookup(given, key)
-    return value if isinstance(value, str) else str(lookup(given, f"{key}.type", otherwise))
 
 
 def _network(spec: DataSpec, size: Size, kind: str) -> Tree:
@@ -189,9 +169,8 @@ def _restorer(spec: DataSpec, size: Size) -> Tree:
             "widths": [3 * width // 2],
             "blocks": 2 + size.blocks,
         }
-    levels = [width * times // 2 for times in (2, 3, 4, 6)][
-        : 2 + (size.grid > 32) + (size.grid > 64)
-    ]
+    depth = 2 + sum(size.grid > side for side in (32, 64))
+    levels = [width * times // 2 for times in (2, 3, 4, 6)[:depth]]
     patch = 2 if size.grid < 128 else 1
     return {"type": "restorer", "patch": patch, "widths": levels, "blocks": size.blocks // 2}
 

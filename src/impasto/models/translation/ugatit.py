@@ -8,12 +8,14 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn.functional import interpolate, softplus
 
+from impasto.core.choices import Overrides
 from impasto.core.errors import UserError
 from impasto.core.recipe import Step
-from impasto.core.settings import default
-from impasto.core.specs import DataSpec
+from impasto.core.settings import Tree, default
+from impasto.core.specs import Budget, DataSpec
 from impasto.models.translation import sizing
 from impasto.models.translation.cyclegan import CycleganRecipe, CycleWeights
+from impasto.models.translation.methods import Networks
 from impasto.models.translation.recipe import Discriminator, Named
 from impasto.nn.norms import clamp_rho
 
@@ -31,7 +33,9 @@ class UgatitRecipe(CycleganRecipe):
         """A second one for each domain, which sees more of the picture."""
         weights: AttentionWeights = default({})
 
-    defaults = staticmethod(sizing.ugatit)
+    @classmethod
+    def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
+        return sizing.ugatit(spec, budget, Networks.of(overrides))
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec)

@@ -1,6 +1,6 @@
 # The U-Net and PatchGAN of Isola et al. 2017, at 256 px. Needs a GPU.
 recipe: pix2pix
-data: {size: 256, margin: 30, fit: stretch, flip: true}
+data: {size: 256, margin: 30, fit: stretch, flip: true, normalize: bounded}
 train: {epochs: 200, batch_size: 1, micro_batch_size: 1}
 model:
   network:
@@ -11,6 +11,7 @@ model:
     dropout: 0.5
     skip: false
 discriminator: {type: patch, width: 64, layers: 3, norm: batch, antialias: false}
+critic: null
 loss: sgan
 weights: {adversarial: 1, discriminator: 0.5, l1: 100}
 pool: 0

@@ -1,6 +1,5 @@
-"""The adversarial losses have two names each, and a subclass may override either."""
+"""A subclass may override the adversarial losses."""
 
-import pytest
 import torch
 
 from impasto import DataSpec, Step
@@ -9,14 +8,10 @@ from impasto.core.settings import validate
 from impasto.models.translation.pix2pix import Pix2pixRecipe
 
 
-@pytest.mark.parametrize(
-    ("generator", "discriminator"),
-    [("fooling", "judging"), ("generator_gan_loss", "discriminator_gan_loss")],
-)
-def test_an_override_reaches_the_built_in_methods(generator, discriminator):
+def test_an_override_reaches_the_built_in_methods():
     overrides = {
-        generator: lambda self, name, fake, step, given=None: 7 * fake.mean(),
-        discriminator: lambda self, name, real, fake, step, given=None: {name: given.mean()},
+        "generator_gan_loss": lambda self, name, fake, step, given=None: 7 * fake.mean(),
+        "discriminator_gan_loss": lambda self, name, real, fake, step, given: {name: given.mean()},
     }
     settings = {"model": {"network": {"width": 2, "blocks": 1}}, "discriminator": {"layers": 1}}
     spec = DataSpec(channels=3, height=8, width=8, domains={"channels_b": 3, "paired": True})

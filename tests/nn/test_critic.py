@@ -41,7 +41,7 @@ def test_the_features_are_those_of_the_network_as_transformers_runs_it():
 
 def test_after_measuring_the_features_are_centred_and_of_one_scale():
     own, images = critic(), pictures(16, 3, 32, 32)
-    own.measure([{"image": part} for part in images.split(5)])
+    own.measure(images.split(5))
     for features in own.pyramid(images):
         assert features.mean((0, 2, 3)).abs().max() < 1e-4
         assert 0.8 < features.std((0, 2, 3)).max() < 1.05

@@ -16,7 +16,7 @@ def test_global_max_pooling_has_the_values_and_gradients_of_adaptive_pooling_eve
 
 
 def test_the_pool_stores_what_a_loop_over_the_images_would():
-    from impasto.models.translation.image_pool import ImagePool
+    from impasto.nn.adversary.image_pool import ImagePool
 
     pool, plain = ImagePool(7, (1, 1, 1)), []
     for step in range(20):

@@ -30,12 +30,6 @@ class Objective(NamedTuple):
             real, fake = real - fake.mean(), fake - real.mean()
         return {"real": self.real(real).mean(), "fake": self.fake(fake).mean()}
 
-    def generator_loss(self, real: Callable[[], Tensor], fake: Tensor) -> Tensor:
-        """The real scores are computed only if they count."""
-        if not self.is_relativistic:
-            return self.generator(fake).mean()
-        return torch.add(*self.discriminator_terms(fake, real()).values())
-
 
 def _relativistic(real: PerScore, fake: PerScore) -> Objective:
     """The generator's loss is the discriminator's, with the two sides swapped."""

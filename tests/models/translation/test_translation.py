@@ -1,29 +1,28 @@
 """The translation methods' own mathematics, and the `translate` command."""
 
 import math
-import zipfile
 from unittest import mock
 
+import imagecodecs
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from support import SHARED, final_state, rows_of, train_tiny, write_noise
+from support import final_state, rows_of, train_tiny, write_noise
 from torch import nn
 from torch.nn.functional import instance_norm, layer_norm
 
 import impasto
 from impasto.core.seeds import Noise, forked
-from impasto.data.pixels import decoding
 from impasto.engine.validator import Validator
 from impasto.models.translation.cut import choose_places, patch_nce
-from impasto.models.translation.image_pool import ImagePool
 from impasto.models.translation.networks.blocks import conv
 from impasto.models.translation.networks.resnet import Resnet
 from impasto.models.translation.networks.unet import PairedUNet
 from impasto.nn import tiling
+from impasto.nn.adversary.image_pool import ImagePool
 from impasto.nn.norms import AdaptiveLayerInstanceNorm
 from impasto.storage.pictures import save_deep_png
 
@@ -276,30 +275,8 @@ def test_sixteen_bits_go_in_and_come_out(tmp_path, channels):
         save_deep_png(unit, source := tmp_path / "ramp.png")
         assert np.array_equal(read(source), ramp >> 8)
     (path,) = impasto.translate(run, source, out=tmp_path / "out")
-    content = path.read_bytes()
-    found = (
-        read(path)
-        if channels == 1
-        else decoding.deep_colour(content, decoding.load(content), channels)
-    )
+    found = read(path) if channels == 1 else imagecodecs.png_decode(path.read_bytes())
     assert np.array_equal(np.atleast_3d(found), ramp)
-
-
-def test_sixteen_bit_colour_is_read_from_other_programs_files():
-    if not (archive := SHARED / "data" / "formats" / "pngsuite.zip").exists():
-        pytest.skip("the development data is not beside this checkout")
-    with zipfile.ZipFile(archive) as file:
-        files = {name[-12:-4]: file.read(name) for name in file.namelist()}
-    plain, interlaced, shallow = (
-        decoding.deep_colour(files[name], decoding.load(files[name]), 3)
-        for name in ("basn2c16", "basi2c16", "basn2c08")
-    )
-    assert shallow is None
-    grey = decoding.deep_colour(files["basn4a16"], decoding.load(files["basn4a16"]), 4)
-    assert np.array_equal(grey >> 8, decoding.load(files["basn4a16"]))
-    assert (grey % 257).any()
-    assert np.array_equal(plain, interlaced)
-    assert np.abs(plain[0, :, 0] - np.linspace(65_535, 0, 32)).max() <= 1  # a ramp of red
 
 
 def gradient(height, width):

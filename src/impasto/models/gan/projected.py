@@ -1,6 +1,6 @@
-"""The two losses of a GAN that trains against a pretrained critic."""
+"""The pretrained critic of a GAN, with the anchor that ties its noise to training pictures."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import torch
@@ -8,10 +8,12 @@ from torch import Tensor, nn
 
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
-from impasto.core.recipe import Batch, Loss, Step
+from impasto.core.recipe import Batch, Step
 from impasto.core.specs import DataSpec
 from impasto.models.gan.anchor import Anchor
-from impasto.nn.critic.critic import Critic, Views, overshoot_term
+from impasto.nn.adversary.pretrained import Pretrained
+from impasto.nn.augment import Augmentation
+from impasto.nn.critic.critic import Critic, Views
 
 
 class Projected(nn.Module):
@@ -29,6 +31,7 @@ class Projected(nn.Module):
         *,
         noise_width: int,
         condition: ConditionSpec,
+        augmentations: Sequence[Augmentation],
     ) -> None:
         super().__init__()
         self.noise_width, self.described = noise_width, anchor.width if anchor else 0
@@ -37,12 +40,13 @@ class Projected(nn.Module):
                 f"anchor.layout and anchor.look take {self.described} numbers of the noise, but "
                 f"model.noise_width is {noise_width}. Raise that, or lower those two."
             )
-        told = replace(condition, vector=condition.vector + self.described)
-        self.critic = Critic(critic, shape=spec.shape, condition=told)
+        with_description = replace(condition, vector=condition.vector + self.described)
+        self.critic = Critic(critic, shape=spec.shape, condition=with_description)
         self.anchor = anchor and Anchor(anchor, spec, sum(self.critic.pyramid.widths))
+        self.adversary = Pretrained(self.critic, augmentations=augmentations)
 
     def survey(self, batches: Iterable[Batch]) -> None:
-        self.critic.measure(batches)
+        """Measure the anchor, once the critic's own features have been."""
         if self.anchor:
             self.anchor.measure((batch, self.critic.views(batch["image"])) for batch in batches)
 
@@ -50,44 +54,29 @@ class Projected(nn.Module):
         return {"anchor_share": self.anchor.share(step, total)} if self.anchor else {}
 
     def generator_loss(
-        self,
-        batch: Batch,
-        step: Step,
-        condition: Condition,
-        *,
-        draw: Callable[[Tensor], Tensor],
-        augmented: Callable[[Tensor], Tensor],
+        self, batch: Batch, condition: Condition, step: Step, draw: Callable[[Tensor], Tensor]
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """The images that `draw` makes of normal noise, and the terms of their loss.
-
-        The critic's own update reuses what it sees here.
-        """
-        critic, anchor = self.critic, self.anchor
-        real, jitter = critic.look(augmented(batch["image"]), step)
-        normal, is_anchored = self._noise(batch, real, step)
+        """Give the images that `draw` makes of partly anchored noise, and their loss's terms."""
+        real = self.adversary.look(batch["image"], step)
+        normal, is_anchored = self._noise(batch, real.views, step)
         images = draw(normal)
-        step.keep("fake", images)
-        fake = critic.views(jitter(augmented(images)))
-        critic.keep(step, real, fake)
         step.keep("description", self._description(normal, is_anchored))
-        terms = {
-            "adversarial": critic.adversarial_term(
-                fake, _told(condition, step.kept("description"))
-            ),
-            "overshoot": overshoot_term(images),
-        }
-        if anchor:
-            errors = anchor.errors(images, batch["image"], fake, real)
+        condition = self.with_kept_description(condition, step)
+        terms, views = self.adversary.judge(real, images, condition, step)
+        if self.anchor:
+            errors = self.anchor.errors(images, batch["image"], views, real.views)
             terms |= {name: (error * is_anchored[:, 0]).mean() for name, error in errors.items()}
         return images, terms
 
-    def critic_loss(self, step: Step, condition: Condition) -> Loss:
-        return self.critic.loss(step, _told(condition, step.kept("description")))
+    def with_kept_description(self, condition: Condition, step: Step) -> Condition:
+        """Add to a condition the descriptions that this step's fakes were drawn from."""
+        return _extended(condition, step.kept("description"))
 
-    def real_scores(self, batch: Batch, step: Step, condition: Condition) -> Tensor:
-        views, _ = self.critic.look(batch["image"], step)
+    def real_scores(self, batch: Batch, condition: Condition, step: Step) -> Tensor:
+        """Score real pictures under their own descriptions, as training does."""
+        views = self.adversary.look(batch["image"], step).views
         description = self._description(*self._noise(batch, views, step))
-        return self.critic(views, _told(condition, description))
+        return self.critic(views, _extended(condition, description))
 
     def _noise(self, batch: Batch, views: Views, step: Step) -> tuple[Tensor, Tensor]:
         """The generator's input (B, D), and which of its rows describe their picture (B, 1)."""
@@ -102,7 +91,7 @@ class Projected(nn.Module):
         return 0.3 * normal[:, : self.described] * is_anchored
 
 
-def _told(condition: Condition, description: Tensor) -> Condition:
+def _extended(condition: Condition, description: Tensor) -> Condition:
     if condition.vector is not None:
         return Condition(torch.cat([condition.vector, description], 1))
     return Condition(description if description.shape[1] else None)

@@ -12,7 +12,6 @@ from impasto.core import health
 from impasto.core.batch_norm import batch_norms
 from impasto.core.choices import Overrides
 from impasto.core.errors import UserError
-from impasto.core.model import Given
 from impasto.core.nested import map_tensors
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
 from impasto.core.settings import Choice, Settings, Tree, default, one_of
@@ -23,10 +22,11 @@ from impasto.models.gan.anchor import Anchor
 from impasto.models.gan.model import Gan
 from impasto.models.gan.projected import Projected
 from impasto.nn.adversarial import OBJECTIVES, LossName, gradient_penalty, r1_penalty
-from impasto.nn.augment import Augmentation, augment
+from impasto.nn.adversary.contract import Adversary, refuse_beside_a_critic
+from impasto.nn.adversary.from_scratch import FromScratch
+from impasto.nn.augment import Augmentation
 from impasto.nn.conditioners.registry import build_conditioner
 from impasto.nn.critic.critic import Critic
-from impasto.nn.critic.policy import refuse_beside_a_critic
 from impasto.nn.initialization import Initialization, initialize
 from impasto.nn.spectral import STEPS_TO_SETTLE, refresh_spectral_norms
 
@@ -100,28 +100,35 @@ class GanRecipe(Recipe):
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
         self.config = config
-        self.objective = OBJECTIVES[config.loss]
         self.model = Gan(config.model, spec)
         self.conditioner = build_conditioner(spec, config.model.conditioner)
         self._check_adversary()
         self.projected: Projected | None = None
-        condition, width = self.conditioner.spec, config.model.noise_width
         if config.critic is not None:
             self.projected = Projected(
-                config.critic, config.anchor, spec, noise_width=width, condition=condition
+                config.critic,
+                config.anchor,
+                spec,
+                noise_width=config.model.noise_width,
+                condition=self.conditioner.spec,
+                augmentations=config.augment,
             )
         elif config.discriminator is not None:
+            condition = self.conditioner.spec
             self.discriminator = config.discriminator.build(shape=spec.shape, condition=condition)
         initialize(self.model.network, config.initialization)
-        initialize(self._trained_adversary, config.initialization)
+        initialize(self.adversary.trained, config.initialization)
         self.penalties: dict[str, R1 | Penalty] = {"r1": config.r1} if config.r1.weight else {}
         if config.loss in ("r1sgan", "wgangp"):
             self.penalties[config.loss] = config.penalty
         self._check(spec)
 
     @property
-    def _trained_adversary(self) -> nn.Module:
-        return self.projected.critic.heads if self.projected else self.discriminator
+    def adversary(self) -> Adversary:
+        if self.projected:
+            return self.projected.adversary
+        objective = OBJECTIVES[self.config.loss]
+        return FromScratch(self.discriminator, objective, augmentations=self.config.augment)
 
     def _check_adversary(self) -> None:
         config = self.config
@@ -155,6 +162,7 @@ class GanRecipe(Recipe):
             raise UserError("mismatch needs captions or classes to mix up. Leave it out.")
 
     def survey(self, batches: Iterable[Batch]) -> None:
+        self.adversary.survey(batch["image"] for batch in batches)
         if self.projected:
             self.projected.survey(batches)
 
@@ -164,7 +172,7 @@ class GanRecipe(Recipe):
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         return {
             "generator": [self.model.network, self.model.conditioner],
-            "discriminator": [self._trained_adversary, self.conditioner],
+            "discriminator": [self.adversary.trained, self.conditioner],
         }
 
     def phases(self) -> Sequence[Phase]:
@@ -183,23 +191,18 @@ class GanRecipe(Recipe):
         return phases
 
     def _generator_loss(self, batch: Batch, step: Step) -> Loss:
-        given = self.conditioner.read(batch)
+        request = self.conditioner.read(batch)
+        condition = self.conditioner(request)
         if self.projected:
-            images, terms = self.projected.generator_loss(
-                batch,
-                step,
-                self.conditioner(given),
-                draw=partial(self.model.draw_from, given=given),
-                augmented=partial(augment, kinds=self.config.augment, noise=step.noise),
+            fakes, terms = self.projected.generator_loss(
+                batch, condition, step, draw=lambda noise: self.model.draw_from(noise, request)
             )
         else:
-            images = self.model.draw(step.noise, given)
-            if self.config.reuse_fakes:
-                step.keep("fake", images)
-            real = partial(self._score, batch["image"], given, step)
-            fake = self._score(images, given, step)
-            terms = {"adversarial": self.objective.generator_loss(real, fake)}
-        return Loss({**terms, **self.extra_generator_losses(images, batch, step)})
+            fakes = self.model.draw(step.noise, request)
+            terms = self.adversary.generator_terms(batch["image"], fakes, condition, step)
+        if self.config.reuse_fakes:
+            step.keep("fake", fakes)
+        return Loss({**terms, **self.extra_generator_losses(fakes, batch, step)})
 
     def extra_generator_losses(
         self, fakes: Tensor, batch: Batch, step: Step
@@ -210,76 +213,75 @@ class GanRecipe(Recipe):
     def extra_discriminator_losses(
         self, fakes: Tensor, batch: Batch, step: Step
     ) -> Mapping[str, Tensor]:
-        """Likewise for the discriminator's update, in which `fakes` have no gradient."""
+        """A subclass's own terms for the discriminator's update. `fakes` have no gradient."""
         return {}
 
     def _discriminator_loss(self, batch: Batch, step: Step) -> Loss:
-        given = self.conditioner.read(batch)
-        loss = self._judging(batch, given, step)
-        extra = self.extra_discriminator_losses(self._fakes(given, step), batch, step)
-        return Loss({**loss.terms, **extra}, loss.metrics)
-
-    def _judging(self, batch: Batch, given: Given, step: Step) -> Loss:
+        fakes, condition = self._fakes(batch, step), self.conditioner(self.conditioner.read(batch))
         if self.projected:
-            return self.projected.critic_loss(step, self.conditioner(given))
-        fake = self._score(self._fakes(given, step), given, step)
-        real = self._score(batch["image"], given, step)
-        terms = self.objective.discriminator_terms(real, fake)
+            condition = self.projected.with_kept_description(condition, step)
+        loss = self.adversary.loss(batch["image"], fakes, condition, step)
+        terms = dict(loss.terms)
         if self.config.mismatch:
-            terms["mismatch"] = self.config.mismatch * self._mismatch(batch, step, real)
+            mismatch = self._mismatch(batch, step, loss.metrics["real_score"])
+            terms["mismatch"] = self.config.mismatch * mismatch
         for name, penalty in self.penalties.items():
             if penalty.every == 1:
                 terms |= self._penalty(name, batch, step).terms
-        return Loss(terms, metrics={"real_score": real.mean(), "fake_score": fake.mean()})
+        terms |= self.extra_discriminator_losses(fakes, batch, step)
+        return Loss(terms, loss.metrics)
 
-    def _mismatch(self, batch: Batch, step: Step, real: Tensor) -> Tensor:
+    def _mismatch(self, batch: Batch, step: Step, real_score: Tensor) -> Tensor:
         """The matching-aware loss (Reed et al. 2016): real images under another's condition.
 
         Neighbours swap, so that dividing the batch changes no pair.
         """
-        if len(real) == 1:
+        images, objective = batch["image"], OBJECTIVES[self.config.loss]
+        if len(images) == 1:
             raise UserError("mismatch needs two images in each micro-batch. Or set mismatch=0.")
         # Made on the device: a list of indices is copied there, and the step waits for the copy.
-        partners = (torch.arange(len(real), device=real.device) ^ 1).clamp(max=len(real) - 1)
+        partners = (torch.arange(len(images), device=images.device) ^ 1).clamp(max=len(images) - 1)
         keys = batch["text"]["sentence"] if self.model.spec.text else batch["label"][:, None]
         differs = (keys != keys[partners]).any(1)
-        swapped = map_tensors(lambda given: given[partners], self.conditioner.read(batch))
-        wrong = self._score(batch["image"], swapped, step)
-        wrong = wrong - real.mean() if self.objective.is_relativistic else wrong
-        return (self.objective.fake(wrong) * differs).mean()
+        swapped = map_tensors(lambda rows: rows[partners], self.conditioner.read(batch))
+        scores = self.adversary.scores(images, self.conditioner(swapped), step)
+        if objective.is_relativistic:
+            scores = scores - real_score
+        return (objective.fake(scores) * differs).mean()
 
     def _penalty(self, name: str, batch: Batch, step: Step) -> Loss:
-        given, settings = self.conditioner.read(batch), self.penalties[name]
-        critic = partial(self._score, given=given, step=step)
+        settings, real = self.penalties[name], batch["image"]
+
+        def score(images: Tensor) -> Tensor:
+            condition = self.conditioner(self.conditioner.read(batch))
+            return self.adversary.scores(images, condition, step)
+
         if name == "wgangp":
-            fakes = self._fakes(given, step)
-            value = gradient_penalty(critic, batch["image"], fakes, step.noise.uniform())
+            value = gradient_penalty(score, real, self._fakes(batch, step), step.noise.uniform())
         else:  # r1sgan's weight is on the whole squared norm, and R1's gamma on half of it
-            value = r1_penalty(critic, batch["image"]) * (2 if name == "r1sgan" else 1)
+            value = r1_penalty(score, real) * (2 if name == "r1sgan" else 1)
         return Loss({name: settings.weight * settings.every * value})
 
-    def _fakes(self, given: Given, step: Step) -> Tensor:
-        return step.reuse("fake", lambda: self.model.draw(step.noise, given))
-
-    def _score(self, images: Tensor, given: Given, step: Step) -> Tensor:
-        seen = augment(images, self.config.augment, step.noise)
-        return self.discriminator(seen, self.conditioner(given)).float()
+    def _fakes(self, batch: Batch, step: Step) -> Tensor:
+        return step.reuse("fake", lambda: self.model.draw(step.noise, self.conditioner.read(batch)))
 
     def after_update(self, group: str, *, applied: bool) -> None:
-        if applied:
-            refresh_spectral_norms(self.model if group == "generator" else self._trained_adversary)
+        if group == "discriminator":
+            self.adversary.after_update(applied=applied)
+        elif applied:
+            refresh_spectral_norms(self.model)
 
     def after_averaging(self) -> None:
         refresh_spectral_norms(self.model, STEPS_TO_SETTLE)
 
     def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
         """A `real_score` far below that of training shows a discriminator that knows its data."""
-        images, given = batch["image"], self.conditioner.read(batch)
-        one, other = (self.model.draw(step.noise, given).clamp(-1, 1) for _ in range(2))
+        images, request = batch["image"], self.conditioner.read(batch)
+        one, other = (self.model.draw(step.noise, request).clamp(-1, 1) for _ in range(2))
         if self.projected:
-            real = self.projected.real_scores(batch, step, self.conditioner(given))
+            real = self.projected.real_scores(batch, self.conditioner(request), step)
         else:
-            real = self._score(images, given, step)
+            real = self.adversary.scores(images, self.conditioner(request), step)
         return {
             "real_score": real.mean(),
             "drawn variance": (one - other).square().mean() / 2,

@@ -1,7 +1,11 @@
-"""Reconstructions before a pretrained critic, for the autoencoder and the VQGAN."""
+"""Reconstructions before an adversary, for the autoencoder and the VQGAN."""
 
-from impasto.core.condition import ConditionSpec
+from torch import Tensor
+
+from impasto.core.condition import Condition, ConditionSpec
+from impasto.core.recipe import Batch, Loss, Step
 from impasto.core.specs import DataSpec
+from impasto.nn.adversary.contract import Adversary
 from impasto.nn.critic.critic import Critic
 
 
@@ -10,7 +14,16 @@ def cropped_shape(spec: DataSpec, crop: int | None) -> tuple[int, int, int]:
     return spec.channels, height, width
 
 
-def critic_for(config: Critic.Config | None, spec: DataSpec, crop: int | None) -> Critic | None:
-    if config is None:
-        return None
+def critic_for(config: Critic.Config, spec: DataSpec, crop: int | None) -> Critic:
     return Critic(config, shape=cropped_shape(spec, crop), condition=ConditionSpec())
+
+
+def keep_reconstructions(crops: Tensor, reconstructions: Tensor, step: Step) -> None:
+    """Hand this step's pictures to `loss_on_reconstructions`."""
+    step.keep("real", crops)
+    step.keep("fake", reconstructions)
+
+
+def loss_on_reconstructions(adversary: Adversary, batch: Batch, step: Step) -> Loss:
+    """The adversary's own loss, on the crops and reconstructions that were kept in this step."""
+    return adversary.loss(step.kept("real"), step.kept("fake"), Condition(), step)

@@ -41,14 +41,19 @@ def translate(
     **options: Any,
 ) -> list[Path]:
     (source, target), spec, domains = model.ends(reverse), model.spec, model.domains
-    saver = Saver.of(spec.values_of(target), format)
+    saver = Saver.of(spec.values_of(target), format, source_values=spec.values_of(source))
     for option, is_taken in {"seed": model.is_random, "steps": model.is_uncertain}.items():
         if option in options and not is_taken:
             raise UserError(
                 f"A {type(model).__name__} model does not take --{option}. Leave it out."
             )
     styles = _styles(model, target, options.pop("seed", None), n=n, example=style, vary=vary)
-    inputs = Inputs(input, spec.values_of(source), channels_of_stacks=spec.shape_of(source)[0])
+    inputs = Inputs(
+        input,
+        spec.values_of(source),
+        channels_of_stacks=spec.shape_of(source)[0],
+        bits=domains.bits[source == "b"],
+    )
     endings = [""] if n == 1 else [f"-{number}" for number in range(n)]
     if model.is_uncertain and n > 1:
         endings += ["-mean", "-spread"]

@@ -9,6 +9,7 @@ from typing import Literal
 from impasto.core.choices import Choices, Switch, TypeName, setting
 from impasto.core.errors import UserError, listed
 from impasto.core.specs import DataSpec
+from impasto.nn.adversary.contract import refuse_beside_a_critic
 from impasto.nn.critic import policy
 
 Method = Literal["faithful", "discriminator", "critic"]
@@ -75,6 +76,6 @@ def method_of(spec: DataSpec, choices: PairedChoices) -> Method:
     # Only a restoration of ordinary pictures is what the pretrained critic knows.
     suits_critic = restores(spec) and not spec.values_of("b")
     if choices.critic == "on" or (suits_critic and policy.has_critic(choices.critic, spec)):
-        policy.refuse_beside_a_critic(of_a_discriminator)
+        refuse_beside_a_critic(of_a_discriminator)
         return "critic"
     return "discriminator"

@@ -1,11 +1,11 @@
 """pix2pix (Isola et al. 2017)."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import l1_loss, mse_loss
 
 from impasto.core.choices import Overrides
@@ -19,8 +19,9 @@ from impasto.models.translation.methods import PairedChoices
 from impasto.models.translation.model import Translator
 from impasto.models.translation.recipe import Discriminator, Named, Translation, Weights
 from impasto.models.translation.resizing import as_channels
-from impasto.nn.critic import policy
-from impasto.nn.critic.critic import Critic, critic_terms
+from impasto.nn.adversary.contract import Adversary, refuse_beside_a_critic
+from impasto.nn.adversary.pretrained import Pretrained
+from impasto.nn.critic.critic import Critic
 
 
 class PairedWeights(Weights):
@@ -68,6 +69,7 @@ class Pix2pixRecipe(Translation):
         self.critic = None
         if config.critic is not None:
             self.critic = Critic(config.critic, shape=spec.shape_of("b"), condition=ConditionSpec())
+            self.judged["b"] = "b"
         elif config.discriminator is not None:
             self.add_discriminator("b", sees="b", given="a")
         elif weights.adversarial:
@@ -83,20 +85,11 @@ class Pix2pixRecipe(Translation):
     def generate(self, a: Tensor, b: Tensor, step: Step) -> Named:
         return {"fake_b": self.model.a_to_b(a)}
 
-    def survey(self, batches: Iterable[Batch]) -> None:
-        if self.critic:
-            self.critic.measure({"image": batch["b"]} for batch in batches)
-
-    def groups(self) -> Mapping[str, Sequence[nn.Module]]:
-        return {
-            **super().groups(),
-            **({"discriminator": [self.critic.heads]} if self.critic else {}),
-        }
-
-    def _discriminator_loss(self, batch: Batch, step: Step) -> Loss:
-        if self.critic:
-            return self.critic.loss(step, Condition())
-        return super()._discriminator_loss(batch, step)
+    def adversary(self, name: str) -> Adversary:
+        if self.critic is None:
+            return super().adversary(name)
+        weights = self.config.weights
+        return Pretrained(self.critic, weight=weights.adversarial, perceptual=weights.perceptual)
 
     def planned(self, steps: int) -> None:
         self._start = round(self.config.head_start * steps)
@@ -113,18 +106,13 @@ class Pix2pixRecipe(Translation):
 
     def generator_losses(self, results: Named, step: Step) -> Named:
         a, fake, terms = results["a"], results["fake_b"], {}
-        if self.critic:
-            weights = self.config.weights
-            adversarial, perceptual = critic_terms(self.critic, fake, results["b"], step)
-            terms["adversarial"] = weights.adversarial * adversarial
-            terms["perceptual"] = weights.perceptual * perceptual
-        elif self.discriminators:
-            judged = self._judged(fake, a)
-            terms["adversarial"] = self.generator_gan_loss("b", judged, step, given=a)
+        if self.judged:
+            judged = self._as_judged(results["b"], a), self._as_judged(fake, a)
+            terms = self.adversary("b").generator_terms(*judged, Condition(grid=a), step)
         return terms | self._pixel_losses(fake, results["b"])
 
     def discriminator_losses(self, results: Named, step: Step) -> Named:
-        real, fake = (self._judged(results[key], results["a"]) for key in ("b", "fake_b"))
+        real, fake = (self._as_judged(results[key], results["a"]) for key in ("b", "fake_b"))
         return self.discriminator_gan_loss("b", real, fake, step, given=results["a"])
 
     def _pixel_losses(self, fake: Tensor, b: Tensor) -> Named:
@@ -132,7 +120,7 @@ class Pix2pixRecipe(Translation):
         terms = {"l1": weights.l1 * l1_loss(fake, b)} if weights.l1 or self.discriminators else {}
         return terms | ({"l2": weights.l2 * mse_loss(fake, b)} if weights.l2 else {})
 
-    def _judged(self, images: Tensor, a: Tensor) -> Tensor:
+    def _as_judged(self, images: Tensor, a: Tensor) -> Tensor:
         gain = self.config.detail_gain
         return gain * (images - as_channels(a, images.shape[1])) if gain else images
 
@@ -141,7 +129,7 @@ def _require_use(config: Pix2pixRecipe.Config) -> None:
     """Refuse the settings that the others leave without effect."""
     if config.critic is not None:
         keys = "discriminator", "detail_gain", "pool", "augment"
-        policy.refuse_beside_a_critic({key: bool(getattr(config, key)) for key in keys})
+        refuse_beside_a_critic({key: bool(getattr(config, key)) for key in keys})
     elif config.weights.perceptual:
         raise UserError("weights.perceptual needs a critic. Leave it out, or add critic.stages=3.")
     elif config.discriminator is None and (config.head_start or config.detail_gain):

@@ -1,8 +1,7 @@
 """The base recipe of image-to-image translation, which leaves a method only its losses to write."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, cast
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
@@ -17,12 +16,14 @@ from impasto.core.settings import Choice, Settings, Tree, default, one_of
 from impasto.core.specs import Budget, DataSpec
 from impasto.core.values import shown
 from impasto.models.translation import sizing
-from impasto.models.translation.image_pool import ImagePool
 from impasto.models.translation.methods import Networks
 from impasto.models.translation.model import Translating, Translator
 from impasto.models.translation.resizing import as_channels
 from impasto.nn.adversarial import OBJECTIVES
-from impasto.nn.augment import Augmentation, augment
+from impasto.nn.adversary.contract import Adversary
+from impasto.nn.adversary.from_scratch import FromScratch
+from impasto.nn.adversary.image_pool import ImagePool
+from impasto.nn.augment import Augmentation
 from impasto.nn.initialization import Initialization, initialize
 from impasto.nn.spectral import refresh_spectral_norms
 
@@ -73,6 +74,8 @@ class Translation(Recipe):
         self.helpers = nn.ModuleDict()
         """Networks that train with the generators, but are not exported."""
         self.discriminators, self.pools = nn.ModuleDict(), nn.ModuleDict()
+        self.judged: dict[str, str] = {}
+        """For the name of each adversary, the domain whose pictures it judges."""
         initialize(model, config.initialization)
 
     # What a method writes.
@@ -108,6 +111,7 @@ class Translation(Recipe):
     ) -> None:
         """Add a discriminator for the domain `sees`, "a" or "b", conditioned on any `given`."""
         shape = self.spec.shape_of(sees)
+        self.judged[name] = sees
         grid = self.spec.shape_of(given)[0] if given else 0
         choice = choice or self.config.discriminator
         self.discriminators[name] = choice.build(shape=shape, condition=ConditionSpec(grid=grid))
@@ -116,34 +120,43 @@ class Translation(Recipe):
         if self.config.pool:
             self.pools[name] = ImagePool(self.config.pool, (grid + shape[0], *shape[1:]))
 
+    def adversary(self, name: str) -> Adversary:
+        """What judges pictures under this name: by default, the discriminator that was added."""
+        config = self.config
+        # Least squares is halved in its own paper, and not in those on translation.
+        whole = 2 if config.loss == "lsgan" else 1
+        return FromScratch(
+            self.discriminators[name],
+            OBJECTIVES[config.loss],
+            weight=whole * config.weights.adversarial,
+            loss_weight=whole * config.weights.discriminator,
+            augmentations=config.augment,
+            pool=cast(ImagePool, self.pools[name]) if config.pool else None,
+            in_one_pass=True,
+        )
+
     def generator_gan_loss(
         self, name: str, fake: Tensor, step: Step, given: Tensor | None = None
     ) -> Tensor:
         """The generators' weighted adversarial loss, from the discriminator `name` on `fake`."""
-        seen = self._augmented(_concatenated(given, fake), step)
-        scores = self._scores(name, seen, fake.shape[1])
-        return self.config.weights.adversarial * self._summed_loss("generator", scores)
+        # None of this recipe's objectives compares with real pictures, so the fakes stand in.
+        terms = self.adversary(name).generator_terms(fake, fake, Condition(grid=given), step)
+        return terms["adversarial"]
 
     def discriminator_gan_loss(
         self, name: str, real: Tensor, fake: Tensor, step: Step, given: Tensor | None = None
     ) -> Named:
         """The two weighted terms of the discriminator `name`: NAME_real and NAME_fake."""
-        fakes = _concatenated(given, fake)
-        if name in self.pools:
-            fakes = self.pools[name].exchange(fakes, step.noise)  # type: ignore[operator]
-        both = self._augmented(_concatenated(given, real), step), self._augmented(fakes, step)
-        score = partial(self._scores, name, channels=real.shape[1])
-        of_real, of_fake = _in_one_pass(self.discriminators[name], score, both)
-        weight = self.config.weights.discriminator
-        return {
-            f"{name}_real": weight * self._summed_loss("real", of_real),
-            f"{name}_fake": weight * self._summed_loss("fake", of_fake),
-        }
+        loss = self.adversary(name).loss(real, fake, Condition(grid=given), step)
+        return {f"{name}_{side}": term for side, term in loss.terms.items()}
 
     @staticmethod
     def together(network: nn.Module, *batches: Tensor, **options: Any) -> list[Any]:
         """What `network` gives for each batch, from one pass unless batch norm would mix them."""
-        return _in_one_pass(network, lambda x: network(x, **options), batches)
+        if len(batches) == 1 or batch_norms(network):
+            return [network(batch, **options) for batch in batches]
+        sizes = [len(batch) for batch in batches]
+        return _split_batch(network(torch.cat(batches), **options), sizes)
 
     def like(self, domain: str, images: Tensor) -> Tensor:
         """`images` with the channels of a domain, for a network that reads that one."""
@@ -163,8 +176,14 @@ class Translation(Recipe):
         return sizing.unpaired(spec, budget, Networks.of(overrides))
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
-        judges = {"discriminator": [self.discriminators, self.pools]} if self.discriminators else {}
-        return {"generator": [self.model, self.helpers], **judges}
+        groups: dict[str, Sequence[nn.Module]] = {"generator": [self.model, self.helpers]}
+        if trained := [self.adversary(name).trained for name in self.judged]:
+            groups["discriminator"] = [*trained, self.pools]
+        return groups
+
+    def survey(self, batches: Iterable[Batch]) -> None:
+        for name, domain in self.judged.items():
+            self.adversary(name).survey(batch[domain] for batch in batches)
 
     def phases(self) -> Sequence[Phase]:
         losses = {"generator": self._generator_loss, "discriminator": self._discriminator_loss}
@@ -182,26 +201,11 @@ class Translation(Recipe):
     def _results(self, batch: Batch, step: Step) -> Named:
         return {"a": batch["a"], "b": batch["b"], **self.generate(batch["a"], batch["b"], step)}
 
-    def _augmented(self, images: Tensor, step: Step) -> Tensor:
-        return augment(images, self.config.augment, step.noise)
-
-    def _scores(self, name: str, joined: Tensor, channels: int) -> list[Tensor]:
-        """A discriminator may give several maps of scores."""
-        grid = joined[:, :-channels] if joined.shape[1] > channels else None
-        scores = self.discriminators[name](joined[:, -channels:], Condition(grid=grid))
-        return [scores] if isinstance(scores, Tensor) else list(scores)
-
-    def _summed_loss(self, side: str, scores: Sequence[Tensor]) -> Tensor:
-        loss = getattr(OBJECTIVES[self.config.loss], side)
-        # Least squares is halved in its own paper, and not in those on translation.
-        whole = 2 if self.config.loss == "lsgan" else 1
-        return whole * torch.stack([loss(grid.float()).mean() for grid in scores]).sum()
-
     def after_update(self, group: str, *, applied: bool) -> None:
         if group == "discriminator":
-            for pool in self.pools.values():
-                pool.commit(applied=applied)  # type: ignore[operator]
-        if applied:
+            for name in self.judged:
+                self.adversary(name).after_update(applied=applied)
+        elif applied:
             for network in self.groups()[group]:
                 refresh_spectral_norms(network)
 
@@ -243,18 +247,6 @@ def sheet_of(rows: Named, spec: DataSpec) -> Sheet:
     channels = max(row.shape[1] for row in seen)
     images = torch.cat([as_channels(row, channels) for row in seen])
     return Sheet(images, len(images) // len(rows), list(rows))
-
-
-def _concatenated(given: Tensor | None, images: Tensor) -> Tensor:
-    return images if given is None else torch.cat([given, images], 1)
-
-
-def _in_one_pass(
-    network: nn.Module, call: Callable[[Tensor], Any], batches: Sequence[Tensor]
-) -> list[Any]:
-    if len(batches) == 1 or batch_norms(network):
-        return [call(batch) for batch in batches]
-    return _split_batch(call(torch.cat(list(batches))), [len(batch) for batch in batches])
 
 
 def _split_batch(output: Any, sizes: list[int]) -> list[Any]:

@@ -17,13 +17,10 @@ from torch.nn.functional import avg_pool2d, leaky_relu, pixel_unshuffle
 
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.devices import memory_format
-from impasto.core.recipe import Batch, Loss, Step
 from impasto.core.settings import Settings
 from impasto.nn.adaptive_weight import LossWithGradient
-from impasto.nn.adversarial import OBJECTIVES
 from impasto.nn.blocks import Shape, pad_to_multiple
 from impasto.nn.convolutions import PointConv
-from impasto.nn.critic.jitter import Jitter
 from impasto.nn.critic.pyramid import RESNET, FeaturePyramid
 from impasto.nn.frozen import Role
 from impasto.nn.limits import Width
@@ -67,12 +64,12 @@ class Critic(nn.Module):
         self.heads.append(head(4 * shape[0], side / 2, narrowest=16))
         self.heads.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def measure(self, batches: Iterable[Batch]) -> None:
-        """Fit the scale of the features to the first few of these training batches."""
-        self.pyramid.measure(self._shrunk(batch["image"]) for batch in islice(batches, 4))
+    def measure(self, pictures: Iterable[Tensor]) -> None:
+        """Fit the scale of the features to the first few of these batches of real pictures."""
+        self.pyramid.measure(map(self._shrunk, islice(pictures, 4)))
 
     def views(self, images: Tensor) -> list[Tensor]:
-        """Of images (B, C, H, W) in [-1, 1]."""
+        """Compute what each head reads of images (B, C, H, W) in [-1, 1]."""
         pixels = pixel_unshuffle(pad_to_multiple(images, 2), 2)
         pixels = pixels.contiguous(memory_format=memory_format(pixels.device))
         return [*self.pyramid(self._shrunk(images)), pixels]
@@ -80,12 +77,6 @@ class Critic(nn.Module):
     def _shrunk(self, images: Tensor) -> Tensor:
         factor = 2**self._halvings
         return avg_pool2d(images, factor, ceil_mode=True) if factor > 1 else images
-
-    def look(self, real: Tensor, step: Step) -> tuple[Views, Jitter]:
-        """The jittered views of real images, and that jitter, which the fakes must get too."""
-        jitter = Jitter(step.noise, self.config.jitter)
-        with torch.no_grad():
-            return self.views(jitter(real)), jitter
 
     def forward(self, views: Views, condition: Condition) -> Tensor:
         """The mean score (B,) of all heads, high for real images."""
@@ -98,48 +89,15 @@ class Critic(nn.Module):
         So no head can drown the others, or the generator's other terms, by growing confident. That
         is why the heads need neither spectral norm nor a gradient penalty.
         """
-        pairs = zip(self.heads, fake, strict=True)
-        scores = (LossWithGradient(partial(head, condition=condition), own) for head, own in pairs)
+        heads = (partial(head, condition=condition) for head in self.heads)
+        scores = (LossWithGradient(head, view) for head, view in zip(heads, fake, strict=True))
         return -torch.stack([score.evened() for score in scores]).sum()
-
-    def keep(self, step: Step, real: Views, fake: Views) -> None:
-        """Hand both views to `loss`, so that the backbone runs once for both updates."""
-        for number, pair in enumerate(zip(real, fake, strict=True)):
-            step.keep(f"views_{number}", torch.cat([view.detach() for view in pair]))
-
-    def loss(self, step: Step, condition: Condition) -> Loss:
-        """The heads' hinge loss, on the views that were kept in this step."""
-        twice = Condition(None if condition.vector is None else condition.vector.repeat(2, 1))
-        hinge, numbers = OBJECTIVES["hingegan"], []
-        for number, head in enumerate(self.heads):
-            real, fake = head(step.kept(f"views_{number}"), twice).chunk(2)
-            each = hinge.real(real), hinge.fake(fake), real, fake
-            numbers.append(torch.stack(each).mean((1, 2, 3)))
-        real, fake, real_score, fake_score = torch.stack(numbers).mean(0)
-        scores = {"real_score": real_score, "fake_score": fake_score}
-        return Loss({"real": real, "fake": fake}, scores)
-
-
-def critic_terms(
-    critic: Critic, output: Tensor, images: Tensor, step: Step
-) -> tuple[Tensor, Tensor]:
-    """The adversarial and the perceptual term, from one pass of the backbone over each side."""
-    real, jitter = critic.look(images, step)
-    fake = critic.views(jitter(output))
-    critic.keep(step, real, fake)
-    adversarial = critic.adversarial_term(fake, Condition()) + overshoot_term(output)
-    return adversarial, feature_distance(fake, real).mean()
 
 
 def feature_distance(fake: Views, real: Views) -> Tensor:
-    """The root mean square distance (B,) between features, summed over the stages."""
+    """The root mean square distance (B,) between features, summed over the backbone's stages."""
     apart = ((a - b).float() for a, b in zip(fake[:-1], real[:-1], strict=True))
     return torch.stack([(d.square().mean((1, 2, 3)) + 1e-8).sqrt() for d in apart]).sum(0)
-
-
-def overshoot_term(images: Tensor) -> Tensor:
-    """A penalty on values beyond [-1, 1]. A tanh would never quite reach black, or white."""
-    return 3 * (images.float().abs() - 1).relu().square().mean()
 
 
 class _Head(nn.Module):

@@ -1,9 +1,6 @@
 """When a run learns from the pretrained critic, and how the critic's heads are trained."""
 
-from collections.abc import Mapping
-
 from impasto.core.choices import Switch
-from impasto.core.errors import UserError, listed
 from impasto.core.settings import Tree
 from impasto.core.specs import DataSpec
 from impasto.nn.optimizer_defaults import muon
@@ -26,20 +23,6 @@ def has_critic(switch: Switch, spec: DataSpec) -> bool:
     return sees_shapes_in(spec) if switch == "auto" else switch == "on"
 
 
-def is_wanted(given: Tree, *, is_ruled_out: bool, spec: DataSpec) -> bool:
-    if "critic" in given:
-        return given["critic"] is not None
-    return not is_ruled_out and sees_shapes_in(spec)
-
-
 def optimizer(lr: float) -> Tree:
     """For the heads. Muon bounds their steps, and did better than Adam with spectral norm."""
     return muon(float(f"{lr:.2g}"), is_small=True, momentum=0.5, betas=[0.0, 0.99], clip_norm=None)
-
-
-def refuse_beside_a_critic(is_set: Mapping[str, bool]) -> None:
-    if keys := [key for key, is_unfit in is_set.items() if is_unfit]:
-        raise UserError(
-            f"With a critic, {listed(keys)} cannot be set: it has heads and a loss of its own. "
-            "Leave that out, or train from scratch with critic=null."
-        )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Annotated, Any
 
 import torch
@@ -17,9 +18,15 @@ from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, DataSpec
 from impasto.models.tokenizers.continuous import sizing
 from impasto.models.tokenizers.continuous.model import ContinuousAutoencoder
-from impasto.models.tokenizers.criticism import critic_for
+from impasto.models.tokenizers.criticism import (
+    critic_for,
+    keep_reconstructions,
+    loss_on_reconstructions,
+)
+from impasto.nn.adversary.contract import Adversary
+from impasto.nn.adversary.pretrained import Pretrained
 from impasto.nn.augment import random_crop
-from impasto.nn.critic.critic import Critic, critic_terms
+from impasto.nn.critic.critic import Critic
 from impasto.nn.critic.jitter import Jitter
 
 _COLUMNS = 8
@@ -66,27 +73,33 @@ class AutoencoderRecipe(Recipe):
         super().__init__()
         self.config = config
         self.model = ContinuousAutoencoder(config.model, spec)
-        self.critic = critic_for(config.critic, spec, config.crop)
-        if self.critic is None and config.weights != Weights(error=config.weights.error):
+        self.adversary: Adversary | None = None
+        if config.critic is not None:
+            self.critic = critic_for(config.critic, spec, config.crop)
+            weights = config.weights
+            self.adversary = Pretrained(
+                self.critic, weight=weights.adversarial, perceptual=weights.perceptual
+            )
+        elif config.weights != Weights(error=config.weights.error):
             raise UserError(
                 "weights.perceptual and weights.adversarial need a critic. Leave them out, or add "
                 "critic.stages=3."
             )
 
     def survey(self, batches: Iterable[Batch]) -> None:
-        if self.critic:
-            self.critic.measure(batches)
+        if self.adversary:
+            self.adversary.survey(batch["image"] for batch in batches)
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
-        critic = {"discriminator": [self.critic.heads]} if self.critic else {}
-        return {"main": [self.model], **critic}
+        if self.adversary:
+            return {"main": [self.model], "discriminator": [self.adversary.trained]}
+        return {"main": [self.model]}
 
     def phases(self) -> Sequence[Phase]:
         phases = [Phase("main", self._loss, "main")]
-        if critic := self.critic:
-            phases.append(
-                Phase("discriminator", lambda _, s: critic.loss(s, Condition()), "discriminator")
-            )
+        if self.adversary:
+            loss = partial(loss_on_reconstructions, self.adversary)
+            phases.append(Phase("discriminator", loss, "discriminator"))
         return phases
 
     def _loss(self, batch: Batch, step: Step) -> Loss:
@@ -97,10 +110,9 @@ class AutoencoderRecipe(Recipe):
         level = config.latent_noise * step.noise.uniform(1, 1, 1)
         output = self._decoded(latents + level * step.noise.normal(*latents.shape[1:]), images)
         terms = {"error": weights.error * (output - images).abs().mean()}
-        if self.critic:
-            adversarial, perceptual = critic_terms(self.critic, output, images, step)
-            terms["adversarial"] = weights.adversarial * adversarial
-            terms["perceptual"] = weights.perceptual * perceptual
+        if self.adversary:
+            keep_reconstructions(images, output, step)
+            terms |= self.adversary.generator_terms(images, output, Condition(), step)
         return Loss(terms)
 
     def _decoded(self, latents: Tensor, like: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Training a VQGAN (Esser, Rombach and Ommer 2021): VQ-VAE-2 with an adversarial loss."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Annotated, Literal
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
@@ -13,16 +14,25 @@ from impasto.core.errors import UserError
 from impasto.core.recipe import Batch, Loss, Phase, Row, Step
 from impasto.core.settings import Choice, Settings, Tree, default, one_of
 from impasto.core.specs import Budget, DataSpec
-from impasto.models.tokenizers.criticism import critic_for, cropped_shape
+from impasto.models.tokenizers.criticism import (
+    critic_for,
+    cropped_shape,
+    keep_reconstructions,
+    loss_on_reconstructions,
+)
 from impasto.models.tokenizers.vqvae import sizing
 from impasto.models.tokenizers.vqvae.recipe import VqvaeRecipe
 from impasto.nn.adaptive_weight import LossWithGradient
 from impasto.nn.adversarial import OBJECTIVES
+from impasto.nn.adversary.contract import Adversary, refuse_beside_a_critic
+from impasto.nn.adversary.from_scratch import FromScratch
+from impasto.nn.adversary.pretrained import Pretrained
 from impasto.nn.augment import random_crop
-from impasto.nn.critic.critic import Critic, critic_terms
-from impasto.nn.critic.policy import refuse_beside_a_critic
+from impasto.nn.critic.critic import Critic
 from impasto.nn.perceptual import PerceptualDistance
-from impasto.nn.spectral import refresh_spectral_norms
+
+PerImage = Callable[[Tensor], Tensor]
+"""A loss of pictures (B, C, H, W) that gives values (B, ...)."""
 
 
 class Adversarial(Settings):
@@ -73,14 +83,21 @@ class VqganRecipe(VqvaeRecipe):
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec)
-        self.objective = OBJECTIVES[config.adversarial.loss]
         self._check()
-        self.critic = critic_for(config.critic, spec, config.crop)
-        if config.discriminator is not None:
-            shape = cropped_shape(spec, config.crop)
-            self.discriminator = config.discriminator.build(shape=shape, condition=ConditionSpec())
+        self.adversary = self._build_adversary(spec)
         backbone = config.perceptual.backbone
         self.perceptual = None if backbone is None else PerceptualDistance(backbone)
+
+    def _build_adversary(self, spec: DataSpec) -> Adversary:
+        config = self.config
+        if config.critic is not None:
+            self.critic = critic_for(config.critic, spec, config.crop)
+            return Pretrained(self.critic, perceptual=config.perceptual.weight)
+        assert config.discriminator is not None
+        shape = cropped_shape(spec, config.crop)
+        self.discriminator = config.discriminator.build(shape=shape, condition=ConditionSpec())
+        objective = OBJECTIVES[config.adversarial.loss]
+        return FromScratch(self.discriminator, objective, rescaled=self.model.pixels.inward)
 
     def _check(self) -> None:
         config = self.config
@@ -102,8 +119,7 @@ class VqganRecipe(VqvaeRecipe):
         )
 
     def survey(self, batches: Iterable[Batch]) -> None:
-        if self.critic:
-            self.critic.measure(batches)
+        self.adversary.survey(batch["image"] for batch in batches)
 
     def planned(self, steps: int) -> None:
         start, ramp = self.config.adversarial.start, self.config.adversarial.ramp_steps
@@ -111,13 +127,13 @@ class VqganRecipe(VqvaeRecipe):
         self._ramp = max(1, steps // 20) if ramp == "auto" else ramp
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
-        adversary = self.critic.heads if self.critic else self.discriminator
-        return {"main": [self.model], "discriminator": [adversary]}
+        return {"main": [self.model], "discriminator": [self.adversary.trained]}
 
     def phases(self) -> Sequence[Phase]:
+        discriminator_loss = partial(loss_on_reconstructions, self.adversary)
         return [
             Phase("main", self._loss, updates="main"),
-            Phase("discriminator", self._discriminator_loss, "discriminator", start=self._start),
+            Phase("discriminator", discriminator_loss, "discriminator", start=self._start),
         ]
 
     def scheduled(self, step: int, total: int | None) -> Mapping[str, float]:
@@ -125,46 +141,41 @@ class VqganRecipe(VqvaeRecipe):
         return {"adversarial_weight": self.config.adversarial.weight * risen}
 
     def _loss(self, batch: Batch, step: Step) -> Loss:
-        pixels = self.model.pixels
         images = random_crop(batch["image"], self.config.crop, step.noise)
         output, terms = self.autoencode(images, step)
-        target = pixels.inward(images)
-        if self.critic:
-            terms["error"] = (output - target).square().mean()
-            if weight := step.values["adversarial_weight"]:
-                both = critic_terms(self.critic, pixels.outward(output), images, step)
-                terms["adversarial"] = weight * both[0]
-                terms["perceptual"] = weight * self.config.perceptual.weight * both[1]
-            return Loss(terms)
-        step.keep("real", target)
-        step.keep("fake", output)
+        fakes = self.model.pixels.outward(output)
+        keep_reconstructions(images, fakes, step)
+        errors, weight = self._errors(images), step.values["adversarial_weight"]
+        if weight and self.config.adversarial.adaptive:
+            balanced = self._balanced(errors, fakes, weight, step)
+            return Loss({**terms, **balanced.terms}, balanced.metrics)
+        terms |= {name: error(fakes).mean() for name, error in errors.items()}
+        if weight:
+            adversarial = self.adversary.generator_terms(images, fakes, Condition(), step)
+            terms |= {name: weight * term for name, term in adversarial.items()}
+        return Loss(terms)
 
-        reconstruction = {"error": LossWithGradient(lambda x: (x - target).square(), output)}
-        if (distance := self.perceptual) is not None:
-            weight = self.config.perceptual.weight
-            reconstruction["perceptual"] = LossWithGradient(
-                lambda x: distance(pixels.outward(x), images), output, weight
-            )
-        terms |= {name: loss.term() for name, loss in reconstruction.items()}
-        if not (weight := step.values["adversarial_weight"]):
-            return Loss(terms)
-        per_score = self.objective.generator
-        adversarial = LossWithGradient(lambda x: per_score(self._score(x)), output, weight)
-        if not self.config.adversarial.adaptive:
-            return Loss(terms | {"adversarial": adversarial.term()})
-        scale = adversarial.scale_to_match(reconstruction.values())
+    def _errors(self, images: Tensor) -> dict[str, PerImage]:
+        """The weighted measures of how far a reconstruction is from `images`, by name."""
+        inward, distance = self.model.pixels.inward, self.perceptual
+        errors: dict[str, PerImage] = {"error": lambda x: (inward(x) - inward(images)).square()}
+        if distance is not None:
+            errors["perceptual"] = lambda x: self.config.perceptual.weight * distance(x, images)
+        return errors
+
+    def _balanced(
+        self, errors: Mapping[str, PerImage], fakes: Tensor, weight: float, step: Step
+    ) -> Loss:
+        """The errors, and an adversarial term that pulls `weight` times as hard on each image."""
+        per_score = OBJECTIVES[self.config.adversarial.loss].generator
+        losses = {name: LossWithGradient(error, fakes) for name, error in errors.items()}
+        adversarial = LossWithGradient(
+            lambda x: per_score(self.adversary.scores(x, Condition(), step)), fakes, weight
+        )
+        scale = adversarial.scale_to_match(losses.values())
+        terms = {name: loss.term() for name, loss in losses.items()}
         terms["adversarial"] = adversarial.term(scale)
         return Loss(terms, {"adaptive_weight": scale.mean()})
-
-    def _discriminator_loss(self, batch: Batch, step: Step) -> Loss:
-        if self.critic:
-            return self.critic.loss(step, Condition())
-        real, fake = (self._score(step.kept(name)) for name in ("real", "fake"))
-        metrics = {"real_score": real.mean(), "fake_score": fake.mean()}
-        return Loss(self.objective.discriminator_terms(real, fake), metrics)
-
-    def _score(self, images: Tensor) -> Tensor:
-        return self.discriminator(images, Condition()).float()
 
     def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
         """The error is meant to rise as the textures sharpen, so it tells of no overfitting."""
@@ -172,5 +183,5 @@ class VqganRecipe(VqvaeRecipe):
 
     def after_update(self, group: str, *, applied: bool) -> None:
         super().after_update(group, applied=applied)
-        if applied and group == "discriminator" and not self.critic:
-            refresh_spectral_norms(self.discriminator)
+        if group == "discriminator":
+            self.adversary.after_update(applied=applied)

@@ -1,0 +1,1 @@
+"""What judges generated pictures in training: a pretrained critic, or a discriminator."""

@@ -100,10 +100,33 @@ def test_a_value_brighter_than_any_in_training_is_not_clipped(denoiser):
     assert 65_535 * impasto.load(denoiser).translate(picture)[0, 0, 15, 15] > 10_000
 
 
-def test_an_input_in_other_units_is_named(denoiser, tmp_path, capsys):
+def test_an_input_in_other_units_is_refused(denoiser, tmp_path):
     tifffile.imwrite(tmp_path / "in.tif", 60 * field(0)[0], imagej=True)
-    impasto.translate(denoiser, tmp_path / "in.tif", out=tmp_path / "out")
-    assert "in.tif: the values are far from those of training" in capsys.readouterr().err
+    with pytest.raises(UserError, match=r"in\.tif: it holds uint16 from .* was trained on"):
+        impasto.translate(denoiser, tmp_path / "in.tif", out=tmp_path / "out")
+
+
+@pytest.mark.parametrize("kind", ["imagej", "png"])
+def test_eight_bit_microscope_pairs_get_the_faithful_restorer(kind, tmp_path):
+    about = {"axes": "ZYX", "unit": "um", "spacing": 3}
+    for side, end in enumerate("AB"):
+        (tmp_path / "data" / end).mkdir(parents=True)
+        stack = np.stack([field(seed)[side][0] // (3, 10)[side] for seed in range(2)]).astype("u1")
+        if kind == "png":
+            Image.fromarray(stack[0]).save(tmp_path / "data" / end / "0.png")
+        else:
+            tifffile.imwrite(tmp_path / "data" / end / "0.tif", stack, metadata=about, **CALIBRATED)
+    run = impasto.train(
+        "pix2pix", tmp_path / "data", out=tmp_path / "run", settings={"train.steps": 1}
+    )
+    assert impasto.load(run).config.network.type == "restorer"
+    assert not any("discriminator" in name for name in final_state(run))
+    (path,) = impasto.translate(run, tmp_path / "data" / "A", out=tmp_path / "out")
+    assert path.suffix == {"png": ".png", "imagej": ".tif"}[kind]
+    if kind == "imagej":
+        with tifffile.TiffFile(path) as file:
+            assert (file.series[0].shape, file.series[0].dtype) == ((2, 40, 48), "u1")
+            assert (file.pages.first.resolution, file.imagej_metadata["spacing"]) == ((4, 4), 3)
 
 
 def test_a_run_on_patches_resumes_to_the_same_bits(fields, tmp_path):

@@ -265,9 +265,9 @@ def test_sixteen_bits_go_in_and_come_out(tmp_path, channels):
     mode = {1: "L", 3: "RGB", 4: "RGBA"}[channels]
     for domain in "AB":
         write_noise(tmp_path / "data" / domain / "a.png", mode=mode)
-    copying = {"train.steps": 1, "optimizers.generator.lr": 1e-12}
+    copying = {"train.steps": 1, "optimizers.generator.lr": 1e-12, "weights.adversarial": 1}
     run = train_tiny("pix2pix", tmp_path / "data", tmp_path / "run", copying)
-    ramp = (np.arange(40 * 50 * channels) * 7).astype(np.uint16).reshape(40, 50, channels)
+    ramp = np.linspace(0, 60_000, 40 * 50 * channels).astype(np.uint16).reshape(40, 50, channels)
     if channels == 1:
         Image.fromarray(ramp[:, :, 0]).save(source := tmp_path / "ramp.tif")
     else:

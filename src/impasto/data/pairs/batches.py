@@ -13,13 +13,13 @@ from impasto.data.kind import TrainingData
 from impasto.data.layout import unlabelled, with_validation
 from impasto.data.pairs.layout import shared_names
 from impasto.data.pairs.made import Made, form_of_input
-from impasto.data.pairs.patches import Cut, Patches
+from impasto.data.pairs.patches import Cut, Patches, are_alike
 from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pixels.batches import CachedImages
 from impasto.data.pixels.cache import Cache
 from impasto.data.pixels.kind import with_reading
 
-_PREVIEWED = 10
+_PREVIEWED, _COMPARED = 10, 5
 
 
 class Paired(Batches):
@@ -145,6 +145,15 @@ def line_up(a: Cache, b: Cache) -> bool:
         return True
     theirs = forms(b)
     return all(theirs.get(label, form) == form for label, form in forms(a).items())
+
+
+def is_restoration(
+    a: Cache, b: Cache, rows_a: Sequence[int], rows_b: Sequence[int], settings: DomainSettings
+) -> bool:
+    """Whether a few of the pairs in these rows show that B is a cleaner copy of A."""
+    first, second = CachedImages(a, rows_a, None, settings), CachedImages(b, rows_b, None, settings)
+    numbers = np.arange(len(first))[:: 1 + len(first) // _COMPARED, None]
+    return are_alike((first.read(number)[0], second.read(number)[0]) for number in numbers)
 
 
 def from_caches(

@@ -116,6 +116,9 @@ class TwoDomains(Pictures):
         of_a = of_b if settings.input else described(a, "a", rows[0][0])
         factor = settings.made_factor if settings.input else b.format.height // a.format.height
         height, width = a.sizes[-1] if a.sizes else (0, 0)
+        is_alike = False
+        if cls.in_pairs and not settings.input:
+            is_alike = batches.is_restoration(a, b, rows[0][0], rows[1][0], settings)
         spec = batches.described(
             of_a,
             of_b,
@@ -124,6 +127,7 @@ class TwoDomains(Pictures):
             is_large=min(height / a.format.height, width / (1 + is_joined) / a.format.width) > 1.1,
             paired=paired,
             in_pairs=cls.in_pairs,
+            alike=is_alike,
             bits=(8 * a.format.dtype.itemsize, 8 * b.format.dtype.itemsize),
             joined=is_joined,
             aspect=max(w / h for h, w in a.sizes) / (1 + is_joined) if a.sizes else None,

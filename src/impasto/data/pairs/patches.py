@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from statistics import median
 from typing import Any, NamedTuple
@@ -22,6 +22,7 @@ from impasto.nn.resampling import enlarged, resized
 Size = tuple[int, int]
 _MOST_FACTOR = 16
 _COMPARED = 8
+THUMBNAIL = 32
 _FILTER_REACH = 5
 # Fewer whole pictures than this are too few to learn from.
 _FEWEST_WHOLE = 100
@@ -265,6 +266,20 @@ def _usual_patch(sizes: Sequence[Size], factor: int, largest_side: int) -> Size:
     return (max(-(-4 // factor) * factor, side // unit * unit),) * 2
 
 
-def are_alike(pairs: Sequence[tuple[NDArray[Any], NDArray[Any]]]) -> bool:
-    """Whether thumbnails of A and of B are nearly the same, but for a gain and an offset."""
-    return bool(pairs) and median(_likeness(*pair) for pair in pairs) > 0.95
+def are_alike(pairs: Iterable[tuple[NDArray[Any], NDArray[Any]]]) -> bool:
+    """Whether pictures (H, W, C) of A and B differ only by noise, fine detail, gain and offset."""
+    verdicts = [_is_alike(_thumbnail(a), _thumbnail(b)) for a, b in pairs]
+    return 2 * sum(verdicts) > len(verdicts)
+
+
+def _is_alike(a: NDArray[np.float32], b: NDArray[np.float32]) -> bool:
+    if a.shape[2] == 1:  # a dim exposure keeps some of its noise even in a thumbnail
+        return _likeness(a, b) > 0.8
+    # A colouring has much the same brightness as its input too, but other hues.
+    hues = a - a.mean(2, keepdims=True), b - b.mean(2, keepdims=True)
+    return _likeness(a, b) > 0.95 and (_likeness(*hues) > 0.9 or np.abs(hues).max() < 1e-3)
+
+
+def _thumbnail(picture: NDArray[Any]) -> NDArray[np.float32]:
+    planes = torch.from_numpy(picture.astype(np.float32)).permute(2, 0, 1)[None]
+    return resized(planes, (THUMBNAIL, THUMBNAIL))[0].permute(1, 2, 0).numpy()

@@ -14,7 +14,7 @@ from impasto.data.file_table import FileTable
 from impasto.data.layout import File, Listing, Skipped
 from impasto.data.pairs.layout import LAYOUTS, Sides, names_by_folder, shared_names
 from impasto.data.pairs.names import PICTURE_WORDS, RANKS
-from impasto.data.pairs.patches import Cut, are_alike, choose_cut, factor_of
+from impasto.data.pairs.patches import THUMBNAIL, Cut, are_alike, choose_cut, factor_of
 from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pixels import decoding, findings
 from impasto.data.pixels.cache import Cache, Plan, cache_for, cache_key
@@ -26,7 +26,7 @@ from impasto.data.pixels.survey import Survey, choose_size, require_training_ima
 _ASPECT_OF_PAIRS = 1.9
 # Shapes that differ by less leave the edges of a pair under a hundredth of its side apart.
 _NEGLIGIBLE_CROP = 0.02
-_COMPARED, _THUMBNAIL = 5, 32
+_COMPARED = 5
 _TURNED_APART = (
     "EXIF turns this picture and its partner differently, so they may not line up. Save both "
     "upright, without the orientation tag."
@@ -102,7 +102,7 @@ def plans(
 
     order = -1 if settings.reverse else 1
     pairs = {file: pair[::order] for file, pair in partners.items() if in_pairs}
-    thumbnails = [form_of(half, (_THUMBNAIL,) * 2) for half in ("left", "right")]
+    thumbnails = [form_of(half, (THUMBNAIL,) * 2) for half in ("left", "right")]
     cut = choose_cut(
         sizes_of((a, b)[::order][1]),
         [(first[:2], second[:2]) for f, (first, second) in pairs.items() if f.split != "test"],

@@ -43,8 +43,9 @@ class PairedChoices(Networks):
 
 def restores(spec: DataSpec) -> bool:
     """Whether the targets are to be recovered: measurements, or what noise or shrinking took."""
-    assert spec.domains is not None
-    return bool(spec.domains.values_b or spec.domains.factor > 1 or spec.domains.input == "noisy")
+    domains = spec.domains
+    assert domains is not None
+    return bool(domains.values_b or domains.alike or domains.factor > 1 or domains.input == "noisy")
 
 
 def method_of(spec: DataSpec, choices: PairedChoices) -> Method:

@@ -131,7 +131,7 @@ class Translation(Recipe):
             weight=whole * config.weights.adversarial,
             loss_weight=whole * config.weights.discriminator,
             augmentations=config.augment,
-            pool=cast(ImagePool, self.pools[name]) if config.pool else None,
+            pool=cast(ImagePool, self.pools[name]) if name in self.pools else None,
             in_one_pass=True,
         )
 

@@ -289,6 +289,24 @@ def test_three_stains_are_not_mixed_to_grey(tmp_path):
         copied(imagej(tmp_path / "a.tif", counts((3, 16, 16)), axes="CYX"), values_of())
 
 
+def test_a_stain_that_was_saved_as_rgb_is_not_dimmed_to_grey(tmp_path):
+    stored = counts((16, 16), "u1")
+    Image.fromarray(np.dstack([0 * stored, stored, 0 * stored])).save(tmp_path / "green.png")
+    with pytest.raises(UserError, match="in colour"):
+        copied(tmp_path / "green.png", values_of("uint8"))
+    Image.fromarray(stored).convert("RGB").save(tmp_path / "grey.png")
+    assert np.array_equal(
+        tifffile.imread(copied(tmp_path / "grey.png", values_of("uint8"))), stored
+    )
+
+
+@pytest.mark.parametrize("slices", [3, 4])
+def test_slices_that_tifffile_took_for_colours_stay_slices(slices, tmp_path):
+    stored = counts((slices, 16, 16))
+    tifffile.imwrite(tmp_path / "a.tif", stored, photometric="rgb", planarconfig="separate")
+    assert np.array_equal(tifffile.imread(copied(tmp_path / "a.tif", values_of())), stored)
+
+
 def test_every_frame_of_an_animation_comes_out(tmp_path):
     first, *rest = (Image.new("L", (16, 16), level) for level in (51, 102, 204))
     first.save(tmp_path / "a.gif", save_all=True, append_images=rest, duration=500)

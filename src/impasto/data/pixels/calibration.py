@@ -54,13 +54,13 @@ def is_gradual(table: NDArray[np.uint8] | None) -> bool:
 
 def from_tags(file: Any, page: Any, channels: int) -> dict[str, Any]:
     """The calibration of any TIFF but an OME one."""
-    about = file.imagej_metadata or next(iter(file.shaped_metadata or ()), {})
+    about: dict[str, Any] = file.imagej_metadata or next(iter(file.shaped_metadata or ()), {})
     unit = _unit(about.get("unit", ""))
     if "unit" not in about:
         unit = _UNIT_OF_TAG.get(page.tags.valueof("ResolutionUnit"), "")
     y, x = (_pixel_side(page.tags.valueof(f"{axis}Resolution")) for axis in "YX")
     is_calibrated = x and (unit or (y, x) != (1, 1))
-    fields = {
+    fields: dict[str, Any] = {
         "pixel_size": (y or x, x) if is_calibrated else None,
         "spacing": positive(about.get("spacing")),
         "unit": unit,

@@ -30,6 +30,15 @@ def require_channels(header: Header, needed: int, values: Values | None) -> None
     )
 
 
+def require_grey(colours: NDArray[Any], values: Values) -> None:
+    """Refuse RGB values (..., 3) for a model of one stain, whose counts their grey is not."""
+    if values.file.layout == "pages" and (colours != colours[..., :1]).any():
+        raise Misfit(
+            "it is in colour, and the model was trained on the counts of one channel; save that "
+            "channel on its own (Image > Color > Split Channels in Fiji)"
+        )
+
+
 def require_brightness(header: Header, peak: float) -> None:
     """Refuse 16 bits that would be nearly black in 8. `peak` is a share of white."""
     if 0 < peak < (FOURTEEN_BITS if header.is_measurement else TWELVE_BITS):

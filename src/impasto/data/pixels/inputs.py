@@ -3,7 +3,6 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -187,24 +186,34 @@ class Inputs:
         fitness.require_channels(header, self._channels, values)
         if stack := stacks.open_stack(content, axes, self._channels):
             counts = stack.read()
+            if header.channels == 3 and self._channels == 1:
+                fitness.require_grey(counts, values)
         elif FIRST_FRAME in header.notes:
             scan = _animation(content, header, self._channels)
             counts, header = (scan.frames * 255).round().astype(np.uint8), scan.header
         else:
             picture = Picture(decoding.load(content), header)
+            if header.colour and self._channels == 1:
+                fitness.require_grey(picture.pixels(channels=3, deep=header.deep), values)
             counts = picture.pixels(channels=self._channels, deep=header.deep)[None]
         frames = stacks.with_channels(stacks.counts_as_shares(counts, values.white), self._channels)
         fitness.require_range(counts, frames, values)
         return Scan(frames, header)
 
     def _axes_for(self, content: bytes, values: Values) -> str | None:
-        """The model's data.axes, unless a file has names of its own that fit the model."""
-        if values.axes:
-            with suppress(decoding.Unreadable):
-                header = stacks.read_header(content, None)
-                is_named = header.file is not None and header.file.format in ("imagej", "ome")
-                if is_named and header.channels == self._channels:
-                    return None
+        """The model's data.axes, unless the file and the model's channels tell better ones."""
+        try:
+            header = stacks.read_header(content, None, self._channels)
+        except decoding.Unreadable:
+            return values.axes
+        if header.file is None:
+            return None
+        if header.file.format in ("imagej", "ome"):
+            return None if header.channels == self._channels else values.axes
+        # NumPy and tifffile save three slices just as they save three colours.
+        has_planes = header.file.format == "npy" or header.file.layout == "planar"
+        if has_planes and header.file.axis_order in ("CYX", "SYX") and self._channels == 1:
+            return "ZYX"
         return values.axes
 
     def targets(self, folder: Path, endings: Sequence[str] = ("",)) -> dict[str, list[Path]]:

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from statistics import median
 from typing import Any, NamedTuple
-from xml.etree.ElementTree import Element, fromstring
+from xml.etree.ElementTree import Element, SubElement, fromstring
 
 import numpy as np
 
@@ -35,6 +35,9 @@ def images_in(xml: str, page_count: int) -> list[OmeImage]:
     The files of a set each describe all of it. The other files are never opened.
     """
     root = fromstring(xml)
+    pixels = root.findall("{*}Image/{*}Pixels")
+    if len(pixels) == 1 and pixels[0].find("{*}TiffData") is None:  # the pages lie in order
+        SubElement(pixels[0], "TiffData")
     by_file: dict[str | None, list[tuple[Element, Planes]]] = defaultdict(list)
     for image in root.iterfind("{*}Image"):
         for uuid, planes in _planes_by_file(image, page_count).items():

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from tifffile import PHOTOMETRIC
 
 from impasto.core.specs import FileForm, white_of
 from impasto.core.values import LUMA
@@ -51,7 +52,7 @@ def _is_picture(file: tiff.Tiff) -> bool:
     if header.channels == 1 or header.file.rgb or file.alpha is not None:
         return True
     # An editor's saved selections follow the colours of a photograph.
-    return not header.is_measurement and file.page.photometric == tiff.PHOTOMETRIC.RGB
+    return not header.is_measurement and file.page.photometric == PHOTOMETRIC.RGB
 
 
 def counts_as_shares(values: NDArray[Any], white: int) -> NDArray[np.float32]:

@@ -110,6 +110,8 @@ def _opened(file: Any, named: str | None, model_channels: int) -> Tiff:
             "another file of its OME set names its axes; export it on its own with Bio-Formats, "
             "or, if its pages are slices, train with data.axes=ZYX"
         )
+    elif planes.axes == "SYX" and shape[0] == 4 and first.is_shaped and _is_rgb(page):
+        axes = name_axes(shape, model_channels)  # tifffile calls any four planes RGBA
     else:
         axes = _with_names(planes.axes, shape, model_channels)
 
@@ -122,8 +124,9 @@ def _opened(file: Any, named: str | None, model_channels: int) -> Tiff:
     if len(about["channels"]) != channels or set(about["channels"]) == {Channel()}:
         about["channels"] = ()
     has_metadata = _is_scientific(file) or page.photometric == PHOTOMETRIC.PALETTE
-    alpha = _alpha_of(page) if "S" in axes and "C" not in axes else None
-    is_rgb = _is_rgb(page) and "C" not in axes and channels == (3 if alpha is None else 4)
+    has_samples = "S" in axes and "C" not in axes
+    alpha = _alpha_of(page) if has_samples else None
+    is_rgb = _is_rgb(page) and has_samples and channels == (3 if alpha is None else 4)
     kind = "imagej" if has_metadata else "tiff"  # ImageJ's holds what a vendor's format says
     if first.is_ome:
         kind = "ome"
@@ -145,7 +148,7 @@ def _opened(file: Any, named: str | None, model_channels: int) -> Tiff:
     if has_metadata or orientation not in range(1, 9):
         orientation = 1
     header = header_for(axes, shape, form, int(orientation))
-    if header.frames == 1 and not (has_metadata or _looks_measured(page, form)):
+    if header.frames == 1 and "C" not in axes and not (has_metadata or _looks_measured(page, form)):
         header = header._replace(is_measurement=False)
     return Tiff(Stack(header, axes, load), page, alpha, has_metadata, planes.has_others)
 

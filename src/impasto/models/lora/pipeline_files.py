@@ -30,7 +30,14 @@ def fingerprint_of(files: Iterable[Path]) -> str:
 
 def fetch_settings(repository: str, revision: str | None) -> Path:
     """Download a pipeline's settings and vocabularies. The folder's name is the commit."""
-    return _snapshot(repository, revision, ("*.json", "*/merges.txt"))
+    bars = library("huggingface_hub.utils")
+    were_shown = not bars.are_progress_bars_disabled()
+    bars.disable_progress_bars()  # or every command would draw one, for a few kilobytes
+    try:
+        return _snapshot(repository, revision, ("*.json", "*/merges.txt"))
+    finally:
+        if were_shown:
+            bars.enable_progress_bars()
 
 
 class PipelineFiles:

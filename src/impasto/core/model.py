@@ -66,9 +66,10 @@ class Model(nn.Module):
 
     def asks_for(self) -> Literal["label", "prompt"] | None:
         """Say whether `sample` takes a label or a prompt. A model may ignore its data's classes."""
-        wanted = "prompt" if self.prompts else "label" if self.spec.classes else None
-        takes = inspect.signature(self.sample).parameters
-        return wanted if wanted in takes else None  # type: ignore[return-value]
+        parameters = inspect.signature(self.sample).parameters
+        if self.prompts:
+            return "prompt" if "prompt" in parameters else None
+        return "label" if self.spec.classes and "label" in parameters else None
 
     def at_once(self, pixels: int) -> int:
         """Choose the batch size for inference on images of so many pixels."""

@@ -38,7 +38,8 @@ def entries_of_export(folder: Path) -> list[Path]:
     if not folder.is_dir():
         return []
     exported = _exported_names(folder)
-    entries, foreign = [], []
+    entries: list[Path] = []
+    foreign: list[str] = []
     for entry in sorted(folder.iterdir(), key=lambda entry: (entry.name != SUMS, entry.name)):
         if _ABANDONED_DRAFT.fullmatch(entry.name):
             entries.append(entry)

@@ -12,6 +12,7 @@ from impasto.core.notices import notice
 from impasto.core.own_code import class_paths, main_paths
 from impasto.core.settings import flatten
 from impasto.interop.encoder_copy import copy_encoder
+from impasto.interop.importing.formats import formats
 from impasto.interop.importing.record import HELPERS, read_record, write_record
 from impasto.storage import model_code
 from impasto.storage.atomic import read_header, write_tensors, write_text
@@ -55,11 +56,13 @@ def _require_no_paths(description: dict[str, Any]) -> None:
 
 
 def _copy_import_record(source: Path, folder: Path) -> None:
-    """Copy what an imported model needs to be fine-tuned, without the names of its first files."""
+    """Copy what an imported model needs to be fine-tuned, without the user's names of files."""
     if record := read_record(source):
+        usual_names = {Path(pattern).name for format in formats() for pattern in format.files}
+        is_on_the_hub = "/" in record.file
+        file = record.file if is_on_the_hub or record.file in usual_names else ""
         notes = tuple(note for note in record.notes if not _NAMES_A_FILE.search(note))
-        hub_name = record.file if "/" in record.file else ""
-        write_record(folder, record.model_copy(update={"file": hub_name, "notes": notes}), {})
+        write_record(folder, record.model_copy(update={"file": file, "notes": notes}), {})
     if (source / HELPERS).is_file():
         shutil.copyfile(source / HELPERS, folder / HELPERS)
 

@@ -14,14 +14,14 @@ FILE = f"{CODE}/{MAIN_FILE}"
 
 
 def store(description: Mapping[str, Any], folder: Path) -> None:
-    """If it has such classes, and all that they use can be written down."""
+    """Write the classes of `__main__` that a model names, if all that they use can be had."""
     code = OwnCode.of(main_paths(description))
     if (main := code.main()) and not code.unknown:
         write_text(folder / FILE, main)
 
 
 def available(description: Mapping[str, Any], folder: Path) -> AbstractContextManager[None]:
-    """Inside, its classes are as it was trained with: the caller's own, if those are unchanged.
+    """Inside, `__main__` has a model's classes as stored: the caller's own, if those are the same.
 
     Nothing is run until one is looked up, which takes the caller's trust.
     """

@@ -42,7 +42,8 @@ def save_model(
     folder, and a reader never finds half of it.
     """
     if isinstance(model, Model):
-        model_code.store(description := describe(model), folder)
+        description = describe(model)
+        model_code.store(description, folder)
         atomic.write_text(folder / CONFIG, json.dumps(description, indent=2) + "\n")
     header = {"step": step, "score": score, **about_score}
     atomic.write_tensors(folder / WEIGHTS, model.state_dict(), header)
@@ -116,8 +117,8 @@ def read_description(folder: Path) -> dict[str, Any]:
             raise Damaged(f"{path} has no usable {key!r}. Restore it from a copy.")
 
     def located(name: str) -> str:
-        is_own = checksum is not None or name.startswith(("./", "../"))
-        return str(inside(folder, name).absolute()) if is_own else name
+        is_in_folder = checksum is not None or name.startswith(("./", "../"))
+        return str(inside(folder, name).absolute()) if is_in_folder else name
 
     description = with_paths(description, located)
     try:
@@ -138,7 +139,7 @@ def read_provenance(folder: Path) -> dict[str, Any] | None:
 
 
 def load_model(folder: Path, *, trust_code: bool, base: str | None = None) -> Model:
-    """`base` is where its pretrained base now is, if it has one."""
+    """Rebuild the model of a folder. `base` is where an adapter's pretrained base now is."""
     description = read_description(folder)
     with model_code.available(description, folder):
         return _loaded(folder, description, trust_code, base)
@@ -149,7 +150,8 @@ def _loaded(folder: Path, description: dict[str, Any], trust_code: bool, base: s
     cls = catalog.find("model", description["type"], trust_code=trust_code)
     if base is not None and cls.holds_all_weights:
         raise UserError(f"The model in {folder} has no base. Leave --base out.")
-    description["config"] |= {} if base is None else {"base": base}
+    if base is not None:
+        description["config"]["base"] = base
     config = validate(cls.Config, description["config"], trust_code=trust_code)
     spec = validate(DataSpec, description["data"])
     configs = [config]

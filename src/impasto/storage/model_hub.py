@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from impasto.core.errors import UserError
 from impasto.core.notices import notice
@@ -32,7 +33,7 @@ def fetch_model(repository: str, revision: str | None) -> Path:
 
     absent = f"{repository} does not exist on this machine"
     api = hub.HfApi()
-    wanted = {"revision": revision, "allow_patterns": [*_NEEDED, *_OPTIONAL]}
+    wanted: dict[str, Any] = {"revision": revision, "allow_patterns": [*_NEEDED, *_OPTIONAL]}
     try:
         # One question without retries, so that a typing error is not answered a minute later.
         info = api.model_info(repository, revision=revision, timeout=_SECONDS_TO_ANSWER)

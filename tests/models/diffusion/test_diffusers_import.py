@@ -1,6 +1,7 @@
 """Pipelines of diffusers, against diffusers itself."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -110,7 +111,7 @@ def test_sampling_agrees_step_for_step(tmp_path, monkeypatch, kind, settings, sa
     )
 
 
-def test_the_oldest_layout_and_a_network_alone(tmp_path, capsys):
+def test_the_oldest_layout_and_a_network_alone(tmp_path):
     unet = write_pipeline(tmp_path / "new")
     old = {}
     for name, tensor in unet.state_dict().items():
@@ -126,8 +127,10 @@ def test_the_oldest_layout_and_a_network_alone(tmp_path, capsys):
     with pytest.raises(UserError, match=r"no config\.json beside it"):
         imported(tmp_path / "old")
     unet.save_config(tmp_path / "old")
+    with pytest.raises(UserError, match=r"no scheduler_config\.json"):
+        imported(tmp_path / "old")
+    shutil.copy(tmp_path / "new" / "scheduler" / "scheduler_config.json", tmp_path / "old")
     model = imported(tmp_path / "old")
-    assert "DDPMScheduler() is assumed" in capsys.readouterr().err
     torch.testing.assert_close(model.state_dict(), imported(tmp_path / "new" / "unet").state_dict())
 
 

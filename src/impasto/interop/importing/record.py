@@ -33,7 +33,12 @@ class Record(Settings):
 
 def write_record(folder: Path, record: Record, helpers: dict[str, dict[str, Tensor]]) -> None:
     """`helpers` has the state dict of each network that is carried."""
-    if tensors := {f"{name}.{k}": v for name, own in helpers.items() for k, v in own.items()}:
+    tensors = {
+        f"{network}.{key}": weight
+        for network, weights in helpers.items()
+        for key, weight in weights.items()
+    }
+    if tensors:
         write_tensors(folder / HELPERS, tensors, {"format_version": VERSION})
     content = {"format_version": VERSION, **record.model_dump(mode="json")}
     write_text(folder / RECORD, json.dumps(content, indent=2) + "\n")

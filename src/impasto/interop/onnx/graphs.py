@@ -81,7 +81,8 @@ def image_port(
 def in_words(values: Values | None) -> str:
     if values is None:
         return "in [0, 1]"
-    return f"as {values.file.dtype} values" + f" over {values.white}" * (values.white > 1)
+    words = f"as {values.file.dtype} values"
+    return f"{words} over {values.white}" if values.white > 1 else words
 
 
 def image_axes(shape: tuple[int, int, int], *, free: bool) -> tuple[int | str, ...]:

@@ -29,7 +29,7 @@ def write_loop(loop: Loop, path: Path, traced: Callable[[Graph], Any]) -> None:
     names = [*list(described)[:states], *scanned]
     shared = [copied(name, f"step/{name}") for name in described if name not in names]
     inputs = [value(f"step/{name}", described[name], None) for name in names]
-    outputs = [value(own.name, own, None) for own in step.output]
+    outputs = [value(state.name, state, None) for state in step.output]
     body = helper.make_graph([*shared, *step.node], "step", inputs, outputs)
     scan = helper.make_node(
         "Scan",
@@ -43,7 +43,7 @@ def write_loop(loop: Loop, path: Path, traced: Callable[[Graph], Any]) -> None:
     whole = helper.make_graph(
         [scan, *finish.node, copied(last.name, result)],
         loop.name,
-        [value(name, described.get(name, last), own.axes) for name, own in loop.inputs.items()],
+        [value(name, described.get(name, last), port.axes) for name, port in loop.inputs.items()],
         [value(result, last, about.axes)],
         [onnx.numpy_helper.from_array(loop.table.numpy(), "table")],
     )

@@ -75,17 +75,21 @@ def program(graph: Graph, ports: Mapping[str, Any], spec: DataSpec, loop: Sampli
             return f"{name} = random.standard_normal({size}, np.float32)\n"
         return f'{name} = np.{"ones" if kind == "bool" else "zeros"}({size}, "{kind}")  # yours\n'
 
-    is_guided = loop is not None and "guidance" in loop.settings
-    set_by_loop = {"noisy", "time", "alpha", "sigma", *["withheld"] * is_guided}
+    set_by_loop, denoise = {"noisy", "time", "alpha", "sigma"}, _PLAIN
+    if loop is not None and "guidance" in loop.settings:
+        set_by_loop.add("withheld")
+        denoise = _GUIDED
     names = [name for name in ports if name not in set_by_loop]
     start = _START.format(file=f"{graph.name}.onnx") + "".join(map(placeholder, names))
     asked = [f'"{name}": {name}' for name in names]
     if loop is None:
         call = f"result = session.run(None, {{{', '.join(asked)}}})[0]"
         return start.removeprefix("import json\n\n") + call
+    if "clip" in loop.settings:
+        denoise += _CLIP
     return start + _LOOP.format(
         shape=shape("noisy").removeprefix("batch, "),
         asked="".join(f", {entry}" for entry in asked),
-        denoise=(_GUIDED if is_guided else _PLAIN) + _CLIP * ("clip" in loop.settings),
+        denoise=denoise,
         result=loop.result,
     )

@@ -62,21 +62,29 @@ def write_graphs(
             graphs[path.name] = _write_graph(model, fixed_size, path, stand_ins)
             warn(f"{path.name} takes only the size of training. With a free size: {error}")
     description = {"format_version": VERSION, "opset": OPSET, "graphs": graphs}
-    description |= {"classes": model.spec.classes} if model.spec.classes else {}
-    if (text := model.spec.text) and (encoder := text.encoder):
-        encoder = f"./{copy_encoder(Path(encoder), folder)}" if is_path(encoder) else encoder
+    if model.spec.classes:
+        description["classes"] = model.spec.classes
+    text = model.spec.text
+    if text is not None and text.encoder:
+        encoder = text.encoder
+        if is_path(encoder):
+            encoder = f"./{copy_encoder(Path(encoder), folder)}"
         description |= {"text_encoder": encoder, "text_encoder_revision": text.revision}
-    description |= sampling.settings if sampling else {}
+    if sampling is not None:
+        description |= sampling.settings
     write_text(folder / "onnx.json", json.dumps(description, indent=2) + "\n")
 
     def example(title: str, graph: Graph, loop: Sampling | None) -> str:
         code = program(graph, graphs[f"{graph.name}.onnx"]["inputs"], model.spec, loop)
         return f"### {title}\n\n```python\n{code}\n```"
 
-    if not isinstance(free[0], Loop):
-        return f"{tensor_tables(graphs)}\n\n{example('Example', free[0], sampling)}"
-    own = example("With a sampler of your own", free[1], sampling)
-    return f"{tensor_tables(graphs)}\n\n{example('Example', free[0], None)}\n\n{own}"
+    sections = [tensor_tables(graphs)]
+    if isinstance(free[0], Loop):
+        sections.append(example("Example", free[0], None))
+        sections.append(example("With a sampler of your own", free[1], sampling))
+    else:
+        sections.append(example("Example", free[0], sampling))
+    return "\n\n".join(sections)
 
 
 def _axes(graph: Graph) -> list[tuple[int | str, ...]]:

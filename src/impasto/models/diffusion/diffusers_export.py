@@ -38,7 +38,9 @@ def write(model: Diffusion, folder: Path) -> str:
         pipeline(unet=as_unet(model), scheduler=scheduler).save_pretrained(folder)
         _check(model, pipeline.from_pretrained(folder, low_cpu_mem_usage=False))
     steps = model.config.sampling.steps
-    clipped = ", use_clipped_model_output=True" * (kind == "DDIM" and model.config.sampling.clip)
+    clipped = ""
+    if kind == "DDIM" and model.config.sampling.clip:
+        clipped = ", use_clipped_model_output=True"
     return f"""\
 `MODEL` is this folder, or its name on the Hugging Face hub.
 
@@ -98,7 +100,9 @@ def _head_widths(config: UNet.Config) -> set[int]:
 
 def _network_settings(model: Diffusion) -> dict[str, Any]:
     config, spec = model.network.config, model.spec
-    kinds = ["Attn" * (level in config.attention_levels) for level in range(len(config.widths))]
+    kinds = [
+        "Attn" if level in config.attention_levels else "" for level in range(len(config.widths))
+    ]
     head_widths = _head_widths(config)
     return {
         "sample_size": spec.height if spec.height == spec.width else (spec.height, spec.width),

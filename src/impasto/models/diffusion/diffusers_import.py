@@ -107,7 +107,7 @@ def _network(weights: StateDict, settings: dict[str, Any]) -> Tree:
         schedulers.require(settings, {"attn_norm_num_groups": groups})
     return {
         "width": width,
-        "multipliers": [own // width if own % width == 0 else own / width for own in widths],
+        "multipliers": [each // width if each % width == 0 else each / width for each in widths],
         "blocks": weights.count("down_blocks.0.resnets.#."),
         "skips": "block",
         "attention": "plain" if attends else "none",
@@ -170,8 +170,8 @@ def _noise(checkpoint: Checkpoint) -> Tree:
 def _sampling_notes(kind: str, settings: dict[str, Any], levels: int) -> list[str]:
     notes = []
     if kind == "DDPMScheduler":
-        own = "ddpm_large" if "large" in str(settings.get("variance_type")) else "ddpm"
-        notes.append(f"To sample as its pipeline does, give --sampler {own} --steps {levels}.")
+        sampler = "ddpm_large" if "large" in str(settings.get("variance_type")) else "ddpm"
+        notes.append(f"To sample as its pipeline does, give --sampler {sampler} --steps {levels}.")
     elif kind != "DDIMScheduler":
         notes.append(f"DPM-Solver++ takes the place of its {kind}.")
     usual = {"thresholding": False, "clip_sample_range": 1, "steps_offset": 0}

@@ -1,31 +1,27 @@
 """Training an adapter with the base's own loss: the squared error of its prediction."""
 
-import math
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
 from impasto.core import health
+from impasto.core.choices import Overrides
 from impasto.core.errors import UserError
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
-from impasto.core.settings import Settings, Tree, default, lookup
+from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, DataSpec
 from impasto.core.text import CaptionSettings, tidy
-from impasto.data.pixels.settings import format_size
+from impasto.models.lora import sizing
 from impasto.models.lora.base import Base, located
 from impasto.models.lora.cached import Blank, Encoded
 from impasto.models.lora.encoders import VaeCodec
 from impasto.models.lora.model import Adapter, Lora
-from impasto.nn.optimizer_defaults import linear_schedule
+from impasto.models.lora.sizing import Commit, LoraChoices
 from impasto.storage.hub import is_dry_run
 
 _PREVIEWS, _PREVIEW_STEPS = 4, 15
-# diffusers' DreamBooth example takes 500 steps at 1e-4, with one of its five pictures in each.
-_RATE_WITH_TEXT, _PASSES, _PICTURES_FOR_EACH_IN_A_BATCH = 1e-4, 100, 5
-_LARGEST_BATCH, _MOST_STEPS = 4, 2000
 
 
 class LoraRecipe(Recipe):
@@ -34,7 +30,7 @@ class LoraRecipe(Recipe):
     class Config(Settings):
         base: str | None = None
         """A pipeline's folder, OWNER/NAME[@BRANCH] on the hub, or a single .safetensors file."""
-        revision: Annotated[str, Field(pattern="^[0-9a-f]{40}$")] | None = None
+        revision: Commit | None = None
         """Its commit on the hub. A run stores the one that it found."""
         condition: Literal["auto", "text", "none"] = "auto"
         """auto takes captions if there are any. With none, all pictures get the one prompt."""
@@ -69,49 +65,21 @@ class LoraRecipe(Recipe):
         self.register_load_state_dict_pre_hook(_require_the_same_base)
 
     @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-        general: Tree = {
-            "train": {"batch_size": _LARGEST_BATCH, "compile": False},
-            "optimizers": {
-                "main": {
-                    "type": "adamw",
-                    "lr": 5e-4,
-                    "weight_decay": 0.01,
-                    "clip_norm": 1.0,
-                    "schedule": linear_schedule(short_warmup=True),
-                }
-            },
-            "ema": {"decay": 0.99},
-            "validation": {"max_items": 32},
-        }
-        if not isinstance(name := given.get("base"), str):
-            return general
-        base = _named_base(name, given)
-        if given.get("revision") is not None and base.revision is None:
-            raise UserError(f"{name} is not on the hub, so it has no revisions. Leave that out.")
-        general["train"]["recompute"] = min(base.size) >= 256
-        general["data"] = {"size": format_size(base.size), "channels": base.channels}
-        general["model"] = {
-            "precision": _precision_on(budget.device),
-            "sampling": {"sampler": "dpm_solver", "steps": 25, "clip": base.clips},
-        }
-        if not base.reads_text:  # it has little attention, and no prompt to do part of the work
-            general["model"]["layers"] = "all"
-            return general | {"condition": "none"}
-        general["train"] |= _batch_and_length(budget.items, lookup(given, "train.batch_size"))
-        general["optimizers"]["main"]["lr"] = _RATE_WITH_TEXT
-        general["data"]["step"] = base.step
-        general["model"]["guidance"] = 5.0 if base.is_xl else 7.5
-        return general | ({} if spec.text else {"prompt": _prompt_for(spec)})
+    def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
+        return sizing.defaults(spec, budget, LoraChoices.of(overrides))
 
     @classmethod
-    def pinned(cls, given: Tree) -> Tree:
-        name, revision = _located(given.get("base")), given.get("revision")
-        return {"base": name, "revision": revision or _named_base(name, given).revision}
+    def pinned(cls, overrides: Overrides) -> Tree:
+        choices = LoraChoices.of(overrides)
+        name = _located(choices.base)
+        revision = choices.revision or Base(name, prediction=choices.prediction).revision
+        return {"base": name, "revision": revision}
 
     @classmethod
-    def advice(cls, spec: DataSpec, budget: Budget, given: Tree) -> list[str]:
-        if "prompt" in given or not (prompt := cls.defaults(spec, budget, given).get("prompt")):
+    def advice(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> list[str]:
+        choices = LoraChoices.of(overrides)
+        prompt = sizing.defaults(spec, budget, choices).get("prompt")
+        if choices.prompt != "auto" or not prompt:
             return []
         return [f'There are no captions, so all pictures get prompt="{prompt}". Sample with it.']
 
@@ -194,38 +162,7 @@ def _located(name: str | None) -> str:
             "base=stable-diffusion-v1-5/stable-diffusion-v1-5, or the small "
             "base=google/ddpm-cifar10-32."
         )
-    return located(str(name))
-
-
-def _named_base(name: str, settings: Tree) -> Base:
-    """The base, as far as settings that are not yet validated describe it."""
-    revision, prediction = settings.get("revision"), lookup(settings, "model.prediction")
-    return Base(
-        name,
-        revision if isinstance(revision, str) else None,
-        prediction if prediction in ("eps", "v") else None,
-    )
-
-
-def _batch_and_length(pictures: int, batch: object) -> Tree:
-    """The default batch and steps for Stable Diffusion. `batch` is the user's size, if any."""
-    default_batch = min(_LARGEST_BATCH, max(1, pictures // _PICTURES_FOR_EACH_IN_A_BATCH))
-    used_batch = batch if isinstance(batch, int) and batch > 0 else default_batch
-    steps = min(_MOST_STEPS, math.ceil(_PASSES * pictures / used_batch))
-    return {"batch_size": default_batch, "steps": steps}
-
-
-def _prompt_for(spec: DataSpec) -> str:
-    words = tidy(str(spec.details.get("folder", "")).replace("_", " ").replace("-", " "))
-    return f"a picture of {words}" if words else "a picture"
-
-
-def _precision_on(device: str) -> str:
-    if device != "cuda":
-        return "fp32"
-    if torch.cuda.is_available() and not torch.cuda.is_bf16_supported(including_emulation=False):
-        return "fp16"
-    return "bf16"
+    return located(name)
 
 
 def _require_the_same_base(recipe: Any, state: dict[str, Tensor], prefix: str, *_: Any) -> None:

@@ -26,7 +26,6 @@ pytestmark = pytest.mark.usefixtures("cache")
         ({"": ("RGB", (128, 64))}, []),
         ({"": ("RGB", (256, 128))}, ["64x64 patches"]),
         ({"A": ("L", (16, 16)), "B": ("RGB", (16, 16))}, []),
-        ({"A": ("RGB", (96, 54)), "B": ("RGB", (64, 64))}, ["the partner has", "are shrunk"]),
     ],
 )
 def test_check_reads_pairs_as_training_does(tmp_path, pictures, expected):
@@ -43,6 +42,14 @@ def test_check_reads_pairs_as_training_does(tmp_path, pictures, expected):
         assert data.spec.shape == tuple(
             found["read_as"][k] for k in ("channels", "height", "width")
         )
+
+
+def test_check_says_why_training_would_refuse_pairs(tmp_path):
+    for folder, size in {"A": (96, 54), "B": (64, 64)}.items():
+        write_noise(tmp_path / "data" / folder / "0.png", size)
+    with pytest.raises(impasto.UserError) as refusal:
+        Pairs.prepare(DataRequest((str(tmp_path / "data"),), DomainSettings()))
+    assert str(refusal.value) in impasto.check(tmp_path / "data")["notes"]
 
 
 def test_the_hints_of_a_controlnet_table_are_told_of_once(tmp_path, capsys):

@@ -58,7 +58,7 @@ def tree(root, names):
         ("cat/a.png cat/old/b.png dog/c.png", {"cat": 2, "dog": 1}, 3, 0),
         ("top/cat/a.png top/dog/b.png", {"cat": 1, "dog": 1}, 2, 0),
         ("cat/a.png dog/b.png loose.png", {}, 3, 0),
-        ("train/a.png train/b.png test/c.png", {}, 2, 1),
+        ("train/a.png train/b.png test/c.png", {}, 2, 0),
         ("Train/x/a.png Train/y/b.png Valid/x/c.png test/x/d.png", {"x": 1, "y": 1}, 2, 1),
         ("a.png b.png val/c.png", {}, 2, 1),
         ("bus/a.png car/b.png train/c.png", {"bus": 1, "car": 1, "train": 1}, 3, 0),

@@ -105,7 +105,7 @@ def write(form, folder):
 
 
 def opened(*roots, **settings):
-    settings = DataSettings(**settings)
+    settings = DataSettings(**{"holdout": 0} | settings)
     cache = files.decode(files.list_roots(roots), settings, 64)
     spec = DataSpec(channels=3, height=8, width=8, classes=cache.files.classes)
     return from_cache(cache, cache.files.with_validation(settings.holdout), spec, settings)
@@ -120,7 +120,7 @@ def test_every_form_gives_each_picture_once_an_epoch_cached_or_not(form, tmp_pat
     root = write(form, tmp_path / "set")
     report = impasto.check(root)
     assert report["classes"] == {"bat": 12, "owl": 12}
-    assert (report["splits"]["validation"], report["skipped"]) == (6, [])
+    assert (report["splits"]["unused"], report["skipped"]) == (6, [])
     in_place = opened(root, cache=False, flip=True, margin=1).train
     assert not list(cache.glob("*.pixels"))
     cached = opened(root, flip=True, margin=1).train
@@ -137,9 +137,11 @@ def test_every_form_gives_each_picture_once_an_epoch_cached_or_not(form, tmp_pat
 @pytest.mark.parametrize("form", ["tar", "parquet"])
 def test_shards_may_be_named_one_by_one(form, tmp_path):
     shards = sorted(write(form, tmp_path / "set").rglob(f"*.{form}"))
-    assert impasto.check(*shards)["splits"] == {"train": 24, "validation": 6, "unused": 0}
+    splits = impasto.check(*shards)["splits"]
+    assert (splits["train"] + splits["validation"], splits["unused"]) == (24, 6)
     assert impasto.check(shards[0])["splits"]["train"] == 6
-    assert numbers_in(opened(*shards, cache=False).validation.batch(np.arange(2))) == [24, 25]
+    held_out = opened(*shards, cache=False, holdout=0.2).validation
+    assert max(numbers_in(held_out.batch(np.arange(len(held_out))))) < 24
 
 
 @pytest.mark.parametrize(
@@ -188,7 +190,7 @@ def test_an_epoch_reads_each_row_group_once_and_holds_few(tmp_path, monkeypatch)
     monkeypatch.setattr(parquet, "WINDOW_BYTES", int(6.5 * group_bytes))
     data, reads = opened(root, cache=False, holdout=0).train, []
     read = parquet.Parquet._group
-    monkeypatch.setattr(parquet.Parquet, "_group", lambda s, n: reads.append(n) or read(s, n))
+    monkeypatch.setattr(parquet.Parquet, "_group", lambda s, n, c: reads.append(n) or read(s, n, c))
     steps = [data.batch(*data.order(0, range(n, n + 4))) for n in range(0, 240, 4)]
     assert sorted(number for batch in steps for number in numbers_in(batch)) == list(range(240))
     assert sorted(reads) == list(range(30)) != reads
@@ -203,7 +205,7 @@ def test_captions_come_from_txt_json_and_columns(tmp_path):
     members["b.json"] = json.dumps({"caption": "a bat", "alt": "wings", "width": 8})
     report = impasto.check(write_tar(tmp_path / "0.tar", members))
     assert report["captions"]["examples"] == {"a.png": ["an owl"], "b.png": ["a bat"]}
-    assert "further picture" in reasons(report)["b.mask.png"]
+    assert "each sample's mask" in report["notes"][0]
 
     columns = {"text": [["an owl", "a bird"], ["a bat"]], "blip": ["eyes", "wings"]}
     path = write_parquet(tmp_path / "0.parquet", range(2), **columns)
@@ -281,7 +283,7 @@ def test_free_space_decides_whether_to_cache(cli, shapes, tmp_path, cache, monke
     assert (refused.status, "data.cache=false" in refused.err) == (2, True)
     assert "not cached" in start("b", 2 * size - 1).err
     assert not list(cache.glob("*.pixels"))
-    assert f"in {cache}" in start("c", 2 * size).err
+    assert "cache" not in start("c", 2 * size).err
     assert next(cache.glob("*.pixels")).stat().st_size == size
 
 
@@ -310,7 +312,10 @@ def test_a_second_start_neither_lists_a_shard_nor_surveys(cli, settings, tmp_pat
         assert impasto.resume(tmp_path / "a", settings={"train.steps": 2}).step == 2
     write_tar(root / "train-more.tar", {"x.png": png(99), "x.cls": "owl"})
     assert "1 new" in cli("resume", tmp_path / "a").err
-    assert "25 images" in cli("train", "gan", root, "--out", tmp_path / "c", "train.steps=1").err
+    assert (
+        "24 images to train on, 1 held"
+        in cli("train", "gan", root, "--out", tmp_path / "c", "train.steps=1").err
+    )
 
 
 NAMES = st.text("a/\0猫\udce9", min_size=1, max_size=4)

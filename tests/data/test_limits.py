@@ -109,14 +109,15 @@ def test_a_caption_or_its_file_that_is_too_long_is_named_and_left_out(tmp_path):
     assert report["captions"]["examples"]["a.png"] == ["short"]
     assert len(report["captions"]["examples"]["b.png"][0]) == 19_999
     assert "a.png has 20,004 characters" in reasons(report)
-    assert "larger than 1 MiB: " + str(tmp_path / "c.txt") in notes(tmp_path)
+    assert "c.txt: it is larger than 1 MiB" in reasons(report)
 
 
 def test_a_table_that_is_too_large_is_refused_if_it_is_for_captions(tmp_path, monkeypatch):
     monkeypatch.setattr(reader, "MAX_TABLE_BYTES", 2**20)
     write_noise(tmp_path / "a.png")
     write_zeros(tmp_path / "boxes.json", 2**28)
-    assert "larger than 1 MiB: " + str(tmp_path / "boxes.json") in notes(tmp_path)
+    with pytest.raises(UserError, match=r"boxes.json .* larger than 1 MiB.*condition=none"):
+        notes(tmp_path)
     write_zeros(tmp_path / "metadata.csv", 2**28)
     with within(8), pytest.raises(UserError, match=r"metadata.csv: it is larger.*Split it"):
         impasto.check(tmp_path)

@@ -177,15 +177,23 @@ def test_the_held_out_data_is_found_however_it_is_named(noisy, cli, shapes, trai
         methods = impasto.evaluate(model, folder, backbone=Pixels(), n=50)["methods"]
         return methods["precision"]["real_samples"], methods.get("copies", {}).get("real_samples")
 
-    assert counts(run, data) == counts(run, data / "test") == (24, 60)
-    assert counts(shutil.copytree(run / "model", tmp_path / "model"), data / "test") == (24, None)
+    held_out, trained_on = counts(run, data / "train")
+    assert held_out + trained_on == 60 > 5 * held_out
+    assert counts(run, data) == counts(run, data / "test") == (24, trained_on)
+    model = shutil.copytree(run / "model", tmp_path / "model")
+    assert counts(model, data / "test") == (24, None)
+    assert "add --unseen" in cli("eval", model, data / "train").err
+    vouched = impasto.evaluate(model, data / "train", backbone=Pixels(), n=4, unseen=True)
+    assert vouched["split"] == "all"
     own = train_tiny("gan", shapes, tmp_path / "own", {"train.steps": 1, "data.holdout": 0.3})
     assert sum(counts(own, shapes)) == 20
     outcome = cli("eval", run, data, "--metrics", "copies", "-n", 4)
     assert outcome.out.split()[:4] == ["copies", "0", "4", "samples"]
     assert "Part of the data: test" in outcome.out
     assert "precision" in (run / "report.html").read_text()
-    assert "flatter" in cli("eval", run, data / "train", "--metrics", "copies", "-n", 4).out
+    whole = train_tiny("gan", shapes, tmp_path / "whole", {"train.steps": 1, "data.holdout": 0})
+    for folder in (shapes, shutil.copytree(shapes, tmp_path / "copy")):
+        assert "impasto eval MODEL OTHER_FOLDER" in cli("eval", whole, folder).err
 
 
 @pytest.mark.parametrize("swaps", [False, True])
@@ -213,7 +221,7 @@ def test_a_generator_is_seen_to_match_its_captions(captioned, tmp_path, swaps):
 
 def test_a_tokenizers_scores_are_those_of_its_files(tokenizer, shapes, tmp_path):
     run = shutil.copytree(tokenizer / "model", tmp_path / "model")
-    metrics = impasto.evaluate(run, shapes)["metrics"]
+    metrics = impasto.evaluate(run, shapes, unseen=True)["metrics"]
     impasto.reconstruct(run, shapes, out=tmp_path / "out")
     errors = ((read(shapes) / 255 - read(tmp_path / "out") / 255) ** 2).mean((1, 2, 3))
     assert metrics["psnr"] == pytest.approx(float(-10 * errors.log10().mean()), abs=0.1)
@@ -239,7 +247,7 @@ def test_a_translator_is_scored_on_pairs_or_by_its_distance_to_the_domain(tmp_pa
         for index in range(3):
             for domain, level in {"A": 51, "B": 102}.items():
                 path = write_noise(tmp_path / "data" / split / domain / f"{index}.png")
-                Image.new("RGB", (8, 8), (level + index,) * 3).save(path)
+                Image.new("RGB", (8, 8), (level + index,) * 3).save(path, dpi=(len(split),) * 2)
     copying = {"train.steps": 1, "optimizers.generator.lr": 1e-12, "data.reverse": True}
     run = train_tiny("cyclegan", tmp_path / "data", tmp_path / "run", copying)
     for folder in (tmp_path / "data", tmp_path / "data" / "test"):
@@ -293,7 +301,7 @@ def test_a_score_chooses_a_gans_best_model_and_changes_no_bit(noisy, tmp_path, c
     scores = {row["step"]: row["evaluation/frechet_distance"] for row in rows_of(run)}
     best = impasto.info(run)["best"]
     assert (best["step"], best["score"]) == min(scores.items(), key=lambda pair: pair[1])
-    again = impasto.evaluate(run.path / "best", noisy[0], n=16, backbone=PIXELS)
+    again = impasto.evaluate(run.path / "best", noisy[0] / "train", n=16, backbone=PIXELS)
     assert again["metrics"]["frechet_distance"] == pytest.approx(best["score"], 1e-4)
 
     impasto.resume(run, settings={"train.steps": 12, "evaluation.best": "class_accuracy"})
@@ -321,7 +329,7 @@ def test_an_evaluation_that_fails_later_stops_nothing(noisy, tmp_path, capsys):
 
     with mock.patch.object(Gan, "sample", side_effect=RuntimeError("out of memory")):
         assert train_tiny("gan", noisy[0], tmp_path, {"evaluation.metrics": "copies"}).step == 8
-    assert "no evaluation at step 8: out of memory" in capsys.readouterr().err
+    assert "at step 8, there is no evaluation" in capsys.readouterr().err
 
 
 def test_an_evaluation_that_cannot_work_is_refused_before_training(shapes, tmp_path):

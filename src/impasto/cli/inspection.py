@@ -58,6 +58,9 @@ def evaluate(
         str | None, Option(help="For features: a hub name, a folder, or file.py:Class.")
     ] = None,
     side: Annotated[int | None, Option(help="Resize images to this for the backbone.")] = None,
+    unseen: Annotated[
+        bool, Option("--unseen", help="Vouch that a model without its run has not seen this data.")
+    ] = False,
     out: Annotated[Path | None, Option(help="A folder for the nearest neighbours.")] = None,
     inception: Annotated[
         Path | None, Option(help="The weights for fid, kid and inception_score, as a file.")
@@ -84,6 +87,7 @@ def evaluate(
         seed=seed,
         backbone=backbone,
         side=side,
+        unseen=unseen,
         out=out,
         inception=inception,
         save_reference=save_reference,
@@ -133,20 +137,25 @@ def info(model: ModelPath, as_json: Json = False) -> None:
         state = "finished" if summary["finished"] else "not finished"
         progress += f" of {summary['steps'] or 'a run without an end'}, {state}"
         progress += f", {summary['seconds'] / 60:.1f} minutes of training"
-    table(
-        {
-            "recipe": summary["recipe"],
-            "progress": progress,
-            **kind_of(spec).describe(spec),
-            "parameters": f"{summary['parameters']:,}",
-            "classes": listed(summary["classes"], 100) or "none",
-            **({"tokenizer": _tokenizer(summary["tokenizer"])} if summary["tokenizer"] else {}),
-            **({"text": _encoder(summary["text"])} if summary["text"] else {}),
-            "best": "{by} {score:.4g} at step {step}".format(**{"by": "validation"} | best)
-            if best
-            else "none",
-        }
-    )
+    rows = {
+        "recipe": summary["recipe"],
+        "progress": progress,
+        **kind_of(spec).describe(spec),
+        "parameters": f"{summary['parameters']:,}",
+        "classes": listed(summary["classes"], 100) or "none",
+    }
+    if summary["tokenizer"]:
+        rows["tokenizer"] = _tokenizer(summary["tokenizer"])
+    if summary["text"]:
+        rows["text"] = _encoder(summary["text"])
+    rows["best"] = "none"
+    if best:
+        rows["best"] = "{by} {score:.4g} at step {step}".format(**{"by": "validation"} | best)
+    if summary.get("kept"):
+        rows["earlier ends"] = listed(summary["kept"])
+    table(rows)
+    if summary.get("failure"):
+        say(f"It has failed: {summary['failure']}")
     for warning in summary["warnings"]:
         say(f"Warning: {warning}")
 

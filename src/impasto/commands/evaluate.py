@@ -20,7 +20,9 @@ from impasto.core.notices import warn
 from impasto.core.options import flag
 from impasto.core.settings import merge, validate
 from impasto.core.specs import DataSpec
+from impasto.data.held_out import ALL
 from impasto.data.kind import DataRequest, TrainingData, kind_of
+from impasto.data.names import split_in
 from impasto.evaluation.evaluator import (
     DISTANCES,
     Scores,
@@ -66,6 +68,7 @@ def evaluate(
     backbone: str | nn.Module | None = None,
     side: int | None = None,
     reverse: bool = False,
+    unseen: bool = False,
     out: PathLike | None = None,
     device: str = "auto",
     trust_code: bool = False,
@@ -87,6 +90,8 @@ def evaluate(
         backbone: What gives the features: a hub name, a folder, a module or its import path.
         side: Images are resized to it for the backbone.
         reverse: Score a translator from B to A.
+        unseen: Vouch that the model has not trained on the data. It is needed if the data has no
+            test/ or val/, and no run folder records the model's training files.
         out: A folder for the sheet of nearest neighbours. By default it is in the run.
         overwrite: Let that sheet replace one in `out`.
         inception: A file with the weights for fid, kid and inception_score.
@@ -116,10 +121,10 @@ def evaluate(
     if out is not None:
         output_file(Path(out) / "neighbours.png", overwrite, "neighbours.png")
     if isinstance(model, Tensor) or not _is_model(Path(model).expanduser()):
-        if options or seed or text_encoder or base or out:
+        if options or seed or unseen or text_encoder or base or out:
             raise UserError(
-                "--reverse, --seed, --text-encoder, --base, --out and the options of sampling are "
-                "for a model. Leave them out."
+                "--reverse, --seed, --unseen, --text-encoder, --base, --out and the options of "
+                "sampling are for a model. Leave them out."
             )
         return _summary(_between_sets(model, real, wanted, means), {})
     if isinstance(data, Tensor):
@@ -133,7 +138,7 @@ def evaluate(
         scores = _against_reference(loaded, real, wanted, means, options | {"seed": seed})
         split = "reference statistics"
     else:
-        held_out = _held_out(loaded.spec, roots_of(data), run)
+        held_out = _held_out(loaded.spec, roots_of(data), run, unseen)
         names_backbone = backbone is not None or bool(side)
         scores = _on_data(loaded, held_out, wanted, means, seed, options, names_backbone)
         split = held_out.split
@@ -186,21 +191,25 @@ def _on_data(
     scores = evaluator.measure(wanted)
     if means.reference_file:
         means.keep(evaluator.reference())
-    if data.split == "all":
-        scores.warnings.append(
-            "The data has no test/ or val/ folder, so all of it is taken as held out. If the model "
-            "has trained on any of it, the scores flatter it."
-        )
     return scores
 
 
-def _held_out(spec: DataSpec, roots: Sequence[str], run: Path | None) -> TrainingData:
+def _held_out(spec: DataSpec, roots: Sequence[str], run: Path | None, unseen: bool) -> TrainingData:
     """Read the data with the run's settings, or with what a model folder knows of them."""
     kind, stored = kind_of(spec), folder.read_stored_data(run) if run else None
     reading = {"data": {"fit": spec.fit, "background": spec.background}}
     tree = stored.settings if stored else merge(kind.settings_of(spec), reading)
     settings = {k: v for k, v in tree.get("data", {}).items() if k in kind.Settings.model_fields}
-    return kind.held_out(DataRequest(tuple(roots), validate(kind.Settings, settings)), spec, stored)
+    data = kind.held_out(DataRequest(tuple(roots), validate(kind.Settings, settings)), spec, stored)
+    is_checked = stored is not None and bool(stored.roots)
+    is_named = all(split_in(Path(root).name) in ("val", "test") for root in roots)
+    if data.split == ALL and not (unseen or is_checked or is_named):
+        raise UserError(
+            "This data has no test/ or val/, and the model has no record of the files that it "
+            "trained on, whose scores would flatter it. Name its run folder, or a test/ folder; or "
+            "add --unseen, if it has trained on none of this data."
+        )
+    return data
 
 
 def _is_model(path: Path) -> bool:

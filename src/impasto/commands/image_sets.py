@@ -11,10 +11,12 @@ from torch import Tensor
 from impasto.core.batches import data_order
 from impasto.core.errors import UserError
 from impasto.core.settings import validate
-from impasto.data.layout import Listing
+from impasto.data.layout import list_images
+from impasto.data.layout_settings import LayoutSettings
 from impasto.data.pixels import files
 from impasto.data.pixels.batches import CachedImages
 from impasto.data.pixels.settings import DataSettings
+from impasto.data.shards.source import open_roots
 from impasto.evaluation.evaluator import batches_of, unit
 from impasto.evaluation.features import to_bytes
 from impasto.storage.outputs import PathLike
@@ -43,7 +45,7 @@ def batches_in(
         chosen = source[data_order(0, len(source), range(min(most or len(source), len(source))))[0]]
         yield to_bytes(chosen if is_unit else chosen / 255)
         return
-    listing: Listing = files.list_roots(roots_of(source), splits=False)
+    listing = list_images(open_roots(roots_of(source)), layout=LayoutSettings(splits=False))
     listing.files = [file for file in listing.files if file.name != "grid.png"]
     settings = validate(DataSettings, {"size": size or "auto", "channels": 3, "normalize": "none"})
     cache = files.decode(listing, settings, largest_side)

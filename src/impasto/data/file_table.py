@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from impasto.core.errors import UserError
-from impasto.data.layout import File, holdout_draw, validation_splits
+from impasto.data.listing import File, holdout_draw, validation_splits
 from impasto.migrations.file_table import upgraded
 
 VERSION = 2
@@ -133,7 +133,7 @@ class FileTable(Sequence[File]):
         return np.array(_SPLITS)[self.column("split")]
 
     def with_validation(self, share: float) -> NDArray[np.str_]:
-        """The splits that `layout.with_validation` gives."""
+        """The splits that `listing.with_validation` gives."""
         return validation_splits(self.splits, self.column("label"), self.column("draw"), share)
 
     @property

@@ -96,6 +96,8 @@ class DataKind:
     """The keys whose `auto` is decided at the first start, by `settings_of`."""
     example: ClassVar[DataSpec] = DataSpec(channels=3, height=64, width=64, classes=("a", "b"))
     """Stands for the data while the settings are checked, before any file is read."""
+    other_examples: ClassVar[tuple[DataSpec, ...]] = ()
+    """Stand-ins for other data, to which a recipe may give other defaults."""
 
     spec: DataSpec
     items: int
@@ -103,7 +105,7 @@ class DataKind:
     skipped: Sequence[tuple[str, str]] = field(default=(), kw_only=True)
     """The files that are left out, each with its reason. `check` and `train` name them."""
     notes: Sequence[str] = field(default=(), kw_only=True)
-    """What reading had to guess or change, each with the files' names and a way out."""
+    """What reading has left out or changed, each with the files' names and a way out."""
     chosen: Tree = field(default_factory=dict, kw_only=True)
     """Settings that preparing has decided, beyond those of `settings_of`."""
 

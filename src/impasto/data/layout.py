@@ -1,134 +1,128 @@
-"""Lists a dataset's images, and gives each a split and a class by its path."""
+"""Lists a dataset's images, without its masks, and with their splits and classes."""
 
-import os
+import posixpath
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
 
 from impasto.core.errors import UserError, listed
-from impasto.core.seeds import derive_seed
-from impasto.data.classes import LABEL_FILE, doubtful_classes, stylegan_labels
+from impasto.data.classes import LABEL_FILE, BadLabels, stylegan_labels
+from impasto.data.layout_settings import LayoutSettings
+from impasto.data.listing import (
+    FEWEST_TO_HOLD_OUT,
+    IN_A_NOTE,
+    File,
+    Listing,
+    Skipped,
+    unlabelled,
+    with_validation,
+)
+from impasto.data.masks import main_field, masks_among
+from impasto.data.names import SPLITS, sample_key, shared_folders
 from impasto.data.pixels.decoding import SUFFIXES, UNSUPPORTED
+from impasto.data.pixels.foreign import reason_for
+from impasto.data.placing import Picture, place
 from impasto.data.sources import OUR_OUTPUT, Entry, Source, size_in
 from impasto.storage.pictures import RESULT, has_mark
 from impasto.storage.text_files import guesses_noted
 
-SPLITS = {  # the years are COCO's
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
-    **{f"{name}{year}": name for name in ("train", "val", "test") for year in (2014, 2015, 2017)},
-}
-FEWEST_TO_HOLD_OUT = 8
-IN_A_NOTE = "left out, as a note says"
-"""The reason of skipped files that are not named one by one. A resume must still know them."""
+__all__ = [
+    "AUTOMATIC",
+    "FEWEST_TO_HOLD_OUT",
+    "IN_A_NOTE",
+    "SPLITS",
+    "File",
+    "Listing",
+    "NothingIncluded",
+    "Skipped",
+    "add_files",
+    "list_every_image",
+    "list_images",
+    "split_of_shard",
+    "unlabelled",
+    "with_validation",
+]
+
+AUTOMATIC = LayoutSettings.model_construct()
 _LARGE_BYTES = 2**20
 _DOMAIN = re.compile(r"(^|/)((train|val|test)[-_ ]?)?([ab]|inputs?|targets?)/", re.I)
-_ALL_TRAIN = (
-    "{} has no split called train, so all of it is trained on, {} too. Add one, to hold that out."
-)
 
 
-@dataclass(frozen=True, slots=True)
-class File:
-    """One file of a dataset, with its split and its class."""
-
-    source: int
-    """Which of the data's roots holds it."""
-    name: str
-    stamp: str
-    split: str
-    """train, val or test."""
-    label: str | None
-    key: str
-    """Its name without a folder that wraps everything: the same in a zip as once unpacked."""
-    checksum: int = 0
-    """CRC-32 of the content, once that has been read."""
-    block: int = 0
-    """If not 0, it is shared by the files that can only be read together."""
-
-    @property
-    def id(self) -> str:
-        """A name that is unique in the dataset, and stays the same when the data moves."""
-        return f"{self.source}/{self.key}"
-
-
-class Skipped(NamedTuple):
-    path: str
-    reason: str
-
-
-@dataclass
-class Listing:
-    """The image files of some roots, none of which has been opened yet."""
-
-    sources: Sequence[Source]
-    files: Sequence[File] = field(default_factory=list)
-    skipped: list[Skipped] = field(default_factory=list)
-    others: list[tuple[int, str]] = field(default_factory=list)
-    """The source and the name of each file that is no image, such as captions or a licence."""
-    fingerprint: str = ""
-    """The sources' fingerprint from before they were listed, if it was taken."""
-    notes: list[str] = field(default_factory=list)
-    """What reading has dropped, guessed or reinterpreted. Each is a line to show to the user."""
-    sizes: dict[tuple[int, str], int] = field(default_factory=dict)
-    """The bytes of those `others` that are over 1 MiB, so that they can be refused unread."""
-
-    def path(self, file: File) -> str:
-        return os.path.join(self.sources[file.source].path, file.name)
-
-    def name(self, file: File) -> str:
-        """A file's name in a note: with its root only where there are several."""
-        return file.name if len(self.sources) == 1 else self.path(file)
+class NothingIncluded(UserError):
+    """The setting data.include names no picture."""
 
 
 def list_images(
-    sources: Sequence[Source], *, splits: bool = True, results: bool = False
+    sources: Sequence[Source],
+    *,
+    splits: bool = True,
+    results: bool = False,
+    layout: LayoutSettings = AUTOMATIC,
 ) -> Listing:
-    """Find the images. Without `splits`, folders called train, val or test are like any other.
+    """Find the images. Without `splits`, no name is taken for a split or for a mask.
 
     Subfolders of our own commands' results are skipped, unless `results` are asked for.
     """
     listing = Listing(sources)
-    for index in range(len(sources)):
-        before = len(listing.files)
-        _add_source(listing, index, SPLITS if splits else {}, results)
-        if len(listing.files) == before:
-            raise _no_images(listing, index)
+    pictures = _find(listing, SPLITS if splits else {}, results)
+    if layout.include is None:
+        pictures = _one_of_each_sample(listing, pictures)
+    else:
+        pictures = _included(listing, pictures, layout.include)
+    if splits:
+        pictures = _without_masks(listing, pictures, layout)
+    place(listing, pictures, layout.splits if splits else False)
+    _apply_label_files(listing)
     listing.notes += dict.fromkeys(doubt for source in sources for doubt in source.doubts())
-    if not any(file.split == "train" for file in listing.files):  # shards, all named as tests
-        held_out = " and ".join(sorted({file.split for file in listing.files}))
-        listing.notes.append(_ALL_TRAIN.format(listed([str(s.path) for s in sources]), held_out))
-        listing.files = [replace(file, split="train") for file in listing.files]
-    if splits and all(file.label for file in listing.files):
-        listing.notes += doubtful_classes(Counter(str(file.label) for file in listing.files))
+    if any(p.entry.shard is not None for p in pictures):
+        _check_shard_labels(listing)
     return listing
+
+
+def list_every_image(sources: Sequence[Source]) -> Listing:
+    """All images, by the keys that `list_images` gives them: for a run to find its own again."""
+    listing = Listing(sources)
+    listing.files = [picture.file for picture in _find(listing, SPLITS, results=False)]
+    return listing
+
+
+def _find(listing: Listing, known: Collection[str], results: bool) -> list[Picture]:
+    """The pictures of all roots. A folder that is among the `known` splits stays in their keys."""
+    pictures: list[Picture] = []
+    for index, source in enumerate(listing.sources):
+        if not (images := _images_in(listing, index)):
+            raise _no_images(listing, index)
+        if images[0].shard is not None:
+            pictures += _in_shards(listing, index, images, known)
+        else:
+            images = images if results else _without_results(listing, source, images)
+            pictures += _keyed(index, images, known)
+    return pictures
 
 
 def _no_images(listing: Listing, index: int) -> UserError:
     path = listing.sources[index].path
-    example = f" ({': '.join(listing.skipped[-1])})" if listing.skipped else ""
-    suffixes = Counter(Path(name).suffix.lower() for own, name in listing.others if own == index)
+    if listing.skipped:
+        example = ": ".join(listing.skipped[-1])
+        return UserError(f"{path} holds no images that can be read. {example}.")
+    names = [name for source, name in listing.others if source == index]
+    suffixes = Counter(Path(name).suffix.lower() for name in names)
     held = [f"{count:,} {suffix}" for suffix, count in suffixes.most_common(3) if suffix]
-    instead = (
-        f" Its commonest files are {listed(held)}. Another recipe may read those: "
-        "`impasto check` on it tells."
-    )
-    return UserError(
-        f"{path} holds no images that can be read{example}. Put files that end in "
-        f"{', '.join(SUFFIXES[:3])}, .webp, .tif or the like in it.{instead if held else ''}"
-    )
+    problem = f"{path} holds no images{f', but {listed(held)}' if held else ''}."
+    for suffix, _ in suffixes.most_common():
+        example = next(name for name in names if name.lower().endswith(suffix))
+        if reason := reason_for(example):
+            return UserError(f"{problem} {example}: {reason}.")
+    return UserError(f"{problem} Put files that end in .png, .jpg, .webp, .tif or the like in it.")
 
 
-def _add_source(listing: Listing, index: int, known: Mapping[str, str], results: bool) -> None:
+def _images_in(listing: Listing, index: int) -> list[Entry]:
+    """The entries of a root that are images. The others join `others` or `skipped`."""
     source = listing.sources[index]
     images: list[Entry] = []
     entries = sorted(source.entries(), key=lambda entry: entry.name)
@@ -136,7 +130,7 @@ def _add_source(listing: Listing, index: int, known: Mapping[str, str], results:
     for entry in entries:
         name, problem = entry.name.lower(), entry.problem
         if name.endswith(UNSUPPORTED):
-            problem = "this format is not supported; convert it to PNG or JPEG"
+            problem = reason_for(name)
         elif not (name.endswith(SUFFIXES) or entry.name in arrays) and entry.stamp:
             listing.others.append((index, entry.name))
             if (size := size_in(entry.stamp)) > _LARGE_BYTES:
@@ -146,12 +140,7 @@ def _add_source(listing: Listing, index: int, known: Mapping[str, str], results:
             listing.skipped.append(Skipped(str(source.path / entry.name), problem))
         else:
             images.append(entry)
-    if images and images[0].shard is not None:
-        _add_shards(listing, index, images, known)
-    else:
-        images = images if results else _without_results(listing, source, images)
-        add_files(listing, index, images, known)
-        _apply_label_files(listing, index, [entry.name for entry in images])
+    return images
 
 
 def _arrays_among(names: Sequence[str]) -> set[str]:
@@ -169,21 +158,6 @@ def _arrays_among(names: Sequence[str]) -> set[str]:
     }
     # A folder of arrays among pictures holds their features, unless it is one of two domains.
     return own if not images or any(_DOMAIN.search(name) for name in own) else set()
-
-
-def _apply_label_files(listing: Listing, index: int, images: Sequence[str]) -> None:
-    labels: dict[str, str | None] = {}
-    with guesses_noted(listing.notes):
-        for own, name in listing.others:
-            if own == index and name.rpartition("/")[2].lower() == LABEL_FILE:
-                labels |= stylegan_labels(listing.sources[index], name, images, listing.notes)
-    # The label joins the stamp, so that a cache that was built with other labels is not used.
-    listing.files = [
-        replace(file, label=labels[file.name], stamp=f"{file.stamp}:{labels[file.name]!a}")
-        if file.source == index and file.name in labels
-        else file
-        for file in listing.files
-    ]
 
 
 def _without_results(listing: Listing, source: Source, images: list[Entry]) -> list[Entry]:
@@ -212,107 +186,128 @@ def split_of_shard(root: Path, name: str) -> str | None:
     return next((SPLITS[word] for word in map(str.lower, reversed(words)) if word in SPLITS), None)
 
 
-def _add_shards(
-    listing: Listing, index: int, images: Sequence[Entry], known: Mapping[str, str]
-) -> None:
-    """Add the images in shards. A shard's name gives the split; else the folders inside it do."""
-    root, files = listing.sources[index].path, []
+def _in_shards(
+    listing: Listing, index: int, images: Sequence[Entry], known: Collection[str]
+) -> list[Picture]:
+    """The pictures in a root's shards. A key begins with its shard's name, if there are several."""
+    root, pictures = listing.sources[index].path, []
     shards = sorted({entry.shard or "" for entry in images})
     split_of = {shard: split_of_shard(root, shard) if known else None for shard in shards}
     if "train" in split_of.values():
-        reason = "its name says neither train, val nor test, as those of other shards do"
-        listing.skipped += [Skipped(str(root / s), reason) for s in shards if not split_of[s]]
         shards = [shard for shard in shards if split_of[shard]]
-    is_alone = len(shards) == len(listing.sources) == 1
-    for named in dict.fromkeys(split_of[shard] for shard in shards):
-        own = [entry for entry in images if split_of[entry.shard or ""] == named]
-        for entry, split, label, key in _placed(listing, index, own, {} if named else known):
-            key = key if is_alone else f"{entry.shard or root.name}/{key}"
-            place = entry.name, entry.stamp, named or split, entry.label or label, key
-            files.append(File(index, *place, block=entry.block))
-    listing.files = [*listing.files, *files]
+    alone = shards[0] if len(shards) == len(listing.sources) == 1 else None
+    for split in dict.fromkeys(split_of.values()):
+        entries = [entry for entry in images if split_of[entry.shard or ""] == split]
+        for file, entry, _ in _keyed(index, entries, () if split else known):
+            if entry.shard != alone:
+                file = replace(file, key=f"{entry.shard or root.name}/{file.key}")
+            pictures.append(Picture(file, entry, split))
+    return pictures
+
+
+def _keyed(index: int, entries: Sequence[Entry], known: Collection[str]) -> list[Picture]:
+    """The entries as files, whose keys lack the folders that wrap them all."""
+    paths = [entry.name.removeprefix(f"{entry.shard or ''}/") for entry in entries]
+    shared = shared_folders({tuple(path.split("/")[:-1]) for path in paths})
+    wrappers = takewhile(lambda folder: folder.lower() not in known, shared)
+    start = sum(len(folder) + 1 for folder in wrappers)
+    return [
+        Picture(File(index, e.name, e.stamp, "train", e.label, path[start:], block=e.block), e)
+        for e, path in zip(entries, paths, strict=True)
+    ]
 
 
 def add_files(
     listing: Listing, index: int, images: Sequence[Entry], known: Mapping[str, str]
 ) -> None:
-    """Give some entries of a source their splits and classes. `known` are the splits' folders."""
-    places = _placed(listing, index, images, known)
-    files = [File(index, e.name, e.stamp, split, label, key) for e, split, label, key in places]
-    listing.files = [*listing.files, *files]
+    """Add entries of any kind, with the splits that their folders name."""
+    before = listing.files
+    place(listing, _keyed(index, images, known), True, is_whole=len(listing.sources) == 1)
+    listing.files = [*before, *listing.files]
 
 
-def _placed(
-    listing: Listing, index: int, images: Sequence[Entry], known: Mapping[str, str]
-) -> Iterator[tuple[Entry, str, str | None, str]]:
-    """Each entry that is used, with its split, its label and its key."""
-    source, wrapper = listing.sources[index], None
-    paths = [entry.name.removeprefix(f"{entry.shard or ''}/").split("/") for entry in images]
-    while _share_a_folder(paths) and paths[0][0].lower() not in known:
-        wrapper, paths = paths[0][0], [path[1:] for path in paths]
-    # Among several roots, one may hold a single class.
-    only_class = _storable(wrapper) if wrapper and len(listing.sources) > 1 else None
-    splits = [known.get(path[0].lower()) if len(path) > 1 else None for path in paths]
-    if paths and all(splits) and "train" not in splits:
-        held_out = " and ".join(sorted({path[0] for path in paths}))
-        listing.notes.append(_ALL_TRAIN.format(source.path, held_out))
-        splits = ["train"] * len(paths)
-    if set(splits) == {"train", None} and splits.count("train") <= len(splits) / 2:
-        folder = paths[splits.index("train")][0]  # the vehicle, perhaps
-        listing.notes.append(
-            f"The folder {folder} in {source.path} is not taken for a split, as it has at most "
-            "half of the files. To train on it alone, name it directly."
+def _included(listing: Listing, pictures: Sequence[Picture], pattern: str) -> list[Picture]:
+    """The pictures whose field, one of whose folders, or the end of whose path is the pattern."""
+    pattern = pattern.replace("\\", "/").strip("/")
+    kept = []
+    for picture in pictures:
+        path = f"/{picture.file.name}/"
+        if picture.entry.field == pattern or fnmatchcase(path, f"*/{pattern}/*"):
+            kept.append(picture)
+        else:
+            listing.leave_out([picture.file])
+    if not kept:
+        raise NothingIncluded(
+            f"data.include={pattern} names none of the pictures, such as {pictures[0].file.name}. "
+            "Give a folder's name, a field of the shards, or a pattern such as *_a.png."
         )
-        splits = [None] * len(paths)
-    has_train = "train" in splits
-    for entry, path, split in zip(images, paths, splits, strict=True):
-        if has_train and split is None:
-            reason = "outside the train, val and test folders"
-            listing.skipped.append(Skipped(str(source.path / entry.name), reason))
+    return kept
+
+
+def _one_of_each_sample(listing: Listing, pictures: list[Picture]) -> list[Picture]:
+    """Where a sample of a shard has several pictures, leave out its masks and hints."""
+    samples = defaultdict(list)
+    for picture in pictures:
+        if picture.entry.field is not None:
+            samples[picture.file.source, sample_key(picture.file.name)].append(picture)
+    extras: dict[File, str] = {}
+    for sample in samples.values():
+        fields = [str(picture.entry.field) for picture in sample]
+        if (main := main_field(fields)) is None:
+            raise UserError(
+                f"{listing.path(sample[0].file)} is one of several pictures of a sample: "
+                f"{listed(sorted(fields))}. Choose one, as data.include={min(fields)}, or all with "
+                "'data.include=*' (for `check`, --include). To translate from one to another, "
+                "unpack them into two folders."
+            )
+        extras |= {p.file: name for p, name in zip(sample, fields, strict=True) if name != main}
+    if extras:
+        listing.leave_out(extras)
+        names = sorted(set(extras.values()))
+        listing.notes.append(
+            f"Left out of the shards: each sample's {listed(names, 3)}. To train on such pictures, "
+            f"set data.include={names[0]}."
+        )
+    return [picture for picture in pictures if picture.file not in extras] if extras else pictures
+
+
+def _without_masks(
+    listing: Listing, pictures: list[Picture], layout: LayoutSettings
+) -> list[Picture]:
+    roots = [source.path.name if len(listing.sources) > 1 else "" for source in listing.sources]
+    loose = [p.file for p in pictures if p.entry.field is None]
+    paths = [posixpath.join(roots[file.source], file.name) for file in loose]
+    if not (found := masks_among(paths, layout.masks)):
+        return pictures
+    masks = dict.fromkeys(file for file, path in zip(loose, paths, strict=True) if path in found)
+    listing.leave_out(masks)
+    names = listed([listing.name(file) for file in masks], 2)
+    listing.notes.append(f"Left out as masks: {names}. To train on them, set data.masks=keep.")
+    return [picture for picture in pictures if picture.file not in masks]
+
+
+def _apply_label_files(listing: Listing) -> None:
+    """Give the files the classes in any dataset.json of StyleGAN's."""
+    for index, name in listing.others:
+        if posixpath.basename(name).lower() != LABEL_FILE:
             continue
-        inside = path[1:] if split else path
-        label = _storable(inside[0]) if len(inside) > 1 else None if split else only_class
-        yield entry, split or "train", label, "/".join(path)
+        images = [file.name for file in listing.files if file.source == index]
+        try:
+            with guesses_noted(listing.notes):
+                labels = stylegan_labels(listing.sources[index], name, images)
+        except BadLabels as error:
+            listing.label_faults.append(str(error))
+            continue
+        listing.files = [
+            replace(file, label=labels[file.name])
+            if file.source == index and file.name in labels
+            else file
+            for file in listing.files
+        ]
 
 
-@lru_cache(maxsize=1024)  # so that a class's files share one string
-def _storable(name: str) -> str:
-    """A folder's name with any bytes that are not UTF-8 spelled out, so that it can be stored."""
-    return os.fsencode(name).decode(errors="backslashreplace")
-
-
-def _share_a_folder(paths: list[list[str]]) -> bool:
-    return bool(paths) and all(len(path) > 1 and path[0] == paths[0][0] for path in paths)
-
-
-def unlabelled(files: Sequence[File]) -> list[File]:
-    return [replace(file, label=None) for file in files]
-
-
-def with_validation(files: Sequence[File], share: float) -> list[File]:
-    """`files` with the ones to validate on marked val: those of val/, else a share of train/."""
-    codes: dict[str | None, int] = {}
-    labels = np.array([codes.setdefault(file.label, len(codes)) for file in files], np.int64)
-    draws = np.array([holdout_draw(file.key) for file in files])
-    splits = validation_splits(np.array([file.split for file in files]), labels, draws, share)
-    pairs = zip(files, splits.tolist(), strict=True)
-    return [file if file.split == split else replace(file, split=split) for file, split in pairs]
-
-
-def holdout_draw(key: str) -> float:
-    """A number in [0, 1) from the name alone, so that adding files moves no other's split."""
-    return derive_seed("holdout", key) / 2**63
-
-
-def validation_splits(
-    splits: NDArray[np.str_], labels: NDArray[Any], draws: NDArray[np.float64], share: float
-) -> NDArray[np.str_]:
-    """The splits that `with_validation` gives, on arrays. `labels` are numbers from -1."""
-    is_train = splits == "train"
-    if (splits == "val").any() or not share or is_train.sum() < FEWEST_TO_HOLD_OUT:
-        return splits
-    # The file with the highest draw in each class always trains, so that no class is emptied.
-    highest = np.zeros(labels.max() + 2)
-    np.maximum.at(highest, labels[is_train], draws[is_train])
-    free = np.where(is_train & (draws < highest[labels]), draws, 2)
-    return np.where(free <= min(1, max(share, free.min())), "val", splits)
+def _check_shard_labels(listing: Listing) -> None:
+    training = [file for file in listing.files if file.split == "train"]
+    bare = [listing.name(file) for file in training if file.label is None]
+    if bare and len({file.label for file in training} - {None}) > 1:
+        listing.label_faults.append(f"Some samples have a class, but {listed(bare, 3)} have none.")

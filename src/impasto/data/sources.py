@@ -47,6 +47,8 @@ class Entry(NamedTuple):
     """If not 0, it is shared by the entries that can only be read together."""
     shard: str | None = None
     """The name of the shard that holds it."""
+    field: str | None = None
+    """Its field or column, if it is one of several pictures of a shard's sample."""
 
 
 class Source(ABC):
@@ -67,7 +69,7 @@ class Source(ABC):
             return file.read()
 
     def doubts(self) -> list[str]:
-        """Warnings about what had to be guessed to list the entries."""
+        """Lines on the entries that are not read, or are read in one of several ways."""
         return []
 
     def fingerprint(self) -> str:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from impasto.core.batch_limits import batch_limit
 from impasto.core.batches import Batches, fixed_choice
 from impasto.core.errors import UserError, suggestion
 from impasto.core.model import Model
@@ -142,8 +143,9 @@ def evaluator_class(model: Any) -> type[Evaluator]:
 def batches_of(data: Batches, most: int | None = None) -> Iterator[Batch]:
     """Batches of at most `most` examples in all: always the same, from all over the data."""
     chosen = fixed_choice(data, most or len(data))
-    for start in range(0, len(chosen), _AT_ONCE):
-        yield data.batch(chosen[start : start + _AT_ONCE])
+    size = batch_limit(_AT_ONCE)
+    for start in range(0, len(chosen), size):
+        yield data.batch(chosen[start : start + size])
 
 
 def unit(images: Tensor) -> Tensor:

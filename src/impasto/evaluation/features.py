@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from impasto.core import catalog
+from impasto.core.batch_limits import batch_limit
 from impasto.core.errors import UserError
 from impasto.core.model import evaluating
 from impasto.core.progress import with_progress
@@ -76,7 +77,7 @@ class Backbone:
 
     def __call__(self, images: Tensor) -> Tensor:
         """uint8 (N, 3, H, W) -> (N, D), on the CPU."""
-        side, parts = self.side_for(images), images.split(_AT_ONCE)
+        side, parts = self.side_for(images), images.split(batch_limit(_AT_ONCE))
         return torch.cat([self._batch(part, side) for part in with_progress(parts, "Features")])
 
     def cached(self, images: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from impasto.core.batch_limits import batch_limit
 from impasto.core.errors import UserError
 from impasto.core.notices import notice
 from impasto.core.seeds import forked
@@ -129,7 +130,7 @@ class Inception:
 
     def __call__(self, batches: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
         """The features and the logits of batches of uint8 RGB, at any size."""
-        parts = (part for batch in batches for part in batch.split(_AT_ONCE))
+        parts = (part for batch in batches for part in batch.split(batch_limit(_AT_ONCE)))
         with torch.no_grad():
             outputs = (self.network.features_and_logits(part.to(self._device)) for part in parts)
             found = [(features.cpu(), logits.cpu()) for features, logits in outputs]

@@ -1,4 +1,4 @@
-"""What is guessed, dropped or reinterpreted in a dataset is read right, or is told in a note."""
+"""Labels and captions in the forms that tools write them are read right, or refused."""
 
 import io
 import json
@@ -22,12 +22,12 @@ from impasto.data.text.caption_files import find_captions
 def read(tmp_path):
     """Gives the listing, and the captions. Neither opens a picture, so those stay empty."""
 
-    def read(files, pictures=("a.png", "b.png"), column=None):
+    def read(files, pictures=("a.png", "b.png"), column=None, lines="auto"):
         for name, content in (dict.fromkeys(pictures, "") | files).items():
             (path := tmp_path / "data" / name).parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content.encode() if isinstance(content, str) else content)
         listing = list_images(open_roots([tmp_path / "data"]))
-        found = find_captions(listing, column)
+        found = find_captions(listing, column, lines)
         return listing, found and {key[2:]: texts for key, texts in found.texts.items()}
 
     return read
@@ -65,15 +65,15 @@ def test_other_labels_need_another_cache(read):
     ("table", "note"),
     [
         ('{"labels": null}', None),
-        ('{"labels": [', "are not used"),
+        ('{"labels": [', "cannot be read"),
         (json.dumps({"labels": [[name, [0.3, 0.7]] for name in CHUNKS]}), "is no class"),
-        ('{"labels": [["other.png", 1]]}', "not there: other.png"),
+        ('{"labels": [["other.png", 1]]}', "has no label for 00000/"),
     ],
 )
 def test_stylegans_folders_are_never_classes(read, table, note):
     listing, _ = read({"dataset.json": table}, CHUNKS)
     assert labels(listing) == [None] * 4
-    assert [note in line for line in listing.notes] == ([True] if note else [])
+    assert [note in line for line in listing.label_faults] == ([True] if note else [])
 
 
 def test_another_tools_dataset_json_leaves_the_classes(read):
@@ -114,12 +114,47 @@ WRAP = "A red owl sits on a long branch in the snow, and looks at"
         "owl,\nred,\nsnow",
     ],
 )
-def test_a_description_over_several_lines_is_one_caption(read, tmp_path, capsys, text):
+def test_a_description_over_several_lines_is_one_caption(read, text):
     listing, texts = read({"a.txt": text, "b.txt": "a cat"})
     assert texts == {"a.png": [" ".join(text.split())], "b.png": ["a cat"]}
-    assert ["a.txt" in note for note in listing.notes] == [True]
-    prompts.lines(tmp_path / "data" / "a.txt")
-    assert "looks like one description" in capsys.readouterr().err
+    assert listing.notes == []
+
+
+@pytest.mark.parametrize(
+    "texts", [["An owl sits.\n\nIt is red.", "a cat"], ["# Owl\nA red owl", "a cat\na pet"]]
+)
+def test_lines_that_may_be_one_caption_or_several_need_the_setting(read, texts):
+    files = dict(zip(("a.txt", "b.txt"), texts, strict=True))
+    with pytest.raises(UserError, match=r"a\.txt hold one caption or several.*data\.caption_lines"):
+        read(files)
+    assert read(files, lines="joined")[1]["a.png"] == [" ".join(texts[0].split())]
+    assert len(read(files, lines="separate")[1]["a.png"]) == 2
+
+
+FIELDS = {"subject": "a café door", "light": {"time": "evening"}}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (json.dumps(FIELDS, indent=4), [json.dumps(FIELDS, ensure_ascii=False)]),
+        (f"```json\n{json.dumps(FIELDS, indent=2)}\n```", [json.dumps(FIELDS, ensure_ascii=False)]),
+        (json.dumps({"caption": "a door", "model": "x"}, indent=2), ["a door"]),
+        (json.dumps([{"text": "a door"}, {"text": "a gate"}], indent=2), ["a door", "a gate"]),
+        (json.dumps(["a door", "a gate"], indent=2), ["a door", "a gate"]),
+        ("{\n'subject': 'a door'\n}", ["{ 'subject': 'a door' }"]),
+        ("{red|blue} door", ["{red|blue} door"]),
+        ("[trigger] a door", ["[trigger] a door"]),
+    ],
+)
+def test_json_in_a_text_file_is_read_as_json(read, text, expected):
+    assert read({"a.txt": text})[1] == {"a.png": expected}
+
+
+def test_a_field_of_json_can_be_named_and_prompts_may_be_json(read, tmp_path):
+    files = {"a.txt": json.dumps(FIELDS, indent=2)}
+    assert read(files, column="subject")[1] == {"a.png": ["a café door"]}
+    assert prompts.lines(tmp_path / "data" / "a.txt") == read(files)[1]["a.png"]
 
 
 @pytest.mark.parametrize(
@@ -156,11 +191,8 @@ def test_other_ways_to_write_a_caption(read, files, expected):
 @pytest.mark.parametrize(
     ("files", "words"),
     [
-        ({"a.txt": "café".encode("cp1252"), "b.txt": "thé".encode("cp1252")}, "Windows-1252"),
-        ({"a.txt": "a cat\n\na pet"}, "blank lines part them"),
-        ({"a.txt": "a cat\n1 2 3 4 go"}, "mostly numbers"),
-        ({"a.txt": "", "b.txt": ""}, "no captions in"),
-        ({"a_text.txt": "a cat", "b_text.txt": "a dog"}, "no picture has the same name"),
+        ({"a.txt": "a cat\n1 2 3 4 go"}, "lines of numbers"),
+        ({"a_text.txt": "a cat", "b_text.txt": "a dog"}, "no picture beside them has"),
         ({"list.txt": "a.png\ta small cat\n"}, "rename it to captions.txt"),
         ({"captions.xlsx": "x"}, "save it as CSV"),
         ({"captions.json": '[["a.png", "a cat"]]'}, "form is unknown"),
@@ -168,12 +200,24 @@ def test_other_ways_to_write_a_caption(read, files, expected):
         ({"prompt.json": '{"target": "a.png", "prompt": "a cat"}\n{oh'}, "line 2"),
         ({"train.csv": "image,title\na.png,a small cat\n"}, "text.column=title"),
         ({"train.csv": "key,caption\na,a cat\n"}, "column key names the pictures"),
-        ({"labels.csv": "image,label\na.png,cat\nb.png,dog\n"}, "folder for each"),
+    ],
+)
+def test_captions_that_cannot_be_read_are_refused(read, files, words):
+    with pytest.raises(UserError, match=f"{words}.*condition=none") as refusal:
+        read(files)
+    assert all(name in str(refusal.value) for name in files)
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        ({"a.txt": "café".encode("cp1252"), "b.txt": "thé".encode("cp1252")}, "Windows-1252"),
+        ({"a.txt": "", "b.txt": ""}, "no captions in"),
         ({"metadata.csv": "file_name,text\na.png,\n"}, "no captions in"),
         ({"metadata.json": ""}, "no captions in"),
     ],
 )
-def test_what_is_guessed_or_not_read_is_named(read, files, words):
+def test_empty_files_and_old_encodings_are_named(read, files, words):
     (note,) = read(files)[0].notes
     assert words in note
     assert all(name in note for name in files)
@@ -183,6 +227,7 @@ def test_what_is_guessed_or_not_read_is_named(read, files, words):
     "files",
     [
         {"README.txt": "About these", "LICENSE.txt": "Free to use", "notes.txt": "to do, soon"},
+        {"terms/zlib.txt": "Free to use", "terms/mit.txt": "Free to use", "SOURCE.txt": "Mine"},
         {"labels/a.txt": "0 0.5 0.5 0.1 0.1", "labels/b.txt": "1 0.5 0.5 0.1 0.1"},
         {"boxes.csv": "filename,xmin,ymin\na.png,1,2\n", "sales.csv": 'a,"b\n1,2'},
         {"info.json": '{"description": "my data set", "image": "a.png"}'},
@@ -193,36 +238,13 @@ def test_files_that_hold_no_captions_make_no_noise(read, files):
     assert (texts, listing.notes) == (None, [])
 
 
-@pytest.mark.parametrize(
-    ("folders", "words"),
-    [
-        (["images", "masks"], "name the folder images alone"),
-        (["seg_train", "seg_test"], "rename them to train, val and test"),
-        (["val", "test"], "all of it is trained on, test and val too"),
-        (["bus", "car", "train"], "not taken for a split"),
-        (["00000"] * 1000 + ["01000"], "batches of 1,000 files"),
-        (["mask", "no_mask"], None),
-        (["00000", "00001"], None),
-        (["train/cat", "train/dog", "val/cat"], None),
-    ],
-)
-def test_folders_that_may_be_misread_are_named(read, folders, words):
-    listing, _ = read({}, [f"{folder}/{n}.png" for n, folder in enumerate(folders)])
-    assert [words in note for note in listing.notes] == ([True] if words else [])
-
-
-def test_a_folder_without_images_is_told_by_what_it_holds(read):
-    with pytest.raises(UserError, match=r"2 \.wav, 1 \.txt.*impasto check"):
-        read({"a.wav": "", "b.wav": "", "c.txt": ""}, [])
-
-
 def test_parquet_shards_name_the_columns_that_are_not_used_once(read):
     columns = {"image": [b"x"], "image_2": [b"y"], "label": [3.0], "class": ["cat"]}
     pq.write_table(pa.table(columns), file := io.BytesIO())
     listing, _ = read({f"{n}.parquet": file.getvalue() for n in range(5)}, [])
     assert labels(listing) == ["3"] * 5
     images, classes = listing.notes
-    assert "2.parquet and 2 more, the images are those of the column image, and not" in images
+    assert "each sample's image_2" in images
     assert "column label, and not of class" in classes
 
 

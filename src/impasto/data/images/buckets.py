@@ -1,5 +1,6 @@
 """Images that keep their shapes, with captions as plain text: the data of a pretrained model."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,19 +13,23 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from impasto.core.batches import Batches, Indices, Seeds
+from impasto.core.batches import Batches, Indices, Seeds, data_order
 from impasto.core.errors import UserError, listed
 from impasto.core.notices import notice
-from impasto.core.settings import Settings, Tree, lookup
+from impasto.core.settings import Settings, Tree, lookup, validate
 from impasto.core.specs import DataSpec, TextSpec
 from impasto.core.text import EXAMPLES
+from impasto.data.file_table import FileTable
 from impasto.data.held_out import split_in_words, splits_to_score
-from impasto.data.images.held_out import trained_files
-from impasto.data.images.scans import scan
-from impasto.data.kind import DataRequest, StoredData, TrainingData
+from impasto.data.images.check import check_images
+from impasto.data.images.held_out import read_for_scores, trained_files
+from impasto.data.images.repeats import in_words, repeats_in
+from impasto.data.images.scans import find_again, scan
+from impasto.data.images.settings import ImageSettings
+from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
 from impasto.data.pixels import files
 from impasto.data.pixels.batches import CachedImages, from_cache, is_flipped
-from impasto.data.pixels.cache import Cache, how_read
+from impasto.data.pixels.cache import Cache, announce_uncached
 from impasto.data.pixels.given import fitted_to
 from impasto.data.pixels.kind import Pictures, largest_side, stored_caches, with_reading
 from impasto.data.pixels.settings import DataSettings
@@ -37,13 +42,16 @@ _SORTED = 64
 Sizes = Mapping[str, Sequence[int]]
 
 
-class BucketSettings(DataSettings):
+class BucketSettings(ImageSettings):
     step: Annotated[int, Field(ge=1, le=1024)] | None = None
     """Pictures keep their shapes, at the area of data.size, with sides that are multiples of this.
     null brings all to data.size."""
     normalize: Literal["none"] = "none"
     """A pretrained model knows pictures from black to white."""
     axes: None = None
+    repeats: Literal["auto"] | bool = "auto"
+    """Whether a folder such as 10_zorb teapot gives its pictures a weight and a caption, as in
+    kohya's trainer. auto refuses data in which it cannot tell."""
 
 
 @dataclass
@@ -55,6 +63,8 @@ class Buckets(Pictures):
     texts: Texts | None
     original_sizes: Sizes | None = None
     """The upright (height, width) of each picture in its file, by its id."""
+    weights: Mapping[str, int] | None = None
+    """How often a picture is drawn, by its id. One that is not named has the weight 1."""
 
     @classmethod
     def prepare(cls, request: DataRequest) -> Self:
@@ -65,14 +75,18 @@ class Buckets(Pictures):
             )
         if settings.margin:
             raise UserError("data.margin is not possible with this recipe. Leave it out.")
-        listing, found = scan(request.roots, request.condition, request.column)
+        listing, found = scan(
+            request.roots, request.condition, request.column, settings, settings.repeats
+        )
         if found is None and request.column:
             raise UserError(
                 "text.column does not apply, as this run has no captions. Leave it out."
             )
         if found and (bare := sorted(found.vectors.keys() - found.texts.keys())):
             raise UserError(f"There are vectors but no captions for {listed(bare, 3)}. Add them.")
-        side = largest_side(request.budget(len(listing.files)), request)
+        repeats = repeats_in(listing, settings.repeats)
+        items = int((FileTable.of(listing.files).splits != "test").sum())
+        side = largest_side(request.budget(items), request)
         cache = files.decode(listing, settings, side, step=settings.step or 0)
         texts = {image: found.texts[image] for image in cache.files.ids()} if found else None
         details = {"folder": Path(request.roots[0]).name.removesuffix(".zip")}
@@ -80,31 +94,43 @@ class Buckets(Pictures):
         notes = [*listing.notes, *cache.notes, *files.conversions(cache.modes, cache.format)]
         if found:
             notes.append(f"Captions: from {listed(found.found_in, 3)}.")
+        weights = {image: repeated.weight for image, repeated in repeats.items()}
+        if len(set(weights.values())) > 1:
+            notes.append(f"Weights, from the folders' names: {in_words(repeats)}.")
         spec = with_reading(spec, settings)
         headers = survey(listing, settings).headers
         sizes = {file.id: [header.height, header.width] for file, header in headers.items()}
-        return cls(spec, len(cache.files), cache, texts, sizes, skipped=cache.skipped, notes=notes)
+        items = int((cache.files.splits != "test").sum())
+        return cls(spec, items, cache, texts, sizes, weights, skipped=cache.skipped, notes=notes)
 
     def record(self) -> Tree:
         return {
             "cache": self.cache.to_json(),
             "captions": self.texts,
             "original_sizes": self.original_sizes,
+            "weights": self.weights,
         }
 
     @classmethod
     def reopen(cls, request: DataRequest, stored: StoredData) -> Self:
         (cache,), moved = stored_caches(request, stored, "cache"), request.roots != stored.roots
-        cache = files.reopen(cache, request.roots, moved=moved, wish=request.settings.cache)
+        cache = files.reopen(
+            cache, request.roots, moved=moved, wish=request.settings.cache, find=find_again
+        )
         texts, sizes = stored.record.get("captions"), stored.record.get("original_sizes")
-        return cls(stored.spec, stored.items, cache, texts, sizes)
+        return cls(stored.spec, stored.items, cache, texts, sizes, stored.record.get("weights"))
 
     def open(self, request: DataRequest) -> TrainingData:
         cache, settings = self.cache, request.settings
         if not (cache.roots or cache.is_whole()):  # another machine has a cache folder of its own
-            cache = files.reopen(cache, request.roots, moved=True, wish=settings.cache)
-        notice(how_read([cache], settings.cache))
+            cache = files.reopen(
+                cache, request.roots, moved=True, wish=settings.cache, find=find_again
+            )
+        announce_uncached([cache], settings.cache)
         data = self._split(cache, cache.files.with_validation(settings.holdout), settings)
+        if self.weights:
+            ids = cache.files.ids()
+            data.train.weigh([self.weights.get(ids[row], 1) for row in data.train.images.rows])
         shapes = Counter("{}x{}".format(*size) for size in data.train.sizes)
         notice(
             f"Data: {len(data.train):,} images to train on, {len(data.validation or ()):,} held "
@@ -118,12 +144,19 @@ class Buckets(Pictures):
     ) -> TrainingData:
         is_own = stored is not None and stored.roots == request.roots
         column = lookup(stored.settings, "text.column") if stored and is_own else None
-        data = cls.prepare(replace(request, condition=spec.condition, column=column))
+        request = replace(request, condition=spec.condition, column=column)
+        data = read_for_scores(cls.prepare, request)
         files.announce(data.skipped)
         trained_on = trained_files(stored, request.settings.holdout)
         splits = splits_to_score(data.cache.files, request.settings.holdout, is_own, trained_on)
         found = data._split(data.cache, splits, request.settings)
         return replace(found, split=split_in_words(data.cache.files, is_own, trained_on))
+
+    @classmethod
+    def check(cls, roots: tuple[str, ...], data: Tree, **options: Any) -> Findings:
+        column = options.pop("column", None)
+        settings = validate(BucketSettings, data | options)
+        return check_images(roots, settings, column, repeats=settings.repeats)
 
     def _split(self, cache: Cache, splits: Any, settings: DataSettings) -> TrainingData:
         data, ids = from_cache(cache, splits, self.spec, settings), cache.files.ids()
@@ -158,6 +191,12 @@ class Shaped(Batches):
     ) -> None:
         self.images, self.captions, self.spec = images, captions, spec
         self._original_sizes = original_sizes
+        self._slots: Indices | None = None
+
+    def weigh(self, weights: Sequence[int]) -> None:
+        """Draw each picture so many times in a pass of `order`, in place of once."""
+        if len(set(weights)) > 1:
+            self._slots = np.arange(len(self)).repeat(np.array(weights) // math.gcd(*weights))
 
     def __len__(self) -> int:
         return len(self.images)
@@ -182,10 +221,11 @@ class Shaped(Batches):
         """For each example, whether it is mirrored, and which of its captions it gets."""
         keys = np.zeros(len(indices), np.uint64) if seeds is None else seeds
         flips = (is_flipped(keys) & self.images.settings.flip).tolist()
-        own = [self.captions[index] for index in indices] if self.captions else []
-        return flips, [
-            texts[int(key) // 2 % len(texts)] for texts, key in zip(own, keys, strict=False)
-        ]
+        if not self.captions:
+            return flips, []
+        options = (self.captions[index] for index in indices)
+        pairs = zip(options, keys.tolist(), strict=True)
+        return flips, [texts[key // 2 % len(texts)] for texts, key in pairs]
 
     def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
         flips, captions = self.choices(indices, seeds)
@@ -194,16 +234,23 @@ class Shaped(Batches):
         return {"image": 2 * torch.cat(images) - 1} | ({"caption": captions} if captions else {})
 
     def order(self, seed: int, positions: range) -> tuple[Indices, Seeds]:
-        """Within each epoch, stretches of the usual order are sorted by shape."""
+        """Within each pass, stretches of a shuffled order are sorted by shape."""
+        length = len(self if self._slots is None else self._slots)
         found, start = [], positions.start
         while start < positions.stop:
-            epoch = start - start % len(self)
+            epoch = start - start % length
             first = start - (start - epoch) % _SORTED
-            last = min(first + _SORTED, epoch + len(self))
-            indices, seeds = self.images.order(seed, range(first, last))
+            last = min(first + _SORTED, epoch + length)
+            indices, seeds = self._shuffled(seed, range(first, last))
             shapes = [self.sizes[index] for index in indices]
             ranks = np.argsort([shapes.index(shape) for shape in shapes], kind="stable")
             wanted = ranks[start - first : positions.stop - first]
             found.append((indices[wanted], seeds[wanted]))
             start = last
         return np.concatenate([f[0] for f in found]), np.concatenate([f[1] for f in found])
+
+    def _shuffled(self, seed: int, positions: range) -> tuple[Indices, Seeds]:
+        if self._slots is None:
+            return self.images.order(seed, positions)
+        slots, seeds = data_order(seed, len(self._slots), positions)
+        return self._slots[slots], seeds

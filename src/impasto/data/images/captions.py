@@ -14,7 +14,7 @@ from impasto.core.errors import UserError, listed
 from impasto.core.notices import notice, warn
 from impasto.core.progress import with_progress
 from impasto.core.recipe import Recipe
-from impasto.core.specs import TextSpec
+from impasto.core.specs import DataSpec, TextSpec
 from impasto.core.text import DEFAULT_ENCODER, EXAMPLES, TextSettings
 from impasto.data.images.scans import scan
 from impasto.data.kind import DataRequest
@@ -45,10 +45,12 @@ def scan_request(request: DataRequest) -> tuple[Listing | None, Captions | None]
     if text is None:
         if condition == "text":
             raise UserError("This recipe cannot read captions. Set condition to class or none.")
-        return (scan(request.roots, "none", None)[0] if request.roots else None), None
+        if not request.roots:
+            return None, None
+        return scan(request.roots, "none", None, request.settings)[0], None
     listing, found = None, None
     if request.roots:
-        listing, found = scan(request.roots, condition, text.column)
+        listing, found = scan(request.roots, condition, text.column, request.settings)
     elif condition in ("auto", "text"):
         found = captions_of(request.dataset, text.column, required=condition == "text")
     if found is None and (keys := list(text.model_dump(exclude_defaults=True))):
@@ -123,13 +125,27 @@ def embed_new(
     return spec, run
 
 
-def moved_encoder(spec: TextSpec, settings: TextSettings) -> TextSpec:
-    """Record the encoder's new name on a resume, after checking that it is the same one."""
-    if spec.encoder is None:
+def with_encoder_found(spec: DataSpec, settings: TextSettings, before: TextSettings) -> DataSpec:
+    """On a resume: `spec` with the encoder's new place, after checking that it is the same one.
+
+    It has moved if the settings name another than `before`, or if its folder is gone and they
+    name one that is there.
+    """
+    if spec.text is None:
+        if settings != before:
+            raise UserError("This run has no captions, so text does not apply. Leave it out.")
+        return spec
+    recorded = Path(spec.text.encoder or "")
+    is_gone = recorded.is_absolute() and not recorded.is_dir()
+    is_renamed = (settings.encoder, settings.revision) != (before.encoder, before.revision)
+    if not (is_renamed or (is_gone and Path(settings.encoder).expanduser().is_dir())):
+        return spec
+    if spec.text.encoder is None:
         raise UserError("This run trains on its data's own vectors. Leave text.encoder out.")
     encoder = _encoder(settings)
-    encoder.require_same(spec)
-    return spec.model_copy(update={"encoder": encoder.name, "revision": encoder.revision})
+    encoder.require_same(spec.text)
+    text = spec.text.model_copy(update={"encoder": encoder.name, "revision": encoder.revision})
+    return spec.model_copy(update={"text": text})
 
 
 def embeddings_of(spec: TextSpec, run: RunTexts, request: DataRequest) -> Embeddings:

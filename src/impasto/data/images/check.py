@@ -1,12 +1,15 @@
 """`check` for images: what a dataset holds, and how it will be read."""
 
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 from impasto.core.errors import UserError, listed
-from impasto.data.images.scans import FewCaptions, captions_in
+from impasto.data.images.repeats import Mode, in_words, repeats_in
+from impasto.data.images.scans import captions_in, list_dataset
 from impasto.data.kind import Findings, counted
 from impasto.data.layout import (
+    AUTOMATIC,
     IN_A_NOTE,
     File,
     Listing,
@@ -15,6 +18,8 @@ from impasto.data.layout import (
     unlabelled,
     with_validation,
 )
+from impasto.data.layout_settings import LayoutSettings
+from impasto.data.masks import UnclearMasks
 from impasto.data.pairs.layout import Sides, find_sides, shared_names
 from impasto.data.pairs.planning import looks_like_pairs, plans
 from impasto.data.pairs.settings import DomainSettings
@@ -23,7 +28,11 @@ from impasto.data.pixels.cache import decode_all
 from impasto.data.pixels.formats import Format
 from impasto.data.pixels.kind import SMALLEST_DEFAULT_SIDE
 from impasto.data.pixels.settings import DataSettings
+from impasto.data.shards.source import open_roots
 from impasto.data.text.captions import Captions
+from impasto.data.text.reader import UnclearCaptions
+
+WITHOUT_CLASSES = "Mend that; or set condition=none, to train without classes."
 
 
 def check_images(
@@ -32,27 +41,41 @@ def check_images(
     column: str | None = None,
     sides: Sides | None = None,
     in_pairs: bool = True,
+    repeats: Mode = False,
 ) -> Findings:
     """`sides` are given where a recipe that translates is named. Otherwise they are looked for."""
-    listing = files.list_roots(roots)
-    notes = []
+    layout = settings if isinstance(settings, LayoutSettings) else AUTOMATIC
+    if sides is not None and sides.a is not sides.b:  # masks are then a domain
+        layout = layout.model_copy(update={"masks": "keep", "splits": True})
+    listing, notes = _listed(roots, layout)
+    of_folders, captions = repeats_in(listing, repeats), None
+    if len({repeated.weight for repeated in of_folders.values()}) > 1:
+        notes.append(f"Weights, from the folders' names: {in_words(of_folders)}.")
+    if repeats is False:
+        with suppress(UserError):
+            if unused := repeats_in(listing, "auto"):
+                notes.append(f"For an adapter, these are kohya's folders: {in_words(unused)}.")
     try:
-        captions = captions_in(listing, "auto", column)
-    except FewCaptions as error:  # a tokenizer, say, would train on all of the images
-        captions, notes = None, [str(error)]
+        captions = captions_in(listing, "auto", column, layout.caption_lines, of_folders)
+    except UnclearCaptions as error:  # a tokenizer, say, would train on all of the images
+        notes.append(f"A recipe that reads captions stops here. {error}")
+    if listing.label_faults and captions is None:
+        notes.append(
+            f"A recipe that reads classes stops here. {listing.label_faults[0]} {WITHOUT_CLASSES}"
+        )
     plan = files.plan(listing, settings, SMALLEST_DEFAULT_SIDE)
     cache = decode_all(listing, plan._replace(notes=()))
     table, form, usable, skipped = cache.files, cache.format, list(cache.files), list(cache.skipped)
-    classes = table.classes
+    classes = () if of_folders else table.classes
     labels = Counter(file.label for file in usable if file.split == "train")
     splits = Counter(table.with_validation(settings.holdout).tolist())
-    paths = {listing.path(file) for file in usable}
-    sides = sides or _sides(listing, paths, looks_like_pairs(plan.found))
+    paths = {listing.path(file) for file in (*usable, *listing.left_out)}
+    sides = sides or _sides(listing, layout, paths, looks_like_pairs(plan.found))
     domains = _domains(sides) if sides else None
     chosen = [*plan.notes, *files.conversions(cache.modes, form)]
     if sides is not None:
         try:
-            form, chosen = _as_domains(sides, DomainSettings(**dict(settings)), in_pairs)
+            form, chosen = _as_domains(sides, _for_domains(settings), in_pairs)
         except UserError as error:
             notes.append(str(error))
     notes = [*listing.notes, *chosen, *cache.notes, *files.class_notes(table), *notes]
@@ -83,11 +106,30 @@ def check_images(
     return report
 
 
+def _listed(roots: tuple[str, ...], layout: LayoutSettings) -> tuple[Listing, list[str]]:
+    """The listing; and a note, if it is clear only to a recipe that translates."""
+    sources = open_roots(roots)
+    try:
+        return list_dataset(sources, layout, with_captions=True), []
+    except UnclearMasks as error:
+        if not find_sides(list_images(sources, splits=False, layout=layout), "auto").is_named:
+            raise
+        whole = layout.model_copy(update={"masks": "keep"})
+        listing = list_dataset(sources, whole, with_captions=True)
+        return listing, [f"A recipe that does not translate stops here. {error}"]
+
+
+def _for_domains(settings: DataSettings) -> DomainSettings:
+    shared = {key: value for key, value in settings if key in DomainSettings.model_fields}
+    return DomainSettings(**shared)
+
+
 def _table(report: Findings) -> dict[str, str]:
     read_as = report["read_as"]
     sizes = dict.fromkeys("{}x{}".format(*size) for size in report["sizes"].values())
+    splits = {name.replace("unused", "test"): count for name, count in report["splits"].items()}
     table = {
-        "usable": f"{report['usable']:,} images: {counted(report['splits'])}",
+        "usable": f"{report['usable']:,} images: {counted(splits)}",
         "classes": counted(report["classes"]) or "none",
         "captions": "none",
     }
@@ -110,9 +152,11 @@ def _table(report: Findings) -> dict[str, str]:
     }
 
 
-def _sides(listing: Listing, usable: set[str], is_wide: bool) -> Sides | None:
+def _sides(
+    listing: Listing, layout: LayoutSettings, usable: set[str], is_wide: bool
+) -> Sides | None:
     """How a recipe that translates would read the files, if they are laid out for one."""
-    whole = list_images(listing.sources, splits=False)
+    whole = list_images(listing.sources, splits=False, layout=layout)
     whole.files = [file for file in whole.files if whole.path(file) in usable]
     sides = find_sides(whole, "auto")
     # Any two folders could be A and B, which says nothing unless they are called so.
@@ -129,9 +173,9 @@ def _as_domains(sides: Sides, settings: DomainSettings, in_pairs: bool) -> tuple
     """The format that a recipe that translates would read A in, and its notes on A and B."""
     a, b = plans(sides, settings, SMALLEST_DEFAULT_SIDE, in_pairs=in_pairs).values()
     notes = list(a.notes)
-    for name, own in {"A": a, "B": b}.items():
-        modes = dict(Counter(header.mode for header in own.found.headers.values()).most_common())
-        notes += (f"{name}: {note}" for note in files.conversions(modes, own.form))
+    for name, plan in {"A": a, "B": b}.items():
+        modes = dict(Counter(header.mode for header in plan.found.headers.values()).most_common())
+        notes += (f"{name}: {note}" for note in files.conversions(modes, plan.form))
     return a.form, notes
 
 

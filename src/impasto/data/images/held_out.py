@@ -1,9 +1,9 @@
 """The images that `eval` compares with, read as the model's own were."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -15,13 +15,15 @@ from impasto.core.specs import DataSpec
 from impasto.data.held_out import split_in_words, splits_to_score, training_files
 from impasto.data.images.scans import scan
 from impasto.data.kind import DataRequest, StoredData, TrainingData
-from impasto.data.layout import File
+from impasto.data.layout import File, NothingIncluded
 from impasto.data.pixels import files
 from impasto.data.pixels.batches import CachedImages, from_cache
 from impasto.data.pixels.cache import Cache, cache_key, settled
 from impasto.data.pixels.kind import reading_like
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.text.captions import Captions
+
+T = TypeVar("T")
 
 
 def held_out_images(
@@ -30,7 +32,10 @@ def held_out_images(
     """The images to score; and beside them training images, among which to look for copies."""
     settings, is_own = request.settings, stored is not None and stored.roots == request.roots
     column = lookup(stored.settings, "text.column") if stored and is_own else None
-    listing, captions = scan(request.roots, "text" if spec.text else "none", column)
+    condition = "text" if spec.text else "none"
+    listing, captions = read_for_scores(
+        lambda asked: scan(asked.roots, condition, column, asked.settings), request
+    )
     cache = _cache_of(stored) if stored and is_own else None
     if cache and cache.fingerprint == listing.fingerprint:
         cache = settled(cache, listing, settings.cache)
@@ -56,6 +61,15 @@ def held_out_images(
     if not data.train and stored is not None:
         data.train = _own_training_images(stored, spec, settings) or data.train
     return replace(data, split=split_in_words(cache.files, is_own, trained_on))
+
+
+def read_for_scores(read: Callable[[DataRequest], T], request: DataRequest) -> T:
+    """Read data with a run's settings, but without its data.include if that names nothing here."""
+    try:
+        return read(request)
+    except NothingIncluded:
+        settings = request.settings.model_copy(update={"include": None})
+        return read(replace(request, settings=settings))
 
 
 def trained_files(stored: StoredData | None, holdout: float) -> list[File]:
@@ -110,7 +124,7 @@ class _FirstCaptions(Batches):
         return len(self.images)
 
     def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
-        batch, own = self.images.batch(indices), [self.captions[index] for index in indices]
-        if isinstance(own[0], str):
-            return batch | {"caption": own}
-        return batch | {"text": {"sentence": torch.tensor(np.stack(own))}}
+        batch, chosen = self.images.batch(indices), [self.captions[index] for index in indices]
+        if isinstance(chosen[0], str):
+            return batch | {"caption": chosen}
+        return batch | {"text": {"sentence": torch.tensor(np.stack(chosen))}}

@@ -14,13 +14,16 @@ from impasto.core.specs import DataSpec
 from impasto.data.file_table import FileTable
 from impasto.data.images import captions
 from impasto.data.images.captions import RunTexts
-from impasto.data.images.check import check_images
+from impasto.data.images.check import WITHOUT_CLASSES, check_images
 from impasto.data.images.held_out import held_out_images
+from impasto.data.images.scans import find_again
+from impasto.data.images.settings import ImageSettings
 from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
 from impasto.data.layout import Listing
+from impasto.data.layout_settings import LAYOUT_KEYS
 from impasto.data.pixels import files, measuring
 from impasto.data.pixels.batches import from_cache
-from impasto.data.pixels.cache import Cache, how_read
+from impasto.data.pixels.cache import Cache, announce_uncached
 from impasto.data.pixels.datasets import from_dataset, notes_on
 from impasto.data.pixels.kind import (
     Pictures,
@@ -30,13 +33,14 @@ from impasto.data.pixels.kind import (
     stored_caches,
     with_reading,
 )
-from impasto.data.pixels.settings import DataSettings
 from impasto.data.text.embeddings import Captioned
 from impasto.storage.atomic import Damaged
 
 
 @dataclass
 class Images(Pictures):
+    Settings = ImageSettings
+
     cache: Cache | None = None
     texts: RunTexts | None = None
 
@@ -56,16 +60,23 @@ class Images(Pictures):
 
     @classmethod
     def _read(cls, listing: Listing | None, request: DataRequest, condition: str) -> Self:
-        items = len(listing.files) if listing else len(DatasetBatches(request.dataset))
+        if listing is None:
+            items = len(DatasetBatches(request.dataset))
+        else:
+            items = int((FileTable.of(listing.files).splits != "test").sum())
         settings, side = request.settings, largest_side(request.budget(items), request)
         like = request.frozen.values if request.frozen else None
         settings = reading_like(settings, like) if request.frozen else settings
         if listing is None:
+            for key in settings.model_dump(include=LAYOUT_KEYS, exclude_defaults=True):
+                raise UserError(f"data.{key} is for files, and this is a dataset. Leave it out.")
             known = () if condition == "none" else None
             spec = from_dataset(request.dataset, settings, side, classes=known, like=like).spec
             _require_classes(spec.classes, condition)
             notes = [*notes_on(request.dataset, settings, spec), *measuring.notes_on(spec.values)]
             return cls(with_reading(spec, settings), items, notes=notes)
+        if listing.label_faults and condition != "none":
+            raise UserError(f"{listing.label_faults[0]} {WITHOUT_CLASSES}")
         _require_classes(FileTable.of(listing.files).classes, condition)
         cache, has_classes = files.decode(listing, settings, side, like=like), condition != "none"
         _require_classes(cache.files.classes, condition)
@@ -91,13 +102,9 @@ class Images(Pictures):
     @classmethod
     def reopen(cls, request: DataRequest, stored: StoredData) -> Self:
         data = cls(stored.spec, stored.items)
-        text = request.text
-        if text is not None and text != (before := type(text)(**stored.settings.get("text", {}))):
-            if data.spec.text is None:
-                raise UserError("This run has no captions, so text does not apply. Leave it out.")
-            if (text.encoder, text.revision) != (before.encoder, before.revision):
-                moved_text = captions.moved_encoder(data.spec.text, text)
-                data.spec = data.spec.model_copy(update={"text": moved_text})
+        if request.text is not None:
+            before = type(request.text)(**stored.settings.get("text", {}))
+            data.spec = captions.with_encoder_found(data.spec, request.text, before)
         try:
             data.texts = RunTexts(**stored.record["captions"]) if data.spec.text else None
         except (KeyError, TypeError) as error:
@@ -105,15 +112,17 @@ class Images(Pictures):
             raise Damaged(f"{path} is damaged. Restore it from a copy.") from error
         for cache in stored_caches(request, stored, "cache"):
             moved, wish = request.roots != stored.roots, request.settings.cache
-            data.cache = files.reopen(cache, request.roots, moved=moved, wish=wish)
+            data.cache = files.reopen(cache, request.roots, moved=moved, wish=wish, find=find_again)
         return data
 
     def open(self, request: DataRequest) -> TrainingData:
         spec, data = self.spec, self._images(request)
-        classes = f", in {len(spec.classes)} classes ({listed(spec.classes, 5)})"
+        form = self.describe(spec)["images"].replace(",", "")
+        if spec.classes:
+            form += f", in {len(spec.classes)} classes ({listed(spec.classes, 5)})"
         notice(
             f"Data: {len(data.train):,} images to train on, {len(data.validation or ()):,} held "
-            f"out, {self.describe(spec)['images'].replace(',', '')}{classes * bool(spec.classes)}."
+            f"out, {form}."
         )
         if self.texts is None or spec.text is None or request.text is None:
             return data
@@ -145,8 +154,10 @@ class Images(Pictures):
                 )
             return data
         if not (cache.roots or cache.is_whole()):  # another machine has a cache folder of its own
-            cache = files.reopen(cache, request.roots, moved=True, wish=settings.cache)
-        notice(how_read([cache], settings.cache))
+            cache = files.reopen(
+                cache, request.roots, moved=True, wish=settings.cache, find=find_again
+            )
+        announce_uncached([cache], settings.cache)
         return from_cache(cache, cache.files.with_validation(settings.holdout), spec, settings)
 
     def start(self, recipe: Recipe, data: TrainingData) -> None:
@@ -161,7 +172,8 @@ class Images(Pictures):
 
     @classmethod
     def check(cls, roots: tuple[str, ...], data: Tree, **options: Any) -> Findings:
-        return check_images(roots, validate(DataSettings, data), **options)
+        column = options.pop("column", None)
+        return check_images(roots, validate(ImageSettings, data | options), column)
 
 
 def _require_classes(classes: tuple[str, ...], condition: str) -> None:

@@ -1,35 +1,55 @@
 """Lists a dataset's images with their captions. For large data, both are cached."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from impasto.core.errors import ImpastoError, UserError, listed
 from impasto.data.file_table import FileTable
-from impasto.data.layout import IN_A_NOTE, Listing, Skipped, list_images
+from impasto.data.images.repeats import Mode, Repeated, repeats_in
+from impasto.data.layout import (
+    AUTOMATIC,
+    IN_A_NOTE,
+    Listing,
+    Skipped,
+    list_every_image,
+    list_images,
+)
+from impasto.data.layout_settings import LayoutSettings
+from impasto.data.masks import UnclearMasks
 from impasto.data.pixels.cache import cache_key
 from impasto.data.shards.source import open_roots
-from impasto.data.sources import fingerprint_of
+from impasto.data.sources import Source, fingerprint_of
+from impasto.data.tables_of_files import apply_tables
 from impasto.data.text.caption_files import find_captions
 from impasto.data.text.captions import Captions
+from impasto.data.text.reader import UnclearCaptions
+from impasto.data.text.sidecars import Lines
 from impasto.storage.atomic import read_json, write_text
 from impasto.storage.cache import cache_folder, lock_for, mark_used
 
-VERSION = 3
+VERSION = 4
 _FEWEST_FILES = 5000  # fewer are listed again within a second
 
 
-class FewCaptions(UserError):
-    """Too few images have captions to tell whether those are meant to be used."""
+def captions_in(
+    listing: Listing,
+    condition: str,
+    column: str | None,
+    lines: Lines = "auto",
+    repeats: Mapping[str, Repeated] | None = None,
+) -> Captions | None:
+    """The captions, if they are to be used. Images without one then join `listing.skipped`.
 
-
-def captions_in(listing: Listing, condition: str, column: str | None) -> Captions | None:
-    """The captions, if they are to be used. Images without one then join `listing.skipped`."""
-    is_wanted = condition == "text" or (
-        condition == "auto" and (listing.others or column is not None)
-    )
-    found = find_captions(listing, column) if is_wanted else None
+    `repeats` give the captions of the images that no file describes.
+    """
+    if condition not in ("auto", "text"):
+        return None
+    found = find_captions(listing, column, lines) if listing.others or column else None
+    if repeats:
+        found = _with_folder_names(found or Captions(), repeats)
     if found is None:
         if condition == "text":
             raise UserError(
@@ -43,7 +63,7 @@ def captions_in(listing: Listing, condition: str, column: str | None) -> Caption
     if len(bare) == len(training) or (condition == "auto" and len(bare) > len(training) / 2):
         lost = f" ({': '.join(found.skipped[0])})" if found.skipped else ""
         on_the_rest = "condition=text to train on the rest, or " * (len(bare) < len(training))
-        raise FewCaptions(
+        raise UnclearCaptions(
             f"There are captions in {listed(found.found_in, 3)}, but {len(bare):,} of "
             f"{len(training):,} training images have none: {listed(bare, 3)}{lost}. Add theirs; or "
             f"set {on_the_rest}condition=class or none to do without."
@@ -57,29 +77,77 @@ def captions_in(listing: Listing, condition: str, column: str | None) -> Caption
     return found
 
 
+def _with_folder_names(found: Captions, repeats: Mapping[str, Repeated]) -> Captions | None:
+    bare = {image: caption for image, (_, caption) in repeats.items() if image not in found}
+    if any(bare.values()):
+        found.found_in.append("the names of the folders")
+    for image, caption in bare.items():
+        found.add(image, filter(None, [caption]))
+    return found if found.found_in else None
+
+
+def list_dataset(
+    sources: Sequence[Source], layout: LayoutSettings, *, with_captions: bool
+) -> Listing:
+    """List the images, with the splits and classes that their paths and any tables give."""
+    try:
+        listing = list_images(sources, layout=layout)
+    except UnclearMasks:
+        listing = list_images(sources, layout=layout.model_copy(update={"masks": "keep"}))
+        if not (with_captions and _has_table_of_hints(listing)):
+            raise
+    apply_tables(listing, splits=layout.splits is not False)
+    return listing
+
+
+def _has_table_of_hints(listing: Listing) -> bool:
+    """Whether a table of captions tells the pictures from their hints, as ControlNet's does."""
+    with suppress(UserError):
+        found = find_captions(replace(listing, notes=[]))
+        return bool(found and found.guides)
+    return False
+
+
+def find_again(roots: Sequence[str | Path]) -> Listing:
+    """The images among which a run looks for the ones that it began with."""
+    return list_every_image(open_roots(roots))
+
+
 def scan(
-    roots: Sequence[str | Path], condition: str, column: str | None
+    roots: Sequence[str | Path],
+    condition: str,
+    column: str | None,
+    layout: LayoutSettings = AUTOMATIC,
+    repeats: Mode = False,
 ) -> tuple[Listing, Captions | None]:
     """List the images, with their captions if `condition` asks for them, or load both."""
-    request = (condition, column) if condition in ("auto", "text") else None
+    request = (condition, column, repeats) if condition in ("auto", "text") else None
+    choices = [getattr(layout, name) for name in LayoutSettings.model_fields]
     sources = open_roots(roots)
-    fingerprint = fingerprint_of(sources)
-    key = cache_key([], "scan", VERSION, [str(s.path) for s in sources], fingerprint, request)
+    fingerprint, paths = fingerprint_of(sources), [str(source.path) for source in sources]
+    key = cache_key([], "scan", VERSION, paths, fingerprint, request, choices)
     path = cache_folder() / f"{key}.scan"
     with suppress(ImpastoError, KeyError, TypeError, ValueError):  # then it is made again
         kept = read_json(path)
         files, skipped = FileTable.from_json(kept["files"]), [Skipped(*s) for s in kept["skipped"]]
         captions = kept["captions"] and Captions(**kept["captions"])
+        listing = Listing(sources, files, skipped, fingerprint=fingerprint)
+        listing.notes, listing.label_faults = kept["notes"], kept["label_faults"]
         mark_used(path)
-        listing = Listing(sources, files, skipped, fingerprint=fingerprint, notes=kept["notes"])
         return listing, captions
 
-    listing = list_images(sources)
-    captions = captions_in(listing, condition, column)
+    listing = list_dataset(sources, layout, with_captions=request is not None)
+    of_folders = repeats_in(listing, repeats)
+    captions = captions_in(listing, condition, column, layout.caption_lines, of_folders)
     listing.files, listing.fingerprint = FileTable.of(listing.files), fingerprint
     if len(listing.files) >= _FEWEST_FILES and not (captions and captions.vectors):
-        texts = captions and {"texts": captions.texts, "found_in": captions.found_in}
-        kept = {"files": listing.files.to_json(), "skipped": listing.skipped, "captions": texts}
+        kept = {
+            "files": listing.files.to_json(),
+            "skipped": listing.skipped,
+            "captions": captions and {"texts": captions.texts, "found_in": captions.found_in},
+            "notes": listing.notes,
+            "label_faults": listing.label_faults,
+        }
         with suppress(ImpastoError), lock_for(key):  # it saves only time
-            write_text(path, json.dumps(kept | {"notes": listing.notes}))
+            write_text(path, json.dumps(kept))
     return listing, captions

@@ -40,7 +40,10 @@ class RowGroups:
 
 
 class Parquet(Shard):
-    """A Parquet shard. Row 12 is the entry 0000012.png, whatever the format of its bytes."""
+    """A Parquet shard. Row 12 is the entry 0000012.png, whatever the format of its bytes.
+
+    A second column of images gives 0000012.1.png.
+    """
 
     def __init__(self, path: Path, groups: RowGroups) -> None:
         super().__init__(path)
@@ -59,7 +62,6 @@ class Parquet(Shard):
         if not (pictures := self._image_columns(file.schema_arrow)):
             yield Entry("", "", "it has no column of images, as bytes or as {bytes, path}")
             return
-        self._use_first(pictures, "images", "image")
         if file.metadata.num_rows > MAX_MEMBERS:
             raise UserError(f"{self.path} has over {MAX_MEMBERS:,} rows. Split it.")
         stamp, labels, first = stamp_of(self.path.stat()), self._labels(file), 0
@@ -75,17 +77,17 @@ class Parquet(Shard):
             for row in range(group.num_rows):
                 place = f"{size}:{number}:{row}:{stamp}"
                 label = labels[first + row] if labels else None
-                yield Entry(_name(first + row), place, label=label or None, block=block)
+                for column, name in enumerate(pictures):
+                    yield Entry(
+                        _name(first + row, column),
+                        f"{place}@{column}" if column else place,
+                        label=label or None,
+                        block=block,
+                        field=name if len(pictures) > 1 else None,
+                    )
             first += group.num_rows
         if self._text_columns(file.schema_arrow):
             yield Entry(ROWS, "0")
-
-    def _use_first(self, columns: Sequence[str], what: str, name: str) -> None:
-        if len(columns) > 1:
-            self._doubts[
-                f"the {what} are those of the column {columns[0]}, and not of "
-                f"{listed(columns[1:])}. To use another, make it the only one called {name}."
-            ] = None
 
     def _is(self, kind: Any, *names: str) -> bool:
         return any(getattr(self._arrow.types, f"is_{name}")(kind) for name in names)
@@ -120,7 +122,11 @@ class Parquet(Shard):
         plain = [field.name for field in schema if not self._arrow.types.is_nested(field.type)]
         columns = [name for name in plain if is_label_field(name) or name in names]
         columns.sort(key=is_label_field, reverse=True)
-        self._use_first(columns, "classes", "label")
+        if len(columns) > 1:
+            self._doubts[
+                f"the classes are those of the column {columns[0]}, and not of "
+                f"{listed(columns[1:])}. To use another, make it the only one called label."
+            ] = None
         if not columns:
             for name in filter(is_label_field, schema.names):
                 self._doubts[SEVERAL_LABELS.format(name)] = None
@@ -134,25 +140,29 @@ class Parquet(Shard):
         with self._parquet.ParquetFile(self.path) as file:
             parts = file.iter_batches(4096, columns=self._text_columns(file.schema_arrow))
             rows = (row for part in parts for row in part.to_pylist())
-            yield from ((_name(number), row) for number, row in enumerate(rows))
+            columns = range(len(self._image_columns(file.schema_arrow)))
+            for number, row in enumerate(rows):
+                yield from ((_name(number, column), row) for column in columns)
 
     def _read_at(self, stamp: str) -> bytes:
         number, row = map(int, stamp.split(":", 3)[1:3])
-        value = self._groups.get((self.path, number), lambda: self._group(number))[row].as_py()
+        column = int(stamp.partition("@")[2] or 0)
+        group = self._groups.get((self.path, number, column), lambda: self._group(number, column))
+        value = group[row].as_py()
         content: bytes | None = value["bytes"] if isinstance(value, dict) else value
         if not isinstance(content, bytes):
             raise ValueError("the row holds no bytes, and a path in it is not followed")
         return content
 
-    def _group(self, number: int) -> Any:
+    def _group(self, number: int, column: int) -> Any:
         with self._parquet.ParquetFile(self.path) as file:
-            columns = self._image_columns(file.schema_arrow)[:1]
+            columns = [self._image_columns(file.schema_arrow)[column]]
             # Arrow's threads do not survive the fork that makes a loader worker.
             return file.read_row_group(number, columns=columns, use_threads=False).column(0)
 
 
-def _name(row: int) -> str:
-    return f"{row:07d}.png"
+def _name(row: int, column: int) -> str:
+    return f"{row:07d}.{column}.png" if column else f"{row:07d}.png"
 
 
 def _features(schema: Any) -> dict[str, dict[str, Any]]:

@@ -80,7 +80,7 @@ class WithShards(Source):
             else:
                 for entry in shard.entries():
                     whole = posixpath.join(name, entry.name) if entry.name else name
-                    yield Entry(whole, *entry[1:5], shard=name)
+                    yield entry._replace(name=whole, shard=name)
 
     def _shard(self, name: str) -> Shard | None:
         if name not in self._shards:

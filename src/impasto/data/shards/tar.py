@@ -1,14 +1,19 @@
-"""Reads images from tar files. As in WebDataset, KEY.cls and KEY.json describe KEY.jpg."""
+"""Reads images from tar files. As in WebDataset, KEY.cls and KEY.json describe KEY.jpg.
+
+A key ends at the first dot of a name, so they describe KEY.image.png too.
+"""
 
 import json
 import posixpath
 import tarfile
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import IO, Any
 
 from impasto.core.errors import UserError
 from impasto.data.classes import class_name
+from impasto.data.names import field_of, sample_key
 from impasto.data.pixels.decoding import SUFFIXES
 from impasto.data.shards.base import ROWS, SEVERAL_LABELS, Shard, is_label_field
 from impasto.data.sources import MAX_MEMBERS, UNPACK, Entry, relative, stamp_of, too_large
@@ -63,24 +68,22 @@ class Tar(Shard):
 
     def _samples(self, file: IO[bytes], members: Mapping[str, Entry]) -> Iterator[Entry]:
         pictures = {name for name in members if name.lower().endswith(SUFFIXES)}
-        images = set(map(_stem, pictures))
-        about = {
-            (_stem(name), name.rpartition(".")[2].lower()): entry
-            for name, entry in members.items()
-            if name.lower().endswith((".cls", ".json")) and _stem(name) in images
-        }
+        counts = Counter(sample_key(name) for name in pictures if field_of(name) is not None)
+        about = _descriptions(members, pictures)
         spent, self._records = {entry.name for entry in about.values()}, []
         for name, entry in members.items():
-            key = _stem(name)
-            if name not in pictures:
-                if name not in spent and name != ROWS:
-                    yield entry
-            elif _stem(key) != key and _stem(key) in images:  # as KEY.mask.png beside KEY.jpg
-                yield Entry(name, "", "a further picture of the same sample")
-            else:
-                if record := about.get((key, "json")):
+            if name in pictures:
+                key = sample_key(name)
+                cls, record = (
+                    about.get((_stem(name), suffix)) or about.get((key, suffix))
+                    for suffix in ("cls", "json")
+                )
+                if record:
                     self._records.append((name, record))
-                yield entry._replace(label=self._label(file, about.get((key, "cls")), record))
+                field = field_of(name) if counts[key] > 1 else None
+                yield entry._replace(label=self._label(file, cls, record), field=field)
+            elif name not in spent and name != ROWS:
+                yield entry
         if self._records:
             yield Entry(ROWS, "0")
 
@@ -112,6 +115,24 @@ class Tar(Shard):
     def _read_at(self, stamp: str) -> bytes:
         with self.path.open("rb", buffering=0) as file:  # no handle is kept for workers to share
             return _read(file, stamp)
+
+
+def _descriptions(
+    members: Mapping[str, Entry], pictures: Collection[str]
+) -> dict[tuple[str, str], Entry]:
+    """The .cls and .json members, by their suffix and the stem or the key of their pictures."""
+    stems, keys = set(map(_stem, pictures)), set(map(sample_key, pictures))
+    about: dict[tuple[str, str], Entry] = {}
+    for name, entry in members.items():
+        if (suffix := name.rpartition(".")[2].lower()) not in ("cls", "json"):
+            continue
+        if _stem(name) in stems:
+            about[_stem(name), suffix] = entry
+        elif _stem(name) in pictures:  # as a.jpg.json
+            about[_stem(_stem(name)), suffix] = entry
+        elif sample_key(name) in keys and field_of(name) is not None:
+            about.setdefault((sample_key(name), suffix), entry)
+    return about
 
 
 def _entry(member: tarfile.TarInfo, stamp: str) -> Entry | None:

@@ -12,9 +12,16 @@ from impasto.data.arrays import read_vectors, row_of
 from impasto.data.layout import File, Listing, Skipped
 from impasto.data.text.captions import Captions, texts_in
 from impasto.data.text.columns import Columns, Record, is_picture, kind_of
-from impasto.data.text.reader import EMPTY, CaptionReader, base_name, is_meant
-from impasto.data.text.sidecars import read_sidecars
-from impasto.data.text.tables import read_records
+from impasto.data.text.reader import (
+    EMPTY,
+    WITHOUT_CAPTIONS,
+    CaptionReader,
+    UnclearCaptions,
+    base_name,
+    is_meant,
+)
+from impasto.data.text.sidecars import Lines, read_sidecars
+from impasto.data.text.tables import is_records, read_records
 from impasto.storage.text_files import guesses_noted
 
 _TABLES = (".jsonl", ".csv", ".tsv")
@@ -23,38 +30,34 @@ _VECTORS = re.compile(r".*embeddings.*\.npy")
 # What programs write into a cell that has no value.
 _NO_VALUE = {"nan", "NaN", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "#NAME?", "\\N"}
 
-_OTHER_FORMAT = "Not read: {}. For captions, save it as CSV."
-_OTHER_FORM = (
-    "No captions were found in {}, as its form is unknown. Write it as metadata.jsonl, with lines "
-    'like {{"file_name": "a.png", "text": "a cat"}}.'
-)
 
-
-def find_captions(listing: Listing, column: str | None = None) -> Captions | None:
+def find_captions(
+    listing: Listing, column: str | None = None, lines: Lines = "auto"
+) -> Captions | None:
     """The captions in all of a dataset's files. A picture that two files describe has both.
 
-    What is guessed or left unread is added to `listing.notes`.
+    It refuses data whose only captions are in a form that it cannot read.
     """
-    found, has_column, hints = Captions(), False, []
+    found, has_column, unread = Captions(), False, []
     with guesses_noted(listing.notes):
         for index in range(len(listing.sources)):
             reader = CaptionReader(listing, index, found, column)
-            _read_source(reader, [name for number, name in listing.others if number == index])
-            listing.notes += [note.format(listed(n, 3)) for note, n in reader.noted.items()]
+            names = [name for number, name in listing.others if number == index]
+            _read_tables(reader, read_sidecars(reader, names, lines))
             has_column |= reader.has_column
-            hints += reader.hints
+            unread += reader.unread
     if column is not None and not has_column:
         raise UserError(
             f"No metadata.jsonl, metadata.csv or other table of pictures has a column {column!r}. "
             "Check its name, or leave it out."
         )
-    if not found.found_in:
-        listing.notes += hints[:3]
+    if unread and not found.found_in:
+        raise UnclearCaptions(f"{unread[0]} {WITHOUT_CAPTIONS}")
     return found if found.found_in else None
 
 
-def _read_source(reader: CaptionReader, names: Sequence[str]) -> None:
-    rest = read_sidecars(reader, names)
+def _read_tables(reader: CaptionReader, rest: Sequence[str]) -> None:
+    """Read the files that describe many pictures each."""
     documents = [name for name in rest if base_name(name).endswith(".json")]
     spent = [_vectors(reader, n, documents) for n in rest if _VECTORS.fullmatch(base_name(n))]
     for name in rest:
@@ -65,7 +68,8 @@ def _read_source(reader: CaptionReader, names: Sequence[str]) -> None:
             if (records := reader.parsed(name, reader.content(name), read_records)) is not None:
                 _table(reader, name, records)
         elif _UNREAD.fullmatch(base_name(name)):
-            reader.note(_OTHER_FORMAT, name)
+            path = reader.source.path / name
+            reader.unread.append(f"The format of {path} is not read. For captions, save it as CSV.")
 
 
 def _table(reader: CaptionReader, name: str, records: Sequence[Record]) -> None:
@@ -75,7 +79,7 @@ def _table(reader: CaptionReader, name: str, records: Sequence[Record]) -> None:
         raise UserError(f"{path} has no rows. Save it again, or remove it.")
     is_wanted = is_meant(name) or (columns.of_pictures and columns.called(reader.column))
     if not (texts := columns.of_captions(reader.column) if is_wanted else []):
-        _hint_at(reader, columns, name)
+        _record_unread(reader, columns, name)
         return
     reader.has_column = True
     key, others = columns.of_files(texts)
@@ -96,26 +100,21 @@ def _table(reader: CaptionReader, name: str, records: Sequence[Record]) -> None:
             reader.add(file, [text for text in captions if text not in _NO_VALUE], name)
 
 
-def _hint_at(reader: CaptionReader, columns: Columns, name: str) -> None:
-    """Say what a table that gives no captions holds about the pictures."""
+def _record_unread(reader: CaptionReader, columns: Columns, name: str) -> None:
+    """Record a table that gives no captions, if it seems to hold some."""
     path = reader.source.path / name
     if not columns.of_pictures:
         if columns.called(None) and (keys := list(filter(columns.finds_pictures, columns.names))):
-            reader.hints.append(
+            reader.unread.append(
                 f"{path} is not read. If its column {keys[0]} names the pictures, rename that "
                 "to file_name."
             )
     elif is_meant(name) and columns.names == columns.of_pictures:
-        reader.hints.append(EMPTY.format(path))
+        reader.notes.append(EMPTY.format(path))
     elif wordy := columns.with_words(3):
-        reader.hints.append(
+        reader.unread.append(
             f"The column {wordy[0]} of {path} is not read. If it holds captions, set "
             f"text.column={wordy[0]} (for `check`, --column)."
-        )
-    elif (labels := columns.of_labels()) and not any(file.label for file in reader.files):
-        reader.hints.append(
-            f"The column {labels[0]} of {path} is not read. For classes, put the images into a "
-            f"folder for each; for captions, set text.column={labels[0]}."
         )
 
 
@@ -131,14 +130,17 @@ def _document(reader: CaptionReader, name: str) -> None:
             content = [{"file_name": key} | row for key, row in pairs]
         else:  # the records may stand under a key such as `images` or `data`
             lists = [content.get("images"), *content.values(), is_meant(name) and [content]]
-            content = next(filter(_is_records, lists), content)
-    if _is_records(content):
+            content = next(filter(is_records, lists), content)
+    if is_records(content):
         _table(reader, name, [Record(1, row) for row in content])
     elif content == [] and is_meant(name):
         _table(reader, name, [])
     is_unused = len(reader.found.found_in) == before and reader.column is None
     if is_unused and (is_meant(name) or _names_captions(content)):
-        reader.note(_OTHER_FORM, name)
+        reader.unread.append(
+            f"No captions were found in {reader.source.path / name}, as its form is unknown. Write "
+            'it as metadata.jsonl, with lines like {"file_name": "a.png", "text": "a cat"}.'
+        )
 
 
 def _coco(reader: CaptionReader, name: str, content: dict[str, Any]) -> None:
@@ -170,8 +172,9 @@ def _vectors(reader: CaptionReader, name: str, documents: Sequence[str]) -> str 
     own = (file for file in reader.files if posixpath.dirname(file.name) == folder)
     files: list[File | None] = [file for file in own if row_of(file.name) is not None]
     names = (str(row.get("filename", row.get("file_name"))) for row in rows)
-    if not (files := files or [reader.picture(written, name) for written in names]):
-        reader.hints.append(
+    files = files or [reader.picture(written, name) for written in names]
+    if not files:
+        reader.unread.append(
             f"{path} is not read. If it holds sentence vectors, put a JSON list beside it, "
             "with a filename and captions for each row."
         )
@@ -191,12 +194,8 @@ def _vectors(reader: CaptionReader, name: str, documents: Sequence[str]) -> str 
     return listed_in
 
 
-def _is_records(content: Any) -> bool:
-    return isinstance(content, list) and bool(content) and all(isinstance(r, dict) for r in content)
-
-
 def _lists_captions(content: Any) -> bool:
-    return _is_records(content) and all("captions" in row for row in content)
+    return is_records(content) and all("captions" in row for row in content)
 
 
 def _names_captions(content: Any) -> bool:

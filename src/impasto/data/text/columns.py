@@ -45,6 +45,10 @@ def is_text_column(column: str) -> bool:
     return kind_of(column) in _TEXTS
 
 
+def is_label_column(column: str) -> bool:
+    return kind_of(column) in _LABELS
+
+
 def kind_of(column: str) -> str:
     """A column's name without case, number or plural: `Captions` and `caption_2` are `caption`."""
     plain = re.sub(r"[\W_]|\d+$", "", column.strip().lower())
@@ -96,10 +100,6 @@ class Columns:
             and kind_of(column) not in _OTHERS
             and self._mostly(lambda value: _count_words(value) >= fewest, column)
         ]
-
-    def of_labels(self) -> list[str]:
-        labels = (column for column in self.names if kind_of(column) in _LABELS)
-        return [c for c in labels if not self._mostly(is_picture, c)]
 
     def of_captions(self, wanted: str | None) -> list[str]:
         texts = self.called(wanted)

@@ -3,7 +3,7 @@
 import re
 from itertools import pairwise
 
-_MARKUP = re.compile(r"#{1,6} |\*\*.+\*\*|.*[:\N{FULLWIDTH COLON}]$")
+_MARKUP = re.compile(r"#{1,6} |\*\*.+\*\*|.*[:\N{FULLWIDTH COLON}]$|[{[]$|```|<\w+>")
 _BULLET = re.compile(r"([-*•]|\d+[.)]) ")
 _FIELD = re.compile(r"([^\W\d_]{3,}(?: [^\W\d_]+)?): ")
 _FULL_STOP = re.compile(r"[.!?。]\W*$")
@@ -30,6 +30,11 @@ def is_one_description(text: str) -> bool:
     )
     is_tag_list = all(line.endswith(",") for line in lines[:-1])
     return has_headings or has_a_list or is_essay or is_wrapped or is_tag_list
+
+
+def has_paragraphs(text: str) -> bool:
+    """Whether a blank line follows a sentence, as in a description and in some lists."""
+    return any(map(_FULL_STOP.search, re.split(r"\n\s*\n", text.strip())[:-1]))
 
 
 def _breaks_a_sentence(line: str, following: str) -> bool:

@@ -5,9 +5,12 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import PurePosixPath
 
 from impasto.data.layout import File
+from impasto.data.names import field_of, sample_key
+from impasto.data.text.columns import is_text_column
 
 
 class PictureNames:
@@ -24,9 +27,24 @@ class PictureNames:
         self._folders = {_folded(str(up)) for f in files for up in PurePosixPath(f.name).parents}
 
     def beside(self, name: str) -> list[File]:
-        """The pictures that a sidecar file, such as a.txt or a.png.txt, is for."""
+        """The pictures that a sidecar file, such as a.txt or a.png.txt, is for.
+
+        As in WebDataset, a.txt and a.caption.txt are also for a.image.png.
+        """
         files = self._spelled(_stem(name))
-        return [file for file in files if _stem(file.name) == _stem(name)] or files
+        if files:
+            return [file for file in files if _stem(file.name) == _stem(name)] or files
+        field = field_of(name)
+        if field is None or (field and not is_text_column(field) and name.endswith(".txt")):
+            return []
+        return self._samples.get(sample_key(name), [])
+
+    @cached_property
+    def _samples(self) -> dict[str, list[File]]:
+        samples = defaultdict(list)
+        for name, file in self._exact.items():
+            samples[sample_key(name)].append(file)
+        return samples
 
     def named(self, written: str, by: str) -> list[File]:
         """The pictures that a name in the file `by` may mean: one, if all is well."""

@@ -7,12 +7,10 @@ import torch
 from torch import Tensor
 
 from impasto.core.errors import UserError
-from impasto.core.notices import warn
 from impasto.data.arrays import read_vectors
 from impasto.data.bounded import TooLarge, read_at_most
 from impasto.data.sources import Folder
-from impasto.data.text.captions import texts_in
-from impasto.data.text.paragraphs import is_one_description
+from impasto.data.text.json_captions import captions_in, json_objects
 from impasto.storage.text_files import decode_text
 
 MAX_TEXT_BYTES = 2**26
@@ -20,15 +18,12 @@ MAX_VECTOR_BYTES = 2**31
 
 
 def lines(path: str | Path) -> list[str]:
-    """The prompts of a text file, one on each line. Blank lines are left out."""
+    """The prompts of a text file: one on each line that is not blank, or those of its JSON."""
     text = decode_text(_read(path, MAX_TEXT_BYTES), path).text
-    if not (prompts := texts_in(text.split("\n"))):
+    items = json_objects(text) or text.split("\n")
+    prompts = [prompt for item in items for prompt in captions_in(item)]
+    if not prompts:
         raise UserError(f"{path} is empty. Write one prompt on each line.")
-    if is_one_description(text):
-        warn(
-            f"{path} is read as {len(prompts):,} prompts, one on each line, but looks like one "
-            "description. If it is, put it on one line."
-        )
     return prompts
 
 

@@ -1,9 +1,9 @@
-"""What all readers of captions share: bounded reading, finding pictures, and notes."""
+"""What all readers of captions share: bounded reading, finding pictures, and what is unread."""
 
 import posixpath
 import re
-from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 
 from impasto.core.errors import UserError, listed
@@ -25,7 +25,11 @@ MAX_LETTERS = 20_000
 _MEANT = re.compile(r"metadata\.(jsonl|csv|tsv)|captions?\.(jsonl?|csv|tsv|txt)")
 EMPTY = "There are no captions in {}. If there should be, save them again."
 _KEYS = ("caption", "text", "prompt", "sentences", "description")
-_TOO_LARGE = "Not searched for captions, as they are larger than {limit} MiB: {{}}. Split them."
+WITHOUT_CAPTIONS = "To train without captions, set condition=none, or condition=class."
+
+
+class UnclearCaptions(UserError):
+    """The data may have captions, but it is unclear where, or whether they are to be used."""
 
 
 def base_name(name: str) -> str:
@@ -52,16 +56,16 @@ class CaptionReader:
         self.files = [file for file in listing.files if file.source == index]
         self.sizes = {name: size for (own, name), size in listing.sizes.items() if own == index}
         self.pictures = PictureNames(self.files, self.source.path.stem)
+        self._left_out = [file for file in listing.left_out if file.source == index]
         self.has_column = False
         self.notes = listing.notes
-        self.noted: dict[str, list[str]] = defaultdict(list)
-        self.hints: list[str] = []
-        """Notes on where captions may be, for data in which none are found."""
+        self.unread: list[str] = []
+        """Why files that may hold captions are not read. They count if no others are found."""
 
-    def note(self, note: str, name: str) -> None:
-        """Add a file to a note, which is told once with all of their names in place of {}."""
-        if (path := str(self.source.path / name)) not in self.noted[note][-1:]:
-            self.noted[note].append(path)
+    @cached_property
+    def left_out(self) -> PictureNames:
+        """The pictures that are there but are not used, so that their captions are no fault."""
+        return PictureNames(self._left_out, self.source.path.stem)
 
     def content(self, name: str, limit: int | None = None) -> bytes:
         """A file's content. Empty if it is too large, unless it was meant to hold the captions."""
@@ -74,7 +78,8 @@ class CaptionReader:
             if is_meant(name):
                 way_out = "Split it into several tables."
                 raise UserError(f"Cannot read {path}: {error}. {way_out}") from error
-            self.note(_TOO_LARGE.format(limit=limit >> 20), name)
+            self.found.skipped.append(Skipped(str(path), str(error)))
+            self.unread.append(f"{path} is not searched for captions, as {error}. Split it.")
             return b""
         except Exception as error:  # zipfile and its decompressors raise errors of every kind
             raise UserError(f"Cannot read {path}: {error}. Mend it, or move it away.") from error
@@ -92,6 +97,8 @@ class CaptionReader:
         files = self.pictures.named(written, by)
         if len(files) == 1:
             return files[0]
+        if not files and self.left_out.named(written, by):
+            return None
         problem = f"it may be any of {listed([f.name for f in files], 3)}" if files else "not found"
         reason = f"named in {self.source.path / by}, but {problem}"
         self.found.skipped.append(Skipped(written, reason))
@@ -101,7 +108,7 @@ class CaptionReader:
         """A JSON file's content, or a list for JSON Lines. None if it is not about captions."""
         content = self.content(name)
         if base_name(name) == "metadata.json" and not content.strip() and name not in self.sizes:
-            self.note(EMPTY, name)
+            self.notes.append(EMPTY.format(self.source.path / name))
         keys = (f'"{key}' for key in (*_KEYS, self.column) if key)
         if not (is_meant(name) or mentions(content, *keys)):
             return None
@@ -120,5 +127,5 @@ class CaptionReader:
             if must or is_meant(name):
                 raise
             if mentions(content, *SUFFIXES):
-                self.notes.append(f"Not searched for captions. {error}")
+                self.unread.append(str(error))
             return None

@@ -3,38 +3,39 @@
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
-from impasto.core.errors import listed
+from impasto.core.errors import UserError, listed
 from impasto.data.layout import File, Skipped
+from impasto.data.names import PICTURE_WORDS, words_in
 from impasto.data.text.captions import texts_in
-from impasto.data.text.columns import is_picture, kind_of
-from impasto.data.text.paragraphs import is_one_description
-from impasto.data.text.reader import EMPTY, MAX_SIDECAR_BYTES, CaptionReader, base_name
+from impasto.data.text.columns import is_picture, is_text_column
+from impasto.data.text.json_captions import caption_field, captions_in, json_objects
+from impasto.data.text.paragraphs import has_paragraphs, is_one_description
+from impasto.data.text.reader import (
+    EMPTY,
+    MAX_SIDECAR_BYTES,
+    WITHOUT_CAPTIONS,
+    CaptionReader,
+    UnclearCaptions,
+    base_name,
+)
+
+Lines = Literal["auto", "separate", "joined"]
+"""The setting data.caption_lines."""
 
 _TEXT_FOLDER = re.compile(r"(?:^|/)(?:captions?|texts?|prompts?)/(.+)\.\w+", re.I)
 _ABOUT_THE_DATA = re.compile(r"readme|licen[cs]e|metadata|captions?\.")
 _NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?", re.I)
 
-_JOINED = (
-    "Read as one caption each, though they have several lines: {}. For several captions, write "
-    "one on each line, with no headings or blank lines."
-)
-_NOT_JOINED = (
-    "Read as a caption on each line, though blank lines part them: {}. If a file holds one "
-    "description, put it on one line."
-)
-_NUMBERS = "Lines that are mostly numbers are not taken as captions: {}. Add words, if they are."
-_UNMATCHED = "Not read as captions, as no picture has the same name: {}. Put a.txt beside a.png."
-_TEXT_TABLE = "Not read: {}. If it lists pictures and captions, rename it to captions.txt."
 
-
-def read_sidecars(reader: CaptionReader, names: Sequence[str]) -> list[str]:
+def read_sidecars(reader: CaptionReader, names: Sequence[str], lines: Lines) -> list[str]:
     """Add the captions in those of `names` that belong to one picture. Gives the other names."""
     owners = {name: files for name in names if (files := _owners(reader, name))}
-    folders = _text_sidecars(reader, owners) | _json_sidecars(reader, owners)
+    folders = _text_sidecars(reader, owners, lines) | _json_sidecars(reader, owners)
     if folders:
         reader.found.found_in.append("a file for each image")
-    rest = [name for name in names if name not in owners]
+    rest = [name for name in names if name not in owners and not reader.left_out.beside(name)]
     texts = (name for name in rest if base_name(name).endswith((".txt", ".caption")))
     _strays(reader, [name for name in texts if not _ABOUT_THE_DATA.match(base_name(name))], folders)
     return rest
@@ -50,29 +51,49 @@ def _owners(reader: CaptionReader, name: str) -> list[File]:
     return files
 
 
-def _text_sidecars(reader: CaptionReader, owners: Mapping[str, Sequence[File]]) -> set[str]:
-    """Read one description, or a caption on each line. Gives the folders that had any."""
+def _text_sidecars(
+    reader: CaptionReader, owners: Mapping[str, Sequence[File]], lines: Lines
+) -> set[str]:
+    """Read JSON, one description, or a caption on each line. Gives the folders that had any."""
     names = (name for name in owners if not base_name(name).endswith(".json"))
     texts = {n: reader.decoded(n, reader.content(n, MAX_SIDECAR_BYTES)).strip() for n in names}
-    if texts and not any(texts.values()):
-        reader.hints.append(EMPTY.format(listed([str(reader.source.path / n) for n in texts], 3)))
-    texts = {name: text for name, text in texts.items() if _has_words(text)}
-    several = [name for name, text in texts.items() if "\n" in text]
-    joined = {name for name in several if is_one_description(texts[name])}
-    if len(joined) > len(several) / 2:  # one captioner wrote them all
-        joined = set(several)
+    if texts and not any(texts.values()) and reader.sizes.keys().isdisjoint(texts):
+        reader.notes.append(EMPTY.format(listed([str(reader.source.path / n) for n in texts], 3)))
+    captions, plain = {}, {}
     for name, text in texts.items():
-        lines = texts_in(text if name in joined else text.split("\n"))
-        captions = lines if name in joined else list(filter(_is_prose, lines))
-        if name in joined:
-            reader.note(_JOINED, name)
-        elif len(captions) < len(lines):
-            reader.note(_NUMBERS, name)
-        elif re.search(r"\n\s*\n", text):
-            reader.note(_NOT_JOINED, name)
+        if (items := json_objects(text)) is not None:
+            captions[name] = [text for item in items for text in captions_in(item, reader.column)]
+            reader.has_column |= any(isinstance(i, dict) for i in items) and bool(captions[name])
+        elif _has_words(text):
+            plain[name] = text
+    is_joined = lines == "joined" if lines != "auto" else _are_descriptions(reader, plain)
+    for name, text in plain.items():
+        captions[name] = texts_in(text if is_joined else text.split("\n"))
+    for name, found in captions.items():
         for file in owners[name]:
-            reader.add(file, captions, name)
-    return set(map(posixpath.dirname, texts))
+            reader.add(file, found, name)
+    return {posixpath.dirname(name) for name, found in captions.items() if found}
+
+
+def _are_descriptions(reader: CaptionReader, texts: Mapping[str, str]) -> bool:
+    """Whether each file of several lines is one caption. It refuses files that leave that open."""
+    several = {name: text for name, text in texts.items() if "\n" in text}
+    for name, text in several.items():
+        if not all(map(_is_prose, text.split("\n"))):
+            raise UnclearCaptions(
+                f"{reader.source.path / name} has lines of numbers, as a file of boxes has. If it "
+                f"holds captions, set data.caption_lines=separate or joined. {WITHOUT_CAPTIONS}"
+            )
+    described = [name for name, text in several.items() if is_one_description(text)]
+    if len(described) == len(several):
+        return True
+    if unclear := described or [name for name, text in several.items() if has_paragraphs(text)]:
+        raise UserError(
+            f"It is unclear whether files such as {reader.source.path / unclear[0]} hold one "
+            "caption or several. Set data.caption_lines=joined for one in each file, or "
+            "data.caption_lines=separate for one on each line (for `check`, --caption-lines)."
+        )
+    return False
 
 
 def _json_sidecars(reader: CaptionReader, owners: Mapping[str, Sequence[File]]) -> set[str]:
@@ -80,33 +101,45 @@ def _json_sidecars(reader: CaptionReader, owners: Mapping[str, Sequence[File]]) 
     folders = set()
     for name in (name for name in owners if base_name(name).endswith(".json")):
         content = reader.parsed_json(name)
-        fields = content.items() if isinstance(content, dict) else ()
-        named = [v for key, v in fields if key.casefold() == (reader.column or "").casefold()]
-        reader.has_column |= bool(named)
-        usual = ([v for k, v in fields if kind_of(k) == w] for w in ("caption", "text", "prompt"))
-        texts = next(filter(None, map(texts_in, [named] if reader.column else usual)), [])
-        for file in owners[name] if not all(map(_NUMBER.fullmatch, texts)) else ():
-            reader.add(file, texts, name)
+        texts = caption_field(content, reader.column) if isinstance(content, dict) else []
+        reader.has_column |= bool(texts)
+        if not all(map(_NUMBER.fullmatch, texts)):
             folders.add(posixpath.dirname(name))
+            for file in owners[name]:
+                reader.add(file, texts, name)
     return folders
 
 
 def _strays(reader: CaptionReader, names: Sequence[str], folders: set[str]) -> None:
-    """Tell of text files that belong to no picture, if they may hold captions."""
+    """Record the text files that belong to no picture, if they may hold captions."""
     paths = [str(reader.source.path / name) for name in names]
     for name, path in zip(names, paths, strict=True):
         if posixpath.dirname(name) in folders:
             reader.found.skipped.append(Skipped(path, "has no picture"))
     if folders or not names:
         return
-    if len(names) > max(1, len(reader.files) / 2):
-        if _has_words(_start(reader, names[len(names) // 2])):
-            reader.hints.append(_UNMATCHED.format(listed(paths, 3)))
+    subjects = {_subject(file.name) for file in reader.files}
+    namesakes = [name for name in names if _subject(name) in subjects]
+    if len(namesakes) > max(1, len(reader.files) / 2):
+        if _has_words(_start(reader, namesakes[len(namesakes) // 2])):
+            examples = listed([str(reader.source.path / name) for name in namesakes], 3)
+            reader.unread.append(
+                f"{examples} are not read as captions, as no picture beside them has the same "
+                "name. Put a.txt beside a.png, or under captions/."
+            )
         return
     for name, path in zip(names[:20], paths, strict=False):
         rows = (re.split(r"[\t,|;]", line, maxsplit=1) for line in _start(reader, name).split("\n"))
         if any(len(row) == 2 and is_picture(row[0]) and row[1].count(" ") > 1 for row in rows):
-            reader.hints.append(_TEXT_TABLE.format(path))
+            reader.unread.append(
+                f"{path} is not read. If it lists pictures and captions, rename it to captions.txt."
+            )
+
+
+def _subject(name: str) -> tuple[str, ...]:
+    """What the names of a picture and of its text share: img_07.png and 07_caption.txt give 07."""
+    words = words_in(posixpath.splitext(posixpath.basename(name))[0])
+    return tuple(word for word in words if word not in PICTURE_WORDS and not is_text_column(word))
 
 
 def _start(reader: CaptionReader, name: str) -> str:

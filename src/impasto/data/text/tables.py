@@ -23,6 +23,11 @@ def read_records(text: str, name: object) -> list[Record]:
     return list(_json_records(text, name) if is_json else _csv_records(text, name))
 
 
+def is_records(content: Any) -> bool:
+    """Whether parsed JSON is a table: a list of objects."""
+    return isinstance(content, list) and bool(content) and all(isinstance(r, dict) for r in content)
+
+
 def read_json_values(text: str, name: object) -> list[tuple[int, Any]]:
     """Parse JSON values that follow each other, over any lines. Each has its first line."""
     decoder, gap = json.JSONDecoder(object_pairs_hook=_object), re.compile(r"[\s,]*")

@@ -5,7 +5,6 @@ denoise the student's pictures, and so knows which way leads to those. The diffe
 the gradient of the KL divergence between the student's pictures and the teacher's.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import pairwise
@@ -15,27 +14,31 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
+from impasto.core.choices import Choices, Overrides, setting
 from impasto.core.condition import Condition
 from impasto.core.errors import UserError
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Sheet, Step
 from impasto.core.seeds import Noise
-from impasto.core.settings import Settings, Tree, default, lookup
+from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, ConditionKind, DataSpec
 from impasto.core.text import WordSettings
+from impasto.models.diffusion import sizing
 from impasto.models.diffusion.model import Diffusion
 from impasto.models.diffusion.student import RUNGS, Student
-from impasto.nn.codec import latent_spec
-from impasto.nn.conditioners.registry import guidance_scale
-from impasto.nn.optimizer_defaults import muon
+from impasto.nn.conditioners.registry import Guided, guidance_scale
 from impasto.nn.processes import batched_level
 from impasto.nn.samplers import ddim, guided
 
 # At either end of the noise levels, the difference of two estimates is mostly their errors.
 _MARGIN = 0.02
-_TUNED_WIDTH = 32
 # What a step beyond the default gets of the training, as a share of what each earlier one does.
 _BEYOND = 0.2
 _SHARED = ("shape", "condition", "classes")
+
+
+class _Teacher(Choices):
+    conditioner: Guided | None = setting("model.conditioner")
+    clip: bool = setting("model.sampling.clip")
 
 
 class _Denoiser(nn.Module):
@@ -75,33 +78,23 @@ class DistillRecipe(Recipe):
         self.register_buffer("bounds", (shares.cumsum(0) / shares.sum())[:-1], persistent=False)
 
     @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-        # The rate falls, and the batch grows, with the width, as in the teacher's own training.
-        width = lookup(given, "model.network.width")
-        wider = max(1, width / _TUNED_WIDTH) if isinstance(width, int) else 1
-        lr, batch = float(f"{1e-3 / wider**1.5:.2g}"), 16 * round(wider**0.5)
-        each = max(1, min(batch, 2**16 // math.prod(latent_spec(spec).shape[1:])))
-        return {
-            "train": {"batch_size": batch, "micro_batch_size": each},
-            "model": {"conditioner": None if spec.condition == "none" else {}},
-            "optimizers": {
-                "student": muon(lr, is_small=True, momentum=0.5),
-                "follower": muon(2 * lr, is_small=True, momentum=0.5),
-            },
-            "ema": {"decay": 0.99},
-        }
+    def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
+        return sizing.distill(spec, sizing.StudentChoices.of(overrides)).tree()
 
     @classmethod
-    def inherited(cls, settings: Tree, spec: DataSpec) -> Tree:
-        model = settings["model"] | {"sampling": {"clip": settings["model"]["sampling"]["clip"]}}
+    def inherited(cls, settings: Overrides, spec: DataSpec) -> Tree:
+        """Take the teacher's network, process and data, and build its guidance in."""
+        teacher = _Teacher.of(settings)
+        model = settings["model"] | {"sampling": {"clip": teacher.clip}}
         if "dropout" in model["network"]:  # it would make the student's steps differ from sampling
             model["network"] = model["network"] | {"dropout": 0.0}
         data = settings["data"] | {"fit": spec.fit, "background": spec.background}
-        taken = {"model": model, "data": data, "condition": spec.condition}
-        if asked := model.get("conditioner"):
-            model |= {"conditioner": {"width": asked["width"]}, "unasked": asked["dropout"]}
-            taken["guidance"] = asked["guidance"]
-        return taken
+        inherited = {"model": model, "data": data, "condition": spec.condition}
+        if teacher.conditioner:
+            model["conditioner"] = {"width": teacher.conditioner.width}
+            model["unasked"] = teacher.conditioner.dropout
+            inherited["guidance"] = teacher.conditioner.guidance
+        return inherited
 
     def start_from(self, source: Any) -> None:
         assert isinstance(source, Diffusion)
@@ -116,9 +109,9 @@ class DistillRecipe(Recipe):
             raise UserError("The teacher has not learned to draw unasked. Leave model.unasked out.")
         if _meaning(self.model.config) != _meaning(source.config):
             raise UserError("A student has its teacher's network and process. Leave them out.")
-        for own in (self.teacher, self.follower):
-            own.network.load_state_dict(source.network.state_dict())
-            own.conditioner.load_state_dict(source.conditioner.state_dict())
+        for copy in (self.teacher, self.follower):
+            copy.network.load_state_dict(source.network.state_dict())
+            copy.conditioner.load_state_dict(source.conditioner.state_dict())
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         return {
@@ -134,8 +127,10 @@ class DistillRecipe(Recipe):
 
     def _match(self, batch: Batch, step: Step) -> Loss:
         model, noise = self.model, step.noise
-        step.keep("withheld", withheld := noise.uniform() < model.config.unasked)
-        step.keep("drawn", drawn := self._draw(self._asked(model, batch, withheld), noise))
+        withheld = noise.uniform() < model.config.unasked
+        drawn = self._draw(self._condition(model, batch, withheld), noise)
+        step.keep("withheld", withheld)
+        step.keep("drawn", drawn)
         with torch.no_grad():
             level = self._level(_MARGIN + (1 - 2 * _MARGIN) * noise.stratified())
             noisy = level.alpha * drawn + level.sigma * noise.normal(*model.shape)
@@ -173,23 +168,21 @@ class DistillRecipe(Recipe):
         return batched_level(*self.model.process.draw(uniform))
 
     def _output(
-        self, batch: Batch, noisy: Tensor, time: Tensor, own: _Denoiser, withheld: Tensor
+        self, batch: Batch, noisy: Tensor, time: Tensor, denoiser: _Denoiser, withheld: Tensor
     ) -> Tensor:
-        told = self.model.told(self._asked(own, batch, withheld), time)
-        return own.network(noisy, time, told).to(noisy.dtype)
+        condition = self.model.told(self._condition(denoiser, batch, withheld), time)
+        return denoiser.network(noisy, time, condition).to(noisy.dtype)
 
-    def _asked(self, own: Student | _Denoiser, batch: Batch, withheld: Tensor) -> Condition:
-        return own.conditioner(own.conditioner.read(batch), withheld)
+    def _condition(self, model: Student | _Denoiser, batch: Batch, withheld: Tensor) -> Condition:
+        return model.conditioner(model.conditioner.read(batch), withheld)
 
     def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
         draw = partial(self.model.draw, sampler="ddim", levels=self.model.levels(), guidance=1)
         return {"samples": self.model.sheet(batch, draw)}
 
 
-def _meaning(config: Diffusion.Config) -> Tree:
+def _meaning(config: Diffusion.Config) -> tuple[object, ...]:
     """The settings that decide what a model's weights mean."""
-    network, width = (
-        config.network.table() | {"dropout": 0},
-        getattr(config.conditioner, "width", 0),
-    )
-    return network | {"process": config.process.table(), "told": (width, config.augmentation)}
+    network = config.network.table() | {"dropout": 0}
+    condition_width = config.conditioner.width if config.conditioner else 0
+    return network, config.process.table(), condition_width, config.augmentation

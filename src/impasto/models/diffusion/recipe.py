@@ -13,10 +13,9 @@ from impasto.core.recipe import Batch, FirstStage, Loss, Phase, Recipe, Row, She
 from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, ConditionKind, DataSpec
 from impasto.core.text import WordSettings
-from impasto.models.diffusion import latent_sizing, sizing
+from impasto.models.diffusion import sizing
 from impasto.models.diffusion.augmentation import augmented
 from impasto.models.diffusion.model import Diffusion
-from impasto.nn.codec import latent_spec
 from impasto.nn.conditioners.registry import guidance_scale, withheld_in_training
 from impasto.nn.processes import Process, batched_level
 
@@ -78,16 +77,15 @@ class DiffusionRecipe(Recipe):
 
     @classmethod
     def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
-        is_continuous = spec.tokenizer is not None and not latent_spec(spec).levels
-        return (latent_sizing if is_continuous else sizing).defaults(spec, budget)
+        return sizing.diffusion(spec, budget).tree()
 
     @classmethod
     def first_stage(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> FirstStage | None:
-        return latent_sizing.first_stage(spec, budget, latent_sizing.StageChoices.of(overrides))
+        return sizing.first_stage(spec, budget, sizing.StageChoices.of(overrides))
 
     @classmethod
     def largest_side(cls, budget: Budget, overrides: Overrides) -> int | None:
-        return latent_sizing.largest_side(budget, latent_sizing.StageChoices.of(overrides))
+        return sizing.largest_side(budget, sizing.StageChoices.of(overrides))
 
     def initialize(self, batch: Batch) -> None:
         self.model.codec.initialize(batch)

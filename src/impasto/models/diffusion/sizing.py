@@ -1,4 +1,4 @@
-"""Default network and training settings of diffusion, for the images and the budget.
+"""Default settings of diffusion and its distillation, and when a run trains an autoencoder first.
 
 A network should be as large as the budget can train for at least a thousand or so steps, and no
 larger. Cost is held by the grid on which it has its full width. Larger images reach that grid by
@@ -6,13 +6,26 @@ larger patches, and then by narrow levels of their own.
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
-from impasto.core.settings import Tree
-from impasto.core.specs import BRIEF, Budget, DataSpec, halvings
+from impasto.core import catalog
+from impasto.core.choices import Choices, Switch, setting
+from impasto.core.errors import UserError
+from impasto.core.recipe import FirstStage
+from impasto.core.settings import Choice
+from impasto.core.specs import Budget, DataSpec, latent_shape
+from impasto.models.diffusion.model import Diffusion
+from impasto.models.diffusion.student import Student
 from impasto.nn.codec import latent_spec
-from impasto.nn.optimizer_defaults import linear_schedule, muon
-from impasto.nn.scaling import NARROW, folding, interpolated
+from impasto.nn.conditioners.registry import ConditionerSettings, Guided
+from impasto.nn.processes import Flow
+from impasto.nn.unet import UNet
+from impasto.sizing.critic import suits_the_critic
+from impasto.sizing.defaults import Defaults
+from impasto.sizing.grids import NARROW, folding, halvings, levels_down_to
+from impasto.sizing.optimizers import LONG_WARMUP, SHORT_WARMUP, muon
+from impasto.sizing.rule import BRIEF, Ladder, Power, affordable_side, passes, two_digits
 
 
 class Size(NamedTuple):
@@ -20,66 +33,143 @@ class Size(NamedTuple):
     """The grid that has `width` channels has at most this side."""
     width: int
     blocks: int
-    batch_size: int
-    micro_batch_size: int
+    batch: int
+    micro_batch: int
     lr: float
-    flops_per_image: float
+    flops: float
+    """Of training on one image, roughly."""
 
 
-LADDER = [
-    (0.0, Size(20, 24, 1, 16, 32, 1.2e-2, 1e8)),  # a minute or two on a laptop
-    (BRIEF, Size(20, 32, 1, 32, 32, 8e-3, 2e8)),
-    (2e13, Size(20, 48, 1, 32, 32, 5e-3, 4e8)),
-    (1e14, Size(20, 64, 1, 32, 32, 3e-3, 7e8)),  # an hour on a laptop
-    (5e14, Size(40, 64, 1, 32, 32, 2e-3, 3e9)),
-    (3e15, Size(40, 64, 2, 32, 64, 1.5e-3, 6e9)),  # minutes on a GPU
-    (1e17, Size(40, 128, 2, 128, 64, 8e-4, 4e10)),
-    (2e18, Size(80, 192, 2, 128, 32, 4e-4, 4e11)),  # a day on a GPU
-    (2e19, Size(80, 256, 2, 256, 16, 3e-4, 7e11)),  # a day on eight
-]
+# On pixels, or on the vectors of discrete tokens.
+PIXELS = Ladder(
+    {
+        #         grid width blocks batch micro    lr flops
+        0:     Size(20,   24,     1,   16,   32, 12e-3,  1e8),  # a minute or two on a laptop
+        BRIEF: Size(20,   32,     1,   32,   32,  8e-3,  2e8),
+        2e13:  Size(20,   48,     1,   32,   32,  5e-3,  4e8),
+        1e14:  Size(20,   64,     1,   32,   32,  3e-3,  7e8),  # an hour on a laptop
+        5e14:  Size(40,   64,     1,   32,   32,  2e-3,  3e9),
+        3e15:  Size(40,   64,     2,   32,   64, 15e-4,  6e9),  # minutes on a GPU
+        1e17:  Size(40,  128,     2,  128,   64,  8e-4, 4e10),
+        2e18:  Size(80,  192,     2,  128,   32,  4e-4, 4e11),  # a day on a GPU
+        2e19:  Size(80,  256,     2,  256,   16,  3e-4, 7e11),  # a day on eight
+    },
+    growing=("width", "batch", "lr", "flops"),
+)  # fmt: skip
+
+# On the latents of a continuous autoencoder. Tuned from five minutes to an hour on one core.
+LATENT_SIDE = 52
+LATENT_GRID = Power(14, compute=0.08, least=14)
+LATENT_WIDTH = Power(64, compute=0.12, data=0.05, least=32, most=384, unit=16)
+LATENT_BLOCKS = Power(1, compute=0.06)
+LATENT_BATCH = Power(48, compute=0.1, least=48, unit=8)
+LATENT_LR = Power(5e-3, compute=-0.2, most=6e-3)
+# Roughly, at the cost of a picture that these sizes come to.
+LATENT_PASSES = Power(50, compute=0.55, data=-1)
+# An autoencoder is local, and is done sooner than the denoiser: its share falls slowly.
+FIRST_STAGE_SHARE = Power(0.6, compute=-0.06, most=0.6)
+
+# Of a student whose network has this width.
+STUDENT_WIDTH = 32
+STUDENT_BATCH = 16
+STUDENT_LR = 1e-3
+
+_AUTOENCODER = "autoencoder"
 
 
-def defaults(spec: DataSpec, budget: Budget) -> Tree:
-    size = interpolated(LADDER, budget, "width", "batch_size", "lr", "flops_per_image")
-    latents = latent_spec(spec)
-    channels, height, width = latents.shape
-    side = (height * width) ** 0.5
+class StageChoices(Choices):
+    tokenizer: Switch = "auto"
+    autoencoder: Switch = "auto"
+    init: str | None = setting("train.init")
+    margin: int = setting("data.margin", 0)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the user has said what the model works on, so that no first stage is needed."""
+        return self.tokenizer != "auto" or self.init is not None
+
+
+class StudentChoices(Choices):
+    width: object = setting("model.network.width")
+    """The teacher's. In a user's own network it need not be a number."""
+
+
+def first_stage(spec: DataSpec, budget: Budget, choices: StageChoices) -> FirstStage | None:
+    is_asked_for = choices.autoencoder == "on"
+    if is_asked_for and choices.is_settled:
+        raise UserError(
+            "The settings under autoencoder are for one that this run trains first, which it does "
+            "not if tokenizer or train.init is given. Leave out one of the two."
+        )
+    pays = _affords_a_first_stage(budget) and suits_the_critic(spec)
+    if choices.is_settled or not (is_asked_for or pays):
+        return None
+    if choices.margin:
+        raise UserError(
+            "data.margin is not possible with the autoencoder that this run trains first. Leave "
+            "it out, or train on pixels with tokenizer=null."
+        )
+    return FirstStage(_AUTOENCODER, round(FIRST_STAGE_SHARE.exact(budget), 2))
+
+
+def _affords_a_first_stage(budget: Budget) -> bool:
+    return budget.flops >= BRIEF and _AUTOENCODER in catalog.names("recipe")
+
+
+def largest_side(budget: Budget, choices: StageChoices) -> int | None:
+    if choices.is_settled:
+        is_latent = choices.tokenizer == "on"
+    else:
+        is_latent = choices.autoencoder == "on" or _affords_a_first_stage(budget)
+    return affordable_side(budget, LATENT_SIDE) if is_latent else None
+
+
+def diffusion(spec: DataSpec, budget: Budget) -> Defaults:
+    if spec.tokenizer is None or latent_spec(spec).levels:
+        return _on_pixels(spec, budget)
+    return _on_latents(spec, budget)
+
+
+def _on_pixels(spec: DataSpec, budget: Budget) -> Defaults:
+    size, latents = PIXELS.at(budget), latent_spec(spec)
+    channels, rows, columns = latents.shape
+    side = (rows * columns) ** 0.5
     per_pixel = channels / latents.redundancy
     patch, finer = folding(side, size.grid, per_pixel, size.width)
     widths = _widths(size, side / patch / 2**finer, per_pixel * patch**2, finer)
     levels = len(widths)
     is_small, is_full = size.grid < 32, size.width >= 128
-    batch_size = 16 if size.width <= 32 and spec.side > 40 else size.batch_size
+    # A run that is long enough can learn the images by heart.
+    memorizes = budget.flops >= 1e14 and passes(budget, size.flops * 2**finer) > 200
+    network = UNet.Config(
+        width=widths[0],
+        multipliers=tuple(width // widths[0] for width in widths),
+        blocks=size.blocks,
+        patch=patch,
+        skips="block" if is_full else "level",
+        attention_levels=tuple(range(max(1, levels - 2), levels)) if is_full else (),
+        heads=2 if is_small else 4,
+        groups=math.gcd(widths[0], _groups(size.width)),
+        dropout=0.1 if memorizes else 0.0,
+    )
     # A very short run does best to learn the layout first, and to lean on its classes.
     is_brief = budget.flops < BRIEF
     shift = _shift(spec.side, spec.side / side * patch, is_brief=is_brief)
-    passes = budget.flops / (size.flops_per_image * 2**finer) / budget.items
-    network = {
-        "type": "unet",
-        "width": widths[0],
-        "multipliers": [width // widths[0] for width in widths],
-        "blocks": size.blocks,
-        "patch": patch,
-        "skips": "block" if is_full else "level",
-        "attention_levels": list(range(max(1, levels - 2), levels)) if is_full else [],
-        "heads": 2 if is_small else 4,
-        # Narrow groups are slow.
-        "groups": math.gcd(widths[0], 32 if is_full else 2 if size.width <= 32 else 8),
-        # Against learning the images by heart, where the run is long enough to do so.
-        "dropout": 0.1 if passes > 200 and budget.flops >= 1e14 else 0.0,
-    }
-    schedule = linear_schedule(short_warmup=not is_full)
-    micro_batch_size = max(1, size.micro_batch_size // 2**finer)
-    return {
-        "train": {"batch_size": batch_size, "micro_batch_size": micro_batch_size},
-        "model": {
-            "network": network,
-            "process": {"type": "flow", "shift": round(shift, 2)},
-            "conditioner": _conditioner(spec, size, is_brief=is_brief),
-        },
-        "optimizers": {"main": muon(size.lr, is_small=is_small, schedule=schedule)},
-        "ema": {"decay": 0.9999 if is_full else 0.999},
-    }
+    conditioner = _conditioner(
+        spec, text_width=max(64, 2 * size.width), class_guidance=2.0 if is_brief else 1.5
+    )
+    schedule = LONG_WARMUP if is_full else SHORT_WARMUP
+    return Defaults(
+        model=Diffusion.Config(
+            network=Choice("unet", UNet, network),
+            process=Choice("flow", Flow, Flow(shift=round(shift, 2))),
+            conditioner=conditioner,
+        ),
+        optimizers={"main": replace(muon(size.lr, is_small=is_small), schedule=schedule)},
+        batch_size=16 if size.width <= 32 and spec.side > 40 else size.batch,
+        micro_batch_size=max(1, size.micro_batch // 2**finer),
+        ema_decay=0.9999 if is_full else 0.999,
+    )
 
 
 def _widths(size: Size, grid: float, per_patch: float, finer: int) -> list[int]:
@@ -87,18 +177,20 @@ def _widths(size: Size, grid: float, per_patch: float, finer: int) -> list[int]:
 
     Each position must have room for its patch, which takes `per_patch` channels.
     """
-    width = max(size.width, NARROW if finer else min(NARROW, int(per_patch) // 8 * 8))
-    widths = [width * times for times in (1, 2, 2, 4, 4)[: max(2, 1 + halvings(grid, 10))]]
+    least = NARROW if finer else min(NARROW, int(per_patch) // 8 * 8)
+    multipliers = (1, 2, 2, 4, 4)[: levels_down_to(grid, 10)]
+    widths = [max(size.width, least) * multiplier for multiplier in multipliers]
     for _ in range(finer):
         half = widths[0] // 2
         widths.insert(0, half if half >= max(per_patch, NARROW / 2) else widths[0])
     return widths
 
 
-def _conditioner(spec: DataSpec, size: Size, *, is_brief: bool) -> Tree | None:
-    if spec.text:
-        return {"width": max(64, 2 * size.width), "guidance": 2.0}
-    return {"guidance": 2.0 if is_brief else 1.5} if spec.classes else None
+def _groups(width: int) -> int:
+    """The groups of each normalization. Narrow groups are slow."""
+    if width >= 128:
+        return 32
+    return 8 if width > 32 else 2
 
 
 def _shift(side: float, patch: float, *, is_brief: bool) -> float:
@@ -107,4 +199,67 @@ def _shift(side: float, patch: float, *, is_brief: bool) -> float:
     Averaging k x k pixels divides the noise by k, so large images need more of it. So do large
     patches, whose finest detail is out of the network's reach in any case.
     """
-    return max(1.0, side / 32) ** 0.5 * (2 if patch > 2 else 1.6 if is_brief else 1)
+    shift = math.sqrt(max(1.0, side / 32))
+    if patch > 2:
+        return 2 * shift
+    return 1.6 * shift if is_brief else shift
+
+
+def _conditioner(spec: DataSpec, *, text_width: int, class_guidance: float) -> Guided | None:
+    if spec.text:
+        return Guided(width=text_width, guidance=2.0)
+    return Guided(guidance=class_guidance) if spec.classes else None
+
+
+def _on_latents(spec: DataSpec, budget: Budget) -> Defaults:
+    assert spec.tokenizer is not None
+    _, rows, columns = latent_shape(spec)
+    side = math.sqrt(rows * columns)
+    patch = 2 ** halvings(side, LATENT_GRID.exact(budget))
+    levels = levels_down_to(side / patch, 7)
+    width, epochs = LATENT_WIDTH.count(budget), LATENT_PASSES.exact(budget)
+    is_small = width < 128
+    network = UNet.Config(
+        width=width,
+        multipliers=(1, 2, 2, 3, 4)[:levels],
+        blocks=LATENT_BLOCKS.count(budget),
+        patch=patch,
+        skips="level" if is_small else "block",
+        attention_levels=() if is_small else (levels - 1,),
+        heads=2 if is_small else 4,
+        groups=4 if is_small else 16,
+        dropout=round(0.1 * epochs / (epochs + 500), 2) if epochs > 500 else 0.0,
+    )
+    # A published autoencoder's encoder costs more than a step of ours, so its latents are cached.
+    augments = spec.tokenizer.type == _AUTOENCODER
+    return Defaults(
+        model=Diffusion.Config(
+            network=Choice("unet", UNet, network),
+            process=Choice("flow", Flow, Flow(prediction="v", shift=round((side / 8) ** 0.5, 2))),
+            conditioner=_conditioner(spec, text_width=2 * width, class_guidance=1.2),
+            augmentation=round(0.8 * epochs / (epochs + 50), 2) if augments else 0.0,
+        ),
+        optimizers={"main": muon(LATENT_LR.rate(budget), is_small=is_small)},
+        batch_size=LATENT_BATCH.count(budget),
+        micro_batch_size=64,
+        ema_decay=0.999 if is_small else 0.9999,
+    )
+
+
+def distill(spec: DataSpec, choices: StudentChoices) -> Defaults:
+    """The rate falls, and the batch grows, with the width, as in the teacher's own training."""
+    wider = max(1, choices.width / STUDENT_WIDTH) if isinstance(choices.width, int) else 1
+    lr = two_digits(STUDENT_LR / wider**1.5)
+    batch_size = STUDENT_BATCH * round(wider**0.5)
+    _, rows, columns = latent_shape(spec)
+    conditioner = None if spec.condition == "none" else ConditionerSettings()
+    return Defaults(
+        model=Student.Config(conditioner=conditioner),
+        optimizers={
+            "student": muon(lr, is_small=True, momentum=0.5),
+            "follower": muon(2 * lr, is_small=True, momentum=0.5),
+        },
+        batch_size=batch_size,
+        micro_batch_size=max(1, min(batch_size, 2**16 // (rows * columns))),
+        ema_decay=0.99,
+    )

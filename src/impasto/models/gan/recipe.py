@@ -84,18 +84,18 @@ class GanRecipe(Recipe):
 
     @classmethod
     def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
-        return sizing.defaults(spec, budget, sizing.GanChoices.of(overrides))
+        return sizing.gan(spec, budget, sizing.GanChoices.of(overrides)).tree()
 
     @classmethod
     def largest_side(cls, budget: Budget, overrides: Overrides) -> int | None:
         return sizing.largest_side(budget, sizing.GanChoices.of(overrides))
 
     @classmethod
-    def inherited(cls, settings: Tree, spec: DataSpec) -> Tree:
+    def inherited(cls, settings: Overrides, spec: DataSpec) -> Tree:
         """A generator that was made for a discriminator from scratch goes on against one."""
-        if settings["model"]["network"]["type"] in ("residual", "biggan_deep"):
-            return settings | {"critic": None}
-        return settings
+        if sizing.GanChoices.of(settings).network in ("residual", "biggan_deep"):
+            return {**settings, "critic": None}
+        return dict(settings)
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()

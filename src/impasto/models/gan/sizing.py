@@ -1,19 +1,38 @@
-"""Default settings of the GAN: whether it has a critic, and its networks if it has none.
+"""Default settings of the GAN, with a pretrained critic or with a discriminator from scratch."""
 
-Cost is held by the grid on which the networks have their full width. Larger images are generated,
-and scored, in larger patches, and then by narrow levels of their own.
-"""
-
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from impasto.core.choices import Choices, Switch, TypeName, setting
-from impasto.core.settings import Tree
-from impasto.core.specs import BRIEF, Budget, DataSpec, halvings
-from impasto.models.gan import photo_sizing
+from impasto.core.settings import Choice
+from impasto.core.specs import Budget, DataSpec
+from impasto.models.gan.anchor import Anchor
+from impasto.models.gan.biggan import DeepDiscriminator, DeepGenerator
+from impasto.models.gan.generator import Generator
+from impasto.models.gan.model import Gan
+from impasto.models.gan.thin import ThinGenerator
+from impasto.nn.adversarial import LossName
+from impasto.nn.augment import Augmentation
 from impasto.nn.codec import latent_spec
-from impasto.nn.critic import policy
-from impasto.nn.optimizer_defaults import linear_schedule
-from impasto.nn.scaling import NARROW, folding, interpolated
+from impasto.nn.conditioners.registry import ConditionerSettings
+from impasto.nn.critic.critic import Critic
+from impasto.nn.initialization import Initialization
+from impasto.nn.projection_discriminator import ProjectionDiscriminator
+from impasto.sizing.critic import critic_optimizer, has_critic
+from impasto.sizing.defaults import Defaults, stored_as
+from impasto.sizing.grids import NARROW, folding, halvings, levels_down_to
+from impasto.sizing.optimizers import LONG_WARMUP, SHORT_WARMUP, Optimizer, adversarial_muon
+from impasto.sizing.rule import BRIEF, Ladder, Power, affordable_side, passes, two_digits
+
+# With a critic. The powers share out a larger budget so that steps, batch and the cost of a picture
+# all grow. They were tuned from five minutes to an hour on one core.
+SIDE = 44
+WIDEST = Power(128, compute=0.16, data=0.05, most=1024, unit=16)
+FINEST = Power(24, compute=0.07, least=16, unit=8)
+BLOCKS = Power(1, compute=0.09)
+NOISE_WIDTH = Power(64, compute=0.1, least=80, unit=16)
+BATCH = Power(8, compute=0.15, least=8, unit=4)
+LR = Power(5e-3, compute=-0.17, most=8e-3)
 
 
 class Size(NamedTuple):
@@ -23,23 +42,28 @@ class Size(NamedTuple):
     """Of the generator. It doubles with each level, up to `widest`."""
     widest: int
     blocks: int
-    batch_size: int
+    batch: int
     lr: float
-    flops_per_image: float
+    flops: float
+    """Of training on one image, roughly."""
 
 
-LADDER = [
-    (0.0, Size(20, 16, 48, 0, 32, 2e-3, 4e7)),  # a minute or two on a laptop
-    (BRIEF, Size(20, 32, 64, 0, 16, 2e-3, 6e7)),
-    (5e13, Size(40, 32, 128, 0, 32, 1.5e-3, 5e8)),  # an hour on a laptop
-    (3e15, Size(80, 32, 256, 1, 32, 6e-4, 7e9)),  # minutes on a GPU
-    (1e17, Size(160, 64, 384, 1, 64, 3e-4, 5e10)),
-    (2e18, Size(320, 64, 512, 2, 64, 2e-4, 2e11)),  # a day on a GPU
-    (2e19, Size(320, 96, 768, 2, 64, 2e-4, 5e11)),  # a day on eight
-]
-
-
-_DEEP_WIDTHS = [(0.0, 16), (5e13, 24), (3e15, 48), (1e17, 64), (2e18, 96)]
+# From scratch. Cost is held by the grid on which the networks have their full width. Larger images
+# are generated, and scored, in larger patches, and then by narrow levels of their own.
+FROM_SCRATCH = Ladder(
+    {
+        #          grid width widest blocks batch    lr flops
+        0:     Size( 20,   16,    48,     0,   32,  2e-3,  4e7),  # a minute or two on a laptop
+        BRIEF: Size( 20,   32,    64,     0,   16,  2e-3,  6e7),
+        5e13:  Size( 40,   32,   128,     0,   32, 15e-4,  5e8),  # an hour on a laptop
+        3e15:  Size( 80,   32,   256,     1,   32,  6e-4,  7e9),  # minutes on a GPU
+        1e17:  Size(160,   64,   384,     1,   64,  3e-4, 5e10),
+        2e18:  Size(320,   64,   512,     2,   64,  2e-4, 2e11),  # a day on a GPU
+        2e19:  Size(320,   96,   768,     2,   64,  2e-4, 5e11),  # a day on eight
+    },
+    growing=("width", "widest", "batch", "lr", "flops"),
+)  # fmt: skip
+BIGGAN_WIDTH = Ladder({0: 16, 5e13: 24, 3e15: 48, 1e17: 64, 2e18: 96})
 
 
 class GanChoices(Choices):
@@ -48,71 +72,122 @@ class GanChoices(Choices):
     loss: str | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class GanDefaults(Defaults):
+    discriminator: Choice | None
+    critic: Critic.Config | None = None
+    anchor: Anchor.Config | None = None
+    loss: LossName | None = None
+    r1_weight: float = stored_as("r1.weight")
+    augment: tuple[Augmentation, ...] | None = None
+    initialization: Initialization | None = None
+
+
 def largest_side(budget: Budget, choices: GanChoices) -> int | None:
-    return None if choices.critic == "off" else photo_sizing.largest_side(budget)
+    return None if choices.critic == "off" else affordable_side(budget, SIDE)
 
 
-def defaults(spec: DataSpec, budget: Budget, choices: GanChoices) -> Tree:
-    if policy.has_critic(choices.critic, spec):
-        return photo_sizing.defaults(spec, budget)
-    tree = _residual(spec, budget)
+def gan(spec: DataSpec, budget: Budget, choices: GanChoices) -> GanDefaults:
+    if has_critic(choices.critic, spec):
+        return _with_critic(spec, budget)
+    defaults = _from_scratch(spec, budget)
     if choices.network == "biggan_deep":
-        deep = {"type": "biggan_deep", "width": budget.pick(_DEEP_WIDTHS)}
-        tree["model"]["network"], tree["discriminator"] = deep, dict(deep)
-        tree["initialization"] = "orthogonal"
+        defaults = _as_biggan(defaults, BIGGAN_WIDTH.at(budget))
     if choices.loss in ("r1sgan", "wgangp"):  # these bring a penalty of their own
-        tree["r1"] = {"weight": 0.0}
-    return tree
+        defaults = replace(defaults, r1_weight=0.0)
+    return defaults
 
 
-def _residual(spec: DataSpec, budget: Budget) -> Tree:
-    size = interpolated(LADDER, budget, "width", "widest", "batch_size", "lr", "flops_per_image")
+def _with_critic(spec: DataSpec, budget: Budget) -> GanDefaults:
+    widest, finest, lr = WIDEST.count(budget), FINEST.count(budget), LR.rate(budget)
+    widths = _doubling(finest, widest, levels_down_to(spec.side, 6))
+    generator = ThinGenerator.Config(widths=widths[::-1], blocks=BLOCKS.count(budget), thin=2)
+    return GanDefaults(
+        model=Gan.Config(
+            network=Choice("thin", ThinGenerator, generator),
+            noise_width=NOISE_WIDTH.count(budget),
+            conditioner=_conditioner(spec),
+        ),
+        discriminator=None,
+        critic=Critic.Config(width=widest // 2),
+        anchor=Anchor.Config(),
+        loss="hingegan",
+        r1_weight=0.0,
+        optimizers={
+            "generator": adversarial_muon(lr, beta1=0.5),
+            "discriminator": critic_optimizer(0.3 * lr),
+        },
+        batch_size=BATCH.count(budget),
+        micro_batch_size=max(2, min(32, round(2**19 / spec.side**2))),
+    )
+
+
+def _from_scratch(spec: DataSpec, budget: Budget) -> GanDefaults:
+    size = FROM_SCRATCH.at(budget)
     per_pixel = spec.channels / latent_spec(spec).redundancy
     patch, finer = folding(spec.side, size.grid, per_pixel, size.width)
-    grid = spec.side / patch / 2**finer
-    levels = max(2, 1 + halvings(grid, 7))
-    is_small = size.blocks == 0
-    # Small images have few levels, and can afford to start wider.
-    width = size.width * 2 ** (0 if is_small else halvings(size.grid / 2, grid))
-    widths = [min(size.widest, width * 2**level) for level in range(levels)]
-    discriminator_widths = [
-        min(size.widest, width * 2**level // 2) for level in range(max(3, levels))
-    ]
-    narrow = [min(width, max(NARROW // 2, width // 2**level)) for level in range(finer, 0, -1)]
-    widths = narrow + widths
-    discriminator_widths = [
-        min(own, discriminator_widths[0]) for own in narrow
-    ] + discriminator_widths
-    passes = budget.flops / (size.flops_per_image * 2**finer) / budget.items
-    # The more often the discriminator meets each image, the more it must be kept guessing.
-    augment = ["color", "translation", "cutout"] if passes > 100 else ["translation"]
+    widths, discriminator_widths = _widths(size, spec.side / patch / 2**finer, finer)
     if budget.flops < BRIEF:  # seeing many images then counts for more than depth
-        discriminator_widths, augment = widths, augment if passes > 25 else []
-
-    def adam(lr: float) -> Tree:
-        schedule = linear_schedule(short_warmup=is_small)
-        return {"type": "adam", "lr": round(lr, 8), "betas": [0.0, 0.99], "schedule": schedule}
-
-    return {
-        "train": {"batch_size": size.batch_size, "micro_batch_size": max(4, 32 // 2**finer)},
-        "model": {
-            "network": {
-                "type": "residual",
-                "widths": widths[::-1],
-                "blocks": size.blocks,
-                "patch": patch,
-            },
-            "noise_width": 64 if is_small else 128,
-            "conditioner": None if spec.condition == "none" else {"width": 32},
-        },
-        "discriminator": {
-            "type": "projection",
-            "widths": discriminator_widths,
-            "blocks": size.blocks,
-            "patch": patch,
-        },
+        discriminator_widths = widths
+    generator = Generator.Config(widths=widths[::-1], blocks=size.blocks, patch=patch)
+    discriminator = ProjectionDiscriminator.Config(
+        widths=discriminator_widths, blocks=size.blocks, patch=patch
+    )
+    is_small = size.blocks == 0
+    adam = Optimizer("adam", size.lr, SHORT_WARMUP if is_small else LONG_WARMUP, betas=(0.0, 0.99))
+    return GanDefaults(
+        model=Gan.Config(
+            network=Choice("residual", Generator, generator),
+            noise_width=64 if is_small else 128,
+            conditioner=_conditioner(spec),
+        ),
+        discriminator=Choice("projection", ProjectionDiscriminator, discriminator),
         # It grows with the pixels and falls with the batch, as Karras et al. 2020 found.
-        "r1": {"weight": float(f"{0.002 * spec.side**2 / size.batch_size:.2g}")},
-        "augment": augment,
-        "optimizers": {"generator": adam(size.lr), "discriminator": adam(1.5 * size.lr)},
-    }
+        r1_weight=two_digits(0.002 * spec.side**2 / size.batch),
+        augment=_augmentations(budget, size.flops * 2**finer),
+        optimizers={"generator": adam, "discriminator": replace(adam, lr=round(1.5 * size.lr, 8))},
+        batch_size=size.batch,
+        micro_batch_size=max(4, 32 // 2**finer),
+    )
+
+
+def _widths(size: Size, grid: float, finer: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The channels of the generator's levels and of the discriminator's, finest first.
+
+    Each has `finer` narrow levels, and then those from `grid` on.
+    """
+    width, levels = size.width, levels_down_to(grid, 7)
+    if size.blocks:  # small images have few levels, and can afford to start wider
+        width *= 2 ** halvings(size.grid / 2, grid)
+    generator = _doubling(width, size.widest, levels)
+    discriminator = _doubling(width // 2, size.widest, max(3, levels))
+    for level in range(1, finer + 1):
+        narrow = min(width, max(NARROW // 2, width // 2**level))
+        generator = (narrow, *generator)
+        discriminator = (min(narrow, discriminator[0]), *discriminator)
+    return generator, discriminator
+
+
+def _doubling(first: int, widest: int, levels: int) -> tuple[int, ...]:
+    return tuple(min(widest, first * 2**level) for level in range(levels))
+
+
+def _augmentations(budget: Budget, flops_per_image: float) -> tuple[Augmentation, ...]:
+    """The more often the discriminator meets each image, the more it must be kept guessing."""
+    meetings = passes(budget, flops_per_image)
+    if meetings > 100:
+        return ("color", "translation", "cutout")
+    if meetings > 25 or budget.flops >= BRIEF:
+        return ("translation",)
+    return ()
+
+
+def _as_biggan(defaults: GanDefaults, width: int) -> GanDefaults:
+    generator = Choice("biggan_deep", DeepGenerator, DeepGenerator.Config(width=width))
+    discriminator = Choice("biggan_deep", DeepDiscriminator, DeepDiscriminator.Config(width=width))
+    model = defaults.model.model_copy(update={"network": generator})
+    return replace(defaults, model=model, discriminator=discriminator, initialization="orthogonal")
+
+
+def _conditioner(spec: DataSpec) -> ConditionerSettings | None:
+    return None if spec.condition == "none" else ConditionerSettings(width=32)

@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from impasto.core import health
+from impasto.core.choices import Overrides
 from impasto.core.errors import NotFinite, UserError
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
-from impasto.core.settings import Settings, default
-from impasto.core.specs import ConditionKind, DataSpec
+from impasto.core.settings import Settings, Tree, default
+from impasto.core.specs import Budget, ConditionKind, DataSpec
 from impasto.core.text import TextSettings
 from impasto.models.prior import sizing
 from impasto.models.prior.model import Prior
@@ -37,7 +38,10 @@ class PriorRecipe(Recipe):
     score = "loss"
     needs_tokenizer = True
     model: Prior
-    defaults = staticmethod(sizing.defaults)
+
+    @classmethod
+    def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
+        return sizing.prior(spec, budget, sizing.PriorChoices.of(overrides)).tree()
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()

@@ -3,79 +3,112 @@
 import math
 from typing import NamedTuple
 
-from impasto.core.settings import Tree, lookup
+from impasto.core.choices import Choices, Switch, TypeName, setting
+from impasto.core.settings import Choice
 from impasto.core.specs import Budget, DataSpec, Grid, grid_sizes
+from impasto.models.prior.level import CodeConditioner
+from impasto.models.prior.model import Prior, Sampling
+from impasto.models.prior.pixelsnail import PixelSnail
+from impasto.models.prior.transformer import CausalTransformer
 from impasto.nn.codec import latent_spec
-from impasto.nn.optimizer_defaults import muon
-from impasto.nn.scaling import interpolated
-
-# Beyond this many tokens, attention costs more than all else; the level above has set the layout.
-_LONGEST_ATTENTION = 1024
-# For listing the recipe's defaults, when there is no tokenizer to ask.
-_EXAMPLE_LEVELS = (Grid(stride=4, codes=512, width=8), Grid(stride=8, codes=512, width=8))
+from impasto.nn.conditioners.registry import Guided
+from impasto.sizing.defaults import Defaults
+from impasto.sizing.optimizers import muon
+from impasto.sizing.rule import Ladder, passes
 
 
 class Size(NamedTuple):
     width: int
     blocks: int
-    tokens_per_batch: int
+    tokens: int
+    """In a batch."""
     lr: float
 
-
-LADDER = [
-    (0.0, Size(64, 3, 2048, 4e-3)),  # minutes on a laptop
-    (5e13, Size(96, 4, 4096, 2e-3)),  # an hour on a laptop
-    (1e15, Size(192, 6, 8192, 1.2e-3)),
-    (2e16, Size(384, 8, 32_768, 6e-4)),  # minutes on a GPU
-    (1e18, Size(768, 12, 65_536, 3e-4)),  # a day on a GPU
-]
+    @property
+    def is_small(self) -> bool:
+        return self.width < 128
 
 
-def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
-    size = interpolated(LADDER, budget, "width", "blocks", "tokens_per_batch", "lr")
+SIZES = Ladder(
+    {
+        #        width blocks  tokens     lr
+        0:    Size( 64,     3,   2048,  4e-3),  # minutes on a laptop
+        5e13: Size( 96,     4,   4096,  2e-3),  # an hour on a laptop
+        1e15: Size(192,     6,   8192, 12e-4),
+        2e16: Size(384,     8, 32_768,  6e-4),  # minutes on a GPU
+        1e18: Size(768,    12, 65_536,  3e-4),  # a day on a GPU
+    },
+    growing=("width", "blocks", "tokens", "lr"),
+)  # fmt: skip
+# Beyond this many tokens, attention costs more than all else; the level above has set the layout.
+LONGEST_ATTENTION = 1024
+
+# For listing the recipe's defaults, when there is no tokenizer to ask.
+_EXAMPLE_LEVELS = (Grid(stride=4, codes=512, width=8), Grid(stride=8, codes=512, width=8))
+
+
+class PriorChoices(Choices):
+    network: TypeName = setting("model.network")
+    attention: Switch = setting("model.network.attention", "auto")
+
+
+def prior(spec: DataSpec, budget: Budget, choices: PriorChoices) -> Defaults:
+    size = SIZES.at(budget)
     grids = latent_spec(spec).levels or _EXAMPLE_LEVELS
     lengths = [math.prod(grid) for grid in grid_sizes(grids, spec.height, spec.width)]
-    is_small = size.width < 128
-    batch_size = min(256, 8 * max(1, round(size.tokens_per_batch / sum(lengths) / 8)))
-    weights = 12 * size.width**2 * size.blocks
-    passes = budget.flops / (6 * weights * sum(lengths)) / budget.items
-    # Against learning the tokens by heart, where the run is long enough to do so.
-    dropout = 0.0 if passes < 10 else 0.1 if passes < 100 else 0.2
-
-    asked = lookup(given, "model.network.type", lookup(given, "model.network"))
-    network: Tree = {"width": size.width, "dropout": dropout}
+    tokens = sum(lengths)
+    build = _transformer if choices.network == "transformer" else _pixelsnail
     levels = {}
-    if asked != "transformer":
-        # About as many weights as the transformer.
-        width = min(size.width, 128 + size.width // 48 * 16)
-        network |= {
-            "type": "pixelsnail",
-            "width": width,
-            "inner_width": width,
-            "blocks": 1 + size.blocks // 4,
-            "gated_blocks": 2 if is_small else 4,
-            "kernel": 3,
-            "heads": 2 if is_small else 8,
-            "head_blocks": 1,
-        }
-        is_chosen = isinstance(asked, str) and asked != "pixelsnail"
-        if not is_chosen and lookup(given, "model.network.attention") is None:
-            long = (level for level, length in enumerate(lengths) if length > _LONGEST_ATTENTION)
-            levels = {str(level): {"network": {"attention": False}} for level in long}
-    else:
-        heads, expansion = (2, 2) if is_small else (size.width // math.gcd(size.width, 64), 4)
-        network |= {"type": "transformer", "blocks": size.blocks}
-        network |= {"heads": heads, "expansion": expansion}
-    micro_batch_size = max(1, min(32, 2**15 // sum(lengths)))
-    return {
-        "train": {"batch_size": batch_size, "micro_batch_size": micro_batch_size},
-        "model": {
-            "network": network,
-            "context": {"width": size.width // 2, "blocks": size.blocks // 3},
-            "levels": levels,
-            "conditioner": None if spec.condition == "none" else {"guidance": 2.5},
+    if choices.network in (None, "pixelsnail") and choices.attention == "auto":
+        for level, length in enumerate(lengths):
+            if length > LONGEST_ATTENTION:
+                levels[str(level)] = {"network": {"attention": False}}
+    return Defaults(
+        model=Prior.Config(
+            network=build(size, _dropout(size, budget, tokens)),
+            context=CodeConditioner.Config(width=size.width // 2, blocks=size.blocks // 3),
+            levels=levels,
+            conditioner=None if spec.condition == "none" else Guided(guidance=2.5),
             # A small network's unlikely tokens are mostly its mistakes.
-            "sampling": {"temperature": 0.8 if is_small else 0.9},
-        },
-        "optimizers": {"main": muon(size.lr, is_small=is_small, weight_decay=0.1)},
-    }
+            sampling=Sampling(temperature=0.8 if size.is_small else 0.9),
+        ),
+        optimizers={"main": muon(size.lr, is_small=size.is_small, weight_decay=0.1)},
+        batch_size=min(256, 8 * max(1, round(size.tokens / tokens / 8))),
+        micro_batch_size=max(1, min(32, 2**15 // tokens)),
+    )
+
+
+def _dropout(size: Size, budget: Budget, tokens: int) -> float:
+    """Dropout against learning the tokens by heart, where the run is long enough to do so."""
+    weights = 12 * size.width**2 * size.blocks
+    epochs = passes(budget, 6 * weights * tokens)
+    if epochs < 10:
+        return 0.0
+    return 0.1 if epochs < 100 else 0.2
+
+
+def _transformer(size: Size, dropout: float) -> Choice:
+    config = CausalTransformer.Config(
+        width=size.width,
+        blocks=size.blocks,
+        heads=2 if size.is_small else size.width // math.gcd(size.width, 64),
+        expansion=2 if size.is_small else 4,
+        dropout=dropout,
+    )
+    return Choice("transformer", CausalTransformer, config)
+
+
+def _pixelsnail(size: Size, dropout: float) -> Choice:
+    """A PixelSNAIL with about as many weights as the transformer of this size."""
+    width = min(size.width, 128 + size.width // 48 * 16)
+    config = PixelSnail.Config(
+        width=width,
+        inner_width=width,
+        blocks=1 + size.blocks // 4,
+        gated_blocks=2 if size.is_small else 4,
+        kernel=3,
+        heads=2 if size.is_small else 8,
+        head_blocks=1,
+        dropout=dropout,
+    )
+    return Choice("pixelsnail", PixelSnail, config)

@@ -16,7 +16,7 @@ from impasto.core.errors import UserError
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
 from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, DataSpec
-from impasto.models.tokenizers.continuous import sizing
+from impasto.models.tokenizers import sizing
 from impasto.models.tokenizers.continuous.model import ContinuousAutoencoder
 from impasto.models.tokenizers.criticism import (
     critic_for,
@@ -63,11 +63,11 @@ class AutoencoderRecipe(Recipe):
 
     @classmethod
     def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
-        return sizing.defaults(spec, budget, sizing.AutoencoderChoices.of(overrides))
+        return sizing.autoencoder(spec, budget, sizing.AutoencoderChoices.of(overrides)).tree()
 
     @classmethod
     def largest_side(cls, budget: Budget, overrides: Overrides) -> int | None:
-        return sizing.largest_side(budget)
+        return sizing.autoencoder_side(budget)
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()

@@ -9,12 +9,13 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, mse_loss, smooth_l1_loss
 
 from impasto.core import collectives
+from impasto.core.choices import Overrides
 from impasto.core.recipe import Batch, Loss, Phase, Sheet, Step
 from impasto.core.schedules import Exponential
 from impasto.core.seeds import Noise
-from impasto.core.settings import Settings, default
-from impasto.core.specs import DataSpec
-from impasto.models.tokenizers.dvae import sizing
+from impasto.core.settings import Settings, Tree, default
+from impasto.core.specs import Budget, DataSpec
+from impasto.models.tokenizers import sizing
 from impasto.models.tokenizers.dvae.gumbel import kl_from_uniform, relaxed_codes
 from impasto.models.tokenizers.dvae.model import Dvae
 from impasto.models.tokenizers.recipe import TokenizerRecipe
@@ -67,7 +68,10 @@ class DvaeRecipe(TokenizerRecipe):
     adjustable = ("temperature", "straight_through", "kl_weight", "balance", "crop")
     collapse_remedy = "raise `balance`, lower the learning rate, or use model.logits=cosine"
     model: Dvae
-    defaults = staticmethod(sizing.defaults)
+
+    @classmethod
+    def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
+        return sizing.dvae(spec, budget, sizing.DvaeChoices.of(overrides)).tree()
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()

@@ -12,8 +12,8 @@ from impasto.core.errors import UserError
 from impasto.core.recipe import Batch, Loss, Phase, Step
 from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, DataSpec
+from impasto.models.tokenizers import sizing
 from impasto.models.tokenizers.recipe import TokenizerRecipe
-from impasto.models.tokenizers.vqvae import sizing
 from impasto.models.tokenizers.vqvae.model import Vqvae
 from impasto.nn.augment import random_crop
 
@@ -36,7 +36,7 @@ class VqvaeRecipe(TokenizerRecipe):
 
     @classmethod
     def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
-        return sizing.defaults(spec, budget, sizing.VqvaeChoices.of(overrides))
+        return sizing.vqvae(spec, budget, sizing.VqvaeChoices.of(overrides)).tree()
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()

@@ -14,13 +14,13 @@ from impasto.core.errors import UserError
 from impasto.core.recipe import Batch, Loss, Phase, Row, Step
 from impasto.core.settings import Choice, Settings, Tree, default, one_of
 from impasto.core.specs import Budget, DataSpec
+from impasto.models.tokenizers import sizing
 from impasto.models.tokenizers.criticism import (
     critic_for,
     cropped_shape,
     keep_reconstructions,
     loss_on_reconstructions,
 )
-from impasto.models.tokenizers.vqvae import sizing
 from impasto.models.tokenizers.vqvae.recipe import VqvaeRecipe
 from impasto.nn.adaptive_weight import LossWithGradient
 from impasto.nn.adversarial import OBJECTIVES
@@ -72,14 +72,14 @@ class VqganRecipe(VqvaeRecipe):
 
     @classmethod
     def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
-        return sizing.adversarial_defaults(spec, budget, sizing.VqvaeChoices.of(overrides))
+        return sizing.vqgan(spec, budget, sizing.VqvaeChoices.of(overrides)).tree()
 
     @classmethod
-    def inherited(cls, settings: Tree, spec: DataSpec) -> Tree:
+    def inherited(cls, settings: Overrides, spec: DataSpec) -> Tree:
         """The critic would draw a mesh with any decoder but the smooth one."""
-        if settings["model"]["network"]["type"] == "smooth":
-            return settings
-        return settings | {"critic": None}
+        if sizing.VqvaeChoices.of(settings).network == "smooth":
+            return dict(settings)
+        return {**settings, "critic": None}
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec)

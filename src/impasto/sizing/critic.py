@@ -1,0 +1,28 @@
+"""When a run learns from the pretrained critic, and how the critic's heads are trained."""
+
+from impasto.core.choices import Switch
+from impasto.core.specs import DataSpec
+from impasto.sizing.optimizers import Optimizer, adversarial_muon
+from impasto.sizing.rule import two_digits
+
+_SMALLEST_SIDE = 48
+
+
+def suits_the_critic(spec: DataSpec) -> bool:
+    """Whether the pictures are grey or in colour, and large enough for the critic to see shapes.
+
+    Its backbone's third stage needs three positions a side, and thumbnails give it fewer.
+    """
+    if spec.values and not (spec.channels in (1, 3) or spec.values.file.rgb):
+        return False
+    return spec.side >= _SMALLEST_SIDE and min(spec.height, spec.width) >= _SMALLEST_SIDE / 2
+
+
+def has_critic(switch: Switch, spec: DataSpec) -> bool:
+    """Decide by the setting `critic` if it is given, and otherwise by the pictures."""
+    return suits_the_critic(spec) if switch == "auto" else switch == "on"
+
+
+def critic_optimizer(lr: float) -> Optimizer:
+    """For the critic's heads. Muon bounds their steps, and beat Adam with spectral norm."""
+    return adversarial_muon(two_digits(lr), beta1=0.0)

@@ -150,6 +150,18 @@ def test_a_run_resumes_from_moved_data_without_its_cache(tmp_path, cache, capsys
     assert "Warning" not in capsys.readouterr().err
 
 
+def test_inputs_are_made_from_neither_masks_nor_files_that_a_table_holds_out(tmp_path, cache):
+    write_levels(tmp_path / "data", range(4))
+    write_noise(tmp_path / "data" / "0-masklabel.png", (8, 8))
+    rows = "".join(f"{n}.png,{'test' if n == 3 else 'train'}\n" for n in range(4))
+    (tmp_path / "data" / "metadata.csv").write_text(f"file_name,split\n{rows}")
+    _, train, _ = opened("pix2pix", tmp_path / "data", tmp_path / "run", {"data.input": "edges"})
+    assert levels(train)[1] == [0, 1, 2]
+    shutil.rmtree(cache)
+    moved = shutil.move(tmp_path / "data", tmp_path / "moved")
+    assert impasto.resume(tmp_path / "run", data=moved, settings={"train.steps": 2}).step == 2
+
+
 class Doubles(torch.utils.data.Dataset):
     def __len__(self):
         return 10

@@ -13,7 +13,7 @@ from impasto.core.settings import Tree, validate
 from impasto.core.specs import DataSpec, Domains
 from impasto.data.images.check import check_images
 from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
-from impasto.data.layout import Listing, list_images
+from impasto.data.layout import Listing, list_every_image, list_images
 from impasto.data.pairs import batches, datasets, planning
 from impasto.data.pairs.held_out import caches_to_score, training_files
 from impasto.data.pairs.layout import Sides, find_sides, list_domains, require_pairs
@@ -30,6 +30,7 @@ from impasto.data.pixels.kind import (
 )
 from impasto.data.shards.source import open_roots
 from impasto.data.sources import fingerprint_of
+from impasto.data.tables_of_files import apply_tables
 
 Roots = Sequence[str | Path]
 
@@ -40,6 +41,7 @@ def list_sides(roots: Roots, settings: DomainSettings) -> Sides:
     listing.fingerprint = fingerprint
     if not settings.input:
         return find_sides(listing, settings.layout)
+    apply_tables(listing)
     listing.files = [replace(file, label=file.id) for file in listing.files]  # its own partner
     return Sides(listing, listing, "matched")
 
@@ -243,6 +245,8 @@ class Pairs(TwoDomains):
 
 def _reopened(caches: Sequence[Cache], request: DataRequest, *, moved: bool) -> list[Cache]:
     def side(name: str, roots: Roots) -> Listing:
+        if request.settings.input:  # the run's own files are among these
+            return list_every_image(open_roots(roots))
         return getattr(list_sides(roots, request.settings), name)
 
     reopen = partial(files.reopen, roots=request.roots, moved=moved, wish=request.settings.cache)

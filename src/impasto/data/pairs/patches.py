@@ -140,7 +140,8 @@ def _window_as_resized(
     )
     sides = columns.stop - columns.start, rows.stop - rows.start
     planes = (Image.fromarray(plane.astype(np.float32)) for plane in part.transpose(2, 0, 1))
-    patch = np.dstack([plane.resize(sides, Image.Resampling.LANCZOS, box) for plane in planes])
+    windows = (plane.resize(sides, Image.Resampling.LANCZOS, box) for plane in planes)
+    patch = np.dstack([np.asarray(window, np.float32) for window in windows])
     return patch.clip(float(part.min()), float(part.max()))
 
 

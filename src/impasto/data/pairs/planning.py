@@ -111,7 +111,7 @@ def plans(
         is_measured=any(form.measured for form in thumbnails),
         are_alike=lambda: in_pairs and _are_alike(sides, a, b, thumbnails),
     )
-    misfits = {file: _misfit(*pair, cut, settings) for file, pair in pairs.items()}
+    misfits = {file: _misfit(x, y, cut, settings) for file, (x, y) in pairs.items()}
     if reasons := {file: reason for file, reason in misfits.items() if reason}:
         if 2 * len(reasons) > len(pairs):
             file, reason = next(iter(reasons.items()))

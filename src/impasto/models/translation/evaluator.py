@@ -101,7 +101,7 @@ class TranslatorEvaluator(Evaluator):
         found, done = defaultdict(lambda: defaultdict(list)), 0  # type: ignore[var-annotated]
         for pair in self._pairs():
             source, *targets = (
-                restored(x, own) for x, own in zip(pair, self._values, strict=False)
+                restored(x, values) for x, values in zip(pair, self._values, strict=False)
             )
             result, done = self._translated(source, done), done + len(source)
             source = resized(source, result.shape[2:])
@@ -129,7 +129,7 @@ class TranslatorEvaluator(Evaluator):
         source = as_channels(source, target.shape[1])
         if not any(self._values):
             return {"": result, "of_the_inputs": source.clamp(0, 1)}
-        x, y = (own - own.mean((2, 3), keepdim=True) for own in (source, target))
+        x, y = (images - images.mean((2, 3), keepdim=True) for images in (source, target))
         gain = (x * y).sum((2, 3), keepdim=True) / x.square().sum((2, 3), keepdim=True).clamp(
             min=1e-30
         )
@@ -144,7 +144,7 @@ class TranslatorEvaluator(Evaluator):
         """The inputs; the target domain's features; and how far apart the two domains are."""
         sides = (batches_of(side, self.samples or _MOST_FOR_FEATURES) for side in self._sides)
         ends = [torch.cat([batch["image"] for batch in side]) for side in sides]
-        seen = (to_bytes(shown(unit(x), own)) for x, own in zip(ends, self._values, strict=True))
+        seen = (to_bytes(shown(unit(x), v)) for x, v in zip(ends, self._values, strict=True))
         source, target = map(self.backbone.cached, seen)
         apart = distributions.frechet_distance(source, target) if len(source) > 1 else 0
         inputs = restored(shrunk(ends[0], self.model.domains.factor), self._values[0])
@@ -162,7 +162,7 @@ def _measures(images: Tensor, targets: Tensor, values: Values | None) -> dict[st
     if values is None:
         return {name: measure(images, targets) for name, measure in FIDELITY.items()}
     linear = values.model_copy(update={"bounded": False})
-    x, y = ((normalized(own, linear) + 1) / 2 for own in (images, targets))
+    x, y = ((normalized(side, linear) + 1) / 2 for side in (images, targets))
     error = (images - targets) * values.white
     return {
         "l1": error.abs().mean((1, 2, 3)),

@@ -36,7 +36,7 @@ def pairs_among(inputs: Inputs, usual_aspect: float) -> set[str]:
             height, width = picture.size
             if width >= _WIDE * usual_aspect * height:
                 by_size[picture.size][name] = reading_of(picture.tensor(channels=3), usual_aspect)
-    pairs, unclear = set[str](), []
+    pairs, unclear = set[str](), list[str]()
     for readings in by_size.values():
         clear = set(readings.values()) - {"unclear"}
         if clear == {"pair"}:

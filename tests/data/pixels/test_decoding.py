@@ -271,7 +271,7 @@ def test_inference_puts_the_background_of_training_behind_an_image(tmp_path):
     still = {"train.steps": 1, "optimizers.generator.lr": 1e-12, "data.background": "black"}
     run = train_tiny("pix2pix", tmp_path / "data", tmp_path / "run", still)
     Image.new("RGBA", (8, 8), (255, 0, 0, 51)).save(tmp_path / "veiled.png")
-    (path,) = impasto.translate(run, tmp_path / "veiled.png", out=tmp_path / "out")
+    (path,) = impasto.translate(run, tmp_path / "veiled.png", out=tmp_path / "out", opaque=True)
     assert Image.open(path).getpixel((0, 0)) == (51, 0, 0)
 
 

@@ -285,22 +285,16 @@ def _window(files: Sequence[File]) -> int:
     return max(2, math.floor(parquet.WINDOW_BYTES / max(sizes.values())))
 
 
-def how_read(caches: Sequence[Cache], wish: Wish) -> str:
-    """Say where the decoded images are kept, or why they are not."""
-    size = in_words(sum({cache.key: cache.size for cache in caches}.values()))
+def announce_uncached(caches: Sequence[Cache], wish: Wish) -> None:
+    """Say why the decoded images are not kept, if they are not."""
     if not any(cache.roots for cache in caches):
-        return f"The decoded images take {size} in {cache_folder()}."
+        return
+    size = in_words(sum({cache.key: cache.size for cache in caches}.values()))
     why = "data.cache=false" if wish is False else f"{size} is over half of the free disk space"
-    return (
+    notice(
         f"The images are not cached, as {why}. Each step decodes its own, so leave the files in "
         "place; more train.workers may help."
     )
-
-
-def announce_uncached(caches: Sequence[Cache], wish: Wish) -> None:
-    """Say why the decoded images are not kept, if they are not."""
-    if any(cache.roots for cache in caches):
-        notice(how_read(caches, wish))
 
 
 def _keeps(size: int, wish: Wish) -> bool:

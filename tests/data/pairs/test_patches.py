@@ -186,6 +186,8 @@ def test_an_input_is_made_from_its_target(kind, source, tmp_path):
         ({"patch": 8, "margin": 2}, "Leave data.margin out"),
         ({"patch": "8x4", "turns": True}, "cannot be turned"),
         ({"noise": 0.3}, "for data.input=noisy"),
+        ({"masks": "keep"}, "for data.input"),
+        ({"caption_lines": "joined"}, "no captions"),
         ({"input": "grey"}, "have no colours"),
         ({"input": "noisy", "kind": TwoDomains}, "Train pix2pix"),
     ],

@@ -12,8 +12,9 @@ from impasto.core.notices import notice
 from impasto.core.settings import Tree, validate
 from impasto.core.specs import DataSpec, Domains
 from impasto.data.images.check import check_images
+from impasto.data.images.scans import find_again, list_dataset
 from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
-from impasto.data.layout import Listing, list_every_image, list_images
+from impasto.data.layout import Listing
 from impasto.data.pairs import batches, datasets, planning
 from impasto.data.pairs.held_out import caches_to_score, training_files
 from impasto.data.pairs.layout import Sides, find_sides, list_domains, require_pairs
@@ -30,18 +31,19 @@ from impasto.data.pixels.kind import (
 )
 from impasto.data.shards.source import open_roots
 from impasto.data.sources import fingerprint_of
-from impasto.data.tables_of_files import apply_tables
 
 Roots = Sequence[str | Path]
 
 
 def list_sides(roots: Roots, settings: DomainSettings) -> Sides:
-    fingerprint = fingerprint_of(sources := open_roots(roots))
-    listing = list_images(sources) if settings.input else list_domains(sources)
-    listing.fingerprint = fingerprint
+    sources = open_roots(roots)
+    fingerprint = fingerprint_of(sources)
     if not settings.input:
+        listing = list_domains(sources)
+        listing.fingerprint = fingerprint
         return find_sides(listing, settings.layout)
-    apply_tables(listing)
+    listing = list_dataset(sources, settings, with_captions=False)
+    listing.fingerprint = fingerprint
     listing.files = [replace(file, label=file.id) for file in listing.files]  # its own partner
     return Sides(listing, listing, "matched")
 
@@ -50,6 +52,14 @@ def _checked(request: DataRequest, *, in_pairs: bool) -> DomainSettings:
     settings, start = request.settings, request.init
     if settings.input and not in_pairs:
         raise UserError("data.input makes pairs, which this recipe does not use. Train pix2pix.")
+    if settings.caption_lines != "auto":
+        raise UserError("A translator reads no captions. Leave data.caption_lines out.")
+    for key, usual in {"include": None, "masks": "auto", "splits": "auto"}.items():
+        if getattr(settings, key) != usual and not (settings.input and request.roots):
+            raise UserError(
+                f"data.{key} chooses among the files of one folder, for data.input. Leave it out, "
+                "and name the folders of A and of B."
+            )
     if start and settings.size == start.shape[1:] and not isinstance(settings.patch, str):
         return settings.model_copy(update={"size": "auto"})  # it came with the model
     return settings
@@ -246,7 +256,7 @@ class Pairs(TwoDomains):
 def _reopened(caches: Sequence[Cache], request: DataRequest, *, moved: bool) -> list[Cache]:
     def side(name: str, roots: Roots) -> Listing:
         if request.settings.input:  # the run's own files are among these
-            return list_every_image(open_roots(roots))
+            return find_again(roots)
         return getattr(list_sides(roots, request.settings), name)
 
     reopen = partial(files.reopen, roots=request.roots, moved=moved, wish=request.settings.cache)

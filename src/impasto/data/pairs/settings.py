@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainSerializer
 
-from impasto.data.pixels.settings import Channels, DataSettings, format_size, parse_size
+from impasto.data.images.settings import ImageSettings
+from impasto.data.pixels.settings import Channels, format_size, parse_size
 
 Input = Literal["shrunk2", "shrunk3", "shrunk4", "shrunk8", "grey", "noisy", "edges"]
 _USUAL_NOISE = 0.1
@@ -14,7 +15,7 @@ def _parse_patch(value: Any) -> Any:
     return "none" if value in (None, False, "none") else parse_size(value)
 
 
-class DomainSettings(DataSettings):
+class DomainSettings(ImageSettings):
     """For recipes that translate. `channels` are those of A, after any `reverse`."""
 
     channels_b: Channels = "auto"

@@ -313,7 +313,7 @@ class TestTheHub:
             ("info", "ann/squares"),
             ("sample", "ann/squares", "--out", "samples"),
             ("export", "ann/squares", "--out", "again"),
-            ("eval", "ann/tokens", shapes, "--metrics", "psnr"),
+            ("eval", "ann/tokens", shapes, "--metrics", "psnr", "--unseen"),
             ("reconstruct", "ann/tokens", shapes, "--out", "rebuilt"),
             ("train", "vqvae", shapes, "--out", "tuned", "train.init=ann/tokens", *short),
             ("train", "prior", shapes, "--out", "prior", "tokenizer=ann/tokens", *short),

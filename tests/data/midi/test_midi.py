@@ -4,6 +4,7 @@ import io
 import json
 import os
 import pickle
+import shutil
 import zipfile
 
 import mido
@@ -20,10 +21,9 @@ from impasto.core.specs import Part
 from impasto.data.midi import scores
 from impasto.data.midi.batches import Rolls
 from impasto.data.midi.chords import parse_progression
-from impasto.data.midi.corpus import gather
+from impasto.data.midi.corpus import Corpus, gather
 from impasto.data.midi.metre import Metre
 from impasto.data.midi.pickles import load_pickle
-from impasto.data.midi.pickups import unmarked_pickup
 from impasto.data.midi.pieces import Piece
 from impasto.data.midi.rolls import in_full, to_notes, to_roll
 from impasto.data.midi.settings import MidiSettings
@@ -93,13 +93,73 @@ def test_a_pickup_is_filled_up_to_a_bar(tmp_path):
 
 
 @pytest.mark.parametrize("pickup", [0, 2, 4, 12])
-def test_a_pickup_without_a_signature_is_named_and_left_where_it_is(tmp_path, pickup):
+def test_a_pickup_without_a_signature_is_moved_or_left_as_the_user_says(tmp_path, pickup):
     tracks = triads([0, 5, 7, 0] * 3, start=pickup)
     tracks["Melody"] += [(0, 67, pickup)] * bool(pickup)
     path = write_midi(tmp_path / "a.mid", tracks)
-    assert unmarked_pickup(song_of(path)) == pickup
-    assert song_of(path).notes[1, 0] == pickup
-    assert any("pickup" in note for note in impasto.check(tmp_path)["notes"]) == bool(pickup)
+    assert song_of(path, bar_lines="written").notes[1, 0] == pickup
+    assert song_of(path, bar_lines="moved").notes[1, 0] == (16 if pickup else 0)
+    assert impasto.check(tmp_path, bar_lines="moved")["usable"] == 1
+    skipped = impasto.check(tmp_path)["skipped"]
+    assert ["data.bar_lines=moved" in entry["reason"] for entry in skipped] == [True] * bool(pickup)
+    if pickup:
+        with pytest.raises(impasto.UserError, match=f"{pickup} sixteenths.*--bar-lines moved"):
+            song_of(path)
+
+
+def test_long_notes_off_the_beat_are_no_pickup_if_the_drums_keep_to_the_bar_line(tmp_path):
+    tracks = triads([0, 5, 7, 0] * 3, start=2) | {"Drums": [(at, 36, 1) for at in range(0, 192, 4)]}
+    tracks["Melody"] += [(0, 67, 2)]
+    assert song_of(write_midi(tmp_path / "a.mid", tracks)).notes[0, 0] == 0
+
+
+@pytest.mark.parametrize(("bar", "is_read"), [(16, True), (12, False)])
+def test_a_song_in_strict_time_is_read_by_its_own_beat_if_its_bars_fit(tmp_path, bar, is_read):
+    notes = triads([0, 5, 7] * 10, bar=bar)["Piano"] + [(at, 72, 1) for at in range(30 * bar)]
+    notes += [(at, 40, bar) for at in range(0, 30 * bar, bar)]
+    slower = [(3 + 1.17 * at, pitch, 1.17 * length) for at, pitch, length in notes]
+    path = write_midi(tmp_path / "a.mid", {"": slower})
+    assert impasto.check(tmp_path)["usable"] == is_read
+    if is_read:
+        assert notes_of(path) == sorted(map(list, notes))
+
+
+def test_a_song_played_without_a_click_is_taken_only_if_the_user_says_so(tmp_path):
+    onsets = np.random.default_rng(0).uniform(0.5, 3, 300).cumsum()
+    write_midi(tmp_path / "a.mid", {"": [(at, 60, 0.4) for at in onsets]})
+    assert "data.bar_lines=written" in impasto.check(tmp_path)["skipped"][0]["reason"]
+    assert impasto.check(tmp_path, bar_lines="written")["usable"] == 1
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ("1/4 4/4 3/4 1/4 4/4 3/4", "4/4 4/4 4/4 4/4 4/4"),
+        ("3/4 2/4 1/4 3/4", "3/4 3/4 3/4"),
+        ("1/8 6/8 5/8 1/8 5/8 1/8 6/8 5/8", "6/8 6/8 6/8 6/8 6/8 6/8"),
+        ("4/4 15/16 1/16 4/4", "4/4 4/4 4/4"),
+        ("4/4 2/4 1/8 3/8 4/4", "4/4 4/4 4/4"),
+        ("3/4 1/4 4/4 4/4", "4/4 4/4 4/4"),
+        ("4/4 3/4 1/4 3/4 3/4", "4/4 4/4 3/4 3/4"),
+        ("6/4 3/4 3/4 3/4 3/4", "6/4 3/4 3/4 3/4 3/4"),
+        ("4/4 3/4 4/4 2/4 4/4", "4/4 3/4 4/4 2/4 4/4"),
+    ],
+)
+def test_the_pieces_of_a_split_bar_are_one_bar(tmp_path, written, read):
+    metres = [Metre(*map(int, word.split("/"))) for word in written.split()]
+    *starts, end = np.cumsum([0, *(int(metre.steps) for metre in metres)]).tolist()
+    signatures = [(at, *metre) for at, metre in zip(starts, metres, strict=True)]
+    notes = {"": [(at, 60, 1) for at in range(end)]}
+    song = song_of(write_midi(tmp_path / "a.mid", notes, signatures=signatures))
+    assert [str(bar.metre) for bar in song.bars] == read.split()
+    assert all(bar.steps == bar.metre.steps for bar in song.bars)
+
+
+def test_a_bar_that_a_repeat_sign_cuts_short_is_completed_by_the_pickup(tmp_path):
+    signatures = [(0, 4, 4), (60, 1, 4), (64, 4, 4)]
+    write_midi(tmp_path / "a.mid", triads([0] * 8), signatures=signatures)
+    report = impasto.check(tmp_path)
+    assert (report["examples"], report["other_metres"], report["notes"]) == (5, {}, [])
 
 
 def sysex(text):
@@ -138,7 +198,7 @@ def test_a_file_chooses_which_parts_are_drums(tmp_path, setup, pitched):
     file = mido.MidiFile(tracks=[mido.MidiTrack(setup), mido.MidiTrack(notes)])
     file.save(path := tmp_path / "a.mid")
     assert [note[1:] for note in notes_of(path)] == [[pitch, 1] for pitch in pitched]
-    everything = {(120 * n, pitch, 64): [True] for n, pitch in enumerate((60, 61, 69))}
+    everything = [track.notes for track in scores.parse(path.read_bytes()).tracks]
     left = mido.MidiFile(file=io.BytesIO(edited(path.read_bytes(), Changes(everything))))
     assert {m.note for m in left if m.type == "note_on"} == {60, 61, 69} - set(pitched)
 
@@ -211,17 +271,34 @@ def test_every_file_of_the_test_suite_is_read_or_skipped_for_a_true_reason():
             continue
         file = mido.MidiFile(file=io.BytesIO(content))
         struck = [m for track in file.tracks for m in track if m.type == "note_on" and m.velocity]
-        pitches = sorted(message.note for message in struck if message.channel != 9)
+        pitches, programs, banks = [], {}, {}
+        for message in mido.merge_tracks(file.tracks):
+            if message.type == "program_change":
+                programs[message.channel] = message.program
+            elif message.is_cc(0):
+                banks[message.channel] = message.value
+            elif message.type == "note_on" and message.velocity and message.channel != 9:
+                is_effect = "xg" in name and banks.get(message.channel) == 64
+                if programs.get(message.channel, 0) < 115 and not is_effect:
+                    pitches.append(message.note)
+        pitches.sort()
         # These say in their own text which of their notes are drums.
         if "drum-part-change" in name:
             assert read_song(scores.parse(content)).notes[0, 0] > 0
         if "all-gm2-sounds" in name:  # nine kits, with four notes each
             assert len(read_song(scores.parse(content)).notes) == len(pitches) - 9 * 4
             continue
+        if "coarse-tuning" in name:  # one key, retuned to each note of a scale
+            pitches = [60, 62, 64, 65, 67, 69, 71, 72]
+        elif "pitch-bend" in name or "fine-tuning" in name:
+            assert len(read_song(scores.parse(content)).notes) == len(pitches)
+            continue
         if "doggy-78" in name or "doggy-7e" in name:
             pitches = []
         if file.type == 2 or not pitches:
-            reason = "type 2" if file.type == 2 else "only drums" if struck else "no notes"
+            reason = (
+                "type 2" if file.type == 2 else "only (drums|unpitched)" if struck else "no notes"
+            )
             with pytest.raises(scores.Unusable, match=reason):
                 read_song(scores.parse(content))
         else:
@@ -251,7 +328,12 @@ def test_the_melody_is_found_by_name_or_by_setting(tmp_path):
     }.items():
         assert song_of(path, melody=melody).part(melody=True)[:, 1].tolist() == pitches
     with pytest.raises(impasto.UserError, match="finds no melody"):
-        train_tiny("music+attention", tmp_path, tmp_path / "run", {"data.melody": "x"})
+        train_tiny(
+            "music+attention",
+            tmp_path,
+            tmp_path / "run",
+            {"data.melody": "x", "data.parts": "none"},
+        )
 
 
 def test_annotations_give_the_bars_and_the_chords(tmp_path):
@@ -294,6 +376,41 @@ def test_songs_are_held_out_whole(songs):
     corpus, found = corpus_of(songs, holdout=0.3)
     assert found.splits["val"] > 0
     assert not set(corpus.train // 96) & set(corpus.held_out // 96)
+
+
+def test_a_table_gives_the_splits(tmp_path):
+    splits = ["train", "train", "validation", "test"]
+    rows = [f"{split},2004/{number}.midi" for number, split in enumerate(splits)]
+    for number in range(4):
+        write_midi(tmp_path / "2004" / f"{number}.midi", triads([number] * 4))
+    (tmp_path / "maestro.csv").write_text("\n".join(["split,midi_filename", *rows]))
+    assert corpus_of(tmp_path)[1].splits == {"train": 2, "val": 1, "test": 1}
+
+
+def test_only_a_usable_song_is_held_out(tmp_path):
+    for number in range(40):
+        write_midi(tmp_path / f"{number}.mid", triads([0] * (4 if number < 8 else 1)))
+    assert corpus_of(tmp_path, holdout=1e-6)[1].splits == {"train": 7, "val": 1}
+
+
+def test_test_songs_decide_nothing_and_training_songs_are_never_scored(tmp_path):
+    data = tmp_path / "data"
+    for number, roots in enumerate(np.random.default_rng(0).integers(0, 12, (3, 6))):
+        write_midi(data / "train" / f"{number}.mid", triads(roots))
+    waltz = triads([1] * 40, bar=12) | {"Drums": [(at, 36, 1) for at in range(0, 480, 4)]}
+    write_midi(data / "test" / "waltz.mid", waltz, signatures=[(0, 3, 4)])
+    run = train_tiny("music", data, tmp_path / "run", {"train.steps": 1})
+    roll = impasto.load(run).spec.roll
+    assert (roll.metre, roll.other_metres, len(roll.parts)) == ("4/4", (), 2)
+    corpus = Corpus.load(run.path / "songs.safetensors")
+    assert (len(corpus.held_out), len(corpus.notes)) == (0, 3 * 6 * 7)
+
+    copy = shutil.copytree(data / "train", tmp_path / "copy")
+    (copy / "0.mid").rename(copy / "renamed.mid")
+    with pytest.raises(impasto.UserError, match="Nothing in this data was held out"):
+        impasto.evaluate(run, copy)
+    write_midi(copy / "new.mid", triads([1, 4, 5]))
+    assert impasto.evaluate(run, copy)["methods"]["cells_on"]["samples"] == 2
 
 
 def test_a_run_resumes_without_its_files_and_refuses_others(songs, tmp_path):
@@ -346,9 +463,9 @@ def test_fggs_slices_are_read(tmp_path, protocol):
     for split, count in {"train": 2, "test": 1}.items():
         content = pickle.dumps(np.stack([planes] * count), protocol)
         (tmp_path / f"{split}_slices_separate_melody_accompaniment.pkl").write_bytes(content)
-    corpus, _ = corpus_of(tmp_path, with_melody=True)
-    assert (len(corpus.train), len(corpus.held_out)) == (2, 1)
-    batch = Rolls(corpus, corpus.held_out, MidiSettings(), True).batch(np.zeros(1, int))
+    corpus, found = corpus_of(tmp_path, with_melody=True)
+    assert (len(corpus.train), len(corpus.held_out), found.splits["test"]) == (2, 0, 1)
+    batch = Rolls(corpus, corpus.train, MidiSettings(), True).batch(np.zeros(1, int))
     assert np.array_equal(batch["roll"][0], piano)
     assert np.array_equal(batch["melody"][0], tune)
     assert np.array_equal(corpus.chords[:16], parse_progression("G", COMMON))

@@ -46,7 +46,7 @@ def test_without_usual_names_programs_and_ranges_tell(tmp_path):
     assert parts_in(tmp_path, *songs) == {k: (k.lower(), v) for k, v in wanted.items()}
     assert impasto.check(tmp_path)["usable"] == 3  # though one has no melody
     assert list(parts_in(tmp_path, parts="Bass,Melody")) == ["Melody", "Bass"]
-    assert "as they have no part" in impasto.check(tmp_path, parts="Bass")["notes"][-1]
+    assert "data.parts=Bass,Drums learns" in impasto.check(tmp_path, parts="Bass")["notes"][-1]
     with pytest.raises(impasto.UserError, match="'Kazoo', which no song has"):
         impasto.check(tmp_path, parts="Kazoo")
 
@@ -62,6 +62,20 @@ def test_without_usual_names_programs_and_ranges_tell(tmp_path):
 )
 def test_a_solo_piano_stays_one_part(tmp_path, song):
     assert parts_in(tmp_path, song, song) == {"Piano": ("harmony", 0)}
+
+
+def test_the_advice_on_drums_without_a_part_can_be_followed(tmp_path, capsys):
+    for number in range(21):
+        write_midi(tmp_path / "a" / f"{number}.mid", {"": on(19, CHORDS)})
+    write_midi(tmp_path / "a" / "beat.mid", {"": on(19, CHORDS), "Drums": BEAT})
+    settings = {"train.steps": 1, "data.holdout": 0}
+    run = train_tiny("music", tmp_path / "a", tmp_path / "first", settings)
+    assert "data.parts=Organ,Drums learns them" in capsys.readouterr().err
+    assert list(parts_in(tmp_path / "a", parts="Organ,Drums")) == ["Organ", "Drums"]
+    train_tiny("music", tmp_path / "a", tmp_path / "tuned", settings | {"train.init": run.path})
+    said = capsys.readouterr().err
+    assert "train a new model, without train.init" in said
+    assert "data.parts" not in said
 
 
 def test_the_range_widens_for_a_low_bass_and_rare_metres_are_left_out(tmp_path):
@@ -137,8 +151,8 @@ def test_a_run_with_decided_settings_resumes_by_its_own_command_and_from_a_new_p
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"data.parts": "auto", "condition": "melody"}, "takes a melody anyway"),
-        ({"data.parts": "auto", "model.output": "plain"}, "Parts need"),
+        ({"data.parts": "auto", "condition": "melody"}, "takes a melody anyway.*data.parts=none"),
+        ({"data.parts": "auto", "model.output": "plain"}, "Parts need.*data.parts=none"),
         ({"data.parts": "none", "data.metre": "4/4+3/4"}, "need parts"),
         ({"data.parts": ["a", "A"]}, "up to 8 names"),
     ],

@@ -1,6 +1,6 @@
-"""MIDI files as sequencers leave them: each is read right, or named with what was guessed."""
+"""MIDI files as sequencers leave them: each is read right, or skipped with a reason."""
 
-from functools import partial
+import shutil
 
 import mido
 import numpy as np
@@ -9,6 +9,8 @@ import torch
 from support import train_tiny, triads, write_midi
 
 import impasto
+from impasto.data.midi import scores
+from impasto.data.midi.batches import Rolls
 from impasto.data.midi.chords import NO_CHORD, parse_chord
 from impasto.data.midi.corpus import Corpus, gather
 from impasto.data.midi.events import read_tracks, write_tracks
@@ -30,8 +32,20 @@ def control(step, number, value, channel=0):
     return step, mido.Message("control_change", control=number, value=value, channel=channel)
 
 
-def program(number):
-    return 0, mido.Message("program_change", program=number)
+def program(number, channel=0, step=0):
+    return step, mido.Message("program_change", program=number, channel=channel)
+
+
+def port(number, step=0):
+    return step, mido.MetaMessage("midi_port", port=number)
+
+
+def device(name):
+    return 0, mido.MetaMessage("device_name", name=name)
+
+
+def sysex(text, step=0):
+    return step, mido.Message("sysex", data=bytes.fromhex(text))
 
 
 def named(name, encoding="utf-8"):
@@ -100,14 +114,41 @@ def test_a_note_off_may_lie_on_another_track(tmp_path):
 
 
 def test_the_pedal_acts_on_its_channel_whatever_the_track_or_the_program(tmp_path):
-    pedal, port = (
-        [control(1, 64, 127), control(12, 64, 0)],
-        (0, mido.MetaMessage("midi_port", port=1)),
-    )
+    pedal = [control(1, 64, 127), control(12, 64, 0)]
     hands = [on(0, 48), off(2, 48)], [program(4), on(0, 72), off(2, 72)]
-    others = [on(0, 80, 1), off(2, 80, 1)], [port, on(0, 81), off(2, 81)]
+    others = [on(0, 80, 1), off(2, 80, 1)], [port(1), on(0, 81), off(2, 81)]
     path = write(tmp_path / "a.mid", pedal, *hands, *others)
     assert [note[2] for note in notes_of(path, pedal=True)] == [12, 12, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("tracks", "voices"),
+    [
+        ([[program(73), program(33, 1)], played(), played(40, 1)], [(73, 8), (33, 8)]),
+        ([played(), [program(73)]], [(73, 8)]),
+        ([[program(73), program(40, step=16)], played()], [(40, 6), (73, 2)]),
+        ([[program(5), *played()], [program(40, step=16)]], [(5, 2), (40, 6)]),
+        ([[program(73), *played()], [program(33), *played(40)]], [(73, 8), (33, 8)]),
+        ([[port(1), program(73)], played(), [port(1), *played()]], [(0, 8), (73, 8)]),
+        (
+            [[device("A"), program(5)], [device("B"), program(73)], [device("A"), *played()]],
+            [(5, 8)],
+        ),
+        ([[program(5), port(0), port(1, 15), *played()], [port(1), program(9)]], [(5, 2), (9, 6)]),
+        ([[program(73), sysex("7e 7f 09 01", 15)], played()], [(0, 6), (73, 2)]),
+        ([[program(73), *played()], [named("Drums"), *played(42)]], [(73, 8), ("drums", 8)]),
+        ([[program(12, 1)], [named("Percussion"), *played(60, 1)]], [(12, 8)]),
+        ([[port(1), control(0, 0, 120)], played(), [port(1), *played()]], [(0, 8), ("drums", 8)]),
+        ([played(), [port(2), *played(42, 9)]], [(0, 8), ("drums", 8)]),
+        (
+            [[sysex("43 10 4c 00 00 7e 00"), control(0, 0, 64, 1)], played(), played(60, 1)],
+            [(0, 8)],
+        ),
+    ],
+)
+def test_a_sound_is_chosen_for_a_channel_of_a_port_from_that_time_on(tmp_path, tracks, voices):
+    score = scores.parse(write(tmp_path / "a.mid", *tracks).read_bytes(), drums=True)
+    assert [("drums" if t.is_drums else t.program, len(t.notes)) for t in score.tracks] == voices
 
 
 @pytest.mark.parametrize(
@@ -116,8 +157,8 @@ def test_the_pedal_acts_on_its_channel_whatever_the_track_or_the_program(tmp_pat
         ([named("Drums")], False, "though not on channel 10: a.mid (Drums)"),
         ([named("02_Hi-Hat open"), program(16)], False, "a.mid (02_Hi-Hat open)"),
         ([named("ドラム", "cp932")], False, "a.mid (ドラム)"),
-        ([named("Drum loop")], True, "read as pitched notes: a.mid (Drum loop)"),
-        ([program(118)], True, "read as pitched notes: a.mid (program 119)"),
+        ([named("Drum loop")], False, "a.mid (Drum loop)"),
+        ([program(118)], False, "unpitched instruments are left out: a.mid (program 119)"),
         ([named("Percussion"), program(12)], True, ""),
         ([named("Steel Drums")], True, ""),
         ([named("Little Drummer Boy")], True, ""),
@@ -125,7 +166,7 @@ def test_the_pedal_acts_on_its_channel_whatever_the_track_or_the_program(tmp_pat
     ],
 )
 def test_drums_are_known_by_their_name(tmp_path, start, is_read, words):
-    path = write(tmp_path / "a.mid", played(60), [*start, *played(42)])
+    path = write(tmp_path / "a.mid", played(60, 1), [*start, *played(42)])
     assert {note[1] for note in notes_of(path)} == ({42, 60} if is_read else {60})
     assert words in (said := told(tmp_path))
     assert bool(said) == bool(words)
@@ -134,7 +175,6 @@ def test_drums_are_known_by_their_name(tmp_path, start, is_read, words):
 def test_what_is_left_out_is_told_by_its_files_name(tmp_path):
     write(tmp_path / "band.mid", played(), played(42, 9))
     write(tmp_path / "low.mid", played(), played(20))
-    write(tmp_path / "drone.mid", played(), [on(0, 40), off(600, 40)])
     write(tmp_path / "beat.mid", [named("Drums"), *played()])
     write_midi(tmp_path / "waltz.mid", triads([0] * 4, bar=12), signatures=[(0, 3, 4)])
     whole = write(tmp_path / "cut.mid", played(), played(64)).read_bytes()
@@ -145,7 +185,6 @@ def test_what_is_left_out_is_told_by_its_files_name(tmp_path):
     for words in (
         "Drums are left out of band.mid.",
         "are left out: in low.mid.",
-        "cut at 512 sixteenths: drone.mid.",
         "beat.mid: it has only drums; if Drums is pitched, rename",
         "4 in 3/4. They are in waltz.mid.",
         "cut.mid: damaged or cut off",
@@ -164,19 +203,28 @@ def parameter(number, value):
 
 
 @pytest.mark.parametrize(
-    ("events", "count"),
+    ("events", "pitches"),
     [
-        ([bend(0, 8191), bend(30, 0)], 4),
-        ([bend(0, 1000)], 0),
-        ([*parameter(0, 12), bend(0, 1000)], 8),
-        (parameter(2, 62), 8),
-        ([*parameter(2, 64), control(0, 99, 1), control(0, 6, 20)], 0),
-        ([(0, mido.Message("sysex", data=[0x7F, 0x7F, 4, 4, 0, 65]))], 8),
+        ([bend(0, 8191), bend(30, 0)], [62] * 4 + [60] * 4),
+        ([bend(0, 1000)], [60] * 8),
+        ([bend(0, -8192), bend(1, 0)], [60] * 8),
+        ([*parameter(0, 12), bend(0, -4096)], [54] * 8),
+        ([bend(0, 4096), control(14, 121, 0)], [61] * 2 + [60] * 6),
+        (parameter(2, 62), [58] * 8),
+        ([*parameter(2, 64), control(0, 99, 1), control(0, 6, 20)], [60] * 8),
+        ([sysex("7f 7f 04 04 00 41")], [61] * 8),
     ],
 )
-def test_notes_that_sound_at_other_pitches_are_counted(tmp_path, events, count):
-    write(tmp_path / "a.mid", events, played())
-    assert f"a.mid ({count} of 8 notes)" in told(tmp_path) if count else not told(tmp_path)
+def test_a_note_has_the_pitch_at_which_it_mostly_sounds(tmp_path, events, pitches):
+    assert [note[1] for note in notes_of(write(tmp_path / "a.mid", events, played()))] == pitches
+    assert not told(tmp_path)
+
+
+def test_a_drone_sounds_in_every_window(tmp_path):
+    write(tmp_path / "a.mid", played(steps=range(0, 640, 8)), [on(0, 40), off(640, 40)])
+    corpus, found = gather(list_songs([tmp_path]), MidiSettings(), with_melody=False)
+    roll = Rolls(corpus, corpus.train[-1:], found.settings, False).batch(np.zeros(1, int))["roll"]
+    assert roll[0, :, :, 40 - 33].sum() == 64
 
 
 @pytest.mark.parametrize(
@@ -205,8 +253,9 @@ def test_annotations_that_are_not_used_or_do_not_fit_are_named(tmp_path):
     write_midi(tmp_path / "a.mid", triads([0] * 4))
     for line, words in {
         "0 8 C": "",
-        "0 8000 C": "do not span their songs: a.mid (chord_midi.txt)",
-        "0 8 C\n8 0 G": "do not span their songs",
+        "0 99 C": "",
+        "0 4000 C\n4000 8000 G": "a.mid: its chord_midi.txt does not span it",
+        "0 8 C\n8 0 G": "data.annotations=false",
         "0 C": "a.mid: its chord_midi.txt has '0 C', which is not START END CHORD",
     }.items():
         (tmp_path / "chord_midi.txt").write_text(line)
@@ -227,52 +276,41 @@ def test_annotations_are_read_as_a_spreadsheet_saves_them(tmp_path, text):
     assert chords.tolist() == [[*NO_CHORD]] * 4 + [[*parse_chord("C13")]] * 32 + [[*NO_CHORD]] * 28
 
 
-def test_what_prepared_songs_lose_or_ignore_is_named(tmp_path):
+def test_what_prepared_songs_lose_or_cannot_take_is_named(tmp_path):
     notes = [[step, 60, length, 80, 0] for step in range(0, 64, 16) for length in (0, 4)]
     np.savez(tmp_path / "a.npz", notes=notes, db_pos=[0, 16, 32, 48], chord=np.zeros((16, 14)))
     assert "are left out: a.npz (4 of 8 notes)" in told(tmp_path)
-    assert "do not act on prepared songs: a.npz" in told(tmp_path, pedal=True)
-
-
-def test_notes_stored_by_the_first_reader_are_known_again(tmp_path):
-    write(
-        tmp_path / "a.mid", [on(0), *played(steps=range(8, 64, 8))], [named("Drums"), *played(42)]
-    )
-    first = [[at, pitch, n, 0] for at in range(0, 64, 8) for pitch, n in ((60, 12), (42, 4))]
-    first.remove([56, 60, 12, 0])
-
-    def read(**reader):
-        return gather(list_songs([tmp_path]), MidiSettings(), with_melody=False, **reader)[0]
-
-    assert read(reader=1).notes.tolist() == first
-    arrays = {k: torch.from_numpy(v) for k, v in read(reader=1)._arrays().items()}
-    write_tensors(path := tmp_path / "songs.safetensors", arrays, {"format_version": 1})
-    assert (stored := Corpus.load(path)).is_same(read(reader=stored.reader))
-    assert not stored.is_same(read())
-    read().save(path)
-    assert (stored := Corpus.load(path)).is_same(read(reader=stored.reader))
+    assert "a.npz: it is prepared data, which takes neither" in told(tmp_path, pedal=True)
 
 
 def test_removing_notes_leaves_the_others_as_they_were_read(tmp_path):
     piano = [on(0), *played(steps=[8, 16, 24])]
     path = write(tmp_path / "a.mid", [named("Drums"), *played(steps=[8])], piano)
     tracks = read_tracks(content := path.read_bytes())
-    left = without_notes(tracks, {(8, 60, 64): [True]}, 4)
+    left = without_notes(tracks, [scores.parse(content).tracks[0].notes[1:2]], 4)
     assert left[0] == tracks[0]
     path.write_bytes(write_tracks(left, like=content))
     assert notes_of(path) == [[0, 60, 8], [16, 60, 4], [24, 60, 4]]
 
 
-def test_a_run_of_the_first_reader_resumes_with_its_files_named_anew(tmp_path, monkeypatch):
-    write(tmp_path / "old" / "a.mid", played(), [named("Drums"), *played(50)])
-    with monkeypatch.context() as patch:
-        patch.setattr("impasto.data.midi.kind.gather", partial(gather, reader=1))
-        run = train_tiny(
-            "music", tmp_path / "old", tmp_path / "run", {"train.steps": 1, "data.parts": "none"}
-        )
-    moved = (tmp_path / "old").rename(tmp_path / "new")
+def test_a_run_of_an_earlier_reader_resumes_on_its_own_notes_with_its_files_moved(songs, tmp_path):
+    data = shutil.copytree(songs, tmp_path / "old")
+    run = train_tiny("music", data, tmp_path / "run", {"train.steps": 1, "data.parts": "none"})
+    arrays = Corpus.load(path := run.path / "songs.safetensors")._arrays()
+    arrays["notes"] = arrays["notes"].copy()
+    arrays["notes"][5, 1] = 49  # as a reader that knew no bends would have it
+    write_tensors(path, {k: torch.from_numpy(v) for k, v in arrays.items()}, {"format_version": 1})
+    stored = path.read_bytes()
+    (data / "test").mkdir()
+    (data / "train").mkdir()
+    for number, file in enumerate(sorted(data.glob("*.mid"))):
+        file.rename(data / ("test" if number < 4 else "train") / file.name)
+    moved = data.rename(tmp_path / "new")
     assert impasto.resume(run, data=moved, settings={"train.steps": 2}).step == 2
-    assert 50 in Corpus.load(run.path / "songs.safetensors").notes[:, 1]
+    assert path.read_bytes() == stored
+    others = write_midi(tmp_path / "others" / "a.mid", triads([0, 2, 4] * 20)).parent
+    with pytest.raises(impasto.UserError, match="other music"):
+        impasto.resume(run, data=others, settings={"train.steps": 3})
 
 
 def test_check_shows_the_first_of_many_passages_and_returns_all(tmp_path, cli):

@@ -183,7 +183,7 @@ def test_redone_bars_are_new_and_all_else_comes_back_exactly(run, cli, played, t
     outcome = cli(
         "inpaint", run, played, "--bars", "2-3", "--chords", "Eb Ab", "--out", tmp_path / "out"
     )
-    assert "bar 5 in 3/4" in outcome.err
+    assert "Warning" not in outcome.err
     before, after = tracks_of(played), tracks_of(tmp_path / "out" / "song.mid")
     new, bar = after.pop("Redone"), 4 * 384
     assert after.pop("Drums") == before.pop("Drums")
@@ -301,7 +301,7 @@ def test_an_accompanist_keeps_the_melody_and_writes_none(accompanist, played, tm
         ("sample --guidance 3", "nothing to guide"),
         ("inpaint SONG", "Say what to do"),
         ("inpaint SONG --bars 0-2", "Count from 1"),
-        ("inpaint SONG --bars 4-5", "another metre"),
+        ("inpaint SONG --bars 1 --bar-lines guessed", "written"),
         ("inpaint SONG --bars 9", "no bar 9"),
         ("inpaint SONG --mask SONG", "does not take --mask"),
     ],

@@ -1,4 +1,4 @@
-"""Models with parts: dynamics, timing, one part given the others, continuation and form."""
+"""Models with parts, on exact stand-ins: one part given the others, continuation and form."""
 
 import shutil
 import wave
@@ -8,66 +8,24 @@ import numpy as np
 import pretty_midi
 import pytest
 import torch
+from exact_band import BAR, PROGRAMS, band, events_of, write_band
 from PIL import Image
-from support import tracks_of, train_tiny, triads, write_midi
+from support import tracks_of, train_tiny, write_midi
 
 import impasto
-from impasto.data.midi.rolls import LAG, ONSET, PART, PITCH, VELOCITY
+from impasto.data.midi.rolls import ONSET, PART, PITCH
 from impasto.models.music.commands import audio
 from impasto.models.music.lines import as_line
 
-PROGRAMS = {"Melody": 73, "Piano": 4, "Bass": 33}
-BAR = 4 * 480
+
+@pytest.fixture
+def run(exact_band):
+    return exact_band
 
 
-def band(roots, level=80, *, swung=False, bar=16, names=None):
-    """Triads and a tune, a bass on each beat and a hi-hat on each eighth. The tune is loudest."""
-    tracks, steps = triads(roots, bar=bar), len(roots) * bar
-    tracks["Bass"] = [(at, 36 + roots[at // bar], 4) for at in range(0, steps, 4)]
-    late = 2 + 2 / 3 * swung
-    tracks["Drums"] = [(at + lag, 42, 0.5) for at in range(0, steps, 4) for lag in (0, late)]
-    return {
-        (names or {}).get(name, name): [
-            *(
-                [(0, mido.Message("program_change", program=PROGRAMS[name]))]
-                if name in PROGRAMS
-                else []
-            ),
-            *((*note, level + 20 * (name == "Melody")) for note in notes),
-        ]
-        for name, notes in tracks.items()
-    }
-
-
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    folder, pick = tmp_path_factory.mktemp("band"), np.random.default_rng(0)
-    for number in range(24):
-        bar, level = 12 if number % 3 == 0 else 16, int(pick.integers(35, 100))
-        tracks = band(pick.integers(0, 12, 6).tolist(), level, swung=number % 2, bar=bar)
-        write_midi(folder / "data" / f"{number}.mid", tracks, signatures=[(0, bar // 4, 4)])
-    settings = {"train.steps": 500, "data.pitches": [36, 71], "model.sampling.steps": 6}
-    settings |= {"model.network": {"width": 24, "blocks": 2}, "optimizers.performer.lr": 0.01}
-    return train_tiny("music", folder / "data", folder / "run", settings).path
-
-
-@pytest.fixture(scope="module")
+@pytest.fixture
 def model(run):
     return impasto.load(run)
-
-
-def events_of(path):
-    """Each track's messages with their ticks, but for its end."""
-    return [
-        [
-            (tick, message.copy(time=0))
-            for tick, message in zip(
-                np.cumsum([m.time for m in track]).tolist(), track, strict=True
-            )
-            if message.type != "end_of_track"
-        ]
-        for track in mido.MidiFile(path).tracks
-    ]
 
 
 def redone(model, tracks, folder, **options):
@@ -83,29 +41,12 @@ def test_each_part_gets_a_track_an_instrument_and_its_own_notes(run, cli, tmp_pa
     assert {t.name: t.program for t in file.instruments} == PROGRAMS | {"Bass": 42, "Drums": 0}
     assert [t.name for t in file.instruments if t.is_drum] == ["Drums"]
     assert file.get_tempo_changes()[1] == pytest.approx([90], abs=0.01)
-    assert np.mean([p == (38, 43)[at // BAR % 2] for at, p, *_ in found["Bass"]]) > 0.7
-    assert np.mean([pitch == 42 for _, pitch, *_ in found["Drums"]]) > 0.9
+    assert all(p == (38, 43)[at // BAR % 2] for at, p, *_ in found["Bass"])
+    assert all(pitch == 42 for _, pitch, *_ in found["Drums"])
     assert min(pitch for _, pitch, *_ in found["Melody"]) >= 60
     with Image.open(path.with_suffix(".png")) as picture:
         red, green, blue = np.asarray(picture, int)[16:, :, :3].transpose(2, 0, 1)
     assert all((one > other + 60).any() for one, other in ((red, blue), (blue, red), (green, red)))
-
-
-def test_a_piece_has_one_loudness_and_one_feel_and_pieces_differ(model):
-    levels, swings = [], []
-    for piece in model.compose(16, chords="C F", bars=4):
-        tune, piano, _, drums = (piece.notes[piece.notes[:, PART] == n] for n in range(4))
-        levels.append(
-            (tune[:, VELOCITY].mean(), piano[:, VELOCITY].mean(), piano[:, VELOCITY].std())
-        )
-        late = drums[drums[:, ONSET] % 4 == 3]
-        swings += (late[:, LAG] == -2).tolist()
-        assert (drums[drums[:, ONSET] % 4 == 0, LAG] == 0).mean() > 0.8
-    tunes, pianos, spreads = np.array(levels).T
-    assert (tunes - pianos).mean() == pytest.approx(20, abs=10)
-    assert pianos.std() > 1.5 * spreads.mean()
-    assert len(swings) > 20
-    assert np.mean(swings) > 0.9  # two thirds into the beat, and not three quarters
 
 
 def test_it_takes_its_metre_when_sampling(model, tmp_path):
@@ -114,7 +55,7 @@ def test_it_takes_its_metre_when_sampling(model, tmp_path):
     assert (sign.numerator, sign.denominator) == (3, 4)
     for metre, bar in (("3/4", 12), ("4/4", 16)):
         notes = np.vstack([p.notes for p in model.compose(4, metre=metre, bars=6, chords="C F G")])
-        assert (notes[notes[:, PART] == 1, ONSET] % (bar // 2) == 0).mean() > 0.8
+        assert (notes[notes[:, PART] == 1, ONSET] % (bar // 4) == 0).all()
 
 
 @pytest.mark.parametrize("level", [40, 95])
@@ -126,7 +67,7 @@ def test_one_part_is_added_to_fit_the_others_in_notes_and_loudness(model, tmp_pa
     assert kept == events_of(source)
     assert {m.program for _, m in new if m.type == "program_change"} == {33}
     bass = tracks_of(path)["Bass"]
-    assert np.mean([pitch == 36 + roots[at // BAR] for at, pitch, *_ in bass]) > 0.7
+    assert all(pitch == 36 + roots[at // BAR] for at, pitch, *_ in bass)
     assert np.mean([velocity for *_, velocity in bass]) == pytest.approx(level, abs=15)
 
 
@@ -159,7 +100,7 @@ def test_redone_bars_go_back_to_the_tracks_that_they_came_from(model, tmp_path):
         assert [n for n in notes if n not in new] == [
             n for n in before[name] if n[0] // BAR in (0, 3)
         ]
-        assert np.mean([(p - (3, 8)[at // BAR - 1]) % 12 in (0, 4, 7) for at, p, *_ in new]) > 0.5
+        assert all((p - (3, 8)[at // BAR - 1]) % 12 in (0, 4, 7) for at, p, *_ in new)
 
 
 def test_a_file_is_continued_in_its_key_tempo_feel_and_instruments(model, tmp_path):
@@ -170,20 +111,18 @@ def test_a_file_is_continued_in_its_key_tempo_feel_and_instruments(model, tmp_pa
         assert new[: len(old)] == old
     found = {k: [n for n in own if n[0] >= 4 * BAR] for k, own in tracks_of(path).items()}
     assert list(found) == ["Piano", "Bass", "Drums"]
-    ends = [own[-1][0] // BAR for own in found.values()]
-    assert min(ends) >= 7  # a part may rest at the end
-    assert max(ends) == 9
+    assert all({note[0] // BAR for note in own} == set(range(4, 10)) for own in found.values())
     assert {n[1] % 12 for n in found["Piano"] + found["Bass"]} <= {2, 4, 6, 7, 9, 11, 1}
-    assert np.mean([note[3] for note in found["Piano"]]) < 62
+    assert {note[3] for note in found["Piano"]} <= {40, 55}
     between = [at % 480 for at, *_ in found["Drums"] if at % 480]
-    assert np.mean(np.equal(between, 320)) > 0.6
+    assert set(between) == {320}
 
 
 def test_takes_differ_and_the_first_is_the_only_one(model, tmp_path):
-    source, single = redone(model, band([0, 5]), tmp_path, track="Piano")
+    source, single = redone(model, band([0, 5, 7, 2] * 2), tmp_path, track="Piano")
     paths = impasto.inpaint(model, source, out=tmp_path / "takes", track="Piano", n=3)
     assert [path.name for path in paths] == ["in-0.mid", "in-1.mid", "in-2.mid"]
-    assert len({path.read_bytes() for path in paths}) > 1
+    assert len({path.read_bytes() for path in paths}) == 3
     assert paths[0].read_bytes() == single.read_bytes()
 
 
@@ -197,7 +136,7 @@ def test_a_section_returns_varied_and_with_its_chords(model):
         assert {n[:2] for n in again if n[0] < 32} == {n[:2] for n in first if n[0] < 32}
     assert len({frozenset(own) for own in (first, second, last)}) > 1
     for section, roots in ((middle, (3, 8, 10, 3)), (last, (0, 5, 7, 0))):
-        assert np.mean([p % 12 == roots[at // 16] for at, p, _, n in section if n == 2]) > 0.6
+        assert all(p % 12 == roots[at // 16] for at, p, _, n in section if n == 2)
 
 
 def test_the_same_model_plays_to_a_melody_and_keeps_its_dynamics(model, tmp_path):
@@ -207,10 +146,9 @@ def test_the_same_model_plays_to_a_melody_and_keeps_its_dynamics(model, tmp_path
     assert found.pop("Melody") == tracks_of(tune)[""]
     assert list(found) == ["Piano", "Bass"]
     notes = found["Piano"] + found["Bass"]
-    assert np.mean([(p - roots[at // BAR]) % 12 in (0, 4, 7) for at, p, *_ in notes]) > 0.5
-    # Without chords, so small a model may leave the bass silent in a take.
-    takes = impasto.inpaint(model, tune, out=tmp_path / "band", mode="accompany", n=6)
-    assert max((list(tracks_of(path)) for path in takes), key=len) == ["", "Piano", "Bass", "Drums"]
+    assert all((p - roots[at // BAR]) % 12 in (0, 4, 7) for at, p, *_ in notes)
+    takes = impasto.inpaint(model, tune, out=tmp_path / "band", mode="accompany", n=3)
+    assert [list(tracks_of(path)) for path in takes] == [["", "Piano", "Bass", "Drums"]] * 3
 
 
 def test_rolls_of_one_part_come_and_go_as_they_did_before_parts(model):
@@ -235,7 +173,7 @@ def test_rolls_of_one_part_come_and_go_as_they_did_before_parts(model):
         ("sample --instrument Harp=flute", "no part 'Harp'"),
         ("sample --metre 6/8", "only 4/4 and 3/4"),
         ("sample --metre waltz", "is no metre"),
-        ("sample --form A2B", "as a form"),
+        ("sample --form A8B8", "as a form"),
         ("sample --form AABA --bars 10", "--bars 8"),
         ("sample --form AB --melody SONG", "only one"),
         ("sample --metre 3/4 --chords-from SONG", "has bars 1-2 in 4/4"),
@@ -254,25 +192,38 @@ def test_a_wrong_request_is_explained_and_writes_nothing(run, cli, tmp_path, wor
     assert not (tmp_path / "out").exists()
 
 
-def test_chords_that_find_no_bar_are_not_dropped_in_silence(model, tmp_path, capsys):
-    model.compose(1, chords="C F G Am", bars=2)
-    assert "chords are for 4 bars, but only 2" in capsys.readouterr().err
-    redone(model, band([0, 5]), tmp_path, bars=1, chords="C F G")
-    assert "chords are for 3 bars, but only the first 1" in capsys.readouterr().err
+def test_chords_that_find_no_bar_are_given_one_or_refused(model, tmp_path):
+    with pytest.raises(impasto.UserError, match="chords are for 5 bars, but the form has 4"):
+        model.compose(1, chords="C F G Am C", form="A:2 B:2")
+    with pytest.raises(impasto.UserError, match="chords are for 3 bars, but the work is on 1"):
+        redone(model, band([0, 5]), tmp_path, bars=1, chords="C F G")
+    _, path = redone(model, band([0, 5]), tmp_path, mode="continue", chords="C " * 9 + "D")
+    assert tracks_of(path)["Bass"][-1][:2] == (12 * BAR - 480, 38)
 
 
-def test_parts_are_scored_one_by_one(run):
-    found = impasto.evaluate(run / "model", run.parent / "data", n=24)["metrics"]
+def test_sections_have_their_names_and_their_own_lengths(model):
+    (piece,) = model.compose(1, form="Intro Verse Chorus Outro")
+    assert piece.bars == 32
+    (piece,) = model.compose(1, form="Intro:1 Verse:2 Chorus Verse", bars=8, chords="C D E F G A")
+    bass = piece.notes[(piece.notes[:, PART] == 2) & (piece.notes[:, ONSET] % 16 == 0)]
+    assert (bass[:, PITCH] - 36).tolist() == [0, 2, 4, 5, 7, 9, 2, 4]
+
+
+def test_parts_are_scored_one_by_one(run, tmp_path):
+    found = impasto.evaluate(run, write_band(tmp_path, [55] * 12, seed=1), n=60)["metrics"]
     assert "duration_overlap_drums" not in found
     assert min(found["duration_overlap_bass"], found["pitch_overlap_drums"]) > 0.8
-    assert 0 <= found["velocity_overlap_bass"] < 0.8  # the few songs held out have a level each
+    assert 0 < found["velocity_overlap_bass"] < 0.8  # these have one of its four levels
 
 
-def test_fine_tuning_keeps_the_parts_and_refuses_others(run, songs, tmp_path):
+def test_fine_tuning_keeps_the_parts_and_refuses_others(untrained_band, songs, tmp_path):
+    run = untrained_band
     settings = {"train.init": run / "model", "train.steps": 1}
     tuned = impasto.load(impasto.train("music", songs, out=tmp_path / "run", settings=settings))
     assert tuned.spec == impasto.load(run).spec
     assert torch.equal(tuned.performer.edges, impasto.load(run).performer.edges)
+    restated = settings | {"data.parts": "Melody,Piano,Bass,Drums"}
+    assert impasto.train("music", songs, out=tmp_path / "a", settings=restated).step == 1
     with pytest.raises(impasto.UserError, match=r"Leave data\.parts out"):
         impasto.train("music", songs, out=tmp_path / "b", settings=settings | {"data.parts": "one"})
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from impasto.core.batches import Batches, Indices, Seeds, uniforms
 from impasto.core.specs import Part
 from impasto.data.midi.chords import to_vectors, transposed
-from impasto.data.midi.corpus import LONGEST_NOTE, Corpus
+from impasto.data.midi.corpus import Corpus
 from impasto.data.midi.recall import FARTHEST, recalled_distance
 from impasto.data.midi.rolls import LENGTH, ONSET, PART, PITCH, Notes, to_planes, to_roll
 from impasto.data.midi.settings import MidiSettings
@@ -25,6 +25,7 @@ class Rolls(Batches):
         self.corpus, self.starts, self.with_melody = corpus, starts, with_melody
         self.steps, self.pitches, self.transpose = settings.steps, settings.keys, settings.transpose
         self._onsets = corpus.notes[:, ONSET].astype(np.int64)
+        self._latest_ends = np.maximum.accumulate(self._onsets + corpus.notes[:, LENGTH])
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -47,8 +48,9 @@ class Rolls(Batches):
 
     def _sounding(self, start: int, stop: int) -> Notes:
         """The notes within the pitches that sound between two steps."""
-        near = np.searchsorted(self._onsets, [start - LONGEST_NOTE, stop])
-        notes, pitches = self.corpus.notes[near[0] : near[1]].astype(np.int64), self.pitches
+        first = np.searchsorted(self._latest_ends, start, "right")
+        last = np.searchsorted(self._onsets, stop)
+        notes, pitches = self.corpus.notes[first:last].astype(np.int64), self.pitches
         is_inside = (notes[:, PITCH] >= pitches.start) & (notes[:, PITCH] < pitches.stop)
         return notes[is_inside & (notes[:, ONSET] + notes[:, LENGTH] > start)]
 

@@ -11,24 +11,26 @@ import torch
 from numpy.typing import NDArray
 
 from impasto.core.errors import UserError, listed
+from impasto.core.notices import quoted
 from impasto.core.progress import with_progress
-from impasto.core.specs import Part
+from impasto.core.specs import MOST_PARTS, Part
 from impasto.data.layout import File, Listing, Skipped, with_validation
 from impasto.data.midi.choices import decided
 from impasto.data.midi.parts import find_parts, notes_by_part
-from impasto.data.midi.pickups import WAY_OUT, unmarked_pickup
 from impasto.data.midi.remarks import Remark, with_detail
 from impasto.data.midi.rolls import LAG, LENGTH, ONSET, PART, PITCH, Notes
-from impasto.data.midi.scores import READER, Unusable
+from impasto.data.midi.scores import Unusable
 from impasto.data.midi.settings import MidiSettings
 from impasto.data.midi.song_files import song_reader
 from impasto.data.midi.songs import Song
+from impasto.migrations.songs import are_same_songs, was_read_otherwise
 from impasto.storage.atomic import check_version, read_tensors, write_tensors
 from impasto.storage.text_files import guesses_noted
 
-VERSION = 2
-"""A corpus without parts is written as version 1."""
-LONGEST_NOTE = 512
+VERSION = 3
+"""Raise it also when the same MIDI files come to give other notes."""
+_LONGEST_UNDER_PEDAL = 512
+"""In steps. A note that the pedal holds for so long has died away."""
 
 
 @dataclass
@@ -42,29 +44,30 @@ class Corpus:
     train: NDArray[np.int64]
     held_out: NDArray[np.int64]
     """The first steps of the examples."""
-    reader: int = READER
-    """The version of MIDI reading that gave these notes."""
     passages: NDArray[np.int64] | None = None
     """With parts: the first step of each run of bars in one metre, and that metre's number."""
+    is_repeatable: bool = True
+    """Whether reading its files again gives exactly these notes."""
 
     def _arrays(self) -> dict[str, NDArray[Any]]:
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
     def save(self, path: Path) -> None:
         tensors = {name: torch.from_numpy(array) for name, array in self._arrays().items()}
-        version = 1 if self.passages is None else VERSION
-        write_tensors(path, tensors, {"format_version": version, "reader": self.reader})
+        write_tensors(path, tensors, {"format_version": VERSION})
 
     @classmethod
     def load(cls, path: Path) -> Self:
         tensors, header = read_tensors(path)
         check_version(path, header.get("format_version"), VERSION)
         arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
-        return cls(**arrays, reader=header.get("reader", 1))
+        return cls(**arrays, is_repeatable=not was_read_otherwise(header["format_version"]))
 
     def is_same(self, other: "Corpus") -> bool:
-        """Whether both hold the same music. Gather the other with this one's `reader`."""
-        return all(map(np.array_equal, self._arrays().values(), other._arrays().values()))
+        """Whether both hold the same music, however it is split. The other is freshly read."""
+        if not self.is_repeatable:
+            return are_same_songs(self.notes, other.notes)
+        return np.array_equal(self.notes, other.notes) and np.array_equal(self.chords, other.chords)
 
 
 @dataclass
@@ -75,21 +78,25 @@ class Findings:
     settings: MidiSettings
     """With their metres and pitches decided."""
     parts: tuple[Part, ...] = ()
+    are_parts_inherited: bool = False
+    """Whether they are those of a trained model, so that no setting can change them."""
     passages: list[Skipped] = field(default_factory=list)
     """The parts of usable files that are left out."""
     splits: Counter[str] = field(default_factory=Counter)
     bars: int = 0
+    ends: list[int] = field(default_factory=list)
+    """The step at which each song of the corpus ends."""
     other_metres: Counter[str] = field(default_factory=Counter)
     """Bars in each."""
     counts: Counter[str] = field(default_factory=Counter)
     remarks: dict[Remark, list[str]] = field(default_factory=lambda: defaultdict(list))
     files: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    """Those with `other metres`, with notes `outside`, with a `pickup`, and with `no melody`."""
+    """Those with `other metres`, with notes `outside`, with `no melody`, and with `no part`."""
     encodings: list[str] = field(default_factory=list)
     """What there is to say of annotations that are not Unicode."""
 
     def notes(self) -> Iterator[str]:
-        """All that reading dropped or guessed in the files that it did not skip."""
+        """All that reading left out or reinterpreted in the files that it did not skip."""
         counts, settings = self.counts, self.settings
         files = {kind: listed(list(dict.fromkeys(own)), 3) for kind, own in self.files.items()}
         if self.other_metres:
@@ -113,11 +120,22 @@ class Findings:
             )
         yield from (kind.about(self.remarks[kind]) for kind in Remark if kind in self.remarks)
         yield from self.encodings
-        if "pickup" in files:
-            yield (
-                f"{len(self.files['pickup']):,} files seem to begin with a pickup that displaces "
-                f"their bar lines: {files['pickup']}. If so, {WAY_OUT}."
+        if "no part" in files:
+            yield self._about_missing_part(files["no part"])
+
+    def _about_missing_part(self, files: str) -> str:
+        """Pitched tracks always find a part if there is a pitched one, and so do drums."""
+        if any(part.role == "drums" for part in self.parts):
+            lost, wanted = "Pitched notes", "data.parts=auto"
+        else:
+            names = ",".join(part.name for part in self.parts[: MOST_PARTS - 1])
+            lost, wanted = "Drums", quoted(f"data.parts={names},Drums")
+        if self.are_parts_inherited:
+            return (
+                f"{lost} are left out of {files}, as the trained model has no part for them and "
+                "cannot gain one. To learn them, train a new model, without train.init."
             )
+        return f"{lost} are left out of {files}, as they have no part. {wanted} learns them."
 
 
 def gather(
@@ -125,26 +143,29 @@ def gather(
     settings: MidiSettings,
     *,
     with_melody: bool,
-    reader: int = READER,
     parts: Sequence[Part] = (),
 ) -> tuple[Corpus, Findings]:
     """Read all songs. `with_melody` is for a model that accompanies, and needs one in each.
 
-    Without the `parts` of a model, they are found as the settings say.
+    Without the `parts` of a model, they are found as the settings say. Songs of the test split are
+    only counted.
     """
-    found = Findings(list(listing.skipped), settings)
-    read = list(_read_all(listing, settings, reader, found))
-    everything = [song for _, songs, _ in read for song in songs]
+    found = Findings(list(listing.skipped), settings, are_parts_inherited=bool(parts))
+    read = list(_read_all(listing, settings, found))
+    everything = [song for file, songs, _ in read if file.split != "test" for song in songs]
     if settings.parts != "none" and everything:
         found.parts = tuple(parts) or find_parts(everything, settings.parts)
     found.settings = settings = decided(settings, everything, found.parts)
     notes = [np.zeros((0, 6 if found.parts else 4), np.int32)]
     chords, passages, end = [np.zeros((0, 3), np.int16)], [], 0
-    starts: dict[str, list[int]] = {"train": [], "val": [], "test": []}
+    starts: dict[File, list[int]] = defaultdict(list)
     for file, songs, problems in read:
         path, before = listing.path(file), end
+        if file.split == "test" and songs:
+            found.splits["test"] += 1
+            continue
         for song in songs:
-            rows = _notes(song, found.parts)
+            rows = _notes(song, found.parts, settings.pedal)
             drawn = song.part(melody=False) if with_melody else rows
             if with_melody and not (len(song.part(melody=True)) and len(drawn)):
                 problem = f"data.melody={settings.melody} finds no melody beside other tracks"
@@ -152,28 +173,34 @@ def gather(
             elif own := _examples(song, drawn, path, found, problems):
                 notes.append((rows + np.eye(rows.shape[1], dtype=int)[0] * end).astype(np.int32))
                 chords.append(song.chords().astype(np.int16))
-                starts[file.split] += [end + start for start in own]
+                starts[file] += [end + start for start in own]
                 usable = (p for p in song.passages(*settings.metres) if not p.other)
                 passages += [(end + p.steps.start, settings.metres.index(p.metre)) for p in usable]
                 end += song.steps
+                found.ends.append(end)
                 _count(song, rows, path, found)
         if end > before:
-            found.splits[file.split] += 1
             found.passages += [Skipped(path, problem) for problem in dict.fromkeys(problems)]
         else:
             found.skipped.append(Skipped(path, listed(list(dict.fromkeys(problems)), 3)))
-    train, held_out = (np.array(starts[split], np.int64) for split in ("train", "val"))
+    # Only now, so that no song is held out that is then skipped.
+    by_split: dict[str, list[int]] = {"train": [], "val": []}
+    marked = with_validation(list(starts), settings.holdout) if starts else []
+    for file, examples in zip(marked, starts.values(), strict=True):
+        by_split[file.split] += examples
+        found.splits[file.split] += 1
+    train, held_out = (np.array(examples, np.int64) for examples in by_split.values())
     metres = np.array(passages, np.int64) if found.parts else None
-    return Corpus(np.vstack(notes), np.vstack(chords), train, held_out, reader, metres), found
+    return Corpus(np.vstack(notes), np.vstack(chords), train, held_out, metres), found
 
 
 def _read_all(
-    listing: Listing, settings: MidiSettings, reader: int, found: Findings
+    listing: Listing, settings: MidiSettings, found: Findings
 ) -> Iterator[tuple[File, list[Song], list[str]]]:
     """Each file with its songs, or with the reason that it has none."""
-    read = song_reader(listing, settings, reader)
+    read = song_reader(listing, settings)
     with guesses_noted(found.encodings):
-        for file in with_progress(with_validation(listing.files, settings.holdout), "Reading"):
+        for file in with_progress(listing.files, "Reading"):
             try:
                 songs, problems = read(file), []
             except Unusable as error:
@@ -195,6 +222,11 @@ def require_examples(corpus: Corpus, found: Findings) -> None:
         raise UserError(
             f"No song to train on has {found.settings.bars} usable bars in a row:{examples}\n"
             "Perhaps data.metre, data.bars, data.pitches or data.melody must change."
+        )
+    if found.files.get("no melody") and not found.counts["melodies"]:
+        raise UserError(
+            f"data.melody={found.settings.melody} matches no track of any song, such as "
+            f"{found.files['no melody'][0]}. Give one of those names or numbers, or highest."
         )
 
 
@@ -225,13 +257,14 @@ def _examples(
     return starts
 
 
-def _notes(song: Song, parts: Sequence[Part]) -> Notes:
+def _notes(song: Song, parts: Sequence[Part], pedal: bool) -> Notes:
     """A song's notes as the corpus keeps them."""
     if parts:
         notes = notes_by_part(song, parts)
     else:
         notes = np.c_[song.notes[:, :PART], np.isin(song.notes[:, PART], song.melody)]
-    notes[:, LENGTH] = notes[:, LENGTH].clip(None, LONGEST_NOTE)
+    if pedal:
+        notes[:, LENGTH] = notes[:, LENGTH].clip(None, _LONGEST_UNDER_PEDAL)
     notes[:, LENGTH] = np.minimum(notes[:, LENGTH], song.steps - notes[:, ONSET])
     return notes
 
@@ -245,14 +278,8 @@ def _count(song: Song, notes: Notes, path: str, found: Findings) -> None:
     if found.parts:
         found.counts["lagging"] += int(np.count_nonzero(notes[:, LAG]))
     if len(notes) < len(song.notes):
-        are_drums = all(part.role != "drums" for part in found.parts)
-        found.remarks[Remark.NO_PART_FOR_DRUMS if are_drums else Remark.ONLY_DRUMS].append(path)
+        found.files["no part"].append(path)
     if outside:
         found.files["outside"].append(path)
-    if unmarked_pickup(song):
-        found.files["pickup"].append(path)
     if settings.melody != "auto" and song.track_names and not song.melody:
         found.files["no melody"].append(path + _tracks(song))
-    # A note that only the pedal holds for so long has died away.
-    if not settings.pedal and song.notes[:, LENGTH].max() > LONGEST_NOTE:
-        found.remarks[Remark.LONG_NOTES].append(path)

@@ -12,7 +12,7 @@ Event = tuple[int, bytes]
 """Its tick, and the message with its status byte."""
 
 END = b"\xff\x2f\x00"
-BANK = 0
+_PORT, _DEVICE = b"\xff\x21", b"\xff\x09"
 # Events with two data bytes: notes, controllers and bends. Each has exactly three bytes under 128.
 _RUN = re.compile(rb"(?:[\x80-\xff]{0,3}[\0-\x7f][\x80-\xbf\xe0-\xef]?[\0-\x7f]{2}){1,4096}")
 
@@ -20,10 +20,11 @@ _RUN = re.compile(rb"(?:[\x80-\xff]{0,3}[\0-\x7f][\x80-\xbf\xe0-\xef]?[\0-\x7f]{
 class EventTable:
     """A track's events as columns, as an object for each note would take long to make.
 
+    `devices` numbers the ports that the file's tracks call by name, and gains this track's.
     Raises `IndexError` if the track ends in the middle of an event.
     """
 
-    def __init__(self, body: bytes) -> None:
+    def __init__(self, body: bytes, devices: dict[bytes, int]) -> None:
         self._body, self._ends = body, _event_ends(body)
         data = np.frombuffer(body + b"\0\0", np.uint8).astype(np.int16)
         delays, heads = _read_numbers(data, np.append(0, self._ends)[:-1])
@@ -31,27 +32,46 @@ class EventTable:
         # An event without a status byte has that of the latest channel message.
         is_channel, has_status = (written >= 0x80) & (written < 0xF0), written >= 0x80
         running = np.append(0, written[is_channel])[is_channel.cumsum()]
-        self._statuses, self._starts = np.where(has_status, written, running), heads + has_status
-        self.kinds = self._statuses >> 4
+        self.statuses, self._starts = np.where(has_status, written, running), heads + has_status
+        self.kinds = self.statuses >> 4
         self.first, self.second = (np.minimum(data[self._starts + n], 127) for n in (0, 1))
         """The data bytes. Of a note, they are its pitch and its velocity."""
         self.controllers = np.where(self.kinds == 0xB, self.first, -1)
-        self.setup = self.events((self.kinds == 0xF) | (self.controllers == BANK))
-        """Meta events, SysEx and choices of a bank."""
-        # A track names its port before its first note, if at all.
-        opening = self.events(np.logical_and.accumulate(self.kinds != 0x9) & (self.kinds == 0xF))
-        port = next((m[-1] for _, m in opening if m.startswith(b"\xff\x21")), 0)
-        self.channels = 16 * port + (self._statuses & 15)
+        self.metas = self.events(self.statuses == 0xFF)
+        self.channels = 16 * self._ports(devices) + (self.statuses & 15)
         """From 0, plus 16 times the port."""
 
+    def _ports(self, devices: dict[bytes, int]) -> Ints:
+        """Each event's port. One that is named before the first note holds from the start."""
+        metas = zip(np.flatnonzero(self.statuses == 0xFF).tolist(), self.metas, strict=True)
+        numbered, named = {}, {}
+        for place, (_, message) in metas:
+            if message.startswith(_PORT):
+                numbered[place] = message[-1]
+            elif message.startswith(_DEVICE):
+                named[place] = devices.setdefault(meta_data(message), len(devices))
+        changes = numbered or named
+        if not changes:
+            return np.zeros_like(self.ticks)
+        places, ports = list(changes), list(changes.values())
+        opening = 0 if (self.kinds[: places[0]] == 0x9).any() else ports[0]
+        latest = np.searchsorted(places, np.arange(len(self.ticks)), "right")
+        return np.array([opening, *ports])[latest]
+
     def events(self, where: NDArray[np.bool_] | slice = slice(None)) -> list[Event]:
-        columns = self.ticks, self._statuses, self._starts, self._ends
+        columns = self.ticks, self.statuses, self._starts, self._ends
         rows = zip(*(column[where].tolist() for column in columns), strict=True)
         return [(tick, bytes([status]) + self._body[at:end]) for tick, status, at, end in rows]
 
 
 def read_tables(content: bytes) -> list[EventTable]:
-    return list(map(EventTable, _bodies(content)))
+    devices: dict[bytes, int] = {}
+    return [EventTable(body, devices) for body in _bodies(content)]
+
+
+def tables_of(tracks: Sequence[Sequence[Event]]) -> list[EventTable]:
+    devices: dict[bytes, int] = {}
+    return [EventTable(encode(track), devices) for track in tracks]
 
 
 def read_tracks(content: bytes) -> list[list[Event]]:

@@ -1,23 +1,25 @@
 """MIDI files as a run's data. Their notes are small, so the run folder keeps them all."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 from impasto.core.errors import UserError, listed
-from impasto.core.notices import notice, quoted, warn
+from impasto.core.notices import notice, quoted
 from impasto.core.settings import Tree, validate
 from impasto.core.specs import DataSpec, Part, RollSpec
-from impasto.data.held_out import files_to_score, split_in_words
+from impasto.data.held_out import ALL, NOTHING_HELD_OUT, files_to_score, split_in_words
 from impasto.data.kind import DataKind, DataRequest, Findings, StoredData, TrainingData, counted
 from impasto.data.midi import scores
 from impasto.data.midi.batches import PartRolls, Rolls
 from impasto.data.midi.corpus import Corpus, gather, require_examples
 from impasto.data.midi.metre import Metre
 from impasto.data.midi.parts import described
+from impasto.data.midi.seen import unseen_examples
 from impasto.data.midi.settings import AUTOMATIC, MidiSettings
 from impasto.data.midi.song_files import is_song, list_songs
+from impasto.data.midi.track_names import folded
 from impasto.data.pixels import decoding, files
 
 CORPUS = "songs.safetensors"
@@ -47,6 +49,10 @@ def _as_read_for(spec: DataSpec, settings: MidiSettings) -> MidiSettings:
     return settings.model_copy(update={"parts": "auto" if _parts(spec) else "none"})
 
 
+def _names(parts: Sequence[str | Part]) -> set[str]:
+    return {folded(part if isinstance(part, str) else part.name) for part in parts}
+
+
 def _accompanies(spec: DataSpec) -> bool:
     return spec.roll is not None and "melody" in spec.roll.given
 
@@ -72,8 +78,12 @@ class Songs(DataKind):
                 "anyway. Leave melody out of the condition, or set data.parts=none."
             )
         listing, known = list_songs(request.roots), _parts(request.init)
-        if known and settings.parts != "auto":
-            raise UserError("A run takes the parts of its train.init. Leave data.parts out.")
+        if known and settings.parts != "auto" and _names(settings.parts) != _names(known):
+            raise UserError(
+                f"A run takes the parts of its train.init: {', '.join(p.name for p in known)}. "
+                "Leave data.parts out; or, for other parts, train a new model without train.init."
+            )
+        listing.files = [file for file in listing.files if file.split != "test"]
         corpus, found = gather(listing, settings, with_melody=_accompanies(spec), parts=known)
         require_examples(corpus, found)
         notice(f"Songs: {found.splits.total():,}, with {found.bars:,} usable bars.")
@@ -83,7 +93,8 @@ class Songs(DataKind):
         return cls(spec, len(corpus.train), corpus, skipped=found.skipped, notes=notes)
 
     def save(self, run: Path) -> None:
-        self.corpus.save(run / CORPUS)
+        if self.corpus.is_repeatable:  # any other came from this file, and keeps its version
+            self.corpus.save(run / CORPUS)
 
     @classmethod
     def reopen(cls, request: DataRequest, stored: StoredData) -> Self:
@@ -91,22 +102,34 @@ class Songs(DataKind):
         if request.dataset is not None:
             raise UserError(f"This run reads {listed(stored.roots)}, not a dataset. Leave it out.")
         path = stored.run / CORPUS
-        own = Corpus.load(path) if path.exists() else None
-        if own is not None and request.roots == stored.roots:
-            return cls(stored.spec, stored.items, own)
-        listing, accompanies = list_songs(request.roots), _accompanies(stored.spec)
-        reader = scores.READER if own is None else own.reader
+        kept = Corpus.load(path) if path.exists() else None
+        if kept is not None and request.roots == stored.roots:
+            return cls(stored.spec, stored.items, kept)
+        is_repeatable = kept is None or kept.is_repeatable
+        listing, accompanies = (
+            list_songs(request.roots, tables=is_repeatable),
+            _accompanies(stored.spec),
+        )
         settings, parts = request.settings, _parts(stored.spec)
-        corpus, _ = gather(listing, settings, with_melody=accompanies, reader=reader, parts=parts)
-        if own is None:
-            warn(f"{path} is gone, so the MIDI files are read again, as they are now.")
-        elif not own.is_same(corpus):
+        if not is_repeatable:
+            # Its reader refused no bar lines, and kept the test songs too.
+            settings = settings.model_copy(update={"bar_lines": "written"})
+            listing.files = [replace(file, split="train") for file in listing.files]
+        fresh, _ = gather(listing, settings, with_melody=accompanies, parts=parts)
+        if kept is None:
+            if len(fresh.train) != stored.items:
+                raise UserError(
+                    f"{path} is gone, and {', '.join(request.roots)} no longer gives the same "
+                    "examples. Put that file back; or choose a new --out, with train.init=RUN."
+                )
+            notice(f"{path} is gone, so the MIDI files are read again.")
+        elif not kept.is_same(fresh):
             raise UserError(
                 f"This run was trained on other music than {', '.join(request.roots)}. Name its "
                 f"own data, or none, as it holds its own notes: impasto resume "
                 f"{quoted(stored.run)}. Or choose a new --out, with train.init=RUN."
             )
-        return cls(stored.spec, stored.items, own or corpus)
+        return cls(stored.spec, stored.items, kept or fresh)
 
     def open(self, request: DataRequest) -> TrainingData:
         data, settings = self._rolls(request.settings), request.settings
@@ -132,12 +155,26 @@ class Songs(DataKind):
         listing, settings = list_songs(request.roots), _as_read_for(spec, request.settings)
         is_own = stored is not None and stored.roots == request.roots
         split = split_in_words(listing.files, is_own)
-        marked = files_to_score(listing.files, settings.holdout, is_own)
+        trained = None
+        if stored is not None and (stored.run / CORPUS).exists():
+            trained = Corpus.load(stored.run / CORPUS)
+        if trained is not None and is_own and split not in ("test", "val"):
+            if not len(trained.held_out):
+                raise UserError(NOTHING_HELD_OUT)
+            return replace(cls(spec, 0, trained)._rolls(settings), split=split)
+        marked = files_to_score(listing.files, 0, is_own)
         listing.files = [file for file in marked if file.split == "val"]
         corpus, found = gather(
             listing, settings, with_melody=_accompanies(spec), parts=_parts(spec)
         )
         files.announce(found.skipped, list(found.notes()))
+        if trained is not None and not is_own:
+            unseen = unseen_examples(corpus, found.ends, trained, settings.steps)
+            if len(unseen) < len(corpus.held_out):
+                if not len(unseen):
+                    raise UserError(NOTHING_HELD_OUT)
+                corpus.held_out = unseen
+                split = "what the run has not trained on" if split == ALL else split
         data = cls(spec, 0, corpus)._rolls(settings)
         data.split = split
         return data

@@ -1,97 +1,169 @@
 """Pairing note-ons with note-offs. Reading and editing both use it, so they see the same notes."""
 
 from bisect import bisect_left
-from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from impasto.data.midi.channels import Channel, values_at
-from impasto.data.midi.drums import Kits, is_drum_track
-from impasto.data.midi.events import Event, EventTable, Ints, encode
+from impasto.data.midi.channels import Channel, Channels, State
+from impasto.data.midi.drums import is_drum_track
+from impasto.data.midi.events import Event, EventTable, Ints, tables_of
+from impasto.data.midi.instruments import UNPITCHED_PROGRAMS
 from impasto.data.midi.track_names import spellings
 
-Struck = tuple[int, int, int]
-"""A note's tick, pitch and velocity."""
 FileNotes = NDArray[np.void]
 """Records of `_NOTE`."""
 _Releases = dict[tuple[Channel, int | None], list[int]]
-"""The ticks of stray note-offs, by channel and pitch. All-notes-off has no pitch."""
+"""The ticks of stray note-offs, by channel and key. All-notes-off has no key."""
 
 _NOTE = np.dtype(
     [
-        *((name, np.int64) for name in ("track", "channel", "program", "pitch", "velocity")),
+        *((name, np.int64) for name in ("track", "channel", "program", "key", "velocity")),
+        ("pitch", np.int64),  # as it sounds, with the bend and the tuning of its channel
         *((name, np.int64) for name in ("start", "end")),  # in ticks
         *((name, np.int64) for name in ("on", "off")),  # its events' places in the track, or -1
         ("is_guessed", bool),  # nothing in the file ends it
         ("is_on_kit", bool),
         ("is_on_drum_track", bool),
+        ("is_effect", bool),  # an unpitched sound that is no part of a drum kit
     ]
 )
 _SOUND_OFF, _NOTES_OFF = 120, 123
+_MOMENTS = np.array([[0.1], [0.3], [0.5], [0.7], [0.9]])
 
 
-def read_notes(tracks: Sequence[EventTable], ticks_per_quarter: int) -> FileNotes:
+def read_notes(
+    tracks: Sequence[EventTable], channels: Channels, ticks_per_quarter: int
+) -> FileNotes:
     """All notes: by track, channel and program, and then in the file's order."""
     releases: _Releases = defaultdict(list)
-    by_track = (_track_notes(number, track, releases) for number, track in enumerate(tracks))
+    by_track = [_track_notes(number, track, releases) for number, track in enumerate(tracks)]
+    players = Counter(channel for notes in by_track for channel in set(notes["channel"].tolist()))
+    for track, notes in zip(tracks, by_track, strict=True):
+        _find_sounds(notes, track, channels, players)
     notes = np.concatenate([np.zeros(0, _NOTE), *by_track], dtype=_NOTE)
-    kits = Kits([track.setup for track in tracks])
-    notes["is_on_kit"] = kits.at(notes["channel"], notes["start"])
-    if not len(unended := np.flatnonzero(notes["off"] < 0)):
-        return notes
-    rows, strikes = notes[["track", "channel", "pitch", "start"]].tolist(), defaultdict(list)
-    for number, channel, pitch, start in rows:
-        strikes[number, channel, pitch].append(start)
-    for ticks in (*releases.values(), *strikes.values()):
-        ticks.sort()
-    for index in unended:
-        number, channel, pitch, start = rows[index]
-        written = _first(releases[channel, pitch], start)
-        written += _first(releases[channel, None], start + 1)
-        again = _first(strikes[number, channel, pitch], start + 1)
-        limit = min(start + 4 * ticks_per_quarter, tracks[number].ticks[-1])
-        notes["end"][index] = end = min(written + again, default=limit)
-        notes["is_guessed"][index] = end not in written
+    notes = notes.take(np.lexsort((notes["program"], notes["channel"], notes["track"])))
+    _end_open_notes(notes, tracks, releases, ticks_per_quarter)
+    is_pitched = _is_pitched(notes)
+    for channel in players:
+        here = np.flatnonzero(is_pitched & (notes["channel"] == channel))
+        shifts = semitones_off(channels, channel, notes["start"][here], notes["end"][here])
+        notes["pitch"][here] = (notes["key"][here] + shifts).clip(0, 127)
     return notes
 
 
+def moments_of(starts: Ints, ends: Ints) -> Ints:
+    """Ticks spread over each of N notes, (5, N), at which to look at their channel."""
+    return (starts + _MOMENTS * (ends - starts)).astype(np.int64)
+
+
+def semitones_off(channels: Channels, channel: Channel, starts: Ints, ends: Ints) -> Ints:
+    """How far above their keys notes sound for most of their length. A quarter tone is none."""
+    ticks = moments_of(starts, ends)
+    offsets = np.sort(channels.tuning(channel, ticks), axis=0)[len(_MOMENTS) // 2]
+    return np.rint(offsets - 0.01 * np.sign(offsets)).astype(np.int64)
+
+
 def pitched_notes(notes: FileNotes) -> FileNotes:
-    return notes.compress(~(notes["is_on_kit"] | notes["is_on_drum_track"]))
+    return notes.compress(_is_pitched(notes))
 
 
 def drum_hits(notes: FileNotes) -> FileNotes:
     return notes.compress(notes["is_on_kit"] | notes["is_on_drum_track"])
 
 
-def _first(ticks: list[int], earliest: int) -> list[int]:
-    place = bisect_left(ticks, earliest)
-    return ticks[place : place + 1]
+def _is_pitched(notes: FileNotes) -> NDArray[np.bool_]:
+    return ~(notes["is_on_kit"] | notes["is_on_drum_track"] | notes["is_effect"])
 
 
 def _track_notes(number: int, track: EventTable, releases: _Releases) -> FileNotes:
-    """A track's notes, by channel and program. Adds the track's `releases`."""
+    """A track's notes, in its order. Adds the track's `releases`."""
     is_on = (track.kinds == 0x9) & (track.second > 0)
     is_off = (track.kinds <= 0x9) & ~is_on
     ons, partners = np.flatnonzero(is_on), _partners(track, is_on, is_off)
     ends_all = (track.controllers == _SOUND_OFF) | (track.controllers == _NOTES_OFF)
     for at in np.flatnonzero(ends_all | is_off & (partners < 0)).tolist():
-        pitch = None if ends_all[at] else int(track.first[at])
-        releases[track.channels[at], pitch].append(track.ticks[at])
-    programs = defaultdict(list)
-    for at in np.flatnonzero(track.kinds == 0xC).tolist():
-        programs[track.channels[at]].append((at, track.first[at]))
+        key = None if ends_all[at] else int(track.first[at])
+        releases[track.channels[at], key].append(track.ticks[at])
 
     notes = np.zeros(len(ons), _NOTE)
     notes["track"], notes["channel"] = number, track.channels[ons]
-    notes["program"] = values_at(programs, notes["channel"], ons)
-    notes["pitch"], notes["velocity"] = track.first[ons], track.second[ons]
+    notes["key"] = notes["pitch"] = track.first[ons]
+    notes["velocity"] = track.second[ons]
     notes["on"], notes["off"] = ons, partners[ons]
     notes["start"], notes["end"] = track.ticks[ons], track.ticks[partners[ons]]
-    voices = set(zip(notes["channel"].tolist(), notes["program"].tolist(), strict=True))
-    notes["is_on_drum_track"] = is_drum_track(spellings(track.setup), voices)
-    return notes.take(np.lexsort((notes["program"], notes["channel"])))
+    return notes
+
+
+def _find_sounds(
+    notes: FileNotes, track: EventTable, channels: Channels, players: Counter[Channel]
+) -> None:
+    """Fill in the programs of a track's notes, and which are drums or effects.
+
+    `players` counts the tracks that have notes on each channel.
+    """
+    claimed = np.zeros(len(notes), np.int64)
+    for channel in set(notes["channel"].tolist()):
+        here = np.flatnonzero(notes["channel"] == channel)
+        starts = notes["start"][here]
+        heard, written = _programs(track, channels, channel, notes["on"][here])
+        notes["program"][here] = heard
+        # A drum track that shares its channel is not made pitched by the others' programs.
+        claimed[here] = heard if players[channel] == 1 else written
+        notes["is_on_kit"][here] = channels.at(State.IS_KIT, channel, starts) > 0
+        notes["is_effect"][here] = channels.at(State.IS_EFFECTS_BANK, channel, starts) > 0
+    names = spellings(track.metas)
+    notes["is_on_drum_track"] = is_drum_track(names, notes["channel"], claimed, notes["key"])
+    notes["program"] = np.where(notes["is_on_drum_track"], claimed, notes["program"])
+    notes["is_effect"] |= notes["program"] >= UNPITCHED_PROGRAMS.start
+    notes["is_effect"] &= ~(notes["is_on_kit"] | notes["is_on_drum_track"])
+
+
+def _programs(
+    track: EventTable, channels: Channels, channel: Channel, ons: Ints
+) -> tuple[Ints, Ints]:
+    """At each of a track's note-ons: the channel's program, and the track's own latest one.
+
+    Where several tracks choose a program at the same tick, each keeps its own, as a workstation
+    means it.
+    """
+    places = np.flatnonzero((track.kinds == 0xC) & (track.channels == channel))
+    count, starts = np.searchsorted(places, ons), track.ticks[ons]
+    written = np.append(0, track.first[places])[count]
+    written_at = np.append(-2, track.ticks[places])[count]
+    is_changed_next = np.append(track.ticks[places], -1)[count] == starts
+    since, programs = channels.history(State.PROGRAM, channel).T
+    latest = np.searchsorted(since, starts - is_changed_next, "right") - 1
+    return np.where(written_at >= since[latest], written, programs[latest]).astype(int), written
+
+
+def _end_open_notes(
+    notes: FileNotes, tracks: Sequence[EventTable], releases: _Releases, ticks_per_quarter: int
+) -> None:
+    """Give an end to each note that has no note-off in its own track."""
+    unended = np.flatnonzero(notes["off"] < 0)
+    if not len(unended):
+        return
+    rows, strikes = notes[["track", "channel", "key", "start"]].tolist(), defaultdict(list)
+    for number, channel, key, start in rows:
+        strikes[number, channel, key].append(start)
+    for ticks in (*releases.values(), *strikes.values()):
+        ticks.sort()
+    for index in unended:
+        number, channel, key, start = rows[index]
+        written = _first(releases[channel, key], start)
+        written += _first(releases[channel, None], start + 1)
+        again = _first(strikes[number, channel, key], start + 1)
+        limit = min(start + 4 * ticks_per_quarter, tracks[number].ticks[-1])
+        notes["end"][index] = end = min(written + again, default=limit)
+        notes["is_guessed"][index] = end not in written
+
+
+def _first(ticks: list[int], earliest: int) -> list[int]:
+    place = bisect_left(ticks, earliest)
+    return ticks[place : place + 1]
 
 
 def _partners(track: EventTable, is_on: NDArray[np.bool_], is_off: NDArray[np.bool_]) -> Ints:
@@ -134,24 +206,23 @@ def _without_strays(
 
 
 def without_notes(
-    tracks: Sequence[Sequence[Event]],
-    removed: Mapping[Struck, Sequence[bool]],
-    ticks_per_quarter: int,
-    removed_hits: Mapping[Struck, Sequence[bool]] | None = None,
+    tracks: Sequence[Sequence[Event]], removed: Sequence[FileNotes], ticks_per_quarter: int
 ) -> list[list[Event]]:
-    """The tracks without some notes and drum hits. Each has a flag for each of several alike.
+    """The tracks without some of the notes that `read_notes` finds in them.
 
     A note of guessed length gets a note-off, as the strike that ended it may be among those to go.
     """
-    gone, added = set(), defaultdict(list)
-    notes = read_notes([EventTable(encode(track)) for track in tracks], ticks_per_quarter)
-    for kind, chosen in ((pitched_notes, removed), (drum_hits, removed_hits or {})):
-        fates = {note: deque(flags) for note, flags in chosen.items()}
-        for row in kind(notes).tolist():
-            number, channel, _, pitch, velocity, start, end, on, off, is_guessed, *_ = row
-            if (flags := fates.get((start, pitch, velocity))) and flags.popleft():
-                gone |= {(number, on), (number, off)}
-            elif is_guessed and end > start and kind is pitched_notes:
-                added[number].append((end, bytes([0x80 | channel % 16, pitch, 0])))
-    kept = ([e for p, e in enumerate(t) if (n, p) not in gone] for n, t in enumerate(tracks))
-    return [sorted(added[n] + own, key=lambda event: event[0]) for n, own in enumerate(kept)]
+    gone = set()
+    for notes in removed:
+        gone.update(notes[["track", "on"]].tolist(), notes[["track", "off"]].tolist())
+    tables, note_offs = tables_of(tracks), defaultdict(list)
+    notes = pitched_notes(read_notes(tables, Channels(tables), ticks_per_quarter))
+    guessed = notes[notes["is_guessed"] & (notes["end"] > notes["start"])]
+    for number, on, channel, key, end in guessed[["track", "on", "channel", "key", "end"]].tolist():
+        if (number, on) not in gone:
+            note_offs[number].append((end, bytes([0x80 | channel % 16, key, 0])))
+    result = []
+    for number, track in enumerate(tracks):
+        kept = [event for place, event in enumerate(track) if (number, place) not in gone]
+        result.append(sorted(note_offs[number] + kept, key=lambda event: event[0]))
+    return result

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from impasto.core.errors import UserError, listed
 from impasto.core.specs import MOST_PARTS, Part, Role
-from impasto.data.midi.drums import may_be_drums
+from impasto.data.midi.instruments import BASS_PROGRAMS, name_of
 from impasto.data.midi.rolls import ONSET, PART, PITCH, Notes
-from impasto.data.midi.scores import INSTRUMENTS
 from impasto.data.midi.songs import Song
 from impasto.data.midi.track_names import folded
 
@@ -25,7 +24,6 @@ _HAND = re.compile(r"\b(left|right|[lr]\.? ?h|upper|lower|links|rechts|staff|han
 _NAMELESS = re.compile(
     r"(track|midi( out)?|general midi|channel|ch|untitled|instrument|part|spur|piste)?[\W\d_]*"
 )
-_BASS_PROGRAMS = {*range(32, 40), 43, 58}
 _KEYBOARDS = range(8)
 _MIDDLE = 55
 """A line that nothing names is a melody above this pitch, and a bass well below it."""
@@ -84,13 +82,13 @@ def notes_by_part(song: Song, parts: Sequence[Part]) -> Notes:
 
 
 def described(part: Part) -> str:
-    sound = "drums" if part.role == "drums" else _instrument(part.program)
+    sound = "drums" if part.role == "drums" else name_of(part.program)
     return f"{part.name} ({sound}; in {part.share:.0%} of the bars)"
 
 
-def _instrument(program: int) -> str:
-    names = (name for name, number in INSTRUMENTS.items() if number == program + 1)
-    return next(names, f"program {program + 1}")
+def _named_after(program: int) -> str:
+    """The name of a lone pitched part."""
+    return name_of(program).title().partition("Program")[0] or "Music"
 
 
 def _assigned(lines: Sequence[_Line], parts: Sequence[Part], tracks: int) -> NDArray[np.int64]:
@@ -119,14 +117,13 @@ def _lines(song: Song) -> list[_Line]:
             role = "drums"
         elif track in song.melody:
             role = "melody"
-        elif _BASS.search(title) or voice.program in _BASS_PROGRAMS:
+        elif _BASS.search(title) or voice.program in BASS_PROGRAMS:
             role = "bass"
         about = voice.program, float(np.median(own[:, PITCH])), len(own), is_single
         lines.append(_Line(track, names, title, *about, role))
     if _is_solo(lines):
         return lines
     free = [n for n in lines if n.role == "harmony" and not _HARMONY.search(n.title)]
-    free = [line for line in free if not may_be_drums(line.title, line.program)]
     leads = [n for n in free if _LEAD.search(n.title)]
     leads = leads or [n for n in free if n.is_single and n.pitch >= _MIDDLE]
     lows = [n for n in free if n.is_single and n.pitch < _MIDDLE - 5 and n not in leads]
@@ -183,6 +180,8 @@ def _role_of(name: str, songs: Sequence[Sequence[_Line]]) -> Role:
         return roles.most_common(1)[0][0]
     if role := next((line.role for line in lines if line.role == folded(name)), None):
         return role
+    if any(folded(_named_after(n.program)) == folded(name) for n in lines if n.role != "drums"):
+        return "harmony"
     known = Counter(line.title for line in lines if line.names)
     known.update(dict.fromkeys((line.role for line in lines), len(lines)))
     raise UserError(
@@ -215,7 +214,7 @@ def _measured(
     lists = (own.tolist() for own in (programs.argmax(1), medians, bars, chords < 0.03 * strikes))
     return [
         Part(
-            name=sketch.name or _instrument(program).title().partition("Program")[0] or "Music",
+            name=sketch.name or _named_after(program),
             role=sketch.role,
             program=program,
             pitch=pitch,

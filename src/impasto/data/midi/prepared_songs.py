@@ -7,6 +7,7 @@ from typing import IO
 
 import numpy as np
 
+from impasto.data.midi.bars import Bar
 from impasto.data.midi.chord_recognition import nearest_chord
 from impasto.data.midi.chords import NO_CHORD
 from impasto.data.midi.metre import STEPS_PER_QUARTER, Metre
@@ -14,7 +15,7 @@ from impasto.data.midi.pickles import load_array, load_pickle
 from impasto.data.midi.remarks import Remark
 from impasto.data.midi.rolls import VELOCITY, Notes, in_full, to_notes
 from impasto.data.midi.scores import Unusable
-from impasto.data.midi.songs import MOST_STEPS, Bar, Song, Voice
+from impasto.data.midi.songs import MOST_STEPS, Song, Voice
 
 MAX_SONG_BYTES = 2**26
 

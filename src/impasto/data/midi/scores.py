@@ -1,6 +1,5 @@
-"""Reading MIDI files, through symusic."""
+"""Reading a MIDI file into tracks of notes, with its tempos and time signatures."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,63 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from impasto.core.errors import UserError, listed, suggestion
+from impasto.core.errors import listed
 from impasto.core.extras import require
-from impasto.data.midi.channels import pedal_moves, pitch_offsets
-from impasto.data.midi.drums import may_be_drums, on_their_channel
-from impasto.data.midi.events import read_tables
+from impasto.data.midi.channels import Channel, Channels, State
+from impasto.data.midi.events import EventTable, read_tables
 from impasto.data.midi.notes import FileNotes, drum_hits, pitched_notes, read_notes
 from impasto.data.midi.remarks import Remark, Remarks
 from impasto.data.midi.track_names import spellings
 
 SUFFIXES = (".mid", ".midi", ".kar", ".rmi")
-INSTRUMENTS = {
-    "piano": 1,
-    "electric piano": 5,
-    "harpsichord": 7,
-    "celesta": 9,
-    "glockenspiel": 10,
-    "music box": 11,
-    "vibraphone": 12,
-    "marimba": 13,
-    "organ": 20,
-    "accordion": 22,
-    "harmonica": 23,
-    "guitar": 25,
-    "steel guitar": 26,
-    "electric guitar": 28,
-    "overdriven guitar": 30,
-    "distortion guitar": 31,
-    "bass": 33,
-    "electric bass": 34,
-    "picked bass": 35,
-    "synth bass": 39,
-    "violin": 41,
-    "viola": 42,
-    "cello": 43,
-    "harp": 47,
-    "strings": 49,
-    "choir": 53,
-    "trumpet": 57,
-    "trombone": 58,
-    "horn": 61,
-    "saxophone": 66,
-    "oboe": 69,
-    "bassoon": 71,
-    "clarinet": 72,
-    "flute": 74,
-    "synth": 81,
-    "pad": 89,
-    "sitar": 105,
-    "banjo": 106,
-}
 Times = NDArray[Any]
 
 MAX_BYTES = 2**23
-READER = 2
-"""The version of reading. In 1, symusic pairs the notes, and a pedal acts on its own track."""
-_PEDAL, _LAST_TICK = 64, 2**31 - 1
-_MOST_BENT = 0.05  # share of a song's notes; fewer are ornaments
 
 
 @dataclass
@@ -73,13 +27,12 @@ class Track:
 
     names: Sequence[str]
     """Its name in each encoding that it may be in, the likeliest first."""
-    notes: Any
-    """A list of symusic's."""
+    notes: FileNotes
     pedal: Times
     """Rows of a tick, and whether the pedal is down from then on."""
     program: int = 0
     is_drums: bool = False
-    place: tuple[int, int] = (0, 0)
+    place: tuple[int, Channel] = (0, 0)
     """The number of the file's track, and the channel."""
     has_own_name: bool = True
     """In a file of one track, that track's name is the song's title."""
@@ -91,13 +44,16 @@ class Track:
 
 @dataclass
 class Score:
-    """A MIDI file, with any drums as its last tracks. Its other lists are symusic's."""
+    """A MIDI file, with any drums as its last tracks. Tempos and signatures are symusic's."""
 
     tracks: list[Track]
     tempos: Any
     time_signatures: Any
     ticks_per_quarter: int
+    channels: Channels
     remarks: Remarks = field(default_factory=dict)
+    hit_ticks: Times = field(default_factory=lambda: np.zeros(0))
+    """Those of all drum hits, whether or not the drums are among the tracks."""
 
     def end(self) -> int:
         """The tick of the last note's end, or of the last move of a pedal."""
@@ -120,7 +76,7 @@ def unwrapped(content: bytes) -> bytes:
     return content
 
 
-def parse(content: bytes, reader: int = READER, *, drums: bool = False) -> Score:
+def parse(content: bytes, *, drums: bool = False) -> Score:
     """Read a MIDI file. A data byte over 127, which some programs write, is taken as 127."""
     if not content:
         raise Unusable("the file is empty")
@@ -133,66 +89,57 @@ def parse(content: bytes, reader: int = READER, *, drums: bool = False) -> Score
         raise Unusable("its time is not counted in beats (SMPTE); save it with a tempo")
     library = symusic()
     try:
-        read = library.Score.from_midi(
-            on_their_channel(content) if reader == 1 else content, sanitize_data=True
+        read = library.Score.from_midi(content, sanitize_data=True)
+        tables = read_tables(content)
+        if len(tables) < (promised := int.from_bytes(content[10:12])):
+            raise ValueError(f"it holds {len(tables)} of its {promised} tracks")
+        score = Score(
+            [], read.tempos, read.time_signatures, read.ticks_per_quarter, Channels(tables)
         )
-        score = Score([], read.tempos, read.time_signatures, read.ticks_per_quarter)
-        if reader == 1:
-            score.tracks = [_as_read(t) for t in read.tracks if len(t.notes) and not t.is_drum]
-        else:
-            _add_tracks(score, content, drums)
+        _add_tracks(score, tables, drums)
     except (RuntimeError, ValueError, OverflowError, IndexError) as error:
         reason = str(error).partition(": iostream")[0] or "in the middle of an event"
         raise Unusable(f"damaged or cut off ({reason})") from error
     return score
 
 
-def _as_read(track: Any) -> Track:
-    controls = track.controls.numpy()
-    pedal = np.c_[controls["time"], controls["value"] >= 64][controls["number"] == _PEDAL]
-    return Track([track.name], track.notes, pedal)
-
-
-def _add_tracks(score: Score, content: bytes, drums: bool) -> None:
+def _add_tracks(score: Score, tables: Sequence[EventTable], drums: bool) -> None:
     """Take the notes from the events: symusic tells no channels, and drops unpaired notes."""
-    tables = read_tables(content)
-    if len(tables) < (promised := int.from_bytes(content[10:12])):
-        raise ValueError(f"it holds {len(tables)} of its {promised} tracks")
-    notes, moves = read_notes(tables, score.ticks_per_quarter), pedal_moves(tables)
-    names, kept, doubtful = [spellings(t.setup) for t in tables], pitched_notes(notes), []
-    for is_drums, chosen in enumerate([kept, drum_hits(notes)][: 1 + drums]):
-        for own in _by_voice(chosen):
-            number, channel, program = own[0].item()[:3]
-            pedal = moves[(moves[:, 2] == channel) & (not is_drums), :2]
-            about = program, bool(is_drums), (number, channel), len(tables) > 1
-            score.tracks.append(Track(names[number], _note_list(own), pedal, *about))
-            name = names[number][0] * (len(tables) > 1)
-            if not is_drums and may_be_drums(name, program):
-                doubtful.append(name or f"program {program + 1}")
-    named = [names[n][0] for n in notes["track"][notes["is_on_drum_track"] & ~notes["is_on_kit"]]]
-    offsets = pitch_offsets(tables, kept["channel"], (kept["start"] + kept["end"]) // 2)
-    if notes["is_on_kit"].any() and not drums:
+    notes = read_notes(tables, score.channels, score.ticks_per_quarter)
+    names = [spellings(table.metas) for table in tables]
+    kept, hits = pitched_notes(notes), drum_hits(notes)
+    score.hit_ticks = hits["start"]
+
+    def add(voice: FileNotes, *, is_drums: bool) -> None:
+        number, channel, program = voice[0].item()[:3]
+        pedal = score.channels.history(State.IS_PEDAL_DOWN, channel)[1:].astype(np.int64)
+        about = program, is_drums, (number, channel), len(tables) > 1
+        score.tracks.append(Track(names[number], voice, pedal[:0] if is_drums else pedal, *about))
+
+    def titles(chosen: FileNotes) -> str:
+        voices = np.unique(chosen[["track", "program"]]).tolist()
+        found = (names[number][0] or f"program {program + 1}" for number, program in voices)
+        return listed(list(dict.fromkeys(found)), 3)
+
+    for voice in _by_voice(kept):
+        add(voice, is_drums=False)
+    if drums:
+        for voice in _by_voice(hits):
+            add(voice, is_drums=True)
+    elif hits["is_on_kit"].any():
         score.remarks[Remark.DRUMS] = ""
-    by_name = Remark.READ_AS_DRUMS if drums else Remark.DRUMS_BY_NAME
-    for remark, tracks in {by_name: named, Remark.PERHAPS_DRUMS: doubtful}.items():
-        if tracks:
-            score.remarks[remark] = listed(list(dict.fromkeys(tracks)), 3)
+    if len(named := hits[~hits["is_on_kit"]]):
+        score.remarks[Remark.READ_AS_DRUMS if drums else Remark.DRUMS_BY_NAME] = titles(named)
+    if notes["is_effect"].any():
+        score.remarks[Remark.EFFECTS] = titles(notes[notes["is_effect"]])
     if guessed := kept["is_guessed"].sum():
         score.remarks[Remark.NO_NOTE_OFF] = f"{guessed:,} of {len(kept):,} notes"
-    if (bent := (abs(offsets) >= 0.5).sum()) > _MOST_BENT * len(kept):
-        score.remarks[Remark.BENT] = f"{bent:,} of {len(kept):,} notes"
 
 
 def _by_voice(notes: FileNotes) -> Iterator[FileNotes]:
     """Split notes wherever their track, channel or program changes."""
     voices = notes[["track", "channel", "program"]]
     yield from np.split(notes, np.flatnonzero(voices[1:] != voices[:-1]) + 1) if len(notes) else ()
-
-
-def _note_list(notes: FileNotes) -> Any:
-    times = np.array([notes["start"], notes["end"] - notes["start"]]).clip(0, _LAST_TICK)
-    keys = np.array([notes["pitch"], notes["velocity"]], np.int8)
-    return symusic().Note.from_numpy(*times.astype(np.int32), *keys)
 
 
 def pitched(score: Score) -> list[Track]:
@@ -205,9 +152,7 @@ def timed_notes(track: Track, *, pedal: bool) -> tuple[Times, Times, Times]:
 
     With `pedal`, a key that is let go under it sounds until the pedal rises or is struck again.
     """
-    notes = track.notes.numpy()
-    starts, pitches = notes["time"].astype(np.int64), notes["pitch"].astype(np.int64)
-    ends = starts + notes["duration"]
+    starts, pitches, ends = track.notes["start"], track.notes["pitch"], track.notes["end"]
     if not pedal or not len(track.pedal):
         return starts, pitches, ends
     times, is_down = track.pedal[:, 0], track.pedal[:, 1] > 0
@@ -238,15 +183,3 @@ def interpolate(x: Times, known: Times, values: Times) -> Times:
     slopes = np.diff(values[first]) / np.diff(known)
     line = np.clip(np.searchsorted(known, x, "right") - 1, 0, len(slopes) - 1)
     return values[first][line] + slopes[line] * (x - known[line])
-
-
-def program_of(instrument: str | int) -> int:
-    """The MIDI program, from 0, for an instrument's name or its General MIDI number from 1."""
-    name = " ".join(re.split(r"[\s_-]+", str(instrument).strip().lower()))
-    number = int(name) if re.fullmatch(r"[0-9]{1,3}", name) else INSTRUMENTS.get(name, 0)
-    if not 1 <= number <= 128:
-        raise UserError(
-            f"There is no instrument {instrument!r}.{suggestion(name, INSTRUMENTS)} Give a General "
-            f"MIDI number from 1 to 128, or one of: {', '.join(INSTRUMENTS)}."
-        )
-    return number - 1

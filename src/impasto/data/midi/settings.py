@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from impasto.core.settings import Settings
 from impasto.core.specs import MOST_PARTS
+from impasto.data.midi.bars import BarLines
 from impasto.data.midi.metre import Metre
 from impasto.data.midi.track_names import folded
 
@@ -54,8 +55,11 @@ class MidiSettings(Settings):
     """The melody's track: its name; its number, from 1; highest; or auto, which goes by names."""
     annotations: bool = True
     """Take bars and chords from a beat_midi.txt and a chord_midi.txt beside a song."""
+    bar_lines: BarLines = "auto"
+    """auto skips a song whose notes contradict its bar lines. written takes those as they are, and
+    moved puts them after a pickup that has no time signature of its own."""
     holdout: Annotated[float, Field(ge=0, le=0.5)] = 0.05
-    """Share of the songs kept for validation, where there is no val/ or test/ folder."""
+    """Share of the songs kept for validation, where there is no val/ folder."""
 
     def model_post_init(self, context: object) -> None:
         if len(self.keys) < 12:

@@ -8,17 +8,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from impasto.core.errors import UserError
-from impasto.core.notices import warn
+from impasto.core.notices import notice
+from impasto.core.settings import validate
 from impasto.data.bounded import read_at_most
 from impasto.data.layout import SPLITS, File, Listing, Skipped, add_files, unlabelled
 from impasto.data.midi import scores
+from impasto.data.midi.bars import BarLines
 from impasto.data.midi.pickles import load_pickle
 from impasto.data.midi.prepared_songs import read_fgg, read_polyffusion
 from impasto.data.midi.remarks import Remark, with_detail
 from impasto.data.midi.scores import Unusable
 from impasto.data.midi.settings import MidiSettings
-from impasto.data.midi.songs import Song, read_song, without_spreadsheet_marks
+from impasto.data.midi.songs import DoubtfulBars, Song, read_song, without_spreadsheet_marks
 from impasto.data.sources import Folder, Source, open_source
+from impasto.data.tables_of_files import apply_tables
 from impasto.storage.text_files import decode_text
 
 _SLICES = re.compile(r"(train|test)_slices_(separate|combine)\w*\.pkl")
@@ -31,7 +34,8 @@ def is_song(name: str) -> bool:
     return last.endswith((*scores.SUFFIXES, ".npz")) or bool(_SLICES.fullmatch(last))
 
 
-def list_songs(roots: Sequence[str | Path]) -> Listing:
+def list_songs(roots: Sequence[str | Path], *, tables: bool = True) -> Listing:
+    """The songs under these roots. With `tables`, a table beside them may give their splits."""
     listing = Listing([open_source(root) for root in roots])
     for index, source in enumerate(listing.sources):
         entries, songs = sorted(source.entries()), []
@@ -53,6 +57,8 @@ def list_songs(roots: Sequence[str | Path]) -> Listing:
         if not songs:
             raise UserError(f"{source.path} holds no MIDI files. Put files that end in .mid in it.")
         add_files(listing, index, songs, SPLITS)
+    if tables:
+        apply_tables(listing)
     held_out = _listed_as_held_out(listing)
 
     def split(file: File) -> str:
@@ -89,9 +95,7 @@ def _listed_as_held_out(listing: Listing) -> set[str]:
     return set()
 
 
-def song_reader(
-    listing: Listing, settings: MidiSettings, reader: int
-) -> Callable[[File], list[Song]]:
+def song_reader(listing: Listing, settings: MidiSettings) -> Callable[[File], list[Song]]:
     """A function that reads the songs of one of the listing's files, or raises `Unusable`."""
     others = set(listing.others if settings.annotations else ())
     neighbours = Counter(map(_folder_of, listing.files))
@@ -103,21 +107,19 @@ def song_reader(
             names = {key: posixpath.join(folder, name) for key, name in _ANNOTATIONS.items()}
             beside = {key: name for key, name in names.items() if (file.source, name) in others}
             is_main = neighbours[_folder_of(file)] == 1 or _is_named_after_folder(file.name)
-            options = settings.pedal, settings.melody, reader, settings.parts != "none"
-            _, song = _read_midi(source, file.name, beside if is_main else {}, *options)
+            _, song = _read_midi(source, file.name, beside if is_main else {}, settings)
             if beside and not is_main and _folder_of(file) not in annotated:
                 song.remarks[Remark.UNUSED_ANNOTATIONS] = ""
             return [song]
+        if settings.pedal or settings.melody != "auto":
+            raise Unusable("it is prepared data, which takes neither data.pedal nor data.melody")
         try:
             with source.open(file.name) as stream:
-                songs = read_fgg(stream) if last.endswith(".pkl") else [read_polyffusion(stream)]
+                return read_fgg(stream) if last.endswith(".pkl") else [read_polyffusion(stream)]
         except Unusable:
             raise
         except Exception as error:  # archives and pickles fail in every way
             raise Unusable(f"damaged, or not prepared data: {error}") from error
-        for song in songs if settings.pedal or settings.melody != "auto" else ():
-            song.remarks[Remark.UNUSED_SETTINGS] = ""
-        return songs
 
     return read
 
@@ -132,13 +134,7 @@ def _is_named_after_folder(name: str) -> bool:
 
 
 def _read_midi(
-    source: Source,
-    name: str,
-    beside: dict[str, str],
-    pedal: bool,
-    melody: str,
-    reader: int,
-    drums: bool,
+    source: Source, name: str, beside: dict[str, str], settings: MidiSettings
 ) -> tuple[scores.Score, Song]:
     try:
         content = read_at_most(source, name, scores.MAX_BYTES)
@@ -148,29 +144,34 @@ def _read_midi(
         }
     except Exception as error:  # zipfile and its decompressors raise errors of every kind
         raise Unusable(f"cannot be read: {getattr(error, 'strerror', None) or error}") from error
-    if reader > 1:
-        texts = {key: without_spreadsheet_marks(text) for key, text in texts.items()}
-    score = scores.parse(content, reader, drums=drums)
-    return score, read_song(score, pedal=pedal, melody=melody, **texts)
+    texts = {key: without_spreadsheet_marks(text) for key, text in texts.items()}
+    score = scores.parse(content, drums=settings.parts != "none")
+    return score, read_song(
+        score, pedal=settings.pedal, melody=settings.melody, bar_lines=settings.bar_lines, **texts
+    )
 
 
 def read_one(
-    path: Path, *, pedal: bool, melody: str, drums: bool = False
+    path: Path, *, pedal: bool, melody: str, drums: bool = False, bar_lines: BarLines = "auto"
 ) -> tuple[scores.Score, Song]:
-    """Read a MIDI file that a user names, and warn of what was guessed in it.
+    """Read a MIDI file that a user names, and say what was reinterpreted in it.
 
     Its annotations are used if it is named after their folder.
     """
     folder = path.absolute().parent
     names = _ANNOTATIONS if path.stem == folder.name else {}
     beside = {key: name for key, name in names.items() if (folder / name).is_file()}
+    parts = "auto" if drums else "none"
+    settings = validate(
+        MidiSettings, {"pedal": pedal, "melody": melody, "parts": parts, "bar_lines": bar_lines}
+    )
     try:
-        score, song = _read_midi(
-            Folder(folder), path.name, beside, pedal, melody, scores.READER, drums
-        )
+        score, song = _read_midi(Folder(folder), path.name, beside, settings)
+    except DoubtfulBars as error:
+        raise UserError(f"Cannot use {path}: {error.explained('--bar-lines ')}.") from error
     except Unusable as error:
         raise UserError(f"Cannot use {path}: {error}. Name another MIDI file.") from error
     for remark, detail in song.remarks.items():
-        if remark is not Remark.DRUMS:  # most songs have them, and an edit keeps them
-            warn(remark.about([with_detail(path, detail)]))
+        if remark not in (Remark.DRUMS, Remark.EFFECTS):  # an edit keeps them as they are
+            notice(remark.about([with_detail(path, detail)]))
     return score, song

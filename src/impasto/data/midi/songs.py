@@ -10,6 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from impasto.data.midi import scores
+from impasto.data.midi.bars import (
+    Bar,
+    BarLines,
+    is_on_grid,
+    made_whole,
+    steady_pulse,
+    stresses_bar_lines,
+    unmarked_pickup,
+    written_bars,
+)
 from impasto.data.midi.chord_recognition import recognise
 from impasto.data.midi.chords import NO_CHORD, Chords, parse_chord
 from impasto.data.midi.metre import COMMON_TIME, STEPS_PER_QUARTER, Metre
@@ -20,18 +30,34 @@ from impasto.data.midi.track_names import folded
 
 MOST_STEPS = 10_000 * 16
 MOST_NOTES, MOST_TRACKS = 500_000, 500
+_USUAL_STEP = 0.125
+"""Seconds, at 120 quarters a minute."""
 _BETWEEN_COLUMNS = re.compile(r"[\s,;]+")
 _MELODY = re.compile(r"m.lod|vocal|\b(voice|vox|lead|soprano|tune)\b", re.I)
 _NOT_MELODY = re.compile(r"counter|back|harmon|guitar", re.I)
 
 
-class Bar(NamedTuple):
-    """A bar's first step, its length in steps, and its time signature."""
+class DoubtfulBars(Unusable):
+    """A song whose notes contradict its bar lines."""
 
-    start: int
-    steps: int
-    metre: Metre
-    """As written. A bar that a new time signature cuts short has fewer steps."""
+    def __init__(self, pickup: int) -> None:
+        self.pickup = pickup
+        """In steps; 0 for a song that follows no grid at all."""
+
+    def explained(self, setting: str) -> str:
+        """The reason and the ways out. `setting` is what precedes a value of `BarLines`."""
+        if not self.pickup:
+            return (
+                "its notes do not keep to its bars, as if played without a click; quantise it, "
+                f"or take its bars as they are with {setting}written"
+            )
+        return (
+            f"it seems to begin with a pickup of {self.pickup} sixteenths, which displaces its bar "
+            f"lines; give {setting}moved if so, and {setting}written if not"
+        )
+
+    def __str__(self) -> str:
+        return self.explained("data.bar_lines=")
 
 
 class Voice(NamedTuple):
@@ -57,6 +83,11 @@ class Passage(NamedTuple):
     @property
     def steps(self) -> range:
         return range(self.bars[0].start, self.bars[-1].start + self.bars[-1].steps)
+
+    @property
+    def is_odd(self) -> bool:
+        """Whether it is a single bar of another length than its metre's."""
+        return len(self.bars) == 1 and self.bars[0].steps != self.metre.steps
 
     def __str__(self) -> str:
         last = self.first + len(self.bars)
@@ -139,47 +170,87 @@ def read_song(
     melody: str = "auto",
     beats: str | None = None,
     chords: str | None = None,
+    bar_lines: BarLines = "auto",
 ) -> Song:
     """Quantise a score. `beats` and `chords` are POP909's beat_midi.txt and chord_midi.txt."""
-    if not (tracks := score.tracks):
-        if names := score.remarks.get(Remark.DRUMS_BY_NAME):
-            raise Unusable(f"it has only drums; if {names} is pitched, rename that track")
-        raise Unusable("it has only drums" if Remark.DRUMS in score.remarks else "it has no notes")
-    if len(tracks) > MOST_TRACKS or sum(len(track.notes) for track in tracks) > MOST_NOTES:
-        raise Unusable(f"it has over {MOST_NOTES:,} notes, or {MOST_TRACKS} tracks; split it up")
-    timed = [scores.timed_notes(track, pedal=pedal) for track in tracks]
-    starts, pitches, ends = map(np.concatenate, zip(*timed, strict=True))
-    numbers = np.repeat(np.arange(len(tracks)), [len(own[0]) for own in timed])
+    _require_notes(score)
     to_seconds, from_seconds = scores.tempo_map(score)
-    grid = _by_signatures(score) if beats is None else _by_beats(beats, from_seconds, starts.min())
+    first = min(track.notes["start"].min() for track in score.tracks)
+    grid = _by_signatures(score) if beats is None else _by_beats(beats, from_seconds, first)
+    song, is_steady = _quantised(score, grid, pedal)
+    remarks = dict(score.remarks)
+    if bar_lines != "written" and beats is None:
+        if not is_steady:
+            grid = _by_pulse(score, grid, to_seconds)
+            song, is_steady = _quantised(score, grid, pedal)
+            if not (is_steady and stresses_bar_lines(song.bars, song.pitched())):
+                raise DoubtfulBars(0)
+            remarks[Remark.OWN_PULSE] = ""
+        hits = interpolate(score.hit_ticks, grid.ticks, grid.steps)
+        if pickup := unmarked_pickup(song.bars, song.pitched(), hits):
+            if bar_lines == "auto":
+                raise DoubtfulBars(pickup)
+            rests, metre = song.bars[0].steps - pickup, song.bars[0].metre
+            grid = grid._replace(steps=grid.steps + rests, metres=[(0, metre)])
+            song, _ = _quantised(score, grid, pedal)
 
-    exact = interpolate(starts, grid.ticks, grid.steps)
-    onsets, offsets = np.rint(exact), np.rint(interpolate(ends, grid.ticks, grid.steps))
-    is_hit = np.array([track.is_drums for track in tracks])[numbers]
-    lengths = np.where(is_hit, 1, np.maximum(1, offsets - onsets))
-    if onsets.min() < 0 or (end := (onsets + lengths).max()) > MOST_STEPS:
-        raise Unusable(f"it is longer than {MOST_STEPS // 16:,} bars, or its times are damaged")
-    velocities = np.concatenate([track.notes.numpy()["velocity"] for track in tracks])
-    lags = _lags(exact) * (is_on_grid := _is_on_grid(exact))
-    notes = np.stack([onsets, pitches, lengths, numbers, velocities, lags], 1).astype(np.int64)
-    voices = [Voice(t.names if t.has_own_name else ("",), t.program, t.is_drums) for t in tracks]
-    song = Song(
-        notes, _bars(grid.metres, int(end)), anchors=(grid.steps, grid.ticks), voices=voices
-    )
-    song.ticks = np.rint(interpolate(np.arange(song.steps + 1), grid.steps, grid.ticks)).clip(0)
-    song.onsets_by_track = np.split(notes[:, 0], np.flatnonzero(np.diff(numbers)) + 1)
-    song.melody = _melody(pitched, melody) if (pitched := scores.pitched(score)) else []
+    pitched = scores.pitched(score)
+    song.melody = _melody(pitched, melody) if pitched else []
     song.track_names = [track.name for track in pitched]
-    song.remarks = score.remarks | ({} if is_on_grid else {Remark.OFF_GRID: ""})
+    song.remarks = remarks
     song.has_written_bars = beats is not None
     spans = {} if beats is None else {"beat_midi.txt": to_seconds(grid.ticks[[0, -1]])}
     if chords is not None:
         middles = to_seconds((song.ticks[:-1] + song.ticks[1:]) / 2)
         song.written_chords, spans["chord_midi.txt"] = _written(chords, middles)
-    played = to_seconds(np.array([starts.min(), ends.max()]))
-    if unfit := [name for name, span in spans.items() if not _is_alike(span, played)]:
-        song.remarks[Remark.UNFIT_ANNOTATIONS] = " and ".join(unfit)
+    last = max(track.notes["end"].max() for track in score.tracks)
+    for name, span in spans.items():
+        if not _is_alike(span, to_seconds(np.array([first, last]))):
+            raise Unusable(
+                f"its {name} does not span it; give times in seconds from the start of the song, "
+                "or take that file away (in training, data.annotations=false ignores it)"
+            )
     return song
+
+
+def _require_notes(score: scores.Score) -> None:
+    tracks, remarks = score.tracks, score.remarks
+    if len(tracks) > MOST_TRACKS or sum(len(track.notes) for track in tracks) > MOST_NOTES:
+        raise Unusable(f"it has over {MOST_NOTES:,} notes, or {MOST_TRACKS} tracks; split it up")
+    if tracks:
+        return
+    if names := remarks.get(Remark.DRUMS_BY_NAME):
+        raise Unusable(f"it has only drums; if {names} is pitched, rename that track")
+    if names := remarks.get(Remark.EFFECTS):
+        raise Unusable(f"it has only unpitched sounds; give {names} a pitched instrument")
+    raise Unusable("it has only drums" if Remark.DRUMS in remarks else "it has no notes")
+
+
+def _quantised(score: scores.Score, grid: "_Grid", pedal: bool) -> tuple[Song, bool]:
+    """A score's notes and bars on a grid, and whether the notes keep to that grid."""
+    tracks = score.tracks
+    timed = [scores.timed_notes(track, pedal=pedal) for track in tracks]
+    starts, pitches, ends = map(np.concatenate, zip(*timed, strict=True))
+    numbers = np.repeat(np.arange(len(tracks)), [len(track.notes) for track in tracks])
+    exact = interpolate(starts, grid.ticks, grid.steps)
+    onsets, offsets = np.rint(exact), np.rint(interpolate(ends, grid.ticks, grid.steps))
+    is_hit = np.array([track.is_drums for track in tracks])[numbers]
+    lengths = np.where(is_hit, 1, np.maximum(1, offsets - onsets))
+    end = (onsets + lengths).max()
+    if onsets.min() < 0 or end > MOST_STEPS:
+        raise Unusable(f"it is longer than {MOST_STEPS // 16:,} bars, or its times are damaged")
+    velocities = np.concatenate([track.notes["velocity"] for track in tracks])
+    is_steady = is_on_grid(exact)
+    lags = _lags(exact) if is_steady else np.zeros_like(exact)
+    notes = np.stack([onsets, pitches, lengths, numbers, velocities, lags], 1).astype(np.int64)
+    voices = [Voice(t.names if t.has_own_name else ("",), t.program, t.is_drums) for t in tracks]
+    bars = written_bars(grid.metres, int(end))
+    if grid.is_notated:
+        bars = made_whole(bars)
+    song = Song(notes, bars, anchors=(grid.steps, grid.ticks), voices=voices)
+    song.ticks = np.rint(interpolate(np.arange(song.steps + 1), grid.steps, grid.ticks)).clip(0)
+    song.onsets_by_track = np.split(notes[:, 0], np.flatnonzero(np.diff(numbers)) + 1)
+    return song, is_steady
 
 
 def _is_alike(one: Times, other: Times) -> bool:
@@ -196,6 +267,8 @@ class _Grid(NamedTuple):
     """Points that tie the two together."""
     metres: list[tuple[int, Metre]]
     """The steps at which a bar begins with a metre, which holds until the next."""
+    is_notated: bool = True
+    """Whether the metres are the file's time signatures, which may split a bar."""
 
 
 def _by_signatures(score: scores.Score) -> _Grid:
@@ -211,6 +284,19 @@ def _by_signatures(score: scores.Score) -> _Grid:
             rests = round(second.steps) - length
             metres = [(0, second), *((step + rests, metre) for step, metre in metres[1:])]
     return _Grid(np.array([0, per_step]), np.array([rests, rests + 1]), metres)
+
+
+def _by_pulse(score: scores.Score, written: _Grid, to_seconds: Callable[[Times], Times]) -> _Grid:
+    """The grid of a song in strict time, but not its file's. Its first note begins a bar."""
+    starts = np.concatenate([track.notes["start"] for track in score.tracks])
+    pulse = steady_pulse(interpolate(starts, written.ticks, written.steps))
+    if pulse is None or len(written.metres) > 1:
+        raise DoubtfulBars(0)
+    origin, period = pulse
+    first, second = interpolate(np.array([origin, origin + period]), written.steps, written.ticks)
+    seconds = np.diff(to_seconds(np.array([first, second])))[0]
+    steps = 2.0 ** round(math.log2(seconds / _USUAL_STEP))
+    return _Grid(np.array([first, second]), np.array([0, steps]), written.metres)
 
 
 def _by_beats(text: str, from_seconds: Callable[[Times], Times], first_note: int) -> _Grid:
@@ -233,17 +319,7 @@ def _by_beats(text: str, from_seconds: Callable[[Times], Times], first_note: int
     early = max(0, -np.rint(interpolate(np.array([first_note]), ticks, steps))[0])
     steps = steps + round(math.ceil(early / metres[0].steps) * metres[0].steps)
     given = {0: metres[0]} | dict(zip(steps[downbeats[:-1]].tolist(), metres, strict=True))
-    return _Grid(ticks, steps, list(given.items()))
-
-
-def _bars(metres: Sequence[tuple[int, Metre]], end: int) -> list[Bar]:
-    bars = []
-    stops = [*(step for step, _ in metres[1:]), math.inf]
-    for (start, metre), stop in zip(metres, stops, strict=True):
-        while start < min(stop, end):
-            bars.append(Bar(start, int(min(math.ceil(metre.steps), stop - start)), metre))
-            start += bars[-1].steps
-    return bars
+    return _Grid(ticks, steps, list(given.items()), is_notated=False)
 
 
 def _melody(tracks: Sequence[scores.Track], wanted: str) -> list[int]:
@@ -252,7 +328,7 @@ def _melody(tracks: Sequence[scores.Track], wanted: str) -> list[int]:
         names = enumerate(track.name for track in tracks)
         return [n for n, name in names if _MELODY.search(name) and not _NOT_MELODY.search(name)]
     if wanted == "highest":
-        return [int(np.argmax([track.notes.numpy()["pitch"].mean() for track in tracks]))]
+        return [int(np.argmax([track.notes["pitch"].mean() for track in tracks]))]
     names_of = ((str(n), *map(folded, track.names)) for n, track in enumerate(tracks, 1))
     return [n for n, own in enumerate(names_of) if folded(wanted) in own]
 
@@ -268,13 +344,6 @@ def _lags(onsets: Times) -> Times:
     late = SUBSTEPS * (onsets - steps - (np.median(on_beats) if len(on_beats) else 0))
     nearest = np.array(LAGS)[abs(late[:, None] - LAGS).argmin(1)]
     return np.where(abs(late) > SUBSTEPS / 4, nearest, 0)
-
-
-def _is_on_grid(onsets: Times) -> bool:
-    """Whether onsets gather on sixteenths or triplets, as none do that had no click to follow."""
-    distinct = np.unique(onsets.round(1))
-    fits = (abs(np.exp(2j * np.pi * distinct * per_step).mean()) for per_step in (1, 2, 0.75))
-    return len(distinct) < 200 or max(fits) > 0.2
 
 
 def _written(text: str, seconds: Times) -> tuple[Chords, Times]:
@@ -297,7 +366,9 @@ def _written(text: str, seconds: Times) -> tuple[Chords, Times]:
         lines[first:stop] = line_number
     chords = np.array([*named, NO_CHORD])[lines]
     is_forward = all(start <= end < math.inf for start, end in spans)
-    return chords, np.array([np.min(spans), np.max(spans)] if is_forward else [0, 0])
+    # The last chord may ring on for any time after the song.
+    end = min(np.max(spans), max(np.max(spans, 0)[0], seconds[-1]))
+    return chords, np.array([np.min(spans), end] if is_forward else [0, 0])
 
 
 def without_spreadsheet_marks(text: str) -> str:

@@ -19,6 +19,13 @@ class _Steered(TypedDict, total=False):
     chords_from: Annotated[Path, Flag("A MIDI file whose chords to follow.")]
     texture: Annotated[Path, Flag("A MIDI file whose texture to follow.")]
     melody_track: Annotated[str, Flag("The melody's track, as a number, a name or highest.")]
+    bar_lines: Annotated[
+        str,
+        Flag(
+            "For a file whose notes contradict its bar lines: written or moved.",
+            choices=("auto", "written", "moved"),
+        ),
+    ]
     key: Annotated[str, Flag("Keep the notes in a key, such as Eb or Am.", label="Key")]
     scale: Annotated[str, Flag('Or in a scale, such as "D dorian"; chords is each chord\'s own.')]
     style: Annotated[str, Flag("Or in a style, dorian or chinese.")]
@@ -38,7 +45,7 @@ class _Steered(TypedDict, total=False):
 
 class SampleOptions(Sampled, Solved, _Steered, total=False):
     bars: Annotated[int, Flag("How many bars.", label="Bars", span=(1, 64))]
-    form: Annotated[str, Flag("Sections that return varied, such as AABA.", label="Form")]
+    form: Annotated[str, Flag('Sections, such as AABA or "Intro:4 Verse Chorus".', label="Form")]
     metre: Annotated[str, Flag("One of the model's time signatures, such as 3/4.", label="Metre")]
     melody: Annotated[Path, Flag("A MIDI file to accompany.", label="Melody, as MIDI")]
     tempo: Annotated[float, Flag("Quarter notes a minute.", label="Tempo", span=(40, 220))]
@@ -112,5 +119,5 @@ class MusicFamily(Family):
         if ours.parts != theirs.parts or (ours.has_parts and ours.metres != theirs.metres):
             raise UserError(
                 f"The model in {folder} has other parts or metres. Leave data.parts and data.metre "
-                "out."
+                "out; or, for others, train a new model without train.init."
             )

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from impasto.core.errors import UserError
-from impasto.core.notices import warn
 from impasto.core.specs import Part
 from impasto.data.midi.pieces import Piece
 from impasto.data.midi.rolls import PART, beyond, from_planes, in_full, to_notes
@@ -37,14 +36,19 @@ def blank_canvas(
     if form is not None and request.melody is not None:
         raise UserError("A melody has a form of its own. Give only one of --form and --melody.")
     sections = [] if form is None else parse_form(form, bars, bar)
+    is_counted = bars is not None
     if sections:
         bars = sections[-1].steps.stop // bar
     elif bars is None:
         lengths = [*map(len, lines.values()), 0 if melody is None else melody.shape[1]]
         bars = max(ensemble.steps // bar, math.ceil(max(lengths) / bar))
     require_bars(bars)
-    if isinstance(request.chords, str) and (typed := len(lines["chords"]) // bar) > bars:
-        warn(f"the chords are for {typed} bars, but only {bars} are made. Ask for --bars {typed}.")
+    typed = len(lines["chords"]) // bar if isinstance(request.chords, str) else 0
+    if typed > bars and not is_counted:
+        raise UserError(
+            f"The chords are for {typed} bars, but the form has {bars}. Give --bars {typed}, or "
+            "fewer chords."
+        )
     if sections:
         request = replace(request, laid_out=laid_out(lines, sections))
 

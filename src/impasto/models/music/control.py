@@ -18,6 +18,9 @@ class Control:
     columns: Tensor | None = None
     """(K * P,): the only ones that it acts on."""
     parts: int = 1
+    must_play: Tensor | None = None
+    """(T, K), true in each bar in which a part must begin a new note."""
+    bar: int = 16
 
     def window(self, here: slice, steps: int, device: torch.device) -> "Control":
         """For the steps `here`, filled up to so many."""
@@ -30,7 +33,8 @@ class Control:
             )
 
         columns = None if self.columns is None else self.columns.to(device)
-        return replace(self, allowed=cut(self.allowed), counts=cut(self.counts), columns=columns)
+        allowed, counts, must_play = map(cut, (self.allowed, self.counts, self.must_play))
+        return replace(self, allowed=allowed, counts=counts, columns=columns, must_play=must_play)
 
     def edit(self, clean: Tensor, margin: float, free: Tensor) -> Tensor:
         """The least change to rolls (B, 2, T, P) that puts each cell `margin` on its side of 0.5.
@@ -38,6 +42,35 @@ class Control:
         New onsets go only where `free` (B, T, P). Without a rhythm, each step keeps its number of
         onsets, so that a scale moves notes, and does not merely remove them.
         """
+        return self._with_notes(self._in_scale_and_rhythm(clean, margin, free), margin, free)
+
+    def _with_notes(self, clean: Tensor, margin: float, free: Tensor) -> Tensor:
+        """Strike the likeliest cell of each bar in which a part must play, and does not."""
+        if self.must_play is None:
+            return clean
+        onsets, sustains = clean.unbind(1)
+        is_open = torch.ones_like(free)
+        if self.allowed is not None:
+            is_open = is_open & self.allowed
+        if self.counts is not None:
+            is_open = is_open & (self.counts[:, None] < 0)
+        if self.columns is not None:
+            is_open = is_open | ~self.columns
+        is_open = is_open & free & self.must_play.repeat_interleave(free.shape[2] // self.parts, 1)
+        steps = free.shape[1]
+        chances = onsets.masked_fill(~is_open, -torch.inf)
+        chances = pad(chances, (0, 0, 0, -steps % self.bar), value=-torch.inf)
+        by_bar = chances.unflatten(2, (self.parts, -1)).unflatten(1, (-1, self.bar)).transpose(2, 3)
+        best, cell = by_bar.flatten(3).max(3, keepdim=True)
+        is_best = torch.zeros_like(by_bar.flatten(3), dtype=torch.bool).scatter(
+            3, cell, best <= 0.5
+        )
+        is_struck = (
+            is_best.view_as(by_bar).transpose(2, 3).reshape(chances.shape)[:, :steps] & is_open
+        )
+        return torch.stack([onsets.masked_fill(is_struck, 0.5 + margin), sustains], 1)
+
+    def _in_scale_and_rhythm(self, clean: Tensor, margin: float, free: Tensor) -> Tensor:
         if self.allowed is None and self.counts is None:
             return clean
         on, off = 0.5 + margin, 0.5 - margin

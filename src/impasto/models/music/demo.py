@@ -9,6 +9,7 @@ from impasto.data.midi import scores
 from impasto.models.music.commands.sample import sample
 from impasto.models.music.model import Music
 from impasto.models.music.synthetic import compose
+from impasto.storage.jobs import fresh_job
 
 
 def data(recipe: type[Recipe]) -> Path:
@@ -19,5 +20,6 @@ def data(recipe: type[Recipe]) -> Path:
 
 def show(model: Music, folder: Path) -> None:
     chords = "C G Am F C Am [Dm G] C" if "chords" in model.conditioner.given else None
-    sample(model, folder, chords=chords, bars=8, wav=True)
+    with fresh_job(folder) as job:
+        sample(model, job, chords=chords, bars=8, wav=True)
     notice(f"It has learned from synthetic pieces, composed by rule. Listen in {folder}.")

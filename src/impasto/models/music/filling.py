@@ -32,6 +32,8 @@ class Canvas:
     plays: Tensor | None = None
     """(T, K): 1 in a bar where a part must play, -1 where it rests, and 0 if it is free."""
     sections: Sequence[Section] = ()
+    insists: bool = False
+    """Whether a part that must play is made to, and not merely told so."""
 
 
 def filled(
@@ -43,11 +45,15 @@ def filled(
     n: int,
     seed: int,
     repeat_noise: bool = False,
+    first: int = 0,
 ) -> Iterator[Tensor]:
-    """`n` takes, in batches of planes (B, 4, T, K * P). Each depends on the seed and its number."""
+    """The takes from `first` up to `n`, in batches of planes (B, 4, T, K * P).
+
+    Each depends on the seed and its number.
+    """
     filler = _Filler(model, canvas, request, options, repeat_noise)
     count = model.at_once(model.spec.height * model.spec.width)
-    for rows in (range(row, min(row + count, n)) for row in range(0, n, count)):
+    for rows in (range(row, min(row + count, n)) for row in range(first, n, count)):
         noise = Noise(seed, "sample", rows=rows, total=n, device=model.device, portable=True)
         with torch.no_grad(), evaluating(model):
             takes = filler.fill(noise)
@@ -76,6 +82,8 @@ class _Filler:
         self.plays = pad(plays.float(), (0, 0, 0, spare))
         self.sections = canvas.sections or [Section(range(self.length))]
         self.fields, self.control = request.over(len(self.redo), canvas.redo.any(0))
+        if canvas.insists:
+            self.control = replace(self.control, must_play=self.plays > 0, bar=self.bar)
         model.require(self.fields)
 
     def fill(self, noise: Noise) -> Tensor:

@@ -1,6 +1,5 @@
 """Forms such as AABA: where each section lies, and what a returning one keeps."""
 
-import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from impasto.core.errors import UserError
 from impasto.models.music.ensemble import Ensemble
+from impasto.models.music.form_text import Named, read_form
 
 _USUAL_BARS = 8
 
@@ -20,22 +20,37 @@ class Section(NamedTuple):
 
 
 def parse_form(form: str, bars: int | None, bar: int) -> list[Section]:
-    """A letter for each section. They share the `bars` evenly, or have eight each."""
-    letters = re.sub(r"[\s,'′’-]", "", str(form)).upper()  # noqa: RUF001
-    if not re.fullmatch(r"[A-Z]+", letters):
-        raise UserError(f"Cannot read {form!r} as a form. Give a letter a section, as in AABA.")
-    each, left = divmod(_USUAL_BARS * len(letters) if bars is None else bars, len(letters))
-    if left or each < 1:
+    """The sections of a form, in steps. Those with no length share the `bars`, or have eight."""
+    named = read_form(form)
+    lengths: dict[str, int] = {}
+    for section in named:
+        if section.bars:
+            lengths.setdefault(section.name, section.bars)
+    named = [Named(name, length or lengths.get(name)) for name, length in named]
+    each = _shared_length(named, bars)
+    sections, firsts, start = [], dict[Named, int](), 0
+    for section in named:
+        stop = start + (section.bars or each) * bar
+        sections.append(Section(range(start, stop), firsts.get(section)))
+        firsts.setdefault(section, start)
+        start = stop
+    return sections
+
+
+def _shared_length(named: list[Named], bars: int | None) -> int:
+    """The bars of each section that has no length of its own."""
+    if bars is None:
+        return _USUAL_BARS
+    fixed = sum(section.bars or 0 for section in named)
+    sharing = sum(section.bars is None for section in named)
+    each = max(1, (bars - fixed) // max(1, sharing))
+    if fixed + each * sharing != bars:
         raise UserError(
-            f"The {len(letters)} sections of {letters} cannot share {bars} bars evenly. Give "
-            f"--bars {max(1, each) * len(letters)}, or another multiple of {len(letters)}."
+            f"The {len(named)} sections of this form cannot share {bars} bars evenly. Give "
+            f"--bars {fixed + each * sharing}; or leave it out, and give lengths, as in "
+            '"Intro:4 Verse:16".'
         )
-    size = each * bar
-    firsts = (letters.index(letter) for letter in letters)
-    return [
-        Section(range(n * size, (n + 1) * size), first * size if first < n else None)
-        for n, first in enumerate(firsts)
-    ]
+    return each
 
 
 def laid_out(lines: Mapping[str, Tensor], sections: list[Section]) -> dict[str, Tensor]:

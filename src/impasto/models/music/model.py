@@ -114,7 +114,10 @@ class Music(Model):
                 "they are, or set data.parts=none."
             )
         if not self.ensemble.has_parts and config.performer_width != self.Config().performer_width:
-            raise UserError("model.performer_width is for a model with parts. Leave it out.")
+            raise UserError(
+                "model.performer_width is for a model with parts. Leave it out, or set "
+                "data.parts=auto."
+            )
 
     def sample(
         self,
@@ -177,9 +180,10 @@ class Music(Model):
         track: Names = None,
         seed: int = 0,
         repeat_noise: bool = False,
+        first: int = 0,
         **wishes: Any,
     ) -> Iterator[Piece]:
-        """What `compose` gives, one by one."""
+        """What `compose` gives, one by one, from the piece numbered `first`."""
         changes = {key: wishes.pop(key) for key in Sampling.model_fields if key in wishes}
         request, ensemble = Request(self.spec, self.ensemble.metre(metre), **wishes), self.ensemble
         options = self.sampling(**changes)
@@ -188,7 +192,7 @@ class Music(Model):
         )
         require_count(n)
         for takes in filled(
-            self, canvas, request, options, n=n, seed=seed, repeat_noise=repeat_noise
+            self, canvas, request, options, n=n, seed=seed, repeat_noise=repeat_noise, first=first
         ):
             yield from (piece_of(planes, ensemble, request) for planes in takes)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from impasto.core.errors import UserError
-from impasto.core.notices import notice, warn
+from impasto.core.errors import UserError, listed
+from impasto.core.notices import notice
 from impasto.data.midi.rolls import (
     LAG,
     ONSET,
@@ -62,16 +63,34 @@ def new_notes(
     for part, own in plan.plays.items():
         plays[:, part] = torch.from_numpy(own)
 
-    found: list[list[Notes]] = [[kept[:0]] for _ in range(n)]
-    for passage, request in _requests(model, source, plan, wishes, melody):
-        here = slice(passage.steps.start, passage.steps.stop)
-        canvas = Canvas(planes[:, here], free[here], plays[here])
-        batches = filled(model, canvas, request, sampling, n=n, seed=seed)
-        for take, drawn in zip(found, (own for batch in batches for own in batch), strict=True):
-            notes = from_planes((drawn * free[here]).numpy(), model.pitches)
-            notes[:, ONSET] += here.start
-            take.append(top_line(notes) if plan.side == "above" else notes)
-    takes = list(map(np.vstack, found))
+    requests = list(_requests(model, source, plan, wishes, melody))
+
+    def draw(*, insists: bool) -> list[Notes]:
+        found: list[list[Notes]] = [[kept[:0]] for _ in range(n)]
+        for passage, request in requests:
+            here = slice(passage.steps.start, passage.steps.stop)
+            canvas = Canvas(planes[:, here], free[here], plays[here], insists=insists)
+            batches = filled(model, canvas, request, sampling, n=n, seed=seed)
+            for take, drawn in zip(found, chain.from_iterable(batches), strict=True):
+                notes = from_planes((drawn * free[here]).numpy(), model.pitches)
+                notes[:, ONSET] += here.start
+                take.append(top_line(notes) if plan.side == "above" else notes)
+        return list(map(np.vstack, found))
+
+    def silent_in(notes: Notes) -> list[str]:
+        asked = [part for part, line in plan.plays.items() if line.max() > 0]
+        return [ensemble.parts[part].name for part in asked if part not in notes[:, PART]]
+
+    takes = draw(insists=False)
+    if any(map(silent_in, takes)):
+        pairs = zip(takes, draw(insists=True), strict=True)
+        takes = [forced if silent_in(take) else take for take, forced in pairs]
+    # A rhythm says how many notes begin, and may leave none for a part.
+    if wishes.get("rhythm") is None and (silent := max(map(silent_in, takes))):
+        raise UserError(
+            f"{source.path} leaves no room for {listed(silent)} within this model's pitches, "
+            f"{model.pitches[0]} to {model.pitches[-1]}. Transpose it, or give --mode add."
+        )
     for notes in takes:  # none may come early into a bar that is to stay
         is_first = ~plan.wanted[notes[:, ONSET] - 1]
         notes[is_first, LAG] = notes[is_first, LAG].clip(0)
@@ -110,25 +129,32 @@ def _requests(
         steps, bar = torch.tensor(passage.steps), int(passage.metre.steps)
         request = Request(model.spec, passage.metre, **wishes)
         is_counted = torch.from_numpy(counted[passage.steps])
-        places, lines = done * bar + is_counted.cumsum(0) - 1, {}
+        offsets, count = is_counted.cumsum(0) - 1, int(is_counted.sum()) // bar
+        if passage.is_odd:
+            offsets, count = offsets.clamp(max=bar - 1), int(is_counted.any())
+        places, lines = done * bar + offsets, {}
         for name, line in request.lines().items():
             is_in_turn = isinstance(wishes[name], str) or plan.mode == "continue"
             lines[name] = line[(places if is_in_turn else steps) % len(line)]
-            if is_in_turn and name == "chords" and passage is passages[-1]:
-                _warn_of_unused(len(line) // bar, done + int(is_counted.sum()) // bar)
+            is_typed = name == "chords" and isinstance(wishes[name], str)
+            if is_typed and passage is passages[-1] and plan.mode != "continue":
+                _require_bars_for_chords(len(line) // bar, done + count)
         if chords is not None:
             own = chords[steps.clamp(max=len(chords) - 1)]
             lines["chords"] = torch.where(is_counted[:, None], lines.get("chords", own), own)
         if melody.any() and "melody" not in lines:
             lines["melody"] = melody[:, steps].transpose(0, 1)
-        done += int(is_counted.sum()) // bar
+        done += count
         classes = plan.classes if wishes.get("chords") is None else None
         yield passage, replace(request, laid_out=lines, classes=classes)
 
 
-def _warn_of_unused(given: int, used: int) -> None:
-    if given > used:
-        warn(f"the chords are for {given} bars, but only the first {used} have a bar to go to.")
+def _require_bars_for_chords(typed: int, worked_on: int) -> None:
+    if typed > worked_on:
+        raise UserError(
+            f"The chords are for {typed} bars, but the work is on {worked_on}. Give one for each "
+            'of those, or several in brackets, as in "[C G] F"; or choose other --bars.'
+        )
 
 
 def _own_chords(

@@ -1,4 +1,4 @@
-"""Taking notes out of a MIDI file and putting others in, with every other event left as it is.
+"""Taking notes out of a MIDI file and putting others in, with its other events left as they are.
 
 A library would write the file anew from what it has understood: without system-exclusive messages,
 lyrics or drum hits that never end, and on other channels.
@@ -10,20 +10,27 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from impasto.core.notices import warn
+import numpy as np
+
+from impasto.core.errors import UserError
 from impasto.core.specs import Part
-from impasto.data.midi.drums import DRUMS, Kits
-from impasto.data.midi.events import (
-    END,
-    Event,
-    EventTable,
-    encode,
-    number,
-    read_tracks,
-    write_tracks,
-)
-from impasto.data.midi.notes import Struck, read_notes, without_notes
+from impasto.data.midi.channels import DRUMS, RESET, Channel, Channels, State
+from impasto.data.midi.events import Event, number, read_tracks, tables_of, write_tracks
+from impasto.data.midi.notes import FileNotes, drum_hits, read_notes, semitones_off, without_notes
 from impasto.data.midi.scores import Unusable, unwrapped
+from impasto.models.music.commands.channel_care import (
+    Continuation,
+    Hold,
+    holds_to_be_heard,
+    holds_to_be_in_tune,
+    holds_to_go_on,
+    in_order,
+    with_ending_put_off,
+    with_holds,
+)
+
+Place = tuple[int, Channel]
+"""The number of a track of the file, and a channel."""
 
 
 class Timed(NamedTuple):
@@ -37,43 +44,117 @@ class Timed(NamedTuple):
 
 @dataclass
 class Changes:
-    removed: Mapping[Struck, Sequence[bool]] = field(default_factory=dict)
-    """Which of such notes go, in the file's order."""
-    removed_hits: Mapping[Struck, Sequence[bool]] = field(default_factory=dict)
-    inserted: Mapping[tuple[int, int], Sequence[Timed]] = field(default_factory=dict)
-    """By the number of a track of the file, and a channel."""
+    removed: Sequence[FileNotes] = ()
+    inserted: Mapping[Place, Sequence[Timed]] = field(default_factory=dict)
     new_tracks: Sequence[tuple[Part, Sequence[Timed]]] = ()
+    continuation: Continuation | None = None
 
 
 def edited(content: bytes, changes: Changes) -> bytes:
+    """The file with these changes, and with its channels set so that the new notes sound right."""
     content = unwrapped(content)
     try:
         tracks = read_tracks(content)
     except IndexError:
         raise Unusable("a track ends in the middle of an event") from None
     resolution = int.from_bytes(content[12:14])
-    used = {message[0] & 15 for track in tracks for _, message in track if message[0] < 0xF0}
-    taken = {*used, *Kits(tracks).channels, DRUMS}
-    free = [channel for channel in range(16) if channel not in taken]
-    tracks = without_notes(tracks, changes.removed, resolution, changes.removed_hits)
+    _, old = _read(tracks, resolution)
+    tracks = without_notes(tracks, changes.removed, resolution)
+    if changes.continuation:
+        tracks = with_ending_put_off(tracks, changes.continuation)
+    channels, kept = _read(tracks, resolution)
 
-    held: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
-    kept = read_notes([EventTable(encode(track)) for track in tracks], resolution)
-    for channel, pitch, start, end in sorted(kept[["channel", "pitch", "start", "end"]].tolist()):
-        held[channel, pitch].append((start, end))
-    for (track, channel), notes in changes.inserted.items():
-        fitted = (_between(note, held[channel, note.pitch]) for note in notes)
-        tracks[track] = _joined(tracks[track], _events(fitted, channel % 16))
-
+    inserted = {place: notes for place, notes in changes.inserted.items() if notes}
+    of_drums = set(drum_hits(old)[["track", "channel"]].tolist())
+    busy = {channel % 16 for channel in (*kept["channel"].tolist(), *(c for _, c in inserted))}
     for part, notes in changes.new_tracks:
-        title, is_drums = part.name.encode(), part.role == "drums"
-        if not (free or is_drums):
-            warn("every MIDI channel is in use, so new notes share the first, and its instrument.")
-        channel = DRUMS if is_drums else free.pop(0) if free else 0
-        opening = [(0, b"\xff\x03" + number(len(title)) + title)]
-        opening += [] if channel in used else [(0, bytes([0xC0 | channel, part.program]))]
-        tracks.append(_joined(opening, _events(notes, channel)))
+        if notes:
+            place = _add_track(tracks, part, notes, channels, busy)
+            inserted[place] = notes
+            busy.add(place[1])
+            if part.role == "drums":
+                of_drums.add(place)
+
+    channels, holds = Channels(tables_of(tracks)), list[Hold]()
+    for (track, channel), notes in inserted.items():
+        spans = np.array(notes)[:, :2]
+        if changes.continuation:
+            holds += holds_to_go_on(channels, channel, track, old, changes.continuation.start)
+            continue
+        holds += holds_to_be_heard(channels, channel, track, old, spans)
+        if (track, channel) not in of_drums:
+            holds += holds_to_be_in_tune(channels, channel, track, kept, spans)
+    if holds:
+        tracks = with_holds(tracks, channels, holds)
+        channels = Channels(tables_of(tracks))
+
+    held: dict[tuple[Channel, int], list[tuple[int, int]]] = defaultdict(list)
+    for channel, key, start, end in sorted(kept[["channel", "key", "start", "end"]].tolist()):
+        held[channel, key].append((start, end))
+    for (track, channel), notes in inserted.items():
+        keys = notes if (track, channel) in of_drums else _on_keys(notes, channels, channel)
+        fitted = (_between(note, held[channel, note.pitch]) for note in keys)
+        tracks[track] = _joined(tracks[track], _events(fitted, channel % 16))
     return write_tracks(tracks, like=content)
+
+
+def _read(tracks: Sequence[Sequence[Event]], resolution: int) -> tuple[Channels, FileNotes]:
+    tables = tables_of(tracks)
+    channels = Channels(tables)
+    return channels, read_notes(tables, channels, resolution)
+
+
+def _add_track(
+    tracks: list[list[Event]],
+    part: Part,
+    notes: Sequence[Timed],
+    channels: Channels,
+    busy: set[int],
+) -> Place:
+    """Append an empty track for a part. `busy` are the channels with notes, on whichever port."""
+    used = {message[0] & 15 for track in tracks for _, message in track if message[0] < 0xF0}
+    channel = _channel_for(part, notes, channels, busy, used)
+    title = part.name.encode()
+    events = [(0, b"\xff\x03" + number(len(title)) + title)]
+    if part.role != "drums" and channel in used - busy:  # its messages were for notes that are gone
+        for track in tracks:
+            track[:] = [e for e in track if e[1][0] >= 0xF0 or e[1][0] & 15 != channel]
+        used.remove(channel)
+    if channel not in used:
+        resets = [tick for track in tracks for tick, message in track if RESET.match(message)]
+        ticks = {0, *(tick for tick in resets if tick <= max(notes).start)}
+        events += [(tick, bytes([0xC0 | channel, part.program])) for tick in ticks]
+    tracks.append(in_order(events))
+    return len(tracks) - 1, channel
+
+
+def _channel_for(
+    part: Part, notes: Sequence[Timed], channels: Channels, busy: set[int], used: set[int]
+) -> int:
+    """One with a kit, for drums. Otherwise one without notes, or with the part's instrument."""
+    starts = np.array([note.start for note in notes])
+    if part.role == "drums":
+        for channel in (DRUMS, *range(16)):
+            if channels.at(State.IS_KIT, channel, starts).all():
+                return channel
+        raise Unusable("it gives no channel a drum kit")
+    pitched = [n for n in range(16) if not channels.history(State.IS_KIT, n)[:, 1].any()]
+    if spare := [channel for channel in pitched if channel not in busy]:
+        return min(spare, key=lambda channel: channel in used)
+    for channel in pitched:
+        if channel in used and (channels.at(State.PROGRAM, channel, starts) == part.program).all():
+            return channel
+    raise UserError(
+        f"The file uses every MIDI channel, so none is left for {part.name}. Free one in a "
+        "sequencer, or give an --instrument that the file has."
+    )
+
+
+def _on_keys(notes: Sequence[Timed], channels: Channels, channel: Channel) -> list[Timed]:
+    """The notes on those keys that sound their pitches, on a channel that is retuned or bent."""
+    starts, ends, pitches, _ = np.array(notes).T
+    keys = (pitches - semitones_off(channels, channel, starts, ends)).clip(0, 127)
+    return [note._replace(pitch=key) for note, key in zip(notes, keys.tolist(), strict=True)]
 
 
 def _between(note: Timed, held: Sequence[tuple[int, int]]) -> Timed:
@@ -97,6 +178,4 @@ def _events(notes: Iterable[Timed], channel: int) -> list[Event]:
 def _joined(track: Sequence[Event], keys: Sequence[Event]) -> list[Event]:
     """At one tick, new keys rise before the track's own events, and fall after them."""
     offs, ons = ([e for e in keys if e[1][0] >> 4 == kind] for kind in (0x8, 0x9))
-    own = [event for event in track if event[1] != END]
-    events = sorted([*offs, *own, *ons], key=lambda event: event[0])
-    return [*events, (max((tick for tick, _ in (*events[-1:], *track[-1:])), default=0), END)]
+    return in_order([*offs, *track, *ons])

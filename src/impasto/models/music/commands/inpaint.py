@@ -1,5 +1,6 @@
 """`inpaint` for a model of music: redoing, adding to or continuing a MIDI file."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,11 +8,13 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from impasto.core.errors import UserError, listed
+from impasto.core.errors import UserError
 from impasto.core.notices import warn
 from impasto.core.progress import with_progress
 from impasto.core.seeds import derive_seed
 from impasto.data.midi import scores
+from impasto.data.midi.bars import BarLines
+from impasto.data.midi.chords import parse_progression
 from impasto.data.midi.pieces import Piece
 from impasto.data.midi.roll_pictures import draw_piece
 from impasto.data.midi.rolls import PART
@@ -21,19 +24,22 @@ from impasto.models.music.commands.drawing import kept_notes, new_notes
 from impasto.models.music.commands.editing import edited
 from impasto.models.music.commands.inputs import Reader, Source
 from impasto.models.music.commands.placing import changes_for
-from impasto.models.music.commands.plans import Bars, Plan, checked_mode, plan_for
+from impasto.models.music.commands.plans import USUAL_BARS, Bars, Plan, checked_mode, plan_for
+from impasto.models.music.commands.ranges import pitches_to_draw, playable
 from impasto.models.music.commands.writing import Writer
 from impasto.models.music.ensemble import Names, names_in
 from impasto.models.music.model import Music
+from impasto.storage.jobs import Job, hash_of_file, resumable
 from impasto.storage.outputs import PathLike
 
 _MOST_TAKES = 1000
 
 
+@resumable
 def inpaint(
     model: Music,
     source: Path,
-    folder: Path,
+    job: Job,
     *,
     seed: int,
     n: int = 1,
@@ -42,32 +48,51 @@ def inpaint(
     track: Names = None,
     chords_from: PathLike | None = None,
     melody_track: str | None = None,
+    bar_lines: BarLines = "auto",
     instrument: str | int | None = None,
     wav: bool = False,
     soundfont: PathLike | None = None,
     **options: Any,
 ) -> list[Path]:
-    writer, reader = Writer(model.ensemble, instrument, wav, soundfont), Reader(model, melody_track)
+    writer = Writer(model.ensemble, instrument, wav, soundfont)
+    reader = Reader(model, melody_track, bar_lines)
     mode = checked_mode(mode, bars, names := names_in(track), reader.accompanies)
     if not 1 <= n <= _MOST_TAKES:
         raise UserError(f"Cannot make {n:,} takes. Ask for 1 to {_MOST_TAKES:,}.")
     options = reader.with_files_read(options, chords_from, by_bar=mode != "continue")
-    paths = []
-    for file, targets in with_progress(list(_targets(source, folder, n).items()), "Inpainting"):
+    if mode == "continue" and bars is None and isinstance(chords := options.get("chords"), str):
+        bars = max(USUAL_BARS, len(parse_progression(chords, model.metre)) // model.bar)
+    targets = _targets(source, job, n)
+    job.spare_inputs(path for paths in targets.values() for path in paths)
+
+    def key(file: Path) -> tuple[str, str, str]:
+        content = hash_of_file(file) if file.is_file() and os.access(file, os.R_OK) else ""
+        return targets[file][0].name, file.relative_to(source).as_posix(), content
+
+    for file in job.unfinished(with_progress(list(targets), "Inpainting"), key):
         try:
             read = reader.read(file, needs_melody=reader.accompanies)
-            plan = plan_for(read, model.ensemble, mode, bars, names)
+            plan = plan_for(read, model.ensemble, mode, bars, names, writer.programs)
+            _require_use_of_instruments(model, plan, writer)
             takes = _takes(model, read, plan, writer, n, derive_seed(seed, file.name), options)
-            for target, take in zip(targets, takes, strict=True):
-                writer.write(*take, target)
-                paths.append(target)
+            for target, take in zip(targets[file], takes, strict=True):
+                writer.write(*take, target, job)
         except UserError as error:
             if file == source:
                 raise
             warn(f"skipping {file}. {error}")
-    if not paths:
+    if not job.paths:
         raise UserError(f"No MIDI file in {source} can be used. Name one that can.")
-    return paths
+    return job.paths
+
+
+def _require_use_of_instruments(model: Music, plan: Plan, writer: Writer) -> None:
+    if writer.programs and not writer.programs.keys() & plan.plays.keys():
+        drawn = ", ".join(model.ensemble.parts[part].name for part in plan.plays)
+        raise UserError(
+            f"--instrument is for no part that is written here: {drawn}. Leave it out, or choose "
+            "the part with --track."
+        )
 
 
 def _takes(
@@ -85,11 +110,9 @@ def _takes(
     kept = source.by_part(kept) if model.ensemble.has_parts else kept * (np.arange(6) != PART)
     bars = [*song.bars, *(bar for bar in plan.passages[-1].bars if bar.start >= song.steps)]
     lines = [*(bar.start for bar in bars), len(plan.wanted)]
-    for new in new_notes(model, source, plan, n, seed, options):
-        asked = [part for part, plays in plan.plays.items() if plays.max() > 0]
-        if silent := [parts[part].name for part in asked if part not in new[:, PART]]:
-            which = f" for {listed(silent)}" * model.ensemble.has_parts
-            warn(f"the model found no notes{which} to add to {file}. Try another --seed.")
+    pitches = pitches_to_draw(model.pitches, writer.programs)
+    for drawn in new_notes(model, source, plan, n, seed, options):
+        new = playable(drawn, parts, writer.programs)
         try:
             changes = changes_for(model, source, plan, new, writer.programs)
             content = edited(file.read_bytes(), changes)
@@ -97,16 +120,18 @@ def _takes(
             raise UserError(
                 f"Cannot use {file}: {error}. Save it again from a sequencer."
             ) from error
-        piece = Piece(new, parts, plan.passages[0].metre, len(bars), model.pitches)
+        piece = Piece(new, parts, plan.passages[0].metre, len(bars), pitches)
         yield content, draw_piece(piece, kept, lines)
 
 
-def _targets(source: Path, folder: Path, takes: int) -> dict[Path, Sequence[Path]]:
+def _targets(source: Path, job: Job, takes: int) -> dict[Path, Sequence[Path]]:
     """For each input, STEM.mid; or, for several takes, STEM-0.mid and so on."""
-    names, root = [source.name], source.parent
+    names, root, folder = [source.name], source.parent, job.folder
     if source.is_dir():
         entries = sorted(Folder(root := source).entries())
         names = [entry.name for entry in entries if entry.name.lower().endswith(scores.SUFFIXES)]
+        written = {path.resolve() for path in job.files()}  # if --out lies within the input
+        names = [name for name in names if (root / name).resolve() not in written]
     endings = [f"-{take}" for take in range(takes)] if takes > 1 else [""]
     targets: dict[Path, Sequence[Path]] = {
         root / name: [folder / f"{png.removesuffix('.png')}{ending}.mid" for ending in endings]

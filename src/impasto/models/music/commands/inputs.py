@@ -1,7 +1,7 @@
 """The MIDI files that a user hands to a model of music, read as its own were."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,16 +11,20 @@ import torch
 from numpy.typing import NDArray
 
 from impasto.core.errors import UserError, listed
-from impasto.core.notices import notice, warn
+from impasto.core.notices import notice
 from impasto.data.midi import scores
-from impasto.data.midi.metre import Metre
+from impasto.data.midi.bars import BarLines
+from impasto.data.midi.metre import STEPS_PER_QUARTER, Metre
 from impasto.data.midi.parts import NO_PART, parts_of_tracks
-from impasto.data.midi.pickups import WAY_OUT, unmarked_pickup
-from impasto.data.midi.rolls import PART, PITCH, Notes, to_planes
+from impasto.data.midi.rolls import ONSET, PART, PITCH, Notes, to_planes
 from impasto.data.midi.song_files import read_one
 from impasto.data.midi.songs import Passage, Song
+from impasto.models.music.commands.ranges import moved_within
 from impasto.models.music.model import Music
 from impasto.storage.outputs import PathLike
+
+_MOST_ODD_BARS = 2
+"""In a row. More are a passage in a metre of its own."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Source:
     score: scores.Score
     song: Song
     passages: list[Passage]
-    """Those in a metre that the model knows."""
+    """Those in a metre that the model knows, and the odd bars between them."""
     parts: NDArray[np.int64]
     """That of each track; `NO_PART` for one that the model would not draw."""
 
@@ -48,6 +52,7 @@ class Reader:
 
     model: Music
     melody_track: str | None = None
+    bar_lines: BarLines = "auto"
     tempo: float = 120.0
     """That of the latest melody."""
     metre: Metre | None = None
@@ -64,15 +69,14 @@ class Reader:
         assert settings is not None
         track = settings.melody if self.melody_track is None else str(self.melody_track)
         score, song = read_one(
-            path.expanduser(), pedal=settings.pedal, melody=track, drums=ensemble.has_parts
+            path.expanduser(),
+            pedal=settings.pedal,
+            melody=track,
+            drums=ensemble.has_parts,
+            bar_lines=self.bar_lines,
         )
         if song.has_written_bars:
             notice(f"The bars of {path} are counted by the beat_midi.txt beside it.")
-        if pickup := unmarked_pickup(song):
-            warn(
-                f"{path} seems to begin with a pickup of {pickup} sixteenths, which displaces its "
-                f"bar lines. If so, {WAY_OUT}."
-            )
         passages, metres = song.passages(*ensemble.metres), ensemble.metres_in_words
         others = listed([f"{own} in {own.other}" for own in passages if own.other], 5)
         if all(passage.other for passage in passages):
@@ -80,8 +84,6 @@ class Reader:
                 f"This model knows only {metres}, but {path} has {others}. Use a file in such a "
                 "metre, or train a model with that data.metre."
             )
-        if others:
-            warn(f"this model knows only {metres}, so it passes over {others} of {path}.")
         if needs_melody or self.melody_track is not None:
             self._require_melody(score, song, path)
         parts = parts_of_tracks(song, ensemble.parts)
@@ -89,7 +91,7 @@ class Reader:
             parts[list(song.melody)] = NO_PART
         elif self.melody_track is not None:
             parts[list(song.melody)] = ensemble.lead
-        return Source(path, score, song, [own for own in passages if not own.other], parts)
+        return Source(path, score, song, list(_with_odd_bars(passages)), parts)
 
     def _require_melody(self, score: scores.Score, song: Song, path: PathLike) -> None:
         """A single track is the melody; among several, there is no guessing."""
@@ -110,17 +112,17 @@ class Reader:
 
         `by_bar` keeps every step in its place. Otherwise they begin with the file's first note.
         """
-        options, others = dict(options), Reader(self.model)
+        options, others = dict(options), Reader(self.model, bar_lines=self.bar_lines)
         if isinstance(path := options.get("melody"), str | os.PathLike):
             source = self.read(path, needs_melody=self.takes_melody)
-            planes = self._planes(source, source.song.part(melody=True), by_bar)
+            self._require_whole(source, tune := source.song.part(melody=True))
+            planes = self._planes(source, tune, by_bar)
             options["melody"] = planes if self.model.ensemble.has_parts else planes[:2]
-            tempos = source.score.tempos
-            self.tempo = min(500, max(10, tempos[0].qpm)) if len(tempos) else self.tempo
-            notice("The melody is rounded to a grid. `inpaint --mode accompany` keeps it as it is.")
+            self.tempo = _opening_tempo(source)
         if isinstance(path := options.get("texture"), str | os.PathLike):
             song = (source := others.read(path)).song
             notes = song.part(melody=False) if self.accompanies else song.pitched()
+            notes[:, PITCH] = moved_within(notes[:, PITCH], self.model.pitches)
             options["texture"] = self._planes(source, notes, by_bar)[:2]
         if chords_from is not None:
             if options.get("chords") is not None:
@@ -129,26 +131,72 @@ class Reader:
             options["chords"] = source.song.chords()[self._steps(source, by_bar)]
         return options
 
+    def _require_whole(self, source: Source, tune: Notes) -> None:
+        """A melody is written out with the new music, so none of it may be lost or bent."""
+        pitches = self.model.pitches
+        way_out = "`inpaint --mode accompany` takes it as it is."
+        if outside := int((~np.isin(tune[:, PITCH], pitches)).sum()):
+            raise UserError(
+                f"{outside:,} notes of the melody in {source.path} lie outside this model's "
+                f"pitches, {pitches[0]} to {pitches[-1]}. Transpose it; or {way_out}"
+            )
+        for passage in source.passages:
+            if passage.is_odd and np.isin(tune[:, ONSET], passage.steps).any():
+                is_last = passage.steps.stop > tune[:, ONSET].max()
+                if not is_last or len(passage.steps) > passage.metre.steps:
+                    raise UserError(
+                        f"The melody in {source.path} has {passage} in another metre than "
+                        f"{passage.metre}, and a new piece has but one. {way_out}"
+                    )
+
     def _planes(self, source: Source, notes: Notes, by_bar: bool) -> torch.Tensor:
         """Some notes of a file, as one part."""
-        pitches, notes[:, PART] = self.model.pitches, 0
-        if outside := int((~np.isin(notes[:, PITCH], pitches)).sum()):
-            warn(f"{outside:,} notes of {source.path} lie outside this model's pitches.")
-        planes = to_planes(notes, 0, source.song.steps, pitches, 1)
-        return torch.from_numpy(planes[:, self._steps(source, by_bar)])
+        notes[:, PART] = 0
+        planes = to_planes(notes, 0, source.song.steps, self.model.pitches, 1)
+        steps = self._steps(source, by_bar)
+        is_repeated = np.diff(steps, prepend=-1) == 0  # they fill an odd bar up
+        return torch.from_numpy(planes[:, steps] * ~is_repeated[:, None])
 
-    def _steps(self, source: Source, by_bar: bool) -> Any:
+    def _steps(self, source: Source, by_bar: bool) -> NDArray[np.int64]:
+        """The file's step for each step of the new music. An odd bar is cut or held to fit."""
+        song = source.song
         if by_bar:
-            return slice(None)
+            return np.arange(song.steps)
         metre = self.metre = self.metre or max(source.passages, key=lambda p: len(p.steps)).metre
-        fitting = [own for own in source.passages if own.metre.sounds_like(metre)]
-        others = listed(
-            [f"{own} in {own.metre}" for own in source.passages if own not in fitting], 5
-        )
-        if not fitting:
-            raise UserError(f"The music is to be in {metre}, but {source.path} has {others}.")
-        if others:
-            warn(f"the music is to be in {metre}, so it passes over {others} of {source.path}.")
-        bars = np.concatenate([own.steps for own in fitting]).reshape(-1, int(metre.steps))
-        first = min(len(bars) - 1, int(np.searchsorted(bars[:, -1], source.song.notes[0, 0])))
+        size = int(metre.steps)
+        passages = list(_with_odd_bars(song.passages(metre)))
+        taken = {passage.first for passage in passages}
+        others = [p for p in song.passages(metre) if p.first not in taken]
+        if others := [p for p in others if np.isin(song.notes[:, ONSET], p.steps).any()]:
+            raise UserError(
+                f"The music is to be in {metre}, but {source.path} has "
+                f"{listed([f'{p} in {p.other}' for p in others], 5)}. Cut those bars out, or "
+                "choose another --metre."
+            )
+        runs = [
+            p.steps.start + np.arange(size).clip(max=len(p.steps) - 1) if p.is_odd else p.steps
+            for p in passages
+        ]
+        bars = np.concatenate(runs).reshape(-1, size)
+        first = min(len(bars) - 1, int(np.searchsorted(bars[:, -1], song.notes[0, ONSET])))
         return bars[first:].ravel()
+
+
+def _opening_tempo(source: Source) -> float:
+    """Quarters a minute, at the song's first note."""
+    to_seconds, _ = scores.tempo_map(source.score)
+    steps = source.song.notes[0, ONSET] + np.array([0, STEPS_PER_QUARTER])
+    ticks = scores.interpolate(steps, *source.song.anchors)
+    return float(np.clip(60 / np.diff(to_seconds(ticks))[0], 10, 500))
+
+
+def _with_odd_bars(passages: Sequence[Passage]) -> Iterator[Passage]:
+    """The passages in a known metre; and each stray bar of another, in the metre before it."""
+    metre = next((passage.metre for passage in passages if not passage.other), None)
+    for passage in passages:
+        if not passage.other:
+            metre = passage.metre
+            yield passage
+        elif metre and len(passage.bars) <= _MOST_ODD_BARS:
+            for number, bar in enumerate(passage.bars, passage.first):
+                yield Passage(number, [bar], None, metre)

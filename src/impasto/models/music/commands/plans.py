@@ -1,7 +1,7 @@
 """What `inpaint` is to do to a file: which parts it draws, where, and in place of which notes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -9,10 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from impasto.core.errors import UserError, listed, suggestion
+from impasto.data.midi.bars import Bar
 from impasto.data.midi.chords import bits
+from impasto.data.midi.instruments import BASS_PROGRAMS
+from impasto.data.midi.metre import Metre
 from impasto.data.midi.parts import NO_PART
 from impasto.data.midi.rolls import LENGTH, ONSET, PART, PITCH
-from impasto.data.midi.songs import Bar, Passage
+from impasto.data.midi.songs import Passage
 from impasto.data.midi.track_names import folded
 from impasto.models.music.canvases import require_bars
 from impasto.models.music.commands.inputs import Source
@@ -28,7 +31,7 @@ TITLES = {
     "add": "Added",
 }
 """The modes, each with the name of its track, if it writes but one."""
-_USUAL_BARS, _LATEST_BARS = 8, 16
+USUAL_BARS, _LATEST_BARS = 8, 16
 
 
 @dataclass(frozen=True)
@@ -82,15 +85,21 @@ def parse_bars(bars: str | int | Sequence[int]) -> list[range]:
 
 
 def _count(bars: Bars) -> int:
-    if not re.fullmatch(r"\s*[0-9]{1,6}\s*", text := str(_USUAL_BARS if bars is None else bars)):
+    if not re.fullmatch(r"\s*[0-9]{1,6}\s*", text := str(USUAL_BARS if bars is None else bars)):
         raise UserError(f"To continue, --bars takes how many to add, such as 16, not {text!r}.")
     require_bars(int(text))
     return int(text)
 
 
 def plan_for(
-    source: Source, ensemble: Ensemble, mode: str, bars: Bars, names: Sequence[str]
+    source: Source,
+    ensemble: Ensemble,
+    mode: str,
+    bars: Bars,
+    names: Sequence[str],
+    programs: Mapping[int, int],
 ) -> Plan:
+    """`programs` are the instruments that the user has chosen for parts."""
     parts, tracks = _named(source, ensemble, names)
     if mode == "continue":
         return _continuing(source, ensemble, _count(bars), parts, tracks)
@@ -101,6 +110,9 @@ def plan_for(
     if mode != "redo":
         lacking = set(range(len(ensemble.parts))) - {*source.parts.tolist(), ensemble.lead}
         usual = {"melody": [ensemble.lead], "accompany": sorted(lacking)}.get(mode)
+        if mode != "melody" and all(programs.get(n) in BASS_PROGRAMS for n in ensemble.pitched):
+            basses = [n for n in ensemble.pitched if ensemble.parts[n].role == "bass"]
+            usual = basses[-1:]  # one bass line is meant, and not a band of basses
         parts = parts or usual or [ensemble.main]
         is_alone = len(parts) == 1 and parts[0] in ensemble.pitched
         plan = replace(plan, plays=dict.fromkeys(parts, anywhere.astype(np.int8)))
@@ -181,12 +193,38 @@ def _wanted_steps(source: Source, chosen: Sequence[range] | None) -> NDArray[np.
             "--mode continue."
         )
     numbers = list(usable) if chosen is None else [number for bars in chosen for number in bars]
-    if others := [str(number + 1) for number in numbers if number not in usable]:
-        raise UserError(f"In {file}, bar {listed(others)} is in another metre. Choose other bars.")
+    played = np.searchsorted([bar.start for bar in song.bars], song.notes[:, ONSET], "right") - 1
+    asked = np.unique(played).tolist() if chosen is None else numbers
+    if others := [number for number in asked if number not in usable]:
+        raise UserError(
+            f"In {file}, bars {_in_ranges(others)} are in another metre than this model's. Choose "
+            f"among --bars {_in_ranges(list(usable))}; or train a model with that data.metre."
+        )
     wanted = np.zeros(song.steps, bool)
     for number in numbers:
         wanted[usable[number].start :][: usable[number].steps] = True
     return wanted
+
+
+def _in_ranges(numbers: Sequence[int]) -> str:
+    """Bars that count from 0, as `parse_bars` reads them."""
+    counted = np.unique(numbers) + 1
+    runs = np.split(counted, np.flatnonzero(np.diff(counted) > 1) + 1)
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def _last_passage(source: Source, last: int) -> Passage:
+    """The passage of the song's `last` onset. A bar of 2/4 that is left over begins one of 4/4."""
+    before = [passage for passage in source.passages if passage.steps.start <= last]
+    if before and last in before[-1].steps:
+        if not before[-1].is_odd:
+            return before[-1]
+        is_half = before[-1].bars[0].metre == Metre(2, 4) and before[-1].metre.steps == 16
+        if is_half and len(before) > 1 and not before[-2].is_odd:
+            return before[-2]
+    raise UserError(
+        f"{source.path} ends in a metre that this model does not know. Cut those bars off."
+    )
 
 
 def _continuing(
@@ -194,10 +232,7 @@ def _continuing(
 ) -> Plan:
     """From the bar line after the last onset, with the parts that have played of late."""
     song, last = source.song, int(source.song.notes[-1, ONSET])
-    if (passage := next((p for p in source.passages if last in p.steps), None)) is None:
-        raise UserError(
-            f"{source.path} ends in a metre that this model does not know. Cut those bars off."
-        )
+    passage = _last_passage(source, last)
     first, bar = passage.steps.start, int(passage.metre.steps)
     start = first + ((last - first) // bar + 1) * bar
     stop = start + count * bar

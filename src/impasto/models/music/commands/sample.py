@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,27 +13,33 @@ from impasto.core.model import require_count
 from impasto.core.notices import warn
 from impasto.core.progress import progress_bars
 from impasto.core.recipe import Sheet
+from impasto.data.midi.bars import BarLines
 from impasto.data.midi.pieces import Piece
 from impasto.data.midi.roll_pictures import draw_piece
-from impasto.data.midi.rolls import PART
+from impasto.data.midi.rolls import ONSET, PART, PITCH
 from impasto.models.music.commands.inputs import Reader
+from impasto.models.music.commands.ranges import pitches_to_draw, playable
 from impasto.models.music.commands.writing import Writer
 from impasto.models.music.model import Music
+from impasto.storage.jobs import Job, resumable
 from impasto.storage.outputs import PathLike
 from impasto.storage.pictures import save_png
+from impasto.storage.samples import SHEET, clear_samples
 from impasto.storage.sheets import contact_sheet
 
 _MOST_ON_A_SHEET, _BARS_ON_A_SHEET = 16, 32
 
 
+@resumable
 def sample(
     model: Music,
-    folder: Path,
+    job: Job,
     *,
     n: int = 4,
     metre: str | None = None,
     chords_from: PathLike | None = None,
     melody_track: str | None = None,
+    bar_lines: BarLines = "auto",
     tempo: float | None = None,
     instrument: str | int | None = None,
     wav: bool = False,
@@ -43,50 +50,79 @@ def sample(
     if tempo is not None and not 10 <= tempo <= 500:
         raise UserError(f"A tempo of {tempo} is not possible. Give 10 to 500 quarters a minute.")
     reader = Reader(
-        model, melody_track, metre=None if metre is None else model.ensemble.metre(metre)
+        model, melody_track, bar_lines, metre=None if metre is None else model.ensemble.metre(metre)
     )
     if reader.melody_track is not None and options.get("melody") is None:
         raise UserError("--melody-track is a track of the --melody file. Give that too.")
     options = reader.with_files_read(options, chords_from, by_bar=False)
     require_count(n)
-    pieces = model.pieces(n, metre=None if reader.metre is None else str(reader.metre), **options)
-    paths: list[Path] = []
-    pictures: list[Tensor] = []
-    silent: list[str] = []
+    paths = [job.folder / f"{index:04d}.mid" for index in range(n)]
+    missing = {index for index in range(n) if not job.has(index)}
+    # A job goes on with the batches of an unbroken one, to give the same bits.
+    batch = model.at_once(model.spec.height * model.spec.width)
+    first = min(missing) // batch * batch if missing else n
+    metre = None if reader.metre is None else str(reader.metre)
+    pieces = model.pieces(n, metre=metre, first=first, **options)
+    melody, silent = options.get("melody"), []
     with progress_bars() as track:
-        for index, piece in zip(track(range(n), "Sampling"), pieces, strict=True):
-            if not index:
-                _warn_of_unused(piece, options)
-            paths.append(folder / f"{index:04d}.mid")
+        for index, drawn in zip(track(range(first, n), "Sampling"), pieces, strict=True):
+            if index == first:  # only now has the model accepted its options
+                _require_melody_within(drawn, melody)
+                clear_samples(job, paths)
+            if index not in missing:
+                continue
+            piece = _played_by(drawn, model, writer, melody)
             picture = draw_piece(piece)
-            content = _played_by(piece, model, writer).midi(tempo or reader.tempo)
-            writer.write(content, picture, paths[-1])
-            is_given = piece.notes[:, PART] == (
-                -1 if options.get("melody") is None else model.ensemble.lead
-            )
-            is_alone = len(piece.parts) == 1 and len(piece.notes)
-            silent += [paths[-1].name] * bool(is_given.all() and not is_alone)
-            if len(pictures) < _MOST_ON_A_SHEET:
-                width = picture.shape[2] // piece.bars * _BARS_ON_A_SHEET
-                pictures.append(picture[:, :, :width].clone())
+            with job.part(index):
+                if index < _MOST_ON_A_SHEET:
+                    width = picture.shape[2] // piece.bars * _BARS_ON_A_SHEET
+                    job.keep(index, picture[:, :, :width])
+                writer.write(piece.midi(tempo or reader.tempo), picture, paths[index], job)
+            given_notes = 0 if melody is None else int(melody[0, : _steps(drawn)].sum())
+            if len(drawn.notes) <= given_notes:
+                silent.append(paths[index].name)
+    pictures = [job.kept(index) for index in range(min(n, _MOST_ON_A_SHEET))]
     names = [path.stem for path in paths[: len(pictures)]]
-    save_png(contact_sheet(Sheet(torch.stack(pictures), 1, names)), folder / "grid.png")
+    save_png(contact_sheet(Sheet(torch.stack(pictures), 1, names)), job.folder / SHEET)
     if silent:
-        warn(f"there are no notes in {listed(silent, 5)}. The model may need more training.")
+        warn(f"there are no new notes in {listed(silent, 5)}. The model may need more training.")
     return paths
 
 
-def _played_by(piece: Piece, model: Music, writer: Writer) -> Piece:
-    """With the user's instruments. Without parts, a melody has that of its accompaniment."""
-    numbers = range(len(piece.parts)) if model.ensemble.has_parts else [0] * len(piece.parts)
+def _steps(piece: Piece) -> int:
+    return piece.bars * int(piece.metre.steps)
+
+
+def _played_by(piece: Piece, model: Music, writer: Writer, melody: Tensor | None) -> Piece:
+    """With the user's instruments. A given melody changes its own only if it is singled out."""
+    programs, ensemble = dict(writer.programs), model.ensemble
+    if melody is not None and programs:
+        if not ensemble.has_parts:  # the piece has the melody, and then the rest
+            programs = {1: programs[0]}
+        elif ensemble.lead == ensemble.main:
+            piece = _with_melody_apart(piece, ensemble.lead, melody)
+        elif ensemble.lead not in writer.named:
+            programs.pop(ensemble.lead, None)
     parts = [
-        part.model_copy(update={"program": writer.programs.get(number, part.program)})
-        for number, part in zip(numbers, piece.parts, strict=True)
+        part.model_copy(update={"program": programs.get(number, part.program)})
+        for number, part in enumerate(piece.parts)
     ]
-    return replace(piece, parts=parts)
+    notes = playable(piece.notes, parts, programs)
+    return replace(
+        piece, notes=notes, parts=parts, pitches=pitches_to_draw(piece.pitches, programs)
+    )
 
 
-def _warn_of_unused(piece: Piece, options: dict[str, Any]) -> None:
-    bar = int(piece.metre.steps)
-    if (melody := options.get("melody")) is not None and not melody[0, : piece.bars * bar].any():
-        warn("the melody has not begun by the last of these bars. Ask for more --bars.")
+def _with_melody_apart(piece: Piece, part: int, melody: Tensor) -> Piece:
+    """Give a part of its own to a melody that shares one with its accompaniment."""
+    notes, (onsets, keys) = piece.notes.copy(), melody[0].numpy().nonzero()
+    cells = 128 * onsets + keys + piece.pitches.start
+    is_melody = np.isin(128 * notes[:, ONSET] + notes[:, PITCH], cells) & (notes[:, PART] == part)
+    notes[is_melody, PART] = len(piece.parts)
+    tune = piece.parts[part].model_copy(update={"name": "Melody", "role": "melody"})
+    return replace(piece, notes=notes, parts=[*piece.parts, tune])
+
+
+def _require_melody_within(piece: Piece, melody: Tensor | None) -> None:
+    if melody is not None and not melody[0, : _steps(piece)].any():
+        raise UserError("The melody has not begun by the last of these bars. Ask for more --bars.")

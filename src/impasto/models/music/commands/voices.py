@@ -10,6 +10,8 @@ from impasto.data.midi import scores
 
 RATE = 44_100
 _RELEASE, _LONGEST, _PARTIALS, _HIT = 0.08, 6.0, 6, 0.5
+_BLOCK = 256
+"""Samples, for which a channel's level is taken to be steady."""
 _Sound = NDArray[np.float32]
 
 
@@ -38,13 +40,13 @@ _RINGING = 46, 49, 51, 52, 53, 55, 57, 59
 
 def played(score: scores.Score) -> bytes:
     """The score's sound, as 16-bit samples."""
-    to_seconds, _ = scores.tempo_map(score)
+    to_seconds, from_seconds = scores.tempo_map(score)
     sound = np.zeros(int((to_seconds(np.array([score.end()]))[0] + _HIT) * RATE) + 1, np.float32)
     time = (np.arange(int((_LONGEST + _RELEASE) * RATE) + 1) / RATE).astype(np.float32)
     tone = cache(lambda voice, pitch: _tone(voice, 440 * 2 ** ((pitch - 69) / 12), time))
     for track in score.tracks:
         starts, pitches, ends = scores.timed_notes(track, pedal=True)
-        gains = (track.notes.numpy()["velocity"] / 127) ** 2  # as General MIDI recommends
+        gains = (track.notes["velocity"] / 127) ** 2  # as General MIDI recommends
         notes = zip(to_seconds(starts), to_seconds(ends), pitches.tolist(), gains, strict=True)
         for start, end, pitch, gain in notes:
             if track.is_drums:
@@ -53,7 +55,9 @@ def played(score: scores.Score) -> bytes:
                 count = int((min(end - start, _LONGEST) + _RELEASE) * RATE)
                 fade = np.minimum(1, time[:count][::-1] / _RELEASE)
                 own = tone(_FAMILIES[track.program // 8], pitch)[:count] * fade
-            sound[int(start * RATE) :][: len(own)] += gain * own
+            ticks = from_seconds(start + time[: len(own) : _BLOCK].astype(float)).round()
+            levels = score.channels.level(track.place[1], ticks).astype(np.float32) ** 2
+            sound[int(start * RATE) :][: len(own)] += gain * own * levels.repeat(_BLOCK)[: len(own)]
     return (sound * (0.9 * 32_767 / max(1, np.abs(sound).max()))).astype("<i2").tobytes()
 
 

@@ -48,10 +48,10 @@ def doctor() -> dict[str, Any]:
             f"PyTorch {torch.__version__} cannot use the NVIDIA card, so training is many times "
             "slower. Install a build for your driver: https://pytorch.org/get-started/locally/"
         )
-    own = {"impasto": __version__, "python": platform.python_version()}
-    own |= {"system": platform.platform(), "torch": str(torch.__version__)}
+    versions = {"impasto": __version__, "python": platform.python_version()}
+    versions |= {"system": platform.platform(), "torch": str(torch.__version__)}
     return {
-        "versions": extras.pop("", {}) | own | {"cuda": torch.version.cuda},
+        "versions": extras.pop("", {}) | versions | {"cuda": torch.version.cuda},
         "extras": extras,
         "device": str(device),
         "device_name": _name_of(device),
@@ -71,7 +71,7 @@ def _packages_by_extra() -> dict[str, dict[str, str | None]]:
     for line in declared or ():
         package, extra = re.split(r"[^\w.-]", line)[0], re.search(r"extra == .([\w-]+)", line)
         found.setdefault(extra[1] if extra else "", {})[package] = _version_of(package)
-    return {extra: own for extra, own in found.items() if extra not in _FOR_DEVELOPERS}
+    return {extra: packages for extra, packages in found.items() if extra not in _FOR_DEVELOPERS}
 
 
 def _version_of(package: str) -> str | None:

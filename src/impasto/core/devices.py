@@ -24,8 +24,12 @@ def choose_device(name: str = "auto") -> torch.device:
     several = int(os.environ.get("WORLD_SIZE", "1")) > 1
     has_mps = torch.backends.mps.is_available()
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "mps" if has_mps and not several else "cpu"
-        if name == "cpu":
+        if torch.cuda.is_available():
+            name = "cuda"
+        elif has_mps and not several:
+            name = "mps"
+        else:
+            name = "cpu"
             _warn_of_an_unused_gpu()
     kind, _, number = name.partition(":")
     if name == "cpu":

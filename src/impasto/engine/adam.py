@@ -42,10 +42,10 @@ def fused_adam(
     internals.fused_adam(
         params,
         [p.grad for p in params if p.grad is not None],
-        [own["exp_avg"] for own in states],
-        [own["exp_avg_sq"] for own in states],
+        [moments["exp_avg"] for moments in states],
+        [moments["exp_avg_sq"] for moments in states],
         [],
-        [own["step"] for own in states],
+        [moments["step"] for moments in states],
         decoupled=decoupled,
         lr=table["lr"],
         beta1=table["betas"][0],

@@ -17,6 +17,7 @@ from impasto.engine.learner import Learner
 from impasto.engine.parallel import World
 from impasto.engine.validator import Validator
 from impasto.engine.writers import MetricsFile
+from impasto.migrations.checkpoints import upgraded_best
 from impasto.storage.atomic import Damaged, cannot_write, read_json, read_tensors, remove_leftovers
 from impasto.storage.model_folder import CONFIG, WEIGHTS, describe, read_provenance, save_model
 
@@ -73,21 +74,23 @@ class Checkpointer:
 
     def _newest(self) -> int | None:
         step = self._checkpoints.newest_whole()
+        if step is not None:
+            return step
         results = (self._folder / name / WEIGHTS for name in ("model", "best"))
-        for path in (self._metrics.path, *results) if step is None else ():
+        for path in (self._metrics.path, *results):
             if path.exists() and path.stat().st_size:
                 raise UserError(
                     f"{path} exists, but there is no checkpoint to go on from. Choose a new folder."
                 )
-        return step
+        return None
 
     def open(self, criterion: Criterion | None) -> None:
         """Get ready to go on from the learner's step."""
         self._criterion, self._best = criterion, math.inf
         best = self._on_main(lambda: read_provenance(self._folder / "best"))
         if criterion and best and self._learner.step:
-            by = best.get("by", f"validation/{self._learner.recipe.score}")
-            if (by, best.get("method", "")) == (criterion.key, criterion.method):
+            best = upgraded_best(best, self._learner.recipe.score)
+            if (best["by"], best["method"]) == (criterion.key, criterion.method):
                 self._best = criterion.sign * best["score"]
             else:
                 notice(f"From now on, best/ is chosen by {criterion.key}, starting afresh.")
@@ -112,7 +115,8 @@ class Checkpointer:
         if self._latest < self._best:
             self._best, model = self._latest, self._learner.recipe.model
             facts: Any = {"step": self._learner.step, "score": row[key], "by": key}
-            facts |= {"method": self._criterion.method} if self._criterion.method else {}
+            if self._criterion.method:
+                facts["method"] = self._criterion.method
             self._on_main(lambda: save_model(model, self._folder / "best", **facts))
 
     def recommend_best(self) -> None:
@@ -207,7 +211,10 @@ class Checkpointer:
             spare = self._last_good() if self._learner.streaks else None
             for path in self._checkpoints.outdated(self._keep, spare=spare):
                 with self._unless_in_use(path):
-                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+                    if path.is_dir():
+                        shutil.rmtree(path)
+                    else:
+                        path.unlink()
             for name in ("checkpoints", "model", "best", "previews"):
                 with self._unless_in_use(self._folder / name):
                     remove_leftovers(self._folder / name)

@@ -17,10 +17,10 @@ from impasto.core.errors import UserError
 from impasto.core.notices import quoted, warn
 from impasto.engine.layout import Part
 from impasto.engine.parallel import World
+from impasto.migrations.checkpoints import upgraded_state
 from impasto.storage.atomic import Damaged, check_version, read_header, read_tensors, write_tensors
 
 VERSION = 2
-_WITHOUT_SHARDS = 1  # which every release reads
 
 
 class Checkpoints:
@@ -43,10 +43,10 @@ class Checkpoints:
     ) -> None:
         """Every process calls it. `progress` is JSON, which can be read back without tensors."""
         path, tensors = self.path(step), dict[str, Any]()
-        header = {"format_version": _WITHOUT_SHARDS, "progress": progress}
+        header = {"format_version": VERSION, "progress": progress}
         header["state"] = _pack(state, "", tensors)
         if parts := {name: part for name, part in tensors.items() if isinstance(part, Part)}:
-            header |= {"format_version": VERSION, "shards": _shard_files().save(path, parts, world)}
+            header["shards"] = _shard_files().save(path, parts, world)
         whole = {name: tensor for name, tensor in tensors.items() if name not in parts}
         world.on_main(lambda: write_tensors(path, whole, header))
 
@@ -83,7 +83,7 @@ class Checkpoints:
         tensors, header = self._read(step)
         if "shards" in header and among is not None:
             tensors |= _shard_files().load(self.path(step), header["shards"], among)
-        return _unpack(header["state"], tensors), header["progress"]
+        return upgraded_state(_unpack(header["state"], tensors)), header["progress"]
 
     def _read(self, step: int) -> tuple[dict[str, Tensor], dict[str, Any]]:
         tensors, header = read_tensors(self.path(step))

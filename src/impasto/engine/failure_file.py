@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from impasto.core.errors import ImpastoError
-from impasto.core.notices import quoted
+from impasto.core.notices import as_worded, quoted
 from impasto.engine.checkpoints import Checkpoints
 from impasto.storage.atomic import check_version, read_json, write_text
 
@@ -19,13 +19,13 @@ def record_failure(run: Path, error: BaseException) -> None:
     """Store why a run has died, and the way out. It never raises, as that would hide `error`."""
     if not Checkpoints(run).folder.is_dir():
         return  # the run has not begun, or was moved
-    if isinstance(error, ImpastoError):
-        text = str(error)[:_LONGEST].replace(f"impasto resume {quoted(run)}", _RESUME)
-    else:
+    text, resume = str(error)[:_LONGEST].strip(), f"impasto resume {quoted(run)}"
+    if not isinstance(error, ImpastoError):
         text = (
-            f"{type(error).__name__}: {str(error)[:_LONGEST].strip()}\n"
-            f"The checkpoints are intact. Mend the cause, then go on with: {_RESUME}"
+            f"{type(error).__name__}: {text}\n"
+            f"The checkpoints are intact. Mend the cause, then go on with: {resume}"
         )
+    text = as_worded(text).replace(resume, _RESUME)
     with suppress(ImpastoError):
         write_text(run / FILE, json.dumps({"format_version": VERSION, "text": text}) + "\n")
 

@@ -40,14 +40,14 @@ class Group:
         self.name = name
         self.networks, self.layout = networks, layout
         self.weights: list[Tensor] = list(weights.values())
-        self.named = {key: layout.own(p) for key, p in weights.items()}
+        self.named = {key: layout.local(p) for key, p in weights.items()}
         self.parameters: list[Tensor] = list(self.named.values())
         """What the optimizer moves: `weights`, or this process's parts of them."""
         self.settings = settings.optimizers.get(name) or OptimizerSettings()
         self.optimizer = _build_optimizer(self)
         self.scaler = scaler
         averaged = layout.live.model.named_parameters()
-        self.ema = Ema({key: layout.own(p) for key, p in averaged if p in trained}, settings.ema)
+        self.ema = Ema({key: layout.local(p) for key, p in averaged if p in trained}, settings.ema)
         self.updates = 0
         self._schedule = self.settings.schedule.build()
 
@@ -78,8 +78,8 @@ class Group:
 
     def _learned(self, table: Mapping[str, Any]) -> dict[str, Any]:
         """What an optimizer that adapts itself, such as Prodigy, keeps beside its settings."""
-        given = {"params", "lr", *inspect.signature(type(self.optimizer)).parameters}
-        return {key: value for key, value in table.items() if key not in given}
+        settings = {"params", "lr", *inspect.signature(type(self.optimizer)).parameters}
+        return {key: value for key, value in table.items() if key not in settings}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         restored = self.layout.restored
@@ -173,7 +173,7 @@ def _build_optimizer(group: Group) -> torch.optim.Optimizer:
     if cls is Muon:
         # The rows of an embedding are unrelated, and most have no gradient in any one step.
         modules = (module for network in group.networks for module in network.modules())
-        rows = {id(group.layout.own(m.weight)) for m in modules if isinstance(m, nn.Embedding)}
+        rows = {id(group.layout.local(m.weight)) for m in modules if isinstance(m, nn.Embedding)}
         tables = [
             {"params": [p for p in group.parameters if id(p) not in rows]},
             {"params": [p for p in group.parameters if id(p) in rows], "orthogonalize": False},
@@ -181,8 +181,8 @@ def _build_optimizer(group: Group) -> torch.optim.Optimizer:
     try:
         optimizer: torch.optim.Optimizer = cls(tables, lr=settings.lr, **arguments)
     except (ValueError, TypeError, IndexError, RuntimeError) as error:
-        given = ", ".join(f"{key}.{k}={v}" for k, v in (settings.model_extra or {}).items())
-        raise UserError(f"{settings.type} refuses {given or key}: {error}. Change that.") from error
+        extra = ", ".join(f"{key}.{k}={v}" for k, v in (settings.model_extra or {}).items())
+        raise UserError(f"{settings.type} refuses {extra or key}: {error}. Change that.") from error
     if isinstance(optimizer, Muon):
         optimizer.rows = group.layout.rows
     return optimizer

@@ -33,7 +33,7 @@ def lerp_all(targets: list[Tensor], ends: list[Tensor], weight: float) -> None:
 
 
 def lerped(starts: list[Tensor], ends: list[Tensor], weight: float) -> list[Tensor]:
-    """As `lerp_all`, into new tensors."""
+    """New tensors that lie the share `weight` of the way from each start to its end."""
     if ARE_TESTED:
         return list(torch._foreach_lerp(starts, ends, weight))
     return [start.lerp(end, weight) for start, end in zip(starts, ends, strict=True)]
@@ -60,14 +60,14 @@ def total_norm(tensors: list[Tensor], *, foreach: bool | None) -> Tensor:
 
 def fused_adam(*lists: list[Tensor], decoupled: bool, **options: Any) -> None:
     """One update. The arguments are those of `torch.optim.adam.adam`; the last list is `steps`."""
-    given: Any = lists
+    arguments: Any = lists
     options |= {"amsgrad": False, "maximize": False}
     if ARE_TESTED:
         torch._foreach_add_(lists[-1], 1)
-        (torch._fused_adamw_ if decoupled else torch._fused_adam_)(*given, **options)
+        (torch._fused_adamw_ if decoupled else torch._fused_adam_)(*arguments, **options)
     else:
         options |= {"fused": True, "decoupled_weight_decay": decoupled}
-        adam(*given, **options)
+        adam(*arguments, **options)
 
 
 def stop_workers(iterator: Any) -> None:

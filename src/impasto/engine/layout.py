@@ -25,7 +25,7 @@ class Part:
 class Layout:
     """Weights that are replicated in every process.
 
-    A `weight` is a parameter of `live`. An optimizer moves `own(weight)`, this process's part.
+    A `weight` is a parameter of `live`. An optimizer moves `local(weight)`, this process's part.
     """
 
     def __init__(self, recipe: Recipe, device: torch.device, world: World) -> None:
@@ -33,40 +33,40 @@ class Layout:
         self.live = place(recipe, device)
         """The recipe whose losses are computed."""
         self.rows: dict[Tensor, tuple[slice, int]] = {}
-        """For each `own` that is not whole: which rows it has, and of how many."""
+        """For each `local` that is not whole: which rows it has, and of how many."""
         world.broadcast([*recipe.parameters(), *recipe.buffers()])
 
-    def own(self, weight: Tensor) -> Tensor:
+    def local(self, weight: Tensor) -> Tensor:
         return weight
 
     def run(self, loss: Callable[[], Loss]) -> Loss:
         return loss()
 
     def sum_gradients(self, weights: Sequence[Tensor]) -> None:
-        """Give the `own` of each weight its gradient over all processes."""
+        """Give the `local` of each weight its gradient over all processes."""
         self.world.sum_gradients(weights)
 
-    def norm(self, own: Sequence[Tensor]) -> Tensor:
+    def norm(self, local: Sequence[Tensor]) -> Tensor:
         """The norm of the whole gradient, the same in every process."""
-        gradients = [tensor.grad for tensor in own if tensor.grad is not None]
+        gradients = [tensor.grad for tensor in local if tensor.grad is not None]
         return total_norm(gradients, foreach=self.foreach).to(self.device)
 
     @property
     def foreach(self) -> bool | None:
         return True if self.device.type == "cpu" else None
 
-    def stored(self, value: Any, own: Tensor) -> Any:
-        """What a checkpoint gets for `value`, which belongs to `own` as a moment does."""
-        if own in self.rows and isinstance(value, Tensor) and value.shape == own.shape:
-            return Part(value, self.rows[own][1])
+    def stored(self, value: Any, local: Tensor) -> Any:
+        """What a checkpoint gets for `value`, which belongs to `local` as a moment does."""
+        if local in self.rows and isinstance(value, Tensor) and value.shape == local.shape:
+            return Part(value, self.rows[local][1])
         return value
 
-    def restored(self, value: Any, own: Tensor) -> Any:
-        """The reverse. The run that stored it may have had another layout."""
+    def restored(self, value: Any, local: Tensor) -> Any:
+        """This process's part of a `value` from a checkpoint, whatever layout has stored it."""
         if isinstance(value, Part):
             return value.tensor
-        if own in self.rows and isinstance(value, Tensor) and value.ndim == own.ndim:
-            return value[self.rows[own][0]]
+        if local in self.rows and isinstance(value, Tensor) and value.ndim == local.ndim:
+            return value[self.rows[local][0]]
         return value
 
     def state_dict(self) -> dict[str, Any]:
@@ -81,7 +81,7 @@ class Layout:
         yield
 
 
-def own_rows(rows: int, world: World) -> slice | None:
+def local_rows(rows: int, world: World) -> slice | None:
     """This process's share of so many rows, as FSDP2 cuts them. None if one would get nothing."""
     each = -(-rows // world.size)
     if world.size == 1 or each * (world.size - 1) >= rows:

@@ -73,8 +73,9 @@ class Learner:
     def _prepare_batch_norms(self) -> bool:
         networks = (network for group in self.recipe.groups().values() for network in group)
         norms = [norm for network in networks for norm in batch_norms(network)]
-        for norm in norms if self.world.size > 1 else ():
-            synchronize(norm)
+        if self.world.size > 1:
+            for norm in norms:
+                synchronize(norm)
         return bool(norms)
 
     def _lay_out(self, train: TrainSettings) -> Layout:
@@ -251,8 +252,10 @@ class Learner:
             # And oneDNN may crash if it is used again after it has failed.
             if self.in_lockstep or str(error) == NO_ROOM_FOR_KERNELS:
                 raise
-            if not (self.compiler.falls_back(error) or (is_too_large := is_out_of_memory(error))):
-                raise
+            if not self.compiler.falls_back(error):
+                if not is_out_of_memory(error):
+                    raise
+                is_too_large = True
         any_failed, any_too_large = self.world.largest(logged is None, is_too_large)
         return None if any_failed else logged, bool(any_too_large)
 
@@ -336,10 +339,10 @@ class Learner:
                 "Go back to the networks and optimizers that the run had, or use a new folder."
             ) from error
         self.plan(state["planned_steps"])
-        *settings, lowered = state.get("micro_batch", [None])
-        if settings == [self.batch_size, self._asked_for]:  # or the user has chosen anew
+        batch_size, asked_for, lowered = state["micro_batch"]
+        if (batch_size, asked_for) == (self.batch_size, self._asked_for):  # else it is chosen anew
             self.divide(lowered)
-        self.measured_precision = state.get("measured_precision", "fp32")
+        self.measured_precision = state["measured_precision"]
         self._finished.clear()
         self.step, self.samples_seen = state["step"], state["samples_seen"]
         self.skipped, self.streaks = state["skipped"], dict(state["streaks"])

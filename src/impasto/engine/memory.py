@@ -48,10 +48,9 @@ def _has_weights(module: nn.Module) -> bool:
 def recompute_blocks(recipe: Recipe) -> None:
     """Activation checkpointing (Chen et al. 2016), in place: the weights keep their names."""
     networks: list[Any] = [network for group in recipe.groups().values() for network in group]
-    if own := [
-        network for network in networks if hasattr(network, "enable_gradient_checkpointing")
-    ]:
-        for network in own:  # those of diffusers know their blocks
+    capable = [net for net in networks if hasattr(net, "enable_gradient_checkpointing")]
+    if capable:
+        for network in capable:  # those of diffusers know their blocks
             network.enable_gradient_checkpointing()
         return
     several = [b for b in blocks(recipe) if any(map(_has_weights, b.children()))]

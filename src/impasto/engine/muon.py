@@ -77,12 +77,12 @@ class Muon(Unwrapped):
         lerp_all(momenta, grads, 1 - group["momentum"])
         nesterov = lerped(grads, momenta, group["momentum"])
         # The order of the columns does not matter to the result, so take the one that is in memory.
-        matrices, own = torch.stack([_channels_last(m).flatten(1) for m in nesterov]), slice(None)
+        matrices, local = torch.stack([_channels_last(m).flatten(1) for m in nesterov]), slice(None)
         del nesterov
         if params[0] in self.rows:
-            own, rows = self.rows[params[0]]
-            matrices = summed(pad(matrices, (0, 0, own.start, rows - own.stop)))
-        updates = orthogonalize(matrices)[:, own].contiguous()  # one kernel serves equal layouts
+            local, rows = self.rows[params[0]]
+            matrices = summed(pad(matrices, (0, 0, local.start, rows - local.stop)))
+        updates = orthogonalize(matrices)[:, local].contiguous()  # one kernel serves equal layouts
         rate = group["lr"] * 0.2 * max(matrices.shape[1:]) ** 0.5
         targets = [_channels_last(p) for p in params]
         shaped = [update.view(p.shape) for p, update in zip(targets, updates, strict=True)]

@@ -95,10 +95,10 @@ class World:
         """If any process has a failure, raise it in all."""
         if not self.largest(failure is not None)[0]:
             return
-        told = failure
+        shareable = failure
         if failure is not None and not isinstance(failure, ImpastoError):
-            told = LostContact(f"Process {self.rank} failed: {failure!r}.")
-        first = next(filter(None, self.gather(told)))
+            shareable = LostContact(f"Process {self.rank} failed: {failure!r}.")
+        first = next(filter(None, self.gather(shareable)))
         raise failure or first
 
     def largest(self, *numbers: int) -> list[int]:

@@ -82,9 +82,9 @@ class TrainSettings(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        given = [f"train.{key}" for key in LENGTHS if getattr(self, key) is not None]
-        if len(given) > 1:
-            raise ValueError(f"{' and '.join(given)} each give the length of the run. Keep one")
+        lengths = [f"train.{key}" for key in LENGTHS if getattr(self, key) is not None]
+        if len(lengths) > 1:
+            raise ValueError(f"{' and '.join(lengths)} each give the length of the run. Keep one")
         batch, micro = self.batch_size, self.micro_batch_size
         if micro and batch % micro:
             near = [str(n * micro) for n in (batch // micro, math.ceil(batch / micro)) if n]

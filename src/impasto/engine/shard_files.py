@@ -23,7 +23,7 @@ from torch.distributed.checkpoint.metadata import TensorStorageMetadata
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Shard
 
-from impasto.engine.layout import Part, own_rows
+from impasto.engine.layout import Part, local_rows
 from impasto.engine.parallel import World
 from impasto.storage.atomic import Damaged, cannot_write, sync_folder
 
@@ -45,13 +45,13 @@ def save(checkpoint: Path, parts: Mapping[str, Part], world: World) -> dict[str,
 
     def hashes() -> dict[str, str]:
         sync_folder(folder)
-        own = folder.glob(f"shard-{world.rank + 1:05d}-*")
-        return {path.name: _sha256(path) for path in own}
+        written = folder.glob(f"shard-{world.rank + 1:05d}-*")
+        return {path.name: _sha256(path) for path in written}
 
-    return {
-        "folder": folder.name,
-        "files": {name: h for own in world.gather(world.each(hashes)) for name, h in own.items()},
-    }
+    files: dict[str, str] = {}
+    for of_one_process in world.gather(world.each(hashes)):
+        files |= of_one_process
+    return {"folder": folder.name, "files": files}
 
 
 def verify(checkpoint: Path, record: Mapping[str, Any]) -> None:
@@ -74,7 +74,7 @@ def load(checkpoint: Path, record: Mapping[str, Any], among: World) -> dict[str,
     for name, stored in reader.read_metadata().state_dict_metadata.items():
         assert isinstance(stored, TensorStorageMetadata)
         (count, *rest), dtype = stored.size, stored.properties.dtype
-        if mesh is not None and (rows := own_rows(count, among)):
+        if mesh is not None and (rows := local_rows(count, among)):
             loaded[name] = part = Part(
                 torch.empty(rows.stop - rows.start, *rest, dtype=dtype), count
             )

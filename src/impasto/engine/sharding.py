@@ -20,7 +20,7 @@ from torch.nn.utils.parametrize import ParametrizationList
 
 from impasto.core.errors import UserError
 from impasto.core.recipe import Loss, Recipe
-from impasto.engine.layout import Layout, own_rows
+from impasto.engine.layout import Layout, local_rows
 from impasto.engine.memory import blocks
 from impasto.engine.parallel import World
 
@@ -50,15 +50,15 @@ class ShardedLayout(Layout):
             weight.data = weight.data.to(device)
         with torch.no_grad():
             weights = (p for p in self.live.parameters() if isinstance(p, DTensor))
-            self._own: dict[Tensor, Tensor] = {p: p.to_local().detach() for p in weights}
+            self._local: dict[Tensor, Tensor] = {p: p.to_local().detach() for p in weights}
         self.rows = {}
-        for whole, own in self._own.items():
-            rows = own_rows(len(whole), world)
+        for whole, local in self._local.items():
+            rows = local_rows(len(whole), world)
             assert rows is not None
-            self.rows[own] = rows, len(whole)
+            self.rows[local] = rows, len(whole)
 
-    def own(self, weight: Tensor) -> Tensor:
-        return self._own.get(weight, weight)
+    def local(self, weight: Tensor) -> Tensor:
+        return self._local.get(weight, weight)
 
     def run(self, loss: Callable[[], Loss]) -> Loss:
         try:
@@ -73,28 +73,28 @@ class ShardedLayout(Layout):
             ) from error
 
     def sum_gradients(self, weights: Sequence[Tensor]) -> None:
-        super().sum_gradients([weight for weight in weights if weight not in self._own])
+        super().sum_gradients([weight for weight in weights if weight not in self._local])
         for weight in weights:
             if isinstance(mean := weight.grad, DTensor):
-                self._own[weight].grad, weight.grad = mean.to_local().mul_(self.world.size), None
+                self._local[weight].grad, weight.grad = mean.to_local().mul_(self.world.size), None
 
-    def norm(self, own: Sequence[Tensor]) -> Tensor:
-        parts = super().norm([tensor for tensor in own if tensor in self.rows])
-        rest = super().norm([tensor for tensor in own if tensor not in self.rows])
+    def norm(self, local: Sequence[Tensor]) -> Tensor:
+        parts = super().norm([tensor for tensor in local if tensor in self.rows])
+        rest = super().norm([tensor for tensor in local if tensor not in self.rows])
         return (self.world.sum_(parts.square()) + rest.square()).sqrt()
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()
         for key, weight in self._stored_weights().items():
-            state[key] = self.stored(self._own[weight], self._own[weight])
+            state[key] = self.stored(self._local[weight], self._local[weight])
         return state
 
     @torch.no_grad()
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         rest = dict(state)
         for key, weight in self._stored_weights().items():
-            own = self._own[weight]
-            own.copy_(self.restored(state[key], own).view(own.shape))
+            local = self._local[weight]
+            local.copy_(self.restored(state[key], local).view(local.shape))
             rest[key] = weight
         super().load_state_dict(rest)
 
@@ -137,7 +137,7 @@ def _shardable(recipe: Recipe, units: Sequence[nn.Module], world: World) -> set[
     owners = Counter(weight for part in recipe.modules() for weight in part.parameters(False))
     tied = {weight for weight, count in owners.items() if count > 1}
     inside = {weight for unit in units for weight in unit.parameters() if weight.ndim > 1}
-    chosen: set[Tensor] = {w for w in inside - parametrized - tied if own_rows(len(w), world)}
+    chosen: set[Tensor] = {w for w in inside - parametrized - tied if local_rows(len(w), world)}
     if not chosen:
         reason = "it has no layers in a ModuleList or a Sequential, which is where it would be cut"
         if inside:

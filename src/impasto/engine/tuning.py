@@ -28,7 +28,9 @@ def choose_precision(name: str, device: torch.device) -> str:
     has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
     if name == "bf16" and not has_bf16:
         raise UserError("train.precision=bf16 needs a newer GPU than this one. Use fp16, or auto.")
-    return ("bf16" if has_bf16 else "fp16") if name == "auto" else name
+    if name != "auto":
+        return name
+    return "bf16" if has_bf16 else "fp16"
 
 
 def _can_compile(device: torch.device) -> bool:

@@ -129,7 +129,7 @@ def _scores_of_eval(run: ComparedRun, files: Inspection) -> Iterator[Score]:
             notes += [Path(root).name for root in result["data"]]
         if result["reverse"]:
             notes.append("B to A")
-        notes += options_in_words(result.get("options", {}))
+        notes += options_in_words(result["options"])
         for name, value in result["metrics"].items():
             method = {key: result["methods"][name].get(key) for key in _OF_A_METHOD}
             method |= {"data": result["data"], "split": result.get("split")}

@@ -130,11 +130,11 @@ def _scores(run: Path) -> tuple[dict[str, list[Any]], list[str]]:
     for result in read_scores(run):
         data = listed([Path(root).name for root in result["data"]]) or "held-out data"
         notes = ["from B to A"] if result["reverse"] else []
-        notes += options_in_words(result.get("options", {}))
+        notes += options_in_words(result["options"])
         title = ", ".join([f"{result['model']}/ at step {result['step']}", f"on {data}", *notes])
         methods = result["methods"]
         scores[title] = [(n, float(v), in_words(methods[n])) for n, v in result["metrics"].items()]
-        warnings += [f"Of the scores: {text}" for text in result.get("warnings", ())]
+        warnings += [f"Of the scores: {text}" for text in result["warnings"]]
     return scores, list(dict.fromkeys(warnings))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from impasto.core.errors import listed
 from impasto.evaluation.evaluator import Scores
+from impasto.migrations.scores import upgraded_result
 from impasto.storage.atomic import Damaged, check_version, read_json, write_text
 from impasto.storage.pictures import save_png
 from impasto.storage.sheets import contact_sheet
@@ -21,19 +22,21 @@ def read_scores(run: Path) -> list[dict[str, Any]]:
     except Damaged:
         return []  # `eval` has not run; or they are lost, and it gives them again
     check_version(path, content.get("format_version"), VERSION)
-    return list(content["results"])
+    return [upgraded_result(result) for result in content["results"]]
 
 
 def store_scores(run: Path, result: dict[str, Any]) -> None:
+    """Add a result of `eval`, in place of any earlier one of the same model, data and options."""
+    result = json.loads(json.dumps(result))  # as it will be read back, with lists for tuples
     keys = ("model", "data", "reverse", "options")
     others = []
     for old in read_scores(run):
-        if any((old.get(key) or None) != (result.get(key) or None) for key in keys):
+        if any(old[key] != result[key] for key in keys):
             others.append(old)
         elif old["step"] == result["step"]:  # scores that were not asked for again still hold
             if old["metrics"].keys() - result["metrics"].keys():
-                told = [*old.get("warnings", ()), *result["warnings"]]
-                result = result | {"warnings": list(dict.fromkeys(told))}
+                warnings = [*old["warnings"], *result["warnings"]]
+                result = result | {"warnings": list(dict.fromkeys(warnings))}
             result = result | {key: old[key] | result[key] for key in ("metrics", "methods")}
     content = {"format_version": VERSION, "results": [*others, result]}
     write_text(run / "evaluation" / "scores.json", json.dumps(content, indent=2) + "\n")
@@ -43,7 +46,7 @@ def keep_scores(run: Path, step: int, scores: Scores) -> None:
     """Store the scores of an evaluation in training. They name no data, as that is the run's."""
     for name, sheet in scores.sheets.items():
         save_png(contact_sheet(sheet), run / "evaluation" / "model" / f"{name}.png")
-    facts = {"model": "model", "step": step, "data": [], "reverse": False}
+    facts = {"model": "model", "step": step, "data": [], "reverse": False, "options": {}}
     found = {"metrics": scores.metrics, "methods": scores.methods, "warnings": scores.warnings}
     store_scores(run, facts | found)
 

@@ -23,8 +23,8 @@ _QUIET: Any = {"show_progress": "hidden"}
 def theme() -> Any:
     """Build the theme, with the system's fonts, since Gradio's own come from another site."""
     fonts = {"font": ["system-ui", "sans-serif"], "font_mono": ["ui-monospace", "monospace"]}
-    own = gr.themes.Default(primary_hue="orange", neutral_hue="stone", radius_size="lg", **fonts)  # type: ignore[arg-type]
-    return own.set(body_background_fill="#faf8f5", button_primary_background_fill="#d9572b")
+    base = gr.themes.Default(primary_hue="orange", neutral_hue="stone", radius_size="lg", **fonts)  # type: ignore[arg-type]
+    return base.set(body_background_fill="#faf8f5", button_primary_background_fill="#d9572b")
 
 
 def asset(name: str) -> str:

@@ -89,12 +89,12 @@ def serving(
 def _own_environment(scratch: str) -> Iterator[None]:
     """Set Gradio's variables aside, since they could open further folders, or a tunnel."""
     before = {key: os.environ.pop(key) for key in list(os.environ) if key.startswith("GRADIO_")}
-    own = {"GRADIO_ANALYTICS_ENABLED": "False", "GRADIO_TEMP_DIR": scratch}
-    os.environ.update(own)
+    ours = {"GRADIO_ANALYTICS_ENABLED": "False", "GRADIO_TEMP_DIR": scratch}
+    os.environ.update(ours)
     try:
         yield
     finally:
-        for key in own:
+        for key in ours:
             os.environ.pop(key, None)
         os.environ.update(before)
 

@@ -17,8 +17,8 @@ def _address(path: Path) -> str:
 def problem(error: object) -> Html:
     """Indented lines keep their columns, as one of them may point at a word in another."""
     lines, parts = str(error).split("\n"), []
-    for is_quoted, own in groupby(lines, lambda line: line.startswith("  ")):
-        parts.append(tag("pre" if is_quoted else "p", "\n".join(own)))
+    for is_quoted, block in groupby(lines, lambda line: line.startswith("  ")):
+        parts.append(tag("pre" if is_quoted else "p", "\n".join(block)))
     return tag("div", tag("div", parts, class_="problem", role="alert"), class_="impasto")
 
 
@@ -56,7 +56,7 @@ def results(found: Results, name: str, step: int | None) -> Html:
     link = tag(
         "a", f"Download {file.suffix}", href=_address(file), download=file.name, class_="button"
     )
-    grid = tag("div", figures, class_="results" + " single" * is_wide)
+    grid = tag("div", figures, class_="results single" if is_wide else "results")
     return tag("div", weights(name, step), said, link, grid, class_="impasto")
 
 

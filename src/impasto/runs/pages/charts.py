@@ -10,7 +10,7 @@ from impasto.runs.pages.markup import Html, tag
 Points = Sequence[tuple[int, float]]
 
 _WIDTH, _HEIGHT, _LEFT, _BOTTOM, _TOP, _RIGHT = 340, 170, 46, 32, 8, 8
-_MOST_POINTS = 150
+_MOST_POINTS, _MOST_DOTS = 150, 12
 _COLOURS = "#d9572b", "#2f7fc1", "#2f9e73", "#9a5fc4", "#c79a16", "#d1518f"
 
 
@@ -39,15 +39,13 @@ def chart(title: str, curves: Mapping[int, Points]) -> Html:
         if step == int(step):
             anchor = "end" if x(step) > _WIDTH - 25 else "middle"
             marks.append(tag("text", number(step), x=x(step), y=_HEIGHT - 17, text_anchor=anchor))
-    axis = "step" + "; values on a log scale" * bool(is_log)
+    axis = "step; values on a log scale" if is_log else "step"
     marks.append(tag("text", axis, x=x(last / 2), y=_HEIGHT - 3, text_anchor="middle"))
     for colour, line in lines.items():
         places, style = [(x(s), y(scaled(v))) for s, v in line], coloured(colour)
         marks.append(tag("polyline", points=" ".join(f"{a},{b}" for a, b in places), style=style))
-        marks += [
-            tag("circle", cx=a, cy=b, r=2.5, style=style)
-            for a, b in places[: 12 * (len(places) <= 12)]
-        ]
+        if len(places) <= _MOST_DOTS:
+            marks += [tag("circle", cx=a, cy=b, r=2.5, style=style) for a, b in places]
     latest = [tag("b", number(points[-1][1]), style=coloured(c)) for c, points in curves.items()]
     return tag(
         "figure",

@@ -68,11 +68,10 @@ def style() -> str:
 
 def report(run: Overview, patience: float) -> str:
     """While the run trains, the page says so if it is not written again in `patience` seconds."""
-    now, watch = (
-        datetime.now().astimezone(),
-        base64.b64encode(hashlib.sha256(_WATCH.encode()).digest()),
-    )
-    policy = _POLICY + f"; script-src 'sha256-{watch.decode()}'" * run.is_running
+    now, policy = datetime.now().astimezone(), _POLICY
+    if run.is_running:
+        checksum = base64.b64encode(hashlib.sha256(_WATCH.encode()).digest()).decode()
+        policy += f"; script-src 'sha256-{checksum}'"
     stale = tag(
         "p", _STALE, id="stale", class_="warning", hidden="", data_after=now.timestamp() + patience
     )

@@ -8,6 +8,7 @@ from impasto.runs.yaml_settings import read_yaml
 from impasto.storage.text_files import decode_text, guesses_noted
 
 WESTERN = ["café", "a café, at night", "naïve Straße", "it’s a “cat” for €5"]  # noqa: RUF001
+WESTERN += ["crème brûlée à Noël", "¿qué? ¡olé!", "coração", "½ cup, 20°C, 5 m², 10µm", "col·lecció"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
@@ -24,18 +25,20 @@ def test_western_text_is_read_with_a_warning(text, capsys):
     assert "read as Windows-1252: a.txt" in capsys.readouterr().err
 
 
-def test_a_garbled_prompt_or_setting_is_shown(tmp_path, capsys):
+def test_garbled_prompts_and_settings_are_refused(tmp_path):
     (path := tmp_path / "polish.txt").write_bytes("name: mały kot na dachu\n".encode("cp1250"))
     for read in (prompts.lines, read_yaml):
-        read(path)
-        said = capsys.readouterr().err
-        assert "polish.txt" in said
-        assert "ma³y kot" in said
+        with pytest.raises(UserError, match=r"polish\.txt"):
+            read(path)
 
 
-def test_text_that_is_plainly_in_another_encoding_is_refused():
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("красный квадрат", "cp1251"), ("a photo of кот", "cp1251"), ("γάτα", "cp1253")],
+)
+def test_text_that_is_plainly_in_another_encoding_is_refused(text, encoding):
     with pytest.raises(UserError, match=r"encoding of a\.txt. Save it as UTF-8"):
-        decode_text("красный квадрат".encode("cp1251"), "a.txt")
+        decode_text(text.encode(encoding), "a.txt")
 
 
 def test_many_guesses_make_one_line(capsys):

@@ -1,6 +1,7 @@
 """Decodes text files, and tells the user when the encoding was a guess."""
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,6 +17,12 @@ from impasto.core.notices import warn
 _RANKS = {"utf_32": 0, "utf_16": 0, "utf_8": 0, "cp1252": 1, "utf_16_le": 2, "utf_16_be": 2}
 _GUESSES = {"cp1252": "Windows-1252", "utf_16_le": "UTF-16 LE", "utf_16_be": "UTF-16 BE"}
 _MOST_CHAOS = 0.5  # of a guess; Russian that is read as Windows-1252 mostly has more
+# What other code pages give when they are read as Windows-1252: a sign between two letters, as
+# in the Polish "ma\xb3y", or four accented letters in a row, or three that are a word.
+_GARBLED = re.compile(
+    r"[A-Za-z\xc0-\xff][\xa1-\xac\xaf-\xb3\xb6\xb8-\xbf][a-z\xdf-\xff]"
+    r"|[\xc0-\xff]{4}|\b[\xc0-\xff]{3}\b"
+)
 
 
 class Decoded(NamedTuple):
@@ -37,9 +44,11 @@ def decode_text(content: bytes, name: object) -> Decoded:
     match, text = min(
         texts, key=lambda t: ("\0" in t[1], _RANKS[t[0].encoding]), default=(None, "")
     )
-    if match is None or (match.encoding in _GUESSES and match.chaos > _MOST_CHAOS):
+    is_guess = match is not None and match.encoding in _GUESSES
+    is_garbled = match is not None and match.encoding == "cp1252" and _GARBLED.search(text)
+    if match is None or is_garbled or (is_guess and match.chaos > _MOST_CHAOS):
         raise UserError(f"Cannot tell the encoding of {name}. Save it as UTF-8.")
-    if match.encoding in _GUESSES:
+    if is_guess:
         start = max(0, next((n for n, letter in enumerate(text) if not letter.isascii()), 0) - 15)
         guess = _Guess(_GUESSES[match.encoding], " ".join(text[start : start + 40].split()))
         if (gathered := _gathered.get()) is None:

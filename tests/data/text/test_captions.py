@@ -20,8 +20,11 @@ import impasto
 from impasto import UserError
 from impasto.core.batches import data_order
 from impasto.core.specs import TextSpec
+from impasto.core.text import TextSettings
+from impasto.data.images import captions as image_captions
 from impasto.data.pixels.batches import augmented
 from impasto.data.pixels.settings import DataSettings
+from impasto.data.text.captions import Captions
 from impasto.data.text.embeddings import Captioned, Embeddings
 
 WANTED = {"a.png": ["a café, at night"], "more/b b.jpg": ['a "red" bar', "one; two"]}
@@ -188,6 +191,16 @@ def test_a_few_captions_do_not_silently_cost_most_of_the_images(shapes, encoder,
         train_tiny("gan+text", shapes, tmp_path / "other")
     with pytest.raises(UserError, match=r"text\.encoder does not apply"):
         train_tiny("gan", shapes, tmp_path / "other", {"text.encoder": "x"})
+
+
+def test_the_default_encoder_is_refused_for_a_script_that_it_does_not_know(encoder, monkeypatch):
+    monkeypatch.setattr(image_captions, "DEFAULT_ENCODER", str(encoder))
+    found = Captions({"a": ["猫"], "b": ["狗"], "c": ["a red bar"]})
+    with pytest.raises(UserError, match=r"Most captions cannot be read.*text\.encoder="):
+        image_captions.open_encoder(found, TextSettings())
+    assert image_captions.open_encoder(found, TextSettings(encoder=str(encoder)))
+    found.texts["b"] = ["a blue bar"]
+    assert image_captions.open_encoder(found, TextSettings())
 
 
 def test_cocos_folders_are_splits(tmp_path):

@@ -86,7 +86,7 @@ def test_a_tokenizer_serves_every_command(cli, tmp_path, shapes, make):
     for words in (
         ["encode", out, shapes, "--out", tmp_path / "tokens.npz"],
         ["decode", out, tmp_path / "tokens.npz", "--out", tmp_path / "decoded"],
-        ["eval", out, shapes],
+        ["eval", out, shapes, "--unseen"],
     ):
         assert cli(*words).status == 0, words
     recipe, _ = fine_tuned(out, shapes)

@@ -1,6 +1,7 @@
 """Captions for `condition=text`: finding them, and embedding them as the vectors to train on."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -81,7 +82,21 @@ def open_encoder(found: Captions, settings: TextSettings) -> TextEncoder | None:
             f"There are vectors but no captions to encode for {listed(bare, 3)}. Give every image "
             "captions; or give every one vectors, and leave text.encoder out."
         )
-    return _encoder(settings)
+    encoder = _encoder(settings)
+    if settings.encoder == "auto":
+        _require_readable(encoder, [captions[0] for captions in found.texts.values()])
+    return encoder
+
+
+def _require_readable(encoder: TextEncoder, captions: Sequence[str]) -> None:
+    """Refuse the default encoder if it does not know the script of most captions."""
+    some = captions[:: math.ceil(len(captions) / _AT_ONCE)]
+    unreadable = [caption for caption in some if encoder.unreadable_warning([caption])]
+    if len(unreadable) > len(some) / 2:
+        raise UserError(
+            f"Most captions cannot be read: {encoder.unreadable_warning(unreadable)} To use it "
+            f"all the same, set text.encoder={DEFAULT_ENCODER}."
+        )
 
 
 def embed_new(

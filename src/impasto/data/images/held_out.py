@@ -15,12 +15,15 @@ from impasto.core.specs import DataSpec
 from impasto.data.held_out import split_in_words, splits_to_score, training_files
 from impasto.data.images.scans import scan
 from impasto.data.kind import DataRequest, StoredData, TrainingData
-from impasto.data.layout import File, NothingIncluded
+from impasto.data.layout import File, Listing, NothingIncluded
+from impasto.data.masks import UnclearMasks
 from impasto.data.pixels import files
 from impasto.data.pixels.batches import CachedImages, from_cache
 from impasto.data.pixels.cache import Cache, cache_key, settled
 from impasto.data.pixels.kind import reading_like
 from impasto.data.pixels.settings import DataSettings
+from impasto.data.shards.source import open_roots
+from impasto.data.sources import fingerprint_of
 from impasto.data.text.captions import Captions
 
 T = TypeVar("T")
@@ -32,17 +35,21 @@ def held_out_images(
     """The images to score; and beside them training images, among which to look for copies."""
     settings, is_own = request.settings, stored is not None and stored.roots == request.roots
     column = lookup(stored.settings, "text.column") if stored and is_own else None
-    condition = "text" if spec.text else "none"
-    listing, captions = read_for_scores(
-        lambda asked: scan(asked.roots, condition, column, asked.settings), request
-    )
     cache = _cache_of(stored) if stored and is_own else None
-    if cache and cache.fingerprint == listing.fingerprint:
+    sources = open_roots(request.roots)
+    is_unchanged = cache is not None and cache.fingerprint == fingerprint_of(sources)
+    if stored and is_unchanged and not _reads_vectors(spec):
+        listing, captions = Listing(sources), _stored_captions(stored, spec)
+    else:
+        condition = "text" if spec.text else "none"
+        listing, captions = read_for_scores(
+            lambda asked: scan(asked.roots, condition, column, asked.settings), request
+        )
+    if cache and is_unchanged:
         cache = settled(cache, listing, settings.cache)
     else:
-        cache = files.decode(
-            listing, reading_like(settings, spec.values), spec.height, like=spec.values
-        )
+        reading = reading_like(settings, spec.values)
+        cache = files.decode(listing, reading, spec.height, like=spec.values)
     files.announce(cache.skipped, [*listing.notes, *cache.notes])
     trained_on = trained_files(stored, settings.holdout)
     splits = splits_to_score(cache.files, settings.holdout, is_own, trained_on)
@@ -70,6 +77,8 @@ def read_for_scores(read: Callable[[DataRequest], T], request: DataRequest) -> T
     except NothingIncluded:
         settings = request.settings.model_copy(update={"include": None})
         return read(replace(request, settings=settings))
+    except UnclearMasks as error:
+        raise UserError(f"{error} For `eval`, name a folder that has only the pictures.") from error
 
 
 def trained_files(stored: StoredData | None, holdout: float) -> list[File]:
@@ -84,12 +93,20 @@ def _cache_of(stored: StoredData) -> Cache | None:
     return None
 
 
+def _reads_vectors(spec: DataSpec) -> bool:
+    return spec.text is not None and spec.text.encoder is None
+
+
+def _stored_captions(stored: StoredData, spec: DataSpec) -> Captions | None:
+    return Captions(stored.record["captions"]["texts"]) if spec.text else None
+
+
 def _own_training_images(stored: StoredData, spec: DataSpec, settings: DataSettings) -> Any:
     """Read a run's training images from its cache, if that is still there."""
     cache = _cache_of(stored)
-    if cache is None or not cache.is_whole() or (spec.text and spec.text.encoder is None):
+    if cache is None or not cache.is_whole() or _reads_vectors(spec):
         return None
-    captions = Captions(stored.record["captions"]["texts"]) if spec.text else None
+    captions = _stored_captions(stored, spec)
     splits = cache.files.with_validation(settings.holdout)
     return _batches(cache, splits, captions, spec, settings).train
 

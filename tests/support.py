@@ -151,7 +151,12 @@ _TRANSLATION = {
 }
 _ATTENDING = {"type": "attention", "width": 4, "layers": 1}
 TINY |= {
-    "pix2pix": _TRANSLATION | {"model.network": {"widths": [8, 16]}, "data.margin": 1},
+    "pix2pix": _TRANSLATION
+    | {
+        "model.network": {"type": "unet", "widths": [8, 16]},
+        "data.margin": 1,
+        "weights.adversarial": 1,
+    },
     "cyclegan": _TRANSLATION | {"pool": 12},
     "cut": _TRANSLATION | {"contrast": {"places": 12, "width": 8, "mirror": True}},
     "ugatit": _TRANSLATION
@@ -168,6 +173,7 @@ _MUSIC = {**_RUN, **_WARM, "data.bars": 2, "data.pitches": [48, 71], "model.samp
 TINY["music"] = _MUSIC | {"model.network": {"width": 16, "blocks": 1}}
 TINY["music+roll"] = TINY["music"] | {"data.parts": "none"}
 TINY["music+attention"] = _MUSIC | {
+    "data.parts": "none",
     "condition": "chords+texture+melody",
     "model.network": TINY["diffusion"]["model.network"] | {"attention_levels": [1]},
     "model.conditioner": {

@@ -14,7 +14,7 @@ from impasto import Budget, DataSpec, UserError
 from impasto.core import catalog
 from impasto.core.catalog import find
 from impasto.core.settings import flatten, merge, nest
-from impasto.core.specs import Domains
+from impasto.core.specs import Domains, Part
 from impasto.data.midi import kind
 from impasto.data.midi.settings import MidiSettings
 from impasto.engine.settings import TrainSettings
@@ -37,7 +37,7 @@ def configured(name, settings=(), spec=PHOTOS, budget=Budget(1e13, "cpu", 5000))
 def suited(recipe, spec):
     """With the tokenizer, or the second domain, that the recipe needs."""
     if recipe == "music":
-        return kind.spec_of(MidiSettings(), "chords+rhythm")
+        return kind.spec_of(MidiSettings(), "chords+rhythm", (Part(name="Piano"),))
     if translates(recipe):
         return spec.model_copy(update={"domains": Domains(channels_b=3, paired=True)})
     if not find("recipe", recipe).needs_tokenizer:
@@ -140,7 +140,7 @@ def test_a_schedule_of_another_type_keeps_its_warm_up(also):
 
 
 @pytest.mark.parametrize("side", [32, 64])
-@pytest.mark.parametrize("recipe", [r for r in SIZED if r not in ("music", "pix2pix", "palette")])
+@pytest.mark.parametrize("recipe", SIZED)
 def test_restating_any_value_gives_the_same_run(recipe, side):
     spec = DataSpec(channels=3, height=side, width=side, classes=("a", "b"))
     spec = suited(recipe, spec)

@@ -151,11 +151,6 @@ class Recipe(nn.Module):
         return {}
 
     @classmethod
-    def unused(cls, overrides: Overrides, stored: Tree | None) -> Sequence[str]:
-        """Sections of `overrides` to leave out, with a notice. A resume has `stored` ones too."""
-        return ()
-
-    @classmethod
     def inherited(cls, settings: Tree, spec: DataSpec) -> Tree:
         """What a run takes over of the `settings` of the model that it starts from."""
         return settings

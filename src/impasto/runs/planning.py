@@ -1,6 +1,5 @@
 """Planning a run: its settings are resolved and its data prepared, once, by the main process."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -9,7 +8,7 @@ from typing import Any
 import torch
 
 from impasto.core import catalog
-from impasto.core.errors import UserError, listed
+from impasto.core.errors import UserError
 from impasto.core.notices import notice
 from impasto.core.recipe import Recipe
 from impasto.core.settings import Tree, lookup
@@ -148,7 +147,7 @@ def _survey(job: Job, device: torch.device, processes: int) -> _Survey:
     if not folder.is_claimed(job.out):
         require_free(job.out, "That is no run of impasto. Choose a new --out.")
     recipe = recipe_class(job.recipe)
-    overrides = finetuning.with_teacher(job.recipe, _in_use(job.recipe, job.given))
+    overrides = finetuning.with_teacher(job.recipe, job.given)
     start = finetuning.load_start(job.recipe, overrides, trust_code=job.trust_code)
     settings = layered(start.settings(), overrides) if start else overrides
     checked = sizing.preliminary(job.recipe, settings)
@@ -230,18 +229,6 @@ def with_fitting_micro_batch(plan: Plan, recipe: Recipe, data: Any, processes: i
     return sizing.fitted_to_memory(plan.config, counted, budget, processes)
 
 
-def _in_use(recipe: str, given: Tree, stored: Tree | None = None) -> Tree:
-    """The user's settings, without those that the recipe has no use for beside the others."""
-    unused = [key for key in recipe_class(recipe).unused(given, stored) if lookup(given, key)]
-    given = copy.deepcopy(given) if unused else given
-    for key in unused:
-        section, _, last = key.rpartition(".")
-        del (lookup(given, section) if section else given)[last]
-    if unused:
-        notice(f"Left out, as this run has no use for {listed(unused)}.")
-    return given
-
-
 def _kind_name(data: DataKind) -> Tree:
     """A kind from outside this package signs its spec, which would otherwise pass for images."""
     name = catalog.name_of("data", type(data)).rpartition(":")[2]
@@ -267,8 +254,7 @@ def plan_resume(job: Job) -> Plan:
             f"start a new run with train.init={job.out}."
         )
     _require_trust(job)
-    given = _in_use(recipe, job.given, tree)
-    given = layered(given, recipe_class(recipe).pinned(layered(tree, given)))
+    given = layered(job.given, recipe_class(recipe).pinned(layered(tree, job.given)))
     config, changes = changed_config(parse_config(recipe, tree), given)
     code.require_unchanged(job.out, {"recipe": recipe, **config.tree()})
     stored = folder.read_stored_data(job.out)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -85,7 +86,7 @@ def next_size(
 def preliminary(recipe: str, overrides: Tree, spec: DataSpec | None = None) -> RunConfig:
     """Check settings against stand-in data, so that a mistake is found before any file is read.
 
-    Settings pass if either of the recipe's methods has them, as the data has yet to choose one.
+    Settings pass if any of the recipe's methods has them, as the data has yet to choose one.
     """
     spec = spec or kind_read_by(recipe_class(recipe)).example
     try:
@@ -93,6 +94,9 @@ def preliminary(recipe: str, overrides: Tree, spec: DataSpec | None = None) -> R
     except UserError:
         if plainer := _with_the_switch_off(recipe, overrides, spec):
             return plainer
+        for other in kind_read_by(recipe_class(recipe)).other_examples:
+            with suppress(UserError):
+                return _checked(recipe, overrides, other)
         raise
 
 

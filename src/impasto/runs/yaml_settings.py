@@ -20,7 +20,7 @@ _MAX_VALUES = 10_000
 # Paths stay as they are typed, even one called 2024 or [draft].
 _TEXT_KEYS = (
     *("train.init", "tokenizer", "teacher", "base", "revision", "prompt"),
-    *("perceptual.backbone", "data.melody"),
+    *("perceptual.backbone", "data.melody", "data.include"),
     *(
         "evaluation.backbone",
         "evaluation.inception",

@@ -8,7 +8,13 @@ from impasto.runs.yaml_settings import read_yaml
 from impasto.storage.text_files import decode_text, guesses_noted
 
 WESTERN = ["café", "a café, at night", "naïve Straße", "it’s a “cat” for €5"]  # noqa: RUF001
-WESTERN += ["crème brûlée à Noël", "¿qué? ¡olé!", "coração", "½ cup, 20°C, 5 m², 10µm", "col·lecció"]
+WESTERN += [
+    "crème brûlée à Noël",
+    "¿qué? ¡olé!",
+    "coração",
+    "½ cup, 20°C, 5 m², 10µm",
+    "col·lecció",
+]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])

@@ -337,7 +337,7 @@ class TestPyTorchDatasets:
 
 def test_a_postscript_file_is_never_handed_to_an_interpreter():
     Image.new("L", (8, 8)).save(buffer := io.BytesIO(), "EPS")
-    with pytest.raises(decoding.Unreadable, match="not an image"):
+    with pytest.raises(decoding.Unreadable, match="a vector drawing"):
         decoding.load(buffer.getvalue())
 
 

@@ -221,7 +221,7 @@ def copier(tmp_path_factory):
     for domain in "AB":
         write_noise(folder / "data" / domain / "a.png")
     still = {"train.steps": 1, "optimizers.generator.lr": 1e-12}
-    return train_tiny("pix2pix", folder / "data", folder / "run", still).path
+    return impasto.train("pix2pix", folder / "data", out=folder / "run", settings=still).path
 
 
 def test_every_command_reads_a_turned_photograph_upright(copier, tokenizer, trained, tmp_path):
@@ -269,7 +269,7 @@ def test_inference_puts_the_background_of_training_behind_an_image(tmp_path):
     for domain in "AB":
         write_noise(tmp_path / "data" / domain / "a.png")
     still = {"train.steps": 1, "optimizers.generator.lr": 1e-12, "data.background": "black"}
-    run = train_tiny("pix2pix", tmp_path / "data", tmp_path / "run", still)
+    run = impasto.train("pix2pix", tmp_path / "data", out=tmp_path / "run", settings=still)
     Image.new("RGBA", (8, 8), (255, 0, 0, 51)).save(tmp_path / "veiled.png")
     (path,) = impasto.translate(run, tmp_path / "veiled.png", out=tmp_path / "out", opaque=True)
     assert Image.open(path).getpixel((0, 0)) == (51, 0, 0)

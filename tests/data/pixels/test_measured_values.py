@@ -14,10 +14,10 @@ from impasto import UserError
 from impasto.core.specs import FileForm, Values
 from impasto.core.values import normalized, restored
 from impasto.data.images.kind import Images
+from impasto.data.images.settings import ImageSettings
 from impasto.data.kind import DataRequest
 from impasto.data.pixels.inputs import Inputs
 from impasto.data.pixels.saving import Saver
-from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.tokens import tokenized
 
 BRIEF = {"train.steps": 1}
@@ -67,7 +67,7 @@ def write(folder, form, files=2):
 
 def opened(source, **settings):
     roots, dataset = ((), source) if isinstance(source, list) else ((str(source),), None)
-    request = DataRequest(roots, DataSettings(**settings), dataset)
+    request = DataRequest(roots, ImageSettings(**settings), dataset)
     data = Images.prepare(request)
     return data, data.open(request)
 

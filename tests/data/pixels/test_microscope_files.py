@@ -14,10 +14,10 @@ from PIL import Image
 from impasto import UserError
 from impasto.core.specs import Channel, FileForm, Values
 from impasto.data.images.kind import Images
+from impasto.data.images.settings import ImageSettings
 from impasto.data.kind import DataRequest
 from impasto.data.pixels.inputs import Inputs
 from impasto.data.pixels.saving import Saver
-from impasto.data.pixels.settings import DataSettings
 from impasto.storage.pictures import RESULT, has_mark
 
 RAMP = np.arange(256, dtype="u1")
@@ -54,7 +54,7 @@ def imagej(path, array, resolution=(4, 2), options=None, **about):
 
 
 def prepared(folder):
-    return Images.prepare(DataRequest((str(folder),), DataSettings(), None))
+    return Images.prepare(DataRequest((str(folder),), ImageSettings(), None))
 
 
 def pixels_of(path, number=0):
@@ -325,6 +325,12 @@ def test_a_model_stores_the_names_of_channels_and_of_no_file(tmp_path):
     ]
     imagej(tmp_path / "a.tif", counts((16, 16)), Labels=["patient 7.tif"])
     assert "patient" not in prepared(tmp_path).spec.model_dump_json()
+    for labels in (
+        ["C1-patient7.tif", "C2-patient7.tif"],
+        ["c:1/2 - patient7", "c:2/2 - patient7"],
+    ):
+        imagej(tmp_path / "a.tif", counts((2, 16, 16)), axes="CYX", Labels=labels)
+        assert "patient" not in prepared(tmp_path).spec.model_dump_json()
 
 
 DESCRIBE = """

@@ -1,5 +1,6 @@
 """The form that files are decoded into: their size, their channels and their type."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -17,6 +18,7 @@ from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.survey import Survey
 
 _MOST_TIMES_BRIGHTER = 8
+_FILE_NAME = re.compile(r"[/\\\n]|\.[A-Za-z]\w{1,4}\b")
 
 
 @dataclass(frozen=True)
@@ -165,8 +167,9 @@ def usual_file(headers: Iterable[Header], form: Format) -> FileForm:
 def _as_resized(header: Header, form: Format) -> FileForm:
     """A file's form, with the pixel size of training, and without what is that one file's alone."""
     file = header.file or FileForm(rgb=True)
-    # The label of a lone plane is often its file's name, which a shared model must not tell.
+    # ImageJ often labels planes with their file's name, which a shared model must not tell.
     has_names = file.format == "ome" or len(file.channels) > 1
+    has_names &= not any(_FILE_NAME.search(channel.name) for channel in file.channels)
     channels = tuple(Channel(name=c.name if has_names else "", lut=c.lut) for c in file.channels)
     changes: dict[str, Any] = {"plane_labels": (), "image_names": (), "axis_order": ""}
     changes |= {"channels": channels if set(channels) - {Channel()} else (), "origin": (0, 0, 0)}

@@ -90,3 +90,13 @@ def test_a_run_that_dies_of_nan_has_the_reason_and_the_remedy_until_it_goes_on(s
     impasto.resume(run, settings={"optimizers.main.lr": 1e-3})
     assert (impasto.info(run)["failure"], overview(run, "run").state) == (None, "finished")
     assert "not finite" not in (run / "report.html").read_text()
+
+
+def test_a_finished_run_renews_a_report_that_is_out_of_date_and_no_other(trained, tmp_path):
+    page = shutil.copytree(trained["diffusion"], tmp_path / "run") / "report.html"
+    page.write_text("from /home/ann/photos")
+    impasto.resume(page.parent)
+    assert ">finished<" in page.read_text()
+    page.write_text(dated := page.read_text().replace("Written 2", "Written 1"))
+    impasto.resume(page.parent)
+    assert page.read_text() == dated

@@ -78,9 +78,8 @@ def test_a_stack_of_measured_channels_is_uploaded_as_it_is_and_shown_stretched(t
         (tmp_path / side).mkdir()
         for number, own in enumerate(values):
             tifffile.imwrite(tmp_path / side / f"{number}.tif", own, imagej=True)
-    run = train_tiny(
-        "pix2pix", [tmp_path / "a", tmp_path / "b"], tmp_path / "run", {"train.steps": 1}
-    )
+    settings = {"train.steps": 1, "weights.adversarial": 1}
+    run = train_tiny("pix2pix", [tmp_path / "a", tmp_path / "b"], tmp_path / "run", settings)
     upload = shutil.copy(tmp_path / "a" / "0.tif", tmp_path / "upload.tif")
     results = play(impasto.load(run), "translate", {"input": upload}, tmp_path)
     assert tifffile.imread(results.download).shape == (5, 16, 16)

@@ -52,6 +52,7 @@ class Validator:
         """For each kind of work that could not be done when it was last due: why, and a remedy."""
         self._shrinking: dict[str, Shrinking] = defaultdict(Shrinking)
         self._bytes_per_example: dict[str, int] = {}
+        self._most_bytes = min(learner.world.gather(footprint.most_bytes(learner.device)))
 
     @contextmanager
     def exported(self, *, on_device: bool = True) -> Iterator[None]:
@@ -93,7 +94,7 @@ class Validator:
 
         Unless they are small, the first call measures that method on the `fewest` it can take.
         """
-        learner, most = self.learner, footprint.most_bytes(self.learner.device)
+        learner, most = self.learner, self._most_bytes
         if hook not in self._bytes_per_example:
             chosen = fixed_choice(data, fewest)
             batch = to_device(data.batch(chosen), learner.device)

@@ -1,15 +1,16 @@
 """Writing a run's report.html."""
 
+import re
 import time
 from pathlib import Path
 
-from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.loggers import Logger, Record
 from impasto.runs.overviews import overview
 from impasto.runs.pages.markup import Html, tag
 from impasto.runs.pages.overview import report, side_by_side, style
 from impasto.storage.atomic import write_text
 
+_DATE = re.compile(r">Written [^<]*<")
 _SECONDS_UNTIL_THE_FIRST, _SECONDS_BETWEEN_REPORTS = 5, 10
 _LEAST_PATIENCE, _USUAL_PATIENCE = 60, 300
 """Seconds after which the report of a run in training takes itself to be stale."""
@@ -42,11 +43,12 @@ class ReportLogger(Logger):
 
 
 def bring_up_to_date(run: Path) -> None:
-    """Rewrite a report that is older than the last checkpoint, as after a kill at the very end."""
-    checkpoints, page = Checkpoints(run), run / "report.html"
-    saved = max((checkpoints.path(step).stat().st_mtime for step in checkpoints.steps()), default=0)
-    if not page.exists() or page.stat().st_mtime < saved:
-        write_report(run, is_training=False)
+    """Rewrite the report of a run that is not training, if more than its date would change."""
+    path = run / "report.html"
+    page = report(overview(run, run.absolute().name, is_training=False), _USUAL_PATIENCE)
+    stored = path.read_text("utf-8", "replace") if path.exists() else ""
+    if _DATE.sub("", stored) != _DATE.sub("", page):
+        write_text(path, page)
 
 
 def write_report(

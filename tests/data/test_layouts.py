@@ -246,6 +246,12 @@ def test_a_key_of_webdataset_ends_at_the_first_dot(tmp_path, pictures, about):
     assert {f.name: (f.label, captions.texts[f.id]) for f in listing.files} == expected
 
 
+def test_a_mask_whose_picture_is_missing_is_left_out_too(tmp_path):
+    root = write(tmp_path, {"0.tar": tar("1.image.png 1.mask.png 2.mask.png 3.image.png")})
+    assert read(root / "0.tar") == {"1.image.png", "3.image.png"}
+    assert read(root / "0.tar", include="mask") == {"1.mask.png", "2.mask.png"}
+
+
 def test_dots_in_the_names_of_a_plain_tar_file_make_no_samples(tmp_path):
     names = "2024.05.01.jpg 2024.05.02.jpg cat.1.jpg cat.2.jpg a_jpg.rf.x1.jpg a_jpg.rf.x2.jpg"
     assert read(write(tmp_path, {"0.tar": tar(names)}) / "0.tar") == set(names.split())

@@ -32,10 +32,10 @@ def check(
     named, settings = (None, {}) if recipe is None else read_recipe(recipe)
     kind = _detected(roots) if named is None else kind_read_by(recipe_class(named))
     name = catalog.name_of("data", kind)
-    own = next((p for p in catalog.plugins() if name in p.classes.get("data", ())), None)
-    for key in sorted(options.keys() - (own.flags("check") if own else ())):
+    plugin = next((p for p in catalog.plugins() if name in p.classes.get("data", ())), None)
+    for key in sorted(options.keys() - (plugin.flags("check") if plugin else ())):
         others = " or ".join(p.title for p in catalog.plugins() if key in p.flags("check"))
-        found = own.title if own else kind.__name__
+        found = plugin.title if plugin else kind.__name__
         raise UserError(
             f"{flag(key)} is for {others or 'no kind of data'}, and this data is {found}. "
             "Leave it out."

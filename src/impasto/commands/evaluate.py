@@ -45,7 +45,7 @@ _LARGEST_SIDE, _LARGEST_FOR_INCEPTION = 224, 1024
 _LONGEST_OPTION = 500
 
 
-class _Means(NamedTuple):
+class _Instruments(NamedTuple):
     """What scores are measured with."""
 
     backbone: Backbone
@@ -111,7 +111,7 @@ def evaluate(
     if isinstance(real, Reference) and (backbone is not None or side or save_reference):
         raise UserError("With a reference, leave --backbone, --side and --save-reference out.")
     where = choose_device(device)
-    means = _Means(
+    instruments = _Instruments(
         Backbone(DEFAULT_BACKBONE if backbone is None else backbone, side, where),
         Inception(None if inception is None else Path(inception), where),
         n,
@@ -126,7 +126,7 @@ def evaluate(
                 "--reverse, --seed, --unseen, --text-encoder, --base, --out and the options of "
                 "sampling are for a model. Leave them out."
             )
-        return _summary(_between_sets(model, real, wanted, means), {})
+        return _summary(_between_sets(model, real, wanted, instruments), {})
     if isinstance(data, Tensor):
         raise UserError("A model is scored on files. Name a folder, or compare its samples.")
 
@@ -135,12 +135,12 @@ def evaluate(
     loaded = load(found, device=device, trust_code=trust_code, text_encoder=text_encoder, base=base)
     _check_options(loaded, options)
     if isinstance(real, Reference):
-        scores = _against_reference(loaded, real, wanted, means, options | {"seed": seed})
+        scores = _against_reference(loaded, real, wanted, instruments, options | {"seed": seed})
         split = "reference statistics"
     else:
         held_out = _held_out(loaded.spec, roots_of(data), run, unseen)
         names_backbone = backbone is not None or bool(side)
-        scores = _on_data(loaded, held_out, wanted, means, seed, options, names_backbone)
+        scores = _on_data(loaded, held_out, wanted, instruments, seed, options, names_backbone)
         split = held_out.split
     recorded = _recorded(options, seed)
     for method in scores.methods.values() if recorded else ():
@@ -171,26 +171,26 @@ def _on_data(
     model: Model,
     data: TrainingData,
     wanted: Sequence[str],
-    means: _Means,
+    instruments: _Instruments,
     seed: int,
     options: Mapping[str, Any],
     names_backbone: bool,
 ) -> Scores:
     kind = evaluator_class(model)
-    own = {field.name for field in fields(kind)} & options.keys()
+    for_evaluator = {field.name for field in fields(kind)} & options.keys()
     evaluator = kind(
-        *(model, data, means.backbone, means.n, seed),
-        options={key: value for key, value in options.items() if key not in own},
-        inception=means.inception,
-        **{key: options[key] for key in own},
+        *(model, data, instruments.backbone, instruments.n, seed),
+        options={key: value for key, value in options.items() if key not in for_evaluator},
+        inception=instruments.inception,
+        **{key: options[key] for key in for_evaluator},
     )
     if names_backbone and not evaluator.uses_backbone(evaluator.chosen(wanted)):
         raise UserError("None of these scores uses a backbone. Leave --backbone and --side out.")
     if seed and not evaluator.draws_at_random:
         warn("this model draws nothing at random, so --seed changes no score.")
     scores = evaluator.measure(wanted)
-    if means.reference_file:
-        means.keep(evaluator.reference())
+    if instruments.reference_file:
+        instruments.keep(evaluator.reference())
     return scores
 
 
@@ -239,38 +239,46 @@ def _recorded(options: Mapping[str, Any], seed: int) -> dict[str, Any]:
     return kept | ({"seed": seed} if seed else {})
 
 
-def _between_sets(drawn: Any, real: Any, wanted: Sequence[str], means: _Means) -> Scores:
+def _between_sets(
+    drawn: Any, real: Any, wanted: Sequence[str], instruments: _Instruments
+) -> Scores:
     if unknown := [name for name in wanted if name not in (*DISTANCES, *STANDARD, "all")]:
         known = ", ".join((*DISTANCES, *STANDARD))
         raise UserError(f"Two sets of images have no {unknown[0]!r}. Choose from {known}.")
-    usual, scores, n = DISTANCES if not wanted or "all" in wanted else (), Scores(), means.n
+    usual = DISTANCES if not wanted or "all" in wanted else ()
+    scores, n = Scores(), instruments.n
     names = [name for name in (*DISTANCES, *STANDARD) if name in (*usual, *wanted)]
     if set(names) & set(DISTANCES):
         second = torch.cat(list(batches_in(real, None, n, _LARGEST_SIDE)))
         size = second.shape[2], second.shape[3]
         first = torch.cat(list(batches_in(drawn, size, n, _LARGEST_SIDE)))
-        features = map(means.backbone.cached, (first, second))
-        add_distances(scores, next(features), next(features), means.backbone.method(second))
+        features = map(instruments.backbone.cached, (first, second))
+        add_distances(scores, next(features), next(features), instruments.backbone.method(second))
     if set(names) & set(STANDARD):
         # Inception does the only resizing, and a reference is of all the real images.
         theirs = batches_in(real, None, None, _LARGEST_FOR_INCEPTION)
-        reference = real if isinstance(real, Reference) else means.inception.reference(theirs)
-        means.keep(reference)
+        reference = real if isinstance(real, Reference) else instruments.inception.reference(theirs)
+        instruments.keep(reference)
         ours = batches_in(drawn, None, n, _LARGEST_FOR_INCEPTION)
-        means.inception.score(scores, ours, reference, names)
+        instruments.inception.score(scores, ours, reference, names)
     return scores.only(names)
 
 
 def _against_reference(
-    model: Model, real: Reference, wanted: Sequence[str], means: _Means, options: dict[str, Any]
+    model: Model,
+    real: Reference,
+    wanted: Sequence[str],
+    instruments: _Instruments,
+    options: dict[str, Any],
 ) -> Scores:
     if not issubclass(evaluator_class(model), GeneratorEvaluator):
         raise UserError("Reference statistics are for a model that draws images. Name its data.")
     if model.asks_for() == "prompt" and "prompt" not in options:
         raise UserError("A reference has no captions to draw. Give them, with --prompt-file.")
-    means.inception.require_fit(real, wanted)
-    images = drawn_as_bytes(model.stretched(), means.n, model.spec.values, options)
-    means.inception.score(scores := Scores(), [images], real, wanted)
+    instruments.inception.require_fit(real, wanted)
+    images = drawn_as_bytes(model.stretched(), instruments.n, model.spec.values, options)
+    scores = Scores()
+    instruments.inception.score(scores, [images], real, wanted)
     return scores
 
 

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from impasto.core.errors import UserError
 from impasto.data.file_table import FileTable
-from impasto.data.layout import SPLITS, File
+from impasto.data.listing import File
+from impasto.data.names import SPLITS
 
 ALL = "all"
 """The `split` of data that names no part of itself for scores, and that the run has not seen."""

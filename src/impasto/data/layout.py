@@ -23,7 +23,7 @@ from impasto.data.listing import (
     with_validation,
 )
 from impasto.data.masks import main_field, masks_among
-from impasto.data.names import SPLITS, sample_key, shared_folders
+from impasto.data.names import SPLITS, field_of, sample_key, shared_folders
 from impasto.data.pixels.decoding import SUFFIXES, UNSUPPORTED
 from impasto.data.pixels.foreign import reason_for
 from impasto.data.placing import Picture, place
@@ -151,13 +151,15 @@ def _arrays_among(names: Sequence[str]) -> set[str]:
     images = [name for name in names if name.lower().endswith(SUFFIXES) and "grid." not in name]
     # Beside a picture, or above it, an array is more likely to describe it.
     taken = {str(folder) for name in images for folder in PurePosixPath(name).parents}
-    own = {
-        n
-        for n in arrays
-        if str(PurePosixPath(n).parent) not in taken and "embedding" not in n.lower()
+    apart = {
+        name
+        for name in arrays
+        if str(PurePosixPath(name).parent) not in taken and "embedding" not in name.lower()
     }
     # A folder of arrays among pictures holds their features, unless it is one of two domains.
-    return own if not images or any(_DOMAIN.search(name) for name in own) else set()
+    if not images or any(map(_DOMAIN.search, apart)):
+        return apart
+    return set()
 
 
 def _without_results(listing: Listing, source: Source, images: list[Entry]) -> list[Entry]:
@@ -232,7 +234,7 @@ def _included(listing: Listing, pictures: Sequence[Picture], pattern: str) -> li
     kept = []
     for picture in pictures:
         path = f"/{picture.file.name}/"
-        if picture.entry.field == pattern or fnmatchcase(path, f"*/{pattern}/*"):
+        if _field(picture) == pattern or fnmatchcase(path, f"*/{pattern}/*"):
             kept.append(picture)
         else:
             listing.leave_out([picture.file])
@@ -251,6 +253,7 @@ def _one_of_each_sample(listing: Listing, pictures: list[Picture]) -> list[Pictu
         if picture.entry.field is not None:
             samples[picture.file.source, sample_key(picture.file.name)].append(picture)
     extras: dict[File, str] = {}
+    mains = set()
     for sample in samples.values():
         fields = [str(picture.entry.field) for picture in sample]
         if (main := main_field(fields)) is None:
@@ -260,15 +263,27 @@ def _one_of_each_sample(listing: Listing, pictures: list[Picture]) -> list[Pictu
                 "'data.include=*' (for `check`, --include). To translate from one to another, "
                 "unpack them into two folders."
             )
+        mains.add(main)
         extras |= {p.file: name for p, name in zip(sample, fields, strict=True) if name != main}
-    if extras:
-        listing.leave_out(extras)
-        names = sorted(set(extras.values()))
-        listing.notes.append(
-            f"Left out of the shards: each sample's {listed(names, 3)}. To train on such pictures, "
-            f"set data.include={names[0]}."
-        )
-    return [picture for picture in pictures if picture.file not in extras] if extras else pictures
+    if not extras:
+        return pictures
+    names = sorted(set(extras.values()))
+    for picture in pictures:  # a sample may have lost all but its mask
+        if picture.entry.field is None and _field(picture) in set(names) - mains:
+            extras[picture.file] = ""
+    listing.leave_out(extras)
+    listing.notes.append(
+        f"Left out of the shards: each sample's {listed(names, 3)}. To train on such pictures, "
+        f"set data.include={names[0]}."
+    )
+    return [picture for picture in pictures if picture.file not in extras]
+
+
+def _field(picture: Picture) -> str | None:
+    """A picture's field or column, if it is in a shard."""
+    if picture.entry.shard is None:
+        return None
+    return picture.entry.field or field_of(picture.file.name)
 
 
 def _without_masks(

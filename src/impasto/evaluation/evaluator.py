@@ -20,7 +20,7 @@ from impasto.evaluation.features import Backbone, to_bytes
 from impasto.evaluation.inception import STANDARD, Inception, Reference
 
 DISTANCES = ("frechet_distance", "kernel_distance", "precision", "recall")
-_ALIASES = {"fid": "frechet_distance", "kid": "kernel_distance"}
+_LIKELY_MEANT = {"fid": "frechet_distance", "kid": "kernel_distance"}
 _AT_ONCE = 64
 
 
@@ -111,12 +111,14 @@ class Evaluator:
         known = self.names()
         for name in wanted:
             if name not in (*known, "all"):
-                alias = _ALIASES.get(name.lower(), name)
+                likely = _LIKELY_MEANT.get(name.lower(), name)
                 raise UserError(
                     f"There is no score {name!r} for this model and data."
-                    f"{suggestion(alias, known)} Choose from {', '.join(known)}."
+                    f"{suggestion(likely, known)} Choose from {', '.join(known)}."
                 )
-        usual = known if "all" in wanted else () if wanted else self.usual()
+        usual = () if wanted else self.usual()
+        if "all" in wanted:
+            usual = known
         usual = [name for name in usual if name not in STANDARD]  # they need a download
         return [name for name in known if name in (*wanted, *usual)]
 

@@ -46,8 +46,10 @@ class Backbone:
     def __init__(self, source: str | nn.Module, side: int | None, device: torch.device) -> None:
         self._source, self._side, self._device = source, side, device
         self.name = source if isinstance(source, str) else type(source).__name__
-        self._is_own = not isinstance(source, str) or bool(re.fullmatch(r"..+:[\w.]+", source))
-        if not self._is_own:
+        self._is_users_module = not isinstance(source, str) or bool(
+            re.fullmatch(r"..+:[\w.]+", source)
+        )
+        if not self._is_users_module:
             require_backbone_name(self.name)
 
     @cached_property
@@ -55,7 +57,7 @@ class Backbone:
         """The module that gives the features, loaded on first use."""
         if not isinstance(self._source, str):
             return self._source.to(self._device)
-        if not self._is_own:
+        if not self._is_users_module:
             return VisionNetwork(self._source, _ROLE).to(self._device)
         with forked():
             reseed(torch.device("cpu"), "backbone")
@@ -66,9 +68,9 @@ class Backbone:
 
     def side_for(self, images: Tensor) -> int | None:
         """The side that images are resized to. 224 would show no more of a small one than 112."""
-        return self._side or (
-            None if self._is_own else 112 if max(images.shape[2:]) <= 112 else 224
-        )
+        if self._side or self._is_users_module:
+            return self._side
+        return 112 if max(images.shape[2:]) <= 112 else 224
 
     def method(self, images: Tensor) -> dict[str, str]:
         side, size = self.side_for(images), "{}x{}".format(*images.shape[2:])
@@ -106,7 +108,7 @@ class Backbone:
             x = interpolate(x, (side, side), mode="bicubic", antialias=True).clamp(0, 1)
         with torch.no_grad(), evaluating(network):
             try:
-                features = network(x) if self._is_own else self._pooled(x)
+                features = network(x) if self._is_users_module else self._pooled(x)
             except (RuntimeError, ValueError, TypeError) as error:
                 raise UserError(
                     f"The backbone {self.name} fails on images {tuple(x.shape)}: {error}. "

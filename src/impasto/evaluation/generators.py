@@ -142,13 +142,13 @@ class GeneratorEvaluator(Evaluator):
         features, fitted, wanted = self._probe
 
         def share(found: Tensor) -> float:
-            own = take_rows(wanted, range(len(found)))
+            targets = take_rows(wanted, range(len(found)))
             predicted = ridge_predictions(features, fitted, found)
             if self.model.spec.classes:
                 classes = (predicted + fitted.mean(0)).argmax(1)
-                return float((classes == own.argmax(1)).double().mean())
-            likeness = predicted @ normalize(own - fitted.mean(0)).T
-            differs = torch.cdist(own, own) > 1e-4
+                return float((classes == targets.argmax(1)).double().mean())
+            likeness = predicted @ normalize(targets - fitted.mean(0)).T
+            differs = torch.cdist(targets, targets) > 1e-4
             nearer = (likeness.diagonal()[:, None] > likeness) & differs
             return float(nearer.sum() / differs.sum()) if differs.any() else 0.5
 
@@ -166,18 +166,19 @@ class GeneratorEvaluator(Evaluator):
         small = _thumbnails(self._drawn)
         distances, rows = torch.empty(len(small), 0), torch.empty(len(small), 0, dtype=torch.long)
         for start in range(0, len(self.train), 256):
-            own = np.arange(start, min(start + 256, len(self.train)))
-            known = self._training_images(own)
+            indices = np.arange(start, min(start + 256, len(self.train)))
+            known = self._training_images(indices)
             apart = (torch.cdist(small, _thumbnails(x)) for x in (known, known.flip(3)))
             distances = torch.cat([distances, torch.minimum(*apart)], 1)
-            rows = torch.cat([rows, torch.from_numpy(own).expand(len(small), -1)], 1)
+            rows = torch.cat([rows, torch.from_numpy(indices).expand(len(small), -1)], 1)
             distances, order = distances.topk(min(_NEIGHBOURS, distances.shape[1]), largest=False)
             rows = rows.gather(1, order)
         ratios = distances[:, 0] / distances[:, -1].clamp(min=1e-6)
         share = float((ratios < 1 / 3).float().mean())
         resizing = "averaged down to at most 32x32"
         scores.add("copies", share, len(small), real_samples=len(self.train), resizing=resizing)
-        scores.warnings += [copying(share).capitalize()] * (share > MOST_COPIES)
+        if share > MOST_COPIES:
+            scores.warnings.append(copying(share).capitalize())
 
         likeliest = ratios.argsort()[:_SHOWN]
         nearest = self._training_images(rows[likeliest, :3].T.flatten().numpy())

@@ -60,7 +60,7 @@ def evaluation_in_training(
     evaluator = evaluator_class(model)(
         model, data, backbone, settings.samples, in_training=True, inception=inception
     )
-    names, best, told = evaluator.chosen(wanted), None, set()
+    names, best, warned = evaluator.chosen(wanted), None, set()
     if settings.best in ("all", *evaluator.neither_is_better) or (
         settings.best and settings.every is None
     ):
@@ -86,8 +86,8 @@ def evaluation_in_training(
     def measure(step: int) -> Mapping[str, float]:
         scores = evaluator.measure(names)
         for text in scores.warnings:
-            if text.startswith("The sample") and text not in told:
-                told.add(text)
+            if text.startswith("The sample") and text not in warned:
+                warned.add(text)
                 warn(text)
         keep(step, scores)
         return scores.metrics

@@ -151,6 +151,13 @@ def test_json_in_a_text_file_is_read_as_json(read, text, expected):
     assert read({"a.txt": text})[1] == {"a.png": expected}
 
 
+def test_a_field_of_json_files_that_may_hold_captions_must_be_named(read):
+    files = dict.fromkeys(["a.json", "b.json"], '{"long_caption": "a red door", "width": 8}')
+    with pytest.raises(UserError, match=r"text\.column=long_caption"):
+        read(files)
+    assert read(files, column="long_caption")[1]["a.png"] == ["a red door"]
+
+
 def test_a_field_of_json_can_be_named_and_prompts_may_be_json(read, tmp_path):
     files = {"a.txt": json.dumps(FIELDS, indent=2)}
     assert read(files, column="subject")[1] == {"a.png": ["a café door"]}

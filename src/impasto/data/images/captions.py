@@ -19,7 +19,7 @@ from impasto.core.specs import DataSpec, TextSpec
 from impasto.core.text import DEFAULT_ENCODER, EXAMPLES, TextSettings
 from impasto.data.images.scans import scan
 from impasto.data.kind import DataRequest
-from impasto.data.layout import Listing
+from impasto.data.listing import Listing
 from impasto.data.pixels.datasets import captions_of
 from impasto.data.text.captions import Captions, Texts
 from impasto.data.text.embeddings import Captioned, Embedded, Embeddings

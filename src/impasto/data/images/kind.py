@@ -19,8 +19,8 @@ from impasto.data.images.held_out import held_out_images
 from impasto.data.images.scans import find_again
 from impasto.data.images.settings import ImageSettings
 from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
-from impasto.data.layout import Listing
 from impasto.data.layout_settings import LAYOUT_KEYS
+from impasto.data.listing import Listing
 from impasto.data.pixels import files, measuring
 from impasto.data.pixels.batches import from_cache
 from impasto.data.pixels.cache import Cache, announce_uncached
@@ -130,8 +130,8 @@ class Images(Pictures):
         blends = request.text.interpolation
 
         def captioned(images: Any) -> Captioned:
-            own = [ids[row] for row in images.rows]
-            return Captioned(images, own, embeddings, interpolation=blends)
+            image_ids = [ids[row] for row in images.rows]
+            return Captioned(images, image_ids, embeddings, interpolation=blends)
 
         held_out = data.validation and captioned(data.validation)
         return TrainingData(spec, captioned(data.train), held_out)

@@ -9,15 +9,9 @@ from pathlib import Path
 from impasto.core.errors import ImpastoError, UserError, listed
 from impasto.data.file_table import FileTable
 from impasto.data.images.repeats import Mode, Repeated, repeats_in
-from impasto.data.layout import (
-    AUTOMATIC,
-    IN_A_NOTE,
-    Listing,
-    Skipped,
-    list_every_image,
-    list_images,
-)
+from impasto.data.layout import AUTOMATIC, list_every_image, list_images
 from impasto.data.layout_settings import LayoutSettings
+from impasto.data.listing import IN_A_NOTE, Listing, Skipped
 from impasto.data.masks import UnclearMasks
 from impasto.data.pixels.cache import cache_key
 from impasto.data.shards.source import open_roots
@@ -62,7 +56,9 @@ def captions_in(
     bare = [file.name for file in training if file.id not in found]
     if len(bare) == len(training) or (condition == "auto" and len(bare) > len(training) / 2):
         lost = f" ({': '.join(found.skipped[0])})" if found.skipped else ""
-        on_the_rest = "condition=text to train on the rest, or " * (len(bare) < len(training))
+        on_the_rest = ""
+        if len(bare) < len(training):
+            on_the_rest = "condition=text to train on the rest, or "
         raise UnclearCaptions(
             f"There are captions in {listed(found.found_in, 3)}, but {len(bare):,} of "
             f"{len(training):,} training images have none: {listed(bare, 3)}{lost}. Add theirs; or "

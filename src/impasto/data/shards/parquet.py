@@ -169,5 +169,5 @@ def _features(schema: Any) -> dict[str, dict[str, Any]]:
     """The feature type of each column, from the metadata that `datasets` writes."""
     with suppress(KeyError, TypeError, ValueError, AttributeError, RecursionError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return {name: own for name, own in features.items() if isinstance(own, dict)}
+        return {name: kind for name, kind in features.items() if isinstance(kind, dict)}
     return {}

@@ -9,7 +9,7 @@ from typing import Any
 
 from impasto.core.errors import UserError, listed
 from impasto.data.arrays import read_vectors, row_of
-from impasto.data.layout import File, Listing, Skipped
+from impasto.data.listing import File, Listing, Skipped
 from impasto.data.text.captions import Captions, texts_in
 from impasto.data.text.columns import Columns, Record, is_picture, kind_of
 from impasto.data.text.reader import (
@@ -169,8 +169,8 @@ def _vectors(reader: CaptionReader, name: str, documents: Sequence[str]) -> str 
     folder, path = posixpath.dirname(name), reader.source.path / name
     lists = ((n, reader.parsed_json(n)) for n in documents if posixpath.dirname(n) == folder)
     listed_in, rows = next(((n, c) for n, c in lists if _lists_captions(c)), (None, []))
-    own = (file for file in reader.files if posixpath.dirname(file.name) == folder)
-    files: list[File | None] = [file for file in own if row_of(file.name) is not None]
+    beside = (file for file in reader.files if posixpath.dirname(file.name) == folder)
+    files: list[File | None] = [file for file in beside if row_of(file.name) is not None]
     names = (str(row.get("filename", row.get("file_name"))) for row in rows)
     files = files or [reader.picture(written, name) for written in names]
     if not files:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from impasto.core.errors import UserError
 from impasto.core.text import tidy
-from impasto.data.layout import Skipped
+from impasto.data.listing import Skipped
 
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")  # in output that was meant for a terminal
 

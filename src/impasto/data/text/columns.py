@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from impasto.core.errors import UserError, listed, suggestion
-from impasto.data.layout import File
+from impasto.data.listing import File
 from impasto.data.pixels.decoding import SUFFIXES
 from impasto.data.text.captions import texts_in
 

@@ -96,8 +96,9 @@ class Embeddings:
         words = np.zeros((len(rows), self.longest, self.spec.word_width), np.float32)
         mask = np.zeros(words.shape[:2], bool)
         for place, row in enumerate(rows):
-            own = table[starts[row] : starts[row + 1]]
-            words[place, : len(own)], mask[place, : len(own)] = own, True
+            vectors = table[starts[row] : starts[row + 1]]
+            words[place, : len(vectors)] = vectors
+            mask[place, : len(vectors)] = True
         return text | {"words": torch.from_numpy(words), "mask": torch.from_numpy(mask)}
 
 
@@ -119,12 +120,12 @@ class Captioned(Batches):
         draws = np.zeros((len(indices), self.most))
         if seeds is not None:
             draws = uniforms(seeds, "caption", self.most)
-        own = [draw[: len(rows)] for draw, rows in zip(draws, options, strict=True)]
-        chosen = [rows[draw.argmax()] for draw, rows in zip(own, options, strict=True)]
+        scores = [draw[: len(rows)] for draw, rows in zip(draws, options, strict=True)]
+        chosen = [rows[draw.argmax()] for draw, rows in zip(scores, options, strict=True)]
         text = self.embeddings.text(chosen)
         if self.interpolation and seeds is not None:
             # Words cannot be blended. They stay those of the caption with the largest weight.
-            for place, (draw, rows) in enumerate(zip(own, options, strict=True)):
+            for place, (draw, rows) in enumerate(zip(scores, options, strict=True)):
                 weights = torch.from_numpy((_SPREAD_OF_BLENDS * draw).astype(np.float32)).softmax(0)
                 text["sentence"][place] = weights @ self.embeddings.sentences(rows)
         captions = [self.embeddings.texts[row] for row in chosen]

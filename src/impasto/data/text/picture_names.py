@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from impasto.data.layout import File
+from impasto.data.listing import File
 from impasto.data.names import field_of, sample_key
 from impasto.data.text.columns import is_text_column
 
@@ -74,11 +74,12 @@ class PictureNames:
         if re.match(r"/|\w:/", path):  # from another machine, whose folders were not ours
             fitting = [file for file, rest in namesakes.items() if path.endswith(f"/{rest}")]
             return fitting or list(namesakes)
-        own_name = posixpath.basename(folder) or _folded(self._root_name)
+        last_folder = posixpath.basename(folder) or _folded(self._root_name)
         return [
             file
             for file, rest in namesakes.items()
-            if f"/{inside}{rest}".endswith(f"/{path}") or f"/{path}".endswith(f"/{own_name}/{rest}")
+            if f"/{inside}{rest}".endswith(f"/{path}")
+            or f"/{path}".endswith(f"/{last_folder}/{rest}")
         ]
 
 

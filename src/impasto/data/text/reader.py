@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from impasto.core.errors import UserError, listed
 from impasto.data.bounded import TooLarge, read_at_most
-from impasto.data.layout import File, Listing, Skipped
+from impasto.data.listing import File, Listing, Skipped
 from impasto.data.pixels.decoding import SUFFIXES
 from impasto.data.text.captions import Captions
 from impasto.data.text.picture_names import PictureNames
@@ -54,7 +54,7 @@ class CaptionReader:
     def __init__(self, listing: Listing, index: int, found: Captions, column: str | None) -> None:
         self.source, self.found, self.column = listing.sources[index], found, column
         self.files = [file for file in listing.files if file.source == index]
-        self.sizes = {name: size for (own, name), size in listing.sizes.items() if own == index}
+        self.sizes = {name: size for (root, name), size in listing.sizes.items() if root == index}
         self.pictures = PictureNames(self.files, self.source.path.stem)
         self._left_out = [file for file in listing.left_out if file.source == index]
         self.has_column = False
@@ -104,12 +104,13 @@ class CaptionReader:
         self.found.skipped.append(Skipped(written, reason))
         return None
 
-    def parsed_json(self, name: str) -> Any:
+    def parsed_json(self, name: str, *, is_sidecar: bool = False) -> Any:
         """A JSON file's content, or a list for JSON Lines. None if it is not about captions."""
         content = self.content(name)
         if base_name(name) == "metadata.json" and not content.strip() and name not in self.sizes:
             self.notes.append(EMPTY.format(self.source.path / name))
-        keys = (f'"{key}' for key in (*_KEYS, self.column) if key)
+        quote = "" if is_sidecar else '"'  # a sidecar is small, and may have a long_caption
+        keys = (quote + key for key in (*_KEYS, self.column) if key)
         if not (is_meant(name) or mentions(content, *keys)):
             return None
         must = base_name(name) == "metadata.json" or mentions(content, '"caption')

@@ -2,11 +2,12 @@
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from impasto.core.errors import UserError, listed
-from impasto.data.layout import File, Skipped
+from impasto.data.listing import File, Skipped
 from impasto.data.names import PICTURE_WORDS, words_in
 from impasto.data.text.captions import texts_in
 from impasto.data.text.columns import is_picture, is_text_column
@@ -45,10 +46,11 @@ def _owners(reader: CaptionReader, name: str) -> list[File]:
     """The pictures that a file is for, if it lies beside them or under captions/."""
     if not base_name(name).endswith((".txt", ".caption", ".json")):
         return []
-    if not (files := reader.pictures.beside(name)) and (match := _TEXT_FOLDER.search(name)):
-        apart = reader.pictures.named(match[1], by=name[: match.start()] + "/")
-        return apart if len(apart) == 1 else []
-    return files
+    files, match = reader.pictures.beside(name), _TEXT_FOLDER.search(name)
+    if files or match is None:
+        return files
+    apart = reader.pictures.named(match[1], by=name[: match.start()] + "/")
+    return apart if len(apart) == 1 else []
 
 
 def _text_sidecars(
@@ -98,16 +100,28 @@ def _are_descriptions(reader: CaptionReader, texts: Mapping[str, str]) -> bool:
 
 def _json_sidecars(reader: CaptionReader, owners: Mapping[str, Sequence[File]]) -> set[str]:
     """Read `caption`, or else `text` or `prompt`. Gives the folders that had any."""
-    folders = set()
+    folders, other_keys = set(), Counter[str]()
     for name in (name for name in owners if base_name(name).endswith(".json")):
-        content = reader.parsed_json(name)
-        texts = caption_field(content, reader.column) if isinstance(content, dict) else []
+        content = reader.parsed_json(name, is_sidecar=True)
+        fields = content if isinstance(content, dict) else {}
+        texts = caption_field(fields, reader.column)
+        other_keys.update(key for key in fields if _may_hold_captions(key, fields[key]))
         reader.has_column |= bool(texts)
         if not all(map(_NUMBER.fullmatch, texts)):
             folders.add(posixpath.dirname(name))
             for file in owners[name]:
                 reader.add(file, texts, name)
+    for key, count in other_keys.most_common(1):
+        if count > len(reader.files) / 2:
+            reader.unread.append(
+                f"The field {key} of the images' .json files in {reader.source.path} is not read. "
+                f"If it holds captions, set text.column={key} (for `check`, --column)."
+            )
     return folders
+
+
+def _may_hold_captions(key: str, value: object) -> bool:
+    return any(map(is_text_column, words_in(key))) and any(" " in text for text in texts_in(value))
 
 
 def _strays(reader: CaptionReader, names: Sequence[str], folders: set[str]) -> None:

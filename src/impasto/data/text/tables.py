@@ -102,9 +102,9 @@ def _header(rows: Sequence[list[str]]) -> tuple[list[str], int]:
     first = next((n for n, cells in enumerate(rows) if any(map(is_picture, cells))), len(rows))
     wide = [n for n, cells in enumerate(rows[:first]) if len(cells) > 1]
     named = [n for n, cells in enumerate(rows[:first]) if any(map(is_file_column, cells))]
-    if named or wide:
-        row = named[-1] if named else wide[-1] if first < len(rows) else wide[0]
-        return [cell.strip() for cell in rows[row]], row + 1
+    likely = named or (wide if first < len(rows) else wide[:1])
+    if likely:
+        return [cell.strip() for cell in rows[likely[-1]]], likely[-1] + 1
     fewest = min((len(cells) for cells in rows[first:] if len(cells) > 1), default=0)
     if fewest <= 2 and (first == len(rows) or is_picture(rows[first][0])):
         return ["file_name", "text"], first

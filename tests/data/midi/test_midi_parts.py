@@ -151,8 +151,9 @@ def test_a_run_with_decided_settings_resumes_by_its_own_command_and_from_a_new_p
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"data.parts": "auto", "condition": "melody"}, "takes a melody anyway.*data.parts=none"),
-        ({"data.parts": "auto", "model.output": "plain"}, "Parts need.*data.parts=none"),
+        ({"condition": "melody"}, "takes a melody anyway.*data.parts=none"),
+        ({"model.output": "plain"}, "Parts need.*data.parts=none"),
+        ({"model.conditioner.form": "fgg"}, "Parts need.*data.parts=none"),
         ({"data.parts": "none", "data.metre": "4/4+3/4"}, "need parts"),
         ({"data.parts": ["a", "A"]}, "up to 8 names"),
     ],

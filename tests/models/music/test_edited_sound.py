@@ -104,6 +104,13 @@ def test_a_song_goes_on_as_it_was_before_its_ending(exact_band, tmp_path, ending
         assert note | {"tick": 0, "key": 0} == opening[note["channel"]] | {"key": 0}
 
 
+def test_a_song_whose_notes_die_away_goes_on_at_its_usual_strength(exact_band, tmp_path):
+    piano = band([0, 5, 7] * 2)["Piano"][1:]
+    fading = [(at, pitch, length, min(75, 2 * (90 - at))) for at, pitch, length, _ in piano]
+    path = edit(exact_band, song(tmp_path, {"Piano": fading}), mode="continue", bars=2)
+    assert {velocity for at, *_, velocity in tracks_of(path)["Piano"] if at >= 6 * BAR} == {75}
+
+
 @pytest.mark.parametrize("options", [{"bars": 2}, {"bars": 2, "track": "Piano,Drums"}])
 def test_redone_bars_are_neither_muted_nor_bent_and_the_others_stay(exact_band, tmp_path, options):
     wheel = [mido.Message("pitchwheel", pitch=pitch) for pitch in (3000, 1500)]

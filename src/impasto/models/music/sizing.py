@@ -1,8 +1,9 @@
 """Default network and training settings of music, for the budget."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from impasto.core.settings import Tree, lookup, merge
+from impasto.core.choices import Choices, Overrides, TypeName, setting
+from impasto.core.settings import Tree
 from impasto.core.specs import Budget, DataSpec
 from impasto.data.midi.settings import AUTOMATIC
 from impasto.nn.optimizer_defaults import muon
@@ -25,35 +26,46 @@ LADDER = [
 ]
 
 
-def defaults(spec: DataSpec, budget: Budget, given: Tree) -> Tree:
+class MusicChoices(Choices):
+    parts: Any = setting("data.parts", "auto")
+    """The switch: none gives one roll for all notes, and any other value a model with parts."""
+    network: TypeName = setting("model.network")
+    form: Any = setting("model.conditioner.form", "channels")
+
+
+def defaults(spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
+    choices = MusicChoices.of(overrides)
     size = interpolated(LADDER, budget, "width", "blocks", "batch_size", "lr")
-    form = lookup(given, "model.conditioner.form")
-    attends = form in ("attention", "raw")
-    network: Tree = {"type": "mixer", "width": size.width, "blocks": size.blocks}
-    if attends or "unet" in (lookup(given, "model.network"), lookup(given, "model.network.type")):
-        width = min(128, size.width)
-        network = {"type": "unet", "width": width, "multipliers": [1, 2, 2], "heads": 2}
-        network["attention_levels"] = [1, 2] if attends else []
-    main = muon(size.lr, is_small=size.width < 128, momentum=0.9)
-    encoders = {"type": "adam", "lr": 3e-3, "clip_norm": 1.0, "schedule": {"type": "cosine"}}
-    tree: Tree = {
+    # Rolls are sparse, so their notes are decided at less noise than a picture's layout is.
+    model: Tree = {"network": _network(size, choices), "process": {"type": "flow", "shift": 0.6}}
+    optimizers = {"main": muon(size.lr, is_small=size.width < 128, momentum=0.9)}
+    if choices.form == "attention":
+        optimizers["encoders"] = _small_network_optimizer()
+    if choices.parts not in ("none", None):
+        optimizers["performer"] = _small_network_optimizer()
+        # Continuing a file, or playing to a melody, is often done with no chords.
+        model["conditioner"] = {"dropout": 0.35}
+    return {
+        "data": dict(AUTOMATIC),
         "train": {"batch_size": size.batch_size, "micro_batch_size": 32},
-        # Rolls are sparse, so their notes are decided at less noise than a picture's layout is.
-        "model": {"network": network, "process": {"type": "flow", "shift": 0.6}},
-        "optimizers": {"main": main} | ({"encoders": encoders} if form == "attention" else {}),
+        "model": model,
+        "optimizers": optimizers,
     }
-    if not _has_parts(given):
-        return tree
-    performer = {"type": "adam", "lr": 3e-3, "clip_norm": 1.0, "schedule": {"type": "cosine"}}
-    # Continuing a file, or playing to a melody, is often done with no chords.
-    model = {"conditioner": {"dropout": 0.35}}
-    return merge(tree, {"data": AUTOMATIC, "model": model, "optimizers": {"performer": performer}})
 
 
-def _has_parts(given: Tree) -> bool:
-    """Unless told: yes, but for the published models' settings, which are for one roll."""
-    if (parts := lookup(given, "data.parts", "")) != "":
-        return parts not in ("none", None)
-    is_usual = lookup(given, "model.conditioner.form", "channels") == "channels"
-    is_usual &= lookup(given, "model.output", "notes") == "notes"
-    return is_usual and "melody" not in str(lookup(given, "condition")).lower()
+def _network(size: Size, choices: MusicChoices) -> Tree:
+    """The mixer, unless the user names the U-Net or a condition that only it can attend to."""
+    attends = choices.form in ("attention", "raw")
+    if not attends and choices.network != "unet":
+        return {"type": "mixer", "width": size.width, "blocks": size.blocks}
+    return {
+        "type": "unet",
+        "width": min(128, size.width),
+        "multipliers": [1, 2, 2],
+        "heads": 2,
+        "attention_levels": [1, 2] if attends else [],
+    }
+
+
+def _small_network_optimizer() -> Tree:
+    return {"type": "adam", "lr": 3e-3, "clip_norm": 1.0, "schedule": {"type": "cosine"}}

@@ -17,6 +17,7 @@ from impasto.data.midi.rolls import (
     ONSET,
     PART,
     PITCH,
+    VELOCITY,
     Notes,
     beyond,
     from_planes,
@@ -53,6 +54,8 @@ def new_notes(
     if ensemble.has_parts and wishes.get("melody") is not None:
         raise UserError("This model takes the melody from the file itself. Put it in there.")
     kept, steps = source.by_part(kept_notes(model, source, plan)), len(plan.wanted)
+    if plan.mode == "continue":
+        kept = _without_fade(kept, int(plan.passages[0].metre.steps))
     planes = torch.from_numpy(to_planes(kept, 0, steps, model.pitches, len(ensemble.parts)))
     tune = source.song.part(melody=True)[: None if "melody" in model.conditioner.given else 0]
     melody = torch.from_numpy(to_roll(tune, 0, steps, model.pitches))
@@ -95,6 +98,24 @@ def new_notes(
         is_first = ~plan.wanted[notes[:, ONSET] - 1]
         notes[is_first, LAG] = notes[is_first, LAG].clip(0)
     return takes
+
+
+def _without_fade(notes: Notes, bar: int) -> Notes:
+    """Notes that die away in their last bars, with each part's usual velocity there instead."""
+    if not len(notes):
+        return notes
+    usual = np.zeros(len(notes))
+    for part in np.unique(notes[:, PART]):
+        is_part = notes[:, PART] == part
+        usual[is_part] = np.quantile(notes[is_part, VELOCITY], 0.6)
+    _, bars = np.unique((notes[:, ONSET].max() - notes[:, ONSET]) // bar, return_inverse=True)
+    from_the_end = np.bincount(bars, notes[:, VELOCITY] / usual) / np.bincount(bars)
+    if from_the_end[0] > 0.5:
+        return notes
+    is_faded = bars < np.cumprod(from_the_end < 0.85).sum()
+    notes = notes.copy()
+    notes[is_faded, VELOCITY] = usual[is_faded]
+    return notes
 
 
 def _free(model: Music, plan: Plan, roll: Tensor, melody: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 # FGG (Zhu et al. 2025): four bars of accompaniment, for chords and a melody. Needs a GPU.
 recipe: music
 condition: chords+rhythm+melody
-data: {bars: 4, pitches: [33, 96], transpose: 6}
+data: {parts: none, metre: 4/4, bars: 4, pitches: [33, 96], transpose: 6}
 train: {epochs: 3, batch_size: 16, micro_batch_size: 16}
 model:
   network:

@@ -1,7 +1,7 @@
 # Polyffusion (Min et al. 2023): eight bars, by chords through cross-attention. Needs a GPU.
 recipe: music
 condition: chords
-data: {bars: 8, pitches: [0, 127], transpose: 6}
+data: {parts: none, metre: 4/4, bars: 8, pitches: [0, 127], transpose: 6}
 train: {epochs: 100, batch_size: 16, micro_batch_size: 16}
 model:
   network:

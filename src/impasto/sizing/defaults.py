@@ -21,7 +21,7 @@ class Defaults:
     A required field that is None sets null.
     """
 
-    model: Settings
+    model: Settings | None = None
     optimizers: Mapping[str, Optimizer]
     batch_size: int = stored_as("train.batch_size")
     micro_batch_size: int | None = stored_as("train.micro_batch_size")

@@ -74,6 +74,7 @@ class GanChoices(Choices):
 
 @dataclass(frozen=True, kw_only=True)
 class GanDefaults(Defaults):
+    model: Gan.Config
     discriminator: Choice | None
     critic: Critic.Config | None = None
     anchor: Anchor.Config | None = None

@@ -91,6 +91,7 @@ class AutoencoderChoices(Choices):
 
 @dataclass(frozen=True, kw_only=True)
 class CropDefaults(Defaults):
+    model: Settings
     crop: int | None
     critic: Critic.Config | None = None
 

@@ -10,7 +10,7 @@ from impasto.core import health
 from impasto.core.choices import Overrides
 from impasto.core.errors import UserError
 from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
-from impasto.core.settings import Settings, Tree, default
+from impasto.core.settings import Settings, Tree, default, validate
 from impasto.core.specs import Budget, DataSpec
 from impasto.core.text import CaptionSettings, tidy
 from impasto.models.lora import sizing
@@ -66,7 +66,7 @@ class LoraRecipe(Recipe):
 
     @classmethod
     def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
-        return sizing.defaults(spec, budget, LoraChoices.of(overrides))
+        return sizing.lora(spec, budget, LoraChoices.of(overrides)).tree()
 
     @classmethod
     def pinned(cls, overrides: Overrides) -> Tree:
@@ -78,21 +78,22 @@ class LoraRecipe(Recipe):
     @classmethod
     def advice(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> list[str]:
         choices = LoraChoices.of(overrides)
-        prompt = sizing.defaults(spec, budget, choices).get("prompt")
+        prompt = sizing.lora(spec, budget, choices).prompt
         if choices.prompt != "auto" or not prompt:
             return []
         return [f'There are no captions, so all pictures get prompt="{prompt}". Sample with it.']
 
     @classmethod
-    def inherited(cls, settings: Tree, spec: DataSpec) -> Tree:
-        model = {k: v for k, v in settings["model"].items() if k in Adapter.model_fields}
-        del model["precision"]  # that follows from the device
-        name, revision = (settings["model"][key] for key in ("base", "revision"))
-        if revision:
-            base = f"{name.partition('@')[0]}@{revision}"
+    def inherited(cls, settings: Overrides, spec: DataSpec) -> Tree:
+        """Take the adapter's settings, and name its base as the user would."""
+        source = validate(Lora.Config, settings["model"])
+        # The precision follows from the device.
+        model = source.model_dump(mode="json", include=set(Adapter.model_fields) - {"precision"})
+        if source.revision:
+            base = f"{source.base.partition('@')[0]}@{source.revision}"
         else:
-            base = located(name, settings["model"]["fingerprint"])
-        return settings | {"base": base, "model": model}
+            base = located(source.base, source.fingerprint)
+        return {**settings, "base": base, "model": model}
 
     def start_from(self, source: Any) -> None:
         self.model.base.require(source.config.fingerprint, source.config.revision)

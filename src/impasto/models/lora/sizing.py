@@ -1,6 +1,7 @@
 """The default settings of `lora`, which follow from its base and the number of pictures."""
 
 import math
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 import torch
@@ -8,17 +9,23 @@ from pydantic import Field, PositiveInt
 
 from impasto.core.choices import Choices, Switch, setting
 from impasto.core.errors import UserError
-from impasto.core.settings import Tree
-from impasto.core.specs import Budget, DataSpec
+from impasto.core.specs import Budget, ConditionKind, DataSpec
 from impasto.core.text import tidy
 from impasto.data.pixels.settings import format_size
+from impasto.models.lora.adapter import Layers
 from impasto.models.lora.base import Base
-from impasto.nn.optimizer_defaults import linear_schedule
+from impasto.models.lora.model import Adapter
+from impasto.nn.denoising_model import Sampling
+from impasto.sizing.defaults import Defaults, stored_as
+from impasto.sizing.optimizers import SHORT_WARMUP, Optimizer
 
+LARGEST_BATCH = 4
+RATE_OF_DDPM = 5e-4
 # diffusers' DreamBooth example takes 500 steps at 1e-4, with one of its five pictures in each.
-_RATE_WITH_TEXT, _PASSES, _STEPS_IN_A_PASS = 1e-4, 100, 5
-_LARGEST_BATCH, _MOST_STEPS = 4, 2000
-_RATE_OF_DDPM = 5e-4
+RATE_WITH_TEXT = 1e-4
+PASSES = 100
+STEPS_IN_A_PASS = 5
+MOST_STEPS = 2000
 
 Commit = Annotated[str, Field(pattern="^[0-9a-f]{40}$")]
 
@@ -31,44 +38,56 @@ class LoraChoices(Choices):
     prompt: Switch = "auto"
 
 
-def defaults(spec: DataSpec, budget: Budget, choices: LoraChoices) -> Tree:
-    optimizer: Tree = {
-        "type": "adamw",
-        "lr": _RATE_OF_DDPM,
-        "weight_decay": 0.01,
-        "clip_norm": 1.0,
-        "schedule": linear_schedule(short_warmup=True),
-    }
-    tree: Tree = {
-        "train": {"batch_size": _LARGEST_BATCH, "compile": False},
-        "optimizers": {"main": optimizer},
-        "ema": {"decay": 0.99},
-        "validation": {"max_items": 32},
-    }
+@dataclass(frozen=True, kw_only=True)
+class LoraDefaults(Defaults):
+    size: int | str | None = stored_as("data.size")
+    channels: int | None = stored_as("data.channels")
+    bucket_step: int | None = stored_as("data.step")
+    steps: int | None = stored_as("train.steps")
+    compile: bool = stored_as("train.compile")
+    recompute: bool | None = stored_as("train.recompute")
+    layers: Layers | None = stored_as("model.layers")
+    guidance: float | None = stored_as("model.guidance")
+    condition: ConditionKind | None = None
+    prompt: str | None = None
+
+
+def lora(spec: DataSpec, budget: Budget, choices: LoraChoices) -> LoraDefaults:
+    adamw = Optimizer("adamw", RATE_OF_DDPM, SHORT_WARMUP, weight_decay=0.01, clip_norm=1.0)
+    defaults = LoraDefaults(
+        optimizers={"main": adamw},
+        batch_size=LARGEST_BATCH,
+        compile=False,
+        ema_decay=0.99,
+        validation_items=32,
+    )
     if choices.base is None:
-        return tree
+        return defaults
     base = Base(choices.base, choices.revision, choices.prediction)
     if choices.revision is not None and base.revision is None:
         raise UserError(f"{base.name} is not on the hub, so it has no revisions. Leave that out.")
-    tree["train"]["recompute"] = min(base.size) >= 256
-    tree["data"] = {"size": format_size(base.size), "channels": base.channels}
-    tree["model"] = {
-        "precision": _precision_on(budget.device),
-        "sampling": {"sampler": "dpm_solver", "steps": 25, "clip": base.clips},
-    }
+    sampling = Sampling(sampler="dpm_solver", steps=25, clip=base.clips)
+    defaults = replace(
+        defaults,
+        model=Adapter(precision=_precision_on(budget.device), sampling=sampling),
+        size=format_size(base.size),
+        channels=base.channels,
+        recompute=min(base.size) >= 256,
+    )
     if not base.reads_text:  # it has little attention, and no prompt to do part of the work
-        tree["model"]["layers"] = "all"
-        return tree | {"condition": "none"}
+        return replace(defaults, layers="all", condition="none")
 
-    batch = min(_LARGEST_BATCH, max(1, budget.items // _STEPS_IN_A_PASS))
-    steps = math.ceil(_PASSES * budget.items / (choices.batch_size or batch))
-    tree["train"] |= {"batch_size": batch, "steps": min(_MOST_STEPS, steps)}
-    optimizer["lr"] = _RATE_WITH_TEXT
-    tree["data"]["step"] = base.step
-    tree["model"]["guidance"] = 5.0 if base.is_xl else 7.5
-    if spec.text is None:
-        tree["prompt"] = _prompt_for(spec)
-    return tree
+    batch_size = min(LARGEST_BATCH, max(1, budget.items // STEPS_IN_A_PASS))
+    steps = math.ceil(PASSES * budget.items / (choices.batch_size or batch_size))
+    return replace(
+        defaults,
+        optimizers={"main": replace(adamw, lr=RATE_WITH_TEXT)},
+        batch_size=batch_size,
+        steps=min(MOST_STEPS, steps),
+        bucket_step=base.step,
+        guidance=5.0 if base.is_xl else 7.5,
+        prompt=None if spec.text else _prompt_for(spec),
+    )
 
 
 def _prompt_for(spec: DataSpec) -> str:
@@ -76,7 +95,7 @@ def _prompt_for(spec: DataSpec) -> str:
     return f"a picture of {words}" if words else "a picture"
 
 
-def _precision_on(device: str) -> str:
+def _precision_on(device: str) -> Literal["fp32", "bf16", "fp16"]:
     if device != "cuda":
         return "fp32"
     if torch.cuda.is_available() and not torch.cuda.is_bf16_supported(including_emulation=False):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import pytest
 
@@ -10,7 +10,7 @@ from impasto import Budget
 from impasto.core.settings import Choice
 from impasto.models.diffusion.model import Diffusion
 from impasto.nn.unet import UNet
-from impasto.sizing.defaults import Defaults, stored_as
+from impasto.sizing.defaults import Defaults, Key
 from impasto.sizing.optimizers import Optimizer
 from impasto.sizing.rule import TUNED, Ladder, Power
 
@@ -67,7 +67,7 @@ def test_little_memory_stops_the_growth():
 @dataclass(frozen=True, kw_only=True)
 class WithMore(Defaults):
     crop: int | None
-    penalty_weight: float | None = stored_as("penalty.weight")
+    penalty_weight: Annotated[float | None, Key("penalty.weight")] = None
 
 
 @pytest.mark.parametrize(("weight", "more"), [(None, {}), (0.0, {"penalty": {"weight": 0.0}})])

@@ -1,16 +1,18 @@
 """What sizing gives: typed default settings, and the tree that the user's are laid on top of."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Any
+from dataclasses import Field, dataclass, fields, is_dataclass
+from typing import Annotated, Any, get_args
 
 from impasto.core.settings import Choice, Settings, Tree, nest
 from impasto.sizing.optimizers import Optimizer
 
 
-def stored_as(key: str) -> Any:
-    """Declare an optional field of `Defaults` that sets a dotted key, such as `r1.weight`."""
-    return field(default=None, metadata={"key": key})
+@dataclass(frozen=True)
+class Key:
+    """Marks a field of `Defaults` that sets a dotted key: `Annotated[float, Key("r1.weight")]`."""
+
+    name: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,10 +25,10 @@ class Defaults:
 
     model: Settings | None = None
     optimizers: Mapping[str, Optimizer]
-    batch_size: int = stored_as("train.batch_size")
-    micro_batch_size: int | None = stored_as("train.micro_batch_size")
-    ema_decay: float | None = stored_as("ema.decay")
-    validation_items: int | None = stored_as("validation.max_items")
+    batch_size: Annotated[int, Key("train.batch_size")]
+    micro_batch_size: Annotated[int | None, Key("train.micro_batch_size")] = None
+    ema_decay: Annotated[float | None, Key("ema.decay")] = None
+    validation_items: Annotated[int | None, Key("validation.max_items")] = None
 
     def tree(self) -> Tree:
         """The settings as nested tables, as `Recipe.defaults` returns them."""
@@ -49,5 +51,10 @@ def _written(value: Any) -> Any:
     for declared in fields(value):
         item = getattr(value, declared.name)
         if item is not None or declared.default is not None:
-            table[declared.metadata.get("key", declared.name)] = _written(item)
+            table[_key_of(declared)] = _written(item)
     return table
+
+
+def _key_of(field: Field[Any]) -> str:
+    keys = (mark.name for mark in get_args(field.type) if isinstance(mark, Key))
+    return next(keys, field.name)

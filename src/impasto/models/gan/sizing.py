@@ -1,7 +1,7 @@
 """Default settings of the GAN, with a pretrained critic or with a discriminator from scratch."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from impasto.core.choices import Choices, Switch, TypeName, setting
 from impasto.core.settings import Choice
@@ -19,7 +19,7 @@ from impasto.nn.critic.critic import Critic
 from impasto.nn.initialization import Initialization
 from impasto.nn.projection_discriminator import ProjectionDiscriminator
 from impasto.sizing.critic import critic_optimizer, has_critic
-from impasto.sizing.defaults import Defaults, stored_as
+from impasto.sizing.defaults import Defaults, Key
 from impasto.sizing.grids import NARROW, folding, halvings, levels_down_to
 from impasto.sizing.optimizers import LONG_WARMUP, SHORT_WARMUP, Optimizer, adversarial_muon
 from impasto.sizing.rule import BRIEF, Ladder, Power, affordable_side, passes, two_digits
@@ -79,7 +79,7 @@ class GanDefaults(Defaults):
     critic: Critic.Config | None = None
     anchor: Anchor.Config | None = None
     loss: LossName | None = None
-    r1_weight: float = stored_as("r1.weight")
+    r1_weight: Annotated[float, Key("r1.weight")]
     augment: tuple[Augmentation, ...] | None = None
     initialization: Initialization | None = None
 

@@ -16,7 +16,7 @@ from impasto.models.lora.adapter import Layers
 from impasto.models.lora.base import Base
 from impasto.models.lora.model import Adapter
 from impasto.nn.denoising_model import Sampling
-from impasto.sizing.defaults import Defaults, stored_as
+from impasto.sizing.defaults import Defaults, Key
 from impasto.sizing.optimizers import SHORT_WARMUP, Optimizer
 
 LARGEST_BATCH = 4
@@ -40,14 +40,14 @@ class LoraChoices(Choices):
 
 @dataclass(frozen=True, kw_only=True)
 class LoraDefaults(Defaults):
-    size: int | str | None = stored_as("data.size")
-    channels: int | None = stored_as("data.channels")
-    bucket_step: int | None = stored_as("data.step")
-    steps: int | None = stored_as("train.steps")
-    compile: bool = stored_as("train.compile")
-    recompute: bool | None = stored_as("train.recompute")
-    layers: Layers | None = stored_as("model.layers")
-    guidance: float | None = stored_as("model.guidance")
+    size: Annotated[int | str | None, Key("data.size")] = None
+    channels: Annotated[int | None, Key("data.channels")] = None
+    bucket_step: Annotated[int | None, Key("data.step")] = None
+    steps: Annotated[int | None, Key("train.steps")] = None
+    compile: Annotated[bool, Key("train.compile")]
+    recompute: Annotated[bool | None, Key("train.recompute")] = None
+    layers: Annotated[Layers | None, Key("model.layers")] = None
+    guidance: Annotated[float | None, Key("model.guidance")] = None
     condition: ConditionKind | None = None
     prompt: str | None = None
 

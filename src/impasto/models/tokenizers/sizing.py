@@ -5,7 +5,7 @@ on in crops.
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from pydantic import Field, PositiveFloat
 
@@ -22,7 +22,7 @@ from impasto.nn.critic.critic import Critic
 from impasto.nn.patch_discriminator import PatchDiscriminator
 from impasto.nn.projection_discriminator import ProjectionDiscriminator
 from impasto.sizing.critic import critic_optimizer, has_critic
-from impasto.sizing.defaults import Defaults, stored_as
+from impasto.sizing.defaults import Defaults, Key
 from impasto.sizing.grids import halvings
 from impasto.sizing.optimizers import Optimizer, muon
 from impasto.sizing.rule import BRIEF, Ladder, Power, affordable_side
@@ -98,8 +98,8 @@ class CropDefaults(Defaults):
 
 @dataclass(frozen=True, kw_only=True)
 class DvaeDefaults(CropDefaults):
-    temperature_start: float = stored_as("temperature.start")
-    temperature_floor: float = stored_as("temperature.floor")
+    temperature_start: Annotated[float, Key("temperature.start")]
+    temperature_floor: Annotated[float, Key("temperature.floor")]
     straight_through: bool
     balance: float
 
@@ -107,9 +107,9 @@ class DvaeDefaults(CropDefaults):
 @dataclass(frozen=True, kw_only=True)
 class VqganDefaults(CropDefaults):
     discriminator: Choice | None
-    adversarial_start: int | None = stored_as("adversarial.start")
-    adversarial_weight: float | None = stored_as("adversarial.weight")
-    adversarial_adaptive: bool | None = stored_as("adversarial.adaptive")
+    adversarial_start: Annotated[int | None, Key("adversarial.start")] = None
+    adversarial_weight: Annotated[float | None, Key("adversarial.weight")] = None
+    adversarial_adaptive: Annotated[bool | None, Key("adversarial.adaptive")] = None
 
 
 def dvae(spec: DataSpec, budget: Budget, choices: DvaeChoices) -> DvaeDefaults:

@@ -49,7 +49,7 @@ class CutRecipe(Translation):
 
     @classmethod
     def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
-        return sizing.cut(spec, budget, Networks.of(overrides))
+        return sizing.cut(spec, budget, Networks.of(overrides)).tree()
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec, Translator(config.model, spec))

@@ -32,7 +32,7 @@ class CycleganRecipe(Translation):
 
     @classmethod
     def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
-        return sizing.cyclegan(spec, budget, Networks.of(overrides))
+        return sizing.cyclegan(spec, budget, Networks.of(overrides)).tree()
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec, TwoWayTranslator(config.model, spec))

@@ -10,7 +10,7 @@ from impasto.core.choices import Choices, Switch, TypeName, setting
 from impasto.core.errors import UserError, listed
 from impasto.core.specs import DataSpec
 from impasto.nn.adversary.contract import refuse_beside_a_critic
-from impasto.nn.critic import policy
+from impasto.sizing.critic import has_critic
 
 Method = Literal["faithful", "discriminator", "critic"]
 
@@ -76,7 +76,7 @@ def method_of(spec: DataSpec, choices: PairedChoices) -> Method:
         return "faithful"
     # Only a restoration of ordinary pictures is what the pretrained critic knows.
     suits_critic = restores(spec) and not spec.values_of("b")
-    if choices.critic == "on" or (suits_critic and policy.has_critic(choices.critic, spec)):
+    if choices.critic == "on" or (suits_critic and has_critic(choices.critic, spec)):
         refuse_beside_a_critic(of_a_discriminator)
         return "critic"
     return "discriminator"

@@ -51,7 +51,7 @@ class MunitRecipe(Translation):
 
     @classmethod
     def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
-        return sizing.munit(spec, budget, Networks.of(overrides))
+        return sizing.munit(spec, budget, Networks.of(overrides)).tree()
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec, StyleTranslator(config.model, spec))

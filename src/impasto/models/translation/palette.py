@@ -156,7 +156,7 @@ class PaletteRecipe(Recipe):
 
     @classmethod
     def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
-        return sizing.palette(spec, budget)
+        return sizing.palette(spec, budget).tree()
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()

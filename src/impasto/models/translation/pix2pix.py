@@ -53,7 +53,7 @@ class Pix2pixRecipe(Translation):
 
     @classmethod
     def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
-        return sizing.paired(spec, budget, PairedChoices.of(overrides))
+        return sizing.paired(spec, budget, PairedChoices.of(overrides)).tree()
 
     @classmethod
     def inherited(cls, settings: Tree, spec: DataSpec) -> Tree:

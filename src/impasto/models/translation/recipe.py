@@ -173,7 +173,7 @@ class Translation(Recipe):
 
     @classmethod
     def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
-        return sizing.unpaired(spec, budget, Networks.of(overrides))
+        return sizing.unpaired(spec, budget, Networks.of(overrides)).tree()
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         groups: dict[str, Sequence[nn.Module]] = {"generator": [self.model, self.helpers]}

@@ -5,14 +5,26 @@ from the input carries their detail.
 """
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Annotated, NamedTuple
 
-from impasto.core.settings import Tree
-from impasto.core.specs import BRIEF, Budget, DataSpec, halvings
+from impasto.core.schedules import Linear
+from impasto.core.settings import Choice
+from impasto.core.specs import Budget, DataSpec
 from impasto.models.translation.methods import Networks, PairedChoices, method_of, restores
-from impasto.nn.critic import policy
-from impasto.nn.optimizer_defaults import muon
-from impasto.nn.scaling import interpolated
+from impasto.models.translation.networks.munit import MultiscaleDiscriminator, StyleAutoencoder
+from impasto.models.translation.networks.resnet import Resnet, SkipSettings
+from impasto.models.translation.networks.restorer import Restorer
+from impasto.models.translation.networks.ugatit import AttentionDiscriminator, AttentionTranslator
+from impasto.models.translation.networks.unet import PairedUNet
+from impasto.nn.critic.critic import Critic
+from impasto.nn.patch_discriminator import PatchDiscriminator
+from impasto.nn.unet import UNet
+from impasto.sizing.critic import critic_optimizer
+from impasto.sizing.defaults import Defaults, Key
+from impasto.sizing.grids import halvings, levels_down_to
+from impasto.sizing.optimizers import Optimizer, muon
+from impasto.sizing.rule import BRIEF, Ladder
 
 
 class Size(NamedTuple):
@@ -20,171 +32,234 @@ class Size(NamedTuple):
     """The finest grid has at most this side."""
     width: int
     blocks: int
-    batch_size: int
+    batch: int
     lr: float
 
 
-LADDER = [
-    (0.0, Size(32, 16, 2, 4, 2e-3)),  # minutes on a laptop
-    (1e14, Size(32, 32, 4, 4, 1e-3)),  # an hour on a laptop
-    (3e15, Size(64, 48, 6, 8, 5e-4)),  # minutes on a GPU
-    (1e17, Size(128, 64, 6, 8, 3e-4)),
-    (2e18, Size(256, 64, 9, 8, 2e-4)),  # a day on a GPU
-]
+SIZES = Ladder(
+    {
+        #         grid width blocks batch    lr
+        0:    Size( 32,   16,     2,    4, 2e-3),  # minutes on a laptop
+        1e14: Size( 32,   32,     4,    4, 1e-3),  # an hour on a laptop
+        3e15: Size( 64,   48,     6,    8, 5e-4),  # minutes on a GPU
+        1e17: Size(128,   64,     6,    8, 3e-4),
+        2e18: Size(256,   64,     9,    8, 2e-4),  # a day on a GPU
+    },
+    growing=("width", "blocks", "lr"),
+)  # fmt: skip
+SCHEDULE = Choice("linear", Linear, Linear(warmup_steps=20, hold=0.5))
+BETAS = (0.5, 0.99)
 
 
-def unpaired(spec: DataSpec, budget: Budget, types: Networks, network: str = "resnet") -> Tree:
-    size = _size(budget)
-    return {
-        "train": {"batch_size": size.batch_size},
-        "model": {"network": _network(spec, size, types.network or network)},
-        "discriminator": _discriminator(spec, size, types.discriminator or "multiscale"),
-        "optimizers": {"generator": _adam(size.lr), "discriminator": _adam(size.lr)},
-    }
+@dataclass(frozen=True, kw_only=True)
+class UnpairedDefaults(Defaults):
+    network: Annotated[Choice | None, Key("model.network")] = None
+    discriminator: Choice | None = None
+    global_discriminator: Choice | None = None
+    pool: int | None = None
+    cycle_weight: Annotated[float | None, Key("weights.cycle")] = None
+    identity_weight: Annotated[float | None, Key("weights.identity")] = None
+    contrast_places: Annotated[int | None, Key("contrast.places")] = None
+    contrast_width: Annotated[int | None, Key("contrast.width")] = None
 
 
-def paired(spec: DataSpec, budget: Budget, choices: PairedChoices) -> Tree:
-    """pix2pix's defaults. It is mostly a regression, which larger batches and Muon speed up."""
-    size, method, is_restoration = _size(budget), method_of(spec, choices), restores(spec)
-    network = choices.network or ("restorer" if is_restoration else "unet")
-    # In a minute or two a discriminator has little to teach, so it gets less time and less say.
-    width, l1 = (size.width, 100.0) if budget.flops < BRIEF else (size.width * 3 // 2, 60.0)
-    tree: Tree = {
-        # A user's own network may end in tanh, and so cannot reach beyond [-1, 1].
-        "data": {"normalize": "bounded" if ":" in network else "linear"},
-        "train": {"batch_size": 2 * size.batch_size},
-        "model": {"network": _network(spec, size, network)},
-        "discriminator": None,
-        "weights": {"l1": l1},
-        "optimizers": {"generator": _adam(1.5 * size.lr) | {"type": "muon"}},
-    }
-    if method == "faithful":
-        tree["weights"] |= {"adversarial": 0}
-        if is_restoration:
-            tree["weights"] |= {"l1": 0, "l2": 100}
-        return tree
-
-    if method == "critic":
-        tree |= {"critic": {}, "weights": {"l1": 3.0, "perceptual": 1.0}}
-        tree["optimizers"]["discriminator"] = policy.optimizer(size.lr)
-        tree["train"] = {"batch_size": size.batch_size}
-    else:  # L1 sees to the layout, so the discriminator can look more closely
-        kind = choices.discriminator or "multiscale"
-        tree["discriminator"] = _discriminator(spec, size._replace(width=width), kind, -1)
-        tree["optimizers"]["discriminator"] = _adam(size.lr)
-        if is_restoration:  # its errors are small, and a discriminator would hardly see them
-            tree |= {"weights": {"l1": 30.0}, "detail_gain": 4.0}
-    if network == "restorer":  # a mesh is the cheapest way to seem detailed
-        tree["model"]["network"]["distinct"] = True
-    if is_restoration:  # a high rate undoes what the pixels taught, and a long average blurs
-        tree["optimizers"]["generator"]["lr"] = round(size.lr / 3, 6)
-        tree |= {"ema": {"decay": 0.97}, "head_start": 0 if choices.init else 0.6}
-    return tree
+@dataclass(frozen=True, kw_only=True)
+class PairedDefaults(Defaults):
+    normalize: Annotated[str, Key("data.normalize")]
+    network: Annotated[Choice | None, Key("model.network")] = None
+    discriminator: Choice | None
+    critic: Critic.Config | None = None
+    adversarial_weight: Annotated[float | None, Key("weights.adversarial")] = None
+    l1_weight: Annotated[float, Key("weights.l1")]
+    l2_weight: Annotated[float | None, Key("weights.l2")] = None
+    perceptual_weight: Annotated[float | None, Key("weights.perceptual")] = None
+    detail_gain: float | None = None
+    head_start: float | None = None
 
 
-def palette(spec: DataSpec, budget: Budget) -> Tree:
-    size = _size(budget)
-    patch = 2 ** min(2, halvings(spec.side, size.grid))
-    network = {
-        "type": "unet",
-        "width": 2 * size.width,
-        "multipliers": [1, 2, 2, 4, 4][: max(2, 1 + halvings(spec.side / patch, 12))],
-        "blocks": max(1, size.blocks // 4),
-        "patch": patch,
-        "heads": 2,
-        "groups": 4,
-    }
-    return {
-        "data": {"normalize": "linear"},
-        "train": {"batch_size": 2 * size.batch_size},
-        "model": {"network": network, "sampling": {"steps": 10}},
-        "optimizers": {"main": muon(round(3 * size.lr, 8), is_small=size.width < 48)},
-        "ema": {"decay": 0.999},
-    }
+@dataclass(frozen=True, kw_only=True)
+class PaletteDefaults(Defaults):
+    normalize: Annotated[str, Key("data.normalize")]
+    network: Annotated[Choice, Key("model.network")]
+    sampling_steps: Annotated[int, Key("model.sampling.steps")]
 
 
-def cyclegan(spec: DataSpec, budget: Budget, types: Networks) -> Tree:
+def unpaired(
+    spec: DataSpec, budget: Budget, types: Networks, network: str = "resnet"
+) -> UnpairedDefaults:
+    size = SIZES.at(budget)
+    return UnpairedDefaults(
+        network=_network(spec, size, types.network or network),
+        discriminator=_discriminator(spec, size.width, types.discriminator or "multiscale"),
+        optimizers={"generator": _adam(size.lr), "discriminator": _adam(size.lr)},
+        batch_size=size.batch,
+    )
+
+
+def cyclegan(spec: DataSpec, budget: Budget, types: Networks) -> UnpairedDefaults:
     """CycleGAN's defaults. The networks start as a copy, where the paper's weights hold them."""
-    return unpaired(spec, budget, types) | {"weights": {"cycle": 3.0, "identity": 1.0}, "pool": 50}
+    return replace(unpaired(spec, budget, types), cycle_weight=3.0, identity_weight=1.0, pool=50)
 
 
-def cut(spec: DataSpec, budget: Budget, types: Networks) -> Tree:
-    count = 4 * _size(budget).width
-    return unpaired(spec, budget, types) | {"contrast": {"places": count, "width": count}}
+def cut(spec: DataSpec, budget: Budget, types: Networks) -> UnpairedDefaults:
+    count = 4 * SIZES.at(budget).width
+    return replace(unpaired(spec, budget, types), contrast_places=count, contrast_width=count)
 
 
-def ugatit(spec: DataSpec, budget: Budget, types: Networks) -> Tree:
-    tree, size = unpaired(spec, budget, types, "ugatit"), _size(budget)
-    tree["discriminator"] = _discriminator(spec, size, types.discriminator or "attention")
-    kind = types.global_discriminator or "attention"
-    tree["global_discriminator"] = _discriminator(spec, size, kind, wider=1)
-    return tree
+def ugatit(spec: DataSpec, budget: Budget, types: Networks) -> UnpairedDefaults:
+    width = SIZES.at(budget).width
+    global_kind = types.global_discriminator or "attention"
+    return replace(
+        unpaired(spec, budget, types, "ugatit"),
+        discriminator=_discriminator(spec, width, types.discriminator or "attention"),
+        global_discriminator=_discriminator(spec, width, global_kind, wider=1),
+    )
 
 
-def munit(spec: DataSpec, budget: Budget, types: Networks) -> Tree:
+def munit(spec: DataSpec, budget: Budget, types: Networks) -> UnpairedDefaults:
     return unpaired(spec, budget, types, "munit")
 
 
-def _size(budget: Budget) -> Size:
-    return interpolated(LADDER, budget, "width", "blocks", "lr")
+def paired(spec: DataSpec, budget: Budget, choices: PairedChoices) -> PairedDefaults:
+    """pix2pix's defaults. It is mostly a regression, which larger batches and Muon speed up."""
+    size, method, is_restoration = SIZES.at(budget), method_of(spec, choices), restores(spec)
+    network = choices.network or ("restorer" if is_restoration else "unet")
+    # In a minute or two a discriminator has little to teach, so it gets less time and less say.
+    is_brief = budget.flops < BRIEF
+    generator = Optimizer("muon", round(1.5 * size.lr, 8), SCHEDULE, betas=BETAS)
+    defaults = PairedDefaults(
+        # A user's own network may end in tanh, and so cannot reach beyond [-1, 1].
+        normalize="bounded" if ":" in network else "linear",
+        network=_network(spec, size, network, is_judged=method != "faithful"),
+        discriminator=None,
+        l1_weight=100.0 if is_brief else 60.0,
+        optimizers={"generator": generator},
+        batch_size=2 * size.batch,
+    )
+    if method == "faithful":
+        if is_restoration:
+            defaults = replace(defaults, l1_weight=0.0, l2_weight=100.0)
+        return replace(defaults, adversarial_weight=0.0)
+
+    if is_restoration:  # a high rate undoes what the pixels taught, and a long average blurs
+        generator = replace(generator, lr=round(size.lr / 3, 6))
+        defaults = replace(defaults, ema_decay=0.97, head_start=0.0 if choices.init else 0.6)
+    if method == "critic":
+        return replace(
+            defaults,
+            critic=Critic.Config(),
+            l1_weight=3.0,
+            perceptual_weight=1.0,
+            optimizers={"generator": generator, "discriminator": critic_optimizer(size.lr)},
+            batch_size=size.batch,
+        )
+
+    if is_restoration:  # its errors are small, and a discriminator would hardly see them
+        defaults = replace(defaults, l1_weight=30.0, detail_gain=4.0)
+    width = size.width if is_brief else size.width * 3 // 2
+    return replace(
+        defaults,
+        # L1 sees to the layout, so the discriminator can look more closely.
+        discriminator=_discriminator(spec, width, choices.discriminator or "multiscale", wider=-1),
+        optimizers={"generator": generator, "discriminator": _adam(size.lr)},
+    )
 
 
-def _adam(lr: float) -> Tree:
-    schedule = {"type": "linear", "warmup_steps": 20, "hold": 0.5}
-    return {"type": "adam", "lr": round(lr, 8), "betas": [0.5, 0.99], "schedule": schedule}
+def palette(spec: DataSpec, budget: Budget) -> PaletteDefaults:
+    size = SIZES.at(budget)
+    patch = 2 ** min(2, halvings(spec.side, size.grid))
+    network = UNet.Config(
+        width=2 * size.width,
+        multipliers=(1, 2, 2, 4, 4)[: levels_down_to(spec.side / patch, 12)],
+        blocks=max(1, size.blocks // 4),
+        patch=patch,
+        heads=2,
+        groups=4,
+    )
+    return PaletteDefaults(
+        normalize="linear",
+        network=Choice("unet", UNet, network),
+        sampling_steps=10,
+        optimizers={"main": muon(round(3 * size.lr, 8), is_small=size.width < 48)},
+        batch_size=2 * size.batch,
+        ema_decay=0.999,
+    )
 
 
-def _network(spec: DataSpec, size: Size, kind: str) -> Tree:
-    if ":" in kind:  # a user's class
-        return {"type": kind}
-    patch = min(16, 2 ** halvings(spec.side, size.grid))
-    trunk = {
-        "type": kind,
-        "width": size.width,
-        "halvings": 1 if size.grid < 128 else 2,
-        "blocks": size.blocks,
-        "patch": patch,
-        "padding": "zeros",
-        "skip": True,
-    }
-    if kind == "restorer":
-        return _restorer(spec, size)
-    if kind == "unet":
-        levels = min(10, max(2, halvings(spec.side, 4)))
-        widths = [int(size.width * share) for share in (1.5, 2, 3, 4, 6, *[8] * 5)[:levels]]
-        return {"type": kind, "widths": widths, "blocks": 0, "norm": "none", "skip": True}
-    halves = {"blocks": max(1, size.blocks // 2)}
-    if kind == "munit":
-        return trunk | halves | {"style_halvings": 2, "mlp_width": 4 * size.width, "kernel": 3}
-    return trunk | (halves if kind == "ugatit" else {})
+def _adam(lr: float) -> Optimizer:
+    return Optimizer("adam", lr, SCHEDULE, betas=BETAS)
 
 
-def _restorer(spec: DataSpec, size: Size) -> Tree:
+def _network(spec: DataSpec, size: Size, kind: str, *, is_judged: bool = False) -> Choice | None:
+    """The network of this name, sized. None for any other, which keeps its own defaults."""
+    trunk = SkipSettings(
+        width=size.width,
+        halvings=1 if size.grid < 128 else 2,
+        blocks=size.blocks,
+        patch=min(16, 2 ** halvings(spec.side, size.grid)),
+        padding="zeros",
+        skip=True,
+    ).model_dump()
+    # These two have blocks on each side of their style.
+    halved = trunk | {"blocks": max(1, size.blocks // 2)}
+    match kind:
+        case "resnet":
+            return Choice(kind, Resnet, Resnet.Config(**trunk))
+        case "ugatit":
+            return Choice(kind, AttentionTranslator, AttentionTranslator.Config(**halved))
+        case "munit":
+            styled = StyleAutoencoder.Config(
+                **halved, style_halvings=2, mlp_width=4 * size.width, kernel=3
+            )
+            return Choice(kind, StyleAutoencoder, styled)
+        case "unet":
+            return Choice(kind, PairedUNet, _unet(spec, size))
+        case "restorer":
+            # Before a judge, a mesh is the cheapest way to seem detailed.
+            return Choice(kind, Restorer, _restorer(spec, size, distinct=is_judged))
+    return None
+
+
+def _unet(spec: DataSpec, size: Size) -> PairedUNet.Config:
+    multipliers = (1.5, 2, 3, 4, 6, 8, 8, 8, 8, 8)[: max(2, halvings(spec.side, 4))]
+    widths = tuple(int(size.width * multiplier) for multiplier in multipliers)
+    return PairedUNet.Config(widths=widths, blocks=0, norm="none", skip=True)
+
+
+def _restorer(spec: DataSpec, size: Size, *, distinct: bool) -> Restorer.Config:
     """An enlarged picture has nothing finer than its input's grid, and needs depth on that."""
-    factor, width = spec.domains.factor if spec.domains else 1, 2 * size.width
+    factor = spec.domains.factor if spec.domains else 1
     if factor > 1:
-        return {
-            "type": "restorer",
-            "patch": factor,
-            "widths": [3 * width // 2],
-            "blocks": 2 + size.blocks,
-        }
-    depth = 2 + sum(size.grid > side for side in (32, 64))
-    levels = [width * times // 2 for times in (2, 3, 4, 6)[:depth]]
-    patch = 2 if size.grid < 128 else 1
-    return {"type": "restorer", "patch": patch, "widths": levels, "blocks": size.blocks // 2}
+        return Restorer.Config(
+            widths=(3 * size.width,), blocks=2 + size.blocks, patch=factor, distinct=distinct
+        )
+    multipliers = (2, 3, 4, 6)[: levels_down_to(size.grid, 16)]
+    return Restorer.Config(
+        widths=tuple(size.width * multiplier for multiplier in multipliers),
+        blocks=size.blocks // 2,
+        patch=2 if size.grid < 128 else 1,
+        distinct=distinct,
+    )
 
 
-def _discriminator(spec: DataSpec, size: Size, kind: str, wider: int = 0) -> Tree:
-    """A discriminator whose receptive field is half of the picture, doubled `wider` times."""
-    if ":" in kind:
-        return {"type": kind}
-    if min(spec.height, spec.width) < 6:  # too small for the others' last layers
-        kind = "multiscale"
-    layers, shortest = min(4, halvings(spec.side, 16)) + wider, min(spec.height, spec.width)
-    table = {"type": kind, "width": size.width}
-    if kind == "multiscale":
+def _discriminator(spec: DataSpec, width: int, kind: str, wider: int = 0) -> Choice | None:
+    """A discriminator whose receptive field is half of the picture, doubled `wider` times.
+
+    None for a user's own class, which keeps its own defaults.
+    """
+    layers = min(4, halvings(spec.side, 16)) + wider
+    shortest = min(spec.height, spec.width)
+    if kind == "multiscale" or shortest < 6:  # that is too small for the others' last layers
         layers = max(1, min(layers + 1, int(math.log2(shortest)) - 1))
-        return table | {"layers": layers, "scales": 2, "padding": "zeros"}
-    table["layers"] = max(1, min(layers, int(math.log2(shortest / 3))))
-    return table | ({"padding": "zeros"} if kind == "attention" else {"norm": "none"})
+        scales = MultiscaleDiscriminator.Config(
+            width=width, layers=layers, scales=2, padding="zeros"
+        )
+        return Choice("multiscale", MultiscaleDiscriminator, scales)
+    layers = max(1, min(layers, int(math.log2(shortest / 3))))
+    if kind == "attention":
+        attention = AttentionDiscriminator.Config(width=width, layers=layers, padding="zeros")
+        return Choice(kind, AttentionDiscriminator, attention)
+    if kind == "patch":
+        patches = PatchDiscriminator.Config(width=width, layers=layers, norm="none")
+        return Choice(kind, PatchDiscriminator, patches)
+    return None

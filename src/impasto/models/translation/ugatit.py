@@ -35,7 +35,7 @@ class UgatitRecipe(CycleganRecipe):
 
     @classmethod
     def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
-        return sizing.ugatit(spec, budget, Networks.of(overrides))
+        return sizing.ugatit(spec, budget, Networks.of(overrides)).tree()
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec)

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 import torch
@@ -123,6 +124,17 @@ def test_the_commands_with_inputs_go_on(trained, coder, photos, tmp_path, comman
         return getattr(impasto, command)(model, input, **options, **more)
 
     check_that_it_goes_on(call, tmp_path, after=3)
+
+
+@pytest.mark.parametrize(("recipe", "n", "after"), [("cyclegan", 1, 3), ("munit", 2, 4)])
+def test_translate_goes_on(shapes, photos, tmp_path, recipe, n, after):
+    model = impasto.load(train_tiny(recipe, shapes, tmp_path / "run", {"train.steps": 1}))
+    check_that_it_goes_on(partial(impasto.translate, model, photos, n=n), tmp_path, after=after)
+    if n > 1:  # the result of a job that is discarded is spared, if the next one reads it
+        out = tmp_path / "chain"
+        interrupt(lambda: impasto.translate(model, photos, out=out), after=2)
+        impasto.translate(model, out / "0.png", n=n, out=out, overwrite=True)
+        assert set(contents(out)) == {"0.png", "0-0.png", "0-1.png"}
 
 
 def test_inputs_that_change_or_go_and_results_that_are_lost_are_noticed(coder, photos, tmp_path):
@@ -251,6 +263,14 @@ class TestWhatOverwriteSpares:
         with pytest.raises(UserError, match="replace the input"):
             impasto.walk(trained["diffusion"], out=paths[0], image=paths[:2], overwrite=True)
         assert contents(tmp_path) == before
+
+    def test_a_file_of_prompts(self, cli, captioned, tmp_path):
+        run = train_tiny("gan+text", captioned, tmp_path / "run", {"train.steps": 1})
+        (prompts := tmp_path / "prompts.txt").write_text("a red bar\n")
+        outcome = cli("sample", run, "--prompt-file", prompts, "--out", tmp_path, "--overwrite")
+        assert (outcome.status, prompts.read_text()) == (2, "a red bar\n")
+        impasto.sample(run, prompt_file=prompts, n=2, out=tmp_path / "out")
+        assert (tmp_path / "out" / "prompts.txt").read_text() == "a red bar\n" * 2
 
     def test_a_mask(self, trained, photos, tmp_path):
         Image.new("L", (8, 8), 255).save(mask := tmp_path / "0.png")

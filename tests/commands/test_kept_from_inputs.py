@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tifffile
 import torch
 from PIL import Image
 from support import train_tiny, write_noise
@@ -9,6 +10,7 @@ from support import train_tiny, write_noise
 import impasto
 from impasto import UserError
 from impasto.data.pixels.originals import likeness, with_alpha
+from impasto.storage.pictures import save_deep_png
 
 QUICKLY = {"steps": 2, "repeats": 1}
 
@@ -72,7 +74,7 @@ class TestVariations:
         small = torch.zeros(1, 3, 8, 8)
         drawn = small.index_fill(3, torch.arange(4, 8), 0.5)
         share = likeness(drawn, small)[0, 0]
-        assert (share[:, :3].min(), round(float(share[:, 5:].max()), 3)) == (1, 0)
+        assert (share[:, :3].min(), round(float(share[:, 5:].max()), 2)) == (1, 0)
 
 
 @pytest.mark.parametrize("background", ["white", "black"])
@@ -88,6 +90,75 @@ class TestReconstructions:
         assert np.array_equal(pixels(path)[:, :, 3], pixels(sprite)[:, :, 3])
         (path,) = impasto.reconstruct(coder, sprite, out=tmp_path / "small", resize=True)
         assert pixels(path).shape == (8, 8, 4)
+
+    def test_they_keep_every_slice_and_the_calibration(self, coder, tmp_path):
+        stack = np.random.default_rng(0).integers(0, 256, (3, 16, 16, 3), np.uint8)
+        metadata = {"axes": "ZYXS", "spacing": 3.0, "unit": "um"}
+        tifffile.imwrite(
+            tmp_path / "a.tif", stack, imagej=True, resolution=(2, 2), metadata=metadata
+        )
+        for resize, side in ((False, 16), (True, 8)):
+            out = tmp_path / str(side)
+            (path,) = impasto.reconstruct(coder, tmp_path / "a.tif", out=out, resize=resize)
+            with tifffile.TiffFile(path) as file:
+                assert file.series[0].shape == (3, side, side, 3)
+                assert file.imagej_metadata["spacing"] == 3
+                assert file.pages[0].resolution == pytest.approx((side / 8, side / 8))
+
+
+class TestMeasurements:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def scans(cls, tmp_path_factory):
+        folder = tmp_path_factory.mktemp("scans")
+        for number in range(4):
+            cls.write(folder / f"{number}.tif", (16, 16), per_micron=2)
+        return folder
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def run(cls, scans, tmp_path_factory):
+        return train_tiny("diffusion", scans, tmp_path_factory.mktemp("run"), {"train.steps": 1})
+
+    @staticmethod
+    def write(path, size, per_micron):
+        counts = np.random.default_rng(0).integers(100, 900, size).astype(np.uint16)
+        resolution, metadata = (per_micron, per_micron), {"unit": "um"}
+        tifffile.imwrite(path, counts, imagej=True, resolution=resolution, metadata=metadata)
+        return counts
+
+    @staticmethod
+    def read(path):
+        with tifffile.TiffFile(path) as file:
+            assert file.imagej_metadata["unit"] in ("um", "micron", "µm")
+            return file.asarray(), file.pages[0].resolution[0]
+
+    def test_variations_and_inpainting_have_their_inputs_pixel_size(self, run, tmp_path):
+        counts = self.write(scan := tmp_path / "scan.tif", (24, 40), per_micron=5)
+        (varied,) = impasto.sample(run, out=tmp_path / "a", n=1, image=scan, strength=0)
+        found, per_micron = self.read(varied)
+        assert (found.dtype, per_micron) == (np.uint16, pytest.approx(5))
+        assert np.abs(found.astype(int) - counts).max() <= 1
+        mask = mask_of((24, 40), tmp_path / "mask.png", slice(4))
+        (redone,) = impasto.inpaint(run, scan, mask=mask, out=tmp_path / "b", **QUICKLY)
+        found, per_micron = self.read(redone)
+        assert (np.array_equal(found[4:], counts[4:]), per_micron) == (True, pytest.approx(5))
+
+    def test_upscaled_samples_have_smaller_pixels(self, run, scans, tmp_path):
+        settings = {"train.steps": 1, "data.input": "shrunk2"}
+        upscaler = impasto.train("pix2pix", scans, out=tmp_path / "up", settings=settings)
+        (path,) = impasto.sample(run, out=tmp_path / "out", n=1, upscale=upscaler)
+        found, per_micron = self.read(path)
+        assert (found.shape, per_micron) == ((32, 32), pytest.approx(4))
+
+    def test_a_16_bit_png_keeps_its_alpha(self, tmp_path):
+        for number in range(4):
+            save_deep_png(torch.rand(1, 8, 8), tmp_path / "data" / f"{number}.png")
+        run = train_tiny("vqvae", tmp_path / "data", tmp_path / "run", {"train.steps": 1})
+        grey, alpha = torch.rand(1, 8, 8), torch.linspace(0, 1, 8).expand(1, 8, 8)
+        save_deep_png(torch.cat([grey, grey, grey, alpha]), tmp_path / "a.png")
+        (path,) = impasto.reconstruct(run, tmp_path / "a.png", out=tmp_path / "out")
+        assert np.array_equal(pixels(path)[:, :, 3], pixels(tmp_path / "a.png")[:, :, 3])
 
 
 class TestInpainting:

@@ -23,15 +23,24 @@ class Sounds(Family):
 """
 
 
+def keywords_of(function):
+    parameters = inspect.signature(function).parameters.values()
+    return [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+
+
 @pytest.mark.parametrize("family", catalog.families(), ids=lambda family: family.title)
-def test_every_declared_flag_is_taken_and_every_declared_part_exists(family):
+def test_the_declared_options_are_those_taken_and_every_declared_part_exists(family):
     models = [catalog.find("model", name) for name in family.classes["model"]]
     assert all(type(model.family) is type(family) for model in models)
     for command in family.options.keys() & family.commands.keys():
-        functions = family.resolve(family.commands[command]), *(getattr(m, command) for m in models)
-        taken = {name for function in functions for name in inspect.signature(function).parameters}
-        flags = family.flags(command)
-        assert {about.reads[0] if about.reads else n for n, (_, about) in flags.items()} <= taken
+        function = family.resolve(family.commands[command])
+        named = set(keywords_of(function))
+        for model in models:
+            named.update(keywords_of(getattr(model, command)))
+        declared = family.declared(command)
+        passed = {about.reads[0] if about.reads else n for n, (_, about) in declared.items()}
+        assert passed - {"input"} <= named
+        assert named - passed <= {"on_batch", "track"}  # callbacks, which a command supplies
     parts = family.evaluator, family.demo, *family.exporters.values(), *family.importers
     assert all(map(family.resolve, parts))
 

@@ -6,29 +6,32 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Annotated, Any
 
-from typer import Option
+import typer
 from typer.core import TyperCommand
 
 from impasto.core import catalog
-from impasto.core.errors import UserError
+from impasto.core.model_options import with_files_read
 from impasto.core.options import flag
-from impasto.core.plugin import Flag, Plugin
+from impasto.core.plugin import Option
 
 Command = Callable[..., None]
 
 
-def with_declared_flags(command: str) -> Callable[[Command], Command]:
-    """Add every plugin's flags for `command`. Those that are given arrive in `**options`."""
-    flags: dict[str, tuple[Any, Flag, Plugin]] = {}
+def with_declared_flags(command: str, *, read_files: bool = True) -> Callable[[Command], Command]:
+    """Add every plugin's flags for `command`. Those that are given arrive in `**options`.
+
+    With `read_files`, a flag such as --prompt-file arrives as the option that it stands for.
+    """
+    flags: dict[str, Option] = {}
     takers = defaultdict(list)
     for plugin in catalog.plugins():
-        for name, (kind, about) in plugin.flags(command).items():
-            flags.setdefault(name, (kind, about, plugin))
+        for name, option in plugin.flags(command).items():
+            flags.setdefault(name, option)
             takers[name].append(plugin.title)
 
     def parameter(name: str) -> inspect.Parameter:
-        kind, about, _ = flags[name]
-        option = Option(flag(name), help=about.help, rich_help_panel=", ".join(takers[name]))
+        kind, about = flags[name]
+        option = typer.Option(flag(name), help=about.help, rich_help_panel=", ".join(takers[name]))
         default = False if kind is bool else about.default
         hint: Any = Annotated[kind if kind is bool else kind | None, option]
         return inspect.Parameter(
@@ -39,32 +42,19 @@ def with_declared_flags(command: str) -> Callable[[Command], Command]:
         @wraps(function)
         def call(**arguments: Any) -> None:
             typed = {name: arguments.pop(name) for name in flags}
-            given = {k: v for k, v in typed.items() if not (v is None or v is False or v == [])}
-            function(**arguments, **_with_files_read(given, flags))
+            options = {k: v for k, v in typed.items() if not (v is None or v is False or v == [])}
+            if read_files:
+                for plugin in catalog.plugins():
+                    options = with_files_read(options, plugin, command)
+            function(**arguments, **options)
 
-        *own, _options = inspect.signature(function).parameters.values()
-        parameters = [*own, *map(parameter, flags)]
+        *fixed, _options = inspect.signature(function).parameters.values()
+        parameters = [*fixed, *map(parameter, flags)]
         vars(call)["__signature__"] = inspect.Signature(parameters)
         call.__annotations__ = {p.name: p.annotation for p in parameters}
         return call
 
     return decorate
-
-
-def _with_files_read(
-    given: dict[str, Any], flags: dict[str, tuple[Any, Flag, Plugin]]
-) -> dict[str, Any]:
-    """Replace each flag that names a file by the option that it stands for."""
-    for name, (_, about, plugin) in flags.items():
-        if about.reads and name in given:
-            option, reader = about.reads
-            if option in given:
-                rivals = [
-                    n for n, (_, other, _) in flags.items() if option in (n, *(other.reads or ()))
-                ]
-                raise UserError(f"Give only one of {', '.join(map(flag, rivals))}.")
-            given[option] = plugin.resolve(reader)(given.pop(name))
-    return given
 
 
 class GroupedCommand(TyperCommand):

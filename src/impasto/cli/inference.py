@@ -20,7 +20,7 @@ from impasto.cli.parameters import (
 )
 
 
-@with_declared_flags("sample")
+@with_declared_flags("sample", read_files=False)
 def sample(
     model: ModelPath,
     out: OutFolder,
@@ -40,7 +40,7 @@ def sample(
     say(f"Wrote {len(paths)} to {out}.{sheet}")
 
 
-@with_declared_flags("walk")
+@with_declared_flags("walk", read_files=False)
 def walk(
     model: ModelPath,
     out: Annotated[Path, Option(help="The file to write: an .mp4, a .gif, or a .png strip.")],
@@ -58,7 +58,7 @@ def walk(
     say(f"Wrote {impasto.walk(loaded, out=out, overwrite=overwrite, **options)}")
 
 
-@with_declared_flags("inpaint")
+@with_declared_flags("inpaint", read_files=False)
 def inpaint(
     model: ModelPath,
     input: Annotated[Path, Argument(help="An image or a MIDI file, or a folder of them.")],
@@ -78,7 +78,7 @@ def inpaint(
     say(f"Wrote {len(paths)} to {out}.")
 
 
-@with_declared_flags("translate")
+@with_declared_flags("translate", read_files=False)
 def translate(
     model: ModelPath,
     input: Input,

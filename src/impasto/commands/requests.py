@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -23,30 +23,34 @@ def job_for(
     command: str,
     model: Model,
     options: Mapping[str, Any],
+    files: Mapping[str, Sequence[Path]],
+    inputs: Sequence[Path],
     *,
     out: PathLike,
     overwrite: bool,
-    input: Path | None = None,
-    file_options: Collection[str] = (),
 ) -> AbstractContextManager[Job]:
-    """Begin or take up a command's job. `file_options` are those whose values may be paths.
+    """Begin or take up a command's job.
 
-    The files of `input` are no part of the request: each is checked as its turn comes.
+    Args:
+        files: By option, the files that it names. Their content is part of the request.
+        inputs: The files or folders that the command goes through. Only their paths are part of
+            the request: the content of each file is checked as its turn comes.
     """
     folder = Path(out).expanduser()
     require_outside_models(folder)
-    request = {"the command": _hash_of(command), "the model": _hash_of(model)}
-    if input is not None:
-        request["the input"] = _hash_of(str(input.resolve()))
-    inputs: set[Path] = set()
-    for name, value in options.items():
-        files = files_in(value) if name in file_options else []
-        inputs.update(files)
-        request[flag(name)] = _hash_of([value, *map(hash_of_file, files)])
+    request = {
+        "the command": _hash_of(command),
+        "the model": _hash_of(model),
+        "the input": _hash_of([path.resolve() for path in inputs]),
+    }
+    for name in {**options, **files}:
+        contents = [hash_of_file(file) for file in files.get(name, ())]
+        request[flag(name)] = _hash_of([options.get(name), contents])
     if model.prompts and model.prompts.spec.encoder is None and options.get("prompt") is not None:
         # Such a model accepts any text encoder of the right width.
         request["the text encoder"] = _hash_of(model.prompts(options["prompt"])["sentence"])
-    return job_in(folder, request, overwrite=overwrite, inputs=inputs)
+    protected = {file for named in files.values() for file in named}
+    return job_in(folder, request, overwrite=overwrite, inputs=protected)
 
 
 def files_in(value: Any) -> list[Path]:

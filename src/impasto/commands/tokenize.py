@@ -9,14 +9,15 @@ import numpy as np
 from torch import Tensor
 
 from impasto.commands.load import load
-from impasto.commands.requests import job_for
+from impasto.commands.requests import files_in, job_for
 from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.notices import notice
 from impasto.core.progress import with_progress
 from impasto.core.specs import DataSpec
+from impasto.data.pixels.headers import Header
 from impasto.data.pixels.inputs import Inputs, Picture, Scan, png_names
-from impasto.data.pixels.originals import alpha_beyond, with_alpha
+from impasto.data.pixels.originals import alpha_beyond, with_alpha, with_its_alpha
 from impasto.data.pixels.pending import pending
 from impasto.data.pixels.saving import Saver
 from impasto.data.pixels.token_files import Encoded, read_tokens, write_tokens
@@ -48,8 +49,8 @@ def encode(
     def counted(item: Encoded) -> Encoded:
         nonlocal images
         images += 1
-        for own, grid in zip(counts, item.tokens, strict=True):
-            own += np.bincount(grid.flatten(), minlength=len(own))
+        for level_counts, grid in zip(counts, item.tokens, strict=True):
+            level_counts += np.bincount(grid.flatten(), minlength=len(level_counts))
         return item
 
     write_tokens(path, map(counted, _encoded(tokenizer, inputs, resize)), tokenizer)
@@ -62,9 +63,8 @@ def decode(
 ) -> list[Path]:
     """Write the images of a token file, each as STEM.png at the size that it was encoded at."""
     tokenizer, path = _tokenizer(model), Path(tokens).expanduser()
-    with job_for(
-        "decode", tokenizer, {"tokens": path}, out=out, overwrite=overwrite, file_options=["tokens"]
-    ) as job:
+    files = {"tokens": files_in(path)}
+    with job_for("decode", tokenizer, {}, files, [], out=out, overwrite=overwrite) as job:
         items, saver = read_tokens(path, tokenizer), Saver(tokenizer.spec.values)
         names = png_names(items.names)
         for row in job.unfinished(with_progress(range(len(items)), "Decoding"), key=int):
@@ -85,11 +85,12 @@ def reconstruct(
     """`encode` and `decode` at once: STEM.png for each input, through hard tokens or latents."""
     coder, path = _coder(model), Path(input).expanduser()
     options = {"resize": resize}
-    with job_for("reconstruct", coder, options, out=out, overwrite=overwrite, input=path) as job:
+    with job_for("reconstruct", coder, options, {}, [path], out=out, overwrite=overwrite) as job:
         spec, reader = coder.spec, _Reader(coder.spec, resize)
         inputs = Inputs(path, spec.values, channels_of_stacks=spec.channels)
         track = partial(with_progress, doing="Reconstructing")
-        for _, picture, (target,) in pending(inputs, job, track):
+        for name, picture, (target,) in pending(inputs, job, track):
+            picture = with_its_alpha(picture, inputs, name, spec)
             header, alpha = picture.header, alpha_beyond(picture, spec, fitted=resize)
             images = reader.read(picture)
             del picture  # a large one must not be held three times over
@@ -98,11 +99,18 @@ def reconstruct(
             result = with_alpha(coder.decode(codes, size=size), alpha, spec.background)
             zooms = size[0] / header.height, size[1] / header.width
             if resize and spec.fit != "crop" and zooms[0] != zooms[1]:
-                header = header._replace(file=None)  # its pixel size is true no longer
+                header = _without_pixel_size(header)
             factor = max(zooms) if resize else 1
             job.add(Saver(spec.values).save(result, target, source=header, factor=factor))
         reader.report()
         return Written(job.paths)
+
+
+def _without_pixel_size(header: Header) -> Header:
+    """For a picture that was stretched, so that no one factor gives the size of its pixels."""
+    if header.file is None:
+        return header
+    return header._replace(file=header.file.model_copy(update={"pixel_size": None}))
 
 
 def _coder(model: PathLike | Model) -> Coder:

@@ -1,4 +1,8 @@
-"""The options that several families take, so that each flag is described once."""
+"""The options that several families take, so that each is described once.
+
+A family's options class for a command is all that the command takes. The flags, the page's fields
+and the check of a Python call are made from it.
+"""
 
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
@@ -19,6 +23,8 @@ Vectors = Annotated[
 Resize = Annotated[
     bool, Flag("Work at the size of training.", label="Work at the size of training")
 ]
+Input = Annotated[Path, Flag("The file to work on.", label="Picture", offered="in Python")]
+OnBatch = Annotated[Any, Flag("Takes each batch as it is drawn.", offered="in Python")]
 Format = Annotated[
     str, Flag("png, tiff, npy, or preview (8 bits, stretched). By default that of the data.")
 ]
@@ -38,10 +44,17 @@ class Conditioned(Sampled, total=False):
     ]
     prompt_file: PromptFile
     vectors: Vectors
-    first: Annotated[int, Flag("The number of the first sample, to add to an earlier set.")]
-    layout: Annotated[
-        str, Flag("Write a dataset: folders, one for each class; or table, with a metadata.jsonl.")
+    first: Annotated[
+        int, Flag("The number of the first sample, to add to an earlier set.", offered="as a flag")
     ]
+    layout: Annotated[
+        str,
+        Flag(
+            "Write a dataset: folders, one for each class; or table, with a metadata.jsonl.",
+            offered="as a flag",
+        ),
+    ]
+    on_batch: OnBatch
     format: Format
     upscale: Annotated[str, Flag("A model that enlarges, to put each sample through.")]
 
@@ -49,6 +62,7 @@ class Conditioned(Sampled, total=False):
 class Varied(TypedDict, total=False):
     image: Annotated[list[Path], Flag("A picture to vary, or a sketch to finish. Repeat it.")]
     strength: Annotated[float, Flag("From 0, which keeps the --image, to 1. By default 0.5.")]
+    noise: Annotated[Any, Flag("Standard normal numbers to start from.", offered="in Python")]
 
 
 class Walked(TypedDict, total=False):
@@ -61,6 +75,7 @@ class Walked(TypedDict, total=False):
     vectors: Vectors
     label: Annotated[list[str], Flag("A class to pass through. Repeat it.")]
     seed: Annotated[list[int], Flag("A noise to pass through. Repeat it.")]
+    on_batch: OnBatch
 
 
 class Guided(TypedDict, total=False):
@@ -90,8 +105,12 @@ class DenoisedWalk(Walked, Denoised):
 
 
 class Inpainted(Denoised, _Negative, total=False):
+    input: Input
     seed: Seed
-    mask: Annotated[Path, Flag("An image: white where to redo, black to keep, grey in between.")]
+    mask: Annotated[
+        Path,
+        Flag("An image: white where to redo, black to keep, grey in between.", offered="as a flag"),
+    ]
     label: Annotated[str, Flag("The class of what is drawn.")]
     prompt: Annotated[str, Flag("A text for the whole picture.")]
     repeats: Annotated[int, Flag("Passes per step. More blends better.")]

@@ -9,12 +9,15 @@ import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, get_type_hints
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, get_type_hints
 
 if TYPE_CHECKING:
     from impasto.core.recipe import Recipe, Sheet
     from impasto.core.settings import Tree
     from impasto.core.specs import DataSpec
+
+# Unless a family declares others, `eval` takes the options of `sample` that change what is drawn.
+_NOT_FOR_EVAL = "n", "seed", "first", "layout", "format", "upscale"
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Flag:
 
     help: str
     default: Any = None
-    """What the command line passes when the flag is left out. None passes nothing."""
+    """What a command passes when the option is left out. None passes nothing."""
     label: str | None = None
     """Its name on the web page, if that is not the option's own."""
     span: tuple[float, float] | None = None
@@ -32,6 +35,15 @@ class Flag:
     """For a file that stands for another option: that option, and the function that reads it."""
     choices: tuple[str, ...] = ()
     """The values that the web page offers, if there are only a few."""
+    offered: Literal["everywhere", "as a flag", "in Python"] = "everywhere"
+    """The page has no field for the second, and the command line no flag for the third."""
+    needs: str | None = None
+    """For an option of only some models: the attribute that is true of those."""
+
+
+class Option(NamedTuple):
+    kind: Any
+    about: Flag
 
 
 class Plugin:
@@ -42,13 +54,21 @@ class Plugin:
     classes: ClassVar[Mapping[str, Mapping[str, str]]] = {}
     """For each role, such as recipe or denoiser: the import path behind each name."""
     options: ClassVar[Mapping[str, type]] = {}
-    """For each command, a TypedDict of its `Flag`s."""
+    """For each command, its options class: a TypedDict of `Flag`s."""
 
-    def flags(self, command: str) -> dict[str, tuple[Any, Flag]]:
-        """The type and the description of each option that it declares for a command."""
+    def declared(self, command: str) -> dict[str, Option]:
+        """The type and the description of each option in a command's class."""
         table = self.options.get(command)
         hints = get_type_hints(table, include_extras=True) if table else {}
-        return {name: (hint.__origin__, hint.__metadata__[0]) for name, hint in hints.items()}
+        return {name: Option(hint.__origin__, hint.__metadata__[0]) for name, hint in hints.items()}
+
+    def flags(self, command: str) -> dict[str, Option]:
+        """Those of a command's options that the command line has."""
+        declared = self.declared(command)
+        if command == "eval" and command not in self.options:
+            of_sample = self.declared("sample").items()
+            declared = {name: option for name, option in of_sample if name not in _NOT_FOR_EVAL}
+        return {name: o for name, o in declared.items() if o.about.offered != "in Python"}
 
     def absolute(self, path: str) -> str:
         return type(self).__module__ + path if path.startswith(".") else path
@@ -95,38 +115,22 @@ class Family(Plugin):
     """Advice for a command that its models do not have."""
     preview: ClassVar[str | None] = None
     """The preview that the model card shows, if a model cannot sample."""
-    playground: ClassVar[Mapping[str, Any]] = {}
-    """Options that the web page passes, unless it is given others."""
-    input_name: ClassVar[str] = "Picture"
-    """What the web page calls a command's input."""
 
-    def flags(self, command: str) -> dict[str, tuple[Any, Flag]]:
-        """Unless it declares others, `eval` takes those of `sample` that change what is drawn."""
-        if command != "eval" or command in self.options:
-            return super().flags(command)
-        of_files = "n", "seed", "first", "layout", "format", "upscale"
-        return {name: own for name, own in super().flags("sample").items() if name not in of_files}
-
-    def controls(self, model: Any) -> dict[str, Any]:
-        """The options that the web page offers for a model, each with its first value."""
-        controls: dict[str, Any] = {"n": 12, "seed": 0}
-        if asked := model.asks_for():
-            controls[asked] = "".join(model.prompts.texts(None)[:1]) if model.prompts else ""
-        settings: Any = getattr(model.config, "conditioner", None)
-        return controls | (
-            {"guidance": settings.guidance} if getattr(settings, "dropout", 0) else {}
-        )
-
-    def controls_of(self, command: str, model: Any) -> dict[str, Any]:
-        """As `controls`, for any of its commands. The page keeps the other options folded away."""
-        if command == self.use:
-            return self.controls(model)
-        asked = {model.asks_for(): ""} if model.asks_for() else {}
-        own: dict[str, Any] = {
-            "walk": {"seed": "", "loop": True},
-            "inpaint": {"input": None, "seed": 0},
-        }
-        return {**own.get(command, {}), **asked}
+    def form(self, command: str, model: Any) -> dict[str, Any]:
+        """The options that the web page shows first, with their values. It folds the rest away."""
+        asked = model.asks_for()
+        if command != "sample":
+            usual: dict[str, Any] = {"seed": "", "loop": True}
+            if command == "inpaint":
+                usual = {"input": None, "seed": 0}
+            return usual | {asked: ""} if asked else usual
+        usual = {"n": 12, "seed": 0}
+        if asked:
+            usual[asked] = "".join(model.prompts.texts(None)[:1]) if model.prompts else ""
+        conditioner: Any = getattr(model.config, "conditioner", None)
+        if getattr(conditioner, "dropout", 0):
+            usual["guidance"] = conditioner.guidance
+        return usual
 
     def next_steps(self, model: str, summary: Mapping[str, Any]) -> list[str]:
         """What to suggest after training. `model` is quoted for a shell; `summary` is `info`'s."""

@@ -139,21 +139,24 @@ class DenoisingModel(Model):
         prompt, the kept part alone decides. Each step is taken `repeats` times: more fits the new
         part better to the rest.
         """
-        if (values := self.spec.values) is not None:
+        values = self.spec.values
+        if values is not None:
             read = self.family.resolve("impasto.data.pixels.given:as_batch")
-            own = read(
-                images, self.spec, self.spec.channels, values, fitted=not isinstance(images, Tensor)
+            is_fitted = not isinstance(images, Tensor)
+            measured = read(images, self.spec, self.spec.channels, values, fitted=is_fitted)
+            before = stretched(measured, values)
+            drawn = self.stretched().inpaint(
+                before,
+                mask,
+                label=label,
+                prompt=prompt,
+                negative_prompt=negative_prompt,
+                seed=seed,
+                steps=steps,
+                guidance=guidance,
+                repeats=repeats,
             )
-            asked = {"label": label, "prompt": prompt, "negative_prompt": negative_prompt}
-            options: Any = asked | {
-                "seed": seed,
-                "steps": steps,
-                "guidance": guidance,
-                "repeats": repeats,
-            }
-            view, before = self.stretched(), stretched(own, values)
-            drawn = view.inpaint(before, mask, **options)
-            return torch.where(drawn == before, own, unstretched(drawn, values))
+            return torch.where(drawn == before, measured, unstretched(drawn, values))
         pictures, strengths = self._to_inpaint(images, mask)
         if repeats < 1:
             raise UserError(f"repeats={repeats} is not possible. Give 1 or more.")
@@ -162,11 +165,10 @@ class DenoisingModel(Model):
         request = self._request(label, prompt, negative_prompt, guidance, True)
 
         def draw(noise: Noise, rows: tuple[Request, Tensor, Tensor]) -> Tensor:
-            (request, own, strength), fresh = rows, partial(noise.normal, *self.shape)
-            known, redo = (
-                self.codec.encode({"image": 2 * own - 1}),
-                self.codec.encode_mask(strength),
-            )
+            request, originals, strength = rows
+            fresh = partial(noise.normal, *self.shape)
+            known = self.codec.encode({"image": 2 * originals - 1})
+            redo = self.codec.encode_mask(strength)
             denoise = self.denoiser_for(request)
             x = repaint(denoise, fresh(), levels, fresh, known=known, redo=redo, repeats=repeats)
             return self.codec.decode(x)
@@ -208,9 +210,9 @@ class DenoisingModel(Model):
             at_stops = asked[route.frames_at(places.shape[1]), None]
             paths = [
                 inverted(
-                    denoiser(own), x.to(self.device), levels, self._first_noise(f"picture {n}")
+                    denoiser(stop), x.to(self.device), levels, self._first_noise(f"picture {n}")
                 )
-                for n, (x, own) in enumerate(zip(clean, at_stops, strict=False))
+                for n, (x, stop) in enumerate(zip(clean, at_stops, strict=False))
             ]
 
         def draw(_: Noise, rows: tuple[Tensor, Tensor]) -> Tensor:
@@ -237,7 +239,7 @@ class DenoisingModel(Model):
 
         def corrected(x: Tensor, level: Level) -> Tensor:
             number = next(step)
-            corrections = torch.cat([own[number] for _, own in paths])
+            corrections = torch.cat([steps[number] for _, steps in paths])
             return denoise(x, level) + walks.blend(weights[:, : len(paths)], corrections)
 
         solve = ddim if paths else self.solver()

@@ -36,8 +36,8 @@ class Pictured(list[Any]):
     """A list of things that draw themselves."""
 
     def _repr_html_(self) -> str:
-        pictures = (own._repr_png_() for own in self[:_MOST_PICTURES])
-        return "<br>".join(_embedded("img", "image/png", own) for own in pictures)
+        pictures = (item._repr_png_() for item in self[:_MOST_PICTURES])
+        return "<br>".join(_embedded("img", "image/png", png) for png in pictures)
 
 
 class Written(list[Path]):

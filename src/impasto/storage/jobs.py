@@ -45,8 +45,8 @@ class Job:
 
     def __init__(self, folder: Path, record: Path, inputs: Set[Path]) -> None:
         self.folder = folder
-        self.inputs = inputs
-        """The files that the command's options name, which no result may replace."""
+        self.inputs = set(inputs)
+        """The resolved paths of the files that the command reads. None is replaced or removed."""
         self.paths: list[Path] = []
         """The results so far, with those of the earlier parts that `has` has accepted."""
         self._record = record
@@ -99,7 +99,7 @@ class Job:
         return atomic.read_tensors(self._record / f"{name}.safetensors")[0]["kept"].clone()
 
     def spare_inputs(self, targets: Iterable[Path]) -> None:
-        """Refuse to go on if one of these results would replace a file that an option names."""
+        """Refuse to go on if one of these results would replace one of the `inputs`."""
         require_spared(self.inputs, targets)
 
     def files(self) -> set[Path]:

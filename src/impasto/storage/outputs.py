@@ -11,7 +11,7 @@ _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir"}
 _MODEL_SIGNS = {"config.json", "model.safetensors"}, {"model_index.json"}
 _RUN_SIGNS = {"config.yaml", "data.json"}, {"stages.json"}
 _FOLDERS_OF_A_RUN = "checkpoints", "previews", "evaluation", "code"
-_RESULT_SUFFIXES = ".png", ".tif", ".ome.tif", ".npy"
+_RESULT_SUFFIXES = ".png", ".tif", ".npy"
 
 
 def output_folder(out: PathLike, overwrite: bool) -> Path:
@@ -67,7 +67,8 @@ def require_spared(inputs: Set[Path], targets: Iterable[Path]) -> None:
     """
     if not inputs:
         return
-    identities = {(status.st_dev, status.st_ino) for status in map(os.stat, inputs)}
+    statuses = map(os.stat, filter(os.path.isfile, inputs))
+    identities = {(status.st_dev, status.st_ino) for status in statuses}
     for target in targets:
         suffixes = _RESULT_SUFFIXES if target.suffix == ".png" else [target.suffix]
         for path in filter(os.path.isfile, map(target.with_suffix, suffixes)):

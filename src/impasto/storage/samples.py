@@ -13,7 +13,7 @@ from impasto.storage.jobs import Job
 from impasto.storage.pictures import SAMPLE, has_mark
 
 TABLE, PROMPTS, SHEET = "metadata.jsonl", "prompts.txt", "grid.png"
-_NUMBERED = re.compile(r"(\d{4,})\.(png|tif|ome\.tif|npy|mid|wav)")
+_NUMBERED = re.compile(r"(\d{4,})\.(png|tif|npy|mid|wav)")
 
 
 def clear_samples(job: Job, targets: Sequence[Path], first: int = 0) -> None:

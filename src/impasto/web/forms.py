@@ -43,7 +43,7 @@ def playground(tab: Any, timer: Any, library: Library, scratch: Path, memory: An
     def relist(current: str | None, before: list[str] | None, kept: str | None) -> tuple[Any, ...]:
         if (names := sorted(newest := list(library.models()))) == before:
             return gr.skip(), gr.skip(), gr.skip()
-        value = next((own for own in (current, kept, *newest) if own in names), None)
+        value = next((model for model in (current, kept, *newest) if model in names), None)
         return (
             gr.update(choices=names, value=value),
             names,
@@ -61,7 +61,7 @@ def playground(tab: Any, timer: Any, library: Library, scratch: Path, memory: An
                 gr.update(visible=False),
                 None,
             )
-        choices = [(own.title(), own) for own in commands]
+        choices = [(word.title(), word) for word in commands]
         offered = gr.update(choices=choices, value=commands[0], visible=len(commands) > 1)
         return about, chosen, offered, (chosen, commands[0])
 
@@ -74,7 +74,10 @@ def playground(tab: Any, timer: Any, library: Library, scratch: Path, memory: An
     name.change(opened, name, [answer, memory, command, job], trigger_mode="always_last", **_QUIET)
     command.input(lambda *both: both, [name, command], job, trigger_mode="always_last", **_QUIET)
     made.change(
-        lambda own, now: own[1] if own[0] == now else gr.skip(), [made, name], answer, **_QUIET
+        lambda result, now: result[1] if result[0] == now else gr.skip(),
+        [made, name],
+        answer,
+        **_QUIET,
     ).then(None, js=_INTO_VIEW)
 
     def draw(wanted: tuple[str, str] | None) -> None:
@@ -92,7 +95,7 @@ def _form(library: Library, name: str, command: str, scratch: Path, made: Any) -
     for key, field in fields.items():
         if not field.is_folded:
             parts[key] = _part(key, field, model, library)
-        if key == "input" and model.family.input_name == "Picture":
+        if key == "input" and field.about.label == "Picture":
             _show_uploads(parts[key], paints=paints_a_mask(model, command))
     go, mask = gr.Button("Generate", variant="primary"), gr.Textbox(visible=False)
     if folded := {key: field for key, field in fields.items() if field.is_folded}:
@@ -130,22 +133,24 @@ def _part(name: str, field: Field, model: Model, library: Library) -> Any:
     """Files go to the command as they are, which knows best what to say of one that is bad."""
     kind, about, value, is_folded = field
     label = about.label or name.replace("_", " ").capitalize()
-    own: dict[str, Any] = {"label": label, "interactive": True}
+    common: dict[str, Any] = {"label": label, "interactive": True}
     if kind in (Path, list[Path]):
-        return gr.File(height=130, file_count="single" if kind is Path else "multiple", **own)
+        return gr.File(height=130, file_count="single" if kind is Path else "multiple", **common)
     if name == "label":
-        return gr.Dropdown(list(model.spec.classes), value=None, multiselect=kind is not str, **own)
+        return gr.Dropdown(
+            list(model.spec.classes), value=None, multiselect=kind is not str, **common
+        )
     if kind == list[str] and name == "prompt":
-        return gr.Textbox(value, lines=2, max_lines=8, info="One on each line.", **own)
+        return gr.Textbox(value, lines=2, max_lines=8, info="One on each line.", **common)
     about_it = about.help.replace("Repeat it.", "Give several with commas.")
-    own["info"] = about_it if is_folded or not about.span else None
+    common["info"] = about_it if is_folded or not about.span else None
     if name == "upscale":
-        return gr.Dropdown([("None", ""), *((m, m) for m in library.models())], value="", **own)
+        return gr.Dropdown([("None", ""), *((m, m) for m in library.models())], value="", **common)
     if about.choices:
-        return gr.Dropdown(list(about.choices), value=value, **own)
+        return gr.Dropdown(list(about.choices), value=value, **common)
     if kind is bool:
-        return gr.Checkbox(bool(value), **own)
+        return gr.Checkbox(bool(value), **common)
     if about.span and value is not None:
-        return gr.Slider(*about.span, value=value, step=1 if kind is int else 0.1, **own)
+        return gr.Slider(*about.span, value=value, step=1 if kind is int else 0.1, **common)
     # A number that is left empty is the command's own, which a numeric field could not say.
-    return gr.Textbox("" if value is None else str(value), max_lines=1, **own)
+    return gr.Textbox("" if value is None else str(value), max_lines=1, **common)

@@ -12,23 +12,17 @@ from typing import Any, NamedTuple
 from PIL import Image, ImageOps
 
 import impasto
-from impasto.commands.inference import options_of
 from impasto.core.errors import UserError
 from impasto.core.model import Model
+from impasto.core.model_options import options_of
 from impasto.core.notices import overheard
-from impasto.core.options import Conditioned, flag
-from impasto.core.plugin import Flag, Plugin
+from impasto.core.options import flag
+from impasto.core.plugin import Flag
 from impasto.data.pixels.views import save_view
 
 _KEPT, _LARGEST_VIEW, _MOST_FRAMES = 20, 1024, 240
 _COMMANDS = "sample", "translate", "reconstruct", "walk", "inpaint"
-# These say where and how files are written, or have a simpler way on the page.
-_NOT_ON_THE_PAGE = {"layout", "first", "wav", "soundfont", "cuda_graphs", "mask"}
 _TEXT_FOR = {"label": "label", "prompt": "prompt", "negative_prompt": "prompt"}
-
-
-class _Common(Plugin):
-    options = {"sample": Conditioned}  # noqa: RUF012
 
 
 class Field(NamedTuple):
@@ -63,30 +57,22 @@ def paints_a_mask(model: Model, command: str) -> bool:
 
 def fields_for(model: Model, command: str) -> dict[str, Field]:
     """The options that a model takes in a command: first its usual ones, and then the rest."""
-    family, usual = model.family, model.family.controls_of(command, model)
-    taken = options_of(command, model) if command in family.commands else None
-    flags = {"input": (Path, Flag("", label=family.input_name))} if "input" in usual else {}
-    # A user's own family may declare no flags, and still takes the common ones.
-    flags |= family.flags(command) or _Common().flags("sample")
+    usual, options = model.family.form(command, model), options_of(command, model)
     asked = model.asks_for() if hasattr(model, "sample") else None
-
-    def is_offered(name: str, about: Flag) -> bool:
-        is_taken = name == "input" or taken is None or name in taken
-        is_for_it = _TEXT_FOR.get(name, asked) == asked and not about.reads
-        return is_taken and is_for_it and name not in _NOT_ON_THE_PAGE
-
-    names = [name for name in dict.fromkeys([*usual, *flags]) if name in flags]
-    return {
-        name: Field(*flags[name], usual.get(name), name not in usual)
-        for name in names
-        if is_offered(name, flags[name][1])
-    }
+    fields = {}
+    for name in dict.fromkeys([*usual, *options]):
+        if name not in options or _TEXT_FOR.get(name, asked) != asked:
+            continue
+        kind, about = options[name]
+        if name == "input" or (about.offered == "everywhere" and not about.reads):
+            fields[name] = Field(kind, about, usual.get(name), name not in usual)
+    return fields
 
 
 def play(model: Model, command: str, values: Mapping[str, Any], scratch: Path) -> Results:
     """Run a command into a new folder under `scratch`. `values` are those of its fields."""
     fields = fields_for(model, command)
-    typed = {name: _parsed(name, own, values.get(name)) for name, own in fields.items()}
+    typed = {name: _parsed(name, field, values.get(name)) for name, field in fields.items()}
     options = {name: value for name, value in typed.items() if value is not None}
     if "input" in fields and "input" not in options:
         raise UserError(f"Drop in a file first, under {fields['input'].about.label}.")
@@ -96,10 +82,10 @@ def play(model: Model, command: str, values: Mapping[str, Any], scratch: Path) -
     if paints_a_mask(model, command):
         options["mask"] = _mask(values.get("mask"), out.with_name("mask.png"))
     target = out / "walk.gif" if command == "walk" else out
+    usual, taken = model.family.form(command, model), options_of(command, model)
+    without_fields = {name: usual[name] for name in usual.keys() & taken.keys() - fields.keys()}
     with overheard() as said:
-        written = getattr(impasto, command)(
-            model, out=target, **{**model.family.playground, **options}
-        )
+        written = getattr(impasto, command)(model, out=target, **without_fields, **options)
     paths = [written] if isinstance(written, Path) else written
     names = _captions(model, options) if command == "sample" else ()
     captions = [names[n % len(names)] if names else path.stem for n, path in enumerate(paths)]
@@ -126,7 +112,9 @@ def _parsed(name: str, field: Field, value: Any) -> Any:
     except (ValueError, TypeError, OverflowError):
         wanted = "a number" if kind is float else "whole numbers"
         raise UserError(f"{flag(name)} takes {wanted}, not {value!r}.") from None
-    most = about.span[1] if about.span else _MOST_FRAMES if name == "frames" else None
+    most: float | None = _MOST_FRAMES if name == "frames" else None
+    if about.span:
+        most = about.span[1]
     if kind is int and most is not None and value > most:
         raise UserError(f"The page takes {flag(name)} up to {most}. The command line takes more.")
     return value

@@ -123,7 +123,7 @@ def test_a_picture_joins_at_a_level_that_the_student_has_learned(student, capsys
 def test_what_a_student_has_not_learned_is_refused(student, options, message):
     with pytest.raises(UserError, match=message):
         student.sample(1, **options)
-    assert "guidance" not in student.family.controls(student)
+    assert "guidance" not in student.family.form("sample", student)
 
 
 @pytest.mark.parametrize(

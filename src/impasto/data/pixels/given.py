@@ -22,41 +22,41 @@ _CHANNELS = (1, 3, 4)
 
 
 def as_batch(
-    given: Pictures, spec: DataSpec, channels: int, values: Values | None, *, fitted: bool
+    pictures: Pictures, spec: DataSpec, channels: int, values: Values | None, *, fitted: bool
 ) -> Tensor:
     """(N, C, H, W) in [0, 1], or in any range if the model has measured `values`.
 
     `fitted` brings each to the size of training, as training did.
     """
-    if isinstance(given, Tensor):
-        require_images(given, channels, any_range=values is not None)
+    if isinstance(pictures, Tensor):
+        require_images(pictures, channels, any_range=values is not None)
         if values is not None:
-            own = given.detach().cpu()
-            array = (own.float() if own.is_floating_point() else own).numpy()
-            given = torch.from_numpy(stacks.as_shares(array, values.white))
-        return fitted_to(given.cpu().float(), spec) if fitted else given
-    pictures = list(_each(given, spec, channels, values, fitted))
-    if not pictures:
+            tensor = pictures.detach().cpu()
+            array = (tensor.float() if tensor.is_floating_point() else tensor).numpy()
+            pictures = torch.from_numpy(stacks.as_shares(array, values.white))
+        return fitted_to(pictures.cpu().float(), spec) if fitted else pictures
+    batches = list(_each(pictures, spec, channels, values, fitted))
+    if not batches:
         raise UserError("No picture was given. Give one or more.")
-    if len(sizes := {tuple(picture.shape[2:]) for picture in pictures}) > 1:
+    if len(sizes := {tuple(batch.shape[2:]) for batch in batches}) > 1:
         raise UserError(f"The pictures have {len(sizes)} sizes. Give one size at a time.")
-    return torch.cat(pictures)
+    return torch.cat(batches)
 
 
 def _each(
-    given: Any, spec: DataSpec, channels: int, values: Values | None, fitted: bool
+    pictures: Any, spec: DataSpec, channels: int, values: Values | None, fitted: bool
 ) -> Iterator[Tensor]:
     size = (spec.height, spec.width) if fitted else None
     form: Any = {"channels": channels, "size": size, "fit": spec.fit, "background": spec.background}
-    if isinstance(given, str | os.PathLike):
-        yield from (picture.tensor(**form) for _, picture in Inputs(given, values).each())
-    elif values is not None and (isinstance(given, np.ndarray) or _has_values(given)):
-        planes = torch.from_numpy(_planes(np.array(given), channels))
+    if isinstance(pictures, str | os.PathLike):
+        yield from (picture.tensor(**form) for _, picture in Inputs(pictures, values).each())
+    elif values is not None and (isinstance(pictures, np.ndarray) or _has_values(pictures)):
+        planes = torch.from_numpy(_planes(np.array(pictures), channels))
         yield as_batch(planes, spec, channels, values, fitted=fitted)
-    elif isinstance(given, Image.Image):
-        yield _from_pillow(given, form)
-    elif isinstance(given, np.ndarray):
-        for array in _channels_last(given):
+    elif isinstance(pictures, Image.Image):
+        yield _from_pillow(pictures, form)
+    elif isinstance(pictures, np.ndarray):
+        for array in _channels_last(pictures):
             if array.dtype == np.uint8:
                 yield _from_pillow(
                     Image.fromarray(array.squeeze(2) if _is_grey(array) else array), form
@@ -64,22 +64,26 @@ def _each(
             else:
                 planes = _with_channels(_in_unit_range(array), channels, spec.background)
                 yield fitted_to(planes, spec) if fitted else planes
-    elif isinstance(given, Tensor):
+    elif isinstance(pictures, Tensor):
         yield as_batch(
-            given[None] if given.ndim == 3 else given, spec, channels, values, fitted=fitted
+            pictures[None] if pictures.ndim == 3 else pictures,
+            spec,
+            channels,
+            values,
+            fitted=fitted,
         )
-    elif isinstance(given, list | tuple):
-        for part in given:
+    elif isinstance(pictures, list | tuple):
+        for part in pictures:
             yield from _each(part, spec, channels, values, fitted)
     else:
         raise UserError(
             f"Give images as a tensor (N, {channels}, H, W), Pillow images, NumPy arrays or "
-            f"paths, not {type(given).__name__}."
+            f"paths, not {type(pictures).__name__}."
         )
 
 
-def _has_values(given: Any) -> bool:
-    return isinstance(given, Image.Image) and given.mode in DEEP_MODES
+def _has_values(pictures: Any) -> bool:
+    return isinstance(pictures, Image.Image) and pictures.mode in DEEP_MODES
 
 
 def _planes(array: np.ndarray[Any, Any], channels: int) -> np.ndarray[Any, Any]:
@@ -116,9 +120,11 @@ def _from_pillow(image: Image.Image, form: Any) -> Tensor:
 
 def _channels_last(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     """(N, H, W, C), from one picture or a batch, with its channels wherever they must be."""
-    batch = (
-        array[None, :, :, None] if array.ndim == 2 else array[None] if array.ndim == 3 else array
-    )
+    batch = array
+    if array.ndim == 2:
+        batch = array[None, :, :, None]
+    elif array.ndim == 3:
+        batch = array[None]
     is_batch = batch.ndim == 4 and batch.size > 0
     is_last = is_batch and batch.shape[3] in _CHANNELS
     is_first = is_batch and array.ndim > 2 and batch.shape[1] in _CHANNELS
@@ -149,7 +155,7 @@ def _with_channels(planes: Tensor, channels: int, background: str) -> Tensor:
     alpha = planes[:, 3:] if planes.shape[1] == 4 else torch.ones_like(planes[:, :1])
     if channels == 4:
         return torch.cat([colours, alpha], 1)
-    colours = alpha * colours + (1 - alpha) * (background == "white")
+    colours = alpha * colours + (1 - alpha) * float(background == "white")
     grey = (colours * torch.tensor(LUMA)[:, None, None]).sum(1, keepdim=True).clamp(0, 1)
     return colours if channels == 3 else grey
 

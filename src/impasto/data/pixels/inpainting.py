@@ -18,7 +18,13 @@ from impasto.core.progress import with_progress
 from impasto.core.seeds import derive_seed
 from impasto.data.pixels import decoding
 from impasto.data.pixels.inputs import Inputs, Picture, Scan
-from impasto.data.pixels.originals import alpha_beyond, resized, with_alpha, with_detail
+from impasto.data.pixels.originals import (
+    alpha_beyond,
+    resized,
+    with_alpha,
+    with_detail,
+    with_its_alpha,
+)
 from impasto.data.pixels.pending import pending
 from impasto.data.pixels.saving import Saver
 from impasto.data.sources import Folder
@@ -36,7 +42,7 @@ def write_inpainted(
     job: Job,
     *,
     mask: PathLike | None = None,
-    seed: int,
+    seed: int = 0,
     **options: Any,
 ) -> list[Path]:
     if mask is None:
@@ -45,6 +51,7 @@ def write_inpainted(
     inputs = Inputs(input, model.spec.values, channels_of_stacks=model.spec.channels)
     saver, track = Saver(model.spec.values), partial(with_progress, doing="Inpainting")
     for name, picture, (target,) in pending(inputs, job, track):
+        picture = with_its_alpha(picture, inputs, name, model.spec)
         _require_shape(stencil, picture.size, name)
         if model.spec.channels == 1 and _is_coloured(picture):
             raise UserError(

@@ -5,10 +5,10 @@ from torch.nn.functional import avg_pool2d, interpolate
 
 from impasto.core.specs import DataSpec
 from impasto.data.pixels import decoding
-from impasto.data.pixels.inputs import Picture, Scan
+from impasto.data.pixels.inputs import Inputs, Picture, Scan
 
 # Where a variation is this far from its picture, in shares of white, a third of the detail stays.
-_CHANGE = 0.12
+_CHANGE = 0.2
 
 
 def resized(images: Tensor, size: tuple[int, ...]) -> Tensor:
@@ -36,6 +36,17 @@ def likeness(drawn: Tensor, small: Tensor) -> Tensor:
     change = (drawn - small).square().mean(1, keepdim=True)
     nearby = avg_pool2d(change, 3, stride=1, padding=1, count_include_pad=False)
     return (-nearby / _CHANGE**2).exp()
+
+
+def with_its_alpha(
+    picture: Picture | Scan, inputs: Inputs, name: str, spec: DataSpec
+) -> Picture | Scan:
+    """A 16-bit PNG as a picture again, if it lost its alpha when it was read as values."""
+    header, values = picture.header, spec.values
+    is_for_pngs = values is not None and values.file.format == "png" and spec.channels in (1, 3)
+    if is_for_pngs and header.alpha and header.deep and not header.channels:
+        return Picture.read(inputs.source, name)
+    return picture
 
 
 def alpha_beyond(picture: Picture | Scan, spec: DataSpec, *, fitted: bool = False) -> Tensor | None:

@@ -24,6 +24,7 @@ def pending(
     root = inputs.source.path.resolve()
     inputs.names = [name for name in inputs.names if root / name not in written]
     targets = inputs.targets(job.folder, endings)
+    job.inputs.update((root / name).resolve() for name in inputs.names)
     job.spare_inputs(path for paths in targets.values() for path in paths)
 
     def key(name: str) -> tuple[str, str, str]:

@@ -1,6 +1,5 @@
 """The files that `sample` writes for a model that draws pictures."""
 
-import inspect
 from collections.abc import Callable, Sequence, Set
 from functools import cache
 from itertools import islice
@@ -13,6 +12,7 @@ from torch.nn.functional import interpolate
 
 from impasto.core.errors import UserError, listed
 from impasto.core.model import Model, require_count
+from impasto.core.model_options import options_of
 from impasto.core.notices import notice
 from impasto.core.progress import progress_bars
 from impasto.core.recipe import Sheet
@@ -47,22 +47,17 @@ def write_samples(
     upscale: Model | None = None,
     **options: Any,
 ) -> list[Path]:
-    values = model.spec.values
     if upscale is not None:
         _require_upscaler(upscale, model)
-        values = upscale.spec.values_of("b")
-    saver = Saver.of(values, format)
-    samples = SampleSet.of(model, job.folder, layout, options, saver.suffix())
     variations = None
-    if (
-        options.get("image") is not None
-        and options.get("strength") != 1
-        and not options.get("size")
-    ):
-        variations = Variations(model, options["image"])
-        options["image"] = variations.for_the_model()
-    elif options.get("image") is not None and model.spec.values is not None:
-        options["image"] = model.pictures(options["image"], fitted=True)
+    if options.get("image") is not None:
+        if options.get("strength") != 1 and options.get("size") is None:
+            variations = Variations(model, options["image"])
+            options["image"] = variations.for_the_model()
+        elif model.spec.values is not None:
+            options["image"] = model.pictures(options["image"], fitted=True)
+    finisher = _Finisher(model.spec, format, variations, upscale)
+    samples = SampleSet.of(model, job.folder, layout, options, finisher.suffixes())
     prompts, first = samples.prompts, options.get("first", 0)
     if prompts and options.get("prompt") is None and options.get("image") is None:
         notice(f"No prompt is given, so it draws captions from its training: {listed(prompts, 3)}.")
@@ -79,18 +74,11 @@ def write_samples(
 
     def write(index: int, drawn: Tensor) -> None:
         make_room()  # only once the model has accepted its options
-        result = Original(unstretched(drawn, model.spec.values))
-        if variations is not None:
-            result = variations.result(first + index, drawn)
-        pixels = result.pixels if upscale is None else upscale.translate(result.pixels)
         with job.part(index):
+            pixels = finisher.save(first + index, drawn, paths[index])
             if index in on_sheet:
-                seen = shown(stretched(pixels, values), values)
-                if variations is not None:  # a sheet's cells have one size
-                    seen = fitted_to(seen, model.spec)
-                job.keep(index, _shrunk(seen[0], _PIXELS_ON_A_SHEET / len(on_sheet)))
-            target = paths[index].with_name(f"{first + index:04d}.png")
-            job.add(_save(saver, pixels, result, model.spec, target))
+                job.keep(index, finisher.thumbnail(pixels, _PIXELS_ON_A_SHEET / len(on_sheet)))
+            job.add(paths[index])
 
     if missing:
         _draw(model.stretched(), job, n, missing, options, write)
@@ -102,6 +90,52 @@ def write_samples(
     return paths
 
 
+class _Finisher:
+    """Takes what a model has drawn to its file: at the size of a varied picture, and upscaled."""
+
+    def __init__(
+        self,
+        spec: DataSpec,
+        format: str | None,
+        variations: Variations | None,
+        upscaler: Model | None,
+    ) -> None:
+        self._spec, self._variations, self._upscaler = spec, variations, upscaler
+        self._values = spec.values if upscaler is None else upscaler.spec.values_of("b")
+        self._saver = Saver.of(self._values, format)
+        self._header = None
+        if upscaler is not None and spec.values is not None:  # for the size of its pixels
+            size, file = (spec.height, spec.width), spec.values.file
+            self._header = Header(*size, "", False, False, channels=spec.channels, file=file)
+
+    def suffixes(self) -> list[str]:
+        """Those of the samples, in turn."""
+        headers = [None] if self._variations is None else self._variations.headers
+        return [self._saver.suffix(source=header or self._header) for header in headers]
+
+    def save(self, number: int, drawn: Tensor, path: Path) -> Tensor:
+        """Write a sample (1, C, H, W) in [0, 1]. Gives its pixels, without a picture's alpha."""
+        result = Original(unstretched(drawn, self._spec.values))
+        if self._variations is not None:
+            result = self._variations.result(number, drawn)
+        pixels, header = result.pixels, result.header or self._header
+        if self._upscaler is not None:
+            pixels = self._upscaler.translate(pixels)
+        width = result.header.width if result.header else result.pixels.shape[3]
+        whole = with_alpha(pixels, result.alpha, self._spec.background)
+        self._saver.save(whole, path, SAMPLE, source=header, factor=pixels.shape[3] / width)
+        return pixels
+
+    def thumbnail(self, pixels: Tensor, most_pixels: float) -> Tensor:
+        """(C, H, W), for the sheet."""
+        seen = shown(stretched(pixels, self._values), self._values)
+        if self._variations is not None:  # the sheet's cells have one size
+            seen = fitted_to(seen, self._spec)
+        scale = min(1.0, (most_pixels / seen[0, 0].numel()) ** 0.5)
+        size = [max(1, int(side * scale)) for side in seen.shape[2:]]
+        return interpolate(seen, size, mode="area")[0]
+
+
 def _draw(
     model: Model,
     job: Job,
@@ -111,7 +145,7 @@ def _draw(
     write: Callable[[int, Tensor], None],
 ) -> None:
     """Draw `n` samples, and hand each of the `missing` ones to `write`, with its index."""
-    takes = inspect.signature(model.sample).parameters
+    takes = options_of("sample", model)
     start = 0
     if min(missing) > 0 and {"on_batch", "first"} <= takes.keys() and options.get("noise") is None:
         # Rounding depends on a sample's batch, so the batches must be those of a straight run.
@@ -133,30 +167,22 @@ def _draw(
             on_batch(model.sample(n, **options))
 
 
-def _save(saver: Saver, pixels: Tensor, result: Original, spec: DataSpec, target: Path) -> Path:
-    """Save a sample with the alpha and the calibration of the picture it varies, or of the data."""
-    header = result.header
-    if header is None and spec.values is not None:
-        header = Header(*result.pixels.shape[2:], "", False, False, file=spec.values.file)
-    factor = pixels.shape[3] / header.width if header else 1
-    pixels = with_alpha(pixels, result.alpha, spec.background)
-    return saver.save(pixels, target, SAMPLE, source=header, factor=factor)
-
-
 def _require_upscaler(upscaler: Model, model: Model) -> None:
     if upscaler.spec.domains is None or upscaler.spec.domains.factor == 1:
         raise UserError(
             "The model of --upscale does not enlarge. Train one that does: "
             "impasto train pix2pix FOLDER --out RUN data.input=shrunk4"
         )
-    ours, theirs = (
-        channel_name(own.spec.channels) + (f" of {v.file.dtype}" if (v := own.spec.values) else "")
-        for own in (model, upscaler)
-    )
-    if ours != theirs:
+    drawn, read = _described(model.spec), _described(upscaler.spec)
+    if drawn != read:
         raise UserError(
-            f"The samples are {ours}, but the upscaler reads {theirs}. Train it on the same data."
+            f"The samples are {drawn}, but the upscaler reads {read}. Train it on the same data."
         )
+
+
+def _described(spec: DataSpec) -> str:
+    name = channel_name(spec.channels)
+    return name if spec.values is None else f"{name} of {spec.values.file.dtype}"
 
 
 def _count(n: int | None, prompts: int, options: dict[str, Any]) -> int:
@@ -189,10 +215,3 @@ def _sheet_layout(
     rows = list(islice(every_row, _MOST_ON_A_SHEET // max(4, columns)))
     order = [first + column * len(prompts) for _, first in rows for column in range(columns)]
     return order, columns, [text for text, _ in rows]
-
-
-def _shrunk(picture: Tensor, most_pixels: float) -> Tensor:
-    """A copy of (C, H, W), reduced if it is larger."""
-    scale = min(1.0, (most_pixels / picture[0].numel()) ** 0.5)
-    size = [max(1, int(side * scale)) for side in picture.shape[1:]]
-    return interpolate(picture[None], size, mode="area")[0]

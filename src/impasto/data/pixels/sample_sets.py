@@ -16,17 +16,22 @@ LAYOUTS = ("flat", "folders", "table")
 
 @dataclass(frozen=True)
 class SampleSet:
-    """A folder of samples. Sample number `i` has the `i`th of the labels or prompts, in turn."""
+    """A folder of samples. Sample number `i` has the `i`th of each sequence, in turn."""
 
     folder: Path
     layout: str
     labels: Sequence[str]
     prompts: Sequence[str]
-    suffix: str
+    suffixes: Sequence[str]
 
     @classmethod
     def of(
-        cls, model: Model, folder: Path, layout: str, options: Mapping[str, Any], suffix: str
+        cls,
+        model: Model,
+        folder: Path,
+        layout: str,
+        options: Mapping[str, Any],
+        suffixes: Sequence[str],
     ) -> Self:
         if layout not in LAYOUTS:
             raise UserError(
@@ -38,7 +43,7 @@ class SampleSet:
         if is_shown and label is prompt is None and model.spec.condition != "none":
             if layout != "flat":  # the picture alone decides
                 raise UserError(f"Variations have no {asked} unless you give one. Add --{asked}.")
-            return cls(folder, layout, (), (), suffix)
+            return cls(folder, layout, (), (), suffixes)
         rows: Any = model.request(label) if asked == "label" and layout != "flat" else ()
         labels = [model.spec.classes[row] for row in rows]
         if layout == "folders" and not _name_folders(labels):
@@ -46,7 +51,7 @@ class SampleSet:
             raise UserError(f"This model's classes cannot name folders, {why}. Use --layout table.")
         if layout == "table" and hasattr(prompt, "shape"):
             raise UserError("Vectors have no text for a table. Give prompts, or no --layout.")
-        return cls(folder, layout, labels, _prompts(model, prompt), suffix)
+        return cls(folder, layout, labels, _prompts(model, prompt), suffixes)
 
     @cached_property
     def _is_nested(self) -> bool:
@@ -54,7 +59,7 @@ class SampleSet:
 
     def path(self, number: int) -> Path:
         below = self.labels[number % len(self.labels)] if self._is_nested else ""
-        return self.folder / below / f"{number:04d}{self.suffix}"
+        return self.folder / below / f"{number:04d}{self.suffixes[number % len(self.suffixes)]}"
 
     def describe(self, numbers: range) -> None:
         """Write the table or the list of prompts. The lines of earlier samples stay."""

@@ -114,7 +114,7 @@ def write_tokens(path: Path, items: Iterable[Encoded], tokenizer: Tokenizer) -> 
         with zipfile.ZipFile(aside, "a", zipfile.ZIP_DEFLATED) as archive:
             for number, (spool, padded) in enumerate(zip(spools, largest.tolist(), strict=True)):
                 with archive.open(f"level_{number}.npy", "w", force_zip64=True) as member:
-                    _write_level(member, spool, [own[number] for own in shapes], padded)
+                    _write_level(member, spool, [grids[number] for grids in shapes], padded)
 
 
 def _write_level(

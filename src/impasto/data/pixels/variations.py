@@ -14,8 +14,14 @@ from impasto.core.specs import DataSpec
 from impasto.core.values import stretched, unstretched
 from impasto.data.pixels import given
 from impasto.data.pixels.headers import Header, Slices
-from impasto.data.pixels.inputs import Inputs
-from impasto.data.pixels.originals import alpha_beyond, likeness, resized, with_detail
+from impasto.data.pixels.inputs import Inputs, Picture, Scan
+from impasto.data.pixels.originals import (
+    alpha_beyond,
+    likeness,
+    resized,
+    with_detail,
+    with_its_alpha,
+)
 
 
 class Original(NamedTuple):
@@ -32,10 +38,13 @@ class Variations:
         self._spec = model.spec
         self._readers: list[Callable[[], Original]] = []
         self._small: list[Tensor] = []
+        self.headers: list[Header | None] = []
+        """Of each picture that is a file."""
         size = None
         for original, read in _each(pictures, model.spec):
             size = size or model.working_size(*original.pixels.shape[2:])
             self._readers.append(read)
+            self.headers.append(original.header)
             self._small.append(resized(original.pixels, size))
         if not self._small:
             raise UserError("No picture was given. Give one or more.")
@@ -66,9 +75,9 @@ def _each(pictures: Any, spec: DataSpec) -> Iterator[tuple[Original, Callable[[]
         for item in pictures:
             yield from _each(item, spec)
     elif isinstance(pictures, str | os.PathLike):
-        inputs = Inputs(pictures, spec.values)
+        inputs = Inputs(pictures, spec.values, channels_of_stacks=spec.channels)
         for name, picture in inputs.each():
-            for frame, original in enumerate(_frames(picture, spec)):
+            for frame, original in enumerate(_frames(picture, inputs, name, spec)):
                 yield original, partial(_read_again, inputs, name, frame, spec)
     else:
         batch = given.as_batch([pictures], spec, spec.channels, spec.values, fitted=False)
@@ -76,11 +85,12 @@ def _each(pictures: Any, spec: DataSpec) -> Iterator[tuple[Original, Callable[[]
             yield Original(pixels), partial(Original, pixels)
 
 
-def _frames(picture: Any, spec: DataSpec) -> list[Original]:
+def _frames(picture: Picture | Scan, inputs: Inputs, name: str, spec: DataSpec) -> list[Original]:
+    picture = with_its_alpha(picture, inputs, name, spec)
     pixels = picture.tensor(channels=spec.channels, background=spec.background)
     alpha, header = alpha_beyond(picture, spec), picture.header._replace(slices=Slices())
     return [Original(frame, alpha, header) for frame in pixels.split(1)]
 
 
 def _read_again(inputs: Inputs, name: str, frame: int, spec: DataSpec) -> Original:
-    return _frames(inputs.read(name), spec)[frame]
+    return _frames(inputs.read(name), inputs, name, spec)[frame]

@@ -1,6 +1,5 @@
 """The file that `walk` writes: a video, a GIF or a strip."""
 
-import inspect
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from impasto.core.errors import UserError
 from impasto.core.model import Model
+from impasto.core.model_options import options_of
 from impasto.core.progress import progress_bars
 from impasto.core.recipe import Sheet
 from impasto.core.values import shown
@@ -29,9 +29,11 @@ def write_walk(
 ) -> Path:
     kind = path.suffix.lower()
     frames = _USUAL_FRAMES[kind] if frames is None else frames
-    most = MOST_FRAMES if kind == ".mp4" else int(MOST_PIXELS_OF_A_WALK / model.spec.side**2)
-    if frames > (most := min(most, MOST_FRAMES)):
-        video = ", or write an .mp4" * (most < MOST_FRAMES)
+    most = MOST_FRAMES
+    if kind != ".mp4":
+        most = min(most, int(MOST_PIXELS_OF_A_WALK / model.spec.side**2))
+    if frames > most:
+        video = ", or write an .mp4" if most < MOST_FRAMES else ""
         raise UserError(f"A walk of this model has at most {most:,} frames. Ask for fewer{video}.")
     if fps is not None and not 0.1 <= fps <= _MOST_FPS.get(kind, 0):
         raise UserError(
@@ -59,7 +61,7 @@ def _walk(model: Model, frames: int, options: dict[str, Any], append: Any) -> No
     if values is not None and options.get("image") is not None:
         options = options | {"image": model.pictures(options["image"], fitted=True)}
     model = model.stretched()
-    if "on_batch" not in inspect.signature(model.walk).parameters:  # a user's own model
+    if "on_batch" not in options_of("walk", model):  # a user's own model
         append(shown(model.walk(frames, **options), values))
         return
     with progress_bars() as track:

@@ -40,9 +40,10 @@ class Diffusion(DenoisingModel):
         self.process = config.process.build()
         self.conditioner = build_conditioner(spec, config.conditioner)
         self.codec = attach_codec(self)
-        told = self.conditioner.spec
-        told = replace(told, vector=told.vector + LABELS) if config.augmentation else told
-        self.network = config.network.build(channels=self.shape[0], condition=told)
+        condition = self.conditioner.spec
+        if config.augmentation:
+            condition = replace(condition, vector=condition.vector + LABELS)
+        self.network = config.network.build(channels=self.shape[0], condition=condition)
         # Defaults that cannot work should fail now, not after the training.
         self.levels()
         self.guidance_scale(None)

@@ -59,7 +59,7 @@ class Gan(Model):
         return self.draw_from(noise.normal(self.config.noise_width), given, truncation)
 
     def draw_from(self, normal: Tensor, given: Given, truncation: float | None = None) -> Tensor:
-        """The same, from standard normal numbers (B, D)."""
+        """Images (B, C, H, W) in [-1, 1], from standard normal numbers (B, D)."""
         return self.network(self._latents(normal, truncation), self.conditioner(given))
 
     def sample(
@@ -96,11 +96,12 @@ class Gan(Model):
         kept, new = math.cos(share * math.pi / 2), math.sin(share * math.pi / 2)
 
         def draw(source: Noise, rows: tuple[Given, Tensor | None, Tensor | None]) -> Tensor:
-            asked, normal, own = rows
-            normal = source.normal(self.config.noise_width) if normal is None else normal
-            return self.draw_from(
-                normal if own is None else kept * own + new * normal, asked, truncation
-            )
+            condition, normal, inverted = rows
+            if normal is None:
+                normal = source.normal(self.config.noise_width)
+            if inverted is not None:
+                normal = kept * inverted + new * normal
+            return self.draw_from(normal, condition, truncation)
 
         return self.generate(n, (given, normals, found), seed, draw, on_batch, first=first)
 
@@ -125,14 +126,11 @@ class Gan(Model):
         """
         route = walks.Route(frames, loop, exact=image is not None)
         pictures = None if image is None else self.pictures(image, fitted=True)
-        vectors, is_asked = (
-            self._vectors(self.request(label, prompt)),
-            not (label is prompt is None),
-        )
+        vectors = self._vectors(self.request(label, prompt))
+        is_asked = label is not None or prompt is not None
         conditions = len(vectors) if vectors is not None and is_asked else 1
-        seeds = walks.seeds_of(
-            seed, pictures=count_rows(pictures) * route.exact, conditions=conditions
-        )
+        picture_count = 0 if pictures is None else len(pictures)
+        seeds = walks.seeds_of(seed, pictures=picture_count, conditions=conditions)
         normals = [source.normal(self.config.noise_width) for source in walks.first_noises(seeds)]
         stops = list(range(conditions))
         if pictures is not None:

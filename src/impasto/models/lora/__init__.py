@@ -34,6 +34,10 @@ class LoraFamily(Family):
     train_usage = "FOLDER --out RUN base=PIPELINE"
     demo = ".demo"
 
-    def controls(self, model: Any) -> dict[str, Any]:
-        guidance = {"guidance": model.guidance_scale(None)} if model.prompts else {}
-        return super().controls(model) | {"n": 2} | guidance
+    def form(self, command: str, model: Any) -> dict[str, Any]:
+        usual = super().form(command, model)
+        if command == "sample":
+            usual["n"] = 2
+            if model.prompts:
+                usual["guidance"] = model.guidance_scale(None)
+        return usual

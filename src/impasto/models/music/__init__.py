@@ -39,8 +39,10 @@ class _Steered(TypedDict, total=False):
         str,
         Flag("A name or a General MIDI number; or by part: Bass=cello.", label="Instrument"),
     ]
-    wav: Annotated[bool, Flag("Also write the sound.")]
-    soundfont: Annotated[Path, Flag("Write the sound with this SoundFont, not the system's.")]
+    wav: Annotated[bool, Flag("Also write the sound.", offered="as a flag")]
+    soundfont: Annotated[
+        Path, Flag("Write the sound with this SoundFont, not the system's.", offered="as a flag")
+    ]
 
 
 class SampleOptions(Sampled, Solved, _Steered, total=False):
@@ -50,9 +52,12 @@ class SampleOptions(Sampled, Solved, _Steered, total=False):
     melody: Annotated[Path, Flag("A MIDI file to accompany.", label="Melody, as MIDI")]
     tempo: Annotated[float, Flag("Quarter notes a minute.", label="Tempo", span=(40, 220))]
     repeat_noise: Annotated[bool, Flag("Use one noise for all bars, so that they are alike.")]
+    repeats: Annotated[int, Flag("Passes per step, where notes are given.", offered="in Python")]
 
 
 class InpaintOptions(Sampled, Denoised, _Steered, total=False):
+    input: Annotated[Path, Flag("The file to work on.", label="MIDI file", offered="in Python")]
+    melody: Annotated[Path, Flag("A MIDI file to accompany.", offered="in Python")]
     repeats: Annotated[int, Flag("Passes per step. More blends better.")]
     bars: Annotated[str, Flag("The bars to work on, such as 3-4,7; or how many to continue by.")]
     mode: Annotated[str, Flag("redo, continue, accompany, melody or add.", choices=_MODES)]
@@ -84,19 +89,17 @@ class MusicFamily(Family):
     exporters = {"onnx": ".onnx:write"}
     importers = (".importer",)
     demo = ".demo"
-    playground = {"n": 1, "wav": True}
-    input_name = "MIDI file"
 
-    def controls(self, model: Any) -> dict[str, Any]:
-        conditions = {"chords": "C G/B Am7 F", "melody": None}
-        given = {name: v for name, v in conditions.items() if name in model.conditioner.given}
-        given |= {"melody": None} if model.ensemble.has_parts else {}
-        return {**given, "form": "", "bars": None, "seed": 0}
-
-    def controls_of(self, command: str, model: Any) -> dict[str, Any]:
-        if command != "inpaint":
-            return super().controls_of(command, model)
-        return {"input": None, "mode": "redo", "track": "", "bars": "", "n": 1, "seed": 0}
+    def form(self, command: str, model: Any) -> dict[str, Any]:
+        always = {"n": 1, "seed": 0, "wav": True}
+        if command == "inpaint":
+            return {"input": None, "mode": "redo", "track": "", "bars": "", **always}
+        usual: dict[str, Any] = {}
+        if "chords" in model.conditioner.given:
+            usual["chords"] = "C G/B Am7 F"
+        if "melody" in model.conditioner.given or model.ensemble.has_parts:
+            usual["melody"] = None
+        return {**usual, "form": "", "bars": None, **always}
 
     def next_steps(self, model: str, summary: Mapping[str, Any]) -> list[str]:
         chords = ' --chords "C G Am F"' * ("chords" in summary["roll"]["given"])

@@ -14,7 +14,9 @@ class SampleOptions(Conditioned, Guided, total=False):
     temperature: Annotated[float, Flag("Lower is more typical, and less varied.")]
     top_k: Annotated[int, Flag("Draw from so many of the likeliest codes.")]
     top_p: Annotated[float, Flag("Draw from the likeliest codes that hold this share.")]
-    cuda_graphs: Annotated[bool, Flag("Capture the token loop, for many samples on a GPU.")]
+    cuda_graphs: Annotated[
+        bool, Flag("Capture the token loop, for many samples on a GPU.", offered="as a flag")
+    ]
 
 
 class PriorFamily(Family):

@@ -120,15 +120,15 @@ class Prior(Model):
         return self.generate(n, self.request(label, prompt), seed, draw, on_batch, first=first)
 
     def picker(self, temperature: float | None, top_k: int | None, top_p: float | None) -> Pick:
-        own = self.config.sampling
+        defaults = self.config.sampling
         if temperature is not None and not 0 <= temperature < math.inf:
             raise UserError(f"A temperature of {temperature} is not possible. Give 0 or more.")
         if top_k is not None and (top_k < 1 or not isinstance(top_k, int)):
             raise UserError(f"A top-k of {top_k} is not possible. Give a count from 1.")
         if top_p is not None and not 0 < top_p <= 1:
             raise UserError(f"A top-p of {top_p} is not possible. Give more than 0, up to 1.")
-        temperature = own.temperature if temperature is None else temperature
-        top_k, top_p = top_k or own.top_k, top_p or own.top_p
+        temperature = defaults.temperature if temperature is None else temperature
+        top_k, top_p = top_k or defaults.top_k, top_p or defaults.top_p
         return partial(draw_tokens, temperature=temperature, top_k=top_k, top_p=top_p)
 
     def draw(

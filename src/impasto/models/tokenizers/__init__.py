@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
 from impasto.core.errors import UserError
-from impasto.core.options import Resize
+from impasto.core.options import Input, Resize
 from impasto.core.plugin import Family, Flag
 
 _BUILD_ON = "impasto train {} DATA --out RUN tokenizer={}"
 
 
 class ReconstructOptions(TypedDict, total=False):
+    input: Input
     resize: Resize
 
 
@@ -54,7 +55,7 @@ class TokenizerFamily(Family):
     other_use = f"Train a prior, or diffusion, on it first: {_BUILD_ON.format('prior', 'MODEL')}"
     preview = "reconstructions"
 
-    def controls(self, model: Any) -> dict[str, Any]:
+    def form(self, command: str, model: Any) -> dict[str, Any]:
         return {"input": None, "resize": False}
 
     def next_steps(self, model: str, summary: Mapping[str, Any]) -> list[str]:

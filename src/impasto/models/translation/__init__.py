@@ -3,14 +3,15 @@
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
-from impasto.core.options import Format, Resize
+from impasto.core.options import Format, Input, Resize
 from impasto.core.plugin import Family, Flag
 
 _Tile = Annotated[int, Flag("Work in tiles of this side. Large pictures do so anyway.")]
-_Steps = Annotated[int, Flag("With palette: sampling steps.")]
+_Steps = Annotated[int, Flag("With palette: sampling steps.", needs="is_uncertain")]
 
 
 class TranslateOptions(TypedDict, total=False):
+    input: Input
     reverse: Annotated[bool, Flag("Translate from B to A.", label="From B to A")]
     resize: Resize
     native: Annotated[bool, Flag("Work at full size, though the model saw its pictures shrunk.")]
@@ -24,7 +25,12 @@ class TranslateOptions(TypedDict, total=False):
     opaque: Annotated[bool, Flag("Put transparent pictures on the background of training.")]
     tile: _Tile
     n: Annotated[int, Flag("With munit or palette: random results for each picture.")]
-    seed: Annotated[int, Flag("With munit or palette: which random result, or the first of them.")]
+    seed: Annotated[
+        int,
+        Flag(
+            "With munit or palette: which random result, or the first of them.", needs="is_random"
+        ),
+    ]
     vary: Annotated[bool, Flag("With munit or palette: other seeds for each picture.")]
     steps: _Steps
     style: Annotated[Path, Flag("With munit: an image whose style to take.")]
@@ -78,7 +84,7 @@ class TranslationFamily(Family):
     other_use = "It changes pictures: impasto translate MODEL INPUT --out DIR"
     preview = "a_to_b"
 
-    def controls(self, model: Any) -> dict[str, Any]:
+    def form(self, command: str, model: Any) -> dict[str, Any]:
         styles = {"n": 18 if model.has_styles else 4, "seed": 0} if model.is_random else {}
         resize = {} if model.domains.patches or model.domains.factor > 1 else {"resize": True}
         way_back = {"reverse": False} if model.is_two_way else {}

@@ -80,10 +80,10 @@ class Vqvae(Tokenizer):
         carried: list[Tensor] = []
         for level in reversed(range(len(self.levels))):
             upscaled = [up(x) for up, x in zip(self.upscalers[level], carried, strict=False)]
-            own = codes(level, above)
-            x = torch.cat([own, *(upscaled or above)], 1)
+            vectors = codes(level, above)
+            x = torch.cat([vectors, *(upscaled or above)], 1)
             if level:
-                above, carried = [self.decoders[level](x)], [*upscaled, own]
+                above, carried = [self.decoders[level](x)], [*upscaled, vectors]
         return x
 
     def codebook(self, level: int) -> Tensor:

@@ -18,7 +18,7 @@ from running import IMPASTO, call
 from scoring import read
 
 import impasto
-from impasto.nn import tiling
+from impasto.inference import tiling
 
 
 def photograph(model: Path, photo: Path) -> None:

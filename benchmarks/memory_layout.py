@@ -17,8 +17,8 @@ from torch import Tensor, nn
 
 from impasto import Budget, Condition, DataSpec
 from impasto.engine.tuning import tuned
-from impasto.runs.config import recipe_class
-from impasto.runs.sizing import complete
+from impasto.planning.completion import complete
+from impasto.planning.config import recipe_class
 
 BATCH, ROUNDS, PASSES = 16, 9, 3
 SPECS = [DataSpec(channels=1, height=28, width=28), DataSpec(channels=3, height=64, width=64)]
@@ -28,7 +28,7 @@ def networks(spec: DataSpec, device: torch.device) -> Iterator[tuple[str, nn.Mod
     """The default networks for a short run, each with its inputs."""
     budget = Budget(6e12 if device.type == "cpu" else 1e16, device.type, 10_000)
     diffusion, gan, vqvae = (
-        recipe_class(name)(complete(name, {}, spec, budget, device).own, spec).to(device)
+        recipe_class(name)(complete(name, {}, spec, budget, device).of_recipe, spec).to(device)
         for name in ("diffusion", "gan", "vqvae")
     )
     with device:

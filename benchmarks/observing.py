@@ -18,8 +18,8 @@ import impasto
 from impasto.core import catalog
 from impasto.engine.callbacks import Callbacks
 from impasto.engine.intervals import Due
-from impasto.runs.config import recipe_class
-from impasto.runs.report import write_report
+from impasto.planning.config import recipe_class
+from impasto.reports.report import write_report
 
 SECONDS, REPORTS = 600, 60
 

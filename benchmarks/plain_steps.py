@@ -14,8 +14,8 @@ from torch.nn import functional as F
 from torch.nn.utils import parametrizations, parametrize
 
 from impasto import Condition
-from impasto.models.diffusion.diffusers_export import as_unet
-from impasto.models.gan import biggan
+from impasto.models.diffusion.published.diffusers_export import as_unet
+from impasto.models.gan.published import biggan
 from impasto.models.tokenizers.autoencoders import ChannelsLast
 from impasto.nn.attention import NonLocal
 from impasto.nn.norms import GroupNorm

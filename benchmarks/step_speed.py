@@ -73,12 +73,13 @@ def stepper(name: str, form: str) -> Iterator[Callable[[], object]]:
     import torch
 
     from impasto.core.settings import nest
-    from impasto.core.specs import Budget, DataSpec, Domains, TextSpec
+    from impasto.core.specs import Budget, DataSpec, TextSpec
+    from impasto.data.pairs.spec import Domains, PairSpec
     from impasto.engine import tuning
+    from impasto.engine.distributed.parallel import World
     from impasto.engine.learner import Learner
-    from impasto.engine.parallel import World
-    from impasto.runs.config import layered, read_recipe, recipe_class
-    from impasto.runs.sizing import complete
+    from impasto.planning.completion import complete
+    from impasto.planning.config import layered, read_recipe, recipe_class
 
     _, preset, side, count, settings = CASES[name]
     (recipe_name, below), device = read_recipe(preset), torch.device(DEVICE)
@@ -86,14 +87,15 @@ def stepper(name: str, form: str) -> Iterator[Callable[[], object]]:
         channels=3,
         height=side,
         width=side,
-        domains=Domains(channels_b=3, paired=False) if name == "cyclegan" else None,
         text=TextSpec(width=384, encoder="unused") if name == "biggan_deep" else None,
     )
+    if name == "cyclegan":
+        spec = PairSpec(**dict(spec), domains=Domains(channels_b=3, paired=False))
     sizes = {"train.batch_size": count, "train.micro_batch_size": count}
     given = layered(below, nest(settings | sizes))
     config = complete(recipe_name, given, spec, Budget(1, DEVICE, 1), device)
     torch.manual_seed(0)
-    recipe = recipe_class(recipe_name)(config.own, spec).to(device)
+    recipe = recipe_class(recipe_name)(config.of_recipe, spec).to(device)
     with device:
         a, b = torch.rand(2, count, *spec.shape) * 2 - 1
         batch = {"image": a, "a": a, "b": b, "text": {"sentence": torch.randn(count, 384)}}

@@ -18,7 +18,7 @@ from running import IMPASTO, call, train
 from torch.nn.functional import avg_pool2d
 
 import impasto
-from impasto.storage.sheets import contact_sheet
+from impasto.io.writing.sheets import contact_sheet
 
 NAMES = [  # in the order of the class folders' names
     *("ankle boot", "bag", "coat", "dress", "pullover"),

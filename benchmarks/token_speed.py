@@ -20,7 +20,7 @@ from impasto.core.specs import Grid
 from impasto.engine.tuning import tuned
 from impasto.models.prior.autoregressive import draw_tokens
 from impasto.models.prior.cuda_graphs import GraphCache
-from impasto.models.prior.pixelsnail import PixelSnail
+from impasto.models.prior.published.pixelsnail import PixelSnail
 from impasto.models.prior.transformer import CausalTransformer
 from impasto.models.tokenizers.vqvae.quantizers import EmaCodebook
 

@@ -16,9 +16,9 @@ import torch.distributed as dist
 from running import table
 
 import impasto
+from impasto.engine.distributed.launcher import launch
 from impasto.engine.learner import Learner
-from impasto.runs import sizing
-from impasto.runs.launcher import launch
+from impasto.planning import survey
 
 # Bytes per second that we assume for each GPU: NVLink in a machine, and InfiniBand between them.
 LINKS = {8: 200e9, 64: 25e9}
@@ -44,7 +44,7 @@ def count(folders: tuple[Path, Path]) -> None:
     settings |= {"preview.every": None, "validation.every": None}
     with (
         mock.patch.object(Learner, "advance", counted),
-        mock.patch.object(sizing, "budget_of", return_value=ON_A_GPU),
+        mock.patch.object(survey, "budget_of", return_value=ON_A_GPU),
     ):
         for name in ("diffusion", "gan", "vqvae"):
             impasto.train(name, images, out=out / name, settings=settings)

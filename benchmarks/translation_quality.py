@@ -20,7 +20,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 import impasto
-from impasto.storage.sheets import contact_sheet
+from impasto.io.writing.sheets import contact_sheet
 
 SHOWN = 8
 

@@ -17,7 +17,7 @@ from torch.nn.utils import spectral_norm
 
 import impasto
 from impasto.core.settings import flatten
-from impasto.runs.config import read_recipe
+from impasto.planning.config import read_recipe
 
 
 def imported(source, **options):

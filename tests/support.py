@@ -492,3 +492,7 @@ def rows_of(run):
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+ONE_ROLL = {"parts": "none", "metre": "4/4", "pitches": (33, 96)}
+"""Settings of MIDI data without parts."""

@@ -10,7 +10,7 @@ from support import REMOVED, ROOT, triads, write_midi, write_noise, write_shapes
 import impasto
 from impasto.core import catalog
 from impasto.core.settings import flatten
-from impasto.runs.sizing import preliminary
+from impasto.planning.completion import preliminary
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -13,7 +13,7 @@ from support import TINY, snapshot, words, write_noise
 
 import impasto
 from impasto.core import catalog
-from impasto.runs.yaml_settings import read_yaml
+from impasto.planning.yaml_settings import read_yaml
 from impasto.storage.atomic import read_tensors, write_tensors
 
 

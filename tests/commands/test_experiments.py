@@ -12,11 +12,11 @@ from support import TINY, assert_same_bits, snapshot, stopped_at, train_tiny
 
 import impasto
 from impasto.engine.failure_file import record_failure
-from impasto.runs.changes import Change
+from impasto.planning.changes import Change
+from impasto.planning.stages import Stages
+from impasto.planning.yaml_settings import parse_choices
 from impasto.runs.record import add_changes
-from impasto.runs.stages import Stages
-from impasto.runs.sweeps import name_of
-from impasto.runs.yaml_settings import parse_choices
+from impasto.training.sweeps import name_of
 
 SHARED = {k: v for k, v in TINY["diffusion"].items() if k != "optimizers.main.lr"} | {
     "train.steps": 4,

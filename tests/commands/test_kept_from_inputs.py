@@ -9,8 +9,8 @@ from support import train_tiny, write_noise
 
 import impasto
 from impasto import UserError
-from impasto.data.pixels.originals import likeness, with_alpha
-from impasto.storage.pictures import save_deep_png
+from impasto.inference.results.originals import likeness, with_alpha
+from impasto.io.writing.pictures import save_deep_png
 
 QUICKLY = {"steps": 2, "repeats": 1}
 

@@ -12,7 +12,7 @@ from support import train_tiny, write_noise, write_shapes
 
 import impasto
 from impasto import UserError
-from impasto.storage.pictures import save_result
+from impasto.io.writing.pictures import save_result
 
 
 def pixels(path):

@@ -15,7 +15,7 @@ from impasto.data.pairs.kind import Pairs
 from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pixels import files
 from impasto.data.pixels.inputs import Inputs
-from impasto.storage.pictures import save_deep_png
+from impasto.io.writing.pictures import save_deep_png
 
 pytestmark = pytest.mark.usefixtures("cache")
 

@@ -19,13 +19,13 @@ import impasto
 from impasto import DataSpec, UserError
 from impasto.core.batches import data_order
 from impasto.data.layout import with_validation
-from impasto.data.pixels import cache as caching
-from impasto.data.pixels import decoding, files
+from impasto.data.pixels import cache as caching, files
 from impasto.data.pixels.batches import from_cache
 from impasto.data.pixels.datasets import from_dataset
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.survey import choose_size
 from impasto.engine.loader import _StepBatches
+from impasto.io.reading import decoding
 
 pytestmark = pytest.mark.usefixtures("cache")
 

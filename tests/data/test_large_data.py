@@ -20,8 +20,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from PIL import Image
 from support import (
     after_each_step,
@@ -39,8 +38,7 @@ from impasto.data import sources
 from impasto.data.file_table import FileTable
 from impasto.data.images import scans
 from impasto.data.layout import File
-from impasto.data.pixels import cache as caching
-from impasto.data.pixels import files
+from impasto.data.pixels import cache as caching, files
 from impasto.data.pixels.batches import from_cache
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.shards import parquet, tar

@@ -17,10 +17,11 @@ from impasto.core.settings import MAX_DEPTH
 from impasto.data import classes, sources
 from impasto.data.layout import list_images
 from impasto.data.midi import prepared_songs, scores, songs
-from impasto.data.pixels import decoding, token_files
 from impasto.data.text import caption_files, prompts, reader
-from impasto.runs import yaml_settings
-from impasto.runs.config import read_recipe
+from impasto.inference.results import token_files
+from impasto.io.reading import decoding
+from impasto.planning import yaml_settings
+from impasto.planning.config import read_recipe
 
 
 @contextmanager

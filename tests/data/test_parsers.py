@@ -8,8 +8,7 @@ from contextlib import suppress
 
 import pytest
 import torch
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
+from hypothesis import example, given, settings, strategies as st
 
 import impasto
 from impasto import UserError
@@ -21,12 +20,12 @@ from impasto.data.midi import scores
 from impasto.data.midi.chords import Chord, parse_chord, parse_progression
 from impasto.data.midi.metre import Metre
 from impasto.data.midi.songs import read_song
-from impasto.data.pixels.token_files import Encoded, read_tokens, write_tokens
 from impasto.data.sources import Entry, Source
 from impasto.data.text.caption_files import find_captions
+from impasto.inference.results.token_files import Encoded, read_tokens, write_tokens
 from impasto.models.music.rhythm import FREE, parse_rhythm
-from impasto.runs.config import as_tree, parse_config
-from impasto.runs.yaml_settings import parse_overrides
+from impasto.planning.config import as_tree, parse_config
+from impasto.planning.yaml_settings import parse_overrides
 
 thorough = settings(
     max_examples=int(os.environ.get("PARSER_EXAMPLES", "100"))

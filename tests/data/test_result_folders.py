@@ -8,7 +8,7 @@ from support import write_noise
 
 from impasto.data.layout import list_images
 from impasto.data.sources import open_source
-from impasto.storage.pictures import save_result
+from impasto.io.writing.pictures import save_result
 
 
 @pytest.mark.parametrize("zipped", [False, True])

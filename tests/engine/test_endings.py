@@ -19,7 +19,7 @@ from toys import Regression, fit
 
 import impasto
 from impasto.core.notices import notice, printable, quoted
-from impasto.runs.training import require_devices
+from impasto.training.execution import require_devices
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs /dev/full and /proc")
 IMPASTO = [sys.executable, "-m", "impasto"]

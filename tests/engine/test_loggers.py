@@ -7,13 +7,12 @@ from html.parser import HTMLParser
 from unittest import mock
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from support import after_each_step, assert_same_bits, stopped_at, train_tiny, write_noise
 
 import impasto
-from impasto.runs import report
-from impasto.runs.pages.charts import chart
+from impasto.reports import report
+from impasto.reports.pages.charts import chart
 
 MARKUP = "<img src=x onerror=alert(1)>&amp;"
 

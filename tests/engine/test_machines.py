@@ -25,8 +25,8 @@ from toys import Regression, fit, line_data
 import impasto
 from impasto.core.errors import LostContact
 from impasto.engine.callbacks import Evaluation
-from impasto.runs import training
-from impasto.runs.launcher import launch
+from impasto.engine.distributed.launcher import launch
+from impasto.training import execution as training
 
 FAMILIES = {"gan": {"model.network.norm": "batch"}, "diffusion": {}, "vqvae": {}}
 OFTEN = {"checkpoint.every": 2}

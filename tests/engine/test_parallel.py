@@ -10,8 +10,8 @@ from toys import Regression, fit, line_data, with_batch_norm
 
 import impasto
 from impasto import ImpastoError, Loss, UserError
+from impasto.engine.distributed.launcher import launch
 from impasto.nn.adversarial import r1_penalty
-from impasto.runs.launcher import launch
 
 
 class Penalised(Regression):

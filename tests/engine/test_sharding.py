@@ -20,7 +20,7 @@ from toys import Regression, fit
 
 import impasto
 from impasto import Loss, UserError
-from impasto.runs.launcher import launch
+from impasto.engine.distributed.launcher import launch
 
 # Each of 1, 2 and 3 processes holds whole groups of the GAN's `variety_group`.
 SHARED = {"train.batch_size": 24, "validation.every": 4, "log.every": 1}

@@ -5,7 +5,7 @@ from safetensors.torch import load_file
 from torch import nn
 from toys import Regression, fit
 
-from impasto.runs.launcher import launch
+from impasto.engine.distributed.launcher import launch
 
 
 def layers():

@@ -8,8 +8,8 @@ import torch
 from support import after_each_step, stopped_at, train_tiny, write_noise
 
 import impasto
-from impasto.core.health import overfitting
 from impasto.engine import health_checks
+from impasto.evaluation.health import overfitting
 
 LONG = {"train.steps": 260, "log.every": 20, "validation.every": 20, "preview.every": None}
 PLAIN_GAN = LONG | {"d_steps": 1, "r1.weight": 0, "augment": [], "data.holdout": 0.3}

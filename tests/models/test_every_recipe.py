@@ -30,10 +30,10 @@ from support import (
 
 import impasto
 from impasto.core import catalog
+from impasto.engine.distributed.launcher import launch
 from impasto.engine.learner import Learner
 from impasto.engine.validator import Validator
-from impasto.runs.launcher import launch
-from impasto.storage.sheets import contact_sheet
+from impasto.io.writing.sheets import contact_sheet
 
 
 def short(name):

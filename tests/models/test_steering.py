@@ -12,9 +12,9 @@ from support import train_tiny
 import impasto
 from impasto import UserError
 from impasto.core.condition import Condition
+from impasto.inference.walks import Route, blend_conditions
 from impasto.nn.processes import CLEAN, Ddpm, Flow
 from impasto.nn.samplers import SAMPLERS, coefficients
-from impasto.nn.walks import Route, blend_conditions
 
 LEARNED = {"train.steps": 150, "log.every": 50, "model.sampling.steps": 10}
 

@@ -9,9 +9,9 @@ import pytest
 from support import after_each_step, train_tiny
 
 import impasto
-from impasto.runs.overviews import overview
-from impasto.runs.pages.paths import PathHider
-from impasto.runs.sweeps import name_of
+from impasto.reports.overviews import overview
+from impasto.reports.pages.paths import PathHider
+from impasto.training.sweeps import name_of
 
 ODD = "/mnt/lab, second floor/Mary Jane van der Berg"
 

@@ -27,7 +27,7 @@ from support import (
 
 import impasto
 from impasto import ImpastoError, UserError
-from impasto.runs.yaml_settings import read_yaml
+from impasto.planning.yaml_settings import read_yaml
 from impasto.storage import atomic
 
 SETTINGS = TINY["diffusion"]

@@ -5,8 +5,7 @@ import re
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from support import translates
 
 import impasto
@@ -14,13 +13,15 @@ from impasto import Budget, DataSpec, UserError
 from impasto.core import catalog
 from impasto.core.catalog import find
 from impasto.core.settings import flatten, merge, nest
-from impasto.core.specs import Domains, Part
 from impasto.data.midi import kind
 from impasto.data.midi.settings import MidiSettings
+from impasto.data.midi.spec import Part
+from impasto.data.pairs.spec import Domains, PairSpec
 from impasto.engine.settings import TrainSettings
-from impasto.runs import sizing
-from impasto.runs.config import layered, presets, read_recipe
-from impasto.runs.yaml_settings import parse_overrides, read_yaml, to_yaml
+from impasto.planning.budget import budget_of
+from impasto.planning.completion import complete, preliminary
+from impasto.planning.config import layered, presets, read_recipe
+from impasto.planning.yaml_settings import parse_overrides, read_yaml, to_yaml
 
 CPU = torch.device("cpu")
 PHOTOS = DataSpec(channels=3, height=64, width=64)
@@ -31,7 +32,7 @@ SIZED = [name for name in catalog.names("recipe") if name not in ("lora", "disti
 def configured(name, settings=(), spec=PHOTOS, budget=Budget(1e13, "cpu", 5000)):  # noqa: B008
     recipe, below = read_recipe(name)
     spec = spec if find("recipe", recipe).reads == "images" else suited(recipe, spec)
-    return sizing.complete(recipe, merge(below, nest(dict(settings))), spec, budget, CPU)
+    return complete(recipe, merge(below, nest(dict(settings))), spec, budget, CPU)
 
 
 def suited(recipe, spec):
@@ -39,21 +40,23 @@ def suited(recipe, spec):
     if recipe == "music":
         return kind.spec_of(MidiSettings(), "chords+rhythm", (Part(name="Piano"),))
     if translates(recipe):
-        return spec.model_copy(update={"domains": Domains(channels_b=3, paired=True)})
+        return PairSpec(**dict(spec), domains=Domains(channels_b=3, paired=True))
     if not find("recipe", recipe).needs_tokenizer:
         return spec
-    tokenizer = find("model", "vqvae")(configured("vqvae", spec=spec).own.model, spec)
+    tokenizer = find("model", "vqvae")(configured("vqvae", spec=spec).of_recipe.model, spec)
     return spec.model_copy(update={"tokenizer": tokenizer.described()})
 
 
 def weights(config, spec):
     spec = suited(config.recipe, spec)
     with torch.device("meta"):
-        if getattr(config.own, "critic", None):  # it is no part of the model, and is a download
+        if getattr(
+            config.of_recipe, "critic", None
+        ):  # it is no part of the model, and is a download
             model = find("model", {"vqgan": "vqvae"}.get(config.recipe, config.recipe))
-            model = model(config.own.model, spec)
+            model = model(config.of_recipe.model, spec)
         else:
-            model = find("recipe", config.recipe)(config.own, spec).model
+            model = find("recipe", config.recipe)(config.of_recipe, spec).model
     return sum(p.numel() for p in model.parameters())
 
 
@@ -147,7 +150,7 @@ def test_restating_any_value_gives_the_same_run(recipe, side):
     cls, budget = find("recipe", recipe), Budget(1e13, "cpu", 5000)
 
     def planned(overrides):
-        tree = sizing.complete(recipe, overrides, spec, budget, CPU).tree()
+        tree = complete(recipe, overrides, spec, budget, CPU).tree()
         return tree, cls.first_stage(spec, budget, overrides)
 
     plain = planned({})
@@ -166,7 +169,7 @@ def test_the_printed_settings_are_the_same_run_and_each_line_can_be_switched_on(
     assert "## Examples per step, over all processes.\n#train.batch_size: " in printed
     path.write_text(re.sub(r"(?m)^#(?=\w)", "", printed.partition("there are these too")[0]))
     recipe, settings = read_recipe(path)
-    assert sizing.preliminary(recipe, settings).tree()["train"] == settings["train"]
+    assert preliminary(recipe, settings).tree()["train"] == settings["train"]
 
 
 @pytest.mark.parametrize(
@@ -182,7 +185,7 @@ def test_the_batch_size_that_is_left_out_fits_the_other(settings, expected):
 def test_networks_and_batches_grow_with_the_budget(recipe):
     def sized(device, minutes):
         train = TrainSettings(minutes=minutes)
-        budget = sizing.budget_of(train, torch.device(device), items=50_000, processes=1)
+        budget = budget_of(train, torch.device(device), items=50_000, processes=1)
         config = configured(recipe, budget=budget)
         return weights(config, PHOTOS), config.shared.train.batch_size
 
@@ -204,9 +207,9 @@ def test_the_defaults_build_for_any_size_and_budget(recipe, size):
 
 
 def test_with_steps_the_budget_ignores_cores_and_processes(monkeypatch):
-    one = sizing.budget_of(TrainSettings(steps=500), CPU, items=9, processes=1)
+    one = budget_of(TrainSettings(steps=500), CPU, items=9, processes=1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 64)
-    assert sizing.budget_of(TrainSettings(steps=500), CPU, items=9, processes=8) == one
+    assert budget_of(TrainSettings(steps=500), CPU, items=9, processes=8) == one
 
 
 @pytest.mark.parametrize("preset", presets())

@@ -21,11 +21,15 @@ from torch import nn
 import impasto
 from impasto import Budget, DataSpec, Loss, Phase, Recipe
 from impasto.core import catalog
-from impasto.core.specs import Domains
+from impasto.data.pairs.spec import Domains, PairSpec
 from impasto.data.pixels.kind import largest_side
 from impasto.engine.settings import TrainSettings
-from impasto.runs import cost, folder, hardware, sizing
-from impasto.runs.hardware import Hardware
+from impasto.planning import cost, hardware
+from impasto.planning.batches import fitted_to_memory
+from impasto.planning.budget import budget_of
+from impasto.planning.completion import complete
+from impasto.planning.hardware import Hardware
+from impasto.runs import folder
 
 CPU = torch.device("cpu")
 CORE = Hardware("cpu", "CPU", 90e9, 16 * 10**9)
@@ -36,18 +40,19 @@ LARGE_CARD = Hardware("cuda", "a large card", 120e12, 80 * 10**9)
 
 def budget_on(device, minutes, processes=1):
     train = TrainSettings(minutes=minutes)
-    return sizing.budget_of(train, CPU, 5000, processes=processes, hardware=device)
+    return budget_of(train, CPU, 5000, processes=processes, hardware=device)
 
 
 def sized(recipe, budget, side=None, gpus=1, given=None):
     """The settings for large pictures from scratch, and their recipe, without its numbers."""
     given = (given or {}) | ({"critic": None} if recipe in ("gan", "vqgan") else {})
     side = side or largest_side(budget)
-    domains = Domains(channels_b=3, paired=True) if translates(recipe) else None
-    spec = DataSpec(channels=3, height=side, width=side, domains=domains)
-    config = sizing.complete(recipe, given, spec, budget, CPU, gpus)
+    spec = DataSpec(channels=3, height=side, width=side)
+    if translates(recipe):
+        spec = PairSpec(**dict(spec), domains=Domains(channels_b=3, paired=True))
+    config = complete(recipe, given, spec, budget, CPU, gpus)
     with torch.device("meta"):
-        return config, catalog.find("recipe", recipe)(config.own, spec)
+        return config, catalog.find("recipe", recipe)(config.of_recipe, spec)
 
 
 @pytest.fixture
@@ -119,11 +124,9 @@ def test_the_side_follows_from_the_speed_and_the_memory():
 @pytest.mark.parametrize("flops", [1e12, 1e14, 3e16, 1e19])
 def test_a_patch_of_a_large_picture_fits_into_its_channels(flops):
     spec, budget = DataSpec(channels=3, height=1024, width=1024), Budget(flops, "cuda", 5000)
-    denoiser = sizing.complete("diffusion", {}, spec, budget, CPU).tree()["model"]["network"]
+    denoiser = complete("diffusion", {}, spec, budget, CPU).tree()["model"]["network"]
     assert 3 * denoiser["patch"] ** 2 <= 1.5 * denoiser["width"]
-    generator = sizing.complete("gan", {"critic": None}, spec, budget, CPU).tree()["model"][
-        "network"
-    ]
+    generator = complete("gan", {"critic": None}, spec, budget, CPU).tree()["model"]["network"]
     assert 3 * generator["patch"] ** 2 <= 3 * generator["widths"][-1]
 
 
@@ -135,7 +138,7 @@ def test_a_run_on_an_ordinary_card_fits_and_takes_thousands_of_steps(name, minut
     config, recipe = sized(name, budget)
     image = torch.zeros(1, *recipe.model.spec.shape)
     counted = cost.count(recipe, {"a": image, "b": image} if translates(name) else {"image": image})
-    train = sizing.fitted_to_memory(config, counted, budget, 1).shared.train
+    train = fitted_to_memory(config, counted, budget, 1).shared.train
     assert image.shape[-1] >= 256
     assert counted.memory(train.micro_batch_size) < CARD.memory
     assert budget.flops / counted.example_flops / train.batch_size > 5000
@@ -222,18 +225,16 @@ def test_the_next_size_is_named_with_a_length_that_buys_it(tmp_path, device, cap
 def test_the_micro_batch_is_the_largest_that_fits(kind, gigabytes, processes, expected):
     budget = Budget(1e13, kind, 5000, gigabytes * 10**9)
     given = {"train": {"batch_size": 96, "micro_batch_size": 16}}
-    config = sizing.complete(
-        "diffusion", given, DataSpec(channels=1, height=8, width=8), budget, CPU
-    )
+    config = complete("diffusion", given, DataSpec(channels=1, height=8, width=8), budget, CPU)
     counted = cost.Cost(state_bytes=10**8, example_bytes=10**8, example_flops=1)
-    train = sizing.fitted_to_memory(config, counted, budget, processes).shared.train
+    train = fitted_to_memory(config, counted, budget, processes).shared.train
     assert (train.batch_size, train.micro_batch_size) == (96, expected)
 
 
 def test_the_batch_grows_with_the_gpus_unless_it_is_given():
     def train(gpus, **given):
         spec, budget = DataSpec(channels=3, height=64, width=64), budget_on(CARD, 60)
-        return sizing.complete("gan", {"train": given}, spec, budget, CPU, gpus).shared.train
+        return complete("gan", {"train": given}, spec, budget, CPU, gpus).shared.train
 
     assert train(1).batch_size < train(2).batch_size < train(8).batch_size
     assert train(3).batch_size % (3 * train(3).micro_batch_size) == 0

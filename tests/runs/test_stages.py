@@ -12,7 +12,8 @@ import impasto
 from impasto import Budget, DataSpec, UserError
 from impasto.core.catalog import find
 from impasto.core.settings import nest
-from impasto.runs import folder, training
+from impasto.runs import folder
+from impasto.training import execution as training
 
 BOTH = TINY["diffusion"] | {"model.network.patch": 1, "autoencoder.model.network.width": 16}
 BOTH |= {"autoencoder.train.steps": 6, "autoencoder.train.batch_size": 4}

@@ -4,10 +4,10 @@ import pytest
 import torch
 from PIL import Image
 
-from impasto.core.recipe import Sheet
-from impasto.storage import fonts, sheets
-from impasto.storage.pictures import save_png
-from impasto.storage.sheets import contact_sheet
+from impasto.core.recipe_monitoring import Sheet
+from impasto.io.writing import fonts, sheets
+from impasto.io.writing.pictures import save_png
+from impasto.io.writing.sheets import contact_sheet
 
 
 def drawn(*labels):

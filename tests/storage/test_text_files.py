@@ -4,8 +4,8 @@ import pytest
 
 from impasto import UserError
 from impasto.data.text import prompts
-from impasto.runs.yaml_settings import read_yaml
-from impasto.storage.text_files import decode_text, guesses_noted
+from impasto.io.text_files import decode_text, guesses_noted
+from impasto.planning.yaml_settings import read_yaml
 
 WESTERN = ["café", "a café, at night", "naïve Straße", "it’s a “cat” for €5"]  # noqa: RUF001
 WESTERN += [

@@ -23,7 +23,8 @@ from support import (
 )
 
 import impasto
-from impasto.runs import folder, report
+from impasto.reports import report
+from impasto.runs import folder
 from impasto.web import forms
 from impasto.web.server import serving
 

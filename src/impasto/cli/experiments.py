@@ -30,7 +30,7 @@ def sweep(
     trust_code: Trust = False,
 ) -> None:
     """Train a run for each combination of settings and seeds. The same command again resumes."""
-    from impasto.runs.yaml_settings import parse_choices
+    from impasto.planning.yaml_settings import parse_choices
 
     data, settings = sort_words(words)
     options: Any = {"settings": settings, "devices": devices, "trust_code": trust_code}

@@ -126,12 +126,13 @@ def info(model: ModelPath, as_json: Json = False) -> None:
     """Show a model's recipe, progress, sizes, classes, best score and warnings."""
     from impasto.data.kind import kind_of
     from impasto.storage.model_folder import find_model, read_description
+    from impasto.storage.specs import read_spec
 
     summary = impasto.info(model)
     if as_json:
         print(json.dumps(summary))
         return
-    spec = impasto.DataSpec(**read_description(find_model(model))["data"])
+    spec = read_spec(read_description(find_model(model))["data"])
     progress, best = f"step {summary['step']}", summary["best"]
     if summary["finished"] is not None:
         state = "finished" if summary["finished"] else "not finished"

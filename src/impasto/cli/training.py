@@ -29,7 +29,7 @@ def demo(
     run = impasto.demo(*names, out=out, settings=settings)
     say(f"Look at {run.path / 'samples' / 'grid.png'}")
     recipe = names[0] if names else "diffusion"
-    rest = catalog.family_of("recipe", recipe).train_usage
+    rest = catalog.family_of("recipe", recipe).guide.train_usage
     say(f"Next, on your own files: impasto train {recipe} {rest}")
 
 
@@ -65,7 +65,7 @@ def train(
     elif as_json:
         print(json.dumps(impasto.dry_run(recipe, data, **options)))
     else:
-        from impasto.runs.forecast import in_words
+        from impasto.training.forecast import in_words
 
         table(in_words(impasto.dry_run(recipe, data, **options)))
 
@@ -78,7 +78,7 @@ def resume(
     trust_code: Trust = False,
 ) -> None:
     """Resume or extend a run from its own folder."""
-    from impasto.runs.yaml_settings import parse_overrides
+    from impasto.planning.yaml_settings import parse_overrides
 
     settings = parse_overrides(words or [])
     impasto.resume(
@@ -89,7 +89,7 @@ def resume(
 
 def sort_words(words: Sequence[str] | None) -> tuple[list[str], dict[str, Any]]:
     """Names and settings, which may come in any order. A path that exists is a name."""
-    from impasto.runs.yaml_settings import is_override, parse_overrides
+    from impasto.planning.yaml_settings import is_override, parse_overrides
 
     settings = [word for word in words or [] if is_override(word) and not os.path.exists(word)]
     return [word for word in words or [] if word not in settings], parse_overrides(settings)
@@ -99,5 +99,5 @@ def _say_next(run: Path) -> None:
     if not (run / "model" / "config.json").exists():
         return  # a user's own module, which only its author can load
     summary = impasto.info(run)
-    for line in catalog.family_of("model", summary["model"]).next_steps(quoted(run), summary):
+    for line in catalog.family_of("model", summary["model"]).guide.next_steps(quoted(run), summary):
         notice(line)

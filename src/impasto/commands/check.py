@@ -8,7 +8,7 @@ from impasto.core.errors import UserError
 from impasto.core.options import flag
 from impasto.data.kind import DataKind, Findings, kind_read_by
 from impasto.data.sources import open_source
-from impasto.runs.config import read_recipe, recipe_class
+from impasto.planning.config import read_recipe, recipe_class
 from impasto.storage.outputs import PathLike
 
 

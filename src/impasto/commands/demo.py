@@ -10,9 +10,10 @@ from impasto.commands.train import train
 from impasto.core import catalog
 from impasto.core.errors import UserError, suggestion
 from impasto.core.settings import Tree, lookup
-from impasto.runs.config import as_tree, layered, recipe_class
-from impasto.runs.folder import Run, is_run
-from impasto.runs.sizing import preliminary
+from impasto.planning.completion import preliminary
+from impasto.planning.config import as_tree, layered, recipe_class
+from impasto.runs.folder import is_run
+from impasto.training.run import Run
 
 _MINUTES = 1.3
 

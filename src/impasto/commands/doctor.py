@@ -18,7 +18,8 @@ from torch.nn import functional as F
 
 from impasto import __version__
 from impasto.core.devices import choose_device
-from impasto.core.recipe import Loss, Phase, Recipe, Step
+from impasto.core.phases import Loss, Phase, Step
+from impasto.core.recipe import Recipe
 from impasto.core.seeds import CPU, forked, reseed
 from impasto.engine.trainer import Trainer
 from impasto.engine.tuning import choose_precision

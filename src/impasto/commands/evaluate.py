@@ -23,23 +23,20 @@ from impasto.core.specs import DataSpec
 from impasto.data.held_out import ALL
 from impasto.data.kind import DataRequest, TrainingData, kind_of
 from impasto.data.names import split_in
-from impasto.evaluation.evaluator import (
-    DISTANCES,
-    Scores,
-    add_distances,
-    evaluator_class,
-)
+from impasto.evaluation.evaluator import DISTANCES, add_distances, evaluator_class
 from impasto.evaluation.features import Backbone
 from impasto.evaluation.generators import GeneratorEvaluator, drawn_as_bytes
 from impasto.evaluation.inception import STANDARD, Inception, Reference
-from impasto.runs import folder, report
-from impasto.runs.evaluation import DEFAULT_BACKBONE, MOST_SCORED, EvaluationSettings
+from impasto.evaluation.scores import Scores
+from impasto.evaluation.settings import DEFAULT_BACKBONE, MOST_SCORED, EvaluationSettings
+from impasto.io.writing.pictures import save_png
+from impasto.io.writing.sheets import contact_sheet
+from impasto.planning.yaml_settings import plain
+from impasto.reports import report
+from impasto.runs import folder
 from impasto.runs.scores import store_scores
-from impasto.runs.yaml_settings import plain
 from impasto.storage.model_folder import CONFIG, find_model, read_provenance
 from impasto.storage.outputs import PathLike, output_file
-from impasto.storage.pictures import save_png
-from impasto.storage.sheets import contact_sheet
 
 _LARGEST_SIDE, _LARGEST_FOR_INCEPTION = 224, 1024
 _LONGEST_OPTION = 500
@@ -219,7 +216,7 @@ def _is_model(path: Path) -> bool:
 
 
 def _check_options(model: Model, options: Mapping[str, Any]) -> None:
-    flags, method = model.family.flags("eval"), getattr(model, model.family.use, None)
+    flags, method = model.family.flags("eval"), getattr(model, model.family.guide.use, None)
     takes: Mapping[str, inspect.Parameter] = inspect.signature(method).parameters if method else {}
     is_open = any(p.kind is p.VAR_KEYWORD for p in takes.values())
     for key in sorted(options):

@@ -11,13 +11,13 @@ from impasto.core import catalog
 from impasto.core.errors import UserError
 from impasto.core.recipe import Recipe
 from impasto.core.settings import flatten, lookup
-from impasto.runs import sweeps
-from impasto.runs.comparison import Comparison, compared
-from impasto.runs.config import as_tree
-from impasto.runs.folder import Run
-from impasto.runs.training import require_devices
-from impasto.runs.yaml_settings import plain
+from impasto.planning.config import as_tree
+from impasto.planning.yaml_settings import plain
+from impasto.reports.comparison import Comparison, compared
 from impasto.storage.outputs import PathLike
+from impasto.training import sweeps
+from impasto.training.execution import require_devices
+from impasto.training.run import Run
 
 
 def sweep(
@@ -48,7 +48,7 @@ def sweep(
         jobs.append(job_for(recipe, data, run, shared | values, trust_code))
     if devices is None:
         devices = 1
-        if all(lookup(job.given, "train.device", "auto") in ("auto", "cuda") for job in jobs):
+        if all(lookup(job.overrides, "train.device", "auto") in ("auto", "cuda") for job in jobs):
             devices = max(1, torch.cuda.device_count())
     require_devices(devices)
     sweeps.run_sweep(root, jobs, list(vary), devices)

@@ -15,12 +15,12 @@ from impasto.core.notices import notice
 from impasto.interop import checksums, native
 from impasto.interop.card import CARD, SAMPLES
 from impasto.interop.importing.record import read_record
+from impasto.io.writing.pictures import save_png
 from impasto.runs import folder
 from impasto.runs.protection import require_outside_runs, run_around
 from impasto.storage import model_folder, model_swap
 from impasto.storage.atomic import read_header, write_text
 from impasto.storage.outputs import PathLike, output_folder
-from impasto.storage.pictures import save_png
 
 
 def export(

@@ -17,7 +17,7 @@ from impasto.interop.importing.checkpoint import Checkpoint, Converted
 from impasto.interop.importing.files import Unreadable
 from impasto.interop.importing.record import Record, write_record
 from impasto.interop.importing.state_dicts import Mismatch, remap
-from impasto.runs.config import read_recipe
+from impasto.planning.config import read_recipe
 from impasto.runs.protection import require_outside_runs
 from impasto.storage import model_folder, model_swap
 from impasto.storage.outputs import PathLike, require_free

@@ -11,9 +11,9 @@ from impasto.core.errors import UserError, listed
 from impasto.core.model import Model
 from impasto.core.model_options import checked_options, with_files_read
 from impasto.core.notices import notice
-from impasto.storage.displays import Written
+from impasto.inference.results.numbering import SHEET, others_among
+from impasto.io.writing.displays import Written
 from impasto.storage.outputs import PathLike, output_file, require_spared
-from impasto.storage.samples import SHEET, others_among
 
 _PATHS = Path, list[Path]
 
@@ -123,5 +123,5 @@ def _function_for(command: str, model: Model) -> Callable[..., Any]:
         return family.resolve(family.commands[command])
     able = (other for other in catalog.families() if command in other.options)
     recipes = " or ".join(recipe for other in able for recipe in other.classes["recipe"])
-    way_out = family.other_use or f"Use a {recipes} model."
+    way_out = family.guide.other_use or f"Use a {recipes} model."
     raise UserError(f"A {type(model).__name__} model cannot {command}. {way_out}")

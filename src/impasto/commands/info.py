@@ -13,9 +13,9 @@ from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.failure_file import read_failure
 from impasto.engine.finished import finished_models
 from impasto.interop.importing.record import read_record
+from impasto.planning.stages import Stages
+from impasto.reports.overviews import warnings_of
 from impasto.runs import folder
-from impasto.runs.overviews import warnings_of
-from impasto.runs.stages import Stages
 from impasto.storage import model_folder
 from impasto.storage.atomic import read_header
 
@@ -52,7 +52,7 @@ def info(model: str | os.PathLike[str]) -> dict[str, Any]:
         "warnings": [],
         "failure": None,
         "kept": [],
-    } | catalog.family_of("model", description["type"]).describe(found)
+    } | catalog.family_of("model", description["type"]).guide.describe(found)
     if record := read_record(found):
         summary["recipe"] = record.recipe
         summary["imported"] = record.model_dump(mode="json", exclude={"recipe", "settings"})

@@ -16,10 +16,11 @@ from impasto.core.specs import DataSpec
 from impasto.data.kind import kind_of
 from impasto.interop.card import EXPORTED_BY, Card
 from impasto.interop.importing.record import read_record
-from impasto.runs.folder import Run, read_data_record
+from impasto.io.writing.sheets import contact_sheet
+from impasto.runs.folder import read_data_record
 from impasto.runs.scores import in_words, read_scores
 from impasto.storage.model_paths import is_path
-from impasto.storage.sheets import contact_sheet
+from impasto.training.run import Run
 
 _FOLDERS = re.compile(r"(?<![^\s(])(?:[A-Za-z]:\\|[~.]*/)[^;,]*[/\\]")
 
@@ -51,7 +52,7 @@ def card_for(
     }
     metadata = {
         "library_name": format,
-        "pipeline_tag": model.family.hub_task(model.spec),
+        "pipeline_tag": model.family.guide.hub_task(model.spec),
         "base_model": base if "/" in base else "",
         "tags": ["impasto", recipe],
     }
@@ -72,7 +73,11 @@ def samples_of(model: Model, run: Path | None, step: int) -> Image.Image | None:
     A preview shows held-out pictures of the user's.
     """
     if not hasattr(model, "sample"):
-        return _preview(run, model.family.preview, step) if run and model.family.preview else None
+        return (
+            _preview(run, model.family.guide.preview, step)
+            if run and model.family.guide.preview
+            else None
+        )
     if model.spec.text is not None and not model.spec.text.captions:
         return None
     notice("Drawing samples for the card. --no-samples does without.")

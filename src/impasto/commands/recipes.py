@@ -9,9 +9,9 @@ from pydantic import BaseModel
 from impasto.core import catalog
 from impasto.core.settings import Choice, flatten
 from impasto.data.kind import kind_read_by
-from impasto.runs.config import RunConfig, presets, read_recipe, recipe_class
-from impasto.runs.sizing import preliminary
-from impasto.runs.yaml_settings import to_yaml
+from impasto.planning.completion import preliminary
+from impasto.planning.config import RunConfig, presets, read_recipe, recipe_class
+from impasto.planning.yaml_settings import to_yaml
 
 _HEADING = """\
 # Save this as a file and train with it: impasto train FILE.yaml DATA --out RUN
@@ -56,7 +56,7 @@ def recipe_settings(name: str) -> str:
 
 def _commented_out(config: RunConfig, *, but: Container[str]) -> str:
     """List settings under dotted keys, so that each line can be switched on by itself."""
-    helps = {**dict(_help(config.shared, "")), **dict(_help(config.own, ""))}
+    helps = {**dict(_help(config.shared, "")), **dict(_help(config.of_recipe, ""))}
     lines, section = [], ""
     for key, value in flatten(config.tree()):
         if key in but:

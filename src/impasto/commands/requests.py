@@ -14,8 +14,8 @@ from torch import Tensor
 from impasto.core.model import Model
 from impasto.core.options import flag
 from impasto.data.sources import Folder
+from impasto.inference.results.jobs import Job, hash_of_file, job_in
 from impasto.storage.atomic import digest
-from impasto.storage.jobs import Job, hash_of_file, job_in
 from impasto.storage.outputs import PathLike, require_outside_models
 
 

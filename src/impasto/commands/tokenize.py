@@ -15,16 +15,16 @@ from impasto.core.model import Model
 from impasto.core.notices import notice
 from impasto.core.progress import with_progress
 from impasto.core.specs import DataSpec
-from impasto.data.pixels.headers import Header
 from impasto.data.pixels.inputs import Inputs, Picture, Scan, png_names
-from impasto.data.pixels.originals import alpha_beyond, with_alpha, with_its_alpha
-from impasto.data.pixels.pending import pending
-from impasto.data.pixels.saving import Saver
-from impasto.data.pixels.token_files import Encoded, read_tokens, write_tokens
-from impasto.nn.coder import Coder
-from impasto.nn.tokenizer import Tokenizer, perplexity, usage
-from impasto.runs.tokenizers import tokenizer_in
-from impasto.storage.displays import Written
+from impasto.inference.coder import Coder
+from impasto.inference.results.originals import alpha_beyond, with_alpha, with_its_alpha
+from impasto.inference.results.pending import pending
+from impasto.inference.results.token_files import Encoded, read_tokens, write_tokens
+from impasto.inference.tokenizer import Tokenizer, perplexity, usage
+from impasto.io.reading.headers import Header
+from impasto.io.writing.displays import Written
+from impasto.io.writing.saving import Saver
+from impasto.planning.tokenizers import tokenizer_in
 from impasto.storage.outputs import PathLike, output_file
 
 

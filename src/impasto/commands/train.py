@@ -10,18 +10,18 @@ from torch.utils.data import Dataset
 from impasto.core.errors import UserError
 from impasto.core.recipe import Recipe
 from impasto.core.settings import lookup
-from impasto.runs import folder
-from impasto.runs.config import (
+from impasto.planning.batches import with_micro_batch
+from impasto.planning.config import (
     as_tree,
     layered,
     read_recipe,
 )
-from impasto.runs.folder import Run
-from impasto.runs.forecast import forecast
-from impasto.runs.job import Job
-from impasto.runs.sizing import with_micro_batch
-from impasto.runs.training import run_job
+from impasto.planning.job import Job
+from impasto.runs import folder
 from impasto.storage.outputs import PathLike
+from impasto.training.execution import run_job
+from impasto.training.forecast import forecast
+from impasto.training.run import Run
 
 Data = PathLike | Sequence[PathLike] | Dataset[Any]
 

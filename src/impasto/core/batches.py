@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch.utils.data import IterableDataset, default_collate
 
 from impasto.core.errors import UserError
-from impasto.core.recipe import Batch
+from impasto.core.phases import Batch
 from impasto.core.seeds import derive_seed, forked
 
 Indices = NDArray[np.int64]

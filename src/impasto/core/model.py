@@ -17,13 +17,14 @@ from impasto.core.batch_limits import batch_limit
 from impasto.core.errors import NotFinite, UserError, listed, suggestion
 from impasto.core.nested import take_rows, to_device
 from impasto.core.notebooks import displayed
+from impasto.core.phases import Batch
 from impasto.core.plugin import Family
-from impasto.core.recipe import Batch, Sheet
+from impasto.core.recipe_monitoring import Sheet
 from impasto.core.seeds import Noise
 from impasto.core.settings import Settings
 from impasto.core.specs import DataSpec
 from impasto.core.text import EXAMPLES, Prompt, Prompts, Text
-from impasto.core.values import restored, stretched, unstretched
+from impasto.core.values import restored, shown, stretched, unstretched
 
 Label = str | int | Sequence[str | int] | None
 """A class name, several to take in turn, or None for every class in turn."""
@@ -86,7 +87,7 @@ class Model(nn.Module):
 
         Measured values are stretched to that range, which is how the networks know them.
         """
-        read = self.family.resolve("impasto.data.pixels.given:as_batch")  # above the contracts
+        read = self.family.resolve("impasto.data.pixels.arguments:as_batch")  # above the contracts
         spec, values = self.spec, self.spec.values
         return stretched(
             read(given, spec, channels or spec.channels, values, fitted=fitted), values
@@ -188,8 +189,14 @@ class Model(nn.Module):
                 )
         return displayed(torch.cat(batches), self._as_png)
 
+    def showcase(self, **options: Any) -> Sheet:
+        """Draw a sheet of new samples, as a screen shows them. `options` go to `sample`."""
+        count, columns = (24, 8) if self.spec.side <= 128 else (4, 4)
+        return Sheet(shown(self.stretched().sample(count, **options), self.spec.values), columns)
+
     def _as_png(self, samples: Tensor) -> bytes:
-        return self.family.resolve("impasto.storage.displays:sheet_png")(samples, self.spec.values)
+        sheet_png = self.family.resolve("impasto.io.writing.displays:sheet_png")
+        return sheet_png(samples, self.spec.values)
 
     def sheet(self, batch: Batch, draw: Callable[[Noise, Given], Tensor]) -> Sheet:
         """A preview from fixed noise: a row for each of the first classes, or of the captions."""

@@ -8,13 +8,9 @@ declaring package.
 import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, get_type_hints
+from typing import Any, ClassVar, Literal, NamedTuple, get_type_hints
 
-if TYPE_CHECKING:
-    from impasto.core.recipe import Recipe, Sheet
-    from impasto.core.settings import Tree
-    from impasto.core.specs import DataSpec
+from impasto.core.guide import Guide
 
 # Unless a family declares others, `eval` takes the options of `sample` that change what is drawn.
 _NOT_FOR_EVAL = "n", "seed", "first", "layout", "format", "upscale"
@@ -86,9 +82,9 @@ class Family(Plugin):
     """What can be done with some models. The defaults suit any model that samples pictures."""
 
     commands: ClassVar[Mapping[str, str | Callable[..., Any]]] = {
-        "sample": "impasto.data.pixels.results:write_samples",
-        "walk": "impasto.data.pixels.walks:write_walk",
-        "inpaint": "impasto.data.pixels.inpainting:write_inpainted",
+        "sample": "impasto.inference.results.samples:write_samples",
+        "walk": "impasto.inference.results.walks:write_walk",
+        "inpaint": "impasto.inference.results.inpainting:write_inpainted",
     }
     """The function behind each command. It takes the model, the command's paths, and options."""
     own_commands: ClassVar[tuple[str, ...]] = ()
@@ -100,64 +96,17 @@ class Family(Plugin):
     """Modules that each read one project's checkpoints: see `interop.importing.formats.Format`."""
     foreign_tokenizers: ClassVar[tuple[str, ...]] = ()
     """Functions that load another library's model for `tokenizer=NAME`, or give None."""
-    demo: ClassVar[str] = "impasto.data.demo"
+    demo: ClassVar[str] = "impasto.inference.results.demo"
     """A module with `data(recipe)`, which gives a path, and `show(model, folder)`."""
     demo_tokenizer: ClassVar[str | None] = None
     """The recipe that the demo must train first, to build on it."""
+    guide: ClassVar[Guide] = Guide()
+    """How its models are presented to users."""
 
-    use: ClassVar[str] = "sample"
-    """The command that a model is mainly for. The web page and the model card show it."""
-    usage: ClassVar[tuple[str, str]] = ("sample {} --out samples", "model.sample(4)")
-    """That command as it is typed, with {} for the model; and as a line of Python."""
-    train_usage: ClassVar[str] = "FOLDER --out RUN"
-    """What follows `impasto train RECIPE`."""
-    other_use: ClassVar[str | None] = None
-    """Advice for a command that its models do not have."""
-    preview: ClassVar[str | None] = None
-    """The preview that the model card shows, if a model cannot sample."""
+    def card_samples(self, model: Any, **options: Any) -> Any:
+        """Draw a `Sheet` of new samples for the model card."""
+        return model.showcase(**options)
 
-    def form(self, command: str, model: Any) -> dict[str, Any]:
-        """The options that the web page shows first, with their values. It folds the rest away."""
-        asked = model.asks_for()
-        if command != "sample":
-            usual: dict[str, Any] = {"seed": "", "loop": True}
-            if command == "inpaint":
-                usual = {"input": None, "seed": 0}
-            return usual | {asked: ""} if asked else usual
-        usual = {"n": 12, "seed": 0}
-        if asked:
-            usual[asked] = "".join(model.prompts.texts(None)[:1]) if model.prompts else ""
-        conditioner: Any = getattr(model.config, "conditioner", None)
-        if getattr(conditioner, "dropout", 0):
-            usual["guidance"] = conditioner.guidance
-        return usual
-
-    def next_steps(self, model: str, summary: Mapping[str, Any]) -> list[str]:
-        """What to suggest after training. `model` is quoted for a shell; `summary` is `info`'s."""
-        prompt = ' --prompt "YOUR TEXT"' if (summary["text"] or {}).get("encoder") else ""
-        return [f"Next: impasto {self.usage[0].format(model)}{prompt}"]
-
-    def describe(self, folder: Path) -> dict[str, Any]:
-        """What `info` says of a model folder beyond its config.json. No user's code may run."""
-        return {}
-
-    def hub_task(self, spec: "DataSpec") -> str | None:
-        """The model card's `pipeline_tag`."""
-        if spec.classes or spec.kind != "images" or self.use != "sample":
-            return None
-        return "text-to-image" if spec.text else "unconditional-image-generation"
-
-    def card_samples(self, model: Any, **options: Any) -> "Sheet":
-        """New samples for the model card."""
-        from impasto.core.recipe import Sheet
-        from impasto.core.values import shown
-
-        count, columns = (24, 8) if model.spec.side <= 128 else (4, 4)
-        return Sheet(shown(model.stretched().sample(count, **options), model.spec.values), columns)
-
-    def imported_settings(self, settings: "Tree", spec: "DataSpec | None") -> "Tree":
-        """Those of an imported model's recipe settings that fine-tuning on `spec` starts with."""
+    def imported_settings(self, settings: dict[str, Any], spec: Any) -> dict[str, Any]:
+        """Choose the settings of an imported model that fine-tuning on `spec` starts with."""
         return {k: v for k, v in settings.items() if k in ("optimizers", "discriminator", "loss")}
-
-    def before_fine_tuning(self, source: Any, recipe: "Recipe", folder: Path) -> None:
-        """Refuse or adjust the model `source`, from `folder`, before its weights are copied."""

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from impasto.core.specs import Values
+from impasto.core.measurements import Values
 
 LUMA = 0.299, 0.587, 0.114
 """The shares of red, green and blue in grey (ITU-R BT.601)."""

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from impasto.core.errors import UserError, listed
 from impasto.data.bounded import read_at_most
 from impasto.data.sources import Source, relative
-from impasto.storage.text_files import decode_text
+from impasto.io.text_files import decode_text
 
 LABEL_FILE = "dataset.json"
 MAX_LABEL_BYTES = 2**28

@@ -86,6 +86,7 @@ class DataKind:
 
     The main process prepares it and sends it to the others, so it must survive pickling. A kind
     needs only `prepare` and `open`; with a `record`, a resume notices data that has changed.
+    Its methods get a `spec` of the class that it gives.
     """
 
     Settings: ClassVar[type[settings.Settings]] = settings.Settings
@@ -146,9 +147,7 @@ class DataKind:
         return data
 
     @classmethod
-    def held_out(
-        cls, request: DataRequest, spec: DataSpec, stored: StoredData | None
-    ) -> TrainingData:
+    def held_out(cls, request: DataRequest, spec: Any, stored: StoredData | None) -> TrainingData:
         """Read data for `eval` as the model's own was read. `stored` is its run's, if any."""
         raise UserError(f"There are no scores for {spec.kind} data. `impasto info` has the best.")
 
@@ -168,12 +167,12 @@ class DataKind:
         return found
 
     @classmethod
-    def settings_of(cls, spec: DataSpec) -> Tree:
+    def settings_of(cls, spec: Any) -> Tree:
         """The settings that read data into the form `spec`."""
         return {}
 
     @classmethod
-    def describe(cls, spec: DataSpec) -> dict[str, str]:
+    def describe(cls, spec: Any) -> dict[str, str]:
         """The data's form in words, for `info`, the report and the model card."""
         return {name: str(value) for name, value in spec.details.items()}
 

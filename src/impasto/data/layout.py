@@ -24,12 +24,12 @@ from impasto.data.listing import (
 )
 from impasto.data.masks import main_field, masks_among
 from impasto.data.names import SPLITS, field_of, sample_key, shared_folders
-from impasto.data.pixels.decoding import SUFFIXES, UNSUPPORTED
-from impasto.data.pixels.foreign import reason_for
 from impasto.data.placing import Picture, place
 from impasto.data.sources import OUR_OUTPUT, Entry, Source, size_in
-from impasto.storage.pictures import RESULT, has_mark
-from impasto.storage.text_files import guesses_noted
+from impasto.io.reading.decoding import SUFFIXES, UNSUPPORTED
+from impasto.io.reading.foreign import reason_for
+from impasto.io.text_files import guesses_noted
+from impasto.io.writing.pictures import RESULT, has_mark
 
 __all__ = [
     "AUTOMATIC",

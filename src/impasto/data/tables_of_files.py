@@ -20,7 +20,7 @@ from impasto.data.text.columns import is_file_column, is_label_column, kind_of
 from impasto.data.text.picture_names import PictureNames
 from impasto.data.text.reader import mentions
 from impasto.data.text.tables import is_records, read_json_values, read_records
-from impasto.storage.text_files import decode_text, guesses_noted
+from impasto.io.text_files import decode_text, guesses_noted
 
 _SPLIT_COLUMNS = ("split", "set", "subset", "dataset", "datasplit", "partition", "phase", "stage")
 _SPLIT_VALUES = SPLITS | {"dev": "val", "eval": "val", "restval": "train"}

@@ -12,9 +12,9 @@ from impasto.core.errors import ImpastoError, UserError
 from impasto.core.model import Model
 from impasto.core.notices import notice, quoted, warn
 from impasto.engine.checkpoints import Checkpoints
+from impasto.engine.distributed.parallel import World
 from impasto.engine.finished import keep_finished_model
 from impasto.engine.learner import Learner
-from impasto.engine.parallel import World
 from impasto.engine.validator import Validator
 from impasto.engine.writers import MetricsFile
 from impasto.migrations.checkpoints import upgraded_best

@@ -15,8 +15,8 @@ from torch import Tensor
 
 from impasto.core.errors import UserError
 from impasto.core.notices import quoted, warn
-from impasto.engine.layout import Part
-from impasto.engine.parallel import World
+from impasto.engine.distributed.layout import Part
+from impasto.engine.distributed.parallel import World
 from impasto.migrations.checkpoints import upgraded_state
 from impasto.storage.atomic import Damaged, check_version, read_header, read_tensors, write_tensors
 
@@ -31,6 +31,10 @@ class Checkpoints:
 
     def path(self, step: int) -> Path:
         return self.folder / f"step-{step:08d}.safetensors"
+
+    def newest_step(self) -> int:
+        """The step of the newest checkpoint, or 0 if there is none."""
+        return max(self.steps(), default=0)
 
     def steps(self) -> list[int]:
         """Oldest first."""
@@ -131,7 +135,7 @@ class Checkpoints:
 
 def _shard_files() -> Any:
     """Its imports take a second, which only a sharded run should wait for."""
-    from impasto.engine import shard_files
+    from impasto.engine.distributed import shard_files
 
     return shard_files
 

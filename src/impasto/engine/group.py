@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from impasto.core import catalog
 from impasto.core.errors import UserError, listed, suggestion
 from impasto.engine.adam import Adam, AdamW
+from impasto.engine.distributed.layout import Layout
 from impasto.engine.ema import Ema
-from impasto.engine.layout import Layout
 from impasto.engine.muon import Muon
 from impasto.engine.settings import OptimizerSettings, TrainerSettings
 

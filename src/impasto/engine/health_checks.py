@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from impasto.core.health import MOST_COPIES, copying
+from impasto.core.copies import MOST_COPIES, copying
 from impasto.core.notices import warn
-from impasto.core.recipe import Recipe, Row
+from impasto.core.recipe import Recipe
+from impasto.core.recipe_monitoring import Row
 from impasto.storage.atomic import Damaged, check_version, read_json, write_text
 
 VERSION = 1

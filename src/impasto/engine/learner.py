@@ -13,17 +13,18 @@ from torch.nn.utils import clip_grads_with_norm_
 from impasto.core.batch_norm import batch_norms
 from impasto.core.errors import NO_ROOM_FOR_KERNELS, Diverged, UserError, is_out_of_memory
 from impasto.core.notices import notice
-from impasto.core.recipe import Batch, Phase, Recipe, Step
+from impasto.core.phases import Batch, Phase, Step
+from impasto.core.recipe import Recipe
 from impasto.core.seeds import Noise, reseed
 from impasto.engine import internals
 from impasto.engine.compiler import Compiler
+from impasto.engine.distributed.layout import Layout
+from impasto.engine.distributed.parallel import World
+from impasto.engine.distributed.sync_norm import synchronize
 from impasto.engine.group import Group, build_groups
-from impasto.engine.layout import Layout
 from impasto.engine.memory import recompute_blocks
 from impasto.engine.meter import Meter
-from impasto.engine.parallel import World
 from impasto.engine.settings import TrainerSettings, TrainSettings
-from impasto.engine.sync_norm import synchronize
 from impasto.engine.tuning import DTYPES, choose_precision
 
 _STEPS_UNTIL_KNOWN = 30_000  # and in a run without an end
@@ -89,7 +90,7 @@ class Learner:
                 "Set train.precision=bf16 or fp32."
             )
         else:
-            from impasto.engine.sharding import ShardedLayout  # slow to import
+            from impasto.engine.distributed.sharding import ShardedLayout  # slow to import
 
             layout = ShardedLayout(self.recipe, self.device, self.world)
         if train.recompute:

@@ -23,7 +23,7 @@ from impasto.core.batches import Batches
 from impasto.core.errors import ImpastoError, UserError
 from impasto.core.nested import to_device
 from impasto.core.notices import warn_here
-from impasto.core.recipe import Batch
+from impasto.core.phases import Batch
 from impasto.engine.internals import stop_workers
 from impasto.engine.learner import Learner
 from impasto.engine.signals import StoppedWaiting, StopRequest, stop_signals

@@ -13,7 +13,7 @@ from PIL import Image
 
 from impasto.core.extras import require
 from impasto.core.notices import warn
-from impasto.core.recipe import Row
+from impasto.core.recipe_monitoring import Row
 from impasto.engine.settings import LogSettings
 from impasto.storage.atomic import Damaged, read_json, write_text
 

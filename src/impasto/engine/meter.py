@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from impasto.engine.parallel import World
+from impasto.engine.distributed.parallel import World
 
 Totals = dict[str, tuple[Any, int]]
 """For each name, a weighted sum and the sum of its weights."""

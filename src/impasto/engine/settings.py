@@ -142,7 +142,7 @@ class ValidationSettings(Settings):
 class PreviewSettings(Settings):
     every: Interval = "auto"
     """auto is four times in a run, and at least every 5,000 steps. null switches them off."""
-    keep: Annotated[int, Field(ge=2)] | None = None
+    keep: Annotated[int, Field(ge=2)] | None = 100
     """At most so many steps keep their previews, spread over the run. null keeps all."""
 
 

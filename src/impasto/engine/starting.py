@@ -8,7 +8,8 @@ import torch
 from impasto.core.batches import Batches, fixed_choice
 from impasto.core.model import evaluating
 from impasto.core.nested import map_tensors, to_device
-from impasto.core.recipe import Batch, Recipe
+from impasto.core.phases import Batch
+from impasto.core.recipe import Recipe
 from impasto.core.seeds import forked, reseed
 
 _NUMBERS_AT_ONCE = 2**21

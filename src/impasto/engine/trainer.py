@@ -14,7 +14,8 @@ from impasto.core.batches import Batches, DatasetBatches
 from impasto.core.devices import choose_device, place
 from impasto.core.errors import Interrupted, UserError
 from impasto.core.notices import best_effort_output, notice, warn
-from impasto.core.recipe import Batch, Recipe
+from impasto.core.phases import Batch
+from impasto.core.recipe import Recipe
 from impasto.core.seeds import CPU, forked
 from impasto.core.settings import nest, validate
 from impasto.engine import announcements, cpu, failures, tuning
@@ -22,12 +23,12 @@ from impasto.engine.callbacks import Callbacks, Evaluation
 from impasto.engine.checkpointer import Checkpointer, Progress
 from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.clock import Deadline, calibrate, plan_for, step_reached, try_bf16
+from impasto.engine.distributed.parallel import has_lost_contact, join, naming_lost_contact
 from impasto.engine.failure_file import clear_failure, record_failure
 from impasto.engine.intervals import Intervals
 from impasto.engine.learner import Learner, MicroBatchTooLarge
 from impasto.engine.loader import Loader, automatic_workers
 from impasto.engine.loggers import Logger, loggers_for
-from impasto.engine.parallel import has_lost_contact, join, naming_lost_contact
 from impasto.engine.settings import TrainerSettings
 from impasto.engine.signals import StoppedWaiting, StopRequest
 from impasto.engine.starting import show_data
@@ -73,7 +74,7 @@ class Trainer:
         # A model that needs sharding may not fit on the device as it is.
         home = CPU if settings.train.shard and self._world.size > 1 else device
         # Not by a checkpoint of step 0, which a caller may yet discard to start afresh.
-        show = partial(show_data, is_new=max(Checkpoints(self._out).steps(), default=0) == 0)
+        show = partial(show_data, is_new=Checkpoints(self._out).newest_step() == 0)
         self._world.each(lambda: show(place(recipe, home), self._data, settings.train.seed, home))
         self._learner = Learner(recipe, settings, device, self._world)
         held_out = None if validation is None else _as_batches(validation)

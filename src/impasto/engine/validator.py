@@ -19,14 +19,16 @@ from impasto.core.devices import eagerly
 from impasto.core.errors import NotFinite, UserError
 from impasto.core.model import evaluating
 from impasto.core.nested import to_device
-from impasto.core.recipe import Batch, Recipe, Sheet, Step
+from impasto.core.phases import Batch, Step
+from impasto.core.recipe import Recipe
+from impasto.core.recipe_monitoring import Sheet
 from impasto.core.seeds import Noise, reseed
 from impasto.core.values import shown
 from impasto.engine import footprint
 from impasto.engine.learner import Learner
 from impasto.engine.meter import Meter
-from impasto.storage.pictures import save_png
-from impasto.storage.sheets import contact_sheet
+from impasto.io.writing.pictures import save_png
+from impasto.io.writing.sheets import contact_sheet
 
 T = TypeVar("T")
 

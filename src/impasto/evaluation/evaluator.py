@@ -1,7 +1,7 @@
 """What all evaluators share: choosing among their scores, and saying how each was measured."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import torch
@@ -11,34 +11,18 @@ from impasto.core.batch_limits import batch_limit
 from impasto.core.batches import Batches, fixed_choice
 from impasto.core.errors import UserError, suggestion
 from impasto.core.model import Model
-from impasto.core.recipe import Batch, Sheet
+from impasto.core.phases import Batch
 from impasto.core.values import shown
 from impasto.data.held_out import NOTHING_HELD_OUT
 from impasto.data.kind import TrainingData
 from impasto.evaluation import distributions, fidelity
 from impasto.evaluation.features import Backbone, to_bytes
 from impasto.evaluation.inception import STANDARD, Inception, Reference
+from impasto.evaluation.scores import Scores
 
 DISTANCES = ("frechet_distance", "kernel_distance", "precision", "recall")
 _LIKELY_MEANT = {"fid": "frechet_distance", "kid": "kernel_distance"}
 _AT_ONCE = 64
-
-
-@dataclass
-class Scores:
-    metrics: dict[str, float] = field(default_factory=dict)
-    methods: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """For each metric: its `samples`, and any `backbone`, `resizing` and figure to compare with."""
-    warnings: list[str] = field(default_factory=list)
-    sheets: dict[str, Sheet] = field(default_factory=dict)
-
-    def add(self, name: str, value: Any, samples: int, **method: Any) -> None:
-        self.metrics[name], self.methods[name] = float(value), {"samples": samples, **method}
-
-    def only(self, names: Sequence[str]) -> "Scores":
-        metrics = {name: self.metrics[name] for name in names if name in self.metrics}
-        methods = {name: self.methods[name] for name in metrics}
-        return replace(self, metrics=metrics, methods=methods)
 
 
 Measure = Callable[[Scores], None]
@@ -134,7 +118,7 @@ class Evaluator:
 
 
 def evaluator_class(model: Any) -> type[Evaluator]:
-    if not (isinstance(model, Model) and hasattr(model, model.family.use)):
+    if not (isinstance(model, Model) and hasattr(model, model.family.guide.use)):
         raise UserError(
             f"There are no scores for a {type(model).__name__}. Make it an impasto.Model with the "
             "method sample(n, *, seed)."

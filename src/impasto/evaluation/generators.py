@@ -11,23 +11,24 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, normalize, one_hot
 
 from impasto.core.batches import Batches
-from impasto.core.health import MOST_COPIES, copying
+from impasto.core.copies import MOST_COPIES, copying
+from impasto.core.measurements import Values
 from impasto.core.nested import take_rows
-from impasto.core.recipe import Batch, Sheet
-from impasto.core.specs import Values
+from impasto.core.phases import Batch
+from impasto.core.recipe_monitoring import Sheet
 from impasto.core.values import shown
 from impasto.evaluation.distributions import ridge_predictions
 from impasto.evaluation.evaluator import (
     DISTANCES,
     Evaluator,
     Measure,
-    Scores,
     add_distances,
     batches_of,
     unit,
 )
 from impasto.evaluation.features import to_bytes
 from impasto.evaluation.inception import STANDARD, Reference
+from impasto.evaluation.scores import Scores
 
 _USUAL_SAMPLES, _NEIGHBOURS, _SHOWN = 500, 5, 10
 _LEAST_RECALL = 0.05

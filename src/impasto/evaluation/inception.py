@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -22,10 +22,8 @@ from impasto.core.errors import UserError
 from impasto.core.notices import notice
 from impasto.core.seeds import forked
 from impasto.evaluation.inception_network import WIDTH, InceptionNetwork
+from impasto.evaluation.scores import Scores
 from impasto.storage.atomic import check_version, digest, written_aside
-
-if TYPE_CHECKING:
-    from impasto.evaluation.evaluator import Scores
 
 STANDARD = ("fid", "kid", "inception_score")
 VERSION = 1
@@ -151,7 +149,7 @@ class Inception:
             raise UserError("This reference serves fid, but has no features for kid. Make it anew.")
 
     def score(
-        self, scores: "Scores", batches: Iterable[Tensor], real: Reference, wanted: Sequence[str]
+        self, scores: Scores, batches: Iterable[Tensor], real: Reference, wanted: Sequence[str]
     ) -> None:
         """Add those of `STANDARD` that are wanted."""
         self.require_fit(real, wanted)

@@ -94,7 +94,7 @@ def _copy_code(file: Path, folder: Path) -> str:
 
 def _usage(model: Model, *, names_code: bool) -> str:
     """The card's section with a command and a program that use the folder."""
-    command, call = model.family.usage
+    command, call = model.family.guide.usage
     command, load = command.format("MODEL"), '"MODEL"'
     parts = ["With impasto installed, `MODEL` is this folder, or its name on the Hugging Face hub."]
     if names_code:

@@ -1,1 +1,1 @@
-"""A run, from its settings and data to its folder: where data, recipe and engine meet."""
+"""The run folder: its settings, its record, its code and its scores."""

@@ -4,55 +4,26 @@ import json
 import os
 import platform
 from contextlib import AbstractContextManager, ExitStack, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
 
 import impasto
 from impasto.core.errors import UserError
-from impasto.core.settings import Tree, validate
-from impasto.core.specs import DataSpec
+from impasto.core.settings import Tree
 from impasto.data.kind import StoredData
 from impasto.engine.checkpoints import Checkpoints
-from impasto.engine.writers import MetricsFile
-from impasto.runs.config import RunConfig
-from impasto.runs.yaml_settings import read_yaml, to_yaml
+from impasto.migrations.run_settings import upgraded_settings
+from impasto.planning.config import RunConfig
+from impasto.planning.yaml_settings import read_yaml, to_yaml
 from impasto.storage.atomic import Damaged, check_version, read_json, write_text
 from impasto.storage.model_folder import CONFIG, STAGES, WEIGHTS, read_provenance
 from impasto.storage.outputs import is_litter, require_free
+from impasto.storage.specs import read_spec
 
 VERSION = 1
 _DEPTH, _MOST_FOLDERS = 4, 5000
-
-
-@dataclass(frozen=True)
-class Run(os.PathLike[str]):
-    """What `train` and `resume` give back. It serves wherever the folder's path does."""
-
-    path: Path
-
-    def __fspath__(self) -> str:
-        return str(self.path)
-
-    def __str__(self) -> str:
-        return str(self.path)
-
-    @property
-    def step(self) -> int:
-        """The step of the newest checkpoint."""
-        return max(Checkpoints(self.path).steps(), default=0)
-
-    def metrics(self) -> list[dict[str, Any]]:
-        """The rows of metrics.jsonl."""
-        return list(MetricsFile(self.path).rows())
-
-    def _repr_html_(self) -> str:
-        from impasto.runs.report import in_a_notebook  # which reads run folders
-
-        return in_a_notebook(self.path)
 
 
 def is_run(folder: Path) -> bool:
@@ -82,6 +53,8 @@ def has_progress(folder: Path) -> bool:
 
 def clear_unstarted(folder: Path) -> None:
     """Delete what an earlier start of a run wrote before its first step, and only that."""
+    if not is_run(folder):
+        return
     for pattern in (
         "metrics.jsonl",
         "warnings.json",
@@ -155,7 +128,7 @@ def found_under(root: Path) -> list[Path]:
 
 def write_config(folder: Path, config: RunConfig, steps: int | None) -> None:
     """Beside minutes or epochs, `train.steps` records what they came to."""
-    if steps is not None and steps < Run(folder).step:
+    if steps is not None and steps < Checkpoints(folder).newest_step():
         return  # a length that is already past trains nothing, so it changes nothing
     versions = {
         "impasto": impasto.__version__,
@@ -179,7 +152,7 @@ def read_config(folder: Path) -> tuple[str, Tree]:
         raise Damaged(f"{path} has lost its recipe or its train section. Restore it from a copy.")
     if train.get("minutes") is not None or train.get("epochs") is not None:
         train["steps"] = None
-    return recipe, tree
+    return recipe, upgraded_settings(tree)
 
 
 def write_data_record(folder: Path, record: Tree) -> None:
@@ -204,7 +177,7 @@ def read_data_record(folder: Path) -> Tree:
 def read_stored_data(folder: Path) -> StoredData:
     record, (_, settings) = read_data_record(folder), read_config(folder)
     try:
-        spec, roots = validate(DataSpec, record["spec"]), tuple(map(str, record["roots"]))
+        spec, roots = read_spec(record["spec"]), tuple(map(str, record["roots"]))
         return StoredData(folder, spec, int(record["items"]), roots, record, settings)
     except (KeyError, TypeError, ValueError) as error:
         raise Damaged(f"{folder / 'data.json'} is damaged. Restore it from a copy.") from error

@@ -9,10 +9,10 @@ from typing import Any
 from impasto.core.errors import UserError
 from impasto.core.notices import quoted
 from impasto.core.settings import lookup
+from impasto.engine.checkpoints import Checkpoints
+from impasto.planning.changes import Change, in_lines, shaping_the_model
+from impasto.planning.stages import Stages
 from impasto.runs import folder
-from impasto.runs.changes import Change, in_lines, shaping_the_model
-from impasto.runs.folder import Run
-from impasto.runs.stages import Stages
 from impasto.storage.atomic import Damaged, check_version, read_json, write_text
 
 VERSION = 1
@@ -23,7 +23,7 @@ def settings_in(run: Path) -> list[Any]:
     """Read all that a run stores which could name a class. Nothing is imported."""
     found: list[Any] = []
     if stages := Stages.read(run):
-        found += [stages.recipe, stages.given]
+        found += [stages.recipe, stages.overrides]
     if folder.is_run(run):
         found += folder.read_config(run)
     if (run / "data.json").exists():
@@ -33,10 +33,11 @@ def settings_in(run: Path) -> list[Any]:
 
 def refuse_changes_to_a_finished_run(run: Path, changes: Sequence[Change]) -> None:
     if refused := shaping_the_model(changes):
+        longer = 2 * Checkpoints(run).newest_step()
         raise UserError(
             f"{run} is finished, so these settings would train nothing:{in_lines(refused)}\n"
             "To train with them, choose a new --out; or extend the run with them, by adding "
-            f"train.steps={2 * Run(run).step} to: impasto resume {quoted(run)} KEY=VALUE"
+            f"train.steps={longer} to: impasto resume {quoted(run)} KEY=VALUE"
         )
 
 
@@ -57,7 +58,7 @@ def read_changes(run: Path) -> list[dict[str, Any]]:
 
 def add_changes(run: Path, changes: Sequence[Change]) -> None:
     """Record that the steps after the newest checkpoint are trained with other settings."""
-    step = Run(run).step
+    step = Checkpoints(run).newest_step()
     if step and (rows := [{"step": step, **c._asdict()} for c in shaping_the_model(changes)]):
         content = {"format_version": VERSION, "changes": [*read_changes(run), *rows]}
         write_text(run / _CHANGES, json.dumps(content, indent=2) + "\n")
@@ -66,12 +67,12 @@ def add_changes(run: Path, changes: Sequence[Change]) -> None:
 @contextmanager
 def undone_if_untrained(run: Path) -> Iterator[None]:
     """Put the record back as it was, if the code inside fails before it saves a further step."""
-    step, paths = Run(run).step, (run / "config.yaml", run / _CHANGES)
+    step, paths = Checkpoints(run).newest_step(), (run / "config.yaml", run / _CHANGES)
     before = {path: path.read_text(encoding="utf-8") for path in paths if path.exists()}
     try:
         yield
     except BaseException:
-        if step and Run(run).step <= step:
+        if step and Checkpoints(run).newest_step() <= step:
             with suppress(OSError, UserError):  # the first failure is the one to report
                 for path in paths:
                     if path in before:

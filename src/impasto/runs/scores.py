@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from impasto.core.errors import listed
-from impasto.evaluation.evaluator import Scores
+from impasto.evaluation.scores import Scores
+from impasto.io.writing.pictures import save_png
+from impasto.io.writing.sheets import contact_sheet
 from impasto.migrations.scores import upgraded_result
 from impasto.storage.atomic import Damaged, check_version, read_json, write_text
-from impasto.storage.pictures import save_png
-from impasto.storage.sheets import contact_sheet
 
 VERSION = 1
 

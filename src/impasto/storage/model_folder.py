@@ -23,6 +23,7 @@ from impasto.storage.atomic import Damaged
 from impasto.storage.hub import first_line
 from impasto.storage.model_hub import fetch_model, hub_name
 from impasto.storage.model_paths import inside, with_paths
+from impasto.storage.specs import read_spec
 
 VERSION = 1
 CONFIG = "config.json"
@@ -122,7 +123,7 @@ def read_description(folder: Path) -> dict[str, Any]:
 
     description = with_paths(description, located)
     try:
-        validate(DataSpec, description["data"])
+        description["data"] = read_spec(description["data"]).model_dump(mode="json")
     except UserError as error:
         raise Damaged(
             f"{path} has no usable 'data': {first_line(error)}. Restore it from a copy."
@@ -153,7 +154,7 @@ def _loaded(folder: Path, description: dict[str, Any], trust_code: bool, base: s
     if base is not None:
         description["config"]["base"] = base
     config = validate(cls.Config, description["config"], trust_code=trust_code)
-    spec = validate(DataSpec, description["data"])
+    spec = read_spec(description["data"])
     configs = [config]
     if (inner := spec.tokenizer) is not None:  # the model builds it, and takes its names on trust
         kind = catalog.find("model", inner.type, trust_code=trust_code)

@@ -8,7 +8,7 @@ import gradio as gr
 from impasto.core.errors import ImpastoError
 from impasto.core.model import Model
 from impasto.core.notices import quoted
-from impasto.runs.pages.markup import Html, tag
+from impasto.reports.pages.markup import Html, tag
 from impasto.web import views
 from impasto.web.library import Library
 from impasto.web.playground import Field, commands_of, fields_for, paints_a_mask, play, upload_view

@@ -8,9 +8,9 @@ from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.notices import printable
 from impasto.engine.finished import finished_models
+from impasto.reports.overviews import overview
+from impasto.reports.pages.overview import Overview
 from impasto.runs.folder import found_under
-from impasto.runs.overviews import overview
-from impasto.runs.pages.overview import Overview
 from impasto.storage.model_folder import CONFIG, WEIGHTS, read_provenance
 
 

@@ -9,9 +9,9 @@ import gradio as gr
 
 from impasto.core.errors import ImpastoError
 from impasto.core.notices import quoted
-from impasto.runs.comparison import compared
-from impasto.runs.pages.markup import Html, tag
-from impasto.runs.pages.overview import side_by_side
+from impasto.reports.comparison import compared
+from impasto.reports.pages.markup import Html, tag
+from impasto.reports.pages.overview import side_by_side
 from impasto.web import forms, views
 from impasto.web.library import Library
 

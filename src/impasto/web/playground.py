@@ -18,7 +18,7 @@ from impasto.core.model_options import options_of
 from impasto.core.notices import overheard
 from impasto.core.options import flag
 from impasto.core.plugin import Flag
-from impasto.data.pixels.views import save_view
+from impasto.web.stack_previews import save_view
 
 _KEPT, _LARGEST_VIEW, _MOST_FRAMES = 20, 1024, 240
 _COMMANDS = "sample", "translate", "reconstruct", "walk", "inpaint"
@@ -45,7 +45,7 @@ class Results(NamedTuple):
 def commands_of(model: Model) -> list[str]:
     """Those that the page can run, the model's main one first."""
     family = model.family
-    if not hasattr(model, use := family.use):
+    if not hasattr(model, use := family.guide.use):
         raise UserError(f"A {type(model).__name__} has no method `{use}`, so it cannot play here.")
     others = (c for c in _COMMANDS if c != use and c in family.commands and hasattr(model, c))
     return [use, *(command for command in others if command in family.options)]
@@ -57,7 +57,7 @@ def paints_a_mask(model: Model, command: str) -> bool:
 
 def fields_for(model: Model, command: str) -> dict[str, Field]:
     """The options that a model takes in a command: first its usual ones, and then the rest."""
-    usual, options = model.family.form(command, model), options_of(command, model)
+    usual, options = model.family.guide.form(command, model), options_of(command, model)
     asked = model.asks_for() if hasattr(model, "sample") else None
     fields = {}
     for name in dict.fromkeys([*usual, *options]):
@@ -82,7 +82,7 @@ def play(model: Model, command: str, values: Mapping[str, Any], scratch: Path) -
     if paints_a_mask(model, command):
         options["mask"] = _mask(values.get("mask"), out.with_name("mask.png"))
     target = out / "walk.gif" if command == "walk" else out
-    usual, taken = model.family.form(command, model), options_of(command, model)
+    usual, taken = model.family.guide.form(command, model), options_of(command, model)
     without_fields = {name: usual[name] for name in usual.keys() & taken.keys() - fields.keys()}
     with overheard() as said:
         written = getattr(impasto, command)(model, out=target, **without_fields, **options)

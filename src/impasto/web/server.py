@@ -13,7 +13,7 @@ from impasto.core.devices import choose_device
 from impasto.core.errors import UserError
 from impasto.core.extras import require
 from impasto.core.notices import notice, warn
-from impasto.runs.pages.overview import report, style
+from impasto.reports.pages.overview import report, style
 from impasto.storage.outputs import PathLike
 from impasto.web.library import Library
 

@@ -4,7 +4,7 @@ from itertools import groupby
 from pathlib import Path
 from urllib.parse import quote
 
-from impasto.runs.pages.markup import Html, tag
+from impasto.reports.pages.markup import Html, tag
 from impasto.web.playground import Results
 
 _CANVAS_SIDE = 512

@@ -11,13 +11,20 @@ import mido
 import numpy as np
 import pretty_midi
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from support import SHARED, TINY, assert_same_bits, stopped_at, train_tiny, triads, write_midi
+from hypothesis import given, strategies as st
+from support import (
+    ONE_ROLL,
+    SHARED,
+    TINY,
+    assert_same_bits,
+    stopped_at,
+    train_tiny,
+    triads,
+    write_midi,
+)
 
 import impasto
 from impasto.core.batches import data_order
-from impasto.core.specs import Part
 from impasto.data.midi import scores
 from impasto.data.midi.batches import Rolls
 from impasto.data.midi.chords import parse_progression
@@ -29,6 +36,7 @@ from impasto.data.midi.rolls import in_full, to_notes, to_roll
 from impasto.data.midi.settings import MidiSettings
 from impasto.data.midi.song_files import list_songs, read_one
 from impasto.data.midi.songs import read_song
+from impasto.data.midi.spec import Part
 
 COMMON = Metre(4, 4)
 
@@ -42,7 +50,9 @@ def notes_of(path, **options):
 
 
 def corpus_of(folder, with_melody=False, **settings):
-    return gather(list_songs([folder]), MidiSettings(**settings), with_melody=with_melody)
+    return gather(
+        list_songs([folder]), MidiSettings(**ONE_ROLL | settings), with_melody=with_melody
+    )
 
 
 @st.composite
@@ -361,7 +371,7 @@ def test_transposing_moves_notes_and_chords_together_and_never_wraps(tmp_path):
     write_midi(tmp_path / "a.mid", triads([0] * 4))
     settings = {"pitches": (46, 71)}
     corpus, _ = corpus_of(tmp_path, **settings)
-    data = Rolls(corpus, corpus.train, MidiSettings(**settings), with_melody=True)
+    data = Rolls(corpus, corpus.train, MidiSettings(**ONE_ROLL | settings), with_melody=True)
     batch, plain = data.batch(*data_order(0, 1, range(99))), data.batch(np.zeros(1, int))
     shifts = batch["melody"][:, 0, 0].argmax(1) - 14
     assert set(shifts.tolist()) == set(range(-2, 7))
@@ -465,7 +475,7 @@ def test_fggs_slices_are_read(tmp_path, protocol):
         (tmp_path / f"{split}_slices_separate_melody_accompaniment.pkl").write_bytes(content)
     corpus, found = corpus_of(tmp_path, with_melody=True)
     assert (len(corpus.train), len(corpus.held_out), found.splits["test"]) == (2, 0, 1)
-    batch = Rolls(corpus, corpus.train, MidiSettings(), True).batch(np.zeros(1, int))
+    batch = Rolls(corpus, corpus.train, MidiSettings(**ONE_ROLL), True).batch(np.zeros(1, int))
     assert np.array_equal(batch["roll"][0], piano)
     assert np.array_equal(batch["melody"][0], tune)
     assert np.array_equal(corpus.chords[:16], parse_progression("G", COMMON))

@@ -5,8 +5,7 @@ from itertools import accumulate
 
 import mido
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from impasto.data.midi.events import END, read_tracks, write_tracks
 

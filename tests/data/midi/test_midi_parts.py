@@ -9,10 +9,9 @@ import impasto
 from impasto.core.batches import data_order
 from impasto.data.midi.batches import PartRolls
 from impasto.data.midi.corpus import gather
-from impasto.data.midi.pieces import exact_spans
 from impasto.data.midi.recall import recalled_distance
-from impasto.data.midi.rolls import from_planes, in_full, to_planes
-from impasto.data.midi.settings import AUTOMATIC, MidiSettings
+from impasto.data.midi.rolls import exact_spans, from_planes, in_full, to_planes
+from impasto.data.midi.settings import MidiSettings
 from impasto.data.midi.song_files import list_songs, read_one
 
 TUNE, CHORDS = triads([0, 5, 7, 0]).values()
@@ -125,7 +124,7 @@ def test_recall_finds_the_repeat_and_never_looks_ahead():
 def test_transposing_moves_the_pitched_parts_and_the_recalled_roll_but_no_drums(tmp_path):
     tracks = triads([0, 5, 7] * 4) | {"Drums": [(at, 36, 1) for at in range(0, 192, 4)]}
     write_midi(tmp_path / "a.mid", tracks)
-    corpus, found = gather(list_songs([tmp_path]), MidiSettings(**AUTOMATIC), with_melody=False)
+    corpus, found = gather(list_songs([tmp_path]), MidiSettings(), with_melody=False)
     data = PartRolls(corpus, corpus.train[-1:], found.settings, found.parts)
     batch, plain = data.batch(*data_order(0, 1, range(20))), data.batch(np.zeros(1, int))
     assert plain["recalled"].equal(plain["roll"])
@@ -140,7 +139,7 @@ def test_transposing_moves_the_pitched_parts_and_the_recalled_roll_but_no_drums(
 def test_a_run_with_decided_settings_resumes_by_its_own_command_and_from_a_new_place(tmp_path):
     write_midi(tmp_path / "a" / "a.mid", triads([0, 2, 4]) | {"Drums": BEAT})
     write_midi(tmp_path / "a" / "b.mid", triads([0] * 4, bar=12), signatures=[(0, 3, 4)])
-    settings = {f"data.{key}": value for key, value in AUTOMATIC.items()}
+    settings = dict.fromkeys(["data.parts", "data.metre", "data.pitches"], "auto")
     straight = train_tiny("music", tmp_path / "a", tmp_path / "straight", settings)
     with stopped_at(3):
         train_tiny("music", tmp_path / "a", tmp_path / "run", settings)

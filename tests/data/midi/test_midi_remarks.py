@@ -6,7 +6,7 @@ import mido
 import numpy as np
 import pytest
 import torch
-from support import train_tiny, triads, write_midi
+from support import ONE_ROLL, train_tiny, triads, write_midi
 
 import impasto
 from impasto.data.midi import scores
@@ -77,7 +77,7 @@ def notes_of(path, pedal=False):
 
 def told(folder, with_melody=False, **settings):
     """All that `check` and `train` say."""
-    settings = MidiSettings(**settings)
+    settings = MidiSettings(**ONE_ROLL | settings)
     _, found = gather(list_songs([folder]), settings, with_melody=with_melody)
     lines = [*found.notes(), *(f"{path}: {why}" for path, why in found.skipped)]
     return "\n".join(lines).replace(f"{folder}/", "")
@@ -222,7 +222,7 @@ def test_a_note_has_the_pitch_at_which_it_mostly_sounds(tmp_path, events, pitche
 
 def test_a_drone_sounds_in_every_window(tmp_path):
     write(tmp_path / "a.mid", played(steps=range(0, 640, 8)), [on(0, 40), off(640, 40)])
-    corpus, found = gather(list_songs([tmp_path]), MidiSettings(), with_melody=False)
+    corpus, found = gather(list_songs([tmp_path]), MidiSettings(**ONE_ROLL), with_melody=False)
     roll = Rolls(corpus, corpus.train[-1:], found.settings, False).batch(np.zeros(1, int))["roll"]
     assert roll[0, :, :, 40 - 33].sum() == 64
 

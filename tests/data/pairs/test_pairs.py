@@ -24,7 +24,7 @@ def write_levels(folder, levels, suffix=".png", mode="L", name="{}"):
 
 def opened(recipe, data, out, settings=()):
     """The spec, and the training and held-out data, that a run gets."""
-    with mock.patch("impasto.runs.training.Trainer", side_effect=Trainer) as spy:
+    with mock.patch("impasto.training.execution.Trainer", side_effect=Trainer) as spy:
         train_tiny(recipe, data, out, {"train.steps": 1, "data.margin": 0} | dict(settings))
     return spy.call_args.args[0].spec, spy.call_args.args[1], spy.call_args.kwargs["validation"]
 

@@ -12,10 +12,11 @@ from PIL import Image
 from support import SHARED, train_tiny, write_noise
 
 import impasto
-from impasto.data.pixels import decoding, files, foreign
+from impasto.data.pixels import files
 from impasto.data.pixels.inputs import Inputs
 from impasto.data.pixels.settings import DataSettings
-from impasto.storage.pictures import save_deep_png
+from impasto.io.reading import decoding, foreign
+from impasto.io.writing.pictures import save_deep_png
 
 RAMP = np.linspace(0, 1, 24 * 32).reshape(24, 32)
 

@@ -19,11 +19,12 @@ from support import write_noise
 from impasto import UserError
 from impasto.data import bounded, sources
 from impasto.data.images import scans
-from impasto.data.pixels import datasets, decoding, files
+from impasto.data.pixels import datasets, files
 from impasto.data.pixels.cache import Cache, decode_all
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.uncached import InPlace
-from impasto.storage.pictures import save_gif, to_picture
+from impasto.io.reading import decoding
+from impasto.io.writing.pictures import save_gif, to_picture
 
 pytestmark = pytest.mark.usefixtures("cache")
 

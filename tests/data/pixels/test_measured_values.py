@@ -4,21 +4,20 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from PIL import Image
 from support import train_tiny
 
 import impasto
 from impasto import UserError
-from impasto.core.specs import FileForm, Values
+from impasto.core.measurements import FileForm, Values
 from impasto.core.values import normalized, restored
 from impasto.data.images.kind import Images
 from impasto.data.images.settings import ImageSettings
 from impasto.data.kind import DataRequest
 from impasto.data.pixels.inputs import Inputs
-from impasto.data.pixels.saving import Saver
-from impasto.data.pixels.tokens import tokenized
+from impasto.io.writing.saving import Saver
+from impasto.training.tokenized import tokenized
 
 BRIEF = {"train.steps": 1}
 

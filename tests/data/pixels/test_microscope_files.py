@@ -12,13 +12,13 @@ import tifffile
 from PIL import Image
 
 from impasto import UserError
-from impasto.core.specs import Channel, FileForm, Values
+from impasto.core.measurements import Channel, FileForm, Values
 from impasto.data.images.kind import Images
 from impasto.data.images.settings import ImageSettings
 from impasto.data.kind import DataRequest
 from impasto.data.pixels.inputs import Inputs
-from impasto.data.pixels.saving import Saver
-from impasto.storage.pictures import RESULT, has_mark
+from impasto.io.writing.pictures import RESULT, has_mark
+from impasto.io.writing.saving import Saver
 
 RAMP = np.arange(256, dtype="u1")
 GREEN, MAGENTA = np.stack([0 * RAMP, RAMP, 0 * RAMP]), np.stack([RAMP, 0 * RAMP, RAMP])

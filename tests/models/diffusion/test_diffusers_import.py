@@ -11,7 +11,7 @@ from PIL import Image
 import impasto
 from impasto import UserError
 from impasto.core.seeds import Noise
-from impasto.models.diffusion.diffusers_names import layer_names
+from impasto.models.diffusion.published.diffusers_names import layer_names
 
 diffusers = pytest.importorskip("diffusers")
 

@@ -18,7 +18,7 @@ from support import (
 
 import impasto
 from impasto import UserError
-from impasto.core.recipe import Step
+from impasto.core.phases import Step
 from impasto.core.seeds import Noise
 from impasto.models.diffusion.distillation import DistillRecipe
 
@@ -123,7 +123,7 @@ def test_a_picture_joins_at_a_level_that_the_student_has_learned(student, capsys
 def test_what_a_student_has_not_learned_is_refused(student, options, message):
     with pytest.raises(UserError, match=message):
         student.sample(1, **options)
-    assert "guidance" not in student.family.form("sample", student)
+    assert "guidance" not in student.family.guide.form("sample", student)
 
 
 @pytest.mark.parametrize(

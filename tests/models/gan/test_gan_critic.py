@@ -14,7 +14,7 @@ from impasto.core.settings import nest
 from impasto.engine.learner import Learner
 from impasto.models.gan.anchor import Anchor
 from impasto.models.gan.recipe import GanRecipe
-from impasto.runs import sizing
+from impasto.planning.completion import complete
 
 PHOTOS, MINUTES = DataSpec(channels=3, height=48, width=80), Budget(1e13, "cpu", 600)
 LEARNING = {"train.steps": 150, "log.every": 50}
@@ -22,7 +22,7 @@ LEARNING |= {"optimizers.generator.type": "muon", "optimizers.generator.lr": 1e-
 
 
 def completed(given, spec=PHOTOS):
-    return sizing.complete("gan", nest(given), spec, MINUTES, torch.device("cpu")).own
+    return complete("gan", nest(given), spec, MINUTES, torch.device("cpu")).of_recipe
 
 
 @pytest.mark.parametrize(

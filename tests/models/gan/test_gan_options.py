@@ -22,16 +22,16 @@ from impasto.core.batch_norm import batch_norms
 from impasto.core.seeds import CPU, Noise
 from impasto.core.settings import merge, nest
 from impasto.core.specs import TextSpec
-from impasto.engine.sync_norm import SynchronizedBatchNorm, synchronize
-from impasto.models.gan.biggan import DeepDiscriminator, DeepGenerator
+from impasto.engine.distributed.sync_norm import SynchronizedBatchNorm, synchronize
+from impasto.inference.walks import Route, blend_normals
 from impasto.models.gan.noise_priors import from_normal
+from impasto.models.gan.published.biggan import DeepDiscriminator, DeepGenerator
 from impasto.models.gan.recipe import GanRecipe
 from impasto.nn.adversarial import OBJECTIVES
 from impasto.nn.initialization import initialize
 from impasto.nn.spectral import add_spectral_norms
-from impasto.nn.walks import Route, blend_normals
-from impasto.runs.config import read_recipe
-from impasto.runs.sizing import complete
+from impasto.planning.completion import complete
+from impasto.planning.config import read_recipe
 
 DEEP = {
     "data.size": 16,
@@ -43,7 +43,7 @@ DEEP = {
 def recipe_for(name, settings, spec):
     recipe, given = read_recipe(name)
     config = complete(recipe, merge(given, nest(settings)), spec, Budget(1e9, "cpu", 9), CPU)
-    return GanRecipe(config.own, spec)
+    return GanRecipe(config.of_recipe, spec)
 
 
 def formulas(r, f, squared_gradient):

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 import torch
 from exports import assert_holds_none_of
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from PIL import Image
 from pipelines import tiny_base, write_pipeline
 from safetensors import safe_open

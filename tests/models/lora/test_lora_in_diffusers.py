@@ -8,7 +8,7 @@ from support import train_tiny
 from torch.nn.functional import mse_loss
 
 import impasto
-from impasto.core.recipe import Step
+from impasto.core.phases import Step
 from impasto.core.seeds import Noise
 from impasto.data.kind import DataRequest
 from impasto.models.lora.recipe import LoraRecipe

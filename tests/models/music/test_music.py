@@ -21,8 +21,8 @@ from impasto.data.midi.kind import spec_of
 from impasto.models.music import metrics
 from impasto.models.music.commands import audio
 from impasto.models.music.model import Music
-from impasto.runs import sizing
-from impasto.runs.config import read_recipe
+from impasto.planning.completion import complete, preliminary
+from impasto.planning.config import read_recipe
 
 LEARNING = {
     "data.parts": "none",
@@ -351,10 +351,10 @@ def test_conditions_are_withheld_example_by_example(run):
 
 def preset(name, settings=()):
     given, cpu = merge(read_recipe(name)[1], nest(dict(settings))), torch.device("cpu")
-    config = sizing.preliminary("music", given)
-    spec = spec_of(config.shared.data, config.own.condition)
+    config = preliminary("music", given)
+    spec = spec_of(config.shared.data, config.of_recipe.condition)
     return Music(
-        sizing.complete("music", given, spec, Budget(1, "cpu", 1), cpu).own.model, spec
+        complete("music", given, spec, Budget(1, "cpu", 1), cpu).of_recipe.model, spec
     ).eval()
 
 

@@ -21,7 +21,7 @@ import impasto
 from impasto import Condition, ConditionSpec, UserError
 from impasto.core.specs import Grid
 from impasto.models.prior.autoregressive import draw_tokens, fill_plainly
-from impasto.models.prior.pixelsnail import PixelSnail
+from impasto.models.prior.published.pixelsnail import PixelSnail
 from impasto.models.prior.transformer import CausalTransformer
 from impasto.models.tokenizers.vqvae.model import Vqvae
 
@@ -178,7 +178,7 @@ def test_tokens_are_extracted_once_and_are_those_of_the_mirrored_images(
     cached = train_tiny("prior", shapes, tmp_path / "first", flips, tokenizer)
     with mock.patch.object(Vqvae, "tokenize", side_effect=AssertionError):
         train_tiny("prior+pixelsnail", shapes, tmp_path / "second", flips, tokenizer)
-    with mock.patch("impasto.runs.training.tokenized", lambda data, _: data):
+    with mock.patch("impasto.training.execution.tokenized", lambda data, _: data):
         assert_same_bits(cached, train_tiny("prior", shapes, tmp_path / "live", flips, tokenizer))
 
 

@@ -9,7 +9,7 @@ from support import TINY, assert_same_bits, stopped_at, train_tiny
 
 import impasto
 from impasto import UserError
-from impasto.nn import coder
+from impasto.inference import coder
 
 IMAGES = torch.rand(2, 3, 8, 8, generator=torch.Generator().manual_seed(0))
 
@@ -76,7 +76,7 @@ def test_cached_latents_train_as_those_made_at_each_step(
 ):
     settings = {"model.augmentation": 0, "data.flip": True}
     cached = train_tiny("diffusion+latent", shapes, tmp_path / "cached", settings, autoencoder)
-    monkeypatch.setattr("impasto.runs.training.tokenized", lambda data, _: data)
+    monkeypatch.setattr("impasto.training.execution.tokenized", lambda data, _: data)
     fresh = train_tiny("diffusion+latent", shapes, tmp_path / "fresh", settings, autoencoder)
     losses = ([row["main/loss"] for row in run.metrics()] for run in (cached, fresh))
     assert next(losses) == pytest.approx(next(losses), 1e-3)

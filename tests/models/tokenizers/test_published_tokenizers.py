@@ -6,8 +6,8 @@ from foreign import assert_close, beside_preset, reference
 
 from impasto import DataSpec
 from impasto.core.settings import nest
-from impasto.runs.config import layered, presets, read_recipe, recipe_class
-from impasto.runs.sizing import preliminary
+from impasto.planning.completion import preliminary
+from impasto.planning.config import layered, presets, read_recipe, recipe_class
 
 
 def build(preset, settings=()):
@@ -15,7 +15,7 @@ def build(preset, settings=()):
     config = preliminary(recipe, layered(given, nest(dict(settings))))
     (height, width), channels = config.shared.data.size, config.shared.data.channels
     spec = DataSpec(channels=channels, height=height, width=width)
-    return recipe_class(recipe)(config.own, spec).model.eval()
+    return recipe_class(recipe)(config.of_recipe, spec).model.eval()
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_a_prior_preset_fits_the_tokenizer_of_its_name(preset):
     spec = tokenizer.spec.model_copy(update={"tokenizer": tokenizer.described()})
     recipe, given = read_recipe(preset)
     with torch.device("meta"):
-        levels = recipe_class(recipe)(preliminary(recipe, given, spec).own, spec).model.levels
+        levels = recipe_class(recipe)(preliminary(recipe, given, spec).of_recipe, spec).model.levels
     assert len(levels) == len(tokenizer.levels)
     assert levels[-1].network.config.attention
     assert levels[0].network.config.attention == ("ffhq" not in preset)

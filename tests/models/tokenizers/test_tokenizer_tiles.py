@@ -7,9 +7,9 @@ from torch import nn
 from impasto import DataSpec
 from impasto.core.seeds import forked
 from impasto.core.settings import validate
+from impasto.inference import coder
 from impasto.models.tokenizers.dvae.model import Dvae
 from impasto.models.tokenizers.vqvae.model import Vqvae
-from impasto.nn import coder
 
 KINDS = {
     "dvae": (Dvae, {"rate": 4, "codes": 32, "network": {"width": 8, "blocks": 2}}),

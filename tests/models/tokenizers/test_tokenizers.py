@@ -24,7 +24,7 @@ import impasto
 from impasto import Budget, DataSpec, UserError
 from impasto.engine.clock import step_reached
 from impasto.models.tokenizers.dvae import recipe as dvae_recipe
-from impasto.runs.config import recipe_class
+from impasto.planning.config import recipe_class
 from impasto.storage.model_folder import save_model
 
 

@@ -7,8 +7,9 @@ from PIL import Image, ImageDraw
 from torch import nn
 
 import impasto
-from impasto import DataSpec, UserError
+from impasto import UserError
 from impasto.core.settings import validate
+from impasto.data.pairs.spec import PairSpec
 from impasto.models.translation.model import Translator
 from impasto.nn.resampling import resized
 
@@ -25,7 +26,7 @@ class Applying(nn.Module):
 def translator(function=torch.clone, channels=3, **domains):
     """A model of 16x16 pictures, whose network is `function`."""
     domains = {"channels_b": channels, "paired": True, "in_pairs": True} | domains
-    spec = DataSpec(channels=channels, height=16, width=16, domains=domains)
+    spec = PairSpec(channels=channels, height=16, width=16, domains=domains)
     settings = {"network": {"type": "restorer", "widths": [1]}}
     model = Translator(validate(Translator.Config, settings), spec)
     model.a_to_b = Applying(function)

@@ -3,12 +3,13 @@
 import pytest
 import torch
 
-from impasto import DataSpec, UserError
+from impasto import UserError
 from impasto.core.settings import flatten, merge, nest
 from impasto.core.specs import Budget
+from impasto.data.pairs.spec import PairSpec
 from impasto.models.translation.pix2pix import Pix2pixRecipe
-from impasto.runs import sizing
-from impasto.runs.config import read_recipe
+from impasto.planning.completion import complete
+from impasto.planning.config import read_recipe
 
 COUNTS = {"low": [0], "high": [9], "least": [0], "most": [9], "bounded": False}
 DOMAINS = {
@@ -33,13 +34,11 @@ BUDGET = Budget(1e13, "cpu", 500)
 
 def spec_of(data):
     domains = {"channels_b": 3, "paired": True, "in_pairs": True} | DOMAINS[data]
-    return DataSpec(channels=3, height=64, width=64, domains=domains)
+    return PairSpec(channels=3, height=64, width=64, domains=domains)
 
 
 def planned(data, overrides, recipe="pix2pix"):
-    return sizing.complete(
-        recipe, nest(overrides), spec_of(data), BUDGET, torch.device("cpu")
-    ).tree()
+    return complete(recipe, nest(overrides), spec_of(data), BUDGET, torch.device("cpu")).tree()
 
 
 @pytest.mark.parametrize(("data", "switches", "method"), RUNS)

@@ -4,21 +4,21 @@ import pytest
 import torch
 from foreign import assert_close, beside_preset, reference, translated
 
-from impasto import Budget, DataSpec
+from impasto import Budget
 from impasto.core.catalog import find
 from impasto.core.settings import merge, nest
-from impasto.core.specs import Domains
-from impasto.runs import sizing
-from impasto.runs.config import read_recipe
+from impasto.data.pairs.spec import Domains, PairSpec
+from impasto.planning.completion import complete
+from impasto.planning.config import read_recipe
 
-SPEC = DataSpec(channels=3, height=256, width=256, domains=Domains(channels_b=3, paired=True))
+SPEC = PairSpec(channels=3, height=256, width=256, domains=Domains(channels_b=3, paired=True))
 
 
 def preset(name, settings=()):
     recipe, below = read_recipe(name)
     given, budget = merge(below, nest(dict(settings))), Budget(1e13, "cpu", 100)
-    config = sizing.complete(recipe, given, SPEC, budget, torch.device("cpu"))
-    return find("recipe", recipe)(config.own, SPEC)
+    config = complete(recipe, given, SPEC, budget, torch.device("cpu"))
+    return find("recipe", recipe)(config.of_recipe, SPEC)
 
 
 @pytest.mark.parametrize("file", ["latest_net_G_A.pth", "latest_net_G_B.pth"])

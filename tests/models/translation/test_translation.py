@@ -7,8 +7,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from PIL import Image
 from support import final_state, rows_of, train_tiny, write_noise
 from torch import nn
@@ -17,14 +16,14 @@ from torch.nn.functional import instance_norm, layer_norm
 import impasto
 from impasto.core.seeds import Noise, forked
 from impasto.engine.validator import Validator
+from impasto.inference import tiling
+from impasto.io.writing.pictures import save_deep_png
 from impasto.models.translation.cut import choose_places, patch_nce
 from impasto.models.translation.networks.blocks import conv
 from impasto.models.translation.networks.resnet import Resnet
 from impasto.models.translation.networks.unet import PairedUNet
-from impasto.nn import tiling
 from impasto.nn.adversary.image_pool import ImagePool
 from impasto.nn.norms import AdaptiveLayerInstanceNorm
-from impasto.storage.pictures import save_deep_png
 
 METHODS = ["pix2pix", "cyclegan", "cut", "ugatit", "munit"]
 

@@ -28,9 +28,9 @@ from impasto.data.images.scans import find_again, scan
 from impasto.data.images.settings import ImageSettings
 from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
 from impasto.data.pixels import files
+from impasto.data.pixels.arguments import fitted_to
 from impasto.data.pixels.batches import CachedImages, from_cache, is_flipped
 from impasto.data.pixels.cache import Cache, announce_uncached
-from impasto.data.pixels.given import fitted_to
 from impasto.data.pixels.kind import Pictures, largest_side, stored_caches, with_reading
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.survey import survey

@@ -14,5 +14,5 @@ class CheckOptions(TypedDict, total=False):
 
 class MidiData(Plugin):
     title = "MIDI"
-    classes = {"data": {"midi": ".kind:Songs"}}
+    classes = {"data": {"midi": ".kind:Songs"}, "spec": {"roll": ".spec:MidiSpec"}}
     options = {"check": CheckOptions}

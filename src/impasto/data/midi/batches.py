@@ -8,12 +8,12 @@ import torch
 from numpy.typing import NDArray
 
 from impasto.core.batches import Batches, Indices, Seeds, uniforms
-from impasto.core.specs import Part
 from impasto.data.midi.chords import to_vectors, transposed
 from impasto.data.midi.corpus import Corpus
 from impasto.data.midi.recall import FARTHEST, recalled_distance
 from impasto.data.midi.rolls import LENGTH, ONSET, PART, PITCH, Notes, to_planes, to_roll
 from impasto.data.midi.settings import MidiSettings
+from impasto.data.midi.spec import Part
 
 
 class Rolls(Batches):

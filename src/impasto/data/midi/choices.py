@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from impasto.core.specs import Part
 from impasto.data.midi.metre import COMMON_TIME, Metre
 from impasto.data.midi.parts import notes_by_part
 from impasto.data.midi.rolls import PART, PITCH
 from impasto.data.midi.settings import USUAL_PITCHES, MidiSettings
 from impasto.data.midi.songs import Song
+from impasto.data.midi.spec import Part
 
 _RAREST_METRE = 0.02
 """The share of all bars below which a metre has too few examples to be learned."""

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from impasto.core.errors import UserError, listed
 from impasto.core.notices import quoted
 from impasto.core.progress import with_progress
-from impasto.core.specs import MOST_PARTS, Part
 from impasto.data.layout import File, Listing, Skipped, with_validation
 from impasto.data.midi.choices import decided
 from impasto.data.midi.parts import find_parts, notes_by_part
@@ -23,9 +22,10 @@ from impasto.data.midi.scores import Unusable
 from impasto.data.midi.settings import MidiSettings
 from impasto.data.midi.song_files import song_reader
 from impasto.data.midi.songs import Song
+from impasto.data.midi.spec import MOST_PARTS, Part
+from impasto.io.text_files import guesses_noted
 from impasto.migrations.songs import are_same_songs, was_read_otherwise
 from impasto.storage.atomic import check_version, read_tensors, write_tensors
-from impasto.storage.text_files import guesses_noted
 
 VERSION = 3
 """Raise it also when the same MIDI files come to give other notes."""

@@ -8,7 +8,7 @@ from typing import Any, Self
 from impasto.core.errors import UserError, listed
 from impasto.core.notices import notice, quoted
 from impasto.core.settings import Tree, validate
-from impasto.core.specs import DataSpec, Part, RollSpec
+from impasto.core.specs import DataSpec
 from impasto.data.held_out import ALL, NOTHING_HELD_OUT, files_to_score, split_in_words
 from impasto.data.kind import DataKind, DataRequest, Findings, StoredData, TrainingData, counted
 from impasto.data.midi import scores
@@ -17,15 +17,17 @@ from impasto.data.midi.corpus import Corpus, gather, require_examples
 from impasto.data.midi.metre import Metre
 from impasto.data.midi.parts import described
 from impasto.data.midi.seen import unseen_examples
-from impasto.data.midi.settings import AUTOMATIC, MidiSettings
+from impasto.data.midi.settings import MidiSettings
 from impasto.data.midi.song_files import is_song, list_songs
+from impasto.data.midi.spec import MidiSpec, Part, RollSpec
 from impasto.data.midi.track_names import folded
-from impasto.data.pixels import decoding, files
+from impasto.data.pixels import files
+from impasto.io.reading import decoding
 
 CORPUS = "songs.safetensors"
 
 
-def spec_of(settings: MidiSettings, condition: str, parts: tuple[Part, ...] = ()) -> DataSpec:
+def spec_of(settings: MidiSettings, condition: str, parts: tuple[Part, ...] = ()) -> MidiSpec:
     metre, *others = map(str, settings.metres)
     given: Any = () if condition in ("none", "auto") else tuple(condition.split("+"))
     roll = RollSpec(
@@ -37,14 +39,14 @@ def spec_of(settings: MidiSettings, condition: str, parts: tuple[Part, ...] = ()
         parts=parts,
         other_metres=tuple(others),
     )
-    return DataSpec(channels=2, height=settings.steps, width=len(settings.keys), roll=roll)
+    return MidiSpec(channels=2, height=settings.steps, width=len(settings.keys), roll=roll)
 
 
 def _parts(spec: DataSpec | None) -> tuple[Part, ...]:
-    return spec.roll.parts if spec and spec.roll else ()
+    return spec.roll.parts if isinstance(spec, MidiSpec) else ()
 
 
-def _as_read_for(spec: DataSpec, settings: MidiSettings) -> MidiSettings:
+def _as_read_for(spec: MidiSpec, settings: MidiSettings) -> MidiSettings:
     """Settings with a model's own parts, however it came by them."""
     return settings.model_copy(update={"parts": "auto" if _parts(spec) else "none"})
 
@@ -54,7 +56,7 @@ def _names(parts: Sequence[str | Part]) -> set[str]:
 
 
 def _accompanies(spec: DataSpec) -> bool:
-    return spec.roll is not None and "melody" in spec.roll.given
+    return isinstance(spec, MidiSpec) and "melody" in spec.roll.given
 
 
 @dataclass
@@ -150,7 +152,7 @@ class Songs(DataKind):
 
     @classmethod
     def held_out(
-        cls, request: DataRequest, spec: DataSpec, stored: StoredData | None
+        cls, request: DataRequest, spec: MidiSpec, stored: StoredData | None
     ) -> TrainingData:
         listing, settings = list_songs(request.roots), _as_read_for(spec, request.settings)
         is_own = stored is not None and stored.roots == request.roots
@@ -188,7 +190,7 @@ class Songs(DataKind):
 
     @classmethod
     def check(cls, roots: tuple[str, ...], data: Tree, **options: Any) -> Findings:
-        listing, settings = list_songs(roots), validate(MidiSettings, AUTOMATIC | data | options)
+        listing, settings = list_songs(roots), validate(MidiSettings, data | options)
         corpus, found = gather(listing, settings, with_melody=False)
         splits, counts = found.splits, found.counts
         songs = {"train": splits["train"], "validation": splits["val"], "unused": splits["test"]}
@@ -222,7 +224,7 @@ class Songs(DataKind):
         return report
 
     @classmethod
-    def settings_of(cls, spec: DataSpec) -> Tree:
+    def settings_of(cls, spec: MidiSpec) -> Tree:
         roll = spec.roll
         assert roll is not None
         data = roll.model_dump(include={"pedal", "melody"})
@@ -233,7 +235,7 @@ class Songs(DataKind):
         return {"data": data, "condition": "+".join(roll.given) or "none"}
 
     @classmethod
-    def describe(cls, spec: DataSpec) -> dict[str, str]:
+    def describe(cls, spec: MidiSpec) -> dict[str, str]:
         roll = spec.roll
         assert roll is not None
         pitches = f"pitches {roll.lowest} to {roll.lowest + spec.width - 1}"

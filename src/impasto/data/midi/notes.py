@@ -212,7 +212,7 @@ def without_notes(
 
     A note of guessed length gets a note-off, as the strike that ended it may be among those to go.
     """
-    gone = set()
+    gone: set[int] = set()
     for notes in removed:
         gone.update(notes[["track", "on"]].tolist(), notes[["track", "off"]].tolist())
     tables, note_offs = tables_of(tracks), defaultdict(list)

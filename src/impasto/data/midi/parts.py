@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from impasto.core.errors import UserError, listed
-from impasto.core.specs import MOST_PARTS, Part, Role
 from impasto.data.midi.instruments import BASS_PROGRAMS, name_of
 from impasto.data.midi.rolls import ONSET, PART, PITCH, Notes
 from impasto.data.midi.songs import Song
+from impasto.data.midi.spec import MOST_PARTS, Part, Role
 from impasto.data.midi.track_names import folded
 
 NO_PART = -1

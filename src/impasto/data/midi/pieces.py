@@ -5,14 +5,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
+from torch import Tensor
 
-from impasto.core.specs import Part
 from impasto.data.midi import scores
 from impasto.data.midi.metre import STEPS_PER_QUARTER, Metre
-from impasto.data.midi.rolls import LAG, LENGTH, ONSET, PART, PITCH, SUBSTEPS, VELOCITY, Notes
+from impasto.data.midi.roll_pictures import draw_roll
+from impasto.data.midi.rolls import (
+    PART,
+    PITCH,
+    VELOCITY,
+    Notes,
+    exact_spans,
+)
+from impasto.data.midi.spec import Part
+from impasto.io.writing.displays import sheet_png
 from impasto.storage.atomic import written_aside
-from impasto.storage.displays import sheet_png
 from impasto.storage.outputs import PathLike
 
 _TICKS_PER_QUARTER = 480
@@ -52,22 +59,14 @@ class Piece:
         with written_aside(Path(path).expanduser()) as aside:
             aside.write_bytes(self.midi(tempo))
 
+    def picture(self, kept: Notes | None = None, lines: Sequence[int] = ()) -> Tensor:
+        """Its piano roll, (3, H, W) in [0, 1], over any notes that were `kept` from a file.
+
+        `lines` are the steps of the bar lines, where those are uneven.
+        """
+        bar = int(self.metre.steps)
+        lines = lines or range(0, (self.bars + 1) * bar, bar)
+        return draw_roll(self.notes, self.parts, self.pitches, lines, kept)
+
     def _repr_png_(self) -> bytes:
-        from impasto.data.midi.roll_pictures import draw_piece  # which draws pieces
-
-        return sheet_png(draw_piece(self)[None])
-
-
-def exact_spans(notes: Notes) -> NDArray[np.float64]:
-    """(N, 2): each note's start and end in steps, with its lag.
-
-    A note that ends at a step where others of its part begin ends as the first of those does, so
-    that a line of triplets has neither gaps nor overlaps.
-    """
-    starts = np.maximum(0, notes[:, ONSET] + notes[:, LAG] / SUBSTEPS)
-    ends = notes[:, ONSET] + notes[:, LENGTH]
-    lags = np.full((notes[:, PART].max(initial=0) + 1, ends.max(initial=0) + 1), SUBSTEPS)
-    np.minimum.at(lags, (notes[:, PART], notes[:, ONSET]), notes[:, LAG])
-    later = lags[notes[:, PART], ends]
-    ends = ends + np.where(later < SUBSTEPS, later, 0) / SUBSTEPS
-    return np.stack([starts, np.maximum(ends, starts + 1 / SUBSTEPS)], 1)
+        return sheet_png(self.picture()[None])

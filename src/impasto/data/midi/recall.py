@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from impasto.core.specs import MOST_PARTS
 from impasto.data.midi.rolls import ONSET, PART, PITCH, Notes
+from impasto.data.midi.spec import MOST_PARTS
 
 FARTHEST = 64
 """Bars."""

@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from torch import Tensor
 
-from impasto.core.specs import Part
-from impasto.data.midi.pieces import Piece, exact_spans
-from impasto.data.midi.rolls import PART, PITCH, VELOCITY, Notes
-from impasto.storage.fonts import default_font, font_for
+from impasto.data.midi.rolls import PART, PITCH, VELOCITY, Notes, exact_spans
+from impasto.data.midi.spec import Part
+from impasto.io.writing.fonts import default_font, font_for
 
 _STEP, _PITCH, _LEGEND = 4, 3, 16
 _LANE = range(35, 52)
@@ -32,28 +31,28 @@ def colours_of(parts: Sequence[Part]) -> NDArray[np.float64]:
     return colours
 
 
-def draw_piece(piece: Piece, kept: Notes | None = None, lines: Sequence[int] = ()) -> Tensor:
+def draw_roll(
+    new: Notes, parts: Sequence[Part], pitches: range, lines: Sequence[int], kept: Notes | None
+) -> Tensor:
     """(3, H, W) in [0, 1], with time to the right and drums in a lane below.
 
     Each part has a colour. Onsets and loud notes are darker, and notes that were `kept` pale.
-    `lines` are the steps of the bar lines, where those are uneven.
+    `lines` are the steps of the bar lines, with the end of the last bar.
     """
-    bar, pitches = int(piece.metre.steps), piece.pitches
-    lines = lines or range(0, (piece.bars + 1) * bar, bar)
-    has_drums = any(part.role == "drums" for part in piece.parts)
-    lane, colours = len(_LANE) * has_drums, colours_of(piece.parts)
+    has_drums = any(part.role == "drums" for part in parts)
+    lane, colours = len(_LANE) if has_drums else 0, colours_of(parts)
     shades = np.where(np.isin(np.array(pitches) % 12, (1, 3, 6, 8, 10)), 240, 255)
     rows = np.append(np.full(lane, 228), shades).astype(np.uint8)
     picture = np.tile(rows[:, None, None], (1, lines[-1] * _STEP, 3))
     picture[:, np.array(lines[:-1]) * _STEP] = 190
-    for notes, strength in ((kept, 0.35), (piece.notes, 1.0)):
+    for notes, strength in ((kept, 0.35), (new, 1.0)):
         if notes is None:
             continue
         spans = np.rint(exact_spans(notes) * _STEP).astype(int).tolist()
         for (start, end), (pitch, part, velocity) in zip(
             spans, notes[:, [PITCH, PART, VELOCITY]].tolist(), strict=True
         ):
-            if piece.parts[part].role == "drums":
+            if parts[part].role == "drums":
                 row, end = (pitch - _LANE.start) % lane, start + _STEP - 1
             elif pitch in pitches:
                 row = lane + pitch - pitches.start
@@ -63,8 +62,8 @@ def draw_piece(piece: Piece, kept: Notes | None = None, lines: Sequence[int] = (
             picture[row, start:end] = 255 - 0.6 * ink
             picture[row, start : min(end, start + _STEP)] = 255 - ink
     picture = picture[::-1].repeat(_PITCH, 0)
-    if len(piece.parts) > 1:
-        picture = np.vstack([_legend(piece.parts, picture.shape[1]), picture])
+    if len(parts) > 1:
+        picture = np.vstack([_legend(parts, picture.shape[1]), picture])
     return torch.from_numpy(picture).permute(2, 0, 1) / 255
 
 

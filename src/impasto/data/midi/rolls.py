@@ -91,3 +91,18 @@ def beyond(roll: Roll, *, above: bool) -> NDArray[np.bool_]:
     latest = steps[np.maximum(0, np.searchsorted(steps, np.arange(len(sounding)), "right") - 1)]
     free = np.arange(sounding.shape[1]) < sounding.argmax(1)[latest, None]
     return free[:, :: -1 if above else 1]
+
+
+def exact_spans(notes: Notes) -> NDArray[np.float64]:
+    """(N, 2): each note's start and end in steps, with its lag.
+
+    A note that ends at a step where others of its part begin ends as the first of those does, so
+    that a line of triplets has neither gaps nor overlaps.
+    """
+    starts = np.maximum(0, notes[:, ONSET] + notes[:, LAG] / SUBSTEPS)
+    ends = notes[:, ONSET] + notes[:, LENGTH]
+    lags = np.full((notes[:, PART].max(initial=0) + 1, ends.max(initial=0) + 1), SUBSTEPS)
+    np.minimum.at(lags, (notes[:, PART], notes[:, ONSET]), notes[:, LAG])
+    later = lags[notes[:, PART], ends]
+    ends = ends + np.where(later < SUBSTEPS, later, 0) / SUBSTEPS
+    return np.stack([starts, np.maximum(ends, starts + 1 / SUBSTEPS)], 1)

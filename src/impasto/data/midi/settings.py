@@ -5,13 +5,11 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from impasto.core.settings import Settings
-from impasto.core.specs import MOST_PARTS
 from impasto.data.midi.bars import BarLines
 from impasto.data.midi.metre import Metre
+from impasto.data.midi.spec import MOST_PARTS
 from impasto.data.midi.track_names import folded
 
-AUTOMATIC = {"parts": "auto", "metre": "auto", "pitches": "auto"}
-"""What a new run of `music` takes. The defaults below are for runs that have stored no choice."""
 USUAL_PITCHES = 33, 96
 
 
@@ -36,15 +34,15 @@ Pitch = Annotated[int, Field(ge=0, le=127)]
 class MidiSettings(Settings):
     parts: Annotated[
         Literal["auto", "one", "none"] | tuple[str, ...], BeforeValidator(_parse_parts)
-    ] = "none"
+    ] = "auto"
     """auto finds them; or give their names, as in [Melody,Bass,Drums]. one joins all pitched
     tracks. So does none, which also leaves out loudness, triplets and swing."""
-    metre: Annotated[str, BeforeValidator(_parse_metre)] = "4/4"
+    metre: Annotated[str, BeforeValidator(_parse_metre)] = "auto"
     """The time signatures to train on, as in 4/4+3/4; or auto, for all that are not rare. Bars in
     another are reported, and left out."""
     bars: Annotated[int, Field(ge=1, le=32)] = 4
     """Bars that the model sees at once. Longer music is made in overlapping windows."""
-    pitches: tuple[Pitch, Pitch] | Literal["auto"] = USUAL_PITCHES
+    pitches: tuple[Pitch, Pitch] | Literal["auto"] = "auto"
     """The lowest and the highest MIDI pitch. auto is [33,96], or wider if a part needs it. Other
     notes are reported, and left out."""
     transpose: Annotated[int, Field(ge=0, le=24)] = 6

@@ -22,7 +22,7 @@ from impasto.data.midi.settings import MidiSettings
 from impasto.data.midi.songs import DoubtfulBars, Song, read_song, without_spreadsheet_marks
 from impasto.data.sources import Folder, Source, open_source
 from impasto.data.tables_of_files import apply_tables
-from impasto.storage.text_files import decode_text
+from impasto.io.text_files import decode_text
 
 _SLICES = re.compile(r"(train|test)_slices_(separate|combine)\w*\.pkl")
 _ANNOTATIONS = {"beats": "beat_midi.txt", "chords": "chord_midi.txt"}

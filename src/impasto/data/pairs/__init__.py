@@ -5,4 +5,7 @@ from impasto.core.plugin import Plugin
 
 class PairData(Plugin):
     title = "pairs"
-    classes = {"data": {"domains": ".kind:TwoDomains", "pairs": ".kind:Pairs"}}
+    classes = {
+        "data": {"domains": ".kind:TwoDomains", "pairs": ".kind:Pairs"},
+        "spec": {"domains": ".spec:PairSpec"},
+    }

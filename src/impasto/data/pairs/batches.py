@@ -8,13 +8,14 @@ import numpy as np
 
 from impasto.core.batches import Batches, Indices, Seeds, uniforms
 from impasto.core.errors import UserError
-from impasto.core.specs import DataSpec, Domains
+from impasto.core.specs import DataSpec
 from impasto.data.kind import TrainingData
 from impasto.data.layout import unlabelled, with_validation
 from impasto.data.pairs.layout import shared_names
 from impasto.data.pairs.made import Made, form_of_input
 from impasto.data.pairs.patches import Cut, Patches, are_alike
 from impasto.data.pairs.settings import DomainSettings
+from impasto.data.pairs.spec import Domains, PairSpec
 from impasto.data.pixels.batches import CachedImages
 from impasto.data.pixels.cache import Cache
 from impasto.data.pixels.kind import with_reading
@@ -69,7 +70,7 @@ class Unpaired(Batches):
 
 def described(
     a: DataSpec, b: DataSpec, settings: DomainSettings, cut: Cut, *, is_large: bool, **found: Any
-) -> DataSpec:
+) -> PairSpec:
     """Describe two domains: each on its own, what else was `found`, and how they are read.
 
     `is_large` says that the pictures have a good deal more pixels than an example.
@@ -100,15 +101,14 @@ def described(
         input=settings.input,
         **found,
     )
-    spec = b.model_copy(update={"channels": channels, "values": values, "domains": domains})
-    return with_reading(spec, settings)
+    of_a = {"channels": channels, "values": values}
+    return PairSpec(**dict(with_reading(b, settings)) | of_a, domains=domains)
 
 
 def as_examples(
-    a: Any, b: Any, spec: DataSpec, settings: DomainSettings
+    a: Any, b: Any, spec: PairSpec, settings: DomainSettings
 ) -> tuple[Batches, Batches]:
     """From the pictures of A and of B to what the model trains on."""
-    assert spec.domains is not None
     size, factor = spec.shape[1:], spec.domains.factor
     if spec.domains.patches:
         inputs = a if factor > 1 and not settings.input else None
@@ -159,14 +159,13 @@ def is_restoration(
 def from_caches(
     a: Cache,
     b: Cache,
-    spec: DataSpec,
+    spec: PairSpec,
     settings: DomainSettings,
     *,
     in_pairs: bool,
     trains: bool = True,
 ) -> TrainingData:
     """Split two caches into batches. Without `in_pairs`, only held-out ones stay paired."""
-    assert spec.domains is not None
     paired = spec.domains.paired
     (train_a, held_a), (train_b, held_b) = split_rows(
         a, b, settings.holdout, paired=paired, in_pairs=in_pairs

@@ -6,12 +6,12 @@ from typing import Any
 
 from impasto.core.batches import DatasetBatches
 from impasto.core.errors import UserError
-from impasto.core.specs import DataSpec
 from impasto.data.kind import TrainingData
 from impasto.data.pairs.batches import Paired, Unpaired, as_examples, described
 from impasto.data.pairs.patches import Cut, choose_cut
 from impasto.data.pairs.planning import shape_mismatch
 from impasto.data.pairs.settings import DomainSettings
+from impasto.data.pairs.spec import PairSpec
 from impasto.data.pixels import dataset_values, datasets
 from impasto.data.pixels.kind import reading_like
 
@@ -54,7 +54,7 @@ def _sizes(side: Any, settings: DomainSettings) -> tuple[dict[int, tuple[int, in
 
 def describe(
     dataset: Any, settings: DomainSettings, largest_side: int, *, in_pairs: bool
-) -> tuple[DataSpec, list[str]]:
+) -> tuple[PairSpec, list[str]]:
     """The form of its batches; and notes on what is shrunk or reinterpreted."""
     DatasetBatches(dataset)  # its checks
     if settings.layout != "auto":
@@ -74,14 +74,14 @@ def describe(
 
     notes = list(cut.notes)
     for end, side in {"a": first, "b": second}.items():
-        own = spec.model_copy(update={"values": (a if end == "a" else b).values})
-        notes += (f"{end.upper()}: {note}" for note in datasets.notes_on(side, settings, own))
+        of_side = spec.model_copy(update={"values": (a if end == "a" else b).values})
+        found = datasets.notes_on(side, settings, of_side, is_resized=not spec.domains.patches)
+        notes += (f"{end.upper()}: {note}" for note in found)
     return spec, notes
 
 
-def from_pair_dataset(dataset: Any, settings: DomainSettings, spec: DataSpec) -> TrainingData:
+def from_pair_dataset(dataset: Any, settings: DomainSettings, spec: PairSpec) -> TrainingData:
     """Adapt a dataset of pairs. Each item is read once for A and once for B, under one seed."""
-    assert spec.domains is not None
     cut = Cut(spec.shape[1:] if spec.domains.patches else None, spec.domains.factor)
     a, b = _adapted(dataset, settings, spec.height, cut, spec)
     train = as_examples(a.train, b.train, spec, settings)
@@ -94,7 +94,7 @@ def _adapted(
     settings: DomainSettings,
     largest_side: int,
     cut: Cut,
-    known: DataSpec | None,
+    known: PairSpec | None,
 ) -> tuple[TrainingData, TrainingData]:
     def adapt(side: Any, end: str, **changes: Any) -> TrainingData:
         own, like = settings.model_copy(update=changes), known.values_of(end) if known else None

@@ -10,7 +10,7 @@ from impasto.core.batches import DatasetBatches
 from impasto.core.errors import UserError
 from impasto.core.notices import notice
 from impasto.core.settings import Tree, validate
-from impasto.core.specs import DataSpec, Domains
+from impasto.core.specs import DataSpec
 from impasto.data.images.check import check_images
 from impasto.data.images.scans import find_again, list_dataset
 from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
@@ -20,6 +20,7 @@ from impasto.data.pairs.held_out import caches_to_score, training_files
 from impasto.data.pairs.layout import Sides, find_sides, list_domains, require_pairs
 from impasto.data.pairs.patches import Cut
 from impasto.data.pairs.settings import DomainSettings
+from impasto.data.pairs.spec import Domains, PairSpec
 from impasto.data.pixels import files, measuring
 from impasto.data.pixels.cache import Cache, announce_uncached
 from impasto.data.pixels.kind import (
@@ -71,9 +72,10 @@ class TwoDomains(Pictures):
 
     Settings = DomainSettings
     automatic = (*Pictures.automatic, "channels_b", "patch")
-    example = DataSpec(channels=3, height=64, width=64, domains=Domains(channels_b=3, paired=False))
+    example = PairSpec(channels=3, height=64, width=64, domains=Domains(channels_b=3, paired=False))
     in_pairs: ClassVar[bool] = False
 
+    spec: PairSpec
     caches: Sequence[Cache] = ()
     """Those of A and of B."""
 
@@ -99,12 +101,12 @@ class TwoDomains(Pictures):
         settings: DomainSettings,
         side: int,
         items: int,
-        like: DataSpec | None = None,
+        like: PairSpec | None = None,
     ) -> Self:
         """`like` is the data of a model that is to be scored on it."""
         if cls.in_pairs:
             require_pairs(sides)
-        lines_up = cls.in_pairs or bool(like and like.domains and like.domains.in_pairs)
+        lines_up = cls.in_pairs or bool(like and like.domains.in_pairs)
         a, b = planning.decode(sides, settings, side, in_pairs=lines_up, like=like)
         skipped = [*a.skipped, *b.skipped]
         if cls.in_pairs:
@@ -153,6 +155,7 @@ class TwoDomains(Pictures):
     def reopen(cls, request: DataRequest, stored: StoredData) -> Self:
         caches = stored_caches(request, stored, "cache", "cache_b")
         caches = _reopened(caches, request, moved=request.roots != stored.roots)
+        assert isinstance(stored.spec, PairSpec)
         return cls(stored.spec, stored.items, caches)
 
     def open(self, request: DataRequest) -> TrainingData:
@@ -164,7 +167,6 @@ class TwoDomains(Pictures):
             data = batches.from_caches(caches[0], caches[1], spec, settings, in_pairs=self.in_pairs)
         else:
             data = datasets.from_pair_dataset(request.dataset, settings, spec)
-        assert spec.domains is not None
         counts = f"{len(data.train):,} {'pairs of patches' if spec.domains.patches else 'pairs'}"
         if not self.in_pairs:
             counts = " and ".join(f"{len(s):,} of {n.upper()}" for n, s in data.train.sides.items())
@@ -174,10 +176,9 @@ class TwoDomains(Pictures):
 
     @classmethod
     def held_out(
-        cls, request: DataRequest, spec: DataSpec, stored: StoredData | None
+        cls, request: DataRequest, spec: PairSpec, stored: StoredData | None
     ) -> TrainingData:
         settings, is_own = request.settings, stored is not None and stored.roots == request.roots
-        assert spec.domains is not None
         patch = spec.shape[1:] if spec.domains.patches else "none"
         settings = reading_like(settings, *map(spec.values_of, "ab")).model_copy(
             update={"patch": patch}
@@ -185,7 +186,7 @@ class TwoDomains(Pictures):
         found = TwoDomains._decoded(
             list_sides(request.roots, settings), settings, spec.height, 0, spec
         )
-        if found.spec.domains and found.spec.domains.factor != spec.domains.factor:
+        if found.spec.domains.factor != spec.domains.factor:
             raise UserError(
                 f"This model's results are {spec.domains.factor} times the size of its inputs, and "
                 f"these targets {found.spec.domains.factor} times. Name pairs like its own."
@@ -195,7 +196,7 @@ class TwoDomains(Pictures):
             stored_caches(request, stored, "cache", "cache_b") if stored and stored.roots else []
         )
         trained_on = training_files(caches, settings.holdout, spec.domains)
-        paired = bool(found.spec.domains and found.spec.domains.paired)
+        paired = found.spec.domains.paired
         a, b, part = caches_to_score(
             found.caches, trained_on, settings.holdout, is_own=is_own, paired=paired
         )
@@ -213,8 +214,7 @@ class TwoDomains(Pictures):
         return check_images(roots, settings, sides=sides, in_pairs=cls.in_pairs)
 
     @classmethod
-    def settings_of(cls, spec: DataSpec) -> Tree:
-        assert spec.domains is not None
+    def settings_of(cls, spec: PairSpec) -> Tree:
         data = super().settings_of(spec)["data"]
         data |= {"channels_b": spec.domains.channels_b, "reverse": spec.domains.swapped}
         # A size beside patches, if restated alone, would ask for whole pictures.
@@ -226,8 +226,7 @@ class TwoDomains(Pictures):
         return {"data": data}
 
     @classmethod
-    def describe(cls, spec: DataSpec) -> dict[str, str]:
-        assert spec.domains is not None
+    def describe(cls, spec: PairSpec) -> dict[str, str]:
         a = super().describe(spec)["images"]
         b = channel_name(spec.shape_of("b")[0], spec.values_of("b"))
         if spec.domains.patches:
@@ -242,7 +241,7 @@ class Pairs(TwoDomains):
 
     in_pairs = True
     other_examples = tuple(
-        DataSpec(
+        PairSpec(
             channels=3,
             height=side,
             width=side,

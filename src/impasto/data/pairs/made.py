@@ -9,9 +9,10 @@ from torch.nn.functional import avg_pool2d, pad
 
 from impasto.core.batches import Batches, Indices, Seeds, uniforms
 from impasto.core.errors import UserError
-from impasto.core.specs import DataSpec, Values
+from impasto.core.measurements import Values
 from impasto.core.values import LUMA, normalized, restored
 from impasto.data.pairs.settings import DomainSettings
+from impasto.data.pairs.spec import PairSpec
 from impasto.nn.resampling import enlarged, resized, shrunk
 
 # Slopes, in the range [-1, 1] for each pixel, at which a line begins to show and is full black.
@@ -21,7 +22,7 @@ _FAINT, _STRONG = 0.04, 0.12
 class Made(Batches):
     """Batches of the inputs for those of `targets`."""
 
-    def __init__(self, targets: Any, spec: DataSpec, settings: DomainSettings) -> None:
+    def __init__(self, targets: Any, spec: PairSpec, settings: DomainSettings) -> None:
         self.targets, self.spec, self.settings, self.blocks = (
             targets,
             spec,

@@ -9,18 +9,19 @@ from functools import cache, partial
 from statistics import median
 
 from impasto.core.errors import UserError, listed
-from impasto.core.specs import DataSpec
 from impasto.data.file_table import FileTable
 from impasto.data.layout import File, Listing, Skipped
 from impasto.data.pairs.layout import LAYOUTS, Sides, names_by_folder, shared_names
 from impasto.data.pairs.names import PICTURE_WORDS, RANKS
 from impasto.data.pairs.patches import THUMBNAIL, Cut, are_alike, choose_cut, factor_of
 from impasto.data.pairs.settings import DomainSettings
-from impasto.data.pixels import decoding, findings
+from impasto.data.pairs.spec import PairSpec
+from impasto.data.pixels import findings
 from impasto.data.pixels.cache import Cache, Plan, cache_for, cache_key
-from impasto.data.pixels.decoding import Header
 from impasto.data.pixels.formats import Format
 from impasto.data.pixels.survey import Survey, choose_size, require_training_images, survey
+from impasto.io.reading import decoding
+from impasto.io.reading.decoding import Header
 
 # Two squares make 2. Ordinary photographs and screens stay below it.
 _ASPECT_OF_PAIRS = 1.9
@@ -45,7 +46,7 @@ def decode(
     largest_side: int,
     *,
     in_pairs: bool,
-    like: DataSpec | None = None,
+    like: PairSpec | None = None,
 ) -> tuple[Cache, Cache]:
     """The caches of A and of B, after any `reverse`. They are built only if something is new.
 
@@ -76,7 +77,7 @@ def plans(
     largest_side: int,
     *,
     in_pairs: bool,
-    like: DataSpec | None = None,
+    like: PairSpec | None = None,
 ) -> dict[str, Plan]:
     """Survey the files, and choose formats for `left` and `right`: A and B before `reverse`."""
     is_halved, a = sides.layout == "side_by_side", survey(sides.a, settings)

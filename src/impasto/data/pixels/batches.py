@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from impasto.core.batches import Batches, Blocks, Indices, Seeds, uniforms
-from impasto.core.specs import DataSpec, Values
+from impasto.core.measurements import Values
+from impasto.core.specs import DataSpec
 from impasto.core.values import normalized
 from impasto.data.kind import TrainingData
 from impasto.data.pixels.cache import Cache

@@ -15,16 +15,17 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from impasto.core.errors import ImpastoError, UserError, listed
+from impasto.core.measurements import white_of
 from impasto.core.notices import notice
-from impasto.core.specs import white_of
 from impasto.data.file_table import FileTable
 from impasto.data.layout import File, Listing, Skipped
-from impasto.data.pixels import decoding, findings
+from impasto.data.pixels import findings
 from impasto.data.pixels.formats import Format, dtype_of, require_one_scale, usual_file
 from impasto.data.pixels.ragged import Ragged, table_of
 from impasto.data.pixels.survey import Survey, read_each, require_training_images
 from impasto.data.shards import parquet
 from impasto.data.sources import size_in
+from impasto.io.reading import decoding
 from impasto.migrations import pixel_cache
 from impasto.storage.atomic import read_json, write_text, written_aside
 from impasto.storage.cache import build_once, cache_folder, has_size, lock_for

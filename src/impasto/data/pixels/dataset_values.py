@@ -10,14 +10,15 @@ from PIL import Image
 from torch import Tensor
 
 from impasto.core.errors import UserError
-from impasto.core.specs import MOST_CHANNELS, FileForm, Values, white_of
+from impasto.core.measurements import MOST_CHANNELS, FileForm, Values, white_of
 from impasto.core.values import normalized
-from impasto.data.pixels import formats, stacks
-from impasto.data.pixels.axes import type_of
-from impasto.data.pixels.headers import Unreadable
+from impasto.data.pixels import formats
 from impasto.data.pixels.measuring import measure
-from impasto.data.pixels.metadata import DEEP_MODES
 from impasto.data.pixels.settings import DataSettings
+from impasto.io.reading import stacks
+from impasto.io.reading.axes import type_of
+from impasto.io.reading.headers import Unreadable
+from impasto.io.reading.metadata import DEEP_MODES
 
 
 def measured(images: Sequence[Any], settings: DataSettings) -> Values | None:

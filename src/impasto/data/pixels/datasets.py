@@ -13,16 +13,18 @@ from torch.nn.functional import interpolate
 
 from impasto.core.batches import Batches, DatasetBatches, Indices, Seeds, collate
 from impasto.core.errors import UserError
+from impasto.core.measurements import Values
 from impasto.core.seeds import derive_seed
-from impasto.core.specs import DataSpec, Values
+from impasto.core.specs import DataSpec
 from impasto.core.values import LUMA
 from impasto.data.kind import TrainingData
 from impasto.data.layout import FEWEST_TO_HOLD_OUT
-from impasto.data.pixels import dataset_values, decoding, findings, metadata
+from impasto.data.pixels import dataset_values, findings
 from impasto.data.pixels.batches import augmented
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.survey import choose_size
 from impasto.data.text.captions import Captions, texts_in
+from impasto.io.reading import decoding, metadata
 
 Names = tuple[str, ...]
 
@@ -234,7 +236,9 @@ def size_of(image: Any, values: object = None) -> tuple[int, int]:
     return height, width
 
 
-def notes_on(dataset: Any, settings: DataSettings, spec: DataSpec) -> list[str]:
+def notes_on(
+    dataset: Any, settings: DataSettings, spec: DataSpec, *, is_resized: bool = True
+) -> list[str]:
     """Notes on what is dropped, shrunk or reinterpreted in the items that are looked at."""
     items = {f"item {row}": item for row, item in looked_at(dataset).items()}
     images = {name: item["image"] for name, item in items.items()}
@@ -248,7 +252,7 @@ def notes_on(dataset: Any, settings: DataSettings, spec: DataSpec) -> list[str]:
     noted += [(name, _NO_CLASS) for name in items if _is_near_class(items[name].get("label"))]
     sizes = [size_of(image, spec.values) for image in images.values()]
     resized = []
-    if not (spec.domains and spec.domains.patches):
+    if is_resized:
         resized = findings.resizing(sizes, (spec.height, spec.width), settings)
     return [f"Of the items looked at, {line}" for line in resized] + findings.grouped(noted)
 

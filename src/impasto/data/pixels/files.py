@@ -11,18 +11,19 @@ from typing import Any
 import numpy as np
 
 from impasto.core.errors import UserError, listed
+from impasto.core.measurements import Values
 from impasto.core.notices import notice, warn
-from impasto.core.specs import Values
 from impasto.data.file_table import FileTable
 from impasto.data.layout import IN_A_NOTE, File, Listing, Skipped, list_images
-from impasto.data.pixels import decoding, findings
+from impasto.data.pixels import findings
 from impasto.data.pixels.cache import Cache, Plan, Wish, cache_for, cache_key, settled
-from impasto.data.pixels.decoding import CHANNEL_NAMES
 from impasto.data.pixels.formats import Format
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.survey import choose_size, read_each, require_training_images, survey
 from impasto.data.shards.source import open_roots
 from impasto.data.sources import fingerprint_of
+from impasto.io.reading import decoding
+from impasto.io.reading.decoding import CHANNEL_NAMES
 from impasto.migrations.pixel_cache import repaired_name
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from impasto.core.specs import Values
-from impasto.data.pixels.headers import Header, Misfit
+from impasto.core.measurements import Values
+from impasto.io.reading.headers import Header, Misfit
 
 # Shares of white: a little over the highest 12-bit and 14-bit values, as resampling overshoots.
 TWELVE_BITS, FOURTEEN_BITS = 0.08, 0.27

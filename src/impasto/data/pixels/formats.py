@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from impasto.core.errors import UserError
-from impasto.core.specs import Channel, DataSpec, FileForm, Values, white_of
-from impasto.data.pixels import decoding, stacks
-from impasto.data.pixels.headers import Header
+from impasto.core.measurements import Channel, FileForm, Values, white_of
+from impasto.core.specs import DataSpec
 from impasto.data.pixels.ragged import bucket_of
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.survey import Survey
+from impasto.io.reading import decoding, stacks
+from impasto.io.reading.headers import Header
 
 _MOST_TIMES_BRIGHTER = 8
 _FILE_NAME = re.compile(r"[/\\\n]|\.[A-Za-z]\w{1,4}\b")

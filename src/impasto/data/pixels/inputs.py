@@ -13,15 +13,16 @@ from PIL import Image
 from torch import Tensor
 
 from impasto.core.errors import UserError
+from impasto.core.measurements import FileForm, Values
 from impasto.core.notices import notice, warn
-from impasto.core.specs import FileForm, Values
 from impasto.data.bounded import read_at_most
-from impasto.data.pixels import decoding, fitness, stacks
+from impasto.data.pixels import fitness
 from impasto.data.pixels.files import list_roots
 from impasto.data.pixels.formats import fitted
-from impasto.data.pixels.headers import FIRST_FRAME, Misfit, Slices, white_level
-from impasto.data.pixels.metadata import DEEP_MODES
 from impasto.data.sources import MAX_FILE_BYTES, Folder, Source
+from impasto.io.reading import decoding, stacks
+from impasto.io.reading.headers import FIRST_FRAME, Misfit, Slices, white_level
+from impasto.io.reading.metadata import DEEP_MODES
 from impasto.storage.outputs import PathLike
 
 

@@ -1,23 +1,25 @@
 """What the kinds of data that are made of pictures share."""
 
 from dataclasses import dataclass
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from impasto.core.batches import DatasetBatches
 from impasto.core.errors import UserError, listed
+from impasto.core.measurements import Values
 from impasto.core.settings import Settings, Tree
-from impasto.core.specs import Budget, DataSpec, Values
+from impasto.core.specs import Budget, DataSpec
 from impasto.data.kind import DataKind, DataRequest, StoredData
 from impasto.data.pixels.cache import Cache
-from impasto.data.pixels.decoding import CHANNEL_NAMES
 from impasto.data.pixels.settings import DataSettings, format_size
+from impasto.io.reading.decoding import CHANNEL_NAMES
+from impasto.sizing.rule import Ladder
 from impasto.storage.atomic import Damaged
 
 S = TypeVar("S", bound=DataSettings)
 
 SMALLEST_DEFAULT_SIDE = 64
 # Four times the pixels need four times the work on each example, and four times the examples.
-_LARGEST_SIDE = [(1e14 * 16**octave, SMALLEST_DEFAULT_SIDE * 2**octave) for octave in range(5)]
+_LARGEST_SIDE = Ladder({1e14 * 16**n: SMALLEST_DEFAULT_SIDE * 2**n for n in range(5)})
 
 
 @dataclass
@@ -29,12 +31,12 @@ class Pictures(DataKind):
     automatic: ClassVar[tuple[str, ...]] = ("size", "channels")
 
     @classmethod
-    def settings_of(cls, spec: DataSpec) -> Tree:
+    def settings_of(cls, spec: Any) -> Tree:
         data: Tree = {"size": format_size((spec.height, spec.width)), "channels": spec.channels}
         return {"data": data | ({"axes": spec.values.axes} if spec.values else {})}
 
     @classmethod
-    def describe(cls, spec: DataSpec) -> dict[str, str]:
+    def describe(cls, spec: Any) -> dict[str, str]:
         return {"images": f"{spec.height}x{spec.width}, {channel_name(spec.channels, spec.values)}"}
 
 
@@ -47,7 +49,7 @@ def channel_name(count: int, values: Values | None = None) -> str:
 
 def largest_side(budget: Budget, request: DataRequest | None = None) -> int:
     """The size that larger images are brought down to, unless the user gives one."""
-    return (request and request.largest_side(budget)) or budget.pick(_LARGEST_SIDE)
+    return (request and request.largest_side(budget)) or _LARGEST_SIDE.at(budget)
 
 
 def is_shrunk(cache: Cache | None, spec: DataSpec) -> bool:

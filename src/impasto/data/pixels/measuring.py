@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from impasto.core.errors import listed
-from impasto.core.specs import FileForm, Values, white_of
+from impasto.core.measurements import FileForm, Values, white_of
 from impasto.data.pixels.batches import CachedImages
 from impasto.data.pixels.cache import Cache
 from impasto.data.pixels.settings import DataSettings

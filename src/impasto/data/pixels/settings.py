@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
+from impasto.core.measurements import MOST_CHANNELS
 from impasto.core.settings import Settings
-from impasto.core.specs import MOST_CHANNELS
 
 MAX_SIDE = 4096
 

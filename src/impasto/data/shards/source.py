@@ -11,11 +11,11 @@ from typing import IO
 from impasto.core.errors import listed
 from impasto.data import sources
 from impasto.data.arrays import WithArrays
-from impasto.data.pixels.decoding import SUFFIXES
 from impasto.data.shards.base import Shard
 from impasto.data.shards.parquet import Parquet, RowGroups
 from impasto.data.shards.tar import Tar
 from impasto.data.sources import PACKED_TARS, SHARD_SUFFIXES, UNPACK, Entry, Source
+from impasto.io.reading.decoding import SUFFIXES
 
 # A dataset's page may come with a few pictures. More are the data, with its download beside it.
 _MOST_PICTURES_BESIDE_SHARDS = 16

@@ -14,9 +14,9 @@ from typing import IO, Any
 from impasto.core.errors import UserError
 from impasto.data.classes import class_name
 from impasto.data.names import field_of, sample_key
-from impasto.data.pixels.decoding import SUFFIXES
 from impasto.data.shards.base import ROWS, SEVERAL_LABELS, Shard, is_label_field
 from impasto.data.sources import MAX_MEMBERS, UNPACK, Entry, relative, stamp_of, too_large
+from impasto.io.reading.decoding import SUFFIXES
 from impasto.storage.outputs import is_litter
 
 _MAX_METADATA_BYTES = 2**20

@@ -22,7 +22,7 @@ from impasto.data.text.reader import (
 )
 from impasto.data.text.sidecars import Lines, read_sidecars
 from impasto.data.text.tables import is_records, read_records
-from impasto.storage.text_files import guesses_noted
+from impasto.io.text_files import guesses_noted
 
 _TABLES = (".jsonl", ".csv", ".tsv")
 _UNREAD = re.compile(r"(metadata|captions?|prompts?)\.(parquet|xlsx?|ods|numbers)|captions?\.\w+")

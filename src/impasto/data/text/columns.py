@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from impasto.core.errors import UserError, listed, suggestion
 from impasto.data.listing import File
-from impasto.data.pixels.decoding import SUFFIXES
 from impasto.data.text.captions import texts_in
+from impasto.io.reading.decoding import SUFFIXES
 
 _FILES = (
     *("filename", "file", "filepath", "path", "image", "imagepath", "imagefile", "imagename"),

@@ -11,7 +11,7 @@ from impasto.data.arrays import read_vectors
 from impasto.data.bounded import TooLarge, read_at_most
 from impasto.data.sources import Folder
 from impasto.data.text.json_captions import captions_in, json_objects
-from impasto.storage.text_files import decode_text
+from impasto.io.text_files import decode_text
 
 MAX_TEXT_BYTES = 2**26
 MAX_VECTOR_BYTES = 2**31

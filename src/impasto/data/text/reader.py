@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 from impasto.core.errors import UserError, listed
 from impasto.data.bounded import TooLarge, read_at_most
 from impasto.data.listing import File, Listing, Skipped
-from impasto.data.pixels.decoding import SUFFIXES
 from impasto.data.text.captions import Captions
 from impasto.data.text.picture_names import PictureNames
 from impasto.data.text.tables import read_json_values
-from impasto.storage.text_files import decode_text
+from impasto.io.reading.decoding import SUFFIXES
+from impasto.io.text_files import decode_text
 
 T = TypeVar("T")
 

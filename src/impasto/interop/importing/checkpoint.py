@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from impasto.core.errors import UserError
 from impasto.core.settings import Settings, Tree, validate
-from impasto.core.specs import DataSpec
 from impasto.data.pixels.settings import Size
 from impasto.interop.importing.files import Unreadable, read_checkpoint, read_sidecar
 from impasto.interop.importing.state_dicts import KeyMap, Mismatch, StateDict, remap
@@ -100,7 +99,8 @@ class Converted:
     """The nearest preset. It names the recipe, and the optimizers to fine-tune with."""
     type: str
     config: Tree
-    spec: DataSpec
+    spec: Any
+    """A `DataSpec`, of the class that the model's kind of data gives."""
     key_maps: list[KeyMap]
     step: int | None = None
     epoch: int | None = None

@@ -18,7 +18,7 @@ from safetensors.torch import load_file
 
 from impasto.core.errors import UserError
 from impasto.interop.importing.state_dicts import Mismatch
-from impasto.storage.text_files import decode_text
+from impasto.io.text_files import decode_text
 
 _LARGEST_SIDECAR = 2**20
 

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from impasto.core.specs import DataSpec, Values
+from impasto.core.measurements import Values
+from impasto.core.specs import DataSpec
 from impasto.core.values import restored, unstretched
 
 

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from impasto.inference.coder import Coder
 from impasto.nn import blocks, search
-from impasto.nn.coder import Coder
 
 StandIns = Mapping[Callable[..., Any], Callable[..., Any]]
 """For each function or method, its stand-in."""

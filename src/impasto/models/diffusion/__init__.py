@@ -17,8 +17,8 @@ class DiffusionFamily(Family):
         "denoiser": {"unet": "impasto.nn.unet:UNet"},
     }
     options = {"sample": DenoisedSamples, "walk": DenoisedWalk, "inpaint": Inpainted}
-    exporters = {"onnx": ".onnx:write", "diffusers": ".diffusers_export:write"}
-    importers = (".diffusers_import",)
+    exporters = {"onnx": ".onnx:write", "diffusers": ".published.diffusers_export:write"}
+    importers = (".published.diffusers_import",)
 
     def card_samples(self, model: Any, **options: Any) -> Any:
         return super().card_samples(model, **in_few_steps(model))

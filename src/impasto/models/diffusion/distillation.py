@@ -17,7 +17,9 @@ from torch import Tensor, nn
 from impasto.core.choices import Choices, Overrides, setting
 from impasto.core.condition import Condition
 from impasto.core.errors import UserError
-from impasto.core.recipe import Batch, Loss, Phase, Recipe, Sheet, Step
+from impasto.core.phases import Batch, Loss, Phase, Step
+from impasto.core.recipe import Recipe
+from impasto.core.recipe_monitoring import Sheet
 from impasto.core.seeds import Noise
 from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, ConditionKind, DataSpec

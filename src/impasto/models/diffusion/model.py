@@ -12,11 +12,11 @@ from impasto.core.model import Given
 from impasto.core.nested import count_rows
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec
+from impasto.inference.codec import attach_codec
+from impasto.inference.denoising_model import DenoisingModel, Sampling
 from impasto.models.diffusion import DiffusionFamily
 from impasto.models.diffusion.augmentation import LABELS
-from impasto.nn.codec import attach_codec
 from impasto.nn.conditioners.registry import Guided, build_conditioner, guidance_scale
-from impasto.nn.denoising_model import DenoisingModel, Sampling
 
 
 class Diffusion(DenoisingModel):

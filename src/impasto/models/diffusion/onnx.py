@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from impasto.inference.denoising_model import Request
 from impasto.interop.onnx import graphs
 from impasto.interop.onnx.graphs import (
     LEVEL_PORTS,
@@ -18,7 +19,6 @@ from impasto.interop.onnx.graphs import (
 from impasto.interop.onnx.usage import Sampling
 from impasto.interop.onnx.writer import write_graphs
 from impasto.models.diffusion.model import Diffusion
-from impasto.nn.denoising_model import Request
 from impasto.nn.processes import Level, batched_level
 from impasto.nn.samplers import coefficients
 

@@ -7,12 +7,15 @@ from functools import partial
 from pydantic import JsonValue
 from torch import Tensor, nn
 
-from impasto.core import health
 from impasto.core.choices import Overrides
-from impasto.core.recipe import Batch, FirstStage, Loss, Phase, Recipe, Row, Sheet, Step
+from impasto.core.phases import Batch, Loss, Phase, Step
+from impasto.core.recipe import Recipe
+from impasto.core.recipe_defaults import FirstStage
+from impasto.core.recipe_monitoring import Row, Sheet
 from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, ConditionKind, DataSpec
 from impasto.core.text import WordSettings
+from impasto.evaluation import health
 from impasto.models.diffusion import sizing
 from impasto.models.diffusion.augmentation import augmented
 from impasto.models.diffusion.model import Diffusion

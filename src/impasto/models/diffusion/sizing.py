@@ -12,12 +12,12 @@ from typing import NamedTuple
 from impasto.core import catalog
 from impasto.core.choices import Choices, Switch, setting
 from impasto.core.errors import UserError
-from impasto.core.recipe import FirstStage
+from impasto.core.recipe_defaults import FirstStage
 from impasto.core.settings import Choice
 from impasto.core.specs import Budget, DataSpec, latent_shape
+from impasto.inference.codec import latent_spec
 from impasto.models.diffusion.model import Diffusion
 from impasto.models.diffusion.student import Student
-from impasto.nn.codec import latent_spec
 from impasto.nn.conditioners.registry import ConditionerSettings, Guided
 from impasto.nn.processes import Flow
 from impasto.nn.unet import UNet

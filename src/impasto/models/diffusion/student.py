@@ -8,9 +8,9 @@ from pydantic import Field
 from impasto.core.errors import UserError
 from impasto.core.notices import notice
 from impasto.core.settings import default
+from impasto.inference.denoising_model import Sampling
 from impasto.models.diffusion.model import Diffusion
 from impasto.nn.conditioners.registry import ConditionerSettings
-from impasto.nn.denoising_model import Sampling
 from impasto.nn.limits import Dropout
 from impasto.nn.processes import CLEAN, Ddpm, Level, Process
 from impasto.nn.samplers import Solver

@@ -24,10 +24,10 @@ class GanFamily(Family):
         "generator": {
             "residual": ".generator:Generator",
             "thin": ".thin:ThinGenerator",
-            "biggan_deep": ".biggan:DeepGenerator",
+            "biggan_deep": ".published.biggan:DeepGenerator",
         },
-        "discriminator": {"biggan_deep": ".biggan:DeepDiscriminator"},
+        "discriminator": {"biggan_deep": ".published.biggan:DeepDiscriminator"},
     }
     options = {"sample": SampleOptions, "walk": WalkOptions}
     exporters = {"onnx": ".onnx:write"}
-    importers = (".importer",)
+    importers = (".published.efficient_t2i",)

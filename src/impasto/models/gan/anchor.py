@@ -14,7 +14,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, one_hot
 
-from impasto.core.recipe import Batch
+from impasto.core.phases import Batch
 from impasto.core.settings import Settings
 from impasto.core.specs import DataSpec
 from impasto.nn.critic.critic import Views, feature_distance

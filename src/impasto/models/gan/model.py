@@ -17,10 +17,10 @@ from impasto.core.seeds import CPU, Noise
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec
 from impasto.core.text import Prompt
+from impasto.inference import steering, walks
 from impasto.models.gan import GanFamily, noise_priors
 from impasto.models.gan.inversion import nearest_noise
 from impasto.models.gan.noise_priors import from_normal, truncate
-from impasto.nn import steering, walks
 from impasto.nn.conditioners.registry import ConditionerSettings, build_conditioner
 from impasto.nn.limits import Width
 

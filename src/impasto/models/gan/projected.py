@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
-from impasto.core.recipe import Batch, Step
+from impasto.core.phases import Batch, Step
 from impasto.core.specs import DataSpec
 from impasto.models.gan.anchor import Anchor
 from impasto.nn.adversary.pretrained import Pretrained

@@ -8,15 +8,17 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from impasto.core import health
 from impasto.core.batch_norm import batch_norms
 from impasto.core.choices import Overrides
 from impasto.core.errors import UserError
 from impasto.core.nested import map_tensors
-from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
+from impasto.core.phases import Batch, Loss, Phase, Step
+from impasto.core.recipe import Recipe
+from impasto.core.recipe_monitoring import Row, Sheet
 from impasto.core.settings import Choice, Settings, Tree, default, one_of
 from impasto.core.specs import Budget, ConditionKind, DataSpec
 from impasto.core.text import TextSettings
+from impasto.evaluation import health
 from impasto.models.gan import sizing
 from impasto.models.gan.anchor import Anchor
 from impasto.models.gan.model import Gan

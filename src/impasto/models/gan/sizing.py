@@ -6,14 +6,14 @@ from typing import Annotated, NamedTuple
 from impasto.core.choices import Choices, Switch, TypeName, setting
 from impasto.core.settings import Choice
 from impasto.core.specs import Budget, DataSpec
+from impasto.inference.codec import latent_spec
 from impasto.models.gan.anchor import Anchor
-from impasto.models.gan.biggan import DeepDiscriminator, DeepGenerator
 from impasto.models.gan.generator import Generator
 from impasto.models.gan.model import Gan
+from impasto.models.gan.published.biggan import DeepDiscriminator, DeepGenerator
 from impasto.models.gan.thin import ThinGenerator
 from impasto.nn.adversarial import LossName
 from impasto.nn.augment import Augmentation
-from impasto.nn.codec import latent_spec
 from impasto.nn.conditioners.registry import ConditionerSettings
 from impasto.nn.critic.critic import Critic
 from impasto.nn.initialization import Initialization

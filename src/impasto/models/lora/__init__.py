@@ -1,9 +1,10 @@
 """Low-rank adaptation of a pretrained diffusers pipeline (Hu et al. 2022)."""
 
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, TypedDict
 
 from impasto.core.options import DenoisedSamples, DenoisedWalk, Inpainted
 from impasto.core.plugin import Family, Flag
+from impasto.models.lora.guide import LoraGuide
 
 
 class _Scaled(TypedDict, total=False):
@@ -31,13 +32,5 @@ class LoraFamily(Family):
     classes = {"recipe": {"lora": ".recipe:LoraRecipe"}, "model": {"lora": ".model:Lora"}}
     options = {"sample": SampleOptions, "walk": WalkOptions, "inpaint": InpaintOptions}
     exporters = {"diffusers": ".export:for_diffusers", "comfyui": ".export:for_comfyui"}
-    train_usage = "FOLDER --out RUN base=PIPELINE"
+    guide = LoraGuide()
     demo = ".demo"
-
-    def form(self, command: str, model: Any) -> dict[str, Any]:
-        usual = super().form(command, model)
-        if command == "sample":
-            usual["n"] = 2
-            if model.prompts:
-                usual["guidance"] = model.guidance_scale(None)
-        return usual

@@ -12,8 +12,8 @@ from impasto.core.errors import UserError, listed
 from impasto.core.notices import warn
 from impasto.core.specs import DataSpec, TextSpec
 from impasto.core.text import NO_DEFAULT_PROMPT, Prompt, Prompts, Text
+from impasto.inference.codec import Codec
 from impasto.models.lora.base import Base
-from impasto.nn.codec import Codec
 
 _REMEMBERED = 64
 

@@ -20,14 +20,14 @@ from impasto.core.settings import Settings, default, validate
 from impasto.core.specs import DataSpec, TextSpec
 from impasto.data.pixels.ragged import bucket_of
 from impasto.data.pixels.settings import DataSettings
+from impasto.inference.codec import Codec
+from impasto.inference.denoising_model import DenoisingModel, Sampling
 from impasto.models.lora import LoraFamily
 from impasto.models.lora.adapter import Layers, adapt
 from impasto.models.lora.base import Base, located
 from impasto.models.lora.encoders import BasePrompts, VaeCodec
 from impasto.models.lora.pipeline_files import library
-from impasto.nn.codec import Codec
 from impasto.nn.conditioners.registry import Guided, guidance_scale
-from impasto.nn.denoising_model import DenoisingModel, Sampling
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 

@@ -6,13 +6,15 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from impasto.core import health
 from impasto.core.choices import Overrides
 from impasto.core.errors import UserError
-from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
+from impasto.core.phases import Batch, Loss, Phase, Step
+from impasto.core.recipe import Recipe
+from impasto.core.recipe_monitoring import Row, Sheet
 from impasto.core.settings import Settings, Tree, default, validate
 from impasto.core.specs import Budget, DataSpec
 from impasto.core.text import CaptionSettings, tidy
+from impasto.evaluation import health
 from impasto.models.lora import sizing
 from impasto.models.lora.base import Base, located
 from impasto.models.lora.cached import Blank, Encoded

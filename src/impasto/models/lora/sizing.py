@@ -12,10 +12,10 @@ from impasto.core.errors import UserError
 from impasto.core.specs import Budget, ConditionKind, DataSpec
 from impasto.core.text import tidy
 from impasto.data.pixels.settings import format_size
+from impasto.inference.denoising_model import Sampling
 from impasto.models.lora.adapter import Layers
 from impasto.models.lora.base import Base
 from impasto.models.lora.model import Adapter
-from impasto.nn.denoising_model import Sampling
 from impasto.sizing.defaults import Defaults, Key
 from impasto.sizing.optimizers import SHORT_WARMUP, Optimizer
 

@@ -1,12 +1,11 @@
 """Diffusion on piano rolls."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
-from impasto.core.errors import UserError
 from impasto.core.options import Denoised, Sampled, Solved, in_few_steps
 from impasto.core.plugin import Family, Flag
+from impasto.models.music.guide import MusicGuide
 
 _Rescale = Annotated[float, Flag("From 0 to 1; it tames strong guidance.")]
 _MODES = "redo", "continue", "accompany", "melody", "add"
@@ -87,40 +86,15 @@ class MusicFamily(Family):
     commands = {"sample": ".commands.sample:sample", "inpaint": ".commands.inpaint:inpaint"}
     evaluator = ".evaluator:MusicEvaluator"
     exporters = {"onnx": ".onnx:write"}
-    importers = (".importer",)
+    guide = MusicGuide()
+    importers = (".published.importer",)
     demo = ".demo"
-
-    def form(self, command: str, model: Any) -> dict[str, Any]:
-        always = {"n": 1, "seed": 0, "wav": True}
-        if command == "inpaint":
-            return {"input": None, "mode": "redo", "track": "", "bars": "", **always}
-        usual: dict[str, Any] = {}
-        if "chords" in model.conditioner.given:
-            usual["chords"] = "C G/B Am7 F"
-        if "melody" in model.conditioner.given or model.ensemble.has_parts:
-            usual["melody"] = None
-        return {**usual, "form": "", "bars": None, **always}
-
-    def next_steps(self, model: str, summary: Mapping[str, Any]) -> list[str]:
-        chords = ' --chords "C G Am F"' * ("chords" in summary["roll"]["given"])
-        return [f"Next: impasto sample {model} --out samples{chords} --wav"]
 
     def card_samples(self, model: Any, **options: Any) -> Any:
         import torch
 
-        from impasto.core.recipe import Sheet
-        from impasto.data.midi.roll_pictures import draw_piece
+        from impasto.core.recipe_monitoring import Sheet
 
         chords = "C G Am F" if "chords" in model.conditioner.given else None
         pieces = model.compose(4, chords=chords, **in_few_steps(model))
-        return Sheet(torch.stack([draw_piece(piece) for piece in pieces]), 1)
-
-    def before_fine_tuning(self, source: Any, recipe: Any, folder: Path) -> None:
-        if source.conditioner.given != recipe.model.conditioner.given:
-            raise UserError(f"The model in {folder} has another condition. Leave condition out.")
-        ours, theirs = recipe.model.ensemble, source.ensemble
-        if ours.parts != theirs.parts or (ours.has_parts and ours.metres != theirs.metres):
-            raise UserError(
-                f"The model in {folder} has other parts or metres. Leave data.parts and data.metre "
-                "out; or, for others, train a new model without train.init."
-            )
+        return Sheet(torch.stack([piece.picture() for piece in pieces]), 1)

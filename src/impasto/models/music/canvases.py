@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from impasto.core.errors import UserError
-from impasto.core.specs import Part
 from impasto.data.midi.pieces import Piece
 from impasto.data.midi.rolls import PART, beyond, from_planes, in_full, to_notes
+from impasto.data.midi.spec import Part
 from impasto.models.music.ensemble import Ensemble, Names, names_in
 from impasto.models.music.filling import Canvas
 from impasto.models.music.form import laid_out, parse_form

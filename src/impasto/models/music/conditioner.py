@@ -9,10 +9,10 @@ from torch.nn.functional import avg_pool2d, pad
 
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
-from impasto.core.recipe import Batch
+from impasto.core.phases import Batch
 from impasto.core.seeds import Noise
 from impasto.core.settings import Settings, default
-from impasto.core.specs import DataSpec
+from impasto.data.midi.spec import MidiSpec
 from impasto.models.music.encoders import SequenceEncoder, TextureEncoder
 from impasto.models.music.ensemble import Ensemble
 from impasto.nn.limits import Dropout, Width
@@ -71,9 +71,8 @@ class MusicConditioner(nn.Module):
 
     classes: Tensor
 
-    def __init__(self, settings: MusicSettings, spec: DataSpec) -> None:
+    def __init__(self, settings: MusicSettings, spec: MidiSpec) -> None:
         super().__init__()
-        assert spec.roll is not None
         self.settings, self.given, self.shape = settings, spec.roll.given, spec.shape
         self.ensemble = Ensemble(spec)
         metre = self.ensemble.metres[0]

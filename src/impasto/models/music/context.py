@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from impasto.core.recipe import Batch
+from impasto.core.phases import Batch
 from impasto.core.seeds import Noise
 
 # Shares of the examples. Bars, parts and registers are drawn apart, so they also come together.

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from impasto.core.notices import notice
 from impasto.core.recipe import Recipe
-from impasto.data.demo import derived
 from impasto.data.midi import scores
+from impasto.inference.results.demo import derived
+from impasto.inference.results.jobs import fresh_job
 from impasto.models.music.commands.sample import sample
 from impasto.models.music.model import Music
 from impasto.models.music.synthetic import compose
-from impasto.storage.jobs import fresh_job
 
 
 def data(recipe: type[Recipe]) -> Path:

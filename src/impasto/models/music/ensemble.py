@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from impasto.core.errors import UserError, listed, suggestion
-from impasto.core.specs import DataSpec, Part
 from impasto.data.midi.metre import Metre
+from impasto.data.midi.spec import MidiSpec, Part
 from impasto.data.midi.track_names import folded
 
 Names = str | Sequence[str] | None
@@ -17,7 +17,7 @@ Names = str | Sequence[str] | None
 class Ensemble:
     """A model that has learned no parts counts as having one, which plays everything."""
 
-    def __init__(self, spec: DataSpec) -> None:
+    def __init__(self, spec: MidiSpec) -> None:
         roll = spec.roll
         assert roll is not None
         self.has_parts = bool(roll.parts)

@@ -10,7 +10,8 @@ from impasto.core.nested import to_device
 from impasto.core.seeds import Noise
 from impasto.data.midi.batches import planes_of
 from impasto.data.midi.rolls import Notes, Roll, from_planes
-from impasto.evaluation.evaluator import Evaluator, Measure, Scores, batches_of
+from impasto.evaluation.evaluator import Evaluator, Measure, batches_of
+from impasto.evaluation.scores import Scores
 from impasto.models.music import metrics
 
 _USUAL_SAMPLES, _MOST_REAL = 96, 2000

@@ -3,22 +3,19 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from impasto.core.model import evaluating
+from impasto.core.model import Model, evaluating
 from impasto.core.nested import to_device
 from impasto.core.seeds import Noise
 from impasto.data.midi.recall import FARTHEST, recalled_distance
 from impasto.models.music.form import Section, returning
 from impasto.models.music.request import Request
-
-if TYPE_CHECKING:
-    from impasto.models.music.model import Music, Sampling
+from impasto.models.music.sampling import Sampling
 
 
 @dataclass(frozen=True)
@@ -37,17 +34,17 @@ class Canvas:
 
 
 def filled(
-    model: "Music",
+    model: Model,
     canvas: Canvas,
     request: Request,
-    options: "Sampling",
+    options: Sampling,
     *,
     n: int,
     seed: int,
     repeat_noise: bool = False,
     first: int = 0,
 ) -> Iterator[Tensor]:
-    """The takes from `first` up to `n`, in batches of planes (B, 4, T, K * P).
+    """The takes of a model of music from `first` up to `n`, in batches of planes (B, 4, T, K * P).
 
     Each depends on the seed and its number.
     """
@@ -64,7 +61,7 @@ class _Filler:
     """Draws window by window, each given all that is known by then."""
 
     def __init__(
-        self, model: "Music", canvas: Canvas, request: Request, options: "Sampling", repeats: bool
+        self, model: Model, canvas: Canvas, request: Request, options: Sampling, repeats: bool
     ) -> None:
         self.model, self.options, self.repeats_noise = model, options, repeats
         self.ensemble, self.lines = (ensemble := model.ensemble), request.lines()

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from impasto.core.specs import Part
 from impasto.data.midi.rolls import LENGTH, PART, PITCH, VELOCITY, Notes, Roll, lengths
+from impasto.data.midi.spec import Part
 
 
 def cells_on(rolls: Roll) -> float:

@@ -4,21 +4,21 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import pairwise
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from torch import Tensor
 
 from impasto.core.errors import NotFinite, UserError
 from impasto.core.model import Model, OnBatch, require_count
 from impasto.core.notebooks import displayed
-from impasto.core.recipe import Batch
+from impasto.core.phases import Batch
 from impasto.core.seeds import Noise
 from impasto.core.settings import Choice, Settings, default, one_of, validate
-from impasto.core.specs import DataSpec
 from impasto.data.midi.chords import Chords
 from impasto.data.midi.pieces import Piece
+from impasto.data.midi.spec import MidiSpec
+from impasto.io.writing.displays import Pictured
 from impasto.models.music import MusicFamily
 from impasto.models.music.canvases import blank_canvas, canvas_of_roll, piece_of
 from impasto.models.music.conditioner import Fields, MusicConditioner, MusicSettings
@@ -32,27 +32,10 @@ from impasto.models.music.parts_denoiser import PartsDenoiser
 from impasto.models.music.performer import Performer
 from impasto.models.music.pictures import rolls_png
 from impasto.models.music.request import Request, checked_roll
-from impasto.nn.limits import Repeats, Steps, Width
+from impasto.models.music.sampling import Sampling
+from impasto.nn.limits import Width
 from impasto.nn.processes import Ddpm, Level, Process
 from impasto.nn.samplers import guided, repaint, sampler_named
-from impasto.storage.displays import Pictured
-
-Share = Annotated[float, Field(ge=0, le=1)]
-
-
-class Sampling(Settings):
-    sampler: Literal["multistep", "ddim", "ddpm"] = "multistep"
-    """With `repeats`, or without parts, a window that keeps notes takes ddpm's steps instead."""
-    steps: Steps = 20
-    """Number of sampling steps."""
-    times: tuple[NonNegativeInt, ...] = ()
-    """With process=ddpm: the noise levels to visit, noisiest first, in place of even steps."""
-    guidance: NonNegativeFloat = 1.0
-    """Classifier-free guidance. 1 is none; more is truer to what is asked, and less varied."""
-    rescale: Share = 0.0
-    """The share of the guided output that is brought back to its unguided spread."""
-    repeats: Repeats = 1
-    """Passes per step where notes are kept. More fits the new ones to them better."""
 
 
 class Music(Model):
@@ -70,11 +53,12 @@ class Music(Model):
 
     family = MusicFamily()
     config: Config
+    spec: MidiSpec
     bars: Tensor
     """The steps in a bar of each metre."""
 
-    def __init__(self, config: Config, spec: DataSpec) -> None:
-        if spec.roll is None:
+    def __init__(self, config: Config, spec: MidiSpec) -> None:
+        if not isinstance(spec, MidiSpec):
             raise UserError("A model of music needs MIDI files. Use the recipe music.")
         super().__init__(config, spec)
         self.ensemble = ensemble = Ensemble(spec)

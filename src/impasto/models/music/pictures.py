@@ -4,13 +4,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from impasto.core.specs import Part
 from impasto.data.midi.metre import Metre
 from impasto.data.midi.pieces import Piece
-from impasto.data.midi.roll_pictures import draw_piece
 from impasto.data.midi.rolls import from_planes, in_full, to_notes
+from impasto.data.midi.spec import Part
+from impasto.io.writing.displays import sheet_png
 from impasto.models.music.ensemble import Ensemble
-from impasto.storage.displays import sheet_png
 
 _MOST_SHOWN = 8
 
@@ -20,7 +19,7 @@ def draw_planes(planes: Tensor, ensemble: Ensemble, metre: int, melody: Tensor |
     pitches, own = ensemble.pitches, ensemble.metres[metre]
     tune = None if melody is None else in_full(to_notes(melody.numpy() > 0.5, pitches.start))
     piece = Piece(from_planes(planes.numpy(), pitches), ensemble.parts, own, 0, pitches)
-    return draw_piece(piece, tune, [*range(0, ensemble.steps, int(own.steps)), ensemble.steps])
+    return piece.picture(tune, [*range(0, ensemble.steps, int(own.steps)), ensemble.steps])
 
 
 def rolls_png(rolls: Tensor, pitches: range, metre: Metre) -> bytes:
@@ -31,4 +30,4 @@ def rolls_png(rolls: Tensor, pitches: range, metre: Metre) -> bytes:
     )
     notes = (from_planes(own, pitches) for own in planes.numpy())
     pieces = (Piece(own, [Part(name="Music")], metre, int(bars), pitches) for own in notes)
-    return sheet_png(torch.stack([draw_piece(piece) for piece in pieces]), columns=1)
+    return sheet_png(torch.stack([piece.picture() for piece in pieces]), columns=1)

@@ -8,13 +8,18 @@ from pydantic import BeforeValidator
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from impasto.core import health
+from impasto.core.choices import Overrides
+from impasto.core.errors import UserError
 from impasto.core.nested import take_rows
-from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
+from impasto.core.phases import Batch, Loss, Phase, Step
+from impasto.core.recipe import Recipe
+from impasto.core.recipe_monitoring import Row, Sheet
 from impasto.core.seeds import Noise
-from impasto.core.settings import Settings, default
-from impasto.core.specs import DataSpec
+from impasto.core.settings import Settings, Tree, default
+from impasto.core.specs import Budget
 from impasto.data.midi.batches import planes_of
+from impasto.data.midi.spec import MidiSpec
+from impasto.evaluation import health
 from impasto.models.music import sizing
 from impasto.models.music.conditioner import texture_of
 from impasto.models.music.context import for_training
@@ -49,9 +54,12 @@ class MusicRecipe(Recipe):
     adjustable = ("model.sampling", "data.transpose")
     score = "loss"
     model: Music
-    defaults = staticmethod(sizing.defaults)
 
-    def __init__(self, config: Config, spec: DataSpec) -> None:
+    @classmethod
+    def defaults(cls, spec: MidiSpec, budget: Budget, overrides: Overrides) -> Tree:
+        return sizing.music(budget, sizing.MusicChoices.of(overrides)).tree()
+
+    def __init__(self, config: Config, spec: MidiSpec) -> None:
         super().__init__()
         self.model = Music(config.model, spec)
         conditioner, self.decoders = self.model.conditioner, nn.ModuleDict()
@@ -63,6 +71,16 @@ class MusicRecipe(Recipe):
         for name in conditioner.encoders:
             sizes = getattr(config.model.conditioner, name)
             self.decoders[name] = SequenceDecoder(sizes.code_width, sizes.width, *targets[name])
+
+    def start_from(self, source: Any) -> None:
+        if source.conditioner.given != self.model.conditioner.given:
+            raise UserError("The model of train.init has another condition. Leave condition out.")
+        ours, theirs = self.model.ensemble, source.ensemble
+        if ours.parts != theirs.parts or (ours.has_parts and ours.metres != theirs.metres):
+            raise UserError(
+                "The model of train.init has other parts or metres. Leave data.parts and "
+                "data.metre out; or, for others, train a new model without train.init."
+            )
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         encoders = {"encoders": [self.model.conditioner, self.decoders]} if self.decoders else {}

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from impasto.core.errors import UserError, suggestion
-from impasto.core.specs import DataSpec
 from impasto.data.midi.chords import Chords, flags, parse_progression, to_vectors
 from impasto.data.midi.metre import Metre
+from impasto.data.midi.spec import MidiSpec
 from impasto.models.music.control import Control
 from impasto.models.music.ensemble import Ensemble
 from impasto.models.music.rhythm import parse_rhythm
@@ -22,7 +22,7 @@ from impasto.models.music.scales import STYLES, parse_scale, scales_of
 class Request:
     """What the music must follow. Chords, texture and rhythm loop, and a melody ends."""
 
-    spec: DataSpec
+    spec: MidiSpec
     metre: Metre
     chords: str | Chords | None = None
     texture: Tensor | None = None
@@ -38,7 +38,6 @@ class Request:
     """What stands in for the `lines`, once those have been put in their places."""
 
     def __post_init__(self) -> None:
-        assert self.spec.roll is not None
         given = self.spec.roll.given
         for name in ("chords", "texture", "melody"):
             is_for_scale = name == "chords" and self.scale == "chords"
@@ -58,7 +57,6 @@ class Request:
 
     def lines(self) -> dict[str, Tensor]:
         """All that is given, with time as its first axis, each at its own length."""
-        assert self.spec.roll is not None
         if self.laid_out is not None:
             return dict(self.laid_out)
         metre, lines = self.metre, {}
@@ -79,7 +77,6 @@ class Request:
 
         `drawn` (K * P,) are the columns to fill. A rhythm is for drums only if they are alone.
         """
-        assert self.spec.roll is not None
         time, lines, ensemble = torch.arange(steps), self.lines(), Ensemble(self.spec)
         pitched = ensemble.columns(ensemble.pitched)
         is_for_drums = bool(drawn.any()) and not (drawn & pitched).any()

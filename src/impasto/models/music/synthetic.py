@@ -4,9 +4,9 @@ import random
 
 import numpy as np
 
-from impasto.core.specs import Part
 from impasto.data.midi.metre import COMMON_TIME
 from impasto.data.midi.pieces import Piece
+from impasto.data.midi.spec import Part
 from impasto.models.music.scales import SCALES
 
 _PARTS = (

@@ -1,13 +1,10 @@
 """Autoregressive priors, which draw new images as a tokenizer's tokens."""
 
-import re
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-from impasto.core.errors import UserError
 from impasto.core.options import Conditioned, Guided
 from impasto.core.plugin import Family, Flag
+from impasto.models.prior.guide import PriorGuide
 
 
 class SampleOptions(Conditioned, Guided, total=False):
@@ -25,7 +22,7 @@ class PriorFamily(Family):
         "recipe": {"prior": ".recipe:PriorRecipe"},
         "model": {"prior": ".model:Prior"},
         "prior network": {
-            "pixelsnail": ".pixelsnail:PixelSnail",
+            "pixelsnail": ".published.pixelsnail:PixelSnail",
             "transformer": ".transformer:CausalTransformer",
         },
     }
@@ -33,34 +30,5 @@ class PriorFamily(Family):
     own_commands = (".cli:combine",)
     evaluator = ".evaluator:PriorEvaluator"
     exporters = {"onnx": ".onnx:write"}
+    guide = PriorGuide()
     demo_tokenizer = "vqvae"
-    train_usage = "FOLDER --out RUN tokenizer=MODEL"
-
-    def next_steps(self, model: str, summary: Mapping[str, Any]) -> list[str]:
-        if any("untrained" in warning for warning in summary["warnings"]):
-            return [
-                f"Next: train the other levels, then: impasto combine {model} OTHERS --out MODEL"
-            ]
-        return super().next_steps(model, summary)
-
-    def describe(self, folder: Path) -> dict[str, Any]:
-        from safetensors import safe_open
-
-        from impasto.storage.model_folder import WEIGHTS
-
-        with safe_open(folder / WEIGHTS, framework="pt") as file:
-            flags = (re.fullmatch(r"levels\.(\d+)\.trained", name) for name in file.keys())  # noqa: SIM118
-            levels = [flag[1] for flag in flags if flag and not file.get_tensor(flag[0])]
-        return {"warnings": [f"Level {n} is untrained, so it cannot sample." for n in levels]}
-
-    def before_fine_tuning(self, source: Any, recipe: Any, folder: Path) -> None:
-        ours, theirs = recipe.model.spec, source.spec
-        is_partial = len(recipe.numbers) < len(source.levels)
-        if is_partial and (ours.classes, ours.condition) != (theirs.classes, theirs.condition):
-            raise UserError(
-                f"The levels in {folder} were trained with other classes or another condition, so "
-                "they cannot be kept as they are. Use the same data and condition, or train all "
-                "levels."
-            )
-        for level in source.untrained():  # it has nothing to hand on, and may differ in size
-            source.levels[level] = recipe.model.levels[level]

@@ -7,8 +7,9 @@ from torch.nn.functional import cross_entropy
 
 from impasto.core.errors import UserError
 from impasto.core.nested import to_device
-from impasto.evaluation.evaluator import Measure, Scores, batches_of, unit
+from impasto.evaluation.evaluator import Measure, batches_of, unit
 from impasto.evaluation.generators import GeneratorEvaluator, stacked
+from impasto.evaluation.scores import Scores
 
 
 class PriorEvaluator(GeneratorEvaluator):

@@ -15,7 +15,7 @@ from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import Grid
 from impasto.models.prior.autoregressive import Pick, fill_plainly
 from impasto.models.prior.cuda_graphs import GraphCache
-from impasto.models.prior.gated import GatedBlock, WeightNormConv
+from impasto.models.prior.published.gated import GatedBlock, WeightNormConv
 from impasto.models.prior.vocabulary import CodeEmbedding
 from impasto.nn.conditioners.base import Conditioner
 from impasto.nn.limits import BlocksOrZero, Width

@@ -16,13 +16,13 @@ from impasto.core.seeds import Noise
 from impasto.core.settings import Settings, Tree, default, merge, validate
 from impasto.core.specs import DataSpec, grid_sizes
 from impasto.core.text import Prompt
+from impasto.inference.codec import TokenCodec
+from impasto.inference.tokenizer import build_tokenizer
 from impasto.models.prior import PriorFamily
 from impasto.models.prior.autoregressive import Pick, draw_tokens
 from impasto.models.prior.cuda_graphs import GraphCache
 from impasto.models.prior.level import LevelPrior
-from impasto.nn.codec import TokenCodec
 from impasto.nn.conditioners.registry import Guided, build_conditioner, guidance_scale
-from impasto.nn.tokenizer import build_tokenizer
 
 
 class Sampling(Settings):

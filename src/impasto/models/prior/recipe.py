@@ -2,19 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from pydantic import NonNegativeInt
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from impasto.core import health
 from impasto.core.choices import Overrides
 from impasto.core.errors import NotFinite, UserError
-from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
+from impasto.core.phases import Batch, Loss, Phase, Step
+from impasto.core.recipe import Recipe
+from impasto.core.recipe_monitoring import Row, Sheet
 from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, ConditionKind, DataSpec
 from impasto.core.text import TextSettings
+from impasto.evaluation import health
 from impasto.models.prior import sizing
 from impasto.models.prior.model import Prior
 from impasto.nn.conditioners.registry import guidance_scale, withheld_in_training
@@ -58,6 +61,18 @@ class PriorRecipe(Recipe):
         for number, level in enumerate(self.model.levels):
             if not level.trained:
                 level.start(self.model.codec.codebook(number))
+
+    def start_from(self, source: Any) -> None:
+        ours, theirs = self.model.spec, source.spec
+        is_partial = len(self.numbers) < len(source.levels)
+        if is_partial and (ours.classes, ours.condition) != (theirs.classes, theirs.condition):
+            raise UserError(
+                "The levels of train.init were trained with other classes or another condition, so "
+                "they cannot be kept as they are. Use the same data and condition, or train all "
+                "levels."
+            )
+        for level in source.untrained():  # it has nothing to hand on, and may differ in size
+            source.levels[level] = self.model.levels[level]
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         return {"main": [self.model.levels[number] for number in self.numbers]}

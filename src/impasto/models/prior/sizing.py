@@ -6,11 +6,11 @@ from typing import NamedTuple
 from impasto.core.choices import Choices, Switch, TypeName, setting
 from impasto.core.settings import Choice
 from impasto.core.specs import Budget, DataSpec, Grid, grid_sizes
+from impasto.inference.codec import latent_spec
 from impasto.models.prior.level import CodeConditioner
 from impasto.models.prior.model import Prior, Sampling
-from impasto.models.prior.pixelsnail import PixelSnail
+from impasto.models.prior.published.pixelsnail import PixelSnail
 from impasto.models.prior.transformer import CausalTransformer
-from impasto.nn.codec import latent_spec
 from impasto.nn.conditioners.registry import Guided
 from impasto.sizing.defaults import Defaults
 from impasto.sizing.optimizers import muon

@@ -1,15 +1,10 @@
 """Tokenizers, which turn images into grids of codes and back, and continuous autoencoders."""
 
-from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, TypedDict
 
-from impasto.core.errors import UserError
 from impasto.core.options import Input, Resize
 from impasto.core.plugin import Family, Flag
-
-_BUILD_ON = "impasto train {} DATA --out RUN tokenizer={}"
+from impasto.models.tokenizers.guide import TokenizerGuide
 
 
 class ReconstructOptions(TypedDict, total=False):
@@ -34,40 +29,20 @@ class TokenizerFamily(Family):
             "dvae": ".dvae.model:Dvae",
             "vqvae": ".vqvae.model:Vqvae",
             "autoencoder": ".continuous.model:ContinuousAutoencoder",
-            "autoencoder_kl": ".continuous.kl:AutoencoderKl",
+            "autoencoder_kl": ".published.autoencoder_kl:AutoencoderKl",
         },
         "autoencoder": {
             "compact": ".autoencoders:Compact",
             "smooth": ".smooth:Smooth",
-            "unitable": ".published_autoencoders:Unitable",
-            "rezero": ".published_autoencoders:Rezero",
+            "unitable": ".published.autoencoders:Unitable",
+            "rezero": ".published.autoencoders:Rezero",
         },
         "quantizer": {"ema": ".vqvae.quantizers:EmaCodebook", "fsq": ".vqvae.quantizers:Fsq"},
     }
     options = {"reconstruct": ReconstructOptions, "import": ImportOptions}
     evaluator = ".evaluator:TokenizerEvaluator"
     exporters = {"onnx": ".onnx:write"}
-    importers = (".dvae.importer", ".vqvae.importer")
-    foreign_tokenizers = (".continuous.kl:load",)
+    guide = TokenizerGuide()
+    importers = (".published.unitable", ".published.vqvae2")
+    foreign_tokenizers = (".published.autoencoder_kl:load",)
     demo = ".demo"
-    use = "reconstruct"
-    usage = ("reconstruct {} IMAGES --out reconstructions", "model.encode(images)")
-    other_use = f"Train a prior, or diffusion, on it first: {_BUILD_ON.format('prior', 'MODEL')}"
-    preview = "reconstructions"
-
-    def form(self, command: str, model: Any) -> dict[str, Any]:
-        return {"input": None, "resize": False}
-
-    def next_steps(self, model: str, summary: Mapping[str, Any]) -> list[str]:
-        command = _BUILD_ON.format(
-            "diffusion" if summary["model"] == "autoencoder" else "prior", model
-        )
-        return [*super().next_steps(model, summary), f"To draw new images: {command}"]
-
-    def describe(self, folder: Path) -> dict[str, Any]:
-        from impasto.storage.model_folder import load_model
-
-        with suppress(UserError):  # it may name a user's class
-            spec = load_model(folder, trust_code=False).described()
-            return {"tokenizer": spec.model_dump(mode="json", exclude={"config", "data"})}
-        return {}

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from impasto.core.condition import Condition, ConditionSpec
-from impasto.core.recipe import Batch, Loss, Step
+from impasto.core.phases import Batch, Loss, Step
 from impasto.core.specs import DataSpec
 from impasto.nn.adversary.contract import Adversary
 from impasto.nn.critic.critic import Critic

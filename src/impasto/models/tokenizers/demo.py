@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from impasto.data.demo import data, examples, save_rows
-from impasto.nn.coder import Coder
+from impasto.inference.coder import Coder
+from impasto.inference.results.demo import data, examples, save_rows
 
 __all__ = ["data", "show"]
 

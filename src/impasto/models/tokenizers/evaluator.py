@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from impasto.evaluation import fidelity
-from impasto.evaluation.evaluator import Evaluator, Measure, Scores, add_means, batches_of, unit
-from impasto.nn.tokenizer import Tokens, perplexity, usage
+from impasto.evaluation.evaluator import Evaluator, Measure, add_means, batches_of, unit
+from impasto.evaluation.scores import Scores
+from impasto.inference.tokenizer import Tokens, perplexity, usage
 
 
 class TokenizerEvaluator(Evaluator):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from impasto.core.specs import grid_sizes
 from impasto.core.values import stretched
+from impasto.inference.coder import Coder
 from impasto.interop.onnx.graphs import (
     Graph,
     Port,
@@ -18,7 +19,6 @@ from impasto.interop.onnx.graphs import (
     to_pictures,
 )
 from impasto.interop.onnx.writer import write_graphs
-from impasto.nn.coder import Coder
 
 
 def _graphs(model: Coder, free: bool) -> Iterator[Graph]:

@@ -11,11 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from impasto.core import health
-from impasto.core.recipe import Batch, Recipe, Row, Sheet, Step
+from impasto.core.phases import Batch, Step
+from impasto.core.recipe import Recipe
+from impasto.core.recipe_monitoring import Row, Sheet
+from impasto.evaluation import health
+from impasto.inference.tokenizer import Tokenizer, perplexity, usage
+from impasto.io.writing.sheets import histogram
 from impasto.nn.search import count_codes
-from impasto.nn.tokenizer import Tokenizer, perplexity, usage
-from impasto.storage.sheets import histogram
 
 _COLUMNS = 8
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, TypedDict
 
 from impasto.core.options import Format, Input, Resize
 from impasto.core.plugin import Family, Flag
+from impasto.models.translation.guide import TranslationGuide
 
 _Tile = Annotated[int, Flag("Work in tiles of this side. Large pictures do so anyway.")]
 _Steps = Annotated[int, Flag("With palette: sampling steps.", needs="is_uncertain")]
@@ -63,40 +64,30 @@ class TranslationFamily(Family):
             "resnet": ".networks.resnet:Resnet",
             "unet": ".networks.unet:PairedUNet",
             "restorer": ".networks.restorer:Restorer",
-            "ugatit": ".networks.ugatit:AttentionTranslator",
+            "ugatit": ".published.ugatit_networks:AttentionTranslator",
         },
-        "style autoencoder": {"munit": ".networks.munit:StyleAutoencoder"},
+        "style autoencoder": {"munit": ".published.munit_networks:StyleAutoencoder"},
         "translation discriminator": {
             "patch": "impasto.nn.patch_discriminator:PatchDiscriminator",
-            "attention": ".networks.ugatit:AttentionDiscriminator",
-            "multiscale": ".networks.munit:MultiscaleDiscriminator",
+            "attention": ".published.ugatit_networks:AttentionDiscriminator",
+            "multiscale": ".published.munit_networks:MultiscaleDiscriminator",
         },
     }
     options = {"translate": TranslateOptions, "eval": EvalOptions}
     commands = {"translate": ".commands:translate"}
     evaluator = ".evaluator:TranslatorEvaluator"
     exporters = {"onnx": ".onnx:write"}
-    importers = (".importers.cyclegan", ".importers.ugatit", ".importers.munit")
+    guide = TranslationGuide()
+    importers = (
+        ".published.cyclegan_import",
+        ".published.ugatit_import",
+        ".published.munit_import",
+    )
     demo = ".demo"
-    use = "translate"
-    usage = ("translate {} IMAGES --out translated", "model.translate(images)")
-    train_usage = "FOLDER_A FOLDER_B --out RUN"
-    other_use = "It changes pictures: impasto translate MODEL INPUT --out DIR"
-    preview = "a_to_b"
-
-    def form(self, command: str, model: Any) -> dict[str, Any]:
-        styles = {"n": 18 if model.has_styles else 4, "seed": 0} if model.is_random else {}
-        resize = {} if model.domains.patches or model.domains.factor > 1 else {"resize": True}
-        way_back = {"reverse": False} if model.is_two_way else {}
-        whole = {"whole": False, "half": False} if model.spec.domains.joined else {}
-        return {"input": None, **resize, **whole, **way_back, **styles}
-
-    def hub_task(self, spec: Any) -> str:
-        return "image-to-image"
 
     def imported_settings(self, settings: dict[str, Any], spec: Any) -> dict[str, Any]:
         """A discriminator is left out if the new images are too small for its depth."""
-        from impasto.models.translation.importers.discriminators import fits
+        from impasto.models.translation.published.discriminators import fits
 
         kept = super().imported_settings(settings, spec)
         kept |= {k: v for k, v in settings.items() if k in ("global_discriminator", "contrast")}

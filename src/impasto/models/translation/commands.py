@@ -14,11 +14,11 @@ from impasto.core.notices import notice
 from impasto.core.progress import progress_bars
 from impasto.core.seeds import derive_seed
 from impasto.data.pixels.inputs import Inputs, Picture, Scan
-from impasto.data.pixels.pending import pending
-from impasto.data.pixels.saving import Saver
+from impasto.inference.results.jobs import Job, resumable
+from impasto.inference.results.pending import pending
+from impasto.io.writing.saving import Saver
 from impasto.models.translation.model import Translating
 from impasto.models.translation.side_by_side import pairs_among
-from impasto.storage.jobs import Job, resumable
 from impasto.storage.outputs import PathLike
 
 _MOST_STYLES = 1000

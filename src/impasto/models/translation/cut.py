@@ -11,9 +11,10 @@ from torch.nn.functional import cross_entropy, normalize
 from impasto.core.choices import Overrides
 from impasto.core.errors import UserError
 from impasto.core.model import evaluating
-from impasto.core.recipe import Step
+from impasto.core.phases import Step
 from impasto.core.settings import Settings, Tree, default
-from impasto.core.specs import Budget, DataSpec
+from impasto.core.specs import Budget
+from impasto.data.pairs.spec import PairSpec
 from impasto.models.translation import sizing
 from impasto.models.translation.methods import Networks
 from impasto.models.translation.model import Translator
@@ -48,10 +49,10 @@ class CutRecipe(Translation):
         contrast: Contrast = default({})
 
     @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
+    def defaults(cls, spec: PairSpec, budget: Budget, overrides: Overrides) -> Tree:
         return sizing.cut(spec, budget, Networks.of(overrides)).tree()
 
-    def __init__(self, config: Config, spec: DataSpec) -> None:
+    def __init__(self, config: Config, spec: PairSpec) -> None:
         super().__init__(config, spec, Translator(config.model, spec))
         network, width = self.model.a_to_b, config.contrast.width
         if not hasattr(network, "features"):

@@ -7,8 +7,8 @@ from pathlib import Path
 from PIL import Image, ImageFilter, ImageOps
 
 from impasto.core.recipe import Recipe
-from impasto.data.demo import FASHION, derived, examples, save_rows
 from impasto.data.pixels.inputs import Inputs
+from impasto.inference.results.demo import FASHION, derived, examples, save_rows
 from impasto.models.translation.model import Translating
 from impasto.models.translation.resizing import as_channels
 
@@ -18,7 +18,6 @@ def data(recipe: type[Recipe]) -> Path:
 
 
 def show(model: Translating, folder: Path) -> None:
-    assert model.spec.domains is not None
     fills_outlines = model.spec.domains.in_pairs and not model.spec.domains.swapped
     images = examples(model.spec.channels, outline if fills_outlines else Image.Image.copy)
     rows = {"input": images, "result": model.translate(images)}

@@ -10,22 +10,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from impasto.core.specs import Values
+from impasto.core.measurements import Values
 from impasto.core.values import normalized, restored, shown, stretched
 from impasto.data.pairs.batches import Paired, Unpaired
+from impasto.data.pairs.spec import PairSpec
 from impasto.evaluation import distributions, fidelity
 from impasto.evaluation.evaluator import (
     DISTANCES,
     FIDELITY,
     Evaluator,
     Measure,
-    Scores,
     add_distances,
     add_means,
     batches_of,
     unit,
 )
 from impasto.evaluation.features import to_bytes
+from impasto.evaluation.scores import Scores
 from impasto.models.translation.resizing import as_channels
 from impasto.nn.resampling import resized, shrunk
 
@@ -49,7 +50,7 @@ class TranslatorEvaluator(Evaluator):
 
     @property
     def is_paired(self) -> bool:
-        return self.data.spec.domains is not None and self.data.spec.domains.paired
+        return isinstance(self.data.spec, PairSpec) and self.data.spec.domains.paired
 
     @property
     def needs_pairs(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from impasto.core.choices import Choices, Switch, TypeName, setting
 from impasto.core.errors import UserError, listed
-from impasto.core.specs import DataSpec
+from impasto.data.pairs.spec import PairSpec
 from impasto.nn.adversary.contract import refuse_beside_a_critic
 from impasto.sizing.critic import has_critic
 
@@ -41,14 +41,14 @@ class PairedChoices(Networks):
     perceptual: float = setting("weights.perceptual", 0)
 
 
-def restores(spec: DataSpec) -> bool:
+def restores(spec: PairSpec) -> bool:
     """Whether the targets are to be recovered: measurements, or what noise or shrinking took."""
     domains = spec.domains
     assert domains is not None
     return bool(domains.values_b or domains.alike or domains.factor > 1 or domains.input == "noisy")
 
 
-def method_of(spec: DataSpec, choices: PairedChoices) -> Method:
+def method_of(spec: PairSpec, choices: PairedChoices) -> Method:
     """Choose the method, and refuse any setting that only another one has."""
     of_a_discriminator = {
         "discriminator": choices.discriminator_settings is not None,

@@ -8,17 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from impasto.core.errors import NotFinite, UserError
+from impasto.core.measurements import Values
 from impasto.core.model import Model, Pictures, evaluating
 from impasto.core.settings import Choice, Settings, default, one_of
-from impasto.core.specs import DataSpec, Domains
 from impasto.core.values import normalized, restored
-from impasto.data.pixels.given import as_batch
+from impasto.data.pairs.spec import Domains, PairSpec
+from impasto.data.pixels.arguments import as_batch
+from impasto.inference.tiling import Network, Tiler, Track
 from impasto.models.translation import TranslationFamily, alpha
 from impasto.models.translation.detail import with_detail
 from impasto.models.translation.networks.blocks import OutputLayer
 from impasto.models.translation.resizing import as_channels
 from impasto.nn.resampling import resized
-from impasto.nn.tiling import Network, Tiler, Track
 
 _SURELY_FITS = 256**2
 _USUAL_STRIDE = 32
@@ -28,13 +29,14 @@ class Translating(Model):
     """Base class of translators: it checks input and output, and tiles large pictures."""
 
     family = TranslationFamily()
+    spec: PairSpec
     is_two_way: ClassVar[bool]
     has_styles: ClassVar[bool] = False
     is_uncertain: ClassVar[bool] = False
     """Its results for several seeds are all plausible, so their mean and spread say something."""
 
-    def __init__(self, config: Settings, spec: DataSpec) -> None:
-        if spec.domains is None:
+    def __init__(self, config: Settings, spec: PairSpec) -> None:
+        if not isinstance(spec, PairSpec):
             raise UserError("A translator needs two domains. Derive its recipe from Translation.")
         super().__init__(config, spec)
 
@@ -62,8 +64,17 @@ class Translating(Model):
 
     @property
     def domains(self) -> Domains:
-        assert self.spec.domains is not None
         return self.spec.domains
+
+    @property
+    def enlargement(self) -> int:
+        """How many times the side of its input a result has."""
+        return self.domains.factor
+
+    @property
+    def result_values(self) -> Values | None:
+        """The measured values of domain B. None for ordinary pictures."""
+        return self.spec.values_of("b")
 
     def apply_network(
         self,
@@ -209,7 +220,7 @@ class Translator(Translating):
 
     is_two_way = False
 
-    def __init__(self, config: Config, spec: DataSpec) -> None:
+    def __init__(self, config: Config, spec: PairSpec) -> None:
         super().__init__(config, spec)
         self.a_to_b = self._network("a", "b")
 
@@ -264,6 +275,6 @@ class TwoWayTranslator(Translator):
 
     is_two_way = True
 
-    def __init__(self, config: Config, spec: DataSpec) -> None:
+    def __init__(self, config: Config, spec: PairSpec) -> None:
         super().__init__(config, spec)
         self.b_to_a = self._network("b", "a")

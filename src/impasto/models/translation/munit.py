@@ -9,9 +9,10 @@ from torch.nn.functional import l1_loss
 
 from impasto.core.choices import Overrides
 from impasto.core.errors import UserError
-from impasto.core.recipe import Step
+from impasto.core.phases import Step
 from impasto.core.settings import Settings, Tree, default
-from impasto.core.specs import Budget, DataSpec
+from impasto.core.specs import Budget
+from impasto.data.pairs.spec import PairSpec
 from impasto.models.translation import sizing
 from impasto.models.translation.methods import Networks
 from impasto.models.translation.recipe import Named, Translation, Weights
@@ -50,10 +51,10 @@ class MunitRecipe(Translation):
     adjustable = (*Translation.adjustable, "perceptual")
 
     @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
+    def defaults(cls, spec: PairSpec, budget: Budget, overrides: Overrides) -> Tree:
         return sizing.munit(spec, budget, Networks.of(overrides)).tree()
 
-    def __init__(self, config: Config, spec: DataSpec) -> None:
+    def __init__(self, config: Config, spec: PairSpec) -> None:
         super().__init__(config, spec, StyleTranslator(config.model, spec))
         for domain in "ab":
             self.add_discriminator(domain, sees=domain)

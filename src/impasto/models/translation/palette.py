@@ -8,24 +8,27 @@ from typing import Annotated
 import torch
 from torch import Tensor, nn
 
-from impasto.core import health
 from impasto.core.choices import Overrides
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
 from impasto.core.model import Pictures
-from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
+from impasto.core.phases import Batch, Loss, Phase, Step
+from impasto.core.recipe import Recipe
+from impasto.core.recipe_monitoring import Row, Sheet
 from impasto.core.seeds import Noise
 from impasto.core.settings import Choice, Settings, Tree, default, one_of
-from impasto.core.specs import Budget, DataSpec
+from impasto.core.specs import Budget
+from impasto.data.pairs.spec import PairSpec
+from impasto.evaluation import health
+from impasto.inference.denoising_model import Sampling
+from impasto.inference.tiling import Network, Track
 from impasto.models.translation import sizing
 from impasto.models.translation.model import Translating
 from impasto.models.translation.recipe import sheet_of
 from impasto.models.translation.resizing import as_channels
-from impasto.nn.denoising_model import Sampling
 from impasto.nn.limits import MOST_STEPS
 from impasto.nn.processes import Level, batched_level
 from impasto.nn.samplers import Fresh, sampler_named
-from impasto.nn.tiling import Network, Track
 
 _PREVIEWED, _PREVIEW_DRAWS = 8, 3
 
@@ -44,7 +47,7 @@ class DiffusionTranslator(Translating):
     config: Config
     spread: Tensor
 
-    def __init__(self, config: Config, spec: DataSpec) -> None:
+    def __init__(self, config: Config, spec: PairSpec) -> None:
         super().__init__(config, spec)
         self.process, self.channels = config.process.build(), spec.shape_of("b")[0]
         condition = ConditionSpec(grid=spec.channels)
@@ -155,10 +158,10 @@ class PaletteRecipe(Recipe):
     model: DiffusionTranslator
 
     @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
+    def defaults(cls, spec: PairSpec, budget: Budget, overrides: Overrides) -> Tree:
         return sizing.palette(spec, budget).tree()
 
-    def __init__(self, config: Config, spec: DataSpec) -> None:
+    def __init__(self, config: Config, spec: PairSpec) -> None:
         super().__init__()
         self.model = DiffusionTranslator(config.model, spec)
 

@@ -11,9 +11,10 @@ from torch.nn.functional import l1_loss, mse_loss
 from impasto.core.choices import Overrides
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
-from impasto.core.recipe import Batch, Loss, Phase, Step
+from impasto.core.phases import Batch, Loss, Phase, Step
 from impasto.core.settings import Tree, default, merge
-from impasto.core.specs import Budget, DataSpec
+from impasto.core.specs import Budget
+from impasto.data.pairs.spec import PairSpec
 from impasto.models.translation import sizing
 from impasto.models.translation.methods import PairedChoices
 from impasto.models.translation.model import Translator
@@ -52,17 +53,17 @@ class Pix2pixRecipe(Translation):
     adjustable = (*Translation.adjustable, "critic.backbone", "critic.jitter")
 
     @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
+    def defaults(cls, spec: PairSpec, budget: Budget, overrides: Overrides) -> Tree:
         return sizing.paired(spec, budget, PairedChoices.of(overrides)).tree()
 
     @classmethod
-    def inherited(cls, settings: Tree, spec: DataSpec) -> Tree:
+    def inherited(cls, settings: Tree, spec: PairSpec) -> Tree:
         """A model that was imported with its discriminator goes on learning from that."""
         if not settings.get("discriminator"):
             return settings
         return merge({"weights": {"adversarial": 1}, "critic": None}, settings)
 
-    def __init__(self, config: Config, spec: DataSpec) -> None:
+    def __init__(self, config: Config, spec: PairSpec) -> None:
         super().__init__(config, spec, Translator(config.model, spec))
         weights, self._start = config.weights, 0
         _require_use(config)

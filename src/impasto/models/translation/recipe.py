@@ -7,14 +7,17 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
-from impasto.core import health
 from impasto.core.batch_norm import batch_norms
 from impasto.core.choices import Overrides
 from impasto.core.condition import Condition, ConditionSpec
-from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
+from impasto.core.phases import Batch, Loss, Phase, Step
+from impasto.core.recipe import Recipe
+from impasto.core.recipe_monitoring import Row, Sheet
 from impasto.core.settings import Choice, Settings, Tree, default, one_of
-from impasto.core.specs import Budget, DataSpec
+from impasto.core.specs import Budget
 from impasto.core.values import shown
+from impasto.data.pairs.spec import PairSpec
+from impasto.evaluation import health
 from impasto.models.translation import sizing
 from impasto.models.translation.methods import Networks
 from impasto.models.translation.model import Translating, Translator
@@ -67,7 +70,7 @@ class Translation(Recipe):
     adjustable: ClassVar[tuple[str, ...]] = ("weights", "augment")
     previews_batch = True
 
-    def __init__(self, config: Any, spec: DataSpec, model: Translating) -> None:
+    def __init__(self, config: Any, spec: PairSpec, model: Translating) -> None:
         super().__init__()
         self.config, self.spec = config, spec
         self.model: Any = model
@@ -172,7 +175,7 @@ class Translation(Recipe):
     # What the engine calls.
 
     @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
+    def defaults(cls, spec: PairSpec, budget: Budget, overrides: Overrides) -> Tree:
         return sizing.unpaired(spec, budget, Networks.of(overrides)).tree()
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
@@ -214,7 +217,6 @@ class Translation(Recipe):
 
     def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
         """Mean differences on a 0..1 scale: `change` from the input, and `l1` from the target."""
-        assert self.spec.domains is not None
         result = self.translated(batch["a"], step)
         result = result if self.spec.domains.values_b else result.clamp(-1, 1)
         wanted = {"change": self.like("b", batch["a"])}
@@ -240,7 +242,7 @@ class Translation(Recipe):
         return {name: sheet_of(rows, self.spec) for name, rows in pictures.items()}
 
 
-def sheet_of(rows: Named, spec: DataSpec) -> Sheet:
+def sheet_of(rows: Named, spec: PairSpec) -> Sheet:
     """Labelled rows of pictures in [-1, 1], from either domain."""
     values = spec.values_of("a"), spec.values_of("b")
     seen = [shown((row[:_PREVIEWED] + 1) / 2, *values) for row in rows.values()]

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
 from impasto.core.errors import UserError, listed
-from impasto.data.pixels.decoding import Unreadable
 from impasto.data.pixels.inputs import Inputs
+from impasto.io.reading.decoding import Unreadable
 
 Reading = Literal["whole", "pair", "unclear"]
 

@@ -6,17 +6,24 @@ from the input carries their detail.
 
 import math
 from dataclasses import dataclass, replace
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from impasto.core.schedules import Linear
 from impasto.core.settings import Choice
-from impasto.core.specs import Budget, DataSpec
+from impasto.core.specs import Budget
+from impasto.data.pairs.spec import PairSpec
 from impasto.models.translation.methods import Networks, PairedChoices, method_of, restores
-from impasto.models.translation.networks.munit import MultiscaleDiscriminator, StyleAutoencoder
 from impasto.models.translation.networks.resnet import Resnet, SkipSettings
 from impasto.models.translation.networks.restorer import Restorer
-from impasto.models.translation.networks.ugatit import AttentionDiscriminator, AttentionTranslator
 from impasto.models.translation.networks.unet import PairedUNet
+from impasto.models.translation.published.munit_networks import (
+    MultiscaleDiscriminator,
+    StyleAutoencoder,
+)
+from impasto.models.translation.published.ugatit_networks import (
+    AttentionDiscriminator,
+    AttentionTranslator,
+)
 from impasto.nn.critic.critic import Critic
 from impasto.nn.patch_discriminator import PatchDiscriminator
 from impasto.nn.unet import UNet
@@ -85,7 +92,7 @@ class PaletteDefaults(Defaults):
 
 
 def unpaired(
-    spec: DataSpec, budget: Budget, types: Networks, network: str = "resnet"
+    spec: PairSpec, budget: Budget, types: Networks, network: str = "resnet"
 ) -> UnpairedDefaults:
     size = SIZES.at(budget)
     return UnpairedDefaults(
@@ -96,17 +103,17 @@ def unpaired(
     )
 
 
-def cyclegan(spec: DataSpec, budget: Budget, types: Networks) -> UnpairedDefaults:
+def cyclegan(spec: PairSpec, budget: Budget, types: Networks) -> UnpairedDefaults:
     """CycleGAN's defaults. The networks start as a copy, where the paper's weights hold them."""
     return replace(unpaired(spec, budget, types), cycle_weight=3.0, identity_weight=1.0, pool=50)
 
 
-def cut(spec: DataSpec, budget: Budget, types: Networks) -> UnpairedDefaults:
+def cut(spec: PairSpec, budget: Budget, types: Networks) -> UnpairedDefaults:
     count = 4 * SIZES.at(budget).width
     return replace(unpaired(spec, budget, types), contrast_places=count, contrast_width=count)
 
 
-def ugatit(spec: DataSpec, budget: Budget, types: Networks) -> UnpairedDefaults:
+def ugatit(spec: PairSpec, budget: Budget, types: Networks) -> UnpairedDefaults:
     width = SIZES.at(budget).width
     global_kind = types.global_discriminator or "attention"
     return replace(
@@ -116,11 +123,11 @@ def ugatit(spec: DataSpec, budget: Budget, types: Networks) -> UnpairedDefaults:
     )
 
 
-def munit(spec: DataSpec, budget: Budget, types: Networks) -> UnpairedDefaults:
+def munit(spec: PairSpec, budget: Budget, types: Networks) -> UnpairedDefaults:
     return unpaired(spec, budget, types, "munit")
 
 
-def paired(spec: DataSpec, budget: Budget, choices: PairedChoices) -> PairedDefaults:
+def paired(spec: PairSpec, budget: Budget, choices: PairedChoices) -> PairedDefaults:
     """pix2pix's defaults. It is mostly a regression, which larger batches and Muon speed up."""
     size, method, is_restoration = SIZES.at(budget), method_of(spec, choices), restores(spec)
     network = choices.network or ("restorer" if is_restoration else "unet")
@@ -165,7 +172,7 @@ def paired(spec: DataSpec, budget: Budget, choices: PairedChoices) -> PairedDefa
     )
 
 
-def palette(spec: DataSpec, budget: Budget) -> PaletteDefaults:
+def palette(spec: PairSpec, budget: Budget) -> PaletteDefaults:
     size = SIZES.at(budget)
     patch = 2 ** min(2, halvings(spec.side, size.grid))
     network = UNet.Config(
@@ -190,7 +197,7 @@ def _adam(lr: float) -> Optimizer:
     return Optimizer("adam", lr, SCHEDULE, betas=BETAS)
 
 
-def _network(spec: DataSpec, size: Size, kind: str, *, is_judged: bool = False) -> Choice | None:
+def _network(spec: PairSpec, size: Size, kind: str, *, is_judged: bool = False) -> Choice | None:
     """The network of this name, sized. None for any other, which keeps its own defaults."""
     trunk = SkipSettings(
         width=size.width,
@@ -201,7 +208,7 @@ def _network(spec: DataSpec, size: Size, kind: str, *, is_judged: bool = False) 
         skip=True,
     ).model_dump()
     # These two have blocks on each side of their style.
-    halved = trunk | {"blocks": max(1, size.blocks // 2)}
+    halved: dict[str, Any] = trunk | {"blocks": max(1, size.blocks // 2)}
     match kind:
         case "resnet":
             return Choice(kind, Resnet, Resnet.Config(**trunk))
@@ -220,13 +227,13 @@ def _network(spec: DataSpec, size: Size, kind: str, *, is_judged: bool = False) 
     return None
 
 
-def _unet(spec: DataSpec, size: Size) -> PairedUNet.Config:
+def _unet(spec: PairSpec, size: Size) -> PairedUNet.Config:
     multipliers = (1.5, 2, 3, 4, 6, 8, 8, 8, 8, 8)[: max(2, halvings(spec.side, 4))]
     widths = tuple(int(size.width * multiplier) for multiplier in multipliers)
     return PairedUNet.Config(widths=widths, blocks=0, norm="none", skip=True)
 
 
-def _restorer(spec: DataSpec, size: Size, *, distinct: bool) -> Restorer.Config:
+def _restorer(spec: PairSpec, size: Size, *, distinct: bool) -> Restorer.Config:
     """An enlarged picture has nothing finer than its input's grid, and needs depth on that."""
     factor = spec.domains.factor if spec.domains else 1
     if factor > 1:
@@ -242,7 +249,7 @@ def _restorer(spec: DataSpec, size: Size, *, distinct: bool) -> Restorer.Config:
     )
 
 
-def _discriminator(spec: DataSpec, width: int, kind: str, wider: int = 0) -> Choice | None:
+def _discriminator(spec: PairSpec, width: int, kind: str, wider: int = 0) -> Choice | None:
     """A discriminator whose receptive field is half of the picture, doubled `wider` times.
 
     None for a user's own class, which keeps its own defaults.

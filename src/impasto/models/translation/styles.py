@@ -9,11 +9,11 @@ from impasto.core.errors import UserError
 from impasto.core.model import Pictures
 from impasto.core.seeds import Noise
 from impasto.core.settings import Choice, Settings, default, one_of
-from impasto.core.specs import DataSpec
 from impasto.core.values import normalized
+from impasto.data.pairs.spec import PairSpec
+from impasto.inference.tiling import Track
 from impasto.models.translation.model import Translating
 from impasto.nn.limits import Width
-from impasto.nn.tiling import Track
 
 
 class StyleTranslator(Translating):
@@ -28,7 +28,7 @@ class StyleTranslator(Translating):
     is_two_way = has_styles = True
     config: Config
 
-    def __init__(self, config: Config, spec: DataSpec) -> None:
+    def __init__(self, config: Config, spec: PairSpec) -> None:
         super().__init__(config, spec)
         self.a, self.b = self._network("a"), self._network("b")
 

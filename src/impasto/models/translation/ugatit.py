@@ -10,9 +10,10 @@ from torch.nn.functional import interpolate, softplus
 
 from impasto.core.choices import Overrides
 from impasto.core.errors import UserError
-from impasto.core.recipe import Step
+from impasto.core.phases import Step
 from impasto.core.settings import Tree, default
-from impasto.core.specs import Budget, DataSpec
+from impasto.core.specs import Budget
+from impasto.data.pairs.spec import PairSpec
 from impasto.models.translation import sizing
 from impasto.models.translation.cyclegan import CycleganRecipe, CycleWeights
 from impasto.models.translation.methods import Networks
@@ -34,10 +35,10 @@ class UgatitRecipe(CycleganRecipe):
         weights: AttentionWeights = default({})
 
     @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
+    def defaults(cls, spec: PairSpec, budget: Budget, overrides: Overrides) -> Tree:
         return sizing.ugatit(spec, budget, Networks.of(overrides)).tree()
 
-    def __init__(self, config: Config, spec: DataSpec) -> None:
+    def __init__(self, config: Config, spec: PairSpec) -> None:
         super().__init__(config, spec)
         if "attention" not in inspect.signature(self.model.a_to_b.forward).parameters:
             raise UserError(

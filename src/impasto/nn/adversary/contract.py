@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from impasto.core.condition import Condition
 from impasto.core.errors import UserError, listed
-from impasto.core.recipe import Loss, Step
+from impasto.core.phases import Loss, Step
 from impasto.nn.spectral import refresh_spectral_norms
 
 

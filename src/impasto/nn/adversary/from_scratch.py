@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from impasto.core.batch_norm import batch_norms
 from impasto.core.condition import Condition
-from impasto.core.recipe import Loss, Step
+from impasto.core.phases import Loss, Step
 from impasto.nn.adversarial import Objective
 from impasto.nn.adversary.contract import Adversary
 from impasto.nn.adversary.image_pool import ImagePool

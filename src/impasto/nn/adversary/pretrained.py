@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from impasto.core.condition import Condition
-from impasto.core.recipe import Loss, Step
+from impasto.core.phases import Loss, Step
 from impasto.nn.adversarial import OBJECTIVES
 from impasto.nn.adversary.contract import Adversary
 from impasto.nn.augment import Augmentation, augment

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.model import Given
-from impasto.core.recipe import Batch
+from impasto.core.phases import Batch
 
 
 class Conditioner(nn.Module):

@@ -29,8 +29,9 @@ from impasto.data.midi.songs import Passage
 from impasto.models.music.commands.inputs import Source
 from impasto.models.music.commands.plans import Plan
 from impasto.models.music.filling import Canvas, filled
-from impasto.models.music.model import Music, Sampling
+from impasto.models.music.model import Music
 from impasto.models.music.request import Request
+from impasto.models.music.sampling import Sampling
 
 
 def goes(

@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from impasto.core.errors import UserError
-from impasto.core.specs import Part
 from impasto.data.midi.channels import DRUMS, RESET, Channel, Channels, State
 from impasto.data.midi.events import Event, number, read_tracks, tables_of, write_tracks
 from impasto.data.midi.notes import FileNotes, drum_hits, read_notes, semitones_off, without_notes
 from impasto.data.midi.scores import Unusable, unwrapped
+from impasto.data.midi.spec import Part
 from impasto.models.music.commands.channel_care import (
     Continuation,
     Hold,

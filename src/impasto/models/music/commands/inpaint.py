@@ -16,10 +16,10 @@ from impasto.data.midi import scores
 from impasto.data.midi.bars import BarLines
 from impasto.data.midi.chords import parse_progression
 from impasto.data.midi.pieces import Piece
-from impasto.data.midi.roll_pictures import draw_piece
 from impasto.data.midi.rolls import PART
 from impasto.data.pixels.inputs import png_names
 from impasto.data.sources import Folder
+from impasto.inference.results.jobs import Job, hash_of_file, resumable
 from impasto.models.music.commands.drawing import kept_notes, new_notes
 from impasto.models.music.commands.editing import edited
 from impasto.models.music.commands.inputs import Reader, Source
@@ -29,7 +29,6 @@ from impasto.models.music.commands.ranges import pitches_to_draw, playable
 from impasto.models.music.commands.writing import Writer
 from impasto.models.music.ensemble import Names, names_in
 from impasto.models.music.model import Music
-from impasto.storage.jobs import Job, hash_of_file, resumable
 from impasto.storage.outputs import PathLike
 
 _MOST_TAKES = 1000
@@ -121,7 +120,7 @@ def _takes(
                 f"Cannot use {file}: {error}. Save it again from a sequencer."
             ) from error
         piece = Piece(new, parts, plan.passages[0].metre, len(bars), pitches)
-        yield content, draw_piece(piece, kept, lines)
+        yield content, piece.picture(kept, lines)
 
 
 def _targets(source: Path, job: Job, takes: int) -> dict[Path, Sequence[Path]]:

@@ -7,14 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from impasto.core.specs import Part
 from impasto.data.midi.channels import State
 from impasto.data.midi.events import Ints
 from impasto.data.midi.metre import STEPS_PER_QUARTER, Metre
 from impasto.data.midi.notes import FileNotes
-from impasto.data.midi.pieces import exact_spans
-from impasto.data.midi.rolls import LENGTH, ONSET, PART, PITCH, VELOCITY, Notes
+from impasto.data.midi.rolls import LENGTH, ONSET, PART, PITCH, VELOCITY, Notes, exact_spans
 from impasto.data.midi.scores import interpolate
+from impasto.data.midi.spec import Part
 from impasto.models.music.commands.channel_care import Continuation
 from impasto.models.music.commands.drawing import goes
 from impasto.models.music.commands.editing import Changes, Place, Timed

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from impasto.core.specs import Part
 from impasto.data.midi.instruments import BASS_PROGRAMS, range_of
 from impasto.data.midi.rolls import LENGTH, ONSET, PART, PITCH, Notes
+from impasto.data.midi.spec import Part
 
 _OCTAVES = np.array(sorted(range(-120, 121, 12), key=abs))
 

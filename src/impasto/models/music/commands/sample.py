@@ -12,20 +12,19 @@ from impasto.core.errors import UserError, listed
 from impasto.core.model import require_count
 from impasto.core.notices import warn
 from impasto.core.progress import progress_bars
-from impasto.core.recipe import Sheet
+from impasto.core.recipe_monitoring import Sheet
 from impasto.data.midi.bars import BarLines
 from impasto.data.midi.pieces import Piece
-from impasto.data.midi.roll_pictures import draw_piece
 from impasto.data.midi.rolls import ONSET, PART, PITCH
+from impasto.inference.results.jobs import Job, resumable
+from impasto.inference.results.numbering import SHEET, clear_samples
+from impasto.io.writing.pictures import save_png
+from impasto.io.writing.sheets import contact_sheet
 from impasto.models.music.commands.inputs import Reader
 from impasto.models.music.commands.ranges import pitches_to_draw, playable
 from impasto.models.music.commands.writing import Writer
 from impasto.models.music.model import Music
-from impasto.storage.jobs import Job, resumable
 from impasto.storage.outputs import PathLike
-from impasto.storage.pictures import save_png
-from impasto.storage.samples import SHEET, clear_samples
-from impasto.storage.sheets import contact_sheet
 
 _MOST_ON_A_SHEET, _BARS_ON_A_SHEET = 16, 32
 
@@ -72,7 +71,7 @@ def sample(
             if index not in missing:
                 continue
             piece = _played_by(drawn, model, writer, melody)
-            picture = draw_piece(piece)
+            picture = piece.picture()
             with job.part(index):
                 if index < _MOST_ON_A_SHEET:
                     width = picture.shape[2] // piece.bars * _BARS_ON_A_SHEET

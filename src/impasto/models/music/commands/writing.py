@@ -6,12 +6,12 @@ from torch import Tensor
 
 from impasto.data.midi import scores
 from impasto.data.midi.instruments import program_of
+from impasto.inference.results.jobs import Job
+from impasto.io.writing.pictures import SAMPLE, save_result
 from impasto.models.music.commands import audio
 from impasto.models.music.ensemble import Ensemble
 from impasto.storage.atomic import written_aside
-from impasto.storage.jobs import Job
 from impasto.storage.outputs import PathLike
-from impasto.storage.pictures import SAMPLE, save_result
 
 
 class Writer:

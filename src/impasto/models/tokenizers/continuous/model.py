@@ -8,9 +8,9 @@ from torch.nn.functional import normalize
 
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec, Grid
+from impasto.inference.coder import ContinuousCoder
 from impasto.models.tokenizers import TokenizerFamily
 from impasto.models.tokenizers.autoencoders import Rate
-from impasto.nn.coder import ContinuousCoder
 from impasto.nn.convolutions import PointConv
 from impasto.nn.limits import Width
 

@@ -9,13 +9,15 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
-from impasto.core import health
 from impasto.core.choices import Overrides
 from impasto.core.condition import Condition
 from impasto.core.errors import UserError
-from impasto.core.recipe import Batch, Loss, Phase, Recipe, Row, Sheet, Step
+from impasto.core.phases import Batch, Loss, Phase, Step
+from impasto.core.recipe import Recipe
+from impasto.core.recipe_monitoring import Row, Sheet
 from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, DataSpec
+from impasto.evaluation import health
 from impasto.models.tokenizers import sizing
 from impasto.models.tokenizers.continuous.model import ContinuousAutoencoder
 from impasto.models.tokenizers.criticism import (

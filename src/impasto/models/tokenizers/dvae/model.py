@@ -11,11 +11,11 @@ from torch.nn.functional import linear, normalize
 
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec, Grid
+from impasto.inference.tokenizer import Tokenizer
 from impasto.models.tokenizers import TokenizerFamily
 from impasto.models.tokenizers.autoencoders import Autoencoder, PixelRange, Range, Rate
 from impasto.nn.limits import Width
 from impasto.nn.search import highest_scoring
-from impasto.nn.tokenizer import Tokenizer
 
 _SHARPNESS = 15.0
 

@@ -10,7 +10,8 @@ from torch.nn.functional import linear, mse_loss, smooth_l1_loss
 
 from impasto.core import collectives
 from impasto.core.choices import Overrides
-from impasto.core.recipe import Batch, Loss, Phase, Sheet, Step
+from impasto.core.phases import Batch, Loss, Phase, Step
+from impasto.core.recipe_monitoring import Sheet
 from impasto.core.schedules import Exponential
 from impasto.core.seeds import Noise
 from impasto.core.settings import Settings, Tree, default

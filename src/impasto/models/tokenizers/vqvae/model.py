@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec, Grid
+from impasto.inference.tokenizer import Tokenizer
 from impasto.models.tokenizers import TokenizerFamily
 from impasto.models.tokenizers.autoencoders import Autoencoder, PixelRange, Range, Rate
 from impasto.models.tokenizers.vqvae.quantizers import Quantized, Quantizer
-from impasto.nn.tokenizer import Tokenizer
 
 
 class Vqvae(Tokenizer):

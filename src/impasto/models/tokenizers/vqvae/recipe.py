@@ -9,7 +9,7 @@ from torch.nn.functional import mse_loss
 
 from impasto.core.choices import Overrides
 from impasto.core.errors import UserError
-from impasto.core.recipe import Batch, Loss, Phase, Step
+from impasto.core.phases import Batch, Loss, Phase, Step
 from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, DataSpec
 from impasto.models.tokenizers import sizing

@@ -7,13 +7,14 @@ from typing import Annotated, Literal
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from impasto.core import health
 from impasto.core.choices import Overrides
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
-from impasto.core.recipe import Batch, Loss, Phase, Row, Step
+from impasto.core.phases import Batch, Loss, Phase, Step
+from impasto.core.recipe_monitoring import Row
 from impasto.core.settings import Choice, Settings, Tree, default, one_of
 from impasto.core.specs import Budget, DataSpec
+from impasto.evaluation import health
 from impasto.models.tokenizers import sizing
 from impasto.models.tokenizers.criticism import (
     critic_for,

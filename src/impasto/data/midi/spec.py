@@ -1,0 +1,61 @@
+"""The form of piano rolls and their parts, as a model keeps it."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt
+
+from impasto.core.settings import Settings
+from impasto.core.specs import (
+    DataSpec,
+)
+
+MOST_PARTS = 8
+
+
+Role = Literal["melody", "harmony", "bass", "drums"]
+
+
+_MidiByte = Annotated[int, Field(ge=0, le=127)]
+
+
+class Part(Settings):
+    """One voice of an arrangement, which has a track of its own."""
+
+    name: str
+    role: Role = "harmony"
+    program: _MidiByte = 0
+    """Its commonest instrument, from 0."""
+    pitch: _MidiByte = 60
+    """The median of its notes."""
+    share: Annotated[float, Field(ge=0, le=1)] = 1.0
+    """Of all bars, those in which it plays."""
+    is_line: bool = False
+    """It all but never strikes two notes at once."""
+
+
+class RollSpec(Settings):
+    """Piano rolls, whose height is time in sixteenths, and whose width is pitch."""
+
+    metre: str
+    lowest: NonNegativeInt
+    given: tuple[Literal["chords", "rhythm", "texture", "melody"], ...] = ()
+    """What the model is conditioned on. With a melody, it draws only the rest."""
+    pedal: bool = False
+    melody: str = "auto"
+    """These two say how MIDI files are read."""
+    parts: Annotated[tuple[Part, ...], Field(max_length=MOST_PARTS)] = ()
+    """Their rolls lie side by side, any drums last. With none, all notes share one roll."""
+    other_metres: Annotated[tuple[str, ...], Field(max_length=47)] = ()
+
+
+class MidiSpec(DataSpec):
+    """Batches have `roll` (B, 2, T, P), `chords` (B, T, 36) and perhaps `melody`.
+
+    With K parts, `roll` is (B, 2, T, K * P).
+    """
+
+    roll: RollSpec
+
+    @property
+    def kind(self) -> str:
+        return "midi"

@@ -1,0 +1,61 @@
+"""The form of two domains of pictures, as a model keeps it."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from impasto.core.measurements import Values
+from impasto.core.settings import Settings
+from impasto.core.specs import (
+    DataSpec,
+)
+
+
+class Domains(Settings):
+    """Two kinds of picture, A and B. In a batch they have one size."""
+
+    channels_b: PositiveInt
+    paired: bool
+    """Row by row, held-out batches show the same thing twice."""
+    in_pairs: bool = False
+    """So do those of training."""
+    bits: tuple[int, int] = (8, 8)
+    """Of A's files, and of B's."""
+    swapped: bool = False
+    """The data's B is this model's A."""
+    margin: NonNegativeInt = 0
+    fit: Literal["crop", "stretch"] = "crop"
+    """These two are the settings that decided at what scale training saw a picture."""
+    joined: bool = False
+    """Each file held both pictures, side by side."""
+    aspect: float | None = None
+    """The width over the height of A's pictures before any cropping, where that is known."""
+    patches: bool = False
+    """Training saw patches of the pictures at their own resolution."""
+    shrunk: bool = False
+    """Training saw whole pictures at a smaller size, at which `translate` then works."""
+    factor: Annotated[int, Field(ge=1, le=16)] = 1
+    """How many times B's pictures are larger than A's. Batches have A enlarged to match."""
+    input: str | None = None
+    """The setting data.input, if A was made from B."""
+    values_b: Values | None = None
+    alike: bool = False
+    """A and B show the same but for noise, fine detail and a gain, so B is a restoration of A."""
+
+
+class PairSpec(DataSpec):
+    """Batches have `a` and `b` in place of `image`. `channels` and `values` are those of A."""
+
+    domains: Domains
+
+    @property
+    def kind(self) -> str:
+        return "pairs" if self.domains.in_pairs else "domains"
+
+    def shape_of(self, domain: str) -> tuple[int, int, int]:
+        """The shape of the pictures in domain "a" or "b"."""
+        return {"a": self.channels, "b": self.domains.channels_b}[domain], self.height, self.width
+
+    def values_of(self, domain: str) -> Values | None:
+        """The measured values of domain "a" or "b". None for ordinary pictures."""
+        return {"a": self.values, "b": self.domains.values_b}[domain]

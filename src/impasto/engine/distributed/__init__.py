@@ -1,0 +1,1 @@
+"""Training in several processes: starting them, summing over them, and sharding among them."""

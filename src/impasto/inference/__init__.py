@@ -1,0 +1,1 @@
+"""What loaded models share: their base classes, sampling, tiling, and the writers of results."""

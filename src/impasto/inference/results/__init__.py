@@ -1,0 +1,1 @@
+"""The files that `sample`, `walk`, `inpaint` and `encode` write, and the jobs that write them."""

@@ -1,0 +1,42 @@
+"""The input pictures that a job has still to do."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from impasto.data.bounded import read_at_most
+from impasto.data.pixels.inputs import Inputs, Picture, Scan
+from impasto.data.sources import MAX_FILE_BYTES
+from impasto.inference.results.jobs import Job
+
+
+def pending(
+    inputs: Inputs,
+    job: Job,
+    track: Callable[[list[str]], Iterable[str]],
+    endings: Sequence[str] = ("",),
+) -> Iterator[tuple[str, Picture | Scan, list[Path]]]:
+    """Each picture's name, the picture, and a target for each ending. `job.add` its results.
+
+    A picture whose results an interrupted job has written is left out, unless its file has changed.
+    """
+    written = {path.resolve() for path in job.files()}
+    root = inputs.source.path.resolve()
+    inputs.names = [name for name in inputs.names if root / name not in written]
+    targets = inputs.targets(job.folder, endings)
+    job.inputs.update((root / name).resolve() for name in inputs.names)
+    job.spare_inputs(path for paths in targets.values() for path in paths)
+
+    def key(name: str) -> tuple[str, str, str]:
+        return name, targets[name][0].name, _hash_of(inputs, name)
+
+    for name, picture in inputs.each(lambda names: job.unfinished(track(names), key)):
+        yield name, picture, targets[name]
+        del picture  # before the next is decoded
+
+
+def _hash_of(inputs: Inputs, name: str) -> str:
+    try:
+        return hashlib.sha256(read_at_most(inputs.source, name, MAX_FILE_BYTES)).hexdigest()
+    except Exception:  # of any kind, from a zip file; reading the picture will name the cause
+        return ""

@@ -1,0 +1,1 @@
+"""Decoding pictures and stacks, with all that their files say about them."""

@@ -1,0 +1,122 @@
+"""Reading TIFF and .npy files as arrays: any number of channels and slices, of any type."""
+
+import io
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tifffile import PHOTOMETRIC
+
+from impasto.core.measurements import FileForm, white_of
+from impasto.core.values import LUMA
+from impasto.io.reading import decoding, tiff
+from impasto.io.reading.axes import Stack, header_for, name_axes, type_of
+from impasto.io.reading.headers import Header, Unreadable
+
+_NPY = b"\x93NUMPY"
+
+
+def read_header(content: bytes, axes: str | None, channels: int = 0) -> Header:
+    """The header of any image. It has `channels` if the file must be read as a `Stack`.
+
+    `axes` is the setting data.axes. `channels` are those of the model that is to read the file.
+    """
+    if content.startswith(_NPY):
+        return _open_npy(content, axes, channels).header
+    if (file := tiff.open_tiff(content, axes, channels)) is None:
+        return decoding.read_header(content)
+    if file.has_others:
+        raise Unreadable(
+            "it holds several images that differ in size or kind; save each on its own"
+        )
+    return decoding.header_of_tiff(file) if _is_picture(file) else file.stack.header
+
+
+def open_stack(content: bytes, axes: str | None, channels: int = 0) -> Stack | None:
+    """Open a file as an array. None for what is decoded as a picture."""
+    if content.startswith(_NPY):
+        return _open_npy(content, axes, channels)
+    file = tiff.open_tiff(content, axes, channels)
+    return None if file is None or _is_picture(file) else file.stack
+
+
+def _is_picture(file: tiff.Tiff) -> bool:
+    """Whether it is one plane of grey or RGB, of which decoding would change no measured value."""
+    header = file.stack.header
+    assert header.file is not None
+    if header.frames > 1 or file.page.dtype not in ("u1", "u2"):
+        return False
+    if file.page.bitspersample not in (8, 16) or (header.file.inverted and header.is_measurement):
+        return False
+    if header.channels == 1 or header.file.rgb or file.alpha is not None:
+        return True
+    # An editor's saved selections follow the colours of a photograph.
+    return not header.is_measurement and file.page.photometric == PHOTOMETRIC.RGB
+
+
+def counts_as_shares(values: NDArray[Any], white: int) -> NDArray[np.float32]:
+    """A file's values, as shares of the `white` of some data. 1 stands for its own units.
+
+    They are taken as counts of that data, except that 8 and 16 unsigned bits are scaled alike.
+    """
+    if white > 1 and values.dtype.kind == "b":
+        white = 1
+    elif white > 1 and values.dtype.name in ("uint8", "uint16"):
+        white = white_of(values.dtype.name)
+    shares = values.astype(np.float32)
+    shares /= white
+    return shares
+
+
+def as_shares(values: NDArray[Any], white: int) -> NDArray[np.float32]:
+    """An array that is given to a model in Python, as shares of the `white` of its data.
+
+    Floats up to 2 are shares already, as that is what its methods give.
+    """
+    are_shares = values.dtype.kind == "f" and max(values.max(), -values.min()) <= 2
+    return counts_as_shares(values, 1 if are_shares else white)
+
+
+def with_channels(frames: NDArray[np.float32], channels: int) -> NDArray[np.float32]:
+    """(N, H, W, C), from grey to three channels or back. Other counts must be right."""
+    found = frames.shape[3]
+    if found == channels:
+        return frames
+    if (found, channels) == (1, 3):
+        return frames.repeat(3, 3)
+    if (found, channels) == (3, 1):
+        return frames @ np.array(LUMA, np.float32)[:, None]
+    raise Unreadable(wrong_channels(found, channels))
+
+
+def wrong_channels(found: int, needed: int) -> str:
+    return (
+        f"its channels are {found}, where {needed} are needed; if its axes were mistaken, name "
+        "them with data.axes"
+    )
+
+
+def _open_npy(content: bytes, axes: str | None, channels: int) -> Stack:
+    try:
+        file = io.BytesIO(content)
+        is_first = np.lib.format.read_magic(file) == (1, 0)
+        read = getattr(np.lib.format, f"read_array_header_{1 if is_first else 2}_0")
+        shape, is_fortran, dtype = read(file)
+        _require_numbers(dtype, shape)
+        values = np.frombuffer(content, dtype, math.prod(shape), file.tell())
+        values = values.reshape(shape, order="F" if is_fortran else "C")
+    except Unreadable:
+        raise
+    except Exception as error:  # NumPy parses the header as Python
+        raise Unreadable(f"damaged or cut off: {error}") from error
+    if not axes or len(axes) != len(shape):
+        axes = name_axes(shape, channels)
+    layout: Any = "interleaved" if axes.endswith("C") else "pages"
+    form = FileForm(format="npy", dtype=type_of(dtype), layout=layout)
+    return Stack(header_for(axes, shape, form), axes, lambda: values)
+
+
+def _require_numbers(dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
+    if dtype.kind not in "buif" or not 2 <= len(shape) <= 5 or not math.prod(shape):
+        raise Unreadable(f"it holds {dtype} {shape}, which is no picture or stack of real numbers")

@@ -1,0 +1,230 @@
+"""Opening a TIFF file with tifffile: all of its planes, their axes and their calibration."""
+
+import io
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tifffile
+from numpy.typing import NDArray
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
+
+from impasto.core.measurements import MOST_CHANNELS, Channel, FileForm
+from impasto.io.reading import calibration, ome
+from impasto.io.reading.axes import Stack, header_for, name_axes, type_of
+from impasto.io.reading.headers import Misfit, Unreadable, require_bytes
+from impasto.io.units import METRES
+
+MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+# The programs and instruments that tifffile knows by their tags, and that store measurements.
+_SCIENTIFIC = frozenset(
+    {"imagej", "ome", "lsm", "stk", "metaseries", "micromanager", "fluoview", "sis", "nih"}
+    | {"scanimage", "andor", "fei", "sem", "tvips", "epics", "mdgel", "qpi", "svs", "geotiff"}
+)
+_FINER_THAN_A_SCANNER = 2e-6  # metres
+
+
+class _Planes(NamedTuple):
+    """The pages of a file, as one array."""
+
+    axes: str
+    shape: tuple[int, ...]
+    page: Any
+    """One that stands for all."""
+    load: Callable[[], NDArray[Any]]
+    has_others: bool
+    """The file also holds images that cannot be joined to these."""
+
+
+class Tiff(NamedTuple):
+    stack: Stack
+    page: Any
+    """The first, as tifffile has it."""
+    alpha: EXTRASAMPLE | None
+    """The kind of its last channel, if that is alpha."""
+    has_metadata: bool
+    """A scientific program wrote it, so its values count as they are stored, not as they look."""
+    has_others: bool
+    """It also holds images of other sizes, which `stack` leaves out."""
+
+
+def open_tiff(content: bytes, axes: str | None = None, channels: int = 0) -> Tiff | None:
+    """Open a TIFF of grey, RGB or measured values. None for others: inks, palettes and faxes.
+
+    `axes` replace the file's own, if it has so many. `channels` are those of a model.
+    """
+    if not content.startswith(MAGIC):
+        return None
+    try:
+        # tifffile would open the other files that an OME or Micro-Manager file names.
+        file = tifffile.TiffFile(io.BytesIO(content), is_ome=False, is_mmstack=False)
+        return _opened(file, axes, channels) if _holds_values(file) else None
+    except Unreadable:
+        raise
+    except Exception as error:  # a damaged file raises errors of every kind
+        raise Unreadable(f"damaged or cut off: {error}") from error
+
+
+def _is_scientific(file: Any) -> bool:
+    page = file.pages.first
+    return bool(page.is_ome or _SCIENTIFIC & page.flags)
+
+
+def _holds_values(file: Any) -> bool:
+    page = file.pages.first
+    if page.bitspersample < 8 or page.compression == COMPRESSION.OJPEG:
+        return False
+    if page.photometric == PHOTOMETRIC.PALETTE:
+        table = calibration.colour_table(page)
+        if page.bitspersample > 8 or calibration.is_gradual(table):
+            return True
+        if not _is_scientific(file):
+            return False
+        # ImageJ also saves photographs with 256 colours, whose numbers mean nothing.
+        is_photograph = table is not None and np.abs(np.diff(table.astype(int))).mean() > 16
+        return file.pages.is_multipage or not is_photograph
+    return _is_rgb(page) or page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
+
+
+def _is_rgb(page: Any) -> bool:
+    if page.photometric == PHOTOMETRIC.YCBCR:
+        return bool(page.compression == COMPRESSION.JPEG)  # whose decoder gives RGB
+    return bool(page.photometric == PHOTOMETRIC.RGB)
+
+
+def _opened(file: Any, named: str | None, model_channels: int) -> Tiff:
+    first = file.pages.first
+    images = ome.images_in(first.description, len(file.pages)) if first.is_ome else []
+    planes = _ome_planes(file, images) if images else _series(file)
+    page, shape = planes.page, planes.shape
+    if page.dtype is None or page.dtype.kind == "c":
+        raise Unreadable(f"it holds {page.dtype} values; save it with real numbers")
+    if not math.prod(shape):
+        raise Unreadable("damaged: it has no pixels")
+    if named and len(named) == len(shape):
+        axes = named
+    elif first.is_ome and not images and "I" in planes.axes:
+        raise Misfit(
+            "another file of its OME set names its axes; export it on its own with Bio-Formats, "
+            "or, if its pages are slices, train with data.axes=ZYX"
+        )
+    elif planes.axes == "SYX" and shape[0] == 4 and first.is_shaped and _is_rgb(page):
+        axes = name_axes(shape, model_channels)  # tifffile calls any four planes RGBA
+    else:
+        axes = _with_names(planes.axes, shape, model_channels)
+
+    sizes = dict(zip(axes, shape, strict=True))
+    channels = sizes.get("C", 1) * sizes.get("S", 1)
+    about = calibration.from_tags(file, page, channels)
+    if images:
+        names = tuple(image.name for image in images)
+        about = {"channels": about["channels"]} | images[0].about | {"image_names": names}
+    if len(about["channels"]) != channels or set(about["channels"]) == {Channel()}:
+        about["channels"] = ()
+    has_metadata = _is_scientific(file) or page.photometric == PHOTOMETRIC.PALETTE
+    has_samples = "S" in axes and "C" not in axes
+    alpha = _alpha_of(page) if has_samples else None
+    is_rgb = _is_rgb(page) and has_samples and channels == (3 if alpha is None else 4)
+    kind = "imagej" if has_metadata else "tiff"  # ImageJ's holds what a vendor's format says
+    if first.is_ome:
+        kind = "ome"
+    layout = "planar" if "S" in axes else "pages"
+    if axes[-1] in "CS":
+        layout = "interleaved"
+    is_inverted = page.photometric == PHOTOMETRIC.MINISWHITE
+    about |= {"format": kind, "layout": layout, "rgb": is_rgb, "inverted": is_inverted}
+    form = FileForm(dtype=type_of(page.dtype), **about)
+
+    def load() -> NDArray[Any]:
+        require_bytes(math.prod(shape) * page.dtype.itemsize)
+        try:
+            return planes.load().reshape(shape)
+        except Exception as error:  # decompressors raise errors of every kind
+            raise Unreadable(f"damaged or cut off: {error}") from error
+
+    orientation = page.tags.valueof("Orientation")
+    if has_metadata or orientation not in range(1, 9):
+        orientation = 1
+    header = header_for(axes, shape, form, int(orientation))
+    if header.frames == 1 and "C" not in axes and not (has_metadata or _looks_measured(page, form)):
+        header = header._replace(is_measurement=False)
+    return Tiff(Stack(header, axes, load), page, alpha, has_metadata, planes.has_others)
+
+
+def _alpha_of(page: Any) -> EXTRASAMPLE | None:
+    if page.samplesperpixel != (4 if _is_rgb(page) else 2):
+        return None
+    if not page.extrasamples:  # old programs write RGBA without saying what the fourth sample is
+        return EXTRASAMPLE.UNASSALPHA if _is_rgb(page) else None
+    return EXTRASAMPLE(page.extrasamples[0]) or None
+
+
+def _looks_measured(page: Any, form: FileForm) -> bool:
+    """Whether a single picture without a program's metadata is more than a photograph or a scan."""
+    if form.pixel_size and form.pixel_size[1] * METRES.get(form.unit, 1) < _FINER_THAN_A_SCANNER:
+        return True
+    if form.dtype not in ("uint8", "uint16"):
+        return True
+    if _is_rgb(page):
+        return page.samplesperpixel > 3 and not form.rgb and form.dtype != "uint8"
+    # "Shaped" files are NumPy's arrays, as tifffile saves them.
+    return _alpha_of(page) is None and (form.dtype != "uint8" or page.is_shaped)
+
+
+def _with_names(axes: str, shape: tuple[int, ...], channels: int) -> str:
+    """Pages are slices. Of an array that was saved without names, the shape must tell."""
+    if axes.endswith("QQYX"):
+        return name_axes(shape, channels)
+    if axes == "QYX" and shape[2] <= MOST_CHANNELS and 4 * shape[2] <= min(shape[:2]):
+        return name_axes(shape, channels)
+    return axes.replace("QQ", "TZ")
+
+
+def _ome_planes(file: Any, images: Sequence[ome.OmeImage]) -> _Planes:
+    first, page = images[0], file.pages[images[0].pages[0]]
+    has_others = any(
+        (image.axes, image.shape, image.about) != (first.axes, first.shape, first.about)
+        or not _are_alike(file.pages[image.pages[0]], page)
+        for image in images
+    )
+    images = images[:1] if has_others else images
+    axes, shape = first.axes + page.axes, first.shape + page.shape
+    if len(images) > 1:
+        axes, shape = f"R{axes}", (len(images), *shape)  # R is tifffile's letter for positions
+    pages = [file.pages[number] for image in images for number in image.pages]
+    return _Planes(axes, shape, page, lambda: _joined(pages), has_others)
+
+
+def _series(file: Any) -> _Planes:
+    """The first series, and any that were appended to it. Thumbnails do not count."""
+    first, *rest = file.series
+    page = first.keyframe
+    rest = [s for s in rest if not (s.keyframe.is_reduced or 4 * s.keyframe.size <= page.size)]
+    if not rest or not all(_are_alike(series.keyframe, page) for series in rest):
+        return _Planes(first.axes, first.shape, page, lambda: _joined([first]), bool(rest))
+    every = [first, *rest]
+    if first.kind != "generic" and all(series.shape == first.shape for series in rest):
+        lead = "T" if set(first.axes) & set("ZQI") and "T" not in first.axes else "I"
+        shape = (len(every), *first.shape)
+        return _Planes(lead + first.axes, shape, page, lambda: _joined(every), False)
+    if any("C" in series.axes for series in every):
+        return _Planes(first.axes, first.shape, page, lambda: _joined([first]), True)
+    # tifffile sorts pages into series by how they are compressed, which is not their order.
+    parts = every
+    if first.kind == "generic":
+        parts = sorted((part for series in every for part in series), key=lambda part: part.index)
+    shape = (sum(series.size for series in every) // page.size, *page.shape)
+    return _Planes(f"I{page.axes}", shape, page, lambda: _joined(parts), False)
+
+
+def _are_alike(page: Any, other: Any) -> bool:
+    return (page.shape, page.dtype) == (other.shape, other.dtype)
+
+
+def _joined(parts: Sequence[Any]) -> NDArray[Any]:
+    """The values of pages or series, one after another."""
+    if len(parts) == 1:
+        return parts[0].asarray(maxworkers=1)
+    return np.concatenate([part.asarray(maxworkers=1).ravel() for part in parts])

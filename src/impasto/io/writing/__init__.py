@@ -1,0 +1,1 @@
+"""Writing pictures, stacks, contact sheets and video."""

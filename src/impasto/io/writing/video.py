@@ -1,0 +1,53 @@
+"""Writing MP4 files frame by frame, through PyAV."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+
+from PIL import Image
+from torch import Tensor
+
+from impasto.core.extras import require
+from impasto.io.writing.pictures import to_picture
+from impasto.storage.atomic import written_aside
+
+# Colour is stored at half the resolution, which would smear a thumbnail's pixels.
+_SMALLEST_SIDE = 256
+_BT709 = 1
+
+
+@contextmanager
+def writing_mp4(path: Path, *, fps: float, background: str) -> Iterator[Callable[[Tensor], None]]:
+    """Gives a function that appends frames (B, C, H, W) in [0, 1], all of one size.
+
+    The file is H.264 in 4:2:0, which every player and browser opens.
+    """
+    av = require("av", extra="video", purpose="An MP4 file")
+    with (
+        written_aside(path) as aside,
+        av.open(str(aside.absolute()), "w", "mp4", options={"movflags": "faststart"}) as file,
+    ):
+        rate = Fraction(fps).limit_denominator(1001)
+        stream = file.add_stream("libx264", rate, options={"crf": "16"})
+        stream.pix_fmt, stream.codec_context.colorspace = "yuv420p", _BT709
+
+        def append(frames: Tensor) -> None:
+            if not stream.codec_context.is_open:
+                stream.height, stream.width = _shown_size(*frames.shape[2:])
+            for picture in map(to_picture, frames):
+                opaque = Image.new("RGB", picture.size, background)
+                opaque.paste(picture, mask=picture if picture.mode == "RGBA" else None)
+                opaque = opaque.resize((stream.width, stream.height), Image.Resampling.NEAREST)
+                frame = av.VideoFrame.from_image(opaque)
+                file.mux(stream.encode(frame.reformat(format="yuv420p", dst_colorspace="ITU709")))
+
+        yield append
+        file.mux(stream.encode())
+
+
+def _shown_size(height: int, width: int) -> tuple[int, int]:
+    """A whole multiple with even sides, which 4:2:0 needs."""
+    zoom = -(-_SMALLEST_SIDE // max(height, width))
+    zoom += zoom % 2 if height % 2 or width % 2 else 0
+    return zoom * height, zoom * width

@@ -1,0 +1,23 @@
+"""What users are told about models of music."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from impasto.core.guide import Guide
+
+
+class MusicGuide(Guide):
+    def form(self, command: str, model: Any) -> dict[str, Any]:
+        always = {"n": 1, "seed": 0, "wav": True}
+        if command == "inpaint":
+            return {"input": None, "mode": "redo", "track": "", "bars": "", **always}
+        usual: dict[str, Any] = {}
+        if "chords" in model.conditioner.given:
+            usual["chords"] = "C G/B Am7 F"
+        if "melody" in model.conditioner.given or model.ensemble.has_parts:
+            usual["melody"] = None
+        return {**usual, "form": "", "bars": None, **always}
+
+    def next_steps(self, model: str, summary: Mapping[str, Any]) -> list[str]:
+        chords = ' --chords "C G Am F"' if "chords" in summary["roll"]["given"] else ""
+        return [f"Next: impasto sample {model} --out samples{chords} --wav"]

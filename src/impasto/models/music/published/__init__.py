@@ -1,0 +1,1 @@
+"""The importer of Polyffusion's and FGG's checkpoints."""

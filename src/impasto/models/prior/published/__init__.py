@@ -1,0 +1,1 @@
+"""PixelSNAIL, the prior of VQ-VAE-2."""

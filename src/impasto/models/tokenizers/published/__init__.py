@@ -1,0 +1,1 @@
+"""Other projects' autoencoders, layer for layer, and the importers of their weights."""

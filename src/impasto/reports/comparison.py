@@ -1,0 +1,243 @@
+"""Runs compared: the settings that differ, and each score's mean and spread over seeds."""
+
+import csv
+import io
+import json
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from impasto.core.errors import UserError, listed
+from impasto.core.notices import printable
+from impasto.core.settings import Tree
+from impasto.reports.census import Census, take_census
+from impasto.reports.compared_runs import CHANGES, ComparedRun, read_run, with_notes
+from impasto.reports.pages.charts import number
+from impasto.reports.pages.markup import Html, tag
+from impasto.reports.pages.overview import style
+from impasto.reports.pages.paths import PathHider
+from impasto.runs.sweep_record import SweepRecord
+
+SEED = "train.seed"
+_MOST_COLUMNS = 6
+_GROUPED_WARNINGS = {
+    "unfinished": "Runs that are not finished are in no mean: {}.",
+    "between stages": "Runs whose second stage has not begun are in no mean: {}.",
+    "missing": "Runs of the sweep are missing: {}. The same sweep command trains them.",
+}
+
+
+class Comparison(dict[str, Any]):
+    """`settings` and `scores` name the columns. `rows` has one for each group of seeds.
+
+    `left_out` gives the state of each run that is in no mean, by its name.
+    """
+
+    paths: Sequence[object] = ()
+    """The folders of the runs, and all the values of their settings, for `html` to shorten."""
+
+    def table(self) -> list[list[str]]:
+        """The heading and the rows, as text."""
+        keys = self._telling()
+        lines = [[*keys, "seeds", *self["scores"]]]
+        for row in self["rows"]:
+            seeds, finished = len(set(row["seeds"])), row["finished"]
+            line = [_shown(row["settings"][key]) for key in keys]
+            line.append(str(seeds) if finished == seeds else f"{finished} of {seeds}")
+            line += [_shown_score(row["scores"].get(name), finished) for name in self["scores"]]
+            lines.append(line)
+        return [[printable(cell).replace("\n", "\\n") for cell in line] for line in lines]
+
+    def _telling(self) -> list[str]:
+        """The settings for a table. Of very many, only so many as it takes to tell rows apart."""
+        keys: list[str] = []
+        kinds = 1
+        for key in self["settings"]:
+            found = {json.dumps([row["settings"][k] for k in (*keys, key)]) for row in self["rows"]}
+            if len(found) > kinds or len(self["settings"]) <= _MOST_COLUMNS:
+                keys, kinds = [*keys, key], len(found)
+        return keys
+
+    def footnotes(self) -> list[str]:
+        """What the `table` leaves out."""
+        notes, shown = [], self._telling()
+        if others := [key for key in self["settings"] if key not in shown]:
+            notes.append(f"These differ too, as --csv and --json show: {listed(others, 5)}.")
+        if any(len(set(row["seeds"])) < len(row["seeds"]) for row in self["rows"]):
+            notes.append("Runs of one row with the same seed count once, by their mean.")
+        return notes
+
+    def csv(self) -> str:
+        """The table with all its settings, and with unrounded numbers."""
+        parts = [(name, part) for name in self["scores"] for part in ("mean", "std", "n")]
+        lines = [[*self["settings"], "seeds", *map(" ".join, parts)]]
+        for row in self["rows"]:
+            scores = [row["scores"].get(name, {}).get(part) for name, part in parts]
+            settings = ("null" if v is None else v for v in row["settings"].values())
+            lines.append([*settings, row["finished"], *scores])
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, line) for line in lines)
+        return text.getvalue()
+
+    def html(self) -> Html:
+        """The table and its warnings, with no absolute path."""
+        hide = PathHider(self.paths)
+        heading, *rows = self.table()
+        columns = [_told_apart(column, hide) for column in zip(*rows, strict=True)]
+        lines = [tag("tr", [tag("th", cell) for cell in _told_apart(heading, hide)])]
+        lines += [tag("tr", [tag("td", c) for c in row]) for row in zip(*columns, strict=True)]
+        notes = [tag("p", hide(text), class_="warning") for text in self["warnings"]]
+        notes += [tag("p", text, class_="note") for text in self.footnotes()]
+        return tag("div", tag("div", tag("table", lines), class_="wide"), notes, class_="impasto")
+
+    def _repr_html_(self) -> str:
+        return tag("style", Html(style())) + self.html()
+
+
+def compared(root: Path, *, follows_links: bool) -> Comparison:
+    """Compare the runs under a folder. Nothing is imported or loaded."""
+    census = take_census(root, follows_links=follows_links) if root.is_dir() else Census()
+    if not (census.runs or census.missing):
+        problem = "holds no runs" if root.is_dir() else "is no folder"
+        raise UserError(f"{root} {problem}. Name the --out of a sweep, or a folder of runs.")
+    varied = census.sweep.varied if census.sweep else ()
+    every = [read_run(name, path, varied) for name, path in sorted(census.runs.items())]
+    every += [ComparedRun(name, "missing") for name in census.missing]
+    _name_scores_by_method(every)
+
+    runs = [run for run in every if run.settings is not None]
+    keys = _columns(runs, census.sweep)
+    rows = [_row(group, keys) for group in _grouped(runs, keys)]
+    rows.sort(key=lambda row: [_order(value) for value in row["settings"].values()])
+    comparison = Comparison(
+        settings=keys,
+        scores=list(dict.fromkeys(name for row in rows for name in row["scores"])),
+        rows=rows,
+        left_out={run.name: run.state for run in every if run.state != "finished"},
+        warnings=[*_warnings(every), *census.problems],
+    )
+    paths: list[object] = [str(path.absolute()) for path in census.runs.values()]
+    for settings in (run.settings or {} for run in runs):
+        paths += [*settings["data"], *settings.values()]
+    comparison.paths = paths
+    return comparison
+
+
+def _warnings(runs: Sequence[ComparedRun]) -> list[str]:
+    warnings = []
+    for state, text in _GROUPED_WARNINGS.items():
+        if names := [run.name for run in runs if run.state == state]:
+            warnings.append(text.format("; ".join(names)))
+    for run in runs:
+        if run.state == "damaged":
+            warnings.append(f"{run.name} is left out, as it is damaged. {run.reason}")
+        if run.state == "failed":
+            warnings.append(f"{run.name} is left out, as it has failed. {run.reason}")
+        warnings += run.warnings
+    return list(dict.fromkeys(warnings))
+
+
+def _name_scores_by_method(runs: Sequence[ComparedRun]) -> None:
+    """Give a score a column for each way in which it was measured, named by what differs."""
+    methods = defaultdict(list)
+    for run in runs:
+        for score in run.scores:
+            methods[score.name].append(score.method)
+    differing = {}
+    for name, found in methods.items():
+        differing[name] = [key for key in found[0] if any(m[key] != found[0][key] for m in found)]
+    for run in runs:
+        for index, score in enumerate(run.scores):
+            notes = [f"{key}={_shown(score.method[key])}" for key in differing[score.name]]
+            run.scores[index] = score._replace(name=with_notes(score.name, notes))
+
+
+def _columns(runs: Sequence[ComparedRun], sweep: SweepRecord | None) -> list[str]:
+    """The settings that differ. Of a sweep, those are left out that follow from the varied ones."""
+    differing = _differing(runs)
+    if sweep is None:
+        return differing
+    varied = [key for key in sweep.varied if key != SEED]
+    chosen = ("recipe", "data", "code", CHANGES, *sweep.shared)
+    keys = [*varied, *(key for key in differing if key in chosen)]
+    for group in _grouped(runs, keys):
+        keys += _differing(group)
+    return list(dict.fromkeys(keys))
+
+
+def _setting(run: ComparedRun, key: str) -> Any:
+    return (run.settings or {}).get(key)
+
+
+def _grouped(runs: Sequence[ComparedRun], keys: Sequence[str]) -> list[list[ComparedRun]]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[json.dumps([_setting(run, key) for key in keys])].append(run)
+    return list(groups.values())
+
+
+def _differing(runs: Sequence[ComparedRun]) -> list[str]:
+    keys = dict.fromkeys(key for run in runs for key in run.settings or ())
+    return [key for key in keys if key != SEED and len(_grouped(runs, [key])) > 1]
+
+
+def _row(runs: Sequence[ComparedRun], keys: Sequence[str]) -> Tree:
+    """A repeat of a seed is no further draw, so it must not narrow the spread."""
+    by_seed: dict[str, dict[Any, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        for score in run.scores:
+            by_seed[score.name][_setting(run, SEED)].append(score.value)
+    scores = {}
+    for name, repeats in by_seed.items():
+        values = [statistics.fmean(values) for values in repeats.values()]
+        spread = statistics.stdev(values) if len(values) > 1 else None
+        scores[name] = {"mean": statistics.fmean(values), "std": spread, "n": len(values)}
+    return {
+        "settings": {key: _setting(runs[0], key) for key in keys},
+        "runs": [run.name for run in runs],
+        "seeds": [_setting(run, SEED) for run in runs],
+        "finished": len({_setting(run, SEED) for run in runs if run.state == "finished"}),
+        "scores": scores,
+    }
+
+
+def _told_apart(cells: Sequence[str], hide: PathHider) -> list[str]:
+    """The cells without their folders. Those that differed only there are numbered."""
+    originals: dict[str, list[str]] = defaultdict(list)
+    for cell in dict.fromkeys(cells):
+        originals[hide(cell)].append(cell)
+    shown = {}
+    for short, alike in originals.items():
+        for count, cell in enumerate(alike, 1):
+            shown[cell] = short if len(alike) == 1 else f"{short} ({count})"
+    return [shown[cell] for cell in cells]
+
+
+def _shown(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _shown_score(score: Mapping[str, Any] | None, seeds: int) -> str:
+    if score is None:
+        return ""
+    text = number(score["mean"])
+    if score["std"] is not None:
+        text += f" ± {number(score['std'], 2)}"
+    if score["n"] < seeds:
+        text += f" (of {score['n']})"
+    return text
+
+
+def _csv_cell(value: Any) -> Any:
+    """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
+    if value is None or type(value) in (int, float):
+        return value
+    text = printable(_shown(value))
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _order(value: Any) -> tuple[float, str]:
+    return (value, "") if isinstance(value, int | float) else (math.inf, _shown(value))

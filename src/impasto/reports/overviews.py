@@ -1,0 +1,168 @@
+"""Gathering what the pages show of a run. No absolute path is among it."""
+
+import math
+import re
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from impasto.core.errors import listed
+from impasto.core.settings import Tree, flatten
+from impasto.data.kind import kind_of
+from impasto.engine.checkpoints import Checkpoints
+from impasto.engine.finished import finished_models
+from impasto.engine.health_checks import read_warnings
+from impasto.engine.writers import duration
+from impasto.planning.yaml_settings import read_yaml
+from impasto.reports.pages.overview import Overview
+from impasto.reports.pages.paths import PathHider
+from impasto.runs import folder
+from impasto.runs.inspection import Inspection
+from impasto.runs.record import read_changes
+from impasto.runs.scores import in_words, options_in_words, read_scores
+from impasto.storage.model_folder import read_provenance
+from impasto.storage.specs import read_spec
+
+
+def overview(run: Path, name: str, is_training: bool | None = None) -> Overview:
+    """The trainer says whether it `is_training`. Others ask its lock, and check its files."""
+    files = Inspection(run, is_training)
+    read, total = files.read, files.progress.get("steps")
+    settings = read("config.yaml", lambda: (run / "config.yaml").read_text("utf-8", "replace"), "")
+    figures = _figures(files, settings)
+    warnings = read("checkpoints", partial(warnings_of, run, files.progress), [])
+    scores, of_scores = read("evaluation/scores.json", partial(_scores, run), ({}, []))
+    past = read("warnings.json", partial(_past_warnings, run), [])
+    changes = read("changes.json", partial(_changes, run), [])
+    data = read("data.json", partial(_data, run), {"data.json": "cannot be read"})
+    sheets = filter(files.has, sorted(run.glob("evaluation/*/neighbours.png")))
+    problems = [files.failure] if files.failure else []
+    hide = PathHider(_named_paths(files), run)
+    return Overview(
+        name=hide(name),
+        recipe="".join(re.findall(r"^recipe: (?:.*[/\\])?(.*?)['\"]?$", settings, re.M)),
+        state=files.state,
+        progress=min(1, files.step / total) if total else None,
+        figures=figures,
+        rows=[{k: v for k, v in row.items() if math.isfinite(v)} for row in files.rows],
+        previews=_previews(files),
+        problems=[hide(text) for text in (*problems, *files.problems)],
+        warnings=[hide(text) for text in (*warnings, *of_scores)],
+        past_warnings=[hide(text) for text in past],
+        scores={
+            hide(title): [(score, value, hide(method)) for score, value, method in rows]
+            for title, rows in scores.items()
+        },
+        pictures={f"The likeliest copies of {path.parent.name}/": path for path in sheets},
+        data={fact: hide(text) for fact, text in data.items()},
+        settings=hide(settings),
+        changes=[hide(text) for text in changes],
+        link_name=name,
+    )
+
+
+def _named_paths(files: Inspection) -> list[object]:
+    """The run's data and all the values of its settings, among which are its paths."""
+    run = files.run
+    settings = files.read("config.yaml", partial(read_yaml, run / "config.yaml"), {})
+    roots = files.read("data.json", lambda: folder.read_data_record(run)["roots"], [])
+    changes = files.read("changes.json", partial(read_changes, run), [])
+    return [*roots, *(value for _, value in flatten(settings)), *(c["old"] for c in changes)]
+
+
+def _figures(files: Inspection, settings: str) -> dict[str, str]:
+    total = files.progress.get("steps")
+    figures = {"step": f"{files.step:,} of {total:,}" if total else f"{files.step:,}"}
+    if files.progress:
+        figures["time"] = duration(_seconds(files.progress, files.rows, settings))
+    if files.rows:
+        figures["examples/s"] = f"{files.rows[-1]['images_per_second']:,.0f}"
+    figures |= files.read("best", partial(_best, files.run), {})
+    if kept := finished_models(files.run):
+        figures["kept"] = listed([f"{path.name}/" for path in kept])
+    return figures
+
+
+def _changes(run: Path) -> list[str]:
+    return [
+        "After step {step}, {key} went from {old} to {new}.".format(**c) for c in read_changes(run)
+    ]
+
+
+def _seconds(progress: Tree, rows: list[Tree], settings: str) -> float:
+    """Those of the newest checkpoint, and what the steps since have taken at their logged speed."""
+    batch = re.search(r"^train:\n(?:  .*\n)*?  batch_size: (\d+)", settings, re.M)
+    seconds, step = progress["seconds"], progress["step"]
+    for row in rows:
+        if batch and row["step"] > step and row["images_per_second"] > 0:
+            seconds += (row["step"] - step) * int(batch[1]) / row["images_per_second"]
+            step = row["step"]
+    return float(seconds)
+
+
+def _best(run: Path) -> dict[str, str]:
+    best = read_provenance(run / "best")
+    if not best:
+        return {}
+    return {f"best {best.get('by', 'score')}": f"{best['score']:.4g} at {best['step']:,}"}
+
+
+def _past_warnings(run: Path) -> list[str]:
+    past = (entry for entry in read_warnings(run) if entry["until"] is not None)
+    return ["From step {since} to {until}, {text}".format(**entry) for entry in past]
+
+
+def _previews(files: Inspection) -> dict[str, dict[int, Path]]:
+    """Find the previews by name and step, with those of the exported weights first."""
+    found: dict[str, dict[int, Path]] = {}
+    for path in files.run.glob("previews/*.png"):
+        match = re.fullmatch(r"(.+)-(\d{8,})", path.stem)
+        if match and int(match[2]) <= files.step and files.has(path):
+            found.setdefault(match[1], {})[int(match[2])] = path
+    return dict(
+        sorted(found.items(), key=lambda p: (p[0].startswith(("batch-", "live-", "codes")), p[0]))
+    )
+
+
+def _scores(run: Path) -> tuple[dict[str, list[Any]], list[str]]:
+    """The scores under their headings, and what `eval` warned of."""
+    scores, warnings = {}, []
+    for result in read_scores(run):
+        data = listed([Path(root).name for root in result["data"]]) or "held-out data"
+        notes = ["from B to A"] if result["reverse"] else []
+        notes += options_in_words(result["options"])
+        title = ", ".join([f"{result['model']}/ at step {result['step']}", f"on {data}", *notes])
+        methods = result["methods"]
+        scores[title] = [(n, float(v), in_words(methods[n])) for n, v in result["metrics"].items()]
+        warnings += [f"Of the scores: {text}" for text in result["warnings"]]
+    return scores, list(dict.fromkeys(warnings))
+
+
+def _data(run: Path) -> dict[str, str]:
+    record = folder.read_data_record(run)
+    spec = read_spec(record["spec"])
+    facts = {"from": listed(record["roots"]) or "a PyTorch dataset"}
+    if counts := record.get("counts"):
+        facts["examples"] = "{train:,} to train on, {held_out:,} held out".format(**counts)
+    facts |= kind_of(spec).describe(spec)
+    facts["classes"] = listed(spec.classes, 50)
+    facts["captions"] = "; ".join(spec.text.captions[:5]) if spec.text else ""
+    parts = (part for part in (record, *record.values()) if isinstance(part, dict))
+    skipped = [entry for part in parts for entry in part.get("skipped", ())]
+    facts["skipped"] = listed([f"{Path(path).name} ({reason})" for path, reason in skipped], 10)
+    return {name: text for name, text in facts.items() if text}
+
+
+def warnings_of(run: Path, progress: dict[str, Any]) -> list[str]:
+    """The warnings that still hold for a run, whose newest checkpoint has this `progress`."""
+    lasting = {entry["name"]: entry for entry in read_warnings(run) if entry["until"] is None}
+    warnings = [f"Since step {entry['since']}, {entry['text']}" for entry in lasting.values()]
+    if progress.get("skipped") and "skips" not in lasting:
+        warnings.append(
+            f"{progress['skipped']} updates were skipped, as their numbers were not finite. A few "
+            "are normal with fp16; if there are many, lower the learning rate."
+        )
+    for path in sorted(Checkpoints(run).folder.glob("step-*")):
+        if path.suffix in (".damaged", ".diverged"):
+            warnings.append(f"{path.name} was set aside as {path.suffix[1:]}; it can be deleted.")
+    return warnings

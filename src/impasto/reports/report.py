@@ -1,0 +1,62 @@
+"""Writing a run's report.html."""
+
+import re
+import time
+from pathlib import Path
+
+from impasto.engine.loggers import Logger, Record
+from impasto.reports.overviews import overview
+from impasto.reports.pages.markup import Html, tag
+from impasto.reports.pages.overview import report, side_by_side, style
+from impasto.storage.atomic import write_text
+
+_DATE = re.compile(r">Written [^<]*<")
+_SECONDS_UNTIL_THE_FIRST, _SECONDS_BETWEEN_REPORTS = 5, 10
+_LEAST_PATIENCE, _USUAL_PATIENCE = 60, 300
+"""Seconds after which the report of a run in training takes itself to be stale."""
+
+
+class ReportLogger(Logger):
+    """Rewrites report.html during training, in at most about a hundredth of the run's time."""
+
+    name = "The report"
+
+    def __init__(self, run: Path) -> None:
+        self._run, self._due = run, time.monotonic() + _SECONDS_UNTIL_THE_FIRST
+        self._written, self._longest_wait = time.monotonic(), 0.0
+
+    def open(self, step: int) -> None:
+        self._written = time.monotonic()
+        if (self._run / "report.html").exists():  # it says that the run has stopped
+            write_report(self._run, is_training=True)
+
+    def write(self, record: Record) -> None:
+        if (began := time.monotonic()) >= self._due:
+            pause = self._longest_wait = max(self._longest_wait, began - self._written)
+            write_report(self._run, is_training=True, patience=max(_LEAST_PATIENCE, 4 * pause))
+            self._written = time.monotonic()
+            self._due = began + max(_SECONDS_BETWEEN_REPORTS, 100 * (self._written - began))
+
+    def close(self) -> None:
+        if self._run.is_dir():  # it may have been moved
+            write_report(self._run, is_training=False)
+
+
+def bring_up_to_date(run: Path) -> None:
+    """Rewrite the report of a run that is not training, if more than its date would change."""
+    path = run / "report.html"
+    page = report(overview(run, run.absolute().name, is_training=False), _USUAL_PATIENCE)
+    stored = path.read_text("utf-8", "replace") if path.exists() else ""
+    if _DATE.sub("", stored) != _DATE.sub("", page):
+        write_text(path, page)
+
+
+def write_report(
+    run: Path, *, is_training: bool | None = None, patience: float = _USUAL_PATIENCE
+) -> None:
+    shown = overview(run, run.absolute().name, is_training)
+    write_text(run / "report.html", report(shown, patience))
+
+
+def in_a_notebook(run: Path) -> str:
+    return tag("style", Html(style())) + side_by_side([overview(run, run.absolute().name)])

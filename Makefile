@@ -17,7 +17,7 @@ test:
 	$(MAKE) -j 2 lint quick-tests
 
 quick-tests: .venv/.dev
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) --quick
 
 test-all: lint browser
 	$(PYTEST)

@@ -11,7 +11,7 @@ test-newest: RESOLUTION := highest
 # Without --upgrade, uv keeps what is installed, and misses a new release or a lowered bound.
 test-lowest test-newest: test-%: | .venv-%/bin/uv
 	.venv-$*/bin/uv pip install --python .venv-$*/bin/python --upgrade --resolution $(RESOLUTION) -e '.[dev]'
-	.venv-$*/bin/pytest -n $(WORKERS) --dist worksteal -m 'not slow'
+	.venv-$*/bin/pytest -n $(WORKERS) --dist worksteal --quick
 
 .venv-lowest/bin/uv .venv-newest/bin/uv: .venv-%/bin/uv:
 	$(PYTHON) -m venv .venv-$*

@@ -9,18 +9,12 @@ from typing import NamedTuple
 import pytest
 import torch
 from hypothesis import settings
-from slow import SLOW
-from support import (
-    REMOVED,
-    SHARED,
-    TINY,
-    songs_beside,
-    train_tiny,
-    write_captioned_shapes,
-    write_encoder,
-    write_shapes,
-    write_songs,
-)
+from support.families import REMOVED
+from support.networks import write_encoder
+from support.pictures import write_captioned_shapes, write_shapes
+from support.places import SHARED
+from support.songs import songs_beside, write_songs
+from support.tiny import TINY, train_tiny
 
 import impasto
 from impasto.cli import main
@@ -33,6 +27,8 @@ torch.set_num_threads(1)
 
 
 def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="Leave out the slow tests.")
+    parser.addoption("--slow", action="store_true", help="Run only the slow tests.")
     parser.addoption(
         "--seed-offset",
         type=int,
@@ -42,7 +38,6 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "slow_except(*ids): slow, but for the cases that match")
     if offset := config.getoption("--seed-offset"):
         train = impasto.train
 
@@ -56,16 +51,21 @@ def pytest_configure(config):
 
 
 def is_slow(item):
-    marker = item.get_closest_marker("slow_except")
-    quick = marker.args if marker else SLOW.get(item.originalname)
-    return quick is not None and not any(fnmatchcase(item.callspec.id, case) for case in quick)
+    """Whether a test is marked slow, and its id is not among the patterns of the mark's `but`."""
+    for mark in item.iter_markers("slow"):
+        if not any(fnmatchcase(item.callspec.id, case) for case in mark.kwargs.get("but", ())):
+            return True
+    return False
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        config.hook.pytest_deselected(items=[item for item in items if is_slow(item)])
+        items[:] = [item for item in items if not is_slow(item)]
+    if config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_slow(item)])
+        items[:] = [item for item in items if is_slow(item)]
     for item in items:
-        if is_slow(item):
-            item.add_marker(pytest.mark.slow)
         if item.get_closest_marker("gpu"):
             item.add_marker(pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))
 

@@ -28,19 +28,11 @@ from typing import NamedTuple
 from unittest import mock
 
 import torch
-from support import (
-    TINY,
-    after_each_step,
-    assert_nearly_the_same,
-    assert_same_bits,
-    rows_of,
-    songs_beside,
-    train_tiny,
-    write_captioned_shapes,
-    write_encoder,
-    write_shapes,
-    write_songs,
-)
+from support.networks import write_encoder
+from support.pictures import write_captioned_shapes, write_shapes
+from support.runs import after_each_step, assert_nearly_the_same, assert_same_bits, rows_of
+from support.songs import songs_beside, write_songs
+from support.tiny import TINY, train_tiny
 
 import impasto
 from impasto import cli

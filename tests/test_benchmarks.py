@@ -4,7 +4,8 @@ import runpy
 
 import pytest
 import torch
-from support import ROOT, SHARED, write_shapes
+from support.pictures import write_shapes
+from support.places import ROOT, SHARED
 
 scoring = runpy.run_path(str(ROOT / "benchmarks" / "scoring.py"))
 

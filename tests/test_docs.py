@@ -5,7 +5,10 @@ import shlex
 
 import pytest
 from PIL import Image
-from support import REMOVED, ROOT, triads, write_midi, write_noise, write_shapes, write_songs
+from support.families import REMOVED
+from support.pictures import write_noise, write_shapes
+from support.places import ROOT
+from support.songs import triads, write_midi, write_songs
 
 import impasto
 from impasto.core import catalog
@@ -20,7 +23,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
 
 
-@pytest.mark.slow_except("README.md", "commands.md")
+@pytest.mark.slow(but=["README.md", "commands.md"])
 @each_page
 def test_the_examples_run(cli, page, captioned, encoder, tmp_path, monkeypatch):
     write_midi(tmp_path / "song.mid", triads([0, 7, 5, 0]))

@@ -14,7 +14,8 @@ from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
-from support import ROOT, TINY, words
+from support.places import ROOT
+from support.tiny import TINY, words
 
 import impasto
 
@@ -75,6 +76,7 @@ def install(wheel, folder):
     return folder / "bin"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="the environment is made of symbolic links")
 def test_the_wheel_holds_all_and_needs_only_the_base_dependencies(shapes, tmp_path):
     sdist, wheel = build(tmp_path)

@@ -9,7 +9,9 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
-from support import TINY, snapshot, words, write_noise
+from support.pictures import write_noise
+from support.runs import snapshot
+from support.tiny import TINY, words
 
 import impasto
 from impasto.core import catalog
@@ -135,7 +137,7 @@ def test_a_bad_setting_is_explained_before_any_work(cli, shapes, tmp_path, setti
         ("train gan shapes/red --out new condition=class", "has no classes"),
         ("train gan shapes --out busy", "already holds config.yaml"),
         ("train gan shapes --out mask.png", "is a file"),
-        ("train gan shapes --out new discriminator=toys:NormedCritic", "batch norm mixes"),
+        ("train gan shapes --out new discriminator=support.toys:NormedCritic", "batch norm mixes"),
         ("train gan shapes --out new train.init=diffusion", "is a Diffusion model"),
         ("resume busy", "no run folder"),
         ("resume gan 500", "not a setting"),
@@ -242,6 +244,7 @@ def test_plain_output(cli, shapes, trained):
     assert [line.split()[0] for line in cli("recipes").out.splitlines()] == list(impasto.recipes())
 
 
+@pytest.mark.slow(but=["gan", "dvae"])
 @pytest.mark.parametrize("recipe", [name for name in catalog.names("recipe") if name != "lora"])
 def test_the_demo_ends_with_a_grid_and_can_be_repeated(cli, tmp_path, monkeypatch, recipe):
     monkeypatch.chdir(tmp_path)

@@ -8,7 +8,8 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from support import TINY, assert_same_bits, snapshot, stopped_at, train_tiny
+from support.runs import assert_same_bits, snapshot, stopped_at
+from support.tiny import TINY, train_tiny
 
 import impasto
 from impasto.engine.failure_file import record_failure

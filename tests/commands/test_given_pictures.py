@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import train_tiny, write_noise
+from support.pictures import write_noise
+from support.tiny import train_tiny
 
 import impasto
 from impasto import UserError

@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 from PIL import Image
-from support import write_noise
+from support.pictures import write_noise
 
 import impasto
 from impasto.data.images.scans import scan

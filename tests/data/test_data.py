@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import TINY, assert_same_bits, snapshot, write_noise
+from support.pictures import write_noise
+from support.runs import assert_same_bits, snapshot
+from support.tiny import TINY
 from torch.utils.data import ChainDataset, DataLoader, TensorDataset
 
 import impasto
@@ -254,6 +256,7 @@ def test_the_held_out_share_is_stable_when_files_are_added(tmp_path):
     assert fewer == {name for name in more if int(name[:-4]) < 300}
 
 
+@pytest.mark.slow
 def test_batches_survive_spawned_workers_without_copying_the_cache(shapes):
     data = opened(shapes, size=64)
     steps = _StepBatches(data, 0, [range(4)])

@@ -22,13 +22,9 @@ import pytest
 import torch
 from hypothesis import given, strategies as st
 from PIL import Image
-from support import (
-    after_each_step,
-    assert_same_bits,
-    stopped_at,
-    train_tiny,
-    write_noise,
-)
+from support.pictures import write_noise
+from support.runs import after_each_step, assert_same_bits, stopped_at
+from support.tiny import train_tiny
 from torch.utils.data import DataLoader
 
 import impasto
@@ -142,6 +138,7 @@ def test_shards_may_be_named_one_by_one(form, tmp_path):
     assert max(numbers_in(held_out.batch(np.arange(len(held_out))))) < 24
 
 
+@pytest.mark.slow(but=["*-fork"])
 @pytest.mark.parametrize(
     ("form", "method"), [("zip", "fork"), ("parquet", "fork"), ("parquet", "spawn")]
 )
@@ -242,6 +239,7 @@ def test_tokens_and_domains_need_no_cache(name, shapes, tmp_path):
     assert_same_bits(in_place, train_tiny(name, shapes, tmp_path / "b", short, tokenizer))
 
 
+@pytest.mark.slow(but=["gone"])
 @pytest.mark.parametrize("fault", ["gone", "changed"])
 def test_a_shard_lost_mid_run_is_named_and_the_run_goes_on_once_it_is_back(cli, fault, tmp_path):
     root, run = write("tar", tmp_path / "set"), tmp_path / "run"
@@ -297,6 +295,7 @@ def test_a_disk_that_fills_up_leaves_no_part_of_a_cache(shapes, cache, monkeypat
     assert len(opened(shapes, holdout=0).train) == 20
 
 
+@pytest.mark.slow(but=["settings0"])
 @pytest.mark.parametrize("settings", [{}, UNCACHED])
 def test_a_second_start_neither_lists_a_shard_nor_surveys(cli, settings, tmp_path, monkeypatch):
     monkeypatch.setattr(scans, "_FEWEST_FILES", 1)

@@ -9,7 +9,9 @@ import tarfile
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import stopped_at, train_tiny, write_noise
+from support.pictures import write_noise
+from support.runs import stopped_at
+from support.tiny import train_tiny
 
 import impasto
 from impasto import UserError

@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import ROOT, triads, write_midi, write_noise
+from support.pictures import write_noise
+from support.places import ROOT
+from support.songs import triads, write_midi
 
 import impasto
 from impasto import UserError

@@ -5,7 +5,9 @@ import unicodedata
 import zipfile
 
 import pytest
-from support import assert_same_bits, train_tiny, write_noise
+from support.pictures import write_noise
+from support.runs import assert_same_bits
+from support.tiny import train_tiny
 
 import impasto
 from impasto.data.pixels.inputs import png_names

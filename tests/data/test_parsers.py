@@ -60,6 +60,7 @@ LEAVES = st.one_of(
 VALUES = st.recursive(LEAVES, lambda inner: st.lists(inner, max_size=3), max_leaves=4)
 
 
+@pytest.mark.slow
 @thorough
 @given(st.dictionaries(KEYS, VALUES, max_size=3))
 def test_overrides_written_as_json_read_back(table):

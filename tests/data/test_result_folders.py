@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 import torch
-from support import write_noise
+from support.pictures import write_noise
 
 from impasto.data.layout import list_images
 from impasto.data.sources import open_source

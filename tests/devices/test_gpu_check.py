@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT
+from support.places import ROOT
 
 script = runpy.run_path(str(ROOT / "benchmarks" / "gpu_check.py"))
 

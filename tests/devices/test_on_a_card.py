@@ -8,7 +8,9 @@ import os
 
 import pytest
 import torch
-from support import final_state, rows_of, train_tiny, write_shapes
+from support.pictures import write_shapes
+from support.runs import final_state, rows_of
+from support.tiny import train_tiny
 from tiny_runs import (
     ONLY_STEPS,
     TinyRuns,

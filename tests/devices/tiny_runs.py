@@ -5,7 +5,10 @@ from unittest import mock
 
 import pytest
 import torch
-from support import TINY, pictures_from, rows_of, songs_beside, train_tiny, translates
+from support.learning import pictures_from
+from support.runs import rows_of
+from support.songs import songs_beside
+from support.tiny import TINY, train_tiny, translates
 
 from impasto.core.seeds import Noise
 

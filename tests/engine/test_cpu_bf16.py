@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from support import assert_same_bits, stopped_at
-from toys import Regression, fit
+from support.runs import assert_same_bits, stopped_at
+from support.toys import Regression, fit
 
 import impasto
 from impasto.engine import cpu as this_cpu

@@ -2,9 +2,10 @@
 
 import pytest
 import torch
-from support import TINY, assert_same_bits, final_state, rows_of, stopped_at, train_tiny
+from support.runs import assert_same_bits, final_state, rows_of, stopped_at
+from support.tiny import TINY, train_tiny
+from support.toys import Regression, fit, with_batch_norm
 from torch import nn
-from toys import Regression, fit, with_batch_norm
 
 import impasto
 from impasto import ImpastoError, Loss, Phase, UserError

@@ -14,8 +14,10 @@ from unittest import mock
 
 import pytest
 import torch
-from support import TINY, stopped_at, words, write_noise
-from toys import Regression, fit
+from support.pictures import write_noise
+from support.runs import stopped_at
+from support.tiny import TINY, words
+from support.toys import Regression, fit
 
 import impasto
 from impasto.core.notices import notice, printable, quoted

@@ -11,9 +11,9 @@ import pytest
 import torch
 from hypothesis import given, strategies as st
 from safetensors.torch import load_file
-from support import after_each_step, assert_same_bits, final_state, rows_of, stopped_at
+from support.runs import after_each_step, assert_same_bits, final_state, rows_of, stopped_at
+from support.toys import SGD, Regression, fit, line_data, with_batch_norm
 from torch import nn
-from toys import SGD, Regression, fit, line_data, with_batch_norm
 
 import impasto
 from impasto import Diverged, Loss, Phase, UserError
@@ -422,6 +422,7 @@ def test_with_one_checkpoint_kept_the_good_one_outlives_a_blow_up(tmp_path):
     assert [path.name for path in tmp_path.glob("*/step-*s")] == ["step-00000005.safetensors"]
 
 
+@pytest.mark.slow
 def test_a_timed_run_grows_when_the_machine_turns_out_faster(tmp_path, clock):
     def speed_up(_learner):
         clock.per_step = 0.0625

@@ -6,8 +6,8 @@ from unittest import mock
 
 import pytest
 import torch
-from support import assert_same_bits, rows_of, stopped_at
-from toys import Regression, fit
+from support.runs import assert_same_bits, rows_of, stopped_at
+from support.toys import Regression, fit
 
 import impasto
 from impasto.engine.checkpointer import Checkpointer

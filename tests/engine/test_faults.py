@@ -10,10 +10,11 @@ from unittest import mock
 import faults
 import pytest
 import torch
-from support import assert_nearly_the_same, assert_same_bits, rows_of, stopped_at, train_tiny
+from support.runs import assert_nearly_the_same, assert_same_bits, rows_of, stopped_at
+from support.tiny import train_tiny
+from support.toys import Regression, fit, line_data, with_batch_norm
 from torch import nn
 from torch.utils.data import TensorDataset
-from toys import Regression, fit, line_data, with_batch_norm
 
 import impasto
 from impasto import ImpastoError, Phase, UserError
@@ -28,11 +29,13 @@ def subject(tmp_path_factory):
     return faults.Subject("vqgan", faults.write_shapes(folder / "data" / "shapes"), None, folder)
 
 
+@pytest.mark.slow
 @on_linux
 def test_kills_at_random_moments_lose_nothing(subject):
     assert faults.kill_at_random(subject, 10, random.Random(0))["saving"]
 
 
+@pytest.mark.slow(but=["full_disk", "damaged_checkpoint", "vanished_data"])
 @on_linux
 @pytest.mark.parametrize("fault", faults.FAULTS, ids=lambda fault: fault.__name__)
 def test_a_fault_is_named_and_loses_nothing(subject, fault):

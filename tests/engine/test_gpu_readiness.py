@@ -7,9 +7,10 @@ from unittest import mock
 
 import pytest
 import torch
-from support import TINY, assert_same_bits, stopped_at, train_tiny
+from support.runs import assert_same_bits, stopped_at
+from support.tiny import TINY, train_tiny
+from support.toys import Regression, fit, with_batch_norm
 from torch import nn
-from toys import Regression, fit, with_batch_norm
 
 from impasto import ImpastoError, UserError
 from impasto.core import devices

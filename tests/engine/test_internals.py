@@ -7,9 +7,9 @@ import multiprocessing
 
 import pytest
 import torch
-from support import assert_same_bits, rows_of
+from support.runs import assert_same_bits, rows_of
+from support.toys import Regression, fit
 from torch import nn
-from toys import Regression, fit
 
 from impasto.engine import internals
 

@@ -9,9 +9,9 @@ from unittest import mock
 
 import pytest
 import torch
-from support import assert_same_bits
+from support.runs import assert_same_bits
+from support.toys import Regression, fit, line_data
 from torch.utils.data import TensorDataset, get_worker_info
-from toys import Regression, fit, line_data
 
 import impasto
 from impasto.core.batches import Batches

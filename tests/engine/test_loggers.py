@@ -8,7 +8,9 @@ from unittest import mock
 
 import pytest
 from hypothesis import given, strategies as st
-from support import after_each_step, assert_same_bits, stopped_at, train_tiny, write_noise
+from support.pictures import write_noise
+from support.runs import after_each_step, assert_same_bits, stopped_at
+from support.tiny import train_tiny
 
 import impasto
 from impasto.reports import report

@@ -8,7 +8,7 @@ from unittest import mock
 
 import pytest
 from faults import in_a_fork
-from toys import Regression, fit, line_data
+from support.toys import Regression, fit, line_data
 
 import impasto
 from impasto.engine.checkpointer import Checkpointer

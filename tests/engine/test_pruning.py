@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from toys import Regression, fit
+from support.toys import Regression, fit
 
 from impasto.engine.checkpoints import Checkpoints
 

@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from support import assert_same_bits, rows_of
+from support.runs import assert_same_bits, rows_of
+from support.toys import SGD, Regression
 from torch import nn
 from torch.utils.data import TensorDataset
-from toys import SGD, Regression
 
 from impasto import Sheet, Trainer
 from impasto.core.batch_limits import batch_limit

@@ -5,7 +5,9 @@ from unittest import mock
 
 import pytest
 import torch
-from support import after_each_step, stopped_at, train_tiny, write_noise
+from support.pictures import write_noise
+from support.runs import after_each_step, stopped_at
+from support.tiny import train_tiny
 
 import impasto
 from impasto.engine import health_checks
@@ -50,11 +52,13 @@ class Constant(torch.nn.Module):
         return self.picture.tanh().expand(len(noise), -1, -1, -1)
 
 
+@pytest.mark.slow
 def test_mode_collapse(shapes, tmp_path, capsys):
     run = train_tiny("gan", shapes, tmp_path, PLAIN_GAN | {"model.network": Constant})
     assert_told(run, capsys, "mode collapse", "optimizers.generator.lr")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["gan", "cut"])
 def test_a_discriminator_that_has_won(shapes, tmp_path, capsys, recipe):
     settings = (PLAIN_GAN | {"discriminator.spectral_norm": False} if recipe == "gan" else LONG) | {
@@ -68,6 +72,7 @@ def test_a_discriminator_that_has_won(shapes, tmp_path, capsys, recipe):
     assert_told(run, capsys, "the discriminator has won", "optimizers.discriminator.lr")
 
 
+@pytest.mark.slow
 def test_a_discriminator_that_knows_its_data_by_heart(noise, tmp_path, capsys):
     """The generator draws such noise as the data is, so only a memory can tell them apart."""
 
@@ -79,6 +84,7 @@ def test_a_discriminator_that_knows_its_data_by_heart(noise, tmp_path, capsys):
     assert_told(run, capsys, "by heart", "augment")
 
 
+@pytest.mark.slow
 def test_overfitting_and_copying(noise, tmp_path, capsys):
     settings = LONG | {"train.steps": 300, "validation.every": 10, "data.holdout": 0.3}
     settings |= {"evaluation": {"metrics": "copies", "samples": 16, "every": 300}}
@@ -119,6 +125,7 @@ class Images(torch.utils.data.Dataset):
         return torch.rand(3, 8, 8) * (torch.nan if self.spoiled and index == 3 else 1)
 
 
+@pytest.mark.slow
 def test_repeated_skipped_steps(tmp_path, capsys):
     settings = {"train.steps": 50, "data.holdout": 0, "train.max_skipped": 100}
     with stopped_at(48):

@@ -9,8 +9,11 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import PIXELS, VAE, assert_same_bits, rows_of, stopped_at, train_tiny, write_noise
-from toys import Pixels
+from support.pictures import write_noise
+from support.places import PIXELS, VAE
+from support.runs import assert_same_bits, rows_of, stopped_at
+from support.tiny import train_tiny
+from support.toys import Pixels
 
 import impasto
 from impasto.evaluation import distributions, fidelity
@@ -26,6 +29,7 @@ def read(folder):
     return torch.from_numpy(np.stack([Image.open(path) for path in paths])).permute(0, 3, 1, 2)
 
 
+@pytest.mark.slow
 def test_the_distances_agree_with_torchmetrics_and_prdc():
     from prdc import compute_prdc
     from torchmetrics.image.fid import FrechetInceptionDistance
@@ -170,6 +174,7 @@ def test_a_generator_is_seen_to_match_its_class_or_to_copy(noisy, kind, accuracy
     assert "class_accuracy" in (run / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_the_held_out_data_is_found_however_it_is_named(noisy, cli, shapes, trained, tmp_path):
     data, run = noisy
 
@@ -290,6 +295,7 @@ def test_a_wrong_request_is_explained(noisy, cli, flags, message):
     assert message in outcome.err
 
 
+@pytest.mark.slow
 def test_a_score_chooses_a_gans_best_model_and_changes_no_bit(noisy, tmp_path, capsys):
     settings = {
         "evaluation": {"best": "frechet_distance", "every": 2, "backbone": PIXELS, "samples": 16}

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import train_tiny
+from support.tiny import train_tiny
 
 import impasto
 from impasto.evaluation import inception

@@ -6,8 +6,9 @@ from unittest import mock
 
 import pytest
 import torch
-from exports import assert_stand_ins_agree
-from support import VAE, train_tiny
+from support.exports import assert_stand_ins_agree
+from support.places import VAE
+from support.tiny import train_tiny
 from torch import nn
 
 import impasto

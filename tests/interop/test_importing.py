@@ -3,10 +3,10 @@
 import pickle
 import zipfile
 
-import foreign
 import pytest
 import torch
-from foreign import refusal, save
+from support import foreign
+from support.foreign import refusal, save
 
 from impasto.interop.importing import formats
 

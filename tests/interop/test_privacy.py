@@ -7,9 +7,10 @@ from unittest import mock
 
 import pytest
 import torch
-from exports import assert_holds_none_of
 from PIL import Image
-from support import snapshot, train_tiny
+from support.exports import assert_holds_none_of
+from support.runs import snapshot
+from support.tiny import train_tiny
 
 import impasto
 from impasto import UserError
@@ -38,7 +39,7 @@ def captioned_run(captioned, encoder, tmp_path_factory):
     return run
 
 
-@pytest.mark.slow_except("impasto")
+@pytest.mark.slow(but=["impasto"])
 @pytest.mark.parametrize("format", ["impasto", "onnx"])
 def test_no_byte_of_an_export_is_a_caption_or_a_path(captioned_run, format, tmp_path):
     captions = impasto.load(captioned_run).spec.text.captions

@@ -16,7 +16,9 @@ from urllib.parse import urlsplit
 import pytest
 import torch
 from PIL import Image
-from support import ROOT, VAE, snapshot, train_tiny
+from support.places import ROOT, VAE
+from support.runs import snapshot
+from support.tiny import train_tiny
 
 import impasto
 from impasto import UserError

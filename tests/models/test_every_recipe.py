@@ -11,22 +11,20 @@ from unittest import mock
 import pytest
 import torch
 from PIL import Image, ImageChops
-from support import (
-    TINY,
-    VAE,
+from support.learning import pictures_from
+from support.networks import tiny_backbone
+from support.pictures import write_noise
+from support.pipelines import tiny_base
+from support.places import VAE
+from support.runs import (
     after_each_step,
     assert_nearly_the_same,
     assert_same_bits,
     final_state,
-    pictures_from,
     rows_of,
     stopped_at,
-    tiny_backbone,
-    tiny_base,
-    train_tiny,
-    translates,
-    write_noise,
 )
+from support.tiny import TINY, train_tiny, translates
 
 import impasto
 from impasto.core import catalog
@@ -111,7 +109,7 @@ def test_every_built_in_recipe_has_joined():
     assert set(catalog.names("recipe")) <= set(TINY)
 
 
-@pytest.mark.slow_except("gan", "vqvae")
+@pytest.mark.slow(but=["gan", "vqvae"])
 def test_stopping_and_resuming_gives_the_same_bits_with_a_loss_scale_too(train, tmp_path):
     settings = {"train.precision": "fp16", "validation.every": 4}
     straight = train("straight", settings)
@@ -136,7 +134,7 @@ def test_any_checkpoint_resumes_to_the_same_bits(plain, tmp_path, step):
     assert rows_of(plain) == rows_of(crashed)
 
 
-@pytest.mark.slow_except("gan")
+@pytest.mark.slow(but=["gan"])
 def test_observing_and_loader_workers_change_nothing(train):
     sections = ("log", "validation", "preview", "checkpoint")
     unwatched = train("unwatched", {f"{section}.every": None for section in sections})
@@ -148,7 +146,7 @@ def test_observing_and_loader_workers_change_nothing(train):
     assert not (unwatched.path / "previews").exists()
 
 
-@pytest.mark.slow_except("gan", "vqvae")
+@pytest.mark.slow(but=["gan", "vqvae"])
 def test_the_seed_matters_and_the_callers_random_state_does_not(train, plain):
     torch.manual_seed(1)
     first = train("first", KEEPING)
@@ -160,13 +158,13 @@ def test_the_seed_matters_and_the_callers_random_state_does_not(train, plain):
         assert_nearly_the_same(first, train("other", KEEPING | {"train.seed": 1}))
 
 
-@pytest.mark.slow_except("diffusion", "gan", "vqvae", "prior", "pix2pix", "music")
+@pytest.mark.slow(but=["diffusion", "gan", "vqvae", "prior", "pix2pix", "music"])
 def test_accumulation_agrees_with_one_batch(train, plain):
     assert_nearly_the_same(plain, train("halves", KEEPING | {"train.micro_batch_size": 4}))
 
 
 @pytest.mark.parametrize("recipe", [n for n in OWN_NETWORKS if n != VAE], ids=short)
-@pytest.mark.slow_except("gan", "vqvae")
+@pytest.mark.slow(but=["gan", "vqvae"])
 def test_recomputing_activations_changes_no_bit(train, plain):
     assert_same_bits(plain, train("recomputed", KEEPING | {"train.recompute": True}))
 
@@ -205,7 +203,7 @@ def test_two_processes_agree_with_one_and_with_each_other(shapes, captioned, tok
             assert (other / "config.yaml").read_text() == (one.path / "config.yaml").read_text()
 
 
-@pytest.mark.slow_except("gan", "vqgan", "pix2pix")
+@pytest.mark.slow(but=["gan", "vqgan", "pix2pix"])
 def test_a_phase_changes_its_own_group_and_nothing_else(train):
     update, moved = Learner.update, set()
 
@@ -241,7 +239,7 @@ def test_the_exported_model_reproduces_the_preview_after_being_moved(
             assert contact_sheet(sheet).tobytes() == written.tobytes()
 
 
-@pytest.mark.slow_except("diffusion", "gan", "vqvae")
+@pytest.mark.slow(but=["diffusion", "gan", "vqvae"])
 def test_bf16_trains_almost_as_fp32_does(train, plain, tmp_path):
     with stopped_at(2):
         train("bf16", {"train.precision": "bf16"})
@@ -252,7 +250,7 @@ def test_bf16_trains_almost_as_fp32_does(train, plain, tmp_path):
 
 
 @pytest.mark.parametrize("recipe", OWN_NETWORKS, ids=short)
-@pytest.mark.slow_except("dvae")
+@pytest.mark.slow(but=["dvae"])
 def test_compiled_steps_really_compile_and_agree(recipe, train, plain):
     from torch._dynamo.utils import counters
 
@@ -266,7 +264,7 @@ def test_compiled_steps_really_compile_and_agree(recipe, train, plain):
 
 
 @pytest.mark.parametrize("recipe", [n for n in OWN_NETWORKS if n in FROM_PIXELS], ids=short)
-@pytest.mark.slow_except("gan", "pix2pix", "VaeRecipe")
+@pytest.mark.slow(but=["gan", "pix2pix", "VaeRecipe"])
 def test_a_tiny_dataset_is_overfitted(recipe, train, tmp_path):
     picture = torch.zeros(3, 8, 8)
     picture[0, :4], picture[2, :, 4:] = 0.9, 0.7
@@ -299,7 +297,7 @@ def test_a_tiny_dataset_is_overfitted(recipe, train, tmp_path):
 
 @pytest.mark.parametrize(("mode", "size"), [("L", (11, 18)), ("RGBA", (12, 8))])
 @of_images
-@pytest.mark.slow_except("diffusion-L-*", "gan-RGBA-*", "vqvae-L-*", "pix2pix-RGBA-*")
+@pytest.mark.slow(but=["diffusion-L-*", "gan-RGBA-*", "vqvae-L-*", "pix2pix-RGBA-*"])
 def test_samples_have_the_channels_and_shape_of_the_data(train, tmp_path, mode, size):
     for index in range(3):  # fewer than a batch
         write_noise(tmp_path / "data" / f"{index}.png", size, mode)
@@ -314,7 +312,7 @@ def test_samples_have_the_channels_and_shape_of_the_data(train, tmp_path, mode, 
         assert (picture.mode, picture.size) == (mode, size[::-1])
 
 
-@pytest.mark.slow_except("diffusion", "gan")
+@pytest.mark.slow(but=["diffusion", "gan"])
 def test_nothing_on_the_device_is_float64(recipe, train):
     if "critic" in recipe:
         pytest.skip("its statistics are float64 on the CPU; the simulated device tells those apart")

@@ -5,15 +5,16 @@ import shutil
 
 import pytest
 import torch
-from support import train_tiny, write_shapes
-from toys import OwnDenoiser
+from support.pictures import write_shapes
+from support.tiny import train_tiny
+from support.toys import OwnDenoiser
 
 import impasto
 from impasto import UserError
 
 
 @pytest.mark.parametrize("recipe", ["diffusion", "gan"])
-@pytest.mark.slow_except("gan")
+@pytest.mark.slow(but=["gan"])
 def test_a_sample_does_not_depend_on_how_many_are_drawn(trained, recipe):
     model = impasto.load(trained[recipe])
     many = model.sample(1030)  # more than one batch

@@ -8,7 +8,9 @@ import huggingface_hub
 import pytest
 import torch
 from safetensors.torch import save_file
-from support import assert_same_bits, stopped_at, train_tiny, write_encoder
+from support.networks import write_encoder
+from support.runs import assert_same_bits, stopped_at
+from support.tiny import train_tiny
 from torch.nn.functional import normalize
 
 import impasto

@@ -4,7 +4,7 @@ import huggingface_hub
 import pytest
 import torch
 import transformers
-from support import tiny_backbone, write_encoder
+from support.networks import tiny_backbone, write_encoder
 from torch.nn.functional import affine_grid, grid_sample
 
 from impasto import UserError

@@ -6,7 +6,9 @@ from unittest import mock
 
 import pytest
 import torch
-from support import assert_same_bits, stopped_at, train_tiny, write_encoder
+from support.networks import write_encoder
+from support.runs import assert_same_bits, stopped_at
+from support.tiny import train_tiny
 
 import impasto
 from impasto.core.errors import UserError

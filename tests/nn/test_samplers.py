@@ -35,6 +35,7 @@ def normal(*shape):
     return lambda: torch.randn(shape, generator=generator, dtype=torch.float64)
 
 
+@pytest.mark.slow(but=["process[01]-*"])
 @pytest.mark.parametrize("sampler", SAMPLERS)
 @pytest.mark.parametrize("process", PROCESSES)
 def test_the_exact_denoiser_gives_the_data_distribution(process, sampler):
@@ -115,6 +116,7 @@ def test_flow_times_are_logit_normal_around_the_shift():
     assert (logits.mean().item(), logits.std().item()) == pytest.approx((math.log(3), 1), abs=0.01)
 
 
+@pytest.mark.slow(but=["process1"])
 @pytest.mark.parametrize("process", [Flow(), Ddpm()])
 def test_repainting_approaches_the_conditional_distribution(process):
     """Of two pixels with correlation 0.9, one is 1: the other is N(0.9, 0.19)."""

@@ -10,7 +10,9 @@ import nbformat
 import pytest
 import torch
 from nbclient import NotebookClient
-from support import ROOT, TINY, assert_same_bits, stopped_at, train_tiny
+from support.places import ROOT
+from support.runs import assert_same_bits, stopped_at
+from support.tiny import TINY, train_tiny
 
 import impasto
 from impasto.core.own_code import OwnCode

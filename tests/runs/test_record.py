@@ -3,7 +3,8 @@
 import shutil
 
 import pytest
-from support import TINY, snapshot, stopped_at, train_tiny
+from support.runs import snapshot, stopped_at
+from support.tiny import TINY, train_tiny
 
 import impasto
 from impasto import UserError

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from support import TINY, words
+from support.tiny import TINY, words
 
 import impasto
 from impasto import UserError

@@ -12,15 +12,10 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import (
-    after_each_step,
-    free_port,
-    stopped_at,
-    train_tiny,
-    triads,
-    write_midi,
-    write_noise,
-)
+from support.pictures import write_noise
+from support.runs import after_each_step, free_port, stopped_at
+from support.songs import triads, write_midi
+from support.tiny import train_tiny
 
 import impasto
 from impasto.reports import report

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from support import free_port, train_tiny, write_noise
+from support.pictures import write_noise
+from support.runs import free_port
+from support.tiny import train_tiny
 
 import impasto
 from impasto.web.library import Library

@@ -12,16 +12,10 @@ import numpy as np
 import pretty_midi
 import pytest
 from hypothesis import given, strategies as st
-from support import (
-    ONE_ROLL,
-    SHARED,
-    TINY,
-    assert_same_bits,
-    stopped_at,
-    train_tiny,
-    triads,
-    write_midi,
-)
+from support.places import SHARED
+from support.runs import assert_same_bits, stopped_at
+from support.songs import ONE_ROLL, triads, write_midi
+from support.tiny import TINY, train_tiny
 
 import impasto
 from impasto.core.batches import data_order

@@ -3,7 +3,9 @@
 import mido
 import numpy as np
 import pytest
-from support import assert_same_bits, stopped_at, train_tiny, triads, write_midi
+from support.runs import assert_same_bits, stopped_at
+from support.songs import triads, write_midi
+from support.tiny import train_tiny
 
 import impasto
 from impasto.core.batches import data_order

@@ -6,7 +6,8 @@ import mido
 import numpy as np
 import pytest
 import torch
-from support import ONE_ROLL, train_tiny, triads, write_midi
+from support.songs import ONE_ROLL, triads, write_midi
+from support.tiny import train_tiny
 
 import impasto
 from impasto.data.midi import scores

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import TINY, assert_same_bits, stopped_at, train_tiny, write_noise
+from support.pictures import write_noise
+from support.runs import assert_same_bits, stopped_at
+from support.tiny import TINY, train_tiny
 
 import impasto
 from impasto.core.batches import data_order

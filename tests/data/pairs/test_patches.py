@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import write_noise
+from support.pictures import write_noise
 
 from impasto import UserError
 from impasto.core.settings import validate

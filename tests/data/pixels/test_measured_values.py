@@ -6,7 +6,7 @@ import tifffile
 import torch
 from hypothesis import given, strategies as st
 from PIL import Image
-from support import train_tiny
+from support.tiny import train_tiny
 
 import impasto
 from impasto import UserError
@@ -240,7 +240,7 @@ def test_a_dataset_is_measured_as_files_are(convert):
     np.testing.assert_allclose(own_units(data, [0, 1, 2]), arrays, atol=0.01)
 
 
-@pytest.mark.slow_except("diffusion-imagej channels", "vqvae-imagej hyperstack")
+@pytest.mark.slow(but=["diffusion-imagej channels", "vqvae-imagej hyperstack"])
 @pytest.mark.parametrize("form", ["imagej channels", "imagej hyperstack", "npy"])
 @pytest.mark.parametrize("recipe", ["diffusion", "gan", "vqvae", "autoencoder"])
 def test_every_image_recipe_gives_what_its_data_was(recipe, form, tmp_path):

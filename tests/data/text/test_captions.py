@@ -9,12 +9,9 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from support import (
-    assert_same_bits,
-    stopped_at,
-    train_tiny,
-    write_noise,
-)
+from support.pictures import write_noise
+from support.runs import assert_same_bits, stopped_at
+from support.tiny import train_tiny
 
 import impasto
 from impasto import UserError
@@ -217,6 +214,7 @@ def test_cocos_folders_are_splits(tmp_path):
     assert report["captions"]["examples"]["val2017/1.jpg"] == ["val2017"]
 
 
+@pytest.mark.slow
 def test_a_run_keeps_the_captions_that_it_began_with(captioned, cache, tmp_path, capsys):
     folder = shutil.copytree(captioned, tmp_path / "data")
     straight = train_tiny("diffusion+text", folder, tmp_path / "straight")
@@ -247,6 +245,7 @@ def precomputed(tmp_path):
     return tmp_path / "birds"
 
 
+@pytest.mark.slow(but=["gan"])
 @pytest.mark.parametrize("recipe", ["gan", "diffusion"])
 def test_precomputed_vectors_need_no_encoder(
     cli, precomputed, cache, tmp_path, monkeypatch, recipe
@@ -293,6 +292,7 @@ def test_arrays_that_do_not_fit_or_reach_outside_are_refused(precomputed):
         impasto.check(precomputed)
 
 
+@pytest.mark.slow(but=["<lambda>0"])
 @pytest.mark.parametrize(
     "item",
     [

@@ -8,7 +8,7 @@ import tarfile
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import write_noise
+from support.pictures import write_noise
 
 from impasto import UserError
 from impasto.data.layout import list_images

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from PIL import Image
-from support import train_tiny
+from support.tiny import train_tiny
 
 import impasto
 from impasto.core.seeds import Noise

@@ -7,9 +7,9 @@ from http.client import HTTPConnection
 
 import numpy as np
 import pytest
-from exports import asked, assert_close, example_of, first_noise, onnx_of, run_graph, slow
 from PIL import Image
-from support import ROOT
+from support.exports import asked, assert_close, example_of, first_noise, onnx_of, run_graph, slow
+from support.places import ROOT
 
 from impasto.core.seeds import Noise
 

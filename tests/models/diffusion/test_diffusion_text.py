@@ -4,7 +4,9 @@ import shutil
 
 import pytest
 import torch
-from support import assert_follows_the_colour_word, colours_of, train_tiny, write_encoder
+from support.learning import assert_follows_the_colour_word, colours_of
+from support.networks import write_encoder
+from support.tiny import train_tiny
 
 import impasto
 from impasto import UserError

@@ -4,14 +4,11 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import (
-    PIXELS,
-    WithoutFloat64,
-    assert_draws_the_squares,
-    assert_only_overfits,
-    rows_of,
-    train_tiny,
-)
+from support.float64 import WithoutFloat64
+from support.learning import assert_draws_the_squares, assert_only_overfits
+from support.places import PIXELS
+from support.runs import rows_of
+from support.tiny import train_tiny
 
 import impasto
 from impasto import UserError
@@ -119,7 +116,7 @@ ACTING = {
 }
 
 
-@pytest.mark.slow_except("model.network.dropout", "model.process.shift", "data.flip")
+@pytest.mark.slow(but=["model.network.dropout", "model.process.shift", "data.flip"])
 @pytest.mark.parametrize("key", ACTING)
 def test_each_setting_changes_the_samples(shapes, trained, tmp_path, key):
     run = train_tiny("diffusion", shapes, tmp_path, {key: ACTING[key], "preview.every": None})

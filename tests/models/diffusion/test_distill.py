@@ -6,15 +6,10 @@ from unittest import mock
 
 import pytest
 import torch
-from support import (
-    TINY,
-    assert_draws_the_squares,
-    assert_same_bits,
-    stopped_at,
-    tiny_teacher,
-    train_tiny,
-    write_noise,
-)
+from support.learning import assert_draws_the_squares
+from support.pictures import write_noise
+from support.runs import assert_same_bits, stopped_at
+from support.tiny import TINY, tiny_teacher, train_tiny
 
 import impasto
 from impasto import UserError
@@ -79,7 +74,7 @@ def test_a_run_does_without_its_teacher_once_it_has_begun(shapes, runs, tmp_path
     assert_same_bits(runs["distill"], impasto.resume(tmp_path / "run"))
 
 
-@pytest.mark.slow_except("diffusion+augmented-*")
+@pytest.mark.slow(but=["diffusion+augmented-*"])
 @pytest.mark.parametrize(
     ("name", "settings"),
     [

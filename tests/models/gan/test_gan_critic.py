@@ -6,7 +6,9 @@ from unittest import mock
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import assert_same_bits, stopped_at, tiny_backbone, train_tiny, write_resnet
+from support.networks import tiny_backbone, write_resnet
+from support.runs import assert_same_bits, stopped_at
+from support.tiny import train_tiny
 
 import impasto
 from impasto import Budget, DataSpec, UserError

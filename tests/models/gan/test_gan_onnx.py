@@ -1,8 +1,9 @@
 """A generator in onnxruntime gives what `sample` gives."""
 
 import pytest
-from exports import asked, assert_close, example_of, first_noise, onnx_of, slow
-from support import ROOT, snapshot
+from support.exports import asked, assert_close, example_of, first_noise, onnx_of, slow
+from support.places import ROOT
+from support.runs import snapshot
 
 
 @pytest.mark.parametrize("name", ["gan", *slow("gan+text")])

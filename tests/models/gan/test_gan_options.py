@@ -5,14 +5,10 @@ from unittest import mock
 
 import pytest
 import torch
-from foreign import assert_close, beside_preset, reference
 from PIL import Image
-from support import (
-    assert_same_bits,
-    rows_of,
-    stopped_at,
-    train_tiny,
-)
+from support.foreign import assert_close, beside_preset, reference
+from support.runs import assert_same_bits, rows_of, stopped_at
+from support.tiny import train_tiny
 from torch import nn
 from torch.nn.functional import relu, softplus
 
@@ -97,7 +93,7 @@ def test_the_mismatch_term_counts_only_pairs_that_differ():
 
 
 @pytest.mark.parametrize("loss", OBJECTIVES)
-@pytest.mark.slow_except("sgan", "wgangp")
+@pytest.mark.slow(but=["sgan", "wgangp"])
 def test_each_loss_trains_with_its_penalty(shapes, tmp_path, loss):
     run = train_tiny("gan", shapes, tmp_path, {"loss": loss, "r1.every": 1})
     last = rows_of(run)[-1]
@@ -189,7 +185,7 @@ def test_the_preset_reproduces_the_reference():
 
 @torch.no_grad()
 @pytest.mark.parametrize("side", [16, 32, 64, 128, 256, 512])
-@pytest.mark.slow_except("16", "32", "64")
+@pytest.mark.slow(but=["16", "32", "64"])
 def test_biggan_deep_works_at_each_size(side):
     known = {"shape": (1, side, side), "condition": ConditionSpec(vector=3)}
     generator = DeepGenerator(DeepGenerator.Config(width=2), noise_width=5, **known)

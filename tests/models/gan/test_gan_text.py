@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import assert_follows_the_colour_word, train_tiny
+from support.learning import assert_follows_the_colour_word
+from support.tiny import train_tiny
 
 import impasto
 

@@ -2,7 +2,9 @@
 
 import pytest
 import torch
-from support import assert_draws_the_squares, assert_only_overfits, final_state, rows_of, train_tiny
+from support.learning import assert_draws_the_squares, assert_only_overfits
+from support.runs import final_state, rows_of
+from support.tiny import train_tiny
 
 import impasto
 from impasto import ConditionSpec, UserError
@@ -42,7 +44,7 @@ ACTING = {
 }
 
 
-@pytest.mark.slow_except("r1.weight", "augment", "mismatch")
+@pytest.mark.slow(but=["r1.weight", "augment", "mismatch"])
 @pytest.mark.parametrize("key", ACTING)
 def test_each_setting_changes_the_samples(shapes, trained, tmp_path, key):
     run = train_tiny("gan", shapes, tmp_path, {key: ACTING[key], "preview.every": None})

@@ -8,13 +8,15 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from exports import assert_holds_none_of
 from hypothesis import given, strategies as st
 from PIL import Image
-from pipelines import tiny_base, write_pipeline
 from safetensors import safe_open
 from safetensors.torch import load_file
-from support import assert_same_bits, rows_of, stopped_at, train_tiny, write_noise
+from support.exports import assert_holds_none_of
+from support.pictures import write_noise
+from support.pipelines import tiny_base, write_pipeline
+from support.runs import assert_same_bits, rows_of, stopped_at
+from support.tiny import train_tiny
 
 import impasto
 from impasto import UserError

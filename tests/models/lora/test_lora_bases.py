@@ -10,9 +10,9 @@ from unittest import mock
 
 import pytest
 import torch
-from pipelines import tiny_base
 from safetensors.torch import load_file, save_file
-from support import train_tiny
+from support.pipelines import tiny_base
+from support.tiny import train_tiny
 
 import impasto
 from impasto import UserError

@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from exports import example_of, shaken
-from pipelines import KINDS, tiny_base
-from support import train_tiny
+from support.exports import example_of, shaken
+from support.pipelines import KINDS, tiny_base
+from support.tiny import train_tiny
 from torch.nn.functional import mse_loss
 
 import impasto
@@ -56,7 +56,7 @@ def their_loss(pipeline, kind, images, noise):
     return mse_loss(output, scheduler.get_velocity(clean, added, times) if is_v else added)
 
 
-@pytest.mark.slow_except("xl-v_prediction", "ddpm-epsilon")
+@pytest.mark.slow(but=["xl-v_prediction", "ddpm-epsilon"])
 @pytest.mark.parametrize("prediction", ["epsilon", "v_prediction"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_loss_is_that_of_diffusers(kind, prediction, shapes, tmp_path):
@@ -88,7 +88,7 @@ def test_the_loss_is_that_of_diffusers(kind, prediction, shapes, tmp_path):
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=0)
 
 
-@pytest.mark.slow_except("sd1-model", "xl-comfyui")
+@pytest.mark.slow(but=["sd1-model", "xl-comfyui"])
 @pytest.mark.parametrize("form", ["model", "diffusers", "comfyui"])
 @pytest.mark.parametrize("kind", ["sd1", "sd2", "xl"])
 def test_diffusers_with_our_file_draws_what_we_draw(kind, form, shapes, tmp_path):

@@ -1,6 +1,6 @@
 import pytest
 from exact_band import stand_in, write_band
-from support import train_tiny
+from support.tiny import train_tiny
 
 
 @pytest.fixture(scope="session")

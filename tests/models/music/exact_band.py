@@ -9,7 +9,7 @@ from itertools import pairwise, product
 import mido
 import numpy as np
 import torch
-from support import triads, write_midi
+from support.songs import triads, write_midi
 from torch.nn.functional import one_hot, pad
 
 from impasto.data.midi.rolls import LAGS, in_full, to_planes

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from exact_band import BAR, PROGRAMS, band, events_of
-from support import tracks_of, write_midi
+from support.songs import tracks_of, write_midi
 
 import impasto
 from impasto.data.midi import scores

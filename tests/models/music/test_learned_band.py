@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 from exact_band import BAR, band, write_band
-from support import tracks_of, train_tiny, write_midi
+from support.songs import tracks_of, write_midi
+from support.tiny import train_tiny
 
 import impasto
 from impasto.data.midi.rolls import LAG, ONSET, PART, PITCH, VELOCITY

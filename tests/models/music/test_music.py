@@ -10,7 +10,10 @@ import pretty_midi
 import pytest
 import torch
 from PIL import Image
-from support import assert_only_overfits, rows_of, tracks_of, train_tiny, triads, write_midi
+from support.learning import assert_only_overfits
+from support.runs import rows_of
+from support.songs import tracks_of, triads, write_midi
+from support.tiny import train_tiny
 
 import impasto
 from impasto import Budget

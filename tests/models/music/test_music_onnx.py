@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from exports import assert_stand_ins_agree, example_of, onnx_of, slow
+from support.exports import assert_stand_ins_agree, example_of, onnx_of, slow
 
 from impasto.models.music.onnx import STAND_INS
 

@@ -10,7 +10,8 @@ import pytest
 import torch
 from exact_band import BAR, PROGRAMS, band, events_of, write_band
 from PIL import Image
-from support import tracks_of, train_tiny, write_midi
+from support.songs import tracks_of, write_midi
+from support.tiny import train_tiny
 
 import impasto
 from impasto.data.midi.rolls import ONSET, PART, PITCH

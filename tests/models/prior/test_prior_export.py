@@ -1,6 +1,6 @@
 """The formats that a prior cannot be exported in."""
 
-from support import train_tiny
+from support.tiny import train_tiny
 
 
 def test_a_refusal_gives_its_reason(cli, shapes, tokenizer, tmp_path):

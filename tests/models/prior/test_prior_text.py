@@ -1,7 +1,8 @@
 """A prior that draws what a prompt says."""
 
 import pytest
-from support import assert_follows_the_colour_word, train_tiny
+from support.learning import assert_follows_the_colour_word
+from support.tiny import train_tiny
 
 import impasto
 

@@ -7,15 +7,9 @@ from unittest import mock
 
 import pytest
 import torch
-from support import (
-    after_each_step,
-    assert_same_bits,
-    rows_of,
-    stopped_at,
-    train_tiny,
-    words,
-    write_noise,
-)
+from support.pictures import write_noise
+from support.runs import after_each_step, assert_same_bits, rows_of, stopped_at
+from support.tiny import train_tiny, words
 
 import impasto
 from impasto import Condition, ConditionSpec, UserError
@@ -127,6 +121,7 @@ def test_a_prior_learns_its_classes_and_logs_each_level(prior):
         assert {f"validation/cross_entropy_{level}", f"validation/accuracy_{level}"} <= row.keys()
 
 
+@pytest.mark.slow
 def test_latent_diffusion_learns_its_classes_and_inpaints(shapes, tokenizer, tmp_path):
     run = train_tiny("diffusion+latent", shapes, tmp_path, LONGER, tokenizer)
     assert_draws_the_classes(run)
@@ -138,6 +133,7 @@ def test_latent_diffusion_learns_its_classes_and_inpaints(shapes, tokenizer, tmp
     assert not torch.equal(redone, images)
 
 
+@pytest.mark.slow(but=["prior"])
 @pytest.mark.parametrize("name", ["prior", "prior+pixelsnail"])
 def test_cached_sampling_draws_what_plain_sampling_draws(name, shapes, tokenizer, tmp_path):
     model = impasto.load(train_tiny(name, shapes, tmp_path, {"train.steps": 20}, tokenizer))
@@ -154,6 +150,7 @@ def test_cached_sampling_draws_what_plain_sampling_draws(name, shapes, tokenizer
         assert not torch.equal(model.sample(6, **options | other), cached)
 
 
+@pytest.mark.slow(but=["prior-dvae"])
 @pytest.mark.parametrize("kind", ["dvae", "vqgan"])
 @pytest.mark.parametrize("name", ["prior", "diffusion+latent"])
 def test_every_tokenizer_serves_and_is_carried_along(kind, name, shapes, tmp_path):
@@ -192,6 +189,7 @@ def test_other_data_is_read_as_the_tokenizers_was(tokenizer, tmp_path):
     assert impasto.load(run).sample(1, label=1).shape == (1, 3, 6, 14)
 
 
+@pytest.mark.slow
 def test_levels_train_one_by_one_and_combine(cli, shapes, tokenizer, tmp_path):
     def train(out, level, more=()):
         return train_tiny(
@@ -213,6 +211,7 @@ def test_levels_train_one_by_one_and_combine(cli, shapes, tokenizer, tmp_path):
     assert impasto.load(chained).sample(1).shape == (1, 3, 8, 8)
 
 
+@pytest.mark.slow
 def test_pieces_from_different_tokenizers_refuse_to_combine(cli, shapes, prior, tmp_path):
     other = train_tiny("vqvae", shapes, tmp_path / "other")
     piece = train_tiny("prior", shapes, tmp_path / "piece", {"level": 0}, other)
@@ -270,12 +269,13 @@ def test_nan_weights_give_an_error_and_no_picture(prior):
 def test_a_tokenizer_inside_a_model_cannot_name_code_unasked(prior, tmp_path):
     folder = shutil.copytree(prior / "model", tmp_path / "model")
     description = json.loads((folder / "config.json").read_text())
-    description["data"]["tokenizer"]["config"]["network"]["type"] = "toys:Anything"
+    description["data"]["tokenizer"]["config"]["network"]["type"] = "support.toys:Anything"
     (folder / "config.json").write_text(json.dumps(description))
     with pytest.raises(UserError, match="--trust-code"):
         impasto.load(folder)
 
 
+@pytest.mark.slow
 def test_the_best_model_guards_against_overfitting(tokenizer, tmp_path, capsys):
     for index in range(12):
         write_noise(tmp_path / "data" / ("train" if index < 4 else "val") / f"{index}.png")

@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 import torch
-from support import train_tiny
+from support.tiny import train_tiny
 from torch.utils.flop_counter import FlopCounterMode
 
 import impasto

@@ -5,7 +5,8 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from support import TINY, assert_same_bits, stopped_at, train_tiny
+from support.runs import assert_same_bits, stopped_at
+from support.tiny import TINY, train_tiny
 
 import impasto
 from impasto import UserError

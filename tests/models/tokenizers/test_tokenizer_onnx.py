@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from exports import assert_close, onnx_of, run_graph, slow
+from support.exports import assert_close, onnx_of, run_graph, slow
 
 
 @pytest.mark.parametrize("name", slow("dvae", "vqvae", "vqgan"))

@@ -8,17 +8,16 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import (
+from support.pictures import write_noise, write_shapes
+from support.runs import (
     after_each_step,
     assert_same_bits,
     final_state,
     rows_of,
     snapshot,
     stopped_at,
-    train_tiny,
-    write_noise,
-    write_shapes,
 )
+from support.tiny import train_tiny
 
 import impasto
 from impasto import Budget, DataSpec, UserError
@@ -45,6 +44,7 @@ def split(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow(but=["16"])
 @pytest.mark.parametrize("size", [16, 48])
 def test_with_its_defaults_a_dvaes_hard_tokens_beat_the_mean_image(split, tmp_path, size):
     settings = {"data.size": size, "train.steps": 60, "train.batch_size": 8}
@@ -74,6 +74,7 @@ def test_the_kl_is_not_computed_at_weight_zero_and_does_not_grow_with_the_image(
     assert 0 < row["main/kl"] <= math.log(16)
 
 
+@pytest.mark.slow(but=["dvae"])
 @pytest.mark.parametrize("recipe", ["dvae", "vqvae"])
 def test_logged_scores_are_those_of_the_whole_dataset_at_any_batch_size(recipe, split, tmp_path):
     logged = []
@@ -101,6 +102,7 @@ def test_a_collapsed_codebook_is_told_with_a_remedy(shapes, tmp_path, capsys):
     assert "patience" in told
 
 
+@pytest.mark.slow(but=["compact"])
 @pytest.mark.parametrize("network", ["compact", "rezero", "unitable"])
 def test_any_network_takes_any_number_of_levels_and_rates(network, split, tmp_path):
     settings = {"model.network": {"type": network, "width": 8}, "model.rates": [4, 2, 2]}
@@ -120,6 +122,7 @@ def test_fine_tuning_keeps_the_codebook_and_the_range_of_pixels(tokenizer, split
     assert (before.codebook(0) - after.codebook(0)).abs().median() < 0.02
 
 
+@pytest.mark.slow
 def test_the_discriminator_starts_late_and_does_not_ruin_the_reconstructions(split, tmp_path):
     both = {"train.steps": 160, "validation.every": 20, "log.every": 20, "crop": None}
     late = {"adversarial": {"start": 80, "ramp_steps": 10}}
@@ -139,6 +142,7 @@ def test_a_timed_run_allows_for_a_phase_that_starts_late():
     assert step_reached({7: 10.0}, 1) == 8
 
 
+@pytest.mark.slow(but=["ResNet"])
 @pytest.mark.parametrize("kind", ["ResNet", "Dinov2"])
 def test_a_perceptual_backbone_shapes_the_training_and_stays_frozen(kind, shapes, tmp_path):
     transformers = pytest.importorskip("transformers")
@@ -283,6 +287,7 @@ def test_bad_tensors_and_bad_weights_are_refused(tokenizer, tmp_path):
         impasto.load(tmp_path).encode(torch.rand(1, 3, 8, 8))
 
 
+@pytest.mark.slow
 def test_by_default_the_discriminator_joins_a_third_into_a_timed_run_and_stays(shapes, tmp_path):
     auto = {"adversarial": {"start": "auto", "ramp_steps": "auto"}, "log.every": 1}
     learners = []

@@ -5,13 +5,9 @@ import pytest
 import tifffile
 import torch
 from PIL import Image
-from support import (
-    assert_same_bits,
-    final_state,
-    stopped_at,
-    tiny_backbone,
-    train_tiny,
-)
+from support.networks import tiny_backbone
+from support.runs import assert_same_bits, final_state, stopped_at
+from support.tiny import train_tiny
 
 import impasto
 from impasto import UserError

@@ -2,7 +2,8 @@
 
 import numpy as np
 import torch
-from support import WithoutFloat64, train_tiny
+from support.float64 import WithoutFloat64
+from support.tiny import train_tiny
 
 import impasto
 

@@ -9,7 +9,9 @@ import pytest
 import torch
 from hypothesis import given, strategies as st
 from PIL import Image
-from support import final_state, rows_of, train_tiny, write_noise
+from support.pictures import write_noise
+from support.runs import final_state, rows_of
+from support.tiny import train_tiny
 from torch import nn
 from torch.nn.functional import instance_norm, layer_norm
 
@@ -131,6 +133,7 @@ def test_rates_stay_flat_then_fall_to_their_target_and_every_term_is_logged(shap
     assert final_state(tmp_path)["recipe/pools.a.count"] == 12
 
 
+@pytest.mark.slow
 def test_without_pairs_it_learns_to_recolour_in_place_and_gives_no_warning(shapes, tmp_path):
     settings = {"train.steps": 300, "train.batch_size": 4, "data.holdout": 0.3, "log.every": 50}
     settings |= {
@@ -172,6 +175,7 @@ def test_a_translation_equals_the_preview_alone_or_in_a_batch(runs, name):
         assert ("attention" in rows) == (name == "ugatit")
 
 
+@pytest.mark.slow(but=["pix2pix", "cyclegan"])
 @pytest.mark.parametrize("name", METHODS)
 def test_any_size_comes_back_at_that_size(runs, cli, tmp_path, name):
     sizes = {"a.png": (70, 110), "deep/b.jpg": (33, 47), "c.png": (1, 1), "d.png": (2, 300)}
@@ -284,6 +288,7 @@ def gradient(height, width):
     return 0.2 * texture + torch.linspace(0, 0.8, width)
 
 
+@pytest.mark.slow(but=["pix2pix", "cyclegan"])
 @pytest.mark.parametrize("name", METHODS)
 def test_tiles_agree_with_the_whole_picture(runs, name, monkeypatch):
     model, picture, counts = impasto.load(runs[name][0]), gradient(261, 403), []

@@ -5,8 +5,8 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from exports import assert_close, assert_stand_ins_agree, onnx_of, run_graph, slow
-from support import train_tiny
+from support.exports import assert_close, assert_stand_ins_agree, onnx_of, run_graph, slow
+from support.tiny import train_tiny
 from torch import nn
 
 import impasto
@@ -24,6 +24,7 @@ class OneSize(nn.Module):
         return self.conv(images) + torch.from_numpy(np.linspace(0, 1, int(images.shape[3]))).float()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["pix2pix", *slow("cyclegan", "cut", "ugatit", "munit")])
 def test_a_translator_takes_any_size(request, name):
     model, folder = onnx_of(request, name)
@@ -43,6 +44,7 @@ def test_a_network_of_one_size_is_exported_so_with_a_warning(request, capsys):
     assert_close(run_graph(folder / "a_to_b.onnx", image=images)[0], model.translate(images))
 
 
+@pytest.mark.slow
 def test_a_graph_that_disagrees_is_not_written(shapes, tmp_path):
     run = train_tiny("pix2pix", shapes, tmp_path / "run", {"train.steps": 1})
 

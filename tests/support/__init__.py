@@ -1,0 +1,1 @@
+"""What several test files share, one job to a module."""

@@ -20,7 +20,7 @@ from impasto.io.writing.sheets import contact_sheet
 from impasto.storage.atomic import written_aside
 from impasto.storage.cache import cache_folder, lock_for
 
-FASHION = Path(__file__).parent.parent / "demo_data" / "fashion-mnist.zip"
+FASHION = Path(__file__).parents[2] / "demo_data" / "fashion-mnist.zip"
 
 
 def data(recipe: type[Recipe]) -> Path:

@@ -15,7 +15,7 @@ from impasto.core import catalog
 from impasto.core.settings import flatten
 from impasto.planning.completion import preliminary
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -75,5 +75,7 @@ def test_every_setting_that_the_docs_name_exists():
     assert len(named) > 30
     missing = {name for name in named if not any(f"{key}.".startswith(f"{name}.") for key in keys)}
     missing -= {"model.a_to_b", "model.b_to_a"}
-    files = {name for name in missing if name.endswith((".json", ".safetensors", ".py", ".pt"))}
+    files = {
+        name for name in missing if name.endswith((".json", ".safetensors", ".py", ".pt", ".csv"))
+    }
     assert missing - files <= {"model.levels.1.network.width"}

@@ -195,13 +195,13 @@ def _import_module(name: str) -> ModuleType:
 
 
 def _import_file(source: str) -> ModuleType:
-    """A file that has been edited is run again, or a long-lived process would train old code."""
+    """Import a file; again if it was edited, or a long-lived process would train old code."""
     file = _full_path(source)
     name = "impasto_file_" + "".join(c if c.isalnum() else f"_{ord(c)}_" for c in str(file))
-    is_gone = name in sys.modules and not file.exists()
-    if not is_gone and getattr(sys.modules.get(name), "__source__", None) != (
-        text := file.read_bytes()
-    ):
+    if name in sys.modules and not file.exists():
+        return sys.modules[name]
+    text = file.read_bytes()
+    if getattr(sys.modules.get(name), "__source__", None) != text:
         module = sys.modules[name] = ModuleType(name)
         vars(module).update(__file__=str(file), __source__=text)
         linecache.checkcache(str(file))

@@ -40,7 +40,7 @@ class FileForm(Settings):
     layout: Literal["interleaved", "planar", "pages"] = "interleaved"
     """Where its channels lie: within each pixel, as planes of a page, or on pages of their own."""
     rgb: bool = False
-    """They are red, green and blue, and any fourth is alpha."""
+    """The channels are red, green and blue, and any fourth is alpha."""
     axis_order: str = ""
     """All of its axes, such as CZYX."""
     pixel_size: tuple[PositiveFloat, PositiveFloat] | None = None
@@ -48,7 +48,7 @@ class FileForm(Settings):
     spacing: PositiveFloat | None = None
     """From one slice to the next."""
     unit: str = ""
-    """Of X, as `core.units.symbol_of` names it; and of Y and Z, unless they have their own."""
+    """The unit of X, as `io.units.symbol_of` names it; and of Y and Z, unless they name one."""
     y_unit: str = ""
     z_unit: str = ""
     origin: tuple[float, float, float] = (0, 0, 0)
@@ -56,7 +56,7 @@ class FileForm(Settings):
     time_step: PositiveFloat | None = None
     time_unit: str = "s"
     channels: tuple[Channel, ...] = ()
-    """One for each, or none."""
+    """One for each channel, or none."""
     inverted: bool = False
     """A screen shows zero as white."""
     display_mode: str = ""
@@ -64,7 +64,7 @@ class FileForm(Settings):
     value_calibration: ValueCalibration | None = None
     plane_labels: tuple[str, ...] = ()
     image_names: tuple[str, ...] = ()
-    """Of the images of an OME file, such as the positions of a stage."""
+    """The names of the images of an OME file, such as the positions of a stage."""
 
 
 class Values(Settings):

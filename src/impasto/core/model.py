@@ -28,7 +28,7 @@ from impasto.core.values import restored, shown, stretched, unstretched
 
 Label = str | int | Sequence[str | int] | None
 """A class name, several to take in turn, or None for every class in turn."""
-Given = Tensor | Text | None
+Conditioning = Tensor | Text | None
 """What a conditioner reads: labels (B,), a text, or nothing."""
 _Picture = Tensor | np.ndarray[Any, Any] | Image.Image | str | os.PathLike[str]
 Pictures = _Picture | Sequence[_Picture]
@@ -81,7 +81,7 @@ class Model(nn.Module):
         return self.spec.height, self.spec.width
 
     def pictures(
-        self, given: Pictures, channels: int | None = None, *, fitted: bool = False
+        self, images: Pictures, channels: int | None = None, *, fitted: bool = False
     ) -> Tensor:
         """A caller's pictures as (N, C, H, W) in [0, 1]; if `fitted`, at the size of training.
 
@@ -90,7 +90,7 @@ class Model(nn.Module):
         read = self.family.resolve("impasto.data.pixels.arguments:as_batch")  # above the contracts
         spec, values = self.spec, self.spec.values
         return stretched(
-            read(given, spec, channels or spec.channels, values, fitted=fitted), values
+            read(images, spec, channels or spec.channels, values, fitted=fitted), values
         )
 
     def stretched(self) -> Self:
@@ -111,7 +111,7 @@ class Model(nn.Module):
             view.prompts = Prompts(text)
         return view
 
-    def blank_request(self) -> Given:
+    def blank_request(self) -> Conditioning:
         """The conditioner's input for a guidance of 0, at which it is not read.
 
         Unlike `request()`, it serves a model that was exported without its captions.
@@ -125,7 +125,7 @@ class Model(nn.Module):
             blank["mask"] = torch.ones(1, 1, dtype=torch.bool)
         return blank
 
-    def request(self, label: Label = None, prompt: Prompt = None) -> Given:
+    def request(self, label: Label = None, prompt: Prompt = None) -> Conditioning:
         """Turn labels or prompts into the conditioner's input, with one row for each."""
         classes = self.spec.classes
         if prompt is not None and self.prompts is None:
@@ -161,32 +161,32 @@ class Model(nn.Module):
     def generate(
         self,
         n: int,
-        given: T,
+        conditioning: T,
         seed: int,
         draw: Callable[[Noise, T], Tensor],
         on_batch: OnBatch = None,
         *,
         first: int = 0,
     ) -> Tensor:
-        """`n` images in [0, 1] on the CPU, from `draw(noise, given)`, which gives [-1, 1].
+        """`n` images in [0, 1] on the CPU, from those in [-1, 1] of `draw(noise, conditioning)`.
 
-        The rows of each tensor in `given` are taken in turn. It works in batches of bounded size,
-        in eval mode, and refuses output that is not finite. The images are those from number
+        The rows of each tensor in `conditioning` are taken in turn. It works in batches of bounded
+        size, in eval mode, and refuses output that is not finite. The images are those from number
         `first` on of the seed's endless series.
         """
         require_count(n, first)
         size, stop = self.at_once(self.spec.height * self.spec.width), first + n
         batches = [torch.empty(0)]
+        take = on_batch or batches.append
         with torch.no_grad(), evaluating(self):
             for start in range(first, stop, size):
                 rows, place = range(start, min(start + size, stop)), self.device
                 noise = Noise(seed, "sample", rows=rows, total=stop, device=place, portable=True)
-                chosen = to_device(take_rows(given, rows), self.device)
-                if not (images := draw(noise, chosen).float().cpu()).isfinite().all():
+                chosen = to_device(take_rows(conditioning, rows), self.device)
+                images = draw(noise, chosen).float().cpu()
+                if not images.isfinite().all():
                     raise NotFinite()
-                (on_batch or batches.append)(
-                    unstretched(restored(images, None), self.spec.values).contiguous()
-                )
+                take(unstretched(restored(images, None), self.spec.values).contiguous())
         return displayed(torch.cat(batches), self._as_png)
 
     def showcase(self, **options: Any) -> Sheet:
@@ -198,18 +198,24 @@ class Model(nn.Module):
         sheet_png = self.family.resolve("impasto.io.writing.displays:sheet_png")
         return sheet_png(samples, self.spec.values)
 
-    def sheet(self, batch: Batch, draw: Callable[[Noise, Given], Tensor]) -> Sheet:
+    def sheet(self, batch: Batch, draw: Callable[[Noise, Conditioning], Tensor]) -> Sheet:
         """A preview from fixed noise: a row for each of the first classes, or of the captions."""
-        given: Given = None
+        conditioning: Conditioning = None
         if self.spec.text:
             names = list(dict.fromkeys(batch["caption"]))[:EXAMPLES]
-            given = take_rows(batch["text"], [batch["caption"].index(name) for name in names])
+            conditioning = take_rows(
+                batch["text"], [batch["caption"].index(name) for name in names]
+            )
         elif names := list(self.spec.classes[:10]):
-            given = self.request(names)
+            conditioning = self.request(names)
         columns = max(3, 16 // len(names)) if names else 4
-        given = take_rows(given, [row for row in range(len(names)) for _ in range(columns)])
+        conditioning = take_rows(
+            conditioning, [row for row in range(len(names)) for _ in range(columns)]
+        )
         return Sheet(
-            self.stretched().generate(len(names) * columns or 16, given, 0, draw), columns, names
+            self.stretched().generate(len(names) * columns or 16, conditioning, 0, draw),
+            columns,
+            names,
         )
 
 

@@ -22,5 +22,10 @@ def displayed(result: Tensor, as_png: Callable[[Tensor], bytes]) -> Tensor:
         _DRAWN[result] = as_png
         formatter = shell.display_formatter.formatters["image/png"]
         if Tensor not in formatter:
-            formatter.for_type(Tensor, lambda own: _DRAWN[own](own) if own in _DRAWN else None)
+            formatter.for_type(Tensor, _png_of)
     return result
+
+
+def _png_of(tensor: Tensor) -> bytes | None:
+    as_png = _DRAWN.get(tensor)
+    return as_png(tensor) if as_png else None

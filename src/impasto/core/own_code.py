@@ -49,7 +49,7 @@ class OwnCode:
 
     def _add_definition(self, value: Any) -> None:
         home = sys.modules.get(value.__module__)
-        if home is not None and _is_own(home):
+        if home is not None and _is_users(home):
             self._add(home, value.__qualname__.partition(".")[0])
 
     def _add(self, module: ModuleType, name: str) -> None:
@@ -66,7 +66,8 @@ class OwnCode:
         is_live = label == catalog.MAIN and not is_here
         statement = _binding(name, value) if is_live else _written(module, name, value)
         if statement is None:
-            self.unknown += [name] * (label == catalog.MAIN)
+            if label == catalog.MAIN:
+                self.unknown.append(name)
             return
         at_once, later = _names_read(statement)
         for other in at_once:
@@ -99,12 +100,15 @@ def meaning(source: str) -> str:
     tree = ast.parse(source)
     for node in ast.walk(tree):
         if isinstance(body := getattr(node, "body", None), list):
-            is_text = [isinstance(s, ast.Expr) and isinstance(s.value, ast.Constant) for s in body]
-            body[:] = [own for own, drop in zip(body, is_text, strict=True) if not drop]
+            body[:] = [statement for statement in body if not _is_docstring(statement)]
     return ast.dump(tree)
 
 
-def _is_own(module: ModuleType) -> bool:
+def _is_docstring(statement: ast.AST) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+
+
+def _is_users(module: ModuleType) -> bool:
     if catalog.source_of(module.__name__) == catalog.MAIN:
         return True
     file = getattr(module, "__file__", None) or ""
@@ -121,7 +125,7 @@ def _written(module: ModuleType, name: str, value: Any) -> str | None:
             nodes = [node for node in _top_level(ast.parse(text)) if name in _bound(node)]
             if nodes:
                 node, lines = nodes[-1], text.split("\n")
-                first = min(own.lineno for own in (node, *getattr(node, "decorator_list", ())))
+                first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
                 written = "\n".join(lines[first - 1 : node.end_lineno])
                 return ast.unparse(node) if node.col_offset else written
     return None
@@ -158,18 +162,22 @@ def _bound(node: ast.stmt) -> list[str]:
 def _binding(name: str, value: Any) -> str | None:
     """A statement that gives a name its present value: an import, or a literal."""
     if inspect.ismodule(value):
-        return f"import {value.__name__}" + f" as {name}" * (value.__name__ != name)
-    own = getattr(value, "__name__", name)
+        return f"import {_aliased(value.__name__, name)}"
+    original = getattr(value, "__name__", name)
     module = str(getattr(value, "__module__", ""))
     # A package's own name for it outlasts the place where it is defined.
     for home in (module.partition(".")[0], module, "torch", "torch.nn.functional"):
-        if home != catalog.MAIN and getattr(sys.modules.get(home), own, _binding) is value:
-            return f"from {home} import {own}" + f" as {name}" * (own != name)
+        if home != catalog.MAIN and getattr(sys.modules.get(home), original, _binding) is value:
+            return f"from {home} import {_aliased(original, name)}"
     if value is None or isinstance(value, bool | int | float | str | tuple | list | dict):
         with suppress(ValueError, SyntaxError):
             ast.literal_eval(text := repr(value))
             return f"{name} = {text}"
     return None
+
+
+def _aliased(original: str, name: str) -> str:
+    return name if original == name else f"{original} as {name}"
 
 
 def _names_read(statement: str) -> tuple[list[str], list[str]]:

@@ -69,7 +69,7 @@ class Noise:
         return self._draw(torch.rand, shape)
 
     def bulk_uniform(self, *shape: int) -> Tensor:
-        """As `uniform`, for rows of many thousands of numbers: none is drawn in vain.
+        """Uniform numbers (B, *shape) for rows of many thousands: none is drawn in vain.
 
         On the CPU they come from NumPy's SFC64, which is over twice as fast as PyTorch's twister.
         """

@@ -25,9 +25,9 @@ class Grid(Settings):
     stride: PositiveInt
     """Pixels from one token to the next."""
     codes: NonNegativeInt
-    """0 if its vectors are continuous."""
+    """The size of its codebook; 0 if its vectors are continuous."""
     width: PositiveInt
-    """Of a code's vector."""
+    """The width of a code's vector."""
 
 
 class TokenizerSpec(Settings):
@@ -46,9 +46,9 @@ class TextSpec(Settings):
     """The vectors that a model knows text by, and where more of them come from."""
 
     width: PositiveInt
-    """Of a sentence's vector."""
+    """The width of a sentence's vector."""
     word_width: NonNegativeInt = 0
-    """Of a word's vector; 0 if the model reads none."""
+    """The width of a word's vector; 0 if the model reads none."""
     max_words: NonNegativeInt = 0
     encoder: str | None = None
     """A hub name or a folder. None if the vectors came with the data."""
@@ -56,7 +56,7 @@ class TextSpec(Settings):
     probe: tuple[float, ...] = ()
     """Part of the vector of a fixed sentence, which tells this encoder from any other."""
     captions: tuple[str, ...] = ()
-    """Some of the data's. Without an encoder, the model holds their vectors."""
+    """Some of the data's captions. Without an encoder, the model holds their vectors."""
 
 
 class DataSpec(Settings):

@@ -29,15 +29,15 @@ def normalized(images: Tensor, values: Values | None) -> Tensor:
 
 
 def restored(x: Tensor, values: Values | None) -> Tensor:
-    """The reverse. Ordinary pictures are clipped to [0, 1], and measured ones are not."""
+    """Pictures from a network's output. Ordinary ones are clipped to [0, 1], measured ones not."""
     if values is None:
         return ((x + 1) / 2).clamp(0, 1)
     low, span, first, last = _ends(values, x)
     if not values.bounded:
         return low + span * (x + 1) / 2
     share = first + (last - first) * (x.clamp(-_FARTHEST, _FARTHEST) + 1) / 2
-    tails = (torch.exp(part.relu() / _KNEE) for part in (share - 1, -share))
-    return low + span * (share.clamp(0, 1) + _KNEE * (next(tails) - next(tails)))
+    above, below = (torch.exp(excess.relu() / _KNEE) for excess in (share - 1, -share))
+    return low + span * (share.clamp(0, 1) + _KNEE * (above - below))
 
 
 def stretched(images: Tensor, values: Values | None) -> Tensor:
@@ -46,6 +46,7 @@ def stretched(images: Tensor, values: Values | None) -> Tensor:
 
 
 def unstretched(images: Tensor, values: Values | None) -> Tensor:
+    """Pictures whose range fills [0, 1], back in the units of their files."""
     return images if values is None else restored(2 * images - 1, values)
 
 
@@ -74,14 +75,12 @@ def _ends(values: Values, like: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]
             .view(-1, 1, 1)
         )
 
-    low, span = (
-        each(values.low),
-        each([b - a for a, b in zip(values.low, values.high, strict=True)]),
-    )
+    low = each(values.low)
+    span = each([b - a for a, b in zip(values.low, values.high, strict=True)])
     first, last = (_compressed((each(end) - low) / span) for end in (values.least, values.most))
     return low, span, first, last
 
 
 def _compressed(share: Tensor) -> Tensor:
-    tails = (torch.log(1 + part.relu() / _KNEE) for part in (share - 1, -share))
-    return share.clamp(0, 1) + _KNEE * (next(tails) - next(tails))
+    above, below = (torch.log(1 + excess.relu() / _KNEE) for excess in (share - 1, -share))
+    return share.clamp(0, 1) + _KNEE * (above - below)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from impasto.core.condition import Condition
 from impasto.core.errors import UserError
-from impasto.core.model import Given, Label, Model, OnBatch, Pictures, evaluating
+from impasto.core.model import Conditioning, Label, Model, OnBatch, Pictures, evaluating
 from impasto.core.nested import count_rows, take_rows, to_device
 from impasto.core.seeds import Noise
 from impasto.core.settings import Settings
@@ -35,8 +35,8 @@ class Sampling(Settings):
 class Request(NamedTuple):
     """What to draw, what to steer away from, and how hard. At a guidance of 0 nothing is asked."""
 
-    given: Given
-    negative: Given
+    given: Conditioning
+    negative: Conditioning
     guidance: float
 
 
@@ -50,10 +50,10 @@ class DenoisingModel(Model):
         """The network's output, which `process` knows how to read."""
         raise NotImplementedError
 
-    def condition(self, given: Given) -> Condition:
+    def condition(self, given: Conditioning) -> Condition:
         raise NotImplementedError
 
-    def no_condition(self, given: Given) -> Condition:
+    def no_condition(self, given: Conditioning) -> Condition:
         """What the network gets in place of `given` when nothing is asked of it."""
         raise NotImplementedError
 
@@ -113,7 +113,13 @@ class DenoisingModel(Model):
         return self.generate(n, rows, seed, draw, on_batch, first=first)
 
     def draw(
-        self, noise: Noise, given: Given, *, sampler: str, levels: Sequence[Level], guidance: float
+        self,
+        noise: Noise,
+        given: Conditioning,
+        *,
+        sampler: str,
+        levels: Sequence[Level],
+        guidance: float,
     ) -> Tensor:
         """Images (B, C, H, W) in [-1, 1]."""
         fresh = partial(noise.normal, *self.shape)

@@ -23,13 +23,14 @@ def batch_for(gpus: int, defaults: Tree) -> Tree:
         return {}
     batch = lookup(defaults, "train.batch_size", TrainSettings.model_fields["batch_size"].default)
     each = math.ceil(batch / gpus**0.5)
-    each += -each % 8 if each > 8 else 0  # so that it has divisors for a micro-batch
+    if each > 8:
+        each += -each % 8  # so that it has divisors for a micro-batch
     micro = _largest_divisor(each, lookup(defaults, "train.micro_batch_size") or each)
     return {"train": {"batch_size": each * gpus, "micro_batch_size": micro}}
 
 
 def fitted_to_memory(config: RunConfig, cost: Cost, budget: Budget, processes: int) -> RunConfig:
-    """With the largest micro-batch that fits. A CPU gains nothing from one above its default."""
+    """Give a run the largest micro-batch that fits. A CPU gains nothing above its default."""
     train = config.shared.train
     assert budget.memory is not None
     room = _SHARE_OF_MEMORY * budget.memory - cost.memory(0)
@@ -46,7 +47,7 @@ def _largest_divisor(number: int, most: int) -> int:
     return next((size for size in range(min(number, most), 0, -1) if number % size == 0), 1)
 
 
-def with_micro_batch(tree: Tree, given: Mapping[str, Any]) -> Tree:
+def with_micro_batch(tree: Tree, overrides: Mapping[str, Any]) -> Tree:
     """Whichever of the two batch sizes the user left out is made to fit the other."""
     if not isinstance(tree.get("train"), Mapping):
         return tree
@@ -56,12 +57,12 @@ def with_micro_batch(tree: Tree, given: Mapping[str, Any]) -> Tree:
     batch, micro = (int(s) if isinstance(s, str) and s.isdecimal() else s for s in (batch, micro))
     if not all(type(size) is int and size > 0 for size in (batch, micro)):
         return tree  # validation will say what is wrong
-    if lookup(given, "train.micro_batch_size") is None:
+    if lookup(overrides, "train.micro_batch_size") is None:
         wanted = micro
         divisors = (
             size for size in range(1, min(batch, wanted**2, 2**20) + 1) if batch % size == 0
         )
         micro = min(divisors, key=lambda size: max(wanted / size, (size / wanted) ** 2))
-    elif lookup(given, "train.batch_size") is None:
+    elif lookup(overrides, "train.batch_size") is None:
         batch = max(1, round(batch / micro)) * micro
     return layered(tree, {"train": {"batch_size": batch, "micro_batch_size": micro}})

@@ -30,7 +30,7 @@ def budget_of(
     processes: int,
     hardware: Hardware | None = None,
 ) -> Budget:
-    """The machine counts only towards minutes: a run of so many steps must not vary with it."""
+    """The budget of a run's length. The machine counts only towards minutes, not towards steps."""
     if train.minutes is not None:
         hardware = hardware or Hardware.nominal(device.type)
         tuned = min(train.minutes, _TUNED_MINUTES) if hardware.kind == "cpu" else 0

@@ -50,17 +50,17 @@ def shaping_the_model(changes: Iterable[Change]) -> list[Change]:
     return [change for change in changes if not _is_under(change.key, _LEAVE_THE_MODEL_ALONE)]
 
 
-def changed_config(stored: RunConfig, given: Tree) -> tuple[RunConfig, list[Change]]:
-    """The stored configuration with `given` on top, and each difference from it."""
+def changed_config(stored: RunConfig, overrides: Tree) -> tuple[RunConfig, list[Change]]:
+    """The stored configuration with `overrides` on top, and each difference from it."""
     old, kind = stored.tree(), stored.kind
     # For these, auto means what it came to at the first start.
     decided = ("condition", "train.compile", *(f"data.{key}" for key in kind.automatic))
-    kept = {key: lookup(old, key) for key in decided if lookup(given, key) == "auto"}
-    tree = layered(old, given, nest({k: v for k, v in kept.items() if v is not None}))
+    kept = {key: lookup(old, key) for key in decided if lookup(overrides, key) == "auto"}
+    tree = layered(old, overrides, nest({k: v for k, v in kept.items() if v is not None}))
     if lookup(tree, "train.micro_batch_size", 0) is None:
         tree["train"]["micro_batch_size"] = stored.shared.train.micro_batch_size
     # The batch is the run's own by now, so a new micro-batch must divide it.
-    sizes = layered({"train": {"batch_size": stored.shared.train.batch_size}}, given)
+    sizes = layered({"train": {"batch_size": stored.shared.train.batch_size}}, overrides)
     before = dict(flatten(old))
     if (tree := with_micro_batch(tree, sizes)) == old:
         return stored, []

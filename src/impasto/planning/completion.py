@@ -77,16 +77,21 @@ def _known_keys(recipe: str, defaults: Tree) -> Iterator[str]:
 
 
 def complete(
-    recipe: str, given: Tree, spec: DataSpec, budget: Budget, device: torch.device, gpus: int = 1
+    recipe: str,
+    overrides: Tree,
+    spec: DataSpec,
+    budget: Budget,
+    device: torch.device,
+    gpus: int = 1,
 ) -> RunConfig:
     """Fill in the automatic settings (sizes, batch, compilation), so that a resume reuses them.
 
     The default batch grows with `gpus`.
     """
     try:
-        return _completed(recipe, given, spec, budget, device, gpus)
+        return _completed(recipe, overrides, spec, budget, device, gpus)
     except UserError as error:
-        if _with_the_switch_off(recipe, given, spec) is None:
+        if _with_the_switch_off(recipe, overrides, spec) is None:
             raise
         switch = recipe_class(recipe).switch
         raise UserError(
@@ -96,15 +101,15 @@ def complete(
 
 
 def _completed(
-    recipe: str, given: Tree, spec: DataSpec, budget: Budget, device: torch.device, gpus: int
+    recipe: str, overrides: Tree, spec: DataSpec, budget: Budget, device: torch.device, gpus: int
 ) -> RunConfig:
     cls = recipe_class(recipe)
-    defaults = layered(DEFAULT_LENGTH, nest(cls.defaults(spec, budget, given)))
-    tree = layered(defaults, batch_for(gpus, defaults), given)
+    defaults = layered(DEFAULT_LENGTH, nest(cls.defaults(spec, budget, overrides)))
+    tree = layered(defaults, batch_for(gpus, defaults), overrides)
     decided = {"condition": spec.condition} | kind_read_by(cls).settings_of(spec)
     if "condition" not in cls.Config.model_fields:
         del decided["condition"]
-    tree = with_micro_batch(layered(tree, decided), given)
+    tree = with_micro_batch(layered(tree, decided), overrides)
     train = validate(TrainSettings, tree["train"])
     if train.compile == "auto":
         epochs = train.epochs and round(train.epochs * budget.items / train.batch_size)

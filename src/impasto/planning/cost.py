@@ -50,7 +50,7 @@ class Cost:
     example_bytes: int
     """What one example leaves for the backward pass in float32, in the phase that needs most."""
     example_flops: int
-    """Of the matrix products and convolutions for one example in an average step."""
+    """The operations of products and convolutions, for one example in an average step."""
 
     def memory(self, micro_batch_size: int) -> int:
         """An estimate of the peak, in bytes. It errs on the high side for 16-bit types."""
@@ -104,9 +104,12 @@ def _count(recipe: Recipe, batch: Batch, recompute: bool) -> Cost:
         recipe.before_phase(phase.name)
         saved, operations = _run(phase, batch, step)
         most = max(most, sum(n for storage, n in _sizes(saved).items() if storage not in weights))
-        flops += operations / phase.every * phase.running(step.index)
+        if phase.running(step.index):
+            flops += operations / phase.every
     state = sum(weights.values())
-    state += _COPIES_IN_TRAINING * sum(weight.nbytes for own in moved.values() for weight in own)
+    state += _COPIES_IN_TRAINING * sum(
+        weight.nbytes for group in moved.values() for weight in group
+    )
     return Cost(state, most // _EXAMPLES, round(flops / _EXAMPLES))
 
 

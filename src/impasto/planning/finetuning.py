@@ -35,11 +35,14 @@ class Start:
         With the new data's `spec`, only what applies to that. An imported model also brings its
         project's optimizers and discriminators, as far as the recipe has such settings.
         """
-        model, own = model_folder.read_description(self.folder)["config"], self.model.spec
-        if model.get("conditioner") is None or (spec and spec.condition != own.condition):
+        model = model_folder.read_description(self.folder)["config"]
+        trained_on = self.model.spec
+        if model.get("conditioner") is None or (spec and spec.condition != trained_on.condition):
             model.pop("conditioner", None)
-        settings = self._imported(spec) | {"model": model} | kind_of(own).settings_of(own)
-        return recipe_class(self.recipe).inherited(settings, own)
+        settings = (
+            self._imported(spec) | {"model": model} | kind_of(trained_on).settings_of(trained_on)
+        )
+        return recipe_class(self.recipe).inherited(settings, trained_on)
 
     def _imported(self, spec: DataSpec | None) -> Tree:
         if (record := read_record(self.folder)) is None:
@@ -54,18 +57,18 @@ class Start:
         return self.model.family.imported_settings(settings, spec)
 
 
-def with_teacher(recipe: str, given: Tree) -> Tree:
+def with_teacher(recipe: str, overrides: Tree) -> Tree:
     """The settings of a new run, in which any `teacher` is the model to start from."""
     if (maker := recipe_class(recipe).learns_from) is None:
-        return given
-    if not isinstance(teacher := given.get("teacher"), str):
+        return overrides
+    if not isinstance(teacher := overrides.get("teacher"), str):
         raise UserError(
             f"{recipe} learns from a trained model. Train one (impasto train {maker} DATA "
             "--out runs/teacher), then add teacher=runs/teacher to this command."
         )
-    if lookup(given, "train.init") not in (None, teacher):
+    if lookup(overrides, "train.init") not in (None, teacher):
         raise UserError(f"{recipe} starts from its teacher. Leave train.init out.")
-    return layered(given, {"train": {"init": teacher}})
+    return layered(overrides, {"train": {"init": teacher}})
 
 
 def load_start(recipe: str, overrides: Tree, *, trust_code: bool) -> Start | None:
@@ -78,11 +81,11 @@ def load_start(recipe: str, overrides: Tree, *, trust_code: bool) -> Start | Non
     field = recipe_class(maker).Config.model_fields.get("model")
     wanted = recipe_class(maker).__annotations__.get("model")
     if field is None or (field.annotation is not type(model.config) and wanted is not type(model)):
+        if maker != recipe:
+            raise UserError(f"teacher={init} is a {kind} model. Name a run or a model of {maker}.")
         raise UserError(
             f"train.init={init} is a {kind} model, which {recipe} does not train. "
             "Use the recipe that made it."
-            if maker == recipe
-            else f"teacher={init} is a {kind} model. Name a run or a model of {maker}."
         )
     return Start(model, folder, recipe)
 
@@ -119,12 +122,12 @@ def _take_helpers(recipe: Recipe, folder: Path) -> str:
         return "Optimizers, and any discriminator, start afresh."
     networks, taken = dict(recipe.named_modules()), []
     for name in (name for name in record.carried if name in networks):
-        own = networks[name].state_dict()
-        weights = {key: stored.get(f"{name}.{key}") for key in own}
+        state = networks[name].state_dict()
+        weights = {key: stored.get(f"{name}.{key}") for key in state}
         count = sum(key.startswith(f"{name}.") for key in stored)
-        found = {k: w for k, w in weights.items() if w is not None and w.shape == own[k].shape}
-        if len(found) == count and all(key in found or "num_batches" in key for key in own):
-            networks[name].load_state_dict(own | found)
+        found = {k: w for k, w in weights.items() if w is not None and w.shape == state[k].shape}
+        if len(found) == count and all(key in found or "num_batches" in key for key in state):
+            networks[name].load_state_dict(state | found)
             taken.append(name)
     said = f"With it come {', '.join(taken)}. " if taken else ""
     if left := [name for name in record.carried if name not in taken]:

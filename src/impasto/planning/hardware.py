@@ -44,13 +44,12 @@ class Hardware:
     @property
     def flops(self) -> float:
         """The operations per second that training can expect."""
-        return min(
-            _SHARE_OF_PEAK * self.peak_flops, _FASTEST_CORE if self.kind == "cpu" else math.inf
-        )
+        flops = _SHARE_OF_PEAK * self.peak_flops
+        return min(flops, _FASTEST_CORE) if self.kind == "cpu" else flops
 
     @property
     def rounded_flops(self) -> float:
-        """The same, as the nominal speed times a power of two, so that noise moves no size.
+        """`flops` as the nominal speed times a power of two, so that noise moves no size.
 
         A core loses up to half of its speed while its other hardware thread is busy. So it is
         rounded towards the nominal speed, and not to the nearest.
@@ -59,12 +58,15 @@ class Hardware:
         return nominal * 2.0 ** rounded(math.log2(self.flops / nominal))
 
     def speedup(self, processes: int) -> float:
-        """That of a run over one core or GPU. They wait for each other, so two give 1.7."""
-        return (processes * (torch.get_num_threads() if self.kind == "cpu" else 1)) ** 0.8
+        """A run's speed over one core's or GPU's. They wait for each other, so two give 1.7."""
+        workers = processes * torch.get_num_threads() if self.kind == "cpu" else processes
+        return workers**0.8
 
     def memory_each(self, processes: int) -> int | None:
         """The bytes for one process of a run: those on a CPU share them."""
-        return self.memory and self.memory // (processes if self.kind == "cpu" else 1)
+        if self.memory and self.kind == "cpu":
+            return self.memory // processes
+        return self.memory
 
 
 def measure(device: torch.device, train: TrainSettings) -> Hardware:
@@ -80,7 +82,7 @@ def measure(device: torch.device, train: TrainSettings) -> Hardware:
 
 
 def _peak_of_a_core() -> float:
-    """On a busy machine one core is often free for a moment, and all of them never are."""
+    """Time one core, as on a busy machine one is often free for a moment, and all never are."""
     with using_threads(1):
         return _matmul_peak(torch.device("cpu"), torch.float32, 384)
 
@@ -96,7 +98,7 @@ def using_threads(count: int) -> Iterator[None]:
 
 
 def _matmul_peak(device: torch.device, dtype: torch.dtype, side: int) -> float:
-    """From the fastest of many short products, since other work can only slow one down."""
+    """Time the fastest of many short products, since other work can only slow one down."""
     matrix = torch.arange(side**2, device=device).sin().view(side, side).to(dtype)
     product, synchronize = torch.empty_like(matrix), torch.get_device_module(device).synchronize
 

@@ -39,7 +39,7 @@ def _load(path: str, trust_code: bool) -> Coder:
 
 
 def _source(init: object, named: object) -> object:
-    """Where a new run finds its tokenizer: in the model that it starts from, or as it is told."""
+    """Where a new run finds its tokenizer: in the model that it starts from, or by its name."""
     if isinstance(init, str):
         description = model_folder.read_description(model_folder.find_model(init))
         return init if description["data"].get("tokenizer") else named
@@ -68,41 +68,41 @@ def for_new_run(config: RunConfig, *, trust_code: bool) -> TokenizerSpec | None:
     return spec
 
 
-def data_settings(tokenizer: TokenizerSpec, given: Tree) -> Tree:
-    """Images are read as the tokenizer's own were, though they may be of another size.
+def data_settings(tokenizer: TokenizerSpec, overrides: Tree) -> Tree:
+    """The settings that read images as the tokenizer's were, though perhaps at another size.
 
-    One that knows pictures of `any_size` leaves the size to the budget.
+    A tokenizer that knows pictures of `any_size` leaves the size to the budget.
     """
     data = tokenizer.data
-    if lookup(given, "data.margin"):
+    if lookup(overrides, "data.margin"):
         raise UserError("data.margin is not possible with a tokenizer. Leave it out.")
-    if (channels := lookup(given, "data.channels", "auto")) not in ("auto", data.channels):
+    if (channels := lookup(overrides, "data.channels", "auto")) not in ("auto", data.channels):
         raise UserError(
             f"data.channels={channels} is not possible: the tokenizer takes {data.channels}. "
             "Leave it out, and the images are converted."
         )
-    size = lookup(given, "data.size", "auto")
+    size = lookup(overrides, "data.size", "auto")
     if size == "auto" and not data.details.get("any_size"):
         size = format_size((data.height, data.width))
     reading = {
-        key: lookup(given, f"data.{key}", getattr(data, key)) for key in ("fit", "background")
+        key: lookup(overrides, f"data.{key}", getattr(data, key)) for key in ("fit", "background")
     }
     return {"data": {"size": size, "channels": data.channels, **reading}}
 
 
-def check_on_resume(own: TokenizerSpec | None, before: object, now: object, trust: bool) -> None:
+def check_on_resume(held: TokenizerSpec | None, before: object, now: object, trust: bool) -> None:
     """Refuse another tokenizer, and warn if the named one has changed. The run has a copy."""
     if now is None:
         return
     if now != before:
-        if own is None or _load(str(now), trust).identity() != own.identity:
+        if held is None or _load(str(now), trust).identity() != held.identity:
             raise UserError(
                 f"This run was not begun on the tokenizer {now}, and cannot change to it. "
                 "Leave tokenizer out to resume; to train with it, choose a new --out."
             )
         return
     with suppress(UserError):
-        if own is not None and _load(str(now), trust).identity() != own.identity:
+        if held is not None and _load(str(now), trust).identity() != held.identity:
             warn(
                 f"the tokenizer {now} has changed since this run began. The run goes on with its "
                 "own copy of the old one; a new run would use the new one."

@@ -20,14 +20,9 @@ _MAX_VALUES = 10_000
 # Paths stay as they are typed, even one called 2024 or [draft].
 _TEXT_KEYS = (
     *("train.init", "tokenizer", "teacher", "base", "revision", "prompt"),
-    *("perceptual.backbone", "data.melody", "data.include"),
-    *(
-        "evaluation.backbone",
-        "evaluation.inception",
-        "critic.backbone",
-        "autoencoder.critic.backbone",
-    ),
-    *("text.encoder", "text.revision", "text.column"),
+    *("data.melody", "data.include", "text.encoder", "text.revision", "text.column"),
+    *("perceptual.backbone", "critic.backbone", "autoencoder.critic.backbone"),
+    *("evaluation.backbone", "evaluation.inception"),
 )
 
 
@@ -61,7 +56,7 @@ def parse_choices(words: Iterable[str]) -> dict[str, list[Any]]:
         if key in choices:
             raise UserError(f"{key} is varied twice. Give all its values at once.")
         if key in _TEXT_KEYS:
-            choices[key] = [None if own == "null" else own for own in text.split(",")]
+            choices[key] = [None if value == "null" else value for value in text.split(",")]
         else:
             choices[key] = _load(f"[{text}]", f"the values of {key}")
     return choices
@@ -85,10 +80,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 def _load(text: str, what: str) -> Any:
     try:
-        _check_size(YAML(typ="safe", pure=True).parse(text), what)
-        return plain(YAML(typ="safe", pure=True).load(text))
-    except UserError:
-        raise
+        return plain(_parsed(text))
+    except _TooLarge as error:
+        raise UserError(str(error).format(what=what)) from None
     except Exception as error:  # a tag such as !!bool fails in a way of its own
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark and "\n" in text else ""
@@ -99,7 +93,18 @@ def _load(text: str, what: str) -> Any:
         ) from error
 
 
-def _check_size(events: Iterable[Any], what: str) -> None:
+class _TooLarge(Exception):
+    """YAML is beyond a limit. The message has {what} in place of its name."""
+
+
+@lru_cache(maxsize=16)
+def _parsed(text: str) -> Any:
+    """Parse YAML. It is cached, as a command reads config.yaml often, at 50 ms each time."""
+    _check_size(YAML(typ="safe", pure=True).parse(text))
+    return YAML(typ="safe", pure=True).load(text)
+
+
+def _check_size(events: Iterable[Any]) -> None:
     """Refuse YAML that is too deep or too large. An alias counts as all that it stands for."""
     values = letters = 0
     anchors: dict[str | None, tuple[int, int]] = {}
@@ -117,10 +122,10 @@ def _check_size(events: Iterable[Any], what: str) -> None:
             more = anchors.get(event.anchor, (1, 0))
             values, letters = values + more[0], letters + more[1]
         if len(opened) > MAX_DEPTH:
-            raise UserError(f"There are over {MAX_DEPTH} levels in {what}. Nest it less deeply.")
+            raise _TooLarge(f"There are over {MAX_DEPTH} levels in {{what}}. Nest it less deeply.")
         if values > _MAX_VALUES or letters > _MAX_BYTES:
-            raise UserError(
-                f"With its aliases written out, {what} has over {_MAX_VALUES:,} keys and values, "
+            raise _TooLarge(
+                f"With its aliases written out, {{what}} has over {_MAX_VALUES:,} keys and values, "
                 "or 1 MiB. Keep only settings in it."
             )
 

@@ -63,7 +63,11 @@ def _stored(run: Path) -> Statements | None:
 
 
 def _meanings(modules: Statements) -> dict[tuple[str, str], str]:
-    return {(m, name): meaning(text) for m, own in modules.items() for name, text in own.items()}
+    return {
+        (module, name): meaning(text)
+        for module, statements in modules.items()
+        for name, text in statements.items()
+    }
 
 
 def fingerprint(run: Path) -> str | None:

@@ -27,7 +27,7 @@ _DEPTH, _MOST_FOLDERS = 4, 5000
 
 
 def is_run(folder: Path) -> bool:
-    """Another tool's folder may have a config.yaml too, but not with these keys."""
+    """Whether it is a run's folder. Another tool's may have a config.yaml, but with other keys."""
     config = folder / "config.yaml"
     # A config.yaml alone is somebody's copy of one.
     if not config.is_file() or not any((folder / name).exists() for name in (".lock", "data.json")):
@@ -67,7 +67,7 @@ def clear_unstarted(folder: Path) -> None:
 
 
 def locked(folder: Path) -> AbstractContextManager[object]:
-    """The system frees the lock when its process dies, so a crash leaves none behind."""
+    """Lock a folder. The system frees the lock when its process dies, so a crash leaves none."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         return FileLock(folder / ".lock").acquire(timeout=0.25)  # `is_held` takes it for a moment
@@ -120,14 +120,15 @@ def found_under(root: Path) -> list[Path]:
         path = Path(folder)
         is_ours = {"config.yaml", "data.json"} <= set(files) or {CONFIG, WEIGHTS} <= set(files)
         with suppress(OSError):  # it has just been deleted
-            found += [(-path.stat().st_mtime, path)] * is_ours
+            if is_ours:
+                found.append((-path.stat().st_mtime, path))
         goes_on = len(path.relative_to(root).parts) < _DEPTH and visited < _MOST_FOLDERS
         below[:] = [name for name in below if goes_on and not (is_ours or is_litter(name))]
     return [path for _, path in sorted(found)]
 
 
 def write_config(folder: Path, config: RunConfig, steps: int | None) -> None:
-    """Beside minutes or epochs, `train.steps` records what they came to."""
+    """Write config.yaml. Beside minutes or epochs, `train.steps` records what they came to."""
     if steps is not None and steps < Checkpoints(folder).newest_step():
         return  # a length that is already past trains nothing, so it changes nothing
     versions = {
@@ -160,7 +161,7 @@ def write_data_record(folder: Path, record: Tree) -> None:
 
 
 def write_sizing_record(folder: Path, record: Tree | None) -> None:
-    """sizing.json is for people to read. A resume needs only the settings that came of it."""
+    """Write sizing.json, for people to read. A resume needs only the settings that came of it."""
     if record is None:
         (folder / "sizing.json").unlink(missing_ok=True)
     else:

@@ -1,4 +1,4 @@
-"""Evaluation during a run, and the `evaluation` section of the settings."""
+"""Evaluation during a run."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -27,15 +27,15 @@ def evaluation_in_training(
     """Set up the scores that a run logs. Whatever would fail at the first of them is tried now."""
     wanted = [*settings.metrics, *([settings.best] if settings.best else [])]
     if not wanted:
-        for key in settings.model_dump(exclude_defaults=True):
-            raise UserError(f"evaluation.{key} needs evaluation.metrics or evaluation.best.")
+        if idle := list(settings.model_dump(exclude_defaults=True)):
+            raise UserError(f"evaluation.{idle[0]} needs evaluation.metrics or evaluation.best.")
         return None
     backbone = Backbone(settings.backbone, settings.side, device)
     inception = Inception(settings.inception, device)
     evaluator = evaluator_class(model)(
         model, data, backbone, settings.samples, in_training=True, inception=inception
     )
-    names, best, warned = evaluator.chosen(wanted), None, set()
+    names = evaluator.chosen(wanted)
     if settings.best in ("all", *evaluator.neither_is_better) or (
         settings.best and settings.every is None
     ):
@@ -43,6 +43,7 @@ def evaluation_in_training(
             f"evaluation.best={settings.best} cannot choose a model. It takes one score that is "
             "better when higher or lower, and an evaluation.every."
         )
+    best = None
     if settings.best:
         sign = -1 if settings.best.startswith(evaluator.higher_is_better) else 1
         method = f"{settings.samples} {settings.side} {settings.backbone.rpartition('/')[2]}"
@@ -57,6 +58,8 @@ def evaluation_in_training(
         backbone(torch.zeros(2, 3, *model.spec.shape[1:], dtype=torch.uint8))
     elif settings.model_dump(include={"backbone", "side"}, exclude_defaults=True):
         raise UserError("None of these scores uses evaluation.backbone or its side. Leave it out.")
+
+    warned: set[str] = set()
 
     def measure(step: int) -> Mapping[str, float]:
         scores = evaluator.measure(names)

@@ -50,7 +50,7 @@ def _planned(plan: Callable[[Job, torch.device, int], T], job: Job, devices: int
 
 
 def _of_both(both: Stages, job: Job, devices: int) -> Tree:
-    """The second stage is sized on the first one's model, as that is before its training."""
+    """Forecast two stages. The second is sized on the first one's model before its training."""
     first, second = both.first_job(job), both.second_job(job)
     with stages.named_in_advice(both, job.out):
         of_first, recipe = _forecast(first, _planned(plan_stage, first, devices), devices)
@@ -79,9 +79,12 @@ def _forecast(job: Job, plan: Plan, devices: int, head_start: float = 0.0) -> tu
     held = min(train.micro_batch_size or train.batch_size, math.ceil(train.batch_size / devices))
     flops = counted.example_flops * train.batch_size if counted else None
     step = 0 if plan.is_new else Checkpoints(job.out).newest_step()
-    progress = (Checkpoints(job.out).progress() if step else None) or {"seconds": head_start}
-    spent = progress.get("seconds", 0.0) - stages.head_start(job.out) if step else 0.0
-    pace = spent / step if spent else flops / rate if flops else None
+    progress: Tree = {"seconds": head_start}
+    pace = flops / rate if flops else None
+    if step:  # its own steps are a better guide than the count
+        progress = Checkpoints(job.out).progress() or progress
+        if spent := progress["seconds"] - stages.head_start(job.out):
+            pace = spent / step
     steps = _steps(train, len(data.train), step, progress, pace)
     seconds = None if steps is None or pace is None else max(0, steps - step) * pace
     trained = nn.ModuleList(network for group in recipe.groups().values() for network in group)
@@ -120,36 +123,40 @@ def _steps(
     return None if pace is None else step + math.ceil(left / pace)
 
 
-def in_words(found: Tree) -> dict[str, str]:
+def in_words(result: Tree) -> dict[str, str]:
     """The result of `forecast` as the rows of a table."""
-    device, estimates, step = found["device"], found["estimates"], found["resumes_from"]
+    device, estimates, step = result["device"], result["estimates"], result["resumes_from"]
     steps, memory, seconds = (estimates[key] for key in ("steps", "memory", "seconds_left"))
     action = "a new run" if step is None else f"resumes from step {step:,}"
     if step is not None and steps is not None and step >= steps:
         action = f"already finished, at step {step:,}"
-    speed = f"{device['peak_flops'] / 1e9:,.0f} GFLOP/s" + " a core" * (device["kind"] == "cpu")
+    speed = f"{device['peak_flops'] / 1e9:,.0f} GFLOP/s"
+    if device["kind"] == "cpu":
+        speed += " a core"
     size = f", {device['memory'] / 1e9:.1f} GB" if device["memory"] else ""
-    weights, trained = found["parameters"], found["trained_parameters"]
+    weights, trained = result["parameters"], result["trained_parameters"]
     rows = {
-        "run": f"{found['recipe']}, {action}",
+        "run": f"{result['recipe']}, {action}",
         "device": f"{device['name']}{size}, measured at {speed}; {device['count']} in use",
-        **found["data"],
-        "examples": f"{found['examples']:,} to train on",
-        "network": _network(lookup(found["settings"], "model.network")),
+        **result["data"],
+        "examples": f"{result['examples']:,} to train on",
+        "network": _network(lookup(result["settings"], "model.network")),
         "parameters": f"{weights:,} in the model, {trained:,} in training",
-        "batch": f"{found['batch_size']:,}, in micro-batches of {found['micro_batch_size']:,}",
+        "batch": f"{result['batch_size']:,}, in micro-batches of {result['micro_batch_size']:,}",
     }
     if memory is not None:
-        is_short = device["memory"] and memory > device["memory"]
-        advice = ". That may not fit: lower train.micro_batch_size or data.size" * bool(is_short)
-        rows["memory"] = f"about {memory / 1e9:.1f} GB in each process (an estimate){advice}"
+        rows["memory"] = f"about {memory / 1e9:.1f} GB in each process (an estimate)"
+        if device["memory"] and memory > device["memory"]:
+            rows["memory"] += ". That may not fit: lower train.micro_batch_size or data.size"
     if steps is not None:
-        is_timed = lookup(found["settings"], "train.minutes") is not None
+        is_timed = lookup(result["settings"], "train.minutes") is not None
         length = f"{steps:,} steps, {estimates['passes']:,.1f} passes over the data"
         rows["length"] = f"about {length} (an estimate)" if is_timed else length
-    if first := found.get("first_stage"):
-        own = in_words(first)
-        rows["first stage"] = "; ".join(own[k] for k in ("run", "network", "memory") if k in own)
+    if first := result.get("first_stage"):
+        of_first = in_words(first)
+        rows["first stage"] = "; ".join(
+            of_first[k] for k in ("run", "network", "memory") if k in of_first
+        )
         seconds = seconds and seconds + (first["estimates"]["seconds_left"] or 0)
     if seconds:
         rows["time left"] = f"about {duration(seconds)} (an estimate)"

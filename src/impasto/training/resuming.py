@@ -66,8 +66,8 @@ def plan_resume(job: Job) -> Plan:
             f"start a new run with train.init={job.out}."
         )
     _require_trust(job)
-    given = layered(job.overrides, recipe_class(recipe).pinned(layered(tree, job.overrides)))
-    config, changes = changed_config(parse_config(recipe, tree), given)
+    overrides = layered(job.overrides, recipe_class(recipe).pinned(layered(tree, job.overrides)))
+    config, changes = changed_config(parse_config(recipe, tree), overrides)
     code.require_unchanged(job.out, {"recipe": recipe, **config.tree()})
     stored = folder.read_stored_data(job.out)
     names = tree.get("tokenizer"), getattr(config.of_recipe, "tokenizer", None)

@@ -36,7 +36,7 @@ _LONGEST_NAME = 120
 
 
 def combinations(vary: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
-    """Every setting has a first seed before any has a second, so half a sweep compares already."""
+    """List a sweep's runs. All first seeds come first, so that half a sweep compares already."""
     if not vary:
         raise UserError(f"Nothing varies. Add --vary KEY=A,B, such as --vary {SEED}=0,1,2.")
     for key, values in vary.items():
@@ -116,7 +116,7 @@ def _is_longer(change: Change) -> bool:
 
 
 def _work(arguments: tuple[Sequence[Job], Path, Path]) -> None:
-    """Each process trains alone. Its local rank still chooses its GPU."""
+    """Take runs in one of a sweep's processes. It trains alone; its local rank chooses its GPU."""
     for name in ("RANK", "WORLD_SIZE", "IMPASTO_RENDEZVOUS"):
         del os.environ[name]
     _take_in_turn(*arguments)

@@ -32,7 +32,8 @@ class CachedTokens(Batches):
         self.dtype: np.dtype[Any] = np.dtype("<u2" if finest.codes <= 2**16 else "<u4")
         if not finest.codes:
             self.sizes, self.dtype = [(finest.width, *self.sizes[0])], np.dtype("<f4")
-        self.shape = len(images), 1 + mirrored, sum(map(math.prod, self.sizes))
+        views = 2 if mirrored else 1
+        self.shape = len(images), views, sum(map(math.prod, self.sizes))
         request = f"{tokenizer.identity()} {self.shape} {tokenizer.device.type}".encode()
         key = hashlib.sha256(request + images.rows.tobytes()).hexdigest()[:32]
         # Under the pixels' own key, so that it is deleted when they are.

@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from impasto.core.condition import Condition
-from impasto.core.model import Given
+from impasto.core.model import Conditioning
 from impasto.core.nested import count_rows
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import DataSpec
@@ -62,10 +62,10 @@ class Diffusion(DenoisingModel):
         parts = [part for part in (condition.vector, changes) if part is not None]
         return replace(condition, vector=torch.cat(parts, 1))
 
-    def condition(self, given: Given) -> Condition:
+    def condition(self, given: Conditioning) -> Condition:
         return self.conditioner(given)
 
-    def no_condition(self, given: Given) -> Condition:
+    def no_condition(self, given: Conditioning) -> Condition:
         withheld = torch.ones(count_rows(given), dtype=torch.bool, device=self.device)
         return self.conditioner(given, withheld)
 

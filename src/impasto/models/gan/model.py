@@ -10,7 +10,7 @@ from torch import Tensor
 
 from impasto.core.condition import Condition
 from impasto.core.errors import UserError
-from impasto.core.model import Given, Label, Model, OnBatch, Pictures, evaluating
+from impasto.core.model import Conditioning, Label, Model, OnBatch, Pictures, evaluating
 from impasto.core.nested import count_rows, take_rows, to_device
 from impasto.core.progress import with_progress
 from impasto.core.seeds import CPU, Noise
@@ -54,11 +54,13 @@ class Gan(Model):
             noise_width=config.noise_width, shape=spec.shape, condition=self.conditioner.spec
         )
 
-    def draw(self, noise: Noise, given: Given, truncation: float | None = None) -> Tensor:
+    def draw(self, noise: Noise, given: Conditioning, truncation: float | None = None) -> Tensor:
         """Images (B, C, H, W) in [-1, 1]."""
         return self.draw_from(noise.normal(self.config.noise_width), given, truncation)
 
-    def draw_from(self, normal: Tensor, given: Given, truncation: float | None = None) -> Tensor:
+    def draw_from(
+        self, normal: Tensor, given: Conditioning, truncation: float | None = None
+    ) -> Tensor:
         """Images (B, C, H, W) in [-1, 1], from standard normal numbers (B, D)."""
         return self.network(self._latents(normal, truncation), self.conditioner(given))
 
@@ -95,7 +97,7 @@ class Gan(Model):
             given = take_rows(given, likeliest) if label is prompt is None else given
         kept, new = math.cos(share * math.pi / 2), math.sin(share * math.pi / 2)
 
-        def draw(source: Noise, rows: tuple[Given, Tensor | None, Tensor | None]) -> Tensor:
+        def draw(source: Noise, rows: tuple[Conditioning, Tensor | None, Tensor | None]) -> Tensor:
             condition, normal, inverted = rows
             if normal is None:
                 normal = source.normal(self.config.noise_width)
@@ -142,7 +144,7 @@ class Gan(Model):
         path = self._latents(blended, truncation), Condition(vectors)
         return self.generate(frames, path, 0, lambda _, inputs: self.network(*inputs), on_batch)
 
-    def _vectors(self, given: Given) -> Tensor | None:
+    def _vectors(self, given: Conditioning) -> Tensor | None:
         with torch.no_grad():
             return to_device(self.conditioner(to_device(given, self.device)).vector, CPU)
 

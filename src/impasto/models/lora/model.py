@@ -14,7 +14,7 @@ from torch import Tensor
 
 from impasto.core.condition import Condition
 from impasto.core.errors import UserError
-from impasto.core.model import Given
+from impasto.core.model import Conditioning
 from impasto.core.nested import count_rows, take_rows, to_device
 from impasto.core.settings import Settings, default, validate
 from impasto.core.specs import DataSpec, TextSpec
@@ -140,13 +140,13 @@ class Lora(DenoisingModel):
             return super().working_size(height, width)
         return bucket_of((height, width), self.spec.height * self.spec.width, self.base.step)
 
-    def blank_request(self) -> Given:
+    def blank_request(self) -> Conditioning:
         return None if self.prompts is None else self.prompts.nothing()
 
     def condition(self, given: Any) -> Condition:
         return Condition() if given is None else Condition(given["sentence"], given["words"])
 
-    def no_condition(self, given: Given) -> Condition:
+    def no_condition(self, given: Conditioning) -> Condition:
         if self.prompts is None:
             return Condition()
         nothing = take_rows(self.prompts.nothing(), range(count_rows(given)))

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from impasto.core.condition import Condition, ConditionSpec
-from impasto.core.model import Given
+from impasto.core.model import Conditioning
 from impasto.core.nested import take_rows
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import Grid
@@ -82,7 +82,7 @@ class LevelPrior(nn.Module):
                 module.start(codebook)
 
     def forward(
-        self, tokens: Tensor, coarser: Sequence[Tensor], given: Given, drop: Tensor | None
+        self, tokens: Tensor, coarser: Sequence[Tensor], given: Conditioning, drop: Tensor | None
     ) -> Tensor:
         """The logits (B, h, w, K) of `tokens`, given the coarser levels' code vectors."""
         grid = None if self.context is None else self.context(coarser)
@@ -92,7 +92,7 @@ class LevelPrior(nn.Module):
         self,
         uniform: Tensor,
         coarser: Sequence[Tensor],
-        given: Given,
+        given: Conditioning,
         guidance: float,
         pick: Pick,
         graphs: GraphCache | None = None,

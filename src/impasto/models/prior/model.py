@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from impasto.core.batch_limits import batch_limit
 from impasto.core.errors import UserError
-from impasto.core.model import Given, Label, Model, OnBatch
+from impasto.core.model import Conditioning, Label, Model, OnBatch
 from impasto.core.seeds import Noise
 from impasto.core.settings import Settings, Tree, default, merge, validate
 from impasto.core.specs import DataSpec, grid_sizes
@@ -134,7 +134,7 @@ class Prior(Model):
     def draw(
         self,
         noise: Noise,
-        given: Given,
+        given: Conditioning,
         *,
         pick: Pick,
         guidance: float,

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from impasto.core.condition import Condition, ConditionSpec
-from impasto.core.model import Given
+from impasto.core.model import Conditioning
 from impasto.core.phases import Batch
 
 
@@ -16,7 +16,7 @@ class Conditioner(nn.Module):
     """The field of a batch that it reads."""
     spec = ConditionSpec()
 
-    def read(self, batch: Batch) -> Given:
+    def read(self, batch: Batch) -> Conditioning:
         return None if self.field is None else batch[self.field]
 
     def forward(self, given: Any, drop: Tensor | None = None) -> Condition:

@@ -58,7 +58,9 @@ class VaeRecipe(Recipe):
         self.encoder = mlp(math.prod(spec.shape), config.model.width, 2 * config.model.latent_width)
 
     @classmethod
-    def defaults(cls, spec: DataSpec, budget: Budget, given: Mapping[str, Any]) -> dict[str, Any]:
+    def defaults(
+        cls, spec: DataSpec, budget: Budget, overrides: Mapping[str, Any]
+    ) -> dict[str, Any]:
         return {"train.batch_size": 64, "optimizers.main.schedule": "cosine"}
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:

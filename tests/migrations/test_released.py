@@ -1,4 +1,4 @@
-"""What each release has offered and stored still works.
+"""What the first release, and commits soon after it, have stored still opens.
 
 A zip file under released/ holds tiny runs that the commit of its name wrote, each stopped at step 4
 of 8, and in `expected.safetensors` what their models gave then. `resumed.json` has the losses that
@@ -35,7 +35,7 @@ def unpacked(archive, folder):
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.stem)
-@pytest.mark.slow(but=["d78aa3d-*", "*-parts"])
+@pytest.mark.slow(but=["d78aa3d-gan", "d78aa3d-music", "d78aa3d-translation-1", "*-parts"])
 def test_stored_runs_load_and_resume(archive, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # a run names its perceptual backbone as it was typed
     expected = load_file(unpacked(archive, tmp_path) / "expected.safetensors")

@@ -64,6 +64,7 @@ def test_a_stored_model_draws_what_it_drew(stored, name):
     torch.testing.assert_close(pictures_from(model, images), expected[name], atol=1e-4, rtol=1e-5)
 
 
+@pytest.mark.slow(but=["gan+critic", "diffusion+first", "prior", "pix2pix+measured", "music"])
 @pytest.mark.parametrize("name", RUNS)
 def test_a_stored_run_resumes_with_its_weights_optimizers_and_log(stored, name, tmp_path):
     run, record = shutil.copytree(name, tmp_path / "run"), RUNS[name]

@@ -1,6 +1,6 @@
-"""What every recipe must pass. A recipe joins by its entry in `support.TINY`.
+"""What every recipe must pass. A recipe joins by its entry in `support.tiny.TINY`.
 
-`make test` resumes and exports every recipe, and tries each other property on a few of them.
+`make test` resumes and exports the main ones, and tries each other property on a few of them.
 """
 
 import shutil
@@ -44,10 +44,16 @@ FROM_PIXELS = [name for name in TINY if not name.startswith(("music", "lora"))]
 of_images = pytest.mark.parametrize("recipe", FROM_PIXELS, ids=short)
 # The slowest tests leave out the variants that only add a condition.
 OWN_NETWORKS = [name for name in TINY if not name.endswith("+text")]
-each_variant_slowly = pytest.mark.parametrize(
-    "recipe",
-    [pytest.param(name, marks=[pytest.mark.slow] if "+" in name else []) for name in TINY],
-    ids=short,
+FAMILIES = (
+    "diffusion",
+    "gan+critic",
+    "gan",
+    "dvae",
+    "vqvae",
+    "prior",
+    "pix2pix",
+    "cyclegan",
+    "music",
 )
 KEEPING = {"checkpoint.every": 3, "checkpoint.keep": 100}
 
@@ -109,7 +115,7 @@ def test_every_built_in_recipe_has_joined():
     assert set(catalog.names("recipe")) <= set(TINY)
 
 
-@pytest.mark.slow(but=["gan", "vqvae"])
+@pytest.mark.slow(but=["gan"])
 def test_stopping_and_resuming_gives_the_same_bits_with_a_loss_scale_too(train, tmp_path):
     settings = {"train.precision": "fp16", "validation.every": 4}
     straight = train("straight", settings)
@@ -122,8 +128,8 @@ def test_stopping_and_resuming_gives_the_same_bits_with_a_loss_scale_too(train, 
     assert rows_of(straight) == rows_of(resumed)
 
 
-@each_variant_slowly
-@pytest.mark.parametrize("step", [pytest.param(0, marks=pytest.mark.slow), 3])
+@pytest.mark.slow(but=[f"{name}-3" for name in FAMILIES])
+@pytest.mark.parametrize("step", [0, 3])
 def test_any_checkpoint_resumes_to_the_same_bits(plain, tmp_path, step):
     crashed = shutil.copytree(plain, tmp_path / "crashed")
     for path in sorted((crashed / "checkpoints").iterdir())[step // 3 + 1 :]:
@@ -146,7 +152,7 @@ def test_observing_and_loader_workers_change_nothing(train):
     assert not (unwatched.path / "previews").exists()
 
 
-@pytest.mark.slow(but=["gan", "vqvae"])
+@pytest.mark.slow(but=["gan"])
 def test_the_seed_matters_and_the_callers_random_state_does_not(train, plain):
     torch.manual_seed(1)
     first = train("first", KEEPING)
@@ -158,7 +164,7 @@ def test_the_seed_matters_and_the_callers_random_state_does_not(train, plain):
         assert_nearly_the_same(first, train("other", KEEPING | {"train.seed": 1}))
 
 
-@pytest.mark.slow(but=["diffusion", "gan", "vqvae", "prior", "pix2pix", "music"])
+@pytest.mark.slow(but=["gan", "vqvae", "music"])
 def test_accumulation_agrees_with_one_batch(train, plain):
     assert_nearly_the_same(plain, train("halves", KEEPING | {"train.micro_batch_size": 4}))
 
@@ -224,7 +230,7 @@ def test_a_phase_changes_its_own_group_and_nothing_else(train):
     assert moved == phases
 
 
-@each_variant_slowly
+@pytest.mark.slow(but=FAMILIES)
 def test_the_exported_model_reproduces_the_preview_after_being_moved(
     recipe, plain, plain_runs, tmp_path
 ):
@@ -264,7 +270,7 @@ def test_compiled_steps_really_compile_and_agree(recipe, train, plain):
 
 
 @pytest.mark.parametrize("recipe", [n for n in OWN_NETWORKS if n in FROM_PIXELS], ids=short)
-@pytest.mark.slow(but=["gan", "pix2pix", "VaeRecipe"])
+@pytest.mark.slow(but=["VaeRecipe"])
 def test_a_tiny_dataset_is_overfitted(recipe, train, tmp_path):
     picture = torch.zeros(3, 8, 8)
     picture[0, :4], picture[2, :, 4:] = 0.9, 0.7

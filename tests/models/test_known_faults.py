@@ -1,10 +1,13 @@
 """Faults that users of other tools report, where no test of one part already rules them out."""
 
+import functools
 import multiprocessing
 import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
+from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -39,17 +42,18 @@ def few(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def streams():
-    """What each of `runs` gave its loader."""
-    return {}
+class Short(NamedTuple):
+    path: Path
+    stream: Any
+    """What the run gave its loader."""
 
 
 @pytest.fixture(scope="module")
-def runs(few, streams, encoder, request, tmp_path_factory):
-    """Each recipe after two steps on fewer examples than a batch."""
-    folder, found = tmp_path_factory.mktemp("runs"), {}
-    for name in RECIPES:
+def short_run(few, encoder, request, tmp_path_factory):
+    """Gives a recipe's run of two steps on fewer examples than a batch. Each is trained once."""
+
+    @functools.cache
+    def train(name):
         data, settings = few / "images", FEW
         if translates(name):
             data = [few / "images", few / "others"]
@@ -59,17 +63,26 @@ def runs(few, streams, encoder, request, tmp_path_factory):
             settings = FEW | {"condition": "none"}
         tokenizer = request.getfixturevalue("tokenizer") if "tokenizer" in TINY[name] else None
         with mock.patch.object(loader, "_StepBatches", wraps=loader._StepBatches) as made:
-            found[name] = train_tiny(name, data, folder / name, settings, tokenizer).path
-        streams[name] = loader._StepBatches(*made.call_args.args, **made.call_args.kwargs)
-    return found
+            run = train_tiny(name, data, tmp_path_factory.mktemp("run"), settings, tokenizer)
+        return Short(run.path, loader._StepBatches(*made.call_args.args, **made.call_args.kwargs))
+
+    return train
 
 
-@pytest.mark.parametrize("name", RECIPES)
-def test_three_examples_fill_a_batch_of_sixteen_and_the_weights_move(runs, name):
-    first, _, last = map(load_file, sorted((runs[name] / "checkpoints").glob("*.safetensors")))
+@pytest.fixture(scope="module", params=RECIPES)
+def run(short_run, request):
+    return short_run(request.param).path
+
+
+one_of_each_kind = pytest.mark.slow(but=["diffusion", "gan", "vqvae", "cyclegan", "music"])
+
+
+@one_of_each_kind
+def test_three_examples_fill_a_batch_of_sixteen_and_the_weights_move(run):
+    first, _, last = map(load_file, sorted((run / "checkpoints").glob("*.safetensors")))
     weights = [key for key in first if key.endswith("weight") and "tokenizer" not in key]
     assert any(not torch.equal(first[key], last[key]) for key in weights)
-    (row,) = rows_of(runs[name])
+    (row,) = rows_of(run)
     assert (row["step"], row["skipped"]) == (2, 0)
 
 
@@ -79,14 +92,14 @@ class Together(list):
 
 
 @pytest.mark.slow
-def test_every_kind_of_data_gives_the_same_batches_in_two_spawned_workers(runs, streams, tmp_path):
+def test_every_kind_of_data_gives_the_same_batches_in_two_spawned_workers(short_run, tmp_path):
     pixels = torch.rand(3, 3, 8, 8)
     datasets = {
         "gan": list(pixels),
         "gan+text": [{"image": image, "text": "a bar"} for image in pixels],
         "pix2pix": StackDataset(a=pixels, b=1 - pixels),
     }
-    kinds = list(streams.values())
+    kinds = [short_run(name).stream for name in RECIPES]
     for name, dataset in datasets.items():
         with mock.patch.object(loader, "_StepBatches", wraps=loader._StepBatches) as made:
             train_tiny(name, dataset, tmp_path / name, {"train.steps": 1})
@@ -134,8 +147,8 @@ if __name__ == "__main__":
 
 
 @pytest.mark.slow
-def test_another_process_writes_the_same_bytes_and_needs_no_torchvision(runs, few, tmp_path):
-    paths = [run for name, run in runs.items() if "+text" not in name]
+def test_another_process_writes_the_same_bytes_and_needs_no_torchvision(short_run, few, tmp_path):
+    paths = [short_run(name).path for name in RECIPES if "+text" not in name]
     command = [sys.executable, "-c", USE_EACH, few / "images", tmp_path / "there", *paths]
     subprocess.run(command, check=True, env=os.environ | {"PYTHONHASHSEED": "7"})
     exec(USE_EACH, here := {"__name__": "here"})
@@ -153,17 +166,17 @@ def test_the_watch_for_float64_sees_it():
         torch.from_numpy(np.zeros(1)).to(torch.device("cpu"))
 
 
-@pytest.mark.parametrize("name", RECIPES)
-def test_a_users_float64_does_not_reach_the_device(runs, name):
+@one_of_each_kind
+def test_a_users_float64_does_not_reach_the_device(run):
     images = torch.from_numpy(np.random.default_rng(0).random((2, 3, 8, 8)))
     with WithoutFloat64():
-        model = impasto.load(runs[name])
+        model = impasto.load(run)
         assert pictures_from(model, images).dtype != torch.float64
 
 
-@pytest.mark.parametrize("name", RECIPES)
-def test_no_model_turns_nan_into_a_picture(runs, name):
-    model = impasto.load(runs[name])
+@one_of_each_kind
+def test_no_model_turns_nan_into_a_picture(run):
+    model = impasto.load(run)
     for weight in model.parameters():
         weight.data.fill_(torch.nan)
     with pytest.raises(impasto.UserError, match="not finite"):
@@ -193,8 +206,9 @@ def test_by_default_watching_is_a_few_rounds_without_any_fid(shapes, tmp_path):
     assert len({path.stem[-8:] for path in (run.path / "previews").iterdir()}) <= 4
 
 
-def test_a_run_folder_alone_takes_a_prompt_of_unseen_words(runs, cli, tmp_path, cache):
-    moved = shutil.copytree(runs["diffusion+text"], tmp_path / "moved")
+def test_a_run_folder_alone_takes_a_prompt_of_unseen_words(short_run, cli, tmp_path, monkeypatch):
+    moved = shutil.copytree(short_run("diffusion+text").path, tmp_path / "moved")
+    monkeypatch.setenv("IMPASTO_CACHE", str(tmp_path / "empty"))
     assert cli("sample", moved, "--out", tmp_path / "out", "--prompt", "a zeppelin").status == 0
     assert (tmp_path / "out" / "0000.png").is_file()
     assert "a zeppelin" in "".join(path.read_text() for path in (tmp_path / "out").glob("*.txt"))

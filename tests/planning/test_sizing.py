@@ -151,7 +151,7 @@ def resnet18(tmp_path_factory):
     return str(folder)
 
 
-@pytest.mark.slow(but=["gan-60", "diffusion-60"])
+@pytest.mark.slow(but=["gan-60"])
 @pytest.mark.parametrize(
     ("name", "minutes"),
     [

@@ -65,6 +65,7 @@ except impasto.UserError as error:
 """
 
 
+@pytest.mark.slow
 def test_the_notebook_runs_shows_its_results_and_leaves_what_others_can_load(tmp_path):
     book = nbformat.read(ROOT / "examples" / "new_loss.ipynb", 4)
     for cell in book.cells:

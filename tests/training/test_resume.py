@@ -28,11 +28,17 @@ def train(data, out, settings=()):
     return impasto.train("diffusion", data, out=out, settings=SETTINGS | dict(settings))
 
 
-@pytest.fixture
-def stopped(shapes, tmp_path):
+@pytest.fixture(scope="module")
+def stopped_once(shapes, tmp_path_factory):
+    run = tmp_path_factory.mktemp("stopped")
     with stopped_at(5):
-        train(shapes, tmp_path / "run", {"checkpoint.every": 2})
-    return tmp_path / "run"
+        train(shapes, run, {"checkpoint.every": 2})
+    return run
+
+
+@pytest.fixture
+def stopped(stopped_once, tmp_path):
+    return shutil.copytree(stopped_once, tmp_path / "run")
 
 
 @pytest.fixture

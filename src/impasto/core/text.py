@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from impasto.core import catalog
 from impasto.core.errors import UserError, suggestion
-from impasto.core.notices import warn
+from impasto.core.notices import notice, warn
 from impasto.core.settings import Settings
 from impasto.core.specs import TextSpec
 
@@ -121,7 +121,10 @@ class Prompts(nn.Module):
         result: Text = {"sentence": torch.stack([encoded[text][0] for text in texts])}
         if spec.word_width:
             if any(len(words) > spec.max_words for _, words in encoded.values()):
-                warn(f"this model attends to only the first {spec.max_words} tokens of a prompt.")
+                notice(
+                    f"The model attends to the first {spec.max_words} tokens of a prompt "
+                    "(its text.max_words), and knows the rest by the sentence's vector."
+                )
             cut = [encoded[text][1][: spec.max_words] for text in texts]
             result["words"] = pad_sequence(cut, batch_first=True)
             result["mask"] = pad_sequence([torch.ones(len(w), dtype=torch.bool) for w in cut], True)

@@ -10,7 +10,7 @@ from impasto.reports.pages.markup import Html, tag
 from impasto.reports.pages.overview import report, side_by_side, style
 from impasto.storage.atomic import write_text
 
-_DATE = re.compile(r">Written [^<]*<")
+_NAME_AND_DATE = re.compile(r"(<title>|<h1>|>Written )[^<]*")
 _SECONDS_UNTIL_THE_FIRST, _SECONDS_BETWEEN_REPORTS = 5, 10
 _LEAST_PATIENCE, _USUAL_PATIENCE = 60, 300
 """Seconds after which the report of a run in training takes itself to be stale."""
@@ -43,11 +43,14 @@ class ReportLogger(Logger):
 
 
 def bring_up_to_date(run: Path) -> None:
-    """Rewrite the report of a run that is not training, if more than its date would change."""
+    """Rewrite the report of a run that is not training, if it no longer says what is so.
+
+    Neither a later date nor a new name of the run's folder counts as a change.
+    """
     path = run / "report.html"
     page = report(overview(run, run.absolute().name, is_training=False), _USUAL_PATIENCE)
     stored = path.read_text("utf-8", "replace") if path.exists() else ""
-    if _DATE.sub("", stored) != _DATE.sub("", page):
+    if _NAME_AND_DATE.sub("", stored) != _NAME_AND_DATE.sub("", page):
         write_text(path, page)
 
 

@@ -26,7 +26,7 @@ from torch.utils.data import DataLoader
 
 import impasto
 from impasto.core.batches import Batches
-from impasto.data.layout import list_images
+from impasto.data.layout.images import list_images
 from impasto.data.pixels import files
 from impasto.data.pixels.batches import CachedImages
 from impasto.data.pixels.settings import DataSettings

@@ -10,7 +10,7 @@ from support.pictures import write_noise
 import impasto
 from impasto.data.images.scans import scan
 from impasto.data.kind import DataRequest
-from impasto.data.layout import IN_A_NOTE
+from impasto.data.listing import IN_A_NOTE
 from impasto.data.pairs.kind import Pairs
 from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pixels import files

@@ -20,7 +20,7 @@ from torch.utils.data import ChainDataset, DataLoader, TensorDataset
 import impasto
 from impasto import DataSpec, UserError
 from impasto.core.batches import data_order
-from impasto.data.layout import with_validation
+from impasto.data.listing import with_validation
 from impasto.data.pixels import cache as caching, files
 from impasto.data.pixels.batches import from_cache
 from impasto.data.pixels.datasets import from_dataset
@@ -28,6 +28,7 @@ from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.survey import choose_size
 from impasto.engine.loader import _StepBatches
 from impasto.io.reading import decoding
+from impasto.io.reading.headers import Unreadable
 
 pytestmark = pytest.mark.usefixtures("cache")
 
@@ -340,7 +341,7 @@ class TestPyTorchDatasets:
 
 def test_a_postscript_file_is_never_handed_to_an_interpreter():
     Image.new("L", (8, 8)).save(buffer := io.BytesIO(), "EPS")
-    with pytest.raises(decoding.Unreadable, match="a vector drawing"):
+    with pytest.raises(Unreadable, match="a vector drawing"):
         decoding.load(buffer.getvalue())
 
 

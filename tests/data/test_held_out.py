@@ -7,7 +7,7 @@ import pytest
 from impasto import UserError
 from impasto.data.file_table import FileTable
 from impasto.data.held_out import files_to_score, split_in_words, training_files
-from impasto.data.layout import File, with_validation
+from impasto.data.listing import File, with_validation
 
 
 def files_in(**counts):

@@ -33,7 +33,7 @@ from impasto.core.batches import Blocks, data_order
 from impasto.data import sources
 from impasto.data.file_table import FileTable
 from impasto.data.images import scans
-from impasto.data.layout import File
+from impasto.data.listing import File
 from impasto.data.pixels import cache as caching, files
 from impasto.data.pixels.batches import from_cache
 from impasto.data.pixels.settings import DataSettings

@@ -16,7 +16,7 @@ from support.tiny import train_tiny
 import impasto
 from impasto import UserError
 from impasto.data.images.scans import find_again, scan
-from impasto.data.layout_settings import LayoutSettings
+from impasto.data.layout.settings import LayoutSettings
 
 pytestmark = pytest.mark.usefixtures("cache")
 

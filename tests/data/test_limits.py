@@ -16,12 +16,13 @@ from support.songs import triads, write_midi
 import impasto
 from impasto import UserError
 from impasto.core.settings import MAX_DEPTH
-from impasto.data import classes, sources
-from impasto.data.layout import list_images
+from impasto.data import sources
+from impasto.data.layout import classes
+from impasto.data.layout.images import list_images
 from impasto.data.midi import prepared_songs, scores, songs
 from impasto.data.text import caption_files, prompts, reader
 from impasto.inference.results import token_files
-from impasto.io.reading import decoding
+from impasto.io.reading.headers import MAX_PIXELS, MAX_SIDE
 from impasto.planning import yaml_settings
 from impasto.planning.config import read_recipe
 
@@ -51,7 +52,7 @@ def notes(folder):
 
 
 def test_the_table_states_the_limits_that_hold():
-    counts = [decoding.MAX_PIXELS, decoding.MAX_SIDE, sources.MAX_MEMBERS, sources.MAX_EXPANSION]
+    counts = [MAX_PIXELS, MAX_SIDE, sources.MAX_MEMBERS, sources.MAX_EXPANSION]
     counts += [songs.MOST_STEPS // 16, songs.MOST_NOTES, songs.MOST_TRACKS, MAX_DEPTH]
     counts += [yaml_settings._MAX_VALUES, reader.MAX_LETTERS, token_files.MAX_IMAGES]
     sizes = [sources.MAX_FILE_BYTES, sources.FREE_MEMBER_BYTES, sources.FREE_ARCHIVE_BYTES]

@@ -15,7 +15,7 @@ from impasto import UserError
 from impasto.core.settings import flatten
 from impasto.core.specs import grid_sizes
 from impasto.core.text import tidy
-from impasto.data.layout import list_images
+from impasto.data.layout.images import list_images
 from impasto.data.midi import scores
 from impasto.data.midi.chords import Chord, parse_chord, parse_progression
 from impasto.data.midi.metre import Metre

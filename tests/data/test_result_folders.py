@@ -6,7 +6,7 @@ import pytest
 import torch
 from support.pictures import write_noise
 
-from impasto.data.layout import list_images
+from impasto.data.layout.images import list_images
 from impasto.data.sources import open_source
 from impasto.io.writing.pictures import save_result
 

@@ -18,6 +18,7 @@ from impasto.data.pixels import files
 from impasto.data.pixels.inputs import Inputs
 from impasto.data.pixels.settings import DataSettings
 from impasto.io.reading import decoding, foreign
+from impasto.io.reading.headers import Unreadable
 from impasto.io.writing.pictures import save_deep_png
 
 RAMP = np.linspace(0, 1, 24 * 32).reshape(24, 32)
@@ -173,7 +174,7 @@ def test_another_kind_of_file_is_named_with_a_way_out(tmp_path, name, start, wor
 
 
 def test_a_pointer_of_git_lfs_is_told_for_what_it_is():
-    with pytest.raises(decoding.Unreadable, match="git lfs pull"):
+    with pytest.raises(Unreadable, match="git lfs pull"):
         decoding.read_header(b"version https://git-lfs.github.com/spec/v1\n")
 
 

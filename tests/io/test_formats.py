@@ -17,13 +17,14 @@ from PIL import ExifTags, Image, ImageCms
 from support.pictures import write_noise
 
 from impasto import UserError
-from impasto.data import bounded, sources
+from impasto.data import sources
 from impasto.data.images import scans
 from impasto.data.pixels import datasets, files
 from impasto.data.pixels.cache import Cache, decode_all
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.uncached import InPlace
 from impasto.io.reading import decoding
+from impasto.io.reading.headers import Unreadable
 from impasto.io.writing.pictures import save_gif, to_picture
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -173,7 +174,7 @@ def test_a_tiff_is_turned_as_pillow_turns_it(orientation):
     ],
 )
 def test_a_valid_tiff_is_refused_for_the_true_reason(values, reason):
-    with pytest.raises(decoding.Unreadable, match=reason):
+    with pytest.raises(Unreadable, match=reason):
         decoding.load(tiff(values))
 
 
@@ -248,7 +249,7 @@ def test_a_heic_with_only_the_codes_of_its_colours_is_converted_or_refused():
 
     found, _ = read(heic(color_primaries=12, transfer_characteristics=13))
     np.testing.assert_allclose(found[0, 0] * 255, SRGB, atol=5)
-    with pytest.raises(decoding.Unreadable, match="HDR"):
+    with pytest.raises(Unreadable, match="HDR"):
         read(heic(color_primaries=9, transfer_characteristics=16))
 
 
@@ -322,7 +323,7 @@ def test_a_tiff_that_is_cut_off_or_has_no_rows_is_damaged():
     content = tiff(RGB, photometric="rgb", metadata=None)
     rows = struct.pack("<HHI", ExifTags.Base.ImageLength, 4, 1)
     for damaged in (content[:-99], content.replace(rows + b"\6", rows + b"\0")):
-        with pytest.raises(decoding.Unreadable, match="damaged"):
+        with pytest.raises(Unreadable, match="damaged"):
             decoding.load(damaged)
 
 
@@ -382,8 +383,8 @@ def test_a_file_over_its_limit_is_refused_by_its_size(tmp_path):
         file.truncate(2**26 + 1)
     tracemalloc.start()
     try:
-        with pytest.raises(bounded.TooLarge):
-            bounded.read_at_most(sources.Folder(tmp_path), "a.csv", 2**26)
+        with pytest.raises(sources.TooLarge):
+            sources.read_at_most(sources.Folder(tmp_path), "a.csv", 2**26)
         assert tracemalloc.get_traced_memory()[1] < 2**20
     finally:
         tracemalloc.stop()

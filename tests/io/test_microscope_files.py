@@ -14,9 +14,9 @@ from PIL import Image
 from impasto import UserError
 from impasto.core.measurements import Channel, FileForm, Values
 from impasto.data.images.kind import Images
-from impasto.data.images.settings import ImageSettings
 from impasto.data.kind import DataRequest
 from impasto.data.pixels.inputs import Inputs
+from impasto.data.pixels.settings import ImageSettings
 from impasto.io.writing.pictures import RESULT, has_mark
 from impasto.io.writing.saving import Saver
 

@@ -20,14 +20,14 @@ WESTERN += [
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_unicode_is_read_exactly_and_in_silence(encoding, capsys):
     for text in [*WESTERN, "", "ok", "½ cup", "©", "ÀÉÎÕÜ ÇÑ", "猫", "кот", "😀", "^_^, >_<, ♥"]:
-        assert decode_text(text.encode(encoding), "a.txt").text == text
-    assert decode_text("a\r\nb\rc\n\x1a".encode(encoding), "a.txt").text == "a\nb\nc\n"
+        assert decode_text(text.encode(encoding), "a.txt") == text
+    assert decode_text("a\r\nb\rc\n\x1a".encode(encoding), "a.txt") == "a\nb\nc\n"
     assert capsys.readouterr().err == ""
 
 
 @pytest.mark.parametrize("text", WESTERN)
 def test_western_text_is_read_with_a_warning(text, capsys):
-    assert decode_text(text.encode("cp1252"), "a.txt").text == text
+    assert decode_text(text.encode("cp1252"), "a.txt") == text
     assert "read as Windows-1252: a.txt" in capsys.readouterr().err
 
 

@@ -11,8 +11,8 @@ from torch import Tensor
 from impasto.core.batches import data_order
 from impasto.core.errors import UserError
 from impasto.core.settings import validate
-from impasto.data.layout import list_images
-from impasto.data.layout_settings import LayoutSettings
+from impasto.data.layout.images import list_images
+from impasto.data.layout.settings import LayoutSettings
 from impasto.data.pixels import files
 from impasto.data.pixels.batches import CachedImages
 from impasto.data.pixels.settings import DataSettings

@@ -50,3 +50,10 @@ def field_of(path: str) -> str | None:
 def split_in(name: str) -> str | None:
     """The split that the last such word of a name stands for, as in imagenet-validation-07."""
     return next((SPLITS[word] for word in reversed(words_in(name)) if word in SPLITS), None)
+
+
+def class_name(value: object) -> str | None:
+    """The class that a number or a name stands for. pandas stores whole numbers as floats."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value) if isinstance(value, int | str) else None

@@ -3,12 +3,14 @@
 import bz2
 import copy
 import hashlib
+import io
 import os
 import stat
 import struct
 import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import filterfalse
 from pathlib import Path
@@ -291,3 +293,21 @@ def open_source(path: str | Path) -> Source:
     if path.name.lower().endswith(PACKED_TARS):
         raise UserError(f"Cannot use {path}: {UNPACK}.")
     raise UserError(f"{path} is a single file. Name its folder, or a zip, tar or Parquet file.")
+
+
+class TooLarge(Exception):
+    """A file is over its size limit. The message is the reason, in a few words."""
+
+
+def read_at_most(source: Source, name: str, limit: int) -> bytes:
+    """Read a file, or raise `TooLarge`. Pipes and archives may hold more than they claim."""
+    content, size = io.BytesIO(), 0
+    with source.open(name) as file:
+        with suppress(OSError):  # a member of an archive has no descriptor
+            size = os.fstat(file.fileno()).st_size
+        while size <= limit and (piece := file.read(2**12)):  # which LZMA can unpack to megabytes
+            content.write(piece)
+            size = content.tell()
+    if size > limit:
+        raise TooLarge(f"it is larger than {limit >> 20} MiB")
+    return content.getvalue()

@@ -25,10 +25,6 @@ _GARBLED = re.compile(
 )
 
 
-class Decoded(NamedTuple):
-    text: str
-
-
 class _Guess(NamedTuple):
     encoding: str
     example: str
@@ -37,7 +33,7 @@ class _Guess(NamedTuple):
 _gathered: ContextVar[dict[str, _Guess] | None] = ContextVar("gathered", default=None)
 
 
-def decode_text(content: bytes, name: object) -> Decoded:
+def decode_text(content: bytes, name: object) -> str:
     """The text of the file `name`, with every line ending in a line feed."""
     matches = from_bytes(content, cp_isolation=list(_RANKS), threshold=math.inf)
     texts = ((match, str(match).rstrip("\x1a\0")) for match in matches)
@@ -56,7 +52,7 @@ def decode_text(content: bytes, name: object) -> Decoded:
         else:
             gathered[str(name)] = guess
     text = text.replace("\N{ZERO WIDTH NO-BREAK SPACE}", "")  # where two files were joined
-    return Decoded(text.replace("\r\n", "\n").replace("\r", "\n"))
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 @contextmanager

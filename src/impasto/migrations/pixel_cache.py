@@ -2,21 +2,15 @@
 
 from typing import Any
 
-from impasto.core.errors import UserError
-
-VERSION = 4
-
 
 def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
-    """The index with all of today's keys, and without its version.
+    """The index with all of today's keys.
 
     Its cached pixels stay in use. If they are gone, today's decoder reads the same files.
     """
-    form = dict(stored["format"])
-    version = form.pop("version", 1)
-    if version > VERSION:
-        raise UserError("A newer impasto has decoded this run's images. Upgrade impasto.")
-    return {"fingerprint": "", "window": 0, "notes": [], "sizes": []} | stored | {"format": form}
+    defaults = {"fingerprint": "", "window": 0, "notes": [], "sizes": []}
+    defaults |= {"frames": [], "shapes": [], "file": None}
+    return defaults | stored | {"format": {"version": 1} | stored["format"]}
 
 
 def repaired_name(key: str) -> str:

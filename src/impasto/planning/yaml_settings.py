@@ -70,7 +70,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     if len(content) > _MAX_BYTES:
         raise UserError(f"{path} is over 1 MiB, so it is no settings file. Check the path.")
-    text = decode_text(content, path).text
+    text = decode_text(content, path)
     # Copied from a web page, indentation comes as no-break spaces, which YAML takes for letters.
     tree = _load(text.replace("\N{NO-BREAK SPACE}", " "), str(path))
     if not isinstance(tree, dict):

@@ -13,9 +13,9 @@ from impasto import UserError
 from impasto.core.measurements import FileForm, Values
 from impasto.core.values import normalized, restored
 from impasto.data.images.kind import Images
-from impasto.data.images.settings import ImageSettings
 from impasto.data.kind import DataRequest
 from impasto.data.pixels.inputs import Inputs
+from impasto.data.pixels.settings import ImageSettings
 from impasto.io.writing.saving import Saver
 from impasto.training.tokenized import tokenized
 

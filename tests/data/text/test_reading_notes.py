@@ -11,7 +11,7 @@ import pytest
 from support.pictures import write_noise
 
 from impasto import UserError
-from impasto.data.layout import list_images
+from impasto.data.layout.images import list_images
 from impasto.data.pixels.cache import cache_key
 from impasto.data.shards.source import open_roots
 from impasto.data.text import prompts

@@ -25,14 +25,13 @@ from impasto.data.images.check import check_images
 from impasto.data.images.held_out import read_for_scores, trained_files
 from impasto.data.images.repeats import in_words, repeats_in
 from impasto.data.images.scans import find_again, scan
-from impasto.data.images.settings import ImageSettings
 from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
 from impasto.data.pixels import files
 from impasto.data.pixels.arguments import fitted_to
 from impasto.data.pixels.batches import CachedImages, from_cache, is_flipped
 from impasto.data.pixels.cache import Cache, announce_uncached
 from impasto.data.pixels.kind import Pictures, largest_side, stored_caches, with_reading
-from impasto.data.pixels.settings import DataSettings
+from impasto.data.pixels.settings import DataSettings, ImageSettings
 from impasto.data.pixels.survey import survey
 from impasto.data.text.captions import Texts
 

@@ -8,10 +8,10 @@ from impasto.core.errors import UserError, listed
 from impasto.data.images.repeats import Mode, in_words, repeats_in
 from impasto.data.images.scans import captions_in, list_dataset
 from impasto.data.kind import Findings, counted
-from impasto.data.layout import AUTOMATIC, list_images
-from impasto.data.layout_settings import LayoutSettings
+from impasto.data.layout.images import AUTOMATIC, list_images
+from impasto.data.layout.masks import UnclearMasks
+from impasto.data.layout.settings import LayoutSettings
 from impasto.data.listing import IN_A_NOTE, File, Listing, Skipped, unlabelled, with_validation
-from impasto.data.masks import UnclearMasks
 from impasto.data.pairs.layout import Sides, find_sides, shared_names
 from impasto.data.pairs.planning import looks_like_pairs, plans
 from impasto.data.pairs.settings import DomainSettings

@@ -15,9 +15,9 @@ from impasto.core.specs import DataSpec
 from impasto.data.held_out import split_in_words, splits_to_score, training_files
 from impasto.data.images.scans import scan
 from impasto.data.kind import DataRequest, StoredData, TrainingData
-from impasto.data.layout import NothingIncluded
+from impasto.data.layout.images import NothingIncluded
+from impasto.data.layout.masks import UnclearMasks
 from impasto.data.listing import File, Listing
-from impasto.data.masks import UnclearMasks
 from impasto.data.pixels import files
 from impasto.data.pixels.batches import CachedImages, from_cache
 from impasto.data.pixels.cache import Cache, cache_key, settled

@@ -17,9 +17,8 @@ from impasto.data.images.captions import RunTexts
 from impasto.data.images.check import WITHOUT_CLASSES, check_images
 from impasto.data.images.held_out import held_out_images
 from impasto.data.images.scans import find_again
-from impasto.data.images.settings import ImageSettings
 from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
-from impasto.data.layout_settings import LAYOUT_KEYS
+from impasto.data.layout.settings import LAYOUT_KEYS
 from impasto.data.listing import Listing
 from impasto.data.pixels import files, measuring
 from impasto.data.pixels.batches import from_cache
@@ -33,6 +32,7 @@ from impasto.data.pixels.kind import (
     stored_caches,
     with_reading,
 )
+from impasto.data.pixels.settings import ImageSettings
 from impasto.data.text.embeddings import Captioned
 from impasto.storage.atomic import Damaged
 

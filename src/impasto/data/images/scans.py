@@ -9,14 +9,14 @@ from pathlib import Path
 from impasto.core.errors import ImpastoError, UserError, listed
 from impasto.data.file_table import FileTable
 from impasto.data.images.repeats import Mode, Repeated, repeats_in
-from impasto.data.layout import AUTOMATIC, list_every_image, list_images
-from impasto.data.layout_settings import LayoutSettings
+from impasto.data.layout.images import AUTOMATIC, list_every_image, list_images
+from impasto.data.layout.masks import UnclearMasks
+from impasto.data.layout.settings import LayoutSettings
+from impasto.data.layout.tables import apply_tables
 from impasto.data.listing import IN_A_NOTE, Listing, Skipped
-from impasto.data.masks import UnclearMasks
 from impasto.data.pixels.cache import cache_key
 from impasto.data.shards.source import open_roots
 from impasto.data.sources import Source, fingerprint_of
-from impasto.data.tables_of_files import apply_tables
 from impasto.data.text.caption_files import find_captions
 from impasto.data.text.captions import Captions
 from impasto.data.text.reader import UnclearCaptions

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from impasto.core.errors import UserError, listed
 from impasto.core.notices import quoted
 from impasto.core.progress import with_progress
-from impasto.data.layout import File, Listing, Skipped, with_validation
+from impasto.data.listing import File, Listing, Skipped, with_validation
 from impasto.data.midi.choices import decided
 from impasto.data.midi.parts import find_parts, notes_by_part
 from impasto.data.midi.remarks import Remark, with_detail

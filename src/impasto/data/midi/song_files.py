@@ -10,8 +10,9 @@ from pathlib import Path
 from impasto.core.errors import UserError
 from impasto.core.notices import notice
 from impasto.core.settings import validate
-from impasto.data.bounded import read_at_most
-from impasto.data.layout import SPLITS, File, Listing, Skipped, add_files, unlabelled
+from impasto.data.layout.images import add_files
+from impasto.data.layout.tables import apply_tables
+from impasto.data.listing import File, Listing, Skipped, unlabelled
 from impasto.data.midi import scores
 from impasto.data.midi.bars import BarLines
 from impasto.data.midi.pickles import load_pickle
@@ -20,8 +21,8 @@ from impasto.data.midi.remarks import Remark, with_detail
 from impasto.data.midi.scores import Unusable
 from impasto.data.midi.settings import MidiSettings
 from impasto.data.midi.songs import DoubtfulBars, Song, read_song, without_spreadsheet_marks
-from impasto.data.sources import Folder, Source, open_source
-from impasto.data.tables_of_files import apply_tables
+from impasto.data.names import SPLITS
+from impasto.data.sources import Folder, Source, open_source, read_at_most
 from impasto.io.text_files import decode_text
 
 _SLICES = re.compile(r"(train|test)_slices_(separate|combine)\w*\.pkl")
@@ -139,7 +140,7 @@ def _read_midi(
     try:
         content = read_at_most(source, name, scores.MAX_BYTES)
         texts = {
-            key: decode_text(read_at_most(source, own, scores.MAX_BYTES), source.path / own).text
+            key: decode_text(read_at_most(source, own, scores.MAX_BYTES), source.path / own)
             for key, own in beside.items()
         }
     except Exception as error:  # zipfile and its decompressors raise errors of every kind

@@ -10,7 +10,7 @@ from impasto.core.batches import Batches, Indices, Seeds, uniforms
 from impasto.core.errors import UserError
 from impasto.core.specs import DataSpec
 from impasto.data.kind import TrainingData
-from impasto.data.layout import unlabelled, with_validation
+from impasto.data.listing import unlabelled, with_validation
 from impasto.data.pairs.layout import shared_names
 from impasto.data.pairs.made import Made, form_of_input
 from impasto.data.pairs.patches import Cut, Patches, are_alike

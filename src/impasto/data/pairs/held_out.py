@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from impasto.data.file_table import FileTable
 from impasto.data.held_out import ALL, files_to_score, split_in_words
-from impasto.data.layout import File
+from impasto.data.listing import File
 from impasto.data.pairs.batches import split_rows
 from impasto.data.pairs.layout import split_in_path
 from impasto.data.pairs.spec import Domains

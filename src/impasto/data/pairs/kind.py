@@ -14,7 +14,7 @@ from impasto.core.specs import DataSpec
 from impasto.data.images.check import check_images
 from impasto.data.images.scans import find_again, list_dataset
 from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
-from impasto.data.layout import Listing
+from impasto.data.listing import Listing
 from impasto.data.pairs import batches, datasets, planning
 from impasto.data.pairs.held_out import caches_to_score, training_files
 from impasto.data.pairs.layout import Sides, find_sides, list_domains, require_pairs

@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Literal
 
 from impasto.core.errors import UserError, listed
-from impasto.data.layout import SPLITS, File, Listing, Skipped, list_images, split_of_shard
+from impasto.data.layout.images import list_images, split_of_shard
+from impasto.data.listing import File, Listing, Skipped
+from impasto.data.names import SPLITS
 from impasto.data.pairs.names import PICTURE_WORDS, RANKS, scales_in, unmarked, words_of
 from impasto.data.sources import OUR_OUTPUT, SHARD_SUFFIXES, Source
 

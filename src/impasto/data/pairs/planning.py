@@ -10,7 +10,7 @@ from statistics import median
 
 from impasto.core.errors import UserError, listed
 from impasto.data.file_table import FileTable
-from impasto.data.layout import File, Listing, Skipped
+from impasto.data.listing import File, Listing, Skipped
 from impasto.data.pairs.layout import LAYOUTS, Sides, names_by_folder, shared_names
 from impasto.data.pairs.names import PICTURE_WORDS, RANKS
 from impasto.data.pairs.patches import THUMBNAIL, Cut, are_alike, choose_cut, factor_of
@@ -21,7 +21,7 @@ from impasto.data.pixels.cache import Cache, Plan, cache_for, cache_key
 from impasto.data.pixels.formats import Format
 from impasto.data.pixels.survey import Survey, choose_size, require_training_images, survey
 from impasto.io.reading import decoding
-from impasto.io.reading.decoding import Header
+from impasto.io.reading.headers import Header
 
 # Two squares make 2. Ordinary photographs and screens stay below it.
 _ASPECT_OF_PAIRS = 1.9

@@ -4,8 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainSerializer
 
-from impasto.data.images.settings import ImageSettings
-from impasto.data.pixels.settings import Channels, format_size, parse_size
+from impasto.data.pixels.settings import Channels, ImageSettings, format_size, parse_size
 
 Input = Literal["shrunk2", "shrunk3", "shrunk4", "shrunk8", "grey", "noisy", "edges"]
 _USUAL_NOISE = 0.1

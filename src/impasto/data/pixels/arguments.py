@@ -17,7 +17,8 @@ from impasto.core.specs import DataSpec
 from impasto.core.values import LUMA
 from impasto.data.pixels.inputs import Inputs
 from impasto.io.reading import decoding, stacks
-from impasto.io.reading.metadata import DEEP_MODES, as_meant
+from impasto.io.reading.headers import Unreadable
+from impasto.io.reading.metadata import DEEP_MODES, upright_srgb
 
 _CHANNELS = (1, 3, 4)
 
@@ -112,9 +113,9 @@ def _from_pillow(image: Image.Image, form: Any) -> Tensor:
     try:
         with decoding.quietly():
             image.load()
-            image = decoding.in_range(as_meant(image.copy()))
+            image = decoding.in_range(upright_srgb(image.copy()))
             pixels = decoding.to_pixels(image, deep=image.mode in DEEP_MODES, **form)
-    except (decoding.Unreadable, OSError, ValueError) as error:
+    except (Unreadable, OSError, ValueError) as error:
         raise UserError(f"Cannot read a Pillow image: {error}. Open it again.") from error
     return _in_unit_range(pixels)
 

@@ -18,7 +18,7 @@ from impasto.core.errors import ImpastoError, UserError, listed
 from impasto.core.measurements import white_of
 from impasto.core.notices import notice
 from impasto.data.file_table import FileTable
-from impasto.data.layout import File, Listing, Skipped
+from impasto.data.listing import File, Listing, Skipped
 from impasto.data.pixels import findings
 from impasto.data.pixels.formats import Format, dtype_of, require_one_scale, usual_file
 from impasto.data.pixels.ragged import Ragged, table_of
@@ -129,7 +129,7 @@ class Cache:
         table = pixel_cache.upgraded(table)
         return cls(
             table["key"],
-            Format(**table["format"]),
+            Format.from_json(table["format"]),
             FileTable.from_json(table["files"]),
             [Skipped(*row) for row in table["skipped"]],
             table["modes"],

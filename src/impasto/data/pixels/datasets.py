@@ -18,13 +18,14 @@ from impasto.core.seeds import derive_seed
 from impasto.core.specs import DataSpec
 from impasto.core.values import LUMA
 from impasto.data.kind import TrainingData
-from impasto.data.layout import FEWEST_TO_HOLD_OUT
+from impasto.data.listing import FEWEST_TO_HOLD_OUT
 from impasto.data.pixels import dataset_values, findings
 from impasto.data.pixels.batches import augmented
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.survey import choose_size
 from impasto.data.text.captions import Captions, texts_in
 from impasto.io.reading import decoding, metadata
+from impasto.io.reading.headers import Unreadable
 
 Names = tuple[str, ...]
 
@@ -65,8 +66,8 @@ def _as_file(image: Image.Image) -> Image.Image:
     try:
         with decoding.quietly():
             image.load()  # a PNG may have its EXIF after its pixels
-            return decoding.in_range(metadata.as_meant(image))
-    except decoding.Unreadable as error:
+            return decoding.in_range(metadata.upright_srgb(image))
+    except Unreadable as error:
         raise UserError(f"The dataset gave an image that cannot be used: {error}.") from error
 
 

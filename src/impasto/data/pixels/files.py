@@ -14,7 +14,8 @@ from impasto.core.errors import UserError, listed
 from impasto.core.measurements import Values
 from impasto.core.notices import notice, warn
 from impasto.data.file_table import FileTable
-from impasto.data.layout import IN_A_NOTE, File, Listing, Skipped, list_images
+from impasto.data.layout.images import list_images
+from impasto.data.listing import IN_A_NOTE, File, Listing, Skipped
 from impasto.data.pixels import findings
 from impasto.data.pixels.cache import Cache, Plan, Wish, cache_for, cache_key, settled
 from impasto.data.pixels.formats import Format

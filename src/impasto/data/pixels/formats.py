@@ -16,7 +16,7 @@ from impasto.data.pixels.ragged import bucket_of
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.survey import Survey
 from impasto.io.reading import decoding, stacks
-from impasto.io.reading.headers import Header
+from impasto.io.reading.headers import Header, Unreadable
 
 _MOST_TIMES_BRIGHTER = 8
 _FILE_NAME = re.compile(r"[/\\\n]|\.[A-Za-z]\w{1,4}\b")
@@ -78,6 +78,13 @@ class Format:
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"version": decoding.VERSION}
 
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        options = dict(stored)
+        if options.pop("version") > decoding.VERSION:
+            raise UserError("A newer impasto has decoded this run's images. Upgrade impasto.")
+        return cls(**options)
+
     @property
     def dtype(self) -> np.dtype[Any]:
         return np.dtype("<f4" if self.floats else "<u2" if self.deep else "u1")
@@ -114,7 +121,7 @@ class Format:
             frames = frames.reshape(-1, *frames.shape[2:])
             return frames if self.floats else (frames * self.white).round().astype(self.dtype)
         if self.channels not in decoding.CHANNEL_NAMES:
-            raise decoding.Unreadable(f"it is a picture, where {self.channels} channels are needed")
+            raise Unreadable(f"it is a picture, where {self.channels} channels are needed")
         side = size and max(size) * (2 if self.half else 1)
         image = decoding.load(content, at_least=side)
         if self.step:

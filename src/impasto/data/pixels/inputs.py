@@ -15,13 +15,12 @@ from torch import Tensor
 from impasto.core.errors import UserError
 from impasto.core.measurements import FileForm, Values
 from impasto.core.notices import notice, warn
-from impasto.data.bounded import read_at_most
 from impasto.data.pixels import fitness
 from impasto.data.pixels.files import list_roots
 from impasto.data.pixels.formats import fitted
-from impasto.data.sources import MAX_FILE_BYTES, Folder, Source
+from impasto.data.sources import MAX_FILE_BYTES, Folder, Source, read_at_most
 from impasto.io.reading import decoding, stacks
-from impasto.io.reading.headers import FIRST_FRAME, Misfit, Slices, white_level
+from impasto.io.reading.headers import FIRST_FRAME, Header, Misfit, Slices, Unreadable, white_level
 from impasto.io.reading.metadata import DEEP_MODES
 from impasto.storage.outputs import PathLike
 
@@ -30,7 +29,7 @@ class Picture(NamedTuple):
     """A decoded image, with its file's header."""
 
     image: Image.Image
-    header: decoding.Header
+    header: Header
 
     @classmethod
     def read(cls, source: Source, name: str) -> "Picture":
@@ -68,7 +67,7 @@ class Scan(NamedTuple):
 
     frames: NDArray[np.float32]
     """(N, H, W, C), with the model's channels."""
-    header: decoding.Header
+    header: Header
 
     @property
     def size(self) -> tuple[int, int]:
@@ -134,7 +133,7 @@ class Inputs:
             except Misfit as error:
                 misfits.append(f"{self._path_of(name)}: {error}.")
                 continue
-            except decoding.Unreadable as error:
+            except Unreadable as error:
                 unreadable.append(f"{self._path_of(name)}: {error}.")
                 if len(self.names) > 1:
                     warn(f"skipping {self._path_of(name)}: {error}")
@@ -205,7 +204,7 @@ class Inputs:
         """The model's data.axes, unless the file and the model's channels tell better ones."""
         try:
             header = stacks.read_header(content, None, self._channels)
-        except decoding.Unreadable:
+        except Unreadable:
             return values.axes
         if header.file is None:
             return None
@@ -240,10 +239,10 @@ def _content(source: Source, name: str) -> bytes:
     try:
         return read_at_most(source, name, MAX_FILE_BYTES)
     except Exception as error:  # zipfile and its decompressors raise errors of every kind
-        raise decoding.Unreadable(str(getattr(error, "strerror", None) or error)) from error
+        raise Unreadable(str(getattr(error, "strerror", None) or error)) from error
 
 
-def _animation(content: bytes, header: decoding.Header, channels: int) -> Scan:
+def _animation(content: bytes, header: Header, channels: int) -> Scan:
     pixels, seconds = decoding.load_frames(content, channels)
     form = FileForm(format="tiff", rgb=channels > 1, time_step=seconds)
     slices = Slices("T" if seconds else "I", (len(pixels),))
@@ -257,12 +256,12 @@ def _in_unit_range(counts: NDArray[Any]) -> NDArray[np.float32]:
         return stacks.counts_as_shares(counts, 255)
     try:
         white = white_level(counts)
-    except decoding.Unreadable as error:
+    except Unreadable as error:
         raise Misfit(f"{error}; or train on files like it") from error
     return counts.astype(np.float32) / np.float32(white)
 
 
-def _is_float(header: decoding.Header) -> bool:
+def _is_float(header: Header) -> bool:
     return header.file is not None and header.file.dtype == "float32"
 
 

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from impasto.core.measurements import MOST_CHANNELS
 from impasto.core.settings import Settings
+from impasto.data.layout.settings import LayoutSettings
 
 MAX_SIDE = 4096
 
@@ -67,3 +68,7 @@ class DataSettings(Settings):
     """Share of the training files kept for validation, where there is no val/ folder."""
     cache: Literal["auto"] | bool = "auto"
     """Keep the decoded images on disk. auto does if they take at most half of its free space."""
+
+
+class ImageSettings(LayoutSettings, DataSettings):
+    """How the files are decoded, and which of them are read as what."""

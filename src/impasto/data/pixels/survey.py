@@ -12,12 +12,11 @@ from typing import TypeVar
 
 from impasto.core.errors import UserError
 from impasto.core.progress import with_progress
-from impasto.data.layout import File, Listing, Skipped
+from impasto.data.listing import File, Listing, Skipped
 from impasto.data.pixels.settings import MAX_SIDE, DataSettings
 from impasto.data.sources import size_in
 from impasto.io.reading import decoding, stacks
-from impasto.io.reading.decoding import Header, Unreadable
-from impasto.io.reading.headers import Misfit
+from impasto.io.reading.headers import Header, Misfit, Unreadable
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from impasto.core.batches import Indices
 from impasto.core.errors import UserError
-from impasto.data.layout import File
+from impasto.data.listing import File
 from impasto.data.pixels.cache import Cache
 from impasto.data.shards.source import open_roots
 from impasto.data.sources import Source

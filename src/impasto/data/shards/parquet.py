@@ -11,7 +11,7 @@ from typing import Any
 from impasto.core.errors import UserError, listed
 from impasto.core.extras import require
 from impasto.core.seeds import derive_seed
-from impasto.data.classes import class_name
+from impasto.data.names import class_name
 from impasto.data.shards.base import ROWS, SEVERAL_LABELS, Shard, is_label_field
 from impasto.data.sources import MAX_MEMBERS, MAX_ROW_GROUP_BYTES, Entry, stamp_of
 

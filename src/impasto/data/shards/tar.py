@@ -12,8 +12,7 @@ from contextlib import suppress
 from typing import IO, Any
 
 from impasto.core.errors import UserError
-from impasto.data.classes import class_name
-from impasto.data.names import field_of, sample_key
+from impasto.data.names import class_name, field_of, sample_key
 from impasto.data.shards.base import ROWS, SEVERAL_LABELS, Shard, is_label_field
 from impasto.data.sources import MAX_MEMBERS, UNPACK, Entry, relative, stamp_of, too_large
 from impasto.io.reading.decoding import SUFFIXES

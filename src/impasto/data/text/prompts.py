@@ -8,8 +8,7 @@ from torch import Tensor
 
 from impasto.core.errors import UserError
 from impasto.data.arrays import read_vectors
-from impasto.data.bounded import TooLarge, read_at_most
-from impasto.data.sources import Folder
+from impasto.data.sources import Folder, TooLarge, read_at_most
 from impasto.data.text.json_captions import captions_in, json_objects
 from impasto.io.text_files import decode_text
 
@@ -19,7 +18,7 @@ MAX_VECTOR_BYTES = 2**31
 
 def lines(path: str | Path) -> list[str]:
     """The prompts of a text file: one on each line that is not blank, or those of its JSON."""
-    text = decode_text(_read(path, MAX_TEXT_BYTES), path).text
+    text = decode_text(_read(path, MAX_TEXT_BYTES), path)
     items = json_objects(text) or text.split("\n")
     prompts = [prompt for item in items for prompt in captions_in(item)]
     if not prompts:

@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from impasto.core.errors import UserError, listed
-from impasto.data.bounded import TooLarge, read_at_most
 from impasto.data.listing import File, Listing, Skipped
+from impasto.data.sources import TooLarge, read_at_most
 from impasto.data.text.captions import Captions
 from impasto.data.text.picture_names import PictureNames
 from impasto.data.text.tables import read_json_values
@@ -85,7 +85,7 @@ class CaptionReader:
             raise UserError(f"Cannot read {path}: {error}. Mend it, or move it away.") from error
 
     def decoded(self, name: str, content: bytes) -> str:
-        return decode_text(content, self.source.path / name).text
+        return decode_text(content, self.source.path / name)
 
     def add(self, file: File, texts: Sequence[str], by: str) -> None:
         if (longest := max(map(len, texts), default=0)) > MAX_LETTERS:

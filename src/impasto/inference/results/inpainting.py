@@ -28,6 +28,7 @@ from impasto.inference.results.originals import (
 )
 from impasto.inference.results.pending import pending
 from impasto.io.reading import decoding
+from impasto.io.reading.headers import Unreadable
 from impasto.io.writing.saving import Saver
 from impasto.storage.outputs import PathLike
 
@@ -88,7 +89,7 @@ def _read_mask(path: Path) -> Image.Image:
     """Read white and grey on black, or a picture with a hole in it, as strengths (mode F)."""
     try:
         picture = Picture.read(Folder(path.parent), path.name)
-    except decoding.Unreadable as error:
+    except Unreadable as error:
         raise UserError(f"Cannot read the mask {path}: {error}. Name an image.") from error
     pixels = picture.pixels(channels=4)
     colours, is_opaque = pixels[:, :, :3], pixels[:, :, 3] > 127

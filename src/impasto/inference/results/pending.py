@@ -4,9 +4,8 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from impasto.data.bounded import read_at_most
 from impasto.data.pixels.inputs import Inputs, Picture, Scan
-from impasto.data.sources import MAX_FILE_BYTES
+from impasto.data.sources import MAX_FILE_BYTES, read_at_most
 from impasto.inference.results.jobs import Job
 
 

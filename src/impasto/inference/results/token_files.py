@@ -21,7 +21,7 @@ from impasto.core.errors import UserError
 from impasto.core.notices import warn
 from impasto.core.specs import grid_sizes
 from impasto.inference.tokenizer import Tokenizer
-from impasto.io.reading.decoding import MAX_PIXELS
+from impasto.io.reading.headers import MAX_PIXELS
 from impasto.storage.atomic import check_version, written_aside
 
 VERSION = 1

@@ -120,7 +120,7 @@ def read_sidecar(path: Path) -> dict[str, Any]:
     """The settings in a JSON or YAML file, or in the `name: value` lines of a text file."""
     try:
         with path.open("rb") as file:
-            text = decode_text(file.read(_LARGEST_SIDECAR), path).text
+            text = decode_text(file.read(_LARGEST_SIDECAR), path)
         if path.suffix == ".txt":
             return dict(re.findall(r"^\s*(\w+): (\S+)", text, re.MULTILINE))
         yaml = YAML(typ="safe", pure=True)

@@ -17,20 +17,19 @@ from impasto.core.errors import UserError
 from impasto.core.extras import require
 from impasto.core.values import LUMA
 from impasto.io.reading import foreign, levels, metadata, tiff
-from impasto.io.reading.foreign import UNSUPPORTED as UNSUPPORTED
 from impasto.io.reading.headers import (
     FIRST_FRAME,
-    MAX_PIXELS as MAX_PIXELS,
-    MAX_SIDE as MAX_SIDE,
     TOO_LARGE,
-    Header as Header,
-    Unreadable as Unreadable,
+    Header,
+    Unreadable,
     require_bytes,
     require_size,
     white_level,
 )
-from impasto.io.reading.metadata import DEEP_MODES, as_meant, packing
-from impasto.migrations.pixel_cache import VERSION as VERSION
+from impasto.io.reading.metadata import DEEP_MODES, packing, upright_srgb
+
+VERSION = 4
+"""Part of the caches' keys. Raise it when the same file would decode to other pixels."""
 
 SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff"),
@@ -159,7 +158,7 @@ def load(content: bytes, *, at_least: int | None = None) -> Image.Image:
         if at_least:
             image.draft(None, (2 * at_least, 2 * at_least))
         image.load()
-        image = as_meant(image, packed)
+        image = upright_srgb(image, packed)
     except Exception as error:
         raise Unreadable(_damage(error)) from error
     return in_range(image)
@@ -171,7 +170,7 @@ def load_frames(content: bytes, channels: int) -> tuple[NDArray[np.uint8], float
     try:
         for frame in ImageSequence.Iterator(image):
             require_bytes((len(frames) + 1) * frame.height * frame.width * channels)
-            frames.append(to_pixels(as_meant(frame.copy()), channels=channels))
+            frames.append(to_pixels(upright_srgb(frame.copy()), channels=channels))
     except Unreadable:
         raise
     except Exception as error:

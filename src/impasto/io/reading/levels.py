@@ -22,7 +22,7 @@ def image_of(pixels: NDArray[Any], profile: bytes | None) -> Image.Image:
     if pixels.dtype == np.uint8 or pixels.shape[2] == 1:
         image = Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
         image.info["icc_profile"] = profile
-        return metadata.as_meant(image)
+        return metadata.upright_srgb(image)
     pixels = profiles.deep_to_srgb(pixels, profile)
     image = Image.fromarray((pixels >> 8).astype(np.uint8))
     image.info[LEVELS] = pixels

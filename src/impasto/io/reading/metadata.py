@@ -47,7 +47,7 @@ def upright(image: Image.Image) -> Image.Image:
     return turned
 
 
-def as_meant(image: Image.Image, packed: str = "") -> Image.Image:
+def upright_srgb(image: Image.Image, packed: str = "") -> Image.Image:
     """Make a decoded image upright and sRGB, with black as 0. `packed` is its `packing`."""
     conversion = None if image.mode in DEEP_MODES else profiles.conversion_of(image)
     photometric = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation)

@@ -10,7 +10,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 
 from impasto.core.errors import UserError, listed
 from impasto.data.pixels.inputs import Inputs
-from impasto.io.reading.decoding import Unreadable
+from impasto.io.reading.headers import Unreadable
 
 Reading = Literal["whole", "pair", "unclear"]
 

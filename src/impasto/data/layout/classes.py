@@ -7,8 +7,8 @@ import unicodedata
 from collections.abc import Sequence
 
 from impasto.core.errors import UserError, listed
-from impasto.data.bounded import read_at_most
-from impasto.data.sources import Source, relative
+from impasto.data.names import class_name
+from impasto.data.sources import Source, read_at_most, relative
 from impasto.io.text_files import decode_text
 
 LABEL_FILE = "dataset.json"
@@ -32,7 +32,7 @@ def stylegan_labels(source: Source, name: str, images: Sequence[str]) -> dict[st
             raise ValueError("the file is empty")
         if b'"labels"' not in content.replace(b"\0", b""):  # other tools use this name too
             return {}
-        rows = json.loads(decode_text(content, path).text)["labels"]
+        rows = json.loads(decode_text(content, path))["labels"]
         if not rows or not isinstance(rows, list) or not isinstance(rows[0], list):
             return {}
         labels: dict[str, str] = {}
@@ -53,13 +53,6 @@ def stylegan_labels(source: Source, name: str, images: Sequence[str]) -> dict[st
 def _spelling(name: str) -> str:
     """Normalise a name: macOS stores accents apart from their letters."""
     return unicodedata.normalize("NFC", relative(name))
-
-
-def class_name(value: object) -> str | None:
-    """The class that a number or a name stands for. pandas stores whole numbers as floats."""
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return str(value) if isinstance(value, int | str) else None
 
 
 def _class_of(label: object) -> str:

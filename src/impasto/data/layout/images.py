@@ -11,42 +11,21 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from impasto.core.errors import UserError, listed
-from impasto.data.classes import LABEL_FILE, BadLabels, stylegan_labels
-from impasto.data.layout_settings import LayoutSettings
+from impasto.data.layout.classes import LABEL_FILE, BadLabels, stylegan_labels
+from impasto.data.layout.masks import main_field, masks_among
+from impasto.data.layout.placing import Picture, place
+from impasto.data.layout.settings import LayoutSettings
 from impasto.data.listing import (
-    FEWEST_TO_HOLD_OUT,
-    IN_A_NOTE,
     File,
     Listing,
     Skipped,
-    unlabelled,
-    with_validation,
 )
-from impasto.data.masks import main_field, masks_among
 from impasto.data.names import SPLITS, field_of, sample_key, shared_folders
-from impasto.data.placing import Picture, place
 from impasto.data.sources import OUR_OUTPUT, Entry, Source, size_in
-from impasto.io.reading.decoding import SUFFIXES, UNSUPPORTED
-from impasto.io.reading.foreign import reason_for
+from impasto.io.reading.decoding import SUFFIXES
+from impasto.io.reading.foreign import UNSUPPORTED, reason_for
 from impasto.io.text_files import guesses_noted
 from impasto.io.writing.pictures import RESULT, has_mark
-
-__all__ = [
-    "AUTOMATIC",
-    "FEWEST_TO_HOLD_OUT",
-    "IN_A_NOTE",
-    "SPLITS",
-    "File",
-    "Listing",
-    "NothingIncluded",
-    "Skipped",
-    "add_files",
-    "list_every_image",
-    "list_images",
-    "split_of_shard",
-    "unlabelled",
-    "with_validation",
-]
 
 AUTOMATIC = LayoutSettings.model_construct()
 _LARGE_BYTES = 2**20

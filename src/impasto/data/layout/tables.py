@@ -9,12 +9,10 @@ from functools import cached_property
 from typing import Any
 
 from impasto.core.errors import UserError, listed
-from impasto.data.bounded import TooLarge, read_at_most
-from impasto.data.classes import class_name
+from impasto.data.layout.placing import with_some_to_train_on
 from impasto.data.listing import File, Listing
-from impasto.data.names import SPLITS, split_in
-from impasto.data.placing import with_some_to_train_on
-from impasto.data.sources import Source
+from impasto.data.names import SPLITS, class_name, split_in
+from impasto.data.sources import Source, TooLarge, read_at_most
 from impasto.data.text import reader
 from impasto.data.text.columns import is_file_column, is_label_column, kind_of
 from impasto.data.text.picture_names import PictureNames
@@ -106,7 +104,7 @@ class _Tables:
         if not (is_named or says_split or may_tell):
             return []
         try:
-            return _parsed(decode_text(content, path).text, path, suffix)
+            return _parsed(decode_text(content, path), path, suffix)
         except UserError:
             suffixes = {posixpath.splitext(file.name)[1] for file in self.files}
             if says_split and mentions(content, *suffixes):

@@ -10,11 +10,11 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from impasto.core.errors import UserError, listed
-from impasto.data.classes import are_batches
+from impasto.data.layout.classes import are_batches
+from impasto.data.layout.splits import Folders, Mode, Place, places_of, splits_of_roots
 from impasto.data.listing import File, Listing, Skipped
 from impasto.data.names import SPLITS, shared_folders, split_in
 from impasto.data.sources import Entry, Source
-from impasto.data.split_folders import Folders, Mode, Place, places_of, splits_of_roots
 
 
 class Picture(NamedTuple):

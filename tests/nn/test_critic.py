@@ -11,9 +11,8 @@ from impasto import UserError
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.seeds import Noise
 from impasto.nn.adaptive_weight import LossWithGradient
-from impasto.nn.augment import resampled
-from impasto.nn.critic.critic import Critic
-from impasto.nn.critic.jitter import Jitter
+from impasto.nn.augment import Jitter, resampled
+from impasto.nn.critic import Critic
 from impasto.storage.hub import fetch_folder
 
 

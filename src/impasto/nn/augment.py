@@ -1,8 +1,7 @@
-"""Differentiable augmentation (Zhao et al. 2020).
+"""Random changes to pictures (B, C, H, W) in [-1, 1], through which gradients pass.
 
-The discriminator sees real and generated images alike through these, and gradients pass through
-them to the generator. It cannot learn a small dataset by heart, yet the generator is never asked
-to produce an augmented image.
+An adversary sees real and generated pictures alike through them (Zhao et al. 2020). So it cannot
+learn a small dataset by heart, yet the generator is never asked to draw the change.
 """
 
 from collections.abc import Iterable
@@ -17,58 +16,85 @@ from impasto.core.seeds import Noise
 Augmentation = Literal["color", "translation", "cutout"]
 
 
-def color(images: Tensor, noise: Noise) -> Tensor:
+def augment(images: Tensor, kinds: Iterable[Augmentation], noise: Noise) -> Tensor:
+    """Put the images through each of `kinds` in turn, with a new draw for each image."""
+    functions = {"color": _color, "translation": _translation, "cutout": _cutout}
+    for kind in kinds:
+        images = functions[kind](images, noise)
+    return images
+
+
+def _color(images: Tensor, noise: Noise) -> Tensor:
     """Random brightness, saturation and contrast. An alpha channel is left alone."""
     brightness, saturation, contrast = noise.uniform(3, 1, 1, 1).unbind(1)
-    x = images[:, :3] + (brightness - 0.5)
-    grey = x.mean(1, keepdim=True)
-    x = grey + (x - grey) * (2 * saturation)
-    mean = x.mean((1, 2, 3), keepdim=True)
-    return torch.cat([mean + (x - mean) * (contrast + 0.5), images[:, 3:]], 1)
+    colours = _saturated(images[:, :3] + (brightness - 0.5), 2 * saturation)
+    mean = colours.mean((1, 2, 3), keepdim=True)
+    return torch.cat([mean + (colours - mean) * (contrast + 0.5), images[:, 3:]], 1)
 
 
-def translation(images: Tensor, noise: Noise) -> Tensor:
+def _translation(images: Tensor, noise: Noise) -> Tensor:
     """A shift by whole pixels, up to an eighth of each side, filled with zeros."""
-    for axis, uniform in zip((2, 3), noise.uniform(2, 1, 1, 1).unbind(1), strict=True):
+    for axis, uniform in _per_axis(noise):
         side = images.shape[axis]
         reach = max(1, round(side / 8))
         padded = pad(images, (0, 0, reach, reach) if axis == 2 else (reach, reach))
-        index = _positions(images, axis) + (uniform * (2 * reach + 1)).long()
-        images = padded.gather(axis, index.expand(images.shape))
+        images = _random_window(padded, axis, side, uniform)
     return images
 
 
-def cutout(images: Tensor, noise: Noise) -> Tensor:
+def _cutout(images: Tensor, noise: Noise) -> Tensor:
     """Zeros over a box of half of each side, centred anywhere."""
     rows, columns = (
         ((_positions(images, axis) + 0.5) / images.shape[axis] - centre).abs() < 0.25
-        for axis, centre in zip((2, 3), noise.uniform(2, 1, 1, 1).unbind(1), strict=True)
+        for axis, centre in _per_axis(noise)
     )
     return images.masked_fill(rows & columns, 0)
-
-
-def _positions(images: Tensor, axis: int) -> Tensor:
-    positions = torch.arange(images.shape[axis], device=images.device)
-    return positions[:, None] if axis == 2 else positions
-
-
-def augment(images: Tensor, kinds: Iterable[Augmentation], noise: Noise) -> Tensor:
-    """(B, C, H, W) in [-1, 1] through each of `kinds` in turn."""
-    for kind in kinds:
-        images = {"color": color, "translation": translation, "cutout": cutout}[kind](images, noise)
-    return images
 
 
 def random_crop(images: Tensor, side: int | None, noise: Noise) -> Tensor:
     """A square from anywhere in each image. A shorter side is kept whole."""
     if side is None:
         return images
-    for axis, uniform in zip((2, 3), noise.uniform(2, 1, 1, 1).unbind(1), strict=True):
-        if (spare := images.shape[axis] - side) > 0:
-            window = images.narrow(axis, 0, side)
-            index = _positions(window, axis) + (uniform * (spare + 1)).long().clamp(max=spare)
-            images = images.gather(axis, index.expand(window.shape))
+    for axis, uniform in _per_axis(noise):
+        if images.shape[axis] > side:
+            images = _random_window(images, axis, side, uniform)
     return images
+
+
+class Jitter:
+    """A small shift, a zoom, perhaps a mirror, and a tint, drawn once for each row of a batch.
+
+    A frozen network is blind to some patterns, and a generator that always meets it on the same
+    grid learns to fill its pictures with them. One draw can be applied to several batches, so that
+    a reconstruction still lies on its original.
+    """
+
+    SHIFT = 1 / 16
+    LOG_ZOOM = 0.15
+    TINT = 0.3
+    # At a half, a picture and its mirror image would look alike, and the generator could draw
+    # either (Karras et al. 2020).
+    MIRRORED = 0.25
+
+    def __init__(self, noise: Noise, strength: float = 1.0, *, sharp: bool = False) -> None:
+        """`sharp` does without the zoom, as interpolation softens a picture."""
+        signed = 2 * noise.uniform(7, 1) - 1
+        log_zoom = 0.0 if sharp else strength * self.LOG_ZOOM
+        is_mirrored = signed[:, 3] < 2 * min(1, strength) * self.MIRRORED - 1
+        self._shifts = strength * self.SHIFT * signed[:, :2]
+        self._zoom = (log_zoom * signed[:, 2]).exp()
+        self._direction = torch.where(is_mirrored, -1, 1)
+        self._tint = strength * self.TINT * signed[:, 4:, :, None, None]
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """Change the images by this draw. An alpha channel moves, but is not tinted."""
+        down = (self._shifts[:, 0] * images.shape[2]).round()
+        across = (self._shifts[:, 1] * images.shape[3]).round()
+        images = resampled(images.float(), 2, self._zoom, down)
+        images = resampled(images, 3, self._zoom * self._direction, across)
+        brightness, saturation, contrast = self._tint.unbind(1)
+        colours = _saturated(images[:, :3], 1 + saturation) * (1 + contrast / 2) + brightness / 2
+        return torch.cat([colours, images[:, 3:]], 1)
 
 
 def resampled(images: Tensor, axis: int, step: Tensor, shift: Tensor) -> Tensor:
@@ -85,3 +111,26 @@ def resampled(images: Tensor, axis: int, step: Tensor, shift: Tensor) -> Tensor:
     below = at.long().clamp(max=last - 1)
     lower, upper = (images.gather(axis, n.expand(images.shape)) for n in (below, below + 1))
     return torch.lerp(lower, upper, at - below)
+
+
+def _saturated(colours: Tensor, factor: Tensor) -> Tensor:
+    grey = colours.mean(1, keepdim=True)
+    return grey + (colours - grey) * factor
+
+
+def _per_axis(noise: Noise) -> Iterable[tuple[int, Tensor]]:
+    """The axes of the rows and of the columns, each with a uniform number (B, 1, 1, 1)."""
+    return zip((2, 3), noise.uniform(2, 1, 1, 1).unbind(1), strict=True)
+
+
+def _random_window(images: Tensor, axis: int, length: int, uniform: Tensor) -> Tensor:
+    """Cut `length` pixels along an axis, from the place that `uniform` gives for each image."""
+    spare = images.shape[axis] - length
+    window = images.narrow(axis, 0, length)
+    index = _positions(window, axis) + (uniform * (spare + 1)).long().clamp(max=spare)
+    return images.gather(axis, index.expand(window.shape))
+
+
+def _positions(images: Tensor, axis: int) -> Tensor:
+    positions = torch.arange(images.shape[axis], device=images.device)
+    return positions[:, None] if axis == 2 else positions

@@ -13,7 +13,7 @@ from impasto.core.settings import Tree, flatten, lookup
 from impasto.core.specs import DataSpec
 from impasto.data.kind import kind_of
 from impasto.interop.importing.record import RECORD, read_helpers, read_record
-from impasto.nn.conditioners.classes import ClassConditioner
+from impasto.nn.conditioners import ClassConditioner
 from impasto.nn.text_encoder import same_vectors
 from impasto.planning.config import layered, recipe_class
 from impasto.storage import model_folder

@@ -1,6 +1,9 @@
 """When a run learns from the pretrained critic, and how the critic's heads are trained."""
 
+from collections.abc import Mapping
+
 from impasto.core.choices import Switch
+from impasto.core.errors import UserError, listed
 from impasto.core.specs import DataSpec
 from impasto.sizing.optimizers import Optimizer, adversarial_muon
 from impasto.sizing.rule import two_digits
@@ -26,3 +29,12 @@ def has_critic(switch: Switch, spec: DataSpec) -> bool:
 def critic_optimizer(lr: float) -> Optimizer:
     """For the critic's heads. Muon bounds their steps, and beat Adam with spectral norm."""
     return adversarial_muon(two_digits(lr), beta1=0.0)
+
+
+def refuse_beside_a_critic(is_set: Mapping[str, bool]) -> None:
+    """Refuse those of a discriminator's settings, by key, that a run with a critic has set."""
+    if keys := [key for key, is_unfit in is_set.items() if is_unfit]:
+        raise UserError(
+            f"With a critic, {listed(keys)} cannot be set: it has heads and a loss of its own. "
+            "Leave that out, or train from scratch with critic=null."
+        )

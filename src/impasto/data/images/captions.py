@@ -23,7 +23,7 @@ from impasto.data.listing import Listing
 from impasto.data.pixels.datasets import captions_of
 from impasto.data.text.captions import Captions, Texts
 from impasto.data.text.embeddings import Captioned, Embedded, Embeddings
-from impasto.nn.conditioners.text import TextConditioner
+from impasto.nn.conditioners import TextConditioner
 from impasto.nn.text_encoder import TextEncoder
 
 _MOST_VECTORS_IN_A_MODEL = 4096

@@ -27,7 +27,7 @@ from impasto.core.text import WordSettings
 from impasto.models.diffusion import sizing
 from impasto.models.diffusion.model import Diffusion
 from impasto.models.diffusion.student import RUNGS, Student
-from impasto.nn.conditioners.registry import Guided, guidance_scale
+from impasto.nn.conditioners import Guided, guidance_scale
 from impasto.nn.processes import batched_level
 from impasto.nn.samplers import ddim, guided
 

@@ -16,7 +16,7 @@ from impasto.inference.codec import attach_codec
 from impasto.inference.denoising_model import DenoisingModel, Sampling
 from impasto.models.diffusion import DiffusionFamily
 from impasto.models.diffusion.augmentation import LABELS
-from impasto.nn.conditioners.registry import Guided, build_conditioner, guidance_scale
+from impasto.nn.conditioners import Guided, build_conditioner, guidance_scale
 
 
 class Diffusion(DenoisingModel):

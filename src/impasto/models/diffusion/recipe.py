@@ -19,7 +19,7 @@ from impasto.evaluation import health
 from impasto.models.diffusion import sizing
 from impasto.models.diffusion.augmentation import augmented
 from impasto.models.diffusion.model import Diffusion
-from impasto.nn.conditioners.registry import guidance_scale, withheld_in_training
+from impasto.nn.conditioners import guidance_scale, withheld_in_training
 from impasto.nn.processes import Process, batched_level
 
 _PREVIEW_STEPS = 10

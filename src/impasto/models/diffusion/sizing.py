@@ -18,7 +18,7 @@ from impasto.core.specs import Budget, DataSpec, latent_shape
 from impasto.inference.codec import latent_spec
 from impasto.models.diffusion.model import Diffusion
 from impasto.models.diffusion.student import Student
-from impasto.nn.conditioners.registry import ConditionerSettings, Guided
+from impasto.nn.conditioners import ConditionerSettings, Guided
 from impasto.nn.processes import Flow
 from impasto.nn.unet import UNet
 from impasto.sizing.critic import suits_the_critic

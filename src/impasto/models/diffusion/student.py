@@ -10,7 +10,7 @@ from impasto.core.notices import notice
 from impasto.core.settings import default
 from impasto.inference.denoising_model import Sampling
 from impasto.models.diffusion.model import Diffusion
-from impasto.nn.conditioners.registry import ConditionerSettings
+from impasto.nn.conditioners import ConditionerSettings
 from impasto.nn.limits import Dropout
 from impasto.nn.processes import CLEAN, Ddpm, Level, Process
 from impasto.nn.samplers import Solver

@@ -17,7 +17,7 @@ from torch.nn.functional import avg_pool2d, one_hot
 from impasto.core.phases import Batch
 from impasto.core.settings import Settings
 from impasto.core.specs import DataSpec
-from impasto.nn.critic.critic import Views, feature_distance
+from impasto.nn.critic import Views, feature_distance
 
 _THUMBNAIL = 16
 # What is left of the condition in a description teaches the generator to ignore the condition. So

@@ -21,7 +21,7 @@ from impasto.inference import steering, walks
 from impasto.models.gan import GanFamily, noise_priors
 from impasto.models.gan.inversion import nearest_noise
 from impasto.models.gan.noise_priors import from_normal, truncate
-from impasto.nn.conditioners.registry import ConditionerSettings, build_conditioner
+from impasto.nn.conditioners import ConditionerSettings, build_conditioner
 from impasto.nn.limits import Width
 
 

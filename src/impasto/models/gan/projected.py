@@ -13,7 +13,7 @@ from impasto.core.specs import DataSpec
 from impasto.models.gan.anchor import Anchor
 from impasto.nn.adversary.pretrained import Pretrained
 from impasto.nn.augment import Augmentation
-from impasto.nn.critic.critic import Critic, Views
+from impasto.nn.critic import Critic, Views
 
 
 class Projected(nn.Module):

@@ -24,13 +24,14 @@ from impasto.models.gan.anchor import Anchor
 from impasto.models.gan.model import Gan
 from impasto.models.gan.projected import Projected
 from impasto.nn.adversarial import OBJECTIVES, LossName, gradient_penalty, r1_penalty
-from impasto.nn.adversary.contract import Adversary, refuse_beside_a_critic
+from impasto.nn.adversary.contract import Adversary
 from impasto.nn.adversary.from_scratch import FromScratch
 from impasto.nn.augment import Augmentation
-from impasto.nn.conditioners.registry import build_conditioner
-from impasto.nn.critic.critic import Critic
+from impasto.nn.conditioners import build_conditioner
+from impasto.nn.critic import Critic
 from impasto.nn.initialization import Initialization, initialize
 from impasto.nn.spectral import STEPS_TO_SETTLE, refresh_spectral_norms
+from impasto.sizing.critic import refuse_beside_a_critic
 
 
 class R1(Settings):

@@ -14,8 +14,8 @@ from impasto.models.gan.published.biggan import DeepDiscriminator, DeepGenerator
 from impasto.models.gan.thin import ThinGenerator
 from impasto.nn.adversarial import LossName
 from impasto.nn.augment import Augmentation
-from impasto.nn.conditioners.registry import ConditionerSettings
-from impasto.nn.critic.critic import Critic
+from impasto.nn.conditioners import ConditionerSettings
+from impasto.nn.critic import Critic
 from impasto.nn.initialization import Initialization
 from impasto.nn.projection_discriminator import ProjectionDiscriminator
 from impasto.sizing.critic import critic_optimizer, has_critic

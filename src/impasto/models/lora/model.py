@@ -27,7 +27,7 @@ from impasto.models.lora.adapter import Layers, adapt
 from impasto.models.lora.base import Base, located
 from impasto.models.lora.encoders import BasePrompts, VaeCodec
 from impasto.models.lora.pipeline_files import library
-from impasto.nn.conditioners.registry import Guided, guidance_scale
+from impasto.nn.conditioners import Guided, guidance_scale
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 

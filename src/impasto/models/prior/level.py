@@ -17,7 +17,7 @@ from impasto.models.prior.autoregressive import Pick, fill_plainly
 from impasto.models.prior.cuda_graphs import GraphCache
 from impasto.models.prior.published.gated import GatedBlock, WeightNormConv
 from impasto.models.prior.vocabulary import CodeEmbedding
-from impasto.nn.conditioners.base import Conditioner
+from impasto.nn.conditioners import Conditioner
 from impasto.nn.limits import BlocksOrZero, Width
 
 

@@ -22,7 +22,7 @@ from impasto.models.prior import PriorFamily
 from impasto.models.prior.autoregressive import Pick, draw_tokens
 from impasto.models.prior.cuda_graphs import GraphCache
 from impasto.models.prior.level import LevelPrior
-from impasto.nn.conditioners.registry import Guided, build_conditioner, guidance_scale
+from impasto.nn.conditioners import Guided, build_conditioner, guidance_scale
 
 
 class Sampling(Settings):

@@ -20,7 +20,7 @@ from impasto.core.text import TextSettings
 from impasto.evaluation import health
 from impasto.models.prior import sizing
 from impasto.models.prior.model import Prior
-from impasto.nn.conditioners.registry import guidance_scale, withheld_in_training
+from impasto.nn.conditioners import guidance_scale, withheld_in_training
 from impasto.nn.search import argmax
 
 

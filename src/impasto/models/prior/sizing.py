@@ -11,7 +11,7 @@ from impasto.models.prior.level import CodeConditioner
 from impasto.models.prior.model import Prior, Sampling
 from impasto.models.prior.published.pixelsnail import PixelSnail
 from impasto.models.prior.transformer import CausalTransformer
-from impasto.nn.conditioners.registry import Guided
+from impasto.nn.conditioners import Guided
 from impasto.sizing.defaults import Defaults
 from impasto.sizing.optimizers import muon
 from impasto.sizing.rule import Ladder, passes

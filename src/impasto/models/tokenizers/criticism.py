@@ -6,7 +6,7 @@ from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.phases import Batch, Loss, Step
 from impasto.core.specs import DataSpec
 from impasto.nn.adversary.contract import Adversary
-from impasto.nn.critic.critic import Critic
+from impasto.nn.critic import Critic
 
 
 def cropped_shape(spec: DataSpec, crop: int | None) -> tuple[int, int, int]:

@@ -18,7 +18,7 @@ from impasto.models.tokenizers.dvae.model import Dvae
 from impasto.models.tokenizers.smooth import Smooth
 from impasto.models.tokenizers.vqvae.model import Vqvae
 from impasto.models.tokenizers.vqvae.quantizers import EmaCodebook
-from impasto.nn.critic.critic import Critic
+from impasto.nn.critic import Critic
 from impasto.nn.patch_discriminator import PatchDiscriminator
 from impasto.nn.projection_discriminator import ProjectionDiscriminator
 from impasto.sizing.critic import critic_optimizer, has_critic

@@ -9,8 +9,7 @@ from typing import Literal
 from impasto.core.choices import Choices, Switch, TypeName, setting
 from impasto.core.errors import UserError, listed
 from impasto.data.pairs.spec import PairSpec
-from impasto.nn.adversary.contract import refuse_beside_a_critic
-from impasto.sizing.critic import has_critic
+from impasto.sizing.critic import has_critic, refuse_beside_a_critic
 
 Method = Literal["faithful", "discriminator", "critic"]
 

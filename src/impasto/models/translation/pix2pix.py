@@ -20,9 +20,10 @@ from impasto.models.translation.methods import PairedChoices
 from impasto.models.translation.model import Translator
 from impasto.models.translation.recipe import Discriminator, Named, Translation, Weights
 from impasto.models.translation.resizing import as_channels
-from impasto.nn.adversary.contract import Adversary, refuse_beside_a_critic
+from impasto.nn.adversary.contract import Adversary
 from impasto.nn.adversary.pretrained import Pretrained
-from impasto.nn.critic.critic import Critic
+from impasto.nn.critic import Critic
+from impasto.sizing.critic import refuse_beside_a_critic
 
 
 class PairedWeights(Weights):

@@ -24,7 +24,7 @@ from impasto.models.translation.published.ugatit_networks import (
     AttentionDiscriminator,
     AttentionTranslator,
 )
-from impasto.nn.critic.critic import Critic
+from impasto.nn.critic import Critic
 from impasto.nn.patch_discriminator import PatchDiscriminator
 from impasto.nn.unet import UNet
 from impasto.sizing.critic import critic_optimizer

@@ -1,12 +1,11 @@
 """The one interface through which a recipe asks "real or fake, given this condition?"."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from torch import Tensor, nn
 
 from impasto.core.condition import Condition
-from impasto.core.errors import UserError, listed
 from impasto.core.phases import Loss, Step
 from impasto.nn.spectral import refresh_spectral_norms
 
@@ -41,12 +40,3 @@ class Adversary(ABC):
         """Called after each of its own updates. A skipped one is not `applied`."""
         if applied:
             refresh_spectral_norms(self.trained)
-
-
-def refuse_beside_a_critic(is_set: Mapping[str, bool]) -> None:
-    """Refuse those of a discriminator's settings, by key, that a run with a critic has set."""
-    if keys := [key for key, is_unfit in is_set.items() if is_unfit]:
-        raise UserError(
-            f"With a critic, {listed(keys)} cannot be set: it has heads and a loss of its own. "
-            "Leave that out, or train from scratch with critic=null."
-        )

@@ -10,9 +10,8 @@ from impasto.core.condition import Condition
 from impasto.core.phases import Loss, Step
 from impasto.nn.adversarial import OBJECTIVES
 from impasto.nn.adversary.contract import Adversary
-from impasto.nn.augment import Augmentation, augment
-from impasto.nn.critic.critic import Critic, Views, feature_distance
-from impasto.nn.critic.jitter import Jitter
+from impasto.nn.augment import Augmentation, Jitter, augment
+from impasto.nn.critic import Critic, Views, feature_distance
 
 
 class Look(NamedTuple):

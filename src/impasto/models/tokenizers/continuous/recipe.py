@@ -27,9 +27,8 @@ from impasto.models.tokenizers.criticism import (
 )
 from impasto.nn.adversary.contract import Adversary
 from impasto.nn.adversary.pretrained import Pretrained
-from impasto.nn.augment import random_crop
-from impasto.nn.critic.critic import Critic
-from impasto.nn.critic.jitter import Jitter
+from impasto.nn.augment import Jitter, random_crop
+from impasto.nn.critic import Critic
 
 _COLUMNS = 8
 

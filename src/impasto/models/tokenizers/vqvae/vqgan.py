@@ -25,12 +25,13 @@ from impasto.models.tokenizers.criticism import (
 from impasto.models.tokenizers.vqvae.recipe import VqvaeRecipe
 from impasto.nn.adaptive_weight import LossWithGradient
 from impasto.nn.adversarial import OBJECTIVES
-from impasto.nn.adversary.contract import Adversary, refuse_beside_a_critic
+from impasto.nn.adversary.contract import Adversary
 from impasto.nn.adversary.from_scratch import FromScratch
 from impasto.nn.adversary.pretrained import Pretrained
 from impasto.nn.augment import random_crop
-from impasto.nn.critic.critic import Critic
+from impasto.nn.critic import Critic
 from impasto.nn.perceptual import PerceptualDistance
+from impasto.sizing.critic import refuse_beside_a_critic
 
 PerImage = Callable[[Tensor], Tensor]
 """A loss of pictures (B, C, H, W) that gives values (B, ...)."""

@@ -7,23 +7,27 @@ heads on its features learn in a hundred steps what a discriminator needs tens o
 import math
 from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Annotated
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, leaky_relu, pixel_unshuffle
+from torch.nn.utils import fuse_conv_bn_eval
 
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.devices import memory_format
+from impasto.core.errors import UserError
 from impasto.core.settings import Settings
 from impasto.nn.adaptive_weight import LossWithGradient
 from impasto.nn.blocks import Shape, pad_to_multiple
 from impasto.nn.convolutions import PointConv
-from impasto.nn.critic.pyramid import RESNET, FeaturePyramid
-from impasto.nn.frozen import Role
+from impasto.nn.frozen import Role, VisionNetwork
 from impasto.nn.limits import Width
+
+RESNET = "microsoft/resnet-18"
+_COMMITS = {RESNET: "65a5785d9156231087c481e0c7dd33a5ff6f7e3e"}
 
 Views = Sequence[Tensor]
 """What the heads read: the backbone's feature maps, finest first, and then the pixels."""
@@ -96,8 +100,11 @@ class Critic(nn.Module):
 
 def feature_distance(fake: Views, real: Views) -> Tensor:
     """The root mean square distance (B,) between features, summed over the backbone's stages."""
-    apart = ((a - b).float() for a, b in zip(fake[:-1], real[:-1], strict=True))
-    return torch.stack([(d.square().mean((1, 2, 3)) + 1e-8).sqrt() for d in apart]).sum(0)
+    distances = []
+    for of_fake, of_real in zip(fake[:-1], real[:-1], strict=True):
+        mean_square = (of_fake - of_real).float().square().mean((1, 2, 3))
+        distances.append((mean_square + 1e-8).sqrt())
+    return torch.stack(distances).sum(0)
 
 
 class _Head(nn.Module):
@@ -111,7 +118,8 @@ class _Head(nn.Module):
         layers: list[nn.Module] = []
         if channels > width or halvings < 2:
             inner = max(width, min(channels // 2, 2 * width))
-            layers, channels = [PointConv(channels, inner)], inner
+            layers.append(PointConv(channels, inner))
+            channels = inner
         for left in reversed(range(max(1, halvings))):
             out = min(width, max(narrowest, 2 * width // 2**left))
             layers.append(nn.Conv2d(channels, out, 3, 2 if halvings else 1, 1))
@@ -129,3 +137,79 @@ class _Head(nn.Module):
         if self.projection is not None:
             direction = direction + self.projection(condition.vector)
         return (x.float() * direction[:, :, None, None]).sum(1)
+
+
+class FeaturePyramid(nn.Module):
+    """Images (B, C, H, W) in [-1, 1] -> a map for each of a ResNet's first stages, finest first.
+
+    Each feature is standardised over the training data. A classifier's features differ in scale a
+    hundredfold, and whatever reads them would otherwise heed only the loudest.
+    """
+
+    mean: Tensor
+    spread: Tensor
+    feature_mean: Tensor
+    feature_gain: Tensor
+
+    def __init__(self, name: str, role: Role, stages: int) -> None:
+        super().__init__()
+        self.backbone = VisionNetwork(name, role, _COMMITS.get(name))
+        network = self.backbone.network
+        if network.config.model_type != "resnet" or len(network.encoder.stages) < stages:
+            raise UserError(
+                f"{role.purpose} needs a ResNet of {stages} stages or more, which {name} is not. "
+                f"Name one, such as {RESNET} or microsoft/resnet-50."
+            )
+        del network.encoder.stages[stages:]
+        _fold_batch_norms(network)
+        network.requires_grad_(False).to(memory_format=torch.channels_last)
+        self.widths: list[int] = list(network.config.hidden_sizes[:stages])
+        first = 8 if network.config.downsample_in_first_stage else 4
+        self.strides = [first * 2**stage for stage in range(stages)]
+        self.register_buffer("mean", (2 * self.backbone.mean - 1).float())
+        self.register_buffer("spread", (2 * self.backbone.std).float())
+        self.register_buffer("feature_mean", torch.zeros(sum(self.widths), 1, 1))
+        self.register_buffer("feature_gain", torch.ones(sum(self.widths), 1, 1))
+
+    def measure(self, batches: Iterable[Tensor]) -> None:
+        """Take each feature's mean and spread from these images."""
+        sums = torch.zeros(2, sum(self.widths), device=self.mean.device)
+        count = 0
+        for images in batches:
+            maps = self._raw(images)
+            sums[0] += torch.cat([features.mean((2, 3)).sum(0) for features in maps])
+            sums[1] += torch.cat([features.square().mean((2, 3)).sum(0) for features in maps])
+            count += len(images)
+        mean, square = sums / count
+        spreads = (square - mean.square()).clamp(min=0).sqrt().split(self.widths)
+        # The floor keeps a feature that this data hardly excites from being blown up into noise.
+        gain = torch.cat([1 / (spread + 0.1 * spread.mean() + 1e-3) for spread in spreads])
+        self.feature_mean.copy_(mean[:, None, None])
+        self.feature_gain.copy_(gain[:, None, None])
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = self._raw(images)
+        means = self.feature_mean.to(maps[0].dtype).split(self.widths)
+        gains = self.feature_gain.to(maps[0].dtype).split(self.widths)
+        stages = zip(maps, means, gains, strict=True)
+        return [(features - mean) * gain for features, mean, gain in stages]
+
+    def _raw(self, images: Tensor) -> list[Tensor]:
+        colours = images[:, :3] if images.shape[1] >= 3 else images.mean(1, keepdim=True)
+        x = (colours - self.mean) / self.spread
+        network = self.backbone.network
+        x = network.embedder(x.contiguous(memory_format=memory_format(x.device)))
+        maps = []
+        for stage in network.encoder.stages:
+            x = stage(x)
+            maps.append(x)
+        return maps
+
+
+def _fold_batch_norms(network: nn.Module) -> None:
+    """A frozen batch norm is a scale and a shift, which the convolution before it can take over."""
+    for holder in list(network.modules()):
+        for (first, conv), (second, norm) in pairwise(list(holder.named_children())):
+            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(holder, first, fuse_conv_bn_eval(conv, norm))
+                setattr(holder, second, nn.Identity())

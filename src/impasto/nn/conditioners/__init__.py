@@ -1,1 +1,0 @@
-"""Modules that turn a batch's class or text into a `Condition`."""

@@ -1,1 +1,0 @@
-"""The critic that judges pictures through a frozen pretrained network."""

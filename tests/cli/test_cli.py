@@ -164,7 +164,7 @@ def test_a_bad_setting_is_explained_before_any_work(cli, shapes, tmp_path, setti
         ("inpaint gan shapes --mask mask.png --out new", "cannot inpaint"),
         ("inpaint diffusion shapes --mask none.png --out new", "Cannot read the mask"),
         ("inpaint diffusion shapes --mask black.png --out new", "has no white"),
-        ("inpaint diffusion broken --mask mask.png --out new", "No image"),
+        ("inpaint diffusion broken --mask mask.png --out new", "a.png: the file is empty"),
         ("inpaint diffusion mask.png --mask mask.png --out . --overwrite", "would replace"),
     ],
 )

@@ -6,8 +6,12 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
+import impasto
 from impasto.core import catalog
+from impasto.core.model_options import checked_options, has_command, options_of
+from impasto.core.options import OF_COMMANDS, common_options, flag
 
 PLUGIN = """
 from typing import Annotated, TypedDict
@@ -63,3 +67,38 @@ def test_an_installed_package_adds_flags_and_recipes_without_pytorch(tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     assert "sounds.recipe:Hum" in done.stdout
     assert "For sounds:\n  --loudness" in done.stdout
+
+
+@pytest.mark.parametrize("command", OF_COMMANDS)
+def test_a_commands_own_options_are_its_flags_and_no_family_redefines_one(cli, command):
+    words = cli(command, "--help").out.split()
+    for name in common_options(command).keys() - {"input"}:
+        assert flag(name) in words
+        assert not any(name in family.declared(command) for family in catalog.families())
+
+
+def test_a_python_call_refuses_an_option_that_no_class_declares(trained, shapes, tmp_path):
+    calls = [
+        lambda: impasto.check(shapes, colum="text"),
+        lambda: impasto.evaluate(trained["gan"], shapes, colum="text"),
+        lambda: impasto.import_checkpoint(shapes, out=tmp_path / "out", colum="text"),
+    ]
+    for call in calls:
+        with pytest.raises(impasto.UserError, match="--colum"):
+            call()
+
+
+def test_a_users_model_declares_nothing_and_takes_what_its_method_names(trained):
+    class Plain(impasto.Model):
+        def sample(self, n, *, seed=0, label=None, warmth=1.0):
+            return torch.zeros(n, 3, 8, 8)
+
+    gan = impasto.load(trained["gan"])
+    model = Plain(impasto.Settings(), gan.spec)
+    assert model.asks_for() == gan.asks_for() == "label"
+    assert (has_command("sample", model), has_command("walk", model)) == (True, False)
+    assert "on_batch" not in options_of("sample", model)
+    for command in ("sample", "eval"):
+        assert checked_options(command, model, {"warmth": 2}) == {"warmth": 2}
+        with pytest.raises(impasto.UserError, match="does not take --truncation"):
+            checked_options(command, model, {"truncation": 2})

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Option
 
 import impasto
-from impasto.cli import doctor, experiments, inference, inspection, interop, tokenize, training
-from impasto.cli.declared import GroupedCommand
+from impasto.cli import inference, inspection, interop, training
+from impasto.cli.declared import Command, GroupedCommand
 from impasto.core import catalog
 from impasto.core.errors import Interrupted
 from impasto.core.notices import notice
@@ -23,19 +23,21 @@ app = typer.Typer(
 )
 
 
-_RENAMED = {"evaluate": "eval", "import_checkpoint": "import"}
+def _add(*commands: Command, name: str | None = None) -> None:
+    for command in commands:
+        app.command(name, cls=GroupedCommand)(command)
 
-_COMMANDS: tuple[Any, ...] = (
-    *(training.demo, inspection.recipes, inspection.check, training.train, training.resume),
-    *(experiments.sweep, experiments.compare),
-    *(inference.sample, inference.walk, inference.inpaint, inference.translate),
-    *(tokenize.encode, tokenize.decode, tokenize.reconstruct),
-    *(family.resolve(path) for family in catalog.families() for path in family.own_commands),
-    *(inspection.info, inspection.evaluate, interop.import_checkpoint, interop.export),
-    *(inspection.ui, doctor.doctor),
-)
-for command in _COMMANDS:
-    app.command(_RENAMED.get(command.__name__), cls=GroupedCommand)(command)
+
+_add(training.demo, inspection.recipes, inspection.check, training.train, training.resume)
+_add(training.sweep, training.compare)
+_add(inference.sample, inference.walk, inference.inpaint, inference.translate)
+_add(inference.encode, inference.decode, inference.reconstruct)
+for family in catalog.families():
+    _add(*map(family.resolve, family.own_commands))
+_add(inspection.info)
+_add(inspection.evaluate, name="eval")
+_add(interop.import_checkpoint, name="import")
+_add(interop.export, inspection.ui, inspection.doctor)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,4 +1,4 @@
-"""Flags that families and kinds of data declare, as parameters of a command."""
+"""Makes a command's flags from its options classes."""
 
 import inspect
 from collections import defaultdict
@@ -10,46 +10,33 @@ import typer
 from typer.core import TyperCommand
 
 from impasto.core import catalog
-from impasto.core.model_options import with_files_read
-from impasto.core.options import flag
-from impasto.core.plugin import Option
+from impasto.core.options import common_options, flag
+from impasto.core.plugin import Option, flags_among
 
 Command = Callable[..., None]
 
 
-def with_declared_flags(command: str, *, read_files: bool = True) -> Callable[[Command], Command]:
-    """Add every plugin's flags for `command`. Those that are given arrive in `**options`.
-
-    With `read_files`, a flag such as --prompt-file arrives as the option that it stands for.
-    """
-    flags: dict[str, Option] = {}
+def with_declared_flags(command: str) -> Callable[[Command], Command]:
+    """Add the flags that are declared for `command`. Those that are typed arrive in `**options`."""
+    flags = flags_among(common_options(command))
     takers = defaultdict(list)
     for plugin in catalog.plugins():
         for name, option in plugin.flags(command).items():
             flags.setdefault(name, option)
             takers[name].append(plugin.title)
 
-    def parameter(name: str) -> inspect.Parameter:
-        kind, about = flags[name]
-        option = typer.Option(flag(name), help=about.help, rich_help_panel=", ".join(takers[name]))
-        default = False if kind is bool else about.default
-        hint: Any = Annotated[kind if kind is bool else kind | None, option]
-        return inspect.Parameter(
-            name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=hint
-        )
-
     def decorate(function: Command) -> Command:
         @wraps(function)
         def call(**arguments: Any) -> None:
-            typed = {name: arguments.pop(name) for name in flags}
-            options = {k: v for k, v in typed.items() if not (v is None or v is False or v == [])}
-            if read_files:
-                for plugin in catalog.plugins():
-                    options = with_files_read(options, plugin, command)
-            function(**arguments, **options)
+            for name in flags:
+                value = arguments[name]
+                if value is None or value is False or value == []:
+                    del arguments[name]
+            function(**arguments)
 
-        *fixed, _options = inspect.signature(function).parameters.values()
-        parameters = [*fixed, *map(parameter, flags)]
+        # Typer builds a command from its function's signature.
+        *parameters, _options = inspect.signature(function).parameters.values()
+        parameters += [_parameter(name, option, takers[name]) for name, option in flags.items()]
         vars(call)["__signature__"] = inspect.Signature(parameters)
         call.__annotations__ = {p.name: p.annotation for p in parameters}
         return call
@@ -57,18 +44,36 @@ def with_declared_flags(command: str, *, read_files: bool = True) -> Callable[[C
     return decorate
 
 
+def _parameter(name: str, option: Option, takers: list[str]) -> inspect.Parameter:
+    kind, default = option.kind | None, option.about.default
+    if option.kind is bool:
+        kind, default = bool, False
+    described = typer.Option(flag(name), help=option.about.help, rich_help_panel=", ".join(takers))
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, described]
+    )
+
+
 class GroupedCommand(TyperCommand):
-    """Its help lists the flags under the models or data that take them."""
+    """A command whose help lists the flags under the models or the data that take them."""
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        sections: dict[str, list[Any]] = {"Arguments": [], "Options": []}
+        arguments, options = [], []
+        by_takers = defaultdict(list)
         for parameter in self.get_params(ctx):
-            takers = getattr(parameter, "rich_help_panel", None)
-            usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
-            if record := parameter.get_help_record(ctx):
-                sections.setdefault(f"For {takers}" if takers else usual, []).append(record)
-        # The flags that most models take come first.
-        for title in sorted(sections, key=lambda t: -t.count(",") if t.startswith("For ") else -99):
-            if sections[title]:
+            record = parameter.get_help_record(ctx)
+            if record is None:
+                continue
+            if parameter.param_type_name == "argument":
+                arguments.append(record)
+            elif takers := getattr(parameter, "rich_help_panel", None):
+                by_takers[takers].append(record)
+            else:
+                options.append(record)
+        sections = {"Arguments": arguments, "Options": options}
+        for takers in sorted(by_takers, key=lambda titles: -titles.count(",")):  # the most first
+            sections[f"For {takers}"] = by_takers[takers]
+        for title, records in sections.items():
+            if records:
                 with formatter.section(title):
-                    formatter.write_dl(sections[title])
+                    formatter.write_dl(records)

@@ -1,10 +1,10 @@
-"""The commands that describe recipes, data and models."""
+"""The commands that describe recipes, data, models and the installation."""
 
 import json
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import impasto
 from impasto.cli.declared import with_declared_flags
@@ -51,23 +51,6 @@ def check(
 def evaluate(
     model: Annotated[Path, Argument(help="A run or a model folder; or a folder of images.")],
     data: Annotated[list[Path], Argument(help="Folders or zip files; or a reference, .npz.")],
-    metrics: Annotated[str, Option(help="Only these, such as frechet_distance,copies.")] = "",
-    n: Annotated[int | None, Option("-n", help="The most samples to draw and compare.")] = None,
-    seed: Annotated[int, Option(help="Of the samples.")] = 0,
-    backbone: Annotated[
-        str | None, Option(help="For features: a hub name, a folder, or file.py:Class.")
-    ] = None,
-    side: Annotated[int | None, Option(help="Resize images to this for the backbone.")] = None,
-    unseen: Annotated[
-        bool, Option("--unseen", help="Vouch that a model without its run has not seen this data.")
-    ] = False,
-    out: Annotated[Path | None, Option(help="A folder for the nearest neighbours.")] = None,
-    inception: Annotated[
-        Path | None, Option(help="The weights for fid, kid and inception_score, as a file.")
-    ] = None,
-    save_reference: Annotated[
-        Path | None, Option(help="With those, keep the real images' statistics in this .npz.")
-    ] = None,
     text_encoder: Encoder = None,
     base: Base = None,
     device: Device = "auto",
@@ -82,15 +65,6 @@ def evaluate(
     result = impasto.evaluate(
         model,
         data,
-        metrics=metrics,
-        n=n,
-        seed=seed,
-        backbone=backbone,
-        side=side,
-        unseen=unseen,
-        out=out,
-        inception=inception,
-        save_reference=save_reference,
         device=device,
         trust_code=trust_code,
         text_encoder=text_encoder,
@@ -133,7 +107,7 @@ def info(model: ModelPath, as_json: Json = False) -> None:
         print(json.dumps(summary))
         return
     spec = read_spec(read_description(find_model(model))["data"])
-    progress, best = f"step {summary['step']}", summary["best"]
+    progress = f"step {summary['step']}"
     if summary["finished"] is not None:
         state = "finished" if summary["finished"] else "not finished"
         progress += f" of {summary['steps'] or 'a run without an end'}, {state}"
@@ -150,12 +124,12 @@ def info(model: ModelPath, as_json: Json = False) -> None:
     if summary["text"]:
         rows["text"] = _encoder(summary["text"])
     rows["best"] = "none"
-    if best:
-        rows["best"] = "{by} {score:.4g} at step {step}".format(**{"by": "validation"} | best)
-    if summary.get("kept"):
+    if best := summary["best"]:
+        rows["best"] = f"{best.get('by', 'validation')} {best['score']:.4g} at step {best['step']}"
+    if summary["kept"]:
         rows["earlier ends"] = listed(summary["kept"])
     table(rows)
-    if summary.get("failure"):
+    if summary["failure"]:
         say(f"It has failed: {summary['failure']}")
     for warning in summary["warnings"]:
         say(f"Warning: {warning}")
@@ -164,10 +138,45 @@ def info(model: ModelPath, as_json: Json = False) -> None:
 def _encoder(summary: dict[str, Any]) -> str:
     if summary["encoder"] is None:
         return f"precomputed vectors of width {summary['width']}"
-    return summary["encoder"] + (f", revision {summary['revision']}" if summary["revision"] else "")
+    if summary["revision"]:
+        return f"{summary['encoder']}, revision {summary['revision']}"
+    return str(summary["encoder"])
 
 
 def _tokenizer(summary: dict[str, Any]) -> str:
-    forms = "{width} numbers every {stride} px", "{codes:,} codes every {stride} px"
-    levels = (forms[bool(level["codes"])].format(**level) for level in summary["levels"])
+    levels = []
+    for level in summary["levels"]:
+        content = f"{level['codes']:,} codes" if level["codes"] else f"{level['width']} numbers"
+        levels.append(f"{content} every {level['stride']} px")
     return f"{summary['type']} {summary['identity'][:12]}: {'; '.join(levels)}"
+
+
+def doctor(as_json: Json = False) -> None:
+    """Say what is installed, which device will be used, and whether training works on it."""
+    report = impasto.doctor()
+    if as_json:
+        print(json.dumps(report))
+    else:
+        table(_doctors_rows(report))
+        for problem in report["problems"]:
+            say(f"Problem: {problem}")
+    raise Exit(0 if report["trains"] else 1)
+
+
+def _doctors_rows(report: dict[str, Any]) -> dict[str, str]:
+    versions = dict(report["versions"])
+    rows = {name: versions.pop(name) for name in ("impasto", "python", "system", "torch")}
+    rows["cuda"] = versions.pop("cuda") or "none"
+    rows["packages"] = _with_versions(versions) or "unknown"
+    for extra, packages in report["extras"].items():
+        hint = "" if all(packages.values()) else f": pip install 'impasto[{extra}]'"
+        rows[f"[{extra}]"] = _with_versions(packages) + hint
+    return rows | {
+        "NVIDIA cards": "; ".join(report["cards"]) or "none",
+        "device": "{device} ({device_name}). {reason}".format(**report),
+        "training": f"{'works' if report['trains'] else 'FAILS'} in {report['precision']}",
+    }
+
+
+def _with_versions(versions: dict[str, str | None]) -> str:
+    return ", ".join(f"{name} {version or 'is missing'}" for name, version in versions.items())

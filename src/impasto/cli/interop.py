@@ -55,12 +55,8 @@ def import_checkpoint(
         str, Argument(help="A checkpoint, its run's folder, or a diffusers pipeline on the hub.")
     ],
     out: OutFolder,
-    size: Annotated[
-        str | None, Option(help="The size that it was trained at, such as 256 or 128x256.")
-    ] = None,
-    revision: Annotated[str | None, Option(help="A branch, tag or commit on the hub.")] = None,
     **options: Any,
 ) -> None:
     """Make a model folder from another project's checkpoint. The format is detected."""
-    folder = impasto.import_checkpoint(checkpoint, out=out, size=size, revision=revision, **options)
+    folder = impasto.import_checkpoint(checkpoint, out=out, **options)
     say(f"Wrote {folder}, a {impasto.info(folder)['recipe']} model.")

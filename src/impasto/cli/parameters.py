@@ -37,9 +37,6 @@ Base = Annotated[
     str | None, Option(help="The folder or hub name of an adapter's base, if it has moved.")
 ]
 Input = Annotated[Path, Argument(help="An image, or a folder of them.")]
-Resize = Annotated[
-    bool, Option("--resize", help="First scale and crop each image to the size of training.")
-]
 
 
 def say(text: str) -> None:

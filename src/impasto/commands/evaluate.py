@@ -1,23 +1,23 @@
 """`eval`: the scores of a model, or the distance between two sets of images."""
 
 import hashlib
-import inspect
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from impasto.commands.image_sets import batches_in, roots_of
 from impasto.commands.load import load
 from impasto.core.devices import choose_device
 from impasto.core.errors import ImpastoError, UserError
 from impasto.core.model import Model
+from impasto.core.model_options import checked_options, with_files_read
 from impasto.core.notices import warn
-from impasto.core.options import flag
+from impasto.core.options import EvalOptions, common_options, without_none
 from impasto.core.settings import merge, validate
 from impasto.core.specs import DataSpec
 from impasto.data.held_out import ALL
@@ -59,21 +59,11 @@ def evaluate(
     model: PathLike | Tensor,
     data: PathLike | Sequence[PathLike] | Tensor,
     *,
-    metrics: str | Sequence[str] = (),
-    n: int | None = None,
-    seed: int = 0,
-    backbone: str | nn.Module | None = None,
-    side: int | None = None,
-    reverse: bool = False,
-    unseen: bool = False,
-    out: PathLike | None = None,
     device: str = "auto",
     trust_code: bool = False,
     text_encoder: PathLike | None = None,
     base: PathLike | None = None,
     overwrite: bool = False,
-    inception: PathLike | None = None,
-    save_reference: PathLike | None = None,
     **options: Any,
 ) -> dict[str, Any]:
     """The scores that suit a model, on held-out data; or the distance between two sets of images.
@@ -82,43 +72,24 @@ def evaluate(
         model: A run or a model folder. Or images: a folder, or a tensor (N, C, H, W) of uint8 or
             of floats in [0, 1].
         data: What to compare with: one or more folders or zip files; with images, also a tensor.
-        metrics: Only these.
-        n: The most images to draw, and to compare with.
-        backbone: What gives the features: a hub name, a folder, a module or its import path.
-        side: Images are resized to it for the backbone.
-        reverse: Score a translator from B to A.
-        unseen: Vouch that the model has not trained on the data. It is needed if the data has no
-            test/ or val/, and no run folder records the model's training files.
-        out: A folder for the sheet of nearest neighbours. By default it is in the run.
-        overwrite: Let that sheet replace one in `out`.
-        inception: A file with the weights for fid, kid and inception_score.
-        save_reference: An .npz file for the real images' statistics, which then serves as `data`.
-        options: Those of sampling, such as steps or guidance. They are kept with the scores.
+        overwrite: Let the sheet of nearest neighbours, or a reference, replace an earlier one.
+        options: The flags of `impasto eval`: `metrics`, `n`, `seed`, `backbone`, `out` and so on;
+            and those of the model, such as `steps`, which are kept with the scores. `metrics` may
+            also be a list, and `backbone` a module.
 
     Returns:
         `metrics`; for each of them, its `methods`; `warnings`; and the paths of any `pictures`;
         and for a model, the `split` of the data that was used, and the `options`.
     """
-    if n is not None and not 2 <= n <= MOST_SCORED:
-        raise UserError(f"Cannot score {n:,} samples. Give -n 2 or more, up to {MOST_SCORED:,}.")
-    named = validate(EvaluationSettings, {"metrics": metrics, "side": side}).metrics
-    real, wanted = _real_side(data, named)
-    if (inception or save_reference) and not set(wanted) & set(STANDARD):
-        raise UserError("--inception and --save-reference are for --metrics fid. Add that.")
-    if isinstance(real, Reference) and (backbone is not None or side or save_reference):
-        raise UserError("With a reference, leave --backbone, --side and --save-reference out.")
-    where = choose_device(device)
-    instruments = _Instruments(
-        Backbone(DEFAULT_BACKBONE if backbone is None else backbone, side, where),
-        Inception(None if inception is None else Path(inception), where),
-        n,
-        None if save_reference is None else output_file(save_reference, overwrite, "real.npz"),
-    )
-    options |= {"reverse": True} if reverse else {}
-    if out is not None:
-        output_file(Path(out) / "neighbours.png", overwrite, "neighbours.png")
+    scoring, drawing = _split(options)
+    named = {"metrics": scoring.get("metrics", ()), "side": scoring.get("side")}
+    real, wanted = _real_side(data, validate(EvaluationSettings, named).metrics)
+    _require_consistent(scoring, real, wanted)
+    instruments = _instruments(scoring, choose_device(device), overwrite)
+    if "out" in scoring:
+        output_file(Path(scoring["out"]) / "neighbours.png", overwrite, "neighbours.png")
     if isinstance(model, Tensor) or not _is_model(Path(model).expanduser()):
-        if options or seed or unseen or text_encoder or base or out:
+        if drawing or text_encoder or base or any(map(scoring.get, ("seed", "unseen", "out"))):
             raise UserError(
                 "--reverse, --seed, --unseen, --text-encoder, --base, --out and the options of "
                 "sampling are for a model. Leave them out."
@@ -127,31 +98,67 @@ def evaluate(
     if isinstance(data, Tensor):
         raise UserError("A model is scored on files. Name a folder, or compare its samples.")
 
-    found = find_model(Path(model))
-    run = found.parent if folder.is_run(found.parent) else None
-    loaded = load(found, device=device, trust_code=trust_code, text_encoder=text_encoder, base=base)
-    _check_options(loaded, options)
+    path = find_model(Path(model))
+    run = path.parent if folder.is_run(path.parent) else None
+    loaded = load(path, device=device, trust_code=trust_code, text_encoder=text_encoder, base=base)
+    drawing = with_files_read(checked_options("eval", loaded, drawing), loaded.family, "eval")
+    seed = scoring.get("seed", 0)
     if isinstance(real, Reference):
-        scores = _against_reference(loaded, real, wanted, instruments, options | {"seed": seed})
+        scores = _against_reference(loaded, real, wanted, instruments, drawing | {"seed": seed})
         split = "reference statistics"
     else:
-        held_out = _held_out(loaded.spec, roots_of(data), run, unseen)
-        names_backbone = backbone is not None or bool(side)
-        scores = _on_data(loaded, held_out, wanted, instruments, seed, options, names_backbone)
+        held_out = _held_out(loaded.spec, roots_of(data), run, scoring.get("unseen", False))
+        scores = _on_data(loaded, held_out, wanted, instruments, scoring, drawing)
         split = held_out.split
-    recorded = _recorded(options, seed)
-    for method in scores.methods.values() if recorded else ():
-        method["options"] = recorded
-    place = Path(out).expanduser() if out is not None else run and run / "evaluation" / found.name
+    recorded = _recorded(drawing, seed)
+    if recorded:
+        for method in scores.methods.values():
+            method["options"] = recorded
+    place = None if run is None else run / "evaluation" / path.name
+    if "out" in scoring:
+        place = Path(scoring["out"]).expanduser()
     summary = _summary(scores, _saved(scores, place)) | {"split": split, "options": recorded}
     if run is not None:
-        facts = {"model": found.name, "step": (read_provenance(found) or {}).get("step")}
-        try:
-            store_scores(run, {**facts, "data": roots_of(data), "reverse": reverse, **summary})
-            report.write_report(run)
-        except ImpastoError as error:  # it may be someone else's run
-            warn(f"the scores are not kept in the run. {error}")
+        _store(path, {"data": roots_of(data), "reverse": "reverse" in drawing, **summary})
     return summary
+
+
+def _split(options: Mapping[str, Any]) -> tuple[EvalOptions, dict[str, Any]]:
+    """Separate the options of scoring from those that go to the model."""
+    drawing = without_none(options)
+    if not drawing.get("reverse"):
+        drawing.pop("reverse", None)
+    scoring = {name: drawing.pop(name) for name in common_options("eval") if name in drawing}
+    return cast(EvalOptions, scoring), drawing
+
+
+def _require_consistent(scoring: EvalOptions, real: Any, wanted: Sequence[str]) -> None:
+    n = scoring.get("n")
+    if n is not None and not 2 <= n <= MOST_SCORED:
+        raise UserError(f"Cannot score {n:,} samples. Give -n 2 or more, up to {MOST_SCORED:,}.")
+    if scoring.keys() & {"inception", "save_reference"} and not set(wanted) & set(STANDARD):
+        raise UserError("--inception and --save-reference are for --metrics fid. Add that.")
+    if isinstance(real, Reference) and scoring.keys() & {"backbone", "side", "save_reference"}:
+        raise UserError("With a reference, leave --backbone, --side and --save-reference out.")
+
+
+def _instruments(scoring: EvalOptions, device: torch.device, overwrite: bool) -> _Instruments:
+    weights = Path(scoring["inception"]) if "inception" in scoring else None
+    reference_file = None
+    if "save_reference" in scoring:
+        reference_file = output_file(scoring["save_reference"], overwrite, "real.npz")
+    backbone = Backbone(scoring.get("backbone", DEFAULT_BACKBONE), scoring.get("side"), device)
+    return _Instruments(backbone, Inception(weights, device), scoring.get("n"), reference_file)
+
+
+def _store(model: Path, result: Mapping[str, Any]) -> None:
+    """Keep the scores of a model folder in its run, and show them in the run's report."""
+    step = (read_provenance(model) or {}).get("step")
+    try:
+        store_scores(model.parent, {"model": model.name, "step": step, **result})
+        report.write_report(model.parent)
+    except ImpastoError as error:  # it may be someone else's run
+        warn(f"the scores are not kept in the run. {error}")
 
 
 def _real_side(data: Any, wanted: Sequence[str]) -> tuple[Any, Sequence[str]]:
@@ -169,10 +176,11 @@ def _on_data(
     data: TrainingData,
     wanted: Sequence[str],
     instruments: _Instruments,
-    seed: int,
+    scoring: EvalOptions,
     options: Mapping[str, Any],
-    names_backbone: bool,
 ) -> Scores:
+    seed = scoring.get("seed", 0)
+    names_backbone = bool(scoring.keys() & {"backbone", "side"})
     kind = evaluator_class(model)
     for_evaluator = {field.name for field in fields(kind)} & options.keys()
     evaluator = kind(
@@ -215,25 +223,16 @@ def _is_model(path: Path) -> bool:
     return is_described or not path.exists() or folder.is_run(path)
 
 
-def _check_options(model: Model, options: Mapping[str, Any]) -> None:
-    flags, method = model.family.flags("eval"), getattr(model, model.family.guide.use, None)
-    takes: Mapping[str, inspect.Parameter] = inspect.signature(method).parameters if method else {}
-    is_open = any(p.kind is p.VAR_KEYWORD for p in takes.values())
-    for key in sorted(options):
-        # A family that declares nothing is a user's own, whose method has the say.
-        is_declared = key in flags or not (model.family.options or key == "on_batch")
-        if not is_declared or not (key in takes or is_open):
-            name = type(model).__name__
-            raise UserError(f"A {name} model does not take {flag(key)}. Leave it out.")
-
-
 def _recorded(options: Mapping[str, Any], seed: int) -> dict[str, Any]:
     """The options that a score is kept with. A file of prompts goes by its hash."""
     kept = plain({key: value for key, value in options.items() if key != "reverse"})
     for key, value in kept.items():
-        if len(text := json.dumps(value)) > _LONGEST_OPTION and isinstance(value, list):
+        text = json.dumps(value)
+        if isinstance(value, list) and len(text) > _LONGEST_OPTION:
             kept[key] = f"{len(value):,} values, {hashlib.sha256(text.encode()).hexdigest()[:8]}"
-    return kept | ({"seed": seed} if seed else {})
+    if seed:
+        kept["seed"] = seed
+    return kept
 
 
 def _between_sets(
@@ -242,22 +241,23 @@ def _between_sets(
     if unknown := [name for name in wanted if name not in (*DISTANCES, *STANDARD, "all")]:
         known = ", ".join((*DISTANCES, *STANDARD))
         raise UserError(f"Two sets of images have no {unknown[0]!r}. Choose from {known}.")
-    usual = DISTANCES if not wanted or "all" in wanted else ()
-    scores, n = Scores(), instruments.n
-    names = [name for name in (*DISTANCES, *STANDARD) if name in (*usual, *wanted)]
+    if not wanted or "all" in wanted:
+        wanted = [*wanted, *DISTANCES]
+    names = [name for name in (*DISTANCES, *STANDARD) if name in wanted]
+    backbone, inception, n, _ = instruments
+    scores = Scores()
     if set(names) & set(DISTANCES):
-        second = torch.cat(list(batches_in(real, None, n, _LARGEST_SIDE)))
-        size = second.shape[2], second.shape[3]
-        first = torch.cat(list(batches_in(drawn, size, n, _LARGEST_SIDE)))
-        features = map(instruments.backbone.cached, (first, second))
-        add_distances(scores, next(features), next(features), instruments.backbone.method(second))
+        real_images = torch.cat(list(batches_in(real, None, n, _LARGEST_SIDE)))
+        size = real_images.shape[2], real_images.shape[3]
+        drawn_images = torch.cat(list(batches_in(drawn, size, n, _LARGEST_SIDE)))
+        features = backbone.cached(drawn_images), backbone.cached(real_images)
+        add_distances(scores, *features, backbone.method(real_images))
     if set(names) & set(STANDARD):
         # Inception does the only resizing, and a reference is of all the real images.
-        theirs = batches_in(real, None, None, _LARGEST_FOR_INCEPTION)
-        reference = real if isinstance(real, Reference) else instruments.inception.reference(theirs)
-        instruments.keep(reference)
-        ours = batches_in(drawn, None, n, _LARGEST_FOR_INCEPTION)
-        instruments.inception.score(scores, ours, reference, names)
+        if not isinstance(real, Reference):
+            real = inception.reference(batches_in(real, None, None, _LARGEST_FOR_INCEPTION))
+        instruments.keep(real)
+        inception.score(scores, batches_in(drawn, None, n, _LARGEST_FOR_INCEPTION), real, names)
     return scores.only(names)
 
 
@@ -280,16 +280,19 @@ def _against_reference(
 
 
 def _saved(scores: Scores, place: Path | None) -> dict[str, str]:
+    """Write the sheets that came with the scores, and give their paths by name."""
+    if place is None:
+        if scores.sheets:
+            scores.warnings.append("To see the nearest training images, give --out a folder.")
+        return {}
     paths = {}
-    for name, sheet in scores.sheets.items() if place else ():
-        assert place is not None
+    for name, sheet in scores.sheets.items():
+        path = place / f"{name}.png"
         try:
-            save_png(contact_sheet(sheet), path := place / f"{name}.png")
+            save_png(contact_sheet(sheet), path)
             paths[name] = str(path)
         except ImpastoError as error:
             warn(f"{error} Or give --out another folder.")
-    if scores.sheets and place is None:
-        scores.warnings.append("To see the nearest training images, give --out a folder.")
     return paths
 
 

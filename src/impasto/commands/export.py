@@ -99,20 +99,20 @@ def _require_replaceable(target: Path, source: Path, overwrite: bool) -> None:
 
 
 def _exporter(model: Model, format: str) -> Callable[[Model, Path], str]:
-    """The family's writer for a format. A refusal passes on the `ADVICE` of other families'."""
+    """The family's writer for a format. A refusal has the advice of the families that have one."""
     if path := model.family.exporters.get(format):
         return model.family.resolve(path)
     owners = [family for family in catalog.families() if format in family.exporters]
-    modules = (family.resolve(family.exporters[format].partition(":")[0]) for family in owners)
-    advice = "".join(f" {module.ADVICE}" for module in modules if hasattr(module, "ADVICE"))
+    advice = ["Use --format impasto, which holds any model."]
+    advice += filter(None, (family.guide.export_advice.get(format) for family in owners))
     reason = f"that is only for {', '.join(family.title for family in owners)}"
     if not model.family.title:
         reason = "it is your own class"
         if format == "onnx":
-            advice += " Or call torch.onnx.export on its network."
+            advice.append("Or call torch.onnx.export on its network.")
     raise UserError(
         f"A {type(model).__name__} model cannot be exported with --format {format}, as {reason}. "
-        f"Use --format impasto, which holds any model.{advice}"
+        + " ".join(advice)
     )
 
 

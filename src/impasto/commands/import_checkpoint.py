@@ -10,6 +10,7 @@ from impasto.core import catalog
 from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.notices import notice
+from impasto.core.options import common_options, flag
 from impasto.core.seeds import forked
 from impasto.core.settings import Tree, validate
 from impasto.interop.importing import formats
@@ -25,34 +26,28 @@ from impasto.storage.outputs import PathLike, require_free
 _SCHEDULE = {"type": "linear", "warmup_steps": 20, "hold": 0.5}
 
 
-def import_checkpoint(
-    checkpoint: PathLike,
-    *,
-    out: PathLike,
-    size: int | str | None = None,
-    pixels: str | None = None,
-    heads: int | None = None,
-    revision: str | None = None,
-    **options: Any,
-) -> Path:
+def import_checkpoint(checkpoint: PathLike, *, out: PathLike, **options: Any) -> Path:
     """Write a model folder from a file, a run's folder, or a pipeline on the hub.
 
-    The format is detected. `size` (of the training images), `pixels` (signed or unit) and `heads`
-    are for what the files do not say; `revision` is a branch, tag or commit on the hub.
-    `options` are any that another package's importer declares.
+    The format is detected. `options` are the flags of `impasto import`: a `revision` on the hub,
+    and what the files may not say, such as the `size` of the training images.
     """
-    folder, name = Path(out).expanduser(), os.fspath(checkpoint)
+    folder = Path(out).expanduser()
+    name = os.fspath(checkpoint)
+    options = {key: value for key, value in options.items() if value not in (None, "auto")}
+    _require_declared(options)
     require_outside_runs(folder)
     model_swap.recover(folder)
     require_free(folder, "Choose a new --out.")
-    options = {"size": size, "pixels": pixels, "heads": heads, **options}
-    source = _open(name, revision, {k: v for k, v in options.items() if v not in (None, "auto")})
+    revision = options.pop("revision", None)
+    source = _open(name, revision, options)
     format = formats.detect(source)
     with formats.explaining(source.path, format):
         converted = format.convert(source)
         model = _build(converted)
-    for option in source.unused:
-        raise UserError(f"--{option} does not apply: the files already say. Leave it out.")
+    if source.unused:
+        unused = flag(min(source.unused))
+        raise UserError(f"{unused} does not apply: the files already say. Leave it out.")
 
     recipe, preset = read_recipe(converted.preset)
     record = Record(
@@ -70,6 +65,15 @@ def import_checkpoint(
         model_folder.save_model(model, draft, step=converted.step or 0)
     _report(record)
     return folder
+
+
+def _require_declared(options: dict[str, Any]) -> None:
+    declared = list(common_options("import"))
+    for family in catalog.families():
+        declared += family.declared("import")
+    if unknown := options.keys() - declared:
+        flags = ", ".join(map(flag, declared))
+        raise UserError(f"An import does not take {flag(min(unknown))}. It takes {flags}.")
 
 
 def _open(name: str, revision: str | None, options: dict[str, Any]) -> Checkpoint:

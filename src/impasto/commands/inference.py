@@ -9,7 +9,7 @@ from impasto.commands.requests import files_in, job_for
 from impasto.core import catalog
 from impasto.core.errors import UserError, listed
 from impasto.core.model import Model
-from impasto.core.model_options import checked_options, with_files_read
+from impasto.core.model_options import checked_options, has_command, with_files_read
 from impasto.core.notices import notice
 from impasto.inference.results.numbering import SHEET, others_among
 from impasto.io.writing.displays import Written
@@ -29,7 +29,8 @@ def sample(
     writes a dataset, with no sheet. A model of music writes four of 0000.mid, ..., and pictures.
     """
     model = _loaded(model)
-    if not isinstance(upscaler := options.get("upscale"), Model | None):
+    upscaler = options.get("upscale")
+    if not isinstance(upscaler, Model | None):
         options["upscale"] = load(upscaler, device=str(model.device))
     paths = _run("sample", model, None, out, overwrite, options)
     if others := others_among(paths, options.get("first") or 0):
@@ -119,9 +120,9 @@ def _run(
 
 def _function_for(command: str, model: Model) -> Callable[..., Any]:
     family = model.family
-    if command in family.commands and hasattr(model, command):
+    if has_command(command, model):
         return family.resolve(family.commands[command])
-    able = (other for other in catalog.families() if command in other.options)
-    recipes = " or ".join(recipe for other in able for recipe in other.classes["recipe"])
+    families = (other for other in catalog.families() if command in other.options)
+    recipes = " or ".join(recipe for other in families for recipe in other.classes["recipe"])
     way_out = family.guide.other_use or f"Use a {recipes} model."
     raise UserError(f"A {type(model).__name__} model cannot {command}. {way_out}")

@@ -11,6 +11,7 @@ from PIL import Image
 import impasto
 from impasto.core.errors import UserError, listed
 from impasto.core.model import Model
+from impasto.core.model_options import has_command
 from impasto.core.notices import notice, warn
 from impasto.core.specs import DataSpec
 from impasto.data.kind import kind_of
@@ -72,12 +73,9 @@ def samples_of(model: Model, run: Path | None, step: int) -> Image.Image | None:
 
     A preview shows held-out pictures of the user's.
     """
-    if not hasattr(model, "sample"):
-        return (
-            _preview(run, model.family.guide.preview, step)
-            if run and model.family.guide.preview
-            else None
-        )
+    if not has_command("sample", model):
+        name = model.family.guide.preview
+        return _preview(run, name, step) if run and name else None
     if model.spec.text is not None and not model.spec.text.captions:
         return None
     notice("Drawing samples for the card. --no-samples does without.")

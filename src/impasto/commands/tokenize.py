@@ -12,6 +12,7 @@ from impasto.commands.load import load
 from impasto.commands.requests import files_in, job_for
 from impasto.core.errors import UserError
 from impasto.core.model import Model
+from impasto.core.model_options import checked_options
 from impasto.core.notices import notice
 from impasto.core.progress import with_progress
 from impasto.core.specs import DataSpec
@@ -33,8 +34,8 @@ def encode(
     input: PathLike,
     *,
     out: PathLike,
-    resize: bool = False,
     overwrite: bool = False,
+    **options: Any,
 ) -> dict[str, Any]:
     """Write the tokens of an image, or of a folder of them, to a .npz file.
 
@@ -43,8 +44,10 @@ def encode(
     """
     path = output_file(out, overwrite, "tokens.npz")
     tokenizer = _tokenizer(model)
+    resize = checked_options("encode", tokenizer, options).get("resize", False)
     inputs = Inputs(input, tokenizer.spec.values)
-    counts, images = [np.zeros(level.codes, np.int64) for level in tokenizer.levels], 0
+    counts = [np.zeros(level.codes, np.int64) for level in tokenizer.levels]
+    images = 0
 
     def counted(item: Encoded) -> Encoded:
         nonlocal images
@@ -71,7 +74,7 @@ def decode(
             item = items[row]
             images = tokenizer.decode(item.tokens, size=item.size)
             job.add(saver.save(images, job.folder / names[row]))
-        return job.paths
+        return Written(job.paths)
 
 
 def reconstruct(
@@ -79,12 +82,16 @@ def reconstruct(
     input: PathLike,
     *,
     out: PathLike,
-    resize: bool = False,
     overwrite: bool = False,
+    **options: Any,
 ) -> list[Path]:
-    """`encode` and `decode` at once: STEM.png for each input, through hard tokens or latents."""
+    """Pass images through a tokenizer's hard tokens or latents, and write STEM.png for each.
+
+    Images keep their size; with `resize` they are first scaled and cropped to that of training.
+    """
     coder, path = _coder(model), Path(input).expanduser()
-    options = {"resize": resize}
+    options = {"resize": False} | checked_options("reconstruct", coder, options)
+    resize = options["resize"]
     with job_for("reconstruct", coder, options, {}, [path], out=out, overwrite=overwrite) as job:
         spec, reader = coder.spec, _Reader(coder.spec, resize)
         inputs = Inputs(path, spec.values, channels_of_stacks=spec.channels)

@@ -18,29 +18,33 @@ class Guide:
     """Advice for a command that its models do not have."""
     preview: ClassVar[str | None] = None
     """The preview that the model card shows, if a model cannot sample."""
+    export_advice: ClassVar[Mapping[str, str]] = {}
+    """For a format of this family: what to tell someone whose model cannot be exported in it."""
 
     def form(self, command: str, model: Any) -> dict[str, Any]:
         """The options that the web page shows first, with their values. It folds the rest away."""
         if command == "sample":
-            usual: dict[str, Any] = {"n": 12, "seed": 0}
+            values: dict[str, Any] = {"n": 12, "seed": 0}
         elif command == "inpaint":
-            usual = {"input": None, "seed": 0}
+            values = {"input": None, "seed": 0}
         else:
-            usual = {"seed": "", "loop": True}
+            values = {"seed": "", "loop": True}
         if condition := model.asks_for():
-            usual[condition] = ""
+            values[condition] = ""
         if command == "sample":
             if condition == "prompt":
-                usual["prompt"] = "".join(model.prompts.texts(None)[:1])
+                values["prompt"] = "".join(model.prompts.texts(None)[:1])
             conditioner: Any = getattr(model.config, "conditioner", None)
             if getattr(conditioner, "dropout", 0):
-                usual["guidance"] = conditioner.guidance
-        return usual
+                values["guidance"] = conditioner.guidance
+        return values
 
     def next_steps(self, model: str, summary: Mapping[str, Any]) -> list[str]:
         """What to suggest after training. `model` is quoted for a shell; `summary` is `info`'s."""
-        prompt = ' --prompt "YOUR TEXT"' if (summary["text"] or {}).get("encoder") else ""
-        return [f"Next: impasto {self.usage[0].format(model)}{prompt}"]
+        command = self.usage[0].format(model)
+        if summary["text"] and summary["text"]["encoder"]:
+            command += ' --prompt "YOUR TEXT"'
+        return [f"Next: impasto {command}"]
 
     def describe(self, folder: Path) -> dict[str, Any]:
         """What `info` says of a model folder beyond its config.json. No user's code may run."""

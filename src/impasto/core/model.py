@@ -1,7 +1,6 @@
 """What a trained model is: a module that can be rebuilt from its settings and its data's form."""
 
 import copy
-import inspect
 import os
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +14,7 @@ from torch import Tensor, nn
 
 from impasto.core.batch_limits import batch_limit
 from impasto.core.errors import NotFinite, UserError, listed, suggestion
+from impasto.core.model_options import options_of
 from impasto.core.nested import take_rows, to_device
 from impasto.core.notebooks import displayed
 from impasto.core.phases import Batch
@@ -67,10 +67,10 @@ class Model(nn.Module):
 
     def asks_for(self) -> Literal["label", "prompt"] | None:
         """Say whether `sample` takes a label or a prompt. A model may ignore its data's classes."""
-        parameters = inspect.signature(self.sample).parameters
+        options = options_of("sample", self)
         if self.prompts:
-            return "prompt" if "prompt" in parameters else None
-        return "label" if self.spec.classes and "label" in parameters else None
+            return "prompt" if "prompt" in options else None
+        return "label" if self.spec.classes and "label" in options else None
 
     def at_once(self, pixels: int) -> int:
         """Choose the batch size for inference on images of so many pixels."""

@@ -1,13 +1,15 @@
-"""The options that several families take, so that each is described once.
+"""The options classes of commands, and the parts from which families build theirs.
 
-A family's options class for a command is all that the command takes. The flags, the page's fields
-and the check of a Python call are made from it.
+A command takes the options of its class in `OF_COMMANDS`, if it has one, and those of the class
+that the model's family or the kind of data declares for it. The flags, the page's fields and the
+check of a Python call are all made from these classes.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
-from impasto.core.plugin import Flag
+from impasto.core.plugin import Flag, Option, options_in
 
 _CARD_STEPS = 25
 _PROMPTS = "impasto.data.text.prompts"
@@ -116,10 +118,59 @@ class Inpainted(Denoised, _Negative, total=False):
     repeats: Annotated[int, Flag("Passes per step. More blends better.")]
 
 
+class EncodeOptions(TypedDict, total=False):
+    input: Input
+    resize: Annotated[
+        bool,
+        Flag(
+            "First scale and crop each image to the size of training.",
+            label="Work at the size of training",
+        ),
+    ]
+
+
+class EvalOptions(TypedDict, total=False):
+    metrics: Annotated[str, Flag("Only these, such as frechet_distance,copies.")]
+    n: Annotated[int, Flag("The most samples to draw and compare.")]
+    seed: Annotated[int, Flag("Of the samples. By default 0.")]
+    backbone: Annotated[str, Flag("For features: a hub name, a folder, or file.py:Class.")]
+    side: Annotated[int, Flag("Resize images to this for the backbone.")]
+    unseen: Annotated[bool, Flag("Vouch that a model without its run has not seen this data.")]
+    out: Annotated[Path, Flag("A folder for the nearest neighbours. By default it is in the run.")]
+    inception: Annotated[Path, Flag("The weights for fid, kid and inception_score, as a file.")]
+    save_reference: Annotated[
+        Path, Flag("Keep the real images' statistics for fid in this .npz, which serves as DATA.")
+    ]
+
+
+class ImportOptions(TypedDict, total=False):
+    size: Annotated[str, Flag("The size that it was trained at, such as 256 or 128x256.")]
+    revision: Annotated[str, Flag("A branch, tag or commit on the hub.")]
+
+
+OF_COMMANDS: Mapping[str, type] = {
+    "encode": EncodeOptions,
+    "reconstruct": EncodeOptions,
+    "eval": EvalOptions,
+    "import": ImportOptions,
+}
+
+
+def common_options(command: str) -> Mapping[str, Option]:
+    """The options that a command takes whatever the model or the data is."""
+    return options_in(OF_COMMANDS.get(command))
+
+
 def in_few_steps(model: Any) -> dict[str, Any]:
     """Options that sample a denoiser quickly. A published one may default to a thousand steps."""
-    is_slow = model.config.sampling.steps > _CARD_STEPS
-    return {"steps": _CARD_STEPS, "sampler": "multistep"} if is_slow else {}
+    if model.config.sampling.steps <= _CARD_STEPS:
+        return {}
+    return {"steps": _CARD_STEPS, "sampler": "multistep"}
+
+
+def without_none(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Drop the options that are None, which means the same as leaving them out."""
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def flag(option: str) -> str:

@@ -8,6 +8,7 @@ declaring package.
 import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar, Literal, NamedTuple, get_type_hints
 
 from impasto.core.guide import Guide
@@ -32,14 +33,30 @@ class Flag:
     choices: tuple[str, ...] = ()
     """The values that the web page offers, if there are only a few."""
     offered: Literal["everywhere", "as a flag", "in Python"] = "everywhere"
-    """The page has no field for the second, and the command line no flag for the third."""
+    """The page has fields only for those offered everywhere. One "in Python" has no flag."""
     needs: str | None = None
     """For an option of only some models: the attribute that is true of those."""
 
 
 class Option(NamedTuple):
+    """An entry of an options class: the type of its value, and its description."""
+
     kind: Any
     about: Flag
+
+
+@cache
+def options_in(options_class: type | None) -> Mapping[str, Option]:
+    """Read the entries of an options class, which is a TypedDict of `Flag`s."""
+    if options_class is None:
+        return {}
+    hints = get_type_hints(options_class, include_extras=True)
+    return {name: Option(hint.__origin__, hint.__metadata__[0]) for name, hint in hints.items()}
+
+
+def flags_among(options: Mapping[str, Option]) -> dict[str, Option]:
+    """Leave out the options that only a Python call can give."""
+    return {name: option for name, option in options.items() if option.about.offered != "in Python"}
 
 
 class Plugin:
@@ -53,29 +70,27 @@ class Plugin:
     """For each command, its options class: a TypedDict of `Flag`s."""
 
     def declared(self, command: str) -> dict[str, Option]:
-        """The type and the description of each option in a command's class."""
-        table = self.options.get(command)
-        hints = get_type_hints(table, include_extras=True) if table else {}
-        return {name: Option(hint.__origin__, hint.__metadata__[0]) for name, hint in hints.items()}
+        """The options that this plugin adds to a command."""
+        if command == "eval" and command not in self.options:
+            sampling = self.flags("sample")
+            return {name: sampling[name] for name in sampling if name not in _NOT_FOR_EVAL}
+        return dict(options_in(self.options.get(command)))
 
     def flags(self, command: str) -> dict[str, Option]:
-        """Those of a command's options that the command line has."""
-        declared = self.declared(command)
-        if command == "eval" and command not in self.options:
-            of_sample = self.declared("sample").items()
-            declared = {name: option for name, option in of_sample if name not in _NOT_FOR_EVAL}
-        return {name: o for name, o in declared.items() if o.about.offered != "in Python"}
+        """The options that this plugin adds to a command's line."""
+        return flags_among(self.declared(command))
 
     def absolute(self, path: str) -> str:
+        """Spell out an import path that begins with a dot."""
         return type(self).__module__ + path if path.startswith(".") else path
 
     def resolve(self, target: str | Callable[..., Any]) -> Any:
         """Import `module` or `module:name`. A function stands for itself."""
         if callable(target):
             return target
-        module, _, name = self.absolute(target).partition(":")
-        found = importlib.import_module(module)
-        return getattr(found, name) if name else found
+        module_name, _, name = self.absolute(target).partition(":")
+        module = importlib.import_module(module_name)
+        return getattr(module, name) if name else module
 
 
 class Family(Plugin):

@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 import impasto
 from impasto.core.errors import UserError
 from impasto.core.model import Model
-from impasto.core.model_options import options_of
+from impasto.core.model_options import has_command, options_of
 from impasto.core.notices import overheard
 from impasto.core.options import flag
 from impasto.core.plugin import Flag
@@ -22,7 +22,7 @@ from impasto.web.stack_previews import save_view
 
 _KEPT, _LARGEST_VIEW, _MOST_FRAMES = 20, 1024, 240
 _COMMANDS = "sample", "translate", "reconstruct", "walk", "inpaint"
-_TEXT_FOR = {"label": "label", "prompt": "prompt", "negative_prompt": "prompt"}
+_NEEDED_CONDITION = {"label": "label", "prompt": "prompt", "negative_prompt": "prompt"}
 
 
 class Field(NamedTuple):
@@ -43,12 +43,13 @@ class Results(NamedTuple):
 
 
 def commands_of(model: Model) -> list[str]:
-    """Those that the page can run, the model's main one first."""
+    """The commands that the page can run with a model, its main one first."""
     family = model.family
-    if not hasattr(model, use := family.guide.use):
-        raise UserError(f"A {type(model).__name__} has no method `{use}`, so it cannot play here.")
-    others = (c for c in _COMMANDS if c != use and c in family.commands and hasattr(model, c))
-    return [use, *(command for command in others if command in family.options)]
+    main = family.guide.use
+    if main in family.commands and not has_command(main, model):
+        raise UserError(f"A {type(model).__name__} has no method `{main}`, so it cannot play here.")
+    others = [name for name in _COMMANDS if name != main and name in family.options]
+    return [main, *(name for name in others if has_command(name, model))]
 
 
 def paints_a_mask(model: Model, command: str) -> bool:
@@ -57,11 +58,14 @@ def paints_a_mask(model: Model, command: str) -> bool:
 
 def fields_for(model: Model, command: str) -> dict[str, Field]:
     """The options that a model takes in a command: first its usual ones, and then the rest."""
-    usual, options = model.family.guide.form(command, model), options_of(command, model)
-    asked = model.asks_for() if hasattr(model, "sample") else None
+    usual = model.family.guide.form(command, model)
+    options = options_of(command, model)
+    condition = model.asks_for()
     fields = {}
     for name in dict.fromkeys([*usual, *options]):
-        if name not in options or _TEXT_FOR.get(name, asked) != asked:
+        if name not in options:
+            continue
+        if name in _NEEDED_CONDITION and _NEEDED_CONDITION[name] != condition:
             continue
         kind, about = options[name]
         if name == "input" or (about.offered == "everywhere" and not about.reads):

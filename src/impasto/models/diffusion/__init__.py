@@ -2,8 +2,16 @@
 
 from typing import Any
 
+from impasto.core.guide import Guide
 from impasto.core.options import DenoisedSamples, DenoisedWalk, Inpainted, in_few_steps
 from impasto.core.plugin import Family
+
+
+class DiffusionGuide(Guide):
+    export_advice = {
+        "diffusers": "Or train one that diffusers has too: "
+        "impasto train diffusion/diffusers DATA --out RUN"
+    }
 
 
 class DiffusionFamily(Family):
@@ -18,6 +26,7 @@ class DiffusionFamily(Family):
     }
     options = {"sample": DenoisedSamples, "walk": DenoisedWalk, "inpaint": Inpainted}
     exporters = {"onnx": ".onnx:write", "diffusers": ".published.diffusers_export:write"}
+    guide = DiffusionGuide()
     importers = (".published.diffusers_import",)
 
     def card_samples(self, model: Any, **options: Any) -> Any:

@@ -2,14 +2,8 @@
 
 from typing import Annotated, TypedDict
 
-from impasto.core.options import Input, Resize
 from impasto.core.plugin import Family, Flag
 from impasto.models.tokenizers.guide import TokenizerGuide
-
-
-class ReconstructOptions(TypedDict, total=False):
-    input: Input
-    resize: Resize
 
 
 class ImportOptions(TypedDict, total=False):
@@ -39,7 +33,7 @@ class TokenizerFamily(Family):
         },
         "quantizer": {"ema": ".vqvae.quantizers:EmaCodebook", "fsq": ".vqvae.quantizers:Fsq"},
     }
-    options = {"reconstruct": ReconstructOptions, "import": ImportOptions}
+    options = {"import": ImportOptions}
     evaluator = ".evaluator:TokenizerEvaluator"
     exporters = {"onnx": ".onnx:write"}
     guide = TokenizerGuide()

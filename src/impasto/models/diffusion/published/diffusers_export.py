@@ -19,7 +19,6 @@ from impasto.nn.frozen import quietly
 from impasto.nn.processes import Ddpm
 from impasto.nn.unet import UNet
 
-ADVICE = "Or train one that diffusers has too: impasto train diffusion/diffusers DATA --out RUN"
 _TOLERANCE = 1e-3
 
 
@@ -28,7 +27,7 @@ def write(model: Diffusion, folder: Path) -> str:
     if obstacles := list(_obstacles(model)):
         raise UserError(
             f"No pipeline of diffusers can express this model: {'; '.join(obstacles)}. Use "
-            f"--format impasto. {ADVICE}"
+            f"--format impasto. {model.family.guide.export_advice['diffusers']}"
         )
     diffusers = require("diffusers", extra="diffusers", purpose="--format diffusers")
     kind = "DDPM" if model.config.sampling.sampler.startswith("ddpm") else "DDIM"

@@ -11,7 +11,9 @@ SIZES = ("width", "widths", "blocks", "layers", "halvings", "scales", "patch", "
 
 
 def test_every_size_of_every_built_in_network_is_bounded():
-    kinds = {kind: names for kind, names in catalog.table().items() if kind != "recipe"}
+    kinds = {
+        kind: names for kind, names in catalog.table().items() if kind not in ("recipe", "spec")
+    }
     classes = (catalog.find(kind, name) for kind, names in kinds.items() for name in names)
     schemas = (getattr(cls, "Config", cls) for cls in classes)
     fields = [

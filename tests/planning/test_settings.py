@@ -40,7 +40,7 @@ def suited(recipe, spec):
     if recipe == "music":
         return kind.spec_of(MidiSettings(), "chords+rhythm", (Part(name="Piano"),))
     if translates(recipe):
-        return PairSpec(**dict(spec), domains=Domains(channels_b=3, paired=True))
+        return PairSpec(**dict(spec) | {"domains": Domains(channels_b=3, paired=True)})
     if not find("recipe", recipe).needs_tokenizer:
         return spec
     tokenizer = find("model", "vqvae")(configured("vqvae", spec=spec).of_recipe.model, spec)
@@ -50,9 +50,8 @@ def suited(recipe, spec):
 def weights(config, spec):
     spec = suited(config.recipe, spec)
     with torch.device("meta"):
-        if getattr(
-            config.of_recipe, "critic", None
-        ):  # it is no part of the model, and is a download
+        # The critic is no part of the model, and is a download.
+        if getattr(config.of_recipe, "critic", None):
             model = find("model", {"vqgan": "vqvae"}.get(config.recipe, config.recipe))
             model = model(config.of_recipe.model, spec)
         else:

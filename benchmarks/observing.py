@@ -16,8 +16,7 @@ import torch
 
 import impasto
 from impasto.core import catalog
-from impasto.engine.callbacks import Callbacks
-from impasto.engine.intervals import Due
+from impasto.engine.callbacks import Callbacks, Due
 from impasto.planning.config import recipe_class
 from impasto.reports.report import write_report
 

@@ -49,7 +49,8 @@ def _run(arguments: Sequence[str] | None) -> int | str | None:
         return 128 + signal.SIGINT
     except Exception as error:
         traceback.clear_frames(error.__traceback__)  # they may hold the memory that has run out
-        if (explained := _explained(error)) is None:
+        explained = _explained(error)
+        if explained is None:
             raise
         notice_here(f"Error: {explained}")
         return explained.exit_status
@@ -62,11 +63,11 @@ def _explained(error: Exception) -> ImpastoError | None:
         return error
     if is_out_of_memory(error):
         cause = str(error).strip().rpartition("\n")[2][:300]
-        return ImpastoError(
+        text = (
             "There is not enough memory. Ask for less (a smaller network, size, batch or count), "
             "close other programs, or use a machine with more. What was saved before is intact."
-            + (f"\nThe system said: {cause}" if cause else "")
         )
+        return ImpastoError(f"{text}\nThe system said: {cause}" if cause else text)
     if isinstance(error, OSError) and error.errno in _WAYS_OUT:
         place = f" {error.filename}" if error.filename else ""
         return ImpastoError(
@@ -98,7 +99,7 @@ def _prepare_streams() -> None:
 
 
 def _flush(stream: Any) -> OSError | None:
-    """Flush it or drop what it holds, since Python would try again and exit with status 120."""
+    """Flush a stream, or drop what it holds: Python would try again, and exit with status 120."""
     try:
         if stream is not None:
             stream.flush()

@@ -40,7 +40,8 @@ def _detected(roots: tuple[str, ...]) -> type[DataKind]:
 
 def _require_declared(options: dict[str, Any], kind: type[DataKind]) -> None:
     """Refuse an option that the plugin of this kind of data does not declare."""
-    title, unknown = kind.__name__, set(options)
+    title = kind.__name__
+    unknown = set(options)
     for plugin in catalog.plugins():
         if catalog.name_of("data", kind) in plugin.classes.get("data", ()):
             title = plugin.title

@@ -41,8 +41,11 @@ def doctor() -> dict[str, Any]:
         its `device_name`, the `reason` for it and its `precision`; the NVIDIA `cards` that the
         driver lists; whether the network `trains`, in how many `seconds`; and any `problems`.
     """
-    device, cards, extras = choose_device(), _nvidia_cards(), _packages_by_extra()
-    began, failure = time.monotonic(), _try_training(device)
+    device = choose_device()
+    cards = _nvidia_cards()
+    extras = _packages_by_extra()
+    began = time.monotonic()
+    failure = _try_training(device)
     problems = [f"Training on {device} has failed: {failure}"] if failure else []
     if cards and device.type != "cuda" and not _are_gpus_hidden():
         problems.append(
@@ -67,12 +70,13 @@ def doctor() -> dict[str, Any]:
 
 def _packages_by_extra() -> dict[str, dict[str, str | None]]:
     """The installed versions of what impasto declares. Required packages are under ""."""
-    found: dict[str, dict[str, str | None]] = {}
+    by_extra: dict[str, dict[str, str | None]] = {}
     declared = metadata.requires("impasto") if _version_of("impasto") else None
     for line in declared or ():
-        package, extra = re.split(r"[^\w.-]", line)[0], re.search(r"extra == .([\w-]+)", line)
-        found.setdefault(extra[1] if extra else "", {})[package] = _version_of(package)
-    return {extra: packages for extra, packages in found.items() if extra not in _FOR_DEVELOPERS}
+        package = re.split(r"[^\w.-]", line)[0]
+        extra = re.search(r"extra == .([\w-]+)", line)
+        by_extra.setdefault(extra[1] if extra else "", {})[package] = _version_of(package)
+    return {extra: packages for extra, packages in by_extra.items() if extra not in _FOR_DEVELOPERS}
 
 
 def _version_of(package: str) -> str | None:
@@ -144,7 +148,8 @@ def _try_training(device: torch.device) -> str | None:
     """What has gone wrong, if anything."""
     with forked():
         reseed(CPU, "doctor")
-        recipe, images = _Trial(), torch.randn(32, 3, 8, 8)
+        recipe = _Trial()
+        images = torch.randn(32, 3, 8, 8)
     before = recipe.error(images).item()
     try:
         with tempfile.TemporaryDirectory() as folder, redirect_stderr(io.StringIO()):

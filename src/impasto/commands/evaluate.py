@@ -38,7 +38,8 @@ from impasto.runs.scores import store_scores
 from impasto.storage.model_folder import CONFIG, find_model, read_provenance
 from impasto.storage.outputs import PathLike, output_file
 
-_LARGEST_SIDE, _LARGEST_FOR_INCEPTION = 224, 1024
+_LARGEST_SIDE = 224
+_LARGEST_FOR_INCEPTION = 1024
 _LONGEST_OPTION = 500
 
 
@@ -184,7 +185,11 @@ def _on_data(
     kind = evaluator_class(model)
     for_evaluator = {field.name for field in fields(kind)} & options.keys()
     evaluator = kind(
-        *(model, data, instruments.backbone, instruments.n, seed),
+        model,
+        data,
+        instruments.backbone,
+        instruments.n,
+        seed,
         options={key: value for key, value in options.items() if key not in for_evaluator},
         inception=instruments.inception,
         **{key: options[key] for key in for_evaluator},
@@ -201,7 +206,8 @@ def _on_data(
 
 def _held_out(spec: DataSpec, roots: Sequence[str], run: Path | None, unseen: bool) -> TrainingData:
     """Read the data with the run's settings, or with what a model folder knows of them."""
-    kind, stored = kind_of(spec), folder.read_stored_data(run) if run else None
+    kind = kind_of(spec)
+    stored = folder.read_stored_data(run) if run else None
     reading = {"data": {"fit": spec.fit, "background": spec.background}}
     tree = stored.settings if stored else merge(kind.settings_of(spec), reading)
     settings = {k: v for k, v in tree.get("data", {}).items() if k in kind.Settings.model_fields}

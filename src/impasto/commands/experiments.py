@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from impasto.commands.train import Data, job_for
@@ -38,9 +39,10 @@ def sweep(
         devices: How many runs train at a time: by default one on each GPU, or else one. Over 1,
             call from `if __name__ == "__main__":`. The rest is as for `train`.
     """
-    root, shared = Path(out).expanduser(), dict(flatten(as_tree(settings)))
-    for key in sorted(vary.keys() & shared.keys()):
-        raise UserError(f"{key} is both varied and set. Keep one.")
+    root = Path(out).expanduser()
+    shared = dict(flatten(as_tree(settings)))
+    if both := vary.keys() & shared.keys():
+        raise UserError(f"{min(both)} is both varied and set. Keep one.")
     grid = sweeps.combinations({key: _plain_values(values) for key, values in vary.items()})
     jobs = []
     for values in grid:
@@ -56,9 +58,11 @@ def sweep(
 
 
 def _plain_values(values: Any) -> Any:
-    """In JSON's types, with a class as its import path."""
+    """Convert a setting's values to JSON's types, and a class to its import path."""
+    if isinstance(values, np.ndarray | torch.Tensor):
+        return values.tolist()
     if not isinstance(values, list | tuple):
-        return values.tolist() if hasattr(values, "tolist") else values
+        return values
     return [catalog.import_path(v) if isinstance(v, type) else plain(v) for v in values]
 
 

@@ -1,6 +1,5 @@
 """`export`: write a model, with its card and hashes, as a folder to give to someone else."""
 
-import os
 import re
 from collections.abc import Callable
 from functools import partial
@@ -48,21 +47,24 @@ def export(
         overwrite: Replace an earlier export in `out`. A folder with other files is refused.
         base: Where an adapter's base now is.
     """
-    if format not in (known := formats()):
+    known = ["impasto", *sorted({name for f in catalog.families() for name in f.exporters})]
+    if format not in known:
         raise UserError(
             f"There is no format {format!r}.{suggestion(format, known)} "
             f"Choose from {', '.join(known)}."
         )
-    target, place = Path(out).expanduser(), choose_device(device)
+    target = Path(out).expanduser()
+    place = choose_device(device)
     model_swap.recover(target)
     source = model_folder.find_model(model)
     _require_replaceable(target, source, overwrite)
-    base_name = None if base is None else os.fspath(base)
-    loaded = model_folder.load_model(source, trust_code=trust_code, base=base_name)
+    loaded = model_folder.load_model(source, trust_code=trust_code, base=base)
     if not all(tensor.isfinite().all() for tensor in loaded.parameters()):
         raise NotFinite()
-    shared, run = loaded.shareable(with_data=with_data), run_around(source)
-    header, recipe = read_header(source / model_folder.WEIGHTS), _recipe(source, run)
+    shared = loaded.shareable(with_data=with_data)
+    run = run_around(source)
+    header = read_header(source / model_folder.WEIGHTS)
+    recipe = _recipe(source, run)
     if format == "impasto":
         write = partial(native.write, source=source, recipe=recipe, with_data=with_data)
     else:
@@ -82,11 +84,6 @@ def export(
     if loaded.spec.text != shared.spec.text:
         notice("None of your captions went along. --with-data adds some, as default prompts.")
     return target
-
-
-def formats() -> list[str]:
-    """Our own, and those that any family declares."""
-    return ["impasto", *sorted({name for f in catalog.families() for name in f.exporters})]
 
 
 def _require_replaceable(target: Path, source: Path, overwrite: bool) -> None:

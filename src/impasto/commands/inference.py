@@ -49,7 +49,8 @@ def walk(
     path = output_file(out, overwrite, "walk.mp4", "walk.gif", "walk.png")
     require_spared(set(files_in(options.get("image"))), [path])
     model = _loaded(model)
-    function, options = _function_for("walk", model), checked_options("walk", model, options)
+    function = _function_for("walk", model)
+    options = checked_options("walk", model, options)
     return function(model, path, **with_files_read(options, model.family, "walk"))
 
 
@@ -104,7 +105,8 @@ def _run(
     options: Mapping[str, Any],
 ) -> list[Path]:
     """Carry out a command that writes a folder, as a job that can go on if it is interrupted."""
-    function, options = _function_for(command, model), checked_options(command, model, options)
+    function = _function_for(command, model)
+    options = checked_options(command, model, options)
     declared = model.family.declared(command)
     files = {
         name: files_in(value)

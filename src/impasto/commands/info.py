@@ -1,7 +1,6 @@
 """`info`: what a run or a model is."""
 
 import math
-import os
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +17,10 @@ from impasto.reports.overviews import warnings_of
 from impasto.runs import folder
 from impasto.storage import model_folder
 from impasto.storage.atomic import read_header
+from impasto.storage.outputs import PathLike
 
 
-def info(model: str | os.PathLike[str]) -> dict[str, Any]:
+def info(model: PathLike) -> dict[str, Any]:
     """Recipe, progress, sizes, classes, best score and warnings.
 
     `failure` is why the run has died, with the way out, and `kept` names the models at which it
@@ -30,13 +30,14 @@ def info(model: str | os.PathLike[str]) -> dict[str, Any]:
     """
     path = Path(model).expanduser()
     _refuse_a_failure_without_a_model(path)
-    found = model_folder.find_model(path)
-    description = model_folder.read_description(found)
-    weights = found / model_folder.WEIGHTS
+    model_path = model_folder.find_model(path)
+    description = model_folder.read_description(model_path)
+    weights = model_path / model_folder.WEIGHTS
     saved = read_header(weights)
     with safe_open(weights, framework="pt") as file:
         count = sum(math.prod(file.get_slice(name).get_shape()) for name in file.keys())  # noqa: SIM118
-    inner, text = (description["data"].get(key) for key in ("tokenizer", "text"))
+    tokenizer = description["data"].get("tokenizer")
+    text = description["data"].get("text")
     summary = {
         "recipe": description["type"],
         "model": description["type"],
@@ -46,17 +47,18 @@ def info(model: str | os.PathLike[str]) -> dict[str, Any]:
         "seconds": None,
         "parameters": count,
         **description["data"],
-        "tokenizer": inner and {key: inner[key] for key in ("type", "levels", "identity")},
+        "tokenizer": tokenizer and {key: tokenizer[key] for key in ("type", "levels", "identity")},
         "text": text and {key: text[key] for key in ("encoder", "revision", "width")},
         "best": saved if saved["score"] is not None else None,
         "warnings": [],
         "failure": None,
         "kept": [],
-    } | catalog.family_of("model", description["type"]).guide.describe(found)
-    if record := read_record(found):
+    } | catalog.family_of("model", description["type"]).guide.describe(model_path)
+    if record := read_record(model_path):
         summary["recipe"] = record.recipe
         summary["imported"] = record.model_dump(mode="json", exclude={"recipe", "settings"})
-    if folder.is_run(path) and (progress := Checkpoints(path).progress()):
+    progress = Checkpoints(path).progress() if folder.is_run(path) else None
+    if progress:
         total = progress["steps"]
         summary |= {
             "recipe": folder.read_config(path)[0],
@@ -75,7 +77,8 @@ def _refuse_a_failure_without_a_model(run: Path) -> None:
     """Give the reason why a run has no model, if it died in its first stage or its first save."""
     if (run / "model" / model_folder.WEIGHTS).exists():
         return
-    failure, stages = read_failure(run, named=True), Stages.read(run)
+    failure = read_failure(run, named=True)
+    stages = Stages.read(run)
     if failure is None and stages is not None:
         failure = read_failure(run / stages.first, named=True)
     if failure is not None:

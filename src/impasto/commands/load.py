@@ -23,8 +23,7 @@ def load(
     `text_encoder` is a folder or a hub name, to use in place of the one that the model records;
     and likewise `base`, for an adapter.
     """
-    named = None if base is None else os.fspath(base)
-    loaded = load_model(find_model(model), trust_code=trust_code, base=named)
+    loaded = load_model(find_model(model), trust_code=trust_code, base=base)
     loaded = place(loaded, choose_device(device))
     if text_encoder is not None:
         if loaded.prompts is None:

@@ -88,20 +88,21 @@ def samples_of(model: Model, run: Path | None, step: int) -> Image.Image | None:
 
 def _preview(run: Path, name: str, step: int) -> Image.Image | None:
     """The run's latest readable preview of that name, from `step` or before."""
-    paths = sorted(run.glob(f"previews/{name}-{'[0-9]' * 8}.png"))
-    for path in reversed([p for p in paths if int(p.stem[-8:]) <= step and not p.is_symlink()]):
-        with suppress(OSError), Image.open(path) as picture:
-            return picture.copy()
+    for path in sorted(run.glob(f"previews/{name}-{'[0-9]' * 8}.png"), reverse=True):
+        if int(path.stem[-8:]) <= step and not path.is_symlink():
+            with suppress(OSError), Image.open(path) as picture:
+                return picture.copy()
     return None
 
 
 def _data(spec: DataSpec, run: Path | None) -> Iterator[tuple[str, str]]:
-    with suppress(UserError, KeyError):
-        if run and (counts := read_data_record(run).get("counts")):
-            yield "examples", "{train:,} to train on, {held_out:,} held out".format(**counts)
+    if run is not None:
+        with suppress(UserError, KeyError):
+            if counts := read_data_record(run).get("counts"):
+                yield "examples", "{train:,} to train on, {held_out:,} held out".format(**counts)
     yield from kind_of(spec).describe(spec).items()
     yield "classes", listed(spec.classes, 100)
-    if (text := spec.text) is not None:
+    if text := spec.text:
         encoder = text.encoder or f"none; sentence vectors of width {text.width}"
         yield "text encoder", Path(encoder).name if is_path(encoder) else encoder
         yield "some captions", "; ".join(text.captions[:5])
@@ -110,13 +111,16 @@ def _data(spec: DataSpec, run: Path | None) -> Iterator[tuple[str, str]]:
 def _scores(source: Path, run: Path | None, header: Mapping[str, Any]) -> Iterator[list[str]]:
     """List the scores that were measured on these very weights."""
     logged = {header.get("by", "validation"): header.get("score")}
-    for row in Run(run).metrics() if run else ():
+    rows = Run(run).metrics() if run else []
+    for row in rows:
         if row["step"] == header["step"]:
             logged |= {key: value for key, value in row.items() if key.startswith("validation/")}
     for name, value in logged.items():
         if value is not None:
             yield [name, f"{value:.4g}", "in training, on held-out data"]
-    for result in read_scores(run) if run else ():
+    if run is None:
+        return
+    for result in read_scores(run):
         if (result["model"], result["step"]) == (source.name, header["step"]):
             data = "data named to eval" if result["data"] else "held-out data"
             way = ", from B to A" if result["reverse"] else ""

@@ -40,8 +40,9 @@ def recipe_settings(name: str) -> str:
     recipe, preset = read_recipe(name)
     cls = recipe_class(recipe)
     kind = kind_read_by(cls)
-    without_classes = {"classes": ()} if preset.get("condition") == "none" else {}
-    spec = kind.example.model_copy(update=without_classes)
+    spec = kind.example
+    if preset.get("condition") == "none":
+        spec = spec.model_copy(update={"classes": ()})
     config = preliminary(recipe, preset, spec)
     is_file = name not in presets() and bool(preset)
     chosen = {"recipe": recipe, **dict(flatten(preset))} if is_file else {"recipe": name}
@@ -57,7 +58,8 @@ def recipe_settings(name: str) -> str:
 def _commented_out(config: RunConfig, *, but: Container[str]) -> str:
     """List settings under dotted keys, so that each line can be switched on by itself."""
     helps = {**dict(_help(config.shared, "")), **dict(_help(config.of_recipe, ""))}
-    lines, section = [], ""
+    lines = []
+    section = ""
     for key, value in flatten(config.tree()):
         if key in but:
             continue

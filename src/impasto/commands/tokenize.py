@@ -65,10 +65,12 @@ def decode(
     model: PathLike | Model, tokens: PathLike, *, out: PathLike, overwrite: bool = False
 ) -> list[Path]:
     """Write the images of a token file, each as STEM.png at the size that it was encoded at."""
-    tokenizer, path = _tokenizer(model), Path(tokens).expanduser()
+    tokenizer = _tokenizer(model)
+    path = Path(tokens).expanduser()
     files = {"tokens": files_in(path)}
     with job_for("decode", tokenizer, {}, files, [], out=out, overwrite=overwrite) as job:
-        items, saver = read_tokens(path, tokenizer), Saver(tokenizer.spec.values)
+        items = read_tokens(path, tokenizer)
+        saver = Saver(tokenizer.spec.values)
         names = png_names(items.names)
         for row in job.unfinished(with_progress(range(len(items)), "Decoding"), key=int):
             item = items[row]
@@ -89,19 +91,23 @@ def reconstruct(
 
     Images keep their size; with `resize` they are first scaled and cropped to that of training.
     """
-    coder, path = _coder(model), Path(input).expanduser()
+    coder = _coder(model)
+    path = Path(input).expanduser()
     options = {"resize": False} | checked_options("reconstruct", coder, options)
     resize = options["resize"]
     with job_for("reconstruct", coder, options, {}, [path], out=out, overwrite=overwrite) as job:
-        spec, reader = coder.spec, _Reader(coder.spec, resize)
+        spec = coder.spec
+        reader = _Reader(coder.spec, resize)
         inputs = Inputs(path, spec.values, channels_of_stacks=spec.channels)
         track = partial(with_progress, doing="Reconstructing")
         for name, picture, (target,) in pending(inputs, job, track):
             picture = with_its_alpha(picture, inputs, name, spec)
-            header, alpha = picture.header, alpha_beyond(picture, spec, fitted=resize)
+            header = picture.header
+            alpha = alpha_beyond(picture, spec, fitted=resize)
             images = reader.read(picture)
             del picture  # a large one must not be held three times over
-            size, codes = (images.shape[2], images.shape[3]), coder.encode(images)
+            size = (images.shape[2], images.shape[3])
+            codes = coder.encode(images)
             del images
             result = with_alpha(coder.decode(codes, size=size), alpha, spec.background)
             zooms = size[0] / header.height, size[1] / header.width
@@ -127,7 +133,8 @@ def _coder(model: PathLike | Model) -> Coder:
 
 
 def _tokenizer(model: PathLike | Model) -> Tokenizer:
-    if not isinstance(coder := _coder(model), Tokenizer):
+    coder = _coder(model)
+    if not isinstance(coder, Tokenizer):
         raise UserError(
             "This autoencoder's latents are real numbers, which a token file cannot hold. Use "
             "`reconstruct` to see them decoded, or model.encode(images) in Python."

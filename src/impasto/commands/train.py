@@ -11,11 +11,7 @@ from impasto.core.errors import UserError
 from impasto.core.recipe import Recipe
 from impasto.core.settings import lookup
 from impasto.planning.batches import with_micro_batch
-from impasto.planning.config import (
-    as_tree,
-    layered,
-    read_recipe,
-)
+from impasto.planning.config import as_tree, layered, read_recipe
 from impasto.planning.job import Job
 from impasto.runs import folder
 from impasto.storage.outputs import PathLike
@@ -77,15 +73,16 @@ def job_for(
     settings: Mapping[str, Any] | None,
     trust_code: bool,
 ) -> Job:
-    name, below = read_recipe(recipe, trust_code=trust_code)
+    """Turn the arguments of `train` into a job, with the caller's settings over the preset's."""
+    name, preset = read_recipe(recipe, trust_code=trust_code)
     roots, dataset = _split(data)
     if not roots and dataset is None:
         raise UserError("No data is given. Name a folder of images, or a zip file of them.")
     overrides = as_tree(settings)
-    given = layered(below, overrides)
-    if lookup(below, "train.micro_batch_size") and lookup(overrides, "train.batch_size"):
-        given = with_micro_batch(given, overrides)
-    return Job(Path(out).expanduser(), name, given, roots, dataset, trust_code)
+    merged = layered(preset, overrides)
+    if lookup(preset, "train.micro_batch_size") and lookup(overrides, "train.batch_size"):
+        merged = with_micro_batch(merged, overrides)
+    return Job(Path(out).expanduser(), name, merged, roots, dataset, trust_code)
 
 
 def resume(
@@ -109,13 +106,11 @@ def resume(
 
 
 def _split(data: Data | None) -> tuple[tuple[str, ...], Any]:
-    """Absolute paths, or a dataset."""
-    many: Any = [data] if isinstance(data, str | os.PathLike) else data
-    if not isinstance(many, list | tuple) or not all(
-        isinstance(p, str | os.PathLike) for p in many
-    ):
+    """Give absolute paths and None for data in files, and else no paths and the dataset."""
+    paths: Any = data if isinstance(data, list | tuple) else [data]
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
         return (), data
-    roots = tuple(str(Path(root).expanduser().resolve()) for root in many)
+    roots = tuple(str(Path(root).expanduser().resolve()) for root in paths)
     for index, root in enumerate(roots):
         for other in roots[:index]:
             if Path(root).is_relative_to(other) or Path(other).is_relative_to(root):

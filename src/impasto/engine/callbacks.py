@@ -1,5 +1,6 @@
 """What runs between two steps: validation, previews, logging, health checks and checkpoints."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -11,11 +12,58 @@ from typing import NamedTuple
 from impasto.core.batch_limits import NoRoom
 from impasto.engine.checkpointer import Checkpointer, Criterion, Progress
 from impasto.engine.health_checks import HealthChecks
-from impasto.engine.intervals import Due
 from impasto.engine.loggers import Logger, Loggers, Record
-from impasto.engine.settings import Interval
+from impasto.engine.settings import Interval, TrainerSettings, in_steps
 from impasto.engine.validator import Validator, no_room
 from impasto.engine.writers import MetricsFile
+
+_SECONDS_BETWEEN_LOOKS = 15  # validating and previewing more often would take much of a brief run
+_WITHOUT_AN_END = 10**9
+
+
+class Due(NamedTuple):
+    """Which callbacks run at a step."""
+
+    log: bool
+    validation: bool
+    evaluation: bool
+    preview: bool
+    checkpoint: bool
+
+
+class Intervals(NamedTuple):
+    """The intervals of a run. One that is None is never due."""
+
+    settings: TrainerSettings
+    steps_per_epoch: float
+    validation: Interval
+    evaluation: Interval
+    preview: Interval
+
+    def due(self, step: int, total: int | None, *, must_save: bool) -> Due:
+        """What is due after `step`. The last step is always logged and saved."""
+        settings = self.settings
+        total = total or _WITHOUT_AN_END
+        affordable = 60 * (settings.train.minutes or math.inf) / _SECONDS_BETWEEN_LOOKS
+
+        def is_due(interval: Interval, auto: int) -> bool:
+            every = in_steps(interval, auto=auto, steps_per_epoch=self.steps_per_epoch)
+            return every is not None and (step % every == 0 or step == total)
+
+        def times(count: int) -> int:
+            return min(5000, max(20, math.ceil(total / count)))
+
+        def looks(count: int) -> int:
+            return times(max(1, int(min(count, affordable))))
+
+        is_last = step == total
+        return Due(
+            log=is_last or is_due(settings.log.every, 10 if total <= 20_000 else 100),
+            validation=is_due(self.validation, looks(5)),
+            evaluation=is_due(self.evaluation, looks(5)),
+            preview=is_due(self.preview, looks(4)),
+            checkpoint=must_save or is_last or is_due(settings.checkpoint.every, times(10)),
+        )
 
 
 class Evaluation(NamedTuple):
@@ -41,14 +89,18 @@ class Callbacks:
         previews_kept: int | None,
     ) -> None:
         self._previews_kept = previews_kept
-        self._folder, self._validator, self._checkpointer = folder, validator, checkpointer
-        self._learner, self._evaluation = validator.learner, evaluation
+        self._folder = folder
+        self._validator = validator
+        self._checkpointer = checkpointer
+        self._learner = validator.learner
+        self._evaluation = evaluation
         self._loggers = Loggers(loggers if self._learner.world.is_main else ())
         self._health: HealthChecks | None = None
 
     def open(self) -> None:
         """Get ready to go on from the learner's step."""
-        learner, criterion = self._learner, None
+        learner = self._learner
+        criterion = None
         if self._evaluation is not None and self._evaluation.best is not None:
             criterion = self._evaluation.best
         elif learner.recipe.score is not None:
@@ -76,7 +128,9 @@ class Callbacks:
 
         The checkpoint comes last: if it exists, all else that belongs to its step does too.
         """
-        validator, on_main, step = self._validator, self._learner.world.on_main, self._learner.step
+        validator = self._validator
+        on_main = self._learner.world.on_main
+        step = self._learner.step
         previews: dict[str, Path] = {}
         if any(due):
             on_main(self._checkpointer.require_in_place)
@@ -91,7 +145,8 @@ class Callbacks:
                     previews |= on_main(lambda: validator.preview(self._folder / "previews"))
         if due.preview:
             previews |= validator.preview_live(self._folder / "previews")
-            if (keep := self._previews_kept) is not None:
+            keep = self._previews_kept
+            if keep is not None:
                 on_main(lambda: thin_previews(self._folder / "previews", step, keep))
         if row:
             self._checkpointer.log(row, durable=due.checkpoint)
@@ -108,7 +163,8 @@ class Callbacks:
 
     def _evaluate(self) -> Mapping[str, float]:
         assert self._evaluation is not None
-        validator, measure = self._validator, partial(self._evaluation.measure, self._learner.step)
+        validator = self._validator
+        measure = partial(self._evaluation.measure, self._learner.step)
         try:
             scores = validator.in_memory("evaluation", measure)
         except NoRoom:
@@ -122,10 +178,11 @@ class Callbacks:
 
 
 def thin_previews(folder: Path, step: int, keep: int) -> None:
-    """Of the steps up to `step`, keep the first, the last, and others as evenly as can be."""
+    """Delete previews up to `step` until those of `keep` steps are left, evenly spread."""
     files = defaultdict(list)
     for path in folder.glob("*.png"):
-        if (match := re.fullmatch(r".+-(\d{8,})", path.stem)) and int(match[1]) <= step:
+        match = re.fullmatch(r".+-(\d{8,})", path.stem)
+        if match and int(match[1]) <= step:
             files[int(match[1])].append(path)
     steps = sorted(files)
     while len(steps) > keep:

@@ -43,9 +43,13 @@ class Checkpointer:
     """Saves and restores a learner. Every process calls each method; only the main one writes."""
 
     def __init__(self, folder: Path, learner: Learner, validator: Validator, keep: int) -> None:
-        self._folder, self._learner, self._validator, self._keep = folder, learner, validator, keep
+        self._folder = folder
+        self._learner = learner
+        self._validator = validator
+        self._keep = keep
         self._on_main = learner.world.on_main
-        self._checkpoints, self._metrics = Checkpoints(folder), MetricsFile(folder)
+        self._checkpoints = Checkpoints(folder)
+        self._metrics = MetricsFile(folder)
         self._criterion: Criterion | None = None
         self._best = math.inf
         self._latest: float | None = None
@@ -86,7 +90,8 @@ class Checkpointer:
 
     def open(self, criterion: Criterion | None) -> None:
         """Get ready to go on from the learner's step."""
-        self._criterion, self._best = criterion, math.inf
+        self._criterion = criterion
+        self._best = math.inf
         best = self._on_main(lambda: read_provenance(self._folder / "best"))
         if criterion and best and self._learner.step:
             best = upgraded_best(best, self._learner.recipe.score)
@@ -109,11 +114,13 @@ class Checkpointer:
 
     def offer_best(self, row: Mapping[str, float]) -> None:
         """Save the model as best/ if `row` has the best score. Call it in `Validator.exported`."""
-        if self._criterion is None or (key := self._criterion.key) not in row:
+        if self._criterion is None or self._criterion.key not in row:
             return
+        key = self._criterion.key
         self._latest = self._criterion.sign * row[key]
         if self._latest < self._best:
-            self._best, model = self._latest, self._learner.recipe.model
+            self._best = self._latest
+            model = self._learner.recipe.model
             facts: Any = {"step": self._learner.step, "score": row[key], "by": key}
             if self._criterion.method:
                 facts["method"] = self._criterion.method
@@ -133,14 +140,16 @@ class Checkpointer:
         self.export()
 
     def checkpoint(self, progress: Progress) -> None:
-        learner, state = self._learner, self._learner.state_dict()
+        learner = self._learner
+        state = self._learner.state_dict()
         header = {"step": learner.step, "skipped": learner.skipped, **progress._asdict()}
         self._checkpoints.save(learner.step, state, header, learner.world)
         self._unpruned = True
 
     def store_length(self, progress: Progress) -> None:
         """Write a new length into the restored checkpoint. Other new settings leave no mark."""
-        step, before = self._learner.step, self._on_main(self._checkpoints.progress)
+        step = self._learner.step
+        before = self._on_main(self._checkpoints.progress)
         self._on_main(partial(self._checkpoints.amend, step, progress._asdict()))
         self._before_length = before
 
@@ -161,7 +170,8 @@ class Checkpointer:
         self._on_main(rewind)
 
     def export(self) -> None:
-        model, step = self._learner.recipe.model, self._learner.step
+        model = self._learner.recipe.model
+        step = self._learner.step
         with self._validator.exported(on_device=False):
             self._on_main(lambda: save_model(model, self._folder / "model", step=step))
 

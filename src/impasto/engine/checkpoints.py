@@ -37,7 +37,7 @@ class Checkpoints:
         return max(self.steps(), default=0)
 
     def steps(self) -> list[int]:
-        """Oldest first."""
+        """The steps of all checkpoints, oldest first."""
         names = (path.name for path in self.folder.glob("step-*"))
         matches = (re.fullmatch(r"step-(\d{8,})\.safetensors", name) for name in names)
         return sorted(int(match[1]) for match in matches if match)
@@ -45,8 +45,9 @@ class Checkpoints:
     def save(
         self, step: int, state: dict[str, Any], progress: dict[str, Any], world: World
     ) -> None:
-        """Every process calls it. `progress` is JSON, which can be read back without tensors."""
-        path, tensors = self.path(step), dict[str, Any]()
+        """Write a checkpoint, in every process. `progress` can be read back without tensors."""
+        path = self.path(step)
+        tensors: dict[str, Any] = {}
         header = {"format_version": VERSION, "progress": progress}
         header["state"] = _pack(state, "", tensors)
         if parts := {name: part for name, part in tensors.items() if isinstance(part, Part)}:
@@ -62,7 +63,7 @@ class Checkpoints:
         )
 
     def outdated(self, keep: int, *, spare: int | None = None) -> Iterator[Path]:
-        """All but the newest `keep` and `spare`, and as many that were set aside.
+        """The files to delete: all but `spare`, the newest `keep`, and as many that are set aside.
 
         Delete each as it comes: shards are outdated once the file that vouches for them is gone.
         """
@@ -72,10 +73,8 @@ class Checkpoints:
         for shards in self.folder.glob("step-*.shards"):
             path = shards.with_suffix("").with_suffix(".safetensors")
             with suppress(Damaged):
-                if (
-                    not path.exists()
-                    or read_header(path).get("shards", {}).get("folder") != shards.name
-                ):
+                record = read_header(path).get("shards", {}) if path.exists() else {}
+                if record.get("folder") != shards.name:
                     yield shards
 
     def load(self, step: int, among: World | None = None) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -134,7 +133,7 @@ class Checkpoints:
 
 
 def _shard_files() -> Any:
-    """Its imports take a second, which only a sharded run should wait for."""
+    """Import `shard_files`. That takes a second, which only a sharded run should wait for."""
     from impasto.engine.distributed import shard_files
 
     return shard_files
@@ -167,8 +166,10 @@ def _unpack(packed: Any, tensors: dict[str, Any]) -> Any:
     if not isinstance(packed, dict):
         return packed
     ((kind, content),) = packed.items()
-    if kind in ("tensor", "array"):
-        return tensors.get(content) if kind == "tensor" else tensors[content].numpy()
+    if kind == "tensor":
+        return tensors.get(content)
+    if kind == "array":
+        return tensors[content].numpy()
     if kind == "dict":
         return {_unpack(key, tensors): _unpack(item, tensors) for key, item in content}
     items = [_unpack(item, tensors) for item in content]

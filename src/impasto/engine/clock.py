@@ -21,11 +21,13 @@ def calibrate(learner: Learner, loader: Loader, seconds: float) -> dict[int, flo
     They come from about `seconds` of real updates, which are then undone.
     """
     before = copy.deepcopy(learner.state_dict())
-    steps, paces = _edges(learner), {}
+    steps = _edges(learner)
+    paces = {}
     try:
         with Stopwatch() as stopwatch:
-            for learner.step in steps:
-                paces[learner.step] = _pace(learner, loader, stopwatch, seconds / len(steps))
+            for step in steps:
+                learner.step = step
+                paces[step] = _pace(learner, loader, stopwatch, seconds / len(steps))
     finally:
         learner.load_state_dict(before)
     return paces
@@ -42,7 +44,8 @@ def try_bf16(
         learner.end_phase(applied=False)
         warn(f"a trial in bf16 has failed ({reason_of(error) or 'out of memory'}). Using fp32.")
         in_bf16 = {0: math.inf}
-    if (gain := sum(paces.values()) / sum(in_bf16.values())) < _GAIN_THAT_REPAYS_BF16:
+    gain = sum(paces.values()) / sum(in_bf16.values())
+    if gain < _GAIN_THAT_REPAYS_BF16:
         learner.measured_precision = "fp32"
         return paces
     notice(f"bf16 is {gain:.1f} times as fast on this CPU. train.precision=fp32 declines it.")
@@ -50,6 +53,7 @@ def try_bf16(
 
 
 def _edges(learner: Learner) -> list[int]:
+    """The learner's step, and each later one at which a phase starts or stops."""
     edges = (edge for phase in learner.phases for edge in (phase.start, phase.stop or 0))
     return sorted({learner.step, *(edge for edge in edges if edge > learner.step)})
 
@@ -57,7 +61,8 @@ def _edges(learner: Learner) -> list[int]:
 def plan_for(learner: Learner, paces: Mapping[int, float], seconds: float) -> int:
     """The length of a new run, whose phases may start at a share of that very length."""
     for _ in range(4):
-        learner.plan(steps := step_reached(paces, seconds))
+        steps = step_reached(paces, seconds)
+        learner.plan(steps)
         paces = dict(zip(_edges(learner), paces.values(), strict=False))
     return steps
 
@@ -66,9 +71,10 @@ def _pace(learner: Learner, loader: Loader, stopwatch: Stopwatch, seconds: float
     """Seconds per step. Each phase is timed on its own, so that a rare one counts as well."""
     learner.schedule(None)
     times: dict[str, list[float]] = defaultdict(list)
-    rounds, deadline = 0, 0.0
+    rounds = 0
+    deadline = 0.0
     # These compile, allocate and start the workers. CUDA graphs are recorded in the second.
-    (warm_up,) = learner.world.largest(1 + learner.compiler.uses_graphs)
+    (warm_up,) = learner.world.largest(2 if learner.compiler.uses_graphs else 1)
     while learner.world.largest(rounds < warm_up + 2 or stopwatch.seconds() < deadline)[0]:
         start = stopwatch.seconds()
         batches = next(loader)
@@ -113,7 +119,9 @@ class Deadline:
         """
         if elapsed <= 0:
             return left
-        pace, spare, share = elapsed / done, self.seconds - elapsed, elapsed / self.seconds
+        pace = elapsed / done
+        spare = self.seconds - elapsed
+        share = elapsed / self.seconds
         unused = spare - left * pace
         fitting = max(1, int(0.99 * spare / pace))  # the margin keeps cuts rare
         if share >= 0.5:

@@ -80,7 +80,8 @@ class Compiler:
     def _give_up(self, error: Exception) -> None:
         for part, forward in self._eager.items():
             part.forward = forward
-        self._eager, self.uses_graphs = {}, False
+        self._eager = {}
+        self.uses_graphs = False
         warn_here(
             f"compiling has failed ({reason_of(error)}). The run goes on without it, more slowly. "
             "train.compile=false saves the attempt."

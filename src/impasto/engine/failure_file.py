@@ -19,7 +19,8 @@ def record_failure(run: Path, error: BaseException) -> None:
     """Store why a run has died, and the way out. It never raises, as that would hide `error`."""
     if not Checkpoints(run).folder.is_dir():
         return  # the run has not begun, or was moved
-    text, resume = str(error)[:_LONGEST].strip(), f"impasto resume {quoted(run)}"
+    text = str(error)[:_LONGEST].strip()
+    resume = f"impasto resume {quoted(run)}"
     if not isinstance(error, ImpastoError):
         text = (
             f"{type(error).__name__}: {text}\n"

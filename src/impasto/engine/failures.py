@@ -69,16 +69,19 @@ def diverged(learner: Learner, resume: str, phase: str, length: int, start: int)
 def out_of_memory(learner: Learner, *, recomputes: bool) -> ImpastoError:
     """The error for a full device, with the ways out that this run has not taken yet."""
     smaller = learner.smaller_micro_batch()
-    ways = {
-        f"train.micro_batch_size={smaller}": smaller,
-        "train.recompute=true": not recomputes,
-        "train.shard=true on several devices": not learner.is_sharded,
-        "validation.every=null and preview.every=null": learner.is_sharded,
-        "a device with more memory": True,
-    }
+    ways = []
+    if smaller:
+        ways.append(f"train.micro_batch_size={smaller}")
+    if not recomputes:
+        ways.append("train.recompute=true")
+    if learner.is_sharded:
+        ways.append("validation.every=null and preview.every=null")
+    else:
+        ways.append("train.shard=true on several devices")
+    ways.append("a device with more memory")
     even = "" if smaller else ", with one example at a time"
     return ImpastoError(
         f"{learner.device} is out of memory{even}. "
-        f"Any checkpoints are intact. Try again with {', or '.join(filter(ways.get, ways))}. "
+        f"Any checkpoints are intact. Try again with {', or '.join(ways)}. "
         "Or start a new run with a smaller network or data.size."
     )

@@ -13,12 +13,12 @@ from impasto.storage.model_folder import WEIGHTS
 
 def finished_models(run: Path) -> list[Path]:
     """The model folders that extensions of a run have kept, by their step."""
-    found = []
+    models = []
     for path in run.glob("finished-*"):
         match = re.fullmatch(r"finished-(\d+)(?:-(\d+))?", path.name)
         if match and (path / WEIGHTS).is_file():
-            found.append((int(match[1]), int(match[2] or 1), path))
-    return [path for _, _, path in sorted(found)]
+            models.append((int(match[1]), int(match[2] or 1), path))
+    return [path for _, _, path in sorted(models)]
 
 
 def keep_finished_model(run: Path, step: int) -> Path:
@@ -26,7 +26,8 @@ def keep_finished_model(run: Path, step: int) -> Path:
 
     The copy appears whole or not at all, and a second call finds it.
     """
-    model, aside = run / "model", run / f".finished{PARTIAL}"
+    model = run / "model"
+    aside = run / f".finished{PARTIAL}"
     try:
         # A run that goes back to an earlier checkpoint can finish at one step twice.
         for number in itertools.count(1):

@@ -38,7 +38,8 @@ class Group:
                 "and each must be an attribute of the recipe."
             )
         self.name = name
-        self.networks, self.layout = networks, layout
+        self.networks = networks
+        self.layout = layout
         self.weights: list[Tensor] = list(weights.values())
         self.named = {key: layout.local(p) for key, p in weights.items()}
         self.parameters: list[Tensor] = list(self.named.values())
@@ -63,7 +64,8 @@ class Group:
 
     def state_dict(self) -> dict[str, Any]:
         """The optimizer's moments by parameter name. Its settings come from the configuration."""
-        moments, stored = self.optimizer.state, self.layout.stored
+        moments = self.optimizer.state
+        stored = self.layout.stored
         return {
             "optimizer": {
                 key: {name: stored(value, p) for name, value in moments[p].items()}
@@ -122,7 +124,8 @@ def require_groups(names: Iterable[str], declared: Collection[str]) -> None:
 def build_groups(
     layout: Layout, settings: TrainerSettings, *, scale_loss: bool
 ) -> dict[str, Group]:
-    recipe, device = layout.live, layout.device
+    recipe = layout.live
+    device = layout.device
     declared = recipe.groups()
     require_groups([*settings.optimizers, *(p.updates for p in recipe.phases())], declared)
     groups = {
@@ -143,7 +146,8 @@ def build_groups(
 
 
 def _build_optimizer(group: Group) -> torch.optim.Optimizer:
-    settings, key = group.settings, f"optimizers.{group.name}"
+    settings = group.settings
+    key = f"optimizers.{group.name}"
     cls = catalog.find("optimizer", settings.type)
     if not issubclass(cls, torch.optim.Optimizer):
         raise UserError(
@@ -162,10 +166,11 @@ def _build_optimizer(group: Group) -> torch.optim.Optimizer:
         for name, value in (settings.model_extra or {}).items()
     }
     if cls in (torch.optim.Adam, torch.optim.AdamW):
-        if isinstance(betas := arguments.get("betas"), tuple):
+        betas = arguments.get("betas")
+        if isinstance(betas, tuple):
             if len(betas) != 2:
                 raise UserError(f"{key}.betas={list(betas)} is not possible. Give two: [0.9,0.99].")
-            arguments["betas"] = tuple(b + 0.0 if isinstance(b, int) else b for b in betas)
+            arguments["betas"] = tuple(float(b) if isinstance(b, int) else b for b in betas)
         arguments.setdefault("fused", not arguments.get("foreach"))
         if Adam.suffices(group.parameters, arguments):
             cls = AdamW if cls is torch.optim.AdamW else Adam

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,26 +34,29 @@ class HealthChecks:
 
     def __init__(self, run: Path, recipe: Recipe, rows: Sequence[Row], step: int) -> None:
         """`rows` are the log up to `step`, where the run goes on."""
-        self._run, self._recipe, self._rows = run, recipe, list[Row]()
+        self._run = run
+        self._recipe = recipe
+        self._rows: list[Row] = []
         self._latest: dict[str, dict[str, float]] = {"validation": {}, "evaluation": {}}
         for row in rows:
             self._add(row)
         stored = read_warnings(run)
-        self._warnings = {
-            entry["name"]: entry | ({"until": None} if (entry["until"] or 0) > step else {})
-            for entry in stored
-            if entry["since"] <= step
-        }
+        self._warnings = {entry["name"]: entry for entry in stored if entry["since"] <= step}
+        for entry in self._warnings.values():
+            if entry["until"] is not None and entry["until"] > step:
+                entry["until"] = None
         self._waited = self._elapsed = 0.0
         self._starved: dict[str, str] = {}
         if stored:
             self._write()
 
     def timed(self, waited: float, elapsed: float) -> None:
-        """Of a step's `elapsed` seconds, `waited` went on its data."""
-        self._waited, self._elapsed = self._waited + waited, self._elapsed + elapsed
+        """Note that a step took `elapsed` seconds, of which it `waited` some for its data."""
+        self._waited += waited
+        self._elapsed += elapsed
         if self._elapsed >= _SECONDS_TO_TIME_THE_LOADER:
-            share, self._waited, self._elapsed = self._waited / self._elapsed, 0.0, 0.0
+            share = self._waited / self._elapsed
+            self._waited = self._elapsed = 0.0
             text = (
                 f"the device waits for data {share:.0%} of the time. Raise train.workers, or put "
                 "the data and its cache (IMPASTO_CACHE) on a faster disk. In Docker, workers also "
@@ -62,16 +65,17 @@ class HealthChecks:
             self._starved = {"loader": text} if share > 0.4 else {}
 
     def logged(self, row: Row, omitted: Mapping[str, str]) -> None:
-        """Check the log with its new `row`. `omitted` has a warning for each look that failed."""
+        """Check the log with its new `row`. `omitted` has a warning for each failed callback."""
         self._add(row)
-        found = {**self._from_scores(), **self._recipe.diagnose(self._rows), **self._starved}
-        found |= dict(_skips(self._rows))
-        found |= omitted
-        before, step = json.dumps(self._warnings), row["step"]
+        faults = {**self._from_scores(), **self._recipe.diagnose(self._rows), **self._starved}
+        faults |= _skips(self._rows)
+        faults |= omitted
+        before = json.dumps(self._warnings)
+        step = row["step"]
         for name, entry in self._warnings.items():
-            if name not in found and entry["until"] is None:
+            if name not in faults and entry["until"] is None:
                 entry["until"] = step
-        for name, text in found.items():
+        for name, text in faults.items():
             if name not in self._warnings:
                 warn(f"at step {step}, {text}")
             if name not in self._warnings or self._warnings[name]["until"] is not None:
@@ -86,10 +90,11 @@ class HealthChecks:
     def _from_scores(self) -> Mapping[str, str]:
         scores = self._latest["validation"]
         texts = self._recipe.warnings(scores) if scores else ()
-        found = {_name(text): text for text in texts}
-        if (copies := self._latest["evaluation"].get("copies", 0)) > MOST_COPIES:
-            found["copies"] = copying(copies)
-        return found
+        faults = {_name(text): text for text in texts}
+        copies = self._latest["evaluation"].get("copies", 0)
+        if copies > MOST_COPIES:
+            faults["copies"] = copying(copies)
+        return faults
 
     def _write(self) -> None:
         content = {"format_version": VERSION, "warnings": list(self._warnings.values())}
@@ -97,7 +102,7 @@ class HealthChecks:
 
 
 def _name(text: str) -> str:
-    """A warning stays the same one while only its figures change."""
+    """Name a warning, so that it stays the same one while only its figures change."""
     return text.partition(":")[0] if ":" in text else re.sub(r"\d[\d.]*", "", text)
 
 
@@ -107,15 +112,16 @@ def _section(row: Row, name: str) -> dict[str, float]:
     return {key: math.nan if value is None else value for key, value in numbers.items()}
 
 
-def _skips(rows: Sequence[Row]) -> Iterator[tuple[str, str]]:
+def _skips(rows: Sequence[Row]) -> dict[str, str]:
     """A warning of many skipped updates. A few are normal while fp16 finds its loss scale."""
     last = rows[-1]
     earlier = (row for row in reversed(rows) if row["step"] <= last["step"] - _STEPS_OF_SKIPS)
     start = next(earlier, {"step": 0, "skipped": 0})
-    if (count := last["skipped"] - start["skipped"]) >= 20:
-        yield (
-            "skips",
-            f"{count} updates in {last['step'] - start['step']} steps were skipped, as their "
-            "numbers were not finite. Lower the learning rate, set train.precision=fp32, or look "
-            "for NaN in the data.",
-        )
+    count = last["skipped"] - start["skipped"]
+    if count < 20:
+        return {}
+    return {
+        "skips": f"{count} updates in {last['step'] - start['step']} steps were skipped, as their "
+        "numbers were not finite. Lower the learning rate, set train.precision=fp32, or look "
+        "for NaN in the data."
+    }

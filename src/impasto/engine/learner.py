@@ -44,8 +44,11 @@ class Learner:
         self, recipe: Recipe, settings: TrainerSettings, device: torch.device, world: World
     ) -> None:
         train = settings.train
-        self.recipe, self.device, self.world = recipe, device, world
-        self.seed, self.batch_size = train.seed, train.batch_size
+        self.recipe = recipe
+        self.device = device
+        self.world = world
+        self.seed = train.seed
+        self.batch_size = train.batch_size
         self._precision = choose_precision(train.precision, device)
         self.may_measure_precision = train.precision == "auto" and device.type == "cpu"
         self.measured_precision = "fp32"
@@ -135,8 +138,8 @@ class Learner:
         self.slots = self.world.micro_batches(self.batch_size, micro_batch_size)
 
     def smaller_micro_batch(self) -> int | None:
-        """The largest that divides the batch, and is at most half of what a process holds now."""
-        held = min(self.micro_batch_size, -(-self.batch_size // self.world.size))
+        """The largest size that divides the batch, and is at most half of the present one."""
+        held = min(self.micro_batch_size, math.ceil(self.batch_size / self.world.size))
         return next((n for n in range(held // 2, 0, -1) if self.batch_size % n == 0), None)
 
     def plan(self, steps: int) -> None:
@@ -202,8 +205,9 @@ class Learner:
         before = [buffer.clone() for buffer in buffers]
         logged, too_large = self._attempt(lambda: self._accumulate(phase, group, batches, kept))
         # A phase that is finished has run again only for what it keeps.
-        applied = logged is not None and phase.name not in self._finished
-        applied = applied and self._apply(phase, group, logged or [])
+        applied = False
+        if logged is not None and phase.name not in self._finished:
+            applied = self._apply(phase, group, logged)
         if not applied:
             internals.copy_all(buffers, before)  # running statistics have seen the same numbers
         self.end_phase(applied=applied)
@@ -245,7 +249,8 @@ class Learner:
 
     def _attempt(self, work: Callable[[], _Logged]) -> tuple[_Logged | None, bool]:
         """The result of `work`, or None if any process has failed; and whether memory ran out."""
-        logged, is_too_large = None, False
+        logged = None
+        is_too_large = False
         try:
             logged = work()
         except (RuntimeError, MemoryError) as error:
@@ -267,8 +272,10 @@ class Learner:
         norm = self.layout.norm(group.parameters)
         objective = sum((total.detach() for total, _, _ in logged), norm)
         # The phase's one wait for the device. It follows the sums, so all processes agree.
-        if is_finite := math.isfinite(self.world.sum_(objective).item()):
-            if (limit := group.settings.clip_norm) is not None:
+        is_finite = math.isfinite(self.world.sum_(objective).item())
+        if is_finite:
+            limit = group.settings.clip_norm
+            if limit is not None:
                 clip_grads_with_norm_(group.parameters, limit, norm, self.layout.foreach)
             group.optimizer.step()
             group.updates += 1
@@ -284,7 +291,7 @@ class Learner:
         return is_finite
 
     def _activate(self, group: Group) -> Group:
-        """Only this group gets gradients. They still pass through the others' networks."""
+        """Give only this group gradients. They still pass through the others' networks."""
         if group is not self._active:
             if self._active is not None:
                 self._active.require_grad(False)
@@ -346,7 +353,8 @@ class Learner:
         self.measured_precision = state["measured_precision"]
         self._finished.clear()
         self.step, self.samples_seen = state["step"], state["samples_seen"]
-        self.skipped, self.streaks = state["skipped"], dict(state["streaks"])
+        self.skipped = state["skipped"]
+        self.streaks = dict(state["streaks"])
         self.values = dict(state["values"])
         self.meter = Meter(state["meter"] if self.world.is_main else {})
 

@@ -37,7 +37,9 @@ class _StepBatches(Dataset[Any]):
     """The micro-batches of each step, indexed by the number of examples seen before it."""
 
     def __init__(self, data: Batches, seed: int, slots: Sequence[range]) -> None:
-        self.data, self.seed, self.slots = data, seed, slots
+        self.data = data
+        self.seed = seed
+        self.slots = slots
 
     def __getitem__(self, seen: int) -> list[Batch] | ImpastoError:
         positions = (range(seen + rows.start, seen + rows.stop) for rows in self.slots)
@@ -78,7 +80,9 @@ class Loader:
         self, data: Batches, learner: Learner, workers: int, request: StopRequest | None = None
     ) -> None:
         """With a `request`, a stop signal ends a wait for data, by raising `StoppedWaiting`."""
-        self._data, self._learner, self._request = data, learner, request
+        self._data = data
+        self._learner = learner
+        self._request = request
         self.workers = workers
         """How many there are. It falls if their batches do not fit into shared memory."""
         self._has_warned = False
@@ -88,7 +92,8 @@ class Loader:
 
     def __next__(self) -> list[Batch]:
         """Every process calls it. If one cannot read its data, all raise that error."""
-        batches, failure = [], None
+        batches = []
+        failure = None
         try:
             batches = self._read()
         except Exception as error:
@@ -112,7 +117,7 @@ class Loader:
                 if not self._has_lost_a_worker():
                     raise
                 statuses = self._end_workers()
-                if hasattr(signal, "SIGBUS") and -signal.SIGBUS in statuses:
+                if sys.platform != "win32" and -signal.SIGBUS in statuses:
                     self._halve_workers()  # it has touched shared memory that was not there
                     continue
                 deaths += 1
@@ -145,7 +150,8 @@ class Loader:
                 f"shared memory has no room for the batches of {self.workers} loader workers, so "
                 "the run goes on with fewer. In Docker, --shm-size=8g makes room."
             )
-        self.workers, self._has_warned = self.workers // 2, True
+        self.workers = self.workers // 2
+        self._has_warned = True
 
     def _start(self) -> Any:
         learner = self._learner
@@ -190,7 +196,8 @@ class Loader:
         """Stop the workers, and give their exit statuses."""
         if self._processes and self._batches is not None:
             stop_workers(self._batches)
-        self._batches, statuses = None, []
+        self._batches = None
+        statuses = []
         # A traceback would keep them alive, and Python's exit would wait for them for ever.
         while self._processes:
             process = self._processes.pop()
@@ -231,14 +238,14 @@ def _as_it_is(batches: Any) -> Any:
 
 
 def _ignore_deaths_between_batches() -> None:
-    """PyTorch's handler raises wherever the program is, even halfway through an update."""
-    if hasattr(signal, "SIGCHLD") and threading.current_thread() is threading.main_thread():
+    """Remove PyTorch's handler of dead workers, which raises even halfway through an update."""
+    if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
         handler = signal.getsignal(signal.SIGCHLD)
         if getattr(handler, "__module__", "").startswith("torch."):
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
 
 def _leave_signals_to_the_trainer(_worker: int) -> None:
-    """A stop signal reaches every process of the job, and a dead worker would spoil the save."""
+    """Ignore stop signals in a worker. They reach the whole job, and would spoil the save."""
     for number in stop_signals():
         signal.signal(number, signal.SIG_IGN)

@@ -38,7 +38,7 @@ class Logger:
     name = "A logger"
 
     def open(self, step: int) -> None:
-        """The run goes on after `step`, whatever has been written of later ones."""
+        """Get ready to go on after `step`, whatever has been written of later ones."""
 
     def write(self, record: Record) -> None:
         raise NotImplementedError
@@ -78,11 +78,13 @@ class Loggers(Logger):
 
 def loggers_for(settings: LogSettings, run: Path, config: Mapping[str, Any]) -> list[Logger]:
     """The loggers that the settings ask for. A missing package is found before any writing."""
-    project = "impasto" if settings.wandb is True else settings.wandb
-    return [
-        *([TensorBoard(run)] if settings.tensorboard else []),
-        *([WeightsAndBiases(run, project, config)] if project else []),
-    ]
+    loggers: list[Logger] = []
+    if settings.tensorboard:
+        loggers.append(TensorBoard(run))
+    if settings.wandb:
+        project = "impasto" if settings.wandb is True else settings.wandb
+        loggers.append(WeightsAndBiases(run, project, config))
+    return loggers
 
 
 class TensorBoard(Logger):
@@ -106,7 +108,8 @@ class TensorBoard(Logger):
                 pixels = np.array(picture.convert("RGB"))
             self._writer.add_image(f"previews/{name}", pixels, record.step, dataformats="HWC")
         for name, counts in record.histograms.items():
-            (bins, edges), codes = _binned(counts), np.arange(len(counts))
+            (bins, edges) = _binned(counts)
+            codes = np.arange(len(counts))
             sums = counts.sum(), counts @ codes, counts @ codes**2
             self._writer.add_histogram_raw(
                 name, 0, len(counts), *sums, edges[1:], bins, record.step
@@ -126,14 +129,17 @@ class WeightsAndBiases(Logger):
 
     def __init__(self, run: Path, project: str, config: Mapping[str, Any]) -> None:
         self._wandb = require("wandb", extra="wandb", purpose="log.wandb")
-        self._folder, self._project, self._config = run, project, config
+        self._folder = run
+        self._project = project
+        self._config = config
         self._path = run / "wandb" / "impasto.json"
         self._run: Any = None
 
     def open(self, step: int) -> None:
         self._state: dict[str, Any] = {"format_version": 1, "id": secrets.token_hex(6), "sent": 0}
-        with suppress(Damaged):
-            self._state |= read_json(self._path) if step else {}
+        if step:
+            with suppress(Damaged):
+                self._state |= read_json(self._path)
         self._run = self._wandb.init(
             project=self._project,
             name=self._folder.absolute().name,

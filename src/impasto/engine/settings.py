@@ -23,9 +23,9 @@ _EPOCHS = re.compile(r"(\d*\.?\d+)(?:/([1-9]\d*))?\s*epochs?")
 
 
 def _check_interval(value: Any) -> Any:
-    in_steps = isinstance(value, int) and not isinstance(value, bool) and value > 0
-    in_epochs = isinstance(value, str) and (m := _EPOCHS.fullmatch(value)) and float(m[1]) > 0
-    if not (in_steps or in_epochs or value in ("auto", None)):
+    is_steps = type(value) is int and value > 0
+    epochs = _EPOCHS.fullmatch(value) if isinstance(value, str) else None
+    if not (is_steps or (epochs and float(epochs[1]) > 0) or value in ("auto", None)):
         raise ValueError("give steps (500), epochs (2epochs, 0.25epoch or 1/4epoch), auto or null")
     return value
 

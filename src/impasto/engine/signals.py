@@ -3,6 +3,7 @@
 import os
 import select
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -20,8 +21,10 @@ _STDERR = 2
 
 def stop_signals() -> list[signal.Signals]:
     """The signals that ask for a stop. SIGHUP is none of them on Windows, or under nohup."""
-    hangs_up = hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
-    return [signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if hangs_up else [])]
+    signals = [signal.SIGINT, signal.SIGTERM]
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signals.append(signal.SIGHUP)
+    return signals
 
 
 @contextmanager
@@ -50,7 +53,8 @@ class StopRequest(ExitStack):
     """While it is entered, it notes the first stop signal. A later Ctrl-C raises at once."""
 
     def __enter__(self) -> "StopRequest":
-        self.signal_number, self._asked_at = 0, 0.0
+        self.signal_number = 0
+        self._asked_at = 0.0
         self._is_waiting = False
         self.enter_context(handling_stops(self._receive))
         return self
@@ -70,7 +74,8 @@ class StopRequest(ExitStack):
 
     def _receive(self, number: int, _frame: FrameType | None) -> None:
         if not self.signal_number:
-            self.signal_number, self._asked_at = number, time.monotonic()
+            self.signal_number = number
+            self._asked_at = time.monotonic()
             if is_main_process():
                 with suppress(OSError):  # the same Ctrl-C has ended `tee`, or the terminal is gone
                     self._acknowledge()

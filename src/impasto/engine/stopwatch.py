@@ -22,7 +22,8 @@ class Stopwatch:
         self._elapsed = 0.0
         self._wall, self._cpu = time.perf_counter(), time.process_time()
         self._cores = torch.get_num_threads()
-        self._lock, self._done = threading.Lock(), threading.Event()
+        self._lock = threading.Lock()
+        self._done = threading.Event()
         self._thread = threading.Thread(target=self._tick, name="stopwatch", daemon=True)
         self._thread.start()
         return self

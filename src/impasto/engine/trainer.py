@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 
 from impasto.core.batches import Batches, DatasetBatches
 from impasto.core.devices import choose_device, place
@@ -19,19 +18,18 @@ from impasto.core.recipe import Recipe
 from impasto.core.seeds import CPU, forked
 from impasto.core.settings import nest, validate
 from impasto.engine import announcements, cpu, failures, tuning
-from impasto.engine.callbacks import Callbacks, Evaluation
+from impasto.engine.callbacks import Callbacks, Evaluation, Intervals
 from impasto.engine.checkpointer import Checkpointer, Progress
 from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.clock import Deadline, calibrate, plan_for, step_reached, try_bf16
 from impasto.engine.distributed.parallel import has_lost_contact, join, naming_lost_contact
 from impasto.engine.failure_file import clear_failure, record_failure
-from impasto.engine.intervals import Intervals
 from impasto.engine.learner import Learner, MicroBatchTooLarge
 from impasto.engine.loader import Loader, automatic_workers
 from impasto.engine.loggers import Logger, loggers_for
 from impasto.engine.settings import TrainerSettings
 from impasto.engine.signals import StoppedWaiting, StopRequest
-from impasto.engine.starting import show_data
+from impasto.engine.starting import compile_networks, show_data
 from impasto.engine.stopwatch import Stopwatch
 from impasto.engine.validator import Validator
 from impasto.engine.writers import ProgressDisplay
@@ -65,7 +63,8 @@ class Trainer:
             settings = validate(TrainerSettings, nest(settings))
             if settings.train.init is not None:
                 raise UserError("Trainer takes no train.init. Load the weights into the recipe.")
-        self._settings, self._out = settings, Path(out)
+        self._settings = settings
+        self._out = Path(out)
         if settings.train.deterministic:
             tuning.make_cublas_deterministic()
         device = choose_device(settings.train.device)
@@ -128,7 +127,8 @@ class Trainer:
         return total is not None and self._learner.step >= total
 
     def _plan(self, stopwatch: Stopwatch, spent: float, head_start: float) -> None:
-        train, learner = self._settings.train, self._learner
+        train = self._settings.train
+        learner = self._learner
         self._saved = saved = self._checkpointer.restore()
         self._seconds = saved.seconds if saved else head_start
         self._total = train.steps
@@ -140,7 +140,7 @@ class Trainer:
         if train.minutes is not None and saved is not None and saved.minutes == train.minutes:
             self._total = saved.steps
         if self._total is None or learner.step < self._total:
-            self._compile()
+            compile_networks(learner, train, self._total, is_resumed=saved is not None)
         if train.minutes is not None and self._total is None:
             # A short start-up counts towards the minutes; decoding a large dataset does not.
             self._total = self._time(stopwatch, min(spent, 10))
@@ -151,7 +151,8 @@ class Trainer:
         `stage` names what is trained, if the caller goes on to train something else. No message
         then calls the run finished.
         """
-        is_finished, learner = self.is_finished, self._learner
+        is_finished = self.is_finished
+        learner = self._learner
         with self._training(), StopRequest() as request:
             if is_finished:
                 self._bring_files_up_to_date()
@@ -178,16 +179,21 @@ class Trainer:
     ) -> None:
         learner = self._learner
         first = logged_step = learner.step
-        seconds_before, logged_at, saved_at, skipped = self._seconds, 0.0, 0.0, learner.skipped
+        logged_at = saved_at = 0.0
+        seconds_before = self._seconds
+        skipped = learner.skipped
         saves_by_clock = self._settings.checkpoint.every == "auto"
         while self._total is None or learner.step < self._total:
-            began, batches, fetched = stopwatch.seconds(), self._fetch(loader), stopwatch.seconds()
+            began = stopwatch.seconds()
+            batches = self._fetch(loader)
+            fetched = stopwatch.seconds()
             try:
                 scheduled = learner.advance(batches, self._total)
             except MicroBatchTooLarge:
                 self._lower_micro_batch(loader)
                 continue
-            now, done = stopwatch.seconds(), learner.step - first
+            now = stopwatch.seconds()
+            done = learner.step - first
             if done > 1:  # the first has started the workers
                 self._callbacks.timed(fetched - began, now - began)
             if learner.skipped > skipped:
@@ -212,7 +218,8 @@ class Trainer:
                 row = self._row(scheduled, learner.step - logged_step, now - logged_at)
                 logged_step, logged_at = learner.step, now
             self._callbacks.record(due, row, self._progress())
-            saved_at = now if due.checkpoint else saved_at
+            if due.checkpoint:
+                saved_at = now
             display.update(learner.step, self._total, now / done, row or None)
             if signal_number or learner.step == self._total:
                 self._checkpointer.prune()
@@ -235,7 +242,8 @@ class Trainer:
 
     def _lower_micro_batch(self, loader: Loader) -> None:
         learner = self._learner
-        if (smaller := learner.smaller_micro_batch()) is None:
+        smaller = learner.smaller_micro_batch()
+        if smaller is None:
             raise failures.out_of_memory(learner, recomputes=self._settings.train.recompute)
         learner.divide(smaller)
         loader.rewind()
@@ -261,7 +269,8 @@ class Trainer:
             # First of all: the save below makes the run unfinished, and replaces model/.
             self._checkpointer.keep_finished(saved.steps)
         self._callbacks.open()
-        is_resumed, is_timed = saved is not None, self._deadline is not None
+        is_resumed = saved is not None
+        is_timed = self._deadline is not None
         announcements.start(self._learner, self._total, is_resumed=is_resumed, is_timed=is_timed)
         if self._settings.validation.every not in ("auto", None) and not self._validator.validates:
             warn("validation.every does nothing: there is no held-out data, or no `validate`.")
@@ -281,8 +290,9 @@ class Trainer:
         self._checkpointer.repair_model()
 
     def _check_streaks(self, *, is_first: bool) -> None:
-        """Stop if too many updates in a row were skipped. Only the run's first skip is told."""
-        learner, limit = self._learner, self._settings.train.max_skipped
+        """Stop if too many updates in a row were skipped. Only the first skip gets a warning."""
+        learner = self._learner
+        limit = self._settings.train.max_skipped
         phase, (length, start) = max(learner.streaks.items(), key=lambda item: item[1])
         is_unusual = learner.precision != "fp16"  # fp16 finds its loss scale by overflowing
         if is_unusual and learner.step == self._total:
@@ -301,7 +311,8 @@ class Trainer:
         seconds = 60 * self._settings.train.minutes - self._seconds
         if seconds <= 0:
             return self._learner.step
-        paces, trial = None, min(max(2.0, seconds / 200), seconds / 25, 20)
+        paces = None
+        trial = min(max(2.0, seconds / 200), seconds / 25, 20)
         with self._training(), self._loading() as loader:
             while paces is None:
                 try:
@@ -318,7 +329,7 @@ class Trainer:
         return step_reached(paces, seconds)
 
     def _tries_bf16(self, seconds: float) -> bool:
-        """Several processes do not, since one whose trial failed would leave the others waiting."""
+        """Whether to time bf16 too. Of several processes, one that failed would stall the rest."""
         is_new_and_alone = self._saved is None and self._world.size == 1
         is_open = self._learner.may_measure_precision and seconds >= _SECONDS_THAT_REPAY_A_TRIAL
         return is_new_and_alone and is_open and cpu.has_bf16()
@@ -336,32 +347,10 @@ class Trainer:
             self._was_cut = True
             notice("Slower than calibrated: to keep to its time, the run takes fewer steps.")
 
-    def _compile(self) -> None:
-        train, learner = self._settings.train, self._learner
-        choice = train.compile
-        if choice == "auto":
-            choice = tuning.repays_compiling(learner.device, self._total, train.minutes)
-        if not choice:
-            return
-        networks = nn.ModuleList(n for g in learner.groups.values() for n in g.networks)
-        mode = "inductor" if choice is True else choice
-        if mode == "cuda_graphs" and learner.in_lockstep:
-            # A process that fails in a pass cannot fall back while the others wait inside theirs.
-            notice("With sharding, or batch norm over several processes, there are no CUDA graphs.")
-            mode = "inductor"
-        try:
-            learner.compiler = tuning.compile_in_place(networks, mode, learner.device)
-        except UserError as error:
-            if self._saved is None:
-                raise
-            # The choice may have been automatic, and made on another machine.
-            warn(f"the run goes on without compiling, more slowly. {error}")
-        else:
-            notice("Compiling the networks. The first steps can take minutes.")
-
     @contextmanager
     def _training(self) -> Iterator[None]:
-        train, device = self._settings.train, self._learner.device
+        train = self._settings.train
+        device = self._learner.device
         with (
             best_effort_output(),
             naming_lost_contact(),

@@ -44,7 +44,10 @@ class Validator:
     def __init__(
         self, learner: Learner, data: Batches, held_out: Batches | None, max_items: int
     ) -> None:
-        self.learner, self.data, self.held_out, self.max_items = learner, data, held_out, max_items
+        self.learner = learner
+        self.data = data
+        self.held_out = held_out
+        self.max_items = max_items
         recipe = type(learner.recipe)
         self.validates = held_out is not None and recipe.validate is not Recipe.validate
         self.previews = recipe.preview is not Recipe.preview
@@ -96,7 +99,8 @@ class Validator:
 
         Unless they are small, the first call measures that method on the `fewest` it can take.
         """
-        learner, most = self.learner, self._most_bytes
+        learner = self.learner
+        most = self._most_bytes
         if hook not in self._bytes_per_example:
             chosen = fixed_choice(data, fewest)
             batch = to_device(data.batch(chosen), learner.device)
@@ -110,12 +114,13 @@ class Validator:
         return min(usual, max(fewest, batch_limit(min(usual, fitting))))
 
     def _refit(self) -> None:
-        """The running statistics belong to the live weights; measure those of the average."""
+        """Measure batch norm's statistics anew, for the averaged weights."""
         learner = self.learner
         norms = [norm for norm in batch_norms(learner.recipe.model) if norm.training]
         if type(learner.recipe).refit is Recipe.refit or not norms:
             return
-        momenta, total = [norm.momentum for norm in norms], _REFIT_BATCHES * learner.batch_size
+        momenta = [norm.momentum for norm in norms]
+        total = _REFIT_BATCHES * learner.batch_size
 
         def measure() -> None:
             size = self._at_once(learner.micro_batch_size, self.data, "refit", fewest=2)
@@ -151,7 +156,8 @@ class Validator:
 
     def validate(self) -> dict[str, float]:
         """The scores on held-out data. Processes share the batches, and merge their means."""
-        learner, world = self.learner, self.learner.world
+        learner = self.learner
+        world = self.learner.world
 
         def measure() -> Meter | None:
             try:
@@ -168,19 +174,20 @@ class Validator:
         overall = means.take_means(world)
         self.histograms = {f"validation/{k}": v for k, v in overall.items() if v.ndim == 1}
         summary = learner.recipe.summarize(overall)
-        if (score := learner.recipe.score) not in (None, *summary):
+        score = learner.recipe.score
+        if score is not None and score not in summary:
             raise UserError(f"The recipe's score is {score!r}. Return it from `validate`.")
         return dict(summary)
 
     def _validate_share(self) -> Meter:
         """The means over this process's share of the held-out examples."""
         assert self.held_out is not None
-        learner, world, means = self.learner, self.learner.world, Meter()
+        learner = self.learner
+        world = self.learner.world
+        means = Meter()
         chosen = fixed_choice(self.held_out, self.max_items)
-        share, size = (
-            learner.micro_batch_size,
-            self._at_once(learner.micro_batch_size, self.held_out),
-        )
+        share = learner.micro_batch_size
+        size = self._at_once(learner.micro_batch_size, self.held_out)
         for first in range(0, len(chosen), share)[world.rank :: world.size]:
             stop = min(first + share, len(chosen))
             for start in range(first, stop, size):
@@ -191,7 +198,8 @@ class Validator:
         return means
 
     def preview(self, folder: Path, prefix: str = "") -> dict[str, Path]:
-        step, purpose = self.learner.step, f"{prefix}preview"
+        step = self.learner.step
+        purpose = f"{prefix}preview"
         try:
             sheets = self.in_memory("preview", self.sheets)
         except NotFinite:
@@ -211,7 +219,8 @@ class Validator:
         return paths
 
     def sheets(self) -> Mapping[str, Sheet]:
-        learner, source = self.learner, self.held_out or self.data
+        learner = self.learner
+        source = self.held_out or self.data
         if type(learner.recipe).validate is Recipe.validate:
             count = batch_limit(_PREVIEW_ITEMS)
         else:  # an example takes about as much memory in a preview, which is slower to try

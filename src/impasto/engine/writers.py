@@ -27,7 +27,7 @@ class MetricsFile:
         self.path = run / "metrics.jsonl"
 
     def rows(self) -> Iterator[dict[str, Any]]:
-        """A line that a crash has cut short is no row."""
+        """Read the rows, without any line that a crash has cut short."""
         if self.path.exists():
             for line in self.path.read_bytes().splitlines():
                 try:
@@ -92,7 +92,7 @@ class ProgressDisplay:
     def update(
         self, step: int, total: int | None, pace: float, row: Mapping[str, float] | None
     ) -> None:
-        """`pace` is seconds per step; `row` is what was logged at this step, if anything."""
+        """Show a step, with any `row` that was logged at it. `pace` is seconds per step."""
         if row is not None:
             losses = {k.removesuffix("/loss"): v for k, v in row.items() if k.endswith("/loss")}
             if "validation" in losses:
@@ -102,8 +102,9 @@ class ProgressDisplay:
             self._numbers = "  ".join(shown) + self._scores + speed
         elif self._bar.disable and not self._cell:
             return
-        left = "" if total is None else f"  {duration((total - step) * pace)} left"
-        text = f"step {step}{'' if total is None else f'/{total}'}  {self._numbers}{left}"
+        text = f"step {step}  {self._numbers}"
+        if total is not None:
+            text = f"step {step}/{total}  {self._numbers}  {duration((total - step) * pace)} left"
         if not self._bar.disable:
             self._bar.update(self._task, completed=step, total=total, description=text)
         elif self._cell:

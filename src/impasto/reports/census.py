@@ -10,7 +10,8 @@ from impasto.runs.sweep_record import FILE, SweepRecord, read_sweep
 from impasto.storage.model_folder import STAGES
 from impasto.storage.outputs import is_litter
 
-_DEPTH, _MOST_FOLDERS = 4, 5000
+_DEPTH = 4
+_MOST_FOLDERS = 5000
 # Another tool's folder may have one of these, but hardly two.
 _FILES_OF_A_RUN = ("config.yaml", "data.json", "metrics.jsonl", "report.html", ".lock")
 
@@ -28,8 +29,10 @@ class Census:
 
 
 def take_census(root: Path, *, follows_links: bool) -> Census:
-    """With `follows_links`, a link to a run counts as that run, unless it is there already."""
-    census, planned, links = Census(), list[Path](), list[Path]()
+    """Find the runs under a folder. With `follows_links`, a link to a further run counts too."""
+    census = Census()
+    planned: list[Path] = []
+    links: list[Path] = []
 
     def name_of(path: Path) -> str:
         return root.absolute().name if path == root else path.relative_to(root).as_posix()
@@ -50,17 +53,20 @@ def take_census(root: Path, *, follows_links: bool) -> Census:
             except ImpastoError as error:
                 census.problems.append(f"{error} Until then, missing runs go unnoticed.")
             else:
-                planned += [path / name for name in record.runs] if record else []
-                census.sweep = record if path == root else census.sweep
+                if record:
+                    planned += [path / name for name in record.runs]
+                if path == root:
+                    census.sweep = record
         elif _has_marks_of_a_run(path):
             census.runs[name_of(path)] = path
             below.clear()
         below[:] = sorted(name for name in below if not is_litter(name))
-        links += [path / name for name in below if (path / name).is_symlink()]
+        if follows_links:
+            links += [path / name for name in below if (path / name).is_symlink()]
         if len(path.relative_to(root).parts) >= _DEPTH:
             below.clear()
     seen = {path.resolve() for path in census.runs.values()}
-    for link in links if follows_links else ():
+    for link in links:
         if link.resolve() not in seen and _has_marks_of_a_run(link):
             seen.add(link.resolve())
             census.runs[name_of(link)] = link

@@ -33,7 +33,7 @@ class Score(NamedTuple):
 class ComparedRun:
     name: str
     state: str = "finished"
-    """Or damaged, failed, unfinished or between stages, with which it has no scores."""
+    """finished, damaged, failed, unfinished or between stages. Only the first has scores."""
     reason: str = ""
     """What is damaged, or why it has failed."""
     settings: Tree | None = None

@@ -41,29 +41,34 @@ class Comparison(dict[str, Any]):
 
     def table(self) -> list[list[str]]:
         """The heading and the rows, as text."""
-        keys = self._telling()
+        keys = self._shown_settings()
         lines = [[*keys, "seeds", *self["scores"]]]
         for row in self["rows"]:
-            seeds, finished = len(set(row["seeds"])), row["finished"]
+            seeds = len(set(row["seeds"]))
+            finished = row["finished"]
             line = [_shown(row["settings"][key]) for key in keys]
             line.append(str(seeds) if finished == seeds else f"{finished} of {seeds}")
             line += [_shown_score(row["scores"].get(name), finished) for name in self["scores"]]
             lines.append(line)
         return [[printable(cell).replace("\n", "\\n") for cell in line] for line in lines]
 
-    def _telling(self) -> list[str]:
+    def _shown_settings(self) -> list[str]:
         """The settings for a table. Of very many, only so many as it takes to tell rows apart."""
         keys: list[str] = []
-        kinds = 1
+        distinct = 1
         for key in self["settings"]:
-            found = {json.dumps([row["settings"][k] for k in (*keys, key)]) for row in self["rows"]}
-            if len(found) > kinds or len(self["settings"]) <= _MOST_COLUMNS:
-                keys, kinds = [*keys, key], len(found)
+            combinations = {
+                json.dumps([row["settings"][k] for k in (*keys, key)]) for row in self["rows"]
+            }
+            if len(combinations) > distinct or len(self["settings"]) <= _MOST_COLUMNS:
+                keys.append(key)
+                distinct = len(combinations)
         return keys
 
     def footnotes(self) -> list[str]:
         """What the `table` leaves out."""
-        notes, shown = [], self._telling()
+        notes = []
+        shown = self._shown_settings()
         if others := [key for key in self["settings"] if key not in shown]:
             notes.append(f"These differ too, as --csv and --json show: {listed(others, 5)}.")
         if any(len(set(row["seeds"])) < len(row["seeds"]) for row in self["rows"]):
@@ -86,8 +91,8 @@ class Comparison(dict[str, Any]):
         """The table and its warnings, with no absolute path."""
         hide = PathHider(self.paths)
         heading, *rows = self.table()
-        columns = [_told_apart(column, hide) for column in zip(*rows, strict=True)]
-        lines = [tag("tr", [tag("th", cell) for cell in _told_apart(heading, hide)])]
+        columns = [_shortened(column, hide) for column in zip(*rows, strict=True)]
+        lines = [tag("tr", [tag("th", cell) for cell in _shortened(heading, hide)])]
         lines += [tag("tr", [tag("td", c) for c in row]) for row in zip(*columns, strict=True)]
         notes = [tag("p", hide(text), class_="warning") for text in self["warnings"]]
         notes += [tag("p", text, class_="note") for text in self.footnotes()]
@@ -104,11 +109,11 @@ def compared(root: Path, *, follows_links: bool) -> Comparison:
         problem = "holds no runs" if root.is_dir() else "is no folder"
         raise UserError(f"{root} {problem}. Name the --out of a sweep, or a folder of runs.")
     varied = census.sweep.varied if census.sweep else ()
-    every = [read_run(name, path, varied) for name, path in sorted(census.runs.items())]
-    every += [ComparedRun(name, "missing") for name in census.missing]
-    _name_scores_by_method(every)
+    all_runs = [read_run(name, path, varied) for name, path in sorted(census.runs.items())]
+    all_runs += [ComparedRun(name, "missing") for name in census.missing]
+    _name_scores_by_method(all_runs)
 
-    runs = [run for run in every if run.settings is not None]
+    runs = [run for run in all_runs if run.settings is not None]
     keys = _columns(runs, census.sweep)
     rows = [_row(group, keys) for group in _grouped(runs, keys)]
     rows.sort(key=lambda row: [_order(value) for value in row["settings"].values()])
@@ -116,8 +121,8 @@ def compared(root: Path, *, follows_links: bool) -> Comparison:
         settings=keys,
         scores=list(dict.fromkeys(name for row in rows for name in row["scores"])),
         rows=rows,
-        left_out={run.name: run.state for run in every if run.state != "finished"},
-        warnings=[*_warnings(every), *census.problems],
+        left_out={run.name: run.state for run in all_runs if run.state != "finished"},
+        warnings=[*_warnings(all_runs), *census.problems],
     )
     paths: list[object] = [str(path.absolute()) for path in census.runs.values()]
     for settings in (run.settings or {} for run in runs):
@@ -147,8 +152,9 @@ def _name_scores_by_method(runs: Sequence[ComparedRun]) -> None:
         for score in run.scores:
             methods[score.name].append(score.method)
     differing = {}
-    for name, found in methods.items():
-        differing[name] = [key for key in found[0] if any(m[key] != found[0][key] for m in found)]
+    for name, all_methods in methods.items():
+        first, *others = all_methods
+        differing[name] = [key for key in first if any(m[key] != first[key] for m in others)]
     for run in runs:
         for index, score in enumerate(run.scores):
             notes = [f"{key}={_shown(score.method[key])}" for key in differing[score.name]]
@@ -204,7 +210,7 @@ def _row(runs: Sequence[ComparedRun], keys: Sequence[str]) -> Tree:
     }
 
 
-def _told_apart(cells: Sequence[str], hide: PathHider) -> list[str]:
+def _shortened(cells: Sequence[str], hide: PathHider) -> list[str]:
     """The cells without their folders. Those that differed only there are numbered."""
     originals: dict[str, list[str]] = defaultdict(list)
     for cell in dict.fromkeys(cells):

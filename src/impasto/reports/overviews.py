@@ -25,13 +25,14 @@ from impasto.storage.specs import read_spec
 
 
 def overview(run: Path, name: str, is_training: bool | None = None) -> Overview:
-    """The trainer says whether it `is_training`. Others ask its lock, and check its files."""
+    """Gather what is shown of a run. Without `is_training`, its lock and files are checked."""
     files = Inspection(run, is_training)
-    read, total = files.read, files.progress.get("steps")
+    read = files.read
+    total = files.progress.get("steps")
     settings = read("config.yaml", lambda: (run / "config.yaml").read_text("utf-8", "replace"), "")
     figures = _figures(files, settings)
     warnings = read("checkpoints", partial(warnings_of, run, files.progress), [])
-    scores, of_scores = read("evaluation/scores.json", partial(_scores, run), ({}, []))
+    scores, score_warnings = read("evaluation/scores.json", partial(_scores, run), ({}, []))
     past = read("warnings.json", partial(_past_warnings, run), [])
     changes = read("changes.json", partial(_changes, run), [])
     data = read("data.json", partial(_data, run), {"data.json": "cannot be read"})
@@ -47,7 +48,7 @@ def overview(run: Path, name: str, is_training: bool | None = None) -> Overview:
         rows=[{k: v for k, v in row.items() if math.isfinite(v)} for row in files.rows],
         previews=_previews(files),
         problems=[hide(text) for text in (*problems, *files.problems)],
-        warnings=[hide(text) for text in (*warnings, *of_scores)],
+        warnings=[hide(text) for text in (*warnings, *score_warnings)],
         past_warnings=[hide(text) for text in past],
         scores={
             hide(title): [(score, value, hide(method)) for score, value, method in rows]
@@ -90,7 +91,7 @@ def _changes(run: Path) -> list[str]:
 
 
 def _seconds(progress: Tree, rows: list[Tree], settings: str) -> float:
-    """Those of the newest checkpoint, and what the steps since have taken at their logged speed."""
+    """The training time: that of the newest checkpoint, and later steps at their logged speed."""
     batch = re.search(r"^train:\n(?:  .*\n)*?  batch_size: (\d+)", settings, re.M)
     seconds, step = progress["seconds"], progress["step"]
     for row in rows:
@@ -114,19 +115,19 @@ def _past_warnings(run: Path) -> list[str]:
 
 def _previews(files: Inspection) -> dict[str, dict[int, Path]]:
     """Find the previews by name and step, with those of the exported weights first."""
-    found: dict[str, dict[int, Path]] = {}
+    previews: dict[str, dict[int, Path]] = {}
     for path in files.run.glob("previews/*.png"):
         match = re.fullmatch(r"(.+)-(\d{8,})", path.stem)
         if match and int(match[2]) <= files.step and files.has(path):
-            found.setdefault(match[1], {})[int(match[2])] = path
-    return dict(
-        sorted(found.items(), key=lambda p: (p[0].startswith(("batch-", "live-", "codes")), p[0]))
-    )
+            previews.setdefault(match[1], {})[int(match[2])] = path
+    names = sorted(previews, key=lambda name: (name.startswith(("batch-", "live-", "codes")), name))
+    return {name: previews[name] for name in names}
 
 
 def _scores(run: Path) -> tuple[dict[str, list[Any]], list[str]]:
     """The scores under their headings, and what `eval` warned of."""
-    scores, warnings = {}, []
+    scores = {}
+    warnings = []
     for result in read_scores(run):
         data = listed([Path(root).name for root in result["data"]]) or "held-out data"
         notes = ["from B to A"] if result["reverse"] else []

@@ -11,8 +11,10 @@ from impasto.reports.pages.overview import report, side_by_side, style
 from impasto.storage.atomic import write_text
 
 _NAME_AND_DATE = re.compile(r"(<title>|<h1>|>Written )[^<]*")
-_SECONDS_UNTIL_THE_FIRST, _SECONDS_BETWEEN_REPORTS = 5, 10
-_LEAST_PATIENCE, _USUAL_PATIENCE = 60, 300
+_SECONDS_UNTIL_THE_FIRST = 5
+_SECONDS_BETWEEN_REPORTS = 10
+_LEAST_PATIENCE = 60
+_USUAL_PATIENCE = 300
 """Seconds after which the report of a run in training takes itself to be stale."""
 
 
@@ -22,8 +24,10 @@ class ReportLogger(Logger):
     name = "The report"
 
     def __init__(self, run: Path) -> None:
-        self._run, self._due = run, time.monotonic() + _SECONDS_UNTIL_THE_FIRST
-        self._written, self._longest_wait = time.monotonic(), 0.0
+        self._run = run
+        self._due = time.monotonic() + _SECONDS_UNTIL_THE_FIRST
+        self._written = time.monotonic()
+        self._longest_wait = 0.0
 
     def open(self, step: int) -> None:
         self._written = time.monotonic()
@@ -31,9 +35,11 @@ class ReportLogger(Logger):
             write_report(self._run, is_training=True)
 
     def write(self, record: Record) -> None:
-        if (began := time.monotonic()) >= self._due:
-            pause = self._longest_wait = max(self._longest_wait, began - self._written)
-            write_report(self._run, is_training=True, patience=max(_LEAST_PATIENCE, 4 * pause))
+        began = time.monotonic()
+        if began >= self._due:
+            self._longest_wait = max(self._longest_wait, began - self._written)
+            patience = max(_LEAST_PATIENCE, 4 * self._longest_wait)
+            write_report(self._run, is_training=True, patience=patience)
             self._written = time.monotonic()
             self._due = began + max(_SECONDS_BETWEEN_REPORTS, 100 * (self._written - began))
 

@@ -51,12 +51,13 @@ def written_aside(path: Path) -> Iterator[Path]:
 
 
 def _replace(new: Path, path: Path) -> None:
-    """On Windows a reader, such as `ui` or a virus scanner, blocks the rename while it reads."""
-    for _ in range(_TRIES_ON_WINDOWS if sys.platform == "win32" else 0):
-        with suppress(PermissionError):
-            os.replace(new, path)
-            return
-        time.sleep(0.25)
+    """Rename a file. On Windows, wait for a reader, such as `ui` or a scanner, to let go."""
+    if sys.platform == "win32":
+        for _ in range(_TRIES_ON_WINDOWS):
+            with suppress(PermissionError):
+                os.replace(new, path)
+                return
+            time.sleep(0.25)
     os.replace(new, path)
 
 
@@ -99,12 +100,12 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def check_version(path: Path, found: object, supported: int) -> None:
-    if not isinstance(found, int):
+def check_version(path: Path, version: object, supported: int) -> None:
+    if not isinstance(version, int):
         raise Damaged(f"{path} has no format version, so it was not written by impasto.")
-    if found > supported:
+    if version > supported:
         raise UserError(
-            f"{path} has format version {found}, and this impasto reads up to {supported}. "
+            f"{path} has format version {version}, and this impasto reads up to {supported}. "
             "Upgrade impasto."
         )
 
@@ -142,7 +143,8 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
     try:
         with safe_open(path, framework="pt") as file:
-            if "impasto" not in (metadata := file.metadata() or {}):
+            metadata = file.metadata() or {}
+            if "impasto" not in metadata:
                 raise ValueError("it has no checksum, so another program has rewritten it")
             yield file, json.loads(metadata["impasto"])
     except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:

@@ -30,7 +30,8 @@ def is_dry_run() -> bool:
 
 def fetch_folder(name: str, revision: str | None, *, purpose: str) -> tuple[Path, str | None]:
     """The folder with a model's `FILES` on this machine, and its commit if it is from the hub."""
-    if (folder := Path(name).expanduser()).is_dir():
+    folder = Path(name).expanduser()
+    if folder.is_dir():
         if revision is not None:
             raise UserError(f"{name} is a folder, which has no revisions. Leave the revision out.")
         return folder, None

@@ -16,7 +16,8 @@ FILE = f"{CODE}/{MAIN_FILE}"
 def store(description: Mapping[str, Any], folder: Path) -> None:
     """Write the classes of `__main__` that a model names, if all that they use can be had."""
     code = OwnCode.of(main_paths(description))
-    if (main := code.main()) and not code.unknown:
+    main = code.main()
+    if main and not code.unknown:
         write_text(folder / FILE, main)
 
 
@@ -26,7 +27,8 @@ def available(description: Mapping[str, Any], folder: Path) -> AbstractContextMa
     Nothing is run until one is looked up, which takes the caller's trust.
     """
     paths = main_paths(description)
-    if not paths or not (file := inside(folder, FILE)).is_file():
+    file = inside(folder, FILE) if paths else None
+    if file is None or not file.is_file():
         return catalog.standing_in_for_main(None)
     live = are_defined(paths) and OwnCode.of(paths).main()
     try:

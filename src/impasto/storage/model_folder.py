@@ -23,6 +23,7 @@ from impasto.storage.atomic import Damaged
 from impasto.storage.hub import first_line
 from impasto.storage.model_hub import fetch_model, hub_name
 from impasto.storage.model_paths import inside, with_paths
+from impasto.storage.outputs import PathLike
 from impasto.storage.specs import read_spec
 
 VERSION = 1
@@ -65,10 +66,11 @@ def config_hash(config: Path) -> str:
     return hashlib.sha256(config.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
 
 
-def find_model(name: str | os.PathLike[str]) -> Path:
+def find_model(name: PathLike) -> Path:
     """The model folder that `name` means: itself, `model/` in a run folder, or one on the hub."""
     path = Path(name).expanduser()
-    if not os.path.lexists(path) and (remote := hub_name(os.fspath(name).replace(os.sep, "/"))):
+    remote = None if os.path.lexists(path) else hub_name(os.fspath(name).replace(os.sep, "/"))
+    if remote:
         path = fetch_model(*remote)
     for below in ("model", ""):
         if (path / below / CONFIG).is_file():
@@ -99,7 +101,8 @@ def find_model(name: str | os.PathLike[str]) -> Path:
 
 def read_description(folder: Path) -> dict[str, Any]:
     """The content of config.json, with its own files by their full paths. Nothing is imported."""
-    path, checksum = folder / CONFIG, (read_provenance(folder) or {}).get(CONFIG_HASH)
+    path = folder / CONFIG
+    checksum = (read_provenance(folder) or {}).get(CONFIG_HASH)
     if path.is_file() and path.stat().st_size > model_limits.MOST_BYTES:
         raise Damaged(f"{path} is over 16 MiB, so it is not ours. Restore it from a copy.")
     if checksum is not None and checksum != config_hash(path):
@@ -139,24 +142,27 @@ def read_provenance(folder: Path) -> dict[str, Any] | None:
         return None
 
 
-def load_model(folder: Path, *, trust_code: bool, base: str | None = None) -> Model:
+def load_model(folder: Path, *, trust_code: bool, base: PathLike | None = None) -> Model:
     """Rebuild the model of a folder. `base` is where an adapter's pretrained base now is."""
     description = read_description(folder)
     with model_code.available(description, folder):
         return _loaded(folder, description, trust_code, base)
 
 
-def _loaded(folder: Path, description: dict[str, Any], trust_code: bool, base: str | None) -> Model:
+def _loaded(
+    folder: Path, description: dict[str, Any], trust_code: bool, base: PathLike | None
+) -> Model:
     path = folder / CONFIG
     cls = catalog.find("model", description["type"], trust_code=trust_code)
     if base is not None and cls.holds_all_weights:
         raise UserError(f"The model in {folder} has no base. Leave --base out.")
     if base is not None:
-        description["config"]["base"] = base
+        description["config"]["base"] = os.fspath(base)
     config = validate(cls.Config, description["config"], trust_code=trust_code)
     spec = read_spec(description["data"])
     configs = [config]
-    if (inner := spec.tokenizer) is not None:  # the model builds it, and takes its names on trust
+    inner = spec.tokenizer
+    if inner is not None:  # the model builds it, and takes its names on trust
         kind = catalog.find("model", inner.type, trust_code=trust_code)
         configs.append(validate(kind.Config, inner.config, trust_code=trust_code))
         if inner.data.tokenizer is not None or not hasattr(kind, "described"):

@@ -18,10 +18,11 @@ _SECONDS_TO_ANSWER = 5
 
 def hub_name(text: str) -> tuple[str, str | None] | None:
     """Parse OWNER/NAME[@REVISION]. None if it may be a mistyped path, and lacks the prefix hf:."""
-    if not (match := _NAME.fullmatch(text)):
+    match = _NAME.fullmatch(text)
+    if match is None:
         return None
-    insists, repository, owner, revision = match.groups()
-    if not insists and (owner == "runs" or Path(owner).exists()):
+    prefix, repository, owner, revision = match.groups()
+    if not prefix and (owner == "runs" or Path(owner).exists()):
         return None
     return repository, revision
 

@@ -22,7 +22,8 @@ _LARGEST_SIDE = 2**13
 _LARGEST_BY_KEY = {"halvings": 16, "style_halvings": 16, "steps": 100_000}
 _LONGEST_LIST = 100_000
 
-_SPARE_NUMBERS, _SPARE_TENSORS = 2**26, 1000
+_SPARE_NUMBERS = 2**26
+_SPARE_TENSORS = 1000
 _BY_SHAPE = (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn)
 _BROADCASTING = {"add", "sub", "mul", "div", "eq", "lt", "le", "gt", "ge", "where"}
 
@@ -37,6 +38,7 @@ def check_depth(path: Path, tree: Any, depth: int = 0) -> None:
 
 def check_sizes(path: Path, value: Any, key: str = "") -> None:
     """Bound the validated settings of a built-in class, in which every whole number is a size."""
+    most = _LARGEST_BY_KEY.get(key, _LARGEST)
     if isinstance(value, dict):
         for name, item in value.items():
             check_sizes(path, item, name)
@@ -45,7 +47,7 @@ def check_sizes(path: Path, value: Any, key: str = "") -> None:
             raise unusable(path, f"{key} has {len(value):,} entries")
         for item in value:
             check_sizes(path, item, key)
-    elif isinstance(value, int) and value > (most := _LARGEST_BY_KEY.get(key, _LARGEST)):
+    elif isinstance(value, int) and value > most:
         raise unusable(path, f"{key} is over {most:,}")
 
 

@@ -3,6 +3,7 @@
 A run names those by their full paths. An exported folder holds copies, and names them as ./PATH.
 """
 
+import itertools
 import re
 from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
@@ -20,12 +21,12 @@ def with_paths(tree: Any, change: Callable[[str], str]) -> Any:
     if not isinstance(tree, dict):
         return tree
     changed = {key: with_paths(value, change) for key, value in tree.items()}
-    if isinstance(name := tree.get("type"), str):
-        source, _, attribute = name.rpartition(":")
+    if isinstance(tree.get("type"), str):
+        source, _, attribute = tree["type"].rpartition(":")
         if source.endswith(".py"):
             changed["type"] = f"{change(source)}:{attribute}"
-    if isinstance(name := tree.get("encoder"), str) and "probe" in tree and is_path(name):
-        changed["encoder"] = change(name)
+    if isinstance(tree.get("encoder"), str) and "probe" in tree and is_path(tree["encoder"]):
+        changed["encoder"] = change(tree["encoder"])
     return changed
 
 
@@ -42,18 +43,16 @@ def is_absolute(value: object) -> bool:
 
 def inside(folder: Path, name: str) -> Path:
     """`folder / name`, refused if it or anything below it leads out, by .. or by a link."""
-    path, homes = folder / name, [folder.resolve()]
+    path = folder / name
+    homes = [folder.resolve()]
     if homes[0].parent.name == "snapshots" and homes[0].parents[1].name.startswith("models--"):
         homes += [parent / "blobs" for parent in homes[0].parents[1:3]]  # the hub's cache links
 
-    def require_home(place: Path) -> None:
-        if not any((target := place.resolve()).is_relative_to(home) for home in homes):
+    for place in itertools.chain([path], path.rglob("*")):
+        target = place.resolve()
+        if not any(target.is_relative_to(home) for home in homes):
             raise UserError(
                 f"{place} leads to {target}, outside of its model folder, so it is not read. "
                 "If that is yours, copy it into the folder (cp -rL), in place of the link."
             )
-
-    require_home(path)
-    for below in path.rglob("*") if path.is_dir() else ():
-        require_home(below)
     return path

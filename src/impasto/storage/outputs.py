@@ -15,6 +15,7 @@ _RESULT_SUFFIXES = ".png", ".tif", ".npy"
 
 
 def output_folder(out: PathLike, overwrite: bool) -> Path:
+    """Check a folder for results. Unless it may be overwritten, it must be new or empty."""
     folder = Path(out).expanduser()
     if overwrite:
         require_writable(folder)
@@ -30,7 +31,8 @@ def output_file(out: PathLike, overwrite: bool, *examples: str) -> Path:
         raise UserError(f"Cannot write {path}. Give --out a name like {' or '.join(examples)}.")
     if path.exists() and not overwrite:
         raise UserError(f"{path} exists. Choose a new --out, or pass --overwrite to replace it.")
-    if path.exists() and (owner := _owner_of(path.parent)) and not _holds(path.parent, _RUN_SIGNS):
+    owner = _owner_of(path.parent) if path.exists() else None
+    if owner and not _holds(path.parent, _RUN_SIGNS):
         raise UserError(f"{path} belongs to the run or model in {owner}. Choose another --out.")
     require_writable(path.parent)
     return path

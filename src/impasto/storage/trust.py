@@ -94,7 +94,8 @@ def _key_file() -> Path:
 
 def _create_key() -> None:
     """Make the key, unless there is one. A link publishes it whole, and replaces no other."""
-    if (key := _key_file()).exists():
+    key = _key_file()
+    if key.exists():
         return
     key.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=key.parent) as draft, suppress(FileExistsError):

@@ -29,7 +29,8 @@ def nothing_yet(library: Library) -> Html:
 
 
 def playground(tab: Any, timer: Any, library: Library, scratch: Path, memory: Any) -> None:
-    listed, job = gr.State(None), gr.State(None)
+    listed = gr.State(None)
+    job = gr.State(None)
     with gr.Row(elem_id="play"):
         with gr.Column(scale=1, min_width=300):
             name = gr.Dropdown([], label="Model", allow_custom_value=True)
@@ -41,36 +42,33 @@ def playground(tab: Any, timer: Any, library: Library, scratch: Path, memory: An
     made = gr.State((None, ""))
 
     def relist(current: str | None, before: list[str] | None, kept: str | None) -> tuple[Any, ...]:
-        if (names := sorted(newest := list(library.models()))) == before:
+        newest_first = list(library.models())
+        names = sorted(newest_first)
+        if names == before:
             return gr.skip(), gr.skip(), gr.skip()
-        value = next((model for model in (current, kept, *newest) if model in names), None)
-        return (
-            gr.update(choices=names, value=value),
-            names,
-            gr.skip() if names else nothing_yet(library),
-        )
+        value = next((model for model in (current, kept, *newest_first) if model in names), None)
+        message = gr.skip() if names else nothing_yet(library)
+        return gr.update(choices=names, value=value), names, message
 
     def opened(chosen: str | None) -> tuple[Any, ...]:
         try:
             commands = commands_of(library.model(chosen))
             about = views.weights(chosen or "", library.step(chosen or ""))
         except ImpastoError as error:
-            return (
-                views.problem(error) if chosen else gr.skip(),
-                None,
-                gr.update(visible=False),
-                None,
-            )
+            message = views.problem(error) if chosen else gr.skip()
+            return message, None, gr.update(visible=False), None
         choices = [(word.title(), word) for word in commands]
         offered = gr.update(choices=choices, value=commands[0], visible=len(commands) > 1)
         return about, chosen, offered, (chosen, commands[0])
 
-    def later(current: str | None, before: list[str] | None) -> tuple[Any, ...]:
+    def relist_if_opened(current: str | None, before: list[str] | None) -> tuple[Any, ...]:
         """No model is loaded until the tab has been opened."""
-        return (gr.skip(),) * 3 if before is None else relist(current, before, None)
+        if before is None:
+            return gr.skip(), gr.skip(), gr.skip()
+        return relist(current, before, None)
 
     tab.select(relist, [name, listed, memory], [name, listed, answer], **_QUIET)
-    timer.tick(later, [name, listed], [name, listed, answer], **_QUIET)
+    timer.tick(relist_if_opened, [name, listed], [name, listed, answer], **_QUIET)
     name.change(opened, name, [answer, memory, command, job], trigger_mode="always_last", **_QUIET)
     command.input(lambda *both: both, [name, command], job, trigger_mode="always_last", **_QUIET)
     made.change(
@@ -91,13 +89,15 @@ def playground(tab: Any, timer: Any, library: Library, scratch: Path, memory: An
 
 def _form(library: Library, name: str, command: str, scratch: Path, made: Any) -> None:
     model = library.model(name)
-    fields, parts = fields_for(model, command), dict[str, Any]()
+    fields = fields_for(model, command)
+    parts = dict[str, Any]()
     for key, field in fields.items():
         if not field.is_folded:
             parts[key] = _part(key, field, model, library)
         if key == "input" and field.about.label == "Picture":
             _show_uploads(parts[key], paints=paints_a_mask(model, command))
-    go, mask = gr.Button("Generate", variant="primary"), gr.Textbox(visible=False)
+    go = gr.Button("Generate", variant="primary")
+    mask = gr.Textbox(visible=False)
     if folded := {key: field for key, field in fields.items() if field.is_folded}:
         with gr.Accordion("More options", open=False):
             parts |= {key: _part(key, field, model, library) for key, field in folded.items()}
@@ -109,8 +109,8 @@ def _form(library: Library, name: str, command: str, scratch: Path, made: Any) -
             if values.get("upscale"):
                 values["upscale"] = library.model(values["upscale"])
             step = library.step(name)
-            found = play(library.model(name), command, values, scratch)
-            yield name, views.results(found, name, step)
+            results = play(library.model(name), command, values, scratch)
+            yield name, views.results(results, name, step)
         except ImpastoError as error:
             yield name, views.problem(error)
 
@@ -130,7 +130,7 @@ def _show_uploads(file: Any, *, paints: bool) -> None:
 
 
 def _part(name: str, field: Field, model: Model, library: Library) -> Any:
-    """Files go to the command as they are, which knows best what to say of one that is bad."""
+    """Build a field's control. Files go unchecked to the command, which explains a bad one."""
     kind, about, value, is_folded = field
     label = about.label or name.replace("_", " ").capitalize()
     common: dict[str, Any] = {"label": label, "interactive": True}
@@ -142,8 +142,8 @@ def _part(name: str, field: Field, model: Model, library: Library) -> Any:
         )
     if kind == list[str] and name == "prompt":
         return gr.Textbox(value, lines=2, max_lines=8, info="One on each line.", **common)
-    about_it = about.help.replace("Repeat it.", "Give several with commas.")
-    common["info"] = about_it if is_folded or not about.span else None
+    hint = about.help.replace("Repeat it.", "Give several with commas.")
+    common["info"] = hint if is_folded or not about.span else None
     if name == "upscale":
         return gr.Dropdown([("None", ""), *((m, m) for m in library.models())], value="", **common)
     if about.choices:
@@ -152,5 +152,5 @@ def _part(name: str, field: Field, model: Model, library: Library) -> Any:
         return gr.Checkbox(bool(value), **common)
     if about.span and value is not None:
         return gr.Slider(*about.span, value=value, step=1 if kind is int else 0.1, **common)
-    # A number that is left empty is the command's own, which a numeric field could not say.
+    # A numeric field could not be left empty, which asks for the command's default.
     return gr.Textbox("" if value is None else str(value), max_lines=1, **common)

@@ -21,18 +21,20 @@ class Library:
         self.root = root.resolve()
         self._load = lru_cache(2)(lambda path, _: load(path, device=device, trust_code=trust_code))
 
-    def _found(self) -> dict[str, Path]:
+    def _folders(self) -> dict[str, Path]:
         return {self._name(path): path for path in found_under(self.root)}
 
     def _name(self, path: Path) -> str:
         return printable(path.name if path == self.root else path.relative_to(self.root).as_posix())
 
     def runs(self) -> dict[str, Path]:
-        return {name: path for name, path in self._found().items() if (path / "data.json").exists()}
+        return {
+            name: path for name, path in self._folders().items() if (path / "data.json").exists()
+        }
 
     def models(self) -> dict[str, Path]:
         places = []
-        for name, path in self._found().items():
+        for name, path in self._folders().items():
             places += [(name, path), (name, path / "model"), (f"{name}/best", path / "best")]
             places += [(f"{name}/{kept.name}", kept) for kept in finished_models(path)]
         return {
@@ -49,17 +51,20 @@ class Library:
         return [overview(runs[name], name) for name in names if name in runs]
 
     def _path(self, name: str | None) -> Path:
-        if (path := self.models().get(name or "")) is None:
+        path = self.models().get(name or "")
+        if path is None:
             raise UserError("There is no such model here. Choose one from the list.")
         return path
 
     def model(self, name: str | None) -> Model:
         """Load a model as it was last saved. Its run may still be training."""
-        return self._load(path := self._path(name), (path / WEIGHTS).stat().st_mtime_ns)
+        path = self._path(name)
+        return self._load(path, (path / WEIGHTS).stat().st_mtime_ns)
 
     def step(self, name: str) -> int | None:
-        """At which a run's model was last saved. An imported one may not know its own."""
-        saved = read_provenance(path := self._path(name)) or {}
-        return (
-            saved.get("step") if (path.parent / "data.json").exists() else saved.get("step") or None
-        )
+        """The step at which a model was saved. None for an imported one that does not know it."""
+        path = self._path(name)
+        step = (read_provenance(path) or {}).get("step")
+        if step == 0 and not (path.parent / "data.json").exists():
+            return None
+        return step

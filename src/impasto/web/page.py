@@ -68,7 +68,8 @@ def _comparison(library: Library) -> Html:
 
 def _runs(page: Any, timer: Any, library: Library) -> None:
     chosen = gr.Dropdown([], multiselect=True, label="Runs to show", allow_custom_value=True)
-    view, known = gr.HTML(padding=False, elem_id="runs"), gr.State(None)
+    view = gr.HTML(padding=False, elem_id="runs")
+    known = gr.State(None)
     memory = _remembered(library, "runs", {"chosen": [], "known": []})
 
     def look(names: list[str] | None) -> Html:

@@ -9,18 +9,26 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
 from PIL import Image, ImageOps
 
 import impasto
 from impasto.core.errors import UserError
+from impasto.core.measurements import FileForm
 from impasto.core.model import Model
 from impasto.core.model_options import has_command, options_of
 from impasto.core.notices import overheard
-from impasto.core.options import flag
+from impasto.core.options import flag, without_none
 from impasto.core.plugin import Flag
-from impasto.web.stack_previews import save_view
+from impasto.core.values import shown, stretched
+from impasto.data.pixels.measuring import measure
+from impasto.data.pixels.settings import DataSettings
+from impasto.io.reading import decoding, stacks
+from impasto.io.writing.pictures import save_png, to_picture
 
-_KEPT, _LARGEST_VIEW, _MOST_FRAMES = 20, 1024, 240
+_RESULTS_KEPT = 20
+_LARGEST_VIEW = 1024
+_MOST_FRAMES = 240
 _COMMANDS = "sample", "translate", "reconstruct", "walk", "inpaint"
 _NEEDED_CONDITION = {"label": "label", "prompt": "prompt", "negative_prompt": "prompt"}
 
@@ -38,7 +46,7 @@ class Results(NamedTuple):
     sounds: dict[str, Path]
     """By the caption of their pictures."""
     download: Path
-    said: list[str]
+    messages: list[str]
     """The command's notices and warnings."""
 
 
@@ -77,26 +85,30 @@ def play(model: Model, command: str, values: Mapping[str, Any], scratch: Path) -
     """Run a command into a new folder under `scratch`. `values` are those of its fields."""
     fields = fields_for(model, command)
     typed = {name: _parsed(name, field, values.get(name)) for name, field in fields.items()}
-    options = {name: value for name, value in typed.items() if value is not None}
+    options = without_none(typed)
     if "input" in fields and "input" not in options:
         raise UserError(f"Drop in a file first, under {fields['input'].about.label}.")
-    for old in sorted(scratch.glob("play-*"), key=lambda path: path.stat().st_mtime)[:-_KEPT]:
+    for old in sorted(scratch.glob("play-*"), key=lambda path: path.stat().st_mtime)[
+        :-_RESULTS_KEPT
+    ]:
         shutil.rmtree(old, ignore_errors=True)
     out = Path(tempfile.mkdtemp(prefix="play-", dir=scratch), "impasto")
     if paints_a_mask(model, command):
         options["mask"] = _mask(values.get("mask"), out.with_name("mask.png"))
     target = out / "walk.gif" if command == "walk" else out
-    usual, taken = model.family.guide.form(command, model), options_of(command, model)
-    without_fields = {name: usual[name] for name in usual.keys() & taken.keys() - fields.keys()}
-    with overheard() as said:
-        written = getattr(impasto, command)(model, out=target, **without_fields, **options)
+    accepted = options_of(command, model)
+    for name, value in model.family.guide.form(command, model).items():
+        if name in accepted and name not in fields:
+            options[name] = value
+    with overheard() as messages:
+        written = getattr(impasto, command)(model, out=target, **options)
     paths = [written] if isinstance(written, Path) else written
     names = _captions(model, options) if command == "sample" else ()
     captions = [names[n % len(names)] if names else path.stem for n, path in enumerate(paths)]
     pictures = [(_viewable(path), text) for path, text in zip(paths, captions, strict=True)]
     sounds = {path.stem: path for path in out.glob("*.wav")}
     download = paths[0] if len(paths) == 1 else Path(shutil.make_archive(str(out), "zip", out))
-    return Results([entry for entry in pictures if entry[0].exists()], sounds, download, said)
+    return Results([entry for entry in pictures if entry[0].exists()], sounds, download, messages)
 
 
 def _parsed(name: str, field: Field, value: Any) -> Any:
@@ -125,7 +137,7 @@ def _parsed(name: str, field: Field, value: Any) -> Any:
 
 
 def _mask(painted: str | None, path: Path) -> Path:
-    """From the page's canvas, as a data URL, whose strokes lie on nothing."""
+    """Write a mask from the page's canvas, a data URL of strokes on a transparent ground."""
     try:
         content = base64.b64decode((painted or "").partition(",")[2])
         with Image.open(io.BytesIO(content), formats=["PNG"]) as strokes:
@@ -143,7 +155,7 @@ def upload_view(upload: Path) -> tuple[Path, tuple[int, int]]:
     """A picture of an upload that a browser can show, and its size."""
     view = upload.with_name(f"{upload.name}-view.png")
     try:
-        with Image.open(view if save_view(upload, view) else upload) as image:
+        with Image.open(view if _save_stretched(upload, view) else upload) as image:
             shown = ImageOps.exif_transpose(image).convert("RGBA")
     except Exception as error:  # decoders fail in every way
         raise UserError(
@@ -159,15 +171,38 @@ def _viewable(path: Path) -> Path:
     view = path.parents[1] / f"{path.stem}-view.png"
     if path.suffix == ".gif":
         return path
-    return view if save_view(path, view) else path.with_suffix(".png")
+    return view if _save_stretched(path, view) else path.with_suffix(".png")
+
+
+def _save_stretched(path: Path, view: Path) -> bool:
+    """Draw the middle slice of measured values, in their own range. False for other files."""
+    if path.suffix.lower() not in (".png", ".tif", ".tiff", ".npy"):
+        return False
+    content = path.read_bytes()
+    header = stacks.read_header(content, None, channels=1)
+    if stack := stacks.open_stack(content, None, channels=1):
+        pixels = stack.read()[header.frames // 2]
+    elif header.deep or header.file:
+        channels = 3 if header.colour else 1
+        if header.alpha:
+            channels = 4
+        pixels = decoding.to_pixels(decoding.load(content), channels=channels, deep=True)
+    else:
+        return False
+    pixels = pixels.astype("f4")
+    values = measure([pixels], 1, FileForm(dtype="float32"), DataSettings())
+    planes = torch.from_numpy(pixels).permute(2, 0, 1)[None]
+    save_png(to_picture(shown(stretched(planes, values), values)[0]), view)
+    return True
 
 
 def _captions(model: Model, options: Mapping[str, Any]) -> Sequence[str]:
-    """What the results were asked for, in turn."""
-    if not (asked := model.asks_for()):
+    """The labels or the prompts for which samples were drawn, in turn."""
+    condition = model.asks_for()
+    if condition is None:
         return ()
-    if asked in options:
-        return list(options[asked])
+    if condition in options:
+        return list(options[condition])
     if "image" in options:
         return ()
     return model.prompts.texts(None) if model.prompts else model.spec.classes

@@ -47,11 +47,12 @@ def serving(
     choose_device(device)
     if not 1 <= port <= 65_535:
         raise UserError(f"There is no port {port}. Give 1 to 65535.")
-    if not (is_local := _is_loopback(host)):
+    is_local = _is_loopback(host)
+    if not is_local:
         warn(
             f"whoever can reach {host} can see these runs and use their models. There is no login."
         )
-    with tempfile.TemporaryDirectory(prefix="impasto-ui-") as scratch, _own_environment(scratch):
+    with tempfile.TemporaryDirectory(prefix="impasto-ui-") as scratch, _clean_environment(scratch):
         require("gradio", extra="ui", purpose="The web page")
         from starlette.middleware import Middleware
 
@@ -71,9 +72,10 @@ def serving(
                 theme=page.theme(),
                 css=style() + page.asset("page.css"),
                 app_kwargs={"middleware": middleware},
-                **dict.fromkeys(
-                    ["enable_monitoring", "ssr_mode", "mcp_server", "run_history"], False
-                ),
+                enable_monitoring=False,
+                ssr_mode=False,
+                mcp_server=False,
+                run_history=False,
             )
         except OSError as error:
             raise UserError(
@@ -86,7 +88,7 @@ def serving(
 
 
 @contextmanager
-def _own_environment(scratch: str) -> Iterator[None]:
+def _clean_environment(scratch: str) -> Iterator[None]:
     """Set Gradio's variables aside, since they could open further folders, or a tunnel."""
     before = {key: os.environ.pop(key) for key in list(os.environ) if key.startswith("GRADIO_")}
     ours = {"GRADIO_ANALYTICS_ENABLED": "False", "GRADIO_TEMP_DIR": scratch}
@@ -118,20 +120,14 @@ class _Guard:
 
         async def with_policy(message: Any) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [
-                    *message["headers"],
-                    (b"content-security-policy", _POLICY.encode()),
-                ]
+                policy = b"content-security-policy", _POLICY.encode()
+                message["headers"] = [*message["headers"], policy]
             await send(message)
 
-        if (
-            scope["type"] == "http"
-            and self.is_local
-            and not _is_loopback(Request(scope).url.hostname or "")
-        ):
-            await PlainTextResponse("Use the address that impasto has printed.", 403)(
-                scope, receive, send
-            )
+        is_guarded = self.is_local and scope["type"] == "http"
+        if is_guarded and not _is_loopback(Request(scope).url.hostname or ""):
+            refusal = PlainTextResponse("Use the address that impasto has printed.", 403)
+            await refusal(scope, receive, send)
         else:
             await self.app(scope, receive, with_policy)
 
@@ -154,6 +150,7 @@ class _Reports:
     def _answer(self, name: str | None) -> Any:
         from starlette.responses import HTMLResponse, PlainTextResponse
 
-        for run in self.library.overviews([name or ""]):
-            return HTMLResponse(report(run, _PATIENCE_OF_A_REPORT))
-        return PlainTextResponse("There is no such run here.", 404)
+        runs = self.library.overviews([name or ""])
+        if not runs:
+            return PlainTextResponse("There is no such run here.", 404)
+        return HTMLResponse(report(runs[0], _PATIENCE_OF_A_REPORT))

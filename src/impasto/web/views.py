@@ -15,8 +15,9 @@ def _address(path: Path) -> str:
 
 
 def problem(error: object) -> Html:
-    """Indented lines keep their columns, as one of them may point at a word in another."""
-    lines, parts = str(error).split("\n"), []
+    """Show an error. Its indented lines keep their columns, as one may point at another."""
+    lines = str(error).split("\n")
+    parts = []
     for is_quoted, block in groupby(lines, lambda line: line.startswith("  ")):
         parts.append(tag("pre" if is_quoted else "p", "\n".join(block)))
     return tag("div", tag("div", parts, class_="problem", role="alert"), class_="impasto")
@@ -33,31 +34,26 @@ def weights(name: str, step: int | None) -> Html:
     return note(name if step is None else f"{name}, with the weights of step {step:,}")
 
 
-def results(found: Results, name: str, step: int | None) -> Html:
-    said = [
+def results(made: Results, name: str, step: int | None) -> Html:
+    messages = [
         tag("p", text, class_="warning" if text.startswith("Warning") else "note")
-        for text in dict.fromkeys(found.said)
+        for text in dict.fromkeys(made.messages)
     ]
-    figures = [
-        tag(
-            "figure",
-            tag(
-                "a", tag("img", src=_address(path), alt=text), href=_address(path), target="_blank"
-            ),
-            tag("audio", src=_address(found.sounds[text]), controls="")
-            if text in found.sounds
-            else None,
-            tag("figcaption", text),
-        )
-        for path, text in found.pictures
-    ]
-    is_wide = len(figures) == 1 or bool(found.sounds)
-    file = found.download
+    figures = [_figure(path, text, made.sounds.get(text)) for path, text in made.pictures]
+    is_wide = len(figures) == 1 or bool(made.sounds)
+    file = made.download
     link = tag(
         "a", f"Download {file.suffix}", href=_address(file), download=file.name, class_="button"
     )
     grid = tag("div", figures, class_="results single" if is_wide else "results")
-    return tag("div", weights(name, step), said, link, grid, class_="impasto")
+    return tag("div", weights(name, step), messages, link, grid, class_="impasto")
+
+
+def _figure(picture: Path, caption: str, sound: Path | None) -> Html:
+    image = tag("img", src=_address(picture), alt=caption)
+    link = tag("a", image, href=_address(picture), target="_blank")
+    player = None if sound is None else tag("audio", src=_address(sound), controls="")
+    return tag("figure", link, player, tag("figcaption", caption))
 
 
 def upload(view: Path, size: tuple[int, int], *, paints: bool) -> Html:

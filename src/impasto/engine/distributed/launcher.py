@@ -1,4 +1,8 @@
-"""Starts and watches the processes of `--devices N`, as torchrun would on one machine."""
+"""Starts and watches the processes of `--devices N`, as torchrun would on one machine.
+
+PyTorch's `elastic_launch` would kill a save that takes over 30 seconds after a stop signal, open a
+port on every interface, and leave its signal handlers in the caller's process.
+"""
 
 import multiprocessing
 import os
@@ -49,7 +53,7 @@ def launch(function: Callable[[Any], None], argument: object, count: int) -> Non
     received: list[int] = []
 
     def forward(number: int, _frame: object) -> None:
-        """By pipe, since on Windows `os.kill` ends a process whatever the signal is."""
+        """Pass a signal on by pipe, since on Windows `os.kill` always ends a process."""
         received.append(number)
         for pipe in pipes:
             with suppress(OSError):
@@ -86,7 +90,7 @@ def launch(function: Callable[[Any], None], argument: object, count: int) -> Non
 
 
 def _start_with_ctrl_c_blocked(process: BaseProcess) -> None:
-    """The process inherits the block, or a Ctrl-C during its imports would print a traceback."""
+    """Start a process with Ctrl-C blocked, which during its imports would print a traceback."""
     with ExitStack() as stack:
         if sys.platform != "win32":
             resource_tracker.ensure_running()  # `start` would do it, and so lift the block
@@ -98,8 +102,12 @@ def _start_with_ctrl_c_blocked(process: BaseProcess) -> None:
 def _outcomes(processes: Sequence[BaseProcess], pipes: Sequence[Any]) -> list[BaseException]:
     """The failures, in the order in which they came. After one, the rest get a little time."""
     failures: list[BaseException] = []
-    waiting, deadline = list(pipes), None
-    while waiting and (ready := wait(waiting, deadline and max(0, deadline - time.monotonic()))):
+    waiting = list(pipes)
+    deadline = None
+    while waiting:
+        ready = wait(waiting, None if deadline is None else max(0, deadline - time.monotonic()))
+        if not ready:
+            break
         for pipe in [pipe for pipe in waiting if pipe in ready]:
             waiting.remove(pipe)
             process = processes[pipes.index(pipe)]

@@ -73,7 +73,8 @@ class World:
         """
         if self.size == 1:
             return function()
-        done, failure = threading.Event(), None
+        done = threading.Event()
+        failure = None
 
         def heartbeat() -> None:
             while self.largest(not done.wait(timeout().total_seconds() / 4))[0]:
@@ -177,7 +178,7 @@ def has_lost_contact(error: Exception) -> bool:
 
 @contextmanager
 def naming_lost_contact() -> Iterator[None]:
-    """A traceback from a collective would only hide the cause, which is in another process."""
+    """Reword a failed collective, whose traceback would hide the cause in another process."""
     try:
         yield
     except RuntimeError as error:

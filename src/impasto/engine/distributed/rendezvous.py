@@ -50,11 +50,14 @@ def _fresh_name(store: Store, rank: int, size: int, wait: timedelta) -> str:
         name = store.get(f"impasto/answer/{token}").decode()
         store.set(f"impasto/{name}/{rank}", "here")
         return name
-    missing, deadline = set(range(1, size)), time.monotonic() + wait.total_seconds()
-    while missing := {other for other in missing if not store.check([f"impasto/{token}/{other}"])}:
+    missing = set(range(1, size))
+    deadline = time.monotonic() + wait.total_seconds()
+    while True:
+        missing = {other for other in missing if not store.check([f"impasto/{token}/{other}"])}
+        if not missing:
+            return token
         if time.monotonic() > deadline:
             raise LostContact(f"Process {min(missing)} has not started. See its own output.")
         for other in missing:
             store.set(f"impasto/answer/{store.get(f'impasto/call/{other}').decode()}", token)
         time.sleep(0.05)
-    return token

@@ -29,7 +29,7 @@ from impasto.storage.atomic import Damaged, cannot_write, sync_folder
 
 
 def save(checkpoint: Path, parts: Mapping[str, Part], world: World) -> dict[str, Any]:
-    """Every process calls it. The result goes into the header of `checkpoint`."""
+    """Write the parts, in every process. The result goes into the header of `checkpoint`."""
     # Never a folder that exists: a whole checkpoint of the same step may depend on it.
     names = (checkpoint.with_suffix(f".{number}.shards") for number in itertools.count())
     folder = world.on_main(lambda: next(name for name in names if not name.exists()))
@@ -57,11 +57,11 @@ def save(checkpoint: Path, parts: Mapping[str, Part], world: World) -> dict[str,
 def verify(checkpoint: Path, record: Mapping[str, Any]) -> None:
     folder = _folder(checkpoint, record)
     try:
-        found = {path.name: _sha256(path) for path in folder.glob("*.safetensors")}
+        hashes = {path.name: _sha256(path) for path in folder.glob("*.safetensors")}
     except OSError as error:
         raise Damaged(f"{folder} is damaged: {error.strerror}.") from error
-    for name in sorted({*found, *record["files"]}):
-        if found.get(name) != record["files"].get(name):
+    for name in sorted({*hashes, *record["files"]}):
+        if hashes.get(name) != record["files"].get(name):
             raise Damaged(f"{folder / name} is missing, or does not match its checksum.")
 
 
@@ -73,11 +73,12 @@ def load(checkpoint: Path, record: Mapping[str, Any], among: World) -> dict[str,
     targets: dict[str, Tensor] = {}
     for name, stored in reader.read_metadata().state_dict_metadata.items():
         assert isinstance(stored, TensorStorageMetadata)
-        (count, *rest), dtype = stored.size, stored.properties.dtype
-        if mesh is not None and (rows := local_rows(count, among)):
-            loaded[name] = part = Part(
-                torch.empty(rows.stop - rows.start, *rest, dtype=dtype), count
-            )
+        (count, *rest) = stored.size
+        dtype = stored.properties.dtype
+        rows = local_rows(count, among)
+        if mesh is not None and rows:
+            part = Part(torch.empty(rows.stop - rows.start, *rest, dtype=dtype), count)
+            loaded[name] = part
             targets[name] = _distributed(part, mesh)
         else:
             loaded[name] = targets[name] = torch.empty(stored.size, dtype=dtype)

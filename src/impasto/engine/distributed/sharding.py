@@ -30,7 +30,9 @@ class ShardedLayout(Layout):
     """Weights of which each process holds some rows."""
 
     def __init__(self, recipe: Recipe, device: torch.device, world: World) -> None:
-        self.device, self.world, self._whole = device, world, recipe.cpu()
+        self.device = device
+        self.world = world
+        self._whole = recipe.cpu()
         world.broadcast([*recipe.parameters(), *recipe.buffers()], on_cpu=True)
         self.live = copy.deepcopy(recipe)
         self._root = _Root(self.live)
@@ -76,8 +78,10 @@ class ShardedLayout(Layout):
     def sum_gradients(self, weights: Sequence[Tensor]) -> None:
         super().sum_gradients([weight for weight in weights if weight not in self._local])
         for weight in weights:
-            if isinstance(mean := weight.grad, DTensor):
-                self._local[weight].grad, weight.grad = mean.to_local().mul_(self.world.size), None
+            mean = weight.grad
+            if isinstance(mean, DTensor):
+                self._local[weight].grad = mean.to_local().mul_(self.world.size)
+                weight.grad = None
 
     def norm(self, local: Sequence[Tensor]) -> Tensor:
         parts = super().norm([tensor for tensor in local if tensor in self.rows])

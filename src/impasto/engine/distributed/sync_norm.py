@@ -28,7 +28,8 @@ class SynchronizedBatchNorm(nn.BatchNorm2d):
         if not (self.training and dist.is_initialized()):
             return super().forward(input)
         x = input.to(torch.promote_types(input.dtype, torch.float32))
-        axes, shape = [0, *range(2, x.ndim)], [1, -1] + [1] * (x.ndim - 2)
+        axes = [0, *range(2, x.ndim)]
+        shape = [1, -1] + [1] * (x.ndim - 2)
         sums = _Sum.apply(torch.cat([x.sum(axes), x.new_tensor([x[:, 0].numel()])]))
         count = sums[-1].detach()
         mean = sums[:-1] / count

@@ -9,20 +9,21 @@ from impasto.reports.pages.markup import Html, tag
 
 Points = Sequence[tuple[int, float]]
 
-_WIDTH, _HEIGHT, _LEFT, _BOTTOM, _TOP, _RIGHT = 340, 170, 46, 32, 8, 8
-_MOST_POINTS, _MOST_DOTS = 150, 12
+_WIDTH, _HEIGHT = 340, 170
+_LEFT, _BOTTOM, _TOP, _RIGHT = 46, 32, 8, 8
+_MOST_POINTS = 150
+_MOST_DOTS = 12
 _COLOURS = "#d9572b", "#2f7fc1", "#2f9e73", "#9a5fc4", "#c79a16", "#d1518f"
 
 
 def chart(title: str, curves: Mapping[int, Points]) -> Html:
-    """Each curve is under its colour's number. Values of very different sizes get a log axis."""
+    """Draw curves, each keyed by its colour's number. Very unlike values get a log axis."""
     lines = {colour: _thinned(points) for colour, points in curves.items()}
     steps, values = np.concatenate(list(lines.values())).T
     is_log = values.min() > 0 and values.max() > 30 * values.min() and not title.startswith("lr/")
     scaled = np.log10 if is_log else np.positive
-    low, high, last = scaled(values.min()), scaled(values.max()), max(1, steps.max())
-    room = (high - low) * 0.06 if high - low > 1e-9 * abs(high) else abs(high) * 0.1 or 1.0
-    low, high = low - room, high + room
+    low, high = _with_margin(scaled(values.min()), scaled(values.max()))
+    last = max(1, steps.max())
 
     def x(step: float) -> float:
         return round(_LEFT + step / last * (_WIDTH - _LEFT - _RIGHT), 1)
@@ -42,7 +43,8 @@ def chart(title: str, curves: Mapping[int, Points]) -> Html:
     axis = "step; values on a log scale" if is_log else "step"
     marks.append(tag("text", axis, x=x(last / 2), y=_HEIGHT - 3, text_anchor="middle"))
     for colour, line in lines.items():
-        places, style = [(x(s), y(scaled(v))) for s, v in line], coloured(colour)
+        places = [(x(s), y(scaled(v))) for s, v in line]
+        style = coloured(colour)
         marks.append(tag("polyline", points=" ".join(f"{a},{b}" for a, b in places), style=style))
         if len(places) <= _MOST_DOTS:
             marks += [tag("circle", cx=a, cy=b, r=2.5, style=style) for a, b in places]
@@ -66,6 +68,13 @@ def number(value: float, digits: int = 4) -> str:
     if 1e4 <= abs(value) < 1e9:
         return f"{value / 1e6:.3g}M" if abs(value) >= 999_500 else f"{value / 1e3:.3g}k"
     return f"{float(f'{value:.{digits}g}'):g}"
+
+
+def _with_margin(low: float, high: float) -> tuple[float, float]:
+    margin = (high - low) * 0.06
+    if high - low <= 1e-9 * abs(high):  # a flat line
+        margin = abs(high) * 0.1 or 1.0
+    return low - margin, high + margin
 
 
 def _thinned(points: Points) -> np.ndarray:

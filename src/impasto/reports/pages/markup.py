@@ -10,7 +10,8 @@ from PIL import Image
 
 from impasto.core.notices import printable
 
-_LARGEST_BYTES, _LARGEST_SIDE = 150_000, 1400
+_LARGEST_BYTES = 150_000
+_LARGEST_SIDE = 1400
 
 
 class Html(str):
@@ -18,7 +19,7 @@ class Html(str):
 
 
 def tag(name: str, /, *children: object, **attributes: object) -> Html:
-    """`class_` is class, and `text_anchor` is text-anchor. A child may be a list, or None."""
+    """Build an element. `class_` is class, and `data_x` data-x. A child may be a list, or None."""
     written = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{escape(printable(str(value)))}"'
         for key, value in attributes.items()
@@ -41,13 +42,16 @@ def joined(children: Iterable[object]) -> Html:
 def picture(path: Path, description: str) -> Html | None:
     """A PNG file, held in the page; a large one as a smaller JPEG. None if it is unreadable."""
     try:
-        content, kind = path.read_bytes(), "png"
+        content = path.read_bytes()
+        kind = "png"
         with Image.open(io.BytesIO(content), formats=["PNG"]) as image:
             if len(content) > _LARGEST_BYTES:
                 image.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
-                image.convert("RGB").save(file := io.BytesIO(), kind := "jpeg", quality=88)
+                kind = "jpeg"
+                file = io.BytesIO()
+                image.convert("RGB").save(file, kind, quality=88)
                 content = file.getvalue()
     except (OSError, Image.DecompressionBombError):
         return None
-    source = Html(f"data:image/{kind};base64,{base64.b64encode(content).decode()}")
-    return Html(f'<img src="{source}" alt="{escape(printable(description))}">')
+    source = f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+    return tag("img", src=source, alt=description)

@@ -67,65 +67,61 @@ def style() -> str:
 
 
 def report(run: Overview, patience: float) -> str:
-    """While the run trains, the page says so if it is not written again in `patience` seconds."""
-    now, policy = datetime.now().astimezone(), _POLICY
+    """A run's whole page. In training, it says so if not written again in `patience` seconds."""
+    now = datetime.now().astimezone()
+    body = [_heading(run, 0), tag("p", f"Written {now:%Y-%m-%d %H:%M:%S %Z}", class_="note")]
+    if run.is_running:
+        due = now.timestamp() + patience
+        body.append(tag("p", _STALE, id="stale", class_="warning", hidden="", data_after=due))
+        body.append(tag("script", Html(_WATCH)))
+    page = tag("body", tag("main", body, _sections(run), class_="impasto"), class_="report")
+    return "<!doctype html>\n" + tag("html", _head(run), page, lang="en") + "\n"
+
+
+def _head(run: Overview) -> Html:
+    policy, refresh = _POLICY, None
     if run.is_running:
         checksum = base64.b64encode(hashlib.sha256(_WATCH.encode()).digest()).decode()
         policy += f"; script-src 'sha256-{checksum}'"
-    stale = tag(
-        "p", _STALE, id="stale", class_="warning", hidden="", data_after=now.timestamp() + patience
-    )
-    head = [
+        refresh = tag("meta", http_equiv="refresh", content=30)
+    return tag(
+        "head",
         tag("meta", charset="utf-8"),
         tag("meta", http_equiv="Content-Security-Policy", content=policy),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("meta", http_equiv="refresh", content=30) if run.is_running else None,
+        refresh,
         tag("title", f"{run.name} · impasto"),
         tag("style", Html(style())),
-    ]
-    films = [_film(number, *pair) for number, pair in enumerate(run.previews.items())]
-    stills = [_figure(title, picture(path, title)) for title, path in run.pictures.items()]
-    past = [tag("p", text, class_="note") for text in run.past_warnings]
-    body = [
-        _heading(run, 0),
-        tag("p", f"Written {now:%Y-%m-%d %H:%M:%S %Z}", class_="note"),
-        (stale, tag("script", Html(_WATCH))) if run.is_running else None,
-        _section("Warnings", [*_warnings(run), *past] or tag("p", "None.", class_="note")),
-        _section("Previews", tag("div", films, class_="pictures")) if films else None,
-        _section("Scores", _scores(run), tag("div", stills, class_="pictures"))
-        if run.scores
-        else None,
-        _section("Curves", _curves([run])),
-        _section("Data", _table(list(run.data.items()))),
-        _section(
-            "Settings",
-            [tag("p", text) for text in run.changes],
-            tag("details", tag("summary", "config.yaml"), tag("pre", run.settings)),
-        ),
-    ]
-    page = tag("body", tag("main", body, class_="impasto"), class_="report")
-    return "<!doctype html>\n" + tag("html", tag("head", head), page, lang="en") + "\n"
+    )
+
+
+def _sections(run: Overview) -> list[Html]:
+    warnings = _warnings(run) + [tag("p", text, class_="note") for text in run.past_warnings]
+    sections = [_section("Warnings", warnings or tag("p", "None.", class_="note"))]
+    if run.previews:
+        films = [_film(index, *named) for index, named in enumerate(run.previews.items())]
+        sections.append(_section("Previews", tag("div", films, class_="pictures")))
+    if run.scores:
+        stills = [_figure(title, picture(path, title)) for title, path in run.pictures.items()]
+        sections.append(_section("Scores", _scores(run), tag("div", stills, class_="pictures")))
+    sections.append(_section("Curves", _curves([run])))
+    sections.append(_section("Data", _table(list(run.data.items()))))
+    config = tag("details", tag("summary", "config.yaml"), tag("pre", run.settings))
+    return [*sections, _section("Settings", [tag("p", text) for text in run.changes], config)]
 
 
 def side_by_side(runs: Sequence[Overview], link: Callable[[str], str] | None = None) -> Html:
     """A card for each run, with its latest preview and a `link` to its report; and their curves."""
     cards = []
     for colour, run in enumerate(runs):
-        latest = [(name, max(steps), steps[max(steps)]) for name, steps in run.previews.items()][:1]
-        shown = [
-            _figure(f"{name}, step {step:,}", picture(path, name)) for name, step, path in latest
-        ]
-        more = link and tag("p", tag("a", "Report", href=link(run.link_name), target="_blank"))
-        cards.append(
-            tag(
-                "article",
-                _heading(run, colour),
-                _warnings(run),
-                shown,
-                _scores(run, brief=True),
-                more,
-            )
-        )
+        card = [_heading(run, colour), *_warnings(run)]
+        if run.previews:
+            name, paths = next(iter(run.previews.items()))
+            card.append(_figure(f"{name}, step {max(paths):,}", picture(paths[max(paths)], name)))
+        card.append(_scores(run, brief=True))
+        if link:
+            card.append(tag("p", tag("a", "Report", href=link(run.link_name), target="_blank")))
+        cards.append(tag("article", card))
     return tag("div", tag("div", cards, class_="cards"), _curves(runs), class_="impasto")
 
 
@@ -177,8 +173,9 @@ def _film(number: int, name: str, paths: Mapping[int, Path]) -> Html:
     chosen = sorted({steps[round(n * (len(steps) - 1) / (_FRAMES - 1))] for n in range(_FRAMES)})
     frames = []
     for step in chosen:
-        key, is_last = f"film{number}-{step}", "" if step == steps[-1] else None
-        frames.append(tag("input", type="radio", name=f"film{number}", id=key, checked=is_last))
+        key = f"film{number}-{step}"
+        checked = "" if step == steps[-1] else None
+        frames.append(tag("input", type="radio", name=f"film{number}", id=key, checked=checked))
         frames.append(tag("label", f"{step:,}", for_=key))
         frames.append(tag("div", picture(paths[step], f"{name} at step {step}"), class_="frame"))
     return _figure(f"{name}, by step", tag("div", frames, class_="film"))

@@ -54,7 +54,8 @@ class PathHider:
 
 
 def _without_folders(text: str) -> str:
-    parts, position = [], 0
+    parts = []
+    position = 0
     for match in _PATH.finditer(text):
         if match.start() < position:
             continue

@@ -244,7 +244,7 @@ def test_plain_output(cli, shapes, trained):
     assert [line.split()[0] for line in cli("recipes").out.splitlines()] == list(impasto.recipes())
 
 
-@pytest.mark.slow(but=["gan", "dvae"])
+@pytest.mark.slow(but=["gan"])
 @pytest.mark.parametrize("recipe", [name for name in catalog.names("recipe") if name != "lora"])
 def test_the_demo_ends_with_a_grid_and_can_be_repeated(cli, tmp_path, monkeypatch, recipe):
     monkeypatch.chdir(tmp_path)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from support.runs import assert_same_bits, snapshot, stopped_at
-from support.tiny import TINY, train_tiny
+from support.tiny import TINY
 
 import impasto
 from impasto.engine.failure_file import record_failure
@@ -208,8 +208,8 @@ def test_a_wrong_sweep_is_refused_before_anything_trains(cli, shapes, tmp_path, 
     assert not (tmp_path / "out").exists()
 
 
-def test_a_folder_of_something_else_is_left_alone(shapes, tmp_path):
-    train_tiny("diffusion", shapes, tmp_path, {"train.steps": 1})
+def test_a_folder_of_something_else_is_left_alone(shapes, trained, tmp_path):
+    shutil.copytree(trained["diffusion"], tmp_path, dirs_exist_ok=True)
     with pytest.raises(impasto.UserError, match="no sweep"):
         sweep(shapes, tmp_path)
 

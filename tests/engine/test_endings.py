@@ -68,6 +68,7 @@ def test_a_run_needs_no_streams_at_all(tmp_path):
 
 
 @on_linux
+@pytest.mark.slow(but=["--version*"])
 @pytest.mark.parametrize(
     ("line", "status"), [("--version >/dev/full", 1), ("--no 2>/dev/full", 2), ("--no 2>&-", 2)]
 )

@@ -50,7 +50,7 @@ def test_a_compile_that_fails_warns_and_goes_on_eagerly(tmp_path, capsys, monkey
         fit(Regression(), tmp_path / "new", compiled)
 
 
-def test_so_does_one_whose_backward_pass_fails(tmp_path, capsys):
+def test_a_compile_that_fails_in_the_backward_pass_goes_on_eagerly(tmp_path, capsys):
     from torch._dynamo.backends.common import aot_autograd
     from torch._inductor.exc import InductorError
 
@@ -92,20 +92,15 @@ def test_a_weight_used_without_gradients_first_still_gets_one(tmp_path, monkeypa
     assert (trained.model.weight != Regression().model.weight).all()
 
 
-def cases():
-    for name in TINY:
-        is_slow = "+" in name or ":" in name or name in ("ugatit", "munit", "vqgan", "prior")
-        yield pytest.param(name, marks=[pytest.mark.slow] * is_slow, id=name.rpartition(":")[2])
-
-
-@pytest.mark.parametrize("name", list(cases()))
+@pytest.mark.slow(but=["diffusion", "gan", "vqvae", "pix2pix"])
+@pytest.mark.parametrize("name", TINY, ids=lambda name: name.rpartition(":")[2])
 def test_each_trained_weight_gets_a_gradient_in_bf16(name, request, tmp_path):
     data = request.getfixturevalue("captioned" if name.endswith("+text") else "shapes")
     tokenizer = request.getfixturevalue("tokenizer") if "tokenizer" in TINY[name] else None
     apply, trained, reached = Learner._apply, set(), set()
 
     def watched(learner, phase, group, logged):
-        trained.update(key for own in learner.groups.values() for key in own.named)
+        trained.update(key for each in learner.groups.values() for key in each.named)
         reached.update(key for key, weight in group.named.items() if weight.grad is not None)
         return apply(learner, phase, group, logged)
 

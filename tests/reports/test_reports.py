@@ -99,5 +99,6 @@ def test_a_finished_run_renews_a_report_that_is_out_of_date_and_no_other(trained
     impasto.resume(page.parent)
     assert ">finished<" in page.read_text()
     page.write_text(dated := page.read_text().replace("Written 2", "Written 1"))
-    impasto.resume(page.parent)
-    assert page.read_text() == dated
+    renamed = page.parent.rename(tmp_path / "renamed")
+    impasto.resume(renamed)
+    assert (renamed / "report.html").read_text() == dated

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import threading
+import zipfile
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
@@ -81,6 +82,7 @@ def stopped(shapes, tmp_path_factory):
     return run
 
 
+@pytest.mark.slow
 def test_runs_appear_with_their_true_state_and_a_damaged_one_spoils_no_other(
     browser, stopped, trained, tmp_path
 ):
@@ -154,6 +156,7 @@ def test_runs_appear_with_their_true_state_and_a_damaged_one_spoils_no_other(
         expect(page.locator("#comparison")).to_contain_text("newer is left out")
 
 
+@pytest.mark.slow
 def test_a_report_shows_each_preview_its_warnings_and_its_own_age(
     browser, stopped, shapes, tmp_path
 ):
@@ -227,6 +230,18 @@ class Playground:
         return download.value.path()
 
 
+def test_a_run_is_shown_compared_and_sampled(browser, trained, tmp_path):
+    shutil.copytree(trained["diffusion"], tmp_path / "first")
+    with site(browser, tmp_path) as page:
+        expect(card(page, "first").locator(".state")).to_have_text("finished")
+        page.get_by_role("tab", name="Compare").click()
+        expect(page.locator("#comparison")).to_contain_text("validation/loss")
+        page.get_by_role("tab", name="Playground").click()
+        with zipfile.ZipFile(Playground(page).download(".zip")) as samples:
+            assert "0011.png" in samples.namelist()
+
+
+@pytest.mark.slow
 def test_music_is_heard_and_its_mistakes_are_pointed_at_in_sight(playground, tmp_path):
     playground.open("music")
     playground.field("Chords").fill("C G Am F " * 3)
@@ -249,6 +264,7 @@ def test_music_is_heard_and_its_mistakes_are_pointed_at_in_sight(playground, tmp
     assert mido.MidiFile(playground.download(".mid")).length > 12
 
 
+@pytest.mark.slow
 def test_a_bad_upload_is_named_and_a_good_one_comes_back_whole(playground, tmp_path):
     playground.open("tokens")
     (tmp_path / "bad.png").write_text("no picture")
@@ -261,6 +277,7 @@ def test_a_bad_upload_is_named_and_a_good_one_comes_back_whole(playground, tmp_p
     playground.generate("Scaled and cropped")
 
 
+@pytest.mark.slow
 def test_it_says_when_it_draws_training_captions_or_has_learned_nothing(playground):
     playground.open("text")
     playground.field("Prompt").fill("")
@@ -269,6 +286,7 @@ def test_it_says_when_it_draws_training_captions_or_has_learned_nothing(playgrou
     expect(playground.answer).to_contain_text("weights of step 0")
 
 
+@pytest.mark.slow
 def test_samples_are_large_and_never_shown_under_another_models_name(playground, monkeypatch):
     playground.open(MARKUP)
     choose(playground.page, "Class", MARKUP)
@@ -287,6 +305,7 @@ def test_samples_are_large_and_never_shown_under_another_models_name(playground,
     expect(playground.answer.get_by_role("link")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_a_painted_mask_is_redone_and_a_walk_plays(playground, tmp_path):
     playground.open("diffusion", "Inpaint")
     playground.upload(source := write_noise(tmp_path / "a.png", (32, 32)))

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from support.pictures import write_noise
 from support.runs import free_port
 from support.tiny import train_tiny
 
@@ -21,13 +20,10 @@ MARKUP = "<img src=x onerror=document.title=1>"
 
 
 @pytest.fixture(scope="module")
-def root(shapes, trained, tmp_path_factory):
+def root(trained, tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
-    for name in (MARKUP, "plain"):
-        write_noise(folder / "data" / name / "a.png")
-    train_tiny("cyclegan", shapes, folder / "runs" / "translator", {"train.steps": 2})
-    train_tiny("music", shapes, folder / "runs" / "deep" / "music")
-    train_tiny("gan", folder / "data", folder / "runs" / MARKUP)
+    for name, recipe in {"gan": "gan", "deep/diffusion": "diffusion", MARKUP: "gan"}.items():
+        shutil.copytree(trained[recipe], folder / "runs" / name)
     (folder / "runs" / "linked").symlink_to(trained["diffusion"])
     (folder / "private.txt").write_text("private")
     return folder / "runs"
@@ -48,9 +44,9 @@ def get(address, path, **headers):
 
 def test_only_what_lies_in_the_folder_is_listed(root):
     library = Library(root, device="cpu", trust_code=False)
-    assert set(library.runs()) == {"translator", "deep/music", MARKUP}
-    assert "deep/music/best" in library.models()
-    for name in ("linked", "../runs/translator", None):
+    assert set(library.runs()) == {"gan", "deep/diffusion", MARKUP}
+    assert "deep/diffusion/best" in library.models()
+    for name in ("linked", "../runs/gan", None):
         with pytest.raises(impasto.UserError, match="no such model"):
             library.model(name)
 
@@ -59,7 +55,7 @@ def test_the_server_keeps_to_itself(address, root):
     assert urlsplit(address).hostname == "127.0.0.1"
     assert b'"analytics_enabled":false' in get(address, "/config")[1]
     assert get(address, "/config", Host="example.test")[0] == 403
-    for path in (root.parent / "private.txt", root / "translator" / "config.yaml"):
+    for path in (root.parent / "private.txt", root / "gan" / "config.yaml"):
         assert get(address, f"/gradio_api/file={quote(str(path))}")[0] == 403
 
 
@@ -69,8 +65,8 @@ def test_a_port_in_use_and_a_missing_folder_are_explained(address, root, cli):
 
 
 def test_a_report_is_served_for_a_listed_run_alone(address):
-    status, page = get(address, "/report?run=deep%2Fmusic")
-    assert (status, b"deep/music" in page) == (200, True)
+    status, page = get(address, "/report?run=deep%2Fdiffusion")
+    assert (status, b"deep/diffusion" in page) == (200, True)
     assert [get(address, f"/report?run={name}")[0] for name in ("linked", "..", "")] == [404] * 3
 
 

@@ -4,6 +4,7 @@ import os
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from support.runs import assert_nearly_the_same, final_state, rows_of
 from support.toys import Regression, fit, line_data, with_batch_norm
 from torch import nn
@@ -38,6 +39,10 @@ class PoisonedInOneRow(Regression):
         return super().loss(batch, step)
 
 
+def layers():
+    return nn.Sequential(nn.Linear(2, 8), nn.Tanh(), nn.Linear(8, 7), nn.Linear(7, 1))
+
+
 def _cases(out):
     fit(
         Regression(with_batch_norm), out / "norm", {"train.batch_size": 7}, validation=line_data(17)
@@ -47,6 +52,7 @@ def _cases(out):
     fit(Branching(), out / "branching", three_slots | {"optimizers.main": {"weight_decay": 0.5}})
     fit(PoisonedInOneRow(), out / "poisoned")
     fit(Regression(), out / "fp16", {"train.precision": "fp16", "train.steps": 12})
+    fit(Regression(layers), out / "sharded", {"train.shard": True})
     if "RANK" in os.environ:
         with pytest.raises(UserError, match="same number of micro-batches"):
             fit(Regression(with_batch_norm), out / "uneven", three_slots)
@@ -55,18 +61,32 @@ def _cases(out):
         fit(Regression(), out / "timed", {"train.steps": None, "train.minutes": 0.01})
 
 
-def test_two_processes_agree_with_one(tmp_path):
-    launch(_cases, tmp_path / "two", 2)
-    _cases(tmp_path / "one")
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """Each case, trained by one process and by two. The two are slow to start, so they do all."""
+    folder = tmp_path_factory.mktemp("processes")
+    launch(_cases, folder / "two", 2)
+    _cases(folder / "one")
+    return folder
+
+
+def test_two_processes_agree_with_one(runs):
     for name in ("norm", "penalised", "branching", "poisoned"):
-        one, two = tmp_path / "one" / name, tmp_path / "two" / name
+        one, two = runs / "one" / name, runs / "two" / name
         assert_nearly_the_same(one, two)
         assert rows_of(two) == [pytest.approx(row, 1e-3, 1e-6) for row in rows_of(one)]
-    unused = final_state(tmp_path / "two" / "branching")["recipe/model.3.weight"]
+    unused = final_state(runs / "two" / "branching")["recipe/model.3.weight"]
     assert torch.equal(unused, Branching().model[3].weight)
-    assert rows_of(tmp_path / "two" / "poisoned")[-1]["skipped"] == 1
-    assert 0 < rows_of(tmp_path / "two" / "fp16")[-1]["skipped"] < 12
-    assert impasto.Run(tmp_path / "two" / "timed").step > 0
+    assert rows_of(runs / "two" / "poisoned")[-1]["skipped"] == 1
+    assert 0 < rows_of(runs / "two" / "fp16")[-1]["skipped"] < 12
+    assert impasto.Run(runs / "two" / "timed").step > 0
+
+
+def test_two_shards_agree_with_one_process(runs):
+    """test_sharding.py has real recipes, and moves them between layouts."""
+    assert len(list(max(runs.glob("two/sharded/checkpoints/*.shards")).iterdir())) == 2
+    one, two = (runs / name / "sharded/model/model.safetensors" for name in ("one", "two"))
+    torch.testing.assert_close(load_file(one), load_file(two))
 
 
 def _one_dies(out):

@@ -115,7 +115,7 @@ def cut_the_log(run):
 
 def leave_only_a_first_stage(run):
     shutil.copytree(run.rename(run.with_name(".first")), run / "autoencoder")
-    facts = {"given": {}, "roots": (), "share": 0.3, "steps": 4, "side": 8}
+    facts = {"overrides": {}, "roots": (), "share": 0.3, "steps": 4, "side": 8}
     Stages(recipe="diffusion", first="autoencoder", **facts).write(run)
 
 

@@ -9,7 +9,7 @@ from support.toys import Regression, fit
 
 import impasto
 from impasto.engine import cpu as this_cpu
-from impasto.engine.learner import Learner
+from impasto.engine.checkpoints import Checkpoints
 
 TIMED = {"train.steps": None, "train.minutes": 3, "log.every": None, "checkpoint.every": None}
 
@@ -96,12 +96,13 @@ def test_other_runs_never_try_it(cpu, tmp_path, settings, has_bf16):
 
 
 def test_a_run_stored_without_a_measurement_stays_in_fp32(cpu, tmp_path, monkeypatch):
-    state_dict = Learner.state_dict
+    save = Checkpoints.save
 
-    def as_released(learner):
-        return {k: v for k, v in state_dict(learner).items() if k != "measured_precision"}
+    def as_released(checkpoints, step, state, *rest):
+        del state["measured_precision"]
+        save(checkpoints, step, state, *rest)
 
-    monkeypatch.setattr(Learner, "state_dict", as_released)
+    monkeypatch.setattr(Checkpoints, "save", as_released)
     cpu.has_bf16 = False
     with stopped_at(3):
         fit(Regression(), tmp_path, TIMED)

@@ -325,6 +325,7 @@ def clock(monkeypatch):
 
 def test_minutes_become_steps_which_a_resume_keeps(tmp_path, clock):
     timed = {"train.steps": None, "train.minutes": 0.5, "optimizers.main.schedule": "linear"}
+    timed |= {"log.every": None, "checkpoint.every": None}
     with stopped_at(50):
         fit(Regression(), tmp_path / "timed", timed)
     clock.per_step /= 8
@@ -337,7 +338,8 @@ def test_minutes_become_steps_which_a_resume_keeps(tmp_path, clock):
 
 def test_more_minutes_extend_a_run(tmp_path, clock):
     for minutes in (0.25, 0.5):
-        fit(Regression(), tmp_path, {"train.steps": None, "train.minutes": minutes})
+        settings = {"train.steps": None, "train.minutes": minutes, "log.every": None}
+        fit(Regression(), tmp_path, settings | {"checkpoint.every": None})
     assert 0.85 * 240 < impasto.Run(tmp_path).step <= 240
 
 
@@ -347,7 +349,7 @@ def test_a_timed_run_keeps_to_its_time_when_the_machine_slows_down(tmp_path, clo
             clock.per_step = 0.25 if step.index > 20 else 0.125
             return super().loss(batch, step)
 
-    fit(Throttled(), tmp_path, {"train.steps": None, "train.minutes": 1})
+    fit(Throttled(), tmp_path, {"train.steps": None, "train.minutes": 1, "log.every": None})
     assert 55 < clock.now < 66
     assert "Slower than calibrated" in capsys.readouterr().err
 
@@ -460,6 +462,7 @@ def test_the_trainer_refuses_a_foreign_folder_a_new_seed_and_init(tmp_path):
 
 @pytest.mark.parametrize(("minutes", "count"), [(0.2, 1), (0.5, 2), (2, 5)])
 def test_a_brief_run_validates_less_often(tmp_path, clock, minutes, count):
+    clock.per_step = 0.5
     timed = {"train.steps": None, "train.minutes": minutes, "validation.every": "auto"}
     fit(Regression(), tmp_path, timed | {"log.every": None}, validation=line_data())
     assert sum("validation/error" in row for row in rows_of(tmp_path)) == count

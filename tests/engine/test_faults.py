@@ -35,7 +35,7 @@ def test_kills_at_random_moments_lose_nothing(subject):
     assert faults.kill_at_random(subject, 10, random.Random(0))["saving"]
 
 
-@pytest.mark.slow(but=["full_disk", "damaged_checkpoint", "vanished_data"])
+@pytest.mark.slow(but=["full_disk", "damaged_checkpoint"])
 @on_linux
 @pytest.mark.parametrize("fault", faults.FAULTS, ids=lambda fault: fault.__name__)
 def test_a_fault_is_named_and_loses_nothing(subject, fault):

@@ -62,6 +62,7 @@ def timed_run(clock, out, pauses=lambda _place, _count: 0, pace=lambda: 1.4):
     return Checkpoints(out).progress()
 
 
+@pytest.mark.slow(but=["step-*-70", "step-*-30", "calibration-*-70"])
 @pytest.mark.parametrize(
     ("place", "visits", "seconds"),
     [

@@ -157,13 +157,11 @@ def test_runs_appear_with_their_true_state_and_a_damaged_one_spoils_no_other(
 
 
 @pytest.mark.slow
-def test_a_report_shows_each_preview_its_warnings_and_its_own_age(
-    browser, stopped, shapes, tmp_path
-):
+def test_a_report_shows_each_preview_its_warnings_and_its_own_age(browser, stopped, tmp_path):
     run = shutil.copytree(stopped, tmp_path / "run")
-    impasto.evaluate(
-        run, shutil.copytree(shapes, tmp_path / "copy"), n=4, backbone=torch.nn.Flatten()
-    )
+    for number in range(4):
+        write_noise(tmp_path / "test" / ("blue", "red")[number % 2] / f"{number}.png")
+    impasto.evaluate(run, tmp_path / "test", n=4, backbone=torch.nn.Flatten())
     report.write_report(run, is_training=True, patience=60)
     with browser.new_context() as context:
         page = context.new_page()

@@ -6,6 +6,7 @@ from typing import Any
 from impasto.core import catalog
 from impasto.core.errors import UserError
 from impasto.core.options import flag, without_none
+from impasto.core.settings import Tree
 from impasto.data.kind import DataKind, Findings, kind_read_by
 from impasto.data.sources import open_source
 from impasto.planning.config import read_recipe, recipe_class
@@ -22,8 +23,9 @@ def check(*data: PathLike, recipe: Any = None, **options: Any) -> Findings:
     and a `reason`.
     """
     roots = tuple(os.fspath(root) for root in data)
+    settings: Tree = {}
     if recipe is None:
-        kind, settings = _detected(roots), {}
+        kind = _detected(roots)
     else:
         name, settings = read_recipe(recipe)
         kind = kind_read_by(recipe_class(name))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Set
 from pathlib import Path
 
 from impasto.core.errors import UserError, listed
+from impasto.core.notices import quoted
 
 PathLike = str | os.PathLike[str]
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir"}
@@ -43,7 +44,7 @@ def require_outside_models(folder: Path) -> None:
     if owner := _owner_of(folder):
         raise UserError(
             f"{folder} holds the files of a run or a model. "
-            f"Give the results a folder of their own, such as --out {owner / 'results'}"
+            f"Give the results a folder of their own, such as --out {quoted(owner / 'results')}"
         )
 
 

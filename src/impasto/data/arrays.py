@@ -20,7 +20,8 @@ _CHANNELS = ((), (1,), (3,), (4,))
 
 def row_of(name: str) -> int | None:
     """The row that an image's name stands for, if it is one of an array."""
-    return int(match[2]) if (match := _ROW.fullmatch(name)) else None
+    match = _ROW.fullmatch(name)
+    return int(match[2]) if match else None
 
 
 def _is_array(name: str) -> bool:
@@ -50,8 +51,8 @@ class WithArrays(Source):
         try:
             file = h5py.File(self._inner.open(name), "r")
             # Links, and external or virtual storage, would let it read any file on this machine.
-            is_own = isinstance(file.get("images", getlink=True), h5py.HardLink)
-            array = file["images"] if is_own else None
+            is_inside = isinstance(file.get("images", getlink=True), h5py.HardLink)
+            array = file["images"] if is_inside else None
             if not isinstance(array, h5py.Dataset) or array.external or array.is_virtual:
                 raise ValueError(f"it holds {list(file)}, but no array `images` of its own")
             if array.dtype != np.uint8 or array.ndim < 3 or array.shape[3:] not in _CHANNELS:
@@ -72,7 +73,8 @@ class WithArrays(Source):
             return self._inner.open(name)
         if match[1] not in self._arrays:
             self._arrays[match[1]] = self._images(match[1])
-        pixels, file = self._arrays[match[1]][int(match[2])], io.BytesIO()
+        pixels = self._arrays[match[1]][int(match[2])]
+        file = io.BytesIO()
         Image.fromarray(pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels).save(file, "TIFF")
         file.seek(0)
         return file

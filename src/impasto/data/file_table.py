@@ -47,9 +47,11 @@ class FileTable(Sequence[File]):
             **_joined("key", ("" if file.key == file.name else file.key for file in files)),
             **_joined("labels", labels),
         }
-        with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        buffer = io.BytesIO()
+        with zipfile.ZipFile(buffer, "w") as archive:
             for name, column in columns.items():
-                np.save(content := io.BytesIO(), column)
+                content = io.BytesIO()
+                np.save(content, column)
                 # With no date in it, the same files give the same bytes.
                 archive.writestr(zipfile.ZipInfo(name), content.getvalue(), zipfile.ZIP_DEFLATED, 3)
         return cls(buffer.getvalue())
@@ -148,6 +150,11 @@ class FileTable(Sequence[File]):
         index: dict[str | None, int] = {name: number for number, name in enumerate(classes)}
         numbers = [index.get(label, -1) for label in self._label_of_code]
         return np.array(numbers, np.int64)[self.column("label")]
+
+    @property
+    def count_without_test(self) -> int:
+        """How many files are trained or validated on."""
+        return int((self.splits != "test").sum())
 
     def ids(self) -> list[str]:
         rows = self.column("source").tolist(), self._texts("key"), self._texts("name")

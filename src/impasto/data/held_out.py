@@ -21,21 +21,22 @@ NOTHING_HELD_OUT = (
 
 
 def splits_to_score(
-    files: Sequence[File], holdout: float, is_own: bool, trained_on: Sequence[File] = ()
+    files: Sequence[File], holdout: float, is_runs_data: bool, trained_on: Sequence[File] = ()
 ) -> NDArray[np.str_]:
     """The split of each file, with val for those to score. It refuses if there are none.
 
-    `is_own` says that the run read these very roots. `trained_on` are the files that it trained
-    on, which are never scored: elsewhere they are known by their checksums, under any name.
+    `is_runs_data` says that the run read these very roots. The files that it has `trained_on` are
+    never scored: elsewhere they are known by their checksums, under any name.
     """
     table = FileTable.of(files)
-    splits = table.with_validation(holdout) if is_own else table.splits
-    if (is_test := splits == "test").any():
+    splits = table.with_validation(holdout) if is_runs_data else table.splits
+    is_test = splits == "test"
+    if is_test.any():
         splits = np.where(is_test, "val", np.where(splits == "val", "test", "train"))
-    elif not is_own and not (splits == "val").any():
+    elif not is_runs_data and not (splits == "val").any():
         splits = np.full_like(splits, "val")
     seen = FileTable.of(trained_on)
-    if is_own:
+    if is_runs_data:
         seen_ids = set(seen.ids())
         is_seen = np.array([image in seen_ids for image in table.ids()], bool)
     else:
@@ -47,10 +48,10 @@ def splits_to_score(
 
 
 def files_to_score(
-    files: Sequence[File], holdout: float, is_own: bool, trained_on: Sequence[File] = ()
+    files: Sequence[File], holdout: float, is_runs_data: bool, trained_on: Sequence[File] = ()
 ) -> list[File]:
     """The files, with the splits that `splits_to_score` gives them."""
-    splits = splits_to_score(files, holdout, is_own, trained_on).tolist()
+    splits = splits_to_score(files, holdout, is_runs_data, trained_on).tolist()
     return [replace(file, split=split) for file, split in zip(files, splits, strict=True)]
 
 
@@ -60,15 +61,19 @@ def training_files(files: Sequence[File], holdout: float) -> list[File]:
     return [file for file, split in zip(files, splits, strict=True) if split == "train"]
 
 
-def split_in_words(files: Sequence[File], is_own: bool, trained_on: Sequence[File] = ()) -> str:
+def split_in_words(
+    files: Sequence[File], is_runs_data: bool, trained_on: Sequence[File] = ()
+) -> str:
     """Which part of the data `splits_to_score` chooses."""
     table = FileTable.of(files)
-    found = set(table.splits)
-    if not is_own:  # data that has only a test/ folder is listed as if it were for training
-        found.add(SPLITS.get(files[0].key.partition("/")[0].lower()))
-    if found & {"test", "val"}:
-        return "test" if "test" in found else "val"
-    if is_own:
+    splits = set(table.splits)
+    if not is_runs_data:  # data that has only a test/ folder is listed as if it were for training
+        splits.add(SPLITS.get(files[0].key.partition("/")[0].lower()))
+    if "test" in splits:
+        return "test"
+    if "val" in splits:
+        return "val"
+    if is_runs_data:
         return "held out by the run"
     if np.isin(table.column("checksum"), [file.checksum for file in trained_on]).any():
         return "what the run has not trained on"

@@ -75,7 +75,8 @@ class Findings(dict[str, Any]):
         passages = self.get("passages", [])
         left_out = [*self["skipped"], *passages[:_PASSAGES_SHOWN]]
         lines = [f"  {entry['path']}: {entry['reason']}" for entry in left_out]
-        if (more := len(passages) - _PASSAGES_SHOWN) > 0:
+        more = len(passages) - _PASSAGES_SHOWN
+        if more > 0:
             lines.append(f"  and {more:,} more of the passages, which --json lists")
         return [*lines, *self["notes"]]
 
@@ -159,12 +160,12 @@ class DataKind:
     @classmethod
     def check(cls, roots: tuple[str, ...], data: Tree, **options: Any) -> Findings:
         """Read every file as training would with the settings `data`, and write nothing."""
-        read = cls.prepare(DataRequest(roots, validate(cls.Settings, data | options)))
-        skipped = [{"path": path, "reason": reason} for path, reason in read.skipped]
-        found = Findings(usable=read.items, notes=list(read.notes), skipped=skipped)
-        found.table = {"usable": f"{read.items:,} examples", **cls.describe(read.spec)}
-        found.table["skipped"] = f"{len(skipped):,} files"
-        return found
+        prepared = cls.prepare(DataRequest(roots, validate(cls.Settings, data | options)))
+        skipped = [{"path": path, "reason": reason} for path, reason in prepared.skipped]
+        findings = Findings(usable=prepared.items, notes=list(prepared.notes), skipped=skipped)
+        findings.table = {"usable": f"{prepared.items:,} examples", **cls.describe(prepared.spec)}
+        findings.table["skipped"] = f"{len(skipped):,} files"
+        return findings
 
     @classmethod
     def settings_of(cls, spec: Any) -> Tree:

@@ -102,7 +102,8 @@ class Folder(Source):
 
     def _walk(self, folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[Entry]:
         """Symbolic links are followed, except in a circle."""
-        real, inside = folder.resolve(), os.path.join(folder, "")
+        real = folder.resolve()
+        inside = os.path.join(folder, "")
         if real in above:
             return
         try:
@@ -164,8 +165,8 @@ class Archive(Source):
     @cached_property
     def _members(self) -> dict[str, zipfile.ZipInfo]:
         members = self._files()
-        size, packed = sum(member.file_size for member in members), self.path.stat().st_size
-        if size > max(FREE_ARCHIVE_BYTES, MAX_EXPANSION * packed):
+        size = sum(member.file_size for member in members)
+        if size > max(FREE_ARCHIVE_BYTES, MAX_EXPANSION * self.path.stat().st_size):
             raise UserError(
                 f"{self.path} would expand to {size / 2**30:,.1f} GiB, which is over "
                 f"{MAX_EXPANSION} times its size. If you trust it, unpack it and name the folder."
@@ -173,13 +174,14 @@ class Archive(Source):
         return {relative(_unicode_name(m) or m.filename): m for m in members}
 
     def doubts(self) -> list[str]:
-        doubts, members = [], self._members
-        if unsure := next((name for name, m in members.items() if not _unicode_name(m)), None):
+        doubts = []
+        unsure = [name for name, member in self._members.items() if not _unicode_name(member)]
+        if unsure:
             doubts.append(
                 f"{self.path} does not say how its names are encoded, so they are read as code "
-                f"page 437: {unsure}. If that is wrong, unpack it (unzip -O ENCODING)."
+                f"page 437: {unsure[0]}. If that is wrong, unpack it (unzip -O ENCODING)."
             )
-        used = set(map(id, members.values()))
+        used = set(map(id, self._members.values()))
         if hidden := [m.filename for m in self._files() if id(m) not in used]:
             doubts.append(
                 f"{self.path} has several members of one name, and only the last is read: "
@@ -206,7 +208,8 @@ class Archive(Source):
 
     def read(self, name: str, stamp: str = "") -> bytes:
         """Read a member in pieces, and no more than it claims to hold."""
-        member, content = self._members[name], bytearray()
+        member = self._members[name]
+        content = bytearray()
         piece = 2**12 if member.compress_type == zipfile.ZIP_LZMA else 2**20
         with self.open(name) as file:
             while part := file.read(piece):
@@ -228,7 +231,8 @@ def _claimed_members(path: Path) -> int:
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - 2**16 - 128))
         tail = file.read()
-    if (end := tail.rfind(b"PK\5\6")) < 0 or end + 22 > len(tail):
+    end = tail.rfind(b"PK\5\6")
+    if end < 0 or end + 22 > len(tail):
         return 0
     count, table_bytes = struct.unpack_from("<HI", tail, end + 10)
     if end >= 76 and tail.startswith(b"PK\6\6", end - 76):  # Zip64
@@ -301,13 +305,15 @@ class TooLarge(Exception):
 
 def read_at_most(source: Source, name: str, limit: int) -> bytes:
     """Read a file, or raise `TooLarge`. Pipes and archives may hold more than they claim."""
-    content, size = io.BytesIO(), 0
+    content = io.BytesIO()
+    size = 0
     with source.open(name) as file:
         with suppress(OSError):  # a member of an archive has no descriptor
             size = os.fstat(file.fileno()).st_size
-        while size <= limit and (piece := file.read(2**12)):  # which LZMA can unpack to megabytes
+        while size <= limit:
+            piece = file.read(2**12)  # which LZMA can unpack to megabytes
+            if not piece:
+                return content.getvalue()
             content.write(piece)
             size = content.tell()
-    if size > limit:
-        raise TooLarge(f"it is larger than {limit >> 20} MiB")
-    return content.getvalue()
+    raise TooLarge(f"it is larger than {limit >> 20} MiB")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from charset_normalizer import from_bytes
+from charset_normalizer import CharsetMatch, from_bytes
 
 from impasto.core.errors import UserError, listed
 from impasto.core.notices import warn
@@ -40,19 +40,24 @@ def decode_text(content: bytes, name: object) -> str:
     match, text = min(
         texts, key=lambda t: ("\0" in t[1], _RANKS[t[0].encoding]), default=(None, "")
     )
-    is_guess = match is not None and match.encoding in _GUESSES
-    is_garbled = match is not None and match.encoding == "cp1252" and _GARBLED.search(text)
-    if match is None or is_garbled or (is_guess and match.chaos > _MOST_CHAOS):
+    if match is None or _is_garbled(match, text):
         raise UserError(f"Cannot tell the encoding of {name}. Save it as UTF-8.")
-    if is_guess:
+    if match.encoding in _GUESSES:
         start = max(0, next((n for n, letter in enumerate(text) if not letter.isascii()), 0) - 15)
         guess = _Guess(_GUESSES[match.encoding], " ".join(text[start : start + 40].split()))
-        if (gathered := _gathered.get()) is None:
+        gathered = _gathered.get()
+        if gathered is None:
             warn(_in_words({str(name): guess}))
         else:
             gathered[str(name)] = guess
     text = text.replace("\N{ZERO WIDTH NO-BREAK SPACE}", "")  # where two files were joined
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _is_garbled(match: CharsetMatch, text: str) -> bool:
+    if match.encoding == "cp1252" and _GARBLED.search(text):
+        return True
+    return match.encoding in _GUESSES and match.chaos > _MOST_CHAOS
 
 
 @contextmanager

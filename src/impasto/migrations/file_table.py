@@ -31,9 +31,11 @@ def upgraded(stored: Any) -> dict[str, Any]:
     splits = columns["split"]
     if not (splits == _SPLITS.index("val")).any():
         splits[splits == _SPLITS.index("test")] = _SPLITS.index("val")
-    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
         for name, column in columns.items():
-            np.save(content := io.BytesIO(), column)
+            content = io.BytesIO()
+            np.save(content, column)
             archive.writestr(zipfile.ZipInfo(name), content.getvalue(), zipfile.ZIP_DEFLATED, 3)
     return {"format_version": 2, "columns": base64.b64encode(packed.getvalue()).decode()}
 

@@ -109,26 +109,18 @@ WRAP = "A red owl sits on a long branch in the snow, and looks at"
         "# Owl\nA red owl",
         "Subject: a red owl\nStyle: watercolour",
         "A red owl\n- in snow\n- at night",
-        "An owl sits in snow. It is red.\n\nThe mood is calm.",
+        "An owl sits.\n\nIt is red.",
         f"{WRAP}\nthe moon.",
         "owl,\nred,\nsnow",
+        "{\n'subject': 'a door'\n}",
     ],
 )
-def test_a_description_over_several_lines_is_one_caption(read, text):
-    listing, texts = read({"a.txt": text, "b.txt": "a cat"})
-    assert texts == {"a.png": [" ".join(text.split())], "b.png": ["a cat"]}
-    assert listing.notes == []
-
-
-@pytest.mark.parametrize(
-    "texts", [["An owl sits.\n\nIt is red.", "a cat"], ["# Owl\nA red owl", "a cat\na pet"]]
-)
-def test_lines_that_may_be_one_caption_or_several_need_the_setting(read, texts):
-    files = dict(zip(("a.txt", "b.txt"), texts, strict=True))
+def test_lines_that_may_be_one_description_need_the_setting(read, text):
+    files = {"a.txt": text, "b.txt": "a cat"}
     with pytest.raises(UserError, match=r"a\.txt hold one caption or several.*data\.caption_lines"):
         read(files)
-    assert read(files, lines="joined")[1]["a.png"] == [" ".join(texts[0].split())]
-    assert len(read(files, lines="separate")[1]["a.png"]) == 2
+    assert read(files, lines="joined")[1] == {"a.png": [" ".join(text.split())], "b.png": ["a cat"]}
+    assert read(files, lines="separate")[1]["a.png"] == list(filter(None, text.split("\n")))
 
 
 FIELDS = {"subject": "a café door", "light": {"time": "evening"}}
@@ -142,7 +134,6 @@ FIELDS = {"subject": "a café door", "light": {"time": "evening"}}
         (json.dumps({"caption": "a door", "model": "x"}, indent=2), ["a door"]),
         (json.dumps([{"text": "a door"}, {"text": "a gate"}], indent=2), ["a door", "a gate"]),
         (json.dumps(["a door", "a gate"], indent=2), ["a door", "a gate"]),
-        ("{\n'subject': 'a door'\n}", ["{ 'subject': 'a door' }"]),
         ("{red|blue} door", ["{red|blue} door"]),
         ("[trigger] a door", ["[trigger] a door"]),
     ],

@@ -23,7 +23,7 @@ from impasto.data.file_table import FileTable
 from impasto.data.held_out import split_in_words, splits_to_score
 from impasto.data.images.check import check_images
 from impasto.data.images.held_out import read_for_scores, trained_files
-from impasto.data.images.repeats import in_words, repeats_in
+from impasto.data.images.repeats import RepeatMode, repeats_in, weight_notes
 from impasto.data.images.scans import find_again, scan
 from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
 from impasto.data.pixels import files
@@ -33,6 +33,7 @@ from impasto.data.pixels.cache import Cache, announce_uncached
 from impasto.data.pixels.kind import Pictures, largest_side, stored_caches, with_reading
 from impasto.data.pixels.settings import DataSettings, ImageSettings
 from impasto.data.pixels.survey import survey
+from impasto.data.pixels.tensors import in_unit_range
 from impasto.data.text.captions import Texts
 
 # So many examples in a row are sorted by shape, so that a micro-batch has few shapes.
@@ -48,7 +49,7 @@ class BucketSettings(ImageSettings):
     normalize: Literal["none"] = "none"
     """A pretrained model knows pictures from black to white."""
     axes: None = None
-    repeats: Literal["auto"] | bool = "auto"
+    repeats: RepeatMode = "auto"
     """Whether a folder such as 10_zorb teapot gives its pictures a weight and a caption, as in
     kohya's trainer. auto refuses data in which it cannot tell."""
 
@@ -74,32 +75,32 @@ class Buckets(Pictures):
             )
         if settings.margin:
             raise UserError("data.margin is not possible with this recipe. Leave it out.")
-        listing, found = scan(
+        listing, captions = scan(
             request.roots, request.condition, request.column, settings, settings.repeats
         )
-        if found is None and request.column:
+        if captions is None and request.column:
             raise UserError(
                 "text.column does not apply, as this run has no captions. Leave it out."
             )
-        if found and (bare := sorted(found.vectors.keys() - found.texts.keys())):
-            raise UserError(f"There are vectors but no captions for {listed(bare, 3)}. Add them.")
+        names = sorted(captions.vectors.keys() - captions.texts.keys()) if captions else []
+        if names:
+            raise UserError(f"There are vectors but no captions for {listed(names, 3)}. Add them.")
         repeats = repeats_in(listing, settings.repeats)
-        items = int((FileTable.of(listing.files).splits != "test").sum())
+        items = FileTable.of(listing.files).count_without_test
         side = largest_side(request.budget(items), request)
         cache = files.decode(listing, settings, side, step=settings.step or 0)
-        texts = {image: found.texts[image] for image in cache.files.ids()} if found else None
+        texts = {image: captions.texts[image] for image in cache.files.ids()} if captions else None
         details = {"folder": Path(request.roots[0]).name.removesuffix(".zip")}
         spec = cache.format.spec(settings, text=texts and _text_spec(texts), details=details)
         notes = [*listing.notes, *cache.notes, *files.conversions(cache.modes, cache.format)]
-        if found:
-            notes.append(f"Captions: from {listed(found.found_in, 3)}.")
+        if captions:
+            notes.append(f"Captions: from {listed(captions.found_in, 3)}.")
         weights = {image: repeated.weight for image, repeated in repeats.items()}
-        if len(set(weights.values())) > 1:
-            notes.append(f"Weights, from the folders' names: {in_words(repeats)}.")
+        notes += weight_notes(repeats)
         spec = with_reading(spec, settings)
         headers = survey(listing, settings).headers
         sizes = {file.id: [header.height, header.width] for file, header in headers.items()}
-        items = int((cache.files.splits != "test").sum())
+        items = cache.files.count_without_test
         return cls(spec, items, cache, texts, sizes, weights, skipped=cache.skipped, notes=notes)
 
     def record(self) -> Tree:
@@ -112,19 +113,18 @@ class Buckets(Pictures):
 
     @classmethod
     def reopen(cls, request: DataRequest, stored: StoredData) -> Self:
-        (cache,), moved = stored_caches(request, stored, "cache"), request.roots != stored.roots
+        (cache,) = stored_caches(request, stored, "cache")
+        moved = request.roots != stored.roots
         cache = files.reopen(
             cache, request.roots, moved=moved, wish=request.settings.cache, find=find_again
         )
-        texts, sizes = stored.record.get("captions"), stored.record.get("original_sizes")
+        texts = stored.record.get("captions")
+        sizes = stored.record.get("original_sizes")
         return cls(stored.spec, stored.items, cache, texts, sizes, stored.record.get("weights"))
 
     def open(self, request: DataRequest) -> TrainingData:
-        cache, settings = self.cache, request.settings
-        if not (cache.roots or cache.is_whole()):  # another machine has a cache folder of its own
-            cache = files.reopen(
-                cache, request.roots, moved=True, wish=settings.cache, find=find_again
-            )
+        settings = request.settings
+        cache = files.on_this_machine(self.cache, request.roots, settings.cache, find_again)
         announce_uncached([cache], settings.cache)
         data = self._split(cache, cache.files.with_validation(settings.holdout), settings)
         if self.weights:
@@ -141,15 +141,16 @@ class Buckets(Pictures):
     def held_out(
         cls, request: DataRequest, spec: DataSpec, stored: StoredData | None
     ) -> TrainingData:
-        is_own = stored is not None and stored.roots == request.roots
-        column = lookup(stored.settings, "text.column") if stored and is_own else None
+        is_runs_data = stored is not None and stored.roots == request.roots
+        column = lookup(stored.settings, "text.column") if stored and is_runs_data else None
         request = replace(request, condition=spec.condition, column=column)
         data = read_for_scores(cls.prepare, request)
         files.announce(data.skipped)
-        trained_on = trained_files(stored, request.settings.holdout)
-        splits = splits_to_score(data.cache.files, request.settings.holdout, is_own, trained_on)
-        found = data._split(data.cache, splits, request.settings)
-        return replace(found, split=split_in_words(data.cache.files, is_own, trained_on))
+        holdout = request.settings.holdout
+        trained_on = trained_files(stored, holdout)
+        splits = splits_to_score(data.cache.files, holdout, is_runs_data, trained_on)
+        part = split_in_words(data.cache.files, is_runs_data, trained_on)
+        return replace(data._split(data.cache, splits, request.settings), split=part)
 
     @classmethod
     def check(cls, roots: tuple[str, ...], data: Tree, **options: Any) -> Findings:
@@ -158,7 +159,8 @@ class Buckets(Pictures):
         return check_images(roots, settings, column, repeats=settings.repeats)
 
     def _split(self, cache: Cache, splits: Any, settings: DataSettings) -> TrainingData:
-        data, ids = from_cache(cache, splits, self.spec, settings), cache.files.ids()
+        data = from_cache(cache, splits, self.spec, settings)
+        ids = cache.files.ids()
 
         def shaped(images: CachedImages) -> Shaped:
             captions = [self.texts[ids[row]] for row in images.rows] if self.texts else None
@@ -188,7 +190,9 @@ class Shaped(Batches):
         spec: DataSpec,
         original_sizes: Sequence[Sequence[int]] | None = None,
     ) -> None:
-        self.images, self.captions, self.spec = images, captions, spec
+        self.images = images
+        self.captions = captions
+        self.spec = spec
         self._original_sizes = original_sizes
         self._slots: Indices | None = None
 
@@ -203,8 +207,7 @@ class Shaped(Batches):
     def picture(self, index: int) -> Tensor:
         """(1, C, H, W) in [0, 1], in its own shape."""
         (pixels,) = self.images.read(np.array([index]))
-        planes = torch.from_numpy(pixels.transpose(2, 0, 1).astype(np.float32, order="C"))
-        return planes[None] / np.iinfo(pixels.dtype).max
+        return in_unit_range(pixels)
 
     @cached_property
     def sizes(self) -> list[tuple[int, int]]:
@@ -230,12 +233,16 @@ class Shaped(Batches):
         flips, captions = self.choices(indices, seeds)
         pictures = (fitted_to(self.picture(index), self.spec) for index in indices)
         images = [x.flip(3) if flip else x for x, flip in zip(pictures, flips, strict=True)]
-        return {"image": 2 * torch.cat(images) - 1} | ({"caption": captions} if captions else {})
+        batch: dict[str, Any] = {"image": 2 * torch.cat(images) - 1}
+        if captions:
+            batch["caption"] = captions
+        return batch
 
     def order(self, seed: int, positions: range) -> tuple[Indices, Seeds]:
         """Within each pass, stretches of a shuffled order are sorted by shape."""
         length = len(self if self._slots is None else self._slots)
-        found, start = [], positions.start
+        index_parts, seed_parts = [], []
+        start = positions.start
         while start < positions.stop:
             epoch = start - start % length
             first = start - (start - epoch) % _SORTED
@@ -244,9 +251,10 @@ class Shaped(Batches):
             shapes = [self.sizes[index] for index in indices]
             ranks = np.argsort([shapes.index(shape) for shape in shapes], kind="stable")
             wanted = ranks[start - first : positions.stop - first]
-            found.append((indices[wanted], seeds[wanted]))
+            index_parts.append(indices[wanted])
+            seed_parts.append(seeds[wanted])
             start = last
-        return np.concatenate([f[0] for f in found]), np.concatenate([f[1] for f in found])
+        return np.concatenate(index_parts), np.concatenate(seed_parts)
 
     def _shuffled(self, seed: int, positions: range) -> tuple[Indices, Seeds]:
         if self._slots is None:

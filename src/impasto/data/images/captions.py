@@ -48,17 +48,18 @@ def scan_request(request: DataRequest) -> tuple[Listing | None, Captions | None]
             raise UserError("This recipe cannot read captions. Set condition to class or none.")
         if not request.roots:
             return None, None
-        return scan(request.roots, "none", None, request.settings)[0], None
-    listing, found = None, None
+        return scan(request.roots, "none", None, request.settings)
+    listing = captions = None
     if request.roots:
-        listing, found = scan(request.roots, condition, text.column, request.settings)
+        listing, captions = scan(request.roots, condition, text.column, request.settings)
     elif condition in ("auto", "text"):
-        found = captions_of(request.dataset, text.column, required=condition == "text")
-    if found is None and (keys := list(text.model_dump(exclude_defaults=True))):
+        captions = captions_of(request.dataset, text.column, required=condition == "text")
+    keys = list(text.model_dump(exclude_defaults=True))
+    if captions is None and keys:
         raise UserError(
             f"text.{keys[0]} does not apply, as this run has no captions. Leave it out."
         )
-    return listing, found
+    return listing, captions
 
 
 def inherited(settings: TextSettings, text: TextSpec | None) -> TextSettings:
@@ -71,20 +72,21 @@ def inherited(settings: TextSettings, text: TextSpec | None) -> TextSettings:
     return settings.model_copy(update={key: getattr(text, key) for key in keys})
 
 
-def open_encoder(found: Captions, settings: TextSettings) -> TextEncoder | None:
+def open_encoder(captions: Captions, settings: TextSettings) -> TextEncoder | None:
     """Load the text encoder. None if the data's own vectors serve."""
-    if settings.encoder == "auto" and found.vectors.keys() >= found.texts.keys():
-        for key in settings.model_dump(include={"revision", "max_words"}, exclude_defaults=True):
-            raise UserError(f"text.{key} does nothing, as the data has vectors. Leave it out.")
+    if settings.encoder == "auto" and captions.vectors.keys() >= captions.texts.keys():
+        keys = list(settings.model_dump(include={"revision", "max_words"}, exclude_defaults=True))
+        if keys:
+            raise UserError(f"text.{keys[0]} does nothing, as the data has vectors. Leave it out.")
         return None
-    if bare := sorted(found.vectors.keys() - found.texts.keys()):
+    if uncaptioned := sorted(captions.vectors.keys() - captions.texts.keys()):
         raise UserError(
-            f"There are vectors but no captions to encode for {listed(bare, 3)}. Give every image "
-            "captions; or give every one vectors, and leave text.encoder out."
+            f"There are vectors but no captions to encode for {listed(uncaptioned, 3)}. Give every "
+            "image captions; or give every one vectors, and leave text.encoder out."
         )
     encoder = _encoder(settings)
     if settings.encoder == "auto":
-        _require_readable(encoder, [captions[0] for captions in found.texts.values()])
+        _require_readable(encoder, [texts[0] for texts in captions.texts.values()])
     return encoder
 
 
@@ -100,25 +102,25 @@ def _require_readable(encoder: TextEncoder, captions: Sequence[str]) -> None:
 
 
 def embed_new(
-    found: Captions, images: Sequence[str], encoder: TextEncoder | None, settings: TextSettings
+    captions: Captions, images: Sequence[str], encoder: TextEncoder | None, settings: TextSettings
 ) -> tuple[TextSpec, RunTexts]:
     """Embed a new run's captions. `images` are the ids of those that could be read."""
-    known = found.texts if encoder else found.names_of_vectors()
+    known = captions.texts if encoder else captions.names_of_vectors()
     texts = {image: known[image] for image in images}
-    if settings.interpolation and all(len(captions) == 1 for captions in texts.values()):
+    if settings.interpolation and max(map(len, texts.values())) == 1:
         warn("text.interpolation does nothing, as each image has one caption.")
     # First captions first, from all over the data.
     order = np.random.RandomState(0).permutation(len(images))
     ranked = [(n, text) for row in order for n, text in enumerate(texts[images[row]])]
     examples = tuple(dict.fromkeys(text for _, text in sorted(ranked, key=lambda pair: pair[0])))
     if encoder is None:
-        width = found.vectors[images[0]].shape[1]
+        width = captions.vectors[images[0]].shape[1]
         spec = TextSpec(width=width, captions=examples[:_MOST_VECTORS_IN_A_MODEL])
-        run = RunTexts(texts, _digest(found, images))
-        Embeddings(spec, texts, run.origin).fill(lambda _: _precomputed(found, run))
+        run = RunTexts(texts, _digest(captions, images))
+        Embeddings(spec, texts, run.origin).fill(lambda _: _precomputed(captions, run))
         how = f"the data's own vectors, of width {width}"
     else:
-        max_words = getattr(settings, "max_words", 0)
+        max_words = settings.model_dump().get("max_words", 0)  # only some recipes attend to words
         spec = TextSpec(
             width=encoder.width,
             word_width=encoder.word_width if max_words else 0,
@@ -136,7 +138,7 @@ def embed_new(
             warn(problem)
     if len(examples) == 1:
         warn("all the captions are the same, so a prompt will change nothing.")
-    notice(f"Captions: {len(ranked):,} from {listed(found.found_in, 3)}, as read by {how}.")
+    notice(f"Captions: {len(ranked):,} from {listed(captions.found_in, 3)}, as read by {how}.")
     return spec, run
 
 
@@ -176,11 +178,11 @@ def embeddings_of(spec: TextSpec, run: RunTexts, request: DataRequest) -> Embedd
 
 def start_conditioners(recipe: Recipe, train: Captioned) -> None:
     """Let the text conditioners measure some captions, and the model keep the vectors it needs."""
-    embeddings, prompts = train.embeddings, recipe.model.get_submodule("prompts")
+    embeddings = train.embeddings
     if embeddings.spec.encoder is None:
         row_of = {text: row for row, text in reversed(list(enumerate(embeddings.texts)))}
         known = embeddings.sentences([row_of[text] for text in embeddings.spec.captions])
-        prompts.get_buffer("known").copy_(known)
+        recipe.model.get_buffer("prompts.known").copy_(known)
     indices, seeds = data_order(0, len(train), range(_CAPTIONS_TO_START_FROM))
     rows = (train.rows[index] for index in indices)
     sentences = embeddings.sentences([r[int(s) % len(r)] for r, s in zip(rows, seeds, strict=True)])
@@ -205,20 +207,20 @@ def _encoded(spec: TextSpec, encoder: TextEncoder | None, texts: Sequence[str]) 
         warn(f"{cut:,} captions have over text.max_words={spec.max_words} tokens to attend to.")
 
 
-def _precomputed(found: Captions | None, run: RunTexts) -> Embedded:
-    is_whole = found is not None and run.texts.keys() <= found.vectors.keys()
-    if found is None or not is_whole or _digest(found, list(run.texts)) != run.origin:
+def _precomputed(captions: Captions | None, run: RunTexts) -> Embedded:
+    is_whole = captions is not None and run.texts.keys() <= captions.vectors.keys()
+    if captions is None or not is_whole or _digest(captions, list(run.texts)) != run.origin:
         raise UserError(
             "The sentence vectors have changed since this run began, and its cache is gone. "
             "Restore them; or choose a new --out, with train.init=RUN to go on from its model."
         )
-    return ((torch.tensor(row), None) for image in run.texts for row in found.vectors[image])
+    return ((torch.tensor(row), None) for image in run.texts for row in captions.vectors[image])
 
 
-def _digest(found: Captions, images: Sequence[str]) -> str:
+def _digest(captions: Captions, images: Sequence[str]) -> str:
     digest = hashlib.sha256()
     for image in images:
-        digest.update(found.vectors[image].tobytes())
+        digest.update(captions.vectors[image].tobytes())
     return digest.hexdigest()
 
 

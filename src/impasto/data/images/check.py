@@ -5,10 +5,10 @@ from contextlib import suppress
 from typing import Any
 
 from impasto.core.errors import UserError, listed
-from impasto.data.images.repeats import Mode, in_words, repeats_in
+from impasto.data.images.repeats import RepeatMode, in_words, repeats_in, weight_notes
 from impasto.data.images.scans import captions_in, list_dataset
 from impasto.data.kind import Findings, counted
-from impasto.data.layout.images import AUTOMATIC, list_images
+from impasto.data.layout.images import list_images
 from impasto.data.layout.masks import UnclearMasks
 from impasto.data.layout.settings import LayoutSettings
 from impasto.data.listing import IN_A_NOTE, File, Listing, Skipped, unlabelled, with_validation
@@ -19,7 +19,7 @@ from impasto.data.pixels import files
 from impasto.data.pixels.cache import decode_all
 from impasto.data.pixels.formats import Format
 from impasto.data.pixels.kind import SMALLEST_DEFAULT_SIDE
-from impasto.data.pixels.settings import DataSettings
+from impasto.data.pixels.settings import DataSettings, ImageSettings
 from impasto.data.shards.source import open_roots
 from impasto.data.text.captions import Captions
 from impasto.data.text.reader import UnclearCaptions
@@ -29,57 +29,67 @@ WITHOUT_CLASSES = "Mend that; or set condition=none, to train without classes."
 
 def check_images(
     roots: tuple[str, ...],
-    settings: DataSettings,
+    settings: ImageSettings,
     column: str | None = None,
     sides: Sides | None = None,
     in_pairs: bool = True,
-    repeats: Mode = False,
+    repeats: RepeatMode = False,
 ) -> Findings:
-    """`sides` are given where a recipe that translates is named. Otherwise they are looked for."""
-    layout = settings if isinstance(settings, LayoutSettings) else AUTOMATIC
+    """Decode every file, and report how training would read them.
+
+    `sides` are given where a recipe that translates is named. Otherwise they are looked for.
+    """
+    layout: LayoutSettings = settings
     if sides is not None and sides.a is not sides.b:  # masks are then a domain
         layout = layout.model_copy(update={"masks": "keep", "splits": True})
     listing, notes = _listed(roots, layout)
-    of_folders, captions = repeats_in(listing, repeats), None
-    if len({repeated.weight for repeated in of_folders.values()}) > 1:
-        notes.append(f"Weights, from the folders' names: {in_words(of_folders)}.")
+    folder_repeats = repeats_in(listing, repeats)
+    notes += weight_notes(folder_repeats)
     if repeats is False:
         with suppress(UserError):
             if unused := repeats_in(listing, "auto"):
                 notes.append(f"For an adapter, these are kohya's folders: {in_words(unused)}.")
+    captions = None
     try:
-        captions = captions_in(listing, "auto", column, layout.caption_lines, of_folders)
+        captions = captions_in(listing, "auto", column, layout.caption_lines, folder_repeats)
     except UnclearCaptions as error:  # a tokenizer, say, would train on all of the images
         notes.append(f"A recipe that reads captions stops here. {error}")
     if listing.label_faults and captions is None:
         notes.append(
             f"A recipe that reads classes stops here. {listing.label_faults[0]} {WITHOUT_CLASSES}"
         )
+
     plan = files.plan(listing, settings, SMALLEST_DEFAULT_SIDE)
     cache = decode_all(listing, plan._replace(notes=()))
-    table, form, usable, skipped = cache.files, cache.format, list(cache.files), list(cache.skipped)
-    classes = () if of_folders else table.classes
+    usable = list(cache.files)
+    skipped = list(cache.skipped)
+    form = cache.format
+    form_notes = [*plan.notes, *files.conversions(cache.modes, form)]
+    classes = () if folder_repeats else cache.files.classes
     labels = Counter(file.label for file in usable if file.split == "train")
-    splits = Counter(table.with_validation(settings.holdout).tolist())
-    paths = {listing.path(file) for file in (*usable, *listing.left_out)}
-    sides = sides or _sides(listing, layout, paths, looks_like_pairs(plan.found))
-    domains = _domains(sides) if sides else None
-    chosen = [*plan.notes, *files.conversions(cache.modes, form)]
+    splits = Counter(cache.files.with_validation(settings.holdout).tolist())
+
+    if sides is None:
+        paths = {listing.path(file) for file in (*usable, *listing.left_out)}
+        sides = _sides(listing, layout, paths, looks_like_pairs(plan.survey))
     if sides is not None:
         try:
-            form, chosen = _as_domains(sides, _for_domains(settings), in_pairs)
+            form, form_notes = _as_domains(sides, _for_domains(settings), in_pairs)
         except UserError as error:
             notes.append(str(error))
-    notes = [*listing.notes, *chosen, *cache.notes, *files.class_notes(table), *notes]
-    if sides is not None and sides.layout == "matched":
-        skipped += [Skipped(path, f"{why}, so pix2pix skips it") for path, why in sides.lonely()]
-    if domains and sides is not None and sides.has_split_names:
-        classes = ()
-        splits = Counter(
-            file.split
-            for side in (sides.a, sides.b)
-            for file in with_validation(unlabelled(side.files), settings.holdout)
-        )
+        if sides.layout == "matched":
+            skipped += [
+                Skipped(path, f"{why}, so pix2pix skips it") for path, why in sides.lonely()
+            ]
+        if sides.has_split_names:
+            classes = ()
+            splits = Counter(
+                file.split
+                for side in (sides.a, sides.b)
+                for file in with_validation(unlabelled(side.files), settings.holdout)
+            )
+
+    notes = [*listing.notes, *form_notes, *cache.notes, *files.class_notes(cache.files), *notes]
     read_as = {"height": form.height, "width": form.width, "channels": form.channels}
     report = Findings(
         usable=len(usable),
@@ -89,7 +99,7 @@ def check_images(
         modes=cache.modes,
         read_as=read_as | {"bits": 8 * form.dtype.itemsize},
         captions=None if captions is None else _summary(captions, usable),
-        domains=domains,
+        domains=None if sides is None else _domains(sides),
         notes=list(dict.fromkeys(notes)),
         other_files=len(listing.others),
         skipped=[entry._asdict() for entry in sorted(skipped) if entry.reason != IN_A_NOTE],
@@ -127,9 +137,10 @@ def _table(report: Findings) -> dict[str, str]:
     }
     if captions := report["captions"]:
         name, texts = next(iter(captions["examples"].items()))
-        found = f"{captions['count']:,} in {listed(captions['found_in'], 3)}"
-        table["captions"] = f"{found}; that of {name} is {texts[0][:80]!r}"
-    if (domains := report["domains"]) and domains["layout"] == "side_by_side":
+        where = f"{captions['count']:,} in {listed(captions['found_in'], 3)}"
+        table["captions"] = f"{where}; that of {name} is {texts[0][:80]!r}"
+    domains = report["domains"]
+    if domains and domains["layout"] == "side_by_side":
         table["domains"] = "to translate: A on the left of each picture, and B on the right"
     elif domains:
         pairs = f"{domains['pairs']:,} pairs by name" if domains["pairs"] else "unpaired"
@@ -152,7 +163,8 @@ def _sides(
     whole.files = [file for file in whole.files if whole.path(file) in usable]
     sides = find_sides(whole, "auto")
     # Any two folders could be A and B, which says nothing unless they are called so.
-    return sides if (is_wide if sides.layout == "side_by_side" else sides.is_named) else None
+    is_plain = is_wide if sides.layout == "side_by_side" else sides.is_named
+    return sides if is_plain else None
 
 
 def _domains(sides: Sides) -> dict[str, Any]:
@@ -166,7 +178,7 @@ def _as_domains(sides: Sides, settings: DomainSettings, in_pairs: bool) -> tuple
     a, b = plans(sides, settings, SMALLEST_DEFAULT_SIDE, in_pairs=in_pairs).values()
     notes = list(a.notes)
     for name, plan in {"A": a, "B": b}.items():
-        modes = dict(Counter(header.mode for header in plan.found.headers.values()).most_common())
+        modes = dict(Counter(header.mode for header in plan.survey.headers.values()).most_common())
         notes += (f"{name}: {note}" for note in files.conversions(modes, plan.form))
     return a.form, notes
 

@@ -34,17 +34,21 @@ def held_out_images(
     request: DataRequest, spec: DataSpec, stored: StoredData | None
 ) -> TrainingData:
     """The images to score; and beside them training images, among which to look for copies."""
-    settings, is_own = request.settings, stored is not None and stored.roots == request.roots
-    column = lookup(stored.settings, "text.column") if stored and is_own else None
-    cache = _cache_of(stored) if stored and is_own else None
+    settings = request.settings
+    is_runs_data = stored is not None and stored.roots == request.roots
+    column = cache = None
+    if stored and is_runs_data:
+        column = lookup(stored.settings, "text.column")
+        cache = _cache_of(stored)
     sources = open_roots(request.roots)
     is_unchanged = cache is not None and cache.fingerprint == fingerprint_of(sources)
     if stored and is_unchanged and not _reads_vectors(spec):
-        listing, captions = Listing(sources), _stored_captions(stored, spec)
+        listing = Listing(sources)
+        captions = _stored_captions(stored, spec)
     else:
         condition = "text" if spec.text else "none"
         listing, captions = read_for_scores(
-            lambda asked: scan(asked.roots, condition, column, asked.settings), request
+            lambda attempt: scan(attempt.roots, condition, column, attempt.settings), request
         )
     if cache and is_unchanged:
         cache = settled(cache, listing, settings.cache)
@@ -53,7 +57,7 @@ def held_out_images(
         cache = files.decode(listing, reading, spec.height, like=spec.values)
     files.announce(cache.skipped, [*listing.notes, *cache.notes])
     trained_on = trained_files(stored, settings.holdout)
-    splits = splits_to_score(cache.files, settings.holdout, is_own, trained_on)
+    splits = splits_to_score(cache.files, settings.holdout, is_runs_data, trained_on)
     if spec.classes and not (cache.files.numbers_among(spec.classes)[splits == "val"] >= 0).any():
         raise UserError(
             f"This model draws the classes {listed(spec.classes)}, but no held-out image is in a "
@@ -64,11 +68,12 @@ def held_out_images(
         # Scores pick at random, which in Parquet would cost a row group for each image.
         part = cache.of(np.flatnonzero(splits == "val").tolist())
         part = replace(part, key=cache_key(part.files, cache.format.to_json()))
-        part, splits = settled(part, listing, "auto"), splits[splits == "val"]
+        part = settled(part, listing, "auto")
+        splits = splits[splits == "val"]
         data.validation = _batches(part, splits, captions, spec, settings).validation
     if not data.train and stored is not None:
-        data.train = _own_training_images(stored, spec, settings) or data.train
-    return replace(data, split=split_in_words(cache.files, is_own, trained_on))
+        data.train = _runs_training_images(stored, spec, settings) or data.train
+    return replace(data, split=split_in_words(cache.files, is_runs_data, trained_on))
 
 
 def read_for_scores(read: Callable[[DataRequest], T], request: DataRequest) -> T:
@@ -102,7 +107,7 @@ def _stored_captions(stored: StoredData, spec: DataSpec) -> Captions | None:
     return Captions(stored.record["captions"]["texts"]) if spec.text else None
 
 
-def _own_training_images(stored: StoredData, spec: DataSpec, settings: DataSettings) -> Any:
+def _runs_training_images(stored: StoredData, spec: DataSpec, settings: DataSettings) -> Any:
     """Read a run's training images from its cache, if that is still there."""
     cache = _cache_of(stored)
     if cache is None or not cache.is_whole() or _reads_vectors(spec):
@@ -142,7 +147,8 @@ class _FirstCaptions(Batches):
         return len(self.images)
 
     def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
-        batch, chosen = self.images.batch(indices), [self.captions[index] for index in indices]
+        batch = self.images.batch(indices)
+        chosen = [self.captions[index] for index in indices]
         if isinstance(chosen[0], str):
             return batch | {"caption": chosen}
         return batch | {"text": {"sentence": torch.tensor(np.stack(chosen))}}

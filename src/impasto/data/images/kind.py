@@ -46,14 +46,14 @@ class Images(Pictures):
 
     @classmethod
     def prepare(cls, request: DataRequest) -> Self:
-        listing, found = captions.scan_request(request)
-        if found is None or request.text is None:
+        listing, data_captions = captions.scan_request(request)
+        if data_captions is None or request.text is None:
             return cls._read(listing, request, request.condition)
         # The encoder comes before the images are decoded, since it may well be out of reach.
         text = captions.inherited(request.text, request.init.text if request.init else None)
-        encoder = captions.open_encoder(found, text)
+        encoder = captions.open_encoder(data_captions, text)
         data = cls._read(listing, request, "none")
-        text_spec, data.texts = captions.embed_new(found, data._ids(), encoder, text)
+        text_spec, data.texts = captions.embed_new(data_captions, data._ids(), encoder, text)
         data.spec = data.spec.model_copy(update={"text": text_spec})
         data.chosen = {"text": text.model_dump()}
         return data
@@ -63,29 +63,40 @@ class Images(Pictures):
         if listing is None:
             items = len(DatasetBatches(request.dataset))
         else:
-            items = int((FileTable.of(listing.files).splits != "test").sum())
-        settings, side = request.settings, largest_side(request.budget(items), request)
-        like = request.frozen.values if request.frozen else None
-        settings = reading_like(settings, like) if request.frozen else settings
+            items = FileTable.of(listing.files).count_without_test
+        side = largest_side(request.budget(items), request)
+        settings = request.settings
+        like = None
+        if request.frozen:
+            like = request.frozen.values
+            settings = reading_like(settings, like)
+        has_classes = condition != "none"
+
         if listing is None:
-            for key in settings.model_dump(include=LAYOUT_KEYS, exclude_defaults=True):
-                raise UserError(f"data.{key} is for files, and this is a dataset. Leave it out.")
-            known = () if condition == "none" else None
+            keys = list(settings.model_dump(include=LAYOUT_KEYS, exclude_defaults=True))
+            if keys:
+                raise UserError(
+                    f"data.{keys[0]} is for files, and this is a dataset. Leave it out."
+                )
+            known = None if has_classes else ()
             spec = from_dataset(request.dataset, settings, side, classes=known, like=like).spec
             _require_classes(spec.classes, condition)
             notes = [*notes_on(request.dataset, settings, spec), *measuring.notes_on(spec.values)]
             return cls(with_reading(spec, settings), items, notes=notes)
-        if listing.label_faults and condition != "none":
+
+        if listing.label_faults and has_classes:
             raise UserError(f"{listing.label_faults[0]} {WITHOUT_CLASSES}")
         _require_classes(FileTable.of(listing.files).classes, condition)
-        cache, has_classes = files.decode(listing, settings, side, like=like), condition != "none"
-        _require_classes(cache.files.classes, condition)
+        cache = files.decode(listing, settings, side, like=like)
+        _require_classes(cache.files.classes, condition)  # a whole class may be unreadable
         notes = [*listing.notes, *cache.notes, *files.conversions(cache.modes, cache.format)]
-        notes += files.class_notes(cache.files) if has_classes else ()
+        classes: tuple[str, ...] = ()
+        if has_classes:
+            classes = cache.files.classes
+            notes += files.class_notes(cache.files)
         trained_on = np.flatnonzero(cache.files.with_validation(settings.holdout) == "train")
         values = like or measuring.values_of(cache, trained_on, settings)
         notes += measuring.notes_on(values)
-        classes = cache.files.classes if has_classes else ()
         spec = cache.format.spec(settings, classes=classes, values=values)
         return cls(with_reading(spec, settings), items, cache, skipped=cache.skipped, notes=notes)
 
@@ -96,8 +107,10 @@ class Images(Pictures):
         return self.cache.files.ids() if self.cache else list(map(str, range(self.items)))
 
     def record(self) -> Tree:
-        cache, texts = self.cache and self.cache.to_json(), self.texts and vars(self.texts)
-        return {"cache": cache, "captions": texts}
+        return {
+            "cache": self.cache.to_json() if self.cache else None,
+            "captions": vars(self.texts) if self.texts else None,
+        }
 
     @classmethod
     def reopen(cls, request: DataRequest, stored: StoredData) -> Self:
@@ -110,13 +123,17 @@ class Images(Pictures):
         except (KeyError, TypeError) as error:
             path = stored.run / "data.json"
             raise Damaged(f"{path} is damaged. Restore it from a copy.") from error
-        for cache in stored_caches(request, stored, "cache"):
-            moved, wish = request.roots != stored.roots, request.settings.cache
-            data.cache = files.reopen(cache, request.roots, moved=moved, wish=wish, find=find_again)
+        caches = stored_caches(request, stored, "cache")
+        if caches:
+            moved = request.roots != stored.roots
+            data.cache = files.reopen(
+                caches[0], request.roots, moved=moved, wish=request.settings.cache, find=find_again
+            )
         return data
 
     def open(self, request: DataRequest) -> TrainingData:
-        spec, data = self.spec, self._images(request)
+        spec = self.spec
+        data = self._images(request)
         form = self.describe(spec)["images"].replace(",", "")
         if spec.classes:
             form += f", in {len(spec.classes)} classes ({listed(spec.classes, 5)})"
@@ -126,7 +143,8 @@ class Images(Pictures):
         )
         if self.texts is None or spec.text is None or request.text is None:
             return data
-        embeddings, ids = captions.embeddings_of(spec.text, self.texts, request), self._ids()
+        embeddings = captions.embeddings_of(spec.text, self.texts, request)
+        ids = self._ids()
         blends = request.text.interpolation
 
         def captioned(images: Any) -> Captioned:
@@ -153,10 +171,7 @@ class Images(Pictures):
                     "folder."
                 )
             return data
-        if not (cache.roots or cache.is_whole()):  # another machine has a cache folder of its own
-            cache = files.reopen(
-                cache, request.roots, moved=True, wish=settings.cache, find=find_again
-            )
+        cache = files.on_this_machine(cache, request.roots, settings.cache, find_again)
         announce_uncached([cache], settings.cache)
         return from_cache(cache, cache.files.with_validation(settings.holdout), spec, settings)
 

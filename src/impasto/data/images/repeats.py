@@ -8,7 +8,7 @@ from impasto.core.errors import UserError, listed
 from impasto.core.text import tidy
 from impasto.data.listing import Listing
 
-Mode = Literal["auto"] | bool
+RepeatMode = Literal["auto"] | bool
 """The setting data.repeats."""
 
 _FOLDER = re.compile(r"([0-9]{1,3})_(.*)", re.S)  # more digits are a year or a date
@@ -22,11 +22,12 @@ class Repeated(NamedTuple):
     caption: str
 
 
-def repeats_in(listing: Listing, mode: Mode) -> dict[str, Repeated]:
+def repeats_in(listing: Listing, mode: RepeatMode) -> dict[str, Repeated]:
     """The weight and caption of each picture that is in such a folder, by its id."""
     if mode is False:
         return {}
-    found, numbered, plain, parents = {}, set(), set(), set()
+    repeats = {}
+    numbered, plain, parents = set(), set(), set()
     for file in listing.files:
         root = listing.sources[file.source].path
         folders = [root.name.removesuffix(".zip"), *file.name.split("/")[:-1]]
@@ -40,16 +41,20 @@ def repeats_in(listing: Listing, mode: Mode) -> dict[str, Repeated]:
                 plain.add(folders[-1])
             continue
         number, _, words = folders[depth].partition("_")
-        found[file.id] = Repeated(int(number), tidy(words))
+        repeats[file.id] = Repeated(int(number), tidy(words))
         numbered.add(folders[depth])
         parents.add(folders[depth - 1] if depth else "")
-    if mode is True and not found:
-        raise UserError("data.repeats=true, but no folder is named like 10_words. Leave it out.")
-    if found and mode == "auto":
+    if not repeats:
+        if mode is True:
+            raise UserError(
+                "data.repeats=true, but no folder is named like 10_words. Leave it out."
+            )
+        return {}
+    if mode == "auto":
         _require_plain(numbered, plain, parents)
-    if found and not any(repeated.weight for repeated in found.values()) and not plain:
+    if not plain and not any(repeated.weight for repeated in repeats.values()):
         raise UserError("Every folder has the weight 0. Rename one, or set data.repeats=false.")
-    return found
+    return repeats
 
 
 def _require_plain(numbered: set[str], plain: set[str], parents: set[str]) -> None:
@@ -72,3 +77,10 @@ def _require_plain(numbered: set[str], plain: set[str], parents: set[str]) -> No
 def in_words(repeats: Mapping[str, Repeated]) -> str:
     folders = sorted(set(repeats.values()), reverse=True)
     return listed([f'"{caption}" x{weight}' for weight, caption in folders], 4)
+
+
+def weight_notes(repeats: Mapping[str, Repeated]) -> list[str]:
+    """A line on the folders' weights, if they differ."""
+    if len({repeated.weight for repeated in repeats.values()}) < 2:
+        return []
+    return [f"Weights, from the folders' names: {in_words(repeats)}."]

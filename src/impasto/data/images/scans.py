@@ -8,10 +8,10 @@ from pathlib import Path
 
 from impasto.core.errors import ImpastoError, UserError, listed
 from impasto.data.file_table import FileTable
-from impasto.data.images.repeats import Mode, Repeated, repeats_in
-from impasto.data.layout.images import AUTOMATIC, list_every_image, list_images
+from impasto.data.images.repeats import Repeated, RepeatMode, repeats_in
+from impasto.data.layout.images import list_every_image, list_images
 from impasto.data.layout.masks import UnclearMasks
-from impasto.data.layout.settings import LayoutSettings
+from impasto.data.layout.settings import AUTOMATIC, CaptionLines, LayoutSettings
 from impasto.data.layout.tables import apply_tables
 from impasto.data.listing import IN_A_NOTE, Listing, Skipped
 from impasto.data.pixels.cache import cache_key
@@ -20,11 +20,10 @@ from impasto.data.sources import Source, fingerprint_of
 from impasto.data.text.caption_files import find_captions
 from impasto.data.text.captions import Captions
 from impasto.data.text.reader import UnclearCaptions
-from impasto.data.text.sidecars import Lines
 from impasto.storage.atomic import read_json, write_text
 from impasto.storage.cache import cache_folder, lock_for, mark_used
 
-VERSION = 4
+VERSION = 5
 _FEWEST_FILES = 5000  # fewer are listed again within a second
 
 
@@ -32,7 +31,7 @@ def captions_in(
     listing: Listing,
     condition: str,
     column: str | None,
-    lines: Lines = "auto",
+    lines: CaptionLines = "auto",
     repeats: Mapping[str, Repeated] | None = None,
 ) -> Captions | None:
     """The captions, if they are to be used. Images without one then join `listing.skipped`.
@@ -41,45 +40,49 @@ def captions_in(
     """
     if condition not in ("auto", "text"):
         return None
-    found = find_captions(listing, column, lines) if listing.others or column else None
+    captions = find_captions(listing, column, lines) if listing.others or column else None
     if repeats:
-        found = _with_folder_names(found or Captions(), repeats)
-    if found is None:
+        captions = _with_folder_names(captions or Captions(), repeats)
+    if captions is None:
         if condition == "text":
             raise UserError(
                 "condition=text, but the data has no captions. Add a metadata.jsonl or "
                 "metadata.csv with the columns file_name and text, or a .txt beside each image."
             )
         return None
-    guides = {image for image in found.guides if image not in found}
+    guides = {image for image in captions.guides if image not in captions}
     training = [file for file in listing.files if file.split == "train" and file.id not in guides]
-    bare = [file.name for file in training if file.id not in found]
-    if len(bare) == len(training) or (condition == "auto" and len(bare) > len(training) / 2):
-        lost = f" ({': '.join(found.skipped[0])})" if found.skipped else ""
+    uncaptioned = [file.name for file in training if file.id not in captions]
+    if len(uncaptioned) == len(training) or (
+        condition == "auto" and len(uncaptioned) > len(training) / 2
+    ):
+        lost = f" ({': '.join(captions.skipped[0])})" if captions.skipped else ""
         on_the_rest = ""
-        if len(bare) < len(training):
+        if len(uncaptioned) < len(training):
             on_the_rest = "condition=text to train on the rest, or "
         raise UnclearCaptions(
-            f"There are captions in {listed(found.found_in, 3)}, but {len(bare):,} of "
-            f"{len(training):,} training images have none: {listed(bare, 3)}{lost}. Add theirs; or "
-            f"set {on_the_rest}condition=class or none to do without."
+            f"There are captions in {listed(captions.found_in, 3)}, but {len(uncaptioned):,} of "
+            f"{len(training):,} training images have none: {listed(uncaptioned, 3)}{lost}. Add "
+            f"theirs; or set {on_the_rest}condition=class or none to do without."
         )
     for file in listing.files:
-        if file.id not in found:
+        if file.id not in captions:
             reason = IN_A_NOTE if file.id in guides else "has no caption"
             listing.skipped.append(Skipped(listing.path(file), reason))
-    listing.skipped += dict.fromkeys(found.skipped)
-    listing.files = [file for file in listing.files if file.id in found]
-    return found
+    listing.skipped += dict.fromkeys(captions.skipped)
+    listing.files = [file for file in listing.files if file.id in captions]
+    return captions
 
 
-def _with_folder_names(found: Captions, repeats: Mapping[str, Repeated]) -> Captions | None:
-    bare = {image: caption for image, (_, caption) in repeats.items() if image not in found}
-    if any(bare.values()):
-        found.found_in.append("the names of the folders")
-    for image, caption in bare.items():
-        found.add(image, filter(None, [caption]))
-    return found if found.found_in else None
+def _with_folder_names(captions: Captions, repeats: Mapping[str, Repeated]) -> Captions | None:
+    uncaptioned = {
+        image: caption for image, (_, caption) in repeats.items() if image not in captions
+    }
+    if any(uncaptioned.values()):
+        captions.found_in.append("the names of the folders")
+    for image, caption in uncaptioned.items():
+        captions.add(image, filter(None, [caption]))
+    return captions if captions.found_in else None
 
 
 def list_dataset(
@@ -99,8 +102,8 @@ def list_dataset(
 def _has_table_of_hints(listing: Listing) -> bool:
     """Whether a table of captions tells the pictures from their hints, as ControlNet's does."""
     with suppress(UserError):
-        found = find_captions(replace(listing, notes=[]))
-        return bool(found and found.guides)
+        captions = find_captions(replace(listing, notes=[]))
+        return bool(captions and captions.guides)
     return False
 
 
@@ -114,28 +117,35 @@ def scan(
     condition: str,
     column: str | None,
     layout: LayoutSettings = AUTOMATIC,
-    repeats: Mode = False,
+    repeats: RepeatMode = False,
 ) -> tuple[Listing, Captions | None]:
     """List the images, with their captions if `condition` asks for them, or load both."""
     request = (condition, column, repeats) if condition in ("auto", "text") else None
     choices = [getattr(layout, name) for name in LayoutSettings.model_fields]
     sources = open_roots(roots)
-    fingerprint, paths = fingerprint_of(sources), [str(source.path) for source in sources]
+    fingerprint = fingerprint_of(sources)
+    paths = [str(source.path) for source in sources]
     key = cache_key([], "scan", VERSION, paths, fingerprint, request, choices)
     path = cache_folder() / f"{key}.scan"
     with suppress(ImpastoError, KeyError, TypeError, ValueError):  # then it is made again
         kept = read_json(path)
-        files, skipped = FileTable.from_json(kept["files"]), [Skipped(*s) for s in kept["skipped"]]
         captions = kept["captions"] and Captions(**kept["captions"])
-        listing = Listing(sources, files, skipped, fingerprint=fingerprint)
-        listing.notes, listing.label_faults = kept["notes"], kept["label_faults"]
+        listing = Listing(
+            sources,
+            FileTable.from_json(kept["files"]),
+            [Skipped(*row) for row in kept["skipped"]],
+            fingerprint=fingerprint,
+            notes=kept["notes"],
+            label_faults=kept["label_faults"],
+        )
         mark_used(path)
         return listing, captions
 
     listing = list_dataset(sources, layout, with_captions=request is not None)
-    of_folders = repeats_in(listing, repeats)
-    captions = captions_in(listing, condition, column, layout.caption_lines, of_folders)
-    listing.files, listing.fingerprint = FileTable.of(listing.files), fingerprint
+    folder_repeats = repeats_in(listing, repeats)
+    captions = captions_in(listing, condition, column, layout.caption_lines, folder_repeats)
+    listing.files = FileTable.of(listing.files)
+    listing.fingerprint = fingerprint
     if len(listing.files) >= _FEWEST_FILES and not (captions and captions.vectors):
         kept = {
             "files": listing.files.to_json(),

@@ -24,7 +24,8 @@ def stylegan_labels(source: Source, name: str, images: Sequence[str]) -> dict[st
 
     StyleGAN's dataset_tool.py writes `{"labels": [[name, number], ...]}`, or null for the list.
     """
-    path, folder = source.path / name, posixpath.join(posixpath.dirname(name), "")
+    path = source.path / name
+    folder = posixpath.join(posixpath.dirname(name), "")
     below = {_spelling(im.removeprefix(folder)): im for im in images if im.startswith(folder)}
     try:
         content = read_at_most(source, name, MAX_LABEL_BYTES)
@@ -45,8 +46,8 @@ def stylegan_labels(source: Source, name: str, images: Sequence[str]) -> dict[st
             f"The labels in {path} cannot be read: {str(error).rstrip('.')}. It must be like "
             '{"labels": [["00000/img00000000.png", 3], ...]}.'
         ) from error
-    if bare := [inside for inside in below if inside not in labels]:
-        raise BadLabels(f"{path} has no label for {listed(bare, 3)}.")
+    if unlabelled := [inside for inside in below if inside not in labels]:
+        raise BadLabels(f"{path} has no label for {listed(unlabelled, 3)}.")
     return {image: labels[inside] for inside, image in below.items()}
 
 
@@ -59,7 +60,8 @@ def _class_of(label: object) -> str:
     """The class of a StyleGAN label, which may also be a one-hot vector."""
     if isinstance(label, list) and label.count(1) == 1 and label.count(0) == len(label) - 1:
         return str(label.index(1))
-    if (name := class_name(label)) is None:
+    name = class_name(label)
+    if name is None:
         raise ValueError(f"the label {str(label)[:40]} is no class")
     return name.strip()
 

@@ -13,8 +13,8 @@ from pathlib import Path, PurePosixPath
 from impasto.core.errors import UserError, listed
 from impasto.data.layout.classes import LABEL_FILE, BadLabels, stylegan_labels
 from impasto.data.layout.masks import main_field, masks_among
-from impasto.data.layout.placing import Picture, place
-from impasto.data.layout.settings import LayoutSettings
+from impasto.data.layout.placing import Candidate, place
+from impasto.data.layout.settings import AUTOMATIC, LayoutSettings
 from impasto.data.listing import (
     File,
     Listing,
@@ -27,7 +27,6 @@ from impasto.io.reading.foreign import UNSUPPORTED, reason_for
 from impasto.io.text_files import guesses_noted
 from impasto.io.writing.pictures import RESULT, has_mark
 
-AUTOMATIC = LayoutSettings.model_construct()
 _LARGE_BYTES = 2**20
 _DOMAIN = re.compile(r"(^|/)((train|val|test)[-_ ]?)?([ab]|inputs?|targets?)/", re.I)
 
@@ -70,17 +69,19 @@ def list_every_image(sources: Sequence[Source]) -> Listing:
     return listing
 
 
-def _find(listing: Listing, known: Collection[str], results: bool) -> list[Picture]:
-    """The pictures of all roots. A folder that is among the `known` splits stays in their keys."""
-    pictures: list[Picture] = []
+def _find(listing: Listing, split_names: Collection[str], results: bool) -> list[Candidate]:
+    """The pictures of all roots. A folder with one of the `split_names` stays in their keys."""
+    pictures: list[Candidate] = []
     for index, source in enumerate(listing.sources):
-        if not (images := _images_in(listing, index)):
+        images = _images_in(listing, index)
+        if not images:
             raise _no_images(listing, index)
         if images[0].shard is not None:
-            pictures += _in_shards(listing, index, images, known)
-        else:
-            images = images if results else _without_results(listing, source, images)
-            pictures += _keyed(index, images, known)
+            pictures += _in_shards(listing, index, images, split_names)
+            continue
+        if not results:
+            images = _without_results(listing, source, images)
+        pictures += _keyed(index, images, split_names)
     return pictures
 
 
@@ -92,7 +93,7 @@ def _no_images(listing: Listing, index: int) -> UserError:
     names = [name for source, name in listing.others if source == index]
     suffixes = Counter(Path(name).suffix.lower() for name in names)
     held = [f"{count:,} {suffix}" for suffix, count in suffixes.most_common(3) if suffix]
-    problem = f"{path} holds no images{f', but {listed(held)}' if held else ''}."
+    problem = f"{path} holds no images, but {listed(held)}." if held else f"{path} holds no images."
     for suffix, _ in suffixes.most_common():
         example = next(name for name in names if name.lower().endswith(suffix))
         if reason := reason_for(example):
@@ -107,13 +108,14 @@ def _images_in(listing: Listing, index: int) -> list[Entry]:
     entries = sorted(source.entries(), key=lambda entry: entry.name)
     arrays = _arrays_among([entry.name for entry in entries])
     for entry in entries:
-        name, problem = entry.name.lower(), entry.problem
+        name = entry.name.lower()
+        problem = entry.problem
         if name.endswith(UNSUPPORTED):
             problem = reason_for(name)
         elif not (name.endswith(SUFFIXES) or entry.name in arrays) and entry.stamp:
             listing.others.append((index, entry.name))
-            if (size := size_in(entry.stamp)) > _LARGE_BYTES:
-                listing.sizes[index, entry.name] = size
+            if size_in(entry.stamp) > _LARGE_BYTES:
+                listing.sizes[index, entry.name] = size_in(entry.stamp)
             continue
         if problem:
             listing.skipped.append(Skipped(str(source.path / entry.name), problem))
@@ -145,69 +147,77 @@ def _without_results(listing: Listing, source: Source, images: list[Entry]) -> l
     """Skip the subfolders that hold only results of our commands, unless nothing else is there."""
 
     def is_result(entry: Entry) -> bool:
+        if not entry.name.endswith((".png", ".tif")):
+            return False
         with suppress(Exception), source.open(entry.name) as file:  # decoding will name a bad one
             return has_mark(file, RESULT)
         return False
 
-    folders: dict[str, bool] = {"": False}
+    by_folder = defaultdict(list)
     for entry in images:
-        if folders.get(folder := entry.name.rpartition("/")[0], True):
-            folders[folder] = entry.name.endswith((".png", ".tif")) and is_result(entry)
-    kept = [entry for entry in images if not folders[entry.name.rpartition("/")[0]]]
-    if len(kept) == len(images) or all(map(is_result, kept)):
+        by_folder[posixpath.dirname(entry.name)].append(entry)
+    ours = {
+        folder for folder, inside in by_folder.items() if folder and all(map(is_result, inside))
+    }
+    kept = [entry for entry in images if posixpath.dirname(entry.name) not in ours]
+    if not ours or all(map(is_result, kept)):
         return images
-    listing.skipped += [Skipped(str(source.path / f), OUR_OUTPUT) for f in folders if folders[f]]
+    listing.skipped += [Skipped(str(source.path / folder), OUR_OUTPUT) for folder in sorted(ours)]
     return kept
 
 
 def split_of_shard(root: Path, name: str) -> str | None:
     """The split that a shard's path names, as in imagenet-validation-07.tar or test/0000.tar."""
-    *folders, last = (root.name, *name.split("/")) if name else (root.parent.name, root.name)
+    if name:
+        *folders, last = root.name, *name.split("/")
+    else:  # the root is the shard
+        folders, last = [root.parent.name], root.name
     words = [folder.removeprefix("partial-") for folder in folders] + re.findall("[A-Za-z]+", last)
     return next((SPLITS[word] for word in map(str.lower, reversed(words)) if word in SPLITS), None)
 
 
 def _in_shards(
-    listing: Listing, index: int, images: Sequence[Entry], known: Collection[str]
-) -> list[Picture]:
+    listing: Listing, index: int, images: Sequence[Entry], split_names: Collection[str]
+) -> list[Candidate]:
     """The pictures in a root's shards. A key begins with its shard's name, if there are several."""
-    root, pictures = listing.sources[index].path, []
+    root = listing.sources[index].path
+    pictures = []
     shards = sorted({entry.shard or "" for entry in images})
-    split_of = {shard: split_of_shard(root, shard) if known else None for shard in shards}
+    split_of = {shard: split_of_shard(root, shard) if split_names else None for shard in shards}
     if "train" in split_of.values():
         shards = [shard for shard in shards if split_of[shard]]
     alone = shards[0] if len(shards) == len(listing.sources) == 1 else None
     for split in dict.fromkeys(split_of.values()):
         entries = [entry for entry in images if split_of[entry.shard or ""] == split]
-        for file, entry, _ in _keyed(index, entries, () if split else known):
+        for file, entry, _ in _keyed(index, entries, () if split else split_names):
             if entry.shard != alone:
                 file = replace(file, key=f"{entry.shard or root.name}/{file.key}")
-            pictures.append(Picture(file, entry, split))
+            pictures.append(Candidate(file, entry, split))
     return pictures
 
 
-def _keyed(index: int, entries: Sequence[Entry], known: Collection[str]) -> list[Picture]:
+def _keyed(index: int, entries: Sequence[Entry], split_names: Collection[str]) -> list[Candidate]:
     """The entries as files, whose keys lack the folders that wrap them all."""
     paths = [entry.name.removeprefix(f"{entry.shard or ''}/") for entry in entries]
     shared = shared_folders({tuple(path.split("/")[:-1]) for path in paths})
-    wrappers = takewhile(lambda folder: folder.lower() not in known, shared)
+    wrappers = takewhile(lambda folder: folder.lower() not in split_names, shared)
     start = sum(len(folder) + 1 for folder in wrappers)
     return [
-        Picture(File(index, e.name, e.stamp, "train", e.label, path[start:], block=e.block), e)
+        Candidate(File(index, e.name, e.stamp, "train", e.label, path[start:], block=e.block), e)
         for e, path in zip(entries, paths, strict=True)
     ]
 
 
 def add_files(
-    listing: Listing, index: int, images: Sequence[Entry], known: Mapping[str, str]
+    listing: Listing, index: int, images: Sequence[Entry], split_names: Mapping[str, str]
 ) -> None:
     """Add entries of any kind, with the splits that their folders name."""
     before = listing.files
-    place(listing, _keyed(index, images, known), True, is_whole=len(listing.sources) == 1)
+    place(listing, _keyed(index, images, split_names), True, is_whole=len(listing.sources) == 1)
     listing.files = [*before, *listing.files]
 
 
-def _included(listing: Listing, pictures: Sequence[Picture], pattern: str) -> list[Picture]:
+def _included(listing: Listing, pictures: Sequence[Candidate], pattern: str) -> list[Candidate]:
     """The pictures whose field, one of whose folders, or the end of whose path is the pattern."""
     pattern = pattern.replace("\\", "/").strip("/")
     kept = []
@@ -225,7 +235,7 @@ def _included(listing: Listing, pictures: Sequence[Picture], pattern: str) -> li
     return kept
 
 
-def _one_of_each_sample(listing: Listing, pictures: list[Picture]) -> list[Picture]:
+def _one_of_each_sample(listing: Listing, pictures: list[Candidate]) -> list[Candidate]:
     """Where a sample of a shard has several pictures, leave out its masks and hints."""
     samples = defaultdict(list)
     for picture in pictures:
@@ -235,7 +245,8 @@ def _one_of_each_sample(listing: Listing, pictures: list[Picture]) -> list[Pictu
     mains = set()
     for sample in samples.values():
         fields = [str(picture.entry.field) for picture in sample]
-        if (main := main_field(fields)) is None:
+        main = main_field(fields)
+        if main is None:
             raise UserError(
                 f"{listing.path(sample[0].file)} is one of several pictures of a sample: "
                 f"{listed(sorted(fields))}. Choose one, as data.include={min(fields)}, or all with "
@@ -258,7 +269,7 @@ def _one_of_each_sample(listing: Listing, pictures: list[Picture]) -> list[Pictu
     return [picture for picture in pictures if picture.file not in extras]
 
 
-def _field(picture: Picture) -> str | None:
+def _field(picture: Candidate) -> str | None:
     """A picture's field or column, if it is in a shard."""
     if picture.entry.shard is None:
         return None
@@ -266,14 +277,15 @@ def _field(picture: Picture) -> str | None:
 
 
 def _without_masks(
-    listing: Listing, pictures: list[Picture], layout: LayoutSettings
-) -> list[Picture]:
+    listing: Listing, pictures: list[Candidate], layout: LayoutSettings
+) -> list[Candidate]:
     roots = [source.path.name if len(listing.sources) > 1 else "" for source in listing.sources]
     loose = [p.file for p in pictures if p.entry.field is None]
     paths = [posixpath.join(roots[file.source], file.name) for file in loose]
-    if not (found := masks_among(paths, layout.masks)):
+    mask_paths = masks_among(paths, layout.masks)
+    if not mask_paths:
         return pictures
-    masks = dict.fromkeys(file for file, path in zip(loose, paths, strict=True) if path in found)
+    masks = dict.fromkeys(f for f, path in zip(loose, paths, strict=True) if path in mask_paths)
     listing.leave_out(masks)
     names = listed([listing.name(file) for file in masks], 2)
     listing.notes.append(f"Left out as masks: {names}. To train on them, set data.masks=keep.")
@@ -302,6 +314,6 @@ def _apply_label_files(listing: Listing) -> None:
 
 def _check_shard_labels(listing: Listing) -> None:
     training = [file for file in listing.files if file.split == "train"]
-    bare = [listing.name(file) for file in training if file.label is None]
-    if bare and len({file.label for file in training} - {None}) > 1:
-        listing.label_faults.append(f"Some samples have a class, but {listed(bare, 3)} have none.")
+    names = [listing.name(file) for file in training if file.label is None]
+    if names and len({file.label for file in training} - {None}) > 1:
+        listing.label_faults.append(f"Some samples have a class, but {listed(names, 3)} have none.")

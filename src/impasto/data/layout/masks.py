@@ -1,153 +1,146 @@
-"""Finds the masks, labels and other maps that lie beside a dataset's pictures."""
+"""Finds the masks, labels and other maps that lie beside a dataset's pictures.
+
+A name such as masks/ or a_mask.png only raises the question. The files are left out where they
+are plainly those of the pictures beside them; any other match is for data.masks to decide.
+"""
 
 import posixpath
 import re
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from typing import Literal
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from itertools import takewhile
 
 from impasto.core.errors import UserError, listed
+from impasto.data.layout.settings import MaskMode
 from impasto.data.names import PICTURE_WORDS, SPLITS, words_in
 
-Mode = Literal["auto", "skip", "keep"]
-"""The setting data.masks."""
-
-_ONE_TRAINER = {"masklabel", "condlabel"}
-_MASKS = _ONE_TRAINER | {
-    word + plural
-    for word in ("mask", "seg", "segmentation", "annotation", "trimap", "matte", "labelmap")
-    for plural in ("", "s")
+_ONE_TRAINER = {"masklabel", "condlabel"}  # the suffixes that OneTrainer gives its masks
+_MAP_WORDS = {
+    *_ONE_TRAINER,
+    *("mask", "masks", "seg", "segs", "segmentation", "segmentations", "annotation", "annotations"),
+    *("trimap", "trimaps", "matte", "mattes", "label", "labels", "labelmap", "labelmaps", "depth"),
+    *("gt", "groundtruth", "truth", "flows", "alpha", "thumb", "thumbs", "thumbnail", "thumbnails"),
 }
-# These are also the subjects of pictures, or the pictures to train on, so names must match too.
-_MAPS = _MASKS | {"label", "labels", "depth", "gt", "groundtruth", "truth", "flows", "alpha"}
-_MAPS |= {"thumb", "thumbs", "thumbnail", "thumbnails"}
-_ANY_MAP = re.compile("|".join(_MAPS), re.I)
-_INPUTS = {"input", "inputs", "raw", "source", "src"}
-_HINTS = _MAPS | {"conditioning", "condition", "control", "hint", "guide", "canny", "pose"}
-_QUALIFIERS = {"ground", "cp", "map", "maps", "tr", "ts"}
-_CITYSCAPES = {"leftimg8bit": "images", "gtfine": "masks", "gtcoarse": "masks"}
+_ANY_MAP_WORD = re.compile("|".join(_MAP_WORDS), re.I)
+_HINT_WORDS = {"conditioning", "condition", "control", "hint", "guide", "canny", "pose"}
+# The words that a picture's name and its mask's need not share. cp is Cellpose's.
+_KIND_WORDS = _MAP_WORDS | PICTURE_WORDS | {"raw", "ground", "map", "maps", "cp"}
 
 
 class UnclearMasks(UserError):
     """Some files may be masks, or pictures to train on."""
 
 
-def masks_among(paths: Sequence[str], mode: Mode) -> set[str]:
+def masks_among(paths: Sequence[str], mode: MaskMode) -> set[str]:
     """The paths that are masks of other pictures: in masks/ beside images/, or a_mask.png."""
-    if mode == "keep" or not any(map(_ANY_MAP.search, paths)):
+    if mode == "keep" or not any(map(_ANY_MAP_WORD.search, paths)):
         return set()
-    in_folders = _in_folders(paths, mode)
+    in_folders = _in_mask_folders(paths, 0, mode)
     return in_folders | _beside_pictures([path for path in paths if path not in in_folders], mode)
 
 
 def main_field(fields: Collection[str]) -> str | None:
     """Which of a sample's pictures in a shard is the picture itself. None if that is unclear."""
-    plain = [field for field in fields if not field or field.lower() in PICTURE_WORDS]
-    if "" in plain:
+    if "" in fields:
         return ""
-    found = plain or [field for field in fields if _HINTS.isdisjoint(words_in(field))]
-    return found[0] if len(found) == 1 else None
+    candidates = [field for field in fields if field.lower() in PICTURE_WORDS]
+    if not candidates:
+        hints = _MAP_WORDS | _HINT_WORDS
+        candidates = [field for field in fields if hints.isdisjoint(words_in(field))]
+    return candidates[0] if len(candidates) == 1 else None
 
 
-def _in_folders(paths: Sequence[str], mode: Mode) -> set[str]:
+def _in_mask_folders(paths: Sequence[str], start: int, mode: MaskMode) -> set[str]:
+    """The paths in folders of masks, below the folder that is their first `start` characters."""
+    folders = defaultdict(list)
+    for path in paths:
+        name, slash, _ = path[start:].partition("/")
+        folders[name if slash else ""].append(path)
+    plain = {name: folders[name] for name in folders if _MAP_WORDS.isdisjoint(words_in(name))}
     masks: set[str] = set()
-    waiting = [(0, list(paths))]
-    while waiting:
-        start, group = waiting.pop()
-        below = defaultdict(list)
-        for path in group:
-            name, slash, _ = path[start:].partition("/")
-            below[name if slash else ""].append(path)
-        words = {name: set(words_in(_CITYSCAPES.get(name.lower(), name))) for name in below}
-        others = [name for name in below if _MAPS.isdisjoint(words[name])]
-        candidates = [name for name in below if others and words[name] & _MAPS]
-        known = {other: set(map(_subject, below[other])) for other in others if candidates}
-        for name in candidates:
-            subjects = Counter(map(_subject, below[name]))
-            partners = [other for other in others if not known[other].isdisjoint(subjects)]
-            matched = subjects.keys() & set().union(*(known[other] for other in partners))
-            has_partners = 2 * sum(subjects[subject] for subject in matched) >= subjects.total()
-            siblings = [words[other] for other in (partners if has_partners else others)]
-            verdict = _holds_masks(words[name], siblings, has_partners)
-            if verdict is None:
-                folders = listed([other or "the pictures" for other in others], 3)
-                verdict = _decided(f"the folder {name}, beside {folders}, holds masks", mode)
-            if verdict:
-                masks.update(below.pop(name))
-        waiting += [(start + len(name) + 1, inside) for name, inside in below.items() if name]
+    for name, inside in folders.items():
+        if plain and name not in plain and _holds_masks(name, inside, plain, mode):
+            masks.update(inside)
+        elif name:
+            masks |= _in_mask_folders(inside, start + len(name) + 1, mode)
     return masks
 
 
-def _holds_masks(words: set[str], siblings: Sequence[set[str]], has_partners: bool) -> bool | None:
-    """Whether a folder holds masks, by the words of its name and its siblings'. None if unclear.
+def _holds_masks(
+    folder: str, paths: Sequence[str], siblings: Mapping[str, Sequence[str]], mode: MaskMode
+) -> bool:
+    """Whether a folder that has a word such as mask in its name is no class of pictures."""
+    subjects = [_subject(path, folder) for path in paths]
+    known = {name: {_subject(path, name) for path in siblings[name]} for name in siblings}
+    partners = [name for name in siblings if not known[name].isdisjoint(subjects)]
+    matches = set().union(*(known[name] for name in partners))
+    has_partners = 2 * sum(subject in matches for subject in subjects) >= len(subjects)
 
-    `has_partners` says that most of its files are named as those of the siblings are.
-    """
-    is_mask = bool(words & _MASKS)
-    picture_words = PICTURE_WORDS | _INPUTS if is_mask else PICTURE_WORDS
-    subject = words - _MAPS - _QUALIFIERS - PICTURE_WORDS - SPLITS.keys()
-    rests = [sibling - subject - _QUALIFIERS - SPLITS.keys() for sibling in siblings]
-    is_among_classes = sum(not rest <= picture_words for rest in rests) >= 3
-    is_beside_images = any(rest and rest <= picture_words for rest in rests)
-    # As train_masks/ beside train/, or masks/ among the pictures themselves.
-    is_beside_its_subject = not all(rests)
-    if has_partners and (is_beside_images or is_beside_its_subject):
-        return None if is_among_classes else True
-    if is_among_classes:
+    def names_no_class(name: str) -> bool:
+        """As images/ does; or train/, beside train_masks/. leftImg8bit is Cityscapes'."""
+        words = set(words_in(name)) - PICTURE_WORDS - SPLITS.keys()
+        return words <= set(words_in(folder)) or name == "leftImg8bit"
+
+    if has_partners and all(map(names_no_class, partners)):
+        return True
+    if folder.lower() == "masks" and {name.lower() for name in siblings} == {"images"}:
+        return True
+    of_pictures = [name for name in siblings if PICTURE_WORDS.intersection(words_in(name))]
+    if not has_partners and not any(map(names_no_class, of_pictures)):
         return False
-    if is_beside_images:
-        return True if is_mask and not subject else None
-    return None if has_partners and not subject else False
+    names = listed([name or "the pictures" for name in siblings], 3)
+    _require_decision(f"the folder {folder}, beside {names}, holds masks", mode)
+    return True
 
 
-def _beside_pictures(paths: Sequence[str], mode: Mode) -> set[str]:
+def _beside_pictures(paths: Sequence[str], mode: MaskMode) -> set[str]:
     """The files that are named as a picture of their folder is, with a word such as mask."""
-    kinds = {path: _MAPS.intersection(_words(path)) for path in paths if _ANY_MAP.search(path)}
-    named = {path: kind for path, kind in kinds.items() if kind}
-    folders = set(map(posixpath.dirname, named))
-    pictures = [p for p in paths if p not in named and posixpath.dirname(p) in folders]
+    suspects = filter(_ANY_MAP_WORD.search, paths)
+    kinds = {path: _MAP_WORDS.intersection(_words(path)) for path in suspects}
+    marked = {path: kind for path, kind in kinds.items() if kind}
+    folders = set(map(posixpath.dirname, marked))
+    pictures = [path for path in paths if path not in marked and posixpath.dirname(path) in folders]
     known = {(posixpath.dirname(path), _subject(path)) for path in pictures}
     partners = {}
-    for path in named:
-        folder = posixpath.dirname(path)
-        if found := known & {(folder, _subject(path)), (folder, _before_the_mask(path))}:
-            partners[path] = min(found)
-    masks = {path for path, kind in named.items() if kind & _ONE_TRAINER and pictures}
-    if not (unsure := sorted(partners.keys() - masks)):
+    for path in marked:
+        for subject in (_subject(path), _subject_before_kind(path)):
+            if (posixpath.dirname(path), subject) in known:
+                partners[path] = posixpath.dirname(path), subject
+
+    masks = {path for path, kind in marked.items() if kind & _ONE_TRAINER and pictures}
+    matched = sorted(partners.keys() - masks)
+    if not matched:
         return masks
-    if 2 * len(set(partners.values())) >= len(pictures):
-        used = set().union(*(named[path] for path in partners))
-        return masks | {path for path, kind in named.items() if kind & used}
-    if _decided(f"files such as {listed(unsure, 3)} are masks of other pictures", mode):
-        return masks | set(unsure)
-    return masks
+    if 2 * len(set(partners.values())) >= len(pictures):  # so one without a picture is a mask too
+        used = set().union(*(marked[path] for path in partners))
+        return masks | {path for path, kind in marked.items() if kind & used}
+    _require_decision(f"files such as {listed(matched, 3)} are masks of other pictures", mode)
+    return masks | set(matched)
 
 
-def _decided(question: str, mode: Mode) -> bool:
+def _require_decision(question: str, mode: MaskMode) -> None:
     if mode == "auto":
         raise UnclearMasks(
             f"It is unclear whether {question}. Set data.masks=skip to leave those out, or "
             "data.masks=keep to train on them (for `check`, --masks)."
         )
-    return True
 
 
 def _words(path: str) -> list[str]:
     return words_in(posixpath.splitext(posixpath.basename(path))[0])
 
 
-def _subject(path: str) -> tuple[str, ...]:
-    """What a picture and its mask share: img_07.jpg and 07_mask.png both give 07."""
-    return _without_kinds(_words(path))
+def _subject(path: str, folder: str = "") -> tuple[str, ...]:
+    """What a picture and its mask share: img_07.jpg and 07_mask.png both give 07.
+
+    A name may end by repeating its `folder`, as Cityscapes' gtFine/07_gtFine_color.png does.
+    """
+    if folder:
+        path = path.replace(f"_{folder}", "")
+    return tuple(word for word in _words(path) if word not in _KIND_WORDS)
 
 
-def _before_the_mask(path: str) -> tuple[str, ...] | None:
-    """The subject of one of several masks, such as a_mask_2.png."""
-    words = _words(path)
-    first = next(place for place, word in enumerate(words) if word in _MAPS)
-    return _without_kinds(words[:first]) or None
-
-
-def _without_kinds(words: Iterable[str]) -> tuple[str, ...]:
-    kinds = _MAPS, PICTURE_WORDS, _QUALIFIERS, ("raw",)
-    return tuple(word for word in words if not any(word in kind for kind in kinds))
+def _subject_before_kind(path: str) -> tuple[str, ...] | None:
+    """The subject of one of a picture's several masks: a_mask_2.png gives a."""
+    start = takewhile(lambda word: word not in _MAP_WORDS, _words(path))
+    return tuple(word for word in start if word not in _KIND_WORDS) or None

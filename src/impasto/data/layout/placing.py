@@ -11,13 +11,16 @@ from typing import NamedTuple
 
 from impasto.core.errors import UserError, listed
 from impasto.data.layout.classes import are_batches
-from impasto.data.layout.splits import Folders, Mode, Place, places_of, splits_of_roots
+from impasto.data.layout.settings import SplitMode
+from impasto.data.layout.splits import Folders, Place, places_of, splits_of_roots
 from impasto.data.listing import File, Listing, Skipped
 from impasto.data.names import SPLITS, shared_folders, split_in
 from impasto.data.sources import Entry, Source
 
+OUTSIDE_THE_SPLITS = "outside the train, val and test folders"
 
-class Picture(NamedTuple):
+
+class Candidate(NamedTuple):
     """A file whose split and class are still open, with what its source says of it."""
 
     file: File
@@ -30,7 +33,9 @@ class Picture(NamedTuple):
         return tuple(self.entry.name.removeprefix(f"{self.entry.shard or ''}/").split("/")[:-1])
 
 
-def place(listing: Listing, pictures: Sequence[Picture], mode: Mode, is_whole: bool = True) -> None:
+def place(
+    listing: Listing, pictures: Sequence[Candidate], mode: SplitMode, is_whole: bool = True
+) -> None:
     """Make the pictures the listing's files, with their splits and classes.
 
     With `is_whole`, they are all the data, so some of them must be for training.
@@ -50,35 +55,46 @@ def place(listing: Listing, pictures: Sequence[Picture], mode: Mode, is_whole: b
     listing.files = with_some_to_train_on(listing, files) if is_whole else files
 
 
-def _root_name(source: Source, pictures: Sequence[Picture]) -> str:
+def _root_name(source: Source, pictures: Sequence[Candidate]) -> str:
     """What one of several roots is called: a zip file that wraps train/ is called that."""
-    first = {picture.folders[:1] for picture in pictures}
-    if len(first) == 1 and (wrapper := "".join(*first)).lower() in SPLITS:
-        return wrapper
+    wrappers = shared_folders({picture.folders for picture in pictures})
+    if wrappers and wrappers[0].lower() in SPLITS:
+        return wrappers[0]
     return source.path.stem if source.path.is_file() else source.path.name
 
 
-def _placed(listing: Listing, pictures: Sequence[Picture], mode: Mode) -> list[File]:
+def _placed(listing: Listing, pictures: Sequence[Candidate], mode: SplitMode) -> list[File]:
     """The files of one root. A shard's name gives the split; else the folders do."""
-    named = _splits_of_shards(pictures, mode)
-    places = places_of(Counter(p.folders for p in pictures if p.entry.shard not in named), mode)
-    root, placed = listing.sources[pictures[0].file.source].path, []
+    shard_splits = _splits_of_shards(pictures, mode)
+    counts = Counter(p.folders for p in pictures if p.entry.shard not in shard_splits)
+    places = places_of(counts, mode)
+    placed = []
     for picture in pictures:
-        folders, shard = picture.folders, picture.entry.shard
-        where = Place(named[shard], folders) if shard in named else places[folders]
+        shard = picture.entry.shard
+        if shard in shard_splits:
+            where = Place(shard_splits[shard], picture.folders)
+        else:
+            where = places[picture.folders]
         if where.split:
             placed.append((picture.file, where))
-        elif shard not in named:
-            reason = "outside the train, val and test folders"
-            listing.skipped.append(Skipped(listing.path(picture.file), reason))
-        else:
+        elif shard in shard_splits:
             listing.leave_out([picture.file])
-    reason = "its name says neither train, val nor test, as those of other shards do"
-    listing.skipped += [Skipped(str(root / str(s)), reason) for s in named if not named[s]]
+        else:
+            listing.skipped.append(Skipped(listing.path(picture.file), OUTSIDE_THE_SPLITS))
+    root = listing.sources[pictures[0].file.source].path
+    for shard, split in shard_splits.items():
+        if split is None:
+            reason = "its name says neither train, val nor test, as those of other shards do"
+            listing.skipped.append(Skipped(str(root / str(shard)), reason))
+    return _with_classes(placed, is_only_root=len(listing.sources) == 1)
 
+
+def _with_classes(placed: Sequence[tuple[File, Place]], *, is_only_root: bool) -> list[File]:
+    """The files with their splits; and as their class, the first folder that not all share."""
     wrappers = shared_folders({where.folders for _, where in placed})
-    depth, only_class = len(wrappers), None
-    if len(listing.sources) > 1:  # one of them may hold a single class
+    depth = len(wrappers)
+    only_class = None
+    if not is_only_root:  # one of several may hold a single class
         only_class = next((w for w in reversed(wrappers) if w.lower() not in SPLITS), None)
     labels = [p.folders[depth] if len(p.folders) > depth else only_class for _, p in placed]
     if are_batches(labels, [file.name for file, _ in placed]):
@@ -89,7 +105,9 @@ def _placed(listing: Listing, pictures: Sequence[Picture], mode: Mode) -> list[F
     ]
 
 
-def _splits_of_shards(pictures: Sequence[Picture], mode: Mode) -> dict[str | None, str | None]:
+def _splits_of_shards(
+    pictures: Sequence[Candidate], mode: SplitMode
+) -> dict[str | None, str | None]:
     """The shards whose paths decide their split. It is None for those that are in no split."""
     splits = {p.entry.shard: p.shard_split for p in pictures if p.entry.shard is not None}
     if mode is False or not splits:

@@ -2,17 +2,16 @@
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Mapping
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from impasto.core.errors import UserError, listed
-from impasto.data.names import PICTURE_WORDS, SPLITS, WORD, words_in
+from impasto.data.layout.settings import SplitMode
+from impasto.data.names import PICTURE_WORDS, SPLITS, WORD, split_in, words_in
 
 Folders = tuple[str, ...]
 """The folders above a file, outermost first."""
-Mode = Literal["auto"] | bool
-"""The setting data.splits."""
 
 _WORDS = SPLITS | {f"{word}set": split for word, split in SPLITS.items()}
 # These have other meanings too, so they count only beside a folder to train on.
@@ -36,10 +35,12 @@ class _Name(NamedTuple):
     """The name without that word; empty if it says nothing else, as in training_set."""
 
 
-def places_of(counts: Mapping[Folders, int], mode: Mode) -> dict[Folders, Place]:
+def places_of(counts: Mapping[Folders, int], mode: SplitMode) -> dict[Folders, Place]:
     """The split of each folder of one root. `counts` are their numbers of pictures."""
     places = {folders: Place("train", folders) for folders in counts}
-    waiting = [(0, list(counts))] if mode is not False else []
+    if mode is False:
+        return places
+    waiting = [(0, list(counts))]
     while waiting:
         depth, group = waiting.pop()
         below = defaultdict(list)
@@ -49,7 +50,8 @@ def places_of(counts: Mapping[Folders, int], mode: Mode) -> dict[Folders, Place]
         if len(below) > 1:
             splits = _splits_among(below.keys() - {""}, mode)
             if not splits and len(group) == len(counts):
-                splits = _lone_train(below, counts, depth, mode)
+                sizes = {name: sum(counts[folders] for folders in below[name]) for name in below}
+                splits = _lone_train(sizes, mode)
         has_train = any(name.split == "train" for name in splits.values())
         for name, inside in below.items():
             if name in splits:
@@ -61,11 +63,13 @@ def places_of(counts: Mapping[Folders, int], mode: Mode) -> dict[Folders, Place]
     return places
 
 
-def splits_of_roots(names: Collection[str], mode: Mode) -> dict[str, str]:
+def splits_of_roots(names: Collection[str], mode: SplitMode) -> dict[str, str]:
     """The splits that the names of several roots stand for, as cats_train and cats_val do."""
     if mode is False:
         return {}
-    return {name: found.split for name, found in _splits_among(set(names), True).items()}
+    return {
+        root: name.split for root, name in _splits_among(set(names), mode, are_roots=True).items()
+    }
 
 
 def _within(folders: Folders, depth: int, name: _Name) -> Place:
@@ -76,66 +80,53 @@ def _within(folders: Folders, depth: int, name: _Name) -> Place:
     return Place(name.split, (*folders[:depth], *rest, *inside))
 
 
-def _splits_among(siblings: Collection[str], mode: Mode) -> dict[str, _Name]:
-    """The splits among folders that lie side by side. There are none unless one is held out."""
+def _splits_among(
+    siblings: Collection[str], mode: SplitMode, *, are_roots: bool = False
+) -> dict[str, _Name]:
+    """The splits among folders that lie side by side. There are none unless one is held out.
+
+    A held-out folder is plainly one if it has only a split's name, or if it has a partner to
+    train on, as cats_val has in cats_train or cats. test_tube may as well be a class.
+    """
     names = _parsed(siblings, _WORDS | _BESIDE_TRAIN)
     if not any(name.split == "train" for name in names.values()):
         names = _parsed(siblings, _WORDS)
     if "invalid" in map(str.lower, siblings):
         names = {folder: name for folder, name in names.items() if folder.lower() != "valid"}
-    held_out = {folder: name for folder, name in names.items() if name.split != "train"}
+    held_out = {name.rest.lower() for name in names.values() if name.split != "train"}
     if not held_out:
         return {}
-    subjects = {name.rest.lower() for name in names.values() if name.split == "train"}
-    others = {folder for folder in siblings if folder not in names}
-    if subjects and not others:
+    trained = {name.rest.lower() for name in names.values() if name.split == "train"}
+    others = {folder.lower() for folder in siblings if folder not in names}
+    if trained and not others:
         if len({name.split for name in names.values()}) == len(names):  # so none is a class
             return {folder: name._replace(rest="") for folder, name in names.items()}
         return names
-    validates = any(name.split == "val" for name in held_out.values())
-    if subjects & {name.rest.lower() for name in held_out.values()} or (
-        "" in subjects and validates
-    ):
+
+    is_clear = held_out <= {"", *(trained or others)}
+    if trained and not are_roots:
         # seg_pred belongs with seg_train. dogs, beside cats_train, may be meant for training.
-        strays = [folder for folder in others if not any(s in folder.lower() for s in subjects)]
-        _require_decided([*names, *strays] if strays else [], mode)
-        return names
-    # No folder is for training, so this is val/ beside classes, or cats_val/ beside cats/.
-    bare = set(map(str.lower, others))
-    plain = {folder: name for folder, name in held_out.items() if not name.rest}
-    partnered = {folder: name for folder, name in held_out.items() if name.rest.lower() in bare}
-    if 4 * len(partnered) < len(siblings):  # test_tube beside tube, among many classes
-        _require_decided(partnered, mode)
-    validating = {
-        folder: name
-        for folder, name in held_out.items()
-        if words_in(folder)[-1] in ("val", "validation") and folder not in plain | partnered
-    }
-    _require_decided(validating, mode)
-    return plain | partnered | validating
+        is_clear &= all(any(subject in folder for subject in trained) for folder in others)
+    elif held_out != {""}:
+        is_clear &= 4 * len(names) >= len(siblings)  # not test_tube beside tube, among many
+    if not is_clear:
+        _require_decision(siblings, mode)
+    return names
 
 
-def _lone_train(
-    below: Mapping[str, list[Folders]], counts: Mapping[Folders, int], depth: int, mode: Mode
-) -> dict[str, _Name]:
-    """train/ with no val/ or test/ beside it, if it is a split and not the vehicle."""
-    names = {
-        folder: name
-        for folder, name in _parsed(below, _WORDS).items()
-        if name == _Name("train", "")
-    }
-    others = below.keys() - names.keys() - {""}
-    if not names:
-        return {}
-    sizes = Counter({name: sum(counts[folders] for folders in below[name]) for name in below})
-    is_most = 2 * sum(sizes[name] for name in names) > sizes.total()
-    if mode is True or (is_most and not others):
+def _lone_train(sizes: Mapping[str, int], mode: SplitMode) -> dict[str, _Name]:
+    """train/ with no val/ or test/ beside it, if it is a split and not the vehicle.
+
+    `sizes` are the numbers of pictures in each folder, and under "" that of the loose ones.
+    """
+    parsed = _parsed(sizes, _WORDS)
+    names = {folder: name for folder, name in parsed.items() if name == _Name("train", "")}
+    others = sizes.keys() - names.keys() - {""}
+    has_most = 2 * sum(sizes[name] for name in names) > sum(sizes.values())
+    if not names or mode is True or (has_most and not others):
         return names
-    nested = {name for name in below if any(len(folders) > depth + 1 for folders in below[name])}
-    if is_most and nested and nested <= names.keys():  # it has classes, and the others have none
-        return names
-    if is_most or len(others) == 1:
-        _require_decided([*names, *others], mode)
+    if has_most or len(others) == 1:
+        _require_decision([*names, *others], mode)
     return {}
 
 
@@ -154,10 +145,11 @@ def _parsed(folders: Collection[str], known: Mapping[str, str]) -> dict[str, _Na
     return names
 
 
-def _require_decided(unclear: Collection[str], mode: Mode) -> None:
-    if unclear and mode == "auto":
+def _require_decision(folders: Collection[str], mode: SplitMode) -> None:
+    if mode == "auto":
+        suspects_first = sorted(folders, key=lambda folder: (split_in(folder) is None, folder))
         raise UserError(
-            f"It is unclear whether the folders {listed(sorted(unclear), 5)} are splits or "
+            f"It is unclear whether the folders {listed(suspects_first, 5)} are splits or "
             "classes. Set data.splits=true to read train, val and test in their names as splits, "
             "or data.splits=false to train on all of them (for `check`, --splits)."
         )

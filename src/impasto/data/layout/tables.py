@@ -17,7 +17,7 @@ from impasto.data.text import reader
 from impasto.data.text.columns import is_file_column, is_label_column, kind_of
 from impasto.data.text.picture_names import PictureNames
 from impasto.data.text.reader import mentions
-from impasto.data.text.tables import is_records, read_json_values, read_records
+from impasto.data.text.tables import is_records, read_json_document, read_records
 from impasto.io.text_files import decode_text, guesses_noted
 
 _SPLIT_COLUMNS = ("split", "set", "subset", "dataset", "datasplit", "partition", "phase", "stage")
@@ -71,25 +71,27 @@ class _Tables:
         return PictureNames(self.files, self.source.path.stem)
 
     def read(self, name: str) -> None:
+        """Record the splits and labels in the file `name`, if it is a table that has any."""
         # Where folders are the splits, test.csv describes test/, whose names may be train's too.
-        named = None if self._has_splits else split_in(posixpath.basename(name))
-        rows = self._rows(name, is_named=named is not None)
+        table_split = None if self._has_splits else split_in(posixpath.basename(name))
+        rows = self._rows(name, is_named=table_split is not None)
         columns = list(dict.fromkeys(key for row in rows[:_LOOKED_AT] for key in row))
-        of_splits = [column for column in columns if kind_of(column) in _SPLIT_COLUMNS]
-        of_labels = [column for column in columns if is_label_column(column)]
-        if not (named or of_splits or of_labels):
+        split_columns = [column for column in columns if kind_of(column) in _SPLIT_COLUMNS]
+        label_column = next(filter(is_label_column, columns), None)
+        if not (table_split or split_columns or label_column):
             return
         for file, row in self._described(name, rows, columns):
-            splits = {_split_of(column, row.get(column)) for column in of_splits} - {""}
+            splits = {_split_of(column, row.get(column)) for column in split_columns} - {""}
             self._splits[file.name] |= splits
-            if named and not splits:
-                self._lists[file.name].add(named)
-            label = class_name(row.get(of_labels[0])) if of_labels else None
+            if table_split and not splits:
+                self._lists[file.name].add(table_split)
+            label = class_name(row.get(label_column)) if label_column else None
             if label and label.strip():
                 self._labels[file.name].add(label.strip())
 
     def _rows(self, name: str, *, is_named: bool) -> list[Row]:
-        suffix, path = posixpath.splitext(name)[1].lower(), self.source.path / name
+        suffix = posixpath.splitext(name)[1].lower()
+        path = self.source.path / name
         if suffix not in _TABLES and not (is_named and suffix == ".txt"):
             return []
         try:
@@ -99,8 +101,8 @@ class _Tables:
         except Exception as error:  # zipfile and its decompressors raise errors of every kind
             raise UserError(f"Cannot read {path}: {error}. Mend it, or move it away.") from error
         says_split = mentions(content, '"split"' if suffix == ".json" else "split")
-        may_tell = suffix != ".json" and mentions(content, "label", "class", "categor", "cls")
-        may_tell |= suffix != ".json" and mentions(content, *_SPLIT_COLUMNS)
+        words = "label", "class", "categor", "cls", *_SPLIT_COLUMNS
+        may_tell = suffix != ".json" and mentions(content, *words)
         if not (is_named or says_split or may_tell):
             return []
         try:
@@ -115,8 +117,8 @@ class _Tables:
         self, name: str, rows: Sequence[Row], columns: Sequence[str]
     ) -> Iterator[tuple[File, Row]]:
         """Each row of a table, with each file that it is about."""
-        if len(rows) == 1 and (beside := self._names.beside(name)):
-            yield from ((file, rows[0]) for file in beside)
+        if len(rows) == 1 and self._names.beside(name):  # a sidecar
+            yield from ((file, rows[0]) for file in self._names.beside(name))
             return
         # A bare number may be a width or a label, though 1.png is there.
         firsts = {column: str(rows[0].get(column, "")) for column in columns}
@@ -130,7 +132,8 @@ class _Tables:
     def split_of(self, file: File) -> str:
         """A table can only take a file out of training."""
         splits = self._splits.get(file.name, set())
-        if "train" not in (lists := self._lists.get(file.name, set())):
+        lists = self._lists.get(file.name, set())
+        if "train" not in lists:
             splits = splits | lists
         if file.split != "train" or splits <= {"train"}:
             return file.split
@@ -144,8 +147,9 @@ class _Tables:
         if not 2 <= len(set(labels.values())) <= max(2, len(labels) / 2):
             return {}
         training = (file for file in self.files if self.split_of(file) == "train")
-        if bare := [file.name for file in training if file.name not in labels]:
-            faults.append(f"The tables in {self.source.path} have no label for {listed(bare, 3)}.")
+        names = [file.name for file in training if file.name not in labels]
+        if names:
+            faults.append(f"The tables in {self.source.path} have no label for {listed(names, 3)}.")
         return labels
 
 
@@ -155,8 +159,7 @@ def _parsed(text: str, path: object, suffix: str) -> list[Row]:
         return [{"file_name": name} for name in names if name]
     if suffix != ".json":
         return [record.fields for record in read_records(text, path)]
-    values = [value for _, value in read_json_values(text, path)]
-    content = values[0] if len(values) == 1 else values
+    content = read_json_document(text, path)
     if isinstance(content, dict):
         tables = (content.get("images"), *content.values())
         if listed_rows := next(filter(is_records, tables), None):

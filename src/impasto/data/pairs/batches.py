@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,20 +23,29 @@ from impasto.data.pixels.kind import with_reading
 _PREVIEWED, _COMPARED = 10, 5
 
 
+class Rows(NamedTuple):
+    """The rows of one domain's cache to train on, and to validate on."""
+
+    train: list[int]
+    held_out: list[int]
+
+
 class Paired(Batches):
     """Batches of aligned pairs. A and B get the same seeds, and so one crop and one flip."""
 
     def __init__(self, a: Batches, b: Batches) -> None:
-        self.sides, self.blocks = {"a": a, "b": b}, a.blocks
+        self.sides = {"a": a, "b": b}
+        self.blocks = a.blocks
 
     def __len__(self) -> int:
         return len(self.sides["a"])
 
     def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
-        a, b = self.sides["a"], self.sides["b"].batch(indices, seeds)["image"]
-        if isinstance(a, Made):
-            return {"a": a.from_targets(b, indices, seeds), "b": b}
-        return {"a": a.batch(indices, seeds)["image"], "b": b}
+        inputs = self.sides["a"]
+        targets = self.sides["b"].batch(indices, seeds)["image"]
+        if isinstance(inputs, Made):
+            return {"a": inputs.from_targets(targets, indices, seeds), "b": targets}
+        return {"a": inputs.batch(indices, seeds)["image"], "b": targets}
 
 
 class Unpaired(Batches):
@@ -51,7 +60,8 @@ class Unpaired(Batches):
         fewer, more = sorted((len(a), len(b)))
         self._length = max(fewer, min(more, _PREVIEWED)) if held_out else more
         self._drawn = "b" if len(b) <= len(a) else "a"
-        self.blocks = None if held_out else (a if self._drawn == "b" else b).blocks
+        larger = a if self._drawn == "b" else b
+        self.blocks = None if held_out else larger.blocks
 
     def __len__(self) -> int:
         return self._length
@@ -59,7 +69,8 @@ class Unpaired(Batches):
     def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
         batch = {}
         for key, side in self.sides.items():
-            rows, its_seeds = indices * len(side) // self._length, seeds
+            rows = indices * len(side) // self._length
+            its_seeds = seeds
             if seeds is not None and key == self._drawn:
                 row, seed = uniforms(seeds, "partner", 2).T
                 rows = (row * len(side)).astype(np.int64)
@@ -69,9 +80,9 @@ class Unpaired(Batches):
 
 
 def described(
-    a: DataSpec, b: DataSpec, settings: DomainSettings, cut: Cut, *, is_large: bool, **found: Any
+    a: DataSpec, b: DataSpec, settings: DomainSettings, cut: Cut, *, is_large: bool, **fields: Any
 ) -> PairSpec:
-    """Describe two domains: each on its own, what else was `found`, and how they are read.
+    """Describe two domains: each on its own, and how they are read. `fields` are of `Domains`.
 
     `is_large` says that the pictures have a good deal more pixels than an example.
     """
@@ -96,13 +107,13 @@ def described(
         fit=settings.fit,
         patches=cut.patch is not None,
         # Noise and blur were added at the size of training, and are undone pixel by pixel.
-        shrunk=is_large and cut == (None, 1, cut.notes) and settings.input != "noisy",
+        shrunk=is_large and cut.patch is None and cut.factor == 1 and settings.input != "noisy",
         factor=cut.factor,
         input=settings.input,
-        **found,
+        **fields,
     )
-    of_a = {"channels": channels, "values": values}
-    return PairSpec(**dict(with_reading(b, settings)) | of_a, domains=domains)
+    as_a = with_reading(b, settings).model_copy(update={"channels": channels, "values": values})
+    return PairSpec(**dict(as_a), domains=domains)
 
 
 def as_examples(
@@ -114,12 +125,12 @@ def as_examples(
         inputs = a if factor > 1 and not settings.input else None
         b = Patches(b, size, settings, factor=factor, inputs=inputs)
         a = Patches(a, size, settings, factor=factor, enlarges=True)
-    return Made(b, spec, settings) if settings.input else a, b
+    if settings.input:
+        a = Made(b, spec, settings)
+    return a, b
 
 
-def split_rows(
-    a: Cache, b: Cache, holdout: float, *, paired: bool, in_pairs: bool
-) -> list[tuple[list[int], list[int]]]:
+def split_rows(a: Cache, b: Cache, holdout: float, *, paired: bool, in_pairs: bool) -> list[Rows]:
     """For A and for B, the rows to train and to validate on. Partners have the same places."""
     if not paired:
         return [_rows(cache, holdout) for cache in (a, b)]
@@ -134,10 +145,8 @@ def line_up(a: Cache, b: Cache) -> bool:
     """Whether namesakes have as many slices and, if they keep their sizes, the same size."""
 
     def forms(cache: Cache) -> dict[str | None, list[Any]]:
-        frames, shapes = (
-            cache.frames or [1] * len(cache.files),
-            cache.shapes or [()] * len(cache.files),
-        )
+        frames = cache.frames or [1] * len(cache.files)
+        shapes = cache.shapes or [()] * len(cache.files)
         each = zip(cache.files, frames, shapes, strict=True)
         return {file.label: [count, *shape] for file, count, shape in each}
 
@@ -183,19 +192,20 @@ def from_caches(
     return TrainingData(spec, train, held_out if held_a or held_b else None)
 
 
-def _rows(cache: Cache, holdout: float) -> tuple[list[int], list[int]]:
+def _rows(cache: Cache, holdout: float) -> Rows:
     files = with_validation(unlabelled(cache.files), holdout)
     return _by_split({row: file.split for row, file in enumerate(files)})
 
 
-def _partners(cache: Cache, splits: Mapping[str, str], only: bool) -> tuple[list[int], list[int]]:
+def _partners(cache: Cache, splits: Mapping[str, str], in_pairs: bool) -> Rows:
     """The rows to train and to validate on, in the order of `splits`, which has the pairs."""
     row_of = {file.label: row for row, file in enumerate(cache.files)}
     train, held_out = _by_split({row_of[name]: split for name, split in splits.items()})
-    files = () if only else enumerate(cache.files)
-    return train + [n for n, f in files if f.split == "train" and f.label not in splits], held_out
+    files = () if in_pairs else enumerate(cache.files)
+    lonely = [row for row, file in files if file.split == "train" and file.label not in splits]
+    return Rows(train + lonely, held_out)
 
 
-def _by_split(splits: Mapping[int, str]) -> tuple[list[int], list[int]]:
+def _by_split(splits: Mapping[int, str]) -> Rows:
     train = [row for row, split in splits.items() if split == "train"]
-    return train, [row for row, split in splits.items() if split == "val"]
+    return Rows(train, [row for row, split in splits.items() if split == "val"])

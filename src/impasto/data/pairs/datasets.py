@@ -44,7 +44,7 @@ def _sides(dataset: Any, settings: DomainSettings) -> tuple[Any, Any]:
 
 
 def _sizes(side: Any, settings: DomainSettings) -> tuple[dict[int, tuple[int, int]], bool]:
-    """Of the items that are looked at; and whether those are measured."""
+    """The size of each item that is looked at, by its row; and whether those are measured."""
     images = {row: item["image"] for row, item in datasets.looked_at(side).items()}
     values = dataset_values.measured(
         list(images.values()), settings.model_copy(update={"channels": "auto"})
@@ -55,28 +55,30 @@ def _sizes(side: Any, settings: DomainSettings) -> tuple[dict[int, tuple[int, in
 def describe(
     dataset: Any, settings: DomainSettings, largest_side: int, *, in_pairs: bool
 ) -> tuple[PairSpec, list[str]]:
-    """The form of its batches; and notes on what is shrunk or reinterpreted."""
+    """The form of a dataset's batches; and notes on what is shrunk or reinterpreted."""
     DatasetBatches(dataset)  # its checks
     if settings.layout != "auto":
         raise UserError("data.layout is about files, and this is a dataset. Leave it out.")
     first, second = _sides(dataset, settings)
-    (of_a, a_measured), (of_b, b_measured) = _sizes(first, settings), _sizes(second, settings)
-    pairs = [(of_a[row], of_b[row]) for row in of_a if in_pairs and not settings.input]
+    sizes_a, a_measured = _sizes(first, settings)
+    sizes_b, b_measured = _sizes(second, settings)
+    pairs = [(sizes_a[row], sizes_b[row]) for row in sizes_a if in_pairs and not settings.input]
     # Only some of the items are looked at, but all count towards having enough.
-    sizes = list(of_b.values()) * (len(dataset) // len(of_b))
+    sizes = list(sizes_b.values()) * (len(dataset) // len(sizes_b))
     cut = choose_cut(sizes, pairs, settings, largest_side, is_measured=a_measured or b_measured)
-    for row in of_a if in_pairs else ():
-        if problem := shape_mismatch(of_a[row], of_b[row], settings):
-            raise UserError(f"A and B of item {row} do not line up: {problem}")
+    if in_pairs:
+        for row in sizes_a:
+            if problem := shape_mismatch(sizes_a[row], sizes_b[row], settings):
+                raise UserError(f"A and B of item {row} do not line up: {problem}")
     a, b = (side.spec for side in _adapted(dataset, settings, largest_side, cut, None))
-    is_large = any(min(h / b.height, w / b.width) > 1.1 for h, w in of_a.values())
+    is_large = any(min(h / b.height, w / b.width) > 1.1 for h, w in sizes_a.values())
     spec = described(a, b, settings, cut, is_large=is_large, paired=in_pairs, in_pairs=in_pairs)
 
     notes = list(cut.notes)
     for end, side in {"a": first, "b": second}.items():
         of_side = spec.model_copy(update={"values": (a if end == "a" else b).values})
-        found = datasets.notes_on(side, settings, of_side, is_resized=not spec.domains.patches)
-        notes += (f"{end.upper()}: {note}" for note in found)
+        side_notes = datasets.notes_on(side, settings, of_side, is_resized=not spec.domains.patches)
+        notes += (f"{end.upper()}: {note}" for note in side_notes)
     return spec, notes
 
 
@@ -97,14 +99,19 @@ def _adapted(
     known: PairSpec | None,
 ) -> tuple[TrainingData, TrainingData]:
     def adapt(side: Any, end: str, **changes: Any) -> TrainingData:
-        own, like = settings.model_copy(update=changes), known.values_of(end) if known else None
-        own = reading_like(own, like) if known else own
-        options: Any = {"classes": (), "like": like, "native": bool(cut.patch)}
-        return datasets.from_dataset(side, own, largest_side, **options)
+        reading = settings.model_copy(update=changes)
+        like = None
+        if known:
+            like = known.values_of(end)
+            reading = reading_like(reading, like)
+        return datasets.from_dataset(
+            side, reading, largest_side, classes=(), like=like, native=bool(cut.patch)
+        )
 
     first, second = _sides(dataset, settings)
     size = cut.patch or settings.size
     if settings.input:
-        return (adapt(second, "b", size=size, channels=settings.channels_b),) * 2
+        targets = adapt(second, "b", size=size, channels=settings.channels_b)
+        return targets, targets
     a = adapt(first, "a", size=size)
     return a, adapt(second, "b", size=a.spec.shape[1:], channels=settings.channels_b)

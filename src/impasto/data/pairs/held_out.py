@@ -17,8 +17,8 @@ def training_files(caches: Sequence[Cache], holdout: float, domains: Domains) ->
     if not caches:
         return [[], []]
     a, b = caches
-    rows = split_rows(a, b, holdout, paired=domains.paired, in_pairs=domains.in_pairs)
-    return [[a.files[row] for row in rows[0][0]], [b.files[row] for row in rows[1][0]]]
+    rows_a, rows_b = split_rows(a, b, holdout, paired=domains.paired, in_pairs=domains.in_pairs)
+    return [[a.files[row] for row in rows_a.train], [b.files[row] for row in rows_b.train]]
 
 
 def caches_to_score(
@@ -26,27 +26,27 @@ def caches_to_score(
     trained_on: Sequence[Sequence[File]],
     holdout: float,
     *,
-    is_own: bool,
+    is_runs_data: bool,
     paired: bool,
 ) -> tuple[Cache, Cache, str]:
     """The caches of A and B with the files to score marked val, and which part those are.
 
-    `is_own` says that the run read these very roots. A pair goes where its target does.
+    `is_runs_data` says that the run read these very roots. A pair goes where its target does.
     """
     a, b = caches
     files_a, files_b = list(a.files), list(b.files)
-    part = split_in_words([*files_b, *files_a], is_own, [*trained_on[0], *trained_on[1]])
+    part = split_in_words([*files_b, *files_a], is_runs_data, [*trained_on[0], *trained_on[1]])
     if part == ALL and split_in_path(files_a[0]) in ("test", "val"):  # as with testA/ alone
         part = str(split_in_path(files_a[0]))
-    if is_own:
+    if is_runs_data:
         rows = split_rows(a, b, holdout, paired=paired, in_pairs=False)
         for files, (_, held_out) in zip((files_a, files_b), rows, strict=True):
             for row in held_out:
                 files[row] = replace(files[row], split="val")
-    files_b = files_to_score(files_b, 0, is_own, trained_on[1])
+    files_b = files_to_score(files_b, 0, is_runs_data, trained_on[1])
     if paired:
         split_of = {file.label: file.split for file in files_b}
         files_a = [replace(file, split=split_of.get(file.label, "train")) for file in files_a]
     else:
-        files_a = files_to_score(files_a, 0, is_own, trained_on[0])
+        files_a = files_to_score(files_a, 0, is_runs_data, trained_on[0])
     return replace(a, files=FileTable.of(files_a)), replace(b, files=FileTable.of(files_b)), part

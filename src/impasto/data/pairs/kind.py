@@ -87,11 +87,12 @@ class TwoDomains(Pictures):
             items = max(len(sides.a.files), len(sides.b.files))
             data = cls._decoded(sides, settings, largest_side(request.budget(items)), items)
         else:
-            side = largest_side(request.budget(items := len(DatasetBatches(request.dataset))))
+            items = len(DatasetBatches(request.dataset))
+            side = largest_side(request.budget(items))
             spec, notes = datasets.describe(request.dataset, settings, side, in_pairs=cls.in_pairs)
             data = cls(spec, items, notes=notes)
-        ranges = (measuring.notes_on(data.spec.values_of(end), end.upper()) for end in "ab")
-        data.notes = [*data.notes, *(note for notes in ranges for note in notes)]
+        for end in "ab":
+            data.notes = [*data.notes, *measuring.notes_on(data.spec.values_of(end), end.upper())]
         return data
 
     @classmethod
@@ -103,7 +104,7 @@ class TwoDomains(Pictures):
         items: int,
         like: PairSpec | None = None,
     ) -> Self:
-        """`like` is the data of a model that is to be scored on it."""
+        """Decode the files of A and B. `like` is the data of a model that is to be scored."""
         if cls.in_pairs:
             require_pairs(sides)
         lines_up = cls.in_pairs or bool(like and like.domains.in_pairs)
@@ -119,32 +120,37 @@ class TwoDomains(Pictures):
             notes += (f"{name}: {note}" for note in files.conversions(cache.modes, cache.format))
 
         paired = sides.layout != "unpaired" and (lines_up or batches.line_up(a, b))
-        rows = batches.split_rows(a, b, settings.holdout, paired=paired, in_pairs=cls.in_pairs)
+        rows_a, rows_b = batches.split_rows(
+            a, b, settings.holdout, paired=paired, in_pairs=cls.in_pairs
+        )
 
         def described(cache: Cache, end: str, trained_on: Sequence[int]) -> DataSpec:
             measured = trained_on or range(len(cache.files))
             values = like.values_of(end) if like else measuring.values_of(cache, measured, settings)
             return cache.format.spec(settings, values=values)
 
-        of_b, is_joined = described(b, "b", rows[1][0]), sides.layout == "side_by_side"
-        of_a = of_b if settings.input else described(a, "a", rows[0][0])
+        is_joined = sides.layout == "side_by_side"
+        pictures_in_a_file = 2 if is_joined else 1
+        spec_b = described(b, "b", rows_b.train)
+        spec_a = spec_b if settings.input else described(a, "a", rows_a.train)
         factor = settings.made_factor if settings.input else b.format.height // a.format.height
         height, width = a.sizes[-1] if a.sizes else (0, 0)
         is_alike = False
         if cls.in_pairs and not settings.input:
-            is_alike = batches.is_restoration(a, b, rows[0][0], rows[1][0], settings)
+            is_alike = batches.is_restoration(a, b, rows_a.train, rows_b.train, settings)
         spec = batches.described(
-            of_a,
-            of_b,
+            spec_a,
+            spec_b,
             settings,
-            Cut(of_b.shape[1:] if b.format.native else None, factor),
-            is_large=min(height / a.format.height, width / (1 + is_joined) / a.format.width) > 1.1,
+            Cut(spec_b.shape[1:] if b.format.native else None, factor),
+            is_large=min(height / a.format.height, width / pictures_in_a_file / a.format.width)
+            > 1.1,
             paired=paired,
             in_pairs=cls.in_pairs,
             alike=is_alike,
             bits=(8 * a.format.dtype.itemsize, 8 * b.format.dtype.itemsize),
             joined=is_joined,
-            aspect=max(w / h for h, w in a.sizes) / (1 + is_joined) if a.sizes else None,
+            aspect=max(w / h for h, w in a.sizes) / pictures_in_a_file if a.sizes else None,
         )
         return cls(spec, items, (a, b), skipped=[*dict.fromkeys(skipped)], notes=notes)
 
@@ -170,7 +176,8 @@ class TwoDomains(Pictures):
         counts = f"{len(data.train):,} {'pairs of patches' if spec.domains.patches else 'pairs'}"
         if not self.in_pairs:
             counts = " and ".join(f"{len(s):,} of {n.upper()}" for n, s in data.train.sides.items())
-        form, held_out = self.describe(spec)["images"], len(data.validation or ())
+        form = self.describe(spec)["images"]
+        held_out = len(data.validation or ())
         notice(f"Data: {counts} to train on, {held_out:,} held out, {form}.")
         return data
 
@@ -178,30 +185,29 @@ class TwoDomains(Pictures):
     def held_out(
         cls, request: DataRequest, spec: PairSpec, stored: StoredData | None
     ) -> TrainingData:
-        settings, is_own = request.settings, stored is not None and stored.roots == request.roots
+        settings = reading_like(request.settings, spec.values_of("a"), spec.values_of("b"))
         patch = spec.shape[1:] if spec.domains.patches else "none"
-        settings = reading_like(settings, *map(spec.values_of, "ab")).model_copy(
-            update={"patch": patch}
-        )
-        found = TwoDomains._decoded(
-            list_sides(request.roots, settings), settings, spec.height, 0, spec
-        )
-        if found.spec.domains.factor != spec.domains.factor:
+        settings = settings.model_copy(update={"patch": patch})
+        sides = list_sides(request.roots, settings)
+        scored = TwoDomains._decoded(sides, settings, spec.height, 0, like=spec)
+        if scored.spec.domains.factor != spec.domains.factor:
             raise UserError(
                 f"This model's results are {spec.domains.factor} times the size of its inputs, and "
-                f"these targets {found.spec.domains.factor} times. Name pairs like its own."
+                f"these targets {scored.spec.domains.factor} times. Name pairs like its own."
             )
-        files.announce(found.skipped, [note for note in found.notes if "Training sees" not in note])
-        caches = (
-            stored_caches(request, stored, "cache", "cache_b") if stored and stored.roots else []
-        )
-        trained_on = training_files(caches, settings.holdout, spec.domains)
-        paired = found.spec.domains.paired
+        files.announce(scored.skipped, scored.notes)
+        caches = []
+        if stored and stored.roots:
+            caches = stored_caches(request, stored, "cache", "cache_b")
         a, b, part = caches_to_score(
-            found.caches, trained_on, settings.holdout, is_own=is_own, paired=paired
+            scored.caches,
+            training_files(caches, settings.holdout, spec.domains),
+            settings.holdout,
+            is_runs_data=stored is not None and stored.roots == request.roots,
+            paired=scored.spec.domains.paired,
         )
         settings = settings.model_copy(update={"holdout": 0})
-        data = batches.from_caches(a, b, found.spec, settings, in_pairs=False, trains=False)
+        data = batches.from_caches(a, b, scored.spec, settings, in_pairs=False, trains=False)
         return replace(data, split=part)
 
     @classmethod
@@ -256,7 +262,8 @@ def _reopened(caches: Sequence[Cache], request: DataRequest, *, moved: bool) -> 
     def side(name: str, roots: Roots) -> Listing:
         if request.settings.input:  # the run's own files are among these
             return find_again(roots)
-        return getattr(list_sides(roots, request.settings), name)
+        sides = list_sides(roots, request.settings)
+        return sides.a if name == "a" else sides.b
 
     reopen = partial(files.reopen, roots=request.roots, moved=moved, wish=request.settings.cache)
     names = "ba" if request.settings.reverse else "ab"

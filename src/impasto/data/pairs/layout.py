@@ -7,13 +7,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from impasto.core.errors import UserError, listed
 from impasto.data.layout.images import list_images, split_of_shard
+from impasto.data.layout.placing import OUTSIDE_THE_SPLITS
 from impasto.data.listing import File, Listing, Skipped
 from impasto.data.names import SPLITS
-from impasto.data.pairs.names import PICTURE_WORDS, RANKS, scales_in, unmarked, words_of
+from impasto.data.pairs.names import PHOTO_ROLES, RANKS, scales_in, tokens_of, unmarked
 from impasto.data.sources import OUR_OUTPUT, SHARD_SUFFIXES, Source
 
 Layout = Literal["side_by_side", "matched", "unpaired"]
@@ -25,6 +26,18 @@ LAYOUTS = (
     "Use the folders trainA/ and trainB/, or A/ and B/; or name two folders, A's and then B's; or "
     "give pictures with A on the left and B on the right."
 )
+
+
+class _Place(NamedTuple):
+    """What a file's path says of it."""
+
+    split: str | None
+    domains: str
+    """a or b; both, if it holds a pair side by side; or empty, if it lies outside them."""
+    name: str
+    """Its path without the suffix, and without the folders of its split and domain."""
+    has_split_name: bool = False
+    """One folder gives both its split and its domain, as trainA does."""
 
 
 @dataclass
@@ -50,16 +63,16 @@ class Sides:
     def lonely(self) -> list[Skipped]:
         """The files that have no partner, or more than one."""
         shared = shared_names(self.a.files, self.b.files)
-        found = []
+        lonely = []
         for side, other, name in ((self.a, self.b, "B"), (self.b, self.a, "A")):
             theirs = {file.label for file in other.files}
             for file in side.files:
                 if file.label not in theirs:
                     reason = f"has no partner of the same name in {name}"
-                    found.append(Skipped(side.path(file), reason))
+                    lonely.append(Skipped(side.path(file), reason))
                 elif file.label not in shared:
-                    found.append(Skipped(side.path(file), _REPEATED))
-        return found
+                    lonely.append(Skipped(side.path(file), _REPEATED))
+        return lonely
 
 
 def shared_names(a: Sequence[File], b: Sequence[File]) -> set[str | None]:
@@ -70,33 +83,45 @@ def shared_names(a: Sequence[File], b: Sequence[File]) -> set[str | None]:
 def find_sides(listing: Listing, layout: str) -> Sides:
     """Split a listing made without splits. With no sign of two domains, each file holds both."""
     places = {file: _place(file, _LETTERS) for file in listing.files}
-    named = {domain for _, domain, _, _ in places.values()}
+    if layout == "side_by_side":
+        return _side_by_side(listing, places)
+    domains = {place.domains for place in places.values()}
+    has_letters = {"a", "b"} <= domains
     # Beside other folders, a/ and b/ may just be letters.
-    is_named = named == {"a", "b"} or ({"a", "b"} <= named and any(p[3] for p in places.values()))
-    if layout != "side_by_side" and not is_named and len(listing.sources) == 2:
-        for file, (split, letter, name, _) in places.items():
-            places[file] = split, "ab"[file.source], posixpath.join(letter, name), False
-    elif layout == "side_by_side" or not {"a", "b"} <= named:
-        if layout != "side_by_side":
-            found = _by_folder_names(listing, layout) or _by_file_names(listing, layout)
-            if found:
-                return found
-        if layout in ("matched", "unpaired"):
+    is_named = has_letters and (len(domains) == 2 or _has_split_names(places))
+    if not is_named and len(listing.sources) == 2:
+        for file, place in places.items():
+            name = posixpath.join(place.domains, place.name)
+            places[file] = _Place(place.split, "ab"[file.source], name)
+    elif not has_letters:
+        by_roles = _by_folder_names(listing, layout) or _by_file_names(listing, layout)
+        if by_roles:
+            return by_roles
+        if layout != "auto":
             raise UserError(f"data.layout={layout}, but there is no A and B to be found. {LAYOUTS}")
-        places = {file: (place[0], "ab", file.id, False) for file, place in places.items()}
-        return Sides(_side(listing, places, "a"), _side(listing, places, "b"), "side_by_side")
+        return _side_by_side(listing, places)
 
     sides = Sides(_side(listing, places, "a"), _side(listing, places, "b"), "unpaired", is_named)
-    sides.has_split_names = any(place[3] for place in places.values())
-    roots = [RANKS.get(_role_in(source.path.name)[1]) for source in listing.sources]
-    has_roles = len(set(roots) - {None}) == 2
-    if layout != "unpaired":
-        _match_marked_names(sides, is_declared=layout == "matched", has_roles=has_roles)
+    sides.has_split_names = _has_split_names(places)
+    if layout == "unpaired":
+        return sides
+    ranks = {RANKS.get(_role_in(source.path.name)[1]) for source in listing.sources} - {None}
+    _match_marked_names(sides, is_declared=layout == "matched", has_roles=len(ranks) == 2)
     # Two unrelated sets may both be numbered from 1, so such folders must match entirely.
     is_matched = not sides.lonely() or (sides.mostly_match and not sides.has_split_names)
-    if layout == "matched" or (layout == "auto" and is_matched):
+    if layout == "matched" or is_matched:
         sides.layout = "matched"
     return sides
+
+
+def _has_split_names(places: Mapping[File, _Place]) -> bool:
+    return any(place.has_split_name for place in places.values())
+
+
+def _side_by_side(listing: Listing, places: Mapping[File, _Place]) -> Sides:
+    """The sides of files that each hold A on the left, and B on the right."""
+    both = {file: _Place(place.split, "ab", file.id) for file, place in places.items()}
+    return Sides(_side(listing, both, "a"), _side(listing, both, "b"), "side_by_side")
 
 
 def _by_folder_names(listing: Listing, layout: str) -> Sides | None:
@@ -111,7 +136,7 @@ def _by_folder_names(listing: Listing, layout: str) -> Sides | None:
 
 def _by_file_names(listing: Listing, layout: str) -> Sides | None:
     """The sides of files that lie together, such as input_001.png and target_001.png."""
-    words = {file: set(words_of(posixpath.basename(file.key))) for file in listing.files}
+    words = {file: set(tokens_of(posixpath.basename(file.key))) for file in listing.files}
     telling = set().union(*words.values()) - set.intersection(*words.values() or [set()])
     domain_of = _domains_among(telling) or _LETTERS
     places = {}
@@ -119,8 +144,7 @@ def _by_file_names(listing: Listing, layout: str) -> Sides | None:
         roles = words[file] & domain_of.keys()
         if len(roles) != 1:
             return None
-        split, _, name, _ = _place(file, {})
-        places[file] = split, domain_of[roles.pop()], name, False
+        places[file] = _place(file, {})._replace(domains=domain_of[roles.pop()])
     sides = _of_roles(listing, places, tuple(domain_of), layout)
     return sides if sides and (sides.is_named or sides.doubt) else None
 
@@ -134,7 +158,7 @@ def _domains_among(words: set[str]) -> dict[str, str]:
 
 
 def _of_roles(
-    listing: Listing, places: dict[File, "_Place"], roles: tuple[str, ...], layout: str
+    listing: Listing, places: dict[File, _Place], roles: tuple[str, ...], layout: str
 ) -> Sides | None:
     a, b = (_side(listing, places, domain) for domain in "ab")
     if not (a.files and b.files):
@@ -145,7 +169,7 @@ def _of_roles(
     sides.is_named = sides.mostly_match or layout != "auto"
     if sides.is_named and layout != "unpaired":
         sides.layout = "matched"
-    return sides if sides.is_named or all(place[1] for place in places.values()) else None
+    return sides if sides.is_named or all(place.domains for place in places.values()) else None
 
 
 def _match_marked_names(sides: Sides, *, is_declared: bool, has_roles: bool) -> None:
@@ -156,20 +180,20 @@ def _match_marked_names(sides: Sides, *, is_declared: bool, has_roles: bool) -> 
     """
     if sides.mostly_match or not (sides.a.files and sides.b.files):
         return
-    found = unmarked(
+    names_left = unmarked(
         *([str(file.label).partition("/")[2] for file in side.files] for side in (sides.a, sides.b))
     )
     a, b = (
         [replace(f, label=f"{f.split}/{name}") for f, name in zip(files, names, strict=True)]
-        for files, names in ((sides.a.files, found.a), (sides.b.files, found.b))
+        for files, names in ((sides.a.files, names_left.a), (sides.b.files, names_left.b))
     )
     shared = shared_names(a, b)
     if len(shared) <= len(shared_names(sides.a.files, sides.b.files)):
         return
     label = min(map(str, shared))
     first, second = (next(f.key for f in files if f.label == label) for files in (a, b))
-    is_telling = has_roles or bool(found.marks - PICTURE_WORDS)
-    if not is_declared and not (found.has_customary_marks and is_telling):
+    is_telling = has_roles or bool(names_left.marks - PHOTO_ROLES)
+    if not is_declared and not (names_left.has_customary_marks and is_telling):
         sides.doubt = f"the names do not say whether {first} and {second} show the same thing"
     elif not is_declared and len(shared) < min(len(a), len(b)):
         sides.doubt = (
@@ -181,21 +205,23 @@ def _match_marked_names(sides: Sides, *, is_declared: bool, has_roles: bool) -> 
 
 def names_by_folder(listing: Listing) -> dict[str, set[str]]:
     """The names inside each folder that is no split, to see whether two might be A and B."""
-    found = defaultdict(set)
+    names = defaultdict(set)
     for file in listing.files:
-        folder, _, name = _place(file, {})[2].rpartition("/")
+        folder, _, name = _place(file, {}).name.rpartition("/")
         if folder and not any(suffix + "/" in f"{folder.lower()}/" for suffix in SHARD_SUFFIXES):
-            found[folder].add(f"{file.split}/{name}")
-    return found
+            names[folder].add(f"{file.split}/{name}")
+    return names
 
 
 def split_in_path(file: File) -> str | None:
     """The split that a file's folders name, as testA/ does."""
-    return _place(file, _LETTERS)[0]
+    return _place(file, _LETTERS).split
 
 
 def require_pairs(sides: Sides) -> None:
-    lonely, count = sides.lonely(), len(sides.a.files) + len(sides.b.files)
+    """Refuse sides that hold no pairs, with the cause."""
+    lonely = sides.lonely()
+    count = len(sides.a.files) + len(sides.b.files)
     if sides.layout == "unpaired" and not lonely:
         raise UserError(
             "This recipe needs pairs, so data.layout=unpaired is not possible. Omit it."
@@ -233,10 +259,6 @@ def require_pairs(sides: Sides) -> None:
     )
 
 
-_Place = tuple[str | None, str, str, bool]
-"""A file's split; its domains; its name within them; and whether one folder tells both."""
-
-
 def _split_and_rest(folder: str) -> tuple[str | None, str]:
     """The split that a folder's name begins with, and the rest: train_img is (train, img)."""
     match = _FOLDER.fullmatch(folder.lower())
@@ -246,10 +268,10 @@ def _split_and_rest(folder: str) -> tuple[str | None, str]:
 
 def _role_in(folder: str) -> tuple[str | None, str]:
     """The split and the role among a folder's words: DIV2K_valid_LR_bicubic is (val, lr)."""
-    words = words_of(folder)
+    words = tokens_of(folder)
     roles = [word for word in words if word in RANKS]
     if len(roles) > 1:  # as in LR_images
-        roles = [word for word in roles if word not in PICTURE_WORDS]
+        roles = [word for word in roles if word not in PHOTO_ROLES]
     if len(roles) != 1:
         return _split_and_rest(folder)
     return next((SPLITS[word] for word in words if word in SPLITS), None), roles[0]
@@ -260,42 +282,49 @@ def _place(
     domain_of: Mapping[str, str],
     read: Callable[[str], tuple[str | None, str]] = _split_and_rest,
 ) -> _Place:
+    """The outermost folders that name a split and a domain decide. `read` parses their names."""
     *folders, name = file.key.split("/")
-    split, domain, is_one_word, rest = None, "", False, []
+    split = None
+    domain = ""
+    has_split_name = False
+    rest = []
     for folder in folders:
         its_split, word = read(folder)
         its_domain = domain_of.get(word, "")
         is_known = its_domain or (its_split and not word)
         if is_known and not (its_split and split) and not (its_domain and domain):
-            split, domain = split or its_split, domain or its_domain
-            is_one_word |= bool(its_split and its_domain)
+            split = split or its_split
+            domain = domain or its_domain
+            has_split_name |= bool(its_split and its_domain)
         else:
             if folder.lower().endswith(SHARD_SUFFIXES):
                 split = split or split_of_shard(Path(), folder)
             rest.append(folder)
     stem = unicodedata.normalize("NFC", posixpath.splitext(name)[0])
-    return split, domain, "/".join([*rest, stem]), is_one_word
+    return _Place(split, domain, "/".join([*rest, stem]), has_split_name)
 
 
 def _side(listing: Listing, places: dict[File, _Place], domain: str) -> Listing:
     """The listing of one domain. What is skipped in the whole listing is told once, with A."""
     files: list[File] = []
-    skipped = list(listing.skipped) if domain == "a" else []
-    side = Listing(listing.sources, files, skipped, fingerprint=listing.fingerprint)
-    side.notes = list(listing.notes) if domain == "a" else []
-    splits = {split for split, domains, _, _ in places.values() if domain in domains}
-    for file, (split, domains, name, _) in places.items():
-        if not domains and domain == "a":
+    side = Listing(listing.sources, files, fingerprint=listing.fingerprint)
+    if domain == "a":
+        side.skipped += listing.skipped
+        side.notes += listing.notes
+    splits = {place.split for place in places.values() if domain in place.domains}
+    has_training_files = bool(splits & {"train", None})
+    for file, place in places.items():
+        if not place.domains and domain == "a":
             side.skipped.append(Skipped(listing.path(file), "outside the folders of A and B"))
-        elif domain in domains and split is None and "train" in splits:
-            reason = "outside the train, val and test folders"
-            if domain == domains[0]:
-                side.skipped.append(Skipped(listing.path(file), reason))
-        elif domain in domains:
-            if not (split and splits & {"train", None}):
-                split = "train"
-            name = re.sub(rf"[-_][{domain}{domain.upper()}]$", "", name)  # as in 12_A.jpg
-            files.append(replace(file, split=split, label=f"{split}/{name}"))
+        if domain not in place.domains:
+            continue
+        if place.split is None and "train" in splits:
+            if domain == place.domains[0]:
+                side.skipped.append(Skipped(listing.path(file), OUTSIDE_THE_SPLITS))
+            continue
+        split = place.split if place.split and has_training_files else "train"
+        name = re.sub(rf"[-_][{domain}{domain.upper()}]$", "", place.name)  # as in 12_A.jpg
+        files.append(replace(file, split=split, label=f"{split}/{name}"))
     return side
 
 

@@ -11,6 +11,7 @@ from impasto.core.batches import Batches, Indices, Seeds, uniforms
 from impasto.core.errors import UserError
 from impasto.core.measurements import Values
 from impasto.core.values import LUMA, normalized, restored
+from impasto.data.pairs.patches import Patches
 from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pairs.spec import PairSpec
 from impasto.nn.resampling import enlarged, resized, shrunk
@@ -22,14 +23,16 @@ _FAINT, _STRONG = 0.04, 0.12
 class Made(Batches):
     """Batches of the inputs for those of `targets`."""
 
-    def __init__(self, targets: Any, spec: PairSpec, settings: DomainSettings) -> None:
-        self.targets, self.spec, self.settings, self.blocks = (
-            targets,
-            spec,
-            settings,
-            targets.blocks,
-        )
-        self.pictures = getattr(targets, "pictures", None)
+    def __init__(self, targets: Batches, spec: PairSpec, settings: DomainSettings) -> None:
+        self.targets = targets
+        self.spec = spec
+        self.settings = settings
+        self.blocks = targets.blocks
+
+    @property
+    def pictures(self) -> Any:
+        """The whole pictures, if the targets are patches of them."""
+        return self.targets.pictures if isinstance(self.targets, Patches) else None
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -39,10 +42,13 @@ class Made(Batches):
         return {"image": self.from_targets(images, indices, seeds)}
 
     def from_targets(self, images: Tensor, indices: Indices, seeds: Seeds | None) -> Tensor:
+        """The inputs for a batch of targets (B, C, H, W), at the size of those."""
         made = self._made(images, indices.astype(np.uint64) if seeds is None else seeds)
         return resized(enlarged(made, self.settings.made_factor), images.shape[2:])
 
     def whole(self, number: int) -> Tensor:
+        """The input for one of the `pictures`, (1, C, H, W)."""
+        assert isinstance(self.targets, Patches)
         return self._made(self.targets.whole(number), np.array([number], np.uint64))
 
     def _made(self, images: Tensor, seeds: Seeds) -> Tensor:

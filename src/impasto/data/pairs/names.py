@@ -13,7 +13,8 @@ _ROLES = (
     ("target", "output", "after", "gt", "groundtruth", "hr", "hq", "high", "clean", "sharp"),
 )
 RANKS = {word + end: n for n, row in enumerate(_ROLES) for word in row for end in ("", "s")}
-PICTURE_WORDS = {word for word, rank in RANKS.items() if rank == 2}
+PHOTO_ROLES = {word for word, rank in RANKS.items() if rank == 2}
+"""The roles that say only that something is a picture, and so may be A or B."""
 _CUSTOMARY_MARKS = {
     *RANKS,
     *("a", "b", "in", "out", "raw", "ref", "reference", "ground", "truth", "normal", "original"),
@@ -39,7 +40,7 @@ class Unmarked(NamedTuple):
         return all(mark in _CUSTOMARY_MARKS or _SCALE.fullmatch(mark) for mark in self.marks)
 
 
-def words_of(name: str) -> list[str]:
+def tokens_of(name: str) -> list[str]:
     """Runs of letters in lower case, and numbers without leading zeros."""
     return [word.lstrip("0") or "0" for word in _WORD.findall(name.lower())]
 
@@ -71,7 +72,7 @@ def _without_scale(names: Sequence[str]) -> tuple[set[str], list[list[str]]]:
     def blanked(match: re.Match[str]) -> str:
         return " " if match[0] in scales else match[0]
 
-    return scales, [words_of(_SCALE.sub(blanked, name.lower())) for name in names]
+    return scales, [tokens_of(_SCALE.sub(blanked, name.lower())) for name in names]
 
 
 def _marks_of(names: Sequence[list[str]], others: Sequence[list[str]]) -> set[str]:

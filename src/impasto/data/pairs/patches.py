@@ -46,7 +46,9 @@ class Patches(Batches):
         enlarges: bool = False,
         inputs: Any = None,
     ) -> None:
-        self.pictures, self.settings, self.factor = pictures, settings, factor
+        self.pictures = pictures
+        self.settings = settings
+        self.factor = factor
         self.cells = size[0] // factor, size[1] // factor
         self.cell = 1 if enlarges else factor
         self.inputs = inputs
@@ -224,25 +226,28 @@ def choose_cut(
 ) -> Cut:
     """Choose between patches and whole pictures, for B's `sizes` and the sizes of any `pairs`."""
     factor = _usual_factor(pairs, settings)
-    asked = None if isinstance(settings.patch, str) else settings.patch
+    chosen_patch = None if isinstance(settings.patch, str) else settings.patch
     size = None if isinstance(settings.size, str) else settings.size
-    if asked and factor is None:
+    if chosen_patch and factor is None:
         raise UserError(
             "Patches need pairs of one size, or with B a whole number of times as large as A. Most "
             "of these are neither. Mend them, or set data.patch=none."
         )
-    if asked and size not in (None, asked):
+    if chosen_patch and size not in (None, chosen_patch):
         raise UserError("Patches are not resized, so data.size does not apply. Give only one.")
     is_enlarging = bool(pairs) and factor != 1
-    if factor is None or settings.patch == "none" or (not asked and settings.margin):
+    if factor is None or settings.patch == "none" or (not chosen_patch and settings.margin):
         return Cut(None, settings.made_factor)
-    if not asked and size and not is_enlarging:
+    if not chosen_patch and size and not is_enlarging:
         return Cut(None, settings.made_factor)
 
     usual = median(math.sqrt(math.prod(size)) for size in sizes)
-    is_large, is_mixed = usual > 1.1 * largest_side, len(set(sizes)) > 1
-    if asked or factor > 1:
-        reason = "" if asked else f", as the model enlarges {factor} times"
+    is_large = usual > 1.1 * largest_side
+    is_mixed = len(set(sizes)) > 1
+    if chosen_patch:
+        reason = ""
+    elif factor > 1:
+        reason = f", as the model enlarges {factor} times"
     elif is_measured and (is_large or is_mixed):
         reason = ", as resizing would change measured values"
     elif is_large and (settings.input == "noisy" or (not settings.input and are_alike())):
@@ -251,10 +256,12 @@ def choose_cut(
         reason = ", as the pictures are large and few"
     else:
         return Cut(None)
-    patch = asked or size or _usual_patch(sizes, factor, largest_side)
+    patch = chosen_patch or size or _usual_patch(sizes, factor, largest_side)
     if patch[0] % factor or patch[1] % factor:
         raise UserError(f"To enlarge {factor} times, a patch's side must be a multiple of that.")
-    way_out = " data.patch=none would shrink them whole." if factor == 1 and not asked else ""
+    way_out = (
+        " data.patch=none would shrink them whole." if factor == 1 and not chosen_patch else ""
+    )
     note = "Training sees {}x{} patches of the pictures as they are".format(*patch)
     return Cut(patch, factor, [f"{note}{reason}.{way_out}"])
 
@@ -264,7 +271,8 @@ def _usual_patch(sizes: Sequence[Size], factor: int, largest_side: int) -> Size:
     shortest = sorted(map(min, sizes))[len(sizes) // 10]
     side = min(int(largest_side * math.sqrt(factor)), shortest)
     unit = factor * (8 if side >= 32 * factor else 1)
-    return (max(-(-4 // factor) * factor, side // unit * unit),) * 2
+    side = max(math.ceil(4 / factor) * factor, side // unit * unit)
+    return side, side
 
 
 def are_alike(pairs: Iterable[tuple[NDArray[Any], NDArray[Any]]]) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -12,7 +12,7 @@ from impasto.core.errors import UserError, listed
 from impasto.data.file_table import FileTable
 from impasto.data.listing import File, Listing, Skipped
 from impasto.data.pairs.layout import LAYOUTS, Sides, names_by_folder, shared_names
-from impasto.data.pairs.names import PICTURE_WORDS, RANKS
+from impasto.data.pairs.names import PHOTO_ROLES, RANKS
 from impasto.data.pairs.patches import THUMBNAIL, Cut, are_alike, choose_cut, factor_of
 from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pairs.spec import PairSpec
@@ -36,8 +36,8 @@ _TURNED_APART = (
 _RULES = 2
 
 
-def looks_like_pairs(found: Survey) -> bool:
-    return median(h.width / h.height for h in found.headers.values()) >= _ASPECT_OF_PAIRS
+def looks_like_pairs(surveyed: Survey) -> bool:
+    return median(h.width / h.height for h in surveyed.headers.values()) >= _ASPECT_OF_PAIRS
 
 
 def decode(
@@ -54,7 +54,9 @@ def decode(
     """
     roots = [str(source.path.resolve()) for source in sides.a.sources]
     chosen = settings.model_dump(exclude={"flip", "turns", "noise", "holdout", "cache"})
-    types = [own and own.file.dtype for own in map(like.values_of, "ab")] if like else None
+    types = None
+    if like:
+        types = [values and values.file.dtype for values in map(like.values_of, "ab")]
     request = _RULES, chosen, largest_side, sides.layout, in_pairs, types
     inputs = roots, sides.a.skipped, sides.b.skipped, request, decoding.signature()
     files = FileTable.of([*sides.a.files, *sides.b.files])
@@ -65,9 +67,11 @@ def decode(
         return cache_for(key, listing, lambda: planned()[half], settings.cache)
 
     if settings.input:
-        return (decoded("right", sides.b),) * 2
+        targets = decoded("right", sides.b)
+        return targets, targets
     a, b = decoded("left", sides.a), decoded("right", sides.b)
-    a, b = (b, a) if settings.reverse else (a, b)
+    if settings.reverse:
+        a, b = b, a
     return a, replace(b, notes=[note for note in b.notes if note not in a.notes])
 
 
@@ -80,61 +84,75 @@ def plans(
     like: PairSpec | None = None,
 ) -> dict[str, Plan]:
     """Survey the files, and choose formats for `left` and `right`: A and B before `reverse`."""
-    is_halved, a = sides.layout == "side_by_side", survey(sides.a, settings)
-    b = a if is_halved or settings.input else survey(sides.b, settings)
+    is_halved = sides.layout == "side_by_side"
+    left = survey(sides.a, settings)
+    right = left if is_halved or settings.input else survey(sides.b, settings)
     if settings.layout == "auto" and not settings.input:
-        _require_clear_layout(sides, (a, b))
+        _require_clear_layout(sides, (left, right))
         if like is None:
             _require_clear_roles(sides, settings, in_pairs=in_pairs)
-    partners = _partner_headers(a, b) if sides.layout == "matched" and a is not b else {}
+    surveys = {"left": left, "right": right}
+    input_half, target_half = ("right", "left") if settings.reverse else ("left", "right")
 
     def form_of(half: str, size: Sequence[int]) -> Format:
-        end, found = (
-            "a" if (half == "left") != settings.reverse else "b",
-            a if half == "left" else b,
-        )
-        channels = settings.channels if end == "a" else settings.channels_b
-        form = Format.of(found, size, channels, settings, like.values_of(end) if like else None)
+        domain = "a" if half == input_half else "b"
+        channels = settings.channels if domain == "a" else settings.channels_b
+        values = like.values_of(domain) if like else None
+        form = Format.of(surveys[half], size, channels, settings, values)
         return replace(form, half=half if is_halved else None)
 
-    def sizes_of(found: Survey) -> list[tuple[int, int]]:
-        headers = (header for file, header in found.headers.items() if file.split != "test")
-        return [(h.height, h.width // (2 if is_halved else 1) or 1) for h in headers]
+    def sizes_of(half: str) -> list[tuple[int, int]]:
+        if is_halved:
+            return [(height, max(1, width // 2)) for height, width in surveys[half].sizes]
+        return surveys[half].sizes
 
-    order = -1 if settings.reverse else 1
-    pairs = {file: pair[::order] for file, pair in partners.items() if in_pairs}
-    thumbnails = [form_of(half, (THUMBNAIL,) * 2) for half in ("left", "right")]
+    pairs = {}
+    if in_pairs and sides.layout == "matched" and left is not right:
+        pairs = _partner_headers(left, right, reverse=settings.reverse)
+    thumbnails = [form_of(half, (THUMBNAIL, THUMBNAIL)) for half in surveys]
     cut = choose_cut(
-        sizes_of((a, b)[::order][1]),
-        [(first[:2], second[:2]) for f, (first, second) in pairs.items() if f.split != "test"],
+        sizes_of(target_half),
+        [(a.size, b.size) for file, (a, b) in pairs.items() if file.split != "test"],
         settings,
         largest_side,
         is_measured=any(form.measured for form in thumbnails),
-        are_alike=lambda: in_pairs and _are_alike(sides, a, b, thumbnails),
+        are_alike=lambda: in_pairs and _are_alike(sides, left, right, thumbnails),
     )
-    misfits = {file: _misfit(x, y, cut, settings) for file, (x, y) in pairs.items()}
-    if reasons := {file: reason for file, reason in misfits.items() if reason}:
-        if 2 * len(reasons) > len(pairs):
-            file, reason = next(iter(reasons.items()))
-            raise UserError(
-                f"{len(reasons):,} of {len(pairs):,} pairs do not line up, such as "
-                f"{sides.a.path(file)}: {reason}"
-            )
-        a = _without(sides.a, a, reasons)
-    notes = [*_direction(sides, settings), *cut.notes]
-    if cut.patch is not None:
-        small = cut.patch if settings.input else [side // cut.factor for side in cut.patch]
-        sizes = zip(("left", "right"), (small, cut.patch)[::order], strict=True)
-        forms = [replace(form_of(half, size), native=True) for half, size in sizes]
-        return {"left": Plan(a, forms[0], notes), "right": Plan(b, forms[1], notes)}
+    if misfits := _misfits(sides, pairs, cut, settings):
+        surveys["left"] = _without(sides.a, left, misfits)
 
-    every = sizes_of(b) if settings.input else sizes_of(a) + sizes_of(b)
-    size = choose_size(every, largest_side) if settings.size == "auto" else settings.size
-    notes += findings.resizing(every, size, settings)
+    notes = list(_direction(sides, settings))
+    if like is None:  # scoring has nothing to say of training
+        notes += cut.notes
+    if cut.patch is None:
+        sizes = sizes_of("right") if settings.input else sizes_of("left") + sizes_of("right")
+        size = choose_size(sizes, largest_side) if settings.size == "auto" else settings.size
+        notes += findings.resizing(sizes, size, settings)
+        return {half: Plan(surveys[half], form_of(half, size), notes) for half in surveys}
+    patches: dict[str, Sequence[int]] = dict.fromkeys(surveys, cut.patch)
+    if not settings.input:
+        patches[input_half] = [side // cut.factor for side in cut.patch]
     return {
-        "left": Plan(a, form_of("left", size), notes),
-        "right": Plan(b, form_of("right", size), notes),
+        half: Plan(surveys[half], replace(form_of(half, patch), native=True), notes)
+        for half, patch in patches.items()
     }
+
+
+def _misfits(
+    sides: Sides, pairs: Mapping[File, tuple[Header, Header]], cut: Cut, settings: DomainSettings
+) -> dict[File, str]:
+    """The pairs that cannot be lined up, with the reasons. It refuses data in which most cannot."""
+    reasons = {}
+    for file, (a, b) in pairs.items():
+        if reason := _misfit(a, b, cut, settings):
+            reasons[file] = reason
+    if 2 * len(reasons) > len(pairs):
+        file, reason = next(iter(reasons.items()))
+        raise UserError(
+            f"{len(reasons):,} of {len(pairs):,} pairs do not line up, such as "
+            f"{sides.a.path(file)}: {reason}"
+        )
+    return reasons
 
 
 def _misfit(a: Header, b: Header, cut: Cut, settings: DomainSettings) -> str | None:
@@ -143,30 +161,32 @@ def _misfit(a: Header, b: Header, cut: Cut, settings: DomainSettings) -> str | N
         return f"A has {a.frames:,} slices, and B has {b.frames:,}. Give both the same."
     # If a quarter turn of one gives an oblong pair one shape, the turn was meant.
     is_quarter = a.height != a.width and (a.orientation > 4) != (b.orientation > 4)
-    if a.orientation != b.orientation and not (is_quarter and _have_one_shape(a[:2], b[:2])):
+    if a.orientation != b.orientation and not (is_quarter and _have_one_shape(a.size, b.size)):
         return _TURNED_APART
     if cut.patch is None:
-        return shape_mismatch(a[:2], b[:2], settings)
-    if factor_of(a[:2], b[:2]) == cut.factor:
+        return shape_mismatch(a.size, b.size, settings)
+    if factor_of(a.size, b.size) == cut.factor:
         return None
     others = "have one size" if cut.factor == 1 else f"differ {cut.factor} times"
-    return "A is {}x{} and B is {}x{}, where the other pairs {}.".format(*a[:2], *b[:2], others)
+    return "A is {}x{} and B is {}x{}, where the other pairs {}.".format(*a.size, *b.size, others)
 
 
-def _without(listing: Listing, found: Survey, reasons: dict[File, str]) -> Survey:
-    headers = {file: header for file, header in found.headers.items() if file not in reasons}
-    skipped = [*found.skipped, *(Skipped(listing.path(f), why) for f, why in reasons.items())]
+def _without(listing: Listing, surveyed: Survey, reasons: dict[File, str]) -> Survey:
+    headers = {file: header for file, header in surveyed.headers.items() if file not in reasons}
+    skipped = [*surveyed.skipped, *(Skipped(listing.path(f), why) for f, why in reasons.items())]
     require_training_images(listing, list(headers), skipped)
-    return replace(found, headers=headers, skipped=skipped)
+    return replace(surveyed, headers=headers, skipped=skipped)
 
 
 def _are_alike(sides: Sides, a: Survey, b: Survey, forms: Sequence[Format]) -> bool:
-    partner, pairs = {file.label: file for file in b.headers}, []
+    """Whether thumbnails of a few pairs, decoded in these `forms`, show the same things."""
+    partner = {file.label: file for file in b.headers}
+    pairs = []
     files = [file for file in a.headers if file.label in partner and file.split != "test"]
     for file in files[:: 1 + len(files) // _COMPARED]:
         both = file, partner[file.label]
         with suppress(Exception), decoding.quietly():  # decoding will name a bad one
-            contents = (sides.a.sources[own.source].read(own.name, own.stamp) for own in both)
+            contents = (sides.a.sources[half.source].read(half.name, half.stamp) for half in both)
             pairs.append((forms[0].decode(next(contents)), forms[1].decode(next(contents))))
     return are_alike(pairs)
 
@@ -220,7 +240,7 @@ def _may_be_segmentation(sides: Sides) -> bool:
     """Masks beside images are drawn from them as often as the reverse. pix2pixHD's are inputs."""
     if not sides.roles or sides.roles == ("label", "img"):
         return False
-    return sides.roles[0].startswith(("mask", "label")) and sides.roles[1] in PICTURE_WORDS
+    return sides.roles[0].startswith(("mask", "label")) and sides.roles[1] in PHOTO_ROLES
 
 
 def _direction(sides: Sides, settings: DomainSettings) -> Iterator[str]:
@@ -230,11 +250,18 @@ def _direction(sides: Sides, settings: DomainSettings) -> Iterator[str]:
         yield f"A is {first}, and B is {second}. data.reverse=true swaps them."
 
 
-def _partner_headers(a: Survey, b: Survey) -> dict[File, tuple[Header, Header]]:
-    """For each file of A that has one partner, the headers of both."""
-    shared = shared_names(list(a.headers), list(b.headers))
-    of_b = {file.label: header for file, header in b.headers.items()}
-    return {f: (header, of_b[f.label]) for f, header in a.headers.items() if f.label in shared}
+def _partner_headers(
+    left: Survey, right: Survey, *, reverse: bool
+) -> dict[File, tuple[Header, Header]]:
+    """For each file on the left that has one partner, the headers of the input and the target."""
+    shared = shared_names(list(left.headers), list(right.headers))
+    partners = {file.label: header for file, header in right.headers.items()}
+    pairs = {}
+    for file, header in left.headers.items():
+        if file.label in shared:
+            partner = partners[file.label]
+            pairs[file] = (partner, header) if reverse else (header, partner)
+    return pairs
 
 
 def shape_mismatch(a: tuple[int, int], b: tuple[int, int], settings: DomainSettings) -> str | None:

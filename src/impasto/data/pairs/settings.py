@@ -52,6 +52,10 @@ class DomainSettings(ImageSettings):
             raise ValueError("Patches are crops already. Leave data.margin out")
 
     @property
+    def is_turned(self) -> bool:
+        return self.turns
+
+    @property
     def made_factor(self) -> int:
         """How many times smaller the input is made."""
         return int(self.input[-1]) if self.input and self.input.startswith("shrunk") else 1

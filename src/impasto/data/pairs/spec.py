@@ -6,9 +6,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from impasto.core.measurements import Values
 from impasto.core.settings import Settings
-from impasto.core.specs import (
-    DataSpec,
-)
+from impasto.core.specs import DataSpec
 
 
 class Domains(Settings):
@@ -18,14 +16,14 @@ class Domains(Settings):
     paired: bool
     """Row by row, held-out batches show the same thing twice."""
     in_pairs: bool = False
-    """So do those of training."""
+    """The batches of training are pairs too."""
     bits: tuple[int, int] = (8, 8)
-    """Of A's files, and of B's."""
+    """The depth of A's files, and of B's."""
     swapped: bool = False
     """The data's B is this model's A."""
     margin: NonNegativeInt = 0
     fit: Literal["crop", "stretch"] = "crop"
-    """These two are the settings that decided at what scale training saw a picture."""
+    """With `margin`, the setting that decided at what scale training saw a picture."""
     joined: bool = False
     """Each file held both pictures, side by side."""
     aspect: float | None = None

@@ -8,14 +8,13 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import interpolate
 
 from impasto.core.errors import UserError
 from impasto.core.measurements import Values
 from impasto.core.model import Pictures, require_images
 from impasto.core.specs import DataSpec
-from impasto.core.values import LUMA
 from impasto.data.pixels.inputs import Inputs
+from impasto.data.pixels.tensors import in_unit_range, resized_to, with_channels
 from impasto.io.reading import decoding, stacks
 from impasto.io.reading.headers import Unreadable
 from impasto.io.reading.metadata import DEEP_MODES, upright_srgb
@@ -40,7 +39,8 @@ def as_batch(
     batches = list(_each(pictures, spec, channels, values, fitted))
     if not batches:
         raise UserError("No picture was given. Give one or more.")
-    if len(sizes := {tuple(batch.shape[2:]) for batch in batches}) > 1:
+    sizes = {tuple(batch.shape[2:]) for batch in batches}
+    if len(sizes) > 1:
         raise UserError(f"The pictures have {len(sizes)} sizes. Give one size at a time.")
     return torch.cat(batches)
 
@@ -60,20 +60,14 @@ def _each(
     elif isinstance(pictures, np.ndarray):
         for array in _channels_last(pictures):
             if array.dtype == np.uint8:
-                yield _from_pillow(
-                    Image.fromarray(array.squeeze(2) if _is_grey(array) else array), form
-                )
+                is_grey = array.shape[2] == 1
+                yield _from_pillow(Image.fromarray(array.squeeze(2) if is_grey else array), form)
             else:
-                planes = _with_channels(_in_unit_range(array), channels, spec.background)
+                planes = with_channels(_from_array(array), channels, spec.background)
                 yield fitted_to(planes, spec) if fitted else planes
     elif isinstance(pictures, Tensor):
-        yield as_batch(
-            pictures[None] if pictures.ndim == 3 else pictures,
-            spec,
-            channels,
-            values,
-            fitted=fitted,
-        )
+        batch = pictures[None] if pictures.ndim == 3 else pictures
+        yield as_batch(batch, spec, channels, values, fitted=fitted)
     elif isinstance(pictures, list | tuple):
         for part in pictures:
             yield from _each(part, spec, channels, values, fitted)
@@ -105,10 +99,6 @@ def _planes(array: np.ndarray[Any, Any], channels: int) -> np.ndarray[Any, Any]:
     return batch if is_first else np.ascontiguousarray(batch.transpose(0, 3, 1, 2))
 
 
-def _is_grey(array: np.ndarray[Any, Any]) -> bool:
-    return bool(array.shape[2] == 1)
-
-
 def _from_pillow(image: Image.Image, form: Any) -> Tensor:
     try:
         with decoding.quietly():
@@ -117,7 +107,7 @@ def _from_pillow(image: Image.Image, form: Any) -> Tensor:
             pixels = decoding.to_pixels(image, deep=image.mode in DEEP_MODES, **form)
     except (Unreadable, OSError, ValueError) as error:
         raise UserError(f"Cannot read a Pillow image: {error}. Open it again.") from error
-    return _in_unit_range(pixels)
+    return in_unit_range(pixels)
 
 
 def _channels_last(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
@@ -138,39 +128,17 @@ def _channels_last(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return batch if is_last else batch.transpose(0, 2, 3, 1)
 
 
-def _in_unit_range(array: np.ndarray[Any, Any]) -> Tensor:
-    """(H, W, C) -> (1, C, H, W)."""
+def _from_array(array: np.ndarray[Any, Any]) -> Tensor:
+    """Convert an array (H, W, C) whose white is plain to (1, C, H, W) in [0, 1]."""
     is_levels = array.dtype.kind == "u" and array.itemsize <= 2
     if not (is_levels or (array.dtype.kind in "bf" and ((array >= 0) & (array <= 1)).all())):
         raise UserError(
             f"An array of {array.dtype} runs from {array.min()} to {array.max()}, so it is unclear "
             "what white is. Give uint8, uint16, or floats in [0, 1]."
         )
-    planes = torch.from_numpy(array.transpose(2, 0, 1).astype(np.float32, order="C"))[None]
-    return planes / np.iinfo(array.dtype).max if is_levels else planes
-
-
-def _with_channels(planes: Tensor, channels: int, background: str) -> Tensor:
-    if planes.shape[1] == channels:
-        return planes
-    colours = planes[:, :3].expand(-1, 3, -1, -1)
-    alpha = planes[:, 3:] if planes.shape[1] == 4 else torch.ones_like(planes[:, :1])
-    if channels == 4:
-        return torch.cat([colours, alpha], 1)
-    colours = alpha * colours + (1 - alpha) * float(background == "white")
-    grey = (colours * torch.tensor(LUMA)[:, None, None]).sum(1, keepdim=True).clamp(0, 1)
-    return colours if channels == 3 else grey
+    return in_unit_range(array)
 
 
 def fitted_to(images: Tensor, spec: DataSpec) -> Tensor:
     """Images (N, C, H, W) in [0, 1], cropped or stretched to the size of training."""
-    height, width = images.shape[2:]
-    if spec.fit == "crop":
-        scale = min(height / spec.height, width / spec.width)
-        rows, columns = max(1, round(scale * spec.height)), max(1, round(scale * spec.width))
-        images = images.narrow(2, (height - rows) // 2, rows)
-        images = images.narrow(3, (width - columns) // 2, columns)
-    if images.shape[2:] == spec.shape[1:]:
-        return images
-    resized = interpolate(images, spec.shape[1:], mode="bicubic", antialias=True)
-    return resized.clamp(min(0, float(images.min())), max(1, float(images.max())))
+    return resized_to(images, spec.shape[1:], spec.fit)

@@ -27,17 +27,21 @@ def is_flipped(seeds: Seeds) -> NDArray[np.bool_]:
 
 def augmented(images: Any, settings: DataSettings, seeds: Seeds | None) -> NDArray[Any]:
     """Crop, mirror and turn arrays (H, W, C) into (B, C, H, W). Without seeds, centre them."""
-    (height, width, channels), margin, count = images[0].shape, settings.margin, len(images)
-    height, width = height - margin, width - margin
-    planes = np.empty((count, channels, height, width), images[0].dtype)
-    flips = is_flipped(seeds) if settings.flip and seeds is not None else np.zeros(count, bool)
-    places = (
-        uniforms(seeds, "crop", 2) if margin and seeds is not None else np.full((count, 2), 0.5)
-    )
-    corners = (places * (margin + 1)).astype(int).tolist()
+    count = len(images)
+    places = np.full((count, 2), 0.5)
+    flips = np.zeros(count, bool)
     turns = np.zeros(count, int)
-    if getattr(settings, "turns", False) and seeds is not None:
-        turns = (4 * uniforms(seeds, "turn", 1)[:, 0]).astype(int)
+    if seeds is not None:
+        if settings.margin:
+            places = uniforms(seeds, "crop", 2)
+        if settings.flip:
+            flips = is_flipped(seeds)
+        if settings.is_turned:
+            turns = (4 * uniforms(seeds, "turn", 1)[:, 0]).astype(int)
+    corners = (places * (settings.margin + 1)).astype(int).tolist()
+
+    height, width = (side - settings.margin for side in images[0].shape[:2])
+    planes = np.empty((count, images[0].shape[2], height, width), images[0].dtype)
     choices = zip(planes, images, corners, flips, turns, strict=True)
     for target, pixels, (top, left), flip, turn in choices:
         window = pixels[top : top + height, left : left + width]
@@ -62,9 +66,13 @@ class CachedImages(Batches):
         self.path, self.shape, self.dtype = cache.path, cache.shape, cache.format.dtype
         self.rows = np.asarray(rows, dtype=np.int64)
         self.labels = None if labels is None else np.asarray(labels, dtype=np.int64)
-        self.settings, self.values, self.white = settings, values, cache.format.white
-        self._count, self._is_ragged = len(cache.files), cache.format.is_ragged
-        self._frames, self._slices = np.asarray(cache.frames, dtype=np.int64), None
+        self.settings = settings
+        self.values = values
+        self.white = cache.format.white
+        self._count = len(cache.files)
+        self._is_ragged = cache.format.is_ragged
+        self._frames = np.asarray(cache.frames, dtype=np.int64)
+        self._slices = None
         if cache.frames:
             counts = self._frames[self.rows]
             self._slices = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
@@ -96,32 +104,35 @@ class CachedImages(Batches):
         return len(self.rows)
 
     def read(self, indices: Indices, *, keep: bool = False) -> Any:
-        """Their pixels, (H, W, C) each. Those that are decoded now may be kept for a next time."""
-        rows, files = self.rows[indices], self._in_place
-        if self._slices is not None and not (files or self._is_ragged):
+        """The examples' pixels, (H, W, C) each. `keep` holds uncached ones for the next time."""
+        rows = self.rows[indices]
+        if self._in_place:
+            pictures = self._in_place.read(rows, keep=keep)
+        elif self._slices is None or self._is_ragged:
+            pictures = [self._pixels[row] for row in rows]
+        else:  # each slice has its own row of the map
             return [self._pixels[place] for place in self._firsts[rows] + self._slices[indices]]
-        found = files.read(rows, keep=keep) if files else [self._pixels[row] for row in rows]
         if self._slices is None:
-            return found
-        each = zip(found, self._frames[rows], self._slices[indices], strict=True)
+            return pictures
+        each = zip(pictures, self._frames[rows], self._slices[indices], strict=True)
         return [tall.reshape(count, -1, *tall.shape[1:])[number] for tall, count, number in each]
 
     def arrays(self, indices: Indices, seeds: Seeds | None) -> Any:
         """Whole pictures (H, W, C), which cost nothing until a part of them is copied."""
-        if isinstance(pixels := vars(self).get("_pixels"), Ragged):
-            pixels.release()
+        if self._in_place is None and isinstance(self._pixels, Ragged):
+            self._pixels.release()
         return self.read(indices, keep=seeds is None)
 
     def scaled(self, planes: NDArray[Any]) -> Tensor:
-        """Their pixels (B, C, H, W), as a network sees them."""
+        """Scale cached pixels (B, C, H, W) to what a network sees."""
         levels = torch.from_numpy(planes.astype(np.float32))
         if self.values is None:
             return levels.div_(self.white / 2).sub_(1)
         return normalized(levels.div_(self.white), self.values)
 
     def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Tensor]:
-        found = self.read(indices, keep=seeds is None)
-        batch = {"image": self.scaled(augmented(found, self.settings, seeds))}
+        pictures = self.read(indices, keep=seeds is None)
+        batch = {"image": self.scaled(augmented(pictures, self.settings, seeds))}
         if self.labels is not None:
             batch["label"] = torch.from_numpy(self.labels[indices])
         return batch

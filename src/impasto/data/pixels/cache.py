@@ -7,7 +7,7 @@ import shutil
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
@@ -43,15 +43,15 @@ Wish = Literal["auto"] | bool
 class Plan(NamedTuple):
     """The surveyed files, the format that was chosen for them, and the notes on that choice."""
 
-    found: Survey
+    survey: Survey
     form: Format
     notes: Sequence[str]
 
     @property
     def sizes(self) -> Iterator[int]:
         """The bytes that each file decodes to."""
-        headers, form = self.found.headers.values(), self.form
-        return (form.bytes_for(header.frames, form.size_of(header)) for header in headers)
+        for header in self.survey.headers.values():
+            yield self.form.bytes_for(header.frames, self.form.size_of(header))
 
 
 @dataclass
@@ -118,8 +118,7 @@ class Cache:
         return False
 
     def to_json(self) -> dict[str, Any]:
-        unused = {"roots", *(name for name in ("frames", "shapes", "file") if not vars(self)[name])}
-        plain = {name: value for name, value in vars(self).items() if name not in unused}
+        plain = {name: value for name, value in vars(self).items() if name != "roots"}
         return plain | {"format": self.format.to_json(), "files": self.files.to_json()}
 
     @classmethod
@@ -137,7 +136,9 @@ class Cache:
             int(table["window"]),
             notes=list(table["notes"]),
             sizes=tuple((height, width) for height, width in table["sizes"]),
-            **{name: table[name] for name in ("frames", "shapes", "file") if name in table},
+            frames=table["frames"],
+            shapes=table["shapes"],
+            file=table["file"],
         )
 
 
@@ -178,67 +179,80 @@ def _decode_again(cache: Cache, listing: Listing) -> None:
 
 def cache_for(key: str, listing: Listing, make_plan: Callable[[], Plan], wish: Wish) -> Cache:
     """Find the cache of `key`, or build it: its index, and its pixels if `wish` allows."""
-    if (cache := _stored(key)) is None:
-        plan, path = make_plan(), cache_folder() / f"{key}.pixels"
-        with lock_for(key):
-            if (cache := _stored(key)) is None:  # or another command has built it meanwhile
-                keeps = _keeps(sum(plan.sizes), wish)
-                if keeps and sum(plan.sizes) >= 2**30:
-                    notice(f"Decoding to {in_words(sum(plan.sizes))} in {cache_folder()}.")
-                with _writing(path, plan.form) if keeps else nullcontext(len) as write:
-                    cache = replace(decode_all(listing, plan, write), key=key)
-                write_text(path.with_suffix(".json"), json.dumps(cache.to_json()))
+    cache = _stored(key)
+    if cache is None:
+        plan = make_plan()
+        with lock_for(key):  # another command may have built it meanwhile
+            cache = _stored(key) or _build(key, listing, plan, wish)
     return replace(settled(cache, listing, wish), fingerprint=listing.fingerprint)
 
 
-def decode_all(listing: Listing, plan: Plan, write: Write = len) -> Cache:
+def _build(key: str, listing: Listing, plan: Plan, wish: Wish) -> Cache:
+    size = sum(plan.sizes)
+    if _keeps(size, wish):
+        if size >= 2**30:
+            notice(f"Decoding to {in_words(size)} in {cache_folder()}.")
+        with _writing(cache_folder() / f"{key}.pixels", plan.form) as write:
+            cache = decode_all(listing, plan, write)
+    else:
+        cache = decode_all(listing, plan)
+    cache.key = key
+    write_text(cache.path.with_suffix(".json"), json.dumps(cache.to_json()))
+    return cache
+
+
+def decode_all(listing: Listing, plan: Plan, write: Write | None = None) -> Cache:
     """Pass the pixels of each surveyed file to `write`, and return their index, without a key.
 
     Files that fail join `skipped`, and what is found about the others joins `notes`.
     """
-    found, form, notes = plan
-    usable, skipped = [], [*listing.skipped, *found.skipped]
-    headers, peaks = {}, {}
-    types = _types_to_compare(found, form)
-    peak_of_type = dict.fromkeys(types, (0.0, ""))
-    for file, result in _decoded(listing, list(found.headers), form, sum(plan.sizes)):
+    form = plan.form
+    skipped = [*listing.skipped, *plan.survey.skipped]
+    usable = []
+    headers = {}
+    peaks = {}
+    peak_of_type = dict.fromkeys(_types_to_compare(plan.survey, form), (0.0, ""))
+    for file, result in _decoded(listing, list(plan.survey.headers), form, sum(plan.sizes)):
         if isinstance(result, Skipped):
             skipped.append(result)
             continue
         pixels, checksum = result
-        write(pixels)
+        if write:
+            write(pixels)
         usable.append(replace(file, checksum=checksum))
-        headers[file] = found.headers[file]
-        if headers[file].deep and not form.measured:
+        header = headers[file] = plan.survey.headers[file]
+        if header.deep and not form.measured:
             peaks[file] = pixels[:, :, :3].max() / 65_535
-        if (dtype := dtype_of(headers[file])) in types:
+        dtype = dtype_of(header)
+        if dtype in peak_of_type:
             peak = float(np.abs(pixels).max()) * white_of(form.measured) / form.white
             peak_of_type[dtype] = max(peak_of_type[dtype], (peak, listing.name(file)))
     require_training_images(listing, usable, skipped)
     require_one_scale(peak_of_type)
-    noted = [(file, note) for file, header in headers.items() for note in header.notes]
-    dark = findings.nearly_black(peaks)
+    dark = [listing.name(file) for file in findings.nearly_black(peaks)]
     if len(dark) > len(headers) / 2:
-        names = listed([listing.name(file) for file in dark], 3)
-        raise UserError(f"Cannot use {names}: {findings.NEARLY_BLACK}")
-    noted += [(file, findings.NEARLY_BLACK) for file in dark]
-    sizes = sorted({header[:2] for header in headers.values()}, key=math.prod)
+        raise UserError(f"Cannot use {listed(dark, 3)}: {findings.NEARLY_BLACK}")
+
+    noted = [(listing.name(file), note) for file in headers for note in headers[file].notes]
+    noted += [(name, findings.NEARLY_BLACK) for name in dark]
+    sizes = sorted({header.size for header in headers.values()}, key=math.prod)
     modes = dict(Counter(header.mode for header in headers.values()).most_common())
     cache = Cache("", form, FileTable.of(usable), skipped, modes, window=_window(usable))
-    notes = [*notes, *findings.grouped((listing.name(file), note) for file, note in noted)]
+    cache.notes = [*plan.notes, *findings.grouped(noted)]
+    cache.sizes = sizes[0], sizes[-1]
     if any(header.frames > 1 for header in headers.values()):
         cache.frames = [header.frames for header in headers.values()]
     if form.native:
         cache.shapes = [form.size_of(header) for header in headers.values()]
     if form.measured:
         cache.file = usual_file(headers.values(), form).model_dump(mode="json")
-    return replace(cache, notes=notes, sizes=(sizes[0], sizes[-1]))
+    return cache
 
 
-def _types_to_compare(found: Survey, form: Format) -> set[str]:
+def _types_to_compare(survey: Survey, form: Format) -> set[str]:
     """The types of the files, if there are several. Photographs of 8 and 16 bits have one white."""
-    types = {dtype_of(header) for header in found.headers.values()}
-    are_photographs = not any(h.is_measurement and not h.deep for h in found.headers.values())
+    types = {dtype_of(header) for header in survey.headers.values()}
+    are_photographs = not any(h.is_measurement and not h.deep for h in survey.headers.values())
     if not form.measured or len(types) == 1 or (types == {"uint8", "uint16"} and are_photographs):
         return set()
     return types

@@ -36,7 +36,7 @@ def measured(images: Sequence[Any], settings: DataSettings) -> Values | None:
 
 
 def converted(image: Any, values: Values, size: tuple[int, int], settings: DataSettings) -> Tensor:
-    """(C, H, W) at `size`, as a network sees it."""
+    """Convert an item's image to (C, H, W) at `size`, as a network sees it."""
     frames = _shares(array_of(image, values.axes), values.white, len(values.low))
     planes = torch.from_numpy(formats.fitted(frames, size, settings.fit)).permute(0, 3, 1, 2)
     return normalized(planes, values)[0]
@@ -44,7 +44,8 @@ def converted(image: Any, values: Values, size: tuple[int, int], settings: DataS
 
 def array_of(image: Any, axes: str | None) -> NDArray[Any]:
     """(H, W, C). Unless `axes` say otherwise, the channels are the shorter of the outer axes."""
-    if is_tensor := isinstance(image, Tensor):
+    is_tensor = isinstance(image, Tensor)
+    if is_tensor:
         image = image.detach().cpu()
         image = image.float() if image.dtype == torch.bfloat16 else image
     array = np.asarray(image)
@@ -63,7 +64,7 @@ def array_of(image: Any, axes: str | None) -> NDArray[Any]:
 def _may_be_measured(image: Any) -> bool:
     if isinstance(image, Image.Image):
         return image.mode in DEEP_MODES
-    return getattr(image, "ndim", 0) in (2, 3)
+    return isinstance(image, Tensor | np.ndarray) and image.ndim in (2, 3)
 
 
 def _channel_axis(shape: tuple[int, ...], axes: str | None, is_tensor: bool) -> int:

@@ -9,20 +9,19 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import interpolate
 
 from impasto.core.batches import Batches, DatasetBatches, Indices, Seeds, collate
 from impasto.core.errors import UserError
 from impasto.core.measurements import Values
 from impasto.core.seeds import derive_seed
 from impasto.core.specs import DataSpec
-from impasto.core.values import LUMA
 from impasto.data.kind import TrainingData
 from impasto.data.listing import FEWEST_TO_HOLD_OUT
 from impasto.data.pixels import dataset_values, findings
 from impasto.data.pixels.batches import augmented
 from impasto.data.pixels.settings import DataSettings
 from impasto.data.pixels.survey import choose_size
+from impasto.data.pixels.tensors import resized_to, with_channels
 from impasto.data.text.captions import Captions, texts_in
 from impasto.io.reading import decoding, metadata
 from impasto.io.reading.headers import Unreadable
@@ -36,8 +35,8 @@ _NO_CLASS = "the label is a float or an array, so it is ignored. For classes, gi
 def _fields(item: Any) -> dict[str, Any]:
     """An item is an image, (image, label), or a dictionary with "image" and whatever else."""
     if isinstance(item, Mapping):
-        if "image" not in (keys := list(item)):
-            raise UserError(f'The dataset\'s items have the keys {keys}. One must be "image".')
+        if "image" not in item:
+            raise UserError(f'The dataset\'s items have the keys {[*item]}. One must be "image".')
         return dict(item)
     if isinstance(item, tuple | list):
         return dict(zip(("image", "label"), item, strict=False))
@@ -54,9 +53,9 @@ def _planes(image: Any) -> Tensor:
             tensor = tensor.permute(2, 0, 1)
         if len(tensor) in (1, 3, 4) and (tensor.is_floating_point() or tensor.dtype == torch.uint8):
             return tensor.float() / (1 if tensor.is_floating_point() else 255)
-    found = f"{type(image).__name__} {getattr(image, 'shape', '')} {getattr(image, 'dtype', '')}"
+    kind = f"{type(image).__name__} {getattr(image, 'shape', '')} {getattr(image, 'dtype', '')}"
     raise UserError(
-        f"The dataset gave {found.strip()} as an image. Give a Pillow image, or a uint8 or float "
+        f"The dataset gave {kind.strip()} as an image. Give a Pillow image, or a uint8 or float "
         "tensor (C, H, W) with 1, 3 or 4 channels. For other data, use impasto.Trainer."
     )
 
@@ -118,38 +117,29 @@ class DatasetImages(Batches):
         return torch.from_numpy(planes.astype(np.float32))
 
     def _convert(self, image: Any) -> Tensor:
-        channels, height, width = self.spec.shape
-        height, width = height + self.settings.margin, width + self.settings.margin
-        height, width = size_of(image, self.spec.values) if self.native else (height, width)
-        if (values := self.spec.values) is not None:
-            return dataset_values.converted(image, values, (height, width), self.settings)
-        fit, background = self.settings.fit, self.settings.background
+        """An item's image as (C, H, W), in about [-1, 1]."""
+        settings, spec = self.settings, self.spec
+        size = spec.height + settings.margin, spec.width + settings.margin
+        if self.native:
+            size = size_of(image, spec.values)
+        if spec.values is not None:
+            return dataset_values.converted(image, spec.values, size, settings)
         if isinstance(image, Image.Image):
             pixels = decoding.to_pixels(
                 _as_file(image),
-                channels=channels,
-                size=(height, width),
-                fit=fit,
-                background=background,
+                channels=spec.channels,
+                size=size,
+                fit=settings.fit,
+                background=settings.background,
                 deep=True,
             )
             return torch.from_numpy(pixels.astype(np.float32)).permute(2, 0, 1) / 32_767.5 - 1
-        x = _planes(image)
-        x = (x + 1) / 2 if self.signed else x
-        _check_range(x, self.signed)
-        if len(x) == 4 and channels < 4:
-            x = x[:3] * x[3] + (background == "white") * (1 - x[3])
-        if len(x) == 3 and channels == 1:
-            x = torch.einsum("chw,c->hw", x, torch.tensor(LUMA))[None]
-        if len(x) < channels:
-            x = torch.cat([x.expand(3, -1, -1), torch.ones_like(x[:1])])[:channels]
-        if x.shape[1:] != (height, width):
-            if fit == "crop":
-                scale = min(x.shape[1] / height, x.shape[2] / width)
-                for axis, side in ((1, round(height * scale)), (2, round(width * scale))):
-                    x = x.narrow(axis, (x.shape[axis] - side) // 2, side)
-            x = interpolate(x[None], (height, width), mode="bicubic", antialias=True)[0]
-        return x.clamp(0, 1) * 2 - 1
+        planes = _planes(image)
+        if self.signed:
+            planes = (planes + 1) / 2
+        _check_range(planes, self.signed)
+        planes = with_channels(planes[None], spec.channels, settings.background)
+        return resized_to(planes, size, settings.fit)[0].clamp(0, 1) * 2 - 1
 
 
 def _check_range(unit: Tensor, signed: bool) -> None:
@@ -175,8 +165,8 @@ def _classes(source: DatasetBatches, known: Names | None) -> tuple[Names, dict[s
         if labels is None:
             rows = np.arange(len(source))[:, None]
             labels = (_fields(source.items(row)[0]).get("label") for row in rows)
-        found = sorted({_plain(label) for label in labels}, key=lambda v: (str(type(v)), v))
-        known = tuple(map(str, found))
+        distinct = sorted({_plain(label) for label in labels}, key=lambda v: (str(type(v)), v))
+        known = tuple(map(str, distinct))
     return known, {name: index for index, name in enumerate(known)}
 
 
@@ -196,7 +186,8 @@ def captions_of(dataset: Any, column: str | None, *, required: bool) -> Captions
 
     A pair's single string is a class, unless captions are `required`.
     """
-    source, found = DatasetBatches(dataset), Captions(found_in=["the dataset"])
+    source = DatasetBatches(dataset)
+    captions = Captions(found_in=["the dataset"])
     for row in range(len(source)):
         (item,) = source.items(np.array([row]))
         fields = _fields(item)
@@ -206,9 +197,9 @@ def captions_of(dataset: Any, column: str | None, *, required: bool) -> Captions
         is_array = isinstance(value, Tensor | np.ndarray) and value.ndim in (1, 2)
         if is_array and (required or isinstance(item, Mapping)):
             vectors = np.atleast_2d(torch.as_tensor(value).detach().float().cpu().numpy())
-            found.add_vectors(str(row), vectors, texts_in(fields.get("caption")))
+            captions.add_vectors(str(row), vectors, texts_in(fields.get("caption")))
         elif texts := texts_in(value):
-            found.add(str(row), texts)
+            captions.add(str(row), texts)
         elif row or required:
             raise UserError(
                 f"Item {row} of the dataset has no caption. Give each item a {column or 'text'!r}: "
@@ -216,7 +207,7 @@ def captions_of(dataset: Any, column: str | None, *, required: bool) -> Captions
             )
         else:
             return None
-    return found
+    return captions
 
 
 def looked_at(dataset: Any) -> dict[int, dict[str, Any]]:
@@ -226,12 +217,12 @@ def looked_at(dataset: Any) -> dict[int, dict[str, Any]]:
     return dict(zip(rows.tolist(), map(_fields, source.items(rows)), strict=True))
 
 
-def size_of(image: Any, values: object = None) -> tuple[int, int]:
+def size_of(image: Any, values: Values | None = None) -> tuple[int, int]:
     """The upright (height, width) of a dataset's image."""
     if isinstance(image, Image.Image):
-        return decoding.header_of(image)[:2]
+        return decoding.header_of(image).size
     if values:
-        height, width, _ = dataset_values.array_of(image, getattr(values, "axes", None)).shape
+        height, width, _ = dataset_values.array_of(image, values.axes).shape
         return height, width
     _, height, width = _planes(image).shape
     return height, width
@@ -243,7 +234,8 @@ def notes_on(
     """Notes on what is dropped, shrunk or reinterpreted in the items that are looked at."""
     items = {f"item {row}": item for row, item in looked_at(dataset).items()}
     images = {name: item["image"] for name, item in items.items()}
-    noted, peaks = [], {}
+    noted = []
+    peaks = {}
     for name, image in images.items():
         if isinstance(image, Image.Image):
             noted += [(name, note) for note in metadata.notes_on(image)]
@@ -277,22 +269,25 @@ def from_dataset(
         raise UserError("A PyTorch dataset is never cached. Leave data.cache out.")
     source = DatasetBatches(dataset)
     count = len(source)
-    looked, held = looked_at(dataset), 0
+    sample = looked_at(dataset)
+    held = 0
     if settings.holdout and count >= FEWEST_TO_HOLD_OUT:
         held = max(1, round(settings.holdout * count))
     order = np.argsort([derive_seed("holdout", row) for row in range(count)])
-    items, trained_on = list(looked.values()), set(order[held:].tolist())
-    images = [item["image"] for row, item in looked.items() if row in trained_on]
+    items = list(sample.values())
+    trained_on = set(order[held:].tolist())
+    images = [item["image"] for row, item in sample.items() if row in trained_on]
     values = like or dataset_values.measured(images or [items[0]["image"]], settings)
-    shapes, signed = [], False
-    for item in items:
+    shapes = []
+    signed = False
+    for image in (item["image"] for item in items):
         if values is not None:
-            shapes.append((len(values.low), *size_of(item["image"], values)))
-        elif isinstance(image := item["image"], Image.Image):
-            image = _as_file(image)
-            header = decoding.header_of(image)
-            channels = 4 if decoding.is_transparent(image) else 3 if header.colour else 1
-            shapes.append((channels, header.height, header.width))
+            shapes.append((len(values.low), *size_of(image, values)))
+        elif isinstance(image, Image.Image):
+            picture = _as_file(image)
+            header = decoding.header_of(picture)
+            channels = 4 if decoding.is_transparent(picture) else header.channel_count
+            shapes.append((channels, *header.size))
         else:
             planes = _planes(image)
             shapes.append((planes.shape[0], planes.shape[1], planes.shape[2]))
@@ -310,5 +305,6 @@ def from_dataset(
         for rows in (order[held:], order[:held])
     )
     # A wrong range is refused now, not at step one.
-    (train.arrays if native else train.batch)(np.arange(min(len(train), 8)), None)
+    read = train.arrays if native else train.batch
+    read(np.arange(min(len(train), 8)), None)
     return TrainingData(spec, train, validation or None)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -26,6 +25,11 @@ from impasto.data.sources import fingerprint_of
 from impasto.io.reading import decoding
 from impasto.io.reading.decoding import CHANNEL_NAMES
 from impasto.migrations.pixel_cache import repaired_name
+
+_MOST_NAMED = 50
+
+Find = Callable[[Sequence[str | Path]], Listing]
+"""Lists the files of some roots, among which a run looks for its own."""
 
 
 def list_roots(roots: Sequence[str | Path], *, splits: bool = True) -> Listing:
@@ -62,14 +66,14 @@ def plan(
     like: Values | None = None,
 ) -> Plan:
     """Survey the files, and choose the format to decode them in."""
-    found = survey(listing, settings)
-    size = choose_size(found.sizes, largest_side) if settings.size == "auto" else settings.size
-    form = Format.of(found, size, settings.channels, settings, like)
-    if step:
-        small = sum(height * width < 0.8 * size[0] * size[1] for height, width in found.sizes)
-        note = f"{small:,} images are enlarged, so the model learns their blur. Lower data.size."
-        return Plan(found, replace(form, step=step), [note] * bool(small))
-    return Plan(found, form, findings.resizing(found.sizes, size, settings))
+    surveyed = survey(listing, settings)
+    size = choose_size(surveyed.sizes, largest_side) if settings.size == "auto" else settings.size
+    form = Format.of(surveyed, size, settings.channels, settings, like)
+    if not step:
+        return Plan(surveyed, form, findings.resizing(surveyed.sizes, size, settings))
+    small = sum(height * width < 0.8 * size[0] * size[1] for height, width in surveyed.sizes)
+    note = f"{small:,} images are enlarged, so the model learns their blur. Lower data.size."
+    return Plan(surveyed, replace(form, step=step), [note] if small else [])
 
 
 def conversions(modes: Mapping[str, int], form: Format) -> Iterator[str]:
@@ -91,26 +95,36 @@ def conversions(modes: Mapping[str, int], form: Format) -> Iterator[str]:
 
 def class_notes(table: FileTable) -> Iterator[str]:
     """Notes on folders that are not taken as classes."""
-    known, labels = table.classes, table.column("label")
-
-    def keys(chosen: Any) -> list[str]:
-        return [table[row].key for row in np.flatnonzero(chosen).tolist()]
-
-    if not known and labels.max() > 0 and (loose := keys((labels < 0) & (table.splits == "train"))):
-        yield f"Folders are not taken as classes, as some images are in none: {listed(loose, 3)}."
-    if known and (strays := keys(table.numbers_among(known) < 0)):
-        yield f"Left out of validation, as no training image has their class: {listed(strays, 3)}."
+    labels = table.column("label")
+    if table.classes:
+        is_odd = table.numbers_among(table.classes) < 0
+        note = "Left out of validation, as no training image has their class"
+    elif labels.max() > 0:
+        is_odd = (labels < 0) & (table.splits == "train")
+        note = "Folders are not taken as classes, as some images are in none"
+    else:
+        return
+    if is_odd.any():
+        keys = [table[row].key for row in np.flatnonzero(is_odd).tolist()]
+        yield f"{note}: {listed(keys, 3)}."
 
 
 def announce(skipped: Sequence[tuple[str, str]], notes: Sequence[str] = ()) -> None:
-    """Name the files that are skipped, and say what reading has guessed or changed."""
-    most, skipped = 50, [(path, reason) for path, reason in skipped if reason != IN_A_NOTE]
-    for path, reason in skipped[:most]:
+    """Name the files that are skipped, and say what reading has changed."""
+    named = [(path, reason) for path, reason in skipped if reason != IN_A_NOTE]
+    for path, reason in named[:_MOST_NAMED]:
         warn(f"skipping {path}: {reason}")
-    if len(skipped) > most:
-        warn(f"skipping {len(skipped) - most:,} more files. `impasto check` names them all.")
+    if len(named) > _MOST_NAMED:
+        warn(f"skipping {len(named) - _MOST_NAMED:,} more files. `impasto check` names them all.")
     for note in dict.fromkeys(notes):
         notice(note)
+
+
+def on_this_machine(cache: Cache, roots: Sequence[str], wish: Wish, find: Find) -> Cache:
+    """A cache that the main process has prepared. Another machine must build its own pixels."""
+    if cache.roots or cache.is_whole():
+        return cache
+    return reopen(cache, roots, moved=True, wish=wish, find=find)
 
 
 def reopen(
@@ -119,7 +133,7 @@ def reopen(
     *,
     moved: bool,
     wish: Wish = "auto",
-    find: Callable[[Sequence[str | Path]], Listing] = list_roots,
+    find: Find = list_roots,
 ) -> Cache:
     """Reopen the cache that a run began with. Files that have changed since are named, not used.
 
@@ -179,9 +193,8 @@ def _compared(stored: Cache, listing: Listing) -> tuple[list[File], dict[str, li
     now = {(file.source, file.key): file for file in listing.files}
     missing, pairs = [], []
     for old in stored.files:
-        new = now.pop((old.source, old.key), None) or now.pop(
-            (old.source, repaired_name(old.key)), None
-        )
+        key = old.key if (old.source, old.key) in now else repaired_name(old.key)
+        new = now.pop((old.source, key), None)
         if new is None:
             missing.append(old.key)
         else:

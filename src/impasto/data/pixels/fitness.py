@@ -16,16 +16,16 @@ _MOST_LOOKED_AT = 2**20
 def require_channels(header: Header, needed: int, values: Values | None) -> None:
     """Colours can become grey, and grey can become colours. A microscope's channels cannot."""
     is_colour = header.file is None or header.file.rgb or not header.channels
-    found = header.channels or (3 if header.colour else 1)
-    if found == needed:
+    count = header.channel_count
+    if count == needed:
         return
     takes_colours = values is None or values.file.rgb
-    if found == 1 and takes_colours:
+    if count == 1 and takes_colours:
         return
-    if is_colour and found > 1 and (needed == 1 or takes_colours):
+    if is_colour and count > 1 and (needed == 1 or takes_colours):
         return
     raise Misfit(
-        f"its channels are {found}, where {needed} are needed; save it with the channels of "
+        f"its channels are {count}, where {needed} are needed; save it with the channels of "
         "training, or, if they are slices, as a TIFF that says so (Image > Properties in Fiji)"
     )
 

@@ -47,7 +47,7 @@ class Format:
     @classmethod
     def of(
         cls,
-        found: Survey,
+        survey: Survey,
         size: Sequence[int],
         channels: int | str,
         settings: DataSettings,
@@ -58,22 +58,31 @@ class Format:
         `like` are the values of a model, in whose type the files are to be understood.
         """
         height, width = (side + settings.margin for side in size)
-        count = found.channels if channels == "auto" else int(channels)
-        if count not in decoding.CHANNEL_NAMES and not found.has_arrays:
+        count = survey.channels if channels == "auto" else int(channels)
+        if count not in decoding.CHANNEL_NAMES and not survey.has_arrays:
             raise UserError(
                 f"{count} channels are not possible: these are pictures, which have 1, 3 or 4. "
                 "Give one of those, or TIFF or .npy files."
             )
-        types = {dtype_of(header) for header in found.headers.values()}
+        types = {dtype_of(header) for header in survey.headers.values()}
         is_measured = settings.normalize != "none" and (
-            found.deep or found.has_arrays or found.is_scientific
+            survey.deep or survey.has_arrays or survey.is_scientific
         )
         measured = _common_type(types) if is_measured else ""
         if like is not None:
             measured = like.file.dtype
         floats = bool(measured) and not {measured, *types} <= {"uint8", "uint16"}
-        options = {"measured": measured, "floats": floats, "axes": settings.axes}
-        return cls(height, width, count, settings.fit, settings.background, found.deep, **options)  # type: ignore[arg-type]
+        return cls(
+            height,
+            width,
+            count,
+            settings.fit,
+            settings.background,
+            survey.deep,
+            measured=measured,
+            floats=floats,
+            axes=settings.axes,
+        )
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"version": decoding.VERSION}
@@ -87,11 +96,13 @@ class Format:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype("<f4" if self.floats else "<u2" if self.deep else "u1")
+        if self.floats:
+            return np.dtype("<f4")
+        return np.dtype("<u2" if self.deep else "u1")
 
     @property
     def white(self) -> int:
-        """Of the decoded pixels."""
+        """The value of white in the decoded pixels."""
         return 1 if self.floats else int(np.iinfo(self.dtype).max)
 
     @property
@@ -105,7 +116,7 @@ class Format:
 
     def size_of(self, header: Header) -> tuple[int, int]:
         """What each of a file's pictures comes to, but for any `step`."""
-        width = header.width // 2 or 1 if self.half else header.width
+        width = max(1, header.width // 2) if self.half else header.width
         return (header.height, width) if self.native else (self.height, self.width)
 
     def bytes_for(self, count: int, size: tuple[int, int] | None = None) -> int:
@@ -113,9 +124,10 @@ class Format:
         return count * height * width * self.channels * self.dtype.itemsize
 
     def decode(self, content: bytes) -> NDArray[Any]:
-        """(H, W, C). The slices of a stack lie one below the other."""
+        """Decode a file to (H, W, C). The slices of a stack lie one below the other."""
         size = None if self.native else (self.height, self.width)
-        if self.measured and (stack := stacks.open_stack(content, self.axes, self.channels)):
+        stack = stacks.open_stack(content, self.axes, self.channels) if self.measured else None
+        if stack:
             shares = stacks.counts_as_shares(stack.read(), white_of(self.measured))
             frames = fitted(stacks.with_channels(shares, self.channels), size, self.fit, self.half)
             frames = frames.reshape(-1, *frames.shape[2:])
@@ -179,12 +191,19 @@ def _as_resized(header: Header, form: Format) -> FileForm:
     has_names = file.format == "ome" or len(file.channels) > 1
     has_names &= not any(_FILE_NAME.search(channel.name) for channel in file.channels)
     channels = tuple(Channel(name=c.name if has_names else "", lut=c.lut) for c in file.channels)
-    changes: dict[str, Any] = {"plane_labels": (), "image_names": (), "axis_order": ""}
-    changes |= {"channels": channels if set(channels) - {Channel()} else (), "origin": (0, 0, 0)}
-    changes |= {"time_step": None}
+    changes: dict[str, Any] = {
+        "channels": channels if set(channels) - {Channel()} else (),
+        "plane_labels": (),
+        "image_names": (),
+        "axis_order": "",
+        "origin": (0, 0, 0),
+        "time_step": None,
+    }
     if file.pixel_size and not form.native:
-        scales = header.height / form.height, header.width / (2 if form.half else 1) / form.width
-        down, across = (min(scales),) * 2 if form.fit == "crop" else scales
+        down = header.height / form.height
+        across = header.width / (2 if form.half else 1) / form.width
+        if form.fit == "crop":
+            down = across = min(down, across)
         changes["pixel_size"] = file.pixel_size[0] * down, file.pixel_size[1] * across
     return file.model_copy(update=changes)
 

@@ -18,6 +18,7 @@ from impasto.core.notices import notice, warn
 from impasto.data.pixels import fitness
 from impasto.data.pixels.files import list_roots
 from impasto.data.pixels.formats import fitted
+from impasto.data.pixels.tensors import in_unit_range
 from impasto.data.sources import MAX_FILE_BYTES, Folder, Source, read_at_most
 from impasto.io.reading import decoding, stacks
 from impasto.io.reading.headers import FIRST_FRAME, Header, Misfit, Slices, Unreadable, white_level
@@ -50,9 +51,7 @@ class Picture(NamedTuple):
 
     def tensor(self, **form: Any) -> Tensor:
         """(1, C, H, W) in [0, 1], with all the levels of its file."""
-        pixels = self.pixels(deep=self.header.deep, **form)
-        planes = torch.from_numpy(pixels.transpose(2, 0, 1).astype(np.float32, order="C"))
-        return planes.div_(np.iinfo(pixels.dtype).max)[None]
+        return in_unit_range(self.pixels(deep=self.header.deep, **form))
 
     def peak(self) -> float:
         """The highest value of a 16-bit picture, as a share of white. No float copy is made."""
@@ -84,7 +83,7 @@ class Scan(NamedTuple):
         half: str | None = None,
         **_: Any,
     ) -> Tensor:
-        """(N, C, H, W)."""
+        """Its slices, (N, C, H, W). It takes the options of `Picture.tensor`."""
         return torch.from_numpy(fitted(self.frames, size, fit, half)).permute(0, 3, 1, 2)
 
 
@@ -103,19 +102,22 @@ class Inputs:
         channels_of_stacks: int = 0,
         bits: int = 8,
     ) -> None:
-        self._values, self._bits = values, bits
+        self._values = values
+        self._bits = bits
         self._channels = len(values.low) if values else channels_of_stacks
         self.path = Path(path).expanduser()
         self.source: Source
         if self.path.is_file() and self.path.suffix.lower() != ".zip":
-            self.source, self.names = Folder(self.path.parent), [self.path.name]
+            self.source = Folder(self.path.parent)
+            self.names = [self.path.name]
             return
         listing = list_roots([self.path], splits=False)
         for skipped in listing.skipped:
             warn(f"skipping {skipped.path}: {skipped.reason}")
         for note in listing.notes:
             notice(note)
-        self.source, self.names = listing.sources[0], [file.name for file in listing.files]
+        self.source = listing.sources[0]
+        self.names = [file.name for file in listing.files]
 
     def __iter__(self) -> Iterator[tuple[str, Image.Image]]:
         return (
@@ -167,18 +169,20 @@ class Inputs:
         if header.channels:
             fitness.require_channels(header, self._channels or 3, None)
         is_array = header.file is not None and header.file.format == "npy"
-        found: Picture | Scan
+        picture: Picture | Scan
         if is_animated:
-            found = _animation(content, header, self._channels)
+            picture = _animation(content, header, self._channels)
         elif self._channels and (header.frames > 1 or is_array):
             stack = stacks.open_stack(content, None, self._channels)
             assert stack is not None
-            found = Scan(stacks.with_channels(_in_unit_range(stack.read()), self._channels), header)
+            picture = Scan(
+                stacks.with_channels(_shares_of_white(stack.read()), self._channels), header
+            )
         else:
-            found = Picture(decoding.load(content), decoding.read_header(content))
+            picture = Picture(decoding.load(content), decoding.read_header(content))
         if header.deep and self._bits == 8 and not _is_float(header):
-            fitness.require_brightness(header, found.peak())
-        return found
+            fitness.require_brightness(header, picture.peak())
+        return picture
 
     def _for_measurements(self, content: bytes, values: Values) -> Scan:
         axes = self._axes_for(content, values)
@@ -190,7 +194,8 @@ class Inputs:
                 fitness.require_grey(counts, values)
         elif FIRST_FRAME in header.notes:
             scan = _animation(content, header, self._channels)
-            counts, header = (scan.frames * 255).round().astype(np.uint8), scan.header
+            counts = (scan.frames * 255).round().astype(np.uint8)
+            header = scan.header
         else:
             picture = Picture(decoding.load(content), header)
             if header.colour and self._channels == 1:
@@ -250,7 +255,7 @@ def _animation(content: bytes, header: Header, channels: int) -> Scan:
     return Scan(stacks.counts_as_shares(pixels, 255), header)
 
 
-def _in_unit_range(counts: NDArray[Any]) -> NDArray[np.float32]:
+def _shares_of_white(counts: NDArray[Any]) -> NDArray[np.float32]:
     """An array's values, from black to the white of their type."""
     if counts.dtype in (np.uint8, np.bool_):
         return stacks.counts_as_shares(counts, 255)

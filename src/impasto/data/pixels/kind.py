@@ -33,7 +33,9 @@ class Pictures(DataKind):
     @classmethod
     def settings_of(cls, spec: Any) -> Tree:
         data: Tree = {"size": format_size((spec.height, spec.width)), "channels": spec.channels}
-        return {"data": data | ({"axes": spec.values.axes} if spec.values else {})}
+        if spec.values:
+            data["axes"] = spec.values.axes
+        return {"data": data}
 
     @classmethod
     def describe(cls, spec: Any) -> dict[str, str]:

@@ -17,20 +17,26 @@ _MOST_PICTURES, _MOST_PIXELS = 2048, 2**20
 
 
 def values_of(cache: Cache, rows: Any, settings: DataSettings) -> Values | None:
-    """Those of the training files, at these `rows` of a cache. None for ordinary pictures."""
+    """Measure the files at these `rows` of a cache. None for ordinary pictures."""
     if not (cache.format.measured and cache.file):
         return None
-    images, form = CachedImages(cache, rows, None, settings), FileForm(**cache.file)
+    images = CachedImages(cache, rows, None, settings)
+    form = FileForm(**cache.file)
     chosen = np.unique(np.linspace(0, len(images) - 1, _MOST_PICTURES).astype(np.int64))
     pictures = (images.arrays(index[None], np.zeros(1, np.uint64))[0] for index in chosen)
     return measure(pictures, len(chosen), form, settings, white_of(form.dtype) / cache.format.white)
 
 
 def measure(
-    pictures: Iterable[NDArray[Any]], count: int, form: FileForm, settings: Any, gain: float = 1
+    pictures: Iterable[NDArray[Any]],
+    count: int,
+    form: FileForm,
+    settings: DataSettings,
+    gain: float = 1,
 ) -> Values:
-    """From `count` pictures (H, W, C), which `gain` brings to the units of their files."""
-    samples, extremes, random = [], [], np.random.default_rng(0)
+    """Measure `count` pictures (H, W, C), which `gain` brings to the units of their files."""
+    samples, extremes = [], []
+    random = np.random.default_rng(0)
     for picture in pictures:
         height, width, _ = picture.shape
         places = random.integers(height * width, size=min(height * width, _MOST_PIXELS // count))
@@ -44,15 +50,19 @@ def measure(
     high = np.where(high > low, high, low + np.maximum(1, abs(low)))
     if form.rgb and len(low) == 4:
         low[3], high[3] = 0, white_of(form.dtype)
-    ends = {
-        "low": low,
-        "high": high,
-        "least": np.minimum(least, low),
-        "most": np.maximum(most, high),
-    }
-    rounded = {name: [float(f"{number:.8g}") for number in ends[name]] for name in ends}
-    is_bounded = settings.normalize == "bounded"
-    return Values(file=form, axes=settings.axes, bounded=is_bounded, **rounded)  # type: ignore[arg-type]
+    return Values(
+        low=_rounded(low),
+        high=_rounded(high),
+        least=_rounded(np.minimum(least, low)),
+        most=_rounded(np.maximum(most, high)),
+        bounded=settings.normalize == "bounded",
+        file=form,
+        axes=settings.axes,
+    )
+
+
+def _rounded(numbers: Iterable[float]) -> tuple[float, ...]:
+    return tuple(float(f"{number:.8g}") for number in numbers)
 
 
 def notes_on(values: Values | None, name: str = "") -> Iterator[str]:

@@ -22,10 +22,11 @@ def table_of(sizes: Sequence[tuple[int, ...]]) -> bytes:
 
 
 class Ragged:
-    """Reads such a file of `count` pictures. A picture (H, W, C) is a view: nothing is copied."""
+    """Reads a pixel file of `count` pictures of any sizes. A picture (H, W, C) is a view."""
 
     def __init__(self, path: Path, count: int, channels: int, dtype: np.dtype[Any]) -> None:
-        content, self.channels = mapped(path, np.uint8), channels
+        self.channels = channels
+        content = mapped(path, np.uint8)
         end = len(content) - 2 * count * _SIDE.itemsize
         self.sizes = np.frombuffer(content[end:].tobytes(), _SIDE).reshape(count, 2).astype(int)
         self._starts = np.append(0, (channels * self.sizes.prod(1)).cumsum())

@@ -54,7 +54,7 @@ class DataSettings(Settings):
     """For all but ordinary 8-bit pictures. bounded measures each channel's range, and compresses
     rare values beyond it. none reads every file as one picture, from black to its type's white."""
     axes: Annotated[str, AfterValidator(_parse_axes)] | None = None
-    """Those of TIFF and .npy files that have so many, such as ZYX or CYX, in place of their own.
+    """The axes of TIFF and .npy files, such as ZYX or CYX, in place of any that they name.
     It is needed where an array's shape does not tell slices from channels."""
     fit: Literal["crop", "stretch"] = "crop"
     """An image of another shape is cropped around its centre, or stretched."""
@@ -68,6 +68,11 @@ class DataSettings(Settings):
     """Share of the training files kept for validation, where there is no val/ folder."""
     cache: Literal["auto"] | bool = "auto"
     """Keep the decoded images on disk. auto does if they take at most half of its free space."""
+
+    @property
+    def is_turned(self) -> bool:
+        """Whether training pictures get random quarter turns, which only translators offer."""
+        return False
 
 
 class ImageSettings(LayoutSettings, DataSettings):

@@ -43,12 +43,13 @@ def read_each(
             return Skipped(listing.path(file), str(error))
 
     # Threads help while decoders work without the interpreter's lock; small files hardly do.
-    some = files[:: 1 + len(files) // 1000]
-    large = sum(size_in(file.stamp) for file in some) > 20_000 * len(some)
+    sample = files[:: 1 + len(files) // 1000]
+    are_large = sum(size_in(file.stamp) for file in sample) > 20_000 * len(sample)
     with decoding.quietly(), ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
         for start in with_progress(range(0, len(files), at_once), doing):
             chunk = files[start : start + at_once]
-            yield from zip(chunk, (pool.map if large else map)(attempt, chunk), strict=True)
+            results = pool.map(attempt, chunk) if are_large else map(attempt, chunk)
+            yield from zip(chunk, results, strict=True)
 
 
 @dataclass
@@ -70,7 +71,7 @@ class Survey:
 
     @property
     def sizes(self) -> list[tuple[int, int]]:
-        return [header[:2] for header in _deciding(self.headers).values()]
+        return [header.size for header in _deciding(self.headers).values()]
 
     @property
     def is_scientific(self) -> bool:
@@ -85,10 +86,13 @@ def _deciding(headers: dict[File, Header]) -> dict[File, Header]:
 
 
 def survey(listing: Listing, settings: DataSettings) -> Survey:
-    headers, skipped = {}, []
+    """Read every file's header. A file whose channels do not suit the others is skipped."""
+    headers = {}
+    skipped = []
     distinct: dict[Header, Header] = {}
     read: Callable[[bytes], Header] = partial(stacks.read_header, axes=settings.axes)
-    read = decoding.read_header if settings.normalize == "none" else read
+    if settings.normalize == "none":
+        read = decoding.read_header
     for file, result in read_each(listing, listing.files, read, "Looking at the files"):
         if isinstance(result, Skipped):
             skipped.append(result)
@@ -98,7 +102,7 @@ def survey(listing: Listing, settings: DataSettings) -> Survey:
     channels = _needed_channels(listing, _deciding(headers))
     if settings.channels == "auto":
         for file in _of_other_channels(headers, channels):
-            reason = stacks.wrong_channels(_channels_of(headers.pop(file)), channels)
+            reason = stacks.wrong_channels(headers.pop(file).channel_count, channels)
             skipped.append(Skipped(listing.path(file), reason))
     return Survey(headers, skipped, channels)
 
@@ -106,7 +110,7 @@ def survey(listing: Listing, settings: DataSettings) -> Survey:
 def _needed_channels(listing: Listing, headers: dict[File, Header]) -> int:
     """The fewest for pictures; and for measurements, as many as most have."""
     if sum(header.is_measurement for header in headers.values()) >= len(headers) / 2:
-        counts = Counter(_channels_of(header) for header in headers.values())
+        counts = Counter(header.channel_count for header in headers.values())
         usual = counts.most_common(1)[0][0]
         if any(header.channels and not _is_rgb(header) for header in headers.values()):
             return usual
@@ -118,11 +122,7 @@ def _needed_channels(listing: Listing, headers: dict[File, Header]) -> int:
             return 4
     if sum(header.channels == 4 for header in headers.values()) > len(headers) / 2:
         return 4
-    return 3 if any(_channels_of(header) == 3 for header in headers.values()) else 1
-
-
-def _channels_of(header: Header) -> int:
-    return header.channels or (3 if header.colour else 1)
+    return 3 if any(header.channel_count == 3 for header in headers.values()) else 1
 
 
 def _is_rgb(header: Header) -> bool:
@@ -135,7 +135,7 @@ def _of_other_channels(headers: dict[File, Header], channels: int) -> list[File]
     if channels == 1:
         return stained
     if channels == 3 and len(stained) > len(headers) / 2:
-        return [file for file, header in headers.items() if _channels_of(header) == 1]
+        return [file for file, header in headers.items() if header.channel_count == 1]
     return []
 
 

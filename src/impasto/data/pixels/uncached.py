@@ -33,16 +33,16 @@ class InPlace:
 
     def read(self, rows: Indices, *, keep: bool) -> list[NDArray[Any]]:
         """Decode `rows`, each (H, W, C). `keep` holds them in memory, for the next validation."""
-        found = {}
+        pictures = {}
         with decoding.quietly():
             for row in sorted(set(rows.tolist())):  # in the order in which they lie
                 kept = self._kept.get(row)
                 if kept is None:
                     kept = self._decode(self._files[row])[: self._rows_of(row)]
-                found[row] = kept
-                if keep and len(self._kept) * (found[row].nbytes + 256) < _BYTES_KEPT:
-                    self._kept[row] = found[row]
-        return [found[row] for row in rows.tolist()]
+                pictures[row] = kept
+                if keep and len(self._kept) * (pictures[row].nbytes + 256) < _BYTES_KEPT:
+                    self._kept[row] = pictures[row]
+        return [pictures[row] for row in rows.tolist()]
 
     def _decode(self, file: File) -> decoding.Pixels:
         try:

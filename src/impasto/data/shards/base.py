@@ -62,6 +62,6 @@ class Shard(Source):
         table = io.BytesIO()
         for image, fields in self._fields():
             texts = {k: texts_in(v) for k, v in fields.items() if not is_file_column(k)}
-            row = {"file_name": image} | {key: found for key, found in texts.items() if found}
+            row = {"file_name": image} | {key: text for key, text in texts.items() if text}
             table.write(json.dumps(row).encode() + b"\n")
         return table.getvalue()

@@ -25,7 +25,8 @@ class RowGroups:
 
     def __init__(self) -> None:
         self._held: OrderedDict[object, Any] = OrderedDict()
-        self._bytes, self._lock = 0, threading.Lock()
+        self._bytes = 0
+        self._lock = threading.Lock()
 
     def get(self, key: object, read: Callable[[], Any]) -> Any:
         with self._lock:
@@ -59,12 +60,15 @@ class Parquet(Shard):
             yield Entry("", "", f"damaged or cut off ({str(error).strip()}); copy it again")
 
     def _rows(self, file: Any) -> Iterator[Entry]:
-        if not (pictures := self._image_columns(file.schema_arrow)):
+        pictures = self._image_columns(file.schema_arrow)
+        if not pictures:
             yield Entry("", "", "it has no column of images, as bytes or as {bytes, path}")
             return
         if file.metadata.num_rows > MAX_MEMBERS:
             raise UserError(f"{self.path} has over {MAX_MEMBERS:,} rows. Split it.")
-        stamp, labels, first = stamp_of(self.path.stat()), self._labels(file), 0
+        stamp = stamp_of(self.path.stat())
+        labels = self._labels(file)
+        first = 0
         for number in range(file.num_row_groups):
             group = file.metadata.row_group(number)
             if group.total_byte_size > MAX_ROW_GROUP_BYTES:
@@ -134,7 +138,7 @@ class Parquet(Shard):
         values = file.read(columns=columns[:1], use_threads=False).column(0).to_pylist()
         known: dict[Any, Any] = dict(enumerate(names.get(columns[0], ()))) | {-1: None}
         labels = {v: known.get(v, class_name(v)) for v in set(values)}
-        return [None if (label := labels.get(value)) is None else str(label) for value in values]
+        return [None if labels.get(value) is None else str(labels[value]) for value in values]
 
     def _fields(self) -> Iterator[tuple[str, Mapping[str, Any]]]:
         with self._parquet.ParquetFile(self.path) as file:

@@ -34,7 +34,9 @@ class WithShards(Source):
 
     def __init__(self, outer: Source, groups: RowGroups) -> None:
         super().__init__(outer.path)
-        self._outer, self._loose, self._groups = outer, WithArrays(outer), groups
+        self._outer = outer
+        self._loose = WithArrays(outer)
+        self._groups = groups
         self._shards: dict[str, Shard | None] = {}
 
     def fingerprint(self) -> str:
@@ -95,7 +97,8 @@ class WithShards(Source):
 
     def _holder(self, name: str) -> tuple[Source, str]:
         """The shard or folder that holds an entry, and the entry's name in there."""
-        if isinstance(self._outer, sources.ShardFile) and (shard := self._shard("")):
+        shard = self._shard("") if isinstance(self._outer, sources.ShardFile) else None
+        if shard:
             return shard, name
         for match in _SUFFIX_AND_SLASH.finditer(name):
             if shard := self._shard(name[: match.end()]):

@@ -43,11 +43,13 @@ class Tar(Shard):
             yield Entry("", "", f"cannot be read: {error.strerror}")
 
     def _members(self, file: IO[bytes]) -> Iterator[Entry]:
-        stamp = stamp_of(status := self.path.stat())
+        status = self.path.stat()
+        stamp = stamp_of(status)
         try:
             archive: Any = tarfile.TarFile(fileobj=file, encoding="utf-8")
             for _ in range(MAX_MEMBERS + 1):
-                if (member := archive.next()) is None:
+                member = archive.next()
+                if member is None:
                     break
                 archive.members.clear()  # or it would keep them all
                 if member.size < 0 or archive.offset > status.st_size:
@@ -68,13 +70,14 @@ class Tar(Shard):
     def _samples(self, file: IO[bytes], members: Mapping[str, Entry]) -> Iterator[Entry]:
         pictures = {name for name in members if name.lower().endswith(SUFFIXES)}
         counts = Counter(sample_key(name) for name in pictures if field_of(name) is not None)
-        about = _descriptions(members, pictures)
-        spent, self._records = {entry.name for entry in about.values()}, []
+        descriptions = _descriptions(members, pictures)
+        spent = {entry.name for entry in descriptions.values()}
+        self._records = []
         for name, entry in members.items():
             if name in pictures:
                 key = sample_key(name)
                 cls, record = (
-                    about.get((_stem(name), suffix)) or about.get((key, suffix))
+                    descriptions.get((_stem(name), suffix)) or descriptions.get((key, suffix))
                     for suffix in ("cls", "json")
                 )
                 if record:
@@ -121,21 +124,23 @@ def _descriptions(
 ) -> dict[tuple[str, str], Entry]:
     """The .cls and .json members, by their suffix and the stem or the key of their pictures."""
     stems, keys = set(map(_stem, pictures)), set(map(sample_key, pictures))
-    about: dict[tuple[str, str], Entry] = {}
+    descriptions: dict[tuple[str, str], Entry] = {}
     for name, entry in members.items():
-        if (suffix := name.rpartition(".")[2].lower()) not in ("cls", "json"):
+        suffix = name.rpartition(".")[2].lower()
+        if suffix not in ("cls", "json"):
             continue
         if _stem(name) in stems:
-            about[_stem(name), suffix] = entry
+            descriptions[_stem(name), suffix] = entry
         elif _stem(name) in pictures:  # as a.jpg.json
-            about[_stem(_stem(name)), suffix] = entry
+            descriptions[_stem(_stem(name)), suffix] = entry
         elif sample_key(name) in keys and field_of(name) is not None:
-            about.setdefault((sample_key(name), suffix), entry)
-    return about
+            descriptions.setdefault((sample_key(name), suffix), entry)
+    return descriptions
 
 
 def _entry(member: tarfile.TarInfo, stamp: str) -> Entry | None:
-    parts = (name := relative(member.name)).split("/")
+    name = relative(member.name)
+    parts = name.split("/")
     if ".." in parts:
         return Entry(name, "", "its name leads out of the archive")
     if member.isdir() or any(map(is_litter, parts)):

@@ -9,6 +9,7 @@ from typing import Any
 
 from impasto.core.errors import UserError, listed
 from impasto.data.arrays import read_vectors, row_of
+from impasto.data.layout.settings import CaptionLines
 from impasto.data.listing import File, Listing, Skipped
 from impasto.data.text.captions import Captions, texts_in
 from impasto.data.text.columns import Columns, Record, is_picture, kind_of
@@ -18,9 +19,9 @@ from impasto.data.text.reader import (
     CaptionReader,
     UnclearCaptions,
     base_name,
-    is_meant,
+    is_caption_table,
 )
-from impasto.data.text.sidecars import Lines, read_sidecars
+from impasto.data.text.sidecars import read_sidecars
 from impasto.data.text.tables import is_records, read_records
 from impasto.io.text_files import guesses_noted
 
@@ -32,16 +33,18 @@ _NO_VALUE = {"nan", "NaN", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "
 
 
 def find_captions(
-    listing: Listing, column: str | None = None, lines: Lines = "auto"
+    listing: Listing, column: str | None = None, lines: CaptionLines = "auto"
 ) -> Captions | None:
     """The captions in all of a dataset's files. A picture that two files describe has both.
 
     It refuses data whose only captions are in a form that it cannot read.
     """
-    found, has_column, unread = Captions(), False, []
+    captions = Captions()
+    has_column = False
+    unread = []
     with guesses_noted(listing.notes):
         for index in range(len(listing.sources)):
-            reader = CaptionReader(listing, index, found, column)
+            reader = CaptionReader(listing, index, captions, column)
             names = [name for number, name in listing.others if number == index]
             _read_tables(reader, read_sidecars(reader, names, lines))
             has_column |= reader.has_column
@@ -51,21 +54,23 @@ def find_captions(
             f"No metadata.jsonl, metadata.csv or other table of pictures has a column {column!r}. "
             "Check its name, or leave it out."
         )
-    if unread and not found.found_in:
+    if unread and not captions.found_in:
         raise UnclearCaptions(f"{unread[0]} {WITHOUT_CAPTIONS}")
-    return found if found.found_in else None
+    return captions if captions.found_in else None
 
 
-def _read_tables(reader: CaptionReader, rest: Sequence[str]) -> None:
+def _read_tables(reader: CaptionReader, names: Sequence[str]) -> None:
     """Read the files that describe many pictures each."""
-    documents = [name for name in rest if base_name(name).endswith(".json")]
-    spent = [_vectors(reader, n, documents) for n in rest if _VECTORS.fullmatch(base_name(n))]
-    for name in rest:
+    documents = [name for name in names if base_name(name).endswith(".json")]
+    arrays = [name for name in names if _VECTORS.fullmatch(base_name(name))]
+    lists_of_vectors = [_vectors(reader, name, documents) for name in arrays]
+    for name in names:
         if base_name(name).endswith(".json"):
-            if name not in spent:
+            if name not in lists_of_vectors:
                 _document(reader, name)
-        elif is_meant(name) or base_name(name).endswith(_TABLES):
-            if (records := reader.parsed(name, reader.content(name), read_records)) is not None:
+        elif is_caption_table(name) or base_name(name).endswith(_TABLES):
+            records = reader.parsed(name, reader.content(name), read_records)
+            if records is not None:
                 _table(reader, name, records)
         elif _UNREAD.fullmatch(base_name(name)):
             path = reader.source.path / name
@@ -75,10 +80,11 @@ def _read_tables(reader: CaptionReader, rest: Sequence[str]) -> None:
 def _table(reader: CaptionReader, name: str, records: Sequence[Record]) -> None:
     path = reader.source.path / name
     columns = Columns(records, path, partial(reader.pictures.named, by=name))
-    if is_meant(name) and not records:
+    if is_caption_table(name) and not records:
         raise UserError(f"{path} has no rows. Save it again, or remove it.")
-    is_wanted = is_meant(name) or (columns.of_pictures and columns.called(reader.column))
-    if not (texts := columns.of_captions(reader.column) if is_wanted else []):
+    is_wanted = is_caption_table(name) or (columns.of_pictures and columns.called(reader.column))
+    texts = columns.of_captions(reader.column) if is_wanted else []
+    if not texts:
         _record_unread(reader, columns, name)
         return
     reader.has_column = True
@@ -89,27 +95,29 @@ def _table(reader: CaptionReader, name: str, records: Sequence[Record]) -> None:
             f"in {listed(others)}, which are left out if they have none. To choose another "
             "column, rename it to file_name."
         )
-    reader.found.found_in.append(f"{name} ({', '.join(texts)})")
+    reader.captions.found_in.append(f"{name} ({', '.join(texts)})")
     for line, fields in records:
         guides = (file for column in others for file in columns.pictures_in(fields, column))
-        reader.found.guides.update(file.id for file in guides)
-        if not (written := str(fields.get(key) or "").strip()):
-            reader.found.skipped.append(Skipped(f"{path}, line {line}", f"has no {key}"))
+        reader.captions.guides.update(file.id for file in guides)
+        written = str(fields.get(key) or "").strip()
+        if not written:
+            reader.captions.skipped.append(Skipped(f"{path}, line {line}", f"has no {key}"))
         elif file := reader.picture(written, name):
-            captions = texts_in([fields.get(column) for column in texts])
-            reader.add(file, [text for text in captions if text not in _NO_VALUE], name)
+            row_texts = texts_in([fields.get(column) for column in texts])
+            reader.add(file, [text for text in row_texts if text not in _NO_VALUE], name)
 
 
 def _record_unread(reader: CaptionReader, columns: Columns, name: str) -> None:
     """Record a table that gives no captions, if it seems to hold some."""
     path = reader.source.path / name
     if not columns.of_pictures:
-        if columns.called(None) and (keys := list(filter(columns.finds_pictures, columns.names))):
+        keys = list(filter(columns.finds_pictures, columns.names)) if columns.called(None) else []
+        if keys:
             reader.unread.append(
                 f"{path} is not read. If its column {keys[0]} names the pictures, rename that "
                 "to file_name."
             )
-    elif is_meant(name) and columns.names == columns.of_pictures:
+    elif is_caption_table(name) and columns.names == columns.of_pictures:
         reader.notes.append(EMPTY.format(path))
     elif wordy := columns.with_words(3):
         reader.unread.append(
@@ -120,7 +128,8 @@ def _record_unread(reader: CaptionReader, columns: Columns, name: str) -> None:
 
 def _document(reader: CaptionReader, name: str) -> None:
     """Read COCO's form; an object from file names to captions; or a list of records."""
-    content, before = reader.parsed_json(name), len(reader.found.found_in)
+    content = reader.parsed_json(name)
+    before = len(reader.captions.found_in)
     if isinstance(content, dict):
         if {"images", "annotations"} <= content.keys():
             _coco(reader, name, content)
@@ -129,14 +138,16 @@ def _document(reader: CaptionReader, name: str) -> None:
             pairs = ((k, v if isinstance(v, dict) else {"text": v}) for k, v in content.items())
             content = [{"file_name": key} | row for key, row in pairs]
         else:  # the records may stand under a key such as `images` or `data`
-            lists = [content.get("images"), *content.values(), is_meant(name) and [content]]
+            lists = [content.get("images"), *content.values()]
+            if is_caption_table(name):  # or it is a single record
+                lists.append([content])
             content = next(filter(is_records, lists), content)
     if is_records(content):
         _table(reader, name, [Record(1, row) for row in content])
-    elif content == [] and is_meant(name):
+    elif content == [] and is_caption_table(name):
         _table(reader, name, [])
-    is_unused = len(reader.found.found_in) == before and reader.column is None
-    if is_unused and (is_meant(name) or _names_captions(content)):
+    is_unused = len(reader.captions.found_in) == before and reader.column is None
+    if is_unused and (is_caption_table(name) or _names_captions(content)):
         reader.unread.append(
             f"No captions were found in {reader.source.path / name}, as its form is unknown. Write "
             'it as metadata.jsonl, with lines like {"file_name": "a.png", "text": "a cat"}.'
@@ -155,7 +166,7 @@ def _coco(reader: CaptionReader, name: str, content: dict[str, Any]) -> None:
             "id and a file_name, and each annotation an image_id and a caption."
         ) from error
     if any(texts.values()):
-        reader.found.found_in.append(name)
+        reader.captions.found_in.append(name)
         for image, captions in texts.items():
             if file := reader.picture(names.get(image, f"image_id {image}"), name):
                 reader.add(file, captions, name)
@@ -166,7 +177,8 @@ def _vectors(reader: CaptionReader, name: str, documents: Sequence[str]) -> str 
 
     All lie in one folder. Gives the name of that list.
     """
-    folder, path = posixpath.dirname(name), reader.source.path / name
+    folder = posixpath.dirname(name)
+    path = reader.source.path / name
     lists = ((n, reader.parsed_json(n)) for n in documents if posixpath.dirname(n) == folder)
     listed_in, rows = next(((n, c) for n, c in lists if _lists_captions(c)), (None, []))
     beside = (file for file in reader.files if posixpath.dirname(file.name) == folder)
@@ -186,11 +198,11 @@ def _vectors(reader: CaptionReader, name: str, documents: Sequence[str]) -> str 
             f"{path} holds vectors {vectors.shape}, beside {len(files):,} images and "
             f"{len(rows):,} entries of captions. All must have the same rows."
         )
-    reader.found.found_in.append(name)
+    reader.captions.found_in.append(name)
     for row, file in enumerate(files):
         if file is not None:
             texts = texts_in(rows[row]["captions"]) if rows else []
-            reader.found.add_vectors(file.id, vectors[row].reshape(-1, vectors.shape[-1]), texts)
+            reader.captions.add_vectors(file.id, vectors[row].reshape(-1, vectors.shape[-1]), texts)
     return listed_in
 
 
@@ -203,7 +215,8 @@ def _names_captions(content: Any) -> bool:
     has_key = has_picture = False
     waiting = [content]
     while waiting and not (has_key and has_picture):
-        if isinstance(part := waiting.pop(), dict):
+        part = waiting.pop()
+        if isinstance(part, dict):
             has_key |= any(kind_of(key) == "caption" for key in part)
             waiting += [*part, *part.values()]
         elif isinstance(part, list):

@@ -31,7 +31,8 @@ class Captions:
     """The images that a table names beside the described ones, such as ControlNet's hints."""
 
     def add(self, image: str, texts: Iterable[str]) -> None:
-        if joined := list(dict.fromkeys([*self.texts.get(image, ()), *texts])):
+        joined = list(dict.fromkeys([*self.texts.get(image, ()), *texts]))
+        if joined:
             self.texts[image] = joined
 
     def add_vectors(self, image: str, vectors: NDArray[np.float32], texts: Sequence[str]) -> None:
@@ -60,13 +61,14 @@ class Captions:
 
 def texts_in(value: object) -> list[str]:
     """The captions in a cell or a field, which may hold one, several or none."""
-    texts, waiting = [], [value]
+    texts = []
+    waiting = [value]
     while waiting:  # not by recursion, as a file decides how deep this goes
         part = waiting.pop()
         if isinstance(part, dict):  # as in Karpathy's splits of COCO and Flickr
             waiting.append(part.get("raw"))
         elif isinstance(part, list | tuple):
             waiting += reversed(part)
-        elif isinstance(part, str) and (text := tidy(_COLOUR_CODE.sub("", part))):
-            texts.append(text)
-    return texts
+        elif isinstance(part, str):
+            texts.append(tidy(_COLOUR_CODE.sub("", part)))
+    return [text for text in texts if text]

@@ -64,18 +64,20 @@ class Columns:
     def __init__(
         self, records: Sequence[Record], name: object, find: Callable[[str], Sequence[File]]
     ) -> None:
-        self._rows, self._name, self._find = [r.fields for r in records[:_LOOKED_AT]], name, find
+        self._rows = [record.fields for record in records[:_LOOKED_AT]]
+        self._name = name
+        self._find = find
         self.names = list(dict.fromkeys(key for record in records for key in record.fields))
         self._named = sorted(
             filter(is_file_column, self.names), key=lambda column: _FILES.index(kind_of(column))
         )
         ordered = dict.fromkeys([*self._named, *self.names])
-        self.of_pictures = [column for column in ordered if self._mostly(is_picture, column)] or [
-            column for column in self._named if self.finds_pictures(column)
-        ]
+        self.of_pictures = [column for column in ordered if self._mostly(is_picture, column)]
+        if not self.of_pictures:  # the names may lack their suffixes
+            self.of_pictures = list(filter(self.finds_pictures, self._named))
 
     def _mostly(self, test: Callable[[Any], object], column: str) -> bool:
-        values = [value for row in self._rows if (value := row.get(column))]
+        values = [row[column] for row in self._rows if row.get(column)]
         return bool(values) and sum(bool(test(value)) for value in values) >= len(values) / 2
 
     def pictures_in(self, row: dict[str, Any], column: str) -> Sequence[File]:
@@ -102,6 +104,7 @@ class Columns:
         ]
 
     def of_captions(self, wanted: str | None) -> list[str]:
+        """The columns of captions: those called `wanted`, or else the only ones with words."""
         texts = self.called(wanted)
         if wanted is not None and not texts:
             close = suggestion(wanted, self.names)
@@ -123,14 +126,14 @@ class Columns:
                 f"No column of {self._name} names the pictures. {self._all()} Add file_name."
             )
         # An address or an original name may stand beside the file's own.
-        ours = list(filter(self.finds_pictures, pictured)) or pictured[:1]
+        local = list(filter(self.finds_pictures, pictured)) or pictured[:1]
         likely = (
-            list(filter(is_file_column, ours))[:1]
-            or list(filter(_RESULT.search, ours))
-            or [column for column in ours if not _HINT.search(column)]
-            or ours
+            list(filter(is_file_column, local))[:1]
+            or list(filter(_RESULT.search, local))
+            or [column for column in local if not _HINT.search(column)]
+            or local
         )
-        others = [column for column in ours if self._differ(column, likely[0])]
+        others = [column for column in local if self._differ(column, likely[0])]
         if set(others) & set(likely):
             raise UserError(
                 f"It is unclear which pictures the captions in {self._name} describe: those in "

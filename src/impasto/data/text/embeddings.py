@@ -72,7 +72,8 @@ class Embeddings:
     def _maps(self) -> tuple[NDArray[Any], ...]:
         """Sentences; and, if there are words, those and the row at which each caption's begin."""
         sentences = mapped(self._sentences, "<f4").reshape(-1, self.spec.width)
-        if not (width := self.spec.word_width):
+        width = self.spec.word_width
+        if not width:
             return (sentences,)
         starts = np.append(0, mapped(self._ends, "<i8")) // (2 * width)
         return sentences, mapped(self._words, "<f2").reshape(-1, width), starts
@@ -108,9 +109,12 @@ class Captioned(Batches):
     def __init__(
         self, images: Batches, ids: Sequence[str], embeddings: Embeddings, *, interpolation: bool
     ) -> None:
-        self.images, self.embeddings, self.interpolation = images, embeddings, interpolation
+        self.images = images
+        self.embeddings = embeddings
+        self.interpolation = interpolation
         self.rows = [embeddings.rows_of[image] for image in ids]
-        self.most, self.blocks = max(map(len, self.rows)), images.blocks
+        self.most = max(map(len, self.rows))
+        self.blocks = images.blocks
 
     def __len__(self) -> int:
         return len(self.images)

@@ -60,7 +60,8 @@ class PictureNames:
 
     def _spelled(self, path: str) -> list[File]:
         """The pictures at this path, in any letter case, and with or without the suffix."""
-        forms = self._forms.get(posixpath.basename(path := _folded(path)), ())
+        path = _folded(path)
+        forms = self._forms.get(posixpath.basename(path), ())
         return [file for form, file in forms if form == path]
 
     def _ending_alike(self, path: str, folder: str) -> list[File]:

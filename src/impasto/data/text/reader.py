@@ -11,7 +11,7 @@ from impasto.data.listing import File, Listing, Skipped
 from impasto.data.sources import TooLarge, read_at_most
 from impasto.data.text.captions import Captions
 from impasto.data.text.picture_names import PictureNames
-from impasto.data.text.tables import read_json_values
+from impasto.data.text.tables import read_json_document
 from impasto.io.reading.decoding import SUFFIXES
 from impasto.io.text_files import decode_text
 
@@ -22,7 +22,7 @@ MAX_SIDECAR_BYTES = 2**20
 MAX_LETTERS = 20_000
 
 # These are meant to hold captions, so a fault in one is an error. Other files may hold anything.
-_MEANT = re.compile(r"metadata\.(jsonl|csv|tsv)|captions?\.(jsonl?|csv|tsv|txt)")
+_CAPTION_TABLE = re.compile(r"metadata\.(jsonl|csv|tsv)|captions?\.(jsonl?|csv|tsv|txt)")
 EMPTY = "There are no captions in {}. If there should be, save them again."
 _KEYS = ("caption", "text", "prompt", "sentences", "description")
 WITHOUT_CAPTIONS = "To train without captions, set condition=none, or condition=class."
@@ -37,9 +37,9 @@ def base_name(name: str) -> str:
     return posixpath.basename(name).lower()
 
 
-def is_meant(name: str) -> bool:
+def is_caption_table(name: str) -> bool:
     """Whether a file's name says that it holds the captions."""
-    return bool(_MEANT.fullmatch(base_name(name)))
+    return bool(_CAPTION_TABLE.fullmatch(base_name(name)))
 
 
 def mentions(content: bytes, *words: str) -> bool:
@@ -49,10 +49,14 @@ def mentions(content: bytes, *words: str) -> bool:
 
 
 class CaptionReader:
-    """Reads the files of one source, and collects their captions in `found`, with notes."""
+    """Reads the files of one source, and collects what they say in `captions`, with notes."""
 
-    def __init__(self, listing: Listing, index: int, found: Captions, column: str | None) -> None:
-        self.source, self.found, self.column = listing.sources[index], found, column
+    def __init__(
+        self, listing: Listing, index: int, captions: Captions, column: str | None
+    ) -> None:
+        self.source = listing.sources[index]
+        self.captions = captions
+        self.column = column
         self.files = [file for file in listing.files if file.source == index]
         self.sizes = {name: size for (root, name), size in listing.sizes.items() if root == index}
         self.pictures = PictureNames(self.files, self.source.path.stem)
@@ -67,18 +71,19 @@ class CaptionReader:
         """The pictures that are there but are not used, so that their captions are no fault."""
         return PictureNames(self._left_out, self.source.path.stem)
 
-    def content(self, name: str, limit: int | None = None) -> bytes:
+    def content(self, name: str, *, is_sidecar: bool = False) -> bytes:
         """A file's content. Empty if it is too large, unless it was meant to hold the captions."""
-        path, limit = self.source.path / name, limit or MAX_TABLE_BYTES
+        path = self.source.path / name
+        limit = MAX_SIDECAR_BYTES if is_sidecar else MAX_TABLE_BYTES
         try:
             if self.sizes.get(name, 0) > limit:
                 raise TooLarge(f"it is larger than {limit >> 20} MiB")
             return read_at_most(self.source, name, limit)
         except TooLarge as error:
-            if is_meant(name):
+            if is_caption_table(name):
                 way_out = "Split it into several tables."
                 raise UserError(f"Cannot read {path}: {error}. {way_out}") from error
-            self.found.skipped.append(Skipped(str(path), str(error)))
+            self.captions.skipped.append(Skipped(str(path), str(error)))
             self.unread.append(f"{path} is not searched for captions, as {error}. Split it.")
             return b""
         except Exception as error:  # zipfile and its decompressors raise errors of every kind
@@ -88,12 +93,15 @@ class CaptionReader:
         return decode_text(content, self.source.path / name)
 
     def add(self, file: File, texts: Sequence[str], by: str) -> None:
-        if (longest := max(map(len, texts), default=0)) > MAX_LETTERS:
+        """Give a picture these captions, which stand in the file `by`."""
+        longest = max(map(len, texts), default=0)
+        if longest > MAX_LETTERS:
             reason = f"a caption of {file.name} has {longest:,} characters, over {MAX_LETTERS:,}"
-            self.found.skipped.append(Skipped(str(self.source.path / by), reason))
-        self.found.add(file.id, (text for text in texts if len(text) <= MAX_LETTERS))
+            self.captions.skipped.append(Skipped(str(self.source.path / by), reason))
+        self.captions.add(file.id, (text for text in texts if len(text) <= MAX_LETTERS))
 
     def picture(self, written: str, by: str) -> File | None:
+        """The picture that a name in the file `by` means. A name that fits none is reported."""
         files = self.pictures.named(written, by)
         if len(files) == 1:
             return files[0]
@@ -101,7 +109,7 @@ class CaptionReader:
             return None
         problem = f"it may be any of {listed([f.name for f in files], 3)}" if files else "not found"
         reason = f"named in {self.source.path / by}, but {problem}"
-        self.found.skipped.append(Skipped(written, reason))
+        self.captions.skipped.append(Skipped(written, reason))
         return None
 
     def parsed_json(self, name: str, *, is_sidecar: bool = False) -> Any:
@@ -111,12 +119,10 @@ class CaptionReader:
             self.notes.append(EMPTY.format(self.source.path / name))
         quote = "" if is_sidecar else '"'  # a sidecar is small, and may have a long_caption
         keys = (quote + key for key in (*_KEYS, self.column) if key)
-        if not (is_meant(name) or mentions(content, *keys)):
+        if not (is_caption_table(name) or mentions(content, *keys)):
             return None
         must = base_name(name) == "metadata.json" or mentions(content, '"caption')
-        if (values := self.parsed(name, content, read_json_values, must=must)) is None:
-            return None
-        return values[0][1] if len(values) == 1 else [value for _, value in values]
+        return self.parsed(name, content, read_json_document, must=must)
 
     def parsed(
         self, name: str, content: bytes, parse: Callable[[str, object], T], *, must: bool = False
@@ -125,7 +131,7 @@ class CaptionReader:
         try:
             return parse(self.decoded(name, content), self.source.path / name)
         except UserError as error:
-            if must or is_meant(name):
+            if must or is_caption_table(name):
                 raise
             if mentions(content, *SUFFIXES):
                 self.unread.append(str(error))

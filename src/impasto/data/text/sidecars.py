@@ -4,38 +4,48 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from pathlib import Path
 
 from impasto.core.errors import UserError, listed
+from impasto.data.layout.settings import CaptionLines
 from impasto.data.listing import File, Skipped
 from impasto.data.names import PICTURE_WORDS, words_in
 from impasto.data.text.captions import texts_in
 from impasto.data.text.columns import is_picture, is_text_column
 from impasto.data.text.json_captions import caption_field, captions_in, json_objects
-from impasto.data.text.paragraphs import has_paragraphs, is_one_description
 from impasto.data.text.reader import (
     EMPTY,
-    MAX_SIDECAR_BYTES,
     WITHOUT_CAPTIONS,
     CaptionReader,
     UnclearCaptions,
     base_name,
 )
 
-Lines = Literal["auto", "separate", "joined"]
-"""The setting data.caption_lines."""
-
 _TEXT_FOLDER = re.compile(r"(?:^|/)(?:captions?|texts?|prompts?)/(.+)\.\w+", re.I)
 _ABOUT_THE_DATA = re.compile(r"readme|licen[cs]e|metadata|captions?\.")
 _NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?", re.I)
+# What a file with a caption on each line does not have. It is never a reason to join the lines.
+_RUNNING_TEXT = re.compile(
+    r"""
+      \n\s*\n                              # paragraphs
+    | [:\uFF1A{\[] \s*\n                   # a line that opens what follows
+    | \A(.*,[ ]*\n)+.*\Z                   # tags
+    | ^\s* (\#+\s | \*\* | ``` | <\w+>)    # markup
+    | \n\s* ([-*•] | \d+[.)]) \s           # a list
+    | ^(?P<key>\w[\w ]*):\s .*\n (?!(?P=key):) \w[\w ]*:\s   # fields
+    | \A[A-Z] .{48,} [\w,] \s*\n [a-z]     # a wrapped sentence
+    """,
+    re.M | re.X,
+)
 
 
-def read_sidecars(reader: CaptionReader, names: Sequence[str], lines: Lines) -> list[str]:
+def read_sidecars(reader: CaptionReader, names: Sequence[str], lines: CaptionLines) -> list[str]:
     """Add the captions in those of `names` that belong to one picture. Gives the other names."""
-    owners = {name: files for name in names if (files := _owners(reader, name))}
+    owners = {name: _owners(reader, name) for name in names}
+    owners = {name: files for name, files in owners.items() if files}
     folders = _text_sidecars(reader, owners, lines) | _json_sidecars(reader, owners)
     if folders:
-        reader.found.found_in.append("a file for each image")
+        reader.captions.found_in.append("a file for each image")
     rest = [name for name in names if name not in owners and not reader.left_out.beside(name)]
     texts = (name for name in rest if base_name(name).endswith((".txt", ".caption")))
     _strays(reader, [name for name in texts if not _ABOUT_THE_DATA.match(base_name(name))], folders)
@@ -46,7 +56,8 @@ def _owners(reader: CaptionReader, name: str) -> list[File]:
     """The pictures that a file is for, if it lies beside them or under captions/."""
     if not base_name(name).endswith((".txt", ".caption", ".json")):
         return []
-    files, match = reader.pictures.beside(name), _TEXT_FOLDER.search(name)
+    files = reader.pictures.beside(name)
+    match = _TEXT_FOLDER.search(name)
     if files or match is None:
         return files
     apart = reader.pictures.named(match[1], by=name[: match.start()] + "/")
@@ -54,53 +65,53 @@ def _owners(reader: CaptionReader, name: str) -> list[File]:
 
 
 def _text_sidecars(
-    reader: CaptionReader, owners: Mapping[str, Sequence[File]], lines: Lines
+    reader: CaptionReader, owners: Mapping[str, Sequence[File]], lines: CaptionLines
 ) -> set[str]:
     """Read JSON, one description, or a caption on each line. Gives the folders that had any."""
-    names = (name for name in owners if not base_name(name).endswith(".json"))
-    texts = {n: reader.decoded(n, reader.content(n, MAX_SIDECAR_BYTES)).strip() for n in names}
-    if texts and not any(texts.values()) and reader.sizes.keys().isdisjoint(texts):
-        reader.notes.append(EMPTY.format(listed([str(reader.source.path / n) for n in texts], 3)))
-    captions, plain = {}, {}
-    for name, text in texts.items():
-        if (items := json_objects(text)) is not None:
-            captions[name] = [text for item in items for text in captions_in(item, reader.column)]
-            reader.has_column |= any(isinstance(i, dict) for i in items) and bool(captions[name])
+    names = [name for name in owners if not base_name(name).endswith(".json")]
+    folders = set()
+    are_empty = True
+    for name in names:
+        text = reader.decoded(name, reader.content(name, is_sidecar=True)).strip()
+        are_empty &= not text and name not in reader.sizes
+        items = json_objects(text)
+        if items is not None:
+            texts = [caption for item in items for caption in captions_in(item, reader.column)]
+            reader.has_column |= bool(texts) and any(isinstance(item, dict) for item in items)
         elif _has_words(text):
-            plain[name] = text
-    is_joined = lines == "joined" if lines != "auto" else _are_descriptions(reader, plain)
-    for name, text in plain.items():
-        captions[name] = texts_in(text if is_joined else text.split("\n"))
-    for name, found in captions.items():
+            if lines == "auto" and "\n" in text:
+                _require_plain_lines(text, reader.source.path / name)
+            texts = texts_in(text if lines == "joined" else text.split("\n"))
+        else:
+            continue
         for file in owners[name]:
-            reader.add(file, found, name)
-    return {posixpath.dirname(name) for name, found in captions.items() if found}
+            reader.add(file, texts, name)
+        if texts:
+            folders.add(posixpath.dirname(name))
+    if names and are_empty:
+        reader.notes.append(EMPTY.format(listed([str(reader.source.path / n) for n in names], 3)))
+    return folders
 
 
-def _are_descriptions(reader: CaptionReader, texts: Mapping[str, str]) -> bool:
-    """Whether each file of several lines is one caption. It refuses files that leave that open."""
-    several = {name: text for name, text in texts.items() if "\n" in text}
-    for name, text in several.items():
-        if not all(map(_is_prose, text.split("\n"))):
-            raise UnclearCaptions(
-                f"{reader.source.path / name} has lines of numbers, as a file of boxes has. If it "
-                f"holds captions, set data.caption_lines=separate or joined. {WITHOUT_CAPTIONS}"
-            )
-    described = [name for name, text in several.items() if is_one_description(text)]
-    if len(described) == len(several):
-        return True
-    if unclear := described or [name for name, text in several.items() if has_paragraphs(text)]:
-        raise UserError(
-            f"It is unclear whether files such as {reader.source.path / unclear[0]} hold one "
-            "caption or several. Set data.caption_lines=joined for one in each file, or "
-            "data.caption_lines=separate for one on each line (for `check`, --caption-lines)."
+def _require_plain_lines(text: str, path: Path) -> None:
+    """Refuse a file of several lines that may be other than a caption on each."""
+    if not all(map(_is_prose, text.split("\n"))):
+        raise UnclearCaptions(
+            f"{path} has lines of numbers, as a file of boxes has. If it holds captions, set "
+            f"data.caption_lines=separate or joined. {WITHOUT_CAPTIONS}"
         )
-    return False
+    if _RUNNING_TEXT.search(text):
+        raise UserError(
+            f"It is unclear whether files such as {path} hold one caption or several. Set "
+            "data.caption_lines=joined for one in each file, or data.caption_lines=separate for "
+            "one on each line (for `check`, --caption-lines)."
+        )
 
 
 def _json_sidecars(reader: CaptionReader, owners: Mapping[str, Sequence[File]]) -> set[str]:
     """Read `caption`, or else `text` or `prompt`. Gives the folders that had any."""
-    folders, other_keys = set(), Counter[str]()
+    folders = set()
+    other_keys = Counter[str]()
     for name in (name for name in owners if base_name(name).endswith(".json")):
         content = reader.parsed_json(name, is_sidecar=True)
         fields = content if isinstance(content, dict) else {}
@@ -129,7 +140,7 @@ def _strays(reader: CaptionReader, names: Sequence[str], folders: set[str]) -> N
     paths = [str(reader.source.path / name) for name in names]
     for name, path in zip(names, paths, strict=True):
         if posixpath.dirname(name) in folders:
-            reader.found.skipped.append(Skipped(path, "has no picture"))
+            reader.captions.skipped.append(Skipped(path, "has no picture"))
     if folders or not names:
         return
     subjects = {_subject(file.name) for file in reader.files}

@@ -13,6 +13,7 @@ from impasto.core.errors import UserError
 from impasto.data.text.columns import Record, is_file_column, is_picture, is_text_column
 
 _SEPARATORS = ",;\t|"
+_START_OF_VALUE = re.compile(r"[^\s,]")
 
 _Rows = list[tuple[int, list[str]]]
 """The cells of each row, with the line that it starts on."""
@@ -30,27 +31,39 @@ def is_records(content: Any) -> bool:
 
 def read_json_values(text: str, name: object) -> list[tuple[int, Any]]:
     """Parse JSON values that follow each other, over any lines. Each has its first line."""
-    decoder, gap = json.JSONDecoder(object_pairs_hook=_object), re.compile(r"[\s,]*")
-    position, line, values = 0, 1, []
-    while (start := gap.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+    decoder = json.JSONDecoder(object_pairs_hook=_object)
+    values = []
+    position = 0
+    line = 1
+    while match := _START_OF_VALUE.search(text, position):
+        start = match.start()
         line += text.count("\n", position, start)
         try:
             value, position = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise _bad_json(name, error.lineno, error.msg) from error
         except (ValueError, RecursionError) as error:
-            line, problem = getattr(error, "lineno", line), getattr(error, "msg", error)
-            raise _bad_json(name, line, problem) from error
+            raise _bad_json(name, line, error) from error
         values.append((line, value))
         line += text.count("\n", start, position)
     return values
 
 
+def read_json_document(text: str, name: object) -> Any:
+    """The value of a JSON file; or the list of its values, if it is JSON Lines."""
+    values = [value for _, value in read_json_values(text, name)]
+    return values[0] if len(values) == 1 else values
+
+
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """A repeated key gives a list of its values, where `json` would keep only the last."""
-    if len(fields := dict(pairs)) == len(pairs):
+    fields = dict(pairs)
+    if len(fields) == len(pairs):
         return fields
     repeated: dict[str, list[Any]] = {key: [] for key in fields}
     for key, value in pairs:
-        repeated[key] += [] if repeated[key][:1] == [value] else [value]
+        if repeated[key][:1] != [value]:
+            repeated[key].append(value)
     return {key: values if len(values) > 1 else values[0] for key, values in repeated.items()}
 
 
@@ -102,7 +115,9 @@ def _header(rows: Sequence[list[str]]) -> tuple[list[str], int]:
     first = next((n for n, cells in enumerate(rows) if any(map(is_picture, cells))), len(rows))
     wide = [n for n, cells in enumerate(rows[:first]) if len(cells) > 1]
     named = [n for n, cells in enumerate(rows[:first]) if any(map(is_file_column, cells))]
-    likely = named or (wide if first < len(rows) else wide[:1])
+    if first == len(rows):  # no picture shows where the rows begin
+        wide = wide[:1]
+    likely = named or wide
     if likely:
         return [cell.strip() for cell in rows[likely[-1]]], likely[-1] + 1
     fewest = min((len(cells) for cells in rows[first:] if len(cells) > 1), default=0)
@@ -128,7 +143,9 @@ def _split(text: str, separator: str, **options: Any) -> _Rows:
     """Parse CSV, leaving out empty rows and the empty cells at the end of a row."""
     text = _without_padding(text, separator)
     limit = csv.field_size_limit(len(text) + 1)
-    reader, rows, line = csv.reader(io.StringIO(text), delimiter=separator, **options), [], 1
+    reader = csv.reader(io.StringIO(text), delimiter=separator, **options)
+    rows = []
+    line = 1
     try:
         for cells in reader:
             while cells and not cells[-1].strip():
@@ -148,7 +165,8 @@ def _without_padding(text: str, separator: str) -> str:
     """
     if f'{separator} "' not in text:
         return text
-    mark, quoted = re.escape(separator), r'"(?:[^"]|"")*+"'
+    mark = re.escape(separator)
+    quoted = r'"(?:[^"]|"")*+"'
     cell = rf'(?:{quoted}|[^{mark}"\n]*+)'
     # Other rows are matched too, so that no line inside a quoted cell is taken for a row.
     rows = rf"^(?:(?P<padded>{cell}(?:{mark} ++{cell})++ *)|{cell}(?:{mark}{cell})*+)$"

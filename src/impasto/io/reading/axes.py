@@ -30,9 +30,15 @@ class Stack(NamedTuple):
             raise Unreadable("it holds NaN or infinity; replace them with numbers")
         outer = values.ndim - len(order)
         frames = values.reshape(self.header.frames, *values.shape[outer : outer + 2], -1)
-        if self.header.orientation >= 5:
-            frames = frames.swapaxes(1, 2)
-        return np.flip(frames, [(), (2,), (1, 2), (1,)][(self.header.orientation - 1) % 4])
+        return turned_upright(frames, self.header.orientation)
+
+
+def turned_upright(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
+    """Apply an EXIF orientation, from 1 to 8, to an array (..., H, W, C)."""
+    if orientation >= 5:
+        pixels = pixels.swapaxes(-3, -2)
+    mirrored = [(), (-2,), (-3, -2), (-3,)][(orientation - 1) % 4]
+    return np.flip(pixels, mirrored)
 
 
 def header_for(axes: str, shape: tuple[int, ...], form: FileForm, orientation: int = 1) -> Header:

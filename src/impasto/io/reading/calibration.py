@@ -54,29 +54,29 @@ def is_gradual(table: NDArray[np.uint8] | None) -> bool:
 
 def from_tags(file: Any, page: Any, channels: int) -> dict[str, Any]:
     """The calibration of any TIFF but an OME one."""
-    about: dict[str, Any] = file.imagej_metadata or next(iter(file.shaped_metadata or ()), {})
-    unit = _unit(about.get("unit", ""))
-    if "unit" not in about:
+    metadata: dict[str, Any] = file.imagej_metadata or next(iter(file.shaped_metadata or ()), {})
+    unit = _unit(metadata.get("unit", ""))
+    if "unit" not in metadata:
         unit = _UNIT_OF_TAG.get(page.tags.valueof("ResolutionUnit"), "")
     y, x = (_pixel_side(page.tags.valueof(f"{axis}Resolution")) for axis in "YX")
     is_calibrated = x and (unit or (y, x) != (1, 1))
     fields: dict[str, Any] = {
         "pixel_size": (y or x, x) if is_calibrated else None,
-        "spacing": positive(about.get("spacing")),
+        "spacing": positive(metadata.get("spacing")),
         "unit": unit,
-        "y_unit": _unit(about.get("yunit", "")),
-        "z_unit": _unit(about.get("zunit", "")),
-        "origin": tuple(_finite(about.get(f"{axis}origin")) or 0 for axis in "zyx"),
-        "time_step": positive(about.get("finterval")),
-        "time_unit": _unit(about.get("tunit", "s")),
+        "y_unit": _unit(metadata.get("yunit", "")),
+        "z_unit": _unit(metadata.get("zunit", "")),
+        "origin": tuple(_finite(metadata.get(f"{axis}origin")) or 0 for axis in "zyx"),
+        "time_step": positive(metadata.get("finterval")),
+        "time_unit": _unit(metadata.get("tunit", "s")),
     }
-    about = file.imagej_metadata or {}
-    labels = about.get("Labels", ())
+    metadata = file.imagej_metadata or {}
+    labels = metadata.get("Labels", ())
     labels = (labels,) if isinstance(labels, str) else tuple(labels)
     fields |= {
-        "channels": _channels(about, labels, colour_table(page), channels),
-        "display_mode": str(about.get("mode", "")),
-        "value_calibration": _value_calibration(about),
+        "channels": _channels(metadata, labels, colour_table(page), channels),
+        "display_mode": str(metadata.get("mode", "")),
+        "value_calibration": _value_calibration(metadata),
         "plane_labels": labels,
     }
     if file.is_lsm:
@@ -102,56 +102,60 @@ def _unit(escaped: Any) -> str:
 
 
 def _channels(
-    about: dict[str, Any], labels: Sequence[str], palette: NDArray[np.uint8] | None, channels: int
+    metadata: dict[str, Any],
+    labels: Sequence[str],
+    palette: NDArray[np.uint8] | None,
+    channels: int,
 ) -> tuple[Channel, ...]:
-    luts = about.get("LUTs", [] if palette is None else [palette])
+    luts = metadata.get("LUTs", [] if palette is None else [palette])
     tables = np.asarray(luts, np.uint8).reshape(-1, 3 * 256)
-    ends = np.ravel(about.get("Ranges", [about.get("min"), about.get("max")])).tolist()
+    ends = np.ravel(metadata.get("Ranges", [metadata.get("min"), metadata.get("max")])).tolist()
+    ends += [None] * (2 * channels)
     # The labels of planes name the channels if every slice repeats them.
     has_names = tuple(labels[:channels]) * (len(labels) // channels) == tuple(labels)
-    found = []
+    described = []
     for number in range(channels):
-        low, high = map(_finite, [*ends[2 * number :], None, None][:2])
-        found.append(
+        low, high = map(_finite, ends[2 * number : 2 * number + 2])
+        described.append(
             Channel(
                 name=labels[number] if labels and has_names else "",
                 lut=tables[number].tobytes().hex() if number < len(tables) else "",
                 display_range=None if low is None or high is None else (low, high),
             )
         )
-    return tuple(found)
+    return tuple(described)
 
 
-def _value_calibration(about: dict[str, Any]) -> ValueCalibration | None:
-    if not isinstance(about.get("cf"), int):
+def _value_calibration(metadata: dict[str, Any]) -> ValueCalibration | None:
+    if not isinstance(metadata.get("cf"), int):
         return None
-    keys = takewhile(about.__contains__, (f"c{number}" for number in count()))
-    coefficients = tuple(_finite(about[key]) or 0 for key in keys)
-    unit = _text(about.get("vunit", ""))
-    return ValueCalibration(function=about["cf"], coefficients=coefficients, unit=unit)
+    keys = takewhile(metadata.__contains__, (f"c{number}" for number in count()))
+    coefficients = tuple(_finite(metadata[key]) or 0 for key in keys)
+    unit = _text(metadata.get("vunit", ""))
+    return ValueCalibration(function=metadata["cf"], coefficients=coefficients, unit=unit)
 
 
-def _from_lsm(about: dict[str, Any]) -> dict[str, Any]:
-    """Zeiss's sizes are in metres."""
-    y, x, z = (positive(1e6 * about.get(f"VoxelSize{axis}", 0)) for axis in "YXZ")
-    looks = about.get("ChannelColors", {})
+def _from_lsm(metadata: dict[str, Any]) -> dict[str, Any]:
+    """The calibration of Zeiss's LSM files, whose sizes are in metres."""
+    y, x, z = (positive(1e6 * metadata.get(f"VoxelSize{axis}", 0)) for axis in "YXZ")
+    looks = metadata.get("ChannelColors", {})
     names_and_colours = zip(looks.get("ColorNames", ()), looks.get("Colors", ()), strict=False)
     return {
         "pixel_size": (y or x, x) if x else None,
-        "spacing": z if about.get("DimensionZ", 1) > 1 else None,
+        "spacing": z if metadata.get("DimensionZ", 1) > 1 else None,
         "unit": "um",
-        "time_step": positive(about.get("TimeIntervall")),
+        "time_step": positive(metadata.get("TimeIntervall")),
         "channels": tuple(Channel(name=n, lut=ramp_to(rgb[:3])) for n, rgb in names_and_colours),
     }
 
 
-def _from_stk(about: dict[str, Any]) -> dict[str, Any]:
+def _from_stk(metadata: dict[str, Any]) -> dict[str, Any]:
     """MetaMorph's calibration."""
-    y, x = (positive(about.get(f"{axis}Calibration")) for axis in "YX")
-    if not (x and about.get("SpatialCalibration")):
+    y, x = (positive(metadata.get(f"{axis}Calibration")) for axis in "YX")
+    if not (x and metadata.get("SpatialCalibration")):
         return {}
     return {
         "pixel_size": (y or x, x),
-        "spacing": positive(np.median(about.get("ZDistance", 0))),
-        "unit": symbol_of(about.get("CalibrationUnits", "")),
+        "spacing": positive(np.median(metadata.get("ZDistance", 0))),
+        "unit": symbol_of(metadata.get("CalibrationUnits", "")),
     }

@@ -18,7 +18,6 @@ from impasto.core.extras import require
 from impasto.core.values import LUMA
 from impasto.io.reading import foreign, levels, metadata, tiff
 from impasto.io.reading.headers import (
-    FIRST_FRAME,
     TOO_LARGE,
     Header,
     Unreadable,
@@ -95,42 +94,14 @@ def _damage(error: Exception) -> str:
 def read_header(content: bytes) -> Header:
     """The header of a file that is read as one picture."""
     file = tiff.open_tiff(content, channels=1)
-    return header_of(_open(content)) if file is None else header_of_tiff(file)
-
-
-def header_of_tiff(file: tiff.Tiff) -> Header:
-    """The header of the picture that `load` makes of a TIFF."""
-    whole, notes = file.stack.header, []
-    assert whole.file is not None
-    if whole.frames > 1 or file.has_others:
-        notes.append(FIRST_FRAME)
-    if whole.channels > 3 and not file.alpha:
-        notes.append(
-            f"only the first 3 of {whole.channels} channels are read. To use others, save a file "
-            "with just those."
-        )
-    if whole.channels == 2 and not file.alpha:
-        notes.append("the 2 channels are read as red and green, and blue stays empty.")
-    alpha = file.alpha is not None
-    colour = whole.channels > (2 if alpha else 1)
-    mode = ("RGB" if colour else "L") + ("A" if alpha else "")
-    form = whole.file.model_copy(update={"inverted": whole.file.inverted and file.has_metadata})
-    return Header(
-        *whole[:2],
-        "I;16" if mode == "L" and whole.deep else mode,
-        colour,
-        alpha,
-        whole.deep,
-        whole.orientation,
-        tuple(notes),
-        file=form,
-        is_measurement=whole.is_measurement,
-    )
+    return header_of(_open(content)) if file is None else file.picture_header()
 
 
 def header_of(image: Image.Image) -> Header:
+    """The header of a Pillow image, whose pixels need not have been decoded."""
     try:
-        orientation, packed = metadata.orientation(image), packing(image)
+        orientation = metadata.orientation(image)
+        packed = packing(image)
         width, height = image.size[::-1] if orientation >= 5 else image.size
         # Pillow opens 16-bit grey with alpha as RGBA.
         mode = "LA" if packed == "LA;16B" else image.mode
@@ -139,7 +110,8 @@ def header_of(image: Image.Image) -> Header:
             palette = np.reshape(image.getpalette() or [], (-1, 3))
             colour = bool((palette != palette[:, :1]).any())
         deep = mode in DEEP_MODES or _DEEP_COLOUR.fullmatch(packed) is not None
-        alpha, notes = image.has_transparency_data, tuple(metadata.notes_on(image))
+        alpha = image.has_transparency_data
+        notes = tuple(metadata.notes_on(image))
     except Exception as error:
         raise Unreadable(_damage(error)) from error
     metadata.require_standard_range(image)
@@ -166,7 +138,8 @@ def load(content: bytes, *, at_least: int | None = None) -> Image.Image:
 
 def load_frames(content: bytes, channels: int) -> tuple[NDArray[np.uint8], float | None]:
     """All frames of an animation or a document, (N, H, W, channels); and the seconds of one."""
-    image, frames = _open(content), list[Any]()
+    image = _open(content)
+    frames: list[Any] = []
     try:
         for frame in ImageSequence.Iterator(image):
             require_bytes((len(frames) + 1) * frame.height * frame.width * channels)
@@ -206,7 +179,7 @@ def to_pixels(
     half: str | None = None,
 ) -> Pixels:
     """Convert an image, or its left or right `half`, to (H, W, channels): uint16 if `deep`."""
-    width = image.width // 2 or 1 if half else image.width
+    width = max(1, image.width // 2) if half else image.width
     left = image.width - width if half == "right" else 0
     if image.mode in DEEP_MODES:
         unit = _deep_grey(image, channels, background)

@@ -51,9 +51,20 @@ class Header(NamedTuple):
     """How many it has, if it is read as an array of values and not decoded as a picture."""
     slices: Slices = Slices()
     file: FileForm | None = None
-    """Of a TIFF or .npy file."""
+    """How its values are stored, if it is a TIFF or .npy file."""
     is_measurement: bool = False
     """It is an array, or has a microscope's metadata: its values are counts, even in 8 bits."""
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.height, self.width
+
+    @property
+    def channel_count(self) -> int:
+        """The channels of an array; or of a picture, 3 or 1, without any alpha."""
+        if self.channels:
+            return self.channels
+        return 3 if self.colour else 1
 
     @property
     def frames(self) -> int:
@@ -77,8 +88,9 @@ def white_level(values: NDArray[Any]) -> int:
     if not np.isfinite([low, high]).all():
         raise Unreadable(f"it holds NaN or infinity; replace them with values in 0..{white}")
     if low < 0 or high > white:
+        fault = "negative values" if low < 0 else f"values over {white}"
         raise Unreadable(
-            f"it has {'negative values' if low < 0 else f'values over {white}'}, as they run from "
-            f"{low!s} to {high!s}; scale the range that matters to 0..65535, and save it as uint16"
+            f"it has {fault}, as they run from {low!s} to {high!s}; scale the range that matters "
+            "to 0..65535, and save it as uint16"
         )
     return white

@@ -8,6 +8,7 @@ from PIL import Image
 from tifffile import EXTRASAMPLE
 
 from impasto.io.reading import metadata, profiles
+from impasto.io.reading.axes import turned_upright
 from impasto.io.reading.headers import white_level
 from impasto.io.reading.tiff import Tiff
 
@@ -33,10 +34,7 @@ def from_png(content: bytes, opened: Image.Image) -> Image.Image:
     """Decode a PNG of 16-bit colour, or of 16-bit grey with alpha, which Pillow has `opened`."""
     import imagecodecs
 
-    pixels, orientation = imagecodecs.png_decode(content), metadata.orientation(opened)
-    if orientation >= 5:
-        pixels = pixels.swapaxes(0, 1)
-    pixels = np.flip(pixels, [(), (1,), (0, 1), (0,)][(orientation - 1) % 4])
+    pixels = turned_upright(imagecodecs.png_decode(content), metadata.orientation(opened))
     return image_of(pixels, opened.info.get("icc_profile"))
 
 
@@ -53,8 +51,7 @@ def from_tiff(file: Tiff) -> Image.Image:
         if file.alpha == EXTRASAMPLE.ASSOCALPHA:
             unit[:, :, :-1] = (unit[:, :, :-1] / unit[:, :, -1:].clip(1e-6)).clip(0, 1)
         values = (unit * top).round().astype(dtype)
-    form = file.stack.header.file
-    if form and form.inverted and not file.has_metadata:  # zero is white, as in X-rays
+    if file.form.inverted and not file.has_metadata:  # zero is white, as in X-rays
         values = np.dstack([top - values[:, :, :1], values[:, :, 1:]])
     if values.shape[2] == 2 and not file.alpha:
         values = np.pad(values, [(0, 0), (0, 0), (0, 1)])

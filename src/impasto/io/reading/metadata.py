@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageFile
 
 from impasto.io.reading import profiles
 from impasto.io.reading.headers import FIRST_FRAME, Unreadable
@@ -24,7 +24,9 @@ _TURNS = {
 
 def packing(image: Image.Image) -> str:
     """Pillow's raw mode of the file, such as RGB;16B. Empty once the image is decoded."""
-    arguments = tiles[0].args if (tiles := getattr(image, "tile", None)) else ""
+    if not (isinstance(image, ImageFile.ImageFile) and image.tile):
+        return ""
+    arguments = image.tile[0].args
     return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
 
 
@@ -32,15 +34,16 @@ def orientation(image: Image.Image) -> int:
     """The EXIF orientation, from 1 to 8. Damaged EXIF counts as 1, upright, as in viewers."""
     with suppress(Exception):  # of every kind
         # Not the PNG reader's own method, which would decode all of the image.
-        found = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+        number = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
         # Pillow turns a TIFF itself.
-        return found if found in _TURNS and image.format != "TIFF" else 1
+        return number if number in _TURNS and image.format != "TIFF" else 1
     return 1
 
 
 def upright(image: Image.Image) -> Image.Image:
     """Apply the EXIF orientation. `ImageOps.exif_transpose` fails on any malformed tag."""
-    if (number := orientation(image)) == 1:
+    number = orientation(image)
+    if number == 1:
         return image
     turned = image.transpose(_TURNS[number])
     turned.info = {k: v for k, v in image.info.items() if k in ("transparency", "icc_profile")}
@@ -51,7 +54,8 @@ def upright_srgb(image: Image.Image, packed: str = "") -> Image.Image:
     """Make a decoded image upright and sRGB, with black as 0. `packed` is its `packing`."""
     conversion = None if image.mode in DEEP_MODES else profiles.conversion_of(image)
     photometric = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation)
-    key, image = image.info.get("transparency"), upright(image)
+    key = image.info.get("transparency")
+    image = upright(image)
     if packed in ("L;2", "L;4") and key is not None:  # Pillow scales the pixels, but not this
         top = 2 ** int(packed[-1]) - 1
         image.info["transparency"] = key * 255 // top if key <= top else key

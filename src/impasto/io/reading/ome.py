@@ -1,4 +1,8 @@
-"""Reading OME-XML: which page of a TIFF file is which plane, and what is known of the planes."""
+"""Reading OME-XML: which page of a TIFF file is which plane, and what is known of the planes.
+
+tifffile's own OME series span a whole set: it opens the other files that the XML names, or fills
+their planes with zeros. Here each file stands for the planes that it holds itself.
+"""
 
 import math
 from collections import defaultdict
@@ -22,9 +26,9 @@ class OmeImage(NamedTuple):
 
     axes: str
     shape: tuple[int, ...]
-    """Those before Y and X that are longer than 1."""
+    """The lengths of the axes before Y and X that are longer than 1."""
     pages: tuple[int, ...]
-    about: dict[str, Any]
+    calibration: dict[str, Any]
     """Fields of a `FileForm`."""
     name: str
 
@@ -43,31 +47,34 @@ def images_in(xml: str, page_count: int) -> list[OmeImage]:
         for uuid, planes in _planes_by_file(image, page_count).items():
             by_file[uuid or root.get("UUID")].append((image, planes))
     if root.get("UUID") in by_file:
-        return [_described(*found) for found in by_file[root.get("UUID")]]
+        return [_described(image, planes) for image, planes in by_file[root.get("UUID")]]
 
     # Micro-Manager's files do not say which of the set they are. It does not matter if all agree.
-    files = [[_described(*found) for found in images] for images in by_file.values()]
+    files = [[_described(image, planes) for image, planes in images] for images in by_file.values()]
     if len(files) <= 1:
         return files[0] if files else []
     fitting = [file for file in files if sum(len(image.pages) for image in file) == page_count]
     if len({tuple(image[:3] for image in file) for file in fitting}) != 1:
         raise Unreadable("it does not say which file of its OME set it is; export it on its own")
-    first = fitting[0][0].about
-    shared = {k: v for k, v in first.items() if all(file[0].about[k] == v for file in fitting)}
-    return [image._replace(about=shared, name="") for image in fitting[0]]
+    first = fitting[0][0].calibration
+    shared = {
+        k: v for k, v in first.items() if all(file[0].calibration[k] == v for file in fitting)
+    }
+    return [image._replace(calibration=shared, name="") for image in fitting[0]]
 
 
 def _axes_of(pixels: Element) -> tuple[str, list[int]]:
     """The three axes before Y and X, the slowest first, and how many pages lie along each."""
     axes = pixels.attrib["DimensionOrder"][:1:-1]
     sizes = {axis: int(pixels.attrib[f"Size{axis}"]) for axis in axes}
-    if (channel := pixels.find("{*}Channel")) is not None:
+    channel = pixels.find("{*}Channel")
+    if channel is not None:
         sizes["C"] = max(1, sizes["C"] // int(channel.get("SamplesPerPixel", 1)))
     return axes, list(sizes.values())
 
 
 def _planes_by_file(image: Element, page_count: int) -> dict[str | None, Planes]:
-    found: dict[str | None, Planes] = defaultdict(dict)
+    by_file: dict[str | None, Planes] = defaultdict(dict)
     for pixels in image.iterfind("{*}Pixels"):
         axes, shape = _axes_of(pixels)
         for block in pixels.iterfind("{*}TiffData"):
@@ -77,8 +84,8 @@ def _planes_by_file(image: Element, page_count: int) -> dict[str | None, Planes]
             count = min(count or page_count, page_count, math.prod(shape) - int(start))
             for step in range(count):
                 place = tuple(map(int, np.unravel_index(start + step, shape)))
-                found[block.findtext("{*}UUID")][place] = page + step
-    return found
+                by_file[block.findtext("{*}UUID")][place] = page + step
+    return by_file
 
 
 def _described(image: Element, planes: Planes) -> OmeImage:
@@ -95,7 +102,7 @@ def _described(image: Element, planes: Planes) -> OmeImage:
     y_unit, x_unit, z_unit = (symbol_of(pixels.get(f"PhysicalSize{a}Unit", "um")) for a in "YXZ")
     time_step, time_unit = _time_step(pixels)
     unit = x_unit if x else z_unit
-    about = {
+    calibration = {
         "pixel_size": (y or x, x) if x else None,
         "spacing": z,
         "unit": unit if x or z else "",
@@ -107,7 +114,7 @@ def _described(image: Element, planes: Planes) -> OmeImage:
     }
     long = {axis: len(places) for axis, places in along.items() if len(places) > 1}
     pages = tuple(page for _, page in sorted(planes.items()))
-    return OmeImage("".join(long), tuple(long.values()), pages, about, image.get("Name", ""))
+    return OmeImage("".join(long), tuple(long.values()), pages, calibration, image.get("Name", ""))
 
 
 def _time_step(pixels: Element) -> tuple[float | None, str]:

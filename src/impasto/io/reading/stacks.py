@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tifffile import PHOTOMETRIC
 
 from impasto.core.measurements import FileForm, white_of
 from impasto.core.values import LUMA
@@ -30,7 +29,7 @@ def read_header(content: bytes, axes: str | None, channels: int = 0) -> Header:
         raise Unreadable(
             "it holds several images that differ in size or kind; save each on its own"
         )
-    return decoding.header_of_tiff(file) if _is_picture(file) else file.stack.header
+    return file.picture_header() if file.is_picture else file.stack.header
 
 
 def open_stack(content: bytes, axes: str | None, channels: int = 0) -> Stack | None:
@@ -38,21 +37,7 @@ def open_stack(content: bytes, axes: str | None, channels: int = 0) -> Stack | N
     if content.startswith(_NPY):
         return _open_npy(content, axes, channels)
     file = tiff.open_tiff(content, axes, channels)
-    return None if file is None or _is_picture(file) else file.stack
-
-
-def _is_picture(file: tiff.Tiff) -> bool:
-    """Whether it is one plane of grey or RGB, of which decoding would change no measured value."""
-    header = file.stack.header
-    assert header.file is not None
-    if header.frames > 1 or file.page.dtype not in ("u1", "u2"):
-        return False
-    if file.page.bitspersample not in (8, 16) or (header.file.inverted and header.is_measurement):
-        return False
-    if header.channels == 1 or header.file.rgb or file.alpha is not None:
-        return True
-    # An editor's saved selections follow the colours of a photograph.
-    return not header.is_measurement and file.page.photometric == PHOTOMETRIC.RGB
+    return None if file is None or file.is_picture else file.stack
 
 
 def counts_as_shares(values: NDArray[Any], white: int) -> NDArray[np.float32]:
@@ -79,20 +64,20 @@ def as_shares(values: NDArray[Any], white: int) -> NDArray[np.float32]:
 
 
 def with_channels(frames: NDArray[np.float32], channels: int) -> NDArray[np.float32]:
-    """(N, H, W, C), from grey to three channels or back. Other counts must be right."""
-    found = frames.shape[3]
-    if found == channels:
+    """Convert (N, H, W, C) from grey to three channels or back. Other counts must be right."""
+    count = frames.shape[3]
+    if count == channels:
         return frames
-    if (found, channels) == (1, 3):
+    if (count, channels) == (1, 3):
         return frames.repeat(3, 3)
-    if (found, channels) == (3, 1):
+    if (count, channels) == (3, 1):
         return frames @ np.array(LUMA, np.float32)[:, None]
-    raise Unreadable(wrong_channels(found, channels))
+    raise Unreadable(wrong_channels(count, channels))
 
 
-def wrong_channels(found: int, needed: int) -> str:
+def wrong_channels(count: int, needed: int) -> str:
     return (
-        f"its channels are {found}, where {needed} are needed; if its axes were mistaken, name "
+        f"its channels are {count}, where {needed} are needed; if its axes were mistaken, name "
         "them with data.axes"
     )
 
@@ -100,9 +85,10 @@ def wrong_channels(found: int, needed: int) -> str:
 def _open_npy(content: bytes, axes: str | None, channels: int) -> Stack:
     try:
         file = io.BytesIO(content)
-        is_first = np.lib.format.read_magic(file) == (1, 0)
-        read = getattr(np.lib.format, f"read_array_header_{1 if is_first else 2}_0")
-        shape, is_fortran, dtype = read(file)
+        if np.lib.format.read_magic(file) == (1, 0):
+            shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(file)
+        else:
+            shape, is_fortran, dtype = np.lib.format.read_array_header_2_0(file)
         _require_numbers(dtype, shape)
         values = np.frombuffer(content, dtype, math.prod(shape), file.tell())
         values = values.reshape(shape, order="F" if is_fortran else "C")

@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import tifffile
@@ -13,7 +13,14 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 from impasto.core.measurements import MOST_CHANNELS, Channel, FileForm
 from impasto.io.reading import calibration, ome
 from impasto.io.reading.axes import Stack, header_for, name_axes, type_of
-from impasto.io.reading.headers import Misfit, Unreadable, require_bytes
+from impasto.io.reading.headers import (
+    FIRST_FRAME,
+    Header,
+    Misfit,
+    Slices,
+    Unreadable,
+    require_bytes,
+)
 from impasto.io.units import METRES
 
 MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -39,9 +46,12 @@ class _Planes(NamedTuple):
 
 
 class Tiff(NamedTuple):
+    """An opened TIFF file, which is read as its `stack`, or as one picture."""
+
     stack: Stack
+    form: FileForm
     page: Any
-    """The first, as tifffile has it."""
+    """tifffile's page that stands for all."""
     alpha: EXTRASAMPLE | None
     """The kind of its last channel, if that is alpha."""
     has_metadata: bool
@@ -49,9 +59,54 @@ class Tiff(NamedTuple):
     has_others: bool
     """It also holds images of other sizes, which `stack` leaves out."""
 
+    @property
+    def is_picture(self) -> bool:
+        """Whether it is one plane of grey or RGB, of which a picture keeps every measured value."""
+        header = self.stack.header
+        if header.frames > 1 or self.page.dtype not in ("u1", "u2"):
+            return False
+        if self.page.bitspersample not in (8, 16) or (self.form.inverted and header.is_measurement):
+            return False
+        if header.channels == 1 or self.form.rgb or self.alpha is not None:
+            return True
+        # An editor's saved selections follow the colours of a photograph.
+        return not header.is_measurement and self.page.photometric == PHOTOMETRIC.RGB
+
+    def picture_header(self) -> Header:
+        """The header of the picture that `levels.from_tiff` makes of it."""
+        whole = self.stack.header
+        alpha = self.alpha is not None
+        notes = []
+        if whole.frames > 1 or self.has_others:
+            notes.append(FIRST_FRAME)
+        if whole.channels > 3 and not alpha:
+            notes.append(
+                f"only the first 3 of {whole.channels} channels are read. To use others, save a "
+                "file with just those."
+            )
+        if whole.channels == 2 and not alpha:
+            notes.append("the 2 channels are read as red and green, and blue stays empty.")
+        colour = whole.channels > (2 if alpha else 1)
+        mode = "RGB" if colour else "L"
+        if alpha:
+            mode += "A"
+        elif whole.deep and not colour:
+            mode = "I;16"
+        is_inverted = self.form.inverted and self.has_metadata
+        return whole._replace(
+            mode=mode,
+            colour=colour,
+            alpha=alpha,
+            notes=tuple(notes),
+            channels=0,
+            slices=Slices(),
+            file=self.form.model_copy(update={"inverted": is_inverted}),
+        )
+
 
 def open_tiff(content: bytes, axes: str | None = None, channels: int = 0) -> Tiff | None:
-    """Open a TIFF of grey, RGB or measured values. None for others: inks, palettes and faxes.
+    """Open a TIFF of grey, RGB or measured values. None for inks, drawings and faxes, which hold
+    no measurements, and which Pillow decodes like any other picture.
 
     `axes` replace the file's own, if it has so many. `channels` are those of a model.
     """
@@ -94,7 +149,7 @@ def _is_rgb(page: Any) -> bool:
     return bool(page.photometric == PHOTOMETRIC.RGB)
 
 
-def _opened(file: Any, named: str | None, model_channels: int) -> Tiff:
+def _opened(file: Any, chosen_axes: str | None, model_channels: int) -> Tiff:
     first = file.pages.first
     images = ome.images_in(first.description, len(file.pages)) if first.is_ome else []
     planes = _ome_planes(file, images) if images else _series(file)
@@ -103,8 +158,8 @@ def _opened(file: Any, named: str | None, model_channels: int) -> Tiff:
         raise Unreadable(f"it holds {page.dtype} values; save it with real numbers")
     if not math.prod(shape):
         raise Unreadable("damaged: it has no pixels")
-    if named and len(named) == len(shape):
-        axes = named
+    if chosen_axes and len(chosen_axes) == len(shape):
+        axes = chosen_axes
     elif first.is_ome and not images and "I" in planes.axes:
         raise Misfit(
             "another file of its OME set names its axes; export it on its own with Bio-Formats, "
@@ -115,27 +170,23 @@ def _opened(file: Any, named: str | None, model_channels: int) -> Tiff:
     else:
         axes = _with_names(planes.axes, shape, model_channels)
 
-    sizes = dict(zip(axes, shape, strict=True))
-    channels = sizes.get("C", 1) * sizes.get("S", 1)
-    about = calibration.from_tags(file, page, channels)
-    if images:
-        names = tuple(image.name for image in images)
-        about = {"channels": about["channels"]} | images[0].about | {"image_names": names}
-    if len(about["channels"]) != channels or set(about["channels"]) == {Channel()}:
-        about["channels"] = ()
     has_metadata = _is_scientific(file) or page.photometric == PHOTOMETRIC.PALETTE
     has_samples = "S" in axes and "C" not in axes
     alpha = _alpha_of(page) if has_samples else None
-    is_rgb = _is_rgb(page) and has_samples and channels == (3 if alpha is None else 4)
-    kind = "imagej" if has_metadata else "tiff"  # ImageJ's holds what a vendor's format says
+    channels = math.prod(size for axis, size in zip(axes, shape, strict=True) if axis in "CS")
+    kind: Any = "tiff"
     if first.is_ome:
         kind = "ome"
-    layout = "planar" if "S" in axes else "pages"
-    if axes[-1] in "CS":
-        layout = "interleaved"
-    is_inverted = page.photometric == PHOTOMETRIC.MINISWHITE
-    about |= {"format": kind, "layout": layout, "rgb": is_rgb, "inverted": is_inverted}
-    form = FileForm(dtype=type_of(page.dtype), **about)
+    elif has_metadata:
+        kind = "imagej"  # which can hold what a vendor's format says
+    form = FileForm(
+        format=kind,
+        dtype=type_of(page.dtype),
+        layout=_layout_of(axes),
+        rgb=_is_rgb(page) and has_samples and channels == (3 if alpha is None else 4),
+        inverted=page.photometric == PHOTOMETRIC.MINISWHITE,
+        **_calibration(file, page, images, channels),
+    )
 
     def load() -> NDArray[Any]:
         require_bytes(math.prod(shape) * page.dtype.itemsize)
@@ -150,7 +201,29 @@ def _opened(file: Any, named: str | None, model_channels: int) -> Tiff:
     header = header_for(axes, shape, form, int(orientation))
     if header.frames == 1 and "C" not in axes and not (has_metadata or _looks_measured(page, form)):
         header = header._replace(is_measurement=False)
-    return Tiff(Stack(header, axes, load), page, alpha, has_metadata, planes.has_others)
+    assert header.file is not None
+    return Tiff(
+        Stack(header, axes, load), header.file, page, alpha, has_metadata, planes.has_others
+    )
+
+
+def _layout_of(axes: str) -> Literal["interleaved", "planar", "pages"]:
+    if axes[-1] in "CS":
+        return "interleaved"
+    return "planar" if "S" in axes else "pages"
+
+
+def _calibration(
+    file: Any, page: Any, images: Sequence[ome.OmeImage], channels: int
+) -> dict[str, Any]:
+    """The fields of a `FileForm` that the OME `images` give, or else the tags."""
+    fields = calibration.from_tags(file, page, channels)
+    if images:
+        names = tuple(image.name for image in images)
+        fields = {"channels": fields["channels"]} | images[0].calibration | {"image_names": names}
+    if len(fields["channels"]) != channels or set(fields["channels"]) == {Channel()}:
+        fields["channels"] = ()
+    return fields
 
 
 def _alpha_of(page: Any) -> EXTRASAMPLE | None:
@@ -183,9 +256,10 @@ def _with_names(axes: str, shape: tuple[int, ...], channels: int) -> str:
 
 
 def _ome_planes(file: Any, images: Sequence[ome.OmeImage]) -> _Planes:
-    first, page = images[0], file.pages[images[0].pages[0]]
+    first = images[0]
+    page = file.pages[first.pages[0]]
     has_others = any(
-        (image.axes, image.shape, image.about) != (first.axes, first.shape, first.about)
+        (image.axes, image.shape, image.calibration) != (first.axes, first.shape, first.calibration)
         or not _are_alike(file.pages[image.pages[0]], page)
         for image in images
     )

@@ -19,7 +19,8 @@ _MOST_PICTURES, _MOST_SOUNDS, _LARGEST_SIDE = 64, 4, 1400
 
 def png_of(picture: Image.Image) -> bytes:
     picture.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
-    picture.save(file := io.BytesIO(), "png")
+    file = io.BytesIO()
+    picture.save(file, "png")
     return file.getvalue()
 
 
@@ -49,7 +50,8 @@ class Written(list[Path]):
 
     def _repr_html_(self) -> str | None:
         files = [path.with_suffix(".png") for path in self[:_MOST_PICTURES]]
-        files = [self._sheet] if self._sheet and self._sheet.is_file() else files
+        if self._sheet and self._sheet.is_file():
+            files = [self._sheet]
         parts = []
         for file in filter(Path.is_file, files):
             with Image.open(file) as picture:

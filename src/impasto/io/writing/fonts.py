@@ -39,7 +39,8 @@ def font_for(text: str) -> Font | None:
     # Joiners and variation selectors have no shape of their own.
     visible = {c for c in text if unicodedata.category(c) != "Cf" and not "\ufe00" <= c <= "\ufe0f"}
     for path, index in _candidates(visible):
-        if (font := _opened(path, index)) and all(_has(font, c) for c in visible - {" "}):
+        font = _opened(path, index)
+        if font and all(_has(font, c) for c in visible - {" "}):
             return ImageFont.truetype(font.path, _SIZE, index)
     return None
 

@@ -40,7 +40,8 @@ def save_result(image: Tensor, path: Path, mark: bytes = RESULT, *, deep: bool =
     if deep:
         save_deep_png(image, path, mark)
         return
-    (chunks := PngInfo()).add(b"tEXt", mark)
+    chunks = PngInfo()
+    chunks.add(b"tEXt", mark)
     with written_aside(path) as aside:
         to_picture(image).save(aside, format="PNG", pnginfo=chunks)
 

@@ -32,7 +32,7 @@ class Saver:
     format: str | None = None
     """One of `FORMATS`. None is that of a scientific input, or else of the data."""
     source_values: Values | None = None
-    """Those of the model's inputs, if they are other than those of its results."""
+    """The values of the model's inputs, if they differ from those of its results."""
 
     @classmethod
     def of(
@@ -53,7 +53,7 @@ class Saver:
         return cls(values, format, source_values)
 
     def suffix(self, *, source: Header | None = None) -> str:
-        """That of the result of a `source`, or of a new picture."""
+        """The suffix of the result of a `source`, or of a new picture."""
         return {"png": ".png", "npy": ".npy"}.get(self._kind(source), ".tif")
 
     def save(
@@ -99,7 +99,8 @@ class Saver:
         kind: str = self.values.file.format if self.values else "png"
         if source is not None and source.file is not None and source.is_measurement:
             has_metadata = source.file.format in ("imagej", "ome")
-            kind = source.file.format if has_metadata or kind in ("png", "npy") else kind
+            if has_metadata or kind in ("png", "npy"):
+                kind = source.file.format
         is_stack = source is not None and source.frames > 1
         if is_stack and self.format == "png":
             raise UserError("A PNG cannot hold a stack. Leave --format out, or give tiff.")
@@ -114,7 +115,7 @@ class Saver:
     def _with_channels_of(self, source: Header, form: FileForm, count: int) -> FileForm:
         """The form with all that the source says of its channels, as far as a result shares it."""
         origin = source.file
-        if origin is None or count != (source.channels or (3 if source.colour else 1)):
+        if origin is None or count != source.channel_count:
             return form
         changes: dict[str, Any] = {"axis_order": origin.axis_order}
         if count > 1 and origin.format != "npy":
@@ -123,8 +124,7 @@ class Saver:
         if before and _names(form) and _names(form) != _names(origin) == _names(before.file):
             return form.model_copy(update=changes)  # the model turns one stain into another
         changes |= {name: getattr(origin, name) for name in _LOOKS}
-        has_own_scale = self._has_scale_of(origin, form)
-        if has_own_scale:
+        if self._has_scale_of(origin, form):
             changes["value_calibration"] = origin.value_calibration
         else:
             changes["channels"] = tuple(
@@ -161,7 +161,7 @@ def _names(form: FileForm) -> list[str]:
 
 
 def _in_type(images: Tensor, dtype: str) -> np.ndarray[tuple[int, ...], np.dtype[np.generic]]:
-    """(N, H, W, C). Whole numbers are rounded, and kept within what their type can hold."""
+    """Convert results to counts (N, H, W, C). Whole numbers are kept within their type's range."""
     array = np.empty((len(images), *images.shape[2:], images.shape[1]), dtype)
     for target, image in zip(array, images, strict=True):
         counts = (image.to(torch.float32) * white_of(dtype)).permute(1, 2, 0).numpy()

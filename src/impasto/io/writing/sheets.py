@@ -62,7 +62,8 @@ def contact_sheet(sheet: Sheet) -> Image.Image:
     page = page.convert("L") if channels == 1 else page
     if key:
         _announce(key)
-        (text := PngInfo()).add_itxt("Description", key)
+        text = PngInfo()
+        text.add_itxt("Description", key)
         page.encoderinfo = {"pnginfo": text}
     return page
 
@@ -81,7 +82,8 @@ def _labels(texts: Sequence[str], most_lines: int) -> tuple[list[_Label], str]:
         if font := font_for("".join(lines)):
             labels[text] = _Label(lines, font)
         else:
-            labels[text] = _Label([number := f"#{len(key) + 1}"], default_font())
+            number = f"#{len(key) + 1}"
+            labels[text] = _Label([number], default_font())
             key.append(f"{number}: {plain}")
     return [labels[text] for text in texts], "\n".join(key)
 

@@ -33,13 +33,13 @@ def save_stack(values: NDArray[Any], outer: str, path: Path, form: FileForm, sof
             options["photometric"] = "miniswhite"
         if "S" in axes:
             options["planarconfig"] = "contig" if axes.endswith("S") else "separate"
-        known = _as_slices(axes)
-        if not set(known) <= set("RTZCYXS") or (form.format == "tiff" and _is_plain(form)):
+        named_axes = _as_slices(axes)
+        if not set(named_axes) <= set("RTZCYXS") or (form.format == "tiff" and _is_plain(form)):
             _write_plain(file, values, axes, form, options)
-        elif form.format != "ome" and _suits_imagej(values, known, form):
-            _write_imagej(file, values, known, form, options)
+        elif form.format != "ome" and _suits_imagej(values, named_axes, form):
+            _write_imagej(file, values, named_axes, form, options)
         else:
-            _write_ome(file, values, known, form, options)
+            _write_ome(file, values, named_axes, form, options)
 
 
 def _in_order(values: NDArray[Any], outer: str, form: FileForm) -> tuple[NDArray[Any], str]:
@@ -110,39 +110,39 @@ def _write_imagej(
     file: IO[bytes], values: NDArray[Any], axes: str, form: FileForm, options: dict[str, Any]
 ) -> None:
     values, axes = _transposed(values, axes, "".join(axis for axis in "TZCYXS" if axis in axes))
-    about: dict[str, Any] = {"axes": axes, "spacing": form.spacing, "finterval": form.time_step}
+    metadata: dict[str, Any] = {"axes": axes, "spacing": form.spacing, "finterval": form.time_step}
     units = {"unit": form.unit, "yunit": form.y_unit, "zunit": form.z_unit}
     if form.time_step and form.time_unit != "s":  # without one, ImageJ says "sec"
         units["tunit"] = form.time_unit
-    about |= {key: _escaped(unit) for key, unit in units.items()}
-    about |= dict(zip(("zorigin", "yorigin", "xorigin"), form.origin, strict=True))
-    about = {key: value for key, value in about.items() if value}
+    metadata |= {key: _escaped(unit) for key, unit in units.items()}
+    metadata |= dict(zip(("zorigin", "yorigin", "xorigin"), form.origin, strict=True))
+    metadata = {key: value for key, value in metadata.items() if value}
     if function := form.value_calibration:
-        about |= {"cf": function.function, "vunit": _escaped(function.unit)}
-        about |= {f"c{number}": value for number, value in enumerate(function.coefficients)}
+        metadata |= {"cf": function.function, "vunit": _escaped(function.unit)}
+        metadata |= {f"c{number}": value for number, value in enumerate(function.coefficients)}
 
     planes = int(np.prod(values.shape[: axes.index("Y")]))
     names = [channel.name for channel in form.channels]
     if len(form.plane_labels) == planes:
-        about["Labels"] = list(form.plane_labels)
+        metadata["Labels"] = list(form.plane_labels)
     elif any(names) and "S" not in axes:
-        about["Labels"] = names * (planes // len(names))
+        metadata["Labels"] = names * (planes // len(names))
     ranges = [channel.display_range for channel in form.channels if channel.display_range]
     if ranges:
-        about["min"], about["max"] = ranges[0]
+        metadata["min"], metadata["max"] = ranges[0]
     has_luts = any(channel.lut for channel in form.channels)
     if "C" in axes:
-        about["mode"] = form.display_mode or "composite"
+        metadata["mode"] = form.display_mode or "composite"
         if ranges and len(ranges) == len(form.channels):
-            about["Ranges"] = [end for ends in ranges for end in ends]
+            metadata["Ranges"] = [end for ends in ranges for end in ends]
         if has_luts:
-            about["LUTs"] = [_table(channel) for channel in form.channels]
+            metadata["LUTs"] = [_table(channel) for channel in form.channels]
     elif has_luts and "S" not in axes:
         options["colormap"] = _table(form.channels[0]).astype(np.uint16) * 257
         options["photometric"] = "palette" if values.dtype == np.uint8 else "minisblack"
     y, x = form.pixel_size or (1, 1)
     tifffile.imwrite(
-        file, values, imagej=True, resolution=(1 / x, 1 / y), metadata=about, **options
+        file, values, imagej=True, resolution=(1 / x, 1 / y), metadata=metadata, **options
     )
 
 
@@ -161,27 +161,27 @@ def _write_ome(
     if "R" not in axes:  # positions, each of which is an image of its own
         values, axes = values[None], f"R{axes}"
     values, axes = _transposed(values, axes, "R" + axes.replace("R", ""))
-    about: dict[str, Any] = {"axes": axes[1:]}
+    metadata: dict[str, Any] = {"axes": axes[1:]}
     y, x = form.pixel_size or (None, None)
     sizes = {"X": (x, ""), "Y": (y, form.y_unit), "Z": (form.spacing, form.z_unit)}
     for axis, (size, unit) in sizes.items():
         if size:
-            about[f"PhysicalSize{axis}"] = size
-            about[f"PhysicalSize{axis}Unit"] = ome_name(unit or form.unit)
+            metadata[f"PhysicalSize{axis}"] = size
+            metadata[f"PhysicalSize{axis}Unit"] = ome_name(unit or form.unit)
     if form.time_step:
-        about["TimeIncrement"] = form.time_step
-        about["TimeIncrementUnit"] = ome_name(form.time_unit or "s")
+        metadata["TimeIncrement"] = form.time_step
+        metadata["TimeIncrementUnit"] = ome_name(form.time_unit or "s")
     if form.channels and "S" not in axes:
-        about["Channel"] = [_ome_channel(channel) for channel in form.channels]
+        metadata["Channel"] = [_ome_channel(channel) for channel in form.channels]
     with tifffile.TiffWriter(file, ome=True, bigtiff=values.nbytes > 2**32 - 2**25) as writer:
         for number, image in enumerate(values):
             names = form.image_names[number : number + 1]
             name = {"Name": names[0]} if any(names) else {}
-            writer.write(image, metadata=about | name, **options, **_resolution(form))
+            writer.write(image, metadata=metadata | name, **options, **_resolution(form))
 
 
 def _ome_channel(channel: Channel) -> dict[str, Any]:
-    about: dict[str, Any] = {"Name": channel.name} if channel.name else {}
+    metadata: dict[str, Any] = {"Name": channel.name} if channel.name else {}
     if channel.lut:
-        about["Color"] = int.from_bytes(_table(channel)[:, -1].tobytes() + b"\xff", signed=True)
-    return about
+        metadata["Color"] = int.from_bytes(_table(channel)[:, -1].tobytes() + b"\xff", signed=True)
+    return metadata

@@ -1,5 +1,6 @@
 """Writing MP4 files frame by frame, through PyAV."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
@@ -30,7 +31,8 @@ def writing_mp4(path: Path, *, fps: float, background: str) -> Iterator[Callable
     ):
         rate = Fraction(fps).limit_denominator(1001)
         stream = file.add_stream("libx264", rate, options={"crf": "16"})
-        stream.pix_fmt, stream.codec_context.colorspace = "yuv420p", _BT709
+        stream.pix_fmt = "yuv420p"
+        stream.codec_context.colorspace = _BT709
 
         def append(frames: Tensor) -> None:
             if not stream.codec_context.is_open:
@@ -47,7 +49,8 @@ def writing_mp4(path: Path, *, fps: float, background: str) -> Iterator[Callable
 
 
 def _shown_size(height: int, width: int) -> tuple[int, int]:
-    """A whole multiple with even sides, which 4:2:0 needs."""
-    zoom = -(-_SMALLEST_SIDE // max(height, width))
-    zoom += zoom % 2 if height % 2 or width % 2 else 0
+    """The frames' size: a whole multiple with even sides, which 4:2:0 needs."""
+    zoom = math.ceil(_SMALLEST_SIDE / max(height, width))
+    if height % 2 or width % 2:
+        zoom += zoom % 2
     return zoom * height, zoom * width

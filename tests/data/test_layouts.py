@@ -133,7 +133,7 @@ def test_a_layout_is_read_right(tmp_path, layout):
             "masks",
             {"skip": "a.png b.png c.png -a_mask.png", "keep": "a.png b.png c.png a_mask.png"},
         ),
-        ("masks", {"keep": "gas_mask/0.png:gas_mask train/0.png:train a/0.png:a b/0.png:b"}),
+        ("masks", {"keep": "gas_mask/0.png:gas_mask train/0.png a/0.png:a b/0.png:b"}),
         ("masks", {"keep": "mask_photos/0.png:mask_photos cat_photos/0.png:cat_photos"}),
         ("masks", {"skip": "images/a.png -labels/other.png"}),
         ("splits", {False: "bullet_train/a.png test_tube/a.png owl/a.png"}),

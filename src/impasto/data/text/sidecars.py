@@ -27,13 +27,13 @@ _NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?", re.I)
 # What a file with a caption on each line does not have. It is never a reason to join the lines.
 _RUNNING_TEXT = re.compile(
     r"""
-      \n\s*\n                              # paragraphs
-    | [:\uFF1A{\[] \s*\n                   # a line that opens what follows
-    | \A(.*,[ ]*\n)+.*\Z                   # tags
-    | ^\s* (\#+\s | \*\* | ``` | <\w+>)    # markup
-    | \n\s* ([-*•] | \d+[.)]) \s           # a list
-    | ^(?P<key>\w[\w ]*):\s .*\n (?!(?P=key):) \w[\w ]*:\s   # fields
-    | \A[A-Z] .{48,} [\w,] \s*\n [a-z]     # a wrapped sentence
+      [.!?。] ["'”*)]* [ ]*\n [ ]*\n                        # paragraphs
+    | [:\uFF1A{\[] [ ]*\n                                   # a line that opens what follows
+    | \A (.*,[ ]*\n)+ .*\Z                                  # tags
+    | ^[ ]* (\#+[ ] | \*\* | ``` | <\w+>)                   # markup
+    | \n[ ]* ([-*•] | \d+[.)]) [ ]                          # a list
+    | ^(?P<key>\w[\w ]*):[ ] .*\n (?!(?P=key):) \w[\w ]*:   # fields
+    | \A[A-Z] .{48,} [\w,] [ ]*\n [a-z]                     # a wrapped sentence
     """,
     re.M | re.X,
 )

@@ -19,7 +19,7 @@ from running import table, train
 import impasto
 from impasto.data.midi.batches import PartRolls, planes_of
 from impasto.data.midi.chords import flags
-from impasto.data.midi.corpus import gather
+from impasto.data.midi.gathering import gather
 from impasto.data.midi.kind import Songs
 from impasto.data.midi.parts import notes_by_part
 from impasto.data.midi.pieces import Piece
@@ -41,11 +41,11 @@ def measure(run: Path, data: Path, samples: int = SAMPLES) -> list[dict[str, flo
 
 def windows(model: Music, folder: Path) -> tuple[Notes, np.ndarray]:
     """The notes of up to 2,000 windows of a folder's songs, and the tones of their chords."""
-    own = Songs.settings_of(model.spec)["data"] | {"parts": "auto", "holdout": 0}
-    settings, parts = MidiSettings(**own), model.ensemble.parts
+    data = Songs.settings_of(model.spec)["data"] | {"parts": "auto", "holdout": 0}
+    settings, parts = MidiSettings(**data), model.ensemble.parts
     corpus, _ = gather(list_songs([folder]), settings, with_melody=False, parts=parts)
     batches = list(batches_of(PartRolls(corpus, corpus.train, settings, parts), 2000))
-    notes = [from_planes(own, model.pitches) for b in batches for own in planes_of(b).numpy()]
+    notes = [from_planes(one, model.pitches) for b in batches for one in planes_of(b).numpy()]
     return np.vstack(notes), np.vstack([b["chords"][..., 12:24].numpy() > 0 for b in batches])
 
 
@@ -78,9 +78,9 @@ def continuations(model: Music, folder: Path, out: Path) -> dict[str, float]:
         return notes_by_part(song, ensemble.parts), max(passages, key=len, default=range(0))
 
     def cut(notes: Notes, start: int) -> Notes:
-        own = notes[(notes[:, ONSET] >= start) & (notes[:, ONSET] < start + size)]
-        own[:, ONSET] -= start
-        return own
+        inside = notes[(notes[:, ONSET] >= start) & (notes[:, ONSET] < start + size)]
+        inside[:, ONSET] -= start
+        return inside
 
     for number, path in enumerate(sorted(folder.rglob("*.mid"))):
         notes, steps = read(path)

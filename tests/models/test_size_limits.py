@@ -31,7 +31,7 @@ def test_every_size_of_every_built_in_network_is_bounded():
 def test_counts_in_sampling_are_bounded():
     from impasto.models.diffusion.model import Diffusion
     from impasto.models.gan.model import Gan
-    from impasto.models.music.sampling import Sampling
+    from impasto.models.music.request import Sampling
 
     spec, images = DataSpec(channels=3, height=8, width=8), torch.zeros(1, 3, 8, 8)
     diffusion = Diffusion(validate(Diffusion.Config, {"network": {"width": 8}}), spec)

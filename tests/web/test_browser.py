@@ -244,8 +244,7 @@ def test_music_is_heard_and_its_mistakes_are_pointed_at_in_sight(playground, tmp
     playground.open("music")
     playground.field("Chords").fill("C G Am F " * 3)
     playground.field("Bars").fill("2")
-    assert mido.MidiFile(playground.download(".mid")).length > 0
-    expect(playground.answer).to_contain_text("chords are for 12 bars, but only 2")
+    assert 0 < mido.MidiFile(playground.download(".mid")).length <= 4.1  # two bars, not twelve
     playground.page.wait_for_function("document.querySelector('#results audio').duration > 1")
 
     playground.field("Chords").fill("Cmaj7 Dm7 Hm7 G7")

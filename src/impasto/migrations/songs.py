@@ -5,27 +5,30 @@ instruments and bars from the same files, so a fresh reading does not equal them
 """
 
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from impasto.storage.atomic import read_tensors
+
 _FIRST_OF_THIS_READER = 3
-_STRIKES, _LEAST_SHARED = 6, 0.8
+_STRIKES = 6
+_LEAST_SHARED = 0.8
 
 
-def was_read_otherwise(version: int) -> bool:
-    """Whether a file of this format version holds the notes of an earlier reader."""
-    return version < _FIRST_OF_THIS_READER
+def is_earlier_reading(path: Path, notes: NDArray[Any]) -> bool:
+    """Whether the file holds what an earlier reader made of the songs that now give `notes`.
 
-
-def are_same_songs(stored: NDArray[Any], fresh: NDArray[Any]) -> bool:
-    """Whether an earlier reader's notes and a fresh reading's share most of their figures.
-
-    Both have rows that begin with an onset and a pitch.
+    Either reader skips some songs that the other takes, so it is enough that the one with fewer
+    notes shares most of its figures. Rows of notes begin with an onset and a pitch.
     """
-    old, new = _figures(stored), _figures(fresh)
-    return (old & new).total() >= _LEAST_SHARED * max(old.total(), new.total())
+    tensors, header = read_tensors(path)
+    if header["format_version"] >= _FIRST_OF_THIS_READER or not len(notes):
+        return False
+    old, new = _figures(tensors["notes"].numpy()), _figures(notes)
+    return (old & new).total() >= _LEAST_SHARED * min(old.total(), new.total())
 
 
 def _figures(notes: NDArray[Any]) -> Counter[tuple[int, ...]]:

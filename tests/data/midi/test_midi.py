@@ -22,7 +22,8 @@ from impasto.core.batches import data_order
 from impasto.data.midi import scores
 from impasto.data.midi.batches import Rolls
 from impasto.data.midi.chords import parse_progression
-from impasto.data.midi.corpus import Corpus, gather
+from impasto.data.midi.corpus import Corpus
+from impasto.data.midi.gathering import gather
 from impasto.data.midi.metre import Metre
 from impasto.data.midi.pickles import load_pickle
 from impasto.data.midi.pieces import Piece
@@ -37,6 +38,10 @@ COMMON = Metre(4, 4)
 
 def song_of(path, **options):
     return read_one(path, **{"pedal": False, "melody": "auto"} | options)[1]
+
+
+def pitched_song(content):
+    return read_song(scores.parse(content).without_drums())
 
 
 def notes_of(path, **options):
@@ -202,7 +207,7 @@ def test_a_file_chooses_which_parts_are_drums(tmp_path, setup, pitched):
     file = mido.MidiFile(tracks=[mido.MidiTrack(setup), mido.MidiTrack(notes)])
     file.save(path := tmp_path / "a.mid")
     assert [note[1:] for note in notes_of(path)] == [[pitch, 1] for pitch in pitched]
-    everything = [track.notes for track in scores.parse(path.read_bytes()).tracks]
+    everything = [track.notes for track in scores.parse(path.read_bytes()).pitched()]
     left = mido.MidiFile(file=io.BytesIO(edited(path.read_bytes(), Changes(everything))))
     assert {m.note for m in left if m.type == "note_on"} == {60, 61, 69} - set(pitched)
 
@@ -271,7 +276,7 @@ def test_every_file_of_the_test_suite_is_read_or_skipped_for_a_true_reason():
         contents = {name: files.read(name) for name in files.namelist() if name.endswith(".mid")}
     for name, content in contents.items():
         if "non-midi-track" in name:  # which mido refuses
-            assert len(read_song(scores.parse(content)).notes) == 8
+            assert len(pitched_song(content).notes) == 8
             continue
         file = mido.MidiFile(file=io.BytesIO(content))
         struck = [m for track in file.tracks for m in track if m.type == "note_on" and m.velocity]
@@ -288,14 +293,14 @@ def test_every_file_of_the_test_suite_is_read_or_skipped_for_a_true_reason():
         pitches.sort()
         # These say in their own text which of their notes are drums.
         if "drum-part-change" in name:
-            assert read_song(scores.parse(content)).notes[0, 0] > 0
+            assert pitched_song(content).notes[0, 0] > 0
         if "all-gm2-sounds" in name:  # nine kits, with four notes each
-            assert len(read_song(scores.parse(content)).notes) == len(pitches) - 9 * 4
+            assert len(pitched_song(content).notes) == len(pitches) - 9 * 4
             continue
         if "coarse-tuning" in name:  # one key, retuned to each note of a scale
             pitches = [60, 62, 64, 65, 67, 69, 71, 72]
         elif "pitch-bend" in name or "fine-tuning" in name:
-            assert len(read_song(scores.parse(content)).notes) == len(pitches)
+            assert len(pitched_song(content).notes) == len(pitches)
             continue
         if "doggy-78" in name or "doggy-7e" in name:
             pitches = []
@@ -304,9 +309,9 @@ def test_every_file_of_the_test_suite_is_read_or_skipped_for_a_true_reason():
                 "type 2" if file.type == 2 else "only (drums|unpitched)" if struck else "no notes"
             )
             with pytest.raises(scores.Unusable, match=reason):
-                read_song(scores.parse(content))
+                pitched_song(content)
         else:
-            assert sorted(read_song(scores.parse(content)).notes[:, 1]) == pitches, name
+            assert sorted(pitched_song(content).notes[:, 1]) == pitches, name
     report = impasto.check(archive, bars=1)
     assert report["usable"] + len(report["skipped"]) == len(contents) == 49
 

@@ -35,7 +35,7 @@ def test_events_are_read_as_they_were_written(events):
     (track,) = read_tracks(stream.getvalue())
     assert [tick for tick, _ in track[:-1]] == list(accumulate(delay for delay, _ in events))
     assert track[-1][1] == END
-    again = mido.MidiFile(file=io.BytesIO(write_tracks([track], like=HEADER)))
+    again = mido.MidiFile(file=io.BytesIO(write_tracks([track], 96)))
     assert again.tracks[0][:-1] == file.tracks[0]
 
 

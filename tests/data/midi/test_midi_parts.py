@@ -10,7 +10,7 @@ from support.tiny import train_tiny
 import impasto
 from impasto.core.batches import data_order
 from impasto.data.midi.batches import PartRolls
-from impasto.data.midi.corpus import gather
+from impasto.data.midi.gathering import gather
 from impasto.data.midi.recall import recalled_distance
 from impasto.data.midi.rolls import exact_spans, from_planes, in_full, to_planes
 from impasto.data.midi.settings import MidiSettings
@@ -86,6 +86,12 @@ def test_the_range_widens_for_a_low_bass_and_rare_metres_are_left_out(tmp_path):
     report = impasto.check(tmp_path)
     assert (report["metre"], report["other_metres"]) == ("4/4+6/8", {"5/4": 4})
     assert report["pitches"] == [24, 96]
+
+
+def test_the_range_widens_without_parts_too(tmp_path):
+    write_midi(tmp_path / "a.mid", {"": CHORDS + [(at, 28, 4) for at in range(0, 64, 4)]})
+    report = impasto.check(tmp_path, parts="none")
+    assert (report["pitches"], report["notes"]) == ([28, 96], [])
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ import shutil
 import mido
 import numpy as np
 import pytest
-import torch
 from support.songs import ONE_ROLL, triads, write_midi
 from support.tiny import train_tiny
 
@@ -13,12 +12,12 @@ import impasto
 from impasto.data.midi import scores
 from impasto.data.midi.batches import Rolls
 from impasto.data.midi.chords import NO_CHORD, parse_chord
-from impasto.data.midi.corpus import Corpus, gather
 from impasto.data.midi.events import read_tracks, write_tracks
+from impasto.data.midi.gathering import gather
 from impasto.data.midi.notes import without_notes
 from impasto.data.midi.settings import MidiSettings
 from impasto.data.midi.song_files import list_songs, read_one
-from impasto.storage.atomic import write_tensors
+from impasto.storage.atomic import read_tensors, write_tensors
 
 
 def on(step, pitch=60, channel=0):
@@ -148,7 +147,7 @@ def test_the_pedal_acts_on_its_channel_whatever_the_track_or_the_program(tmp_pat
     ],
 )
 def test_a_sound_is_chosen_for_a_channel_of_a_port_from_that_time_on(tmp_path, tracks, voices):
-    score = scores.parse(write(tmp_path / "a.mid", *tracks).read_bytes(), drums=True)
+    score = scores.parse(write(tmp_path / "a.mid", *tracks).read_bytes())
     assert [("drums" if t.is_drums else t.program, len(t.notes)) for t in score.tracks] == voices
 
 
@@ -243,6 +242,15 @@ def test_a_tracks_name_matches_in_its_own_encoding(tmp_path, name, encoding, typ
     assert read_one(path, pedal=False, melody=typed)[1].melody == [1]
 
 
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("Don\u2019t stop", "cp1252"), ("Bässe", "cp1252"), ("ﾒﾛﾃﾞｨ", "cp932"), ("Голос", "cp1251")],
+)
+def test_a_tracks_name_is_shown_in_its_likeliest_encoding(tmp_path, name, encoding):
+    path = write(tmp_path / "a.mid", [named(name, encoding), *played()])
+    assert scores.parse(path.read_bytes()).tracks[0].name == name
+
+
 @pytest.mark.parametrize("with_melody", [False, True])
 def test_where_no_name_matches_the_names_are_listed(tmp_path, with_melody):
     tracks = [named("ピアノ", "cp932"), *played(48)], [named("Flûte", "latin-1"), *played(72)]
@@ -290,17 +298,17 @@ def test_removing_notes_leaves_the_others_as_they_were_read(tmp_path):
     tracks = read_tracks(content := path.read_bytes())
     left = without_notes(tracks, [scores.parse(content).tracks[0].notes[1:2]], 4)
     assert left[0] == tracks[0]
-    path.write_bytes(write_tracks(left, like=content))
+    path.write_bytes(write_tracks(left, 4))
     assert notes_of(path) == [[0, 60, 8], [16, 60, 4], [24, 60, 4]]
 
 
 def test_a_run_of_an_earlier_reader_resumes_on_its_own_notes_with_its_files_moved(songs, tmp_path):
     data = shutil.copytree(songs, tmp_path / "old")
     run = train_tiny("music", data, tmp_path / "run", {"train.steps": 1, "data.parts": "none"})
-    arrays = Corpus.load(path := run.path / "songs.safetensors")._arrays()
-    arrays["notes"] = arrays["notes"].copy()
-    arrays["notes"][5, 1] = 49  # as a reader that knew no bends would have it
-    write_tensors(path, {k: torch.from_numpy(v) for k, v in arrays.items()}, {"format_version": 1})
+    path = run.path / "songs.safetensors"
+    tensors = {name: tensor.clone() for name, tensor in read_tensors(path)[0].items()}
+    tensors["notes"][5, 1] = 49  # as a reader that knew no bends would have it
+    write_tensors(path, tensors, {"format_version": 1})
     stored = path.read_bytes()
     (data / "test").mkdir()
     (data / "train").mkdir()

@@ -111,6 +111,13 @@ def test_a_song_whose_notes_die_away_goes_on_at_its_usual_strength(exact_band, t
     assert {velocity for at, *_, velocity in tracks_of(path)["Piano"] if at >= 6 * BAR} == {75}
 
 
+def test_a_song_that_ends_in_a_quiet_passage_goes_on_quietly(exact_band, tmp_path):
+    piano = band([0, 5, 7] * 6)["Piano"][1:]
+    levels = [(at, pitch, length, 95 if at < 160 else 40) for at, pitch, length, _ in piano]
+    path = edit(exact_band, song(tmp_path, {"Piano": levels}), mode="continue", bars=2)
+    assert {velocity for at, *_, velocity in tracks_of(path)["Piano"] if at >= 18 * BAR} == {40}
+
+
 @pytest.mark.parametrize("options", [{"bars": 2}, {"bars": 2, "track": "Piano,Drums"}])
 def test_redone_bars_are_neither_muted_nor_bent_and_the_others_stay(exact_band, tmp_path, options):
     wheel = [mido.Message("pitchwheel", pitch=pitch) for pitch in (3000, 1500)]

@@ -11,7 +11,7 @@ from impasto.models.music.onnx import STAND_INS
 @pytest.mark.parametrize("name", slow("music", "music+attention"))
 def test_music_samples_by_the_cards_program(request, name):
     model, folder = onnx_of(request, name)
-    withheld = np.ones((4, len(model.conditioner.given)), bool)
+    withheld = np.ones((4, len(model.ensemble.conditions)), bool)
     noise, options = torch.randn(4, 2, 32, model.ensemble.width), model.sampling(sampler="ddim")
     for part in model.ensemble.parts:  # which is no work of the graph's
         vars(part)["is_line"] = False

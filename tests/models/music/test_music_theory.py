@@ -21,7 +21,7 @@ from impasto.data.midi.chords import (
 from impasto.data.midi.metre import Metre
 from impasto.data.midi.rolls import beyond, to_notes, to_roll, top_line
 from impasto.models.music import metrics, note_chain
-from impasto.models.music.request import Control
+from impasto.models.music.control import Control
 from impasto.models.music.rhythm import parse_rhythm
 from impasto.models.music.scales import parse_scale, scales_of
 from impasto.nn.samplers import guided

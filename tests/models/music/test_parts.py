@@ -16,7 +16,7 @@ from support.tiny import train_tiny
 import impasto
 from impasto.data.midi.rolls import ONSET, PART, PITCH
 from impasto.models.music.commands import audio
-from impasto.models.music.lines import as_line
+from impasto.models.music.control import as_line
 
 
 @pytest.fixture

@@ -15,7 +15,8 @@ BarLines = Literal["auto", "written", "moved"]
 or move the lines past its pickup."""
 
 _MOST_PIECES = 3
-_FEWEST_BARS, _MARGIN = 8, 2
+_FEWEST_BARS = 8
+_MARGIN = 2
 _FINENESS = 10
 """Moments in a step, when looking for a pulse."""
 _STEADY = 0.7
@@ -55,7 +56,8 @@ def made_whole(bars: Sequence[Bar]) -> list[Bar]:
     whole: list[Bar] = []
     index = 0
     while index < len(bars):
-        bar, before = bars[index], whole[-1] if whole else None
+        bar = bars[index]
+        before = whole[-1] if whole else None
         count = 1
         if split := _split_bar(bars[index : index + _MOST_PIECES + 1], before):
             count, metre = split
@@ -72,7 +74,8 @@ def _split_bar(bars: Sequence[Bar], before: Bar | None) -> tuple[int, Metre] | N
     if before and before.steps == bars[0].steps:
         return None
     for count in range(2, min(_MOST_PIECES, len(bars)) + 1):
-        steps, after = bars[count - 1].stop - bars[0].start, bars[count : count + 1]
+        steps = bars[count - 1].stop - bars[0].start
+        after = bars[count : count + 1]
         if after and after[0].steps == bars[count - 1].steps:
             return None  # the short bars go on, as a metre of their own
         for neighbour in (before, *after):

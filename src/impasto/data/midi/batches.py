@@ -23,7 +23,9 @@ class Rolls(Batches):
         self, corpus: Corpus, starts: Indices, settings: MidiSettings, with_melody: bool
     ) -> None:
         self.corpus, self.starts, self.with_melody = corpus, starts, with_melody
-        self.steps, self.pitches, self.transpose = settings.steps, settings.keys, settings.transpose
+        self.steps = settings.steps
+        self.pitches = settings.keys
+        self.transpose = settings.transpose
         self._onsets = corpus.notes[:, ONSET].astype(np.int64)
         self._latest_ends = np.maximum.accumulate(self._onsets + corpus.notes[:, LENGTH])
 
@@ -38,7 +40,8 @@ class Rolls(Batches):
 
     def _item(self, start: int, uniform: float | None) -> dict[str, NDArray[Any]]:
         notes = self._sounding(start, start + self.steps)
-        notes[:, PITCH] += (shift := self._shift(notes, uniform))
+        shift = self._shift(notes, uniform)
+        notes[:, PITCH] += shift
         is_melody = (notes[:, PART] == 1) & self.with_melody
         parts = {"roll": notes[~is_melody]}
         if self.with_melody:
@@ -50,11 +53,12 @@ class Rolls(Batches):
         """The notes within the pitches that sound between two steps."""
         first = np.searchsorted(self._latest_ends, start, "right")
         last = np.searchsorted(self._onsets, stop)
-        notes, pitches = self.corpus.notes[first:last].astype(np.int64), self.pitches
-        is_inside = (notes[:, PITCH] >= pitches.start) & (notes[:, PITCH] < pitches.stop)
+        notes = self.corpus.notes[first:last].astype(np.int64)
+        is_inside = (notes[:, PITCH] >= self.pitches.start) & (notes[:, PITCH] < self.pitches.stop)
         return notes[is_inside & (notes[:, ONSET] + notes[:, LENGTH] > start)]
 
     def _shift(self, notes: Notes, uniform: float | None) -> int:
+        """The semitones to transpose by, chosen by `uniform`. No note leaves the range."""
         if uniform is None or not len(notes):
             return 0
         down = min(self.transpose, notes[:, PITCH].min() - self.pitches[0])
@@ -86,7 +90,8 @@ class PartRolls(Rolls):
         assert passages is not None
         first, metre = passages[np.searchsorted(passages[:, 0], start, "right") - 1].tolist()
         bar = self.bars[metre]
-        steps, half = self.steps // bar * bar, self.steps // bar // 2 * bar
+        steps = self.steps // bar * bar
+        half = self.steps // bar // 2 * bar
         notes = self._sounding(max(first, start - FARTHEST * bar), start + steps)
         is_pitched = self.is_pitched[notes[:, PART]]
         is_here = notes[:, ONSET] + notes[:, LENGTH] > start
@@ -94,9 +99,9 @@ class PartRolls(Rolls):
         distance = recalled_distance(notes, start + half, first, bar, steps, steps - half)
         notes[:, PITCH] += shift * is_pitched
 
-        def planes(own: Notes, start: int) -> NDArray[np.int8]:
-            found = to_planes(own, start, steps, self.pitches, len(self.is_pitched))
-            return np.pad(found, ((0, 0), (0, self.steps - steps), (0, 0)))
+        def planes(notes: Notes, start: int) -> NDArray[np.int8]:
+            whole_bars = to_planes(notes, start, steps, self.pitches, len(self.is_pitched))
+            return np.pad(whole_bars, ((0, 0), (0, self.steps - steps), (0, 0)))
 
         here = planes(notes[is_here], start)
         earlier = planes(notes, start - distance) if distance else np.zeros_like(here)

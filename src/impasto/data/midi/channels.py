@@ -23,7 +23,7 @@ _CONTROLLERS = np.array([BANK, VOLUME, EXPRESSION, PEDAL, _DATA_ENTRY, 98, 99, 1
 RESET = re.compile(
     rb"\xf0.(?:\x7e.\x09[\1\3]|\x41.\x42\x12\x40\0\x7f|(?P<xg>\x43.\x4c\0\0\x7e))", re.S
 )
-"""Those of General MIDI, GS and XG, which bring all channels of a port back to their defaults."""
+"""The resets of General MIDI, GS and XG, which bring a port's channels back to their defaults."""
 MASTER_VOLUME = re.compile(
     rb"\xf0.(?:\x7f.\x04\x01.|\x41.\x42\x12\x40\0\x04|\x43.\x4c\0\0\x04)(.)", re.S
 )
@@ -116,7 +116,8 @@ class Channels:
 
     def _set(self, tick: int, channel: Channel, state: State, value: float) -> None:
         changes = self._changes[state, channel]
-        if value != (changes[-1][1] if changes else default_of(state, channel)):
+        latest = changes[-1][1] if changes else default_of(state, channel)
+        if value != latest:
             changes.append((tick, value))
 
     def _follow_controller(self, tick: int, channel: Channel, number: int, value: int) -> None:
@@ -145,7 +146,7 @@ class Channels:
                 self._set(tick, channel, State.COARSE_TUNING, value - 64)
 
     def _follow_bank(self, tick: int, channel: Channel, bank: int) -> None:
-        """Outside XG, bank 127 has pitched sounds. Many files give their drums bank 0."""
+        # Outside XG, bank 127 has pitched sounds. Many files give their drums bank 0.
         is_xg = channel // 16 in self._xg_ports
         self._set(tick, channel, State.IS_EFFECTS_BANK, is_xg and bank == _XG_EFFECTS)
         if bank in (_GM2_KITS, _GM2_INSTRUMENTS) or (is_xg and channel % 16 != DRUMS):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from impasto.data.midi.chords import NO_CHORD, Chords, parse_chord, to_vectors
-from impasto.data.midi.rolls import Notes
+from impasto.data.midi.rolls import PART, PITCH, Notes
 
 _QUALITIES = (
     "maj min aug dim sus4 sus4(b7) sus2 7 maj7 min7 minmaj7 maj6 min6 9 maj9 min9 dim7 hdim7 "
@@ -58,7 +58,8 @@ def recognise(notes: Notes, beats: NDArray[np.int64], places: NDArray[np.int64])
         total, length = max((best[end - n] + row[n], n) for n in range(1, min(end, _LONGEST) + 1))
         best.append(total)
         taken.append(length)
-    chosen, end = np.zeros(count, int), count
+    chosen = np.zeros(count, int)
+    end = count
     while end:
         chosen[end - taken[end] : end] = names[end, taken[end]]
         end -= taken[end]
@@ -68,9 +69,9 @@ def recognise(notes: Notes, beats: NDArray[np.int64], places: NDArray[np.int64])
 def nearest_chord(tones: NDArray[np.bool_]) -> Chords:
     """(T, 12) -> chords with exactly these tones, and the root of the likeliest template."""
     chords, weights, biases = _templates()
-    found = chords[(tones @ weights[:12, :-1] + biases[:-1]).argmax(1)]
-    found[:, 1] = tones @ (1 << np.arange(12))
-    return np.where(tones.any(1, keepdims=True), found, NO_CHORD)
+    nearest = chords[(tones @ weights[:12, :-1] + biases[:-1]).argmax(1)]
+    nearest[:, 1] = tones @ (1 << np.arange(12))
+    return np.where(tones.any(1, keepdims=True), nearest, NO_CHORD)
 
 
 def _evidence(notes: Notes, beats: NDArray[np.int64]) -> NDArray[np.float64]:
@@ -79,22 +80,23 @@ def _evidence(notes: Notes, beats: NDArray[np.int64]) -> NDArray[np.float64]:
     A track counts the more, the more notes it plays at once: a melody says little of the chord.
     """
     steps = int(beats[-1])
-    tracks = [notes[notes[:, 3] == track] for track in np.unique(notes[:, 3])]
-    tones, lowest = np.zeros((len(beats) - 1, 12)), np.full(steps, 128)
+    tracks = [notes[notes[:, PART] == track] for track in np.unique(notes[:, PART])]
+    tones = np.zeros((len(beats) - 1, 12))
     counts, thickness = [], []
-    for own in tracks:
+    for track in tracks:
         sounding = np.zeros((steps, 12), np.int16)
-        for onset, pitch, length in own[:, :3].tolist():
+        for onset, pitch, length in track[:, :3].tolist():
             sounding[onset : onset + length, pitch % 12] = 1
         counts.append(np.add.reduceat(sounding, beats[:-1]).astype(np.uint8))
         thickness.append(sounding.sum() / max(1, sounding.any(1).sum()))
     if tracks:
         weights = 1 - np.exp(0.95 - np.maximum(1, thickness))
         weights /= weights.max()
-        weights[np.argmin([own[:, 1].mean() for own in tracks])] = 1
+        weights[np.argmin([track[:, PITCH].mean() for track in tracks])] = 1
         for weight, count in zip(weights, counts, strict=True):
             tones = np.maximum(tones, weight * (count / np.diff(beats)[:, None]))
-    for onset, pitch, length in notes[np.argsort(-notes[:, 1]), :3].tolist():
+    lowest = np.full(steps, 128)
+    for onset, pitch, length in notes[np.argsort(-notes[:, PITCH]), :3].tolist():
         lowest[onset : onset + length] = pitch  # lower notes come later
     is_bass = (lowest[:, None] % 12 == np.arange(12)) & (lowest[:, None] < 128)
     bass = np.add.reduceat(is_bass.astype(int), beats[:-1]) / np.diff(beats)[:, None]

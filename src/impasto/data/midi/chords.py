@@ -17,6 +17,7 @@ Chords = NDArray[np.int64]
 NOTE = r"[A-G](?:[#]{1,2}|b{1,2})?"
 _LETTERS = dict(zip("CDEFGAB", (0, 2, 4, 5, 7, 9, 11), strict=True))
 _DEGREES = {1: 0, 2: 2, 3: 4, 4: 5, 5: 7, 6: 9, 7: 11, 9: 2, 11: 5, 13: 9}
+_ACCIDENTALS = {"b": -1, "-": -1, "#": 1, "+": 1}
 _DEGREE = r"[b#+-]?(?:11|13|[1-79])"
 _SIGNS = str.maketrans("♭♯△∆º−–", "b#ΔΔ°--")  # noqa: RUF001
 _SYMBOL = re.compile(
@@ -41,7 +42,7 @@ class Chord(NamedTuple):
 
     @classmethod
     def of(cls, root: int, intervals: Iterable[int], bass: int = 0) -> "Chord":
-        """All in semitones above the root. The bass is one of the tones."""
+        """A chord of `intervals` and a `bass`, in semitones above the root. The bass is a tone."""
         return cls(root, bits(root + step for step in (*intervals, bass)), (root + bass) % 12)
 
     @property
@@ -53,6 +54,7 @@ NO_CHORD = Chord(-1, 0, -1)
 
 
 def bits(pitches: Iterable[int]) -> int:
+    """A number with a bit set for the class of each pitch, from C."""
     return sum({1 << pitch % 12 for pitch in pitches})
 
 
@@ -68,7 +70,8 @@ def to_vectors(chords: Chords) -> NDArray[np.float32]:
 
 
 def transposed(chords: Chords, shift: int) -> Chords:
-    moved, shift = np.where(chords < 0, -1, (chords + shift) % 12), shift % 12
+    shift %= 12
+    moved = np.where(chords < 0, -1, (chords + shift) % 12)
     moved[..., 1] = (chords[..., 1] << shift | chords[..., 1] >> 12 - shift) & 0xFFF
     return moved
 
@@ -93,7 +96,8 @@ def parse_chord(symbol: str) -> Chord | None:
     if ":" not in symbol and match["bass"] and match["bass"][0] not in _LETTERS:
         # On a lead sheet, C7/9 has a ninth, and not D in the bass. C/3 is unclear.
         return parse_chord("{}add{}".format(*symbol.rsplit("/", 1))) if match["size"] else None
-    root, degrees = pitch_class(match["root"]), _degrees(match)
+    root = pitch_class(match["root"])
+    degrees = _degrees(match)
     for verb, degree in re.findall(rf"(add|no|omit)?({_DEGREE})", match["changes"]):
         number = int(degree.lstrip("b#+-"))
         if verb in ("no", "omit"):
@@ -108,13 +112,20 @@ def parse_chord(symbol: str) -> Chord | None:
 
 def _degrees(match: re.Match[str]) -> dict[int, int]:
     """Semitones above the root, for each degree of the chord."""
-    size, is_flat = (match["size"] or "").replace("/", ""), match["dim"] or match["half"]
-    degrees = {1: 0, 3: 3 if is_flat or match["minor"] else 4}
-    degrees[5] = 6 if is_flat else 8 if match["aug"] else 7
+    size = (match["size"] or "").replace("/", "")
+    degrees = {1: 0, 3: 4, 5: 7}
+    if match["dim"] or match["half"]:
+        degrees |= {3: 3, 5: 6}
+    elif match["minor"]:
+        degrees[3] = 3
+    elif match["aug"]:
+        degrees[5] = 8
     if not size and (match["half"] or "Δ" in (match["major"] or "")):
         size = "7"
     if size in ("7", "9", "11", "13"):
-        degrees[7] = 11 if match["major"] else 9 if match["dim"] else 10
+        degrees[7] = 9 if match["dim"] else 10
+        if match["major"]:
+            degrees[7] = 11
     added = {"2": [2], "6": [6], "69": [6, 9], "9": [9], "11": [9, 11], "13": [9, 13]}
     degrees |= {degree: _DEGREES[degree] for degree in added.get(size, ())}
     if match["sus"] or size == "4":
@@ -125,8 +136,7 @@ def _degrees(match: re.Match[str]) -> dict[int, int]:
 
 
 def _semitones(degree: str) -> int:
-    change = -1 if degree[0] in "b-" else 1 if degree[0] in "#+" else 0
-    return _DEGREES[int(degree.lstrip("b#+-"))] + change
+    return _DEGREES[int(degree.lstrip("b#+-"))] + _ACCIDENTALS.get(degree[0], 0)
 
 
 def parse_progression(text: str, metre: Metre) -> Chords:
@@ -134,7 +144,8 @@ def parse_progression(text: str, metre: Metre) -> Chords:
 
     They share the bar's beats, and the first takes any that are left over. % repeats a chord.
     """
-    beats, steps = int(metre.steps) // metre.beat, []
+    beats = int(metre.steps) // metre.beat
+    steps = []
     previous = None
     for bar in _bars(text):
         if len(bar) > beats:
@@ -147,15 +158,17 @@ def parse_progression(text: str, metre: Metre) -> Chords:
                 hint = f"Did you mean {capital}?" if parse_chord(capital) else _EXAMPLES
                 raise pointing(text, word, f"{word[0]!r} is no chord.", hint)
             length = beats // len(bar) + (beats % len(bar) if place == 0 else 0)
-            steps += [previous := chord] * (length * metre.beat)
+            steps += [chord] * (length * metre.beat)
+            previous = chord
     if not steps:
         raise UserError(f"No chord is given. {_EXAMPLES}")
     return np.array(steps, np.int64)
 
 
 def _bars(text: str) -> Iterator[list[re.Match[str]]]:
-    """Commas, and dashes that stand alone, only separate."""
-    has_lines, opened = "|" in text, None
+    """The words of each bar. Commas, and dashes that stand alone, only separate."""
+    has_lines = "|" in text
+    opened = None
     bar: list[re.Match[str]] = []
     for word in re.finditer(r"[][|]|(?:\([^][|()]*\)|[^][|,\s])+", text):
         if word[0] == "|" and not bar and re.search(r"\|\s+$", text[: word.start()]):
@@ -168,7 +181,8 @@ def _bars(text: str) -> Iterator[list[re.Match[str]]]:
             raise pointing(text, word, "This bracket has no partner.", "Write [G Am].")
         elif plain_signs(word[0]) not in ("|", "-"):
             bar.append(word)
-        if bar and (word[0] == "|" if has_lines else opened is None):
+        ends_bar = word[0] == "|" if has_lines else opened is None
+        if bar and ends_bar:
             yield bar
             bar = []
     if opened is not None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from impasto.data.midi.events import Ints
 from impasto.data.midi.instruments import UNPITCHED_PROGRAMS
-from impasto.data.midi.track_names import folded
+from impasto.data.midi.spec import folded
 
 _DRUM_WORDS = (
     r"drum[sz]?|drumkit|drumset|perc|percussions?|kick|snare|toms|hi ?hats?|cymbals?|schlagzeug"

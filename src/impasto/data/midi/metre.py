@@ -19,10 +19,11 @@ class Metre(NamedTuple):
 
     @classmethod
     def parse_all(cls, text: str) -> list[Self]:
-        """Several, as in 4/4+3/4. Of those that sound alike, the first stands for all."""
+        """Parse a list such as 4/4+3/4. Of metres that sound alike, the first stands for all."""
         metres: list[Self] = []
         for metre in map(cls.parse, re.split(r"[+,]", text)):
-            metres += [] if any(map(metre.sounds_like, metres)) else [metre]
+            if not any(map(metre.sounds_like, metres)):
+                metres.append(metre)
         return metres
 
     def __str__(self) -> str:

@@ -11,7 +11,6 @@ from impasto.data.midi.channels import Channel, Channels, State
 from impasto.data.midi.drums import is_drum_track
 from impasto.data.midi.events import Event, EventTable, Ints, tables_of
 from impasto.data.midi.instruments import UNPITCHED_PROGRAMS
-from impasto.data.midi.track_names import spellings
 
 FileNotes = NDArray[np.void]
 """Records of `_NOTE`."""
@@ -82,7 +81,8 @@ def _track_notes(number: int, track: EventTable, releases: _Releases) -> FileNot
     """A track's notes, in its order. Adds the track's `releases`."""
     is_on = (track.kinds == 0x9) & (track.second > 0)
     is_off = (track.kinds <= 0x9) & ~is_on
-    ons, partners = np.flatnonzero(is_on), _partners(track, is_on, is_off)
+    ons = np.flatnonzero(is_on)
+    partners = _partners(track, is_on, is_off)
     ends_all = (track.controllers == _SOUND_OFF) | (track.controllers == _NOTES_OFF)
     for at in np.flatnonzero(ends_all | is_off & (partners < 0)).tolist():
         key = None if ends_all[at] else int(track.first[at])
@@ -114,7 +114,7 @@ def _find_sounds(
         claimed[here] = heard if players[channel] == 1 else written
         notes["is_on_kit"][here] = channels.at(State.IS_KIT, channel, starts) > 0
         notes["is_effect"][here] = channels.at(State.IS_EFFECTS_BANK, channel, starts) > 0
-    names = spellings(track.metas)
+    names = track.names()
     notes["is_on_drum_track"] = is_drum_track(names, notes["channel"], claimed, notes["key"])
     notes["program"] = np.where(notes["is_on_drum_track"], claimed, notes["program"])
     notes["is_effect"] |= notes["program"] >= UNPITCHED_PROGRAMS.start
@@ -130,7 +130,8 @@ def _programs(
     means it.
     """
     places = np.flatnonzero((track.kinds == 0xC) & (track.channels == channel))
-    count, starts = np.searchsorted(places, ons), track.ticks[ons]
+    starts = track.ticks[ons]
+    count = np.searchsorted(places, ons)
     written = np.append(0, track.first[places])[count]
     written_at = np.append(-2, track.ticks[places])[count]
     is_changed_next = np.append(track.ticks[places], -1)[count] == starts
@@ -146,7 +147,8 @@ def _end_open_notes(
     unended = np.flatnonzero(notes["off"] < 0)
     if not len(unended):
         return
-    rows, strikes = notes[["track", "channel", "key", "start"]].tolist(), defaultdict(list)
+    rows = notes[["track", "channel", "key", "start"]].tolist()
+    strikes = defaultdict(list)
     for number, channel, key, start in rows:
         strikes[number, channel, key].append(start)
     for ticks in (*releases.values(), *strikes.values()):
@@ -155,13 +157,15 @@ def _end_open_notes(
         number, channel, key, start = rows[index]
         written = _first(releases[channel, key], start)
         written += _first(releases[channel, None], start + 1)
-        again = _first(strikes[number, channel, key], start + 1)
+        struck_again = _first(strikes[number, channel, key], start + 1)
         limit = min(start + 4 * ticks_per_quarter, tracks[number].ticks[-1])
-        notes["end"][index] = end = min(written + again, default=limit)
+        end = min(written + struck_again, default=limit)
+        notes["end"][index] = end
         notes["is_guessed"][index] = end not in written
 
 
 def _first(ticks: list[int], earliest: int) -> list[int]:
+    """The first of the sorted `ticks` from `earliest` on, as a list of one or none."""
     place = bisect_left(ticks, earliest)
     return ticks[place : place + 1]
 
@@ -193,14 +197,17 @@ def _without_strays(
     none are those left open if each note-off goes to the latest strike.
     """
     unended: dict[int, list[int]] = defaultdict(list)
-    ended, offs, ticks = [], [], track.ticks.tolist()
+    ended, offs = [], []
+    ticks = track.ticks.tolist()
     columns = zip(keys.tolist(), is_on.tolist(), is_off.tolist(), strict=True)
     for place, (key, strikes, releases) in enumerate(columns):
         if strikes:
             unended[key].append(place)
-        elif releases and (held := unended[key]):
+        elif releases and unended[key]:
+            held = unended[key]
             # At one tick, many programs write the new strike before the old one's end.
-            ended.append(held.pop(-2 if len(held) > 1 and ticks[held[-1]] == ticks[place] else -1))
+            is_just_struck = len(held) > 1 and ticks[held[-1]] == ticks[place]
+            ended.append(held.pop(-2 if is_just_struck else -1))
             offs.append(place)
     return np.array([ended, offs], np.int64)
 
@@ -215,9 +222,10 @@ def without_notes(
     gone: set[int] = set()
     for notes in removed:
         gone.update(notes[["track", "on"]].tolist(), notes[["track", "off"]].tolist())
-    tables, note_offs = tables_of(tracks), defaultdict(list)
+    tables = tables_of(tracks)
     notes = pitched_notes(read_notes(tables, Channels(tables), ticks_per_quarter))
     guessed = notes[notes["is_guessed"] & (notes["end"] > notes["start"])]
+    note_offs = defaultdict(list)
     for number, on, channel, key, end in guessed[["track", "on", "channel", "key", "end"]].tolist():
         if (number, on) not in gone:
             note_offs[number].append((end, bytes([0x80 | channel % 16, key, 0])))

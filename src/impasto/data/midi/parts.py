@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -12,8 +13,7 @@ from impasto.core.errors import UserError, listed
 from impasto.data.midi.instruments import BASS_PROGRAMS, name_of
 from impasto.data.midi.rolls import ONSET, PART, PITCH, Notes
 from impasto.data.midi.songs import Song
-from impasto.data.midi.spec import MOST_PARTS, Part, Role
-from impasto.data.midi.track_names import folded
+from impasto.data.midi.spec import MOST_PARTS, Part, Role, folded
 
 NO_PART = -1
 
@@ -31,12 +31,12 @@ _FEWEST_SONGS = {"melody": 0.2, "harmony": 0.2, "bass": 0.2, "drums": 0.05}
 """The share of the songs that a role must have, to become a part."""
 
 
-class _Line(NamedTuple):
+class _Track(NamedTuple):
     """A track, as far as its part depends on it."""
 
-    track: int
+    number: int
     names: list[str]
-    """Folded. None if it has no name that says anything."""
+    """Its `folded` spellings. There are none if its name says nothing, as "Track 2" does."""
     title: str
     program: int
     pitch: float
@@ -48,30 +48,30 @@ class _Line(NamedTuple):
 
 def find_parts(songs: Sequence[Song], wanted: str | Sequence[str]) -> tuple[Part, ...]:
     """The parts that `data.parts` means for these songs: the highest first, and any drums last."""
-    lines = [_lines(song) for song in songs]
+    by_song = [_tracks(song) for song in songs]
+    tracks = list(chain.from_iterable(by_song))
     if wanted == "one":
         roles: dict[str, Role] = {"": "harmony"}
     elif wanted == "auto":
-        roles = _by_name(lines) or _by_role(lines)
+        roles = _by_name(by_song) or _by_role(by_song)
     else:
-        roles = {name: _role_of(name, lines) for name in wanted}
+        roles = {name: _role_of(name, tracks) for name in wanted}
     if sum(role == "drums" for role in roles.values()) > 1:
         raise UserError("data.parts names several drum parts. Name one: it takes all the drums.")
-    everything = [line for own in lines for line in own]
 
     def sketch(name: str, role: Role) -> Part:
-        named = [line for line in everything if folded(name) in line.names]
-        alike = named or [line for line in everything if line.role == role]
-        return Part(name=name, role=role, pitch=round(np.median([n.pitch for n in alike] or [60])))
+        named = [track.pitch for track in tracks if folded(name) in track.names]
+        of_role = [track.pitch for track in tracks if track.role == role]
+        return Part(name=name, role=role, pitch=round(np.median(named or of_role or [60])))
 
     sketches = [sketch(name, role) for name, role in roles.items()]
-    parts = _measured(sketches, songs, lines)
+    parts = _measured(sketches, songs, by_song)
     return tuple(sorted(parts, key=lambda part: (part.role == "drums", -part.pitch)))
 
 
 def parts_of_tracks(song: Song, parts: Sequence[Part]) -> NDArray[np.int64]:
     """Each track's part: that of its name; else of its role; else the nearest in pitch."""
-    return _assigned(_lines(song), parts, len(song.voices))
+    return _assigned(_tracks(song), parts, len(song.voices))
 
 
 def notes_by_part(song: Song, parts: Sequence[Part]) -> Notes:
@@ -91,99 +91,121 @@ def _named_after(program: int) -> str:
     return name_of(program).title().partition("Program")[0] or "Music"
 
 
-def _assigned(lines: Sequence[_Line], parts: Sequence[Part], tracks: int) -> NDArray[np.int64]:
-    def rank(line: _Line, part: Part) -> tuple[bool, bool, float]:
-        is_named = folded(part.name) in line.names
-        return not is_named, part.role != line.role, abs(part.pitch - line.pitch)
+def _assigned(tracks: Sequence[_Track], parts: Sequence[Part], count: int) -> NDArray[np.int64]:
+    """The part of each of a song's `count` tracks. Only drums play a drum part."""
 
-    found = np.full(tracks, NO_PART)
-    for line in lines:
-        able = [n for n, p in enumerate(parts) if (p.role == "drums") == (line.role == "drums")]
-        ranked = sorted((rank(line, parts[number]), number) for number in able)
-        found[line.track] = ranked[0][1] if ranked else NO_PART
-    return found
+    def rank(track: _Track, part: Part) -> tuple[bool, bool, float]:
+        is_named = folded(part.name) in track.names
+        return not is_named, part.role != track.role, abs(part.pitch - track.pitch)
+
+    assigned = np.full(count, NO_PART)
+    for track in tracks:
+        able = [n for n, p in enumerate(parts) if (p.role == "drums") == (track.role == "drums")]
+        if able:
+            _, assigned[track.number] = min((rank(track, parts[n]), n) for n in able)
+    return assigned
 
 
-def _lines(song: Song) -> list[_Line]:
+def _tracks(song: Song) -> list[_Track]:
     """A song's tracks with their roles: by name, then by program, and then by range."""
-    lines, order = [], np.argsort(song.notes[:, PART], kind="stable")
-    tracks, firsts = np.unique(song.notes[order, PART], return_index=True)
-    for track, own in zip(tracks.tolist(), np.split(song.notes[order], firsts[1:]), strict=False):
-        voice, title = song.voices[track], song.voices[track].names[0]
-        names = [name for name in map(folded, voice.names) if not _NAMELESS.fullmatch(name)]
-        is_single = len(own) <= 1.1 * len(np.unique(own[:, ONSET], axis=0))
-        role: Role = "harmony"
-        if voice.is_drums:
-            role = "drums"
-        elif track in song.melody:
-            role = "melody"
-        elif _BASS.search(title) or voice.program in BASS_PROGRAMS:
-            role = "bass"
-        about = voice.program, float(np.median(own[:, PITCH])), len(own), is_single
-        lines.append(_Line(track, names, title, *about, role))
-    if _is_solo(lines):
-        return lines
-    free = [n for n in lines if n.role == "harmony" and not _HARMONY.search(n.title)]
-    leads = [n for n in free if _LEAD.search(n.title)]
-    leads = leads or [n for n in free if n.is_single and n.pitch >= _MIDDLE]
-    lows = [n for n in free if n.is_single and n.pitch < _MIDDLE - 5 and n not in leads]
-    roles = {line.role for line in lines}
+    notes = song.notes[np.argsort(song.notes[:, PART], kind="stable")]
+    numbers, firsts = np.unique(notes[:, PART], return_index=True)
+    by_track = zip(numbers.tolist(), np.split(notes, firsts[1:]), strict=False)
+    tracks = [_track(song, number, rows) for number, rows in by_track]
+    if _is_solo(tracks):
+        return tracks
+    free = [t for t in tracks if t.role == "harmony" and not _HARMONY.search(t.title)]
+    leads = [t for t in free if _LEAD.search(t.title)]
+    leads = leads or [t for t in free if t.is_single and t.pitch >= _MIDDLE]
+    lows = [t for t in free if t.is_single and t.pitch < _MIDDLE - 5 and t not in leads]
+    roles = {track.role for track in tracks}
     if leads and "melody" not in roles:
-        lead = max(leads, key=lambda line: line.notes * 2 ** (line.pitch / 12))
-        lines[lines.index(lead)] = lead._replace(role="melody")
+        lead = max(leads, key=lambda track: track.notes * 2 ** (track.pitch / 12))
+        tracks[tracks.index(lead)] = lead._replace(role="melody")
     if lows and "bass" not in roles:
-        low = min(lows, key=lambda line: line.pitch)
-        lines[lines.index(low)] = low._replace(role="bass")
-    return lines
+        low = min(lows, key=lambda track: track.pitch)
+        tracks[tracks.index(low)] = low._replace(role="bass")
+    return tracks
 
 
-def _is_solo(lines: Sequence[_Line]) -> bool:
+def _track(song: Song, number: int, notes: Notes) -> _Track:
+    """One track, with the role that its name or its program gives it."""
+    voice = song.voices[number]
+    role: Role = "harmony"
+    if voice.is_drums:
+        role = "drums"
+    elif number in song.melody:
+        role = "melody"
+    elif _BASS.search(voice.names[0]) or voice.program in BASS_PROGRAMS:
+        role = "bass"
+    return _Track(
+        number=number,
+        names=[name for name in map(folded, voice.names) if not _NAMELESS.fullmatch(name)],
+        title=voice.names[0],
+        program=voice.program,
+        pitch=float(np.median(notes[:, PITCH])),
+        notes=len(notes),
+        is_single=is_single_line(notes),
+        role=role,
+    )
+
+
+def is_single_line(notes: Notes) -> bool:
+    """Whether notes nearly always begin one at a time."""
+    return len(notes) <= 1.1 * len(np.unique(notes[:, ONSET]))
+
+
+def _is_solo(tracks: Sequence[_Track]) -> bool:
     """Whether the tracks are the two hands of one keyboard player, by their names."""
-    if not all(line.role == "harmony" and line.program in _KEYBOARDS for line in lines):
+    if not all(track.role == "harmony" and track.program in _KEYBOARDS for track in tracks):
         return False
-    are_alike = len({line.title for line in lines}) == 1 and bool(lines[0].names)
-    return len(lines) > 1 and (are_alike or all(_HAND.search(line.title) for line in lines))
+    are_alike = len({track.title for track in tracks}) == 1 and bool(tracks[0].names)
+    return len(tracks) > 1 and (are_alike or all(_HAND.search(track.title) for track in tracks))
 
 
-def _by_name(songs: Sequence[Sequence[_Line]]) -> dict[str, Role]:
+def _by_name(songs: Sequence[Sequence[_Track]]) -> dict[str, Role]:
     """The user's own track names, if half of the songs have each, and they hold most notes.
 
     A bass and drums become parts beside them, whatever they are called.
     """
-    named = [[n for n in own if n.names and not _HAND.search(n.title)] for own in songs]
-    counts = Counter(name for own in named for name in dict.fromkeys(n.names[0] for n in own))
+    tracks = list(chain.from_iterable(songs))
+    named = [[t for t in song if t.names and not _HAND.search(t.title)] for song in songs]
+    counts = Counter(name for song in named for name in dict.fromkeys(t.names[0] for t in song))
     usual = {name for name, count in counts.most_common(MOST_PARTS - 1) if 2 * count >= len(songs)}
-    inside = [n for own in named for n in own if n.names[0] in usual and n.role != "drums"]
-    total = sum(line.notes for own in songs for line in own if line.role != "drums")
-    titles = {line.names[0]: line.title for line in reversed(inside)}
-    if len(titles) < 2 or sum(line.notes for line in inside) < 0.8 * total:
+    covered = [t for song in named for t in song if t.names[0] in usual and t.role != "drums"]
+    total = sum(track.notes for track in tracks if track.role != "drums")
+    titles = {track.names[0]: track.title for track in reversed(covered)}
+    if len(titles) < 2 or sum(track.notes for track in covered) < 0.8 * total:
         return {}
-    found = {title: _role_of(title, songs) for title in sorted(titles.values())}
-    others = {name: role for name, role in _by_role(songs).items() if role in ("bass", "drums")}
-    return {name: role for name, role in others.items() if role not in found.values()} | found
+    roles = {title: _role_of(title, tracks) for title in sorted(titles.values())}
+    lacking = {"bass", "drums"} - set(roles.values())
+    return {name: role for name, role in _by_role(songs).items() if role in lacking} | roles
 
 
-def _by_role(songs: Sequence[Sequence[_Line]]) -> dict[str, Role]:
-    """A lone pitched part has no name yet: it gets that of its instrument."""
-    counts = Counter(role for own in songs for role in {line.role for line in own})
-    roles = [r for r in get_args(Role) if counts[r] >= max(1, _FEWEST_SONGS[r] * len(songs))]
-    pitched = [role for role in roles if role != "drums"]
-    found: dict[str, Role] = {role.title(): role for role in pitched}
-    if len(pitched) < 2:
-        found = {"": "harmony"} if counts.keys() - {"drums"} else {}
-    return found | ({"Drums": "drums"} if "drums" in roles else {})
+def _by_role(songs: Sequence[Sequence[_Track]]) -> dict[str, Role]:
+    """A part for each role that enough songs have. A lone pitched part has no name yet."""
+    counts = Counter(role for song in songs for role in {track.role for track in song})
+    usual = [r for r in get_args(Role) if counts[r] >= max(1, _FEWEST_SONGS[r] * len(songs))]
+    roles: dict[str, Role] = {role.title(): role for role in usual if role != "drums"}
+    if len(roles) < 2:
+        roles = {"": "harmony"} if counts.keys() - {"drums"} else {}
+    if "drums" in usual:
+        roles["Drums"] = "drums"
+    return roles
 
 
-def _role_of(name: str, songs: Sequence[Sequence[_Line]]) -> Role:
-    lines = [line for own in songs for line in own]
-    if roles := Counter(line.role for line in lines if folded(name) in line.names):
+def _role_of(name: str, tracks: Sequence[_Track]) -> Role:
+    """The role of a part that is named after some tracks, after a role or after an instrument."""
+    wanted = folded(name)
+    if roles := Counter(track.role for track in tracks if wanted in track.names):
         return roles.most_common(1)[0][0]
-    if role := next((line.role for line in lines if line.role == folded(name)), None):
-        return role
-    if any(folded(_named_after(n.program)) == folded(name) for n in lines if n.role != "drums"):
+    for track in tracks:
+        if track.role == wanted:
+            return track.role
+    if any(folded(_named_after(t.program)) == wanted for t in tracks if t.role != "drums"):
         return "harmony"
-    known = Counter(line.title for line in lines if line.names)
-    known.update(dict.fromkeys((line.role for line in lines), len(lines)))
+    known = Counter(track.title for track in tracks if track.names)
+    known.update(dict.fromkeys((track.role for track in tracks), len(tracks)))
     raise UserError(
         f"data.parts names {name!r}, which no song has. Choose among "
         f"{listed([title for title, _ in known.most_common()], 12)}."
@@ -191,35 +213,38 @@ def _role_of(name: str, songs: Sequence[Sequence[_Line]]) -> Role:
 
 
 def _measured(
-    sketches: Sequence[Part], songs: Sequence[Song], lines: Sequence[Sequence[_Line]]
+    sketches: Sequence[Part], songs: Sequence[Song], by_song: Sequence[Sequence[_Track]]
 ) -> list[Part]:
-    """With the instrument, the pitch and the share of bars of the tracks that each part gets."""
-    programs, pitches = np.zeros((2, len(sketches), 128), int)
-    bars, strikes, chords = np.zeros((3, len(sketches)))
-    for song, own in zip(songs, lines, strict=True):
-        parts = _assigned(own, sketches, len(song.voices))
-        for line in (line for line in own if parts[line.track] != NO_PART):
-            programs[parts[line.track], line.program] += line.notes
-        notes = song.notes[parts[song.notes[:, PART]] != NO_PART]
-        part = parts[notes[:, PART]]
-        bar = np.searchsorted([bar.start for bar in song.bars], notes[:, ONSET], "right")
-        np.add.at(pitches, (part, notes[:, PITCH].clip(0, 127)), 1)
-        np.add.at(bars, np.unique(bar * len(sketches) + part) % len(sketches), 1)
-        cells = np.unique((notes[:, ONSET] * len(sketches) + part) * 128 + notes[:, PITCH] % 128)
-        moments, sizes = np.unique(cells // 128, return_counts=True)
-        np.add.at(strikes, moments % len(sketches), 1)
-        np.add.at(chords, moments % len(sketches), sizes > 1)
-    total = max(1, sum(len(song.bars) for song in songs))
+    """The parts, with the instrument, the pitch and the share of bars of the tracks they get."""
+    count = len(sketches)
+    programs, pitches = np.zeros((2, count, 128), int)
+    bars, strikes, chords = np.zeros((3, count), int)
+    for song, tracks in zip(songs, by_song, strict=True):
+        assigned = _assigned(tracks, sketches, len(song.voices))
+        for track in tracks:
+            if assigned[track.number] != NO_PART:
+                programs[assigned[track.number], track.program] += track.notes
+        bar_lines = [bar.start for bar in song.bars]
+        for number in range(count):
+            notes = song.notes[assigned[song.notes[:, PART]] == number]
+            onsets, keys = notes[:, ONSET], notes[:, PITCH].clip(0, 127)
+            pitches[number] += np.bincount(keys, minlength=128)
+            bars[number] += len(np.unique(np.searchsorted(bar_lines, onsets, "right")))
+            _, at_once = np.unique(np.unique(128 * onsets + keys) // 128, return_counts=True)
+            strikes[number] += len(at_once)
+            chords[number] += np.count_nonzero(at_once > 1)
+    all_bars = max(1, sum(len(song.bars) for song in songs))
     medians = (pitches.cumsum(1) < pitches.sum(1, keepdims=True) / 2).sum(1)
-    lists = (own.tolist() for own in (programs.argmax(1), medians, bars, chords < 0.03 * strikes))
-    return [
-        Part(
+    parts = []
+    for number, sketch in enumerate(sketches):
+        program = int(programs[number].argmax())
+        part = Part(
             name=sketch.name or _named_after(program),
             role=sketch.role,
             program=program,
-            pitch=pitch,
-            share=round(min(1.0, count / total), 2),
-            is_line=is_line and sketch.role != "drums",
+            pitch=int(medians[number]),
+            share=round(min(1.0, int(bars[number]) / all_bars), 2),
+            is_line=sketch.role != "drums" and bool(chords[number] < 0.03 * strikes[number]),
         )
-        for sketch, program, pitch, count, is_line in zip(sketches, *lists, strict=True)
-    ]
+        parts.append(part)
+    return parts

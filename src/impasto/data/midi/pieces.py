@@ -7,16 +7,11 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from impasto.data.midi import scores
+from impasto.data.midi import events
+from impasto.data.midi.channels import DRUMS
 from impasto.data.midi.metre import STEPS_PER_QUARTER, Metre
 from impasto.data.midi.roll_pictures import draw_roll
-from impasto.data.midi.rolls import (
-    PART,
-    PITCH,
-    VELOCITY,
-    Notes,
-    exact_spans,
-)
+from impasto.data.midi.rolls import PART, PITCH, VELOCITY, Notes, exact_spans
 from impasto.data.midi.spec import Part
 from impasto.io.writing.displays import sheet_png
 from impasto.storage.atomic import written_aside
@@ -38,21 +33,25 @@ class Piece:
     pitches: range
     """All that its model can play."""
 
+    @property
+    def steps(self) -> int:
+        return self.bars * int(self.metre.steps)
+
     def midi(self, tempo: float = 120) -> bytes:
         """A file of type 1, with a track for each part that plays, and drums on channel 10."""
-        library = scores.symusic()
-        score = library.Score(_TICKS_PER_QUARTER)
-        score.tempos.append(library.Tempo(0, qpm=tempo))
-        score.time_signatures.append(library.TimeSignature(0, *self.metre))
         ticks = np.rint(exact_spans(self.notes) * _TICKS_PER_QUARTER / STEPS_PER_QUARTER)
-        rows = np.c_[ticks[:, 0], np.diff(ticks), self.notes[:, [PITCH, VELOCITY]]].astype(int)
+        rows = np.c_[ticks, self.notes[:, [PITCH, VELOCITY]]].astype(int)
+        opening = [(0, events.signature_message(self.metre)), (0, events.tempo_message(tempo))]
+        free_channels = (channel for channel in range(16) if channel != DRUMS)
+        tracks = []
         for number, part in enumerate(self.parts):
-            track = library.Track(part.name, part.program, part.role == "drums")
-            for row in rows[self.notes[:, PART] == number].tolist():
-                track.notes.append(library.Note(*row))
-            if len(track.notes):
-                score.tracks.append(track)
-        return bytes(score.dumps_midi())
+            notes = [events.TimedNote(*row) for row in rows[self.notes[:, PART] == number].tolist()]
+            if notes:
+                channel = DRUMS if part.role == "drums" else next(free_channels)
+                setup = events.name_message(part.name), bytes([0xC0 | channel, part.program])
+                track = [(0, message) for message in setup]
+                tracks.append(events.with_notes(track, notes, channel))
+        return events.write_tracks([events.in_order(opening), *tracks], _TICKS_PER_QUARTER)
 
     def save(self, path: PathLike, tempo: float = 120) -> None:
         """Write it as MIDI, at so many quarter notes a minute."""

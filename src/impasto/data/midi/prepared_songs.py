@@ -13,7 +13,7 @@ from impasto.data.midi.chords import NO_CHORD
 from impasto.data.midi.metre import STEPS_PER_QUARTER, Metre
 from impasto.data.midi.pickles import load_array, load_pickle
 from impasto.data.midi.remarks import Remark
-from impasto.data.midi.rolls import VELOCITY, Notes, in_full, to_notes
+from impasto.data.midi.rolls import LENGTH, ONSET, VELOCITY, Notes, in_full, to_notes
 from impasto.data.midi.scores import Unusable
 from impasto.data.midi.songs import MOST_STEPS, Song, Voice
 
@@ -50,9 +50,12 @@ def read_polyffusion(file: IO[bytes]) -> Song:
     beats = np.c_[chords[:, 0] % 12, tones, chords[:, 13] % 12]
     beats[chords[:, 0] < 0] = NO_CHORD
     steps = np.vstack([beats.repeat(STEPS_PER_QUARTER, 0), np.tile(NO_CHORD, (edges[-1], 1))])
-    kept = rows[(rows[:, 0] >= 0) & (rows[:, 0] < edges[-1]) & (rows[:, 2] > 0)]
-    song = Song(kept, bars, [0] * has_tracks, steps[: edges[-1]], voices=_POP909 * has_tracks)
-    if lost := len(rows) - int((kept[:, 0] >= edges[0]).sum()):
+    kept = rows[(rows[:, ONSET] >= 0) & (rows[:, ONSET] < edges[-1]) & (rows[:, LENGTH] > 0)]
+    song = Song(kept, bars, written_chords=steps[: edges[-1]])
+    if has_tracks:
+        song.melody = [0]
+        song.voices = _POP909
+    if lost := len(rows) - int((kept[:, ONSET] >= edges[0]).sum()):
         song.remarks[Remark.DROPPED_NOTES] = f"{lost:,} of {len(rows):,} notes"
     return song
 
@@ -64,16 +67,17 @@ def read_fgg(file: IO[bytes]) -> list[Song]:
         raise Unusable("not slices of FGG's, which are an array (N, 6 or 8, 64, 64)")
     bars = [Bar(start, 16, Metre(4, 4)) for start in range(0, 64, 16)]
     classes = (_FGG_LOWEST + np.arange(64))[:, None] % 12 == np.arange(12)
-    songs, has_melody = [], slices.shape[1] == 8
+    has_melody = slices.shape[1] == 8
+    melody = [1] if has_melody else []
+    songs = []
     for planes in slices:
         parts = [planes[:2], planes[6:]] if has_melody else [planes[:2]]
         rows = _numbered(to_notes(part > 0.5, _FGG_LOWEST) for part in parts)
         chords = nearest_chord((planes[4] < -1.5) @ classes)  # it holds -1 - chroma
-        songs.append(Song(rows, bars, [1] * has_melody, chords))
-        songs[-1].remarks[Remark.INFERRED_ROOTS] = ""
+        songs.append(Song(rows, bars, melody, chords, remarks={Remark.INFERRED_ROOTS: ""}))
     return songs
 
 
 def _numbered(tracks: Iterable[Notes]) -> Notes:
     """The notes of all tracks, each with its track's number as a fourth column."""
-    return np.vstack([np.c_[own, np.full(len(own), n)] for n, own in enumerate(tracks)])
+    return np.vstack([np.c_[notes, np.full(len(notes), n)] for n, notes in enumerate(tracks)])

@@ -6,7 +6,7 @@ from impasto.data.midi.rolls import ONSET, PART, PITCH, Notes
 from impasto.data.midi.spec import MOST_PARTS
 
 FARTHEST = 64
-"""Bars."""
+"""The bars that are searched, back from the present."""
 _PER_STEP = 128 * MOST_PARTS
 
 

@@ -47,7 +47,7 @@ class Remark(Enum):
 
 
 Remarks = dict[Remark, str]
-"""Those on one song, each with a detail to follow the file's name, or an empty text."""
+"""The remarks on one song, each with a detail to follow the file's name, or an empty text."""
 
 
 def with_detail(path: object, detail: str) -> str:

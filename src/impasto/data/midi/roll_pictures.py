@@ -19,14 +19,17 @@ _BY_ROLE = {"melody": (230, 115, 25), "bass": (0, 140, 100), "drums": (60, 60, 6
 _OTHERS = (33, 92, 191), (165, 70, 170), (200, 50, 70), (20, 160, 200), (140, 110, 20)
 
 
-def colours_of(parts: Sequence[Part]) -> NDArray[np.float64]:
-    """(K, 3). The first melody, bass and drums have their own; the busiest of the rest is blue."""
-    left, colours, others = dict(_BY_ROLE), np.zeros((len(parts), 3)), 0
+def _colours(parts: Sequence[Part]) -> NDArray[np.float64]:
+    """A colour for each part, (K, 3). Beside a melody, a bass and drums, the busiest is blue."""
+    by_role = dict(_BY_ROLE)
+    colours = np.zeros((len(parts), 3))
+    others = 0
     for number, part in sorted(enumerate(parts), key=lambda entry: -entry[1].share):
-        if part.role in left:
-            colours[number] = left.pop(part.role)
+        if part.role in by_role:
+            colours[number] = by_role.pop(part.role)
         else:
-            colours[number] = np.array(_OTHERS[others % len(_OTHERS)]) * 0.6 ** (others // 5)
+            darkenings, hue = divmod(others, len(_OTHERS))
+            colours[number] = np.array(_OTHERS[hue]) * 0.6**darkenings
             others += 1
     return colours
 
@@ -34,13 +37,14 @@ def colours_of(parts: Sequence[Part]) -> NDArray[np.float64]:
 def draw_roll(
     new: Notes, parts: Sequence[Part], pitches: range, lines: Sequence[int], kept: Notes | None
 ) -> Tensor:
-    """(3, H, W) in [0, 1], with time to the right and drums in a lane below.
+    """A picture (3, H, W) in [0, 1], with time to the right and drums in a lane below.
 
     Each part has a colour. Onsets and loud notes are darker, and notes that were `kept` pale.
     `lines` are the steps of the bar lines, with the end of the last bar.
     """
     has_drums = any(part.role == "drums" for part in parts)
-    lane, colours = len(_LANE) if has_drums else 0, colours_of(parts)
+    lane = len(_LANE) if has_drums else 0
+    colours = _colours(parts)
     shades = np.where(np.isin(np.array(pitches) % 12, (1, 3, 6, 8, 10)), 240, 255)
     rows = np.append(np.full(lane, 228), shades).astype(np.uint8)
     picture = np.tile(rows[:, None, None], (1, lines[-1] * _STEP, 3))
@@ -53,7 +57,8 @@ def draw_roll(
             spans, notes[:, [PITCH, PART, VELOCITY]].tolist(), strict=True
         ):
             if parts[part].role == "drums":
-                row, end = (pitch - _LANE.start) % lane, start + _STEP - 1
+                row = (pitch - _LANE.start) % lane
+                end = start + _STEP - 1
             elif pitch in pitches:
                 row = lane + pitch - pitches.start
             else:
@@ -68,8 +73,9 @@ def draw_roll(
 
 
 def _legend(parts: Sequence[Part], width: int) -> NDArray[np.uint8]:
-    strip, left = Image.new("RGB", (width, _LEGEND), "white"), 2.0
-    for part, colour in zip(parts, colours_of(parts).astype(int).tolist(), strict=True):
+    strip = Image.new("RGB", (width, _LEGEND), "white")
+    left = 2.0
+    for part, colour in zip(parts, _colours(parts).astype(int).tolist(), strict=True):
         name = part.name[:16]
         font = font_for(name) or default_font()
         ImageDraw.Draw(strip).text((left, 0), name.replace("\n", " "), tuple(colour), font)

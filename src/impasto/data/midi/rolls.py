@@ -17,15 +17,16 @@ LAGS = 0, 2, -2, 3, -3
 
 
 def in_full(notes: Notes) -> Notes:
-    """With all six columns. Notes that lack them are of the first part, even and on the grid."""
+    """The notes with all six columns. By default they are of part 0, even and on the grid."""
     usual = np.array([0, 0, 0, 0, USUAL_VELOCITY, 0])[notes.shape[1] :]
     return np.hstack([notes, np.tile(usual, (len(notes), 1))]).astype(np.int64)
 
 
 def to_roll(notes: Notes, start: int, steps: int, pitches: range) -> Roll:
     """The roll of a window of steps and pitches. A note held across `start` is struck there."""
-    onset, column = notes[:, 0] - start, notes[:, 1] - pitches.start
-    end = np.minimum(onset + notes[:, 2], steps)
+    onset = notes[:, ONSET] - start
+    column = notes[:, PITCH] - pitches.start
+    end = np.minimum(onset + notes[:, LENGTH], steps)
     inside = (end > 0) & (onset < steps) & (column >= 0) & (column < len(pitches))
     onset, end, column = np.maximum(onset[inside], 0), end[inside], column[inside]
     changes = np.zeros((steps + 1, len(pitches)), np.int32)
@@ -47,9 +48,9 @@ def lengths(roll: Roll) -> NDArray[np.int64]:
 
 def to_notes(roll: Roll, lowest: int) -> Notes:
     """A roll's notes, by onset and then pitch. A sustain that follows no onset is no note."""
-    found = lengths(roll)
-    onset, column = found.nonzero()
-    return np.stack([onset, column + lowest, found[onset, column]], 1)
+    at_onsets = lengths(roll)
+    onset, column = at_onsets.nonzero()
+    return np.stack([onset, column + lowest, at_onsets[onset, column]], 1)
 
 
 def to_planes(notes: Notes, start: int, steps: int, pitches: range, parts: int) -> Planes:
@@ -73,9 +74,9 @@ def from_planes(planes: Planes, pitches: range) -> Notes:
 
 
 def top_line(notes: Notes) -> Notes:
-    """The highest note of each onset, which ends where the next begins. As `to_notes` orders."""
-    line = notes[np.diff(notes[:, 0], append=np.iinfo(np.int32).max) > 0].copy()
-    line[:-1, 2] = np.minimum(line[:-1, 2], np.diff(line[:, 0]))
+    """The last note of each onset, cut where the next begins. Give notes by onset, then pitch."""
+    line = notes[np.diff(notes[:, ONSET], append=np.iinfo(np.int32).max) > 0]
+    line[:-1, LENGTH] = np.minimum(line[:-1, LENGTH], np.diff(line[:, ONSET]))
     return line
 
 
@@ -84,13 +85,14 @@ def beyond(roll: Roll, *, above: bool) -> NDArray[np.bool_]:
 
     A silent step has the boundary of the one before, and leading silence that of the first note.
     """
-    sounding = (roll[0] | roll[1])[:, :: -1 if above else 1]
+    direction = -1 if above else 1
+    sounding = (roll[0] | roll[1])[:, ::direction]
     steps = np.flatnonzero(sounding.any(1))
     if not len(steps):
         return np.ones_like(sounding)
     latest = steps[np.maximum(0, np.searchsorted(steps, np.arange(len(sounding)), "right") - 1)]
     free = np.arange(sounding.shape[1]) < sounding.argmax(1)[latest, None]
-    return free[:, :: -1 if above else 1]
+    return free[:, ::direction]
 
 
 def exact_spans(notes: Notes) -> NDArray[np.float64]:

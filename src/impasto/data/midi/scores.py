@@ -1,19 +1,18 @@
 """Reading a MIDI file into tracks of notes, with its tempos and time signatures."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from impasto.core.errors import listed
-from impasto.core.extras import require
 from impasto.data.midi.channels import Channel, Channels, State
-from impasto.data.midi.events import EventTable, read_tables
+from impasto.data.midi.events import SIGNATURE, TEMPO, EventTable, meta_data, read_tables
+from impasto.data.midi.metre import Metre
 from impasto.data.midi.notes import FileNotes, drum_hits, pitched_notes, read_notes
 from impasto.data.midi.remarks import Remark, Remarks
-from impasto.data.midi.track_names import spellings
 
 SUFFIXES = (".mid", ".midi", ".kar", ".rmi")
 Times = NDArray[Any]
@@ -30,11 +29,11 @@ class Track:
     notes: FileNotes
     pedal: Times
     """Rows of a tick, and whether the pedal is down from then on."""
-    program: int = 0
-    is_drums: bool = False
-    place: tuple[int, Channel] = (0, 0)
+    program: int
+    is_drums: bool
+    place: tuple[int, Channel]
     """The number of the file's track, and the channel."""
-    has_own_name: bool = True
+    has_own_name: bool
     """In a file of one track, that track's name is the song's title."""
 
     @property
@@ -44,107 +43,138 @@ class Track:
 
 @dataclass
 class Score:
-    """A MIDI file, with any drums as its last tracks. Tempos and signatures are symusic's."""
+    """A MIDI file, with any drums as its last tracks."""
 
     tracks: list[Track]
-    tempos: Any
-    time_signatures: Any
+    tempos: list[tuple[int, int]]
+    """Each change's tick, and the microseconds of a quarter from then on."""
+    signatures: list[tuple[int, Metre]]
+    """Each time signature, after its tick."""
     ticks_per_quarter: int
     channels: Channels
+    hit_ticks: Times
+    """The ticks of all drum hits, even if the drums have been left out."""
     remarks: Remarks = field(default_factory=dict)
-    hit_ticks: Times = field(default_factory=lambda: np.zeros(0))
-    """Those of all drum hits, whether or not the drums are among the tracks."""
+
+    def pitched(self) -> list[Track]:
+        return [track for track in self.tracks if not track.is_drums]
+
+    def without_drums(self) -> "Score":
+        """The pitched tracks alone, with remarks on the drums that are left out."""
+        remarks = dict(self.remarks)
+        if any(track.notes["is_on_kit"].any() for track in self.tracks):
+            remarks[Remark.DRUMS] = ""
+        if Remark.READ_AS_DRUMS in remarks:
+            remarks[Remark.DRUMS_BY_NAME] = remarks.pop(Remark.READ_AS_DRUMS)
+        return replace(self, tracks=self.pitched(), remarks=remarks)
 
     def end(self) -> int:
         """The tick of the last note's end, or of the last move of a pedal."""
-        ends = [timed_notes(track, pedal=False)[2] for track in self.tracks]
-        return int(np.concatenate([[0], *ends, *(t.pedal[:, 0] for t in self.tracks)]).max())
+        ends = [track.notes["end"] for track in self.tracks]
+        pedals = [track.pedal[:, 0] for track in self.tracks]
+        return int(np.concatenate([[0], *ends, *pedals]).max())
 
 
 class Unusable(Exception):
     """A file that cannot be used. The message is the reason, in a few words."""
 
 
-def symusic() -> Any:
-    return require("symusic", extra="music", purpose="MIDI")
-
-
 def unwrapped(content: bytes) -> bytes:
     """The MIDI file inside the RIFF chunk of a Windows .rmi file; any other file as it is."""
-    if content.startswith(b"RIFF") and (start := content.find(b"MThd", 0, 64)) > 0:
+    start = content.find(b"MThd", 0, 64)
+    if content.startswith(b"RIFF") and start > 0:
         return content[start : start + int.from_bytes(content[start - 4 : start], "little")]
     return content
 
 
-def parse(content: bytes, *, drums: bool = False) -> Score:
+def parse(content: bytes) -> Score:
     """Read a MIDI file. A data byte over 127, which some programs write, is taken as 127."""
+    content = unwrapped(content)
+    tables = _checked_tables(content)
+    ticks_per_quarter = int.from_bytes(content[12:14])
+    channels = Channels(tables)
+    notes = read_notes(tables, channels, ticks_per_quarter)
+    names = [table.names() for table in tables]
+
+    def track_of(voice: FileNotes, *, is_drums: bool) -> Track:
+        number, channel, program = voice[["track", "channel", "program"]][0].item()
+        pedal = channels.history(State.IS_PEDAL_DOWN, channel)[1:].astype(np.int64)
+        return Track(
+            names[number],
+            voice,
+            pedal[:0] if is_drums else pedal,
+            program,
+            is_drums,
+            place=(number, channel),
+            has_own_name=len(tables) > 1,
+        )
+
+    hits = drum_hits(notes)
+    tracks = [track_of(voice, is_drums=False) for voice in _by_voice(pitched_notes(notes))]
+    tracks += [track_of(voice, is_drums=True) for voice in _by_voice(hits)]
+    tempos = [(tick, int.from_bytes(data[:3])) for tick, data in _metas(tables, TEMPO) if data[2:]]
+    signatures = [
+        (tick, Metre(data[0], 2 ** data[1]))
+        for tick, data in _metas(tables, SIGNATURE)
+        if len(data) >= 2 and data[0] > 0 and data[1] < 8
+    ]
+    remarks = _remarks(notes, names)
+    return Score(tracks, tempos, signatures, ticks_per_quarter, channels, hits["start"], remarks)
+
+
+def _checked_tables(content: bytes) -> list[EventTable]:
+    """The tracks of a whole MIDI file of a kind that has bars. Any other is `Unusable`."""
     if not content:
         raise Unusable("the file is empty")
-    content = unwrapped(content)
     if not content.startswith(b"MThd") or len(content) < 14:
         raise Unusable("not a MIDI file, or damaged at its start")
     if content[9] == 2:
         raise Unusable("it is of type 2, which holds separate patterns; save it as type 0 or 1")
     if content[12] & 0x80 or content[12:14] == b"\0\0":
         raise Unusable("its time is not counted in beats (SMPTE); save it with a tempo")
-    library = symusic()
     try:
-        read = library.Score.from_midi(content, sanitize_data=True)
         tables = read_tables(content)
-        if len(tables) < (promised := int.from_bytes(content[10:12])):
-            raise ValueError(f"it holds {len(tables)} of its {promised} tracks")
-        score = Score(
-            [], read.tempos, read.time_signatures, read.ticks_per_quarter, Channels(tables)
-        )
-        _add_tracks(score, tables, drums)
-    except (RuntimeError, ValueError, OverflowError, IndexError) as error:
-        reason = str(error).partition(": iostream")[0] or "in the middle of an event"
-        raise Unusable(f"damaged or cut off ({reason})") from error
-    return score
+    except IndexError:
+        raise Unusable("damaged or cut off (in the middle of an event)") from None
+    promised = int.from_bytes(content[10:12])
+    if len(tables) < promised:
+        raise Unusable(f"damaged or cut off (it holds {len(tables)} of its {promised} tracks)")
+    return tables
 
 
-def _add_tracks(score: Score, tables: Sequence[EventTable], drums: bool) -> None:
-    """Take the notes from the events: symusic tells no channels, and drops unpaired notes."""
-    notes = read_notes(tables, score.channels, score.ticks_per_quarter)
-    names = [spellings(table.metas) for table in tables]
-    kept, hits = pitched_notes(notes), drum_hits(notes)
-    score.hit_ticks = hits["start"]
+def _metas(tables: Sequence[EventTable], kind: bytes) -> list[tuple[int, bytes]]:
+    """The tick and the data of each meta event of one kind, from all tracks, in order of time."""
+    events = [event for table in tables for event in table.metas if event[1].startswith(kind)]
+    events.sort(key=lambda event: event[0])
+    return [(tick, meta_data(message)) for tick, message in events]
 
-    def add(voice: FileNotes, *, is_drums: bool) -> None:
-        number, channel, program = voice[0].item()[:3]
-        pedal = score.channels.history(State.IS_PEDAL_DOWN, channel)[1:].astype(np.int64)
-        about = program, is_drums, (number, channel), len(tables) > 1
-        score.tracks.append(Track(names[number], voice, pedal[:0] if is_drums else pedal, *about))
+
+def _remarks(notes: FileNotes, names: Sequence[Sequence[str]]) -> Remarks:
+    """What reading has left out or reinterpreted of a file's notes. `names` are by track."""
 
     def titles(chosen: FileNotes) -> str:
         voices = np.unique(chosen[["track", "program"]]).tolist()
-        found = (names[number][0] or f"program {program + 1}" for number, program in voices)
-        return listed(list(dict.fromkeys(found)), 3)
+        words = (names[number][0] or f"program {program + 1}" for number, program in voices)
+        return listed(list(dict.fromkeys(words)), 3)
 
-    for voice in _by_voice(kept):
-        add(voice, is_drums=False)
-    if drums:
-        for voice in _by_voice(hits):
-            add(voice, is_drums=True)
-    elif hits["is_on_kit"].any():
-        score.remarks[Remark.DRUMS] = ""
-    if len(named := hits[~hits["is_on_kit"]]):
-        score.remarks[Remark.READ_AS_DRUMS if drums else Remark.DRUMS_BY_NAME] = titles(named)
+    remarks = {}
+    is_named_drums = notes["is_on_drum_track"] & ~notes["is_on_kit"]
+    if is_named_drums.any():
+        remarks[Remark.READ_AS_DRUMS] = titles(notes[is_named_drums])
     if notes["is_effect"].any():
-        score.remarks[Remark.EFFECTS] = titles(notes[notes["is_effect"]])
-    if guessed := kept["is_guessed"].sum():
-        score.remarks[Remark.NO_NOTE_OFF] = f"{guessed:,} of {len(kept):,} notes"
+        remarks[Remark.EFFECTS] = titles(notes[notes["is_effect"]])
+    is_guessed = pitched_notes(notes)["is_guessed"]
+    if is_guessed.any():
+        remarks[Remark.NO_NOTE_OFF] = f"{is_guessed.sum():,} of {len(is_guessed):,} notes"
+    return remarks
 
 
-def _by_voice(notes: FileNotes) -> Iterator[FileNotes]:
+def _by_voice(notes: FileNotes) -> list[FileNotes]:
     """Split notes wherever their track, channel or program changes."""
+    if not len(notes):
+        return []
     voices = notes[["track", "channel", "program"]]
-    yield from np.split(notes, np.flatnonzero(voices[1:] != voices[:-1]) + 1) if len(notes) else ()
-
-
-def pitched(score: Score) -> list[Track]:
-    """The tracks that have notes, and are no drums."""
-    return [track for track in score.tracks if not track.is_drums]
+    return np.split(notes, np.flatnonzero(voices[1:] != voices[:-1]) + 1)
 
 
 def timed_notes(track: Track, *, pedal: bool) -> tuple[Times, Times, Times]:
@@ -169,9 +199,8 @@ def timed_notes(track: Track, *, pedal: bool) -> tuple[Times, Times, Times]:
 
 def tempo_map(score: Score) -> tuple[Callable[[Times], Times], Callable[[Times], Times]]:
     """Two functions: from ticks to seconds, and back."""
-    tempos = score.tempos.numpy()
-    ticks = np.append(0, tempos["time"]).astype(float)
-    paces = np.append(500_000, np.maximum(1, tempos["mspq"])) / 1e6 / score.ticks_per_quarter
+    ticks, microseconds = np.array([(0, 500_000), *score.tempos], float).T
+    paces = np.maximum(1, microseconds) / 1e6 / score.ticks_per_quarter
     ticks = np.append(ticks, ticks[-1] + score.ticks_per_quarter)
     seconds = np.append(0, np.cumsum(np.diff(ticks) * paces))
     return (lambda x: interpolate(x, ticks, seconds)), (lambda x: interpolate(x, seconds, ticks))

@@ -7,8 +7,7 @@ from pydantic import BeforeValidator, Field
 from impasto.core.settings import Settings
 from impasto.data.midi.bars import BarLines
 from impasto.data.midi.metre import Metre
-from impasto.data.midi.spec import MOST_PARTS
-from impasto.data.midi.track_names import folded
+from impasto.data.midi.spec import MOST_PARTS, MidiByte, folded
 
 USUAL_PITCHES = 33, 96
 
@@ -19,16 +18,16 @@ def _parse_metre(value: Any) -> str:
 
 
 def _parse_parts(value: Any) -> Any:
-    if value is None or value in ("auto", "one", "none"):
-        return value or "none"
+    if value is None:
+        return "none"
+    if value in ("auto", "one", "none"):
+        return value
     words = value if isinstance(value, list | tuple) else str(value).replace("+", ",").split(",")
     names = [str(word).strip() for word in words]
-    if not 1 <= len(set(map(folded, names))) == len(names) <= MOST_PARTS or not all(names):
+    are_distinct = len(set(map(folded, names))) == len(names)
+    if not (are_distinct and all(names) and 1 <= len(names) <= MOST_PARTS):
         raise ValueError(f"give auto, one, none, or up to {MOST_PARTS} names, as in [Lead,Bass]")
     return tuple(names)
-
-
-Pitch = Annotated[int, Field(ge=0, le=127)]
 
 
 class MidiSettings(Settings):
@@ -42,7 +41,7 @@ class MidiSettings(Settings):
     another are reported, and left out."""
     bars: Annotated[int, Field(ge=1, le=32)] = 4
     """Bars that the model sees at once. Longer music is made in overlapping windows."""
-    pitches: tuple[Pitch, Pitch] | Literal["auto"] = "auto"
+    pitches: tuple[MidiByte, MidiByte] | Literal["auto"] = "auto"
     """The lowest and the highest MIDI pitch. auto is [33,96], or wider if a part needs it. Other
     notes are reported, and left out."""
     transpose: Annotated[int, Field(ge=0, le=24)] = 6
@@ -69,7 +68,7 @@ class MidiSettings(Settings):
 
     @property
     def metres(self) -> list[Metre]:
-        """The first is that of a window's `bars`. Before any song is read, auto is 4/4."""
+        """The metres; `bars` are of the first. Before any song is read, auto is 4/4."""
         return Metre.parse_all(self.metre.replace("auto", "4/4"))
 
     @property
@@ -79,5 +78,5 @@ class MidiSettings(Settings):
 
     @property
     def steps(self) -> int:
-        """Of a window."""
+        """The sixteenths in a window."""
         return self.bars * int(self.metres[0].steps)

@@ -13,20 +13,21 @@ from impasto.core.settings import validate
 from impasto.data.layout.images import add_files
 from impasto.data.layout.tables import apply_tables
 from impasto.data.listing import File, Listing, Skipped, unlabelled
-from impasto.data.midi import scores
+from impasto.data.midi import annotations, scores
 from impasto.data.midi.bars import BarLines
+from impasto.data.midi.grids import DoubtfulBars
 from impasto.data.midi.pickles import load_pickle
 from impasto.data.midi.prepared_songs import read_fgg, read_polyffusion
 from impasto.data.midi.remarks import Remark, with_detail
 from impasto.data.midi.scores import Unusable
 from impasto.data.midi.settings import MidiSettings
-from impasto.data.midi.songs import DoubtfulBars, Song, read_song, without_spreadsheet_marks
+from impasto.data.midi.songs import Song, read_song
 from impasto.data.names import SPLITS
 from impasto.data.sources import Folder, Source, open_source, read_at_most
 from impasto.io.text_files import decode_text
 
 _SLICES = re.compile(r"(train|test)_slices_(separate|combine)\w*\.pkl")
-_ANNOTATIONS = {"beats": "beat_midi.txt", "chords": "chord_midi.txt"}
+_ANNOTATIONS = {"beats": annotations.BEATS, "chords": annotations.CHORDS}
 _SHEET_MUSIC = (".abc", ".krn", ".mei", ".mscz", ".musicxml", ".mxl")
 
 
@@ -35,31 +36,32 @@ def is_song(name: str) -> bool:
     return last.endswith((*scores.SUFFIXES, ".npz")) or bool(_SLICES.fullmatch(last))
 
 
-def list_songs(roots: Sequence[str | Path], *, tables: bool = True) -> Listing:
-    """The songs under these roots. With `tables`, a table beside them may give their splits."""
+def list_songs(roots: Sequence[str | Path]) -> Listing:
+    """The songs under these roots. A table beside them may give their splits."""
     listing = Listing([open_source(root) for root in roots])
     for index, source in enumerate(listing.sources):
-        entries, songs = sorted(source.entries()), []
+        entries = sorted(source.entries())
+        songs = []
         names = {entry.name for entry in entries}
         stems = {posixpath.splitext(name)[0] for name in names if is_song(name)}
         for entry in entries:
             # FGG's files are larger than any other may be.
             problem = None if entry.name.endswith(".pkl") and entry.stamp else entry.problem
+            problem = problem or _repeats(entry.name, names)
+            path = str(source.path / entry.name)
             stem, suffix = posixpath.splitext(entry.name)
             if suffix.lower() in _SHEET_MUSIC and stem not in stems:
-                problem = "it is sheet music; export it as MIDI"
-                listing.skipped.append(Skipped(str(source.path / entry.name), problem))
+                listing.skipped.append(Skipped(path, "it is sheet music; export it as MIDI"))
             elif entry.stamp and not is_song(entry.name):
                 listing.others.append((index, entry.name))
-            elif problem := problem or _repeats(entry.name, names):
-                listing.skipped.append(Skipped(str(source.path / entry.name), problem))
+            elif problem:
+                listing.skipped.append(Skipped(path, problem))
             else:
                 songs.append(entry)
         if not songs:
             raise UserError(f"{source.path} holds no MIDI files. Put files that end in .mid in it.")
         add_files(listing, index, songs, SPLITS)
-    if tables:
-        apply_tables(listing)
+    apply_tables(listing)
     held_out = _listed_as_held_out(listing)
 
     def split(file: File) -> str:
@@ -75,7 +77,7 @@ def list_songs(roots: Sequence[str | Path], *, tables: bool = True) -> Listing:
 def _repeats(name: str, names: set[str]) -> str | None:
     """Why a file duplicates another, which could put one song on both sides of the split."""
     above, folder = posixpath.split(posixpath.dirname(name))
-    if folder == "versions" and posixpath.join(above, _ANNOTATIONS["beats"]) in names:
+    if folder == "versions" and posixpath.join(above, annotations.BEATS) in names:
         return "an earlier version of the song above it"
     if "_slices_combine" in name and name.replace("_slices_combine", "_slices_separate") in names:
         return "its music is in the separate slices too"
@@ -103,7 +105,8 @@ def song_reader(listing: Listing, settings: MidiSettings) -> Callable[[File], li
     annotated = {_folder_of(file) for file in listing.files if _is_named_after_folder(file.name)}
 
     def read(file: File) -> list[Song]:
-        source, (folder, last) = listing.sources[file.source], posixpath.split(file.name)
+        source = listing.sources[file.source]
+        folder, last = posixpath.split(file.name)
         if last.lower().endswith(scores.SUFFIXES):
             names = {key: posixpath.join(folder, name) for key, name in _ANNOTATIONS.items()}
             beside = {key: name for key, name in names.items() if (file.source, name) in others}
@@ -137,16 +140,18 @@ def _is_named_after_folder(name: str) -> bool:
 def _read_midi(
     source: Source, name: str, beside: dict[str, str], settings: MidiSettings
 ) -> tuple[scores.Score, Song]:
+    """Read one song. `beside` has the names of its annotations, by their keys in `read_song`."""
     try:
         content = read_at_most(source, name, scores.MAX_BYTES)
-        texts = {
-            key: decode_text(read_at_most(source, own, scores.MAX_BYTES), source.path / own)
-            for key, own in beside.items()
-        }
+        texts = {}
+        for key, text_name in beside.items():
+            encoded = read_at_most(source, text_name, scores.MAX_BYTES)
+            texts[key] = decode_text(encoded, source.path / text_name)
     except Exception as error:  # zipfile and its decompressors raise errors of every kind
         raise Unusable(f"cannot be read: {getattr(error, 'strerror', None) or error}") from error
-    texts = {key: without_spreadsheet_marks(text) for key, text in texts.items()}
-    score = scores.parse(content, drums=settings.parts != "none")
+    score = scores.parse(content)
+    if settings.parts == "none":
+        score = score.without_drums()
     return score, read_song(
         score, pedal=settings.pedal, melody=settings.melody, bar_lines=settings.bar_lines, **texts
     )

@@ -1,21 +1,22 @@
 """The form of piano rolls and their parts, as a model keeps it."""
 
+import unicodedata
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt
 
 from impasto.core.settings import Settings
-from impasto.core.specs import (
-    DataSpec,
-)
+from impasto.core.specs import DataSpec
 
 MOST_PARTS = 8
 
-
 Role = Literal["melody", "harmony", "bass", "drums"]
+MidiByte = Annotated[int, Field(ge=0, le=127)]
 
 
-_MidiByte = Annotated[int, Field(ge=0, le=127)]
+def folded(name: str) -> str:
+    """A name without the differences of case, of accents' encoding and of half-width kana."""
+    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 class Part(Settings):
@@ -23,14 +24,18 @@ class Part(Settings):
 
     name: str
     role: Role = "harmony"
-    program: _MidiByte = 0
+    program: MidiByte = 0
     """Its commonest instrument, from 0."""
-    pitch: _MidiByte = 60
+    pitch: MidiByte = 60
     """The median of its notes."""
     share: Annotated[float, Field(ge=0, le=1)] = 1.0
     """Of all bars, those in which it plays."""
     is_line: bool = False
     """It all but never strikes two notes at once."""
+
+
+ONE_ROLL = Part(name="Music")
+"""Stands for all pitched notes, where no parts are learned."""
 
 
 class RollSpec(Settings):
@@ -41,11 +46,17 @@ class RollSpec(Settings):
     given: tuple[Literal["chords", "rhythm", "texture", "melody"], ...] = ()
     """What the model is conditioned on. With a melody, it draws only the rest."""
     pedal: bool = False
+    """`data.pedal`, with which any MIDI file is read for the model."""
     melody: str = "auto"
-    """These two say how MIDI files are read."""
+    """`data.melody`, which finds the melody in such a file."""
     parts: Annotated[tuple[Part, ...], Field(max_length=MOST_PARTS)] = ()
     """Their rolls lie side by side, any drums last. With none, all notes share one roll."""
     other_metres: Annotated[tuple[str, ...], Field(max_length=47)] = ()
+
+    @property
+    def accompanies(self) -> bool:
+        """Whether the model needs a melody as a condition, and draws only the rest."""
+        return "melody" in self.given
 
 
 class MidiSpec(DataSpec):

@@ -95,6 +95,6 @@ class MusicFamily(Family):
 
         from impasto.core.recipe_monitoring import Sheet
 
-        chords = "C G Am F" if "chords" in model.conditioner.given else None
+        chords = "C G Am F" if "chords" in model.ensemble.conditions else None
         pieces = model.compose(4, chords=chords, **in_few_steps(model))
         return Sheet(torch.stack([piece.picture() for piece in pieces]), 1)

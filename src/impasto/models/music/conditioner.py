@@ -20,7 +20,7 @@ from impasto.nn.limits import Dropout, Width
 Fields = Mapping[str, Tensor]
 """`chords` (B, T, 36); `rhythm` (B, T), -1 where free; and rolls of `texture` and `melody`."""
 Withheld = Mapping[str, Tensor]
-"""For each of them, (B,)."""
+"""For each condition, (B,): true for the examples that go without it."""
 
 _CHANNELS = {"chords": 3, "rhythm": 1, "texture": 2, "melody": 2}
 _FGG_CHORD_PITCHES = range(48, 72)
@@ -45,8 +45,9 @@ class MusicSettings(Settings):
     dropout: Dropout = 0.1
     """Share of training examples whose conditions are withheld. Guidance needs some."""
     chords: Code = default({})
+    """With form=attention: the encoder of chords."""
     texture: TextureCode = default({})
-    """These two are for form=attention."""
+    """With form=attention: the encoder of texture."""
 
 
 def texture_of(rolls: Tensor) -> Tensor:
@@ -56,7 +57,8 @@ def texture_of(rolls: Tensor) -> Tensor:
 
 def _lengths(rolls: Tensor) -> Tensor:
     """Each note's length at its onset, and otherwise 0: (B, 2, T, P) -> (B, T, P)."""
-    (onsets, sustains), total = (rolls > 0.5).unbind(1), rolls.shape[2]
+    onsets, sustains = (rolls > 0.5).unbind(1)
+    total = rolls.shape[2]
     steps = torch.arange(total, device=rolls.device)[:, None]
     breaks = pad(torch.where(sustains & ~onsets, total, steps)[:, 1:], (0, 0, 0, 1), value=total)
     ends = breaks.flip(1).cummin(1).values.flip(1)
@@ -73,46 +75,59 @@ class MusicConditioner(nn.Module):
 
     def __init__(self, settings: MusicSettings, spec: MidiSpec) -> None:
         super().__init__()
-        self.settings, self.given, self.shape = settings, spec.roll.given, spec.shape
+        self.settings = settings
+        self.names = spec.roll.given
+        self.shape = spec.shape
         self.ensemble = Ensemble(spec)
         metre = self.ensemble.metres[0]
-        self.beat, bars = metre.beat, spec.height // int(metre.steps)
+        self.beat = metre.beat
+        bars = spec.height // int(metre.steps)
         self.pieces = bars // 2 if bars % 2 == 0 else bars
+        """The stretches of a window that each get a code of their texture."""
         self.encoders = self._encoders() if settings.form == "attention" else nn.ModuleDict()
-        self.raw = [n for n in self.given if settings.form == "raw" and n in ("chords", "texture")]
+        self.attended: list[str] = []
+        """The conditions that become tokens to attend to. The others are `drawn`, as channels."""
+        if settings.form in ("attention", "raw"):
+            self.attended = [name for name in ("chords", "texture") if name in self.names]
+        self.drawn = [name for name in self.names if name not in self.attended]
         self._check()
-        self.drawn = [name for name in self.given if name not in (*self.encoders, *self.raw)]
-        codes = {
-            "chords": settings.chords.code_width,
-            "texture": self.pieces * settings.texture.code_width,
-        }
-        raw = {"chords": 36 * (spec.height // self.beat), "texture": spec.width}
-        grid = sum(_CHANNELS[name] for name in self.drawn)
-        self.spec = ConditionSpec(
-            grid=2 + 2 * ("melody" in self.given) if settings.form == "fgg" else grid,
-            sequence=sum(codes[name] for name in self.encoders) + sum(raw[n] for n in self.raw),
-        )
-        pitches = range(spec.roll.lowest, spec.roll.lowest + spec.width)
-        is_drawn = [settings.form != "fgg" or pitch in _FGG_CHORD_PITCHES for pitch in pitches]
-        classes = (torch.arange(12)[:, None] == torch.tensor(pitches) % 12) & torch.tensor(is_drawn)
+        self.spec = self._spec()
+        pitches = torch.tensor(self.ensemble.pitches)
+        classes = torch.arange(12)[:, None] == pitches % 12
+        if settings.form == "fgg":
+            classes &= (pitches >= _FGG_CHORD_PITCHES.start) & (pitches < _FGG_CHORD_PITCHES.stop)
         self.register_buffer("classes", classes.float(), persistent=False)
 
+    def _spec(self) -> ConditionSpec:
+        settings, (_, steps, pitches) = self.settings, self.shape
+        if settings.form == "fgg":
+            return ConditionSpec(grid=4 if "melody" in self.names else 2)
+        widths = {"chords": 36 * (steps // self.beat), "texture": pitches}
+        if settings.form == "attention":
+            widths["chords"] = settings.chords.code_width
+            widths["texture"] = self.pieces * settings.texture.code_width
+        return ConditionSpec(
+            grid=sum(_CHANNELS[name] for name in self.drawn),
+            sequence=sum(widths[name] for name in self.attended),
+        )
+
     def _encoders(self) -> nn.ModuleDict:
-        chords, texture, encoders = self.settings.chords, self.settings.texture, nn.ModuleDict()
-        if "chords" in self.given:
+        chords, texture = self.settings.chords, self.settings.texture
+        encoders = nn.ModuleDict()
+        if "chords" in self.names:
             encoders["chords"] = SequenceEncoder(36, chords.width, chords.code_width)
-        if "texture" in self.given:
+        if "texture" in self.names:
             sizes = self.beat, self.shape[2], texture.width, texture.code_width, texture.polydis
             encoders["texture"] = TextureEncoder(*sizes)
         return encoders
 
     def _check(self) -> None:
         form = self.settings.form
-        if form == "fgg" and set(self.given) - {"melody"} != {"chords", "rhythm"}:
+        if form == "fgg" and set(self.names) - {"melody"} != {"chords", "rhythm"}:
             raise UserError("form=fgg needs condition=chords+rhythm, or chords+rhythm+melody.")
         if form == "attention" and not self.encoders:
             raise UserError("form=attention is for chords or texture. Add one to the condition.")
-        if form == "raw" and len(self.raw) != 1:
+        if form == "raw" and len(self.attended) != 1:
             raise UserError("form=raw is for either chords or texture. Put one in the condition.")
         for name, unset in {"chords": Code(), "texture": TextureCode()}.items():
             if name not in self.encoders and getattr(self.settings, name) != unset:
@@ -122,32 +137,34 @@ class MusicConditioner(nn.Module):
                 )
 
     def read(self, batch: Batch) -> Fields:
+        """The conditions that a batch of real music meets."""
         roll = self.ensemble.merged(batch["roll"])
         fields = {**batch, "texture": roll, "rhythm": roll[:, 0].sum(2)}
-        return {name: fields[name] for name in self.given}
+        return {name: fields[name] for name in self.names}
 
     def withheld(self, noise: Noise) -> Withheld:
         """Draw the condition dropout: all at once, and each on its own. A rhythm mostly drops."""
-        share, draws = self.settings.dropout, noise.uniform(len(self.given) + 1).T
+        share = self.settings.dropout
+        draws = noise.uniform(len(self.names) + 1).T
         if self.settings.form == "fgg":
-            return {name: draws[n] < share for n, name in enumerate(self.given)}
-        alone = share if len(set(self.given) - {"rhythm"}) > 1 else 0
+            return {name: draws[n] < share for n, name in enumerate(self.names)}
+        alone = share if len(set(self.names) - {"rhythm"}) > 1 else 0
         return {
             name: (draws[-1] < share) | (draws[n] < (0.75 if name == "rhythm" else alone))
-            for n, name in enumerate(self.given)
+            for n, name in enumerate(self.names)
         }
 
     def code(self, name: str, field: Tensor) -> Tensor:
-        """(B, D) for chords, and (B * pieces, D) for texture."""
+        """An encoder's code: (B, D) for chords, and (B * pieces, D) for texture."""
         if name == "chords":
             return self.encoders[name](field[:, :: self.beat])
-        pieces = _lengths(field).view(len(field) * self.pieces, -1, field.shape[3])
+        pieces = _lengths(field).view(field.shape[0] * self.pieces, -1, field.shape[3])
         return self.encoders[name](pieces)
 
     def _tokens(self, name: str, field: Tensor) -> Tensor:
-        """(B, 1, D); but a raw texture has a token for each step."""
+        """Tokens to attend to, (B, 1, D). A raw texture has one for each step."""
         if name in self.encoders:
-            return self.code(name, field).view(len(field), 1, -1)
+            return self.code(name, field).view(field.shape[0], 1, -1)
         return field[:, :: self.beat].flatten(1)[:, None] if name == "chords" else _lengths(field)
 
     def condition(self, fields: Fields, withheld: Withheld) -> Condition:
@@ -161,13 +178,12 @@ class MusicConditioner(nn.Module):
             counts = unless_withheld("rhythm", fields["rhythm"])[:, None, :, None]
             pair = torch.cat([tones * counts, tones * (counts == 0)], 1)
             planes = [torch.where(counts < 0, -1 - tones, pair)]
-            planes += [unless_withheld(n, fields[n]) for n in self.given if n == "melody"]
+            planes += [unless_withheld(n, fields[n]) for n in self.names if n == "melody"]
         else:
             planes = [unless_withheld(n, self._planes(n, fields[n])) for n in self.drawn]
         with torch.no_grad():
             codes = [
-                unless_withheld(name, self._tokens(name, fields[name]))
-                for name in (*self.encoders, *self.raw)
+                unless_withheld(name, self._tokens(name, fields[name])) for name in self.attended
             ]
         return Condition(
             sequence=torch.cat(codes, 2) if codes else None,
@@ -176,15 +192,13 @@ class MusicConditioner(nn.Module):
 
     def pair(self, fields: Fields, count: int) -> tuple[Condition, Condition]:
         """For sampling: the condition with whatever is in `fields`, and that with nothing."""
-        zeros, (_, steps, _) = self.classes.new_zeros, self.shape
+        zeros, steps = self.classes.new_zeros, self.shape[1]
         shapes = {"chords": (steps, 36), "rhythm": (steps,)}  # the others are rolls
-        blank: Fields = {n: zeros(count, *shapes.get(n, self.shape)) for n in self.given}
+        blank: Fields = {name: zeros(count, *shapes.get(name, self.shape)) for name in self.names}
         whole = {**blank, **fields}
-        towards, away = (
-            self.condition(whole, {n: zeros(count).bool() | (n not in known) for n in self.given})
-            for known in (fields, ())
-        )
-        return towards, away
+        lacking: Withheld = {n: zeros(count).bool() | (n not in fields) for n in self.names}
+        everything: Withheld = {name: ~zeros(count).bool() for name in self.names}
+        return self.condition(whole, lacking), self.condition(whole, everything)
 
     def _planes(self, name: str, field: Tensor) -> Tensor:
         pitches = self.shape[2]

@@ -13,13 +13,18 @@ from impasto.core.phases import Batch
 from impasto.core.seeds import Noise
 
 # Shares of the examples. Bars, parts and registers are drawn apart, so they also come together.
-_CONTINUED, _WITH_GAP, _WITH_PARTS, _WITH_REGISTER = 0.4, 0.25, 0.35, 0.08
+_CONTINUED = 0.4
+_WITH_GAP = 0.25
+_WITH_PARTS = 0.35
+_WITH_REGISTER = 0.08
 _RECALLING = 0.75
-"""Of those that are continued."""
+"""The share of the continued examples that are shown an earlier place."""
 
 
 @dataclass(frozen=True)
 class Context:
+    """All that a denoiser is shown of a batch of windows, beside their noisy rolls."""
+
     known: Tensor
     """Rolls (B, 2, T, K * P). They count where `is_known`."""
     is_known: Tensor
@@ -30,7 +35,7 @@ class Context:
     """Rolls of an earlier place, which the music may repeat; or silence."""
     has_recalled: Tensor
     metre: Tensor
-    """Its number among the model's."""
+    """The metre's number among the model's."""
     shift: Tensor
     """The semitones by which training has moved the example. Told so, a model does not take the
     range of the moved notes for that of the real ones (Karras et al. 2022)."""
@@ -39,40 +44,52 @@ class Context:
 def unprompted(like: Tensor, metre: Tensor, bars: Tensor, parts: int) -> Context:
     """Nothing is known but the silence after the last whole bar. `bars`: each metre's steps."""
     count, _, steps, width = like.shape
-    bar, zeros = bars[metre][:, None], torch.zeros_like(like)
+    bar = bars[metre][:, None]
     is_over = (torch.arange(steps, device=like.device) // bar + 1) * bar > steps
-    is_known, none = is_over[:, :, None].expand(-1, -1, width), like.new_zeros(count)
-    return Context(zeros, is_known, like.new_zeros(count, steps, parts), zeros, none, metre, none)
+    silence = torch.zeros_like(like)
+    return Context(
+        known=silence,
+        is_known=is_over[:, :, None].expand(-1, -1, width),
+        plays=like.new_zeros(count, steps, parts),
+        recalled=silence,
+        has_recalled=like.new_zeros(count),
+        metre=metre,
+        shift=like.new_zeros(count),
+    )
 
 
 def for_training(batch: Batch, noise: Noise, bars: Tensor, parts: int) -> Context:
+    """Show each example a random share of its own notes. `bars`: each metre's steps."""
     roll, metre = batch["roll"], batch["metre"].long()
-    (_, _, steps, width), bar = roll.shape, bars[metre][:, None]
-    index, size = torch.arange(steps, device=roll.device) // bar, steps // bar
-    job, one, other, recalls, with_parts, side, edge = noise.uniform(7, 1).unbind(1)
-    for_knowing, for_telling = noise.uniform(2, parts).unbind(1)
+    _, _, steps, width = roll.shape
+    bar = bars[metre][:, None]
+    bar_number = torch.arange(steps, device=roll.device) // bar
+    whole_bars = steps // bar
+    job, gap_place, gap_length, recalls, with_parts, side, edge = noise.uniform(7, 1).unbind(1)
+    for_knowing, for_hinting = noise.uniform(2, parts).unbind(1)
 
-    is_continued, has_gap = job < _CONTINUED, job > 1 - _WITH_GAP
-    gap = (one * size).floor()
-    first = torch.where(is_continued, size // 2, gap * has_gap)
-    stop = torch.where(has_gap, gap + 1 + (other * (size - gap)).floor(), size)
-    by_bar = (index < first) | (index >= stop)
+    is_continued = job < _CONTINUED
+    has_gap = job > 1 - _WITH_GAP
+    gap = (gap_place * whole_bars).floor()
+    first = torch.where(is_continued, whole_bars // 2, gap * has_gap)
+    stop = torch.where(has_gap, gap + 1 + (gap_length * (whole_bars - gap)).floor(), whole_bars)
+    by_bar = (bar_number < first) | (bar_number >= stop)
     by_part = for_knowing < for_knowing.amax(1, keepdim=True).clamp(max=0.5)
     by_part &= with_parts < _WITH_PARTS
     is_above = torch.linspace(-0.3, 1.3, width // parts, device=roll.device) > edge
     by_pitch = (side < _WITH_REGISTER) & (is_above == (side < _WITH_REGISTER / 2))
     is_known = by_bar[:, :, None, None] | by_part[:, None, :, None] | by_pitch[:, None, None]
 
-    same_bar = (index[:, :, None] == index[:, None]).to(roll.dtype)
+    same_bar = (bar_number[:, :, None] == bar_number[:, None]).to(roll.dtype)
     is_played = same_bar @ roll[:, 0].unflatten(2, (parts, -1)).sum(3) > 0
-    # A part is told of none of its bars, of some, or of all.
-    chances = noise.uniform(steps, parts).gather(1, index[:, :, None].expand(-1, -1, parts))
-    is_told = (chances < 3 * for_telling[:, None] - 1.2) & (index < size)[:, :, None]
+    # Whether a part plays is shown for none of its bars, for some, or for all.
+    chances = noise.uniform(steps, parts).gather(1, bar_number[:, :, None].expand(-1, -1, parts))
+    is_hinted = (chances < 3 * for_hinting[:, None] - 1.2) & (bar_number < whole_bars)[:, :, None]
     has_recalled = batch["has_recalled"] * (is_continued & (recalls < _RECALLING))[:, 0]
     return Context(
         known=roll,
         is_known=is_known.flatten(2),
-        plays=(2 * is_played.to(roll.dtype) - 1) * is_told,
+        plays=(2 * is_played.to(roll.dtype) - 1) * is_hinted,
         recalled=batch["recalled"] * has_recalled.view(-1, 1, 1, 1),
         has_recalled=has_recalled,
         metre=metre,

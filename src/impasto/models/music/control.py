@@ -1,4 +1,4 @@
-"""Holding a roll to a scale and a rhythm."""
+"""Holding a roll to a scale and a rhythm, and a single line to one note at a time."""
 
 from dataclasses import dataclass, replace
 
@@ -16,21 +16,20 @@ class Control:
     counts: Tensor | None = None
     """(T,): the notes that must begin at each step; -1 where any number may."""
     columns: Tensor | None = None
-    """(K * P,): the only ones that it acts on."""
+    """(K * P,), true for the columns that the scale and the rhythm act on."""
     parts: int = 1
     must_play: Tensor | None = None
     """(T, K), true in each bar in which a part must begin a new note."""
     bar: int = 16
 
     def window(self, here: slice, steps: int, device: torch.device) -> "Control":
-        """For the steps `here`, filled up to so many."""
+        """The control of the steps `here`, padded to a window of `steps`."""
 
         def cut(line: Tensor | None) -> Tensor | None:
             if line is None:
                 return None
-            return pad(line[here], (0, 0) * (line.ndim - 1) + (0, steps - len(line[here]))).to(
-                device
-            )
+            padding = (0, 0) * (line.ndim - 1) + (0, steps - len(line[here]))
+            return pad(line[here], padding).to(device)
 
         columns = None if self.columns is None else self.columns.to(device)
         allowed, counts, must_play = map(cut, (self.allowed, self.counts, self.must_play))
@@ -62,12 +61,9 @@ class Control:
         chances = pad(chances, (0, 0, 0, -steps % self.bar), value=-torch.inf)
         by_bar = chances.unflatten(2, (self.parts, -1)).unflatten(1, (-1, self.bar)).transpose(2, 3)
         best, cell = by_bar.flatten(3).max(3, keepdim=True)
-        is_best = torch.zeros_like(by_bar.flatten(3), dtype=torch.bool).scatter(
-            3, cell, best <= 0.5
-        )
-        is_struck = (
-            is_best.view_as(by_bar).transpose(2, 3).reshape(chances.shape)[:, :steps] & is_open
-        )
+        none = torch.zeros_like(by_bar.flatten(3), dtype=torch.bool)
+        is_best = none.scatter(3, cell, best <= 0.5).view_as(by_bar)
+        is_struck = is_best.transpose(2, 3).reshape(chances.shape)[:, :steps] & is_open
         return torch.stack([onsets.masked_fill(is_struck, 0.5 + margin), sustains], 1)
 
     def _in_scale_and_rhythm(self, clean: Tensor, margin: float, free: Tensor) -> Tensor:
@@ -77,17 +73,18 @@ class Control:
         onsets, sustains = clean.unbind(1)
         free = free if self.columns is None else free & self.columns
         is_open = free if self.allowed is None else free & self.allowed
-        own = ((onsets > 0.5) & free).sum(2, keepdim=True)
-        is_set, is_able = torch.zeros_like(own, dtype=torch.bool), is_open
+        wanted = ((onsets > 0.5) & free).sum(2, keepdim=True)
+        is_set = torch.zeros_like(wanted, dtype=torch.bool)
+        is_able = is_open
         if self.counts is not None:
             is_set = self.counts[:, None] >= 0
-            own = torch.where(is_set, self.counts[:, None], own)
+            wanted = torch.where(is_set, self.counts[:, None], wanted)
             # Two parts on one pitch would be heard as one note.
             by_part = onsets.masked_fill(~is_open, -torch.inf).unflatten(2, (self.parts, -1))
             numbers = torch.arange(self.parts, device=clean.device)[:, None]
             is_able = is_open & (~is_set | (by_part.argmax(2, keepdim=True) == numbers).flatten(2))
         ranks = onsets.masked_fill(~is_able, -torch.inf).argsort(2, descending=True).argsort(2)
-        chosen = (ranks < own) & is_able
+        chosen = (ranks < wanted) & is_able
         # What is on its side already, and is not prescribed, stays as it is.
         is_moved = is_set | ~is_open | (chosen != (onsets > 0.5))
         edited = torch.where(chosen, onsets.clamp(min=on), onsets.clamp(max=off))
@@ -95,3 +92,22 @@ class Control:
         sustains = torch.where(is_silenced, sustains.clamp(max=off), sustains)
         result = torch.stack([torch.where(is_moved, edited, onsets), sustains], 1)
         return result if self.columns is None else torch.where(self.columns, result, clean)
+
+
+def as_line(rolls: Tensor, is_known: Tensor) -> Tensor:
+    """One part's rolls (B, 2, T, P), with each note ended by the next.
+
+    Of notes that begin together, one that `is_known` (B, T, P) stays; or else that nearest to the
+    middle of the line. A longer run needs this ever less.
+    """
+    onsets, sustains = rolls.unbind(1)
+    steps, keys = (torch.arange(size, device=rolls.device) for size in onsets.shape[1:])
+    middle = (onsets * keys).sum((1, 2)) / onsets.sum((1, 2)).clamp(min=1)
+    nearness = 1 / (1 + (keys - middle[:, None, None]).abs()) + is_known
+    best, chosen = (onsets * nearness).max(2)
+    is_struck = best > 0
+    latest = (steps * is_struck).cummax(1).values
+    is_chosen = chosen.gather(1, latest)[..., None] == keys
+    breaks = (~is_struck & ((sustains * is_chosen).sum(2) == 0)).cumsum(1)
+    is_held = ~is_struck & is_struck.gather(1, latest) & (breaks == breaks.gather(1, latest))
+    return (is_chosen[:, None] & torch.stack([is_struck, is_held], 1)[..., None]).to(rolls.dtype)

@@ -35,7 +35,7 @@ class TextureEncoder(nn.Module):
         maps = self.blur(lengths[:, None])
         # Polydis cuts the maps into as many pieces as there are beats, without turning them first.
         beats = maps if self.is_polydis else maps.transpose(1, 2)
-        return self.sequence(self.mix(beats.reshape(len(maps), maps.shape[2], -1)))
+        return self.sequence(self.mix(beats.reshape(maps.shape[0], maps.shape[2], -1)))
 
 
 class SequenceDecoder(nn.Module):

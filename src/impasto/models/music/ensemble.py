@@ -7,25 +7,29 @@ from torch import Tensor
 
 from impasto.core.errors import UserError, listed, suggestion
 from impasto.data.midi.metre import Metre
-from impasto.data.midi.spec import MidiSpec, Part
-from impasto.data.midi.track_names import folded
+from impasto.data.midi.spec import ONE_ROLL, MidiSpec, folded
 
 Names = str | Sequence[str] | None
 """Parts by name or by role; also several in one text, with commas."""
 
 
 class Ensemble:
-    """A model that has learned no parts counts as having one, which plays everything."""
+    """What a model plays and follows. One that has learned no parts has one, for all notes."""
 
     def __init__(self, spec: MidiSpec) -> None:
         roll = spec.roll
-        assert roll is not None
-        self.has_parts = bool(roll.parts)
-        self.parts = roll.parts or (Part(name="Music"),)
+        self.learned_parts = roll.parts
+        self.parts = roll.parts or (ONE_ROLL,)
+        self.conditions = roll.given
+        self.accompanies = roll.accompanies
+        self.takes_melody = roll.accompanies or bool(roll.parts)
+        """Whether it can play to a melody: as its condition, or as one of its parts."""
         self.pitches = range(roll.lowest, roll.lowest + spec.width)
         self.metres = [Metre.parse(name) for name in (roll.metre, *roll.other_metres)]
-        self.steps, self.width = spec.height, len(self.parts) * spec.width
-        """Of a window."""
+        self.steps = spec.height
+        """The sixteenths in a window."""
+        self.width = len(self.parts) * spec.width
+        """The columns of a roll, in which the parts lie side by side."""
         self.pitched = [n for n, part in enumerate(self.parts) if part.role != "drums"]
         tunes = [n for n in self.pitched if self.parts[n].role == "melody"]
         self.lead = max(tunes, key=self._share, default=0)
@@ -46,11 +50,12 @@ class Ensemble:
         return chosen.flatten()
 
     def place(self, part: int) -> slice:
+        """The columns of one part."""
         return slice(part * len(self.pitches), (part + 1) * len(self.pitches))
 
     def merged(self, rolls: Tensor) -> Tensor:
         """All pitched parts in one roll: (B, 2, T, K * P) -> (B, 2, T, P)."""
-        if not self.has_parts:
+        if not self.learned_parts:
             return rolls
         by_part = rolls.unflatten(3, (len(self.parts), -1))[:, :, :, : len(self.pitched)]
         onsets, sustains = by_part.sum(3).clamp(max=1).to(rolls.dtype).unbind(1)
@@ -58,18 +63,21 @@ class Ensemble:
 
     def find(self, name: str) -> int | None:
         """The part of this name; or else the busiest of this role."""
-        parts = list(enumerate(self.parts)) if self.has_parts else []
-        found = [n for n, part in parts if folded(part.name) == folded(name)]
-        found = found or [n for n, part in parts if part.role == folded(name)]
-        return max(found, key=self._share, default=None)
+        parts = list(enumerate(self.learned_parts))
+        named = [n for n, part in parts if folded(part.name) == folded(name)]
+        of_role = [n for n, part in parts if part.role == folded(name)]
+        return max(named or of_role, key=self._share, default=None)
 
     def number(self, name: str) -> int:
-        if (found := self.find(name)) is None:
+        """The part that `find` finds. Any other name is refused."""
+        part = self.find(name)
+        if part is None:
             raise UserError(self.lacks(name))
-        return found
+        return part
 
     def lacks(self, name: str) -> str:
-        if not self.has_parts:
+        """The message for a name that is none of the parts."""
+        if not self.learned_parts:
             return f"This model has learned no parts, so it has no {name!r}. Train a new one."
         known = [part.name for part in self.parts]
         return f"This model has no part {name!r}.{suggestion(name, known)} It has {listed(known)}."
@@ -90,7 +98,7 @@ class Ensemble:
         return metre
 
     def metre_number(self, metre: Metre) -> int:
-        return [own.sounds_like(metre) for own in self.metres].index(True)
+        return [known.sounds_like(metre) for known in self.metres].index(True)
 
     @property
     def metres_in_words(self) -> str:
@@ -98,5 +106,7 @@ class Ensemble:
 
 
 def names_in(names: Names) -> list[str]:
-    texts = [] if names is None else [names] if isinstance(names, str) else names
+    if names is None:
+        return []
+    texts = [names] if isinstance(names, str) else names
     return [word.strip() for text in texts for word in str(text).split(",")]

@@ -14,7 +14,8 @@ from impasto.evaluation.evaluator import Evaluator, Measure, batches_of
 from impasto.evaluation.scores import Scores
 from impasto.models.music import metrics
 
-_USUAL_SAMPLES, _MOST_REAL = 96, 2000
+_USUAL_SAMPLES = 96
+_MOST_REAL = 2000
 _OVERLAPS = ("pitch_overlap", "duration_overlap", "density_overlap")
 
 
@@ -23,25 +24,26 @@ class MusicEvaluator(Evaluator):
     neither_is_better = ("cells_on",)
 
     def offers(self) -> Mapping[tuple[str, ...], Measure]:
-        chords = ["onsets_in_chord"] * ("chords" in self.model.conditioner.given)
-        by_part = [
-            metrics.score_name(kind, part)
-            for part in self.model.spec.roll.parts
-            for kind in ("pitch", "duration", "velocity")
-            if (part.role, kind) != ("drums", "duration")
-        ]
-        return {("cells_on", *chords, "sustains_without_onset", *_OVERLAPS, *by_part): self._rolls}
+        names = ["cells_on"]
+        if "chords" in self.model.ensemble.conditions:
+            names.append("onsets_in_chord")
+        names += ["sustains_without_onset", *_OVERLAPS]
+        for part in self.model.spec.roll.parts:
+            names += metrics.histograms_of(part)
+        return {tuple(names): self._rolls}
 
     def _rolls(self, scores: Scores) -> None:
-        """A window for each real one, on its conditions but for the rhythm, with nothing forced."""
-        model, device, drawn, done = self.model, self.model.device, [], 0
+        """Draw a window for each real one, on its conditions but for the rhythm, and score both."""
+        model, device = self.model, self.model.device
+        sampling = model.sampling(**self.options)
         batches = list(batches_of(self.held_out, self.samples or _USUAL_SAMPLES))
+        drawn = []
+        done = 0
         for batch in batches:
-            rows = range(done, done := done + len(batch["roll"]))
+            rows = range(done, done + len(batch["roll"]))
+            done = rows.stop
             noise = Noise(self.seed, "eval", rows=rows, total=done, device=device, portable=True)
-            drawn.append(
-                model.like(to_device(batch, device), noise, model.sampling(**self.options)).cpu()
-            )
+            drawn.append(model.like(to_device(batch, device), noise, sampling).cpu())
         tones = torch.cat([b["chords"] for b in batches]).numpy()[..., 12:24] > 0
         everything = list(map(planes_of, batches_of(self.held_out, _MOST_REAL)))
         all_rolls, all_notes = self._merged(everything), self._notes(everything)
@@ -64,7 +66,7 @@ class MusicEvaluator(Evaluator):
             scores.warnings.append(f"The sample is small: figures from {done} windows are rough.")
 
     def _merged(self, batches: Sequence[Tensor]) -> Roll:
-        return np.vstack([self.model.ensemble.merged(own[:, :2]).numpy() > 0 for own in batches])
+        return self.model.ensemble.merged(torch.cat(list(batches))[:, :2]).numpy() > 0
 
     def _notes(self, batches: Sequence[Tensor]) -> Notes:
         windows = (planes for batch in batches for planes in batch.numpy())

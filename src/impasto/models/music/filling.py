@@ -1,5 +1,6 @@
 """Filling in music of any length, in overlapping windows."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,9 +14,9 @@ from impasto.core.model import Model, evaluating
 from impasto.core.nested import to_device
 from impasto.core.seeds import Noise
 from impasto.data.midi.recall import FARTHEST, recalled_distance
+from impasto.models.music.context import Context
 from impasto.models.music.form import Section, returning
-from impasto.models.music.request import Request
-from impasto.models.music.sampling import Sampling
+from impasto.models.music.request import Request, Sampling
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Canvas:
     """(4, T, K * P) of int8: the notes that stay."""
     redo: Tensor
     """(T, K * P): the cells to draw."""
-    plays: Tensor | None = None
+    plays: Tensor
     """(T, K): 1 in a bar where a part must play, -1 where it rests, and 0 if it is free."""
     sections: Sequence[Section] = ()
     insists: bool = False
@@ -50,7 +51,8 @@ def filled(
     """
     filler = _Filler(model, canvas, request, options, repeat_noise)
     count = model.at_once(model.spec.height * model.spec.width)
-    for rows in (range(row, min(row + count, n)) for row in range(first, n, count)):
+    for start in range(first, n, count):
+        rows = range(start, min(start + count, n))
         noise = Noise(seed, "sample", rows=rows, total=n, device=model.device, portable=True)
         with torch.no_grad(), evaluating(model):
             takes = filler.fill(noise)
@@ -61,96 +63,102 @@ class _Filler:
     """Draws window by window, each given all that is known by then."""
 
     def __init__(
-        self, model: Model, canvas: Canvas, request: Request, options: Sampling, repeats: bool
+        self, model: Model, canvas: Canvas, request: Request, options: Sampling, repeat_noise: bool
     ) -> None:
-        self.model, self.options, self.repeats_noise = model, options, repeats
-        self.ensemble, self.lines = (ensemble := model.ensemble), request.lines()
-        self.metre, self.bar = ensemble.metre_number(request.metre), int(request.metre.steps)
-        self.span = ensemble.steps // self.bar * self.bar
+        self.model = model
+        self.options = options
+        self.repeat_noise = repeat_noise
+        self.ensemble = request.ensemble
+        self.lines = request.lines()
+        self.metre = self.ensemble.metre_number(request.metre)
+        self.bar = int(request.metre.steps)
+        self.span = self.ensemble.steps // self.bar * self.bar
         """The steps of a window that hold whole bars."""
         self.length = len(canvas.redo)
-        spare = max(self.span - self.length, -self.length % self.bar)
-        beyond = canvas.redo.any(0) | (not ensemble.has_parts)
-        self.redo = torch.cat([canvas.redo, beyond.expand(spare, -1)])
-        self.planes = pad(canvas.planes, (0, 0, 0, spare))
-        plays = (
-            torch.zeros(self.length, len(ensemble.parts)) if canvas.plays is None else canvas.plays
-        )
-        self.plays = pad(plays.float(), (0, 0, 0, spare))
         self.sections = canvas.sections or [Section(range(self.length))]
-        self.fields, self.control = request.over(len(self.redo), canvas.redo.any(0))
+        # A canvas is lengthened to whole bars and to a window. What is drawn there is dropped.
+        spare = max(self.span - self.length, -self.length % self.bar)
+        columns = canvas.redo.any(0)
+        self.redo = torch.cat([canvas.redo, columns.expand(spare, -1)])
+        self.planes = pad(canvas.planes, (0, 0, 0, spare))
+        self.plays = pad(canvas.plays, (0, 0, 0, spare))
+        self.fields, self.control = request.over(len(self.redo), columns)
         if canvas.insists:
             self.control = replace(self.control, must_play=self.plays > 0, bar=self.bar)
         model.require(self.fields)
 
     def fill(self, noise: Noise) -> Tensor:
-        takes, left, bar = self.planes.repeat(len(noise.rows), 1, 1, 1), self.redo.clone(), self.bar
-        is_left = left.view(len(left) // bar, -1).any(1)
+        """The planes of a take for each row of the noise."""
+        takes = self.planes.repeat(len(noise.rows), 1, 1, 1)
+        left = self.redo.clone()
         for section in self.sections:
-            start, stop = section.steps.start, -(-section.steps.stop // bar) * bar
+            start = section.steps.start
+            stop = math.ceil(section.steps.stop / self.bar) * self.bar
             if section.source is not None:
-                kept = returning(section, self.ensemble, bar, self.lines)
-                first = restruck(takes[:, :, section.source :][:, :, : stop - start])
-                takes[:, :, start:stop] = first * kept
+                kept = returning(section, self.ensemble, self.bar, self.lines)
+                first_time = takes[:, :, section.source : section.source + stop - start]
+                takes[:, :, start:stop] = restruck(first_time) * kept
                 left[start:stop] &= ~kept
-                is_left[start // bar : stop // bar] = (
-                    left[start:stop].view(-1, kept[:bar].numel()).any(1)
-                )
-            while is_left[start // bar : stop // bar].any():
-                here = self._next_window(is_left)
-                is_continued = section.source is None and self._is_continued(is_left, here)
-                drawn = self._window(
-                    noise, takes, left[here], here, start if is_continued else None
-                )
+            while left[start:stop].any():
+                here = self._next_window(left)
+                context = self._context(takes, left[here], here)
+                if section.source is None and self._is_continued(left[here]):
+                    context = self._recalling(context, takes, here, start)
+                drawn = self._window(noise, takes[:, :, here], context, here)
                 done = slice(here.start, min(here.stop, stop))
                 takes[:, :, done] = drawn[:, :, : done.stop - done.start]
-                left[done], is_left[done.start // bar : done.stop // bar] = False, False
+                left[done] = False
         return takes[:, :, : self.length]
 
-    def _next_window(self, is_left: Tensor) -> slice:
-        """Around the first bars that are still to do; if those are many, half a window before."""
-        size, first = self.span // self.bar, int(is_left.byte().argmax())
+    def _by_bar(self, cells: Tensor) -> Tensor:
+        """For each bar of (T, K * P), whether any of its cells is true."""
+        return cells.view(len(cells) // self.bar, -1).any(1)
+
+    def _next_window(self, left: Tensor) -> slice:
+        """The window around the first bars `left` to do; if they are many, it is half done."""
+        is_left = self._by_bar(left)
+        size = self.span // self.bar
+        first = int(is_left.byte().argmax())
         run = int(is_left[first : first + size].cumprod(0).sum())
         before = size // 2 if run >= size else (size - run + 1) // 2
         start = max(0, min(first - before, len(is_left) - size)) * self.bar
         return slice(start, start + self.span)
 
-    def _is_continued(self, is_left: Tensor, here: slice) -> bool:
-        """Whether the window's first half is done, and its end is not."""
-        own = is_left[here.start // self.bar : here.stop // self.bar]
-        return self.ensemble.has_parts and bool(own[-1]) and not own[: len(own) // 2].any()
+    def _is_continued(self, left: Tensor) -> bool:
+        """Whether a window's first half is done, and its end is not."""
+        is_left = self._by_bar(left)
+        return bool(is_left[-1]) and not is_left[: len(is_left) // 2].any()
 
-    def _window(
-        self, noise: Noise, takes: Tensor, redo: Tensor, here: slice, recalls_since: int | None
-    ) -> Tensor:
-        """The planes of a window, with the cells to `redo` drawn."""
-        model, count, before = self.model, len(takes), takes[:, :, here]
-        known, redo = self._padded(restruck(before)), self._padded(redo)
-        context = replace(
-            model.unprompted(count, self.metre),
-            known=known[:, :2].float(),
-            is_known=~redo.expand(count, -1, -1),
+    def _context(self, takes: Tensor, redo: Tensor, here: slice) -> Context:
+        """What the denoiser is shown of the window `here`, whose cells to `redo` are unknown."""
+        count = len(takes)
+        return replace(
+            self.model.unprompted(count, self.metre),
+            known=self._padded(restruck(takes[:, :2, here])).float(),
+            is_known=~self._padded(redo).expand(count, -1, -1),
             plays=self._padded(self.plays[here]).expand(count, -1, -1),
         )
-        if recalls_since is not None:
-            recalled, found = zip(
-                *(self._recalled(t, here, recalls_since) for t in takes), strict=True
-            )
-            rolls = self._padded(restruck(torch.stack(recalled))).float()
-            context = replace(context, recalled=rolls, has_recalled=torch.tensor(found).float())
-        context, fields = to_device((context, self._fields(here, count)), model.device)
+
+    def _recalling(self, context: Context, takes: Tensor, here: slice, since: int) -> Context:
+        """The context, with the place after `since` that is most like each take's music so far."""
+        rolls, flags = zip(*(self._recalled(take, here, since) for take in takes), strict=True)
+        recalled = self._padded(restruck(torch.stack(rolls))).float()
+        return replace(context, recalled=recalled, has_recalled=torch.tensor(flags).float())
+
+    def _window(self, noise: Noise, before: Tensor, context: Context, here: slice) -> Tensor:
+        """The planes `before` of the window `here`, with the cells that are not known drawn."""
+        model, redo = self.model, ~context.is_known
+        context, fields = to_device((context, self._fields(here, len(before))), model.device)
         control = self.control.window(here, self.ensemble.steps, model.device)
         rolls = model.draw(partial(self._noise, noise), fields, self.options, context, control)
-        # A given note that came without a velocity gets one too.
+        # A known note that came without a velocity gets one too.
         pending = redo | self._padded((before[:, 0] > 0) & (before[:, 2] == 0))
-        drawn = model.performed(rolls, context, noise, known[:, 2:], pending).cpu()
-        changes = torch.stack(
-            [redo.expand_as(pending), redo.expand_as(pending), pending, pending], 1
-        )
+        drawn = model.performed(rolls, context, noise, self._padded(before[:, 2:]), pending).cpu()
+        changes = torch.stack([redo, redo, pending, pending], 1)
         return torch.where(changes[:, :, : self.span], drawn[:, :, : self.span], before)
 
     def _padded(self, x: Tensor) -> Tensor:
-        """With silence after the whole bars. Time is the last axis but one."""
+        """Whole bars, with silence up to a window's end. Time is the last axis but one."""
         return pad(x, (0, 0, 0, self.ensemble.steps - self.span))
 
     def _fields(self, here: slice, count: int) -> Mapping[str, Tensor]:
@@ -164,7 +172,7 @@ class _Filler:
         return {name: rows(line) for name, line in self.fields.items()}
 
     def _recalled(self, take: Tensor, here: slice, since: int) -> tuple[Tensor, bool]:
-        """The roll of the earlier place that is most like the music so far, as in training."""
+        """The roll of the earlier place that is most like the music so far, and if there is one."""
         now = here.start + self.span // self.bar // 2 * self.bar
         since = max(since, here.start - FARTHEST * self.bar)
         step, column = take[0, since:now].nonzero().numpy().T
@@ -176,8 +184,8 @@ class _Filler:
 
     def _noise(self, noise: Noise) -> Tensor:
         steps = self.ensemble.steps
-        drawn = self.model.normal(noise, self.bar if self.repeats_noise else steps)
-        return drawn.repeat(1, 1, -(-steps // drawn.shape[2]), 1)[:, :, :steps]
+        drawn = self.model.normal(noise, self.bar if self.repeat_noise else steps)
+        return drawn.repeat(1, 1, math.ceil(steps / drawn.shape[2]), 1)[:, :, :steps]
 
 
 def restruck(rolls: Tensor) -> Tensor:

@@ -28,7 +28,9 @@ def parse_form(form: str, bars: int | None, bar: int) -> list[Section]:
             lengths.setdefault(section.name, section.bars)
     named = [Named(name, length or lengths.get(name)) for name, length in named]
     each = _shared_length(named, bars)
-    sections, firsts, start = [], dict[Named, int](), 0
+    sections = []
+    firsts: dict[Named, int] = {}
+    start = 0
     for section in named:
         stop = start + (section.bars or each) * bar
         sections.append(Section(range(start, stop), firsts.get(section)))
@@ -54,7 +56,7 @@ def _shared_length(named: list[Named], bars: int | None) -> int:
 
 
 def laid_out(lines: Mapping[str, Tensor], sections: list[Section]) -> dict[str, Tensor]:
-    """Chords and the like for each step.
+    """Chords, a rhythm or a texture, laid out over the steps of a form.
 
     They go to the new sections in turn, and return with them. Any that are too long for that are
     taken to be written out for the whole piece.
@@ -63,7 +65,8 @@ def laid_out(lines: Mapping[str, Tensor], sections: list[Section]) -> dict[str, 
     fresh = 0
     for steps, source in sections:
         if source is None:
-            places[steps.start] = torch.arange(fresh, fresh := fresh + len(steps))
+            places[steps.start] = torch.arange(fresh, fresh + len(steps))
+            fresh += len(steps)
         else:
             places[steps.start] = places[source]
     time = torch.cat(list(places.values()))

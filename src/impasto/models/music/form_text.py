@@ -3,7 +3,7 @@
 import re
 import string
 import unicodedata
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -56,15 +56,14 @@ def read_form(form: str) -> list[Named]:
         text = re.sub(pattern, replacement, text)
     words = list(_words(text))
     sections: list[Named] = []
-    numbers: dict[str, int] = defaultdict(int)
+    numbers: Counter[str] = Counter()
     for word in words:
-        if not (match := _SECTION.fullmatch(word)):
+        match = _SECTION.fullmatch(word)
+        if not match:
             raise UserError(f"Cannot read {form!r} as a form, at {word!r}. {_HELP}")
         names = _names_in(match["name"], is_alone=len(words) == 1)
-        for name in names[:-1]:
-            numbers[name] += 1
+        numbers.update(names)
         # A number may count a section's returns, as in "Verse 1, Verse 2". Any other is ambiguous.
-        numbers[names[-1]] += 1
         if int(match["number"] or 0) > numbers[names[-1]]:
             raise UserError(f"Cannot read {form!r} as a form, at the number in {word!r}. {_HELP}")
         bars = int(match["bars"]) if match["bars"] else None

@@ -12,9 +12,9 @@ class MusicGuide(Guide):
         if command == "inpaint":
             return {"input": None, "mode": "redo", "track": "", "bars": "", **always}
         usual: dict[str, Any] = {}
-        if "chords" in model.conditioner.given:
+        if "chords" in model.ensemble.conditions:
             usual["chords"] = "C G/B Am7 F"
-        if "melody" in model.conditioner.given or model.ensemble.has_parts:
+        if model.ensemble.takes_melody:
             usual["melody"] = None
         return {**usual, "form": "", "bars": None, **always}
 

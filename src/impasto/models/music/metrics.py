@@ -14,7 +14,7 @@ def cells_on(rolls: Roll) -> float:
 
 
 def onsets_in_chord(rolls: Roll, tones: NDArray[np.bool_], lowest: int) -> float:
-    """`tones` is (N, T, 12). Steps without a chord do not count."""
+    """The share of onsets on the chords' `tones` (N, T, 12). Steps without a chord do not count."""
     onsets = rolls[:, 0] & tones.any(2, keepdims=True)
     inside = tones[:, :, (lowest + np.arange(rolls.shape[3])) % 12]
     return float((onsets & inside).sum() / max(1, onsets.sum()))
@@ -31,36 +31,37 @@ def overlaps(rolls: Roll, real: Roll, bar: int) -> dict[str, float]:
     """The area that the histograms of pitches, lengths and notes per bar share: 1 is all."""
 
     def values(rolls: Roll) -> dict[str, NDArray[np.int64]]:
-        found = lengths(rolls)
+        at_onsets = lengths(rolls)
         per_bar = rolls[:, 0].reshape(-1, bar * rolls.shape[3]).sum(1)
-        return {"pitch": found.nonzero()[2], "duration": found[found > 0], "density": per_bar // 2}
+        durations = at_onsets[at_onsets > 0]
+        return {"pitch": at_onsets.nonzero()[2], "duration": durations, "density": per_bar // 2}
 
     theirs = values(real)
     return {name: shared_area(ours, theirs[name]) for name, ours in values(rolls).items()}
 
 
 def of_parts(drawn: Notes, real: Notes, parts: Sequence[Part]) -> dict[str, float]:
-    """For each part that the real notes have, the areas that its histograms share with theirs.
-
-    They have a bin for each pitch, each length in steps and each eight velocities. Drums have no
-    length.
-    """
-    found, kinds = {}, {"pitch": (PITCH, 1), "duration": (LENGTH, 1), "velocity": (VELOCITY, 8)}
+    """For each part that the real notes have, the areas that its histograms share with theirs."""
+    areas = {}
     for number, part in enumerate(parts):
         ours, theirs = (notes[notes[:, PART] == number] for notes in (drawn, real))
-        for name, (column, size) in kinds.items():
-            if len(theirs) and (part.role, name) != ("drums", "duration"):
-                bins = (notes[:, column] // size for notes in (ours, theirs))
-                found[score_name(name, part)] = shared_area(*bins)
-    return found
+        if len(theirs):
+            for name, (column, size) in histograms_of(part).items():
+                areas[name] = shared_area(ours[:, column] // size, theirs[:, column] // size)
+    return areas
 
 
-def score_name(kind: str, part: Part) -> str:
-    return f"{kind}_overlap_{'_'.join(part.name.lower().replace(',', ' ').split())}"
+def histograms_of(part: Part) -> dict[str, tuple[int, int]]:
+    """The names of a part's scores, each with its column of the notes and the size of its bins."""
+    kinds = {"pitch": (PITCH, 1), "duration": (LENGTH, 1), "velocity": (VELOCITY, 8)}
+    if part.role == "drums":
+        del kinds["duration"]
+    name = "_".join(part.name.lower().replace(",", " ").split())
+    return {f"{kind}_overlap_{name}": bins for kind, bins in kinds.items()}
 
 
 def shared_area(one: NDArray[np.int64], other: NDArray[np.int64]) -> float:
-    """Of the histograms of two sets of whole numbers."""
+    """The area that the histograms of two sets of whole numbers share, from 0 to 1."""
     size = max(one.max(initial=0), other.max(initial=0)) + 1
     shares = [np.bincount(x, minlength=size) / max(1, len(x)) for x in (one, other)]
     return float(np.minimum(shares[0], shares[1]).sum())

@@ -42,7 +42,8 @@ class RollMixer(nn.Module):
         if condition.vector is not None:
             features = torch.cat([features, condition.vector], 1)
         parts = [x] if condition.grid is None else [x, condition.grid]
-        h, embedding = self.stem(torch.cat([p.transpose(0, 1) for p in parts])), self.time(features)
+        h = self.stem(torch.cat([part.transpose(0, 1) for part in parts]))
+        embedding = self.time(features)
         for block in self.blocks:
             h = block(h, embedding)
         return self.out(h).transpose(0, 1)
@@ -80,7 +81,7 @@ class _Block(nn.Module):
         nn.init.zeros_(self.steer.weight)
         self.gate, self.value = _ChannelLinear(width, width), _ChannelLinear(width, width)
         self.timed, self.pitched = _ChannelLinear(width, width), _ChannelLinear(width, width)
-        self.along_time, self.along_pitch = (_ToeplitzKernel(width, own) for own in reach)
+        self.along_time, self.along_pitch = (_ToeplitzKernel(width, far) for far in reach)
         self.out = _ChannelLinear(width, width, gain=0)
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:

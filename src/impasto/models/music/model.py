@@ -1,10 +1,9 @@
 """A trained diffusion model of piano rolls, which draws any length in overlapping windows."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import pairwise
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import torch
 from torch import Tensor
@@ -23,33 +22,34 @@ from impasto.models.music import MusicFamily
 from impasto.models.music.canvases import blank_canvas, canvas_of_roll, piece_of
 from impasto.models.music.conditioner import Fields, MusicConditioner, MusicSettings
 from impasto.models.music.context import Context, unprompted
-from impasto.models.music.control import Control
-from impasto.models.music.denoising import Output, RollDenoiser
+from impasto.models.music.control import Control, as_line
+from impasto.models.music.denoising import LEAST_MARGIN, RollDenoiser
 from impasto.models.music.ensemble import Ensemble, Names
 from impasto.models.music.filling import filled
-from impasto.models.music.lines import as_line
+from impasto.models.music.one_roll import OneRollDenoiser, PlainDenoiser
 from impasto.models.music.parts_denoiser import PartsDenoiser
 from impasto.models.music.performer import Performer
 from impasto.models.music.pictures import rolls_png
-from impasto.models.music.request import Request, checked_roll
-from impasto.models.music.sampling import Sampling
+from impasto.models.music.request import Request, Sampling, checked_roll
 from impasto.nn.limits import Width
 from impasto.nn.processes import Ddpm, Level, Process
 from impasto.nn.samplers import guided, repaint, sampler_named
 
 
 class Music(Model):
+    """Draws the notes of each part by diffusion, and then gives them velocities and timing."""
+
     class Config(Settings):
         network: Annotated[Choice, one_of("roll denoiser")] = default("mixer")
         """mixer, unet, or your own class."""
         process: Annotated[Choice, one_of("process")] = default("flow")
         """flow or ddpm."""
-        output: Output = "notes"
+        output: Literal["notes", "plain"] = "notes"
         """notes scores onsets and sustains as a chain; plain predicts what the process says."""
         conditioner: MusicSettings = default({})
         sampling: Sampling = default({})
         performer_width: Width = 96
-        """Of the network that gives the notes of parts their velocities and timing."""
+        """Width of the network that gives the notes of parts their velocities and timing."""
 
     family = MusicFamily()
     config: Config
@@ -61,43 +61,38 @@ class Music(Model):
         if not isinstance(spec, MidiSpec):
             raise UserError("A model of music needs MIDI files. Use the recipe music.")
         super().__init__(config, spec)
-        self.ensemble = ensemble = Ensemble(spec)
-        self.metre, self.pitches = ensemble.metres[0], ensemble.pitches
+        self.ensemble = Ensemble(spec)
+        self.pitches = self.ensemble.pitches
+        self.metre = self.ensemble.metres[0]
         self.bar = int(self.metre.steps)
-        bars = torch.tensor([int(metre.steps) for metre in ensemble.metres])
+        bars = torch.tensor([int(metre.steps) for metre in self.ensemble.metres])
         self.register_buffer("bars", bars, persistent=False)
         self.process: Process = config.process.build()
         self.conditioner = MusicConditioner(config.conditioner, spec)
         self._check(config)
-        network, condition = config.network, self.conditioner.spec
-        self.denoiser = (
-            PartsDenoiser(network, self.process, condition, ensemble)
-            if ensemble.has_parts
-            else RollDenoiser(
-                network,
-                self.process,
-                config.output,
-                condition,
-                shape=spec.shape,
-                beat=self.metre.beat,
-                bar=self.bar,
-            )
-        )
-        self.performer = Performer(config.performer_width, ensemble) if ensemble.has_parts else None
+        arguments = config.network, self.process, self.conditioner.spec, self.ensemble
+        self.denoiser: RollDenoiser
+        if spec.roll.parts:
+            self.denoiser = PartsDenoiser(*arguments)
+            self.performer: Performer | None = Performer(config.performer_width, self.ensemble)
+        else:
+            kind = PlainDenoiser if config.output == "plain" else OneRollDenoiser
+            self.denoiser = kind(*arguments)
+            self.performer = None
 
     def _check(self, config: Config) -> None:
-        """Defaults that cannot work should fail now, not after the training."""
+        """Refuse settings that cannot work now, and not after the training."""
         self._levels(self.sampling())
-        own = type(self.process).model_fields.get("prediction")
-        if config.output == "notes" and own and vars(self.process)["prediction"] != own.default:
+        changed = self.process.model_dump(exclude_defaults=True)
+        if config.output == "notes" and "prediction" in changed:
             raise UserError("model.process.prediction needs model.output=plain. Leave it out.")
-        is_usual = config.output == "notes" and config.conditioner.form == "channels"
-        if self.ensemble.has_parts and not is_usual:
-            raise UserError(
-                "Parts need model.output=notes and model.conditioner.form=channels. Leave those as "
-                "they are, or set data.parts=none."
-            )
-        if not self.ensemble.has_parts and config.performer_width != self.Config().performer_width:
+        if self.spec.roll.parts:
+            if config.output != "notes" or config.conditioner.form != "channels":
+                raise UserError(
+                    "Parts need model.output=notes and model.conditioner.form=channels. Leave "
+                    "those as they are, or set data.parts=none."
+                )
+        elif config.performer_width != self.Config().performer_width:
             raise UserError(
                 "model.performer_width is for a model with parts. Leave it out, or set "
                 "data.parts=auto."
@@ -135,18 +130,29 @@ class Music(Model):
         what is given, and at least one window. `track` names the parts that are to play.
         `repeat_noise` gives each bar the same noise.
         """
-        wishes = chords, texture, melody, rhythm, soft_rhythm, key, scale, style
-        request = Request(self.spec, self.ensemble.metre(metre), *wishes)
+        request = Request(
+            self.ensemble,
+            self.ensemble.metre(metre),
+            chords=chords,
+            texture=texture,
+            melody=melody,
+            rhythm=rhythm,
+            soft_rhythm=soft_rhythm,
+            key=key,
+            scale=scale,
+            style=style,
+        )
         options = self.sampling(
             steps=steps, guidance=guidance, rescale=rescale, sampler=sampler, repeats=repeats
         )
-        canvas, request = blank_canvas(self.ensemble, request, bars, form, track, guidance)
-        is_new, rolls = canvas.planes[:2] == 0, [torch.empty(0)]
+        canvas, request = blank_canvas(request, bars, form, track, guidance)
         require_count(n)
-        for takes in filled(
-            self, canvas, request, options, n=n, seed=seed, repeat_noise=repeat_noise
-        ):
-            (on_batch or rolls.append)(self.ensemble.merged(takes[:, :2] * is_new).float())
+        is_new = canvas.planes[:2] == 0
+        rolls = [torch.empty(0)]
+        keep = on_batch or rolls.append
+        batches = filled(self, canvas, request, options, n=n, seed=seed, repeat_noise=repeat_noise)
+        for takes in batches:
+            keep(self.ensemble.merged(takes[:, :2] * is_new).float())
         as_png = partial(rolls_png, pitches=self.pitches, metre=request.metre)
         return displayed(torch.cat(rolls), as_png)
 
@@ -165,20 +171,17 @@ class Music(Model):
         seed: int = 0,
         repeat_noise: bool = False,
         first: int = 0,
-        **wishes: Any,
+        **options: Any,
     ) -> Iterator[Piece]:
-        """What `compose` gives, one by one, from the piece numbered `first`."""
-        changes = {key: wishes.pop(key) for key in Sampling.model_fields if key in wishes}
-        request, ensemble = Request(self.spec, self.ensemble.metre(metre), **wishes), self.ensemble
-        options = self.sampling(**changes)
-        canvas, request = blank_canvas(
-            ensemble, request, bars, form, track, changes.get("guidance")
-        )
+        """New pieces one by one, from the number `first` up to `n`. It takes `sample`'s options."""
+        sampling, wishes = self.sampling_and_wishes(options)
+        request = Request(self.ensemble, self.ensemble.metre(metre), **wishes)
+        canvas, request = blank_canvas(request, bars, form, track, options.get("guidance"))
         require_count(n)
         for takes in filled(
-            self, canvas, request, options, n=n, seed=seed, repeat_noise=repeat_noise, first=first
+            self, canvas, request, sampling, n=n, seed=seed, repeat_noise=repeat_noise, first=first
         ):
-            yield from (piece_of(planes, ensemble, request) for planes in takes)
+            yield from (piece_of(planes, request) for planes in takes)
 
     def inpaint(
         self,
@@ -203,20 +206,37 @@ class Music(Model):
         roll = checked_roll(roll, "music", self.spec.width).float()
         if not isinstance(mask, Tensor) or mask.shape != roll.shape[1:]:
             raise UserError(f"Give the mask as a tensor {tuple(roll.shape[1:])}, like the roll.")
-        wishes = chords, texture, melody, rhythm, soft_rhythm, key, scale, style
-        request, redo = Request(self.spec, self.metre, *wishes), mask.cpu() > 0.5
+        request = Request(
+            self.ensemble,
+            self.metre,
+            chords=chords,
+            texture=texture,
+            melody=melody,
+            rhythm=rhythm,
+            soft_rhythm=soft_rhythm,
+            key=key,
+            scale=scale,
+            style=style,
+        )
+        redo = mask.cpu() > 0.5
         options = self.sampling(steps=steps, guidance=guidance, rescale=rescale, repeats=repeats)
-        canvas = canvas_of_roll(self.ensemble, request, roll, redo)
+        canvas = canvas_of_roll(request, roll, redo)
         (takes,) = filled(self, canvas, request, options, n=1, seed=seed)
         return torch.where(redo, takes[0, :2, :, self.ensemble.place(self.ensemble.main)], roll)
 
+    def sampling_and_wishes(self, options: Mapping[str, Any]) -> tuple[Sampling, dict[str, Any]]:
+        """Divide a caller's options into the sampler's settings, and the fields of a `Request`."""
+        wishes = dict(options)
+        changes = {key: wishes.pop(key) for key in Sampling.model_fields if key in wishes}
+        return self.sampling(**changes), wishes
+
     def sampling(self, **changes: object) -> Sampling:
-        """The model's own settings, with those that are not None on top."""
-        given = {key: value for key, value in changes.items() if value is not None}
-        if "steps" in given:
-            given["times"] = ()
-        options = validate(Sampling, self.config.sampling.model_dump() | given)
-        can_guide = self.conditioner.given and self.config.conditioner.dropout
+        """The model's settings for sampling, with the `changes` that are not None on top."""
+        changes = {key: value for key, value in changes.items() if value is not None}
+        if "steps" in changes:
+            changes["times"] = ()
+        options = validate(Sampling, self.config.sampling.model_dump() | changes)
+        can_guide = self.ensemble.conditions and self.config.conditioner.dropout
         if options.guidance != 1 and not can_guide:
             raise UserError(
                 "Guidance needs a model with a condition, and with model.conditioner.dropout above "
@@ -227,28 +247,29 @@ class Music(Model):
         return options
 
     def _levels(self, options: Sampling) -> list[Level]:
-        if not (times := options.times):
-            return self.process.levels(options.steps)
-        process, is_falling = self.process, all(a > b for a, b in pairwise(times))
+        process, times = self.process, options.times
+        if not times:
+            return process.levels(options.steps)
+        is_falling = all(a > b for a, b in pairwise(times))
         if not (isinstance(process, Ddpm) and is_falling and times[0] < process.timesteps):
             raise UserError("model.sampling.times must be falling levels of a ddpm process.")
         return process.levels_at(times)
 
     def require(self, fields: Fields) -> None:
-        """What a model has never trained without must be given."""
+        """Refuse to go without a condition that training never withheld."""
         settings = self.config.conditioner
-        for name in set(self.conditioner.given) - fields.keys():
-            is_fixed = name == "chords" and settings.form == "fgg"
-            if is_fixed or not (settings.dropout or (name == "rhythm" and settings.form != "fgg")):
+        optional = set(self.ensemble.conditions) if settings.dropout else set()
+        if settings.form == "fgg":
+            optional.discard("chords")
+        else:
+            optional.add("rhythm")
+        for name in self.ensemble.conditions:
+            if name not in fields and name not in optional:
                 raise UserError(f"This model cannot do without {name}. Give --{name}.")
 
     def normal(self, noise: Noise, steps: int | None = None) -> Tensor:
         """Noise for a window, or for so many steps of one."""
-        shape = 2, steps or self.spec.height, self.ensemble.width
-        if not self.ensemble.has_parts:
-            return noise.normal(*shape)
-        # Rolls of parts are wide and their batches small: `normal` would draw mostly in vain.
-        return math.sqrt(2) * (2 * noise.bulk_uniform(*shape) - 1).clamp(min=-1 + 1e-7).erfinv()
+        return self.denoiser.normal(noise, 2, steps or self.spec.height, self.ensemble.width)
 
     def unprompted(self, count: int, metre: Tensor | int = 0) -> Context:
         """The context of so many windows that are all new. `metre` is its number, or each one's."""
@@ -265,33 +286,33 @@ class Music(Model):
         control: Control = Control(),  # noqa: B008
     ) -> Tensor:
         """One window of rolls (B, 2, T, K * P). The conditions that `fields` lacks are withheld."""
-        x, denoiser, free = fresh(), self.denoiser, ~context.is_known
+        denoiser, free, known = self.denoiser, ~context.is_known, context.known
+        x = fresh()
         towards, away = self.conditioner.pair(fields, len(x))
 
         def denoise(x: Tensor, level: Level) -> Tensor:
-            output_for = partial(denoiser.output, x, x.new_full((len(x),), level.time), *level[1:])
-            output = output_for(towards, context)
+            time = x.new_full((len(x),), level.time)
+            output = denoiser.output(x, time, level.alpha, level.sigma, towards, context)
             if options.guidance != 1 and fields:
-                output = guided(
-                    output, output_for(away, context), options.guidance, options.rescale
-                )
+                unguided = denoiser.output(x, time, level.alpha, level.sigma, away, context)
+                output = guided(output, unguided, options.guidance, options.rescale)
             if not output.isfinite().all():
                 raise NotFinite()
-            # A chain's estimate is a probability, which must become certain as the noise goes.
-            margin = 0.001 if denoiser.is_plain else max(0.001, level.alpha**2 / 2)
-            return control.edit(denoiser.clean(output, x, level, context), margin, free)
+            clean = denoiser.clean(output, x, level, context)
+            return control.edit(clean, denoiser.margin(level), free)
 
-        levels, known = self._levels(options), context.known
-        if free.all() or (self.ensemble.has_parts and options.repeats == 1):
+        levels = self._levels(options)
+        if free.all() or (denoiser.sees_context and options.repeats == 1):
             x = sampler_named(options.sampler)(denoise, x, levels, fresh)
         else:
             redo = free[:, None]
             x = repaint(denoise, x, levels, fresh, known=known, redo=redo, repeats=options.repeats)
-        rolls = torch.where(free[:, None], control.edit(x, 0.001, free) > 0.5, known > 0.5).float()
+        is_on = control.edit(x, LEAST_MARGIN, free) > 0.5
+        rolls = torch.where(free[:, None], is_on, known > 0.5).float()
         for number, part in enumerate(self.ensemble.parts):
             if part.is_line and control.counts is None:
-                own = self.ensemble.place(number)
-                rolls[..., own] = as_line(rolls[..., own], context.is_known[..., own])
+                place = self.ensemble.place(number)
+                rolls[..., place] = as_line(rolls[..., place], context.is_known[..., place])
         return torch.where(free[:, None], rolls, known)
 
     def performed(

@@ -41,16 +41,17 @@ def surprise(scores: Tensor, seen: Tensor, roll: Tensor) -> Tensor:
     fresh, again, held = _potentials(scores, seen)
     onset, sustain = roll.permute(1, 2, 0, 3)
     before = pad((onset + sustain)[:-1], (0, 0, 0, 0, 1, 0))
-    own = onset * torch.lerp(fresh, again, before) + sustain * held
+    chosen = onset * torch.lerp(fresh, again, before) + sustain * held
     normaliser = softplus(_forward(fresh, torch.logaddexp(again, held))[1:])
-    return (normaliser - own).mean((0, 2))
+    return (normaliser - chosen).mean((0, 2))
 
 
 def expected_roll(scores: Tensor, seen: Tensor) -> Tensor:
     """The probability of an onset, and of a sustain, in each cell: (B, 2, T, P)."""
     fresh, again, held = _potentials(scores, seen)
     going_on = torch.logaddexp(again, held)
-    past, ahead = _forward(fresh, going_on)[:-1], [torch.zeros_like(fresh[0])]
+    past = _forward(fresh, going_on)[:-1]
+    ahead = [torch.zeros_like(fresh[0])]
     for step in range(len(fresh) - 1, 0, -1):
         ahead.append(softplus(going_on[step] + ahead[-1]) - softplus(fresh[step] + ahead[-1]))
     future = torch.stack(ahead[::-1])

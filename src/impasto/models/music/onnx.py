@@ -7,14 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from impasto.interop.onnx.graphs import (
-    LEVEL_PORTS,
-    Graph,
-    Port,
-    alternating,
-    port,
-    schedule,
-)
+from impasto.interop.onnx.graphs import LEVEL_PORTS, Graph, Port, alternating, port, schedule
 from impasto.interop.onnx.stand_ins import StandIns
 from impasto.interop.onnx.usage import Sampling
 from impasto.interop.onnx.writer import write_graphs
@@ -30,14 +23,15 @@ def write(model: Music, folder: Path) -> str:
 
 
 def _graphs(model: Music, free: bool) -> Iterator[Graph]:
-    given, shape, ensemble = model.conditioner.given, model.spec.shape, model.ensemble
+    ensemble, shape = model.ensemble, model.spec.shape
+    names = ensemble.conditions
     wide = 2, ensemble.steps, ensemble.width
 
-    def denoise(noisy: Tensor, time: Tensor, alpha: Tensor, sigma: Tensor, **asked: Any) -> Tensor:
-        withheld: dict[str, Tensor] = {n: asked["withheld"][:, i] for i, n in enumerate(given)}
-        condition = model.conditioner.condition(asked, withheld)
+    def denoise(noisy: Tensor, time: Tensor, alpha: Tensor, sigma: Tensor, **ports: Any) -> Tensor:
+        withheld: dict[str, Tensor] = {n: ports["withheld"][:, i] for i, n in enumerate(names)}
+        condition = model.conditioner.condition(ports, withheld)
         level = batched_level(time, alpha, sigma)
-        metre = asked.get("metre", 0 * time).long()
+        metre = ports.get("metre", 0 * time).long()
         context = unprompted(noisy, metre, model.bars, len(ensemble.parts))
         output = model.denoiser.output(noisy, time, level.alpha, level.sigma, condition, context)
         return model.denoiser.clean(output, noisy, level, context)
@@ -52,14 +46,14 @@ def _graphs(model: Music, free: bool) -> Iterator[Graph]:
         "melody": port("a roll to accompany", sparse, *shape),
     }
     meaning = f"onsets and sustains by sixteenth and pitch from {model.pitches.start}, with noise"
-    if ensemble.has_parts:
+    if len(ensemble.parts) > 1:
         meaning += f"; the {len(ensemble.parts)} parts of config.json lie side by side"
     inputs = {"noisy": port(meaning, torch.randn, *wide), **LEVEL_PORTS}
     if len(ensemble.metres) > 1:
         inputs["metre"] = port(f"from 0, among {ensemble.metres_in_words}", torch.zeros)
-    if given:
-        inputs |= {name: fields[name] for name in given}
-        inputs["withheld"] = port(f"true to ignore: {', '.join(given)}", alternating, len(given))
+    if names:
+        inputs |= {name: fields[name] for name in names}
+        inputs["withheld"] = port(f"true to ignore: {', '.join(names)}", alternating, len(names))
     clean = Port(("batch", *wide), "the expected roll; in the end, over 0.5 is a note")
     yield Graph("denoiser", denoise, inputs, {"clean": clean})
 

@@ -16,7 +16,7 @@ from impasto.data.midi.rolls import LAGS
 from impasto.models.music.ensemble import Ensemble
 
 _TRAINED_NOTES = 256
-"""Of a window. A fixed number keeps the shapes of a step the same."""
+"""The notes of a window that are trained on. A fixed number keeps a step's shapes the same."""
 _DECIDED = 1, 2, 4, 7, 12, 20, 35, 60, 100, 170, 2**31
 """The notes that have their touch after each pass. The first few set it for all the rest."""
 _SURE = 20.0
@@ -54,13 +54,12 @@ class Performer(nn.Module):
         super().__init__()
         self.parts, self.pitches = len(ensemble.parts), len(ensemble.pitches)
         pooled = (2 * _NEIGHBOURHOODS + 1) * _POOLED + 2 * (2 * _BESIDE + 1)
-        own = self.parts + STEPS_PER_QUARTER + 12
-        self.network = nn.Sequential(
-            *(nn.Linear(pooled + own, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()),
-            out := nn.Linear(width, 2 + len(LAGS)),
-        )
+        of_note = self.parts + STEPS_PER_QUARTER + 12
+        hidden = nn.Linear(pooled + of_note, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
+        out = nn.Linear(width, 2 + len(LAGS))
         nn.init.zeros_(out.weight)
         nn.init.zeros_(out.bias)
+        self.network = nn.Sequential(*hidden, out)
         constants = {
             "lags": LAGS,
             "beats": [metre.beat for metre in ensemble.metres],
@@ -90,18 +89,19 @@ class Performer(nn.Module):
     def error(self, roll: Tensor, touch: Tensor, metre: Tensor, noise: Noise) -> dict[str, Tensor]:
         """The surprise at the notes' velocities and lags, given those of a random share of them."""
         notes = self._notes(roll, touch, min(_TRAINED_NOTES, roll[0, 0].numel()))
-        part, chances = notes.column // self.pitches, noise.uniform(2 + self.parts)
+        part = notes.column // self.pitches
+        chances = noise.uniform(2 + self.parts)
         # Any part may be all new; and so may all that comes after some step.
         share = chances[:, :1] ** 2 * (chances[:, 2:] > 0.2).gather(1, part)
         share = torch.where(notes.step < roll.shape[2] * (2 * chances[:, 1:2] - 1), 1, share)
         has_touch = notes.real & (notes.velocity > 0)
-        is_told = has_touch & (noise.uniform(part.shape[1]) < share)
-        centre, spread, logits = self._predict(notes, is_told, metre, roll.shape[2])
+        is_shown = has_touch & (noise.uniform(part.shape[1]) < share)
+        centre, spread, logits = self._predict(notes, is_shown, metre, roll.shape[2])
         velocity = notes.velocity.clamp(min=1)
         low, high = ((self.edges[part, v] - centre) / spread for v in (velocity - 1, velocity))
         likely = logsigmoid(high) + logsigmoid(-low) + (1e-12 - (low - high).expm1()).log()
         lagging = cross_entropy(logits.transpose(1, 2), notes.lag, reduction="none")
-        asked = (has_touch & ~is_told).float()
+        asked = (has_touch & ~is_shown).float()
         weights = asked / asked.sum(1, keepdim=True).clamp(min=1) / len(roll)
         return {"velocity": -(weights * likely).sum(), "timing": (weights * lagging).sum()}
 
@@ -110,7 +110,8 @@ class Performer(nn.Module):
     ) -> Tensor:
         """`touch` (B, 2, T, K * P), with that of the onsets drawn where `pending` (B, T, K * P)."""
         steps = roll.shape[2]
-        notes = self._notes(roll, touch, max(1, int(roll[:, 0].sum((1, 2)).max())))
+        most_notes = max(1, int(roll[:, 0].sum((1, 2)).max()))
+        notes = self._notes(roll, touch, most_notes)
         order, for_velocity = (
             noise.bulk_uniform(roll[0, 0].numel()).gather(1, notes.cell) for _ in range(2)
         )
@@ -118,53 +119,56 @@ class Performer(nn.Module):
         for_lag = noise.uniform(steps).gather(1, notes.step // STEPS_PER_QUARTER)
         is_new = notes.real & pending.flatten(1).gather(1, notes.cell)
         ranks = order.masked_fill(~is_new, 2).argsort(1).argsort(1)
-        is_told = notes.real & ~is_new & (notes.velocity > 0)
+        is_shown = notes.real & ~is_new & (notes.velocity > 0)
         edges = self.edges[notes.column // self.pitches][..., 1:-1]
         for decided in _DECIDED:
-            centre, spread, logits = self._predict(notes, is_told, metre, steps)
+            centre, spread, logits = self._predict(notes, is_shown, metre, steps)
             velocity = 1 + (edges < (centre + spread * for_velocity.logit(1e-6))[..., None]).sum(2)
             lag = (logits.softmax(2).cumsum(2)[..., :-1] < for_lag[..., None]).sum(2)
-            now = is_new & ~is_told & (ranks < decided)
+            now = is_new & ~is_shown & (ranks < decided)
             notes = notes._replace(
                 velocity=torch.where(now, velocity, notes.velocity),
                 lag=torch.where(now, lag, notes.lag),
             )
-            is_told = is_told | now
+            is_shown = is_shown | now
+            if decided >= most_notes:
+                break
         drawn = torch.stack([notes.velocity, self.lags[notes.lag]], 1).to(touch.dtype)
-        return (
-            touch.flatten(2).scatter(2, notes.cell[:, None].expand(-1, 2, -1), drawn).view_as(touch)
-        )
+        cells = notes.cell[:, None].expand(-1, 2, -1)
+        return touch.flatten(2).scatter(2, cells, drawn).view_as(touch)
 
     def _notes(self, roll: Tensor, touch: Tensor, count: int) -> _Notes:
         """The first `count` notes."""
-        (_, _, steps, width), device = roll.shape, roll.device
+        _, _, steps, width = roll.shape
+        device = roll.device
         earliness = torch.arange(steps * width, 0, -1, device=device)
-        found, cell = (roll[:, 0].flatten(1) * 2 * steps * width + earliness).topk(count)
+        priority, cell = (roll[:, 0].flatten(1) * 2 * steps * width + earliness).topk(count)
         step, column = cell // width, cell % width
         held = roll[:, 1].gather(2, column[:, None].expand(-1, steps, -1))
         is_later = torch.arange(steps, device=device)[:, None] > step[:, None]
         length = 1 + (is_later & ((is_later * (1 - held)).cumsum(1) == 0)).sum(1)
         velocity, lag = (plane.flatten(1).gather(1, cell).long() for plane in touch.unbind(1))
         number = (lag[..., None] == self.lags).float().argmax(2)
-        return _Notes(cell, step, column, length, velocity, number, found > 2 * steps * width)
+        return _Notes(cell, step, column, length, velocity, number, priority > 2 * steps * width)
 
     def _predict(
-        self, notes: _Notes, is_told: Tensor, metre: Tensor, steps: int
+        self, notes: _Notes, is_shown: Tensor, metre: Tensor, steps: int
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Each note's centre and spread among its `edges`, and the logits of its lag."""
-        with torch.autocast(is_told.device.type, enabled=False):
-            features = self._features(notes, is_told, metre, steps)
+        with torch.autocast(is_shown.device.type, enabled=False):
+            features = self._features(notes, is_shown, metre, steps)
             output = self.network(features.to(self.edges.dtype))
         return output[..., 0], output[..., 1].clamp(-6, 2).exp(), output[..., 2:] + self.lag_odds
 
-    def _features(self, notes: _Notes, is_told: Tensor, metre: Tensor, steps: int) -> Tensor:
+    def _features(self, notes: _Notes, is_shown: Tensor, metre: Tensor, steps: int) -> Tensor:
+        """Each note's input, (B, N, D): itself, and means over the shown notes around it."""
         part, key = notes.column // self.pitches, notes.column % self.pitches
         velocity = notes.velocity.clamp(min=1)
         below, up_to = (self.edges[part, v].sigmoid() for v in (velocity - 1, velocity))
         loud = ((below + up_to) / 2).logit(1e-3)
         height = (key - self.pitches / 2) / 12
-        told = [torch.ones_like(loud), loud, loud**2, *_flags(notes.lag, len(LAGS)).unbind(2)[1:]]
-        values = torch.stack([*(x * is_told for x in told), notes.real, height * notes.real], 2)
+        touch = [torch.ones_like(loud), loud, loud**2, *_flags(notes.lag, len(LAGS)).unbind(2)[1:]]
+        values = torch.stack([*(x * is_shown for x in touch), notes.real, height * notes.real], 2)
 
         at_step, of_part = _flags(notes.step, steps), _flags(part, self.parts)
         by_step = at_step.transpose(1, 2) @ (of_part[..., None] * values[:, :, None]).flatten(2)
@@ -188,8 +192,8 @@ class Performer(nn.Module):
         beside = pad(struck, (0, 0, _BESIDE, _BESIDE)).unfold(1, 2 * _BESIDE + 1, 1)
         beside = (at_step @ beside.flatten(2)).unflatten(2, (self.parts, -1))
         in_bar = notes.step % bar[:, 0]
-        own = [height, notes.length.float().log(), notes.length == 1, in_bar == 0]
-        own += [in_bar % beat == 0, in_bar / bar[:, 0], *(key >> bit & 1 for bit in range(6))]
+        of_note = [height, notes.length.float().log(), notes.length == 1, in_bar == 0]
+        of_note += [in_bar % beat == 0, in_bar / bar[:, 0], *(key >> bit & 1 for bit in range(6))]
         return torch.cat(
             [
                 *pooled,
@@ -197,7 +201,7 @@ class Performer(nn.Module):
                 beside.amax(2),
                 of_part,
                 _flags(in_bar % STEPS_PER_QUARTER, STEPS_PER_QUARTER),
-                torch.stack([x.float() for x in own], 2),
+                torch.stack([x.float() for x in of_note], 2),
             ],
             2,
         )

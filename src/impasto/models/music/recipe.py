@@ -1,5 +1,6 @@
 """Training a model of music: the denoiser, the performer, and any encoders of its conditions."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
@@ -29,14 +30,17 @@ from impasto.models.music.parts_denoiser import PartsDenoiser
 from impasto.models.music.pictures import draw_planes
 
 CONDITIONS = ("chords", "rhythm", "texture", "melody")
-_PREVIEWED, _PREVIEW_STEPS = 4, 10
+_PREVIEWED = 4
+_PREVIEW_STEPS = 10
 
 
 def _parse_condition(value: Any) -> str:
     words = value if isinstance(value, list | tuple) else str(value).replace(",", "+").split("+")
     names = {str(word).strip().lower() for word in words}
-    if names in ({"none"}, {"auto"}):
-        return "none" if "none" in names else "chords+rhythm"
+    if names == {"none"}:
+        return "none"
+    if names == {"auto"}:
+        return "chords+rhythm"
     if not names or not names <= set(CONDITIONS):
         raise ValueError(f"give none, or some of {', '.join(CONDITIONS)}, as in chords+melody")
     return "+".join(name for name in CONDITIONS if name in names)
@@ -62,8 +66,10 @@ class MusicRecipe(Recipe):
     def __init__(self, config: Config, spec: MidiSpec) -> None:
         super().__init__()
         self.model = Music(config.model, spec)
-        conditioner, self.decoders = self.model.conditioner, nn.ModuleDict()
-        beats, octaves = spec.height // conditioner.beat, -(-spec.width // 12)
+        self.decoders = nn.ModuleDict()
+        conditioner = self.model.conditioner
+        beats = spec.height // conditioner.beat
+        octaves = math.ceil(spec.width / 12)
         targets = {
             "chords": (beats, 36),
             "texture": (beats // conditioner.pieces, 2 * conditioner.beat * octaves),
@@ -73,42 +79,49 @@ class MusicRecipe(Recipe):
             self.decoders[name] = SequenceDecoder(sizes.code_width, sizes.width, *targets[name])
 
     def start_from(self, source: Any) -> None:
-        if source.conditioner.given != self.model.conditioner.given:
-            raise UserError("The model of train.init has another condition. Leave condition out.")
         ours, theirs = self.model.ensemble, source.ensemble
-        if ours.parts != theirs.parts or (ours.has_parts and ours.metres != theirs.metres):
+        if ours.conditions != theirs.conditions:
+            raise UserError("The model of train.init has another condition. Leave condition out.")
+        if ours.parts != theirs.parts or (ours.learned_parts and ours.metres != theirs.metres):
             raise UserError(
                 "The model of train.init has other parts or metres. Leave data.parts and "
                 "data.metre out; or, for others, train a new model without train.init."
             )
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
-        encoders = {"encoders": [self.model.conditioner, self.decoders]} if self.decoders else {}
-        performer = {"performer": [self.model.performer]} if self.model.performer else {}
-        return {"main": [self.model.denoiser], **performer, **encoders}
+        groups: dict[str, list[nn.Module]] = {"main": [self.model.denoiser]}
+        if self.model.performer:
+            groups["performer"] = [self.model.performer]
+        if self.decoders:
+            groups["encoders"] = [self.model.conditioner, self.decoders]
+        return groups
 
     def survey(self, batches: Iterable[Batch]) -> None:
         """Count the pitches, velocities and lags, unless a trained model has brought its own."""
         denoiser, performer = self.model.denoiser, self.model.performer
         if performer and isinstance(denoiser, PartsDenoiser) and not denoiser.usual.any():
             counts = [(b["roll"][:, 0].sum((0, 1)), *performer.counts(b["touch"])) for b in batches]
-            onsets, *touch = (torch.stack(own).sum(0) for own in zip(*counts, strict=True))
+            onsets, *touch = (torch.stack(kind).sum(0) for kind in zip(*counts, strict=True))
             denoiser.fit(onsets)
             performer.fit(*touch)
 
     def phases(self) -> Sequence[Phase]:
-        encoders = [Phase("encoders", self._autoencoding, "encoders")] if self.decoders else []
-        # The performer has far less to learn.
-        touch = [Phase("performer", self._performing, "performer", every=2)]
-        return [*encoders, Phase("main", self._loss, "main"), *touch[: bool(self.model.performer)]]
+        phases = [Phase("main", self._loss, "main")]
+        if self.decoders:
+            phases.insert(0, Phase("encoders", self._autoencoding, "encoders"))
+        if self.model.performer:  # it has far less to learn
+            phases.append(Phase("performer", self._performing, "performer", every=2))
+        return phases
 
     def _loss(self, batch: Batch, step: Step) -> Loss:
-        conditioner, roll = self.model.conditioner, batch["roll"]
+        model, conditioner, roll = self.model, self.model.conditioner, batch["roll"]
         condition = conditioner.condition(conditioner.read(batch), conditioner.withheld(step.noise))
-        model, context = self.model, None
-        noise, levels = model.normal(step.noise), step.noise.stratified()
-        if model.ensemble.has_parts:
+        noise = model.normal(step.noise)
+        levels = step.noise.stratified()
+        if model.denoiser.sees_context:
             context = for_training(batch, step.noise, model.bars, len(model.ensemble.parts))
+        else:
+            context = model.unprompted(len(roll))
         return Loss({"denoising": model.denoiser.error(roll, noise, levels, condition, context)})
 
     def _performing(self, batch: Batch, step: Step) -> Loss:
@@ -118,7 +131,8 @@ class MusicRecipe(Recipe):
 
     def _autoencoding(self, batch: Batch, step: Step) -> Loss:
         """A code must give back the chords; or the texture, which says nothing of the harmony."""
-        conditioner, terms = self.model.conditioner, {}
+        conditioner = self.model.conditioner
+        terms = {}
         for name, decoder in self.decoders.items():
             field = conditioner.read(batch)[name]
             logits = decoder(conditioner.code(name, field)).float()
@@ -134,11 +148,10 @@ class MusicRecipe(Recipe):
         return Loss(terms)
 
     def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
-        loss = self._loss(batch, step).terms["denoising"]
-        return {
-            "loss": loss,
-            **(self._performing(batch, step).terms if self.model.performer else {}),
-        }
+        scores = {"loss": self._loss(batch, step).terms["denoising"]}
+        if self.model.performer:
+            scores |= self._performing(batch, step).terms
+        return scores
 
     def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
         return health.overfitting(rows, "loss", "raise data.transpose")
@@ -148,14 +161,15 @@ class MusicRecipe(Recipe):
 
     def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
         """Some real music, and below it what the model makes of the same conditions."""
-        model, batch = self.model, take_rows(batch, range(_PREVIEWED))
+        model = self.model
+        batch = take_rows(batch, range(_PREVIEWED))
         noise = Noise(0, "preview", rows=range(_PREVIEWED), total=_PREVIEWED, device=model.device)
         options = model.sampling(steps=min(_PREVIEW_STEPS, model.config.sampling.steps))
         planes = torch.cat([planes_of(batch), model.like(batch, noise, options)]).cpu()
         metres = batch.get("metre", torch.zeros(_PREVIEWED)).long().tolist()
         melodies = batch["melody"].cpu() if "melody" in batch else [None] * _PREVIEWED
         pictures = [
-            draw_planes(own, model.ensemble, metres[n % _PREVIEWED], melodies[n % _PREVIEWED])
-            for n, own in enumerate(planes)
+            draw_planes(window, model.ensemble, metres[n % _PREVIEWED], melodies[n % _PREVIEWED])
+            for n, window in enumerate(planes)
         ]
         return {"samples": Sheet(torch.stack(pictures), _PREVIEWED, ["real", "generated"])}

@@ -1,29 +1,49 @@
 """Turning what a musician asks for into conditioning fields and constraints on each step."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from torch import Tensor
 
 from impasto.core.errors import UserError, suggestion
+from impasto.core.settings import Settings
 from impasto.data.midi.chords import Chords, flags, parse_progression, to_vectors
 from impasto.data.midi.metre import Metre
-from impasto.data.midi.spec import MidiSpec
 from impasto.models.music.control import Control
 from impasto.models.music.ensemble import Ensemble
 from impasto.models.music.rhythm import parse_rhythm
 from impasto.models.music.scales import STYLES, parse_scale, scales_of
+from impasto.nn.limits import Repeats, Steps
+
+
+class Sampling(Settings):
+    """The settings by which a model of music draws."""
+
+    sampler: Literal["multistep", "ddim", "ddpm"] = "multistep"
+    """With `repeats`, or without parts, a window that keeps notes takes ddpm's steps instead."""
+    steps: Steps = 20
+    """Number of sampling steps."""
+    times: tuple[NonNegativeInt, ...] = ()
+    """With process=ddpm: the noise levels to visit, noisiest first, in place of even steps."""
+    guidance: NonNegativeFloat = 1.0
+    """Classifier-free guidance. 1 is none; more is truer to what is asked, and less varied."""
+    rescale: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """The share of the guided output that is brought back to its unguided spread."""
+    repeats: Repeats = 1
+    """Passes per step where notes are kept. More fits the new ones to them better."""
 
 
 @dataclass(frozen=True)
 class Request:
     """What the music must follow. Chords, texture and rhythm loop, and a melody ends."""
 
-    spec: MidiSpec
+    ensemble: Ensemble
     metre: Metre
+    _: KW_ONLY
     chords: str | Chords | None = None
     texture: Tensor | None = None
     melody: Tensor | None = None
@@ -38,16 +58,19 @@ class Request:
     """What stands in for the `lines`, once those have been put in their places."""
 
     def __post_init__(self) -> None:
-        given = self.spec.roll.given
-        for name in ("chords", "texture", "melody"):
-            is_for_scale = name == "chords" and self.scale == "chords"
-            is_a_part = name == "melody" and bool(self.spec.roll.parts)
-            if getattr(self, name) is not None and not (name in given or is_for_scale or is_a_part):
+        conditions = self.ensemble.conditions
+        can_follow = {
+            "chords": "chords" in conditions or self.scale == "chords",
+            "texture": "texture" in conditions,
+            "melody": self.ensemble.takes_melody,
+        }
+        for name, is_possible in can_follow.items():
+            if getattr(self, name) is not None and not is_possible:
                 raise UserError(
                     f"This model was not trained to follow {name}, so it takes no --{name}. "
-                    f"Leave it out, or train with condition={'+'.join([*given, name])}."
+                    f"Leave it out, or train with condition={'+'.join([*conditions, name])}."
                 )
-        if self.soft_rhythm and (self.rhythm is None or "rhythm" not in given):
+        if self.soft_rhythm and (self.rhythm is None or "rhythm" not in conditions):
             raise UserError(
                 "A soft rhythm needs --rhythm, and a model with rhythm in its condition. "
                 "Leave --soft-rhythm out."
@@ -56,60 +79,64 @@ class Request:
             raise UserError("Give only one of --key, --scale and --style.")
 
     def lines(self) -> dict[str, Tensor]:
-        """All that is given, with time as its first axis, each at its own length."""
+        """The chords, rhythm and rolls to follow, with time first, each at its own length."""
         if self.laid_out is not None:
             return dict(self.laid_out)
-        metre, lines = self.metre, {}
+        lines = {}
         if isinstance(self.chords, str):
-            lines["chords"] = torch.from_numpy(parse_progression(self.chords, metre))
+            lines["chords"] = torch.from_numpy(parse_progression(self.chords, self.metre))
         elif self.chords is not None:
             form = "text, or whole numbers (T, 3)"
             lines["chords"] = _checked(self.chords, "chords", form, (-1, 3))
         if self.rhythm is not None:
-            lines["rhythm"] = torch.from_numpy(parse_rhythm(self.rhythm, int(metre.steps)))
-        for name in ("texture", "melody"):
-            if (roll := getattr(self, name)) is not None and name in self.spec.roll.given:
-                lines[name] = checked_roll(roll, name, self.spec.width).transpose(0, 1)
+            lines["rhythm"] = torch.from_numpy(parse_rhythm(self.rhythm, int(self.metre.steps)))
+        for name, roll in {"texture": self.texture, "melody": self.melody}.items():
+            if roll is not None and name in self.ensemble.conditions:
+                lines[name] = checked_roll(roll, name, len(self.ensemble.pitches)).transpose(0, 1)
         return lines
 
     def over(self, steps: int, drawn: Tensor) -> tuple[dict[str, Tensor], Control]:
-        """The conditioner's fields, with time as their first axis; and the control.
+        """The conditioner's fields for so many steps, with time first; and the control.
 
         `drawn` (K * P,) are the columns to fill. A rhythm is for drums only if they are alone.
         """
-        time, lines, ensemble = torch.arange(steps), self.lines(), Ensemble(self.spec)
+        ensemble = self.ensemble
         pitched = ensemble.columns(ensemble.pitched)
         is_for_drums = bool(drawn.any()) and not (drawn & pitched).any()
-        fields = {name: line[time % len(line)] for name, line in lines.items()}
+        lines = self.lines()
+        fields = {name: line[torch.arange(steps) % len(line)] for name, line in lines.items()}
         if "melody" in fields:
             fields["melody"][len(lines["melody"]) :] = 0
+        scales = self._scales(fields.get("chords"), steps)
+        counts = None if self.soft_rhythm else fields.get("rhythm")
         allowed = None
-        if (scales := self._scales(fields.get("chords"), steps)) is not None and not is_for_drums:
+        if is_for_drums:
+            if self.soft_rhythm or self.key or self.scale or self.style:
+                raise UserError("Drums have no key, and take no soft rhythm. Leave that out.")
+            fields.pop("rhythm", None)
+        elif scales is not None:
             classes = np.tile(ensemble.pitches, len(ensemble.parts)) % 12
             allowed = torch.from_numpy(flags(scales)[:, classes])
-        if is_for_drums and (self.soft_rhythm or self.key or self.scale or self.style):
-            raise UserError("Drums have no key, and take no soft rhythm. Leave that out.")
-        counts = None if self.soft_rhythm else fields.get("rhythm")
-        control = Control(allowed, counts, pitched != is_for_drums, len(ensemble.parts))
-        if is_for_drums:
-            fields.pop("rhythm", None)
+        columns = ~pitched if is_for_drums else pitched
         if "chords" in fields:
             fields["chords"] = torch.from_numpy(to_vectors(fields["chords"].numpy()))
-        given = self.spec.roll.given
-        return {name: fields[name].float() for name in given if name in fields}, control
+        fields = {name: fields[name].float() for name in ensemble.conditions if name in fields}
+        return fields, Control(allowed, counts, columns, len(ensemble.parts))
 
     def _scales(self, chords: Tensor | None, steps: int) -> Chords | None:
+        """The pitch classes that each step allows, as bits; None if all are."""
         if self.scale == "chords":
             if chords is None:
                 raise UserError("--scale chords follows the chords, but none are given. Add them.")
             return scales_of(chords.numpy())
-        if self.style is not None and self.style.lower() not in STYLES:
-            raise UserError(
-                f"There is no style {self.style!r}.{suggestion(self.style, STYLES)} "
-                f"Choose {' or '.join(STYLES)}; or give a --scale."
-            )
-        names = self.key, self.scale, self.style and STYLES[self.style.lower()]
-        name = next((name for name in names if name is not None), None)
+        name = self.scale if self.key is None else self.key
+        if self.style is not None:
+            if self.style.lower() not in STYLES:
+                raise UserError(
+                    f"There is no style {self.style!r}.{suggestion(self.style, STYLES)} "
+                    f"Choose {' or '.join(STYLES)}; or give a --scale."
+                )
+            name = STYLES[self.style.lower()]
         classes = self.classes if name is None else parse_scale(name)
         return None if classes is None else np.full(steps, classes)
 
@@ -127,5 +154,5 @@ def _checked(
         fits = all(wanted in (-1, size) for wanted, size in zip(shape, tensor.shape, strict=True))
         if fits and (not binary or ((tensor == 0) | (tensor == 1)).all()):
             return tensor.long()
-    found = getattr(value, "shape", type(value).__name__)
-    raise UserError(f"Give the {name} as {form}, not {found}.")
+    actual = getattr(value, "shape", type(value).__name__)
+    raise UserError(f"Give the {name} as {form}, not {actual}.")

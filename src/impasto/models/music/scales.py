@@ -24,7 +24,7 @@ SCALES = {
     "whole tone": (0, 2, 4, 6, 8, 10),
 }
 STYLES = {"dorian": "A dorian", "chinese": "C pentatonic"}
-"""Those of Zhu et al. 2025."""
+"""The styles of Zhu et al. 2025."""
 _ALIASES = {
     **dict.fromkeys(["", "maj", "ionian"], "major"),
     **dict.fromkeys(["m", "min", "aeolian", "natural minor"], "minor"),
@@ -34,7 +34,7 @@ _ANY = 0xFFF
 
 
 def parse_scale(text: str) -> int:
-    """ "Eb", "F#m" or "D dorian", as bits."""
+    """The pitch classes, as bits, of a key or a scale such as Eb, F#m or D dorian."""
     match = re.fullmatch(rf"({NOTE}(?!lues)|[A-G])[\s:]*(.*)", plain_signs(text.strip()), re.S)
     name = " ".join(re.split(r"[\s_-]+", match[2].lower())) if match else text.lower()
     name = "major" if match and match[2] == "M" else _ALIASES.get(name, name)
@@ -53,13 +53,15 @@ def scales_of(chords: Chords) -> NDArray[np.int64]:
 
 
 def _scale_of(chord: Chord) -> int:
-    if not (intervals := chord.intervals):
+    intervals = chord.intervals
+    if not intervals:
         return _ANY
     is_minor = 3 in intervals and 4 not in intervals
     if 7 not in intervals or {3, 4} <= intervals or (is_minor and 9 in intervals):
         return chord.tones
+    scale: tuple[int, ...]
     if is_minor:
-        scale = (*SCALES["minor"], *[11] * (10 not in intervals))
+        scale = SCALES["minor"] if 10 in intervals else (*SCALES["minor"], 11)
     else:
         scale = SCALES["mixolydian" if 10 in intervals else "major"]
     return chord.tones | bits(chord.root + step for step in scale)

@@ -56,7 +56,8 @@ class MusicDefaults(Defaults):
 
 
 def music(budget: Budget, choices: MusicChoices) -> MusicDefaults:
-    size, has_parts = SIZES.at(budget), choices.parts not in ("none", None)
+    size = SIZES.at(budget)
+    has_parts = choices.parts not in ("none", None)
     optimizers = {"main": muon(size.lr, is_small=size.width < 128, momentum=0.9)}
     if choices.form == "attention":
         optimizers["encoders"] = SMALL_NETWORKS

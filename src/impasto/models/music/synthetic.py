@@ -40,10 +40,14 @@ _RHYTHMS = ((4, 4, 4, 4), (6, 2, 4, 4), (4, 2, 2, 8), (2, 2, 4, 2, 2, 4), (8, 4,
 def compose(seed: int, bars: int = 16) -> Piece:
     """A piece in 4/4. Its tune is loudest, and its beats are stressed."""
     pick = random.Random(seed)
-    tonic, level = pick.randrange(36, 44), pick.randrange(60, 85)
-    figures, beat = {1: pick.choice(_FIGURES), 2: pick.choice(_BASS_LINES)}, pick.choice(_BEATS)
+    tonic = pick.randrange(36, 44)
+    level = pick.randrange(60, 85)
+    figures = {1: pick.choice(_FIGURES), 2: pick.choice(_BASS_LINES)}
+    beat = pick.choice(_BEATS)
     roots = [root for _ in range(-(-bars // 4)) for root in pick.choice(_PROGRESSIONS)][:bars]
-    rhythms, place, notes = pick.sample(_RHYTHMS, 2), 21, []
+    rhythms = pick.sample(_RHYTHMS, 2)
+    place = 21  # the tune's degree
+    notes = []
 
     def pitch(degree: int) -> int:
         return tonic + 12 * (degree // 7) + SCALES["major"][degree % 7]

@@ -21,21 +21,21 @@ _FOLDERS = (
 
 
 def chosen_soundfont(named: PathLike | None) -> Path | None:
-    """The one that is named, here or in IMPASTO_SOUNDFONT; or the system's, if it can be played."""
-    if named := named or os.environ.get("IMPASTO_SOUNDFONT"):
-        _require_soundfont(path := Path(named).expanduser())
+    """The SoundFont that is named, here or in IMPASTO_SOUNDFONT; or else the system's, if any."""
+    named = named or os.environ.get("IMPASTO_SOUNDFONT")
+    if named:
+        path = Path(named).expanduser()
+        _require_soundfont(path)
         return path
-    folders = (Path(folder).expanduser() for folder in _FOLDERS)
-    fonts = [
-        path for folder in folders for path in sorted(folder.glob("*.sf[23]")) if path.is_file()
-    ]
-    if fonts and shutil.which("fluidsynth"):
-        font = min(fonts, key=lambda path: not path.name.startswith("default"))
-        notice(f"Playing with {font}. --soundfont chooses another.")
-        return font
-    lacking = (
-        "a General MIDI SoundFont" if shutil.which("fluidsynth") else "FluidSynth and a SoundFont"
-    )
+    lacking = "FluidSynth and a SoundFont"
+    if shutil.which("fluidsynth"):
+        folders = (Path(folder).expanduser() for folder in _FOLDERS)
+        paths = (path for folder in folders for path in sorted(folder.glob("*.sf[23]")))
+        if fonts := [path for path in paths if path.is_file()]:
+            font = min(fonts, key=lambda path: not path.name.startswith("default"))
+            notice(f"Playing with {font}. --soundfont chooses another.")
+            return font
+        lacking = "a General MIDI SoundFont"
     notice(f"The sound is in simple built-in voices. For real instruments, install {lacking}.")
     return None
 
@@ -71,4 +71,4 @@ def render(source: Path, target: Path, soundfont: Path | None = None) -> None:
             return
         with wave.open(str(aside), "wb") as file:
             file.setparams((1, 2, RATE, 0, "NONE", ""))
-            file.writeframes(played(scores.parse(source.read_bytes(), drums=True)))
+            file.writeframes(played(scores.parse(source.read_bytes())))

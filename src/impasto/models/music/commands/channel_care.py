@@ -1,6 +1,7 @@
 """Keeping new notes audible and in tune on channels whose controllers were written for old ones."""
 
 import math
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -21,15 +22,23 @@ from impasto.data.midi.channels import (
     State,
     default_of,
 )
-from impasto.data.midi.events import END, Event, Ints, tables_of
+from impasto.data.midi.events import (
+    SIGNATURE,
+    TEMPO,
+    Event,
+    Ints,
+    in_order,
+    signature_message,
+    tables_of,
+)
 from impasto.data.midi.metre import Metre
 from impasto.data.midi.notes import FileNotes, moments_of
 
 _CONTROLLERS = {State.VOLUME: VOLUME, State.EXPRESSION: EXPRESSION, State.IS_PEDAL_DOWN: PEDAL}
-_BANKS, _FIRST_MODE_MESSAGE = (BANK, 32), 120
-_TEMPO, _SIGNATURE = b"\xff\x51\x03", b"\xff\x58\x04"
+_BANKS = BANK, 32
+_FIRST_MODE_MESSAGE = 120
 _SILENT = 0.1
-"""Of `Channels.level`. General MIDI makes it 40 dB less than the default."""
+"""The `Channels.level` below which nothing is heard: 40 dB under the default."""
 _FADED = 0.9
 """The share of its usual value below which a level counts as faded."""
 _OUT_OF_TUNE = 0.3
@@ -44,7 +53,7 @@ class Continuation(NamedTuple):
     stop: int
     bar: int
     signatures: Sequence[tuple[int, Metre]] = ()
-    """Those that the file needs, if it ends with a short bar."""
+    """The time signatures that the file needs, if it ends with a short bar."""
 
 
 class Hold(NamedTuple):
@@ -61,46 +70,40 @@ class Hold(NamedTuple):
 
 def with_ending_put_off(tracks: Sequence[Sequence[Event]], new: Continuation) -> list[list[Event]]:
     """The tracks with whatever closes the song moved behind the new bars, and a tempo for those."""
-    result = []
-    for track in tracks:
-        events = [
-            (new.stop + max(0, tick - new.start) if _closes(tick, message, new) else tick, message)
-            for tick, message in track
-        ]
-        result.append(events)
+
+    def put_off(tick: int, message: bytes) -> Event:
+        if _closes(tick, message, new):
+            tick = new.stop + max(0, tick - new.start)
+        return tick, message
+
+    result = [[put_off(*event) for event in track] for track in tracks]
     for tick, metre in new.signatures:
-        data = bytes([metre.upper, metre.lower.bit_length() - 1, 24, 8])
-        result[_last_with(tracks, _SIGNATURE)].append((tick, _SIGNATURE + data))
+        result[_last_with(tracks, SIGNATURE)].append((tick, signature_message(metre)))
     if tempo := _tempo_before_slowing(tracks, new):
-        result[_last_with(tracks, _TEMPO)].append((new.start, tempo))
+        result[_last_with(tracks, TEMPO)].append((new.start, tempo))
     return [in_order(events) for events in result]
 
 
-def in_order(events: Sequence[Event]) -> list[Event]:
-    """A track's events by time, with its end after all of them."""
-    last = max((tick for tick, _ in events), default=0)
-    others = [event for event in events if event[1] != END]
-    return [*sorted(others, key=lambda event: event[0]), (last, END)]
-
-
 def _closes(tick: int, message: bytes, new: Continuation) -> bool:
+    """Whether an event belongs to the end of the song, and would spoil the new bars."""
     kind = message[0] >> 4
     if RESET.match(message) or kind == 0xC or (kind == 0xB and message[1] in _BANKS):
         return tick > new.last_onset
-    if (kind == 0xB and message[1] >= _FIRST_MODE_MESSAGE) or message.startswith(_SIGNATURE):
+    if (kind == 0xB and message[1] >= _FIRST_MODE_MESSAGE) or message.startswith(SIGNATURE):
         return tick >= new.start
-    is_setting = 0xB0 <= message[0] <= 0xF0 or message.startswith(_TEMPO)
+    is_setting = 0xB0 <= message[0] <= 0xF0 or message.startswith(TEMPO)
     return is_setting and tick > new.start
 
 
 def _last_with(tracks: Sequence[Sequence[Event]], prefix: bytes) -> int:
+    """The last track that has a message of this kind; or else the first."""
     holders = (n for n, track in enumerate(tracks) for _, m in track if m.startswith(prefix))
     return max(holders, default=0)
 
 
 def _tempo_before_slowing(tracks: Sequence[Sequence[Event]], new: Continuation) -> bytes | None:
     """The tempo of the last eight bars, if the song has slowed down from it in its last two."""
-    tempos = [e for track in tracks for e in track if e[1].startswith(_TEMPO) and e[0] <= new.start]
+    tempos = [e for track in tracks for e in track if e[1].startswith(TEMPO) and e[0] <= new.start]
     tempos.sort(key=lambda event: event[0])
     if not tempos or tempos[-1][0] < new.start - 2 * new.bar:
         return None
@@ -180,7 +183,6 @@ def with_holds(
     The file's messages within a hold go. One at its very start stays, and is overruled at once.
     """
     merged = _merged(holds)
-    starts = {key: [hold.start for hold in group] for key, group in merged.items()}
     before: dict[int, list[Event]] = defaultdict(list)
     after: dict[int, list[Event]] = defaultdict(list)
     for hold in (hold for group in merged.values() for hold in group):
@@ -194,22 +196,26 @@ def with_holds(
         events = []
         for (tick, message), channel in zip(track, table.channels.tolist(), strict=True):
             key = _scope(_state_set_by(message), channel)
-            place = int(np.searchsorted(starts[key], tick, "right")) if key in merged else 0
-            if not place or tick >= merged[key][place - 1].stop:
+            hold = _hold_at(merged.get(key, ()), tick)
+            if hold is None or tick == hold.start:
                 events.append((tick, message))
-            elif tick == (hold := merged[key][place - 1]).start:
-                events.append((tick, message))
-                if number != hold.track:
-                    events.append((tick, _message(hold, hold.value)))
+            if hold is not None and tick == hold.start and number != hold.track:
+                events.append((tick, _message(hold, hold.value)))
         result.append(in_order([*before[number], *events, *after[number]]))
     return result
+
+
+def _hold_at(holds: Sequence[Hold], tick: int) -> Hold | None:
+    """The one in force at a tick, among holds that are in order and do not overlap."""
+    place = bisect_right(holds, tick, key=lambda hold: hold.start)
+    return holds[place - 1] if place and tick < holds[place - 1].stop else None
 
 
 _Scope = tuple[State | None, Channel]
 
 
 def _scope(state: State | None, channel: Channel) -> _Scope:
-    """A master volume is shared by a port's channels."""
+    """What a message acts on: one channel, but for a master volume, which a port's all share."""
     return state, channel // 16 * 16 if state is State.MASTER_VOLUME else channel
 
 

@@ -6,15 +6,23 @@ lyrics or drum hits that never end, and on other channels.
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
 from impasto.core.errors import UserError
 from impasto.data.midi.channels import DRUMS, RESET, Channel, Channels, State
-from impasto.data.midi.events import Event, number, read_tracks, tables_of, write_tracks
+from impasto.data.midi.events import (
+    Event,
+    TimedNote,
+    in_order,
+    name_message,
+    read_tracks,
+    tables_of,
+    with_notes,
+    write_tracks,
+)
 from impasto.data.midi.notes import FileNotes, drum_hits, read_notes, semitones_off, without_notes
 from impasto.data.midi.scores import Unusable, unwrapped
 from impasto.data.midi.spec import Part
@@ -24,7 +32,6 @@ from impasto.models.music.commands.channel_care import (
     holds_to_be_heard,
     holds_to_be_in_tune,
     holds_to_go_on,
-    in_order,
     with_ending_put_off,
     with_holds,
 )
@@ -33,30 +40,20 @@ Place = tuple[int, Channel]
 """The number of a track of the file, and a channel."""
 
 
-class Timed(NamedTuple):
-    """A note, in ticks."""
-
-    start: int
-    end: int
-    pitch: int
-    velocity: int
-
-
 @dataclass
 class Changes:
+    """The notes that an edit takes out of a file, and those that it puts in."""
+
     removed: Sequence[FileNotes] = ()
-    inserted: Mapping[Place, Sequence[Timed]] = field(default_factory=dict)
-    new_tracks: Sequence[tuple[Part, Sequence[Timed]]] = ()
+    inserted: Mapping[Place, Sequence[TimedNote]] = field(default_factory=dict)
+    new_tracks: Sequence[tuple[Part, Sequence[TimedNote]]] = ()
     continuation: Continuation | None = None
 
 
 def edited(content: bytes, changes: Changes) -> bytes:
     """The file with these changes, and with its channels set so that the new notes sound right."""
     content = unwrapped(content)
-    try:
-        tracks = read_tracks(content)
-    except IndexError:
-        raise Unusable("a track ends in the middle of an event") from None
+    tracks = read_tracks(content)
     resolution = int.from_bytes(content[12:14])
     _, old = _read(tracks, resolution)
     tracks = without_notes(tracks, changes.removed, resolution)
@@ -75,7 +72,8 @@ def edited(content: bytes, changes: Changes) -> bytes:
             if part.role == "drums":
                 of_drums.add(place)
 
-    channels, holds = Channels(tables_of(tracks)), list[Hold]()
+    channels = Channels(tables_of(tracks))
+    holds: list[Hold] = []
     for (track, channel), notes in inserted.items():
         spans = np.array(notes)[:, :2]
         if changes.continuation:
@@ -94,8 +92,8 @@ def edited(content: bytes, changes: Changes) -> bytes:
     for (track, channel), notes in inserted.items():
         keys = notes if (track, channel) in of_drums else _on_keys(notes, channels, channel)
         fitted = (_between(note, held[channel, note.pitch]) for note in keys)
-        tracks[track] = _joined(tracks[track], _events(fitted, channel % 16))
-    return write_tracks(tracks, like=content)
+        tracks[track] = with_notes(tracks[track], fitted, channel % 16)
+    return write_tracks(tracks, resolution)
 
 
 def _read(tracks: Sequence[Sequence[Event]], resolution: int) -> tuple[Channels, FileNotes]:
@@ -107,15 +105,14 @@ def _read(tracks: Sequence[Sequence[Event]], resolution: int) -> tuple[Channels,
 def _add_track(
     tracks: list[list[Event]],
     part: Part,
-    notes: Sequence[Timed],
+    notes: Sequence[TimedNote],
     channels: Channels,
     busy: set[int],
 ) -> Place:
     """Append an empty track for a part. `busy` are the channels with notes, on whichever port."""
     used = {message[0] & 15 for track in tracks for _, message in track if message[0] < 0xF0}
     channel = _channel_for(part, notes, channels, busy, used)
-    title = part.name.encode()
-    events = [(0, b"\xff\x03" + number(len(title)) + title)]
+    events = [(0, name_message(part.name))]
     if part.role != "drums" and channel in used - busy:  # its messages were for notes that are gone
         for track in tracks:
             track[:] = [e for e in track if e[1][0] >= 0xF0 or e[1][0] & 15 != channel]
@@ -129,9 +126,9 @@ def _add_track(
 
 
 def _channel_for(
-    part: Part, notes: Sequence[Timed], channels: Channels, busy: set[int], used: set[int]
+    part: Part, notes: Sequence[TimedNote], channels: Channels, busy: set[int], used: set[int]
 ) -> int:
-    """One with a kit, for drums. Otherwise one without notes, or with the part's instrument."""
+    """A new track's channel: a kit's, for drums; else one without notes, or with its instrument."""
     starts = np.array([note.start for note in notes])
     if part.role == "drums":
         for channel in (DRUMS, *range(16)):
@@ -150,32 +147,19 @@ def _channel_for(
     )
 
 
-def _on_keys(notes: Sequence[Timed], channels: Channels, channel: Channel) -> list[Timed]:
+def _on_keys(notes: Sequence[TimedNote], channels: Channels, channel: Channel) -> list[TimedNote]:
     """The notes on those keys that sound their pitches, on a channel that is retuned or bent."""
     starts, ends, pitches, _ = np.array(notes).T
     keys = (pitches - semitones_off(channels, channel, starts, ends)).clip(0, 127)
     return [note._replace(pitch=key) for note, key in zip(notes, keys.tolist(), strict=True)]
 
 
-def _between(note: Timed, held: Sequence[tuple[int, int]]) -> Timed:
+def _between(note: TimedNote, held: Sequence[tuple[int, int]]) -> TimedNote:
     """A note, cut so that it overlaps none that its key plays already. Their ends would mix."""
     place = bisect_left(held, (note.start + 1,))
-    start = max([note.start, *(end for _, end in held[max(0, place - 1) : place])])
-    return note._replace(
-        start=start, end=min([note.end, *(at for at, _ in held[place : place + 1])])
-    )
-
-
-def _events(notes: Iterable[Timed], channel: int) -> list[Event]:
-    return [
-        (tick, bytes([status | channel, pitch, velocity]))
-        for start, end, pitch, velocity in notes
-        for tick, status in ((start, 0x90), (end, 0x80))
-        if end > start
-    ]
-
-
-def _joined(track: Sequence[Event], keys: Sequence[Event]) -> list[Event]:
-    """At one tick, new keys rise before the track's own events, and fall after them."""
-    offs, ons = ([e for e in keys if e[1][0] >> 4 == kind] for kind in (0x8, 0x9))
-    return in_order([*offs, *track, *ons])
+    start, end = note.start, note.end
+    if place > 0:
+        start = max(start, held[place - 1][1])
+    if place < len(held):
+        end = min(end, held[place][0])
+    return note._replace(start=start, end=end)

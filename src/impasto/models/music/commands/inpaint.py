@@ -16,7 +16,6 @@ from impasto.data.midi import scores
 from impasto.data.midi.bars import BarLines
 from impasto.data.midi.chords import parse_progression
 from impasto.data.midi.pieces import Piece
-from impasto.data.midi.rolls import PART
 from impasto.data.pixels.inputs import png_names
 from impasto.data.sources import Folder
 from impasto.inference.results.jobs import Job, hash_of_file, resumable
@@ -53,14 +52,17 @@ def inpaint(
     soundfont: PathLike | None = None,
     **options: Any,
 ) -> list[Path]:
+    """Write `n` edited copies of a MIDI file, or of each one in a folder."""
     writer = Writer(model.ensemble, instrument, wav, soundfont)
     reader = Reader(model, melody_track, bar_lines)
-    mode = checked_mode(mode, bars, names := names_in(track), reader.accompanies)
+    names = names_in(track)
+    mode = checked_mode(mode, bars, names, model.ensemble.accompanies)
     if not 1 <= n <= _MOST_TAKES:
         raise UserError(f"Cannot make {n:,} takes. Ask for 1 to {_MOST_TAKES:,}.")
     options = reader.with_files_read(options, chords_from, by_bar=mode != "continue")
-    if mode == "continue" and bars is None and isinstance(chords := options.get("chords"), str):
-        bars = max(USUAL_BARS, len(parse_progression(chords, model.metre)) // model.bar)
+    if mode == "continue" and bars is None and isinstance(options.get("chords"), str):
+        typed = len(parse_progression(options["chords"], model.metre)) // model.bar
+        bars = max(USUAL_BARS, typed)
     targets = _targets(source, job, n)
     job.spare_inputs(path for paths in targets.values() for path in paths)
 
@@ -70,10 +72,10 @@ def inpaint(
 
     for file in job.unfinished(with_progress(list(targets), "Inpainting"), key):
         try:
-            read = reader.read(file, needs_melody=reader.accompanies)
-            plan = plan_for(read, model.ensemble, mode, bars, names, writer.programs)
+            song = reader.read(file, needs_melody=model.ensemble.accompanies)
+            plan = plan_for(song, model.ensemble, mode, bars, names, writer.programs)
             _require_use_of_instruments(model, plan, writer)
-            takes = _takes(model, read, plan, writer, n, derive_seed(seed, file.name), options)
+            takes = _takes(model, song, plan, writer, n, derive_seed(seed, file.name), options)
             for target, take in zip(targets[file], takes, strict=True):
                 writer.write(*take, target, job)
         except UserError as error:
@@ -105,8 +107,7 @@ def _takes(
 ) -> Iterator[tuple[bytes, Tensor]]:
     """The bytes of each new file, and its picture."""
     parts, file, song = model.ensemble.parts, source.path, source.song
-    kept = kept_notes(model, source, plan)
-    kept = source.by_part(kept) if model.ensemble.has_parts else kept * (np.arange(6) != PART)
+    kept = np.vstack([kept_notes(model, source, plan), source.accompanied])
     bars = [*song.bars, *(bar for bar in plan.passages[-1].bars if bar.start >= song.steps)]
     lines = [*(bar.start for bar in bars), len(plan.wanted)]
     pitches = pitches_to_draw(model.pitches, writer.programs)
@@ -124,19 +125,20 @@ def _takes(
 
 
 def _targets(source: Path, job: Job, takes: int) -> dict[Path, Sequence[Path]]:
-    """For each input, STEM.mid; or, for several takes, STEM-0.mid and so on."""
-    names, root, folder = [source.name], source.parent, job.folder
+    """The results' paths for each input: STEM.mid; or, for several takes, STEM-0.mid and so on."""
+    root, names = source.parent, [source.name]
     if source.is_dir():
-        entries = sorted(Folder(root := source).entries())
+        root = source
+        entries = sorted(Folder(root).entries())
         names = [entry.name for entry in entries if entry.name.lower().endswith(scores.SUFFIXES)]
         written = {path.resolve() for path in job.files()}  # if --out lies within the input
         names = [name for name in names if (root / name).resolve() not in written]
     endings = [f"-{take}" for take in range(takes)] if takes > 1 else [""]
     targets: dict[Path, Sequence[Path]] = {
-        root / name: [folder / f"{png.removesuffix('.png')}{ending}.mid" for ending in endings]
+        root / name: [job.folder / f"{png.removesuffix('.png')}{ending}.mid" for ending in endings]
         for name, png in zip(names, png_names(names), strict=True)
     }
-    results = {path.resolve() for own in targets.values() for path in own}
+    results = {path.resolve() for paths in targets.values() for path in paths}
     if clashes := {path.resolve() for path in targets} & results:
         raise UserError(f"A result would replace the input {min(clashes)}. Choose another --out.")
     return targets

@@ -24,7 +24,7 @@ from impasto.models.music.model import Music
 from impasto.storage.outputs import PathLike
 
 _MOST_ODD_BARS = 2
-"""In a row. More are a passage in a metre of its own."""
+"""The bars in a row that may stray from the metre. More are a passage in a metre of its own."""
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,11 @@ class Source:
     score: scores.Score
     song: Song
     passages: list[Passage]
-    """Those in a metre that the model knows, and the odd bars between them."""
+    """The passages in a metre that the model knows, and the odd bars between them."""
     parts: NDArray[np.int64]
-    """That of each track; `NO_PART` for one that the model would not draw."""
+    """Each track's part; `NO_PART` for one that the model would not draw."""
+    accompanied: Notes
+    """The melody, as part 0, if the model takes it as a condition. Otherwise it is empty."""
 
     def by_part(self, notes: Notes) -> Notes:
         """Some of the song's notes, with parts in place of tracks, but for those that have none."""
@@ -54,74 +56,77 @@ class Reader:
     melody_track: str | None = None
     bar_lines: BarLines = "auto"
     tempo: float = 120.0
-    """That of the latest melody."""
+    """The tempo of the latest melody."""
     metre: Metre | None = None
-    """That in which files are to be followed. The first one decides, if nothing else has."""
+    """The metre in which files are followed. The first file decides it, if nothing else has."""
 
     def __post_init__(self) -> None:
-        self.accompanies = "melody" in self.model.conditioner.given
-        self.takes_melody = self.accompanies or self.model.ensemble.has_parts
-        if self.melody_track is not None and not self.takes_melody:
+        if self.melody_track is not None and not self.model.ensemble.takes_melody:
             raise UserError("--melody-track is for a model that takes a melody. Leave it out.")
 
     def read(self, path: PathLike, *, needs_melody: bool = False) -> Source:
-        settings, ensemble, path = self.model.spec.roll, self.model.ensemble, Path(path)
-        assert settings is not None
-        track = settings.melody if self.melody_track is None else str(self.melody_track)
+        roll, ensemble = self.model.spec.roll, self.model.ensemble
+        path = Path(path)
         score, song = read_one(
             path.expanduser(),
-            pedal=settings.pedal,
-            melody=track,
-            drums=ensemble.has_parts,
+            pedal=roll.pedal,
+            melody=roll.melody if self.melody_track is None else str(self.melody_track),
+            drums=bool(roll.parts),
             bar_lines=self.bar_lines,
         )
-        if song.has_written_bars:
+        if song.grid.is_annotated:
             notice(f"The bars of {path} are counted by the beat_midi.txt beside it.")
-        passages, metres = song.passages(*ensemble.metres), ensemble.metres_in_words
-        others = listed([f"{own} in {own.other}" for own in passages if own.other], 5)
+        passages = song.passages(*ensemble.metres)
         if all(passage.other for passage in passages):
+            others = listed([f"{passage} in {passage.other}" for passage in passages], 5)
             raise UserError(
-                f"This model knows only {metres}, but {path} has {others}. Use a file in such a "
-                "metre, or train a model with that data.metre."
+                f"This model knows only {ensemble.metres_in_words}, but {path} has {others}. Use "
+                "a file in such a metre, or train a model with that data.metre."
             )
         if needs_melody or self.melody_track is not None:
-            self._require_melody(score, song, path)
+            self._require_melody(song, path)
         parts = parts_of_tracks(song, ensemble.parts)
-        if self.accompanies:
+        accompanied = song.notes[:0]
+        if ensemble.accompanies:
             parts[list(song.melody)] = NO_PART
+            accompanied = song.part(melody=True)
+            accompanied[:, PART] = 0
         elif self.melody_track is not None:
             parts[list(song.melody)] = ensemble.lead
-        return Source(path, score, song, list(_with_odd_bars(passages)), parts)
+        return Source(path, score, song, list(_with_odd_bars(passages)), parts, accompanied)
 
-    def _require_melody(self, score: scores.Score, song: Song, path: PathLike) -> None:
+    def _require_melody(self, song: Song, path: Path) -> None:
         """A single track is the melody; among several, there is no guessing."""
-        tracks = scores.pitched(score)
-        if len(tracks) == 1 and self.melody_track is None:
+        if len(song.track_names) == 1 and self.melody_track is None:
             song.melody = [0]
         if not song.melody:
-            names = [f"{number} {track.name}".strip() for number, track in enumerate(tracks, 1)]
             raise UserError(
-                f"It is unclear which track of {path} is the melody: {listed(names)}. Give "
-                "--melody-track a number, a name, or highest."
+                f"It is unclear which track of {path} is the melody: "
+                f"{listed(song.numbered_tracks())}. Give --melody-track a number, a name, or "
+                "highest."
             )
 
     def with_files_read(
         self, options: Mapping[str, Any], chords_from: PathLike | None, *, by_bar: bool
     ) -> dict[str, Any]:
-        """`chords_from`, and a `texture` or `melody` that is a path, in the model's own forms.
+        """The options, with the files of `chords_from`, `texture` and `melody` read into arrays.
 
         `by_bar` keeps every step in its place. Otherwise they begin with the file's first note.
         """
-        options, others = dict(options), Reader(self.model, bar_lines=self.bar_lines)
-        if isinstance(path := options.get("melody"), str | os.PathLike):
-            source = self.read(path, needs_melody=self.takes_melody)
-            self._require_whole(source, tune := source.song.part(melody=True))
+        ensemble = self.model.ensemble
+        options = dict(options)
+        others = Reader(self.model, bar_lines=self.bar_lines)  # --melody-track is not for these
+        if isinstance(options.get("melody"), str | os.PathLike):
+            source = self.read(options["melody"], needs_melody=ensemble.takes_melody)
+            tune = source.song.part(melody=True)
+            self._require_whole(source, tune)
             planes = self._planes(source, tune, by_bar)
-            options["melody"] = planes if self.model.ensemble.has_parts else planes[:2]
+            options["melody"] = planes[:2] if ensemble.accompanies else planes
             self.tempo = _opening_tempo(source)
-        if isinstance(path := options.get("texture"), str | os.PathLike):
-            song = (source := others.read(path)).song
-            notes = song.part(melody=False) if self.accompanies else song.pitched()
+        if isinstance(options.get("texture"), str | os.PathLike):
+            source = others.read(options["texture"])
+            song = source.song
+            notes = song.part(melody=False) if ensemble.accompanies else song.pitched()
             notes[:, PITCH] = moved_within(notes[:, PITCH], self.model.pitches)
             options["texture"] = self._planes(source, notes, by_bar)[:2]
         if chords_from is not None:
@@ -150,7 +155,7 @@ class Reader:
                     )
 
     def _planes(self, source: Source, notes: Notes, by_bar: bool) -> torch.Tensor:
-        """Some notes of a file, as one part."""
+        """The planes of some notes of a file, as one part."""
         notes[:, PART] = 0
         planes = to_planes(notes, 0, source.song.steps, self.model.pitches, 1)
         steps = self._steps(source, by_bar)
@@ -162,12 +167,16 @@ class Reader:
         song = source.song
         if by_bar:
             return np.arange(song.steps)
-        metre = self.metre = self.metre or max(source.passages, key=lambda p: len(p.steps)).metre
-        size = int(metre.steps)
+        self.metre = self.metre or max(source.passages, key=lambda p: len(p.steps)).metre
+        metre, size = self.metre, int(self.metre.steps)
         passages = list(_with_odd_bars(song.passages(metre)))
         taken = {passage.first for passage in passages}
-        others = [p for p in song.passages(metre) if p.first not in taken]
-        if others := [p for p in others if np.isin(song.notes[:, ONSET], p.steps).any()]:
+        others = [
+            passage
+            for passage in song.passages(metre)
+            if passage.first not in taken and np.isin(song.notes[:, ONSET], passage.steps).any()
+        ]
+        if others:
             raise UserError(
                 f"The music is to be in {metre}, but {source.path} has "
                 f"{listed([f'{p} in {p.other}' for p in others], 5)}. Cut those bars out, or "
@@ -186,7 +195,7 @@ def _opening_tempo(source: Source) -> float:
     """Quarters a minute, at the song's first note."""
     to_seconds, _ = scores.tempo_map(source.score)
     steps = source.song.notes[0, ONSET] + np.array([0, STEPS_PER_QUARTER])
-    ticks = scores.interpolate(steps, *source.song.anchors)
+    ticks = source.song.grid.to_ticks(steps)
     return float(np.clip(60 / np.diff(to_seconds(ticks))[0], 10, 500))
 
 

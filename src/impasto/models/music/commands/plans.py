@@ -14,9 +14,9 @@ from impasto.data.midi.chords import bits
 from impasto.data.midi.instruments import BASS_PROGRAMS
 from impasto.data.midi.metre import Metre
 from impasto.data.midi.parts import NO_PART
-from impasto.data.midi.rolls import LENGTH, ONSET, PART, PITCH
+from impasto.data.midi.rolls import LENGTH, ONSET, PART, PITCH, Notes
 from impasto.data.midi.songs import Passage
-from impasto.data.midi.track_names import folded
+from impasto.data.midi.spec import folded
 from impasto.models.music.canvases import require_bars
 from impasto.models.music.commands.inputs import Source
 from impasto.models.music.ensemble import Ensemble
@@ -31,11 +31,14 @@ TITLES = {
     "add": "Added",
 }
 """The modes, each with the name of its track, if it writes but one."""
-USUAL_BARS, _LATEST_BARS = 8, 16
+USUAL_BARS = 8
+_LATEST_BARS = 16
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The work on one file."""
+
     mode: str
     passages: Sequence[Passage]
     wanted: NDArray[np.bool_]
@@ -49,11 +52,13 @@ class Plan:
     registers: dict[int, range] = field(default_factory=dict)
     """The pitches of a part of which only some tracks are redone."""
     side: Literal["above", "below"] | None = None
+    """Where the new notes must lie, against those that stay."""
     classes: int | None = None
     """The pitch classes of the key to go on in."""
 
 
 def checked_mode(mode: str | None, bars: Bars, tracks: Sequence[str], accompanies: bool) -> str:
+    """The mode of `inpaint`, once it is known to suit the other options and the model."""
     if mode in (None, "redo") and bars is None and not tracks:
         raise UserError(
             "Say what to do: --bars 3-4 redoes those, and --track Bass that part; or give --mode "
@@ -68,13 +73,15 @@ def checked_mode(mode: str | None, bars: Bars, tracks: Sequence[str], accompanie
             "This model only accompanies, so it cannot write a melody. Train one without melody in "
             "its condition."
         )
-    if bars is not None:
-        (_count if mode == "continue" else parse_bars)(bars)
+    if mode == "continue":
+        _count(bars)
+    elif bars is not None:
+        parse_bars(bars)
     return mode or "redo"
 
 
 def parse_bars(bars: str | int | Sequence[int]) -> list[range]:
-    """ "3-4,7", which counts from 1 as a sequencer does, as ranges that count from 0."""
+    """Bars such as 3-4,7, which count from 1 as in a sequencer, as ranges that count from 0."""
     text = ",".join(map(str, bars)) if isinstance(bars, list | tuple | range) else str(bars)
     words = re.sub(r"\s*(?:-|–|\.\.)\s*", "-", text).replace(",", " ").split()  # noqa: RUF001
     matches = [re.fullmatch(r"([1-9][0-9]{0,5})(?:-([0-9]{1,6}))?", word) for word in words]
@@ -85,7 +92,9 @@ def parse_bars(bars: str | int | Sequence[int]) -> list[range]:
 
 
 def _count(bars: Bars) -> int:
-    if not re.fullmatch(r"\s*[0-9]{1,6}\s*", text := str(USUAL_BARS if bars is None else bars)):
+    """The number of bars to continue by."""
+    text = str(USUAL_BARS if bars is None else bars)
+    if not re.fullmatch(r"\s*[0-9]{1,6}\s*", text):
         raise UserError(f"To continue, --bars takes how many to add, such as 16, not {text!r}.")
     require_bars(int(text))
     return int(text)
@@ -99,55 +108,71 @@ def plan_for(
     names: Sequence[str],
     programs: Mapping[int, int],
 ) -> Plan:
-    """`programs` are the instruments that the user has chosen for parts."""
+    """Plan the work on a file. `names` are those of --track, and `programs` of --instrument."""
     parts, tracks = _named(source, ensemble, names)
     if mode == "continue":
         return _continuing(source, ensemble, _count(bars), parts, tracks)
     wanted = _wanted_steps(source, None if bars is None else parse_bars(bars))
     # A part that is asked for plays in the bars that are named; or else wherever any other does.
     anywhere = wanted if bars is not None else wanted & _played(source, range(len(source.parts)))
-    plan = Plan(mode, source.passages, wanted, {})
     if mode != "redo":
-        lacking = set(range(len(ensemble.parts))) - {*source.parts.tolist(), ensemble.lead}
-        usual = {"melody": [ensemble.lead], "accompany": sorted(lacking)}.get(mode)
-        if mode != "melody" and all(programs.get(n) in BASS_PROGRAMS for n in ensemble.pitched):
-            basses = [n for n in ensemble.pitched if ensemble.parts[n].role == "bass"]
-            usual = basses[-1:]  # one bass line is meant, and not a band of basses
-        parts = parts or usual or [ensemble.main]
-        is_alone = len(parts) == 1 and parts[0] in ensemble.pitched
-        plan = replace(plan, plays=dict.fromkeys(parts, anywhere.astype(np.int8)))
-        if mode == "add" or not is_alone:
-            return plan
-        return replace(plan, side="above" if mode == "melody" else "below")
+        parts = parts or _parts_to_add(source, ensemble, mode, programs)
+        plan = Plan(mode, source.passages, wanted, dict.fromkeys(parts, anywhere.astype(np.int8)))
+        if mode != "add" and len(parts) == 1 and parts[0] in ensemble.pitched:
+            plan = replace(plan, side="above" if mode == "melody" else "below")
+        return plan
 
     if not names:
         tracks = [t for t, part in enumerate(source.parts) if part in ensemble.pitched]
         parts = sorted(set(source.parts[tracks].tolist())) or [ensemble.main]
-    played = {
-        p: wanted & _played(source, [t for t in tracks if source.parts[t] == p]) for p in parts
-    }
-    if not names and any(own.any() for own in played.values()):
-        plays = {part: own.astype(np.int8) for part, own in played.items() if own.any()}
-    else:  # a whole part that is redone keeps its rests
-        plays = {
-            part: (2 * own - 1 if own.any() and bars is None else anywhere).astype(np.int8)
-            for part, own in played.items()
-        }
-    homes = tracks if ensemble.has_parts or names else []
-    registers = _registers(source, ensemble, names)
-    return replace(plan, plays=plays, replaced=tracks, homes=homes, registers=registers)
+    plays = {}
+    for part in parts:
+        played = wanted & _played(source, [t for t in tracks if source.parts[t] == part])
+        if not names:
+            if played.any():
+                plays[part] = played
+        elif bars is None and played.any():  # a whole part that is redone keeps its rests
+            plays[part] = np.where(played, 1, -1)
+        else:
+            plays[part] = anywhere
+    plays = plays or dict.fromkeys(parts, anywhere)
+    return Plan(
+        mode,
+        source.passages,
+        wanted,
+        {part: steps.astype(np.int8) for part, steps in plays.items()},
+        replaced=tracks,
+        homes=tracks if ensemble.learned_parts or names else [],
+        registers=_registers(source, ensemble, names),
+    )
+
+
+def _parts_to_add(
+    source: Source, ensemble: Ensemble, mode: str, programs: Mapping[int, int]
+) -> list[int]:
+    """The parts that a mode adds to a file, where --track names none."""
+    if mode == "melody":
+        return [ensemble.lead]
+    parts = []
+    if all(programs.get(n) in BASS_PROGRAMS for n in ensemble.pitched):
+        # One bass line is meant, and not a band of basses.
+        parts = [n for n in ensemble.pitched if ensemble.parts[n].role == "bass"][-1:]
+    elif mode == "accompany":
+        parts = sorted(set(range(len(ensemble.parts))) - {*source.parts.tolist(), ensemble.lead})
+    return parts or [ensemble.main]
 
 
 def _named(source: Source, ensemble: Ensemble, names: Sequence[str]) -> tuple[list[int], list[int]]:
     """The parts and the tracks that `--track` means: the model's parts, or the file's tracks."""
     parts, tracks = set(), set()
     for name in names:
-        if (part := ensemble.find(name)) is not None:
+        part = ensemble.find(name)
+        if part is not None:
             parts.add(part)
             tracks.update(np.flatnonzero(source.parts == part).tolist())
-        elif own := _tracks_called(source, name):
-            parts.update(source.parts[own].tolist())
-            tracks.update(own)
+        elif called := _tracks_called(source, name):
+            parts.update(source.parts[called].tolist())
+            tracks.update(called)
         else:
             titles = list(dict.fromkeys(filter(None, (v.names[0] for v in source.song.voices))))
             raise UserError(
@@ -171,7 +196,7 @@ def _registers(source: Source, ensemble: Ensemble, names: Sequence[str]) -> dict
     ]
     notes = source.by_part(source.song.notes[np.isin(source.song.notes[:, PART], tracks)])
     pitches = {part: notes[notes[:, PART] == part, PITCH] for part in set(notes[:, PART].tolist())}
-    return {part: range(own.min() - 2, own.max() + 3) for part, own in pitches.items()}
+    return {part: range(keys.min() - 2, keys.max() + 3) for part, keys in pitches.items()}
 
 
 def _played(source: Source, tracks: Sequence[int]) -> NDArray[np.bool_]:
@@ -179,15 +204,16 @@ def _played(source: Source, tracks: Sequence[int]) -> NDArray[np.bool_]:
     song = source.song
     onsets = song.notes[np.isin(song.notes[:, PART], tracks), ONSET]
     lines = [*(bar.start for bar in song.bars), song.steps]
-    return np.pad(
-        (np.diff(np.searchsorted(onsets, lines)) > 0).repeat(np.diff(lines)), (lines[0], 0)
-    )
+    has_onset = np.diff(np.searchsorted(onsets, lines)) > 0
+    return np.pad(has_onset.repeat(np.diff(lines)), (lines[0], 0))
 
 
 def _wanted_steps(source: Source, chosen: Sequence[range] | None) -> NDArray[np.bool_]:
+    """For each step, whether it is in the `chosen` bars; by default, those are all."""
     song, file = source.song, source.path
     usable = {p.first + number: bar for p in source.passages for number, bar in enumerate(p.bars)}
-    if chosen and (last := max(bars[-1] for bars in chosen)) >= len(song.bars):
+    last = max((bars[-1] for bars in chosen or ()), default=0)
+    if last >= len(song.bars):
         raise UserError(
             f"{file} has no bar {last + 1}. Choose among 1 to {len(song.bars)}; or add bars, with "
             "--mode continue."
@@ -202,12 +228,12 @@ def _wanted_steps(source: Source, chosen: Sequence[range] | None) -> NDArray[np.
         )
     wanted = np.zeros(song.steps, bool)
     for number in numbers:
-        wanted[usable[number].start :][: usable[number].steps] = True
+        wanted[usable[number].start : usable[number].stop] = True
     return wanted
 
 
 def _in_ranges(numbers: Sequence[int]) -> str:
-    """Bars that count from 0, as `parse_bars` reads them."""
+    """Write the numbers of bars, which count from 0, as --bars takes them."""
     counted = np.unique(numbers) + 1
     runs = np.split(counted, np.flatnonzero(np.diff(counted) > 1) + 1)
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
@@ -230,16 +256,18 @@ def _last_passage(source: Source, last: int) -> Passage:
 def _continuing(
     source: Source, ensemble: Ensemble, count: int, parts: list[int], tracks: list[int]
 ) -> Plan:
-    """From the bar line after the last onset, with the parts that have played of late."""
-    song, last = source.song, int(source.song.notes[-1, ONSET])
+    """Plan `count` bars after the last onset's, with the parts that have played of late."""
+    song = source.song
+    last = int(song.notes[-1, ONSET])
     passage = _last_passage(source, last)
     first, bar = passage.steps.start, int(passage.metre.steps)
     start = first + ((last - first) // bar + 1) * bar
     stop = start + count * bar
     bars = [Bar(step, bar, passage.metre) for step in range(first, stop, bar)]
     latest = song.notes[song.notes[:, ONSET] >= start - _LATEST_BARS * bar]
-    notes, wanted = source.by_part(latest), np.arange(max(stop, song.steps)) >= start
-    wanted[stop:] = False
+    notes = source.by_part(latest)
+    wanted = np.zeros(max(stop, song.steps), bool)
+    wanted[start:stop] = True
 
     # Parts that are asked for, or have just played, go on. Others come back when the model likes.
     going = parts or notes[notes[:, ONSET] >= start - 2 * bar, PART].tolist()
@@ -248,9 +276,8 @@ def _continuing(
     homes = tracks or [t for t, part in enumerate(source.parts) if part in parts]
     pitched = latest[[not song.voices[track].is_drums for track in latest[:, PART]]]
     classes = _key(pitched[:, PITCH], pitched[:, LENGTH]) if len(pitched) else None
-    return Plan(
-        "continue", [passage._replace(bars=bars)], wanted, plays, (), homes, classes=classes
-    )
+    passages = [passage._replace(bars=bars)]
+    return Plan("continue", passages, wanted, plays, homes=homes, classes=classes)
 
 
 def _key(pitches: NDArray[np.int64], lengths: NDArray[np.int64]) -> int:
@@ -260,3 +287,10 @@ def _key(pitches: NDArray[np.int64], lengths: NDArray[np.int64]) -> int:
     # Among scales that hold as much, the tonic's triad tells.
     fits = sounding[scales].sum(1) + 0.01 * sounding[scales[:, [0, 2, 4]]].sum(1)
     return bits([*scales[fits.argmax()].tolist(), *pitches.tolist()])
+
+
+def is_replaced(
+    plan: Plan, drawable: range, tracks: Notes, onsets: Notes, pitches: Notes
+) -> NDArray[np.bool_]:
+    """Which notes go: those of the plan's tracks and steps whose pitch the model could draw."""
+    return np.isin(tracks, plan.replaced) & plan.wanted[onsets] & np.isin(pitches, drawable)

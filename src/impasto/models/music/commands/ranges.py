@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from impasto.data.midi.instruments import BASS_PROGRAMS, range_of
-from impasto.data.midi.rolls import LENGTH, ONSET, PART, PITCH, Notes
+from impasto.data.midi.rolls import LENGTH, ONSET, PART, PITCH, Notes, top_line
 from impasto.data.midi.spec import Part
 
 _OCTAVES = np.array(sorted(range(-120, 121, 12), key=abs))
@@ -45,10 +45,7 @@ def moved_within(pitches: Notes, reach: range) -> Notes:
 
 
 def _lowest_line(notes: Notes) -> Notes:
-    notes = notes[np.lexsort((notes[:, PITCH], notes[:, ONSET]))]
-    line = notes[np.diff(notes[:, ONSET], prepend=-1) > 0]
-    line[:-1, LENGTH] = np.minimum(line[:-1, LENGTH], np.diff(line[:, ONSET]))
-    return line
+    return top_line(notes[np.lexsort((-notes[:, PITCH], notes[:, ONSET]))])
 
 
 def _without_overlaps(notes: Notes) -> Notes:

@@ -26,7 +26,8 @@ from impasto.models.music.commands.writing import Writer
 from impasto.models.music.model import Music
 from impasto.storage.outputs import PathLike
 
-_MOST_ON_A_SHEET, _BARS_ON_A_SHEET = 16, 32
+_MOST_ON_A_SHEET = 16
+_BARS_ON_A_SHEET = 32
 
 
 @resumable
@@ -45,12 +46,13 @@ def sample(
     soundfont: PathLike | None = None,
     **options: Any,
 ) -> list[Path]:
+    """Write `n` new pieces, each as MIDI and as a picture, and a sheet of the first."""
     writer = Writer(model.ensemble, instrument, wav, soundfont)
     if tempo is not None and not 10 <= tempo <= 500:
         raise UserError(f"A tempo of {tempo} is not possible. Give 10 to 500 quarters a minute.")
-    reader = Reader(
-        model, melody_track, bar_lines, metre=None if metre is None else model.ensemble.metre(metre)
-    )
+    reader = Reader(model, melody_track, bar_lines)
+    if metre is not None:
+        reader.metre = model.ensemble.metre(metre)
     if reader.melody_track is not None and options.get("melody") is None:
         raise UserError("--melody-track is a track of the --melody file. Give that too.")
     options = reader.with_files_read(options, chords_from, by_bar=False)
@@ -62,7 +64,8 @@ def sample(
     first = min(missing) // batch * batch if missing else n
     metre = None if reader.metre is None else str(reader.metre)
     pieces = model.pieces(n, metre=metre, first=first, **options)
-    melody, silent = options.get("melody"), []
+    melody = options.get("melody")
+    silent = []
     with progress_bars() as track:
         for index, drawn in zip(track(range(first, n), "Sampling"), pieces, strict=True):
             if index == first:  # only now has the model accepted its options
@@ -77,8 +80,8 @@ def sample(
                     width = picture.shape[2] // piece.bars * _BARS_ON_A_SHEET
                     job.keep(index, picture[:, :, :width])
                 writer.write(piece.midi(tempo or reader.tempo), picture, paths[index], job)
-            given_notes = 0 if melody is None else int(melody[0, : _steps(drawn)].sum())
-            if len(drawn.notes) <= given_notes:
+            melody_notes = 0 if melody is None else int(melody[0, : drawn.steps].sum())
+            if len(drawn.notes) <= melody_notes:
                 silent.append(paths[index].name)
     pictures = [job.kept(index) for index in range(min(n, _MOST_ON_A_SHEET))]
     names = [path.stem for path in paths[: len(pictures)]]
@@ -88,19 +91,16 @@ def sample(
     return paths
 
 
-def _steps(piece: Piece) -> int:
-    return piece.bars * int(piece.metre.steps)
-
-
 def _played_by(piece: Piece, model: Music, writer: Writer, melody: Tensor | None) -> Piece:
-    """With the user's instruments. A given melody changes its own only if it is singled out."""
-    programs, ensemble = dict(writer.programs), model.ensemble
+    """A piece on the user's instruments. Their melody keeps its own, unless it is singled out."""
+    ensemble = model.ensemble
+    programs = dict(writer.programs)
     if melody is not None and programs:
-        if not ensemble.has_parts:  # the piece has the melody, and then the rest
+        if ensemble.accompanies:  # the piece has the melody, and then the rest
             programs = {1: programs[0]}
         elif ensemble.lead == ensemble.main:
             piece = _with_melody_apart(piece, ensemble.lead, melody)
-        elif ensemble.lead not in writer.named:
+        elif ensemble.lead not in writer.singled_out:
             programs.pop(ensemble.lead, None)
     parts = [
         part.model_copy(update={"program": programs.get(number, part.program)})
@@ -114,7 +114,8 @@ def _played_by(piece: Piece, model: Music, writer: Writer, melody: Tensor | None
 
 def _with_melody_apart(piece: Piece, part: int, melody: Tensor) -> Piece:
     """Give a part of its own to a melody that shares one with its accompaniment."""
-    notes, (onsets, keys) = piece.notes.copy(), melody[0].numpy().nonzero()
+    notes = piece.notes.copy()
+    onsets, keys = melody[0].numpy().nonzero()
     cells = 128 * onsets + keys + piece.pitches.start
     is_melody = np.isin(128 * notes[:, ONSET] + notes[:, PITCH], cells) & (notes[:, PART] == part)
     notes[is_melody, PART] = len(piece.parts)
@@ -123,5 +124,5 @@ def _with_melody_apart(piece: Piece, part: int, melody: Tensor) -> Piece:
 
 
 def _require_melody_within(piece: Piece, melody: Tensor | None) -> None:
-    if melody is not None and not melody[0, : _steps(piece)].any():
+    if melody is not None and not melody[0, : piece.steps].any():
         raise UserError("The melody has not begun by the last of these bars. Ask for more --bars.")

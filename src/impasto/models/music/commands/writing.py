@@ -4,7 +4,6 @@ from pathlib import Path
 
 from torch import Tensor
 
-from impasto.data.midi import scores
 from impasto.data.midi.instruments import program_of
 from impasto.inference.results.jobs import Job
 from impasto.io.writing.pictures import SAMPLE, save_result
@@ -20,11 +19,9 @@ class Writer:
     def __init__(
         self, ensemble: Ensemble, instrument: str | int | None, wav: bool, font: PathLike | None
     ) -> None:
-        scores.symusic()
-        self.programs = _programs(ensemble, instrument)
-        """For those parts whose instrument the user has chosen."""
-        self.named = _programs(ensemble, instrument, for_all=False)
-        """For those that the user has singled out, as in Melody=flute."""
+        for_all, self.singled_out = _programs(ensemble, instrument)
+        self.programs = for_all | self.singled_out
+        """The program of each part whose instrument the user has chosen."""
         self._sounds = wav or font is not None
         self._soundfont = audio.chosen_soundfont(font) if self._sounds else None
 
@@ -40,15 +37,15 @@ class Writer:
 
 
 def _programs(
-    ensemble: Ensemble, instrument: str | int | None, *, for_all: bool = True
-) -> dict[int, int]:
-    """From "guitar", for all pitched parts; or "Melody=flute, Bass=cello", for those."""
-    found: dict[int, int] = {}
+    ensemble: Ensemble, instrument: str | int | None
+) -> tuple[dict[int, int], dict[int, int]]:
+    """Programs by part: for all pitched ones, from "guitar"; and from "Melody=flute,Bass=cello"."""
+    for_all, singled_out = {}, {}
     choices = [] if instrument is None else str(instrument).split(",")
-    for choice in sorted(choices, key=lambda choice: "=" in choice):
+    for choice in choices:
         name, _, sound = choice.rpartition("=")
         if name:
-            found[ensemble.number(name)] = program_of(sound)
-        elif for_all:
-            found |= dict.fromkeys(ensemble.pitched, program_of(sound))
-    return found
+            singled_out[ensemble.number(name)] = program_of(sound)
+        else:
+            for_all = dict.fromkeys(ensemble.pitched, program_of(sound))
+    return for_all, singled_out

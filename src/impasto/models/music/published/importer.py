@@ -71,24 +71,32 @@ def _convert(checkpoint: Checkpoint) -> Converted:
     weights = checkpoint.weights.under("model.") or checkpoint.weights  # Lightning adds that
     unet = weights.under("ldm.eps_model.")
     params = checkpoint.settings("params.yaml", "params.json", above=1)
-    network, process = _network(checkpoint, unet, params), _process(weights)
+    network = _network(checkpoint, unet, params)
+    process = _process(weights)
     require_same_run(params, {"n_steps": process["timesteps"]})
-    is_fgg, key_maps = _CONTEXT not in unet, []
+    is_fgg = _CONTEXT not in unet
+    key_maps = []
     sampling: Tree = {"sampler": "ddim", "steps": min(50, process["timesteps"])}
     if is_fgg:
-        given = ["chords", "rhythm", *["melody"] * (unet.size("input_blocks.0.0.weight", 1) == 6)]
-        conditioner, height, width = {"form": "fgg", "dropout": 0.5}, 64, 64
-        sampling |= _FGG_SAMPLING if process["timesteps"] == 1000 else {}
+        conditions = ["chords", "rhythm"]
+        if unet.size("input_blocks.0.0.weight", 1) == 6:
+            conditions.append("melody")
+        conditioner: Tree = {"form": "fgg", "dropout": 0.5}
+        height = width = 64
+        if process["timesteps"] == 1000:
+            sampling |= _FGG_SAMPLING
     else:
         height, width = (stored_size(params, key) or 128 for key in ("img_h", "img_w"))
-        given, conditioner = _condition(weights, unet, params, (height, width))
+        conditions, conditioner = _condition(weights, unet, params, (height, width))
         # We take the mean of a code, as they do, so its variance and its decoder play no part.
-        ignored = r"^ldm\.|^chord_dec\.|\.linear_var\." if given else ""
+        ignored = r"^ldm\.|^chord_dec\.|\.linear_var\." if conditions else ""
         key_maps.append(KeyMap(weights, _ENCODERS, ignored, into="conditioner.encoders"))
-    ignored = "$^" if given and not is_fgg else r"transformer_blocks\.0\.(norm2|attn2)\."
+    attends = conditions and not is_fgg
+    ignored = "$^" if attends else r"transformer_blocks\.0\.(norm2|attn2)\."
     key_maps.append(KeyMap(unet, _names(network), ignored, into="denoiser.network"))
     config = {"network": network, "process": process, "output": "plain"}
-    roll = RollSpec.model_validate({"metre": "4/4", "lowest": 33 if is_fgg else 0, "given": given})
+    lowest = 33 if is_fgg else 0
+    roll = RollSpec.model_validate({"metre": "4/4", "lowest": lowest, "given": conditions})
     # Their encoders are frozen, and the U-Net relies on their codes.
     encoders = {"lr": 1e-7} if conditioner.get("form") == "attention" else None
     return Converted(
@@ -104,13 +112,15 @@ def _convert(checkpoint: Checkpoint) -> Converted:
 
 
 def _network(checkpoint: Checkpoint, unet: StateDict, params: Tree) -> Tree:
-    width, halvings = unet.size("input_blocks.0.0.weight"), unet.numbers("input_blocks.#.0.op.")
+    width = unet.size("input_blocks.0.0.weight")
+    halvings = unet.numbers("input_blocks.#.0.op.")
     firsts = [1, *(index + 1 for index in halvings)]
     multipliers = [unet.size(f"input_blocks.{n}.0.in_layers.2.weight") // width for n in firsts]
     blocks = unet.count("input_blocks.#.0.in_layers.") // len(firsts)
-    found = {"channels": width, "n_res_blocks": blocks, "channel_multipliers": multipliers}
-    require_same_run(params, found)
-    if not (heads := stored_size(params, "n_heads") or checkpoint.option("heads", PositiveInt)):
+    sizes = {"channels": width, "n_res_blocks": blocks, "channel_multipliers": multipliers}
+    require_same_run(params, sizes)
+    heads = stored_size(params, "n_heads") or checkpoint.option("heads", PositiveInt)
+    if not heads:
         heads = 4
         checkpoint.notes.append(
             "It comes with no params.yaml or params.json, so 4 heads are assumed (see --heads)."
@@ -132,7 +142,9 @@ def _network(checkpoint: Checkpoint, unet: StateDict, params: Tree) -> Tree:
 
 
 def _names(network: Tree) -> dict[str, str]:
-    names, blocks, levels = dict(_OUTER), network["blocks"], len(network["multipliers"])
+    """Our name for each layer of their U-Net."""
+    names = dict(_OUTER)
+    blocks, levels = network["blocks"], len(network["multipliers"])
 
     def add_stage(theirs: str, index: int, ours: str) -> None:
         names.update({f"{theirs}.{index}.{k}": f"{ours}.block.{v}" for k, v in _BLOCK.items()})
@@ -171,7 +183,8 @@ def _condition(
         return [], {}
     if weights.has(r"pnotree_enc\."):
         raise Mismatch("it is conditioned on PianoTree codes, for which we have no encoder")
-    settings: Tree = {"form": "attention", "dropout": 0.2 * (params.get("cond_mode") != "cond")}
+    dropout = 0.0 if params.get("cond_mode") == "cond" else 0.2
+    settings: Tree = {"form": "attention", "dropout": dropout}
     for name, theirs in {"chords": "chord_enc", "texture": "txt_enc"}.items():
         if weights.has(rf"{theirs}\."):
             width = weights.size(f"{theirs}.gru.weight_hh_l0", 1)
@@ -179,10 +192,11 @@ def _condition(
             settings[name] = {"width": width, "code_width": code_width}
     if "texture" in settings:
         settings["texture"]["polydis"] = [weights.size(f"txt_enc.fc{n}.weight") for n in (1, 2)]
-    if given := [str(name) for name in ("chords", "texture") if name in settings]:
-        return given, settings
+    if encoded := [str(name) for name in ("chords", "texture") if name in settings]:
+        return encoded, settings
     raw = {36 * shape[0] // 4: "chords", shape[1]: "texture"}
-    if (context := unet.size(_CONTEXT, 1)) not in raw:
+    context = unet.size(_CONTEXT, 1)
+    if context not in raw:
         raise Mismatch(f"it attends to codes of width {context}, but holds no encoder for them")
     return [raw[context]], settings | {"form": "raw"}
 

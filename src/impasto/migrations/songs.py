@@ -5,6 +5,7 @@ instruments and bars from the same files, so a fresh reading does not equal them
 """
 
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +19,17 @@ _STRIKES = 6
 _LEAST_SHARED = 0.8
 
 
-def is_earlier_reading(path: Path, notes: NDArray[Any]) -> bool:
-    """Whether the file holds what an earlier reader made of the songs that now give `notes`.
+def is_earlier_reading(path: Path, read_all: Callable[[], NDArray[Any]]) -> bool:
+    """Whether the file holds what an earlier reader made of some songs.
 
-    Either reader skips some songs that the other takes, so it is enough that the one with fewer
-    notes shares most of its figures. Rows of notes begin with an onset and a pitch.
+    Those readers refused no bar lines, and kept the test songs too. `read_all` gives today's notes
+    of all those songs, in rows that begin with an onset and a pitch.
     """
     tensors, header = read_tensors(path)
-    if header["format_version"] >= _FIRST_OF_THIS_READER or not len(notes):
+    if header["format_version"] >= _FIRST_OF_THIS_READER:
         return False
-    old, new = _figures(tensors["notes"].numpy()), _figures(notes)
-    return (old & new).total() >= _LEAST_SHARED * min(old.total(), new.total())
+    old, new = _figures(tensors["notes"].numpy()), _figures(read_all())
+    return (old & new).total() >= _LEAST_SHARED * max(old.total(), new.total())
 
 
 def _figures(notes: NDArray[Any]) -> Counter[tuple[int, ...]]:

@@ -86,8 +86,11 @@ def _roots(self, noisy, time, alpha, sigma, condition, context):
 
 def _posterior_mean(self, roots, noisy, level, context):
     """Bayes' rule over all that the band can play. Without chords, it repeats those it is shown."""
-    means = [_in_metre(self, roots, noisy, level, context, bar) for bar in (16, 12)]
-    return torch.where(context.metre.view(-1, 1, 1, 1) == 0, *means)
+    mean = torch.zeros_like(noisy)
+    for metre in context.metre.unique().tolist():
+        in_metre = _in_metre(self, roots, noisy, level, context, bar=(16, 12)[metre])
+        mean = torch.where(context.metre.view(-1, 1, 1, 1) == metre, in_metre, mean)
+    return mean
 
 
 def _in_metre(self, roots, noisy, level, context, bar):
@@ -99,8 +102,11 @@ def _in_metre(self, roots, noisy, level, context, bar):
     shown = known[:, 0, 24:] + known[:, 2, :12] > 0  # by the tune, or by the bass
     usual = (shown | ~shown.any(1, keepdim=True))[:, None]
     allowed = torch.where(asked.any(2, keepdim=True), asked, usual)
-    fits = torch.einsum("bnctp,rvctp->bnrv", seen, pitched).masked_fill(~allowed[..., None], -1e9)
-    mean = torch.einsum("bnk,kctp->bnctp", fits.flatten(2).softmax(2), pitched.flatten(0, 1))
+    candidates = pitched.flatten(0, 1).flatten(1)
+    fits = (seen.flatten(2) @ candidates.T).unflatten(2, (12, -1))
+    chances = fits.masked_fill(~allowed[..., None], -1e9).flatten(2).softmax(2)
+    # Products of denormal numbers are slow.
+    mean = (chances.masked_fill(chances < 1e-12, 0) @ candidates).view(seen.shape)
     feels = torch.einsum("bnctp,kctp->bk", seen, drums).softmax(1)
     mean = mean + torch.einsum("bk,kctp->bctp", feels, drums)[:, None]
     mean = pad(mean.transpose(1, 2).flatten(2, 3), (0, 0, 0, noisy.shape[2] - steps))

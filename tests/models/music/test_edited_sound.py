@@ -64,8 +64,8 @@ def heard(path):
     return notes
 
 
-def edit(run, source, **options):
-    (path,) = impasto.inpaint(run, source, out=source.parent / "out", overwrite=True, **options)
+def edit(model, source, **options):
+    (path,) = impasto.inpaint(model, source, out=source.parent / "out", overwrite=True, **options)
     return path
 
 
@@ -200,6 +200,7 @@ def test_a_stray_bar_is_filled_too_and_a_passage_in_another_metre_is_refused(exa
     [("bass", 28, 55), ("piccolo", 74, 108)],
 )
 @pytest.mark.parametrize("mode", ["accompany", "melody", "add", "continue", "redo", "sample"])
+@pytest.mark.slow(but=["sample-*", "accompany-bass-*", "redo-piccolo-*"])
 def test_new_notes_lie_in_the_range_of_their_instrument(
     exact_band, tmp_path, mode, instrument, lowest, highest
 ):

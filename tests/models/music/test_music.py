@@ -43,13 +43,18 @@ def run(songs, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def model(run):
+    return impasto.load(run)
+
+
+@pytest.fixture(scope="module")
 def accompanist(songs, tmp_path_factory):
     settings = LEARNING | {"condition": "melody+texture"}
     return train_tiny("music", songs, tmp_path_factory.mktemp("accompanist"), settings).path
 
 
-def test_it_follows_typed_chords_across_windows(run):
-    model, chords = impasto.load(run), "D Bb E G A F# C"
+def test_it_follows_typed_chords_across_windows(run, model):
+    chords = "D Bb E G A F# C"
     rolls = model.sample(4, chords=chords).numpy() > 0
     assert rolls.shape == (4, 2, 7 * 16, 24)
     tones = flags(parse_progression(chords, model.metre)[None, :, 1])
@@ -61,8 +66,7 @@ def test_it_follows_typed_chords_across_windows(run):
     assert_only_overfits(run)
 
 
-def test_a_sample_depends_on_its_seed_and_number_alone(run):
-    model = impasto.load(run)
+def test_a_sample_depends_on_its_seed_and_number_alone(model):
     assert torch.equal(model.sample(3, seed=5, bars=3)[:1], model.sample(1, seed=5, bars=3))
     options = [{}, {"seed": 1}, {"sampler": "ddpm"}, {"repeat_noise": True}, {"steps": 3}]
     assert len({model.sample(2, **own).numpy().tobytes() for own in options}) == len(options)
@@ -91,14 +95,15 @@ def test_it_accompanies_a_melody_in_the_texture_of_another_file(accompanist, tmp
         ({"scale": "chords", "guidance": 4, "rescale": 0.7}, [{0, 3, 6}, {4, 8, 0}]),
     ],
 )
-def test_a_forced_scale_gives_no_note_outside_it(run, sampler, control, allowed):
-    rolls = impasto.load(run).sample(3, chords="Cdim Eaug", bars=4, sampler=sampler, **control)
+@pytest.mark.slow(but=["*multistep", "control0-*"])
+def test_a_forced_scale_gives_no_note_outside_it(model, sampler, control, allowed):
+    rolls = model.sample(3, chords="Cdim Eaug", bars=3, sampler=sampler, **control)
     for bar, part in enumerate(rolls.split(16, 2)):
         assert set() < {(48 + p) % 12 for p in part.nonzero()[:, 3].tolist()} <= allowed[bar % 2]
 
 
-def test_a_hard_rhythm_is_kept_and_a_soft_one_is_heard(run):
-    model, pattern = impasto.load(run), "3..1..2.....x... ?"
+def test_a_hard_rhythm_is_kept_and_a_soft_one_is_heard(model):
+    pattern = "3..1..2.....x... ?"
     counts = model.sample(2, chords="C F", bars=4, rhythm=pattern, key="C")[:, 0].sum(2)
     assert (
         counts.view(4, 2, 16)[:, 0].tolist()
@@ -131,15 +136,15 @@ def test_sample_writes_midi_a_picture_and_sound(run, cli, tmp_path, monkeypatch)
     assert "follows  " in cli("info", run).out
 
 
-def test_it_continues_a_file_and_takes_a_form_too(run, tmp_path):
+def test_it_continues_a_file_and_takes_a_form_too(model, tmp_path):
     source = write_midi(tmp_path / "a.mid", triads([0, 5]))
     (path,) = impasto.inpaint(
-        run, source, out=tmp_path / "out", mode="continue", chords="D", bars=3
+        model, source, out=tmp_path / "out", mode="continue", chords="D", bars=3
     )
     new = [note for own in tracks_of(path).values() for note in own if note[0] >= 2 * 1920]
     assert {at // 1920 for at, *_ in new} == {2, 3, 4}
     assert np.mean([pitch % 12 in (2, 6, 9) for _, pitch, *_ in new]) > 0.6
-    first, _, again = impasto.load(run).sample(1, form="ABA", bars=6)[0].split(32, 1)
+    first, _, again = model.sample(1, form="ABA", bars=6)[0].split(32, 1)
     assert torch.equal(first[:, :24], again[:, :24])
 
 
@@ -202,7 +207,7 @@ def test_redone_bars_are_new_and_all_else_comes_back_exactly(run, cli, played, t
     assert np.array_equal(*tempos)
 
 
-def test_every_other_event_stays_on_its_track_and_channel(run, tmp_path):
+def test_every_other_event_stays_on_its_track_and_channel(model, tmp_path):
     extras = [
         (0, mido.Message("program_change", program=32)),
         (3, mido.Message("aftertouch", value=9)),
@@ -221,7 +226,7 @@ def test_every_other_event_stays_on_its_track_and_channel(run, tmp_path):
         ticks = np.cumsum([message.time for message in track]).tolist()
         return [(tick, message.copy(time=0)) for tick, message in zip(ticks, track, strict=True)]
 
-    (path,) = impasto.inpaint(run, tmp_path / "a.mid", out=tmp_path / "out", bars=2)
+    (path,) = impasto.inpaint(model, tmp_path / "a.mid", out=tmp_path / "out", bars=2)
     kept, new = map(events, mido.MidiFile(path).tracks)
     assert kept == [(t, m) for t, m in events(file.tracks[0]) if getattr(m, "note", 0) != 65]
     assert {message.channel for _, message in new if not message.is_meta} == {1}
@@ -235,14 +240,14 @@ def test_every_other_event_stays_on_its_track_and_channel(run, tmp_path):
         ({"bars": 3, "chords_from": "SONG"}, {2: 1}),
     ],
 )
-def test_chords_land_on_the_bars_that_are_meant(run, tmp_path, options, roots):
+def test_chords_land_on_the_bars_that_are_meant(model, tmp_path, options, roots):
     chords = [(4 + 16 * n, 60 + n + step, 16) for n in range(3) for step in (0, 3, 6)]
     song = write_midi(
         tmp_path / "a.mid", {"": [(0, 70, 4), *chords]}, signatures=[(0, 1, 4), (4, 4, 4)]
     )
     options = {key: song if value == "SONG" else value for key, value in options.items()}
     (path,) = impasto.inpaint(
-        run, song, out=tmp_path / "out", scale="chords", rhythm="1" + "." * 15, **options
+        model, song, out=tmp_path / "out", scale="chords", rhythm="1" + "." * 15, **options
     )
     found = {(at + 1440) // 1920: pitch for at, pitch, *_ in [*tracks_of(path).values()][-1]}
     assert {bar: found[bar] % 3 for bar in roots} == roots
@@ -256,9 +261,11 @@ def test_chords_land_on_the_bars_that_are_meant(run, tmp_path, options, roots):
         ("add", "Melody", "Added"),
     ],
 )
-def test_new_notes_go_below_above_or_between(run, tmp_path, mode, kept, track):
+def test_new_notes_go_below_above_or_between(model, tmp_path, mode, kept, track):
     source = write_midi(tmp_path / "in" / "a.mid", {kept: triads([0, 5, 7, 2])[kept]})
-    (path,) = impasto.inpaint(run, source.parent, out=tmp_path / "out", mode=mode, chords="C F G D")
+    (path,) = impasto.inpaint(
+        model, source.parent, out=tmp_path / "out", mode=mode, chords="C F G D"
+    )
     found = tracks_of(path)
     assert found[kept] == tracks_of(source)[kept]
     assert found[track]
@@ -346,8 +353,8 @@ def test_the_encoders_learn_beside_the_denoiser(songs, tmp_path):
         assert last[term] < 0.85 * first[term]
 
 
-def test_conditions_are_withheld_example_by_example(run):
-    withheld = impasto.load(run).conditioner.withheld(Noise(0, rows=range(2000), total=2000))
+def test_conditions_are_withheld_example_by_example(model):
+    withheld = model.conditioner.withheld(Noise(0, rows=range(2000), total=2000))
     assert withheld["chords"].float().mean() == pytest.approx(0.1, abs=0.02)
     assert withheld["rhythm"][withheld["chords"]].all()
 

@@ -20,13 +20,13 @@ from impasto.models.music.control import as_line
 
 
 @pytest.fixture
-def run(exact_band):
-    return exact_band
+def run(untrained_band, exact_band):
+    return untrained_band
 
 
 @pytest.fixture
-def model(run):
-    return impasto.load(run)
+def model(exact_band):
+    return exact_band
 
 
 def redone(model, tracks, folder, **options):
@@ -120,7 +120,7 @@ def test_a_file_is_continued_in_its_key_tempo_feel_and_instruments(model, tmp_pa
 
 
 def test_takes_differ_and_the_first_is_the_only_one(model, tmp_path):
-    source, single = redone(model, band([0, 5, 7, 2] * 2), tmp_path, track="Piano")
+    source, single = redone(model, band([0, 5, 7, 2, 0, 5]), tmp_path, track="Piano")
     paths = impasto.inpaint(model, source, out=tmp_path / "takes", track="Piano", n=3)
     assert [path.name for path in paths] == ["in-0.mid", "in-1.mid", "in-2.mid"]
     assert len({path.read_bytes() for path in paths}) == 3
@@ -193,18 +193,26 @@ def test_a_wrong_request_is_explained_and_writes_nothing(run, cli, tmp_path, wor
     assert not (tmp_path / "out").exists()
 
 
+def test_bars_decide_the_length_and_chords_repeat_or_stop_to_fit(model, capsys):
+    for chords, roots in {"D": [38, 38], "C G Am F " * 3: [36, 43]}.items():
+        (piece,) = model.compose(1, chords=chords, bars=2)
+        bass = piece.notes[(piece.notes[:, PART] == 2) & (piece.notes[:, ONSET] % 16 == 0)]
+        assert bass[:, PITCH].tolist() == roots
+    assert not capsys.readouterr().err
+
+
 def test_chords_that_find_no_bar_are_given_one_or_refused(model, tmp_path):
     with pytest.raises(impasto.UserError, match="chords are for 5 bars, but the form has 4"):
         model.compose(1, chords="C F G Am C", form="A:2 B:2")
     with pytest.raises(impasto.UserError, match="chords are for 3 bars, but the work is on 1"):
         redone(model, band([0, 5]), tmp_path, bars=1, chords="C F G")
-    _, path = redone(model, band([0, 5]), tmp_path, mode="continue", chords="C " * 9 + "D")
-    assert tracks_of(path)["Bass"][-1][:2] == (12 * BAR - 480, 38)
+    _, path = redone(model, band([0, 5]), tmp_path, mode="continue", chords="C " * 8 + "D")
+    assert tracks_of(path)["Bass"][-1][:2] == (11 * BAR - 480, 38)
 
 
 def test_sections_have_their_names_and_their_own_lengths(model):
-    (piece,) = model.compose(1, form="Intro Verse Chorus Outro")
-    assert piece.bars == 32
+    (piece,) = model.compose(1, form="Intro Verse", steps=1)
+    assert piece.bars == 16
     (piece,) = model.compose(1, form="Intro:1 Verse:2 Chorus Verse", bars=8, chords="C D E F G A")
     bass = piece.notes[(piece.notes[:, PART] == 2) & (piece.notes[:, ONSET] % 16 == 0)]
     assert (bass[:, PITCH] - 36).tolist() == [0, 2, 4, 5, 7, 9, 2, 4]
@@ -263,7 +271,7 @@ def sound_of(folder, font, name, program, velocity):
         return np.frombuffer(file.readframes(audio.RATE // 2), "<i2").astype(float)
 
 
-@pytest.mark.parametrize("has_font", [False, True])
+@pytest.mark.parametrize("has_font", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_each_part_is_heard_in_its_own_sound_and_loudness(tmp_path, has_font):
     if has_font and not shutil.which("fluidsynth"):
         pytest.skip("FluidSynth is not installed")

@@ -1,9 +1,13 @@
 """MIDI files as a run's data. Their notes are small, so the run folder keeps them all."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from impasto.core.batches import Indices
 from impasto.core.errors import UserError, listed
@@ -47,6 +51,15 @@ def _read(listing: Listing, settings: MidiSettings, spec: MidiSpec) -> tuple[Cor
     """Read songs as a model's own were read: with its parts, however it came by them."""
     settings = settings.model_copy(update={"parts": "auto" if spec.roll.parts else "none"})
     return gather(listing, settings, with_melody=spec.roll.accompanies, parts=spec.roll.parts)
+
+
+def _all_notes(request: DataRequest, spec: MidiSpec) -> NDArray[np.int32]:
+    """The notes of every song, whatever its split, and with its bars as they are written."""
+    listing = list_songs(request.roots)
+    listing.files = [replace(file, split="train") for file in listing.files]
+    settings = request.settings.model_copy(update={"bar_lines": "written"})
+    corpus, _ = _read(listing, settings, spec)
+    return corpus.notes
 
 
 def _inherited_parts(request: DataRequest) -> tuple[Part, ...]:
@@ -134,7 +147,8 @@ class Songs(DataKind):
         corpus = Corpus.load(path)
         if request.roots != stored.roots:
             fresh, _ = _read(list_songs(request.roots), request.settings, spec)
-            if not (corpus.is_same(fresh) or is_earlier_reading(path, fresh.notes)):
+            read_all = partial(_all_notes, request, spec)
+            if not (corpus.is_same(fresh) or is_earlier_reading(path, read_all)):
                 raise UserError(
                     f"This run was trained on other music than {', '.join(request.roots)}. Name "
                     "its own data, or none, as it holds its own notes: impasto resume "

@@ -219,7 +219,7 @@ def without_notes(
 
     A note of guessed length gets a note-off, as the strike that ended it may be among those to go.
     """
-    gone: set[int] = set()
+    gone: set[tuple[int, int]] = set()
     for notes in removed:
         gone.update(notes[["track", "on"]].tolist(), notes[["track", "off"]].tolist())
     tables = tables_of(tracks)

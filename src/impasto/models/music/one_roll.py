@@ -61,7 +61,7 @@ class PlainDenoiser(RollDenoiser):
         alpha: Scale,
         sigma: Scale,
         condition: Condition,
-        context: Context,
+        context: Context | None = None,
     ) -> Tensor:
         return self.network(noisy, time, condition).float()
 

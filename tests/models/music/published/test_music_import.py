@@ -98,6 +98,7 @@ def test_lightnings_pickled_settings_are_passed_over(tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_a_prefix_a_gpu_and_the_order_make_no_difference(tmp_path):
     assert_saving_makes_no_difference(tmp_path, foreign.roll_unet(4), lambda w: {"model": w})
 

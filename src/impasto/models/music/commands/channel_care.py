@@ -196,11 +196,13 @@ def with_holds(
         events = []
         for (tick, message), channel in zip(track, table.channels.tolist(), strict=True):
             key = _scope(_state_set_by(message), channel)
-            hold = _hold_at(merged.get(key, ()), tick)
-            if hold is None or tick == hold.start:
+            in_force = _hold_at(merged.get(key, ()), tick)
+            if in_force is None:
                 events.append((tick, message))
-            if hold is not None and tick == hold.start and number != hold.track:
-                events.append((tick, _message(hold, hold.value)))
+            elif tick == in_force.start:
+                events.append((tick, message))
+                if number != in_force.track:
+                    events.append((tick, _message(in_force, in_force.value)))
         result.append(in_order([*before[number], *events, *after[number]]))
     return result
 

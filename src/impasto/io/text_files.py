@@ -16,7 +16,6 @@ from impasto.core.notices import warn
 # "café" in Windows-1252 for UTF-16.
 _RANKS = {"utf_32": 0, "utf_16": 0, "utf_8": 0, "cp1252": 1, "utf_16_le": 2, "utf_16_be": 2}
 _GUESSES = {"cp1252": "Windows-1252", "utf_16_le": "UTF-16 LE", "utf_16_be": "UTF-16 BE"}
-_NAME_ENCODINGS = ("utf_8", "cp1252", "cp932", "gbk", "cp949", "big5", "cp1251")
 _MOST_CHAOS = 0.5  # of a guess; Russian that is read as Windows-1252 mostly has more
 # What other code pages give when they are read as Windows-1252: a sign between two letters, as
 # in the Polish "ma\xb3y", or four accented letters in a row, or three that are a word.
@@ -24,8 +23,10 @@ _GARBLED = re.compile(
     r"[A-Za-z\xc0-\xff][\xa1-\xac\xaf-\xb3\xb6\xb8-\xbf][a-z\xdf-\xff]"
     r"|[\xc0-\xff]{4}|\b[\xc0-\xff]{3}\b"
 )
-# Bytes that begin kana and kanji, and are signs that Western names seldom have.
+# What a Western name lacks: bytes that begin kana and kanji, or three accents in a row; and a
+# word that is all small accented letters after its first.
 _SHIFT_JIS = re.compile(rb"[\x81-\x83\x86-\x89\x8b]|[\x80-\xff]{3}")
+_CYRILLIC = re.compile(rb"(?<![\x80-\xff])[\xc0-\xff][\xe0-\xff]{2,}(?![\x80-\xff])")
 
 
 class _Guess(NamedTuple):
@@ -66,21 +67,15 @@ def _is_garbled(match: CharsetMatch, text: str) -> bool:
 def decode_name(content: bytes) -> list[str]:
     """A name in each encoding that it may be in, the likeliest first.
 
-    A few bytes are too few to tell. A name that the user types can be compared with them all.
+    It is too short for the library to tell. A name that the user types may match any of them.
     """
-    if content.isascii():
-        return [content.decode()]
-
-    def rank(match: CharsetMatch) -> tuple[bool, int]:
-        if match.encoding == "cp1252":
-            is_unlikely = bool(_GARBLED.search(str(match)) or _SHIFT_JIS.search(content))
-        else:
-            is_unlikely = match.encoding != "utf_8" and match.chaos > _MOST_CHAOS
-        return is_unlikely, _NAME_ENCODINGS.index(match.encoding)
-
-    matches = from_bytes(content, cp_isolation=list(_NAME_ENCODINGS), threshold=math.inf)
-    names = [str(match) for match in sorted(matches, key=rank)]
-    return names or [content.decode(errors="replace")]
+    encodings = ["utf_8", "cp1252", "cp932", "gbk", "cp949", "big5", "cp1251"]
+    if _CYRILLIC.search(content):
+        encodings.insert(1, "cp1251")
+    elif _SHIFT_JIS.search(content):
+        encodings.insert(1, "cp932")
+    names = [content.decode(encoding, "replace") for encoding in encodings]
+    return [name for name in dict.fromkeys(names) if "\ufffd" not in name] or names[:1]
 
 
 @contextmanager

@@ -434,7 +434,7 @@ def test_a_run_resumes_without_its_files_and_refuses_others(songs, tmp_path):
 
 
 def test_music_and_images_are_not_mistaken_for_each_other(songs, shapes, tmp_path):
-    with pytest.raises(impasto.UserError, match=r"10 \.mid\. Another recipe may read"):
+    with pytest.raises(impasto.UserError, match=r"10 \.mid\..*with the recipe `music`"):
         impasto.train("gan", songs, out=tmp_path)
     with pytest.raises(impasto.UserError, match="no MIDI files"):
         impasto.train("music", shapes, out=tmp_path)

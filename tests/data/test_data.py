@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 from support.pictures import write_noise
 from support.runs import assert_same_bits, snapshot
-from support.tiny import TINY
+from support.tiny import TINY, words
 from torch.utils.data import ChainDataset, DataLoader, TensorDataset
 
 import impasto
@@ -31,6 +31,8 @@ from impasto.io.reading import decoding
 from impasto.io.reading.headers import Unreadable
 
 pytestmark = pytest.mark.usefixtures("cache")
+
+ONE_STEP = TINY["gan"] | {"train.steps": 1}
 
 
 def opened(folder, **settings):
@@ -82,7 +84,7 @@ def test_roots_are_joined_and_their_classes_merged(cli, tmp_path):
     roots = tree(tmp_path / "a", "x/1.png y/1.png"), tree(tmp_path / "b=c", "y/1.png z/1.png")
     assert impasto.check(*roots)["classes"] == {"x": 1, "y": 2, "z": 1}
     assert impasto.check(roots[0], tree(tmp_path / "d", "x/2.png"))["classes"] == {"x": 2, "y": 1}
-    outcome = cli("train", "gan", *roots, "--out", tmp_path / "run", "train.steps=1")
+    outcome = cli("train", "gan", *roots, "--out", tmp_path / "run", *words(ONE_STEP))
     assert "4 images to train on" in outcome.err
 
 
@@ -104,8 +106,8 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
 
 def test_a_run_inside_the_data_folder_is_not_data(tmp_path):
     data = tree(tmp_path / "data", "a.png b.png")
-    run = impasto.train("gan", data, out=data / "run", settings=TINY["gan"])
-    impasto.sample(run, out=data / "samples")
+    run = impasto.train("gan", data, out=data / "run", settings=ONE_STEP)
+    impasto.sample(run, out=data / "samples", n=2)
     report = impasto.check(data)
     assert (report["usable"], len(report["skipped"])) == (2, 2)
 
@@ -126,7 +128,7 @@ def test_unreadable_files_are_named_before_step_one_and_skipped(cli, tmp_path):
     assert (report["usable"], report["other_files"]) == (2, 1)
     assert {Path(entry["path"]).name for entry in report["skipped"]} == bad
     for run in ("first", "from-the-cache"):
-        outcome = cli("train", "gan", data, "--out", tmp_path / run, "train.steps=1")
+        outcome = cli("train", "gan", data, "--out", tmp_path / run, *words(ONE_STEP))
         assert outcome.status == 0
         assert all(name in outcome.err.partition("Starting")[0] for name in bad)
 
@@ -349,7 +351,7 @@ def test_a_postscript_file_is_never_handed_to_an_interpreter():
 def test_names_that_are_not_utf_8_train(cli, shapes, tmp_path):
     data = shutil.copytree(shapes, tmp_path / "data")
     (data / "red").rename(data / os.fsdecode(b"caf\xe9"))
-    assert cli("train", "gan", data, "--out", tmp_path / "run", "train.steps=1").status == 0
+    assert cli("train", "gan", data, "--out", tmp_path / "run", *words(ONE_STEP)).status == 0
     assert impasto.info(tmp_path / "run")["classes"] == ["blue", r"caf\xe9"]
 
 

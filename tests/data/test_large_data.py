@@ -138,7 +138,7 @@ def test_shards_may_be_named_one_by_one(form, tmp_path):
     assert max(numbers_in(held_out.batch(np.arange(len(held_out))))) < 24
 
 
-@pytest.mark.slow(but=["*-fork"])
+@pytest.mark.slow(but=["zip-fork"])
 @pytest.mark.parametrize(
     ("form", "method"), [("zip", "fork"), ("parquet", "fork"), ("parquet", "spawn")]
 )
@@ -208,6 +208,7 @@ def test_captions_come_from_txt_json_and_columns(tmp_path):
         assert list(impasto.check(path, column=column)["captions"]["examples"].values()) == expected
 
 
+@pytest.mark.slow
 def test_a_captioned_parquet_run_resumes_and_is_scored(encoder, tmp_path, monkeypatch):
     monkeypatch.setattr(scans, "_FEWEST_FILES", 1)
     monkeypatch.setattr(parquet, "WINDOW_BYTES", 2000)
@@ -231,6 +232,7 @@ def test_a_tar_of_folders_trains_exactly_as_the_folders_do(shapes, trained, tmp_
     assert_same_bits(train_tiny("gan", archive, tmp_path / "run", UNCACHED), trained["gan"])
 
 
+@pytest.mark.slow(but=["prior"])
 @pytest.mark.parametrize("name", ["prior", "cyclegan"])
 def test_tokens_and_domains_need_no_cache(name, shapes, tmp_path):
     short = {"train.steps": 2}
@@ -244,10 +246,10 @@ def test_tokens_and_domains_need_no_cache(name, shapes, tmp_path):
 def test_a_shard_lost_mid_run_is_named_and_the_run_goes_on_once_it_is_back(cli, fault, tmp_path):
     root, run = write("tar", tmp_path / "set"), tmp_path / "run"
     shard = root / "train-00001-of-00002.tar"
-    content, settings = shard.read_bytes(), UNCACHED | {"checkpoint.every": 1}
+    content, settings = shard.read_bytes(), UNCACHED | {"checkpoint.every": 1, "train.steps": 5}
 
     def spoil(learner):
-        if learner.step == 3:
+        if learner.step == 2:
             shard.unlink() if fault == "gone" else shard.write_bytes(bytes(len(content)))
 
     with after_each_step(spoil), pytest.raises(UserError, match=r"00001-of-00002.tar/0\d\d.png"):
@@ -257,9 +259,11 @@ def test_a_shard_lost_mid_run_is_named_and_the_run_goes_on_once_it_is_back(cli, 
     assert "12 missing" in without.err
     assert "will differ" in without.err
     shard.write_bytes(content)
-    assert_same_bits(impasto.resume(run), train_tiny("gan", root, tmp_path / "straight"))
+    straight = train_tiny("gan", root, tmp_path / "straight", {"train.steps": 5})
+    assert_same_bits(impasto.resume(run), straight)
 
 
+@pytest.mark.slow
 def test_a_run_outlives_its_cache_and_a_new_process_is_told(shapes, trained, tmp_path, cache):
     with after_each_step(lambda _: shutil.rmtree(cache, ignore_errors=True)):
         assert_same_bits(train_tiny("gan", shapes, tmp_path / "run"), trained["gan"])

@@ -95,6 +95,8 @@ LAYOUTS = [
     "leftImg8bit/train/a_leftImg8bit.png -gtFine/train/a_gtFine_color.png",
     "imagesTr/a.png -labelsTr/a.png imagesTs/b.png:test",
     "rgb/1.png -depth/1.png",
+    "images/1.png:images scans/2.png:scans",
+    "images/1.png val/1.png:val",
     "imgs/1.png -ground_truth/1.png",
     "a.png b.png -masks/a.png -masks/b.png",
     "mask/0.png:mask no_mask/0.png:no_mask",
@@ -138,6 +140,7 @@ def test_a_layout_is_read_right(tmp_path, layout):
         ("masks", {"skip": "images/a.png -labels/other.png"}),
         ("splits", {False: "bullet_train/a.png test_tube/a.png owl/a.png"}),
         ("splits", {True: "x/a.png:x y/a.png:y pets_test/a.png:test:pets", False: None}),
+        ("masks", {"skip": "img/0.png -ann/0.png", "keep": "img/0.png:img ann/0.png:ann"}),
         ("masks", {"skip": "input/0.png -gt/0.png", "keep": "input/0.png:input gt/0.png:gt"}),
         (
             "splits",
@@ -306,7 +309,9 @@ def test_a_run_finds_its_files_again_whatever_would_be_chosen_today(tmp_path, ca
     for name in ("cells/0.png", "cells/1.png", "masks/0.png", "masks/1.png"):
         write_noise(tmp_path / "data" / name)
     with stopped_at(1):
-        train_tiny("gan", tmp_path / "data", tmp_path / "run", {"data.masks": "skip"})
+        train_tiny(
+            "gan", tmp_path / "data", tmp_path / "run", {"data.masks": "skip", "train.steps": 2}
+        )
     shutil.rmtree(cache)
     capsys.readouterr()
     impasto.resume(tmp_path / "run", data=shutil.move(tmp_path / "data", tmp_path / "moved"))

@@ -43,6 +43,7 @@ def messy(shapes, tmp_path_factory):
     return {"folder": folder, "zip": folder.with_name("Архив.ZIP")}
 
 
+@pytest.mark.slow(but=["zip"])
 @pytest.mark.parametrize("form", ["folder", "zip"])
 def test_they_train_and_encode_as_clean_data_does(messy, form, shapes, tokenizer, tmp_path):
     report = impasto.check(messy[form])

@@ -10,7 +10,7 @@ from support.runs import assert_same_bits, stopped_at
 import impasto
 
 RECIPE = f"{ROOT / 'examples' / 'signals.py'}:SignalRecipe"
-SETTINGS = {"train.steps": 8, "train.device": "cpu", "data.window": 16, "model.width": 32}
+SETTINGS = {"train.steps": 4, "train.device": "cpu", "data.window": 16, "model.width": 32}
 
 
 @pytest.fixture

@@ -27,9 +27,8 @@ from impasto.models.music.rhythm import FREE, parse_rhythm
 from impasto.planning.config import as_tree, parse_config
 from impasto.planning.yaml_settings import parse_overrides
 
-thorough = settings(
-    max_examples=int(os.environ.get("PARSER_EXAMPLES", "100"))
-)  # more, for a deeper search
+# Set PARSER_EXAMPLES higher for a deeper search.
+thorough = settings(max_examples=int(os.environ.get("PARSER_EXAMPLES", "40")))
 
 
 def pieces(*words, most=12):

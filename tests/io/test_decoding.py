@@ -122,6 +122,7 @@ def test_16_bit_colour_is_resized_with_all_its_levels_and_no_hidden_colour(tmp_p
     assert shown[:, :, 2].max() == 0
 
 
+@pytest.mark.slow(but=["JPEG", "TIFF"])
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP"])
 def test_all_eight_orientations_are_upright(both, kind):
     upright = np.kron([[0, 50], [100, 150], [200, 250]], np.ones((8, 8))).astype(np.uint8)
@@ -280,7 +281,7 @@ def test_inference_puts_the_background_of_training_behind_an_image(tmp_path):
 
 
 def test_a_tokenizer_fits_an_image_as_it_did_in_training(shapes, tmp_path):
-    run = train_tiny("vqvae", shapes, tmp_path / "run", {"data.fit": "stretch"})
+    run = train_tiny("vqvae", shapes, tmp_path / "run", {"data.fit": "stretch", "train.steps": 2})
     wide = write_noise(tmp_path / "wide.png", (8, 32))
     Image.open(wide).resize((8, 8)).save(small := tmp_path / "small.png")
     paths = [

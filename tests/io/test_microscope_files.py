@@ -365,6 +365,7 @@ public class Describe {
 @pytest.mark.skipif(
     not (IMAGEJ.exists() and shutil.which("javac")), reason="needs ImageJ and a JDK"
 )
+@pytest.mark.slow
 def test_imagej_sees_in_a_result_what_it_saw_in_the_input(tmp_path):
     composite = {"axes": "TZCYX", "mode": "composite", "LUTs": [GREEN, MAGENTA]}
     composite |= {"Ranges": (40, 200, 50, 150), "Labels": ["GFP", "RFP"] * 6, "finterval": 2.5}

@@ -202,7 +202,8 @@ class Archive(Source):
             return self._archive.open(member)
         # zipfile would unpack all that it reads at once, and bzip2 can expand a millionfold.
         raw = copy.copy(member)
-        raw.compress_type, raw.file_size = zipfile.ZIP_STORED, member.compress_size
+        raw.compress_type = zipfile.ZIP_STORED
+        raw.file_size = member.compress_size
         del raw.CRC  # bzip2 has its own
         return bz2.BZ2File(self._archive.open(raw))
 

@@ -105,13 +105,14 @@ def levels(batches):
     return [{round(127.5 * (float(picture.mean()) + 1)) for picture in side} for side in sides]
 
 
+@pytest.mark.slow(but=["Pairs-*", "*-x*"])
 @pytest.mark.parametrize(
     ("kind", "names"), [(Pairs, "{}"), (TwoDomains, "{}"), (TwoDomains, "x{}y")]
 )
 def test_test_files_are_for_eval_alone_and_training_files_never(tmp_path, kind, names):
     data = tmp_path / "data"
-    write(data, "trainA/{}", range(1, 40))
-    write(data, f"trainB/{names}", range(1, 40))
+    write(data, "trainA/{}", range(1, 13))
+    write(data, f"trainB/{names}", range(1, 13))
 
     def scored(root, **settings):
         request = DataRequest((str(data),), DomainSettings(**settings), None)

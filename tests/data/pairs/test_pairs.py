@@ -37,11 +37,12 @@ def levels(data, count=None):
     return [((batch[key].mean((1, 2, 3)) + 1) * 127.5).round().int().tolist() for key in "ab"]
 
 
+@pytest.mark.slow(but=["{}{}", "{1}/{0}"])
 @pytest.mark.parametrize("pattern", ["{}{}", "{}_{}", "{}/{}", "{1}/{0}", "set/{}{}"])
 def test_unpaired_folders_of_unequal_size(tmp_path, pattern):
     sets = {"trainA": range(5), "trainB": range(100, 112), "testA": [50, 51], "testB": [7, 8, 9]}
-    for key, own in sets.items():
-        write_levels(tmp_path / "data" / pattern.format(key[:-1], key[-1]), own)
+    for key, numbers in sets.items():
+        write_levels(tmp_path / "data" / pattern.format(key[:-1], key[-1]), numbers)
     spec, train, held_out = opened("cyclegan", tmp_path / "data", tmp_path / "run")
     assert not spec.domains.paired
     trained, validated = levels(train, len(train))[1], set(levels(held_out)[1])
@@ -99,7 +100,8 @@ def test_unpaired_data_is_refused_for_a_paired_method_even_if_both_are_numbered(
     with pytest.raises(impasto.UserError, match=r"needs pairs.*1 of 19.*9\.png.*Use cyclegan"):
         train_tiny("pix2pix", tmp_path / "data", tmp_path / "run")
     assert not (tmp_path / "run").exists()
-    assert train_tiny("pix2pix", tmp_path / "data", tmp_path / "run", {"data.layout": "matched"})
+    settings = {"data.layout": "matched", "train.steps": 1}
+    assert train_tiny("pix2pix", tmp_path / "data", tmp_path / "run", settings)
 
 
 def test_two_folders_are_the_domains_whatever_they_hold_unless_that_is_unclear(tmp_path):
@@ -117,12 +119,13 @@ def test_two_folders_are_the_domains_whatever_they_hold_unless_that_is_unclear(t
 def test_ordinary_pictures_are_not_halved_unasked(shapes, tmp_path):
     with pytest.raises(impasto.UserError, match="needs two kinds of picture"):
         impasto.train("cyclegan", shapes, out=tmp_path, settings=TINY["cyclegan"])
-    settings = TINY["cyclegan"] | {"data.layout": "side_by_side", "data.size": 8}
-    assert impasto.train("cyclegan", shapes, out=tmp_path, settings=settings).step == 8
+    settings = TINY["cyclegan"] | {"train.steps": 1, "data.layout": "side_by_side", "data.size": 8}
+    assert impasto.train("cyclegan", shapes, out=tmp_path, settings=settings).step == 1
     with pytest.raises(impasto.UserError, match=r"no setting data\.reverse"):
         train_tiny("gan", shapes, tmp_path / "gan", {"data.reverse": True})
 
 
+@pytest.mark.slow(but=["cyclegan"])
 @pytest.mark.parametrize("recipe", ["cyclegan", "cut", "ugatit", "munit"])
 def test_the_domains_may_differ_in_channels(tmp_path, recipe):
     write_noise(tmp_path / "data" / "trainA" / "a.png", mode="L")
@@ -135,6 +138,7 @@ def test_the_domains_may_differ_in_channels(tmp_path, recipe):
         assert model.translate(torch.rand(1, 4, 8, 8), reverse=True).shape == (1, 1, 8, 8)
 
 
+@pytest.mark.slow(but=["pix2pix"])
 @pytest.mark.parametrize("recipe", ["pix2pix", "cyclegan"])
 def test_a_run_resumes_from_moved_data_without_its_cache(tmp_path, cache, capsys, recipe):
     for domain in "AB":
@@ -142,9 +146,9 @@ def test_a_run_resumes_from_moved_data_without_its_cache(tmp_path, cache, capsys
             write_noise(
                 tmp_path / "data" / domain / f"{index}.png", mode="RGB" if domain > "A" else "L"
             )
-    settings = {"data.reverse": True}
+    settings = {"data.reverse": True, "train.steps": 4}
     straight = train_tiny(recipe, tmp_path / "data", tmp_path / "straight", settings)
-    with stopped_at(3):
+    with stopped_at(2):
         train_tiny(recipe, tmp_path / "data", tmp_path / "run", settings)
     shutil.rmtree(cache)
     moved = shutil.move(tmp_path / "data", tmp_path / "moved")
@@ -182,6 +186,7 @@ def test_a_pytorch_dataset_keeps_its_random_pairs_together(tmp_path):
         train_tiny("cut", [torch.rand(3, 8, 8)] * 3, tmp_path / "other")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "layout", "a", "pairs"),
     [

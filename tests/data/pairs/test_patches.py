@@ -198,6 +198,7 @@ def test_what_cannot_be_done_is_refused(settings, message, tmp_path):
 
 
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="it asks Linux for the memory")
+@pytest.mark.slow
 def test_the_pictures_do_not_stay_in_memory(tmp_path, monkeypatch):
     monkeypatch.setattr("impasto.data.pixels.ragged._BYTES_KEPT", 0)
     for end, number in product("AB", range(8)):

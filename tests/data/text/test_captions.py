@@ -160,7 +160,7 @@ def test_a_column_can_be_named(cli, data, encoder, tmp_path):
     folder = data({"metadata.csv": "file_name,en,2\na.png,red,rouge\nmore/b b.jpg,blue,bleu\n"})
     assert "'rouge'" in cli("check", folder, "--column", "2").out
     assert "columns are file_name, en, 2" in cli("check", folder, "--column", "de").err
-    run = train_tiny("gan+text", folder, tmp_path / "run", {"text.column": "en"})
+    run = train_tiny("gan+text", folder, tmp_path / "run", {"text.column": "en", "train.steps": 1})
     assert set(impasto.load(run).spec.text.captions) == {"red", "blue"}
 
 
@@ -168,7 +168,7 @@ def test_a_missing_caption_or_picture_is_named_before_training(data, encoder, tm
     folder = data({"metadata.csv": CSV + "other/a.png,a ghost\nblank.png,\n"})
     write_noise(folder / "bare.png")
     write_noise(folder / "blank.png")
-    train_tiny("gan+text", folder, tmp_path / "run", {"condition": "auto"})
+    train_tiny("gan+text", folder, tmp_path / "run", {"condition": "auto", "train.steps": 1})
     said = capsys.readouterr().err.partition("Starting")[0]
     for words in ("bare.png: has no caption", "blank.png: has no", "other/a.png: named in"):
         assert words in said
@@ -182,7 +182,7 @@ def test_a_few_captions_do_not_silently_cost_most_of_the_images(shapes, encoder,
     with pytest.raises(UserError, match="19 of 20 training images have none"):
         train_tiny("gan", folder, tmp_path / "run")
     assert impasto.check(folder)["usable"] == 20
-    run = train_tiny("gan", folder, tmp_path / "run", {"condition": "class"})
+    run = train_tiny("gan", folder, tmp_path / "run", {"condition": "class", "train.steps": 1})
     assert impasto.info(run)["classes"] == ["blue", "red"]
     with pytest.raises(UserError, match="has no captions"):
         train_tiny("gan+text", shapes, tmp_path / "other")
@@ -251,7 +251,7 @@ def test_precomputed_vectors_need_no_encoder(
     cli, precomputed, cache, tmp_path, monkeypatch, recipe
 ):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    settings = {"data.size": 8, "data.margin": 2, "text.interpolation": True}
+    settings = {"data.size": 8, "data.margin": 2, "text.interpolation": True, "train.steps": 4}
     run = train_tiny(recipe, precomputed, tmp_path / "run", settings)
     with stopped_at(3):
         train_tiny(recipe, precomputed, tmp_path / "resumed", settings)
@@ -273,7 +273,7 @@ def test_precomputed_vectors_need_no_encoder(
 
 
 def test_with_an_encoder_named_the_same_layout_takes_prompts(precomputed, encoder, tmp_path):
-    model = impasto.load(train_tiny("gan+text", precomputed, tmp_path / "run"))
+    model = impasto.load(train_tiny("gan+text", precomputed, tmp_path / "run", {"train.steps": 1}))
     assert model.spec.text.width == 32
     assert model.sample(1, prompt="a red bird").shape == (1, 3, 10, 10)
 
@@ -303,7 +303,7 @@ def test_arrays_that_do_not_fit_or_reach_outside_are_refused(precomputed):
 )
 def test_a_pytorch_dataset_may_have_captions(encoder, tmp_path, item):
     dataset = [item(image, row) for row, image in enumerate(torch.rand(10, 3, 8, 8))]
-    model = impasto.load(train_tiny("diffusion+text", dataset, tmp_path))
+    model = impasto.load(train_tiny("diffusion+text", dataset, tmp_path, {"train.steps": 1}))
     assert model.spec.text.captions[0] == "a red bar"
     assert model.spec.classes == ()
 

@@ -42,7 +42,8 @@ class RunTexts:
 
 def scan_request(request: DataRequest) -> tuple[Listing | None, Captions | None]:
     """Find a run's files and captions. A PyTorch dataset has no listing."""
-    condition, text = request.condition, request.text
+    condition = request.condition
+    text = request.text
     if text is None:
         if condition == "text":
             raise UserError("This recipe cannot read captions. Set condition to class or none.")
@@ -69,7 +70,7 @@ def inherited(settings: TextSettings, text: TextSpec | None) -> TextSettings:
     keys = ["encoder", "revision"] if settings.encoder == "auto" else []
     if text.max_words and "max_words" not in settings.model_fields_set:
         keys.append("max_words")
-    return settings.model_copy(update={key: getattr(text, key) for key in keys})
+    return settings.model_copy(update=text.model_dump(include=set(keys)))
 
 
 def open_encoder(captions: Captions, settings: TextSettings) -> TextEncoder | None:

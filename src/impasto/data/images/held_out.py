@@ -141,7 +141,8 @@ class _FirstCaptions(Batches):
     """Batches of images with each one's first caption, or its first sentence vector."""
 
     def __init__(self, images: Batches, captions: Sequence[Any]) -> None:
-        self.images, self.captions = images, captions
+        self.images = images
+        self.captions = captions
 
     def __len__(self) -> int:
         return len(self.images)

@@ -155,7 +155,9 @@ class Images(Pictures):
         return TrainingData(spec, captioned(data.train), held_out)
 
     def _images(self, request: DataRequest) -> TrainingData:
-        cache, spec, settings = self.cache, self.spec, request.settings
+        cache = self.cache
+        spec = self.spec
+        settings = request.settings
         if cache is None:
             data = from_dataset(
                 request.dataset,

@@ -11,7 +11,7 @@ from impasto.data.file_table import FileTable
 from impasto.data.images.repeats import Repeated, RepeatMode, repeats_in
 from impasto.data.layout.images import list_every_image, list_images
 from impasto.data.layout.masks import UnclearMasks
-from impasto.data.layout.settings import AUTOMATIC, CaptionLines, LayoutSettings
+from impasto.data.layout.settings import AUTOMATIC, LAYOUT_KEYS, CaptionLines, LayoutSettings
 from impasto.data.layout.tables import apply_tables
 from impasto.data.listing import IN_A_NOTE, Listing, Skipped
 from impasto.data.pixels.cache import cache_key
@@ -121,7 +121,7 @@ def scan(
 ) -> tuple[Listing, Captions | None]:
     """List the images, with their captions if `condition` asks for them, or load both."""
     request = (condition, column, repeats) if condition in ("auto", "text") else None
-    choices = [getattr(layout, name) for name in LayoutSettings.model_fields]
+    choices = layout.model_dump(include=LAYOUT_KEYS)
     sources = open_roots(roots)
     fingerprint = fingerprint_of(sources)
     paths = [str(source.path) for source in sources]

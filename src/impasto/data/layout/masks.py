@@ -12,7 +12,7 @@ from itertools import takewhile
 
 from impasto.core.errors import UserError, listed
 from impasto.data.layout.settings import MaskMode
-from impasto.data.names import PICTURE_WORDS, SPLITS, words_in
+from impasto.data.names import PICTURE_WORDS, SPLITS, split_in, words_in
 
 _ONE_TRAINER = {"masklabel", "condlabel"}  # the suffixes that OneTrainer gives its masks
 _MAP_WORDS = {
@@ -22,6 +22,8 @@ _MAP_WORDS = {
     *("gt", "groundtruth", "truth", "flows", "alpha", "thumb", "thumbs", "thumbnail", "thumbnails"),
 }
 _ANY_MAP_WORD = re.compile("|".join(_MAP_WORDS), re.I)
+# No class is called so. A folder beside it whose files have the same names holds something else.
+_IMAGES_FOLDER = re.compile(r"(^|/)(images?|imgs?)/", re.I)
 _HINT_WORDS = {"conditioning", "condition", "control", "hint", "guide", "canny", "pose"}
 # The words that a picture's name and its mask's need not share. cp is Cellpose's.
 _KIND_WORDS = _MAP_WORDS | PICTURE_WORDS | {"raw", "ground", "map", "maps", "cp"}
@@ -33,7 +35,8 @@ class UnclearMasks(UserError):
 
 def masks_among(paths: Sequence[str], mode: MaskMode) -> set[str]:
     """The paths that are masks of other pictures: in masks/ beside images/, or a_mask.png."""
-    if mode == "keep" or not any(map(_ANY_MAP_WORD.search, paths)):
+    has_sign = any(map(_ANY_MAP_WORD.search, paths)) or any(map(_IMAGES_FOLDER.search, paths))
+    if mode == "keep" or not has_sign:
         return set()
     in_folders = _in_mask_folders(paths, 0, mode)
     return in_folders | _beside_pictures([path for path in paths if path not in in_folders], mode)
@@ -57,36 +60,51 @@ def _in_mask_folders(paths: Sequence[str], start: int, mode: MaskMode) -> set[st
         name, slash, _ = path[start:].partition("/")
         folders[name if slash else ""].append(path)
     plain = {name: folders[name] for name in folders if _MAP_WORDS.isdisjoint(words_in(name))}
+    images = {name: folders[name] for name in folders if _IMAGES_FOLDER.match(f"{name}/")}
     masks: set[str] = set()
     for name, inside in folders.items():
-        if plain and name not in plain and _holds_masks(name, inside, plain, mode):
-            masks.update(inside)
-        elif name:
-            masks |= _in_mask_folders(inside, start + len(name) + 1, mode)
+        if not name:
+            continue
+        if name not in plain:
+            is_masks = bool(plain) and _holds_masks(name, inside, plain, mode)
+        elif images and name not in images and not split_in(name):
+            is_masks = bool(_partners(name, inside, images))
+            if is_masks:
+                _require_decision(f"the folder {name}, beside {min(images)}, holds masks", mode)
+        else:
+            is_masks = False
+        masks.update(inside if is_masks else _in_mask_folders(inside, start + len(name) + 1, mode))
     return masks
+
+
+def _partners(
+    folder: str, paths: Sequence[str], siblings: Mapping[str, Sequence[str]]
+) -> list[str]:
+    """The siblings that have namesakes of a folder's files. None, unless most of those have one."""
+    subjects = [_subject(path, folder) for path in paths]
+    known = {name: {_subject(path, name) for path in siblings[name]} for name in siblings}
+    partners = [name for name in siblings if not known[name].isdisjoint(subjects)]
+    matches = set().union(*(known[name] for name in partners))
+    return partners if 2 * sum(subject in matches for subject in subjects) >= len(subjects) else []
 
 
 def _holds_masks(
     folder: str, paths: Sequence[str], siblings: Mapping[str, Sequence[str]], mode: MaskMode
 ) -> bool:
     """Whether a folder that has a word such as mask in its name is no class of pictures."""
-    subjects = [_subject(path, folder) for path in paths]
-    known = {name: {_subject(path, name) for path in siblings[name]} for name in siblings}
-    partners = [name for name in siblings if not known[name].isdisjoint(subjects)]
-    matches = set().union(*(known[name] for name in partners))
-    has_partners = 2 * sum(subject in matches for subject in subjects) >= len(subjects)
+    partners = _partners(folder, paths, siblings)
 
     def names_no_class(name: str) -> bool:
         """As images/ does; or train/, beside train_masks/. leftImg8bit is Cityscapes'."""
         words = set(words_in(name)) - PICTURE_WORDS - SPLITS.keys()
         return words <= set(words_in(folder)) or name == "leftImg8bit"
 
-    if has_partners and all(map(names_no_class, partners)):
+    if partners and all(map(names_no_class, partners)):
         return True
     if folder.lower() == "masks" and {name.lower() for name in siblings} == {"images"}:
         return True
     of_pictures = [name for name in siblings if PICTURE_WORDS.intersection(words_in(name))]
-    if not has_partners and not any(map(names_no_class, of_pictures)):
+    if not partners and not any(map(names_no_class, of_pictures)):
         return False
     names = listed([name or "the pictures" for name in siblings], 3)
     _require_decision(f"the folder {folder}, beside {names}, holds masks", mode)

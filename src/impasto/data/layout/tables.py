@@ -57,7 +57,8 @@ class _Tables:
     """What the tables of one root say of its files."""
 
     def __init__(self, source: Source, files: Sequence[File]) -> None:
-        self.source, self.files = source, files
+        self.source = source
+        self.files = files
         self._has_splits = any(file.split != "train" for file in files)
         self._has_classes = len({file.label for file in files} - {None}) > 1
         self._splits: dict[str, set[str]] = defaultdict(set)

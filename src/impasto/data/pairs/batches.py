@@ -20,7 +20,8 @@ from impasto.data.pixels.batches import CachedImages
 from impasto.data.pixels.cache import Cache
 from impasto.data.pixels.kind import with_reading
 
-_PREVIEWED, _COMPARED = 10, 5
+_PREVIEWED = 10
+_COMPARED = 5
 
 
 class Rows(NamedTuple):
@@ -86,7 +87,8 @@ def described(
 
     `is_large` says that the pictures have a good deal more pixels than an example.
     """
-    channels, values = a.channels, a.values
+    channels = a.channels
+    values = a.values
     if settings.input:
         channels, values = form_of_input(settings.input, b.channels, b.values)
         if settings.channels not in ("auto", channels):
@@ -120,7 +122,8 @@ def as_examples(
     a: Any, b: Any, spec: PairSpec, settings: DomainSettings
 ) -> tuple[Batches, Batches]:
     """From the pictures of A and of B to what the model trains on."""
-    size, factor = spec.shape[1:], spec.domains.factor
+    size = spec.shape[1:]
+    factor = spec.domains.factor
     if spec.domains.patches:
         inputs = a if factor > 1 and not settings.input else None
         b = Patches(b, size, settings, factor=factor, inputs=inputs)
@@ -160,7 +163,8 @@ def is_restoration(
     a: Cache, b: Cache, rows_a: Sequence[int], rows_b: Sequence[int], settings: DomainSettings
 ) -> bool:
     """Whether a few of the pairs in these rows show that B is a cleaner copy of A."""
-    first, second = CachedImages(a, rows_a, None, settings), CachedImages(b, rows_b, None, settings)
+    first = CachedImages(a, rows_a, None, settings)
+    second = CachedImages(b, rows_b, None, settings)
     numbers = np.arange(len(first))[:: 1 + len(first) // _COMPARED, None]
     return are_alike((first.read(number)[0], second.read(number)[0]) for number in numbers)
 

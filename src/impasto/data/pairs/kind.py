@@ -14,6 +14,7 @@ from impasto.core.specs import DataSpec
 from impasto.data.images.check import check_images
 from impasto.data.images.scans import find_again, list_dataset
 from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
+from impasto.data.layout.settings import LAYOUT_KEYS
 from impasto.data.listing import Listing
 from impasto.data.pairs import batches, datasets, planning
 from impasto.data.pairs.held_out import caches_to_score, training_files
@@ -50,18 +51,19 @@ def list_sides(roots: Roots, settings: DomainSettings) -> Sides:
 
 
 def _checked(request: DataRequest, *, in_pairs: bool) -> DomainSettings:
-    settings, start = request.settings, request.init
+    settings = request.settings
+    init = request.init
     if settings.input and not in_pairs:
         raise UserError("data.input makes pairs, which this recipe does not use. Train pix2pix.")
     if settings.caption_lines != "auto":
         raise UserError("A translator reads no captions. Leave data.caption_lines out.")
-    for key, usual in {"include": None, "masks": "auto", "splits": "auto"}.items():
-        if getattr(settings, key) != usual and not (settings.input and request.roots):
-            raise UserError(
-                f"data.{key} chooses among the files of one folder, for data.input. Leave it out, "
-                "and name the folders of A and of B."
-            )
-    if start and settings.size == start.shape[1:] and not isinstance(settings.patch, str):
+    keys = list(settings.model_dump(include=LAYOUT_KEYS, exclude_defaults=True))
+    if keys and not (settings.input and request.roots):
+        raise UserError(
+            f"data.{keys[0]} chooses among the files of one folder, for data.input. Leave it out, "
+            "and name the folders of A and of B."
+        )
+    if init and settings.size == init.shape[1:] and not isinstance(settings.patch, str):
         return settings.model_copy(update={"size": "auto"})  # it came with the model
     return settings
 
@@ -165,7 +167,9 @@ class TwoDomains(Pictures):
         return cls(stored.spec, stored.items, caches)
 
     def open(self, request: DataRequest) -> TrainingData:
-        caches, spec, settings = self.caches, self.spec, request.settings
+        caches = self.caches
+        spec = self.spec
+        settings = request.settings
         if not all(cache.roots or cache.is_whole() for cache in caches):  # as on another machine
             caches = _reopened(caches, request, moved=True)
         if caches:

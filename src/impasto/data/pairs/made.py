@@ -52,7 +52,8 @@ class Made(Batches):
         return self._made(self.targets.whole(number), np.array([number], np.uint64))
 
     def _made(self, images: Tensor, seeds: Seeds) -> Tensor:
-        kind, values = self.settings.input, self.spec.values
+        kind = self.settings.input
+        values = self.spec.values
         if kind == "edges":
             return _edges(images)
         if kind == "grey":

@@ -63,7 +63,9 @@ class CachedImages(Batches):
         settings: DataSettings,
         values: Values | None = None,
     ) -> None:
-        self.path, self.shape, self.dtype = cache.path, cache.shape, cache.format.dtype
+        self.path = cache.path
+        self.shape = cache.shape
+        self.dtype = cache.format.dtype
         self.rows = np.asarray(rows, dtype=np.int64)
         self.labels = None if labels is None else np.asarray(labels, dtype=np.int64)
         self.settings = settings

@@ -60,7 +60,9 @@ def require_range(counts: NDArray[Any], shares: NDArray[np.float32], values: Val
     pixels = pixels[:: 1 + len(pixels) // _MOST_LOOKED_AT] * values.white
     middle, bright = np.percentile(pixels, (50, 99))
     # The channels are judged together, since a control may have one that is empty or very bright.
-    least, most, span = min(values.least), max(values.most), max(values.high) - min(values.low)
+    least = min(values.least)
+    most = max(values.most)
+    span = max(values.high) - min(values.low)
 
     is_too_high = middle > most + span or bright > most + 4 * (most - least)
     is_too_low = middle < least - span or highest < least

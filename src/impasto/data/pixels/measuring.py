@@ -13,7 +13,8 @@ from impasto.data.pixels.cache import Cache
 from impasto.data.pixels.settings import DataSettings
 
 _PERCENTILES = 0.1, 99.9
-_MOST_PICTURES, _MOST_PIXELS = 2048, 2**20
+_MOST_PICTURES = 2048
+_MOST_PIXELS = 2**20
 
 
 def values_of(cache: Cache, rows: Any, settings: DataSettings) -> Values | None:
@@ -42,7 +43,8 @@ def measure(
         places = random.integers(height * width, size=min(height * width, _MOST_PIXELS // count))
         samples.append(picture[places // width, places % width])
         extremes += [picture.min((0, 1)), picture.max((0, 1))]
-    least, most = gain * np.min(extremes, 0).astype(float), gain * np.max(extremes, 0).astype(float)
+    least = gain * np.min(extremes, 0).astype(float)
+    most = gain * np.max(extremes, 0).astype(float)
     low, high = gain * np.percentile(np.concatenate(samples).astype(float), _PERCENTILES, axis=0)
     # A channel that is nearly always empty has its range only in the rest, or has none.
     is_flat = high <= low

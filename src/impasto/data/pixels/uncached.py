@@ -23,7 +23,9 @@ class InPlace:
     """Decodes rows from their files, to the pixels of a cache. A changed file is an error."""
 
     def __init__(self, cache: Cache) -> None:
-        self._files, self._format, self._roots = cache.files, cache.format, cache.roots
+        self._files = cache.files
+        self._format = cache.format
+        self._roots = cache.roots
         self._rows_of = cache.rows_of
         self._opened: tuple[int, Sequence[Source]] | None = None
         self._kept: dict[int, decoding.Pixels] = {}

@@ -77,12 +77,14 @@ class WithShards(Source):
                 continue  # img2dataset repeats each shard's fields in such a file
             if name.lower().endswith(PACKED_TARS):
                 yield Entry(name, "", UNPACK)
-            elif (shard := self._shard(name)) is None:
+                continue
+            shard = self._shard(name)
+            if shard is None:
                 yield Entry(name, "", "a shard within a zip file; unpack that")
-            else:
-                for entry in shard.entries():
-                    whole = posixpath.join(name, entry.name) if entry.name else name
-                    yield entry._replace(name=whole, shard=name)
+                continue
+            for entry in shard.entries():
+                path = posixpath.join(name, entry.name) if entry.name else name
+                yield entry._replace(name=path, shard=name)
 
     def _shard(self, name: str) -> Shard | None:
         if name not in self._shards:

@@ -23,7 +23,8 @@ def read_header(content: bytes, axes: str | None, channels: int = 0) -> Header:
     """
     if content.startswith(_NPY):
         return _open_npy(content, axes, channels).header
-    if (file := tiff.open_tiff(content, axes, channels)) is None:
+    file = tiff.open_tiff(content, axes, channels)
+    if file is None:
         return decoding.read_header(content)
     if file.has_others:
         raise Unreadable(

@@ -105,9 +105,9 @@ class Tiff(NamedTuple):
 
 
 def open_tiff(content: bytes, axes: str | None = None, channels: int = 0) -> Tiff | None:
-    """Open a TIFF of grey, RGB or measured values. None for inks, drawings and faxes, which hold
-    no measurements, and which Pillow decodes like any other picture.
+    """Open a TIFF of grey, RGB or measured values; None for any other file.
 
+    Inks, drawings and faxes hold no measurements, so Pillow decodes them like any other picture.
     `axes` replace the file's own, if it has so many. `channels` are those of a model.
     """
     if not content.startswith(MAGIC):
@@ -153,7 +153,8 @@ def _opened(file: Any, chosen_axes: str | None, model_channels: int) -> Tiff:
     first = file.pages.first
     images = ome.images_in(first.description, len(file.pages)) if first.is_ome else []
     planes = _ome_planes(file, images) if images else _series(file)
-    page, shape = planes.page, planes.shape
+    page = planes.page
+    shape = planes.shape
     if page.dtype is None or page.dtype.kind == "c":
         raise Unreadable(f"it holds {page.dtype} values; save it with real numbers")
     if not math.prod(shape):
@@ -264,9 +265,11 @@ def _ome_planes(file: Any, images: Sequence[ome.OmeImage]) -> _Planes:
         for image in images
     )
     images = images[:1] if has_others else images
-    axes, shape = first.axes + page.axes, first.shape + page.shape
+    axes = first.axes + page.axes
+    shape = first.shape + page.shape
     if len(images) > 1:
-        axes, shape = f"R{axes}", (len(images), *shape)  # R is tifffile's letter for positions
+        axes = f"R{axes}"  # R is tifffile's letter for positions
+        shape = (len(images), *shape)
     pages = [file.pages[number] for image in images for number in image.pages]
     return _Planes(axes, shape, page, lambda: _joined(pages), has_others)
 

@@ -14,7 +14,9 @@ from impasto.core.recipe_monitoring import Sheet
 from impasto.core.values import shown, stretched
 from impasto.io.writing.sheets import contact_sheet
 
-_MOST_PICTURES, _MOST_SOUNDS, _LARGEST_SIDE = 64, 4, 1400
+_MOST_PICTURES = 64
+_MOST_SOUNDS = 4
+_LARGEST_SIDE = 1400
 
 
 def png_of(picture: Image.Image) -> bytes:

@@ -44,7 +44,8 @@ class Saver:
                 f"Choose from {', '.join(FORMATS)}."
             )
         if format == "png" and values is not None:
-            count, file = len(values.low), values.file
+            count = len(values.low)
+            file = values.file
             if white_of(file.dtype) == 1 or not (count in (1, 3) or file.rgb):
                 raise UserError(
                     f"A PNG cannot hold {count} x {file.dtype}. Use --format tiff; or preview, "

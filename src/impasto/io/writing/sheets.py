@@ -20,7 +20,8 @@ from impasto.core.values import shown
 from impasto.io.writing.fonts import Font, default_font, font_for, is_right_to_left
 from impasto.io.writing.pictures import to_picture
 
-_GAP, _LINE = 2, 15  # pixels
+_GAP = 2  # pixels
+_LINE = 15  # pixels
 _LABEL_WIDTH = 24  # Latin letters; a Chinese character counts as two
 _PAPER, _INK = (238, 238, 238), (30, 30, 30)
 

@@ -96,7 +96,7 @@ LAYOUTS = [
     "imagesTr/a.png -labelsTr/a.png imagesTs/b.png:test",
     "rgb/1.png -depth/1.png",
     "images/1.png:images scans/2.png:scans",
-    "images/1.png val/1.png:val",
+    "images/1.png:images val/1.png:val",
     "imgs/1.png -ground_truth/1.png",
     "a.png b.png -masks/a.png -masks/b.png",
     "mask/0.png:mask no_mask/0.png:no_mask",

@@ -42,9 +42,9 @@ def check_images(
     layout: LayoutSettings = settings
     if sides is not None and sides.a is not sides.b:  # masks are then a domain
         layout = layout.model_copy(update={"masks": "keep", "splits": True})
-    listing, notes = _listed(roots, layout)
+    listing = _listed(roots, layout)
     folder_repeats = repeats_in(listing, repeats)
-    notes += weight_notes(folder_repeats)
+    notes = weight_notes(folder_repeats)
     if repeats is False:
         with suppress(UserError):
             if unused := repeats_in(listing, "auto"):
@@ -108,17 +108,18 @@ def check_images(
     return report
 
 
-def _listed(roots: tuple[str, ...], layout: LayoutSettings) -> tuple[Listing, list[str]]:
-    """The listing; and a note, if it is clear only to a recipe that translates."""
+def _listed(roots: tuple[str, ...], layout: LayoutSettings) -> Listing:
+    """List the images. Folders that are clear only to a recipe that translates get a note."""
     sources = open_roots(roots)
     try:
-        return list_dataset(sources, layout, with_captions=True), []
+        return list_dataset(sources, layout, with_captions=True)
     except UnclearMasks as error:
         if not find_sides(list_images(sources, splits=False, layout=layout), "auto").is_named:
             raise
         whole = layout.model_copy(update={"masks": "keep"})
         listing = list_dataset(sources, whole, with_captions=True)
-        return listing, [f"A recipe that does not translate stops here. {error}"]
+        listing.notes.append(f"A recipe that does not translate stops here. {error}")
+        return listing
 
 
 def _for_domains(settings: DataSettings) -> DomainSettings:

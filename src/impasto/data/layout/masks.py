@@ -60,51 +60,48 @@ def _in_mask_folders(paths: Sequence[str], start: int, mode: MaskMode) -> set[st
         name, slash, _ = path[start:].partition("/")
         folders[name if slash else ""].append(path)
     plain = {name: folders[name] for name in folders if _MAP_WORDS.isdisjoint(words_in(name))}
-    images = {name: folders[name] for name in folders if _IMAGES_FOLDER.match(f"{name}/")}
+    images = next((name for name in folders if _IMAGES_FOLDER.match(f"{name}/")), None)
+
+    def stems_in(name: str) -> set[str]:
+        return {posixpath.splitext(path[start + len(name) :])[0] for path in folders[name]}
+
     masks: set[str] = set()
-    for name, inside in folders.items():
-        if not name:
-            continue
-        if name not in plain:
-            is_masks = bool(plain) and _holds_masks(name, inside, plain, mode)
-        elif images and name not in images and not split_in(name):
-            is_masks = bool(_partners(name, inside, images))
+    for name in filter(None, folders):
+        is_masks = False
+        if plain and name not in plain:
+            is_masks = _holds_masks(name, folders[name], plain, mode)
+        elif images and name != images and not split_in(name):
+            is_masks = 2 * len(stems_in(name) & stems_in(images)) >= len(folders[name])
             if is_masks:
-                _require_decision(f"the folder {name}, beside {min(images)}, holds masks", mode)
+                _require_decision(f"the folder {name}, beside {images}, holds masks", mode)
+        if is_masks:
+            masks.update(folders[name])
         else:
-            is_masks = False
-        masks.update(inside if is_masks else _in_mask_folders(inside, start + len(name) + 1, mode))
+            masks |= _in_mask_folders(folders[name], start + len(name) + 1, mode)
     return masks
-
-
-def _partners(
-    folder: str, paths: Sequence[str], siblings: Mapping[str, Sequence[str]]
-) -> list[str]:
-    """The siblings that have namesakes of a folder's files. None, unless most of those have one."""
-    subjects = [_subject(path, folder) for path in paths]
-    known = {name: {_subject(path, name) for path in siblings[name]} for name in siblings}
-    partners = [name for name in siblings if not known[name].isdisjoint(subjects)]
-    matches = set().union(*(known[name] for name in partners))
-    return partners if 2 * sum(subject in matches for subject in subjects) >= len(subjects) else []
 
 
 def _holds_masks(
     folder: str, paths: Sequence[str], siblings: Mapping[str, Sequence[str]], mode: MaskMode
 ) -> bool:
     """Whether a folder that has a word such as mask in its name is no class of pictures."""
-    partners = _partners(folder, paths, siblings)
+    subjects = [_subject(path, folder) for path in paths]
+    known = {name: {_subject(path, name) for path in siblings[name]} for name in siblings}
+    partners = [name for name in siblings if not known[name].isdisjoint(subjects)]
+    matches = set().union(*(known[name] for name in partners))
+    has_partners = 2 * sum(subject in matches for subject in subjects) >= len(subjects)
 
     def names_no_class(name: str) -> bool:
         """As images/ does; or train/, beside train_masks/. leftImg8bit is Cityscapes'."""
         words = set(words_in(name)) - PICTURE_WORDS - SPLITS.keys()
         return words <= set(words_in(folder)) or name == "leftImg8bit"
 
-    if partners and all(map(names_no_class, partners)):
+    if has_partners and all(map(names_no_class, partners)):
         return True
     if folder.lower() == "masks" and {name.lower() for name in siblings} == {"images"}:
         return True
     of_pictures = [name for name in siblings if PICTURE_WORDS.intersection(words_in(name))]
-    if not partners and not any(map(names_no_class, of_pictures)):
+    if not has_partners and not any(map(names_no_class, of_pictures)):
         return False
     names = listed([name or "the pictures" for name in siblings], 3)
     _require_decision(f"the folder {folder}, beside {names}, holds masks", mode)

@@ -7,7 +7,8 @@ are plainly those of the pictures beside them; any other match is for data.masks
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
 from itertools import takewhile
 
 from impasto.core.errors import UserError, listed
@@ -27,6 +28,9 @@ _IMAGES_FOLDER = re.compile(r"(^|/)(images?|imgs?)/", re.I)
 _HINT_WORDS = {"conditioning", "condition", "control", "hint", "guide", "canny", "pose"}
 # The words that a picture's name and its mask's need not share. cp is Cellpose's.
 _KIND_WORDS = _MAP_WORDS | PICTURE_WORDS | {"raw", "ground", "map", "maps", "cp"}
+
+Subject = tuple[str, ...]
+"""The words of a file's name that say what it shows."""
 
 
 class UnclearMasks(UserError):
@@ -59,9 +63,14 @@ def _in_mask_folders(paths: Sequence[str], start: int, mode: MaskMode) -> set[st
     for path in paths:
         name, slash, _ = path[start:].partition("/")
         folders[name if slash else ""].append(path)
-    plain = {name: folders[name] for name in folders if _MAP_WORDS.isdisjoint(words_in(name))}
+    plain = [name for name in folders if _MAP_WORDS.isdisjoint(words_in(name))]
     images = next((name for name in folders if _IMAGES_FOLDER.match(f"{name}/")), None)
 
+    @cache
+    def subjects_in(name: str) -> list[Subject]:
+        return [_subject(path, name) for path in folders[name]]
+
+    @cache
     def stems_in(name: str) -> set[str]:
         return {posixpath.splitext(path[start + len(name) :])[0] for path in folders[name]}
 
@@ -69,7 +78,7 @@ def _in_mask_folders(paths: Sequence[str], start: int, mode: MaskMode) -> set[st
     for name in filter(None, folders):
         is_masks = False
         if plain and name not in plain:
-            is_masks = _holds_masks(name, folders[name], plain, mode)
+            is_masks = _holds_masks(name, plain, subjects_in, mode)
         elif images and name != images and not split_in(name):
             is_masks = 2 * len(stems_in(name) & stems_in(images)) >= len(folders[name])
             if is_masks:
@@ -82,11 +91,14 @@ def _in_mask_folders(paths: Sequence[str], start: int, mode: MaskMode) -> set[st
 
 
 def _holds_masks(
-    folder: str, paths: Sequence[str], siblings: Mapping[str, Sequence[str]], mode: MaskMode
+    folder: str,
+    siblings: Sequence[str],
+    subjects_in: Callable[[str], list[Subject]],
+    mode: MaskMode,
 ) -> bool:
     """Whether a folder that has a word such as mask in its name is no class of pictures."""
-    subjects = [_subject(path, folder) for path in paths]
-    known = {name: {_subject(path, name) for path in siblings[name]} for name in siblings}
+    subjects = subjects_in(folder)
+    known = {name: set(subjects_in(name)) for name in siblings}
     partners = [name for name in siblings if not known[name].isdisjoint(subjects)]
     matches = set().union(*(known[name] for name in partners))
     has_partners = 2 * sum(subject in matches for subject in subjects) >= len(subjects)
@@ -145,7 +157,7 @@ def _words(path: str) -> list[str]:
     return words_in(posixpath.splitext(posixpath.basename(path))[0])
 
 
-def _subject(path: str, folder: str = "") -> tuple[str, ...]:
+def _subject(path: str, folder: str = "") -> Subject:
     """What a picture and its mask share: img_07.jpg and 07_mask.png both give 07.
 
     A name may end by repeating its `folder`, as Cityscapes' gtFine/07_gtFine_color.png does.
@@ -155,7 +167,7 @@ def _subject(path: str, folder: str = "") -> tuple[str, ...]:
     return tuple(word for word in _words(path) if word not in _KIND_WORDS)
 
 
-def _subject_before_kind(path: str) -> tuple[str, ...] | None:
+def _subject_before_kind(path: str) -> Subject | None:
     """The subject of one of a picture's several masks: a_mask_2.png gives a."""
     start = takewhile(lambda word: word not in _MAP_WORDS, _words(path))
     return tuple(word for word in start if word not in _KIND_WORDS) or None

@@ -70,9 +70,11 @@ class TokenCodec:
     """Pictures to a tokenizer's discrete tokens and back, for autoregressive models."""
 
     def __init__(self, spec: DataSpec, tokenizer: Tokenizer) -> None:
-        self.spec, self.tokenizer = spec, tokenizer
+        self.spec = spec
+        self.tokenizer = tokenizer
         self.levels = tokenizer.levels
-        self.codebook, self.embed = tokenizer.codebook, tokenizer.embed
+        self.codebook = tokenizer.codebook
+        self.embed = tokenizer.embed
 
     def encode(self, batch: Mapping[str, Any]) -> Tokens:
         """A batch's tokens. A PyTorch dataset may have random transforms, so its are not cached."""
@@ -144,19 +146,23 @@ class CodeVectorCodec(LatentCodec):
 
     def _images(self, vectors: Tensor) -> Tensor:
         """Through the nearest codes: the decoder has never seen anything else."""
-        levels, tokens = self.tokenizer.levels, []
+        levels = self.tokenizer.levels
+        tokens = []
         for n, part in enumerate(vectors.split([level.width for level in levels], 1)):
-            own = avg_pool2d(part, levels[n].stride // levels[0].stride).permute(0, 2, 3, 1)
-            nearest = nearest_codes(own.flatten(0, 2), self.tokenizer.codebook(n))
-            tokens.append(nearest.view(own.shape[:3]))
+            grid = avg_pool2d(part, levels[n].stride // levels[0].stride).permute(0, 2, 3, 1)
+            nearest = nearest_codes(grid.flatten(0, 2), self.tokenizer.codebook(n))
+            tokens.append(nearest.view(grid.shape[:3]))
         return self.tokenizer.detokenize(tokens) + 0 * vectors.sum()  # tokens would hide a NaN
 
 
 def attach_codec(model: Model) -> Codec:
     """Build the codec of a model's data. Its modules join the model, which stores them."""
     spec = model.spec
-    kind = CodeVectorCodec if latent_spec(spec).levels else LatentCodec if spec.tokenizer else Codec
-    codec = kind(spec)
-    for name in ("tokenizer", "latents"):
-        model.add_module(name, getattr(codec, name, None))
+    if spec.tokenizer is None:
+        model.add_module("tokenizer", None)
+        model.add_module("latents", None)
+        return Codec(spec)
+    codec = CodeVectorCodec(spec) if latent_spec(spec).levels else LatentCodec(spec)
+    model.add_module("tokenizer", codec.tokenizer)
+    model.add_module("latents", codec.latents)
     return codec

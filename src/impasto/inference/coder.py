@@ -70,7 +70,9 @@ class Coder(Model):
                 "tokens. Give the size of the images that were encoded, or none."
             )
         images = self._map(network, grids, (stride, 1), (height, width)).add_(1).div_(2)
-        return unstretched(images.clamp_(0, 1) if clip else images, self.spec.values)
+        if clip:
+            images.clamp_(0, 1)
+        return unstretched(images, self.spec.values)
 
     def _map(
         self, network: Network, inputs: Tensor, cells: tuple[int, int], size: tuple[int, int]
@@ -79,18 +81,21 @@ class Coder(Model):
         rows, columns = (side // cells[1] for side in size)
         pixels = min(math.prod(size), inputs[0, 0].numel() * cells[0] ** 2)  # without padding
         with self.inferring():
-            if tiler := self._tiler(network, inputs.shape[1], cells, pixels):
+            tiler = self._tiler(network, inputs.shape[1], cells, pixels)
+            if tiler is not None:
                 parts = [tiler(x, exact=True, size=size) for x in inputs.cpu().split(1)]
             else:
                 split = inputs.split(self.at_once(pixels))
                 batches = (x.to(self.device, torch.float32) for x in split)
                 parts = [network(x)[:, :, :rows, :columns].cpu() for x in batches]
-        return (parts[0] if len(parts) == 1 else torch.cat(parts)).contiguous()
+        if len(parts) == 1:  # a large picture must not be copied
+            return parts[0].contiguous()
+        return torch.cat(parts).contiguous()
 
     def _tiler(
         self, network: Network, channels: int, cells: tuple[int, int], pixels: int
     ) -> Tiler | None:
-        """None if a picture of so many pixels fits into one pass, or has to."""
+        """A tiler for pictures of so many pixels. None if they fit into one pass, or have to."""
         if pixels <= _SURELY_FITS:
             return None
         tiler = Tiler(
@@ -114,7 +119,7 @@ class Coder(Model):
 
     @contextmanager
     def inferring(self) -> Iterator[None]:
-        """Tokens would hide a NaN, so the weights are checked."""
+        """Run in eval mode, without gradients. Tokens would hide a NaN, so refuse such weights."""
         tensors = [t for t in (*self.parameters(), *self.buffers()) if t.is_floating_point()]
         if not torch.stack([t.detach().sum() for t in tensors]).isfinite().all():
             raise NotFinite(
@@ -157,7 +162,8 @@ class ContinuousCoder(Coder):
 
     def encode(self, images: Pictures) -> Tensor:
         """Images (N, C, H, W) of any size, in [0, 1] -> latents (N, D, h, w)."""
-        if not (latents := self.map_images(self.to_latents, images)).isfinite().all():
+        latents = self.map_images(self.to_latents, images)
+        if not latents.isfinite().all():
             raise NotFinite()
         return latents
 

@@ -15,7 +15,8 @@ from impasto.core.nested import count_rows, take_rows, to_device
 from impasto.core.seeds import Noise
 from impasto.core.settings import Settings
 from impasto.core.text import Prompt
-from impasto.core.values import stretched, unstretched
+from impasto.core.values import stretched
+from impasto.data.pixels.arguments import as_batch
 from impasto.inference import steering, walks
 from impasto.inference.codec import Codec
 from impasto.nn.limits import MOST_REPEATS, MOST_STEPS, Steps, require_at_most
@@ -35,7 +36,7 @@ class Sampling(Settings):
 class Request(NamedTuple):
     """What to draw, what to steer away from, and how hard. At a guidance of 0 nothing is asked."""
 
-    given: Conditioning
+    positive: Conditioning
     negative: Conditioning
     guidance: float
 
@@ -50,25 +51,26 @@ class DenoisingModel(Model):
         """The network's output, which `process` knows how to read."""
         raise NotImplementedError
 
-    def condition(self, given: Conditioning) -> Condition:
+    def condition(self, conditioning: Conditioning) -> Condition:
+        """What the network gets for these labels or texts."""
         raise NotImplementedError
 
-    def no_condition(self, given: Conditioning) -> Condition:
-        """What the network gets in place of `given` when nothing is asked of it."""
+    def no_condition(self, conditioning: Conditioning) -> Condition:
+        """What the network gets in place of `conditioning` when nothing is asked of it."""
         raise NotImplementedError
 
     def guidance_scale(self, guidance: float | None) -> float:
-        """`guidance`, if it is possible; or the model's own."""
+        """Check a caller's `guidance`, or give the model's default."""
         raise NotImplementedError
 
     @property
-    def draws_unasked(self) -> bool:
+    def draws_unconditionally(self) -> bool:
         """Whether it has learned to draw with its label or prompt withheld."""
         raise NotImplementedError
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """Of one picture's noise and latents."""
+        """The shape of one picture's noise and latents."""
         return self.codec.shape
 
     def sample(
@@ -101,29 +103,34 @@ class DenoisingModel(Model):
         n, normals = steering.count_and_noise(n, noise, self.shape, first)
         pictures, share = steering.pictures_to_vary(self, image, strength)
         levels = self.levels(steps, share)
-        request = self._request(label, prompt, negative_prompt, guidance, pictures is not None)
+        request = self._request(
+            label, prompt, negative_prompt, guidance, has_pictures=pictures is not None
+        )
 
         def draw(source: Noise, rows: tuple[Request, Tensor | None, Tensor | None]) -> Tensor:
-            (request, start, clean), fresh = rows, partial(source.normal, *self.shape)
+            request, start, clean = rows
+            fresh = partial(source.normal, *self.shape)
             x = fresh() if start is None else start
-            x = x if clean is None else levels[0].alpha * clean + levels[0].sigma * x
+            if clean is not None:
+                x = levels[0].alpha * clean + levels[0].sigma * x
             return self.codec.decode(solve(self.denoiser_for(request), x, levels, fresh))
 
-        rows = request, normals, None if pictures is None else self._latents(pictures)
+        latents = None if pictures is None else self._latents(pictures)
+        rows = request, normals, latents
         return self.generate(n, rows, seed, draw, on_batch, first=first)
 
     def draw(
         self,
         noise: Noise,
-        given: Conditioning,
+        conditioning: Conditioning,
         *,
         sampler: str,
         levels: Sequence[Level],
         guidance: float,
     ) -> Tensor:
-        """Images (B, C, H, W) in [-1, 1]."""
+        """Draw one batch of images (B, C, H, W) in [-1, 1], as a preview does."""
         fresh = partial(noise.normal, *self.shape)
-        denoise = self.denoiser_for(Request(given, None, guidance))
+        denoise = self.denoiser_for(Request(conditioning, None, guidance))
         return self.codec.decode(sampler_named(sampler)(denoise, fresh(), levels, fresh))
 
     def inpaint(
@@ -145,42 +152,25 @@ class DenoisingModel(Model):
         prompt, the kept part alone decides. Each step is taken `repeats` times: more fits the new
         part better to the rest.
         """
-        values = self.spec.values
-        if values is not None:
-            read = self.family.resolve("impasto.data.pixels.arguments:as_batch")
-            is_fitted = not isinstance(images, Tensor)
-            measured = read(images, self.spec, self.spec.channels, values, fitted=is_fitted)
-            before = stretched(measured, values)
-            drawn = self.stretched().inpaint(
-                before,
-                mask,
-                label=label,
-                prompt=prompt,
-                negative_prompt=negative_prompt,
-                seed=seed,
-                steps=steps,
-                guidance=guidance,
-                repeats=repeats,
-            )
-            return torch.where(drawn == before, measured, unstretched(drawn, values))
-        pictures, strengths = self._to_inpaint(images, mask)
+        originals, strengths = self._to_inpaint(images, mask)
+        pictures = stretched(originals, self.spec.values)
         if repeats < 1:
             raise UserError(f"repeats={repeats} is not possible. Give 1 or more.")
         require_at_most("repeats", repeats, MOST_REPEATS)
         levels = self.levels(steps)
-        request = self._request(label, prompt, negative_prompt, guidance, True)
+        request = self._request(label, prompt, negative_prompt, guidance, has_pictures=True)
 
         def draw(noise: Noise, rows: tuple[Request, Tensor, Tensor]) -> Tensor:
-            request, originals, strength = rows
+            request, batch, strength = rows
             fresh = partial(noise.normal, *self.shape)
-            known = self.codec.encode({"image": 2 * originals - 1})
+            known = self.codec.encode({"image": 2 * batch - 1})
             redo = self.codec.encode_mask(strength)
             denoise = self.denoiser_for(request)
             x = repaint(denoise, fresh(), levels, fresh, known=known, redo=redo, repeats=repeats)
             return self.codec.decode(x)
 
         drawn = self.generate(len(pictures), (request, pictures, strengths), seed, draw)
-        return torch.where(strengths > 0, drawn, pictures)
+        return torch.where(strengths > 0, drawn, originals)
 
     def walk(
         self,
@@ -200,56 +190,65 @@ class DenoisingModel(Model):
         The labels or prompts are spread over the same path. At a seed, the picture is the first
         that `sample` gives. With `loop`, the last frame leads back to the first.
         """
-        route, levels = walks.Route(frames, loop, exact=True), self.levels(steps)
-        clean = [] if image is None else self._latents(self.pictures(image, fitted=True)).split(1)
-        given, _, scale = self._request(label, prompt, None, guidance, bool(clean))
-        given = to_device(take_rows(given, [0]) if label is prompt is None else given, self.device)
-        seeds = walks.seeds_of(seed, pictures=len(clean), conditions=count_rows(given))
-        places, asked = route.weights(len(clean) + len(seeds)), route.weights(count_rows(given))
+        route = walks.Route(frames, loop, exact=True)
+        levels = self.levels(steps)
+        latents: Sequence[Tensor] = ()
+        if image is not None:
+            latents = self._latents(self.pictures(image, fitted=True)).split(1)
+        request = self._request(label, prompt, None, guidance, has_pictures=bool(latents))
+        conditioning = to_device(request.positive, self.device)
+        if label is None and prompt is None:
+            conditioning = take_rows(conditioning, [0])
+        seeds = walks.seeds_of(seed, pictures=len(latents), conditions=count_rows(conditioning))
+        stop_weights = route.weights(len(latents) + len(seeds))
+        condition_weights = route.weights(count_rows(conditioning))
         with torch.no_grad(), evaluating(self):
-            ends = self.condition(given), self.no_condition(given)
+            ends = self.condition(conditioning), self.no_condition(conditioning)
 
             def denoiser(weights: Tensor) -> Denoiser:
                 towards, away = (walks.blend_conditions(weights.to(self.device), c) for c in ends)
-                return self.denoiser(towards, away, scale)
+                return self.denoiser(towards, away, request.guidance)
 
-            at_stops = asked[route.frames_at(places.shape[1]), None]
-            paths = [
-                inverted(
-                    denoiser(stop), x.to(self.device), levels, self._first_noise(f"picture {n}")
-                )
-                for n, (x, stop) in enumerate(zip(clean, at_stops, strict=False))
-            ]
+            inversions = []
+            stop_frames = route.frames_at(len(latents) + len(seeds))
+            for number, clean in enumerate(latents):
+                denoise = denoiser(condition_weights[stop_frames[number], None])
+                noise = Noise(f"picture {number}", rows=range(1), total=1).normal(*self.shape)
+                path = inverted(denoise, clean.to(self.device), levels, noise.to(self.device))
+                inversions.append(path)
 
-        def draw(_: Noise, rows: tuple[Tensor, Tensor]) -> Tensor:
-            return self.codec.decode(
-                self._between(paths, seeds, rows[0], denoiser(rows[1]), levels)
-            )
+        def draw(_: Noise, weights: tuple[Tensor, Tensor]) -> Tensor:
+            of_stops, of_conditions = weights
+            blended = self._between(inversions, seeds, of_stops, denoiser(of_conditions), levels)
+            return self.codec.decode(blended)
 
-        return self.generate(frames, (places, asked), 0, draw, on_batch)
+        return self.generate(frames, (stop_weights, condition_weights), 0, draw, on_batch)
 
     def _between(
         self,
-        paths: Sequence[tuple[Tensor, Tensor]],
+        inversions: Sequence[tuple[Tensor, Tensor]],
         seeds: Sequence[int],
         weights: Tensor,
         denoise: Denoiser,
         levels: Sequence[Level],
     ) -> Tensor:
         """The latents at blends (B, K) of the stops: first `inverted` pictures, and then seeds."""
-        sources, step = walks.first_noises(seeds), count()
+        sources = walks.first_noises(seeds)
+        step_numbers = count()
 
         def fresh(*before: Tensor) -> Tensor:
             normals = (source.normal(*self.shape).to(self.device) for source in sources)
             return walks.blend_normals(weights, torch.cat([*before, *normals]))
 
         def corrected(x: Tensor, level: Level) -> Tensor:
-            number = next(step)
-            corrections = torch.cat([steps[number] for _, steps in paths])
-            return denoise(x, level) + walks.blend(weights[:, : len(paths)], corrections)
+            step = next(step_numbers)
+            corrections = torch.cat([by_step[step] for _, by_step in inversions])
+            return denoise(x, level) + walks.blend(weights[:, : len(inversions)], corrections)
 
-        solve = ddim if paths else self.solver()
-        return solve(corrected if paths else denoise, fresh(*(x for x, _ in paths)), levels, fresh)
+        start = fresh(*(noise for noise, _ in inversions))
+        if inversions:
+            return ddim(corrected, start, levels, fresh)
+        return self.solver()(denoise, start, levels, fresh)
 
     def levels(self, steps: int | None = None, share: float = 1.0) -> list[Level]:
         """The noise levels of the last `share` of a way of `steps`; by default, its own way."""
@@ -262,8 +261,10 @@ class DenoisingModel(Model):
         return sampler_named(self.config.sampling.sampler if name is None else name)
 
     def denoiser(self, towards: Condition, away: Condition, guidance: float) -> Denoiser:
+        """The estimate of the clean latents, with classifier-free guidance."""
+
         def denoise(x: Tensor, level: Level) -> Tensor:
-            time = x.new_full((len(x),), 1) * level.time
+            time = x.new_full((x.shape[0],), 1) * level.time
             output = self.predict(x, time, towards if guidance else away)
             if guidance not in (0, 1):
                 output = guided(output, self.predict(x, time, away), guidance)
@@ -272,40 +273,40 @@ class DenoisingModel(Model):
         return denoise
 
     def clipped(self, clean: Tensor) -> Tensor:
+        if not self.config.sampling.clip:
+            return clean
         limit = self.codec.limit
         # Clamping would pass an infinity off as a pixel; 0 * it keeps it visible, as NaN.
-        return clean.clamp(-limit, limit) + 0 * clean if self.config.sampling.clip else clean
+        return clean.clamp(-limit, limit) + 0 * clean
 
     def denoiser_for(self, request: Request) -> Denoiser:
-        given, negative, guidance = request
-        away = self.no_condition(given) if negative is None else self.condition(negative)
-        return self.denoiser(self.condition(given), away, guidance)
+        positive, negative, guidance = request
+        away = self.no_condition(positive) if negative is None else self.condition(negative)
+        return self.denoiser(self.condition(positive), away, guidance)
 
     def _request(
-        self, label: Label, prompt: Prompt, negative: Prompt, guidance: float | None, is_shown: bool
+        self,
+        label: Label,
+        prompt: Prompt,
+        negative: Prompt,
+        guidance: float | None,
+        *,
+        has_pictures: bool,
     ) -> Request:
-        """If the model `is_shown` a picture and is asked nothing, that picture alone decides."""
+        """Check and encode what a caller asks for. With no label or prompt, pictures decide."""
         scale = self.guidance_scale(guidance)
-        if is_shown and label is prompt is None and self._needs_asking(guidance, negative):
+        if has_pictures and label is None and prompt is None and self.spec.condition != "none":
+            if guidance is not None or negative is not None or not self.draws_unconditionally:
+                raise UserError(
+                    "Inpainting or varying a picture with guidance, or with this model, needs a "
+                    f"{self.asks_for()}."
+                )
             return Request(self.blank_request(), None, 0.0)
-        if negative is not None and scale == 1 and self.prompts:
+        if negative is None:
+            return Request(self.request(label, prompt), None, scale)
+        if scale == 1 and self.prompts:
             raise UserError("A negative prompt does nothing at a guidance of 1. Give more, like 3.")
-        given = self.request(label, prompt)
-        return Request(given, None if negative is None else self.request(prompt=negative), scale)
-
-    def _needs_asking(self, guidance: float | None, negative: Prompt) -> bool:
-        """Whether it has classes or captions, which it would otherwise take in turn."""
-        if self.spec.condition == "none":
-            return False
-        if guidance is not None or negative is not None or not self.draws_unasked:
-            raise UserError(
-                "Inpainting or varying a picture with guidance, or with this model, needs a "
-                f"{self.asks_for()}."
-            )
-        return True
-
-    def _first_noise(self, key: str) -> Tensor:
-        return Noise(key, rows=range(1), total=1).normal(*self.shape).to(self.device)
+        return Request(self.request(label, prompt), self.request(prompt=negative), scale)
 
     def _latents(self, pictures: Tensor) -> Tensor:
         parts = pictures.split(self.at_once(self.spec.height * self.spec.width))
@@ -314,14 +315,20 @@ class DenoisingModel(Model):
             return torch.cat([self.codec.encode(batch).cpu() for batch in images])
 
     def _to_inpaint(self, images: Pictures, mask: Pictures) -> tuple[Tensor, Tensor]:
-        shape = self.spec.shape
-        images = images if isinstance(images, Tensor) else self.pictures(images, fitted=True)
-        if images.shape[1:] != shape or not ((images >= 0) & (images <= 1)).all():
+        """The pictures (N, C, H, W) in their own units, and each pixel's strength (N, 1, H, W)."""
+        spec = self.spec
+        shape = spec.shape
+        is_tensor = isinstance(images, Tensor)
+        if spec.values is not None or not isinstance(images, Tensor):
+            images = as_batch(images, spec, spec.channels, spec.values, fitted=not is_tensor)
+        is_in_range = spec.values is not None or ((images >= 0) & (images <= 1)).all()
+        if images.shape[1:] != shape or not is_in_range:
             raise UserError(
                 f"Inpainting takes images of shape (N, {', '.join(map(str, shape))}) in [0, 1]. "
                 f"These have the shape {tuple(images.shape)}, or values outside that range."
             )
-        mask = mask if isinstance(mask, Tensor) else self.pictures(mask, 1, fitted=True)
+        if not isinstance(mask, Tensor):
+            mask = as_batch(mask, spec, 1, None, fitted=True)
         if mask.shape not in (shape[1:], (1, 1, *shape[1:]), (len(images), 1, *shape[1:])):
             raise UserError(f"The mask is {tuple(mask.shape)}. Give (H, W) or (N, 1, H, W).")
         strengths = mask.cpu().float().clamp(0, 1).expand(len(images), 1, *shape[1:])

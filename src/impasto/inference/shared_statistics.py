@@ -14,6 +14,7 @@ from impasto.nn.norms import global_max_pool
 Window = tuple[slice, slice]
 _LEAST_VARIANCE = 1e-8
 _WHOLE = 1, (1, 1)  # the output sizes that make a pooling global
+_MEAN, _MAXIMUM = 0, 2  # their rows in a layer's statistics
 
 
 class StopForward(Exception):
@@ -32,7 +33,7 @@ class SharedStatistics(TorchFunctionMode):
         self.sizes: list[int] = []
         """Bytes of each feature map of the latest run."""
         self.heights: list[int] = []
-        """Of the input of each sum."""
+        """The height of the input of each sum."""
         self._corrections = corrections
         self._known: list[Tensor] = []
         self._measured: list[Tensor] = []
@@ -53,12 +54,14 @@ class SharedStatistics(TorchFunctionMode):
         what `merge_parts` will join. The run then ends by raising `StopForward`.
         With `check`, each known sum is also taken over its own window, for `corrections`.
         """
-        self._position, self._border, self._gather, self._check = 0, border, gather, check
+        self._position = 0
+        self._border, self._gather, self._check = border, gather, check
         self.sizes = []
         with self:
             return network(images)
 
     def merge_parts(self) -> None:
+        """Join the parts of the first unknown sum, which is known from then on."""
         position = len(self._known)
         self._measured.append(_merged(self._parts.pop(position)))
         known = self._measured[position]
@@ -84,19 +87,28 @@ class SharedStatistics(TorchFunctionMode):
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        is_map = bool(args) and isinstance(args[0], Tensor) and args[0].ndim == 4
-        if is_map and function is functional.group_norm:
-            result = self._group_norm(*args, **kwargs)
-        elif is_map and function is functional.instance_norm and kwargs["use_input_stats"]:
-            terms = {key: kwargs[key] for key in ("weight", "bias", "eps")}
-            result = self._group_norm(args[0], args[0].shape[1], **terms)
-        elif is_map and (function is global_max_pool or (function in _POOLS and args[1] in _WHOLE)):
-            result = self._statistics(args[0])[_POOLS[function]].expand(len(args[0]), -1, -1, -1)
-        else:
+        result = None
+        if args and isinstance(args[0], Tensor) and args[0].ndim == 4:
+            result = self._intercepted(function, args, kwargs)
+        if result is None:
             result = function(*args, **kwargs)
         if isinstance(result, Tensor) and result.ndim == 4:
             self.sizes.append(result.nbytes)
         return result
+
+    def _intercepted(self, function: Any, args: Sequence[Any], kwargs: Any) -> Tensor | None:
+        """A function's result by the shared statistics. None if it sums over no whole map."""
+        x = args[0]
+        if function is functional.group_norm:
+            return self._group_norm(*args, **kwargs)
+        if function is functional.instance_norm and kwargs["use_input_stats"]:
+            return self._group_norm(x, x.shape[1], kwargs["weight"], kwargs["bias"], kwargs["eps"])
+        if function is functional.adaptive_avg_pool2d and args[1] in _WHOLE:
+            return self._statistics(x)[_MEAN].expand(len(x), -1, -1, -1)
+        is_adaptive_max = function is functional.adaptive_max_pool2d and args[1] in _WHOLE
+        if is_adaptive_max or function is global_max_pool:
+            return self._statistics(x)[_MAXIMUM].expand(len(x), -1, -1, -1)
+        return None
 
     def _statistics(self, x: Tensor) -> Tensor:
         """Each channel's mean, variance and maximum: (3, 1, C, 1, 1)."""
@@ -123,8 +135,12 @@ class SharedStatistics(TorchFunctionMode):
         means, variances, _ = self._statistics(x)
         mean = by_group(means)
         gain = (by_group(variances + (means - mean).square()) + eps).rsqrt()
-        gain = gain * (1 if weight is None else weight[:, None, None])
-        return torch.addcmul((0 if bias is None else bias[:, None, None]) - gain * mean, x, gain)
+        if weight is not None:
+            gain = gain * weight[:, None, None]
+        offset = -gain * mean
+        if bias is not None:
+            offset = offset + bias[:, None, None]
+        return torch.addcmul(offset, x, gain)
 
 
 def _part(x: Tensor) -> tuple[int, Tensor]:
@@ -143,10 +159,3 @@ def _merged(parts: Sequence[tuple[int, Tensor]]) -> Tensor:
     mean = (shares * means).sum(0)
     variance = (shares * (variances + (means - mean).square())).sum(0)
     return torch.stack([mean, variance, maxima.amax(0)])[:, None, :, None, None]
-
-
-_POOLS: dict[Any, int] = {
-    functional.adaptive_avg_pool2d: 0,
-    functional.adaptive_max_pool2d: 2,
-    global_max_pool: 2,
-}

@@ -11,7 +11,7 @@ from impasto.core.model import Model, Pictures
 
 
 class _Default(int):
-    """A number that can be told from the same one, given."""
+    """A default argument that `is` can tell from an equal number of the caller's."""
 
 
 USUAL_COUNT = _Default(16)
@@ -24,15 +24,17 @@ def count_and_noise(
     """How many samples to draw, and the caller's noise for them, each of this shape."""
     if noise is None:
         return int(n), None
-    stated = None if n is USUAL_COUNT else n
     if first:
         raise UserError("With noise of your own, a first index means nothing. Slice the noise.")
-    is_array = isinstance(noise, Tensor | np.ndarray)
-    if not is_array or tuple(noise.shape[1:]) != shape or stated not in (None, len(noise)):
-        found = tuple(noise.shape) if is_array else f"a {type(noise).__name__}"
-        wanted = ", ".join(map(str, (stated or "n", *shape)))
-        raise UserError(f"The noise is {found}. Give a tensor or an array of shape ({wanted}).")
-    normals = (noise.detach() if isinstance(noise, Tensor) else torch.tensor(noise.copy())).float()
+    count = None if n is USUAL_COUNT else n
+    advice = f"Give a tensor or an array of shape ({count or 'n'}, {', '.join(map(str, shape))})."
+    if isinstance(noise, np.ndarray):
+        noise = torch.tensor(noise.copy())
+    if not isinstance(noise, Tensor):
+        raise UserError(f"The noise is a {type(noise).__name__}. {advice}")
+    if noise.shape[1:] != shape or count not in (None, len(noise)):
+        raise UserError(f"The noise is {tuple(noise.shape)}. {advice}")
+    normals = noise.detach().float()
     if not normals.isfinite().all():
         raise UserError("The noise holds NaN or infinity. Give standard normal numbers.")
     return len(normals), normals
@@ -53,4 +55,6 @@ def pictures_to_vary(
             "to 1, which keeps nothing of it."
         )
     pictures = model.pictures(image, fitted=True)
-    return pictures if strength < 1 else None, strength
+    if strength == 1:
+        return None, strength
+    return pictures, strength

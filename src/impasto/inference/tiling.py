@@ -34,7 +34,8 @@ _BYTES = 2**27
 _BYTES_TO_MEASURE = 3e11
 # A correction is slight if it moves no value in [-1, 1] by more: half of one level in 255.
 _SLIGHT = 1 / 255
-_PATCH, _FARTHEST = 128, 1024
+_PATCH = 128
+_FARTHEST = 1024
 
 
 class _Tile(NamedTuple):
@@ -64,9 +65,13 @@ class Tiler:
         most_bytes: int | None = None,
     ) -> None:
         """`most_bytes` bounds the largest tensor of a pass."""
-        self.network, self.stride, self.device = network, stride, device
-        self._channels, (self._in_cell, self._out_cell) = channels, cells
-        side, watch = self._round_up(64), SharedStatistics()
+        self.network = network
+        self.stride = stride
+        self.device = device
+        self._channels = channels
+        self._in_cell, self._out_cell = cells
+        side = self._round_up(64)
+        watch = SharedStatistics()
         self._out_channels = watch.run(network, self._blank(side, side)).shape[1]
         self.most_pixels = (most_bytes or _BYTES) * side**2 // max(watch.sizes)
         """What fits into one pass."""
@@ -82,11 +87,13 @@ class Tiler:
         exact: bool = False,
         size: tuple[int, int] | None = None,
     ) -> Tensor:
-        """(1, C, h, w) on the CPU, and so the result. A tile is `side` wide without its halo.
+        """The result for an image (1, C, h, w), both on the CPU. A tile is `side` plus its halo.
 
+        With `exact`, the statistics are measured however long that takes.
         `size` is that of the result, if the network pads its input or the result is to be cropped.
         """
-        if (halo := self.halo) is None:
+        halo = self.halo
+        if halo is None:
             raise UserError(
                 f"This network sees further than {_FARTHEST} pixels, so it cannot work in tiles. "
                 "Pass --resize, or give a smaller picture."
@@ -94,8 +101,8 @@ class Tiler:
         height, width = size or (length * self._in_cell for length in image.shape[2:])
         side = side or max(halo, math.isqrt(self.most_pixels) - 2 * halo)
         tiles = list(_tiles(height, width, max(1, side // self.stride) * self.stride, halo))
-        statistics, affordable = SharedStatistics(), _BYTES_TO_MEASURE
-        affordable *= 1 if self.device.type == "cpu" else 100
+        affordable = _BYTES_TO_MEASURE if self.device.type == "cpu" else 100 * _BYTES_TO_MEASURE
+        statistics = SharedStatistics()
         result = torch.empty(1, self._out_channels, *(n // self._out_cell for n in (height, width)))
         if height * width <= self.most_pixels:
             statistics.run(self.network, image.to(self.device, torch.float32))
@@ -126,8 +133,12 @@ class Tiler:
     def _draw_until_settled(
         self, result: Tensor, image: Tensor, tiles: Sequence[_Tile], track: Track
     ) -> Tensor:
-        """Each pass makes at least one more sum exact, so at worst all are in the end."""
-        patches, statistics = self._patches(image).to(self.device), SharedStatistics()
+        """Draw with statistics from patches, and correct them after each pass over the tiles.
+
+        Each pass makes at least one more sum exact, so at worst all are in the end.
+        """
+        patches = self._patches(image).to(self.device)
+        statistics = SharedStatistics()
         before = statistics.run(self.network, patches, border=1 / 8)
         for _ in range(len(self._scales) + 1):
             self._draw(result, statistics, image, track(tiles), checks=True)
@@ -141,6 +152,7 @@ class Tiler:
     def _measure(
         self, statistics: SharedStatistics, image: Tensor, tiles: Sequence[_Tile], track: Track
     ) -> None:
+        """Take each sum exactly, in a pass over all tiles as far as its layer."""
         for scale in track(self._scales):
             for tile in tiles:
                 with suppress(StopForward):
@@ -154,7 +166,8 @@ class Tiler:
     @cached_property
     def halo(self) -> int | None:
         """The receptive radius in whole strides, by how far a NaN spreads; None if too far."""
-        statistics, middle = SharedStatistics(), self._round_up(_FARTHEST)
+        statistics = SharedStatistics()
+        middle = self._round_up(_FARTHEST)
         strip = self._blank(8, 2 * middle + self.stride)
         statistics.run(self.network, strip)
         strip[..., middle // self._in_cell : (middle + self.stride) // self._in_cell] = math.nan
@@ -165,7 +178,8 @@ class Tiler:
 
     def _patches(self, image: Tensor) -> Tensor:
         """As many patches of a picture's pixels as fit into one pass, spread evenly over it."""
-        side, (height, width) = self._round_up(_PATCH), image.shape[2:]
+        height, width = image.shape[2:]
+        side = self._round_up(_PATCH)
         rows, columns = min(side, height), min(side, width)
         count = self.most_pixels / (rows * columns)
         down = max(1, min(int(count), round(math.sqrt(count * height / rows * columns / width))))
@@ -179,7 +193,7 @@ class Tiler:
         return torch.cat([image[:, :, y : y + rows, x : x + columns] for y, x in corners])
 
     def _round_up(self, pixels: int) -> int:
-        return -(-pixels // self.stride) * self.stride
+        return math.ceil(pixels / self.stride) * self.stride
 
     def _blank(self, height: int, width: int) -> Tensor:
         size = (self._round_up(side) // self._in_cell for side in (height, width))
@@ -192,11 +206,12 @@ def _in_cells(window: Window, cell: int) -> Window:
 
 
 def _tiles(height: int, width: int, side: int, halo: int) -> Iterator[_Tile]:
-    """A last tile's inner part has no end, so that it takes in any padding of the network's."""
+    """Cut a picture into tiles. A last one has no end, so it takes in the network's padding."""
 
     def spans(total: int) -> Iterator[tuple[slice, slice, slice]]:
         for start in range(0, total, side):
-            before, stop = min(halo, start), start + side
+            before = min(halo, start)
+            stop = start + side
             inner = slice(before, before + side if stop < total else None)
             yield slice(start - before, stop + halo), inner, slice(start, stop)
 

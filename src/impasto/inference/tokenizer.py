@@ -107,10 +107,10 @@ class Tokenizer(Coder):
                     f"Level {number} holds the code {low if low < 0 else high}, which is out of "
                     f"range: this tokenizer has 0 to {grid.codes - 1}. Use the one that made it."
                 )
-        found = [tuple(level.shape[1:]) for level in levels]
-        if found != grid_sizes(self.levels, *(side * self.levels[0].stride for side in found[0])):
+        sizes = [tuple(level.shape[1:]) for level in levels]
+        if sizes != grid_sizes(self.levels, *(side * self.levels[0].stride for side in sizes[0])):
             raise UserError(
-                f"The grids {found} do not fit this tokenizer, whose tokens are "
+                f"The grids {sizes} do not fit this tokenizer, whose tokens are "
                 f"{[grid.stride for grid in self.levels]} pixels apart. Give the finest first."
             )
         return [level.long() for level in levels]
@@ -124,7 +124,8 @@ def _stacked(tokens: Tokens) -> Tensor:
 
 def build_tokenizer(spec: DataSpec) -> Tokenizer:
     """The frozen tokenizer of a model that is built on one. Its weights are loaded afterwards."""
-    if not isinstance(tokenizer := build_coder(spec), Tokenizer):
+    tokenizer = build_coder(spec)
+    if not isinstance(tokenizer, Tokenizer):
         raise UserError(
             "This model predicts discrete tokens, but its tokenizer is a continuous autoencoder. "
             "Name a run of dvae, vqvae or vqgan; or train diffusion on this one."

@@ -40,25 +40,31 @@ class Route:
             return torch.ones(self.frames, 1)
         if self.exact and stops > self.frames:
             raise UserError(f"{self.frames} frames cannot show {stops} stops. Ask for more.")
-        knots, frames = self._knots(stops), torch.arange(self.frames)
+        knots = self._knots(stops)
+        frames = torch.arange(self.frames)
         leg = (torch.searchsorted(knots, frames, right=True) - 1).clamp(max=len(knots) - 2)
         ahead = ((frames - knots[leg]) / knots.diff()[leg])[:, None]
         return (1 - ahead) * one_hot(leg, stops) + ahead * one_hot((leg + 1) % stops, stops)
 
     def _knots(self, stops: int) -> Tensor:
-        knots = torch.linspace(0, self.frames - 1 + self.loop, stops + self.loop)
+        """The place of each stop among the frames. A loop ends one frame after the last."""
+        if self.loop:
+            knots = torch.linspace(0, self.frames, stops + 1)
+        else:
+            knots = torch.linspace(0, self.frames - 1, stops)
         return knots.round() if self.exact else knots
 
 
 def seeds_of(seed: int | Sequence[int] | None, *, pictures: int, conditions: int) -> list[int]:
     """The seeds that a walk goes through, after its pictures. By default, the fewest that move."""
-    if seeds := [seed] if isinstance(seed, int) else list(seed or ()):
-        if pictures + len(seeds) == conditions == 1:
-            raise UserError(
-                "A walk needs somewhere to go. Give two prompts, labels, seeds or pictures."
-            )
-    else:
-        seeds = list(range(max(0, (2 if conditions == 1 else 1) - pictures)))
+    seeds = [seed] if isinstance(seed, int) else list(seed or ())
+    if not seeds:
+        fewest_stops = 2 if conditions == 1 else 1
+        seeds = list(range(fewest_stops - pictures))
+    if pictures + len(seeds) == 1 and conditions == 1:
+        raise UserError(
+            "A walk needs somewhere to go. Give two prompts, labels, seeds or pictures."
+        )
     require_at_most("stops", pictures + len(seeds), MOST_STOPS)
     return seeds
 
@@ -69,19 +75,19 @@ def first_noises(seeds: Sequence[int]) -> list[Noise]:
 
 
 def blend(weights: Tensor, stops: Tensor) -> Tensor:
-    """(N, K), (K, ...) -> (N, ...)."""
+    """Weighted sums of the stops: (N, K), (K, ...) -> (N, ...)."""
     return (weights @ stops.flatten(1)).unflatten(1, stops.shape[1:])
 
 
 def blend_normals(weights: Tensor, normals: Tensor) -> Tensor:
-    """As `blend`, but at the length of the stops, as a shorter noise gives a duller picture."""
+    """Blend noises, and keep their length, as a shorter noise gives a duller picture."""
     flat = normals.flatten(1)
     blended = normalize(weights @ flat, dim=1) * (weights @ flat.norm(dim=1, keepdim=True))
     return blended.unflatten(1, normals.shape[1:])
 
 
 def blend_conditions(weights: Tensor, stops: Condition) -> Condition:
-    """A word beyond the end of the shorter of two texts joins halfway between them."""
+    """Blend conditions. A word beyond the end of the shorter of two texts joins halfway."""
     parts = {name: part for name, part in vars(stops).items() if part is not None}
     blended = Condition(**{name: blend(weights, part.float()) for name, part in parts.items()})
     if stops.sequence is None or stops.mask is None or blended.mask is None:

@@ -92,7 +92,7 @@ def test_any_diffusion_model_can_teach(name, settings, shapes, tokenizer, tmp_pa
     student, teacher = impasto.load(run), impasto.load(teacher)
     assert student.spec == teacher.spec
     assert not impasto.info(run)["warnings"]
-    assert student.draws_unasked == teacher.draws_unasked
+    assert student.draws_unconditionally == teacher.draws_unconditionally
     assert all(high.sigma > low.sigma for high, low in pairwise(student.levels(4)))
     assert student.sample(2).isfinite().all()
 

@@ -44,8 +44,9 @@ def examples(
 
 def save_rows(rows: Mapping[str, Tensor], folder: Path) -> None:
     """Draw the `examples`, each above what a model has made of it."""
-    tens = torch.stack([row.unflatten(0, (2, 10)) for row in rows.values()], 1).flatten(0, 2)
-    save_png(contact_sheet(Sheet(tens, 10, [*rows] * 2)), folder / "grid.png")
+    halves = [row.unflatten(0, (2, 10)) for row in rows.values()]
+    pictures = torch.stack(halves, 1).flatten(0, 2)
+    save_png(contact_sheet(Sheet(pictures, 10, [*rows, *rows])), folder / "grid.png")
 
 
 def derived(name: str, members: Iterator[tuple[str, bytes]]) -> Path:

@@ -21,7 +21,7 @@ from impasto.data.sources import Folder
 from impasto.inference.results.jobs import Job, resumable
 from impasto.inference.results.originals import (
     alpha_beyond,
-    resized,
+    visible,
     with_alpha,
     with_detail,
     with_its_alpha,
@@ -30,6 +30,7 @@ from impasto.inference.results.pending import pending
 from impasto.io.reading import decoding
 from impasto.io.reading.headers import Unreadable
 from impasto.io.writing.saving import Saver
+from impasto.nn.resampling import resized
 from impasto.storage.outputs import PathLike
 
 _BLACK, _WHITE = 32, 223
@@ -46,11 +47,13 @@ def write_inpainted(
     seed: int = 0,
     **options: Any,
 ) -> list[Path]:
+    """Redo the masked part of each picture in `input`. `options` go to `model.inpaint`."""
     if mask is None:
         raise UserError("Give a --mask: an image that is white where to redo, and black elsewhere.")
     stencil = _read_mask(Path(mask).expanduser())
     inputs = Inputs(input, model.spec.values, channels_of_stacks=model.spec.channels)
-    saver, track = Saver(model.spec.values), partial(with_progress, doing="Inpainting")
+    saver = Saver(model.spec.values)
+    track = partial(with_progress, doing="Inpainting")
     for name, picture, (target,) in pending(inputs, job, track):
         picture = with_its_alpha(picture, inputs, name, model.spec)
         _require_shape(stencil, picture.size, name)
@@ -92,7 +95,8 @@ def _read_mask(path: Path) -> Image.Image:
     except Unreadable as error:
         raise UserError(f"Cannot read the mask {path}: {error}. Name an image.") from error
     pixels = picture.pixels(channels=4)
-    colours, is_opaque = pixels[:, :, :3], pixels[:, :, 3] > 127
+    colours = pixels[:, :, :3]
+    is_opaque = pixels[:, :, 3] > 127
     # Paint is black, white or a pure colour, where a photograph has levels in between.
     is_shaded = ((colours > _BLACK) & (colours < _WHITE)).any(2) & is_opaque
     is_coloured = is_shaded & (colours.max(2) - colours.min(2) > _BLACK)
@@ -134,28 +138,30 @@ def _inpainted(
     picture: Picture | Scan, stencil: Image.Image, model: Model, options: Mapping[str, Any]
 ) -> Tensor:
     """Inpaint at the model's own size, and scale what it draws back into the original."""
-    channels, height, width = model.spec.shape
+    spec = model.spec
+    channels, height, width = spec.shape
     where = torch.from_numpy(np.array(stencil.resize(picture.size[::-1], Image.Resampling.NEAREST)))
+    is_redone = where > 0
     small = picture.tensor(
-        channels=channels, size=(height, width), fit="stretch", background=model.spec.background
+        channels=channels, size=(height, width), fit="stretch", background=spec.background
     )
     # The maximum, so that no trace of what is to be redone stays in the model's view.
     small_where = adaptive_max_pool2d(where[None], (height, width))[0]
-    drawn = model.inpaint(small, small_where, **options)
-    if ((where > 0) & (where < 1)).any():  # the detail that the model cannot see stays in part
-        whole = picture.tensor(channels=channels, background=model.spec.background)
-        drawn = with_detail(drawn, small, whole, 1 - where[None, None])
+    drawn = visible(model.inpaint(small, small_where, **options), spec)
+    if (is_redone & (where < 1)).any():  # the detail that the model cannot see stays in part
+        whole = visible(picture.tensor(channels=channels, background=spec.background), spec)
+        drawn = with_detail(drawn, visible(small, spec), whole, 1 - where[None, None])
     else:
         drawn = resized(drawn, where.shape)
-    if isinstance(picture, Scan):
-        return torch.where(where > 0, drawn, picture.tensor())
+    alpha = alpha_beyond(picture, spec)
+    if isinstance(picture, Scan) and alpha is None:
+        return torch.where(is_redone, drawn, picture.tensor())
 
-    drawn, alpha = drawn.clamp(0, 1), alpha_beyond(picture, model.spec)
-    if alpha is not None and _is_a_hole(alpha[0, 0], where > 0):
+    if alpha is not None and _is_a_hole(alpha[0, 0], is_redone):
         alpha = torch.ones_like(alpha)
-    drawn = with_alpha(drawn, alpha, model.spec.background)
+    drawn = with_alpha(drawn.clamp(0, 1), alpha, spec.background)
     kept = picture.tensor(channels=max(drawn.shape[1], 3 if picture.header.colour else 1))
-    return torch.where(where > 0, drawn, kept)
+    return torch.where(is_redone, drawn, kept)
 
 
 def _is_a_hole(alpha: Tensor, is_redone: Tensor) -> bool:

@@ -23,7 +23,10 @@ from impasto.storage import atomic
 from impasto.storage.outputs import output_folder, require_spared
 
 VERSION = 1
-_PREFIX, _REQUEST, _LOG, _LOCK = ".impasto-job-", "request.json", "log.jsonl", "lock"
+_PREFIX = ".impasto-job-"
+_REQUEST = "request.json"
+_LOG = "log.jsonl"
+_LOCK = "lock"
 
 T = TypeVar("T")
 Files = dict[str, str]
@@ -96,6 +99,7 @@ class Job:
         atomic.write_tensors(self._record / f"{name}.safetensors", {"kept": tensor}, {})
 
     def kept(self, name: object) -> Tensor:
+        """The tensor that `keep` has stored under this name, perhaps before an interruption."""
         return atomic.read_tensors(self._record / f"{name}.safetensors")[0]["kept"].clone()
 
     def spare_inputs(self, targets: Iterable[Path]) -> None:
@@ -142,7 +146,9 @@ class Job:
 
     def _discard_abandoned(self) -> None:
         for record in self._abandoned():
-            if count := self._remove_results(_read_log(record)[0]):
+            parts, _ = _read_log(record)
+            count = self._remove_results(parts)
+            if count:
                 notice(f"Removed {count:,} files that another command left unfinished.")
             for leftover in self.folder.glob(f".*{atomic.PARTIAL}"):
                 leftover.unlink(missing_ok=True)
@@ -150,7 +156,8 @@ class Job:
 
     def _remove_results(self, parts: Mapping[str, Mapping[str, Files]]) -> int:
         """Delete those of the logged files that are unchanged, and no results of this job."""
-        count, home = 0, self.folder.resolve()
+        home = self.folder.resolve()
+        count = 0
         for name, expected in _files_in(parts):
             path = self.folder / name
             if name in self._current_files or path.resolve() in self.inputs:

@@ -12,7 +12,9 @@ from impasto.inference.results.jobs import Job
 from impasto.io.writing.pictures import SAMPLE, has_mark
 from impasto.storage.atomic import write_text
 
-TABLE, PROMPTS, SHEET = "metadata.jsonl", "prompts.txt", "grid.png"
+TABLE = "metadata.jsonl"
+PROMPTS = "prompts.txt"
+SHEET = "grid.png"
 _NUMBERED = re.compile(r"(\d{4,})\.(png|tif|npy|mid|wav)")
 
 
@@ -22,7 +24,8 @@ def clear_samples(job: Job, targets: Sequence[Path], first: int = 0) -> None:
     The table and the list of prompts lose their lines first, so that they are true at any moment.
     Files that impasto did not write stay.
     """
-    folder, new_files = job.folder, set(targets)
+    folder = job.folder
+    new_files = set(targets)
     rows = lines_of(folder / TABLE)
     places = {folder, *(path.parent for path in targets)}
     candidates = {path for place in places for path in _numbered_in(place)}
@@ -49,13 +52,15 @@ def clear_samples(job: Job, targets: Sequence[Path], first: int = 0) -> None:
     for place in {path.parent for path in stale} - places:
         with suppress(OSError):  # it holds other files
             place.rmdir()
-    if gone := {_number(path) for path in stale} - set(map(_number, targets)):
+    gone = set(map(_number, stale)) - set(map(_number, targets))
+    if gone:
         notice(f"Removed {len(gone):,} earlier samples from {folder}.")
 
 
 def others_among(samples: Sequence[Path], first: int) -> list[str]:
-    """The names of the numbered files beside these samples, from `first` on, that are no such."""
-    numbers, places = set(map(_number, samples)), {path.parent for path in samples}
+    """The names of any other numbered files beside these samples, from number `first` on."""
+    numbers = set(map(_number, samples))
+    places = {path.parent for path in samples}
     files = (path for place in places for path in _numbered_in(place) if _number(path) >= first)
     return sorted(path.name for path in files if _number(path) not in numbers)
 
@@ -84,7 +89,8 @@ def _shorten(path: Path, lines: Sequence[str], kept: Sequence[str]) -> None:
 
 
 def _refuse_what_would_stay(job: Job, unknown: Set[Path], first: int) -> None:
-    if arrays := sorted(path.name for path in unknown if path.suffix == ".npy" and path.exists()):
+    arrays = sorted(path.name for path in unknown if path.suffix == ".npy" and path.exists())
+    if arrays:
         raise UserError(
             f"{job.folder} holds {listed(arrays, 3)}, which would pass for new samples. An array "
             "does not say who wrote it, so none is removed. Remove them, or choose a new --out."
@@ -113,7 +119,7 @@ def _file_of(row: str, folder: Path) -> Path | None:
 
 
 def _is_sample(path: Path) -> bool:
-    """Tell by the mark in it, or in the picture beside it, so that no user's file passes."""
+    """Whether a file bears the mark of a sample. A song's is in the picture beside it."""
     picture = path.with_suffix(".png") if path.suffix in (".mid", ".wav") else path
     with suppress(OSError), picture.open("rb") as file:
         return has_mark(file, SAMPLE)

@@ -1,21 +1,21 @@
 """What a result takes back from its input, where a model cannot carry it: detail and alpha."""
 
-from torch import Tensor, cat
-from torch.nn.functional import avg_pool2d, interpolate
+from typing import Any
+
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
 
 from impasto.core.specs import DataSpec
+from impasto.core.values import LUMA
+from impasto.data.bounded import read_at_most
 from impasto.data.pixels.inputs import Inputs, Picture, Scan
-from impasto.io.reading import decoding
+from impasto.data.sources import MAX_FILE_BYTES
+from impasto.inference import transparency
+from impasto.io.reading import decoding, stacks
+from impasto.nn.resampling import resized
 
 # Where a variation is this far from its picture, in shares of white, a third of the detail stays.
 _CHANGE = 0.2
-
-
-def resized(images: Tensor, size: tuple[int, ...]) -> Tensor:
-    """Images (N, C, H, W), stretched to (height, width)."""
-    if images.shape[2:] == size:
-        return images
-    return interpolate(images, size, mode="bicubic", antialias=True)
 
 
 def with_detail(drawn: Tensor, small: Tensor, whole: Tensor, share: Tensor) -> Tensor:
@@ -38,24 +38,61 @@ def likeness(drawn: Tensor, small: Tensor) -> Tensor:
     return (-nearby / _CHANGE**2).exp()
 
 
+def is_rgba(spec: DataSpec) -> bool:
+    """Whether a model of this `spec` reads and draws alpha itself."""
+    return spec.channels == 4 and spec.values is None
+
+
+def visible(images: Tensor, spec: DataSpec) -> Tensor:
+    """A model's pictures, ready to be resized: without any colours that their alpha hides."""
+    return transparency.without_hidden_colours(images) if is_rgba(spec) else images
+
+
+class TransparentFrames(Scan):
+    """An animation as RGBA. Like a `Picture`, it is flattened if fewer channels are asked for."""
+
+    def tensor(self, *, channels: int = 4, background: str = "white", **form: Any) -> Tensor:
+        """(N, C, H, W) in [0, 1]."""
+        rgba = super().tensor(**form)
+        if channels == 4:
+            return rgba
+        colours = transparency.flattened(rgba[:, :3], rgba[:, 3:], background)
+        if channels == 3:
+            return colours
+        return (colours * colours.new_tensor(LUMA)[:, None, None]).sum(1, keepdim=True)
+
+
+def read_with_alpha(scan: Scan, inputs: Inputs, name: str) -> Picture | Scan:
+    """Read an animation or a 16-bit PNG again, if it lost its alpha when it became a `Scan`."""
+    header = scan.header
+    if not header.alpha or header.channels:  # the channels of an array are all still there
+        return scan
+    if header.frames == 1:
+        return Picture.read(inputs.source, name) if header.deep else scan
+    with decoding.quietly():
+        rgba, _ = decoding.load_frames(read_at_most(inputs.source, name, MAX_FILE_BYTES), 4)
+    if rgba[..., 3].min() == 255:
+        return scan
+    return TransparentFrames(stacks.counts_as_shares(rgba, 255), header)
+
+
 def with_its_alpha(
     picture: Picture | Scan, inputs: Inputs, name: str, spec: DataSpec
 ) -> Picture | Scan:
-    """A 16-bit PNG as a picture again, if it lost its alpha when it was read as values."""
-    header, values = picture.header, spec.values
-    is_for_pngs = values is not None and values.file.format == "png" and spec.channels in (1, 3)
-    if is_for_pngs and header.alpha and header.deep and not header.channels:
-        return Picture.read(inputs.source, name)
+    """An input with the alpha of its file, if a model of this `spec` draws grey or RGB pictures."""
+    draws_pictures = spec.values is None or spec.values.file.format == "png"
+    if isinstance(picture, Scan) and draws_pictures and spec.channels in (1, 3):
+        return read_with_alpha(picture, inputs, name)
     return picture
 
 
 def alpha_beyond(picture: Picture | Scan, spec: DataSpec, *, fitted: bool = False) -> Tensor | None:
-    """A picture's alpha (1, 1, H, W), if it has one and a model of this `spec` has none."""
-    if (
-        isinstance(picture, Scan)
-        or spec.channels == 4
-        or not decoding.is_transparent(picture.image)
-    ):
+    """A picture's alpha (N, 1, H, W), if it has one and a model of this `spec` has none."""
+    if isinstance(picture, Picture):
+        is_transparent = decoding.is_transparent(picture.image)
+    else:
+        is_transparent = isinstance(picture, TransparentFrames)
+    if spec.channels == 4 or not is_transparent:
         return None
     size = (spec.height, spec.width) if fitted else None
     return picture.tensor(channels=4, size=size, fit=spec.fit)[:, 3:].clone()
@@ -66,6 +103,4 @@ def with_alpha(images: Tensor, alpha: Tensor | None, background: str) -> Tensor:
     if alpha is None:
         return images
     alpha = resized(alpha, images.shape[2:]).clamp(0, 1)
-    behind = 1.0 if background == "white" else 0.0
-    colours = behind + (images - behind) / alpha.clamp(min=1 / 255)
-    return cat([colours.clamp_(0, 1).expand(-1, 3, -1, -1), alpha], 1)
+    return transparency.unflattened(images, alpha, background)

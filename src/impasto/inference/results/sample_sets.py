@@ -5,13 +5,42 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from torch import Tensor
 
 from impasto.core.errors import UserError, listed, suggestion
-from impasto.core.model import Model
+from impasto.core.model import Label, Model, Pictures
 from impasto.inference.results.numbering import PROMPTS, TABLE, lines_of, write_lines
 
 LAYOUTS = ("flat", "folders", "table")
+
+
+class SampleRequest(NamedTuple):
+    """Those options of a model's `sample` that also bear on the files. A model may lack any."""
+
+    label: Label = None
+    prompt: Any = None
+    image: Pictures | None = None
+    strength: float | None = None
+    size: str | int | None = None
+    noise: Any = None
+    first: int = 0
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        return cls(**{name: options[name] for name in cls._fields if name in options})
+
+    @property
+    def varies_pictures(self) -> bool:
+        """At a strength of 1, nothing of a picture stays."""
+        return self.image is not None and self.strength != 1
+
+    @property
+    def has_vectors(self) -> bool:
+        """Whether its prompts are sentence vectors, in place of texts."""
+        return isinstance(self.prompt, Tensor | np.ndarray)
 
 
 @dataclass(frozen=True)
@@ -30,7 +59,7 @@ class SampleSet:
         model: Model,
         folder: Path,
         layout: str,
-        options: Mapping[str, Any],
+        request: SampleRequest,
         suffixes: Sequence[str],
     ) -> Self:
         if layout not in LAYOUTS:
@@ -38,28 +67,34 @@ class SampleSet:
                 f"There is no layout {layout!r}.{suggestion(layout, LAYOUTS)} "
                 f"Choose from {', '.join(LAYOUTS)}."
             )
-        label, prompt, asked = options.get("label"), options.get("prompt"), model.asks_for()
-        is_shown = options.get("image") is not None and options.get("strength") != 1
-        if is_shown and label is prompt is None and model.spec.condition != "none":
+        condition = model.asks_for()
+        has_condition = request.label is not None or request.prompt is not None
+        if request.varies_pictures and not has_condition and model.spec.condition != "none":
             if layout != "flat":  # the picture alone decides
-                raise UserError(f"Variations have no {asked} unless you give one. Add --{asked}.")
+                raise UserError(
+                    f"Variations have no {condition} unless you give one. Add --{condition}."
+                )
             return cls(folder, layout, (), (), suffixes)
-        rows: Any = model.request(label) if asked == "label" and layout != "flat" else ()
-        labels = [model.spec.classes[row] for row in rows]
-        if layout == "folders" and not _name_folders(labels):
+        labels = []
+        if condition == "label" and layout != "flat":
+            rows: Any = model.request(request.label)
+            labels = [model.spec.classes[row] for row in rows]
+        if layout == "folders" and not _can_name_folders(labels):
             why = f"such as {listed(labels, 3)}" if labels else "as it has none"
             raise UserError(f"This model's classes cannot name folders, {why}. Use --layout table.")
-        if layout == "table" and hasattr(prompt, "shape"):
+        if layout == "table" and request.has_vectors:
             raise UserError("Vectors have no text for a table. Give prompts, or no --layout.")
-        return cls(folder, layout, labels, _prompts(model, prompt), suffixes)
+        return cls(folder, layout, labels, _prompt_names(model, request), suffixes)
 
     @cached_property
     def _is_nested(self) -> bool:
-        return _name_folders(self.labels)
+        return _can_name_folders(self.labels)
 
     def path(self, number: int) -> Path:
-        below = self.labels[number % len(self.labels)] if self._is_nested else ""
-        return self.folder / below / f"{number:04d}{self.suffixes[number % len(self.suffixes)]}"
+        folder = self.folder
+        if self._is_nested:
+            folder /= _in_turn(self.labels, number)
+        return folder / f"{number:04d}{_in_turn(self.suffixes, number)}"
 
     def describe(self, numbers: range) -> None:
         """Write the table or the list of prompts. The lines of earlier samples stay."""
@@ -69,16 +104,23 @@ class SampleSet:
         elif self.prompts:
             earlier = lines_of(self.folder / PROMPTS)[: numbers.start]
             unknown = [""] * (numbers.start - len(earlier))
-            lines = [self.prompts[number % len(self.prompts)] for number in numbers]
+            lines = [_in_turn(self.prompts, number) for number in numbers]
             write_lines(self.folder / PROMPTS, [*earlier, *unknown, *lines])
 
     def _row(self, number: int) -> dict[str, str]:
-        columns = {"label": self.labels, "text": self.prompts}
-        asked = {name: values[number % len(values)] for name, values in columns.items() if values}
-        return {"file_name": self.path(number).relative_to(self.folder).as_posix(), **asked}
+        row = {"file_name": self.path(number).relative_to(self.folder).as_posix()}
+        if self.labels:
+            row["label"] = _in_turn(self.labels, number)
+        if self.prompts:
+            row["text"] = _in_turn(self.prompts, number)
+        return row
 
 
-def _name_folders(labels: Sequence[str]) -> bool:
+def _in_turn(names: Sequence[str], number: int) -> str:
+    return names[number % len(names)]
+
+
+def _can_name_folders(labels: Sequence[str]) -> bool:
     """Whether each is a plain name. A model may come from anywhere, and call a class `../x`."""
     return bool(labels) and all(
         PureWindowsPath(label).name == label and label.isprintable() and label[:1] not in ". "
@@ -86,10 +128,11 @@ def _name_folders(labels: Sequence[str]) -> bool:
     )
 
 
-def _prompts(model: Model, prompt: Any) -> list[str]:
+def _prompt_names(model: Model, request: SampleRequest) -> list[str]:
     """What to call each of the prompts, which come in turn."""
     if model.prompts is None:
         return []
-    if hasattr(prompt, "shape"):
-        return [f"vector {row}" for row in range(len(model.prompts(prompt)["sentence"]))]
-    return model.prompts.texts(prompt)
+    if request.has_vectors:
+        count = len(model.prompts(request.prompt)["sentence"])
+        return [f"vector {row}" for row in range(count)]
+    return model.prompts.texts(request.prompt)

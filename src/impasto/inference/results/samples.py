@@ -1,18 +1,19 @@
 """The files that `sample` writes for a model that draws pictures."""
 
-from collections.abc import Callable, Sequence, Set
-from functools import cache
+import math
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
 from impasto.core.errors import UserError, listed
-from impasto.core.model import Model, require_count
-from impasto.core.model_options import options_of
+from impasto.core.measurements import Values
+from impasto.core.model import Label, Model, require_count
 from impasto.core.notices import notice
 from impasto.core.progress import progress_bars
 from impasto.core.recipe_monitoring import Sheet
@@ -23,7 +24,7 @@ from impasto.data.pixels.kind import channel_name
 from impasto.inference.results.jobs import Job, resumable
 from impasto.inference.results.numbering import SHEET, clear_samples
 from impasto.inference.results.originals import with_alpha
-from impasto.inference.results.sample_sets import SampleSet
+from impasto.inference.results.sample_sets import SampleRequest, SampleSet
 from impasto.inference.results.variations import Original, Variations
 from impasto.inference.steering import USUAL_COUNT
 from impasto.io.reading.headers import Header
@@ -36,6 +37,16 @@ _MOST_ON_A_SHEET = 256
 _PIXELS_ON_A_SHEET = 2048**2
 
 
+class Upscaler(Protocol):
+    """What `sample` needs of a translator that enlarges its samples."""
+
+    spec: DataSpec
+    enlargement: int
+    result_values: Values | None
+
+    def translate(self, images: Tensor) -> Tensor: ...
+
+
 @resumable
 def write_samples(
     model: Model,
@@ -44,50 +55,43 @@ def write_samples(
     n: int | None = None,
     layout: str = "flat",
     format: str | None = None,
-    upscale: Model | None = None,
+    upscale: Any = None,
     **options: Any,
 ) -> list[Path]:
-    if upscale is not None:
-        _require_upscaler(upscale, model)
+    """Write `n` samples, each as soon as it is drawn, and then their table or their sheet.
+
+    `upscale` is a loaded model. `options` go to `model.sample`.
+    """
+    request = SampleRequest.of(options)
+    upscaler = None if upscale is None else _as_upscaler(upscale, model)
     variations = None
-    if options.get("image") is not None:
-        if options.get("strength") != 1 and options.get("size") is None:
-            variations = Variations(model, options["image"])
-            options["image"] = variations.for_the_model()
-        elif model.spec.values is not None:
-            options["image"] = model.pictures(options["image"], fitted=True)
-    finisher = _Finisher(model.spec, format, variations, upscale)
-    samples = SampleSet.of(model, job.folder, layout, options, finisher.suffixes())
-    prompts, first = samples.prompts, options.get("first", 0)
-    if prompts and options.get("prompt") is None and options.get("image") is None:
-        notice(f"No prompt is given, so it draws captions from its training: {listed(prompts, 3)}.")
-    n = _count(n, len(prompts), options)
-    require_count(n, first)
-    turn = first % max(1, len(prompts))
-    in_turn = [*prompts[turn:], *prompts[:turn]]
-    on_sheet, columns, labels = _sheet_layout(model, n, in_turn[:n], options.get("label"))
-    if layout != "flat":  # in a dataset, the sheet would pass for one more picture
-        on_sheet = []
-    paths = [samples.path(first + index) for index in range(n)]
-    missing = {index for index in range(n) if not job.has(index)}
-    make_room = cache(lambda: clear_samples(job, paths, first))
+    if request.varies_pictures and request.size is None:
+        variations = Variations(model, request.image)
+        options["image"] = variations.for_the_model()
+    elif request.image is not None and model.spec.values is not None:
+        options["image"] = model.pictures(request.image, fitted=True)
 
-    def write(index: int, drawn: Tensor) -> None:
-        make_room()  # only once the model has accepted its options
-        with job.part(index):
-            pixels = finisher.save(first + index, drawn, paths[index])
-            if index in on_sheet:
-                job.keep(index, finisher.thumbnail(pixels, _PIXELS_ON_A_SHEET / len(on_sheet)))
-            job.add(paths[index])
+    finisher = _Finisher(model.spec, format, variations, upscaler)
+    samples = SampleSet.of(model, job.folder, layout, request, finisher.suffixes())
+    if samples.prompts and request.prompt is None and request.image is None:
+        captions = listed(samples.prompts, 3)
+        notice(f"No prompt is given, so it draws captions from its training: {captions}.")
+    numbers = _numbers(n, len(samples.prompts), request)
+    sheet = _sheet_layout(model, samples, numbers, request.label)
 
-    if missing:
-        _draw(model.stretched(), job, n, missing, options, write)
-    make_room()
-    samples.describe(range(first, first + n))
-    if on_sheet:
-        thumbnails = torch.stack([job.kept(index) for index in on_sheet])
-        save_png(contact_sheet(Sheet(thumbnails, columns, labels)), job.folder / SHEET)
-    return paths
+    writer = _Writer(job, samples, numbers, finisher, sheet)
+    if writer.missing:
+        _draw(model.stretched(), options, writer)
+    return writer.finish()
+
+
+class _SheetLayout(NamedTuple):
+    """What grid.png shows."""
+
+    numbers: Sequence[int] = ()
+    """Of its samples, row by row."""
+    columns: int | None = None
+    row_labels: Sequence[str] = ()
 
 
 class _Finisher:
@@ -98,27 +102,38 @@ class _Finisher:
         spec: DataSpec,
         format: str | None,
         variations: Variations | None,
-        upscaler: Model | None,
+        upscaler: Upscaler | None,
     ) -> None:
-        self._spec, self._variations, self._upscaler = spec, variations, upscaler
+        self._spec = spec
+        self._variations = variations
+        self._upscaler = upscaler
         self._values = spec.values if upscaler is None else upscaler.result_values
         self._saver = Saver.of(self._values, format)
         self._header = None
         if upscaler is not None and spec.values is not None:  # for the size of its pixels
-            size, file = (spec.height, spec.width), spec.values.file
-            self._header = Header(*size, "", False, False, channels=spec.channels, file=file)
+            self._header = Header(
+                spec.height,
+                spec.width,
+                mode="",
+                colour=False,
+                alpha=False,
+                channels=spec.channels,
+                file=spec.values.file,
+            )
 
     def suffixes(self) -> list[str]:
-        """Those of the samples, in turn."""
+        """The suffixes of the samples' files, in turn."""
         headers = [None] if self._variations is None else self._variations.headers
         return [self._saver.suffix(source=header or self._header) for header in headers]
 
     def save(self, number: int, drawn: Tensor, path: Path) -> Tensor:
         """Write a sample (1, C, H, W) in [0, 1]. Gives its pixels, without a picture's alpha."""
-        result = Original(unstretched(drawn, self._spec.values))
-        if self._variations is not None:
+        if self._variations is None:
+            result = Original(unstretched(drawn, self._spec.values))
+        else:
             result = self._variations.result(number, drawn)
-        pixels, header = result.pixels, result.header or self._header
+        pixels = result.pixels
+        header = result.header or self._header
         if self._upscaler is not None:
             pixels = self._upscaler.translate(pixels)
         width = result.header.width if result.header else result.pixels.shape[3]
@@ -127,7 +142,7 @@ class _Finisher:
         return pixels
 
     def thumbnail(self, pixels: Tensor, most_pixels: float) -> Tensor:
-        """(C, H, W), for the sheet."""
+        """A sample as the sheet shows it: (C, H, W)."""
         seen = shown(stretched(pixels, self._values), self._values)
         if self._variations is not None:  # the sheet's cells have one size
             seen = fitted_to(seen, self._spec)
@@ -136,39 +151,90 @@ class _Finisher:
         return interpolate(seen, size, mode="area")[0]
 
 
-def _draw(
-    model: Model,
-    job: Job,
-    n: int,
-    missing: Set[int],
-    options: dict[str, Any],
-    write: Callable[[int, Tensor], None],
-) -> None:
-    """Draw `n` samples, and hand each of the `missing` ones to `write`, with its index."""
-    takes = options_of("sample", model)
-    start = 0
-    if min(missing) > 0 and {"on_batch", "first"} <= takes.keys() and options.get("noise") is None:
-        # Rounding depends on a sample's batch, so the batches must be those of a straight run.
-        start = min(missing) - min(missing) % int(job.kept(_BATCH_SIZE))
-        options = options | {"first": options.get("first", 0) + start}
+class _Writer:
+    """Writes the files of a set of samples, but for those that an interrupted job has written."""
+
+    def __init__(
+        self,
+        job: Job,
+        samples: SampleSet,
+        numbers: range,
+        finisher: _Finisher,
+        sheet: _SheetLayout,
+    ) -> None:
+        self.numbers = numbers
+        self.missing = {number for number in numbers if not job.has(number)}
+        self._job = job
+        self._samples = samples
+        self._finisher = finisher
+        self._sheet = sheet
+        self._paths = [samples.path(number) for number in numbers]
+        self._has_room = False
+
+    def remaining_batches(self) -> range:
+        """The numbers from the start of the first batch that lacks a sample.
+
+        Rounding depends on a sample's batch, so the batches must be those of a straight run.
+        """
+        done = min(self.missing) - self.numbers.start
+        if done:
+            done -= done % int(self._job.kept(_BATCH_SIZE))
+        return self.numbers[done:]
+
+    def write(self, batch: Tensor, numbers: Iterator[int]) -> None:
+        """Write a batch (B, C, H, W) in [0, 1], under the next of the `numbers`."""
+        job, on_sheet = self._job, self._sheet.numbers
+        self._make_room()
+        for drawn, number in zip(batch.split(1), numbers, strict=False):
+            if number == self.numbers.start:
+                job.keep(_BATCH_SIZE, torch.tensor(len(batch)))
+            if number not in self.missing:
+                continue
+            path = self._samples.path(number)
+            with job.part(number):
+                pixels = self._finisher.save(number, drawn, path)
+                if number in on_sheet:
+                    most_pixels = _PIXELS_ON_A_SHEET / len(on_sheet)
+                    job.keep(number, self._finisher.thumbnail(pixels, most_pixels))
+                job.add(path)
+
+    def finish(self) -> list[Path]:
+        """Write the table, the prompts and the sheet. Gives the paths of all the samples."""
+        self._make_room()
+        self._samples.describe(self.numbers)
+        on_sheet, columns, row_labels = self._sheet
+        if on_sheet:
+            thumbnails = torch.stack([self._job.kept(number) for number in on_sheet])
+            sheet = contact_sheet(Sheet(thumbnails, columns, row_labels))
+            save_png(sheet, self._job.folder / SHEET)
+        return self._paths
+
+    def _make_room(self) -> None:
+        """Remove earlier samples, but not before the model has accepted its options."""
+        if not self._has_room:
+            clear_samples(self._job, self._paths, self.numbers.start)
+            self._has_room = True
+
+
+def _draw(model: Model, options: Mapping[str, Any], writer: _Writer) -> None:
+    """Draw batch by batch if the model's family declares `on_batch`, and otherwise all at once."""
+    declared = model.family.declared("sample")
+    numbers = writer.numbers
+    if "on_batch" in declared and "first" in declared and "noise" not in options:
+        numbers = writer.remaining_batches()
+    if numbers != writer.numbers:
+        options = {**options, "first": numbers.start}
     with progress_bars() as track:
-        indices = track(range(start, n), "Sampling")
-
-        def on_batch(pictures: Tensor) -> None:
-            for picture, index in zip(pictures.split(1), indices, strict=False):
-                if index == 0:
-                    job.keep(_BATCH_SIZE, torch.tensor(len(pictures)))
-                if index in missing:
-                    write(index, picture)
-
-        if "on_batch" in takes:
-            model.sample(n - start, on_batch=on_batch, **options)
-        else:  # a user's own model
-            on_batch(model.sample(n, **options))
+        upcoming = track(numbers, "Sampling")
+        if "on_batch" in declared:
+            model.sample(len(numbers), on_batch=partial(writer.write, numbers=upcoming), **options)
+        else:
+            writer.write(model.sample(len(numbers), **options), upcoming)
 
 
-def _require_upscaler(upscaler: Model, model: Model) -> None:
-    if getattr(upscaler, "enlargement", 1) == 1:
+def _as_upscaler(upscaler: Any, model: Model) -> Upscaler:
+    """Refuse a model of --upscale that cannot enlarge the samples of `model`."""
+    if "translate" not in upscaler.family.commands or upscaler.enlargement == 1:
         raise UserError(
             "The model of --upscale does not enlarge. Train one that does: "
             "impasto train pix2pix FOLDER --out RUN data.input=shrunk4"
@@ -178,6 +244,7 @@ def _require_upscaler(upscaler: Model, model: Model) -> None:
         raise UserError(
             f"The samples are {drawn}, but the upscaler reads {read}. Train it on the same data."
         )
+    return upscaler
 
 
 def _described(spec: DataSpec) -> str:
@@ -185,33 +252,42 @@ def _described(spec: DataSpec) -> str:
     return name if spec.values is None else f"{name} of {spec.values.file.dtype}"
 
 
-def _count(n: int | None, prompts: int, options: dict[str, Any]) -> int:
-    if n is None and hasattr(options.get("noise"), "__len__"):
-        return len(options["noise"])
-    if n is None:
-        return -(-USUAL_COUNT // prompts) * prompts if prompts else USUAL_COUNT
-    if 0 < n < prompts and options.get("prompt") is not None and not options.get("first"):
+def _numbers(n: int | None, prompts: int, request: SampleRequest) -> range:
+    """The samples' numbers. Without `n`, each of the `prompts` gets as many samples."""
+    if n is None and isinstance(request.noise, Sized):
+        n = len(request.noise)
+    elif n is None:
+        turn = max(1, prompts)
+        n = math.ceil(USUAL_COUNT / turn) * turn
+    elif 0 < n < prompts and request.prompt is not None and not request.first:
         raise UserError(f"{n} samples are too few for {prompts} prompts. Raise -n, or omit it.")
-    return n
+    require_count(n, request.first)
+    return range(request.first, request.first + n)
 
 
-def _sheet_layout(
-    model: Model, n: int, prompts: Sequence[str], label: object
-) -> tuple[list[int], int | None, list[str]]:
-    """Choose the samples that grid.png shows, in order; its columns; and the labels of its rows."""
-    if not prompts:
-        # Classes come in turn, so with as many columns each has its own.
-        count = len(model.spec.classes)
-        is_tabular = label is None and 4 <= count <= min(16, n // 2)
-        return list(range(min(n, _MOST_ON_A_SHEET))), count if is_tabular else None, []
-    # Each prompt stands beside its samples, in as many full rows of up to 8 as there are.
-    each = n // len(prompts)
+def _sheet_layout(model: Model, samples: SampleSet, numbers: range, label: Label) -> _SheetLayout:
+    """Arrange the samples by prompt, by class, or else in their order."""
+    if samples.layout != "flat":  # in a dataset, the sheet would pass for one more picture
+        return _SheetLayout()
+    if samples.prompts:
+        return _sheet_by_prompt(samples.prompts, numbers)
+    # Classes come in turn, so with as many columns each has its own.
+    classes = len(model.spec.classes)
+    if label is None and 4 <= classes <= min(16, len(numbers) // 2):
+        return _SheetLayout(numbers[:_MOST_ON_A_SHEET], classes)
+    return _SheetLayout(numbers[:_MOST_ON_A_SHEET])
+
+
+def _sheet_by_prompt(prompts: Sequence[str], numbers: range) -> _SheetLayout:
+    """Each prompt stands beside its samples, in as many full rows of up to 8 as there are."""
+    turn = min(len(prompts), len(numbers))
+    each = len(numbers) // turn
     columns = min(8, each)
     every_row = (
-        (text, start * len(prompts) + number)
-        for number, text in enumerate(prompts)
+        numbers[offset::turn][start : start + columns]
+        for offset in range(turn)
         for start in range(0, each - columns + 1, columns)
     )
     rows = list(islice(every_row, _MOST_ON_A_SHEET // max(4, columns)))
-    order = [first + column * len(prompts) for _, first in rows for column in range(columns)]
-    return order, columns, [text for text, _ in rows]
+    labels = [prompts[row[0] % len(prompts)] for row in rows]
+    return _SheetLayout([number for row in rows for number in row], columns, labels)

@@ -46,7 +46,8 @@ class TokenFile(Sequence[Encoded]):
     """
 
     def __init__(self, path: Path, tokenizer: Tokenizer) -> None:
-        self._folder, self._grids = Path(tempfile.mkdtemp(prefix="impasto-")), tokenizer.levels
+        self._grids = tokenizer.levels
+        self._folder = Path(tempfile.mkdtemp(prefix="impasto-"))
         weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
         arrays = _arrays(path, self._folder)
         self._count = _count_levels(path, arrays, tokenizer)
@@ -80,13 +81,14 @@ class TokenFile(Sequence[Encoded]):
 
 
 def read_tokens(path: Path, tokenizer: Tokenizer) -> TokenFile:
-    """All of a file is checked before any of it is given out. Only its levels are required."""
+    """Open a token file, and check all of it. Only its levels are required."""
     return TokenFile(path, tokenizer)
 
 
 def write_tokens(path: Path, items: Iterable[Encoded], tokenizer: Tokenizer) -> None:
     """Write a token file. Tokens wait on disk until the largest grid, to pad to, is known."""
-    names, sizes, shapes, longest = [], [], [], 0
+    names, sizes, shapes = [], [], []
+    longest_name = 0
     largest = np.zeros((len(tokenizer.levels), 2), np.int64)
     with written_aside(path) as aside, ExitStack() as stack:
         spools = [stack.enter_context(tempfile.TemporaryFile(dir=path.parent)) for _ in largest]
@@ -94,9 +96,10 @@ def write_tokens(path: Path, items: Iterable[Encoded], tokenizer: Tokenizer) -> 
             names.append(item.name)
             sizes.append(item.size)
             shapes.append([tuple(grid.shape[1:]) for grid in item.tokens])
-            largest, longest = np.maximum(largest, shapes[-1]), max(longest, len(item.name))
-            each = 4 * (int(largest.prod(1).sum()) + longest + 2)
-            if len(names) * each > MAX_BYTES - 1024 or len(names) > MAX_IMAGES:
+            largest = np.maximum(largest, shapes[-1])
+            longest_name = max(longest_name, len(item.name))
+            bytes_per_image = 4 * (int(largest.prod(1).sum()) + longest_name + 2)
+            if len(names) * bytes_per_image > MAX_BYTES - 1024 or len(names) > MAX_IMAGES:
                 raise UserError(
                     f"Each padded to the largest, these images would make {path} too large: "
                     f"{_limits()}. Encode fewer at a time, or pass --resize."
@@ -138,7 +141,8 @@ def _count_levels(path: Path, arrays: Mapping[str, NDArray[Any]], tokenizer: Tok
             "mean nothing to this one. Name that model (RUN/best is not RUN), or encode again."
         )
     count = 0
-    while (level := arrays.get(f"level_{count}")) is not None:
+    while f"level_{count}" in arrays:
+        level = arrays[f"level_{count}"]
         if level.dtype.kind not in "iu":
             raise UserError(f"{path} holds level_{count} as {level.dtype}. Give integers.")
         count += 1
@@ -180,21 +184,22 @@ def _arrays(path: Path, scratch: Path) -> dict[str, NDArray[Any]]:
 
 
 def _require_small(archive: zipfile.ZipFile, members: set[str]) -> None:
-    form, size = np.lib.format, 0
+    """Refuse arrays whose headers, or whose entries in the archive, promise too much."""
+    size = 0
     for member in members:
         with archive.open(member) as file:
-            is_old = form.read_magic(file) == (1, 0)
-            header = form.read_array_header_1_0 if is_old else form.read_array_header_2_0
-            shape, _, dtype = header(file)
-        size += max(
-            abs(math.prod(shape)) * max(4, dtype.itemsize), archive.getinfo(member).file_size
-        )
+            if np.lib.format.read_magic(file) == (1, 0):
+                shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+            else:
+                shape, _, dtype = np.lib.format.read_array_header_2_0(file)
+        declared = abs(math.prod(shape)) * max(4, dtype.itemsize)
+        size += max(declared, archive.getinfo(member).file_size)
         if size > MAX_BYTES or max(shape, default=0) > MAX_IMAGES:
             raise ValueError(f"{member} is {shape}, but {_limits()}")
 
 
 def _is_inside(name: str) -> bool:
-    """Whether this system can write it below a folder. Longer than 255, no system has a name."""
+    """Whether a file of this name can be written below a folder, and stays there."""
     try:
         os.fsencode(name)
     except UnicodeError:

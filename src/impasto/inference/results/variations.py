@@ -12,19 +12,24 @@ from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.specs import DataSpec
 from impasto.core.values import stretched, unstretched
-from impasto.data.pixels import arguments as given
+from impasto.data.pixels.arguments import as_batch
 from impasto.data.pixels.inputs import Inputs, Picture, Scan
 from impasto.inference.results.originals import (
     alpha_beyond,
+    is_rgba,
     likeness,
-    resized,
+    visible,
     with_detail,
     with_its_alpha,
 )
+from impasto.inference.transparency import resized_rgba
 from impasto.io.reading.headers import Header, Slices
+from impasto.nn.resampling import resized
 
 
 class Original(NamedTuple):
+    """A picture at its full size, with what its file has beyond the pixels."""
+
     pixels: Tensor
     """(1, C, H, W), with the model's channels."""
     alpha: Tensor | None = None
@@ -40,12 +45,13 @@ class Variations:
         self._small: list[Tensor] = []
         self.headers: list[Header | None] = []
         """Of each picture that is a file."""
+        resize = resized_rgba if is_rgba(model.spec) else resized
         size = None
         for original, read in _each(pictures, model.spec):
             size = size or model.working_size(*original.pixels.shape[2:])
             self._readers.append(read)
             self.headers.append(original.header)
-            self._small.append(resized(original.pixels, size))
+            self._small.append(resize(original.pixels, size))
         if not self._small:
             raise UserError("No picture was given. Give one or more.")
 
@@ -58,15 +64,19 @@ class Variations:
 
         A picture that is smaller than the model's are is enlarged, in its own shape.
         """
-        turn, values = number % len(self._small), self._spec.values
-        original, small = self._readers[turn](), self._small[turn]
+        spec = self._spec
+        turn = number % len(self._small)
+        original = self._readers[turn]()
         height, width = original.pixels.shape[2:]
         zoom = max(1, min(drawn.shape[2] / height, drawn.shape[3] / width))
-        whole = resized(original.pixels, (round(zoom * height), round(zoom * width)))
-        small = resized(small, drawn.shape[2:])
-        share = likeness(drawn, stretched(small, values))
-        pixels = with_detail(unstretched(drawn, values), small, whole, share)
-        return original._replace(pixels=pixels if values else pixels.clamp_(0, 1))
+        whole = resized(visible(original.pixels, spec), (round(zoom * height), round(zoom * width)))
+        small = resized(visible(self._small[turn], spec), drawn.shape[2:])
+        drawn = visible(drawn, spec)
+        share = likeness(drawn, stretched(small, spec.values))
+        pixels = with_detail(unstretched(drawn, spec.values), small, whole, share)
+        if spec.values is None:
+            pixels.clamp_(0, 1)
+        return original._replace(pixels=pixels)
 
 
 def _each(pictures: Any, spec: DataSpec) -> Iterator[tuple[Original, Callable[[], Original]]]:
@@ -80,7 +90,7 @@ def _each(pictures: Any, spec: DataSpec) -> Iterator[tuple[Original, Callable[[]
             for frame, original in enumerate(_frames(picture, inputs, name, spec)):
                 yield original, partial(_read_again, inputs, name, frame, spec)
     else:
-        batch = given.as_batch([pictures], spec, spec.channels, spec.values, fitted=False)
+        batch = as_batch([pictures], spec, spec.channels, spec.values, fitted=False)
         for pixels in batch.split(1):
             yield Original(pixels), partial(Original, pixels)
 
@@ -88,8 +98,10 @@ def _each(pictures: Any, spec: DataSpec) -> Iterator[tuple[Original, Callable[[]
 def _frames(picture: Picture | Scan, inputs: Inputs, name: str, spec: DataSpec) -> list[Original]:
     picture = with_its_alpha(picture, inputs, name, spec)
     pixels = picture.tensor(channels=spec.channels, background=spec.background)
-    alpha, header = alpha_beyond(picture, spec), picture.header._replace(slices=Slices())
-    return [Original(frame, alpha, header) for frame in pixels.split(1)]
+    alpha = alpha_beyond(picture, spec)
+    alphas = [None] * len(pixels) if alpha is None else alpha.split(1)
+    header = picture.header._replace(slices=Slices())
+    return [Original(*frame, header) for frame in zip(pixels.split(1), alphas, strict=True)]
 
 
 def _read_again(inputs: Inputs, name: str, frame: int, spec: DataSpec) -> Original:

@@ -1,5 +1,6 @@
 """The file that `walk` writes: a video, a GIF or a strip."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,6 @@ from torch import Tensor
 
 from impasto.core.errors import UserError
 from impasto.core.model import Model
-from impasto.core.model_options import options_of
 from impasto.core.progress import progress_bars
 from impasto.core.recipe_monitoring import Sheet
 from impasto.core.values import shown
@@ -18,7 +18,7 @@ from impasto.io.writing.video import writing_mp4
 from impasto.nn.limits import MOST_FRAMES
 
 # A GIF or a strip is one picture, which Pillow must hold whole.
-MOST_PIXELS_OF_A_WALK = 2**28
+_MOST_PIXELS = 2**28
 _USUAL_FRAMES = {".mp4": 96, ".gif": 40, ".png": 10}
 _USUAL_FPS = {".mp4": 24.0, ".gif": 12.5}
 _MOST_FPS = {".mp4": 120, ".gif": 50}
@@ -27,11 +27,12 @@ _MOST_FPS = {".mp4": 120, ".gif": 50}
 def write_walk(
     model: Model, path: Path, *, frames: int | None = None, fps: float | None = None, **options: Any
 ) -> Path:
+    """Write a walk in the format that the suffix of `path` names. `options` go to `model.walk`."""
     kind = path.suffix.lower()
     frames = _USUAL_FRAMES[kind] if frames is None else frames
     most = MOST_FRAMES
     if kind != ".mp4":
-        most = min(most, int(MOST_PIXELS_OF_A_WALK / model.spec.side**2))
+        most = min(most, int(_MOST_PIXELS / model.spec.side**2))
     if frames > most:
         video = ", or write an .mp4" if most < MOST_FRAMES else ""
         raise UserError(f"A walk of this model has at most {most:,} frames. Ask for fewer{video}.")
@@ -55,21 +56,23 @@ def write_walk(
     return path
 
 
-def _walk(model: Model, frames: int, options: dict[str, Any], append: Any) -> None:
-    """A walk is for looking at, so measured values are stretched."""
+def _walk(
+    model: Model, frames: int, options: dict[str, Any], append: Callable[[Tensor], None]
+) -> None:
+    """Hand the frames to `append`. A walk is for looking at, so measured values are stretched."""
     values = model.spec.values
     if values is not None and options.get("image") is not None:
         options = options | {"image": model.pictures(options["image"], fitted=True)}
     model = model.stretched()
-    if "on_batch" not in options_of("walk", model):  # a user's own model
+    if "on_batch" not in model.family.declared("walk"):
         append(shown(model.walk(frames, **options), values))
         return
     with progress_bars() as track:
-        done = track(range(frames), "Walking")
+        progress = track(range(frames), "Walking")
 
-        def counted(pictures: Tensor) -> None:
+        def on_batch(pictures: Tensor) -> None:
             append(shown(pictures, values))
-            for _ in zip(pictures, done, strict=False):
-                pass
+            for _ in pictures:
+                next(progress, None)
 
-        model.walk(frames, on_batch=counted, **options)
+        model.walk(frames, on_batch=on_batch, **options)

@@ -107,7 +107,7 @@ class DistillRecipe(Recipe):
                 "teacher's own data, and leave data.size and condition out."
             )
         guidance_scale(source.config.conditioner, self.guidance)
-        if self.model.draws_unasked and not source.draws_unasked:
+        if self.model.draws_unconditionally and not source.draws_unconditionally:
             raise UserError("The teacher has not learned to draw unasked. Leave model.unasked out.")
         if _meaning(self.model.config) != _meaning(source.config):
             raise UserError("A student has its teacher's network and process. Leave them out.")

@@ -73,5 +73,5 @@ class Diffusion(DenoisingModel):
         return guidance_scale(self.config.conditioner, guidance)
 
     @property
-    def draws_unasked(self) -> bool:
+    def draws_unconditionally(self) -> bool:
         return bool(self.config.conditioner and self.config.conditioner.dropout)

@@ -64,7 +64,7 @@ class Student(Diffusion):
         return 1.0
 
     @property
-    def draws_unasked(self) -> bool:
+    def draws_unconditionally(self) -> bool:
         return self.config.unasked > 0
 
 

@@ -157,7 +157,7 @@ class Lora(DenoisingModel):
         return guidance_scale(Guided() if self.prompts else None, guidance)
 
     @property
-    def draws_unasked(self) -> bool:
+    def draws_unconditionally(self) -> bool:
         return True
 
     def _codec(self) -> Codec:

@@ -1,7 +1,6 @@
 """Contrastive unpaired translation, CUT and FastCUT (Park et al. 2020)."""
 
-from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Protocol, runtime_checkable
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
@@ -27,7 +26,7 @@ class ContrastWeights(Weights):
     contrast: NonNegativeFloat = 0.5
     """Of the likeness of each result to its input. Lower lets pictures change more."""
     identity: NonNegativeFloat = 0.5
-    """Of the same, for pictures that are in B already. 0 spares their pass."""
+    """Of that likeness for pictures that are in B already. 0 spares their pass."""
 
 
 class Contrast(Settings):
@@ -39,6 +38,13 @@ class Contrast(Settings):
     """Their cosines are divided by it."""
     mirror: bool = False
     """Translate half of the inputs mirrored, and mirror their features back, as FastCUT does."""
+
+
+@runtime_checkable
+class HasFeatures(Protocol):
+    """A network that CUT can train. With `features=True`, its `forward` gives these maps too."""
+
+    def features(self, images: Tensor) -> list[Tensor]: ...
 
 
 class CutRecipe(Translation):
@@ -54,15 +60,16 @@ class CutRecipe(Translation):
 
     def __init__(self, config: Config, spec: PairSpec) -> None:
         super().__init__(config, spec, Translator(config.model, spec))
-        network, width = self.model.a_to_b, config.contrast.width
-        if not hasattr(network, "features"):
+        network = self.model.a_to_b
+        if not isinstance(network, HasFeatures):
             raise UserError(
                 f"model.network={config.model.network.type} gives no features to compare. "
                 "Choose resnet, or a class with the method `features`."
             )
         self.add_discriminator("b", sees="b")
-        with torch.no_grad(), evaluating(network):
+        with torch.no_grad(), evaluating(self.model):
             layers = network.features(torch.zeros(1, *spec.shape))
+        width = config.contrast.width
         for number, layer in enumerate(layers):
             self.helpers[f"head_{number}"] = nn.Sequential(
                 nn.Linear(layer.shape[1], width), nn.ReLU(), nn.Linear(width, width)
@@ -70,40 +77,49 @@ class CutRecipe(Translation):
         initialize(self.helpers, config.initialization)
 
     def generate(self, a: Tensor, b: Tensor, step: Step) -> Named:
-        """The pass that translates also gives the features of its input."""
-        network, inputs = self.model.a_to_b, {"fake_b": a}
+        """Translate, and keep the features of the inputs as the keys of the contrast."""
+        network = self.model.a_to_b
+        inputs = {"fake_b": a}
         if self.config.weights.identity:
             inputs["same_b"] = self.like("a", b)
+        results = {}
         mirrors = self.config.contrast.mirror and network.training
-        results = {"mirrored": step.noise.uniform(1, 1, 1) < 0.5} if mirrors else {}
+        if mirrors:
+            results["mirrored"] = step.noise.uniform(1, 1, 1) < 0.5
         seen = (_mirrored(x, results.get("mirrored")) for x in inputs.values())
         passes = self.together(network, *seen, features=True)
         for (name, x), (result, layers) in zip(inputs.items(), passes, strict=True):
             if mirrors:
                 with torch.no_grad():
                     layers = network.features(x)
-            results |= {name: result} | {f"{name}_key_{n}": key for n, key in enumerate(layers)}
+            results[name] = result
+            for number, keys in enumerate(layers):
+                results[f"{name}_key_{number}"] = keys
         return results
 
     def generator_losses(self, results: Named, step: Step) -> Named:
+        weights = self.config.weights
         terms = {"adversarial": self.generator_gan_loss("b", results["fake_b"], step)}
-        for term, name in {"contrast": "fake_b", "identity": "same_b"}.items():
-            if weight := getattr(self.config.weights, term):
-                layers = self.model.a_to_b.features(self.like("a", results[name]))
-                queries = [_mirrored(layer, results.get("mirrored")) for layer in layers]
-                keys = [results[f"{name}_key_{number}"] for number in range(len(layers))]
-                terms[term] = weight * self._contrast(queries, keys, step)
+        if weights.contrast:
+            terms["contrast"] = weights.contrast * self._contrast(results, "fake_b", step)
+        if weights.identity:
+            terms["identity"] = weights.identity * self._contrast(results, "same_b", step)
         return terms
 
-    def _contrast(self, queries: Sequence[Tensor], keys: Sequence[Tensor], step: Step) -> Tensor:
-        settings, losses = self.config.contrast, []
-        for head, query, key in zip(self.helpers.values(), queries, keys, strict=True):
-            total = query[0, 0].numel()
+    def _contrast(self, results: Named, name: str, step: Step) -> Tensor:
+        """PatchNCE between the result `name` and its input, as the mean over the layers."""
+        settings = self.config.contrast
+        layers = self.model.a_to_b.features(self.like("a", results[name]))
+        losses = []
+        for number, (head, layer) in enumerate(zip(self.helpers.values(), layers, strict=True)):
+            of_result = _mirrored(layer, results.get("mirrored"))
+            of_input = results[f"{name}_key_{number}"]
+            total = layer[0, 0].numel()
             places = choose_places(step.noise.uniform(min(settings.places, total)), total)
             with torch.no_grad():
-                wanted = normalize(head(vectors_at(key, places)).float(), dim=2, eps=1e-7)
-            found = normalize(head(vectors_at(query, places)).float(), dim=2, eps=1e-7)
-            losses.append(patch_nce(found, wanted, settings.temperature))
+                keys = normalize(head(vectors_at(of_input, places)).float(), dim=2, eps=1e-7)
+            queries = normalize(head(vectors_at(of_result, places)).float(), dim=2, eps=1e-7)
+            losses.append(patch_nce(queries, keys, settings.temperature))
         return torch.stack(losses).mean()
 
 
@@ -118,12 +134,12 @@ def choose_places(uniform: Tensor, total: int) -> Tensor:
 
 
 def vectors_at(features: Tensor, places: Tensor) -> Tensor:
-    """(B, D, h, w) and places (B, P), counted row by row -> (B, P, D)."""
+    """Pick vectors (B, P, D) from maps (B, D, h, w), at places (B, P) counted row by row."""
     return features.flatten(2).mT.gather(1, places[:, :, None].expand(-1, -1, features.shape[1]))
 
 
 def patch_nce(queries: Tensor, keys: Tensor, temperature: float) -> Tensor:
     """PatchNCE: the cross-entropy of finding each query's own key. Unit vectors (B, P, D)."""
     logits = (queries @ keys.mT).float() / temperature
-    own = torch.arange(logits.shape[1], device=logits.device).repeat(len(logits))
-    return cross_entropy(logits.flatten(0, 1), own)
+    matching = torch.arange(logits.shape[1], device=logits.device).repeat(len(logits))
+    return cross_entropy(logits.flatten(0, 1), matching)

@@ -54,14 +54,21 @@ class CycleganRecipe(Translation):
         return results | {"cycle_a": cycle_a, "cycle_b": there(fake_a)}
 
     def generator_losses(self, results: Named, step: Step) -> Named:
-        weights, terms = self.config.weights, {}
+        weights = self.config.weights
+        terms = {}
         for d in "ab":
             terms[f"adversarial_{d}"] = self.generator_gan_loss(d, results[f"fake_{d}"], step)
-        for name, key in {"cycle": "cycle", "identity": "same"}.items():
-            if weight := getattr(weights, name):
-                for d in "ab":
-                    terms[f"{name}_{d}"] = weight * l1_loss(results[f"{key}_{d}"], results[d])
+        if weights.cycle:
+            for d in "ab":
+                terms[f"cycle_{d}"] = weights.cycle * l1_loss(results[f"cycle_{d}"], results[d])
+        if weights.identity:
+            for d in "ab":
+                error = l1_loss(results[f"same_{d}"], results[d])
+                terms[f"identity_{d}"] = weights.identity * error
         return terms
 
     def pictures(self, results: Named) -> Mapping[str, Named]:
-        return {f"{s}_to_{t}": self.usual_rows(results, s, t) for s, t in ("ab", "ba")}
+        return {
+            "a_to_b": self.usual_rows(results, "a", "b"),
+            "b_to_a": self.usual_rows(results, "b", "a"),
+        }

@@ -31,8 +31,7 @@ def outlines() -> Path:
     def members() -> Iterator[tuple[str, bytes]]:
         for number, (_, picture) in enumerate(Inputs(FASHION)):
             for domain, image in {"A": outline(picture), "B": picture}.items():
-                image.save(file := io.BytesIO(), "PNG")
-                yield f"{domain}/{number:04d}.png", file.getvalue()
+                yield f"{domain}/{number:04d}.png", _as_png(image)
 
     return derived("demo-outlines", members())
 
@@ -42,10 +41,11 @@ def tints() -> Path:
 
     def members() -> Iterator[tuple[str, bytes]]:
         for number, (_, picture) in enumerate(Inputs(FASHION)):
-            if number % 2:
-                picture = ImageOps.colorize(picture, "black", (255, number * 37 % 230, 20))
-            picture.save(file := io.BytesIO(), "PNG")
-            yield f"train{'AB'[number % 2]}/{number:04d}.png", file.getvalue()
+            if number % 2 == 0:
+                yield f"trainA/{number:04d}.png", _as_png(picture)
+            else:
+                dyed = ImageOps.colorize(picture, "black", (255, number * 37 % 230, 20))
+                yield f"trainB/{number:04d}.png", _as_png(dyed)
 
     return derived("demo-tints", members())
 
@@ -54,3 +54,9 @@ def outline(picture: Image.Image) -> Image.Image:
     shape = picture.convert("L").point(lambda level: 255 * (level > 24))
     framed = shape.crop((-1, -1, shape.width + 1, shape.height + 1))
     return framed.filter(ImageFilter.FIND_EDGES).crop((1, 1, shape.width + 1, shape.height + 1))
+
+
+def _as_png(picture: Image.Image) -> bytes:
+    file = io.BytesIO()
+    picture.save(file, "PNG")
+    return file.getvalue()

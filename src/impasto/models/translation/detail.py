@@ -39,8 +39,8 @@ def with_detail(result: Tensor, small: Tensor, full: Tensor, *, is_related: bool
     if not share:
         return resized(result, size)
 
-    nearby = (_blurred(moments, 5).permute(2, 3, 0, 1) for moments in (squares, products))
-    maps = _fit(next(nearby), next(nearby), whole, _LOCAL_FLOOR).clamp(-_MOST_GAIN, _MOST_GAIN)
+    squares, products = (_blurred(sums, 5).permute(2, 3, 0, 1) for sums in (squares, products))
+    maps = _fit(squares, products, whole, _LOCAL_FLOOR).clamp(-_MOST_GAIN, _MOST_GAIN)
     gains = share * _blurred(maps.permute(2, 3, 0, 1), 3)
     if size[0] >= _BLOTCHY * small.shape[2]:
         result, small = (picture.lerp(_without_mesh(picture), share) for picture in (result, small))
@@ -72,6 +72,7 @@ def _share_of_detail(x: Tensor, y: Tensor, whole: Tensor) -> float:
 
 
 def _fine(picture: Tensor) -> Tensor:
+    """The fine structure (C, h, w) of a picture (1, C, h, w): what a slight blur takes away."""
     return (picture - _blurred(picture, 3))[0]
 
 

@@ -59,22 +59,28 @@ class TranslatorEvaluator(Evaluator):
 
     @property
     def _values(self) -> list[Values | None]:
-        """Of the source, and of the target."""
+        """The measured values of the source domain, and those of the target domain."""
         return [self.model.spec.values_of(end) for end in self.model.ends(self.reverse)]
 
     @property
     def _fidelity(self) -> list[str]:
-        return [*FIDELITY, *(("rmse", "mean_ratio") if self._values[1] else ())]
+        """The names of the scores that compare a result with its target."""
+        if self._values[1] is None:
+            return list(FIDELITY)
+        return [*FIDELITY, "rmse", "mean_ratio"]
 
     def offers(self) -> Mapping[tuple[str, ...], Measure]:
-        pixels = ("layout", *(self._fidelity if self.is_paired else ()))
-        return {pixels: self._pixels, DISTANCES: self._distances}
+        by_pixel = ("layout", *self._fidelity) if self.is_paired else ("layout",)
+        return {by_pixel: self._pixels, DISTANCES: self._distances}
 
     def usual(self) -> Sequence[str]:
-        return self._fidelity if self.needs_pairs and self.is_paired else self.names()
+        """Only a model of pairs is held to the files of B that have its inputs' names."""
+        if self.needs_pairs and self.is_paired:
+            return self._fidelity
+        return ["layout", *DISTANCES]
 
     def _translated(self, images: Tensor, first: int) -> Tensor:
-        """Where results are random, each picture gets a seed of its own."""
+        """Translate a batch. Any random result has a seed by its number, counted from `first`."""
         translate = partial(self.model.translate, reverse=self.reverse, **self.options)
         if not self.model.is_random:
             return translate(images)
@@ -90,8 +96,9 @@ class TranslatorEvaluator(Evaluator):
         """Inputs and targets in the scale of the batches: whole ones, if the model saw patches."""
         if self.model.domains.patches:
             count = len(self._sides[0].pictures)
+            sides = self._sides if self.is_paired else self._sides[:1]
             for number in np.unique(np.linspace(0, count - 1, self.samples or count).astype(int)):
-                yield [side.whole(number) for side in self._sides[: 1 + self.is_paired]]
+                yield [side.whole(number) for side in sides]
             return
         for batch in batches_of(self.held_out, self.samples):
             source, target = (batch[end] for end in self.model.ends(self.reverse))
@@ -99,46 +106,47 @@ class TranslatorEvaluator(Evaluator):
             yield [shrunk(target, factor) if factor > 1 else source, target]
 
     def _pixels(self, scores: Scores) -> None:
-        found, done = defaultdict(lambda: defaultdict(list)), 0  # type: ignore[var-annotated]
+        """Add the scores that compare each result with its input, and with any target."""
+        source_values, target_values = self._values
+        of_results: dict[str, list[Tensor]] = defaultdict(list)
+        of_baselines: dict[tuple[str, str], list[Tensor]] = defaultdict(list)
+        done = 0
         for pair in self._pairs():
-            source, *targets = (
-                restored(x, values) for x, values in zip(pair, self._values, strict=False)
-            )
-            result, done = self._translated(source, done), done + len(source)
+            source = restored(pair[0], source_values)
+            result = self._translated(source, done)
+            done += len(source)
             source = resized(source, result.shape[2:])
-            found[""]["layout"].append(fidelity.layout(result, source))
-            for target in targets if self.is_paired else ():
-                for name, images in self._compared(result, source, target).items():
-                    for measure, each in _measures(images, target, self._values[1]).items():
-                        found[name][measure].append(each)
-        add_means(
-            scores, found.pop(""), None if self.model.domains.patches else self.model.spec.shape[1:]
-        )
-        for name, measures in found.items():
-            for measure, parts in measures.items():
-                scores.methods[measure][name] = float(torch.cat(parts).mean())
+            of_results["layout"].append(fidelity.layout(result, source))
+            if not self.is_paired:
+                continue
+            target = restored(pair[1], target_values)
+            result = resized(result, target.shape[2:])
+            for name, each in _measures(result, target, target_values).items():
+                of_results[name].append(each)
+            for baseline, images in self._baselines(source, target).items():
+                for name, each in _measures(images, target, target_values).items():
+                    of_baselines[name, baseline].append(each)
+
+        size = None if self.model.domains.patches else self.model.spec.shape[1:]
+        add_means(scores, of_results, size)
         if "rmse" in scores.metrics:  # it was averaged as a square
             scores.metrics["rmse"] **= 0.5
-            scores.methods["rmse"] |= {name: scores.methods["rmse"][name] ** 0.5 for name in found}
-        if self.is_paired and not self.needs_pairs:
-            scores.warnings.append("l1, psnr and ssim take files of one name for pairs.")
+        for (name, baseline), parts in of_baselines.items():
+            mean = float(torch.cat(parts).mean())
+            scores.methods[name][baseline] = mean**0.5 if name == "rmse" else mean
 
-    def _compared(self, result: Tensor, source: Tensor, target: Tensor) -> dict[str, Tensor]:
-        """The result; the input, with no more than the target's size and channels; and, where the
-        units may differ, the input with the gain and offset that suit each target best."""
-        result, source = (resized(x, target.shape[2:]) for x in (result, source))
-        source = as_channels(source, target.shape[1])
+    def _baselines(self, source: Tensor, target: Tensor) -> dict[str, Tensor]:
+        """What a result has to beat: the input, at the target's size and with its channels.
+
+        Where the units may differ, also the input with the gain and offset that suit each target.
+        """
+        source = as_channels(resized(source, target.shape[2:]), target.shape[1])
         if not any(self._values):
-            return {"": result, "of_the_inputs": source.clamp(0, 1)}
+            return {"of_the_inputs": source.clamp(0, 1)}
         x, y = (images - images.mean((2, 3), keepdim=True) for images in (source, target))
-        gain = (x * y).sum((2, 3), keepdim=True) / x.square().sum((2, 3), keepdim=True).clamp(
-            min=1e-30
-        )
-        return {
-            "": result,
-            "of_the_inputs": source,
-            "of_the_rescaled_inputs": target - y + gain * x,
-        }
+        variance = x.square().sum((2, 3), keepdim=True).clamp(min=1e-30)
+        gain = (x * y).sum((2, 3), keepdim=True) / variance
+        return {"of_the_inputs": source, "of_the_rescaled_inputs": target - y + gain * x}
 
     @cached_property
     def _real(self) -> tuple[Tensor, Tensor, float]:
@@ -152,7 +160,8 @@ class TranslatorEvaluator(Evaluator):
         return inputs, target, apart
 
     def _distances(self, scores: Scores) -> None:
-        (inputs, real, untouched), values = self._real, self._values[1]
+        inputs, real, untouched = self._real
+        values = self._values[1]
         results = to_bytes(shown(stretched(self._translated(inputs, 0), values), values))
         add_distances(scores, self.backbone(results), real, self.backbone.method(results))
         scores.methods["frechet_distance"]["of_the_inputs"] = untouched

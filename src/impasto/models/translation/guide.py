@@ -13,11 +13,16 @@ class TranslationGuide(Guide):
     preview = "a_to_b"
 
     def form(self, command: str, model: Any) -> dict[str, Any]:
-        styles = {"n": 18 if model.has_styles else 4, "seed": 0} if model.is_random else {}
-        resize = {} if model.domains.patches or model.domains.factor > 1 else {"resize": True}
-        way_back = {"reverse": False} if model.is_two_way else {}
-        whole = {"whole": False, "half": False} if model.spec.domains.joined else {}
-        return {"input": None, **resize, **whole, **way_back, **styles}
+        fields: dict[str, Any] = {"input": None}
+        if not model.domains.patches and model.domains.factor == 1:
+            fields["resize"] = True
+        if model.domains.joined:
+            fields |= {"whole": False, "half": False}
+        if model.is_two_way:
+            fields["reverse"] = False
+        if model.is_random:
+            fields |= {"n": 18 if model.has_styles else 4, "seed": 0}
+        return fields
 
     def hub_task(self, spec: Any) -> str:
         return "image-to-image"

@@ -43,7 +43,6 @@ class PairedChoices(Networks):
 def restores(spec: PairSpec) -> bool:
     """Whether the targets are to be recovered: measurements, or what noise or shrinking took."""
     domains = spec.domains
-    assert domains is not None
     return bool(domains.values_b or domains.alike or domains.factor > 1 or domains.input == "noisy")
 
 
@@ -66,7 +65,8 @@ def method_of(spec: PairSpec, choices: PairedChoices) -> Method:
             "head_start": bool(choices.head_start),
             "weights.perceptual": bool(choices.perceptual),
         }
-        if keys := [key for key, is_set in (of_a_discriminator | of_any_judge).items() if is_set]:
+        keys = [key for key, is_set in (of_a_discriminator | of_any_judge).items() if is_set]
+        if keys:
             raise UserError(
                 f"This run learns from the pixels alone, so it has no use for {listed(keys)}. "
                 "Leave that out; or set weights.adversarial=1, for a sharper and less faithful "

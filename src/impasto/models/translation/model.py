@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +14,9 @@ from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.values import normalized, restored
 from impasto.data.pairs.spec import Domains, PairSpec
 from impasto.data.pixels.arguments import as_batch
+from impasto.inference import transparency
 from impasto.inference.tiling import Network, Tiler, Track
-from impasto.models.translation import TranslationFamily, alpha
+from impasto.models.translation import TranslationFamily
 from impasto.models.translation.detail import with_detail
 from impasto.models.translation.networks.blocks import OutputLayer
 from impasto.models.translation.resizing import as_channels
@@ -23,6 +24,22 @@ from impasto.nn.resampling import resized
 
 _SURELY_FITS = 256**2
 _USUAL_STRIDE = 32
+
+
+class Ends(NamedTuple):
+    """The two domains of a translation, each "a" or "b"."""
+
+    source: str
+    target: str
+
+
+class Scale(NamedTuple):
+    """A caller's choice of the size at which a network sees a picture. See `Translator`."""
+
+    resize: bool
+    native: bool
+    tile: int | None
+    track: Track
 
 
 class Translating(Model):
@@ -40,17 +57,17 @@ class Translating(Model):
             raise UserError("A translator needs two domains. Derive its recipe from Translation.")
         super().__init__(config, spec)
 
-    def ends(self, reverse: bool) -> tuple[str, str]:
-        """The source domain and the target domain."""
+    def ends(self, reverse: bool) -> Ends:
         if reverse and not self.is_two_way:
             raise UserError(
                 "This model translates only from A to B. For the other way, train one with "
                 "data.reverse=true; cyclegan, ugatit and munit learn both."
             )
-        return ("b", "a") if reverse else ("a", "b")
+        return Ends("b", "a") if reverse else Ends("a", "b")
 
     @property
     def is_tied_to_size(self) -> bool:
+        """Whether a network says that it takes only the size of training."""
         return any(getattr(part, "is_tied_to_size", False) for part in self.children())
 
     @property
@@ -76,21 +93,35 @@ class Translating(Model):
         """The measured values of domain B. None for ordinary pictures."""
         return self.spec.values_of("b")
 
-    def apply_network(
-        self,
-        images: Tensor,
-        network: Network,
-        *,
-        resize: bool,
-        tile: int | None,
-        track: Track,
-        native: bool = False,
-        reverse: bool = False,
-    ) -> Tensor:
-        """Pass `images`, as `reading` gives them, through a network that works in [-1, 1].
+    def apply_network(self, network: Network, images: Pictures, ends: Ends, scale: Scale) -> Tensor:
+        """Pass a caller's pictures through a network that works in [-1, 1].
 
         They go one by one, so that a result does not depend on its company, even by rounding.
         """
+        scale = self._settled(scale)
+        batch = self._as_batch(images, ends.source)
+        with self.inferring():
+            first = self._translate_one(batch[:1], network, ends, scale)
+            if len(batch) == 1:  # a large picture must not be copied
+                return first.contiguous()
+            results = first.new_empty(len(batch), *first.shape[1:])
+            results[:1] = first
+            for number in range(1, len(batch)):
+                results[number] = self._translate_one(batch[number, None], network, ends, scale)[0]
+        return results
+
+    @contextmanager
+    def inferring(self) -> Iterator[None]:
+        """Run in eval mode, without gradients. Weights that are not finite are refused."""
+        sums = torch.stack([weight.detach().sum() for weight in self.parameters()])
+        if not sums.isfinite().all():
+            raise NotFinite()
+        with torch.no_grad(), evaluating(self):
+            yield
+
+    def _settled(self, scale: Scale) -> Scale:
+        """Refuse options that contradict each other, and decide whether to `resize`."""
+        resize, native, tile, _ = scale
         if tile is not None and (tile < 1 or resize or self.is_tied_to_size):
             raise UserError(
                 f"A tile of {tile} pixels is not possible. Give 1 or more, and only where the "
@@ -99,60 +130,69 @@ class Translating(Model):
         if resize and (native or self.domains.patches or self.domains.factor > 1):
             why = "Give only one." if native else "This model has learned at that. Leave it out."
             raise UserError(f"--resize does not go with the pictures' own resolution. {why}")
-        resize |= self.is_tied_to_size or (self.domains.shrunk and not (native or tile))
-        source, target = self.ends(reverse)
-        channels = self.spec.shape_of(source)[0]
-        results = None
-        for number, image in enumerate(images.split(1)):
-            image, mask = self._without_alpha(image.to("cpu", torch.float32), channels)
-            result = self._translated(image, network, (source, target), resize, tile, track)
-            if images.shape[1] != channels:
-                result = alpha.with_alpha(result, mask, replaces=self.domains.input is not None)
-            if len(images) == 1:
-                return result.contiguous()
-            if results is None:
-                results = result.new_empty(len(images), *result.shape[1:])
-            results[number] = result[0]
-        assert results is not None
-        return results
+        if self.is_tied_to_size or (self.domains.shrunk and not native and tile is None):
+            return scale._replace(resize=True)
+        return scale
 
-    def _without_alpha(self, image: Tensor, channels: int) -> tuple[Tensor, Tensor]:
-        """What a network of so many `channels` reads of a picture, and the alpha of its result."""
-        opaque = torch.ones(1, 1, 1, 1)
+    def _translate_one(self, image: Tensor, network: Network, ends: Ends, scale: Scale) -> Tensor:
+        """The result for one picture (1, C, H, W). Alpha goes around a network that reads none."""
+        image = image.to("cpu", torch.float32)
+        channels = self.spec.shape_of(ends.source)[0]
         if image.shape[1] == channels:
-            return image, opaque
-        colours, mask = image[:, :3], image[:, 3:]
-        fills_in = self.domains.in_pairs and self.domains.input in (None, "edges")
-        if fills_in and self.domains.factor == 1 and alpha.is_line_drawing(colours, mask):
-            colours, mask = alpha.flattened(colours, mask, self.spec.background), opaque
-        return alpha.filled(as_channels(colours, channels), mask), mask
+            return self._at_scale(image, network, ends, scale)
 
-    def _translated(
-        self,
-        image: Tensor,
-        network: Network,
-        ends: tuple[str, str],
-        resize: bool,
-        tile: int | None,
-        track: Track,
-    ) -> Tensor:
-        """The result for one picture (1, C, H, W), in the units of the target domain."""
+        colours, alpha = image[:, :3], image[:, 3:]
+        if self._fills_in_sketches and transparency.is_line_drawing(colours, alpha):
+            colours = transparency.flattened(colours, alpha, self.spec.background)
+            alpha = torch.ones(1, 1, 1, 1)
+        seen = transparency.filled(as_channels(colours, channels), alpha)
+        result = self._at_scale(seen, network, ends, scale)
+        alpha = resized(alpha, result.shape[2:]).clamp(0, 1)
+        if result.shape[1] == 4 and self.domains.input is None:  # the model has learned an outline
+            alpha *= result[:, 3:]
+        return torch.cat([result[:, :3].expand(-1, 3, -1, -1), alpha], 1)
+
+    @property
+    def _fills_in_sketches(self) -> bool:
+        domains = self.domains
+        return domains.in_pairs and domains.input in (None, "edges") and domains.factor == 1
+
+    def _at_scale(self, image: Tensor, network: Network, ends: Ends, scale: Scale) -> Tensor:
+        """Resize a picture for the network, and bring its result to full size and to its units."""
         source_values, target_values = map(self.spec.values_of, ends)
-        height, width = size = tuple(side * self.domains.factor for side in image.shape[2:])
+        height, width = (side * self.domains.factor for side in image.shape[2:])
+        seen_size = self.training_size(height, width) if scale.resize else (height, width)
         full = normalized(image, source_values) if source_values else image.mul(2).sub_(1)
-        x = resized(full, self.training_size(height, width) if resize else size)
-        result = self._forward(x, network, tile, track)
+        if scale.resize and self._is_rgba(ends.source):
+            seen = 2 * transparency.resized_rgba(image, seen_size) - 1
+        else:
+            seen = resized(full, seen_size)
+
+        result = self._forward(seen, network, scale)
         if not result.sum().isfinite():
             raise NotFinite()
-        if x.shape[2] < height or x.shape[3] < width:
-            result = with_detail(result, x, full, is_related=self.keeps_detail)
-        result = resized(result, size)
+
+        if seen_size != (height, width):
+            result = self._visible(result, ends.target)
+        if seen_size[0] < height or seen_size[1] < width:
+            seen, full = self._visible(seen, ends.source), self._visible(full, ends.source)
+            result = with_detail(result, seen, full, is_related=self.keeps_detail)
+        result = resized(result, (height, width))
         if target_values:
             return restored(result, target_values)
         return result.add_(1).div_(2).clamp_(0, 1)
 
+    def _is_rgba(self, domain: str) -> bool:
+        return self.spec.shape_of(domain)[0] == 4 and self.spec.values_of(domain) is None
+
+    def _visible(self, x: Tensor, domain: str) -> Tensor:
+        """A picture in [-1, 1] without the colours that its alpha hides, which would seep out."""
+        if not self._is_rgba(domain):
+            return x
+        return transparency.without_hidden_colours((x + 1) / 2).mul_(2).sub_(1)
+
     def _suit_range(self, network: nn.Module, domain: str) -> None:
-        """On a linear scale, the rare values of the `domain` that it draws lie beyond [-1, 1]."""
+        """Let a network draw beyond [-1, 1] if the rare values of its `domain` lie there."""
         values = self.spec.values_of(domain)
         for layer in network.modules():
             if isinstance(layer, OutputLayer):
@@ -170,13 +210,16 @@ class Translating(Model):
         scale = max(rows / height, columns / width)
         return round(height * scale), round(width * scale)
 
-    def _forward(self, x: Tensor, network: Network, tile: int | None, track: Track) -> Tensor:
+    def _forward(self, x: Tensor, network: Network, scale: Scale) -> Tensor:
+        """Run the network on one picture, in tiles if it is too large for one pass."""
         pixels = x[0, 0].numel()
-        if not self.is_tied_to_size and (tile or pixels > _SURELY_FITS):
+        if not self.is_tied_to_size and (scale.tile or pixels > _SURELY_FITS):
             stride = max(getattr(part, "stride", _USUAL_STRIDE) for part in self.children())
             tiler = Tiler(network, channels=x.shape[1], stride=stride, device=self.device)
-            if (max(x.shape[2:]) > tile) if tile else (pixels > tiler.most_pixels):
-                return tiler(x, tile, track, exact=tile is not None)
+            if scale.tile and max(x.shape[2:]) > scale.tile:
+                return tiler(x, scale.tile, scale.track, exact=True)
+            if not scale.tile and pixels > tiler.most_pixels:
+                return tiler(x, track=scale.track)
         return network(x.to(self.device)).cpu()
 
     def passes_alpha(self, domain: str) -> bool:
@@ -188,27 +231,19 @@ class Translating(Model):
         are_pictures = all(v.file.rgb or v.file.format == "png" for v in values)
         return are_pictures and all(shape[0] in (1, 3, 4) for shape in shapes)
 
-    def _as_batch(self, images: Pictures, domain: str, *, keeps_alpha: bool) -> Tensor:
-        """With the domain's channels; or as RGBA, if any is transparent and it `keeps_alpha`."""
-        channels, values = self.spec.shape_of(domain)[0], self.spec.values_of(domain)
+    def _as_batch(self, images: Pictures, domain: str) -> Tensor:
+        """A caller's pictures with the domain's channels; or as RGBA, if they keep their alpha."""
+        channels = self.spec.shape_of(domain)[0]
+        values = self.spec.values_of(domain)
         parts = images if isinstance(images, list | tuple) else [images]
         tensors = [part for part in parts if isinstance(part, Tensor)]
-        if keeps_alpha and tensors and tensors[0].shape[-3:-2] == (4,):
-            return as_batch(images, self.spec, 4, values, fitted=False)
-        if not keeps_alpha or tensors or values:
-            return as_batch(images, self.spec, channels, values, fitted=False)
-        batch = as_batch(images, self.spec, 4, None, fitted=False)
-        return batch if batch[:, 3].min() < 1 else as_channels(batch, channels)
-
-    @contextmanager
-    def reading(self, images: Pictures, domain: str, *, is_input: bool = True) -> Iterator[Tensor]:
-        """Gives the pictures as a batch, with the model ready. An input keeps its alpha."""
-        batch = self._as_batch(images, domain, keeps_alpha=is_input and self.passes_alpha(domain))
-        weights = torch.stack([weight.detach().sum() for weight in self.parameters()])
-        if not weights.isfinite().all():
-            raise NotFinite()
-        with torch.no_grad(), evaluating(self):
-            yield batch
+        if self.passes_alpha(domain):
+            if tensors and tensors[0].shape[-3:-2] == (4,):
+                return as_batch(images, self.spec, 4, values, fitted=False)
+            if not tensors and values is None:
+                rgba = as_batch(images, self.spec, 4, None, fitted=False)
+                return rgba if rgba[:, 3].min() < 1 else as_channels(rgba, channels)
+        return as_batch(images, self.spec, channels, values, fitted=False)
 
 
 class Translator(Translating):
@@ -253,18 +288,9 @@ class Translator(Translating):
         shrunk does so unless `native` is set. A large picture goes in tiles: of `tile` pixels, or
         of what the memory allows. `track` is handed their list.
         """
-        source, target = self.ends(reverse)
-        network = getattr(self, f"{source}_to_{target}")
-        with self.reading(images, source) as batch:
-            return self.apply_network(
-                batch,
-                network,
-                resize=resize,
-                tile=tile,
-                track=track,
-                native=native,
-                reverse=reverse,
-            )
+        ends = self.ends(reverse)
+        network = self.b_to_a if reverse else self.a_to_b
+        return self.apply_network(network, images, ends, Scale(resize, native, tile, track))
 
 
 class TwoWayTranslator(Translator):

@@ -28,7 +28,7 @@ class StyleWeights(Weights):
     content: NonNegativeFloat = 1.0
     """Of the error of the content, as read back from a result."""
     style: NonNegativeFloat = 1.0
-    """Of the error of the style, likewise. Higher makes styles differ more."""
+    """Of the error of the style, as read back from a result. Higher makes styles differ more."""
     cycle: NonNegativeFloat = 0.0
     """Of the error after going there, and back in the picture's own style."""
     perceptual: NonNegativeFloat = 0.0
@@ -63,24 +63,26 @@ class MunitRecipe(Translation):
             raise UserError(
                 "weights.perceptual and perceptual.backbone need each other. Give both, or neither."
             )
-        self.perceptual = backbone and PerceptualDistance(backbone, styleless=True)
+        self.perceptual = PerceptualDistance(backbone, styleless=True) if backbone else None
 
     def generate(self, a: Tensor, b: Tensor, step: Step) -> Named:
-        networks, results = {"a": self.model.a, "b": self.model.b}, {}
+        networks = {"a": self.model.a, "b": self.model.b}
+        results = {}
         for domain, images in {"a": a, "b": b}.items():
             results[f"content_{domain}"] = networks[domain].content(images)
             results[f"style_{domain}"] = networks[domain].style(images)
             results[f"drawn_style_{domain}"] = step.noise.normal(self.model.config.style_width)
-        for own, other in ("ab", "ba"):
-            contents = torch.cat([results[f"content_{own}"], results[f"content_{other}"]])
-            styles = torch.cat([results[f"style_{own}"], results[f"drawn_style_{own}"]])
-            same, fake = self._decoded(own, contents, styles).chunk(2)
-            results[f"same_{own}"], results[f"fake_{own}"] = same, fake
-            results[f"read_style_{own}"] = networks[own].style(fake)
-            results[f"read_content_{other}"] = networks[own].content(fake)
-        for d in "ab" if self.config.weights.cycle or not self.model.training else "":
-            content, style = results[f"read_content_{d}"], results[f"style_{d}"]
-            results[f"cycle_{d}"] = self._decoded(d, content, style)
+        for d, other in ("ab", "ba"):
+            contents = torch.cat([results[f"content_{d}"], results[f"content_{other}"]])
+            styles = torch.cat([results[f"style_{d}"], results[f"drawn_style_{d}"]])
+            same, fake = self._decoded(d, contents, styles).chunk(2)
+            results[f"same_{d}"], results[f"fake_{d}"] = same, fake
+            results[f"read_style_{d}"] = networks[d].style(fake)
+            results[f"read_content_{other}"] = networks[d].content(fake)
+        if self.config.weights.cycle or not self.model.training:  # previews show the cycle
+            for d in "ab":
+                content, style = results[f"read_content_{d}"], results[f"style_{d}"]
+                results[f"cycle_{d}"] = self._decoded(d, content, style)
         return results
 
     def _decoded(self, domain: str, content: Tensor, style: Tensor) -> Tensor:
@@ -88,18 +90,19 @@ class MunitRecipe(Translation):
         return drawn[:, :, : self.spec.height, : self.spec.width]
 
     def generator_losses(self, results: Named, step: Step) -> Named:
-        weights, terms = self.config.weights, {}
+        weights = self.config.weights
+        terms = {}
         for d, other in ("ab", "ba"):
             terms[f"adversarial_{d}"] = self.generator_gan_loss(d, results[f"fake_{d}"], step)
-            errors = {
-                "identity": (f"same_{d}", d),
-                "content": (f"read_content_{d}", f"content_{d}"),
-                "style": (f"read_style_{d}", f"drawn_style_{d}"),
-                "cycle": (f"cycle_{d}", d),
-            }
-            for name, (found, wanted) in errors.items():
-                if weight := getattr(weights, name):
-                    terms[f"{name}_{d}"] = weight * l1_loss(results[found], results[wanted])
+            errors = [
+                ("identity", weights.identity, f"same_{d}", d),
+                ("content", weights.content, f"read_content_{d}", f"content_{d}"),
+                ("style", weights.style, f"read_style_{d}", f"drawn_style_{d}"),
+                ("cycle", weights.cycle, f"cycle_{d}", d),
+            ]
+            for name, weight, output, target in errors:
+                if weight:
+                    terms[f"{name}_{d}"] = weight * l1_loss(results[output], results[target])
             if self.perceptual:
                 distance = self.perceptual(results[f"fake_{d}"], results[other]).mean()
                 terms[f"perceptual_{d}"] = weights.perceptual * distance
@@ -111,7 +114,9 @@ class MunitRecipe(Translation):
     def pictures(self, results: Named) -> Mapping[str, Named]:
         sheets = {}
         for source, target in ("ab", "ba"):
-            images, reverse, rows = results[source], source == "b", {"input": results[source]}
+            images = results[source]
+            reverse = source == "b"
+            rows = {"input": images}
             for seed in range(_PREVIEWED_SEEDS):
                 style = self.model.random_style(seed)
                 rows[f"result, seed {seed}"] = self.model.draw(images, style, reverse=reverse)

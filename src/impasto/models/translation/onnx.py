@@ -24,12 +24,15 @@ def _graphs(model: Translating, free: bool) -> Iterator[Graph]:
             "A palette model cannot go to ONNX, as it samples in overlapping windows whose number "
             "follows from the picture. Use --format impasto; or train pix2pix, which can."
         )
-    values_of, factor = model.spec.values_of, model.domains.factor
+    values_of = model.spec.values_of
+    factor = model.domains.factor
 
     def images(domain: str) -> Port:
-        shape, meaning = model.spec.shape_of(domain), f"pictures of {domain.upper()}"
         return image_port(
-            shape, values_of(domain), free=free and not model.is_tied_to_size, meaning=meaning
+            model.spec.shape_of(domain),
+            values_of(domain),
+            free=free and not model.is_tied_to_size,
+            meaning=f"pictures of {domain.upper()}",
         )
 
     def translate(reverse: bool, image: Tensor, style: Tensor | None = None) -> Tensor:
@@ -42,17 +45,22 @@ def _graphs(model: Translating, free: bool) -> Iterator[Graph]:
     def style_of(domain: str, image: Tensor) -> Tensor:
         return getattr(model, domain).style(normalized(image, values_of(domain)))
 
-    for reverse in (False, True) if model.is_two_way else (False,):
+    directions = [False, True] if model.is_two_way else [False]
+    for reverse in directions:
         source, target = model.ends(reverse)
-        meaning = f"a style of {target.upper()}; a random one is standard normal"
-        style = {"style": noise_port(meaning, model.config.style_width)} if model.has_styles else {}
-        inputs, outputs = {"image": images(source), **style}, {"translated": images(target)}
+        style = {}
+        if model.has_styles:
+            meaning = f"a style of {target.upper()}; a random one is standard normal"
+            style["style"] = noise_port(meaning, model.config.style_width)
+        result = images(target)
         if factor > 1:
-            larger = Port(("batch", outputs["translated"].axes[1], "rows", "columns"), "")
-            meaning = f"{outputs['translated'].meaning}, {factor} times as large"
-            outputs = {"translated": larger._replace(meaning=meaning)}
-        yield Graph(f"{source}_to_{target}", partial(translate, reverse), inputs, outputs)
-        if style:
+            axes = "batch", result.axes[1], "rows", "columns"
+            result = Port(axes, f"{result.meaning}, {factor} times as large")
+        inputs = {"image": images(source), **style}
+        yield Graph(
+            f"{source}_to_{target}", partial(translate, reverse), inputs, {"translated": result}
+        )
+        if model.has_styles:
             inputs = {"image": images(target)}
             yield Graph(f"style_of_{target}", partial(style_of, target), inputs, style)
 
@@ -65,13 +73,14 @@ def _enlarged(images: Tensor, factor: int) -> Tensor:
     taps = enlarged(torch.eye(9)[4].view(1, 1, 1, 9), factor)[0, 0, 0, 2 * factor : 7 * factor]
     kernel = (taps[:, None] * taps)[None, None].to(images)
     planes = torch.cat([images, torch.ones_like(images[:, :1])], 1)  # for the weights at the edges
-    kernels = kernel.repeat(count := planes.shape[1], 1, 1, 1)
+    count = planes.shape[1]
+    kernels = kernel.repeat(count, 1, 1, 1)
     spread = functional.conv_transpose2d(planes, kernels, None, factor, 2 * factor, groups=count)
     return spread[:, :-1] / spread[:, -1:]
 
 
 def _mirror_to_multiple(images: Tensor, multiple: int, least: int = 0) -> Tensor:
-    """Without a branch on the size."""
+    """`mirror_to_multiple` without a branch on the size."""
     for axis in (2, 3):
         side = images.shape[axis]
         period = torch.full((), 2 * side, dtype=torch.int64)

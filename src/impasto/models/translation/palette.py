@@ -23,14 +23,15 @@ from impasto.evaluation import health
 from impasto.inference.denoising_model import Sampling
 from impasto.inference.tiling import Network, Track
 from impasto.models.translation import sizing
-from impasto.models.translation.model import Translating
+from impasto.models.translation.model import Scale, Translating
 from impasto.models.translation.recipe import sheet_of
 from impasto.models.translation.resizing import as_channels
 from impasto.nn.limits import MOST_STEPS
 from impasto.nn.processes import Level, batched_level
 from impasto.nn.samplers import Fresh, sampler_named
 
-_PREVIEWED, _PREVIEW_DRAWS = 8, 3
+_PREVIEWED = 8
+_PREVIEW_DRAWS = 3
 
 
 class DiffusionTranslator(Translating):
@@ -43,26 +44,31 @@ class DiffusionTranslator(Translating):
         """flow or ddpm."""
         sampling: Sampling = default({"steps": 10})
 
-    is_two_way, is_uncertain = False, True
+    is_two_way = False
+    is_uncertain = True
     config: Config
     spread: Tensor
 
     def __init__(self, config: Config, spec: PairSpec) -> None:
         super().__init__(config, spec)
-        self.process, self.channels = config.process.build(), spec.shape_of("b")[0]
+        self.process = config.process.build()
+        self.channels = spec.shape_of("b")[0]
         condition = ConditionSpec(grid=spec.channels)
         self.network = config.network.build(channels=self.channels, condition=condition)
         self.register_buffer("spread", torch.zeros(()))
-        """Of the differences in the data. A small one is enlarged to suit the noise levels."""
-        self.process.levels(config.sampling.steps)
+        """The root mean square of B less A, by which differences are scaled to suit the noise."""
+        self.process.levels(config.sampling.steps)  # refuses a number that it cannot take
 
     def difference(self, a: Tensor, b: Tensor) -> Tensor:
+        """What the network learns to draw: the target less the input, over twice the spread."""
         return (b - as_channels(a, self.channels)) / (2 * self.spread.to(a))
 
     def draw(self, a: Tensor, fresh: Fresh, steps: int, window: int | None = None) -> Tensor:
         """Results for inputs (B, C, H, W) in [-1, 1]. `fresh` gives noise in their shape."""
-        start, sampling = as_channels(a, self.channels), self.config.sampling
+        start = as_channels(a, self.channels)
+        sampling = self.config.sampling
         size = (window, window) if window else self.spec.shape[1:]
+        at_once = self.at_once(size[0] * size[1])
 
         def denoise(x: Tensor, level: Level) -> Tensor:
             def predict(both: Tensor) -> Tensor:
@@ -70,15 +76,12 @@ class DiffusionTranslator(Translating):
                 time = noisy.new_full((len(noisy),), level.time)
                 return self.network(noisy, time, Condition(grid=inputs)).to(both)
 
-            output = _in_windows(
-                predict, torch.cat([x, a], 1), size, self.at_once(size[0] * size[1])
-            )
+            output = _in_windows(predict, torch.cat([x, a], 1), size, at_once)
             clean = self.process.clean(output, x, level)
             if self.domains.values_b or not sampling.clip:
                 return clean
-            return (
-                self.difference(a, (start + 2 * self.spread.to(x) * clean).clamp(-1, 1)) + 0 * clean
-            )
+            picture = (start + 2 * self.spread.to(x) * clean).clamp(-1, 1)
+            return self.difference(a, picture) + 0 * clean  # clamping would hide an infinity
 
         x = sampler_named(sampling.sampler)(denoise, fresh(), self.process.levels(steps), fresh)
         return start + 2 * self.spread.to(x) * x
@@ -95,8 +98,11 @@ class DiffusionTranslator(Translating):
         native: bool = False,
         track: Track = iter,
     ) -> Tensor:
-        """As `Translator.translate`. Each `seed` gives another plausible result."""
-        source, _ = self.ends(reverse)
+        """Translate images (N, C, H, W) in [0, 1]. Each `seed` gives another plausible result.
+
+        `tile` is the side of its windows. The rest is described at `Translator.translate`.
+        """
+        ends = self.ends(reverse)
         if steps is None:
             steps = self.config.sampling.steps
         if not 1 <= steps <= MOST_STEPS:
@@ -107,12 +113,9 @@ class DiffusionTranslator(Translating):
             noise = Noise(seed or 0, "translate", next(numbers), rows=range(1), total=1)
             return self.draw(a, partial(noise.normal, self.channels, *a.shape[2:]), steps, tile)
 
-        with self.reading(images, source) as batch:
-            return self.apply_network(
-                batch, network, resize=resize, tile=tile, track=track, native=native
-            )
+        return self.apply_network(network, images, ends, Scale(resize, native, tile, track))
 
-    def _forward(self, x: Tensor, network: Network, tile: int | None, track: Track) -> Tensor:
+    def _forward(self, x: Tensor, network: Network, scale: Scale) -> Tensor:
         return network(x)  # the picture stays on the CPU, and only its windows go to the device
 
 
@@ -134,11 +137,14 @@ def _in_windows(network: Network, x: Tensor, size: Sequence[int], at_once: int) 
 
     corners = product(starts(x.shape[2], height), starts(x.shape[3], width))
     windows = [(..., slice(top, top + height), slice(left, left + width)) for top, left in corners]
-    weight, weights, total = ramp(height)[:, None] * ramp(width), x.new_zeros(x.shape[2:]), None
+    weight = ramp(height)[:, None] * ramp(width)
+    weights = x.new_zeros(x.shape[2:])
+    total = None
     for first in range(0, len(windows), at_once):
         group = windows[first : first + at_once]
         outputs = network(torch.cat([x[window] for window in group])).split(len(x))
-        total = x.new_zeros(*outputs[0].shape[:2], *x.shape[2:]) if total is None else total
+        if total is None:
+            total = x.new_zeros(*outputs[0].shape[:2], *x.shape[2:])
         for window, output in zip(group, outputs, strict=True):
             total[window] += weight * output
             weights[window] += weight
@@ -196,7 +202,8 @@ class PaletteRecipe(Recipe):
         return health.overfitting(rows, "loss", "set data.flip=true")
 
     def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
-        a, b, steps = batch["a"][:_PREVIEWED], batch["b"], min(10, self.model.config.sampling.steps)
+        a, b = batch["a"][:_PREVIEWED], batch["b"]
+        steps = min(10, self.model.config.sampling.steps)
 
         def fresh() -> Tensor:
             return step.noise.normal(*b.shape[1:])[:_PREVIEWED]

@@ -58,16 +58,17 @@ class Pix2pixRecipe(Translation):
         return sizing.paired(spec, budget, PairedChoices.of(overrides)).tree()
 
     @classmethod
-    def inherited(cls, settings: Tree, spec: PairSpec) -> Tree:
+    def inherited(cls, settings: Overrides, spec: PairSpec) -> Tree:
         """A model that was imported with its discriminator goes on learning from that."""
         if not settings.get("discriminator"):
-            return settings
+            return dict(settings)
         return merge({"weights": {"adversarial": 1}, "critic": None}, settings)
 
     def __init__(self, config: Config, spec: PairSpec) -> None:
         super().__init__(config, spec, Translator(config.model, spec))
-        weights, self._start = config.weights, 0
         _require_use(config)
+        weights = config.weights
+        self._head_start_steps = 0
         self.critic = None
         if config.critic is not None:
             self.critic = Critic(config.critic, shape=spec.shape_of("b"), condition=ConditionSpec())
@@ -94,24 +95,26 @@ class Pix2pixRecipe(Translation):
         return Pretrained(self.critic, weight=weights.adversarial, perceptual=weights.perceptual)
 
     def planned(self, steps: int) -> None:
-        self._start = round(self.config.head_start * steps)
+        self._head_start_steps = round(self.config.head_start * steps)
 
     def phases(self) -> Sequence[Phase]:
         if not self.config.head_start:
             return super().phases()
-        later = (replace(phase, start=self._start) for phase in super().phases())
-        first = Phase("head_start", self._without_discriminator, "generator", stop=self._start)
+        steps = self._head_start_steps
+        first = Phase("head_start", self._without_discriminator, "generator", stop=steps)
+        later = [replace(phase, start=steps) for phase in super().phases()]
         return [first, *later]
 
     def _without_discriminator(self, batch: Batch, step: Step) -> Loss:
         return Loss(self._pixel_losses(self.model.a_to_b(batch["a"]), batch["b"]))
 
     def generator_losses(self, results: Named, step: Step) -> Named:
-        a, fake, terms = results["a"], results["fake_b"], {}
-        if self.judged:
-            judged = self._as_judged(results["b"], a), self._as_judged(fake, a)
-            terms = self.adversary("b").generator_terms(*judged, Condition(grid=a), step)
-        return terms | self._pixel_losses(fake, results["b"])
+        a, b, fake_b = results["a"], results["b"], results["fake_b"]
+        if not self.judged:
+            return self._pixel_losses(fake_b, b)
+        real, fake = self._as_judged(b, a), self._as_judged(fake_b, a)
+        terms = self.adversary("b").generator_terms(real, fake, Condition(grid=a), step)
+        return terms | self._pixel_losses(fake_b, b)
 
     def discriminator_losses(self, results: Named, step: Step) -> Named:
         real, fake = (self._as_judged(results[key], results["a"]) for key in ("b", "fake_b"))
@@ -119,12 +122,18 @@ class Pix2pixRecipe(Translation):
 
     def _pixel_losses(self, fake: Tensor, b: Tensor) -> Named:
         weights = self.config.weights
-        terms = {"l1": weights.l1 * l1_loss(fake, b)} if weights.l1 or self.discriminators else {}
-        return terms | ({"l2": weights.l2 * mse_loss(fake, b)} if weights.l2 else {})
+        terms = {}
+        if weights.l1 or self.discriminators:
+            terms["l1"] = weights.l1 * l1_loss(fake, b)
+        if weights.l2:
+            terms["l2"] = weights.l2 * mse_loss(fake, b)
+        return terms
 
     def _as_judged(self, images: Tensor, a: Tensor) -> Tensor:
-        gain = self.config.detail_gain
-        return gain * (images - as_channels(a, images.shape[1])) if gain else images
+        """What the discriminator sees: the images, or their amplified difference from the input."""
+        if not self.config.detail_gain:
+            return images
+        return self.config.detail_gain * (images - as_channels(a, images.shape[1]))
 
 
 def _require_use(config: Pix2pixRecipe.Config) -> None:

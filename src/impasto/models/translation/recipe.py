@@ -72,11 +72,13 @@ class Translation(Recipe):
 
     def __init__(self, config: Any, spec: PairSpec, model: Translating) -> None:
         super().__init__()
-        self.config, self.spec = config, spec
+        self.config = config
+        self.spec = spec
         self.model: Any = model
         self.helpers = nn.ModuleDict()
         """Networks that train with the generators, but are not exported."""
-        self.discriminators, self.pools = nn.ModuleDict(), nn.ModuleDict()
+        self.discriminators = nn.ModuleDict()
+        self.pools = nn.ModuleDict()
         self.judged: dict[str, str] = {}
         """For the name of each adversary, the domain whose pictures it judges."""
         initialize(model, config.initialization)
@@ -97,8 +99,9 @@ class Translation(Recipe):
         By default, a discriminator named "a" or "b" tells that domain from `fake_a` or `fake_b`.
         """
         terms: Named = {}
-        for d in (domain for domain in "ab" if domain in self.discriminators):
-            terms |= self.discriminator_gan_loss(d, results[d], results[f"fake_{d}"], step)
+        for d in "ab":
+            if d in self.discriminators:
+                terms |= self.discriminator_gan_loss(d, results[d], results[f"fake_{d}"], step)
         if not terms:
             raise NotImplementedError
         return terms
@@ -167,9 +170,14 @@ class Translation(Recipe):
 
     def usual_rows(self, results: Named, source: str, target: str) -> Named:
         """Preview rows for whichever of `fake_b`, `cycle_a` and `same_b` exist, or in reverse."""
-        keys = {"input": source, "result": f"fake_{target}", "cycle": f"cycle_{source}"}
-        keys |= {"target" if self.reads == "pairs" else f"real {target.upper()}": target}
-        keys |= {"identity": f"same_{target}"}
+        real = "target" if self.reads == "pairs" else f"real {target.upper()}"
+        keys = {
+            "input": source,
+            "result": f"fake_{target}",
+            "cycle": f"cycle_{source}",
+            real: target,
+            "identity": f"same_{target}",
+        }
         return {label: results[key] for label, key in keys.items() if key in results}
 
     # What the engine calls.
@@ -180,7 +188,8 @@ class Translation(Recipe):
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         groups: dict[str, Sequence[nn.Module]] = {"generator": [self.model, self.helpers]}
-        if trained := [self.adversary(name).trained for name in self.judged]:
+        if self.judged:
+            trained = [self.adversary(name).trained for name in self.judged]
             groups["discriminator"] = [*trained, self.pools]
         return groups
 
@@ -218,10 +227,11 @@ class Translation(Recipe):
     def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
         """Mean differences on a 0..1 scale: `change` from the input, and `l1` from the target."""
         result = self.translated(batch["a"], step)
-        result = result if self.spec.domains.values_b else result.clamp(-1, 1)
-        wanted = {"change": self.like("b", batch["a"])}
-        wanted |= {"l1": batch["b"]} if self.spec.domains.paired else {}
-        errors = {name: (result - other).abs().mean() / 2 for name, other in wanted.items()}
+        if not self.spec.domains.values_b:
+            result = result.clamp(-1, 1)
+        errors = {"change": (result - self.like("b", batch["a"])).abs().mean() / 2}
+        if self.spec.domains.paired:
+            errors["l1"] = (result - batch["b"]).abs().mean() / 2
         return errors | health.moments("drawn", result) | health.moments("real", batch["b"])
 
     def summarize(self, means: Mapping[str, Any]) -> Mapping[str, float]:

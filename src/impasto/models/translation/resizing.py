@@ -7,7 +7,7 @@ from impasto.core.values import LUMA
 
 
 def as_channels(images: Tensor, channels: int) -> Tensor:
-    """Between grey, RGB and RGBA. Alpha is dropped, or added as opaque. Others go by their mean."""
+    """Convert between grey, RGB and RGBA, with any new alpha opaque. Others go by their mean."""
     if images.shape[1] == channels:
         return images
     if not {images.shape[1], channels} <= {1, 3, 4}:
@@ -20,10 +20,11 @@ def as_channels(images: Tensor, channels: int) -> Tensor:
 
 
 def mirror_to_multiple(images: Tensor, multiple: int, least: int = 0) -> Tensor:
-    """Mirrored at the bottom and right, as often as it takes, up to a multiple of `multiple`."""
+    """Pad by mirroring at the bottom and right, to sides of `least` that divide by `multiple`."""
     for axis in (2, 3):
         side = images.shape[axis]
-        if (wanted := -(-max(side, least) // multiple) * multiple) != side:
-            places = torch.arange(wanted, device=images.device) % (2 * side)
+        padded = -(-max(side, least) // multiple) * multiple
+        if padded != side:
+            places = torch.arange(padded, device=images.device) % (2 * side)
             images = images.index_select(axis, torch.minimum(places, 2 * side - 1 - places))
     return images

@@ -21,7 +21,8 @@ _SEAM = 2.5
 _CONTINUOUS = 0.75
 # The correlation of the edges in two halves that show one thing.
 _ALIGNED, _CLOSELY_ALIGNED = 0.6, 0.85
-_CELLS, _FLAT = 8, 5e-3
+_CELLS = 8
+_FLAT = 5e-3
 
 
 def pairs_among(inputs: Inputs, usual_aspect: float) -> set[str]:
@@ -36,7 +37,8 @@ def pairs_among(inputs: Inputs, usual_aspect: float) -> set[str]:
             height, width = picture.size
             if width >= _WIDE * usual_aspect * height:
                 by_size[picture.size][name] = reading_of(picture.tensor(channels=3), usual_aspect)
-    pairs, unclear = set[str](), list[str]()
+    pairs: set[str] = set()
+    unclear: list[str] = []
     for readings in by_size.values():
         clear = set(readings.values()) - {"unclear"}
         if clear == {"pair"}:

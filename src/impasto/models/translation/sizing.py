@@ -129,7 +129,9 @@ def munit(spec: PairSpec, budget: Budget, types: Networks) -> UnpairedDefaults:
 
 def paired(spec: PairSpec, budget: Budget, choices: PairedChoices) -> PairedDefaults:
     """pix2pix's defaults. It is mostly a regression, which larger batches and Muon speed up."""
-    size, method, is_restoration = SIZES.at(budget), method_of(spec, choices), restores(spec)
+    size = SIZES.at(budget)
+    method = method_of(spec, choices)
+    is_restoration = restores(spec)
     network = choices.network or ("restorer" if is_restoration else "unet")
     # In a minute or two a discriminator has little to teach, so it gets less time and less say.
     is_brief = budget.flops < BRIEF
@@ -235,7 +237,7 @@ def _unet(spec: PairSpec, size: Size) -> PairedUNet.Config:
 
 def _restorer(spec: PairSpec, size: Size, *, distinct: bool) -> Restorer.Config:
     """An enlarged picture has nothing finer than its input's grid, and needs depth on that."""
-    factor = spec.domains.factor if spec.domains else 1
+    factor = spec.domains.factor
     if factor > 1:
         return Restorer.Config(
             widths=(3 * size.width,), blocks=2 + size.blocks, patch=factor, distinct=distinct

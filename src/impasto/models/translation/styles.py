@@ -1,9 +1,9 @@
 """The multimodal translator of MUNIT, which has a result for each style."""
 
+from functools import partial
 from typing import Annotated
 
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
 
 from impasto.core.errors import UserError
 from impasto.core.model import Pictures
@@ -11,9 +11,11 @@ from impasto.core.seeds import Noise
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.values import normalized
 from impasto.data.pairs.spec import PairSpec
+from impasto.data.pixels.arguments import as_batch
 from impasto.inference.tiling import Track
-from impasto.models.translation.model import Translating
+from impasto.models.translation.model import Scale, Translating
 from impasto.nn.limits import Width
+from impasto.nn.resampling import resized
 
 
 class StyleTranslator(Translating):
@@ -25,7 +27,8 @@ class StyleTranslator(Translating):
         style_width: Width = 8
         """Width of the style code."""
 
-    is_two_way = has_styles = True
+    is_two_way = True
+    has_styles = True
     config: Config
 
     def __init__(self, config: Config, spec: PairSpec) -> None:
@@ -33,19 +36,19 @@ class StyleTranslator(Translating):
         self.a, self.b = self._network("a"), self._network("b")
 
     def _network(self, domain: str) -> nn.Module:
-        channels, config = self.spec.shape_of(domain)[0], self.config
-        network = config.network.build(channels=channels, style_width=config.style_width)
+        channels = self.spec.shape_of(domain)[0]
+        network = self.config.network.build(channels=channels, style_width=self.config.style_width)
         self._suit_range(network, domain)
         return network
 
     def draw(self, images: Tensor, styles: Tensor, *, reverse: bool = False) -> Tensor:
         """Images (B, C, H, W) in [-1, 1], each in its style (B, D), or all in one (1, D)."""
         source, target = (getattr(self, end) for end in self.ends(reverse))
-        drawn = target.decoder(source.content(images), styles.expand(len(images), -1))
+        drawn = target.decoder(source.content(images), styles.expand(images.shape[0], -1))
         return drawn[:, :, : images.shape[2], : images.shape[3]]
 
     def random_style(self, seed: int) -> Tensor:
-        """(1, D)."""
+        """A standard normal style code (1, D)."""
         noise = Noise(seed, "style", rows=range(1), total=1, device=self.device, portable=True)
         return noise.normal(self.config.style_width)
 
@@ -61,36 +64,23 @@ class StyleTranslator(Translating):
         native: bool = False,
         track: Track = iter,
     ) -> Tensor:
-        """As `Translator.translate`, with all images in one style.
+        """Translate images (N, C, H, W) in [0, 1], all in one style.
 
-        It is that of `style`, a picture (1, C, H, W) in [0, 1] from the domain to draw; or else a
-        random one, which `seed` decides.
+        The style is that of `style`, a picture from the domain to draw; or else a random one, which
+        `seed` decides. The other options are described at `Translator.translate`.
         """
-        source, target = self.ends(reverse)
+        ends = self.ends(reverse)
         if style is not None and seed is not None:
             raise UserError("A style comes from a picture or from a seed. Leave one of them out.")
-        code = self.random_style(seed or 0) if style is None else self._style_of(style, target)
-
-        def network(x: Tensor) -> Tensor:
-            return self.draw(x, code, reverse=reverse)
-
-        with self.reading(images, source) as batch:
-            return self.apply_network(
-                batch,
-                network,
-                resize=resize,
-                tile=tile,
-                track=track,
-                native=native,
-                reverse=reverse,
-            )
+        code = self.random_style(seed or 0) if style is None else self._style_of(style, ends.target)
+        network = partial(self.draw, styles=code, reverse=reverse)
+        return self.apply_network(network, images, ends, Scale(resize, native, tile, track))
 
     def _style_of(self, style: Pictures, domain: str) -> Tensor:
-        with self.reading(style, domain, is_input=False) as picture:
-            if len(picture) != 1:
-                raise UserError(f"A style comes from one picture, not {len(picture)}. Give one.")
-            size = self.training_size(*picture.shape[2:])
-            small = interpolate(picture.cpu().float(), size, mode="bicubic", antialias=True)
-            return getattr(self, domain).style(
-                normalized(small.to(self.device), self.spec.values_of(domain))
-            )
+        values = self.spec.values_of(domain)
+        picture = as_batch(style, self.spec, self.spec.shape_of(domain)[0], values, fitted=False)
+        if len(picture) != 1:
+            raise UserError(f"A style comes from one picture, not {len(picture)}. Give one.")
+        small = resized(picture.cpu().float(), self.training_size(*picture.shape[2:]))
+        with self.inferring():
+            return getattr(self, domain).style(normalized(small.to(self.device), values))

@@ -1,6 +1,5 @@
 """U-GAT-IT (Kim et al. 2020): CycleGAN with attention, and local and global discriminators."""
 
-import inspect
 from collections.abc import Mapping
 
 import torch
@@ -17,6 +16,7 @@ from impasto.data.pairs.spec import PairSpec
 from impasto.models.translation import sizing
 from impasto.models.translation.cyclegan import CycleganRecipe, CycleWeights
 from impasto.models.translation.methods import Networks
+from impasto.models.translation.published.ugatit_networks import AttentionTranslator
 from impasto.models.translation.recipe import Discriminator, Named
 from impasto.nn.norms import clamp_rho
 
@@ -40,7 +40,7 @@ class UgatitRecipe(CycleganRecipe):
 
     def __init__(self, config: Config, spec: PairSpec) -> None:
         super().__init__(config, spec)
-        if "attention" not in inspect.signature(self.model.a_to_b.forward).parameters:
+        if not isinstance(self.model.a_to_b, AttentionTranslator):
             raise UserError(
                 f"model.network={config.model.network.type} has no attention, which this method "
                 "trains. Choose ugatit, or the recipe cyclegan."
@@ -62,19 +62,19 @@ class UgatitRecipe(CycleganRecipe):
     def generator_losses(self, results: Named, step: Step) -> Named:
         terms = super().generator_losses(results, step)
         for d in "ab":
-            name, fake = f"global_{d}", results[f"fake_{d}"]
-            terms[f"adversarial_{name}"] = self.generator_gan_loss(name, fake, step)
+            fake = results[f"fake_{d}"]
+            terms[f"adversarial_global_{d}"] = self.generator_gan_loss(f"global_{d}", fake, step)
             source, target = (results[f"{kind}_{d}_logits"].float() for kind in ("fake", "same"))
             entropy = softplus(-source).mean() + softplus(target).mean()
             terms[f"attention_{d}"] = self.config.weights.attention * entropy
         return terms
 
     def discriminator_losses(self, results: Named, step: Step) -> Named:
-        a, b = (
-            self.discriminator_gan_loss(f"global_{d}", results[d], results[f"fake_{d}"], step)
-            for d in "ab"
-        )
-        return super().discriminator_losses(results, step) | a | b
+        terms: Named = {}
+        for d in "ab":
+            real, fake = results[d], results[f"fake_{d}"]
+            terms |= self.discriminator_gan_loss(f"global_{d}", real, fake, step)
+        return super().discriminator_losses(results, step) | terms
 
     def after_update(self, group: str, *, applied: bool) -> None:
         super().after_update(group, applied=applied)
@@ -90,7 +90,7 @@ class UgatitRecipe(CycleganRecipe):
 
 
 def _coloured(heat: Tensor, size: torch.Size) -> Tensor:
-    """Each map (B, 1, h, w) from its least to its most: black, red, yellow, white."""
+    """Heat maps (B, 1, h, w) as pictures, from least to most: black, red, yellow, white."""
     heat = interpolate(heat, size, mode="bilinear")
     heat = heat - heat.amin((2, 3), keepdim=True)
     heat = 3 * heat / heat.amax((2, 3), keepdim=True).clamp(min=1e-9)

@@ -1,1 +1,1 @@
-"""The translators' generators and discriminators."""
+"""The translators' own generators, and the blocks that the published ones share."""

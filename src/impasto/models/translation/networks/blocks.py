@@ -92,7 +92,9 @@ class OutputLayer(nn.Module):
     def __init__(self, layer: nn.Conv2d | nn.ConvTranspose2d, *, skip: bool) -> None:
         """With `skip`, `layer` has twice the channels of the image."""
         super().__init__()
-        self.layer, self.skip, self.is_bounded = layer, skip, True
+        self.layer = layer
+        self.skip = skip
+        self.is_bounded = True
         if skip:
             zero_(layer)
 

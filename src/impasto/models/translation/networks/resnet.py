@@ -37,7 +37,7 @@ class ResnetSettings(Settings):
         return self.patch * 2**self.halvings
 
     def padded(self, images: Tensor) -> Tensor:
-        """Whole positions of the coarsest grid, and enough of them to reflect and normalise."""
+        """Pad to whole positions of the coarsest grid, and enough to reflect and normalise."""
         return mirror_to_multiple(images, self.stride, least=max(4, 2 * self.stride))
 
     def stem(self, channels: int, *, bias: bool = False) -> nn.Conv2d:
@@ -45,7 +45,7 @@ class ResnetSettings(Settings):
         return conv(channels, self.width, size, self.padding, stride=self.patch, bias=bias)
 
     def finish(self, channels: int, *, skip: bool, bias: bool = True) -> OutputLayer:
-        drawn = channels * (1 + skip)
+        drawn = 2 * channels if skip else channels
         if self.patch == 1:
             return OutputLayer(conv(self.width, drawn, 7, self.padding, bias=bias), skip=skip)
         return OutputLayer(PatchOutput(self.width, drawn, self.patch), skip=skip)
@@ -85,8 +85,9 @@ class Encoder(nn.Module):
         )
 
     def forward(self, x: Tensor, *, early: bool = False) -> tuple[Tensor, list[Tensor]]:
-        """Also the features that CUT compares, finest first. `early` stops at the last of those."""
-        taps, middle = [x], len(self.blocks) // 2
+        """The features, and the maps that CUT compares. `early` stops at the last of those."""
+        taps = [x]
+        middle = len(self.blocks) // 2
         for level, (layer, after) in enumerate(zip(self.convs, self.afters, strict=True)):
             x = layer(x)
             if level:
@@ -114,7 +115,8 @@ class Resnet(nn.Module):
 
     def __init__(self, config: Config, *, shape: tuple[int, int, int], channels: int) -> None:
         super().__init__()
-        self.config, self.stride = config, config.stride
+        self.config = config
+        self.stride = config.stride
         halve = partial(conv, size=3, padding="zeros", stride=1 if config.antialias else 2)
         self.encoder = Encoder(
             config,
@@ -135,7 +137,7 @@ class Resnet(nn.Module):
         self.finish = config.finish(channels, skip=config.skip)
 
     def forward(self, images: Tensor, *, features: bool = False) -> Any:
-        """With `features`, also what the method of that name would give."""
+        """The translated images; with `features`, also the maps that CUT compares."""
         x = self.config.padded(images)
         encoded, taps = self.encoder(x)
         result = self.finish(self.decoder(encoded), x)[:, :, : images.shape[2], : images.shape[3]]

@@ -35,7 +35,9 @@ class Restorer(nn.Module):
 
     def __init__(self, config: Config, *, shape: tuple[int, int, int], channels: int) -> None:
         super().__init__()
-        widths, self.patch, self.distinct = config.widths, config.patch, config.distinct
+        widths = config.widths
+        self.patch = config.patch
+        self.distinct = config.distinct
         self.stride = config.patch * 2 ** (len(widths) - 1)
 
         def blocks(width: int) -> nn.Sequential:
@@ -65,8 +67,8 @@ class Restorer(nn.Module):
             x = blocks(skips.pop() + pixel_shuffle(double(x), 2))
         squares = self.out(x)
         if self.distinct:
-            own = squares.unflatten(1, (-1, self.patch**2))
-            patterns = (own - own.mean(2, keepdim=True)).flatten(1, 2)
+            by_place = squares.unflatten(1, (-1, self.patch**2))
+            patterns = (by_place - by_place.mean(2, keepdim=True)).flatten(1, 2)
             squares = squares - avg_pool2d(patterns, 3, 1, 1, count_include_pad=False)
         drawn = pixel_shuffle(squares, self.patch)[:, :, : images.shape[2], : images.shape[3]]
         # Not as a convolution, which mixed precision would round to 8 bits.

@@ -29,7 +29,7 @@ class PairedUNet(nn.Module):
         norm: Norm = "batch"
         """batch, instance, group or none, in all layers but the outermost and the innermost."""
         bias: bool = False
-        """Give those two a bias, which otherwise they have only with norm=none."""
+        """Give the outermost and the innermost layer a bias, as they have with norm=none."""
         dropout: Dropout = 0.0
         """Dropout in training, on up to three layers after the innermost."""
         skip: bool = False
@@ -37,7 +37,8 @@ class PairedUNet(nn.Module):
 
     def __init__(self, config: Config, *, shape: tuple[int, int, int], channels: int) -> None:
         super().__init__()
-        widths, last = config.widths, len(config.widths) - 1
+        widths = config.widths
+        last = len(widths) - 1
         self.stride = 2 ** len(widths)
         self.down, self.up = nn.ModuleList(), nn.ModuleList()
         for level, (inputs, width) in enumerate(pairwise([shape[0], *widths])):
@@ -50,11 +51,12 @@ class PairedUNet(nn.Module):
             )
             self.down.append(nn.Sequential(layer, named_norm(norm, width), *blocks))
         for level in range(last, 0, -1):
-            inputs, width = widths[level] * (1 + (level < last)), widths[level - 1]
+            inputs = widths[level] if level == last else 2 * widths[level]  # with the skip
+            width = widths[level - 1]
             doubling = DoublingConv(inputs, width, bias=config.norm == "none")
             dropout = nn.Dropout(config.dropout if 1 <= last - level <= 3 else 0)
             self.up.append(nn.Sequential(doubling, named_norm(config.norm, width), dropout))
-        drawn = channels * (1 + config.skip)
+        drawn = 2 * channels if config.skip else channels
         self.finish = OutputLayer(DoublingConv(2 * widths[0], drawn), skip=config.skip)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -62,7 +64,8 @@ class PairedUNet(nn.Module):
         x = source = mirror_to_multiple(images, self.stride)
         skips = []
         for level, layer in enumerate(self.down):
-            skips.append(x := layer(leaky_relu(x, 0.2) if level else x))
+            x = layer(leaky_relu(x, 0.2) if level else x)
+            skips.append(x)
         skips.pop()
         for layer in self.up:
             x = torch.cat([skips.pop(), layer(relu(x))], 1)

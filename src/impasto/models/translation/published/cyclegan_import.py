@@ -4,11 +4,11 @@ They share their code. Each network is a file of its own, and the others are fou
 """
 
 import re
+from typing import NamedTuple, Self
 
 import torch
 from torch import nn
 
-from impasto.core.settings import Tree
 from impasto.data.pairs.spec import Domains, PairSpec
 from impasto.interop.importing.checkpoint import Checkpoint, Converted
 from impasto.interop.importing.files import stored_size
@@ -28,21 +28,50 @@ _REFUSED = {
 }
 
 
+class _Flags(NamedTuple):
+    """The flags with which a network was trained, as far as train_opt.txt has them."""
+
+    model: str | None
+    gan_mode: str | None
+    batch_size: int
+    crop_size: int | None
+    load_size: int | None
+    resizes: bool
+    is_b_to_a: bool
+
+    @classmethod
+    def beside(cls, checkpoint: Checkpoint) -> Self:
+        flags = checkpoint.settings("train_opt.txt")
+        return cls(
+            model=flags.get("model"),
+            gan_mode=flags.get("gan_mode"),
+            batch_size=stored_size(flags, "batch_size") or 1,
+            crop_size=stored_size(flags, "crop_size"),
+            load_size=stored_size(flags, "load_size"),
+            resizes="resize" in flags.get("preprocess", "resize"),
+            is_b_to_a=flags.get("direction") == "BtoA",
+        )
+
+
 def _recognises(checkpoint: Checkpoint) -> bool:
     return checkpoint.weights.has(r"model\.(\d+\.conv_block|model\.\d+\.model)\.")
 
 
 def _convert(checkpoint: Checkpoint) -> Converted:
-    match, flags = re.search(_ROLE, checkpoint.path.name), checkpoint.settings("train_opt.txt")
-    role, forward = match[0] if match else "G", generator(checkpoint.weights, "a_to_b")
-    other = None if role == "G" else checkpoint.sibling(_ROLE, "G_B" if role == "G_A" else "G_A")
+    flags = _Flags.beside(checkpoint)
+    match = re.search(_ROLE, checkpoint.path.name)
+    role = match[0] if match else "G"
+    other = None
+    if role != "G":
+        other = checkpoint.sibling(_ROLE, "G_B" if role == "G_A" else "G_A")
     if other is None:
-        converted = _one_way(checkpoint, forward, role, flags)
+        converted = _one_way(checkpoint, role, flags)
     else:
         converted = _both_ways(checkpoint, other, role, flags)
     converted.epoch = checkpoint.number_in_name(r"^(\d+)_net_")
-    if (images := checkpoint.number_in_name(r"^iter_(\d+)_net_")) is not None:
-        converted.step = images // (stored_size(flags, "batch_size") or 1)
+    images = checkpoint.number_in_name(r"^iter_(\d+)_net_")
+    if images is not None:
+        converted.step = images // flags.batch_size
     # Their D_A judges what G_A draws, which is B.
     roles = {"b": "D_A", "a": "D_B"} if other else {"b": role.replace("G", "D")}
     for domain, name in roles.items():
@@ -53,7 +82,7 @@ def _convert(checkpoint: Checkpoint) -> Converted:
     return converted
 
 
-def _both_ways(checkpoint: Checkpoint, other: Checkpoint, role: str, flags: Tree) -> Converted:
+def _both_ways(checkpoint: Checkpoint, other: Checkpoint, role: str, flags: _Flags) -> Converted:
     first, second = (checkpoint, other) if role == "G_A" else (other, checkpoint)
     forward, back = generator(first.weights, "a_to_b"), generator(second.weights, "b_to_a")
     if (forward.network, forward.channels) != (back.network, back.channels[::-1]):
@@ -66,57 +95,65 @@ def _both_ways(checkpoint: Checkpoint, other: Checkpoint, role: str, flags: Tree
     return Converted("cyclegan/paper", "two_way_translator", config, spec, key_maps)
 
 
-def _one_way(checkpoint: Checkpoint, found: Generator, role: str, flags: Tree) -> Converted:
-    network = found.network
-    is_paired = role == "G" and (network["type"] == "unet" or network["norm"] == "batch")
-    is_paired = flags["model"] == "pix2pix" if "model" in flags and role == "G" else is_paired
+def _one_way(checkpoint: Checkpoint, role: str, flags: _Flags) -> Converted:
+    forward = generator(checkpoint.weights, "a_to_b")
+    network = forward.network
+    if role != "G":
+        is_paired = False
+    elif flags.model is not None:
+        is_paired = flags.model == "pix2pix"
+    else:
+        is_paired = network["type"] == "unet" or network["norm"] == "batch"
     if role != "G":
         way = "A to B" if role == "G_A" else "B to A"
         checkpoint.notes.append(f"The other generator is not beside it, so it only goes {way}.")
     if network["norm"] == "batch" or network["dropout"]:
         checkpoint.notes.append("It translates as the project's test.py does with --eval.")
-    spec = _spec(checkpoint, found, flags, paired=is_paired, swapped=role == "G_B")
+    spec = _spec(checkpoint, forward, flags, paired=is_paired, swapped=role == "G_B")
     preset = "pix2pix/paper" if is_paired or network["type"] == "unet" else "cut/paper"
-    return Converted(preset, "translator", {"network": network}, spec, [found.key_map])
+    return Converted(preset, "translator", {"network": network}, spec, [forward.key_map])
 
 
 def _spec(
-    checkpoint: Checkpoint, found: Generator, flags: Tree, *, paired: bool, swapped: bool
+    checkpoint: Checkpoint, forward: Generator, flags: _Flags, *, paired: bool, swapped: bool
 ) -> PairSpec:
-    side, network = stored_size(flags, "crop_size"), found.network
+    side = flags.crop_size
+    network = forward.network
     usual = 2 ** len(network["widths"]) if network["type"] == "unet" else 256
     height, width = checkpoint.size((side, side) if side else None, usual=usual)
-    resizes = "resize" in flags.get("preprocess", "resize")
-    loaded = stored_size(flags, "load_size")
+    margin = 0
+    if flags.resizes and flags.load_size and side:
+        margin = max(0, flags.load_size - side)
     domains = Domains(
-        channels_b=found.channels[1],
+        channels_b=forward.channels[1],
         paired=paired,
         in_pairs=paired,
-        swapped=swapped != (flags.get("direction") == "BtoA"),
-        margin=max(0, loaded - side) if loaded and side and resizes else 0,
-        fit="stretch" if resizes else "crop",
+        swapped=swapped != flags.is_b_to_a,
+        margin=margin,
+        fit="stretch" if flags.resizes else "crop",
     )
-    return PairSpec(channels=found.channels[0], height=height, width=width, domains=domains)
+    return PairSpec(channels=forward.channels[0], height=height, width=width, domains=domains)
 
 
 def _add_discriminator(
-    converted: Converted, file: Checkpoint | None, domain: str, flags: Tree
+    converted: Converted, file: Checkpoint | None, domain: str, flags: _Flags
 ) -> None:
     if file is None:
         return
     spec = converted.spec
     settings, key_map = cyclegan_names.patch_discriminator(file.weights)
-    given = spec.channels if spec.domains.paired else 0
-    add_discriminator(converted, domain, key_map, settings, given)
-    usual: Tree = {"gan_mode": "vanilla" if spec.domains.paired else "lsgan"}
-    if loss := _LOSSES.get((usual | flags)["gan_mode"]):
-        converted.settings["loss"] = loss
+    condition_channels = spec.channels if spec.domains.paired else 0
+    add_discriminator(converted, domain, key_map, settings, condition_channels)
+    gan_mode = flags.gan_mode or ("vanilla" if spec.domains.paired else "lsgan")
+    if gan_mode in _LOSSES:
+        converted.settings["loss"] = _LOSSES[gan_mode]
 
 
 def _add_heads(converted: Converted, file: Checkpoint | None) -> None:
     """Carry CUT's projection heads, which make the vectors that it contrasts."""
-    for number in file.weights.numbers("mlp_#.") if file else ():
-        assert file is not None
+    if file is None:
+        return
+    for number in file.weights.numbers("mlp_#."):
         weights = file.weights.under(f"mlp_{number}.")
         width, inputs = (weights.size("0.weight", axis) for axis in (0, 1))
         with torch.device("meta"):

@@ -41,22 +41,27 @@ def _convolutions(weights: StateDict) -> list[int]:
 
 
 def _resnet(weights: StateDict, into: str) -> Generator:
-    blocks, outer = weights.numbers("model.#.conv_block."), _convolutions(weights)
-    down, up = [n for n in outer if n < min(blocks, default=0)], outer[len(outer) // 2 :]
+    blocks = weights.numbers("model.#.conv_block.")
+    outer = _convolutions(weights)
+    down = [n for n in outer if n < min(blocks, default=0)]
+    up = outer[len(outer) // 2 :]
     if not down or len(down) != len(up):
         raise Mismatch("it does not have as many layers after its residual blocks as before them")
     blurs = {n < blocks[0] for n in weights.numbers("model.#.filt")}
     if len(blurs) == 1:
         raise Mismatch("it is anti-aliased on one side only (--no_antialias or --no_antialias_up)")
-    norm, drops = _norm(weights, "model.1"), weights.has(r".*conv_block\.6\.weight")
-    drops = drops and weights[f"model.{blocks[0]}.conv_block.6.weight"].ndim == 4
+    norm = _norm(weights, "model.1")
+    # Dropout moves a block's second convolution from place 5 to place 6.
+    sixth = weights.get(f"model.{blocks[0]}.conv_block.6.weight")
+    has_dropout = sixth is not None and sixth.ndim == 4
+    second = 6 if has_dropout else 5
 
     names = {f"model.{up[-1]}": "finish.layer"}
     for level, n in enumerate(down):
         names[f"model.{n}"] = f"encoder.convs.{level}"
         names[f"model.{n + 1}"] = f"encoder.afters.{level}.0"
     for number, n in enumerate(blocks):
-        layers = {1: "first", 2: "norm", 5 + drops: "second", 6 + drops: "last_norm"}
+        layers = {1: "first", 2: "norm", second: "second", second + 1: "last_norm"}
         for index, ours in layers.items():
             names[f"model.{n}.conv_block.{index}"] = f"encoder.blocks.{number}.{ours}"
     for level, n in enumerate(up[:-1]):
@@ -68,7 +73,7 @@ def _resnet(weights: StateDict, into: str) -> Generator:
         "halvings": len(down) - 1,
         "blocks": len(blocks),
         "antialias": bool(blurs),
-        "dropout": 0.5 * drops,
+        "dropout": 0.5 if has_dropout else 0.0,
         "norm": norm,
     }
     channels = weights.size("model.1.weight", 1), weights.size(f"model.{up[-1]}.weight")
@@ -81,15 +86,17 @@ def _unet(weights: StateDict, into: str) -> Generator:
     inner = ["model.model.1.model"]
     while weights.has(re.escape(f"{inner[-1]}.3.model.")):
         inner.append(f"{inner[-1]}.3.model")
-    first, last, depth = "model.model.0", "model.model.3", len(inner)
-    norm, names = _norm(weights, first), {first: "down.0.0", last: "finish.layer"}
+    first, last = "model.model.0", "model.model.3"
+    depth = len(inner)
+    norm = _norm(weights, first)
+    names = {first: "down.0.0", last: "finish.layer"}
     for level, block in enumerate(inner, 1):
         up = 3 if level == depth else 5
         names |= {f"{block}.1": f"down.{level}.0", f"{block}.2": f"down.{level}.1"}
         names |= {f"{block}.{up + part}": f"up.{depth - level}.{part}" for part in (0, 1)}
     if norm == "none":  # where theirs have no bias, and ours have
         for layer in (layer for layer in names if f"{layer}.weight" in weights):
-            axis = int(not names[layer].startswith("down"))
+            axis = 0 if names[layer].startswith("down") else 1
             weights.setdefault(f"{layer}.bias", torch.zeros(weights.size(f"{layer}.weight", axis)))
     halving = [first, *(f"{block}.1" for block in inner)]
     network = {
@@ -105,9 +112,11 @@ def _unet(weights: StateDict, into: str) -> Generator:
 
 
 def patch_discriminator(weights: StateDict) -> tuple[Tree, KeyMap]:
-    if len(layers := _convolutions(weights)) < 3:
+    layers = _convolutions(weights)
+    if len(layers) < 3:
         raise Mismatch("it is no PatchGAN")
-    if (norm := _norm(weights, f"model.{layers[1]}")) == "none":
+    norm = _norm(weights, f"model.{layers[1]}")
+    if norm == "none":
         raise Mismatch("it has neither batch norm nor instance norm")
     settings = {
         "type": "patch",

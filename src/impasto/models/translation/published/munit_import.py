@@ -24,25 +24,32 @@ def _recognises(checkpoint: Checkpoint) -> bool:
 
 def _convert(checkpoint: Checkpoint) -> Converted:
     a, b = checkpoint.part("a"), checkpoint.part("b")
-    if not (settings := checkpoint.settings("config.yaml", above=1)):
-        checkpoint.notes.append("It comes with no config.yaml, so reflection and ReLU are assumed.")
-    own = _section(settings, "gen", activ="relu")
+    settings = checkpoint.settings("config.yaml", above=1)
+    if "gen" not in settings:
+        raise Mismatch(
+            "its padding and its activation are only in the YAML file that it was trained with, "
+            "such as configs/edges2shoes_folder.yaml. Copy that beside it, as config.yaml"
+        )
+    section = _section(settings, "gen", activ="relu")
+    halvings = a.count("enc_content.model.#.conv.") - 1
     network = {
         "type": "munit",
         "width": a.size("enc_content.model.0.conv.weight"),
-        "halvings": (halvings := a.count("enc_content.model.#.conv.") - 1),
+        "halvings": halvings,
         "blocks": a.count("dec.model.0.model.#."),
-        "padding": own["padding"],
+        "padding": section["padding"],
         "style_halvings": a.count("enc_style.model.#.conv.") - 1,
         "mlp_width": a.size("mlp.model.0.fc.weight"),
     }
-    found = {"dim": network["width"], "n_res": network["blocks"], "n_downsample": halvings}
-    require_same_run(own, found)
+    sizes = {"dim": network["width"], "n_res": network["blocks"], "n_downsample": halvings}
+    require_same_run(section, sizes)
     rows, columns = (stored_size(settings, f"crop_image_{side}") for side in ("height", "width"))
-    height, width = checkpoint.size((rows, columns) if rows and columns else None, usual=256)
+    crop, margin = None, 0
+    if rows and columns:
+        crop = rows, columns
+        margin = max(0, (stored_size(settings, "new_size") or 0) - min(crop))
+    height, width = checkpoint.size(crop, usual=256)
     channels = [weights.size("enc_content.model.0.conv.weight", 1) for weights in (a, b)]
-    loaded = stored_size(settings, "new_size") if rows and columns else None
-    margin = max(0, loaded - min(rows, columns)) if loaded and rows and columns else 0
     domains = Domains(channels_b=channels[1], paired=False, margin=margin)
     converted = Converted(
         "munit/paper",
@@ -53,22 +60,25 @@ def _convert(checkpoint: Checkpoint) -> Converted:
         step=checkpoint.number_in_name(r"^gen_(\d+)$"),
     )
     with checkpoint.optional("The discriminators"):
-        if file := checkpoint.sibling("^gen_", "dis_"):
+        file = checkpoint.sibling("^gen_", "dis_")
+        if file is not None:
             _add_discriminators(converted, file, _section(settings, "dis", activ="lrelu"))
     return converted
 
 
 def _section(settings: dict[str, Any], key: str, *, activ: str) -> dict[str, Any]:
     """A section of config.yaml, checked: padding and activation leave no trace in the tensors."""
-    own = dict(settings[key]) if isinstance(settings.get(key), Mapping) else {}
+    section = dict(settings[key]) if isinstance(settings.get(key), Mapping) else {}
     for name, known in {"activ": [activ], "pad_type": list(_PADDINGS), "norm": ["none"]}.items():
-        if own.setdefault(name, known[0]) not in known:
-            raise Mismatch(f"it has {name}: {own[name]}, and we have only {' or '.join(known)}")
-    return own | {"padding": _PADDINGS[own["pad_type"]]}
+        if section.setdefault(name, known[0]) not in known:
+            raise Mismatch(f"it has {name}: {section[name]}, and we have only {' or '.join(known)}")
+    return section | {"padding": _PADDINGS[section["pad_type"]]}
 
 
 def _names(network: dict[str, Any]) -> dict[str, str]:
-    halvings, style_layers = network["halvings"], network["style_halvings"] + 1
+    """The names of their autoencoder's layers, each with ours."""
+    halvings = network["halvings"]
+    style_layers = network["style_halvings"] + 1
     levels = range(halvings + 1)
     names = {
         f"enc_style.model.{style_layers + 1}": "style.out",
@@ -89,9 +99,10 @@ def _names(network: dict[str, Any]) -> dict[str, str]:
     return names
 
 
-def _add_discriminators(converted: Converted, file: Checkpoint, own: dict[str, Any]) -> None:
+def _add_discriminators(converted: Converted, file: Checkpoint, section: dict[str, Any]) -> None:
     for domain in "ab":
-        weights, names = file.part(domain), dict[str, str]()
+        weights = file.part(domain)
+        names: dict[str, str] = {}
         scales, layers = weights.count("cnns.#."), weights.count("cnns.0.#.conv.")
         for scale in range(scales):
             names |= {f"cnns.{scale}.{n}.conv": f"scales.{scale}.{2 * n}" for n in range(layers)}
@@ -101,10 +112,10 @@ def _add_discriminators(converted: Converted, file: Checkpoint, own: dict[str, A
             "width": weights.size("cnns.0.0.conv.weight"),
             "layers": layers,
             "scales": scales,
-            "padding": own["padding"],
+            "padding": section["padding"],
         }
         add_discriminator(converted, domain, KeyMap(weights, names), settings)
-    converted.settings["loss"] = _LOSSES.get(str(own.get("gan_type")), "lsgan")
+    converted.settings["loss"] = _LOSSES.get(str(section.get("gan_type")), "lsgan")
 
 
 FORMAT = Format("MUNIT", _FILES, _recognises, _convert, {r"cnns\.0\.": TRAINING_ONLY})

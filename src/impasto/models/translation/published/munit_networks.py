@@ -58,7 +58,8 @@ class _ContentEncoder(nn.Module):
         self.encoder = Encoder(config, channels, halve)
 
     def forward(self, images: Tensor) -> Tensor:
-        config, x = self.config, self.config.padded(images)
+        config = self.config
+        x = config.padded(images)
         features = self.encoder(x)[0]
         if not config.skip:
             return features
@@ -84,9 +85,14 @@ class _StyleEncoder(nn.Module):
 class _Decoder(nn.Module):
     def __init__(self, config: StyleAutoencoder.Config, channels: int, style_width: int) -> None:
         super().__init__()
-        width, hidden, norm = config.widths[-1], config.mlp_width, AdaptiveInstanceNorm()
+        width = config.widths[-1]
+        hidden = config.mlp_width
+        norm = AdaptiveInstanceNorm()
         self.mlp = nn.Sequential(
-            *(nn.Linear(style_width, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU()),
+            nn.Linear(style_width, hidden),
+            nn.ReLU(),
+            nn.Linear(hidden, hidden),
+            nn.ReLU(),
             nn.Linear(hidden, 4 * config.blocks * width),
         )
         self.blocks = nn.ModuleList(
@@ -100,8 +106,9 @@ class _Decoder(nn.Module):
         self.config = config
 
     def forward(self, content: Tensor, style: Tensor) -> Tensor:
-        styles = self.mlp(style).view(len(style), len(self.blocks), 4, -1, 1, 1).unbind(1)
-        config, width = self.config, self.config.widths[-1]
+        styles = self.mlp(style).unflatten(1, (len(self.blocks), 4, -1, 1, 1)).unbind(1)
+        config = self.config
+        width = config.widths[-1]
         x = content[:, :width]
         for block, four in zip(self.blocks, styles, strict=True):
             shift1, scale1, shift2, scale2 = four.unbind(1)
@@ -142,6 +149,7 @@ class MultiscaleDiscriminator(nn.Module):
         x = images if condition.grid is None else torch.cat([condition.grid, images], 1)
         scores = []
         for number, body in enumerate(self.scales):
-            x = avg_pool2d(x, 3, 2, 1, count_include_pad=False) if number else x
+            if number > 0:
+                x = avg_pool2d(x, 3, 2, 1, count_include_pad=False)
             scores.append(body(x)[:, 0])
         return scores

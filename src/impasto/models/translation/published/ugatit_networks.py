@@ -30,14 +30,19 @@ class AttentionTranslator(nn.Module):
 
     def __init__(self, config: Config, *, shape: Shape, channels: int) -> None:
         super().__init__()
-        self.config, self.stride, self.is_tied_to_size = config, config.stride, not config.light
-        width, padding = config.widths[-1], config.padding
+        self.config = config
+        self.stride = config.stride
+        self.is_tied_to_size = not config.light
+        width = config.widths[-1]
+        padding = config.padding
         self.encoder = Encoder(config, shape[0], lambda i, o: conv(i, o, 3, padding, stride=2))
         self.attention = ClassAttention(width)
         positions = config.padded(torch.empty(1, 1, *shape[1:])).numel() // config.stride**2
         self.style = nn.Sequential(
-            *(nn.Linear(width * (1 if config.light else positions), width, bias=False), nn.ReLU()),
-            *(nn.Linear(width, width, bias=False), nn.ReLU()),
+            nn.Linear(width if config.light else width * positions, width, bias=False),
+            nn.ReLU(),
+            nn.Linear(width, width, bias=False),
+            nn.ReLU(),
         )
         self.scale, self.shift = (nn.Linear(width, width, bias=False) for _ in range(2))
         norm = AdaptiveLayerInstanceNorm
@@ -79,7 +84,8 @@ class AttentionDiscriminator(nn.Module):
         condition.require("grid", network="The attention discriminator")
         require_side(shape, 3 * 2**config.layers, f"layers={config.layers}")
         widths = [config.width * 2**layer for layer in range(config.layers + 1)]
-        self.body, mode = nn.Sequential(), config.padding
+        mode = config.padding
+        self.body = nn.Sequential()
         for layer, pair in enumerate(pairwise([shape[0] + condition.grid, *widths])):
             stride = 2 if layer < config.layers else 1
             self.body.extend([Conv(*pair, 4, stride, 1, padding_mode=mode), nn.LeakyReLU(0.2)])

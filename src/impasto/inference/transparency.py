@@ -1,4 +1,4 @@
-"""Taking alpha around a network that reads none. Pictures are (1, C, H, W) in [0, 1]."""
+"""Transparent pictures, (N, C, H, W) in [0, 1]: keeping what alpha hides out of their edges."""
 
 import torch
 from torch import Tensor
@@ -21,7 +21,23 @@ def filled(colours: Tensor, alpha: Tensor) -> Tensor:
     return _spread(colours, (alpha / _FAINT).clamp_(max=1))
 
 
+def without_hidden_colours(rgba: Tensor) -> Tensor:
+    """RGBA that can be filtered channel by channel, as its transparent parts are `filled`."""
+    alpha = rgba[:, 3:].clamp(0, 1)
+    return torch.cat([filled(rgba[:, :3], alpha), alpha], 1)
+
+
+def resized_rgba(rgba: Tensor, size: tuple[int, ...]) -> Tensor:
+    """Resize with each colour weighted by its alpha, as Pillow does for training."""
+    if rgba.shape[2:] == size:
+        return rgba
+    alpha = resized(rgba[:, 3:], size).clamp(0, 1)
+    colours = resized(rgba[:, :3] * rgba[:, 3:], size) / alpha.clamp(min=1 / 255)
+    return torch.cat([colours.clamp(0, 1), alpha], 1)
+
+
 def _spread(colours: Tensor, known: Tensor) -> Tensor:
+    """Fill in the colours that are not `known` (0 to 1) from a pyramid of those that are."""
     if max(colours.shape[2:]) == 1 or known.min() == 1:
         return colours
     weights = avg_pool2d(known, 2, ceil_mode=True)
@@ -31,7 +47,7 @@ def _spread(colours: Tensor, known: Tensor) -> Tensor:
 
 
 def is_line_drawing(colours: Tensor, alpha: Tensor) -> bool:
-    """Whether it is dark strokes on nothing, so that its transparent part is the paper."""
+    """Whether a picture is dark strokes on nothing, so that its transparent part is the paper."""
     ink = (colours.amax(1, keepdim=True) * alpha).sum() / alpha.sum().clamp(min=1e-9)
     if ink > _DARK_INK or alpha.mean() > 0.5:
         return False
@@ -44,9 +60,8 @@ def flattened(colours: Tensor, alpha: Tensor, background: str) -> Tensor:
     return torch.full_like(colours, float(background == "white")).lerp_(colours, alpha)
 
 
-def with_alpha(result: Tensor, alpha: Tensor, *, replaces: bool) -> Tensor:
-    """A grey, RGB or RGBA result as RGBA. `alpha` multiplies its own, or `replaces` it."""
-    alpha = resized(alpha, result.shape[2:]).clamp(0, 1)
-    if result.shape[1] == 4 and not replaces:
-        alpha *= result[:, 3:]
-    return torch.cat([result[:, :3].expand(-1, 3, -1, -1), alpha], 1)
+def unflattened(images: Tensor, alpha: Tensor, background: str) -> Tensor:
+    """RGBA, from grey or RGB images that lie on the `background` and the alpha that they had."""
+    behind = float(background == "white")
+    colours = behind + (images - behind) / alpha.clamp(min=1 / 255)
+    return torch.cat([colours.clamp_(0, 1).expand(-1, 3, -1, -1), alpha], 1)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 _BLOCK = 2048
-NEIGHBOURS = 3
+_NEIGHBOURS = 3
 
 
 def frechet_distance(one: Tensor, other: Tensor) -> float:
@@ -43,18 +43,20 @@ def coverage(points: Tensor, others: Tensor) -> float:
 
     Of samples by real images it is precision, and the other way recall (Kynkäänniemi et al. 2019).
     """
-    points, others, rank = points.double(), others.double(), min(NEIGHBOURS + 1, len(others))
+    points, others = points.double(), others.double()
+    rank = min(_NEIGHBOURS + 1, len(others))  # each is its own nearest
     radii = torch.cat([torch.cdist(x, others).kthvalue(rank).values for x in others.split(_BLOCK)])
     inside = [(torch.cdist(x, others) < radii).any(1) for x in points.split(_BLOCK)]
     return float(torch.cat(inside).double().mean())
 
 
-def ridge_predictions(known: Tensor, targets: Tensor, asked: Tensor) -> Tensor:
-    """A linear map from `known` to `targets`, applied to `asked`, less the targets' mean.
+def ridge_predictions(known: Tensor, targets: Tensor, queries: Tensor) -> Tensor:
+    """A linear map from `known` to `targets`, applied to `queries`, less the targets' mean.
 
     Its penalty is the one with the least leave-one-out error, which has a closed form.
     """
-    known, targets = known.double(), targets.double() - targets.double().mean(0)
+    known = known.double()
+    targets = targets.double() - targets.double().mean(0)
     left, values, right = torch.linalg.svd(known - known.mean(0), full_matrices=False)
     along = left.T @ targets
 
@@ -65,4 +67,4 @@ def ridge_predictions(known: Tensor, targets: Tensor, asked: Tensor) -> Tensor:
 
     penalty = min((values.square().mean() + 1e-12) * 10.0 ** torch.arange(-2, 2.5, 0.5), key=error)
     weights = right.T @ (along * (values / (values**2 + penalty))[:, None])
-    return (asked.double() - known.mean(0)) @ weights
+    return (queries.double() - known.mean(0)) @ weights

@@ -44,7 +44,7 @@ class Evaluator:
     seed: int = 0
     in_training: bool = False
     options: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
-    """Those of sampling, or of whatever else the model is for."""
+    """The options of the model's `sample`, or of whatever other method is scored."""
     inception: Inception | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -69,7 +69,7 @@ class Evaluator:
 
     @property
     def draws_at_random(self) -> bool:
-        return hasattr(self.model, "sample")
+        return self.model.family.guide.use == "sample"
 
     def uses_backbone(self, names: Sequence[str]) -> bool:
         return bool(set(self.need_features) & set(names))
@@ -83,6 +83,7 @@ class Evaluator:
         raise NotImplementedError
 
     def usual(self) -> Sequence[str]:
+        """The scores to measure if none is named."""
         return self.names()
 
     def begin(self) -> None:
@@ -92,6 +93,7 @@ class Evaluator:
         return [name for names in self.offers() for name in names]
 
     def chosen(self, wanted: Sequence[str]) -> list[str]:
+        """The scores that a user's list stands for. It may be empty, or hold "all"."""
         known = self.names()
         for name in wanted:
             if name not in (*known, "all"):
@@ -107,14 +109,14 @@ class Evaluator:
         return [name for name in known if name in (*wanted, *usual)]
 
     def measure(self, wanted: Sequence[str] = ()) -> Scores:
-        scores, names = Scores(), self.chosen(wanted)
-        self.wanted = names
+        self.wanted = self.chosen(wanted)
+        scores = Scores()
         self.begin()
         with torch.no_grad():
             for offered, measure in self.offers().items():
-                if set(offered) & set(names):
+                if set(offered) & set(self.wanted):
                     measure(scores)
-        return scores.only(names)
+        return scores.only(self.wanted)
 
 
 def evaluator_class(model: Any) -> type[Evaluator]:
@@ -135,6 +137,7 @@ def batches_of(data: Batches, most: int | None = None) -> Iterator[Batch]:
 
 
 def unit(images: Tensor) -> Tensor:
+    """From a batch's [-1, 1] to [0, 1]."""
     return ((images + 1) / 2).clamp(0, 1)
 
 

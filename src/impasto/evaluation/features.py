@@ -1,7 +1,6 @@
 """Feature vectors of pictures, from a pretrained network or from a user's own module."""
 
 import hashlib
-import inspect
 import os
 import re
 from contextlib import suppress
@@ -44,11 +43,12 @@ class Backbone:
     """
 
     def __init__(self, source: str | nn.Module, side: int | None, device: torch.device) -> None:
-        self._source, self._side, self._device = source, side, device
+        self._source = source
+        self._side = side
+        self._device = device
         self.name = source if isinstance(source, str) else type(source).__name__
-        self._is_users_module = not isinstance(source, str) or bool(
-            re.fullmatch(r"..+:[\w.]+", source)
-        )
+        names_a_class = re.fullmatch(r"..+:[\w.]+", self.name) is not None
+        self._is_users_module = isinstance(source, nn.Module) or names_a_class
         if not self._is_users_module:
             require_backbone_name(self.name)
 
@@ -62,9 +62,13 @@ class Backbone:
         with forked():
             reseed(torch.device("cpu"), "backbone")
             cls = catalog.import_class(self._source)
-            if not issubclass(cls, nn.Module) or not _takes_nothing(cls):
-                raise UserError(f"{self.name} must be a torch.nn.Module that needs no arguments.")
-            return cls().to(self._device)
+            refusal = UserError(f"{self.name} must be a torch.nn.Module that needs no arguments.")
+            if not issubclass(cls, nn.Module):
+                raise refusal
+            try:
+                return cls().to(self._device)
+            except TypeError as error:
+                raise refusal from error
 
     def side_for(self, images: Tensor) -> int | None:
         """The side that images are resized to. 224 would show no more of a small one than 112."""
@@ -73,13 +77,16 @@ class Backbone:
         return 112 if max(images.shape[2:]) <= 112 else 224
 
     def method(self, images: Tensor) -> dict[str, str]:
-        side, size = self.side_for(images), "{}x{}".format(*images.shape[2:])
+        """How the features of such images are made, to be kept with a score."""
+        side = self.side_for(images)
+        size = "{}x{}".format(*images.shape[2:])
         resizing = f"{size} to {side}x{side}, bicubic" if side else f"none, {size}"
         return {"backbone": self.name, "resizing": resizing}
 
     def __call__(self, images: Tensor) -> Tensor:
-        """uint8 (N, 3, H, W) -> (N, D), on the CPU."""
-        side, parts = self.side_for(images), images.split(batch_limit(_AT_ONCE))
+        """The features (N, D) of uint8 images (N, 3, H, W), on the CPU."""
+        side = self.side_for(images)
+        parts = images.split(batch_limit(_AT_ONCE))
         return torch.cat([self._batch(part, side) for part in with_progress(parts, "Features")])
 
     def cached(self, images: Tensor) -> Tensor:
@@ -103,7 +110,8 @@ class Backbone:
         return features
 
     def _batch(self, images: Tensor, side: int | None) -> Tensor:
-        x, network = images.to(self._device).float() / 255, self.network
+        network = self.network
+        x = images.to(self._device).float() / 255
         if side is not None:
             x = interpolate(x, (side, side), mode="bicubic", antialias=True).clamp(0, 1)
         with torch.no_grad(), evaluating(network):
@@ -128,11 +136,3 @@ class Backbone:
         names = (name for name, _ in self.network.named_parameters())
         has_class_token = any("cls_token" in name or "class_emb" in name for name in names)
         return states[:, 0] if has_class_token else states.mean(1)
-
-
-def _takes_nothing(cls: type) -> bool:
-    try:
-        inspect.signature(cls).bind()
-    except TypeError:
-        return False
-    return True

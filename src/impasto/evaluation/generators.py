@@ -1,6 +1,5 @@
 """Scores of models that draw new images."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -30,15 +29,17 @@ from impasto.evaluation.features import to_bytes
 from impasto.evaluation.inception import STANDARD, Reference
 from impasto.evaluation.scores import Scores
 
-_USUAL_SAMPLES, _NEIGHBOURS, _SHOWN = 500, 5, 10
+_USUAL_SAMPLES = 500
+_NEIGHBOURS = 5
+_SHOWN = 10
 _LEAST_RECALL = 0.05
 
 
 class Examples(NamedTuple):
     images: Tensor
     """uint8 RGB."""
-    asked: dict[str, Any]
-    """What to ask the model for, to get the like of each."""
+    conditions: dict[str, Any]
+    """Their labels or prompts, as options of the model's `sample`."""
 
 
 class GeneratorEvaluator(Evaluator):
@@ -60,12 +61,14 @@ class GeneratorEvaluator(Evaluator):
         offers: dict[tuple[str, ...], Measure] = {DISTANCES: self._distances}
         if self.inception is not None:
             offers[STANDARD] = self._standard
-        if self._is_asked and not {"label", "prompt"} & self.options.keys():
+        if self._is_conditional and not {"label", "prompt"} & self.options.keys():
             offers[(self._match_name,)] = self._match
-        return offers | ({("copies",): self._copies} if self.train else {})
+        if self.train:
+            offers[("copies",)] = self._copies
+        return offers
 
     @property
-    def _is_asked(self) -> bool:
+    def _is_conditional(self) -> bool:
         return bool(self.model.asks_for()) and self.model.spec.condition != "none"
 
     @property
@@ -76,22 +79,24 @@ class GeneratorEvaluator(Evaluator):
         for name in ("_drawn", "_drawn_features"):
             vars(self).pop(name, None)
 
-    def asked_for(self, batch: Batch) -> dict[str, Any]:
+    def conditions_of(self, *batches: Batch) -> dict[str, Any]:
+        """The labels or the prompts of these batches, as options of the model's `sample`."""
         spec = self.model.spec
-        if not self._is_asked:
+        if not self._is_conditional:
             return {}
         if spec.classes:
-            return {"label": [spec.classes[label] for label in batch["label"].tolist()]}
-        if spec.text and "text" in batch and not spec.text.word_width:
-            return {"prompt": list(batch["text"]["sentence"])}
-        return {"prompt": batch["caption"]}
+            labels = torch.cat([batch["label"] for batch in batches])
+            return {"label": [spec.classes[label] for label in labels.tolist()]}
+        if spec.text and "text" in batches[0] and not spec.text.word_width:
+            return {"prompt": torch.cat([batch["text"]["sentence"] for batch in batches])}
+        return {"prompt": [caption for batch in batches for caption in batch["caption"]]}
 
     def _examples(self, data: Batches) -> Examples:
-        images, asked = [], dict[str, Any]()
+        images, without_images = [], []
         for batch in batches_of(data, self.samples or _USUAL_SAMPLES):
             images.append(self.as_bytes(unit(batch["image"])))
-            asked = {key: asked.get(key, []) + rows for key, rows in self.asked_for(batch).items()}
-        return Examples(torch.cat(images), stacked(asked))
+            without_images.append({key: batch[key] for key in batch if key != "image"})
+        return Examples(torch.cat(images), self.conditions_of(*without_images))
 
     @cached_property
     def _real(self) -> Examples:
@@ -104,7 +109,7 @@ class GeneratorEvaluator(Evaluator):
     @cached_property
     def _drawn(self) -> Tensor:
         """Samples, for the classes or captions of the real images in turn."""
-        options = {"seed": self.seed, **self._real.asked, **self.options}
+        options = {"seed": self.seed, **self._real.conditions, **self.options}
         return drawn_as_bytes(self.model, self.samples, self.values, options)
 
     @cached_property
@@ -133,18 +138,18 @@ class GeneratorEvaluator(Evaluator):
     def _probe(self) -> tuple[Tensor, Tensor, Tensor]:
         """Features and targets to fit on, and the targets of the real images."""
         known = self._examples(self.train) if self.train else self._real
-        requests = (self.model.request(**examples.asked) for examples in (known, self._real))
+        requests = (self.model.request(**examples.conditions) for examples in (known, self._real))
         classes = len(self.model.spec.classes)
         fitted, real = (one_hot(r, classes) if classes else r["sentence"] for r in requests)
         return self.backbone.cached(known.images), fitted.double(), real.double()
 
     def _match(self, scores: Scores) -> None:
         """A linear map, fitted on real images, tells class or sentence from the features."""
-        features, fitted, wanted = self._probe
+        features, fitted, real_targets = self._probe
 
-        def share(found: Tensor) -> float:
-            targets = take_rows(wanted, range(len(found)))
-            predicted = ridge_predictions(features, fitted, found)
+        def share(queries: Tensor) -> float:
+            targets = take_rows(real_targets, range(len(queries)))
+            predicted = ridge_predictions(features, fitted, queries)
             if self.model.spec.classes:
                 classes = (predicted + fitted.mean(0)).argmax(1)
                 return float((classes == targets.argmax(1)).double().mean())
@@ -165,7 +170,8 @@ class GeneratorEvaluator(Evaluator):
         """
         assert self.train is not None
         small = _thumbnails(self._drawn)
-        distances, rows = torch.empty(len(small), 0), torch.empty(len(small), 0, dtype=torch.long)
+        distances = torch.empty(len(small), 0)
+        rows = torch.empty(len(small), 0, dtype=torch.long)
         for start in range(0, len(self.train), 256):
             indices = np.arange(start, min(start + 256, len(self.train)))
             known = self._training_images(indices)
@@ -196,14 +202,15 @@ def drawn_as_bytes(
     model: Any, count: int | None, values: Values | None, options: Mapping[str, Any]
 ) -> Tensor:
     """Samples of a `stretched` model as uint8 RGB, which takes a quarter of the memory."""
-    count, batches = count or _USUAL_SAMPLES, []
+    count = count or _USUAL_SAMPLES
+    batches = []
 
     def keep(images: Tensor) -> None:
         batches.append(to_bytes(shown(images, values)))
 
-    if "on_batch" in inspect.signature(model.sample).parameters:
+    if "on_batch" in model.family.declared("sample"):
         model.sample(count, on_batch=keep, **options)
-    else:  # a user's own model
+    else:
         keep(model.sample(count, **options))
     return torch.cat(batches)
 
@@ -222,10 +229,6 @@ def _lack_of_variety(recall: float, spread: float, real_spread: float) -> list[s
         f"Recall is {recall:.2f}: hardly any real image has a sample like it. The samples vary, "
         "but share a look that the data does not have. Train for longer."
     ]
-
-
-def stacked(asked: dict[str, Any]) -> dict[str, Any]:
-    return {k: torch.stack(v) if isinstance(v[0], Tensor) else v for k, v in asked.items()}
 
 
 def _thumbnails(images: Tensor) -> Tensor:

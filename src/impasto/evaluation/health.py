@@ -16,19 +16,21 @@ _WINDOW = 200
 
 def _recent(rows: Sequence[Row], key: str) -> list[Row]:
     """The rows with `key` that span the last `_WINDOW` steps, if the run is that old."""
-    found: list[Row] = []
+    recent: list[Row] = []
     for row in reversed(rows):
         if row.get(key) is not None:
-            found.append(row)
-            if row["step"] <= found[0]["step"] - _WINDOW:
-                return found
+            recent.append(row)
+            if row["step"] <= recent[0]["step"] - _WINDOW:
+                return recent
     return []
 
 
 def won_discriminator(rows: Sequence[Row]) -> dict[str, str]:
     """Warn if the discriminator's loss, which is about 1 when it guesses, has stayed near 0."""
     recent = _recent(rows, "discriminator/loss")
-    terms = (re.fullmatch(r"(discriminator/(?:\w+_)?)fake", key) for key in (*recent, {})[0])
+    if not recent:
+        return {}
+    terms = (re.fullmatch(r"(discriminator/(?:\w+_)?)fake", key) for key in recent[0])
     for name in (match[1] for match in terms if match):
         losses = [row[f"{name}real"] + row[f"{name}fake"] for row in recent[:-1]]
         if max(losses) < 0.05:
@@ -70,10 +72,13 @@ def with_variety(means: Mapping[str, Any], drawn: float) -> dict[str, float]:
     """The plain means, and `variety`: the spread `drawn`, as a share of that of `real`."""
     scores = {name: float(mean.mean()) for name, mean in means.items() if " " not in name}
     real = spread(means, "real")
-    return scores | ({"variety": drawn / real} if real > 0.01 else {})
+    if real > 0.01:
+        scores["variety"] = drawn / real
+    return scores
 
 
 def collapsed_modes(rows: Sequence[Row], remedy: str) -> dict[str, str]:
+    """Warn if the results have stayed far less varied than the data."""
     varieties = [row["validation/variety"] for row in _recent(rows, "validation/variety")]
     if varieties and max(varieties) < 0.1:
         return {
@@ -87,11 +92,13 @@ def collapsed_modes(rows: Sequence[Row], remedy: str) -> dict[str, str]:
 
 def overfitting(rows: Sequence[Row], score: str, remedy: str) -> dict[str, str]:
     """Warn if the held-out `score` has got worse, or has stalled far above the training loss."""
-    key, trained = f"validation/{score}", [r for r in rows if r.get("main/loss") is not None]
+    key = f"validation/{score}"
+    trained = [row for row in rows if row.get("main/loss") is not None]
     validated = [row for row in trained if row.get(key) is not None]
     if not validated:
         return {}
-    best, last = min(validated, key=lambda row: row[key]), validated[-1]
+    best = min(validated, key=lambda row: row[key])
+    last = validated[-1]
     is_worse = all(
         row[key] > 1.03 * best[key] and row["step"] > best["step"] for row in validated[-2:]
     )
@@ -112,8 +119,9 @@ def overfitting(rows: Sequence[Row], score: str, remedy: str) -> dict[str, str]:
 
 
 def _has_gap(trained: Sequence[Row], validated: Sequence[Row]) -> bool:
-    """The only sign of a model that had overfitted by its first validation.
+    """Whether the held-out loss is far above the training loss.
 
+    That is the only sign of a model that had overfitted by its first validation.
     Held-out data may simply be harder, and an averaged model lags. So the gap counts only after
     many epochs, if it is wide, and if the held-out loss is not falling fast.
     """

@@ -5,7 +5,6 @@ the splits are those of torch-fidelity (Obukhov et al. 2020), so the scores comp
 """
 
 import hashlib
-import pickle
 import zipfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -27,13 +26,15 @@ from impasto.storage.atomic import check_version, digest, written_aside
 
 STANDARD = ("fid", "kid", "inception_score")
 VERSION = 1
-_AT_ONCE, _ENOUGH = 32, 10_000
+_AT_ONCE = 32
+_ENOUGH = 10_000
 _MOST_BYTES = 2**31
 _URL = (
     "https://github.com/toshas/torch-fidelity/releases/download/v0.2.0/"
     "weights-inception-2015-12-05-6726825d.pth"
 )
-_SEED, _SUBSETS = 2020, 100
+_SEED = 2020
+_SUBSETS = 100
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,8 @@ class Inception:
     """Inception v3 with the weights of 2015: from a `file`, or else downloaded once."""
 
     def __init__(self, file: str | Path | None, device: torch.device) -> None:
-        self._file, self._device = file and Path(file).expanduser(), device
+        self._file = Path(file).expanduser() if file else None
+        self._device = device
 
     @cached_property
     def _state(self) -> tuple[dict[str, Tensor], bool]:
@@ -96,14 +98,7 @@ class Inception:
                 hashed = hashlib.file_digest(file, "sha256").hexdigest()
             is_standard = _URL.endswith(f"{hashed[:8]}.pth")
             return dict(torch.load(self._file, "cpu", weights_only=True)), is_standard
-        except (
-            OSError,
-            RuntimeError,
-            ValueError,
-            TypeError,
-            EOFError,
-            pickle.PickleError,
-        ) as error:
+        except Exception as error:  # downloads and damaged pickles raise errors of every kind
             reason = "it is no file of weights" if self._file and self._file.is_file() else error
             raise UserError(
                 f"Cannot get Inception's weights from {self._file or _URL}: {reason}. Download "
@@ -131,8 +126,8 @@ class Inception:
         parts = (part for batch in batches for part in batch.split(batch_limit(_AT_ONCE)))
         with torch.no_grad():
             outputs = (self.network.features_and_logits(part.to(self._device)) for part in parts)
-            found = [(features.cpu(), logits.cpu()) for features, logits in outputs]
-        features, logits = map(torch.cat, zip(*found, strict=True))
+            on_cpu = [(features.cpu(), logits.cpu()) for features, logits in outputs]
+        features, logits = map(torch.cat, zip(*on_cpu, strict=True))
         if len(features) < 2:
             raise UserError("A distance needs two or more images on each side. Give more.")
         return features, logits
@@ -153,19 +148,25 @@ class Inception:
     ) -> None:
         """Add those of `STANDARD` that are wanted."""
         self.require_fit(real, wanted)
-        (features, logits), is_standard = self(batches), self._state[1]
+        features, logits = self(batches)
+        _, is_standard = self._state
         weights = "weights of 2015-12-05" if is_standard else f"other weights, {self.identity}"
-        count, method = len(features), dict[str, Any](backbone=f"Inception v3, {weights}")
-        method["resizing"] = "to 299x299, bilinear as in TensorFlow 1"
+        count = len(features)
+        method: dict[str, Any] = {
+            "backbone": f"Inception v3, {weights}",
+            "resizing": "to 299x299, bilinear as in TensorFlow 1",
+        }
         if "inception_score" in wanted:
             splits = min(10, count // 2)
             mean, std = _inception_score(logits, splits)
             scores.add("inception_score", mean, count, **method, std=std, splits=splits)
-        method |= {} if real.features is None else {"real_samples": len(real.features)}
+        if real.features is not None:
+            method["real_samples"] = len(real.features)
         if "fid" in wanted:
             value = _frechet_distance(Reference.of(features, self.identity), real)
             scores.add("fid", value, count, **method)
-            if (fewest := min(count, method.get("real_samples", count))) < _ENOUGH:
+            fewest = min(count, method.get("real_samples", count))
+            if fewest < _ENOUGH:
                 scores.warnings.append(
                     f"The sample is small: FID from {fewest:,} images comes out too high. Papers "
                     "use 50,000 (-n), against all training images. kid has no such bias."
@@ -182,7 +183,7 @@ class Inception:
 
 
 def _frechet_distance(first: Reference, second: Reference) -> float:
-    """Between two Gaussians: |m1 - m2|^2 + tr(S1 + S2 - 2 (S1 S2)^(1/2))."""
+    """The distance of two Gaussians: |m1 - m2|^2 + tr(S1 + S2 - 2 (S1 S2)^(1/2))."""
     shift = first.mu.astype(float) - second.mu.astype(float)
     one, other = first.sigma.astype(float), second.sigma.astype(float)
     roots = np.emath.sqrt(np.linalg.eigvals(one @ other))
@@ -198,7 +199,8 @@ def _kernel_distance(first: Tensor, second: Tensor, size: int) -> tuple[float, f
     def mean_within(x: Tensor) -> Tensor:
         return kernel(x, x).fill_diagonal_(0).sum() / (size * (size - 1))
 
-    random, estimates = np.random.RandomState(_SEED), []
+    random = np.random.RandomState(_SEED)
+    estimates = []
     for _ in range(_SUBSETS):
         x, y = (rows[random.choice(len(rows), size, replace=False)] for rows in (first, second))
         estimates.append(float(mean_within(x) + mean_within(y) - 2 * kernel(x, y).mean()))

@@ -166,7 +166,8 @@ class InceptionNetwork(_Block):
         super().__init__(3, [_STEM])
         channels = self.out_channels
         for name, branches in _BLOCKS.items():
-            self.add_module(name, block := _Block(channels, branches))
+            block = _Block(channels, branches)
+            self.add_module(name, block)
             channels = block.out_channels
         self.fc = nn.Linear(WIDTH, _CLASSES)
 

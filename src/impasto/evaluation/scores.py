@@ -16,7 +16,8 @@ class Scores:
     sheets: dict[str, Sheet] = field(default_factory=dict)
 
     def add(self, name: str, value: Any, samples: int, **method: Any) -> None:
-        self.metrics[name], self.methods[name] = float(value), {"samples": samples, **method}
+        self.metrics[name] = float(value)
+        self.methods[name] = {"samples": samples, **method}
 
     def only(self, names: Sequence[str]) -> "Scores":
         metrics = {name: self.metrics[name] for name in names if name in self.metrics}

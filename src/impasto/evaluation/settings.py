@@ -8,8 +8,6 @@ from impasto.core.settings import Settings
 from impasto.engine.settings import Interval
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
-
-
 MOST_SCORED = 100_000
 
 

@@ -55,7 +55,7 @@ def entries_of_export(folder: Path) -> list[Path]:
 
 
 def _exported_names(folder: Path) -> set[str]:
-    """The files of the export in this folder. None, if its card is not one of ours."""
+    """The files of the export in this folder: an empty set, if its card is not one of ours."""
     try:
         card = (folder / CARD).read_text(encoding="utf-8")
         lines = (folder / SUMS).read_text(encoding="utf-8").splitlines()

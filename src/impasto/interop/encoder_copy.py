@@ -46,7 +46,7 @@ def copy_encoder(source: Path, folder: Path) -> str:
 
 
 def _copy_without_paths(file: Path, target: Path) -> None:
-    """transformers notes in its settings where they were loaded from, and never reads that."""
+    """Copy a JSON file without the full paths that transformers notes there and never reads."""
 
     def without_paths(table: dict[str, object]) -> dict[str, object]:
         return {key: value for key, value in table.items() if not is_absolute(value)}

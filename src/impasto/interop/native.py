@@ -32,16 +32,16 @@ def write(model: Model, folder: Path, *, source: Path, recipe: str, with_data: b
             copies[path] = f"./{copy(Path(path).expanduser(), folder)}"
         return copies[path]
 
-    if paths := main_paths(describe(model)):
-        _copy_main(describe(model), source, folder, paths)
-    description = with_paths(describe(model), copied) | {"recipe": recipe}
+    original = describe(model)
+    _copy_main(original, source, folder)
+    description = with_paths(original, copied) | {"recipe": recipe}
     if not with_data:
         _require_no_paths(description)
     write_text(folder / CONFIG, json.dumps(description, indent=2) + "\n")
     header = read_header(source / WEIGHTS) | {CONFIG_HASH: config_hash(folder / CONFIG)}
     write_tensors(folder / WEIGHTS, model.state_dict(), header)
     _copy_import_record(source, folder)
-    return _usage(model, names_code=bool(class_paths(describe(model))))
+    return _usage(model, names_code=bool(class_paths(original)))
 
 
 def _require_no_paths(description: dict[str, Any]) -> None:
@@ -57,7 +57,8 @@ def _require_no_paths(description: dict[str, Any]) -> None:
 
 def _copy_import_record(source: Path, folder: Path) -> None:
     """Copy what an imported model needs to be fine-tuned, without the user's names of files."""
-    if record := read_record(source):
+    record = read_record(source)
+    if record is not None:
         usual_names = {Path(pattern).name for format in formats() for pattern in format.files}
         is_on_the_hub = "/" in record.file
         file = record.file if is_on_the_hub or record.file in usual_names else ""
@@ -67,9 +68,13 @@ def _copy_import_record(source: Path, folder: Path) -> None:
         shutil.copyfile(source / HELPERS, folder / HELPERS)
 
 
-def _copy_main(description: dict[str, Any], source: Path, folder: Path, paths: list[str]) -> None:
+def _copy_main(description: dict[str, Any], source: Path, folder: Path) -> None:
     """Copy the classes of a script or a notebook: as the model has stored them, or as they are."""
-    if (stored := inside(source, model_code.FILE)).is_file():
+    paths = main_paths(description)
+    if not paths:
+        return
+    stored = inside(source, model_code.FILE)
+    if stored.is_file():
         (folder / CODE).mkdir(exist_ok=True)
         shutil.copyfile(stored, folder / model_code.FILE)
     else:
@@ -95,7 +100,8 @@ def _copy_code(file: Path, folder: Path) -> str:
 def _usage(model: Model, *, names_code: bool) -> str:
     """The card's section with a command and a program that use the folder."""
     command, call = model.family.guide.usage
-    command, load = command.format("MODEL"), '"MODEL"'
+    command = command.format("MODEL")
+    load = '"MODEL"'
     parts = ["With impasto installed, `MODEL` is this folder, or its name on the Hugging Face hub."]
     if names_code:
         parts.append("It names Python classes, which loading runs. Read them before you allow it.")

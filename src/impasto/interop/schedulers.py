@@ -17,7 +17,8 @@ _LIKE_DDPM = r"(DDPM|DDIM|PNDM|RePaint|DPMSolver|DEIS|UniPC|Euler|Heun|LMS|KDPM2
 
 def process_of(settings: dict[str, Any]) -> Tree:
     """The settings of `Ddpm`, but for its spacing, from those in a scheduler_config.json."""
-    if not re.fullmatch(_LIKE_DDPM, kind := str(settings.get("_class_name", "DDPMScheduler"))):
+    kind = str(settings.get("_class_name", "DDPMScheduler"))
+    if not re.fullmatch(_LIKE_DDPM, kind):
         raise Mismatch(f"its {kind} does not add noise as DDPM does")
     require(settings, _FIXED)
     old_x0 = {"prediction_type": "sample"} if settings.get("predict_epsilon") is False else {}
@@ -35,12 +36,12 @@ def require(settings: dict[str, Any], fixed: dict[str, Any]) -> None:
     """Refuse other values than these, for settings of which we have only one."""
     for key, value in fixed.items():
         if settings.get(key, value) != value:
-            found = str(settings[key])[:40]
-            raise Mismatch(f"it has {key}={found}, and only {value} is supported")
+            raise Mismatch(f"it has {key}={settings[key]!s:.40}, and only {value} is supported")
 
 
 def one_of(settings: dict[str, Any], key: str, choices: dict[str, str]) -> str:
     """Our value for one of their settings. The first of `choices` is their default."""
-    if (value := str(settings.get(key, next(iter(choices))))) not in choices:
+    value = str(settings.get(key, next(iter(choices))))
+    if value not in choices:
         raise Mismatch(f"it has {key}={value}, and only {', '.join(choices)} are supported")
     return choices[value]

@@ -24,11 +24,13 @@ class Checkpoint:
     """Another project's checkpoint file, with the files beside it and the user's options."""
 
     def __init__(self, path: Path, options: Mapping[str, Any] | None = None) -> None:
-        self.path, content = path, read_checkpoint(path)
+        self.path = path
+        content = read_checkpoint(path)
         self.content: Mapping[Any, Any] = content if isinstance(content, Mapping) else {}
         held = map(self.content.get, _STATE_DICT_KEYS)
         self.weights = StateDict.of(next((x for x in held if isinstance(x, Mapping)), self.content))
         self.unused = dict(options or {})
+        """The user's options that no importer has taken."""
         self.notes: list[str] = []
         """What was assumed, and what could not be carried."""
         if any(self.content.get(key) is not None for key in _OPTIMIZER_KEYS):
@@ -36,13 +38,15 @@ class Checkpoint:
 
     def part(self, key: str) -> StateDict:
         """One of several networks in the file."""
-        if not (weights := StateDict.of(self.content.get(key))):
+        weights = StateDict.of(self.content.get(key))
+        if not weights:
             raise Mismatch(f"it lacks the network {key}")
         return weights
 
     def counter(self, *keys: str) -> int | None:
-        found = (self.content.get(key) for key in keys)
-        return next((value for value in found if type(value) is int and value >= 0), None)
+        """A step or an epoch: the first of these entries that is a count."""
+        values = (self.content.get(key) for key in keys)
+        return next((value for value in values if type(value) is int and value >= 0), None)
 
     def number_in_name(self, pattern: str) -> int | None:
         match = re.search(pattern, self.path.stem)
@@ -58,7 +62,8 @@ class Checkpoint:
 
     def size(self, known: tuple[int, int] | None, *, usual: int) -> tuple[int, int]:
         """The size of the training images: from --size, else `known`, else the project's usual."""
-        if size := self.option("size", Size, known):
+        size = self.option("size", Size, known)
+        if size:
             return size
         self.notes.append(
             f"The size of its training images is not stored; {usual} is assumed (see --size)."

@@ -35,7 +35,7 @@ _IGNORED_CLASSES = (
 
 
 class _Placeholder:
-    """What each of those is unpickled as, so that none of them is imported or called."""
+    """What the `_IGNORED_CLASSES` are unpickled as, so that none is imported or called."""
 
     def __init__(self, *_: object) -> None:
         pass
@@ -57,10 +57,13 @@ def read_checkpoint(path: Path) -> Any:
         raise Unreadable(f"cannot be read: {error.strerror}") from error
     if start.startswith(b"version https://git-lfs"):
         raise Unreadable("is a Git LFS pointer, not the file itself (`git lfs pull` fetches that)")
-    is_zip, is_safetensors = start.startswith(b"PK"), start[8:9] == b"{"
+    if not start:
+        raise Unreadable("is empty")
+    is_zip = start.startswith(b"PK")
+    is_safetensors = start[8:9] == b"{"
     if not (is_zip or is_safetensors or start.startswith(b"\x80")):
         kind = "a web page" if start.lstrip().startswith(b"<") else "no PyTorch or safetensors file"
-        raise Unreadable(f"is {kind if start else 'empty'}")
+        raise Unreadable(f"is {kind}")
     try:
         if is_safetensors:
             return load_file(path)
@@ -95,7 +98,8 @@ def _explained(error: Exception) -> str:
                 f"has the format from before PyTorch 1.6, which PyTorch {torch.__version__} cannot "
                 "read safely. Import it once under PyTorch 2.13 or earlier"
             )
-        if named := re.search(r"GLOBAL (\S+)", str(error)):
+        named = re.search(r"GLOBAL (\S+)", str(error))
+        if named:
             return (
                 f"holds a pickled {named[1]}, and loading that would run its code. In the project "
                 "that wrote it, save the network's state_dict() alone"
@@ -136,16 +140,17 @@ def read_sidecar(path: Path) -> dict[str, Any]:
 
 def stored_size(settings: Mapping[str, Any], key: str) -> int | None:
     """A positive whole number from a sidecar file, if it has that key."""
-    if (value := settings.get(key)) is None:
+    value = settings.get(key)
+    if value is None:
         return None
     if not re.fullmatch(r"[1-9]\d{0,5}", str(value)):
         raise Mismatch(f"the settings beside it say {key}: {value}, which is no size")
     return int(value)
 
 
-def require_same_run(settings: Mapping[str, Any], found: Mapping[str, Any]) -> None:
+def require_same_run(settings: Mapping[str, Any], of_tensors: Mapping[str, Any]) -> None:
     """Refuse a sidecar file from another run: it would bring that run's heads or padding."""
-    for key, value in found.items():
+    for key, value in of_tensors.items():
         if settings.get(key, value) != value:
             raise Mismatch(
                 f"the settings beside it say {key}: {settings[key]}, where its tensors say "

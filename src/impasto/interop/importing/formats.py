@@ -39,8 +39,8 @@ class Format:
 
 
 def formats() -> list[Format]:
-    found = (f.resolve(module).FORMAT for f in catalog.families() for module in f.importers)
-    return sorted(found, key=lambda format: format.project.casefold())
+    declared = (f.resolve(module).FORMAT for f in catalog.families() for module in f.importers)
+    return sorted(declared, key=lambda format: format.project.casefold())
 
 
 def supported() -> str:
@@ -82,19 +82,21 @@ def locate(path: Path) -> Path:
         raise UserError(f"{path} does not exist. Name a file, a folder, or OWNER/NAME on the hub.")
     if not path.is_dir():
         return path
-    found = sorted({file for format in formats() if (file := _preferred(path, format))})
-    if len(found) > 1:
-        names = listed([str(file.relative_to(path)) for file in found])
+    preferred = (_preferred(path, format) for format in formats())
+    checkpoints = sorted({file for file in preferred if file})
+    if len(checkpoints) > 1:
+        names = listed([str(file.relative_to(path)) for file in checkpoints])
         raise UserError(f"{path} holds checkpoints of several projects: {names}. Name one.")
-    if found:
-        return found[0]
+    if checkpoints:
+        return checkpoints[0]
     if any((folder / "model.safetensors").is_file() for folder in (path, path / "model")):
         raise UserError(
             f"{path} holds a model.safetensors. If impasto wrote it, every command takes it as it "
             f"is. {supported()}"
         )
     held = sorted(file.name for file in path.iterdir())
-    if len(files := [name for name in held if name.endswith(_SUFFIXES)]) == 1:
+    files = [name for name in held if name.endswith(_SUFFIXES)]
+    if len(files) == 1:
         return path / files[0]
     raise UserError(
         f"{path} holds {listed(held, 6) or 'nothing'}, and no checkpoint by a known name. Name "
@@ -103,20 +105,24 @@ def locate(path: Path) -> Path:
 
 
 def _preferred(folder: Path, format: Format) -> Path | None:
+    """Of the files that the format wants most, the one with the highest number in its name."""
     for pattern in format.files:
-        if found := [file for file in folder.glob(pattern) if file.is_file()]:
-            return max(found, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), file.name))
+        files = [file for file in folder.glob(pattern) if file.is_file()]
+        if files:
+            return max(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), file.name))
     return None
 
 
 def detect(checkpoint: Checkpoint) -> Format:
     """The one format that recognises the file."""
-    path, known = checkpoint.path, formats()
-    if len(found := [format for format in known if format.recognises(checkpoint)]) > 1:
-        projects = " and of ".join(format.project for format in found)
+    path = checkpoint.path
+    known = formats()
+    matching = [format for format in known if format.recognises(checkpoint)]
+    if len(matching) > 1:
+        projects = " and of ".join(format.project for format in matching)
         raise UserError(f"{path} holds networks of {projects}. Save each in a file of its own.")
-    if found:
-        return found[0]
+    if matching:
+        return matching[0]
     names = list(checkpoint.weights) or list(map(str, checkpoint.content))
     inner = [name for entry in checkpoint.content.values() for name in StateDict.of(entry)]
     for pattern, what in (refusal for format in known for refusal in format.refused.items()):

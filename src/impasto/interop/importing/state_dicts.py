@@ -17,7 +17,7 @@ _SPECTRAL = {
     "weight_v": "parametrizations.weight.0.v",
 }
 # Ours that follow from the settings, or only count, and that a file therefore need not hold.
-_OWN = r"^pixels\.|^prompts\.|\.idle$|\.num_batches_tracked$"
+_NOT_STORED = r"^pixels\.|^prompts\.|\.idle$|\.num_batches_tracked$"
 
 
 class Mismatch(UserError):
@@ -52,7 +52,7 @@ class StateDict(dict[str, Tensor]):
     def numbers(self, pattern: str) -> list[int]:
         """In order, the numbers that stand at the # in the names that begin with `pattern`."""
         regex = re.compile(re.escape(pattern).replace(r"\#", r"(\d+)"))
-        return sorted({int(match[1]) for name in self if (match := regex.match(name))})
+        return sorted({int(match[1]) for match in map(regex.match, self) if match})
 
     def count(self, pattern: str) -> int:
         return len(self.numbers(pattern))
@@ -84,9 +84,11 @@ class KeyMap:
     """The prefix of all of our names."""
 
     def ours(self, name: str) -> str | None:
+        """Our name for one of their tensors, if `names` has a place for it."""
         parts = name.split(".")
         for length in range(len(parts), 0, -1):
-            if (start := self.names.get(".".join(parts[:length]))) is not None:
+            start = self.names.get(".".join(parts[:length]))
+            if start is not None:
                 rest = [_SPECTRAL.get(part, part) for part in parts[length:]]
                 return ".".join(filter(None, [self.into, start, *rest]))
         return None
@@ -94,20 +96,24 @@ class KeyMap:
 
 def remap(network: nn.Module, *key_maps: KeyMap) -> dict[str, Tensor]:
     """Their tensors as a state dict of `network`. None may be left over, and none missing."""
-    places, found, unexpected = network.state_dict(), {}, []
+    places = network.state_dict()
+    renamed = {}
+    unexpected = []
     for key_map in key_maps:
         for name, tensor in key_map.weights.items():
             if re.search(key_map.ignored, name):
                 continue
-            if (ours := key_map.ours(name)) is None or ours not in places:
+            ours = key_map.ours(name)
+            if ours is None or ours not in places:
                 unexpected.append(name)
             else:
-                found[ours] = _shaped(name, tensor, places[ours])
+                renamed[ours] = _shaped(name, tensor, places[ours])
     if unexpected:
         raise Mismatch(f"it holds {listed(unexpected, 3)}, for which that network has no place")
-    if missing := [name for name in places if name not in found and not re.search(_OWN, name)]:
+    missing = [name for name in places if name not in renamed and not re.search(_NOT_STORED, name)]
+    if missing:
         raise Mismatch(f"it lacks {listed([_theirs(name, key_maps) for name in missing], 3)}")
-    return found
+    return renamed
 
 
 def _shaped(name: str, tensor: Tensor, place: Tensor) -> Tensor:

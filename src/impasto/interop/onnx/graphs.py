@@ -80,6 +80,7 @@ def image_port(
 
 
 def in_words(values: Values | None) -> str:
+    """The range or the units of a graph's pictures, for their description."""
     if values is None:
         return "in [0, 1]"
     words = f"as {values.file.dtype} values"
@@ -93,12 +94,14 @@ def image_axes(shape: tuple[int, int, int], *, free: bool) -> tuple[int | str, .
 def condition_ports(spec: DataSpec) -> dict[str, Port]:
     """The inputs for a class label or a text, if the model takes one."""
     if spec.text is None:
-        meaning, fill = "a place in classes of onnx.json", partial(torch.randint, len(spec.classes))
-        return {"label": port(meaning, fill)} if spec.classes else {}
+        if not spec.classes:
+            return {}
+        fill = partial(torch.randint, len(spec.classes))
+        return {"label": port("a place in classes of onnx.json", fill)}
     ports = {"sentence": port("the text encoder's pooled vector", torch.randn, spec.text.width)}
-    if width := spec.text.word_width:
+    if spec.text.word_width:
         meaning = f"its last hidden states, for at most {spec.text.max_words} tokens"
-        ports["words"] = port(meaning, torch.randn, "words", width)
+        ports["words"] = port(meaning, torch.randn, "words", spec.text.word_width)
         ports["mask"] = port("true where words holds a token", alternating, "words")
     return ports
 
@@ -109,7 +112,7 @@ def alternating(shape: list[int]) -> Tensor:
 
 
 def to_pictures(images: Tensor, values: Values | None) -> Tensor:
-    """What a generator's network gives, as its methods give it."""
+    """From a network's [-1, 1] to the range or the units of the model's own methods."""
     return unstretched(restored(images, None), values)
 
 

@@ -11,9 +11,10 @@ _MOST_BYTES_IN_ONE_FILE = 2**31 - 2**26
 
 
 def write_loop(loop: Loop, path: Path, traced: Callable[[Graph], Any]) -> None:
-    """`traced` gives a graph as a `ModelProto`."""
+    """Write a loop as one file. `traced` gives one of its two graphs as a `ModelProto`."""
     onnx = require("onnx", extra="onnx", purpose="ONNX export")
-    helper, model = onnx.helper, traced(loop.step)
+    helper = onnx.helper
+    model = traced(loop.step)
     described = {value.name: value for value in model.graph.input}
     step = onnx.compose.add_prefix_graph(model.graph, "step/")
     finish = onnx.compose.add_prefix_graph(traced(loop.finish).graph, "finish/")
@@ -39,7 +40,8 @@ def write_loop(loop: Loop, path: Path, traced: Callable[[Graph], Any]) -> None:
         num_scan_inputs=len(scanned),
         scan_input_axes=[0, 1][: len(scanned)],
     )
-    ((result, about),), (last,) = loop.outputs.items(), finish.output
+    ((result, about),) = loop.outputs.items()
+    (last,) = finish.output
     whole = helper.make_graph(
         [scan, *finish.node, copied(last.name, result)],
         loop.name,

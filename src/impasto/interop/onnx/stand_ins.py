@@ -1,6 +1,7 @@
 """Traceable stand-ins for functions that are written for speed in a way no tracer can follow.
 
 They replace the real ones only while a graph is traced. The graph is checked against the real ones.
+Code that a graph runs takes its batch as `x.shape[0]`, since `len(x)` would fix it.
 """
 
 import sys
@@ -29,9 +30,6 @@ def traceable(model: nn.Module, stand_ins: StandIns) -> Iterator[None]:
     names |= {name for name in sys.modules if name.startswith("impasto.")} - {__name__}
     modules = [sys.modules[name] for name in names]
     with ExitStack() as undo:
-        for module in (module for module in modules if "len" not in vars(module)):
-            vars(module)["len"] = _symbolic_len
-            undo.callback(delattr, module, "len")
         for owner in (*modules, *classes):
             for name, value in list(vars(owner).items()):
                 if isinstance(value, FunctionType) and value in stand_ins:
@@ -40,23 +38,18 @@ def traceable(model: nn.Module, stand_ins: StandIns) -> Iterator[None]:
         yield
 
 
-def _symbolic_len(sized: Any) -> Any:
-    """The built-in `len` must give an int, which would fix the batch at the example's."""
-    return sized.shape[0] if isinstance(sized, Tensor) else len(sized)
-
-
 def round_up(side: int, multiple: int) -> int:
-    """To a multiple, without negative numbers, which ONNX divides towards zero."""
+    """Round up to a multiple, without negative numbers, which ONNX divides towards zero."""
     return (side + multiple - 1) // multiple * multiple
 
 
 def _highest_scoring(vectors: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """In one piece, and without NumPy."""
+    """`search.highest_scoring` in one piece, and without NumPy."""
     return torch.addmm(bias, vectors, weight.T).argmax(1)
 
 
 def _pad_to_multiple(images: Tensor, multiple: int, mode: str = "constant") -> Tensor:
-    """Without a branch, and in a form from which the tracer sees that the sides divide."""
+    """Pad without a branch, and so that the tracer sees that the sides divide."""
     rows, columns = (round_up(side, multiple) - side for side in images.shape[-2:])
     return functional.pad(images, (0, columns, 0, rows), mode)
 

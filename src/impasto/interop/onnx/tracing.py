@@ -17,7 +17,8 @@ OPSET = 18
 class _Traced(nn.Module):
     def __init__(self, model: nn.Module, graph: Graph) -> None:
         super().__init__()
-        self.model, self._graph = model, graph
+        self.model = model
+        self._graph = graph
 
     def forward(self, inputs: Sequence[Tensor]) -> Any:
         return self._graph.function(**dict(zip(self._graph.inputs, inputs, strict=True)))

@@ -23,7 +23,7 @@ with open("onnx.json") as file:
 x = random.standard_normal((batch, {shape}), np.float32)
 for here, there in zip(about["levels"], about["levels"][1:]):  # DDIM
     feed = {{name: np.full(batch, value, np.float32) for name, value in here.items()}}
-    feed |= {{"noisy": x{asked}}}
+    feed |= {{"noisy": x{feed}}}
 {denoise}
     noise = (x - here["alpha"] * clean) / here["sigma"]
     x = there["alpha"] * clean + there["sigma"] * noise
@@ -52,9 +52,9 @@ def tensor_tables(graphs: Mapping[str, Any]) -> str:
     parts = ["Axes with a name are free. `onnx.json` says all this for programs."]
     for file, graph in graphs.items():
         rows = [
-            (f"{way[:-4]}: {name}", p["type"], ", ".join(map(str, p["shape"])), p["meaning"])
-            for way in ("inputs", "outputs")
-            for name, p in graph[way].items()
+            (f"{way}: {name}", p["type"], ", ".join(map(str, p["shape"])), p["meaning"])
+            for way in ("in", "out")
+            for name, p in graph[f"{way}puts"].items()
         ]
         checked = f"At two sizes, onnxruntime differed from PyTorch by {graph['difference']:.1g}."
         parts += [f"### {file}", table(("Tensor", "Type", "Shape", "Meaning"), rows), checked]
@@ -75,21 +75,22 @@ def program(graph: Graph, ports: Mapping[str, Any], spec: DataSpec, loop: Sampli
             return f"{name} = random.standard_normal({size}, np.float32)\n"
         return f'{name} = np.{"ones" if kind == "bool" else "zeros"}({size}, "{kind}")  # yours\n'
 
-    set_by_loop, denoise = {"noisy", "time", "alpha", "sigma"}, _PLAIN
+    set_by_loop = {"noisy", "time", "alpha", "sigma"}
+    denoise = _PLAIN
     if loop is not None and "guidance" in loop.settings:
         set_by_loop.add("withheld")
         denoise = _GUIDED
     names = [name for name in ports if name not in set_by_loop]
     start = _START.format(file=f"{graph.name}.onnx") + "".join(map(placeholder, names))
-    asked = [f'"{name}": {name}' for name in names]
+    feed = [f'"{name}": {name}' for name in names]
     if loop is None:
-        call = f"result = session.run(None, {{{', '.join(asked)}}})[0]"
+        call = f"result = session.run(None, {{{', '.join(feed)}}})[0]"
         return start.removeprefix("import json\n\n") + call
     if "clip" in loop.settings:
         denoise += _CLIP
     return start + _LOOP.format(
         shape=shape("noisy").removeprefix("batch, "),
-        asked="".join(f", {entry}" for entry in asked),
+        feed="".join(f", {entry}" for entry in feed),
         denoise=denoise,
         result=loop.result,
     )

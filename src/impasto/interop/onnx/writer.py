@@ -51,7 +51,8 @@ def write_graphs(
     free, fixed = (list(graphs_of(model, is_free)) for is_free in (True, False))
     for package in ("onnx", "onnxscript", "onnxruntime"):
         require(package, extra="onnx", purpose="ONNX export")
-    graphs, stand_ins = {}, {**SHARED, **(stand_ins or {})}
+    stand_ins = {**SHARED, **(stand_ins or {})}
+    graphs = {}
     for graph, fixed_size in zip(free, fixed, strict=True):
         path = folder / f"{graph.name}.onnx"
         try:
@@ -93,47 +94,57 @@ def _axes(graph: Graph) -> list[tuple[int | str, ...]]:
 
 def _write_graph(model: Model, graph: Graph, path: Path, stand_ins: StandIns) -> dict[str, Any]:
     """Trace a graph at one size, and check it at two others. Returns its entry in onnx.json."""
-    height, width = model.spec.height, model.spec.width
-    trials = [Sizes(1, height, width, 1), Sizes(3, height + 13, width + 22, 7)]
-    if not any(isinstance(axis, str) for axis in _axes(graph)[0][2:]):
-        trials[1] = trials[1]._replace(height=height, width=width)
-        traced = Sizes(2, height, width, 5)
-    else:
-        # Odd, so that padding is traced rather than skipped; and no grid is a single position,
-        # which the tracer would take to hold for ever.
-        traced = Sizes(2, 2 * max(height, 256) + 1, 2 * max(width, 256) + 515, 5)
+    traced, trials = _sizes_for(graph, model.spec.height, model.spec.width)
 
     def program_of(part: Graph) -> Any:
         example = list(_example(part, traced).values())
         with traceable(model, stand_ins):
             return trace(model, part, example)
 
-    runtime = require("onnxruntime", extra="onnx", purpose="ONNX export")
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
-    difference = 0.0
     try:
         if isinstance(graph, Loop):
             write_loop(graph, path, lambda part: program_of(part).model_proto)
         else:
             program_of(graph).save(path)
-        session = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        for sizes in trials:
-            inputs = _example(graph, sizes)
-            with torch.no_grad():
-                result = graph.function(**inputs)
-            ours = [result] if isinstance(result, Tensor) else result
-            theirs = session.run(None, {name: x.numpy() for name, x in inputs.items()})
-            for one, other in zip(ours, map(torch.from_numpy, theirs), strict=True):
-                difference = max(difference, _difference(one, other, isinstance(graph, Loop)))
+        entry = _checked(graph, path, trials)
     except OSError:
         raise
     except Exception as error:  # the tracer, the translator and the runtime have their own kinds
         raise _GraphError(
-            f"{path.name} cannot be made to agree with the model: {_cause(error)}. "
-            "--format impasto holds any model."
+            f"{path.name} cannot be made to agree with the model: {_cause(error)}. In a network "
+            "of your own, write x.shape[0] for len(x). --format impasto holds any model."
         ) from error
-    notice(f"{path.name} agrees with the model at two sizes, to {difference:.1g}.")
+    notice(f"{path.name} agrees with the model at two sizes, to {entry['difference']:.1g}.")
+    return entry
+
+
+def _sizes_for(graph: Graph, height: int, width: int) -> tuple[Sizes, list[Sizes]]:
+    """The sizes at which to trace a graph, and those at which to check it."""
+    usual = Sizes(1, height, width, 1)
+    if not any(isinstance(axis, str) for axis in _axes(graph)[0][2:]):
+        return Sizes(2, height, width, 5), [usual, Sizes(3, height, width, 7)]
+    # Odd, so that padding is traced rather than skipped; and no grid is a single position, which
+    # the tracer would take to hold for ever.
+    traced = Sizes(2, 2 * max(height, 256) + 1, 2 * max(width, 256) + 515, 5)
+    return traced, [usual, Sizes(3, height + 13, width + 22, 7)]
+
+
+def _checked(graph: Graph, path: Path, trials: Iterable[Sizes]) -> dict[str, Any]:
+    """Compare the file in onnxruntime with the graph's function, and describe it for onnx.json."""
+    runtime = require("onnxruntime", extra="onnx", purpose="ONNX export")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = 4
+    session = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    difference = 0.0
+    for sizes in trials:
+        inputs = _example(graph, sizes)
+        with torch.no_grad():
+            result = graph.function(**inputs)
+        ours = [result] if isinstance(result, Tensor) else result
+        theirs = session.run(None, {name: x.numpy() for name, x in inputs.items()})
+        for one, other in zip(ours, map(torch.from_numpy, theirs), strict=True):
+            difference = max(difference, _difference(one, other, isinstance(graph, Loop)))
     return {
         "inputs": _describe(graph.inputs, inputs.values()),
         "outputs": _describe(graph.outputs, ours),
@@ -152,19 +163,21 @@ def _example(graph: Graph, sizes: Sizes) -> dict[str, Tensor]:
         return {name: port.example(sizes) for name, port in graph.inputs.items() if port.example}
 
 
-def _difference(ours: Tensor, theirs: Tensor, is_sampled: bool = False) -> float:
+def _difference(ours: Tensor, theirs: Tensor, is_sampled: bool) -> float:
     """The largest difference, relative where values pass 1; of tokens, the share that differs.
 
     Of samples it is the median, as rounding grows over the steps, and may tip a token.
     """
     if ours.shape != theirs.shape:
         raise ValueError(f"it gives {tuple(theirs.shape)} in place of {tuple(ours.shape)}")
+    limit = _TOLERANCE
     if is_sampled:
-        difference, limit = (ours - theirs).abs().median(), _TOLERANCE
+        difference = (ours - theirs).abs().median()
     elif ours.is_floating_point():
-        difference, limit = (ours - theirs).abs().max() / ours.abs().max().clamp(min=1), _TOLERANCE
+        difference = (ours - theirs).abs().max() / ours.abs().max().clamp(min=1)
     else:
-        difference, limit = (ours != theirs).float().mean(), max(_TIPPED_TOKENS, 1 / ours.numel())
+        difference = (ours != theirs).float().mean()
+        limit = max(_TIPPED_TOKENS, 1 / ours.numel())
     if not difference <= limit:
         raise ValueError(f"onnxruntime's result differs by {difference:.2g}")
     return float(difference)

@@ -9,7 +9,8 @@ from impasto.models.lora.pipeline_files import library
 Layers = Literal["attention", "all"]
 
 _PROJECTIONS = (".to_q", ".to_k", ".to_v", ".to_out.0")
-_PEFT, _STORED = ".default.weight", ".weight"
+_PEFT = ".default.weight"
+_STORED = ".weight"
 
 
 def adapt(unet: nn.Module, rank: int, layers: Layers) -> None:
@@ -44,7 +45,8 @@ def _keep_the_adapter(_: nn.Module, state: dict[str, Tensor], prefix: str, *__: 
 
 def _add_the_base(unet: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
     for name, weight in unet.named_parameters():
+        stored = prefix + name.removesuffix(_PEFT) + _STORED
         if not name.endswith(_PEFT):
             state[prefix + name] = weight
-        elif (stored := prefix + name.removesuffix(_PEFT) + _STORED) in state:
+        elif stored in state:
             state[prefix + name] = state.pop(stored)

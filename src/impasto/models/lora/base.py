@@ -13,7 +13,7 @@ import torch
 
 from impasto.core.errors import UserError, listed
 from impasto.core.seeds import forked
-from impasto.core.settings import Tree, validate
+from impasto.core.settings import validate
 from impasto.interop import schedulers
 from impasto.interop.importing.state_dicts import Mismatch
 from impasto.models.lora.pipeline_files import PipelineFiles, fetch_settings, library
@@ -46,9 +46,8 @@ def located(name: str, fingerprint: str | None = None) -> str:
     path = Path(name).expanduser()
     if path.is_dir():
         return str(path.resolve())
-    if (
-        path.is_file()
-    ):  # it may be a link into a cache, whose target has neither suffix nor settings
+    # A file may be a link into a cache, whose target has neither suffix nor settings.
+    if path.is_file():
         return str(path.parent.resolve() / path.name)
     return recall("base", name, fingerprint) or name
 
@@ -60,53 +59,78 @@ class Base:
         self, name: str, revision: str | None = None, prediction: str | None = None
     ) -> None:
         """`prediction` is what its U-Net predicts, in place of what its files say."""
-        self.name, self._on_the_cpu = name, dict[str, Any]()
+        self.name = name
         self.revision: str | None = None
         """Its commit, if it is from the hub."""
-        path, file, repository = Path(name).expanduser(), None, None
+        self._on_the_cpu: dict[str, Any] = {}
         with self._reading():
-            if path.is_dir():
-                self.folder = path
-            elif path.is_file():
-                file = SingleFile(path, prediction)
-                self.folder, prediction = file.settings, file.prediction
-            elif path.suffix not in (".safetensors", ".ckpt") and (remote := hub_name(name)):
-                repository = remote[0]
-                self.folder = fetch_settings(repository, revision or remote[1])
-                self.revision = self.folder.name
-            else:
-                raise FileNotFoundError("there is no such folder or file")
-            self.classes = _networks_in(read_json(self.folder / "model_index.json"))
-            places = {part: self._place(part) for part in self.classes}
-            self.files = file or PipelineFiles(self.folder, places, repository)
-            unet, vae = self.settings("unet"), self.settings("vae")
+            self._open(revision, prediction)
+            if isinstance(self.files, SingleFile):
+                prediction = self.files.prediction
             scheduler = self.settings("scheduler", "scheduler_config.json")
             process = schedulers.process_of(scheduler)
-            self.process = validate(
-                Ddpm, process | {"prediction": prediction or process["prediction"]}
-            )
+            if prediction is not None:
+                process["prediction"] = prediction
+            self.process = validate(Ddpm, process)
+
+            unet, vae = self.settings("unet"), self.settings("vae")
             self.clips = bool(scheduler.get("clip_sample", True)) and not vae
             self.channels: int = vae.get("in_channels", 3) if vae else unet["in_channels"]
             self.latent_channels: int = vae.get("latent_channels", 4) if vae else self.channels
-            schedulers.require(vae, _PLAIN_VAE)
-            ends = dict.fromkeys(("in_channels", "out_channels"), self.latent_channels)
-            schedulers.require(unet, _PLAIN_UNET | ends)
-            schedulers.require(unet, {"addition_embed_type": "text_time" if self.is_xl else None})
-            for part in (part for part in self.classes if part.startswith("text")):
-                words = self._place(part.replace("text_encoder", "tokenizer"))
-                if not any((words / f"{stem}.json").exists() for stem in ("vocab", "tokenizer")):
-                    raise Mismatch(f"its {words.name} has no vocabulary")
-            # Pixels from one latent to the next; and from one of the U-Net's coarsest to the next.
-            self.stride: int = 2 ** (len(vae.get("block_out_channels", "1")) - 1)
+            self._require_supported()
+            self.stride: int = 2 ** (len(vae.get("block_out_channels", [64])) - 1)
+            """Pixels from one latent to the next."""
             self.step: int = self.stride * 2 ** (len(unet["block_out_channels"]) - 1)
-            size = unet["sample_size"]
-            rows, columns = (size, size) if isinstance(size, int) else size
-            self.size: tuple[int, int] = self.stride * rows, self.stride * columns
-            if file is not None and file.size is not None:
-                self.size = file.size
+            """Pixels from one position of the U-Net's coarsest grid to the next."""
+            self.size = self._usual_size()
+
+    def _open(self, revision: str | None, prediction: str | None) -> None:
+        """Find the `folder` of its settings, the `classes` of its networks, and their `files`."""
+        path = Path(self.name).expanduser()
+        remote = None if path.suffix in (".safetensors", ".ckpt") else hub_name(self.name)
+        single_file = repository = None
+        if path.is_dir():
+            self.folder = path
+        elif path.is_file():
+            single_file = SingleFile(path, prediction)
+            self.folder = single_file.settings
+        elif remote:
+            repository, branch = remote
+            self.folder = fetch_settings(repository, revision or branch)
+            self.revision = self.folder.name
+        else:
+            raise FileNotFoundError("there is no such folder or file")
+        self.classes = _networks_in(self.folder)
+        places = {part: self._place(part) for part in self.classes}
+        self.files = single_file or PipelineFiles(self.folder, places, repository)
+
+    def _require_supported(self) -> None:
+        schedulers.require(self.settings("vae"), _PLAIN_VAE)
+        unet = {
+            "in_channels": self.latent_channels,
+            "out_channels": self.latent_channels,
+            "addition_embed_type": "text_time" if self.is_xl else None,
+        }
+        schedulers.require(self.settings("unet"), _PLAIN_UNET | unet)
+        for part in self.text_encoders:
+            words = self._place(part.replace("text_encoder", "tokenizer"))
+            if not any((words / f"{stem}.json").exists() for stem in ("vocab", "tokenizer")):
+                raise Mismatch(f"its {words.name} has no vocabulary")
+
+    def _usual_size(self) -> tuple[int, int]:
+        """The height and the width of the pictures that it was trained on."""
+        if isinstance(self.files, SingleFile) and self.files.size is not None:
+            return self.files.size
+        size = self.settings("unet")["sample_size"]
+        rows, columns = (size, size) if isinstance(size, int) else size
+        return self.stride * rows, self.stride * columns
 
     def __deepcopy__(self, _: object) -> Self:
         return self
+
+    @property
+    def text_encoders(self) -> list[str]:
+        return [part for part in self.classes if part.startswith("text_encoder")]
 
     @property
     def reads_text(self) -> bool:
@@ -182,7 +206,8 @@ class Base:
 
     def tokenizer(self, part: str) -> Any:
         """The tokenizer of the text encoder `part`."""
-        package, name = library("transformers"), part.replace("text_encoder", "tokenizer")
+        package = library("transformers")
+        name = part.replace("text_encoder", "tokenizer")
         if name not in self._on_the_cpu:
             with self._reading(), quietly(package.logging):
                 self._on_the_cpu[name] = package.CLIPTokenizer.from_pretrained(self._place(name))
@@ -193,16 +218,18 @@ class Base:
         is_flat = not self.reads_text and not any((self.folder / part).glob("*config.json"))
         return self.folder if is_flat else self.folder / part
 
-    def settings(self, part: str, file: str = "config.json") -> Tree:
+    def settings(self, part: str, file: str = "config.json") -> dict[str, Any]:
         """The settings of one of its parts. They are empty for a network that it does not have."""
         if part in _NETWORKS and part not in self.classes:
             return {}
-        if (found := read_json(self._place(part) / file)) is None:
+        settings = read_json(self._place(part) / file)
+        if settings is None:
             raise Mismatch(f"its {part} has no {file}")
-        return dict(found)
+        return dict(settings)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
+        """Turn any failure to read the base into a message that names it."""
         try:
             yield
         except Mismatch as error:
@@ -220,8 +247,9 @@ class Base:
             ) from error
 
 
-def _networks_in(index: Tree | None) -> dict[str, str]:
-    """The class of each network that model_index.json lists."""
+def _networks_in(folder: Path) -> dict[str, str]:
+    """The class of each network that a pipeline's model_index.json lists."""
+    index = read_json(folder / "model_index.json")
     if index is None:
         raise Mismatch("it has no model_index.json")
     parts = {k: v[1] for k, v in index.items() if isinstance(v, list) and v[1] and k not in _UNUSED}

@@ -2,14 +2,14 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from impasto.core.batches import Batches, Indices, Seeds
@@ -17,7 +17,7 @@ from impasto.core.notices import notice
 from impasto.core.progress import with_progress
 from impasto.data.images.buckets import Shaped
 from impasto.data.pixels.ragged import Ragged, table_of
-from impasto.models.lora.encoders import BasePrompts, VaeCodec
+from impasto.models.lora.encoders import BasePrompts, VaeCodec, as_text
 from impasto.storage.atomic import written_aside
 from impasto.storage.cache import build_once
 
@@ -33,8 +33,9 @@ class Encoded(Batches):
     def __init__(
         self, pictures: Shaped, codec: VaeCodec, prompts: BasePrompts, *, trains: bool
     ) -> None:
-        self.pictures, self.width = pictures, codec.shape[0]
-        self.views = 1 + (trains and pictures.images.settings.flip)
+        self.pictures = pictures
+        self.width = codec.shape[0]
+        self.views = 2 if trains and pictures.images.settings.flip else 1
         self.prompt = prompts.texts(None)[0]
         captions = (text for texts in pictures.captions or [[self.prompt]] for text in texts)
         self.texts = {text: row for row, text in enumerate(dict.fromkeys(captions))}
@@ -44,13 +45,14 @@ class Encoded(Batches):
                 (*maker, self.views, pictures.images.rows.tolist()),
                 self._latents(codec, prompts.place.device),
             ),
-            self._built((*maker, *self.texts), self._vectors(prompts)),
+            self._built((*maker, "in pieces", *self.texts), self._vectors(prompts)),
         )
         _ = self._files  # now, so that the run outlives them
 
     def _built(self, request: object, arrays: Iterable[Tensor]) -> Path:
         """A `Ragged` file of arrays (H, W, C). Under the pixels' own key, it expires with them."""
-        key, pixels = hashlib.sha256(ascii(request).encode()).hexdigest(), self.pictures.images.path
+        key = hashlib.sha256(ascii(request).encode()).hexdigest()
+        pixels = self.pictures.images.path
         path = pixels.with_suffix(f".{key[:32]}.encoded")
 
         def build() -> None:
@@ -91,7 +93,8 @@ class Encoded(Batches):
         return self.pictures.order(seed, positions)
 
     def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
-        (latents, vectors), (flips, captions) = self._files, self.pictures.choices(indices, seeds)
+        latents, vectors = self._files
+        flips, captions = self.pictures.choices(indices, seeds)
         captions = captions or [self.prompt] * len(indices)
         shapes: dict[tuple[int, ...], dict[int, NDArray[Any]]] = {}
         for row, (index, flip) in enumerate(zip(indices, flips, strict=True)):
@@ -99,15 +102,13 @@ class Encoded(Batches):
             views = array.transpose(2, 0, 1).reshape(self.views, 2, self.width, *array.shape[:2])
             shapes.setdefault(array.shape, {})[row] = views[int(flip) % self.views]
         groups = [
-            {"rows": torch.tensor(list(group)), "moments": _stacked(list(group.values()))}
+            {"rows": torch.tensor(list(group)), "moments": _tensor(list(group.values()))}
             for group in shapes.values()
         ]
         rows = [2 * self.texts[caption] for caption in captions]
-        sentences = _stacked([vectors[row][0, :, 0] for row in rows])
-        text = {
-            "sentence": sentences,
-            "words": _stacked([vectors[row + 1][:, :, 0] for row in rows]),
-        }
+        text = as_text(
+            [(_tensor(vectors[row][0, :, 0]), _tensor(vectors[row + 1][:, :, 0])) for row in rows]
+        )
         origins = _origins(self.pictures, indices)
         return {"groups": groups, "text": text, "caption": captions, "origins": origins}
 
@@ -116,8 +117,10 @@ class Blank(Batches):
     """Batches of the form of `Encoded`'s, but of zeros: a dry run has no encoders to fill them."""
 
     def __init__(self, pictures: Shaped, codec: VaeCodec) -> None:
-        base, self.pictures, self.shape = codec.base, pictures, codec.shape
-        first, last = base.settings("text_encoder"), base.settings("text_encoder_2")
+        self.pictures = pictures
+        self.shape = codec.shape
+        first = codec.base.settings("text_encoder")
+        last = codec.base.settings("text_encoder_2")
         self.sentence_width = last["projection_dim"] if last else first["hidden_size"]
         width = first["hidden_size"] + last.get("hidden_size", 0)
         self.words_shape = first["max_position_embeddings"], width
@@ -153,5 +156,5 @@ def _origins(pictures: Shaped, indices: Indices) -> Tensor:
     return torch.tensor(rows, dtype=torch.float32)
 
 
-def _stacked(arrays: Sequence[NDArray[Any]]) -> Tensor:
-    return torch.from_numpy(np.ascontiguousarray(np.stack(arrays), np.float32))
+def _tensor(arrays: ArrayLike) -> Tensor:
+    return torch.from_numpy(np.array(arrays, np.float32, order="C"))

@@ -1,15 +1,17 @@
 """The base's autoencoder as a codec, and its text encoders as the reader of prompts."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d
+from torch.nn.utils.rnn import pad_sequence
 
-from impasto.core.errors import UserError, listed
-from impasto.core.notices import warn
+from impasto.core.errors import UserError
 from impasto.core.specs import DataSpec, TextSpec
 from impasto.core.text import NO_DEFAULT_PROMPT, Prompt, Prompts, Text
 from impasto.inference.codec import Codec
@@ -19,7 +21,7 @@ _REMEMBERED = 64
 
 
 class VaeCodec(Codec):
-    """It takes one picture at a time, in float32: Stable Diffusion XL's overflows in float16."""
+    """The base's autoencoder, on one picture at a time. XL's would overflow in float16."""
 
     def __init__(self, spec: DataSpec, base: Base) -> None:
         super().__init__(spec)
@@ -52,16 +54,18 @@ class BasePrompts(Prompts):
 
     def __init__(self, spec: TextSpec, base: Base) -> None:
         super().__init__(spec)
-        self.base, self._known = base, dict[str, tuple[Tensor, Tensor]]()
+        self.base = base
+        self._known: dict[str, tuple[Tensor, Tensor]] = {}
         self.register_buffer("place", torch.empty(0), persistent=False)
 
     def use(self, name: str) -> None:
         raise UserError("An adapter reads text with its base's encoders. Name that base: --base.")
 
     def forward(self, prompt: Prompt) -> Text:
-        if hasattr(prompt, "shape"):
+        if isinstance(prompt, Tensor | np.ndarray):
             raise UserError("This model attends to words, so it needs a prompt, not its vector.")
-        if not (texts := self.texts(prompt)):
+        texts = self.texts(prompt)
+        if not texts:
             raise UserError(NO_DEFAULT_PROMPT)
         return self._stacked(texts)
 
@@ -74,31 +78,62 @@ class BasePrompts(Prompts):
 
     def _stacked(self, texts: Sequence[str]) -> Text:
         new = [text for text in dict.fromkeys(texts) if text not in self._known]
-        found = self._known | dict(zip(new, self.encoded(new) if new else (), strict=True))
-        self._known = dict(list(found.items())[-_REMEMBERED:])
-        sentences, words = zip(*(found[text] for text in texts), strict=True)
-        return {"sentence": torch.stack(sentences), "words": torch.stack(words)}
+        vectors = dict(self._known)
+        if new:
+            vectors.update(zip(new, self.encoded(new), strict=True))
+        self._known = dict(list(vectors.items())[-_REMEMBERED:])
+        return as_text([vectors[text] for text in texts])
 
     def encoded(self, texts: Sequence[str]) -> Iterator[tuple[Tensor, Tensor]]:
-        """Each text's pooled vector (D,) and word vectors (T, D'), on the CPU."""
-        base, device = self.base, self.place.device
-        parts = [part for part in base.classes if part.startswith("text_encoder")]
-        tokenizers = [base.tokenizer(part) for part in parts]
+        """Each text's pooled vector (D,) and word vectors (T, D'), on the CPU.
+
+        A text that is too long for the encoders is read in pieces, as A1111 and ComfyUI do. Their
+        word vectors are joined, and the first piece gives the pooled vector.
+        """
+        base = self.base
+        device = self.place.device
+        tokenizers = [base.tokenizer(part) for part in base.text_encoders]
         with ExitStack() as stack:
-            encoders = [stack.enter_context(base.visiting(part, device)) for part in parts]
-            most = min(tokenizers[0].model_max_length, encoders[0].config.max_position_embeddings)
-            if long := [t for t in texts if len(tokenizers[0](t, verbose=False).input_ids) > most]:
-                cut = listed([f"{text[:40]}..." for text in long], 2)
-                warn(f"the base reads only the first {most - 2} tokens of a text, which cuts {cut}")
-            form = {"padding": "max_length", "max_length": most, "truncation": True}
+            encoders = [stack.enter_context(base.visiting(p, device)) for p in base.text_encoders]
+            length = min(tokenizers[0].model_max_length, encoders[0].config.max_position_embeddings)
             for text in texts:
-                ids = (split(text, **form, return_tensors="pt").input_ids for split in tokenizers)
+                pieces = _in_pieces(text, tokenizers, length)
                 outputs = [
                     encoder(tokens.to(device), output_hidden_states=True)
-                    for encoder, tokens in zip(encoders, ids, strict=True)
+                    for encoder, tokens in zip(encoders, pieces, strict=True)
                 ]
                 if base.is_xl:  # it takes the last layer but one, of both encoders
+                    pooled = outputs[1].text_embeds
                     words = torch.cat([output.hidden_states[-2] for output in outputs], 2)
-                    yield outputs[1].text_embeds[0].cpu(), words[0].cpu()
                 else:
-                    yield outputs[0].pooler_output[0].cpu(), outputs[0].last_hidden_state[0].cpu()
+                    pooled = outputs[0].pooler_output
+                    words = outputs[0].last_hidden_state
+                yield pooled[0].cpu(), words.flatten(0, 1).cpu()
+
+
+def as_text(vectors: Sequence[tuple[Tensor, Tensor]]) -> Text:
+    """A batch of pooled and word vectors. It has a mask only if its texts differ in length."""
+    sentences, words = map(list, zip(*vectors, strict=True))
+    text: Text = {"sentence": torch.stack(sentences), "words": pad_sequence(words, True)}
+    lengths = torch.tensor([len(row) for row in words])
+    if lengths.min() < lengths.max():
+        text["mask"] = torch.arange(int(lengths.max())) < lengths[:, None]
+    return text
+
+
+def _in_pieces(text: str, tokenizers: Sequence[Any], length: int) -> list[Tensor]:
+    """For each tokenizer, the text as (pieces, length): each with a start, an end and padding."""
+    room = length - 2
+    all_ids = [
+        split(text, add_special_tokens=False, verbose=False).input_ids for split in tokenizers
+    ]
+    count = max(1, math.ceil(max(map(len, all_ids)) / room))
+    results = []
+    for tokenizer, ids in zip(tokenizers, all_ids, strict=True):
+        pieces = torch.full((count, length), tokenizer.pad_token_id)
+        for number, piece in enumerate(pieces):
+            words = ids[number * room : (number + 1) * room]
+            tokens = [tokenizer.bos_token_id, *words, tokenizer.eos_token_id]
+            piece[: len(tokens)] = torch.tensor(tokens)
+        results.append(pieces)
+    return results

@@ -12,9 +12,10 @@ from impasto.interop.schedulers import PREDICTIONS
 from impasto.models.lora.model import Lora
 from impasto.models.lora.pipeline_files import library
 from impasto.models.lora.single_file import SingleFile
-from impasto.nn.frozen import quietly, read_json
+from impasto.nn.frozen import quietly
 
-_FOR_DIFFUSERS, _FOR_COMFYUI = "pytorch_lora_weights.safetensors", "lora.safetensors"
+_FOR_DIFFUSERS = "pytorch_lora_weights.safetensors"
+_FOR_COMFYUI = "lora.safetensors"
 
 
 def for_diffusers(model: Lora, folder: Path) -> str:
@@ -22,14 +23,16 @@ def for_diffusers(model: Lora, folder: Path) -> str:
     if not model.base.reads_text:
         return _as_a_pipeline(model, folder)
     _save(model, model.state_dict(), folder / _FOR_DIFFUSERS)
-    loader, method, base = "DiffusionPipeline", "from_pretrained", _literal(model.config.base)
-    if isinstance(model.base.files, SingleFile):
+    base = _literal(model.config.base)
+    is_single_file = isinstance(model.base.files, SingleFile)
+    if is_single_file:
         loader = "StableDiffusionXLPipeline" if model.base.is_xl else "StableDiffusionPipeline"
-        method = "from_single_file"
-    elif model.config.revision:
-        base += f", revision={model.config.revision!r}"
-    lines = [f"pipeline = {loader}.{method}({base})"]
-    if model.config.prediction or method == "from_single_file":
+        lines = [f"pipeline = {loader}.from_single_file({base})"]
+    else:
+        loader = "DiffusionPipeline"
+        revision = f", revision={model.config.revision!r}" if model.config.revision else ""
+        lines = [f"pipeline = {loader}.from_pretrained({base}{revision})"]
+    if model.config.prediction or is_single_file:
         names = {ours: theirs for theirs, ours in PREDICTIONS.items()}
         prediction = names[model.base.process.prediction]
         lines.append(f"pipeline.scheduler.register_to_config(prediction_type={prediction!r})")
@@ -69,12 +72,13 @@ def for_comfyui(model: Lora, folder: Path) -> str:
 
 def _as_a_pipeline(model: Lora, folder: Path) -> str:
     """A DDPM pipeline cannot load adapters, so it is written whole, with the adapter merged."""
-    diffusers, base = library("diffusers"), model.base
+    diffusers = library("diffusers")
+    base = model.base
     unet = base.load("unet")
     for name, layer in model.unet.named_modules():
-        if hasattr(layer, "lora_A"):
+        if isinstance(layer, library("peft.tuners.lora").LoraLayer):
             unet.get_submodule(name).weight += layer.get_delta_weight("default")
-    settings = read_json(next(iter(sorted(base.folder.glob("**/scheduler_config.json")))))
+    settings = base.settings("scheduler", "scheduler_config.json")
     with quietly(diffusers.logging):
         scheduler = diffusers.DDIMScheduler.from_config(settings)
         unet.register_to_config(_name_or_path="")
@@ -95,7 +99,8 @@ def _save(model: Lora, weights: dict[str, torch.Tensor], path: Path) -> None:
 
 def _metadata(model: Lora) -> dict[str, str]:
     """The base and the trigger, under the keys of kohya's scripts, by which A1111 lists a file."""
-    base, rank = model.base, str(model.config.rank)
+    base = model.base
+    rank = str(model.config.rank)
     is_v = base.process.prediction == "v"
     # Stable Diffusion 2 brought linear projections, and XL kept them.
     is_v2 = not base.is_xl and bool(base.settings("unet").get("use_linear_projection"))
@@ -115,7 +120,8 @@ def _metadata(model: Lora) -> dict[str, str]:
         "ss_network_alpha": rank,
         "ss_resolution": str((model.spec.width, model.spec.height)),
     }
-    if prompts := _prompts(model):
+    prompts = _prompts(model)
+    if prompts:
         metadata["ss_tag_frequency"] = json.dumps({"pictures": dict.fromkeys(prompts, 1)})
     if len(prompts) == 1:
         metadata["modelspec.trigger_phrase"] = prompts[0]

@@ -1,11 +1,8 @@
 """A pretrained pipeline with an adapter. Its files hold the adapter, and name the base."""
 
 import copy
-import inspect
 import math
-from collections.abc import Callable
 from contextlib import nullcontext
-from functools import wraps
 from typing import Annotated, Any, Literal, Self
 
 import torch
@@ -14,7 +11,7 @@ from torch import Tensor
 
 from impasto.core.condition import Condition
 from impasto.core.errors import UserError
-from impasto.core.model import Conditioning
+from impasto.core.model import Conditioning, Pictures
 from impasto.core.nested import count_rows, take_rows, to_device
 from impasto.core.settings import Settings, default, validate
 from impasto.core.specs import DataSpec, TextSpec
@@ -22,6 +19,7 @@ from impasto.data.pixels.ragged import bucket_of
 from impasto.data.pixels.settings import DataSettings
 from impasto.inference.codec import Codec
 from impasto.inference.denoising_model import DenoisingModel, Sampling
+from impasto.inference.steering import USUAL_COUNT
 from impasto.models.lora import LoraFamily
 from impasto.models.lora.adapter import Layers, adapt
 from impasto.models.lora.base import Base, located
@@ -46,28 +44,12 @@ class Adapter(Settings):
     sampling: Sampling = default({})
 
 
-def _with(*names: str) -> Callable[[Callable[..., Tensor]], Any]:
-    """Add `size`, `lora_scale` or both to the options of a method."""
-
-    def decorate(method: Callable[..., Tensor]) -> Any:
-        @wraps(method)
-        def call(self: "Lora", *args: Any, **options: Any) -> Tensor:
-            added = {name: options.pop(name) for name in names if name in options}
-            with self._scaled(added.get("lora_scale")):
-                view = self._sized(added.get("size"), options.get("image"))
-                return method(view, *args, **options)
-
-        signature = inspect.signature(method)
-        more = (inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY, default=None) for n in names)
-        parameters = [*signature.parameters.values(), *more]
-        vars(call)["__signature__"] = signature.replace(parameters=parameters)
-        return call
-
-    return decorate
-
-
 class Lora(DenoisingModel):
-    """`sample` and `walk` also take a `size`; and they and `inpaint` a `lora_scale`."""
+    """A diffusers pipeline with an adapter.
+
+    Its methods take the options of `DenoisingModel`'s. They add `lora_scale`, at 0 of which the
+    base draws alone; and `size`, such as 768 or "512x768".
+    """
 
     class Config(Adapter):
         base: str
@@ -87,7 +69,8 @@ class Lora(DenoisingModel):
         base.require(config.fingerprint, config.revision)
         pinned = {"base": base.name, "revision": base.revision, "fingerprint": base.fingerprint}
         super().__init__(config.model_copy(update=pinned), spec)
-        self.base, self.process = base, base.process
+        self.base = base
+        self.process = base.process
         self.unet = base.load("unet", _DTYPES[config.precision])
         adapt(self.unet, config.rank, config.layers)
         if base.reads_text:
@@ -96,12 +79,39 @@ class Lora(DenoisingModel):
             )
             self.prompts = BasePrompts(text, base)
         self.codec = self._codec()
-        self.levels()
+        self.levels()  # these two refuse settings that cannot be sampled with
         self.guidance_scale(None)
 
-    sample = _with("size", "lora_scale")(DenoisingModel.sample)
-    walk = _with("size", "lora_scale")(DenoisingModel.walk)
-    inpaint = _with("lora_scale")(DenoisingModel.inpaint)
+    def asks_for(self) -> Literal["prompt"] | None:
+        return "prompt" if self.prompts else None
+
+    def sample(
+        self,
+        n: int = USUAL_COUNT,
+        *,
+        size: int | str | None = None,
+        lora_scale: float | None = None,
+        **options: Any,
+    ) -> Tensor:
+        with self._scaled(lora_scale):
+            return DenoisingModel.sample(self._sized(size, options.get("image")), n, **options)
+
+    def walk(
+        self,
+        frames: int = 16,
+        *,
+        size: int | str | None = None,
+        lora_scale: float | None = None,
+        **options: Any,
+    ) -> Tensor:
+        with self._scaled(lora_scale):
+            return DenoisingModel.walk(self._sized(size, options.get("image")), frames, **options)
+
+    def inpaint(
+        self, images: Pictures, mask: Pictures, *, lora_scale: float | None = None, **options: Any
+    ) -> Tensor:
+        with self._scaled(lora_scale):
+            return super().inpaint(images, mask, **options)
 
     def predict(
         self, noisy: Tensor, time: Tensor, condition: Condition, origins: Tensor | None = None
@@ -111,9 +121,12 @@ class Lora(DenoisingModel):
         Stable Diffusion XL also reads `origins` (B, 4): each picture's height and width in its
         file, and the top and left of its crop. By default they are whole pictures of this size.
         """
-        dtype, inputs = self.unet.conv_in.weight.dtype, dict[str, Any]()
+        dtype = self.unet.conv_in.weight.dtype
+        inputs: dict[str, Any] = {}
         if condition.sequence is not None:
             inputs["encoder_hidden_states"] = condition.sequence.to(dtype)
+        if condition.mask is not None:
+            inputs["encoder_attention_mask"] = condition.mask
         if self.base.is_xl and condition.vector is not None:
             sides = [torch.full_like(time, side * self.base.stride) for side in noisy.shape[2:]]
             size = torch.stack(sides, 1)
@@ -143,13 +156,15 @@ class Lora(DenoisingModel):
     def blank_request(self) -> Conditioning:
         return None if self.prompts is None else self.prompts.nothing()
 
-    def condition(self, given: Any) -> Condition:
-        return Condition() if given is None else Condition(given["sentence"], given["words"])
+    def condition(self, conditioning: Any) -> Condition:
+        if conditioning is None:
+            return Condition()
+        return Condition(conditioning["sentence"], conditioning["words"], conditioning.get("mask"))
 
-    def no_condition(self, given: Conditioning) -> Condition:
+    def no_condition(self, conditioning: Conditioning) -> Condition:
         if self.prompts is None:
             return Condition()
-        nothing = take_rows(self.prompts.nothing(), range(count_rows(given)))
+        nothing = take_rows(self.prompts.nothing(), range(count_rows(conditioning)))
         return self.condition(to_device(nothing, self.device))
 
     def guidance_scale(self, guidance: float | None) -> float:
@@ -173,8 +188,8 @@ class Lora(DenoisingModel):
     def _sized(self, size: Any, image: Any) -> Self:
         """A view of this model that draws at another size; by default in the shape of `image`."""
         if size is None and image is not None and self.base.reads_text:
-            first = self.pictures(image[0] if isinstance(image, list | tuple) and image else image)
-            size = self.working_size(first.shape[2], first.shape[3])
+            first = image[0] if isinstance(image, list | tuple) and image else image
+            size = self.working_size(*self.pictures(first).shape[2:])
         if size in (None, "auto"):
             return self
         height, width = map(int, validate(DataSettings, {"size": size}).size)

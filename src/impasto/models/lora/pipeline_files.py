@@ -17,7 +17,8 @@ from impasto.interop.importing.state_dicts import Mismatch
 from impasto.storage.cache import file_hash
 from impasto.storage.hub import refuse_if_denied
 
-_FULL, _HALF = "", ".fp16"
+_FULL = ""
+_HALF = ".fp16"
 
 
 def library(name: str) -> Any:
@@ -49,7 +50,9 @@ class PipelineFiles:
     """
 
     def __init__(self, root: Path, places: Mapping[str, Path], repository: str | None) -> None:
-        self._root, self._places, self._repository = root, places, repository
+        self._root = root
+        self._places = places
+        self._repository = repository
         self._chosen: dict[str, list[Path]] = {}
 
     def fingerprint(self) -> str:
@@ -93,7 +96,8 @@ class PipelineFiles:
 
     def _variants(self, part: str) -> list[list[Path]]:
         """A network's files in each precision that is on this machine, the preferred first."""
-        variants = [files for kind in (_FULL, _HALF) if (files := self._present(part, kind))]
+        present = (self._present(part, precision) for precision in (_FULL, _HALF))
+        variants = [files for files in present if files]
         if self._repository:
             if not variants:
                 notice(f"Fetching the {part} of {self._repository}. It is kept for later.")
@@ -108,8 +112,8 @@ class PipelineFiles:
 
     def _present(self, part: str, precision: str) -> list[Path]:
         """A network's one file or all its shards; or nothing, if a download of them broke off."""
-        found = (self._places[part].glob(pattern) for pattern in _patterns(part, precision))
-        files = sorted(file for file in itertools.chain(*found) if file.is_file())
+        matches = (self._places[part].glob(pattern) for pattern in _patterns(part, precision))
+        files = sorted(file for file in itertools.chain(*matches) if file.is_file())
         shards = re.search(r"-of-(\d+)", files[0].name) if files else None
         return [] if shards and len(files) < int(shards[1]) else files
 

@@ -23,7 +23,8 @@ from impasto.models.lora.model import Adapter, Lora
 from impasto.models.lora.sizing import Commit, LoraChoices
 from impasto.storage.hub import is_dry_run
 
-_PREVIEWS, _PREVIEW_STEPS = 4, 15
+_PREVIEWS = 4
+_PREVIEW_STEPS = 15
 
 
 class LoraRecipe(Recipe):
@@ -125,11 +126,14 @@ class LoraRecipe(Recipe):
             noise = step.noise.normal(*model.shape)
             return self._error(batch["image"], noise, levels, None, None)
         # Every shape has at most the area of the model's own, and takes what it needs of a row.
-        normals, errors = step.noise.normal(2, torch.Size(model.shape).numel()), []
+        normals = step.noise.normal(2, torch.Size(model.shape).numel())
+        errors = []
         for group in batch["groups"]:
-            rows, (mean, spread) = group["rows"], group["moments"].unbind(1)
+            rows = group["rows"]
+            mean, spread = group["moments"].unbind(1)
             drawn = normals[rows, :, : mean[0].numel()].unflatten(2, mean.shape[1:])
-            latents, noise = mean + spread * drawn[:, 0], drawn[:, 1]
+            latents = mean + spread * drawn[:, 0]
+            noise = drawn[:, 1]
             text = {name: vectors[rows] for name, vectors in batch["text"].items()}
             origins = batch["origins"][rows]
             errors.append(self._error(latents, noise, levels[:, rows], text, origins))
@@ -138,7 +142,9 @@ class LoraRecipe(Recipe):
     def _error(
         self, clean: Tensor, noise: Tensor, levels: Tensor, text: Any, origins: Tensor | None
     ) -> Tensor:
-        model, (alpha, sigma) = self.model, levels[1:, :, None, None, None]
+        """The error of each example at its `levels` (3, B): a time, an alpha and a sigma."""
+        model = self.model
+        alpha, sigma = levels[1:, :, None, None, None]
         noisy = alpha * clean + sigma * noise
         output = model.predict(noisy, levels[0], model.condition(text), origins)
         return (output - model.process.target(clean, noise, alpha, sigma)).square().mean((1, 2, 3))
@@ -169,5 +175,6 @@ def _located(name: str | None) -> str:
 
 
 def _require_the_same_base(recipe: Any, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    if (stored := state.get(f"{prefix}fingerprint")) is not None:
+    stored = state.get(f"{prefix}fingerprint")
+    if stored is not None:
         recipe.model.base.require(bytes(stored.tolist()).hex())

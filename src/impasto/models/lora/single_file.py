@@ -33,7 +33,8 @@ class SingleFile:
             raise Mismatch("it is no .safetensors file, and other formats could run code")
         self._path = path
         with safe_open(path, framework="pt") as file:
-            metadata, names = file.metadata() or {}, file.keys()
+            metadata = file.metadata() or {}
+            names = file.keys()
             outline = {n: torch.empty(file.get_slice(n).get_shape(), device="meta") for n in names}
         for network, prefixes in _PREFIXES.items():
             if not any(name.startswith(prefixes) for name in outline):
@@ -60,7 +61,8 @@ class SingleFile:
         """Its networks were found when it was opened."""
 
     def load(self, part: str, cls: Any, dtype: torch.dtype) -> Any:
-        diffusers, index = library("diffusers"), read_json(self.settings / "model_index.json")
+        diffusers = library("diffusers")
+        index = read_json(self.settings / "model_index.json")
         is_xl = "text_encoder_2" in index
         kind = diffusers.StableDiffusionXLPipeline if is_xl else diffusers.StableDiffusionPipeline
         # Left out, as the settings could name any package for them.
@@ -73,7 +75,8 @@ class SingleFile:
                 str(self._path), config=str(self.settings), torch_dtype=dtype, **others
             )
         network = getattr(pipeline, part)
-        if missing := [name for name, weight in network.named_parameters() if weight.is_meta]:
+        missing = [name for name, weight in network.named_parameters() if weight.is_meta]
+        if missing:
             raise Mismatch(f"its {part} lacks {listed(missing, 2)}")
         return network
 

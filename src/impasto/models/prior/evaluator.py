@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy
 from impasto.core.errors import UserError
 from impasto.core.nested import to_device
 from impasto.evaluation.evaluator import Measure, batches_of, unit
-from impasto.evaluation.generators import GeneratorEvaluator, stacked
+from impasto.evaluation.generators import GeneratorEvaluator
 from impasto.evaluation.scores import Scores
 
 
@@ -30,7 +30,7 @@ class PriorEvaluator(GeneratorEvaluator):
         nats, tokens_seen = dict.fromkeys(numbers, 0.0), dict.fromkeys(numbers, 0)
         for batch in batches_of(self.held_out, self.samples):
             tokens = to_device(model.tokenizer.encode(unit(batch["image"])), model.device)
-            given = to_device(model.request(**stacked(self.asked_for(batch))), model.device)
+            given = to_device(model.request(**self.conditions_of(batch)), model.device)
             vectors = [model.tokenizer.embed(tokens[n], n) for n in range(1, len(tokens))]
             count += len(tokens[0])
             for n in numbers:

@@ -40,7 +40,8 @@ def test_the_declared_options_are_those_taken_and_every_declared_part_exists(fam
         function = family.resolve(family.commands[command])
         named = set(keywords_of(function))
         for model in models:
-            named.update(keywords_of(getattr(model, command)))
+            methods = (vars(cls)[command] for cls in model.__mro__ if command in vars(cls))
+            named.update(*map(keywords_of, methods))
         declared = family.declared(command)
         passed = {about.reads[0] if about.reads else n for n, (_, about) in declared.items()}
         assert passed - {"input"} <= named

@@ -53,6 +53,7 @@ def test_the_distances_agree_with_torchmetrics_and_prdc():
     assert distributions.coverage(other, one[:70]) == pytest.approx(expected["recall"])
 
 
+@pytest.mark.slow
 def test_psnr_and_ssim_agree_with_torchmetrics():
     from torchmetrics.functional import image
 
@@ -120,7 +121,9 @@ def test_a_hub_backbone_gives_what_transformers_does(tmp_path):
     network = transformers.Dinov2Model(transformers.Dinov2Config(**sizes)).eval()
     network.save_pretrained(tmp_path)
     images = (255 * random(2, 3, 112, 112)).byte()
-    mean, spread = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, :, None, None]
+    settings = {"image_mean": [0.5, 0.4, 0.3], "image_std": [0.2, 0.3, 0.25]}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings))
+    mean, spread = torch.tensor(list(settings.values()))[:, :, None, None]
     backbone = Backbone(str(tmp_path), None, torch.device("cpu"))
     torch.testing.assert_close(
         backbone(images), network((images / 255 - mean) / spread).pooler_output
@@ -153,7 +156,7 @@ def test_a_generator_is_seen_to_match_its_class_or_to_copy(noisy, kind, accuracy
 
     data, run = noisy
 
-    def sample(_, n, *, seed, label):
+    def sample(_, n, *, seed, label, on_batch):
         names = [{"red": "blue", "blue": "red"}[k] if kind == "mixed up" else k for k in label]
         known = {
             k: read(data / ("train" if kind == "mirrored" else "test") / k) / 255
@@ -162,7 +165,7 @@ def test_a_generator_is_seen_to_match_its_class_or_to_copy(noisy, kind, accuracy
         drawn = [
             known[k].mean(0) if kind == "mean" else known[k][i % 12] for i, k in enumerate(names)
         ]
-        return torch.stack(drawn).flip(3)
+        on_batch(torch.stack(drawn).flip(3))
 
     with mock.patch.object(Gan, "sample", sample):
         result = impasto.evaluate(run, data, backbone=Pixels())
@@ -215,9 +218,9 @@ def test_a_generator_is_seen_to_match_its_captions(captioned, tmp_path, swaps):
         for path in captioned.glob("*.txt")
     }
 
-    def sample(_, n, *, seed, prompt):
+    def sample(_, n, *, seed, prompt, on_batch):
         drawn = torch.stack([pictures[text] for text in prompt]).permute(0, 3, 1, 2) / 255
-        return drawn.roll(int(swaps), 1)
+        on_batch(drawn.roll(int(swaps), 1))
 
     with mock.patch.object(Gan, "sample", sample):
         result = impasto.evaluate(run, captioned, metrics="caption_match", backbone=Pixels())
@@ -260,6 +263,7 @@ def test_a_translator_is_scored_on_pairs_or_by_its_distance_to_the_domain(tmp_pa
             "metrics"
         ]
         assert [metrics["l1"], metrics["psnr"]] == pytest.approx([0.2, -20 * math.log10(0.2)], 1e-4)
+    assert "l1" not in impasto.evaluate(run, tmp_path / "data", backbone=Pixels())["metrics"]
     for path in (tmp_path / "data").glob("*/B/*"):
         path.rename(path.with_stem(f"other{path.stem}"))
     for index in range(3):  # each of A twice
@@ -272,7 +276,7 @@ def test_a_translator_is_scored_on_pairs_or_by_its_distance_to_the_domain(tmp_pa
 
 
 def test_music_is_scored_beside_the_real(songs, tmp_path):
-    result = impasto.evaluate(train_tiny("music", songs, tmp_path), songs)
+    result = impasto.evaluate(train_tiny("music", songs, tmp_path, {"train.steps": 1}), songs)
     assert result["methods"]["onsets_in_chord"]["of_real_music"] == 1
     assert result["methods"]["cells_on"]["of_real_music"] == pytest.approx(4 / 48)
     assert all(0 <= value <= 1 for value in result["metrics"].values())
@@ -318,6 +322,7 @@ def test_a_score_chooses_a_gans_best_model_and_changes_no_bit(noisy, tmp_path, c
     assert impasto.info(run)["best"]["step"] == 14
 
 
+@pytest.mark.slow(but=["diffusion+latent", "munit", "*VaeRecipe"])
 @pytest.mark.parametrize("name", ["prior+text", "diffusion+latent", "vqgan", "munit", "music", VAE])
 def test_every_family_is_scored_in_training(name, shapes, captioned, tokenizer, tmp_path):
     own = {"metrics": "all", "samples": 4} | (
@@ -366,8 +371,8 @@ def test_a_low_recall_is_told_as_a_collapse_or_as_a_shared_flaw(trained, tmp_pat
         Image.fromarray((255 * image).byte().permute(1, 2, 0).numpy()).save(folder / f"{index}.png")
     drawn = change(flat(random(100, 3, seed=1)))
 
-    def sample(_, n, *, label, seed):
-        return drawn
+    def sample(_, n, *, label, seed, on_batch):
+        on_batch(drawn)
 
     with mock.patch("impasto.models.gan.model.Gan.sample", sample):
         backbone = torch.nn.AdaptiveAvgPool2d(1)

@@ -78,6 +78,19 @@ class TestVariations:
         assert (share[:, :3].min(), round(float(share[:, 5:].max()), 2)) == (1, 0)
 
 
+def test_a_transparent_animation_keeps_the_alpha_of_each_frame(model, coder, tmp_path):
+    frames = np.full((2, 8, 8, 4), 255, np.uint8)
+    frames[0, :3, :, 3] = frames[1, :, :2, 3] = 0
+    first, second = map(Image.fromarray, frames)
+    first.save(file := tmp_path / "moving.png", save_all=True, append_images=[second])
+    mask = mask_of((8, 8), tmp_path / "mask.png", slice(6, 8), slice(6, 8))
+    (rebuilt,) = impasto.reconstruct(coder, file, out=tmp_path / "a")
+    (redone,) = impasto.inpaint(model, file, mask=mask, out=tmp_path / "b", **QUICKLY)
+    varied = impasto.sample(model, image=file, n=2, out=tmp_path / "c")
+    for result in (tifffile.imread(rebuilt), tifffile.imread(redone), list(map(pixels, varied))):
+        assert np.array_equal(np.array(result)[..., 3], frames[..., 3])
+
+
 @pytest.mark.parametrize("background", ["white", "black"])
 def test_lifting_a_picture_off_its_background_leaves_no_fringe(background):
     colours, alpha = torch.rand(1, 3, 4, 4), 0.1 + 0.9 * torch.rand(1, 1, 4, 4)

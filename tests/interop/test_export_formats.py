@@ -1,18 +1,20 @@
 """What the exporters of all families share. Each family tests its own."""
 
 import re
+import traceback
 from contextlib import suppress
 from unittest import mock
 
 import pytest
 import torch
-from support.exports import assert_stand_ins_agree
+from support.exports import assert_stand_ins_agree, onnx_of
 from support.places import VAE
 from support.tiny import train_tiny
 from torch import nn
 
 import impasto
-from impasto.interop.onnx import stand_ins
+from impasto.interop.onnx import stand_ins, writer
+from impasto.interop.onnx.graphs import Loop, Sizes
 from impasto.nn import blocks
 
 
@@ -41,3 +43,34 @@ def test_the_real_functions_return_even_after_a_failure():
         assert blocks.pad_to_multiple is not before["pad_to_multiple"]
         raise ZeroDivisionError
     assert vars(blocks) == before
+
+
+GRAPHS = ["pix2pix", "cut", "ugatit", "munit", "gan+text", "gan+critic", "diffusion+text"]
+GRAPHS += ["diffusion+augmented", "dvae", "vqvae", "vqgan", "music", "music+attention"]
+
+
+@pytest.mark.slow(but=["munit", "diffusion+text"])
+@pytest.mark.parametrize("name", GRAPHS)
+def test_no_graph_asks_len_for_its_batch(request, monkeypatch, name):
+    """`len` gives a plain int, which would fix the batch. This finds the line without tracing."""
+    batch, places = 11, set()
+
+    def length(tensor):
+        if tensor.shape[0] % batch == 0:
+            places.add(str(traceback.extract_stack()[-2]))
+        return tensor.shape[0]
+
+    def run(model, graph, path, replaced):
+        sizes = Sizes(batch, model.spec.height, model.spec.width, 5)
+        for part in (graph.step, graph.finish) if isinstance(graph, Loop) else (graph,):
+            inputs = writer._example(part, sizes)
+            with stand_ins.traceable(model, replaced), monkeypatch.context() as patch:
+                patch.setattr(torch.Tensor, "__len__", length)
+                part.function(**inputs)
+
+    monkeypatch.setattr(writer, "require", mock.Mock())
+    monkeypatch.setattr(writer, "_write_graph", run)
+    monkeypatch.setattr(writer, "tensor_tables", mock.Mock(side_effect=ZeroDivisionError))
+    with pytest.raises(ZeroDivisionError):
+        onnx_of(request, name)
+    assert not places

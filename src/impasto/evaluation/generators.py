@@ -12,6 +12,7 @@ from torch.nn.functional import adaptive_avg_pool2d, normalize, one_hot
 from impasto.core.batches import Batches
 from impasto.core.copies import MOST_COPIES, copying
 from impasto.core.measurements import Values
+from impasto.core.model_options import options_of
 from impasto.core.nested import take_rows
 from impasto.core.phases import Batch
 from impasto.core.recipe_monitoring import Sheet
@@ -208,7 +209,7 @@ def drawn_as_bytes(
     def keep(images: Tensor) -> None:
         batches.append(to_bytes(shown(images, values)))
 
-    if "on_batch" in model.family.declared("sample"):
+    if "on_batch" in options_of("sample", model):
         model.sample(count, on_batch=keep, **options)
     else:
         keep(model.sample(count, **options))

@@ -30,6 +30,7 @@ from impasto.models.lora.recipe import LoraRecipe
 from impasto.storage.model_folder import save_model
 
 SIZES = {"wide": (40, 160), "tall": (90, 30), "square": (20, 20)}
+SPEC = DataSpec(channels=3, height=8, width=8)
 
 
 @pytest.fixture
@@ -122,7 +123,10 @@ def test_the_same_command_resumes_with_a_relative_base(shapes, tmp_path, monkeyp
 
 
 def test_captions_serve_sampling_steering_and_scores(captioned, tmp_path):
-    run = adapt(captioned, tmp_path / "run", {"data.holdout": 0.3})
+    captioned = shutil.copytree(captioned, tmp_path / "data")
+    for path in sorted(captioned.glob("*.txt"))[::2]:  # so that batches mix texts of two lengths
+        path.write_text(f"{path.read_text().splitlines()[0]} " * 4)
+    run = adapt(captioned, tmp_path / "run", {"data.holdout": 0.3, "train.steps": 2})
     model = impasto.load(run)
     assert not torch.equal(*(model.sample(1, prompt=text) for text in ("a red bar", "blue")))
     wide = Image.new("RGB", (80, 20), "red")
@@ -137,6 +141,17 @@ def test_captions_serve_sampling_steering_and_scores(captioned, tmp_path):
         adapt(captioned, tmp_path / "both", {"prompt": "a shape"})
     one = adapt(captioned, tmp_path / "one", {"prompt": "a shape", "condition": "none"})
     assert impasto.load(one).prompts.texts(None) == ["a shape"]
+
+
+def test_a_long_text_is_read_to_its_end_whatever_its_company():
+    model = Lora(Lora.Config(base=str(tiny_base("xl")), rank=2, guidance=3), SPEC)
+    red, blue = ("a bar " * 20 + end for end in ("red", "blue"))
+    alone = model.sample(1, prompt=red, steps=2)
+    assert not torch.equal(alone, model.sample(1, prompt=blue, steps=2))
+    together = model.sample(2, prompt=[red, "red"], steps=2)
+    torch.testing.assert_close(together[:1], alone, atol=1e-4, rtol=0)
+    short = model.sample(1, prompt="red", steps=2, first=1)
+    torch.testing.assert_close(together[1:], short, atol=1e-4, rtol=0)
 
 
 def test_it_learns_and_goes_on_from_an_earlier_adapter(shapes, tmp_path):
@@ -239,7 +254,7 @@ def diffusers_unet():
 def test_an_exported_file_names_its_base_and_trigger(kind, prediction, version, is_v2, tmp_path):
     base = tiny_base(kind, prediction)
     config = Lora.Config(base=str(base), prompt="a zorb teapot", rank=2)
-    save_model(Lora(config, DataSpec(channels=3, height=8, width=8)), tmp_path / "model", step=1)
+    save_model(Lora(config, SPEC), tmp_path / "model", step=1)
     for format in ("comfyui", "diffusers"):
         out = impasto.export(
             tmp_path / "model", out=tmp_path / format, format=format, samples=False

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tifffile
 import torch
 from PIL import Image, ImageDraw
 from torch import nn
@@ -106,6 +107,33 @@ def test_alpha_is_kept_without_a_fringe(tmp_path, kind, colour):
     alpha = picture.getchannel("A").resize((side, side), Image.Resampling.BICUBIC)
     assert np.abs(result[:, :, 3] - alpha).mean() < 0.5
     assert np.abs(result[result[:, :, 3] > 0][:, :3] - colour).max() <= 1
+
+
+@pytest.mark.parametrize("in_pairs", [False, True])
+def test_a_model_of_rgba_lets_no_hidden_colour_into_its_edges(tmp_path, in_pairs):
+    def careless(x):
+        """Nothing in training tells a network what to draw where nothing is seen."""
+        return torch.cat([x[:, :3].masked_fill(x[:, 3:] < -0.99, 1), x[:, 3:]], 1)
+
+    badge().save(tmp_path / "badge.png")
+    model = translator(careless, channels=4, shrunk=True, in_pairs=in_pairs)
+    result = translated(model, tmp_path / "badge.png")["badge"]
+    assert np.abs(result[result[:, :, 3] > 32][:, :3] - (200, 40, 40)).max() <= 3
+
+
+@pytest.mark.parametrize("suffix", ["png", "gif", "webp"])
+def test_each_frame_of_an_animation_keeps_its_alpha(tmp_path, suffix):
+    frames = np.zeros((3, 16, 16, 4), "u1")
+    for number, frame in enumerate(frames):
+        frame[4:12, 4 * number : 4 * number + 6] = 200, 40, 40, 255
+    first, *rest = map(Image.fromarray, frames)
+    options = {"png": {}, "gif": {"disposal": 2}, "webp": {"lossless": True}}[suffix]
+    path = tmp_path / f"moving.{suffix}"
+    first.save(path, save_all=True, append_images=rest, duration=50, **options)
+    (written,) = impasto.translate(translator(), path, out=tmp_path / "out")
+    result = tifffile.imread(written)
+    assert np.array_equal(result[..., 3], frames[..., 3])
+    assert (result[result[..., 3] > 0] == (200, 40, 40, 255)).all()
 
 
 def test_alpha_in_python_and_on_request_not(tmp_path):

@@ -14,6 +14,7 @@ from torch.nn.functional import interpolate
 from impasto.core.errors import UserError, listed
 from impasto.core.measurements import Values
 from impasto.core.model import Label, Model, require_count
+from impasto.core.model_options import options_of
 from impasto.core.notices import notice
 from impasto.core.progress import progress_bars
 from impasto.core.recipe_monitoring import Sheet
@@ -217,8 +218,8 @@ class _Writer:
 
 
 def _draw(model: Model, options: Mapping[str, Any], writer: _Writer) -> None:
-    """Draw batch by batch if the model's family declares `on_batch`, and otherwise all at once."""
-    declared = model.family.declared("sample")
+    """Draw batch by batch if `on_batch` is among the model's options, and otherwise all at once."""
+    declared = options_of("sample", model)
     numbers = writer.numbers
     if "on_batch" in declared and "first" in declared and "noise" not in options:
         numbers = writer.remaining_batches()

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from impasto.core.errors import UserError
 from impasto.core.model import Model
+from impasto.core.model_options import options_of
 from impasto.core.progress import progress_bars
 from impasto.core.recipe_monitoring import Sheet
 from impasto.core.values import shown
@@ -64,7 +65,7 @@ def _walk(
     if values is not None and options.get("image") is not None:
         options = options | {"image": model.pictures(options["image"], fitted=True)}
     model = model.stretched()
-    if "on_batch" not in model.family.declared("walk"):
+    if "on_batch" not in options_of("walk", model):
         append(shown(model.walk(frames, **options), values))
         return
     with progress_bars() as track:

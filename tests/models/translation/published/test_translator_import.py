@@ -101,6 +101,8 @@ def test_the_full_ugatit_tells_its_size(tmp_path):
 def test_munit_takes_its_padding_from_its_config(tmp_path):
     both = {"a": foreign.munit(1, halvings=3), "b": foreign.munit(3, halvings=3)}
     save(both, tmp_path / "checkpoints" / "gen_00000020.pt")
+    with pytest.raises(UserError, match=r"padding .* as config\.yaml"):
+        imported(tmp_path)
     (tmp_path / "config.yaml").write_text("gen: {pad_type: zero, n_downsample: 3}")
     model = imported(tmp_path)
     assert model.config.network.config.padding == "zeros"
@@ -120,6 +122,7 @@ def test_munit_takes_its_padding_from_its_config(tmp_path):
     ],
 )
 def test_a_prefix_a_gpu_and_the_order_make_no_difference(tmp_path, make, wrap):
+    (tmp_path / "config.yaml").write_text("gen: {pad_type: reflect}")  # for MUNIT
     assert_saving_makes_no_difference(tmp_path, make(), wrap)
 
 
@@ -201,6 +204,7 @@ def test_munit_brings_its_discriminators(tmp_path, domains):
     critics = {domain: foreign.munit_critic() for domain in "ab"}
     save({domain: foreign.munit() for domain in "ab"}, tmp_path / "gen_00000500.pt")
     save(critics, tmp_path / "dis_00000500.pt")
+    (tmp_path / "config.yaml").write_text("gen: {pad_type: reflect}")
     recipe, _ = fine_tuned(
         impasto.import_checkpoint(tmp_path, out=tmp_path / "model", size=16), domains
     )

@@ -110,9 +110,9 @@ def test_a_saved_reference_gives_the_same_scores_for_folders_and_models(
     )
 
     model = shutil.copytree(trained["diffusion"] / "model", tmp_path / "model")
-    for data in (file, shapes):
+    for data in ([file], [shapes, "--unseen"]):
         words = "--metrics", "fid", "--inception", weights, "-n", 8, "--steps", 2
-        assert "steps=2" in cli("eval", model, data, *words).out
+        assert "steps=2" in cli("eval", model, *data, *words).out
     with pytest.raises(impasto.UserError, match="other weights"):
         impasto.evaluate(shapes, file, inception=tmp_path / "b.pth")
 

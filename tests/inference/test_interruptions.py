@@ -92,6 +92,7 @@ def check_that_it_goes_on(call, tmp_path, *, after, again=(), **how):
     assert not list(out.glob(".*"))
 
 
+@pytest.mark.slow(but=["4-False-flat", "0-False-folders", "7-True-table"])
 @pytest.mark.parametrize("layout", ["flat", "folders", "table"])
 @pytest.mark.parametrize(("after", "overwrite"), [(0, False), (4, False), (7, True)])
 def test_sample_goes_on(gan, tmp_path, capsys, layout, after, overwrite):

@@ -120,7 +120,7 @@ class TestMasks:
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-def test_joined_pairs_are_translated_from_their_input_half(tmp_path, capsys, reverse):
+def test_joined_pairs_are_translated_from_their_input_half(tmp_path, reverse):
     for number in range(2):
         pair = write_noise(tmp_path / "pairs" / f"{number}.png", (8, 12))
     Image.fromarray(np.hsplit(pixels(pair), 2)[reverse]).save(tmp_path / "half.png")
@@ -128,9 +128,10 @@ def test_joined_pairs_are_translated_from_their_input_half(tmp_path, capsys, rev
     settings["data.layout"] = "side_by_side"
     run = train_tiny("pix2pix", pair.parent, tmp_path / "run", settings)
     (half,) = impasto.translate(run, tmp_path / "half.png", out=tmp_path / "half")
-    (joined,) = impasto.translate(run, pair, out=tmp_path / "joined")
+    with pytest.raises(UserError, match="may or may not"):  # noise has no seam to tell by
+        impasto.translate(run, pair, out=tmp_path / "joined")
+    (joined,) = impasto.translate(run, pair, out=tmp_path / "joined", half=True)
     assert np.array_equal(pixels(joined), pixels(half))
-    assert "--whole" in capsys.readouterr().err
     (whole,) = impasto.translate(run, pair, out=tmp_path / "whole", whole=True)
     assert pixels(whole).shape[:2] == (8, 12)
 

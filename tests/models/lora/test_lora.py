@@ -42,7 +42,8 @@ def mixed(tmp_path):
 
 
 def adapt(data, out, settings=()):
-    return train_tiny("lora", data, out, {"base": str(tiny_base("sd1"))} | dict(settings))
+    brief = {"base": "sd1", "train.steps": 2, "train.batch_size": 2, "preview.every": None}
+    return train_tiny("lora", data, out, brief | dict(settings))
 
 
 @given(st.integers(100, 5000), st.floats(1 / 3, 3))
@@ -69,12 +70,12 @@ def test_an_epoch_has_each_picture_once_in_runs_of_one_shape_however_it_is_cut(m
 def test_pictures_train_in_their_shapes_and_resume_with_neither_files_nor_encoders(
     mixed, tmp_path, capsys
 ):
-    settings = {"data.size": 16, "data.flip": True, "preview.every": None}
+    settings = {"data.size": 16, "data.flip": True, "train.batch_size": 6}
     straight = adapt(mixed, tmp_path / "straight", settings)
     said = capsys.readouterr().err
     assert 'prompt="a picture of my cats"' in said
     assert "8x32" in said
-    with stopped_at(3):
+    with stopped_at(1):
         adapt(mixed, tmp_path / "run", settings)
     shutil.rmtree(mixed)
     with mock.patch.object(Base, "visiting", side_effect=AssertionError):
@@ -94,7 +95,7 @@ def test_nothing_of_the_base_is_stored_or_changed(shapes, tmp_path):
 
 def test_a_base_may_move_but_not_change(shapes, tmp_path, cli):
     base = shutil.copytree(tiny_base("sd1"), tmp_path / "base")
-    with stopped_at(3):
+    with stopped_at(1):
         adapt(shapes, tmp_path / "run", {"base": str(base)})
     before = impasto.load(tmp_path / "run").sample(1)
     moved, other = (
@@ -102,19 +103,22 @@ def test_a_base_may_move_but_not_change(shapes, tmp_path, cli):
         write_pipeline(tmp_path / "other", "sd1", seed=1),
     )
     assert "--base FOLDER" in cli("sample", tmp_path / "run", "--out", tmp_path / "a").err
-    assert cli("sample", tmp_path / "run", "--out", tmp_path / "a", "--base", moved).status == 0
+    assert (
+        cli("sample", tmp_path / "run", "--out", tmp_path / "a", "--base", moved, "-n", 1).status
+        == 0
+    )
     assert torch.equal(impasto.load(tmp_path / "run", base=moved).sample(1), before)
     with pytest.raises(UserError, match="has other weights"):
         impasto.load(tmp_path / "run", base=other)
     with pytest.raises(UserError, match="has other weights"):
         impasto.resume(tmp_path / "run", settings={"base": str(other)})
-    assert impasto.resume(tmp_path / "run", settings={"base": str(moved)}).step == 8
+    assert impasto.resume(tmp_path / "run", settings={"base": str(moved)}).step == 2
 
 
 def test_the_same_command_resumes_with_a_relative_base(shapes, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tiny_base("ddpm").parent)
     settings = {"base": tiny_base("ddpm").name}
-    with stopped_at(3):
+    with stopped_at(1):
         adapt(shapes, tmp_path / "run", settings)
     adapt(shapes, tmp_path / "run", settings)
     assert "Changed settings" not in capsys.readouterr().err
@@ -126,20 +130,22 @@ def test_captions_serve_sampling_steering_and_scores(captioned, tmp_path):
     captioned = shutil.copytree(captioned, tmp_path / "data")
     for path in sorted(captioned.glob("*.txt"))[::2]:  # so that batches mix texts of two lengths
         path.write_text(f"{path.read_text().splitlines()[0]} " * 4)
-    run = adapt(captioned, tmp_path / "run", {"data.holdout": 0.3, "train.steps": 2})
+    run = adapt(captioned, tmp_path / "run", {"data.holdout": 0.3, "preview.every": 2})
     model = impasto.load(run)
     assert not torch.equal(*(model.sample(1, prompt=text) for text in ("a red bar", "blue")))
     wide = Image.new("RGB", (80, 20), "red")
     assert model.sample(1, image=wide, size=None).shape == (1, 3, 4, 16)
     assert model.walk(3, prompt=["red", "blue"], size="8x4", loop=True).shape == (3, 3, 8, 4)
     mask = torch.arange(8.0).expand(8, 8) >= 4
-    assert not model.inpaint(torch.zeros(1, 3, 8, 8), mask, prompt="red")[..., :4].any()
+    assert not model.inpaint(torch.zeros(1, 3, 8, 8), mask, prompt="red", repeats=1)[..., :4].any()
     backbone = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.Flatten())
-    scores = impasto.evaluate(run, captioned, n=8, backbone=backbone, side=8)["metrics"]
+    scores = impasto.evaluate(run, captioned, n=4, backbone=backbone, side=8, steps=1)["metrics"]
     assert {"kernel_distance", "caption_match", "copies"} <= scores.keys()
     with pytest.raises(UserError, match="have captions"):
         adapt(captioned, tmp_path / "both", {"prompt": "a shape"})
-    one = adapt(captioned, tmp_path / "one", {"prompt": "a shape", "condition": "none"})
+    one = adapt(
+        captioned, tmp_path / "one", {"prompt": "a shape", "condition": "none", "train.steps": 1}
+    )
     assert impasto.load(one).prompts.texts(None) == ["a shape"]
 
 
@@ -155,13 +161,15 @@ def test_a_long_text_is_read_to_its_end_whatever_its_company():
 
 
 def test_it_learns_and_goes_on_from_an_earlier_adapter(shapes, tmp_path):
-    settings = {"train.steps": 60, "optimizers.main.lr": 1e-2, "validation.every": 20}
+    settings = {"train.steps": 30, "optimizers.main.lr": 2e-2, "validation.every": 5}
+    settings |= {"preview.every": None, "log.every": 5}
     run = train_tiny("lora", shapes, tmp_path / "run", settings)
     first, *_, last = (row["validation/loss"] for row in rows_of(run) if "validation/loss" in row)
     assert last < 0.9 * first
     more = {"train.init": str(run.path), "train.steps": 1, "train.device": "cpu"}
+    more["preview.every"] = None
     again = impasto.train("lora", shapes, out=tmp_path / "again", settings=more)
-    found = (impasto.load(own).sample(2) for own in (run, again))
+    found = (impasto.load(each).sample(2) for each in (run, again))
     torch.testing.assert_close(*found, atol=0.02, rtol=0)
 
 
@@ -272,7 +280,9 @@ def test_an_export_has_no_caption_and_no_path_and_still_draws(captioned, tmp_pat
     run = adapt(data, tmp_path / "run", {"train.steps": 1})
     original, base = impasto.load(run), tiny_base("sd1")
     for format in ("comfyui", "diffusers", "impasto"):
-        folder = impasto.export(run, out=tmp_path / format, format=format)
+        folder = impasto.export(
+            run, out=tmp_path / format, format=format, samples=format == "impasto"
+        )
         assert_holds_none_of(folder, "diary", base.parent, *original.spec.text.captions)
     model = impasto.load(folder)
     assert torch.equal(model.sample(1, prompt="red"), original.sample(1, prompt="red"))

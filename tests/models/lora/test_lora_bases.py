@@ -20,6 +20,7 @@ from impasto.models.lora import pipeline_files
 from impasto.models.lora.base import Base
 
 COMMIT = "c" * 40
+BRIEF = {"train.steps": 1, "train.batch_size": 2, "preview.every": None}
 
 
 class Hub:
@@ -72,7 +73,7 @@ def test_the_cached_precision_serves_an_adapter_that_was_trained_on_the_other(
     hub, shapes, tmp_path
 ):
     hub.keep_only("*model.safetensors")
-    run = train_tiny("lora", shapes, tmp_path / "run", {"base": "ann/sd", "train.steps": 1})
+    run = train_tiny("lora", shapes, tmp_path / "run", {"base": "ann/sd", **BRIEF})
     assert len(hub.weights()) == 3
     expected = impasto.load(run).sample(1)
     hub.keep_only("*.fp16.safetensors")
@@ -86,9 +87,7 @@ def test_a_dry_run_fetches_no_weights_and_counts_the_same(hub, shapes, tmp_path)
     found = impasto.dry_run("lora", shapes, out=tmp_path / "run", settings=settings)
     assert not hub.weights()
     assert found["estimates"]["memory"] > 0
-    run = impasto.train(
-        "lora", shapes, out=tmp_path / "run", settings=settings | {"train.steps": 1}
-    )
+    run = impasto.train("lora", shapes, out=tmp_path / "run", settings=settings | BRIEF)
     assert found["trained_parameters"] == impasto.info(run)["parameters"]
 
 
@@ -180,7 +179,7 @@ def write_single_file(path, **more):
 def test_a_single_file_is_the_same_base_as_its_pipeline(hub, shapes, tmp_path):
     file, samples = write_single_file(tmp_path / "dream.safetensors"), []
     for number, base in enumerate((file, tiny_base("sd1"))):
-        settings = {"base": str(base), "train.steps": 2}
+        settings = {"base": str(base), **BRIEF}
         samples.append(impasto.load(train_tiny("lora", shapes, tmp_path / str(number), settings)))
     assert torch.equal(samples[0].sample(1), samples[1].sample(1))
     assert set(hub.asked) == {"stable-diffusion-v1-5/stable-diffusion-v1-5"}

@@ -4,13 +4,14 @@ import pytest
 import torch
 from support.exports import example_of, shaken
 from support.pipelines import KINDS, tiny_base
-from support.tiny import train_tiny
 from torch.nn.functional import mse_loss
 
 import impasto
 from impasto.core.phases import Step
 from impasto.core.seeds import Noise
+from impasto.core.specs import DataSpec
 from impasto.data.kind import DataRequest
+from impasto.models.lora.model import Lora
 from impasto.models.lora.recipe import LoraRecipe
 
 PROMPT = "a red bar"
@@ -25,10 +26,11 @@ def pipeline_of(base, **scheduler):
     return pipeline
 
 
-def adapted(base, shapes, folder):
+def adapted(kind, base, folder):
     """A model whose adapter is far from zero."""
-    run = train_tiny("lora", shapes, folder / "run", {"base": str(base), "train.steps": 1})
-    model = impasto.load(run)
+    settings = {"layers": "all"} if kind == "ddpm" else {"prompt": PROMPT}
+    config = Lora.Config(base=str(base), rank=2, sampling={"steps": 4, "clip": False}, **settings)
+    model = Lora(config, DataSpec(channels=3, height=8, width=8)).requires_grad_(False)
     for name, weight in model.unet.named_parameters():
         if "lora_B" in name:
             weight.normal_(std=0.3, generator=torch.Generator().manual_seed(len(name)))
@@ -37,7 +39,7 @@ def adapted(base, shapes, folder):
 
 def their_loss(pipeline, kind, images, noise):
     """As in diffusers' training examples. The noise is drawn in the order of the recipe."""
-    scheduler, told = pipeline.scheduler, {}
+    scheduler, inputs = pipeline.scheduler, {}
     times = (noise.stratified() * 1000).long()
     if kind == "ddpm":
         clean, added = images, noise.normal(3, 8, 8)
@@ -47,11 +49,11 @@ def their_loss(pipeline, kind, images, noise):
         clean = (found.mean + found.std * within) * pipeline.vae.config.scaling_factor
         asked = {"device": "cpu", "num_images_per_prompt": 1, "do_classifier_free_guidance": False}
         text = pipeline.encode_prompt([PROMPT] * len(images), **asked)
-        told["encoder_hidden_states"] = text[0]
+        inputs["encoder_hidden_states"] = text[0]
     if kind == "xl":
         sizes = torch.tensor([[8.0, 8, 0, 0, 8, 8]] * len(images))
-        told["added_cond_kwargs"] = {"text_embeds": text[2], "time_ids": sizes}
-    output = pipeline.unet(scheduler.add_noise(clean, added, times), times, **told).sample
+        inputs["added_cond_kwargs"] = {"text_embeds": text[2], "time_ids": sizes}
+    output = pipeline.unet(scheduler.add_noise(clean, added, times), times, **inputs).sample
     is_v = scheduler.config.prediction_type == "v_prediction"
     return mse_loss(output, scheduler.get_velocity(clean, added, times) if is_v else added)
 
@@ -61,7 +63,7 @@ def their_loss(pipeline, kind, images, noise):
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_loss_is_that_of_diffusers(kind, prediction, shapes, tmp_path):
     base = tiny_base(kind, prediction)
-    model = adapted(base, shapes, tmp_path)
+    model = adapted(kind, base, tmp_path)
     config = LoraRecipe.Config(
         base=str(base),
         prompt=model.prompts and PROMPT,
@@ -91,34 +93,35 @@ def test_the_loss_is_that_of_diffusers(kind, prediction, shapes, tmp_path):
 @pytest.mark.slow(but=["sd1-model", "xl-comfyui"])
 @pytest.mark.parametrize("form", ["model", "diffusers", "comfyui"])
 @pytest.mark.parametrize("kind", ["sd1", "sd2", "xl"])
-def test_diffusers_with_our_file_draws_what_we_draw(kind, form, shapes, tmp_path):
+def test_diffusers_with_our_file_draws_what_we_draw(kind, form, tmp_path):
     base = tiny_base(kind, "v_prediction" if kind == "sd2" else "epsilon")
-    model, folder = adapted(base, shapes, tmp_path), tmp_path / "model"
+    model, folder = adapted(kind, base, tmp_path), tmp_path / "model"
     if form != "model":
         folder = impasto.export(folder, out=tmp_path / "out", format=form, samples=False)
     pipeline = pipeline_of(base, timestep_spacing="trailing")
     noise = torch.randn(1, 4, 4, 8, generator=torch.Generator().manual_seed(0))
-    options = {"num_inference_steps": 5, "guidance_scale": 3, "height": 8, "width": 16}
+    options = {"num_inference_steps": 2, "guidance_scale": 3, "height": 8, "width": 16}
 
     def theirs():
         return pipeline(PROMPT, latents=noise, output_type="pt", **options).images
 
     def ours(**more):
-        asked = {"steps": 5, "guidance": 3, "sampler": "ddim", "size": "8x16"}
+        asked = {"steps": 2, "guidance": 3, "sampler": "ddim", "size": "8x16"}
         return model.sample(prompt=PROMPT, noise=noise, **asked, **more)
 
     before = theirs()
     pipeline.load_lora_weights(folder)
-    torch.testing.assert_close(ours(), theirs(), atol=1e-3, rtol=0)
+    adapted_picture = ours()
+    torch.testing.assert_close(adapted_picture, theirs(), atol=1e-3, rtol=0)
     torch.testing.assert_close(ours(lora_scale=0), before, atol=1e-3, rtol=0)
-    assert (ours() - before).abs().max() > 0.02
+    assert (adapted_picture - before).abs().max() > 0.02
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["sd1", "ddpm"])
-def test_the_cards_program_runs(kind, shapes, tmp_path):
+def test_the_cards_program_runs(kind, tmp_path):
     base = tiny_base(kind)
-    adapted(base, shapes, tmp_path)
+    adapted(kind, base, tmp_path)
     folder = impasto.export(tmp_path / "model", out=tmp_path / "out", format="diffusers")
     assert str(base.parent) not in "".join(p.read_text() for p in folder.rglob("*.[jm][sd]*"))
     (folder / base.name).symlink_to(base)

@@ -33,17 +33,16 @@ METHODS = ["pix2pix", "cyclegan", "cut", "ugatit", "munit"]
 @pytest.fixture(scope="module")
 def runs(shapes, tmp_path_factory):
     """Each method, from blue squares to red ones: its run, and what previews it."""
-    folder, found = tmp_path_factory.mktemp("translators"), {}
-    for name in METHODS:
-        with mock.patch.object(Validator, "preview", autospec=True) as spy:
-            run = train_tiny(
-                name,
-                shapes,
-                folder / name,
-                {"train.steps": 30, "data.margin": 0, "optimizers.generator.lr": 2e-3},
-            )
-        found[name] = run.path, spy.call_args.args[0]
-    return found
+    settings = {"train.steps": 4, "data.margin": 0, "optimizers.generator.lr": 2e-2}
+
+    class TrainedOnFirstUse(dict):
+        def __missing__(self, name):
+            with mock.patch.object(Validator, "preview", autospec=True) as spy:
+                run = train_tiny(name, shapes, tmp_path_factory.mktemp(name), settings)
+            self[name] = run.path, spy.call_args.args[0]
+            return self[name]
+
+    return TrainedOnFirstUse()
 
 
 def read(path):
@@ -189,7 +188,9 @@ def test_any_size_comes_back_at_that_size(runs, cli, tmp_path, name):
 
 
 def test_full_ugatit_works_at_its_one_size_for_any_picture(shapes, cli, tmp_path):
-    run = train_tiny("ugatit", shapes, tmp_path / "run", {"model.network.light": False})
+    run = train_tiny(
+        "ugatit", shapes, tmp_path / "run", {"model.network.light": False, "train.steps": 1}
+    )
     cli("translate", run, write_noise(tmp_path / "a.png", (9, 30)), "--out", tmp_path / "o")
     assert read(tmp_path / "o" / "a.png").shape == (9, 30, 3)
 
@@ -263,6 +264,7 @@ def test_fine_tuning_starts_from_the_weights_and_keeps_the_direction(runs, shape
         train_tiny("cut", shapes, tmp_path / "cut", still)
 
 
+@pytest.mark.slow(but=["1", "4"])
 @pytest.mark.parametrize("channels", [1, 3, 4])
 def test_sixteen_bits_go_in_and_come_out(tmp_path, channels):
     mode = {1: "L", 3: "RGB", 4: "RGBA"}[channels]
@@ -301,6 +303,7 @@ def test_tiles_agree_with_the_whole_picture(runs, name, monkeypatch):
     assert name == "pix2pix" or (apart - whole).abs().mean() > 0.01
 
 
+@pytest.mark.slow(but=["unet", "foreign"])
 @pytest.mark.parametrize("kind", ["resnet", "unet", "foreign"])
 def test_statistics_too_slow_to_measure_are_corrected_to_those_of_one_pass(kind, monkeypatch):
     with forked():

@@ -7,9 +7,8 @@ from torch.nn.functional import avg_pool2d
 
 from impasto.core.specs import DataSpec
 from impasto.core.values import LUMA
-from impasto.data.bounded import read_at_most
 from impasto.data.pixels.inputs import Inputs, Picture, Scan
-from impasto.data.sources import MAX_FILE_BYTES
+from impasto.data.sources import MAX_FILE_BYTES, read_at_most
 from impasto.inference import transparency
 from impasto.io.reading import decoding, stacks
 from impasto.nn.resampling import resized

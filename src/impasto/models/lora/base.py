@@ -189,6 +189,9 @@ class Base:
                 network.to_empty(device="cpu")
             else:
                 network = self.files.load(part, cls, dtype)
+                # Weights mapped from a file are unaligned, which changes how CPU kernels round.
+                for weight in network.parameters():
+                    weight.data = weight.data.clone()
         return network.eval().requires_grad_(False)
 
     @contextmanager

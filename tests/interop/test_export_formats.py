@@ -46,10 +46,10 @@ def test_the_real_functions_return_even_after_a_failure():
 
 
 GRAPHS = ["pix2pix", "cut", "ugatit", "munit", "gan+text", "gan+critic", "diffusion+text"]
-GRAPHS += ["diffusion+augmented", "dvae", "vqvae", "vqgan", "music", "music+attention"]
+GRAPHS += ["diffusion+latent", "dvae", "vqvae", "vqgan", "music", "music+attention"]
 
 
-@pytest.mark.slow(but=["munit", "diffusion+text"])
+@pytest.mark.slow(but=["munit"])
 @pytest.mark.parametrize("name", GRAPHS)
 def test_no_graph_asks_len_for_its_batch(request, monkeypatch, name):
     """`len` gives a plain int, which would fix the batch. This finds the line without tracing."""

@@ -28,7 +28,7 @@ def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
 def count_rows(batch: Any) -> int:
     """The length of its first tensor; 1 if it has none."""
     lengths: list[int] = []
-    map_tensors(lambda tensor: lengths.append(len(tensor)), batch)
+    map_tensors(lambda tensor: lengths.append(tensor.shape[0]), batch)
     return lengths[0] if lengths else 1
 
 

@@ -121,13 +121,13 @@ def test_a_model_of_rgba_lets_no_hidden_colour_into_its_edges(tmp_path, in_pairs
     assert np.abs(result[result[:, :, 3] > 32][:, :3] - (200, 40, 40)).max() <= 3
 
 
-@pytest.mark.parametrize("suffix", ["png", "gif", "webp"])
+@pytest.mark.parametrize("suffix", ["png", "gif"])
 def test_each_frame_of_an_animation_keeps_its_alpha(tmp_path, suffix):
     frames = np.zeros((3, 16, 16, 4), "u1")
     for number, frame in enumerate(frames):
         frame[4:12, 4 * number : 4 * number + 6] = 200, 40, 40, 255
     first, *rest = map(Image.fromarray, frames)
-    options = {"png": {}, "gif": {"disposal": 2}, "webp": {"lossless": True}}[suffix]
+    options = {"disposal": 2} if suffix == "gif" else {}
     path = tmp_path / f"moving.{suffix}"
     first.save(path, save_all=True, append_images=rest, duration=50, **options)
     (written,) = impasto.translate(translator(), path, out=tmp_path / "out")

@@ -33,7 +33,7 @@ METHODS = ["pix2pix", "cyclegan", "cut", "ugatit", "munit"]
 @pytest.fixture(scope="module")
 def runs(shapes, tmp_path_factory):
     """Each method, from blue squares to red ones: its run, and what previews it."""
-    settings = {"train.steps": 4, "data.margin": 0, "optimizers.generator.lr": 2e-2}
+    settings = {"train.steps": 10, "data.margin": 0, "optimizers.generator.lr": 4e-3}
 
     class TrainedOnFirstUse(dict):
         def __missing__(self, name):

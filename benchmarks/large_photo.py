@@ -31,11 +31,11 @@ def photograph(model: Path, photo: Path) -> None:
     print(f"24 megapixels: {done.seconds:.0f} s, {done.peak_megabytes:.0f} MB at the peak.")
     with mock.patch.object(tiling, "_BYTES", 2**40):
         whole = loaded.translate(image)
-    for name, affordable in {"measured": math.inf, "estimated": 0}.items():
+    for name, affordable in {"measured": math.inf, "corrected until they settle": 0}.items():
         # One pass holds the same share of the picture as at 24 megapixels.
         with mock.patch.multiple(tiling, _BYTES=tiling._BYTES // 4, _BYTES_TO_MEASURE=affordable):
             errors = 255 * (loaded.translate(image) - whole).abs()
-        print(f"Tiles, {name}: off by {errors.mean():.3f} of 255, and at most {errors.max():.2f}.")
+        print(f"Statistics {name}: off by {errors.mean():.3f} of 255, at most {errors.max():.2f}.")
 
 
 def main() -> None:

@@ -50,10 +50,11 @@ def test_a_strength_is_a_share_of_the_way(process):
     assert all(low < high for low, high in pairwise(starts))
 
 
+@pytest.mark.slow(but=["diffusion"])  # a GAN searches anew for each strength
 def test_the_stronger_a_variation_the_less_stays(model):
     picture = model.sample(1, label="red", seed=5)
     varied = [model.sample(8, label="red", image=picture, strength=s) for s in (0, 0.4, 0.8, 1)]
-    errors = [error(own, picture) for own in varied]
+    errors = [error(variation, picture) for variation in varied]
     assert errors == sorted(errors)
     assert errors[0] < 0.2 * errors[-1]
     assert torch.equal(varied[-1], model.sample(8, label="red"))
@@ -152,6 +153,7 @@ def test_a_loop_comes_to_its_pictures_without_a_jump(model):
     assert strides.median() < 0.1
 
 
+@pytest.mark.slow(but=["gan"])
 def test_a_video_is_written_frame_by_frame_in_true_colours(model, tmp_path, monkeypatch):
     import av
 
@@ -189,7 +191,10 @@ def test_the_commands_take_files_of_any_size(trained, tmp_path, cli):
     done = cli("sample", trained["diffusion"], *shown, "--strength", 0, "--out", tmp_path / "a")
     assert done.status == 0
     assert Image.open(tmp_path / "a" / "0000.png").getpixel((3, 3))[0] > 250
-    assert cli("walk", trained["diffusion"], *shown, "--out", tmp_path / "a.mp4").status == 0
+    assert (
+        cli("walk", trained["diffusion"], *shown, "--frames", 4, "--out", tmp_path / "a.mp4").status
+        == 0
+    )
     missing = cli("sample", trained["gan"], "--image", tmp_path / "no.png", "--out", tmp_path / "b")
     assert missing.status == 2
     assert "no.png" in missing.err

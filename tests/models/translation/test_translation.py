@@ -9,6 +9,7 @@ import pytest
 import torch
 from hypothesis import given, strategies as st
 from PIL import Image
+from support.exports import shaken
 from support.pictures import write_noise
 from support.runs import final_state, rows_of
 from support.tiny import train_tiny
@@ -200,9 +201,12 @@ def test_styles_are_random_shared_or_those_of_an_example(runs, cli, shapes, tmp_
         (tmp_path / "in").mkdir(exist_ok=True)
         (tmp_path / "in" / f"{name}.png").write_bytes((shapes / "blue" / "0.png").read_bytes())
 
+    model = tmp_path / "model"  # so briefly trained, a model would hardly heed its style
+    shaken(impasto.load(runs["munit"][0]), model, spread=0.1)
+
     def translated(*flags):
         out = tmp_path / str(len(list(tmp_path.iterdir())))
-        assert cli("translate", runs["munit"][0], tmp_path / "in", "--out", out, *flags).status == 0
+        assert cli("translate", model, tmp_path / "in", "--out", out, *flags).status == 0
         return {path.stem: path.read_bytes() for path in out.iterdir()}
 
     three, varied = translated("-n", 3), translated("--vary")

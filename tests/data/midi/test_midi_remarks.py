@@ -179,6 +179,7 @@ def test_what_is_left_out_is_told_by_its_files_name(tmp_path):
     write_midi(tmp_path / "waltz.mid", triads([0] * 4, bar=12), signatures=[(0, 3, 4)])
     whole = write(tmp_path / "cut.mid", played(), played(64)).read_bytes()
     (tmp_path / "cut.mid").write_bytes(whole[: whole.rindex(b"MTrk")])
+    (tmp_path / "headless.mid").write_bytes(whole.replace(b"\0\x90<@", b"\x80\0<@", 1))
     for name in ("band.mxl", "hymn.mxl"):
         (tmp_path / name).write_bytes(b"PK")
     said = told(tmp_path)
@@ -188,6 +189,7 @@ def test_what_is_left_out_is_told_by_its_files_name(tmp_path):
         "beat.mid: it has only drums; if Drums is pitched, rename",
         "4 in 3/4. They are in waltz.mid.",
         "cut.mid: damaged or cut off",
+        "headless.mid: damaged (an event has no status byte)",
         "hymn.mxl: it is sheet music",
     ):
         assert words in said

@@ -126,7 +126,7 @@ def _checked_tables(content: bytes) -> list[EventTable]:
     """The tracks of a whole MIDI file of a kind that has bars. Any other is `Unusable`."""
     if not content:
         raise Unusable("the file is empty")
-    if not content.startswith(b"MThd") or len(content) < 14:
+    if not content.startswith(b"MThd") or len(content) < 14 or int.from_bytes(content[8:10]) > 2:
         raise Unusable("not a MIDI file, or damaged at its start")
     if content[9] == 2:
         raise Unusable("it is of type 2, which holds separate patterns; save it as type 0 or 1")
@@ -136,6 +136,8 @@ def _checked_tables(content: bytes) -> list[EventTable]:
         tables = read_tables(content)
     except IndexError:
         raise Unusable("damaged or cut off (in the middle of an event)") from None
+    if any((table.statuses == 0).any() for table in tables):
+        raise Unusable("damaged (an event has no status byte)")
     promised = int.from_bytes(content[10:12])
     if len(tables) < promised:
         raise Unusable(f"damaged or cut off (it holds {len(tables)} of its {promised} tracks)")

@@ -5,27 +5,25 @@ instruments and bars from the same files, so a fresh reading does not equal them
 """
 
 from collections import Counter
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-from impasto.storage.atomic import read_tensors
 
 _FIRST_OF_THIS_READER = 3
 _STRIKES = 6
 _LEAST_SHARED = 0.8
 
 
-def is_earlier_reading(path: Path, read_all: Callable[[], NDArray[Any]]) -> bool:
-    """Whether the file holds what an earlier reader made of some songs.
+def is_earlier_reading(
+    tensors: Mapping[str, Any], header: Mapping[str, Any], read_all: Callable[[], NDArray[Any]]
+) -> bool:
+    """Whether a songs.safetensors holds what an earlier reader made of some songs.
 
     Those readers refused no bar lines, and kept the test songs too. `read_all` gives today's notes
     of all those songs, in rows that begin with an onset and a pitch.
     """
-    tensors, header = read_tensors(path)
     if header["format_version"] >= _FIRST_OF_THIS_READER:
         return False
     old, new = _figures(tensors["notes"].numpy()), _figures(read_all())

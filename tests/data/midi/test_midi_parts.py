@@ -144,6 +144,7 @@ def test_transposing_moves_the_pitched_parts_and_the_recalled_roll_but_no_drums(
             assert batch[key][row, ..., 128:].equal(plain[key][0, ..., 128:])
 
 
+@pytest.mark.slow
 def test_a_run_with_decided_settings_resumes_by_its_own_command_and_from_a_new_place(tmp_path):
     write_midi(tmp_path / "a" / "a.mid", triads([0, 2, 4]) | {"Drums": BEAT})
     write_midi(tmp_path / "a" / "b.mid", triads([0] * 4, bar=12), signatures=[(0, 3, 4)])

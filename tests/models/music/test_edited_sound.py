@@ -94,6 +94,7 @@ ENDINGS = {
 @pytest.mark.parametrize(
     ("ending", "place"), [*((name, 0) for name in ENDINGS), ("volume", 9), ("a reset", 9)]
 )
+@pytest.mark.slow(but=["*volume-0", "a dive-*", "the pedal-*", "a reset-0", "slowing-*"])
 def test_a_song_goes_on_as_it_was_before_its_ending(exact_band, tmp_path, ending, place):
     source = song(tmp_path, band([0, 5, 7, 0]), ENDINGS[ending], place)
     before, after = heard(source), heard(edit(exact_band, source, mode="continue", bars=2))

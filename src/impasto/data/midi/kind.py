@@ -28,6 +28,7 @@ from impasto.data.midi.spec import MidiSpec, Part, RollSpec, folded
 from impasto.data.pixels import files
 from impasto.io.reading import decoding
 from impasto.migrations.songs import is_earlier_reading
+from impasto.storage.atomic import read_tensors
 
 CORPUS = "songs.safetensors"
 
@@ -148,7 +149,7 @@ class Songs(DataKind):
         if request.roots != stored.roots:
             fresh, _ = _read(list_songs(request.roots), request.settings, spec)
             read_all = partial(_all_notes, request, spec)
-            if not (corpus.is_same(fresh) or is_earlier_reading(path, read_all)):
+            if not (corpus.is_same(fresh) or is_earlier_reading(*read_tensors(path), read_all)):
                 raise UserError(
                     f"This run was trained on other music than {', '.join(request.roots)}. Name "
                     "its own data, or none, as it holds its own notes: impasto resume "

@@ -33,6 +33,7 @@ def with_texture_encoder(weights, encoder):
     return weights | {f"txt_enc.{name}": tensor for name, tensor in encoder.state_dict().items()}
 
 
+@pytest.mark.slow
 def test_polyffusion_with_the_texture_encoder_of_polydis(tmp_path):
     encoder = foreign.Polydis().requires_grad_(False)
     weights = with_texture_encoder(foreign.roll_unet(context=12), encoder)

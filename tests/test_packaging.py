@@ -106,11 +106,11 @@ def test_the_wheel_holds_all_and_needs_only_the_base_dependencies(shapes, tmp_pa
     preset = ["train", "diffusion/diffusers", str(shapes), "--out", "preset", "data.size=8"]
     working = [
         ["demo", *tiny],
+        ["demo", "music", "train.steps=1", "model.sampling.steps=2"],
         ["export", "runs/demo-diffusion", "--out", "ours"],
         [*preset, "train.steps=1", "train.batch_size=2"],
     ]
     hinting = {
-        "music": ["demo", "music"],
         "onnx": ["export", "ours", "--out", "out", "--format", "onnx"],
         "diffusers": ["export", "preset", "--out", "out", "--format", "diffusers"],
         "ui": ["ui", "runs"],
@@ -122,7 +122,8 @@ def test_the_wheel_holds_all_and_needs_only_the_base_dependencies(shapes, tmp_pa
         "video": ["walk", "ours", "--out", "walk.mp4"],
         "lora": ["train", "lora", str(shapes), "--out", "adapter", "base=someone/something"],
     }
-    assert hinting.keys() == PROJECT["optional-dependencies"].keys() - {"all", "bench", "dev"}
+    extras = {name for name, needs in PROJECT["optional-dependencies"].items() if needs}
+    assert hinting.keys() == extras - {"all", "bench", "dev"}
     commands = json.dumps([*working, *hinting.values()])
     lines = run(programs / "python", "-c", EACH_COMMAND, commands, cwd=tmp_path).splitlines()
     for extra, line in zip([*[None] * len(working), *hinting], lines, strict=True):

@@ -121,6 +121,7 @@ def test_a_model_of_music_samples_and_trains_on(cli, tmp_path, songs):
 
 def test_what_does_not_fit_is_refused(cli, tmp_path):
     path = save({"model": foreign.roll_unet(context=7)}, tmp_path / "file.pt")
-    assert "codes of width 7, but holds no encoder" in refusal(cli, path)
+    assert "Give --heads" in refusal(cli, path)
+    assert "codes of width 7, but holds no encoder" in refusal(cli, path, "--heads", 2)
     assert "heads=0 is not possible" in refusal(cli, path, "--heads", 0)
     assert "say channels: 64" in refusal(cli, write_polyffusion(tmp_path / "run", 144, channels=64))

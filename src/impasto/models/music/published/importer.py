@@ -8,6 +8,7 @@ from itertools import count
 import torch
 from pydantic import PositiveInt
 
+from impasto.core.errors import UserError
 from impasto.core.settings import Tree
 from impasto.data.midi.spec import MidiSpec, RollSpec
 from impasto.interop.importing.checkpoint import Checkpoint, Converted
@@ -54,6 +55,8 @@ _ENCODERS = {
     "txt_enc.linear_mu": "texture.sequence.out",
 }
 _CONTEXT = "middle_block.1.transformer_blocks.0.attn2.to_k.weight"
+_FGG_HEADS = 4
+"""FGG writes no params file: its source fixes this number."""
 _FGG_SAMPLING = {
     "times": [999, 845, 730, 587, 443, 310, 193, 116, 53, 13],
     "steps": 10,
@@ -111,6 +114,18 @@ def _convert(checkpoint: Checkpoint) -> Converted:
     )
 
 
+def _heads(checkpoint: Checkpoint, unet: StateDict, params: Tree) -> int:
+    """The number of attention heads, which the weights do not tell."""
+    if heads := stored_size(params, "n_heads") or checkpoint.option("heads", PositiveInt):
+        return int(heads)
+    if _CONTEXT not in unet:
+        return _FGG_HEADS
+    raise UserError(
+        "This checkpoint of Polyffusion comes with no params.yaml or params.json, which would have "
+        "its number of attention heads. Give --heads; the published models have 4."
+    )
+
+
 def _network(checkpoint: Checkpoint, unet: StateDict, params: Tree) -> Tree:
     width = unet.size("input_blocks.0.0.weight")
     halvings = unet.numbers("input_blocks.#.0.op.")
@@ -119,12 +134,6 @@ def _network(checkpoint: Checkpoint, unet: StateDict, params: Tree) -> Tree:
     blocks = unet.count("input_blocks.#.0.in_layers.") // len(firsts)
     sizes = {"channels": width, "n_res_blocks": blocks, "channel_multipliers": multipliers}
     require_same_run(params, sizes)
-    heads = stored_size(params, "n_heads") or checkpoint.option("heads", PositiveInt)
-    if not heads:
-        heads = 4
-        checkpoint.notes.append(
-            "It comes with no params.yaml or params.json, so 4 heads are assumed (see --heads)."
-        )
     attending = unet.numbers("input_blocks.#.1.")
     return {
         "type": "unet",
@@ -134,7 +143,7 @@ def _network(checkpoint: Checkpoint, unet: StateDict, params: Tree) -> Tree:
         "skips": "block",
         "attention": "transformer",
         "attention_levels": [level for level, first in enumerate(firsts) if first in attending],
-        "heads": heads,
+        "heads": _heads(checkpoint, unet, params),
         "groups": 32,
         "modulation": "add",
         "zero_init": False,

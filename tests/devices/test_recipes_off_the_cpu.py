@@ -68,7 +68,7 @@ def costs_of_steps(device):
 
 
 @every_recipe
-@pytest.mark.slow(but=["diffusion", "gan", "dvae", "vqvae", "prior+pixelsnail", "cut", "music"])
+@pytest.mark.slow(but=["diffusion", "gan+critic", "vqvae", "prior+pixelsnail", "cut", "music"])
 def test_a_recipe_works_on_another_device_within_its_budgets(recipe, request, monkeypatch):
     backbone = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.Flatten())
     monkeypatch.setattr("impasto.commands.evaluate.DEFAULT_BACKBONE", backbone)
@@ -95,7 +95,7 @@ def test_a_recipe_works_on_another_device_within_its_budgets(recipe, request, mo
 
 
 @every_recipe
-@pytest.mark.slow(but=["gan", "vqgan", "pix2pix"])
+@pytest.mark.slow(but=["gan", "gan+critic"])
 def test_the_paths_that_only_a_device_takes_give_the_cpus_gradients(recipe, request):
     runs = TinyRuns(recipe, request)
     with simulated() as device:

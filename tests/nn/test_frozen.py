@@ -43,18 +43,25 @@ def write_backbone(folder, seed=0, preprocessor=None):
         (None, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
     ],
 )
-def test_a_backbone_gets_its_own_normalisation(preprocessor, mean, std, tmp_path, capsys):
+def test_a_backbone_gets_its_own_normalisation(preprocessor, mean, std, tmp_path):
     network = write_backbone(tmp_path, preprocessor=preprocessor)
     images = torch.randint(256, (2, 3, 32, 32), dtype=torch.uint8)
     wanted = (images / 255 - torch.tensor(mean)[:, None, None]) / torch.tensor(std)[:, None, None]
     features = Backbone(str(tmp_path), 32, torch.device("cpu"))(images)
     torch.testing.assert_close(features, network(wanted).pooler_output.flatten(1))
-    assert ("ImageNet's" in capsys.readouterr().err) == (preprocessor is None)
 
     distance, seen = PerceptualDistance(str(tmp_path)), []
     distance.backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     distance(images / 127.5 - 1, images / 127.5 - 1)
     torch.testing.assert_close(seen[0], wanted)
+
+
+def test_a_backbone_whose_normalisation_is_unknown_is_refused(tmp_path):
+    sizes = {"hidden_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = transformers.ViTConfig(intermediate_size=4, image_size=16, **sizes)
+    transformers.ViTModel(config).save_pretrained(tmp_path)
+    with pytest.raises(UserError, match=r"preprocessor_config\.json.*perceptual\.backbone=FOLDER"):
+        PerceptualDistance(str(tmp_path))
 
 
 def test_a_checkpoint_without_a_fingerprint_keeps_its_normalisation(tmp_path):
@@ -108,6 +115,14 @@ def test_captions_that_the_encoder_cannot_read_are_named(text_encoder, texts):
 def test_readable_captions_get_no_warning(text_encoder):
     texts = ["a red bar", "A Red Bar", "a red bar", "a " * 600 + "red", "a " * 600 + "blue"]
     assert text_encoder.unreadable_warning(texts) is None
+
+
+def test_it_says_once_that_a_text_is_longer_than_it_reads(text_encoder, capsys):
+    text_encoder(["a red bar"])
+    assert not capsys.readouterr().err
+    for _ in range(2):
+        text_encoder(["a " * 600])
+    assert capsys.readouterr().err.count("reads a text's first") == 1
 
 
 def test_an_unreadable_prompt_gets_one_warning(text_encoder, capsys):

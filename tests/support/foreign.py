@@ -26,12 +26,13 @@ def imported(source, **options):
         return impasto.load(impasto.import_checkpoint(source, out=folder, **options), device="cpu")
 
 
-def reference(case, file=""):
+def reference(case, file="", **options):
     """The model from a reference checkpoint, and what its project's own code computed."""
     if not (folder := SHARED / "reference" / case).exists():
         pytest.skip("the reference checkpoints are not beside this checkout")
     with np.load(folder / "expected.npz") as arrays:
-        return imported(folder / file), {k: torch.from_numpy(array) for k, array in arrays.items()}
+        expected = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    return imported(folder / file, **options), expected
 
 
 def beside_preset(model, preset):

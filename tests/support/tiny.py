@@ -87,8 +87,6 @@ TINY["gan+critic"] = (
 TINY["autoencoder"] = _RUN | _WARM | _SMOOTH | {"model.rate": 2, "crop": 6}
 TINY["autoencoder+critic"] = TINY["autoencoder"] | _CRITIC | {"crop": None}
 TINY["vqgan+critic"] = _VQVAE | _SMOOTH | _CRITIC | {"crop": None, "adversarial.start": 2}
-# With a learned codebook this network's vectors nearly tie, and rounding would choose the code.
-TINY["vqgan+critic"] |= {"model.quantizer": {"type": "fsq", "levels": [5, 5]}}
 TINY["diffusion+augmented"] = TINY["diffusion+latent"] | {"model.augmentation": 0.5}
 # A `teacher` is the number of steps for which one is trained on the same data.
 TINY["distill"] = _RUN | {"teacher": 8}

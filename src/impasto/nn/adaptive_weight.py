@@ -23,13 +23,15 @@ class LossWithGradient:
         # Of the sum: a mean's gradient could underflow in fp16, as nothing scales this loss.
         (gradient,) = torch.autograd.grad(values.sum(), leaf)
         self.output, self.weight = output, weight
-        self.values, self.gradient = values.detach().mean(1), gradient / values.shape[1]
+        self.values = values.detach().mean(1)
+        self.gradient = gradient / values.shape[1]
 
     def scale_to_match(self, others: Iterable["LossWithGradient"]) -> Tensor:
         """For each image, what makes this gradient as long as the others' weighted sum: (B,)."""
-        theirs = torch.stack([other.weight * other.gradient for other in others]).sum(0)
-        wanted, ours = (gradient.flatten(1).norm(dim=1) for gradient in (theirs, self.gradient))
-        return (wanted / (ours + 1e-12)).clamp(max=_LARGEST_SCALE)
+        combined = torch.stack([other.weight * other.gradient for other in others]).sum(0)
+        wanted_length = combined.flatten(1).norm(dim=1)
+        length = self.gradient.flatten(1).norm(dim=1)
+        return (wanted_length / (length + 1e-12)).clamp(max=_LARGEST_SCALE)
 
     def term(self, scale: Tensor | float = 1) -> Tensor:
         """The weighted mean over images, whose gradient reaches whatever made the output."""

@@ -163,13 +163,14 @@ class KeyValueCache:
     """The keys and values of the positions so far, for drawing one position at a time."""
 
     def __init__(self, length: int) -> None:
-        self._length, self._used = length, 0
+        self._length = length
+        self._used = 0
 
     def __len__(self) -> int:
         return self._used
 
     def append(self, key: Tensor, value: Tensor) -> None:
-        """Each (B, heads, 1, D)."""
+        """Add the next position's key and value, each (B, heads, 1, D)."""
         if not self._used:
             # Positions last: heads are narrow, and products along a long axis vectorise.
             shape = key.shape[0] * key.shape[1], key.shape[3], self._length
@@ -179,7 +180,7 @@ class KeyValueCache:
         self._used += 1
 
     def attend(self, query: Tensor) -> Tensor:
-        """(B, heads, 1, D) -> (B, heads, 1, D)."""
+        """Attend to the positions so far: (B, heads, 1, D) -> (B, heads, 1, D)."""
         scaled = query.reshape(len(self._keys), 1, -1) * query.shape[3] ** -0.5
         weights = torch.bmm(scaled, self._keys[:, :, : self._used]).softmax(2)
         return torch.bmm(weights, self._values[:, :, : self._used].mT).view(query.shape)

@@ -37,11 +37,14 @@ def summed_levels(pictures: Iterable[Tensor]) -> Tensor:
     return reduce(lambda coarse, detail: doubled(coarse) + detail, pictures)
 
 
-def time_features(time: Tensor, width: int) -> Tensor:
-    """Cosines, then sines, of geometrically spaced frequencies: (B,) -> (B, width)."""
+def time_features(time: Tensor, width: int, shift: int = 0) -> Tensor:
+    """Cosines, then sines, of geometrically spaced frequencies: (B,) -> (B, width).
+
+    With a `shift` of 1, the last frequency is exactly 1/10,000 of the first.
+    """
     half = width // 2
-    frequencies = torch.exp(torch.arange(half, device=time.device) * (-math.log(10_000) / half))
-    angles = time.float()[:, None] * frequencies
+    exponents = torch.arange(half, device=time.device) * (-math.log(10_000) / (half - shift))
+    angles = time.float()[:, None] * exponents.exp()
     return torch.cat([angles.cos(), angles.sin()], 1)
 
 
@@ -69,7 +72,8 @@ class ResidualBlock(nn.Module):
         self.shortcut = nn.Identity() if in_width == out_width else PointConv(in_width, out_width)
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
-        h, modulation = self.conv1(silu(self.norm1(x))), self.steer(embedding)
+        h = self.conv1(silu(self.norm1(x)))
+        modulation = self.steer(embedding)
         if self.scales:
             h = modulate(self.norm2(h), modulation)
         else:
@@ -86,7 +90,8 @@ class PatchOutput(nn.Conv2d):
     """
 
     def __init__(self, width: int, channels: int, patch: int, *, distinct: bool = False) -> None:
-        super().__init__(width, channels * (patch**2 + (patch > 1)), 3, padding=1)
+        detail = channels * patch**2 if patch > 1 else 0
+        super().__init__(width, channels + detail, 3, padding=1)
         self.channels, self.patch, self.distinct = channels, patch, distinct
         with torch.no_grad():
             self.weight[channels:] = 0

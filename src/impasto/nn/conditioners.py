@@ -42,6 +42,10 @@ class Conditioner(nn.Module):
         """The batch's classes or texts, as `forward` takes them."""
         return None if self.field is None else batch[self.field]
 
+    def of(self, batch: Batch, drop: Tensor | None = None) -> Condition:
+        """The condition of a batch's own classes or texts."""
+        return self(self.read(batch), drop)
+
     def forward(self, request: Any, drop: Tensor | None = None) -> Condition:
         """Embed a batch's classes or texts. Where `drop` (B,) is true, they are withheld."""
         return Condition()

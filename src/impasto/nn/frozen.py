@@ -13,13 +13,14 @@ import torch
 from torch import Tensor, nn
 
 from impasto.core.errors import UserError
-from impasto.core.notices import warn
 from impasto.core.seeds import forked, reseed
 from impasto.storage.cache import file_hash
 from impasto.storage.hub import fetch_folder, first_line, refuse_if_denied
 from impasto.storage.model_paths import is_path
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+# Architectures whose published weights all take ImageNet's mean and standard deviation.
+_IMAGENET_TYPES = ("resnet", "dinov2")
 
 
 class Role(NamedTuple):
@@ -73,12 +74,15 @@ class FrozenNetwork(nn.Module):
         except Exception as error:  # files, HTTP and unknown architectures have their own kinds
             without = f" Or train without it: {self.role.without}." if self.role.without else ""
             refuse_if_denied(error, self.name, without)
-            way_out = (
-                "Name a folder with its config.json and safetensors, as `hf download` writes it"
-                if is_path(self.name) or Path(self.name).is_dir()
-                else "Check its name. Without a network, fetch it elsewhere "
-                f"(hf download {self.name} --local-dir FOLDER), and name that folder"
-            )
+            if is_path(self.name) or Path(self.name).is_dir():
+                way_out = (
+                    "Name a folder with its config.json and safetensors, as `hf download` writes it"
+                )
+            else:
+                way_out = (
+                    "Check its name. Without a network, fetch it elsewhere "
+                    f"(hf download {self.name} --local-dir FOLDER), and name that folder"
+                )
             raise UserError(
                 f"{self.role.purpose} needs the model {self.name}, which cannot be loaded: "
                 f"{first_line(error)}. {way_out}: {self.role.setting}.{without}"
@@ -102,8 +106,10 @@ class VisionNetwork(FrozenNetwork):
             )
         with self.loading():
             self.mean, self.std = self._normalization()
-        takes = inspect.signature(self.network.forward).parameters
-        self._options = {key: True for key in ("interpolate_pos_encoding",) if key in takes}
+        self._options = {}
+        # transformers declares nowhere else which networks need this for pictures of another size.
+        if "interpolate_pos_encoding" in inspect.signature(self.network.forward).parameters:
+            self._options["interpolate_pos_encoding"] = True
 
     def forward(self, normalized: Tensor, **options: Any) -> Any:
         return self.network(normalized, **self._options, **options)
@@ -113,21 +119,27 @@ class VisionNetwork(FrozenNetwork):
         config = read_json(self.folder / "preprocessor_config.json") or (
             read_json(self.folder / "processor_config.json") or {}
         ).get("image_processor", {})
-        if not config.get("do_normalize", True):
-            found: Any = 0, 1
-        elif config.get("image_mean") is not None and config.get("image_std") is not None:
-            found = config["image_mean"], config["image_std"]
-        elif timm := getattr(self.network.config, "pretrained_cfg", None):
-            found = timm["mean"], timm["std"]
-        else:
-            found = _IMAGENET
-            warn(
-                f"{self.name} has no preprocessor_config.json with an image_mean and an "
-                "image_std, so it gets ImageNet's. Add that file if it was trained with others."
-            )
-        white = 255 * config.get("rescale_factor", 1 / 255) if config.get("do_rescale", 1) else 255
-        mean, std = (torch.tensor(x, dtype=torch.float64).expand(3) / white for x in found)
+        white = 255
+        if config.get("do_rescale", True):
+            white *= config.get("rescale_factor", 1 / 255)
+        statistics = self._statistics(config)
+        mean, std = (torch.tensor(x, dtype=torch.float64).expand(3) / white for x in statistics)
         return mean[:, None, None], std[:, None, None]
+
+    def _statistics(self, preprocessor: dict[str, Any]) -> tuple[Any, Any]:
+        """The mean and the standard deviation, as the network's files give them."""
+        if not preprocessor.get("do_normalize", True):
+            return 0, 1
+        if preprocessor.get("image_mean") is not None and preprocessor.get("image_std") is not None:
+            return preprocessor["image_mean"], preprocessor["image_std"]
+        if timm := getattr(self.network.config, "pretrained_cfg", None):
+            return timm["mean"], timm["std"]
+        if self.network.config.model_type in _IMAGENET_TYPES:
+            return _IMAGENET
+        raise UserError(
+            f"{self.name} does not say how its pictures were normalised. Name a folder that also "
+            f"has its preprocessor_config.json, with image_mean and image_std: {self.role.setting}."
+        )
 
 
 def require_backbone_name(name: str) -> None:
@@ -161,8 +173,9 @@ def _store_fingerprint(module: Any, state: dict[str, Any], prefix: str, *_: obje
 
 
 def _check_fingerprint(module: Any, state: dict[str, Any], prefix: str, *_: object) -> None:
-    """A checkpoint without a fingerprint takes the network as it is now."""
-    if (stored := state.pop(f"{prefix}fingerprint", None)) is not None:
+    """Refuse a state dict of other weights. One without a fingerprint takes these as they are."""
+    stored = state.pop(f"{prefix}fingerprint", None)
+    if stored is not None:
         fingerprint, _space, revision = bytes(stored.tolist()).decode().partition(" ")
         if fingerprint != module.fingerprint:
             fetch = ""

@@ -24,7 +24,8 @@ class Grain(nn.Module):
 
     def __init__(self, seed_width: int, width: int, factor: int) -> None:
         super().__init__()
-        self.factor, count = factor, _CHANNELS * factor**2
+        self.factor = factor
+        count = _CHANNELS * factor**2
         gain = _FREQUENCY / seed_width**0.5
         self.register_buffer("projection", gain * torch.randn(count, seed_width, 1, 1))
         self.register_buffer("phase", 2 * math.pi * torch.rand(count))

@@ -21,8 +21,12 @@ Initialization = Literal[
     "xavier_small",
 ]
 
-
-_SMALL = {
+_DRAWS: dict[Initialization, Callable[[Tensor], Tensor]] = {
+    "orthogonal": nn.init.orthogonal_,
+    "xavier_uniform": nn.init.xavier_uniform_,
+    "xavier_normal": nn.init.xavier_normal_,
+    "kaiming_uniform": nn.init.kaiming_uniform_,
+    "kaiming_normal": nn.init.kaiming_normal_,
     "normal": partial(nn.init.normal_, std=0.02),
     "xavier_small": partial(nn.init.xavier_normal_, gain=0.02),
 }
@@ -33,11 +37,17 @@ def initialize(network: nn.Module, kind: Initialization) -> None:
     """Redraw the weight of each convolution and linear layer. `default` keeps the network's own."""
     if kind == "default":
         return
-    draw: Callable[[Tensor], Tensor] = _SMALL.get(kind) or getattr(nn.init, f"{kind}_")
     for layer in network.modules():
-        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d | nn.Linear):
-            parts: Any = layer.parametrizations if parametrize.is_parametrized(layer) else None
-            weight = layer.weight if parts is None else parts.weight.original
-            if not weight.is_meta:
-                weight.copy_(draw(weight.new_empty(weight.shape)))
+        if not isinstance(layer, nn.Conv2d | nn.ConvTranspose2d | nn.Linear):
+            continue
+        weight = _stored_weight(layer)
+        if not weight.is_meta:
+            weight.copy_(_DRAWS[kind](weight.new_empty(weight.shape)))
     refresh_spectral_norms(network, STEPS_TO_SETTLE)
+
+
+def _stored_weight(layer: Any) -> Tensor:
+    """The parameter itself, also of a layer under spectral norm."""
+    if parametrize.is_parametrized(layer):
+        return layer.parametrizations.weight.original
+    return layer.weight

@@ -26,6 +26,6 @@ Dropout = Annotated[float, Field(ge=0, lt=1)]
 
 
 def require_at_most(name: str, value: int, most: int) -> None:
-    """The same for an argument, which no settings class validates."""
+    """Refuse a function's argument that is beyond its bound."""
     if value > most:
         raise UserError(f"{name}={value:,} is beyond the limit. Give at most {most:,}.")

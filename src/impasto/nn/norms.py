@@ -94,10 +94,10 @@ class AdaptiveLayerInstanceNorm(nn.Module):
         count = x.shape[2] * x.shape[3]
         mean, variance = _moments(x)
         overall, spread = _over_channels(mean, variance, count * x.shape[1])
-        own = self.rho * (variance * (count / (count - 1)) + EPS).rsqrt()
-        shared = (1 - self.rho) * (spread + EPS).rsqrt()
-        offset = own * mean + shared * overall
-        return torch.addcmul(shift - scale * offset, x, scale * (own + shared))
+        instance_gain = self.rho * (variance * (count / (count - 1)) + EPS).rsqrt()
+        layer_gain = (1 - self.rho) * (spread + EPS).rsqrt()
+        offset = instance_gain * mean + layer_gain * overall
+        return torch.addcmul(shift - scale * offset, x, scale * (instance_gain + layer_gain))
 
 
 class LayerInstanceNorm(nn.Module):

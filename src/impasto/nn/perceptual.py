@@ -1,5 +1,7 @@
 """A perceptual distance: LPIPS (Zhang et al. 2018) without its learned weights."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, layer_norm, normalize
@@ -35,8 +37,9 @@ class PerceptualDistance(nn.Module):
         """Unit vectors (B, D, T), from stages spread evenly over the backbone's depth."""
         colours = images.mean(1, keepdim=True) if images.shape[1] == 2 else images[:, :3]
         x = (colours - self.mean) / self.spread
-        if (side := min(x.shape[2:])) < 32:  # less than one position of a last stage
-            x = interpolate(x, scale_factor=-(-32 // side), mode="bilinear")
+        side = min(x.shape[2:])
+        if side < 32:  # less than one position of a last stage
+            x = interpolate(x, scale_factor=math.ceil(32 / side), mode="bilinear")
         states = self.backbone(x, output_hidden_states=True).hidden_states
         chosen = states[:: max(1, len(states) // _STAGES)][:_STAGES]
         # A convolutional network gives (B, D, h, w), and a transformer (B, T, D).

@@ -41,11 +41,16 @@ class Process(Settings):
         """`steps` levels from the noisiest down, and then `CLEAN`."""
         raise NotImplementedError
 
+    @property
+    def finest_steps(self) -> int:
+        """The number of steps at which the way is as good as continuous."""
+        return 1000
+
     def levels_from(self, share: float, steps: int) -> list[Level]:
         """The last `share` of the way, in strides no longer than those of `levels(steps)`."""
         if share == 1:
             return self.levels(steps)
-        fine = self.levels(max(steps, getattr(self, "timesteps", 1000)))[:-1]
+        fine = self.levels(max(steps, self.finest_steps))[:-1]
         left = fine[round((1 - share) * len(fine)) :]
         count = min(math.ceil(round(share * steps, 6)), len(left))
         return [*(left[i * len(left) // count] for i in range(count)), CLEAN]
@@ -132,6 +137,10 @@ class Ddpm(Process):
         last = self.timesteps - 1
         return self.levels_at(last - i * self.timesteps // steps for i in range(steps))
 
+    @property
+    def finest_steps(self) -> int:
+        return self.timesteps
+
     def levels_at(self, times: Iterable[int]) -> list[Level]:
         alphas, sigmas = _alphas_and_sigmas(self, torch.device("cpu")).tolist()
         return [*(Level(t, alphas[t], sigmas[t]) for t in times), CLEAN]
@@ -144,13 +153,16 @@ class Ddpm(Process):
     def clean(self, output: Tensor, noisy: Tensor, level: Level) -> Tensor:
         if self.prediction == "v":
             return level.alpha * noisy - level.sigma * output
-        return (noisy - level.sigma * output) / level.alpha if self.prediction == "eps" else output
+        if self.prediction == "eps":
+            return (noisy - level.sigma * output) / level.alpha
+        return output
 
 
 @lru_cache(maxsize=8)
 def _alphas_and_sigmas(process: Ddpm, device: torch.device) -> Tensor:
-    """(2, T). The product is taken in float64 on the CPU, since MPS has no float64."""
-    count, (first, last) = process.timesteps, process.betas
+    """Alpha and sigma at each time: (2, T). It is computed on the CPU, as MPS has no float64."""
+    count = process.timesteps
+    first, last = process.betas
     linspace = partial(torch.linspace, dtype=torch.float64, device="cpu")
     if process.schedule == "linear":
         beta = linspace(first, last, count)

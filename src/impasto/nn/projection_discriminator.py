@@ -1,4 +1,4 @@
-"""The default GAN discriminator, with projection conditioning."""
+"""The discriminator of a GAN from scratch, with projection conditioning."""
 
 import math
 from itertools import pairwise

@@ -15,4 +15,4 @@ def enlarged(images: Tensor, factor: int) -> Tensor:
 
 
 def shrunk(images: Tensor, factor: int) -> Tensor:
-    return resized(images, tuple(side // factor or 1 for side in images.shape[2:]))
+    return resized(images, tuple(max(1, side // factor) for side in images.shape[2:]))

@@ -108,8 +108,9 @@ def guided(towards: Tensor, away: Tensor, scale: float, rescale: float = 0.0) ->
     output = torch.lerp(away, towards, scale)
     if not rescale:
         return output
-    wanted, found = (x.std(list(range(1, x.ndim)), keepdim=True) for x in (towards, output))
-    return torch.lerp(output, output * wanted / found.clamp(min=1e-12), rescale)
+    axes = list(range(1, output.ndim))
+    spread = output.std(axes, keepdim=True).clamp(min=1e-12)
+    return torch.lerp(output, output * towards.std(axes, keepdim=True) / spread, rescale)
 
 
 SAMPLERS: dict[str, Solver] = {
@@ -161,8 +162,10 @@ def inverted(
     corrections = []
     for level in reversed(levels[:-1]):
         x = level.alpha * clean + level.sigma * noise
-        corrections.append(clean - (estimate := denoise(x, level)))
-        clean, noise = estimate, (x - level.alpha * estimate) / level.sigma
+        estimate = denoise(x, level)
+        corrections.append(clean - estimate)
+        clean = estimate
+        noise = (x - level.alpha * estimate) / level.sigma
     return x, torch.stack(corrections[::-1])
 
 
@@ -185,7 +188,8 @@ def coefficients(sampler: Solver, levels: Sequence[Level]) -> Tensor:
     table = torch.zeros(steps, 5, dtype=torch.float64)
     for n, row in enumerate(table):
         terms = [path[n], basis[1 + n], basis[1 + steps + n]]
-        terms += [path[n - 1], basis[n]] if n else []
+        if n:
+            terms += [path[n - 1], basis[n]]
         # Where the terms overlap, any solution serves. That of the pseudo-inverse is small.
         row[: len(terms)] = torch.linalg.pinv(torch.stack(terms, 1), rtol=1e-9) @ path[n + 1]
     return table.float()

@@ -26,8 +26,10 @@ class SpectralNorm(nn.Module):
 
     @torch.no_grad()
     def refresh(self, weight: Tensor, steps: int) -> None:
+        if weight.is_meta:
+            return
         matrix = weight.flatten(1)
-        for _ in range(0 if weight.is_meta else steps):
+        for _ in range(steps):
             self.v.copy_(normalize(self.u @ matrix, dim=0))
             self.u.copy_(normalize(matrix @ self.v, dim=0))
 

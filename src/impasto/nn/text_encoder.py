@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import linear, normalize
 
 from impasto.core.errors import UserError, listed
+from impasto.core.notices import notice
 from impasto.core.specs import TextSpec
 from impasto.nn.frozen import FrozenNetwork, Role, read_json
 
@@ -47,11 +48,15 @@ class TextEncoder:
 
     def __init__(self, name: str, revision: str | None = None) -> None:
         frozen = FrozenNetwork(name, _ROLE, revision)
-        self.name, self.revision, network = name, frozen.revision, frozen.network
+        self.name = name
+        self.revision = frozen.revision
+        network = frozen.network
         self.pooling: list[str] = ["mean"]
+        self._has_cut = False
         self._layers: list[Callable[[Tensor], Tensor]] = []
         with frozen.loading() as transformers:
-            network = network.get_encoder() if network.config.is_encoder_decoder else network
+            if network.config.is_encoder_decoder:
+                network = network.get_encoder()
             self.network = getattr(network, "text_model", network)
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(
                 frozen.network_folder, trust_remote_code=False
@@ -64,7 +69,8 @@ class TextEncoder:
 
     def _read_modules(self, folder: Path) -> None:
         for module in read_json(folder / "modules.json") or ():
-            kind, inside = module["type"].rpartition(".")[2], folder / module["path"]
+            kind = module["type"].rpartition(".")[2]
+            inside = folder / module["path"]
             if kind == "Pooling":
                 self.pooling = _pooling_modes(read_json(inside / "config.json"))
             elif kind == "Dense":
@@ -89,6 +95,9 @@ class TextEncoder:
     def __call__(self, texts: Sequence[str]) -> list[tuple[Tensor, Tensor]]:
         """For each text, on the CPU: its own vector (D,), and those of its words (T, D')."""
         tokens = self._token_ids(texts, truncation=True, max_length=self._longest)
+        if not self._has_cut and any(len(ids) == self._longest for ids in tokens):
+            self._has_cut = True
+            notice(f"The text encoder {self.name} reads a text's first {self._longest} tokens.")
         results: dict[int, tuple[Tensor, Tensor]] = {}
         # Texts of one length go together, so that there is no padding to pay for or to mask.
         for length in set(map(len, tokens)):
@@ -111,7 +120,8 @@ class TextEncoder:
 
         It only tokenizes, so it is cheap enough for all the captions of a dataset.
         """
-        distinct, unknown = list(dict.fromkeys(texts)), self._tokenizer.unk_token_id
+        distinct = list(dict.fromkeys(texts))
+        unknown = self._tokenizer.unk_token_id
         first_with: dict[int, str] = {}
         unreadable: dict[str, None] = {}
         for start in range(0, len(distinct), _AT_ONCE):
@@ -123,12 +133,10 @@ class TextEncoder:
                     unreadable |= dict.fromkeys([twin, text])
         if not unreadable:
             return None
-        shown = listed([repr(text[:40] + "..." * (len(text) > 40)) for text in unreadable], 3)
-        remedy = (
-            "Put them in other words, or train with another text.encoder."
-            if _MULTILINGUAL.partition("/")[2] in self.name
-            else f"For other scripts and for emoji, train with text.encoder={_MULTILINGUAL}."
-        )
+        shown = listed([_quoted(text) for text in unreadable], 3)
+        remedy = f"For other scripts and for emoji, train with text.encoder={_MULTILINGUAL}."
+        if _MULTILINGUAL.partition("/")[2] in self.name:
+            remedy = "Put them in other words, or train with another text.encoder."
         return (
             f"the text encoder {self.name} does not know some words or characters of these {kind}, "
             f"so it cannot tell them from others that differ only there: {shown}. {remedy}"
@@ -154,6 +162,10 @@ def same_vectors(one: TextSpec | None, other: TextSpec | None) -> bool:
     if (one.width, len(one.probe)) != (other.width, len(other.probe)):
         return False
     return math.dist(one.probe, other.probe) <= 0.01 * math.hypot(*one.probe)
+
+
+def _quoted(text: str) -> str:
+    return repr(text if len(text) <= 40 else text[:40] + "...")
 
 
 def _letters(text: str) -> str:

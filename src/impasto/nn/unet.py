@@ -77,7 +77,8 @@ class UNet(nn.Module):
         _check(config, condition)
         self.config = config
         self._context_width = condition.sequence
-        widths, embedding = config.widths, 4 * config.width
+        widths = config.widths
+        embedding = 4 * config.width
         self.time = nn.Sequential(
             nn.Linear(config.width // 2 * 2, embedding), nn.SiLU(), nn.Linear(embedding, embedding)
         )
@@ -100,36 +101,44 @@ class UNet(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def _build_down(self, widths: list[int]) -> list[int]:
-        """Gives the widths of the skip connections, in the order in which they are made."""
-        config, width = self.config, widths[0]
-        self.down, skips = nn.ModuleList(), [width]
-        self._tapped = [config.skips == "block"]
+        """Build the way down, and give the widths of its skip connections, in order."""
+        config = self.config
+        every_block = config.skips == "block"
+        width = widths[0]
+        self.down = nn.ModuleList()
+        # For the stem and each layer after it: its output's width, and whether that is a skip.
+        outputs = [(width, every_block)]
         for level, out_width in enumerate(widths):
             if level:
                 self.down.append(_Downsample(width, config.downsample_padding))
-                self._tapped.append(config.skips == "block")
-                skips.append(width)
+                outputs.append((width, every_block))
             for block in range(config.blocks):
                 self.down.append(self._stage(width, out_width, level in config.attention_levels))
+                width = out_width
                 ends_level = block == config.blocks - 1 and level < len(widths) - 1
-                self._tapped.append(config.skips == "block" or ends_level)
-                skips.append(width := out_width)
-        return [skip for skip, tapped in zip(skips, self._tapped, strict=True) if tapped]
+                outputs.append((width, every_block or ends_level))
+        self._tapped = [is_skip for _, is_skip in outputs]
+        return [width for width, is_skip in outputs if is_skip]
 
     def _build_up(self, widths: list[int], skips: list[int]) -> None:
-        config, width = self.config, widths[-1]
+        config = self.config
         every_block = config.skips == "block"
-        self.up, self._joins = nn.ModuleList(), []
+        blocks = config.blocks + 1 if every_block else config.blocks
+        width = widths[-1]
+        self.up = nn.ModuleList()
+        self._joins = []  # for each layer, whether it takes a skip connection
         for level, out_width in reversed(list(enumerate(widths))):
-            coarsest = level == len(widths) - 1
-            if not coarsest:
-                enlarge = _Upsample(width) if every_block else _PixelShuffleUp(width, out_width)
-                self.up.append(enlarge)
+            is_coarsest = level == len(widths) - 1
+            if not is_coarsest:
+                if every_block:
+                    self.up.append(_Upsample(width))
+                else:
+                    self.up.append(_PixelShuffleUp(width, out_width))
+                    width = out_width
                 self._joins.append(False)
-                width = width if every_block else out_width
-            for block in range(config.blocks + every_block):
-                joins = every_block or (block == 0 and not coarsest)
-                in_width = width + (skips.pop() if joins else 0)
+            for block in range(blocks):
+                joins = every_block or (block == 0 and not is_coarsest)
+                in_width = width + skips.pop() if joins else width
                 self.up.append(self._stage(in_width, out_width, level in config.attention_levels))
                 self._joins.append(joins)
                 width = out_width
@@ -152,22 +161,17 @@ class UNet(nn.Module):
         if config.attention == "transformer":
             return _Stage(block, TransformerBlock(*sizes))
         attention = AttentionBlock(*sizes)
-        attention.norm.eps, inner = config.norm_eps, attention.attention
-        for layer in (inner.query, inner.key, inner.value) if config.attention_bias else ():
-            layer.bias = nn.Parameter(torch.zeros(width))
+        attention.norm.eps = config.norm_eps
+        if config.attention_bias:
+            inner = attention.attention
+            for layer in (inner.query, inner.key, inner.value):
+                layer.bias = nn.Parameter(torch.zeros(width))
         return _Stage(block, attention)
 
-    def _time_features(self, time: Tensor) -> Tensor:
-        if not self.config.frequency_shift:
-            return time_features(time, self.config.width)
-        half = self.config.width // 2
-        exponents = torch.arange(half, device=time.device) * -math.log(10_000) / (half - 1)
-        angles = time.float()[:, None] * exponents.exp()
-        return torch.cat([angles.cos(), angles.sin()], 1)
-
     def forward(self, x: Tensor, time: Tensor, condition: Condition) -> Tensor:
-        config, (height, width) = self.config, x.shape[2:]
-        embedding = self.time(self._time_features(time))
+        config = self.config
+        height, width = x.shape[2:]
+        embedding = self.time(time_features(time, config.width, config.frequency_shift))
         if self.vector is not None:
             embedding = embedding + self.vector(condition.vector)
         embedding = silu(embedding)
@@ -238,21 +242,6 @@ def _check(config: UNet.Config, condition: ConditionSpec) -> None:
         raise UserError("The U-Net's attention_bias is for attention=plain. Leave it out.")
     if config.frequency_shift and config.width < 4:
         raise UserError("The U-Net's frequency_shift needs a width of 4 or more. Leave it out.")
-    for level in (*config.attention_levels, -1) if config.head_width else ():
-        if level < len(config.widths) and config.widths[level] % (config.head_width or 1):
-            raise UserError(
-                f"The U-Net attends on a level of {config.widths[level]} channels, which is not a "
-                f"multiple of its head_width={config.head_width}. Change either."
-            )
-    has_heads = config.attention != "none" and not config.head_width
-    for key in ("groups", "heads") if has_heads else ("groups",):
-        count = getattr(config, key)
-        for width in (config.width, *config.widths):
-            if width % count or not width:
-                raise UserError(
-                    f"The U-Net's width={width} is not a multiple of its {key}={count}. "
-                    f"Try width={max(1, -(-width // count)) * count}, or change {key}."
-                )
     levels = len(config.multipliers) if config.attention != "none" else 0
     if any(level >= levels for level in config.attention_levels):
         raise UserError(
@@ -260,3 +249,22 @@ def _check(config: UNet.Config, condition: ConditionSpec) -> None:
             f"multipliers={list(config.multipliers)} and attention={config.attention}. "
             "Levels count from 0; attention_levels=[] leaves attention in the middle only."
         )
+    _require_multiples(config, "groups", config.groups)
+    if config.head_width:
+        for level in (*config.attention_levels, -1):
+            if config.widths[level] % config.head_width:
+                raise UserError(
+                    f"The U-Net attends on a level of {config.widths[level]} channels, which is "
+                    f"not a multiple of its head_width={config.head_width}. Change either."
+                )
+    elif config.attention != "none":
+        _require_multiples(config, "heads", config.heads)
+
+
+def _require_multiples(config: UNet.Config, key: str, count: int) -> None:
+    for width in (config.width, *config.widths):
+        if width % count or not width:
+            raise UserError(
+                f"The U-Net's width={width} is not a multiple of its {key}={count}. "
+                f"Try width={max(1, math.ceil(width / count)) * count}, or change {key}."
+            )

@@ -27,13 +27,14 @@ def has_critic(switch: Switch, spec: DataSpec) -> bool:
 
 
 def critic_optimizer(lr: float) -> Optimizer:
-    """For the critic's heads. Muon bounds their steps, and beat Adam with spectral norm."""
+    """The optimizer of the critic's heads. Muon bounds their steps, as spectral norm would."""
     return adversarial_muon(two_digits(lr), beta1=0.0)
 
 
 def refuse_beside_a_critic(is_set: Mapping[str, bool]) -> None:
     """Refuse those of a discriminator's settings, by key, that a run with a critic has set."""
-    if keys := [key for key, is_unfit in is_set.items() if is_unfit]:
+    keys = [key for key in is_set if is_set[key]]
+    if keys:
         raise UserError(
             f"With a critic, {listed(keys)} cannot be set: it has heads and a loss of its own. "
             "Leave that out, or train from scratch with critic=null."

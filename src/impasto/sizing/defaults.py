@@ -50,7 +50,8 @@ def _written(value: Any) -> Any:
     table = {}
     for declared in fields(value):
         item = getattr(value, declared.name)
-        if item is not None or declared.default is not None:
+        is_left_out = item is None and declared.default is None
+        if not is_left_out:
             table[_key_of(declared)] = _written(item)
     return table
 

@@ -70,7 +70,7 @@ def test_each_loss_and_its_gradient_follow_the_formula(loss):
     plain = {} if loss in ("r1sgan", "wgangp") else {"r1.weight": 0}
     spec = DataSpec(channels=1, height=4, width=4)
     recipe = recipe_for("gan", {"loss": loss, "augment": [], **plain}, spec)
-    recipe.discriminator = critic = LinearCritic(16, 1)
+    recipe.method.adversary.trained = critic = LinearCritic(16, 1)
     batch, step = {"image": torch.randn(6, 1, 4, 4)}, Step(0, Noise(rows=range(6), total=6))
     generator, discriminator = (sum(p.loss(batch, step).terms.values()) for p in recipe.phases())
 
@@ -85,7 +85,7 @@ def test_each_loss_and_its_gradient_follow_the_formula(loss):
 def test_the_mismatch_term_counts_only_pairs_that_differ():
     spec = DataSpec(channels=1, height=4, width=4, classes=("a", "b"))
     recipe = recipe_for("gan", {"mismatch": 3, "augment": []}, spec)
-    recipe.discriminator = critic = LinearCritic(16, 1)
+    recipe.method.adversary.trained = critic = LinearCritic(16, 1)
     batch = {"image": torch.randn(5, 1, 4, 4), "label": torch.tensor([0, 1, 1, 1, 0])}
     loss = recipe.phases()[1].loss(batch, Step(0, Noise(rows=range(5), total=5)))
     wrong = critic(batch["image"][:2], recipe.conditioner(torch.tensor([1, 0])))
@@ -176,7 +176,7 @@ def test_the_preset_has_the_published_numbers_of_weights():
 
 
 def test_the_preset_reproduces_the_reference():
-    model, arrays = reference("text-to-image")
+    model, arrays = reference("text-to-image", noise="normal")
     assert beside_preset(model, "gan/efficient-t2i") == {"network.width": 4, "noise_width": 16}
     output = model.network(arrays["z"], model.conditioner(model.request(prompt=arrays["sentence"])))
     assert_close(output[:1], arrays["output"].float(), atol=5e-4)

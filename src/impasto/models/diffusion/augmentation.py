@@ -22,10 +22,12 @@ def augmented(images: Tensor, share: float, noise: Noise) -> tuple[Tensor, Tenso
     """
     chosen = (noise.uniform(1) < share).to(images.dtype)
     drawn = noise.uniform(LABELS)
-    flags, amounts = (drawn[:, :3] < 0.5) * chosen, (2 * drawn[:, 3:] - 1) * chosen
+    flags = (drawn[:, :3] < 0.5) * chosen  # mirrored down, mirrored across, and transposed
+    amounts = (2 * drawn[:, 3:] - 1) * chosen  # shifted down, shifted across, and zoomed
     zoom = (_LOG_ZOOM * amounts[:, 2:]).exp()
     for n, side in enumerate(images.shape[2:]):
-        step, shift = zoom * (1 - 2 * flags[:, n, None]), _SHIFT * side * amounts[:, n, None]
+        step = zoom * (1 - 2 * flags[:, n, None])
+        shift = _SHIFT * side * amounts[:, n, None]
         images = resampled(images, 2 + n, step, shift.round())
     if images.shape[2] == images.shape[3]:
         images = torch.where(flags[:, 2, None, None, None] > 0, images.mT, images)

@@ -35,7 +35,7 @@ from impasto.nn.samplers import ddim, guided
 _MARGIN = 0.02
 # What a step beyond the default gets of the training, as a share of what each earlier one does.
 _BEYOND = 0.2
-_SHARED = ("shape", "condition", "classes")
+_SAME_AS_TEACHER = ("shape", "condition", "classes")
 
 
 class _Teacher(Choices):
@@ -68,12 +68,16 @@ class DistillRecipe(Recipe):
     learns_from = "diffusion"
     model: Student
     table: Tensor
+    """The time, alpha and sigma of each of the student's steps."""
     bounds: Tensor
+    """Divides [0, 1] among those steps, by their shares of the training."""
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
-        self.guidance, self.model = config.guidance, Student(config.model, spec)
-        self.teacher, self.follower = (_Denoiser(config.model, spec) for _ in range(2))
+        self.guidance = config.guidance
+        self.model = Student(config.model, spec)
+        self.teacher = _Denoiser(config.model, spec)
+        self.follower = _Denoiser(config.model, spec)
         self.rungs = self.model.levels(len(RUNGS))[:-1]
         self.register_buffer("table", torch.tensor(self.rungs), persistent=False)
         shares = torch.where(torch.arange(len(RUNGS)) < config.model.sampling.steps, 1, _BEYOND)
@@ -101,14 +105,14 @@ class DistillRecipe(Recipe):
     def start_from(self, source: Any) -> None:
         assert isinstance(source, Diffusion)
         ours, theirs = self.model.spec, source.spec
-        if any(getattr(ours, key) != getattr(theirs, key) for key in _SHARED):
+        if any(getattr(ours, key) != getattr(theirs, key) for key in _SAME_AS_TEACHER):
             raise UserError(
                 "A student needs the size, the condition and the classes of its teacher. Name the "
                 "teacher's own data, and leave data.size and condition out."
             )
         guidance_scale(source.config.conditioner, self.guidance)
         if self.model.draws_unconditionally and not source.draws_unconditionally:
-            raise UserError("The teacher has not learned to draw unasked. Leave model.unasked out.")
+            raise UserError("The teacher cannot draw without a condition. Leave model.unasked out.")
         if _meaning(self.model.config) != _meaning(source.config):
             raise UserError("A student has its teacher's network and process. Leave them out.")
         for copy in (self.teacher, self.follower):
@@ -128,9 +132,10 @@ class DistillRecipe(Recipe):
         ]
 
     def _match(self, batch: Batch, step: Step) -> Loss:
+        """Move the student's pictures towards the teacher's estimate, and from the follower's."""
         model, noise = self.model, step.noise
         withheld = noise.uniform() < model.config.unasked
-        drawn = self._draw(self._condition(model, batch, withheld), noise)
+        drawn = self._draw(model.conditioner.of(batch, withheld), noise)
         step.keep("withheld", withheld)
         step.keep("drawn", drawn)
         with torch.no_grad():
@@ -147,8 +152,11 @@ class DistillRecipe(Recipe):
         return Loss({"matching": (drawn - aim).square().mean() / 2})
 
     def _follow(self, batch: Batch, step: Step) -> Loss:
-        process, drawn = self.model.process, step.kept("drawn")
-        level, noise = self._level(step.noise.stratified()), step.noise.normal(*self.model.shape)
+        """Teach the follower to denoise the student's pictures."""
+        process = self.model.process
+        drawn = step.kept("drawn")
+        level = self._level(step.noise.stratified())
+        noise = step.noise.normal(*self.model.shape)
         noisy = level.alpha * drawn + level.sigma * noise
         output = self._output(batch, noisy, level.time, self.follower, step.kept("withheld"))
         error = output - process.target(drawn, noise, level.alpha, level.sigma)
@@ -156,7 +164,8 @@ class DistillRecipe(Recipe):
 
     def _draw(self, condition: Condition, noise: Noise) -> Tensor:
         """The student's estimate at one of its steps, after it has taken those before it."""
-        model, stop = self.model, (noise.uniform(1) > self.bounds).sum(1)
+        model = self.model
+        stop = (noise.uniform(1) > self.bounds).sum(1)
         x = noise.normal(*model.shape)
         with torch.no_grad():
             denoise = model.denoiser(condition, condition, 1)
@@ -172,11 +181,8 @@ class DistillRecipe(Recipe):
     def _output(
         self, batch: Batch, noisy: Tensor, time: Tensor, denoiser: _Denoiser, withheld: Tensor
     ) -> Tensor:
-        condition = self.model.told(self._condition(denoiser, batch, withheld), time)
+        condition = self.model.with_changes(denoiser.conditioner.of(batch, withheld), time)
         return denoiser.network(noisy, time, condition).to(noisy.dtype)
-
-    def _condition(self, model: Student | _Denoiser, batch: Batch, withheld: Tensor) -> Condition:
-        return model.conditioner(model.conditioner.read(batch), withheld)
 
     def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
         draw = partial(self.model.draw, sampler="ddim", levels=self.model.levels(), guidance=1)

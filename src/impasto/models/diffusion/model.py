@@ -52,22 +52,24 @@ class Diffusion(DenoisingModel):
         self, noisy: Tensor, time: Tensor, condition: Condition, changes: Tensor | None = None
     ) -> Tensor:
         """The network's output. `changes` are the labels of an augmentation; None is none."""
-        return self.network(noisy, time, self.told(condition, time, changes))
+        return self.network(noisy, time, self.with_changes(condition, time, changes))
 
-    def told(self, condition: Condition, time: Tensor, changes: Tensor | None = None) -> Condition:
-        """The condition as the network takes it."""
+    def with_changes(
+        self, condition: Condition, time: Tensor, changes: Tensor | None = None
+    ) -> Condition:
+        """Add an augmentation's labels to a condition, if the network takes them. None is zeros."""
         if not self.config.augmentation:
             return condition
         changes = time.new_zeros(len(time), LABELS) if changes is None else changes
         parts = [part for part in (condition.vector, changes) if part is not None]
         return replace(condition, vector=torch.cat(parts, 1))
 
-    def condition(self, given: Conditioning) -> Condition:
-        return self.conditioner(given)
+    def condition(self, request: Conditioning) -> Condition:
+        return self.conditioner(request)
 
-    def no_condition(self, given: Conditioning) -> Condition:
-        withheld = torch.ones(count_rows(given), dtype=torch.bool, device=self.device)
-        return self.conditioner(given, withheld)
+    def no_condition(self, request: Conditioning) -> Condition:
+        withheld = torch.ones(count_rows(request), dtype=torch.bool, device=self.device)
+        return self.conditioner(request, withheld)
 
     def guidance_scale(self, guidance: float | None) -> float:
         return guidance_scale(self.config.conditioner, guidance)

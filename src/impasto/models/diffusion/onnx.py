@@ -27,7 +27,8 @@ _DECODED = 'onnxruntime.InferenceSession("decoder.onnx").run(None, {"latents": x
 
 
 def write(model: Diffusion, folder: Path) -> str:
-    config, settings = model.config, dict[str, Any]()
+    config = model.config
+    settings: dict[str, Any] = {}
     if config.conditioner:
         settings["guidance"] = model.guidance_scale(None)
     if config.sampling.clip:
@@ -38,9 +39,13 @@ def write(model: Diffusion, folder: Path) -> str:
 
 
 def _graphs(model: Diffusion, free: bool) -> Iterator[Graph]:
-    def denoise(noisy: Tensor, time: Tensor, alpha: Tensor, sigma: Tensor, **asked: Any) -> Tensor:
-        withheld = asked.pop("withheld", None)
-        output = model.predict(noisy, time, model.conditioner(asked.get("label", asked), withheld))
+    def denoise(
+        noisy: Tensor, time: Tensor, alpha: Tensor, sigma: Tensor, **conditions: Any
+    ) -> Tensor:
+        withheld = conditions.pop("withheld", None)
+        output = model.predict(
+            noisy, time, model.conditioner(conditions.get("label", conditions), withheld)
+        )
         return model.process.clean(output, noisy, batched_level(time, alpha, sigma))
 
     spec = model.spec
@@ -48,8 +53,11 @@ def _graphs(model: Diffusion, free: bool) -> Iterator[Graph]:
     axes = graphs.image_axes(model.shape, free=free and model.tokenizer is None)
     what = "latents" if model.tokenizer else "pictures in [-1, 1]"
     inputs = {"noisy": port(f"{what}, with noise", torch.randn, *axes), **LEVEL_PORTS}
-    if asked := graphs.condition_ports(spec):
-        inputs |= asked | {"withheld": port("true to ignore what is asked", graphs.alternating)}
+    conditions = graphs.condition_ports(spec)
+    if conditions:
+        inputs |= conditions | {
+            "withheld": port("true to ignore what is asked", graphs.alternating)
+        }
     clean = Port(("batch", *axes), "the estimate without noise, not yet clipped")
     yield _generator(model)
     yield Graph("denoiser", denoise, inputs, {"clean": clean})
@@ -70,49 +78,57 @@ def _graphs(model: Diffusion, free: bool) -> Iterator[Graph]:
 
 def _generator(model: Diffusion) -> Loop:
     """From noise to pictures, with the model's own sampler, steps and guidance."""
-    solve, levels, guidance = model.solver(), model.levels(), model.guidance_scale(None)
+    solve = model.solver()
+    levels = model.levels()
+    guidance = model.guidance_scale(None)
+    # A row for each step: its time, alpha and sigma, and then the sampler's five coefficients.
     table = torch.cat([torch.tensor(levels[:-1]), coefficients(solve, levels)], 1)
     is_random = bool(table[:, 5].abs().max() > 1e-6)
 
-    def denoiser(asked: dict[str, Any]) -> Any:
-        return model.denoiser_for(Request(asked.get("label", asked or None), None, guidance))
+    def denoiser(conditions: dict[str, Any]) -> Any:
+        return model.denoiser_for(
+            Request(conditions.get("label", conditions or None), None, guidance)
+        )
 
     def finish(latents: Tensor) -> Tensor:
         return graphs.to_pictures(model.codec.decode(latents), model.spec.values)
 
-    def sample(noise: Tensor, more_noise: Tensor | None = None, **asked: Tensor) -> Tensor:
-        denoise, step = denoiser(asked), [-1]
+    def sample(noise: Tensor, more_noise: Tensor | None = None, **conditions: Tensor) -> Tensor:
+        denoise = denoiser(conditions)
+        step = -1
 
         def counted(x: Tensor, level: Level) -> Tensor:
-            step[0] += 1
+            nonlocal step
+            step += 1
             return denoise(x, level)
 
         def fresh() -> Tensor:
             assert more_noise is not None
-            return more_noise[:, step[0]]
+            return more_noise[:, step]
 
         return finish(solve(counted, noise, levels, fresh))
 
-    def step(x: Tensor, last_x: Tensor, last_clean: Tensor, row: Tensor, **asked: Any) -> Any:
-        fresh = asked.pop("more_noise", 0)
-        clean = denoiser(asked)(x, Level(*row[:3].unbind()))  # type: ignore[arg-type]
+    def step(x: Tensor, last_x: Tensor, last_clean: Tensor, row: Tensor, **conditions: Any) -> Any:
+        fresh = conditions.pop("more_noise", 0)
+        clean = denoiser(conditions)(x, Level(*row[:3].unbind()))  # type: ignore[arg-type]
         terms = zip(row[3:8].unbind(), (x, clean, fresh, last_x, last_clean), strict=True)
         return sum(weight * term for weight, term in terms), x.clone(), clean
 
-    state, asked = port("", torch.randn, *model.shape), graphs.condition_ports(model.spec)
+    state = port("", torch.randn, *model.shape)
+    conditions = graphs.condition_ports(model.spec)
     image = {"image": graphs.image_port(model.spec.shape, model.spec.values, free=False)}
-    inputs = {"noise": graphs.noise_port("standard normal numbers", *model.shape), **asked}
-    told = dict.fromkeys(("x", "last_x", "last_clean"), state) | asked
-    told["row"] = Port((table.shape[1],), "", lambda _: table[0])
+    inputs = {"noise": graphs.noise_port("standard normal numbers", *model.shape), **conditions}
+    step_inputs = dict.fromkeys(("x", "last_x", "last_clean"), state) | conditions
+    step_inputs["row"] = Port((table.shape[1],), "", lambda _: table[0])
     if is_random:
-        told["more_noise"] = state
+        step_inputs["more_noise"] = state
         inputs["more_noise"] = graphs.noise_port("more, for each step", len(table), *model.shape)
     return Loop(
         "generator",
         sample,
         inputs,
         image,
-        step=Graph("step", step, told, dict.fromkeys(("next_x", "this_x", "clean"), state)),
+        step=Graph("step", step, step_inputs, dict.fromkeys(("next_x", "this_x", "clean"), state)),
         table=table,
         finish=Graph("finish", finish, {"latents": state}, image),
     )

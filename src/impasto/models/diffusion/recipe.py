@@ -75,7 +75,8 @@ class DiffusionRecipe(Recipe):
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
-        self.config, self.model = config, Diffusion(config.model, spec)
+        self.config = config
+        self.model = Diffusion(config.model, spec)
         self.needs_pixels = config.model.augmentation > 0
 
     @classmethod
@@ -115,11 +116,12 @@ class DiffusionRecipe(Recipe):
     def _denoising(
         self, batch: Batch, step: Step, drop: Tensor | None = None, changes: Tensor | None = None
     ) -> Denoising:
-        model, clean = self.model, self.model.codec.encode(batch)
+        model = self.model
+        clean = model.codec.encode(batch)
         time, alpha, sigma = model.process.draw(step.noise.stratified())
         alpha, sigma = alpha.view(-1, 1, 1, 1), sigma.view(-1, 1, 1, 1)
         noise = step.noise.normal(*clean.shape[1:])
-        condition = model.conditioner(model.conditioner.read(batch), drop)
+        condition = model.conditioner.of(batch, drop)
         output = model.predict(alpha * clean + sigma * noise, time, condition, changes)
         output = output.to(clean.dtype)
         return Denoising(batch, clean, noise, time, alpha, sigma, output, model.process)

@@ -131,14 +131,16 @@ def diffusion(spec: DataSpec, budget: Budget) -> Defaults:
 
 
 def _on_pixels(spec: DataSpec, budget: Budget) -> Defaults:
-    size, latents = PIXELS.at(budget), latent_spec(spec)
+    size = PIXELS.at(budget)
+    latents = latent_spec(spec)
     channels, rows, columns = latents.shape
     side = (rows * columns) ** 0.5
     per_pixel = channels / latents.redundancy
     patch, finer = folding(side, size.grid, per_pixel, size.width)
     widths = _widths(size, side / patch / 2**finer, per_pixel * patch**2, finer)
     levels = len(widths)
-    is_small, is_full = size.grid < 32, size.width >= 128
+    is_small = size.grid < 32
+    is_full = size.width >= 128
     # A run that is long enough can learn the images by heart.
     memorizes = budget.flops >= 1e14 and passes(budget, size.flops * 2**finer) > 200
     network = UNet.Config(
@@ -217,7 +219,8 @@ def _on_latents(spec: DataSpec, budget: Budget) -> Defaults:
     side = math.sqrt(rows * columns)
     patch = 2 ** halvings(side, LATENT_GRID.exact(budget))
     levels = levels_down_to(side / patch, 7)
-    width, epochs = LATENT_WIDTH.count(budget), LATENT_PASSES.exact(budget)
+    width = LATENT_WIDTH.count(budget)
+    epochs = LATENT_PASSES.exact(budget)
     is_small = width < 128
     network = UNet.Config(
         width=width,

@@ -43,8 +43,10 @@ class Student(Diffusion):
         if not 1 <= steps <= len(RUNGS):
             raise UserError(f"A student draws in 1 to {len(RUNGS)} steps, not in {steps}.")
         ladder = _ladder(self.process)
-        if share in (0, 1):
-            return [*ladder[: steps if share else 0], CLEAN]
+        if share == 0:
+            return [CLEAN]
+        if share == 1:
+            return [*ladder[:steps], CLEAN]
         first = min(range(1, len(RUNGS)), key=lambda rung: abs(RUNGS[rung] - share))
         if abs(RUNGS[first] - share) > 0.01:
             notice(f"The strength is {RUNGS[first]}, the nearest that a student has learned.")

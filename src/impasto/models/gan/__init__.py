@@ -1,6 +1,6 @@
 """Generative adversarial networks that draw images from noise, a class or a text."""
 
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 from impasto.core.options import Conditioned, Varied, Walked
 from impasto.core.plugin import Family, Flag
@@ -16,6 +16,13 @@ class WalkOptions(Walked, total=False):
     truncation: Truncation
 
 
+class ImportOptions(TypedDict, total=False):
+    noise: Annotated[
+        str, Flag("The noise of an efficient-t2i: normal, censored_normal, uniform or bernoulli.")
+    ]
+    unit_noise: Annotated[bool, Flag("With --noise: it was trained with --normalize_prior.")]
+
+
 class GanFamily(Family):
     title = "gan"
     classes = {
@@ -28,6 +35,6 @@ class GanFamily(Family):
         },
         "discriminator": {"biggan_deep": ".published.biggan:DeepDiscriminator"},
     }
-    options = {"sample": SampleOptions, "walk": WalkOptions}
+    options = {"sample": SampleOptions, "walk": WalkOptions, "import": ImportOptions}
     exporters = {"onnx": ".onnx:write"}
     importers = (".published.efficient_t2i",)

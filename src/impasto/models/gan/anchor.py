@@ -54,7 +54,8 @@ class Anchor(nn.Module):
 
     def __init__(self, config: Config, spec: DataSpec, features: int) -> None:
         super().__init__()
-        self.config, self.classes = config, len(spec.classes)
+        self.config = config
+        self.classes = len(spec.classes)
         self.factor = max(1, round(spec.side / _THUMBNAIL))
         rows, columns = (-(-side // self.factor) for side in spec.shape[1:])
         self.sizes = [spec.channels * rows * columns, features]
@@ -87,13 +88,14 @@ class Anchor(nn.Module):
     def described(self, normal: Tensor, batch: Batch, views: Views) -> Tensor:
         """Normal noise (B, D), with its first numbers moved towards each picture's description."""
         with torch.autocast(normal.device.type, enabled=False):
-            own = self._descriptors(batch, views) @ self.basis - self._keys(batch) @ self.explained
+            components = self._descriptors(batch, views) @ self.basis
+            description = components - self._keys(batch) @ self.explained - self.offset
         share = self.config.noise
-        mixed = (1 - share) ** 0.5 * (own - self.offset) + share**0.5 * normal[:, : self.width]
+        mixed = (1 - share) ** 0.5 * description + share**0.5 * normal[:, : self.width]
         return torch.cat([mixed, normal[:, self.width :]], 1)
 
     def share(self, step: int, total: int | None) -> float:
-        """Of the batch that is anchored. It falls evenly over the run.
+        """The share of the batch that is anchored at a step. It falls evenly over the run.
 
         The rest is drawn from plain noise, as samples are, so that the critic also sees what the
         generator makes of the wide gaps between the descriptions.
@@ -104,7 +106,10 @@ class Anchor(nn.Module):
     def errors(
         self, drawn: Tensor, real: Tensor, drawn_views: Views, real_views: Views
     ) -> dict[str, Tensor]:
-        """Each (B,). Neither asks for a detail in its place: that would be answered with a blur."""
+        """The weighted errors (B,) of each drawn picture's layout and look.
+
+        Neither asks for a detail in its place, as that would be answered with a blur.
+        """
         layout = self._thumbnails(drawn - real).abs().mean((1, 2, 3))
         look = feature_distance(_averaged(drawn_views), _averaged(real_views))
         return {
@@ -120,6 +125,7 @@ class Anchor(nn.Module):
         return torch.cat([self._thumbnails(batch["image"]).flatten(1), *looks], 1)
 
     def _keys(self, batch: Batch) -> Tensor:
+        """Each picture's class or caption as numbers (B, D), to regress its description on."""
         images = batch["image"]
         if self.classes:
             return one_hot(batch["label"], self.classes).to(images.dtype)

@@ -1,4 +1,4 @@
-"""The GAN generator."""
+"""The generator that trains against a discriminator from scratch."""
 
 from itertools import pairwise
 from typing import Literal
@@ -16,7 +16,7 @@ from impasto.nn.norms import modulate
 
 
 class Generator(nn.Module):
-    """The default generator: noise (B, D) and a condition -> images (B, C, H, W) in [-1, 1].
+    """A residual generator: noise (B, D) and a condition -> images (B, C, H, W) in [-1, 1].
 
     Noise and class together scale and shift every block, as in BigGAN (Brock et al. 2019).
     """
@@ -37,7 +37,8 @@ class Generator(nn.Module):
         super().__init__()
         condition.require("vector", network="The residual generator")
         self.config, self.shape = config, shape
-        widths, style = config.widths, noise_width + condition.vector
+        widths = config.widths
+        style = noise_width + condition.vector
         stride = config.patch * 2 ** (len(widths) - 1)
         self.grid = [-(-side // stride) for side in shape[1:]]
         self.stem = nn.Linear(style, self.grid[0] * self.grid[1] * widths[0])

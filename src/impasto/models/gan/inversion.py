@@ -28,7 +28,8 @@ def nearest_noise(
     The best of some random candidates are refined by gradient descent, shaken at first so that
     they can leave a poor valley (Karras et al. 2020), and kept as short as typical noise.
     """
-    count, device = max(_CANDIDATES, conditions), image.device
+    count = max(_CANDIDATES, conditions)
+    device = image.device
 
     def drawn(key: object, rows: int) -> Tensor:
         return Noise("inversion", key, rows=range(rows), total=rows).normal(width).to(device)
@@ -37,7 +38,8 @@ def nearest_noise(
         parts = zip(normals.split(at_once), choices.split(at_once), strict=True)
         return torch.cat([_distance(draw(*part), image) for part in parts])
 
-    normals, choices = drawn("candidates", count), torch.arange(count, device=device) % conditions
+    normals = drawn("candidates", count)
+    choices = torch.arange(count, device=device) % conditions
     with torch.no_grad():
         best = errors(normals, choices).argsort()[: min(_REFINED, at_once)]
     normals, choices = normals[best].requires_grad_(), choices[best]
@@ -59,6 +61,7 @@ def nearest_noise(
 
 def _distance(images: Tensor, target: Tensor) -> Tensor:
     difference = images - target
-    sizes = {tuple(min(side, own) for own in difference.shape[2:]) for side in _SIDES}
-    pooled = (adaptive_avg_pool2d(difference, (rows, columns)) for rows, columns in sorted(sizes))
+    height, width = difference.shape[2:]
+    sizes = {(min(side, height), min(side, width)) for side in _SIDES}
+    pooled = (adaptive_avg_pool2d(difference, size) for size in sorted(sizes))
     return torch.stack([part.abs().mean((1, 2, 3)) for part in pooled]).mean(0)

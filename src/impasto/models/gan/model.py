@@ -45,24 +45,21 @@ class Gan(Model):
         super().__init__(config, spec)
         if config.unit_noise and config.noise == "bernoulli":
             raise UserError("model.unit_noise does not apply to bernoulli noise. Leave it out.")
-        # Faint, as a generator that leans on its condition learns one picture for each. A class's
-        # vector can grow from there; a text's cannot.
-        # An anchored generator has no such temptation, and needs its condition at once.
-        spread = 0.7 if config.network.type == "thin" else 0.4 if spec.text else 0.2
+        spread = _condition_spread(config, spec)
         self.conditioner = build_conditioner(spec, config.conditioner, spread=spread)
         self.network = config.network.build(
             noise_width=config.noise_width, shape=spec.shape, condition=self.conditioner.spec
         )
 
-    def draw(self, noise: Noise, given: Conditioning, truncation: float | None = None) -> Tensor:
+    def draw(self, noise: Noise, request: Conditioning, truncation: float | None = None) -> Tensor:
         """Images (B, C, H, W) in [-1, 1]."""
-        return self.draw_from(noise.normal(self.config.noise_width), given, truncation)
+        return self.draw_from(noise.normal(self.config.noise_width), request, truncation)
 
     def draw_from(
-        self, normal: Tensor, given: Conditioning, truncation: float | None = None
+        self, normal: Tensor, request: Conditioning, truncation: float | None = None
     ) -> Tensor:
         """Images (B, C, H, W) in [-1, 1], from standard normal numbers (B, D)."""
-        return self.network(self._latents(normal, truncation), self.conditioner(given))
+        return self.network(self._latents(normal, truncation), self.conditioner(request))
 
     def sample(
         self,
@@ -91,10 +88,12 @@ class Gan(Model):
         """
         n, normals = steering.count_and_noise(n, noise, (self.config.noise_width,), first)
         pictures, share = steering.pictures_to_vary(self, image, strength)
-        given, found = self.request(label, prompt), None
+        request = self.request(label, prompt)
+        inversions = None
         if pictures is not None:
-            found, likeliest = self._inverted(pictures, self._vectors(given), truncation)
-            given = take_rows(given, likeliest) if label is prompt is None else given
+            inversions, likeliest = self._inverted(pictures, self._vectors(request), truncation)
+            if label is None and prompt is None:
+                request = take_rows(request, likeliest)
         kept, new = math.cos(share * math.pi / 2), math.sin(share * math.pi / 2)
 
         def draw(source: Noise, rows: tuple[Conditioning, Tensor | None, Tensor | None]) -> Tensor:
@@ -105,7 +104,7 @@ class Gan(Model):
                 normal = kept * inverted + new * normal
             return self.draw_from(normal, condition, truncation)
 
-        return self.generate(n, (given, normals, found), seed, draw, on_batch, first=first)
+        return self.generate(n, (request, normals, inversions), seed, draw, on_batch, first=first)
 
     def walk(
         self,
@@ -129,24 +128,26 @@ class Gan(Model):
         route = walks.Route(frames, loop, exact=image is not None)
         pictures = None if image is None else self.pictures(image, fitted=True)
         vectors = self._vectors(self.request(label, prompt))
-        is_asked = label is not None or prompt is not None
-        conditions = len(vectors) if vectors is not None and is_asked else 1
+        names_conditions = label is not None or prompt is not None
+        conditions = len(vectors) if vectors is not None and names_conditions else 1
         picture_count = 0 if pictures is None else len(pictures)
         seeds = walks.seeds_of(seed, pictures=picture_count, conditions=conditions)
         normals = [source.normal(self.config.noise_width) for source in walks.first_noises(seeds)]
         stops = list(range(conditions))
         if pictures is not None:
-            found, likeliest = self._inverted(pictures, vectors, truncation)
-            normals = [found, *normals]
-            stops = stops if is_asked else [*likeliest, *likeliest[-1:] * len(seeds)]
+            inversions, likeliest = self._inverted(pictures, vectors, truncation)
+            normals = [inversions, *normals]
+            if not names_conditions:  # the seeds keep the class of the last picture
+                stops = likeliest + [likeliest[-1]] * len(seeds)
         blended = walks.blend_normals(route.weights(sum(map(len, normals))), torch.cat(normals))
-        vectors = None if vectors is None else route.weights(len(stops)) @ vectors[stops]
+        if vectors is not None:
+            vectors = route.weights(len(stops)) @ vectors[stops]
         path = self._latents(blended, truncation), Condition(vectors)
         return self.generate(frames, path, 0, lambda _, inputs: self.network(*inputs), on_batch)
 
-    def _vectors(self, given: Conditioning) -> Tensor | None:
+    def _vectors(self, request: Conditioning) -> Tensor | None:
         with torch.no_grad():
-            return to_device(self.conditioner(to_device(given, self.device)).vector, CPU)
+            return to_device(self.conditioner(to_device(request, self.device)).vector, CPU)
 
     def _inverted(
         self, pictures: Tensor, vectors: Tensor | None, truncation: float | None
@@ -180,3 +181,12 @@ class Gan(Model):
                 raise UserError("This model's noise is 0 or 1, which cannot be truncated.")
             normal = truncate(normal, truncation)
         return from_normal(normal, self.config.noise, unit=self.config.unit_noise)
+
+
+def _condition_spread(config: Gan.Config, spec: DataSpec) -> float:
+    """The scale at which a class's or a text's vector starts."""
+    if config.network.type == "thin":  # which is anchored, and needs its condition at once
+        return 0.7
+    # Faint, as a generator that leans on its condition learns one picture for each. A class's
+    # vector can grow from there; a text's cannot.
+    return 0.4 if spec.text else 0.2

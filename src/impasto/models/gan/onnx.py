@@ -15,9 +15,9 @@ from impasto.models.gan.noise_priors import from_normal
 def _graphs(model: Gan, free: bool) -> Iterator[Graph]:
     config, spec = model.config, model.spec
 
-    def draw(noise: Tensor, **asked: Tensor) -> Tensor:
+    def draw(noise: Tensor, **conditions: Tensor) -> Tensor:
         shaped = from_normal(noise, config.noise, unit=config.unit_noise)
-        images = model.network(shaped, model.conditioner(asked.get("label", asked)))
+        images = model.network(shaped, model.conditioner(conditions.get("label", conditions)))
         return graphs.to_pictures(images, spec.values)
 
     noise = noise_port("standard normal numbers", config.noise_width)

@@ -8,6 +8,7 @@ from impasto.core.settings import Choice
 from impasto.core.specs import Budget, DataSpec
 from impasto.inference.codec import latent_spec
 from impasto.models.gan.anchor import Anchor
+from impasto.models.gan.discriminated import PENALISED_LOSSES
 from impasto.models.gan.generator import Generator
 from impasto.models.gan.model import Gan
 from impasto.models.gan.published.biggan import DeepDiscriminator, DeepGenerator
@@ -94,14 +95,15 @@ def gan(spec: DataSpec, budget: Budget, choices: GanChoices) -> GanDefaults:
     defaults = _from_scratch(spec, budget)
     if choices.network == "biggan_deep":
         defaults = _as_biggan(defaults, BIGGAN_WIDTH.at(budget))
-    if choices.loss in ("r1sgan", "wgangp"):  # these bring a penalty of their own
+    if choices.loss in PENALISED_LOSSES:
         defaults = replace(defaults, r1_weight=0.0)
     return defaults
 
 
 def _with_critic(spec: DataSpec, budget: Budget) -> GanDefaults:
-    widest, finest, lr = WIDEST.count(budget), FINEST.count(budget), LR.rate(budget)
-    widths = _doubling(finest, widest, levels_down_to(spec.side, 6))
+    widest = WIDEST.count(budget)
+    lr = LR.rate(budget)
+    widths = _doubling(FINEST.count(budget), widest, levels_down_to(spec.side, 6))
     generator = ThinGenerator.Config(widths=widths[::-1], blocks=BLOCKS.count(budget), thin=2)
     return GanDefaults(
         model=Gan.Config(
@@ -157,7 +159,8 @@ def _widths(size: Size, grid: float, finer: int) -> tuple[tuple[int, ...], tuple
 
     Each has `finer` narrow levels, and then those from `grid` on.
     """
-    width, levels = size.width, levels_down_to(grid, 7)
+    width = size.width
+    levels = levels_down_to(grid, 7)
     if size.blocks:  # small images have few levels, and can afford to start wider
         width *= 2 ** halvings(size.grid / 2, grid)
     generator = _doubling(width, size.widest, levels)

@@ -39,14 +39,16 @@ class ThinGenerator(nn.Module):
     ) -> None:
         super().__init__()
         condition.require("vector", network="The thin generator")
-        self.shape, widths, style = shape, config.widths, noise_width + condition.vector
+        self.shape = shape
+        widths = config.widths
+        style = noise_width + condition.vector
         doublings = len(widths) - 1
         self.grid = [-(-side // 2**doublings) for side in shape[1:]]
         self.stem = nn.Linear(style, self.grid[0] * self.grid[1] * widths[0])
-        self.levels = nn.ModuleList(
-            _Level(in_width, width, style, config.blocks * (number < doublings - config.thin))
-            for number, (in_width, width) in enumerate(pairwise(widths))
-        )
+        self.levels = nn.ModuleList()
+        for number, (in_width, width) in enumerate(pairwise(widths)):
+            is_thin = number >= doublings - config.thin
+            self.levels.append(_Level(in_width, width, style, 0 if is_thin else config.blocks))
         count = _SEED_WIDTH * self.grid[0] * self.grid[1]
         self.register_buffer("seeding", torch.randn(noise_width, count) / noise_width**0.5)
         # The coarsest grids are layout, and on the finest, noise would stay speckles.
@@ -71,7 +73,7 @@ class ThinGenerator(nn.Module):
             grain = self.grains[str(number)](seeds) if str(number) in self.grains else None
             maps.append(level(maps[-1], style, grain))
         painting = zip(self.painters, maps[-len(self.painters) :], strict=True)
-        images = summed_levels(painter(own).to(noise.dtype) for painter, own in painting)
+        images = summed_levels(painter(features).to(noise.dtype) for painter, features in painting)
         return images[:, :, : self.shape[1], : self.shape[2]]
 
 
@@ -98,7 +100,8 @@ class _StyledConv(nn.Module):
 
     def forward(self, x: Tensor, style: Tensor, grain: Tensor | None = None) -> Tensor:
         x = group_norm(self.conv(x), 1)
-        x = x if grain is None else x + grain
+        if grain is not None:
+            x = x + grain
         scale, shift = self.steer(style)[:, :, None, None].chunk(2, 1)
         # `addcmul` would be one kernel, but on a CPU in bfloat16 it is several times slower.
         return leaky_relu(x * (1 + scale) + shift, 0.2)

@@ -1,15 +1,27 @@
 """Drawing a grid of tokens, one at a time, in reading order."""
 
 from collections.abc import Callable
+from typing import Protocol, runtime_checkable
 
 from torch import Tensor
 
+from impasto.core.condition import Condition
 from impasto.nn.search import argmax
 
 Choose = Callable[[int, Tensor], Tensor]
 """A position, and its logits (B, K) -> its tokens (B,)."""
 Pick = Callable[[Tensor, Tensor], Tensor]
 """`draw_tokens`, with its options."""
+Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""Attention of a query, a key and a value, each (B, heads, T, D): causal, or through a cache."""
+
+
+@runtime_checkable
+class CachedNetwork(Protocol):
+    """A network that draws a grid faster than by a whole forward pass for each token."""
+
+    def fill(self, tokens: Tensor, condition: Condition, choose: Choose) -> None:
+        """Draw `tokens` (B, h, w) in place."""
 
 
 def draw_tokens(

@@ -59,7 +59,7 @@ def _differences(level: Tree, shared: Tree) -> Tree:
     changes = {}
     for section, table in level.items():
         usual = shared[section] if table.get("type") == shared[section].get("type") else {}
-        changes[section] = {k: v for k, v in table.items() if k not in usual or v != usual[k]}
+        changes[section] = {k: v for k, v in table.items() if (k, v) not in usual.items()}
     return {section: table for section, table in changes.items() if table}
 
 
@@ -71,5 +71,6 @@ def _load(path: PathLike, trust_code: bool) -> Prior:
 
 
 def _form(prior: Prior) -> object:
+    """What all levels of one prior must share, besides the tokenizer and the text encoder."""
     spec, settings = prior.spec, prior.config.conditioner
     return spec.shape, spec.classes, settings and (settings.width, settings.dropout > 0)

@@ -26,27 +26,29 @@ class GraphCache:
         self._graphs: dict[object, _Captured | None] = {}
 
     def __call__(self, key: object, function: Callable[..., Any], *arguments: Any) -> Any:
-        given = _tensors(arguments)
-        key = key, *(tensor.shape for tensor in given)
+        inputs = _tensors(arguments)
+        key = key, *(tensor.shape for tensor in inputs)
         if key not in self._graphs:  # this call also warms up what cannot be recorded
             self._graphs[key] = None
             return function(*arguments)
-        with torch.cuda.device(given[0].device):
-            captured = self._graphs[key] = self._graphs[key] or _capture(function, arguments)
-            for place, tensor in zip(captured.inputs, given, strict=True):
+        with torch.cuda.device(inputs[0].device):
+            captured = self._graphs[key] or _capture(function, arguments)
+            self._graphs[key] = captured
+            for place, tensor in zip(captured.inputs, inputs, strict=True):
                 place.copy_(tensor)
             captured.graph.replay()
         return map_tensors(Tensor.clone, captured.outputs)
 
 
 def _capture(function: Callable[..., Any], arguments: Any) -> _Captured:
-    graph, own = torch.cuda.CUDAGraph(), map_tensors(Tensor.clone, arguments)
+    graph = torch.cuda.CUDAGraph()
+    copies = map_tensors(Tensor.clone, arguments)
     with torch.cuda.graph(graph, stream=torch.cuda.Stream()):
-        outputs = function(*own)
-    return _Captured(graph, _tensors(own), outputs)
+        outputs = function(*copies)
+    return _Captured(graph, _tensors(copies), outputs)
 
 
 def _tensors(nested: Any) -> list[Tensor]:
-    found: list[Tensor] = []
-    map_tensors(found.append, nested)
-    return found
+    tensors: list[Tensor] = []
+    map_tensors(tensors.append, nested)
+    return tensors

@@ -16,8 +16,9 @@ class PriorEvaluator(GeneratorEvaluator):
     def offers(self) -> Mapping[tuple[str, ...], Measure]:
         """A prior with an untrained level cannot draw, but its other levels can be scored."""
         bits = ("bits_per_token", *(f"bits_per_token_{n}" for n in range(len(self.model.levels))))
-        draws = self.in_training or not self.model.untrained()
-        return {bits: self._bits, **(super().offers() if draws else {})}
+        if self.model.untrained() and not self.in_training:
+            return {bits: self._bits}
+        return {bits: self._bits, **super().offers()}
 
     def measure(self, wanted: Sequence[str] = ()) -> Scores:
         if self.model.untrained() and self.uses_backbone(self.chosen(wanted)):
@@ -25,16 +26,17 @@ class PriorEvaluator(GeneratorEvaluator):
         return super().measure(wanted)
 
     def _bits(self, scores: Scores) -> None:
-        model, count = self.model, 0
+        model = self.model
+        count = 0
         numbers = [n for n in range(len(model.levels)) if n not in model.untrained()]
         nats, tokens_seen = dict.fromkeys(numbers, 0.0), dict.fromkeys(numbers, 0)
         for batch in batches_of(self.held_out, self.samples):
             tokens = to_device(model.tokenizer.encode(unit(batch["image"])), model.device)
-            given = to_device(model.request(**self.conditions_of(batch)), model.device)
+            request = to_device(model.request(**self.conditions_of(batch)), model.device)
             vectors = [model.tokenizer.embed(tokens[n], n) for n in range(1, len(tokens))]
             count += len(tokens[0])
             for n in numbers:
-                logits = model.levels[n](tokens[n], vectors[n:], given, None).flatten(0, 2)
+                logits = model.levels[n](tokens[n], vectors[n:], request, None).flatten(0, 2)
                 nats[n] += float(cross_entropy(logits, tokens[n].flatten(), reduction="sum"))
                 tokens_seen[n] += len(logits)
         overall = sum(nats.values()) / max(1, sum(tokens_seen.values()))

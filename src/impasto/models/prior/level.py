@@ -13,7 +13,7 @@ from impasto.core.model import Conditioning
 from impasto.core.nested import take_rows
 from impasto.core.settings import Choice, Settings, default, one_of
 from impasto.core.specs import Grid
-from impasto.models.prior.autoregressive import Pick, fill_plainly
+from impasto.models.prior.autoregressive import CachedNetwork, Pick, fill_plainly
 from impasto.models.prior.cuda_graphs import GraphCache
 from impasto.models.prior.published.gated import GatedBlock, WeightNormConv
 from impasto.models.prior.vocabulary import CodeEmbedding
@@ -82,39 +82,42 @@ class LevelPrior(nn.Module):
                 module.start(codebook)
 
     def forward(
-        self, tokens: Tensor, coarser: Sequence[Tensor], given: Conditioning, drop: Tensor | None
+        self, tokens: Tensor, coarser: Sequence[Tensor], request: Conditioning, drop: Tensor | None
     ) -> Tensor:
         """The logits (B, h, w, K) of `tokens`, given the coarser levels' code vectors."""
         grid = None if self.context is None else self.context(coarser)
-        return self.network(tokens, Condition(self.conditioner(given, drop).vector, grid=grid))
+        return self.network(tokens, Condition(self.conditioner(request, drop).vector, grid=grid))
 
     def draw(
         self,
         uniform: Tensor,
         coarser: Sequence[Tensor],
-        given: Conditioning,
+        request: Conditioning,
         guidance: float,
         pick: Pick,
         graphs: GraphCache | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Tokens (B, h, w) from `uniform` (B, h * w); and (B,) zeros, or NaN where a logit was.
 
-        For guidance, the batch goes on a second time, told nothing.
+        For guidance, the batch is doubled, and its second half has no class or text.
         """
         grid = None if self.context is None else self.context(coarser)
-        count, drop = len(uniform), None
+        count = len(uniform)
+        drop = None
         if guidance != 1:
-            given, grid = take_rows((given, grid), [*range(count)] * 2)
+            request, grid = take_rows((request, grid), [*range(count)] * 2)
             drop = torch.arange(2 * count, device=uniform.device) >= count
-        condition = Condition(self.conditioner(given, drop).vector, grid=grid)
+        condition = Condition(self.conditioner(request, drop).vector, grid=grid)
         fill = partial(self._fill, guidance, pick)
         return graphs(self, fill, uniform, condition) if graphs else fill(uniform, condition)
 
     def _fill(
         self, guidance: float, pick: Pick, uniform: Tensor, condition: Condition
     ) -> tuple[Tensor, Tensor]:
-        count, is_guided = len(uniform), guidance != 1
-        tokens = uniform.new_zeros((count * (1 + is_guided), *self.size), dtype=torch.int64)
+        count = len(uniform)
+        is_guided = guidance != 1
+        rows = 2 * count if is_guided else count
+        tokens = uniform.new_zeros((rows, *self.size), dtype=torch.int64)
         # A token is a whole number even if its logits were NaN. This zero lets that show.
         zero = uniform.new_zeros(count)
 
@@ -125,7 +128,7 @@ class LevelPrior(nn.Module):
             chosen = pick(logits, uniform[:, position])
             return chosen.repeat(2) if is_guided else chosen
 
-        if hasattr(self.network, "fill"):
+        if isinstance(self.network, CachedNetwork):
             self.network.fill(tokens, condition, choose)
         else:
             fill_plainly(lambda drawn: self.network(drawn, condition), tokens, choose)

@@ -134,7 +134,7 @@ class Prior(Model):
     def draw(
         self,
         noise: Noise,
-        given: Conditioning,
+        request: Conditioning,
         *,
         pick: Pick,
         guidance: float,
@@ -144,13 +144,16 @@ class Prior(Model):
         """Images in [-1, 1], from the top level down. Levels that are `known` are not drawn."""
         tokens: list[Tensor] = []
         vectors: list[Tensor] = []
-        zero = noise.uniform().zero_()
+        zero = noise.uniform().zero_()  # it becomes NaN for an image of which a logit was
         for number, level in reversed(list(enumerate(self.levels))):
             uniform = noise.uniform(math.prod(level.size))
-            if (drawn := (known or {}).get(number)) is None:
-                drawn, nan_guard = level.draw(uniform, vectors, given, guidance, pick, graphs)
+            if known and number in known:
+                drawn = known[number]
+            else:
+                drawn, nan_guard = level.draw(uniform, vectors, request, guidance, pick, graphs)
                 zero = zero + nan_guard
-            tokens, vectors = [drawn, *tokens], [self.codec.embed(drawn, number), *vectors]
+            tokens.insert(0, drawn)
+            vectors.insert(0, self.codec.embed(drawn, number))
         return self.codec.decode(tokens) + zero[:, None, None, None]
 
     def at_once(self, pixels: int) -> int:

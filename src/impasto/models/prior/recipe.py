@@ -86,20 +86,23 @@ class PriorRecipe(Recipe):
 
     def _score(self, batch: Batch, drop: Tensor | None) -> Loss:
         """Each level's cross-entropy, in nats per token, and the accuracy of its likeliest code."""
-        model, entropies, accuracies = self.model, {}, {}
+        model = self.model
+        entropies, accuracies = {}, {}
         tokens = model.codec.encode(batch)
         vectors = [model.codec.embed(tokens[n], n) for n in range(1, len(tokens))]
         for n in self.numbers:
             level = model.levels[n]
             logits = level(tokens[n], vectors[n:], level.conditioner.read(batch), drop)
-            logits, wanted = logits.float().flatten(0, 2), tokens[n].flatten()
+            logits = logits.float().flatten(0, 2)
+            wanted = tokens[n].flatten()
             entropies[f"cross_entropy_{n}"] = cross_entropy(logits, wanted)
             accuracies[f"accuracy_{n}"] = (argmax(logits) == wanted).float().mean()
         return Loss(entropies, accuracies)
 
     def after_update(self, group: str, *, applied: bool) -> None:
-        for number in self.numbers if applied else ():
-            self.model.levels[number].trained.fill_(True)
+        if applied:
+            for number in self.numbers:
+                self.model.levels[number].trained.fill_(True)
 
     def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
         loss = self._score(batch, None)
@@ -113,10 +116,12 @@ class PriorRecipe(Recipe):
         model = self.model
         guidance = guidance_scale(model.config.conditioner, None)
         draw = partial(model.draw, pick=model.picker(None, None, None), guidance=guidance)
-        if not (missing := model.untrained()):
+        missing = model.untrained()
+        if not missing:
             return {"samples": model.sheet(batch, draw)}
-        tokens, given = model.codec.encode(batch), model.levels[0].conditioner.read(batch)
-        images = draw(step.noise, given, known={number: tokens[number] for number in missing})
+        tokens = model.codec.encode(batch)
+        request = model.levels[0].conditioner.read(batch)
+        images = draw(step.noise, request, known={number: tokens[number] for number in missing})
         if not images.isfinite().all():
             raise NotFinite("The prior's output is not finite.")
         return {"samples": Sheet((images + 1) / 2)}

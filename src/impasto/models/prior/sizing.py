@@ -21,7 +21,7 @@ class Size(NamedTuple):
     width: int
     blocks: int
     tokens: int
-    """In a batch."""
+    """The tokens in a batch."""
     lr: float
 
     @property

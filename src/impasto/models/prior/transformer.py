@@ -1,6 +1,6 @@
 """A causal transformer over a grid of tokens."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Annotated
 
@@ -13,13 +13,11 @@ from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
 from impasto.core.settings import Settings
 from impasto.core.specs import Grid
-from impasto.models.prior.autoregressive import Choose
+from impasto.models.prior.autoregressive import Attend, Choose
 from impasto.models.prior.vocabulary import Logits, NeighbourEmbedding, Vocabulary
 from impasto.nn.attention import KeyValueCache, dot_product_attention
 from impasto.nn.blocks import zero_
 from impasto.nn.limits import Blocks, Dropout, Width
-
-_Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 _NEIGHBOURS = [(-1, -1), (-1, 0), (-1, 1), (0, -1)]
 
@@ -56,7 +54,8 @@ class CausalTransformer(nn.Module):
                 f"The transformer's width={config.width} is not a multiple of its "
                 f"heads={config.heads}. Change either."
             )
-        self.config, width = config, config.width
+        self.config = config
+        width = config.width
         self.tokens = NeighbourEmbedding(config.vocabulary, level, width, size, _NEIGHBOURS)
         self.rows, self.columns = (nn.Embedding(side, width) for side in size)
         for table in (self.rows, self.columns):
@@ -79,7 +78,8 @@ class CausalTransformer(nn.Module):
     @torch.inference_mode()
     def fill(self, tokens: Tensor, condition: Condition, choose: Choose) -> None:
         """Draw `tokens` (B, h, w) in place. Each position goes through the network once."""
-        flat, length = self.tokens.flattened(tokens), tokens[0].numel()
+        flat = self.tokens.flattened(tokens)
+        length = tokens[0].numel()
         known = self._position_inputs(condition)
         read, logits = self.tokens.reader(), self.out.layer()
         modulations = self._modulations(condition)
@@ -108,15 +108,17 @@ class CausalTransformer(nn.Module):
 class _Block(nn.Module):
     def __init__(self, config: CausalTransformer.Config) -> None:
         super().__init__()
-        self.config, width = config, config.width
+        self.config = config
+        width = config.width
         self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.qkv, self.mix = nn.Linear(width, 3 * width, bias=False), nn.Linear(width, width)
+        self.qkv = nn.Linear(width, 3 * width, bias=False)
+        self.mix = nn.Linear(width, width)
         self.up = nn.Linear(width, config.expansion * width)
         self.down = nn.Linear(config.expansion * width, width)
         zero_(self.mix)
         zero_(self.down)
 
-    def forward(self, x: Tensor, modulation: Tensor | None, attend: _Attend) -> Tensor:
+    def forward(self, x: Tensor, modulation: Tensor | None, attend: Attend) -> Tensor:
         heads = self.qkv(self.norm1(x)).unflatten(2, (3, self.config.heads, -1))
         attended = attend(*heads.permute(2, 0, 3, 1, 4)).transpose(1, 2).flatten(2)
         x = x + dropout(self.mix(attended), self.config.dropout, self.training)

@@ -33,7 +33,8 @@ class CodeEmbedding(nn.Module):
             nn.init.normal_(self.table.weight, std=spread)
             return
         self.register_buffer("vectors", torch.randn(grid.codes, grid.width))
-        self.hidden, self.out = nn.Linear(grid.width, _HIDDEN), nn.Linear(_HIDDEN, width, bias)
+        self.hidden = nn.Linear(grid.width, _HIDDEN)
+        self.out = nn.Linear(_HIDDEN, width, bias)
         nn.init.normal_(self.hidden.weight, std=grid.width**-0.5)
         nn.init.normal_(self.out.weight, std=spread * _HIDDEN**-0.5)
 
@@ -76,7 +77,8 @@ class NeighbourEmbedding(nn.Module):
 
     def reader(self) -> Callable[[Tensor, int | slice], Tensor]:
         """Gives a function from `flattened` tokens to (B, D) at a position, or (B, T, D)."""
-        table, count = pad(self.rows(), (0, 0, 0, 1)).view(-1, self.width), self.sources.shape[1]
+        table = pad(self.rows(), (0, 0, 0, 1)).view(-1, self.width)
+        count = self.sources.shape[1]
         neighbour = torch.arange(count, device=table.device)
 
         def read(flat: Tensor, positions: int | slice) -> Tensor:
@@ -108,7 +110,8 @@ class Logits(nn.Module):
 def _sources(size: tuple[int, int], offsets: list[tuple[int, int]]) -> Tensor:
     """For each position, those at some (row, column) offsets: (T, offsets). Outside, it is T."""
     height, width = size
-    shifts, positions = torch.tensor(offsets), torch.arange(height * width)[:, None]
+    shifts = torch.tensor(offsets)
+    positions = torch.arange(height * width)[:, None]
     rows, columns = positions // width + shifts[:, 0], positions % width + shifts[:, 1]
     inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
     return torch.where(inside, rows * width + columns, height * width)

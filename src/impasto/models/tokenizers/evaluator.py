@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -23,33 +22,34 @@ class TokenizerEvaluator(Evaluator):
         codes = (f"{kind}_{n}" for n in levels for kind in ("usage", "perplexity"))
         return {("psnr", "ssim", "bits_per_pixel", *codes): self._round_trip}
 
-    def _fidelity(self, scores: Scores, seen: Callable[[Any], None] = lambda codes: None) -> None:
-        """`seen` is shown each batch's codes."""
-        size, values = self.model.spec.shape[1:], defaultdict(list)
+    def _fidelity(self, scores: Scores, on_codes: Callable[[Tokens], None] | None = None) -> None:
+        """Score the reconstructions. `on_codes` is called with each batch's codes."""
+        size = self.model.spec.shape[1:]
+        values = defaultdict(list)
         for batch in batches_of(self.held_out, self.samples):
-            seen(codes := self.model.encode(images := unit(batch["image"])))
+            images = unit(batch["image"])
+            codes = self.model.encode(images)
+            if on_codes is not None:
+                on_codes(codes)
             restored = self.model.decode(codes, size=size)
             values["psnr"].append(fidelity.psnr(restored, images))
             values["ssim"].append(fidelity.ssim(restored, images))
         add_means(scores, values, size)
 
     def _round_trip(self, scores: Scores) -> None:
-        """The bits are those of an ideal code for each level's own frequencies."""
-        model, size = self.model, self.model.spec.shape[1:]
-        counts = [np.zeros(level.codes) for level in model.levels]
+        """Score the reconstructions, and the bits of an ideal code for each level's frequencies."""
+        histograms = [np.zeros(level.codes) for level in self.model.levels]
 
         def tally(tokens: Tokens) -> None:
-            for own, level in zip(counts, tokens, strict=True):
-                own += np.bincount(level.flatten(), minlength=len(own))
+            for counts, level in zip(histograms, tokens, strict=True):
+                counts += np.bincount(level.flatten(), minlength=len(counts))
 
         self._fidelity(scores, tally)
-        count = scores.methods["psnr"]["samples"]
-        shares = [own.sum() / count / math.prod(size) for own in counts]
-        ideal, fixed = (
-            sum(share * math.log2(width(own)) for share, own in zip(shares, counts, strict=True))
-            for width in (perplexity, len)
-        )
-        scores.add("bits_per_pixel", ideal, count, of_fixed_length_codes=fixed)
-        for number, own in enumerate(counts):
-            scores.add(f"usage_{number}", usage(own), count, codes=len(own))
-            scores.add(f"perplexity_{number}", perplexity(own), count, codes=len(own))
+        samples = scores.methods["psnr"]["samples"]
+        pixels = samples * self.model.spec.height * self.model.spec.width
+        ideal = sum(counts.sum() * math.log2(perplexity(counts)) for counts in histograms)
+        fixed = sum(counts.sum() * math.log2(len(counts)) for counts in histograms)
+        scores.add("bits_per_pixel", ideal / pixels, samples, of_fixed_length_codes=fixed / pixels)
+        for number, counts in enumerate(histograms):
+            scores.add(f"usage_{number}", usage(counts), samples, codes=len(counts))
+            scores.add(f"perplexity_{number}", perplexity(counts), samples, codes=len(counts))

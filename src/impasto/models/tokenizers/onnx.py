@@ -23,7 +23,8 @@ from impasto.interop.onnx.writer import write_graphs
 
 def _graphs(model: Coder, free: bool) -> Iterator[Graph]:
     spec, levels = model.spec, model.levels
-    grids, is_discrete = grid_sizes(levels, spec.height, spec.width), bool(levels[0].codes)
+    grids = grid_sizes(levels, spec.height, spec.width)
+    is_discrete = levels[0].codes > 0
 
     def latents() -> Port:
         def example(sizes: Sizes) -> Tensor:
@@ -46,11 +47,10 @@ def _graphs(model: Coder, free: bool) -> Iterator[Graph]:
     def encode(image: Tensor) -> list[Tensor]:
         return model.codes_of(model.padded(2 * stretched(image, spec.values) - 1))
 
-    def decode(**given: Tensor) -> Tensor:
-        codes = list(given.values())
-        return to_pictures(
-            model.detokenize(codes) if is_discrete else model.from_latents(*codes), spec.values
-        )
+    def decode(**inputs: Tensor) -> Tensor:
+        codes = list(inputs.values())
+        images = model.detokenize(codes) if is_discrete else model.from_latents(*codes)
+        return to_pictures(images, spec.values)
 
     numbers = range(len(levels))
     ports = {f"level_{n}": tokens(n) for n in numbers} if is_discrete else {"latents": latents()}

@@ -60,7 +60,7 @@ DISCRETE = Ladder(
 # The tokens in the smallest batch.
 DVAE_TOKENS = 800
 VQVAE_TOKENS = 1024
-# That of the codebooks, so that the averaged encoder is the one that they follow.
+# The codebooks' own decay, so that the averaged encoder is the one that they follow.
 DISCRETE_EMA_DECAY = 0.99
 
 # The continuous autoencoder.
@@ -113,7 +113,8 @@ class VqganDefaults(CropDefaults):
 
 
 def dvae(spec: DataSpec, budget: Budget, choices: DvaeChoices) -> DvaeDefaults:
-    size, rate = DISCRETE.at(budget), _dvae_rate(spec)
+    size = DISCRETE.at(budget)
+    rate = _dvae_rate(spec)
     model = Dvae.Config(network=_compact(size), rate=rate, codes=_codes(spec, size), code_width=16)
     return DvaeDefaults(
         **vars(_discrete(spec, size, model, choices.rate or rate, DVAE_TOKENS)),
@@ -131,7 +132,8 @@ def _dvae_rate(spec: DataSpec) -> int:
 
 
 def vqvae(spec: DataSpec, budget: Budget, choices: VqvaeChoices) -> CropDefaults:
-    size, rates = DISCRETE.at(budget), _vqvae_rates(spec)
+    size = DISCRETE.at(budget)
+    rates = _vqvae_rates(spec)
     codes = _codes(spec, size)
     codebook = EmaCodebook.Config(codes=codes, width=4 if codes < 512 else 8)
     model = Vqvae.Config(
@@ -230,7 +232,8 @@ def autoencoder(spec: DataSpec, budget: Budget, choices: AutoencoderChoices) -> 
     width, lr = WIDTH.count(budget), LR.rate(budget)
     crop = replace(CROP, unit=2 * rate).count(budget)
     network = Smooth(width=width, finest=FINEST.count(budget), blocks=BLOCKS.count(budget))
-    critic, optimizers = None, {"main": muon(lr, is_small=True, momentum=0.8)}
+    optimizers = {"main": muon(lr, is_small=True, momentum=0.8)}
+    critic = None
     if has_critic(choices.critic, spec):
         critic = Critic.Config(width=min(256, max(64, width // 2)))
         optimizers["discriminator"] = critic_optimizer(0.4 * lr)

@@ -42,7 +42,7 @@ class Smooth(Autoencoder):
         return _Decoder(inputs, channels, self._widths(rate)[::-1], self.blocks)
 
     def _widths(self, rate: int) -> list[int]:
-        """Of each grid, finest first."""
+        """The channels of each grid, finest first."""
         finer = (min(self.width, self.finest * 2**n) for n in range(octaves(rate)))
         return [*finer, self.width]
 
@@ -69,14 +69,16 @@ class _Decoder(nn.Module):
         painted = []
         grains = [grain(latents) for grain in self.grains]
         for level, grain, painter in zip(self.levels, [*grains, None], self.painters, strict=True):
-            painted.append(painter(x := level(x, grain)).to(latents.dtype))
+            x = level(x, grain)
+            painted.append(painter(x).to(latents.dtype))
         return summed_levels(painted)
 
 
 class _Level(nn.Module):
     def __init__(self, in_width: int, width: int, blocks: int) -> None:
         super().__init__()
-        self.narrow, self.conv = PointConv(in_width, width), conv3(width, width)
+        self.narrow = PointConv(in_width, width)
+        self.conv = conv3(width, width)
         self.blocks = nn.Sequential(*(Block(width) for _ in range(blocks)))
 
     def forward(self, x: Tensor, grain: Tensor | None) -> Tensor:

@@ -72,7 +72,7 @@ class FromScratch(Adversary):
         return Loss({side: self.loss_weight * term for side, term in terms.items()}, scores)
 
     def scores(self, pictures: Tensor, condition: Condition, step: Step) -> Tensor:
-        """Of a network with several maps of scores, the first."""
+        """Score pictures. Of a network with several maps of scores, this is the first."""
         return self._maps(self._shown(_on_grid(pictures, condition), step), condition)[0]
 
     def after_update(self, *, applied: bool) -> None:
@@ -90,7 +90,9 @@ class FromScratch(Adversary):
             channels = condition.grid.shape[1]
             condition, shown = replace(condition, grid=shown[:, :channels]), shown[:, channels:]
         maps = self.trained(shown, condition)
-        return (maps.float(),) if isinstance(maps, Tensor) else tuple(m.float() for m in maps)
+        if isinstance(maps, Tensor):
+            maps = [maps]
+        return tuple(scores.float() for scores in maps)
 
     def _discriminator_terms(
         self, real: Sequence[Tensor], fake: Sequence[Tensor]

@@ -25,7 +25,8 @@ class ImagePool(nn.Module):
 
     def exchange(self, fakes: Tensor, noise: Noise) -> Tensor:
         """What the discriminator gets to see in place of `fakes` (B, C, H, W)."""
-        size, rows = len(self.images), slice(noise.rows.start, noise.rows.stop)
+        size = len(self.images)
+        rows = slice(noise.rows.start, noise.rows.stop)
         places = (noise.uniform() * 2 * size).long()  # those past the end stay out of the pool
         if self._offered is None:
             images = self.images.new_zeros(noise.total, *fakes.shape[1:])
@@ -35,13 +36,14 @@ class ImagePool(nn.Module):
         return torch.where(swapped[:, None, None, None], self.images[places % size], fakes)
 
     def commit(self, *, applied: bool) -> None:
-        """Every process must call it. The images of a skipped update may hold NaN."""
+        """Store the images of an update, unless it was skipped. Every process must call it."""
         offered, self._offered = self._offered, None
         if offered is None or not applied:
             return
         images, places = map(summed, offered)
         # All in tensors, so that the host never waits for the device.
-        size, order = len(self.images), torch.arange(len(images), device=places.device)
+        size = len(self.images)
+        order = torch.arange(len(images), device=places.device)
         places = torch.where(self.count + order < size, self.count + order, places)
         slots = places % size
         # Of the images that go to one slot the last stays, so that repeated writes agree.

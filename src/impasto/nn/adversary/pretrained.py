@@ -78,7 +78,8 @@ class Pretrained(Adversary):
             with torch.no_grad():
                 self._views_of_fakes(self.look(real, step), fake, step)
         twice = Condition(None if condition.vector is None else condition.vector.repeat(2, 1))
-        hinge, means = OBJECTIVES["hingegan"], []
+        hinge = OBJECTIVES["hingegan"]
+        means = []
         for key, head in zip(self._keys, self.critic.heads, strict=True):
             of_real, of_fake = head(step.kept(key), twice).chunk(2)
             maps = hinge.real(of_real), hinge.fake(of_fake), of_real, of_fake

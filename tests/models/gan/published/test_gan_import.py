@@ -45,6 +45,15 @@ def test_efficient_t2i_with_its_flags_and_its_discriminator(cli, tmp_path):
         assert (outcome.status, "--vectors FILE.npy" in outcome.err) == (2, True)
 
 
+def test_without_its_flags_the_noise_must_be_named(cli, tmp_path):
+    path = save({"net": foreign.t2i()}, tmp_path / "netG_epoch_40.pth")
+    assert "--noise" in refusal(cli, path)
+    flags = "--noise", "censored_normal", "--unit-noise"
+    assert cli("import", path, "--out", tmp_path / "model", *flags).status == 0
+    config = impasto.load(tmp_path / "model").config
+    assert (config.noise, config.unit_noise) == ("censored_normal", True)
+
+
 def test_a_discriminator_alone_is_described(cli, tmp_path):
     path = save({"net": {"emb_proj.bias": torch.ones(1)}}, tmp_path / "netD_epoch_40.pth")
     assert "Name the generator's file" in refusal(cli, path)

@@ -75,10 +75,12 @@ def _obstacles(model: Diffusion) -> Iterator[str]:
         yield "its network is your own class"
         return
     config = model.network.config
-    needed: dict[str, Any] = {"patch": [1], "skips": ["block"], "attention": ["plain", "none"]}
-    for key, values in needed.items():
-        if (found := getattr(config, key)) not in values:
-            yield f"its model.network.{key} is {found}, not {values[0]}"
+    if config.patch != 1:
+        yield f"its model.network.patch is {config.patch}, not 1"
+    if config.skips != "block":
+        yield f"its model.network.skips is {config.skips}, not block"
+    if config.attention == "transformer":
+        yield "its model.network.attention is transformer, not plain"
     if config.width % 2 or config.widths[0] != config.width:
         yield "its model.network.width is odd, or its first multiplier is not 1"
     if config.heads > 1 and len(_head_widths(config)) > 1:
@@ -127,7 +129,9 @@ def _network_settings(model: Diffusion) -> dict[str, Any]:
 
 def _weights(network: UNet, blank: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     """Our weights under their names. Where our attention has no biases, theirs are zero."""
-    ours, names, weights = network.state_dict(), theirs.layer_names(network.config), {}
+    ours = network.state_dict()
+    names = theirs.layer_names(network.config)
+    weights = {}
     for key, tensor in blank.items():
         layer, _, kind = key.rpartition(".")
         weights[key] = ours.get(f"{names[layer]}.{kind}", torch.zeros_like(tensor))
@@ -137,8 +141,7 @@ def _weights(network: UNet, blank: dict[str, torch.Tensor]) -> dict[str, torch.T
 def _scheduler_settings(model: Diffusion, kind: str) -> dict[str, Any]:
     process, sampling = model.process, model.config.sampling
     assert isinstance(process, Ddpm)
-    variance = "fixed_large" if sampling.sampler == "ddpm_large" else "fixed_small"
-    return {
+    settings = {
         "num_train_timesteps": process.timesteps,
         "beta_start": process.betas[0],
         "beta_end": process.betas[1],
@@ -146,7 +149,11 @@ def _scheduler_settings(model: Diffusion, kind: str) -> dict[str, Any]:
         "prediction_type": _their_name(schedulers.PREDICTIONS, process.prediction),
         "timestep_spacing": process.spacing,
         "clip_sample": sampling.clip,
-    } | ({"variance_type": variance} if kind == "DDPM" else {})
+    }
+    if kind == "DDPM":
+        is_large = sampling.sampler == "ddpm_large"
+        settings["variance_type"] = "fixed_large" if is_large else "fixed_small"
+    return settings
 
 
 @torch.no_grad()
@@ -156,10 +163,11 @@ def _check(model: Diffusion, pipeline: Any) -> None:
     assert isinstance(process, Ddpm)
     noisy = Noise("export", rows=range(2), total=2).normal(*model.shape)
     times = torch.tensor([process.timesteps // 10, process.timesteps - 1])
-    ours, theirs = model.network(noisy, times, Condition()), pipeline.unet(noisy, times).sample
+    ours = model.network(noisy, times, Condition())
+    exported = pipeline.unet(noisy, times).sample
     alphas = torch.tensor([level.alpha for level in process.levels_at(range(process.timesteps))])
     difference = torch.maximum(
-        (ours - theirs).abs().max() / ours.abs().max().clamp(min=1),
+        (ours - exported).abs().max() / ours.abs().max().clamp(min=1),
         (alphas[:-1] ** 2 - pipeline.scheduler.alphas_cumprod).abs().max(),
     )
     if not difference <= _TOLERANCE:

@@ -45,7 +45,8 @@ def _recognises(checkpoint: Checkpoint) -> bool:
 
 
 def _convert(checkpoint: Checkpoint) -> Converted:
-    if not (settings := checkpoint.settings("config.json")):
+    settings = checkpoint.settings("config.json")
+    if not settings:
         raise Mismatch("there is no config.json beside it, which says how its layers are used")
     _require_pixel_pipeline(checkpoint.settings("model_index.json", above=1))
     schedulers.require(settings, _FIXED | {"_class_name": "UNet2DModel"})
@@ -95,7 +96,8 @@ def _network(weights: StateDict, settings: dict[str, Any]) -> Tree:
         for kind in kinds if isinstance(kinds, list) else [kinds]:
             if not re.fullmatch("(Attn)?(Down|Up)Block2D", str(kind)):
                 raise Mismatch(f"it has a {kind}, and only (Attn)Down/UpBlock2D are supported")
-    levels, width = range(weights.count("down_blocks.#.")), weights.size("conv_in.weight")
+    levels = range(weights.count("down_blocks.#."))
+    width = weights.size("conv_in.weight")
     widths = [weights.size(f"down_blocks.{level}.resnets.0.conv1.weight") for level in levels]
     attending = weights.numbers("down_blocks.#.attentions.")
     if attending != sorted(levels[-1] - n for n in weights.numbers("up_blocks.#.attentions.")):
@@ -127,7 +129,8 @@ def _network(weights: StateDict, settings: dict[str, Any]) -> Tree:
 
 def _classes(weights: StateDict, names: dict[str, str]) -> tuple[str, ...]:
     """The class names. The class embedding is added to `weights` and `names` on the way."""
-    if (name := "class_embedding.weight") not in weights:
+    name = "class_embedding.weight"
+    if name not in weights:
         return ()
     count, width = weights.size(name), weights.size(name, 1)
     weights.change(name, lambda rows: torch.cat([rows, rows.new_zeros(1, width)]))  # "no class"
@@ -147,7 +150,8 @@ def _sample_size(settings: dict[str, Any]) -> tuple[int, int] | None:
 def _noise(checkpoint: Checkpoint) -> Tree:
     """Our `process` and `sampling` sections, from the scheduler's settings."""
     names = "scheduler/scheduler_config.json", "scheduler_config.json"
-    if not (settings := checkpoint.settings(*names, above=1)):
+    settings = checkpoint.settings(*names, above=1)
+    if not settings:
         raise UserError(
             f"{checkpoint.path} comes with no scheduler_config.json, which says what noise it was "
             "trained on. Put that beside it: scheduler.save_pretrained(FOLDER)."

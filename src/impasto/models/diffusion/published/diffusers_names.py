@@ -1,6 +1,6 @@
 """Diffusers' names for our layers and settings. Import and export read the same tables.
 
-That of the layers holds for `skips=block`, `patch=1` and plain attention with `attention_bias`.
+The table of layers holds for `skips=block`, `patch=1` and plain attention with `attention_bias`.
 The tensors are laid out alike if diffusers puts the cosines of the time first (`flip_sin_to_cos`).
 """
 
@@ -37,7 +37,7 @@ _ATTENTION = {
 
 def layer_names(config: UNet.Config) -> dict[str, str]:
     """Map their layers to ours, one to one. Every block has a shortcut and attention here."""
-    names, levels = dict(_OUTER), len(config.multipliers)
+    names = dict(_OUTER)
 
     def add_stage(theirs: str, index: int, ours: str) -> None:
         for kind, layers in {"resnets": _BLOCK, "attentions": _ATTENTION}.items():
@@ -45,7 +45,7 @@ def layer_names(config: UNet.Config) -> dict[str, str]:
 
     for way, blocks in {"down": config.blocks, "up": config.blocks + 1}.items():
         place = count()
-        for level in range(levels):
+        for level in range(len(config.multipliers)):
             for block in range(blocks):
                 add_stage(f"{way}_blocks.{level}", block, f"{way}.{next(place)}")
             names[f"{way}_blocks.{level}.{way}samplers.0.conv"] = f"{way}.{next(place)}.conv"

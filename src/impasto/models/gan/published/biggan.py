@@ -51,7 +51,8 @@ class _Config(Settings):
             )
         widths = {4 << level: self.width * m for level, m in enumerate(_MULTIPLIERS[side])}
         attention = min(64, side // 2) if self.attention == "auto" else self.attention
-        if attention not in (None, *(inner := list(widths)[1:-1])):
+        inner = list(widths)[1:-1]
+        if attention is not None and attention not in inner:
             raise UserError(f"attention={attention} is no grid here. Give one of {inner}, or null.")
         return widths, attention
 
@@ -126,8 +127,9 @@ class _UpBlock(nn.Module):
     ) -> None:
         super().__init__()
         self.outputs, self.enlarges = outputs, enlarges
-        self.convs = _bottleneck(inputs, max(1, inputs // 4), outputs)
-        widths = [inputs, *[max(1, inputs // 4)] * 3]
+        inner = max(1, inputs // 4)
+        self.convs = _bottleneck(inputs, inner, outputs)
+        widths = [inputs, inner, inner, inner]
         self.norms = nn.ModuleList(_norm(norm, width, affine=False) for width in widths)
         self.scales = nn.ModuleList(nn.Linear(style, width) for width in widths)
         self.shifts = nn.ModuleList(nn.Linear(style, width) for width in widths)

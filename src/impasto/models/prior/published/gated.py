@@ -43,7 +43,8 @@ class WeightNormConv(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.size == 1:
             return linear(x, self.kernel(), self.bias)
-        x, reach = x.permute(0, 3, 1, 2), self.size // 2
+        x = x.permute(0, 3, 1, 2)
+        reach = self.size // 2
         if self.causal:
             x = pad(x, (0, 0, self.size - 1, 0))
         padding = (0 if self.causal else reach, reach)

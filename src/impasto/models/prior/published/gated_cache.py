@@ -34,7 +34,7 @@ class GatedCache:
         return self._sums[:, -1, :, None]
 
     def record(self, column: int, inputs: list[Tensor]) -> None:
-        """Each stack's input (B, 1, C) at the position of the last `added`."""
+        """Take each stack's input (B, 1, C) at the position of the last `added`."""
         seen = torch.stack(inputs).transpose(1, 2) + (self._sums - self._gates)
         self._first.record(column, elu(seen).flatten(0, 1))
 
@@ -45,7 +45,8 @@ class _Convolutions:
     def __init__(self, layers: Sequence[WeightNormConv], batch: int, columns: int) -> None:
         kernels = torch.stack([layer.kernel() for layer in layers])
         count, outputs, size, _, inputs = kernels.shape
-        self._reach, self._biases = size // 2, [layer.bias for layer in layers]
+        self._reach = size // 2
+        self._biases = [layer.bias for layer in layers]
         self._upper = kernels[:, :, :-1].contiguous().permute(0, 1, 4, 2, 3)
         self._left = kernels[:, :, -1, : self._reach].flatten(2).mT.contiguous()
         self._rows = kernels.new_zeros(count, batch, size - 1, columns + size - 1, inputs)
@@ -56,7 +57,8 @@ class _Convolutions:
         self._rows = torch.cat([self._rows[:, :, 1:], self._row[:, :, None]], 2)
         for index, (rows, kernel) in enumerate(zip(self._rows, self._upper, strict=True)):
             above = conv2d(rows.permute(0, 3, 1, 2), kernel, self._biases[index]).movedim(1, 3)
-            above = above + extras[index] if extras else above
+            if extras:
+                above = above + extras[index]
             self._from_above[:, index] = above[:, 0].transpose(0, 1)
 
     def at(self, column: int) -> Tensor:

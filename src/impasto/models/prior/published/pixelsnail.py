@@ -1,6 +1,5 @@
 """PixelSNAIL (Chen et al. 2018), in the form that VQ-VAE-2 uses as its prior."""
 
-from collections.abc import Callable
 from functools import partial
 from itertools import islice, product
 from typing import Any, Literal
@@ -13,14 +12,12 @@ from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
 from impasto.core.settings import Settings
 from impasto.core.specs import Grid
-from impasto.models.prior.autoregressive import Choose
+from impasto.models.prior.autoregressive import Attend, Choose
 from impasto.models.prior.published.gated import GatedBlock, WeightNormConv, fixed_kernels
 from impasto.models.prior.published.gated_cache import GatedCache
 from impasto.models.prior.vocabulary import Logits, NeighbourEmbedding, Vocabulary
 from impasto.nn.attention import KeyValueCache, dot_product_attention
 from impasto.nn.limits import Blocks, BlocksOrZero, Dropout, Width
-
-_Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 class PixelSnail(nn.Module):
@@ -60,7 +57,9 @@ class PixelSnail(nn.Module):
                 f"PixelSNAIL's width={config.width} is not a multiple of twice its "
                 f"heads={config.heads}. Change either."
             )
-        self.config, width, reach = config, config.width, config.kernel // 2
+        self.config = config
+        width = config.width
+        reach = config.kernel // 2
         above = product(range(-reach, 0), range(-reach, reach + 1))
         offsets = [*above, *((0, column) for column in range(-reach, 0))]
         self.tokens = NeighbourEmbedding(config.vocabulary, level, width, size, offsets)
@@ -79,7 +78,8 @@ class PixelSnail(nn.Module):
         self.out = Logits(config.vocabulary, level, width)
 
     def forward(self, tokens: Tensor, condition: Condition) -> Tensor:
-        x, size = self.tokens(tokens), tokens.shape[1:]
+        x = self.tokens(tokens)
+        size = tokens.shape[1:]
         modulations = self._modulations(condition, slice(None))
         layers = zip(self.gated, modulations or [None] * len(self.gated), strict=True)
         for tail in self.tails:
@@ -92,7 +92,8 @@ class PixelSnail(nn.Module):
     @torch.inference_mode()
     def fill(self, tokens: Tensor, condition: Condition, choose: Choose) -> None:
         """Draw `tokens` (B, h, w) in place. Each position goes through the network once."""
-        flat, (batch, height, width) = self.tokens.flattened(tokens), tokens.shape
+        batch, height, width = tokens.shape
+        flat = self.tokens.flattened(tokens)
         places = self.places[:, None, None].expand(-1, batch, 1, -1)
         read, logits = self.tokens.reader(), self.out.layer()
         caches = [partial(_attend_cached, KeyValueCache(height * width)) for _ in self.tails]
@@ -102,7 +103,8 @@ class PixelSnail(nn.Module):
                 row, column = divmod(position, width)
                 if not column:
                     convolutions.next_row(self._modulations(condition, slice(row, row + 1)))
-                x, inputs = read(flat, position)[:, None], []
+                x = read(flat, position)[:, None]
+                inputs = []
                 added = convolutions.added(column)
                 for tail, change, cache in zip(self.tails, added, caches, strict=True):
                     inputs.append(x)
@@ -128,21 +130,22 @@ class _Merge(nn.Module):
         super().__init__()
         self.out = WeightNormConv(config.width + 2, config.width)
 
-    def forward(self, before: Tensor, after: Tensor, places: Tensor, attend: _Attend) -> Tensor:
+    def forward(self, before: Tensor, after: Tensor, places: Tensor, attend: Attend) -> Tensor:
         return self.out(torch.cat([after, places], -1))
 
 
 class _Attention(nn.Module):
     def __init__(self, config: PixelSnail.Config) -> None:
         super().__init__()
-        self.heads, width = config.heads, config.width
+        self.heads = config.heads
+        width = config.width
         self.for_keys = GatedBlock(2 * width + 2, width, dropout=config.dropout)
         self.for_queries = GatedBlock(width + 2, width, dropout=config.dropout)
         self.queries = WeightNormConv(width + 2, width // 2)
         self.keys_and_values = WeightNormConv(2 * width + 2, width)
         self.out = GatedBlock(width, width, dropout=config.dropout, auxiliary=width // 2)
 
-    def forward(self, before: Tensor, after: Tensor, places: Tensor, attend: _Attend) -> Tensor:
+    def forward(self, before: Tensor, after: Tensor, places: Tensor, attend: Attend) -> Tensor:
         query = self.queries(self.for_queries(torch.cat([after, places], -1)))
         both = self.keys_and_values(self.for_keys(torch.cat([before, after, places], -1)))
         key, value = both.unflatten(2, (2 * self.heads, -1)).transpose(1, 2).chunk(2, 1)

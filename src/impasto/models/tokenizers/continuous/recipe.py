@@ -1,6 +1,5 @@
 """Training a continuous autoencoder, after the first stage of Rombach et al. 2022."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any
@@ -25,12 +24,11 @@ from impasto.models.tokenizers.criticism import (
     keep_reconstructions,
     loss_on_reconstructions,
 )
+from impasto.models.tokenizers.recipe import COLUMNS, pooled_fidelity
 from impasto.nn.adversary.contract import Adversary
 from impasto.nn.adversary.pretrained import Pretrained
 from impasto.nn.augment import Jitter, random_crop
 from impasto.nn.critic import Critic
-
-_COLUMNS = 8
 
 
 class Weights(Settings):
@@ -128,13 +126,12 @@ class AutoencoderRecipe(Recipe):
         return {"mse": ((self._restored(batch["image"]) - batch["image"]) / 2).square().mean()}
 
     def summarize(self, means: Mapping[str, Any]) -> Mapping[str, float]:
-        mse = float(means["mse"])
-        return {"mse": mse, "psnr": -10 * math.log10(max(mse, 1e-12))}
+        return pooled_fidelity(means)
 
     def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
         return health.won_discriminator(rows)
 
     def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
-        images = batch["image"][:_COLUMNS]
+        images = batch["image"][:COLUMNS]
         pictures = (torch.cat([images, self._restored(images)]) + 1) / 2
         return {"reconstructions": Sheet(pictures, len(images), ["original", "restored"])}

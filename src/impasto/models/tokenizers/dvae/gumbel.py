@@ -54,6 +54,7 @@ class _Relaxed(torch.autograd.Function):
         features, weight, bias, codebook, shares, temperature, straight_through = inputs
         size = rows_at_once(len(weight), features.device)
         soft, plain, noisy = [], [], []
+        # In place, the uniform numbers y become Gumbel noise, noisy logits, and their softmax.
         for x, y in zip(features.split(size), shares.split(size), strict=True):
             logits = torch.addmm(bias, x, weight.T)
             plain.append(argmax(logits))
@@ -74,7 +75,8 @@ class _Relaxed(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         features, weight, codebook, shares, mixed, chosen = ctx.saved_tensors
         size = rows_at_once(len(weight), features.device)
-        d_features, d_bias = [], weight.new_zeros(len(weight))
+        d_features = []
+        d_bias = weight.new_zeros(len(weight))
         d_weight, d_codebook = torch.zeros_like(weight), torch.zeros_like(codebook)
         if chosen is not None:
             d_codebook.index_add_(0, chosen, gradient)

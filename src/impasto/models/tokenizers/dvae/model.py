@@ -40,15 +40,15 @@ class Dvae(Tokenizer):
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec)
-        family: Autoencoder = config.network.build()
+        network: Autoencoder = config.network.build()
         codes, width = config.codes, config.code_width
         self.levels = (Grid(stride=config.rate, codes=codes, width=width),)
         self.pixels = PixelRange(config.pixels, spec.channels)
-        self.encoder = family.encoder(spec.channels, config.rate)
+        self.encoder = network.encoder(spec.channels, config.rate)
         self.is_cosine = config.logits == "cosine"
-        self.head = nn.Linear(family.width, width if self.is_cosine else codes)
+        self.head = nn.Linear(network.width, width if self.is_cosine else codes)
         self.embedding = nn.Embedding(codes, width)
-        self.decoder = family.decoder(width, spec.channels, config.rate)
+        self.decoder = network.decoder(width, spec.channels, config.rate)
         if self.is_cosine:
             self.log_sharpness = nn.Parameter(torch.tensor(math.log(_SHARPNESS)))
 

@@ -40,9 +40,9 @@ class AutoencoderKl(ContinuousCoder):
         diffusers = require("diffusers", extra="diffusers", purpose=_PURPOSE)
         with quietly(diffusers.logging):
             self.network: Any = diffusers.AutoencoderKL.from_config(config.diffusers)
-        own = self.network.config
-        stride = 2 ** (len(own.block_out_channels) - 1)
-        self.levels = (Grid(stride=stride, codes=0, width=own.latent_channels),)
+        sizes = self.network.config
+        stride = 2 ** (len(sizes.block_out_channels) - 1)
+        self.levels = (Grid(stride=stride, codes=0, width=sizes.latent_channels),)
 
     def to_latents(self, images: Tensor) -> Tensor:
         return self.network.encode(images).latent_dist.mean
@@ -53,7 +53,8 @@ class AutoencoderKl(ContinuousCoder):
 
 def load(name: str) -> AutoencoderKl | None:
     """The autoencoder in a folder or on the hub; None if the name stands for something else."""
-    if (folder := _find(name)) is None:
+    folder = _find(name)
+    if folder is None:
         return None
     if not (folder / _WEIGHTS).is_file():
         raise UserError(
@@ -67,20 +68,30 @@ def load(name: str) -> AutoencoderKl | None:
             network = diffusers.AutoencoderKL.from_pretrained(
                 folder, use_safetensors=True, low_cpu_mem_usage=False
             )
-            own = {key: v for key, v in network.config.items() if not key.startswith("_")}
-            size: Any = {"height": own["sample_size"], "width": own["sample_size"]}
-            spec = DataSpec(channels=own["in_channels"], **size, details={"any_size": True})
-            model = AutoencoderKl(AutoencoderKl.Config(diffusers=json.loads(json.dumps(own))), spec)
+            model = _like(network)
     except Exception as error:  # files and settings fail in kinds of their own
         raise UserError(f"Cannot load {name}: {first_line(error)}. Fetch it again.") from error
     model.network.load_state_dict(network.state_dict())
     return model.eval().requires_grad_(False)
 
 
+def _like(network: Any) -> AutoencoderKl:
+    """A model of ours with the settings of diffusers' network, but not yet its weights."""
+    arguments = {key: value for key, value in network.config.items() if not key.startswith("_")}
+    side = arguments["sample_size"]
+    spec = DataSpec(
+        channels=arguments["in_channels"], height=side, width=side, details={"any_size": True}
+    )
+    return AutoencoderKl(AutoencoderKl.Config(diffusers=json.loads(json.dumps(arguments))), spec)
+
+
 def _find(name: str) -> Path | None:
-    if (path := Path(name).expanduser()).exists():
-        return next((path / p for p in _PLACES if _describes_one(path / p / "config.json")), None)
-    if (remote := hub_name(name)) is None:
+    path = Path(name).expanduser()
+    if path.exists():
+        folders = (path / place for place in _PLACES)
+        return next((folder for folder in folders if _describes_one(folder / "config.json")), None)
+    remote = hub_name(name)
+    if remote is None:
         return None
     import huggingface_hub as hub
 

@@ -67,19 +67,21 @@ class Rezero(Autoencoder):
 
     def encoder(self, channels: int, rate: int) -> nn.Module:
         widths = [channels, self.width // 2, *[self.width] * (octaves(rate) - 1)]
-        last = conv3(widths[-1], self.width), nn.BatchNorm2d(self.width)
+        last = [conv3(widths[-1], self.width), nn.BatchNorm2d(self.width)]
         return ChannelsLast(*_strides(_down, widths), *last, *self._blocks())
 
     def decoder(self, inputs: int, channels: int, rate: int) -> nn.Module:
         later = channels if self.narrow_decoder else self.width // 2
         widths = [self.width, self.width // 2, *[later] * (octaves(rate) - 1)]
-        return ChannelsLast(
+        layers = [
             conv3(inputs, self.width),
             *self._blocks(),
             *_strides(DoublingConv, widths),
             conv3(widths[-1], channels),
-            *([nn.BatchNorm2d(channels)] if self.narrow_decoder else []),
-        )
+        ]
+        if self.narrow_decoder:
+            layers.append(nn.BatchNorm2d(channels))
+        return ChannelsLast(*layers)
 
     def upscaler(self, code_width: int, rate: int) -> nn.Module:
         return ChannelsLast(*_strides(DoublingConv, [code_width] * (octaves(rate) + 1)))

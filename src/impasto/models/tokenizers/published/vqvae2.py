@@ -42,7 +42,8 @@ def _convert(checkpoint: Checkpoint) -> Converted:
     if not octaves or not all(octaves):
         raise Mismatch("it lacks an encoder that halves its grid")
     stack = f"encoders.0.layers.{octaves[0] + 2}.stack"
-    blocks, channels = weights.count(f"{stack}.#."), weights.size("encoders.0.layers.0.0.weight", 1)
+    blocks = weights.count(f"{stack}.#.")
+    channels = weights.size("encoders.0.layers.0.0.weight", 1)
     network = {
         "type": "rezero",
         "width": weights.size(f"encoders.0.layers.{octaves[0]}.weight"),
@@ -53,7 +54,8 @@ def _convert(checkpoint: Checkpoint) -> Converted:
     code_width, codes = (weights.size("codebooks.0.embed", axis) for axis in (0, 1))
     task = re.sub(r"-state-dict-\d+$", "", checkpoint.path.stem)
     side, pixels = _TASKS.get(task, (None, None))
-    if not (pixels := checkpoint.option("pixels", Literal["signed", "unit"], pixels)):
+    pixels = checkpoint.option("pixels", Literal["signed", "unit"], pixels)
+    if not pixels:
         raise UserError(
             f"{checkpoint.path.name} does not say in which range its pixels were. Pass --pixels "
             "signed for [-1, 1], as in the project's colour tasks, or --pixels unit for [0, 1], "
@@ -61,7 +63,7 @@ def _convert(checkpoint: Checkpoint) -> Converted:
         )
     config = {
         "network": network,
-        "rates": [2**own for own in octaves],
+        "rates": [2**halvings for halvings in octaves],
         "quantizer": {"type": "ema", "codes": codes, "width": code_width},
         "pixels": pixels,
     }
@@ -74,7 +76,8 @@ def _convert(checkpoint: Checkpoint) -> Converted:
 
 
 def _key_map(weights: StateDict, octaves: list[int], blocks: int) -> KeyMap:
-    names, top = dict[str, str](), len(octaves) - 1
+    names: dict[str, str] = {}
+    top = len(octaves) - 1
     for level, strides in enumerate(octaves):
         encoder = [*_strides(0, strides), strides, strides + 1, *_stack(strides + 2, blocks)]
         decoder = [0, *_stack(1, blocks), *_strides(2, strides), strides + 2, strides + 3]

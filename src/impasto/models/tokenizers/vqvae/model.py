@@ -34,8 +34,9 @@ class Vqvae(Tokenizer):
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec)
-        family: Autoencoder = config.network.build()
-        rates, top = config.rates, len(config.rates) - 1
+        network: Autoencoder = config.network.build()
+        rates = config.rates
+        top = len(rates) - 1
         self.pixels = PixelRange(config.pixels, spec.channels)
         self.quantizers = nn.ModuleList(config.quantizer.build() for _ in rates)
         codes, width = self.codebook(0).shape
@@ -44,21 +45,24 @@ class Vqvae(Tokenizer):
         self.encoders, self.projections, self.decoders = (nn.ModuleList() for _ in range(3))
         # upscalers[l] bring the codes of each coarser level, top first, from grid l + 1 to grid l.
         self.upscalers: Any = nn.ModuleList()
-        handed = family.handed_down(width)
+        handed = network.handed_down(width)
         for level, rate in enumerate(rates):
             above = handed if level < top else 0
-            self.encoders.append(family.encoder(family.width if level else spec.channels, rate))
-            self.projections.append(nn.Conv2d(family.width + above, width, 1))
-            made = (family.upscaler(width, rates[level + 1]) for _ in range(top - level))
-            self.upscalers.append(upscalers := nn.ModuleList(m for m in made if m is not None))
-            inputs = width + (width * len(upscalers) or above)
-            self.decoders.append(family.decoder(inputs, handed if level else spec.channels, rate))
+            self.encoders.append(network.encoder(network.width if level else spec.channels, rate))
+            self.projections.append(nn.Conv2d(network.width + above, width, 1))
+            optional = (network.upscaler(width, rates[level + 1]) for _ in range(top - level))
+            upscalers = nn.ModuleList(layer for layer in optional if layer is not None)
+            self.upscalers.append(upscalers)
+            inputs = width + (width * len(upscalers) if upscalers else above)
+            self.decoders.append(network.decoder(inputs, handed if level else spec.channels, rate))
 
     def quantize(self, images: Tensor, *, start: bool = False) -> tuple[list[Quantized], Tensor]:
         """Each level's codes, and the finest decoder's input. `start` fills empty codebooks."""
-        x, features = self.pixels.inward(images), []
+        x = self.pixels.inward(images)
+        features = []
         for encoder in self.encoders:
-            features.append(x := encoder(x))
+            x = encoder(x)
+            features.append(x)
         results: list[Quantized] = []
 
         def codes(level: int, above: list[Tensor]) -> Tensor:
@@ -83,7 +87,8 @@ class Vqvae(Tokenizer):
             vectors = codes(level, above)
             x = torch.cat([vectors, *(upscaled or above)], 1)
             if level:
-                above, carried = [self.decoders[level](x)], [*upscaled, vectors]
+                above = [self.decoders[level](x)]
+                carried = [*upscaled, vectors]
         return x
 
     def codebook(self, level: int) -> Tensor:

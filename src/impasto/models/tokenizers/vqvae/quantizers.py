@@ -71,7 +71,8 @@ class EmaCodebook(Quantizer):
     def forward(self, inputs: Tensor) -> Quantized:
         inputs = inputs.to(self.vectors.dtype)
         tokens = nearest_codes(inputs.flatten(0, -2), self.vectors).view(inputs.shape[:-1])
-        codes, plain = nn.functional.embedding(tokens, self.vectors), inputs.detach()
+        codes = nn.functional.embedding(tokens, self.vectors)
+        plain = inputs.detach()
         error = (inputs - codes).square().mean(-1)
         return Quantized(plain, codes + (inputs - plain), tokens, error)
 

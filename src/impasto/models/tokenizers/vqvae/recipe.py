@@ -42,10 +42,10 @@ class VqvaeRecipe(TokenizerRecipe):
         super().__init__()
         self.config = config
         self.model = Vqvae(config.model, spec)
-        is_fsq = config.model.quantizer.type == "fsq"
-        patience = "" if is_fsq else ", or model.quantizer.patience (but not to 0)"
-        self.collapse_remedy = f"lower the learning rate{patience}"
-        if is_fsq and config.commitment != type(config).model_fields["commitment"].default:
+        self.collapse_remedy = "lower the learning rate"
+        if config.model.quantizer.type != "fsq":
+            self.collapse_remedy += ", or model.quantizer.patience (but not to 0)"
+        elif config.commitment != type(config).model_fields["commitment"].default:
             raise UserError("commitment does nothing with model.quantizer=fsq. Leave it out.")
 
     def initialize(self, batch: Batch) -> None:
@@ -68,7 +68,8 @@ class VqvaeRecipe(TokenizerRecipe):
 
     def autoencode(self, images: Tensor, step: Step) -> tuple[Tensor, dict[str, Tensor]]:
         """The output, in the networks' own range, and each level's commitment loss."""
-        model, terms = self.model, {}
+        model = self.model
+        terms = {}
         results, codes = model.quantize(model.padded(images))
         for level, (quantizer, result) in enumerate(zip(model.quantizers, results, strict=True)):
             quantizer.observe(result, step.noise)

@@ -147,7 +147,8 @@ class VqganRecipe(VqvaeRecipe):
         output, terms = self.autoencode(images, step)
         fakes = self.model.pixels.outward(output)
         keep_reconstructions(images, fakes, step)
-        errors, weight = self._errors(images), step.values["adversarial_weight"]
+        errors = self._errors(images)
+        weight = step.values["adversarial_weight"]
         if weight and self.config.adversarial.adaptive:
             balanced = self._balanced(errors, fakes, weight, step)
             return Loss({**terms, **balanced.terms}, balanced.metrics)

@@ -1,0 +1,58 @@
+"""What the two ways of training a GAN have in common: `Projected` and `Discriminated`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+
+from torch import Tensor
+
+from impasto.core.phases import Batch, Loss, Phase, Step
+from impasto.core.recipe_monitoring import Row
+from impasto.evaluation import health
+from impasto.models.gan.model import Gan
+from impasto.nn.adversary.contract import Adversary
+from impasto.nn.conditioners import Conditioner
+
+
+class Method(ABC):
+    """Gives the losses of a GAN's two players. It holds no weights: the recipe does.
+
+    Args:
+        model: The generator.
+        conditioner: The adversary's own embedding of classes or texts.
+    """
+
+    steadying_setting: str
+    """What a warning of mode collapse advises to raise."""
+
+    def __init__(self, model: Gan, conditioner: Conditioner, adversary: Adversary) -> None:
+        self.model, self.conditioner, self.adversary = model, conditioner, adversary
+
+    @abstractmethod
+    def generator_terms(self, batch: Batch, step: Step) -> tuple[Tensor, dict[str, Tensor]]:
+        """Draw fakes (B, C, H, W), and give them with the generator's terms by name."""
+
+    @abstractmethod
+    def discriminator_loss(self, batch: Batch, step: Step) -> Loss:
+        """The adversary's loss, on the batch and on `fakes`."""
+
+    @abstractmethod
+    def real_scores(self, batch: Batch, step: Step) -> Tensor:
+        """Score real pictures as training does."""
+
+    def fakes(self, batch: Batch, step: Step) -> Tensor:
+        """The fakes that this step has kept, or else new ones. They have no gradient."""
+        return step.reuse("fake", lambda: self.model.draw(step.noise, self.conditioner.read(batch)))
+
+    def survey(self, batches: Iterable[Batch]) -> None:
+        """Measure real pictures, before a new run's first step."""
+        self.adversary.survey(batch["image"] for batch in batches)
+
+    def scheduled(self, step: int, total: int | None) -> Mapping[str, float]:
+        return {}
+
+    def extra_phases(self) -> Sequence[Phase]:
+        """Updates that follow those of the generator and the discriminator."""
+        return []
+
+    def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:
+        return health.won_discriminator(rows)

@@ -24,6 +24,7 @@ from support.runs import (
     rows_of,
     stopped_at,
 )
+from support.ties import same_ties
 from support.tiny import TINY, train_tiny, translates
 
 import impasto
@@ -92,12 +93,13 @@ def plain_runs():
 
 
 @pytest.fixture
-def plain(recipe, train, plain_runs):
+def plain(recipe, train, plain_runs, tmp_path):
     """The run that several tests compare with and none changes."""
     if recipe not in plain_runs:
-        with mock.patch.object(
+        watching = mock.patch.object(
             Validator, "preview", autospec=True, side_effect=Validator.preview
-        ) as spy:
+        )
+        with watching as spy, same_ties(tmp_path / "ties"):
             run = train("plain", KEEPING)
         plain_runs[recipe] = run, spy.call_args.args[0]
     return plain_runs[recipe][0]
@@ -166,7 +168,9 @@ def test_the_seed_matters_and_the_callers_random_state_does_not(train, plain):
 
 @pytest.mark.slow(but=["gan", "vqvae", "music"])
 def test_accumulation_agrees_with_one_batch(train, plain):
-    assert_nearly_the_same(plain, train("halves", KEEPING | {"train.micro_batch_size": 4}))
+    with same_ties(plain.path.with_name("ties")):
+        halves = train("halves", KEEPING | {"train.micro_batch_size": 4})
+    assert_nearly_the_same(plain, halves)
 
 
 @pytest.mark.parametrize("recipe", [n for n in OWN_NETWORKS if n != VAE], ids=short)
@@ -188,7 +192,8 @@ def _train_all_as_one_of_two(folders):
     with after_each_step(compare_replicas):
         for index, name in enumerate(names):
             data = captioned if name.endswith("+text") else shapes
-            train_tiny(name, data, out / f"two-{index}", _EACH_THIRD, tokenizer)
+            with same_ties(out / f"ties-{index}"):
+                train_tiny(name, data, out / f"two-{index}", _EACH_THIRD, tokenizer)
 
 
 @pytest.mark.timeout(900)
@@ -200,10 +205,12 @@ def test_two_processes_agree_with_one_and_with_each_other(shapes, captioned, tok
     launch(_train_all_as_one_of_two, (names, shapes, captioned, tmp_path, tokenizer), 2)
     for index, name in enumerate(names):
         data = captioned if name.endswith("+text") else shapes
-        one = train_tiny(name, data, tmp_path / f"one-{index}", _EACH_THIRD, tokenizer)
         moved = shutil.copytree(tmp_path / f"two-{index}", tmp_path / f"moved-{index}")
         max((moved / "checkpoints").iterdir()).unlink()
-        for other in (tmp_path / f"two-{index}", impasto.resume(moved).path):
+        with same_ties(tmp_path / f"ties-{index}"):
+            one = train_tiny(name, data, tmp_path / f"one-{index}", _EACH_THIRD, tokenizer)
+            impasto.resume(moved)
+        for other in (tmp_path / f"two-{index}", moved):
             assert_nearly_the_same(one, other)
             assert rows_of(other) == [pytest.approx(row, 1e-3, 1e-5) for row in rows_of(one)]
             assert (other / "config.yaml").read_text() == (one.path / "config.yaml").read_text()

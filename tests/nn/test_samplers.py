@@ -35,7 +35,7 @@ def normal(*shape):
     return lambda: torch.randn(shape, generator=generator, dtype=torch.float64)
 
 
-@pytest.mark.slow(but=["process[01]-*"])
+@pytest.mark.slow(but=["process0-*", "process2-ddpm"])
 @pytest.mark.parametrize("sampler", SAMPLERS)
 @pytest.mark.parametrize("process", PROCESSES)
 def test_the_exact_denoiser_gives_the_data_distribution(process, sampler):

@@ -13,6 +13,7 @@ from support.runs import (
     rows_of,
     stopped_at,
 )
+from support.ties import same_ties
 from support.tiny import TINY, train_tiny
 from support.toys import Regression, fit
 from torch import nn
@@ -115,7 +116,8 @@ def _train_every_recipe(form, settings, folders):
     for index, name in enumerate(TINY):
         if "vae.py" not in name:
             data = captioned if name.endswith("+text") else shapes
-            train_tiny(name, data, out / form / str(index), settings, tokenizer)
+            with same_ties(out / "ties" / str(index)):
+                train_tiny(name, data, out / form / str(index), settings, tokenizer)
 
 
 @pytest.mark.slow

@@ -1,13 +1,14 @@
 """Augmentation that the network is told of."""
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 from support.tiny import train_tiny
 
 import impasto
 from impasto.core.seeds import Noise
-from impasto.models.diffusion.augmentation import augmented
+from impasto.models.diffusion.augmentation import LABELS, augmented
 
 
 def test_the_labels_are_zero_for_exactly_the_pictures_that_are_left_alone():
@@ -20,6 +21,14 @@ def test_the_labels_are_zero_for_exactly_the_pictures_that_are_left_alone():
         assert labels[:, 2].any() == (shape[0] == shape[1])  # only a square can be turned
 
 
+def test_the_labels_reach_the_network_and_sampling_gives_it_zeros(shapes, tmp_path):
+    model = impasto.load(train_tiny("diffusion", shapes, tmp_path, {"model.augmentation": 0.5}))
+    inputs = torch.ones(1, 3, 8, 8), torch.full((1,), 500.0), model.condition(model.request("red"))
+    assert torch.equal(model.predict(*inputs), model.predict(*inputs, torch.zeros(1, LABELS)))
+    assert not torch.equal(model.predict(*inputs), model.predict(*inputs, torch.ones(1, LABELS)))
+
+
+@pytest.mark.slow
 def test_samples_stay_upright_though_most_training_pictures_are_not(tmp_path):
     (tmp_path / "data").mkdir()
     for index in range(8):

@@ -20,7 +20,9 @@ from impasto.models.diffusion.distillation import DistillRecipe
 
 @pytest.fixture(scope="module")
 def runs(trained, shapes, tmp_path_factory):
-    return trained | {"distill": train_tiny("distill", shapes, tmp_path_factory.mktemp("run")).path}
+    folder = tmp_path_factory.mktemp("run")
+    run = train_tiny("distill", shapes, folder, {"teacher": str(trained["diffusion"])})
+    return trained | {"distill": run.path}
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +69,7 @@ def test_a_picture_takes_one_pass_for_each_step(steps, student):
 
 
 def test_a_run_does_without_its_teacher_once_it_has_begun(shapes, runs, tmp_path):
-    teacher = shutil.copytree(tiny_teacher(shapes), tmp_path / "teacher")
+    teacher = shutil.copytree(runs["diffusion"], tmp_path / "teacher")
     with stopped_at(3):
         train_tiny("distill", shapes, tmp_path / "run", {"teacher": str(teacher)})
     shutil.rmtree(teacher)
@@ -87,8 +89,9 @@ def test_a_run_does_without_its_teacher_once_it_has_begun(shapes, runs, tmp_path
 )
 def test_any_diffusion_model_can_teach(name, settings, shapes, tokenizer, tmp_path, request):
     data = request.getfixturevalue("captioned") if name.endswith("+text") else shapes
-    teacher = train_tiny(name, data, tmp_path / "teacher", settings, tokenizer)
-    run = train_tiny("distill", data, tmp_path / "run", {"teacher": str(teacher.path)})
+    brief = {"train.steps": 2}
+    teacher = train_tiny(name, data, tmp_path / "teacher", settings | brief, tokenizer)
+    run = train_tiny("distill", data, tmp_path / "run", brief | {"teacher": str(teacher.path)})
     student, teacher = impasto.load(run), impasto.load(teacher)
     assert student.spec == teacher.spec
     assert not impasto.info(run)["warnings"]
@@ -97,13 +100,14 @@ def test_any_diffusion_model_can_teach(name, settings, shapes, tokenizer, tmp_pa
     assert student.sample(2).isfinite().all()
 
 
-def test_a_picture_joins_at_a_level_that_the_student_has_learned(student, capsys):
+def test_a_picture_joins_at_a_level_that_the_student_has_learned(student):
     picture = student.sample(1, seed=4)
     torch.testing.assert_close(student.sample(1, image=picture, strength=0), picture)
     half = student.sample(2, image=picture)
-    assert "strength" not in capsys.readouterr().err
-    assert torch.equal(student.sample(2, image=picture, strength=0.9), half)
-    assert "The strength is 0.5" in capsys.readouterr().err
+    assert torch.equal(student.sample(2, image=picture, strength=0.5), half)
+    assert not torch.equal(student.sample(2, image=picture, strength=0.15), half)
+    with pytest.raises(UserError, match=r"strength of 0\.9.* 0\.15, 0\.3 or 0\.5"):
+        student.sample(2, image=picture, strength=0.9)
     torch.testing.assert_close(student.walk(4, image=picture, seed=1)[:1], picture)
 
 
@@ -135,16 +139,17 @@ def test_what_a_student_has_not_learned_is_refused(student, options, message):
     ],
 )
 def test_a_teacher_that_does_not_fit_is_refused(settings, message, shapes, runs, tmp_path):
+    settings = {"teacher": "diffusion"} | settings
     paths = {key: str(runs[name]) for key, name in settings.items() if name in TINY}
     with pytest.raises(UserError, match=message):
         train_tiny("distill", shapes, tmp_path / "run", settings | paths)
     assert not (tmp_path / "run").exists()
 
 
-def test_other_classes_than_the_teachers_are_refused(shapes, tmp_path):
+def test_other_classes_than_the_teachers_are_refused(runs, tmp_path):
     for name in ("cat/1.png", "dog/1.png"):
         write_noise(tmp_path / "data" / name)
     with pytest.raises(UserError, match="the teacher's own data"):
         train_tiny(
-            "distill", tmp_path / "data", tmp_path / "run", {"teacher": str(tiny_teacher(shapes))}
+            "distill", tmp_path / "data", tmp_path / "run", {"teacher": str(runs["diffusion"])}
         )

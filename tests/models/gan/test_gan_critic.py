@@ -98,22 +98,35 @@ def test_pictures_that_are_all_alike_are_described_by_noise_alone():
     torch.testing.assert_close(found[:, :7], normal[:, :7] / 2)
 
 
-def test_it_learns_its_classes_keeps_their_variety_and_samples_without_the_backbone(
-    shapes, tmp_path
-):
+def test_it_learns_its_classes_and_samples_without_the_backbone(shapes, tmp_path):
     backbone = shutil.copytree(tiny_backbone(), tmp_path / "backbone")
-    settings = LEARNING | {"train.steps": 300, "critic.backbone": str(backbone)}
+    settings = LEARNING | {"train.steps": 60, "critic.backbone": str(backbone)}
     run = train_tiny("gan+critic", shapes, tmp_path / "run", settings)
     shutil.rmtree(backbone)
-    red = impasto.load(run).sample(32, label="red")
-    assert (red[:, 0].sum((1, 2)) > 2 * red[:, 2].sum((1, 2))).float().mean() > 0.9
-    columns = red[:, 0].sum(1)
-    assert (columns @ torch.arange(8.0) / columns.sum(1)).std() > 0.6  # the data's centres: 1.4
+    model = impasto.load(run)
+    for channel, label in ((0, "red"), (2, "blue")):
+        assert model.sample(8, label=label).mean((0, 2, 3)).argmax() == channel
     stored = load_file(run.path / "model" / "model.safetensors")
     assert all(key.startswith(("network.", "conditioner.")) for key in stored)
 
 
-def test_it_reads_captions(captioned, encoder, tmp_path):
+@pytest.mark.slow
+def test_it_keeps_the_variety_of_its_classes(shapes, tmp_path):
+    run = train_tiny("gan+critic", shapes, tmp_path, LEARNING | {"train.steps": 300})
+    red = impasto.load(run).sample(32, label="red")
+    assert (red[:, 0].sum((1, 2)) > 2 * red[:, 2].sum((1, 2))).float().mean() > 0.9
+    columns = red[:, 0].sum(1)
+    assert (columns @ torch.arange(8.0) / columns.sum(1)).std() > 0.6  # the data's centres: 1.4
+
+
+def test_a_caption_reaches_the_picture(captioned, encoder, tmp_path):
+    settings = {"text.encoder": str(encoder), "train.steps": 2}
+    model = impasto.load(train_tiny("gan+critic", captioned, tmp_path, settings))
+    assert not torch.equal(*(model.sample(1, prompt=f"a {word} bar") for word in ("red", "blue")))
+
+
+@pytest.mark.slow
+def test_it_learns_what_its_captions_say(captioned, encoder, tmp_path):
     settings = {"text.encoder": str(encoder)} | LEARNING
     model = impasto.load(train_tiny("gan+critic", captioned, tmp_path / "run", settings))
     for channel, colour in enumerate(("red", "green", "blue")):
@@ -121,12 +134,12 @@ def test_it_reads_captions(captioned, encoder, tmp_path):
 
 
 def test_a_resume_takes_the_backbone_from_a_new_place_but_no_other(shapes, tmp_path):
-    with stopped_at(3):
-        train_tiny("gan+critic", shapes, tmp_path / "run")
+    with stopped_at(1):
+        train_tiny("gan+critic", shapes, tmp_path / "run", {"train.steps": 2})
     other, moved = write_resnet(tmp_path / "other", 1), write_resnet(tmp_path / "moved")
     with pytest.raises(UserError, match="has other weights"):
         impasto.resume(tmp_path / "run", settings={"critic.backbone": str(other)})
-    assert impasto.resume(tmp_path / "run", settings={"critic.backbone": str(moved)}).step == 8
+    assert impasto.resume(tmp_path / "run", settings={"critic.backbone": str(moved)}).step == 2
 
 
 @pytest.mark.slow

@@ -93,7 +93,7 @@ def test_the_mismatch_term_counts_only_pairs_that_differ():
 
 
 @pytest.mark.parametrize("loss", OBJECTIVES)
-@pytest.mark.slow(but=["sgan", "wgangp"])
+@pytest.mark.slow(but=["wgangp"])
 def test_each_loss_trains_with_its_penalty(shapes, tmp_path, loss):
     run = train_tiny("gan", shapes, tmp_path, {"loss": loss, "r1.every": 1})
     last = rows_of(run)[-1]
@@ -140,6 +140,7 @@ def test_the_noise_priors_have_their_distributions():
     ],
     ids=str,
 )
+@pytest.mark.slow(but=["*uniform*", "*initialization*", "*reuse_fakes*"])
 def test_each_option_acts_in_training(shapes, trained, tmp_path, settings):
     assert rows_of(train_tiny("gan", shapes, tmp_path, settings)) != rows_of(trained["gan"])
 

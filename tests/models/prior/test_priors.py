@@ -10,6 +10,7 @@ import torch
 from support.pictures import write_noise
 from support.runs import after_each_step, assert_same_bits, rows_of, stopped_at
 from support.tiny import train_tiny, words
+from torch.utils.flop_counter import FlopCounterMode
 
 import impasto
 from impasto import Condition, ConditionSpec, UserError
@@ -26,6 +27,8 @@ NETWORKS = {
     "without attention": (PixelSnail, _SNAIL | {"attention": False, "kernel": 3, "blocks": 3}),
 }
 LONGER = {"train.steps": 200, "log.every": 100, "optimizers.main.lr": 0.02}
+
+BRIEF = {"train.steps": 2, "preview.every": None}
 
 
 @pytest.fixture(params=NETWORKS)
@@ -101,7 +104,10 @@ def test_tokens_are_drawn_from_the_distribution_that_is_asked_for(options, expec
 
 @pytest.fixture(scope="module")
 def prior(shapes, tokenizer, tmp_path_factory):
-    return train_tiny("prior", shapes, tmp_path_factory.mktemp("prior"), LONGER, tokenizer).path
+    folder = tmp_path_factory.mktemp("prior")
+    return train_tiny(
+        "prior", shapes, folder, LONGER | {"train.steps": 100, "log.every": 25}, tokenizer
+    ).path
 
 
 def assert_draws_the_classes(run):
@@ -156,12 +162,12 @@ def test_cached_sampling_draws_what_plain_sampling_draws(name, shapes, tokenizer
 def test_every_tokenizer_serves_and_is_carried_along(kind, name, shapes, tmp_path):
     source = train_tiny(kind, shapes, tmp_path / "tokenizer")
     identity = impasto.load(source).identity()
-    straight = train_tiny(name, shapes, tmp_path / "straight", tokenizer=source)
-    with stopped_at(3):
-        train_tiny(name, shapes, tmp_path / "run", tokenizer=source)
+    straight = train_tiny(name, shapes, tmp_path / "straight", BRIEF, source)
+    with stopped_at(1):
+        train_tiny(name, shapes, tmp_path / "run", BRIEF, source)
     shutil.rmtree(source)
     shutil.rmtree(tmp_path / "run" / "model")
-    run = train_tiny(name, shapes, tmp_path / "run", tokenizer=source)
+    run = train_tiny(name, shapes, tmp_path / "run", BRIEF, source)
     assert_same_bits(straight, run)
     assert impasto.load(run).tokenizer.identity() == identity
     assert impasto.info(run)["tokenizer"]["identity"] == identity
@@ -171,21 +177,21 @@ def test_every_tokenizer_serves_and_is_carried_along(kind, name, shapes, tmp_pat
 def test_tokens_are_extracted_once_and_are_those_of_the_mirrored_images(
     shapes, tokenizer, tmp_path, cache
 ):
-    flips = {"data.flip": True}
+    flips = BRIEF | {"data.flip": True}
     cached = train_tiny("prior", shapes, tmp_path / "first", flips, tokenizer)
     with mock.patch.object(Vqvae, "tokenize", side_effect=AssertionError):
         train_tiny("prior+pixelsnail", shapes, tmp_path / "second", flips, tokenizer)
-    with mock.patch("impasto.training.execution.tokenized", lambda data, _: data):
+    with mock.patch("impasto.training.building.tokenized", lambda data, _: data):
         assert_same_bits(cached, train_tiny("prior", shapes, tmp_path / "live", flips, tokenizer))
 
 
 def test_other_data_is_read_as_the_tokenizers_was(tokenizer, tmp_path):
     for index in range(3):
         write_noise(tmp_path / "data" / f"{index}.png", (20, 30), "L")
-    run = train_tiny("prior", tmp_path / "data", tmp_path / "run", tokenizer=tokenizer)
+    run = train_tiny("prior", tmp_path / "data", tmp_path / "run", BRIEF, tokenizer)
     assert impasto.load(run).sample(1).shape == (1, 3, 8, 8)
     dataset = [(torch.rand(1, 9, 9), index % 2) for index in range(10)]
-    run = train_tiny("prior", dataset, tmp_path / "wide", {"data.size": "6x14"}, tokenizer)
+    run = train_tiny("prior", dataset, tmp_path / "wide", BRIEF | {"data.size": "6x14"}, tokenizer)
     assert impasto.load(run).sample(1, label=1).shape == (1, 3, 6, 14)
 
 
@@ -259,6 +265,24 @@ def test_impossible_sampling_options_are_refused(cli, prior, tmp_path, flag):
     assert flag[2:].partition("=")[0] in outcome.err
 
 
+def test_the_refusal_of_onnx_gives_its_reason(cli, prior, tmp_path):
+    outcome = cli("export", prior, "--out", tmp_path / "out", "--format=onnx")
+    assert (outcome.status, "token by token" in outcome.err) == (2, True)
+
+
+def test_cached_sampling_does_a_fraction_of_the_arithmetic(network):
+    made, condition, tokens = network((4, 4))
+
+    def choose(position, logits):
+        return logits.argmax(1)
+
+    with FlopCounterMode(display=False) as cached:
+        made.fill(tokens, condition, choose)
+    with FlopCounterMode(display=False) as plain:
+        fill_plainly(lambda drawn: made(drawn, condition), tokens, choose)
+    assert 0 < 4 * cached.get_total_flops() < plain.get_total_flops()
+
+
 def test_nan_weights_give_an_error_and_no_picture(prior):
     model = impasto.load(prior)
     model.levels[1].network.out.bias[3] = torch.nan
@@ -291,9 +315,9 @@ def test_the_best_model_guards_against_overfitting(tokenizer, tmp_path, capsys):
 def test_a_level_is_added_with_its_own_network_but_not_on_other_classes(
     cli, shapes, tokenizer, tmp_path
 ):
-    top = train_tiny("prior", shapes, tmp_path / "top", {"level": 1}, tokenizer)
+    top = train_tiny("prior", shapes, tmp_path / "top", BRIEF | {"level": 1}, tokenizer)
     assert "Level 0 is untrained" in cli("info", top).out
-    settings = {"train.init": top, "train.steps": 2, "level": 0}
+    settings = BRIEF | {"train.init": top, "level": 0}
     own = {"model.levels.0.network.expansion": 1}
     model = impasto.load(
         impasto.train("prior", shapes, out=tmp_path / "a", settings=settings | own)
@@ -307,19 +331,18 @@ def test_a_level_is_added_with_its_own_network_but_not_on_other_classes(
 
 def test_shared_settings_still_reach_the_levels_of_a_combined_prior(prior, shapes, tmp_path):
     whole = impasto.combine(prior, out=tmp_path / "whole")
-    settings = {"train.init": whole, "train.steps": 1, "model.network.dropout": 0.3}
+    settings = BRIEF | {"train.init": whole, "model.network.dropout": 0.3}
     model = impasto.load(impasto.train("prior", shapes, out=tmp_path / "run", settings=settings))
     assert [level.network.config.dropout for level in model.levels] == [0.3, 0.3]
 
 
+@pytest.mark.slow(but=["prior+pixelsnail"])
 @pytest.mark.parametrize("name", ["prior", "prior+pixelsnail"])
 def test_the_token_loop_never_waits_for_a_value_so_it_can_be_recorded(
     name, shapes, tokenizer, tmp_path
 ):
     """Tensors on the meta device have no values to give."""
-    model = impasto.load(
-        train_tiny(name, shapes, tmp_path, {"train.steps": 1}, tokenizer), device="cpu"
-    )
+    model = impasto.load(train_tiny(name, shapes, tmp_path, BRIEF, tokenizer), device="cpu")
     with pytest.raises(UserError, match="need a CUDA device"):
         model.sample(1, cuda_graphs=True)
     level, pick = model.levels[-1].to("meta"), model.picker(0.8, 5, 0.9)

@@ -63,13 +63,19 @@ def test_what_needs_tokens_says_so(autoencoder, shapes, tmp_path, cli):
     assert "4 numbers every 2 px" in cli("info", autoencoder).out
 
 
-def test_diffusion_on_it_learns_its_classes_and_inpaints(autoencoder, shapes, tmp_path):
+def test_diffusion_on_it_draws_and_inpaints(autoencoder, shapes, tmp_path):
+    model = impasto.load(train_tiny("diffusion+latent", shapes, tmp_path, tokenizer=autoencoder))
+    assert not torch.equal(model.sample(1, label="red"), model.sample(1, label="blue"))
+    mask = torch.arange(8).expand(8, 8) < 4
+    assert torch.equal(model.inpaint(IMAGES, mask)[..., 4:], IMAGES[..., 4:])
+
+
+@pytest.mark.slow
+def test_diffusion_on_it_learns_its_classes(autoencoder, shapes, tmp_path):
     settings = {"train.steps": 150, "log.every": 75, "model.augmentation": 0}
     model = impasto.load(train_tiny("diffusion+latent", shapes, tmp_path, settings, autoencoder))
     red = model.sample(16, label="red")
     assert (red[:, 0].sum((1, 2)) > 2 * red[:, 2].sum((1, 2))).float().mean() > 0.8
-    mask = torch.arange(8).expand(8, 8) < 4
-    assert torch.equal(model.inpaint(IMAGES, mask)[..., 4:], IMAGES[..., 4:])
 
 
 def test_cached_latents_train_as_those_made_at_each_step(
@@ -77,7 +83,7 @@ def test_cached_latents_train_as_those_made_at_each_step(
 ):
     settings = {"model.augmentation": 0, "data.flip": True}
     cached = train_tiny("diffusion+latent", shapes, tmp_path / "cached", settings, autoencoder)
-    monkeypatch.setattr("impasto.training.execution.tokenized", lambda data, _: data)
+    monkeypatch.setattr("impasto.training.building.tokenized", lambda data, _: data)
     fresh = train_tiny("diffusion+latent", shapes, tmp_path / "fresh", settings, autoencoder)
     losses = ([row["main/loss"] for row in run.metrics()] for run in (cached, fresh))
     assert next(losses) == pytest.approx(next(losses), 1e-3)

@@ -40,7 +40,7 @@ def last_scores(run):
 def split(tmp_path_factory):
     folder = tmp_path_factory.mktemp("split")
     write_shapes(folder / "train", 30, 16)
-    write_shapes(folder / "test", 35, 16)
+    write_shapes(folder / "val", 35, 16)
     return folder
 
 
@@ -49,7 +49,7 @@ def split(tmp_path_factory):
 def test_with_its_defaults_a_dvaes_hard_tokens_beat_the_mean_image(split, tmp_path, size):
     settings = {"data.size": size, "train.steps": 60, "train.batch_size": 8}
     scores = last_scores(impasto.train("dvae", split, out=tmp_path, settings=settings))
-    images = read(*split.glob("test/*/*.png"))
+    images = read(*split.glob("val/*/*.png"))
     assert scores["mse"] < images.var(0).mean() / 2
     assert scores["perplexity_0"] > 4
     assert impasto.info(tmp_path)["best"]["score"] <= scores["mse"]
@@ -82,7 +82,7 @@ def test_logged_scores_are_those_of_the_whole_dataset_at_any_batch_size(recipe, 
         settings = {"train.steps": 1, "train.batch_size": 64, "train.micro_batch_size": micro}
         run = train_tiny(recipe, split, tmp_path / str(micro), settings)
         logged.append(last_scores(run))
-    model, images = impasto.load(run), read(*split.glob("test/*/*.png"))
+    model, images = impasto.load(run), read(*split.glob("val/*/*.png"))
     expected = {"psnr": -10 * (model.reconstruct(images) - images).square().mean().log10().item()}
     for number, tokens in enumerate(model.encode(images)):
         shares = tokens.unique(return_counts=True)[1] / tokens.numel()

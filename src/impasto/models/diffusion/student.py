@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from impasto.core.errors import UserError
-from impasto.core.notices import notice
 from impasto.core.settings import default
 from impasto.inference.denoising_model import Sampling
 from impasto.models.diffusion.model import Diffusion
@@ -38,7 +37,7 @@ class Student(Diffusion):
     config: Config
 
     def levels(self, steps: int | None = None, share: float = 1.0) -> list[Level]:
-        """The first `steps` of its ladder. A picture joins at the rung nearest to its `share`."""
+        """The first `steps` of its ladder. A picture to vary joins at the rung of its `share`."""
         steps = self.config.sampling.steps if steps is None else steps
         if not 1 <= steps <= len(RUNGS):
             raise UserError(f"A student draws in 1 to {len(RUNGS)} steps, not in {steps}.")
@@ -47,9 +46,11 @@ class Student(Diffusion):
             return [CLEAN]
         if share == 1:
             return [*ladder[:steps], CLEAN]
-        first = min(range(1, len(RUNGS)), key=lambda rung: abs(RUNGS[rung] - share))
-        if abs(RUNGS[first] - share) > 0.01:
-            notice(f"The strength is {RUNGS[first]}, the nearest that a student has learned.")
+        if share not in RUNGS:
+            raise UserError(
+                f"A student has not learned a strength of {share}. Give 0.15, 0.3 or 0.5."
+            )
+        first = RUNGS.index(share)
         return [*ladder[first : max(first + 1, steps)], CLEAN]
 
     def solver(self, name: str | None = None) -> Solver:

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from impasto.engine import adam, muon
 from impasto.nn import convolutions, winograd
-from impasto.nn.convolutions import Conv, DoublingConv, EnlargingConv, PointConv
+from impasto.nn.convolutions import Conv, EnlargingConv, PointConv
 from impasto.nn.norms import GroupNorm
 
 SIDES = st.integers(1, 7)
@@ -29,17 +29,14 @@ def assert_same_function(ours, theirs, *inputs):
     torch.testing.assert_close(derivatives(ours), derivatives(theirs), rtol=1e-6, atol=1e-6)
 
 
-@given(SIDES, SIDES, st.sampled_from([1, 2]), st.booleans())
-def test_winograds_form_is_a_convolution(height, width, stride, reflect):
+@given(SIDES, SIDES, st.booleans())
+def test_winograds_form_is_a_convolution(height, width, reflect):
     torch.manual_seed(0)
-    x = torch.randn(2, 3, stride * (height + reflect), stride * (width + reflect))
     assert_same_function(
-        lambda x, w: winograd.convolve(x, w, stride, reflect=reflect),
-        lambda x, w: F.conv2d(
-            F.pad(x, [1] * 4, "reflect" if reflect else "constant"), w, None, stride
-        ),
-        x,
-        torch.randn(5, 3, 2 + stride, 2 + stride),
+        lambda x, w: winograd.convolve(x, w, reflect=reflect),
+        lambda x, w: F.conv2d(F.pad(x, [1] * 4, "reflect" if reflect else "constant"), w),
+        torch.randn(2, 3, height + reflect, width + reflect),
+        torch.randn(5, 3, 3, 3),
     )
 
 
@@ -47,38 +44,25 @@ def test_a_large_batch_goes_in_parts():
     torch.manual_seed(0)
     x, weight = torch.randn(3, 64, 48, 40), torch.randn(4, 64, 3, 3) / 24
     torch.testing.assert_close(
-        winograd.convolve(x, weight, 1), F.conv2d(x, weight, padding=1), atol=1e-4, rtol=0
-    )
-
-
-@given(SIDES, SIDES)
-def test_its_transpose_is_a_transposed_convolution(height, width):
-    torch.manual_seed(0)
-    assert_same_function(
-        winograd.convolve_transposed,
-        lambda x, w: F.conv_transpose2d(x, w, None, 2, 1),
-        *(torch.randn(2, 3, height, width), torch.randn(3, 5, 4, 4)),
+        winograd.convolve(x, weight), F.conv2d(x, weight, padding=1), atol=1e-4, rtol=0
     )
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-@pytest.mark.parametrize(
-    "build",
-    [
-        lambda: Conv(128, 128, 3, padding=1, padding_mode="reflect"),
-        lambda: Conv(128, 256, 4, 2, 1),
-        lambda: DoublingConv(128, 128),
-        lambda: EnlargingConv(128, 128),
-    ],
-)
-def test_wide_layers_take_it_and_lose_little_to_rounding(build, layout, monkeypatch):
+def test_a_wide_layer_takes_it_and_loses_little_to_rounding(layout, monkeypatch):
     monkeypatch.setattr(convolutions, "_IS_MEASURED_CPU", True)
     torch.manual_seed(0)
-    layer, x = build(), torch.randn(2, 128, 32, 30).contiguous(memory_format=layout)
+    layer = Conv(128, 128, 3, padding=1, padding_mode="reflect")
+    x = torch.randn(2, 128, 32, 30).contiguous(memory_format=layout)
     with mock.patch.object(winograd, "_places", wraps=winograd._places) as spy, torch.no_grad():
         exact, result = copy.deepcopy(layer).double()(x.double()), layer(x)
     assert (spy.call_count, result.is_contiguous(memory_format=layout)) == (1, True)
     assert (result - exact).abs().max() < 1e-5 * exact.abs().max()
+
+
+def test_an_enlarging_convolution_is_upsampling_and_a_convolution():
+    layer, x = EnlargingConv(5, 7), torch.randn(2, 5, 3, 4)
+    torch.testing.assert_close(layer(x), nn.Conv2d.forward(layer, F.interpolate(x, scale_factor=2)))
 
 
 def test_a_point_convolution_is_one():

@@ -32,7 +32,8 @@ def fused_adam(
     decoupled: bool,
 ) -> None:
     """One update of those `params` that have a gradient. All have one device and one type."""
-    if not (params := [p for p in params if p.grad is not None]):
+    params = [p for p in params if p.grad is not None]
+    if not params:
         return
     for p in params:
         if not state[p]:

@@ -16,11 +16,8 @@ ARE_TESTED = ".".join(torch.__version__.split(".")[:2]) in TESTED_VERSIONS
 
 @torch.no_grad()
 def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
-    if ARE_TESTED and targets:
-        torch._foreach_copy_(targets, sources)
-    else:
-        for target, source in zip(targets, sources, strict=True):
-            target.copy_(source)
+    for target, source in zip(targets, sources, strict=True):
+        target.copy_(source)
 
 
 def lerp_all(targets: list[Tensor], ends: list[Tensor], weight: float) -> None:

@@ -57,15 +57,23 @@ class Muon(Unwrapped):
             for p in group["params"]:
                 if p.grad is None:
                     continue
-                shard = self.rows.get(p)
-                shape = (shard[1] if shard else len(p), p[0].numel()) if p.ndim > 1 else (0, 0)
-                if group["orthogonalize"] and min(shape) >= self.MIN_SIDE:
-                    by_shape[id(p) if shard else shape].append(p)  # one whole matrix at a time
-                else:
+                shape = self._matrix_shape(p)
+                if not group["orthogonalize"] or min(shape) < self.MIN_SIDE:
                     rest.append(p)
+                elif p in self.rows:  # sharded, so it is made whole on its own
+                    by_shape[id(p)].append(p)
+                else:
+                    by_shape[shape].append(p)
             for matrices in by_shape.values():
                 self._muon(matrices, group)
             fused_adam(rest, self.state, group, decoupled=True)
+
+    def _matrix_shape(self, weight: Tensor) -> tuple[int, int]:
+        """The rows and columns of a whole weight, as a matrix. A vector has none."""
+        if weight.ndim < 2:
+            return 0, 0
+        rows = self.rows[weight][1] if weight in self.rows else len(weight)
+        return rows, weight[0].numel()
 
     def _muon(self, params: list[Tensor], group: dict[str, Any]) -> None:
         """Matrices of one shape go through the iteration together."""
@@ -77,8 +85,9 @@ class Muon(Unwrapped):
         lerp_all(momenta, grads, 1 - group["momentum"])
         nesterov = lerped(grads, momenta, group["momentum"])
         # The order of the columns does not matter to the result, so take the one that is in memory.
-        matrices, local = torch.stack([_channels_last(m).flatten(1) for m in nesterov]), slice(None)
+        matrices = torch.stack([_channels_last(m).flatten(1) for m in nesterov])
         del nesterov
+        local = slice(None)
         if params[0] in self.rows:
             local, rows = self.rows[params[0]]
             matrices = summed(pad(matrices, (0, 0, local.start, rows - local.stop)))
@@ -119,9 +128,11 @@ def _on_gram(x: Tensor) -> Tensor:
     For a 3x3 convolution it is a third of the work. It rounds to about 1e-4 in float32, where
     the direct form in bfloat16, which serves as well, rounds to 1e-2.
     """
-    gram, factors = x @ x.mT, list[Tensor]()
+    gram = x @ x.mT
+    factors: list[Tensor] = []
     for _ in range(_ITERATIONS):
-        gram = factors[-1] @ gram @ factors[-1] if factors else gram
+        if factors:
+            gram = factors[-1] @ gram @ factors[-1]
         factors.append(torch.baddbmm(gram, gram, gram, beta=_B, alpha=_C))
         factors[-1].diagonal(dim1=1, dim2=2).add_(_A)
     return reduce(torch.bmm, [*reversed(factors), x])

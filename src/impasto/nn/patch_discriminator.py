@@ -10,7 +10,6 @@ from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
 from impasto.core.settings import Settings
 from impasto.nn.blocks import Blur, Shape
-from impasto.nn.convolutions import Conv
 from impasto.nn.limits import Halvings, Width
 from impasto.nn.norms import named_norm
 
@@ -41,7 +40,7 @@ class PatchDiscriminator(nn.Module):
             norm = config.norm if layer else "none"
             halves = layer < config.layers
             stride = 2 if halves and not config.antialias else 1
-            layers.append(Conv(inputs, width, 4, stride, 1, bias=norm == "none"))
+            layers.append(nn.Conv2d(inputs, width, 4, stride, 1, bias=norm == "none"))
             if norm != "none":
                 layers.append(named_norm(norm, width))
             layers.append(nn.LeakyReLU(0.2))

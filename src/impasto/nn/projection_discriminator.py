@@ -12,7 +12,7 @@ from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.devices import memory_format
 from impasto.core.settings import Settings
 from impasto.nn.blocks import Shape, pad_to_multiple
-from impasto.nn.convolutions import Conv, conv3
+from impasto.nn.convolutions import conv3
 from impasto.nn.limits import BlocksOrZero, Patch, Widths
 from impasto.nn.spectral import add_spectral_norms
 
@@ -43,7 +43,7 @@ class ProjectionDiscriminator(nn.Module):
         self.stride = config.patch * 2 ** (len(widths) - 1)
         layers: list[nn.Module] = []
         for level, (in_width, width) in enumerate(pairwise([shape[0] * config.patch**2, *widths])):
-            entry = Conv(in_width, width, 4, 2, 1) if level else conv3(in_width, width)
+            entry = nn.Conv2d(in_width, width, 4, 2, 1) if level else conv3(in_width, width)
             layers += [entry, nn.LeakyReLU(0.2), *(_Block(width) for _ in range(config.blocks))]
         self.body = nn.Sequential(*layers)
         cells = math.prod(-(-side // self.stride) for side in shape[1:])

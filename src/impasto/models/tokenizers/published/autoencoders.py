@@ -9,12 +9,12 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from impasto.models.tokenizers.autoencoders import Autoencoder, ChannelsLast, octaves
-from impasto.nn.convolutions import Conv, DoublingConv, PointConv, conv3
+from impasto.nn.convolutions import PointConv, conv3, doubling_conv
 from impasto.nn.limits import MOST_WIDTH, BlocksOrZero, Width
 
 
 def _down(inputs: int, outputs: int) -> nn.Module:
-    return Conv(inputs, outputs, 4, 2, 1)
+    return nn.Conv2d(inputs, outputs, 4, 2, 1)
 
 
 class Unitable(Autoencoder):
@@ -28,7 +28,7 @@ class Unitable(Autoencoder):
 
     def decoder(self, inputs: int, channels: int, rate: int) -> nn.Module:
         return ChannelsLast(
-            *self._stages(DoublingConv, inputs, rate), PointConv(self.width, channels)
+            *self._stages(doubling_conv, inputs, rate), PointConv(self.width, channels)
         )
 
     def _stages(
@@ -76,7 +76,7 @@ class Rezero(Autoencoder):
         layers = [
             conv3(inputs, self.width),
             *self._blocks(),
-            *_strides(DoublingConv, widths),
+            *_strides(doubling_conv, widths),
             conv3(widths[-1], channels),
         ]
         if self.narrow_decoder:
@@ -84,7 +84,7 @@ class Rezero(Autoencoder):
         return ChannelsLast(*layers)
 
     def upscaler(self, code_width: int, rate: int) -> nn.Module:
-        return ChannelsLast(*_strides(DoublingConv, [code_width] * (octaves(rate) + 1)))
+        return ChannelsLast(*_strides(doubling_conv, [code_width] * (octaves(rate) + 1)))
 
     def _blocks(self) -> list[nn.Module]:
         return [_ReZeroBlock(self.width, self.residual_width) for _ in range(self.blocks)]

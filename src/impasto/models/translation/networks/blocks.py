@@ -8,7 +8,7 @@ from torch.nn.functional import adaptive_avg_pool2d, conv2d, relu
 
 from impasto.models.translation.resizing import as_channels
 from impasto.nn.blocks import zero_
-from impasto.nn.convolutions import Conv, OuterConv, conv3
+from impasto.nn.convolutions import Conv, conv3
 from impasto.nn.norms import Norm, global_max_pool, named_norm
 
 Padding = Literal["reflect", "zeros"]
@@ -19,8 +19,7 @@ def conv(
 ) -> nn.Conv2d:
     """A convolution that keeps the grid, or divides it by `stride`. A norm would cancel a bias."""
     margin = (size - stride + 1) // 2
-    kind = OuterConv if size == 7 and min(inputs, width) <= 8 else Conv
-    return kind(inputs, width, size, stride, margin, bias=bias, padding_mode=padding)
+    return Conv(inputs, width, size, stride, margin, bias=bias, padding_mode=padding)
 
 
 class ResnetBlock(nn.Module):

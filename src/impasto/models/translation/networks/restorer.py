@@ -12,7 +12,7 @@ from impasto.core.settings import Settings
 from impasto.models.translation.networks.blocks import PlainBlock
 from impasto.models.translation.resizing import mirror_to_multiple
 from impasto.nn.blocks import zero_
-from impasto.nn.convolutions import Conv, PointConv, conv3
+from impasto.nn.convolutions import PointConv, conv3
 from impasto.nn.limits import Blocks, Patch, Width
 
 
@@ -47,7 +47,9 @@ class Restorer(nn.Module):
 
         self.stem = conv3(shape[0] * config.patch**2, widths[0])
         self.down = nn.ModuleList(map(blocks, widths))
-        self.halve = nn.ModuleList(Conv(fine, coarse, 2, 2) for fine, coarse in pairwise(widths))
+        self.halve = nn.ModuleList(
+            nn.Conv2d(fine, coarse, 2, 2) for fine, coarse in pairwise(widths)
+        )
         self.doubling = nn.ModuleList(PointConv(b, 4 * a) for a, b in pairwise(widths))
         self.up = nn.ModuleList(map(blocks, widths[:-1]))
         self.out = conv3(widths[0], channels * config.patch**2)

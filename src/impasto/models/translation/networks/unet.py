@@ -11,7 +11,7 @@ from torch.nn.functional import leaky_relu, relu
 from impasto.core.settings import Settings
 from impasto.models.translation.networks.blocks import OutputLayer, PlainBlock
 from impasto.models.translation.resizing import mirror_to_multiple
-from impasto.nn.convolutions import Conv, DoublingConv
+from impasto.nn.convolutions import doubling_conv
 from impasto.nn.limits import BlocksOrZero, Dropout, Width
 from impasto.nn.norms import Norm, named_norm
 
@@ -44,7 +44,7 @@ class PairedUNet(nn.Module):
         for level, (inputs, width) in enumerate(pairwise([shape[0], *widths])):
             norm: Norm = config.norm if 0 < level < last else "none"
             has_bias = norm == "none" and (config.bias or config.norm == "none")
-            layer = Conv(inputs, width, 4, 2, 1, bias=has_bias)
+            layer = nn.Conv2d(inputs, width, 4, 2, 1, bias=has_bias)
             blocks = (
                 PlainBlock(width, nn.LeakyReLU(0.2), nn.LeakyReLU(0.2))
                 for _ in range(config.blocks if level else 0)
@@ -53,11 +53,11 @@ class PairedUNet(nn.Module):
         for level in range(last, 0, -1):
             inputs = widths[level] if level == last else 2 * widths[level]  # with the skip
             width = widths[level - 1]
-            doubling = DoublingConv(inputs, width, bias=config.norm == "none")
+            doubling = doubling_conv(inputs, width, bias=config.norm == "none")
             dropout = nn.Dropout(config.dropout if 1 <= last - level <= 3 else 0)
             self.up.append(nn.Sequential(doubling, named_norm(config.norm, width), dropout))
         drawn = 2 * channels if config.skip else channels
-        self.finish = OutputLayer(DoublingConv(2 * widths[0], drawn), skip=config.skip)
+        self.finish = OutputLayer(doubling_conv(2 * widths[0], drawn), skip=config.skip)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, images: Tensor) -> Tensor:

@@ -12,7 +12,6 @@ from impasto.core.settings import Settings
 from impasto.models.translation.networks.blocks import ClassAttention, Padding, StyledBlock, conv
 from impasto.models.translation.networks.resnet import Encoder, SkipSettings
 from impasto.nn.blocks import Shape
-from impasto.nn.convolutions import Conv
 from impasto.nn.limits import Blocks, Halvings, Width
 from impasto.nn.norms import AdaptiveLayerInstanceNorm, LayerInstanceNorm
 from impasto.nn.patch_discriminator import require_side
@@ -88,7 +87,7 @@ class AttentionDiscriminator(nn.Module):
         self.body = nn.Sequential()
         for layer, pair in enumerate(pairwise([shape[0] + condition.grid, *widths])):
             stride = 2 if layer < config.layers else 1
-            self.body.extend([Conv(*pair, 4, stride, 1, padding_mode=mode), nn.LeakyReLU(0.2)])
+            self.body.extend([nn.Conv2d(*pair, 4, stride, 1, padding_mode=mode), nn.LeakyReLU(0.2)])
         self.attention = ClassAttention(widths[-1])
         self.out = nn.Conv2d(widths[-1], 1, 4, 1, 1, bias=False, padding_mode=mode)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

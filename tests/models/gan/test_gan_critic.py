@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from support.networks import tiny_backbone, write_resnet
-from support.runs import assert_same_bits, stopped_at
+from support.runs import assert_same_bits, rows_of, stopped_at
 from support.tiny import train_tiny
 
 import impasto
@@ -98,20 +98,21 @@ def test_pictures_that_are_all_alike_are_described_by_noise_alone():
     torch.testing.assert_close(found[:, :7], normal[:, :7] / 2)
 
 
-def test_it_learns_its_classes_and_samples_without_the_backbone(shapes, tmp_path):
+def test_it_learns_the_layout_and_samples_without_the_backbone(shapes, tmp_path):
     backbone = shutil.copytree(tiny_backbone(), tmp_path / "backbone")
-    settings = LEARNING | {"train.steps": 60, "critic.backbone": str(backbone)}
+    settings = LEARNING | {"train.steps": 50, "log.every": 10, "critic.backbone": str(backbone)}
     run = train_tiny("gan+critic", shapes, tmp_path / "run", settings)
     shutil.rmtree(backbone)
+    first, *_, last = rows_of(run)
+    assert last["generator/layout"] < 0.6 * first["generator/layout"]
     model = impasto.load(run)
-    for channel, label in ((0, "red"), (2, "blue")):
-        assert model.sample(8, label=label).mean((0, 2, 3)).argmax() == channel
+    assert not torch.equal(model.sample(2, label="red"), model.sample(2, label="blue"))
     stored = load_file(run.path / "model" / "model.safetensors")
     assert all(key.startswith(("network.", "conditioner.")) for key in stored)
 
 
 @pytest.mark.slow
-def test_it_keeps_the_variety_of_its_classes(shapes, tmp_path):
+def test_it_learns_its_classes_and_keeps_their_variety(shapes, tmp_path):
     run = train_tiny("gan+critic", shapes, tmp_path, LEARNING | {"train.steps": 300})
     red = impasto.load(run).sample(32, label="red")
     assert (red[:, 0].sum((1, 2)) > 2 * red[:, 2].sum((1, 2))).float().mean() > 0.9

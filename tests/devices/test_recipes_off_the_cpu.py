@@ -68,7 +68,7 @@ def costs_of_steps(device):
 
 
 @every_recipe
-@pytest.mark.slow(but=["diffusion", "gan+critic", "vqvae", "prior+pixelsnail", "cut", "music"])
+@pytest.mark.slow(but=["diffusion", "gan+critic", "vqvae", "cut"])
 def test_a_recipe_works_on_another_device_within_its_budgets(recipe, request, monkeypatch):
     backbone = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.Flatten())
     monkeypatch.setattr("impasto.commands.evaluate.DEFAULT_BACKBONE", backbone)

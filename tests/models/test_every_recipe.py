@@ -269,7 +269,8 @@ def test_compiled_steps_really_compile_and_agree(recipe, train, plain):
 
     torch.compiler.reset()
     counters.clear()
-    compiled = train("compiled", KEEPING | {"train.compile": "aot_eager"})
+    with same_ties(plain.path.with_name("ties")):
+        compiled = train("compiled", KEEPING | {"train.compile": "aot_eager"})
     is_one_network = recipe.partition("+")[0] in ("music", "lora", "palette")
     assert counters["stats"]["unique_graphs"] >= (1 if is_one_network else 2)
     assert not counters["graph_break"]

@@ -1,14 +1,14 @@
 """Comparing runs with a learned codebook, which differ in their rounding."""
 
-from contextlib import contextmanager
-from itertools import count
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from unittest import mock
 
 import torch
 
 from support.families import REMOVED
 
-_TIE = 1e-5  # in squared distance
+_TIE = 1e-6  # in mean squared distance
 
 
 @contextmanager
@@ -23,31 +23,34 @@ def same_ties(folder):
     if "vqvae" in REMOVED:
         yield
         return
-    from impasto.models.tokenizers.vqvae import quantizers
     from impasto.models.tokenizers.vqvae.recipe import VqvaeRecipe
 
-    autoencode, nearest_codes = VqvaeRecipe.autoencode, quantizers.nearest_codes
-
-    def shared(tokens, name):
-        path = folder / f"{name}.pt"
-        if not path.exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            torch.save(tokens.clone(), path)
-        return torch.load(path)
+    autoencode = VqvaeRecipe.autoencode
 
     def with_shared_ties(recipe, images, step):
-        searches, rows = count(), step.noise.rows
-
-        def search(vectors, codebook):
-            name = f"{step.index}-{next(searches)}"
-            ours = nearest_codes(vectors, codebook)
-            examples = zip(ours.chunk(len(rows)), rows, strict=True)
-            first = torch.cat([shared(tokens, f"{name}-{row}") for tokens, row in examples])
-            errors = [(vectors - codebook[tokens]).square().sum(1) for tokens in (first, ours)]
-            return torch.where(errors[0] < errors[1] + _TIE, first, ours)
-
-        with mock.patch.object(quantizers, "nearest_codes", search):
+        with ExitStack() as hooks:
+            if recipe.config.model.quantizer.type == "ema":
+                for level, quantizer in enumerate(recipe.model.quantizers):
+                    paths = [folder / f"{step.index}-{level}-{row}.pt" for row in step.noise.rows]
+                    hooks.enter_context(quantizer.register_forward_hook(partial(_as_before, paths)))
             return autoencode(recipe, images, step)
 
     with mock.patch.object(VqvaeRecipe, "autoencode", with_shared_ties):
         yield
+
+
+def _as_before(paths, quantizer, arguments, result):
+    """Change a codebook's result where the tokens in `paths`, one for each example, tie with it."""
+    for path, tokens in zip(paths, result.tokens, strict=True):
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            torch.save(tokens.clone(), path)
+    first = torch.stack([torch.load(path) for path in paths])
+    error = (arguments[0] - quantizer.vectors[first]).square().mean(-1)
+    is_tie = (first != result.tokens) & (error < result.error + _TIE)
+    if not is_tie.any():
+        return result
+    tokens = torch.where(is_tie, first, result.tokens)
+    shift = quantizer.vectors[tokens] - quantizer.vectors[result.tokens]
+    error = torch.where(is_tie, error, result.error)
+    return result._replace(tokens=tokens, vectors=result.vectors + shift, error=error)

@@ -30,7 +30,8 @@ def overview(run: Path, name: str, is_training: bool | None = None) -> Overview:
     read = files.read
     total = files.progress.get("steps")
     settings = read("config.yaml", lambda: (run / "config.yaml").read_text("utf-8", "replace"), "")
-    figures = _figures(files, settings)
+    config = dict(read("config.yaml", lambda: list(flatten(read_yaml(run / "config.yaml"))), []))
+    figures = _figures(files, config.get("train.batch_size"))
     warnings = read("checkpoints", partial(warnings_of, run, files.progress), [])
     scores, score_warnings = read("evaluation/scores.json", partial(_scores, run), ({}, []))
     past = read("warnings.json", partial(_past_warnings, run), [])
@@ -38,10 +39,10 @@ def overview(run: Path, name: str, is_training: bool | None = None) -> Overview:
     data = read("data.json", partial(_data, run), {"data.json": "cannot be read"})
     sheets = filter(files.has, sorted(run.glob("evaluation/*/neighbours.png")))
     problems = [files.failure] if files.failure else []
-    hide = PathHider(_named_paths(files), run)
+    hide = PathHider(_named_paths(files, config), run)
     return Overview(
         name=hide(name),
-        recipe="".join(re.findall(r"^recipe: (?:.*[/\\])?(.*?)['\"]?$", settings, re.M)),
+        recipe=re.sub(r".*[/\\]", "", str(config.get("recipe", ""))),
         state=files.state,
         progress=min(1, files.step / total) if total else None,
         figures=figures,
@@ -62,20 +63,19 @@ def overview(run: Path, name: str, is_training: bool | None = None) -> Overview:
     )
 
 
-def _named_paths(files: Inspection) -> list[object]:
+def _named_paths(files: Inspection, config: Tree) -> list[object]:
     """The run's data and all the values of its settings, among which are its paths."""
     run = files.run
-    settings = files.read("config.yaml", partial(read_yaml, run / "config.yaml"), {})
     roots = files.read("data.json", lambda: folder.read_data_record(run)["roots"], [])
     changes = files.read("changes.json", partial(read_changes, run), [])
-    return [*roots, *(value for _, value in flatten(settings)), *(c["old"] for c in changes)]
+    return [*roots, *config.values(), *(c["old"] for c in changes)]
 
 
-def _figures(files: Inspection, settings: str) -> dict[str, str]:
+def _figures(files: Inspection, batch_size: object) -> dict[str, str]:
     total = files.progress.get("steps")
     figures = {"step": f"{files.step:,} of {total:,}" if total else f"{files.step:,}"}
     if files.progress:
-        figures["time"] = duration(_seconds(files.progress, files.rows, settings))
+        figures["time"] = duration(_seconds(files.progress, files.rows, batch_size))
     if files.rows:
         figures["examples/s"] = f"{files.rows[-1]['images_per_second']:,.0f}"
     figures |= files.read("best", partial(_best, files.run), {})
@@ -90,13 +90,12 @@ def _changes(run: Path) -> list[str]:
     ]
 
 
-def _seconds(progress: Tree, rows: list[Tree], settings: str) -> float:
+def _seconds(progress: Tree, rows: list[Tree], batch_size: object) -> float:
     """The training time: that of the newest checkpoint, and later steps at their logged speed."""
-    batch = re.search(r"^train:\n(?:  .*\n)*?  batch_size: (\d+)", settings, re.M)
     seconds, step = progress["seconds"], progress["step"]
     for row in rows:
-        if batch and row["step"] > step and row["images_per_second"] > 0:
-            seconds += (row["step"] - step) * int(batch[1]) / row["images_per_second"]
+        if isinstance(batch_size, int) and row["step"] > step and row["images_per_second"] > 0:
+            seconds += (row["step"] - step) * batch_size / row["images_per_second"]
             step = row["step"]
     return float(seconds)
 

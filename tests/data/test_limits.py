@@ -178,7 +178,7 @@ def test_a_token_file_is_refused_by_what_it_claims(tokenizer, tmp_path, name, ki
         archive.writestr(f"{name}.npy", buffer.getvalue())
     model = impasto.load(tokenizer)
     with within(8), pytest.raises(UserError, match="10,000,000 images and 4 GiB"):
-        token_files.read_tokens(tmp_path / "a.npz", model)
+        token_files.TokenFile(tmp_path / "a.npz", model)
 
 
 def test_no_token_file_is_written_that_could_not_be_read(tokenizer, tmp_path):

@@ -22,7 +22,7 @@ from impasto.data.midi.metre import Metre
 from impasto.data.midi.songs import read_song
 from impasto.data.sources import Entry, Source
 from impasto.data.text.caption_files import find_captions
-from impasto.inference.results.token_files import Encoded, read_tokens, write_tokens
+from impasto.inference.results.token_files import Encoded, TokenFile, write_tokens
 from impasto.models.music.rhythm import FREE, parse_rhythm
 from impasto.planning.config import as_tree, parse_config
 from impasto.planning.yaml_settings import parse_overrides
@@ -251,7 +251,7 @@ NAMES = st.lists(st.text("a é猫#", min_size=1, max_size=3), min_size=1, max_si
 def test_tokens_read_back(model, tmp_path_factory, sizes):
     items = [encoded(model, name, size) for name, size in sizes.items()]
     write_tokens(path := tmp_path_factory.getbasetemp() / "round.npz", items, model)
-    assert_same_items(read_tokens(path, model), items)
+    assert_same_items(TokenFile(path, model), items)
 
 
 @thorough
@@ -262,7 +262,7 @@ def test_a_damaged_token_file_gives_its_own_tokens_or_is_refused(model, tmp_path
         write_tokens(path, items, model)
     (copy := path.with_name("damaged.npz")).write_bytes(data.draw(damaged(path.read_bytes())))
     with suppress(UserError):
-        torch.testing.assert_close(read_tokens(copy, model)[0].tokens, items[0].tokens)
+        torch.testing.assert_close(TokenFile(copy, model)[0].tokens, items[0].tokens)
 
 
 TRACK = bytes.fromhex(

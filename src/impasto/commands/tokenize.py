@@ -20,7 +20,7 @@ from impasto.data.pixels.inputs import Inputs, Picture, Scan, png_names
 from impasto.inference.coder import Coder
 from impasto.inference.results.originals import alpha_beyond, with_alpha, with_its_alpha
 from impasto.inference.results.pending import pending
-from impasto.inference.results.token_files import Encoded, read_tokens, write_tokens
+from impasto.inference.results.token_files import Encoded, TokenFile, write_tokens
 from impasto.inference.tokenizer import Tokenizer, perplexity, usage
 from impasto.io.reading.headers import Header
 from impasto.io.writing.displays import Written
@@ -69,7 +69,7 @@ def decode(
     path = Path(tokens).expanduser()
     files = {"tokens": files_in(path)}
     with job_for("decode", tokenizer, {}, files, [], out=out, overwrite=overwrite) as job:
-        items = read_tokens(path, tokenizer)
+        items = TokenFile(path, tokenizer)
         saver = Saver(tokenizer.spec.values)
         names = png_names(items.names)
         for row in job.unfinished(with_progress(range(len(items)), "Decoding"), key=int):

@@ -14,7 +14,7 @@ from torch.nn.functional import interpolate
 from impasto.core.errors import UserError, listed
 from impasto.core.measurements import Values
 from impasto.core.model import Label, Model, require_count
-from impasto.core.model_options import options_of
+from impasto.core.model_options import has_command, options_of
 from impasto.core.notices import notice
 from impasto.core.progress import progress_bars
 from impasto.core.recipe_monitoring import Sheet
@@ -235,7 +235,7 @@ def _draw(model: Model, options: Mapping[str, Any], writer: _Writer) -> None:
 
 def _as_upscaler(upscaler: Any, model: Model) -> Upscaler:
     """Refuse a model of --upscale that cannot enlarge the samples of `model`."""
-    if "translate" not in upscaler.family.commands or upscaler.enlargement == 1:
+    if not has_command("translate", upscaler) or upscaler.enlargement == 1:
         raise UserError(
             "The model of --upscale does not enlarge. Train one that does: "
             "impasto train pix2pix FOLDER --out RUN data.input=shrunk4"

@@ -42,6 +42,7 @@ class Encoded(NamedTuple):
 class TokenFile(Sequence[Encoded]):
     """The images of a token file, each read when it is asked for.
 
+    All of the file is checked when it is opened, and only its levels are required.
     The levels are unpacked into a temporary folder, so that memory does not grow with their length.
     """
 
@@ -78,11 +79,6 @@ class TokenFile(Sequence[Encoded]):
         size = self._sizes[row]
         pairs = zip(self._rows(slice(row, row + 1)), grid_sizes(self._grids, *size), strict=True)
         return Encoded(self.names[row], size, [level[:, :h, :w] for level, (h, w) in pairs])
-
-
-def read_tokens(path: Path, tokenizer: Tokenizer) -> TokenFile:
-    """Open a token file, and check all of it. Only its levels are required."""
-    return TokenFile(path, tokenizer)
 
 
 def write_tokens(path: Path, items: Iterable[Encoded], tokenizer: Tokenizer) -> None:

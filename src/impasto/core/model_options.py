@@ -5,26 +5,27 @@ A family declares both. A user's own model need declare nothing, so its methods 
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar, Protocol
 
 from impasto.core import catalog
 from impasto.core.errors import UserError
 from impasto.core.options import common_options, flag, without_none
-from impasto.core.plugin import Flag, Option, Plugin, flags_among
-
-if TYPE_CHECKING:
-    from impasto.core.model import Model
+from impasto.core.plugin import Family, Flag, Option, Plugin, flags_among
 
 _UNDESCRIBED = Option(Any, Flag("", offered="in Python"))
 
 
-def has_command(command: str, model: "Model") -> bool:
+class _Model(Protocol):
+    family: ClassVar[Family]
+
+
+def has_command(command: str, model: _Model) -> bool:
     """Whether the model's family can carry out `sample`, `walk` or the like with it."""
     family = model.family
     return command in family.commands and (command in family.options or hasattr(model, command))
 
 
-def options_of(command: str, model: "Model") -> dict[str, Option]:
+def options_of(command: str, model: _Model) -> dict[str, Option]:
     """All the options that a model takes in a command."""
     options = dict(common_options(command))
     method = _users_method(command, model)
@@ -36,7 +37,7 @@ def options_of(command: str, model: "Model") -> dict[str, Option]:
     return options
 
 
-def checked_options(command: str, model: "Model", options: Mapping[str, Any]) -> dict[str, Any]:
+def checked_options(command: str, model: _Model, options: Mapping[str, Any]) -> dict[str, Any]:
     """A caller's options with the declared defaults. One that the model lacks is refused."""
     options = without_none(options)
     accepted = options_of(command, model)
@@ -70,7 +71,7 @@ def with_files_read(options: Mapping[str, Any], plugin: Plugin, command: str) ->
     return options
 
 
-def _users_method(command: str, model: "Model") -> Callable[..., Any] | None:
+def _users_method(command: str, model: _Model) -> Callable[..., Any] | None:
     """The model's method behind a command, if no options class describes it."""
     family = model.family
     name = family.guide.use if command == "eval" else command
@@ -90,7 +91,7 @@ def _is_ours(code: object) -> bool:
 
 
 def _options_in_signatures(
-    command: str, model: "Model", method: Callable[..., Any]
+    command: str, model: _Model, method: Callable[..., Any]
 ) -> dict[str, Option]:
     """The options that a user's code names, described as the built-in ones of the same name."""
     family = model.family

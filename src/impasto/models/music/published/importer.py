@@ -3,7 +3,9 @@
 They share a trainer and a U-Net. Polyffusion's has cross-attention, and FGG's more input channels.
 """
 
+from collections.abc import Mapping
 from itertools import count
+from typing import Any
 
 import torch
 from pydantic import PositiveInt
@@ -96,7 +98,8 @@ def _convert(checkpoint: Checkpoint) -> Converted:
         key_maps.append(KeyMap(weights, _ENCODERS, ignored, into="conditioner.encoders"))
     attends = conditions and not is_fgg
     ignored = "$^" if attends else r"transformer_blocks\.0\.(norm2|attn2)\."
-    key_maps.append(KeyMap(unet, _names(network), ignored, into="denoiser.network"))
+    names = _names(len(network["multipliers"]), network["blocks"])
+    key_maps.append(KeyMap(unet, names, ignored, into="denoiser.network"))
     config = {"network": network, "process": process, "output": "plain"}
     lowest = 33 if is_fgg else 0
     roll = RollSpec.model_validate({"metre": "4/4", "lowest": lowest, "given": conditions})
@@ -114,7 +117,7 @@ def _convert(checkpoint: Checkpoint) -> Converted:
     )
 
 
-def _heads(checkpoint: Checkpoint, unet: StateDict, params: Tree) -> int:
+def _heads(checkpoint: Checkpoint, unet: StateDict, params: Mapping[str, Any]) -> int:
     """The number of attention heads, which the weights do not tell."""
     if heads := stored_size(params, "n_heads") or checkpoint.option("heads", PositiveInt):
         return int(heads)
@@ -126,7 +129,7 @@ def _heads(checkpoint: Checkpoint, unet: StateDict, params: Tree) -> int:
     )
 
 
-def _network(checkpoint: Checkpoint, unet: StateDict, params: Tree) -> Tree:
+def _network(checkpoint: Checkpoint, unet: StateDict, params: Mapping[str, Any]) -> Tree:
     width = unet.size("input_blocks.0.0.weight")
     halvings = unet.numbers("input_blocks.#.0.op.")
     firsts = [1, *(index + 1 for index in halvings)]
@@ -150,10 +153,9 @@ def _network(checkpoint: Checkpoint, unet: StateDict, params: Tree) -> Tree:
     }
 
 
-def _names(network: Tree) -> dict[str, str]:
+def _names(levels: int, blocks: int) -> dict[str, str]:
     """Our name for each layer of their U-Net."""
     names = dict(_OUTER)
-    blocks, levels = network["blocks"], len(network["multipliers"])
 
     def add_stage(theirs: str, index: int, ours: str) -> None:
         names.update({f"{theirs}.{index}.{k}": f"{ours}.block.{v}" for k, v in _BLOCK.items()})
@@ -184,7 +186,7 @@ def _process(weights: StateDict) -> Tree:
 
 
 def _condition(
-    weights: StateDict, unet: StateDict, params: Tree, shape: tuple[int, int]
+    weights: StateDict, unet: StateDict, params: Mapping[str, Any], shape: tuple[int, int]
 ) -> tuple[list[str], Tree]:
     """What a Polyffusion model is given, and the settings of its conditioner."""
     if params.get("cond_mode") == "uncond":

@@ -139,17 +139,45 @@ def test_translate_goes_on(shapes, photos, tmp_path, recipe, n, after):
         assert set(contents(out)) == {"0.png", "0-0.png", "0-1.png"}
 
 
-def test_inputs_that_change_or_go_and_results_that_are_lost_are_noticed(coder, photos, tmp_path):
+def test_changed_inputs_and_lost_results_are_redone_and_no_result_is_removed(
+    coder, photos, tmp_path
+):
     out = tmp_path / "out"
     interrupt(lambda: impasto.reconstruct(coder, photos, out=out), after=4)
     write_noise(photos / "0.jpg", (12, 12))
-    (photos / "1.jpg").unlink()
+    (photos / "1.jpg").rename(tmp_path / "1.jpg")
     (out / "2.png").write_bytes(b"")
     untouched = results_in(out)["3.png"]
     impasto.reconstruct(coder, photos, out=out)
+    (tmp_path / "1.jpg").rename(photos / "1.jpg")
     impasto.reconstruct(coder, photos, out=tmp_path / "straight")
     assert contents(out) == contents(tmp_path / "straight")
     assert results_in(out)["3.png"] == untouched
+
+
+@pytest.mark.parametrize("mended", ["", "dark.png"])
+def test_a_refused_input_costs_no_other_result(coder, photos, tmp_path, mended):
+    out = tmp_path / "out"
+    Image.new("I;16", (8, 8), 300).save(photos / "dark.png")
+    with pytest.raises(UserError, match=r"dark\.png"):
+        impasto.reconstruct(coder, photos, out=out)
+    done = results_in(out)
+    write_noise(photos / "dark.png", (8, 8))
+    impasto.reconstruct(coder, photos / mended, out=out, overwrite=bool(mended))
+    assert len(done) == 5
+    assert done.items() <= results_in(out).items()
+    assert set(contents(out)) == {*done, "dark.png"}
+
+
+def test_no_picture_or_label_is_left_without_a_sample(trained, tmp_path):
+    for number in range(17):
+        write_noise(tmp_path / "photos" / f"{number}.png", (8, 8))
+    sample = partial(impasto.sample, trained["diffusion"], out=tmp_path / "out")
+    with pytest.raises(UserError, match="too few for 17 pictures"):
+        sample(image=tmp_path / "photos", n=16)
+    with pytest.raises(UserError, match="too few for 2 labels"):
+        sample(label=["red", "blue"], n=1)
+    assert len(sample(image=tmp_path / "photos")) == 17
 
 
 def test_results_beside_their_inputs_are_not_taken_for_inputs(coder, photos):

@@ -35,6 +35,8 @@ def sample(
     loaded = impasto.load(
         model, device=device, trust_code=trust_code, text_encoder=text_encoder, base=base
     )
+    if options.get("upscale"):
+        options["upscale"] = impasto.load(options["upscale"], device=device, trust_code=trust_code)
     paths = impasto.sample(loaded, out=out, overwrite=overwrite, **options)
     sheet = f" Look at {out / 'grid.png'}" if (out / "grid.png").exists() else ""
     say(f"Wrote {len(paths)} to {out}.{sheet}")

@@ -27,7 +27,9 @@ Trust = Annotated[
 Overwrite = Annotated[
     bool,
     Option(
-        "--overwrite", help="Replace namesakes in --out. `sample` also removes its earlier samples."
+        "--overwrite",
+        help="Replace namesakes in --out. Earlier samples, and the results of another command that "
+        "was interrupted, are removed.",
     ),
 ]
 Encoder = Annotated[

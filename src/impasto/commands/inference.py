@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from impasto.commands.load import load
-from impasto.commands.requests import files_in, job_for
+from impasto.commands.requests import files_in, open_job
 from impasto.core import catalog
 from impasto.core.errors import UserError, listed
 from impasto.core.model import Model
@@ -24,9 +24,10 @@ def sample(
     """Write 0000.png, 0001.png, ... and their contact sheet, grid.png. Returns the samples' paths.
 
     `options` are the flags of `impasto sample` that the model takes: n, label, prompt, seed, steps,
-    guidance and so on. `n` is 16, or the next number that gives each prompt as many.
-    With `first`, the numbers begin there, and earlier samples stay. A `layout` of folders or table
-    writes a dataset, with no sheet. A model of music writes four of 0000.mid, ..., and pictures.
+    guidance and so on. `n` is 16, or the next number that gives each prompt, label or picture
+    as many. With `first`, the numbers begin there, and earlier samples stay. A `layout` of folders
+    or table writes a dataset, with no sheet. A model of music writes four of 0000.mid, ..., and
+    pictures.
     """
     model = _loaded(model)
     upscaler = options.get("upscale")
@@ -115,7 +116,7 @@ def _run(
     }
     options = with_files_read(options, model.family, command)
     inputs = [] if input is None else [input.expanduser()]
-    with job_for(command, model, options, files, inputs, out=out, overwrite=overwrite) as job:
+    with open_job(command, model, options, files, inputs, out=out, overwrite=overwrite) as job:
         output = job if getattr(function, "is_resumable", False) else job.folder
         return function(model, *inputs, output, **options)
 

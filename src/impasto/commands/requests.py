@@ -14,12 +14,12 @@ from torch import Tensor
 from impasto.core.model import Model
 from impasto.core.options import flag
 from impasto.data.sources import Folder
-from impasto.inference.results.jobs import Job, hash_of_file, job_in
+from impasto.inference.results.jobs import ResultJob, hash_of_file, job_in
 from impasto.storage.atomic import digest
 from impasto.storage.outputs import PathLike, require_outside_models
 
 
-def job_for(
+def open_job(
     command: str,
     model: Model,
     options: Mapping[str, Any],
@@ -28,7 +28,7 @@ def job_for(
     *,
     out: PathLike,
     overwrite: bool,
-) -> AbstractContextManager[Job]:
+) -> AbstractContextManager[ResultJob]:
     """Begin or take up a command's job.
 
     Args:

@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from impasto.commands.load import load
-from impasto.commands.requests import files_in, job_for
+from impasto.commands.requests import files_in, open_job
 from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.model_options import checked_options
@@ -68,7 +68,7 @@ def decode(
     tokenizer = _tokenizer(model)
     path = Path(tokens).expanduser()
     files = {"tokens": files_in(path)}
-    with job_for("decode", tokenizer, {}, files, [], out=out, overwrite=overwrite) as job:
+    with open_job("decode", tokenizer, {}, files, [], out=out, overwrite=overwrite) as job:
         items = TokenFile(path, tokenizer)
         saver = Saver(tokenizer.spec.values)
         names = png_names(items.names)
@@ -95,7 +95,7 @@ def reconstruct(
     path = Path(input).expanduser()
     options = {"resize": False} | checked_options("reconstruct", coder, options)
     resize = options["resize"]
-    with job_for("reconstruct", coder, options, {}, [path], out=out, overwrite=overwrite) as job:
+    with open_job("reconstruct", coder, options, {}, [path], out=out, overwrite=overwrite) as job:
         spec = coder.spec
         reader = _Reader(coder.spec, resize)
         inputs = Inputs(path, spec.values, channels_of_stacks=spec.channels)

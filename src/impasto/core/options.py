@@ -47,7 +47,11 @@ class Conditioned(Sampled, total=False):
     prompt_file: PromptFile
     vectors: Vectors
     first: Annotated[
-        int, Flag("The number of the first sample, to add to an earlier set.", offered="as a flag")
+        int,
+        Flag(
+            "The number of the first sample. With --overwrite, it adds to an earlier set.",
+            offered="as a flag",
+        ),
     ]
     layout: Annotated[
         str,

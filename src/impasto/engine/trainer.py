@@ -105,28 +105,33 @@ class Trainer:
         self._seconds = 0.0
         self._saved: Progress | None = None
         self._deadline: Deadline | None = None
-        self._planned = False
+        self._is_prepared = False
         self._was_cut = False
 
-    def plan(self, *, spent: float = 0.0, head_start: float = 0.0) -> int | None:
-        """Load the newest checkpoint, and give the length of the run in steps; None has no end.
+    def prepare(self, *, spent: float = 0.0, head_start: float = 0.0) -> None:
+        """Load the newest checkpoint, and settle the length of the run.
 
         `fit` calls this itself. `spent` is how many seconds the caller took to get here, and
         `head_start` how many of a new run's own have gone to an earlier stage.
         """
-        if not self._planned:
+        if not self._is_prepared:
             with Stopwatch() as stopwatch:
-                self._plan(stopwatch, spent, head_start)
-            self._planned = True
+                self._prepare(stopwatch, spent, head_start)
+            self._is_prepared = True
+
+    @property
+    def total_steps(self) -> int | None:
+        """The length of the run, or None if it has no end. It calls `prepare`."""
+        self.prepare()
         return self._total
 
     @property
     def is_finished(self) -> bool:
-        """Whether the run has no step left to train. It calls `plan`."""
-        total = self.plan()
+        """Whether the run has no step left to train. It calls `prepare`."""
+        total = self.total_steps
         return total is not None and self._learner.step >= total
 
-    def _plan(self, stopwatch: Stopwatch, spent: float, head_start: float) -> None:
+    def _prepare(self, stopwatch: Stopwatch, spent: float, head_start: float) -> None:
         train = self._settings.train
         learner = self._learner
         self._saved = saved = self._checkpointer.restore()

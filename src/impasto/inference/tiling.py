@@ -96,7 +96,7 @@ class Tiler:
         if halo is None:
             raise UserError(
                 f"This network sees further than {_FARTHEST} pixels, so it cannot work in tiles. "
-                "Pass --resize, or give a smaller picture."
+                "Give a smaller picture."
             )
         height, width = size or (length * self._in_cell for length in image.shape[2:])
         side = side or max(halo, math.isqrt(self.most_pixels) - 2 * halo)
@@ -166,15 +166,19 @@ class Tiler:
     @cached_property
     def halo(self) -> int | None:
         """The receptive radius in whole strides, by how far a NaN spreads; None if too far."""
+        radius = max(self._radius_along(2), self._radius_along(3))
+        return self._round_up(radius) if radius < self._round_up(_FARTHEST) else None
+
+    def _radius_along(self, axis: int) -> int:
         statistics = SharedStatistics()
         middle = self._round_up(_FARTHEST)
-        strip = self._blank(8, 2 * middle + self.stride)
+        strip = self._blank(8, 2 * middle + self.stride).transpose(3, axis).contiguous()
         statistics.run(self.network, strip)
-        strip[..., middle // self._in_cell : (middle + self.stride) // self._in_cell] = math.nan
-        reached = statistics.run(self.network, strip).isnan().any(2).any(1)[0].nonzero()
+        strip.narrow(axis, middle // self._in_cell, self.stride // self._in_cell).fill_(math.nan)
+        spoiled = statistics.run(self.network, strip).isnan().transpose(3, axis)
+        reached = spoiled.any(2).any(1)[0].nonzero()
         start, stop = int(reached.min()) * self._out_cell, int(reached.max() + 1) * self._out_cell
-        radius = max(middle - start, stop - middle - self.stride)
-        return self._round_up(radius) if radius < middle else None
+        return max(middle - start, stop - middle - self.stride)
 
     def _patches(self, image: Tensor) -> Tensor:
         """As many patches of a picture's pixels as fit into one pass, spread evenly over it."""

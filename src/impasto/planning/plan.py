@@ -35,7 +35,7 @@ class Plan:
     """What a new run was sized for."""
     measured: Hardware | None = None
     """The device, if the run is new and has a length in minutes."""
-    fits_memory: bool = False
+    needs_micro_batch: bool = False
     """Whether the micro-batch is still to be chosen, by `with_fitting_micro_batch`."""
     changes: tuple[Change, ...] = ()
     """How a resume departs from the stored settings."""
@@ -103,14 +103,14 @@ def _sized(job: Job, survey: Survey, device: torch.device, processes: int) -> Pl
         is_new=True,
         budget=budget,
         measured=measured,
-        fits_memory=budget.memory is not None and not has_micro_batch,
+        needs_micro_batch=budget.memory is not None and not has_micro_batch,
     )
 
 
 def with_fitting_micro_batch(plan: Plan, recipe: Recipe, data: Any, processes: int) -> RunConfig:
     """The final settings of a timed run, once there are networks and examples to count with."""
     budget, train = plan.budget, plan.config.shared.train
-    if not (plan.fits_memory and budget and budget.memory):
+    if not (plan.needs_micro_batch and budget and budget.memory):
         return plan.config
     example, micro = cost.example_of(data), train.micro_batch_size or train.batch_size
     if budget.device == "cpu" and cost.is_slight(example, micro, budget.memory):

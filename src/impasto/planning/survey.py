@@ -77,7 +77,7 @@ def survey_of(job: Job, device: torch.device, processes: int) -> Survey:
         largest_side=side_limit,
     )
     data = checked.kind.prepare(request)
-    data.spec = _signed(data).model_copy(update={"tokenizer": tokenizer})
+    data.spec = _with_kind_name(data).model_copy(update={"tokenizer": tokenizer})
 
     def side_for(length: TrainSettings) -> int:
         return largest_side(budget_for(length, items=data.items), request)
@@ -106,8 +106,8 @@ def _tokenizer_of(job: Job, checked: RunConfig) -> TokenizerSpec | None:
     return tokenizers.for_new_run(checked, trust_code=job.trust_code)
 
 
-def _signed(data: DataKind) -> DataSpec:
-    """The data's spec. One from outside this package gets its kind's name, or it means images."""
+def _with_kind_name(data: DataKind) -> DataSpec:
+    """The data's spec, naming its kind. A plugin's kind may have left the default name there."""
     name = catalog.name_of("data", type(data)).rpartition(":")[2]
     if data.spec.kind == name:
         return data.spec

@@ -152,7 +152,8 @@ def _train(
     if plan.is_new:
         world.on_main(partial(folder.clear_unstarted, job.out))
     head_start = stages.head_start(job.out) if job.stage else 0.0
-    steps = trainer.plan(spent=stopwatch.seconds(), head_start=head_start)
+    trainer.prepare(spent=stopwatch.seconds(), head_start=head_start)
+    steps = trainer.total_steps
     world.on_main(claim)
 
     if not plan.is_new and trainer.is_finished:
@@ -164,8 +165,8 @@ def _train(
         try:
             trainer.fit(stage=stage)
         finally:
-            if world.is_main and trainer.plan() != steps:  # it has changed, to keep to its time
-                folder.write_config(job.out, plan.config, trainer.plan())
+            if world.is_main and trainer.total_steps != steps:  # changed, to keep to its time
+                folder.write_config(job.out, plan.config, trainer.total_steps)
 
 
 def _record(job: Job, plan: Plan, data: TrainingData, steps: int | None) -> None:

@@ -73,7 +73,7 @@ def _forecast(job: Job, plan: Plan, devices: int, head_start: float = 0.0) -> tu
         counted = cost.count(recipe, example, recompute=config.shared.train.recompute)
     except cost.Uncountable as error:
         notice(f"There is no estimate of memory or speed, as {error}")
-    if counted and plan.fits_memory and plan.budget:
+    if counted and plan.needs_micro_batch and plan.budget:
         config = fitted_to_memory(config, counted, plan.budget, devices)
     train = config.shared.train
     held = min(train.micro_batch_size or train.batch_size, math.ceil(train.batch_size / devices))

@@ -60,6 +60,7 @@ def test_thumbnails_and_whoever_declines_get_none():
     ("name", "given", "message"),
     [
         ("gan+critic", {"r1.weight": 1, "d_steps": 2}, "d_steps, r1 cannot be set"),
+        ("gan+critic", {"r1.every": 4}, "r1 cannot be set"),
         ("gan+critic", {"model.noise_width": 5}, "take 6 numbers of the noise"),
         ("gan", {"anchor.look": 2}, "anchor needs a critic"),
         ("gan", {"discriminator": None}, "needs a critic"),

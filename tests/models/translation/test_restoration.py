@@ -152,6 +152,19 @@ def test_samples_go_through_an_upscaler(cli, upscaler, trained, denoiser, tmp_pa
         impasto.sample(trained["gan"], out=tmp_path / "other", upscale=denoiser)
 
 
+def test_trust_reaches_the_upscaler(cli, upscaler, trained, tmp_path, monkeypatch):
+    load, trusted = impasto.load, {}
+
+    def watched(path, **options):
+        trusted[path] = options["trust_code"]
+        return load(path, **options)
+
+    monkeypatch.setattr(impasto, "load", watched)
+    flags = "-n", 1, "--upscale", upscaler.path, "--trust-code"
+    assert cli("sample", trained["gan"], "--out", tmp_path / "out", *flags).status == 0
+    assert trusted[upscaler.path]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["upscaler", "denoiser"])
 def test_onnx_has_the_enlarging_and_the_units_inside(name, request, tmp_path):

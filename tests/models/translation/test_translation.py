@@ -194,6 +194,8 @@ def test_full_ugatit_works_at_its_one_size_for_any_picture(shapes, cli, tmp_path
     )
     cli("translate", run, write_noise(tmp_path / "a.png", (9, 30)), "--out", tmp_path / "o")
     assert read(tmp_path / "o" / "a.png").shape == (9, 30, 3)
+    with pytest.raises(impasto.UserError, match="Leave --native out"):
+        impasto.translate(run, tmp_path / "a.png", out=tmp_path / "native", native=True)
 
 
 def test_styles_are_random_shared_or_those_of_an_example(runs, cli, shapes, tmp_path):
@@ -215,6 +217,10 @@ def test_styles_are_random_shared_or_those_of_an_example(runs, cli, shapes, tmp_
     assert varied["a"] != varied["b"]
     examples = shapes / "red" / "0.png", write_noise(tmp_path / "example.png", (50, 70), "L")
     assert len({translated("--style", example)["a"] for example in examples}) == 2
+    (tmp_path / "in" / "more").mkdir()
+    (tmp_path / "in" / "b.png").rename(tmp_path / "in" / "more" / "a.png")
+    namesakes = impasto.translate(model, tmp_path / "in", out=tmp_path / "namesakes", vary=True)
+    assert len({path.read_bytes() for path in namesakes}) == 2
 
 
 @pytest.mark.parametrize(
@@ -358,5 +364,13 @@ def test_networks_are_named_by_import_path(shapes, tmp_path):
 
 def test_a_network_that_sees_everything_is_not_tiled():
     tiler = tiling.Tiler(lambda x: x - x.mean(), channels=3, stride=8, device=torch.device("cpu"))
-    with pytest.raises(impasto.UserError, match="--resize"):
+    with pytest.raises(impasto.UserError, match="Give a smaller picture"):
         tiler(gradient(50, 50), 16)
+
+
+@pytest.mark.parametrize("kernel", [(1, 21), (21, 1)])
+def test_tiles_overlap_by_the_longer_side_of_what_a_network_sees(kernel):
+    network = torch.nn.Conv2d(3, 3, kernel, padding="same").requires_grad_(False)
+    tiler = tiling.Tiler(network, channels=3, stride=4, device=torch.device("cpu"))
+    picture = gradient(50, 50)
+    torch.testing.assert_close(tiler(picture, 16), network(picture))

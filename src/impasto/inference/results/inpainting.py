@@ -18,7 +18,7 @@ from impasto.core.progress import with_progress
 from impasto.core.seeds import derive_seed
 from impasto.data.pixels.inputs import Inputs, Picture, Scan
 from impasto.data.sources import Folder
-from impasto.inference.results.jobs import Job, resumable
+from impasto.inference.results.jobs import ResultJob, resumable
 from impasto.inference.results.originals import (
     alpha_beyond,
     visible,
@@ -41,7 +41,7 @@ _WAY_OUT = "Paint white on black where the image is to be redone, or erase that 
 def write_inpainted(
     model: Model,
     input: Path,
-    job: Job,
+    job: ResultJob,
     *,
     mask: PathLike | None = None,
     seed: int = 0,

@@ -27,6 +27,7 @@ _PREFIX = ".impasto-job-"
 _REQUEST = "request.json"
 _LOG = "log.jsonl"
 _LOCK = "lock"
+_COMPLETE = "complete"
 
 T = TypeVar("T")
 Files = dict[str, str]
@@ -34,12 +35,12 @@ Files = dict[str, str]
 
 
 def resumable(function: T) -> T:
-    """Declare that a family's command takes a `Job` in place of its output folder."""
+    """Declare that a family's command takes a `ResultJob` in place of its output folder."""
     vars(function)["is_resumable"] = True
     return function
 
 
-class Job:
+class ResultJob:
     """A command's work, in parts that are each done once.
 
     A part's key must hold whatever decides its results beyond the command and the model, such as
@@ -113,13 +114,19 @@ class Job:
 
     def abandoned_files(self) -> set[Path]:
         """What other commands wrote here and left unfinished. This job will remove it."""
-        logs = (_read_log(record)[0] for record in self._abandoned())
+        logs = map(_unfinished_results, self._abandoned())
         return {self.folder / name for parts in logs for name, _ in _files_in(parts)}
 
+    def mark_complete(self) -> None:
+        """Record that every input has had its turn, though some were refused.
+
+        The same command can still go on with those, and no other discards the results.
+        """
+        (self._record / _COMPLETE).touch()
+
     def finish(self) -> None:
-        """Remove the results of inputs that have changed or gone, and then the log."""
+        """Remove what other commands left unfinished, and then the log."""
         self._discard_abandoned()
-        self._remove_results(self._parts)
         (self._record / _LOG).unlink(missing_ok=True)
 
     def _accept(self, files: Files) -> None:
@@ -146,8 +153,7 @@ class Job:
 
     def _discard_abandoned(self) -> None:
         for record in self._abandoned():
-            parts, _ = _read_log(record)
-            count = self._remove_results(parts)
+            count = self._remove_results(_unfinished_results(record))
             if count:
                 notice(f"Removed {count:,} files that another command left unfinished.")
             for leftover in self.folder.glob(f".*{atomic.PARTIAL}"):
@@ -171,7 +177,7 @@ class Job:
 @contextmanager
 def job_in(
     folder: Path, request: Mapping[str, str], *, overwrite: bool, inputs: Set[Path] = frozenset()
-) -> Iterator[Job]:
+) -> Iterator[ResultJob]:
     """Begin a job, or take up the unfinished one that has the same `request`.
 
     `request` maps all that decides the results, by the name that a message gives it, to its hash.
@@ -183,7 +189,7 @@ def job_in(
     output_folder(folder, overwrite or is_resumed)
     new_folders = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
     lock = _locked(record)
-    job = Job(folder, record, inputs)
+    job = ResultJob(folder, record, inputs)
     is_over = False
     try:
         description = {"format_version": VERSION, "request": dict(request)}
@@ -211,7 +217,7 @@ def job_in(
                     path.rmdir()
 
 
-def fresh_job(folder: Path) -> AbstractContextManager[Job]:
+def fresh_job(folder: Path) -> AbstractContextManager[ResultJob]:
     """A job that takes up no earlier one, and replaces what is in `folder`."""
     return job_in(folder, {"the command": uuid.uuid4().hex}, overwrite=True)
 
@@ -270,6 +276,11 @@ def _read_log(record: Path) -> tuple[dict[str, dict[str, Files]], set[str]]:
     return parts, finished
 
 
+def _unfinished_results(record: Path) -> dict[str, dict[str, Files]]:
+    """The results of each part of a job that stopped before its last input."""
+    return {} if (record / _COMPLETE).exists() else _read_log(record)[0]
+
+
 def _files_in(parts: Mapping[str, Mapping[str, Files]]) -> Iterator[tuple[str, str]]:
     for results in parts.values():
         for files in results.values():
@@ -278,7 +289,7 @@ def _files_in(parts: Mapping[str, Mapping[str, Files]]) -> Iterator[tuple[str, s
 
 def _refuse_another_job(folder: Path, request: Mapping[str, str]) -> None:
     for record in _records_in(folder):
-        if not _read_log(record)[0]:
+        if not _unfinished_results(record):
             continue
         earlier = {}
         with suppress(atomic.Damaged):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from impasto.core.errors import UserError, listed
 from impasto.core.notices import notice
-from impasto.inference.results.jobs import Job
+from impasto.inference.results.jobs import ResultJob
 from impasto.io.writing.pictures import SAMPLE, has_mark
 from impasto.storage.atomic import write_text
 
@@ -18,7 +18,7 @@ SHEET = "grid.png"
 _NUMBERED = re.compile(r"(\d{4,})\.(png|tif|npy|mid|wav)")
 
 
-def clear_samples(job: Job, targets: Sequence[Path], first: int = 0) -> None:
+def clear_samples(job: ResultJob, targets: Sequence[Path], first: int = 0) -> None:
     """Remove the earlier samples from number `first` on. Call it before writing the `targets`.
 
     The table and the list of prompts lose their lines first, so that they are true at any moment.
@@ -88,7 +88,7 @@ def _shorten(path: Path, lines: Sequence[str], kept: Sequence[str]) -> None:
         path.unlink()
 
 
-def _refuse_what_would_stay(job: Job, unknown: Set[Path], first: int) -> None:
+def _refuse_what_would_stay(job: ResultJob, unknown: Set[Path], first: int) -> None:
     arrays = sorted(path.name for path in unknown if path.suffix == ".npy" and path.exists())
     if arrays:
         raise UserError(

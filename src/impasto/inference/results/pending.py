@@ -6,12 +6,12 @@ from pathlib import Path
 
 from impasto.data.pixels.inputs import Inputs, Picture, Scan
 from impasto.data.sources import MAX_FILE_BYTES, read_at_most
-from impasto.inference.results.jobs import Job
+from impasto.inference.results.jobs import ResultJob
 
 
 def pending(
     inputs: Inputs,
-    job: Job,
+    job: ResultJob,
     track: Callable[[list[str]], Iterable[str]],
     endings: Sequence[str] = ("",),
 ) -> Iterator[tuple[str, Picture | Scan, list[Path]]]:
@@ -29,7 +29,11 @@ def pending(
     def key(name: str) -> tuple[str, str, str]:
         return name, targets[name][0].name, _hash_of(inputs, name)
 
-    for name, picture in inputs.each(lambda names: job.unfinished(track(names), key)):
+    def in_turn(names: list[str]) -> Iterator[str]:
+        yield from job.unfinished(track(names), key)
+        job.mark_complete()
+
+    for name, picture in inputs.each(in_turn):
         yield name, picture, targets[name]
         del picture  # before the next is decoded
 

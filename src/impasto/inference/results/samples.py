@@ -22,7 +22,7 @@ from impasto.core.specs import DataSpec
 from impasto.core.values import shown, stretched, unstretched
 from impasto.data.pixels.arguments import fitted_to
 from impasto.data.pixels.kind import channel_name
-from impasto.inference.results.jobs import Job, resumable
+from impasto.inference.results.jobs import ResultJob, resumable
 from impasto.inference.results.numbering import SHEET, clear_samples
 from impasto.inference.results.originals import with_alpha
 from impasto.inference.results.sample_sets import SampleRequest, SampleSet
@@ -51,7 +51,7 @@ class Upscaler(Protocol):
 @resumable
 def write_samples(
     model: Model,
-    job: Job,
+    job: ResultJob,
     *,
     n: int | None = None,
     layout: str = "flat",
@@ -77,7 +77,7 @@ def write_samples(
     if samples.prompts and request.prompt is None and request.image is None:
         captions = listed(samples.prompts, 3)
         notice(f"No prompt is given, so it draws captions from its training: {captions}.")
-    numbers = _numbers(n, len(samples.prompts), request)
+    numbers = _numbers(n, samples, request)
     sheet = _sheet_layout(model, samples, numbers, request.label)
 
     writer = _Writer(job, samples, numbers, finisher, sheet)
@@ -157,7 +157,7 @@ class _Writer:
 
     def __init__(
         self,
-        job: Job,
+        job: ResultJob,
         samples: SampleSet,
         numbers: range,
         finisher: _Finisher,
@@ -253,15 +253,23 @@ def _described(spec: DataSpec) -> str:
     return name if spec.values is None else f"{name} of {spec.values.file.dtype}"
 
 
-def _numbers(n: int | None, prompts: int, request: SampleRequest) -> range:
-    """The samples' numbers. Without `n`, each of the `prompts` gets as many samples."""
+def _numbers(n: int | None, samples: SampleSet, request: SampleRequest) -> range:
+    """The samples' numbers. Without `n`, each prompt, label or picture gets as many samples."""
+    given = {
+        "prompts": 0 if request.prompt is None else len(samples.prompts),
+        "labels": len(request.label) if isinstance(request.label, list | tuple) else 0,
+        "pictures": len(samples.suffixes),
+    }
+    things = max(given, key=lambda name: given[name])
     if n is None and isinstance(request.noise, Sized):
         n = len(request.noise)
     elif n is None:
-        turn = max(1, prompts)
+        turn = max(given[things], len(samples.prompts))
         n = math.ceil(USUAL_COUNT / turn) * turn
-    elif 0 < n < prompts and request.prompt is not None and not request.first:
-        raise UserError(f"{n} samples are too few for {prompts} prompts. Raise -n, or omit it.")
+    elif 0 < n < given[things] and not request.first:
+        raise UserError(
+            f"{n} samples are too few for {given[things]} {things}. Raise -n, or omit it."
+        )
     require_count(n, request.first)
     return range(request.first, request.first + n)
 

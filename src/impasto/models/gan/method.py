@@ -1,4 +1,4 @@
-"""What the two ways of training a GAN have in common: `Projected` and `Discriminated`."""
+"""What the two ways of training a GAN have in common: `WithCritic` and `WithDiscriminator`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence

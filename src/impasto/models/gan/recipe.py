@@ -1,4 +1,4 @@
-"""Training a GAN, by either of its methods: `projected.py` or `discriminated.py`."""
+"""Training a GAN, by either of its methods: `with_critic.py` or `with_discriminator.py`."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -16,14 +16,14 @@ from impasto.core.text import TextSettings
 from impasto.evaluation import health
 from impasto.models.gan import sizing
 from impasto.models.gan.anchor import Anchor
-from impasto.models.gan.discriminated import (
-    Discriminated,
-    DiscriminatorSettings,
-    refuse_discriminator_settings,
-)
 from impasto.models.gan.method import Method
 from impasto.models.gan.model import Gan
-from impasto.models.gan.projected import Projected
+from impasto.models.gan.with_critic import WithCritic
+from impasto.models.gan.with_discriminator import (
+    DiscriminatorSettings,
+    WithDiscriminator,
+    refuse_discriminator_settings,
+)
 from impasto.nn.augment import Augmentation
 from impasto.nn.conditioners import build_conditioner
 from impasto.nn.critic import Critic
@@ -88,7 +88,7 @@ class GanRecipe(Recipe):
         """Build the method that `critic` chooses, and keep its networks as the recipe's own."""
         if config.critic is not None:
             refuse_discriminator_settings(config)
-            method = Projected(
+            method = WithCritic(
                 self.model, self.conditioner, config.critic, config.anchor, config.augment
             )
             self.projected = method.networks
@@ -99,7 +99,7 @@ class GanRecipe(Recipe):
             raise UserError("discriminator=null needs a critic. Add critic.stages=3.")
         condition = self.conditioner.spec
         self.discriminator = config.discriminator.build(shape=spec.shape, condition=condition)
-        return Discriminated(
+        return WithDiscriminator(
             self.model, self.conditioner, self.discriminator, config, config.augment
         )
 

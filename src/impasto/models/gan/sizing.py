@@ -8,11 +8,11 @@ from impasto.core.settings import Choice
 from impasto.core.specs import Budget, DataSpec
 from impasto.inference.codec import latent_spec
 from impasto.models.gan.anchor import Anchor
-from impasto.models.gan.discriminated import PENALISED_LOSSES
 from impasto.models.gan.generator import Generator
 from impasto.models.gan.model import Gan
 from impasto.models.gan.published.biggan import DeepDiscriminator, DeepGenerator
 from impasto.models.gan.thin import ThinGenerator
+from impasto.models.gan.with_discriminator import PENALISED_LOSSES
 from impasto.nn.adversarial import LossName
 from impasto.nn.augment import Augmentation
 from impasto.nn.conditioners import ConditionerSettings

@@ -7,7 +7,7 @@ from impasto.core.options import Format, Input, Resize
 from impasto.core.plugin import Family, Flag
 from impasto.models.translation.guide import TranslationGuide
 
-_Tile = Annotated[int, Flag("Work in tiles of this side. Large pictures do so anyway.")]
+_Tile = Annotated[int, Flag("Work at full size, in tiles of this side.")]
 _Steps = Annotated[int, Flag("With palette: sampling steps.", needs="is_uncertain")]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from impasto.core.notices import notice
 from impasto.core.progress import progress_bars
 from impasto.core.seeds import derive_seed
 from impasto.data.pixels.inputs import Inputs, Picture, Scan
-from impasto.inference.results.jobs import Job, resumable
+from impasto.inference.results.jobs import ResultJob, resumable
 from impasto.inference.results.originals import TransparentFrames, read_with_alpha
 from impasto.inference.results.pending import pending
 from impasto.io.reading.headers import Header
@@ -30,7 +30,7 @@ _MOST_STYLES = 1000
 def translate(
     model: Translating,
     input: Path,
-    job: Job,
+    job: ResultJob,
     *,
     reverse: bool = False,
     n: int = 1,
@@ -175,12 +175,12 @@ class _Styles:
         if not self._is_random:
             return [{}]
         if self._vary:
-            return [{"seed": derive_seed(seed, PurePosixPath(name).name)} for seed in self._seeds]
+            return [{"seed": derive_seed(seed, name)} for seed in self._seeds]
         return [{"seed": seed} for seed in self._seeds]
 
 
 def _read_style(model: Translating, path: PathLike, domain: str) -> Tensor:
-    examples = Inputs(path, model.spec.values_of(domain))
+    examples = Inputs(path, model.spec.values_of(domain), bits=model.domains.bits[domain == "b"])
     if len(examples.names) > 1:
         raise UserError(f"{path} holds several images. Name one as the style.")
     ((_, picture),) = examples.each()

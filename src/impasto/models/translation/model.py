@@ -127,9 +127,14 @@ class Translating(Model):
                 f"A tile of {tile} pixels is not possible. Give 1 or more, and only where the "
                 "picture is not resized."
             )
-        if resize and (native or self.domains.patches or self.domains.factor > 1):
-            why = "Give only one." if native else "This model has learned at that. Leave it out."
-            raise UserError(f"--resize does not go with the pictures' own resolution. {why}")
+        if resize and native:
+            raise UserError("--resize and --native contradict each other. Give only one.")
+        if resize and (self.domains.patches or self.domains.factor > 1):
+            raise UserError(
+                "This model has learned at the pictures' own resolution. Leave --resize out."
+            )
+        if native and self.is_tied_to_size:
+            raise UserError("This network takes only the size of its training. Leave --native out.")
         if self.is_tied_to_size or (self.domains.shrunk and not native and tile is None):
             return scale._replace(resize=True)
         return scale

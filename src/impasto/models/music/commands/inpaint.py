@@ -18,7 +18,7 @@ from impasto.data.midi.chords import parse_progression
 from impasto.data.midi.pieces import Piece
 from impasto.data.pixels.inputs import png_names
 from impasto.data.sources import Folder
-from impasto.inference.results.jobs import Job, hash_of_file, resumable
+from impasto.inference.results.jobs import ResultJob, hash_of_file, resumable
 from impasto.models.music.commands.drawing import kept_notes, new_notes
 from impasto.models.music.commands.editing import edited
 from impasto.models.music.commands.inputs import Reader, Source
@@ -37,7 +37,7 @@ _MOST_TAKES = 1000
 def inpaint(
     model: Music,
     source: Path,
-    job: Job,
+    job: ResultJob,
     *,
     seed: int,
     n: int = 1,
@@ -124,7 +124,7 @@ def _takes(
         yield content, piece.picture(kept, lines)
 
 
-def _targets(source: Path, job: Job, takes: int) -> dict[Path, Sequence[Path]]:
+def _targets(source: Path, job: ResultJob, takes: int) -> dict[Path, Sequence[Path]]:
     """The results' paths for each input: STEM.mid; or, for several takes, STEM-0.mid and so on."""
     root, names = source.parent, [source.name]
     if source.is_dir():

@@ -16,7 +16,7 @@ from impasto.core.recipe_monitoring import Sheet
 from impasto.data.midi.bars import BarLines
 from impasto.data.midi.pieces import Piece
 from impasto.data.midi.rolls import ONSET, PART, PITCH
-from impasto.inference.results.jobs import Job, resumable
+from impasto.inference.results.jobs import ResultJob, resumable
 from impasto.inference.results.numbering import SHEET, clear_samples
 from impasto.io.writing.pictures import save_png
 from impasto.io.writing.sheets import contact_sheet
@@ -33,7 +33,7 @@ _BARS_ON_A_SHEET = 32
 @resumable
 def sample(
     model: Music,
-    job: Job,
+    job: ResultJob,
     *,
     n: int = 4,
     metre: str | None = None,

@@ -5,7 +5,7 @@ from pathlib import Path
 from torch import Tensor
 
 from impasto.data.midi.instruments import program_of
-from impasto.inference.results.jobs import Job
+from impasto.inference.results.jobs import ResultJob
 from impasto.io.writing.pictures import SAMPLE, save_result
 from impasto.models.music.commands import audio
 from impasto.models.music.ensemble import Ensemble
@@ -25,7 +25,7 @@ class Writer:
         self._sounds = wav or font is not None
         self._soundfont = audio.chosen_soundfont(font) if self._sounds else None
 
-    def write(self, content: bytes, picture: Tensor, path: Path, job: Job) -> None:
+    def write(self, content: bytes, picture: Tensor, path: Path, job: ResultJob) -> None:
         with written_aside(path) as aside:
             aside.write_bytes(content)
         save_result(picture, path.with_suffix(".png"), SAMPLE)

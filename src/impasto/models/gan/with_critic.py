@@ -21,7 +21,7 @@ from impasto.nn.critic import Critic, Views
 _DESCRIPTION_GAIN = 0.3
 
 
-class Projected(Method):
+class WithCritic(Method):
     """The method for photographs.
 
     The critic is told the description that a picture was drawn from, as it is told the class

@@ -66,13 +66,13 @@ def refuse_discriminator_settings(settings: DiscriminatorSettings) -> None:
             "mismatch": settings.mismatch > 0,
             "d_steps": settings.d_steps > 1,
             "reuse_fakes": not settings.reuse_fakes,
-            "r1": settings.r1.weight > 0,
+            "r1": settings.r1 != R1(weight=0),
             "penalty": settings.penalty != Penalty(),
         }
     )
 
 
-class Discriminated(Method):
+class WithDiscriminator(Method):
     """The method for thumbnails, and for `critic=null`."""
 
     steadying_setting = "r1.weight"

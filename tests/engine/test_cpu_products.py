@@ -8,7 +8,7 @@ from impasto.engine import cpu
 
 @pytest.fixture
 def on_amd(monkeypatch):
-    found = {"cpu_name": "AMD EPYC", "avx512_bf16": True}
+    found = {"cpu_name": "AMD EPYC", "avx512_bf16": True, "avx_vnni": True}
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: found, raising=False)
     return found
 
@@ -33,8 +33,10 @@ def test_a_library_that_rounds_is_not_used(on_amd, monkeypatch):
         assert torch.get_float32_matmul_precision() == "highest"
 
 
-def test_other_makers_cores_are_left_alone(on_amd):
-    on_amd["cpu_name"], before = "Intel Xeon", switches()
+@pytest.mark.parametrize("other", [{"cpu_name": "Intel Xeon"}, {"avx_vnni": False}])
+def test_other_cores_are_left_alone(on_amd, other):
+    on_amd.update(other)
+    before = switches()
     with cpu.fastest_products():
         assert switches() == before
 

@@ -48,3 +48,9 @@ def to_device(batch: Any, device: torch.device) -> Any:
         return tensor.to(device, non_blocking=device.type == "cuda")
 
     return map_tensors(move, batch)
+
+
+@torch.no_grad()
+def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
+    for target, source in zip(targets, sources, strict=True):
+        target.copy_(source)

@@ -4,24 +4,14 @@ PyTorch's own `step` spends several times as long around that kernel as a small 
 and its wrappers import the compiler, which takes as long again as importing PyTorch.
 """
 
-import inspect
 from collections.abc import MutableMapping
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from impasto.engine import internals
-
-
-class Unwrapped(torch.optim.Optimizer):
-    """An optimizer without the wrappers for the compiler, the profiler and hooks."""
-
-    if internals.ARE_TESTED:
-        add_param_group = inspect.unwrap(torch.optim.Optimizer.add_param_group)
-
-        def _patch_step_function(self) -> None:
-            self._zero_grad_profile_name = "zero_grad"
 
 
 def fused_adam(
@@ -40,14 +30,17 @@ def fused_adam(
             moments = {"exp_avg": torch.zeros_like(p), "exp_avg_sq": torch.zeros_like(p)}
             state[p].update(step=torch.zeros((), dtype=torch.float32, device=p.device), **moments)
     states = [state[p] for p in params]
-    internals.fused_adam(
+    adam(
         params,
         [p.grad for p in params if p.grad is not None],
         [moments["exp_avg"] for moments in states],
         [moments["exp_avg_sq"] for moments in states],
         [],
         [moments["step"] for moments in states],
-        decoupled=decoupled,
+        fused=True,
+        amsgrad=False,
+        maximize=False,
+        decoupled_weight_decay=decoupled,
         lr=table["lr"],
         beta1=table["betas"][0],
         beta2=table["betas"][1],
@@ -56,8 +49,8 @@ def fused_adam(
     )
 
 
-class Adam(Unwrapped, torch.optim.Adam):
-    """A faster `torch.optim.Adam(fused=True)`, with the same arguments, state and bits."""
+class Adam(internals.Unwrapped, torch.optim.Adam):
+    """`torch.optim.Adam(fused=True)` without the compiler, with the same state and bits."""
 
     @staticmethod
     def suffices(params: list[Tensor], arguments: dict[str, Any]) -> bool:

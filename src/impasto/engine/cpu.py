@@ -26,16 +26,19 @@ def has_bf16() -> bool:
 
 @contextmanager
 def fastest_products() -> Iterator[None]:
-    """On AMD's cores with AVX-512, multiply float32 matrices by oneDNN in place of MKL.
+    """On AMD's cores from Zen 5 on, multiply float32 matrices by oneDNN in place of MKL.
 
     MKL leaves their wide vectors unused, and has two fifths of the speed. PyTorch's only way to
     oneDNN is to allow it bf16. It takes that up only with a matrix unit, which these cores lack;
     a product that bf16 would round makes sure of it.
     """
-    is_amd = str(_capabilities().get("cpu_name", "")).startswith("AMD")
+    found = _capabilities()
+    # AVX-VNNI tells Zen 5 from Zen 4, whose vector units are half as wide and gain nothing.
+    is_wide_amd = str(found.get("cpu_name", "")).startswith("AMD") and found.get("avx_vnni")
     backends: Any = torch.backends
     switches = backends.mkldnn, backends.cuda
-    if not (is_amd and has_bf16()) or any(s.matmul.fp32_precision != "none" for s in switches):
+    has_chosen = any(switch.matmul.fp32_precision != "none" for switch in switches)
+    if not (is_wide_amd and has_bf16()) or has_chosen:
         yield  # another core, or the caller has chosen
         return
     try:

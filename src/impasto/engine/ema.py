@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+import torch
 from torch import Tensor
 
-from impasto.engine.internals import copy_all, lerp_all
+from impasto.core.nested import copy_all
 from impasto.engine.settings import EmaSettings
 
 
@@ -26,7 +27,8 @@ class Ema:
         decay = self.settings.decay
         if self.settings.warmup:
             decay = min(decay, updates / (updates + 9))
-        lerp_all(self._average, self._live, 1 - decay)
+        if self._average:
+            torch._foreach_lerp_(self._average, self._live, 1 - decay)
 
     @contextmanager
     def swapped_in(self) -> Iterator[None]:

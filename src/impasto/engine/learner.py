@@ -12,6 +12,7 @@ from torch.nn.utils import clip_grads_with_norm_
 
 from impasto.core.batch_norm import batch_norms
 from impasto.core.errors import NO_ROOM_FOR_KERNELS, Diverged, UserError, is_out_of_memory
+from impasto.core.nested import copy_all
 from impasto.core.notices import notice
 from impasto.core.phases import Batch, Phase, Step
 from impasto.core.recipe import Recipe
@@ -209,7 +210,7 @@ class Learner:
         if logged is not None and phase.name not in self._finished:
             applied = self._apply(phase, group, logged)
         if not applied:
-            internals.copy_all(buffers, before)  # running statistics have seen the same numbers
+            copy_all(buffers, before)  # running statistics have seen the same numbers
         self.end_phase(applied=applied)
         if applied:
             group.ema.update(group.updates)
@@ -311,7 +312,7 @@ class Learner:
         buffers = list(self.layout.live.buffers())
         before = [buffer.clone() for buffer in buffers]
         with ExitStack() as stack:
-            stack.callback(internals.copy_all, buffers, before)
+            stack.callback(copy_all, buffers, before)
             for group in self.groups.values():
                 stack.enter_context(group.ema.swapped_in())
             stack.enter_context(self.layout.gathered(on_device=on_device))

@@ -12,9 +12,9 @@ from torch.nn.functional import pad
 from torch.optim.optimizer import ParamsT
 
 from impasto.core.collectives import summed
-from impasto.engine.adam import Unwrapped, fused_adam
+from impasto.engine.adam import fused_adam
 from impasto.engine.cpu import small_products
-from impasto.engine.internals import decay_and_subtract, lerp_all, lerped
+from impasto.engine.internals import Unwrapped
 
 _ITERATIONS = 5
 _A, _B, _C = 3.4445, -4.7750, 2.0315  # of the polynomial a s + b s^3 + c s^5
@@ -82,8 +82,8 @@ class Muon(Unwrapped):
             if not self.state[p]:
                 self.state[p]["momentum"] = torch.zeros_like(p)
         momenta = [self.state[p]["momentum"] for p in params]
-        lerp_all(momenta, grads, 1 - group["momentum"])
-        nesterov = lerped(grads, momenta, group["momentum"])
+        torch._foreach_lerp_(momenta, grads, 1 - group["momentum"])
+        nesterov = torch._foreach_lerp(grads, momenta, group["momentum"])
         # The order of the columns does not matter to the result, so take the one that is in memory.
         matrices = torch.stack([_channels_last(m).flatten(1) for m in nesterov])
         del nesterov
@@ -95,7 +95,9 @@ class Muon(Unwrapped):
         rate = group["lr"] * 0.2 * max(matrices.shape[1:]) ** 0.5
         targets = [_channels_last(p) for p in params]
         shaped = [update.view(p.shape) for p, update in zip(targets, updates, strict=True)]
-        decay_and_subtract(targets, 1 - group["lr"] * group["weight_decay"], shaped, rate)
+        if group["weight_decay"]:
+            torch._foreach_mul_(targets, 1 - group["lr"] * group["weight_decay"])
+        torch._foreach_sub_(targets, shaped, alpha=rate)
 
 
 def _channels_last(weight: Tensor) -> Tensor:

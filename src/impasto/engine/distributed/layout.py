@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils import get_total_norm
 
 from impasto.core.devices import place
 from impasto.core.phases import Loss
 from impasto.core.recipe import Recipe
 from impasto.engine.distributed.parallel import World
-from impasto.engine.internals import total_norm
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Layout:
     def norm(self, local: Sequence[Tensor]) -> Tensor:
         """The norm of the whole gradient, the same in every process."""
         gradients = [tensor.grad for tensor in local if tensor.grad is not None]
-        return total_norm(gradients, foreach=self.foreach).to(self.device)
+        return get_total_norm(gradients, foreach=self.foreach).to(self.device)
 
     @property
     def foreach(self) -> bool | None:

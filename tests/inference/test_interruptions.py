@@ -289,7 +289,7 @@ class TestWhatOverwriteSpares:
         before = contents(tmp_path)
         for image in (paths[0], paths[3], tmp_path / "grid.png", tmp_path):
             with pytest.raises(UserError, match="replace the input"):
-                impasto.sample(trained["diffusion"], out=tmp_path, n=2, image=image, overwrite=True)
+                impasto.sample(trained["diffusion"], out=tmp_path, n=5, image=image, overwrite=True)
         with pytest.raises(UserError, match="replace the input"):
             impasto.walk(trained["diffusion"], out=paths[0], image=paths[:2], overwrite=True)
         assert contents(tmp_path) == before

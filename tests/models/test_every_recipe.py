@@ -11,6 +11,7 @@ from unittest import mock
 import pytest
 import torch
 from PIL import Image, ImageChops
+from support.kinks import WithoutKinks
 from support.learning import pictures_from
 from support.networks import tiny_backbone
 from support.pictures import write_noise
@@ -167,10 +168,13 @@ def test_the_seed_matters_and_the_callers_random_state_does_not(train, plain):
 
 
 @pytest.mark.slow(but=["gan", "vqvae", "music"])
-def test_accumulation_agrees_with_one_batch(train, plain):
-    with same_ties(plain.path.with_name("ties")):
-        halves = train("halves", KEEPING | {"train.micro_batch_size": 4})
-    assert_nearly_the_same(plain, halves)
+def test_accumulation_agrees_with_one_batch(train, recipe, request, tmp_path):
+    if "tokenizer" in TINY[recipe]:
+        request.getfixturevalue("tokenizer")  # other tests share it, so it keeps its kinks
+    with same_ties(tmp_path / "ties"), WithoutKinks():
+        whole = train("whole")
+        halves = train("halves", {"train.micro_batch_size": 4})
+    assert_nearly_the_same(whole, halves)
 
 
 @pytest.mark.parametrize("recipe", [n for n in OWN_NETWORKS if n != VAE], ids=short)

@@ -156,13 +156,13 @@ def test_trust_reaches_the_upscaler(cli, upscaler, trained, tmp_path, monkeypatc
     load, trusted = impasto.load, {}
 
     def watched(path, **options):
-        trusted[path] = options["trust_code"]
+        trusted[str(path)] = options["trust_code"]
         return load(path, **options)
 
     monkeypatch.setattr(impasto, "load", watched)
     flags = "-n", 1, "--upscale", upscaler.path, "--trust-code"
     assert cli("sample", trained["gan"], "--out", tmp_path / "out", *flags).status == 0
-    assert trusted[upscaler.path]
+    assert trusted[str(upscaler.path)]
 
 
 @pytest.mark.slow

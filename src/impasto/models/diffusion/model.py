@@ -60,7 +60,7 @@ class Diffusion(DenoisingModel):
         """Add an augmentation's labels to a condition, if the network takes them. None is zeros."""
         if not self.config.augmentation:
             return condition
-        changes = time.new_zeros(len(time), LABELS) if changes is None else changes
+        changes = time.new_zeros(time.shape[0], LABELS) if changes is None else changes
         parts = [part for part in (condition.vector, changes) if part is not None]
         return replace(condition, vector=torch.cat(parts, 1))
 

@@ -59,6 +59,7 @@ class Base:
         self, name: str, revision: str | None = None, prediction: str | None = None
     ) -> None:
         """`prediction` is what its U-Net predicts, in place of what its files say."""
+        library("diffusers")  # a missing extra is named before anything is downloaded
         self.name = name
         self.revision: str | None = None
         """Its commit, if it is from the hub."""

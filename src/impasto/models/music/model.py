@@ -274,8 +274,8 @@ class Music(Model):
     def unprompted(self, count: int, metre: Tensor | int = 0) -> Context:
         """The context of so many windows that are all new. `metre` is its number, or each one's."""
         like = torch.zeros(count, 2, self.spec.height, self.ensemble.width, device=self.device)
-        numbers = torch.as_tensor(metre, device=self.device).long().expand(count)
-        return unprompted(like, numbers, self.bars, len(self.ensemble.parts))
+        numbers = torch.zeros(count, dtype=torch.long, device=self.device) + metre
+        return unprompted(like, numbers.long(), self.bars, len(self.ensemble.parts))
 
     def draw(
         self,

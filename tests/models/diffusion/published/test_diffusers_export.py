@@ -37,10 +37,10 @@ class TestDiffusers:
     @pytest.mark.slow
     def test_the_preset_gives_the_same_pictures_in_diffusers(self, cli, shapes, tmp_path):
         short = "train.steps=3", "train.batch_size=4", "data.size=8", "model.sampling.steps=5"
-        assert cli("train", "diffusion/diffusers", shapes, "--out", tmp_path, *short).status == 0
-        out = tmp_path / "pipeline"
-        assert cli("export", tmp_path, "--out", out, "--format", "diffusers").status == 0
-        assert_close(self.drawn(out, (3, 8, 8)), impasto.load(tmp_path).sample(4), 1 / 255)
+        run, out = tmp_path / "run", tmp_path / "pipeline"
+        assert cli("train", "diffusion/diffusers", shapes, "--out", run, *short).status == 0
+        assert cli("export", run, "--out", out, "--format", "diffusers").status == 0
+        assert_close(self.drawn(out, (3, 8, 8)), impasto.load(run).sample(4), 1 / 255)
         assert len({path.stat().st_mode for path in snapshot(out)}) == 1
         assert not any(str(tmp_path).encode() in content for content in snapshot(out).values())
 

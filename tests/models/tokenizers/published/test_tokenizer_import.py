@@ -80,7 +80,9 @@ def test_half_precision_in_safetensors(tmp_path):
 @pytest.mark.slow(but=["dvae"])
 @pytest.mark.parametrize("make", [foreign.dvae, foreign.vqvae])
 def test_a_tokenizer_serves_every_command(cli, tmp_path, shapes, make):
-    out = impasto.import_checkpoint(save(make(), tmp_path / "a.pt"), out=tmp_path / "model", size=8)
+    options = {"size": 8, "pixels": "signed"} if make is foreign.vqvae else {"size": 8}
+    file = save(make(), tmp_path / "a.pt")
+    out = impasto.import_checkpoint(file, out=tmp_path / "model", **options)
     if "prior" in catalog.names("recipe"):
         prior = {"tokenizer": str(out), "train.steps": 2, "model.network.width": 16}
         assert impasto.train("prior", shapes, out=tmp_path / "prior", settings=prior).step == 2

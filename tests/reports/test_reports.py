@@ -34,12 +34,12 @@ ODD = "/mnt/lab, second floor/Mary Jane van der Berg"
             f"{ODD}/other/1.png is gone. Use best/ or model/.",
             "…/1.png is gone. Use best/ or model/.",
         ),
-        ("/work/ann/run/metrics.jsonl, /work/ann/run2", "RUN/metrics.jsonl, …/run2"),
+        ("/srv/ann/run/metrics.jsonl, /srv/ann/run2", "RUN/metrics.jsonl, …/run2"),
         (name_of({"base": f"{ODD}/sd"})[:-9], "base=…_sd"),
     ],
 )
 def test_a_path_keeps_only_its_last_name(text, shown):
-    assert PathHider([f"{ODD}/photos"], Path("/work/ann/run"))(text) == shown
+    assert PathHider([f"{ODD}/photos"], Path("/srv/ann/run"))(text) == shown
 
 
 @pytest.mark.parametrize(

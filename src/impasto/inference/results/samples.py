@@ -280,11 +280,12 @@ def _sheet_layout(model: Model, samples: SampleSet, numbers: range, label: Label
         return _SheetLayout()
     if samples.prompts:
         return _sheet_by_prompt(samples.prompts, numbers)
-    # Classes come in turn, so with as many columns each has its own.
+    # Classes come in turn, so with a multiple of their number, each column has one class.
     classes = len(model.spec.classes)
+    first = numbers[:_MOST_ON_A_SHEET]
     if label is None and 4 <= classes <= min(16, len(numbers) // 2):
-        return _SheetLayout(numbers[:_MOST_ON_A_SHEET], classes)
-    return _SheetLayout(numbers[:_MOST_ON_A_SHEET])
+        return _SheetLayout(first, classes * max(1, math.isqrt(len(first)) // classes))
+    return _SheetLayout(first)
 
 
 def _sheet_by_prompt(prompts: Sequence[str], numbers: range) -> _SheetLayout:

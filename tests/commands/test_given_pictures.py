@@ -108,3 +108,16 @@ def test_no_class_leads_out_of_the_folder(model, tmp_path, monkeypatch):
         impasto.sample(model, out=tmp_path / "set", layout="folders")
     paths = impasto.sample(model, out=tmp_path / "set", n=2, layout="table")
     assert {path.parent for path in paths} == {tmp_path / "set"}
+
+
+def test_a_large_sheet_of_few_classes_is_no_strip(tmp_path):
+    for name in "abcd":
+        (tmp_path / "data" / name).mkdir(parents=True)
+        for shade in range(3):
+            Image.new("L", (8, 8), ord(name) + 40 * shade).save(
+                tmp_path / "data" / name / f"{shade}.png"
+            )
+    run = train_tiny("gan", tmp_path / "data", tmp_path / "run", {"train.steps": 1})
+    impasto.sample(run, out=tmp_path / "out", n=64)
+    with Image.open(tmp_path / "out" / "grid.png") as sheet:
+        assert sheet.width == sheet.height

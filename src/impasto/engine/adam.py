@@ -1,7 +1,6 @@
 """Adam, straight on PyTorch's fused kernel.
 
-PyTorch's own `step` spends several times as long around that kernel as a small model spends in it,
-and its wrappers import the compiler, which takes as long again as importing PyTorch.
+The wrappers of PyTorch's own optimizer import the compiler, which would delay every start.
 """
 
 from collections.abc import MutableMapping

@@ -374,3 +374,16 @@ def test_tiles_overlap_by_the_longer_side_of_what_a_network_sees(kernel):
     tiler = tiling.Tiler(network, channels=3, stride=4, device=torch.device("cpu"))
     picture = gradient(50, 50)
     torch.testing.assert_close(tiler(picture, 16), network(picture))
+
+
+def test_a_model_of_16_bit_pictures_takes_a_dark_one_as_its_style(tmp_path):
+    random = np.random.default_rng(0)
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        for number in range(4):
+            counts = random.integers(0, 2**16, (8, 8), dtype="u2")
+            Image.fromarray(counts).save(tmp_path / name / f"{number}.png")
+    settings = {"train.steps": 1, "data.normalize": "none"}
+    run = train_tiny("munit", [tmp_path / "a", tmp_path / "b"], tmp_path / "run", settings)
+    Image.new("I;16", (8, 8), 300).save(style := tmp_path / "dark.png")
+    assert len(impasto.translate(run, tmp_path / "a", out=tmp_path / "out", style=style)) == 4

@@ -255,20 +255,20 @@ def _described(spec: DataSpec) -> str:
 
 def _numbers(n: int | None, samples: SampleSet, request: SampleRequest) -> range:
     """The samples' numbers. Without `n`, each prompt, label or picture gets as many samples."""
-    given = {
+    counts = {
         "prompts": 0 if request.prompt is None else len(samples.prompts),
         "labels": len(request.label) if isinstance(request.label, list | tuple) else 0,
         "pictures": len(samples.suffixes),
     }
-    things = max(given, key=lambda name: given[name])
+    things = max(counts, key=lambda name: counts[name])
     if n is None and isinstance(request.noise, Sized):
         n = len(request.noise)
     elif n is None:
-        turn = max(given[things], len(samples.prompts))
+        turn = max(counts[things], len(samples.prompts))
         n = math.ceil(USUAL_COUNT / turn) * turn
-    elif 0 < n < given[things] and not request.first:
+    elif 0 < n < counts[things] and not request.first:
         raise UserError(
-            f"{n} samples are too few for {given[things]} {things}. Raise -n, or omit it."
+            f"{n} samples are too few for {counts[things]} {things}. Raise -n, or omit it."
         )
     require_count(n, request.first)
     return range(request.first, request.first + n)

@@ -1,8 +1,10 @@
 """Randomness that is derived from where it is used, so that none of it has to be saved."""
 
+import copy
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Self
 
 import numpy as np
 import torch
@@ -88,6 +90,19 @@ class Noise:
         """(B,) uniform numbers that cover [0, 1) evenly over the whole batch: less variance."""
         rows = torch.arange(self.rows.start, self.rows.stop, device=self.device)
         return (rows + self.uniform()) / self.total
+
+    def thinned(self, every: int) -> tuple[slice, Self, float]:
+        """Choose one row in `every` of the whole batch, for work that is too dear for all.
+
+        Gives their place among these rows, their own noise, and the weight that a mean over them
+        has in a mean over these rows. If none is among them, one stands in at a weight of 0.
+        """
+        start, stop, total = (-(-n // every) for n in (self.rows.start, self.rows.stop, self.total))
+        chosen = copy.copy(self)
+        chosen.rows, chosen.total = range(start, max(stop, start + 1)), total
+        chosen._key, chosen._draws = (*self._key, "thinned"), 0
+        place = slice(-self.rows.start % every, None, every) if stop > start else slice(1)
+        return place, chosen, (stop - start) / total * self.total / len(self.rows)
 
     def _draw(self, sampler: Callable[..., Tensor], shape: tuple[int, ...]) -> Tensor:
         self._draws += 1

@@ -4,7 +4,7 @@ An adversary sees real and generated pictures alike through them (Zhao et al. 20
 learn a small dataset by heart, yet the generator is never asked to draw the change.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import torch
@@ -58,6 +58,13 @@ def random_crop(images: Tensor, side: int | None, noise: Noise) -> Tensor:
     for axis, uniform in _per_axis(noise):
         if images.shape[axis] > side:
             images = _random_window(images, axis, side, uniform)
+    return images
+
+
+def window(images: Tensor, corners: Tensor, size: Sequence[int]) -> Tensor:
+    """A part of each image, of this height and width, from its own top left corner in (B, 2)."""
+    for axis, first, length in zip((2, 3), corners.T, size, strict=True):
+        images = _from(images, axis, length, first[:, None, None, None])
     return images
 
 
@@ -126,9 +133,12 @@ def _per_axis(noise: Noise) -> Iterable[tuple[int, Tensor]]:
 def _random_window(images: Tensor, axis: int, length: int, uniform: Tensor) -> Tensor:
     """Cut `length` pixels along an axis, from the place that `uniform` gives for each image."""
     spare = images.shape[axis] - length
-    window = images.narrow(axis, 0, length)
-    index = _positions(window, axis) + (uniform * (spare + 1)).long().clamp(max=spare)
-    return images.gather(axis, index.expand(window.shape))
+    return _from(images, axis, length, (uniform * (spare + 1)).long().clamp(max=spare))
+
+
+def _from(images: Tensor, axis: int, length: int, first: Tensor) -> Tensor:
+    part = images.narrow(axis, 0, length)
+    return images.gather(axis, (_positions(part, axis) + first).expand(part.shape))
 
 
 def _positions(images: Tensor, axis: int) -> Tensor:

@@ -176,7 +176,7 @@ class FeaturePyramid(nn.Module):
         sums = torch.zeros(2, sum(self.widths), device=self.mean.device)
         count = 0
         for images in batches:
-            maps = self._raw(images)
+            maps = self.raw(images)
             sums[0] += torch.cat([features.mean((2, 3)).sum(0) for features in maps])
             sums[1] += torch.cat([features.square().mean((2, 3)).sum(0) for features in maps])
             count += len(images)
@@ -188,13 +188,14 @@ class FeaturePyramid(nn.Module):
         self.feature_gain.copy_(gain[:, None, None])
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        maps = self._raw(images)
+        maps = self.raw(images)
         means = self.feature_mean.to(maps[0].dtype).split(self.widths)
         gains = self.feature_gain.to(maps[0].dtype).split(self.widths)
         stages = zip(maps, means, gains, strict=True)
         return [(features - mean) * gain for features, mean, gain in stages]
 
-    def _raw(self, images: Tensor) -> list[Tensor]:
+    def raw(self, images: Tensor) -> list[Tensor]:
+        """The maps before they are standardised."""
         colours = images[:, :3] if images.shape[1] >= 3 else images.mean(1, keepdim=True)
         x = (colours - self.mean) / self.spread
         network = self.backbone.network

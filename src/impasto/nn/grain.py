@@ -31,8 +31,11 @@ class Grain(nn.Module):
         self.register_buffer("phase", 2 * math.pi * torch.rand(count))
         self.strength = nn.Parameter(0.07 * torch.randn(_CHANNELS, width))
 
-    def forward(self, seeds: Tensor) -> Tensor:
+    def forward(self, seeds: Tensor, trim: int = 0) -> Tensor:
+        """`trim` leaves out so many pixels on each side."""
         with torch.autocast(seeds.device.type, enabled=False):
             waves = conv2d(seeds.detach().to(self.phase.dtype), self.projection, self.phase).sin()
         noise = pixel_shuffle(waves, self.factor).permute(0, 2, 3, 1)
+        if trim:
+            noise = noise[:, trim:-trim, trim:-trim]
         return (noise @ self.strength).permute(0, 3, 1, 2)

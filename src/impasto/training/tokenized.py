@@ -1,24 +1,20 @@
 """Cached images, encoded once: {"tokens": [(B, h, w), ...]} or {"latents": (B, D, h, w)}."""
 
 import copy
-import hashlib
 import math
-from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from torch import Tensor
 
 from impasto.core.batches import Batches, Indices, Seeds
-from impasto.core.notices import notice
 from impasto.core.specs import grid_sizes
 from impasto.data.kind import TrainingData
-from impasto.data.pixels.batches import CachedImages, is_flipped
+from impasto.data.pixels.batches import CachedImages
+from impasto.data.pixels.derived import Derived
 from impasto.data.text.embeddings import Captioned
 from impasto.inference.coder import Coder
-from impasto.storage.atomic import written_aside
-from impasto.storage.cache import build_once, has_size, mapped
 
 
 class CachedTokens(Batches):
@@ -29,44 +25,34 @@ class CachedTokens(Batches):
         self.rows, self.labels, self.blocks = images.rows, images.labels, images.blocks
         self.sizes: list[Any] = grid_sizes(tokenizer.levels, *images.shape[1:3])
         finest = tokenizer.levels[0]
-        self.dtype: np.dtype[Any] = np.dtype("<u2" if finest.codes <= 2**16 else "<u4")
+        dtype = "<u2" if finest.codes <= 2**16 else "<u4"
         if not finest.codes:
-            self.sizes, self.dtype = [(finest.width, *self.sizes[0])], np.dtype("<f4")
-        views = 2 if mirrored else 1
-        self.shape = len(images), views, sum(map(math.prod, self.sizes))
-        request = f"{tokenizer.identity()} {self.shape} {tokenizer.device.type}".encode()
-        key = hashlib.sha256(request + images.rows.tobytes()).hexdigest()[:32]
-        # Under the pixels' own key, so that it is deleted when they are.
-        self.path = images.path.with_suffix(f".{key}.tokens")
-        is_whole = partial(has_size, self.path, math.prod(self.shape) * self.dtype.itemsize)
-        build_once(images.path.stem, is_whole, partial(self._extract, images, tokenizer))
-        _ = self._tokens  # now, so that the run outlives the file
+            self.sizes, dtype = [(finest.width, *self.sizes[0])], "<f4"
 
-    def _extract(self, images: CachedImages, tokenizer: Coder) -> None:
-        notice(f"Tokenizing {len(images):,} images. The tokens are kept for later runs.")
-        count = tokenizer.at_once(math.prod(images.shape[1:3]))
-        with written_aside(self.path) as aside, aside.open("wb") as file, tokenizer.inferring():
-            for start in range(0, len(images), count):
-                rows = np.arange(start, min(start + count, len(images)))
-                plain = images.batch(rows)["image"].to(tokenizer.device)
-                views = [plain, plain.flip(-1)][: self.shape[1]]
-                levels = (tokenizer.codes_of(tokenizer.padded(view)) for view in views)
-                flat = [torch.cat([t.flatten(1) for t in tokens], 1) for tokens in levels]
-                file.write(torch.stack(flat, 1).cpu().numpy().astype(self.dtype).tobytes())
+        def codes(pictures: Tensor) -> Tensor:
+            levels = tokenizer.codes_of(tokenizer.padded(pictures.to(tokenizer.device)))
+            return torch.cat([level.flatten(1) for level in levels], 1)
 
-    @cached_property
-    def _tokens(self) -> NDArray[Any]:
-        return mapped(self.path, self.dtype, self.shape)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_tokens"}
+        with tokenizer.inferring():
+            self.derived = Derived(
+                images,
+                codes,
+                identity=f"{tokenizer.identity()} {tokenizer.device.type}",
+                size=sum(map(math.prod, self.sizes)),
+                dtype=np.dtype(dtype),
+                mirrored=mirrored,
+                at_once=tokenizer.at_once(math.prod(images.shape[1:3])),
+                announcement=(
+                    f"Tokenizing {len(images):,} images. The tokens are kept for later runs."
+                ),
+            )
 
     def __len__(self) -> int:
-        return self.shape[0]
+        return len(self.rows)
 
     def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
-        views = is_flipped(seeds).astype(int) if seeds is not None and self.shape[1] > 1 else 0
-        is_discrete, stored = self.dtype.kind == "u", self._tokens[indices, views]
+        stored = self.derived.of(indices, seeds)
+        is_discrete = stored.dtype.kind == "u"
         flat = torch.from_numpy(stored.astype(np.int64 if is_discrete else np.float32))
         levels = zip(flat.split([math.prod(s) for s in self.sizes], 1), self.sizes, strict=True)
         grids = [level.reshape(-1, *size) for level, size in levels]

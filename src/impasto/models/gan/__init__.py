@@ -31,6 +31,7 @@ class GanFamily(Family):
         "generator": {
             "residual": ".generator:Generator",
             "thin": ".thin:ThinGenerator",
+            "sketch": ".sketch.generator:SketchGenerator",
             "biggan_deep": ".published.biggan:DeepGenerator",
         },
         "discriminator": {"biggan_deep": ".published.biggan:DeepDiscriminator"},

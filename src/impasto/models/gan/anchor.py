@@ -2,8 +2,7 @@
 
 A critic alone is content with a few good pictures, and at a small batch the generator settles on
 them. An anchored one has to reach every training picture. The description is a few dozen whitened
-principal components, so it is distributed much like the normal noise that sampling draws. None of
-this is in the model.
+principal components, so it is distributed much like the noise that sampling draws.
 """
 
 from collections.abc import Iterable
@@ -12,33 +11,39 @@ from typing import Annotated
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, one_hot
+from torch.nn.functional import one_hot
 
 from impasto.core.phases import Batch
 from impasto.core.settings import Settings
 from impasto.core.specs import DataSpec
+from impasto.nn.components import decorrelating, whitening
 from impasto.nn.critic import Views, feature_distance
 
-_THUMBNAIL = 16
 # What is left of the condition in a description teaches the generator to ignore the condition. So
 # a class's mean is taken out whole. A sentence has too many numbers to fit without a penalty.
 _RIDGE_FOR_CLASSES, _RIDGE_FOR_TEXT = 1e-3, 0.5
+# Faint beside the class, or an adversary would learn each picture by its description.
+_GAIN_WHEN_TOLD = 0.3
 
 _Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Anchor(nn.Module):
-    """Describes pictures by a few numbers, leaving out what their class or caption tells."""
+    """Describes pictures by a few numbers, leaving out what their class or caption tells.
+
+    It works on descriptors: `layout` numbers that say what is where, such as a thumbnail's pixels,
+    and then `look` numbers, which are the critic's features averaged over the picture.
+    """
 
     class Config(Settings):
         layout_weight: NonNegativeFloat = 3.0
-        """Weight of the mean absolute error between thumbnails of the two pictures."""
+        """Weight of the error between the two pictures' thumbnails, or sketches."""
         look_weight: NonNegativeFloat = 0.5
         """Weight of the distance between their features, each averaged over the picture."""
         final: _Share = 0.4
         """Share of the batch that is still anchored at the end of the run."""
         layout: PositiveInt = 24
-        """Numbers of the noise that describe the thumbnail."""
+        """Numbers of the noise that describe the thumbnail, or the sketch."""
         look: NonNegativeInt = 32
         """Numbers of the noise that describe the critic's features, averaged over the picture."""
         noise: _Share = 0.25
@@ -52,22 +57,23 @@ class Anchor(nn.Module):
     explained: Tensor
     offset: Tensor
 
-    def __init__(self, config: Config, spec: DataSpec, features: int) -> None:
+    def __init__(self, config: Config, spec: DataSpec, layout: int, look: int) -> None:
         super().__init__()
         self.config = config
         self.classes = len(spec.classes)
-        self.factor = max(1, round(spec.side / _THUMBNAIL))
-        rows, columns = (-(-side // self.factor) for side in spec.shape[1:])
-        self.sizes = [spec.channels * rows * columns, features]
+        self.sizes = [layout, look]
         self.width = config.width
         keys = spec.text.width if spec.text else max(1, self.classes)
         self.register_buffer("basis", torch.zeros(sum(self.sizes), self.width))
         self.register_buffer("explained", torch.zeros(keys, self.width))
         self.register_buffer("offset", torch.zeros(self.width))
 
-    def measure(self, examples: Iterable[tuple[Batch, Views]]) -> None:
-        """Find the principal components of training batches, each given with its views."""
-        pairs = [(self._descriptors(batch, views), self._keys(batch)) for batch, views in examples]
+    def measure(self, examples: Iterable[tuple[Batch, Tensor]]) -> tuple[Tensor, Tensor]:
+        """Find the principal components of training batches, each given with its descriptors.
+
+        Gives the pictures' descriptions (N, `width`), and their classes or captions as numbers.
+        """
+        pairs = [(descriptors, self._keys(batch)) for batch, descriptors in examples]
         descriptors, keys = (torch.cat(part).cpu().double() for part in zip(*pairs, strict=True))
         centred, centred_keys = descriptors - descriptors.mean(0), keys - keys.mean(0)
         ridge = _RIDGE_FOR_CLASSES if self.classes else _RIDGE_FOR_TEXT
@@ -78,17 +84,18 @@ class Anchor(nn.Module):
 
         counts = self.config.layout, self.config.look
         parts = zip(residual.split(self.sizes, 1), counts, strict=True)
-        basis = torch.block_diag(*(_whitening(part, count) for part, count in parts))
-        basis = basis @ _whitening(residual @ basis, self.width)  # the two parts overlap
+        basis = torch.block_diag(*(whitening(part, count) for part, count in parts))
+        basis = basis @ decorrelating(residual @ basis)  # the two parts overlap
         explained = regression @ basis
         self.basis.copy_(basis)
         self.explained.copy_(explained)
         self.offset.copy_(descriptors.mean(0) @ basis - keys.mean(0) @ explained)
+        return residual @ basis, keys
 
-    def described(self, normal: Tensor, batch: Batch, views: Views) -> Tensor:
+    def described(self, normal: Tensor, batch: Batch, descriptors: Tensor) -> Tensor:
         """Normal noise (B, D), with its first numbers moved towards each picture's description."""
         with torch.autocast(normal.device.type, enabled=False):
-            components = self._descriptors(batch, views) @ self.basis
+            components = descriptors @ self.basis
             description = components - self._keys(batch) @ self.explained - self.offset
         share = self.config.noise
         mixed = (1 - share) ** 0.5 * description + share**0.5 * normal[:, : self.width]
@@ -103,27 +110,6 @@ class Anchor(nn.Module):
         progress = min(1.0, step / total) if total else 0.0
         return 1 - (1 - self.config.final) * progress
 
-    def errors(
-        self, drawn: Tensor, real: Tensor, drawn_views: Views, real_views: Views
-    ) -> dict[str, Tensor]:
-        """The weighted errors (B,) of each drawn picture's layout and look.
-
-        Neither asks for a detail in its place, as that would be answered with a blur.
-        """
-        layout = self._thumbnails(drawn - real).abs().mean((1, 2, 3))
-        look = feature_distance(_averaged(drawn_views), _averaged(real_views))
-        return {
-            "layout": self.config.layout_weight * layout,
-            "look": self.config.look_weight * look,
-        }
-
-    def _thumbnails(self, images: Tensor) -> Tensor:
-        return avg_pool2d(images, self.factor, ceil_mode=True)
-
-    def _descriptors(self, batch: Batch, views: Views) -> Tensor:
-        looks = (view.flatten(1) for view in _averaged(views)[:-1])
-        return torch.cat([self._thumbnails(batch["image"]).flatten(1), *looks], 1)
-
     def _keys(self, batch: Batch) -> Tensor:
         """Each picture's class or caption as numbers (B, D), to regress its description on."""
         images = batch["image"]
@@ -132,16 +118,18 @@ class Anchor(nn.Module):
         return batch["text"]["sentence"] if "text" in batch else images.new_zeros(len(images), 1)
 
 
-def _averaged(views: Views) -> Views:
-    return [view.mean((2, 3), keepdim=True, dtype=torch.float32) for view in views]
+def told(noise: Tensor, width: int, is_anchored: Tensor) -> Tensor:
+    """What an adversary is told of the generator's input: its description, or else zeros.
 
-
-def _whitening(centred: Tensor, count: int) -> Tensor:
-    """(N, D) -> the matrix (D, count) that gives the first principal components, at variance 1.
-
-    Where the data has fewer directions, the remaining columns are zero.
+    A spotted leaf must then be answered with spots, not with any leaf (Casanova et al. 2021).
     """
-    values, vectors = torch.linalg.eigh(centred.T @ centred / len(centred))
-    values, vectors = values.flip(0)[:count], vectors.flip(1)[:, :count]
-    gains = torch.where(values > 1e-6 * values[:1] + 1e-12, values.rsqrt(), 0)
-    return nn.functional.pad(vectors * gains, (0, count - len(values)))
+    return _GAIN_WHEN_TOLD * noise[:, :width] * is_anchored
+
+
+def look_distance(drawn: Views, real: Views) -> Tensor:
+    """The distance (B,) between looks. A distance in each place would be answered with a blur."""
+    return feature_distance(averaged(drawn), averaged(real))
+
+
+def averaged(views: Views) -> Views:
+    return [view.mean((2, 3), keepdim=True, dtype=torch.float32) for view in views]

@@ -1,9 +1,11 @@
-"""What the two ways of training a GAN have in common: `WithCritic` and `WithDiscriminator`."""
+"""What the ways of training a GAN have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from impasto.core.phases import Batch, Loss, Phase, Step
 from impasto.core.recipe_monitoring import Row
@@ -11,6 +13,12 @@ from impasto.evaluation import health
 from impasto.models.gan.model import Gan
 from impasto.nn.adversary.contract import Adversary
 from impasto.nn.conditioners import Conditioner
+
+
+class Terms(NamedTuple):
+    by_name: dict[str, Tensor]
+    fakes: Callable[[], Tensor]
+    """Gives whole pictures (B, C, H, W) with their graph. A method may have yet to draw them."""
 
 
 class Method(ABC):
@@ -28,8 +36,8 @@ class Method(ABC):
         self.model, self.conditioner, self.adversary = model, conditioner, adversary
 
     @abstractmethod
-    def generator_terms(self, batch: Batch, step: Step) -> tuple[Tensor, dict[str, Tensor]]:
-        """Draw fakes (B, C, H, W), and give them with the generator's terms by name."""
+    def generator_terms(self, batch: Batch, step: Step) -> Terms:
+        """The generator's weighted terms."""
 
     @abstractmethod
     def discriminator_loss(self, batch: Batch, step: Step) -> Loss:
@@ -42,6 +50,17 @@ class Method(ABC):
     def fakes(self, batch: Batch, step: Step) -> Tensor:
         """The fakes that this step has kept, or else new ones. They have no gradient."""
         return step.reuse("fake", lambda: self.model.draw(step.noise, self.conditioner.read(batch)))
+
+    def generator_networks(self) -> list[nn.Module]:
+        """The generator, as the parts that training calls."""
+        return [self.model.network]
+
+    def adversary_networks(self) -> list[nn.Module]:
+        return [self.adversary.trained]
+
+    def encoded(self, examples: Any, device: torch.device) -> Any:
+        """The training examples, with whatever is computed once for each."""
+        return examples
 
     def survey(self, batches: Iterable[Batch]) -> None:
         """Measure real pictures, before a new run's first step."""

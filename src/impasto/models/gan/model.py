@@ -28,7 +28,7 @@ from impasto.nn.limits import Width
 class Gan(Model):
     class Config(Settings):
         network: Annotated[Choice, one_of("generator")] = default("residual")
-        """residual, thin, biggan_deep, or your own class."""
+        """residual, thin, sketch, biggan_deep, or your own class."""
         noise_width: Width = 64
         """Width of the noise vector."""
         noise: noise_priors.NoisePrior = "normal"
@@ -59,7 +59,7 @@ class Gan(Model):
         self, normal: Tensor, request: Conditioning, truncation: float | None = None
     ) -> Tensor:
         """Images (B, C, H, W) in [-1, 1], from standard normal numbers (B, D)."""
-        return self.network(self._latents(normal, truncation), self.conditioner(request))
+        return self.network(self.latents(normal, truncation), self.conditioner(request))
 
     def sample(
         self,
@@ -142,7 +142,7 @@ class Gan(Model):
         blended = walks.blend_normals(route.weights(sum(map(len, normals))), torch.cat(normals))
         if vectors is not None:
             vectors = route.weights(len(stops)) @ vectors[stops]
-        path = self._latents(blended, truncation), Condition(vectors)
+        path = self.latents(blended, truncation), Condition(vectors)
         return self.generate(frames, path, 0, lambda _, inputs: self.network(*inputs), on_batch)
 
     def _vectors(self, request: Conditioning) -> Tensor | None:
@@ -159,7 +159,7 @@ class Gan(Model):
 
         def draw(normal: Tensor, choices: Tensor) -> Tensor:
             condition = Condition(None if known is None else known[choices])
-            return self.network(self._latents(normal, truncation), condition)
+            return self.network(self.latents(normal, truncation), condition)
 
         search = partial(
             nearest_noise,
@@ -173,7 +173,8 @@ class Gan(Model):
             normals, choices = zip(*(search(image.to(self.device)) for image in each), strict=True)
         return torch.cat(normals).cpu(), list(choices)
 
-    def _latents(self, normal: Tensor, truncation: float | None) -> Tensor:
+    def latents(self, normal: Tensor, truncation: float | None = None) -> Tensor:
+        """What the network gets for standard normal numbers (B, D)."""
         if truncation is not None:
             if not truncation >= 0:
                 raise UserError(f"A truncation of {truncation} is not possible. Try 0.5 to 2.")
@@ -185,7 +186,7 @@ class Gan(Model):
 
 def _condition_spread(config: Gan.Config, spec: DataSpec) -> float:
     """The scale at which a class's or a text's vector starts."""
-    if config.network.type == "thin":  # which is anchored, and needs its condition at once
+    if config.network.type in ("thin", "sketch"):  # which are anchored, and need it at once
         return 0.7
     # Faint, as a generator that leans on its condition learns one picture for each. A class's
     # vector can grow from there; a text's cannot.

@@ -1,8 +1,9 @@
-"""Training a GAN, by either of its methods: `with_critic.py` or `with_discriminator.py`."""
+"""Training a GAN, by one of its methods: with sketches, with a critic, or with a discriminator."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from impasto.core.choices import Overrides
@@ -18,6 +19,8 @@ from impasto.models.gan import sizing
 from impasto.models.gan.anchor import Anchor
 from impasto.models.gan.method import Method
 from impasto.models.gan.model import Gan
+from impasto.models.gan.sketch.generator import SketchGenerator
+from impasto.models.gan.sketch.method import SketchSettings, WithSketches
 from impasto.models.gan.with_critic import WithCritic
 from impasto.models.gan.with_discriminator import (
     DiscriminatorSettings,
@@ -44,6 +47,8 @@ class _SharedSettings(Settings):
     """Learn from a frozen pretrained network. null trains a `discriminator` from scratch."""
     anchor: Anchor.Config | None = None
     """With a critic: tie the noise to the training pictures, against mode collapse."""
+    sketch: SketchSettings | None = None
+    """With model.network=sketch: how its painter is trained."""
 
 
 class GanRecipe(Recipe):
@@ -55,6 +60,7 @@ class GanRecipe(Recipe):
     adjustable = (
         *("d_steps", "r1", "penalty", "augment", "mismatch", "reuse_fakes"),
         *("critic.backbone", "critic.jitter", "anchor.*_weight", "anchor.final", "anchor.noise"),
+        *("sketch.perceptual", "sketch.every"),
     )
     switch = "critic"
     previews_live = True
@@ -82,15 +88,26 @@ class GanRecipe(Recipe):
         self.conditioner = build_conditioner(spec, config.model.conditioner)
         self.method = self._build_method(config, spec)
         initialize(self.model.network, config.initialization)
-        initialize(self.method.adversary.trained, config.initialization)
+        initialize(nn.ModuleList(self.method.adversary_networks()), config.initialization)
 
     def _build_method(self, config: Config, spec: DataSpec) -> Method:
         """Build the method that `critic` chooses, and keep its networks as the recipe's own."""
+        is_sketch = isinstance(self.model.network, SketchGenerator)
+        if is_sketch and (config.critic is None or config.sketch is None):
+            raise UserError(
+                "model.network=sketch needs a critic and its sketch settings. Leave out the one "
+                "that is null, or choose model.network=thin."
+            )
+        if config.sketch is not None and not is_sketch:
+            raise UserError("The settings under sketch need model.network=sketch. Leave them out.")
         if config.critic is not None:
             refuse_discriminator_settings(config)
-            method = WithCritic(
-                self.model, self.conditioner, config.critic, config.anchor, config.augment
-            )
+            shared = config.critic, config.anchor, config.augment
+            method: WithSketches | WithCritic
+            if config.sketch is not None:
+                method = WithSketches(self.model, self.conditioner, config.sketch, *shared)
+            else:
+                method = WithCritic(self.model, self.conditioner, *shared)
             self.projected = method.networks
             return method
         if config.anchor is not None:
@@ -103,6 +120,9 @@ class GanRecipe(Recipe):
             self.model, self.conditioner, self.discriminator, config, config.augment
         )
 
+    def encoded(self, examples: Any, device: torch.device, *, trains: bool) -> Any:
+        return self.method.encoded(examples, device) if trains else examples
+
     def survey(self, batches: Iterable[Batch]) -> None:
         self.method.survey(batches)
 
@@ -111,8 +131,8 @@ class GanRecipe(Recipe):
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         return {
-            "generator": [self.model.network, self.model.conditioner],
-            "discriminator": [self.method.adversary.trained, self.conditioner],
+            "generator": [*self.method.generator_networks(), self.model.conditioner],
+            "discriminator": [*self.method.adversary_networks(), self.conditioner],
         }
 
     def phases(self) -> Sequence[Phase]:
@@ -124,11 +144,15 @@ class GanRecipe(Recipe):
         ]
 
     def _generator_loss(self, batch: Batch, step: Step) -> Loss:
-        fakes, terms = self.method.generator_terms(batch, step)
-        return Loss({**terms, **self.extra_generator_losses(fakes, batch, step)})
+        terms, fakes = self.method.generator_terms(batch, step)
+        if type(self).extra_generator_losses is GanRecipe.extra_generator_losses:
+            return Loss(terms)
+        return Loss({**terms, **self.extra_generator_losses(fakes(), batch, step)})
 
     def _discriminator_loss(self, batch: Batch, step: Step) -> Loss:
         loss = self.method.discriminator_loss(batch, step)
+        if type(self).extra_discriminator_losses is GanRecipe.extra_discriminator_losses:
+            return loss
         extra = self.extra_discriminator_losses(self.method.fakes(batch, step), batch, step)
         return Loss({**loss.terms, **extra}, loss.metrics)
 

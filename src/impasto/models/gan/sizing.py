@@ -11,6 +11,8 @@ from impasto.models.gan.anchor import Anchor
 from impasto.models.gan.generator import Generator
 from impasto.models.gan.model import Gan
 from impasto.models.gan.published.biggan import DeepDiscriminator, DeepGenerator
+from impasto.models.gan.sketch.generator import SketchGenerator
+from impasto.models.gan.sketch.method import SketchSettings
 from impasto.models.gan.thin import ThinGenerator
 from impasto.models.gan.with_discriminator import PENALISED_LOSSES
 from impasto.nn.adversarial import LossName
@@ -25,7 +27,22 @@ from impasto.sizing.grids import NARROW, folding, halvings, levels_down_to
 from impasto.sizing.optimizers import LONG_WARMUP, SHORT_WARMUP, Optimizer, adversarial_muon
 from impasto.sizing.rule import BRIEF, Ladder, Power, affordable_side, passes, two_digits
 
-# With a critic. The powers share out a larger budget so that steps, batch and the cost of a picture
+# With sketches. The powers were set on runs of five minutes to an hour on one core.
+SKETCHED_FROM = 96
+"""A smaller picture is hardly larger than a window, so it is drawn whole."""
+SKETCHED_SIDES = Ladder({0: 128, 3e13: 256, 1e16: 512, 5e17: 1024})
+GRID = Power(14, compute=0.07, least=22)
+COMPOSER = Power(128, compute=0.14, data=0.05, least=96, most=768, unit=16)
+PAINTER = Power(96, compute=0.14, least=64, most=512, unit=16)
+SKETCH_BLOCKS = Power(1, compute=0.06)
+CROP = Power(60, compute=0.11, least=64, most=256, unit=16)
+PAINTED = Power(6, compute=0.12, least=8, unit=4)
+SKETCH_LR = Power(4.5e-3, compute=-0.17, most=6e-3)
+DESCRIBED = Power(50, compute=0, data=0.6, least=2, most=32)
+"""Numbers for the layout, and as many for the look: few enough that pictures must share them."""
+_FLOPS_PER_SKETCH = 2e9  # with that of its mirror image
+
+# Whole, with a critic. The powers share out a larger budget so that steps, batch and the cost of a picture
 # all grow. They were tuned from five minutes to an hour on one core.
 SIDE = 44
 WIDEST = Power(128, compute=0.16, data=0.05, most=1024, unit=16)
@@ -71,6 +88,9 @@ class GanChoices(Choices):
     critic: Switch = "auto"
     network: TypeName = setting("model.network")
     loss: str | None = None
+    anchor: Switch = "auto"
+    layout: int | None = setting("anchor.layout")
+    look: int | None = setting("anchor.look")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +99,7 @@ class GanDefaults(Defaults):
     discriminator: Choice | None
     critic: Critic.Config | None = None
     anchor: Anchor.Config | None = None
+    sketch: SketchSettings | None = None
     loss: LossName | None = None
     r1_weight: Annotated[float, Key("r1.weight")]
     augment: tuple[Augmentation, ...] | None = None
@@ -86,11 +107,18 @@ class GanDefaults(Defaults):
 
 
 def largest_side(budget: Budget, choices: GanChoices) -> int | None:
-    return None if choices.critic == "off" else affordable_side(budget, SIDE)
+    if choices.critic == "off":
+        return None
+    if choices.network in (None, "sketch"):
+        return SKETCHED_SIDES.at(budget)
+    return affordable_side(budget, SIDE)
 
 
 def gan(spec: DataSpec, budget: Budget, choices: GanChoices) -> GanDefaults:
     if has_critic(choices.critic, spec):
+        usual = "sketch" if spec.side >= SKETCHED_FROM else "thin"
+        if (choices.network or usual) == "sketch":
+            return _with_sketches(spec, budget, choices)
         return _with_critic(spec, budget)
     defaults = _from_scratch(spec, budget)
     if choices.network == "biggan_deep":
@@ -98,6 +126,56 @@ def gan(spec: DataSpec, budget: Budget, choices: GanChoices) -> GanDefaults:
     if choices.loss in PENALISED_LOSSES:
         defaults = replace(defaults, r1_weight=0.0)
     return defaults
+
+
+def _with_sketches(spec: DataSpec, budget: Budget, choices: GanChoices) -> GanDefaults:
+    doublings = max(1, halvings(spec.side, GRID.exact(budget)))
+    usual = DESCRIBED.count(budget)
+    layout, look = (usual if count is None else count for count in (choices.layout, choices.look))
+    described = 0 if choices.anchor == "off" else layout + look
+    generator = SketchGenerator.Config(
+        widths=_tapering(COMPOSER.count(budget), levels_down_to(spec.side / 2**doublings, 5.5)),
+        painter=painter_widths(PAINTER.count(budget), doublings),
+        blocks=SKETCH_BLOCKS.count(budget),
+        described=described,
+    )
+    lr, crop = SKETCH_LR.rate(budget), CROP.count(budget)
+    # A run that sees its pictures only a few times would spend more on sketching than it saves.
+    cached = budget.items * _FLOPS_PER_SKETCH < budget.flops / 2
+    every = 4 if cached else 1
+    window = crop * max(1, 2**doublings // 8)
+    return GanDefaults(
+        model=Gan.Config(
+            network=Choice("sketch", SketchGenerator, generator),
+            noise_width=max(96, described + 32),
+            conditioner=_conditioner(spec),
+        ),
+        discriminator=None,
+        critic=Critic.Config(width=max(64, generator.painter[0] // 32 * 16)),
+        anchor=Anchor.Config(
+            layout=usual, look=usual, layout_weight=1.0, look_weight=0.25, final=0.5, noise=0.2
+        ),
+        sketch=SketchSettings(crop=crop, every=every, cached=cached),
+        loss="hingegan",
+        r1_weight=0.0,
+        optimizers={
+            "generator": adversarial_muon(lr, beta1=0.5),
+            "discriminator": critic_optimizer(0.35 * lr),
+        },
+        batch_size=every * PAINTED.count(budget),
+        micro_batch_size=every * max(2, min(16, 2**19 // window**2)),
+    )
+
+
+def _tapering(widest: int, levels: int) -> tuple[int, ...]:
+    """The composer's channels, which fall evenly to half."""
+    return tuple(round(widest * (1 - n / (levels - 1) / 2) / 8) * 8 for n in range(levels))
+
+
+def painter_widths(widest: int, doublings: int) -> tuple[int, ...]:
+    """The painter's channels, which halve on all but its first doubling."""
+    shares = (1, *(2 / 3 / 2**n for n in range(doublings)))
+    return tuple(max(16, round(widest * share / 8) * 8) for share in shares)
 
 
 def _with_critic(spec: DataSpec, budget: Budget) -> GanDefaults:

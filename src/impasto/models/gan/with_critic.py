@@ -5,28 +5,24 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d
 
 from impasto.core.condition import Condition
 from impasto.core.errors import UserError
 from impasto.core.phases import Batch, Loss, Step
-from impasto.models.gan.anchor import Anchor
-from impasto.models.gan.method import Method
+from impasto.models.gan.anchor import Anchor, averaged, look_distance, told
+from impasto.models.gan.method import Method, Terms
 from impasto.models.gan.model import Gan
 from impasto.nn.adversary.pretrained import Pretrained
 from impasto.nn.augment import Augmentation
 from impasto.nn.conditioners import Conditioner
 from impasto.nn.critic import Critic, Views
 
-# Faint beside the class, or the heads would learn each picture by its description.
-_DESCRIPTION_GAIN = 0.3
+_THUMBNAIL = 16
 
 
 class WithCritic(Method):
-    """The method for photographs.
-
-    The critic is told the description that a picture was drawn from, as it is told the class
-    (Casanova et al. 2021). A spotted leaf must then be answered with spots, not with any leaf.
-    """
+    """The method for pictures that are small enough to be drawn and criticised whole."""
 
     steadying_setting = "anchor.layout_weight"
     adversary: Pretrained
@@ -51,32 +47,38 @@ class WithCritic(Method):
         self.critic = Critic(critic, shape=model.spec.shape, condition=condition)
         self.networks = nn.ModuleDict({"critic": self.critic})
         """What a checkpoint must hold of this method."""
+        self.factor = max(1, round(model.spec.side / _THUMBNAIL))
         self.anchor = None
         if anchor is not None:
-            self.anchor = Anchor(anchor, model.spec, sum(self.critic.pyramid.widths))
+            layout = self._thumbnails(torch.empty(1, *model.spec.shape)).numel()
+            self.anchor = Anchor(anchor, model.spec, layout, sum(self.critic.pyramid.widths))
             self.networks["anchor"] = self.anchor
         super().__init__(model, conditioner, Pretrained(self.critic, augmentations=augmentations))
 
     def survey(self, batches: Iterable[Batch]) -> None:
         super().survey(batches)  # first, as the anchor reads the features that it scales
         if self.anchor:
-            self.anchor.measure((batch, self.critic.views(batch["image"])) for batch in batches)
+            viewed = ((batch, self.critic.views(batch["image"])) for batch in batches)
+            self.anchor.measure((batch, self._descriptors(batch, views)) for batch, views in viewed)
 
     def scheduled(self, step: int, total: int | None) -> Mapping[str, float]:
         return {"anchor_share": self.anchor.share(step, total)} if self.anchor else {}
 
-    def generator_terms(self, batch: Batch, step: Step) -> tuple[Tensor, dict[str, Tensor]]:
+    def generator_terms(self, batch: Batch, step: Step) -> Terms:
         real = self.adversary.look(batch["image"], step)
         normal, is_anchored = self._noise(batch, real.views, step)
         fakes = self.model.draw_from(normal, self.conditioner.read(batch))
-        description = self._description(normal, is_anchored)
+        description = told(normal, self.description_width, is_anchored)
         step.keep("fake", fakes)
         step.keep("description", description)
         terms, views = self.adversary.judge(real, fakes, self._condition(batch, description), step)
         if self.anchor:
-            errors = self.anchor.errors(fakes, batch["image"], views, real.views)
-            terms |= {name: (error * is_anchored[:, 0]).mean() for name, error in errors.items()}
-        return fakes, terms
+            weights = self.anchor.config
+            layout = self._thumbnails(fakes - batch["image"]).abs().mean((1, 2, 3))
+            look = look_distance(views, real.views)
+            terms["layout"] = weights.layout_weight * (layout * is_anchored[:, 0]).mean()
+            terms["look"] = weights.look_weight * (look * is_anchored[:, 0]).mean()
+        return Terms(terms, lambda: fakes)
 
     def discriminator_loss(self, batch: Batch, step: Step) -> Loss:
         condition = self._condition(batch, step.kept("description"))
@@ -84,7 +86,8 @@ class WithCritic(Method):
 
     def real_scores(self, batch: Batch, step: Step) -> Tensor:
         views = self.adversary.look(batch["image"], step).views
-        description = self._description(*self._noise(batch, views, step))
+        normal, is_anchored = self._noise(batch, views, step)
+        description = told(normal, self.description_width, is_anchored)
         return self.critic(views, self._condition(batch, description))
 
     def _noise(self, batch: Batch, views: Views, step: Step) -> tuple[Tensor, Tensor]:
@@ -92,12 +95,16 @@ class WithCritic(Method):
         normal = step.noise.normal(self.noise_width)
         is_anchored = step.noise.uniform(1) < step.values.get("anchor_share", 0)
         if self.anchor:
-            normal = torch.where(is_anchored, self.anchor.described(normal, batch, views), normal)
+            described = self.anchor.described(normal, batch, self._descriptors(batch, views))
+            normal = torch.where(is_anchored, described, normal)
         return normal, is_anchored
 
-    def _description(self, normal: Tensor, is_anchored: Tensor) -> Tensor:
-        """The part of the generator's input that describes a picture. Plain noise has zeros."""
-        return _DESCRIPTION_GAIN * normal[:, : self.description_width] * is_anchored
+    def _thumbnails(self, images: Tensor) -> Tensor:
+        return avg_pool2d(images, self.factor, ceil_mode=True)
+
+    def _descriptors(self, batch: Batch, views: Views) -> Tensor:
+        looks = (view.flatten(1) for view in averaged(views)[:-1])
+        return torch.cat([self._thumbnails(batch["image"]).flatten(1), *looks], 1)
 
     def _condition(self, batch: Batch, description: Tensor) -> Condition:
         """What the critic is told: the class or the text, and then the description."""

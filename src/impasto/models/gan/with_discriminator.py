@@ -14,7 +14,7 @@ from impasto.core.nested import map_tensors
 from impasto.core.phases import Batch, Loss, Phase, Step
 from impasto.core.recipe_monitoring import Row
 from impasto.core.settings import Choice, Settings, default, one_of
-from impasto.models.gan.method import Method
+from impasto.models.gan.method import Method, Terms
 from impasto.models.gan.model import Gan
 from impasto.nn.adversarial import OBJECTIVES, LossName, gradient_penalty, r1_penalty
 from impasto.nn.adversary.from_scratch import FromScratch
@@ -110,12 +110,13 @@ class WithDiscriminator(Method):
         if settings.mismatch and self.model.spec.condition == "none":
             raise UserError("mismatch needs captions or classes to mix up. Leave it out.")
 
-    def generator_terms(self, batch: Batch, step: Step) -> tuple[Tensor, dict[str, Tensor]]:
+    def generator_terms(self, batch: Batch, step: Step) -> Terms:
         fakes = self.model.draw(step.noise, self.conditioner.read(batch))
         if self.settings.reuse_fakes:
             step.keep("fake", fakes)
         condition = self.conditioner.of(batch)
-        return fakes, self.adversary.generator_terms(batch["image"], fakes, condition, step)
+        terms = self.adversary.generator_terms(batch["image"], fakes, condition, step)
+        return Terms(terms, lambda: fakes)
 
     def discriminator_loss(self, batch: Batch, step: Step) -> Loss:
         fakes = self.fakes(batch, step)

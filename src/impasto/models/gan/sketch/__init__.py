@@ -1,0 +1,1 @@
+"""The GAN for photographs, which composes a small sketch and then paints it at full size."""

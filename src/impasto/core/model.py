@@ -24,7 +24,7 @@ from impasto.core.seeds import Noise
 from impasto.core.settings import Settings
 from impasto.core.specs import DataSpec
 from impasto.core.text import EXAMPLES, Prompt, Prompts, Text
-from impasto.core.values import restored, shown, stretched, unstretched
+from impasto.core.values import restored, shown, stretched, unstretched, with_crisp_alpha
 
 Label = str | int | Sequence[str | int] | None
 """A class name, several to take in turn, or None for every class in turn."""
@@ -186,7 +186,8 @@ class Model(nn.Module):
                 images = draw(noise, chosen).float().cpu()
                 if not images.isfinite().all():
                     raise NotFinite()
-                take(unstretched(restored(images, None), self.spec.values).contiguous())
+                images = with_crisp_alpha(restored(images, None), self.spec.soft_alpha)
+                take(unstretched(images, self.spec.values).contiguous())
         return displayed(torch.cat(batches), self._as_png)
 
     def showcase(self, **options: Any) -> Sheet:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from impasto.core.phases import Batch, Phase
 from impasto.core.recipe_defaults import RecipeDefaults
@@ -34,6 +34,14 @@ class Recipe(nn.Module, RecipeDefaults, RecipeMonitoring):
 
     def start_from(self, source: Any) -> None:
         """Refuse, or take more of, the model of `train.init`, whose weights `model` then gets."""
+
+    def weights_from(self, source: Any) -> dict[str, Tensor]:
+        """The weights of that model, in the shapes of this one if it has grown."""
+        return dict(source.state_dict())
+
+    def carried(self) -> Sequence[str]:
+        """The networks beside `model` that go on from the checkpoint of a `train.init` run."""
+        return ()
 
     def encoded(self, examples: Any, device: torch.device, *, trains: bool) -> Any:
         """What to use in place of the data's `examples`, such as their cached latents."""

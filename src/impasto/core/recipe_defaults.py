@@ -39,6 +39,8 @@ class RecipeDefaults:
     """The recipe whose model the `teacher` in its `Config` must name. That is its `train.init`."""
     switch: ClassVar[str | None] = None
     """The key that, set to null, chooses the plainer of two methods. No other setting does."""
+    growing: ClassVar[tuple[str, ...]] = ()
+    """The keys under `model` that `grown` may change."""
 
     @classmethod
     def defaults(cls, spec: Any, budget: Budget, overrides: Overrides) -> Tree:
@@ -56,6 +58,11 @@ class RecipeDefaults:
     @classmethod
     def inherited(cls, settings: Tree, spec: Any) -> Tree:
         """What a run takes over of the `settings` of the model that it starts from."""
+        return settings
+
+    @classmethod
+    def grown(cls, settings: Tree, source: Any, spec: Any, budget: Budget) -> Tree:
+        """Enlarge the `inherited` settings of a model for data of the form `source`, if it can."""
         return settings
 
     @classmethod

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import (
+    Field,
     JsonValue,
     NonNegativeInt,
     PositiveInt,
@@ -78,6 +79,8 @@ class DataSpec(Settings):
     """How files became images, so that inference can read its own alike."""
     values: Values | None = None
     """How measured values became those of the batches. None for ordinary 8-bit pictures."""
+    soft_alpha: Annotated[float, Field(ge=0, le=1)] | None = None
+    """For RGBA: the share of partly transparent pixels that nine pictures in ten stay within."""
 
     details: dict[str, JsonValue] = default({})
     """What a kind of data from outside this package tells its models, such as a sample rate."""

@@ -50,6 +50,22 @@ def unstretched(images: Tensor, values: Values | None) -> Tensor:
     return images if values is None else restored(2 * images - 1, values)
 
 
+def with_crisp_alpha(images: Tensor, soft: float | None) -> Tensor:
+    """RGBA in [0, 1], of whose pixels at most the share `soft` are still partly transparent.
+
+    A network hits neither 0 nor 1, which leaves a haze around a sprite, and a sprite that shows
+    what is behind it. So each picture's alpha is stretched about a half, no further than needed.
+    """
+    if soft is None:
+        return images
+    centred = images[:, 3:] - 0.5
+    distances = centred.abs().flatten(1)
+    count = min(int(soft * distances.shape[1]) + 1, distances.shape[1])
+    reach = distances.topk(count, largest=False).values[:, -1, None, None, None]
+    alpha = torch.where(centred.abs() < reach, 0.5 + 0.5 * centred / reach, (centred >= 0) * 1.0)
+    return torch.cat([images[:, :3], alpha], 1)
+
+
 def shown(images: Tensor, *values: Values | None) -> Tensor:
     """Stretched pictures as grey, RGB or RGBA. Other channels each get a hue, and are overlaid.
 

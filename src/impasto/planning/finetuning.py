@@ -4,16 +4,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.notices import notice, warn
 from impasto.core.recipe import Recipe
 from impasto.core.settings import Tree, flatten, lookup
-from impasto.core.specs import DataSpec
+from impasto.core.specs import Budget, DataSpec
 from impasto.data.kind import kind_of
+from impasto.engine.checkpoints import Checkpoints
 from impasto.interop.importing.record import RECORD, read_helpers, read_record
 from impasto.nn.conditioners import ClassConditioner
+from impasto.nn.growing import fits, widened
 from impasto.nn.text_encoder import same_vectors
 from impasto.planning.config import layered, recipe_class
 from impasto.storage import model_folder
@@ -43,6 +46,10 @@ class Start:
             self._imported(spec) | {"model": model} | kind_of(trained_on).settings_of(trained_on)
         )
         return recipe_class(self.recipe).inherited(settings, trained_on)
+
+    def grown(self, spec: DataSpec, budget: Budget) -> Tree:
+        """Its `settings` for the new data, at the sizes that the recipe can grow it to."""
+        return recipe_class(self.recipe).grown(self.settings(spec), self.model.spec, spec, budget)
 
     def _imported(self, spec: DataSpec | None) -> Tree:
         if (record := read_record(self.folder)) is None:
@@ -94,7 +101,10 @@ def start_from(recipe: Recipe, init: str, *, trust_code: bool) -> None:
     """Copy a trained model's weights into a new recipe, as far as its condition allows."""
     model, folder = recipe.model, model_folder.find_model(init)
     source = model_folder.load_model(folder, trust_code=trust_code)
-    notice(f"Starting from the model in {folder}. {_take_helpers(recipe, folder)}")
+    if _take_from_checkpoint(recipe, source, folder.parent):
+        notice(f"Starting from the model in {folder}, and from its critic.")
+    else:
+        notice(f"Starting from the model in {folder}. {_take_helpers(recipe, folder)}")
     if not isinstance(model, Model):
         model_folder.load_weights(model, folder)
         return
@@ -106,13 +116,44 @@ def start_from(recipe: Recipe, init: str, *, trust_code: bool) -> None:
         )
     recipe.start_from(source)
     source.prompts = model.prompts  # the vectors that it keeps are those of the new data
-    changes = _changes(source, model)
+    changes, weights = _changes(source, model, recipe.growing), recipe.weights_from(source)
     if (ours.classes, ours.condition) == (theirs.classes, theirs.condition):
-        model_folder.put_weights(model, source.state_dict(), folder)
+        model_folder.put_weights(model, weights, folder)
     else:
-        _copy_across_conditions(model, source, folder)
+        _copy_across_conditions(model, source, weights, changes, folder)
     if changes:
         warn(f"its weights were trained with other settings: {'; '.join(changes)}.")
+
+
+def _take_from_checkpoint(recipe: Recipe, source: Model, run: Path) -> bool:
+    """Load the recipe's `carried` networks from a run, if they are at hand and of any use."""
+    checkpoints = Checkpoints(run)
+    if not (recipe.carried() and checkpoints.steps()):
+        return False
+    ours, theirs = recipe.model.spec, source.spec
+    try:
+        stored = checkpoints.load(checkpoints.newest_step())[0]["recipe"]
+    except Damaged:
+        return False
+    state = recipe.state_dict()
+    reads_alike = all(
+        key in stored and torch.equal(stored[key], state[key])
+        for key in state
+        if key.endswith(".fingerprint")  # of a frozen backbone
+    )
+    is_sharded = any(weight is None for weight in stored.values())
+    if is_sharded or not reads_alike:
+        return False
+    if (ours.classes, ours.condition) != (theirs.classes, theirs.condition):
+        return False
+    for name in recipe.carried():
+        network = recipe.get_submodule(name)
+        pairs = (
+            (key, stored.get(f"{name}.{key}"), new) for key, new in network.state_dict().items()
+        )
+        usable = {key: old for key, old, new in pairs if old is not None and fits(old, new)}
+        network.load_state_dict(widened(network, usable))
+    return True
 
 
 def _take_helpers(recipe: Recipe, folder: Path) -> str:
@@ -135,26 +176,29 @@ def _take_helpers(recipe: Recipe, folder: Path) -> str:
     return f"{said}Optimizers, and any other discriminator, start afresh."
 
 
-def _changes(source: Model, model: Model) -> list[str]:
+def _changes(source: Model, model: Model, growing: tuple[str, ...]) -> list[str]:
     """List the changed model settings that may alter what the weights mean."""
     harmless = {"sampling", "levels", "conditioner", "base", "prompt", "guidance", "precision"}
     old, new = (
         dict(flatten(m.config.model_dump(mode="json", exclude=harmless))) for m in (source, model)
     )
     keys = (key for key in old if old[key] != new.get(key) and not key.endswith("dropout"))
+    keys = (key for key in keys if key not in growing)
     return [f"model.{key}={old[key]}" for key in keys]
 
 
 @torch.no_grad()
-def _copy_across_conditions(model: Model, source: Model, folder: Path) -> None:
+def _copy_across_conditions(
+    model: Model, source: Model, weights: dict[str, Tensor], changes: list[str], folder: Path
+) -> None:
     """Copy weights to a model with other classes: their vectors by name, the rest by overlap."""
-    weights, classes = source.state_dict(), source.spec.classes
+    classes = source.spec.classes
     misfits = (
         name in weights and tensor.shape[:1] != weights[name].shape[:1]
         for name, tensor in model.state_dict().items()
         if "conditioner." not in name and not name.endswith(".v")  # spectral norm's, by column
     )
-    changes = [change for change in _changes(source, model) if "model.process" not in change]
+    changes = [change for change in changes if "model.process" not in change]
     if changes or model.spec.channels != source.spec.channels or any(misfits):
         raise UserError(f"The weights in {folder} do not fit. Use the model's own settings.")
     if model.spec.classes:

@@ -92,7 +92,7 @@ def _size_note(survey: Survey) -> list[str]:
 def _sized(job: Job, survey: Survey, device: torch.device, processes: int) -> Plan:
     """Lay the user's settings over the defaults that suit the surveyed data and budget."""
     data, budget, measured = survey.data, survey.budget, survey.measured
-    inherited = survey.start.settings(data.spec) if survey.start else {}
+    inherited = survey.start.grown(data.spec, budget) if survey.start else {}
     settings = layered(inherited, survey.overrides, data.chosen)
     gpus = processes if measured and measured.kind != "cpu" else 1
     has_micro_batch = lookup(settings, "train.micro_batch_size") is not None

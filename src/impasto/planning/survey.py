@@ -1,5 +1,6 @@
 """The survey: all that is known of a new run once its data is read, before anything is sized."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -64,7 +65,8 @@ def survey_of(job: Job, device: torch.device, processes: int) -> Survey:
     budget_for = partial(budget_of, device=device, processes=processes, hardware=measured)
 
     def side_limit(budget: Budget) -> int | None:
-        return job.stage.side if job.stage else recipe.largest_side(budget, settings)
+        side = job.stage.side if job.stage else recipe.largest_side(budget, settings)
+        return max(side, math.ceil(start.model.spec.side)) if side and start else side
 
     frozen = tokenizer.data if tokenizer else None
     if frozen is None and start and recipe.learns_from:

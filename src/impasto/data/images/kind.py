@@ -21,7 +21,7 @@ from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
 from impasto.data.layout.settings import LAYOUT_KEYS
 from impasto.data.listing import Listing
 from impasto.data.pixels import files, measuring
-from impasto.data.pixels.batches import from_cache
+from impasto.data.pixels.batches import CachedImages, from_cache
 from impasto.data.pixels.cache import Cache, announce_uncached
 from impasto.data.pixels.datasets import from_dataset, notes_on
 from impasto.data.pixels.kind import (
@@ -79,7 +79,8 @@ class Images(Pictures):
                     f"data.{keys[0]} is for files, and this is a dataset. Leave it out."
                 )
             known = None if has_classes else ()
-            spec = from_dataset(request.dataset, settings, side, classes=known, like=like).spec
+            data = from_dataset(request.dataset, settings, side, classes=known, like=like)
+            spec = measuring.with_soft_alpha(data.spec, data.train)
             _require_classes(spec.classes, condition)
             notes = [*notes_on(request.dataset, settings, spec), *measuring.notes_on(spec.values)]
             return cls(with_reading(spec, settings), items, notes=notes)
@@ -98,6 +99,7 @@ class Images(Pictures):
         values = like or measuring.values_of(cache, trained_on, settings)
         notes += measuring.notes_on(values)
         spec = cache.format.spec(settings, classes=classes, values=values)
+        spec = measuring.with_soft_alpha(spec, CachedImages(cache, trained_on, None, settings))
         return cls(with_reading(spec, settings), items, cache, skipped=cache.skipped, notes=notes)
 
     def is_held_back(self) -> bool:

@@ -64,18 +64,18 @@ def _all_notes(request: DataRequest, spec: MidiSpec) -> NDArray[np.int32]:
 
 
 def _inherited_parts(request: DataRequest) -> tuple[Part, ...]:
-    """The parts of the model that a run starts from. `data.parts` may only restate them."""
+    """The parts of the model that a run starts from. There are none if `data.parts` adds some."""
     parts = request.init.roll.parts if isinstance(request.init, MidiSpec) else ()
     wanted = request.settings.parts
     if not parts or wanted == "auto":
         return parts
     names = [part.name for part in parts]
-    if isinstance(wanted, str) or set(map(folded, wanted)) != set(map(folded, names)):
+    if isinstance(wanted, str) or not set(map(folded, wanted)) >= set(map(folded, names)):
         raise UserError(
-            f"A run takes the parts of its train.init: {', '.join(names)}. "
-            "Leave data.parts out; or, for other parts, train a new model without train.init."
+            f"A run takes the parts of its train.init: {', '.join(names)}. Leave data.parts out, "
+            "or name those and any to add; or train a new model without train.init."
         )
-    return parts
+    return parts if len(wanted) == len(parts) else ()
 
 
 def _training_data(

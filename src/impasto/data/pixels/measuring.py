@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from impasto.core.batches import Batches, fixed_choice
 from impasto.core.errors import listed
 from impasto.core.measurements import FileForm, Values, white_of
+from impasto.core.specs import DataSpec
 from impasto.data.pixels.batches import CachedImages
 from impasto.data.pixels.cache import Cache
 from impasto.data.pixels.settings import DataSettings
@@ -15,6 +17,8 @@ from impasto.data.pixels.settings import DataSettings
 _PERCENTILES = 0.1, 99.9
 _MOST_PICTURES = 2048
 _MOST_PIXELS = 2**20
+_MOST_SPRITES = 200
+_USUAL_SPRITES = 0.9
 
 
 def values_of(cache: Cache, rows: Any, settings: DataSettings) -> Values | None:
@@ -61,6 +65,16 @@ def measure(
         file=form,
         axes=settings.axes,
     )
+
+
+def with_soft_alpha(spec: DataSpec, images: Batches) -> DataSpec:
+    """Record how much of an RGBA picture is partly transparent, at most, in nine of ten."""
+    if spec.channels != 4 or spec.values is not None or not len(images):
+        return spec
+    alphas = (images.batch(row[None])["image"][0, 3] for row in fixed_choice(images, _MOST_SPRITES))
+    shares = [float((alpha.abs() < 1 - 1 / 255).float().mean()) for alpha in alphas]
+    share = np.quantile(shares, _USUAL_SPRITES, method="higher")
+    return spec.model_copy(update={"soft_alpha": round(float(share), 4)})
 
 
 def _rounded(numbers: Iterable[float]) -> tuple[float, ...]:

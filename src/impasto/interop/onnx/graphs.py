@@ -10,7 +10,7 @@ from torch import Tensor
 
 from impasto.core.measurements import Values
 from impasto.core.specs import DataSpec
-from impasto.core.values import restored, unstretched
+from impasto.core.values import restored, unstretched, with_crisp_alpha
 
 
 class Sizes(NamedTuple):
@@ -111,9 +111,9 @@ def alternating(shape: list[int]) -> Tensor:
     return torch.arange(torch.Size(shape).numel()).view(shape) % 2 == 1
 
 
-def to_pictures(images: Tensor, values: Values | None) -> Tensor:
+def to_pictures(images: Tensor, values: Values | None, soft_alpha: float | None = None) -> Tensor:
     """From a network's [-1, 1] to the range or the units of the model's own methods."""
-    return unstretched(restored(images, None), values)
+    return unstretched(with_crisp_alpha(restored(images, None), soft_alpha), values)
 
 
 def _uniform(low: float, high: float) -> Callable[[list[int]], Tensor]:

@@ -65,7 +65,7 @@ def _graphs(model: Diffusion, free: bool) -> Iterator[Graph]:
     if model.tokenizer is not None:
 
         def decode(latents: Tensor) -> Tensor:
-            return graphs.to_pictures(model.codec.decode(latents), model.spec.values)
+            return graphs.to_pictures(model.codec.decode(latents), spec.values, spec.soft_alpha)
 
         inputs = {"latents": port("what sampling ends with", torch.randn, *axes)}
         yield Graph(
@@ -78,7 +78,7 @@ def _graphs(model: Diffusion, free: bool) -> Iterator[Graph]:
 
 def _generator(model: Diffusion) -> Loop:
     """From noise to pictures, with the model's own sampler, steps and guidance."""
-    solve = model.solver()
+    spec, solve = model.spec, model.solver()
     levels = model.levels()
     guidance = model.guidance_scale(None)
     # A row for each step: its time, alpha and sigma, and then the sampler's five coefficients.
@@ -91,7 +91,7 @@ def _generator(model: Diffusion) -> Loop:
         )
 
     def finish(latents: Tensor) -> Tensor:
-        return graphs.to_pictures(model.codec.decode(latents), model.spec.values)
+        return graphs.to_pictures(model.codec.decode(latents), spec.values, spec.soft_alpha)
 
     def sample(noise: Tensor, more_noise: Tensor | None = None, **conditions: Tensor) -> Tensor:
         denoise = denoiser(conditions)

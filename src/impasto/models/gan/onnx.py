@@ -18,7 +18,7 @@ def _graphs(model: Gan, free: bool) -> Iterator[Graph]:
     def draw(noise: Tensor, **conditions: Tensor) -> Tensor:
         shaped = from_normal(noise, config.noise, unit=config.unit_noise)
         images = model.network(shaped, model.conditioner(conditions.get("label", conditions)))
-        return graphs.to_pictures(images, spec.values)
+        return graphs.to_pictures(images, spec.values, spec.soft_alpha)
 
     noise = noise_port("standard normal numbers", config.noise_width)
     image = image_port(spec.shape, spec.values, free=False)

@@ -15,7 +15,7 @@ from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, ConditionKind, DataSpec
 from impasto.core.text import TextSettings
 from impasto.evaluation import health
-from impasto.models.gan import sizing
+from impasto.models.gan import growing, sizing
 from impasto.models.gan.anchor import Anchor
 from impasto.models.gan.method import Method
 from impasto.models.gan.model import Gan
@@ -30,6 +30,7 @@ from impasto.models.gan.with_discriminator import (
 from impasto.nn.augment import Augmentation
 from impasto.nn.conditioners import build_conditioner
 from impasto.nn.critic import Critic
+from impasto.nn.growing import widened
 from impasto.nn.initialization import Initialization, initialize
 from impasto.nn.spectral import STEPS_TO_SETTLE, refresh_spectral_norms
 
@@ -63,6 +64,7 @@ class GanRecipe(Recipe):
         *("sketch.perceptual", "sketch.every"),
     )
     switch = "critic"
+    growing = ("network.widths", "network.painter", "network.thin")
     previews_live = True
     model: Gan
 
@@ -76,10 +78,21 @@ class GanRecipe(Recipe):
 
     @classmethod
     def inherited(cls, settings: Overrides, spec: DataSpec) -> Tree:
-        """A generator that was made for a discriminator from scratch goes on against one."""
-        if sizing.GanChoices.of(settings).network in ("residual", "biggan_deep"):
+        """A generator goes on against its own kind of adversary. One that sketches may grow."""
+        network = sizing.GanChoices.of(settings).network
+        if network in ("residual", "biggan_deep"):
             return {**settings, "critic": None}
+        if network == "sketch":
+            return {**settings, "data": {**settings["data"], "size": "auto"}}
         return dict(settings)
+
+    @classmethod
+    def grown(cls, settings: Tree, source: DataSpec, spec: DataSpec, budget: Budget) -> Tree:
+        network = settings["model"]["network"]
+        if network["type"] not in growing.GROWING:
+            return settings
+        network = growing.grown(network, spec.side / source.side, budget)
+        return settings | {"model": settings["model"] | {"network": network}}
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
@@ -119,6 +132,20 @@ class GanRecipe(Recipe):
         return WithDiscriminator(
             self.model, self.conditioner, self.discriminator, config, config.augment
         )
+
+    def weights_from(self, source: Gan) -> dict[str, Tensor]:
+        weights = super().weights_from(source)
+        if self.config.model.network.type not in growing.GROWING:
+            return weights
+        network = {key: weights.pop(f"network.{key}") for key in source.network.state_dict()}
+        network = widened(self.model.network, network)
+        return weights | {f"network.{key}": weight for key, weight in network.items()}
+
+    def carried(self) -> Sequence[str]:
+        if self.config.critic is None:
+            return ()
+        names = {network: name for name, network in self.named_modules()}
+        return [names[network] for network in self.groups()["discriminator"]]
 
     def encoded(self, examples: Any, device: torch.device, *, trains: bool) -> Any:
         return self.method.encoded(examples, device) if trains else examples

@@ -42,8 +42,8 @@ DESCRIBED = Power(50, compute=0, data=0.6, least=2, most=32)
 """Numbers for the layout, and as many for the look: few enough that pictures must share them."""
 _FLOPS_PER_SKETCH = 2e9  # with that of its mirror image
 
-# Whole, with a critic. The powers share out a larger budget so that steps, batch and the cost of a picture
-# all grow. They were tuned from five minutes to an hour on one core.
+# Whole, with a critic. The powers share out a larger budget so that steps, batch and the cost of a
+# picture all grow.
 SIDE = 44
 WIDEST = Power(128, compute=0.16, data=0.05, most=1024, unit=16)
 FINEST = Power(24, compute=0.07, least=16, unit=8)
@@ -91,6 +91,7 @@ class GanChoices(Choices):
     anchor: Switch = "auto"
     layout: int | None = setting("anchor.layout")
     look: int | None = setting("anchor.look")
+    described: int | None = setting("model.network.described")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,12 +131,19 @@ def gan(spec: DataSpec, budget: Budget, choices: GanChoices) -> GanDefaults:
 
 def _with_sketches(spec: DataSpec, budget: Budget, choices: GanChoices) -> GanDefaults:
     doublings = max(1, halvings(spec.side, GRID.exact(budget)))
-    usual = DESCRIBED.count(budget)
-    layout, look = (usual if count is None else count for count in (choices.layout, choices.look))
-    described = 0 if choices.anchor == "off" else layout + look
+    described = 2 * DESCRIBED.count(budget) if choices.described is None else choices.described
+    anchor = Anchor.Config(
+        layout=max(1, described // 2) if choices.layout is None else choices.layout,
+        look=described - described // 2 if choices.look is None else choices.look,
+        layout_weight=1.0,
+        look_weight=0.25,
+        final=0.5,
+        noise=0.2,
+    )
+    described = anchor.width if described and choices.anchor != "off" else 0
     generator = SketchGenerator.Config(
-        widths=_tapering(COMPOSER.count(budget), levels_down_to(spec.side / 2**doublings, 5.5)),
-        painter=painter_widths(PAINTER.count(budget), doublings),
+        widths=composer_widths(budget, levels_down_to(spec.side / 2**doublings, 5.5)),
+        painter=painter_widths(budget, doublings),
         blocks=SKETCH_BLOCKS.count(budget),
         described=described,
     )
@@ -152,9 +160,7 @@ def _with_sketches(spec: DataSpec, budget: Budget, choices: GanChoices) -> GanDe
         ),
         discriminator=None,
         critic=Critic.Config(width=max(64, generator.painter[0] // 32 * 16)),
-        anchor=Anchor.Config(
-            layout=usual, look=usual, layout_weight=1.0, look_weight=0.25, final=0.5, noise=0.2
-        ),
+        anchor=anchor if described else None,
         sketch=SketchSettings(crop=crop, every=every, cached=cached),
         loss="hingegan",
         r1_weight=0.0,
@@ -167,13 +173,15 @@ def _with_sketches(spec: DataSpec, budget: Budget, choices: GanChoices) -> GanDe
     )
 
 
-def _tapering(widest: int, levels: int) -> tuple[int, ...]:
+def composer_widths(budget: Budget, levels: int) -> tuple[int, ...]:
     """The composer's channels, which fall evenly to half."""
+    widest = COMPOSER.count(budget)
     return tuple(round(widest * (1 - n / (levels - 1) / 2) / 8) * 8 for n in range(levels))
 
 
-def painter_widths(widest: int, doublings: int) -> tuple[int, ...]:
+def painter_widths(budget: Budget, doublings: int) -> tuple[int, ...]:
     """The painter's channels, which halve on all but its first doubling."""
+    widest = PAINTER.count(budget)
     shares = (1, *(2 / 3 / 2**n for n in range(doublings)))
     return tuple(max(16, round(widest * share / 8) * 8) for share in shares)
 

@@ -1,7 +1,9 @@
 """The denoiser of a model with parts, which is shown the notes that are to stay."""
 
 import math
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -38,7 +40,7 @@ class PartsDenoiser(RollDenoiser):
     ) -> None:
         beat, parts = ensemble.metres[0].beat, len(ensemble.parts)
         super().__init__(process, beat)
-        self.parts = parts
+        self.parts, self._given = parts, condition.grid
         places = torch.cat([_places(ensemble, number) for number in range(len(ensemble.metres))])
         by_step = condition.grid + _PLANES * parts
         by_beat = places.shape[1] + 2 * parts + 2
@@ -91,6 +93,21 @@ class PartsDenoiser(RollDenoiser):
         scores = scores.float().unflatten(1, (3, self.parts, self.beat)).permute(0, 1, 4, 3, 2, 5)
         by_column = torch.stack([self.usual, 0 * self.usual, 0 * self.usual])[:, None]
         return scores.reshape(count, 3, *noisy.shape[2:]) + (self.chain_prior + by_column)
+
+    def output_names(self, parts: Sequence[str]) -> list[Hashable]:
+        """A name for each channel that the network gives, which holds among any other `parts`."""
+        return list(product(range(3), parts, range(self.beat)))
+
+    def input_names(self, parts: Sequence[str]) -> list[Hashable]:
+        """Likewise for the channels that `output` hands to the network."""
+        return [
+            *product(range(3 + _PLANES), parts, range(self.beat)),
+            *product(["place"], range(self.places.shape[1])),
+            *product(["plays"], parts),
+            *("recalled", "shift"),
+            *product(["usual"], parts),
+            *product(["given"], range(self._given * self.beat)),
+        ]
 
     def _by_part(self, x: Tensor) -> Tensor:
         """(B, C, T, K * P) -> (B, C * K * beat, T / beat, P)."""

@@ -4,6 +4,7 @@ It is an order-agnostic autoregressive model (Uria et al. 2014): it learns each 
 that of any others, so the notes of a user's file guide it just as its own earlier choices do.
 """
 
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -21,6 +22,8 @@ _DECIDED = 1, 2, 4, 7, 12, 20, 35, 60, 100, 170, 2**31
 """The notes that have their touch after each pass. The first few set it for all the rest."""
 _SURE = 20.0
 _NEIGHBOURHOODS, _POOLED, _BESIDE = 6, 9, 2
+_AROUND = (2 * _NEIGHBOURHOODS + 1) * _POOLED + 2 * (2 * _BESIDE + 1)
+_OWN = STEPS_PER_QUARTER + 12
 
 
 class _Notes(NamedTuple):
@@ -53,9 +56,8 @@ class Performer(nn.Module):
     def __init__(self, width: int, ensemble: Ensemble) -> None:
         super().__init__()
         self.parts, self.pitches = len(ensemble.parts), len(ensemble.pitches)
-        pooled = (2 * _NEIGHBOURHOODS + 1) * _POOLED + 2 * (2 * _BESIDE + 1)
-        of_note = self.parts + STEPS_PER_QUARTER + 12
-        hidden = nn.Linear(pooled + of_note, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
+        inputs = _AROUND + self.parts + _OWN
+        hidden = nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
         out = nn.Linear(width, 2 + len(LAGS))
         nn.init.zeros_(out.weight)
         nn.init.zeros_(out.bias)
@@ -70,6 +72,10 @@ class Performer(nn.Module):
         self.register_buffer("edges", torch.zeros(self.parts, 128))
         self.register_buffer("lag_odds", torch.zeros(len(LAGS)))
         self.fit(torch.zeros(self.parts, 128), torch.zeros(len(LAGS)))
+
+    def input_names(self, parts: Sequence[str]) -> list[Hashable]:
+        """A name for each of a note's features, which holds among any other `parts`."""
+        return [*range(_AROUND), *parts, *range(_AROUND, _AROUND + _OWN)]
 
     def counts(self, touch: Tensor) -> tuple[Tensor, Tensor]:
         """How often each part has each velocity, (K, 128); and all parts each lag."""

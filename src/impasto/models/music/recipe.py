@@ -25,6 +25,7 @@ from impasto.models.music import sizing
 from impasto.models.music.conditioner import texture_of
 from impasto.models.music.context import for_training
 from impasto.models.music.encoders import SequenceDecoder
+from impasto.models.music.growing import with_more_parts
 from impasto.models.music.model import Music
 from impasto.models.music.parts_denoiser import PartsDenoiser
 from impasto.models.music.pictures import draw_planes
@@ -82,11 +83,17 @@ class MusicRecipe(Recipe):
         ours, theirs = self.model.ensemble, source.ensemble
         if ours.conditions != theirs.conditions:
             raise UserError("The model of train.init has another condition. Leave condition out.")
-        if ours.parts != theirs.parts or (ours.learned_parts and ours.metres != theirs.metres):
+        has_parts = bool(ours.learned_parts)
+        if has_parts != bool(theirs.learned_parts) or (has_parts and ours.metres != theirs.metres):
             raise UserError(
                 "The model of train.init has other parts or metres. Leave data.parts and "
                 "data.metre out; or, for others, train a new model without train.init."
             )
+
+    def weights_from(self, source: Music) -> dict[str, Tensor]:
+        if self.model.ensemble.parts == source.ensemble.parts:
+            return super().weights_from(source)
+        return with_more_parts(self.model, source)
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         groups: dict[str, list[nn.Module]] = {"main": [self.model.denoiser]}

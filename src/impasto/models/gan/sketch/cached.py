@@ -60,6 +60,6 @@ def with_sketches(examples: Any, wrap: Callable[[CachedImages], Batches]) -> Any
         examples = copy.copy(examples)
         examples.images = with_sketches(examples.images, wrap)
     elif isinstance(examples, CachedImages):
-        if not (examples.settings.margin or examples.settings.is_turned):
-            return wrap(examples)
+        is_varied = examples.settings.margin or examples.settings.is_turned
+        return examples if is_varied else wrap(examples)
     return examples

@@ -1,4 +1,4 @@
-"""Training the sketch generator: its composer against the judge, and all of it against the critic."""
+"""Training the sketch generator: its composer against the judge, and all against the critic."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -33,6 +33,7 @@ from impasto.storage.atomic import digest
 
 _LAYOUT_SIDE = 8
 _COLOUR_WEIGHT = 3.0
+_RESTORED_EVERY = 4
 
 
 class SketchSettings(Settings):
@@ -50,7 +51,7 @@ class WithSketches(Method):
     """The method for photographs.
 
     The composer learns real pictures' sketches, from the anchor and against the judge. The painter
-    gets windows of real sketches and of composed ones in turn. From the first it must restore the
+    gets windows of real sketches and of composed ones. From the first it must restore the
     picture, which teaches it far sooner than an adversary could. On the second only the critic
     speaks, and through the painter it reaches the composer too.
     """
@@ -77,7 +78,7 @@ class WithSketches(Method):
             )
         self.shape = model.spec.channels + sizes.features, *grid
         self.windows = Windows(settings.crop, rate, grid)
-        vector = conditioner.spec.vector
+        vector = conditioner.spec.vector + sizes.described
         self.critic = Critic(
             critic,
             shape=(model.spec.channels, *self.windows.seen),
@@ -85,7 +86,7 @@ class WithSketches(Method):
         )
         widths, side = self.critic.pyramid.widths, (grid[0] * grid[1]) ** 0.5
         self.sketcher = Sketcher(widths, features=sizes.features, rate=rate, grid=grid)
-        self.judge = Judge(self.shape[0], side, width=critic.width, vector=vector + sizes.described)
+        self.judge = Judge(self.shape[0], side, width=critic.width, vector=vector)
         self.networks = nn.ModuleDict(
             {"critic": self.critic, "sketcher": self.sketcher, "judge": self.judge}
         )
@@ -148,7 +149,7 @@ class WithSketches(Method):
         step.keep("sketch", real)
         step.keep("composed", shown)
         step.keep("description", told(noise, self.generator.config.described, is_anchored))
-        terms["sketch"] = self.judge.adversarial_term(shown, self._told_to_judge(batch, step))
+        terms["sketch"] = self.judge.adversarial_term(shown, self._told(batch, step))
         if self.anchor:
             error = (self._layouts(composed - real).square().mean(1) + 1e-8).sqrt()
             terms["layout"] = self.anchor.config.layout_weight * (error * is_anchored[:, 0]).mean()
@@ -164,10 +165,11 @@ class WithSketches(Method):
         style: Tensor,
         is_anchored: Tensor,
     ) -> dict[str, Tensor]:
-        """Paint a window for one row in `every`: of the real sketch and the composed in turn."""
+        """Paint a window for one row in `every`: mostly of its composed sketch."""
         rows, noise, weight = step.noise.thinned(self.settings.every)
         step, windows = replace(step, noise=noise), self.windows
-        restores = torch.arange(noise.rows.start, noise.rows.stop, device=real.device) % 2 == 0
+        numbers = torch.arange(noise.rows.start, noise.rows.stop, device=real.device)
+        restores = numbers % _RESTORED_EVERY == 0
         sketches = torch.where(restores[:, None, None, None], real[rows], composed[rows])
         corners, zoom = windows.corners(noise), windows.zoom(noise)
         pictures = windows.of_pictures(self.sketcher.padded(batch["image"][rows]), corners)
@@ -178,7 +180,7 @@ class WithSketches(Method):
         for name, tensor in {"zoom": zoom, "window": seen, "painted": fake}.items():
             step.keep(name, tensor)
         look = self.adversary.look(seen, step)
-        condition = self._told_to_critic(batch, rows, zoom)
+        condition = _with_zoom(self._told(batch, step), rows, zoom)
         terms, views = self.adversary.judge(look, fake, condition, step)
         colours = avg_pool2d(painted - pictures, windows.rate).abs().mean((1, 2, 3))
         features = feature_distance(views, look.views)
@@ -191,18 +193,19 @@ class WithSketches(Method):
 
     def discriminator_loss(self, batch: Batch, step: Step) -> Loss:
         rows, _, weight = step.noise.thinned(self.settings.every)
-        condition = self._told_to_critic(batch, rows, step.kept("zoom"))
+        condition = _with_zoom(self._told(batch, step), rows, step.kept("zoom"))
         loss = self.adversary.loss(step.kept("window"), step.kept("painted"), condition, step)
         sketches = disguised(step.kept("sketch"), step.noise), step.kept("composed")
         terms = {name: weight * term for name, term in loss.terms.items()}
-        terms["sketch"] = self.judge.loss(*sketches, self._told_to_judge(batch, step))
+        terms["sketch"] = self.judge.loss(*sketches, self._told(batch, step))
         return Loss(terms, {name: weight * score for name, score in loss.metrics.items()})
 
     def real_scores(self, batch: Batch, step: Step) -> Tensor:
         windows = self.windows
         corners, zoom = windows.corners(step.noise), windows.zoom(step.noise)
         pictures = windows.of_pictures(self.sketcher.padded(batch["image"]), corners)
-        condition = self._told_to_critic(batch, slice(None), zoom)
+        step.keep("description", zoom.new_zeros(len(zoom), self.generator.config.described))
+        condition = _with_zoom(self._told(batch, step), slice(None), zoom)
         return self.adversary.scores(windows.zoomed(pictures, zoom), condition, step)
 
     def _sketches(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -220,12 +223,12 @@ class WithSketches(Method):
     def _descriptors(self, sketches: Tensor, looks: Tensor) -> Tensor:
         return torch.cat([self._layouts(sketches), looks], 1)
 
-    def _told_to_judge(self, batch: Batch, step: Step) -> Condition:
-        """The class or the text, and then the description that the sketch was composed from."""
+    def _told(self, batch: Batch, step: Step) -> Condition:
+        """What both adversaries know: the sketch's description, and the class or the text."""
         vector = as_style(step.kept("description"), self.conditioner.of(batch))
         return Condition(vector if vector.shape[1] else None)
 
-    def _told_to_critic(self, batch: Batch, rows: slice, zoom: Tensor) -> Condition:
-        """The class or the text, and then the zoom: last, as a larger size adds to it."""
-        vector = self.conditioner.of(batch).vector
-        return Condition(zoom if vector is None else torch.cat([vector[rows], zoom], 1))
+
+def _with_zoom(told: Condition, rows: slice, zoom: Tensor) -> Condition:
+    """What the critic knows of the painted `rows`. The zoom is last, as growing adds to it."""
+    return Condition(zoom if told.vector is None else torch.cat([told.vector[rows], zoom], 1))

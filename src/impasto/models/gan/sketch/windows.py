@@ -54,6 +54,8 @@ class Windows:
             factor = 2 ** (self.zooms - 1 - number)
             middle = windows
             for axis, side in enumerate(self.seen, 2):
-                middle = middle.narrow(axis, (windows.shape[axis] - factor * side) // 2, factor * side)
+                middle = middle.narrow(
+                    axis, (windows.shape[axis] - factor * side) // 2, factor * side
+                )
             views.append(is_chosen[:, None, None, None] * avg_pool2d(middle, factor))
         return torch.stack(views).sum(0)

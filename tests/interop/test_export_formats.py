@@ -46,6 +46,7 @@ def test_the_real_functions_return_even_after_a_failure():
 
 
 GRAPHS = ["pix2pix", "cut", "ugatit", "munit", "gan+text", "gan+critic", "diffusion+text"]
+GRAPHS += ["gan+sketch+critic", "diffusion+guided"]
 GRAPHS += ["diffusion+latent", "dvae", "vqvae", "vqgan", "music", "music+attention"]
 
 

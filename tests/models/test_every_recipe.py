@@ -49,6 +49,7 @@ OWN_NETWORKS = [name for name in TINY if not name.endswith("+text")]
 FAMILIES = (
     "diffusion",
     "gan+critic",
+    "gan+sketch+critic",
     "gan",
     "dvae",
     "vqvae",

@@ -84,10 +84,17 @@ TINY["gan+critic"] = (
         "optimizers.generator": {"type": "adam", "eps": 1e-3, "lr": 3e-3},
     }
 )
+TINY["gan+sketch+critic"] = TINY["gan+critic"] | {
+    "model.network": {"type": "sketch", "widths": [16, 16], "painter": [16, 8], "features": 2},
+    "sketch": {"crop": 6},
+}
 TINY["autoencoder"] = _RUN | _WARM | _SMOOTH | {"model.rate": 2, "crop": 6}
 TINY["autoencoder+critic"] = TINY["autoencoder"] | _CRITIC | {"crop": None}
 TINY["vqgan+critic"] = _VQVAE | _SMOOTH | _CRITIC | {"crop": None, "adversarial.start": 2}
 TINY["diffusion+augmented"] = TINY["diffusion+latent"] | {"model.augmentation": 0.5}
+TINY["diffusion+guided"] = TINY["diffusion"] | {
+    "model.guide.network": TINY["diffusion"]["model.network"] | {"width": 8}
+}
 # A `teacher` is the number of steps for which one is trained on the same data.
 TINY["distill"] = _RUN | {"teacher": 8}
 TINY["distill"] |= {f"optimizers.{own}.schedule.warmup_steps": 2 for own in ("student", "follower")}

@@ -40,7 +40,7 @@ class RecipeDefaults:
     switch: ClassVar[str | None] = None
     """The key that, set to null, chooses the plainer of two methods. No other setting does."""
     growing: ClassVar[tuple[str, ...]] = ()
-    """The keys under `model` that `grown` may change."""
+    """The keys or sections under `model` in which it may differ from that of `train.init`."""
 
     @classmethod
     def defaults(cls, spec: Any, budget: Budget, overrides: Overrides) -> Tree:

@@ -22,11 +22,13 @@ def widened(network: nn.Module, smaller: Mapping[str, Tensor]) -> dict[str, Tens
             state[name] = old
         else:
             new[: len(old)] = 0
-            new[tuple(map(slice, old.shape))] = old
+            both = tuple(map(slice, map(min, old.shape, new.shape)))
+            new[both] = old[both]
     return state
 
 
 def fits(old: Tensor, new: Tensor) -> bool:
-    """Whether `new` is the weight `old`, with at most more outputs and inputs."""
-    is_same_kind = old.ndim == new.ndim and old.shape[2:] == new.shape[2:]
-    return is_same_kind and all(a <= b for a, b in zip(old.shape, new.shape, strict=True))
+    """Whether `new` is a weight of the same kind as `old`, with room for all of its outputs."""
+    return (
+        old.ndim == new.ndim and old.shape[2:] == new.shape[2:] and old.shape[:1] <= new.shape[:1]
+    )

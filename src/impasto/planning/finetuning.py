@@ -148,10 +148,9 @@ def _take_from_checkpoint(recipe: Recipe, source: Model, run: Path) -> bool:
         return False
     for name in recipe.carried():
         network = recipe.get_submodule(name)
-        pairs = (
-            (key, stored.get(f"{name}.{key}"), new) for key, new in network.state_dict().items()
-        )
-        usable = {key: old for key, old, new in pairs if old is not None and fits(old, new)}
+        new = network.state_dict()
+        old = {key: stored[f"{name}.{key}"] for key in new if f"{name}.{key}" in stored}
+        usable = {key: weight for key, weight in old.items() if fits(weight, new[key])}
         network.load_state_dict(widened(network, usable))
     return True
 
@@ -183,7 +182,7 @@ def _changes(source: Model, model: Model, growing: tuple[str, ...]) -> list[str]
         dict(flatten(m.config.model_dump(mode="json", exclude=harmless))) for m in (source, model)
     )
     keys = (key for key in old if old[key] != new.get(key) and not key.endswith("dropout"))
-    keys = (key for key in keys if key not in growing)
+    keys = (key for key in keys if not key.startswith(growing))
     return [f"model.{key}={old[key]}" for key in keys]
 
 

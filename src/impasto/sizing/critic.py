@@ -6,8 +6,10 @@ from impasto.core.choices import Switch
 from impasto.core.errors import UserError, listed
 from impasto.core.specs import DataSpec
 from impasto.sizing.optimizers import Optimizer, adversarial_muon
-from impasto.sizing.rule import two_digits
+from impasto.sizing.rule import Ladder, two_digits
 
+PHOTO_SIDES = Ladder({0: 128, 3e13: 256, 1e16: 512, 5e17: 1024})
+"""The side of the pictures, for models that learn their detail on crops, which is cheap."""
 _SMALLEST_SIDE = 48
 
 

@@ -31,7 +31,7 @@ def completed(given, spec=PHOTOS):
     "given",
     [{}, {"optimizers.generator.lr": 1e-3}, {"critic.width": 8}, {"model.network.widths": [8, 8]}],
 )
-def test_photographs_get_a_critic(given):
+def test_small_photographs_get_a_critic_and_are_drawn_whole(given):
     own = completed(given)
     assert (own.discriminator, own.model.network.type) == (None, "thin")
     assert own.critic is not None
@@ -73,15 +73,15 @@ def test_settings_that_would_do_nothing_are_refused(name, given, message, shapes
 
 def described(images, labels, **settings):
     spec = DataSpec(channels=1, height=4, width=4, classes=("a", "b"))
-    anchor = Anchor(Anchor.Config(layout=5, look=2, **settings), spec, features=3)
-    batch, views = (
+    anchor = Anchor(Anchor.Config(layout=5, look=2, **settings), spec, layout=16, look=3)
+    looks = images.square().view(-1, 4, 4)[:, :3].mean(2)
+    batch, descriptors = (
         {"image": images, "label": labels},
-        [images.square().view(-1, 4, 2, 2)[:, :3], None],
+        torch.cat([images.flatten(1), looks], 1),
     )
-    views[1] = views[0]
-    anchor.measure([(batch, views)])
+    anchor.measure([(batch, descriptors)])
     normal = torch.randn(len(images), 9)
-    return anchor.described(normal, batch, views), normal
+    return anchor.described(normal, batch, descriptors), normal
 
 
 def test_descriptions_are_like_normal_noise_and_do_not_tell_the_class():

@@ -14,6 +14,8 @@ from support.songs import tracks_of, write_midi
 from support.tiny import train_tiny
 
 import impasto
+from impasto.core.condition import Condition
+from impasto.models.music.growing import with_more_parts
 from impasto.data.midi.rolls import ONSET, PART, PITCH
 from impasto.models.music.commands import audio
 from impasto.models.music.control import as_line
@@ -235,6 +237,32 @@ def test_fine_tuning_keeps_the_parts_and_refuses_others(untrained_band, songs, t
     assert impasto.train("music", songs, out=tmp_path / "a", settings=restated).step == 1
     with pytest.raises(impasto.UserError, match=r"Leave data\.parts out"):
         impasto.train("music", songs, out=tmp_path / "b", settings=settings | {"data.parts": "one"})
+
+
+def test_a_model_gains_parts_and_plays_its_own_as_it_did(tmp_path):
+    songs = write_band(tmp_path / "songs", [55] * 12)
+    settings = {"data.parts": "Melody,Bass", "train.steps": 4}
+    small = impasto.load(first := train_tiny("music", songs, tmp_path / "small", settings))
+    settings = {"data.parts": "Melody,Piano,Bass,Drums", "train.init": first.path, "train.steps": 1}
+    run = impasto.train("music", songs, out=tmp_path / "large", settings=settings)
+    large = impasto.load(run)
+    assert [part.name for part in large.ensemble.parts] == ["Melody", "Piano", "Bass", "Drums"]
+
+    large.load_state_dict(with_more_parts(large, small))
+    kept = large.ensemble.columns([0, 2])
+    large.denoiser.usual[kept] = small.denoiser.usual
+    noisy = torch.randn(2, 2, large.spec.height, large.ensemble.width)
+    half = torch.full((2, 1, 1, 1), 0.5)
+
+    def scores(model, noisy):
+        given = Condition(grid=torch.ones(2, model.conditioner.spec.grid, *model.spec.shape[1:]))
+        return model.denoiser.output(
+            noisy, 500 * torch.ones(2), half, half, given, model.unprompted(2)
+        )
+
+    expected = scores(small, noisy[..., kept])
+    assert expected.std(2).min() > 0
+    torch.testing.assert_close(scores(large, noisy)[..., kept], expected)
 
 
 @pytest.mark.slow

@@ -25,7 +25,7 @@ from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, ConditionKind, DataSpec
 from impasto.core.text import WordSettings
 from impasto.models.diffusion import sizing
-from impasto.models.diffusion.model import Diffusion
+from impasto.models.diffusion.model import Diffusion, Guide
 from impasto.models.diffusion.student import RUNGS, Student
 from impasto.nn.conditioners import Guided, guidance_scale
 from impasto.nn.processes import batched_level
@@ -46,10 +46,11 @@ class _Teacher(Choices):
 class _Denoiser(nn.Module):
     """The parts of a diffusion model that learn, without any tokenizer."""
 
-    def __init__(self, config: Student.Config, spec: DataSpec) -> None:
+    def __init__(self, config: Student.Config, spec: DataSpec, guide: Guide | None = None) -> None:
         super().__init__()
-        whole = Student(config, spec)
-        self.network, self.conditioner = whole.network, whole.conditioner
+        whole = Student(config.model_copy(update={"guide": guide}), spec)
+        self.network, self.conditioner, self.guide = whole.network, whole.conditioner, whole.guide
+        self.strength = guide.strength if guide else 1.0
 
 
 class DistillRecipe(Recipe):
@@ -60,12 +61,15 @@ class DistillRecipe(Recipe):
         """A run or model of diffusion. The new run keeps a copy of it."""
         guidance: NonNegativeFloat = 1.0
         """The teacher's classifier-free guidance, which the student builds in."""
+        guide: Guide | None = None
+        """The teacher's `model.guide`, which the student builds in too."""
         condition: ConditionKind = "auto"
         """That of the teacher."""
         text: WordSettings = default({})
         model: Student.Config = default({})
 
     learns_from = "diffusion"
+    growing = ("guide",)
     model: Student
     table: Tensor
     """The time, alpha and sigma of each of the student's steps."""
@@ -75,8 +79,9 @@ class DistillRecipe(Recipe):
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
         self.guidance = config.guidance
+        self.guide_network = config.guide and config.guide.network.table()
         self.model = Student(config.model, spec)
-        self.teacher = _Denoiser(config.model, spec)
+        self.teacher = _Denoiser(config.model, spec, config.guide)
         self.follower = _Denoiser(config.model, spec)
         self.rungs = self.model.levels(len(RUNGS))[:-1]
         self.register_buffer("table", torch.tensor(self.rungs), persistent=False)
@@ -95,7 +100,8 @@ class DistillRecipe(Recipe):
         if "dropout" in model["network"]:  # it would make the student's steps differ from sampling
             model["network"] = model["network"] | {"dropout": 0.0}
         data = settings["data"] | {"fit": spec.fit, "background": spec.background}
-        inherited = {"model": model, "data": data, "condition": spec.condition}
+        guide = model.pop("guide", None)
+        inherited = {"model": model, "guide": guide, "data": data, "condition": spec.condition}
         if teacher.conditioner:
             model["conditioner"] = {"width": teacher.conditioner.width}
             model["unasked"] = teacher.conditioner.dropout
@@ -118,6 +124,13 @@ class DistillRecipe(Recipe):
         for copy in (self.teacher, self.follower):
             copy.network.load_state_dict(source.network.state_dict())
             copy.conditioner.load_state_dict(source.conditioner.state_dict())
+        if self.teacher.guide is not None:
+            if self.guide_network != (source.config.guide and source.config.guide.network.table()):
+                raise UserError("guide.network is the teacher's own. Leave it out.")
+            self.teacher.guide.load_state_dict(source.get_submodule("guide").state_dict())
+
+    def weights_from(self, source: Any) -> dict[str, Tensor]:
+        return {key: w for key, w in source.state_dict().items() if not key.startswith("guide.")}
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         return {
@@ -182,7 +195,10 @@ class DistillRecipe(Recipe):
         self, batch: Batch, noisy: Tensor, time: Tensor, denoiser: _Denoiser, withheld: Tensor
     ) -> Tensor:
         condition = self.model.with_changes(denoiser.conditioner.of(batch, withheld), time)
-        return denoiser.network(noisy, time, condition).to(noisy.dtype)
+        output = denoiser.network(noisy, time, condition)
+        if denoiser.guide is not None:
+            output = guided(output, denoiser.guide(noisy, time, condition), denoiser.strength)
+        return output.to(noisy.dtype)
 
     def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
         draw = partial(self.model.draw, sampler="ddim", levels=self.model.levels(), guidance=1)

@@ -17,6 +17,20 @@ from impasto.inference.denoising_model import DenoisingModel, Sampling
 from impasto.models.diffusion import DiffusionFamily
 from impasto.models.diffusion.augmentation import LABELS
 from impasto.nn.conditioners import Guided, build_conditioner, guidance_scale
+from impasto.nn.samplers import guided
+
+
+class Guide(Settings):
+    """A weaker denoiser, which sampling steers away from (autoguidance; Karras et al. 2024).
+
+    It makes the model's own errors, only more so. Steering away from it therefore sharpens shapes
+    without the loss of variety that guidance towards a class has, and it needs no classes.
+    """
+
+    network: Annotated[Choice, one_of("denoiser")] = default("unet")
+    """A narrower one of the model's own kind. It learns from a quarter of each batch."""
+    strength: Annotated[float, Field(ge=1, le=10)] = 2.0
+    """1 is none."""
 
 
 class Diffusion(DenoisingModel):
@@ -30,6 +44,7 @@ class Diffusion(DenoisingModel):
         augmentation: Annotated[float, Field(ge=0, lt=1)] = 0.0
         """Share of training pictures that are mirrored, turned, shifted and zoomed. The network is
         told how, so its samples are not."""
+        guide: Guide | None = None
         sampling: Sampling = default({})
 
     family = DiffusionFamily()
@@ -44,15 +59,19 @@ class Diffusion(DenoisingModel):
         if config.augmentation:
             condition = replace(condition, vector=condition.vector + LABELS)
         self.network = config.network.build(channels=self.shape[0], condition=condition)
+        self.guide = None
+        if config.guide:
+            self.guide = config.guide.network.build(channels=self.shape[0], condition=condition)
         # Defaults that cannot work should fail now, not after the training.
         self.levels()
         self.guidance_scale(None)
 
-    def predict(
-        self, noisy: Tensor, time: Tensor, condition: Condition, changes: Tensor | None = None
-    ) -> Tensor:
-        """The network's output. `changes` are the labels of an augmentation; None is none."""
-        return self.network(noisy, time, self.with_changes(condition, time, changes))
+    def predict(self, noisy: Tensor, time: Tensor, condition: Condition) -> Tensor:
+        condition = self.with_changes(condition, time)
+        output = self.network(noisy, time, condition)
+        if self.guide is None or self.config.guide is None:
+            return output
+        return guided(output, self.guide(noisy, time, condition), self.config.guide.strength)
 
     def with_changes(
         self, condition: Condition, time: Tensor, changes: Tensor | None = None

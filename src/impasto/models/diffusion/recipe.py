@@ -1,13 +1,15 @@
 """Training a diffusion model: one phase, in which the network learns to undo noise."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from pydantic import JsonValue
 from torch import Tensor, nn
 
 from impasto.core.choices import Overrides
+from impasto.core.condition import Condition
+from impasto.core.nested import map_tensors
 from impasto.core.phases import Batch, Loss, Phase, Step
 from impasto.core.recipe import Recipe
 from impasto.core.recipe_defaults import FirstStage
@@ -23,6 +25,7 @@ from impasto.nn.conditioners import guidance_scale, withheld_in_training
 from impasto.nn.processes import Process, batched_level
 
 _PREVIEW_STEPS = 10
+_GUIDE_LEARNS_EVERY = 4
 
 
 @dataclass(frozen=True)
@@ -37,15 +40,19 @@ class Denoising:
     alpha: Tensor
     sigma: Tensor
     """Each (B, 1, 1, 1). The network saw `alpha * clean + sigma * noise`."""
+    condition: Condition
     output: Tensor
     process: Process
 
     @property
+    def noisy(self) -> Tensor:
+        return self.alpha * self.clean + self.sigma * self.noise
+
+    @property
     def estimate(self) -> Tensor:
         """What the network takes `clean` to be."""
-        noisy = self.alpha * self.clean + self.sigma * self.noise
         level = batched_level(self.time, self.alpha, self.sigma)
-        return self.process.clean(self.output, noisy, level)
+        return self.process.clean(self.output, self.noisy, level)
 
     @property
     def error(self) -> Tensor:
@@ -68,7 +75,7 @@ class DiffusionRecipe(Recipe):
         """Settings of the autoencoder that the run trains first, such as autoencoder.model.rate."""
         model: Diffusion.Config = default({})
 
-    adjustable = ("model.sampling", "model.conditioner.guidance")
+    adjustable = ("model.sampling", "model.conditioner.guidance", "model.guide.strength")
     switch = "tokenizer"
     score = "loss"
     model: Diffusion
@@ -84,6 +91,11 @@ class DiffusionRecipe(Recipe):
         return sizing.diffusion(spec, budget).tree()
 
     @classmethod
+    def inherited(cls, settings: Overrides, spec: DataSpec) -> Tree:
+        """A model without a guide goes on without: a new one would be far too weak beside it."""
+        return {**settings, "model": {"guide": None, **settings["model"]}}
+
+    @classmethod
     def first_stage(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> FirstStage | None:
         return sizing.first_stage(spec, budget, sizing.StageChoices.of(overrides))
 
@@ -95,7 +107,8 @@ class DiffusionRecipe(Recipe):
         self.model.codec.initialize(batch)
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
-        return {"main": [self.model.network, self.model.conditioner]}
+        networks = self.model.network, self.model.conditioner, self.model.guide
+        return {"main": [network for network in networks if network is not None]}
 
     def phases(self) -> Sequence[Phase]:
         return [Phase("main", self._loss, updates="main")]
@@ -107,7 +120,13 @@ class DiffusionRecipe(Recipe):
             images, changes = augmented(batch["image"], share, step.noise)
             batch = {**batch, "image": images}
         denoising = self._denoising(batch, step, drop, changes)
-        return Loss({"denoising": denoising.error, **self.extra_losses(denoising, step)})
+        terms = {"denoising": denoising.error}
+        if self.model.guide is not None:
+            rows, _, weight = step.noise.thinned(_GUIDE_LEARNS_EVERY)
+            seen = map_tensors(lambda x: x[rows].detach(), replace(denoising, batch=None))
+            output = self.model.guide(seen.noisy, seen.time, seen.condition).to(seen.clean.dtype)
+            terms["guide"] = weight / _GUIDE_LEARNS_EVERY * replace(seen, output=output).error
+        return Loss(terms | dict(self.extra_losses(denoising, step)))
 
     def extra_losses(self, denoising: Denoising, step: Step) -> Mapping[str, Tensor]:
         """A subclass's own terms, by name. Validation leaves them out, so that runs compare."""
@@ -121,10 +140,9 @@ class DiffusionRecipe(Recipe):
         time, alpha, sigma = model.process.draw(step.noise.stratified())
         alpha, sigma = alpha.view(-1, 1, 1, 1), sigma.view(-1, 1, 1, 1)
         noise = step.noise.normal(*clean.shape[1:])
-        condition = model.conditioner.of(batch, drop)
-        output = model.predict(alpha * clean + sigma * noise, time, condition, changes)
-        output = output.to(clean.dtype)
-        return Denoising(batch, clean, noise, time, alpha, sigma, output, model.process)
+        condition = model.with_changes(model.conditioner.of(batch, drop), time, changes)
+        output = model.network(alpha * clean + sigma * noise, time, condition).to(clean.dtype)
+        return Denoising(batch, clean, noise, time, alpha, sigma, condition, output, model.process)
 
     def validate(self, batch: Batch, step: Step) -> Mapping[str, Tensor]:
         return {"loss": self._denoising(batch, step).error}

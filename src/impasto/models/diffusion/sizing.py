@@ -16,16 +16,16 @@ from impasto.core.recipe_defaults import FirstStage
 from impasto.core.settings import Choice
 from impasto.core.specs import Budget, DataSpec, latent_shape
 from impasto.inference.codec import latent_spec
-from impasto.models.diffusion.model import Diffusion
+from impasto.models.diffusion.model import Diffusion, Guide
 from impasto.models.diffusion.student import Student
 from impasto.nn.conditioners import ConditionerSettings, Guided
 from impasto.nn.processes import Flow
 from impasto.nn.unet import UNet
-from impasto.sizing.critic import suits_the_critic
+from impasto.sizing.critic import PHOTO_SIDES, suits_the_critic
 from impasto.sizing.defaults import Defaults
 from impasto.sizing.grids import NARROW, folding, halvings, levels_down_to
 from impasto.sizing.optimizers import LONG_WARMUP, SHORT_WARMUP, muon
-from impasto.sizing.rule import BRIEF, Ladder, Power, affordable_side, passes, two_digits
+from impasto.sizing.rule import BRIEF, Ladder, Power, passes, two_digits
 
 
 class Size(NamedTuple):
@@ -58,7 +58,6 @@ PIXELS = Ladder(
 )  # fmt: skip
 
 # On the latents of a continuous autoencoder. Tuned from five minutes to an hour on one core.
-LATENT_SIDE = 52
 LATENT_GRID = Power(14, compute=0.08, least=14)
 LATENT_WIDTH = Power(64, compute=0.12, data=0.05, least=32, most=384, unit=16)
 LATENT_BLOCKS = Power(1, compute=0.06)
@@ -121,7 +120,7 @@ def largest_side(budget: Budget, choices: StageChoices) -> int | None:
         is_latent = choices.tokenizer == "on"
     else:
         is_latent = choices.autoencoder == "on" or _affords_a_first_stage(budget)
-    return affordable_side(budget, LATENT_SIDE) if is_latent else None
+    return PHOTO_SIDES.at(budget) if is_latent else None
 
 
 def diffusion(spec: DataSpec, budget: Budget) -> Defaults:
@@ -233,6 +232,7 @@ def _on_latents(spec: DataSpec, budget: Budget) -> Defaults:
         groups=4 if is_small else 16,
         dropout=round(0.1 * epochs / (epochs + 500), 2) if epochs > 500 else 0.0,
     )
+    guide = network.model_copy(update={"width": width // 32 * 16, "blocks": 1, "dropout": 0.0})
     # A published autoencoder's encoder costs more than a step of ours, so its latents are cached.
     augments = spec.tokenizer.type == _AUTOENCODER
     return Defaults(
@@ -241,6 +241,7 @@ def _on_latents(spec: DataSpec, budget: Budget) -> Defaults:
             process=Choice("flow", Flow, Flow(prediction="v", shift=round((side / 8) ** 0.5, 2))),
             conditioner=_conditioner(spec, text_width=2 * width, class_guidance=1.2),
             augmentation=round(0.8 * epochs / (epochs + 50), 2) if augments else 0.0,
+            guide=Guide(network=Choice("unet", UNet, guide)),
         ),
         optimizers={"main": muon(LATENT_LR.rate(budget), is_small=is_small)},
         batch_size=LATENT_BATCH.count(budget),

@@ -32,6 +32,8 @@ class Student(Diffusion):
         """Only with classes or captions."""
         unasked: Dropout = 0.0
         """Share of its training with the class or text withheld, so that it can do without."""
+        guide: None = None
+        """A student has its teacher's guide built in."""
         sampling: FewSteps = default({})
 
     config: Config

@@ -21,7 +21,7 @@ from impasto.nn.conditioners import ConditionerSettings
 from impasto.nn.critic import Critic
 from impasto.nn.initialization import Initialization
 from impasto.nn.projection_discriminator import ProjectionDiscriminator
-from impasto.sizing.critic import critic_optimizer, has_critic
+from impasto.sizing.critic import PHOTO_SIDES, critic_optimizer, has_critic
 from impasto.sizing.defaults import Defaults, Key
 from impasto.sizing.grids import NARROW, folding, halvings, levels_down_to
 from impasto.sizing.optimizers import LONG_WARMUP, SHORT_WARMUP, Optimizer, adversarial_muon
@@ -30,7 +30,6 @@ from impasto.sizing.rule import BRIEF, Ladder, Power, affordable_side, passes, t
 # With sketches. The powers were set on runs of five minutes to an hour on one core.
 SKETCHED_FROM = 96
 """A smaller picture is hardly larger than a window, so it is drawn whole."""
-SKETCHED_SIDES = Ladder({0: 128, 3e13: 256, 1e16: 512, 5e17: 1024})
 GRID = Power(14, compute=0.07, least=22)
 COMPOSER = Power(128, compute=0.14, data=0.05, least=96, most=768, unit=16)
 PAINTER = Power(96, compute=0.14, least=64, most=512, unit=16)
@@ -111,7 +110,7 @@ def largest_side(budget: Budget, choices: GanChoices) -> int | None:
     if choices.critic == "off":
         return None
     if choices.network in (None, "sketch"):
-        return SKETCHED_SIDES.at(budget)
+        return PHOTO_SIDES.at(budget)
     return affordable_side(budget, SIDE)
 
 
@@ -137,7 +136,7 @@ def _with_sketches(spec: DataSpec, budget: Budget, choices: GanChoices) -> GanDe
         look=described - described // 2 if choices.look is None else choices.look,
         layout_weight=1.0,
         look_weight=0.25,
-        final=0.5,
+        final=0.4,
         noise=0.2,
     )
     described = anchor.width if described and choices.anchor != "off" else 0
@@ -150,7 +149,7 @@ def _with_sketches(spec: DataSpec, budget: Budget, choices: GanChoices) -> GanDe
     lr, crop = SKETCH_LR.rate(budget), CROP.count(budget)
     # A run that sees its pictures only a few times would spend more on sketching than it saves.
     cached = budget.items * _FLOPS_PER_SKETCH < budget.flops / 2
-    every = 4 if cached else 1
+    every = 2 if cached else 1
     window = crop * max(1, 2**doublings // 8)
     return GanDefaults(
         model=Gan.Config(

@@ -1,4 +1,4 @@
-"""A model that gains parts: what it has learned of its own goes to the places that they now have."""
+"""A model that gains parts: what it knows of its own moves to their new places."""
 
 from collections.abc import Hashable, Sequence
 

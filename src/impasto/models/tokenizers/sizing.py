@@ -25,7 +25,7 @@ from impasto.sizing.critic import critic_optimizer, has_critic
 from impasto.sizing.defaults import Defaults, Key
 from impasto.sizing.grids import halvings
 from impasto.sizing.optimizers import Optimizer, muon
-from impasto.sizing.rule import BRIEF, Ladder, Power, affordable_side
+from impasto.sizing.rule import BRIEF, Ladder, Power
 
 
 class Size(NamedTuple):
@@ -64,7 +64,6 @@ VQVAE_TOKENS = 1024
 DISCRETE_EMA_DECAY = 0.99
 
 # The continuous autoencoder.
-SIDE = 60
 WIDTH = Power(96, compute=0.16, least=48, most=512, unit=16)
 FINEST = Power(16, compute=0.12, least=16, unit=8)
 BLOCKS = Power(1.5, compute=0.06, least=2)
@@ -222,15 +221,11 @@ def _discriminator(size: Size, side: int) -> Choice:
     return Choice("patch", PatchDiscriminator, patches)
 
 
-def autoencoder_side(budget: Budget) -> int:
-    return affordable_side(budget, SIDE)
-
-
 def autoencoder(spec: DataSpec, budget: Budget, choices: AutoencoderChoices) -> CropDefaults:
     # The finest rate that gives a grid of 12 a side or less, up to 8, or 16 for large pictures.
-    rate = min(2 ** max(1, halvings(spec.side, 12)), 8 if spec.side <= 384 else 16)
+    rate = min(2 ** max(1, halvings(spec.side, 12)), 8 if spec.side <= 176 else 16)
     width, lr = WIDTH.count(budget), LR.rate(budget)
-    crop = replace(CROP, unit=2 * rate).count(budget)
+    crop = max(8 * rate, replace(CROP, unit=2 * rate).count(budget))
     network = Smooth(width=width, finest=FINEST.count(budget), blocks=BLOCKS.count(budget))
     optimizers = {"main": muon(lr, is_small=True, momentum=0.8)}
     critic = None

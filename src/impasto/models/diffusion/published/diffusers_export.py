@@ -67,6 +67,8 @@ def _obstacles(model: Diffusion) -> Iterator[str]:
         yield f"it needs a {model.spec.condition}, which pipelines of pixels do not pass on"
     if model.tokenizer is not None:
         yield "it works on the latents of our tokenizer"
+    if model.guide is not None:
+        yield "it has a model.guide"
     if model.config.augmentation:
         yield "its model.augmentation is not 0"
     if type(model.process) is not Ddpm:

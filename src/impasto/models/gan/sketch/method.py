@@ -39,7 +39,7 @@ _RESTORED_EVERY = 4
 class SketchSettings(Settings):
     crop: Annotated[int, Field(ge=4, le=4096)] = 64
     """Side of the windows that the critic sees, in pixels."""
-    every: PositiveInt = 4
+    every: PositiveInt = 2
     """One picture in so many is painted. The others only teach the composer, which is cheap."""
     perceptual: NonNegativeFloat = 1.0
     """Weight of the distance between the features of a picture and of its painted sketch."""

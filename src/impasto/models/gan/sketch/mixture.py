@@ -19,8 +19,8 @@ _ABSENT = -1e4
 class Mixture(nn.Module):
     """Gaussians of one covariance, over the first `width` numbers of the noise.
 
-    Each centre is a mean in which no picture counts for more than an eighth, so the model holds no
-    picture's own description. A class or a text shifts the odds of the centres. Until `fit` is
+    Each centre is the mean of eight pictures or more, so the model holds no picture's own
+    description. A class or a text shifts the odds of the centres. Until `fit` is
     called, noise passes as it is.
     """
 
@@ -54,9 +54,15 @@ class Mixture(nn.Module):
         x = noise[:, : self.width]
         with torch.autocast(noise.device.type, enabled=False):
             log_odds = self._log_odds(condition)
-            for step in range(_STEPS):
-                weights = (log_odds + self._log_likelihoods(x, (step + 0.5) / _STEPS)).softmax(1)
-                x = x + weights @ self.centres / _STEPS
+            velocity = log_odds.softmax(-1) @ self.centres
+            for step in range(
+                _STEPS
+            ):  # the midpoint rule, whose half step reuses the last velocity
+                likelihoods = self._log_likelihoods(
+                    x + velocity / (2 * _STEPS), (step + 0.5) / _STEPS
+                )
+                velocity = (log_odds + likelihoods).softmax(1) @ self.centres
+                x = x + velocity / _STEPS
             return torch.cat([x @ self.spread, noise[:, self.width :]], 1)
 
     def error(self, descriptions: Tensor, condition: Condition) -> Tensor:
@@ -84,9 +90,9 @@ class Mixture(nn.Module):
         keys = keys - keys.mean(0)
         keys = keys * (points.square().sum() / (keys.square().sum() + 1e-9)).sqrt()
         count = min(len(self.centres), max(1, len(points) // PICTURES_PER_CENTRE))
-        shares = _even_clusters(torch.cat([points, keys], 1), count)
-        centres = shares.T @ points / shares.sum(0)[:, None]
-        residuals = points - centres[shares.argmax(1)]
+        members, nearest = _even_clusters(torch.cat([points, keys], 1), count)
+        centres = points[members].mean(0)
+        residuals = points - centres[nearest]
         covariance = residuals.T @ residuals / len(points) + (noise + 1e-3) * torch.eye(self.width)
         spread = torch.linalg.cholesky(covariance).T
         self.spread.copy_(spread)
@@ -95,14 +101,16 @@ class Mixture(nn.Module):
         self.absent.fill_(_ABSENT)[:count].zero_()
 
 
-def _even_clusters(points: Tensor, count: int) -> Tensor:
-    """k-means with clusters of equal size, by Sinkhorn's scaling: each point's shares (N, K)."""
+def _even_clusters(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """k-means with clusters of equal size, by Sinkhorn's scaling (Cuturi 2013).
+
+    Gives the members (N // K, K) of each cluster, and the cluster (N,) that suits each point best.
+    """
     centres = points[:count]
     temperature = 0.04 * points.var(0, correction=0).sum() + 1e-9
     for _ in range(12):
         logits = -torch.cdist(points, centres).square() / temperature
         for _ in range(20):
             logits = logits.log_softmax(0).log_softmax(1)
-        shares = logits.exp()
-        centres = shares.T @ points / shares.sum(0)[:, None]
-    return shares
+        centres = logits.softmax(0).T @ points
+    return logits.topk(len(points) // count, 0).indices, logits.argmax(1)

@@ -20,9 +20,9 @@ SEEDS = 4
 class Painter(nn.Module):
     """Paints the inside of a sketch, with `rate` pixels to a cell.
 
-    It has no normalisation, and sheds its margin as it goes. So it paints a window as it paints
-    that part of the whole, and can be trained on windows at a cost that the picture's size hardly
-    changes. Each level adds to the picture of those before (Karras et al. 2020). Enlargements are
+    It has no normalisation, and sheds its margin as it goes. So it paints the inside of a window
+    as it paints that part of the whole, and can be trained on windows, which is cheap at any
+    size. Each level adds to the picture of those before (Karras et al. 2020). Enlargements are
     bilinear, as a frozen critic would not object to a checkerboard.
     """
 

@@ -29,7 +29,7 @@ class Windows:
         self.zooms = (rate // cell).bit_length()
 
     def corners(self, noise: Noise) -> Tensor:
-        """Draw the first cell (B, 2) of each window. Borders get extra, as few windows reach them."""
+        """Draw each window's first cell (B, 2). Borders get extra, as few windows reach them."""
         places = []
         for uniform, side, cells in zip(noise.uniform(2).T, self.grid, self.cells, strict=True):
             places.append(((side - cells + 3) * uniform - 1).floor().clamp(0, side - cells))
@@ -54,8 +54,7 @@ class Windows:
             factor = 2 ** (self.zooms - 1 - number)
             middle = windows
             for axis, side in enumerate(self.seen, 2):
-                middle = middle.narrow(
-                    axis, (windows.shape[axis] - factor * side) // 2, factor * side
-                )
+                length = factor * side
+                middle = middle.narrow(axis, (windows.shape[axis] - length) // 2, length)
             views.append(is_chosen[:, None, None, None] * avg_pool2d(middle, factor))
         return torch.stack(views).sum(0)

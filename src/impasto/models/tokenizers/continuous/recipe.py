@@ -29,6 +29,7 @@ from impasto.nn.adversary.contract import Adversary
 from impasto.nn.adversary.pretrained import Pretrained
 from impasto.nn.augment import Jitter, random_crop
 from impasto.nn.critic import Critic
+from impasto.sizing.critic import PHOTO_SIDES
 
 
 class Weights(Settings):
@@ -66,7 +67,7 @@ class AutoencoderRecipe(Recipe):
 
     @classmethod
     def largest_side(cls, budget: Budget, overrides: Overrides) -> int | None:
-        return sizing.autoencoder_side(budget)
+        return PHOTO_SIDES.at(budget)
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()

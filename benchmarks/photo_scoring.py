@@ -29,6 +29,12 @@ def resized(paths: list[Path], *sides: int) -> Tensor:
     return torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2) / 255
 
 
+def detail(paths: list[Path], side: int) -> float:
+    """What pictures of this side lose at half the size: its root mean square, in levels of 255."""
+    lost = (resized([path], side) - resized([path], side, side // 2, side) for path in paths)
+    return 255 * float(torch.stack([each.square().mean() for each in lost]).mean().sqrt())
+
+
 class PhotoScorer:
     """Compares samples with DATA/train. DATA/test sets how near a picture must be to be a copy."""
 
@@ -41,6 +47,8 @@ class PhotoScorer:
         self.known = torch.cat([self.train, self.features(self.paths, mirrored=True)])
         held_out = self.features(photographs(data / "test"))
         self.too_near = torch.cdist(held_out, self.known).amin(1).quantile(0.01)
+        self.side = Image.open(self.paths[0]).width
+        self.detail = detail(self.paths, self.side)
 
     @torch.no_grad()
     def features(self, paths: list[Path], *, mirrored: bool = False) -> Tensor:
@@ -58,6 +66,7 @@ class PhotoScorer:
             "kid": kernel_distance(drawn, self.train),
             "precision": coverage(drawn, self.train),
             "recall": coverage(self.train, drawn),
+            "detail": detail(photographs(samples), self.side) / self.detail,
             "copies": float(
                 (torch.cdist(drawn, self.known).amin(1) < self.too_near).float().mean()
             ),

@@ -3,6 +3,7 @@
     python benchmarks/photographs.py DATA... --out FOLDER [--minutes 5 60] [--only gan dcgan]
 
 Each DATA has train/CLASS and test/CLASS. `--release` names the src folder of an earlier version.
+`--only gan-grown` trains for five minutes, and then from that model for the minutes given.
 A second call goes on where the first stopped. For each of our runs it also draws the first 16 seeds
 above their nearest training pictures.
 """
@@ -25,6 +26,7 @@ import impasto
 
 SAMPLES = 200
 OURS = ("gan", "diffusion")
+GROWN, FIRST_LOOK = "gan-grown", 5
 PEERS = {"dcgan": ("dcgan_peer.py", 2e-4), "diffusers": ("diffusers_peer.py", 1e-3)}
 RELEASED = tuple(f"release-{recipe}" for recipe in OURS)
 
@@ -51,11 +53,14 @@ def carry_out(trial: Trial, options: argparse.Namespace) -> None:
         done = call(sys.executable, Path(__file__).with_name(script), *words)
         steps = int(done.output)
     else:
-        is_ours, recipe = trial.name in OURS, trial.name.removeprefix("release-")
-        program = (
-            IMPASTO if is_ours else ["/usr/bin/env", f"PYTHONPATH={options.release}", *IMPASTO]
-        )
-        settings = f"train.minutes={trial.minutes}", f"train.seed={trial.seed}"
+        recipe = trial.name.removeprefix("release-").removesuffix("-grown")
+        program = IMPASTO
+        if trial.name in RELEASED:
+            program = ["/usr/bin/env", f"PYTHONPATH={options.release}", *IMPASTO]
+        settings = [f"train.minutes={trial.minutes}", f"train.seed={trial.seed}", "data.flip=true"]
+        if trial.name == GROWN:
+            carry_out(first := trial._replace(name=recipe, minutes=FIRST_LOOK), options)
+            settings.append(f"train.init={first.folder(options.out)}")
         done = call(
             *program, "train", recipe, trial.data, "--out", run, *settings, f"train.device={DEVICE}"
         )
@@ -83,7 +88,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, nargs="+")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--minutes", type=float, nargs="+", default=[5, 60])
-    parser.add_argument("--only", nargs="+", choices=[*OURS, *RELEASED, *PEERS])
+    parser.add_argument("--only", nargs="+", choices=[*OURS, GROWN, *RELEASED, *PEERS])
     parser.add_argument("--release", type=Path)
     parser.add_argument("--seeds", type=int, nargs="+", help="by default 3 of ours at 5 minutes")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time, one thread each")
@@ -108,12 +113,12 @@ def main() -> None:
         steps, seconds = (
             statistics.median(r[key] for r in results) for key in ("steps", "seconds")
         )
-        shares = (summary(results, key, 2) for key in ("precision", "recall", "copies"))
+        shares = (summary(results, key, 2) for key in ("precision", "recall", "copies", "detail"))
         costs = f"{steps:,.0f}", f"{seconds:,.0f}"
         return [data.name, f"{minutes:g}", name, *costs, summary(results, "kid", 0), *shares]
 
     header = ["Data", "Minutes", "Run", "Steps", "Seconds", "KID", "Precision", "Recall", "Copies"]
-    table(header, map(cells, rows))
+    table([*header, "Detail"], map(cells, rows))
     if len(options.minutes) > 2:
         curves = defaultdict(list)
         for row in rows:

@@ -90,6 +90,7 @@ TINY["gan+sketch+critic"] = TINY["gan+critic"] | {
 }
 TINY["autoencoder"] = _RUN | _WARM | _SMOOTH | {"model.rate": 2, "crop": 6}
 TINY["autoencoder+critic"] = TINY["autoencoder"] | _CRITIC | {"crop": None}
+TINY["autoencoder+sketch+critic"] = TINY["autoencoder+critic"] | {"model.sketch": True}
 TINY["vqgan+critic"] = _VQVAE | _SMOOTH | _CRITIC | {"crop": None, "adversarial.start": 2}
 TINY["diffusion+augmented"] = TINY["diffusion+latent"] | {"model.augmentation": 0.5}
 TINY["diffusion+guided"] = TINY["diffusion"] | {

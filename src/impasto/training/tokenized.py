@@ -1,6 +1,5 @@
 """Cached images, encoded once: {"tokens": [(B, h, w), ...]} or {"latents": (B, D, h, w)}."""
 
-import copy
 import math
 from typing import Any
 
@@ -13,7 +12,7 @@ from impasto.core.specs import grid_sizes
 from impasto.data.kind import TrainingData
 from impasto.data.pixels.batches import CachedImages
 from impasto.data.pixels.derived import Derived
-from impasto.data.text.embeddings import Captioned
+from impasto.data.text.embeddings import with_pictures_as
 from impasto.inference.coder import Coder
 
 
@@ -63,14 +62,14 @@ class CachedTokens(Batches):
 
 
 def tokenized(data: TrainingData, tokenizer: Coder) -> TrainingData:
-    """Swap cached images for tokens. A PyTorch dataset may have random transforms, and stays."""
+    """Swap cached images for their tokens."""
 
     def swapped(batches: Any, trains: bool) -> Any:
-        if isinstance(batches, Captioned):
-            batches = copy.copy(batches)
-            batches.images = swapped(batches.images, trains)
-        elif isinstance(batches, CachedImages):
-            return CachedTokens(batches, tokenizer, mirrored=trains and batches.settings.flip)
-        return batches
+        return with_pictures_as(
+            batches,
+            lambda images: CachedTokens(
+                images, tokenizer, mirrored=trains and images.settings.flip
+            ),
+        )
 
     return TrainingData(data.spec, swapped(data.train, True), swapped(data.validation, False))

@@ -1,4 +1,4 @@
-"""`train.init` at a larger size or budget: a GAN goes on from what it and its critic have learned."""
+"""`train.init` at a larger size or budget: a GAN and its critic go on from what they know."""
 
 import shutil
 

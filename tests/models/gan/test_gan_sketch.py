@@ -15,11 +15,11 @@ from impasto.core.settings import nest
 from impasto.models.gan.recipe import GanRecipe
 from impasto.models.gan.sketch.mixture import PICTURES_PER_CENTRE, Mixture
 from impasto.models.gan.sketch.painter import SEEDS, Painter, with_margin
-from impasto.models.gan.sketch.sketcher import Sketcher
 from impasto.models.gan.sketch.windows import Windows
 from impasto.nn.critic import Critic, FeaturePyramid
 from impasto.nn.frozen import Role
 from impasto.nn.resampling import resized
+from impasto.nn.sketcher import Sketcher
 from impasto.planning.completion import complete
 
 SKETCH = "gan+sketch+critic"
@@ -95,7 +95,7 @@ def test_a_picture_has_the_same_sketch_at_twice_the_size():
     large = resized(torch.rand(16, 3, 12, 12) * 2 - 1, (64, 64))
 
     def sketched(images, rate):
-        sketcher = Sketcher(pyramid.widths, features=3, rate=rate, grid=(4, 4))
+        sketcher = Sketcher(pyramid.widths, features=3, rate=rate)
         sketcher.measure(pyramid, [images])
         return sketcher(pyramid, images)[0]
 

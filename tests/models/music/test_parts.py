@@ -15,10 +15,10 @@ from support.tiny import train_tiny
 
 import impasto
 from impasto.core.condition import Condition
-from impasto.models.music.growing import with_more_parts
 from impasto.data.midi.rolls import ONSET, PART, PITCH
 from impasto.models.music.commands import audio
 from impasto.models.music.control import as_line
+from impasto.models.music.growing import with_more_parts
 
 
 @pytest.fixture

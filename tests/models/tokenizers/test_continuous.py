@@ -1,6 +1,7 @@
 """Continuous autoencoders, ours and diffusers', and diffusion on them."""
 
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from support.tiny import TINY, train_tiny
 import impasto
 from impasto import UserError
 from impasto.inference import coder
+from impasto.models.diffusion.cached_views import CachedViews
+from impasto.models.tokenizers.published.autoencoder_kl import AutoencoderKl
 
 IMAGES = torch.rand(2, 3, 8, 8, generator=torch.Generator().manual_seed(0))
 
@@ -115,6 +118,56 @@ def test_a_diffusers_autoencoder_serves_resumes_and_travels_with_the_model(kl, s
     torch.testing.assert_close(
         model.tokenizer.reconstruct(IMAGES), (expected / 2 + 0.5).clamp(0, 1)
     )
+
+
+def test_a_dear_encoder_sees_each_augmented_view_once(kl, shapes, tmp_path):
+    settings = {"model.augmentation": 0.5, "cached_views": 3, "data.holdout": 0}
+    straight = train_tiny("diffusion+latent", shapes, tmp_path / "straight", settings, kl[0])
+    with mock.patch.object(AutoencoderKl, "to_latents", side_effect=AssertionError):
+        with stopped_at(3):
+            train_tiny("diffusion+latent", shapes, tmp_path / "resumed", settings, kl[0])
+        assert_same_bits(straight, impasto.resume(tmp_path / "resumed"))
+
+
+def test_cached_views_are_the_pictures_changed_as_their_labels_say(autoencoder, shapes, tmp_path):
+    seen, settings = [], {"model.augmentation": 0.5, "cached_views": 4}
+
+    def views_of(images, **options):
+        seen.append((images, views := CachedViews(images, **options)))
+        return views
+
+    with mock.patch("impasto.models.diffusion.recipe.CachedViews", views_of):
+        train_tiny("diffusion+latent", shapes, tmp_path, settings, autoencoder)
+    images, views = seen[0]
+    batch = views.batch(*(chosen := views.order(0, range(400))))
+    is_plain = ~batch["changes"].any(1)
+    assert is_plain.float().mean() == pytest.approx(0.5, abs=0.08)
+    plain = impasto.load(autoencoder).to_latents(images.batch(*chosen)["image"])
+    is_same = (batch["latents"] - plain).abs().amax((1, 2, 3)) < 1e-4
+    assert is_same[is_plain].all()
+    assert is_same[~is_plain].float().mean() < 0.1
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        ("diffusion", {"cached_views": 2, "model.augmentation": 0.5}, "an autoencoder as the"),
+        ("autoencoder", {"model.sketch": True}, "model.sketch needs a critic"),
+        ("autoencoder+sketch+critic", {"model.latent_width": 3}, "colours take 3 numbers"),
+    ],
+)
+def test_settings_that_cannot_act_are_refused(name, settings, message, shapes, tmp_path):
+    with pytest.raises(UserError, match=message):
+        train_tiny(name, shapes, tmp_path, settings)
+
+
+def test_a_sketchs_colours_are_exact_and_its_features_are_learned(shapes, tmp_path):
+    settings = {"train.steps": 40, "log.every": 10, "optimizers.main.lr": 1e-2}
+    run = train_tiny("autoencoder+sketch+critic", shapes, tmp_path, settings)
+    first, *_, last = run.metrics()
+    assert last["main/sketch"] < 0.8 * first["main/sketch"]
+    colours = impasto.load(run).encode(IMAGES)[:, :3]
+    torch.testing.assert_close(colours, 2 * torch.nn.functional.avg_pool2d(2 * IMAGES - 1, 2))
 
 
 def test_pickled_weights_of_a_diffusers_autoencoder_are_not_read(kl, shapes, tmp_path):

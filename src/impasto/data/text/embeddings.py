@@ -1,5 +1,6 @@
 """Captions, embedded once into memory-mapped files, and batches that carry them."""
 
+import copy
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
@@ -14,6 +15,7 @@ from torch import Tensor
 from impasto.core.batches import Batches, Indices, Seeds, uniforms
 from impasto.core.specs import TextSpec
 from impasto.core.text import Text
+from impasto.data.pixels.batches import CachedImages
 from impasto.data.text.captions import Texts
 from impasto.storage.atomic import written_aside
 from impasto.storage.cache import build_once, cache_folder, has_size, mapped, mark_used
@@ -134,3 +136,14 @@ class Captioned(Batches):
                 text["sentence"][place] = weights @ self.embeddings.sentences(rows)
         captions = [self.embeddings.texts[row] for row in chosen]
         return {**self.images.batch(indices, seeds), "text": text, "caption": captions}
+
+
+def with_pictures_as(examples: Any, swap: Callable[[CachedImages], Batches]) -> Any:
+    """`examples`, with `swap` applied to their cached pictures, and any captions kept.
+
+    A PyTorch dataset may have random transforms, and stays as it is.
+    """
+    if isinstance(examples, Captioned):
+        examples = copy.copy(examples)
+        examples.images = with_pictures_as(examples.images, swap)
+    return swap(examples) if isinstance(examples, CachedImages) else examples

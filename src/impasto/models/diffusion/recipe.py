@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Annotated, Any
 
-from pydantic import JsonValue
+import torch
+from pydantic import Field, JsonValue
 from torch import Tensor, nn
 
 from impasto.core.choices import Overrides
 from impasto.core.condition import Condition
+from impasto.core.errors import UserError
 from impasto.core.nested import map_tensors
 from impasto.core.phases import Batch, Loss, Phase, Step
 from impasto.core.recipe import Recipe
@@ -17,9 +20,12 @@ from impasto.core.recipe_monitoring import Row, Sheet
 from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, ConditionKind, DataSpec
 from impasto.core.text import WordSettings
+from impasto.data.text.embeddings import with_pictures_as
 from impasto.evaluation import health
+from impasto.inference.coder import ContinuousCoder
 from impasto.models.diffusion import sizing
 from impasto.models.diffusion.augmentation import augmented
+from impasto.models.diffusion.cached_views import CachedViews
 from impasto.models.diffusion.model import Diffusion
 from impasto.nn.conditioners import guidance_scale, withheld_in_training
 from impasto.nn.processes import Process, batched_level
@@ -74,6 +80,9 @@ class DiffusionRecipe(Recipe):
         autoencoder: dict[str, JsonValue] | None = None
         """Settings of the autoencoder that the run trains first, such as autoencoder.model.rate."""
         model: Diffusion.Config = default({})
+        cached_views: Annotated[int, Field(ge=0, le=256)] = 0
+        """With model.augmentation on an autoencoder: encode so many augmented views of each picture
+        before the run. With 0, each step encodes its own pictures."""
 
     adjustable = ("model.sampling", "model.conditioner.guidance", "model.guide.strength")
     switch = "tokenizer"
@@ -85,10 +94,16 @@ class DiffusionRecipe(Recipe):
         self.config = config
         self.model = Diffusion(config.model, spec)
         self.needs_pixels = config.model.augmentation > 0
+        is_continuous = isinstance(self.model.tokenizer, ContinuousCoder)
+        if config.cached_views and not (self.needs_pixels and is_continuous):
+            raise UserError(
+                "cached_views needs model.augmentation, and an autoencoder as the tokenizer. "
+                "Set it to 0."
+            )
 
     @classmethod
     def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
-        return sizing.diffusion(spec, budget).tree()
+        return sizing.diffusion(spec, budget, sizing.DiffusionChoices.of(overrides)).tree()
 
     @classmethod
     def inherited(cls, settings: Overrides, spec: DataSpec) -> Tree:
@@ -103,6 +118,15 @@ class DiffusionRecipe(Recipe):
     def largest_side(cls, budget: Budget, overrides: Overrides) -> int | None:
         return sizing.largest_side(budget, sizing.StageChoices.of(overrides))
 
+    def encoded(self, examples: Any, device: torch.device, *, trains: bool) -> Any:
+        if not self.config.cached_views:
+            return examples
+        coder, share = self.model.tokenizer.to(device), self.model.config.augmentation
+        views = self.config.cached_views if trains else 0
+        return with_pictures_as(
+            examples, partial(CachedViews, coder=coder, views=views, share=share)
+        )
+
     def initialize(self, batch: Batch) -> None:
         self.model.codec.initialize(batch)
 
@@ -115,8 +139,8 @@ class DiffusionRecipe(Recipe):
 
     def _loss(self, batch: Batch, step: Step) -> Loss:
         drop = withheld_in_training(self.model.config.conditioner, step.noise)
-        changes = None
-        if share := self.model.config.augmentation:
+        changes = batch.get("changes")
+        if changes is None and (share := self.model.config.augmentation):
             images, changes = augmented(batch["image"], share, step.noise)
             batch = {**batch, "image": images}
         denoising = self._denoising(batch, step, drop, changes)

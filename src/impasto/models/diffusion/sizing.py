@@ -6,8 +6,8 @@ larger patches, and then by narrow levels of their own.
 """
 
 import math
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 from impasto.core import catalog
 from impasto.core.choices import Choices, Switch, setting
@@ -25,7 +25,7 @@ from impasto.sizing.critic import PHOTO_SIDES, suits_the_critic
 from impasto.sizing.defaults import Defaults
 from impasto.sizing.grids import NARROW, folding, halvings, levels_down_to
 from impasto.sizing.optimizers import LONG_WARMUP, SHORT_WARMUP, muon
-from impasto.sizing.rule import BRIEF, Ladder, Power, passes, two_digits
+from impasto.sizing.rule import BRIEF, Ladder, Power, affordable_side, passes, two_digits
 
 
 class Size(NamedTuple):
@@ -58,15 +58,18 @@ PIXELS = Ladder(
 )  # fmt: skip
 
 # On the latents of a continuous autoencoder. Tuned from five minutes to an hour on one core.
+# A published autoencoder takes hundreds of GFLOP for a picture, so a run affords smaller ones.
+PUBLISHED_SIDE = 52
+CACHED_VIEWS = Power(1, compute=0.2, data=-0.5, most=16, flops=1e14)
 LATENT_GRID = Power(14, compute=0.08, least=14)
-LATENT_WIDTH = Power(64, compute=0.12, data=0.05, least=32, most=384, unit=16)
+LATENT_WIDTH = Power(64, compute=0.12, data=0.05, least=64, most=384, unit=16)
 LATENT_BLOCKS = Power(1, compute=0.06)
 LATENT_BATCH = Power(48, compute=0.1, least=48, unit=8)
 LATENT_LR = Power(5e-3, compute=-0.2, most=6e-3)
 # Roughly, at the cost of a picture that these sizes come to.
 LATENT_PASSES = Power(50, compute=0.55, data=-1)
 # An autoencoder is local, and is done sooner than the denoiser: its share falls slowly.
-FIRST_STAGE_SHARE = Power(0.6, compute=-0.06, most=0.6)
+FIRST_STAGE_SHARE = Power(0.5, compute=-0.08, most=0.5)
 
 # Of a student whose network has this width.
 STUDENT_WIDTH = 32
@@ -74,6 +77,7 @@ STUDENT_BATCH = 16
 STUDENT_LR = 1e-3
 
 _AUTOENCODER = "autoencoder"
+_PASSES_UNTIL_AUGMENTED = 80
 
 
 class StageChoices(Choices):
@@ -86,6 +90,15 @@ class StageChoices(Choices):
     def is_settled(self) -> bool:
         """Whether the user has said what the model works on, so that no first stage is needed."""
         return self.tokenizer != "auto" or self.init is not None
+
+
+class DiffusionChoices(Choices):
+    augmentation: float | None = setting("model.augmentation")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LatentDefaults(Defaults):
+    cached_views: int
 
 
 class StudentChoices(Choices):
@@ -117,16 +130,15 @@ def _affords_a_first_stage(budget: Budget) -> bool:
 
 def largest_side(budget: Budget, choices: StageChoices) -> int | None:
     if choices.is_settled:
-        is_latent = choices.tokenizer == "on"
-    else:
-        is_latent = choices.autoencoder == "on" or _affords_a_first_stage(budget)
+        return affordable_side(budget, PUBLISHED_SIDE) if choices.tokenizer == "on" else None
+    is_latent = choices.autoencoder == "on" or _affords_a_first_stage(budget)
     return PHOTO_SIDES.at(budget) if is_latent else None
 
 
-def diffusion(spec: DataSpec, budget: Budget) -> Defaults:
+def diffusion(spec: DataSpec, budget: Budget, choices: DiffusionChoices) -> Defaults:
     if spec.tokenizer is None or latent_spec(spec).levels:
         return _on_pixels(spec, budget)
-    return _on_latents(spec, budget)
+    return _on_latents(spec, budget, choices)
 
 
 def _on_pixels(spec: DataSpec, budget: Budget) -> Defaults:
@@ -212,7 +224,7 @@ def _conditioner(spec: DataSpec, *, text_width: int, class_guidance: float) -> G
     return Guided(guidance=class_guidance) if spec.classes else None
 
 
-def _on_latents(spec: DataSpec, budget: Budget) -> Defaults:
+def _on_latents(spec: DataSpec, budget: Budget, choices: DiffusionChoices) -> LatentDefaults:
     assert spec.tokenizer is not None
     _, rows, columns = latent_shape(spec)
     side = math.sqrt(rows * columns)
@@ -233,14 +245,20 @@ def _on_latents(spec: DataSpec, budget: Budget) -> Defaults:
         dropout=round(0.1 * epochs / (epochs + 500), 2) if epochs > 500 else 0.0,
     )
     guide = network.model_copy(update={"width": width // 32 * 16, "blocks": 1, "dropout": 0.0})
-    # A published autoencoder's encoder costs more than a step of ours, so its latents are cached.
-    augments = spec.tokenizer.type == _AUTOENCODER
-    return Defaults(
+    augmentation = choices.augmentation
+    if augmentation is None:  # a short run has no time to learn its pictures by heart
+        is_long = epochs > _PASSES_UNTIL_AUGMENTED
+        augmentation = round(0.8 * epochs / (epochs + 50), 2) if is_long else 0.0
+    is_dear = spec.tokenizer.type != _AUTOENCODER  # to encode at each step
+    prediction: Literal["x0", "v"] = "x0" if spec.tokenizer.config.get("sketch") else "v"
+    process = Flow(prediction=prediction, shift=round((side / 8) ** 0.5, 2))
+    return LatentDefaults(
+        cached_views=CACHED_VIEWS.count(budget) if augmentation and is_dear else 0,
         model=Diffusion.Config(
             network=Choice("unet", UNet, network),
-            process=Choice("flow", Flow, Flow(prediction="v", shift=round((side / 8) ** 0.5, 2))),
+            process=Choice("flow", Flow, process),
             conditioner=_conditioner(spec, text_width=2 * width, class_guidance=1.2),
-            augmentation=round(0.8 * epochs / (epochs + 50), 2) if augments else 0.0,
+            augmentation=augmentation,
             guide=Guide(network=Choice("unet", UNet, guide)),
         ),
         optimizers={"main": muon(LATENT_LR.rate(budget), is_small=is_small)},

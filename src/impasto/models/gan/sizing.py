@@ -21,6 +21,7 @@ from impasto.nn.conditioners import ConditionerSettings
 from impasto.nn.critic import Critic
 from impasto.nn.initialization import Initialization
 from impasto.nn.projection_discriminator import ProjectionDiscriminator
+from impasto.nn.sketcher import SKETCHED_FROM
 from impasto.sizing.critic import PHOTO_SIDES, critic_optimizer, has_critic
 from impasto.sizing.defaults import Defaults, Key
 from impasto.sizing.grids import NARROW, folding, halvings, levels_down_to
@@ -28,8 +29,6 @@ from impasto.sizing.optimizers import LONG_WARMUP, SHORT_WARMUP, Optimizer, adve
 from impasto.sizing.rule import BRIEF, Ladder, Power, affordable_side, passes, two_digits
 
 # With sketches. The powers were set on runs of five minutes to an hour on one core.
-SKETCHED_FROM = 96
-"""A smaller picture is hardly larger than a window, so it is drawn whole."""
 GRID = Power(14, compute=0.07, least=22)
 COMPOSER = Power(128, compute=0.14, data=0.05, least=96, most=768, unit=16)
 PAINTER = Power(96, compute=0.14, least=64, most=512, unit=16)
@@ -135,9 +134,9 @@ def _with_sketches(spec: DataSpec, budget: Budget, choices: GanChoices) -> GanDe
         layout=max(1, described // 2) if choices.layout is None else choices.layout,
         look=described - described // 2 if choices.look is None else choices.look,
         layout_weight=1.0,
-        look_weight=0.25,
-        final=0.4,
-        noise=0.2,
+        look_weight=0.75,
+        final=0.6,
+        noise=0.15,
     )
     described = anchor.width if described and choices.anchor != "off" else 0
     generator = SketchGenerator.Config(

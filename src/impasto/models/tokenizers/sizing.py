@@ -21,6 +21,7 @@ from impasto.models.tokenizers.vqvae.quantizers import EmaCodebook
 from impasto.nn.critic import Critic
 from impasto.nn.patch_discriminator import PatchDiscriminator
 from impasto.nn.projection_discriminator import ProjectionDiscriminator
+from impasto.nn.sketcher import SKETCHED_FROM
 from impasto.sizing.critic import critic_optimizer, has_critic
 from impasto.sizing.defaults import Defaults, Key
 from impasto.sizing.grids import halvings
@@ -70,6 +71,7 @@ BLOCKS = Power(1.5, compute=0.06, least=2)
 CROP = Power(56, compute=0.14, least=64)
 BATCH = Power(8, compute=0.1, least=8, unit=4)
 LR = Power(5e-3, compute=-0.2, most=6e-3)
+SKETCH_FEATURES = 8
 
 
 class DvaeChoices(Choices):
@@ -86,6 +88,7 @@ class VqvaeChoices(Choices):
 
 class AutoencoderChoices(Choices):
     critic: Switch = "auto"
+    sketch: bool | None = setting("model.sketch")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -232,9 +235,15 @@ def autoencoder(spec: DataSpec, budget: Budget, choices: AutoencoderChoices) -> 
     if has_critic(choices.critic, spec):
         critic = Critic.Config(width=min(256, max(64, width // 2)))
         optimizers["discriminator"] = critic_optimizer(0.4 * lr)
+    sketch = choices.sketch
+    if sketch is None:  # measured values are never left to the decoder's invention
+        sketch = critic is not None and spec.side >= SKETCHED_FROM and spec.values is None
     return CropDefaults(
         model=ContinuousAutoencoder.Config(
-            network=Choice("smooth", Smooth, network), rate=rate, latent_width=max(4, rate)
+            network=Choice("smooth", Smooth, network),
+            rate=rate,
+            latent_width=spec.channels + SKETCH_FEATURES if sketch else max(4, rate),
+            sketch=sketch,
         ),
         crop=_unless_whole(crop, spec),
         critic=critic,

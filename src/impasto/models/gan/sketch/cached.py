@@ -1,6 +1,5 @@
 """Batches that carry their pictures' sketches and looks, which are computed once."""
 
-import copy
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +11,6 @@ from torch import Tensor
 from impasto.core.batches import Batches, Indices, Seeds
 from impasto.data.pixels.batches import CachedImages
 from impasto.data.pixels.derived import Derived
-from impasto.data.text.embeddings import Captioned
 
 _AT_ONCE = 8
 
@@ -52,14 +50,3 @@ class Sketched(Batches):
         flat, size = torch.from_numpy(self.derived.of(indices, seeds)), math.prod(self.shape)
         more = {"sketch": flat[:, :size].unflatten(1, self.shape), "look": flat[:, size:]}
         return self.images.batch(indices, seeds) | more
-
-
-def with_sketches(examples: Any, wrap: Callable[[CachedImages], Batches]) -> Any:
-    """`wrap` the pictures, unless they are cropped or turned at random, or come from a dataset."""
-    if isinstance(examples, Captioned):
-        examples = copy.copy(examples)
-        examples.images = with_sketches(examples.images, wrap)
-    elif isinstance(examples, CachedImages):
-        is_varied = examples.settings.margin or examples.settings.is_turned
-        return examples if is_varied else wrap(examples)
-    return examples

@@ -9,26 +9,27 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d
 
-from impasto.core.batches import fixed_choice
+from impasto.core.batches import Batches, fixed_choice
 from impasto.core.condition import Condition
 from impasto.core.devices import place
 from impasto.core.errors import UserError
 from impasto.core.phases import Batch, Loss, Step
 from impasto.core.settings import Settings
 from impasto.data.pixels.batches import CachedImages
+from impasto.data.text.embeddings import with_pictures_as
 from impasto.models.gan.anchor import Anchor, look_distance, told
 from impasto.models.gan.method import Method, Terms
 from impasto.models.gan.model import Gan
-from impasto.models.gan.sketch.cached import Sketched, with_sketches
+from impasto.models.gan.sketch.cached import Sketched
 from impasto.models.gan.sketch.generator import SketchGenerator, as_style
 from impasto.models.gan.sketch.judge import Judge, disguised
 from impasto.models.gan.sketch.painter import SEEDS
-from impasto.models.gan.sketch.sketcher import Sketcher
 from impasto.models.gan.sketch.windows import Windows
 from impasto.nn.adversary.pretrained import Pretrained
 from impasto.nn.augment import Augmentation
 from impasto.nn.conditioners import Conditioner
 from impasto.nn.critic import Critic, feature_distance
+from impasto.nn.sketcher import Sketcher
 from impasto.storage.atomic import digest
 
 _LAYOUT_SIDE = 8
@@ -85,7 +86,7 @@ class WithSketches(Method):
             condition=replace(conditioner.spec, vector=vector + self.windows.zooms),
         )
         widths, side = self.critic.pyramid.widths, (grid[0] * grid[1]) ** 0.5
-        self.sketcher = Sketcher(widths, features=sizes.features, rate=rate, grid=grid)
+        self.sketcher = Sketcher(widths, features=sizes.features, rate=rate)
         self.judge = Judge(self.shape[0], side, width=critic.width, vector=vector)
         self.networks = nn.ModuleDict(
             {"critic": self.critic, "sketcher": self.sketcher, "judge": self.judge}
@@ -105,7 +106,9 @@ class WithSketches(Method):
 
     @torch.no_grad()
     def encoded(self, examples: Any, device: torch.device) -> Any:
-        def cached(images: CachedImages) -> Sketched:
+        def cached(images: CachedImages) -> Batches:
+            if images.settings.margin or images.settings.is_turned:  # each pass sees another
+                return images
             pyramid = place(self.critic.pyramid, device)
             first = (images.batch(row[None])["image"] for row in fixed_choice(images, 1024))
             place(self.sketcher, device).measure(pyramid, (image.to(device) for image in first))
@@ -118,7 +121,7 @@ class WithSketches(Method):
                 look_width=sum(pyramid.widths),
             )
 
-        return with_sketches(examples, cached) if self.settings.cached else examples
+        return with_pictures_as(examples, cached) if self.settings.cached else examples
 
     def survey(self, batches: Iterable[Batch]) -> None:
         self.sketcher.measure(self.critic.pyramid, (batch["image"] for batch in batches))

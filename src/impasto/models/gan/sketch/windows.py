@@ -6,8 +6,8 @@ from torch.nn.functional import avg_pool2d
 
 from impasto.core.seeds import Noise
 from impasto.models.gan.sketch.painter import MARGIN, with_margin
-from impasto.models.gan.sketch.sketcher import CELL
 from impasto.nn.augment import window
+from impasto.nn.sketcher import CELL
 
 # The widest view has the shapes, which take longer to learn than the grain of the closer ones.
 _SHARE_OF_WIDEST = 0.6

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d
 
 from impasto.core.choices import Overrides
 from impasto.core.condition import Condition
@@ -29,12 +30,13 @@ from impasto.nn.adversary.contract import Adversary
 from impasto.nn.adversary.pretrained import Pretrained
 from impasto.nn.augment import Jitter, random_crop
 from impasto.nn.critic import Critic
+from impasto.nn.sketcher import Sketcher
 from impasto.sizing.critic import PHOTO_SIDES
 
 
 class Weights(Settings):
     error: PositiveFloat = 3.0
-    """Weight of the mean absolute error."""
+    """Weight of the mean absolute error: of the pixels, or with a sketch of each cell's colour."""
     perceptual: NonNegativeFloat = 1.0
     """Weight of the distance between the critic's features."""
     adversarial: PositiveFloat = 1.0
@@ -69,6 +71,11 @@ class AutoencoderRecipe(Recipe):
     def largest_side(cls, budget: Budget, overrides: Overrides) -> int | None:
         return PHOTO_SIDES.at(budget)
 
+    @classmethod
+    def inherited(cls, settings: Overrides, spec: DataSpec) -> Tree:
+        """A model that says nothing of a sketch has free latents."""
+        return {**settings, "model": {"sketch": False, **settings["model"]}}
+
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
         self.config = config
@@ -80,6 +87,12 @@ class AutoencoderRecipe(Recipe):
             self.adversary = Pretrained(
                 self.critic, weight=weights.adversarial, perceptual=weights.perceptual
             )
+            if config.model.sketch:
+                features = config.model.latent_width - spec.channels
+                widths = self.critic.pyramid.widths
+                self.sketcher = Sketcher(widths, features=features, rate=config.model.rate)
+        elif config.model.sketch:
+            raise UserError("model.sketch needs a critic. Leave it out, or add critic.stages=3.")
         elif config.weights != Weights(error=config.weights.error):
             raise UserError(
                 "weights.perceptual and weights.adversarial need a critic. Leave them out, or add "
@@ -89,6 +102,8 @@ class AutoencoderRecipe(Recipe):
     def survey(self, batches: Iterable[Batch]) -> None:
         if self.adversary:
             self.adversary.survey(batch["image"] for batch in batches)
+        if self.config.model.sketch:
+            self.sketcher.measure(self.critic.pyramid, (batch["image"] for batch in batches))
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         if self.adversary:
@@ -107,13 +122,25 @@ class AutoencoderRecipe(Recipe):
         images = random_crop(batch["image"], config.crop, step.noise)
         images = Jitter(step.noise, config.jitter, sharp=True)(images).clamp(-1, 1)
         latents = self.model.to_latents(self.model.padded(images))
+        terms = {}
+        if config.model.sketch:  # the encoder only imitates, so the latents get no other detail
+            terms["sketch"] = self._sketch_error(latents, images)
+            latents = latents.detach()
         level = config.latent_noise * step.noise.uniform(1, 1, 1)
         output = self._decoded(latents + level * step.noise.normal(*latents.shape[1:]), images)
-        terms = {"error": weights.error * (output - images).abs().mean()}
+        error = output - images
+        if config.model.sketch:  # which does not tell single pixels: their error would ask for blur
+            error = avg_pool2d(error, config.model.rate, ceil_mode=True)
+        terms["error"] = weights.error * error.abs().mean()
         if self.adversary:
             keep_reconstructions(images, output, step)
             terms |= self.adversary.generator_terms(images, output, Condition(), step)
         return Loss(terms)
+
+    def _sketch_error(self, latents: Tensor, images: Tensor) -> Tensor:
+        """The squared error, but for the rim of a crop, where the backbone sees its own padding."""
+        errors = (latents - self.sketcher(self.critic.pyramid, images)[0]).square()
+        return (errors[:, :, 1:-1, 1:-1] if min(errors.shape[2:]) > 4 else errors).mean()
 
     def _decoded(self, latents: Tensor, like: Tensor) -> Tensor:
         return self.model.from_latents(latents)[:, :, : like.shape[2], : like.shape[3]]

@@ -9,6 +9,7 @@ autoencoder:
     network: {type: smooth, width: 512, finest: 32, blocks: 3}
     rate: 16
     latent_width: 16
+    sketch: false
 model:
   network:
     type: unet

@@ -9,6 +9,7 @@ autoencoder:
     network: {type: smooth, width: 512, finest: 64, blocks: 3}
     rate: 8
     latent_width: 4
+    sketch: false
 model:
   network:
     type: unet

@@ -1,4 +1,4 @@
-"""The sketches of real pictures, from which the composer and the painter both learn."""
+"""Sketches: pictures as small grids of colour and of a pretrained network's features."""
 
 from collections.abc import Iterable
 from itertools import pairwise
@@ -13,30 +13,30 @@ from impasto.nn.resampling import resized
 
 CELL = 8
 """Pixels to a cell, in the picture that the backbone sees. It is the stride of its second stage."""
+SKETCHED_FROM = 96
+"""The side from which a picture has enough cells for its sketch to serve in its place."""
 _MEASURED = 64
 _COLOUR_GAIN = 2.0  # to about the spread of the features
 
 
 class Sketcher(nn.Module):
-    """Pictures -> their sketches (B, C + `features`, *`grid`) and their looks (B, F).
+    """Pictures -> sketches (B, C + `features`, H / `rate`, W / `rate`) and looks (B, F).
 
     A cell of a sketch is its mean colour, and the first principal components of the backbone's
     features there: an edge and its direction, a spot, a kind of texture. A look is all of the
-    backbone's features, averaged over the picture. Nothing here is trained, so the target that the
-    composer learns stands still; and as the backbone always sees 8 pixels to a cell, a picture has
-    the same sketch at any size.
+    backbone's features, averaged over the picture. A sketch says what is where, but not on which
+    pixel, and that makes it far easier to learn than the latents of a faithful autoencoder. As the
+    backbone always sees 8 pixels to a cell, a picture has the same sketch at any size.
     """
 
     mean: Tensor
     gain: Tensor
     basis: Tensor
 
-    def __init__(
-        self, widths: list[int], *, features: int, rate: int, grid: tuple[int, int]
-    ) -> None:
+    def __init__(self, widths: list[int], *, features: int, rate: int) -> None:
         """`widths` are those of the backbone's stages."""
         super().__init__()
-        self.rate, self.grid = rate, grid
+        self.rate = rate
         self.stage = min(1, len(widths) - 1)
         ends = [sum(widths[:count]) for count in range(len(widths) + 1)]
         self.of_stage = slice(*list(pairwise(ends))[self.stage])
@@ -68,9 +68,9 @@ class Sketcher(nn.Module):
     def forward(self, pyramid: FeaturePyramid, images: Tensor) -> tuple[Tensor, Tensor]:
         maps = [each.to(images.dtype) for each in self._maps(pyramid, images)]
         look = (torch.cat([each.mean((2, 3)) for each in maps], 1) - self.mean) * self.gain
-        cells = interpolate(maps[self.stage], self.grid, mode="bilinear").movedim(1, -1)
+        colours = colours_of(self.padded(images), self.rate)
+        cells = interpolate(maps[self.stage], colours.shape[2:], mode="bilinear").movedim(1, -1)
         components = (cells - self.mean[self.of_stage]) * self.gain[self.of_stage] @ self.basis
-        colours = _COLOUR_GAIN * avg_pool2d(self.padded(images), self.rate)
         return torch.cat([colours, components.movedim(-1, 1).to(images.dtype)], 1), look
 
     def padded(self, images: Tensor) -> Tensor:
@@ -79,7 +79,12 @@ class Sketcher(nn.Module):
         return pad(images, (0, columns, 0, rows), mode="replicate") if rows or columns else images
 
     def _maps(self, pyramid: FeaturePyramid, images: Tensor) -> list[Tensor]:
-        size = CELL * self.grid[0], CELL * self.grid[1]
+        padded = self.padded(images)
         with torch.autocast(images.device.type, enabled=False):
-            seen = resized(self.padded(images), size)
+            seen = resized(padded, tuple(side // self.rate * CELL for side in padded.shape[2:]))
         return pyramid.raw(seen)
+
+
+def colours_of(padded: Tensor, rate: int) -> Tensor:
+    """The first channels of a sketch, from pictures of whole cells."""
+    return _COLOUR_GAIN * avg_pool2d(padded, rate)

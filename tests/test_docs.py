@@ -60,10 +60,12 @@ def test_the_links_exist(page):
 
 
 def keys_of(recipe):
-    """Its settings with a pretrained critic, and without."""
+    """Its settings with a pretrained critic, and without; and those that only photographs get."""
     without = catalog.find("recipe", recipe).switch
     both = {}, {without: None} if without else {}
-    return {key for given in both for key, _ in flatten(preliminary(recipe, given).tree())}
+    further = {"gan": {"model": {"network": "sketch"}}, "diffusion": {"model": {"guide": {}}}}
+    trees = (preliminary(recipe, given).tree() for given in (*both, further.get(recipe, {})))
+    return {key for tree in trees for key, _ in flatten(tree)}
 
 
 @pytest.mark.skipif(bool(REMOVED), reason="the docs name the settings of every family")

@@ -182,9 +182,26 @@ class LargePhotographs(torch.utils.data.Dataset):
 
 
 @pytest.mark.parametrize("name", ["gan", "diffusion", "autoencoder"])
-def test_the_side_of_photographs_grows_in_small_steps_and_falls_with_more_data(name):
+def test_the_side_of_photographs_doubles_from_128_and_is_256_within_an_hour_of_a_core(name):
+    def side(flops):
+        return catalog.find("recipe", name).largest_side(Budget(flops, "cpu", 1000), {})
+
+    assert list(dict.fromkeys(side(1e13 * 2**power) for power in range(22))) == [
+        128,
+        256,
+        512,
+        1024,
+    ]
+    assert side(60 * 60 * 15e9) == 256  # at half the nominal speed
+
+
+@pytest.mark.parametrize(
+    ("name", "given"),
+    [("gan", {"model": {"network": "thin"}}), ("diffusion", {"tokenizer": "a/b"})],
+)
+def test_the_side_of_whole_pictures_grows_in_small_steps_and_falls_with_more_data(name, given):
     def side(flops, items=1000):
-        return catalog.find("recipe", name).largest_side(Budget(flops, "cuda", items), {})
+        return catalog.find("recipe", name).largest_side(Budget(flops, "cuda", items), given)
 
     sides = [side(1e13 * 2**power) for power in range(22)]
     assert (sides[0], sides[-1]) == (64, 1024)
@@ -203,7 +220,7 @@ def test_the_next_size_is_named_with_a_length_that_buys_it(tmp_path, device, cap
 
     size, said = planned(1)
     minutes = int(re.search(r"The next size, about .*, would need train.minutes=(\d+)", said)[1])
-    assert (size, planned(minutes)[0]) == ("40x88", "56x112")
+    assert (size, planned(minutes)[0]) == ("88x176", "150x300")
     assert "next size" not in planned(1, **{"data.size": 64})[1] + planned(10**5)[1]
 
 

@@ -130,6 +130,7 @@ def _take_from_checkpoint(recipe: Recipe, source: Model, run: Path) -> bool:
     checkpoints = Checkpoints(run)
     if not (recipe.carried() and checkpoints.steps()):
         return False
+    assert isinstance(recipe.model, Model)
     ours, theirs = recipe.model.spec, source.spec
     try:
         stored = checkpoints.load(checkpoints.newest_step())[0]["recipe"]

@@ -24,8 +24,12 @@ def test_the_labels_are_zero_for_exactly_the_pictures_that_are_left_alone():
 def test_the_labels_reach_the_network_and_sampling_gives_it_zeros(shapes, tmp_path):
     model = impasto.load(train_tiny("diffusion", shapes, tmp_path, {"model.augmentation": 0.5}))
     inputs = torch.ones(1, 3, 8, 8), torch.full((1,), 500.0), model.condition(model.request("red"))
-    assert torch.equal(model.predict(*inputs), model.predict(*inputs, torch.zeros(1, LABELS)))
-    assert not torch.equal(model.predict(*inputs), model.predict(*inputs, torch.ones(1, LABELS)))
+
+    def told(changes):
+        return model.network(*inputs[:2], model.with_changes(inputs[2], inputs[1], changes))
+
+    assert torch.equal(model.predict(*inputs), told(torch.zeros(1, LABELS)))
+    assert not torch.equal(model.predict(*inputs), told(torch.ones(1, LABELS)))
 
 
 @pytest.mark.slow

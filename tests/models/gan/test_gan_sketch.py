@@ -20,7 +20,7 @@ from impasto.nn.critic import Critic, FeaturePyramid
 from impasto.nn.frozen import Role
 from impasto.nn.resampling import resized
 from impasto.nn.sketcher import Sketcher
-from impasto.planning.completion import complete
+from impasto.planning.completion import complete, preliminary
 
 SKETCH = "gan+sketch+critic"
 MINUTES, HOUR = Budget(9e12, "cpu", 600), Budget(1.08e14, "cpu", 600)
@@ -44,6 +44,11 @@ def test_an_hour_on_one_core_buys_256_pixels_on_the_same_sketch():
 )
 def test_the_mixture_follows_the_anchor(given, described):
     assert completed(given).model.network.config.described == described
+
+
+def test_its_settings_pass_the_check_before_the_data_is_read():
+    given = nest({"model.network.painter": [32, 16, 8], "sketch.crop": 48})
+    assert preliminary("gan", given).of_recipe.model.network.config.painter == (32, 16, 8)
 
 
 def test_few_pictures_get_short_descriptions_and_many_are_not_sketched_ahead():

@@ -162,7 +162,7 @@ def test_settings_that_cannot_act_are_refused(name, settings, message, shapes, t
 
 
 def test_a_sketchs_colours_are_exact_and_its_features_are_learned(shapes, tmp_path):
-    settings = {"train.steps": 40, "log.every": 10, "optimizers.main.lr": 1e-2}
+    settings = {"train.steps": 100, "log.every": 20, "optimizers.main.lr": 1e-2}
     run = train_tiny("autoencoder+sketch+critic", shapes, tmp_path, settings)
     first, *_, last = run.metrics()
     assert last["main/sketch"] < 0.8 * first["main/sketch"]

@@ -40,6 +40,7 @@ from impasto.storage.atomic import Damaged
 @dataclass
 class Images(Pictures):
     Settings = ImageSettings
+    other_examples = (DataSpec(channels=3, height=256, width=256),)
 
     cache: Cache | None = None
     texts: RunTexts | None = None

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from impasto.core import catalog
-from impasto.core.choices import Choices, Switch, setting
+from impasto.core.choices import Choices, Switch, TypeName, setting
 from impasto.core.errors import UserError
 from impasto.core.recipe_defaults import FirstStage
 from impasto.core.settings import Choice
@@ -94,6 +94,9 @@ class StageChoices(Choices):
 
 class DiffusionChoices(Choices):
     augmentation: float | None = setting("model.augmentation")
+    guide: Switch = setting("model.guide", "auto")
+    network: TypeName = setting("model.network")
+    width: object = setting("model.network.width")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,11 +140,11 @@ def largest_side(budget: Budget, choices: StageChoices) -> int | None:
 
 def diffusion(spec: DataSpec, budget: Budget, choices: DiffusionChoices) -> Defaults:
     if spec.tokenizer is None or latent_spec(spec).levels:
-        return _on_pixels(spec, budget)
+        return _on_pixels(spec, budget, choices)
     return _on_latents(spec, budget, choices)
 
 
-def _on_pixels(spec: DataSpec, budget: Budget) -> Defaults:
+def _on_pixels(spec: DataSpec, budget: Budget, choices: DiffusionChoices) -> Defaults:
     size = PIXELS.at(budget)
     latents = latent_spec(spec)
     channels, rows, columns = latents.shape
@@ -177,6 +180,7 @@ def _on_pixels(spec: DataSpec, budget: Budget) -> Defaults:
             network=Choice("unet", UNet, network),
             process=Choice("flow", Flow, Flow(shift=round(shift, 2))),
             conditioner=conditioner,
+            guide=_guide(network, choices) if choices.guide == "on" else None,
         ),
         optimizers={"main": replace(muon(size.lr, is_small=is_small), schedule=schedule)},
         batch_size=16 if size.width <= 32 and spec.side > 40 else size.batch,
@@ -244,7 +248,7 @@ def _on_latents(spec: DataSpec, budget: Budget, choices: DiffusionChoices) -> La
         groups=4 if is_small else 16,
         dropout=round(0.1 * epochs / (epochs + 500), 2) if epochs > 500 else 0.0,
     )
-    guide = network.model_copy(update={"width": width // 32 * 16, "blocks": 1, "dropout": 0.0})
+    has_guide = choices.guide == "on" or choices.network in (None, "unet")
     augmentation = choices.augmentation
     if augmentation is None:  # a short run has no time to learn its pictures by heart
         is_long = epochs > _PASSES_UNTIL_AUGMENTED
@@ -259,13 +263,21 @@ def _on_latents(spec: DataSpec, budget: Budget, choices: DiffusionChoices) -> La
             process=Choice("flow", Flow, process),
             conditioner=_conditioner(spec, text_width=2 * width, class_guidance=1.2),
             augmentation=augmentation,
-            guide=Guide(network=Choice("unet", UNet, guide)),
+            guide=_guide(network, choices) if has_guide else None,
         ),
         optimizers={"main": muon(LATENT_LR.rate(budget), is_small=is_small)},
         batch_size=LATENT_BATCH.count(budget),
         micro_batch_size=64,
         ema_decay=0.999 if is_small else 0.9999,
     )
+
+
+def _guide(network: UNet.Config, choices: DiffusionChoices) -> Guide:
+    """The default U-Net at half the model's width, so that it stays the weaker of the two."""
+    width = choices.width if isinstance(choices.width, int) else network.width
+    unit = math.lcm(network.groups, network.heads, 8)
+    smaller = {"width": max(1, width // 2 // unit) * unit, "blocks": 1, "dropout": 0.0}
+    return Guide(network=Choice("unet", UNet, network.model_copy(update=smaller)))
 
 
 def distill(spec: DataSpec, choices: StudentChoices) -> Defaults:

@@ -29,6 +29,18 @@ def test_samples_are_no_softer_than_the_sprites(name, soft_rows, tmp_path):
     assert partly_transparent(model.sample(4)).max() == soft_rows / 8
 
 
+def test_one_picture_of_glass_leaves_the_alpha_as_it_is_drawn(tmp_path):
+    (tmp_path / "data").mkdir()
+    for number in range(12):
+        Image.new("RGBA", (8, 8), (number, 0, 0, 255 if number else 170)).save(
+            tmp_path / "data" / f"{number}.png"
+        )
+    run = train_tiny(
+        "gan", tmp_path / "data", tmp_path / "run", {"train.steps": 1, "data.holdout": 0}
+    )
+    assert impasto.load(run).spec.soft_alpha is None
+
+
 def test_crisp_alpha_keeps_the_order_and_the_colours_and_spares_what_is_crisp_enough():
     torch.manual_seed(0)
     images = torch.rand(3, 4, 10, 10)

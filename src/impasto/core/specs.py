@@ -80,7 +80,7 @@ class DataSpec(Settings):
     values: Values | None = None
     """How measured values became those of the batches. None for ordinary 8-bit pictures."""
     soft_alpha: Annotated[float, Field(ge=0, le=1)] | None = None
-    """For RGBA: the share of partly transparent pixels that nine pictures in ten stay within."""
+    """For sprites: the largest share of a picture's pixels that are partly transparent."""
 
     details: dict[str, JsonValue] = default({})
     """What a kind of data from outside this package tells its models, such as a sample rate."""

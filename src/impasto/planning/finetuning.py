@@ -147,12 +147,13 @@ def _take_from_checkpoint(recipe: Recipe, source: Model, run: Path) -> bool:
         return False
     if (ours.classes, ours.condition) != (theirs.classes, theirs.condition):
         return False
-    for name in recipe.carried():
-        network = recipe.get_submodule(name)
-        new = network.state_dict()
-        old = {key: stored[f"{name}.{key}"] for key in new if f"{name}.{key}" in stored}
-        usable = {key: weight for key, weight in old.items() if fits(weight, new[key])}
-        network.load_state_dict(widened(network, usable))
+    networks = {name: recipe.get_submodule(name) for name in recipe.carried()}
+    wanted = [key for key in state if key.startswith(tuple(f"{name}." for name in networks))]
+    if not all(key in stored and fits(stored[key], state[key]) for key in wanted):
+        return False
+    for name, network in networks.items():
+        own = {key: stored[f"{name}.{key}"] for key in network.state_dict()}
+        network.load_state_dict(widened(network, own))
     return True
 
 

@@ -74,9 +74,10 @@ def test_the_advice_on_drums_without_a_part_can_be_followed(tmp_path, capsys):
     assert "data.parts=Organ,Drums learns them" in capsys.readouterr().err
     assert list(parts_in(tmp_path / "a", parts="Organ,Drums")) == ["Organ", "Drums"]
     train_tiny("music", tmp_path / "a", tmp_path / "tuned", settings | {"train.init": run.path})
-    said = capsys.readouterr().err
-    assert "train a new model, without train.init" in said
-    assert "data.parts" not in said
+    assert "data.parts=Organ,Drums learns them" in capsys.readouterr().err
+    settings |= {"train.init": run.path, "data.parts": "Organ,Drums"}
+    grown = impasto.load(train_tiny("music", tmp_path / "a", tmp_path / "grown", settings))
+    assert [part.name for part in grown.ensemble.parts] == ["Organ", "Drums"]
 
 
 def test_the_range_widens_for_a_low_bass_and_rare_metres_are_left_out(tmp_path):

@@ -26,6 +26,11 @@ def test_the_guide_learns_and_the_prediction_leads_away_from_it(guided):
     torch.testing.assert_close(model.predict(*given), 2 * own - weak)
 
 
+def test_a_fine_tune_may_drop_the_guide(guided, shapes, tmp_path):
+    settings = {"train.init": guided.path, "model.guide": None, "train.steps": 1}
+    assert impasto.load(train_tiny("diffusion", shapes, tmp_path, settings)).guide is None
+
+
 def test_a_student_learns_from_the_guide_and_holds_none(guided, shapes, tmp_path, capsys):
     run = train_tiny("distill", shapes, tmp_path, {"teacher": str(guided), "train.steps": 1})
     assert "other settings" not in capsys.readouterr().err

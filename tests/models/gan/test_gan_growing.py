@@ -78,13 +78,13 @@ def test_the_size_follows_the_budget_and_the_files_unless_it_is_given(first, tmp
     assert len(model.network.config.painter) == 2
 
 
-@pytest.mark.parametrize("lacking", ["checkpoints", "backbone", "classes"])
+@pytest.mark.parametrize("lacking", ["checkpoints", "backbone", "classes", "width"])
 def test_a_critic_that_is_gone_or_of_no_use_starts_afresh(first, shapes, tmp_path, capsys, lacking):
     init = (
         shutil.copytree(first / "model", tmp_path / "copy") if lacking == "checkpoints" else first
     )
     backbone = write_resnet(tmp_path / "other", 1) if lacking == "backbone" else None
-    more = {"condition": "none"} if lacking == "classes" else {}
+    more = {"classes": {"condition": "none"}, "width": {"critic.width": 4}}.get(lacking, {})
     model, _ = grown(init, shapes, tmp_path / "run", backbone, **more)
     assert "any discriminator, start afresh" in capsys.readouterr().err
     old = impasto.load(first).network.painter.stem.weight
@@ -97,6 +97,8 @@ def test_a_generator_that_draws_whole_pictures_gains_a_level(shapes, tmp_path):
     model, _ = grown(small.path, shapes, tmp_path / "large", **more)
     assert model.network.shape == (3, 16, 16)
     torch.testing.assert_close(model.network.stem.weight, impasto.load(small).network.stem.weight)
+    with pytest.raises(UserError, match="do not fit"):
+        grown(small.path, shapes, tmp_path / "other", **more | {"data.size": 10})
 
 
 def test_a_narrower_network_is_refused(first, shapes, tmp_path):

@@ -61,7 +61,9 @@ def test_few_pictures_get_short_descriptions_and_many_are_not_sketched_ahead():
     ("name", "given", "message"),
     [
         (SKETCH, {"sketch": None}, "needs a critic and its sketch settings"),
-        (SKETCH, {"model.network.described": 3}, "must be the sum"),
+        (SKETCH, {"model.network.described": 3}, "must add up to 3"),
+        (SKETCH, {"model.unit_noise": True}, "needs normal noise"),
+        (SKETCH, {"model.network.widths": [8, 8, 8, 8]}, "too many for a sketch of 4x4"),
         ("gan+critic", {"sketch.crop": 8}, "need model.network=sketch"),
     ],
 )
@@ -143,6 +145,12 @@ def test_cached_sketches_train_as_fresh_ones_do(shapes, tmp_path):
     assert_nearly_the_same(cached, fresh)
     stored = load_file(cached.path / "model" / "model.safetensors")
     assert all(key.startswith(("network.", "conditioner.")) for key in stored)
+
+
+def test_a_dry_run_sketches_nothing(shapes, tmp_path, capsys):
+    settings = {"model.network": "sketch", "critic.backbone": str(tiny_backbone())}
+    assert impasto.dry_run("gan", shapes, out=tmp_path, settings=settings)["estimates"]["steps"]
+    assert "Sketching" not in capsys.readouterr().err
 
 
 class Dimmed(GanRecipe):

@@ -89,10 +89,10 @@ class Tally:
         else:
             names = ",".join(part.name for part in self.parts[: MOST_PARTS - 1])
             lost, wanted = "Drums", quoted(f"data.parts={names},Drums")
-        if self.are_parts_inherited:
+        if self.are_parts_inherited and (lost != "Drums" or len(self.parts) == MOST_PARTS):
             return (
-                f"{lost} are left out of {files}, as the trained model has no part for them and "
-                "cannot gain one. To learn them, train a new model, without train.init."
+                f"{lost} are left out of {files}, as the trained model has no part for them. To "
+                "learn them, name its parts and one more in data.parts, or train a new model."
             )
         return f"{lost} are left out of {files}, as they have no part. {wanted} learns them."
 

@@ -16,6 +16,7 @@ from impasto.core.notices import notice
 from impasto.data.pixels.batches import CachedImages, is_flipped
 from impasto.storage.atomic import written_aside
 from impasto.storage.cache import build_once, has_size, mapped
+from impasto.storage.hub import is_dry_run
 
 
 class Derived:
@@ -53,6 +54,9 @@ class Derived:
                     views = [compute(view) for view in [plain, plain.flip(-1)][: self.shape[1]]]
                     file.write(torch.stack(views, 1).cpu().numpy().astype(dtype).tobytes())
 
+        if is_dry_run():  # which needs only the shapes
+            self._rows = np.broadcast_to(np.zeros((), dtype), self.shape)
+            return
         is_whole = partial(has_size, self.path, math.prod(self.shape) * dtype.itemsize)
         build_once(images.path.stem, is_whole, write)
         _ = self._rows  # now, so that the run outlives the file

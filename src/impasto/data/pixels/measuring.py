@@ -17,8 +17,7 @@ from impasto.data.pixels.settings import DataSettings
 _PERCENTILES = 0.1, 99.9
 _MOST_PICTURES = 2048
 _MOST_PIXELS = 2**20
-_MOST_SPRITES = 200
-_USUAL_SPRITES = 0.9
+_MOST_SPRITES = 512
 
 
 def values_of(cache: Cache, rows: Any, settings: DataSettings) -> Values | None:
@@ -68,13 +67,12 @@ def measure(
 
 
 def with_soft_alpha(spec: DataSpec, images: Batches) -> DataSpec:
-    """Record how much of an RGBA picture is partly transparent, at most, in nine of ten."""
+    """Record how much of the softest sprite is partly transparent. Glass or smoke is no sprite."""
     if spec.channels != 4 or spec.values is not None or not len(images):
         return spec
     alphas = (images.batch(row[None])["image"][0, 3] for row in fixed_choice(images, _MOST_SPRITES))
-    shares = [float((alpha.abs() < 1 - 1 / 255).float().mean()) for alpha in alphas]
-    share = np.quantile(shares, _USUAL_SPRITES, method="higher")
-    return spec.model_copy(update={"soft_alpha": round(float(share), 4)})
+    share = max(float((alpha.abs() < 1 - 1 / 255).float().mean()) for alpha in alphas)
+    return spec.model_copy(update={"soft_alpha": round(share, 4)}) if share <= 0.5 else spec
 
 
 def _rounded(numbers: Iterable[float]) -> tuple[float, ...]:

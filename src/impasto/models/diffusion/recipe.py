@@ -13,6 +13,7 @@ from impasto.core.choices import Overrides
 from impasto.core.condition import Condition
 from impasto.core.errors import UserError
 from impasto.core.nested import map_tensors
+from impasto.core.notices import notice
 from impasto.core.phases import Batch, Loss, Phase, Step
 from impasto.core.recipe import Recipe
 from impasto.core.recipe_defaults import FirstStage
@@ -20,6 +21,7 @@ from impasto.core.recipe_monitoring import Row, Sheet
 from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget, ConditionKind, DataSpec
 from impasto.core.text import WordSettings
+from impasto.data.pixels.batches import CachedImages
 from impasto.data.text.embeddings import with_pictures_as
 from impasto.evaluation import health
 from impasto.inference.coder import ContinuousCoder
@@ -87,6 +89,7 @@ class DiffusionRecipe(Recipe):
     adjustable = ("model.sampling", "model.conditioner.guidance", "model.guide.strength")
     switch = "tokenizer"
     score = "loss"
+    growing = ("guide",)
     model: Diffusion
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
@@ -118,11 +121,17 @@ class DiffusionRecipe(Recipe):
     def largest_side(cls, budget: Budget, overrides: Overrides) -> int | None:
         return sizing.largest_side(budget, sizing.StageChoices.of(overrides))
 
+    def weights_from(self, source: Diffusion) -> dict[str, Tensor]:
+        unwanted = () if self.model.guide else "guide."
+        return {key: w for key, w in source.state_dict().items() if not key.startswith(unwanted)}
+
     def encoded(self, examples: Any, device: torch.device, *, trains: bool) -> Any:
         if not self.config.cached_views:
             return examples
         coder, share = self.model.tokenizer.to(device), self.model.config.augmentation
         views = self.config.cached_views if trains else 0
+        if trains and not isinstance(getattr(examples, "images", examples), CachedImages):
+            notice("A PyTorch dataset is not cached, so each step encodes its own pictures.")
         return with_pictures_as(
             examples, partial(CachedViews, coder=coder, views=views, share=share)
         )

@@ -135,10 +135,12 @@ class GanRecipe(Recipe):
 
     def weights_from(self, source: Gan) -> dict[str, Tensor]:
         weights = super().weights_from(source)
-        if self.config.model.network.type not in growing.GROWING:
+        kind, ours = self.config.model.network.type, self.model.network
+        if kind not in growing.GROWING or source.spec.channels != self.model.spec.channels:
             return weights
         network = {key: weights.pop(f"network.{key}") for key in source.network.state_dict()}
-        network = widened(self.model.network, network)
+        # A thin generator's weights are not laid out for widening: it only gains levels.
+        network = widened(ours, network) if kind == "sketch" else ours.state_dict() | network
         return weights | {f"network.{key}": weight for key, weight in network.items()}
 
     def carried(self) -> Sequence[str]:

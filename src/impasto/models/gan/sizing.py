@@ -90,6 +90,7 @@ class GanChoices(Choices):
     layout: int | None = setting("anchor.layout")
     look: int | None = setting("anchor.look")
     described: int | None = setting("model.network.described")
+    painter: tuple[int, ...] = setting("model.network.painter", ())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,7 +115,7 @@ def largest_side(budget: Budget, choices: GanChoices) -> int | None:
 
 
 def gan(spec: DataSpec, budget: Budget, choices: GanChoices) -> GanDefaults:
-    if has_critic(choices.critic, spec):
+    if has_critic(choices.critic, spec) or (choices.network, choices.critic) == ("sketch", "auto"):
         usual = "sketch" if spec.side >= SKETCHED_FROM else "thin"
         if (choices.network or usual) == "sketch":
             return _with_sketches(spec, budget, choices)
@@ -157,7 +158,7 @@ def _with_sketches(spec: DataSpec, budget: Budget, choices: GanChoices) -> GanDe
             conditioner=_conditioner(spec),
         ),
         discriminator=None,
-        critic=Critic.Config(width=max(64, generator.painter[0] // 32 * 16)),
+        critic=Critic.Config(width=max(64, (choices.painter or generator.painter)[0] // 32 * 16)),
         anchor=anchor if described else None,
         sketch=SketchSettings(crop=crop, every=every, cached=cached),
         loss="hingegan",

@@ -89,6 +89,7 @@ class VqvaeChoices(Choices):
 class AutoencoderChoices(Choices):
     critic: Switch = "auto"
     sketch: bool | None = setting("model.sketch")
+    latent_width: int | None = setting("model.latent_width")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -236,8 +237,10 @@ def autoencoder(spec: DataSpec, budget: Budget, choices: AutoencoderChoices) -> 
         critic = Critic.Config(width=min(256, max(64, width // 2)))
         optimizers["discriminator"] = critic_optimizer(0.4 * lr)
     sketch = choices.sketch
-    if sketch is None:  # measured values are never left to the decoder's invention
-        sketch = critic is not None and spec.side >= SKETCHED_FROM and spec.values is None
+    if sketch is None:
+        # Not for measured values; and a width that the user has chosen is that of free latents.
+        is_open = spec.values is None and choices.latent_width is None
+        sketch = is_open and critic is not None and spec.side >= SKETCHED_FROM
     return CropDefaults(
         model=ContinuousAutoencoder.Config(
             network=Choice("smooth", Smooth, network),

@@ -58,6 +58,12 @@ class SketchGenerator(nn.Module):
         )
         rows, columns = (-(-side // self.painter.rate) for side in shape[1:])
         self.grid = rows, columns
+        if len(config.widths) > 2 and max(self.grid) <= 2 ** (len(config.widths) - 1):
+            raise UserError(
+                f"model.network.widths has {len(config.widths)} levels, too many for a sketch of "
+                f"{rows}x{columns} cells. Give fewer; or, for the levels of a generator that draws "
+                "whole pictures, add model.network.type=thin."
+            )
         self.composer = Composer(
             config.widths, config.blocks, style=style, channels=channels, grid=self.grid
         )

@@ -74,8 +74,13 @@ class WithSketches(Method):
         sizes, grid, rate = self.generator.config, self.generator.grid, self.generator.painter.rate
         if sizes.described != (anchor.width if anchor else 0):
             raise UserError(
-                "model.network.described must be the sum of anchor.layout and anchor.look, which "
-                f"is {anchor.width if anchor else 0}. Leave it out."
+                f"anchor.layout and anchor.look must add up to {sizes.described}, which is "
+                "model.network.described. Leave all three out: a train.init model has its own."
+            )
+        if anchor and (model.config.noise != "normal" or model.config.unit_noise):
+            raise UserError(
+                "The sketch generator's mixture needs normal noise. Leave model.noise and "
+                "model.unit_noise out, or add model.network.type=thin."
             )
         self.shape = model.spec.channels + sizes.features, *grid
         self.windows = Windows(settings.crop, rate, grid)

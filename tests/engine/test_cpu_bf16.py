@@ -58,6 +58,17 @@ def test_a_resume_may_ask_for_fp32(cpu, tmp_path):
     assert set(cpu.used) == {"fp32"}
 
 
+def test_a_program_that_starts_during_the_trial_does_not_hide_the_gain(cpu, tmp_path, capsys):
+    class Crowded(Regression):
+        def loss(self, batch, step):
+            if torch.is_autocast_enabled("cpu"):
+                cpu.seconds = {"fp32": 16.0, "bf16": 8.0}
+            return super().loss(batch, step)
+
+    fit(Crowded(), tmp_path, TIMED)
+    assert "bf16 is 2.0 times as fast" in capsys.readouterr().err
+
+
 def test_a_small_gain_leaves_no_trace(cpu, tmp_path):
     cpu.seconds["bf16"] = 7.5
     fit(Regression(), run := tmp_path / "timed", TIMED)

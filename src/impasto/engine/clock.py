@@ -45,8 +45,11 @@ def try_bf16(
         warn(f"a trial in bf16 has failed ({reason_of(error) or 'out of memory'}). Using fp32.")
         in_bf16 = {0: math.inf}
     gain = sum(paces.values()) / sum(in_bf16.values())
-    if gain < _GAIN_THAT_REPAYS_BF16:
+    if 0 < gain < _GAIN_THAT_REPAYS_BF16:  # another program may have started between the two
         learner.measured_precision = "fp32"
+        gain = sum(calibrate(learner, loader, seconds).values()) / sum(in_bf16.values())
+    learner.measured_precision = "bf16" if gain >= _GAIN_THAT_REPAYS_BF16 else "fp32"
+    if learner.measured_precision == "fp32":
         return paces
     notice(f"bf16 is {gain:.1f} times as fast on this CPU. train.precision=fp32 declines it.")
     return in_bf16

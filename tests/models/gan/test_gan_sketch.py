@@ -126,6 +126,20 @@ def test_the_mixture_draws_clusters_in_their_shares_and_nothing_between():
     assert torch.equal(drawn[:, 2], noise[:, 2])
 
 
+def test_a_class_learns_its_own_centres_though_their_descriptions_are_alike():
+    torch.manual_seed(0)
+    points, keys = torch.randn(32, 6), torch.eye(2).repeat(16, 1)
+    mixture = Mixture(6, centres=5, vector=2)
+    weight, bias = mixture.fit(points, keys, noise=0.1)
+    optimizer = torch.optim.SGD(mixture.parameters(), lr=5)
+    for _ in range(100):
+        optimizer.zero_grad()
+        mixture.error(points, keys @ weight.float().T + bias, Condition(keys)).backward()
+        optimizer.step()
+    odds = (mixture.odds(torch.eye(2)) + mixture.absent).softmax(1)
+    assert odds.amin(0).sum() < 0.05
+
+
 def test_no_centre_is_one_pictures_description_even_an_outliers():
     torch.manual_seed(0)
     points = torch.randn(64, 6, dtype=torch.float64)

@@ -73,7 +73,7 @@ class Anchor(nn.Module):
 
         Gives the pictures' descriptions (N, `width`), and their classes or captions as numbers.
         """
-        pairs = [(descriptors, self._keys(batch)) for batch, descriptors in examples]
+        pairs = [(descriptors, self.keys(batch)) for batch, descriptors in examples]
         descriptors, keys = (torch.cat(part).cpu().double() for part in zip(*pairs, strict=True))
         centred, centred_keys = descriptors - descriptors.mean(0), keys - keys.mean(0)
         ridge = _RIDGE_FOR_CLASSES if self.classes else _RIDGE_FOR_TEXT
@@ -96,7 +96,7 @@ class Anchor(nn.Module):
         """Normal noise (B, D), with its first numbers moved towards each picture's description."""
         with torch.autocast(normal.device.type, enabled=False):
             components = descriptors @ self.basis
-            description = components - self._keys(batch) @ self.explained - self.offset
+            description = components - self.keys(batch) @ self.explained - self.offset
         share = self.config.noise
         mixed = (1 - share) ** 0.5 * description + share**0.5 * normal[:, : self.width]
         return torch.cat([mixed, normal[:, self.width :]], 1)
@@ -110,7 +110,7 @@ class Anchor(nn.Module):
         progress = min(1.0, step / total) if total else 0.0
         return 1 - (1 - self.config.final) * progress
 
-    def _keys(self, batch: Batch) -> Tensor:
+    def keys(self, batch: Batch) -> Tensor:
         """Each picture's class or caption as numbers (B, D), to regress its description on."""
         images = batch["image"]
         if self.classes:

@@ -101,6 +101,8 @@ class WithSketches(Method):
         if anchor is not None:
             layout = self._layouts(torch.empty(1, *self.shape)).numel()
             self.networks["anchor"] = self.anchor = Anchor(anchor, model.spec, layout, sum(widths))
+            # Measured, not trained. It is not in the model, as it holds means of captions.
+            self.networks["affinity"] = nn.Linear(len(self.anchor.explained), sizes.centres)
         super().__init__(model, conditioner, Pretrained(self.critic, augmentations=augmentations))
 
     def generator_networks(self) -> list[nn.Module]:
@@ -133,7 +135,8 @@ class WithSketches(Method):
         self.critic.measure(self._shrunk(batch["image"]) for batch in batches)
         if self.anchor and self.generator.mixture:
             found = self.anchor.measure((b, self._descriptors(*self._sketches(b))) for b in batches)
-            self.generator.mixture.fit(*found, self.anchor.config.noise)
+            weight, bias = self.generator.mixture.fit(*found, self.anchor.config.noise)
+            self.networks["affinity"].load_state_dict({"weight": weight, "bias": bias})
 
     def scheduled(self, step: int, total: int | None) -> Mapping[str, float]:
         return {"anchor_share": self.anchor.share(step, total)} if self.anchor else {}
@@ -150,7 +153,9 @@ class WithSketches(Method):
             described = self.anchor.described(normal, batch, self._descriptors(real, looks))
             noise = torch.where(is_anchored, described, noise)
             if condition.vector is not None:
-                terms["odds"] = mixture.error(described, Condition(condition.vector.detach()))
+                affinities = self.networks["affinity"](self.anchor.keys(batch))
+                asked = Condition(condition.vector.detach())
+                terms["odds"] = mixture.error(described, affinities, asked)
         style = as_style(noise, condition)
         composed = self.generator.composer(style)
         shown = disguised(composed, step.noise)

@@ -6,7 +6,7 @@ between them, where the generator has been asked for nothing, and comes out as a
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, pad
 
 from impasto.core.condition import Condition
 from impasto.nn.blocks import zero_
@@ -65,11 +65,14 @@ class Mixture(nn.Module):
                 x = x + velocity / _STEPS
             return torch.cat([x @ self.spread, noise[:, self.width :]], 1)
 
-    def error(self, descriptions: Tensor, condition: Condition) -> Tensor:
-        """The cross-entropy of the odds that a condition gives to its description's centre."""
+    def error(self, descriptions: Tensor, affinities: Tensor, condition: Condition) -> Tensor:
+        """The cross-entropy of the odds that a condition gives to its picture's centre.
+
+        `affinities` (B, K) are the log likelihoods of each picture's class or text at the centres.
+        """
         with torch.autocast(descriptions.device.type, enabled=False):
             x = descriptions[:, : self.width] @ self.unspread
-            nearest = (self.absent + self._log_likelihoods(x, 1.0)).argmax(1)
+            nearest = (self.absent + affinities + self._log_likelihoods(x, 1.0)).argmax(1)
             return cross_entropy(self._log_odds(condition), nearest)
 
     def _log_odds(self, condition: Condition) -> Tensor:
@@ -81,14 +84,16 @@ class Mixture(nn.Module):
         """Of points (B, width) under each centre, at the share `reach` of its way: (B, K)."""
         return reach * x @ self.centres.T - reach**2 / 2 * self.centres.square().sum(1)
 
-    def fit(self, descriptions: Tensor, keys: Tensor, noise: float) -> None:
+    def fit(self, descriptions: Tensor, keys: Tensor, noise: float) -> tuple[Tensor, Tensor]:
         """Fit descriptions (N, width), as they are once `noise` is that share of their variance.
 
-        Pictures that differ in their `keys` (N, any), the class or the text, are kept apart.
+        Pictures that differ in their `keys` (N, any), the class or the text, are kept apart. Gives the
+        weight (K, any) and the bias (K,) that turn keys into the affinities that `error` takes.
         """
         points = (1 - noise) ** 0.5 * descriptions
-        keys = keys - keys.mean(0)
-        keys = keys * (points.square().sum() / (keys.square().sum() + 1e-9)).sqrt()
+        usual = keys.mean(0)
+        gain = (points.square().sum() / ((keys - usual).square().sum() + 1e-9)).sqrt()
+        keys = gain * (keys - usual)
         count = min(len(self.centres), max(1, len(points) // PICTURES_PER_CENTRE))
         members, nearest = _even_clusters(torch.cat([points, keys], 1), count)
         centres = points[members].mean(0)
@@ -99,6 +104,8 @@ class Mixture(nn.Module):
         self.unspread.copy_(spread.inverse())
         self.centres.zero_()[:count].copy_(centres @ spread.inverse())
         self.absent.fill_(_ABSENT)[:count].zero_()
+        places = pad(keys[members].mean(0), (0, 0, 0, len(self.centres) - count))
+        return gain * places, -(gain * places @ usual) - places.square().sum(1) / 2
 
 
 def _even_clusters(points: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -86,6 +86,7 @@ def translate(
 ) -> list[Path]:
     """Write STEM.png for an image, or for each in a folder, at its own size: from A to B, or back.
 
+    A video gives STEM.mp4, with its sound.
     `options` are the flags of `impasto translate` that the model takes, such as `reverse`. A munit
     model draws in the `style` of an example image, or in random styles: that of `seed`, or `n`
     from there on, as STEM-0.png and so on. With `vary`, each input gets styles of its own.

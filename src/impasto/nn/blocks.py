@@ -7,7 +7,15 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, conv2d, interpolate, pad, pixel_shuffle, silu
+from torch.nn.functional import (
+    avg_pool2d,
+    conv2d,
+    interpolate,
+    leaky_relu,
+    pad,
+    pixel_shuffle,
+    silu,
+)
 
 from impasto.nn.convolutions import PointConv, conv3
 from impasto.nn.norms import GroupNorm, modulate
@@ -46,6 +54,18 @@ def time_features(time: Tensor, width: int, shift: int = 0) -> Tensor:
     exponents = torch.arange(half, device=time.device) * (-math.log(10_000) / (half - shift))
     angles = time.float()[:, None] * exponents.exp()
     return torch.cat([angles.cos(), angles.sin()], 1)
+
+
+class ResidualConv(nn.Module):
+    """The cheapest residual block: one convolution and no norm. It starts as the identity."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.conv = conv3(width, width)
+        zero_(self.conv)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.conv(leaky_relu(x, 0.2))
 
 
 class ResidualBlock(nn.Module):

@@ -196,8 +196,7 @@ class FeaturePyramid(nn.Module):
 
     def raw(self, images: Tensor) -> list[Tensor]:
         """The maps before they are standardised."""
-        colours = images[:, :3] if images.shape[1] >= 3 else images.mean(1, keepdim=True)
-        x = (colours - self.mean) / self.spread
+        x = (as_rgb(images) - self.mean) / self.spread
         network = self.backbone.network
         x = network.embedder(x.contiguous(memory_format=memory_format(x.device)))
         maps = []
@@ -205,6 +204,11 @@ class FeaturePyramid(nn.Module):
             x = stage(x)
             maps.append(x)
         return maps
+
+
+def as_rgb(images: Tensor) -> Tensor:
+    """The channels that a backbone is shown: the first three, or one that stands for all three."""
+    return images[:, :3] if images.shape[1] >= 3 else images.mean(1, keepdim=True)
 
 
 def _fold_batch_norms(network: nn.Module) -> None:

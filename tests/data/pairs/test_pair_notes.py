@@ -10,10 +10,12 @@ import impasto
 from impasto import UserError
 from impasto.data.pairs import datasets, planning
 from impasto.data.pairs.layout import find_sides
+from impasto.data.pairs.patches import Largest
 from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pixels import files
 
 pytestmark = pytest.mark.usefixtures("cache")
+SIDES = Largest(64, 64)
 
 
 def write(folder, size=(16, 8), colour="red", names="012", orientation=1):
@@ -29,7 +31,7 @@ def sides_of(root, layout="auto"):
 
 def decoded(root, in_pairs=True, **settings):
     settings = DomainSettings(**settings)
-    return planning.decode(sides_of(root, settings.layout), settings, 64, in_pairs=in_pairs)
+    return planning.decode(sides_of(root, settings.layout), settings, SIDES, in_pairs=in_pairs)
 
 
 @pytest.mark.parametrize(
@@ -135,4 +137,4 @@ def test_stretching_mends_shapes_and_shrinking_is_told_once(tmp_path):
 def test_a_dataset_of_pairs_must_line_up_too():
     dataset, settings = [(Image.new("L", (16, 8)), Image.new("L", (8, 8)))], DomainSettings(size=8)
     with pytest.raises(UserError, match=r"item 0 do not line up.*data\.fit=stretch"):
-        datasets.describe(dataset, settings, 64, in_pairs=True)
+        datasets.describe(dataset, settings, SIDES, in_pairs=True)

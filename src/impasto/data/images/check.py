@@ -13,6 +13,7 @@ from impasto.data.layout.masks import UnclearMasks
 from impasto.data.layout.settings import LayoutSettings
 from impasto.data.listing import IN_A_NOTE, File, Listing, Skipped, unlabelled, with_validation
 from impasto.data.pairs.layout import Sides, find_sides, shared_names
+from impasto.data.pairs.patches import Largest
 from impasto.data.pairs.planning import looks_like_pairs, plans
 from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pixels import files
@@ -176,7 +177,8 @@ def _domains(sides: Sides) -> dict[str, Any]:
 
 def _as_domains(sides: Sides, settings: DomainSettings, in_pairs: bool) -> tuple[Format, list[str]]:
     """The format that a recipe that translates would read A in, and its notes on A and B."""
-    a, b = plans(sides, settings, SMALLEST_DEFAULT_SIDE, in_pairs=in_pairs).values()
+    largest = Largest(SMALLEST_DEFAULT_SIDE, SMALLEST_DEFAULT_SIDE)
+    a, b = plans(sides, settings, largest, in_pairs=in_pairs).values()
     notes = list(a.notes)
     for name, plan in {"A": a, "B": b}.items():
         modes = dict(Counter(header.mode for header in plan.survey.headers.values()).most_common())

@@ -8,7 +8,7 @@ from impasto.core.batches import DatasetBatches
 from impasto.core.errors import UserError
 from impasto.data.kind import TrainingData
 from impasto.data.pairs.batches import Paired, Unpaired, as_examples, described
-from impasto.data.pairs.patches import Cut, choose_cut
+from impasto.data.pairs.patches import Cut, Largest, choose_cut
 from impasto.data.pairs.planning import shape_mismatch
 from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pairs.spec import PairSpec
@@ -53,7 +53,7 @@ def _sizes(side: Any, settings: DomainSettings) -> tuple[dict[int, tuple[int, in
 
 
 def describe(
-    dataset: Any, settings: DomainSettings, largest_side: int, *, in_pairs: bool
+    dataset: Any, settings: DomainSettings, largest: Largest, *, in_pairs: bool
 ) -> tuple[PairSpec, list[str]]:
     """The form of a dataset's batches; and notes on what is shrunk or reinterpreted."""
     DatasetBatches(dataset)  # its checks
@@ -65,12 +65,14 @@ def describe(
     pairs = [(sizes_a[row], sizes_b[row]) for row in sizes_a if in_pairs and not settings.input]
     # Only some of the items are looked at, but all count towards having enough.
     sizes = list(sizes_b.values()) * (len(dataset) // len(sizes_b))
-    cut = choose_cut(sizes, pairs, settings, largest_side, is_measured=a_measured or b_measured)
+    is_measured = a_measured or b_measured
+    cut = choose_cut(sizes, pairs, settings, largest, is_measured=is_measured)
     if in_pairs:
         for row in sizes_a:
             if problem := shape_mismatch(sizes_a[row], sizes_b[row], settings):
                 raise UserError(f"A and B of item {row} do not line up: {problem}")
-    a, b = (side.spec for side in _adapted(dataset, settings, largest_side, cut, None))
+    adapted = _adapted(dataset, settings, largest.whole(is_measured=is_measured), cut, None)
+    a, b = (side.spec for side in adapted)
     is_large = any(min(h / b.height, w / b.width) > 1.1 for h, w in sizes_a.values())
     spec = described(a, b, settings, cut, is_large=is_large, paired=in_pairs, in_pairs=in_pairs)
 

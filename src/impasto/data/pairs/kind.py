@@ -19,7 +19,7 @@ from impasto.data.listing import Listing
 from impasto.data.pairs import batches, datasets, planning
 from impasto.data.pairs.held_out import caches_to_score, training_files
 from impasto.data.pairs.layout import Sides, find_sides, list_domains, require_pairs
-from impasto.data.pairs.patches import Cut
+from impasto.data.pairs.patches import Cut, Largest
 from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pairs.spec import Domains, PairSpec
 from impasto.data.pixels import files, measuring
@@ -68,6 +68,11 @@ def _checked(request: DataRequest, *, in_pairs: bool) -> DomainSettings:
     return settings
 
 
+def _largest(request: DataRequest, items: int) -> Largest:
+    budget = request.budget(items)
+    return Largest(largest_side(budget), largest_side(budget, request))
+
+
 @dataclass
 class TwoDomains(Pictures):
     """Two domains, drawn independently. Only held-out pictures keep any partners, for scores."""
@@ -87,10 +92,10 @@ class TwoDomains(Pictures):
         if request.roots:
             sides = list_sides(request.roots, settings)
             items = max(len(sides.a.files), len(sides.b.files))
-            data = cls._decoded(sides, settings, largest_side(request.budget(items)), items)
+            data = cls._decoded(sides, settings, _largest(request, items), items)
         else:
             items = len(DatasetBatches(request.dataset))
-            side = largest_side(request.budget(items))
+            side = _largest(request, items)
             spec, notes = datasets.describe(request.dataset, settings, side, in_pairs=cls.in_pairs)
             data = cls(spec, items, notes=notes)
         for end in "ab":
@@ -102,7 +107,7 @@ class TwoDomains(Pictures):
         cls,
         sides: Sides,
         settings: DomainSettings,
-        side: int,
+        side: Largest,
         items: int,
         like: PairSpec | None = None,
     ) -> Self:
@@ -193,7 +198,9 @@ class TwoDomains(Pictures):
         patch = spec.shape[1:] if spec.domains.patches else "none"
         settings = settings.model_copy(update={"patch": patch})
         sides = list_sides(request.roots, settings)
-        scored = TwoDomains._decoded(sides, settings, spec.height, 0, like=spec)
+        scored = TwoDomains._decoded(
+            sides, settings, Largest(spec.height, spec.height), 0, like=spec
+        )
         if scored.spec.domains.factor != spec.domains.factor:
             raise UserError(
                 f"This model's results are {spec.domains.factor} times the size of its inputs, and "

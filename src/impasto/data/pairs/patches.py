@@ -170,6 +170,17 @@ def _likeness(a: NDArray[Any], b: NDArray[Any]) -> float:
     return float(torch.cosine_similarity(first - first.mean(), second - second.mean(), 0))
 
 
+class Largest(NamedTuple):
+    """The sides that a run's budget buys."""
+
+    side: int
+    of_photographs: int
+    """For ordinary pictures that are not to be restored, on which a recipe may afford more."""
+
+    def whole(self, *, is_measured: bool) -> int:
+        return self.side if is_measured else self.of_photographs
+
+
 class Cut(NamedTuple):
     """How the pictures become examples."""
 
@@ -219,7 +230,7 @@ def choose_cut(
     sizes: Sequence[Size],
     pairs: Sequence[tuple[Size, Size]],
     settings: DomainSettings,
-    largest_side: int,
+    largest: Largest,
     *,
     is_measured: bool,
     are_alike: Callable[[], bool] = lambda: False,
@@ -242,7 +253,8 @@ def choose_cut(
         return Cut(None, settings.made_factor)
 
     usual = median(math.sqrt(math.prod(size)) for size in sizes)
-    is_large = usual > 1.1 * largest_side
+    side = largest.side
+    is_large = usual > 1.1 * side
     is_mixed = len(set(sizes)) > 1
     if chosen_patch:
         reason = ""
@@ -252,11 +264,11 @@ def choose_cut(
         reason = ", as resizing would change measured values"
     elif is_large and (settings.input == "noisy" or (not settings.input and are_alike())):
         reason = ", as A and B differ mostly in their fine detail"
-    elif is_large and len(sizes) < _FEWEST_WHOLE and usual > 2 * largest_side:
-        reason = ", as the pictures are large and few"
+    elif is_large and len(sizes) < _FEWEST_WHOLE and usual > 2 * largest.of_photographs:
+        reason, side = ", as the pictures are large and few", largest.of_photographs
     else:
         return Cut(None)
-    patch = chosen_patch or size or _usual_patch(sizes, factor, largest_side)
+    patch = chosen_patch or size or _usual_patch(sizes, factor, side)
     if patch[0] % factor or patch[1] % factor:
         raise UserError(f"To enlarge {factor} times, a patch's side must be a multiple of that.")
     way_out = (

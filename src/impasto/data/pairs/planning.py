@@ -13,7 +13,7 @@ from impasto.data.file_table import FileTable
 from impasto.data.listing import File, Listing, Skipped
 from impasto.data.pairs.layout import LAYOUTS, Sides, names_by_folder, shared_names
 from impasto.data.pairs.names import PHOTO_ROLES, RANKS
-from impasto.data.pairs.patches import THUMBNAIL, Cut, are_alike, choose_cut, factor_of
+from impasto.data.pairs.patches import THUMBNAIL, Cut, Largest, are_alike, choose_cut, factor_of
 from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pairs.spec import PairSpec
 from impasto.data.pixels import findings
@@ -43,7 +43,7 @@ def looks_like_pairs(surveyed: Survey) -> bool:
 def decode(
     sides: Sides,
     settings: DomainSettings,
-    largest_side: int,
+    largest: Largest,
     *,
     in_pairs: bool,
     like: PairSpec | None = None,
@@ -57,10 +57,10 @@ def decode(
     types = None
     if like:
         types = [values and values.file.dtype for values in map(like.values_of, "ab")]
-    request = _RULES, chosen, largest_side, sides.layout, in_pairs, types
+    request = _RULES, chosen, largest, sides.layout, in_pairs, types
     inputs = roots, sides.a.skipped, sides.b.skipped, request, decoding.signature()
     files = FileTable.of([*sides.a.files, *sides.b.files])
-    planned = cache(partial(plans, sides, settings, largest_side, in_pairs=in_pairs, like=like))
+    planned = cache(partial(plans, sides, settings, largest, in_pairs=in_pairs, like=like))
 
     def decoded(half: str, listing: Listing) -> Cache:
         key = cache_key(files, *inputs, half)
@@ -78,7 +78,7 @@ def decode(
 def plans(
     sides: Sides,
     settings: DomainSettings,
-    largest_side: int,
+    largest: Largest,
     *,
     in_pairs: bool,
     like: PairSpec | None = None,
@@ -110,12 +110,13 @@ def plans(
     if in_pairs and sides.layout == "matched" and left is not right:
         pairs = _partner_headers(left, right, reverse=settings.reverse)
     thumbnails = [form_of(half, (THUMBNAIL, THUMBNAIL)) for half in surveys]
+    is_measured = any(form.measured for form in thumbnails)
     cut = choose_cut(
         sizes_of(target_half),
         [(a.size, b.size) for file, (a, b) in pairs.items() if file.split != "test"],
         settings,
-        largest_side,
-        is_measured=any(form.measured for form in thumbnails),
+        largest,
+        is_measured=is_measured,
         are_alike=lambda: in_pairs and _are_alike(sides, left, right, thumbnails),
     )
     if misfits := _misfits(sides, pairs, cut, settings):
@@ -126,7 +127,8 @@ def plans(
         notes += cut.notes
     if cut.patch is None:
         sizes = sizes_of("right") if settings.input else sizes_of("left") + sizes_of("right")
-        size = choose_size(sizes, largest_side) if settings.size == "auto" else settings.size
+        side = largest.whole(is_measured=is_measured)
+        size = choose_size(sizes, side) if settings.size == "auto" else settings.size
         notes += findings.resizing(sizes, size, settings)
         return {half: Plan(surveys[half], form_of(half, size), notes) for half in surveys}
     patches: dict[str, Sequence[int]] = dict.fromkeys(surveys, cut.patch)

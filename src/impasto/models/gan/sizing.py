@@ -148,7 +148,7 @@ def _with_sketches(spec: DataSpec, budget: Budget, choices: GanChoices) -> GanDe
     )
     lr, crop = SKETCH_LR.rate(budget), CROP.count(budget)
     # A run that sees its pictures only a few times would spend more on sketching than it saves.
-    cached = budget.items * _FLOPS_PER_SKETCH < budget.flops / 2
+    cached = budget.items * _FLOPS_PER_SKETCH < budget.flops
     every = 2 if cached else 1
     window = crop * max(1, 2**doublings // 8)
     return GanDefaults(
@@ -160,7 +160,9 @@ def _with_sketches(spec: DataSpec, budget: Budget, choices: GanChoices) -> GanDe
         discriminator=None,
         critic=Critic.Config(width=max(64, (choices.painter or generator.painter)[0] // 32 * 16)),
         anchor=anchor if described else None,
-        sketch=SketchSettings(crop=crop, every=every, cached=cached),
+        sketch=SketchSettings(
+            crop=crop, every=every, matching=0.5 if spec.text else 0, cached=cached
+        ),
         loss="hingegan",
         r1_weight=0.0,
         optimizers={

@@ -14,6 +14,9 @@ _Steps = Annotated[int, Flag("With palette: sampling steps.", needs="is_uncertai
 class TranslateOptions(TypedDict, total=False):
     input: Input
     reverse: Annotated[bool, Flag("Translate from B to A.", label="From B to A")]
+    strength: Annotated[
+        float, Flag("How much of the change to make: from 0 to 2. By default 1.", span=(0, 2))
+    ]
     resize: Resize
     native: Annotated[bool, Flag("Work at full size, though the model saw its pictures shrunk.")]
     format: Format
@@ -62,6 +65,7 @@ class TranslationFamily(Family):
         },
         "translation network": {
             "resnet": ".networks.resnet:Resnet",
+            "retoucher": ".networks.retoucher:Retoucher",
             "unet": ".networks.unet:PairedUNet",
             "restorer": ".networks.restorer:Restorer",
             "ugatit": ".published.ugatit_networks:AttentionTranslator",

@@ -17,11 +17,15 @@ from impasto.data.pixels.inputs import Inputs, Picture, Scan
 from impasto.inference.results.jobs import ResultJob, resumable
 from impasto.inference.results.originals import TransparentFrames, read_with_alpha
 from impasto.inference.results.pending import pending
+from impasto.inference.transparency import flattened
 from impasto.io.reading.headers import Header
+from impasto.io.writing.refilming import is_video, refilm
 from impasto.io.writing.saving import Saver
+from impasto.models.translation.methods import restores
 from impasto.models.translation.model import Translating
 from impasto.models.translation.side_by_side import pairs_among
-from impasto.storage.outputs import PathLike
+from impasto.models.translation.steadying import steadied
+from impasto.storage.outputs import PathLike, require_spared
 
 _MOST_STYLES = 1000
 
@@ -48,6 +52,16 @@ def translate(
     source, target = model.ends(reverse)
     saver = Saver.of(spec.values_of(target), format, source_values=spec.values_of(source))
     styles = _Styles(model, target, n=n, seed=seed, example=style, vary=vary)
+    if is_video(input):
+        if format or half or n > 1 or spec.values or model.domains.values_b:
+            raise UserError(
+                "A video gives one MP4 file, from a model of ordinary pictures. Leave out -n, "
+                "--format and --half; for measured values, save its frames as a TIFF stack."
+            )
+        options |= styles.of(input.name)[0]
+        return _translate_video(
+            model, input, job, partial(model.translate, reverse=reverse, **options)
+        )
     is_stretched = format == "preview" and saver.values is not None
     reader = _Reader(model, input, source, whole=whole, half=half, opaque=opaque or is_stretched)
 
@@ -79,6 +93,37 @@ def translate(
     return job.paths
 
 
+def _translate_video(
+    model: Translating, video: Path, job: ResultJob, translate_image: Callable[[Tensor], Tensor]
+) -> list[Path]:
+    """Write STEM.mp4. A restoration is not steadied, as it must show what each frame does."""
+    target = job.folder / f"{video.stem}.mp4"
+    require_spared({video.resolve()}, [target])
+    if _denoises_or_enlarges_grey(model):
+        translate_image = partial(_by_channel, translate_image)
+
+    def translate_frame(frame: Tensor) -> Tensor:
+        result = translate_image(frame)
+        if result.shape[1] == 4:
+            return flattened(result[:, :3], result[:, 3:], model.spec.background)
+        return result
+
+    def change(frames: Iterator[Tensor]) -> Iterator[Tensor]:
+        if restores(model.spec):
+            return (translate_frame(frame / 255) for frame in frames)
+        return steadied(frames, translate_frame, keeps_detail=model.keeps_detail)
+
+    refilm(video, target, change)
+    job.add(target)
+    return job.paths
+
+
+def _denoises_or_enlarges_grey(model: Translating) -> bool:
+    spec, domains = model.spec, model.domains
+    is_grey = spec.channels == domains.channels_b == 1 and not (spec.values or domains.values_b)
+    return is_grey and (domains.factor > 1 or domains.input == "noisy")
+
+
 class _Reader:
     """The inputs, each in the form that the model's `translate` takes."""
 
@@ -87,6 +132,7 @@ class _Reader:
     ) -> None:
         spec, domains = model.spec, model.domains
         self._spec = spec
+        self._restores_grey = _denoises_or_enlarges_grey(model)
         self._channels = spec.shape_of(domain)[0]
         self._keeps_alpha = model.passes_alpha(domain) and not opaque
         self.inputs = Inputs(
@@ -124,10 +170,7 @@ class _Reader:
 
     def goes_by_channel(self, picture: Picture | Scan) -> bool:
         """Whether a model that enlarges or denoises grey pictures is given one in colour."""
-        spec, domains = self._spec, self._spec.domains
-        is_grey = spec.channels == domains.channels_b == 1 and not (spec.values or domains.values_b)
-        restores = domains.factor > 1 or domains.input == "noisy"
-        return is_grey and restores and isinstance(picture, Picture) and picture.header.colour
+        return self._restores_grey and isinstance(picture, Picture) and picture.header.colour
 
 
 class _Styles:

@@ -15,7 +15,7 @@ from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget
 from impasto.data.pairs.spec import PairSpec
 from impasto.models.translation import sizing
-from impasto.models.translation.methods import Networks
+from impasto.models.translation.methods import UnpairedChoices
 from impasto.models.translation.model import Translator
 from impasto.models.translation.recipe import Named, Translation, Weights
 from impasto.nn.initialization import initialize
@@ -56,7 +56,11 @@ class CutRecipe(Translation):
 
     @classmethod
     def defaults(cls, spec: PairSpec, budget: Budget, overrides: Overrides) -> Tree:
-        return sizing.cut(spec, budget, Networks.of(overrides)).tree()
+        return sizing.cut(spec, budget, UnpairedChoices.of(overrides)).tree()
+
+    @classmethod
+    def largest_side(cls, budget: Budget, overrides: Overrides) -> int | None:
+        return sizing.largest_side(budget, UnpairedChoices.of(overrides))
 
     def __init__(self, config: Config, spec: PairSpec) -> None:
         super().__init__(config, spec, Translator(config.model, spec))
@@ -64,7 +68,7 @@ class CutRecipe(Translation):
         if not isinstance(network, HasFeatures):
             raise UserError(
                 f"model.network={config.model.network.type} gives no features to compare. "
-                "Choose resnet, or a class with the method `features`."
+                "Choose retoucher, resnet, or a class with the method `features`."
             )
         self.add_discriminator("b", sees="b")
         with torch.no_grad(), evaluating(self.model):

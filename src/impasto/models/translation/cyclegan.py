@@ -12,7 +12,7 @@ from impasto.core.settings import Tree, default
 from impasto.core.specs import Budget
 from impasto.data.pairs.spec import PairSpec
 from impasto.models.translation import sizing
-from impasto.models.translation.methods import Networks
+from impasto.models.translation.methods import UnpairedChoices
 from impasto.models.translation.model import TwoWayTranslator
 from impasto.models.translation.recipe import Named, Translation, Weights
 
@@ -33,7 +33,11 @@ class CycleganRecipe(Translation):
 
     @classmethod
     def defaults(cls, spec: PairSpec, budget: Budget, overrides: Overrides) -> Tree:
-        return sizing.cyclegan(spec, budget, Networks.of(overrides)).tree()
+        return sizing.cyclegan(spec, budget, UnpairedChoices.of(overrides)).tree()
+
+    @classmethod
+    def largest_side(cls, budget: Budget, overrides: Overrides) -> int | None:
+        return sizing.largest_side(budget, UnpairedChoices.of(overrides))
 
     def __init__(self, config: Config, spec: PairSpec) -> None:
         super().__init__(config, spec, TwoWayTranslator(config.model, spec))

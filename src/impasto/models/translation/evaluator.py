@@ -31,11 +31,13 @@ from impasto.models.translation.resizing import as_channels
 from impasto.nn.resampling import resized, shrunk
 
 _MOST_FOR_FEATURES = 500
+_LEAST_MOVED = 0.15
 
 
 @dataclass
 class TranslatorEvaluator(Evaluator):
-    higher_is_better = (*Evaluator.higher_is_better, "layout")
+    higher_is_better = (*Evaluator.higher_is_better, "layout", "moved")
+    need_features = (*DISTANCES, "moved")
 
     neither_is_better = ("mean_ratio",)
 
@@ -71,13 +73,13 @@ class TranslatorEvaluator(Evaluator):
 
     def offers(self) -> Mapping[tuple[str, ...], Measure]:
         by_pixel = ("layout", *self._fidelity) if self.is_paired else ("layout",)
-        return {by_pixel: self._pixels, DISTANCES: self._distances}
+        return {by_pixel: self._pixels, ("moved", *DISTANCES): self._distances}
 
     def usual(self) -> Sequence[str]:
         """Only a model of pairs is held to the files of B that have its inputs' names."""
         if self.needs_pairs and self.is_paired:
             return self._fidelity
-        return ["layout", *DISTANCES]
+        return ["moved", "layout", *DISTANCES]
 
     def _translated(self, images: Tensor, first: int) -> Tensor:
         """Translate a batch. Any random result has a seed by its number, counted from `first`."""
@@ -149,22 +151,33 @@ class TranslatorEvaluator(Evaluator):
         return {"of_the_inputs": source, "of_the_rescaled_inputs": target - y + gain * x}
 
     @cached_property
-    def _real(self) -> tuple[Tensor, Tensor, float]:
-        """The inputs; the target domain's features; and how far apart the two domains are."""
+    def _real(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The inputs, their features, and those of the target domain."""
         sides = (batches_of(side, self.samples or _MOST_FOR_FEATURES) for side in self._sides)
         ends = [torch.cat([batch["image"] for batch in side]) for side in sides]
         seen = (to_bytes(shown(unit(x), v)) for x, v in zip(ends, self._values, strict=True))
         source, target = map(self.backbone.cached, seen)
-        apart = distributions.frechet_distance(source, target) if len(source) > 1 else 0
         inputs = restored(shrunk(ends[0], self.model.domains.factor), self._values[0])
-        return inputs, target, apart
+        return inputs, source, target
 
     def _distances(self, scores: Scores) -> None:
-        inputs, real, untouched = self._real
+        inputs, untouched, real = self._real
         values = self._values[1]
         results = to_bytes(shown(stretched(self._translated(inputs, 0), values), values))
-        add_distances(scores, self.backbone(results), real, self.backbone.method(results))
-        scores.methods["frechet_distance"]["of_the_inputs"] = untouched
+        drawn, method = self.backbone(results), self.backbone.method(results)
+        add_distances(scores, drawn, real, method)
+        apart = distributions.frechet_distance(untouched, real)
+        scores.methods["frechet_distance"]["of_the_inputs"] = apart
+        if (apart := distributions.kernel_distance(untouched, real)) <= 0:
+            scores.warnings.append("The backbone cannot tell A from B, so nothing can have moved.")
+            return
+        moved = 1 - scores.metrics["kernel_distance"] / apart
+        scores.add("moved", moved, len(drawn), real_samples=len(real), **method)
+        if moved < _LEAST_MOVED:
+            scores.warnings.append(
+                f"The results have come only {max(0.0, moved):.0%} of the way to the other domain. "
+                "Train for longer, or lower the weights that hold a result to its input."
+            )
 
 
 def _measures(images: Tensor, targets: Tensor, values: Values | None) -> dict[str, Tensor]:

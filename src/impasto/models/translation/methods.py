@@ -1,7 +1,8 @@
-"""Which of its methods a run of pix2pix uses, and which settings each of them lacks.
+"""Which method a translator's run uses, and which settings each of them lacks.
 
-The data decides between a faithful result and a sharp one, unless `weights.adversarial` does. It
-also decides whether a sharp one is judged by the pretrained critic, unless `critic` does.
+The data decides whether the pretrained critic judges, unless `critic` or a discriminator's own
+setting does. For pix2pix it also decides between a faithful result and a sharp one, unless
+`weights.adversarial` does.
 """
 
 from typing import Literal
@@ -14,30 +15,50 @@ from impasto.sizing.critic import has_critic, refuse_beside_a_critic
 Method = Literal["faithful", "discriminator", "critic"]
 
 
-class Networks(Choices):
-    """The types that the user has named, so that those are sized too."""
-
+class UnpairedChoices(Choices):
+    # The types that the user has named, so that those are sized too.
     network: TypeName = setting("model.network")
     discriminator: TypeName = None
     global_discriminator: TypeName = None
 
-
-class PairedChoices(Networks):
-    adversarial: float | None = setting("weights.adversarial")
     critic: Switch = "auto"
     init: object = setting("train.init")
+    adversarial: float | None = setting("weights.adversarial")
 
-    # These are read only to refuse them where the method has no use for them.
     discriminator_settings: object = setting("discriminator")
-    optimizer: object = setting("optimizers.discriminator")
     discriminator_weight: float = setting("weights.discriminator", 0.5)
     discriminator_initialization: object = None
     loss: object = "lsgan"
     pool: float = 0
     augment: object = None
+
+    def of_a_discriminator(self) -> dict[str, bool]:
+        """For each setting that only a discriminator from scratch has, whether it is set."""
+        return {
+            "discriminator": self.discriminator_settings is not None,
+            "discriminator_initialization": self.discriminator_initialization is not None,
+            "weights.discriminator": self.discriminator_weight != 0.5,
+            "loss": self.loss != "lsgan",
+            "pool": bool(self.pool),
+            "augment": bool(self.augment),
+        }
+
+    @property
+    def may_have_critic(self) -> bool:
+        """Whether the settings leave it to the pictures, or ask for it."""
+        if self.critic != "auto":
+            return self.critic == "on"
+        return self.adversarial != 0 and not any(self.of_a_discriminator().values())
+
+
+class PairedChoices(UnpairedChoices):
+    optimizer: object = setting("optimizers.discriminator")
     detail_gain: float = 0
     head_start: float = 0
     perceptual: float = setting("weights.perceptual", 0)
+
+    def of_a_discriminator(self) -> dict[str, bool]:
+        return super().of_a_discriminator() | {"detail_gain": bool(self.detail_gain)}
 
 
 def restores(spec: PairSpec) -> bool:
@@ -46,36 +67,29 @@ def restores(spec: PairSpec) -> bool:
     return bool(domains.values_b or domains.alike or domains.factor > 1 or domains.input == "noisy")
 
 
+def learns_from_critic(spec: PairSpec, choices: UnpairedChoices) -> bool:
+    """Decide, and refuse a discriminator's settings beside a critic that was asked for."""
+    if choices.critic == "on":
+        refuse_beside_a_critic(choices.of_a_discriminator())
+        return True
+    is_measured = spec.values or spec.domains.values_b  # which the critic knows nothing of
+    return choices.may_have_critic and not is_measured and has_critic(choices.critic, spec)
+
+
 def method_of(spec: PairSpec, choices: PairedChoices) -> Method:
-    """Choose the method, and refuse any setting that only another one has."""
-    of_a_discriminator = {
-        "discriminator": choices.discriminator_settings is not None,
-        "discriminator_initialization": choices.discriminator_initialization is not None,
-        "weights.discriminator": choices.discriminator_weight != 0.5,
-        "loss": choices.loss != "lsgan",
-        "pool": bool(choices.pool),
-        "augment": bool(choices.augment),
-        "detail_gain": bool(choices.detail_gain),
-    }
+    """Choose the method of pix2pix, and refuse any setting that only another one has."""
     is_faithful = restores(spec) if choices.adversarial is None else choices.adversarial == 0
-    if is_faithful:
-        of_any_judge = {
-            "critic": choices.critic == "on",
-            "optimizers.discriminator": choices.optimizer is not None,
-            "head_start": bool(choices.head_start),
-            "weights.perceptual": bool(choices.perceptual),
-        }
-        keys = [key for key, is_set in (of_a_discriminator | of_any_judge).items() if is_set]
-        if keys:
-            raise UserError(
-                f"This run learns from the pixels alone, so it has no use for {listed(keys)}. "
-                "Leave that out; or set weights.adversarial=1, for a sharper and less faithful "
-                "result."
-            )
-        return "faithful"
-    # Only a restoration of ordinary pictures is what the pretrained critic knows.
-    suits_critic = restores(spec) and not spec.values_of("b")
-    if choices.critic == "on" or (suits_critic and has_critic(choices.critic, spec)):
-        refuse_beside_a_critic(of_a_discriminator)
-        return "critic"
-    return "discriminator"
+    if not is_faithful:
+        return "critic" if learns_from_critic(spec, choices) else "discriminator"
+    of_any_judge = choices.of_a_discriminator() | {
+        "critic": choices.critic == "on",
+        "optimizers.discriminator": choices.optimizer is not None,
+        "head_start": bool(choices.head_start),
+        "weights.perceptual": bool(choices.perceptual),
+    }
+    if keys := [key for key, is_set in of_any_judge.items() if is_set]:
+        raise UserError(
+            f"This run learns from the pixels alone, so it has no use for {listed(keys)}. "
+            "Leave that out; or set weights.adversarial=1, for a sharper and less faithful result."
+        )
+    return "faithful"

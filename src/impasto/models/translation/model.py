@@ -24,6 +24,7 @@ from impasto.nn.resampling import resized
 
 _SURELY_FITS = 256**2
 _USUAL_STRIDE = 32
+_MOST_STRENGTH = 2
 
 
 class Ends(NamedTuple):
@@ -34,12 +35,13 @@ class Ends(NamedTuple):
 
 
 class Scale(NamedTuple):
-    """A caller's choice of the size at which a network sees a picture. See `Translator`."""
+    """A caller's choice of how a network is applied to a picture. See `Translator`."""
 
     resize: bool
     native: bool
     tile: int | None
     track: Track
+    strength: float
 
 
 class Translating(Model):
@@ -121,7 +123,14 @@ class Translating(Model):
 
     def _settled(self, scale: Scale) -> Scale:
         """Refuse options that contradict each other, and decide whether to `resize`."""
-        resize, native, tile, _ = scale
+        resize, native, tile, _, strength = scale
+        if not 0 <= strength <= _MOST_STRENGTH:
+            raise UserError(
+                f"A strength of {strength} is not possible. Give from 0, which changes nothing, "
+                f"to {_MOST_STRENGTH}."
+            )
+        if strength != 1 and (self.spec.values or self.domains.values_b):
+            raise UserError("Measured values are not blended with their input. Leave strength out.")
         if tile is not None and (tile < 1 or resize or self.is_tied_to_size):
             raise UserError(
                 f"A tile of {tile} pixels is not possible. Give 1 or more, and only where the "
@@ -183,6 +192,9 @@ class Translating(Model):
             seen, full = self._visible(seen, ends.source), self._visible(full, ends.source)
             result = with_detail(result, seen, full, is_related=self.keeps_detail)
         result = resized(result, (height, width))
+        if scale.strength != 1:
+            untouched = as_channels(resized(full, (height, width)), result.shape[1])
+            result = untouched.lerp(result, scale.strength)
         if target_values:
             return restored(result, target_values)
         return result.add_(1).div_(2).clamp_(0, 1)
@@ -256,7 +268,7 @@ class Translator(Translating):
 
     class Config(Settings):
         network: Annotated[Choice, one_of("translation network")] = default("resnet")
-        """resnet, unet, restorer, ugatit, or your own class."""
+        """retoucher, resnet, unet, restorer, ugatit, or your own class."""
 
     is_two_way = False
 
@@ -283,6 +295,7 @@ class Translator(Translating):
         resize: bool = False,
         tile: int | None = None,
         native: bool = False,
+        strength: float = 1.0,
         track: Track = iter,
     ) -> Tensor:
         """Images (N, C, H, W) of any size, in [0, 1] -> images of that size, on the CPU.
@@ -291,11 +304,13 @@ class Translator(Translating):
         Transparent pictures give RGBA, with their own alpha. `resize` works at the scale of
         training, and carries the change to the full picture. A model that has seen its pictures
         shrunk does so unless `native` is set. A large picture goes in tiles: of `tile` pixels, or
-        of what the memory allows. `track` is handed their list.
+        of what the memory allows. `track` is handed their list. `strength` scales the change: 0
+        gives the input back, and up to 2 exaggerates.
         """
         ends = self.ends(reverse)
         network = self.b_to_a if reverse else self.a_to_b
-        return self.apply_network(network, images, ends, Scale(resize, native, tile, track))
+        scale = Scale(resize, native, tile, track, strength)
+        return self.apply_network(network, images, ends, scale)
 
 
 class TwoWayTranslator(Translator):

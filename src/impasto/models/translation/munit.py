@@ -14,7 +14,7 @@ from impasto.core.settings import Settings, Tree, default
 from impasto.core.specs import Budget
 from impasto.data.pairs.spec import PairSpec
 from impasto.models.translation import sizing
-from impasto.models.translation.methods import Networks
+from impasto.models.translation.methods import UnpairedChoices
 from impasto.models.translation.recipe import Named, Translation, Weights
 from impasto.models.translation.styles import StyleTranslator
 from impasto.nn.perceptual import PerceptualDistance
@@ -52,7 +52,11 @@ class MunitRecipe(Translation):
 
     @classmethod
     def defaults(cls, spec: PairSpec, budget: Budget, overrides: Overrides) -> Tree:
-        return sizing.munit(spec, budget, Networks.of(overrides)).tree()
+        return sizing.munit(spec, budget, UnpairedChoices.of(overrides)).tree()
+
+    @classmethod
+    def largest_side(cls, budget: Budget, overrides: Overrides) -> int | None:
+        return sizing.largest_side(budget, UnpairedChoices.of(overrides))
 
     def __init__(self, config: Config, spec: PairSpec) -> None:
         super().__init__(config, spec, StyleTranslator(config.model, spec))
@@ -75,19 +79,19 @@ class MunitRecipe(Translation):
         for d, other in ("ab", "ba"):
             contents = torch.cat([results[f"content_{d}"], results[f"content_{other}"]])
             styles = torch.cat([results[f"style_{d}"], results[f"drawn_style_{d}"]])
-            same, fake = self._decoded(d, contents, styles).chunk(2)
+            same, fake = self._decoded(d, contents, styles, like=a).chunk(2)
             results[f"same_{d}"], results[f"fake_{d}"] = same, fake
             results[f"read_style_{d}"] = networks[d].style(fake)
             results[f"read_content_{other}"] = networks[d].content(fake)
         if self.config.weights.cycle or not self.model.training:  # previews show the cycle
             for d in "ab":
                 content, style = results[f"read_content_{d}"], results[f"style_{d}"]
-                results[f"cycle_{d}"] = self._decoded(d, content, style)
+                results[f"cycle_{d}"] = self._decoded(d, content, style, like=a)
         return results
 
-    def _decoded(self, domain: str, content: Tensor, style: Tensor) -> Tensor:
+    def _decoded(self, domain: str, content: Tensor, style: Tensor, *, like: Tensor) -> Tensor:
         drawn = getattr(self.model, domain).decoder(content, style)
-        return drawn[:, :, : self.spec.height, : self.spec.width]
+        return drawn[:, :, : like.shape[2], : like.shape[3]]
 
     def generator_losses(self, results: Named, step: Step) -> Named:
         weights = self.config.weights

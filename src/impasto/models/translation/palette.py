@@ -96,6 +96,7 @@ class DiffusionTranslator(Translating):
         resize: bool = False,
         tile: int | None = None,
         native: bool = False,
+        strength: float = 1.0,
         track: Track = iter,
     ) -> Tensor:
         """Translate images (N, C, H, W) in [0, 1]. Each `seed` gives another plausible result.
@@ -113,7 +114,8 @@ class DiffusionTranslator(Translating):
             noise = Noise(seed or 0, "translate", next(numbers), rows=range(1), total=1)
             return self.draw(a, partial(noise.normal, self.channels, *a.shape[2:]), steps, tile)
 
-        return self.apply_network(network, images, ends, Scale(resize, native, tile, track))
+        scale = Scale(resize, native, tile, track, strength)
+        return self.apply_network(network, images, ends, scale)
 
     def _forward(self, x: Tensor, network: Network, scale: Scale) -> Tensor:
         return network(x)  # the picture stays on the CPU, and only its windows go to the device

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import l1_loss, mse_loss
 
 from impasto.core.choices import Overrides
-from impasto.core.condition import Condition, ConditionSpec
+from impasto.core.condition import Condition
 from impasto.core.errors import UserError
 from impasto.core.phases import Batch, Loss, Phase, Step
 from impasto.core.settings import Tree, default, merge
@@ -18,11 +18,10 @@ from impasto.data.pairs.spec import PairSpec
 from impasto.models.translation import sizing
 from impasto.models.translation.methods import PairedChoices
 from impasto.models.translation.model import Translator
-from impasto.models.translation.recipe import Discriminator, Named, Translation, Weights
+from impasto.models.translation.recipe import Named, Translation, Weights
 from impasto.models.translation.resizing import as_channels
 from impasto.nn.adversary.contract import Adversary
 from impasto.nn.adversary.pretrained import Pretrained
-from impasto.nn.critic import Critic
 from impasto.sizing.critic import refuse_beside_a_critic
 
 
@@ -39,10 +38,6 @@ class Pix2pixRecipe(Translation):
     """Image to image from pairs: denoising, enlarging, sketch to colour."""
 
     class Config(Translation.Config):
-        discriminator: Discriminator | None = default("patch")  # type: ignore[assignment]
-        """patch, attention, multiscale, or your own class. weights.adversarial=0 builds none."""
-        critic: Critic.Config | None = None
-        """A pretrained network to judge in its place, which also gives a perceptual term."""
         weights: PairedWeights = default({})
         head_start: Annotated[float, Field(ge=0, lt=1)] = 0.0
         """Share of the run in which the generator learns from the pixels alone."""
@@ -51,11 +46,14 @@ class Pix2pixRecipe(Translation):
 
     reads = "pairs"
     score = "l1"
-    adjustable = (*Translation.adjustable, "critic.backbone", "critic.jitter")
 
     @classmethod
     def defaults(cls, spec: PairSpec, budget: Budget, overrides: Overrides) -> Tree:
         return sizing.paired(spec, budget, PairedChoices.of(overrides)).tree()
+
+    @classmethod
+    def largest_side(cls, budget: Budget, overrides: Overrides) -> int | None:
+        return sizing.largest_side(budget, PairedChoices.of(overrides))
 
     @classmethod
     def inherited(cls, settings: Overrides, spec: PairSpec) -> Tree:
@@ -69,11 +67,7 @@ class Pix2pixRecipe(Translation):
         _require_use(config)
         weights = config.weights
         self._head_start_steps = 0
-        self.critic = None
-        if config.critic is not None:
-            self.critic = Critic(config.critic, shape=spec.shape_of("b"), condition=ConditionSpec())
-            self.judged["b"] = "b"
-        elif config.discriminator is not None:
+        if config.critic is not None or config.discriminator is not None:
             self.add_discriminator("b", sees="b", given="a")
         elif weights.adversarial:
             raise UserError(
@@ -106,6 +100,7 @@ class Pix2pixRecipe(Translation):
         return [first, *later]
 
     def _without_discriminator(self, batch: Batch, step: Step) -> Loss:
+        batch = self.cropped(batch, step)
         return Loss(self._pixel_losses(self.model.a_to_b(batch["a"]), batch["b"]))
 
     def generator_losses(self, results: Named, step: Step) -> Named:
@@ -139,8 +134,7 @@ class Pix2pixRecipe(Translation):
 def _require_use(config: Pix2pixRecipe.Config) -> None:
     """Refuse the settings that the others leave without effect."""
     if config.critic is not None:
-        keys = "discriminator", "detail_gain", "pool", "augment"
-        refuse_beside_a_critic({key: bool(getattr(config, key)) for key in keys})
+        refuse_beside_a_critic({"detail_gain": bool(config.detail_gain)})
     elif config.weights.perceptual:
         raise UserError("weights.perceptual needs a critic. Leave it out, or add critic.stages=3.")
     elif config.discriminator is None and (config.head_start or config.detail_gain):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from impasto.core.batch_norm import batch_norms
 from impasto.core.choices import Overrides
 from impasto.core.condition import Condition, ConditionSpec
+from impasto.core.errors import UserError
 from impasto.core.phases import Batch, Loss, Phase, Step
 from impasto.core.recipe import Recipe
 from impasto.core.recipe_monitoring import Row, Sheet
@@ -19,21 +20,26 @@ from impasto.core.values import shown
 from impasto.data.pairs.spec import PairSpec
 from impasto.evaluation import health
 from impasto.models.translation import sizing
-from impasto.models.translation.methods import Networks
+from impasto.models.translation.methods import UnpairedChoices
 from impasto.models.translation.model import Translating, Translator
+from impasto.models.translation.networks.reader import Reader
 from impasto.models.translation.resizing import as_channels
 from impasto.nn.adversarial import OBJECTIVES
 from impasto.nn.adversary.contract import Adversary
 from impasto.nn.adversary.from_scratch import FromScratch
 from impasto.nn.adversary.image_pool import ImagePool
-from impasto.nn.augment import Augmentation
+from impasto.nn.adversary.pretrained import Pretrained
+from impasto.nn.augment import Augmentation, random_crop
+from impasto.nn.critic import Critic
 from impasto.nn.initialization import Initialization, initialize
 from impasto.nn.spectral import refresh_spectral_norms
+from impasto.sizing.critic import refuse_beside_a_critic
 
 Named = dict[str, Tensor]
 Discriminator = Annotated[Choice, one_of("translation discriminator")]
 
 _PREVIEWED = 10
+_CRITICS = {"a": "critic_of_a", "b": "critic"}
 
 
 class Weights(Settings):
@@ -52,8 +58,12 @@ class Translation(Recipe):
 
     class Config(Settings):
         model: Translator.Config = default({})
-        discriminator: Discriminator = default("patch")
+        discriminator: Discriminator | None = default("patch")
         """patch, attention, multiscale, or your own class."""
+        critic: Critic.Config | None = None
+        """A pretrained network to judge in its place. null trains from scratch."""
+        crop: Annotated[int, Field(ge=4, le=4096)] | None = None
+        """Train on random squares of this side, which are cheaper than whole pictures."""
         loss: Literal["lsgan", "sgan", "hingegan"] = "lsgan"
         """Least squares, cross-entropy, or the hinge loss."""
         weights: Weights = default({})
@@ -67,7 +77,12 @@ class Translation(Recipe):
         """If it differs from that of the generators."""
 
     reads = "domains"
-    adjustable: ClassVar[tuple[str, ...]] = ("weights", "augment")
+    adjustable: ClassVar[tuple[str, ...]] = (
+        "weights",
+        "augment",
+        "critic.backbone",
+        "critic.jitter",
+    )
     previews_batch = True
 
     def __init__(self, config: Any, spec: PairSpec, model: Translating) -> None:
@@ -79,8 +94,12 @@ class Translation(Recipe):
         """Networks that train with the generators, but are not exported."""
         self.discriminators = nn.ModuleDict()
         self.pools = nn.ModuleDict()
+        self.critic: Critic | None = None
+        """That of B's pictures."""
+        self.critic_of_a: Critic | None = None
         self.judged: dict[str, str] = {}
         """For the name of each adversary, the domain whose pictures it judges."""
+        _require_use(config, model)
         initialize(model, config.initialization)
 
     # What a method writes.
@@ -100,7 +119,7 @@ class Translation(Recipe):
         """
         terms: Named = {}
         for d in "ab":
-            if d in self.discriminators:
+            if d in self.judged:
                 terms |= self.discriminator_gan_loss(d, results[d], results[f"fake_{d}"], step)
         if not terms:
             raise NotImplementedError
@@ -115,11 +134,25 @@ class Translation(Recipe):
     def add_discriminator(
         self, name: str, *, sees: str, given: str | None = None, choice: Choice | None = None
     ) -> None:
-        """Add a discriminator for the domain `sees`, "a" or "b", conditioned on any `given`."""
-        shape = self.spec.shape_of(sees)
+        """Add a discriminator for the domain `sees`, "a" or "b", conditioned on any `given`.
+
+        In a run with a critic, that takes the place of the one which is named as its domain.
+        """
+        channels, *sides = self.spec.shape_of(sees)
+        height, width = (min(side, self.config.crop or side) for side in sides)
+        shape = channels, height, width
         self.judged[name] = sees
+        if self.config.critic is not None and name == sees:
+            critic = Critic(self.config.critic, shape=shape, condition=ConditionSpec())
+            for reader in _readers(self.model):
+                reader.require_fit(critic.pyramid)
+            setattr(self, _CRITICS[sees], critic)
+            return
         grid = self.spec.shape_of(given)[0] if given else 0
-        choice = choice or self.config.discriminator
+        if (choice := choice or self.config.discriminator) is None:
+            raise UserError(
+                "This method needs a discriminator. Leave discriminator and critic out."
+            )
         self.discriminators[name] = choice.build(shape=shape, condition=ConditionSpec(grid=grid))
         kind = self.config.discriminator_initialization or self.config.initialization
         initialize(self.discriminators[name], kind)
@@ -129,6 +162,9 @@ class Translation(Recipe):
     def adversary(self, name: str) -> Adversary:
         """What judges pictures under this name: by default, the discriminator that was added."""
         config = self.config
+        if name not in self.discriminators:
+            critic = getattr(self, _CRITICS[name])
+            return Pretrained(critic, weight=config.weights.adversarial, name=f"critic of {name}")
         # Least squares is halved in its own paper, and not in those on translation.
         whole = 2 if config.loss == "lsgan" else 1
         return FromScratch(
@@ -145,9 +181,9 @@ class Translation(Recipe):
         self, name: str, fake: Tensor, step: Step, given: Tensor | None = None
     ) -> Tensor:
         """The generators' weighted adversarial loss, from the discriminator `name` on `fake`."""
-        # None of this recipe's objectives compares with real pictures, so the fakes stand in.
-        terms = self.adversary(name).generator_terms(fake, fake, Condition(grid=given), step)
-        return terms["adversarial"]
+        real = step.kept(self.judged[name])
+        terms = self.adversary(name).generator_terms(real, fake, Condition(grid=given), step)
+        return torch.stack(list(terms.values())).sum()
 
     def discriminator_gan_loss(
         self, name: str, real: Tensor, fake: Tensor, step: Step, given: Tensor | None = None
@@ -184,7 +220,7 @@ class Translation(Recipe):
 
     @classmethod
     def defaults(cls, spec: PairSpec, budget: Budget, overrides: Overrides) -> Tree:
-        return sizing.unpaired(spec, budget, Networks.of(overrides)).tree()
+        return sizing.from_scratch(spec, budget, UnpairedChoices.of(overrides)).tree()
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         groups: dict[str, Sequence[nn.Module]] = {"generator": [self.model, self.helpers]}
@@ -194,6 +230,10 @@ class Translation(Recipe):
         return groups
 
     def survey(self, batches: Iterable[Batch]) -> None:
+        for direction, network in self.model.named_children():
+            for reader in _readers(network):
+                assert self.critic is not None
+                reader.take(self.critic.pyramid, (batch[direction[0]] for batch in batches))
         for name, domain in self.judged.items():
             self.adversary(name).survey(batch[domain] for batch in batches)
 
@@ -202,10 +242,17 @@ class Translation(Recipe):
         return [Phase(name, loss, name) for name, loss in losses.items() if name in self.groups()]
 
     def _generator_loss(self, batch: Batch, step: Step) -> Loss:
-        results = self._results(batch, step)
+        results = self._results(self.cropped(batch, step), step)
         for name, value in results.items():
             step.keep(name, value)
         return Loss(self.generator_losses(results, step))
+
+    def cropped(self, batch: Batch, step: Step) -> Batch:
+        """Cut each row of a batch to the setting `crop`, with A and B at one place."""
+        if self.config.crop is None:
+            return batch
+        both = random_crop(torch.cat([batch["a"], batch["b"]], 1), self.config.crop, step.noise)
+        return {"a": both[:, : self.spec.channels], "b": both[:, self.spec.channels :]}
 
     def _discriminator_loss(self, batch: Batch, step: Step) -> Loss:
         return Loss(self.discriminator_losses(dict(step.all_kept), step))
@@ -250,6 +297,24 @@ class Translation(Recipe):
     def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
         pictures = self.pictures(self._results(batch, step))
         return {name: sheet_of(rows, self.spec) for name, rows in pictures.items()}
+
+
+def _readers(network: nn.Module) -> list[Reader]:
+    return [part for part in network.modules() if isinstance(part, Reader)]
+
+
+def _require_use(config: Translation.Config, model: Translating) -> None:
+    """Refuse the settings that contradict each other."""
+    if config.critic is None and _readers(model):
+        raise UserError(
+            "The retoucher learns from the pretrained critic, which this run lacks. Leave out the "
+            "settings of a discriminator, and add critic.stages=3; or choose another model.network."
+        )
+    if config.critic is not None:
+        keys = "discriminator", "pool", "augment"
+        refuse_beside_a_critic({key: bool(getattr(config, key)) for key in keys})
+    if config.crop and model.is_tied_to_size:
+        raise UserError("This network takes only whole pictures. Set crop=null.")
 
 
 def sheet_of(rows: Named, spec: PairSpec) -> Sheet:

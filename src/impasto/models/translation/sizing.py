@@ -1,7 +1,8 @@
 """Default networks and training settings of the translators, for the images and the budget.
 
-Cost is held by the finest grid: larger images are read and drawn in larger patches, and the skip
-from the input carries their detail.
+With the critic, cost is held by training on crops. From scratch it is held by the finest grid:
+larger images are read and drawn in larger patches, and the skip from the input carries their
+detail.
 """
 
 import math
@@ -12,9 +13,16 @@ from impasto.core.schedules import Linear
 from impasto.core.settings import Choice
 from impasto.core.specs import Budget
 from impasto.data.pairs.spec import PairSpec
-from impasto.models.translation.methods import Networks, PairedChoices, method_of, restores
+from impasto.models.translation.methods import (
+    PairedChoices,
+    UnpairedChoices,
+    learns_from_critic,
+    method_of,
+    restores,
+)
 from impasto.models.translation.networks.resnet import Resnet, SkipSettings
 from impasto.models.translation.networks.restorer import Restorer
+from impasto.models.translation.networks.retoucher import Retoucher
 from impasto.models.translation.networks.unet import PairedUNet
 from impasto.models.translation.published.munit_networks import (
     MultiscaleDiscriminator,
@@ -27,11 +35,11 @@ from impasto.models.translation.published.ugatit_networks import (
 from impasto.nn.critic import Critic
 from impasto.nn.patch_discriminator import PatchDiscriminator
 from impasto.nn.unet import UNet
-from impasto.sizing.critic import critic_optimizer
+from impasto.sizing.critic import PHOTO_SIDES, critic_optimizer
 from impasto.sizing.defaults import Defaults, Key
 from impasto.sizing.grids import halvings, levels_down_to
-from impasto.sizing.optimizers import Optimizer, muon
-from impasto.sizing.rule import BRIEF, Ladder
+from impasto.sizing.optimizers import Optimizer, adversarial_muon, muon
+from impasto.sizing.rule import BRIEF, Ladder, Power
 
 
 class Size(NamedTuple):
@@ -57,27 +65,31 @@ SIZES = Ladder(
 SCHEDULE = Choice("linear", Linear, Linear(warmup_steps=20, hold=0.5))
 BETAS = (0.5, 0.99)
 
+# With the critic. Few pictures to a step, and many steps, did best on one core.
+RETOUCHER = Power(64, compute=0.14, least=48, most=384, unit=16)
+RETOUCHER_BLOCKS = Power(1, compute=0.06)
+CROP = Power(110, compute=0.07, least=128, most=256, unit=32)
+BATCH = Power(2, compute=0.12, least=2)
+LR = Power(5e-3, compute=-0.17, most=6e-3)
+
 
 @dataclass(frozen=True, kw_only=True)
-class UnpairedDefaults(Defaults):
+class TranslationDefaults(Defaults):
     network: Annotated[Choice | None, Key("model.network")] = None
-    discriminator: Choice | None = None
+    discriminator: Choice | None
+    critic: Critic.Config | None = None
+    crop: int | None = None
     global_discriminator: Choice | None = None
     pool: int | None = None
     cycle_weight: Annotated[float | None, Key("weights.cycle")] = None
     identity_weight: Annotated[float | None, Key("weights.identity")] = None
+    attention_weight: Annotated[float | None, Key("weights.attention")] = None
+    contrast_weight: Annotated[float | None, Key("weights.contrast")] = None
     contrast_places: Annotated[int | None, Key("contrast.places")] = None
     contrast_width: Annotated[int | None, Key("contrast.width")] = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class PairedDefaults(Defaults):
-    normalize: Annotated[str, Key("data.normalize")]
-    network: Annotated[Choice | None, Key("model.network")] = None
-    discriminator: Choice | None
-    critic: Critic.Config | None = None
+    normalize: Annotated[str | None, Key("data.normalize")] = None
     adversarial_weight: Annotated[float | None, Key("weights.adversarial")] = None
-    l1_weight: Annotated[float, Key("weights.l1")]
+    l1_weight: Annotated[float | None, Key("weights.l1")] = None
     l2_weight: Annotated[float | None, Key("weights.l2")] = None
     perceptual_weight: Annotated[float | None, Key("weights.perceptual")] = None
     detail_gain: float | None = None
@@ -91,52 +103,98 @@ class PaletteDefaults(Defaults):
     sampling_steps: Annotated[int, Key("model.sampling.steps")]
 
 
-def unpaired(
-    spec: PairSpec, budget: Budget, types: Networks, network: str = "resnet"
-) -> UnpairedDefaults:
+def largest_side(budget: Budget, choices: UnpairedChoices) -> int | None:
+    return PHOTO_SIDES.at(budget) if choices.may_have_critic else None
+
+
+def from_scratch(
+    spec: PairSpec, budget: Budget, choices: UnpairedChoices, network: str = "resnet"
+) -> TranslationDefaults:
     size = SIZES.at(budget)
-    return UnpairedDefaults(
-        network=_network(spec, size, types.network or network),
-        discriminator=_discriminator(spec, size.width, types.discriminator or "multiscale"),
+    return TranslationDefaults(
+        network=_network(spec, size, choices.network or network),
+        discriminator=_discriminator(spec, size.width, choices.discriminator or "multiscale"),
         optimizers={"generator": _adam(size.lr), "discriminator": _adam(size.lr)},
         batch_size=size.batch,
     )
 
 
-def cyclegan(spec: PairSpec, budget: Budget, types: Networks) -> UnpairedDefaults:
-    """CycleGAN's defaults. The networks start as a copy, where the paper's weights hold them."""
-    return replace(unpaired(spec, budget, types), cycle_weight=3.0, identity_weight=1.0, pool=50)
-
-
-def cut(spec: PairSpec, budget: Budget, types: Networks) -> UnpairedDefaults:
-    count = 4 * SIZES.at(budget).width
-    return replace(unpaired(spec, budget, types), contrast_places=count, contrast_width=count)
-
-
-def ugatit(spec: PairSpec, budget: Budget, types: Networks) -> UnpairedDefaults:
-    width = SIZES.at(budget).width
-    global_kind = types.global_discriminator or "attention"
-    return replace(
-        unpaired(spec, budget, types, "ugatit"),
-        discriminator=_discriminator(spec, width, types.discriminator or "attention"),
-        global_discriminator=_discriminator(spec, width, global_kind, wider=1),
+def with_critic(
+    spec: PairSpec, budget: Budget, choices: UnpairedChoices, network: str = "retoucher"
+) -> TranslationDefaults:
+    kind, width, lr = choices.network or network, RETOUCHER.count(budget), LR.rate(budget)
+    if kind == "retoucher":
+        widths = tuple(round(width * share / 8) * 8 for share in (3 / 8, 3 / 4, 1, 3 / 2))
+        config = Retoucher.Config(widths=widths, blocks=RETOUCHER_BLOCKS.count(budget))
+        chosen: Choice | None = Choice(kind, Retoucher, config)
+    else:  # a model that is started from has its layers already
+        chosen = _network(spec, SIZES.at(budget), kind, texture=not choices.init)
+    crop = CROP.count(budget)
+    # The others measure the whole picture, in their norms or on their coarsest grid.
+    is_cropped = kind == "retoucher" and spec.side > 1.2 * crop
+    return TranslationDefaults(
+        network=chosen,
+        discriminator=None,
+        critic=Critic.Config(width=max(64, width * 3 // 64 * 16)),
+        crop=crop if is_cropped else None,
+        optimizers={
+            "generator": adversarial_muon(lr, beta1=0.5),
+            "discriminator": critic_optimizer(0.45 * lr),
+        },
+        batch_size=BATCH.count(budget),
+        ema_decay=0.98,
     )
 
 
-def munit(spec: PairSpec, budget: Budget, types: Networks) -> UnpairedDefaults:
-    return unpaired(spec, budget, types, "munit")
+def cyclegan(spec: PairSpec, budget: Budget, choices: UnpairedChoices) -> TranslationDefaults:
+    """CycleGAN's defaults. The networks start as a copy, where the paper's weights hold them."""
+    if learns_from_critic(spec, choices):
+        return replace(with_critic(spec, budget, choices), cycle_weight=1.0, identity_weight=0.0)
+    defaults = from_scratch(spec, budget, choices)
+    return replace(defaults, cycle_weight=3.0, identity_weight=1.0, pool=50)
 
 
-def paired(spec: PairSpec, budget: Budget, choices: PairedChoices) -> PairedDefaults:
+def cut(spec: PairSpec, budget: Budget, choices: UnpairedChoices) -> TranslationDefaults:
+    if learns_from_critic(spec, choices):
+        defaults = with_critic(spec, budget, choices)
+        defaults = replace(defaults, contrast_weight=0.02, identity_weight=0.0)
+    else:
+        defaults = from_scratch(spec, budget, choices)
+    count = 4 * SIZES.at(budget).width
+    return replace(defaults, contrast_places=count, contrast_width=count)
+
+
+def ugatit(spec: PairSpec, budget: Budget, choices: UnpairedChoices) -> TranslationDefaults:
+    """U-GAT-IT's defaults. The critic takes the place of its local discriminators."""
+    width = SIZES.at(budget).width
+    if learns_from_critic(spec, choices):
+        defaults = with_critic(spec, budget, choices, "ugatit")
+        defaults = replace(defaults, cycle_weight=1.0, identity_weight=0.0, attention_weight=10.0)
+    else:
+        local = _discriminator(spec, width, choices.discriminator or "attention")
+        defaults = replace(from_scratch(spec, budget, choices, "ugatit"), discriminator=local)
+    wide = _discriminator(spec, width, choices.global_discriminator or "attention", wider=1)
+    return replace(defaults, global_discriminator=wide)
+
+
+def munit(spec: PairSpec, budget: Budget, choices: UnpairedChoices) -> TranslationDefaults:
+    if learns_from_critic(spec, choices):
+        return with_critic(spec, budget, choices, "munit")
+    return from_scratch(spec, budget, choices, "munit")
+
+
+def paired(spec: PairSpec, budget: Budget, choices: PairedChoices) -> TranslationDefaults:
     """pix2pix's defaults. It is mostly a regression, which larger batches and Muon speed up."""
     size = SIZES.at(budget)
     method = method_of(spec, choices)
     is_restoration = restores(spec)
+    if method == "critic" and not is_restoration:
+        return replace(with_critic(spec, budget, choices), l1_weight=2.0, perceptual_weight=0.5)
     network = choices.network or ("restorer" if is_restoration else "unet")
     # In a minute or two a discriminator has little to teach, so it gets less time and less say.
     is_brief = budget.flops < BRIEF
     generator = Optimizer("muon", round(1.5 * size.lr, 8), SCHEDULE, betas=BETAS)
-    defaults = PairedDefaults(
+    defaults = TranslationDefaults(
         # A user's own network may end in tanh, and so cannot reach beyond [-1, 1].
         normalize="bounded" if ":" in network else "linear",
         network=_network(spec, size, network, is_judged=method != "faithful"),
@@ -199,7 +257,9 @@ def _adam(lr: float) -> Optimizer:
     return Optimizer("adam", lr, SCHEDULE, betas=BETAS)
 
 
-def _network(spec: PairSpec, size: Size, kind: str, *, is_judged: bool = False) -> Choice | None:
+def _network(
+    spec: PairSpec, size: Size, kind: str, *, is_judged: bool = False, texture: bool = False
+) -> Choice | None:
     """The network of this name, sized. None for any other, which keeps its own defaults."""
     trunk = SkipSettings(
         width=size.width,
@@ -208,6 +268,7 @@ def _network(spec: PairSpec, size: Size, kind: str, *, is_judged: bool = False) 
         patch=min(16, 2 ** halvings(spec.side, size.grid)),
         padding="zeros",
         skip=True,
+        texture=texture,
     ).model_dump()
     # These two have blocks on each side of their style.
     halved: dict[str, Any] = trunk | {"blocks": max(1, size.blocks // 2)}

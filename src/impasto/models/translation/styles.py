@@ -62,6 +62,7 @@ class StyleTranslator(Translating):
         resize: bool = False,
         tile: int | None = None,
         native: bool = False,
+        strength: float = 1.0,
         track: Track = iter,
     ) -> Tensor:
         """Translate images (N, C, H, W) in [0, 1], all in one style.
@@ -74,7 +75,8 @@ class StyleTranslator(Translating):
             raise UserError("A style comes from a picture or from a seed. Leave one of them out.")
         code = self.random_style(seed or 0) if style is None else self._style_of(style, ends.target)
         network = partial(self.draw, styles=code, reverse=reverse)
-        return self.apply_network(network, images, ends, Scale(resize, native, tile, track))
+        scale = Scale(resize, native, tile, track, strength)
+        return self.apply_network(network, images, ends, scale)
 
     def _style_of(self, style: Pictures, domain: str) -> Tensor:
         values = self.spec.values_of(domain)

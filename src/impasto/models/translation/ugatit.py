@@ -15,7 +15,7 @@ from impasto.core.specs import Budget
 from impasto.data.pairs.spec import PairSpec
 from impasto.models.translation import sizing
 from impasto.models.translation.cyclegan import CycleganRecipe, CycleWeights
-from impasto.models.translation.methods import Networks
+from impasto.models.translation.methods import UnpairedChoices
 from impasto.models.translation.published.ugatit_networks import AttentionTranslator
 from impasto.models.translation.recipe import Discriminator, Named
 from impasto.nn.norms import clamp_rho
@@ -36,7 +36,7 @@ class UgatitRecipe(CycleganRecipe):
 
     @classmethod
     def defaults(cls, spec: PairSpec, budget: Budget, overrides: Overrides) -> Tree:
-        return sizing.ugatit(spec, budget, Networks.of(overrides)).tree()
+        return sizing.ugatit(spec, budget, UnpairedChoices.of(overrides)).tree()
 
     def __init__(self, config: Config, spec: PairSpec) -> None:
         super().__init__(config, spec)

@@ -1,16 +1,18 @@
 """The discriminator of sketches."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import leaky_relu
+from torch.nn.functional import leaky_relu, normalize
 
 from impasto.core.condition import Condition
 from impasto.core.seeds import Noise
 from impasto.nn.adaptive_weight import LossWithGradient
 from impasto.nn.adversarial import OBJECTIVES
 from impasto.nn.augment import random_crop
+from impasto.nn.blocks import zero_
 from impasto.nn.convolutions import conv3
 
 _MOST_NOISE = 0.4
@@ -23,13 +25,19 @@ class Judge(nn.Module):
     so this is what asks for one whole flower rather than for petals everywhere.
     """
 
-    def __init__(self, channels: int, side: float, *, width: int, vector: int) -> None:
+    def __init__(
+        self, channels: int, side: float, *, width: int, vector: int, sentence: int = 0
+    ) -> None:
+        """With the width of a `sentence`, it also learns to guess a sketch's caption."""
         super().__init__()
         self.stem = conv3(channels, width)
         halvings = max(1, round(math.log2(side / 4)))
         self.levels = nn.ModuleList(
             _Level(width * (2 + n) // 2, width * (3 + n) // 2, vector) for n in range(halvings)
         )
+        self.caption = nn.Linear(width * (2 + halvings) // 2, sentence) if sentence else None
+        if self.caption is not None:
+            zero_(self.caption)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, sketches: Tensor, condition: Condition) -> list[Tensor]:
@@ -40,6 +48,19 @@ class Judge(nn.Module):
             x, scores = level(x, condition)
             maps.append(scores)
         return maps
+
+    def misreading(self, sketches: Tensor, sentences: Tensor) -> Tensor:
+        """The squared error (B,) of its guess at the sketches' sentences, as a share of theirs."""
+        assert self.caption is not None
+        x = leaky_relu(self.stem(sketches), 0.2)
+        for level in self.levels:
+            x = leaky_relu(level.conv(x), 0.2)
+        guess = self.caption(x.mean((2, 3))).float() / len(sentences.T) ** 0.5
+        return (guess - normalize(sentences.float())).square().sum(1)
+
+    def matching_term(self, fake: Tensor, sentences: Tensor) -> Tensor:
+        """The composer's loss for a sketch that reads as another caption, with an even pull."""
+        return LossWithGradient(partial(self.misreading, sentences=sentences), fake).evened()
 
     def adversarial_term(self, fake: Tensor, condition: Condition) -> Tensor:
         """The composer's loss, which pulls on a sketch as hard as a mean absolute error does."""

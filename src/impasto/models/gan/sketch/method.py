@@ -34,6 +34,7 @@ from impasto.storage.atomic import digest
 
 _LAYOUT_SIDE = 8
 _COLOUR_WEIGHT = 3.0
+_READING_WEIGHT = 10.0  # captions are much alike, so the errors are small
 _RESTORED_EVERY = 4
 
 
@@ -44,6 +45,8 @@ class SketchSettings(Settings):
     """One picture in so many is painted. The others only teach the composer, which is cheap."""
     perceptual: NonNegativeFloat = 1.0
     """Weight of the distance between the features of a picture and of its painted sketch."""
+    matching: NonNegativeFloat = 0.0
+    """With captions: weight of the error with which the judge reads them back from the sketches."""
     cached: bool = True
     """Sketch all pictures before the run, which pays if it sees each several times."""
 
@@ -92,7 +95,13 @@ class WithSketches(Method):
         )
         widths, side = self.critic.pyramid.widths, (grid[0] * grid[1]) ** 0.5
         self.sketcher = Sketcher(widths, features=sizes.features, rate=rate)
-        self.judge = Judge(self.shape[0], side, width=critic.width, vector=vector)
+        text = model.spec.text
+        if settings.matching and not text:
+            raise UserError("sketch.matching is for captions, and there are none. Leave it out.")
+        sentence = text.width if text and settings.matching else 0
+        self.judge = Judge(
+            self.shape[0], side, width=critic.width, vector=vector, sentence=sentence
+        )
         self.networks = nn.ModuleDict(
             {"critic": self.critic, "sketcher": self.sketcher, "judge": self.judge}
         )
@@ -163,6 +172,8 @@ class WithSketches(Method):
         step.keep("composed", shown)
         step.keep("description", told(noise, self.generator.config.described, is_anchored))
         terms["sketch"] = self.judge.adversarial_term(shown, self._told(batch, step))
+        if weight := self.settings.matching:
+            terms["matching"] = weight * self.judge.matching_term(shown, batch["text"]["sentence"])
         if self.anchor:
             error = (self._layouts(composed - real).square().mean(1) + 1e-8).sqrt()
             terms["layout"] = self.anchor.config.layout_weight * (error * is_anchored[:, 0]).mean()
@@ -211,6 +222,9 @@ class WithSketches(Method):
         sketches = disguised(step.kept("sketch"), step.noise), step.kept("composed")
         terms = {name: weight * term for name, term in loss.terms.items()}
         terms["sketch"] = self.judge.loss(*sketches, self._told(batch, step))
+        if self.settings.matching:
+            errors = self.judge.misreading(sketches[0], batch["text"]["sentence"])
+            terms["matching"] = _READING_WEIGHT * errors.mean()
         return Loss(terms, {name: weight * score for name, score in loss.metrics.items()})
 
     def real_scores(self, batch: Batch, step: Step) -> Tensor:

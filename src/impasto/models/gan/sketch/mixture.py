@@ -87,8 +87,8 @@ class Mixture(nn.Module):
     def fit(self, descriptions: Tensor, keys: Tensor, noise: float) -> tuple[Tensor, Tensor]:
         """Fit descriptions (N, width), as they are once `noise` is that share of their variance.
 
-        Pictures that differ in their `keys` (N, any), the class or the text, are kept apart. Gives the
-        weight (K, any) and the bias (K,) that turn keys into the affinities that `error` takes.
+        Pictures that differ in their `keys` (N, any), the class or the text, are kept apart.
+        Gives the weight (K, any) and the bias (K,) that turn keys into the affinities of `error`.
         """
         points = (1 - noise) ** 0.5 * descriptions
         usual = keys.mean(0)

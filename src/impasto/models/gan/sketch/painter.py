@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, pad
 
-from impasto.nn.blocks import doubled, zero_
+from impasto.nn.blocks import ResidualConv, doubled, zero_
 from impasto.nn.convolutions import PointConv, conv3
 from impasto.nn.grain import Grain
 
@@ -34,7 +34,7 @@ class Painter(nn.Module):
         self.stem = nn.Conv2d(inputs, widths[0], 3)
         self.steer = nn.Linear(style, widths[0])
         zero_(self.steer)
-        self.blocks = nn.Sequential(*(_Block(widths[0]) for _ in range(2 * blocks)))
+        self.blocks = nn.Sequential(*(ResidualConv(widths[0]) for _ in range(2 * blocks)))
         self.levels = nn.ModuleList(
             _Level(wider, width, channels, 2**number, blocks if number == 1 else 0)
             for number, (wider, width) in enumerate(pairwise(widths), 1)
@@ -70,7 +70,7 @@ class _Level(nn.Module):
         self.narrow = PointConv(in_width, width)
         self.conv = conv3(width, width)
         self.grain = Grain(SEEDS, width, factor)
-        self.blocks = nn.Sequential(*(_Block(width) for _ in range(blocks)))
+        self.blocks = nn.Sequential(*(ResidualConv(width) for _ in range(blocks)))
         self.paint = PointConv(width, channels)
         with torch.no_grad():
             for parameter in self.paint.parameters():
@@ -80,16 +80,6 @@ class _Level(nn.Module):
         grain = self.grain(seeds, trim=self.grain.factor - 2)
         x = self.blocks(leaky_relu(self.conv(doubled(self.narrow(x))) + grain, 0.2))
         return x, self.paint(x)
-
-
-class _Block(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.conv = conv3(width, width)
-        zero_(self.conv)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x + self.conv(leaky_relu(x, 0.2))
 
 
 def _trimmed(x: Tensor, border: int) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, conv2d, relu
 
+from impasto.models.translation.networks.texture import Texture
 from impasto.models.translation.resizing import as_channels
 from impasto.nn.blocks import zero_
 from impasto.nn.convolutions import Conv, conv3
@@ -88,10 +89,10 @@ class OutputLayer(nn.Module):
     nothing, and where the input should not show it learns a gain of zero.
     """
 
-    def __init__(self, layer: nn.Conv2d | nn.ConvTranspose2d, *, skip: bool) -> None:
-        """With `skip`, `layer` has twice the channels of the image."""
+    def __init__(self, layer: nn.Module, *, skip: bool, texture: Texture | None = None) -> None:
+        """With `skip`, `layer` has twice the channels of the image, and any `texture` is added."""
         super().__init__()
-        self.layer = layer
+        self.layer, self.texture = layer, texture
         self.skip = skip
         self.is_bounded = True
         if skip:
@@ -104,5 +105,7 @@ class OutputLayer(nn.Module):
         assert source is not None
         gain, offset = drawn.chunk(2, 1)
         image = torch.addcmul(offset, as_channels(source, gain.shape[1]), 1 + gain)
+        if self.texture is not None:
+            image = image + self.texture(features)
         # Unlike tanh, this reaches pure white and black; unlike a clamp, it keeps a gradient.
         return torch.lerp(image.clamp(-1, 1), image, 0.1) if self.is_bounded else image

@@ -134,6 +134,10 @@ TINY |= {
     "palette": TINY["diffusion"],
     GCGAN: _TRANSLATION | {"augment": ["translation"]},
 }
+_RETOUCHER = {"type": "retoucher", "widths": [8, 8, 8], "reader": [8, 12], "reader_depth": 1}
+_JUDGED = _RUN | _CRITIC | {"optimizers.generator": {"type": "adam", "eps": 1e-3, "lr": 1e-3}}
+TINY["cyclegan+critic"] = _JUDGED | {"model.network": _RETOUCHER, "crop": 6}
+TINY["cut+critic"] = _JUDGED | {"model.network": _RETOUCHER, "contrast": {"places": 4, "width": 8}}
 _MUSIC = {**_RUN, **_WARM, "data.bars": 2, "data.pitches": [48, 71], "model.sampling.steps": 4}
 TINY["music"] = _MUSIC | {"model.network": {"width": 16, "blocks": 1}}
 TINY["music+roll"] = TINY["music"] | {"data.parts": "none"}

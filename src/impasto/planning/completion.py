@@ -91,9 +91,9 @@ def complete(
     try:
         return _completed(recipe, overrides, spec, budget, device, gpus)
     except UserError as error:
-        if _with_the_switch_off(recipe, overrides, spec) is None:
-            raise
         switch = recipe_class(recipe).switch
+        if f"{switch}=null" in str(error) or _with_the_switch_off(recipe, overrides, spec) is None:
+            raise
         raise UserError(
             f"{error}\nThat setting belongs to training without a {switch}. Leave it out, or add "
             f"{switch}=null."

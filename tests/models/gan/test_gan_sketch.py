@@ -13,6 +13,7 @@ from impasto.core.condition import Condition
 from impasto.core.seeds import Noise
 from impasto.core.settings import nest
 from impasto.models.gan.recipe import GanRecipe
+from impasto.models.gan.sketch.judge import Judge
 from impasto.models.gan.sketch.mixture import PICTURES_PER_CENTRE, Mixture
 from impasto.models.gan.sketch.painter import SEEDS, Painter, with_margin
 from impasto.models.gan.sketch.windows import Windows
@@ -64,6 +65,7 @@ def test_few_pictures_get_short_descriptions_and_many_are_not_sketched_ahead():
         (SKETCH, {"model.network.described": 3}, "must add up to 3"),
         (SKETCH, {"model.unit_noise": True}, "needs normal noise"),
         (SKETCH, {"model.network.widths": [8, 8, 8, 8]}, "too many for a sketch of 4x4"),
+        (SKETCH, {"sketch.matching": 1}, "is for captions"),
         ("gan+critic", {"sketch.crop": 8}, "need model.network=sketch"),
     ],
 )
@@ -138,6 +140,27 @@ def test_a_class_learns_its_own_centres_though_their_descriptions_are_alike():
         optimizer.step()
     odds = (mixture.odds(torch.eye(2)) + mixture.absent).softmax(1)
     assert odds.amin(0).sum() < 0.05
+
+
+def test_the_judge_learns_to_read_a_sketch_and_then_pulls_one_towards_its_caption():
+    torch.manual_seed(0)
+    judge, sentences = Judge(2, 8, width=8, vector=0, sentence=2), torch.eye(2).repeat(4, 1)
+    optimizer = torch.optim.Adam(judge.parameters(), 1e-2)
+    for _ in range(80):
+        optimizer.zero_grad()
+        sketches = sentences[:, :, None, None] + 0.3 * torch.randn(8, 2, 8, 8)
+        (error := judge.misreading(sketches, sentences).mean()).backward()
+        optimizer.step()
+    assert error < 0.05
+    undecided = torch.full((8, 2, 8, 8), 0.5, requires_grad=True)
+    judge.matching_term(undecided, sentences).backward()
+    assert torch.equal(undecided.grad.sum((2, 3)).argmin(1), sentences.argmax(1))
+
+
+def test_a_run_on_captions_matches_them_by_default(captioned, encoder, tmp_path):
+    settings = {"condition": "text", "text.encoder": str(encoder), "log.every": 1}
+    run = train_tiny(SKETCH, captioned, tmp_path, settings)
+    assert {"generator/matching", "discriminator/matching"} <= set().union(*rows_of(run.path))
 
 
 def test_no_centre_is_one_pictures_description_even_an_outliers():

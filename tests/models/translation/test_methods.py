@@ -19,7 +19,8 @@ DOMAINS = {
 }
 SHARP = {"weights.adversarial": 1}
 RUNS = [
-    ("sketches", {}, ("unet", "discriminator")),
+    ("sketches", {}, ("retoucher", "critic")),
+    ("sketches", {"critic": None}, ("unet", "discriminator")),
     ("sketches", {"weights.adversarial": 0}, ("unet", None)),
     ("enlarging", {}, ("restorer", None)),
     ("enlarging", SHARP, ("restorer", "critic")),

@@ -37,16 +37,11 @@ def refilm(source: Path, target: Path, change: Change) -> None:
                 raise UserError(f"{source} has no pictures. Name a video that has.")
             with new_mp4(target) as file:
                 _Refilming(video, file).run(change)
-    except (av.FFmpegError, _NoFrames) as error:
-        if error.filename and target.name in error.filename:  # as with a full disk
-            raise
+    except (av.FFmpegError, EOFError) as error:
+        reason = getattr(error, "strerror", None) or error
         raise UserError(
-            f"Cannot read the video {source}: {error.strerror}. If it plays, save it again as MP4."
+            f"Cannot read the video {source}: {reason}. If it plays, save it again as MP4."
         ) from error
-
-
-class _NoFrames(OSError):
-    pass
 
 
 class _Refilming:
@@ -75,7 +70,7 @@ class _Refilming:
             self._file.mux([*stream.encode(frame), *self._waiting])
             self._waiting.clear()
         if not stream.codec_context.is_open:
-            raise _NoFrames(None, "none of its frames can be decoded")
+            raise EOFError("none of its frames can be decoded")
         self._file.mux([*stream.encode(), *self._waiting])
 
     def _frames(self) -> Iterator[Tensor]:

@@ -1,8 +1,7 @@
 """Which method a translator's run uses, and which settings each of them lacks.
 
-The data decides whether the pretrained critic judges, unless `critic` or a discriminator's own
-setting does. For pix2pix it also decides between a faithful result and a sharp one, unless
-`weights.adversarial` does.
+The data decides whether the pretrained critic judges, unless `critic` does. For pix2pix it also
+decides between a faithful result and a sharp one, unless `weights.adversarial` does.
 """
 
 from typing import Literal
@@ -43,13 +42,6 @@ class UnpairedChoices(Choices):
             "augment": bool(self.augment),
         }
 
-    @property
-    def may_have_critic(self) -> bool:
-        """Whether the settings leave it to the pictures, or ask for it."""
-        if self.critic != "auto":
-            return self.critic == "on"
-        return self.adversarial != 0 and not any(self.of_a_discriminator().values())
-
 
 class PairedChoices(UnpairedChoices):
     optimizer: object = setting("optimizers.discriminator")
@@ -68,12 +60,12 @@ def restores(spec: PairSpec) -> bool:
 
 
 def learns_from_critic(spec: PairSpec, choices: UnpairedChoices) -> bool:
-    """Decide, and refuse a discriminator's settings beside a critic that was asked for."""
-    if choices.critic == "on":
-        refuse_beside_a_critic(choices.of_a_discriminator())
-        return True
+    """Decide, and refuse a discriminator's settings beside the critic."""
     is_measured = spec.values or spec.domains.values_b  # which the critic knows nothing of
-    return choices.may_have_critic and not is_measured and has_critic(choices.critic, spec)
+    if not has_critic(choices.critic, spec) or (is_measured and choices.critic == "auto"):
+        return False
+    refuse_beside_a_critic(choices.of_a_discriminator())
+    return True
 
 
 def method_of(spec: PairSpec, choices: PairedChoices) -> Method:

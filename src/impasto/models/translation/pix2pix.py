@@ -56,11 +56,10 @@ class Pix2pixRecipe(Translation):
         return sizing.largest_side(budget, PairedChoices.of(overrides))
 
     @classmethod
-    def inherited(cls, settings: Overrides, spec: PairSpec) -> Tree:
-        """A model that was imported with its discriminator goes on learning from that."""
-        if not settings.get("discriminator"):
-            return dict(settings)
-        return merge({"weights": {"adversarial": 1}, "critic": None}, settings)
+    def inherited(cls, settings: Tree, spec: PairSpec) -> Tree:
+        if settings.get("discriminator"):
+            settings = merge({"weights": {"adversarial": 1}}, settings)
+        return super().inherited(settings, spec)
 
     def __init__(self, config: Config, spec: PairSpec) -> None:
         super().__init__(config, spec, Translator(config.model, spec))

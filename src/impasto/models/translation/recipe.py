@@ -14,7 +14,7 @@ from impasto.core.errors import UserError
 from impasto.core.phases import Batch, Loss, Phase, Step
 from impasto.core.recipe import Recipe
 from impasto.core.recipe_monitoring import Row, Sheet
-from impasto.core.settings import Choice, Settings, Tree, default, one_of
+from impasto.core.settings import Choice, Settings, Tree, default, merge, one_of
 from impasto.core.specs import Budget
 from impasto.core.values import shown
 from impasto.data.pairs.spec import PairSpec
@@ -83,6 +83,7 @@ class Translation(Recipe):
         "critic.backbone",
         "critic.jitter",
     )
+    switch = "critic"
     previews_batch = True
 
     def __init__(self, config: Any, spec: PairSpec, model: Translating) -> None:
@@ -221,6 +222,11 @@ class Translation(Recipe):
     @classmethod
     def defaults(cls, spec: PairSpec, budget: Budget, overrides: Overrides) -> Tree:
         return sizing.from_scratch(spec, budget, UnpairedChoices.of(overrides)).tree()
+
+    @classmethod
+    def inherited(cls, settings: Tree, spec: PairSpec) -> Tree:
+        """A model that was imported with its discriminator goes on learning from that."""
+        return merge({"critic": None}, settings) if settings.get("discriminator") else settings
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         groups: dict[str, Sequence[nn.Module]] = {"generator": [self.model, self.helpers]}

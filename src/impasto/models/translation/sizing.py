@@ -69,7 +69,8 @@ BETAS = (0.5, 0.99)
 RETOUCHER = Power(64, compute=0.14, least=48, most=384, unit=16)
 RETOUCHER_BLOCKS = Power(1, compute=0.06)
 CROP = Power(110, compute=0.07, least=128, most=256, unit=32)
-BATCH = Power(2, compute=0.12, least=2)
+BATCH = Power(2, compute=0.15, least=2)
+"""Pictures that a step translates, counting both ways."""
 LR = Power(5e-3, compute=-0.17, most=6e-3)
 
 
@@ -104,7 +105,7 @@ class PaletteDefaults(Defaults):
 
 
 def largest_side(budget: Budget, choices: UnpairedChoices) -> int | None:
-    return PHOTO_SIDES.at(budget) if choices.may_have_critic else None
+    return None if choices.critic == "off" or choices.adversarial == 0 else PHOTO_SIDES.at(budget)
 
 
 def from_scratch(
@@ -120,7 +121,11 @@ def from_scratch(
 
 
 def with_critic(
-    spec: PairSpec, budget: Budget, choices: UnpairedChoices, network: str = "retoucher"
+    spec: PairSpec,
+    budget: Budget,
+    choices: UnpairedChoices,
+    network: str = "retoucher",
+    ways: int = 1,
 ) -> TranslationDefaults:
     kind, width, lr = choices.network or network, RETOUCHER.count(budget), LR.rate(budget)
     if kind == "retoucher":
@@ -141,7 +146,7 @@ def with_critic(
             "generator": adversarial_muon(lr, beta1=0.5),
             "discriminator": critic_optimizer(0.45 * lr),
         },
-        batch_size=BATCH.count(budget),
+        batch_size=-(-BATCH.count(budget) // ways),
         ema_decay=0.98,
     )
 
@@ -149,7 +154,8 @@ def with_critic(
 def cyclegan(spec: PairSpec, budget: Budget, choices: UnpairedChoices) -> TranslationDefaults:
     """CycleGAN's defaults. The networks start as a copy, where the paper's weights hold them."""
     if learns_from_critic(spec, choices):
-        return replace(with_critic(spec, budget, choices), cycle_weight=1.0, identity_weight=0.0)
+        defaults = with_critic(spec, budget, choices, ways=2)
+        return replace(defaults, cycle_weight=0.4, identity_weight=0.0)
     defaults = from_scratch(spec, budget, choices)
     return replace(defaults, cycle_weight=3.0, identity_weight=1.0, pool=50)
 
@@ -168,8 +174,8 @@ def ugatit(spec: PairSpec, budget: Budget, choices: UnpairedChoices) -> Translat
     """U-GAT-IT's defaults. The critic takes the place of its local discriminators."""
     width = SIZES.at(budget).width
     if learns_from_critic(spec, choices):
-        defaults = with_critic(spec, budget, choices, "ugatit")
-        defaults = replace(defaults, cycle_weight=1.0, identity_weight=0.0, attention_weight=10.0)
+        defaults = with_critic(spec, budget, choices, "ugatit", ways=2)
+        defaults = replace(defaults, cycle_weight=0.4, identity_weight=0.0, attention_weight=10.0)
     else:
         local = _discriminator(spec, width, choices.discriminator or "attention")
         defaults = replace(from_scratch(spec, budget, choices, "ugatit"), discriminator=local)
@@ -179,7 +185,7 @@ def ugatit(spec: PairSpec, budget: Budget, choices: UnpairedChoices) -> Translat
 
 def munit(spec: PairSpec, budget: Budget, choices: UnpairedChoices) -> TranslationDefaults:
     if learns_from_critic(spec, choices):
-        return with_critic(spec, budget, choices, "munit")
+        return replace(with_critic(spec, budget, choices, "munit", ways=2), identity_weight=4.0)
     return from_scratch(spec, budget, choices, "munit")
 
 
@@ -189,7 +195,7 @@ def paired(spec: PairSpec, budget: Budget, choices: PairedChoices) -> Translatio
     method = method_of(spec, choices)
     is_restoration = restores(spec)
     if method == "critic" and not is_restoration:
-        return replace(with_critic(spec, budget, choices), l1_weight=2.0, perceptual_weight=0.5)
+        return replace(with_critic(spec, budget, choices), l1_weight=1.0, perceptual_weight=0.5)
     network = choices.network or ("restorer" if is_restoration else "unet")
     # In a minute or two a discriminator has little to teach, so it gets less time and less say.
     is_brief = budget.flops < BRIEF

@@ -6,11 +6,13 @@ fades into that of the next key (Jamriška et al. 2019). Where neither key shows
 as at a cut or behind something that moves, the frame's own result stands.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, grid_sample, interpolate
 
@@ -47,40 +49,49 @@ def steadied(
     yield before.result
     while ahead := list(islice(frames, _BETWEEN_KEYS)):
         after = key_of(ahead.pop())
-        for number, frame in enumerate(ahead, 1):
+        greys = [_small_grey(frame / 255) for frame in ahead]
+        flows = _flows_to(before, greys), _flows_to(after, greys[::-1])[::-1]
+        for number, (frame, back, forth) in enumerate(zip(ahead, *flows, strict=True), 1):
             own, progress = key_of(frame), number / (len(ahead) + 1)
             total, weights = _OWN_SHARE * own.result, torch.tensor(_OWN_SHARE)
-            for key, share in ((before, 1 - progress), (after, progress)):
-                carried, trust = _carried(key, own.frame, keeps_detail=keeps_detail)
+            for key, flow, share in ((before, back, 1 - progress), (after, forth, progress)):
+                carried, trust = _carried(key, flow, own.frame, keeps_detail=keeps_detail)
                 total, weights = total + share * trust * carried, weights + share * trust
             yield (total / weights).clamp_(0, 1)
         yield (before := after).result
 
 
-def _carried(key: _Key, frame: Tensor, *, keeps_detail: bool) -> tuple[Tensor, Tensor]:
+def _small_grey(frame: Tensor) -> NDArray[np.uint8]:
+    size = tuple(max(64, side * _FLOW_SIDE // max(frame.shape[2:])) for side in frame.shape[2:])
+    return (255 * resized(as_channels(frame, 1), size)[0, 0].clamp(0, 1)).round().byte().numpy()
+
+
+def _flows_to(key: _Key, greys: Sequence[NDArray[np.uint8]]) -> list[Tensor]:
+    """How far each pixel of each frame is from its place in a key: (h, w, 2), across and down.
+
+    The frames come nearest first, so that each search (Kroeger et al. 2016) starts from the last.
+    """
+    cv2 = require("cv2", extra="video", purpose="A video")
+    search = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    target, flow, flows = _small_grey(key.frame), None, []
+    for grey in greys:
+        flow = search.calc(grey, target, flow)
+        flows.append(torch.tensor(flow))
+    return flows
+
+
+def _carried(
+    key: _Key, flow: Tensor, frame: Tensor, *, keeps_detail: bool
+) -> tuple[Tensor, Tensor]:
     """A key's result, moved to where things are in `frame`; and how far to trust it, by pixel."""
-    places = _places_in(key.frame, frame)
-    seen, carried = (grid_sample(x, places, "bicubic", "border", False) for x in key)
+    moves = 2 * flow / torch.tensor([flow.shape[1], flow.shape[0]])
+    across, down = interpolate(moves.permute(2, 0, 1)[None], frame.shape[2:], mode="bilinear")[0]
+    y, x = ((2 * torch.arange(side) + 1) / side - 1 for side in frame.shape[2:])
+    places = torch.stack([x + across, y[:, None] + down], 2)[None]
+    seen, carried = (grid_sample(part, places, "bicubic", "border", False) for part in key)
     missed = frame - seen
     error = avg_pool2d(missed.abs().mean(1, keepdim=True), 5, 1, 2, count_include_pad=False)
     is_inside = places.abs().amax(3)[:, None] < 1
     if keeps_detail:
         carried += as_channels(missed, carried.shape[1])
     return carried, (-(error / _TOLERANCE).square()).exp() * is_inside
-
-
-def _places_in(key: Tensor, frame: Tensor) -> Tensor:
-    """For each pixel of `frame`, where it is in `key`: (1, H, W, 2), as `grid_sample` takes it.
-
-    The flow is found by dense inverse search (Kroeger et al. 2016).
-    """
-    cv2 = require("cv2", extra="video", purpose="A video")
-    height, width = frame.shape[2:]
-    rows, columns = (max(64, side * _FLOW_SIDE // max(height, width)) for side in (height, width))
-    greys = (resized(as_channels(x, 1), (rows, columns)).clamp(0, 1) for x in (frame, key))
-    search = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-    flow = search.calc(*((255 * grey[0, 0]).round().byte().numpy() for grey in greys), None)
-    moves = (2 * torch.from_numpy(flow) / torch.tensor([columns, rows])).permute(2, 0, 1)[None]
-    across, down = interpolate(moves, (height, width), mode="bilinear")[0]
-    y, x = ((2 * torch.arange(side) + 1) / side - 1 for side in (height, width))
-    return torch.stack([x + across, y[:, None] + down], 2)[None]

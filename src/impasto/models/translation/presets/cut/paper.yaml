@@ -13,6 +13,7 @@ model:
     skip: false
     antialias: true
     dropout: 0
+critic: null
 discriminator: {type: patch, width: 64, layers: 3, norm: instance, antialias: true}
 loss: lsgan
 weights: {adversarial: 1, discriminator: 0.5, contrast: 0.5, identity: 0.5}

@@ -13,6 +13,7 @@ model:
     skip: false
     antialias: false
     dropout: 0
+critic: null
 discriminator: {type: patch, width: 64, layers: 3, norm: instance, antialias: false}
 loss: lsgan
 weights: {adversarial: 1, discriminator: 0.5, cycle: 10, identity: 5}

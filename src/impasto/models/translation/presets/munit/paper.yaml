@@ -15,6 +15,7 @@ model:
     mlp_width: 256
     kernel: 5
   style_width: 8
+critic: null
 discriminator: {type: multiscale, width: 64, layers: 4, scales: 3, padding: reflect}
 loss: lsgan
 weights: {adversarial: 1, discriminator: 1, identity: 10, content: 1, style: 1, cycle: 0}

@@ -12,6 +12,7 @@ model:
     padding: reflect
     skip: false
     light: false
+critic: null
 discriminator: {type: attention, width: 64, layers: 3, padding: reflect}
 global_discriminator: {type: attention, width: 64, layers: 5, padding: reflect}
 loss: lsgan

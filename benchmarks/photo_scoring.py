@@ -4,11 +4,13 @@ No recipe trains against that network. One that is trained on ImageNet's labels,
 would flatter them (Kynkäänniemi et al. 2023).
 """
 
+import json
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
+from running import DEVICE, IMPASTO, call
 from torch import Tensor
 
 from impasto.evaluation.distributions import coverage, kernel_distance
@@ -19,6 +21,12 @@ COMPARED_AT, NETWORK_SIDE = 128, 112
 def photographs(folder: Path) -> list[Path]:
     found = (path for pattern in ("*.png", "*.jpg") for path in folder.rglob(pattern))
     return sorted(path for path in found if path.stem != "grid")
+
+
+def evaluated(run: Path, data: Path, *metrics: str) -> dict[str, float]:
+    """What `impasto eval` says of a run, with the network at the side that it has here."""
+    flags = "--metrics", ",".join(metrics), "--side", NETWORK_SIDE, "--device", DEVICE, "--json"
+    return json.loads(call(*IMPASTO, "eval", run, data, *flags).output)["metrics"]
 
 
 def resized(paths: list[Path], *sides: int) -> Tensor:

@@ -31,12 +31,11 @@ BENCHMARKS = {
     "sampling": "sampling_speed.py",
     "overheads": "overheads.py {data}/flowers64",
     "tokens": "token_speed.py",
-    "text": "text_quality.py {data}/emoji_captions64 --out {out}",
-    "translation": "translation_quality.py --out {out} --paired {data}/outline2emoji64"
-    " {data}/facades64 --unpaired {data}/daisy2sunflower64 {data}/flowers64",
+    "text": "text_quality.py {data}/oxford_captions128 --out {out}",
+    "translation": "translation_quality.py {data}/horse2zebra128 {data}/facades256 --out {out}",
     "restoration": "restoration.py --out {out} --cells {data}/cells_lowlight"
     " --photos {data}/flowers256",
-    "photo": "large_photo.py {results}/translation/cyclegan {data}/daisy2sunflower64/testA",
+    "photo": "large_photo.py {results}/translation/cyclegan {data}/horse2zebra128/testA",
     "memory": "result_memory.py {data}/flowers256",
     "music": "music_quality.py {data}/pop909 {data}/band_midi --out {out}",
     "observing": "observing.py {data}/flowers64 {data}/outline2emoji64 {data}/daisy2sunflower64"

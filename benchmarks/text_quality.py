@@ -1,9 +1,10 @@
 """Whether text-to-image models use the text, after a fixed time on one thread.
 
-    python benchmarks/text_quality.py EMOJI --out FOLDER
+    python benchmarks/text_quality.py DATA --out FOLDER [--only gan]
 
-EMOJI holds {train,test}/metadata.jsonl. It prints a Markdown table, and draws FOLDER/emoji.png. The
-captions that small_data.py gives to Fashion-MNIST are here too.
+DATA holds {train,test}/metadata.jsonl, with a list of captions for each picture. It prints a
+Markdown table, and draws samples for test captions. The captions that small_data.py gives to
+Fashion-MNIST are here too.
 """
 
 import argparse
@@ -11,11 +12,10 @@ import json
 import shutil
 from pathlib import Path
 
-import numpy as np
 import torch
-from PIL import Image
-from running import IMPASTO, call, train
-from torch.nn.functional import avg_pool2d
+from photo_scoring import evaluated, photographs, resized
+from running import IMPASTO, call, table, train
+from torch import Tensor
 
 import impasto
 from impasto.io.writing.sheets import contact_sheet
@@ -29,7 +29,7 @@ SEEN = [
     *("this is a {}", "a {} from a fashion catalogue", "a small image of one {}"),
 ]
 UNSEEN = ["someone is selling their old {} online", "please draw me a nice {}"]
-EACH_EMOJI = 3
+SHOWN, SIDE = 8, 128
 
 
 def caption(source: Path, target: Path) -> Path:
@@ -52,45 +52,31 @@ def sample(run: Path, name: str, prompts: list[str], count: int, seed: int = 0) 
     return sorted((run / name).glob("[0-9]*.png"))
 
 
-def read_colour(paths: list[Path]) -> torch.Tensor:
-    pixels = np.stack([np.asarray(Image.open(path).convert("RGB")) for path in paths])
-    return torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255
-
-
-def emoji(options: argparse.Namespace) -> None:
-    """Each held-out picture, against what its own caption gives, and what every other one does."""
-    test = options.emoji / "test"
-    rows = list(map(json.loads, (test / "metadata.jsonl").read_text("utf-8").splitlines()))
-    real, texts = read_colour([test / r["file_name"] for r in rows]), [r["text"] for r in rows]
-    columns = []
-    print("| Run | Steps | Error, right caption | Error, shuffled | Right one is nearer |")
-    print("|---|---|---|---|---|")
-    for recipe in ("gan", "diffusion"):
-        run = options.out / f"emoji-{recipe}"
-        train(recipe, options.emoji, run, options.seconds, 0)
-        drawn = read_colour(sample(run, "held-out", texts, EACH_EMOJI * len(rows))).split(len(rows))
-        columns += drawn
-        wanted, *made = (avg_pool2d(images, 4).flatten(1) for images in (real, *drawn))
-        errors = torch.stack([torch.cdist(wanted, x, p=1) for x in made]) / wanted.shape[1]
-        right, others = errors.diagonal(dim1=1, dim2=2), ~torch.eye(len(rows), dtype=torch.bool)
-        nearer = (right[:, :, None] < errors)[:, others].float().mean()
-        cells = f"{right.mean():.3f} | {errors[:, others].mean():.3f} | {nearer:.0%}"
-        print(f"| `{recipe}` | {impasto.Run(run).step} | {cells} |", flush=True)
-    shown = list(range(0, len(rows), 18))
-    pictures = torch.stack(columns, 1)[shown].flatten(0, 1)
-    sheet = impasto.Sheet(pictures, len(columns), [texts[row] for row in shown])
-    contact_sheet(sheet).save(options.out / "emoji.png")
+def trial(recipe: str, options: argparse.Namespace, prompts: list[str]) -> tuple[list[str], Tensor]:
+    """A row of the table, and a sample for each prompt."""
+    run = options.out / recipe.replace("/", "-")
+    if not (run / "held-out").exists():
+        train(recipe, options.data, run, 60 * options.minutes, 0, "data.flip=true")
+        sample(run, "held-out", prompts, len(prompts))
+    scores = evaluated(run, options.data, "kernel_distance", "recall", "caption_match")
+    cells = f"{scores['kernel_distance']:.0f}", f"{scores['recall']:.2f}"
+    row = [f"`{recipe}`", f"{impasto.Run(run).step:,}", *cells, f"{scores['caption_match']:.2f}"]
+    return row, resized(photographs(run / "held-out"), SIDE)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("emoji", type=Path)
-    parser.add_argument("--out", type=Path, required=True, help="a new folder")
-    parser.add_argument("--seconds", type=float, default=200)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--only", nargs="+", default=["gan", "diffusion", "gan/efficient-t2i"])
+    parser.add_argument("--minutes", type=float, default=10)
     options = parser.parse_args()
-    options.out.mkdir(parents=True)
-    torch.set_num_threads(1)
-    emoji(options)
+    lines = (options.data / "test" / "metadata.jsonl").read_text("utf-8").splitlines()
+    prompts = [json.loads(line)["text"][0] for line in lines[:: len(lines) // SHOWN][:SHOWN]]
+    rows, samples = zip(*(trial(recipe, options, prompts) for recipe in options.only), strict=True)
+    table(["Run", "Steps", "KID", "Recall", "Caption match"], rows)
+    sheet = impasto.Sheet(torch.stack(samples, 1).flatten(0, 1), len(samples), prompts)
+    contact_sheet(sheet).save(options.out / "captions.png")
 
 
 if __name__ == "__main__":

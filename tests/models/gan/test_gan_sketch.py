@@ -222,7 +222,7 @@ def test_it_learns_its_classes_and_keeps_their_variety(shapes, tmp_path):
 
 @pytest.mark.slow
 def test_it_learns_what_its_captions_say(captioned, encoder, tmp_path):
-    settings = LEARNING | {"text.encoder": str(encoder), "train.steps": 200}
+    settings = LEARNING | {"text.encoder": str(encoder), "train.steps": 400}
     model = impasto.load(train_tiny(SKETCH, captioned, tmp_path / "run", settings))
     for channel, colour in enumerate(("red", "green", "blue")):
         assert model.sample(8, prompt=f"a {colour} bar").mean((0, 2, 3)).argmax() == channel

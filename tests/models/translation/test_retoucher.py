@@ -66,11 +66,6 @@ def test_an_hour_buys_256_pixels_which_are_learned_on_crops():
     assert planned("cut", side=256, budget=HOUR).crop == 128
 
 
-def test_a_model_that_is_started_from_gains_no_layers():
-    assert planned("munit").model.network.config.texture
-    assert not planned("munit", {"train.init": "earlier"}).model.network.config.texture
-
-
 @pytest.mark.parametrize(
     ("name", "given", "message"),
     [
@@ -127,10 +122,11 @@ def test_it_learns_to_recolour_and_then_needs_no_backbone(recipe, shapes, tmp_pa
     backbone = shutil.copytree(tiny_backbone(), tmp_path / "backbone")
     settings = {"train.steps": 80, "train.batch_size": 4, "train.device": "cpu", "data.holdout": 0}
     settings["critic"] = {"backbone": str(backbone), "stages": 2, "width": 16, "jitter": 0.3}
-    if recipe not in ("ugatit", "munit"):
-        settings["model.network"] = TINY["cut+critic"]["model.network"] | {"widths": [16] * 3}
+    settings["model.network"] = {"widths": [16] * 3, "reader": [8, 12], "reader_depth": 1}
     if recipe == "pix2pix":
         settings["weights.adversarial"] = 1
+    if recipe == "munit":
+        settings["train.steps"] = 160  # it starts from grey
     data = [shapes / "blue", shapes / "red"]
     run = impasto.train(recipe, data, out=tmp_path / "run", settings=settings)
     shutil.rmtree(backbone)

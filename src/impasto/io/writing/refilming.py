@@ -13,7 +13,7 @@ from impasto.core.errors import UserError
 from impasto.core.extras import require
 from impasto.core.progress import with_progress
 from impasto.io.writing.pictures import to_picture
-from impasto.io.writing.video import add_h264, as_h264_frame, new_mp4
+from impasto.io.writing.video import ACCURATELY, add_h264, as_h264_frame, new_mp4
 
 SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv")
 # FFmpeg also reads playlists, whatever their suffix, and would fetch all that they name.
@@ -75,7 +75,7 @@ class _Refilming:
 
     def _frames(self) -> Iterator[Tensor]:
         old = self._old
-        size = {"height": old.height, "width": old.width}
+        form = {"height": old.height, "width": old.width, "interpolation": ACCURATELY}
         usual_length = max(1, round(1 / (self._new.codec_context.framerate * old.time_base)))
         bar = with_progress(range(old.frames), "Frames")
         last = None
@@ -88,7 +88,7 @@ class _Refilming:
             turns = round(frame.rotation / 90)
             if ratio := old.sample_aspect_ratio:
                 self._new.codec_context.sample_aspect_ratio = 1 / ratio if turns % 2 else ratio
-            pixels = torch.from_numpy(frame.to_ndarray(format="rgb24", **size))
+            pixels = torch.from_numpy(frame.to_ndarray(format="rgb24", **form))
             yield pixels.permute(2, 0, 1)[None].rot90(turns, (2, 3))
 
     def _decoded(self) -> Iterator[Any]:

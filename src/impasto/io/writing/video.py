@@ -19,6 +19,8 @@ from impasto.storage.atomic import written_aside
 # Colour is stored at half the resolution, which would smear a thumbnail's pixels.
 _SMALLEST_SIDE = 256
 _BT709 = 1
+ACCURATELY = 0x42002
+"""FFmpeg's flags for bilinear, rounded and interpolated colour. By default it comes out darker."""
 
 
 @contextmanager

@@ -66,11 +66,15 @@ class TranslationFamily(Family):
         "translation network": {
             "resnet": ".networks.resnet:Resnet",
             "retoucher": ".networks.retoucher:Retoucher",
+            "attentive": ".networks.retoucher_kinds:AttentiveRetoucher",
             "unet": ".networks.unet:PairedUNet",
             "restorer": ".networks.restorer:Restorer",
             "ugatit": ".published.ugatit_networks:AttentionTranslator",
         },
-        "style autoencoder": {"munit": ".published.munit_networks:StyleAutoencoder"},
+        "style autoencoder": {
+            "munit": ".published.munit_networks:StyleAutoencoder",
+            "styled": ".networks.retoucher_kinds:StyledRetoucher",
+        },
         "translation discriminator": {
             "patch": "impasto.nn.patch_discriminator:PatchDiscriminator",
             "attention": ".published.ugatit_networks:AttentionDiscriminator",

@@ -21,7 +21,6 @@ class UnpairedChoices(Choices):
     global_discriminator: TypeName = None
 
     critic: Switch = "auto"
-    init: object = setting("train.init")
     adversarial: float | None = setting("weights.adversarial")
 
     discriminator_settings: object = setting("discriminator")
@@ -44,6 +43,7 @@ class UnpairedChoices(Choices):
 
 
 class PairedChoices(UnpairedChoices):
+    init: object = setting("train.init")
     optimizer: object = setting("optimizers.discriminator")
     detail_gain: float = 0
     head_start: float = 0

@@ -23,6 +23,7 @@ from impasto.models.translation.methods import (
 from impasto.models.translation.networks.resnet import Resnet, SkipSettings
 from impasto.models.translation.networks.restorer import Restorer
 from impasto.models.translation.networks.retoucher import Retoucher
+from impasto.models.translation.networks.retoucher_kinds import AttentiveRetoucher, StyledRetoucher
 from impasto.models.translation.networks.unet import PairedUNet
 from impasto.models.translation.published.munit_networks import (
     MultiscaleDiscriminator,
@@ -72,6 +73,11 @@ CROP = Power(110, compute=0.07, least=128, most=256, unit=32)
 BATCH = Power(2, compute=0.15, least=2)
 """Pictures that a step translates, counting both ways."""
 LR = Power(5e-3, compute=-0.17, most=6e-3)
+_RETOUCHERS: dict[str, Any] = {
+    "retoucher": Retoucher,
+    "attentive": AttentiveRetoucher,
+    "styled": StyledRetoucher,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +91,7 @@ class TranslationDefaults(Defaults):
     cycle_weight: Annotated[float | None, Key("weights.cycle")] = None
     identity_weight: Annotated[float | None, Key("weights.identity")] = None
     attention_weight: Annotated[float | None, Key("weights.attention")] = None
+    content_weight: Annotated[float | None, Key("weights.content")] = None
     contrast_weight: Annotated[float | None, Key("weights.contrast")] = None
     contrast_places: Annotated[int | None, Key("contrast.places")] = None
     contrast_width: Annotated[int | None, Key("contrast.width")] = None
@@ -128,15 +135,15 @@ def with_critic(
     ways: int = 1,
 ) -> TranslationDefaults:
     kind, width, lr = choices.network or network, RETOUCHER.count(budget), LR.rate(budget)
-    if kind == "retoucher":
+    if cls := _RETOUCHERS.get(kind):
         widths = tuple(round(width * share / 8) * 8 for share in (3 / 8, 3 / 4, 1, 3 / 2))
-        config = Retoucher.Config(widths=widths, blocks=RETOUCHER_BLOCKS.count(budget))
-        chosen: Choice | None = Choice(kind, Retoucher, config)
-    else:  # a model that is started from has its layers already
-        chosen = _network(spec, SIZES.at(budget), kind, texture=not choices.init)
+        config = cls.Config(widths=widths, blocks=RETOUCHER_BLOCKS.count(budget))
+        chosen: Choice | None = Choice(kind, cls, config)
+    else:
+        chosen = _network(spec, SIZES.at(budget), kind)
     crop = CROP.count(budget)
     # The others measure the whole picture, in their norms or on their coarsest grid.
-    is_cropped = kind == "retoucher" and spec.side > 1.2 * crop
+    is_cropped = kind in _RETOUCHERS and spec.side > 1.2 * crop
     return TranslationDefaults(
         network=chosen,
         discriminator=None,
@@ -171,21 +178,22 @@ def cut(spec: PairSpec, budget: Budget, choices: UnpairedChoices) -> Translation
 
 
 def ugatit(spec: PairSpec, budget: Budget, choices: UnpairedChoices) -> TranslationDefaults:
-    """U-GAT-IT's defaults. The critic takes the place of its local discriminators."""
-    width = SIZES.at(budget).width
     if learns_from_critic(spec, choices):
-        defaults = with_critic(spec, budget, choices, "ugatit", ways=2)
-        defaults = replace(defaults, cycle_weight=0.4, identity_weight=0.0, attention_weight=10.0)
-    else:
-        local = _discriminator(spec, width, choices.discriminator or "attention")
-        defaults = replace(from_scratch(spec, budget, choices, "ugatit"), discriminator=local)
-    wide = _discriminator(spec, width, choices.global_discriminator or "attention", wider=1)
-    return replace(defaults, global_discriminator=wide)
+        defaults = with_critic(spec, budget, choices, "attentive", ways=2)
+        return replace(defaults, cycle_weight=0.4, identity_weight=0.0, attention_weight=1.0)
+    width = SIZES.at(budget).width
+    global_kind = choices.global_discriminator or "attention"
+    return replace(
+        from_scratch(spec, budget, choices, "ugatit"),
+        discriminator=_discriminator(spec, width, choices.discriminator or "attention"),
+        global_discriminator=_discriminator(spec, width, global_kind, wider=1),
+    )
 
 
 def munit(spec: PairSpec, budget: Budget, choices: UnpairedChoices) -> TranslationDefaults:
     if learns_from_critic(spec, choices):
-        return replace(with_critic(spec, budget, choices, "munit", ways=2), identity_weight=4.0)
+        defaults = with_critic(spec, budget, choices, "styled", ways=2)
+        return replace(defaults, identity_weight=1.0, content_weight=0.05)
     return from_scratch(spec, budget, choices, "munit")
 
 
@@ -263,9 +271,7 @@ def _adam(lr: float) -> Optimizer:
     return Optimizer("adam", lr, SCHEDULE, betas=BETAS)
 
 
-def _network(
-    spec: PairSpec, size: Size, kind: str, *, is_judged: bool = False, texture: bool = False
-) -> Choice | None:
+def _network(spec: PairSpec, size: Size, kind: str, *, is_judged: bool = False) -> Choice | None:
     """The network of this name, sized. None for any other, which keeps its own defaults."""
     trunk = SkipSettings(
         width=size.width,
@@ -274,7 +280,6 @@ def _network(
         patch=min(16, 2 ** halvings(spec.side, size.grid)),
         padding="zeros",
         skip=True,
-        texture=texture,
     ).model_dump()
     # These two have blocks on each side of their style.
     halved: dict[str, Any] = trunk | {"blocks": max(1, size.blocks // 2)}

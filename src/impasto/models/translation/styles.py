@@ -23,7 +23,7 @@ class StyleTranslator(Translating):
 
     class Config(Settings):
         network: Annotated[Choice, one_of("style autoencoder")] = default("munit")
-        """munit, or your own class."""
+        """styled, munit, or your own class."""
         style_width: Width = 8
         """Width of the style code."""
 

@@ -16,6 +16,7 @@ from impasto.data.pairs.spec import PairSpec
 from impasto.models.translation import sizing
 from impasto.models.translation.cyclegan import CycleganRecipe, CycleWeights
 from impasto.models.translation.methods import UnpairedChoices
+from impasto.models.translation.networks.retoucher_kinds import AttentiveRetoucher
 from impasto.models.translation.published.ugatit_networks import AttentionTranslator
 from impasto.models.translation.recipe import Discriminator, Named
 from impasto.nn.norms import clamp_rho
@@ -30,22 +31,24 @@ class UgatitRecipe(CycleganRecipe):
     """Image to image without pairs, both ways, with attention: it can change shapes too."""
 
     class Config(CycleganRecipe.Config):
-        global_discriminator: Discriminator = default({"type": "attention", "layers": 5})
-        """A second one for each domain, which sees more of the picture."""
+        global_discriminator: Discriminator | None = default({"type": "attention", "layers": 5})
+        """A second one for each domain, which sees more of the picture. The critic needs none."""
         weights: AttentionWeights = default({})
 
     @classmethod
     def defaults(cls, spec: PairSpec, budget: Budget, overrides: Overrides) -> Tree:
-        return sizing.ugatit(spec, budget, UnpairedChoices.of(overrides)).tree()
+        tree = sizing.ugatit(spec, budget, UnpairedChoices.of(overrides)).tree()
+        return {"global_discriminator": None} | tree if "critic" in tree else tree
 
     def __init__(self, config: Config, spec: PairSpec) -> None:
         super().__init__(config, spec)
-        if not isinstance(self.model.a_to_b, AttentionTranslator):
+        if not isinstance(self.model.a_to_b, AttentionTranslator | AttentiveRetoucher):
             raise UserError(
                 f"model.network={config.model.network.type} has no attention, which this method "
-                "trains. Choose ugatit, or the recipe cyclegan."
+                "trains. Choose attentive or ugatit, or the recipe cyclegan."
             )
-        for d in "ab":
+        self._globally_judged = "" if config.global_discriminator is None else "ab"
+        for d in self._globally_judged:
             self.add_discriminator(f"global_{d}", sees=d, choice=config.global_discriminator)
 
     def generate(self, a: Tensor, b: Tensor, step: Step) -> Named:
@@ -61,9 +64,10 @@ class UgatitRecipe(CycleganRecipe):
 
     def generator_losses(self, results: Named, step: Step) -> Named:
         terms = super().generator_losses(results, step)
-        for d in "ab":
+        for d in self._globally_judged:
             fake = results[f"fake_{d}"]
             terms[f"adversarial_global_{d}"] = self.generator_gan_loss(f"global_{d}", fake, step)
+        for d in "ab":
             source, target = (results[f"{kind}_{d}_logits"].float() for kind in ("fake", "same"))
             entropy = softplus(-source).mean() + softplus(target).mean()
             terms[f"attention_{d}"] = self.config.weights.attention * entropy
@@ -71,7 +75,7 @@ class UgatitRecipe(CycleganRecipe):
 
     def discriminator_losses(self, results: Named, step: Step) -> Named:
         terms: Named = {}
-        for d in "ab":
+        for d in self._globally_judged:
             real, fake = results[d], results[f"fake_{d}"]
             terms |= self.discriminator_gan_loss(f"global_{d}", real, fake, step)
         return super().discriminator_losses(results, step) | terms

@@ -54,7 +54,7 @@ class Judge(nn.Module):
         assert self.caption is not None
         x = leaky_relu(self.stem(sketches), 0.2)
         for level in self.levels:
-            x = leaky_relu(level.conv(x), 0.2)
+            x, _ = level(x, Condition())
         guess = self.caption(x.mean((2, 3))).float() / len(sentences.T) ** 0.5
         return (guess - normalize(sentences.float())).square().sum(1)
 
@@ -97,6 +97,6 @@ class _Level(nn.Module):
     def forward(self, x: Tensor, condition: Condition) -> tuple[Tensor, Tensor]:
         x = leaky_relu(self.conv(x), 0.2)
         direction = self.direction[None]
-        if self.projection is not None:
+        if self.projection is not None and condition.vector is not None:
             direction = direction + self.projection(condition.vector)
         return x, (x.float() * direction[:, :, None, None]).sum(1)

@@ -1,6 +1,5 @@
 """The ResNet generator (Johnson et al. 2016), and the encoder that its relatives share."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
@@ -11,7 +10,6 @@ from torch import Tensor, nn
 
 from impasto.core.settings import Settings
 from impasto.models.translation.networks.blocks import OutputLayer, Padding, ResnetBlock, conv
-from impasto.models.translation.networks.texture import PERIOD, Texture
 from impasto.models.translation.resizing import mirror_to_multiple
 from impasto.nn.blocks import Blur, PatchOutput
 from impasto.nn.limits import Blocks, Dropout, HalvingsOrZero, Width
@@ -46,30 +44,16 @@ class ResnetSettings(Settings):
         size = 7 if self.patch == 1 else self.patch + 2
         return conv(channels, self.width, size, self.padding, stride=self.patch, bias=bias)
 
+    def finish(self, channels: int, *, skip: bool, bias: bool = True) -> OutputLayer:
+        drawn = 2 * channels if skip else channels
+        if self.patch == 1:
+            return OutputLayer(conv(self.width, drawn, 7, self.padding, bias=bias), skip=skip)
+        return OutputLayer(PatchOutput(self.width, drawn, self.patch), skip=skip)
+
 
 class SkipSettings(ResnetSettings):
     skip: bool = False
     """Draw a gain and an offset for the input, not a picture from nothing. It learns sooner."""
-    texture: bool = False
-    """With skip: also choose among ready wavy lines, of which it soon makes stripes or fur."""
-
-    def model_post_init(self, context: object) -> None:
-        if self.texture and not self.skip:
-            raise ValueError("texture needs skip=true. Set that, or texture=false")
-
-    @property
-    def period(self) -> int:
-        """The pixels after which the network repeats itself."""
-        return math.lcm(self.stride, PERIOD) if self.texture else self.stride
-
-    def finish(self, channels: int, *, bias: bool = True) -> OutputLayer:
-        drawn = 2 * channels if self.skip else channels
-        if self.patch == 1:
-            layer = conv(self.width, drawn, 7, self.padding, bias=bias)
-        else:
-            layer = PatchOutput(self.width, drawn, self.patch)
-        texture = Texture(self.width, channels, self.patch) if self.texture else None
-        return OutputLayer(layer, skip=self.skip, texture=texture)
 
 
 class Encoder(nn.Module):
@@ -132,7 +116,7 @@ class Resnet(nn.Module):
     def __init__(self, config: Config, *, shape: tuple[int, int, int], channels: int) -> None:
         super().__init__()
         self.config = config
-        self.stride = config.period
+        self.stride = config.stride
         halve = partial(conv, size=3, padding="zeros", stride=1 if config.antialias else 2)
         self.encoder = Encoder(
             config,
@@ -150,7 +134,7 @@ class Resnet(nn.Module):
             else:
                 self.decoder.append(nn.ConvTranspose2d(inputs, width, 3, 2, 1, 1, bias=False))
             self.decoder.extend([named_norm(config.norm, width), nn.ReLU()])
-        self.finish = config.finish(channels)
+        self.finish = config.finish(channels, skip=config.skip)
 
     def forward(self, images: Tensor, *, features: bool = False) -> Any:
         """The translated images; with `features`, also the maps that CUT compares."""

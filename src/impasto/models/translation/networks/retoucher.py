@@ -1,5 +1,6 @@
 """The generator for photographs: a thin decoder of a pretrained network's features."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Annotated, Any
 
@@ -59,23 +60,33 @@ class Retoucher(nn.Module):
 
     def forward(self, images: Tensor, *, features: bool = False) -> Any:
         """The translated images; with `features`, also the maps that CUT compares."""
-        source = self._padded(images)
-        with torch.no_grad():  # a gradient through it would cost as much again, and teach little
-            maps = self.reader(source)
-        pixels = pixel_unshuffle(source, 2).contiguous(memory_format=memory_format(source.device))
-        *finer, x = (entry(x) for entry, x in zip(self.entries, [pixels, *maps], strict=True))
-        x = self.levels[-1](x)
-        for number in reversed(range(len(finer))):
-            x = self.levels[number](doubled(self.narrow[number](x)) + finer[number])
-        result = self.finish(leaky_relu(x, 0.2), source)[:, :, : images.shape[2], : images.shape[3]]
+        source = self.padded(images)
+        maps = self.read(source)
+        result = self.drawn(self.entered(source, maps), source, like=images)
         return (result, maps[-2:]) if features else result
 
     def features(self, images: Tensor) -> list[Tensor]:
         """The reader's last two maps (B, D, h, w). The first sees the texture that is to change."""
-        return self.reader(self._padded(images))[-2:]
+        return self.reader(self.padded(images))[-2:]
 
-    def _padded(self, images: Tensor) -> Tensor:
-        return mirror_to_multiple(images, 2 ** len(self.levels))
+    def padded(self, images: Tensor) -> Tensor:
+        return mirror_to_multiple(images, 2 ** len(self.levels), least=2 ** (len(self.levels) + 1))
+
+    def read(self, source: Tensor) -> list[Tensor]:
+        """The reader's maps, without the gradient, which would cost as much again."""
+        return self.reader(source.detach())
+
+    def entered(self, source: Tensor, maps: Sequence[Tensor]) -> list[Tensor]:
+        """What each level starts from, finest first."""
+        pixels = pixel_unshuffle(source, 2).contiguous(memory_format=memory_format(source.device))
+        return [entry(x) for entry, x in zip(self.entries, [pixels, *maps], strict=True)]
+
+    def drawn(self, entered: Sequence[Tensor], source: Tensor, *, like: Tensor) -> Tensor:
+        """Decode from the coarsest level on, to a result of the size of `like`."""
+        x = self.levels[-1](entered[-1])
+        for number in reversed(range(len(self.narrow))):
+            x = self.levels[number](doubled(self.narrow[number](x)) + entered[number])
+        return self.finish(leaky_relu(x, 0.2), source)[:, :, : like.shape[2], : like.shape[3]]
 
 
 class _Doubling(PointConv):

@@ -39,15 +39,14 @@ class StyleAutoencoder(nn.Module):
         """Side of the decoder's convolutions after each doubling; an odd number."""
 
         def model_post_init(self, context: object) -> None:
-            super().model_post_init(context)
             if self.kernel % 2 == 0:
                 raise ValueError(f"A kernel of {self.kernel} has no centre. Give 3 or 5")
 
     def __init__(self, config: Config, *, channels: int, style_width: int) -> None:
         super().__init__()
-        self.stride = config.period
+        self.stride = config.stride
         self.content = _ContentEncoder(config, channels)
-        self.style = _StyleEncoder(config, channels, style_width)
+        self.style = StyleEncoder(config, channels, style_width)
         self.decoder = _Decoder(config, channels, style_width)
 
 
@@ -69,7 +68,9 @@ class _ContentEncoder(nn.Module):
         return torch.cat([features, pixel_unshuffle(grey, config.stride)], 1)
 
 
-class _StyleEncoder(nn.Module):
+class StyleEncoder(nn.Module):
+    """Images (B, C, H, W) -> styles (B, `style_width`)."""
+
     def __init__(self, config: StyleAutoencoder.Config, channels: int, style_width: int) -> None:
         super().__init__()
         self.stride = config.patch * 2**config.style_halvings
@@ -103,7 +104,7 @@ class _Decoder(nn.Module):
         for inputs, finer in pairwise(config.widths[::-1]):
             layer = conv(inputs, finer, config.kernel, config.padding, bias=True)
             self.up.extend([nn.Upsample(scale_factor=2), layer, LayerNorm(finer), nn.ReLU()])
-        self.finish = config.finish(channels)
+        self.finish = config.finish(channels, skip=config.skip)
         self.config = config
 
     def forward(self, content: Tensor, style: Tensor) -> Tensor:

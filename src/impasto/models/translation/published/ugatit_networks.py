@@ -30,7 +30,7 @@ class AttentionTranslator(nn.Module):
     def __init__(self, config: Config, *, shape: Shape, channels: int) -> None:
         super().__init__()
         self.config = config
-        self.stride = config.period
+        self.stride = config.stride
         self.is_tied_to_size = not config.light
         width = config.widths[-1]
         padding = config.padding
@@ -52,7 +52,7 @@ class AttentionTranslator(nn.Module):
         for inputs, finer in pairwise(config.widths[::-1]):
             self.decoder.extend([nn.Upsample(scale_factor=2), conv(inputs, finer, 3, padding)])
             self.decoder.extend([LayerInstanceNorm(finer), nn.ReLU()])
-        self.finish = config.finish(channels, bias=False)
+        self.finish = config.finish(channels, skip=config.skip, bias=False)
 
     def forward(self, images: Tensor, *, attention: bool = False) -> Any:
         """With `attention`, also logits (B, 2) for "is of my source", and a map (B, 1, h, w)."""

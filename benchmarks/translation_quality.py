@@ -30,7 +30,7 @@ def trial(recipe: str, options: argparse.Namespace) -> tuple[list[object], Tenso
     is_paired = recipe.startswith("pix2pix")
     data = options.facades if is_paired else options.horses
     run = options.out / recipe.replace("/", "-")
-    settings = ["data.flip=true", *["data.reverse=true"] * is_paired]
+    settings = ["data.reverse=true", "data.flip=true"] if is_paired else []
     if recipe in PUBLISHED:
         settings += ["data.size=256" if is_paired else "data.size=128"]  # that U-Net needs 256
     if not (run / "results").exists():

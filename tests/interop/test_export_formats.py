@@ -46,7 +46,7 @@ def test_the_real_functions_return_even_after_a_failure():
 
 
 GRAPHS = ["pix2pix", "cut", "ugatit", "munit", "gan+text", "gan+critic", "diffusion+text"]
-GRAPHS += ["gan+sketch+critic", "diffusion+guided"]
+GRAPHS += ["gan+sketch+critic", "diffusion+guided", "cut+critic", "ugatit+critic", "munit+critic"]
 GRAPHS += ["diffusion+latent", "dvae", "vqvae", "vqgan", "music", "music+attention"]
 
 

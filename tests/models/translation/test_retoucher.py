@@ -66,6 +66,13 @@ def test_an_hour_buys_256_pixels_which_are_learned_on_crops():
     assert planned("cut", side=256, budget=HOUR).crop == 128
 
 
+@pytest.mark.parametrize(("network", "has_critic"), [("resnet", False), ("retoucher", True)])
+def test_a_model_that_is_started_from_keeps_its_kind_of_adversary(network, has_critic):
+    spec = PairSpec(channels=3, height=64, width=64, domains={"channels_b": 3, "paired": False})
+    settings = CutRecipe.inherited({"model": {"network": {"type": network}}}, spec)
+    assert bool(planned("cut", settings).critic) == has_critic
+
+
 @pytest.mark.parametrize(
     ("name", "given", "message"),
     [

@@ -387,3 +387,15 @@ def test_a_model_of_16_bit_pictures_takes_a_dark_one_as_its_style(tmp_path):
     run = train_tiny("munit", [tmp_path / "a", tmp_path / "b"], tmp_path / "run", settings)
     Image.new("I;16", (8, 8), 300).save(style := tmp_path / "dark.png")
     assert len(impasto.translate(run, tmp_path / "a", out=tmp_path / "out", style=style)) == 4
+
+
+@pytest.mark.parametrize(("change", "moved"), [(lambda x: x, 0), (lambda x: x.flip(1), 1)])
+def test_eval_says_how_far_the_results_have_moved(runs, shapes, change, moved):
+    model = impasto.load(runs["cut"][0])
+    model.a_to_b.forward = change  # blue squares with their channels reversed are red
+    colours = nn.Sequential(nn.AdaptiveMaxPool2d(1), nn.Flatten())
+    data = [shapes / "blue", shapes / "red"]
+    found = impasto.evaluate(model, data, backbone=colours, unseen=True)
+    assert found["metrics"]["moved"] == pytest.approx(moved, abs=0.1)
+    assert found["metrics"]["layout"] > 0.99
+    assert any("of the way" in warning for warning in found["warnings"]) == (moved == 0)

@@ -99,7 +99,12 @@ def test_only_a_second_is_read_ahead():
 
 @pytest.mark.parametrize(
     ("name", "video", "sound"),
-    [("a.mp4", "libx264", "aac"), ("b: c.MOV", "libx264", "pcm_s16le"), ("d.avi", "mpeg4", "mp2")],
+    [
+        ("a.mp4", "libx264", "aac"),
+        ("b: c.MOV", "libx264", "pcm_s16le"),
+        ("d.avi", "mpeg4", "mp2"),
+        ("e.avi", "libx264", "mp3"),
+    ],
 )
 def test_a_video_keeps_its_pictures_rate_and_sound(model, tmp_path, name, video, sound):
     source = write(tmp_path / name, pan(5), video=video, sound=sound)
@@ -137,6 +142,28 @@ def test_what_is_no_video_is_refused_and_no_input_is_replaced(model, tmp_path):
         impasto.translate(model, source, out=tmp_path / "out", format="tiff")
     with pytest.raises(UserError, match="would replace"):
         impasto.translate(model, source, out=tmp_path, overwrite=True)
+
+
+def test_a_damaged_frame_costs_only_itself(model, tmp_path, capsys):
+    source = write(tmp_path / "a.mp4", pan(12))
+    with av.open(str(source)) as file:
+        start = [packet.pos for packet in file.demux(video=0) if packet.size][-1]
+    with source.open("r+b") as file:
+        file.seek(start)
+        file.write(b"\xff" * 8)
+    (path,) = impasto.translate(model, source, out=tmp_path / "out")
+    assert len(read(path)[0]) == 11
+    assert "is damaged in 1" in capsys.readouterr().err
+
+
+def test_a_model_of_grey_pictures_takes_a_video_and_a_folder_names_it(shapes, tmp_path, capsys):
+    run = train_tiny("cut", shapes, tmp_path / "run", {"data.channels": 1, "train.steps": 1})
+    (folder := tmp_path / "in").mkdir()
+    (path,) = impasto.translate(run.path, write(folder / "a.mp4", pan(3)), out=tmp_path / "out")
+    assert read(path)[0].shape == (3, 3, 48, 64)
+    with pytest.raises(UserError):
+        impasto.translate(run.path, folder, out=tmp_path / "more")
+    assert "skipping a.mp4: name a video on its own" in capsys.readouterr().err
 
 
 def test_strength_scales_the_change(model):

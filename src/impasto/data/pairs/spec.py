@@ -50,6 +50,11 @@ class PairSpec(DataSpec):
     def kind(self) -> str:
         return "pairs" if self.domains.in_pairs else "domains"
 
+    @property
+    def is_measured(self) -> bool:
+        """Whether either domain holds measured values, and not ordinary pictures."""
+        return bool(self.values or self.domains.values_b)
+
     def shape_of(self, domain: str) -> tuple[int, int, int]:
         """The shape of the pictures in domain "a" or "b"."""
         return {"a": self.channels, "b": self.domains.channels_b}[domain], self.height, self.width

@@ -11,14 +11,25 @@ from torch import Tensor
 
 from impasto.core.errors import UserError
 from impasto.core.extras import require
+from impasto.core.notices import warn
 from impasto.core.progress import with_progress
 from impasto.io.writing.pictures import to_picture
 from impasto.io.writing.video import ACCURATELY, add_h264, as_h264_frame, new_mp4
 
-SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv")
+SUFFIXES: tuple[str, ...] = (
+    ".mp4",
+    ".m4v",
+    ".mov",
+    ".avi",
+    ".mkv",
+    ".webm",
+    ".mpg",
+    ".mpeg",
+    ".wmv",
+)
+SUFFIXES += (".mts", ".m2ts", ".ts", ".3gp")
 # FFmpeg also reads playlists, whatever their suffix, and would fetch all that they name.
 _CONTAINERS = "mov,avi,matroska,mpeg,mpegts,asf"
-_SOUND_THAT_MP4_PLAYS = ("aac", "mp3", "mp3float")
 
 Change = Callable[[Iterator[Tensor]], Iterator[Tensor]]
 """Upright uint8 frames (1, 3, H, W) -> as many in [0, 1]. It may read some ahead."""
@@ -36,12 +47,14 @@ def refilm(source: Path, target: Path, change: Change) -> None:
             if not video.streams.video:
                 raise UserError(f"{source} has no pictures. Name a video that has.")
             with new_mp4(target) as file:
-                _Refilming(video, file).run(change)
+                (refilming := _Refilming(video, file)).run(change)
     except (av.FFmpegError, EOFError) as error:
         reason = getattr(error, "strerror", None) or error
         raise UserError(
             f"Cannot read the video {source}: {reason}. If it plays, save it again as MP4."
         ) from error
+    if refilming.damaged:
+        warn(f"{source} is damaged in {refilming.damaged:,} places, which were left out.")
 
 
 class _Refilming:
@@ -53,6 +66,7 @@ class _Refilming:
         for name in ("color_primaries", "color_trc"):
             setattr(self._new.codec_context, name, getattr(old.codec_context, name))
         self._sounds = {sound.index: self._add_sound(sound) for sound in _audible(video)}
+        self.damaged = 0
         self._times: deque[int] = deque()
         self._waiting: list[Any] = []
         """Packets of sound. None can be written before the pictures' size is known."""
@@ -77,14 +91,18 @@ class _Refilming:
         old = self._old
         form = {"height": old.height, "width": old.width, "interpolation": ACCURATELY}
         usual_length = max(1, round(1 / (self._new.codec_context.framerate * old.time_base)))
-        bar = with_progress(range(old.frames), "Frames")
-        last = None
+        seconds = (self._video.duration or 0) / 1e6
+        bar = with_progress(range(round(seconds / (usual_length * old.time_base))), "Frames")
+        has_times = self._video.format.name != "avi"  # that has a slot for each frame, in turn
+        last = first_slot = None
         for frame in self._decoded():
             next(bar, None)
-            # An AVI file stores the order of its frames, and no times.
-            is_timed = frame.pts is not None and (last is None or frame.pts > last)
-            last = frame.pts if is_timed else 0 if last is None else last + usual_length
-            self._times.append(last)
+            if first_slot is None:
+                first_slot = frame.dts or 0
+            time = frame.pts if has_times else frame.dts and frame.dts - first_slot
+            if time is None or (last is not None and time <= last):
+                time = 0 if last is None else last + usual_length
+            self._times.append(last := time)
             turns = round(frame.rotation / 90)
             if ratio := old.sample_aspect_ratio:
                 self._new.codec_context.sample_aspect_ratio = 1 / ratio if turns % 2 else ratio
@@ -95,21 +113,33 @@ class _Refilming:
         """The frames in turn. The sound between them is put aside."""
         for packet in self._video.demux(self._old, *_audible(self._video)):
             if packet.stream is self._old:
-                yield from packet.decode()
+                yield from self._frames_in(packet)
                 continue
             sound = self._sounds[packet.stream.index]
-            if packet.stream.codec_context.name not in _SOUND_THAT_MP4_PLAYS:
-                for frame in [*packet.decode(), *([] if packet.size else [None])]:
+            if not _plays_in_mp4(packet.stream):
+                for frame in [*self._frames_in(packet), *([] if packet.size else [None])]:
                     self._waiting += sound.encode(frame)
             elif packet.size:
                 packet.stream = sound
                 self._waiting.append(packet)
 
+    def _frames_in(self, packet: Any) -> list[Any]:
+        try:
+            return packet.decode()
+        except ValueError:  # PyAV's InvalidDataError
+            self.damaged += 1
+            return []
+
     def _add_sound(self, old: Any) -> Any:
-        if old.codec_context.name in _SOUND_THAT_MP4_PLAYS:
+        if _plays_in_mp4(old):
             return self._file.add_stream_from_template(old)
         layout = "mono" if old.channels == 1 else "stereo"
         return self._file.add_stream("aac", 48_000, layout=layout, bit_rate=192_000)
+
+
+def _plays_in_mp4(sound: Any) -> bool:
+    name = sound.codec_context.name
+    return name == "aac" or (name.startswith("mp3") and sound.rate >= 16_000)
 
 
 def _audible(video: Any) -> list[Any]:

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from impasto.core.errors import UserError
-from impasto.core.notices import notice
+from impasto.core.errors import UserError, listed
+from impasto.core.notices import notice, warn
 from impasto.core.progress import progress_bars
 from impasto.core.seeds import derive_seed
 from impasto.data.pixels.inputs import Inputs, Picture, Scan
@@ -23,6 +23,7 @@ from impasto.io.writing.refilming import is_video, refilm
 from impasto.io.writing.saving import Saver
 from impasto.models.translation.methods import restores
 from impasto.models.translation.model import Translating
+from impasto.models.translation.resizing import as_channels
 from impasto.models.translation.side_by_side import pairs_among
 from impasto.models.translation.steadying import steadied
 from impasto.storage.outputs import PathLike, require_spared
@@ -53,15 +54,15 @@ def translate(
     saver = Saver.of(spec.values_of(target), format, source_values=spec.values_of(source))
     styles = _Styles(model, target, n=n, seed=seed, example=style, vary=vary)
     if is_video(input):
-        if format or half or n > 1 or spec.values or model.domains.values_b:
+        if format or half or n > 1 or spec.is_measured:
             raise UserError(
                 "A video gives one MP4 file, from a model of ordinary pictures. Leave out -n, "
                 "--format and --half; for measured values, save its frames as a TIFF stack."
             )
         options |= styles.of(input.name)[0]
-        return _translate_video(
-            model, input, job, partial(model.translate, reverse=reverse, **options)
-        )
+        return _translate_video(model, input, job, reverse=reverse, **options)
+    if input.is_dir() and (videos := [path.name for path in input.iterdir() if is_video(path)]):
+        warn(f"skipping {listed(sorted(videos), 3)}: name a video on its own to translate it.")
     is_stretched = format == "preview" and saver.values is not None
     reader = _Reader(model, input, source, whole=whole, half=half, opaque=opaque or is_stretched)
 
@@ -94,16 +95,18 @@ def translate(
 
 
 def _translate_video(
-    model: Translating, video: Path, job: ResultJob, translate_image: Callable[[Tensor], Tensor]
+    model: Translating, video: Path, job: ResultJob, *, reverse: bool, **options: Any
 ) -> list[Path]:
     """Write STEM.mp4. A restoration is not steadied, as it must show what each frame does."""
     target = job.folder / f"{video.stem}.mp4"
     require_spared({video.resolve()}, [target])
-    if _denoises_or_enlarges_grey(model):
-        translate_image = partial(_by_channel, translate_image)
+    translate_image = partial(model.translate, reverse=reverse, **options)
+    channels = model.spec.shape_of(model.ends(reverse).source)[0]
 
     def translate_frame(frame: Tensor) -> Tensor:
-        result = translate_image(frame)
+        if _denoises_or_enlarges_grey(model):
+            return _by_channel(translate_image, frame)
+        result = translate_image(as_channels(frame, channels))
         if result.shape[1] == 4:
             return flattened(result[:, :3], result[:, 3:], model.spec.background)
         return result
@@ -111,6 +114,8 @@ def _translate_video(
     def change(frames: Iterator[Tensor]) -> Iterator[Tensor]:
         if restores(model.spec):
             return (translate_frame(frame / 255) for frame in frames)
+        if channels == 1:  # or colour that the model does not see would show through its paint
+            frames = (as_channels(frame, 1).round().byte() for frame in frames)
         return steadied(frames, translate_frame, keeps_detail=model.keeps_detail)
 
     refilm(video, target, change)
@@ -120,7 +125,7 @@ def _translate_video(
 
 def _denoises_or_enlarges_grey(model: Translating) -> bool:
     spec, domains = model.spec, model.domains
-    is_grey = spec.channels == domains.channels_b == 1 and not (spec.values or domains.values_b)
+    is_grey = spec.channels == domains.channels_b == 1 and not spec.is_measured
     return is_grey and (domains.factor > 1 or domains.input == "noisy")
 
 

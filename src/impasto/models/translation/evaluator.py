@@ -27,6 +27,7 @@ from impasto.evaluation.evaluator import (
 )
 from impasto.evaluation.features import to_bytes
 from impasto.evaluation.scores import Scores
+from impasto.models.translation.methods import restores
 from impasto.models.translation.resizing import as_channels
 from impasto.nn.resampling import resized, shrunk
 
@@ -77,8 +78,9 @@ class TranslatorEvaluator(Evaluator):
 
     def usual(self) -> Sequence[str]:
         """Only a model of pairs is held to the files of B that have its inputs' names."""
-        if self.needs_pairs and self.is_paired:
-            return self._fidelity
+        if self.needs_pairs and self.is_paired:  # those scores alone would favour a blur
+            invents = not restores(self.model.spec) and not self.in_training
+            return [*self._fidelity, *(("moved", *DISTANCES) if invents else ())]
         return ["moved", "layout", *DISTANCES]
 
     def _translated(self, images: Tensor, first: int) -> Tensor:
@@ -168,6 +170,8 @@ class TranslatorEvaluator(Evaluator):
         add_distances(scores, drawn, real, method)
         apart = distributions.frechet_distance(untouched, real)
         scores.methods["frechet_distance"]["of_the_inputs"] = apart
+        if "moved" not in self.wanted:
+            return
         if (apart := distributions.kernel_distance(untouched, real)) <= 0:
             scores.warnings.append("The backbone cannot tell A from B, so nothing can have moved.")
             return

@@ -18,7 +18,7 @@ class TranslationGuide(Guide):
             fields["resize"] = True
         if model.domains.joined:
             fields |= {"whole": False, "half": False}
-        if not (model.spec.values or model.domains.values_b):
+        if not model.spec.is_measured:
             fields["strength"] = 1.0
         if model.is_two_way:
             fields["reverse"] = False

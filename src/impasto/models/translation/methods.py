@@ -61,8 +61,7 @@ def restores(spec: PairSpec) -> bool:
 
 def learns_from_critic(spec: PairSpec, choices: UnpairedChoices) -> bool:
     """Decide, and refuse a discriminator's settings beside the critic."""
-    is_measured = spec.values or spec.domains.values_b  # which the critic knows nothing of
-    if not has_critic(choices.critic, spec) or (is_measured and choices.critic == "auto"):
+    if not has_critic(choices.critic, spec) or (spec.is_measured and choices.critic == "auto"):
         return False
     refuse_beside_a_critic(choices.of_a_discriminator())
     return True

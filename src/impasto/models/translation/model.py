@@ -129,7 +129,7 @@ class Translating(Model):
                 f"A strength of {strength} is not possible. Give from 0, which changes nothing, "
                 f"to {_MOST_STRENGTH}."
             )
-        if strength != 1 and (self.spec.values or self.domains.values_b):
+        if strength != 1 and self.spec.is_measured:
             raise UserError("Measured values are not blended with their input. Leave strength out.")
         if tile is not None and (tile < 1 or resize or self.is_tied_to_size):
             raise UserError(

@@ -20,7 +20,7 @@ from impasto.core.values import shown
 from impasto.data.pairs.spec import PairSpec
 from impasto.evaluation import health
 from impasto.models.translation import sizing
-from impasto.models.translation.methods import UnpairedChoices
+from impasto.models.translation.methods import UnpairedChoices, restores
 from impasto.models.translation.model import Translating, Translator
 from impasto.models.translation.networks.reader import Reader
 from impasto.models.translation.resizing import as_channels
@@ -152,7 +152,8 @@ class Translation(Recipe):
         grid = self.spec.shape_of(given)[0] if given else 0
         if (choice := choice or self.config.discriminator) is None:
             raise UserError(
-                "This method needs a discriminator. Leave discriminator and critic out."
+                f"This method needs a discriminator for {name}. Leave discriminator out, and add "
+                "critic=null."
             )
         self.discriminators[name] = choice.build(shape=shape, condition=ConditionSpec(grid=grid))
         kind = self.config.discriminator_initialization or self.config.initialization
@@ -182,7 +183,8 @@ class Translation(Recipe):
         self, name: str, fake: Tensor, step: Step, given: Tensor | None = None
     ) -> Tensor:
         """The generators' weighted adversarial loss, from the discriminator `name` on `fake`."""
-        real = step.kept(self.judged[name])
+        # No discriminator's objective here compares with real pictures, so the fakes stand in.
+        real = fake if name in self.discriminators else step.kept(name)
         terms = self.adversary(name).generator_terms(real, fake, Condition(grid=given), step)
         return torch.stack(list(terms.values())).sum()
 
@@ -225,8 +227,11 @@ class Translation(Recipe):
 
     @classmethod
     def inherited(cls, settings: Tree, spec: PairSpec) -> Tree:
-        """A model that was imported with its discriminator goes on learning from that."""
-        return merge({"critic": None}, settings) if settings.get("discriminator") else settings
+        """A generator goes on against its own kind of adversary. A restorer may have had none."""
+        is_open = restores(spec) or UnpairedChoices.of(settings).network in sizing.RETOUCHERS
+        if is_open and not settings.get("discriminator"):
+            return settings
+        return merge({"critic": None}, settings)
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         groups: dict[str, Sequence[nn.Module]] = {"generator": [self.model, self.helpers]}
@@ -313,8 +318,9 @@ def _require_use(config: Translation.Config, model: Translating) -> None:
     """Refuse the settings that contradict each other."""
     if config.critic is None and _readers(model):
         raise UserError(
-            "The retoucher learns from the pretrained critic, which this run lacks. Leave out the "
-            "settings of a discriminator, and add critic.stages=3; or choose another model.network."
+            "The retoucher learns from the pretrained critic, which this run lacks. Choose another "
+            "model.network; or add critic.stages=3 and discriminator=null, with a "
+            "weights.adversarial above 0."
         )
     if config.critic is not None:
         keys = "discriminator", "pool", "augment"

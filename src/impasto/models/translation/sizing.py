@@ -73,7 +73,7 @@ CROP = Power(110, compute=0.07, least=128, most=256, unit=32)
 BATCH = Power(2, compute=0.15, least=2)
 """Pictures that a step translates, counting both ways."""
 LR = Power(5e-3, compute=-0.17, most=6e-3)
-_RETOUCHERS: dict[str, Any] = {
+RETOUCHERS: dict[str, Any] = {
     "retoucher": Retoucher,
     "attentive": AttentiveRetoucher,
     "styled": StyledRetoucher,
@@ -135,15 +135,15 @@ def with_critic(
     ways: int = 1,
 ) -> TranslationDefaults:
     kind, width, lr = choices.network or network, RETOUCHER.count(budget), LR.rate(budget)
-    if cls := _RETOUCHERS.get(kind):
+    if cls := RETOUCHERS.get(kind):
         widths = tuple(round(width * share / 8) * 8 for share in (3 / 8, 3 / 4, 1, 3 / 2))
         config = cls.Config(widths=widths, blocks=RETOUCHER_BLOCKS.count(budget))
         chosen: Choice | None = Choice(kind, cls, config)
     else:
         chosen = _network(spec, SIZES.at(budget), kind)
     crop = CROP.count(budget)
-    # The others measure the whole picture, in their norms or on their coarsest grid.
-    is_cropped = kind in _RETOUCHERS and spec.side > 1.2 * crop
+    # The others have norms in every layer, which would measure a crop otherwise than a picture.
+    is_cropped = kind in RETOUCHERS and spec.side > 1.2 * crop
     return TranslationDefaults(
         network=chosen,
         discriminator=None,

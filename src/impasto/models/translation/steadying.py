@@ -34,7 +34,7 @@ class _Key(NamedTuple):
 def steadied(
     frames: Iterator[Tensor], translate: Callable[[Tensor], Tensor], *, keeps_detail: bool
 ) -> Iterator[Tensor]:
-    """Translate uint8 frames (1, 3, H, W) into as many (1, C, H, W) in [0, 1].
+    """Translate uint8 frames (1, 1 or 3, H, W) into as many (1, C, H, W) in [0, 1].
 
     `translate` takes a frame in [0, 1]. If it `keeps_detail`, then whatever has changed since a key
     shows through that key's paint.

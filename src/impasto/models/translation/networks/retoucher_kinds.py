@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, group_norm, relu
 
@@ -31,10 +32,10 @@ class AttentiveRetoucher(Retoucher):
         self.style = nn.Linear(width, 2 * width)
         self.styled = StyledBlock(width, "zeros", (norm(width), norm(width)))
 
-    def forward(self, images: Tensor, *, attention: bool = False) -> Any:  # type: ignore[override]
+    def forward(self, images: Tensor, *, features: bool = False, attention: bool = False) -> Any:
         """With `attention`, also logits (B, 2) for "is of my source", and a map (B, 1, h, w)."""
         source = self.padded(images)
-        *finer, x = self.entered(source, self.read(source))
+        *finer, x = self.entered(source, maps := self.read(source))
         attended, logits = self.attention(x)
         attended = relu(attended)
         style = self.style(adaptive_avg_pool2d(attended, 1).flatten(1))[:, :, None, None].chunk(
@@ -42,6 +43,8 @@ class AttentiveRetoucher(Retoucher):
         )
         x = x + self.styled(attended, style, style)
         result = self.drawn([*finer, x], source, like=images)
+        if features:
+            return result, maps[-2:]
         return (result, logits, attended.sum(1, keepdim=True)) if attention else result
 
 
@@ -63,12 +66,13 @@ class StyledRetoucher(nn.Module):
         self.decoder = _Decoder(config, channels, style_width)
 
     def content(self, images: Tensor) -> Tensor:
-        return group_norm(as_channels(images, 3), 3, eps=1e-3) / 2
+        colours, alpha = as_channels(images, 4).split([3, 1], 1)
+        return torch.cat([group_norm(colours, 3, eps=1e-3) / 2, alpha], 1)
 
 
 class _Decoder(Retoucher):
     def __init__(self, config: Retoucher.Config, channels: int, style_width: int) -> None:
-        super().__init__(config, shape=(3, 0, 0), channels=channels)
+        super().__init__(config, shape=(4, 0, 0), channels=channels)
         self.shifts = nn.ModuleList(nn.Linear(style_width, width) for width in config.widths)
 
     def forward(self, content: Tensor, style: Tensor) -> Tensor:  # type: ignore[override]

@@ -70,7 +70,10 @@ def test_a_stored_run_resumes_with_its_weights_optimizers_and_log(stored, name, 
     run, record = shutil.copytree(name, tmp_path / "run"), RUNS[name]
     assert impasto.Run(run).step == record["step"]
     data = None if name.startswith("music") else record["data"]  # its run holds the notes
-    assert impasto.resume(run, data=data, settings=frozen_networks(name)).step == 8
+    settings = frozen_networks(name)
+    if name == "diffusion+first":  # its second stage has not begun, and would get today's defaults
+        settings = {"model.guide": None, "model.augmentation": 0.53}
+    assert impasto.resume(run, data=data, settings=settings).step == 8
     for row, losses in zip(rows_of(run), record["resumed"], strict=True):
         assert {key: row[key] for key in losses} == pytest.approx(losses, rel=2e-3)
 

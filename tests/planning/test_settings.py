@@ -47,12 +47,17 @@ def suited(recipe, spec):
     return spec.model_copy(update={"tokenizer": tokenizer.described()})
 
 
+MODELS = {"vqgan": "vqvae", "pix2pix": "translator", "cut": "translator"}
+MODELS |= {"cyclegan": "two_way_translator", "ugatit": "two_way_translator"}
+MODELS |= {"munit": "style_translator"}
+
+
 def weights(config, spec):
     spec = suited(config.recipe, spec)
     with torch.device("meta"):
         # The critic is no part of the model, and is a download.
         if getattr(config.of_recipe, "critic", None):
-            model = find("model", {"vqgan": "vqvae"}.get(config.recipe, config.recipe))
+            model = find("model", MODELS.get(config.recipe, config.recipe))
             model = model(config.of_recipe.model, spec)
         else:
             model = find("recipe", config.recipe)(config.of_recipe, spec).model

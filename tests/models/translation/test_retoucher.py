@@ -127,13 +127,11 @@ def retoucher():
 @pytest.mark.parametrize("recipe", [*UNPAIRED, "pix2pix"])
 def test_it_learns_to_recolour_and_then_needs_no_backbone(recipe, shapes, tmp_path):
     backbone = shutil.copytree(tiny_backbone(), tmp_path / "backbone")
-    settings = {"train.steps": 80, "train.batch_size": 4, "train.device": "cpu", "data.holdout": 0}
+    settings = {"train.steps": 200, "train.batch_size": 4, "train.device": "cpu", "data.holdout": 0}
     settings["critic"] = {"backbone": str(backbone), "stages": 2, "width": 16, "jitter": 0.3}
     settings["model.network"] = {"widths": [16] * 3, "reader": [8, 12], "reader_depth": 1}
     if recipe == "pix2pix":
         settings["weights.adversarial"] = 1
-    if recipe == "munit":
-        settings["train.steps"] = 160  # it starts from grey
     data = [shapes / "blue", shapes / "red"]
     run = impasto.train(recipe, data, out=tmp_path / "run", settings=settings)
     shutil.rmtree(backbone)

@@ -10,7 +10,7 @@ import torch
 from hypothesis import given, strategies as st
 from PIL import Image
 from support.exports import shaken
-from support.pictures import write_noise
+from support.pictures import write_noise, write_shapes
 from support.runs import final_state, rows_of
 from support.tiny import train_tiny
 from torch import nn
@@ -390,12 +390,13 @@ def test_a_model_of_16_bit_pictures_takes_a_dark_one_as_its_style(tmp_path):
 
 
 @pytest.mark.parametrize(("change", "moved"), [(lambda x: x, 0), (lambda x: x.flip(1), 1)])
-def test_eval_says_how_far_the_results_have_moved(runs, shapes, change, moved):
-    model = impasto.load(runs["cut"][0])
-    model.a_to_b.forward = change  # blue squares with their channels reversed are red
+def test_eval_says_how_far_the_results_have_moved(runs, tmp_path, monkeypatch, change, moved):
+    other = write_shapes(tmp_path / "test", 30)
+    run = runs["cut"][0]
+    monkeypatch.setattr(Resnet, "forward", lambda _, x: change(x))  # blue in reverse is red
     colours = nn.Sequential(nn.AdaptiveMaxPool2d(1), nn.Flatten())
-    data = [shapes / "blue", shapes / "red"]
-    found = impasto.evaluate(model, data, backbone=colours, unseen=True)
+    data = [other / "blue", other / "red"]
+    found = impasto.evaluate(run, data, backbone=colours)
     assert found["metrics"]["moved"] == pytest.approx(moved, abs=0.1)
     assert found["metrics"]["layout"] > 0.99
     assert any("of the way" in warning for warning in found["warnings"]) == (moved == 0)

@@ -171,6 +171,7 @@ def test_strength_scales_the_change(model):
     none, half, whole = (model.translate(image, strength=s) - image for s in (0, 0.5, 1))
     assert whole.abs().mean() > 0.01
     assert_close(none, torch.zeros_like(none))
-    assert_close(half, whole / 2, atol=0.01, rtol=0)
+    is_unclipped = (image + whole - 0.5).abs() < 0.5
+    assert_close(half[is_unclipped], whole[is_unclipped] / 2)
     with pytest.raises(UserError, match="from 0"):
         model.translate(image, strength=float("nan"))

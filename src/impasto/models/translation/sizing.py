@@ -202,15 +202,18 @@ def paired(spec: PairSpec, budget: Budget, choices: PairedChoices) -> Translatio
     size = SIZES.at(budget)
     method = method_of(spec, choices)
     is_restoration = restores(spec)
+    # A user's own network may end in tanh, and so cannot reach beyond [-1, 1]. Every method sets
+    # this, as it is read before the data has chosen one.
+    normalize = "bounded" if ":" in (choices.network or "") else "linear"
     if method == "critic" and not is_restoration:
-        return replace(with_critic(spec, budget, choices), l1_weight=1.0, perceptual_weight=0.5)
+        defaults = with_critic(spec, budget, choices)
+        return replace(defaults, normalize=normalize, l1_weight=1.0, perceptual_weight=0.5)
     network = choices.network or ("restorer" if is_restoration else "unet")
     # In a minute or two a discriminator has little to teach, so it gets less time and less say.
     is_brief = budget.flops < BRIEF
     generator = Optimizer("muon", round(1.5 * size.lr, 8), SCHEDULE, betas=BETAS)
     defaults = TranslationDefaults(
-        # A user's own network may end in tanh, and so cannot reach beyond [-1, 1].
-        normalize="bounded" if ":" in network else "linear",
+        normalize=normalize,
         network=_network(spec, size, network, is_judged=method != "faithful"),
         discriminator=None,
         l1_weight=100.0 if is_brief else 60.0,

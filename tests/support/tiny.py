@@ -86,7 +86,7 @@ TINY["gan+critic"] = (
 )
 TINY["gan+sketch+critic"] = TINY["gan+critic"] | {
     "model.network": {"type": "sketch", "widths": [16, 16], "painter": [16, 8], "features": 2},
-    "sketch": {"crop": 6},
+    "sketch": {"crop": 6, "every": 2, "cached": True},
 }
 TINY["autoencoder"] = _RUN | _WARM | _SMOOTH | {"model.rate": 2, "crop": 6}
 TINY["autoencoder+critic"] = TINY["autoencoder"] | _CRITIC | {"crop": None}

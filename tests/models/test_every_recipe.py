@@ -285,6 +285,8 @@ def test_compiled_steps_really_compile_and_agree(recipe, train, plain):
 @pytest.mark.parametrize("recipe", [n for n in OWN_NETWORKS if n in FROM_PIXELS], ids=short)
 @pytest.mark.slow(but=["VaeRecipe"])
 def test_a_tiny_dataset_is_overfitted(recipe, train, tmp_path):
+    if translates(recipe) and "critic" in recipe:
+        pytest.skip("where A is B, a retoucher rightly stays a copy; test_retoucher.py teaches one")
     picture = torch.zeros(3, 8, 8)
     picture[0, :4], picture[2, :, 4:] = 0.9, 0.7
     for index in range(8):  # enough for one to be held out, which most warnings need
@@ -297,6 +299,8 @@ def test_a_tiny_dataset_is_overfitted(recipe, train, tmp_path):
     }
     if "teacher" in TINY[recipe]:
         longer |= {"teacher": 200}
+    if TINY[recipe].get("model.sketch"):  # features that never vary have a gain of a thousand
+        longer |= {"weights.perceptual": 1e-3, "weights.adversarial": 1e-3}
     if "optimizers.generator.lr" in TINY[recipe]:
         longer |= {"train.batch_size": 2, "optimizers.generator.eps": 1e-8}
         longer |= {"optimizers.generator.lr": 2e-3}

@@ -41,7 +41,8 @@ def budget_on(device, minutes, processes=1):
 
 def sized(recipe, budget, side=None, gpus=1, given=None):
     """The settings for large pictures from scratch, and their recipe, without its numbers."""
-    given = (given or {}) | ({"critic": None} if recipe in ("gan", "vqgan") else {})
+    has_critic = "critic" in catalog.find("recipe", recipe).Config.model_fields
+    given = (given or {}) | ({"critic": None} if has_critic else {})
     side = side or largest_side(budget)
     spec = DataSpec(channels=3, height=side, width=side)
     if translates(recipe):

@@ -18,6 +18,7 @@ from impasto.models.translation.cut import CutRecipe
 from impasto.models.translation.networks.reader import Reader
 from impasto.models.translation.networks.retoucher import Retoucher
 from impasto.models.translation.networks.texture import PERIOD, phasor_noise
+from impasto.nn.adversary.pretrained import Pretrained
 from impasto.nn.critic import FeaturePyramid
 from impasto.nn.frozen import Role
 from impasto.planning.completion import complete
@@ -138,3 +139,15 @@ def test_it_learns_to_recolour_and_then_needs_no_backbone(recipe, shapes, tmp_pa
     results = impasto.load(run).translate(sorted((shapes / "blue").iterdir()))
     red, _, blue = results.mean((0, 2, 3))
     assert red > 1.5 * blue
+
+
+def test_the_critic_sees_crops_of_the_side_that_is_set(shapes, tmp_path, monkeypatch):
+    sides, look = set(), Pretrained.look
+
+    def watched(adversary, real, step):
+        sides.add(tuple(real.shape[2:]))
+        return look(adversary, real, step)
+
+    monkeypatch.setattr(Pretrained, "look", watched)
+    train_tiny("cut+critic", shapes, tmp_path / "run", {"crop": 5, "train.steps": 1})
+    assert sides == {(5, 5)}

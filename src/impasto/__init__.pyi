@@ -1,5 +1,10 @@
 # The public interface. `__init__.py` reads this file, and imports each name on its first use.
 
+from .commands.caption import (
+    caption as caption,
+    list_captions as list_captions,
+    save_caption as save_caption,
+)
 from .commands.check import check as check
 from .commands.demo import demo as demo
 from .commands.doctor import doctor as doctor

@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 import impasto
-from impasto.cli import inference, inspection, interop, training
+from impasto.cli import captioning, inference, inspection, interop, training
 from impasto.cli.declared import Command, GroupedCommand
 from impasto.core import catalog
 from impasto.core.errors import Interrupted
@@ -28,8 +28,8 @@ def _add(*commands: Command, name: str | None = None) -> None:
         app.command(name, cls=GroupedCommand)(command)
 
 
-_add(training.demo, inspection.recipes, inspection.check, training.train, training.resume)
-_add(training.sweep, training.compare)
+_add(training.demo, inspection.recipes, inspection.check, captioning.caption)
+_add(training.train, training.resume, training.sweep, training.compare)
 _add(inference.sample, inference.walk, inference.inpaint, inference.translate)
 _add(inference.encode, inference.decode, inference.reconstruct)
 for family in catalog.families():

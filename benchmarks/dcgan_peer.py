@@ -17,6 +17,7 @@ from running import DEVICE, fastest_precision
 from scoring import write_pictures
 from torch import Tensor, nn
 from torch.nn.functional import softplus
+from trials import SAMPLES
 
 BATCH, NOISE, WIDTHS = 32, 100, (512, 256, 128, 64)
 
@@ -74,4 +75,4 @@ if __name__ == "__main__":
         2 * resized(photographs(Path(data, "train")), 64) - 1, float(seconds), float(rate)
     )
     with torch.no_grad():
-        write_pictures(trained(torch.randn(200, NOISE, 1, 1, device=DEVICE)), Path(out))
+        write_pictures(trained(torch.randn(SAMPLES, NOISE, 1, 1, device=DEVICE)), Path(out))

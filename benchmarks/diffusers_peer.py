@@ -19,6 +19,7 @@ from PIL import Image
 from running import DEVICE, fastest_precision
 from scoring import read_split, write_pictures
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from trials import SAMPLES
 
 BATCH, WARMUP_STEPS, SAMPLING_STEPS = 16, 30, 20
 # With diffusers' defaults, which predict the noise, it takes many times as long to form shapes.
@@ -82,7 +83,7 @@ def train(images: torch.Tensor, labels: torch.Tensor, seconds: float, rate: floa
 @torch.no_grad()
 def sample(network: UNet2DModel, scheduler: DPMSolverMultistepScheduler, folder: Path) -> None:
     classes, side = network.config.num_class_embeds, network.config.sample_size
-    labels = torch.arange(200, device=DEVICE) % classes
+    labels = torch.arange(SAMPLES, device=DEVICE) % classes
     x = torch.randn(len(labels), network.config.in_channels, side, side, device=DEVICE)
     scheduler.set_timesteps(SAMPLING_STEPS)
     for t in scheduler.timesteps:

@@ -1,10 +1,11 @@
-"""Quantizers of vector-quantize-pytorch, as a `model.quantizer` of 512 codes for our networks."""
+"""The quantizer of vector-quantize-pytorch, as a `model.quantizer` of 512 codes for our networks.
 
-from typing import Literal
+It compares by cosine, which restores pictures better than its Euclidean form and its SimVQ.
+"""
 
 import torch
 from torch import Tensor
-from vector_quantize_pytorch import SimVQ, VectorQuantize
+from vector_quantize_pytorch import VectorQuantize
 
 from impasto import Settings
 from impasto.models.tokenizers.vqvae.quantizers import Quantized, Quantizer
@@ -14,21 +15,18 @@ CODES, WIDTH = 512, 8
 
 class Peer(Quantizer):
     class Config(Settings):
-        kind: Literal["euclidean", "cosine", "simvq"] = "euclidean"
+        pass
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        if config.kind == "simvq":
-            self.inner = SimVQ(WIDTH, CODES, rotation_trick=True)
-        else:  # with the remedies that its README advises
-            self.inner = VectorQuantize(
-                WIDTH,
-                CODES,
-                use_cosine_sim=config.kind == "cosine",
-                kmeans_init=True,
-                threshold_ema_dead_code=0.2,
-                rotation_trick=True,
-            )
+        self.inner = VectorQuantize(  # with the remedies that its README advises
+            WIDTH,
+            CODES,
+            use_cosine_sim=True,
+            kmeans_init=True,
+            threshold_ema_dead_code=0.2,
+            rotation_trick=True,
+        )
 
     @property
     def vectors(self) -> Tensor:  # type: ignore[override]

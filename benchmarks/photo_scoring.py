@@ -4,15 +4,17 @@ No recipe trains against that network. One that is trained on ImageNet's labels,
 would flatter them (Kynkäänniemi et al. 2023).
 """
 
-import json
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
-from running import DEVICE, IMPASTO, call
+from running import DEVICE
 from torch import Tensor
+from trials import SAMPLES
 
+import impasto
 from impasto.evaluation.distributions import coverage, kernel_distance
 
 COMPARED_AT, NETWORK_SIDE = 128, 112
@@ -25,8 +27,8 @@ def photographs(folder: Path) -> list[Path]:
 
 def evaluated(run: Path, data: Path, *metrics: str) -> dict[str, float]:
     """What `impasto eval` says of a run, with the network at the side that it has here."""
-    flags = "--metrics", ",".join(metrics), "--side", NETWORK_SIDE, "--device", DEVICE, "--json"
-    return json.loads(call(*IMPASTO, "eval", run, data, *flags).output)["metrics"]
+    options = {"metrics": metrics, "side": NETWORK_SIDE, "n": SAMPLES}
+    return impasto.evaluate(run, data, device=DEVICE, overwrite=True, **options)["metrics"]
 
 
 def resized(paths: list[Path], *sides: int) -> Tensor:
@@ -93,3 +95,8 @@ class PhotoScorer:
                 corner = number % 8 * side, (number // 8 * 2 + below) * side
                 sheet.paste(picture.resize((side, side), Image.Resampling.LANCZOS), corner)
         return sheet
+
+
+@cache
+def photo_scorer(data: Path) -> PhotoScorer:
+    return PhotoScorer(data)

@@ -1,14 +1,10 @@
 """Denoising and enlarging with default settings, beside a plain U-Net with the same time.
 
-    python benchmarks/restoration.py --out FOLDER [--cells CELLS] [--photos PHOTOS]
+    python benchmarks/restoration.py DATA --out FOLDER
 
-CELLS has 16-bit TIFFs in trainA, trainB, testA and testB. PHOTOS has train/ and test/, whose
-pictures are enlarged four times. Ours are scored on the files that `translate` writes. A second
-call keeps our runs that have finished.
+Ours are scored on the files that `translate` writes.
 """
 
-import argparse
-import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -18,99 +14,104 @@ import torch
 import unet_peer
 from photo_scoring import photographs
 from PIL import Image
-from running import DEVICE, IMPASTO, call, table, train
+from running import folders, steps_of, table, train, translate
 from torch import Tensor
+from trials import SCALE, scored, timed
 
-import impasto
-
-FACTOR, SHOWN = 4, 6
-
-
-def ours(data: Path, inputs: Path, run: Path, seconds: float, *settings: str) -> tuple[Path, int]:
-    if not (run / "results").exists():
-        shutil.rmtree(run, ignore_errors=True)
-        train("pix2pix", data, run, seconds, 0, *settings)
-        call(*IMPASTO, "translate", run, inputs, "--out", run / "results", "--device", DEVICE)
-    return run / "results", impasto.Run(run).step
+CELL_SECONDS, PHOTO_SECONDS, FACTOR = 90, 150, 4
 
 
-def denoising(data: Path, out: Path, seconds: float) -> Iterator[list[object]]:
+def plain_unet(
+    run: Path, seconds: float, inputs: Sequence[Tensor], targets: Sequence[Tensor], test: Tensor
+) -> tuple[int, Tensor]:
+    """The baseline's steps, and its results for the `test` pictures."""
+
+    def work() -> int:
+        restore, steps = unet_peer.train(inputs, targets, SCALE * seconds)
+        run.mkdir()
+        torch.save(torch.stack(list(map(restore, test))), run / "results.pt")
+        return steps
+
+    steps = timed(run, ["plain U-Net", SCALE * seconds], work)
+    return steps, torch.load(run / "results.pt")
+
+
+def denoising(data: Path, out: Path) -> Iterator[list[str]]:
     def read(folder: Path) -> Tensor:
         planes = [tifffile.imread(path) for path in sorted(folder.glob("*.tif"))]
         return torch.from_numpy(np.stack(planes).astype(np.float32))[:, None]
 
     a, b, noisy, clean = (read(data / name) for name in ("trainA", "trainB", "testA", "testB"))
 
-    def row(name: str, steps: int, results: Tensor) -> list[object]:
-        error, drift = (results - clean).square().mean().sqrt(), results.mean() / clean.mean() - 1
-        return [name, f"{steps:,}", f"{error:.1f}", f"{drift:+.2%}"]
+    def scores(results: Tensor) -> dict[str, float]:
+        error = (results - clean).square().mean().sqrt()
+        return {"rmse": error.item(), "drift": (results.mean() / clean.mean() - 1).item()}
 
-    restore, steps = unet_peer.train(a, b, seconds)
-    yield row("Plain U-Net", steps, torch.stack(list(map(restore, noisy))))
-    results, steps = ours(data, data / "testA", out / "cells", seconds)
-    yield row("`pix2pix`", steps, read(results))
-    rows = [own[:, 0, 160:320, 160:320] for own in (noisy, read(results), clean)]
-    limits = [np.percentile(own, (0.5, 99.8)) for own in (rows[0], rows[2], rows[2])]
-    levels = [
-        np.interp(np.hstack(list(own)), ends, (0, 255))
-        for own, ends in zip(rows, limits, strict=True)
-    ]
-    Image.fromarray(np.vstack(levels).astype(np.uint8)).save(out / "cells.png")
+    def row(name: str, steps: int, scores: dict[str, float]) -> list[str]:
+        return [name, f"{steps:,}", f"{scores['rmse']:.1f}", f"{scores['drift']:+.2%}"]
+
+    run = out / "cells"
+    train("pix2pix", data, run, CELL_SECONDS, 0)
+    ours = scored(run, lambda: scores(read(translate(run, data / "testA"))))
+    yield row("`pix2pix`", steps_of(run), ours)
+    steps, results = plain_unet(out / "cells-unet", CELL_SECONDS, a, b, noisy)
+    yield row("Plain U-Net", steps, scored(out / "cells-unet", lambda: scores(results)))
 
 
-def enlarging(data: Path, out: Path, seconds: float) -> Iterator[list[object]]:
-    def small(picture: Image.Image) -> Image.Image:
-        return picture.resize([side // FACTOR for side in picture.size], Image.Resampling.BICUBIC)
+def small(picture: Image.Image) -> Image.Image:
+    return picture.resize([side // FACTOR for side in picture.size], Image.Resampling.BICUBIC)
 
-    def blurred(picture: Image.Image) -> Image.Image:
-        return small(picture).resize(picture.size, Image.Resampling.BICUBIC)
 
-    def tensors(pictures: Sequence[Image.Image]) -> list[Tensor]:
-        return [torch.from_numpy(np.array(own)).permute(2, 0, 1).float() for own in pictures]
+def blurred(picture: Image.Image) -> Image.Image:
+    return small(picture).resize(picture.size, Image.Resampling.BICUBIC)
 
-    known, test = (
-        [Image.open(p).convert("RGB") for p in photographs(data / own)] for own in ("train", "test")
-    )
-    (inputs := out / "small").mkdir(parents=True, exist_ok=True)
+
+def opened(folder: Path) -> list[Image.Image]:
+    return [Image.open(path).convert("RGB") for path in photographs(folder)]
+
+
+def stacked(pictures: Sequence[Image.Image]) -> Tensor:
+    """(N, 3, H, W), in levels of 255."""
+    return torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2).float()
+
+
+def enlarging(data: Path, out: Path) -> Iterator[list[str]]:
+    known, test = opened(data / "train"), opened(data / "test")
+    inputs = out / "small"
+    inputs.mkdir(exist_ok=True)
     for number, picture in enumerate(test):
         small(picture).save(inputs / f"{number:04d}.png")
-    targets, sheet = torch.stack(tensors(test)), []
+    targets = stacked(test)
 
-    def row(name: str, steps: int, results: Sequence[Tensor]) -> list[object]:
-        images = torch.stack(list(results)).round().clamp(0, 255)
+    def scores(results: Tensor) -> dict[str, float]:
+        images = results.round().clamp(0, 255)
         psnr = 10 * (255**2 / (images - targets).square().mean((1, 2, 3))).log10().mean()
         detail = images.diff(dim=3).abs().mean() / targets.diff(dim=3).abs().mean()
-        sheet.append(images)
-        return [name, f"{steps:,}", f"{psnr:.2f}", f"{detail:.0%}"]
+        return {"psnr": psnr.item(), "detail": detail.item()}
 
-    yield row("Bicubic", 0, bicubic := tensors(list(map(blurred, test))))
-    restore, steps = unet_peer.train(tensors(list(map(blurred, known))), tensors(known), seconds)
-    yield row("Plain U-Net", steps, list(map(restore, bicubic)))
-    for name, more in {"faithful": (), "sharp": ("weights.adversarial=1",)}.items():
-        results, steps = ours(
-            data, inputs, out / name, seconds, f"data.input=shrunk{FACTOR}", *more
-        )
-        pictures = [Image.open(path) for path in photographs(results)]
-        yield row(" ".join(["`pix2pix`", *more]), steps, tensors(pictures))
-    crops = (
-        own[:: len(test) // SHOWN, :, 64:192, 64:192][:SHOWN]
-        for own in (sheet[0], *sheet[2:], targets)
-    )
-    grid = torch.cat([torch.cat(list(own), 2) for own in crops], 1)
-    Image.fromarray(grid.permute(1, 2, 0).byte().numpy()).save(out / "enlarged.png")
+    def row(name: str, steps: int, scores: dict[str, float]) -> list[str]:
+        return [name, f"{steps:,}", f"{scores['psnr']:.2f}", f"{scores['detail']:.0%}"]
+
+    def ours(name: str, run: Path, *settings: str) -> list[str]:
+        train("pix2pix", data, run, PHOTO_SECONDS, 0, f"data.input=shrunk{FACTOR}", *settings)
+        found = scored(run, lambda: scores(stacked(opened(translate(run, inputs)))))
+        return row(name, steps_of(run), found)
+
+    yield ours("`pix2pix`", out / "faithful")
+    yield ours("With `weights.adversarial=1`", out / "sharp", "weights.adversarial=1")
+    bicubic = stacked(list(map(blurred, test)))
+    pairs = stacked(list(map(blurred, known))), stacked(known)
+    steps, results = plain_unet(out / "photos-unet", PHOTO_SECONDS, *pairs, bicubic)
+    yield row("Plain U-Net", steps, scored(out / "photos-unet", lambda: scores(results)))
+    yield row("Bicubic", 0, scores(bicubic))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--cells", type=Path)
-    parser.add_argument("--photos", type=Path)
-    options = parser.parse_args()
-    torch.set_num_threads(1)
-    if options.cells:
-        table(["Run", "Steps", "RMSE", "Mean"], denoising(options.cells, options.out, 120))
-    if options.photos:
-        table(["Run", "Steps", "PSNR", "Detail"], enlarging(options.photos, options.out, 300))
+    options = folders(__doc__).parse_args()
+    data, out = options.data, options.out
+    header = ["Denoising cells_lowlight", "Steps", "RMSE in counts", "Change in the mean"]
+    table(header, denoising(data / "cells_lowlight", out))
+    table(["Enlarging flowers256", "Steps", "PSNR", "Detail"], enlarging(data / "flowers256", out))
 
 
 if __name__ == "__main__":

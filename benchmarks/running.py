@@ -1,5 +1,6 @@
 """Commands on one thread, with their time and memory; and functions timed side by side."""
 
+import argparse
 import os
 import statistics
 import subprocess
@@ -9,6 +10,8 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple
+
+from trials import SCALE, timed
 
 IMPASTO = [sys.executable, "-m", "impasto"]
 DEVICE = os.environ.get("BENCHMARK_DEVICE", "cpu")
@@ -45,8 +48,55 @@ def call(*words: object, threads: int = 1) -> Finished:
 def train(
     recipe: str, data: Path, run: Path, seconds: float, seed: int, *more: str, threads: int = 1
 ) -> Finished:
-    settings = f"train.minutes={seconds / 60}", f"train.seed={seed}", f"train.device={DEVICE}"
-    return call(*IMPASTO, "train", recipe, data, "--out", run, *settings, *more, threads=threads)
+    """Train through the command line, unless that run has been trained whole."""
+    minutes = SCALE * seconds / 60
+    settings = f"train.minutes={minutes}", f"train.seed={seed}", f"train.device={DEVICE}", *more
+    command = *IMPASTO, "train", recipe, data, "--out", run, *settings
+    task = [recipe, data.name, *settings]
+    return Finished(*timed(run, task, lambda: call(*command, threads=threads)))
+
+
+def train_peer(
+    script: str, data: Path, run: Path, seconds: float, *more: object, python: str = sys.executable
+) -> int:
+    """Run a peer's script, which writes RUN/results, unless that has been done. Gives its steps."""
+    words = SCALE * seconds, *more
+    command = python, Path(__file__).with_name(script), data, run / "results", *words
+    return timed(run, [script, data.name, *words], lambda: int(call(*command).output.split()[-1]))
+
+
+def sample(run: Path, **options: object) -> Path:
+    """Draw into RUN/results, and give that folder."""
+    import impasto
+
+    model = impasto.load(run, device=DEVICE)
+    impasto.sample(model, out=run / "results", overwrite=True, **options)
+    return run / "results"
+
+
+def translate(run: Path, inputs: Path) -> Path:
+    """Translate into RUN/results, and give that folder."""
+    import impasto
+
+    model = impasto.load(run, device=DEVICE)
+    impasto.translate(model, inputs, out=run / "results", overwrite=True)
+    return run / "results"
+
+
+def steps_of(run: Path) -> int:
+    import impasto
+
+    return impasto.Run(run).step
+
+
+def folders(description: str | None) -> argparse.ArgumentParser:
+    """The arguments that every part takes: the folder of datasets, and one for its work."""
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("data", type=Path, help="holds the datasets of docs/benchmarks.md")
+    parser.add_argument("--out", type=Path, required=True)
+    return parser
 
 
 def seconds_of(function: Callable[[], object]) -> float:

@@ -21,10 +21,6 @@ def write_pictures(images: Tensor, folder: Path) -> None:
         Image.fromarray(image.permute(1, 2, 0).squeeze(2).numpy()).save(folder / f"{index:04d}.png")
 
 
-def read_grey(paths: list[Path]) -> Tensor:
-    return read(paths, "L")
-
-
 def read_split(folder: Path, mode: str = "L") -> tuple[Tensor, Tensor]:
     """The images of FOLDER/CLASS/, and their classes, numbered in the order of the names."""
     paths = sorted([*folder.glob("*/*.png"), *folder.glob("*/*.jpg")])
@@ -69,15 +65,6 @@ class Scorer:
 
     def _to_nearest_real(self, images: Tensor) -> Tensor:
         return torch.cdist(images.flatten(1), self.real.flatten(1)).amin(1)
-
-    def variety(self, images: Tensor, labels: Tensor) -> float:
-        """The mean distance between two images of a class, as a share of that in the real data."""
-
-        def spread(images: Tensor, labels: Tensor) -> Tensor:
-            classes = (images[labels == label].flatten(1) for label in labels.unique())
-            return torch.stack([torch.pdist(one).mean() for one in classes]).mean()
-
-        return float(spread(images, labels) / spread(self.real, self.labels))
 
     def __call__(self, images: Tensor, labels: Tensor) -> dict[str, float]:
         features = self.classifier[:-1](images)

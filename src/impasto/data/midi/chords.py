@@ -1,7 +1,7 @@
 """Chords, and the ways in which people write them."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -67,6 +67,12 @@ def to_vectors(chords: Chords) -> NDArray[np.float32]:
     """(..., 3) -> (..., 36): the root, the tones and the bass. No chord is all zeros."""
     root, bass = (chords[..., column, None] == np.arange(12) for column in (0, 2))
     return np.concatenate([root, flags(chords[..., 1]), bass], -1).astype(np.float32)
+
+
+def from_vectors(vectors: NDArray[np.float32]) -> Chords:
+    root, tones, bass = np.split(vectors > 0.5, 3, -1)
+    chords = np.stack([root.argmax(-1), tones @ (1 << np.arange(12)), bass.argmax(-1)], -1)
+    return np.where(root.any(-1, keepdims=True), chords, NO_CHORD)
 
 
 def transposed(chords: Chords, shift: int) -> Chords:
@@ -139,10 +145,13 @@ def _semitones(degree: str) -> int:
     return _DEGREES[int(degree.lstrip("b#+-"))] + _ACCIDENTALS.get(degree[0], 0)
 
 
-def parse_progression(text: str, metre: Metre) -> Chords:
+def parse_progression(
+    text: str, metre: Metre, read: Callable[[re.Match[str]], Chord | None] | None = None
+) -> Chords:
     """A chord for each bar: "C G/B Am7 F". Several in one: "C [G Am] F", or "C | G Am | F".
 
     They share the bar's beats, and the first takes any that are left over. % repeats a chord.
+    `read` is asked first about each word, and may know other kinds of symbol.
     """
     beats = int(metre.steps) // metre.beat
     steps = []
@@ -152,7 +161,7 @@ def parse_progression(text: str, metre: Metre) -> Chords:
             problem = f"A bar of {metre} holds at most {beats} chords."
             raise pointing(text, bar[beats], problem, "Add a bar line.")
         for place, word in enumerate(bar):
-            chord = previous if word[0] == "%" else parse_chord(word[0])
+            chord = previous if word[0] == "%" else (read and read(word)) or parse_chord(word[0])
             if chord is None:
                 capital = word[0][0].upper() + word[0][1:]
                 hint = f"Did you mean {capital}?" if parse_chord(capital) else _EXAMPLES

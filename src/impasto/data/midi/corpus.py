@@ -1,6 +1,6 @@
 """A dataset's songs on one timeline, as a run keeps them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -32,6 +32,8 @@ class Corpus:
     """The first step of each example that is held out."""
     passages: NDArray[np.int64] | None = None
     """With parts: the first step of each run of bars in one metre, and that metre's number."""
+    ends: NDArray[np.int64] | None = None
+    """The step at which each song ends. The runs of earlier releases have not kept them."""
 
     def save(self, path: Path) -> None:
         tensors = {name: torch.from_numpy(a) for name, a in vars(self).items() if a is not None}
@@ -47,14 +49,15 @@ class Corpus:
         """Whether both hold the same music, however it is split."""
         return np.array_equal(self.notes, other.notes) and np.array_equal(self.chords, other.chords)
 
-    def unseen_by(self, trained: "Corpus", ends: Sequence[int], steps: int) -> NDArray[np.int64]:
+    def unseen_by(self, trained: "Corpus", steps: int) -> NDArray[np.int64]:
         """The held-out examples, but for those of songs that `trained` has under any name.
 
-        `ends` are the steps at which this corpus's songs end, and `steps` is a window's length.
+        `steps` is a window's length.
         """
+        assert self.ends is not None
         known = set(trained._fingerprints(trained.train, steps))
         is_known = [mark in known for mark in self._fingerprints(self.held_out, steps)]
-        songs = np.searchsorted(ends, self.held_out, "right")
+        songs = np.searchsorted(self.ends, self.held_out, "right")
         is_copy = np.bincount(songs, is_known) >= _SHARE_OF_A_COPY * np.bincount(songs)
         return self.held_out[~is_copy[songs]]
 

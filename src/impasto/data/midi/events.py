@@ -19,8 +19,8 @@ Event = tuple[int, bytes]
 """Its tick, and the message with its status byte."""
 
 END = b"\xff\x2f\x00"
-TEMPO, SIGNATURE = b"\xff\x51", b"\xff\x58"
-_NAME, _PORT, _DEVICE = b"\xff\x03", b"\xff\x21", b"\xff\x09"
+TEMPO, SIGNATURE, KEY, MARKER = b"\xff\x51", b"\xff\x58", b"\xff\x59", b"\xff\x06"
+_TEXT, _NAME, _PORT, _DEVICE = b"\xff\x01", b"\xff\x03", b"\xff\x21", b"\xff\x09"
 # Events with two data bytes: notes, controllers and bends. Each has exactly three bytes under 128.
 _RUN = re.compile(rb"(?:[\x80-\xff]{0,3}[\0-\x7f][\x80-\xbf\xe0-\xef]?[\0-\x7f]{2}){1,4096}")
 
@@ -139,6 +139,18 @@ def tempo_message(quarters_per_minute: float) -> bytes:
 
 def signature_message(metre: Metre) -> bytes:
     return _meta(SIGNATURE, bytes([metre.upper, metre.lower.bit_length() - 1, 24, 8]))
+
+
+def key_message(sharps: int, *, is_minor: bool) -> bytes:
+    return _meta(KEY, bytes([sharps % 256, is_minor]))
+
+
+def text_message(text: str) -> bytes:
+    return _meta(_TEXT, text.encode())
+
+
+def marker_message(text: str) -> bytes:
+    return _meta(MARKER, text.encode())
 
 
 def _meta(kind: bytes, data: bytes) -> bytes:

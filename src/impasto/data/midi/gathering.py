@@ -41,8 +41,6 @@ class Tally:
     splits: Counter[str] = field(default_factory=Counter)
     """The files in each split."""
     bars: int = 0
-    ends: list[int] = field(default_factory=list)
-    """The step at which each song of the corpus ends."""
     other_metres: Counter[str] = field(default_factory=Counter)
     """The bars in each metre that is not wanted."""
     counts: Counter[str] = field(default_factory=Counter)
@@ -172,6 +170,7 @@ class _Timeline:
         self.starts: dict[File, list[int]] = {}
         """The first steps of each usable file's examples."""
         self.end = 0
+        self.ends: list[int] = []
 
     def add(self, song: Song, file: File, path: str) -> list[str]:
         """Append a song, if it has examples. Returns the reasons for all that is left out of it."""
@@ -193,7 +192,7 @@ class _Timeline:
             if not passage.other:
                 self.passages.append((self.end + passage.steps.start, metres.index(passage.metre)))
         self.end += song.steps
-        self.tally.ends.append(self.end)
+        self.ends.append(self.end)
         return problems
 
     def corpus(self) -> Corpus:
@@ -209,6 +208,7 @@ class _Timeline:
             train=np.array(by_split["train"], np.int64),
             held_out=np.array(by_split["val"], np.int64),
             passages=np.array(self.passages, np.int64) if self.tally.parts else None,
+            ends=np.array(self.ends, np.int64),
         )
 
     def _notes(self, song: Song) -> Notes:

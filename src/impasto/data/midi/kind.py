@@ -185,7 +185,7 @@ class Songs(DataKind):
         corpus, tally = _read(listing, settings, spec)
         files.announce(tally.skipped, list(tally.notes()))
         if trained is not None and not is_runs_data:
-            unseen = corpus.unseen_by(trained, tally.ends, settings.steps)
+            unseen = corpus.unseen_by(trained, settings.steps)
             if len(unseen) < len(corpus.held_out):
                 if not len(unseen):
                     raise UserError(NOTHING_HELD_OUT)

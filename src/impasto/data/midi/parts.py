@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from impasto.core.errors import UserError, listed
 from impasto.data.midi.instruments import BASS_PROGRAMS, name_of
+from impasto.data.midi.metre import STEPS_PER_QUARTER
 from impasto.data.midi.rolls import ONSET, PART, PITCH, Notes
 from impasto.data.midi.songs import Song
 from impasto.data.midi.spec import MOST_PARTS, Part, Role, folded
@@ -218,7 +219,7 @@ def _measured(
     """The parts, with the instrument, the pitch and the share of bars of the tracks they get."""
     count = len(sketches)
     programs, pitches = np.zeros((2, count, 128), int)
-    bars, strikes, chords = np.zeros((3, count), int)
+    bars, steps, strikes, chords = np.zeros((4, count), int)
     for song, tracks in zip(songs, by_song, strict=True):
         assigned = _assigned(tracks, sketches, len(song.voices))
         for track in tracks:
@@ -229,7 +230,9 @@ def _measured(
             notes = song.notes[assigned[song.notes[:, PART]] == number]
             onsets, keys = notes[:, ONSET], notes[:, PITCH].clip(0, 127)
             pitches[number] += np.bincount(keys, minlength=128)
-            bars[number] += len(np.unique(np.searchsorted(bar_lines, onsets, "right")))
+            played = np.unique(np.searchsorted(bar_lines, onsets, "right")) - 1
+            bars[number] += len(played)
+            steps[number] += sum(song.bars[bar].steps for bar in played)
             _, at_once = np.unique(np.unique(128 * onsets + keys) // 128, return_counts=True)
             strikes[number] += len(at_once)
             chords[number] += np.count_nonzero(at_once > 1)
@@ -245,6 +248,9 @@ def _measured(
             pitch=int(medians[number]),
             share=round(min(1.0, int(bars[number]) / all_bars), 2),
             is_line=sketch.role != "drums" and bool(chords[number] < 0.03 * strikes[number]),
+            density=round(
+                STEPS_PER_QUARTER * int(pitches[number].sum()) / max(1, int(steps[number])), 2
+            ),
         )
         parts.append(part)
     return parts

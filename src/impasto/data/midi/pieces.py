@@ -1,7 +1,7 @@
 """A piece of music that has been made, and its MIDI file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from impasto.data.midi import events
 from impasto.data.midi.channels import DRUMS
+from impasto.data.midi.marks import HAS_CHORDS, Marks
 from impasto.data.midi.metre import STEPS_PER_QUARTER, Metre
 from impasto.data.midi.roll_pictures import draw_roll
 from impasto.data.midi.rolls import PART, PITCH, VELOCITY, Notes, exact_spans
@@ -32,16 +33,33 @@ class Piece:
     bars: int
     pitches: range
     """All that its model can play."""
+    chords: str | None = None
+    """Those that it follows, as `chords` takes them."""
+    marks: Marks = field(default_factory=Marks)
+    loops: bool = False
 
     @property
     def steps(self) -> int:
         return self.bars * int(self.metre.steps)
 
+    @property
+    def key(self) -> str | None:
+        """Such as G or F#m. Drums have none."""
+        return self.marks.key and str(self.marks.key)
+
     def midi(self, tempo: float = 120) -> bytes:
-        """A file of type 1, with a track for each part that plays, and drums on channel 10."""
-        ticks = np.rint(exact_spans(self.notes) * _TICKS_PER_QUARTER / STEPS_PER_QUARTER)
+        """A file of type 1, with a track for each part that plays, and drums on channel 10.
+
+        The first track has the key signature, and markers for the sections and the chords.
+        """
+        per_step = _TICKS_PER_QUARTER // STEPS_PER_QUARTER
+        ticks = np.rint(exact_spans(self.notes) * per_step)
         rows = np.c_[ticks, self.notes[:, [PITCH, VELOCITY]]].astype(int)
         opening = [(0, events.signature_message(self.metre)), (0, events.tempo_message(tempo))]
+        opening += [*self.marks.signature(), *self.marks.markers(lambda step: step * per_step)]
+        opening += [HAS_CHORDS] * bool(self.marks.chords)
+        if self.loops:  # a player starts again at the file's end
+            opening.append((self.steps * per_step, events.END))
         free_channels = (channel for channel in range(16) if channel != DRUMS)
         tracks = []
         for number, part in enumerate(self.parts):
@@ -65,7 +83,7 @@ class Piece:
         """
         bar = int(self.metre.steps)
         lines = lines or range(0, (self.bars + 1) * bar, bar)
-        return draw_roll(self.notes, self.parts, self.pitches, lines, kept)
+        return draw_roll(self.notes, self.parts, self.pitches, lines, kept, self.marks)
 
     def _repr_png_(self) -> bytes:
         return sheet_png(self.picture()[None])

@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from torch import Tensor
 
+from impasto.data.midi.marks import Marks
 from impasto.data.midi.rolls import PART, PITCH, VELOCITY, Notes, exact_spans
 from impasto.data.midi.spec import Part
 from impasto.io.writing.fonts import default_font, font_for
 
-_STEP, _PITCH, _LEGEND = 4, 3, 16
+_STEP, _PITCH, _LINE = 4, 3, 16
+_INK = 40, 40, 40
 _LANE = range(35, 52)
 """The keys of a drum kit's core. Any other is drawn in the row that lies a whole lane away."""
 _BY_ROLE = {"melody": (230, 115, 25), "bass": (0, 140, 100), "drums": (60, 60, 60)}
@@ -35,9 +37,14 @@ def _colours(parts: Sequence[Part]) -> NDArray[np.float64]:
 
 
 def draw_roll(
-    new: Notes, parts: Sequence[Part], pitches: range, lines: Sequence[int], kept: Notes | None
+    new: Notes,
+    parts: Sequence[Part],
+    pitches: range,
+    lines: Sequence[int],
+    kept: Notes | None,
+    marks: Marks = Marks(),  # noqa: B008
 ) -> Tensor:
-    """A picture (3, H, W) in [0, 1], with time to the right and drums in a lane below.
+    """A picture (3, H, W) in [0, 1], with time to the right, `marks` above and drums below.
 
     Each part has a colour. Onsets and loud notes are darker, and notes that were `kept` pale.
     `lines` are the steps of the bar lines, with the end of the last bar.
@@ -67,17 +74,26 @@ def draw_roll(
             picture[row, start:end] = 255 - 0.6 * ink
             picture[row, start : min(end, start + _STEP)] = 255 - ink
     picture = picture[::-1].repeat(_PITCH, 0)
-    if len(parts) > 1:
-        picture = np.vstack([_legend(parts, picture.shape[1]), picture])
-    return torch.from_numpy(picture).permute(2, 0, 1) / 255
+    width = picture.shape[1]
+    strips = []
+    if len(parts) > 1 or marks.key:
+        names = zip(parts, colours.astype(int).tolist(), strict=True) if len(parts) > 1 else ()
+        legend = [(0, part.name[:16], tuple(colour)) for part, colour in names]
+        strips.append(_strip(legend + [(0, f"in {marks.key}", _INK)] * bool(marks.key), width, 8))
+    for labels in filter(None, (marks.sections, marks.chords)):
+        strips.append(_strip([(step, text, _INK) for step, text in labels], width, 3))
+    return torch.from_numpy(np.vstack([*strips, picture])).permute(2, 0, 1) / 255
 
 
-def _legend(parts: Sequence[Part], width: int) -> NDArray[np.uint8]:
-    strip = Image.new("RGB", (width, _LEGEND), "white")
-    left = 2.0
-    for part, colour in zip(parts, _colours(parts).astype(int).tolist(), strict=True):
-        name = part.name[:16]
-        font = font_for(name) or default_font()
-        ImageDraw.Draw(strip).text((left, 0), name.replace("\n", " "), tuple(colour), font)
-        left += font.getlength(name) + 8
+def _strip(
+    labels: Sequence[tuple[int, str, tuple[int, ...]]], width: int, gap: int
+) -> NDArray[np.uint8]:
+    """A line of coloured words, each at its step, or a `gap` after the one before."""
+    strip = Image.new("RGB", (width, _LINE), "white")
+    left = 0.0
+    for step, text, colour in labels:
+        font = font_for(text) or default_font()
+        left = max(left, step * _STEP + 2)
+        ImageDraw.Draw(strip).text((left, 0), text.replace("\n", " "), colour, font)
+        left += font.getlength(text) + gap
     return np.asarray(strip)

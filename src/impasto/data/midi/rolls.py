@@ -108,3 +108,10 @@ def exact_spans(notes: Notes) -> NDArray[np.float64]:
     later = lags[notes[:, PART], ends]
     ends = ends + np.where(later < SUBSTEPS, later, 0) / SUBSTEPS
     return np.stack([starts, np.maximum(ends, starts + 1 / SUBSTEPS)], 1)
+
+
+def within(notes: Notes, steps: range) -> Notes:
+    """The notes that begin in some steps, with their onsets counted from the first of those."""
+    inside = notes[slice(*np.searchsorted(notes[:, ONSET], [steps.start, steps.stop]))].copy()
+    inside[:, ONSET] -= steps.start
+    return inside

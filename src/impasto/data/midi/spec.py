@@ -32,6 +32,8 @@ class Part(Settings):
     """Of all bars, those in which it plays."""
     is_line: bool = False
     """It all but never strikes two notes at once."""
+    density: Annotated[float, Field(ge=0, le=1000)] = 0.0
+    """Its notes a quarter, in the bars in which it plays. 0 if that is not known."""
 
 
 ONE_ROLL = Part(name="Music")

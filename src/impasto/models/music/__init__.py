@@ -13,7 +13,7 @@ _MODES = "redo", "continue", "accompany", "melody", "add"
 
 class _Steered(TypedDict, total=False):
     chords: Annotated[
-        str, Flag('A chord for each bar, or several in brackets: "C [G/B Am7] F".', label="Chords")
+        str, Flag('One for each bar: "C [G/B Am7] F"; or with a key, "I V vi IV".', label="Chords")
     ]
     chords_from: Annotated[Path, Flag("A MIDI file whose chords to follow.")]
     texture: Annotated[Path, Flag("A MIDI file whose texture to follow.")]
@@ -30,13 +30,21 @@ class _Steered(TypedDict, total=False):
     style: Annotated[str, Flag("Or in a style, dorian or chinese.")]
     rhythm: Annotated[str, Flag("Notes to begin at each sixteenth, such as 3..1..2.3...1...")]
     soft_rhythm: Annotated[bool, Flag("Take the rhythm as a wish, not a rule.")]
+    density: Annotated[
+        str,
+        Flag("sparse, busy, or a factor such as 0.7; or by part: Piano=sparse.", label="Density"),
+    ]
+    register: Annotated[
+        str,
+        Flag("The tune's range, such as G3-E5 or alto; or by part: Piano=C2-C5.", label="Register"),
+    ]
     rescale: _Rescale
     track: Annotated[
         list[str], Flag("The parts to write, such as Bass or Bass,Drums.", label="Parts")
     ]
     instrument: Annotated[
         str,
-        Flag("A name or a General MIDI number; or by part: Bass=cello.", label="Instrument"),
+        Flag("A General MIDI name or number; or by part: Bass=cello.", label="Instrument"),
     ]
     wav: Annotated[bool, Flag("Also write the sound.", offered="as a flag")]
     soundfont: Annotated[
@@ -50,6 +58,7 @@ class SampleOptions(Sampled, Solved, _Steered, total=False):
     metre: Annotated[str, Flag("One of the model's time signatures, such as 3/4.", label="Metre")]
     melody: Annotated[Path, Flag("A MIDI file to accompany.", label="Melody, as MIDI")]
     tempo: Annotated[float, Flag("Quarter notes a minute.", label="Tempo", span=(40, 220))]
+    loop: Annotated[bool, Flag("Lead from the end back into the beginning.", label="Loop")]
     repeat_noise: Annotated[bool, Flag("Use one noise for all bars, so that they are alike.")]
     repeats: Annotated[int, Flag("Passes per step, where notes are given.", offered="in Python")]
 

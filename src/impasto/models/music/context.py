@@ -4,19 +4,21 @@ One model does every job because each example sets it another: all from nothing,
 from the first, some bars from those around them, some parts from the others.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from impasto.core.phases import Batch
 from impasto.core.seeds import Noise
+from impasto.models.music.ensemble import Ensemble
 
 # Shares of the examples. Bars, parts and registers are drawn apart, so they also come together.
 _CONTINUED = 0.4
 _WITH_GAP = 0.25
 _WITH_PARTS = 0.35
 _WITH_REGISTER = 0.08
+_WITH_LEAD = 0.7
 _RECALLING = 0.75
 """The share of the continued examples that are shown an earlier place."""
 
@@ -95,3 +97,12 @@ def for_training(batch: Batch, noise: Noise, bars: Tensor, parts: int) -> Contex
         metre=metre,
         shift=batch["shift"],
     )
+
+
+def with_lead_shown(context: Context, noise: Noise, ensemble: Ensemble) -> Context:
+    """Show many more examples their tune, as a composer's is known when the rest is drawn."""
+    if len(ensemble.parts) == 1:
+        return context
+    parts = torch.arange(ensemble.width, device=noise.device) // len(ensemble.pitches)
+    is_shown = (noise.uniform(1, 1) < _WITH_LEAD) & (parts == ensemble.lead)
+    return replace(context, is_known=context.is_known | is_shown)

@@ -1,6 +1,8 @@
 """Holding a roll to a scale and a rhythm, and a single line to one note at a time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,15 +14,38 @@ class Control:
     """Holds a roll to a scale and a rhythm, by editing each estimate of it (Zhu et al. 2025)."""
 
     allowed: Tensor | None = None
-    """(T, K * P), true where a note may sound."""
+    """(T, K * P), true where a note may sound. In a batch, each take has its own."""
     counts: Tensor | None = None
-    """(T,): the notes that must begin at each step; -1 where any number may."""
+    """(T,), likewise: the notes that must begin at each step; -1 where any number may."""
     columns: Tensor | None = None
     """(K * P,), true for the columns that the scale and the rhythm act on."""
     parts: int = 1
     must_play: Tensor | None = None
     """(T, K), true in each bar in which a part must begin a new note."""
     bar: int = 16
+    density: Tensor | None = None
+    """(T, K): the onsets that a part should have in a step, on average; 0 for any number."""
+
+    @classmethod
+    def of_takes(cls, controls: Sequence["Control"]) -> "Control":
+        """One for a batch, from those of its takes, which differ in `allowed` and `counts` alone."""
+
+        def stacked(lines: list[Any]) -> Tensor | None:
+            return None if lines[0] is None else torch.stack(lines)
+
+        allowed, counts = (
+            [getattr(own, name) for own in controls] for name in ("allowed", "counts")
+        )
+        return replace(controls[0], allowed=stacked(allowed), counts=stacked(counts))
+
+    def beside(self, onsets: Tensor) -> "Control":
+        """A take's control, once a tune has struck its share of the rhythm: `onsets` (T, P)."""
+        if self.counts is None:
+            return self
+        is_set = self.counts >= 0
+        is_spare = ~(onsets & is_set[:, None]).repeat(1, self.parts)
+        allowed = is_spare if self.allowed is None else self.allowed & is_spare
+        return replace(self, allowed=allowed, counts=self.counts - is_set * onsets.sum(1))
 
     def window(self, here: slice, steps: int, device: torch.device) -> "Control":
         """The control of the steps `here`, padded to a window of `steps`."""
@@ -28,12 +53,13 @@ class Control:
         def cut(line: Tensor | None) -> Tensor | None:
             if line is None:
                 return None
-            padding = (0, 0) * (line.ndim - 1) + (0, steps - len(line[here]))
-            return pad(line[here], padding).to(device)
+            return pad(line[..., here, :], (0, 0, 0, steps - here.stop + here.start)).to(device)
 
         columns = None if self.columns is None else self.columns.to(device)
-        allowed, counts, must_play = map(cut, (self.allowed, self.counts, self.must_play))
-        return replace(self, allowed=allowed, counts=counts, columns=columns, must_play=must_play)
+        allowed, must_play, density = map(cut, (self.allowed, self.must_play, self.density))
+        counts = cut(None if self.counts is None else self.counts[..., None])
+        counts = None if counts is None else counts[..., 0]
+        return Control(allowed, counts, columns, self.parts, must_play, self.bar, density)
 
     def edit(self, clean: Tensor, margin: float, free: Tensor) -> Tensor:
         """The least change to rolls (B, 2, T, P) that puts each cell `margin` on its side of 0.5.
@@ -52,7 +78,7 @@ class Control:
         if self.allowed is not None:
             is_open = is_open & self.allowed
         if self.counts is not None:
-            is_open = is_open & (self.counts[:, None] < 0)
+            is_open = is_open & (self.counts[..., None] < 0)
         if self.columns is not None:
             is_open = is_open | ~self.columns
         is_open = is_open & free & self.must_play.repeat_interleave(free.shape[2] // self.parts, 1)
@@ -77,8 +103,8 @@ class Control:
         is_set = torch.zeros_like(wanted, dtype=torch.bool)
         is_able = is_open
         if self.counts is not None:
-            is_set = self.counts[:, None] >= 0
-            wanted = torch.where(is_set, self.counts[:, None], wanted)
+            is_set = self.counts[..., None] >= 0
+            wanted = torch.where(is_set, self.counts[..., None], wanted)
             # Two parts on one pitch would be heard as one note.
             by_part = onsets.masked_fill(~is_open, -torch.inf).unflatten(2, (self.parts, -1))
             numbers = torch.arange(self.parts, device=clean.device)[:, None]

@@ -34,6 +34,9 @@ class Ensemble:
         tunes = [n for n in self.pitched if self.parts[n].role == "melody"]
         self.lead = max(tunes, key=self._share, default=0)
         """The part that takes a melody. Parts are in order of height."""
+        lead = self.parts[self.lead]
+        self.has_tune = lead.role == "melody" or lead.is_line
+        """Whether the lead part is a tune, as that of a pianist's two hands is not."""
         others = [n for n in self.pitched if n != self.lead]
         self.main = max(
             others, key=lambda n: (self.parts[n].role != "bass", self._share(n)), default=0

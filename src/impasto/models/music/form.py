@@ -7,16 +7,31 @@ import torch
 from torch import Tensor
 
 from impasto.core.errors import UserError
-from impasto.models.music.ensemble import Ensemble
 from impasto.models.music.form_text import Named, read_form
 
 _USUAL_BARS = 8
+_INSTRUMENTAL = "intro", "outro", "interlude", "instrumental", "solo", "break"
+_LIFTS = {"verse": -2, "chorus": 2, "refrain": 2, "hook": 2}
 
 
 class Section(NamedTuple):
     steps: range
     source: int | None = None
     """For one that returns: the step at which it first began."""
+    name: str = ""
+
+    @property
+    def title(self) -> str:
+        return self.name.title()
+
+    @property
+    def is_sung(self) -> bool:
+        return not self.name.endswith(_INSTRUMENTAL)
+
+    @property
+    def lift(self) -> int:
+        """The semitones by which its tune lies above the usual."""
+        return _LIFTS.get(self.name, 0)
 
 
 def parse_form(form: str, bars: int | None, bar: int) -> list[Section]:
@@ -33,7 +48,7 @@ def parse_form(form: str, bars: int | None, bar: int) -> list[Section]:
     start = 0
     for section in named:
         stop = start + (section.bars or each) * bar
-        sections.append(Section(range(start, stop), firsts.get(section)))
+        sections.append(Section(range(start, stop), firsts.get(section), section.name))
         firsts.setdefault(section, start)
         start = stop
     return sections
@@ -63,7 +78,7 @@ def laid_out(lines: Mapping[str, Tensor], sections: list[Section]) -> dict[str, 
     """
     places: dict[int, Tensor] = {}
     fresh = 0
-    for steps, source in sections:
+    for steps, source, _ in sections:
         if source is None:
             places[steps.start] = torch.arange(fresh, fresh + len(steps))
             fresh += len(steps)
@@ -75,10 +90,10 @@ def laid_out(lines: Mapping[str, Tensor], sections: list[Section]) -> dict[str, 
     }
 
 
-def returning(
-    section: Section, ensemble: Ensemble, bar: int, lines: Mapping[str, Tensor]
-) -> Tensor:
-    """(T, K * P): the cells that come back as they were. The rest is drawn anew, to fit them.
+def returning_steps(
+    section: Section, bar: int, lines: Mapping[str, Tensor], *, is_lead: bool
+) -> int:
+    """How many steps of a part come back as they were. The rest is made anew, to fit them.
 
     The melody comes back but for its last quarter, and the other parts for half of the way. Nothing
     does from the first bar on that has other chords, or another rhythm.
@@ -86,12 +101,11 @@ def returning(
     assert section.source is not None
     time = torch.arange(len(section.steps))
     bars = len(time) // bar
+    half_bars = int((1.5 if is_lead else 1) * bars)
     for line in lines.values():
         now, then = (
             line[(start + time) % len(line)] for start in (section.steps[0], section.source)
         )
         is_same = (now == then).reshape(len(time) // bar, -1).all(1)
         bars = min(bars, int(is_same.cumprod(0).sum()))
-    share = torch.where(ensemble.columns([ensemble.lead]), 0.75, 0.5)
-    half_bars = (share * 2 * len(time) / bar).floor()
-    return time[:, None] < (half_bars * (bar // 2)).clamp(max=bars * bar)
+    return min(half_bars * (bar // 2), bars * bar)

@@ -19,13 +19,16 @@ from impasto.data.midi.pieces import Piece
 from impasto.data.midi.spec import MidiSpec
 from impasto.io.writing.displays import Pictured
 from impasto.models.music import MusicFamily
-from impasto.models.music.canvases import blank_canvas, canvas_of_roll, piece_of
+from impasto.models.music.composer.network import Composer
+from impasto.models.music.composer.windows import with_tunes
 from impasto.models.music.conditioner import Fields, MusicConditioner, MusicSettings
 from impasto.models.music.context import Context, unprompted
 from impasto.models.music.control import Control, as_line
 from impasto.models.music.denoising import LEAST_MARGIN, RollDenoiser
+from impasto.models.music.density import Tilt
 from impasto.models.music.ensemble import Ensemble, Names
 from impasto.models.music.filling import filled
+from impasto.models.music.new_pieces import blank_canvas, canvas_of_roll, piece_of
 from impasto.models.music.one_roll import OneRollDenoiser, PlainDenoiser
 from impasto.models.music.parts_denoiser import PartsDenoiser
 from impasto.models.music.performer import Performer
@@ -37,7 +40,7 @@ from impasto.nn.samplers import guided, repaint, sampler_named
 
 
 class Music(Model):
-    """Draws the notes of each part by diffusion, and then gives them velocities and timing."""
+    """Composes a lead sheet, draws the other parts by diffusion, and gives the notes a touch."""
 
     class Config(Settings):
         network: Annotated[Choice, one_of("roll denoiser")] = default("mixer")
@@ -50,6 +53,8 @@ class Music(Model):
         sampling: Sampling = default({})
         performer_width: Width = 96
         """Width of the network that gives the notes of parts their velocities and timing."""
+        composer: Composer.Config | None = None
+        """Writes chords and a tune, for diffusion to arrange. null leaves all to diffusion."""
 
     family = MusicFamily()
     config: Config
@@ -79,6 +84,9 @@ class Music(Model):
             kind = PlainDenoiser if config.output == "plain" else OneRollDenoiser
             self.denoiser = kind(*arguments)
             self.performer = None
+        self.composer = config.composer and Composer(
+            config.composer, writes_tunes=self.ensemble.has_tune
+        )
 
     def _check(self, config: Config) -> None:
         """Refuse settings that cannot work now, and not after the training."""
@@ -92,11 +100,12 @@ class Music(Model):
                     "Parts need model.output=notes and model.conditioner.form=channels. Leave "
                     "those as they are, or set data.parts=none."
                 )
-        elif config.performer_width != self.Config().performer_width:
-            raise UserError(
-                "model.performer_width is for a model with parts. Leave it out, or set "
-                "data.parts=auto."
-            )
+            return
+        for name in ("performer_width", "composer"):
+            if getattr(config, name) != getattr(self.Config(), name):
+                raise UserError(
+                    f"model.{name} is for a model with parts. Leave it out, or set data.parts=auto."
+                )
 
     def sample(
         self,
@@ -114,6 +123,9 @@ class Music(Model):
         style: str | None = None,
         rhythm: str | None = None,
         soft_rhythm: bool = False,
+        density: str | float | None = None,
+        register: str | None = None,
+        loop: bool = False,
         repeat_noise: bool = False,
         seed: int = 0,
         steps: int | None = None,
@@ -141,18 +153,21 @@ class Music(Model):
             key=key,
             scale=scale,
             style=style,
+            density=density,
+            register=register,
         )
         options = self.sampling(
             steps=steps, guidance=guidance, rescale=rescale, sampler=sampler, repeats=repeats
         )
-        canvas, request = blank_canvas(request, bars, form, track, guidance)
+        canvas, request = blank_canvas(request, bars, form, track, guidance, loop)
         require_count(n)
         is_new = canvas.planes[:2] == 0
         rolls = [torch.empty(0)]
         keep = on_batch or rolls.append
         batches = filled(self, canvas, request, options, n=n, seed=seed, repeat_noise=repeat_noise)
         for takes in batches:
-            keep(self.ensemble.merged(takes[:, :2] * is_new).float())
+            planes = torch.stack([take.planes for take in takes])
+            keep(self.ensemble.merged(planes[:, :2] * is_new).float())
         as_png = partial(rolls_png, pitches=self.pitches, metre=request.metre)
         return displayed(torch.cat(rolls), as_png)
 
@@ -169,6 +184,7 @@ class Music(Model):
         metre: str | None = None,
         track: Names = None,
         seed: int = 0,
+        loop: bool = False,
         repeat_noise: bool = False,
         first: int = 0,
         **options: Any,
@@ -176,12 +192,12 @@ class Music(Model):
         """New pieces one by one, from the number `first` up to `n`. It takes `sample`'s options."""
         sampling, wishes = self.sampling_and_wishes(options)
         request = Request(self.ensemble, self.ensemble.metre(metre), **wishes)
-        canvas, request = blank_canvas(request, bars, form, track, options.get("guidance"))
+        canvas, request = blank_canvas(request, bars, form, track, options.get("guidance"), loop)
         require_count(n)
         for takes in filled(
             self, canvas, request, sampling, n=n, seed=seed, repeat_noise=repeat_noise, first=first
         ):
-            yield from (piece_of(planes, request) for planes in takes)
+            yield from (piece_of(take, canvas, request) for take in takes)
 
     def inpaint(
         self,
@@ -221,8 +237,8 @@ class Music(Model):
         redo = mask.cpu() > 0.5
         options = self.sampling(steps=steps, guidance=guidance, rescale=rescale, repeats=repeats)
         canvas = canvas_of_roll(request, roll, redo)
-        (takes,) = filled(self, canvas, request, options, n=1, seed=seed)
-        return torch.where(redo, takes[0, :2, :, self.ensemble.place(self.ensemble.main)], roll)
+        ((take,),) = filled(self, canvas, request, options, n=1, seed=seed)
+        return torch.where(redo, take.planes[:2, :, self.ensemble.place(self.ensemble.main)], roll)
 
     def sampling_and_wishes(self, options: Mapping[str, Any]) -> tuple[Sampling, dict[str, Any]]:
         """Divide a caller's options into the sampler's settings, and the fields of a `Request`."""
@@ -289,6 +305,7 @@ class Music(Model):
         denoiser, free, known = self.denoiser, ~context.is_known, context.known
         x = fresh()
         towards, away = self.conditioner.pair(fields, len(x))
+        tilt = None if control.density is None else Tilt(control.density, free)
 
         def denoise(x: Tensor, level: Level) -> Tensor:
             time = x.new_full((len(x),), level.time)
@@ -298,7 +315,8 @@ class Music(Model):
                 output = guided(output, unguided, options.guidance, options.rescale)
             if not output.isfinite().all():
                 raise NotFinite()
-            clean = denoiser.clean(output, x, level, context)
+            expected = partial(denoiser.clean, noisy=x, level=level, context=context)
+            clean = expected(output) if tilt is None else tilt.clean(output, expected)
             return control.edit(clean, denoiser.margin(level), free)
 
         levels = self._levels(options)
@@ -334,5 +352,8 @@ class Music(Model):
         """New planes for each window of a batch, on its conditions but for the rhythm."""
         fields = {k: v for k, v in self.conditioner.read(batch).items() if k != "rhythm"}
         context = self.unprompted(len(batch["roll"]), batch.get("metre", 0))
+        pending = ~context.is_known
+        if self.composer and self.composer.writes_tunes:
+            context = with_tunes(self.composer, self.ensemble, context, batch["chords"], noise)
         rolls = self.draw(partial(self.normal, noise), fields, options, context)
-        return self.performed(rolls, context, noise)
+        return self.performed(rolls, context, noise, pending=pending)

@@ -1,4 +1,4 @@
-"""Training a model of music: the denoiser, the performer, and any encoders of its conditions."""
+"""Training a model of music: its denoiser, composer and performer, and any encoders."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,8 +22,9 @@ from impasto.data.midi.batches import planes_of
 from impasto.data.midi.spec import MidiSpec
 from impasto.evaluation import health
 from impasto.models.music import sizing
+from impasto.models.music.composer.lessons import Lessons
 from impasto.models.music.conditioner import texture_of
-from impasto.models.music.context import for_training
+from impasto.models.music.context import for_training, with_lead_shown
 from impasto.models.music.encoders import SequenceDecoder
 from impasto.models.music.growing import with_more_parts
 from impasto.models.music.model import Music
@@ -64,6 +65,10 @@ class MusicRecipe(Recipe):
     def defaults(cls, spec: MidiSpec, budget: Budget, overrides: Overrides) -> Tree:
         return sizing.music(budget, sizing.MusicChoices.of(overrides)).tree()
 
+    @classmethod
+    def inherited(cls, settings: Tree, spec: MidiSpec) -> Tree:
+        return {**settings, "model": {"composer": None, **settings["model"]}}
+
     def __init__(self, config: Config, spec: MidiSpec) -> None:
         super().__init__()
         self.model = Music(config.model, spec)
@@ -90,6 +95,9 @@ class MusicRecipe(Recipe):
                 "data.metre out; or, for others, train a new model without train.init."
             )
 
+    def encoded(self, examples: Any, device: torch.device, *, trains: bool) -> Any:
+        return Lessons(examples, self.model.ensemble) if self.model.composer else examples
+
     def weights_from(self, source: Music) -> dict[str, Tensor]:
         if self.model.ensemble.parts == source.ensemble.parts:
             return super().weights_from(source)
@@ -99,6 +107,8 @@ class MusicRecipe(Recipe):
         groups: dict[str, list[nn.Module]] = {"main": [self.model.denoiser]}
         if self.model.performer:
             groups["performer"] = [self.model.performer]
+        if self.model.composer:
+            groups["composer"] = [self.model.composer]
         if self.decoders:
             groups["encoders"] = [self.model.conditioner, self.decoders]
         return groups
@@ -111,6 +121,8 @@ class MusicRecipe(Recipe):
             onsets, *touch = (torch.stack(kind).sum(0) for kind in zip(*counts, strict=True))
             denoiser.fit(onsets)
             performer.fit(*touch)
+        if self.model.composer:
+            self.model.composer.keys.copy_(sum(batch["key"].sum(0) for batch in batches))
 
     def phases(self) -> Sequence[Phase]:
         phases = [Phase("main", self._loss, "main")]
@@ -118,6 +130,8 @@ class MusicRecipe(Recipe):
             phases.insert(0, Phase("encoders", self._autoencoding, "encoders"))
         if self.model.performer:  # it has far less to learn
             phases.append(Phase("performer", self._performing, "performer", every=2))
+        if self.model.composer:
+            phases.append(Phase("composer", self._composing, "composer", every=2))
         return phases
 
     def _loss(self, batch: Batch, step: Step) -> Loss:
@@ -127,6 +141,8 @@ class MusicRecipe(Recipe):
         levels = step.noise.stratified()
         if model.denoiser.sees_context:
             context = for_training(batch, step.noise, model.bars, len(model.ensemble.parts))
+            if model.composer and model.composer.writes_tunes:
+                context = with_lead_shown(context, step.noise, model.ensemble)
         else:
             context = model.unprompted(len(roll))
         return Loss({"denoising": model.denoiser.error(roll, noise, levels, condition, context)})
@@ -135,6 +151,10 @@ class MusicRecipe(Recipe):
         assert self.model.performer is not None
         roll, touch, metre = batch["roll"], batch["touch"], batch["metre"].long()
         return Loss(self.model.performer.error(roll, touch, metre, step.noise))
+
+    def _composing(self, batch: Batch, step: Step) -> Loss:
+        assert self.model.composer is not None
+        return Loss(self.model.composer.error(batch["lessons"], step.noise))
 
     def _autoencoding(self, batch: Batch, step: Step) -> Loss:
         """A code must give back the chords; or the texture, which says nothing of the harmony."""
@@ -158,6 +178,8 @@ class MusicRecipe(Recipe):
         scores = {"loss": self._loss(batch, step).terms["denoising"]}
         if self.model.performer:
             scores |= self._performing(batch, step).terms
+        if self.model.composer:
+            scores |= self._composing(batch, step).terms
         return scores
 
     def diagnose(self, rows: Sequence[Row]) -> Mapping[str, str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -11,12 +12,15 @@ from torch import Tensor
 
 from impasto.core.errors import UserError, suggestion
 from impasto.core.settings import Settings
-from impasto.data.midi.chords import Chords, flags, parse_progression, to_vectors
+from impasto.data.midi.chords import Chords, flags, to_vectors
+from impasto.data.midi.keys import KEYS, Key
 from impasto.data.midi.metre import Metre
+from impasto.data.midi.numerals import has_numerals, parse_with_numerals
+from impasto.models.music import by_part
 from impasto.models.music.control import Control
 from impasto.models.music.ensemble import Ensemble
 from impasto.models.music.rhythm import parse_rhythm
-from impasto.models.music.scales import STYLES, parse_scale, scales_of
+from impasto.models.music.scales import STYLES, key_of_scale, parse_scale, scales_of
 from impasto.nn.limits import Repeats, Steps
 
 
@@ -52,6 +56,8 @@ class Request:
     key: str | None = None
     scale: str | None = None
     style: str | None = None
+    density: str | float | None = None
+    register: str | None = None
     classes: int | None = None
     """The pitch classes to keep to, as bits, unless a key, a scale or a style is named."""
     laid_out: Mapping[str, Tensor] | None = None
@@ -84,7 +90,9 @@ class Request:
             return dict(self.laid_out)
         lines = {}
         if isinstance(self.chords, str):
-            lines["chords"] = torch.from_numpy(parse_progression(self.chords, self.metre))
+            lines["chords"] = torch.from_numpy(
+                parse_with_numerals(self.chords, self.metre, self.named_key)
+            )
         elif self.chords is not None:
             form = "text, or whole numbers (T, 3)"
             lines["chords"] = _checked(self.chords, "chords", form, (-1, 3))
@@ -95,19 +103,19 @@ class Request:
                 lines[name] = checked_roll(roll, name, len(self.ensemble.pitches)).transpose(0, 1)
         return lines
 
-    def over(self, steps: int, drawn: Tensor) -> tuple[dict[str, Tensor], Control]:
-        """The conditioner's fields for so many steps, with time first; and the control.
+    def over(self, time: Tensor, drawn: Tensor) -> tuple[dict[str, Tensor], Control]:
+        """The conditioner's fields at the steps `time`, with time first; and the control.
 
         `drawn` (K * P,) are the columns to fill. A rhythm is for drums only if they are alone.
         """
-        ensemble = self.ensemble
+        ensemble, steps = self.ensemble, len(time)
         pitched = ensemble.columns(ensemble.pitched)
         is_for_drums = bool(drawn.any()) and not (drawn & pitched).any()
         lines = self.lines()
-        fields = {name: line[torch.arange(steps) % len(line)] for name, line in lines.items()}
+        fields = {name: line[time % len(line)] for name, line in lines.items()}
         if "melody" in fields:
-            fields["melody"][len(lines["melody"]) :] = 0
-        scales = self._scales(fields.get("chords"), steps)
+            fields["melody"][time >= len(lines["melody"])] = 0
+        scales = self.scales(fields["chords"].numpy() if "chords" in fields else None, steps)
         counts = None if self.soft_rhythm else fields.get("rhythm")
         allowed = None
         if is_for_drums:
@@ -123,22 +131,61 @@ class Request:
         fields = {name: fields[name].float() for name in ensemble.conditions if name in fields}
         return fields, Control(allowed, counts, columns, len(ensemble.parts))
 
-    def _scales(self, chords: Tensor | None, steps: int) -> Chords | None:
+    def scales(self, chords: Chords | None, steps: int) -> Chords | None:
         """The pitch classes that each step allows, as bits; None if all are."""
         if self.scale == "chords":
             if chords is None:
                 raise UserError("--scale chords follows the chords, but none are given. Add them.")
-            return scales_of(chords.numpy())
-        name = self.scale if self.key is None else self.key
-        if self.style is not None:
-            if self.style.lower() not in STYLES:
+            return scales_of(chords)
+        classes = self.classes if self._scale_name is None else parse_scale(self._scale_name)
+        if classes is None:
+            return None
+        if chords is not None and isinstance(self.chords, str) and has_numerals(self.chords):
+            return classes | chords[:, 1]  # as V in minor has its leading note
+        return np.full(steps, classes)
+
+    @property
+    def _scale_name(self) -> str | None:
+        if self.style is None:
+            return self.key if self.scale in (None, "chords") else self.scale
+        if self.style.lower() not in STYLES:
+            raise UserError(
+                f"There is no style {self.style!r}.{suggestion(self.style, STYLES)} "
+                f"Choose {' or '.join(STYLES)}; or give a --scale."
+            )
+        return STYLES[self.style.lower()]
+
+    @property
+    def named_key(self) -> Key | None:
+        return None if self._scale_name is None else key_of_scale(self._scale_name)
+
+    def signature(self, key: Key) -> Key:
+        """The key to write: a mode has the signature of the scale that holds its notes."""
+        classes = 0 if self._scale_name is None else parse_scale(self._scale_name)
+        alike = (own for own in (key, *KEYS) if own.is_minor == key.is_minor)
+        return next((own for own in alike if not classes & ~own.classes), key)
+
+    @cached_property
+    def densities(self) -> dict[int, float]:
+        """The notes a quarter that are asked of some parts."""
+        return by_part.densities(self.ensemble, self.density)
+
+    @cached_property
+    def registers(self) -> dict[int, range]:
+        return by_part.registers(self.ensemble, self.register)
+
+    def within_registers(self, redo: Tensor) -> Tensor:
+        """The cells (T, K * P) to draw, less those outside their part's register."""
+        ensemble, redo = self.ensemble, redo.clone()
+        for flag, parts in {"register": self.registers, "density": self.densities}.items():
+            if parts and not (redo & ensemble.columns(parts)).any():
                 raise UserError(
-                    f"There is no style {self.style!r}.{suggestion(self.style, STYLES)} "
-                    f"Choose {' or '.join(STYLES)}; or give a --scale."
+                    f"--{flag} is for no part that is written here. Leave it out, or name the "
+                    f"part, as in --{flag} {ensemble.parts[ensemble.main].name}=..."
                 )
-            name = STYLES[self.style.lower()]
-        classes = self.classes if name is None else parse_scale(name)
-        return None if classes is None else np.full(steps, classes)
+        for number, register in self.registers.items():
+            redo[:, ensemble.place(number)] &= torch.from_numpy(np.isin(ensemble.pitches, register))
+        return redo
 
 
 def checked_roll(roll: Any, name: str, pitches: int) -> Tensor:

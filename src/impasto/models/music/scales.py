@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 
 from impasto.core.errors import UserError, suggestion
 from impasto.data.midi.chords import NOTE, Chord, Chords, bits, pitch_class, plain_signs
+from impasto.data.midi.keys import MAJOR, Key
 
 SCALES = {
-    "major": (0, 2, 4, 5, 7, 9, 11),
+    "major": MAJOR,
     "minor": (0, 2, 3, 5, 7, 8, 10),
     "harmonic minor": (0, 2, 3, 5, 7, 8, 11),
     "melodic minor": (0, 2, 3, 5, 7, 9, 11),
@@ -35,6 +36,17 @@ _ANY = 0xFFF
 
 def parse_scale(text: str) -> int:
     """The pitch classes, as bits, of a key or a scale such as Eb, F#m or D dorian."""
+    tonic, steps = _parsed(text)
+    return bits(tonic + step for step in steps)
+
+
+def key_of_scale(text: str) -> Key:
+    """The major or minor key on such a scale's tonic, as its third has it."""
+    tonic, steps = _parsed(text)
+    return Key(tonic, 4 not in steps)
+
+
+def _parsed(text: str) -> tuple[int, tuple[int, ...]]:
     match = re.fullmatch(rf"({NOTE}(?!lues)|[A-G])[\s:]*(.*)", plain_signs(text.strip()), re.S)
     name = " ".join(re.split(r"[\s_-]+", match[2].lower())) if match else text.lower()
     name = "major" if match and match[2] == "M" else _ALIASES.get(name, name)
@@ -44,7 +56,7 @@ def parse_scale(text: str) -> int:
             f"{text!r} is no key or scale.{hint} Give a note in capitals, as in Eb, Am or "
             f"'D dorian', and one of: {', '.join(SCALES)}."
         )
-    return bits(pitch_class(match[1]) + step for step in SCALES[name])
+    return pitch_class(match[1]), SCALES[name]
 
 
 def scales_of(chords: Chords) -> NDArray[np.int64]:

@@ -1,12 +1,13 @@
 """Default network and training settings of music, for the budget."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, NamedTuple
 
 from impasto.core.choices import Choices, TypeName, setting
 from impasto.core.schedules import Cosine
 from impasto.core.settings import Choice
 from impasto.core.specs import Budget
+from impasto.models.music.composer.network import Composer
 from impasto.models.music.mixer import RollMixer
 from impasto.nn.processes import Flow
 from impasto.nn.unet import UNet
@@ -37,6 +38,8 @@ SIZES = Ladder(
 PROCESS = Choice("flow", Flow, Flow(shift=0.6))
 SMALL_NETWORKS = Optimizer("adam", 3e-3, Choice("cosine", Cosine, Cosine()), clip_norm=1.0)
 """The optimizer of the performer, and of the encoders of conditions."""
+COMPOSER = replace(SMALL_NETWORKS, type="adamw", weight_decay=1.0)
+"""A corpus has few tunes. So strong a decay keeps a long run from learning them by heart."""
 DROPOUT_WITH_PARTS = 0.35
 """Continuing a file, or playing to a melody, is often done with no chords."""
 
@@ -46,6 +49,7 @@ class MusicChoices(Choices):
     """The switch: none gives one roll for all notes, and any other value a model with parts."""
     network: TypeName = setting("model.network")
     form: Any = setting("model.conditioner.form", "channels")
+    composer: Any = setting("model.composer", "auto")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +57,7 @@ class MusicDefaults(Defaults):
     network: Annotated[Choice, Key("model.network")]
     process: Annotated[Choice, Key("model.process")] = PROCESS
     dropout: Annotated[float | None, Key("model.conditioner.dropout")] = None
+    composer: Annotated[Composer.Config | None, Key("model.composer")] = None
 
 
 def music(budget: Budget, choices: MusicChoices) -> MusicDefaults:
@@ -63,7 +68,11 @@ def music(budget: Budget, choices: MusicChoices) -> MusicDefaults:
         optimizers["encoders"] = SMALL_NETWORKS
     if has_parts:
         optimizers["performer"] = SMALL_NETWORKS
+    composes = has_parts and choices.composer is not None
+    if composes:
+        optimizers["composer"] = COMPOSER
     return MusicDefaults(
+        composer=Composer.Config(width=min(2 * size.width, 256)) if composes else None,
         network=_network(size, choices),
         dropout=DROPOUT_WITH_PARTS if has_parts else None,
         optimizers=optimizers,

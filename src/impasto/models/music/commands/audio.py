@@ -6,6 +6,8 @@ import subprocess
 import wave
 from pathlib import Path
 
+import numpy as np
+
 from impasto.core.errors import UserError
 from impasto.core.notices import notice
 from impasto.data.midi import scores
@@ -57,18 +59,35 @@ def _require_soundfont(path: Path) -> None:
         raise UserError(f"{path} is no soundfont. Name a .sf2 or .sf3 file.")
 
 
-def render(source: Path, target: Path, soundfont: Path | None = None) -> None:
-    """Write the WAV of a MIDI file."""
+def render(
+    source: Path, target: Path, soundfont: Path | None = None, loop: float | None = None
+) -> None:
+    """Write the WAV of a MIDI file. What rings on after the seconds of a `loop` opens it too."""
     with written_aside(target) as aside:
-        if soundfont is not None:
-            # Absolute paths, which can never be taken for options.
-            out, *inputs = (str(path.absolute()) for path in (aside, soundfont, source))
-            command = ["fluidsynth", "-niq", "-g", "0.7", "-r", str(RATE), "-T", "wav", "-F", out]
-            done = subprocess.run(command + inputs, capture_output=True, stdin=subprocess.DEVNULL)
-            if done.returncode or b"error" in done.stderr or not aside.stat().st_size:
-                reason = done.stderr.decode(errors="replace").strip()[-300:]
-                raise UserError(f"fluidsynth cannot play {soundfont}: {reason}. Try another.")
-            return
-        with wave.open(str(aside), "wb") as file:
-            file.setparams((1, 2, RATE, 0, "NONE", ""))
-            file.writeframes(played(scores.parse(source.read_bytes())))
+        if soundfont is None:
+            _write(aside, 1, played(scores.parse(source.read_bytes())))
+        else:
+            _run_fluidsynth(source, aside, soundfont)
+        if loop is not None:
+            with wave.open(str(aside)) as file:
+                channels, frames = file.getnchannels(), file.readframes(file.getnframes())
+            sound, size = np.frombuffer(frames, "<i2"), round(loop * RATE) * channels
+            folded = np.pad(sound, (0, -len(sound) % size)).reshape(-1, size).sum(0)
+            scaled = folded * min(1, 32_767 / max(1, abs(folded).max()))
+            _write(aside, channels, scaled.astype("<i2").tobytes())
+
+
+def _write(path: Path, channels: int, frames: bytes) -> None:
+    with wave.open(str(path), "wb") as file:
+        file.setparams((channels, 2, RATE, 0, "NONE", ""))
+        file.writeframes(frames)
+
+
+def _run_fluidsynth(source: Path, target: Path, soundfont: Path) -> None:
+    # Absolute paths, which can never be taken for options.
+    out, *inputs = (str(path.absolute()) for path in (target, soundfont, source))
+    command = ["fluidsynth", "-niq", "-g", "0.7", "-r", str(RATE), "-T", "wav", "-F", out]
+    done = subprocess.run(command + inputs, capture_output=True, stdin=subprocess.DEVNULL)
+    if done.returncode or b"error" in done.stderr or not target.stat().st_size:
+        reason = done.stderr.decode(errors="replace").strip()[-300:]
+        raise UserError(f"fluidsynth cannot play {soundfont}: {reason}. Try another.")

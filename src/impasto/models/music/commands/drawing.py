@@ -1,24 +1,29 @@
 """Drawing the new notes of a plan."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from impasto.core.errors import UserError, listed
 from impasto.core.notices import notice
 from impasto.data.midi import rolls
+from impasto.data.midi.chord_names import progression_of
+from impasto.data.midi.keys import key_of
+from impasto.data.midi.marks import Marks, chord_labels
 from impasto.data.midi.parts import is_single_line
 from impasto.data.midi.rolls import LAG, ONSET, PART, PITCH, VELOCITY, Notes
 from impasto.data.midi.songs import Passage
+from impasto.models.music.canvas import Canvas, Take, in_singers_way
 from impasto.models.music.commands.inputs import Source
 from impasto.models.music.commands.plans import Plan, is_replaced
 from impasto.models.music.ensemble import Ensemble
-from impasto.models.music.filling import Canvas, filled
+from impasto.models.music.filling import filled
 from impasto.models.music.model import Music
 from impasto.models.music.request import Request
 
@@ -37,10 +42,20 @@ def kept_notes(model: Music, source: Source, plan: Plan) -> Notes:
     return source.by_part(notes[~goes])
 
 
-def new_notes(
+@dataclass(frozen=True)
+class Drawn:
+    """The new notes of a take, and the chords that they follow."""
+
+    notes: Notes
+    chords: str | None
+    """Those of the bars that are worked on, as `chords` takes them."""
+    marks: Marks
+
+
+def drawn_takes(
     model: Music, source: Source, plan: Plan, n: int, seed: int, options: Mapping[str, Any]
-) -> list[Notes]:
-    """The notes of each of `n` takes. Conditions that the options lack come from the song."""
+) -> list[Drawn]:
+    """`n` takes of a plan. Conditions that the options lack come from the song."""
     sampling, wishes = model.sampling_and_wishes(options)
     if model.ensemble.learned_parts and wishes.get("melody") is not None:
         raise UserError("This model takes the melody from the file itself. Put it in there.")
@@ -48,21 +63,18 @@ def new_notes(
     whole = _canvas(model, source, plan, melody)
     requests = list(_requests(model, source, plan, wishes, melody))
 
-    def draw(*, insists: bool) -> list[Notes]:
-        takes: list[list[Notes]] = [[] for _ in range(n)]
+    def draw(*, insists: bool) -> list[Drawn]:
+        by_passage = []
         for passage, request in requests:
-            here = slice(passage.steps.start, passage.steps.stop)
-            canvas = Canvas(
-                whole.planes[:, here], whole.redo[here], whole.plays[here], insists=insists
+            canvas = _of_passage(whole, passage, insists=insists)
+            takes = chain.from_iterable(filled(model, canvas, request, sampling, n=n, seed=seed))
+            by_passage.append(
+                [_drawn(own, canvas, request, source, plan, passage) for own in takes]
             )
-            batches = filled(model, canvas, request, sampling, n=n, seed=seed)
-            for take, drawn in zip(takes, chain.from_iterable(batches), strict=True):
-                notes = rolls.from_planes((drawn * canvas.redo).numpy(), model.pitches)
-                notes[:, ONSET] += here.start
-                take.append(rolls.top_line(notes) if plan.side == "above" else notes)
-        return list(map(np.vstack, takes))
+        return [_joined(passages) for passages in zip(*by_passage, strict=True)]
 
-    def silent_in(notes: Notes) -> list[str]:
+    def silent_in(take: Drawn) -> list[str]:
+        notes = take.notes
         asked = [part for part, plays in plan.plays.items() if plays.max() > 0]
         return [model.ensemble.parts[part].name for part in asked if part not in notes[:, PART]]
 
@@ -76,10 +88,45 @@ def new_notes(
             f"{source.path} leaves no room for {listed(silent)} within this model's pitches, "
             f"{model.pitches[0]} to {model.pitches[-1]}. Transpose it, or give --mode add."
         )
-    for notes in takes:  # none may come early into a bar that is to stay
+    for notes in (take.notes for take in takes):  # none may come early into a bar that is to stay
         is_first = ~plan.wanted[notes[:, ONSET] - 1]
         notes[is_first, LAG] = notes[is_first, LAG].clip(0)
     return takes
+
+
+def _of_passage(whole: Canvas, passage: Passage, *, insists: bool) -> Canvas:
+    here = slice(passage.steps.start, passage.steps.stop)
+    cut = whole.planes[:, here], whole.redo[here], whole.plays[here]
+    heard = None if whole.heard is None else whole.heard[here]
+    return Canvas(*cut, insists=insists, wants_tune=whole.wants_tune, heard=heard)
+
+
+def _drawn(
+    take: Take, canvas: Canvas, request: Request, source: Source, plan: Plan, passage: Passage
+) -> Drawn:
+    """What is new in a take of one passage, at its place in the song."""
+    notes = rolls.from_planes((take.planes * canvas.redo).numpy(), request.ensemble.pitches)
+    notes[:, ONSET] += passage.steps.start
+    if plan.side == "above":
+        notes = rolls.top_line(notes)
+    if take.chords is None:
+        return Drawn(notes, None, Marks())
+    key = request.signature(take.key or key_of(source.song.pitched(), take.chords))
+    steps = np.array(passage.steps)
+    is_wanted = plan.wanted[steps]
+    marks = Marks(key, chord_labels(take.chords[is_wanted], key, steps[is_wanted]))
+    typed = take.chords[_counted(source, plan)[steps]]
+    bar = int(passage.metre.steps)
+    if passage.is_odd and len(typed):
+        typed = typed[np.arange(bar).clip(max=len(typed) - 1)]
+    return Drawn(notes, progression_of(typed[: len(typed) // bar * bar], passage.metre, key), marks)
+
+
+def _joined(passages: Sequence[Drawn]) -> Drawn:
+    text = " ".join(own.chords for own in passages if own.chords)
+    longest = max(passages, key=lambda own: len(own.marks.chords))
+    marks = Marks(longest.marks.key, [label for own in passages for label in own.marks.chords])
+    return Drawn(np.vstack([own.notes for own in passages]), text or None, marks)
 
 
 def _canvas(model: Music, source: Source, plan: Plan, melody: Tensor) -> Canvas:
@@ -92,7 +139,17 @@ def _canvas(model: Music, source: Source, plan: Plan, melody: Tensor) -> Canvas:
     plays = torch.zeros(steps, parts)
     for part, by_step in plan.plays.items():
         plays[:, part] = torch.from_numpy(by_step)
-    return Canvas(planes, _free(model.ensemble, plan, planes[:2] > 0, melody), plays)
+    heard = None
+    if plan.mode == "continue" and not _is_lone_tune(source):
+        start = int(plan.wanted.argmax())
+        heard = source.song.chords()[np.arange(start).clip(max=source.song.steps - 1)]
+    free = _free(model.ensemble, plan, planes[:2] > 0, melody)
+    return Canvas(planes, free, plays, wants_tune=plan.mode != "add", heard=heard)
+
+
+def _is_lone_tune(source: Source) -> bool:
+    """Whether a song's chords can only be guessed at."""
+    return source.song.written_chords is None and is_single_line(source.song.pitched())
 
 
 def _without_fade(notes: Notes, bar: int) -> Notes:
@@ -128,6 +185,9 @@ def _free(ensemble: Ensemble, plan: Plan, roll: Tensor, melody: Tensor) -> Tenso
         elif plan.side == "below" and not ensemble.accompanies:
             tune = taken | roll[:, :, ensemble.place(ensemble.lead)]
             cells &= rolls.beyond(tune.numpy(), above=False)
+        is_added = plan.mode != "add" and not roll[:, :, ensemble.place(part)].any()
+        if is_added and ensemble.has_tune and part in ensemble.pitched and plan.side != "above":
+            cells &= ~in_singers_way(roll[:, :, ensemble.place(ensemble.lead)]).numpy()
         free[:, ensemble.place(part)] = torch.from_numpy(cells)
     return free
 
@@ -141,10 +201,7 @@ def _requests(
     comes from a file goes by bar number, unless the song is continued.
     """
     passages = [passage for passage in plan.passages if plan.wanted[passage.steps].any()]
-    counted = plan.wanted.copy()
-    first_bar = int(passages[0].metre.steps)
-    if source.song.notes[0, ONSET] >= first_bar // 2 and plan.wanted[: 2 * first_bar].all():
-        counted[:first_bar] = False
+    counted = _counted(source, plan)
     song_chords = _chords_of_song(model, source, plan, wishes)
     classes = plan.classes if wishes.get("chords") is None else None
     must_use_chords = isinstance(wishes.get("chords"), str) and plan.mode != "continue"
@@ -175,6 +232,15 @@ def _requests(
         yield passage, replace(request, laid_out=lines, classes=classes)
 
 
+def _counted(source: Source, plan: Plan) -> NDArray[np.bool_]:
+    """The steps that typed chords go to: those that are worked on, but for a pickup."""
+    counted = plan.wanted.copy()
+    bar = next(int(own.metre.steps) for own in plan.passages if plan.wanted[own.steps].any())
+    if source.song.notes[0, ONSET] >= bar // 2 and plan.wanted[: 2 * bar].all():
+        counted[:bar] = False
+    return counted
+
+
 def _require_bars_for_chords(typed: int, worked_on: int) -> None:
     if typed > worked_on:
         raise UserError(
@@ -186,15 +252,16 @@ def _require_bars_for_chords(typed: int, worked_on: int) -> None:
 def _chords_of_song(
     model: Music, source: Source, plan: Plan, wishes: Mapping[str, Any]
 ) -> Tensor | None:
-    """The song's chords, if they are of use. A model with parts can do without doubtful ones."""
+    """The song's chords, if they are of use. A lone tune is better harmonised."""
     song = source.song
     is_for_scale = wishes.get("scale") == "chords"
     if "chords" not in model.ensemble.conditions and not is_for_scale:
         return None
     if wishes.get("chords") is None:
-        are_doubtful = song.written_chords is None and is_single_line(song.pitched())
-        can_omit = model.denoiser.sees_context and model.config.conditioner.dropout
-        if plan.mode == "continue" or (are_doubtful and can_omit and not is_for_scale):
+        can_omit = model.composer or (
+            model.denoiser.sees_context and model.config.conditioner.dropout
+        )
+        if plan.mode == "continue" or (_is_lone_tune(source) and can_omit and not is_for_scale):
             return None
         notice("Following the file's own chords. --chords gives others.")
     return torch.from_numpy(song.chords())

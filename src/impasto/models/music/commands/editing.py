@@ -35,6 +35,7 @@ from impasto.models.music.commands.channel_care import (
     with_ending_put_off,
     with_holds,
 )
+from impasto.models.music.commands.marking import Marking, with_marks
 
 Place = tuple[int, Channel]
 """The number of a track of the file, and a channel."""
@@ -48,6 +49,7 @@ class Changes:
     inserted: Mapping[Place, Sequence[TimedNote]] = field(default_factory=dict)
     new_tracks: Sequence[tuple[Part, Sequence[TimedNote]]] = ()
     continuation: Continuation | None = None
+    marking: Marking | None = None
 
 
 def edited(content: bytes, changes: Changes) -> bytes:
@@ -93,6 +95,8 @@ def edited(content: bytes, changes: Changes) -> bytes:
         keys = notes if (track, channel) in of_drums else _on_keys(notes, channels, channel)
         fitted = (_between(note, held[channel, note.pitch]) for note in keys)
         tracks[track] = with_notes(tracks[track], fitted, channel % 16)
+    if changes.marking:
+        tracks = with_marks(tracks, changes.marking)
     return write_tracks(tracks, resolution)
 
 

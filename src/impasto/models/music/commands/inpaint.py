@@ -14,20 +14,21 @@ from impasto.core.progress import with_progress
 from impasto.core.seeds import derive_seed
 from impasto.data.midi import scores
 from impasto.data.midi.bars import BarLines
-from impasto.data.midi.chords import parse_progression
 from impasto.data.midi.pieces import Piece
+from impasto.data.midi.rolls import PART
 from impasto.data.pixels.inputs import png_names
 from impasto.data.sources import Folder
 from impasto.inference.results.jobs import ResultJob, hash_of_file, resumable
-from impasto.models.music.commands.drawing import kept_notes, new_notes
+from impasto.models.music.commands.drawing import drawn_takes, kept_notes
 from impasto.models.music.commands.editing import edited
 from impasto.models.music.commands.inputs import Reader, Source
 from impasto.models.music.commands.placing import changes_for
 from impasto.models.music.commands.plans import USUAL_BARS, Bars, Plan, checked_mode, plan_for
-from impasto.models.music.commands.ranges import pitches_to_draw, playable
+from impasto.models.music.commands.ranges import clear_of_singer, pitches_to_draw, playable
 from impasto.models.music.commands.writing import Writer
 from impasto.models.music.ensemble import Names, names_in
 from impasto.models.music.model import Music
+from impasto.models.music.request import Request
 from impasto.storage.outputs import PathLike
 
 _MOST_TAKES = 1000
@@ -61,7 +62,8 @@ def inpaint(
         raise UserError(f"Cannot make {n:,} takes. Ask for 1 to {_MOST_TAKES:,}.")
     options = reader.with_files_read(options, chords_from, by_bar=mode != "continue")
     if mode == "continue" and bars is None and isinstance(options.get("chords"), str):
-        typed = len(parse_progression(options["chords"], model.metre)) // model.bar
+        wishes = model.sampling_and_wishes(options)[1]
+        typed = len(Request(model.ensemble, model.metre, **wishes).lines()["chords"]) // model.bar
         bars = max(USUAL_BARS, typed)
     targets = _targets(source, job, n)
     job.spare_inputs(path for paths in targets.values() for path in paths)
@@ -76,8 +78,9 @@ def inpaint(
             plan = plan_for(song, model.ensemble, mode, bars, names, writer.programs)
             _require_use_of_instruments(model, plan, writer)
             takes = _takes(model, song, plan, writer, n, derive_seed(seed, file.name), options)
-            for target, take in zip(targets[file], takes, strict=True):
-                writer.write(*take, target, job)
+            for target, (content, piece, picture) in zip(targets[file], takes, strict=True):
+                writer.write(content, picture, target, job)
+                writer.announce(target, piece)
         except UserError as error:
             if file == source:
                 raise
@@ -104,24 +107,33 @@ def _takes(
     n: int,
     seed: int,
     options: Mapping[str, Any],
-) -> Iterator[tuple[bytes, Tensor]]:
-    """The bytes of each new file, and its picture."""
+) -> Iterator[tuple[bytes, Piece, Tensor]]:
+    """The bytes of each new file, what is new in it, and its picture."""
     parts, file, song = model.ensemble.parts, source.path, source.song
     kept = np.vstack([kept_notes(model, source, plan), source.accompanied])
     bars = [*song.bars, *(bar for bar in plan.passages[-1].bars if bar.start >= song.steps)]
     lines = [*(bar.start for bar in bars), len(plan.wanted)]
     pitches = pitches_to_draw(model.pitches, writer.programs)
-    for drawn in new_notes(model, source, plan, n, seed, options):
-        new = playable(drawn, parts, writer.programs)
+    added = {
+        n: parts[n].program
+        for n in plan.plays
+        if n not in source.parts and model.ensemble.learned_parts
+    }
+    for drawn in drawn_takes(model, source, plan, n, seed, options):
+        new = playable(drawn.notes, parts, added | writer.programs)
+        if model.ensemble.has_tune:
+            new = clear_of_singer(new, kept[kept[:, PART] == model.ensemble.lead], drawn.notes)
         try:
-            changes = changes_for(model, source, plan, new, writer.programs)
+            changes = changes_for(model, source, plan, new, writer.programs, drawn.marks)
             content = edited(file.read_bytes(), changes)
         except scores.Unusable as error:
             raise UserError(
                 f"Cannot use {file}: {error}. Save it again from a sequencer."
             ) from error
-        piece = Piece(new, parts, plan.passages[0].metre, len(bars), pitches)
-        yield content, piece.picture(kept, lines)
+        piece = Piece(
+            new, parts, plan.passages[0].metre, len(bars), pitches, drawn.chords, drawn.marks
+        )
+        yield content, piece, piece.picture(kept, lines)
 
 
 def _targets(source: Path, job: ResultJob, takes: int) -> dict[Path, Sequence[Path]]:

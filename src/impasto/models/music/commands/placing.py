@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from impasto.data.midi.channels import State
 from impasto.data.midi.events import Ints, TimedNote
+from impasto.data.midi.marks import Marks
 from impasto.data.midi.metre import STEPS_PER_QUARTER, Metre
 from impasto.data.midi.notes import FileNotes
 from impasto.data.midi.rolls import LENGTH, ONSET, PART, PITCH, VELOCITY, Notes, exact_spans
@@ -16,6 +17,7 @@ from impasto.data.midi.spec import Part
 from impasto.models.music.commands.channel_care import Continuation
 from impasto.models.music.commands.editing import Changes, Place
 from impasto.models.music.commands.inputs import Source
+from impasto.models.music.commands.marking import Marking
 from impasto.models.music.commands.plans import TITLES, Plan, is_replaced
 from impasto.models.music.model import Music
 
@@ -24,7 +26,7 @@ _CANDIDATES = np.arange(-32, 32)
 
 
 def changes_for(
-    model: Music, source: Source, plan: Plan, new: Notes, programs: dict[int, int]
+    model: Music, source: Source, plan: Plan, new: Notes, programs: dict[int, int], marks: Marks
 ) -> Changes:
     """The changes that put `new` notes into a file.
 
@@ -60,7 +62,11 @@ def changes_for(
     if len(homeless) == 1 and not is_named_by_part:
         ((part, notes),) = homeless
         homeless = [(part.model_copy(update={"name": TITLES[plan.mode]}), notes)]
-    return Changes(_removed(model, source, plan), inserted, homeless, continuation)
+    markers = marks.markers(lambda step: song.grid.to_ticks(np.array([step]))[0])
+    edges = np.flatnonzero(np.diff(plan.wanted, prepend=False, append=False)).reshape(-1, 2)
+    spans = [range(*own) for own in np.rint(song.grid.to_ticks(edges)).astype(int).tolist()]
+    marking = Marking(markers, spans, marks.signature())
+    return Changes(_removed(model, source, plan), inserted, homeless, continuation, marking)
 
 
 def _plays_part(source: Source, track: int, homes: Sequence[int], ticks: Ints) -> NDArray[np.bool_]:

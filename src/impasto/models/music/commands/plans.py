@@ -10,17 +10,17 @@ from numpy.typing import NDArray
 
 from impasto.core.errors import UserError, listed, suggestion
 from impasto.data.midi.bars import Bar
-from impasto.data.midi.chords import bits
+from impasto.data.midi.chords import NO_CHORD, bits
 from impasto.data.midi.instruments import BASS_PROGRAMS
+from impasto.data.midi.keys import key_of
 from impasto.data.midi.metre import Metre
 from impasto.data.midi.parts import NO_PART
-from impasto.data.midi.rolls import LENGTH, ONSET, PART, PITCH, Notes
+from impasto.data.midi.rolls import ONSET, PART, PITCH, Notes
 from impasto.data.midi.songs import Passage
 from impasto.data.midi.spec import folded
-from impasto.models.music.canvases import require_bars
 from impasto.models.music.commands.inputs import Source
 from impasto.models.music.ensemble import Ensemble
-from impasto.models.music.scales import SCALES
+from impasto.models.music.new_pieces import require_bars
 
 Bars = str | int | Sequence[int] | None
 TITLES = {
@@ -275,18 +275,11 @@ def _continuing(
     plays = {part: wanted.astype(np.int8) * (part in going) for part in parts}
     homes = tracks or [t for t, part in enumerate(source.parts) if part in parts]
     pitched = latest[[not song.voices[track].is_drums for track in latest[:, PART]]]
-    classes = _key(pitched[:, PITCH], pitched[:, LENGTH]) if len(pitched) else None
+    classes = None
+    if len(pitched):
+        classes = key_of(pitched, np.array([NO_CHORD])).classes | bits(pitched[:, PITCH].tolist())
     passages = [passage._replace(bars=bars)]
     return Plan("continue", passages, wanted, plays, homes=homes, classes=classes)
-
-
-def _key(pitches: NDArray[np.int64], lengths: NDArray[np.int64]) -> int:
-    """The pitch classes of the major scale that holds most of these notes; and their own."""
-    sounding = np.bincount(pitches % 12, lengths, 12)
-    scales = (np.arange(12)[:, None] + SCALES["major"]) % 12
-    # Among scales that hold as much, the tonic's triad tells.
-    fits = sounding[scales].sum(1) + 0.01 * sounding[scales[:, [0, 2, 4]]].sum(1)
-    return bits([*scales[fits.argmax()].tolist(), *pitches.tolist()])
 
 
 def is_replaced(

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from impasto.data.midi.instruments import BASS_PROGRAMS, range_of
-from impasto.data.midi.rolls import LENGTH, ONSET, PART, PITCH, Notes, top_line
+from impasto.data.midi.rolls import LENGTH, ONSET, PART, PITCH, Notes, to_roll, top_line
 from impasto.data.midi.spec import Part
+from impasto.models.music.canvas import ROOM
 
 _OCTAVES = np.array(sorted(range(-120, 121, 12), key=abs))
 
@@ -26,6 +27,19 @@ def playable(notes: Notes, parts: Sequence[Part], programs: Mapping[int, int]) -
         chosen[:, PITCH] = moved_within(chosen[:, PITCH], range_of(program))
         notes = np.vstack([notes[~is_chosen], _without_overlaps(chosen)])
     return notes[np.argsort(notes[:, ONSET], kind="stable")]
+
+
+def clear_of_singer(notes: Notes, tune: Notes, drawn: Notes) -> Notes:
+    """The notes, less any that have been moved from where they were `drawn` right beside a tune."""
+    cells = [own[:, [ONSET, PITCH, PART]] @ [1024, 8, 1] for own in (notes, drawn)]
+    sung = to_roll(tune, 0, (notes[:, ONSET] + notes[:, LENGTH]).max(initial=1), range(128)).any(0)
+    is_clear = np.ones(len(notes), bool)
+    for row in np.flatnonzero(~np.isin(*cells)):
+        onset, pitch, length = notes[row, :PART]
+        is_clear[row] = not sung[
+            onset : onset + length, max(0, pitch - ROOM) : pitch + ROOM + 1
+        ].any()
+    return notes[is_clear]
 
 
 def pitches_to_draw(pitches: range, programs: Mapping[int, int]) -> range:

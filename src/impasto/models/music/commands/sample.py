@@ -14,6 +14,7 @@ from impasto.core.notices import warn
 from impasto.core.progress import progress_bars
 from impasto.core.recipe_monitoring import Sheet
 from impasto.data.midi.bars import BarLines
+from impasto.data.midi.metre import STEPS_PER_QUARTER
 from impasto.data.midi.pieces import Piece
 from impasto.data.midi.rolls import ONSET, PART, PITCH
 from impasto.inference.results.jobs import ResultJob, resumable
@@ -65,6 +66,7 @@ def sample(
     metre = None if reader.metre is None else str(reader.metre)
     pieces = model.pieces(n, metre=metre, first=first, **options)
     melody = options.get("melody")
+    tempo = tempo or reader.tempo
     silent = []
     with progress_bars() as track:
         for index, drawn in zip(track(range(first, n), "Sampling"), pieces, strict=True):
@@ -75,11 +77,15 @@ def sample(
                 continue
             piece = _played_by(drawn, model, writer, melody)
             picture = piece.picture()
+            seconds = piece.steps / STEPS_PER_QUARTER * 60 / tempo
             with job.part(index):
                 if index < _MOST_ON_A_SHEET:
                     width = picture.shape[2] // piece.bars * _BARS_ON_A_SHEET
                     job.keep(index, picture[:, :, :width])
-                writer.write(piece.midi(tempo or reader.tempo), picture, paths[index], job)
+                writer.write(
+                    piece.midi(tempo), picture, paths[index], job, seconds if piece.loops else None
+                )
+            writer.announce(paths[index], piece)
             melody_notes = 0 if melody is None else int(melody[0, : drawn.steps].sum())
             if len(drawn.notes) <= melody_notes:
                 silent.append(paths[index].name)

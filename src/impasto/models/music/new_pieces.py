@@ -2,17 +2,22 @@
 
 import math
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from impasto.core.errors import UserError
+from impasto.data.midi.chord_names import progression_of
+from impasto.data.midi.chords import NO_CHORD
+from impasto.data.midi.keys import key_of
+from impasto.data.midi.marks import Marks, chord_labels
 from impasto.data.midi.pieces import Piece
 from impasto.data.midi.rolls import PART, beyond, from_planes, in_full, to_notes
 from impasto.data.midi.spec import Part
+from impasto.models.music.canvas import Canvas, Take, in_singers_way
 from impasto.models.music.ensemble import Ensemble, Names, names_in
-from impasto.models.music.filling import Canvas
 from impasto.models.music.form import Section, laid_out, parse_form
 from impasto.models.music.request import Request, checked_roll
 
@@ -23,7 +28,12 @@ _ACCOMPANIED = Part(name="Melody", role="melody"), Part(name="Accompaniment")
 
 
 def blank_canvas(
-    request: Request, bars: int | None, form: str | None, track: Names, guidance: float | None
+    request: Request,
+    bars: int | None,
+    form: str | None,
+    track: Names,
+    guidance: float | None,
+    loop: bool = False,
 ) -> tuple[Canvas, Request]:
     """A new piece, with nothing in it but any melody; and the request, fitted to its form."""
     ensemble = request.ensemble
@@ -58,7 +68,14 @@ def blank_canvas(
             plays[:, number] = 1
         else:
             plays[:bar, number] = 1
-    return Canvas(planes, redo, plays, sections), request
+    others = sorted(parts - {ensemble.lead})
+    for section in sections:
+        if ensemble.has_tune and others and not section.is_sung:
+            steps = slice(section.steps.start, section.steps.stop)
+            plays[steps, others], plays[steps, ensemble.lead] = 1, -1
+            redo[steps, ensemble.place(ensemble.lead)] = False
+    ending: Literal["loop", "close"] = "loop" if loop else "close"
+    return Canvas(planes, redo, plays, sections, wants_tune=melody is None, ending=ending), request
 
 
 def _sections(request: Request, form: str, bars: int | None) -> list[Section]:
@@ -118,15 +135,27 @@ def _put_melody(ensemble: Ensemble, planes: Tensor, redo: Tensor, melody: Tensor
         redo[:steps, lead] &= torch.from_numpy(beyond(melody[:2].numpy() > 0, above=False))
     else:
         redo[:, lead] = False
+        for number in ensemble.pitched:
+            redo[:steps, ensemble.place(number)] &= ~in_singers_way(melody[:2])
 
 
-def piece_of(planes: Tensor, request: Request) -> Piece:
-    """The piece that drawn planes hold, with any melody that was their condition."""
-    ensemble, steps = request.ensemble, planes.shape[1]
-    notes, parts = from_planes(planes.numpy(), ensemble.pitches), ensemble.parts
+def piece_of(take: Take, canvas: Canvas, request: Request) -> Piece:
+    """The piece of a take, with any melody that was its condition."""
+    ensemble, metre, steps = request.ensemble, request.metre, take.planes.shape[1]
+    notes, parts = from_planes(take.planes.numpy(), ensemble.pitches), ensemble.parts
+    pitched = notes[np.isin(notes[:, PART], ensemble.pitched)]
     if request.melody is not None and ensemble.accompanies:
         tune = to_notes(np.asarray(request.melody)[:, :steps] > 0, ensemble.pitches.start)
         notes[:, PART] = 1
         notes = np.vstack([in_full(tune), notes])
         parts = _ACCOMPANIED
-    return Piece(notes, parts, request.metre, steps // int(request.metre.steps), ensemble.pitches)
+    chords = np.array([NO_CHORD]) if take.chords is None else take.chords
+    key = request.signature(take.key or key_of(pitched, chords))
+    marks = Marks(
+        key if len(pitched) else None,
+        [] if take.chords is None else chord_labels(chords, key),
+        [(section.steps.start, section.title) for section in canvas.sections],
+    )
+    text = None if take.chords is None else progression_of(chords, metre, key)
+    bars = steps // int(metre.steps)
+    return Piece(notes, parts, metre, bars, ensemble.pitches, text, marks, canvas.ending == "loop")

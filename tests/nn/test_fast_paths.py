@@ -11,7 +11,14 @@ from torch.nn import functional as F
 
 from impasto.engine import adam, muon
 from impasto.nn import convolutions, winograd
-from impasto.nn.convolutions import Conv, EnlargingConv, PointConv
+from impasto.nn.convolutions import (
+    Conv,
+    EnlargingConv,
+    FoldingConv,
+    FrozenConv,
+    FrozenStem,
+    PointConv,
+)
 from impasto.nn.norms import GroupNorm
 
 SIDES = st.integers(1, 7)
@@ -33,19 +40,63 @@ def assert_same_function(ours, theirs, *inputs):
 def test_winograds_form_is_a_convolution(height, width, reflect):
     torch.manual_seed(0)
     assert_same_function(
-        lambda x, w: winograd.convolve(x, w, reflect=reflect),
-        lambda x, w: F.conv2d(F.pad(x, [1] * 4, "reflect" if reflect else "constant"), w),
+        lambda x, w, b: winograd.convolve(x, winograd.evaluated(w), b, reflect=reflect),
+        lambda x, w, b: F.conv2d(F.pad(x, [1] * 4, "reflect" if reflect else "constant"), w, b),
         torch.randn(2, 3, height + reflect, width + reflect),
         torch.randn(5, 3, 3, 3),
+        torch.randn(5),
     )
 
 
-def test_a_large_batch_goes_in_parts():
+def test_a_large_batch_goes_in_unequal_parts():
     torch.manual_seed(0)
-    x, weight = torch.randn(3, 64, 48, 40), torch.randn(4, 64, 3, 3) / 24
-    torch.testing.assert_close(
-        winograd.convolve(x, weight), F.conv2d(x, weight, padding=1), atol=1e-4, rtol=0
+    assert_same_function(
+        lambda x, w: winograd.convolve(x, winograd.evaluated(w), None),
+        lambda x, w: F.conv2d(x, w, padding=1),
+        torch.randn(5, 64, 32, 30),
+        torch.randn(4, 64, 3, 3) / 24,
     )
+
+
+@pytest.mark.parametrize("learns", [0, 1])
+def test_winograds_form_has_a_gradient_for_either_factor_alone(learns):
+    torch.manual_seed(0)
+    factors = [torch.randn(2, 3, 5, 6).double(), torch.randn(4, 3, 3, 3).double()]
+
+    def of_one(convolve):
+        return lambda leaf: convolve(*factors[:learns], leaf, *factors[learns + 1 :])
+
+    assert_same_function(
+        of_one(lambda x, w: winograd.convolve(x, winograd.evaluated(w), None)),
+        of_one(lambda x, w: F.conv2d(x, w, padding=1)),
+        factors[learns],
+    )
+
+
+def test_a_frozen_layer_evaluates_its_kernel_once_and_again_when_it_is_loaded(monkeypatch):
+    monkeypatch.setattr(convolutions, "_IS_MEASURED_CPU", True)
+    torch.manual_seed(0)
+    layer, other = (FrozenConv(64, 64, 3, padding=1).requires_grad_(False) for _ in range(2))
+    x = torch.randn(8, 64, 16, 16)
+    with mock.patch.object(winograd, "evaluated", wraps=winograd.evaluated) as spy:
+        layer(x)
+        torch.testing.assert_close(layer(x), nn.Conv2d.forward(layer, x), atol=1e-4, rtol=0)
+        assert spy.call_count == 1
+        layer.load_state_dict(other.state_dict())
+        torch.testing.assert_close(layer(x), nn.Conv2d.forward(other, x), atol=1e-4, rtol=0)
+
+
+@pytest.mark.slow
+def test_a_compiled_layer_keeps_winograds_form(monkeypatch):
+    monkeypatch.setattr(convolutions, "_IS_MEASURED_CPU", True)
+    torch.manual_seed(0)
+    layer, x = Conv(64, 64, 3, padding=1), torch.randn(8, 64, 16, 16, requires_grad=True)
+
+    def gradients(function):
+        return torch.autograd.grad(function(x).square().sum(), [x, *layer.parameters()])
+
+    compiled = torch.compile(layer, backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(gradients(compiled), gradients(layer), atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
@@ -54,7 +105,7 @@ def test_a_wide_layer_takes_it_and_loses_little_to_rounding(layout, monkeypatch)
     torch.manual_seed(0)
     layer = Conv(128, 128, 3, padding=1, padding_mode="reflect")
     x = torch.randn(2, 128, 32, 30).contiguous(memory_format=layout)
-    with mock.patch.object(winograd, "_places", wraps=winograd._places) as spy, torch.no_grad():
+    with mock.patch.object(winograd, "convolve", wraps=winograd.convolve) as spy, torch.no_grad():
         exact, result = copy.deepcopy(layer).double()(x.double()), layer(x)
     assert (spy.call_count, result.is_contiguous(memory_format=layout)) == (1, True)
     assert (result - exact).abs().max() < 1e-5 * exact.abs().max()
@@ -63,6 +114,18 @@ def test_a_wide_layer_takes_it_and_loses_little_to_rounding(layout, monkeypatch)
 def test_an_enlarging_convolution_is_upsampling_and_a_convolution():
     layer, x = EnlargingConv(5, 7), torch.randn(2, 5, 3, 4)
     torch.testing.assert_close(layer(x), nn.Conv2d.forward(layer, F.interpolate(x, scale_factor=2)))
+
+
+def test_a_folding_convolution_is_an_unshuffle_and_a_point_convolution():
+    layer, x = FoldingConv(3, 7, 4), torch.randn(2, 3, 8, 12)
+    torch.testing.assert_close(layer(x), nn.Conv2d.forward(layer, F.pixel_unshuffle(x, 4)))
+
+
+@pytest.mark.parametrize("size", [(8, 12), (7, 8)])
+def test_a_frozen_stem_has_the_plain_ones_gradient(size, monkeypatch):
+    monkeypatch.setattr(convolutions, "_is_measured", lambda x: True)
+    layer = FrozenStem(3, 5, 7, 2, 3).double().requires_grad_(False)
+    assert_same_function(layer, lambda x: nn.Conv2d.forward(layer, x), torch.randn(2, 3, *size))
 
 
 def test_a_point_convolution_is_one():

@@ -14,8 +14,10 @@ from numpy.typing import NDArray
 from torch.utils.data import IterableDataset, default_collate
 
 from impasto.core.errors import UserError
+from impasto.core.nested import map_leaves
 from impasto.core.phases import Batch
 from impasto.core.seeds import derive_seed, forked
+from impasto.core.values import Levels
 
 Indices = NDArray[np.int64]
 Seeds = NDArray[np.uint64]
@@ -43,9 +45,28 @@ class Batches(ABC):
     def batch(self, indices: Indices, seeds: Seeds | None = None) -> Batch:
         """These examples, each augmented as its seed decides; with no seeds, as they are."""
 
+    def packed(self, indices: Indices, seeds: Seeds | None = None) -> Batch:
+        """The batch as it travels to the device, where it is `unpacked`."""
+        return self.batch(indices, seeds)
+
     def order(self, seed: int, positions: range) -> tuple[Indices, Seeds]:
         """The `data_order` in which to train on it."""
         return data_order(seed, len(self), positions, self.blocks)
+
+
+class PackedBatches(Batches):
+    """Batches whose pictures travel as `Levels`."""
+
+    @abstractmethod
+    def packed(self, indices: Indices, seeds: Seeds | None = None) -> Batch: ...
+
+    def batch(self, indices: Indices, seeds: Seeds | None = None) -> Batch:
+        return unpacked(self.packed(indices, seeds))
+
+
+def unpacked(batch: Batch) -> Batch:
+    """The batch with each of its `Levels` scaled, on whichever device they are."""
+    return map_leaves(Levels, Levels.scaled, batch)
 
 
 def data_order(

@@ -11,18 +11,31 @@ from torch import Tensor
 
 def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
     """`value` with `function` applied to each tensor in it. Other leaves pass through."""
-    if isinstance(value, Tensor):
+    return map_leaves(Tensor, function, value)
+
+
+def map_leaves(kind: type, function: Callable[[Any], Any], value: Any) -> Any:
+    """`value` with `function` applied to each instance of `kind` in it."""
+    if isinstance(value, kind):
         return function(value)
     if isinstance(value, Mapping):
-        return {key: map_tensors(function, item) for key, item in value.items()}
+        return {key: map_leaves(kind, function, item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        items = [map_tensors(function, item) for item in value]
+        items = [map_leaves(kind, function, item) for item in value]
         return value._make(items) if hasattr(value, "_make") else type(value)(items)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = copy.copy(value)
         for field in dataclasses.fields(value):
-            object.__setattr__(value, field.name, map_tensors(function, getattr(value, field.name)))
+            mapped = map_leaves(kind, function, getattr(value, field.name))
+            object.__setattr__(value, field.name, mapped)
     return value
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    """All tensors of a nested value, in order."""
+    tensors: list[Tensor] = []
+    map_tensors(tensors.append, value)
+    return tensors
 
 
 def count_rows(batch: Any) -> int:

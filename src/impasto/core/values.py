@@ -5,8 +5,11 @@ In Python, pictures are floats (N, C, H, W) in shares of `Values.white`. Network
 
 import colorsys
 from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from impasto.core.measurements import Values
@@ -17,6 +20,37 @@ LUMA = 0.299, 0.587, 0.114
 _KNEE = 0.25
 # A network's overshoot would grow exponentially, so it counts only this far.
 _FARTHEST = 1.25
+
+
+class Levels(NamedTuple):
+    """Pictures as their files hold them. In 8 bits, that is a quarter of the bytes of floats."""
+
+    planes: Tensor
+    """(B, C, H, W), as uint8, as the bits of uint16 in an int16, or as float32."""
+    white: float | None
+    """None if they are scaled already."""
+    values: Values | None
+
+    @classmethod
+    def of(cls, planes: NDArray[Any], white: float | None, values: Values | None) -> Self:
+        if planes.dtype == np.uint16:  # which not every device has
+            planes = planes.view(np.int16)
+        elif planes.dtype != np.uint8:
+            planes = planes.astype(np.float32)
+        return cls(torch.from_numpy(np.require(planes, requirements="W")), white, values)
+
+    def scaled(self) -> Tensor:
+        """What a network sees. A stack's slices may follow each other as further channels."""
+        planes = self.planes
+        if self.white is None:
+            return planes
+        if planes.dtype == torch.int16:
+            planes = planes.int().bitwise_and_(0xFFFF)
+        levels = planes.to(torch.float32, copy=True)
+        if self.values is None:
+            return levels.div_(self.white / 2).sub_(1)
+        slices = levels.div_(self.white).unflatten(1, (-1, len(self.values.low)))
+        return normalized(slices, self.values).flatten(1, 2)
 
 
 def normalized(images: Tensor, values: Values | None) -> Tensor:
@@ -87,7 +121,7 @@ def _ends(values: Values, like: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]
     def each(numbers: Sequence[float]) -> Tensor:
         return (
             torch.tensor([n / values.white for n in numbers], dtype=like.dtype)
-            .to(like)
+            .to(like, non_blocking=like.is_cuda)
             .view(-1, 1, 1)
         )
 

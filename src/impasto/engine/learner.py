@@ -160,7 +160,11 @@ class Learner:
                 for network in networks:
                     network.train()
         self._active = None
-        modules = (module for module in self.layout.live.modules() if module.training)
+        modules = (
+            module
+            for module in self.layout.live.modules()
+            if module.training and not getattr(module, "has_constant_buffers", False)
+        )
         self._buffers = [(m, key) for m in modules for key, _ in m.named_buffers(recurse=False)]
         try:
             with torch.enable_grad():

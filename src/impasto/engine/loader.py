@@ -19,7 +19,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from impasto.core.batches import Batches
+from impasto.core.batches import Batches, unpacked
 from impasto.core.errors import ImpastoError, UserError
 from impasto.core.nested import to_device
 from impasto.core.notices import warn_here
@@ -44,7 +44,7 @@ class _StepBatches(Dataset[Any]):
     def __getitem__(self, seen: int) -> list[Batch] | ImpastoError:
         positions = (range(seen + rows.start, seen + rows.stop) for rows in self.slots)
         try:
-            return [self.data.batch(*self.data.order(self.seed, p)) for p in positions]
+            return [self.data.packed(*self.data.order(self.seed, p)) for p in positions]
         except ImpastoError as error:
             return error  # raised in a worker, its message would be buried in a traceback
 
@@ -100,7 +100,7 @@ class Loader:
             failure = error
         self._learner.world.share(failure)
         self._seen += self._learner.batch_size
-        return to_device(batches, self._learner.device)
+        return list(unpacked(to_device(batches, self._learner.device)))
 
     def _read(self) -> list[Batch]:
         deaths = 0

@@ -2,12 +2,14 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv_transpose2d, interpolate, linear, pad
+from torch.nn.functional import conv2d, conv_transpose2d, interpolate, linear, pad, pixel_unshuffle
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from impasto.nn import winograd
 
 # Wider vectors speed up a plain convolution, but not the passes over memory that replace it.
 _IS_MEASURED_CPU = torch.backends.cpu.get_cpu_capability() == "AVX2"
+_KERNELS = WeakTensorKeyDictionary()
 
 
 def on_plain_cpu(x: Tensor) -> bool:
@@ -28,24 +30,66 @@ class Conv(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
         if not ((self.training or self.in_inference) and self._winograd_is_faster(input)):
             return super().forward(input)
-        output = winograd.convolve(input, self.weight, reflect=self.padding_mode == "reflect")
-        if self.bias is not None:
-            output = output + self.bias[:, None, None]
-        if input.stride(1) == 1:  # keep the layout that the layers around it were chosen for
-            return output.contiguous(memory_format=torch.channels_last)
-        return output.contiguous()
+        kernel, reflect = winograd.evaluated(self.weight), self.padding_mode == "reflect"
+        output = winograd.convolve(input, kernel, self.bias, reflect=reflect)
+        # Keep the layout that the layers around it were chosen for.
+        return output if input.stride(1) == 1 else output.contiguous()
 
     def _winograd_is_faster(self, x: Tensor) -> bool:
-        if not (_IS_MEASURED_CPU and on_plain_cpu(x)):
-            return False
-        batch, _, height, width = x.shape
         return (
-            self.kernel_size == (3, 3)
+            _is_measured(x)
+            and self.kernel_size == (3, 3)
             and self.stride == self.padding == self.dilation == (1, 1)
             and self.groups == 1
             and self.padding_mode in ("zeros", "reflect")
-            and winograd.pays(batch, height, width, self.in_channels, self.out_channels)
+            and winograd.pays(x.shape, self.out_channels)
         )
+
+
+def take_winograd_in_inference(network: nn.Module) -> None:
+    for layer in network.modules():
+        if isinstance(layer, Conv):
+            layer.in_inference = True
+
+
+class FrozenConv(nn.Conv2d):
+    """A 3x3 convolution at stride 1 whose weights are never trained. See `frozen_conv3`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return frozen_conv3(input, self.weight, self.bias)
+
+
+class FrozenStem(nn.Conv2d):
+    """A ResNet's first convolution: 7x7, at stride 2.
+
+    On a CPU, three channels leave its gradient's vectors mostly empty. With the pixels folded
+    into twelve, that takes half the time.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        is_even = input.shape[2] % 2 == input.shape[3] % 2 == 0
+        if not (input.requires_grad and is_even and _is_measured(input)):
+            return super().forward(input)
+        folded = pixel_unshuffle(pad(input, (4, 2, 4, 2)), 2)
+        return conv2d(folded, pixel_unshuffle(pad(self.weight, (1, 0, 1, 0)), 2), self.bias)
+
+
+def frozen_conv3(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`conv2d` with a padding of 1, by a 3x3 weight that needs no gradient and seldom changes.
+
+    Where Winograd's form is faster, its kernel is kept for as long as the weight stays the same.
+    """
+    is_eager = not (torch.compiler.is_compiling() or torch.is_inference_mode_enabled())
+    if not (is_eager and _is_measured(x) and winograd.pays(x.shape, len(weight))):
+        return conv2d(x, weight, bias, padding=1)
+    state = weight.data_ptr(), weight._version
+    if weight not in _KERNELS or _KERNELS[weight][0] != state:
+        _KERNELS[weight] = state, winograd.evaluated(weight.detach()).mT.contiguous().mT
+    return winograd.convolve(x, _KERNELS[weight][1], bias)
+
+
+def _is_measured(x: Tensor) -> bool:
+    return _IS_MEASURED_CPU and on_plain_cpu(x)
 
 
 class PointConv(nn.Conv2d):
@@ -59,6 +103,18 @@ class PointConv(nn.Conv2d):
             return super().forward(input)
         pixels = input.permute(0, 2, 3, 1).contiguous()
         return linear(pixels, self.weight.flatten(1), self.bias).permute(0, 3, 1, 2)
+
+
+class FoldingConv(nn.Conv2d):
+    """`pixel_unshuffle` and a 1x1 convolution, with the weights of that, as one strided one."""
+
+    def __init__(self, channels: int, width: int, fold: int) -> None:
+        super().__init__(channels * fold**2, width, 1)
+        self.fold = fold
+
+    def forward(self, input: Tensor) -> Tensor:
+        weight = self.weight.reshape(self.out_channels, -1, self.fold, self.fold)
+        return conv2d(input, weight, self.bias, stride=self.fold)
 
 
 class EnlargingConv(nn.Conv2d):

@@ -22,7 +22,7 @@ from impasto.core.errors import UserError
 from impasto.core.settings import Settings
 from impasto.nn.adaptive_weight import LossWithGradient
 from impasto.nn.blocks import Shape, pad_to_multiple
-from impasto.nn.convolutions import PointConv
+from impasto.nn.convolutions import FrozenConv, FrozenStem, PointConv
 from impasto.nn.frozen import Role, VisionNetwork
 from impasto.nn.limits import Width
 
@@ -162,6 +162,7 @@ class FeaturePyramid(nn.Module):
             )
         del network.encoder.stages[stages:]
         _fold_batch_norms(network)
+        _use_frozen_convolutions(network)
         network.requires_grad_(False).to(memory_format=torch.channels_last)
         self.widths: list[int] = list(network.config.hidden_sizes[:stages])
         first = 8 if network.config.downsample_in_first_stage else 4
@@ -218,3 +219,11 @@ def _fold_batch_norms(network: nn.Module) -> None:
             if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
                 setattr(holder, first, fuse_conv_bn_eval(conv, norm))
                 setattr(holder, second, nn.Identity())
+
+
+def _use_frozen_convolutions(network: nn.Module) -> None:
+    by_geometry = {(3, 1, 1): FrozenConv, (7, 2, 3): FrozenStem}
+    for layer in network.modules():
+        if type(layer) is nn.Conv2d and layer.groups == layer.dilation[0] == 1:
+            geometry = layer.kernel_size[0], layer.stride[0], int(layer.padding[0])
+            layer.__class__ = by_geometry.get(geometry, nn.Conv2d)

@@ -14,7 +14,7 @@ from impasto.core.errors import UserError
 from impasto.core.settings import Settings
 from impasto.nn.attention import AttentionBlock, TransformerBlock
 from impasto.nn.blocks import PatchOutput, ResidualBlock, pad_to_multiple, time_features, zero_
-from impasto.nn.convolutions import Conv, EnlargingConv, PointConv, conv3
+from impasto.nn.convolutions import EnlargingConv, PointConv, conv3, take_winograd_in_inference
 from impasto.nn.limits import MOST_HALVINGS, MOST_WIDTH, Blocks, Dropout, Patch, Width
 from impasto.nn.norms import GroupNorm
 
@@ -95,9 +95,7 @@ class UNet(nn.Module):
             for module in self.modules():
                 if isinstance(module, UNet | ResidualBlock | AttentionBlock | TransformerBlock):
                     zero_(module.out)
-        for module in self.modules():
-            if isinstance(module, Conv):
-                module.in_inference = True  # sampling is dozens of passes at the size of training
+        take_winograd_in_inference(self)  # sampling is dozens of passes at the size of training
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def _build_down(self, widths: list[int]) -> list[int]:

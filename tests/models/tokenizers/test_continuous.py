@@ -1,6 +1,7 @@
 """Continuous autoencoders, ours and diffusers', and diffusion on them."""
 
 import shutil
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -12,7 +13,9 @@ from support.tiny import TINY, train_tiny
 import impasto
 from impasto import UserError
 from impasto.inference import coder
-from impasto.models.diffusion.cached_views import CachedViews
+from impasto.models.diffusion.augmentation import changed
+from impasto.models.diffusion.cached_views import CachedViews, FreshViews
+from impasto.models.diffusion.recipe import DiffusionRecipe
 from impasto.models.tokenizers.published.autoencoder_kl import AutoencoderKl
 
 IMAGES = torch.rand(2, 3, 8, 8, generator=torch.Generator().manual_seed(0))
@@ -146,6 +149,30 @@ def test_cached_views_are_the_pictures_changed_as_their_labels_say(autoencoder, 
     is_same = (batch["latents"] - plain).abs().amax((1, 2, 3)) < 1e-4
     assert is_same[is_plain].all()
     assert is_same[~is_plain].float().mean() < 0.1
+
+
+def test_a_step_encodes_only_the_pictures_that_it_augments(autoencoder, shapes, tmp_path):
+    seen = []
+
+    def views_of(images, **options):
+        seen.append((images, views := FreshViews(images, **options)))
+        return views
+
+    with mock.patch("impasto.models.diffusion.recipe.FreshViews", views_of):
+        train_tiny("diffusion+augmented", shapes, tmp_path, {"train.steps": 1}, autoencoder)
+    ((images, views),) = seen
+    chosen, coder = views.order(0, range(400)), impasto.load(autoencoder)
+    expected = coder.to_latents(
+        changed(images.batch(*chosen)["image"], views.batch(*chosen)["changes"])
+    )
+    recipe = SimpleNamespace(model=SimpleNamespace(tokenizer=coder))
+    for views.multiple in (1, 8):
+        batch = views.batch(*chosen)
+        count = int(batch["changes"].any(1).sum())
+        assert count == pytest.approx(200, abs=35)
+        assert len(batch["fresh"]["image"]) == count + -count % views.multiple
+        latents = DiffusionRecipe._with_fresh_latents(recipe, batch)
+        torch.testing.assert_close(latents, expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(

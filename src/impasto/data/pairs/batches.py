@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from impasto.core.batches import Batches, Indices, Seeds, uniforms
+from impasto.core.batches import Batches, Indices, PackedBatches, Seeds, uniforms, unpacked
 from impasto.core.errors import UserError
 from impasto.core.specs import DataSpec
 from impasto.data.kind import TrainingData
@@ -34,7 +34,7 @@ class Rows(NamedTuple):
     held_out: list[int]
 
 
-class Paired(Batches):
+class Paired(PackedBatches):
     """Batches of aligned pairs. A and B get the same seeds, and so one crop and one flip."""
 
     def __init__(self, a: Batches, b: Batches) -> None:
@@ -44,15 +44,17 @@ class Paired(Batches):
     def __len__(self) -> int:
         return len(self.sides["a"])
 
-    def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
+    def packed(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
         inputs = self.sides["a"]
-        targets = self.sides["b"].batch(indices, seeds)["image"]
-        if isinstance(inputs, Made):
-            return {"a": inputs.from_targets(targets, indices, seeds), "b": targets}
-        return {"a": inputs.batch(indices, seeds)["image"], "b": targets}
+        targets = self.sides["b"].packed(indices, seeds)["image"]
+        if not isinstance(inputs, Made):
+            return {"a": inputs.packed(indices, seeds)["image"], "b": targets}
+        if inputs.settings.input == "same":
+            return {"a": targets, "b": targets}
+        return {"a": inputs.from_targets(unpacked(targets), indices, seeds), "b": targets}
 
 
-class Unpaired(Batches):
+class Unpaired(PackedBatches):
     """Batches of unrelated pictures from A and B.
 
     An epoch passes once over the larger domain, beside random pictures of the other. Held out,
@@ -70,7 +72,7 @@ class Unpaired(Batches):
     def __len__(self) -> int:
         return self._length
 
-    def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
+    def packed(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
         batch = {}
         for key, side in self.sides.items():
             rows = indices * len(side) // self._length
@@ -79,7 +81,7 @@ class Unpaired(Batches):
                 row, seed = uniforms(seeds, "partner", 2).T
                 rows = (row * len(side)).astype(np.int64)
                 its_seeds = (seed * 2**53).astype(np.uint64)
-            batch[key] = side.batch(rows, its_seeds)["image"]
+            batch[key] = side.packed(rows, its_seeds)["image"]
         return batch
 
 

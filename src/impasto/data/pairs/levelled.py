@@ -21,7 +21,7 @@ class Levelled:
 
     def __init__(self, inputs: Any, targets: Any) -> None:
         self.inputs, self.targets = inputs, targets
-        self.shapes, self.scaled = targets.shapes, targets.scaled
+        self.shapes, self.levels = targets.shapes, targets.levels
         self._lines: dict[int, NDArray[np.float64]] = {}
 
     def __len__(self) -> int:

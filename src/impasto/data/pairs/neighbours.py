@@ -48,6 +48,7 @@ class WithNeighbours:
 
     def __init__(self, pictures: CachedImages, count: int) -> None:
         self.pictures, self.count, self.shapes = pictures, count, pictures.shapes
+        self.levels = pictures.levels
         self._starts = np.flatnonzero(np.diff(pictures.rows, prepend=-1, append=-1))
 
     def __len__(self) -> int:
@@ -60,10 +61,6 @@ class WithNeighbours:
             places = start + np.array(around(index - start, stop - start, self.count))
             stacked.append(_Stacked(self.pictures.arrays(places, seeds)))
         return stacked
-
-    def scaled(self, planes: NDArray[Any]) -> Any:
-        each = planes.reshape(len(planes) * (2 * self.count + 1), -1, *planes.shape[2:])
-        return self.pictures.scaled(each).view(planes.shape)
 
 
 class _Stacked:

@@ -121,7 +121,7 @@ class _Band:
     """Some eighths of the rows of each picture, for `Patches`."""
 
     def __init__(self, pictures: Any, start: int, stop: int) -> None:
-        self.pictures, self.scaled = pictures, pictures.scaled
+        self.pictures, self.levels = pictures, pictures.levels
         self._rows = pictures.shapes[:, :1] * [start, stop] // 8
         self._rows[:, 1] = self._rows.max(1).clip(1)
         self.shapes = np.hstack([np.diff(self._rows), pictures.shapes[:, 1:]])

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from impasto.core.batches import Batches, Blocks, Indices, Seeds, uniforms
+from impasto.core.batches import Blocks, Indices, PackedBatches, Seeds, uniforms
 from impasto.core.measurements import Values
 from impasto.core.specs import DataSpec
-from impasto.core.values import normalized
+from impasto.core.values import Levels
 from impasto.data.kind import TrainingData
 from impasto.data.pixels.cache import Cache
 from impasto.data.pixels.ragged import Ragged
@@ -49,7 +48,7 @@ def augmented(images: Any, settings: DataSettings, seeds: Seeds | None) -> NDArr
     return planes
 
 
-class CachedImages(Batches):
+class CachedImages(PackedBatches):
     """Batches of some rows of a cache: from its pixels, or else decoded from their files.
 
     Each slice of a stack is an example, so `rows` has its file's row once for each.
@@ -125,16 +124,13 @@ class CachedImages(Batches):
             self._pixels.release()
         return self.read(indices, keep=seeds is None)
 
-    def scaled(self, planes: NDArray[Any]) -> Tensor:
-        """Scale cached pixels (B, C, H, W) to what a network sees."""
-        levels = torch.from_numpy(planes.astype(np.float32))
-        if self.values is None:
-            return levels.div_(self.white / 2).sub_(1)
-        return normalized(levels.div_(self.white), self.values)
+    def levels(self, planes: NDArray[Any]) -> Levels:
+        """Cached pixels (B, C, H, W), with what scales them for a network."""
+        return Levels.of(planes, self.white, self.values)
 
-    def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Tensor]:
+    def packed(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
         pictures = self.read(indices, keep=seeds is None)
-        batch = {"image": self.scaled(augmented(pictures, self.settings, seeds))}
+        batch: dict[str, Any] = {"image": self.levels(augmented(pictures, self.settings, seeds))}
         if self.labels is not None:
             batch["label"] = torch.from_numpy(self.labels[indices])
         return batch

@@ -15,6 +15,7 @@ from impasto.core.errors import UserError
 from impasto.core.measurements import Values
 from impasto.core.seeds import derive_seed
 from impasto.core.specs import DataSpec
+from impasto.core.values import Levels
 from impasto.data.kind import TrainingData
 from impasto.data.listing import FEWEST_TO_HOLD_OUT
 from impasto.data.pixels import dataset_values, findings
@@ -113,8 +114,8 @@ class DatasetImages(Batches):
         items = map(_fields, self.source.items(self.rows[indices], seeds))
         return [self._convert(item["image"]).permute(1, 2, 0).numpy() for item in items]
 
-    def scaled(self, planes: Any) -> Tensor:
-        return torch.from_numpy(planes.astype(np.float32))
+    def levels(self, planes: Any) -> Levels:
+        return Levels.of(planes, white=None, values=None)
 
     def _convert(self, image: Any) -> Tensor:
         """An item's image as (C, H, W), in about [-1, 1]."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from impasto.core.batches import Batches, Indices, Seeds, uniforms
+from impasto.core.batches import Indices, PackedBatches, Seeds, uniforms
 from impasto.data.pixels.batches import augmented
 from impasto.data.pixels.settings import DataSettings
 from impasto.nn.resampling import enlarged, resized
@@ -21,7 +21,7 @@ _COMPARED = 8
 _FILTER_REACH = 5
 
 
-class Patches(Batches):
+class Patches(PackedBatches):
     """Batches of patches. An epoch has as many from each picture as would cover it.
 
     The `pictures` are `factor` times as large as their `inputs` or, with `enlarges`, are such
@@ -57,15 +57,17 @@ class Patches(Batches):
     def __len__(self) -> int:
         return int(self._ends[-1]) if len(self._ends) else 0
 
-    def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Tensor]:
+    def packed(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
         """Without seeds, each index has a place of its own."""
         places = uniforms(indices.astype(np.uint64) if seeds is None else seeds, "patch", 2)
         numbers = np.searchsorted(self._ends, indices, "right")
         pictures = self.pictures.arrays(numbers, seeds)
         grids = self._grids(pictures, numbers, seeds)
         cuts = list(map(self._cut, pictures, grids, places))
-        images = self.pictures.scaled(augmented(cuts, self.settings, seeds))
-        batch = {"image": enlarged(images, self.factor // self.cell)}
+        images = self.pictures.levels(augmented(cuts, self.settings, seeds))
+        if self.cell < self.factor:
+            images = enlarged(images.scaled(), self.factor // self.cell)
+        batch = {"image": images}
         if self.labels is not None:
             batch["label"] = torch.from_numpy(self.labels[numbers])
         return batch
@@ -77,7 +79,7 @@ class Patches(Batches):
         (grid,) = self._grids([pixels], numbers, None)
         if not self._are_stretched:
             pixels = _of_size(pixels, (grid[0] * self.cell, grid[1] * self.cell))
-        return self.pictures.scaled(pixels[None].transpose(0, 3, 1, 2))
+        return self.pictures.levels(pixels[None].transpose(0, 3, 1, 2)).scaled()
 
     def _grids(self, pictures: Any, numbers: Indices, seeds: Seeds | None) -> list[Size]:
         """The rows and columns of each picture's input, which may have been rounded either way."""

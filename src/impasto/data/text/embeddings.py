@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from impasto.core.batches import Batches, Indices, Seeds, uniforms
+from impasto.core.batches import Batches, Indices, PackedBatches, Seeds, uniforms
 from impasto.core.specs import TextSpec
 from impasto.core.text import Text
 from impasto.data.pixels.batches import CachedImages
@@ -105,7 +105,7 @@ class Embeddings:
         return text | {"words": torch.from_numpy(words), "mask": torch.from_numpy(mask)}
 
 
-class Captioned(Batches):
+class Captioned(PackedBatches):
     """Other batches, with `text` and `caption`: each image's first, or one that its seed draws."""
 
     def __init__(
@@ -121,7 +121,7 @@ class Captioned(Batches):
     def __len__(self) -> int:
         return len(self.images)
 
-    def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
+    def packed(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
         options = [self.rows[index] for index in indices]
         draws = np.zeros((len(indices), self.most))
         if seeds is not None:
@@ -135,7 +135,7 @@ class Captioned(Batches):
                 weights = torch.from_numpy((_SPREAD_OF_BLENDS * draw).astype(np.float32)).softmax(0)
                 text["sentence"][place] = weights @ self.embeddings.sentences(rows)
         captions = [self.embeddings.texts[row] for row in chosen]
-        return {**self.images.batch(indices, seeds), "text": text, "caption": captions}
+        return {**self.images.packed(indices, seeds), "text": text, "caption": captions}
 
 
 def with_pictures_as(examples: Any, swap: Callable[[CachedImages], Batches]) -> Any:

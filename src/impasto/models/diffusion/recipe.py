@@ -26,10 +26,11 @@ from impasto.data.text.embeddings import with_pictures_as
 from impasto.evaluation import health
 from impasto.inference.coder import ContinuousCoder
 from impasto.models.diffusion import sizing
-from impasto.models.diffusion.augmentation import augmented
-from impasto.models.diffusion.cached_views import CachedViews
+from impasto.models.diffusion.augmentation import augmented, changed
+from impasto.models.diffusion.cached_views import CachedViews, FreshViews
 from impasto.models.diffusion.model import Diffusion
 from impasto.nn.conditioners import guidance_scale, withheld_in_training
+from impasto.nn.convolutions import take_winograd_in_inference
 from impasto.nn.processes import Process, batched_level
 
 _PREVIEW_STEPS = 10
@@ -84,7 +85,7 @@ class DiffusionRecipe(Recipe):
         model: Diffusion.Config = default({})
         cached_views: Annotated[int, Field(ge=0, le=256)] = 0
         """With model.augmentation on an autoencoder: encode so many augmented views of each picture
-        before the run. With 0, each step encodes its own pictures."""
+        before the run. With 0, each step encodes the pictures that it augments."""
 
     adjustable = ("model.sampling", "model.conditioner.guidance", "model.guide.strength")
     switch = "tokenizer"
@@ -126,15 +127,21 @@ class DiffusionRecipe(Recipe):
         return {key: w for key, w in source.state_dict().items() if not key.startswith(unwanted)}
 
     def encoded(self, examples: Any, device: torch.device, *, trains: bool) -> Any:
-        if not self.config.cached_views:
+        coder, share = self.model.tokenizer, self.model.config.augmentation
+        if not (share and isinstance(coder, ContinuousCoder)):
             return examples
-        coder, share = self.model.tokenizer.to(device), self.model.config.augmentation
-        views = self.config.cached_views if trains else 0
-        if trains and not isinstance(getattr(examples, "images", examples), CachedImages):
-            notice("A PyTorch dataset is not cached, so each step encodes its own pictures.")
-        return with_pictures_as(
-            examples, partial(CachedViews, coder=coder, views=views, share=share)
-        )
+        coder.to(device)
+        if self.config.cached_views:
+            if trains and not isinstance(getattr(examples, "images", examples), CachedImages):
+                notice("A PyTorch dataset is not cached, so each step encodes its own pictures.")
+            views, share = (self.config.cached_views, share) if trains else (0, 0)
+            cached = partial(CachedViews, coder=coder, views=views, share=share)
+            return with_pictures_as(examples, cached)
+        may_read_pixels = type(self).extra_losses is not DiffusionRecipe.extra_losses
+        if may_read_pixels or not trains:
+            return examples
+        take_winograd_in_inference(coder)
+        return with_pictures_as(examples, partial(FreshViews, coder=coder, share=share))
 
     def initialize(self, batch: Batch) -> None:
         self.model.codec.initialize(batch)
@@ -152,6 +159,8 @@ class DiffusionRecipe(Recipe):
         if changes is None and (share := self.model.config.augmentation):
             images, changes = augmented(batch["image"], share, step.noise)
             batch = {**batch, "image": images}
+        if "fresh" in batch:
+            batch = {**batch, "latents": self._with_fresh_latents(batch)}
         denoising = self._denoising(batch, step, drop, changes)
         terms = {"denoising": denoising.error}
         if self.model.guide is not None:
@@ -160,6 +169,13 @@ class DiffusionRecipe(Recipe):
             output = self.model.guide(seen.noisy, seen.time, seen.condition).to(seen.clean.dtype)
             terms["guide"] = weight / _GUIDE_LEARNS_EVERY * replace(seen, output=output).error
         return Loss(terms | dict(self.extra_losses(denoising, step)))
+
+    @torch.no_grad()
+    def _with_fresh_latents(self, batch: Batch) -> Tensor:
+        rows, coder = batch["fresh"]["rows"], self.model.tokenizer
+        images = changed(batch["fresh"]["image"], batch["changes"][rows])
+        latents = coder.to_latents(coder.padded(images))
+        return batch["latents"].index_copy(0, rows, latents.float())
 
     def extra_losses(self, denoising: Denoising, step: Step) -> Mapping[str, Tensor]:
         """A subclass's own terms, by name. Validation leaves them out, so that runs compare."""

@@ -9,7 +9,7 @@ from torch.nn.functional import leaky_relu
 from impasto.core.devices import memory_format
 from impasto.models.tokenizers.autoencoders import Autoencoder, Block, ChannelsLast, octaves
 from impasto.nn.blocks import doubled, summed_levels
-from impasto.nn.convolutions import PointConv, conv3
+from impasto.nn.convolutions import FoldingConv, PointConv, conv3
 from impasto.nn.grain import Grain
 from impasto.nn.limits import BlocksOrZero, Width
 
@@ -30,10 +30,8 @@ class Smooth(Autoencoder):
         fold = min(4, rate)
         widths = self._widths(rate)[octaves(fold) :]
         widths = [max(min(32, self.width), width // 2) for width in widths[:-1]] + [self.width]
-        layers: list[nn.Module] = [
-            nn.PixelUnshuffle(fold),
-            PointConv(channels * fold**2, widths[0]),
-        ]
+        # Stored weights are named by their layers' places, and the first with any is the second.
+        layers: list[nn.Module] = [nn.Identity(), FoldingConv(channels, widths[0], fold)]
         for width, wider in pairwise(widths):
             layers += [Block(width), nn.Conv2d(width, wider, 4, 2, 1)]
         return ChannelsLast(*layers, *(Block(self.width) for _ in range(self.blocks)))

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from impasto.core.batches import Batches, Indices, Seeds
+from impasto.core.batches import Indices, PackedBatches, Seeds
 from impasto.data.pixels.batches import CachedImages
 from impasto.data.pixels.derived import Derived
 
 _AT_ONCE = 8
 
 
-class Sketched(Batches):
+class Sketched(PackedBatches):
     """The batches of `images`, with `sketch` (B, *`shape`) and `look` (B, `look_width`).
 
     `identity` tells apart whatever `sketch` computes with.
@@ -46,7 +46,7 @@ class Sketched(Batches):
     def __len__(self) -> int:
         return len(self.images)
 
-    def batch(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
+    def packed(self, indices: Indices, seeds: Seeds | None = None) -> dict[str, Any]:
         flat, size = torch.from_numpy(self.derived.of(indices, seeds)), math.prod(self.shape)
         more = {"sketch": flat[:, :size].unflatten(1, self.shape), "look": flat[:, size:]}
-        return self.images.batch(indices, seeds) | more
+        return self.images.packed(indices, seeds) | more

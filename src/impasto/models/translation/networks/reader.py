@@ -9,6 +9,7 @@ from torch.nn.functional import conv2d, max_pool2d, relu
 
 from impasto.core.devices import memory_format
 from impasto.core.errors import UserError
+from impasto.nn.convolutions import frozen_conv3
 from impasto.nn.critic import FeaturePyramid, as_rgb
 
 
@@ -92,6 +93,7 @@ class _Block(nn.Module):
 
 
 class _FixedConv(nn.Module):
+    has_constant_buffers = True
     weight: Tensor
     bias: Tensor
 
@@ -102,4 +104,6 @@ class _FixedConv(nn.Module):
         self.register_buffer("bias", torch.zeros(width))
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.training and self.stride == self.padding == 1:
+            return frozen_conv3(x, self.weight, self.bias)
         return conv2d(x, self.weight, self.bias, self.stride, self.padding)

@@ -7,29 +7,29 @@ PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 # Packages are compiled as they are first imported, which is a small part of them.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: browser demo gpu-check test test-all quick-tests install lint format
+.PHONY: programs demo gpu-check test test-all quick-tests install lint format
 
 demo: .venv/.base
 	$(BIN)/impasto demo
 
 test:
-	$(MAKE) -j 2 .venv/.dev browser
+	$(MAKE) -j 2 .venv/.dev programs
 	$(MAKE) -j 2 lint quick-tests
 
 quick-tests: .venv/.dev
 	$(PYTEST) --quick
 
-test-all: lint browser
+test-all: lint programs
 	$(PYTEST)
 
 gpu-check: .venv/.dev
 	$(BIN)/python benchmarks/gpu_check.py $(ARGS)
 
-# For the tests of the web page, which skip without it. Only root can install it unasked.
-browser:
-	@which chromium chromium-browser google-chrome | grep -q . \
-	|| { apt-get update -qq && apt-get install -qq -y --no-install-recommends chromium; } >/dev/null 2>&1 \
-	|| echo "Chromium could not be installed, so the browser tests will skip. Install it to run them."
+# The tests of the web page and of sound skip without these. Only root can install them unasked.
+programs:
+	@{ which chromium chromium-browser google-chrome | grep -q . && which fluidsynth >/dev/null; } \
+	|| { apt-get update -qq && apt-get install -qq -y --no-install-recommends chromium fluidsynth timgm6mb-soundfont; } >/dev/null 2>&1 \
+	|| echo "Chromium and FluidSynth could not be installed. The tests that need one that is missing will skip."
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -10,6 +10,7 @@ def untrained_band(tmp_path_factory):
     folder = tmp_path_factory.mktemp("band")
     write_band(folder / "data", [40, 40, 55, 55, 75, 75, 95, 95] * 2)
     settings = {"train.steps": 1, "data.pitches": [36, 71], "model.sampling.steps": 6}
+    settings["model.composer"] = None  # the stand-ins play the tune too
     return train_tiny("music", folder / "data", folder / "run", settings).path
 
 

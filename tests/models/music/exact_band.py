@@ -46,11 +46,11 @@ def write_band(folder, levels, seed=0):
 
 
 def events_of(path):
-    """Each track's messages with their ticks, but for its end."""
-    found = []
-    for track in mido.MidiFile(path).tracks:
+    """Each track's messages with their ticks, but for its end, the key and the names of chords."""
+    found, left_out = [], ("end_of_track", "key_signature")
+    for track in (own for own in mido.MidiFile(path).tracks if own.name != "Chord names"):
         timed = zip(np.cumsum([message.time for message in track]).tolist(), track, strict=True)
-        found.append([(tick, m.copy(time=0)) for tick, m in timed if m.type != "end_of_track"])
+        found.append([(tick, m.copy(time=0)) for tick, m in timed if m.type not in left_out])
     return found
 
 

@@ -227,7 +227,9 @@ def test_every_other_event_stays_on_its_track_and_channel(model, tmp_path):
         return [(tick, message.copy(time=0)) for tick, message in zip(ticks, track, strict=True)]
 
     (path,) = impasto.inpaint(model, tmp_path / "a.mid", out=tmp_path / "out", bars=2)
-    kept, new = map(events, mido.MidiFile(path).tracks)
+    (key, *kept), new, chords = map(events, mido.MidiFile(path).tracks)
+    assert key[1].type == "key_signature"
+    assert all(message.is_meta for _, message in chords)
     assert kept == [(t, m) for t, m in events(file.tracks[0]) if getattr(m, "note", 0) != 65]
     assert {message.channel for _, message in new if not message.is_meta} == {1}
 

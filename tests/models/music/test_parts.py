@@ -299,7 +299,7 @@ def sound_of(folder, font, name, program, velocity):
         return np.frombuffer(file.readframes(audio.RATE // 2), "<i2").astype(float)
 
 
-@pytest.mark.parametrize("has_font", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("has_font", [False, True])
 def test_each_part_is_heard_in_its_own_sound_and_loudness(tmp_path, has_font):
     if has_font and not shutil.which("fluidsynth"):
         pytest.skip("FluidSynth is not installed")

@@ -4,54 +4,55 @@ import re
 
 from impasto.core.errors import UserError, suggestion
 
-INSTRUMENTS = {
+_GENERAL_MIDI = """
+acoustic grand piano, bright acoustic piano, electric grand piano, honky-tonk piano,
+electric piano 1, electric piano 2, harpsichord, clavinet, celesta, glockenspiel, music box,
+vibraphone, marimba, xylophone, tubular bells, dulcimer, drawbar organ, percussive organ,
+rock organ, church organ, reed organ, accordion, harmonica, tango accordion,
+acoustic guitar (nylon), acoustic guitar (steel), electric guitar (jazz), electric guitar (clean),
+electric guitar (muted), overdriven guitar, distortion guitar, guitar harmonics, acoustic bass,
+electric bass (finger), electric bass (pick), fretless bass, slap bass 1, slap bass 2, synth bass 1,
+synth bass 2, violin, viola, cello, contrabass, tremolo strings, pizzicato strings, orchestral harp,
+timpani, string ensemble 1, string ensemble 2, synth strings 1, synth strings 2, choir aahs,
+voice oohs, synth voice, orchestra hit, trumpet, trombone, tuba, muted trumpet, french horn,
+brass section, synth brass 1, synth brass 2, soprano sax, alto sax, tenor sax, baritone sax, oboe,
+english horn, bassoon, clarinet, piccolo, flute, recorder, pan flute, blown bottle, shakuhachi,
+whistle, ocarina, lead 1 (square), lead 2 (sawtooth), lead 3 (calliope), lead 4 (chiff),
+lead 5 (charang), lead 6 (voice), lead 7 (fifths), lead 8 (bass + lead), pad 1 (new age),
+pad 2 (warm), pad 3 (polysynth), pad 4 (choir), pad 5 (bowed), pad 6 (metallic), pad 7 (halo),
+pad 8 (sweep), fx 1 (rain), fx 2 (soundtrack), fx 3 (crystal), fx 4 (atmosphere), fx 5 (brightness),
+fx 6 (goblins), fx 7 (echoes), fx 8 (sci-fi), sitar, banjo, shamisen, koto, kalimba, bagpipe,
+fiddle, shanai, tinkle bell, agogo, steel drums, woodblock, taiko drum, melodic tom, synth drum,
+reverse cymbal, guitar fret noise, breath noise, seashore, bird tweet, telephone ring, helicopter,
+applause, gunshot
+"""
+NAMES = [name.strip() for name in _GENERAL_MIDI.split(",")]
+"""By program, which counts from 0. Users count from 1, as General MIDI does."""
+_EVERYDAY = {
     "piano": 1,
     "electric piano": 5,
-    "harpsichord": 7,
-    "celesta": 9,
-    "glockenspiel": 10,
-    "music box": 11,
-    "vibraphone": 12,
-    "marimba": 13,
     "organ": 20,
-    "accordion": 22,
-    "harmonica": 23,
     "guitar": 25,
+    "nylon guitar": 25,
+    "acoustic guitar": 26,
     "steel guitar": 26,
+    "jazz guitar": 27,
     "electric guitar": 28,
-    "overdriven guitar": 30,
-    "distortion guitar": 31,
     "bass": 33,
     "electric bass": 34,
     "bass guitar": 34,
     "picked bass": 35,
-    "fretless bass": 36,
-    "synth bass": 39,
-    "violin": 41,
-    "viola": 42,
-    "cello": 43,
     "double bass": 44,
-    "contrabass": 44,
     "harp": 47,
     "strings": 49,
     "choir": 53,
-    "trumpet": 57,
-    "trombone": 58,
-    "tuba": 59,
     "horn": 61,
+    "brass": 62,
     "saxophone": 66,
-    "oboe": 69,
-    "bassoon": 71,
-    "clarinet": 72,
-    "piccolo": 73,
-    "flute": 74,
-    "recorder": 75,
+    "sax": 66,
     "synth": 81,
     "pad": 89,
-    "sitar": 105,
-    "banjo": 106,
 }
-"""Their numbers count from 1, as General MIDI does. A program counts from 0."""
 BASS_PROGRAMS = {*range(32, 40), 43, 58}
 UNPITCHED_PROGRAMS = range(115, 128)  # from the woodblock to the gunshot
 
@@ -127,17 +128,39 @@ def range_of(program: int) -> range:
 
 
 def name_of(program: int) -> str:
-    names = (name for name, number in INSTRUMENTS.items() if number == program + 1)
-    return next(names, f"program {program + 1}")
+    """Its everyday name, if it has one."""
+    names = (name for name, number in _EVERYDAY.items() if number == program + 1)
+    return next(names, NAMES[program])
 
 
 def program_of(instrument: str | int) -> int:
-    """The MIDI program, from 0, for an instrument's name or its General MIDI number from 1."""
-    name = " ".join(re.split(r"[\s_-]+", str(instrument).strip().lower()))
-    number = int(name) if re.fullmatch(r"[0-9]{1,3}", name) else INSTRUMENTS.get(name, 0)
+    """The MIDI program, from 0, for an instrument's name or its General MIDI number from 1.
+
+    Of a name such as "Pad 2 (warm)" or "Slap bass 1", the brackets or the 1 may be left out.
+    """
+    word = _letters(str(instrument))
+    is_number = re.fullmatch(r"\s*[0-9]{1,3}\s*", str(instrument))
+    number = int(instrument) if is_number else _NUMBERS.get(word, 0)
     if not 1 <= number <= 128:
         raise UserError(
-            f"There is no instrument {instrument!r}.{suggestion(name, INSTRUMENTS)} Give a General "
-            f"MIDI number from 1 to 128, or one of: {', '.join(INSTRUMENTS)}."
+            f"There is no instrument {instrument!r}."
+            f"{suggestion(str(instrument).lower(), [*_EVERYDAY, *NAMES])} Give a General MIDI "
+            'name, such as "alto sax" or "pad 2 (warm)"; its number, from 1 to 128; or one of: '
+            f"{', '.join(_EVERYDAY)}."
         )
     return number - 1
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]|(?<=sax)ophone", "", name.lower())
+
+
+_NUMBERS = (
+    {
+        _letters(spelling): program + 1
+        for program, name in reversed([*enumerate(NAMES)])
+        for spelling in (name, name.partition("(")[0], name.removesuffix(" 1"))
+    }
+    | {"clavi": 8, "synthchoir": 55}
+    | {_letters(name): number for name, number in _EVERYDAY.items()}
+)

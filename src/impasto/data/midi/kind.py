@@ -192,7 +192,8 @@ class Songs(DataKind):
                 corpus.held_out = unseen
                 if split == ALL:
                     split = "what the run has not trained on"
-        return _training_data(spec, corpus, settings, split)
+        data = _training_data(spec, corpus, settings, split)
+        return replace(data, train=_training_data(spec, trained or corpus, settings).train)
 
     @classmethod
     def claims(cls, names: Sequence[str]) -> bool:

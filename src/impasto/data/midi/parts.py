@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
+from string import capwords
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -89,7 +90,7 @@ def described(part: Part) -> str:
 
 def _named_after(program: int) -> str:
     """The name of a lone pitched part."""
-    return name_of(program).title().partition("Program")[0] or "Music"
+    return capwords(name_of(program).partition(" (")[0])
 
 
 def _assigned(tracks: Sequence[_Track], parts: Sequence[Part], count: int) -> NDArray[np.int64]:

@@ -315,7 +315,10 @@ class Music(Model):
                 output = guided(output, unguided, options.guidance, options.rescale)
             if not output.isfinite().all():
                 raise NotFinite()
-            expected = partial(denoiser.clean, noisy=x, level=level, context=context)
+
+            def expected(scores: Tensor) -> Tensor:
+                return denoiser.clean(scores, x, level, context)
+
             clean = expected(output) if tilt is None else tilt.clean(output, expected)
             return control.edit(clean, denoiser.margin(level), free)
 

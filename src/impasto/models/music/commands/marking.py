@@ -13,7 +13,7 @@ class Marking(NamedTuple):
     spans: Sequence[range]
     """The ticks that they are for."""
     signature: Sequence[Event]
-    """For a file that has no key signature."""
+    """For the first track of a file that has no key signature."""
 
 
 def with_marks(tracks: list[list[Event]], marking: Marking) -> list[list[Event]]:
@@ -23,8 +23,9 @@ def with_marks(tracks: list[list[Event]], marking: Marking) -> list[list[Event]]
     """
     if not marking.markers:
         return tracks
-    has_key = any(message.startswith(KEY) for track in tracks for _, message in track)
-    new = [*marking.markers, *([] if has_key else marking.signature)]
+    if not any(message.startswith(KEY) for track in tracks for _, message in track):
+        tracks = [[*marking.signature, *tracks[0]], *tracks[1:]]
+    new = list(marking.markers)
     for number, track in enumerate(tracks):
         if HAS_CHORDS in track:
             kept = [event for event in track if not _is_replaced(event, marking.spans)]

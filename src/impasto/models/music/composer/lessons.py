@@ -1,7 +1,6 @@
 """The composer's training data: questions from all over the songs, with their answers."""
 
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,14 +9,13 @@ from torch import Tensor
 
 from impasto.core.batches import Batches, Indices, Seeds, uniforms
 from impasto.data.midi.batches import PartRolls
-from impasto.data.midi.chords import Chords
 from impasto.data.midi.corpus import Corpus
 from impasto.data.midi.keys import KEYS, key_of
-from impasto.data.midi.metre import Metre
-from impasto.data.midi.rolls import ONSET, PART, PITCH, Notes, top_line, within
+from impasto.data.midi.rolls import ONSET, within
 from impasto.models.music.composer import questions
 from impasto.models.music.composer.questions import Question
 from impasto.models.music.composer.sheets import Ints, LeadSheet
+from impasto.models.music.corpus_songs import songs_of
 from impasto.models.music.ensemble import Ensemble
 
 _PER_EXAMPLE = {"chords": 6, "plan": 4, "tune": 32}
@@ -94,26 +92,3 @@ def sheets_of(corpus: Corpus, starts: Indices, ensemble: Ensemble) -> Iterator[L
             ends_song = not len(tune) or tune[-1, ONSET] < steps.stop
             sheet.find_closes(sheet.analyse(), ends_song=ends_song)
             yield sheet
-
-
-def songs_of(
-    corpus: Corpus, starts: Indices, ensemble: Ensemble
-) -> Iterator[tuple[Notes, Chords, Sequence[tuple[range, Metre]]]]:
-    """The tune, the chords and the passages of each song that has some of these windows."""
-    assert corpus.passages is not None
-    assert corpus.ends is not None
-    lead = corpus.notes[corpus.notes[:, PART] == ensemble.lead].astype(np.int64)
-    lead = lead[np.lexsort((lead[:, PITCH], lead[:, ONSET]))]
-    starts = np.sort(starts)
-    firsts, metres = corpus.passages.T
-    for first, end in pairwise([0, *corpus.ends.tolist()]):
-        passages = []
-        for number in range(*np.searchsorted(firsts, [first, end])):
-            metre, start = ensemble.metres[metres[number]], firsts[number]
-            limit = min([end, *firsts[number + 1 : number + 2]])
-            if len(own := starts[slice(*np.searchsorted(starts, [start, limit]))]):
-                stop = own[-1] + ensemble.steps // int(metre.steps) * int(metre.steps)
-                passages.append((range(start - first, stop - first), metre))
-        if passages:
-            tune = top_line(within(lead, range(first, end)))
-            yield tune, corpus.chords[first:end].astype(np.int64), passages

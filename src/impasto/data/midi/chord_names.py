@@ -11,21 +11,8 @@ from impasto.data.midi.metre import Metre
 
 _SUFFIXES = (
     *("", "m", "7", "maj7", "m7", "6", "m6", "dim", "aug", "sus4", "sus2", "5", "7sus4", "m7b5"),
-    *(
-        "dim7",
-        "m(maj7)",
-        "add9",
-        "madd9",
-        "9",
-        "maj9",
-        "m9",
-        "6/9",
-        "11",
-        "m11",
-        "13",
-        "7b9",
-        "7#9",
-    ),
+    *("dim7", "m(maj7)", "add9", "madd9", "9", "maj9", "m9", "6/9"),
+    *("11", "m11", "13", "7b9", "7#9"),
 )
 _DEGREES = "1", "b9", "9", "#9", "3", "11", "#11", "5", "b13", "13", "b7", "7"
 _LETTERS = "CDEFGAB"

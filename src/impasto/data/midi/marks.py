@@ -24,7 +24,7 @@ class Marks:
     sections: Sequence[Label] = ()
 
     def markers(self, to_ticks: Callable[[int], Any]) -> list[events.Event]:
-        """The sections and the chords as MIDI events. A section has brackets, as [A] is no chord."""
+        """The sections and chords as MIDI events. A section has brackets, as [A] is no chord."""
         labels = *((step, f"[{name}]") for step, name in self.sections), *self.chords
         return [
             (max(0, round(to_ticks(step))), events.marker_message(text)) for step, text in labels

@@ -28,7 +28,7 @@ class Control:
 
     @classmethod
     def of_takes(cls, controls: Sequence["Control"]) -> "Control":
-        """One for a batch, from those of its takes, which differ in `allowed` and `counts` alone."""
+        """One for a batch, from those of its takes. They differ only in `allowed` and `counts`."""
 
         def stacked(lines: list[Any]) -> Tensor | None:
             return None if lines[0] is None else torch.stack(lines)

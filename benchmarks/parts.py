@@ -48,7 +48,7 @@ PARTS = {
         29,
         "Five minutes each, with `data.flip=true` on the facades. The baselines are the papers' "
         "own settings, which are made for days on a GPU. The "
-        "[scores](translation.md#previews-and-scores) are those of `impasto eval --side 112`.",
+        "[scores](evaluation.md#translators) are those of `impasto eval --side 112`.",
     ),
     "music": Part(
         "Music",

@@ -33,6 +33,7 @@ def test_the_examples_run(cli, page, captioned, encoder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     photos = write_shapes(tmp_path / "photos")
     (photos / "red").rename(photos / "tulips")
+    (tmp_path / "raw").symlink_to(photos)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     Image.new("L", (8, 8), 255).save("mask.png")
     write_noise(tmp_path / "photo.jpg")
@@ -52,11 +53,12 @@ def test_the_examples_run(cli, page, captioned, encoder, tmp_path, monkeypatch):
 
 @each_page
 def test_the_links_exist(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / (target or page.name)
+        assert linked.exists(), target
         if anchor:
-            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.M)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
+            assert anchor in [text.lower().replace(".", "").replace(" ", "-") for text in headings]
 
 
 def keys_of(recipe):

@@ -1,4 +1,4 @@
-"""The limits of docs/limits.md: what exceeds one is refused before it can fill memory."""
+"""The limits of docs/data.md: what exceeds one is refused before it can fill memory."""
 
 import io
 import tracemalloc
@@ -61,7 +61,7 @@ def test_the_table_states_the_limits_that_hold():
     sizes += [classes.MAX_LABEL_BYTES, prompts.MAX_TEXT_BYTES, prompts.MAX_VECTOR_BYTES]
     stated = [f" {count:,} " for count in counts]
     stated += [f" {size >> 30} GiB" if size >> 30 else f" {size >> 20} MiB" for size in sizes]
-    page = (ROOT / "docs" / "limits.md").read_text()
+    page = (ROOT / "docs" / "data.md").read_text()
     assert [text for text in stated if text not in page] == []
 
 

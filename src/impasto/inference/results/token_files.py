@@ -1,4 +1,4 @@
-"""Token files: NumPy's .npz, without a pickle. The layout is in docs/tokenizers.md."""
+"""Token files: NumPy's .npz, without a pickle. The layout is in docs/methods/tokenizers.md."""
 
 import math
 import os

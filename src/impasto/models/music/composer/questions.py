@@ -177,7 +177,7 @@ def ask_step(sheet: LeadSheet, steps: Ints, sees_ahead: Flags, sees_density: Fla
         *((((pitches[:, n] - scale) % 12 + 1) * is_heard[:, n], 13) for n in range(2)),
         _near((last - centre) // 2, 7, is_heard[:, 0]),
         _near(last - echo_before, 2, is_heard[:, 0] & has_echo),
-        (tones >> last % 12 & 1, 2),
+        (tones >> last % 12 & is_heard[:, 0], 2),
         *((((own - scale) % 12 + 1) * (own >= 0), 13) for own in (root, next_root)),
         ((chords[..., 0] != root[:, None]).argmax(1), 9),
     ]

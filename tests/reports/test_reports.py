@@ -76,7 +76,7 @@ def test_no_page_has_a_folder_of_the_user(shapes, trained, tmp_path):
         assert not [word for word in ("Ann", "private", tmp_path.name) if word in page]
     for text in ("init: '…/start'", "…/shapes", "No such file: '…/0.png'", "finished-2/"):
         assert text in html.unescape(report)
-    assert '["…/shapes"] (2)' in html.unescape(table)
+    assert ">…/shapes (2)<" in html.unescape(table)
 
 
 def test_a_run_that_dies_of_nan_has_the_reason_and_the_remedy_until_it_goes_on(shapes, tmp_path):

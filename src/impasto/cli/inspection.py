@@ -86,14 +86,30 @@ def evaluate(
 
 
 def ui(
-    folder: Annotated[Path, Argument(help="The runs under it are shown.")] = Path(),
+    folder: Annotated[
+        Path, Argument(help="The page shows the runs and the data under it, and adds runs there.")
+    ] = Path(),
+    data: Annotated[
+        list[Path] | None, Option(help="A further folder with data to train on. Repeat it.")
+    ] = None,
     port: Annotated[int, Option(help="The port to listen on.")] = 7860,
     host: Annotated[str, Option(help="Any other address lets other machines in.")] = "127.0.0.1",
     device: Device = "auto",
     trust_code: Trust = False,
+    browser: Annotated[
+        bool, Option("--browser/--no-browser", help="Open the page, if there is a screen.")
+    ] = True,
 ) -> None:
-    """Serve a local web page: the runs under a folder, and a playground for their models."""
-    impasto.ui(folder, port=port, host=host, device=device, trust_code=trust_code)
+    """Open a local web page to train, caption, compare and use models."""
+    impasto.ui(
+        folder,
+        data=data or (),
+        port=port,
+        host=host,
+        device=device,
+        trust_code=trust_code,
+        browser=browser,
+    )
 
 
 def info(model: ModelPath, as_json: Json = False) -> None:

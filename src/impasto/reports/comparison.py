@@ -2,9 +2,10 @@
 
 import json
 import math
+import posixpath
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from impasto.runs.sweep_record import SweepRecord
 
 SEED = "train.seed"
 _MOST_COLUMNS = 6
+_MOST_LINES_IN_VIEW = 24
 _GROUPED_WARNINGS = {
     "unfinished": "Runs that are not finished are in no mean: {}.",
     "between stages": "Runs whose second stage has not begun are in no mean: {}.",
@@ -45,7 +47,7 @@ class Comparison(dict[str, Any]):
         for row in self["rows"]:
             seeds = len(set(row["seeds"]))
             finished = row["finished"]
-            line = [_shown(row["settings"][key]) for key in keys]
+            line = [_shown_setting(key, row["settings"][key]) for key in keys]
             line.append(str(seeds) if finished == seeds else f"{finished} of {seeds}")
             line += [_shown_score(row["scores"].get(name), finished) for name in self["scores"]]
             lines.append(line)
@@ -67,12 +69,18 @@ class Comparison(dict[str, Any]):
     def footnotes(self) -> list[str]:
         """What the `table` leaves out."""
         notes = []
-        shown = self._shown_settings()
-        if others := [key for key in self["settings"] if key not in shown]:
+        if others := self._other_settings():
             notes.append(f"These differ too, as --csv and --json show: {listed(others, 5)}.")
+        return [*notes, *self._notes_on_seeds()]
+
+    def _other_settings(self) -> list[str]:
+        shown = self._shown_settings()
+        return [key for key in self["settings"] if key not in shown]
+
+    def _notes_on_seeds(self) -> list[str]:
         if any(len(set(row["seeds"])) < len(row["seeds"]) for row in self["rows"]):
-            notes.append("Runs of one row with the same seed count once, by their mean.")
-        return notes
+            return ["Runs of one row with the same seed count once, by their mean."]
+        return []
 
     def csv(self) -> str:
         """The table with all its settings, and with unrounded numbers."""
@@ -85,23 +93,42 @@ class Comparison(dict[str, Any]):
         return as_csv(map(_csv_cell, line) for line in lines)
 
     def html(self) -> Html:
-        """The table and its warnings, with no absolute path."""
+        """The table with its runs' names, any further settings that differ, and the warnings.
+
+        No absolute path is in it.
+        """
         hide = PathHider(self.paths)
-        heading, *rows = self.table()
-        columns = [_shortened(column, hide) for column in zip(*rows, strict=True)]
-        lines = [tag("tr", [tag("th", cell) for cell in _shortened(heading, hide)])]
-        lines += [tag("tr", [tag("td", c) for c in row]) for row in zip(*columns, strict=True)]
-        notes = [tag("p", hide(text), class_="warning") for text in self["warnings"]]
-        notes += [tag("p", text, class_="note") for text in self.footnotes()]
-        return tag("div", tag("div", tag("table", lines), class_="wide"), notes, class_="impasto")
+        names = ["runs", *self._names_of_rows()]
+        columns = [_shortened(column, hide) for column in (names, *zip(*self.table(), strict=True))]
+        parts = [_table(list(zip(*columns, strict=True)))]
+        if others := self._other_settings():
+            lines = [columns[0]]
+            for key in others:
+                values = [_shown_setting(key, row["settings"][key]) for row in self["rows"]]
+                lines.append([key, *_shortened(values, hide)])
+            summary = tag("summary", f"Further settings that differ: {len(others):,}")
+            is_open = "" if len(others) <= _MOST_LINES_IN_VIEW else None
+            parts.append(tag("details", summary, _table(lines), open=is_open))
+        parts += [tag("p", hide(text), class_="warning") for text in self["warnings"]]
+        parts += [tag("p", text, class_="note") for text in self._notes_on_seeds()]
+        return tag("div", parts, class_="impasto")
+
+    def _names_of_rows(self) -> list[str]:
+        """The runs of each row, without a folder that all are in."""
+        names = [name for row in self["rows"] for name in row["runs"]]
+        shared = posixpath.commonpath(map(posixpath.dirname, names)) + "/" if names else ""
+        return [listed([n.removeprefix(shared) for n in row["runs"]], 3) for row in self["rows"]]
 
     def _repr_html_(self) -> str:
         return tag("style", Html(style())) + self.html()
 
 
-def compared(root: Path, *, follows_links: bool) -> Comparison:
-    """Compare the runs under a folder. Nothing is imported or loaded."""
+def compared(root: Path, *, follows_links: bool, only: Collection[str] = ()) -> Comparison:
+    """Compare the runs under a folder, or `only` those named. Nothing is imported or loaded."""
     census = take_census(root, follows_links=follows_links) if root.is_dir() else Census()
+    if only:
+        census.runs = {name: path for name, path in census.runs.items() if printable(name) in only}
+        census.missing = []
     if not (census.runs or census.missing):
         problem = "holds no runs" if root.is_dir() else "is no folder"
         raise UserError(f"{root} {problem}. Name the --out of a sweep, or a folder of runs.")
@@ -154,7 +181,8 @@ def _name_scores_by_method(runs: Sequence[ComparedRun]) -> None:
         differing[name] = [key for key in first if any(m[key] != first[key] for m in others)]
     for run in runs:
         for index, score in enumerate(run.scores):
-            notes = [f"{key}={_shown(score.method[key])}" for key in differing[score.name]]
+            method = score.method
+            notes = [f"{key}={_shown_setting(key, method[key])}" for key in differing[score.name]]
             run.scores[index] = score._replace(name=with_notes(score.name, notes))
 
 
@@ -217,6 +245,19 @@ def _shortened(cells: Sequence[str], hide: PathHider) -> list[str]:
         for count, cell in enumerate(alike, 1):
             shown[cell] = short if len(alike) == 1 else f"{short} ({count})"
     return [shown[cell] for cell in cells]
+
+
+def _table(lines: Sequence[Sequence[str]]) -> Html:
+    heading, *rows = lines
+    body = [tag("tr", [tag("td", cell) for cell in row]) for row in rows]
+    table = tag("table", tag("tr", [tag("th", cell) for cell in heading]), body)
+    return tag("div", table, class_="wide")
+
+
+def _shown_setting(key: str, value: Any) -> str:
+    if key == "data" and isinstance(value, list):
+        return ", ".join(map(str, value))
+    return _shown(value)
 
 
 def _shown(value: Any) -> str:

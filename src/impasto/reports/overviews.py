@@ -2,31 +2,69 @@
 
 import math
 import re
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from impasto.core.errors import listed
+from impasto.core.errors import ImpastoError, listed
 from impasto.core.settings import Tree, flatten
 from impasto.data.kind import kind_of
 from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.finished import finished_models
 from impasto.engine.health_checks import read_warnings
 from impasto.engine.writers import duration
+from impasto.planning.stages import Stages
 from impasto.planning.yaml_settings import read_yaml
 from impasto.reports.pages.overview import Overview
 from impasto.reports.pages.paths import PathHider
 from impasto.runs import folder
 from impasto.runs.inspection import Inspection
+from impasto.runs.locks import is_held
 from impasto.runs.record import read_changes
 from impasto.runs.scores import in_words, options_in_words, read_scores
-from impasto.storage.model_folder import read_provenance
+from impasto.storage.model_folder import STAGES, read_provenance
 from impasto.storage.specs import read_spec
 
 
 def overview(run: Path, name: str, is_training: bool | None = None) -> Overview:
     """Gather what is shown of a run. Without `is_training`, its lock and files are checked."""
-    files = Inspection(run, is_training)
+    stages = stages_before_the_second(run)
+    if stages is None:
+        return _overview(Inspection(run, is_training), name)
+    if is_training is None and is_held(run):
+        is_training = True  # between two stages, only the whole run's lock is held
+    files = Inspection(run / stages.first, is_training)
+    first = _overview(files, name)
+    state = first.state
+    if state == "finished":
+        state = "training" if files.is_training else "stopped"
+    return replace(
+        first,
+        recipe=_without_folders(stages.recipe),
+        state=state,
+        progress=stages.share * (first.progress or 0),
+        figures={"stage": f"1 of 2, the {stages.first}", **first.figures},
+    )
+
+
+def stages_before_the_second(run: Path) -> Stages | None:
+    """The stages of a run that has so far only the first of its two. None for any other run."""
+    if (run / "config.yaml").exists() or (run / STAGES).is_symlink():
+        return None
+    try:
+        stages = Stages.read(run)
+    except ImpastoError:
+        return None
+    return None if stages is None or (run / stages.first).is_symlink() else stages
+
+
+def _without_folders(recipe: object) -> str:
+    return re.sub(r".*[/\\]", "", str(recipe))
+
+
+def _overview(files: Inspection, name: str) -> Overview:
+    run = files.run
     read = files.read
     total = files.progress.get("steps")
     settings = read("config.yaml", lambda: (run / "config.yaml").read_text("utf-8", "replace"), "")
@@ -42,7 +80,7 @@ def overview(run: Path, name: str, is_training: bool | None = None) -> Overview:
     hide = PathHider(_named_paths(files, config), run)
     return Overview(
         name=hide(name),
-        recipe=re.sub(r".*[/\\]", "", str(config.get("recipe", ""))),
+        recipe=_without_folders(config.get("recipe", "")),
         state=files.state,
         progress=min(1, files.step / total) if total else None,
         figures=figures,
@@ -59,7 +97,6 @@ def overview(run: Path, name: str, is_training: bool | None = None) -> Overview:
         data={fact: hide(text) for fact, text in data.items()},
         settings=hide(settings),
         changes=[hide(text) for text in changes],
-        link_name=name,
     )
 
 

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from impasto.engine.loggers import Logger, Record
-from impasto.reports.overviews import overview
+from impasto.reports.overviews import overview, stages_before_the_second
 from impasto.reports.pages.markup import Html, tag
 from impasto.reports.pages.overview import report, side_by_side, style
 from impasto.storage.atomic import write_text
@@ -63,8 +63,15 @@ def bring_up_to_date(run: Path) -> None:
 def write_report(
     run: Path, *, is_training: bool | None = None, patience: float = _USUAL_PATIENCE
 ) -> None:
-    shown = overview(run, run.absolute().name, is_training)
-    write_text(run / "report.html", report(shown, patience))
+    """Write a run's report. A first stage also writes that of the whole run, until the second."""
+    run = run.absolute()
+    write_text(run / "report.html", report(overview(run, run.name, is_training), patience))
+    stages = stages_before_the_second(run.parent)
+    if stages and stages.first == run.name:
+        whole = overview(run.parent, run.parent.name, is_training)
+        if whole.state == "stopped" and is_training is False and whole.progress == stages.share:
+            whole.state = "training"  # the second stage is about to begin
+        write_text(run.parent / "report.html", report(whole, patience))
 
 
 def in_a_notebook(run: Path) -> str:

@@ -1,9 +1,8 @@
 """A run folder."""
 
 import json
-import os
 import platform
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 import torch
@@ -17,20 +16,20 @@ from impasto.engine.checkpoints import Checkpoints
 from impasto.migrations.run_settings import upgraded_settings
 from impasto.planning.config import RunConfig
 from impasto.planning.yaml_settings import read_yaml, to_yaml
+from impasto.runs.locks import LOCK
 from impasto.storage.atomic import Damaged, check_version, read_json, write_text
-from impasto.storage.model_folder import CONFIG, STAGES, WEIGHTS, read_provenance
-from impasto.storage.outputs import is_litter, require_free
+from impasto.storage.model_folder import STAGES, WEIGHTS, read_provenance
+from impasto.storage.outputs import require_free
 from impasto.storage.specs import read_spec
 
 VERSION = 1
-_DEPTH, _MOST_FOLDERS = 4, 5000
 
 
 def is_run(folder: Path) -> bool:
     """Whether it is a run's folder. Another tool's may have a config.yaml, but with other keys."""
     config = folder / "config.yaml"
     # A config.yaml alone is somebody's copy of one.
-    if not config.is_file() or not any((folder / name).exists() for name in (".lock", "data.json")):
+    if not config.is_file() or not any((folder / name).exists() for name in (LOCK, "data.json")):
         return False
     if Checkpoints(folder).steps():
         return True  # even if its settings are damaged, which is then what the user is told
@@ -70,7 +69,7 @@ def locked(folder: Path) -> AbstractContextManager[object]:
     """Lock a folder. The system frees the lock when its process dies, so a crash leaves none."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        return FileLock(folder / ".lock").acquire(timeout=0.25)  # `is_held` takes it for a moment
+        return FileLock(folder / LOCK).acquire(timeout=0.25)  # `is_held` takes it for a moment
     except Timeout:
         raise UserError(
             f"Another command is training in {folder}. Stop it first, or choose another --out."
@@ -98,33 +97,6 @@ class Claim(ExitStack):
             self.enter_context(locked(self._folder))
             require_free(self._folder, "Another command has just begun there.")
             self._is_taken = True
-
-
-def is_held(folder: Path) -> bool:
-    """Whether a command is training in it now."""
-    try:
-        if (path := folder / ".lock").is_file() and not path.is_symlink():
-            with FileLock(path, timeout=0.05):
-                pass
-    except Timeout:
-        return True
-    except OSError:  # someone else's run, of which there is no telling
-        pass
-    return False
-
-
-def found_under(root: Path) -> list[Path]:
-    """Runs, and model folders outside of runs; the newest first. No link is followed."""
-    found = []
-    for visited, (folder, below, files) in enumerate(os.walk(root)):
-        path = Path(folder)
-        is_ours = {"config.yaml", "data.json"} <= set(files) or {CONFIG, WEIGHTS} <= set(files)
-        with suppress(OSError):  # it has just been deleted
-            if is_ours:
-                found.append((-path.stat().st_mtime, path))
-        goes_on = len(path.relative_to(root).parts) < _DEPTH and visited < _MOST_FOLDERS
-        below[:] = [name for name in below if goes_on and not (is_ours or is_litter(name))]
-    return [path for _, path in sorted(found)]
 
 
 def write_config(folder: Path, config: RunConfig, steps: int | None) -> None:

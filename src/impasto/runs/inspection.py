@@ -12,8 +12,9 @@ from impasto.engine import failure_file
 from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.writers import MetricsFile
 from impasto.runs import folder
+from impasto.runs.locks import is_held
 from impasto.storage.atomic import Damaged, read_header, read_json, read_tensors
-from impasto.storage.model_folder import CONFIG, WEIGHTS
+from impasto.storage.model_folder import CONFIG, STAGES, WEIGHTS
 
 T = TypeVar("T")
 State = Literal["starting", "training", "finished", "stopped", "failed", "damaged"]
@@ -21,6 +22,7 @@ State = Literal["starting", "training", "finished", "stopped", "failed", "damage
 _LARGEST_VERIFIED = 2**27
 """Bytes. Of a larger file, only the header is checked."""
 _SECTIONS = {"data", "train", "optimizers", "ema", "checkpoint"}
+_NOT_NEEDED_TO_TRAIN = "warnings.json", "evaluation/scores.json", failure_file.FILE
 
 
 class Inspection:
@@ -29,7 +31,7 @@ class Inspection:
     def __init__(self, run: Path, is_training: bool | None = None) -> None:
         """The trainer says whether it `is_training`. Others ask its lock, and check its files."""
         self.run, self.problems = run, list[str]()
-        self.is_training = folder.is_held(run) if is_training is None else is_training
+        self.is_training = is_held(run) if is_training is None else is_training
         self.progress: Tree = self.read("checkpoints", partial(_progress, run), {})
         """The newest checkpoint's `step`, `steps`, `skipped` and `seconds`; empty without one."""
         self.rows: list[Tree] = self.read("metrics.jsonl", self._whole_rows, [])
@@ -73,10 +75,23 @@ class Inspection:
         try:
             return read() if self.has(self.run / name) else otherwise
         except ImpastoError as error:
-            self._note(str(error))
+            # An error with a cause quotes a library, whose words are of no help here.
+            self._note(str(error) if error.__cause__ is None else self._damage_of(name))
         except (OSError, LookupError, TypeError, ValueError, AttributeError, RecursionError):
-            self._note(f"{self.run / name} is damaged. Restore it from a copy.")
+            self._note(self._damage_of(name))
         return otherwise
+
+    def _damage_of(self, name: str) -> str:
+        """Say that a file is damaged, and what to do about it."""
+        saved = len(Checkpoints(self.run).steps())
+        remedy = "Restore it from a copy."
+        if name.startswith("model/") and saved:
+            remedy = "Resume the run, which writes it again from its checkpoint."
+        elif name.startswith("checkpoints/") and saved > 1:
+            remedy = "Resume the run, which goes on from the checkpoint before it."
+        elif name in _NOT_NEEDED_TO_TRAIN:
+            remedy = "Delete it: the run does not need it."
+        return f"{self.run / name} is damaged. {remedy}"
 
     def _note(self, problem: str) -> None:
         if problem not in self.problems:
@@ -84,7 +99,7 @@ class Inspection:
 
     def _check_files(self) -> None:
         checkpoints = Checkpoints(self.run)
-        names = ["config.yaml", "warnings.json", "evaluation/scores.json"]
+        names = ["config.yaml", STAGES, "warnings.json", "evaluation/scores.json"]
         names += [f"model/{CONFIG}", f"model/{WEIGHTS}"]
         names += [f"checkpoints/{checkpoints.path(step).name}" for step in checkpoints.steps()[-1:]]
         for name in names:

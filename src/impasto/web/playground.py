@@ -1,202 +1,192 @@
-"""The playground without Gradio: a model's commands, their fields, and what Generate does."""
+"""What Generate does. All that it knows is in its one request, so nothing unseen can join in."""
 
-import base64
-import io
-import re
 import shutil
-import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
-import torch
-from PIL import Image, ImageOps
+from PIL import Image
 
 import impasto
-from impasto.core.errors import UserError
-from impasto.core.measurements import FileForm
+from impasto.core.errors import ImpastoError, UserError
 from impasto.core.model import Model
-from impasto.core.model_options import has_command, options_of
 from impasto.core.notices import overheard
-from impasto.core.options import flag, without_none
-from impasto.core.plugin import Flag
-from impasto.core.values import shown, stretched
-from impasto.data.pixels.measuring import measure
-from impasto.data.pixels.settings import DataSettings
-from impasto.io.reading import decoding, stacks
-from impasto.io.writing.pictures import save_png, to_picture
+from impasto.core.options import without_none
+from impasto.io.reading.decoding import STACK_SUFFIXES
+from impasto.io.writing.tables import as_csv
+from impasto.web.fields import Field, commands_of, fields_for, paints_a_mask, parsed, unseen_options
+from impasto.web.library import Library
+from impasto.web.pictures import view_of
+from impasto.web.songs import Timing, timing_of
+from impasto.web.uploads import file_name
+from impasto.web.wording import in_our_words, without_folders
 
-_RESULTS_KEPT = 20
-_LARGEST_VIEW = 1024
-_MOST_FRAMES = 240
-_COMMANDS = "sample", "translate", "reconstruct", "walk", "inpaint"
-_NEEDED_CONDITION = {"label": "label", "prompt": "prompt", "negative_prompt": "prompt"}
+LARGEST_VIEW = 1024
+_LARGEST_RESULT = 4096
+_MOST_SHOWN = 64
+_COARSE = 96
+"""Under this side, a picture's pixels are shown as squares."""
 
 
-class Field(NamedTuple):
-    kind: Any
-    about: Flag
-    value: Any
-    is_folded: bool
+class Upload(NamedTuple):
+    name: str
+    content: IO[bytes]
+
+
+@dataclass
+class Result:
+    caption: str
+    picture: Path | None = None
+    is_coarse: bool = False
+    video: Path | None = None
+    sound: Path | None = None
+    timing: Timing = field(default_factory=Timing)
 
 
 class Results(NamedTuple):
-    pictures: list[tuple[Path, str]]
-    """Each with its caption."""
-    sounds: dict[str, Path]
-    """By the caption of their pictures."""
+    shown: list[Result]
     download: Path
     messages: list[str]
     """The command's notices and warnings."""
 
 
-def commands_of(model: Model) -> list[str]:
-    """The commands that the page can run with a model, its main one first."""
-    family = model.family
-    main = family.guide.use
-    if main in family.commands and not has_command(main, model):
-        raise UserError(f"A {type(model).__name__} has no method `{main}`, so it cannot play here.")
-    others = [name for name in _COMMANDS if name != main and name in family.options]
-    return [main, *(name for name in others if has_command(name, model))]
+def play(
+    library: Library,
+    name: str,
+    command: str,
+    typed: Mapping[str, Sequence[str]],
+    uploads: Mapping[str, Sequence[Upload]],
+    folder: Path,
+) -> Results:
+    """Run a command of a model, with what its form holds. `folder` is empty, and takes all."""
+    model = library.model(name)
+    if command not in commands_of(model):
+        raise UserError("This model has no such command. Reload the page.")
+    fields = fields_for(model, command, library.upscalers())
+    labels = {key: field.label for key, field in fields.items()} | {"mask": "the painted part"}
+    out = folder / "impasto"
 
+    def reworded(text: str) -> str:
+        text = without_folders(text, [out], whole="the download")
+        text = without_folders(text, folder.glob("given-*"), whole="your files")
+        return in_our_words(text, labels)
 
-def paints_a_mask(model: Model, command: str) -> bool:
-    return "mask" in model.family.flags(command)
-
-
-def fields_for(model: Model, command: str) -> dict[str, Field]:
-    """The options that a model takes in a command: first its usual ones, and then the rest."""
-    usual = model.family.guide.form(command, model)
-    options = options_of(command, model)
-    condition = model.asks_for()
-    fields = {}
-    for name in dict.fromkeys([*usual, *options]):
-        if name not in options:
-            continue
-        if name in _NEEDED_CONDITION and _NEEDED_CONDITION[name] != condition:
-            continue
-        kind, about = options[name]
-        if name == "input" or (about.offered == "everywhere" and not about.reads):
-            fields[name] = Field(kind, about, usual.get(name), name not in usual)
-    return fields
-
-
-def play(model: Model, command: str, values: Mapping[str, Any], scratch: Path) -> Results:
-    """Run a command into a new folder under `scratch`. `values` are those of its fields."""
-    fields = fields_for(model, command)
-    typed = {name: _parsed(name, field, values.get(name)) for name, field in fields.items()}
-    options = without_none(typed)
-    if "input" in fields and "input" not in options:
-        raise UserError(f"Drop in a file first, under {fields['input'].about.label}.")
-    for old in sorted(scratch.glob("play-*"), key=lambda path: path.stat().st_mtime)[
-        :-_RESULTS_KEPT
-    ]:
-        shutil.rmtree(old, ignore_errors=True)
-    out = Path(tempfile.mkdtemp(prefix="play-", dir=scratch), "impasto")
+    options = _options(fields, typed, uploads, folder) | unseen_options(model, command)
     if paints_a_mask(model, command):
-        options["mask"] = _mask(values.get("mask"), out.with_name("mask.png"))
-    target = out / "walk.gif" if command == "walk" else out
-    accepted = options_of(command, model)
-    for name, value in model.family.guide.form(command, model).items():
-        if name in accepted and name not in fields:
-            options[name] = value
-    with overheard() as messages:
-        written = getattr(impasto, command)(model, out=target, **options)
-    paths = [written] if isinstance(written, Path) else written
-    names = _captions(model, options) if command == "sample" else ()
-    captions = [names[n % len(names)] if names else path.stem for n, path in enumerate(paths)]
-    pictures = [(_viewable(path), text) for path, text in zip(paths, captions, strict=True)]
-    sounds = {path.stem: path for path in out.glob("*.wav")}
-    download = paths[0] if len(paths) == 1 else Path(shutil.make_archive(str(out), "zip", out))
-    return Results([entry for entry in pictures if entry[0].exists()], sounds, download, messages)
-
-
-def _parsed(name: str, field: Field, value: Any) -> Any:
-    """A field's value as its command takes it. None if it is left empty."""
-    kind, about = field.kind, field.about
-    if isinstance(value, str) and kind is not Path:
-        value = value.strip()
-    if value is None or value is False or value in ("", []):
-        return None
+        options["mask"] = _mask(uploads.get("mask", ()), folder / "given-mask" / "mask.png")
+    if "upscale" in options:
+        options["upscale"] = library.model(options["upscale"])
+    target = out / f"walk{options.pop('file_type', '.gif')}" if command == "walk" else out
     try:
-        if kind == list[int]:
-            return [int(word) for word in re.split(r"[\s,]+", value)]
-        if kind == list[str] and isinstance(value, str):
-            return [line.strip() for line in value.splitlines() if line.strip()]
-        if kind in (int, float):
-            value = kind(value)
-    except (ValueError, TypeError, OverflowError):
-        wanted = "a number" if kind is float else "whole numbers"
-        raise UserError(f"{flag(name)} takes {wanted}, not {value!r}.") from None
-    most: float | None = _MOST_FRAMES if name == "frames" else None
-    if about.span:
-        most = about.span[1]
-    if kind is int and most is not None and value > most:
-        raise UserError(f"The page takes {flag(name)} up to {most}. The command line takes more.")
-    return value
+        with overheard() as messages:
+            written = getattr(impasto, command)(model, out=target, **options)
+    except ImpastoError as error:
+        raise UserError(reworded(str(error))) from error
+
+    if command == "score":
+        paths, captions = _scored(written["rows"], out)
+    else:
+        paths = [written] if isinstance(written, Path) else list(written)
+        names = _conditions(model, options) if command == "sample" else ()
+        captions = [names[n % len(names)] if names else path.stem for n, path in enumerate(paths)]
+    if len(paths) > _MOST_SHOWN:
+        messages.append(f"These are the first {_MOST_SHOWN}. The download has all {len(paths):,}.")
+    shown = [
+        _result(path, caption, options.get("input"), folder / f"view-{number}.png")
+        for number, (path, caption) in enumerate(zip(paths[:_MOST_SHOWN], captions, strict=False))
+    ]
+    is_one_file = len(paths) == 1 and command != "score"
+    download = paths[0] if is_one_file else Path(shutil.make_archive(str(out), "zip", out))
+    return Results(shown, download, list(dict.fromkeys(map(reworded, messages))))
 
 
-def _mask(painted: str | None, path: Path) -> Path:
-    """Write a mask from the page's canvas, a data URL of strokes on a transparent ground."""
+def _options(
+    fields: Mapping[str, Field],
+    typed: Mapping[str, Sequence[str]],
+    uploads: Mapping[str, Sequence[Upload]],
+    folder: Path,
+) -> dict[str, Any]:
+    """A path comes only from an upload, and never from a text."""
+    options: dict[str, Any] = {}
+    for name, asked in fields.items():
+        if asked.control not in ("file", "files"):
+            options[name] = parsed(asked, typed.get(name, ()))
+        elif files := saved(uploads.get(name, ()), folder / f"given-{name}"):
+            options[name] = files
+            if asked.kind is Path:
+                options[name] = files[0] if len(files) == 1 else files[0].parent
+        elif name == "input":
+            raise UserError(f"Choose a file first, under “{asked.label}”.")
+    return without_none(options)
+
+
+def saved(uploads: Sequence[Upload], folder: Path) -> list[Path]:
+    """Write uploads into a new folder, under their own names as far as those are safe."""
+    paths = []
+    for number, upload in enumerate(uploads, 1):
+        folder.mkdir(exist_ok=True)
+        path = folder / file_name(upload.name)
+        if path.exists():
+            path = path.with_stem(f"{path.stem} ({number})")
+        with path.open("wb") as file:
+            shutil.copyfileobj(upload.content, file)
+        paths.append(path)
+    return paths
+
+
+def _mask(painted: Sequence[Upload], path: Path) -> Path:
+    """Write a mask from the page's canvas, which has strokes on a transparent ground."""
     try:
-        content = base64.b64decode((painted or "").partition(",")[2])
-        with Image.open(io.BytesIO(content), formats=["PNG"]) as strokes:
-            is_small = max(strokes.size) <= _LARGEST_VIEW
+        with Image.open(painted[0].content, formats=["PNG"]) as strokes:
+            is_small = max(strokes.size) <= LARGEST_VIEW
             mask = strokes.getchannel("A").point(lambda a: 255 * (a > 127)) if is_small else None
-    except (OSError, ValueError, Image.DecompressionBombError):
+    except (IndexError, OSError, ValueError, Image.DecompressionBombError):
         mask = None
     if mask is None or not mask.getbbox():
         raise UserError("Paint over the part of the picture that is to be redone.")
+    path.parent.mkdir(exist_ok=True)
     mask.save(path)
     return path
 
 
-def upload_view(upload: Path) -> tuple[Path, tuple[int, int]]:
-    """A picture of an upload that a browser can show, and its size."""
-    view = upload.with_name(f"{upload.name}-view.png")
-    try:
-        with Image.open(view if _save_stretched(upload, view) else upload) as image:
-            shown = ImageOps.exif_transpose(image).convert("RGBA")
-    except Exception as error:  # decoders fail in every way
-        raise UserError(
-            f"{upload.name} cannot be read as a picture. Drop in another, such as a PNG or a JPEG."
-        ) from error
-    shown.thumbnail((_LARGEST_VIEW, _LARGEST_VIEW))
-    shown.save(view)
-    return view, shown.size
+def _scored(rows: Sequence[Mapping[str, Any]], out: Path) -> tuple[list[Path], list[str]]:
+    """Write the scores beside their maps. Gives the maps of excess and their captions."""
+    columns = list(max(rows, key=len))
+    table = as_csv([columns, *(map(row.get, columns) for row in rows)])
+    (out / "scores.csv").write_text(table, encoding="utf-8")
+    paths, captions = [], []
+    for row in rows:
+        ending = f"-excess-{row['slice']}.png" if "slice" in row else "-excess.png"
+        # Namesakes, such as a.png and a.jpg, keep their suffixes.
+        maps = (out / f"{stem}{ending}" for stem in (row["file"], Path(row["file"]).stem))
+        for path in [path for path in maps if path.exists()][:1]:
+            paths.append(path)
+            captions.append(f"{row['file']}: {row['excess']:+.2f} bits a token beyond the usual")
+    return paths, captions
 
 
-def _viewable(path: Path) -> Path:
-    """A picture of a result. Measured values are stretched, in a file that is not downloaded."""
-    view = path.parents[1] / f"{path.stem}-view.png"
+def _result(path: Path, caption: str, source: Path | None, view: Path) -> Result:
+    if path.suffix == ".mp4":
+        return Result(caption, video=path)
+    result = Result(caption)
+    if path.with_suffix(".wav").exists():
+        result.sound = path.with_suffix(".wav")
+        result.timing = timing_of(path, source)
     if path.suffix == ".gif":
-        return path
-    return view if _save_stretched(path, view) else path.with_suffix(".png")
+        result.picture = path
+    elif path.suffix in (".png", *STACK_SUFFIXES):
+        view_of(path, _LARGEST_RESULT).save(view, compress_level=1)
+        result.picture = view
+    elif path.with_suffix(".png").exists():
+        result.picture = path.with_suffix(".png")
+    if result.picture:
+        with Image.open(result.picture) as picture:
+            result.is_coarse = min(picture.size) < _COARSE
+    return result
 
 
-def _save_stretched(path: Path, view: Path) -> bool:
-    """Draw the middle slice of measured values, in their own range. False for other files."""
-    if path.suffix.lower() not in (".png", ".tif", ".tiff", ".npy"):
-        return False
-    content = path.read_bytes()
-    header = stacks.read_header(content, None, channels=1)
-    if stack := stacks.open_stack(content, None, channels=1):
-        pixels = stack.read()[header.frames // 2]
-    elif header.deep or header.file:
-        channels = 3 if header.colour else 1
-        if header.alpha:
-            channels = 4
-        pixels = decoding.to_pixels(decoding.load(content), channels=channels, deep=True)
-    else:
-        return False
-    pixels = pixels.astype("f4")
-    values = measure([pixels], 1, FileForm(dtype="float32"), DataSettings())
-    planes = torch.from_numpy(pixels).permute(2, 0, 1)[None]
-    save_png(to_picture(shown(stretched(planes, values), values)[0]), view)
-    return True
-
-
-def _captions(model: Model, options: Mapping[str, Any]) -> Sequence[str]:
+def _conditions(model: Model, options: Mapping[str, Any]) -> Sequence[str]:
     """The labels or the prompts for which samples were drawn, in turn."""
     condition = model.asks_for()
     if condition is None:

@@ -1,156 +1,140 @@
-"""`ui`: the server of the web page, and what keeps it to this machine."""
+"""`ui`: starting the server of the web page, and opening a browser on it."""
 
-import ipaddress
+import html
 import os
+import socket
+import sys
 import tempfile
-from collections.abc import Iterator
+import threading
+import webbrowser
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from threading import Event
-from typing import Any
 
-from impasto.core.devices import choose_device
 from impasto.core.errors import UserError
 from impasto.core.extras import require
 from impasto.core.notices import notice, warn
-from impasto.reports.pages.overview import report, style
 from impasto.storage.outputs import PathLike
-from impasto.web.library import Library
 
-_PATIENCE_OF_A_REPORT = 120
-# The browser itself then refuses to ask any other site for anything.
-_POLICY = "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'; frame-ancestors 'self'"
+_PACKAGES = "starlette", "uvicorn", "jinja2", "python_multipart", "mido"
 
 
 def ui(
     folder: PathLike = ".",
     *,
+    data: PathLike | Sequence[PathLike] = (),
     port: int = 7860,
     host: str = "127.0.0.1",
     device: str = "auto",
     trust_code: bool = False,
+    browser: bool = True,
 ) -> None:
-    """Serve the runs under `folder`, and a playground for their models, until Ctrl-C."""
-    with serving(folder, port=port, host=host, device=device, trust_code=trust_code) as address:
-        notice(f"Open {address} in a browser. Ctrl-C stops the server.")
-        with suppress(KeyboardInterrupt):
-            while not Event().wait(1):  # a wait without an end cannot be interrupted on Windows
-                pass
+    """Serve a page to train, caption, compare and use models, until Ctrl-C.
+
+    The runs that it has started go on after that.
+
+    Args:
+        folder: The page shows the runs and the data under it, and puts new runs and uploads there.
+        data: Further folders with data to train on.
+        host: Any other address lets in other machines that have the token.
+        browser: Open the page, if this machine has a screen.
+    """
+    folders = [data] if isinstance(data, str | os.PathLike) else data
+    with (
+        serving(
+            folder, data=folders, port=port, host=host, device=device, trust_code=trust_code
+        ) as address,
+        tempfile.TemporaryDirectory(prefix="impasto-ui-") as private,
+    ):
+        notice(f"Open {address}\nCtrl-C stops the server. The runs that it has started go on.")
+        if browser and _has_a_screen():
+            _open_in_browser(address, Path(private))
+        _wait_for_ctrl_c()
+
+
+def _wait_for_ctrl_c() -> None:
+    with suppress(KeyboardInterrupt):
+        while not threading.Event().wait(1):  # on Windows, an endless wait ignores Ctrl-C
+            pass
 
 
 @contextmanager
 def serving(
-    folder: PathLike, *, port: int, host: str, device: str, trust_code: bool
+    folder: PathLike,
+    *,
+    data: Sequence[PathLike] = (),
+    port: int,
+    host: str,
+    device: str,
+    trust_code: bool,
 ) -> Iterator[str]:
-    """Start the server, and yield its address. It serves no files but results and uploads."""
-    library = Library(Path(folder).expanduser(), device=device, trust_code=trust_code)
-    choose_device(device)
+    """Start the server, and yield its address with the token."""
+    for package in _PACKAGES:
+        require(package, extra="ui", purpose="The web page")
+    import uvicorn
+
+    from impasto.web.access import Keys, is_loopback
+    from impasto.web.app import build_app
+    from impasto.web.site import Site
+
+    keys = Keys()
+    with tempfile.TemporaryDirectory(prefix="impasto-ui-", ignore_cleanup_errors=True) as scratch:
+        site = Site([folder, *data], Path(scratch), device=device, trust_code=trust_code)
+        config = uvicorn.Config(
+            build_app(site, keys, host),
+            log_config=None,
+            access_log=False,  # it would hold the token
+            lifespan="off",
+            ws="none",
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=1,
+        )
+        server = uvicorn.Server(config)
+        with _listening(host, port) as listener:
+            if not is_loopback(host):
+                warn(
+                    f"whoever can reach {host} and has the token can read these folders and start "
+                    "runs. Nothing is encrypted: outside a network that you trust, leave --host "
+                    f"out, and use ssh -L {port}:127.0.0.1:{port}"
+                )
+            thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+            thread.start()
+            try:
+                yield f"http://{_name_in_an_address(host)}:{port}/?token={keys.token}"
+            finally:
+                server.should_exit = True
+                thread.join(5)
+
+
+def _listening(host: str, port: int) -> socket.socket:
     if not 1 <= port <= 65_535:
         raise UserError(f"There is no port {port}. Give 1 to 65535.")
-    is_local = _is_loopback(host)
-    if not is_local:
-        warn(
-            f"whoever can reach {host} can see these runs and use their models. There is no login."
-        )
-    with tempfile.TemporaryDirectory(prefix="impasto-ui-") as scratch, _clean_environment(scratch):
-        require("gradio", extra="ui", purpose="The web page")
-        from starlette.middleware import Middleware
-
-        from impasto.web import page
-
-        middleware = [Middleware(_Guard, is_local=is_local), Middleware(_Reports, library=library)]
-        blocks = page.build(library, Path(scratch))
-        try:
-            _, address, _ = blocks.launch(
-                server_name=host,
-                server_port=port,
-                share=False,
-                prevent_thread_lock=True,
-                quiet=True,
-                max_file_size="200mb",
-                footer_links=[],
-                theme=page.theme(),
-                css=style() + page.asset("page.css"),
-                app_kwargs={"middleware": middleware},
-                enable_monitoring=False,
-                ssr_mode=False,
-                mcp_server=False,
-                run_history=False,
-            )
-        except OSError as error:
-            raise UserError(
-                f"Cannot listen on {host}:{port}. Choose another --port or --host."
-            ) from error
-        try:
-            yield address
-        finally:
-            blocks.close(verbose=False)
-
-
-@contextmanager
-def _clean_environment(scratch: str) -> Iterator[None]:
-    """Set Gradio's variables aside, since they could open further folders, or a tunnel."""
-    before = {key: os.environ.pop(key) for key in list(os.environ) if key.startswith("GRADIO_")}
-    ours = {"GRADIO_ANALYTICS_ENABLED": "False", "GRADIO_TEMP_DIR": scratch}
-    os.environ.update(ours)
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        yield
-    finally:
-        for key in ours:
-            os.environ.pop(key, None)
-        os.environ.update(before)
+        return socket.create_server((host.strip("[]"), port), family=family)
+    except OSError as error:
+        raise UserError(
+            f"Cannot listen on {host}:{port}. Choose another --port or --host."
+        ) from error
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
+def _name_in_an_address(host: str) -> str:
+    host = host.strip("[]")
+    if host in ("", "0.0.0.0", "::"):
+        return socket.gethostname()
+    return f"[{host}]" if ":" in host else host
 
 
-class _Guard:
-    """Middleware that sets the content policy, and on loopback refuses other host names."""
-
-    def __init__(self, app: Any, is_local: bool) -> None:
-        self.app, self.is_local = app, is_local
-
-    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        from starlette.requests import Request
-        from starlette.responses import PlainTextResponse
-
-        async def with_policy(message: Any) -> None:
-            if message["type"] == "http.response.start":
-                policy = b"content-security-policy", _POLICY.encode()
-                message["headers"] = [*message["headers"], policy]
-            await send(message)
-
-        is_guarded = self.is_local and scope["type"] == "http"
-        if is_guarded and not _is_loopback(Request(scope).url.hostname or ""):
-            refusal = PlainTextResponse("Use the address that impasto has printed.", 403)
-            await refusal(scope, receive, send)
-        else:
-            await self.app(scope, receive, with_policy)
+def _has_a_screen() -> bool:
+    """Without one, `webbrowser` would start a text browser in our terminal."""
+    has_a_display = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    return sys.platform in ("win32", "darwin") or bool(has_a_display)
 
 
-class _Reports:
-    """Middleware that answers /report?run=NAME. It serves no stored page, only new ones."""
-
-    def __init__(self, app: Any, library: Library) -> None:
-        self.app, self.library = app, library
-
-    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        from starlette.concurrency import run_in_threadpool
-        from starlette.requests import Request
-
-        answer = self.app
-        if scope["type"] == "http" and scope["path"] == "/report":
-            answer = await run_in_threadpool(self._answer, Request(scope).query_params.get("run"))
-        await answer(scope, receive, send)
-
-    def _answer(self, name: str | None) -> Any:
-        from starlette.responses import HTMLResponse, PlainTextResponse
-
-        runs = self.library.overviews([name or ""])
-        if not runs:
-            return PlainTextResponse("There is no such run here.", 404)
-        return HTMLResponse(report(runs[0], _PATIENCE_OF_A_REPORT))
+def _open_in_browser(address: str, private: Path) -> None:
+    """Go through a file that only this user can read: anyone can read a browser's command line."""
+    file = private / "open.html"
+    refresh = f'<meta http-equiv="refresh" content="0; url={html.escape(address)}">'
+    file.write_text(f"<!doctype html>{refresh}", encoding="utf-8")
+    threading.Thread(target=webbrowser.open, args=[file.as_uri()], daemon=True).start()

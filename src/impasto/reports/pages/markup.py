@@ -17,6 +17,10 @@ _LARGEST_SIDE = 1400
 class Html(str):
     """Finished markup, which only `tag` makes. Any other string is text, and is escaped."""
 
+    def __html__(self) -> str:
+        """Tell a Jinja template, too, that this is markup."""
+        return self
+
 
 def tag(name: str, /, *children: object, **attributes: object) -> Html:
     """Build an element. `class_` is class, and `data_x` data-x. A child may be a list, or None."""

@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
@@ -14,16 +14,24 @@ from impasto.reports.pages.markup import Html, joined, picture, tag
 
 _FRAMES = 8
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-# Only a script can know the time at which a page is read.
+# Only a script can know the time at which a page is read. It also reloads the page, but not while
+# an earlier preview is chosen, which the next report may no longer hold.
 _WATCH = """
 const news = document.getElementById("stale"), badge = document.querySelector(".badge.state");
+const opened = Date.now();
 (function look() {
-  if (Date.now() / 1000 < news.dataset.after) return setTimeout(look, 1000);
+  setTimeout(look, 1000);
+  const isHeld = document.querySelector(".film input:checked:not(:last-of-type)") !== null;
+  document.getElementById("held").hidden = !isHeld;
+  if (isHeld) return;
+  if (Date.now() - opened > 30000) return location.reload();
+  if (Date.now() / 1000 < news.dataset.after) return;
   news.hidden = false;
   badge.className = "badge stale";
   badge.textContent = "stale";
 })();
 """
+_HELD = "The report holds still while you look at an earlier preview. Choose the latest to go on."
 _STALE = (
     "This report should have been written again by now. The run has probably been killed: the "
     "same command resumes it. Or this is a copy."
@@ -53,8 +61,6 @@ class Overview:
     settings: str
     changes: Sequence[str]
     """The settings that changed in mid-run."""
-    link_name: str
-    """Its name as the server knows it, of which `name` may hide a part."""
 
     @property
     def is_running(self) -> bool:
@@ -73,6 +79,7 @@ def report(run: Overview, patience: float) -> str:
     if run.is_running:
         due = now.timestamp() + patience
         body.append(tag("p", _STALE, id="stale", class_="warning", hidden="", data_after=due))
+        body.append(tag("p", _HELD, id="held", class_="note", hidden=""))
         body.append(tag("script", Html(_WATCH)))
     page = tag("body", tag("main", body, _sections(run), class_="impasto"), class_="report")
     return "<!doctype html>\n" + tag("html", _head(run), page, lang="en") + "\n"
@@ -83,7 +90,7 @@ def _head(run: Overview) -> Html:
     if run.is_running:
         checksum = base64.b64encode(hashlib.sha256(_WATCH.encode()).digest()).decode()
         policy += f"; script-src 'sha256-{checksum}'"
-        refresh = tag("meta", http_equiv="refresh", content=30)
+        refresh = tag("noscript", tag("meta", http_equiv="refresh", content=30))
     return tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -110,8 +117,8 @@ def _sections(run: Overview) -> list[Html]:
     return [*sections, _section("Settings", [tag("p", text) for text in run.changes], config)]
 
 
-def side_by_side(runs: Sequence[Overview], link: Callable[[str], str] | None = None) -> Html:
-    """A card for each run, with its latest preview and a `link` to its report; and their curves."""
+def side_by_side(runs: Sequence[Overview]) -> Html:
+    """A card for each run, with its latest preview; and their curves."""
     cards = []
     for colour, run in enumerate(runs):
         card = [_heading(run, colour), *_warnings(run)]
@@ -119,8 +126,6 @@ def side_by_side(runs: Sequence[Overview], link: Callable[[str], str] | None = N
             name, paths = next(iter(run.previews.items()))
             card.append(_figure(f"{name}, step {max(paths):,}", picture(paths[max(paths)], name)))
         card.append(_scores(run, brief=True))
-        if link:
-            card.append(tag("p", tag("a", "Report", href=link(run.link_name), target="_blank")))
         cards.append(tag("article", card))
     return tag("div", tag("div", cards, class_="cards"), _curves(runs), class_="impasto")
 

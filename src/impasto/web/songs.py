@@ -1,0 +1,34 @@
+"""Where a MIDI file that was made from another first departs from it."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import mido  # type: ignore[import-untyped]
+
+
+class Timing(NamedTuple):
+    seconds: float = 0.0
+    """The song's length. 0 if it is not known."""
+    first_change: float = 0.0
+    """The time of its first new note, in seconds."""
+
+
+def timing_of(song: Path, original: Path | None) -> Timing:
+    try:
+        length, notes = _notes_in(song)
+        kept = _notes_in(original)[1] if original else set()
+    except Exception:  # mido fails in many ways, on files that training reads all the same
+        return Timing()
+    # Times may be rounded another way, in a file that is written with finer ticks.
+    new = [t for t, pitch in notes if not any((t + d, pitch) in kept for d in (-1, 0, 1))]
+    return Timing(length, min(new, default=0) / 100 if original else 0.0)
+
+
+def _notes_in(path: Path) -> tuple[float, set[tuple[int, int]]]:
+    """A file's length in seconds, and each note's start in hundredths of one, with its pitch."""
+    now, notes = 0.0, set()
+    for message in mido.MidiFile(path, clip=True):
+        now += message.time
+        if message.type == "note_on" and message.velocity:
+            notes.add((round(now * 100), message.note))
+    return now, notes

@@ -95,6 +95,7 @@ class Simulation(TorchDispatchMode):
         super().__init__()
         self.faults, self.waits, self.kernels = Counter(), Counter(), 0
         self.generators = {}  # those that were made for the device
+        self.home = CPU  # of the tensors' numbers
 
     @classmethod
     def _should_skip_dynamo(cls):
@@ -115,8 +116,8 @@ class Simulation(TorchDispatchMode):
             # A seed gives other numbers on a GPU than on the CPU.
             torch.rand(1, generator=kwargs.get("generator"))
         on_cpu = {key: _unwrapped(value) for key, value in kwargs.items()}
-        on_cpu |= {"device": CPU} if target == DEVICE else {}
-        result = operation(*_unwrapped(args), **on_cpu)
+        on_cpu |= {"device": self.home} if target == DEVICE else {}
+        result = self.compute(operation, _unwrapped(args), on_cpu)
         if target not in (None, DEVICE):
             return result
         if torch.Tag.inplace_view in operation.tags:
@@ -127,6 +128,14 @@ class Simulation(TorchDispatchMode):
             originals = {id(tensor.numbers): tensor for tensor in given}
             return _mapped(lambda tensor: originals.get(id(tensor), tensor), result)
         return _mapped(DeviceTensor, result)
+
+    def compute(self, operation, args, kwargs):
+        return operation(*args, **kwargs)
+
+    @staticmethod
+    def launches(operation):
+        is_view = operation.is_view or torch.Tag.inplace_view in operation.tags
+        return not (is_view or operation.overloadpacket.__name__ in _NO_KERNEL)
 
     def _check_generator(self, operation, kwargs, *, is_on_device):
         generator = kwargs.get("generator")
@@ -154,8 +163,7 @@ class Simulation(TorchDispatchMode):
             self._fault("no deterministic form on CUDA", operation)
         if _waits(operation, args, kwargs):
             self.waits[f"{name} at {_line_of_source()}"] += 1
-        is_view = operation.is_view or torch.Tag.inplace_view in operation.tags
-        self.kernels += not (is_view or name in _NO_KERNEL)
+        self.kernels += self.launches(operation)
 
     def _fault(self, kind, operation):
         self.faults[f"{kind}: {operation.overloadpacket.__name__} at {_line_of_source()}"] += 1
@@ -198,9 +206,9 @@ def _line_of_source():
 
 
 @contextmanager
-def simulated():
+def simulated(simulation=None):
     """Inside, `DEVICE` exists, and is what the device `auto` means. Faults raise at the end."""
-    simulation = Simulation()
+    simulation = simulation or Simulation()
     with ExitStack() as stack:
         _add_to_torch(stack, simulation)
         _add_to_impasto(stack)

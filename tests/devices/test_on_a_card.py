@@ -5,6 +5,7 @@ BENCHMARK_DEVICE=mps runs them on a Mac, and BENCHMARK_DEVICE=cpu tries the test
 
 import math
 import os
+from unittest import mock
 
 import pytest
 import torch
@@ -16,11 +17,14 @@ from tiny_runs import (
     TinyRuns,
     assert_agrees_with_the_cpu,
     every_recipe,
+    every_replayable_recipe,
     first_losses,
     outputs_of,
 )
 
 import impasto
+from impasto.engine.graphs import Graphs
+from impasto.models.translation.denoise import DenoiseRecipe
 
 DEVICE = os.environ.get("BENCHMARK_DEVICE", "cuda")
 IS_CUDA = DEVICE.startswith("cuda")
@@ -77,6 +81,42 @@ def test_on_a_gpu_a_compiled_step_agrees_with_an_eager_one(recipe, request, caps
     assert counters["stats"]["unique_graphs"]
     assert "has failed" not in capsys.readouterr().err
     assert first_losses(compiled) == pytest.approx(first_losses(eager), rel=0.02, abs=1e-3)
+
+
+only_on_cuda = pytest.mark.skipif(not IS_CUDA, reason="only CUDA has graphs")
+
+
+def last_numbers(run):
+    return {k: v for k, v in rows_of(run)[-1].items() if k.endswith(("/loss", "/grad_norm"))}
+
+
+@only_on_cuda
+@every_replayable_recipe
+def test_on_a_gpu_a_replayed_run_agrees_with_an_eager_one(recipe, request, capsys):
+    runs, settings = TinyRuns(recipe, request), ON_DEVICE | {"train.steps": 12}
+    eager = runs.train("eager", settings | {"train.compile": False})
+    between = {f"{name}.every": 5 for name in ("validation", "preview", "checkpoint")}
+    with mock.patch.object(Graphs, "_replayed", autospec=True, side_effect=Graphs._replayed) as spy:
+        replayed = runs.train("replayed", settings | between)
+        runs.train("mixed", settings | {"train.precision": "auto"})  # it checks its own graphs
+    assert spy.call_count >= 8
+    assert "cannot be replayed" not in capsys.readouterr().err
+    assert last_numbers(replayed) == pytest.approx(last_numbers(eager), rel=0.05, abs=5e-3)
+
+
+@only_on_cuda
+def test_on_a_gpu_a_run_outlives_a_spoiled_capture_and_is_not_replayed(request, capsys):
+    def waiting(self, batch, step, loss=DenoiseRecipe._loss):
+        if torch.cuda.is_current_stream_capturing():
+            batch["a"].sum().item()
+        return loss(self, batch, step)
+
+    runs, settings = TinyRuns("denoise", request), ON_DEVICE | {"train.steps": 6}
+    eager = runs.train("eager", settings | {"train.compile": False})
+    with mock.patch.object(DenoiseRecipe, "_loss", waiting):
+        tried = runs.train("tried", settings)
+    assert capsys.readouterr().err.count("cannot be replayed") == 1
+    assert last_numbers(tried) == pytest.approx(last_numbers(eager), rel=0.05)
 
 
 @pytest.mark.skipif(not IS_CUDA, reason="only CUDA's allocator can be given a limit")

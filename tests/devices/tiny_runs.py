@@ -10,6 +10,7 @@ from support.runs import rows_of
 from support.songs import songs_beside
 from support.tiny import TINY, train_tiny, translates
 
+from impasto.core.catalog import find
 from impasto.core.seeds import Noise
 
 ONLY_STEPS = {"train.steps": 2, "train.workers": 0, "log.every": 1}
@@ -20,7 +21,13 @@ def short(name):
     return name.rpartition(":")[2]
 
 
+def _is_replayable(name):
+    is_plain = ":" not in name and not TINY[name].get("pool")
+    return is_plain and find("recipe", name.partition("+")[0]).is_replayable
+
+
 every_recipe = pytest.mark.parametrize("recipe", TINY, ids=short)
+every_replayable_recipe = pytest.mark.parametrize("recipe", list(filter(_is_replayable, TINY)))
 
 
 class TinyRuns:

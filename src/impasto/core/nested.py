@@ -67,3 +67,12 @@ def to_device(batch: Any, device: torch.device) -> Any:
 def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
     for target, source in zip(targets, sources, strict=True):
         target.copy_(source)
+
+
+@torch.no_grad()
+def cloned(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Copies, which a GPU makes in one kernel if all have one type."""
+    copies = [torch.empty_like(tensor) for tensor in tensors]
+    if copies:
+        torch._foreach_copy_(copies, list(tensors))
+    return copies

@@ -23,6 +23,9 @@ class Recipe(nn.Module, RecipeDefaults, RecipeMonitoring):
     """The part that is averaged, exported and sampled from."""
     needs_pixels: bool = False
     """Whether batches must hold images even with a tokenizer, and not its cached codes."""
+    is_replayable: bool = False
+    """Whether a CUDA graph may stand in for each phase's loss. That must then run the same kernels
+    at every step, and neither read `Step.index` nor leave anything in an attribute."""
 
     def groups(self) -> Mapping[str, Sequence[nn.Module]]:
         """The networks of each optimizer. One that is in no group is frozen, in eval mode."""

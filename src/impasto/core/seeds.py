@@ -2,9 +2,9 @@
 
 import copy
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -36,6 +36,16 @@ def forked(device: torch.device = CPU) -> Iterator[None]:
         yield
 
 
+class Draw(NamedTuple):
+    """One request for noise. With the key of any step, it gives that step's numbers."""
+
+    sampler: Callable[..., Tensor]
+    shape: tuple[int, ...]
+    rows: range
+    path: tuple[object, ...]
+    """What follows the key: its branch, and its number there."""
+
+
 class Noise:
     """Random numbers for some rows of a larger batch.
 
@@ -60,7 +70,10 @@ class Noise:
         self.device = device
         self._key = key
         self._source = CPU if portable else device
+        self._branch: tuple[str, ...] = ()
         self._draws = 0
+        self._record: list[Draw] | None = None
+        self._supply: Iterator[Tensor] | None = None
 
     def normal(self, *shape: int) -> Tensor:
         """Standard normal numbers: (B, *shape)."""
@@ -78,7 +91,7 @@ class Noise:
         self._draws += 1
         drawn = torch.empty(len(self.rows), *shape, dtype=torch.float32, device=self._source)
         for row, numbers in zip(self.rows, drawn, strict=True):
-            seed = derive_seed(*self._key, self._draws, row)
+            seed = derive_seed(*self._key, *self._branch, self._draws, row)
             if numbers.is_cpu:
                 generator = np.random.Generator(np.random.SFC64(seed))
                 generator.random(dtype=np.float32, out=numbers.numpy())
@@ -100,17 +113,41 @@ class Noise:
         start, stop, total = (-(-n // every) for n in (self.rows.start, self.rows.stop, self.total))
         chosen = copy.copy(self)
         chosen.rows, chosen.total = range(start, max(stop, start + 1)), total
-        chosen._key, chosen._draws = (*self._key, "thinned"), 0
+        chosen._branch, chosen._draws = (*self._branch, "thinned"), 0
         place = slice(-self.rows.start % every, None, every) if stop > start else slice(1)
         return place, chosen, (stop - start) / total * self.total / len(self.rows)
 
+    def recorded(self) -> list[Draw]:
+        """A list that the coming calls of `normal` and `uniform` are added to."""
+        self._record = []
+        return self._record
+
+    def drawn(self, draws: Iterable[Draw]) -> list[Tensor]:
+        """The numbers that those calls would give here, ahead of time."""
+        return [self._numbers(draw) for draw in draws]
+
+    def supplied(self, tensors: Iterable[Tensor]) -> Self:
+        """A copy that hands out what was `drawn`, as a CUDA graph cannot seed a generator."""
+        supplied = copy.copy(self)
+        supplied._supply = iter(tensors)
+        return supplied
+
     def _draw(self, sampler: Callable[..., Tensor], shape: tuple[int, ...]) -> Tensor:
+        if self._supply is not None:
+            return next(self._supply)
         self._draws += 1
+        draw = Draw(sampler, shape, self.rows, (*self._branch, self._draws))
+        if self._record is not None:
+            self._record.append(draw)
+        return self._numbers(draw)
+
+    def _numbers(self, draw: Draw) -> Tensor:
         generator = torch.Generator(self._source)
-        first, offset = divmod(self.rows.start, self.BLOCK)
+        first, offset = divmod(draw.rows.start, self.BLOCK)
         blocks = []
-        for block in range(first, (self.rows.stop - 1) // self.BLOCK + 1):
-            generator.manual_seed(derive_seed(*self._key, self._draws, block))
-            blocks.append(sampler((self.BLOCK, *shape), generator=generator, device=self._source))
+        for block in range(first, (draw.rows.stop - 1) // self.BLOCK + 1):
+            generator.manual_seed(derive_seed(*self._key, *draw.path, block))
+            size = self.BLOCK, *draw.shape
+            blocks.append(draw.sampler(size, generator=generator, device=self._source))
         drawn = blocks[0] if len(blocks) == 1 else torch.cat(blocks)
-        return drawn[offset : offset + len(self.rows)].to(self.device)
+        return drawn[offset : offset + len(draw.rows)].to(self.device)

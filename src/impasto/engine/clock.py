@@ -76,8 +76,7 @@ def _pace(learner: Learner, loader: Loader, stopwatch: Stopwatch, seconds: float
     times: dict[str, list[float]] = defaultdict(list)
     rounds = 0
     deadline = 0.0
-    # These compile, allocate and start the workers. CUDA graphs are recorded in the second.
-    (warm_up,) = learner.world.largest(2 if learner.compiler.uses_graphs else 1)
+    (warm_up,) = learner.world.largest(learner.warm_up_steps)
     while learner.world.largest(rounds < warm_up + 2 or stopwatch.seconds() < deadline)[0]:
         start = stopwatch.seconds()
         batches = next(loader)

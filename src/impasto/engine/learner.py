@@ -12,7 +12,7 @@ from torch.nn.utils import clip_grads_with_norm_
 
 from impasto.core.batch_norm import batch_norms
 from impasto.core.errors import NO_ROOM_FOR_KERNELS, Diverged, UserError, is_out_of_memory
-from impasto.core.nested import copy_all
+from impasto.core.nested import cloned, copy_all
 from impasto.core.notices import notice
 from impasto.core.phases import Batch, Phase, Step
 from impasto.core.recipe import Recipe
@@ -25,6 +25,8 @@ from impasto.engine.distributed.sync_norm import synchronize
 from impasto.engine.group import Group, build_groups
 from impasto.engine.memory import recompute_blocks
 from impasto.engine.meter import Meter
+from impasto.engine.muon import Muon
+from impasto.engine.replay import STEPS_BEFORE_REPLAY, Numbers, Replay
 from impasto.engine.settings import TrainerSettings, TrainSettings
 from impasto.engine.tuning import DTYPES, choose_precision
 
@@ -71,6 +73,7 @@ class Learner:
         # For each phase whose latest updates were skipped: how many, and the step of the first.
         self.streaks: dict[str, tuple[int, int]] = {}
         self.compiler = Compiler()
+        self._replay: Replay | None = None
         self._active: Group | None = None
         self._buffers: list[tuple[torch.nn.Module, str]] = []
         self._finished: set[str] = set()  # the phases of a step that has to begin again
@@ -124,6 +127,26 @@ class Learner:
     @property
     def is_between_steps(self) -> bool:
         return not self._finished
+
+    @property
+    def warm_up_steps(self) -> int:
+        """How many steps are slower than the rest, as they compile, allocate or capture graphs."""
+        if self._replay is not None:
+            return STEPS_BEFORE_REPLAY
+        return 2 if self.compiler.uses_graphs else 1
+
+    def replay_from_graphs(self) -> None:
+        """From now on, capture each phase that has one micro-batch, and Muon's iterations."""
+        self._replay = Replay(self.device)
+        for group in self.groups.values():
+            if isinstance(group.optimizer, Muon):
+                group.optimizer.graphs = self._replay.graphs
+
+    def gives_up_graphs(self, error: Exception) -> bool:
+        """Free the memory that CUDA graphs hold, after `error`. Gives whether there were any."""
+        if self._replay is not None:
+            return self._replay.graphs.falls_back(error)
+        return self.compiler.uses_graphs and self.compiler.falls_back(error)
 
     def divide(self, micro_batch_size: int) -> None:
         """Cut the batch into micro-batches of at most this size."""
@@ -206,8 +229,8 @@ class Learner:
         """Run one phase. `kept` carries `Step.keep` from phase to phase, per micro-batch."""
         group = self._activate(self.groups[phase.updates])
         self.layout.live.before_phase(phase.name)
-        buffers = [getattr(module, key) for module, key in self._buffers]
-        before = [buffer.clone() for buffer in buffers]
+        buffers = self._changing_buffers()
+        before = cloned(buffers)
         logged, too_large = self._attempt(lambda: self._accumulate(phase, group, batches, kept))
         # A phase that is finished has run again only for what it keeps.
         applied = False
@@ -220,7 +243,7 @@ class Learner:
             group.ema.update(group.updates)
         if too_large:
             raise MicroBatchTooLarge
-        if logged is None:  # the compiler has fallen back
+        if logged is None:  # compiled code or graphs have been given up
             self.update(phase, batches, kept)
 
     def end_phase(self, *, applied: bool) -> None:
@@ -244,13 +267,23 @@ class Learner:
             reseed(self.device, *key, slot)
             noise = Noise(*key, rows=rows, total=self.batch_size, device=self.device)
             step = Step(self.step, noise, self.values, shared)
-            with self.autocast():
-                loss = self.layout.run(partial(phase.loss, batch, step))
-            total = _total(phase, loss.terms)
-            share = len(rows) / self.batch_size
-            _backward(group.scaler.scale(total * share if share < 1 else total), phase, self.step)
-            logged.append((total, {**loss.terms, **loss.metrics}, len(rows)))
+            learn = partial(self._learn, phase, group, len(rows) / self.batch_size)
+            if self._replay is not None and self._replay.graphs.is_on and len(batches) == 1:
+                state = {"weights": group.weights, "buffers": self._changing_buffers()}
+                learn = partial(self._replay.run, phase.name, learn, **state)
+            logged.append((*learn(batch, step), len(rows)))
         return logged
+
+    def _learn(self, phase: Phase, group: Group, share: float, batch: Batch, step: Step) -> Numbers:
+        """Add the gradient of a micro-batch, which has this share of the batch."""
+        with self.autocast():
+            loss = self.layout.run(partial(phase.loss, batch, step))
+        total = _total(phase, loss.terms)
+        _backward(group.scaler.scale(total * share if share < 1 else total), phase, self.step)
+        return total, {**loss.terms, **loss.metrics}
+
+    def _changing_buffers(self) -> list[Tensor]:
+        return [getattr(module, key) for module, key in self._buffers]
 
     def _attempt(self, work: Callable[[], _Logged]) -> tuple[_Logged | None, bool]:
         """The result of `work`, or None if any process has failed; and whether memory ran out."""
@@ -266,7 +299,7 @@ class Learner:
             if not self.compiler.falls_back(error):
                 if not is_out_of_memory(error):
                     raise
-                is_too_large = True
+                is_too_large = not self.gives_up_graphs(error)
         any_failed, any_too_large = self.world.largest(logged is None, is_too_large)
         return None if any_failed else logged, bool(any_too_large)
 
@@ -314,7 +347,7 @@ class Learner:
     def averaged(self, *, on_device: bool = True) -> Iterator[None]:
         """The averaged weights in the model for a while. Its buffers are put back too."""
         buffers = list(self.layout.live.buffers())
-        before = [buffer.clone() for buffer in buffers]
+        before = cloned(buffers)
         with ExitStack() as stack:
             stack.callback(copy_all, buffers, before)
             for group in self.groups.values():
@@ -357,6 +390,8 @@ class Learner:
             self.divide(lowered)
         self.measured_precision = state["measured_precision"]
         self._finished.clear()
+        if self._replay is not None:
+            self._replay.graphs.reset()  # the optimizers' moments are new tensors
         self.step, self.samples_seen = state["step"], state["samples_seen"]
         self.skipped = state["skipped"]
         self.streaks = dict(state["streaks"])

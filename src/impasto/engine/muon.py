@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import nullcontext
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from torch.optim.optimizer import ParamsT
 from impasto.core.collectives import summed
 from impasto.engine.adam import fused_adam
 from impasto.engine.cpu import small_products
+from impasto.engine.graphs import Graphs
 from impasto.engine.internals import Unwrapped
 
 _ITERATIONS = 5
@@ -48,6 +49,8 @@ class Muon(Unwrapped):
         super().__init__(params, {**defaults, "weight_decay": weight_decay, "orthogonalize": True})
         self.rows: Mapping[Tensor, tuple[slice, int]] = {}
         """For a matrix that is sharded: which rows this process has, and of how many."""
+        self.graphs: Graphs | None = None
+        """What replays the iteration, which is dozens of small kernels for each shape."""
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -82,22 +85,33 @@ class Muon(Unwrapped):
             if not self.state[p]:
                 self.state[p]["momentum"] = torch.zeros_like(p)
         momenta = [self.state[p]["momentum"] for p in params]
-        torch._foreach_lerp_(momenta, grads, 1 - group["momentum"])
-        nesterov = torch._foreach_lerp(grads, momenta, group["momentum"])
-        # The order of the columns does not matter to the result, so take the one that is in memory.
-        matrices = torch.stack([_channels_last(m).flatten(1) for m in nesterov])
-        del nesterov
-        local = slice(None)
-        if params[0] in self.rows:
-            local, rows = self.rows[params[0]]
-            matrices = summed(pad(matrices, (0, 0, local.start, rows - local.stop)))
-        updates = orthogonalize(matrices)[:, local].contiguous()  # one kernel serves equal layouts
-        rate = group["lr"] * 0.2 * max(matrices.shape[1:]) ** 0.5
+        directions = partial(_directions, momenta, group["momentum"], self.rows.get(params[0]))
+        if self.graphs is None:
+            (updates,) = directions(grads)
+        else:
+            (updates,) = self.graphs.run(id(params[0]), directions, grads, changes=momenta)
+        rate = group["lr"] * 0.2 * max(self._matrix_shape(params[0])) ** 0.5
         targets = [_channels_last(p) for p in params]
         shaped = [update.view(p.shape) for p, update in zip(targets, updates, strict=True)]
         if group["weight_decay"]:
             torch._foreach_mul_(targets, 1 - group["lr"] * group["weight_decay"])
         torch._foreach_sub_(targets, shaped, alpha=rate)
+
+
+def _directions(
+    momenta: list[Tensor], momentum: float, shard: tuple[slice, int] | None, grads: list[Tensor]
+) -> tuple[Tensor]:
+    """Move the momenta, and give the orthogonalised updates, stacked as matrices."""
+    torch._foreach_lerp_(momenta, grads, 1 - momentum)
+    nesterov = torch._foreach_lerp(grads, momenta, momentum)
+    # The order of the columns does not matter to the result, so take the one that is in memory.
+    matrices = torch.stack([_channels_last(m).flatten(1) for m in nesterov])
+    del nesterov
+    local = slice(None)
+    if shard is not None:
+        local, rows = shard
+        matrices = summed(pad(matrices, (0, 0, local.start, rows - local.stop)))
+    return (orthogonalize(matrices)[:, local].contiguous(),)  # one kernel serves equal layouts
 
 
 def _channels_last(weight: Tensor) -> Tensor:

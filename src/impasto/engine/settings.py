@@ -64,7 +64,7 @@ class TrainSettings(Settings):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """auto is bf16 or fp16 on CUDA, else fp32; a timed run takes bf16 if its CPU gains by it."""
     compile: bool | Literal["auto", "inductor", "cuda_graphs", "aot_eager"] = "auto"
-    """Use torch.compile. auto does if the run is long enough, on CUDA with cuda_graphs."""
+    """Use torch.compile. auto does if the run is long enough, and uses CUDA graphs in any case."""
     recompute: bool = False
     """Keep only each block's input, and compute the rest again for the gradient: less memory."""
     shard: bool = False

@@ -14,7 +14,7 @@ from impasto.core.notices import notice, warn
 from impasto.core.phases import Batch
 from impasto.core.recipe import Recipe
 from impasto.core.seeds import forked, reseed
-from impasto.engine import tuning
+from impasto.engine import replay, tuning
 from impasto.engine.learner import Learner
 from impasto.engine.settings import TrainSettings
 
@@ -55,11 +55,18 @@ class _Sample:
 def compile_networks(
     learner: Learner, train: TrainSettings, total: int | None, *, is_resumed: bool
 ) -> None:
-    """Compile the trained networks, if the settings ask for it or `total` steps repay it."""
+    """Compile the trained networks, if the settings ask for it or `total` steps repay it.
+
+    If they do not, a run on one GPU replays its steps from CUDA graphs, which takes no compiler.
+    """
     choice = train.compile
     if choice == "auto":
         choice = tuning.repays_compiling(learner.device, total, train.minutes)
     if not choice:
+        is_open = train.compile == "auto" and learner.world.size == 1
+        can_replay = is_open and tuning.can_capture(learner.device)
+        if can_replay and replay.suits(learner.recipe, train, learner.precision):
+            learner.replay_from_graphs()
         return
     networks = nn.ModuleList(n for g in learner.groups.values() for n in g.networks)
     mode = "inductor" if choice is True else choice

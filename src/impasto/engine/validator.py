@@ -87,9 +87,7 @@ class Validator:
         try:
             return self._shrinking[purpose].run(work)
         except NoRoom as error:
-            compiler = self.learner.compiler
-            # CUDA graphs hold on to the memory of a training step.
-            if not (compiler.uses_graphs and compiler.falls_back(error)):
+            if not self.learner.gives_up_graphs(error):
                 raise
         del self._shrinking[purpose]
         return self._shrinking[purpose].run(work)

@@ -18,6 +18,7 @@ from torch.nn.functional import (
 )
 
 from impasto.nn.convolutions import PointConv, conv3
+from impasto.nn.half_precision import doubled
 from impasto.nn.norms import GroupNorm, modulate
 
 Shape = tuple[int, int, int]
@@ -34,10 +35,6 @@ def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
     """Zeros at the bottom and right, until both sides divide by `multiple`."""
     rows, columns = (-side % multiple for side in images.shape[-2:])
     return pad(images, (0, columns, 0, rows)) if rows or columns else images
-
-
-def doubled(x: Tensor) -> Tensor:
-    return interpolate(x, scale_factor=2.0, mode="bilinear")
 
 
 def summed_levels(pictures: Iterable[Tensor]) -> Tensor:

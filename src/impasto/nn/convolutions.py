@@ -2,10 +2,11 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv2d, conv_transpose2d, interpolate, linear, pad, pixel_unshuffle
+from torch.nn.functional import conv2d, conv_transpose2d, linear, pad, pixel_unshuffle
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from impasto.nn import winograd
+from impasto.nn.half_precision import repeated
 
 # Wider vectors speed up a plain convolution, but not the passes over memory that replace it.
 _IS_MEASURED_CPU = torch.backends.cpu.get_cpu_capability() == "AVX2"
@@ -129,7 +130,7 @@ class EnlargingConv(nn.Conv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         if not on_plain_cpu(input):
-            return super().forward(interpolate(input, scale_factor=2.0))
+            return super().forward(repeated(input))
         taps = self.weight.flip(2, 3).transpose(0, 1)
         taps = pad(taps, (0, 1)) + pad(taps, (1, 0))
         taps = pad(taps, (0, 0, 0, 1)) + pad(taps, (0, 0, 1, 0))

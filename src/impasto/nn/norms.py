@@ -9,11 +9,12 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_avg_pool2d, group_norm
+from torch.nn.functional import adaptive_avg_pool2d
 from torch.overrides import wrap_torch_function
 
 from impasto.core.devices import memory_format
 from impasto.nn.convolutions import on_plain_cpu
+from impasto.nn.half_precision import group_norm
 
 EPS = 1e-5
 Norm = Literal["batch", "instance", "group", "none"]
@@ -29,7 +30,7 @@ class GroupNorm(nn.GroupNorm):
     """`nn.GroupNorm` that leaves the channels-last layout where PyTorch's CPU kernel does badly.
 
     It vectorises only within a group, which makes narrow ones slow. And it loses a digit on large
-    grids, which matters in inference.
+    grids, which matters in inference. On a GPU, it stays in 16 bits.
     """
 
     def forward(self, input: Tensor) -> Tensor:
@@ -38,7 +39,7 @@ class GroupNorm(nn.GroupNorm):
             if is_large or self.num_channels < 4 * self.num_groups:
                 normed = super().forward(input.contiguous())
                 return normed.contiguous(memory_format=memory_format(normed.device))
-        return super().forward(input)
+        return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
 
 def named_norm(kind: Norm, width: int) -> nn.Module:

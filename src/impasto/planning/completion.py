@@ -10,9 +10,9 @@ from impasto.core.errors import UserError
 from impasto.core.settings import Tree, flatten, nest, validate
 from impasto.core.specs import Budget, DataSpec
 from impasto.data.kind import kind_read_by
+from impasto.engine import tuning
 from impasto.engine.group import require_groups
 from impasto.engine.settings import TrainSettings
-from impasto.engine.tuning import repays_compiling
 from impasto.planning.batches import (
     batch_for,
     with_micro_batch,
@@ -114,5 +114,7 @@ def _completed(
     if train.compile == "auto":
         epochs = train.epochs and round(train.epochs * budget.items / train.batch_size)
         steps = train.steps if epochs is None else int(epochs)
-        tree["train"]["compile"] = repays_compiling(device, steps, train.minutes)
+        choice = tuning.repays_compiling(device, steps, train.minutes)
+        if choice or not tuning.can_capture(device):  # else `auto` stays, and replays eager steps
+            tree["train"]["compile"] = choice
     return parse_config(recipe, tree)

@@ -75,10 +75,15 @@ def measure(device: torch.device, train: TrainSettings) -> Hardware:
         return Hardware("cpu", "CPU", _peak_of_a_core(), _main_memory())
     with tuned(device, deterministic=train.deterministic):
         peak = _matmul_peak(device, DTYPES[choose_precision(train.precision, device)], 4096)
+    name = "Apple GPU" if device.type == "mps" else torch.cuda.get_device_properties(device).name
+    return Hardware(device.type, name, peak, memory_of_gpu(device))
+
+
+def memory_of_gpu(device: torch.device) -> int | None:
+    """All of its bytes; None for a CPU."""
     if device.type == "mps":
-        return Hardware("mps", "Apple GPU", peak, torch.mps.recommended_max_memory())
-    card = torch.cuda.get_device_properties(device)
-    return Hardware("cuda", card.name, peak, card.total_memory)
+        return torch.mps.recommended_max_memory()
+    return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else None
 
 
 def _peak_of_a_core() -> float:

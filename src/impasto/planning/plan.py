@@ -1,6 +1,6 @@
 """The plan of a new run: from its survey to its complete settings, or to two stages."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ from impasto.planning.budget import next_size, steps_for
 from impasto.planning.changes import Change
 from impasto.planning.completion import complete
 from impasto.planning.config import RunConfig, layered, recipe_class
-from impasto.planning.hardware import Hardware
+from impasto.planning.hardware import Hardware, memory_of_gpu
 from impasto.planning.job import Job
 from impasto.planning.stages import Stages
 from impasto.planning.survey import Survey, survey_of
@@ -35,8 +35,8 @@ class Plan:
     """What a new run was sized for."""
     measured: Hardware | None = None
     """The device, if the run is new and has a length in minutes."""
-    needs_micro_batch: bool = False
-    """Whether the micro-batch is still to be chosen, by `with_fitting_micro_batch`."""
+    memory_to_fill: int | None = None
+    """A process's bytes, if the micro-batch is yet to be chosen by `with_fitting_micro_batch`."""
     changes: tuple[Change, ...] = ()
     """How a resume departs from the stored settings."""
 
@@ -45,6 +45,17 @@ class Plan:
         if self.measured is None or self.budget is None:
             return None
         return {"device": asdict(self.measured), "budget": asdict(self.budget)}
+
+    @property
+    def needs_micro_batch(self) -> bool:
+        return self.memory_to_fill is not None
+
+    def fitted(self, counted: cost.Cost, processes: int) -> RunConfig:
+        """The settings with the micro-batch that fills the memory, if that is still open."""
+        if not (self.needs_micro_batch and self.budget):
+            return self.config
+        room = replace(self.budget, memory=self.memory_to_fill)
+        return fitted_to_memory(self.config, counted, room, processes)
 
     def data_record(self) -> Tree:
         spec, items = self.data.spec.model_dump(mode="json"), self.data.items
@@ -96,6 +107,8 @@ def _sized(job: Job, survey: Survey, device: torch.device, processes: int) -> Pl
     settings = layered(inherited, survey.overrides, data.chosen)
     gpus = processes if measured and measured.kind != "cpu" else 1
     has_micro_batch = lookup(settings, "train.micro_batch_size") is not None
+    # Only a timed run's sizes may depend on the device. The micro-batch changes no result.
+    memory = budget.memory or memory_of_gpu(device)
     return Plan(
         complete(survey.recipe, settings, data.spec, budget, device, gpus),
         data,
@@ -103,21 +116,21 @@ def _sized(job: Job, survey: Survey, device: torch.device, processes: int) -> Pl
         is_new=True,
         budget=budget,
         measured=measured,
-        needs_micro_batch=budget.memory is not None and not has_micro_batch,
+        memory_to_fill=None if has_micro_batch else memory,
     )
 
 
 def with_fitting_micro_batch(plan: Plan, recipe: Recipe, data: Any, processes: int) -> RunConfig:
-    """The final settings of a timed run, once there are networks and examples to count with."""
+    """The final settings of a new run, once there are networks and examples to count with."""
     budget, train = plan.budget, plan.config.shared.train
-    if not (plan.needs_micro_batch and budget and budget.memory):
+    if not (plan.memory_to_fill and budget):
         return plan.config
     example, micro = cost.example_of(data), train.micro_batch_size or train.batch_size
-    if budget.device == "cpu" and cost.is_slight(example, micro, budget.memory):
+    if budget.device == "cpu" and cost.is_slight(example, micro, plan.memory_to_fill):
         return plan.config
     try:
         counted = cost.count(recipe, example, recompute=train.recompute)
     except cost.Uncountable as error:
         notice(f"The micro-batch stays {micro}, as {error}")
         return plan.config
-    return fitted_to_memory(plan.config, counted, budget, processes)
+    return plan.fitted(counted, processes)

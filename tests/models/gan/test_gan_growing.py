@@ -12,8 +12,9 @@ from torch import nn
 import impasto
 from impasto import UserError
 from impasto.engine.checkpoints import Checkpoints
-from impasto.nn.blocks import doubled, zero_
+from impasto.nn.blocks import zero_
 from impasto.nn.growing import widened
+from impasto.nn.half_precision import doubled
 
 SKETCH = "gan+sketch+critic"
 HEAD = "projected.critic.heads.0.direction"

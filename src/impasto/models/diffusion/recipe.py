@@ -91,6 +91,7 @@ class DiffusionRecipe(Recipe):
     switch = "tokenizer"
     score = "loss"
     growing = ("guide",)
+    is_replayable = True
     model: Diffusion
 
     def __init__(self, config: Config, spec: DataSpec) -> None:

@@ -66,6 +66,7 @@ class GanRecipe(Recipe):
     switch = "critic"
     growing = ("network.widths", "network.painter", "network.thin")
     previews_live = True
+    is_replayable = True
     model: Gan
 
     @classmethod

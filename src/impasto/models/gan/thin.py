@@ -4,13 +4,14 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import group_norm, leaky_relu
+from torch.nn.functional import leaky_relu
 
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.settings import Settings
-from impasto.nn.blocks import Shape, doubled, summed_levels, zero_
+from impasto.nn.blocks import Shape, summed_levels, zero_
 from impasto.nn.convolutions import PointConv, conv3
 from impasto.nn.grain import Grain
+from impasto.nn.half_precision import doubled, group_norm
 from impasto.nn.limits import BlocksOrZero, HalvingsOrZero, Widths
 
 _SEED_WIDTH = 8

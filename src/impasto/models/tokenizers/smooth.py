@@ -8,9 +8,10 @@ from torch.nn.functional import leaky_relu
 
 from impasto.core.devices import memory_format
 from impasto.models.tokenizers.autoencoders import Autoencoder, Block, ChannelsLast, octaves
-from impasto.nn.blocks import doubled, summed_levels
+from impasto.nn.blocks import summed_levels
 from impasto.nn.convolutions import FoldingConv, PointConv, conv3
 from impasto.nn.grain import Grain
+from impasto.nn.half_precision import doubled
 from impasto.nn.limits import BlocksOrZero, Width
 
 

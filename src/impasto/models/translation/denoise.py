@@ -38,6 +38,7 @@ class DenoiseRecipe(Recipe):
     reads = "noisy"
     adjustable = ("period",)
     score = "mse"
+    is_replayable = True
     model: Translator
 
     @classmethod

@@ -85,6 +85,7 @@ class Translation(Recipe):
     )
     switch = "critic"
     previews_batch = True
+    is_replayable = True
 
     def __init__(self, config: Any, spec: PairSpec, model: Translating) -> None:
         super().__init__()
@@ -100,6 +101,8 @@ class Translation(Recipe):
         self.critic_of_a: Critic | None = None
         self.judged: dict[str, str] = {}
         """For the name of each adversary, the domain whose pictures it judges."""
+        if config.pool:  # which takes note of its pictures in Python
+            self.is_replayable = False
         _require_use(config, model)
         initialize(model, config.initialization)
 

@@ -5,10 +5,11 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import group_norm, interpolate, leaky_relu
+from torch.nn.functional import interpolate, leaky_relu
 
 from impasto.nn.blocks import zero_
 from impasto.nn.convolutions import PointConv, conv3
+from impasto.nn.half_precision import group_norm
 
 _FIRST_SIDE = 4
 _SEEDS = 4

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, pad
 
-from impasto.nn.blocks import ResidualConv, doubled, zero_
+from impasto.nn.blocks import ResidualConv, zero_
 from impasto.nn.convolutions import PointConv, conv3
 from impasto.nn.grain import Grain
+from impasto.nn.half_precision import doubled
 
 MARGIN = 3
 """Cells of the sketch that the painter reads on each side of those that it paints."""
@@ -83,4 +84,6 @@ class _Level(nn.Module):
 
 
 def _trimmed(x: Tensor, border: int) -> Tensor:
+    if x.requires_grad and not torch.compiler.is_exporting():
+        return pad(x, (-border,) * 4)  # two slices would each fill a whole gradient
     return x[:, :, border:-border, border:-border]

@@ -62,6 +62,7 @@ class AutoencoderRecipe(Recipe):
     condition = "none"
     model: ContinuousAutoencoder
     switch = "critic"
+    is_replayable = True
 
     @classmethod
     def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:

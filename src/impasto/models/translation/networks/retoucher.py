@@ -15,8 +15,9 @@ from impasto.models.translation.networks.blocks import OutputLayer
 from impasto.models.translation.networks.reader import Reader
 from impasto.models.translation.networks.texture import PERIOD, Texture
 from impasto.models.translation.resizing import mirror_to_multiple
-from impasto.nn.blocks import ResidualConv, Shape, doubled
+from impasto.nn.blocks import ResidualConv, Shape
 from impasto.nn.convolutions import PointConv
+from impasto.nn.half_precision import doubled
 from impasto.nn.limits import Blocks, Width
 
 
@@ -54,7 +55,7 @@ class Retoucher(nn.Module):
             for width, count in zip(widths, [1] * len(config.reader) + [2], strict=True)
         )
         self.finish = OutputLayer(
-            _Doubling(widths[0], 2 * channels), skip=True, texture=Texture(widths[0], channels, 2)
+            _Doubling(widths[0], 2 * channels), skip=True, texture=Texture(widths[0], channels)
         )
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 

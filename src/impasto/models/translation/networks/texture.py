@@ -4,10 +4,11 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, leaky_relu, linear, pad
+from torch.nn.functional import leaky_relu, linear, pad
 
 from impasto.nn.blocks import zero_
 from impasto.nn.convolutions import PointConv, conv3
+from impasto.nn.half_precision import doubled
 
 PERIOD = 128
 """The waves repeat after so many pixels."""
@@ -19,7 +20,7 @@ _DIRECT_GAIN = 0.4
 
 
 class Texture(nn.Module):
-    """Features (B, D, h, w) -> what to add to a picture (B, C, h * `factor`, w * `factor`).
+    """Features (B, D, h, w) -> what to add to a picture (B, C, 2h, 2w).
 
     A narrow network is slow to invent stripes, fur or brickwork, and makes them of its own grid.
     This one is handed wavy lines of each direction and of several widths, and has only to say how
@@ -28,9 +29,8 @@ class Texture(nn.Module):
 
     waves: Tensor
 
-    def __init__(self, width: int, channels: int, factor: int) -> None:
+    def __init__(self, width: int, channels: int) -> None:
         super().__init__()
-        self.factor = factor
         self.register_buffer("waves", phasor_noise())
         count = self.waves.shape[2]
         self.shares, self.ground = PointConv(width, count), PointConv(width, _WIDTH)
@@ -40,10 +40,7 @@ class Texture(nn.Module):
         zero_(self.out)
 
     def forward(self, features: Tensor) -> Tensor:
-        shares, ground = (
-            interpolate(layer(features), scale_factor=float(self.factor), mode="bilinear")
-            for layer in (self.shares, self.ground)
-        )
+        shares, ground = (doubled(layer(features)) for layer in (self.shares, self.ground))
         rows, columns = (torch.arange(n, device=shares.device) % PERIOD for n in shares.shape[2:])
         lines = shares.permute(0, 2, 3, 1) * self.waves[rows][:, columns].to(shares.dtype)
         # Their sum goes straight to the brightness, so that they show from the first step.

@@ -9,8 +9,9 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: programs demo gpu-check test test-all quick-tests install lint format
 
+# The GAN downloads its critic. Where it cannot, it exits with 2, and diffusion needs no network.
 demo: .venv/.base
-	$(BIN)/impasto demo
+	$(BIN)/impasto demo gan || { test $$? = 2 && echo "Running the demo that needs no network." && $(BIN)/impasto demo; }
 
 test:
 	$(MAKE) -j 2 .venv/.dev programs

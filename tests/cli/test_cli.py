@@ -244,8 +244,9 @@ def test_plain_output(cli, shapes, trained):
     assert [line.split()[0] for line in cli("recipes").out.splitlines()] == list(impasto.recipes())
 
 
-@pytest.mark.slow(but=["gan"])
-@pytest.mark.parametrize("recipe", [name for name in catalog.names("recipe") if name != "lora"])
+# lora has no demo, and that of gan has tests of its own.
+@pytest.mark.slow(but=["diffusion"])
+@pytest.mark.parametrize("recipe", sorted(set(catalog.names("recipe")) - {"lora", "gan"}))
 def test_the_demo_ends_with_a_grid_and_can_be_repeated(cli, tmp_path, monkeypatch, recipe):
     monkeypatch.chdir(tmp_path)
     settings = {k: v for k, v in TINY[recipe].items() if v is not None and k != "teacher"}

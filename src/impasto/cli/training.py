@@ -22,7 +22,7 @@ def demo(
     ] = None,
     out: Annotated[Path | None, Option(help="The run folder; by default runs/demo-RECIPE.")] = None,
 ) -> None:
-    """Train on data inside the package, then sample. About 90 seconds."""
+    """Train for under three minutes on data that impasto brings, then sample."""
     names, settings = _sort_words(words or [])
     if len(names) > 1:
         raise UserError(f"The demo takes one recipe, but got {listed(names)}. Leave the rest out.")

@@ -1,4 +1,4 @@
-"""`demo`: a whole run on the data inside the package."""
+"""`demo`: a whole run on data that the package holds or makes."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,8 +15,6 @@ from impasto.runs.folder import is_run
 from impasto.storage.outputs import PathLike
 from impasto.training.run import Run
 
-_MINUTES = 1.3
-
 
 def demo(
     recipe: str = "diffusion",
@@ -24,7 +22,7 @@ def demo(
     out: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Run:
-    """Train for about 90 seconds, then draw RUN/samples/grid.png. `out` is runs/demo-RECIPE.
+    """Train for under three minutes, then draw RUN/samples/grid.png. `out` is runs/demo-RECIPE.
 
     A recipe that needs a tokenizer or a teacher first trains one, in RUN-tokenizer or RUN-teacher.
     """
@@ -37,7 +35,7 @@ def demo(
     folder = Path("runs", f"demo-{recipe}") if out is None else Path(out).expanduser()
     family = catalog.family_of("recipe", recipe)
     overrides = as_tree(settings)
-    minutes = _MINUTES
+    minutes = family.demo_minutes
     if teacher := recipe_class(recipe).learns_from:
         role, first_recipe, first_minutes = "teacher", teacher, 0.7
     else:

@@ -113,6 +113,8 @@ class Family(Plugin):
     """Functions that load another library's model for `tokenizer=NAME`, or give None."""
     demo: ClassVar[str] = "impasto.inference.results.demo"
     """A module with `data(recipe)`, which gives a path, and `show(model, folder)`."""
+    demo_minutes: ClassVar[float] = 1.3
+    """How long the demo trains, with any tokenizer or teacher."""
     demo_tokenizer: ClassVar[str | None] = None
     """The recipe that the demo must train first, to build on it."""
     guide: ClassVar[Guide] = Guide()

@@ -1,5 +1,6 @@
 """The demo of a model that draws pictures, and what the other families' demos share."""
 
+import io
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -58,3 +59,9 @@ def derived(name: str, members: Iterator[tuple[str, bytes]]) -> Path:
                 for member, content in members:
                     archive.writestr(member, content)
     return path
+
+
+def as_png(picture: Image.Image) -> bytes:
+    file = io.BytesIO()
+    picture.save(file, "PNG")
+    return file.getvalue()

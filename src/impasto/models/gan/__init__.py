@@ -39,3 +39,5 @@ class GanFamily(Family):
     options = {"sample": SampleOptions, "walk": WalkOptions, "import": ImportOptions}
     exporters = {"onnx": ".onnx:write"}
     importers = (".published.efficient_t2i",)
+    demo = ".demo"
+    demo_minutes = 2.5

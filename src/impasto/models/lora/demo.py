@@ -8,6 +8,6 @@ from impasto.core.recipe import Recipe
 
 def data(recipe: type[Recipe]) -> Path:
     raise UserError(
-        "lora has no demo, as a demo downloads nothing. With a base of 140 MB, try: "
+        "lora has no demo, as it needs a base model of your choice. With a base of 140 MB, try: "
         "impasto train lora FOLDER --out RUN base=google/ddpm-cifar10-32"
     )

@@ -1,6 +1,5 @@
 """The translators' demos: pix2pix fills in outlines, denoise cleans, and the others dye."""
 
-import io
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +9,7 @@ from PIL import Image, ImageFilter, ImageOps
 
 from impasto.core.recipe import Recipe
 from impasto.data.pixels.inputs import Inputs
-from impasto.inference.results.demo import FASHION, derived, examples, save_rows
+from impasto.inference.results.demo import FASHION, as_png, derived, examples, save_rows
 from impasto.models.translation.model import Translating
 from impasto.models.translation.resizing import as_channels
 
@@ -35,7 +34,7 @@ def outlines() -> Path:
     def members() -> Iterator[tuple[str, bytes]]:
         for number, (_, picture) in enumerate(Inputs(FASHION)):
             for domain, image in {"A": outline(picture), "B": picture}.items():
-                yield f"{domain}/{number:04d}.png", _as_png(image)
+                yield f"{domain}/{number:04d}.png", as_png(image)
 
     return derived("demo-outlines", members())
 
@@ -46,17 +45,17 @@ def tints() -> Path:
     def members() -> Iterator[tuple[str, bytes]]:
         for number, (_, picture) in enumerate(Inputs(FASHION)):
             if number % 2 == 0:
-                yield f"trainA/{number:04d}.png", _as_png(picture)
+                yield f"trainA/{number:04d}.png", as_png(picture)
             else:
                 dyed = ImageOps.colorize(picture, "black", (255, number * 37 % 230, 20))
-                yield f"trainB/{number:04d}.png", _as_png(dyed)
+                yield f"trainB/{number:04d}.png", as_png(dyed)
 
     return derived("demo-tints", members())
 
 
 def noisy() -> Path:
     pictures = enumerate(picture for _, picture in Inputs(FASHION))
-    return derived("demo-noisy", ((f"{n:04d}.png", _as_png(speckled(x))) for n, x in pictures))
+    return derived("demo-noisy", ((f"{n:04d}.png", as_png(speckled(x))) for n, x in pictures))
 
 
 def speckled(picture: Image.Image) -> Image.Image:
@@ -69,9 +68,3 @@ def outline(picture: Image.Image) -> Image.Image:
     shape = picture.convert("L").point(lambda level: 255 * (level > 24))
     framed = shape.crop((-1, -1, shape.width + 1, shape.height + 1))
     return framed.filter(ImageFilter.FIND_EDGES).crop((1, 1, shape.width + 1, shape.height + 1))
-
-
-def _as_png(picture: Image.Image) -> bytes:
-    file = io.BytesIO()
-    picture.save(file, "PNG")
-    return file.getvalue()

@@ -54,13 +54,11 @@ class CutRecipe(Translation):
         weights: ContrastWeights = default({})
         contrast: Contrast = default({})
 
+    prefers_critic = True
+
     @classmethod
     def defaults(cls, spec: PairSpec, budget: Budget, overrides: Overrides) -> Tree:
         return sizing.cut(spec, budget, UnpairedChoices.of(overrides)).tree()
-
-    @classmethod
-    def largest_side(cls, budget: Budget, overrides: Overrides) -> int | None:
-        return sizing.largest_side(budget, UnpairedChoices.of(overrides))
 
     def __init__(self, config: Config, spec: PairSpec) -> None:
         super().__init__(config, spec, Translator(config.model, spec))

@@ -31,13 +31,11 @@ class CycleganRecipe(Translation):
         model: TwoWayTranslator.Config = default({})
         weights: CycleWeights = default({})
 
+    prefers_critic = True
+
     @classmethod
     def defaults(cls, spec: PairSpec, budget: Budget, overrides: Overrides) -> Tree:
         return sizing.cyclegan(spec, budget, UnpairedChoices.of(overrides)).tree()
-
-    @classmethod
-    def largest_side(cls, budget: Budget, overrides: Overrides) -> int | None:
-        return sizing.largest_side(budget, UnpairedChoices.of(overrides))
 
     def __init__(self, config: Config, spec: PairSpec) -> None:
         super().__init__(config, spec, TwoWayTranslator(config.model, spec))

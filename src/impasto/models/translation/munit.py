@@ -49,14 +49,11 @@ class MunitRecipe(Translation):
         perceptual: Perceptual = default({})
 
     adjustable = (*Translation.adjustable, "perceptual")
+    prefers_critic = True
 
     @classmethod
     def defaults(cls, spec: PairSpec, budget: Budget, overrides: Overrides) -> Tree:
         return sizing.munit(spec, budget, UnpairedChoices.of(overrides)).tree()
-
-    @classmethod
-    def largest_side(cls, budget: Budget, overrides: Overrides) -> int | None:
-        return sizing.largest_side(budget, UnpairedChoices.of(overrides))
 
     def __init__(self, config: Config, spec: PairSpec) -> None:
         super().__init__(config, spec, StyleTranslator(config.model, spec))

@@ -47,14 +47,11 @@ class Pix2pixRecipe(Translation):
 
     reads = "pairs"
     score = "l1"
+    prefers_critic = True
 
     @classmethod
     def defaults(cls, spec: PairSpec, budget: Budget, overrides: Overrides) -> Tree:
         return sizing.paired(spec, budget, PairedChoices.of(overrides)).tree()
-
-    @classmethod
-    def largest_side(cls, budget: Budget, overrides: Overrides) -> int | None:
-        return sizing.largest_side(budget, PairedChoices.of(overrides))
 
     @classmethod
     def inherited(cls, settings: Tree, spec: PairSpec) -> Tree:

@@ -84,6 +84,8 @@ class Translation(Recipe):
         "critic.jitter",
     )
     switch = "critic"
+    prefers_critic: ClassVar[bool] = False
+    """Whether its `defaults` choose the critic for photographs, which affords larger pictures."""
     previews_batch = True
     is_replayable = True
 
@@ -227,6 +229,12 @@ class Translation(Recipe):
     @classmethod
     def defaults(cls, spec: PairSpec, budget: Budget, overrides: Overrides) -> Tree:
         return sizing.from_scratch(spec, budget, UnpairedChoices.of(overrides)).tree()
+
+    @classmethod
+    def largest_side(cls, budget: Budget, overrides: Overrides) -> int | None:
+        if not cls.prefers_critic:
+            return None
+        return sizing.largest_side(budget, UnpairedChoices.of(overrides))
 
     @classmethod
     def inherited(cls, settings: Tree, spec: PairSpec) -> Tree:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from impasto.core.phases import Batch, Loss, Phase, Step
 from impasto.core.recipe_monitoring import Row
 from impasto.evaluation import health
+from impasto.models.gan.anchor import Anchor
 from impasto.models.gan.model import Gan
 from impasto.nn.adversary.contract import Adversary
 from impasto.nn.conditioners import Conditioner
@@ -31,6 +32,7 @@ class Method(ABC):
 
     steadying_setting: str
     """What a warning of mode collapse advises to raise."""
+    anchor: Anchor | None = None
 
     def __init__(self, model: Gan, conditioner: Conditioner, adversary: Adversary) -> None:
         self.model, self.conditioner, self.adversary = model, conditioner, adversary
@@ -67,7 +69,7 @@ class Method(ABC):
         self.adversary.survey(batch["image"] for batch in batches)
 
     def scheduled(self, step: int, total: int | None) -> Mapping[str, float]:
-        return {}
+        return {"anchor_share": self.anchor.share(step, total)} if self.anchor else {}
 
     def extra_phases(self) -> Sequence[Phase]:
         """Updates that follow those of the generator and the discriminator."""

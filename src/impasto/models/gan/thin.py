@@ -1,4 +1,4 @@
-"""The generator for photographs: wide where the grid is coarse, and thin where it is fine."""
+"""The generator for small photographs: wide on the coarse grids, and thin on the fine ones."""
 
 from itertools import pairwise
 

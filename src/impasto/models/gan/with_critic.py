@@ -1,6 +1,6 @@
 """A GAN against the pretrained critic, with the anchor that ties its noise to training pictures."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import torch
@@ -48,7 +48,6 @@ class WithCritic(Method):
         self.networks = nn.ModuleDict({"critic": self.critic})
         """What a checkpoint must hold of this method."""
         self.factor = max(1, round(model.spec.side / _THUMBNAIL))
-        self.anchor = None
         if anchor is not None:
             layout = self._thumbnails(torch.empty(1, *model.spec.shape)).numel()
             self.anchor = Anchor(anchor, model.spec, layout, sum(self.critic.pyramid.widths))
@@ -60,9 +59,6 @@ class WithCritic(Method):
         if self.anchor:
             viewed = ((batch, self.critic.views(batch["image"])) for batch in batches)
             self.anchor.measure((batch, self._descriptors(batch, views)) for batch, views in viewed)
-
-    def scheduled(self, step: int, total: int | None) -> Mapping[str, float]:
-        return {"anchor_share": self.anchor.share(step, total)} if self.anchor else {}
 
     def generator_terms(self, batch: Batch, step: Step) -> Terms:
         real = self.adversary.look(batch["image"], step)

@@ -1,6 +1,6 @@
 """Training the sketch generator: its composer against the judge, and all against the critic."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -58,6 +58,9 @@ class WithSketches(Method):
     gets windows of real sketches and of composed ones. From the first it must restore the
     picture, which teaches it far sooner than an adversary could. On the second only the critic
     speaks, and through the painter it reaches the composer too.
+
+    With captions, the generator attends to no single words, and the judge sees no mismatched
+    captions: in runs of five minutes, neither made a clear difference.
     """
 
     steadying_setting = "anchor.layout_weight"
@@ -106,7 +109,6 @@ class WithSketches(Method):
             {"critic": self.critic, "sketcher": self.sketcher, "judge": self.judge}
         )
         self.layout_factor = max(1, round(side / _LAYOUT_SIDE))
-        self.anchor = None
         if anchor is not None:
             layout = self._layouts(torch.empty(1, *self.shape)).numel()
             self.networks["anchor"] = self.anchor = Anchor(anchor, model.spec, layout, sum(widths))
@@ -146,9 +148,6 @@ class WithSketches(Method):
             found = self.anchor.measure((b, self._descriptors(*self._sketches(b))) for b in batches)
             weight, bias = self.generator.mixture.fit(*found, self.anchor.config.noise)
             self.networks["affinity"].load_state_dict({"weight": weight, "bias": bias})
-
-    def scheduled(self, step: int, total: int | None) -> Mapping[str, float]:
-        return {"anchor_share": self.anchor.share(step, total)} if self.anchor else {}
 
     def generator_terms(self, batch: Batch, step: Step) -> Terms:
         real, looks = self._sketches(batch)

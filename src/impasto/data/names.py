@@ -26,10 +26,10 @@ def words_in(name: str) -> list[str]:
     return [word.lower() for word in WORD.findall(unicodedata.normalize("NFC", name))]
 
 
-def shared_folders(places: Collection[Sequence[str]]) -> list[str]:
-    """The outermost folders that all of these paths of folders have in common."""
-    levels = takewhile(lambda level: len(set(level)) == 1, zip(*places, strict=False))
-    return [level[0] for level in levels]
+def common_start(paths: Collection[Sequence[str]]) -> list[str]:
+    """The folders, or the words, with which all of these sequences begin."""
+    columns = takewhile(lambda column: len(set(column)) == 1, zip(*paths, strict=False))
+    return [column[0] for column in columns]
 
 
 def sample_key(path: str) -> str:

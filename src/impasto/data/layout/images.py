@@ -20,7 +20,7 @@ from impasto.data.listing import (
     Listing,
     Skipped,
 )
-from impasto.data.names import SPLITS, field_of, sample_key, shared_folders
+from impasto.data.names import SPLITS, common_start, field_of, sample_key
 from impasto.data.sources import OUR_OUTPUT, Entry, Source, size_in
 from impasto.io.reading.decoding import SUFFIXES
 from impasto.io.reading.foreign import UNSUPPORTED, reason_for
@@ -201,7 +201,7 @@ def _in_shards(
 def _keyed(index: int, entries: Sequence[Entry], split_names: Collection[str]) -> list[Candidate]:
     """The entries as files, whose keys lack the folders that wrap them all."""
     paths = [entry.name.removeprefix(f"{entry.shard or ''}/") for entry in entries]
-    shared = shared_folders({tuple(path.split("/")[:-1]) for path in paths})
+    shared = common_start({tuple(path.split("/")[:-1]) for path in paths})
     wrappers = takewhile(lambda folder: folder.lower() not in split_names, shared)
     start = sum(len(folder) + 1 for folder in wrappers)
     return [

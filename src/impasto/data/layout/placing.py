@@ -14,7 +14,7 @@ from impasto.data.layout.classes import are_batches
 from impasto.data.layout.settings import SplitMode
 from impasto.data.layout.splits import Folders, Place, places_of, splits_of_roots
 from impasto.data.listing import File, Listing, Skipped
-from impasto.data.names import SPLITS, shared_folders, split_in
+from impasto.data.names import SPLITS, common_start, split_in
 from impasto.data.sources import Entry, Source
 
 OUTSIDE_THE_SPLITS = "outside the train, val and test folders"
@@ -57,7 +57,7 @@ def place(
 
 def _root_name(source: Source, pictures: Sequence[Candidate]) -> str:
     """What one of several roots is called: a zip file that wraps train/ is called that."""
-    wrappers = shared_folders({picture.folders for picture in pictures})
+    wrappers = common_start({picture.folders for picture in pictures})
     if wrappers and wrappers[0].lower() in SPLITS:
         return wrappers[0]
     return source.root.stem if source.root.is_file() else source.root.name
@@ -91,7 +91,7 @@ def _placed(listing: Listing, pictures: Sequence[Candidate], mode: SplitMode) ->
 
 def _with_classes(placed: Sequence[tuple[File, Place]], *, is_only_root: bool) -> list[File]:
     """The files with their splits; and as their class, the first folder that not all share."""
-    wrappers = shared_folders({where.folders for _, where in placed})
+    wrappers = common_start({where.folders for _, where in placed})
     depth = len(wrappers)
     only_class = None
     if not is_only_root:  # one of several may hold a single class

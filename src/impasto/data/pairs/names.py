@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from itertools import takewhile
 from typing import NamedTuple
+
+from impasto.data.names import common_start
 
 # Of any two of these words, the one from the earlier row is A.
 _ROLES = (
@@ -85,12 +86,7 @@ def _without_common_ends(names: list[list[str]]) -> tuple[set[str], list[list[st
     """The words that all the names begin or end with, and what lies between."""
     if len(set(map(tuple, names))) < 2:
         return set(), names
-    start = _common_start(names)
+    start = common_start(names)
     rests = [name[len(start) :] for name in names]
-    end = _common_start([rest[::-1] for rest in rests])
+    end = common_start([rest[::-1] for rest in rests])
     return {*start, *end}, [rest[: len(rest) - len(end)] for rest in rests]
-
-
-def _common_start(names: Sequence[list[str]]) -> list[str]:
-    columns = takewhile(lambda words: len(set(words)) == 1, zip(*names, strict=False))
-    return [words[0] for words in columns]

@@ -1,6 +1,7 @@
 """ONNX export of a diffusion model: the whole generator, its denoiser, and any decoder."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -63,22 +64,22 @@ def _graphs(model: Diffusion, free: bool) -> Iterator[Graph]:
     yield Graph("denoiser", denoise, inputs, {"clean": clean})
 
     if model.tokenizer is not None:
-
-        def decode(latents: Tensor) -> Tensor:
-            return graphs.to_pictures(model.codec.decode(latents), spec.values, spec.soft_alpha)
-
         inputs = {"latents": port("what sampling ends with", torch.randn, *axes)}
         yield Graph(
             "decoder",
-            decode,
+            partial(_decoded, model),
             inputs,
             {"image": graphs.image_port(spec.shape, model.spec.values, free=False)},
         )
 
 
+def _decoded(model: Diffusion, latents: Tensor) -> Tensor:
+    return graphs.to_pictures(model.codec.decode(latents), model.spec.values, model.spec.soft_alpha)
+
+
 def _generator(model: Diffusion) -> Loop:
     """From noise to pictures, with the model's own sampler, steps and guidance."""
-    spec, solve = model.spec, model.solver()
+    solve = model.solver()
     levels = model.levels()
     guidance = model.guidance_scale(None)
     # A row for each step: its time, alpha and sigma, and then the sampler's five coefficients.
@@ -89,9 +90,6 @@ def _generator(model: Diffusion) -> Loop:
         return model.denoiser_for(
             Request(conditions.get("label", conditions or None), None, guidance)
         )
-
-    def finish(latents: Tensor) -> Tensor:
-        return graphs.to_pictures(model.codec.decode(latents), spec.values, spec.soft_alpha)
 
     def sample(noise: Tensor, more_noise: Tensor | None = None, **conditions: Tensor) -> Tensor:
         denoise = denoiser(conditions)
@@ -106,7 +104,7 @@ def _generator(model: Diffusion) -> Loop:
             assert more_noise is not None
             return more_noise[:, step]
 
-        return finish(solve(counted, noise, levels, fresh))
+        return _decoded(model, solve(counted, noise, levels, fresh))
 
     def step(x: Tensor, last_x: Tensor, last_clean: Tensor, row: Tensor, **conditions: Any) -> Any:
         fresh = conditions.pop("more_noise", 0)
@@ -130,5 +128,5 @@ def _generator(model: Diffusion) -> Loop:
         image,
         step=Graph("step", step, step_inputs, dict.fromkeys(("next_x", "this_x", "clean"), state)),
         table=table,
-        finish=Graph("finish", finish, {"latents": state}, image),
+        finish=Graph("finish", partial(_decoded, model), {"latents": state}, image),
     )

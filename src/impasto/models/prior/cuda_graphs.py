@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from impasto.core.nested import map_tensors
+from impasto.core.nested import map_tensors, tensors_in
 
 
 class _Captured(NamedTuple):
@@ -26,7 +26,7 @@ class GraphCache:
         self._graphs: dict[object, _Captured | None] = {}
 
     def __call__(self, key: object, function: Callable[..., Any], *arguments: Any) -> Any:
-        inputs = _tensors(arguments)
+        inputs = tensors_in(arguments)
         key = key, *(tensor.shape for tensor in inputs)
         if key not in self._graphs:  # this call also warms up what cannot be recorded
             self._graphs[key] = None
@@ -45,10 +45,4 @@ def _capture(function: Callable[..., Any], arguments: Any) -> _Captured:
     copies = map_tensors(Tensor.clone, arguments)
     with torch.cuda.graph(graph, stream=torch.cuda.Stream()):
         outputs = function(*copies)
-    return _Captured(graph, _tensors(copies), outputs)
-
-
-def _tensors(nested: Any) -> list[Tensor]:
-    tensors: list[Tensor] = []
-    map_tensors(tensors.append, nested)
-    return tensors
+    return _Captured(graph, tensors_in(copies), outputs)

@@ -153,6 +153,7 @@ def test_the_browser_gets_the_token_from_a_private_file(studio, browser, monkeyp
             page.goto(opened[0])
             expect(card(page, "first")).to_be_visible()
             assert "token" not in page.url
+            page.wait_for_load_state()  # its script has noted the path
             page.goto(f"http://127.0.0.1:{port}/")
             expect(card(page, "first")).to_be_visible()
 

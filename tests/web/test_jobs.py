@@ -83,6 +83,12 @@ def test_nothing_typed_names_code_or_a_path_or_becomes_a_flag(studio, client):
     assert words == ["impasto", "train", "gan", f"./{odd.name}", "--out", "runs/new", *settings]
 
 
+def test_a_few_captions_do_not_keep_new_pictures_from_training(studio, client):
+    next((studio / "shapes").rglob("*.png")).with_suffix(".txt").write_text("a square")
+    assert "condition=class" in client.post("command", data=START).text
+    assert "Write them first" in client.post("command", data=START | {"goal": "words"}).text
+
+
 def test_a_failure_has_its_remedy_as_a_button(studio, client, shapes, cli):
     run = studio / "runs" / "nan"
     with pytest.raises(impasto.Diverged):

@@ -1,7 +1,6 @@
 """The playground's forms and what Generate does with them, without a browser."""
 
 import io
-import re
 import shutil
 import tempfile
 import zipfile
@@ -49,7 +48,7 @@ def generate(library, name, command, **changes):
 
 def test_a_picture_is_varied_without_a_class_by_the_form_as_it_appears(library, tmp_path):
     fields = fields_for(library.model("diffusion"), "sample")
-    assert not any(fields[name].is_folded for name in ("image", "strength", "guidance"))
+    assert not any(fields[name].fold for name in ("image", "strength", "guidance"))
     picture = write_noise(tmp_path / "mine.png")
     made = generate(library, "diffusion", "sample", image=picture, strength=0, n=1)
     with Image.open(made.download) as result, Image.open(picture) as before:
@@ -161,11 +160,22 @@ def test_a_prior_scores_pictures_with_the_oddest_first(library, shapes, tokenize
 
 
 @pytest.mark.slow
-def test_a_song_whose_bar_lines_are_in_doubt_can_be_changed_by_a_field(library, shapes, tmp_path):
+def test_a_song_in_one_four_is_changed_with_the_beats_that_count_its_bars(
+    library, shapes, tmp_path
+):
     train_tiny("music", shapes, tmp_path / "music")
     song = write_midi(tmp_path / "song.mid", triads([0, 5, 7, 0] * 4), signatures=[(0, 1, 4)])
-    changes = {"input": song, "mode": "continue", "bars": "2"}
-    with pytest.raises(impasto.UserError, match="“Bar lines”") as refusal:
-        generate(library, "music", "inpaint", **changes)
-    assert not re.search(r"--\w|/given", str(refusal.value))
-    assert generate(library, "music", "inpaint", **changes, bar_lines="moved").shown
+    beats = tmp_path / "beat_midi.txt"
+    beats.write_text("".join(f"{n / 2} {1 - n % 2} {int(n % 4 == 0)}\n" for n in range(64)))
+    changes = {"mode": "continue", "bars": "2"}
+    with pytest.raises(impasto.UserError, match=r"but song\.mid has bars 1-64 in 1/4"):
+        generate(library, "music", "inpaint", input=song, **changes)
+    with pytest.raises(impasto.UserError, match="“MIDI file” takes one MIDI file"):
+        generate(library, "music", "inpaint", input=beats, **changes)
+    made = generate(library, "music", "inpaint", input=[beats, song], **changes)
+    assert made.shown[0].timing.seconds > 32
+    assert "The bars of song.mid are counted by the beat_midi.txt beside it." in made.messages
+
+    fields = fields_for(library.model("music"), "sample")
+    assert sum(field.fold is None for field in fields.values()) <= 7
+    assert {fields[name].fold for name in ("density", "register", "loop")} != {"More options"}

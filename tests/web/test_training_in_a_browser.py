@@ -92,7 +92,6 @@ def test_a_run_outlives_the_server_and_a_kill_and_is_used_and_exported(studio, b
         with folder.locked(studio / "runs" / "first"):
             start(page, "New pictures", "mine", 0.03)
             expect_state(page, "mine", "waiting")
-            expect(card(page, "first")).to_contain_text("started in a terminal")
             kill(*Queue().jobs())
             expect(card(page, "mine")).to_contain_text("ended from outside")
             card(page, "mine").get_by_role("button", name="Try again").click()

@@ -89,6 +89,7 @@ def test_runs_appear_with_their_true_state_and_a_damaged_one_spoils_no_other(
         with folder.locked(tmp_path / "killed"):
             show("byte", "row", "newer", "weights", "halves")
             expect_state(page, "killed", "training")
+            expect(card(page, "killed")).to_contain_text("started in a terminal")
         for name, way_out in {
             "byte": "goes on from the checkpoint before",
             "row": "not whole. Restore",

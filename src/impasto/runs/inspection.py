@@ -87,7 +87,7 @@ class Inspection:
         remedy = "Restore it from a copy."
         if name.startswith("model/") and saved:
             remedy = "Resume the run, which writes it again from its checkpoint."
-        elif name.startswith("checkpoints/") and saved > 1:
+        elif name.startswith("checkpoints") and saved > 1:
             remedy = "Resume the run, which goes on from the checkpoint before it."
         elif name in _NOT_NEEDED_TO_TRAIN:
             remedy = "Delete it: the run does not need it."
@@ -108,7 +108,7 @@ class Inspection:
             for name in ("config.yaml", "data.json"):
                 if not self.has(self.run / name):
                     self._note(f"{self.run / name} is missing. Restore it from a copy.")
-            if not self.progress:
+            if not self.progress and not self.problems:
                 self._note(f"{self.run} has no whole checkpoint. Restore one from a copy.")
 
     def _whole_rows(self) -> list[Tree]:

@@ -13,6 +13,7 @@ from impasto.core.model import Model
 from impasto.core.model_options import has_command, options_of
 from impasto.core.options import Input
 from impasto.core.plugin import Flag, Option, options_in
+from impasto.data.midi.spec import MidiSpec
 from impasto.web.wording import in_our_words
 
 Control = Literal[
@@ -28,6 +29,14 @@ COMMANDS = {
     "score": "Score",
 }
 """The commands that the page can run, with their names there."""
+
+MORE = "More options"
+_FOLDS = {
+    "Key, tempo and sound": (
+        *("key", "tempo", "metre", "density", "register", "track", "instrument", "loop"),
+    ),
+}
+"""Options that are folded away under a heading of their own. The rest are under `MORE`."""
 
 _MOST_FRAMES = 240
 _LABELS = {
@@ -91,7 +100,10 @@ class Field:
     choices: Sequence[tuple[str, str]] = ()
     """Each with its text. A request names them by their numbers, which no browser alters."""
     span: tuple[float, float] | None = None
-    is_folded: bool = False
+    fold: str | None = None
+    """The heading under which it is folded away. None if it is in view."""
+    is_song: bool = False
+    """Whether it takes one MIDI file, with any annotations that belong to that."""
     rivals: Sequence[str] = ()
     needs: str | None = None
     """The field without which it has no meaning, and is out of sight."""
@@ -121,11 +133,12 @@ def fields_for(model: Model, command: str, upscalers: Sequence[str] = ()) -> dic
     """The form of a command: first the usual fields, and then those that are folded away."""
     options = _options(model, command)
     usual = _usual(model, command)
+    folds = {name: heading for heading, names in _FOLDS.items() for name in names}
     fields = {}
-    for name in dict.fromkeys([*usual, *options]):
+    for name in dict.fromkeys([*usual, *folds, *options]):
         if name in options and _is_offered(model, command, name, options[name]):
             field = _field(name, options[name], usual.get(name), model, command)
-            fields[name] = replace(field, is_folded=name not in usual)
+            fields[name] = field if name in usual else replace(field, fold=folds.get(name, MORE))
     if "upscale" in fields:
         choices = [(name, name) for name in upscalers]
         fields["upscale"] = replace(fields["upscale"], control="select", choices=choices)
@@ -193,7 +206,11 @@ def _field(name: str, option: Option, value: Any, model: Model, command: str) ->
     if name == "image" and command == "walk":
         label = "Pictures to pass through"
     hint = _ABOUT_FLAGS.sub("", about.help)
-    field = Field(name, label, "text", kind, value, hint=hint[:1].upper() + hint[1:])
+    if about.help.startswith("With "):
+        hint = hint[:1].upper() + hint[1:]
+    field = Field(name, label, "text", kind, value, hint=hint)
+    if kind is Path and isinstance(model.spec, MidiSpec):
+        return replace(field, control="files", is_song=True)
     if kind in (Path, list[Path]):
         takes_many = kind is not Path or (name == "input" and command != "inpaint")
         return replace(field, control="files" if takes_many else "file")

@@ -45,7 +45,7 @@ async def forecast(order: Order, is_given_up: Callable[[], Awaitable[bool]]) -> 
     figures = {name.capitalize(): text for name, text in list(plan["data"].items())[:1]}
     if estimates["steps"]:
         figures["Steps"] = _about(estimates["steps"])
-        figures["Passes over the data"] = _about(estimates["passes"])
+        figures["Passes"] = _about(estimates["passes"])
     figures["Device"] = plan["device"]["name"]
     lines = [line for line in said.splitlines() if line.strip() and not line.startswith("Data: ")]
     return Forecast(figures, [line for line in lines if not is_about_shrinking(line)])

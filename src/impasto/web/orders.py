@@ -75,10 +75,9 @@ def new_run(
     out = new_run_folder(places, form.get("name", ""))
     recipe, data = _recipe_and_data(goal, dataset, look)
     settings: dict[str, str | Path] = {"train.minutes": f"{minutes_in(form):g}", **goal.settings}
-    has_captions = bool(dataset.findings.get("captions"))
-    if goal.reads_captions and not has_captions:
-        raise UserError("These pictures have no captions yet. Write them first.")
-    if goal.reads_captions is False and has_captions:
+    if goal.reads_captions and not dataset.findings.get("captions"):
+        raise UserError("Most of these pictures have no caption yet. Write them first.")
+    if goal.reads_captions is False and dataset.has_some_captions:
         settings["condition"] = "class" if dataset.findings["classes"] else "none"
     if form.get("mirror") and goal.reads_pictures:
         settings["data.flip"] = "true"

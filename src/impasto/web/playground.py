@@ -18,7 +18,7 @@ from impasto.io.writing.tables import as_csv
 from impasto.web.fields import Field, commands_of, fields_for, paints_a_mask, parsed, unseen_options
 from impasto.web.library import Library
 from impasto.web.pictures import view_of
-from impasto.web.songs import Timing, timing_of
+from impasto.web.songs import Timing, song_among, timing_of
 from impasto.web.uploads import file_name
 from impasto.web.wording import in_our_words, without_folders
 
@@ -69,7 +69,8 @@ def play(
 
     def reworded(text: str) -> str:
         text = without_folders(text, [out], whole="the download")
-        text = without_folders(text, folder.glob("given-*"), whole="your files")
+        given = [*folder.glob("given-*"), *folder.glob("given-*/annotated/*")]
+        text = without_folders(text, given, whole="your files")
         return in_our_words(text, labels)
 
     options = _options(fields, typed, uploads, folder) | unseen_options(model, command)
@@ -114,7 +115,9 @@ def _options(
             options[name] = parsed(asked, typed.get(name, ()))
         elif files := saved(uploads.get(name, ()), folder / f"given-{name}"):
             options[name] = files
-            if asked.kind is Path:
+            if asked.is_song:
+                options[name] = song_among(files, asked.label)
+            elif asked.kind is Path:
                 options[name] = files[0] if len(files) == 1 else files[0].parent
         elif name == "input":
             raise UserError(f"Choose a file first, under “{asked.label}”.")

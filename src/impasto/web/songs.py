@@ -1,9 +1,28 @@
-"""Where a MIDI file that was made from another first departs from it."""
+"""MIDI files in the playground: an uploaded song, and where a result first departs from it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import mido  # type: ignore[import-untyped]
+
+from impasto.core.errors import UserError
+from impasto.data.midi.annotations import BEATS, CHORDS
+
+
+def song_among(files: Sequence[Path], label: str) -> Path:
+    """The one song of a field's uploads. Any annotations are put where commands look for them."""
+    songs = [file for file in files if file.name not in (BEATS, CHORDS)]
+    if len(songs) != 1:
+        raise UserError(f"“{label}” takes one MIDI file, and beside it only {BEATS} or {CHORDS}.")
+    (song,) = songs
+    if len(files) == 1:
+        return song
+    folder = song.parent / "annotated" / song.stem
+    folder.mkdir(parents=True)
+    for file in files:
+        file.rename(folder / file.name)
+    return folder / song.name
 
 
 class Timing(NamedTuple):

@@ -22,8 +22,10 @@ function settle() {
     slider?.classList.toggle("unset", number.value === "");
     if (number?.value) slider.value = number.value;
   }
-  const set = fields.filter((field) => field.closest("details") && isFilled(field));
-  $("#folded")?.replaceChildren(set.map((field) => field.dataset.label).join(", "));
+  for (const fold of $$("details", form)) {
+    const set = fields.filter((field) => fold.contains(field) && isFilled(field));
+    $(".set", fold).textContent = set.map((field) => field.dataset.label).join(", ");
+  }
 }
 
 async function showFiles(field) {
@@ -34,7 +36,7 @@ async function showFiles(field) {
   for (const part of $$(".easel, .tools", field)) part.hidden = true;
   $(".problem", field)?.remove();
   if (canvas && field.contains(canvas)) canvas.width = 1;
-  if (!file || /^(audio|video)\/|\.(midi?|kar|rmi|xml|mxl|musicxml|zip|mkv|mts)$/i.test(file.type || file.name)) return;
+  if (!file || field.matches(".song") || file.type.startsWith("video/") || /\.(zip|mkv|mts)$/i.test(file.name)) return;
 
   const body = new FormData();
   body.set("file", file);

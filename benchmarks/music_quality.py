@@ -1,4 +1,4 @@
-"""The music that a fixed time on one thread gives; its speed; and chord recognition.
+"""The tunes and parts that a fixed time on one thread gives; and chord recognition.
 
     python benchmarks/music_quality.py DATA... --out FOLDER [--seconds 600] [KEY=VALUE ...]
 
@@ -7,14 +7,18 @@ that run already. Samples follow the chords of test songs, with no scale forced.
 """
 
 import argparse
-import time
-from concurrent.futures import ThreadPoolExecutor
+import random
+from collections import defaultdict
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from running import table, train
+from running import seconds_of, table, train
+from trials import IS_REHEARSAL, scored
 
 import impasto
 from impasto.data.midi.batches import PartRolls, planes_of
@@ -27,24 +31,25 @@ from impasto.data.midi.rolls import LENGTH, ONSET, PART, PITCH, Notes, from_plan
 from impasto.data.midi.settings import MidiSettings
 from impasto.data.midi.song_files import list_songs, read_one
 from impasto.evaluation.evaluator import batches_of
-from impasto.models.music import metrics
+from impasto.models.music import metrics, tune_measures
+from impasto.models.music.corpus_songs import songs_of
 from impasto.models.music.model import Music
 
-SAMPLES, BARS = 192, 8
+SAMPLES, BARS = 8 if IS_REHEARSAL else 96, 8
+TUNES = {"model": "Model", "real": "Test songs", "chain": "Markov chain"}
+TUNE_COLUMNS = "Steps", "Leaps", "Range", "Repeated rhythms", "End long", "Copied"
 
 
-def measure(run: Path, data: Path, samples: int = SAMPLES) -> list[dict[str, float]]:
-    """The scores of the model, and of the real bars that have the same chords."""
-    result = impasto.evaluate(run, data, n=samples, device="cpu")
-    return [result["metrics"], {k: v["of_real_music"] for k, v in result["methods"].items()}]
-
-
-def windows(model: Music, folder: Path) -> tuple[Notes, np.ndarray]:
-    """The notes of up to 2,000 windows of a folder's songs, and the tones of their chords."""
+def rolls_of(model: Music, folder: Path) -> PartRolls:
     data = Songs.settings_of(model.spec)["data"] | {"parts": "auto", "holdout": 0}
     settings, parts = MidiSettings(**data), model.ensemble.parts
     corpus, _ = gather(list_songs([folder]), settings, with_melody=False, parts=parts)
-    batches = list(batches_of(PartRolls(corpus, corpus.train, settings, parts), 2000))
+    return PartRolls(corpus, corpus.train, settings, parts)
+
+
+def windows(model: Music, rolls: PartRolls) -> tuple[Notes, np.ndarray]:
+    """The notes of up to 2,000 windows, and the tones of their chords."""
+    batches = list(batches_of(rolls, 2000))
     notes = [from_planes(one, model.pitches) for b in batches for one in planes_of(b).numpy()]
     return np.vstack(notes), np.vstack([b["chords"][..., 12:24].numpy() > 0 for b in batches])
 
@@ -57,6 +62,32 @@ def by_rule(model: Music, tones: np.ndarray) -> Notes:
             near = [p for p in range(part.pitch - 9, part.pitch + 10) if chord[p % 12]]
             notes += [(0, pick.choice(near), 4, number)] if near else []
     return in_full(np.array(notes))
+
+
+def by_markov_chain(model: Music, rolls: PartRolls) -> dict[str, float]:
+    """The baseline of tunes: each pitch, and each length with its rest, follows from the last."""
+    known = [song.tune for song in songs_of(rolls.corpus, rolls.starts, model.ensemble)]
+    pitches, times = defaultdict(list), defaultdict(list)
+    for tune in known:
+        gaps = np.diff(tune[:, ONSET]).clip(max=model.bar).tolist()
+        notes = zip(
+            tune[:, PITCH].tolist(), zip(tune[:, LENGTH].tolist(), gaps, strict=False), strict=False
+        )
+        for (pitch, time), (next_pitch, next_time) in pairwise(notes):
+            pitches[pitch].append(next_pitch)
+            times[time].append(next_time)
+    pick, tunes = random.Random(0), []
+    firsts = [[own for row in chain.values() for own in row] for chain in (pitches, times)]
+    for _ in range(SAMPLES):
+        rows, onset, (pitch, time) = [], 0, map(pick.choice, firsts)
+        while onset < tune_measures.BARS * model.bar:
+            rows.append((onset, pitch, time[0]))
+            onset += time[1]
+            pitch = pick.choice(pitches[pitch] or firsts[0])
+            time = pick.choice(times[time] or firsts[1])
+        tunes.append(np.array(rows))
+    scores = tune_measures.measures(tune_measures.Tune.of(tune, model.bar) for tune in tunes)
+    return scores | {"tune_copied": tune_measures.copied(tunes, known)}
 
 
 def likeness(one: Notes, other: Notes, bar: int) -> float:
@@ -134,26 +165,66 @@ def agreement(data: Path) -> str:
     )
 
 
-def report(run: Path, data: Path) -> None:
-    model, (ours, real) = impasto.load(run, device="cpu"), measure(run, data)
-    (held_out, tones), (trained, _) = (windows(model, data / name) for name in ("test", "train"))
-    parts = model.ensemble.parts
-    others = [metrics.of_parts(n, held_out, parts) for n in (trained, by_rule(model, tones))]
-    print(f"{data.name}: {impasto.Run(run).step:,} steps\n")
+def measured(run: Path, data: Path) -> dict[str, Any]:
+    """Each source's scores: the model's, those of real music, and the baselines'."""
+    model = impasto.load(run, device="cpu")
+    result = impasto.evaluate(run, data, n=SAMPLES, device="cpu")
+    held_out, trained = (rolls_of(model, data / name) for name in ("test", "train"))
+    (real, tones), parts = windows(model, held_out), model.ensemble.parts
+    seconds = [seconds_of(lambda: model.compose(1, chords="C G Am F", bars=BARS)) for _ in range(5)]
+    return {
+        "model": result["metrics"],
+        "real": {name: method["of_real_music"] for name, method in result["methods"].items()},
+        "trained": metrics.of_parts(windows(model, trained)[0], real, parts),
+        "rule": metrics.of_parts(by_rule(model, tones), real, parts),
+        "chain": by_markov_chain(model, trained),
+        "parts": {part.name: list(metrics.histograms_of(part)) for part in parts},
+        "continued": continuations(model, data / "test", run / "continued"),
+        "seconds": float(np.median(seconds)),
+    }
+
+
+def report(results: dict[str, Any]) -> None:
+    columns = dict(zip(TUNE_COLUMNS, (*tune_measures.NAMES, "tune_copied"), strict=True))
     table(
-        ["Score", "Model", "Test songs", "Training songs", "By rule"],
+        ["Data", "Tunes", *columns],
         (
-            [name, *(f"{own[name]:.3f}" if name in own else "" for own in (ours, real, *others))]
-            for name in ours
+            [data, title, *(format(own[source][name], _form(name)) for name in columns.values())]
+            for data, own in results.items()
+            for source, title in TUNES.items()
+            if "tune_copied" in own["model"]
         ),
     )
-    times = []
-    for _ in range(5):
-        start = time.perf_counter()
-        model.compose(1, chords="C G/B Am7 F", bars=BARS)
-        times.append(time.perf_counter() - start)
-    print(f"Eight bars take {np.median(times):.2f} s.")
-    print("Nearer their own beginning:", continuations(model, data / "test", run / "continued"))
+    table(
+        ["Data", "Part", "Model", "Training songs", "By rule"],
+        (
+            [data, part.title(), *(_areas(own[key], names) for key in ("model", "trained", "rule"))]
+            for data, own in results.items()
+            for part, names in own["parts"].items()
+        ),
+    )
+    table(
+        ["Data", "Onsets in the chord", "Continuations that fit", "Seconds for eight bars"],
+        (
+            [
+                data,
+                "{:.1%} (real {:.1%})".format(
+                    *(own[k]["onsets_in_chord"] for k in ("model", "real"))
+                ),
+                "{model:.0%} (real {real:.0%}, new {unprompted:.0%})".format(**own["continued"]),
+                f"{own['seconds']:.1f}",
+            ]
+            for data, own in results.items()
+        ),
+    )
+
+
+def _form(name: str) -> str:
+    return ".0f" if name == "tune_range" else ".0%"
+
+
+def _areas(scores: dict[str, float], names: list[str]) -> str:
+    return " / ".join(f"{scores[name]:.2f}" for name in names if name in scores)
 
 
 def main() -> None:
@@ -166,12 +237,12 @@ def main() -> None:
     torch.set_num_threads(1)
     datasets = [Path(word) for word in options.words if "=" not in word]
     more = options.seconds, options.seed, *(word for word in options.words if "=" in word)
-    runs = {options.out / data.name: data for data in datasets}
-    with ThreadPoolExecutor(2) as pool:
-        new = [run for run in runs if not run.exists()]
-        list(pool.map(lambda run: train("music", runs[run], run, *more), new))
-    for run, data in runs.items():
-        report(run, data)
+    results = {}
+    for data in datasets:
+        train("music", data, run := options.out / data.name, *more)
+        results[data.name] = scored(run, partial(measured, run, data))
+    report(results)
+    for data in datasets:
         if any(data.glob("*/*/chord_midi.txt")):
             print(agreement(data))
 

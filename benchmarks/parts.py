@@ -52,11 +52,15 @@ PARTS = {
     ),
     "music": Part(
         "Music",
-        "music_quality.py {data}/pop909 {data}/nottingham {data}/band_midi --out {out}"
-        " --seconds 300",
+        "music_quality.py {data}/pop909 {data}/nottingham {data}/band_midi --out {out}",
         ("pop909", "nottingham", "band_midi"),
-        20,
-        "Five minutes on each corpus, beside its real songs.",
+        36,
+        "Ten minutes on each corpus. The [scores](methods/music.md#scores) are those of "
+        "`impasto eval -n 96`, on the chords of the test songs. The Markov chain draws each pitch "
+        "and each length from the one before. Parts have the overlaps of their pitch / duration / "
+        "velocity, and *by rule* plays a chord tone on every beat. A continuation fits if its "
+        "histograms of pitch, place and duration are nearer to its own beginning's than to "
+        "another song's.",
     ),
     "text": Part(
         "Text to image",

@@ -38,7 +38,7 @@ SIZES = Ladder(
 PROCESS = Choice("flow", Flow, Flow(shift=0.6))
 SMALL_NETWORKS = Optimizer("adam", 3e-3, Choice("cosine", Cosine, Cosine()), clip_norm=1.0)
 """The optimizer of the performer, and of the encoders of conditions."""
-COMPOSER = replace(SMALL_NETWORKS, type="adamw", weight_decay=1.0)
+COMPOSER = replace(SMALL_NETWORKS, type="adamw", weight_decay=0.3)
 """A corpus has few tunes. So strong a decay keeps a long run from learning them by heart."""
 DROPOUT_WITH_PARTS = 0.35
 """Continuing a file, or playing to a melody, is often done with no chords."""

@@ -270,9 +270,8 @@ class _Leader:
         for row in self._rows(section):
             first = sheet.bars[row - distance]
             kind = Kind.VARIED if (by_bar[row] == by_bar[row - distance]).all() else Kind.RHYTHM
-            if sheet.bars["left"][row] == 0:
-                kind = Kind.VARIED
-            if first["kind"] != Kind.REST:
-                sheet.bars[["kind", "echo"]][row] = kind, distance
-            sheet.bars["breathes"][row] = first["breathes"]
+            plan = (kind, distance) if first["kind"] != Kind.REST else (Kind.REST, 0)
+            closes = sheet.bars["left"][row] == 0
+            sheet.bars[["kind", "echo"]][row] = (Kind.NEW, 0) if closes else plan
+            sheet.bars["breathes"][row] = first["breathes"] or closes
         return kept

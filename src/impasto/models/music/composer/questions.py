@@ -152,7 +152,7 @@ def ask_step(sheet: LeadSheet, steps: Ints, sees_ahead: Flags, sees_density: Fla
     later = np.minimum(steps[:, None] + np.arange(9), bars["last_step"][:, None])
     chords = sheet.chords[later]
     (root, tones), (next_root, next_tones) = chords[:, 0, :2].T, chords[:, 4, :2].T
-    has_next = following["start"] > bars["start"]
+    has_next = bars["start"] + size <= bars["last_step"]
     opening = following["opening"] * (sees_ahead & has_next)
     steps_left = np.where(bars["left"] < 2, (bars["left"] + 1) * size - place, 0)
     is_home = bars["close"] & Close.TUNE_HOME > 0
@@ -165,7 +165,7 @@ def ask_step(sheet: LeadSheet, steps: Ints, sees_ahead: Flags, sees_density: Fla
         *((echoed[:, n], 4) for n in (0, 2, 3)),
         (2 * (4 * place // size) + bars["breathes"], 8),
         (2 * (ago > place) + bars["breathes"], 4),
-        (following["kind"] == Kind.REST, 2),
+        ((following["kind"] == Kind.REST) | ~has_next, 2),
         (bars["density"] * sees_density // 3, 20),
         ((steps_left + 1) // 2, 17),
         (np.where(steps_left > 0, 1 + is_home + 2 * (bars["left"] == 0), 0), 5),

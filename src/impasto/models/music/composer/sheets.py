@@ -169,7 +169,10 @@ class LeadSheet:
         leading["left"], leading["close"] = np.arange(len(leading))[::-1], close
 
     def find_closes(self, stretches: Sequence[range], *, ends_song: bool) -> None:
-        """Mark the bar in which each stretch comes to rest, unless the passage just breaks off."""
+        """Mark the bar in which each stretch comes to rest, unless the passage just breaks off.
+
+        It counts as no echo: an earlier bar that is like it may go on into a phrase that follows.
+        """
         tune, size = self.tune(), int(self.bars["steps"][0])
         for stretch in stretches:
             is_last = ends_song and stretch is stretches[-1]
@@ -183,6 +186,7 @@ class LeadSheet:
                 int(self.chords[(bar + 1) * size - 1, 0]) == self.tonic(bar)
             )
             self.close_at(bar, close)
+            self.bars[["kind", "echo"]][bar] = min(self.bars["kind"][bar], Kind.NEW), 0
 
 
 def _stretches(is_sung: Flags) -> list[range]:

@@ -18,7 +18,8 @@ def with_more_parts(model: Music, source: Music) -> dict[str, Tensor]:
     """The weights of `source` for a `model` that has its parts and others.
 
     Only the first and last layers know of parts. The new ones start unheard, so the old ones play
-    as they did. The counts of pitches and velocities are left for the run to take again.
+    as they did. The counts of pitches and velocities are left for the run to take again. A composer
+    that gains a tune to write starts on that from nothing.
     """
     new, old = model.denoiser, source.denoiser
     assert isinstance(new, PartsDenoiser)
@@ -42,7 +43,8 @@ def with_more_parts(model: Music, source: Music) -> dict[str, Tensor]:
     }
     fresh, weights = model.state_dict(), dict(source.state_dict())
     moved = {key: _moved(weights[key], *names) for key, names in axes.items()}
-    return weights | moved | {key: fresh[key] for key in _COUNTED}
+    kept = {key: weights.get(key, own) for key, own in fresh.items()}
+    return kept | moved | {key: fresh[key] for key in _COUNTED}
 
 
 def _moved(weight: Tensor, axis: int, new: Sequence[Hashable], old: Sequence[Hashable]) -> Tensor:

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from steppers import Built
 
 from impasto.commands.train import job_for
-from impasto.core.batches import Batches
+from impasto.core.batches import unpacked
 from impasto.core.devices import place
-from impasto.core.recipe import Recipe
-from impasto.engine.settings import TrainerSettings
+from impasto.core.nested import to_device
+from impasto.core.phases import Batch
 from impasto.engine.starting import show_data
 from impasto.planning.job import Job
 from impasto.planning.plan import Plan, with_fitting_micro_batch
@@ -38,18 +39,11 @@ CASES = {
 }
 
 
-class Built(NamedTuple):
-    """A run as it stands before its first step."""
-
-    recipe: Recipe
-    data: Batches
-    settings: TrainerSettings
-
-
-def default_run(case: Case, data: Path, device: torch.device, overrides: dict) -> Built:
-    """Build a case's run on `data`. A second stage gets the first one's model, untrained."""
+def default_run(case: Case, data: Path, device: torch.device) -> Built:
+    """`data` is the folder of datasets. A second stage gets the first one's model, untrained."""
     with tempfile.TemporaryDirectory() as folder:
-        overrides = {"train.device": str(device), **overrides}
+        overrides = {"train.device": str(device)}
+        data /= case.dataset
         job = job_for(case.recipe, data, Path(folder, "run"), overrides, trust_code=False)
         plan = plan_job(job, device, 1)
         if not isinstance(plan, Stages):
@@ -70,4 +64,9 @@ def _built(job: Job, plan: Plan, device: torch.device) -> Built:
     plan = replace(plan, config=with_fitting_micro_batch(plan, recipe, data.train, 1))
     settings = plan.config.shared
     show_data(place(recipe, device), data.train, settings.train.seed, device, is_new=True)
-    return Built(recipe, data.train, settings)
+
+    def examples(positions: range) -> Batch:
+        chosen = data.train.order(settings.train.seed, positions)
+        return unpacked(to_device(data.train.packed(*chosen), device))
+
+    return Built(recipe, settings, examples)

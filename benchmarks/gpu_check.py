@@ -52,16 +52,21 @@ def parts_for(device: str) -> dict[str, Part]:
     one_graph = "(not graphs_agree or [gan])"  # compiling takes most of a minute for each recipe
     return {
         "doctor": Part("The installation", 25, ["-m", "impasto", "doctor"]),
-        "speed": Part("Speed and memory, beside plain loops", 120, ["benchmarks/gpu_speed.py"]),
+        "speed": Part("Speed and memory, beside plain loops", 100, ["benchmarks/gpu_speed.py"]),
         "recipes": Part(
             "Every recipe: agreement with the CPU, exact resume, bf16 and fp16",
-            170,
-            tests(f"on_a_gpu and not compiled and not memory{few}", *recipes, *together),
+            140,
+            tests(f"on_a_gpu and not (compiled or memory or replayed){few}", *recipes, *together),
+        ),
+        "replay": Part(
+            "Steps that are replayed from CUDA graphs, and the way back from a spoiled capture",
+            70,
+            tests("replayed", CARD_TESTS, *together),
         ),
         "memory": Part("A real lack of memory", 30, tests("memory", CARD_TESTS)),
         "graphs": Part(
             "CUDA graphs, and the other tests that need a GPU",
-            100,
+            80,
             tests(f"not on_a_gpu and {one_graph}", "-m", "gpu", *marked, *together),
         ),
         "compile": Part(

@@ -107,11 +107,16 @@ PARTS = {
     ),
     "steps": Part(
         "Training steps",
-        "step_speed.py",
-        (),
-        10,
-        "The baselines are plain eager loops over the same networks. The two forms take turns, "
-        "and the speed-up is the median over the pairs of steps.",
+        "step_speed.py {data} --out {out}",
+        ("leaves256", "horse2zebra128", "w2s_widefield", "pop909"),
+        7,
+        "The steps of default runs of ten minutes, with their loading: `gan` and `diffusion` on "
+        "leaves256, then horse2zebra128, w2s_widefield and pop909. The plain loop has the same "
+        "networks, losses and cached latents, with PyTorch's own layers, layout and AdamW, in "
+        "float32. A cell has the processor time of a step, its share of the matmul peak in that "
+        "precision, and its median speed-up over five rounds in which the forms take turns. Only "
+        "the networks' products count as operations, not those of our optimizer, Muon. A timed "
+        "run takes bf16 by itself where that is a fifth faster.",
     ),
     "distillation": Part(
         "Distillation",

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -119,19 +120,21 @@ def side_by_side(*functions: Callable[[], object], rounds: int) -> list[tuple[fl
     ]
 
 
-def matmul_peak() -> float:
-    """Operations per second in a large product: float32 on a CPU, and bf16 on a GPU.
-
-    On a CPU it is that of the library which training takes, the faster one.
-    """
+def matmul_peak(
+    precision: str = "fp32" if DEVICE == "cpu" else "bf16",
+    timer: Callable[[Callable[[], object]], float] = seconds_of,
+) -> float:
+    """Operations per second in a large product. On a CPU, by the faster of PyTorch's libraries."""
     import torch
 
-    from impasto.engine.cpu import fastest_products
+    from impasto.engine.tuning import DTYPES
 
-    side, dtype = (1536, torch.float32) if DEVICE == "cpu" else (8192, torch.bfloat16)
-    matrix = torch.randn(side, side, dtype=dtype, device=DEVICE)
-    with fastest_products():
-        return 2 * side**3 / side_by_side(lambda: matrix @ matrix, rounds=5)[0][0]
+    side = 1536 if DEVICE == "cpu" else 8192
+    forms = [torch.randn(side, side, dtype=DTYPES[precision], device=DEVICE)]
+    if DEVICE == "cpu" and precision == "fp32" and torch.backends.mkldnn.is_available():
+        forms.append(forms[0].to_mkldnn())
+    products = [partial(torch.nn.functional.linear, matrix, matrix) for matrix in forms]
+    return 2 * side**3 / min(map(timer, products * 5))
 
 
 def fastest_precision() -> AbstractContextManager[object]:

@@ -1,183 +1,125 @@
-"""Training steps, each beside a plain loop over the same networks, on one thread.
+"""The training steps of the default runs, each beside a plain loop over the same networks.
 
-    python benchmarks/step_speed.py [NAME ...] [--compile]
+    python benchmarks/step_speed.py DATA --out FOLDER [--only NAME ...] [--compile]
 
-Ours goes through the engine, with a preset's settings at a smaller size. Each form has a process of
-its own, since the allocator's settings hold for all of one, and the two take turns step by step,
-so that a change in the machine's speed falls on both.
+Each form has a process of its own, since the allocator's settings hold for all of one. They take
+turns on the same batches, so that a change in the machine's speed falls on all. On a CPU the times
+are those of the process, on one thread.
 """
 
-import argparse
 import os
-import resource
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
-from typing import NamedTuple
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
 
-from running import DEVICE, call, matmul_peak, seconds_of, table
+import torch
+from default_runs import CASES, default_run
+from running import DEVICE, folders, matmul_peak, seconds_of, table
+from steppers import in_a_plain_loop, operations_of, through_the_engine
+from trials import IS_REHEARSAL, scored
 
-ROUNDS = 21
-_DEEP = {"type": "biggan_deep", "width": 16}
+from impasto.engine.cpu import has_bf16
 
-
-class Case(NamedTuple):
-    title: str
-    preset: str
-    side: int
-    batch_size: int
-    settings: dict[str, object]
-
-
-CASES = {
-    "unet": Case(
-        "U-Net, beside diffusers",
-        "diffusion/ddpm-cifar10",
-        side=32,
-        batch_size=8,
-        settings={
-            "model.network": {"width": 32, "multipliers": [1, 2, 4], "blocks": 1, "dropout": 0},
-            "model.network.head_width": 8,
-            "model.network.attention_bias": True,
-            "ema.decay": 0,
-        },
-    ),
-    "vqvae": Case("VQ-VAE-2", "vqvae/ffhq128", 64, 8, {}),
-    "cyclegan": Case(
-        "CycleGAN",
-        "cyclegan/paper",
-        side=64,
-        batch_size=1,
-        settings={
-            "model.network": {"width": 32, "blocks": 6},
-            "discriminator.width": 32,
-            "pool": 0,
-        },
-    ),
-    "biggan_deep": Case(
-        "BigGAN-deep", "gan/efficient-t2i", 64, 8, {"model.network": _DEEP, "discriminator": _DEEP}
-    ),
-    "dvae": Case(
-        "dVAE", "dvae/unitable-1m", 64, 16, {"model.network.width": 64, "model.code_width": 128}
-    ),
-}
+ROUNDS = 1 if IS_REHEARSAL else 5
+BATCHES = 4
+"""In each round. Steps differ in their work, as only some of their pictures are augmented."""
+PRECISIONS = ["fp32", "bf16"] if DEVICE != "cpu" or has_bf16() else ["fp32"]
 
 
-@contextmanager
-def stepper(name: str, form: str) -> Iterator[Callable[[], object]]:
-    """`form` is plain, ours or compiled. A step of either gives its first phase's loss."""
-    import plain_steps
-    import torch
+def time_of(work: Callable[[], object]) -> float:
+    if DEVICE != "cpu":
+        return seconds_of(work)
+    start = time.process_time()
+    work()
+    return time.process_time() - start
 
-    from impasto.core.settings import nest
-    from impasto.core.specs import Budget, DataSpec, TextSpec
-    from impasto.data.pairs.spec import Domains, PairSpec
-    from impasto.engine import tuning
-    from impasto.engine.distributed.parallel import World
-    from impasto.engine.learner import Learner
-    from impasto.planning.completion import complete
-    from impasto.planning.config import layered, read_recipe, recipe_class
 
-    _, preset, side, count, settings = CASES[name]
-    (recipe_name, below), device = read_recipe(preset), torch.device(DEVICE)
-    spec = DataSpec(
-        channels=3,
-        height=side,
-        width=side,
-        text=TextSpec(width=384, encoder="unused") if name == "biggan_deep" else None,
-    )
-    if name == "cyclegan":
-        spec = PairSpec(**dict(spec), domains=Domains(channels_b=3, paired=False))
-    sizes = {"train.batch_size": count, "train.micro_batch_size": count}
-    given = layered(below, nest(settings | sizes))
-    config = complete(recipe_name, given, spec, Budget(1, DEVICE, 1), device)
-    torch.manual_seed(0)
-    recipe = recipe_class(recipe_name)(config.of_recipe, spec).to(device)
-    with device:
-        a, b = torch.rand(2, count, *spec.shape) * 2 - 1
-        batch = {"image": a, "a": a, "b": b, "text": {"sentence": torch.randn(count, 384)}}
-    with torch.no_grad():
-        recipe.initialize(batch)
+def alone(data: str, name: str, form: str, compiles: str) -> None:
+    """Prints a plain step's operations; then, for each line read, the mean seconds of a step."""
+    device = torch.device(DEVICE)
+    run = default_run(CASES[name], Path(data), device)
     if form == "plain":
-        yield getattr(plain_steps, name)(recipe, batch)
-        return
-    learner = Learner(recipe, config.shared, device, World())
-    for group in learner.groups.values() if form == "compiled" else ():
-        for network in group.networks:
-            tuning.compile_in_place(network, "inductor", device)
+        stepper = in_a_plain_loop(run, device)
+    else:
+        choice = True if compiles else run.settings.train.compile
+        stepper = through_the_engine(run.with_train(precision=form, compile=choice), device)
+    with stepper as step:
 
-    def step() -> float:
-        learner.advance([batch], None)
-        return learner.meter.take_means(learner.world)[f"{learner.phases[0].name}/loss"]
+        def one_round() -> None:
+            for number in range(BATCHES):
+                step(number)
 
-    with tuning.tuned(device, deterministic=False), learner.training():
-        yield step
-
-
-def alone(name: str, form: str) -> None:
-    """Prints a plain step's operations; then, for each line read, the seconds of one step."""
-    import torch
-    from torch.nn.attention import SDPBackend, sdpa_kernel
-    from torch.utils.flop_counter import FlopCounterMode
-
-    with stepper(name, form) as step:
         if form == "plain":
-            with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-                step()
-        step()
-        print(counter.get_total_flops() if form == "plain" else 0, flush=True)
+            print(operations_of(one_round) / BATCHES, flush=True)
+        else:
+            one_round()
+            print(0, flush=True)
         for _ in sys.stdin:
-            print(seconds_of(step), flush=True)
-    print(torch.cuda.max_memory_allocated() / 2**20 if DEVICE.startswith("cuda") else own_peak())
-
-
-def own_peak() -> float:
-    """The peak memory of this process, in MB."""
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak / (2**20 if sys.platform == "darwin" else 2**10)
+            print(time_of(one_round) / BATCHES, flush=True)
 
 
 def answer(process: subprocess.Popen[str], *, is_asked: bool = False) -> float:
     if is_asked:
         print(file=process.stdin, flush=True)
-    return float(process.stdout.readline())
+    if not (line := process.stdout.readline()):
+        raise SystemExit(f"Failed: {' '.join(map(str, process.args))}")
+    return float(line)
 
 
-def row(name: str, ours: str, peak: float) -> list[str]:
-    script = sys.executable, __file__, "--alone", name
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    start = partial(subprocess.Popen, env=os.environ | {"OMP_NUM_THREADS": "1"}, **pipes)
-    with start([*script, ours]) as own, start([*script, "plain"]) as plain:
-        _, operations = answer(own), answer(plain)
-        rounds = [[answer(side, is_asked=True) for side in (own, plain)] for _ in range(ROUNDS)]
-        megabytes = [float(side.communicate()[0]) for side in (own, plain)]
-    seconds = (statistics.median(times) for times in zip(*rounds, strict=True))
-    cells = (
-        f"{1000 * taken:,.0f} ms, {operations / taken / peak:.0%}, {held:,.0f} MB"
-        for taken, held in zip(seconds, megabytes, strict=True)
-    )
-    ratio = statistics.median(theirs / taken for taken, theirs in rounds)
-    return [CASES[name].title, *cells, f"{ratio:.2f}x"]
+def measured(data: Path, name: str, *, compiles: bool) -> dict[str, object]:
+    """A step's operations, the matmul peaks, and each form's seconds in every round."""
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    options["env"] = os.environ | {"OMP_NUM_THREADS": "1"}
+    with ExitStack() as stack:
+        processes, counts = {}, {}
+        for form in ["plain", *PRECISIONS]:
+            words = "--alone", data, name, form, "compile" if compiles else ""
+            process = subprocess.Popen([sys.executable, __file__, *words], **options)
+            processes[form] = stack.enter_context(process)
+            counts[form] = answer(process)  # one at a time, as the first fills the caches
+        seconds = {form: [] for form in processes}
+        for _ in range(ROUNDS):
+            for form, process in processes.items():
+                seconds[form].append(answer(process, is_asked=True))
+    peaks = {precision: matmul_peak(precision, time_of) for precision in PRECISIONS}
+    return {"operations": counts["plain"], "peaks": peaks, "seconds": seconds}
+
+
+def row(title: str, found: dict) -> list[str]:
+    cells = [title, f"{found['operations'] / 1e9:,.1f}"]
+    for form, times in found["seconds"].items():
+        seconds = statistics.median(times)
+        peak = found["peaks"]["fp32" if form == "plain" else form]
+        cell = f"{1000 * seconds:,.0f} ms, {found['operations'] / seconds / peak:.0%}"
+        if form != "plain":
+            pairs = zip(found["seconds"]["plain"], times, strict=True)
+            cell += f", **{statistics.median(plain / ours for plain, ours in pairs):.2f}x**"
+        cells.append(cell)
+    return cells
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(CASES))
+    parser = folders(__doc__)
+    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES), metavar="NAME")
     parser.add_argument("--compile", action="store_true", help="ours with train.compile=true")
     options = parser.parse_args()
-    peak = float(call(sys.executable, __file__, "--peak").output)
-    print(f"The matmul peak is {peak / 1e9:,.0f} GFLOP/s.\n")
-    rows = (row(name, "compiled" if options.compile else "ours", peak) for name in options.names)
-    table(["Step", "Ours: time, share of peak, memory", "Plain", "Speed-up"], rows)
+    torch.set_num_threads(1)
+
+    def row_of(name: str) -> list[str]:
+        record = options.out / (f"{name}-compiled" if options.compile else name)
+        found = scored(record, lambda: measured(options.data, name, compiles=options.compile))
+        return row(CASES[name].title, found)
+
+    header = ["Run", "GFLOP", "Plain loop", *(f"Ours in {form}" for form in PRECISIONS)]
+    table(header, map(row_of, options.only))
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--alone"]:
         alone(*sys.argv[2:])
-    elif sys.argv[1:] == ["--peak"]:
-        print(matmul_peak())
     else:
         main()

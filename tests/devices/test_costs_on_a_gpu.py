@@ -7,9 +7,9 @@ from unittest import mock
 
 import pytest
 import torch
-from gpu_sized import built, costs_of_steps
 from simulated_cuda import TO_32_BITS, Cuda, simulated_cuda
 from simulated_device import DEVICE
+from step_costs import costs_of_steps, sized_for_a_gpu
 from support.networks import tiny_backbone
 from support.pictures import write_shapes
 from tiny_runs import ONLY_STEPS, TinyRuns
@@ -64,7 +64,7 @@ def test_the_micro_batch_fills_the_card_whatever_the_kind_of_length(length, tmp_
 
 @pytest.mark.slow
 def test_a_gans_features_stay_in_16_bits_and_channels_last():
-    recipe, settings, shapes = built("gan", tiny_backbone())
+    recipe, settings, shapes = sized_for_a_gpu("gan", tiny_backbone())
     with simulated_cuda(Cuda(has_numbers=False)) as device:
         (cost,) = costs_of_steps(device, recipe, settings, shapes, 1)
 
@@ -83,7 +83,7 @@ def test_a_gans_features_stay_in_16_bits_and_channels_last():
 
 @pytest.mark.slow
 def test_a_step_of_diffusions_first_stage_is_a_few_launches():
-    recipe, settings, shapes = built("autoencoder", tiny_backbone())
+    recipe, settings, shapes = sized_for_a_gpu("autoencoder", tiny_backbone())
     with simulated_cuda(Cuda(has_numbers=False)) as device:
         first, *_, steady = costs_of_steps(
             device, recipe, settings, shapes, STEPS_BEFORE_REPLAY + 1
@@ -125,6 +125,22 @@ def test_an_operation_in_16_bits_has_the_values_and_gradient_of_the_plain_one(ou
         results = found.detach().cpu(), half.grad.cpu()
     for result, wanted in zip(results, (expected.detach(), exact.grad), strict=True):
         assert (result - wanted).norm() < 0.01 * wanted.norm()
+
+
+@pytest.mark.parametrize(
+    "ours", [half_precision.doubled, partial(half_precision.group_norm, groups=1)]
+)
+def test_a_penalty_on_a_gradient_passes_through_an_operation_in_16_bits(ours):
+    def second_derivative(x):
+        x.requires_grad_()
+        (first,) = torch.autograd.grad(ours(x).float().sin().sum(), x, create_graph=True)
+        return torch.autograd.grad(first.float().square().sum(), x)[0].float().cpu()
+
+    x = torch.randn(2, 8, 5, 7, generator=torch.Generator().manual_seed(0)).bfloat16()
+    expected = second_derivative(x.float())
+    with simulated_cuda():
+        found = second_derivative(x.to(DEVICE))
+    assert (found - expected).norm() < 0.03 * expected.norm()
 
 
 def test_what_the_simulation_runs_in_32_bits_is_what_cudas_autocast_does():

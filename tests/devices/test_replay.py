@@ -11,6 +11,8 @@ from tiny_runs import ONLY_STEPS, TinyRuns, every_replayable_recipe
 
 import impasto
 from impasto import Loss
+from impasto.core.seeds import Noise
+from impasto.engine.graphs import Graphs
 from impasto.engine.learner import Learner
 from impasto.models.translation.denoise import DenoiseRecipe
 from impasto.planning.hardware import Hardware
@@ -133,6 +135,33 @@ def test_exact_runs_and_large_steps_get_no_graphs(settings, memory_in_use, reque
         runs.train("run", STEPS | settings)
     assert device.kernels
     assert not device.replays
+
+
+@pytest.mark.slow
+def test_no_graph_outlives_its_run(request):
+    """One that the garbage collector freed could spoil a capture of the next stage."""
+    with (
+        simulated_cuda() as device,
+        mock.patch.object(Graphs, "run", autospec=True, side_effect=Graphs.run) as spy,
+    ):
+        TinyRuns("denoise", request).train("run", STEPS)
+    graphs = spy.call_args.args[0]
+    assert device.replays
+    assert not graphs.falls_back(MemoryError())
+
+
+def test_noise_that_is_drawn_ahead_goes_only_to_the_draw_that_it_was_made_for():
+    def noise(step):
+        return Noise("train", step, rows=range(3), total=3)
+
+    first = noise(0)
+    draws = first.recorded()
+    first.normal(2), first.normal(4)
+    ahead = noise(1).drawn(draws)
+    supplied, plain = noise(1).supplied(ahead), noise(1)
+    assert supplied.normal(2) is ahead[draws[0]]
+    assert plain.normal(2).equal(ahead[draws[0]])
+    assert supplied.uniform(4).equal(plain.uniform(4))
 
 
 def test_a_users_own_class_is_never_replayed(tmp_path):

@@ -122,10 +122,17 @@ def test_a_folding_convolution_is_an_unshuffle_and_a_point_convolution():
 
 
 @pytest.mark.parametrize("size", [(8, 12), (7, 8)])
-def test_a_frozen_stem_has_the_plain_ones_gradient(size, monkeypatch):
-    monkeypatch.setattr(convolutions, "_is_measured", lambda x: True)
+def test_a_frozen_stem_has_the_plain_ones_gradient(size):
     layer = FrozenStem(3, 5, 7, 2, 3).double().requires_grad_(False)
     assert_same_function(layer, lambda x: nn.Conv2d.forward(layer, x), torch.randn(2, 3, *size))
+
+
+def test_a_frozen_convolution_in_16_bits_follows_a_change_of_its_weight():
+    layer, x = FrozenConv(4, 4, 3, padding=1).requires_grad_(False), torch.randn(2, 4, 5, 5)
+    for _ in range(2):
+        with torch.autocast("cpu", torch.bfloat16):
+            assert layer(x).equal(nn.Conv2d.forward(layer, x))
+        layer.weight.neg_()
 
 
 def test_a_point_convolution_is_one():
@@ -169,3 +176,11 @@ def test_newton_schulz_on_the_gram_matrix_agrees_with_the_direct_form(rank):
     x = (torch.randn(2, 64, rank) / torch.arange(1, rank + 1) ** 2) @ torch.randn(2, rank, 576)
     exact = muon._directly(x.double() / x.norm(dim=(1, 2), keepdim=True))
     assert (muon.orthogonalize(x) - exact).norm() < 2e-3 * exact.norm()
+
+
+def test_newton_schulz_rounds_on_a_cpu_only_if_it_may_and_then_stays_near(monkeypatch):
+    monkeypatch.setattr(muon, "has_bf16", lambda: True)
+    x = torch.randn(1, 128, 128, generator=torch.Generator().manual_seed(0))
+    exact = muon._directly(x.double() / x.norm())
+    errors = [(muon.orthogonalize(x, cpu_may_round=may) - exact).norm() for may in (False, True)]
+    assert errors[0] < 1e-4 * exact.norm() < errors[1] < 0.05 * exact.norm()

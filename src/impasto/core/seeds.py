@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple, Self
 
@@ -73,7 +73,7 @@ class Noise:
         self._branch: tuple[str, ...] = ()
         self._draws = 0
         self._record: list[Draw] | None = None
-        self._supply: Iterator[Tensor] | None = None
+        self._supply: Mapping[Draw, Tensor] = {}
 
     def normal(self, *shape: int) -> Tensor:
         """Standard normal numbers: (B, *shape)."""
@@ -122,24 +122,22 @@ class Noise:
         self._record = []
         return self._record
 
-    def drawn(self, draws: Iterable[Draw]) -> list[Tensor]:
+    def drawn(self, draws: Iterable[Draw]) -> dict[Draw, Tensor]:
         """The numbers that those calls would give here, ahead of time."""
-        return [self._numbers(draw) for draw in draws]
+        return {draw: self._numbers(draw) for draw in draws}
 
-    def supplied(self, tensors: Iterable[Tensor]) -> Self:
+    def supplied(self, tensors: Mapping[Draw, Tensor]) -> Self:
         """A copy that hands out what was `drawn`, as a CUDA graph cannot seed a generator."""
         supplied = copy.copy(self)
-        supplied._supply = iter(tensors)
+        supplied._supply = tensors
         return supplied
 
     def _draw(self, sampler: Callable[..., Tensor], shape: tuple[int, ...]) -> Tensor:
-        if self._supply is not None:
-            return next(self._supply)
         self._draws += 1
         draw = Draw(sampler, shape, self.rows, (*self._branch, self._draws))
         if self._record is not None:
             self._record.append(draw)
-        return self._numbers(draw)
+        return self._supply[draw] if draw in self._supply else self._numbers(draw)
 
     def _numbers(self, draw: Draw) -> Tensor:
         generator = torch.Generator(self._source)

@@ -195,6 +195,9 @@ class Learner:
         finally:
             for parameter, flag in flags:
                 parameter.requires_grad = flag
+            if self._replay is not None:
+                # Left to the garbage collector, a graph could be freed inside a later capture.
+                self._replay.graphs.reset()
 
     def advance(self, batches: Sequence[Batch], total: int | None) -> dict[str, float]:
         """Take one step on this process's micro-batches. Gives its scheduled values.
@@ -315,6 +318,8 @@ class Learner:
             limit = group.settings.clip_norm
             if limit is not None:
                 clip_grads_with_norm_(group.parameters, limit, norm, self.layout.foreach)
+            if isinstance(group.optimizer, Muon):
+                group.optimizer.is_run_in_bf16 = self.precision == "bf16"
             group.optimizer.step()
             group.updates += 1
             for total, numbers, count in logged:

@@ -1,7 +1,7 @@
 """The Muon optimizer, for networks of any kind."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from functools import partial, reduce
 from typing import Any
@@ -13,7 +13,7 @@ from torch.optim.optimizer import ParamsT
 
 from impasto.core.collectives import summed
 from impasto.engine.adam import fused_adam
-from impasto.engine.cpu import small_products
+from impasto.engine.cpu import has_bf16, small_products
 from impasto.engine.graphs import Graphs
 from impasto.engine.internals import Unwrapped
 
@@ -51,6 +51,8 @@ class Muon(Unwrapped):
         """For a matrix that is sharded: which rows this process has, and of how many."""
         self.graphs: Graphs | None = None
         """What replays the iteration, which is dozens of small kernels for each shape."""
+        self.is_run_in_bf16 = False
+        """If so, a CPU too may iterate in bfloat16."""
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -85,7 +87,9 @@ class Muon(Unwrapped):
             if not self.state[p]:
                 self.state[p]["momentum"] = torch.zeros_like(p)
         momenta = [self.state[p]["momentum"] for p in params]
-        directions = partial(_directions, momenta, group["momentum"], self.rows.get(params[0]))
+        iteration = partial(orthogonalize, cpu_may_round=self.is_run_in_bf16)
+        shard = self.rows.get(params[0])
+        directions = partial(_directions, iteration, momenta, group["momentum"], shard)
         if self.graphs is None:
             (updates,) = directions(grads)
         else:
@@ -99,7 +103,11 @@ class Muon(Unwrapped):
 
 
 def _directions(
-    momenta: list[Tensor], momentum: float, shard: tuple[slice, int] | None, grads: list[Tensor]
+    iteration: Callable[[Tensor], Tensor],
+    momenta: list[Tensor],
+    momentum: float,
+    shard: tuple[slice, int] | None,
+    grads: list[Tensor],
 ) -> tuple[Tensor]:
     """Move the momenta, and give the orthogonalised updates, stacked as matrices."""
     torch._foreach_lerp_(momenta, grads, 1 - momentum)
@@ -111,24 +119,32 @@ def _directions(
     if shard is not None:
         local, rows = shard
         matrices = summed(pad(matrices, (0, 0, local.start, rows - local.stop)))
-    return (orthogonalize(matrices)[:, local].contiguous(),)  # one kernel serves equal layouts
+    return (iteration(matrices)[:, local].contiguous(),)  # one kernel serves equal layouts
 
 
 def _channels_last(weight: Tensor) -> Tensor:
     return weight.movedim(1, -1)
 
 
-def orthogonalize(matrices: Tensor) -> Tensor:
+def orthogonalize(matrices: Tensor, *, cpu_may_round: bool = False) -> Tensor:
     """Push the singular values of each (N, rows, columns) matrix to about 1, by Newton-Schulz."""
     tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if tall else matrices
     x = x / (torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True) + 1e-12)
-    if x.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False):
+    if (cpu_may_round or not x.is_cpu) and _is_faster_in_bf16(x):
         x = x.bfloat16()
     is_wide = x.shape[2] >= 2 * x.shape[1] >= 48  # a smaller one costs only its calls
     with small_products() if x.shape[1] < 64 else nullcontext():
         x = _on_gram(x) if is_wide and x.element_size() >= 4 else _directly(x)
     return (x.mT if tall else x).to(matrices.dtype)
+
+
+def _is_faster_in_bf16(x: Tensor) -> bool:
+    """On a CPU, small matrices cost only their calls, and wide ones gain more by `_on_gram`."""
+    if x.is_cuda:
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    _, rows, columns = x.shape
+    return x.is_cpu and rows >= 128 and columns <= 2 * rows and has_bf16()
 
 
 def _directly(x: Tensor) -> Tensor:

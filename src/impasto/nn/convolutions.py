@@ -1,5 +1,7 @@
 """PyTorch's convolutions, with the same weights and results, computed the cheapest way on a CPU."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, conv_transpose2d, linear, pad, pixel_unshuffle
@@ -69,7 +71,7 @@ class FrozenStem(nn.Conv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         is_even = input.shape[2] % 2 == input.shape[3] % 2 == 0
-        if not (input.requires_grad and is_even and _is_measured(input)):
+        if not (input.requires_grad and is_even and input.is_cpu):
             return super().forward(input)
         folded = pixel_unshuffle(pad(input, (4, 2, 4, 2)), 2)
         return conv2d(folded, pixel_unshuffle(pad(self.weight, (1, 0, 1, 0)), 2), self.bias)
@@ -78,15 +80,24 @@ class FrozenStem(nn.Conv2d):
 def frozen_conv3(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`conv2d` with a padding of 1, by a 3x3 weight that needs no gradient and seldom changes.
 
-    Where Winograd's form is faster, its kernel is kept for as long as the weight stays the same.
+    On a CPU, its 16-bit copy or its kernel in Winograd's form is kept until the weight changes.
     """
     is_eager = not (torch.compiler.is_compiling() or torch.is_inference_mode_enabled())
-    if not (is_eager and _is_measured(x) and winograd.pays(x.shape, len(weight))):
-        return conv2d(x, weight, bias, padding=1)
-    state = weight.data_ptr(), weight._version
+    if is_eager and x.is_cpu and torch.is_autocast_enabled("cpu"):
+        dtype = torch.get_autocast_dtype("cpu")
+        weight = _kept(weight, dtype, lambda w: w.to(dtype))
+    elif is_eager and _is_measured(x) and winograd.pays(x.shape, len(weight)):
+        kernel = _kept(weight, "winograd", lambda w: winograd.evaluated(w).mT.contiguous().mT)
+        return winograd.convolve(x, kernel, bias)
+    return conv2d(x, weight, bias, padding=1)
+
+
+def _kept(weight: Tensor, form: object, convert: Callable[[Tensor], Tensor]) -> Tensor:
+    """`convert(weight)`. Only the latest `form` of each weight is kept."""
+    state = form, weight.data_ptr(), weight._version
     if weight not in _KERNELS or _KERNELS[weight][0] != state:
-        _KERNELS[weight] = state, winograd.evaluated(weight.detach()).mT.contiguous().mT
-    return winograd.convolve(x, _KERNELS[weight][1], bias)
+        _KERNELS[weight] = state, convert(weight.detach())
+    return _KERNELS[weight][1]  # type: ignore[no-any-return]
 
 
 def _is_measured(x: Tensor) -> bool:

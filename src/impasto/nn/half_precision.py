@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from impasto.core.devices import memory_format
 
 
-def is_half_on_a_gpu(x: Tensor) -> bool:
-    return x.dtype in (torch.bfloat16, torch.float16) and not x.is_cpu
+def _is_half_on_a_gpu(x: Tensor) -> bool:
+    """Apple's GPUs have other kernels and no channels-last, so they keep PyTorch's own way."""
+    return x.dtype in (torch.bfloat16, torch.float16) and x.device.type not in ("cpu", "mps")
 
 
 def group_norm(
@@ -26,7 +26,7 @@ def group_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """PyTorch's `group_norm`. In 16 bits its sums are still taken in float32."""
-    if not (is_half_on_a_gpu(x) and x.ndim == 4):
+    if not (_is_half_on_a_gpu(x) and x.ndim == 4):
         return functional.group_norm(x, groups, weight, bias, eps)
     is_channels_last = x.stride(1) == 1
     with torch.autocast(x.device.type, enabled=False):
@@ -50,13 +50,17 @@ class _Standardized(torch.autograd.Function):
         pixels = x.permute(0, 2, 3, 1).contiguous()
         spread, mean = torch.std_mean(pixels, (1, 2, 3), correction=0, keepdim=True)
         gain = (spread.float().square() + eps).rsqrt().to(x.dtype)
-        ctx.save_for_backward(pixels, mean.flatten(1), gain.flatten(1))
+        ctx.eps = eps
+        ctx.save_for_backward(x, mean.flatten(1), gain.flatten(1))
         return torch.addcmul(-mean * gain, pixels, gain).permute(0, 3, 1, 2)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        pixels, mean, gain = ctx.saved_tensors
+        x, mean, gain = ctx.saved_tensors
+        if torch.is_grad_enabled():  # a penalty on this gradient will need a gradient of its own
+            normed = functional.group_norm(x.float(), 1, eps=ctx.eps)
+            return torch.autograd.grad(normed, x, gradient.float(), create_graph=True)[0], None
+        pixels = x.permute(0, 2, 3, 1).contiguous()
         batch, height, width, channels = pixels.shape
         gradient = gradient.permute(0, 2, 3, 1).contiguous()
         sizes, wanted = (batch, height, width * channels, 1), [True, False, False]
@@ -68,7 +72,7 @@ class _Standardized(torch.autograd.Function):
 
 def repeated(x: Tensor) -> Tensor:
     """Enlarge (B, C, H, W) by 2, with each pixel's nearest neighbour."""
-    if not is_half_on_a_gpu(x):
+    if not _is_half_on_a_gpu(x):
         return functional.interpolate(x, scale_factor=2.0)
     with torch.autocast(x.device.type, enabled=False):
         return functional.interpolate(x, scale_factor=2.0)
@@ -76,7 +80,7 @@ def repeated(x: Tensor) -> Tensor:
 
 def doubled(x: Tensor) -> Tensor:
     """Enlarge (B, C, H, W) by 2, bilinearly."""
-    if is_half_on_a_gpu(x) and not torch.compiler.is_compiling():  # the compiler fuses the casts
+    if _is_half_on_a_gpu(x) and not torch.compiler.is_compiling():  # the compiler fuses the casts
         return _Doubled.apply(x)  # type: ignore[no-untyped-call]
     return functional.interpolate(x, scale_factor=2.0, mode="bilinear")
 

@@ -121,13 +121,18 @@ def _run(phase: Phase, batch: Batch, step: Step) -> tuple[list[Tensor], int]:
         saved.append(tensor := tensor.detach())
         return tensor
 
-    counter = FlopCounterMode(display=False)
-    counter.mod_tracker = _TotalsOnly()
-    with counter:
+    with operation_counter() as counter:
         with saved_tensors_hooks(save, Tensor.detach), _FusedAttention(saved):
             terms = phase.loss(batch, step).terms
         torch.stack(list(terms.values())).sum().backward()
     return saved, counter.get_total_flops()
+
+
+def operation_counter() -> FlopCounterMode:
+    """PyTorch's counter of products and convolutions, made fit for losses that take gradients."""
+    counter = FlopCounterMode(display=False)
+    counter.mod_tracker = _TotalsOnly()
+    return counter
 
 
 class _FusedAttention(TorchFunctionMode):

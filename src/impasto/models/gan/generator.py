@@ -12,7 +12,7 @@ from impasto.core.settings import Settings
 from impasto.nn.blocks import PatchOutput, Shape, zero_
 from impasto.nn.convolutions import EnlargingConv, conv3
 from impasto.nn.limits import BlocksOrZero, Patch, Widths
-from impasto.nn.norms import GroupNorm, modulate
+from impasto.nn.norms import modulate
 
 
 class Generator(nn.Module):
@@ -90,7 +90,7 @@ class _StyledConv(nn.Module):
         self.conv = (EnlargingConv if enlarges else conv3)(in_width, width, bias=False)
         self.norm: nn.Module = nn.Identity()
         if config.norm == "group":
-            self.norm = GroupNorm(1, width, affine=False)
+            self.norm = nn.GroupNorm(1, width, affine=False)
         elif config.norm == "batch":
             self.norm = nn.BatchNorm2d(width, affine=False)
         self.steer = nn.Linear(style, 2 * width)

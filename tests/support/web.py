@@ -17,6 +17,8 @@ MARKUP = "<img src=x onerror=document.title=1>"
 CHROMIUM = next(
     filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
 )
+# The page's pauses, such as that between two looks at the runs, are cut to a fifth.
+HASTE = "const wait = setTimeout; window.setTimeout = (call, ms) => wait(call, ms / 5);"
 expect = pytest.importorskip("playwright.sync_api").expect
 
 
@@ -43,6 +45,7 @@ def tab(browser, address, **options):
         context.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
         context.on("weberror", lambda error: errors.append(error.error))
         context.set_default_timeout(40_000)
+        context.add_init_script(f"{{ {HASTE} }}")
         page = context.new_page()
         page.goto(address)
         page.home = page.url

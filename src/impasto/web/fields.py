@@ -13,7 +13,6 @@ from impasto.core.model import Model
 from impasto.core.model_options import has_command, options_of
 from impasto.core.options import Input
 from impasto.core.plugin import Flag, Option, options_in
-from impasto.data.midi.spec import MidiSpec
 from impasto.web.wording import in_our_words
 
 Control = Literal[
@@ -209,7 +208,7 @@ def _field(name: str, option: Option, value: Any, model: Model, command: str) ->
     if about.help.startswith("With "):
         hint = hint[:1].upper() + hint[1:]
     field = Field(name, label, "text", kind, value, hint=hint)
-    if kind is Path and isinstance(model.spec, MidiSpec):
+    if kind is Path and hasattr(model.spec, "roll"):
         return replace(field, control="files", is_song=True)
     if kind in (Path, list[Path]):
         takes_many = kind is not Path or (name == "input" and command != "inpaint")

@@ -7,14 +7,15 @@ from typing import NamedTuple
 import mido  # type: ignore[import-untyped]
 
 from impasto.core.errors import UserError
-from impasto.data.midi.annotations import BEATS, CHORDS
 
 
 def song_among(files: Sequence[Path], label: str) -> Path:
-    """The one song of a field's uploads. Any annotations are put where commands look for them."""
-    songs = [file for file in files if file.name not in (BEATS, CHORDS)]
+    """The one song of a field's uploads. Annotations count only in a folder of the song's name."""
+    songs = [file for file in files if file.suffix != ".txt"]
     if len(songs) != 1:
-        raise UserError(f"“{label}” takes one MIDI file, and beside it only {BEATS} or {CHORDS}.")
+        raise UserError(
+            f"“{label}” takes one MIDI file, with any .txt files of its beats or chords."
+        )
     (song,) = songs
     if len(files) == 1:
         return song

@@ -29,6 +29,7 @@ def test_it_reports_versions_and_trains_without_leaving_a_trace(cli, tmp_path, m
     assert found["versions"]["torch"] == torch.__version__
     assert found["versions"]["pillow"] == metadata.version("pillow")
     assert found["extras"]["heic"] == {"pillow-heif": metadata.version("pillow-heif")}
+    assert found["extras"]["lora"].keys() == {"peft"}
     assert "dev" not in found["extras"]
     assert torch.equal(torch.get_rng_state(), state)
     assert not list(tmp_path.iterdir())

@@ -74,6 +74,8 @@ def _packages_by_extra() -> dict[str, dict[str, str | None]]:
     declared = metadata.requires("impasto") if _version_of("impasto") else None
     for line in declared or ():
         package = re.split(r"[^\w.-]", line)[0]
+        if package == "impasto":  # an extra that includes another, which has a row of its own
+            continue
         extra = re.search(r"extra == .([\w-]+)", line)
         by_extra.setdefault(extra[1] if extra else "", {})[package] = _version_of(package)
     return {extra: packages for extra, packages in by_extra.items() if extra not in _FOR_DEVELOPERS}

@@ -153,7 +153,7 @@ def add_means(
         each = torch.cat(parts)
         scores.add(name, each.mean(), len(each), resizing=resizing)
     if len(each) < 30:
-        scores.warnings.append(f"The sample is small: means over {len(each)} images are rough.")
+        scores.warnings.append(f"The sample is small: {len(each)} in all, so the means are rough.")
 
 
 def add_distances(scores: Scores, drawn: Tensor, real: Tensor, method: Mapping[str, Any]) -> None:

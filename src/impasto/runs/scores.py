@@ -60,7 +60,7 @@ def options_in_words(options: Mapping[str, Any]) -> list[str]:
 
 def in_words(method: Mapping[str, Any]) -> str:
     """How a score was measured, and what it compares with."""
-    counts = f"{method['samples']:,} samples"
+    counts = "1 sample" if method["samples"] == 1 else f"{method['samples']:,} samples"
     if "real_samples" in method:
         counts += f" against {method['real_samples']:,}"
     compared = [f"{k.replace('_', ' ')} {v:.4g}" for k, v in method.items() if k.startswith("of_")]

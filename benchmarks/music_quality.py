@@ -21,6 +21,7 @@ from running import seconds_of, table, train
 from trials import IS_REHEARSAL, scored
 
 import impasto
+from impasto.data.midi.bars import BarLines
 from impasto.data.midi.batches import PartRolls, planes_of
 from impasto.data.midi.chords import flags
 from impasto.data.midi.gathering import gather
@@ -103,8 +104,8 @@ def continuations(model: Music, folder: Path, out: Path) -> dict[str, float]:
     """
     ensemble, size, pairs = model.ensemble, BARS * model.bar, []
 
-    def read(path: Path) -> tuple[Notes, range]:
-        _, song = read_one(path, pedal=False, melody="auto", drums=True)
+    def read(path: Path, bar_lines: BarLines = "auto") -> tuple[Notes, range]:
+        _, song = read_one(path, pedal=False, melody="auto", drums=True, bar_lines=bar_lines)
         passages = [p.steps for p in song.passages(model.metre) if not p.other]
         return notes_by_part(song, ensemble.parts), max(passages, key=len, default=range(0))
 
@@ -123,9 +124,9 @@ def continuations(model: Music, folder: Path, out: Path) -> dict[str, float]:
     blank, made = Piece(in_full(np.zeros((0, 3))), ensemble.parts, model.metre, BARS, range(0)), []
     for index, (_, first, _) in enumerate(pairs):
         replace(blank, notes=first).save(source := out / f"{index}.mid")
-        options = {"mode": "continue", "bars": BARS, "overwrite": True}
+        options = {"mode": "continue", "bars": BARS, "bar_lines": "written", "overwrite": True}
         (result,) = impasto.inpaint(model, source, out=out / str(index), **options)
-        made.append(cut(read(result)[0], size))
+        made.append(cut(read(result, "written")[0], size))
     kinds = {
         "model": made,
         "real": [second for *_, second in pairs],

@@ -54,6 +54,12 @@ def test_composed_chords_are_printed_as_the_flag_takes_them(run, tmp_path, cli):
     assert sample("again", "--key", "G", "--chords", text) == ([text], markers)
 
 
+@pytest.mark.parametrize(("key", "tonic"), [("G", 7), ("Em", 4)])
+def test_composed_chords_close_on_the_tonic(model, key, tonic):
+    for piece in model.compose(3, key=key, bars=2, track="Bass"):
+        assert (parse_progression(piece.chords, COMMON_TIME)[-8:, 0] == tonic).all()
+
+
 def test_a_file_has_its_key_its_sections_and_its_chords(model, tmp_path):
     wishes = {"chords": "I vi [IV V7] I", "key": "Eb", "form": "Intro:1 Verse:2 Outro:1"}
     (path,) = impasto.sample(model, out=tmp_path, n=1, **wishes)
@@ -73,7 +79,9 @@ def test_a_lone_tune_gets_chords_of_its_key_and_parts_that_leave_it_room(model, 
     texts = printed_chords(capsys.readouterr().err)
     assert texts
     for text in texts:
-        assert not (parse_progression(text, COMMON_TIME)[:, 1] & ~Key(7).classes).any()
+        chords = parse_progression(text, COMMON_TIME)
+        assert not (chords[:, 1] & ~Key(7).classes).any()
+        assert chords[-1, 0] == 7
     for path in takes:
         assert [m.key for _, m in meta(path, "key_signature")] == ["G"]
         added = [note for name in ("Piano", "Bass") for note in tracks_of(path)[name]]

@@ -9,7 +9,7 @@ from impasto.data.midi.chords import bits
 from impasto.models.music.composer import questions
 from impasto.models.music.composer.network import Composer
 from impasto.models.music.composer.questions import CHORDS, HOLD, PLANS, REACH, REST, STRIKE
-from impasto.models.music.composer.sheets import MEMORY, Flags, Kind, LeadSheet
+from impasto.models.music.composer.sheets import MEMORY, Close, Flags, Kind, LeadSheet
 
 ANY_CLASS = bits(range(12))
 _YES = np.ones(1, bool)
@@ -24,10 +24,18 @@ class Writer:
     chance: np.random.Generator
 
     def chords(self, bar: int, classes: int, *, sees_tune: bool) -> None:
-        """Choose the chords of a bar, among those with the fewest tones outside some `classes`."""
+        """Choose the chords of a bar, among those with the fewest tones outside some `classes`.
+
+        One that is to close at home has the tonic's from its middle on, or under its last note.
+        """
         sheet, row = self.sheet, self.sheet.bars[bar]
+        steps = np.arange(row["start"], row["start"] + row["steps"])
+        closes_at_home = row["left"] == 0 and row["close"] & Close.CHORD_HOME
+        home = steps[sheet.is_struck[steps]].max(initial=steps[len(steps) // 2])
         outside = np.bitwise_count(CHORDS[:, 1] & ~classes)
-        for step in range(row["start"], row["start"] + row["steps"], row["beat"]):
+        for step in steps[:: row["beat"]]:
+            if closes_at_home and step + row["beat"] > home:
+                outside[CHORDS[:, 0] != sheet.tonic(bar)] = 12
             now = np.array([step])
             question = questions.ask_chord(sheet, now, _YES, _YES & sees_tune)
             held = questions.answer_chord(sheet, now - 1) if step else -1

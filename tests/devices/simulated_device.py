@@ -233,6 +233,11 @@ def _add_to_torch(stack, simulation):
     module = SimpleNamespace(manual_seed=lambda seed: None, synchronize=lambda device=None: None)
     stack.enter_context(mock.patch.object(torch, DEVICE.type, module, create=True))
     stack.enter_context(mock.patch.object(torch, "Generator", Generator))
+    # The device draws from the CPU's generator, which PyTorch would not put back for `meta`.
+    fork_rng = torch.random.fork_rng
+    stack.enter_context(
+        mock.patch("torch.random.fork_rng", side_effect=lambda *_, **__: fork_rng([]))
+    )
     stack.enter_context(mock.patch.object(torch.autocast, "__init__", autocast))
     # As on CUDA, optimizers and clipping handle many tensors in one kernel.
     for name in ("torch.optim.optimizer", "torch.utils._foreach_utils"):

@@ -7,13 +7,13 @@ from unittest import mock
 
 import pytest
 import torch
+from half_operations import assert_agrees_with_float32, every_half_operation
 from simulated_cuda import TO_32_BITS, Cuda, simulated_cuda
 from simulated_device import DEVICE
 from step_costs import costs_of_steps, sized_for_a_gpu
 from support.networks import tiny_backbone
 from support.pictures import write_shapes
 from tiny_runs import ONLY_STEPS, TinyRuns
-from torch.nn import functional
 
 import impasto
 from impasto.engine.learner import Learner
@@ -92,39 +92,11 @@ def test_a_step_of_diffusions_first_stage_is_a_few_launches():
     assert steady.launches < 150
 
 
-@pytest.mark.parametrize(
-    ("ours", "plain"),
-    [
-        (half_precision.doubled, partial(functional.interpolate, scale_factor=2, mode="bilinear")),
-        (half_precision.repeated, partial(functional.interpolate, scale_factor=2)),
-        *[
-            (
-                partial(half_precision.group_norm, groups=groups),
-                partial(functional.group_norm, num_groups=groups),
-            )
-            for groups in (1, 2)
-        ],
-    ],
-    ids=["doubled", "repeated", "one group", "two groups"],
-)
+@every_half_operation
 @pytest.mark.parametrize("size", [(5, 7), (1, 2)])
-def test_an_operation_in_16_bits_has_the_values_and_gradient_of_the_plain_one(ours, plain, size):
-    generator = torch.Generator().manual_seed(0)
-    x = (1 + 2 * torch.randn(3, 8, *size, generator=generator)).bfloat16()
-    x = x.contiguous(memory_format=torch.channels_last)
-    exact = x.float().requires_grad_()
-    expected = plain(exact)
-    pull = torch.randn(expected.shape, generator=generator).bfloat16()
-    expected.backward(pull.float())
+def test_an_operation_in_16_bits_has_the_values_and_gradient_of_the_plain_one(name, size):
     with simulated_cuda():
-        half = x.to(DEVICE).requires_grad_()
-        with torch.autocast(DEVICE.type, torch.bfloat16):
-            found = ours(half)
-        found.backward(pull.to(DEVICE))
-        assert (found.dtype, found.stride(1)) == (torch.bfloat16, 1)
-        results = found.detach().cpu(), half.grad.cpu()
-    for result, wanted in zip(results, (expected.detach(), exact.grad), strict=True):
-        assert (result - wanted).norm() < 0.01 * wanted.norm()
+        assert_agrees_with_float32(name, size, DEVICE, torch.bfloat16)
 
 
 @pytest.mark.parametrize(

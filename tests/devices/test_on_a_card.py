@@ -9,8 +9,9 @@ from unittest import mock
 
 import pytest
 import torch
+from half_operations import assert_agrees_with_float32, every_half_operation
 from support.pictures import write_shapes
-from support.runs import final_state, rows_of
+from support.runs import final_state, rows_of, stopped_at
 from support.tiny import train_tiny
 from tiny_runs import (
     ONLY_STEPS,
@@ -83,7 +84,16 @@ def test_on_a_gpu_a_compiled_step_agrees_with_an_eager_one(recipe, request, caps
     assert first_losses(compiled) == pytest.approx(first_losses(eager), rel=0.02, abs=1e-3)
 
 
-only_on_cuda = pytest.mark.skipif(not IS_CUDA, reason="only CUDA has graphs")
+only_on_cuda = pytest.mark.skipif(not IS_CUDA, reason="only CUDA takes this path")
+
+
+@only_on_cuda
+@every_half_operation
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_on_a_gpu_an_operation_in_16_bits_agrees_with_float32(name, dtype):
+    if dtype == torch.bfloat16 and not torch.cuda.is_bf16_supported(including_emulation=False):
+        pytest.skip("this card has no bf16")
+    assert_agrees_with_float32(name, (33, 40), torch.device(DEVICE), dtype)
 
 
 def last_numbers(run):
@@ -102,6 +112,18 @@ def test_on_a_gpu_a_replayed_run_agrees_with_an_eager_one(recipe, request, capsy
     assert spy.call_count >= 8
     assert "cannot be replayed" not in capsys.readouterr().err
     assert last_numbers(replayed) == pytest.approx(last_numbers(eager), rel=0.05, abs=5e-3)
+
+
+@only_on_cuda
+def test_on_a_gpu_a_replayed_run_keeps_its_dropout_across_a_resume(request, capsys):
+    runs = TinyRuns("diffusion", request)
+    settings = ON_DEVICE | {"train.steps": 12, "model.network.dropout": 0.2}
+    eager = runs.train("eager", settings | {"train.compile": False})
+    with stopped_at(6):
+        runs.train("replayed", settings)
+    resumed = impasto.resume(runs.folder / "replayed")
+    assert "cannot be replayed" not in capsys.readouterr().err
+    assert last_numbers(resumed) == pytest.approx(last_numbers(eager), rel=0.02)
 
 
 @only_on_cuda

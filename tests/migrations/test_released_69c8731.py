@@ -72,7 +72,7 @@ def test_a_stored_run_resumes_with_its_weights_optimizers_and_log(stored, name, 
     data = None if name.startswith("music") else record["data"]  # its run holds the notes
     settings = frozen_networks(name)
     if name == "diffusion+first":  # its second stage has not begun, and would get today's defaults
-        settings = {"model.guide": None, "model.augmentation": 0.53}
+        settings = {"model.guide": None, "model.augmentation": 0.53, "cached_latents": False}
     assert impasto.resume(run, data=data, settings=settings).step == 8
     for row, losses in zip(rows_of(run), record["resumed"], strict=True):
         assert {key: row[key] for key in losses} == pytest.approx(losses, rel=2e-3)

@@ -179,6 +179,7 @@ def test_a_step_encodes_only_the_pictures_that_it_augments(autoencoder, shapes, 
     ("name", "settings", "message"),
     [
         ("diffusion", {"cached_views": 2, "model.augmentation": 0.5}, "an autoencoder as the"),
+        ("diffusion", {"cached_latents": True}, "cached_latents needs model.augmentation"),
         ("autoencoder", {"model.sketch": True}, "model.sketch needs a critic"),
         ("autoencoder+sketch+critic", {"model.latent_width": 3}, "colours take 3 numbers"),
     ],

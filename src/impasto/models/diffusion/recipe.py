@@ -83,9 +83,12 @@ class DiffusionRecipe(Recipe):
         autoencoder: dict[str, JsonValue] | None = None
         """Settings of the autoencoder that the run trains first, such as autoencoder.model.rate."""
         model: Diffusion.Config = default({})
+        cached_latents: bool = False
+        """With model.augmentation on an autoencoder: encode each picture once before the run, so
+        that a step encodes only those that it augments. With false, it encodes its whole batch."""
         cached_views: Annotated[int, Field(ge=0, le=256)] = 0
         """With model.augmentation on an autoencoder: encode so many augmented views of each picture
-        before the run. With 0, each step encodes the pictures that it augments."""
+        before the run, so that a step encodes none."""
 
     adjustable = ("model.sampling", "model.conditioner.guidance", "model.guide.strength")
     switch = "tokenizer"
@@ -100,11 +103,12 @@ class DiffusionRecipe(Recipe):
         self.model = Diffusion(config.model, spec)
         self.needs_pixels = config.model.augmentation > 0
         is_continuous = isinstance(self.model.tokenizer, ContinuousCoder)
-        if config.cached_views and not (self.needs_pixels and is_continuous):
-            raise UserError(
-                "cached_views needs model.augmentation, and an autoencoder as the tokenizer. "
-                "Set it to 0."
-            )
+        for key in ("cached_views", "cached_latents"):
+            if getattr(config, key) and not (self.needs_pixels and is_continuous):
+                raise UserError(
+                    f"{key} needs model.augmentation, and an autoencoder as the tokenizer. "
+                    "Leave it out."
+                )
 
     @classmethod
     def defaults(cls, spec: DataSpec, budget: Budget, overrides: Overrides) -> Tree:
@@ -139,7 +143,7 @@ class DiffusionRecipe(Recipe):
             cached = partial(CachedViews, coder=coder, views=views, share=share)
             return with_pictures_as(examples, cached)
         may_read_pixels = type(self).extra_losses is not DiffusionRecipe.extra_losses
-        if may_read_pixels or not trains:
+        if may_read_pixels or not (trains and self.config.cached_latents):
             return examples
         take_winograd_in_inference(coder)
         return with_pictures_as(examples, partial(FreshViews, coder=coder, share=share))

@@ -101,6 +101,7 @@ class DiffusionChoices(Choices):
 
 @dataclass(frozen=True, kw_only=True)
 class LatentDefaults(Defaults):
+    cached_latents: bool
     cached_views: int
 
 
@@ -257,6 +258,7 @@ def _on_latents(spec: DataSpec, budget: Budget, choices: DiffusionChoices) -> La
     prediction: Literal["x0", "v"] = "x0" if spec.tokenizer.config.get("sketch") else "v"
     process = Flow(prediction=prediction, shift=round((side / 8) ** 0.5, 2))
     return LatentDefaults(
+        cached_latents=bool(augmentation),
         cached_views=CACHED_VIEWS.count(budget) if augmentation and is_dear else 0,
         model=Diffusion.Config(
             network=Choice("unet", UNet, network),

@@ -49,7 +49,7 @@ class Cuda(Simulation):
     def __init__(self, *, has_numbers=True):
         super().__init__()
         self.home = torch.device("cpu" if has_numbers else "meta")
-        self.traffic, self.sent = Counter(), Counter()
+        self.traffic, self.sent, self.graphs = Counter(), Counter(), []
         self.recording, self.replays, self.refuses_waits = None, 0, False
 
     def compute(self, operation, args, kwargs):
@@ -158,6 +158,7 @@ class Graph:
             device.recording = None
         self.kernels, self.traffic = device.kernels - before[0], device.traffic - before[1]
         device.kernels, device.traffic = before[:2]
+        device.graphs.append(self)
         torch.set_rng_state(before[2])
         if device.home.type == "cpu":
             for storage, content in self.found.items():

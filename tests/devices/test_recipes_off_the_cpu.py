@@ -14,7 +14,7 @@ from tiny_runs import TinyRuns, assert_agrees_with_the_cpu, every_recipe, output
 import impasto
 from impasto.engine.learner import Learner
 
-# The most kernels in a step of each tiny recipe: about a quarter over the count. See docs/gpus.md.
+# The most kernels in a step of each tiny recipe: about a quarter over the count.
 KERNELS = {
     "diffusion": 700,
     "diffusion+latent": 700,

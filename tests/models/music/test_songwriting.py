@@ -98,6 +98,12 @@ def test_each_part_keeps_to_its_register(model):
         assert len(piano)
 
 
+def test_a_tune_lies_where_those_of_the_corpus_do(model):
+    heights = model.composer.centres.nonzero().flatten().tolist()
+    assert len(heights) > 1
+    assert {*heights} <= {*range(60, 72)}
+
+
 def test_density_sets_how_many_notes_a_part_has(model):
     def count(density):
         pieces = model.compose(2, chords="C F", bars=4, track="Piano", density=density, steps=6)

@@ -212,6 +212,8 @@ class Music(Model):
         style: str | None = None,
         rhythm: str | None = None,
         soft_rhythm: bool = False,
+        density: str | float | None = None,
+        register: str | None = None,
         seed: int = 0,
         steps: int | None = None,
         guidance: float | None = None,
@@ -233,6 +235,8 @@ class Music(Model):
             key=key,
             scale=scale,
             style=style,
+            density=density,
+            register=register,
         )
         redo = mask.cpu() > 0.5
         options = self.sampling(steps=steps, guidance=guidance, rescale=rescale, repeats=repeats)

@@ -121,8 +121,11 @@ class MusicRecipe(Recipe):
             onsets, *touch = (torch.stack(kind).sum(0) for kind in zip(*counts, strict=True))
             denoiser.fit(onsets)
             performer.fit(*touch)
-        if self.model.composer:
-            self.model.composer.keys.copy_(sum(batch["key"].sum(0) for batch in batches))
+        if composer := self.model.composer:
+            flags = [(batch["key"].sum(0), batch["centre"].sum(0)) for batch in batches]
+            keys, centres = (torch.stack(kind).sum(0) for kind in zip(*flags, strict=True))
+            composer.keys.copy_(keys)
+            composer.centres.copy_(centres)
 
     def phases(self) -> Sequence[Phase]:
         phases = [Phase("main", self._loss, "main")]

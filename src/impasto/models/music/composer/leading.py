@@ -136,8 +136,18 @@ class _Leader:
         )
         if len(notes) or chords[:, 1].any():
             return key_of(notes, chords)
-        counts = self.composer.keys.cpu().double().numpy() + 1e-6
-        return KEYS[self.chance.choice(len(KEYS), p=counts / counts.sum())]
+        return KEYS[self._as_counted(self.composer.keys)]
+
+    def _as_counted(self, counts: Tensor) -> int:
+        """An index, drawn in proportion to its count."""
+        weights = counts.cpu().double().numpy() + 1e-6
+        return int(self.chance.choice(len(weights), p=weights / weights.sum()))
+
+    def _centre(self, known: Notes) -> int:
+        """The pitch around which a new tune lies: that of any known one, or one of the corpus's."""
+        if len(known):
+            return int(np.median(known[:, PITCH]))
+        return 1 + self._as_counted(self.composer.centres[1:])
 
     def _sheet(self, tune: Notes, chords: Chords, key: Key) -> tuple[LeadSheet, list[range]]:
         """A sheet with the plan of the notes that stay, and its stretches of singing."""
@@ -237,9 +247,7 @@ class _Leader:
     ) -> None:
         """Give the new bars their register, their density, and the closes that they lead to."""
         bars, lead = sheet.bars, self.ensemble.lead
-        bars["centre"][is_new & (bars["centre"] == 0)] = (
-            np.median(known[:, PITCH]) if len(known) else self.ensemble.parts[lead].pitch
-        )
+        bars["centre"][is_new & (bars["centre"] == 0)] = self._centre(known)
         for section in self.sections:
             bars["centre"][self._rows(section)] += section.lift
         free = self.free[self.free.any(1)]

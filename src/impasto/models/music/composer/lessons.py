@@ -29,7 +29,7 @@ class Lessons(Batches):
     """Adds `lessons` to each window: for each chooser, `context`, `options` and `answers`.
 
     They are drawn from all the songs that the windows are of. An answer of -1 does not count.
-    `key` flags that of a random bar, among `KEYS`.
+    `key` and `centre` flag those of a random bar, among `KEYS` and among the MIDI pitches.
     """
 
     def __init__(self, windows: PartRolls, ensemble: Ensemble) -> None:
@@ -55,8 +55,12 @@ class Lessons(Batches):
         lessons = {name: self._lesson(name, keys) for name in self.rows}
         bars = self.sheet.bars[(uniforms(keys, "key", 1)[:, 0] * len(self.sheet.bars)).astype(int)]
         numbers = (bars["scale"] - 3 * bars["is_minor"]) % 12 + 12 * bars["is_minor"]
-        key = torch.from_numpy(np.eye(len(KEYS), dtype=np.float32)[numbers])
-        return self.windows.batch(indices, seeds) | {"lessons": lessons, "key": key}
+        key, centre = (
+            torch.eye(len(KEYS))[numbers.tolist()],
+            torch.eye(128)[bars["centre"].tolist()],
+        )
+        added = {"lessons": lessons, "key": key, "centre": centre}
+        return self.windows.batch(indices, seeds) | added
 
     def _lesson(self, name: str, seeds: Seeds) -> dict[str, Tensor]:
         draws = uniforms(seeds, name, 4 * _PER_EXAMPLE[name]).reshape(-1, 4).T

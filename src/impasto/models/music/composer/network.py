@@ -53,6 +53,8 @@ class Composer(nn.Module):
 
     keys: Tensor
     """How often the corpus is in each of the 24 keys."""
+    centres: Tensor
+    """How often its tunes lie around each MIDI pitch. At 0 are the bars that have no tune."""
 
     def __init__(self, config: Config, *, writes_tunes: bool) -> None:
         super().__init__()
@@ -66,6 +68,7 @@ class Composer(nn.Module):
             {name: Chooser(question.sizes, config.width) for name, question in questions.items()}
         )
         self.register_buffer("keys", torch.zeros(len(KEYS)))
+        self.register_buffer("centres", torch.zeros(128))
 
     def error(self, lessons: Mapping[str, Mapping[str, Tensor]], noise: Noise) -> dict[str, Tensor]:
         """Each chooser's mean surprise at the answers of a batch of `Lessons`."""

@@ -16,7 +16,6 @@ from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.settings import TrainSettings
 from impasto.engine.writers import duration
 from impasto.planning import cost, hardware, stages
-from impasto.planning.batches import fitted_to_memory
 from impasto.planning.job import Job
 from impasto.planning.plan import Plan
 from impasto.planning.stages import Stages
@@ -73,8 +72,8 @@ def _forecast(job: Job, plan: Plan, devices: int, head_start: float = 0.0) -> tu
         counted = cost.count(recipe, example, recompute=config.shared.train.recompute)
     except cost.Uncountable as error:
         notice(f"There is no estimate of memory or speed, as {error}")
-    if counted and plan.needs_micro_batch and plan.budget:
-        config = fitted_to_memory(config, counted, plan.budget, devices)
+    if counted:
+        config = plan.fitted(counted, devices)
     train = config.shared.train
     held = min(train.micro_batch_size or train.batch_size, math.ceil(train.batch_size / devices))
     flops = counted.example_flops * train.batch_size if counted else None

@@ -28,8 +28,8 @@ gpu-check: .venv/.dev
 
 # The tests of the web page and of sound skip without these. Only root can install them unasked.
 programs:
-	@{ which chromium chromium-browser google-chrome | grep -q . && which fluidsynth >/dev/null; } \
-	|| { apt-get update -qq && apt-get install -qq -y --no-install-recommends chromium fluidsynth timgm6mb-soundfont; } >/dev/null 2>&1 \
+	@{ which chromium-headless-shell chromium chromium-browser google-chrome | grep -q . && which fluidsynth >/dev/null; } \
+	|| { apt-get update -qq && apt-get install -qq -y --no-install-recommends chromium-headless-shell fonts-dejavu-core fluidsynth timgm6mb-soundfont; } >/dev/null 2>&1 \
 	|| echo "Chromium and FluidSynth could not be installed. The tests that need one that is missing will skip."
 
 lint: .venv/.dev

@@ -14,9 +14,9 @@ from impasto.web.server import serving
 from support.runs import free_port
 
 MARKUP = "<img src=x onerror=document.title=1>"
-CHROMIUM = next(
-    filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
-)
+# The first is Chromium without its windows, which opens a page in half the time.
+_BROWSERS = "chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"
+CHROMIUM = next(filter(None, map(shutil.which, _BROWSERS)), None)
 # The page's pauses, such as that between two looks at the runs, are cut to a fifth.
 HASTE = "const wait = setTimeout; window.setTimeout = (call, ms) => wait(call, ms / 5);"
 expect = pytest.importorskip("playwright.sync_api").expect

@@ -281,7 +281,7 @@ def test_music_is_scored_beside_the_real(songs, tmp_path):
     assert result["methods"]["cells_on"]["of_real_music"] == pytest.approx(4 / 48)
     assert 0 <= result["metrics"].pop("tune_range") < 48  # semitones; the others are shares
     assert all(0 <= value <= 1 for value in result["metrics"].values())
-    assert len(result["metrics"]) == 6 + 3 * 2  # and three for each part
+    assert len(result["metrics"]) == 6 + 5 + 3 * 2  # of the rolls, of the tune, of each part
 
 
 @pytest.mark.parametrize(

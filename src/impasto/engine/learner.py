@@ -272,8 +272,9 @@ class Learner:
             step = Step(self.step, noise, self.values, shared)
             learn = partial(self._learn, phase, group, len(rows) / self.batch_size)
             if self._replay is not None and self._replay.graphs.is_on and len(batches) == 1:
-                state = {"weights": group.weights, "buffers": self._changing_buffers()}
-                learn = partial(self._replay.run, phase.name, learn, **state)
+                weights, buffers = group.weights, self._changing_buffers()
+                run = partial(self._replay.run, weights=weights, buffers=buffers)
+                learn = partial(run, phase.name, learn)
             logged.append((*learn(batch, step), len(rows)))
         return logged
 

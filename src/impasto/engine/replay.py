@@ -66,7 +66,7 @@ class Replay:
             step.keep(key, tensor)
         for weight, gradient in zip(weights, gradients, strict=True):
             weight.grad = gradient
-        return map_tensors(Tensor.clone, numbers)  # type: ignore[no-any-return]
+        return map_tensors(Tensor.clone, numbers)
 
 
 def _of_tensors(

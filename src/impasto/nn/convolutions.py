@@ -97,7 +97,7 @@ def _kept(weight: Tensor, form: object, convert: Callable[[Tensor], Tensor]) -> 
     state = form, weight.data_ptr(), weight._version
     if weight not in _KERNELS or _KERNELS[weight][0] != state:
         _KERNELS[weight] = state, convert(weight.detach())
-    return _KERNELS[weight][1]  # type: ignore[no-any-return]
+    return _KERNELS[weight][1]
 
 
 def _is_measured(x: Tensor) -> bool:

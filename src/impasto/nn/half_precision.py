@@ -31,7 +31,7 @@ def group_norm(
     is_channels_last = x.stride(1) == 1
     with torch.autocast(x.device.type, enabled=False):
         if groups == 1 and weight is None and not torch.compiler.is_compiling():
-            return _Standardized.apply(x, eps)  # type: ignore[no-untyped-call]
+            return _Standardized.apply(x, eps)
         weight, bias = (None if part is None else part.to(x.dtype) for part in (weight, bias))
         normed = functional.group_norm(x, groups, weight, bias, eps)
     # CUDA has no channels-last kernel for it.
@@ -81,7 +81,7 @@ def repeated(x: Tensor) -> Tensor:
 def doubled(x: Tensor) -> Tensor:
     """Enlarge (B, C, H, W) by 2, bilinearly."""
     if _is_half_on_a_gpu(x) and not torch.compiler.is_compiling():  # the compiler fuses the casts
-        return _Doubled.apply(x)  # type: ignore[no-untyped-call]
+        return _Doubled.apply(x)
     return functional.interpolate(x, scale_factor=2.0, mode="bilinear")
 
 

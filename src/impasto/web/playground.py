@@ -155,7 +155,7 @@ def _mask(painted: Sequence[Upload], path: Path) -> Path:
 
 def _scored(rows: Sequence[Mapping[str, Any]], out: Path) -> tuple[list[Path], list[str]]:
     """Write the scores beside their maps. Gives the maps of excess and their captions."""
-    columns = list(max(rows, key=len))
+    columns = list(dict.fromkeys(name for row in rows for name in row))
     table = as_csv([columns, *(map(row.get, columns) for row in rows)])
     (out / "scores.csv").write_text(table, encoding="utf-8")
     paths, captions = [], []

@@ -311,7 +311,7 @@ def test_a_pytorch_dataset_may_have_captions(encoder, tmp_path, item):
 class Nothing:
     blocks = None
 
-    def batch(self, indices, seeds):
+    def packed(self, indices, seeds):
         return {}
 
 

@@ -151,7 +151,9 @@ def test_a_model_of_accompaniments_can_gain_a_tune(tmp_path):
     backing = train_tiny("music", tmp_path / "backing", tmp_path / "first", settings).path
     assert not impasto.load(backing).composer.writes_tunes
     more = {"data.parts": ["Melody", "Piano", "Bass"], "train.init": str(backing), "train.steps": 2}
-    grown = impasto.load(impasto.train("music", tmp_path / "band", out=tmp_path / "more", settings=more))
+    grown = impasto.load(
+        impasto.train("music", tmp_path / "band", out=tmp_path / "more", settings=more)
+    )
     assert grown.composer.writes_tunes
     assert len(tracks_of(impasto.sample(grown, out=tmp_path / "out", n=1, steps=2)[0])["Melody"])
 

@@ -49,7 +49,7 @@ class Paired(PackedBatches):
         targets = self.sides["b"].packed(indices, seeds)["image"]
         if not isinstance(inputs, Made):
             return {"a": inputs.packed(indices, seeds)["image"], "b": targets}
-        if inputs.settings.input == "same":
+        if str(inputs.settings.input) == "same":
             return {"a": targets, "b": targets}
         return {"a": inputs.from_targets(unpacked(targets), indices, seeds), "b": targets}
 

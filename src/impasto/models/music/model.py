@@ -84,9 +84,9 @@ class Music(Model):
             kind = PlainDenoiser if config.output == "plain" else OneRollDenoiser
             self.denoiser = kind(*arguments)
             self.performer = None
-        self.composer = config.composer and Composer(
-            config.composer, writes_tunes=self.ensemble.has_tune
-        )
+        self.composer: Composer | None = None
+        if config.composer:
+            self.composer = Composer(config.composer, writes_tunes=self.ensemble.has_tune)
 
     def _check(self, config: Config) -> None:
         """Refuse settings that cannot work now, and not after the training."""

@@ -177,7 +177,7 @@ class Request:
     def within_registers(self, redo: Tensor) -> Tensor:
         """The cells (T, K * P) to draw, less those outside their part's register."""
         ensemble, redo = self.ensemble, redo.clone()
-        for flag, parts in {"register": self.registers, "density": self.densities}.items():
+        for flag, parts in ("register", [*self.registers]), ("density", [*self.densities]):
             if parts and not (redo & ensemble.columns(parts)).any():
                 raise UserError(
                     f"--{flag} is for no part that is written here. Leave it out, or name the "

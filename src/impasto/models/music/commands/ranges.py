@@ -31,10 +31,10 @@ def playable(notes: Notes, parts: Sequence[Part], programs: Mapping[int, int]) -
 
 def clear_of_singer(notes: Notes, tune: Notes, drawn: Notes) -> Notes:
     """The notes, less any that have been moved from where they were `drawn` right beside a tune."""
-    cells = [own[:, [ONSET, PITCH, PART]] @ [1024, 8, 1] for own in (notes, drawn)]
-    sung = to_roll(tune, 0, (notes[:, ONSET] + notes[:, LENGTH]).max(initial=1), range(128)).any(0)
+    cells, as_drawn = (own[:, [ONSET, PITCH, PART]] @ [1024, 8, 1] for own in (notes, drawn))
+    sung = to_roll(tune, 0, (notes[:, ONSET] + notes[:, LENGTH]).max(initial=1), range(128)).max(0)
     is_clear = np.ones(len(notes), bool)
-    for row in np.flatnonzero(~np.isin(*cells)):
+    for row in np.flatnonzero(~np.isin(cells, as_drawn)):
         onset, pitch, length = notes[row, :PART]
         is_clear[row] = not sung[
             onset : onset + length, max(0, pitch - ROOM) : pitch + ROOM + 1

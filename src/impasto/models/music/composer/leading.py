@@ -100,7 +100,7 @@ class _Leader:
         return to_notes(roll.numpy() > 0, self.ensemble.pitches.start)
 
     def _by_bar(self, cells: Tensor | Flags) -> Flags:
-        return np.asarray(cells).reshape(self.steps // self.size, -1).any(1)
+        return np.asarray(cells.reshape(self.steps // self.size, -1).any(1))
 
     def _draws_pitches(self, *, but_lead: bool = False) -> bool:
         parts = (n for n in self.ensemble.pitched if not (but_lead and n == self.ensemble.lead))

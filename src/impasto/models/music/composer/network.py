@@ -39,7 +39,9 @@ class Chooser(nn.Module):
         value, gate = self.expand(h if kept is None else h * kept).chunk(2, 1)
         h = h + self.contract(value * silu(gate))
         weights = self.weigh(h if kept is None else h * kept).float()
-        return weights.gather(1, options.flatten(1).long()).view(options.shape).sum(1)
+        scores = weights.gather(1, options.flatten(1).long()).view(options.shape)
+        # A code that all options share decides nothing. Adam would blow its rounding errors up.
+        return (scores * (options != options[:, :, :1]).any(2, keepdim=True)).sum(1)
 
 
 class Composer(nn.Module):

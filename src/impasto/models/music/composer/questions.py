@@ -67,7 +67,7 @@ def _codes(features: Sequence[Feature]) -> Ints:
     for row, value in zip(stacked, values, strict=True):
         row[...] = value
     ends = np.cumsum(sizes, dtype=np.int16).reshape(-1, *[1] * (stacked.ndim - 1))
-    firsts = ends - np.int16(sizes).reshape(ends.shape)
+    firsts = ends - np.array(sizes, np.int16).reshape(ends.shape)
     return (stacked + firsts).clip(firsts, ends - 1).swapaxes(0, 1)
 
 
@@ -226,7 +226,8 @@ def _latest_notes(sheet: LeadSheet, steps: Ints, count: int) -> tuple[Ints, Ints
         onsets.append(onsets[-1] - sheet.ago[onsets[-1]])
     stacked = np.stack(onsets, 1)
     gaps = stacked[:, :-1] - stacked[:, 1:]
-    return sheet.pitch[stacked[:, 1:]].astype(np.int16) * (gaps > 0), gaps
+    pitches: Ints = sheet.pitch[stacked[:, 1:]].astype(np.int16)
+    return pitches * (gaps > 0), gaps
 
 
 def ask_chord(sheet: LeadSheet, steps: Ints, sees_ahead: Flags, sees_tune: Flags) -> Question:

@@ -135,7 +135,7 @@ class LeadSheet:
         `is_sung` adds the bars whose notes are yet to be written.
         """
         strikes, bars = self.strikes, self.bars
-        has_notes = strikes.any(1)
+        has_notes = np.asarray(strikes.any(1))
         stretches = _stretches(has_notes if is_sung is None else has_notes | is_sung)
         edges = [0, *(edge for own in stretches for edge in (own.start, own.stop)), len(bars)]
         for start, stop in pairwise(edges):

@@ -69,11 +69,16 @@ function follow(audio) {
   $("img", roll).decode().then(mark);
 }
 
+function scrollToResults(behavior) {
+  const { top } = results.getBoundingClientRect();
+  if (top < 0 || top > innerHeight / 2) results.scrollIntoView({ behavior });
+}
+
 async function generate(event) {
   event.preventDefault();
   if (form.ariaBusy) return;
   showWorking(results, "Working");
-  if (results.getBoundingClientRect().top > innerHeight / 2) results.scrollIntoView({ behavior: "smooth" });
+  scrollToResults("smooth");
   await send(form, null, async (body) => {
     if (canvas) body.set("mask", await new Promise((done) => canvas.toBlob(done)), "mask.png");
   });
@@ -84,8 +89,7 @@ async function generate(event) {
     field.classList.toggle("named", isNamed);
     if (isNamed) field.closest("details")?.setAttribute("open", "");
   }
-  const { top } = results.getBoundingClientRect();
-  if (top < 0 || top > innerHeight / 2) results.scrollIntoView();
+  scrollToResults("auto");
 }
 
 $("#model")?.addEventListener("change", ({ target }) => target.form.submit());

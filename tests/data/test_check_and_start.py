@@ -44,6 +44,15 @@ def test_check_reads_pairs_as_training_does(tmp_path, pictures, expected):
         )
 
 
+@pytest.mark.parametrize(("side", "or_larger"), [(64, False), (256, True)])
+def test_check_promises_no_size_that_the_recipe_and_its_time_decide(tmp_path, side, or_larger):
+    for name in "012":
+        write_noise(tmp_path / "data" / f"{name}.png", (side, side))
+    found = impasto.check(tmp_path / "data", recipe="gan")
+    assert (found["read_as"]["or_larger"], found["notes"]) == (or_larger, [])
+    assert ("--dry-run" in found.table["read as"]) == or_larger
+
+
 def test_check_says_why_training_would_refuse_pairs(tmp_path):
     for folder, size in {"A": (96, 54), "B": (64, 64)}.items():
         write_noise(tmp_path / "data" / folder / "0.png", size)

@@ -41,11 +41,7 @@ class Dataset:
 
     @property
     def remarks(self) -> list[str]:
-        return [line.strip() for line in self.findings.lines if not is_about_shrinking(line)]
-
-
-def is_about_shrinking(note: str) -> bool:
-    return "A larger data.size keeps more detail" in note
+        return [line.strip() for line in self.findings.lines]
 
 
 class Datasets:

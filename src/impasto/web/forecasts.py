@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from impasto.core.errors import UserError
-from impasto.web.datasets import is_about_shrinking
+from impasto.data.pixels.findings import is_about_shrinking
 from impasto.web.jobs import PYTHON, error_in
 from impasto.web.orders import Order
 

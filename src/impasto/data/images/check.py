@@ -19,6 +19,7 @@ from impasto.data.pairs.planning import looks_like_pairs, plans
 from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pixels import files
 from impasto.data.pixels.cache import decode_all
+from impasto.data.pixels.findings import is_about_shrinking
 from impasto.data.pixels.formats import Format
 from impasto.data.pixels.kind import SMALLEST_DEFAULT_SIDE
 from impasto.data.pixels.settings import DataSettings, ImageSettings
@@ -96,16 +97,17 @@ def check_images(
 
     notes = [*listing.notes, *form_notes, *cache.notes, *files.class_notes(cache.files), *notes]
     read_as = {"height": form.height, "width": form.width, "channels": form.channels}
+    read_as |= {"bits": 8 * form.dtype.itemsize, "or_larger": any(map(is_about_shrinking, notes))}
     report = Findings(
         usable=len(usable),
         splits={"train": splits["train"], "validation": splits["val"], "unused": splits["test"]},
         classes={name: labels[name] for name in classes},
         sizes={"smallest": list(cache.sizes[0]), "largest": list(cache.sizes[-1])},
         modes=cache.modes,
-        read_as=read_as | {"bits": 8 * form.dtype.itemsize},
+        read_as=read_as,
         captions=None if captions is None else _summary(captions, usable),
         domains=None if sides is None else _domains(sides),
-        notes=list(dict.fromkeys(notes)),
+        notes=[note for note in dict.fromkeys(notes) if not is_about_shrinking(note)],
         other_files=len(listing.others),
         skipped=[entry._asdict() for entry in sorted(skipped) if entry.reason != IN_A_NOTE],
     )
@@ -156,10 +158,13 @@ def _table(report: Findings) -> dict[str, str]:
         pairs = f"{domains['pairs']:,} pairs by name" if domains["pairs"] else "unpaired"
         counts = f"A has {counted(domains['a'])}; B has {counted(domains['b'])}"
         table["domains"] = f"to translate: {pairs}; {counts}"
+    form = "{height}x{width}, channels: {channels}, bits: {bits}".format(**read_as)
+    if read_as["or_larger"]:
+        form += "; or larger, by the recipe and its time, as train --dry-run shows"
     return table | {
         "sizes": " to ".join(sizes) + " (height x width)",
         "modes": counted(report["modes"]),
-        "read as": "{height}x{width}, channels: {channels}, bits: {bits}".format(**read_as),
+        "read as": form,
         "others": f"{report['other_files']:,} files that are not images",
         "skipped": f"{len(report['skipped']):,} files",
     }

@@ -16,6 +16,7 @@ NEARLY_BLACK = (
     "pictures are nearly black. Scale them to 0..65535; or train a new model on them with "
     "data.normalize=bounded."
 )
+_LARGER = "A larger data.size keeps more detail, and trains more slowly."
 
 
 def grouped(notes: Iterable[tuple[str, str]]) -> list[str]:
@@ -36,7 +37,7 @@ def nearly_black(peaks: Mapping[T, float]) -> list[T]:
 def resizing(
     sizes: Sequence[tuple[int, int]], size: tuple[int, int], settings: DataSettings
 ) -> list[str]:
-    """A line on the images that are cropped, or shrunk to an automatic `size`; none if none is."""
+    """A line on any images that are shrunk to an automatic `size`, and one on any cropped."""
     scales = [(h / (size[0] + settings.margin), w / (size[1] + settings.margin)) for h, w in sizes]
     scale_of = min if settings.fit == "crop" else max
     shrunk = [sides for sides, scale in zip(sizes, scales, strict=True) if scale_of(scale) > 1]
@@ -47,7 +48,7 @@ def resizing(
         origin = f"up to {height}x{width}" if len(set(shrunk)) > 1 else f"{height}x{width}"
         sentences.append(
             f"{len(shrunk):,} of {len(sizes):,} images are shrunk, from {origin} to "
-            f"{size[0]}x{size[1]}. A larger data.size keeps more detail, and trains more slowly."
+            f"{size[0]}x{size[1]}. {_LARGER}"
         )
     if losses and settings.fit == "crop":
         sentences.append(
@@ -55,4 +56,9 @@ def resizing(
             f"centre: the median one loses {median(losses):.0%}. "
             "data.fit=stretch keeps their edges."
         )
-    return [" ".join(sentences)] if sentences else []
+    return sentences
+
+
+def is_about_shrinking(note: str) -> bool:
+    """Whether a note is the one by which `resizing` names an automatic size."""
+    return _LARGER in note

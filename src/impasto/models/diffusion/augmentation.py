@@ -45,5 +45,6 @@ def changed(images: Tensor, labels: Tensor) -> Tensor:
         shift = _SHIFT * side * amounts[:, n, None]
         images = resampled(images, 2 + n, step, shift.round())
     if images.shape[2] == images.shape[3]:
-        images = torch.where(flags[:, 2, None, None, None] > 0, images.mT, images)
+        # The result has the layout of the first of the two.
+        images = torch.where(flags[:, 2, None, None, None] == 0, images, images.mT)
     return images

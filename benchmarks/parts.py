@@ -16,15 +16,13 @@ class Part:
     """What the page says above its tables. No result belongs here."""
     pictures: dict[str, str] = field(default_factory=dict)
     """Those of its files that the page shows, with a description of each."""
-    rehearsal: str = ""
-    """Further arguments that shorten it in a rehearsal."""
     is_optional: bool = False
 
 
 PARTS = {
     "race": Part(
         "Time to quality",
-        "race.py {data}/fashion28 --out {out} --rates 1e-3 2e-3",
+        "race.py {data} --out {out}",
         ("fashion28",),
         33,
         "How soon `diffusion` and diffusers' U-Net reach a distance of 10 on fashion28, "

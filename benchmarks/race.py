@@ -8,11 +8,10 @@ guidance. Only its training counts, not the search for its rate or its sampling.
 command, with default settings.
 """
 
-import argparse
 import copy
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,13 +20,14 @@ import torch
 from diffusers import DDPMScheduler
 from diffusers.training_utils import EMAModel
 from diffusers_peer import PROCESS
-from running import DEVICE, fastest_precision, plot, table, train
+from running import DEVICE, fastest_precision, folders, plot, steps_of, table, train
 from scoring import Scorer, read_split
 from small_data import by_class, scorer
+from trials import IS_REHEARSAL, SAMPLES, SCALE, timed
 
-import impasto
-
-USABLE, SAMPLES, GUIDANCE, LABEL_DROPOUT = 10.0, 200, 2.0, 0.1
+USABLE = math.inf if IS_REHEARSAL else 10.0
+GUIDANCE, LABEL_DROPOUT = 2.0, 0.1
+RATES, SECONDS_FOR_A_RATE = (1e-3, 2e-3), 120
 LONGEST, GROWTH = 7200, 2**0.5
 
 
@@ -96,50 +96,38 @@ class Peer:
         return Point(self.seconds, self.steps, best["distance"], best["accuracy"])
 
 
-def tuned_peer(data: Path, rates: list[float], seconds: float) -> tuple[Peer, Point]:
-    """The one whose rate gives the least distance after `seconds`, with that result."""
-    points = {}
-    for peer in (Peer(data, rate) for rate in rates):
-        peer.train_until(seconds)
-        points[peer] = peer.scored(scorer(data), guidances=[GUIDANCE])
-    rows = ([peer.rate, point.steps, f"{point.distance:.1f}"] for peer, point in points.items())
-    table(["Rate", "Steps", "Distance"], rows)
-    return min(points.items(), key=lambda pair: pair[1].distance)
+def theirs(data: Path, out: Path) -> tuple[float, list[Point]]:
+    """The rate that gives the least distance after a trial, and the curve of going on with it."""
+
+    def work() -> tuple[float, list[Point]]:
+        trials = {}
+        for peer in (Peer(data, rate) for rate in RATES):
+            peer.train_until(SCALE * SECONDS_FOR_A_RATE)
+            trials[peer] = peer.scored(scorer(data), guidances=[GUIDANCE])
+        peer, point = min(trials.items(), key=lambda pair: pair[1].distance)
+        points = [point]
+        while point.distance > USABLE and peer.seconds < LONGEST:
+            growth = GROWTH if point.distance < 3 * USABLE else GROWTH**2  # scoring takes minutes
+            peer.train_until(min(LONGEST, peer.seconds * growth))
+            points.append(point := peer.scored(scorer(data)))
+        run.mkdir()
+        return peer.rate, points
+
+    run = out / "diffusers"
+    rate, points = timed(run, ["diffusers", *RATES, SCALE * SECONDS_FOR_A_RATE], work)
+    return rate, [Point(*point) for point in points]
 
 
-def theirs(peer: Peer, point: Point, judge: Scorer) -> Iterator[Point]:
-    """From the `point` that it has reached."""
-    yield point
-    while peer.seconds < LONGEST:
-        growth = GROWTH if point.distance < 3 * USABLE else GROWTH**2  # scoring it takes minutes
-        peer.train_until(min(LONGEST, peer.seconds * growth))
-        yield (point := peer.scored(judge))
-
-
-def ours(options: argparse.Namespace) -> Iterator[Point]:
+def ours(data: Path, out: Path) -> list[Point]:
     """Each length is a run of its own, sized for it. The first also fills the data's cache."""
-    seconds = 10.0
-    while seconds < LONGEST:
-        run = options.out / f"impasto-{seconds:.0f}"
-        taken = train("diffusion", options.data, run, seconds, 0).seconds
-        scores = by_class(run, options.data)
-        yield Point(taken, impasto.Run(run).step, scores["distance"], scores["accuracy"])
+    seconds, points = 10.0, []
+    while not points or (points[-1].distance > USABLE and seconds < LONGEST):
+        run = out / f"impasto-{seconds:.0f}"
+        taken = train("diffusion", data, run, seconds, 0).seconds
+        scores = by_class(run, data)
+        points.append(Point(taken, steps_of(run), scores["distance"], scores["accuracy"]))
         seconds *= GROWTH
-
-
-def until_usable(name: str, points: Iterator[Point]) -> list[Point]:
-    seen: list[Point] = []
-
-    def rows() -> Iterator[list[object]]:
-        for point in points:
-            seen.append(point)
-            seconds, steps, distance, accuracy = point
-            yield [f"{seconds:.0f}", steps, f"{distance:.1f}", f"{accuracy:.2f}"]
-            if distance <= USABLE:
-                return
-
-    table([f"Seconds of {name}", "Steps", "Distance", "Accuracy"], rows())
-    return seen
+    return points
 
 
 def crossing(points: list[Point]) -> float:
@@ -152,22 +140,25 @@ def crossing(points: list[Point]) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="grey pictures in train/CLASS and test/CLASS")
-    parser.add_argument("--out", type=Path, required=True, help="a new folder")
-    parser.add_argument("--rates", type=float, nargs="+", default=[5e-4, 1e-3, 2e-3])
-    parser.add_argument("--trial-seconds", type=float, default=120, help="for each of the rates")
-    options = parser.parse_args()
-    options.out.mkdir(parents=True)
+    options = folders(__doc__).parse_args()
+    data, out = options.data / "fashion28", options.out
     torch.set_num_threads(1)
-    peer, point = tuned_peer(options.data, options.rates, options.trial_seconds)
-    racers = {"diffusers": theirs(peer, point, scorer(options.data)), "impasto": ours(options)}
-    curves = {name: until_usable(name, points) for name, points in racers.items()}
-    slow, fast = map(crossing, curves.values())
-    least = "more than " if curves["diffusers"][-1].distance > USABLE else ""
-    print(f"To {USABLE:g}: {fast:.0f} s against {least}{slow:.0f} s, {slow / fast:.1f} times.\n")
+    rate, of_the_peer = theirs(data, out)
+    curves = {"impasto": ours(data, out), "diffusers": of_the_peer}
+    fast, slow = map(crossing, curves.values())
+    least = "more than " if of_the_peer[-1].distance > USABLE else ""
+    print(
+        f"impasto takes **{fast:.0f} s, and diffusers {least}{slow:.0f} s: {slow / fast:.1f} times "
+        f"as long**, at a rate of {rate:g}.\n"
+    )
+    rows = (
+        [name, f"{p.seconds:.0f}", f"{p.steps:,}", f"{p.distance:.1f}", f"{p.accuracy:.2f}"]
+        for name, points in curves.items()
+        for p in points
+    )
+    table(["Run", "Seconds", "Steps", "Distance", "Accuracy"], rows)
     lines = {name: [(p.seconds, p.distance) for p in points] for name, points in curves.items()}
-    plot(lines, "Seconds on one thread", "Distance", options.out / "race.png")
+    plot(lines, "Seconds on one thread", "Distance", out / "race.png")
 
 
 if __name__ == "__main__":

@@ -134,7 +134,7 @@ class Runner:
     """Carries out parts, each on a core that it has to itself."""
 
     def __init__(self, data: Path, options: argparse.Namespace, stamp: dict[str, Any]) -> None:
-        self.data, self.out, self.is_rehearsal = data, options.out, options.rehearse
+        self.data, self.out = data, options.out
         self.variables = environment(stamp, options)
         self.stamp = with_peak(stamp, self.variables, self.out)
         self.free_cores = SimpleQueue()
@@ -169,9 +169,8 @@ class Runner:
         return True
 
     def _call(self, name: str, core: int, log: Path) -> int:
-        part = PARTS[name]
-        line = f"{part.command} {part.rehearsal}" if self.is_rehearsal else part.command
-        script, *words = (word.format(data=self.data, out=self.out / name) for word in line.split())
+        template = PARTS[name].command.split()
+        script, *words = (word.format(data=self.data, out=self.out / name) for word in template)
         command = [sys.executable, SCRIPTS / "pinned.py", str(core), SCRIPTS / script, *words]
         with (self.out / f"{name}.md").open("w") as tables, log.open("a") as messages:
             streams = {"stdin": subprocess.PIPE, "stdout": tables, "stderr": messages}

@@ -27,8 +27,9 @@ PAIRED = dict.fromkeys(("pix2pix", "pix2pix/paper"), ("data.reverse=true", "data
 def trial(recipe: str, data: Path, run: Path, *settings: str) -> list[str]:
     train(recipe, data, run, SECONDS, 0, *settings)
     scores = scored(run, lambda: evaluated(run, data, "kernel_distance", "moved", "layout"))
-    cells = f"{scores['kernel_distance']:.0f}", f"{scores['moved']:.2f}", f"{scores['layout']:.2f}"
-    return [data.name, f"`{recipe}`", f"{steps_of(run):,}", *cells]
+    cells = f"{scores['kernel_distance']:.0f}", f"{scores['moved']:.2f}"
+    layout = f"{scores['layout']:.2f}" if recipe in UNPAIRED else ""  # labels are no picture
+    return [data.name, f"`{recipe}`", f"{steps_of(run):,}", *cells, layout]
 
 
 def compared(

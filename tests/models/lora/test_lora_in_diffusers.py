@@ -117,6 +117,16 @@ def test_diffusers_with_our_file_draws_what_we_draw(kind, form, tmp_path):
     assert (adapted_picture - before).abs().max() > 0.02
 
 
+def test_a_merged_pipeline_has_the_prediction_of_the_adapter(tmp_path):
+    config = Lora.Config(base=str(tiny_base("ddpm", "epsilon")), rank=2, prediction="v")
+    model = Lora(config, DataSpec(channels=3, height=8, width=8)).requires_grad_(False)
+    shaken(model, tmp_path / "model", spread=0)
+    exported = impasto.export(
+        tmp_path / "model", out=tmp_path / "out", format="diffusers", samples=False
+    )
+    assert pipeline_of(exported).scheduler.config.prediction_type == "v_prediction"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["sd1", "ddpm"])
 def test_the_cards_program_runs(kind, tmp_path):

@@ -16,6 +16,7 @@ from impasto.nn.frozen import quietly
 
 _FOR_DIFFUSERS = "pytorch_lora_weights.safetensors"
 _FOR_COMFYUI = "lora.safetensors"
+_THEIR_PREDICTIONS = {ours: theirs for theirs, ours in PREDICTIONS.items()}
 
 
 def for_diffusers(model: Lora, folder: Path) -> str:
@@ -33,8 +34,7 @@ def for_diffusers(model: Lora, folder: Path) -> str:
         revision = f", revision={model.config.revision!r}" if model.config.revision else ""
         lines = [f"pipeline = {loader}.from_pretrained({base}{revision})"]
     if model.config.prediction or is_single_file:
-        names = {ours: theirs for theirs, ours in PREDICTIONS.items()}
-        prediction = names[model.base.process.prediction]
+        prediction = _THEIR_PREDICTIONS[model.base.process.prediction]
         lines.append(f"pipeline.scheduler.register_to_config(prediction_type={prediction!r})")
     prompt = next(iter(_prompts(model)), "YOUR TEXT")
     lines.append(f'pipeline.load_lora_weights("MODEL", weight_name="{_FOR_DIFFUSERS}")')
@@ -79,6 +79,7 @@ def _as_a_pipeline(model: Lora, folder: Path) -> str:
         if isinstance(layer, library("peft.tuners.lora").LoraLayer):
             unet.get_submodule(name).weight += layer.get_delta_weight("default")
     settings = base.settings("scheduler", "scheduler_config.json")
+    settings["prediction_type"] = _THEIR_PREDICTIONS[base.process.prediction]
     with quietly(diffusers.logging):
         scheduler = diffusers.DDIMScheduler.from_config(settings)
         unet.register_to_config(_name_or_path="")

@@ -72,9 +72,6 @@ class TokenCodec:
     def __init__(self, spec: DataSpec, tokenizer: Tokenizer) -> None:
         self.spec = spec
         self.tokenizer = tokenizer
-        self.levels = tokenizer.levels
-        self.codebook = tokenizer.codebook
-        self.embed = tokenizer.embed
 
     def encode(self, batch: Mapping[str, Any]) -> Tokens:
         """A batch's tokens. A PyTorch dataset may have random transforms, so its are not cached."""

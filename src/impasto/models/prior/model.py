@@ -88,7 +88,7 @@ class Prior(Model):
         super().__init__(config, spec)
         guidance_scale(config.conditioner, None)
         self.tokenizer = build_tokenizer(spec)
-        grids = self.codec.levels
+        grids = self.tokenizer.levels
         if strays := config.levels.keys() - set(map(str, range(len(grids)))):
             raise UserError(
                 f"There are settings for model.levels.{min(strays)}, but the tokenizer's levels "
@@ -179,7 +179,7 @@ class Prior(Model):
             erased = extended(2 * pictures - 1, strength < 1)
             given = self._kept(erased, strength)
             drawn = self.draw(noise, asked, pick=pick, guidance=scale, given=given)
-            return joined(drawn, erased, strength == 0, self.codec.levels[0].stride)
+            return joined(drawn, erased, strength == 0, self.tokenizer.levels[0].stride)
 
         rows = request, stretched(originals, self.spec.values), strengths
         drawn = self.generate(len(originals), rows, seed, draw)
@@ -217,9 +217,9 @@ class Prior(Model):
     def _maps(self, images: Tensor, request: Conditioning, drop: Tensor) -> Tensor:
         """The bits and the excess, per token, at each pixel of images in [-1, 1]: (B, 2, H, W)."""
         tokens = self.codec.encode({"image": images})
-        vectors = [self.codec.embed(level, number) for number, level in enumerate(tokens)]
+        vectors = [self.tokenizer.embed(level, number) for number, level in enumerate(tokens)]
         count, maps = sum(level[0].numel() for level in tokens), []
-        for number, (level, grid) in enumerate(zip(tokens, self.codec.levels, strict=True)):
+        for number, (level, grid) in enumerate(zip(tokens, self.tokenizer.levels, strict=True)):
             logits = self.levels[number](level, vectors[number + 1 :], request, drop)
             log_shares = logits.log_softmax(3)
             bits = -log_shares.gather(3, level[..., None])[..., 0] / math.log(2)
@@ -236,7 +236,7 @@ class Prior(Model):
 
     def _kept(self, images: Tensor, strengths: Tensor) -> dict[int, Tensor]:
         tokens = self.codec.encode({"image": images})
-        return kept_tokens(tokens, self.tokenizer.padded(strengths), self.codec.levels)
+        return kept_tokens(tokens, self.tokenizer.padded(strengths), self.tokenizer.levels)
 
     def _require_trained(self, verb: str) -> None:
         if missing := self.untrained():
@@ -295,7 +295,7 @@ class Prior(Model):
             drawn, nan_guard = level.draw(uniform, vectors, request, guidance, pick, graphs, kept)
             zero = zero + nan_guard
             tokens.insert(0, drawn)
-            vectors.insert(0, self.codec.embed(drawn, number))
+            vectors.insert(0, self.tokenizer.embed(drawn, number))
         return self.codec.decode(tokens) + zero[:, None, None, None]
 
     def at_once(self, pixels: int) -> int:

@@ -86,7 +86,7 @@ class PriorRecipe(Recipe):
     def initialize(self, batch: Batch) -> None:
         for number, level in enumerate(self.model.levels):
             if not level.trained:
-                level.start(self.model.codec.codebook(number))
+                level.start(self.model.tokenizer.codebook(number))
 
     def start_from(self, source: Any) -> None:
         ours, theirs = self.model.spec, source.spec
@@ -120,7 +120,7 @@ class PriorRecipe(Recipe):
         model = self.model
         entropies, accuracies = {}, {}
         tokens = model.codec.encode(batch)
-        vectors = [model.codec.embed(tokens[n], n) for n in range(1, len(tokens))]
+        vectors = [model.tokenizer.embed(tokens[n], n) for n in range(1, len(tokens))]
         for n in self.numbers:
             level = model.levels[n]
             is_hidden = level.hidden(step.noise)

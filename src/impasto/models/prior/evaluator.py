@@ -33,7 +33,7 @@ class PriorEvaluator(GeneratorEvaluator):
         for batch in batches_of(self.held_out, self.samples):
             tokens = to_device(model.tokenizer.encode(unit(batch["image"])), model.device)
             request = to_device(model.request(**self.conditions_of(batch)), model.device)
-            vectors = [model.tokenizer.embed(tokens[n], n) for n in range(1, len(tokens))]
+            vectors = model.coarser_vectors(tokens)
             count += len(tokens[0])
             for n in numbers:
                 logits = model.levels[n](tokens[n], vectors[n:], request, None).flatten(0, 2)

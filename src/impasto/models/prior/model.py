@@ -217,10 +217,10 @@ class Prior(Model):
     def _maps(self, images: Tensor, request: Conditioning, drop: Tensor) -> Tensor:
         """The bits and the excess, per token, at each pixel of images in [-1, 1]: (B, 2, H, W)."""
         tokens = self.codec.encode({"image": images})
-        vectors = [self.tokenizer.embed(level, number) for number, level in enumerate(tokens)]
+        vectors = self.coarser_vectors(tokens)
         count, maps = sum(level[0].numel() for level in tokens), []
         for number, (level, grid) in enumerate(zip(tokens, self.tokenizer.levels, strict=True)):
-            logits = self.levels[number](level, vectors[number + 1 :], request, drop)
+            logits = self.levels[number](level, vectors[number:], request, drop)
             log_shares = logits.log_softmax(3)
             bits = -log_shares.gather(3, level[..., None])[..., 0] / math.log(2)
             excess = bits - torch.special.entr(log_shares.exp()).sum(3) / math.log(2)
@@ -229,6 +229,10 @@ class Prior(Model):
             both = torch.stack([bits, excess], 1) * level[0].numel() / count
             maps.append(interpolate(both, scale_factor=grid.stride))
         return torch.stack(maps).sum(0)[:, :, : images.shape[2], : images.shape[3]]
+
+    def coarser_vectors(self, tokens: Tokens) -> list[Tensor]:
+        """The code vectors of each level but the finest. Level `n` reads the slice `[n:]`."""
+        return [self.tokenizer.embed(tokens[n], n) for n in range(1, len(tokens))]
 
     def errors(self, images: Tensor, tokens: Tokens) -> Tensor:
         """What their tokens leave out of images in [-1, 1], which are padded to whole tokens."""

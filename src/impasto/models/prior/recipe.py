@@ -120,7 +120,7 @@ class PriorRecipe(Recipe):
         model = self.model
         entropies, accuracies = {}, {}
         tokens = model.codec.encode(batch)
-        vectors = [model.tokenizer.embed(tokens[n], n) for n in range(1, len(tokens))]
+        vectors = model.coarser_vectors(tokens)
         for n in self.numbers:
             level = model.levels[n]
             is_hidden = level.hidden(step.noise)

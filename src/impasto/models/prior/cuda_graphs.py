@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from impasto.core.nested import map_tensors, tensors_in
+from impasto.core.nested import copy_all, map_tensors, tensors_in
 
 
 class _Captured(NamedTuple):
@@ -34,8 +34,7 @@ class GraphCache:
         with torch.cuda.device(inputs[0].device):
             captured = self._graphs[key] or _capture(function, arguments)
             self._graphs[key] = captured
-            for place, tensor in zip(captured.inputs, inputs, strict=True):
-                place.copy_(tensor)
+            copy_all(captured.inputs, inputs)
             captured.graph.replay()
         return map_tensors(Tensor.clone, captured.outputs)
 

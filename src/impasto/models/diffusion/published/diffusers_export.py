@@ -34,7 +34,7 @@ def write(model: Diffusion, folder: Path) -> str:
     pipeline = getattr(diffusers, f"{kind}Pipeline")
     with forked(), quietly(diffusers.utils.logging):
         scheduler = getattr(diffusers, f"{kind}Scheduler")(**_scheduler_settings(model, kind))
-        pipeline(unet=as_unet(model), scheduler=scheduler).save_pretrained(folder)
+        pipeline(unet=_as_unet(model, diffusers), scheduler=scheduler).save_pretrained(folder)
         _check(model, pipeline.from_pretrained(folder, low_cpu_mem_usage=False))
     steps = model.config.sampling.steps
     clipped = ""
@@ -51,9 +51,8 @@ result = pipeline(batch_size=4, num_inference_steps={steps}{clipped}).images
 ```"""
 
 
-def as_unet(model: Diffusion) -> Any:
+def _as_unet(model: Diffusion, diffusers: Any) -> Any:
     """The network as a `UNet2DModel`, with its weights."""
-    diffusers = require("diffusers", extra="diffusers", purpose="A UNet2DModel")
     unet = diffusers.UNet2DModel(**_network_settings(model))
     unet.load_state_dict(_weights(model.network, unet.state_dict()))
     return unet

@@ -29,7 +29,7 @@ from impasto.models.diffusion import sizing
 from impasto.models.diffusion.augmentation import augmented, changed
 from impasto.models.diffusion.cached_views import CachedViews, FreshViews
 from impasto.models.diffusion.model import Diffusion
-from impasto.nn.conditioners import guidance_scale, withheld_in_training
+from impasto.nn.conditioners import withheld_in_training
 from impasto.nn.convolutions import take_winograd_in_inference
 from impasto.nn.processes import Process, batched_level
 
@@ -191,8 +191,7 @@ class DiffusionRecipe(Recipe):
     ) -> Denoising:
         model = self.model
         clean = model.codec.encode(batch)
-        time, alpha, sigma = model.process.draw(step.noise.stratified())
-        alpha, sigma = alpha.view(-1, 1, 1, 1), sigma.view(-1, 1, 1, 1)
+        time, alpha, sigma = batched_level(*model.process.draw(step.noise.stratified()))
         noise = step.noise.normal(*clean.shape[1:])
         condition = model.with_changes(model.conditioner.of(batch, drop), time, changes)
         output = model.network(alpha * clean + sigma * noise, time, condition).to(clean.dtype)
@@ -210,6 +209,6 @@ class DiffusionRecipe(Recipe):
     def preview(self, batch: Batch, step: Step) -> Mapping[str, Sheet]:
         model = self.model
         levels = model.process.levels(min(_PREVIEW_STEPS, model.config.sampling.steps))
-        guidance = guidance_scale(model.config.conditioner, None)
+        guidance = model.guidance_scale(None)
         draw = partial(model.draw, sampler="multistep", levels=levels, guidance=guidance)
         return {"samples": model.sheet(batch, draw)}

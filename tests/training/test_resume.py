@@ -118,6 +118,13 @@ def test_a_runs_config_file_repeats_it(shapes, finished, tmp_path):
     assert_same_bits(finished, impasto.train(finished / "config.yaml", shapes, out=tmp_path / "b"))
 
 
+def test_a_run_opens_from_any_form_of_its_path(stopped):
+    run = impasto.Run(stopped)
+    assert impasto.Run(str(stopped)) == impasto.Run(run) == run
+    assert impasto.Run(str(stopped)).step == run.step > 0
+    assert impasto.Run("~/run").path == Path.home() / "run"
+
+
 def test_a_save_that_fails_halfway_leaves_the_last_checkpoint(stopped, finished, monkeypatch):
     def full_disk(tensors, path, metadata):
         Path(path).write_bytes(b"half a file")

@@ -10,11 +10,14 @@ from impasto.engine.writers import MetricsFile
 from impasto.reports.report import in_a_notebook
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Run(os.PathLike[str]):
     """What `train` and `resume` give back. It serves wherever the folder's path does."""
 
     path: Path
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        object.__setattr__(self, "path", Path(path).expanduser())
 
     def __fspath__(self) -> str:
         return str(self.path)

@@ -121,6 +121,11 @@ def test_a_dry_run_describes_both_stages_and_writes_nothing(straight, shapes, tm
     assert not (tmp_path / "run").exists()
 
 
+def test_a_dry_run_describes_the_data_once(shapes, tmp_path, capsys):
+    impasto.dry_run("diffusion", shapes, out=tmp_path / "run", settings=BOTH)
+    assert capsys.readouterr().err.count("Data: ") == 1
+
+
 @pytest.mark.slow
 def test_the_model_exports_to_onnx_with_its_decoder(straight, tmp_path):
     """The export itself compares each graph with the model."""

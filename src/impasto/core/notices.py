@@ -17,6 +17,7 @@ _ESCAPED = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 _KEPT = "\n\u200c\u200d\u200e\u200f"
 _HEARD: ContextVar[list[str] | None] = ContextVar("notices", default=None)
 _REWORD: ContextVar[Callable[[str], str]] = ContextVar("rewording", default=str)
+_IS_MUTED = ContextVar("muted", default=False)
 
 
 def printable(text: str) -> str:
@@ -54,6 +55,8 @@ def warn(text: str) -> None:
 
 def notice_here(text: str) -> None:
     """Say something that only this process can know."""
+    if _IS_MUTED.get():
+        return
     text = as_worded(text)
     if (heard := _HEARD.get()) is not None:
         heard.append(text)
@@ -72,6 +75,16 @@ def overheard() -> Iterator[list[str]]:
         yield heard
     finally:
         _HEARD.reset(token)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Inside, notices and warnings are dropped. It is for work that will be done again aloud."""
+    token = _IS_MUTED.set(True)
+    try:
+        yield
+    finally:
+        _IS_MUTED.reset(token)
 
 
 @contextmanager

@@ -1,10 +1,12 @@
 """Opening a plan's data, and building its recipe."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
 import torch
 
+from impasto.core.notices import muted
 from impasto.core.recipe import Recipe
 from impasto.core.seeds import CPU, forked, reseed
 from impasto.data.kind import TrainingData
@@ -21,11 +23,12 @@ from impasto.training.tokenized import tokenized
 
 
 def build(
-    job: Job, plan: Plan, device: torch.device
+    job: Job, plan: Plan, device: torch.device, *, announces_data: bool = True
 ) -> tuple[Recipe, TrainingData, Evaluation | None]:
     """Open the data and build the recipe. It is slow on a machine that has no cache yet."""
     config, spec, train = plan.config, plan.data.spec, plan.config.shared.train
-    data = plan.data.open(data_request(config, plan.roots, job.dataset))
+    with nullcontext() if announces_data else muted():
+        data = plan.data.open(data_request(config, plan.roots, job.dataset))
     is_at_start = plan.is_new or not Checkpoints(job.out).steps()
     with forked():
         reseed(CPU, train.seed, "weights")

@@ -52,7 +52,9 @@ def _of_both(both: Stages, job: Job, devices: int) -> Tree:
     """Forecast two stages. The second is sized on the first one's model before its training."""
     first, second = both.first_job(job), both.second_job(job)
     with stages.named_in_advice(both, job.out):
-        of_first, recipe = _forecast(first, _planned(plan_stage, first, devices), devices)
+        plan = _planned(plan_stage, first, devices)
+        # Both stages read the same data, which the second describes with its classes.
+        of_first, recipe = _forecast(first, plan, devices, announces_data=False)
     assert second.stage is not None
     untrained = tokenizer_in(recipe.model, both.first).described()
     second = replace(second, stage=replace(second.stage, untrained=untrained))
@@ -60,12 +62,14 @@ def _of_both(both: Stages, job: Job, devices: int) -> Tree:
     return _forecast(second, plan, devices, 60 * (both.minutes or 0))[0] | {"first_stage": of_first}
 
 
-def _forecast(job: Job, plan: Plan, devices: int, head_start: float = 0.0) -> tuple[Tree, Recipe]:
+def _forecast(
+    job: Job, plan: Plan, devices: int, head_start: float = 0.0, *, announces_data: bool = True
+) -> tuple[Tree, Recipe]:
     device = device_of(job)
     with _threads_of_each(devices):
         measured = plan.measured or hardware.measure(device, plan.config.shared.train)
         rate = measured.flops * measured.speedup(devices)
-    recipe, data, _ = build(job, plan, device)
+    recipe, data, _ = build(job, plan, device, announces_data=announces_data)
     config, counted = plan.config, None
     try:
         example = cost.example_of(data.train)

@@ -40,9 +40,8 @@ def tensors_in(value: Any) -> list[Tensor]:
 
 def count_rows(batch: Any) -> int:
     """The length of its first tensor; 1 if it has none."""
-    lengths: list[int] = []
-    map_tensors(lambda tensor: lengths.append(tensor.shape[0]), batch)
-    return lengths[0] if lengths else 1
+    tensors = tensors_in(batch)
+    return tensors[0].shape[0] if tensors else 1
 
 
 def take_rows(batch: Any, rows: Sequence[int]) -> Any:

@@ -9,10 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.nn.modules.module import register_module_forward_hook
 
-from impasto.core.nested import map_tensors
+from impasto.core.nested import tensors_in
 
 # A pass holds about six of its largest tensor at the peak, beside the weights and optimizers.
 _SHARE_OF_MEMORY = 1 / 32
@@ -29,13 +28,8 @@ def most_bytes(device: torch.device) -> int:
 
 def largest_tensor(nested: Any) -> int:
     """The bytes of the largest tensor in nested containers."""
-    sizes = [1]
-
-    def note(tensor: Tensor) -> None:
-        sizes.append(tensor.numel() * tensor.element_size())
-
-    map_tensors(note, nested)
-    return max(sizes)
+    sizes = (tensor.numel() * tensor.element_size() for tensor in tensors_in(nested))
+    return max([1, *sizes])
 
 
 def largest_output(work: Callable[[], object]) -> int:

@@ -9,7 +9,7 @@ from torch import nn
 from impasto.core.batches import Batches, fixed_choice
 from impasto.core.errors import UserError
 from impasto.core.model import evaluating
-from impasto.core.nested import map_tensors, to_device
+from impasto.core.nested import tensors_in, to_device
 from impasto.core.notices import notice, warn
 from impasto.core.phases import Batch
 from impasto.core.recipe import Recipe
@@ -29,9 +29,9 @@ def show_data(
     initializes = type(recipe).initialize is not Recipe.initialize
     if not initializes and type(recipe).survey is Recipe.survey:
         return
-    sizes: list[int] = []
-    map_tensors(lambda tensor: sizes.append(tensor.numel()), data.batch(fixed_choice(data, 1)))
-    count = min(256, max(4, _NUMBERS_AT_ONCE // max(1, sum(sizes))))
+    example = data.batch(fixed_choice(data, 1))
+    numbers = sum(tensor.numel() for tensor in tensors_in(example))
+    count = min(256, max(4, _NUMBERS_AT_ONCE // max(1, numbers)))
     with forked(device), torch.no_grad(), evaluating(recipe):
         reseed(device, seed, "initialize")
         if initializes:

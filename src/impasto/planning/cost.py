@@ -16,7 +16,7 @@ from torch.utils.module_tracker import ModuleTracker
 
 from impasto.core.batches import Batches, DatasetBatches, fixed_choice
 from impasto.core.errors import UserError
-from impasto.core.nested import map_tensors
+from impasto.core.nested import map_tensors, tensors_in
 from impasto.core.phases import Batch, Phase, Step
 from impasto.core.recipe import Recipe
 from impasto.core.seeds import Noise, forked
@@ -67,9 +67,8 @@ def example_of(data: Any) -> Batch:
 
 def is_slight(example: Batch, micro_batch_size: int, memory: int) -> bool:
     """Whether a micro-batch is so small beside the memory that counting is not worth the wait."""
-    sizes: list[int] = []
-    map_tensors(lambda tensor: sizes.append(tensor.nbytes), example)
-    return _MOST_EXPANSION * sum(sizes) * micro_batch_size < memory
+    example_bytes = sum(tensor.nbytes for tensor in tensors_in(example))
+    return _MOST_EXPANSION * example_bytes * micro_batch_size < memory
 
 
 def count(recipe: Recipe, example: Batch, *, recompute: bool = False) -> Cost:

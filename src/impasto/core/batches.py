@@ -155,6 +155,11 @@ class DatasetBatches(Batches):
         return items
 
 
+def as_batches(data: Any) -> Batches:
+    """`Batches` as they are, or those of an indexable PyTorch dataset."""
+    return data if isinstance(data, Batches) else DatasetBatches(data)
+
+
 def collate(items: list[Any]) -> Batch:
     """PyTorch's collation, which does not know dataclasses, extended to them."""
     first = items[0]

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from impasto.core.batches import Batches, DatasetBatches
+from impasto.core.batches import as_batches
 from impasto.core.devices import choose_device, place
 from impasto.core.errors import Interrupted, UserError
 from impasto.core.notices import best_effort_output, notice, warn
@@ -69,14 +69,14 @@ class Trainer:
             tuning.make_cublas_deterministic()
         device = choose_device(settings.train.device)
         self._world = join(device)
-        self._data = _as_batches(dataset)
+        self._data = as_batches(dataset)
         # A model that needs sharding may not fit on the device as it is.
         home = CPU if settings.train.shard and self._world.size > 1 else device
         # Not by a checkpoint of step 0, which a caller may yet discard to start afresh.
         show = partial(show_data, is_new=Checkpoints(self._out).newest_step() == 0)
         self._world.each(lambda: show(place(recipe, home), self._data, settings.train.seed, home))
         self._learner = Learner(recipe, settings, device, self._world)
-        held_out = None if validation is None else _as_batches(validation)
+        held_out = None if validation is None else as_batches(validation)
         self._validator = Validator(
             self._learner, self._data, held_out, settings.validation.max_items
         )
@@ -385,7 +385,3 @@ class Trainer:
         with closing(Loader(self._data, self._learner, self._workers, request)) as loader:
             yield loader
             self._workers = loader.workers
-
-
-def _as_batches(dataset: Any) -> Batches:
-    return dataset if isinstance(dataset, Batches) else DatasetBatches(dataset)

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.flop_counter import FlopCounterMode
 from torch.utils.module_tracker import ModuleTracker
 
-from impasto.core.batches import Batches, DatasetBatches, fixed_choice
+from impasto.core.batches import as_batches, fixed_choice
 from impasto.core.errors import UserError
 from impasto.core.nested import map_tensors, tensors_in
 from impasto.core.phases import Batch, Phase, Step
@@ -60,7 +60,7 @@ class Cost:
 
 def example_of(data: Any) -> Batch:
     """A batch of one example, from `Batches` or a PyTorch dataset."""
-    batches = data if isinstance(data, Batches) else DatasetBatches(data)
+    batches = as_batches(data)
     with forked():
         return batches.batch(fixed_choice(batches, 1))
 

@@ -84,3 +84,8 @@ class Recipe(nn.Module, RecipeDefaults, RecipeMonitoring):
 
     def after_update(self, group: str, *, applied: bool) -> None:
         """Called after each phase, without gradients. A skipped update is not `applied`."""
+
+
+def trained_networks(recipe: Recipe) -> list[nn.Module]:
+    """The networks of all of a recipe's groups."""
+    return [network for group in recipe.groups().values() for network in group]

@@ -15,7 +15,7 @@ from impasto.core.errors import NO_ROOM_FOR_KERNELS, Diverged, UserError, is_out
 from impasto.core.nested import cloned, copy_all
 from impasto.core.notices import notice
 from impasto.core.phases import Batch, Phase, Step
-from impasto.core.recipe import Recipe
+from impasto.core.recipe import Recipe, trained_networks
 from impasto.core.seeds import Noise, reseed
 from impasto.engine import internals
 from impasto.engine.compiler import Compiler
@@ -79,7 +79,7 @@ class Learner:
         self._finished: set[str] = set()  # the phases of a step that has to begin again
 
     def _prepare_batch_norms(self) -> bool:
-        networks = (network for group in self.recipe.groups().values() for network in group)
+        networks = trained_networks(self.recipe)
         norms = [norm for network in networks for norm in batch_norms(network)]
         if self.world.size > 1:
             for norm in norms:
@@ -179,9 +179,8 @@ class Learner:
         flags = [(p, p.requires_grad) for recipe in recipes for p in recipe.parameters()]
         for recipe in recipes:
             recipe.eval().requires_grad_(False)
-            for networks in recipe.groups().values():
-                for network in networks:
-                    network.train()
+            for network in trained_networks(recipe):
+                network.train()
         self._active = None
         modules = (
             module

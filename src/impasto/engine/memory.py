@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from impasto.core.batch_norm import batch_norms
 from impasto.core.errors import UserError
-from impasto.core.recipe import Recipe
+from impasto.core.recipe import Recipe, trained_networks
 
 
 def blocks(recipe: Recipe) -> list[nn.Module]:
@@ -21,8 +21,7 @@ def blocks(recipe: Recipe) -> list[nn.Module]:
     A network calls such parts, and leaves their weights to them. Discriminators are not in the
     model, which is as well: a gradient penalty cannot pass through sharding or recomputation.
     """
-    networks = (network for group in recipe.groups().values() for network in group)
-    trained = {part for network in networks for part in network.modules()}
+    trained = {part for network in trained_networks(recipe) for part in network.modules()}
     members = {
         member
         for holder in recipe.model.modules()
@@ -47,7 +46,7 @@ def _has_weights(module: nn.Module) -> bool:
 
 def recompute_blocks(recipe: Recipe) -> None:
     """Activation checkpointing (Chen et al. 2016), in place: the weights keep their names."""
-    networks: list[Any] = [network for group in recipe.groups().values() for network in group]
+    networks: list[Any] = trained_networks(recipe)
     capable = [net for net in networks if hasattr(net, "enable_gradient_checkpointing")]
     if capable:
         for network in capable:  # those of diffusers know their blocks

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from impasto.core.notices import notice
-from impasto.core.recipe import Recipe
+from impasto.core.recipe import Recipe, trained_networks
 from impasto.core.settings import Tree, lookup
 from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.settings import TrainSettings
@@ -90,7 +90,7 @@ def _forecast(
             pace = spent / step
     steps = _steps(train, len(data.train), step, progress, pace)
     seconds = None if steps is None or pace is None else max(0, steps - step) * pace
-    trained = nn.ModuleList(network for group in recipe.groups().values() for network in group)
+    trained = nn.ModuleList(trained_networks(recipe))
     return {
         "recipe": config.recipe,
         "resumes_from": None if plan.is_new else step,

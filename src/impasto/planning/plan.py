@@ -46,13 +46,9 @@ class Plan:
             return None
         return {"device": asdict(self.measured), "budget": asdict(self.budget)}
 
-    @property
-    def needs_micro_batch(self) -> bool:
-        return self.memory_to_fill is not None
-
     def fitted(self, counted: cost.Cost, processes: int) -> RunConfig:
         """The settings with the micro-batch that fills the memory, if that is still open."""
-        if not (self.needs_micro_batch and self.budget):
+        if self.memory_to_fill is None or self.budget is None:
             return self.config
         room = replace(self.budget, memory=self.memory_to_fill)
         return fitted_to_memory(self.config, counted, room, processes)

@@ -11,7 +11,7 @@ from impasto.core.copies import MOST_COPIES, copying
 from impasto.core.notices import warn
 from impasto.core.recipe import Recipe
 from impasto.core.recipe_monitoring import Row
-from impasto.storage.atomic import Damaged, check_version, read_json, write_text
+from impasto.storage.atomic import Damaged, check_version, read_json, write_json
 
 VERSION = 1
 _FILE = "warnings.json"
@@ -98,7 +98,7 @@ class HealthChecks:
 
     def _write(self) -> None:
         content = {"format_version": VERSION, "warnings": list(self._warnings.values())}
-        write_text(self._run / _FILE, json.dumps(content, indent=2) + "\n")
+        write_json(self._run / _FILE, content)
 
 
 def _name(text: str) -> str:

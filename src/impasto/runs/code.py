@@ -2,7 +2,6 @@
 
 import difflib
 import hashlib
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +11,14 @@ from impasto.core.errors import UserError, listed
 from impasto.core.notices import warn
 from impasto.core.own_code import MAIN_FILE, OwnCode, are_defined, class_paths, main_paths, meaning
 from impasto.core.settings import Tree
-from impasto.storage.atomic import Damaged, check_version, read_json, write_text, written_aside
+from impasto.storage.atomic import (
+    Damaged,
+    check_version,
+    read_json,
+    write_json,
+    write_text,
+    written_aside,
+)
 from impasto.storage.model_paths import CODE, inside
 
 VERSION = 1
@@ -47,7 +53,7 @@ def store(run: Path, settings: Tree, *, is_new: bool) -> None:
     if main := code.main():
         write_text(folder / MAIN_FILE, main)
     content = {"format_version": VERSION, "modules": code.statements}
-    write_text(folder / _INDEX, json.dumps(content, indent=2) + "\n")
+    write_json(folder / _INDEX, content)
 
 
 def _stored(run: Path) -> Statements | None:

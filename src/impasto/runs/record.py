@@ -1,6 +1,5 @@
 """A run's record of its settings, which holds only those that have trained it or are about to."""
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,7 +12,7 @@ from impasto.engine.checkpoints import Checkpoints
 from impasto.planning.changes import Change, in_lines, shaping_the_model
 from impasto.planning.stages import Stages
 from impasto.runs import folder
-from impasto.storage.atomic import Damaged, check_version, read_json, write_text
+from impasto.storage.atomic import Damaged, check_version, read_json, write_json, write_text
 
 VERSION = 1
 _CHANGES = "changes.json"
@@ -61,7 +60,7 @@ def add_changes(run: Path, changes: Sequence[Change]) -> None:
     step = Checkpoints(run).newest_step()
     if step and (rows := [{"step": step, **c._asdict()} for c in shaping_the_model(changes)]):
         content = {"format_version": VERSION, "changes": [*read_changes(run), *rows]}
-        write_text(run / _CHANGES, json.dumps(content, indent=2) + "\n")
+        write_json(run / _CHANGES, content)
 
 
 @contextmanager

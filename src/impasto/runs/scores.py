@@ -10,7 +10,7 @@ from impasto.evaluation.scores import Scores
 from impasto.io.writing.pictures import save_png
 from impasto.io.writing.sheets import contact_sheet
 from impasto.migrations.scores import upgraded_result
-from impasto.storage.atomic import Damaged, check_version, read_json, write_text
+from impasto.storage.atomic import Damaged, check_version, read_json, write_json
 
 VERSION = 1
 
@@ -39,7 +39,7 @@ def store_scores(run: Path, result: dict[str, Any]) -> None:
                 result = result | {"warnings": list(dict.fromkeys(warnings))}
             result = result | {key: old[key] | result[key] for key in ("metrics", "methods")}
     content = {"format_version": VERSION, "results": [*others, result]}
-    write_text(run / "evaluation" / "scores.json", json.dumps(content, indent=2) + "\n")
+    write_json(run / "evaluation" / "scores.json", content)
 
 
 def keep_scores(run: Path, step: int, scores: Scores) -> None:

@@ -1,12 +1,11 @@
 """sweep.json: the runs that a sweep is meant to have, and the settings that it was given."""
 
-import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from impasto.migrations.sweeps import upgraded_sweep
-from impasto.storage.atomic import Damaged, check_version, read_json, write_text
+from impasto.storage.atomic import Damaged, check_version, read_json, write_json
 
 VERSION = 2
 FILE = "sweep.json"
@@ -27,7 +26,7 @@ class SweepRecord(NamedTuple):
 
     def write(self, root: Path) -> None:
         content = {"format_version": VERSION, **self._asdict()}
-        write_text(root / FILE, json.dumps(content, indent=2) + "\n")
+        write_json(root / FILE, content)
 
 
 def read_sweep(root: Path) -> SweepRecord | None:

@@ -1,7 +1,6 @@
 """Model folders: config.json and model.safetensors, which together rebuild a model."""
 
 import hashlib
-import json
 import os
 import textwrap
 from collections.abc import Mapping
@@ -46,7 +45,7 @@ def save_model(
     if isinstance(model, Model):
         description = describe(model)
         model_code.store(description, folder)
-        atomic.write_text(folder / CONFIG, json.dumps(description, indent=2) + "\n")
+        atomic.write_json(folder / CONFIG, description)
     header = {"step": step, "score": score, **about_score}
     atomic.write_tensors(folder / WEIGHTS, model.state_dict(), header)
 

@@ -23,10 +23,10 @@ from impasto.inference import tiling
 from impasto.io.writing.pictures import save_deep_png
 from impasto.models.translation.cut import choose_places, patch_nce
 from impasto.models.translation.networks.blocks import conv
+from impasto.models.translation.networks.norms import AdaptiveLayerInstanceNorm
 from impasto.models.translation.networks.resnet import Resnet
 from impasto.models.translation.networks.unet import PairedUNet
 from impasto.nn.adversary.image_pool import ImagePool
-from impasto.nn.norms import AdaptiveLayerInstanceNorm
 
 METHODS = ["pix2pix", "cyclegan", "cut", "ugatit", "munit"]
 

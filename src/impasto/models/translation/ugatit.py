@@ -16,10 +16,10 @@ from impasto.data.pairs.spec import PairSpec
 from impasto.models.translation import sizing
 from impasto.models.translation.cyclegan import CycleganRecipe, CycleWeights
 from impasto.models.translation.methods import UnpairedChoices
+from impasto.models.translation.networks.norms import clamp_rho
 from impasto.models.translation.networks.retoucher_kinds import AttentiveRetoucher
 from impasto.models.translation.published.ugatit_networks import AttentionTranslator
 from impasto.models.translation.recipe import Discriminator, Named
-from impasto.nn.norms import clamp_rho
 
 
 class AttentionWeights(CycleWeights):

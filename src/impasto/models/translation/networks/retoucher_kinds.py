@@ -7,11 +7,11 @@ from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, group_norm, relu
 
 from impasto.models.translation.networks.blocks import ClassAttention, StyledBlock
+from impasto.models.translation.networks.norms import AdaptiveLayerInstanceNorm
 from impasto.models.translation.networks.retoucher import Retoucher
 from impasto.models.translation.published.munit_networks import StyleAutoencoder, StyleEncoder
 from impasto.models.translation.resizing import as_channels
 from impasto.nn.blocks import Shape
-from impasto.nn.norms import AdaptiveLayerInstanceNorm
 
 _STYLE_ENCODER = StyleAutoencoder.Config(width=16, patch=4, style_halvings=2, padding="zeros")
 

@@ -12,11 +12,11 @@ from torch.nn.functional import avg_pool2d, group_norm, pixel_shuffle, pixel_uns
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.settings import Settings
 from impasto.models.translation.networks.blocks import Padding, StyledBlock, conv
+from impasto.models.translation.networks.norms import AdaptiveInstanceNorm, LayerNorm
 from impasto.models.translation.networks.resnet import Encoder, SkipSettings
 from impasto.models.translation.resizing import as_channels, mirror_to_multiple
 from impasto.nn.blocks import Shape
 from impasto.nn.limits import Blocks, Halvings, HalvingsOrZero, Width
-from impasto.nn.norms import AdaptiveInstanceNorm, LayerNorm
 from impasto.nn.patch_discriminator import require_side
 
 

@@ -10,10 +10,10 @@ from torch.nn.functional import adaptive_avg_pool2d, leaky_relu, relu
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.settings import Settings
 from impasto.models.translation.networks.blocks import ClassAttention, Padding, StyledBlock, conv
+from impasto.models.translation.networks.norms import AdaptiveLayerInstanceNorm, LayerInstanceNorm
 from impasto.models.translation.networks.resnet import Encoder, SkipSettings
 from impasto.nn.blocks import Shape
 from impasto.nn.limits import Blocks, Halvings, Width
-from impasto.nn.norms import AdaptiveLayerInstanceNorm, LayerInstanceNorm
 from impasto.nn.patch_discriminator import require_side
 from impasto.nn.spectral import add_spectral_norms
 

@@ -31,10 +31,10 @@ def zero_(layer: nn.Module) -> None:
         nn.init.zeros_(parameter)
 
 
-def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
-    """Zeros at the bottom and right, until both sides divide by `multiple`."""
+def pad_to_multiple(images: Tensor, multiple: int, mode: str = "constant") -> Tensor:
+    """Pad at the bottom and right, by default with zeros, until both sides divide by `multiple`."""
     rows, columns = (-side % multiple for side in images.shape[-2:])
-    return pad(images, (0, columns, 0, rows)) if rows or columns else images
+    return pad(images, (0, columns, 0, rows), mode) if rows or columns else images
 
 
 def summed_levels(pictures: Iterable[Tensor]) -> Tensor:

@@ -5,8 +5,9 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, interpolate, pad
+from torch.nn.functional import avg_pool2d, interpolate
 
+from impasto.nn.blocks import pad_to_multiple
 from impasto.nn.components import whitening
 from impasto.nn.critic import FeaturePyramid
 from impasto.nn.resampling import resized
@@ -75,8 +76,7 @@ class Sketcher(nn.Module):
 
     def padded(self, images: Tensor) -> Tensor:
         """The last row and column repeated, up to whole cells."""
-        rows, columns = (-side % self.rate for side in images.shape[2:])
-        return pad(images, (0, columns, 0, rows), mode="replicate") if rows or columns else images
+        return pad_to_multiple(images, self.rate, "replicate")
 
     def _maps(self, pyramid: FeaturePyramid, images: Tensor) -> list[Tensor]:
         padded = self.padded(images)

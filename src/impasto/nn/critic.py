@@ -183,10 +183,8 @@ class FeaturePyramid(nn.Module):
             count += len(images)
         mean, square = sums / count
         spreads = (square - mean.square()).clamp(min=0).sqrt().split(self.widths)
-        # The floor keeps a feature that this data hardly excites from being blown up into noise.
-        gain = torch.cat([1 / (spread + 0.1 * spread.mean() + 1e-3) for spread in spreads])
         self.feature_mean.copy_(mean[:, None, None])
-        self.feature_gain.copy_(gain[:, None, None])
+        self.feature_gain.copy_(feature_gains(spreads)[:, None, None])
 
     def forward(self, images: Tensor) -> list[Tensor]:
         maps = self.raw(images)
@@ -205,6 +203,12 @@ class FeaturePyramid(nn.Module):
             x = stage(x)
             maps.append(x)
         return maps
+
+
+def feature_gains(spreads: Iterable[Tensor]) -> Tensor:
+    """What standardises the features of all stages, given each stage's standard deviations."""
+    # The floor keeps a feature that this data hardly excites from being blown up into noise.
+    return torch.cat([1 / (spread + 0.1 * spread.mean() + 1e-3) for spread in spreads])
 
 
 def as_rgb(images: Tensor) -> Tensor:

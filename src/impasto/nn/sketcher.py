@@ -9,7 +9,7 @@ from torch.nn.functional import avg_pool2d, interpolate
 
 from impasto.nn.blocks import pad_to_multiple
 from impasto.nn.components import whitening
-from impasto.nn.critic import FeaturePyramid
+from impasto.nn.critic import FeaturePyramid, feature_gains
 from impasto.nn.resampling import resized
 
 CELL = 8
@@ -57,9 +57,8 @@ class Sketcher(nn.Module):
             if (count := count + len(images)) >= _MEASURED:
                 break
         cells = [torch.cat(stage) for stage in zip(*stages, strict=True)]
-        spreads = [stage.std(0, correction=0) for stage in cells]
         mean = torch.cat([stage.mean(0) for stage in cells])
-        gain = torch.cat([1 / (spread + 0.1 * spread.mean() + 1e-3) for spread in spreads])
+        gain = feature_gains(stage.std(0, correction=0) for stage in cells)
         standard = (cells[self.stage] - mean[self.of_stage]) * gain[self.of_stage]
         self.mean.copy_(mean)
         self.gain.copy_(gain)

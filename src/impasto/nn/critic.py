@@ -23,7 +23,7 @@ from impasto.core.settings import Settings
 from impasto.nn.adaptive_weight import LossWithGradient
 from impasto.nn.blocks import Shape, pad_to_multiple
 from impasto.nn.convolutions import FrozenConv, FrozenStem, PointConv
-from impasto.nn.frozen import Role, VisionNetwork
+from impasto.nn.frozen import Role, VisionNetwork, as_rgb
 from impasto.nn.limits import Width
 
 RESNET = "microsoft/resnet-18"
@@ -209,11 +209,6 @@ def feature_gains(spreads: Iterable[Tensor]) -> Tensor:
     """What standardises the features of all stages, given each stage's standard deviations."""
     # The floor keeps a feature that this data hardly excites from being blown up into noise.
     return torch.cat([1 / (spread + 0.1 * spread.mean() + 1e-3) for spread in spreads])
-
-
-def as_rgb(images: Tensor) -> Tensor:
-    """The channels that a backbone is shown: the first three, or one that stands for all three."""
-    return images[:, :3] if images.shape[1] >= 3 else images.mean(1, keepdim=True)
 
 
 def _fold_batch_norms(network: nn.Module) -> None:

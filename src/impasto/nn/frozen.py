@@ -142,6 +142,11 @@ class VisionNetwork(FrozenNetwork):
         )
 
 
+def as_rgb(images: Tensor) -> Tensor:
+    """The channels that a backbone is shown: the first three, or one that stands for all three."""
+    return images[:, :3] if images.shape[1] >= 3 else images.mean(1, keepdim=True)
+
+
 def require_backbone_name(name: str) -> None:
     """Refuse a name such as inception or vgg here, where the hub would blame the connection."""
     if not (is_path(name) or Path(name).is_dir() or re.fullmatch(r"[\w.-]+/[\w.-]+", name)):

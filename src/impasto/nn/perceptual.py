@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, layer_norm, normalize
 
-from impasto.nn.frozen import Role, VisionNetwork
+from impasto.nn.frozen import Role, VisionNetwork, as_rgb
 
 _STAGES = 4
 _ROLE = Role("The perceptual loss", "perceptual.backbone=FOLDER")
@@ -35,8 +35,7 @@ class PerceptualDistance(nn.Module):
 
     def _features(self, images: Tensor) -> list[Tensor]:
         """Unit vectors (B, D, T), from stages spread evenly over the backbone's depth."""
-        colours = images.mean(1, keepdim=True) if images.shape[1] == 2 else images[:, :3]
-        x = (colours - self.mean) / self.spread
+        x = (as_rgb(images) - self.mean) / self.spread
         side = min(x.shape[2:])
         if side < 32:  # less than one position of a last stage
             x = interpolate(x, scale_factor=math.ceil(32 / side), mode="bilinear")

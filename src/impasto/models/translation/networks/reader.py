@@ -10,7 +10,8 @@ from torch.nn.functional import conv2d, max_pool2d, relu
 from impasto.core.devices import memory_format
 from impasto.core.errors import UserError
 from impasto.nn.convolutions import frozen_conv3
-from impasto.nn.critic import FeaturePyramid, as_rgb
+from impasto.nn.critic import FeaturePyramid
+from impasto.nn.frozen import as_rgb
 
 
 class Reader(nn.Module):

@@ -13,6 +13,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
+from impasto.core.errors import UserError
 from impasto.core.phases import Batch
 from impasto.core.settings import Settings
 from impasto.core.specs import DataSpec
@@ -116,6 +117,15 @@ class Anchor(nn.Module):
         if self.classes:
             return one_hot(batch["label"], self.classes).to(images.dtype)
         return batch["text"]["sentence"] if "text" in batch else images.new_zeros(len(images), 1)
+
+
+def require_room(description_width: int, noise_width: int) -> None:
+    """Refuse descriptions that are wider than the noise of which they are part."""
+    if description_width > noise_width:
+        raise UserError(
+            f"anchor.layout and anchor.look take {description_width} numbers of the noise, but "
+            f"model.noise_width is {noise_width}. Raise that, or lower those."
+        )
 
 
 def told(noise: Tensor, width: int, is_anchored: Tensor) -> Tensor:

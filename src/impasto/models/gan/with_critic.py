@@ -8,9 +8,8 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d
 
 from impasto.core.condition import Condition
-from impasto.core.errors import UserError
 from impasto.core.phases import Batch, Loss, Step
-from impasto.models.gan.anchor import Anchor, averaged, look_distance, told
+from impasto.models.gan.anchor import Anchor, averaged, look_distance, require_room, told
 from impasto.models.gan.method import Method, Terms
 from impasto.models.gan.model import Gan
 from impasto.nn.adversary.pretrained import Pretrained
@@ -37,11 +36,7 @@ class WithCritic(Method):
     ) -> None:
         self.noise_width = model.config.noise_width
         self.description_width = anchor.width if anchor else 0
-        if self.description_width > self.noise_width:
-            raise UserError(
-                f"anchor.layout and anchor.look take {self.description_width} numbers of the "
-                f"noise, but model.noise_width is {self.noise_width}. Raise that, or lower those."
-            )
+        require_room(self.description_width, self.noise_width)
         condition = conditioner.spec
         condition = replace(condition, vector=condition.vector + self.description_width)
         self.critic = Critic(critic, shape=model.spec.shape, condition=condition)

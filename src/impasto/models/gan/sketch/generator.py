@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from impasto.core.condition import Condition, ConditionSpec
 from impasto.core.errors import UserError
 from impasto.core.settings import Settings
+from impasto.models.gan.anchor import require_room
 from impasto.models.gan.sketch.composer import Composer
 from impasto.models.gan.sketch.mixture import Mixture
 from impasto.models.gan.sketch.painter import SEEDS, Painter, with_margin
@@ -48,11 +49,7 @@ class SketchGenerator(nn.Module):
     ) -> None:
         super().__init__()
         condition.require("vector", network="The sketch generator")
-        if config.described > noise_width:
-            raise UserError(
-                f"anchor.layout and anchor.look take {config.described} numbers of the noise, but "
-                f"model.noise_width is {noise_width}. Raise that, or lower those."
-            )
+        require_room(config.described, noise_width)
         if config.emphasis != 1 and not condition.vector:
             raise UserError("model.network.emphasis is for classes or captions. Set it to 1.")
         self.config, self.shape = config, shape

@@ -21,12 +21,11 @@ from impasto.interop.bioimageio.writer import require_spec, write_package
 from impasto.interop.onnx.stand_ins import round_up
 from impasto.io.writing.pictures import to_picture
 from impasto.models.translation import trial_pictures
-from impasto.models.translation.model import Translating, Translator
+from impasto.models.translation.model import Translating, Translator, stride_of
 from impasto.models.translation.resizing import as_channels
 from impasto.models.translation.traced_slices import with_neighbours_in_tile
 from impasto.nn.resampling import enlarged, resized
 
-_USUAL_STRIDE = 32
 _BICUBIC_REACH = 2
 _MADE_UP_SIDE, _OFFERED_SIDE = 128, 512
 _WAY_OUT = "Use --format onnx; or train pix2pix with model.network=restorer and data.patch=64."
@@ -84,7 +83,7 @@ def _axes(model: Translator) -> tuple[Axis, ...]:
     """How the input may be tiled. A network for which no halo is enough is refused."""
     network, neighbours, factor = model.a_to_b, model.domains.neighbours, model.domains.factor
     channels = model.spec.channels * (2 * neighbours + 1)
-    stride = getattr(network, "stride", _USUAL_STRIDE)
+    stride = stride_of(network)
     side = round_up(64, stride)
     statistics = SharedStatistics()
     statistics.run(network, torch.zeros(1, channels, side, side))

@@ -46,6 +46,11 @@ class Scale(NamedTuple):
     strength: float = 1.0
 
 
+def stride_of(network: nn.Module) -> int:
+    """The pixels by which a network's tiles may move. A user's own class need not say."""
+    return getattr(network, "stride", _USUAL_STRIDE)
+
+
 class Translating(Model):
     """Base class of translators: it checks input and output, and tiles large pictures."""
 
@@ -261,7 +266,7 @@ class Translating(Model):
         """Run the network on one picture, in tiles if it is too large for one pass."""
         pixels = x[0, 0].numel()
         if not self.is_tied_to_size and (scale.tile or pixels > _SURELY_FITS):
-            stride = max(getattr(part, "stride", _USUAL_STRIDE) for part in self.children())
+            stride = max(map(stride_of, self.children()))
             tiler = Tiler(network, channels=x.shape[1], stride=stride, device=self.device)
             if scale.tile and max(x.shape[2:]) > scale.tile:
                 return tiler(x, scale.tile, scale.track, exact=True)

@@ -25,7 +25,7 @@ from impasto.inference.transparency import flattened
 from impasto.io.reading.headers import Header
 from impasto.io.writing.refilming import is_video, refilm
 from impasto.io.writing.saving import Saver
-from impasto.models.translation.methods import restores
+from impasto.models.translation.methods import removes_noise, restores
 from impasto.models.translation.model import Translating
 from impasto.models.translation.resizing import as_channels
 from impasto.models.translation.side_by_side import pairs_among
@@ -174,7 +174,7 @@ def _has_few_counts(values: Values | None) -> bool:
 def _denoises_or_enlarges_grey(model: Translating) -> bool:
     spec, domains = model.spec, model.domains
     is_grey = spec.channels == domains.channels_b == 1 and not spec.is_measured
-    return is_grey and (domains.factor > 1 or domains.input == "noisy" or spec.kind == "noisy")
+    return is_grey and (domains.factor > 1 or removes_noise(spec))
 
 
 class _Reader:

@@ -53,11 +53,15 @@ class PairedChoices(UnpairedChoices):
         return super().of_a_discriminator() | {"detail_gain": bool(self.detail_gain)}
 
 
+def removes_noise(spec: PairSpec) -> bool:
+    """Whether the inputs are noisy pictures, or were made so from the targets."""
+    return spec.kind == "noisy" or spec.domains.input == "noisy"
+
+
 def restores(spec: PairSpec) -> bool:
     """Whether the targets are to be recovered: measurements, or what noise or shrinking took."""
     domains = spec.domains
-    is_noisy = domains.input == "noisy" or spec.kind == "noisy"
-    return bool(domains.values_b or domains.alike or domains.factor > 1 or is_noisy)
+    return bool(domains.values_b or domains.alike or domains.factor > 1 or removes_noise(spec))
 
 
 def learns_from_critic(spec: PairSpec, choices: UnpairedChoices) -> bool:

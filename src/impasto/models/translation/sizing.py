@@ -220,9 +220,7 @@ def paired(spec: PairSpec, budget: Budget, choices: PairedChoices) -> Translatio
         network = choices.network or "denoiser"
     # In a minute or two a discriminator has little to teach, so it gets less time and less say.
     is_brief = budget.flops < BRIEF
-    generator = Optimizer("muon", round(1.5 * size.lr, 8), SCHEDULE, betas=BETAS)
-    if network == "denoiser":
-        generator = replace(generator, clip_norm=1.0)
+    generator = _regression_muon(size, network)
     defaults = TranslationDefaults(
         normalize=normalize,
         neighbours="auto",
@@ -263,10 +261,9 @@ def paired(spec: PairSpec, budget: Budget, choices: PairedChoices) -> Translatio
 
 def denoise(spec: PairSpec, budget: Budget) -> DenoiseDefaults:
     size = SIZES.at(budget)
-    muon = Optimizer("muon", round(1.5 * size.lr, 8), SCHEDULE, betas=BETAS, clip_norm=1.0)
     return DenoiseDefaults(
         network=_denoiser(spec, size, mirrored=True),
-        optimizers={"main": muon},
+        optimizers={"main": _regression_muon(size, "denoiser")},
         batch_size=2 * size.batch,
     )
 
@@ -290,6 +287,11 @@ def palette(spec: PairSpec, budget: Budget) -> PaletteDefaults:
         batch_size=2 * size.batch,
         ema_decay=0.999,
     )
+
+
+def _regression_muon(size: Size, network: str) -> Optimizer:
+    clip_norm = 1.0 if network == "denoiser" else None
+    return Optimizer("muon", round(1.5 * size.lr, 8), SCHEDULE, betas=BETAS, clip_norm=clip_norm)
 
 
 def _adam(lr: float) -> Optimizer:

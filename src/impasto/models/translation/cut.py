@@ -4,7 +4,7 @@ from typing import Annotated, Protocol, runtime_checkable
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
 from impasto.core.choices import Overrides
@@ -17,6 +17,7 @@ from impasto.data.pairs.spec import PairSpec
 from impasto.models.translation import sizing
 from impasto.models.translation.methods import UnpairedChoices
 from impasto.models.translation.model import Translator
+from impasto.models.translation.networks.blocks import contrast_head
 from impasto.models.translation.recipe import Named, Translation, Weights
 from impasto.nn.initialization import initialize
 from impasto.nn.limits import Width
@@ -73,9 +74,7 @@ class CutRecipe(Translation):
             layers = network.features(torch.zeros(1, *spec.shape))
         width = config.contrast.width
         for number, layer in enumerate(layers):
-            self.helpers[f"head_{number}"] = nn.Sequential(
-                nn.Linear(layer.shape[1], width), nn.ReLU(), nn.Linear(width, width)
-            )
+            self.helpers[f"head_{number}"] = contrast_head(layer.shape[1], width)
         initialize(self.helpers, config.initialization)
 
     def generate(self, a: Tensor, b: Tensor, step: Step) -> Named:

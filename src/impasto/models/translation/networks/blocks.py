@@ -23,6 +23,11 @@ def conv(
     return Conv(inputs, width, size, stride, margin, bias=bias, padding_mode=padding)
 
 
+def contrast_head(inputs: int, width: int) -> nn.Sequential:
+    """CUT's projection head, which makes the vectors that it contrasts."""
+    return nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width))
+
+
 class ResnetBlock(nn.Module):
     """A residual block of two normalised convolutions."""
 

@@ -7,13 +7,13 @@ import re
 from typing import NamedTuple, Self
 
 import torch
-from torch import nn
 
 from impasto.data.pairs.spec import Domains, PairSpec
 from impasto.interop.importing.checkpoint import Checkpoint, Converted
 from impasto.interop.importing.files import stored_size
 from impasto.interop.importing.formats import TRAINING_ONLY, Format
 from impasto.interop.importing.state_dicts import KeyMap, Mismatch
+from impasto.models.translation.networks.blocks import contrast_head
 from impasto.models.translation.published import cyclegan_names
 from impasto.models.translation.published.cyclegan_names import Generator, generator
 from impasto.models.translation.published.discriminators import add_discriminator
@@ -157,7 +157,7 @@ def _add_heads(converted: Converted, file: Checkpoint | None) -> None:
         weights = file.weights.under(f"mlp_{number}.")
         width, inputs = (weights.size("0.weight", axis) for axis in (0, 1))
         with torch.device("meta"):
-            head = nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width))
+            head = contrast_head(inputs, width)
         converted.add_helper(f"helpers.head_{number}", head, KeyMap(weights, {"0": "0", "2": "2"}))
         converted.settings["contrast"] = {"width": width}
 

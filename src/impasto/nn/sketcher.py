@@ -1,7 +1,6 @@
 """Sketches: pictures as small grids of colour and of a pretrained network's features."""
 
 from collections.abc import Iterable
-from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -39,8 +38,7 @@ class Sketcher(nn.Module):
         super().__init__()
         self.rate = rate
         self.stage = min(1, len(widths) - 1)
-        ends = [sum(widths[:count]) for count in range(len(widths) + 1)]
-        self.of_stage = slice(*list(pairwise(ends))[self.stage])
+        self.of_stage = slice(sum(widths[: self.stage]), sum(widths[: self.stage + 1]))
         self.register_buffer("mean", torch.zeros(sum(widths)))
         self.register_buffer("gain", torch.zeros(sum(widths)))
         self.register_buffer("basis", torch.zeros(widths[self.stage], features))

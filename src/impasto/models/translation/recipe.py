@@ -299,10 +299,8 @@ class Translation(Recipe):
         result = self.translated(batch["a"], step)
         if not self.spec.domains.values_b:
             result = result.clamp(-1, 1)
-        errors = {
-            "change": (result - self.like("b", batch["a"][:, : self.spec.channels])).abs().mean()
-            / 2
-        }
+        untouched = self.like("b", batch["a"][:, : self.spec.channels])
+        errors = {"change": (result - untouched).abs().mean() / 2}
         if self.spec.domains.paired:
             errors["l1"] = (result - batch["b"]).abs().mean() / 2
         return errors | health.moments("drawn", result) | health.moments("real", batch["b"])

@@ -55,12 +55,10 @@ class Mixture(nn.Module):
         with torch.autocast(noise.device.type, enabled=False):
             log_odds = self._log_odds(condition)
             velocity = log_odds.softmax(-1) @ self.centres
-            for step in range(
-                _STEPS
-            ):  # the midpoint rule, whose half step reuses the last velocity
-                likelihoods = self._log_likelihoods(
-                    x + velocity / (2 * _STEPS), (step + 0.5) / _STEPS
-                )
+            # The midpoint rule, whose half step reuses the last velocity.
+            for step in range(_STEPS):
+                midpoint = x + velocity / (2 * _STEPS)
+                likelihoods = self._log_likelihoods(midpoint, (step + 0.5) / _STEPS)
                 velocity = (log_odds + likelihoods).softmax(1) @ self.centres
                 x = x + velocity / _STEPS
             return torch.cat([x @ self.spread, noise[:, self.width :]], 1)

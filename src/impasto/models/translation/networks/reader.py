@@ -44,9 +44,8 @@ class Reader(nn.Module):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         x = (as_rgb(images) - self.mean) / self.spread
-        x = max_pool2d(
-            relu(self.stem(x.contiguous(memory_format=memory_format(x.device)))), 3, 2, 1
-        )
+        x = x.contiguous(memory_format=memory_format(x.device))
+        x = max_pool2d(relu(self.stem(x)), 3, 2, 1)
         means, gains = self.feature_mean.split(self.widths), self.feature_gain.split(self.widths)
         maps = []
         for stage, mean, gain in zip(self.stages, means, gains, strict=True):

@@ -65,9 +65,8 @@ class ResidualUNet(nn.Module):
             by_place = squares.unflatten(1, (-1, self.patch**2))
             patterns = (by_place - by_place.mean(2, keepdim=True)).flatten(1, 2)
             squares = squares - avg_pool2d(patterns, 3, 1, 1, count_include_pad=False)
-        return pixel_shuffle(squares, self.patch)[
-            :, :, : images.shape[2], : images.shape[3]
-        ].float()
+        pixels = pixel_shuffle(squares, self.patch)
+        return pixels[:, :, : images.shape[2], : images.shape[3]].float()
 
 
 class Restorer(ResidualUNet):

@@ -38,9 +38,8 @@ class AttentiveRetoucher(Retoucher):
         *finer, x = self.entered(source, maps := self.read(source))
         attended, logits = self.attention(x)
         attended = relu(attended)
-        style = self.style(adaptive_avg_pool2d(attended, 1).flatten(1))[:, :, None, None].chunk(
-            2, 1
-        )
+        pooled = adaptive_avg_pool2d(attended, 1).flatten(1)
+        style = self.style(pooled)[:, :, None, None].chunk(2, 1)
         x = x + self.styled(attended, style, style)
         result = self.drawn([*finer, x], source, like=images)
         if features:

@@ -100,13 +100,12 @@ def _one_way(checkpoint: Checkpoint, role: str, flags: _Flags) -> Converted:
     network = forward.network
     if role != "G":
         is_paired = False
+        way = "A to B" if role == "G_A" else "B to A"
+        checkpoint.notes.append(f"The other generator is not beside it, so it only goes {way}.")
     elif flags.model is not None:
         is_paired = flags.model == "pix2pix"
     else:
         is_paired = network["type"] == "unet" or network["norm"] == "batch"
-    if role != "G":
-        way = "A to B" if role == "G_A" else "B to A"
-        checkpoint.notes.append(f"The other generator is not beside it, so it only goes {way}.")
     if network["norm"] == "batch" or network["dropout"]:
         checkpoint.notes.append("It translates as the project's test.py does with --eval.")
     spec = _spec(checkpoint, forward, flags, paired=is_paired, swapped=role == "G_B")

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -12,12 +13,12 @@ from impasto.runs.locks import is_held
 from impasto.web.goals import grows
 from impasto.web.jobs import Job, Queue, error_in
 from impasto.web.library import Library
-from impasto.web.orders import remedy_in
 
 TRAINING = "train", "resume"
 _ACTIVE = "waiting", "starting", "training", "stopping"
 # A file is renamed into its folder, so all but the log change their folder's time too.
 _WATCHED = "", "metrics.jsonl", "checkpoints", "previews", "model", "config.yaml", "data.json"
+_REMEDY = re.compile(r"impasto resume RUN((?: [a-z_.]+=\d[\d.e+-]*(?<=\d))+)")
 _KILLED = (
     "Its process was ended from outside: the machine ran out of memory or was restarted, or "
     "someone killed it. What it had saved is intact."
@@ -47,9 +48,11 @@ class Card:
         return self.state in _ACTIVE
 
     @property
-    def remedy(self) -> str:
-        """The settings that its failure advises, as they are typed."""
-        return " ".join(f"{k}={v}" for k, v in remedy_in(" ".join(self.problems)).items())
+    def remedy(self) -> dict[str, str]:
+        """The settings with which the text of its failure says to resume."""
+        match = _REMEDY.search(" ".join(self.problems))
+        pairs = (word.partition("=") for word in match[1].split()) if match else ()
+        return {key: value for key, _, value in pairs}
 
     @property
     def actions(self) -> list[str]:

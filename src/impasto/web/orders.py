@@ -31,7 +31,6 @@ _OTHER_KEYS = (
     *("train.seed", "train.batch_size", "train.micro_batch_size", "train.precision"),
 )
 _SWITCHES = "critic=null", "critic.stages=2", "critic.stages=3"
-_REMEDY = re.compile(r"impasto resume RUN((?: [a-z_.]+=\d[\d.e+-]*(?<=\d))+)")
 # Growing chooses these anew.
 _SIZES = "data.size", "data.patch"
 
@@ -97,16 +96,9 @@ def _recipe_and_data(goal: Goal, dataset: Dataset, look: Place | None) -> tuple[
     return (goal.recipe if domains["layout"] == "unpaired" else goal.recipe_for_pairs), data
 
 
-def resumed(run: Path, device: str, *, remedy_for: str = "") -> Order:
-    """Go on with a run. With the text of its failure, the settings that this advises apply."""
-    return Order(["resume", run], run, remedy_in(remedy_for) | _on(device))
-
-
-def remedy_in(failure: str) -> dict[str, str | Path]:
-    """The numbers with which the text of a failure says to resume."""
-    match = _REMEDY.search(failure)
-    pairs = (word.partition("=") for word in match[1].split()) if match else ()
-    return {key: value for key, _, value in pairs}
+def resumed(run: Path, settings: Mapping[str, str], device: str) -> Order:
+    """Go on with a run, with these of its settings changed."""
+    return Order(["resume", run], run, {**settings, **_on(device)})
 
 
 def extended(run: Path, form: Mapping[str, str], device: str) -> Order:
@@ -116,7 +108,7 @@ def extended(run: Path, form: Mapping[str, str], device: str) -> Order:
         raise UserError("This run has no checkpoint to go on from.")
     so_far = max(progress["minutes"] or 0, progress["seconds"] / 60)
     total = {"train.minutes": f"{round(so_far + minutes_in(form), 2):g}"}
-    return Order(["resume", run], run, {**total, **_on(device)})
+    return resumed(run, total, device)
 
 
 def grown(places: Places, run: Path, form: Mapping[str, str], device: str) -> Order:

@@ -87,9 +87,10 @@ def _act(site: Site, form: FormData) -> Response:
         site.launcher.start(orders.extended(card.path, values, device))
     elif action == "grow":
         site.launcher.start(orders.grown(site.places, card.path, values, device), is_new=True)
-    elif action in ("resume", "mend"):
-        failure = " ".join(card.problems) if action == "mend" else ""
-        site.launcher.start(orders.resumed(card.path, device, remedy_for=failure))
+    elif action == "resume":
+        site.launcher.start(orders.resumed(card.path, {}, device))
+    elif action == "mend":
+        site.launcher.start(orders.resumed(card.path, card.remedy, device))
     else:
         assert card.job is not None
         if action == "stop":

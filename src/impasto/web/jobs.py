@@ -140,6 +140,10 @@ class Queue:
         """All that are remembered, the oldest first."""
         return list(filter(None, map(Job.read, sorted(self._folder.glob("[0-9]*")))))
 
+    def under_way(self) -> set[Path]:
+        """The subjects of the jobs that wait or run."""
+        return {job.subject for job in self.jobs() if job.is_alive}
+
     def latest(self, *commands: str) -> dict[Path, Job]:
         """For each subject, the last job of these commands."""
         return {job.subject: job for job in self.jobs() if job.arguments[0] in commands}

@@ -33,7 +33,7 @@ class Launcher:
         stem = re.sub(r"[\W_]+", "-", wanted)[:40].strip("-") or "run"
         names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
         folders = (self._library.places.new_runs / name for name in names)
-        taken = {job.subject for job in self._queue.jobs() if job.is_alive}
+        taken = self._queue.under_way()
         return next(path.name for path in folders if not (os.path.lexists(path) or path in taken))
 
     def repeat(self, job: Job) -> None:
@@ -42,7 +42,7 @@ class Launcher:
     def _start(self, arguments: list[str], subject: Path, *, is_new: bool) -> None:
         device = str(choose_device(self._library.device))
         with self._queue.locked():
-            is_queued = any(job.subject == subject and job.is_alive for job in self._queue.jobs())
+            is_queued = subject in self._queue.under_way()
             if is_new and (is_queued or os.path.lexists(subject)):
                 raise UserError(f"There is a run called {subject.name} already. Give another name.")
             if is_queued or is_held(subject):

@@ -102,7 +102,7 @@ async def _forecast(site: Site, form: FormData, request: Request) -> Response:
         figures=result.figures,
         on_time=[_worded(site, note) for note in result.notes if "train.minutes" in note],
         notes=[_worded(site, note) for note in result.notes if "train.minutes" not in note],
-        is_busy=any(job.is_alive for job in site.queue.jobs()),
+        is_busy=bool(site.queue.under_way()),
     )
 
 

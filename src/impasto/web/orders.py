@@ -15,6 +15,7 @@ from impasto.core import catalog
 from impasto.core.errors import UserError, listed
 from impasto.core.notices import quoted
 from impasto.core.settings import flatten, lookup
+from impasto.data.kind import kind_read_by
 from impasto.engine.checkpoints import Checkpoints
 from impasto.runs import folder
 from impasto.runs.protection import run_around
@@ -119,7 +120,7 @@ def grown(places: Places, run: Path, form: Mapping[str, str], device: str) -> Or
     out = new_run_folder(places, form.get("name", ""))
     data = [Path(root).absolute() for root in folder.read_data_record(run)["roots"]]
     settings: dict[str, str | Path] = {"train.minutes": f"{minutes_in(form):g}", "train.init": run}
-    defaults = catalog.find("data", catalog.find("recipe", recipe).reads).Settings().model_dump()
+    defaults = kind_read_by(catalog.find("recipe", recipe)).Settings().model_dump()
     chosen = {k: v for k, v in stored["data"].items() if k in defaults and v != defaults[k]}
     for key, value in flatten({"data": chosen}):
         if key not in _SIZES:

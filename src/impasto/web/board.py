@@ -80,12 +80,11 @@ class Board:
         self._library, self._queue = library, queue
         self._card = lru_cache(512)(self._read)
 
-    def cards(self) -> list[Card]:
-        """Those under way, in their turn, and then the newest first."""
-        return self.look()[0]
-
     def look(self) -> tuple[list[Card], str]:
-        """The cards, and a hash that changes with them. No unchanged run is read again."""
+        """The cards, and a hash that changes with them. No unchanged run is read again.
+
+        Those under way come first, in their turn, and then the others from the newest on.
+        """
         jobs = self._queue.latest(*TRAINING)
         runs = list(self._library.runs().values())
         unborn = [path for path, job in jobs.items() if path not in runs and self._is_unborn(job)]
@@ -105,7 +104,8 @@ class Board:
         return is_here and job.arguments[0] == "train" and job.state != "done"
 
     def card(self, name: str) -> Card:
-        for card in self.cards():
+        cards, _ = self.look()
+        for card in cards:
             if card.name == name:
                 return card
         raise UserError("There is no such run here. It may have been moved.")
@@ -117,10 +117,11 @@ class Board:
         if has_begun:
             run = overview(path, name)
             card.state, card.recipe, card.progress = run.state, run.recipe, run.progress or 0
-            card.figures = {k: v for k, v in run.figures.items() if k in ("stage", "step", "time")}
+            card.figures = dict(run.figures)
             card.problems, card.warnings = list(run.problems), list(run.warnings)
             card.has_model = self._library.is_model(path / "model")
-            for by_step in list(run.previews.values())[:1]:
+            if run.previews:
+                by_step = next(iter(run.previews.values()))
                 card.preview = by_step[max(by_step)]
         if job:
             _add_job(card, job)

@@ -1,6 +1,5 @@
 """`export`: write a model, with its card and hashes, as a folder to give to someone else."""
 
-import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -15,6 +14,7 @@ from impasto.interop import checksums, native
 from impasto.interop.card import CARD, SAMPLES
 from impasto.interop.importing.record import read_record
 from impasto.io.writing.pictures import save_png
+from impasto.reports.overviews import recipe_title
 from impasto.runs import folder
 from impasto.runs.protection import require_outside_runs, run_around
 from impasto.storage import model_folder, model_swap
@@ -124,7 +124,7 @@ def _exporter(model: Model, format: str) -> Callable[..., str]:
 
 
 def _recipe(source: Path, run: Path | None) -> str:
-    """The name of the model's recipe. For a class in a file, the folders are left out."""
+    """The name of the model's recipe: from its import, its run, or its own description."""
     if record := read_record(source):
         return record.recipe
     if run is not None and folder.is_run(run):
@@ -132,4 +132,4 @@ def _recipe(source: Path, run: Path | None) -> str:
     else:
         description = model_folder.read_description(source)
         name = description.get("recipe", description["type"])
-    return re.sub(r".*[/\\]", "", str(name))
+    return recipe_title(name)

@@ -41,7 +41,7 @@ def overview(run: Path, name: str, is_training: bool | None = None) -> Overview:
         state = "training" if files.is_training else "stopped"
     return replace(
         first,
-        recipe=_without_folders(stages.recipe),
+        recipe=recipe_title(stages.recipe),
         state=state,
         progress=stages.share * (first.progress or 0),
         figures={"stage": f"1 of 2, the {stages.first}", **first.figures},
@@ -59,7 +59,8 @@ def stages_before_the_second(run: Path) -> Stages | None:
     return None if stages is None or (run / stages.first).is_symlink() else stages
 
 
-def _without_folders(recipe: object) -> str:
+def recipe_title(recipe: object) -> str:
+    """A recipe's name as others may see it: for a class in a file, without the folders."""
     return re.sub(r".*[/\\]", "", str(recipe))
 
 
@@ -80,7 +81,7 @@ def _overview(files: Inspection, name: str) -> Overview:
     hide = PathHider(_named_paths(files, config), run)
     return Overview(
         name=hide(name),
-        recipe=_without_folders(config.get("recipe", "")),
+        recipe=recipe_title(config.get("recipe", "")),
         state=files.state,
         progress=min(1, files.step / total) if total else None,
         figures=figures,

@@ -353,5 +353,8 @@ class TestTheHub:
             outcome = cli("sample", name, "--out", "out")
             assert (outcome.status, "does not exist" in outcome.err) == (2, True)
         assert "Did you mean ann/square?" in outcome.err
+        for command in (("info", "./bo/bert"), ("eval", "./bo/bert", "ann")):
+            outcome = cli(*command)
+            assert (outcome.status, "does not exist" in outcome.err) == (2, True)
         assert not hub.asked
         assert cli("info", "hf:ann/squares").status == 0

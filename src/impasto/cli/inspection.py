@@ -49,7 +49,7 @@ def check(
 
 @with_declared_flags("eval")
 def evaluate(
-    model: Annotated[Path, Argument(help="A run or a model folder; or a folder of images.")],
+    model: Annotated[str, Argument(help="A run or a model folder; or a folder of images.")],
     data: Annotated[list[Path], Argument(help="Folders or zip files; or a reference, .npz.")],
     text_encoder: Encoder = None,
     base: Base = None,

@@ -99,7 +99,7 @@ def evaluate(
     if isinstance(data, Tensor):
         raise UserError("A model is scored on files. Name a folder, or compare its samples.")
 
-    path = find_model(Path(model))
+    path = find_model(model)
     run = path.parent if folder.is_run(path.parent) else None
     loaded = load(path, device=device, trust_code=trust_code, text_encoder=text_encoder, base=base)
     drawing = with_files_read(checked_options("eval", loaded, drawing), loaded.family, "eval")

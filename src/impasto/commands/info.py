@@ -30,7 +30,7 @@ def info(model: PathLike) -> dict[str, Any]:
     """
     path = Path(model).expanduser()
     _refuse_a_failure_without_a_model(path)
-    model_path = model_folder.find_model(path)
+    model_path = model_folder.find_model(model)
     description = model_folder.read_description(model_path)
     weights = model_path / model_folder.WEIGHTS
     saved = read_header(weights)

@@ -1,8 +1,7 @@
 """Batches of two domains: {"a": (B, C, H, W), "b": (B, C', H, W)}, in about [-1, 1]."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,14 +9,13 @@ from impasto.core.batches import Batches, Indices, PackedBatches, Seeds, uniform
 from impasto.core.errors import UserError
 from impasto.core.specs import DataSpec
 from impasto.data.kind import TrainingData
-from impasto.data.listing import unlabelled, with_validation
 from impasto.data.pairs.cuts import Cut, are_alike
-from impasto.data.pairs.layout import shared_names
 from impasto.data.pairs.levelled import Levelled
 from impasto.data.pairs.made import Made, form_of_input
 from impasto.data.pairs.neighbours import WithNeighbours
 from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pairs.spec import Domains, PairSpec
+from impasto.data.pairs.splits import split_rows
 from impasto.data.pixels.batches import CachedImages
 from impasto.data.pixels.cache import Cache
 from impasto.data.pixels.kind import with_reading
@@ -25,13 +23,6 @@ from impasto.data.pixels.patches import Patches
 
 _PREVIEWED = 10
 _COMPARED = 5
-
-
-class Rows(NamedTuple):
-    """The rows of one domain's cache to train on, and to validate on."""
-
-    train: list[int]
-    held_out: list[int]
 
 
 class Paired(PackedBatches):
@@ -142,17 +133,6 @@ def as_examples(
     return a, b
 
 
-def split_rows(a: Cache, b: Cache, holdout: float, *, paired: bool, in_pairs: bool) -> list[Rows]:
-    """For A and for B, the rows to train and to validate on. Partners have the same places."""
-    if not paired:
-        return [_rows(cache, holdout) for cache in (a, b)]
-    shared = shared_names(a.files, b.files)
-    files = [file for file in a.files if file.label in shared]
-    keyed = [replace(file, key=str(file.label), label=None) for file in files]
-    splits = {file.key: file.split for file in with_validation(keyed, holdout)}
-    return [_partners(cache, splits, in_pairs) for cache in (a, b)]
-
-
 def line_up(a: Cache, b: Cache) -> bool:
     """Whether namesakes have as many slices and, if they keep their sizes, the same size."""
 
@@ -190,7 +170,7 @@ def from_caches(
     """Split two caches into batches. Without `in_pairs`, only held-out ones stay paired."""
     paired = spec.domains.paired
     (train_a, held_a), (train_b, held_b) = split_rows(
-        a, b, settings.holdout, paired=paired, in_pairs=in_pairs
+        a.files, b.files, settings.holdout, paired=paired, in_pairs=in_pairs
     )
     if paired and trains and not (train_a and train_b):
         raise UserError("No training picture has a partner that can be read. Mend the pairs.")
@@ -203,22 +183,3 @@ def from_caches(
     train = (Paired if in_pairs else Unpaired)(*images(train_a, train_b))
     held_out = Unpaired(*images(held_a or train_a, held_b or train_b), held_out=True)
     return TrainingData(spec, train, held_out if held_a or held_b else None)
-
-
-def _rows(cache: Cache, holdout: float) -> Rows:
-    files = with_validation(unlabelled(cache.files), holdout)
-    return _by_split({row: file.split for row, file in enumerate(files)})
-
-
-def _partners(cache: Cache, splits: Mapping[str, str], in_pairs: bool) -> Rows:
-    """The rows to train and to validate on, in the order of `splits`, which has the pairs."""
-    row_of = {file.label: row for row, file in enumerate(cache.files)}
-    train, held_out = _by_split({row_of[name]: split for name, split in splits.items()})
-    files = () if in_pairs else enumerate(cache.files)
-    lonely = [row for row, file in files if file.split == "train" and file.label not in splits]
-    return Rows(train + lonely, held_out)
-
-
-def _by_split(splits: Mapping[int, str]) -> Rows:
-    train = [row for row, split in splits.items() if split == "train"]
-    return Rows(train, [row for row, split in splits.items() if split == "val"])

@@ -6,9 +6,9 @@ from dataclasses import replace
 from impasto.data.file_table import FileTable
 from impasto.data.held_out import ALL, files_to_score, split_in_words
 from impasto.data.listing import File
-from impasto.data.pairs.batches import split_rows
 from impasto.data.pairs.layout import split_in_path
 from impasto.data.pairs.spec import Domains
+from impasto.data.pairs.splits import split_rows
 from impasto.data.pixels.cache import Cache
 
 
@@ -17,7 +17,9 @@ def training_files(caches: Sequence[Cache], holdout: float, domains: Domains) ->
     if not caches:
         return [[], []]
     a, b = caches
-    rows_a, rows_b = split_rows(a, b, holdout, paired=domains.paired, in_pairs=domains.in_pairs)
+    rows_a, rows_b = split_rows(
+        a.files, b.files, holdout, paired=domains.paired, in_pairs=domains.in_pairs
+    )
     return [[a.files[row] for row in rows_a.train], [b.files[row] for row in rows_b.train]]
 
 
@@ -39,7 +41,7 @@ def caches_to_score(
     if part == ALL and split_in_path(files_a[0]) in ("test", "val"):  # as with testA/ alone
         part = str(split_in_path(files_a[0]))
     if is_runs_data:
-        rows = split_rows(a, b, holdout, paired=paired, in_pairs=False)
+        rows = split_rows(a.files, b.files, holdout, paired=paired, in_pairs=False)
         for files, (_, held_out) in zip((files_a, files_b), rows, strict=True):
             for row in held_out:
                 files[row] = replace(files[row], split="val")

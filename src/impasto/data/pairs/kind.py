@@ -27,6 +27,7 @@ from impasto.data.pairs.neighbours import usual_neighbours
 from impasto.data.pairs.noise import noise_share
 from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pairs.spec import Domains, PairSpec
+from impasto.data.pairs.splits import split_rows
 from impasto.data.pixels import files, measuring
 from impasto.data.pixels.cache import Cache, announce_uncached
 from impasto.data.pixels.kind import (
@@ -166,8 +167,8 @@ class TwoDomains(Pictures):
             notes += (f"{name}: {note}" for note in files.conversions(cache.modes, cache.format))
 
         paired = sides.layout != "unpaired" and (lines_up or batches.line_up(a, b))
-        rows_a, rows_b = batches.split_rows(
-            a, b, settings.holdout, paired=paired, in_pairs=cls.in_pairs
+        rows_a, rows_b = split_rows(
+            a.files, b.files, settings.holdout, paired=paired, in_pairs=cls.in_pairs
         )
 
         def described(cache: Cache, end: str, trained_on: Sequence[int]) -> DataSpec:

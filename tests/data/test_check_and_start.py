@@ -53,6 +53,21 @@ def test_check_promises_no_size_that_the_recipe_and_its_time_decide(tmp_path, si
     assert ("--dry-run" in found.table["read as"]) == or_larger
 
 
+@pytest.mark.parametrize("folders", [("A", "B"), ("trainA", "trainB")])
+def test_check_holds_out_the_pairs_that_training_does(tmp_path, folders):
+    root = tmp_path / "data"
+    for folder in folders:
+        for number in range(40):
+            write_noise(root / folder / f"{number}.png")
+    (root / folders[1] / "5.png").write_bytes(b"")
+    request = DataRequest((str(root),), DomainSettings())
+    data = Pairs.prepare(request).examples(request)
+    found = impasto.check(root, recipe="pix2pix")
+    assert found["splits"]["train"] == 2 * len(data.train)
+    assert found["splits"]["validation"] == 2 * len(data.validation)
+    assert not found["classes"]
+
+
 def test_check_says_why_training_would_refuse_pairs(tmp_path):
     for folder, size in {"A": (96, 54), "B": (64, 64)}.items():
         write_noise(tmp_path / "data" / folder / "0.png", size)

@@ -12,11 +12,12 @@ from impasto.data.kind import Findings, counted
 from impasto.data.layout.images import list_images
 from impasto.data.layout.masks import UnclearMasks
 from impasto.data.layout.settings import LayoutSettings
-from impasto.data.listing import IN_A_NOTE, File, Listing, Skipped, unlabelled, with_validation
+from impasto.data.listing import IN_A_NOTE, File, Listing, Skipped
 from impasto.data.pairs.cuts import Largest
 from impasto.data.pairs.layout import Sides, find_sides, shared_names
 from impasto.data.pairs.planning import looks_like_pairs, plans
 from impasto.data.pairs.settings import DomainSettings
+from impasto.data.pairs.splits import split_rows
 from impasto.data.pixels import files
 from impasto.data.pixels.cache import decode_all
 from impasto.data.pixels.findings import is_about_shrinking
@@ -75,6 +76,7 @@ def check_images(
     labels = Counter(file.label for file in usable if file.split == "train")
     splits = Counter(cache.files.with_validation(settings.holdout).tolist())
 
+    is_for_a_translator = sides is not None
     if sides is None:
         paths = {listing.path(file) for file in (*usable, *listing.left_out)}
         sides = _sides(listing, layout, paths, looks_like_pairs(plan.survey))
@@ -87,13 +89,10 @@ def check_images(
             skipped += [
                 Skipped(path, f"{why}, so pix2pix skips it") for path, why in sides.lonely()
             ]
-        if sides.has_split_names:
+        if is_for_a_translator or sides.has_split_names:
             classes = ()
-            splits = Counter(
-                file.split
-                for side in (sides.a, sides.b)
-                for file in with_validation(unlabelled(side.files), settings.holdout)
-            )
+            broken = set(map(listing.path, listing.files)) - set(map(listing.path, usable))
+            splits = _splits_of_domains(sides, broken, settings.holdout, in_pairs)
 
     notes = [*listing.notes, *form_notes, *cache.notes, *files.class_notes(cache.files), *notes]
     read_as = {"height": form.height, "width": form.width, "channels": form.channels}
@@ -180,6 +179,21 @@ def _sides(
     # Any two folders could be A and B, which says nothing unless they are called so.
     is_plain = is_wide if sides.layout == "side_by_side" else sides.is_named
     return sides if is_plain else None
+
+
+def _splits_of_domains(
+    sides: Sides, broken: set[str], holdout: float, in_pairs: bool
+) -> Counter[str]:
+    """How many files a recipe that translates has in each split. `broken` ones cannot be read."""
+    path_of = sides.a.path
+    a, b = ([f for f in side.files if path_of(f) not in broken] for side in (sides.a, sides.b))
+    rows = split_rows(a, b, holdout, paired=sides.layout != "unpaired", in_pairs=in_pairs)
+    split_of: dict[str, str] = {}  # by path, since one file may hold both A and B
+    for side, (train, held_out) in zip((a, b), rows, strict=True):
+        split_of |= {path_of(file): "test" for file in side if file.split == "test"}
+        split_of |= {path_of(side[row]): "train" for row in train}
+        split_of |= {path_of(side[row]): "val" for row in held_out}
+    return Counter(split_of.values())
 
 
 def _domains(sides: Sides) -> dict[str, Any]:

@@ -76,6 +76,13 @@ def test_check_says_why_training_would_refuse_pairs(tmp_path):
     assert str(refusal.value) in impasto.check(tmp_path / "data")["notes"]
 
 
+def test_check_refuses_the_settings_that_a_translator_does(tmp_path):
+    write_noise(tmp_path / "data" / "0.png")
+    (tmp_path / "a.yaml").write_text("recipe: cyclegan\ndata: {input: grey}")
+    with pytest.raises(impasto.UserError, match="makes pairs"):
+        impasto.check(tmp_path / "data", recipe=tmp_path / "a.yaml")
+
+
 def test_the_hints_of_a_controlnet_table_are_told_of_once(tmp_path, capsys):
     root, columns = tmp_path / "data", ("canny", "depth", "target")
     rows = [{column: f"{column}/{n}.png" for column in columns} for n in range(2)]

@@ -282,7 +282,8 @@ class TwoDomains(Pictures):
     @classmethod
     def check(cls, roots: tuple[str, ...], data: Tree, **options: Any) -> Findings:
         """Refuse what training would refuse, and then check the files as images of two domains."""
-        settings = validate(cls.Settings, data)
+        request = DataRequest(roots, validate(cls.Settings, data))
+        settings = _checked(request, in_pairs=cls.in_pairs)
         sides = list_sides(roots, settings)
         if cls.in_pairs:
             require_pairs(sides)

@@ -26,7 +26,7 @@ from impasto.data.images.held_out import read_for_scores, trained_files
 from impasto.data.images.repeats import RepeatMode, repeats_in, weight_notes
 from impasto.data.images.scans import find_again, scan
 from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
-from impasto.data.pixels import files
+from impasto.data.pixels import files, findings
 from impasto.data.pixels.arguments import fitted_to
 from impasto.data.pixels.batches import CachedImages, from_cache, is_flipped
 from impasto.data.pixels.cache import Cache, announce_uncached
@@ -93,7 +93,7 @@ class Buckets(Pictures):
         texts = {image: captions.texts[image] for image in cache.files.ids()} if captions else None
         details = {"folder": Path(request.roots[0]).name.removesuffix(".zip")}
         spec = cache.format.spec(settings, text=texts and _text_spec(texts), details=details)
-        notes = [*listing.notes, *cache.notes, *files.conversions(cache.modes, cache.format)]
+        notes = [*listing.notes, *cache.notes, *findings.conversions(cache.modes, cache.format)]
         if captions:
             notes.append(f"Captions: from {listed(captions.found_in, 3)}.")
         weights = {image: repeated.weight for image, repeated in repeats.items()}

@@ -18,9 +18,8 @@ from impasto.data.pairs.layout import Sides, find_sides, shared_names
 from impasto.data.pairs.planning import looks_like_pairs, plans
 from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pairs.splits import split_rows
-from impasto.data.pixels import files
+from impasto.data.pixels import files, findings
 from impasto.data.pixels.cache import decode_all
-from impasto.data.pixels.findings import is_about_shrinking
 from impasto.data.pixels.formats import Format
 from impasto.data.pixels.kind import SMALLEST_DEFAULT_SIDE
 from impasto.data.pixels.settings import DataSettings, ImageSettings
@@ -71,7 +70,7 @@ def check_images(
     usable = list(cache.files)
     skipped = list(cache.skipped)
     form = cache.format
-    form_notes = [*plan.notes, *files.conversions(cache.modes, form)]
+    form_notes = [*plan.notes, *findings.conversions(cache.modes, form)]
     classes = () if folder_repeats else cache.files.classes
     labels = Counter(file.label for file in usable if file.split == "train")
     splits = Counter(cache.files.with_validation(settings.holdout).tolist())
@@ -94,9 +93,10 @@ def check_images(
             broken = set(map(listing.path, listing.files)) - set(map(listing.path, usable))
             splits = _splits_of_domains(sides, broken, settings.holdout, in_pairs)
 
-    notes = [*listing.notes, *form_notes, *cache.notes, *files.class_notes(cache.files), *notes]
+    notes = [*listing.notes, *form_notes, *cache.notes, *findings.class_notes(cache.files), *notes]
     read_as = {"height": form.height, "width": form.width, "channels": form.channels}
-    read_as |= {"bits": 8 * form.dtype.itemsize, "or_larger": any(map(is_about_shrinking, notes))}
+    may_be_larger = any(map(findings.is_about_shrinking, notes))
+    read_as |= {"bits": 8 * form.dtype.itemsize, "or_larger": may_be_larger}
     report = Findings(
         usable=len(usable),
         splits={"train": splits["train"], "validation": splits["val"], "unused": splits["test"]},
@@ -106,7 +106,7 @@ def check_images(
         read_as=read_as,
         captions=None if captions is None else _summary(captions, usable),
         domains=None if sides is None else _domains(sides),
-        notes=[note for note in dict.fromkeys(notes) if not is_about_shrinking(note)],
+        notes=[note for note in dict.fromkeys(notes) if not findings.is_about_shrinking(note)],
         other_files=len(listing.others),
         skipped=[entry._asdict() for entry in sorted(skipped) if entry.reason != IN_A_NOTE],
     )
@@ -209,7 +209,7 @@ def _as_domains(sides: Sides, settings: DomainSettings, in_pairs: bool) -> tuple
     notes = list(a.notes)
     for name, plan in {"A": a, "B": b}.items():
         modes = dict(Counter(header.mode for header in plan.survey.headers.values()).most_common())
-        notes += (f"{name}: {note}" for note in files.conversions(modes, plan.form))
+        notes += (f"{name}: {note}" for note in findings.conversions(modes, plan.form))
     return a.form, notes
 
 

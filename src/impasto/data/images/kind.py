@@ -21,7 +21,7 @@ from impasto.data.images.scans import find_again
 from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
 from impasto.data.layout.settings import LAYOUT_KEYS
 from impasto.data.listing import Listing
-from impasto.data.pixels import files, measuring
+from impasto.data.pixels import files, findings, measuring
 from impasto.data.pixels.batches import CachedImages, from_cache
 from impasto.data.pixels.cache import Cache, announce_uncached
 from impasto.data.pixels.datasets import from_dataset, notes_on
@@ -100,13 +100,13 @@ class Images(Pictures):
         patch = cuts.choose_patch(listing, settings, side)
         cache = files.decode(listing, settings, side, like=like, patch=patch)
         _require_classes(cache.files.classes, condition)  # a whole class may be unreadable
-        notes = [*listing.notes, *cache.notes, *files.conversions(cache.modes, cache.format)]
+        notes = [*listing.notes, *cache.notes, *findings.conversions(cache.modes, cache.format)]
         if patch:
             notes.append(cuts.note_on(patch, settings))
         classes: tuple[str, ...] = ()
         if has_classes:
             classes = cache.files.classes
-            notes += files.class_notes(cache.files)
+            notes += findings.class_notes(cache.files)
         trained_on = np.flatnonzero(cache.files.with_validation(settings.holdout) == "train")
         values = like or measuring.values_of(cache, trained_on, settings)
         notes += measuring.notes_on(values)

@@ -28,7 +28,7 @@ from impasto.data.pairs.noise import noise_share
 from impasto.data.pairs.settings import DomainSettings
 from impasto.data.pairs.spec import Domains, PairSpec
 from impasto.data.pairs.splits import split_rows
-from impasto.data.pixels import files, measuring
+from impasto.data.pixels import files, findings, measuring
 from impasto.data.pixels.cache import Cache, announce_uncached
 from impasto.data.pixels.kind import (
     Pictures,
@@ -164,7 +164,7 @@ class TwoDomains(Pictures):
             skipped += [e for e in Sides(*readable, sides.layout).lonely() if e.path not in broken]
         notes = [*sides.a.notes, *a.notes, *b.notes]
         for name, cache in ({"B": b} if settings.input else {"A": a, "B": b}).items():
-            notes += (f"{name}: {note}" for note in files.conversions(cache.modes, cache.format))
+            notes += (f"{name}: {note}" for note in findings.conversions(cache.modes, cache.format))
 
         paired = sides.layout != "unpaired" and (lines_up or batches.line_up(a, b))
         rows_a, rows_b = split_rows(

@@ -1,12 +1,10 @@
 """Preparing image files: decoding them for a new run, and finding them again for a resume."""
 
 import posixpath
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-
-import numpy as np
 
 from impasto.core.errors import UserError, listed
 from impasto.core.measurements import Values
@@ -24,7 +22,6 @@ from impasto.data.shards.source import open_roots
 from impasto.data.sources import fingerprint_of
 from impasto.io.reading import decoding
 from impasto.io.reading.content import checksum_of
-from impasto.io.reading.decoding import CHANNEL_NAMES
 from impasto.migrations.pixel_cache import repaired_name
 
 _MOST_NAMED = 50
@@ -79,39 +76,6 @@ def plan(
     small = sum(height * width < 0.8 * size[0] * size[1] for height, width in surveyed.sizes)
     note = f"{small:,} images are enlarged, so the model learns their blur. Lower data.size."
     return Plan(surveyed, replace(form, step=step), [note] if small else [])
-
-
-def conversions(modes: Mapping[str, int], form: Format) -> Iterator[str]:
-    """A note on the colour modes that are converted, if any are."""
-    if form.measured and len(modes) == 1 and not modes.keys() & {"P", "PA", "LA", "RGB", "RGBA"}:
-        return
-    if form.floats or form.channels not in CHANNEL_NAMES:
-        kinds = ", ".join(f"{count:,} {mode}" for mode, count in modes.items())
-        yield f"All are read as {form.channels} x {form.measured}: {kinds}."
-        return
-    name = CHANNEL_NAMES[form.channels]
-    native = {1: "L", 3: "RGB", 4: "RGBA"}[form.channels]
-    if others := [f"{count:,} {mode}" for mode, count in modes.items() if mode != native]:
-        may_hide = form.channels < 4 and any(mode in ("P", "PA", "LA", "RGBA") for mode in modes)
-        behind = f" Transparent pixels become {form.background}." if may_hide else ""
-        depth = "16-bit " if form.deep else ""
-        yield f"Converted to {depth}{name}: {', '.join(others)}.{behind}"
-
-
-def class_notes(table: FileTable) -> Iterator[str]:
-    """Notes on folders that are not taken as classes."""
-    labels = table.column("label")
-    if table.classes:
-        is_odd = table.numbers_among(table.classes) < 0
-        note = "Left out of validation, as no training image has their class"
-    elif labels.max() > 0:
-        is_odd = (labels < 0) & (table.splits == "train")
-        note = "Folders are not taken as classes, as some images are in none"
-    else:
-        return
-    if is_odd.any():
-        keys = [table[row].key for row in np.flatnonzero(is_odd).tolist()]
-        yield f"{note}: {listed(keys, 3)}."
 
 
 def announce(skipped: Sequence[tuple[str, str]], notes: Sequence[str] = ()) -> None:

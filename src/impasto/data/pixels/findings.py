@@ -1,13 +1,18 @@
 """Lines that tell the user what decoding has dropped, shrunk or reinterpreted."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import median
 from typing import TypeVar
 
+import numpy as np
+
 from impasto.core.errors import listed
+from impasto.data.file_table import FileTable
 from impasto.data.pixels.fitness import FOURTEEN_BITS, TWELVE_BITS
+from impasto.data.pixels.formats import Format
 from impasto.data.pixels.settings import DataSettings
+from impasto.io.reading.decoding import CHANNEL_NAMES
 
 T = TypeVar("T")
 
@@ -62,3 +67,36 @@ def resizing(
 def is_about_shrinking(note: str) -> bool:
     """Whether a note is the one by which `resizing` names an automatic size."""
     return _LARGER in note
+
+
+def conversions(modes: Mapping[str, int], form: Format) -> Iterator[str]:
+    """A note on the colour modes that are converted, if any are."""
+    if form.measured and len(modes) == 1 and not modes.keys() & {"P", "PA", "LA", "RGB", "RGBA"}:
+        return
+    if form.floats or form.channels not in CHANNEL_NAMES:
+        kinds = ", ".join(f"{count:,} {mode}" for mode, count in modes.items())
+        yield f"All are read as {form.channels} x {form.measured}: {kinds}."
+        return
+    name = CHANNEL_NAMES[form.channels]
+    native = {1: "L", 3: "RGB", 4: "RGBA"}[form.channels]
+    if others := [f"{count:,} {mode}" for mode, count in modes.items() if mode != native]:
+        may_hide = form.channels < 4 and any(mode in ("P", "PA", "LA", "RGBA") for mode in modes)
+        behind = f" Transparent pixels become {form.background}." if may_hide else ""
+        depth = "16-bit " if form.deep else ""
+        yield f"Converted to {depth}{name}: {', '.join(others)}.{behind}"
+
+
+def class_notes(table: FileTable) -> Iterator[str]:
+    """Notes on folders that are not taken as classes."""
+    labels = table.column("label")
+    if table.classes:
+        is_odd = table.numbers_among(table.classes) < 0
+        note = "Left out of validation, as no training image has their class"
+    elif labels.max() > 0:
+        is_odd = (labels < 0) & (table.splits == "train")
+        note = "Folders are not taken as classes, as some images are in none"
+    else:
+        return
+    if is_odd.any():
+        keys = [table[row].key for row in np.flatnonzero(is_odd).tolist()]
+        yield f"{note}: {listed(keys, 3)}."

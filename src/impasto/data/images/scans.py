@@ -50,7 +50,7 @@ def captions_in(
                 "metadata.csv with the columns file_name and text, or a .txt beside each image."
             )
         return None
-    guides = {image for image in captions.guides if image not in captions}
+    guides = captions.uncaptioned_guides()
     training = [file for file in listing.files if file.split == "train" and file.id not in guides]
     uncaptioned = [file.name for file in training if file.id not in captions]
     if len(uncaptioned) == len(training) or (

@@ -71,7 +71,7 @@ class CaptionFolder:
 
     def pictures(self) -> list[PictureCaption]:
         """All pictures, but for masks and for the hints that a table names beside others."""
-        hints = {image for image in self._captions.guides if image not in self._captions}
+        hints = self._captions.uncaptioned_guides()
         return [self._picture(file) for file in self.listing.files if file.id not in hints]
 
     def _picture(self, file: File) -> PictureCaption:

@@ -49,6 +49,10 @@ class Captions:
     def __contains__(self, image: str) -> bool:
         return image in self.texts or image in self.vectors
 
+    def uncaptioned_guides(self) -> set[str]:
+        """The `guides` that have no caption of their own, and so are no pictures to train on."""
+        return {image for image in self.guides if image not in self}
+
     def names_of_vectors(self) -> Texts:
         """A name for each vector: its caption, if the image has one for each; or else a number."""
         names = {}

@@ -253,8 +253,7 @@ def _resize_planes(
     has_alpha = unit.shape[2] == 4
     if has_alpha:
         unit = np.dstack([unit[:, :, :3] * unit[:, :, 3:], unit[:, :, 3]])
-    planes = (_resize(Image.fromarray(plane), size, fit) for plane in unit.transpose(2, 0, 1))
-    unit = np.dstack([np.asarray(plane) for plane in planes])
+    unit = _resize_each_channel(unit, size, fit)
     if has_alpha:
         unit[:, :, :3] /= unit[:, :, 3:].clip(1e-6)
     return unit.clip(0, 1)
@@ -264,9 +263,15 @@ def resize_values(
     values: NDArray[np.float32], size: tuple[int, int] | None, fit: str
 ) -> NDArray[np.float32]:
     """Resize (H, W, C) in any range. No channel overshoots its own extremes."""
+    return _resize_each_channel(values, size, fit).clip(values.min((0, 1)), values.max((0, 1)))
+
+
+def _resize_each_channel(
+    values: NDArray[np.float32], size: tuple[int, int] | None, fit: str
+) -> NDArray[np.float32]:
+    """Resize (H, W, C). Pillow holds floats only in pictures of one channel."""
     planes = (np.ascontiguousarray(plane) for plane in values.transpose(2, 0, 1))
-    resized = np.dstack([np.asarray(_resize(Image.fromarray(p), size, fit)) for p in planes])
-    return resized.clip(values.min((0, 1)), values.max((0, 1)))
+    return np.dstack([np.asarray(_resize(Image.fromarray(p), size, fit)) for p in planes])
 
 
 def _resize(image: Image.Image, size: tuple[int, int] | None, fit: str) -> Image.Image:

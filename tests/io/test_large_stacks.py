@@ -96,7 +96,8 @@ def test_the_slices_of_an_array_are_the_same_in_any_order_of_its_axes(tmp_path, 
     np.save(tmp_path / "a.npy", np.asarray(array, order=order))
     inner = [axes.index(axis) for axis in "YXC" if axis in axes]
     expected = np.moveaxis(array, inner, range(-len(inner), 0))
-    found = stacks.open_stack((tmp_path / "a.npy").read_bytes(), axes).read()
+    stack = stacks.open_stack((tmp_path / "a.npy").read_bytes(), axes)
+    found = np.stack([stack.slice(number) for number in range(stack.header.frames)])
     np.testing.assert_array_equal(found, expected.reshape(found.shape))
 
 

@@ -39,6 +39,10 @@ CZI_XML = """
 """
 
 
+def all_slices(stack):
+    return np.stack([stack.slice(number) for number in range(stack.header.frames)])
+
+
 def czi_of(path, array, axes, **options):
     places = np.ndindex(array.shape[: len(axes)])
     tiles = [(dict(zip(axes, place, strict=True)), array[place]) for place in places]
@@ -155,7 +159,7 @@ def test_each_field_of_a_plate_is_a_scene(tmp_path):
     results = copied(tmp_path / "plate.zarr", tmp_path / "out")
     assert [result.name for result in results] == ["plate#1.zarr", "plate#2.zarr"]
     for result, array in zip(results, fields.values(), strict=True):
-        np.testing.assert_array_equal(stacks_in(result)[0].read()[..., 0], array)
+        np.testing.assert_array_equal(all_slices(stacks_in(result)[0])[..., 0], array)
 
 
 @pytest.mark.parametrize("key", ["compressor", "filters", "codecs"])
@@ -306,7 +310,7 @@ def test_real_files_are_read_and_their_results_hold_the_same(tmp_path, shared_da
     first = source.read(next(source.entries()).name)
     header = stacks.read_header(first, None)
     stack = stacks.open_stack(first, None)
-    values = values_of(header.file.dtype, high=float(stack.read().max()) if stack else 65_535)
+    values = values_of(header.file.dtype, high=float(all_slices(stack).max()) if stack else 65_535)
 
     scans = list(scans_in(path, values).values())
     scenes, steps = SAMPLES[name]

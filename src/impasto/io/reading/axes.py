@@ -45,11 +45,6 @@ class Stack(NamedTuple):
             raise Unreadable("it holds NaN or infinity; replace them with numbers")
         return turned_upright(values.reshape(*values.shape[:2], -1), self.header.orientation)
 
-    def read(self) -> NDArray[Any]:
-        """All its slices at once: (N, H, W, C)."""
-        require_bytes(self.header.frames * slice_bytes(self.header))
-        return np.stack([self.slice(number) for number in range(self.header.frames)])
-
 
 def slice_bytes(header: Header) -> int:
     """What one slice of an array takes in memory."""

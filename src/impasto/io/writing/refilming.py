@@ -16,18 +16,10 @@ from impasto.core.progress import with_progress
 from impasto.io.writing.pictures import to_picture
 from impasto.io.writing.video import ACCURATELY, add_h264, as_h264_frame, new_mp4
 
-SUFFIXES: tuple[str, ...] = (
-    ".mp4",
-    ".m4v",
-    ".mov",
-    ".avi",
-    ".mkv",
-    ".webm",
-    ".mpg",
-    ".mpeg",
-    ".wmv",
+_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv"),
+    *(".mts", ".m2ts", ".ts", ".3gp"),
 )
-SUFFIXES += (".mts", ".m2ts", ".ts", ".3gp")
 # FFmpeg also reads playlists, whatever their suffix, and would fetch all that they name.
 _CONTAINERS = "mov,avi,matroska,mpeg,mpegts,asf"
 
@@ -36,7 +28,7 @@ Change = Callable[[Iterator[Tensor]], Iterator[Tensor]]
 
 
 def is_video(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES and path.is_file()
+    return path.suffix.lower() in _SUFFIXES and path.is_file()
 
 
 def refilm(source: Path, target: Path, change: Change) -> None:
@@ -47,7 +39,8 @@ def refilm(source: Path, target: Path, change: Change) -> None:
             if not video.streams.video:
                 raise UserError(f"{source} has no pictures. Name a video that has.")
             with new_mp4(target) as file:
-                (refilming := _Refilming(video, file)).run(change)
+                refilming = _Refilming(video, file)
+                refilming.run(change)
     except (av.FFmpegError, EOFError) as error:
         reason = getattr(error, "strerror", None) or error
         raise UserError(

@@ -12,11 +12,11 @@ import impasto
 from impasto.data.midi import scores
 from impasto.data.midi.batches import Rolls
 from impasto.data.midi.chords import NO_CHORD, parse_chord
-from impasto.data.midi.events import read_tracks, write_tracks
+from impasto.data.midi.events import read_tracks
 from impasto.data.midi.gathering import gather
-from impasto.data.midi.notes import without_notes
 from impasto.data.midi.settings import MidiSettings
 from impasto.data.midi.song_files import list_songs, read_one
+from impasto.models.music.commands.editing import Changes, edited
 from impasto.storage.atomic import read_tensors, write_tensors
 
 
@@ -297,10 +297,10 @@ def test_what_prepared_songs_lose_or_cannot_take_is_named(tmp_path):
 def test_removing_notes_leaves_the_others_as_they_were_read(tmp_path):
     piano = [on(0), *played(steps=[8, 16, 24])]
     path = write(tmp_path / "a.mid", [named("Drums"), *played(steps=[8])], piano)
-    tracks = read_tracks(content := path.read_bytes())
-    left = without_notes(tracks, [scores.parse(content).tracks[0].notes[1:2]], 4)
-    assert left[0] == tracks[0]
-    path.write_bytes(write_tracks(left, 4))
+    content = path.read_bytes()
+    left = edited(content, Changes(removed=[scores.parse(content).tracks[0].notes[1:2]]))
+    assert read_tracks(left)[0] == read_tracks(content)[0]
+    path.write_bytes(left)
     assert notes_of(path) == [[0, 60, 8], [16, 60, 4], [24, 60, 4]]
 
 

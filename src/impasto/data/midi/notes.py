@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from impasto.data.midi.channels import Channel, Channels, State
 from impasto.data.midi.drums import is_drum_track
-from impasto.data.midi.events import Event, EventTable, Ints, tables_of
+from impasto.data.midi.events import EventTable, Ints
 from impasto.data.midi.instruments import UNPITCHED_PROGRAMS
 
 FileNotes = NDArray[np.void]
@@ -210,27 +210,3 @@ def _without_strays(
             ended.append(held.pop(-2 if is_just_struck else -1))
             offs.append(place)
     return np.array([ended, offs], np.int64)
-
-
-def without_notes(
-    tracks: Sequence[Sequence[Event]], removed: Sequence[FileNotes], ticks_per_quarter: int
-) -> list[list[Event]]:
-    """The tracks without some of the notes that `read_notes` finds in them.
-
-    A note of guessed length gets a note-off, as the strike that ended it may be among those to go.
-    """
-    gone: set[tuple[int, int]] = set()
-    for notes in removed:
-        gone.update(notes[["track", "on"]].tolist(), notes[["track", "off"]].tolist())
-    tables = tables_of(tracks)
-    notes = pitched_notes(read_notes(tables, Channels(tables), ticks_per_quarter))
-    guessed = notes[notes["is_guessed"] & (notes["end"] > notes["start"])]
-    note_offs = defaultdict(list)
-    for number, on, channel, key, end in guessed[["track", "on", "channel", "key", "end"]].tolist():
-        if (number, on) not in gone:
-            note_offs[number].append((end, bytes([0x80 | channel % 16, key, 0])))
-    result = []
-    for number, track in enumerate(tracks):
-        kept = [event for place, event in enumerate(track) if (number, place) not in gone]
-        result.append(sorted(note_offs[number] + kept, key=lambda event: event[0]))
-    return result

@@ -23,7 +23,7 @@ from impasto.data.midi.events import (
     with_notes,
     write_tracks,
 )
-from impasto.data.midi.notes import FileNotes, drum_hits, read_notes, semitones_off, without_notes
+from impasto.data.midi.notes import FileNotes, drum_hits, pitched_notes, read_notes, semitones_off
 from impasto.data.midi.scores import Unusable, unwrapped
 from impasto.data.midi.spec import Part
 from impasto.models.music.commands.channel_care import (
@@ -58,7 +58,7 @@ def edited(content: bytes, changes: Changes) -> bytes:
     tracks = read_tracks(content)
     resolution = int.from_bytes(content[12:14])
     _, old = _read(tracks, resolution)
-    tracks = without_notes(tracks, changes.removed, resolution)
+    tracks = _without_notes(tracks, old, changes.removed)
     if changes.continuation:
         tracks = with_ending_put_off(tracks, changes.continuation)
     channels, kept = _read(tracks, resolution)
@@ -104,6 +104,29 @@ def _read(tracks: Sequence[Sequence[Event]], resolution: int) -> tuple[Channels,
     tables = tables_of(tracks)
     channels = Channels(tables)
     return channels, read_notes(tables, channels, resolution)
+
+
+def _without_notes(
+    tracks: Sequence[Sequence[Event]], old: FileNotes, removed: Sequence[FileNotes]
+) -> list[list[Event]]:
+    """The tracks without those of their `old` notes that are `removed`.
+
+    A note of guessed length gets a note-off, as the strike that ended it may be among those to go.
+    """
+    gone: set[tuple[int, int]] = set()
+    for notes in removed:
+        gone.update(notes[["track", "on"]].tolist(), notes[["track", "off"]].tolist())
+    notes = pitched_notes(old)
+    guessed = notes[notes["is_guessed"] & (notes["end"] > notes["start"])]
+    note_offs = defaultdict(list)
+    for number, on, channel, key, end in guessed[["track", "on", "channel", "key", "end"]].tolist():
+        if (number, on) not in gone:
+            note_offs[number].append((end, bytes([0x80 | channel % 16, key, 0])))
+    result = []
+    for number, track in enumerate(tracks):
+        kept = [event for place, event in enumerate(track) if (number, place) not in gone]
+        result.append(sorted(note_offs[number] + kept, key=lambda event: event[0]))
+    return result
 
 
 def _add_track(

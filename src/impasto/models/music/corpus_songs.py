@@ -46,7 +46,7 @@ def songs_of(corpus: Corpus, starts: Indices, ensemble: Ensemble) -> Iterator[So
             metre, start = ensemble.metres[metres[number]], firsts[number]
             limit = min([end, *firsts[number + 1 : number + 2]])
             if len(own := starts[slice(*np.searchsorted(starts, [start, limit]))]):
-                stop = own[-1] + ensemble.steps // int(metre.steps) * int(metre.steps)
+                stop = own[-1] + ensemble.span(metre)
                 passages.append((range(start - first, stop - first), metre))
         if passages:
             tune = top_line(within(lead, range(first, end)))

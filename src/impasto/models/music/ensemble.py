@@ -46,6 +46,11 @@ class Ensemble:
     def _share(self, number: int) -> float:
         return self.parts[number].share
 
+    def span(self, metre: Metre) -> int:
+        """The steps of a window that hold whole bars of a metre."""
+        bar = int(metre.steps)
+        return self.steps // bar * bar
+
     def columns(self, parts: Iterable[int]) -> Tensor:
         """(K * P,), true for these parts."""
         chosen = torch.zeros(len(self.parts), len(self.pitches), dtype=torch.bool)

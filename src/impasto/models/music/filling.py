@@ -86,8 +86,7 @@ class _Filler:
         self.lines = request.lines()
         self.metre = ensemble.metre_number(request.metre)
         self.bar = int(request.metre.steps)
-        self.span = ensemble.steps // self.bar * self.bar
-        """The steps of a window that hold whole bars."""
+        self.span = ensemble.span(request.metre)
         self.length = len(canvas.redo)
         self.sections = canvas.sections or [Section(range(self.length))]
         self.loops = canvas.ending == "loop"

@@ -24,7 +24,7 @@ def with_tunes(
     seeds = (noise.uniform() * 2**24).long().tolist()
     for row, number in enumerate(context.metre.tolist()):
         metre = ensemble.metres[number]
-        steps = ensemble.steps // int(metre.steps) * int(metre.steps)
+        steps = ensemble.span(metre)
         silence = torch.zeros(4, steps, ensemble.width, dtype=torch.int8)
         plays = torch.zeros(steps, len(ensemble.parts))
         canvas = Canvas(silence, lead.expand(steps, -1), plays, wants_tune=True)

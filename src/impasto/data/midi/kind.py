@@ -244,16 +244,16 @@ class Songs(DataKind):
         data = roll.model_dump(include={"pedal", "melody"})
         if not roll.parts:
             data["parts"] = "none"
-        data["metre"] = "+".join([roll.metre, *roll.other_metres])
+        data["metre"] = "+".join(roll.metres)
         data["bars"] = spec.height // int(Metre.parse(roll.metre).steps)
-        data["pitches"] = [roll.lowest, roll.lowest + spec.width - 1]
+        data["pitches"] = [spec.pitches[0], spec.pitches[-1]]
         return {"data": data, "condition": "+".join(roll.given) or "none"}
 
     @classmethod
     def describe(cls, spec: MidiSpec) -> dict[str, str]:
         roll = spec.roll
-        pitches = f"pitches {roll.lowest} to {roll.lowest + spec.width - 1}"
-        metres = " or ".join([roll.metre, *roll.other_metres])
+        pitches = f"pitches {spec.pitches[0]} to {spec.pitches[-1]}"
+        metres = " or ".join(roll.metres)
         lines = {"music": f"windows of {spec.height} sixteenths in {metres}, {pitches}"}
         if roll.parts:
             lines["parts"] = ", ".join(map(described, roll.parts))

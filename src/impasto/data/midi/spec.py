@@ -56,6 +56,10 @@ class RollSpec(Settings):
     other_metres: Annotated[tuple[str, ...], Field(max_length=47)] = ()
 
     @property
+    def metres(self) -> tuple[str, ...]:
+        return self.metre, *self.other_metres
+
+    @property
     def accompanies(self) -> bool:
         """Whether the model needs a melody as a condition, and draws only the rest."""
         return "melody" in self.given
@@ -72,3 +76,8 @@ class MidiSpec(DataSpec):
     @property
     def kind(self) -> str:
         return "midi"
+
+    @property
+    def pitches(self) -> range:
+        """The MIDI pitches of one part's columns."""
+        return range(self.roll.lowest, self.roll.lowest + self.width)

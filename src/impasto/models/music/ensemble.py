@@ -24,8 +24,8 @@ class Ensemble:
         self.accompanies = roll.accompanies
         self.takes_melody = roll.accompanies or bool(roll.parts)
         """Whether it can play to a melody: as its condition, or as one of its parts."""
-        self.pitches = range(roll.lowest, roll.lowest + spec.width)
-        self.metres = [Metre.parse(name) for name in (roll.metre, *roll.other_metres)]
+        self.pitches = spec.pitches
+        self.metres = [Metre.parse(name) for name in roll.metres]
         self.steps = spec.height
         """The sixteenths in a window."""
         self.width = len(self.parts) * spec.width

@@ -8,14 +8,13 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from impasto.data.midi.chords import NO_CHORD, Chords, parse_chord, to_vectors
+from impasto.data.midi.chords import NO_CHORD, ROOTS, Chords, from_flags, parse_chord, to_vectors
 from impasto.data.midi.rolls import PART, PITCH, Notes
 
 _QUALITIES = (
     "maj min aug dim sus4 sus4(b7) sus2 7 maj7 min7 minmaj7 maj6 min6 9 maj9 min9 dim7 hdim7 "
     "maj/3 maj/5 min/b3 min/5 7/3 7/5 7/b7 maj7/3 maj7/5 maj7/7 min7/5 min7/b7"
 )
-_ROOTS = "C C# D D# E F F# G G# A A# B"
 _LONGEST = 12
 _NO_CHORD_SCORE, _FOR_EACH_FURTHER_BEAT = 0.2, 0.7
 
@@ -23,7 +22,7 @@ _NO_CHORD_SCORE, _FOR_EACH_FURTHER_BEAT = 0.2, 0.7
 @cache
 def _templates() -> tuple[Chords, NDArray[np.float32], NDArray[np.float64]]:
     """The chords; their weights on a span's tones and bass, (24, K); and their biases."""
-    names = (f"{root}:{quality}" for quality in _QUALITIES.split() for root in _ROOTS.split())
+    names = (f"{root}:{quality}" for quality in _QUALITIES.split() for root in ROOTS)
     chords = np.array([*map(parse_chord, names), NO_CHORD], np.int64)
     _, tones, bass = np.split(to_vectors(chords[:-1]), 3, 1)
     sizes = tones.sum(1, keepdims=True)
@@ -70,7 +69,7 @@ def nearest_chord(tones: NDArray[np.bool_]) -> Chords:
     """(T, 12) -> chords with exactly these tones, and the root of the likeliest template."""
     chords, weights, biases = _templates()
     nearest = chords[(tones @ weights[:12, :-1] + biases[:-1]).argmax(1)]
-    nearest[:, 1] = tones @ (1 << np.arange(12))
+    nearest[:, 1] = from_flags(tones)
     return np.where(tones.any(1, keepdims=True), nearest, NO_CHORD)
 
 

@@ -15,6 +15,9 @@ Chords = NDArray[np.int64]
 """A `Chord` for each step: (..., T, 3)."""
 
 NOTE = r"[A-G](?:[#]{1,2}|b{1,2})?"
+ROOTS = "C", "C#", "D", "D#", "E", "F", "F#", "G", "G#", "A", "A#", "B"
+ANY_CLASS = 0xFFF
+"""All twelve pitch classes, as bits."""
 _LETTERS = dict(zip("CDEFGAB", (0, 2, 4, 5, 7, 9, 11), strict=True))
 _DEGREES = {1: 0, 2: 2, 3: 4, 4: 5, 5: 7, 6: 9, 7: 11, 9: 2, 11: 5, 13: 9}
 _ACCIDENTALS = {"b": -1, "-": -1, "#": 1, "+": 1}
@@ -63,6 +66,11 @@ def flags(tones: NDArray[np.int64]) -> NDArray[np.bool_]:
     return (tones[..., None] >> np.arange(12) & 1).astype(bool)
 
 
+def from_flags(tones: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """(..., 12) -> (...) sets of pitch classes as bits."""
+    return tones @ (1 << np.arange(12))
+
+
 def to_vectors(chords: Chords) -> NDArray[np.float32]:
     """(..., 3) -> (..., 36): the root, the tones and the bass. No chord is all zeros."""
     root, bass = (chords[..., column, None] == np.arange(12) for column in (0, 2))
@@ -71,14 +79,14 @@ def to_vectors(chords: Chords) -> NDArray[np.float32]:
 
 def from_vectors(vectors: NDArray[np.float32]) -> Chords:
     root, tones, bass = np.split(vectors > 0.5, 3, -1)
-    chords = np.stack([root.argmax(-1), tones @ (1 << np.arange(12)), bass.argmax(-1)], -1)
+    chords = np.stack([root.argmax(-1), from_flags(tones), bass.argmax(-1)], -1)
     return np.where(root.any(-1, keepdims=True), chords, NO_CHORD)
 
 
 def transposed(chords: Chords, shift: int) -> Chords:
     shift %= 12
     moved = np.where(chords < 0, -1, (chords + shift) % 12)
-    moved[..., 1] = (chords[..., 1] << shift | chords[..., 1] >> 12 - shift) & 0xFFF
+    moved[..., 1] = (chords[..., 1] << shift | chords[..., 1] >> 12 - shift) & ANY_CLASS
     return moved
 
 

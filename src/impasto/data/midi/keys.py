@@ -9,6 +9,7 @@ from impasto.data.midi.chords import Chords, bits, flags
 from impasto.data.midi.rolls import LENGTH, PITCH, Notes
 
 MAJOR = 0, 2, 4, 5, 7, 9, 11
+MINOR = 0, 2, 3, 5, 7, 8, 10
 _FIFTHS = "FCGDAEB"
 
 

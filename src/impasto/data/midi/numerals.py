@@ -10,11 +10,10 @@ from impasto.data.midi.chords import (
     plain_signs,
     pointing,
 )
-from impasto.data.midi.keys import MAJOR, Key
+from impasto.data.midi.keys import MAJOR, MINOR, Key
 from impasto.data.midi.metre import Metre
 
 _NUMERALS = "I", "II", "III", "IV", "V", "VI", "VII"
-_MINOR = 0, 2, 3, 5, 7, 8, 10
 _NUMERAL = r"[b#]?(?:VII|VI|V|IV|III|II|I|vii|vi|v|iv|iii|ii|i)"
 _WORD = re.compile(rf"(?P<numeral>{_NUMERAL})(?P<rest>.*?)(?:/(?P<of>{_NUMERAL}))?")
 _SAYS_ITS_THIRD = re.compile(r"m(?!a)|-|dim|°|o|ø|Ø|hdim")
@@ -74,5 +73,5 @@ def _root(numeral: str, rest: str, key: Key) -> int:
     if numeral[0] == "b":
         return (key.tonic + MAJOR[degree] - 1) % 12
     is_leading = degree == 6 and numeral[0] != "#" and _DIMINISHED.match(rest)
-    scale = _MINOR if key.is_minor and not is_leading else MAJOR
+    scale = MINOR if key.is_minor and not is_leading else MAJOR
     return (key.tonic + scale[degree] + (numeral[0] == "#")) % 12

@@ -9,7 +9,7 @@ import numpy as np
 
 from impasto.data.midi.bars import Bar
 from impasto.data.midi.chord_recognition import nearest_chord
-from impasto.data.midi.chords import NO_CHORD
+from impasto.data.midi.chords import NO_CHORD, from_flags
 from impasto.data.midi.metre import STEPS_PER_QUARTER, Metre
 from impasto.data.midi.pickles import load_array, load_pickle
 from impasto.data.midi.remarks import Remark
@@ -46,7 +46,7 @@ def read_polyffusion(file: IO[bytes]) -> Song:
     ]
 
     chords = np.array(chords, np.int64)
-    tones = (chords[:, 1:13] > 0) @ (1 << np.arange(12))
+    tones = from_flags(chords[:, 1:13] > 0)
     beats = np.c_[chords[:, 0] % 12, tones, chords[:, 13] % 12]
     beats[chords[:, 0] < 0] = NO_CHORD
     steps = np.vstack([beats.repeat(STEPS_PER_QUARTER, 0), np.tile(NO_CHORD, (edges[-1], 1))])

@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from impasto.core.errors import UserError, suggestion
-from impasto.data.midi.chords import NOTE, Chord, Chords, bits, pitch_class, plain_signs
-from impasto.data.midi.keys import MAJOR, Key
+from impasto.data.midi.chords import ANY_CLASS, NOTE, Chord, Chords, bits, pitch_class, plain_signs
+from impasto.data.midi.keys import MAJOR, MINOR, Key
 
 SCALES = {
     "major": MAJOR,
-    "minor": (0, 2, 3, 5, 7, 8, 10),
+    "minor": MINOR,
     "harmonic minor": (0, 2, 3, 5, 7, 8, 11),
     "melodic minor": (0, 2, 3, 5, 7, 9, 11),
     "dorian": (0, 2, 3, 5, 7, 9, 10),
@@ -31,7 +31,6 @@ _ALIASES = {
     **dict.fromkeys(["m", "min", "aeolian", "natural minor"], "minor"),
     "major pentatonic": "pentatonic",
 }
-_ANY = 0xFFF
 
 
 def parse_scale(text: str) -> int:
@@ -67,7 +66,7 @@ def scales_of(chords: Chords) -> NDArray[np.int64]:
 def _scale_of(chord: Chord) -> int:
     intervals = chord.intervals
     if not intervals:
-        return _ANY
+        return ANY_CLASS
     is_minor = 3 in intervals and 4 not in intervals
     if 7 not in intervals or {3, 4} <= intervals or (is_minor and 9 in intervals):
         return chord.tones

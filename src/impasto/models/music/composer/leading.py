@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from impasto.data.midi.chords import NO_CHORD, Chords, bits, flags
+from impasto.data.midi.chords import ANY_CLASS, NO_CHORD, Chords, bits, flags
 from impasto.data.midi.keys import KEYS, Key, key_of
 from impasto.data.midi.rolls import ONSET, PITCH, Notes, to_notes, to_roll, top_line
 from impasto.models.music.canvas import Canvas
 from impasto.models.music.composer.network import Composer
 from impasto.models.music.composer.sheets import Close, Flags, Kind, LeadSheet
-from impasto.models.music.composer.writing import ANY_CLASS, Writer
+from impasto.models.music.composer.writing import Writer
 from impasto.models.music.form import Section, returning_steps
 from impasto.models.music.request import Request
 

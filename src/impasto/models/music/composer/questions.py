@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from impasto.data.midi.chords import NO_CHORD, Chords, flags, parse_chord
+from impasto.data.midi.chords import ANY_CLASS, NO_CHORD, ROOTS, Chords, flags, parse_chord
 from impasto.models.music.composer.sheets import (
     FAR,
     FARTHEST_ECHO,
@@ -35,7 +35,7 @@ PLANS = np.array([(*own, n) for own in [(Kind.REST, 0), (Kind.NEW, 0), *_ECHOES]
 """The options for a bar: its kind, the distance of its echo, and whether it breathes."""
 
 _QUALITIES = "maj min 7 maj7 min7 dim hdim7 aug sus2 sus4 maj/3 maj/5".split()  # noqa: SIM905
-_NAMES = product("C C# D D# E F F# G G# A A# B".split(), _QUALITIES)  # noqa: SIM905
+_NAMES = product(ROOTS, _QUALITIES)
 CHORDS: Chords = np.array([parse_chord(f"{root}:{quality}") for root, quality in _NAMES])
 """The options for a beat."""
 _ROOTS, _QUALITY = np.divmod(np.arange(len(CHORDS)), len(_QUALITIES))
@@ -314,6 +314,6 @@ _OVER_BASS = np.array([_QUALITIES.index({4: "maj/3", 7: "maj/5"}.get(n, "maj")) 
 def _as_option(chords: Any) -> Ints:
     """The nearest of `CHORDS` to chords (..., 3); -1 for none."""
     root, tones, bass = np.moveaxis(chords.astype(int), -1, 0)
-    quality = _NEAREST[(tones | tones << 12) >> root % 12 & 0xFFF]
+    quality = _NEAREST[(tones | tones << 12) >> root % 12 & ANY_CLASS]
     quality = np.where(quality == 0, _OVER_BASS[(bass - root) % 12], quality)
     return np.where(root == NO_CHORD.root, -1, len(_QUALITIES) * root + quality)

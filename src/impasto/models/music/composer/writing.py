@@ -5,13 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from impasto.core.errors import NotFinite
-from impasto.data.midi.chords import bits
 from impasto.models.music.composer import questions
 from impasto.models.music.composer.network import Composer
 from impasto.models.music.composer.questions import CHORDS, HOLD, PLANS, REACH, REST, STRIKE
 from impasto.models.music.composer.sheets import MEMORY, Close, Flags, Kind, LeadSheet
 
-ANY_CLASS = bits(range(12))
 _YES = np.ones(1, bool)
 # Temperatures. They act on which chord, echo or pitch comes, and never on when one does.
 _CHORDS, _ECHOES, _PITCHES = 0.7, 0.7, 0.85

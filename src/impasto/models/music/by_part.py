@@ -1,11 +1,8 @@
 """Wishes that are typed for all parts or for some: "busy", or "Melody=C4-E5,Piano=low"."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
-
-import torch
-from torch import Tensor
 
 from impasto.core.errors import UserError
 from impasto.data.midi.chords import NOTE, pitch_class, plain_signs
@@ -96,21 +93,3 @@ def _pitch(name: str) -> int:
         return int(name)
     natural = 12 * (int(name[-1]) + 1) + pitch_class(name[0])
     return natural + name.count("#") - name.count("b")
-
-
-def columns_to_draw_in(
-    ensemble: Ensemble, registers: Mapping[int, range], spared: Tensor
-) -> tuple[Tensor, Tensor]:
-    """An order of the columns (K * P,) that brings each register to its part's usual pitch.
-
-    A part is drawn where it has learned to play, and then moved by whole octaves. The columns that
-    are `spared` stay. It also gives those that this takes round the end of their part.
-    """
-    order, is_wrapped = torch.arange(ensemble.width), torch.zeros(ensemble.width, dtype=torch.bool)
-    for number, register in registers.items():
-        place, usual = ensemble.place(number), ensemble.parts[number].pitch
-        if not spared[place].any():
-            shift = min((n for n in range(-120, 121, 12) if usual + n in register), key=abs)
-            order[place] = order[place].roll(-shift)
-            is_wrapped[place] = order[place] != torch.arange(place.start, place.stop) + shift
-    return order, is_wrapped

@@ -16,12 +16,12 @@ from impasto.core.nested import to_device
 from impasto.core.seeds import Noise, derive_seed
 from impasto.data.midi.metre import STEPS_PER_QUARTER
 from impasto.data.midi.recall import FARTHEST, recalled_distance
-from impasto.models.music.by_part import columns_to_draw_in
 from impasto.models.music.canvas import Canvas, Take
 from impasto.models.music.composer.leading import Lead, lead_for
 from impasto.models.music.context import Context
 from impasto.models.music.control import Control
 from impasto.models.music.ending import with_last_chord_held
+from impasto.models.music.ensemble import Ensemble
 from impasto.models.music.form import Section, returning_steps
 from impasto.models.music.request import Request, Sampling
 
@@ -92,7 +92,7 @@ class _Filler:
         self.loops = canvas.ending == "loop"
         self.written = ensemble.columns([ensemble.lead]) & leads[0].has_tune
         """The columns of the composer's tune, which has only its velocities still to get."""
-        self.sources, is_wrapped = columns_to_draw_in(ensemble, request.registers, self.written)
+        self.sources, is_wrapped = _columns_to_draw_in(ensemble, request.registers, self.written)
 
         # A canvas is lengthened to whole bars and to a window, and a loop by its own beginning.
         # What is drawn there is dropped.
@@ -248,6 +248,24 @@ class _Filler:
         steps = self.ensemble.steps
         drawn = self.model.normal(noise, self.bar if self.repeat_noise else steps)
         return drawn.repeat(1, 1, math.ceil(steps / drawn.shape[2]), 1)[:, :, :steps]
+
+
+def _columns_to_draw_in(
+    ensemble: Ensemble, registers: Mapping[int, range], spared: Tensor
+) -> tuple[Tensor, Tensor]:
+    """An order of the columns (K * P,) that brings each register to its part's usual pitch.
+
+    A part is drawn where it has learned to play, and then moved by whole octaves. The columns that
+    are `spared` stay. It also gives those that this takes round the end of their part.
+    """
+    order, is_wrapped = torch.arange(ensemble.width), torch.zeros(ensemble.width, dtype=torch.bool)
+    for number, register in registers.items():
+        place, usual = ensemble.place(number), ensemble.parts[number].pitch
+        if not spared[place].any():
+            shift = min((n for n in range(-120, 121, 12) if usual + n in register), key=abs)
+            order[place] = order[place].roll(-shift)
+            is_wrapped[place] = order[place] != torch.arange(place.start, place.stop) + shift
+    return order, is_wrapped
 
 
 def restruck(rolls: Tensor) -> Tensor:

@@ -44,7 +44,7 @@ def filled(
     canvas = replace(canvas, redo=request.within_registers(canvas.redo))
     if repeat_noise:  # it acts on what diffusion draws
         canvas = replace(canvas, wants_tune=False)
-    count = model.at_once(model.spec.height * model.spec.width)
+    count = model.takes_at_once
     for start in range(first, n, count):
         rows = range(start, min(start + count, n))
         noise = Noise(seed, "sample", rows=rows, total=n, device=model.device, portable=True)

@@ -287,6 +287,11 @@ class Music(Model):
             if name not in fields and name not in optional:
                 raise UserError(f"This model cannot do without {name}. Give --{name}.")
 
+    @property
+    def takes_at_once(self) -> int:
+        """How many takes are drawn in one batch."""
+        return self.at_once(self.spec.height * self.spec.width)
+
     def normal(self, noise: Noise, steps: int | None = None) -> Tensor:
         """Noise for a window, or for so many steps of one."""
         return self.denoiser.normal(noise, 2, steps or self.spec.height, self.ensemble.width)

@@ -61,7 +61,7 @@ def sample(
     paths = [job.folder / f"{index:04d}.mid" for index in range(n)]
     missing = {index for index in range(n) if not job.has(index)}
     # A job goes on with the batches of an unbroken one, to give the same bits.
-    batch = model.at_once(model.spec.height * model.spec.width)
+    batch = model.takes_at_once
     first = min(missing) // batch * batch if missing else n
     metre = None if reader.metre is None else str(reader.metre)
     pieces = model.pieces(n, metre=metre, first=first, **options)

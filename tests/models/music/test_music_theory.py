@@ -159,7 +159,8 @@ def test_overlaps_are_shared_areas():
         to_roll(np.array(n), 0, 16, range(4))[None]
         for n in ([[0, 0, 2], [4, 1, 2]], [[0, 0, 2], [4, 2, 2]])
     )
-    assert metrics.overlaps(one, other, 16) == {"pitch": 0.5, "duration": 1, "density": 1}
+    areas = metrics.overlaps(one, other, 16)
+    assert areas == {"pitch_overlap": 0.5, "duration_overlap": 1, "density_overlap": 1}
 
 
 def test_the_chain_agrees_with_a_sum_over_every_roll():

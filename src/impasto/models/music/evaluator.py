@@ -95,12 +95,11 @@ class MusicEvaluator(Evaluator):
 
         def measures(planes: Sequence[Tensor]) -> dict[str, float]:
             rolls = self._merged(planes)
-            overlaps = metrics.overlaps(rolls, all_rolls, model.bar).values()
             return {
                 "cells_on": metrics.cells_on(rolls),
                 "onsets_in_chord": metrics.onsets_in_chord(rolls, tones, model.pitches.start),
                 "sustains_without_onset": metrics.sustains_without_onset(rolls),
-                **dict(zip(_OVERLAPS, overlaps, strict=True)),
+                **metrics.overlaps(rolls, all_rolls, model.bar),
                 **metrics.of_parts(self._notes(planes), all_notes, model.spec.roll.parts),
             }
 

@@ -34,7 +34,11 @@ def overlaps(rolls: Roll, real: Roll, bar: int) -> dict[str, float]:
         at_onsets = lengths(rolls)
         per_bar = rolls[:, 0].reshape(-1, bar * rolls.shape[3]).sum(1)
         durations = at_onsets[at_onsets > 0]
-        return {"pitch": at_onsets.nonzero()[2], "duration": durations, "density": per_bar // 2}
+        return {
+            "pitch_overlap": at_onsets.nonzero()[2],
+            "duration_overlap": durations,
+            "density_overlap": per_bar // 2,
+        }
 
     theirs = values(real)
     return {name: shared_area(ours, theirs[name]) for name, ours in values(rolls).items()}

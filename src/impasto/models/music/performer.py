@@ -15,6 +15,7 @@ from impasto.core.seeds import Noise
 from impasto.data.midi.metre import STEPS_PER_QUARTER
 from impasto.data.midi.rolls import LAGS
 from impasto.models.music.ensemble import Ensemble
+from impasto.nn.blocks import zero_
 
 _TRAINED_NOTES = 256
 """The notes of a window that are trained on. A fixed number keeps a step's shapes the same."""
@@ -59,8 +60,7 @@ class Performer(nn.Module):
         inputs = _AROUND + self.parts + _OWN
         hidden = nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
         out = nn.Linear(width, 2 + len(LAGS))
-        nn.init.zeros_(out.weight)
-        nn.init.zeros_(out.bias)
+        zero_(out)
         self.network = nn.Sequential(*hidden, out)
         constants = {
             "lags": LAGS,

@@ -59,7 +59,7 @@ def _graphs(model: Music, free: bool) -> Iterator[Graph]:
 
 
 def _lengths(rolls: Tensor) -> Tensor:
-    """Each note's length at its onset, without NumPy: (B, 2, T, P) -> (B, T, P)."""
+    """Each note's length at its onset, without `cummin`: (B, 2, T, P) -> (B, T, P)."""
     onsets, sustains = (rolls > 0.5).float().unbind(1)
     breaks = (1 - sustains * (1 - onsets)).cumsum(1)
     # The cells of a note are those that have seen as many breaks as its onset.

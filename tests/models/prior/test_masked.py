@@ -201,6 +201,12 @@ def test_a_variation_moves_further_the_stronger_it_is(model, shapes):
     assert none < 1e-6 < some < most
 
 
+def test_any_guidance_for_a_picture_needs_a_label(model, shapes):
+    images, usual = model.pictures(shapes / "red"), model.config.conditioner.guidance
+    with pytest.raises(UserError, match="a picture needs a label"):
+        model.sample(1, image=images[:1], guidance=usual)
+
+
 def test_a_hole_is_continued_from_its_surroundings():
     is_known = torch.ones(1, 1, 9, 13, dtype=torch.bool)
     is_known[..., 2:7, 3:] = False

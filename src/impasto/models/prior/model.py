@@ -258,7 +258,7 @@ class Prior(Model):
         scale = guidance_scale(settings, guidance)
         if not (settings and has_pictures and label is None and prompt is None):
             return self.request(label, prompt), scale
-        if scale != settings.guidance or not settings.dropout:
+        if guidance is not None or not settings.dropout:
             raise UserError(
                 f"With a guidance, or with this model, a picture needs a {self.asks_for()}."
             )

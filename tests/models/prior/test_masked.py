@@ -151,6 +151,12 @@ def test_score_lists_any_file_oddest_first_and_writes_maps(cli, prior, shapes, t
     assert "--overwrite" in cli("score", prior, folder, "--out", tmp_path / "maps").err
 
 
+def test_score_refuses_a_folder_that_cannot_be_made(model, shapes, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(UserError, match="cannot be a folder"):
+        impasto.score(model, shapes / "red", out=tmp_path / "file" / "maps", overwrite=True)
+
+
 def test_only_a_prior_scores(tokenizer, shapes):
     with pytest.raises(UserError, match="no likelihood"):
         impasto.score(tokenizer, shapes)

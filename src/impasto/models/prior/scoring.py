@@ -18,7 +18,7 @@ from impasto.data.pixels.inputs import Inputs, Picture, Scan
 from impasto.io.writing.pictures import save_result
 from impasto.models.prior.model import Prior
 from impasto.storage.model_folder import find_model, load_model
-from impasto.storage.outputs import PathLike, require_free, require_outside_models
+from impasto.storage.outputs import PathLike, output_folder, require_outside_models
 
 # The bits per token at which a map is half lit. They are fixed, so that maps can be compared.
 _HALF_LIT = {"bits": 10.0, "excess": 40.0}
@@ -50,7 +50,8 @@ def score(
     inputs = Inputs(input, spec.values, channels_of_stacks=spec.channels)
     targets = {}
     if out is not None:
-        targets = inputs.targets(_folder(out, overwrite), [f"-{kind}" for kind in _HALF_LIT])
+        require_outside_models(Path(out).expanduser())
+        targets = inputs.targets(output_folder(out, overwrite), [f"-{kind}" for kind in _HALF_LIT])
     rows, cropped = [], 0
     for name, picture in _readable(inputs):
         height, width = picture.size
@@ -80,14 +81,6 @@ def _readable(inputs: Inputs) -> Iterator[tuple[str, Picture | Scan]]:
         if not is_any_read:
             raise
         warn(str(error))
-
-
-def _folder(out: PathLike, overwrite: bool) -> Path:
-    folder = Path(out).expanduser()
-    require_outside_models(folder)
-    if not overwrite:
-        require_free(folder, "Choose a new --out, or add --overwrite.")
-    return folder
 
 
 def _slices(

@@ -330,6 +330,12 @@ def test_a_level_is_added_with_its_own_network_but_not_on_other_classes(
         )
 
 
+def test_the_last_prior_gives_a_level_even_if_it_was_named_before(prior, tmp_path, capsys):
+    other = shutil.copytree(prior / "model", tmp_path / "other")
+    impasto.combine(prior, other, prior, out=tmp_path / "whole")
+    assert f"Level 0 is from {prior}." in capsys.readouterr().err
+
+
 def test_shared_settings_still_reach_the_levels_of_a_combined_prior(prior, shapes, tmp_path):
     whole = impasto.combine(prior, out=tmp_path / "whole")
     settings = BRIEF | {"train.init": whole, "model.network.dropout": 0.3}

@@ -21,8 +21,8 @@ def combine(*priors: PathLike, out: PathLike, trust_code: bool = False) -> Path:
     require_free(folder, "Choose a new --out.")
     if not priors:
         raise UserError("No prior is given. Name the runs that hold the levels.")
-    pieces = {str(path): _load(path, trust_code) for path in priors}
-    (first_name, first), *others = pieces.items()
+    pieces = [(str(path), _load(path, trust_code)) for path in priors]
+    (first_name, first), *others = pieces
     for name, piece in others:
         if piece.tokenizer.identity() != first.tokenizer.identity():
             raise UserError(
@@ -37,11 +37,12 @@ def combine(*priors: PathLike, out: PathLike, trust_code: bool = False) -> Path:
 
     chosen: list[Prior] = []
     for level in range(len(first.levels)):
-        names = [name for name, piece in pieces.items() if level not in piece.untrained()]
-        if not names:
+        trained = [(name, piece) for name, piece in pieces if level not in piece.untrained()]
+        if not trained:
             raise UserError(f"None of these has trained level {level}. Add a prior that has.")
-        notice(f"Level {level} is from {names[-1]}.")
-        chosen.append(pieces[names[-1]])
+        name, piece = trained[-1]
+        notice(f"Level {level} is from {name}.")
+        chosen.append(piece)
     tables = (piece.config.of_level(n).model_dump(mode="json") for n, piece in enumerate(chosen))
     config = first.config.model_dump(mode="json")
     config["levels"] = {str(n): _differences(table, config) for n, table in enumerate(tables)}

@@ -100,6 +100,15 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encode):
     assert read_recipe(tmp_path / "a.yaml") == ("gan", {"train": {"steps": 5}})
 
 
+def test_an_older_runs_settings_are_read_as_a_resume_reads_them(tmp_path):
+    path, data = tmp_path / "config.yaml", {"metre": "4/4", "pitches": [48, 71]}
+    written = {"recipe": "music", "data": data}
+    path.write_text(to_yaml(written))
+    assert read_recipe(path)[1]["data"] == data
+    path.write_text(to_yaml({"format_version": 1, "versions": {"impasto": "0.1"}} | written))
+    assert read_recipe(path)[1]["data"] == data | {"parts": "none"}
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

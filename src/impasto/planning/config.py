@@ -17,6 +17,7 @@ from impasto.core.settings import Settings, Tree, default, flatten, lookup, merg
 from impasto.data.kind import DataKind, kind_read_by
 from impasto.engine.settings import LENGTHS, TrainerSettings
 from impasto.evaluation.settings import EvaluationSettings
+from impasto.migrations.run_settings import upgraded_settings
 from impasto.planning.yaml_settings import plain, read_yaml
 from impasto.storage import trust
 
@@ -125,6 +126,7 @@ def _read_file(path: Path) -> tuple[str, Tree]:
         train = tree.get("train")
         if isinstance(train, dict) and train.get("steps") is not None:
             train.update(epochs=None, minutes=None)
+        tree = upgraded_settings(tree)
     if recipe in presets():
         recipe, below = _read_file(presets()[recipe])
         return recipe, layered(below, tree)

@@ -57,6 +57,13 @@ def test_a_resume_says_where_it_starts_and_survives_a_move(cli, stopped, finishe
     assert [json.loads(line)["step"] for line in (moved / "metrics.jsonl").open()] == [2, 4, 6, 8]
 
 
+def test_a_dry_run_counts_epochs_as_a_resume_with_another_batch_does(shapes, stopped):
+    changes = {"train.epochs": 8, "train.batch_size": 16}
+    estimates = impasto.dry_run("diffusion", shapes, out=stopped, settings=changes)["estimates"]
+    assert estimates["steps"] == impasto.resume(stopped, settings=changes).step
+    assert 8 <= estimates["passes"] < 9
+
+
 def test_a_finished_run_says_so_and_changes_nothing(cli, shapes, finished):
     before = snapshot(finished)
     again = "train", "diffusion", shapes, "--out", finished, *words(SETTINGS)

@@ -142,8 +142,12 @@ class Checkpointer:
     def checkpoint(self, progress: Progress) -> None:
         learner = self._learner
         state = self._learner.state_dict()
-        header = {"step": learner.step, "skipped": learner.skipped, **progress._asdict()}
-        self._checkpoints.save(learner.step, state, header, learner.world)
+        counts: dict[str, Any] = {
+            "step": learner.step,
+            "skipped": learner.skipped,
+            "samples_seen": learner.samples_seen,
+        }
+        self._checkpoints.save(learner.step, state, counts | progress._asdict(), learner.world)
         self._unpruned = True
 
     def store_length(self, progress: Progress) -> None:

@@ -88,7 +88,8 @@ def _forecast(
         progress = Checkpoints(job.out).progress() or progress
         if spent := progress["seconds"] - stages.head_start(job.out):
             pace = spent / step
-    steps = _steps(train, len(data.train), step, progress, pace)
+    seen = progress.get("samples_seen", step * train.batch_size)
+    steps = _steps(train, len(data.train), step, seen, progress, pace)
     seconds = None if steps is None or pace is None else max(0, steps - step) * pace
     trained = nn.ModuleList(trained_networks(recipe))
     return {
@@ -105,7 +106,7 @@ def _forecast(
             "memory": counted and counted.memory(held),
             "flops_per_step": flops,
             "steps": steps,
-            "passes": steps and steps * train.batch_size / len(data.train),
+            "passes": steps and (seen + (steps - step) * train.batch_size) / len(data.train),
             "seconds_left": seconds,
         },
         "settings": config.tree(),
@@ -113,11 +114,11 @@ def _forecast(
 
 
 def _steps(
-    train: TrainSettings, examples: int, step: int, progress: Tree, pace: float | None
+    train: TrainSettings, examples: int, step: int, seen: int, progress: Tree, pace: float | None
 ) -> int | None:
-    """The length of the run, which stands at `step` and takes `pace` seconds for each."""
+    """The length of a run that has `seen` examples by `step`, and takes `pace` seconds a step."""
     if train.epochs is not None:
-        return math.ceil(round(train.epochs * examples / train.batch_size, 6))
+        return step + math.ceil(round((train.epochs * examples - seen) / train.batch_size, 6))
     if train.minutes is None:
         return train.steps
     if progress.get("minutes") == train.minutes:

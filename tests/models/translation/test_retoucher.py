@@ -14,6 +14,7 @@ from impasto import Budget, UserError
 from impasto.core.settings import nest
 from impasto.data.pairs.spec import PairSpec
 from impasto.inference.tiling import Tiler
+from impasto.migrations.run_settings import upgraded_settings
 from impasto.models.translation.cut import CutRecipe
 from impasto.models.translation.networks.reader import Reader
 from impasto.models.translation.networks.retoucher import Retoucher
@@ -86,6 +87,18 @@ def test_a_model_that_is_started_from_keeps_its_kind_of_adversary(network, has_c
 def test_settings_that_do_not_fit_are_refused(name, given, message, shapes, tmp_path):
     with pytest.raises(UserError, match=message):
         train_tiny(name, shapes, tmp_path / "run", given)
+
+
+def test_a_resume_refuses_a_discriminators_weight_beside_the_critic(shapes, tmp_path):
+    run = train_tiny("cut+critic", shapes, tmp_path / "run", {"train.steps": 1})
+    with pytest.raises(UserError, match=r"weights\.discriminator cannot be set"):
+        impasto.resume(run, settings={"train.steps": 2, "weights.discriminator": 1})
+
+
+@pytest.mark.parametrize(("critic", "weight"), [({"stages": 3}, 0.5), (None, 2)])
+def test_an_earlier_pix2pix_loses_the_weight_that_its_critic_ignored(critic, weight):
+    stored = {"critic": critic, "detail_gain": 0, "head_start": 0, "weights": {"discriminator": 2}}
+    assert upgraded_settings(stored)["weights"] == {"discriminator": weight}
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4])

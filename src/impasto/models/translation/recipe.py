@@ -337,7 +337,9 @@ def _require_use(config: Translation.Config, model: Translating) -> None:
         )
     if config.critic is not None:
         keys = "discriminator", "pool", "augment"
-        refuse_beside_a_critic({key: bool(getattr(config, key)) for key in keys})
+        is_set = {key: bool(getattr(config, key)) for key in keys}
+        is_set["weights.discriminator"] = config.weights.discriminator != Weights().discriminator
+        refuse_beside_a_critic(is_set)
     if config.crop and model.is_tied_to_size:
         raise UserError("This network takes only whole pictures. Set crop=null.")
 

@@ -61,6 +61,13 @@ def test_what_is_no_checkpoint_at_all(cli, tmp_path):
     assert "holds nothing" in refusal(cli, tmp_path / "empty")
 
 
+@pytest.mark.parametrize("name", ["runs/gone", "./someone/gone", "checkpoints/gone.pt"])
+def test_a_mistyped_path_is_not_sent_to_the_hub(cli, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(formats, "fetch", lambda *_: pytest.fail("the hub was asked"))
+    assert "does not exist. Name a file" in cli("import", name, "--out", "model").err
+
+
 def test_a_pickle_runs_nothing(cli, tmp_path):
     class Opening:
         def __reduce__(self):

@@ -52,7 +52,7 @@ def import_checkpoint(checkpoint: PathLike, *, out: PathLike, **options: Any) ->
     recipe, preset = read_recipe(converted.preset)
     record = Record(
         project=format.project,
-        file=name if formats.is_hub_name(name) else source.path.name,
+        file=name if formats.on_the_hub(name) else source.path.name,
         recipe=recipe,
         step=converted.step,
         epoch=converted.epoch,
@@ -77,8 +77,11 @@ def _require_declared(options: dict[str, Any]) -> None:
 
 
 def _open(name: str, revision: str | None, options: dict[str, Any]) -> Checkpoint:
-    if formats.is_hub_name(name):
-        path = formats.fetch(name, revision)
+    if remote := formats.on_the_hub(name):
+        repository, named_revision = remote
+        if revision and named_revision:
+            raise UserError(f"{name} names its revision already. Leave --revision out.")
+        path = formats.fetch(repository, revision or named_revision)
     elif revision is not None:
         raise UserError(f"{name} is not on the hub, so it has no revisions. Leave it out.")
     else:

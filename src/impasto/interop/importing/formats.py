@@ -13,6 +13,7 @@ from impasto.core import catalog
 from impasto.core.errors import UserError, listed
 from impasto.interop.importing.checkpoint import Checkpoint, Converted
 from impasto.interop.importing.state_dicts import Mismatch, StateDict
+from impasto.storage.model_hub import hub_name
 
 TRAINING_ONLY = (
     "a network that only training needs, such as a discriminator. Name the generator's file; "
@@ -58,10 +59,9 @@ def explaining(path: object, format: Format) -> Iterator[None]:
         ) from error
 
 
-def is_hub_name(name: str) -> bool:
-    path = Path(name)
-    is_local = path.parent.exists() or path.suffix in _SUFFIXES
-    return not is_local and bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name))
+def on_the_hub(name: str) -> tuple[str, str | None] | None:
+    """The repository and any revision that a name stands for. None for a path."""
+    return None if Path(name).suffix in _SUFFIXES else hub_name(name)
 
 
 def fetch(name: str, revision: str | None) -> Path:

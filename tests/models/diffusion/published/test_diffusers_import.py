@@ -201,6 +201,10 @@ def test_the_hub_gives_its_settings_first_and_one_copy_of_the_weights(tmp_path, 
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     assert imported("someone/model", revision="v1").spec.shape == (3, 8, 8)
     assert asked == [("v1", "*.json"), ("v1", "unet/diffusion_pytorch_model.safetensors")]
+    imported("hf:someone/model@v2")
+    assert asked[-1][0] == "v2"
+    with pytest.raises(UserError, match="names its revision already"):
+        imported("someone/model@v2", revision="v1")
     with pytest.raises(UserError, match="no file or folder, and cannot be fetched"):
         imported("someone/other")
 

@@ -76,6 +76,20 @@ def test_check_says_why_training_would_refuse_pairs(tmp_path):
     assert str(refusal.value) in impasto.check(tmp_path / "data")["notes"]
 
 
+def test_check_names_the_files_that_only_training_in_pairs_skips(tmp_path):
+    root = tmp_path / "data"
+    for name in ("A/0", "A/1", "A/2", "A/3", "A/lonely", "B/1", "B/2", "B/3"):
+        write_noise(root / f"{name}.png")
+    write_noise(root / "B" / "0.png", (8, 12))
+    for recipe in (None, "pix2pix"):
+        misfit, lonely = impasto.check(root, recipe=recipe)["skipped"]
+        assert misfit["path"] == str(root / "A" / "0.png")
+        assert "A is 8x8 and B is 8x12" in misfit["reason"]
+        assert "has no partner" in lonely["reason"]
+    assert impasto.check(root, recipe="pix2pix")["splits"]["train"] == 6
+    assert impasto.check(root, recipe="cyclegan")["skipped"] == []
+
+
 def test_check_refuses_the_settings_that_a_translator_does(tmp_path):
     write_noise(tmp_path / "data" / "0.png")
     (tmp_path / "a.yaml").write_text("recipe: cyclegan\ndata: {input: grey}")

@@ -80,17 +80,25 @@ def check_images(
         paths = {listing.path(file) for file in (*usable, *listing.left_out)}
         sides = _sides(listing, layout, paths, looks_like_pairs(plan.survey))
     if sides is not None:
+        unfit: list[Skipped] = []
         try:
-            form, form_notes = _as_domains(sides, _for_domains(settings), in_pairs)
+            form, form_notes, unfit = _as_domains(sides, _for_domains(settings), in_pairs)
         except UserError as error:
             notes.append(str(error))
-        if sides.layout == "matched":
+        if in_pairs and sides.layout == "matched":
             skipped += [
                 Skipped(path, f"{why}, so pix2pix skips it") for path, why in sides.lonely()
+            ]
+            named = {path for path, _ in skipped}
+            skipped += [
+                Skipped(path, f"pix2pix skips it: {why}")
+                for path, why in unfit
+                if path not in named
             ]
         if is_for_a_translator or sides.has_split_names:
             classes = ()
             broken = set(map(listing.path, listing.files)) - set(map(listing.path, usable))
+            broken |= {path for path, _ in unfit}
             splits = _splits_of_domains(sides, broken, settings.holdout, in_pairs)
 
     notes = [*listing.notes, *form_notes, *cache.notes, *findings.class_notes(cache.files), *notes]
@@ -202,15 +210,17 @@ def _domains(sides: Sides) -> dict[str, Any]:
     return {"layout": sides.layout, "a": a, "b": b, "pairs": pairs}
 
 
-def _as_domains(sides: Sides, settings: DomainSettings, in_pairs: bool) -> tuple[Format, list[str]]:
-    """The format that a recipe that translates would read A in, and its notes on A and B."""
+def _as_domains(
+    sides: Sides, settings: DomainSettings, in_pairs: bool
+) -> tuple[Format, list[str], list[Skipped]]:
+    """How a recipe that translates would read: A's format, its notes, and the files it skips."""
     largest = Largest(SMALLEST_DEFAULT_SIDE, SMALLEST_DEFAULT_SIDE)
     a, b = plans(sides, settings, largest, in_pairs=in_pairs).values()
     notes = list(a.notes)
     for name, plan in {"A": a, "B": b}.items():
         modes = dict(Counter(header.mode for header in plan.survey.headers.values()).most_common())
         notes += (f"{name}: {note}" for note in findings.conversions(modes, plan.form))
-    return a.form, notes
+    return a.form, notes, [*a.survey.skipped, *b.survey.skipped]
 
 
 def _summary(captions: Captions, usable: list[File]) -> dict[str, Any]:

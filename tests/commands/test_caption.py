@@ -231,3 +231,10 @@ def test_the_default_model_tells_a_horse_from_a_zebra(shared_data, tmp_path):
     assert "horse" in horse
     assert "zebra" in zebra
     assert "image shows" not in horse + zebra
+
+
+def test_a_table_tells_pictures_from_their_hints_as_in_training(tmp_path):
+    data = paint(tmp_path / "data", {"images/a.png": "red", "source/a.png": "blue"})
+    row = {"source": "source/a.png", "target": "images/a.png", "prompt": "a red tile"}
+    (data / "prompt.jsonl").write_text(json.dumps(row))
+    assert captions(data) == {"images/a.png": "a red tile"}

@@ -7,8 +7,9 @@ from typing import Any
 from impasto.core.errors import UserError, listed
 from impasto.data.images.cuts import choose_patch, note_on
 from impasto.data.images.repeats import RepeatMode, in_words, repeats_in, weight_notes
-from impasto.data.images.scans import captions_in, list_dataset
+from impasto.data.images.scans import captions_in
 from impasto.data.kind import Findings, counted
+from impasto.data.layout.datasets import list_dataset
 from impasto.data.layout.images import list_images
 from impasto.data.layout.masks import UnclearMasks
 from impasto.data.layout.settings import LayoutSettings

@@ -3,20 +3,18 @@
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from impasto.core.errors import ImpastoError, UserError, listed
 from impasto.data.file_table import FileTable
 from impasto.data.images.repeats import Repeated, RepeatMode, repeats_in
-from impasto.data.layout.images import list_every_image, list_images
-from impasto.data.layout.masks import UnclearMasks
+from impasto.data.layout.datasets import list_dataset
+from impasto.data.layout.images import list_every_image
 from impasto.data.layout.settings import AUTOMATIC, LAYOUT_KEYS, CaptionLines, LayoutSettings
-from impasto.data.layout.tables import apply_tables
 from impasto.data.listing import IN_A_NOTE, Listing, Skipped
 from impasto.data.pixels.cache import cache_key
 from impasto.data.shards.source import open_roots
-from impasto.data.sources import Source, fingerprint_of
+from impasto.data.sources import fingerprint_of
 from impasto.data.text.caption_files import find_captions
 from impasto.data.text.captions import Captions
 from impasto.data.text.reader import UnclearCaptions
@@ -83,28 +81,6 @@ def _with_folder_names(captions: Captions, repeats: Mapping[str, Repeated]) -> C
     for image, caption in uncaptioned.items():
         captions.add(image, filter(None, [caption]))
     return captions if captions.found_in else None
-
-
-def list_dataset(
-    sources: Sequence[Source], layout: LayoutSettings, *, with_captions: bool
-) -> Listing:
-    """List the images, with the splits and classes that their paths and any tables give."""
-    try:
-        listing = list_images(sources, layout=layout)
-    except UnclearMasks:
-        listing = list_images(sources, layout=layout.model_copy(update={"masks": "keep"}))
-        if not (with_captions and _has_table_of_hints(listing)):
-            raise
-    apply_tables(listing, splits=layout.splits is not False)
-    return listing
-
-
-def _has_table_of_hints(listing: Listing) -> bool:
-    """Whether a table of captions tells the pictures from their hints, as ControlNet's does."""
-    with suppress(UserError):
-        captions = find_captions(replace(listing, notes=[]))
-        return bool(captions and captions.guides)
-    return False
 
 
 def find_again(roots: Sequence[str | Path]) -> Listing:

@@ -14,8 +14,9 @@ from impasto.core.notices import notice
 from impasto.core.settings import Tree, validate
 from impasto.core.specs import DataSpec
 from impasto.data.images.check import check_images
-from impasto.data.images.scans import find_again, list_dataset
+from impasto.data.images.scans import find_again
 from impasto.data.kind import DataRequest, Findings, StoredData, TrainingData
+from impasto.data.layout.datasets import list_dataset
 from impasto.data.layout.settings import LAYOUT_KEYS
 from impasto.data.listing import Listing
 from impasto.data.pairs import batches, datasets, planning

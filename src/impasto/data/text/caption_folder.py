@@ -12,9 +12,8 @@ from pathlib import Path
 
 from impasto.core.errors import UserError
 from impasto.core.text import tidy
-from impasto.data.layout.images import list_images
+from impasto.data.layout.datasets import list_dataset
 from impasto.data.layout.settings import LayoutSettings
-from impasto.data.layout.tables import apply_tables
 from impasto.data.listing import File
 from impasto.data.shards.source import open_roots
 from impasto.data.text import authorship
@@ -53,8 +52,7 @@ class CaptionFolder:
                 "the folder of a picture, or unpack an archive and name that."
             )
         self.path = path
-        self.listing = list_images(open_roots([path]), layout=layout)
-        apply_tables(self.listing, splits=layout.splits is not False)
+        self.listing = list_dataset(open_roots([path]), layout, with_captions=True)
         try:
             self._captions = find_captions(self.listing, column, "separate") or Captions()
         except UnclearCaptions as error:

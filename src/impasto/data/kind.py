@@ -69,6 +69,8 @@ class Findings(dict[str, Any]):
     """What `check` returns. `table` and `lines` say the same in words."""
 
     table: dict[str, str]
+    has_some_captions = False
+    """Whether any picture has one. `captions` lists them only if they are enough to train on."""
 
     @property
     def lines(self) -> list[str]:

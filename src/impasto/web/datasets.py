@@ -29,12 +29,6 @@ class Dataset:
         return "sizes" in self.findings
 
     @property
-    def has_some_captions(self) -> bool:
-        """Whether any picture has one. `check` lists them only if they are enough to train on."""
-        are_too_few = any("reads captions stops here" in line for line in self.findings.lines)
-        return bool(self.findings.get("captions")) or are_too_few
-
-    @property
     def facts(self) -> dict[str, str]:
         """The table of `check`, without the size of training: that follows from the time."""
         return {name: text for name, text in self.findings.table.items() if name != "read as"}

@@ -77,7 +77,7 @@ def new_run(
     settings: dict[str, str | Path] = {"train.minutes": f"{minutes_in(form):g}", **goal.settings}
     if goal.reads_captions and not dataset.findings.get("captions"):
         raise UserError("Most of these pictures have no caption yet. Write them first.")
-    if goal.reads_captions is False and dataset.has_some_captions:
+    if goal.reads_captions is False and dataset.findings.has_some_captions:
         settings["condition"] = "class" if dataset.findings["classes"] else "none"
     if form.get("mirror") and goal.reads_pictures:
         settings["data.flip"] = "true"

@@ -54,9 +54,11 @@ def check_images(
             if unused := repeats_in(listing, "auto"):
                 notes.append(f"For an adapter, these are kohya's folders: {in_words(unused)}.")
     captions = None
+    are_captions_unclear = False
     try:
         captions = captions_in(listing, "auto", column, layout.caption_lines, folder_repeats)
     except UnclearCaptions as error:  # a tokenizer, say, would train on all of the images
+        are_captions_unclear = True
         notes.append(f"A recipe that reads captions stops here. {error}")
     if listing.label_faults and captions is None:
         notes.append(
@@ -120,6 +122,7 @@ def check_images(
         skipped=[entry._asdict() for entry in sorted(skipped) if entry.reason != IN_A_NOTE],
     )
     report.table = _table(report)
+    report.has_some_captions = captions is not None or are_captions_unclear
     return report
 
 

@@ -153,7 +153,7 @@ def add_means(
         each = torch.cat(parts)
         scores.add(name, each.mean(), len(each), resizing=resizing)
     if len(each) < 30:
-        scores.warnings.append(f"The sample is small: {len(each)} in all, so the means are rough.")
+        scores.warn_of_small_sample(f"{len(each)} in all, so the means are rough.")
 
 
 def add_distances(scores: Scores, drawn: Tensor, real: Tensor, method: Mapping[str, Any]) -> None:
@@ -170,8 +170,8 @@ def add_distances(scores: Scores, drawn: Tensor, real: Tensor, method: Mapping[s
     for name, value in zip(DISTANCES, values, strict=True):
         scores.add(name, value, len(drawn), real_samples=len(real), **method)
     if fewest < max(100, width):
-        scores.warnings.append(
-            f"The sample is small: {len(drawn):,} against {len(real):,} images, for {width:,} "
+        scores.warn_of_small_sample(
+            f"{len(drawn):,} against {len(real):,} images, for {width:,} "
             "features. The Fréchet distance then comes out too high, and precision and recall are "
             "rough. Compare only at the same counts, or go by kernel_distance, which is unbiased."
         )

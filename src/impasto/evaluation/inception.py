@@ -167,8 +167,8 @@ class Inception:
             scores.add("fid", value, count, **method)
             fewest = min(count, method.get("real_samples", count))
             if fewest < _ENOUGH:
-                scores.warnings.append(
-                    f"The sample is small: FID from {fewest:,} images comes out too high. Papers "
+                scores.warn_of_small_sample(
+                    f"FID from {fewest:,} images comes out too high. Papers "
                     "use 50,000 (-n), against all training images. kid has no such bias."
                 )
         if "kid" in wanted and real.features is not None:

@@ -63,8 +63,8 @@ def evaluation_in_training(
 
     def measure(step: int) -> Mapping[str, float]:
         scores = evaluator.measure(names)
-        for text in scores.warnings:
-            if text.startswith("The sample") and text not in warned:
+        for text in scores.small_sample_warnings:
+            if text not in warned:
                 warned.add(text)
                 warn(text)
         keep(step, scores)

@@ -107,7 +107,7 @@ class MusicEvaluator(Evaluator):
         for name, value in measures(drawn).items():
             scores.add(name, value, done, of_real_music=theirs[name])
         if done < 30:
-            scores.warnings.append(f"The sample is small: figures from {done} windows are rough.")
+            scores.warn_of_small_sample(f"figures from {done} windows are rough.")
 
     def _merged(self, batches: Sequence[Tensor]) -> Roll:
         return self.model.ensemble.merged(torch.cat(list(batches))[:, :2]).numpy() > 0

@@ -26,6 +26,10 @@ class UserError(ImpastoError):
     exit_status = 2
 
 
+class OfAnotherMethod(UserError):
+    """A setting belongs to a recipe's other method. The message names the switch to that one."""
+
+
 class NotFinite(UserError):
     """A model's output holds NaN or infinity."""
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 import torch
 
 from impasto.core import catalog
-from impasto.core.errors import UserError
+from impasto.core.errors import OfAnotherMethod, UserError
 from impasto.core.settings import Tree, flatten, nest, validate
 from impasto.core.specs import Budget, DataSpec
 from impasto.data.kind import kind_read_by
@@ -90,10 +90,12 @@ def complete(
     """
     try:
         return _completed(recipe, overrides, spec, budget, device, gpus)
+    except OfAnotherMethod:
+        raise
     except UserError as error:
-        switch = recipe_class(recipe).switch
-        if f"{switch}=null" in str(error) or _with_the_switch_off(recipe, overrides, spec) is None:
+        if _with_the_switch_off(recipe, overrides, spec) is None:
             raise
+        switch = recipe_class(recipe).switch
         raise UserError(
             f"{error}\nThat setting belongs to training without a {switch}. Leave it out, or add "
             f"{switch}=null."

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from impasto.core.choices import Switch
-from impasto.core.errors import UserError, listed
+from impasto.core.errors import OfAnotherMethod, listed
 from impasto.core.specs import DataSpec
 from impasto.sizing.optimizers import Optimizer, adversarial_muon
 from impasto.sizing.rule import Ladder, two_digits
@@ -37,7 +37,7 @@ def refuse_beside_a_critic(is_set: Mapping[str, bool]) -> None:
     """Refuse those of a discriminator's settings, by key, that a run with a critic has set."""
     keys = [key for key in is_set if is_set[key]]
     if keys:
-        raise UserError(
+        raise OfAnotherMethod(
             f"With a critic, {listed(keys)} cannot be set: it has heads and a loss of its own. "
             "Leave that out, or train from scratch with critic=null."
         )

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from impasto.core import catalog
 from impasto.core.choices import Choices, Switch, TypeName, setting
-from impasto.core.errors import UserError
+from impasto.core.errors import OfAnotherMethod, UserError
 from impasto.core.recipe_defaults import FirstStage
 from impasto.core.settings import Choice
 from impasto.core.specs import Budget, DataSpec, latent_shape
@@ -121,7 +121,7 @@ def first_stage(spec: DataSpec, budget: Budget, choices: StageChoices) -> FirstS
     if choices.is_settled or not (is_asked_for or pays):
         return None
     if choices.margin:
-        raise UserError(
+        raise OfAnotherMethod(
             "data.margin is not possible with the autoencoder that this run trains first. Leave "
             "it out, or train on pixels with tokenizer=null."
         )

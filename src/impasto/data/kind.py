@@ -62,25 +62,19 @@ class TrainingData:
     """For `eval`: which part of the data `validation` is, in words."""
 
 
-_PASSAGES_SHOWN = 10  # a corpus has hundreds, which would push the summary off the screen
-
-
 class Findings(dict[str, Any]):
     """What `check` returns. `table` and `lines` say the same in words."""
 
     table: dict[str, str]
+    partly_skipped: Sequence[str] = ()
+    """Lines on what is left out of files that are used."""
     has_some_captions = False
     """Whether any picture has one. `captions` lists them only if they are enough to train on."""
 
     @property
     def lines(self) -> list[str]:
-        passages = self.get("passages", [])
-        left_out = [*self["skipped"], *passages[:_PASSAGES_SHOWN]]
-        lines = [f"  {entry['path']}: {entry['reason']}" for entry in left_out]
-        more = len(passages) - _PASSAGES_SHOWN
-        if more > 0:
-            lines.append(f"  and {more:,} more of the passages, which --json lists")
-        return [*lines, *self["notes"]]
+        skipped = [f"{entry['path']}: {entry['reason']}" for entry in self["skipped"]]
+        return [*(f"  {line}" for line in (*skipped, *self.partly_skipped)), *self["notes"]]
 
 
 @dataclass

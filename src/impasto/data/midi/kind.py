@@ -15,7 +15,7 @@ from impasto.core.notices import notice, quoted
 from impasto.core.settings import Tree, validate
 from impasto.data.held_out import ALL, NOTHING_HELD_OUT, files_to_score, split_in_words
 from impasto.data.kind import DataKind, DataRequest, Findings, StoredData, TrainingData, counted
-from impasto.data.listing import Listing
+from impasto.data.listing import Listing, Skipped
 from impasto.data.midi import scores
 from impasto.data.midi.batches import PartRolls, Rolls
 from impasto.data.midi.corpus import Corpus
@@ -30,6 +30,7 @@ from impasto.io.reading import decoding
 from impasto.migrations.songs import is_earlier_reading
 from impasto.storage.atomic import read_tensors
 
+_PASSAGES_SHOWN = 10  # a corpus has hundreds, which would push the summary off the screen
 CORPUS = "songs.safetensors"
 
 
@@ -236,6 +237,7 @@ class Songs(DataKind):
             "others": f"{len(listing.others):,} files that are not MIDI",
             "skipped": f"{len(tally.skipped):,} files, {len(tally.passages):,} passages",
         }
+        report.partly_skipped = _first_passages(tally.passages)
         return report
 
     @classmethod
@@ -259,3 +261,12 @@ class Songs(DataKind):
             lines["parts"] = ", ".join(map(described, roll.parts))
         lines["follows"] = listed(roll.given) or "nothing"
         return lines
+
+
+def _first_passages(passages: Sequence[Skipped]) -> list[str]:
+    """The lines of `check` on the passages that are left out."""
+    lines = [f"{path}: {reason}" for path, reason in passages[:_PASSAGES_SHOWN]]
+    more = len(passages) - _PASSAGES_SHOWN
+    if more > 0:
+        lines.append(f"and {more:,} more of the passages, which --json lists")
+    return lines

@@ -20,6 +20,10 @@ class Guide:
     """The preview that the model card shows, if a model cannot sample."""
     export_advice: ClassVar[Mapping[str, str]] = {}
     """For a format of this family: what to tell someone whose model cannot be exported in it."""
+    folds: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    """For a heading of the web page's forms, the options that are folded away under it."""
+    takes_songs: ClassVar[bool] = False
+    """Whether an option's file is a MIDI file, which the page takes with its annotations."""
 
     def form(self, command: str, model: Any) -> dict[str, Any]:
         """The options that the web page shows first, with their values. It folds the rest away."""
@@ -38,6 +42,10 @@ class Guide:
             if getattr(conditioner, "dropout", 0):
                 values["guidance"] = conditioner.guidance
         return values
+
+    def offers(self, command: str, option: str, model: Any) -> bool:
+        """Whether the web page shows an option, which the family declares, for this model."""
+        return True
 
     def next_steps(self, model: str, summary: Mapping[str, Any]) -> list[str]:
         """What to suggest after training. `model` is quoted for a shell; `summary` is `info`'s."""

@@ -3,16 +3,15 @@
 import importlib.util
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Any, Literal
 
 from impasto.core.errors import UserError
 from impasto.core.model import Model
 from impasto.core.model_options import has_command, options_of
-from impasto.core.options import Input
-from impasto.core.plugin import Flag, Option, options_in
+from impasto.core.plugin import Option
 from impasto.web.wording import in_our_words
 
 Control = Literal[
@@ -30,12 +29,7 @@ COMMANDS = {
 """The commands that the page can run, with their names there."""
 
 MORE = "More options"
-_FOLDS = {
-    "Key, tempo and sound": (
-        *("key", "tempo", "metre", "density", "register", "track", "instrument", "loop"),
-    ),
-}
-"""Options that are folded away under a heading of their own. The rest are under `MORE`."""
+"""The heading of the folded options that their family's guide gives no other."""
 
 _MOST_FRAMES = 240
 _LABELS = {
@@ -47,27 +41,6 @@ _LABELS = {
     "fps": "Frames a second",
 }
 _ABOUT_FLAGS = re.compile(r"^With [\w ]+: | ?Repeat it( for several in turn)?\.")
-
-
-def _is_shrunk_by_default(model: Any) -> bool:
-    return bool(model.is_tied_to_size or model.domains.shrunk)
-
-
-def _can_resize(model: Any) -> bool:
-    return not (model.domains.patches or model.domains.factor > 1)
-
-
-# Options that a family declares for all its models, though only some take them.
-_APPLIES: Mapping[tuple[str, str], Callable[[Any], bool]] = {
-    ("translate", "reverse"): lambda model: model.is_two_way,
-    ("translate", "n"): lambda model: model.is_random,
-    ("translate", "vary"): lambda model: model.is_random,
-    ("translate", "style"): lambda model: model.has_styles,
-    ("translate", "strength"): lambda model: not model.spec.is_measured,
-    ("translate", "resize"): lambda model: _can_resize(model) and not _is_shrunk_by_default(model),
-    ("translate", "native"): lambda model: model.domains.shrunk and not model.is_tied_to_size,
-    ("translate", "tile"): lambda model: not model.is_tied_to_size,
-}
 _CONDITION_OF = {"label": "label", "prompt": "prompt", "negative_prompt": "prompt"}
 # Each of these fields is switched off, in sight, while one of its rivals is filled in.
 _RIVALS = {
@@ -77,12 +50,6 @@ _RIVALS = {
     "resize": ("tile",),
     "chords": ("chords_from",),
 }
-
-
-class _ScoreOptions(TypedDict, total=False):
-    input: Input
-    label: Annotated[str, Flag("Score them as pictures of this class.")]
-    prompt: Annotated[str, Flag("Score them as pictures of this text.")]
 
 
 @dataclass(frozen=True)
@@ -119,7 +86,7 @@ def commands_of(model: Model) -> list[str]:
     if main in family.commands and not has_command(main, model):
         raise UserError(f"A {type(model).__name__} has no method `{main}`, so it cannot play here.")
     names = [name for name in COMMANDS if name in family.options and has_command(name, model)]
-    if any(path.endswith(":score") for path in family.own_commands):
+    if "score" in family.options:
         names.append("score")
     return list(dict.fromkeys([main, *names]))
 
@@ -132,7 +99,7 @@ def fields_for(model: Model, command: str, upscalers: Sequence[str] = ()) -> dic
     """The form of a command: first the usual fields, and then those that are folded away."""
     options = _options(model, command)
     usual = _usual(model, command)
-    folds = {name: heading for heading, names in _FOLDS.items() for name in names}
+    folds = {name: heading for heading, names in model.family.guide.folds.items() for name in names}
     fields = {}
     for name in dict.fromkeys([*usual, *folds, *options]):
         if name in options and _is_offered(model, command, name, options[name]):
@@ -170,12 +137,10 @@ def unseen_options(model: Model, command: str) -> dict[str, Any]:
 
 
 def _options(model: Model, command: str) -> Mapping[str, Option]:
-    return options_in(_ScoreOptions) if command == "score" else options_of(command, model)
+    return model.family.declared(command) if command == "score" else options_of(command, model)
 
 
 def _usual(model: Model, command: str) -> dict[str, Any]:
-    if command == "score":
-        return dict.fromkeys(options_in(_ScoreOptions))
     usual = model.family.guide.form(command, model)
     # What to make comes before how.
     first = {name: usual[name] for name in ("input", "prompt", "label") if name in usual}
@@ -192,11 +157,7 @@ def _is_offered(model: Model, command: str, name: str, option: Option) -> bool:
         return False
     if name in _CONDITION_OF:
         return _CONDITION_OF[name] == model.asks_for()
-    applies = _APPLIES.get((command, name))
-    try:
-        return applies is None or bool(applies(model))
-    except AttributeError:  # a user's own model, which names the option itself
-        return True
+    return model.family.guide.offers(command, name, model)
 
 
 def _field(name: str, option: Option, value: Any, model: Model, command: str) -> Field:
@@ -208,7 +169,7 @@ def _field(name: str, option: Option, value: Any, model: Model, command: str) ->
     if about.help.startswith("With "):
         hint = hint[:1].upper() + hint[1:]
     field = Field(name, label, "text", kind, value, hint=hint)
-    if kind is Path and hasattr(model.spec, "roll"):
+    if kind is Path and model.family.guide.takes_songs:
         return replace(field, control="files", is_song=True)
     if kind in (Path, list[Path]):
         takes_many = kind is not Path or (name == "input" and command != "inpaint")

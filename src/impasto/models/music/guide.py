@@ -7,6 +7,13 @@ from impasto.core.guide import Guide
 
 
 class MusicGuide(Guide):
+    folds = {
+        "Key, tempo and sound": (
+            *("key", "tempo", "metre", "density", "register", "track", "instrument", "loop"),
+        ),
+    }
+    takes_songs = True
+
     def form(self, command: str, model: Any) -> dict[str, Any]:
         always = {"n": 1, "seed": 0, "wav": True}
         if command == "inpaint":

@@ -2,7 +2,7 @@
 
 from typing import Annotated, TypedDict
 
-from impasto.core.options import Conditioned, Guided, Masked, Pictured
+from impasto.core.options import Conditioned, Guided, Input, Masked, Pictured
 from impasto.core.plugin import Family, Flag
 from impasto.models.prior.guide import PriorGuide
 
@@ -23,6 +23,14 @@ class SampleOptions(Conditioned, Guided, _Picked, Pictured, total=False):
     ]
 
 
+class ScoreOptions(TypedDict, total=False):
+    """The web page's form. The command line has a function of its own."""
+
+    input: Input
+    label: Annotated[str, Flag("Score them as pictures of this class.")]
+    prompt: Annotated[str, Flag("Score them as pictures of this text.")]
+
+
 class PriorFamily(Family):
     title = "prior"
     classes = {
@@ -34,7 +42,7 @@ class PriorFamily(Family):
             "transformer": ".transformer:CausalTransformer",
         },
     }
-    options = {"sample": SampleOptions, "inpaint": InpaintOptions}
+    options = {"sample": SampleOptions, "inpaint": InpaintOptions, "score": ScoreOptions}
     own_commands = (".cli:score", ".cli:combine")
     evaluator = ".evaluator:PriorEvaluator"
     exporters = {"onnx": ".onnx:write"}

@@ -11,6 +11,11 @@ from impasto.core.guide import Guide
 class PriorGuide(Guide):
     train_usage = "FOLDER --out RUN tokenizer=MODEL"
 
+    def form(self, command: str, model: Any) -> dict[str, Any]:
+        if command == "score":
+            return {"input": None, "label": None, "prompt": None}
+        return super().form(command, model)
+
     def next_steps(self, model: str, summary: Mapping[str, Any]) -> list[str]:
         if any("untrained" in warning for warning in summary["warnings"]):
             return [

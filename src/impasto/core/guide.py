@@ -47,6 +47,13 @@ class Guide:
         """Whether the web page shows an option, which the family declares, for this model."""
         return True
 
+    def notes_in(self, song: Path) -> tuple[float, list[tuple[float, int]]] | None:
+        """For the page's player: a song's length, and each note's start and key. Times are seconds.
+
+        None if the file is no song that the family can read.
+        """
+        return None
+
     def next_steps(self, model: str, summary: Mapping[str, Any]) -> list[str]:
         """What to suggest after training. `model` is quoted for a shell; `summary` is `info`'s."""
         command = self.usage[0].format(model)

@@ -94,7 +94,7 @@ def play(
     if len(paths) > _MOST_SHOWN:
         messages.append(f"These are the first {_MOST_SHOWN}. The download has all {len(paths):,}.")
     shown = [
-        _result(path, caption, options.get("input"), folder / f"view-{number}.png")
+        _result(model, path, caption, options.get("input"), folder / f"view-{number}.png")
         for number, (path, caption) in enumerate(zip(paths[:_MOST_SHOWN], captions, strict=False))
     ]
     is_one_file = len(paths) == 1 and command != "score"
@@ -169,13 +169,13 @@ def _scored(rows: Sequence[Mapping[str, Any]], out: Path) -> tuple[list[Path], l
     return paths, captions
 
 
-def _result(path: Path, caption: str, source: Path | None, view: Path) -> Result:
+def _result(model: Model, path: Path, caption: str, source: Path | None, view: Path) -> Result:
     if path.suffix == ".mp4":
         return Result(caption, video=path)
     result = Result(caption)
     if path.with_suffix(".wav").exists():
         result.sound = path.with_suffix(".wav")
-        result.timing = timing_of(path, source)
+        result.timing = timing_of(path, source, model.family.guide)
     if path.suffix == ".gif":
         result.picture = path
     elif path.suffix in (".png", *STACK_SUFFIXES):

@@ -16,7 +16,7 @@ from impasto.core.extras import require
 from impasto.core.notices import notice, warn
 from impasto.storage.outputs import PathLike
 
-_PACKAGES = "starlette", "uvicorn", "jinja2", "python_multipart", "mido"
+_PACKAGES = "starlette", "uvicorn", "jinja2", "python_multipart"
 
 
 def ui(

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import mido  # type: ignore[import-untyped]
-
 from impasto.core.errors import UserError
+from impasto.core.guide import Guide
 
 
 def song_among(files: Sequence[Path], label: str) -> Path:
@@ -33,22 +32,21 @@ class Timing(NamedTuple):
     """The time of its first new note, in seconds."""
 
 
-def timing_of(song: Path, original: Path | None) -> Timing:
-    try:
-        length, notes = _notes_in(song)
-        kept = _notes_in(original)[1] if original else set()
-    except Exception:  # mido fails in many ways, on files that training reads all the same
+def timing_of(song: Path, original: Path | None, guide: Guide) -> Timing:
+    result = guide.notes_in(song)
+    if result is None:
         return Timing()
+    length, notes = result
+    before = guide.notes_in(original) if original else None
+    if before is None:
+        return Timing(length)
+    kept = _in_hundredths(before[1])
     # Times may be rounded another way, in a file that is written with finer ticks.
-    new = [t for t, pitch in notes if not any((t + d, pitch) in kept for d in (-1, 0, 1))]
-    return Timing(length, min(new, default=0) / 100 if original else 0.0)
+    new = [
+        t for t, key in _in_hundredths(notes) if not any((t + d, key) in kept for d in (-1, 0, 1))
+    ]
+    return Timing(length, min(new, default=0) / 100)
 
 
-def _notes_in(path: Path) -> tuple[float, set[tuple[int, int]]]:
-    """A file's length in seconds, and each note's start in hundredths of one, with its pitch."""
-    now, notes = 0.0, set()
-    for message in mido.MidiFile(path, clip=True):
-        now += message.time
-        if message.type == "note_on" and message.velocity:
-            notes.add((round(now * 100), message.note))
-    return now, notes
+def _in_hundredths(notes: Sequence[tuple[float, int]]) -> set[tuple[int, int]]:
+    return {(round(start * 100), key) for start, key in notes}

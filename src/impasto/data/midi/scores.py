@@ -208,6 +208,18 @@ def tempo_map(score: Score) -> tuple[Callable[[Times], Times], Callable[[Times],
     return (lambda x: interpolate(x, ticks, seconds)), (lambda x: interpolate(x, seconds, ticks))
 
 
+def length_and_onsets(content: bytes) -> tuple[float, list[tuple[float, int]]]:
+    """The time of a file's last event, and each note's start with its key. Times are seconds."""
+    score = parse(content)
+    to_seconds, _ = tempo_map(score)
+    onsets: list[tuple[float, int]] = []
+    for track in score.tracks:
+        starts = to_seconds(track.notes["start"]).tolist()
+        onsets += zip(starts, track.notes["key"].tolist(), strict=True)
+    ends = [table.ticks.max(initial=0) for table in read_tables(unwrapped(content))]
+    return float(to_seconds(np.array([0, *ends])).max()), onsets
+
+
 def interpolate(x: Times, known: Times, values: Times) -> Times:
     """Piecewise linear interpolation, which extrapolates beyond the first and the last point."""
     known, first = np.unique(known, return_index=True)

@@ -1,6 +1,7 @@
 """What users are told about models of music."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from impasto.core.guide import Guide
@@ -24,6 +25,14 @@ class MusicGuide(Guide):
         if model.ensemble.takes_melody:
             usual["melody"] = None
         return {**usual, "form": "", "bars": None, **always}
+
+    def notes_in(self, song: Path) -> tuple[float, list[tuple[float, int]]] | None:
+        from impasto.data.midi.scores import Unusable, length_and_onsets
+
+        try:
+            return length_and_onsets(song.read_bytes())
+        except Unusable:
+            return None
 
     def next_steps(self, model: str, summary: Mapping[str, Any]) -> list[str]:
         chords = ' --chords "C G Am F"' if "chords" in summary["roll"]["given"] else ""

@@ -89,3 +89,8 @@ def listed(names: Sequence[str], most: int = 12) -> str:
     """Names for a message, cut short if there are many."""
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def first_line(error: BaseException) -> str:
+    """The first line of another package's error, to stand inside a sentence of ours."""
+    return " ".join(str(error).split("\n")[0].split())[:300].rstrip(".") or type(error).__name__

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from PIL import Image
 
-from impasto.core.errors import UserError, is_out_of_memory
+from impasto.core.errors import UserError, first_line, is_out_of_memory
 from impasto.core.text import tidy
 from impasto.nn.frozen import quietly
 from impasto.storage.atomic import read_json
-from impasto.storage.hub import fetch_folder, first_line, refuse_if_denied
+from impasto.storage.hub import fetch_folder, refuse_if_denied
 
 DEFAULT_CAPTIONER = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 """SmolVLM2 (Marafioti et al. 2025)."""

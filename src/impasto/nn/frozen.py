@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from impasto.core.errors import UserError
+from impasto.core.errors import UserError, first_line
 from impasto.core.seeds import forked, reseed
 from impasto.storage.cache import file_hash
-from impasto.storage.hub import fetch_folder, first_line, refuse_if_denied
+from impasto.storage.hub import fetch_folder, refuse_if_denied
 from impasto.storage.model_paths import is_path
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

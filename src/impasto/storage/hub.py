@@ -66,8 +66,3 @@ def refuse_if_denied(error: BaseException, repository: str, advice: str = "") ->
                 f"with `hf auth login`.{advice}"
             ) from error
         cause = cause.__cause__
-
-
-def first_line(error: BaseException) -> str:
-    """The first line of another package's error, to stand inside a sentence of ours."""
-    return " ".join(str(error).split("\n")[0].split())[:300].rstrip(".") or type(error).__name__

@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from impasto.core import catalog
-from impasto.core.errors import UserError, suggestion
+from impasto.core.errors import UserError, first_line, suggestion
 from impasto.core.model import Model
 from impasto.core.notices import quoted
 from impasto.core.seeds import forked
@@ -19,7 +19,6 @@ from impasto.core.settings import validate
 from impasto.core.specs import DataSpec
 from impasto.storage import atomic, model_code, model_limits
 from impasto.storage.atomic import Damaged
-from impasto.storage.hub import first_line
 from impasto.storage.model_hub import fetch_model, hub_name
 from impasto.storage.model_paths import inside, with_paths
 from impasto.storage.outputs import PathLike

@@ -5,9 +5,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from impasto.core.errors import UserError
+from impasto.core.errors import UserError, first_line
 from impasto.core.notices import notice
-from impasto.storage.hub import first_line, refuse_if_denied
+from impasto.storage.hub import refuse_if_denied
 from impasto.storage.model_paths import CODE, TEXT_ENCODER
 
 _NAME = re.compile(r"(hf:/*)?((\w[\w.-]*)/\w[\w.-]*)(?:@(\S+))?", re.ASCII)

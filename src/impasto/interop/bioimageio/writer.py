@@ -10,7 +10,7 @@ from PIL import Image
 from ruamel.yaml import YAML
 from torch import Tensor, nn
 
-from impasto.core.errors import ImpastoError
+from impasto.core.errors import ImpastoError, first_line
 from impasto.core.extras import require
 from impasto.core.notices import notice
 from impasto.interop.bioimageio import package as files, torchscript
@@ -18,7 +18,6 @@ from impasto.interop.bioimageio.package import Package, description_of
 from impasto.interop.bioimageio.usage import usage_of
 from impasto.interop.card import plain
 from impasto.storage.atomic import write_text
-from impasto.storage.hub import first_line
 
 _ROUNDING = 1e-5
 

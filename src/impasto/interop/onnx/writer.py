@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from impasto.core.errors import ImpastoError
+from impasto.core.errors import ImpastoError, first_line
 from impasto.core.extras import require
 from impasto.core.model import Model
 from impasto.core.notices import notice, warn
@@ -20,7 +20,6 @@ from impasto.interop.onnx.stand_ins import SHARED, StandIns, traceable
 from impasto.interop.onnx.tracing import OPSET, trace
 from impasto.interop.onnx.usage import Sampling, program, tensor_tables
 from impasto.storage.atomic import write_text
-from impasto.storage.hub import first_line
 from impasto.storage.model_paths import is_path
 
 VERSION = 1

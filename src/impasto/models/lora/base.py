@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import torch
 
-from impasto.core.errors import UserError, listed
+from impasto.core.errors import UserError, first_line, listed
 from impasto.core.seeds import forked
 from impasto.core.settings import validate
 from impasto.interop import schedulers
@@ -21,7 +21,7 @@ from impasto.models.lora.single_file import SingleFile
 from impasto.nn.frozen import quietly, read_json
 from impasto.nn.processes import Ddpm
 from impasto.storage.cache import recall, remember
-from impasto.storage.hub import first_line, is_dry_run
+from impasto.storage.hub import is_dry_run
 from impasto.storage.model_hub import hub_name
 
 _NETWORKS = {

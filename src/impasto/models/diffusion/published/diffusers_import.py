@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from impasto.core.errors import UserError, listed
+from impasto.core.errors import UserError, first_line, listed
 from impasto.core.settings import Tree, validate
 from impasto.core.specs import DataSpec
 from impasto.data.pixels.settings import Size
@@ -17,7 +17,7 @@ from impasto.interop.importing.formats import Format
 from impasto.interop.importing.state_dicts import KeyMap, Mismatch, StateDict
 from impasto.models.diffusion.published import diffusers_names as theirs
 from impasto.nn.unet import UNet
-from impasto.storage.hub import first_line, refuse_if_denied
+from impasto.storage.hub import refuse_if_denied
 
 _FILES = tuple(
     f"{folder}diffusion_pytorch_model{ending}"

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import JsonValue
 from torch import Tensor
 
-from impasto.core.errors import UserError
+from impasto.core.errors import UserError, first_line
 from impasto.core.extras import require
 from impasto.core.notices import notice
 from impasto.core.seeds import forked
@@ -18,7 +18,6 @@ from impasto.core.specs import DataSpec, Grid
 from impasto.inference.coder import ContinuousCoder
 from impasto.models.tokenizers import TokenizerFamily
 from impasto.nn.frozen import quietly, read_json
-from impasto.storage.hub import first_line
 from impasto.storage.model_hub import hub_name
 
 _WEIGHTS = "diffusion_pytorch_model.safetensors"

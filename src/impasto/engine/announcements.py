@@ -5,7 +5,7 @@ from pathlib import Path
 from impasto.core.notices import notice, quoted, warn
 from impasto.engine import cpu
 from impasto.engine.learner import Learner
-from impasto.engine.writers import duration
+from impasto.engine.progress_display import duration
 
 
 def start(learner: Learner, total: int | None, *, is_resumed: bool, is_timed: bool) -> None:

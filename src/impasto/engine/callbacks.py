@@ -13,9 +13,9 @@ from impasto.core.batch_limits import NoRoom
 from impasto.engine.checkpointer import Checkpointer, Criterion, Progress
 from impasto.engine.health_checks import HealthChecks
 from impasto.engine.loggers import Logger, Loggers, Record
+from impasto.engine.metrics_file import MetricsFile
 from impasto.engine.settings import Interval, TrainerSettings, in_steps
 from impasto.engine.validator import Validator, no_room
-from impasto.engine.writers import MetricsFile
 
 _SECONDS_BETWEEN_LOOKS = 15  # validating and previewing more often would take much of a brief run
 _WITHOUT_AN_END = 10**9

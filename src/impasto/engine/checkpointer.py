@@ -15,8 +15,8 @@ from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.distributed.parallel import World
 from impasto.engine.finished import keep_finished_model
 from impasto.engine.learner import Learner
+from impasto.engine.metrics_file import MetricsFile
 from impasto.engine.validator import Validator
-from impasto.engine.writers import MetricsFile
 from impasto.migrations.checkpoints import upgraded_best
 from impasto.storage.atomic import Damaged, cannot_write, read_json, read_tensors, remove_leftovers
 from impasto.storage.model_folder import CONFIG, WEIGHTS, describe, read_provenance, save_model

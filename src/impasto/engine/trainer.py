@@ -27,12 +27,12 @@ from impasto.engine.failure_file import clear_failure, record_failure
 from impasto.engine.learner import Learner, MicroBatchTooLarge
 from impasto.engine.loader import Loader, automatic_workers
 from impasto.engine.loggers import Logger, loggers_for
+from impasto.engine.progress_display import ProgressDisplay
 from impasto.engine.settings import TrainerSettings
 from impasto.engine.signals import StoppedWaiting, StopRequest
 from impasto.engine.starting import compile_networks, show_data
 from impasto.engine.stopwatch import Stopwatch
 from impasto.engine.validator import Validator
-from impasto.engine.writers import ProgressDisplay
 
 _SECONDS_BETWEEN_CHECKPOINTS = 600
 # A run must not end as a success on weights that no longer train, however short the streak is.

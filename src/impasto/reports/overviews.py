@@ -13,7 +13,7 @@ from impasto.data.kind import kind_of
 from impasto.engine.checkpoints import Checkpoints
 from impasto.engine.finished import finished_models
 from impasto.engine.health_checks import read_warnings
-from impasto.engine.writers import duration
+from impasto.engine.progress_display import duration
 from impasto.planning.stages import Stages
 from impasto.planning.yaml_settings import read_yaml
 from impasto.reports.pages.overview import Overview

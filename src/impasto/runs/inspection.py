@@ -10,7 +10,7 @@ from impasto.core.errors import ImpastoError
 from impasto.core.settings import Tree
 from impasto.engine import failure_file
 from impasto.engine.checkpoints import Checkpoints
-from impasto.engine.writers import MetricsFile
+from impasto.engine.metrics_file import MetricsFile
 from impasto.runs import folder
 from impasto.runs.locks import is_held
 from impasto.storage.atomic import Damaged, read_header, read_json, read_tensors

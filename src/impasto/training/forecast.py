@@ -13,8 +13,8 @@ from impasto.core.notices import notice
 from impasto.core.recipe import Recipe, trained_networks
 from impasto.core.settings import Tree, lookup
 from impasto.engine.checkpoints import Checkpoints
+from impasto.engine.progress_display import duration
 from impasto.engine.settings import TrainSettings
-from impasto.engine.writers import duration
 from impasto.planning import cost, hardware, stages
 from impasto.planning.job import Job
 from impasto.planning.plan import Plan

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from impasto.engine.checkpoints import Checkpoints
-from impasto.engine.writers import MetricsFile
+from impasto.engine.metrics_file import MetricsFile
 from impasto.reports.report import in_a_notebook
 
 

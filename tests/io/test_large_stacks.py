@@ -15,8 +15,8 @@ from impasto.data.pixels import cache as caching, files, fitness, streams
 from impasto.data.pixels.inputs import Inputs
 from impasto.data.pixels.settings import DataSettings
 from impasto.inference.results.jobs import ResultJob
-from impasto.inference.results.moments import Moments
 from impasto.io.reading import headers, stacks
+from impasto.models.translation.moments import Moments
 
 pytestmark = pytest.mark.usefixtures("cache")
 

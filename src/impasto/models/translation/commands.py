@@ -18,7 +18,6 @@ from impasto.core.seeds import derive_seed
 from impasto.data.pixels.inputs import Inputs, Picture, Scan
 from impasto.data.pixels.lazy import Lazy
 from impasto.inference.results.jobs import ResultJob, resumable
-from impasto.inference.results.moments import Moments
 from impasto.inference.results.originals import TransparentFrames, read_with_alpha
 from impasto.inference.results.pending import pending
 from impasto.inference.transparency import flattened
@@ -27,6 +26,7 @@ from impasto.io.writing.refilming import is_video, refilm
 from impasto.io.writing.saving import Saver
 from impasto.models.translation.methods import removes_noise, restores
 from impasto.models.translation.model import Translating
+from impasto.models.translation.moments import Moments
 from impasto.models.translation.resizing import as_channels
 from impasto.models.translation.side_by_side import pairs_among
 from impasto.models.translation.steadying import steadied

@@ -125,10 +125,3 @@ LEVEL_PORTS = {
     "alpha": port("of the level: noisy = alpha * clean + sigma * noise", _uniform(0.3, 0.9)),
     "sigma": port("of the level", _uniform(0.3, 0.9)),
 }
-
-
-def schedule(process: Any, sampling: Any) -> dict[str, Any]:
-    """The entry of onnx.json that lists the noise levels at which the model samples."""
-    times = getattr(sampling, "times", ())
-    levels = process.levels_at(times) if times else process.levels(sampling.steps)
-    return {"levels": [level._asdict() for level in levels]}

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from impasto.interop.onnx.graphs import LEVEL_PORTS, Graph, Port, alternating, port, schedule
+from impasto.interop.onnx.graphs import LEVEL_PORTS, Graph, Port, alternating, port
 from impasto.interop.onnx.stand_ins import StandIns
 from impasto.interop.onnx.usage import Sampling
 from impasto.interop.onnx.writer import write_graphs
@@ -18,8 +18,15 @@ from impasto.nn.processes import batched_level
 
 
 def write(model: Music, folder: Path) -> str:
-    sampling = Sampling(schedule(model.process, model.config.sampling), "x > 0.5")
+    sampling = Sampling(_schedule(model.process, model.config.sampling), "x > 0.5")
     return write_graphs(model, folder, _graphs, stand_ins=STAND_INS, sampling=sampling)
+
+
+def _schedule(process: Any, sampling: Any) -> dict[str, Any]:
+    """The entry of onnx.json that lists the noise levels at which the model samples."""
+    times = getattr(sampling, "times", ())
+    levels = process.levels_at(times) if times else process.levels(sampling.steps)
+    return {"levels": [level._asdict() for level in levels]}
 
 
 def _graphs(model: Music, free: bool) -> Iterator[Graph]:

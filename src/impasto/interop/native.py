@@ -1,6 +1,5 @@
 """Export in our own format: a model folder that refers to no file outside itself."""
 
-import json
 import re
 import shutil
 from pathlib import Path
@@ -15,7 +14,7 @@ from impasto.interop.encoder_copy import copy_encoder
 from impasto.interop.importing.formats import formats
 from impasto.interop.importing.record import HELPERS, read_record, write_record
 from impasto.storage import model_code
-from impasto.storage.atomic import read_header, write_tensors, write_text
+from impasto.storage.atomic import read_header, write_json, write_tensors
 from impasto.storage.model_folder import CONFIG, CONFIG_HASH, WEIGHTS, config_hash, describe
 from impasto.storage.model_paths import CODE, inside, is_absolute, with_paths
 
@@ -37,7 +36,7 @@ def write(model: Model, folder: Path, *, source: Path, recipe: str, with_data: b
     description = with_paths(original, copied) | {"recipe": recipe}
     if not with_data:
         _require_no_paths(description)
-    write_text(folder / CONFIG, json.dumps(description, indent=2) + "\n")
+    write_json(folder / CONFIG, description)
     header = read_header(source / WEIGHTS) | {CONFIG_HASH: config_hash(folder / CONFIG)}
     write_tensors(folder / WEIGHTS, model.state_dict(), header)
     _copy_import_record(source, folder)

@@ -1,13 +1,12 @@
 """The extra files of an imported model: its origin, and the networks that only training needs."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
 from impasto.core.settings import Settings, validate
-from impasto.storage.atomic import check_version, read_json, read_tensors, write_tensors, write_text
+from impasto.storage.atomic import check_version, read_json, read_tensors, write_json, write_tensors
 
 VERSION = 1
 RECORD = "imported.json"
@@ -41,7 +40,7 @@ def write_record(folder: Path, record: Record, helpers: dict[str, dict[str, Tens
     if tensors:
         write_tensors(folder / HELPERS, tensors, {"format_version": VERSION})
     content = {"format_version": VERSION, **record.model_dump(mode="json")}
-    write_text(folder / RECORD, json.dumps(content, indent=2) + "\n")
+    write_json(folder / RECORD, content)
 
 
 def read_record(folder: Path) -> Record | None:

@@ -1,6 +1,5 @@
 """The ONNX writer: a file for each graph, checked in onnxruntime, and described in onnx.json."""
 
-import json
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,7 +18,7 @@ from impasto.interop.onnx.loops import write_loop
 from impasto.interop.onnx.stand_ins import SHARED, StandIns, traceable
 from impasto.interop.onnx.tracing import OPSET, trace
 from impasto.interop.onnx.usage import Sampling, program, tensor_tables
-from impasto.storage.atomic import write_text
+from impasto.storage.atomic import write_json
 from impasto.storage.model_paths import is_path
 
 VERSION = 1
@@ -72,7 +71,7 @@ def write_graphs(
         description |= {"text_encoder": encoder, "text_encoder_revision": text.revision}
     if sampling is not None:
         description |= sampling.settings
-    write_text(folder / "onnx.json", json.dumps(description, indent=2) + "\n")
+    write_json(folder / "onnx.json", description)
 
     def example(title: str, graph: Graph, loop: Sampling | None) -> str:
         code = program(graph, graphs[f"{graph.name}.onnx"]["inputs"], model.spec, loop)

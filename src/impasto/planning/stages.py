@@ -60,9 +60,9 @@ class Stages(Settings):
         try:
             stages = validate(cls, record)
         except UserError as error:
-            raise Damaged(f"{path} is damaged. Restore it from a copy.") from error
+            raise Damaged.file(path) from error
         if not stages.first.isidentifier():
-            raise Damaged(f"{path} is damaged. Restore it from a copy.")
+            raise Damaged.file(path)
         return stages
 
     def write(self, run: Path) -> None:

@@ -64,7 +64,7 @@ def _stored(run: Path) -> Statements | None:
     try:
         _meanings(content["modules"])
     except (KeyError, AttributeError, TypeError, SyntaxError) as error:
-        raise Damaged(f"{path} is damaged. Restore it from a copy.") from error
+        raise Damaged.file(path) from error
     return dict(content["modules"])
 
 

@@ -153,4 +153,4 @@ def read_stored_data(folder: Path) -> StoredData:
         spec, roots = read_spec(record["spec"]), tuple(map(str, record["roots"]))
         return StoredData(folder, spec, int(record["items"]), roots, record, settings)
     except (KeyError, TypeError, ValueError) as error:
-        raise Damaged(f"{folder / 'data.json'} is damaged. Restore it from a copy.") from error
+        raise Damaged.file(folder / "data.json") from error

@@ -40,7 +40,7 @@ def read_sweep(root: Path) -> SweepRecord | None:
         content = upgraded_sweep(content, root)
         return SweepRecord(*(_distinct(content[key]) for key in SweepRecord._fields))
     except (KeyError, TypeError) as error:
-        raise Damaged(f"{path} is damaged. Restore it from a copy.") from error
+        raise Damaged.file(path) from error
 
 
 def _distinct(names: Iterable[object]) -> tuple[str, ...]:

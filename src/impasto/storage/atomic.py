@@ -24,6 +24,11 @@ _TRIES_ON_WINDOWS = 40
 class Damaged(UserError):
     """A stored file is cut off, altered or not ours."""
 
+    @classmethod
+    def file(cls, path: Path) -> "Damaged":
+        """The error for a file of whose damage no more can be said."""
+        return cls(f"{path} is damaged. Restore it from a copy.")
+
 
 @contextmanager
 def written_aside(path: Path) -> Iterator[Path]:

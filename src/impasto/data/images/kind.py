@@ -139,7 +139,7 @@ class Images(Pictures):
             data.texts = RunTexts(**stored.record["captions"]) if data.spec.text else None
         except (KeyError, TypeError) as error:
             path = stored.run / "data.json"
-            raise Damaged(f"{path} is damaged. Restore it from a copy.") from error
+            raise Damaged.file(path) from error
         caches = stored_caches(request, stored, "cache")
         if caches:
             moved = request.roots != stored.roots

@@ -86,4 +86,4 @@ def stored_caches(request: DataRequest, stored: StoredData, *keys: str) -> list[
     try:
         return [Cache.from_json(stored.record[key]) for key in keys]
     except (KeyError, TypeError, ValueError) as error:
-        raise Damaged(f"{stored.run / 'data.json'} is damaged. Restore it from a copy.") from error
+        raise Damaged.file(stored.run / "data.json") from error

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from impasto.core import catalog
 from impasto.core.errors import NotFinite, UserError
@@ -16,6 +15,7 @@ from impasto.core.settings import validate
 from impasto.core.specs import DataSpec, Grid, TokenizerSpec, grid_sizes
 from impasto.core.values import unstretched
 from impasto.inference.tiling import Network, Tiler
+from impasto.nn.blocks import pad_to_multiple
 from impasto.storage.atomic import digest
 
 _SURELY_FITS = 512**2
@@ -42,8 +42,7 @@ class Coder(Model):
 
     def padded(self, images: Tensor) -> Tensor:
         """The last row and column repeated, up to whole tokens of the coarsest level."""
-        rows, columns = (-side % self.levels[-1].stride for side in images.shape[2:])
-        return pad(images, (0, columns, 0, rows), mode="replicate") if rows or columns else images
+        return pad_to_multiple(images, self.levels[-1].stride, "replicate")
 
     def reconstruct(self, images: Pictures) -> Tensor:
         """Images (N, C, H, W) in [0, 1], through their codes and back to their own size."""

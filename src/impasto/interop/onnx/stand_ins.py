@@ -13,7 +13,6 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional
 
-from impasto.inference.coder import Coder
 from impasto.nn import blocks
 
 StandIns = Mapping[Callable[..., Any], Callable[..., Any]]
@@ -48,11 +47,4 @@ def _pad_to_multiple(images: Tensor, multiple: int, mode: str = "constant") -> T
     return functional.pad(images, (0, columns, 0, rows), mode)
 
 
-def _padded(coder: Coder, images: Tensor) -> Tensor:
-    return _pad_to_multiple(images, coder.levels[-1].stride, "replicate")
-
-
-SHARED: StandIns = {
-    blocks.pad_to_multiple: _pad_to_multiple,
-    Coder.padded: _padded,
-}
+SHARED: StandIns = {blocks.pad_to_multiple: _pad_to_multiple}

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from impasto.core.guide import Guide
 
 
 class MusicGuide(Guide):
-    folds = {
+    folds: ClassVar[Mapping[str, tuple[str, ...]]] = {
         "Key, tempo and sound": (
             *("key", "tempo", "metre", "density", "register", "track", "instrument", "loop"),
         ),

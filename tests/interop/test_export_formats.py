@@ -28,12 +28,9 @@ def test_a_format_that_a_model_lacks_is_refused(cli, shapes, tmp_path):
 
 
 def test_each_stand_in_equals_what_it_stands_for():
-    x, tokenizer = torch.randn(2, 3, 5, 9), mock.Mock(levels=[mock.Mock(stride=4)])
-    assert_stand_ins_agree(
-        stand_ins.SHARED,
-        pad_to_multiple=[(x, 1), (x, 3), (x, 16)],
-        padded=[(tokenizer, x)],
-    )
+    x = torch.randn(2, 3, 5, 9)
+    cases = [(x, 1), (x, 3), (x, 16), (x, 4, "replicate")]
+    assert_stand_ins_agree(stand_ins.SHARED, pad_to_multiple=cases)
 
 
 def test_the_real_functions_return_even_after_a_failure():

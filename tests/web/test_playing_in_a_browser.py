@@ -3,6 +3,7 @@
 import re
 import shutil
 import threading
+import time
 
 import mido
 import numpy as np
@@ -58,6 +59,18 @@ def playground(browser, trained, tmp_path_factory):
         shutil.copytree(run, root / name)
     with server(root) as address, tab(browser, address) as page:
         yield Playground(page, root)
+
+
+def test_generate_works_at_first_sight_on_a_slow_connection(playground):
+    def late(route):
+        time.sleep(0.5)
+        route.continue_()
+
+    page = playground.page
+    page.route("**/painting.js", late, times=1)
+    page.goto(f"{page.home}play?model=gan", wait_until="commit")
+    page.get_by_role("button", name="Generate").click()
+    expect(playground.answer).to_contain_text("Download")
 
 
 def test_generate_sends_what_the_form_shows_and_nothing_from_before(

@@ -30,14 +30,14 @@ PARTS = {
         "point is a run of its own. The peer's time is training alone. It has widths 32, 64 and "
         "64, v-prediction, averaged weights, guidance, bf16 where the device has it, and the "
         "better of two rates.",
-        {"race.png": "Distance against time, for impasto and diffusers"},
     ),
     "photographs": Part(
         "Photographs",
         "photographs.py {data} --out {out}",
         ("leaves256",),
         27,
-        "Ours have `data.flip=true`. The peers, diffusers' U-Net and a DCGAN, train at 64 px.",
+        "Ours have `data.flip=true`, and five minutes buy them 128 px. The peers, diffusers' U-Net "
+        "and a DCGAN, train at 64 px. So all have little of the detail of 256 px.",
     ),
     "translation": Part(
         "Translation",

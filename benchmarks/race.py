@@ -20,7 +20,7 @@ import torch
 from diffusers import DDPMScheduler
 from diffusers.training_utils import EMAModel
 from diffusers_peer import PROCESS
-from running import DEVICE, fastest_precision, folders, plot, steps_of, table, train
+from running import DEVICE, fastest_precision, folders, steps_of, table, train
 from scoring import Scorer, read_split
 from small_data import by_class, scorer
 from trials import IS_REHEARSAL, SAMPLES, SCALE, timed
@@ -157,8 +157,6 @@ def main() -> None:
         for p in points
     )
     table(["Run", "Seconds", "Steps", "Distance", "Accuracy"], rows)
-    lines = {name: [(p.seconds, p.distance) for p in points] for name, points in curves.items()}
-    plot(lines, "Seconds on one thread", "Distance", out / "race.png")
 
 
 if __name__ == "__main__":

@@ -158,21 +158,3 @@ def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |", flush=True)
     print()
-
-
-def plot(curves: dict[str, list[tuple[float, float]]], across: str, up: str, path: Path) -> None:
-    """Draw scores against time, on log scales."""
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import LogLocator
-
-    axes = Figure(figsize=(6, 3.6), layout="constrained").subplots()
-    for name, points in curves.items():
-        axes.loglog(*zip(*points, strict=True), "o-", label=name)
-    axes.set(xlabel=across, ylabel=f"{up} (lower is better)")
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        axis.set_major_formatter("{x:g}")
-        axis.set_minor_formatter("")
-    axes.grid(which="both", alpha=0.2)
-    axes.legend()
-    axes.figure.savefig(path, dpi=110)

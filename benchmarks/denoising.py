@@ -19,6 +19,7 @@ from trials import scored
 
 Picture = NDArray[np.float64]
 SECONDS, STACK_SECONDS = 180, 45
+BLURS = [quarters / 4 for quarters in range(3, 16)]
 STACK = "xyz_calibrated_16bit__golgi_bfa.tif"
 
 
@@ -54,7 +55,7 @@ def widefield(data: Path, out: Path) -> Iterator[list[str]]:
         return [f"{steps_of(run):,}", f"{score:.2f}"]
 
     yield ["The input", "", f"{psnr(noisy, clean):.2f}"]
-    best = max(psnr(blurred(noisy, sigma), clean) for sigma in np.arange(0.75, 4, 0.25))
+    best = max(psnr(blurred(noisy, sigma), clean) for sigma in BLURS)
     yield ["The best Gaussian blur", "", f"{best:.2f}"]
     yield ["`denoise`, on the noisy pictures alone", *ours("denoise", data / "trainA")]
     if python := os.environ.get("CAREAMICS_PYTHON"):

@@ -74,9 +74,9 @@ PARTS = {
         "Small data",
         "small_data.py {data} --out {out}",
         ("fashion28", "flowers64"),
-        20,
-        "Each generator has three minutes; real data has a distance of about 1. Each tokenizer has "
-        "two, with `data.flip=true`.",
+        16,
+        "Each generator has three minutes. Real data has a distance of about 1, and diffusers' "
+        "U-Net is [above](#time-to-quality). Each tokenizer has two, with `data.flip=true`.",
     ),
     "denoising": Part(
         "Denoising",

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 import torch
-from running import DEVICE, folders, sample, steps_of, table, train, train_peer
+from running import DEVICE, folders, sample, steps_of, table, train
 from scoring import Scorer, read
 from trials import SAMPLES, scored
 
@@ -35,16 +35,12 @@ def by_class(run: Path, data: Path) -> dict[str, float]:
 
 
 def generators(data: Path, out: Path) -> Iterator[list[str]]:
-    def row(name: str, steps: int, scores: dict[str, float]) -> list[str]:
-        return [name, f"{steps:,}", f"{scores['distance']:.2f}", f"{scores['accuracy']:.2f}"]
-
     for recipe in ("diffusion", "gan"):
         run = out / recipe
         train(recipe, data, run, GENERATOR_SECONDS, 0)
-        yield row(f"`{recipe}`", steps_of(run), by_class(run, data))
-    run = out / "diffusers"
-    steps = train_peer("diffusers_peer.py", data, run, GENERATOR_SECONDS, 1e-3, 0)
-    yield row("diffusers' U-Net", steps, scored(run, lambda: judged(run / "results", data)))
+        scores = by_class(run, data)
+        cells = f"{scores['distance']:.2f}", f"{scores['accuracy']:.2f}"
+        yield [f"`{recipe}`", f"{steps_of(run):,}", *cells]
 
 
 def tokenizer(name: str, recipe: str, data: Path, run: Path, *settings: str) -> list[str]:

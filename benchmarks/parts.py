@@ -24,7 +24,7 @@ PARTS = {
         "Time to quality",
         "race.py {data} --out {out}",
         ("fashion28",),
-        33,
+        16,
         "How soon `diffusion` and diffusers' U-Net reach a distance of 10 on fashion28, "
         "interpolated between the points around it. Our time is the whole command's, and each "
         "point is a run of its own. The peer's time is training alone. It has widths 32, 64 and "

@@ -168,8 +168,8 @@ def test_a_song_in_one_four_is_changed_with_the_beats_that_count_its_bars(
     beats = tmp_path / "beat_midi.txt"
     beats.write_text("".join(f"{n / 2} {1 - n % 2} {int(n % 4 == 0)}\n" for n in range(64)))
     changes = {"mode": "continue", "bars": "2"}
-    with pytest.raises(impasto.UserError, match=r"but song\.mid has bars 1-64 in 1/4"):
-        generate(library, "music", "inpaint", input=song, **changes)
+    made = generate(library, "music", "inpaint", input=song, **changes)
+    assert any("where the long notes begin: song.mid (4/4)" in text for text in made.messages)
     with pytest.raises(impasto.UserError, match="“MIDI file” takes one MIDI file"):
         generate(library, "music", "inpaint", input=beats, **changes)
     made = generate(library, "music", "inpaint", input=[beats, song], **changes)

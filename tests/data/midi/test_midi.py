@@ -116,6 +116,21 @@ def test_a_pickup_without_a_signature_is_moved_or_left_as_the_user_says(tmp_path
             song_of(path)
 
 
+@pytest.mark.parametrize(("metre", "bar"), [("4/4", 16), ("3/4", 12)])
+@pytest.mark.parametrize("start", [0, 3, 8])
+def test_a_song_that_marks_only_beats_gets_the_bars_of_its_long_notes(tmp_path, metre, bar, start):
+    tracks = triads([0, 5, 7, 0] * 3, start=start, bar=bar)
+    tracks["Beat"] = [(at, 84, 1) for at in range(start, 12 * bar, 4)]
+    path = write_midi(tmp_path / "a.mid", tracks, signatures=[(0, 1, 4)])
+    song = song_of(path)
+    assert {str(each.metre) for each in song.bars} == {metre}
+    assert song.notes[0, 0] == (bar if start else 0)
+    report = impasto.check(tmp_path)
+    assert report.table["bars"].startswith(f"{12 + bool(start)} in {metre},")
+    assert any(f"a.mid ({metre})" in note for note in report["notes"])
+    assert str(song_of(path, bar_lines="written").bars[0].metre) == "1/4"
+
+
 def test_long_notes_off_the_beat_are_no_pickup_if_the_drums_keep_to_the_bar_line(tmp_path):
     tracks = triads([0, 5, 7, 0] * 3, start=2) | {"Drums": [(at, 36, 1) for at in range(0, 192, 4)]}
     tracks["Melody"] += [(0, 67, 2)]
@@ -360,7 +375,8 @@ def test_annotations_give_the_bars_and_the_chords(tmp_path):
     assert song.part(melody=True)[:, 0].tolist() == [0, 16, 32, 48]
     assert np.array_equal(song.chords(), parse_progression("[F#m7 Bb/D] % % %", COMMON))
     assert "earlier version" in impasto.check(tmp_path / "data")["skipped"][0]["reason"]
-    assert corpus_of(tmp_path / "data", annotations=False)[1].other_metres == {"1/4": 18}
+    _, tally = corpus_of(tmp_path / "data", annotations=False, bar_lines="written")
+    assert tally.other_metres == {"1/4": 18}
     for text in ("0 1 Q:maj", ""):
         (folder / "chord_midi.txt").write_text(f"# Exported\n{text}")
         assert f"has {text!r}" in impasto.check(tmp_path / "data")["skipped"][0]["reason"]

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from impasto.data.midi.metre import Metre
+from impasto.data.midi.metre import COMMON_TIME, Metre
 from impasto.data.midi.rolls import LENGTH, ONSET, Notes
 from impasto.data.midi.scores import Times
 
@@ -116,6 +116,18 @@ def stresses_bar_lines(bars: Sequence[Bar], pitched: Notes) -> bool:
     beat = bars[0].metre.beat
     weak_beats = max(weights[beat % len(weights)], weights[-beat % len(weights)])
     return bool(weights.argmax() == 0 and weights[0] > 1.3 * weak_beats)
+
+
+def likeliest_bars(pitched: Notes) -> tuple[Metre, int]:
+    """For a song that marks only its beats: 4/4 or 3/4, and the step of its first bar line.
+
+    The bar line is the place in the bar at which most long notes begin. The metre is the one in
+    which that place stands out more, beside an even spread over its beats.
+    """
+    metres = COMMON_TIME, Metre(3, 4)
+    weights = {metre: _long_notes_by_place(pitched, int(metre.steps)) for metre in metres}
+    metre = max(metres, key=lambda m: m.upper * weights[m].max() / max(1, weights[m].sum()))
+    return metre, int(weights[metre].argmax())
 
 
 def _long_notes_by_place(pitched: Notes, size: int) -> Times:

@@ -29,6 +29,10 @@ class Grid(NamedTuple):
     def to_ticks(self, steps: Times) -> Times:
         return interpolate(steps, self.steps, self.ticks)
 
+    def barred(self, metre: Metre, bar_line: int) -> "Grid":
+        """This grid in one metre, with a bar line at that step. Rests fill the first bar."""
+        return Grid(self.ticks, self.steps + -bar_line % math.ceil(metre.steps), [(0, metre)])
+
 
 class DoubtfulBars(Unusable):
     """A song whose notes contradict its bar lines."""

@@ -25,6 +25,10 @@ class Remark(Enum):
     OWN_PULSE = (
         "Bars follow the steady beat of the notes, which is not that of the written tempo: {}."
     )
+    COUNTED_BARS = (
+        "Songs in 1/4 mark no bars, so their bar lines are put where the long notes begin: {}. To "
+        "place them yourself, give the songs their time signatures."
+    )
     NO_NOTE_OFF = (
         "Notes without a note-off last until their key is struck again, or else for up to four "
         "quarters: {}. To choose their lengths, mend them in a sequencer."

@@ -13,6 +13,7 @@ from impasto.data.midi.bars import (
     Bar,
     BarLines,
     is_on_grid,
+    likeliest_bars,
     made_whole,
     stresses_bar_lines,
     unmarked_pickup,
@@ -30,6 +31,8 @@ from impasto.data.midi.spec import folded
 MOST_STEPS = 10_000 * 16
 MOST_NOTES, MOST_TRACKS = 500_000, 500
 _ONE_TICK_PER_STEP = Grid(np.arange(2), np.arange(2), [])
+_BEATS_ALONE = Metre(1, 4)
+"""The time signature of a file whose maker found its beats, but not its bars."""
 _MELODY = re.compile(r"m.lod|vocal|\b(voice|vox|lead|soprano|tune)\b", re.I)
 _NOT_MELODY = re.compile(r"counter|back|harmon|guitar", re.I)
 
@@ -175,13 +178,15 @@ def _with_true_bars(score: scores.Score, pedal: bool, bar_lines: BarLines) -> So
         song, is_steady = _quantised(score, grids.by_pulse(score, song.grid), pedal)
         if not (is_steady and stresses_bar_lines(song.bars, song.pitched())):
             raise DoubtfulBars()
+    if all(metre == _BEATS_ALONE for _, metre in song.grid.metres):
+        song, _ = _quantised(score, song.grid.barred(*likeliest_bars(song.pitched())), pedal)
+        song.remarks[Remark.COUNTED_BARS] = str(song.bars[0].metre)
+        return song
     pickup = unmarked_pickup(song.bars, song.pitched(), song.grid.to_steps(score.hit_ticks))
     if pickup:
         if bar_lines == "auto":
             raise DoubtfulBars(pickup)
-        first_bar = song.bars[0]
-        steps = song.grid.steps + first_bar.steps - pickup
-        song, _ = _quantised(score, Grid(song.grid.ticks, steps, [(0, first_bar.metre)]), pedal)
+        song, _ = _quantised(score, song.grid.barred(song.bars[0].metre, pickup), pedal)
     if has_own_pulse:
         song.remarks[Remark.OWN_PULSE] = ""
     return song

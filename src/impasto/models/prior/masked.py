@@ -158,12 +158,15 @@ class MaskedNetwork(nn.Module):
             cells = block(cells, modulation, dot_product_attention)
             x = cells.unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
         for halving in reversed(self.halvings):
-            x = halving(x, finer.pop())
+            x = halving.back(x, finer.pop())
         return x
 
 
 class _Halving(nn.Module):
-    """The way `down` to a grid of half the side. Its forward pass is the way back."""
+    """The way `down` to a grid of half the side, and the way `back`.
+
+    It has no forward pass, so that sharding does not take it for a block that runs as a whole.
+    """
 
     def __init__(self, finer: int, coarser: int, *, is_finest: bool) -> None:
         super().__init__()
@@ -171,7 +174,7 @@ class _Halving(nn.Module):
         self.up = PointConv(coarser, 4 * finer)
         self.block = nn.Identity() if is_finest else ResidualConv(finer)
 
-    def forward(self, coarse: Tensor, skipped: Tensor) -> Tensor:
+    def back(self, coarse: Tensor, skipped: Tensor) -> Tensor:
         enlarged = pixel_shuffle(self.up(coarse), 2)
         return self.block(skipped + enlarged[:, :, : skipped.shape[2], : skipped.shape[3]])
 

@@ -140,7 +140,7 @@ class _Leader:
 
     def _as_counted(self, counts: Tensor) -> int:
         """An index, drawn in proportion to its count."""
-        weights = counts.cpu().double().numpy() + 1e-6
+        weights = counts.cpu().numpy().astype(np.float64) + 1e-6
         return int(self.chance.choice(len(weights), p=weights / weights.sum()))
 
     def _centre(self, known: Notes) -> int:

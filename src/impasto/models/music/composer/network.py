@@ -91,4 +91,4 @@ class Composer(nn.Module):
     def logits(self, name: str, question: Question) -> np.ndarray:
         """The scores of the options of a single question."""
         codes = (torch.from_numpy(own.copy()).to(self.keys.device) for own in question[:2])
-        return self.choosers[name](*codes)[0].cpu().double().numpy()
+        return self.choosers[name](*codes)[0].float().cpu().numpy().astype(np.float64)

@@ -97,6 +97,7 @@ def test_the_wheel_holds_all_and_needs_only_the_base_dependencies(shapes, tmp_pa
     for name, content in {
         "images.h5": b"\x89HDF\r\n\x1a\n",
         "data.parquet": b"PAR1",
+        "stack.czi": b"ZISRAWFILE".ljust(32, b"\0"),
         "a.heic": b"\0\0\0\x18ftypheic\0\0\0\0mif1heic",
     }.items():
         (tmp_path / name.partition(".")[2]).mkdir()
@@ -122,6 +123,7 @@ def test_the_wheel_holds_all_and_needs_only_the_base_dependencies(shapes, tmp_pa
         "hdf5": ["check", "h5"],
         "parquet": ["check", "parquet"],
         "heic": ["check", "heic"],
+        "microscopy": ["check", "czi"],
         "video": ["walk", "ours", "--out", "walk.mp4"],
         "lora": ["train", "lora", str(shapes), "--out", "adapter", "base=someone/something"],
     }

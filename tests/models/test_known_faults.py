@@ -55,7 +55,7 @@ def short_run(few, encoder, request, tmp_path_factory):
     @functools.cache
     def train(name):
         data, settings = few / "images", FEW
-        if translates(name):
+        if translates(name) and name != "denoise":
             data = [few / "images", few / "others"]
         elif name == "music":
             data = few / "songs"
